@@ -1,0 +1,83 @@
+"""Every error that Mohair raises on purpose. `wire.errors` pairs the remote ones with Hadoop's classes."""
+
+
+class MohairError(Exception):
+    """The base of all that follow. The message is written for a person."""
+
+
+class InputError(MohairError, ValueError):
+    """An argument, a setting or a file is wrong."""
+
+
+class UnreachableError(MohairError, ConnectionError):
+    """A server could not be reached, hung up, or did not answer in time."""
+
+
+class WaitTimeoutError(MohairError, TimeoutError):
+    """What was waited for did not happen in time."""
+
+
+class ProtocolError(MohairError):
+    """The peer sent bytes that are not Hadoop RPC."""
+
+
+class StoreError(MohairError):
+    """Saved state cannot be read or written."""
+
+
+class YarnError(MohairError):
+    """A server refused a call. On a client, `java_class` is the class that the server named."""
+
+    java_class: str = ""
+
+
+class AccessDeniedError(YarnError):
+    """The caller may not do this."""
+
+
+class InvalidTokenError(YarnError):
+    """A token is missing, forged, or meant for someone else."""
+
+
+class UnsupportedCallError(YarnError):
+    """The server has no such method."""
+
+
+class ApplicationNotFoundError(YarnError):
+    """The manager does not know this application."""
+
+
+class AttemptNotFoundError(YarnError):
+    """The attempt never existed, or it has ended. A master that gets this should exit."""
+
+
+class ContainerNotFoundError(YarnError):
+    """The manager or node does not know this container."""
+
+
+class MasterNotRegisteredError(YarnError):
+    """The master must register first."""
+
+
+class InvalidMasterRequestError(YarnError):
+    """The master registered twice, or called `allocate` out of sequence."""
+
+
+class InvalidResourceRequestError(YarnError):
+    """The cluster can never grant this."""
+
+
+class InvalidContainerReleaseError(YarnError):
+    """The container belongs to another attempt."""
+
+
+class InvalidContainerError(YarnError):
+    """The container was granted before the manager restarted."""
+
+
+class InvalidAuxServiceError(YarnError):
+    """The launch carries data for a service that the node lacks."""
+
+
+class ContainerAlreadyStartedError(YarnError):
+    """A container starts only once."""

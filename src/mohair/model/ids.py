@@ -1,0 +1,88 @@
+"""Ids, which print and parse as Hadoop's do."""
+
+import re
+from typing import Self
+
+from msgspec import Struct
+
+from mohair.model.errors import InputError
+
+# Hadoop keeps the manager's restart count above the low 40 bits of a container's number.
+_EPOCH_SHIFT = 40
+
+
+class _Id(Struct, frozen=True, order=True, array_like=True, cache_hash=True, gc=False):
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+def _numbers(text: str, pattern: str, kind: str, example: str) -> list[int]:
+    match = re.fullmatch(pattern, text.strip(), re.ASCII | re.IGNORECASE)
+    if not match:
+        raise InputError(f"{text!r} is not {kind} id; one looks like {example}")
+    return [int(group or 0) for group in match.groups()]
+
+
+class ApplicationId(_Id, frozen=True):
+    cluster_timestamp: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"application_{self.cluster_timestamp}_{self.number:04d}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        pattern = r"application_(\d{1,18})_(\d{1,9})"
+        return cls(*_numbers(text, pattern, "an application", "application_1700000000000_0001"))
+
+
+class AttemptId(_Id, frozen=True):
+    application: ApplicationId
+    number: int
+
+    def __str__(self) -> str:
+        app = self.application
+        return f"appattempt_{app.cluster_timestamp}_{app.number:04d}_{self.number:06d}"
+
+
+class ContainerId(_Id, frozen=True):
+    attempt: AttemptId
+    number: int
+
+    @property
+    def application(self) -> ApplicationId:
+        return self.attempt.application
+
+    def __str__(self) -> str:
+        epoch, number = divmod(self.number, 1 << _EPOCH_SHIFT)
+        app = self.application
+        prefix = f"container_e{epoch:02d}" if epoch else "container"
+        return f"{prefix}_{app.cluster_timestamp}_{app.number:04d}_{self.attempt.number:02d}_{number:06d}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        pattern = r"container_(?:e(\d{1,6})_)?(\d{1,18})_(\d{1,9})_(\d{1,9})_(\d{1,12})"
+        example = "container_1700000000000_0001_01_000001"
+        epoch, timestamp, app, attempt, number = _numbers(text, pattern, "a container", example)
+        return cls(AttemptId(ApplicationId(timestamp, app), attempt), epoch << _EPOCH_SHIFT | number)
+
+
+class Address(_Id, frozen=True):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @classmethod
+    def parse(cls, text: str, default_port: int | None = None) -> Self:
+        match = re.fullmatch(r"([\w.-]+)(?::(\d{1,5}))?", text.strip(), re.ASCII)
+        if match:
+            port = int(match[2]) if match[2] else default_port
+            if port is not None and port < 65536:
+                return cls(match[1], port)
+        raise InputError(f"{text!r} is not an address; one looks like 127.0.0.1:8032")
+
+
+# A node is known by the address on which it starts containers.
+NodeId = Address

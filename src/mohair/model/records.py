@@ -1,0 +1,226 @@
+"""What a cluster tells its clients and masters."""
+
+from enum import IntEnum, StrEnum
+
+from msgspec import Struct
+
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.requests import AskKey
+from mohair.model.resources import NOTHING, Resource
+
+
+class ApplicationState(StrEnum):
+    NEW = "NEW"
+    NEW_SAVING = "NEW_SAVING"
+    SUBMITTED = "SUBMITTED"
+    ACCEPTED = "ACCEPTED"
+    RUNNING = "RUNNING"
+    FINISHED = "FINISHED"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+
+    @property
+    def ended(self) -> bool:
+        return self in ("FINISHED", "FAILED", "KILLED")
+
+
+class FinalStatus(StrEnum):
+    UNDEFINED = "UNDEFINED"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+    ENDED = "ENDED"
+
+
+class AttemptState(StrEnum):
+    NEW = "NEW"
+    SUBMITTED = "SUBMITTED"
+    SCHEDULED = "SCHEDULED"
+    ALLOCATED_SAVING = "ALLOCATED_SAVING"
+    ALLOCATED = "ALLOCATED"
+    LAUNCHED = "LAUNCHED"
+    RUNNING = "RUNNING"
+    FINISHING = "FINISHING"
+    FINISHED = "FINISHED"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+
+    @property
+    def ended(self) -> bool:
+        return self in ("FINISHED", "FAILED", "KILLED")
+
+
+class ContainerState(StrEnum):
+    NEW = "NEW"
+    RUNNING = "RUNNING"
+    COMPLETE = "COMPLETE"
+
+
+class NodeState(StrEnum):
+    NEW = "NEW"
+    RUNNING = "RUNNING"
+    UNHEALTHY = "UNHEALTHY"
+    DECOMMISSIONING = "DECOMMISSIONING"
+    DECOMMISSIONED = "DECOMMISSIONED"
+    LOST = "LOST"
+    REBOOTED = "REBOOTED"
+    SHUTDOWN = "SHUTDOWN"
+
+
+class ExitStatus(IntEnum):
+    """The exit statuses that are not a process's own."""
+
+    INVALID = -1000  # Still running, or never ran.
+    ABORTED = -100
+    DISKS_FAILED = -101
+    PREEMPTED = -102
+    OVER_VIRTUAL_MEMORY = -103
+    OVER_MEMORY = -104
+    KILLED_BY_MASTER = -105
+    KILLED_BY_MANAGER = -106
+    KILLED_AFTER_APPLICATION = -107
+
+
+class Token(Struct, frozen=True):
+    identifier: bytes
+    password: bytes
+    kind: str
+    service: str = ""
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} for {self.service or 'any service'}>"  # Keeps the password out of logs.
+
+
+class MasterKey(Struct, frozen=True):
+    """A secret from which the passwords of tokens are derived."""
+
+    id: int
+    secret: bytes
+
+    def __repr__(self) -> str:
+        return f"<key {self.id}>"
+
+
+class Container(Struct, frozen=True):
+    """Room granted on a node. `version` rises whenever the size changes."""
+
+    id: ContainerId
+    node: NodeId
+    size: Resource
+    key: AskKey = AskKey()
+    version: int = 0
+    http_address: str = ""
+    token: Token | None = None
+
+
+class ContainerStatus(Struct, frozen=True):
+    id: ContainerId
+    state: ContainerState
+    exit_status: int = ExitStatus.INVALID
+    diagnostics: str = ""
+    size: Resource = NOTHING
+
+
+class ContainerReport(Struct, frozen=True, kw_only=True):
+    id: ContainerId
+    node: NodeId
+    size: Resource
+    priority: int
+    state: ContainerState
+    created_ms: int
+    finished_ms: int = 0
+    exit_status: int = 0
+    diagnostics: str = ""
+    http_address: str = ""
+    log_url: str = ""
+
+
+class AttemptReport(Struct, frozen=True, kw_only=True):
+    id: AttemptId
+    state: AttemptState
+    started_ms: int
+    finished_ms: int = 0
+    master_container: ContainerId | None = None
+    host: str = "N/A"
+    rpc_port: int = -1
+    tracking_url: str = "N/A"
+    diagnostics: str = ""
+
+
+class ApplicationReport(Struct, frozen=True, kw_only=True):
+    """Times are milliseconds since 1970, and zero until they have come."""
+
+    id: ApplicationId
+    name: str
+    user: str
+    queue: str
+    type: str
+    state: ApplicationState
+    final_status: FinalStatus = FinalStatus.UNDEFINED
+    progress: float = 0.0
+    diagnostics: str = ""
+    submitted_ms: int = 0
+    launched_ms: int = 0
+    finished_ms: int = 0
+    attempt: AttemptId | None = None
+    host: str = "N/A"
+    rpc_port: int = -1
+    tracking_url: str = "N/A"
+    tags: tuple[str, ...] = ()
+    unmanaged: bool = False
+    container_count: int = 0
+    used: Resource = NOTHING
+    memory_mib_seconds: int = 0
+    vcore_seconds: int = 0
+
+
+class NodeReport(Struct, frozen=True, kw_only=True):
+    id: NodeId
+    state: NodeState
+    rack: str
+    capacity: Resource
+    used: Resource
+    container_count: int
+    http_address: str
+    health: str = ""
+    health_reported_ms: int = 0
+
+
+class QueueReport(Struct, frozen=True, kw_only=True):
+    """`capacity` and `maximum_capacity` are fractions of the parent; `used_capacity` is one of `capacity`."""
+
+    name: str
+    path: str
+    capacity: float
+    maximum_capacity: float
+    used_capacity: float
+    running: bool = True
+    children: tuple["QueueReport", ...] = ()
+
+
+class Registration(Struct, frozen=True, kw_only=True):
+    """What a master learns when it registers. `inherited` still run from earlier attempts."""
+
+    queue: str
+    maximum: Resource
+    counts_vcores: bool
+    inherited: tuple[Container, ...] = ()
+    acls: dict[str, str] = {}
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """What has happened since a master's last `allocate`."""
+
+    granted: tuple[Container, ...] = ()
+    completed: tuple[ContainerStatus, ...] = ()
+    headroom: Resource = NOTHING
+    node_count: int = 0
+
+
+class LogChunk(Struct, frozen=True):
+    """Some bytes of one of a container's log files."""
+
+    container: ContainerId
+    file: str
+    offset: int
+    data: bytes

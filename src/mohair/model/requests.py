@@ -1,0 +1,112 @@
+"""What clients and masters send: submissions, asks, and how to launch a container."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from mohair.model.resources import Resource
+
+ANYWHERE = "*"
+ARCHIVE_SUFFIXES = (".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+class ExecutionType(StrEnum):
+    GUARANTEED = "GUARANTEED"
+    OPPORTUNISTIC = "OPPORTUNISTIC"
+
+
+class AskKey(Struct, frozen=True, order=True, gc=False):
+    """What tells one of a master's asks from another. Keys sort in the order they are served."""
+
+    priority: int = 0
+    allocation_id: int = 0
+    execution_type: ExecutionType = ExecutionType.GUARANTEED
+    gang: str = ""
+
+
+class Ask(Struct, frozen=True):
+    """How many containers are still wanted at one location: a total, which replaces the last one.
+
+    The rows for a host, its rack and `*` under one key describe the same containers, and `*` has the
+    count. A row that does not `relax_locality` is served only through the narrower rows within it.
+    """
+
+    key: AskKey
+    size: Resource
+    count: int
+    location: str = ANYWHERE
+    relax_locality: bool = True
+    label: str = ""
+
+
+class FileKind(StrEnum):
+    FILE = "FILE"
+    ARCHIVE = "ARCHIVE"
+    PATTERN = "PATTERN"
+
+
+class Visibility(StrEnum):
+    PUBLIC = "PUBLIC"
+    PRIVATE = "PRIVATE"
+    APPLICATION = "APPLICATION"
+
+
+class LocalFile(Struct, frozen=True):
+    """A file, directory or archive that the node fetches before the container starts.
+
+    The node refuses a source whose modification time is no longer `modified_ms`.
+    """
+
+    path: str
+    modified_ms: int
+    size_bytes: int = 0
+    kind: FileKind = FileKind.FILE
+    visibility: Visibility = Visibility.APPLICATION
+    pattern: str | None = None
+    scheme: str = "file"
+    host: str = ""
+    port: int = -1
+
+
+class Launch(Struct, frozen=True):
+    """How to start a container. `command` and the values of `env` are shell text, as in Hadoop.
+
+    `files` maps names in the working directory to their sources. `tokens` is a credentials file.
+    Only a Mohair node heeds `limit_memory`.
+    """
+
+    command: str
+    env: dict[str, str] = {}
+    files: dict[str, LocalFile] = {}
+    tokens: bytes = b""
+    service_data: dict[str, bytes] = {}
+    acls: dict[str, str] = {}
+    limit_memory: bool = True
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    """An application. Without a `master` to launch it is unmanaged: the submitter acts as its master.
+
+    Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times.
+    Hadoop ignores the last three fields:
+
+    worker_size: the largest container that the master will ask for. The manager keeps room for one
+        clear of masters, and refuses the application if there can never be any.
+    start_timeout_ms: the application is killed if it has been granted no worker by then.
+    attached: the application is killed when the connection that submitted it closes.
+    """
+
+    name: str = "N/A"
+    queue: str = "default"
+    type: str = "YARN"
+    tags: tuple[str, ...] = ()
+    master: Launch | None = None
+    master_size: Resource = Resource(1024, 1)
+    label: str = ""
+    max_attempts: int = 0
+    failure_window_ms: int = 0
+    keep_containers: bool = False
+    lifetime_ms: int = 0
+    worker_size: Resource | None = None
+    start_timeout_ms: int = 0
+    attached: bool = False

@@ -1,0 +1,60 @@
+"""Typed settings. The defaults are Mohair's own; `config.site` fills these in from Hadoop's keys."""
+
+from msgspec import Struct
+
+from mohair.model.resources import Resource
+
+_TEN_MINUTES_MS = 600_000
+_WEEK_MS = 7 * 86_400_000
+
+# Hadoop's default list, and the variable that keeps Spark's containers on loopback.
+INHERITED_VARIABLES = (
+    *("JAVA_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_CONF_DIR", "HADOOP_YARN_HOME"),
+    *("HADOOP_HOME", "CLASSPATH_PREPEND_DISTCACHE", "PATH", "LANG", "TZ", "SPARK_LOCAL_IP"),
+)
+
+
+class SchedulerSettings(Struct, frozen=True, kw_only=True):
+    """Sizes are rounded up to a multiple of `minimum`; `maximum` is further cut to the largest node.
+
+    `queue` is the name of the one queue under root, or None to accept any name. `master_share` is the
+    fraction of the cluster that masters may hold.
+    """
+
+    minimum: Resource = Resource(1, 1)
+    maximum: Resource = Resource(1 << 40, 1 << 20)
+    counts_vcores: bool = True
+    queue: str | None = "default"
+    master_share: float = 0.5
+
+
+class ManagerSettings(Struct, frozen=True, kw_only=True):
+    scheduler: SchedulerSettings = SchedulerSettings()
+    default_attempts: int = 2
+    most_attempts: int = 2
+    master_expiry_ms: int = _TEN_MINUTES_MS
+    node_expiry_ms: int = _TEN_MINUTES_MS
+    grant_expiry_ms: int = _TEN_MINUTES_MS
+    heartbeat_ms: int = 1000
+
+
+class NodeSettings(Struct, frozen=True, kw_only=True):
+    """`virtual_memory_ratio` is None where virtual memory is not checked."""
+
+    capacity: Resource
+    check_memory: bool = True
+    virtual_memory_ratio: float | None = None
+    monitor_interval_ms: int = 250
+    kill_grace_ms: int = 2000
+    inherited_variables: tuple[str, ...] = INHERITED_VARIABLES
+    user_home: str | None = None
+
+
+class RetentionSettings(Struct, frozen=True, kw_only=True):
+    """How much is kept of what has ended."""
+
+    history_age_ms: int = 4 * _WEEK_MS
+    history_count: int = 10_000
+    log_age_ms: int = 4 * _WEEK_MS
+    log_mib: int = 10_240
+    cache_mib: int = 10_240

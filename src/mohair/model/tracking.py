@@ -1,0 +1,60 @@
+"""What a node and the manager tell each other."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.records import ContainerStatus, MasterKey
+from mohair.model.resources import Resource
+
+
+class NodeHello(Struct, frozen=True):
+    """A node's registration, with the containers and applications that it already has."""
+
+    node: NodeId
+    http_port: int
+    capacity: Resource
+    statuses: tuple[ContainerStatus, ...] = ()
+    applications: tuple[ApplicationId, ...] = ()
+
+
+class NodeKeys(Struct, frozen=True):
+    """What a node needs to check tokens without asking. `manager_id` is the manager's start time."""
+
+    manager_id: int
+    container_key: MasterKey
+    node_key: MasterKey
+
+
+class NodeBeat(Struct, frozen=True):
+    """`statuses` has every running container, and each finished one once."""
+
+    node: NodeId
+    response_id: int
+    statuses: tuple[ContainerStatus, ...] = ()
+    healthy: bool = True
+    health: str = ""
+
+
+class NodeAction(StrEnum):
+    NORMAL = "NORMAL"
+    RESYNC = "RESYNC"  # Register again.
+    SHUTDOWN = "SHUTDOWN"
+
+
+class NodeOrders(Struct, frozen=True, kw_only=True):
+    """The answer to a beat. The ends of the `acknowledged` containers have reached their masters."""
+
+    action: NodeAction = NodeAction.NORMAL
+    response_id: int = 0
+    kill: tuple[ContainerId, ...] = ()
+    acknowledged: tuple[ContainerId, ...] = ()
+    ended_applications: tuple[ApplicationId, ...] = ()
+    interval_ms: int = 1000
+    reason: str = ""
+
+
+def next_response_id(response_id: int) -> int:
+    """Masters and nodes number their calls, and Hadoop wraps the number at 31 bits."""
+    return (response_id + 1) & 0x7FFFFFFF

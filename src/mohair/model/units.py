@@ -1,0 +1,50 @@
+"""Sizes and durations as people write them."""
+
+import math
+import re
+
+from mohair.model.errors import InputError
+
+MIB = 1 << 20
+
+_NUMBER = r"(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})"
+_MIB_PER_UNIT = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024 * 1024}
+_MS_PER_UNIT = {"ms": 1, "s": 1000, "sec": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+
+def parse_mib(text: str) -> int:
+    """`2GiB`, `2 GB` and `2g` are all 2048, as they are to Hadoop and Spark. A bare number is MiB."""
+    match = re.fullmatch(rf"{_NUMBER} *(?:([kmgt])i?b?)?", text.strip().lower(), re.ASCII)
+    if not match or not float(match[1]):
+        raise InputError(f"{text!r} is not a size; write one above zero, such as 512MiB or 2GiB")
+    return math.ceil(float(match[1]) * _MIB_PER_UNIT[match[2] or "m"])
+
+
+def parse_ms(text: str) -> int:
+    """`500ms`, `30s`, `1h30m`. A bare number is seconds."""
+    plain = text.strip().lower()
+    if re.fullmatch(_NUMBER, plain, re.ASCII):
+        plain += "s"
+    part = rf"{_NUMBER} *(ms|sec|min|[smhd]) *"
+    if re.fullmatch(f"(?:{part}){{1,4}}", plain, re.ASCII):
+        total = sum(float(number) * _MS_PER_UNIT[unit] for number, unit in re.findall(part, plain))
+        if 0 < total < 1 << 50:
+            return math.ceil(total)
+    raise InputError(f"{text!r} is not a duration; write one above zero, such as 30s, 10m or 1h")
+
+
+def format_mib(mib: int) -> str:
+    """Exact, so that two different sizes in one message never look the same."""
+    return f"{mib / 1024:.12g} GiB" if mib >= 1024 and mib % 256 == 0 else f"{mib} MiB"
+
+
+def format_ms(ms: int) -> str:
+    if ms < 60_000:
+        return f"{round(ms / 1000, 1):g}s"
+    minutes, seconds = divmod(ms // 1000, 60)
+    hours, minutes = divmod(minutes, 60)
+    return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
