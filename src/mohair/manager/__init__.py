@@ -1,0 +1,11 @@
+"""The lives of applications, attempts, containers and nodes.
+
+`core.Manager.step` takes the time and one of `events`, and returns the answer and a list of `effects`
+for a shell to carry out. What comes of an effect (a save, a launch, a timer) returns as another event.
+A refused call raises a `YarnError` and changes nothing.
+
+`state` holds the data, `lifecycles` the legal moves, and `applications`, `masters`, `nodes` and
+`containers` the rules. `reports` reads the state without changing it.
+
+Pure: no I/O, clock or randomness.
+"""

@@ -1,0 +1,240 @@
+"""An application and its attempts, from submission to the end."""
+
+from msgspec.structs import replace
+
+from mohair.manager import containers, reports
+from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, SaveSubmission
+from mohair.manager.events import Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
+from mohair.manager.lifecycles import APPLICATION, ATTEMPT, GrantState, Trigger
+from mohair.manager.state import Application, Attempt, Deadline, Grant, State
+from mohair.model.errors import ApplicationNotFoundError
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
+from mohair.model.units import format_ms
+from mohair.scheduler.books import Placement
+from mohair.scheduler.policy import QueueRefusedError
+
+# Ended applications stay this long to answer late calls; after that only the history knows them.
+RECENTLY_ENDED = 1000
+
+# The cluster's doing and not the master's, so these do not use up an attempt.
+_BLAMELESS = (ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_MANAGER)
+
+
+def issue_id(state: State, event: NewApplication) -> ApplicationId:
+    state.ids_issued += 1
+    return ApplicationId(state.started_ms, state.ids_issued)
+
+
+def submit(state: State, event: Submit) -> None:
+    if event.application in state.applications:
+        return  # Clients repeat the call when its answer is lost.
+    claimant, refusal = None, None
+    try:
+        claimant = state.scheduler.admit(event.application, event.user, event.submission)
+    except QueueRefusedError as error:
+        refusal = f"Application {event.application} submitted by user {event.user} to {error}"
+    app = state.applications[event.application] = Application(
+        id=event.application,
+        user=event.user,
+        submission=event.submission,
+        unmanaged=event.submission.master is None,
+        claimant=claimant,
+        submitted_ms=state.now_ms,
+    )
+    if refusal:
+        _abort(state, app, Trigger.FAILED, refusal)
+    else:
+        state.effects.append(SaveSubmission(reports.application(app, state.now_ms), event.submission))
+
+
+def accept(state: State, event: SubmissionSaved) -> None:
+    app = state.applications.get(event.application)
+    if app and event.error:
+        _abort(state, app, Trigger.FAILED, f"The submission could not be saved: {event.error}")
+    elif app and APPLICATION.advance(app, Trigger.SAVED):
+        if app.submission.start_timeout_ms:
+            state.set_alarm(Deadline.NOT_STARTED, app.id, app.submission.start_timeout_ms)
+        if app.submission.lifetime_ms:
+            state.set_alarm(Deadline.LIFETIME, app.id, app.submission.lifetime_ms)
+        _start_attempt(state, app)
+
+
+def kill(state: State, event: Kill) -> None:
+    if event.application not in state.applications:
+        raise ApplicationNotFoundError(f"Trying to kill an absent application {event.application}")
+    _abort(state, state.applications[event.application], Trigger.KILLED, event.reason)
+
+
+def placed(state: State, placement: Placement) -> None:
+    app = state.applications[placement.claimant.id]
+    attempt = app.attempts[-1]
+    grant = containers.create(state, app, placement)
+    if not placement.for_master:
+        app.unfetched[grant.id] = None
+        state.effects.append(Notify(attempt.id))
+        return
+    ATTEMPT.advance(attempt, Trigger.MASTER_GRANTED)
+    attempt.master_container = grant.id
+    launch = app.submission.master
+    assert launch
+    variables = {
+        "APP_SUBMIT_TIME_ENV": str(app.submitted_ms),
+        "APPLICATION_WEB_PROXY_BASE": f"/proxy/{app.id}",
+        "MAX_APP_ATTEMPTS": str(_attempts_allowed(state, app)),
+    }
+    container = containers.hand_over(state, app, grant)
+    state.effects.append(LaunchMaster(container, app.user, replace(launch, env=launch.env | variables)))
+
+
+def master_launched(state: State, event: MasterLaunched) -> None:
+    if not (live := state.live_attempt(event.attempt)):
+        return
+    app, attempt = live
+    if event.error is None:
+        _mark_launched(state, app, attempt)
+    elif attempt.state is AttemptState.ALLOCATED:
+        master_gone(state, app, f"Error launching {attempt.id}. Got exception: {event.error}")
+
+
+def container_ended(state: State, grant: Grant, status: ContainerStatus, trigger: Trigger) -> None:
+    app = state.applications[grant.id.application]
+    containers.end(state, app, grant, status, trigger)
+    if grant.placement.for_master:
+        diagnostics = (
+            f"AM Container for {grant.id.attempt} exited with  exitCode: {status.exit_status}\n"
+            f"Failing this attempt.Diagnostics: {status.diagnostics}"
+        )
+        master_gone(state, app, diagnostics, blamed=status.exit_status not in _BLAMELESS)
+
+
+def revoke(state: State, grant: Grant, reason: str) -> None:
+    container_ended(state, grant, containers.aborted(grant, reason), Trigger.REVOKED)
+
+
+def master_gone(state: State, app: Application, diagnostics: str, blamed: bool = True) -> None:
+    """The attempt is over. Unless its master had unregistered it has failed, and another may follow."""
+    attempt = app.attempts[-1]
+    if attempt.state is not AttemptState.FINISHING:
+        attempt.diagnostics, attempt.counts_as_failure = diagnostics, blamed
+    _end_attempt(state, app, Trigger.MASTER_GONE)
+    allowed = _attempts_allowed(state, app)
+    if attempt.state is AttemptState.FINISHED:
+        _retire(state, app)
+    elif app.unmanaged:
+        _fail(state, app, f"Unmanaged application {app.id} failed due to {diagnostics}")
+    elif _recent_failures(state, app) >= allowed:
+        _fail(state, app, f"Application {app.id} failed {allowed} times due to {diagnostics}")
+    else:
+        APPLICATION.advance(app, Trigger.RETRIED)
+        _revoke_all(state, app, keep_running=app.submission.keep_containers)
+        _start_attempt(state, app)
+
+
+def conclude(state: State, app: Application, status: FinalStatus, diagnostics: str) -> None:
+    """Set the outcome that clients see, once the application has moved to a final state."""
+    app.final_status, app.diagnostics, app.finished_ms = status, diagnostics, state.now_ms
+    state.cancel_alarm(Deadline.NOT_STARTED, app.id)
+    state.cancel_alarm(Deadline.LIFETIME, app.id)
+
+
+def announce(state: State, app: Application) -> None:
+    report = reports.application(app, state.now_ms)
+    state.effects += [RecordApplication(report, reports.attempts(app)), Notify(app.id)]
+
+
+def master_silent(state: State, attempt_id: AttemptId) -> None:
+    app = state.applications[attempt_id.application]
+    master_gone(state, app, f"ApplicationMaster for attempt {attempt_id} timed out")
+
+
+def grant_unused(state: State, container_id: ContainerId) -> None:
+    grant = state.applications[container_id.application].grants[container_id]
+    revoke(state, grant, "Container expired since it was unused")
+
+
+def not_started(state: State, app_id: ApplicationId) -> None:
+    app = state.applications[app_id]
+    limit = format_ms(app.submission.start_timeout_ms)
+    _abort(state, app, Trigger.KILLED, f"Killed because it had not started within {limit}")
+
+
+def outlived(state: State, app_id: ApplicationId) -> None:
+    reason = "Application is killed by ResourceManager as it has exceeded the lifetime period."
+    _abort(state, state.applications[app_id], Trigger.KILLED, reason)
+
+
+def _start_attempt(state: State, app: Application) -> None:
+    assert app.claimant
+    attempt = Attempt(AttemptId(app.id, len(app.attempts) + 1), state.now_ms)
+    app.attempts.append(attempt)
+    if app.unmanaged:
+        _mark_launched(state, app, attempt)
+    else:
+        state.scheduler.ask_for_master(app.claimant)
+    announce(state, app)
+
+
+def _mark_launched(state: State, app: Application, attempt: Attempt) -> None:
+    app.launched_ms = app.launched_ms or state.now_ms
+    if ATTEMPT.advance(attempt, Trigger.MASTER_LAUNCHED):
+        state.set_alarm(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
+
+
+def _end_attempt(state: State, app: Application, trigger: Trigger) -> bool:
+    if not app.attempts or not ATTEMPT.advance(attempt := app.attempts[-1], trigger):
+        return False
+    assert app.claimant
+    attempt.finished_ms = state.now_ms
+    attempt.last_answer = None
+    if attempt.state is AttemptState.FINISHED:
+        attempt.progress = 1.0
+    state.cancel_alarm(Deadline.MASTER_SILENT, attempt.id)
+    state.scheduler.withdraw(app.claimant)
+    state.effects.append(Notify(attempt.id))
+    return True
+
+
+def _fail(state: State, app: Application, why: str) -> None:
+    _abort(state, app, Trigger.FAILED, f"{why.rstrip().rstrip('.')}. Failing the application.")
+
+
+def _abort(state: State, app: Application, trigger: Trigger, diagnostics: str) -> None:
+    """Fail or kill. An application whose master has unregistered keeps its outcome, and loses the rest."""
+    concluded = APPLICATION.advance(app, trigger)
+    if concluded:
+        conclude(state, app, FinalStatus(app.state), diagnostics)
+    if _end_attempt(state, app, Trigger.KILLED) or concluded:
+        _retire(state, app)
+
+
+def _revoke_all(state: State, app: Application, keep_running: bool = False) -> None:
+    for grant in list(app.grants.values()):
+        if not keep_running or grant.state is not GrantState.RUNNING or grant.placement.for_master:
+            status = containers.aborted(grant, "Container of a completed application")
+            containers.end(state, app, grant, status, Trigger.REVOKED)
+    # A successor that inherits containers must also hear of the ends that the last master may have missed.
+    app.untold, app.told = (app.told + app.untold if keep_running else []), []
+
+
+def _retire(state: State, app: Application) -> None:
+    _revoke_all(state, app)
+    for node_id in app.nodes_used:
+        state.nodes[node_id].ended_applications[app.id] = None
+        state.effects.append(Notify(node_id))
+    app.nodes_used.clear()
+    app.submission = replace(app.submission, master=None)  # It may be large, and holds secrets.
+    announce(state, app)
+    state.recently_ended.append(app.id)
+    if len(state.recently_ended) > RECENTLY_ENDED:
+        del state.applications[state.recently_ended.popleft()]
+
+
+def _attempts_allowed(state: State, app: Application) -> int:
+    return min(app.submission.max_attempts or state.settings.default_attempts, state.settings.most_attempts)
+
+
+def _recent_failures(state: State, app: Application) -> int:
+    window_ms = app.submission.failure_window_ms
+    since_ms = state.now_ms - window_ms if window_ms else 0
+    return sum(attempt.counts_as_failure and attempt.finished_ms >= since_ms for attempt in app.attempts)

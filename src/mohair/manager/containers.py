@@ -1,0 +1,58 @@
+"""The bookkeeping of one container, from its placement to its end."""
+
+from mohair.manager import reports
+from mohair.manager.effects import Notify, RecordContainer
+from mohair.manager.lifecycles import CONTAINER, GrantState, Trigger
+from mohair.manager.state import Application, Deadline, Grant, State
+from mohair.model.ids import ContainerId
+from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus
+from mohair.scheduler.books import Placement
+
+
+def create(state: State, app: Application, placement: Placement) -> Grant:
+    attempt = app.attempts[-1]
+    attempt.containers_made += 1
+    grant = Grant(ContainerId(attempt.id, attempt.containers_made), placement, state.now_ms)
+    app.grants[grant.id] = state.nodes[placement.host.id].grants[grant.id] = grant
+    return grant
+
+
+def hand_over(state: State, app: Application, grant: Grant) -> Container:
+    """From here on a token for it exists, and it must be started in time."""
+    CONTAINER.advance(grant, Trigger.FETCHED)
+    app.nodes_used[grant.placement.host.id] = None
+    state.set_alarm(Deadline.GRANT_UNUSED, grant.id, state.settings.grant_expiry_ms)
+    state.effects.append(RecordContainer(reports.container_report(state, grant)))
+    return reports.container(state, grant)
+
+
+def mark_running(state: State, grant: Grant) -> None:
+    if CONTAINER.advance(grant, Trigger.SEEN_RUNNING):
+        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
+
+
+def aborted(grant: Grant, reason: str) -> ContainerStatus:
+    return ContainerStatus(grant.id, ContainerState.COMPLETE, ExitStatus.ABORTED, reason, grant.placement.size)
+
+
+def end(state: State, app: Application, grant: Grant, status: ContainerStatus, trigger: Trigger) -> None:
+    """Free its room. `trigger` says whether it exited, or was revoked and must still be killed."""
+    node = state.nodes[grant.placement.host.id]
+    handed_over = grant.state is not GrantState.ALLOCATED
+    CONTAINER.advance(grant, trigger)
+    del app.grants[grant.id], node.grants[grant.id]
+    state.scheduler.release(grant.placement)
+    held_ms = state.now_ms - grant.created_ms
+    app.memory_mib_ms += grant.placement.size.memory_mib * held_ms
+    app.vcore_ms += grant.placement.size.vcores * held_ms
+    app.unfetched.pop(grant.id, None)
+    if not grant.placement.for_master:
+        # Even of one that it never fetched: its ask was used up, and it may want to ask again.
+        app.untold.append((node.id, status))
+        state.effects.append(Notify(app.attempts[-1].id))
+    if handed_over:
+        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
+        state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
+        if trigger is Trigger.REVOKED:
+            node.to_kill[grant.id] = None
+            state.effects.append(Notify(node.id))

@@ -1,0 +1,67 @@
+"""The manager's one way in."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mohair.manager import applications, events, masters, nodes
+from mohair.manager.effects import Effect, WakeAt
+from mohair.manager.state import Deadline, State
+from mohair.model.settings import ManagerSettings
+
+Answer = TypeVar("Answer")
+
+_ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
+    Deadline.MASTER_SILENT: applications.master_silent,
+    Deadline.GRANT_UNUSED: applications.grant_unused,
+    Deadline.NOT_STARTED: applications.not_started,
+    Deadline.LIFETIME: applications.outlived,
+    Deadline.NODE_SILENT: nodes.node_silent,
+}
+
+
+def _tick(state: State, event: events.Tick) -> None:
+    for deadline, subject in state.alarms.pop_due(state.now_ms):
+        _ON_DEADLINE[deadline](state, subject)
+
+
+def _clock_jumped(state: State, event: events.ClockJumped) -> None:
+    state.alarms.shift(event.by_ms)
+
+
+_ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
+    events.NewApplication: applications.issue_id,
+    events.Submit: applications.submit,
+    events.SubmissionSaved: applications.accept,
+    events.Kill: applications.kill,
+    events.MasterLaunched: applications.master_launched,
+    events.RegisterMaster: masters.register,
+    events.Allocate: masters.allocate,
+    events.FinishMaster: masters.finish,
+    events.NodeJoined: nodes.join,
+    events.NodeHeartbeat: nodes.heartbeat,
+    events.NodeLeft: nodes.leave,
+    events.Tick: _tick,
+    events.ClockJumped: _clock_jumped,
+}
+
+
+class Manager:
+    """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`."""
+
+    def __init__(self, settings: ManagerSettings, started_ms: int) -> None:
+        self.state = State(settings, started_ms)
+        self._wake_ms: int | None = None
+
+    def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
+        state = self.state
+        state.now_ms, state.effects = now_ms, []
+        answer: Answer = _ON_EVENT[type(event)](state, event)
+        for placement in state.scheduler.place():
+            applications.placed(state, placement)
+        if isinstance(event, events.Tick | events.ClockJumped):
+            self._wake_ms = None
+        due_ms = state.alarms.next_ms()
+        if due_ms is not None and (self._wake_ms is None or due_ms < self._wake_ms):
+            self._wake_ms = due_ms
+            state.effects.append(WakeAt(due_ms))
+        return answer, state.effects

@@ -1,0 +1,97 @@
+"""What can happen to the manager. `Event[T]` is answered with a `T`."""
+
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.records import Allocation, FinalStatus, Registration
+from mohair.model.requests import Ask, Submission
+from mohair.model.tracking import NodeBeat, NodeHello, NodeOrders
+
+Answer = TypeVar("Answer")
+
+
+class Event(Struct, Generic[Answer], frozen=True):
+    pass
+
+
+class NewApplication(Event[ApplicationId], frozen=True):
+    pass
+
+
+class Submit(Event[None], frozen=True):
+    application: ApplicationId
+    user: str
+    submission: Submission
+
+
+class SubmissionSaved(Event[None], frozen=True):
+    application: ApplicationId
+    error: str | None = None
+
+
+class Kill(Event[None], frozen=True):
+    application: ApplicationId
+    reason: str
+
+
+class MasterLaunched(Event[None], frozen=True):
+    attempt: AttemptId
+    error: str | None = None
+
+
+class RegisterMaster(Event[Registration], frozen=True):
+    attempt: AttemptId
+    host: str = ""
+    rpc_port: int = -1
+    tracking_url: str = ""
+
+
+class AllocateAnswer(Struct, frozen=True):
+    """`new_nodes` are those for which the attempt has not had a token yet."""
+
+    response_id: int
+    allocation: Allocation
+    new_nodes: tuple[NodeId, ...] = ()
+    issued_ms: int = 0
+
+
+class Allocate(Event[AllocateAnswer], frozen=True):
+    attempt: AttemptId
+    response_id: int
+    progress: float = 0.0
+    asks: tuple[Ask, ...] = ()
+    releases: tuple[ContainerId, ...] = ()
+    blacklist_added: tuple[str, ...] = ()
+    blacklist_removed: tuple[str, ...] = ()
+    tracking_url: str = ""
+
+
+class FinishMaster(Event[None], frozen=True):
+    attempt: AttemptId
+    status: FinalStatus
+    diagnostics: str = ""
+    tracking_url: str = ""
+
+
+class NodeJoined(Event[NodeOrders], frozen=True):
+    hello: NodeHello
+
+
+class NodeHeartbeat(Event[NodeOrders], frozen=True):
+    beat: NodeBeat
+
+
+class NodeLeft(Event[None], frozen=True):
+    node: NodeId
+
+
+class Tick(Event[None], frozen=True):
+    """The time that a `WakeAt` asked for has come."""
+
+
+class ClockJumped(Event[None], frozen=True):
+    """The machine slept or its clock was set. Nobody could have been heard from meanwhile."""
+
+    by_ms: int

@@ -1,0 +1,149 @@
+"""The three calls of an application master. The refusals keep Hadoop's words, which callers match on."""
+
+import math
+
+from mohair.manager import applications, containers, reports
+from mohair.manager.events import Allocate, AllocateAnswer, FinishMaster, RegisterMaster
+from mohair.manager.lifecycles import APPLICATION, ATTEMPT, Trigger
+from mohair.manager.state import Application, Attempt, Deadline, State
+from mohair.model.errors import (
+    AttemptNotFoundError,
+    InvalidContainerReleaseError,
+    InvalidMasterRequestError,
+    InvalidResourceRequestError,
+    MasterNotRegisteredError,
+)
+from mohair.model.ids import AttemptId
+from mohair.model.records import Allocation, AttemptState, Registration
+from mohair.model.requests import ANYWHERE
+from mohair.model.tracking import next_response_id
+
+
+def register(state: State, event: RegisterMaster) -> Registration:
+    app, attempt = _live(state, event.attempt)
+    assert app.claimant
+    if attempt.last_answer:
+        raise InvalidMasterRequestError(f"Application Master is already registered : {app.id}")
+    ATTEMPT.advance(attempt, Trigger.REGISTERED)
+    APPLICATION.advance(app, Trigger.REGISTERED)
+    _heard_from(state, attempt, event.tracking_url)
+    attempt.host, attempt.rpc_port = event.host, event.rpc_port
+    attempt.last_answer = AllocateAnswer(0, Allocation())
+    inherited = [grant for grant in app.grants.values() if grant.id.attempt != attempt.id]
+    attempt.nodes_with_token.update(grant.placement.host.id for grant in inherited)
+    applications.announce(state, app)
+    return Registration(
+        queue=app.claimant.queue,
+        maximum=state.scheduler.sizing.maximum,
+        counts_vcores=state.scheduler.sizing.counts_vcores,
+        inherited=tuple(reports.container(state, grant) for grant in inherited),
+        acls=app.submission.master.acls if app.submission.master else {},
+    )
+
+
+def allocate(state: State, event: Allocate) -> AllocateAnswer:
+    app, attempt = _live(state, event.attempt)
+    last = attempt.last_answer
+    if last is None:
+        raise MasterNotRegisteredError(
+            f"AM is not registered for known application attempt: {attempt.id}. AM should re-register."
+        )
+    if next_response_id(event.response_id) == last.response_id:
+        _heard_from(state, attempt)
+        return last  # The master never got it.
+    if event.response_id != last.response_id:
+        raise InvalidMasterRequestError(
+            f"Invalid responseId in AllocateRequest from application attempt: {attempt.id}, "
+            f"expect responseId to be {last.response_id}, but get {event.response_id}"
+        )
+    _apply(state, app, attempt, event)
+    if attempt.state.ended:  # It released its own container.
+        return AllocateAnswer(next_response_id(last.response_id), Allocation())
+    # Placing now lets an ask be granted in the call that makes it.
+    for placement in state.scheduler.place():
+        applications.placed(state, placement)
+    attempt.last_answer = _answer(state, app, attempt, next_response_id(last.response_id))
+    return attempt.last_answer
+
+
+def finish(state: State, event: FinishMaster) -> None:
+    known = state.applications.get(event.attempt.application)
+    if known and known.state.ended:
+        return
+    app, attempt = _live(state, event.attempt)
+    assert app.claimant
+    if attempt.last_answer is None:
+        raise MasterNotRegisteredError(f"Application Master is trying to unregister before registering for: {app.id}")
+    ATTEMPT.advance(attempt, Trigger.UNREGISTERED)
+    APPLICATION.advance(app, Trigger.UNREGISTERED)
+    _heard_from(state, attempt, event.tracking_url)
+    attempt.progress, attempt.diagnostics = 1.0, event.diagnostics
+    applications.conclude(state, app, event.status, event.diagnostics)
+    state.scheduler.withdraw(app.claimant)
+    if app.unmanaged:
+        applications.master_gone(state, app, "")
+    else:
+        # Its containers stay until the master exits: Spark, Flink and MapReduce still use them.
+        applications.announce(state, app)
+
+
+def has_news(state: State, attempt_id: AttemptId) -> bool:
+    """Whether `allocate` would say anything, if only that the attempt is over."""
+    live = state.live_attempt(attempt_id)
+    return not live or bool(live[0].unfetched or live[0].untold)
+
+
+def _live(state: State, attempt_id: AttemptId) -> tuple[Application, Attempt]:
+    live = state.live_attempt(attempt_id)
+    if not live or live[1].state is AttemptState.SCHEDULED:
+        raise AttemptNotFoundError(f"Application attempt {attempt_id} doesn't exist in ApplicationMasterService cache.")
+    return live
+
+
+def _heard_from(state: State, attempt: Attempt, tracking_url: str = "") -> None:
+    state.set_alarm(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
+    attempt.tracking_url = tracking_url.strip() or attempt.tracking_url
+
+
+def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> None:
+    assert app.claimant
+    asks = state.scheduler.check(event.asks)
+    if ANYWHERE in event.blacklist_added:
+        raise InvalidResourceRequestError(f"Cannot add {ANYWHERE} to the blacklist!")
+    for released in event.releases:
+        inherited = app.submission.keep_containers and released.application == app.id
+        if released.attempt != attempt.id and not inherited:
+            raise InvalidContainerReleaseError(
+                f"Cannot release container : {released} not belonging to this application attempt : {attempt.id}"
+            )
+    _heard_from(state, attempt, event.tracking_url)
+    if attempt.state is AttemptState.FINISHING:
+        return
+    attempt.progress = 0.0 if math.isnan(event.progress) else min(max(event.progress, 0.0), 1.0)
+    if event.blacklist_added or event.blacklist_removed:
+        state.scheduler.update_blacklist(app.claimant, event.blacklist_added, event.blacklist_removed)
+    if asks:
+        state.scheduler.update(app.claimant, asks)
+    for released in event.releases:
+        if grant := app.grants.get(released):
+            applications.revoke(state, grant, "Container released by application")
+
+
+def _answer(state: State, app: Application, attempt: Attempt, response_id: int) -> AllocateAnswer:
+    assert app.claimant
+    for node_id, status in app.told:
+        state.nodes[node_id].acknowledged[status.id] = None
+    app.told, app.untold = app.untold, []
+    granted = tuple(containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched)
+    app.unfetched.clear()
+    if granted:
+        state.cancel_alarm(Deadline.NOT_STARTED, app.id)
+    new_nodes = tuple({c.node: None for c in granted if c.node not in attempt.nodes_with_token})
+    attempt.nodes_with_token.update(new_nodes)
+    allocation = Allocation(
+        granted=granted,
+        completed=tuple(status for _, status in app.told),
+        headroom=state.scheduler.policy.headroom(app.claimant),
+        node_count=len(state.scheduler.hosts.by_id),
+    )
+    return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms)

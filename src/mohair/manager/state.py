@@ -1,0 +1,138 @@
+"""All that the manager knows.
+
+Dictionaries with None values are ordered sets: the order of effects must not depend on hashing.
+"""
+
+from collections import deque
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from mohair.manager.alarms import Alarms
+from mohair.manager.effects import Effect
+from mohair.manager.events import AllocateAnswer
+from mohair.manager.lifecycles import GrantState
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.records import ApplicationState, AttemptState, ContainerStatus, FinalStatus, NodeState
+from mohair.model.requests import Submission
+from mohair.model.resources import Resource
+from mohair.model.settings import ManagerSettings
+from mohair.model.tracking import NodeOrders
+from mohair.scheduler.books import Claimant, Placement
+from mohair.scheduler.engine import Scheduler
+
+
+class Deadline(Enum):
+    MASTER_SILENT = auto()
+    NODE_SILENT = auto()
+    GRANT_UNUSED = auto()
+    NOT_STARTED = auto()
+    LIFETIME = auto()
+
+
+Subject = ApplicationId | AttemptId | ContainerId | NodeId
+
+
+class Grant(Struct, eq=False):
+    """A live container. It belongs to the application, not the attempt, which it may outlive.
+
+    Its size is its placement's, so a new size is a new placement and a higher `version`.
+    """
+
+    id: ContainerId
+    placement: Placement
+    created_ms: int
+    state: GrantState = GrantState.ALLOCATED
+    version: int = 0
+
+
+class Attempt(Struct, eq=False):
+    id: AttemptId
+    started_ms: int
+    state: AttemptState = AttemptState.SCHEDULED
+    finished_ms: int = 0
+    master_container: ContainerId | None = None
+    host: str = "N/A"
+    rpc_port: int = -1
+    tracking_url: str = "N/A"
+    progress: float = 0.0
+    diagnostics: str = ""
+    counts_as_failure: bool = False
+    containers_made: int = 0
+    last_answer: AllocateAnswer | None = None  # None until the master registers.
+    nodes_with_token: set[NodeId] = set()
+
+
+class Application(Struct, eq=False, kw_only=True):
+    """`claimant` is None if no queue took it. The last attempt is the current one."""
+
+    id: ApplicationId
+    user: str
+    submission: Submission
+    unmanaged: bool
+    claimant: Claimant | None
+    submitted_ms: int
+    state: ApplicationState = ApplicationState.NEW_SAVING
+    final_status: FinalStatus = FinalStatus.UNDEFINED
+    diagnostics: str = ""
+    launched_ms: int = 0
+    finished_ms: int = 0
+    attempts: list[Attempt] = []
+    grants: dict[ContainerId, Grant] = {}
+    # News for the master: grants that it has not fetched, and ends that it has not been told.
+    unfetched: dict[ContainerId, None] = {}
+    untold: list[tuple[NodeId, ContainerStatus]] = []
+    # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
+    told: list[tuple[NodeId, ContainerStatus]] = []
+    nodes_used: dict[NodeId, None] = {}
+    # Of the containers that have ended.
+    memory_mib_ms: int = 0
+    vcore_ms: int = 0
+
+
+class Node(Struct, eq=False, kw_only=True):
+    """The scheduler has the node exactly while it is RUNNING. The last three wait for its next beat."""
+
+    id: NodeId
+    http_port: int
+    capacity: Resource
+    seen_ms: int
+    state: NodeState = NodeState.RUNNING
+    health: str = ""
+    last_orders: NodeOrders = NodeOrders()
+    grants: dict[ContainerId, Grant] = {}
+    to_kill: dict[ContainerId, None] = {}
+    acknowledged: dict[ContainerId, None] = {}
+    ended_applications: dict[ApplicationId, None] = {}
+
+    @property
+    def present(self) -> bool:
+        return self.state in (NodeState.RUNNING, NodeState.UNHEALTHY)
+
+
+class State:
+    """`now_ms` and `effects` belong to the step in progress."""
+
+    def __init__(self, settings: ManagerSettings, started_ms: int) -> None:
+        self.settings = settings
+        self.started_ms = started_ms
+        self.scheduler = Scheduler(settings.scheduler)
+        self.alarms: Alarms[tuple[Deadline, Subject]] = Alarms()
+        self.applications: dict[ApplicationId, Application] = {}
+        self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
+        self.ids_issued = 0
+        self.nodes: dict[NodeId, Node] = {}
+        self.now_ms = started_ms
+        self.effects: list[Effect] = []
+
+    def set_alarm(self, deadline: Deadline, subject: Subject, after_ms: int) -> None:
+        self.alarms.set((deadline, subject), self.now_ms + after_ms)
+
+    def cancel_alarm(self, deadline: Deadline, subject: Subject) -> None:
+        self.alarms.cancel((deadline, subject))
+
+    def live_attempt(self, attempt_id: AttemptId) -> tuple[Application, Attempt] | None:
+        app = self.applications.get(attempt_id.application)
+        if app and app.attempts and app.attempts[-1].id == attempt_id and not app.attempts[-1].state.ended:
+            return app, app.attempts[-1]
+        return None
