@@ -1,0 +1,80 @@
+"""Every method that Mohair calls or serves."""
+
+from typing import Generic, TypeVar
+
+from google.protobuf.message import Message
+from msgspec import Struct
+
+from mohair.wire import pb
+
+Request = TypeVar("Request", bound=Message)
+Response = TypeVar("Response", bound=Message)
+
+CLIENT = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
+MASTER = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
+NODE = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
+TRACKER = "org.apache.hadoop.yarn.server.api.ResourceTrackerPB"
+LOGS = "mohair.Logs"
+
+
+class Call(Struct, Generic[Request, Response], frozen=True):
+    protocol: str
+    name: str
+    request: type[Request]
+    response: type[Response]
+
+
+NEW_APPLICATION = Call(CLIENT, "getNewApplication", pb.GetNewApplicationRequestProto, pb.GetNewApplicationResponseProto)
+SUBMIT = Call(CLIENT, "submitApplication", pb.SubmitApplicationRequestProto, pb.SubmitApplicationResponseProto)
+KILL = Call(CLIENT, "forceKillApplication", pb.KillApplicationRequestProto, pb.KillApplicationResponseProto)
+APPLICATION = Call(
+    CLIENT, "getApplicationReport", pb.GetApplicationReportRequestProto, pb.GetApplicationReportResponseProto
+)
+APPLICATIONS = Call(CLIENT, "getApplications", pb.GetApplicationsRequestProto, pb.GetApplicationsResponseProto)
+ATTEMPT = Call(
+    CLIENT,
+    "getApplicationAttemptReport",
+    pb.GetApplicationAttemptReportRequestProto,
+    pb.GetApplicationAttemptReportResponseProto,
+)
+ATTEMPTS = Call(
+    CLIENT, "getApplicationAttempts", pb.GetApplicationAttemptsRequestProto, pb.GetApplicationAttemptsResponseProto
+)
+CONTAINER = Call(CLIENT, "getContainerReport", pb.GetContainerReportRequestProto, pb.GetContainerReportResponseProto)
+CONTAINERS = Call(CLIENT, "getContainers", pb.GetContainersRequestProto, pb.GetContainersResponseProto)
+NODES = Call(CLIENT, "getClusterNodes", pb.GetClusterNodesRequestProto, pb.GetClusterNodesResponseProto)
+METRICS = Call(CLIENT, "getClusterMetrics", pb.GetClusterMetricsRequestProto, pb.GetClusterMetricsResponseProto)
+QUEUE = Call(CLIENT, "getQueueInfo", pb.GetQueueInfoRequestProto, pb.GetQueueInfoResponseProto)
+RESOURCE_TYPES = Call(
+    CLIENT, "getResourceTypeInfo", pb.GetAllResourceTypeInfoRequestProto, pb.GetAllResourceTypeInfoResponseProto
+)
+
+REGISTER = Call(
+    MASTER,
+    "registerApplicationMaster",
+    pb.RegisterApplicationMasterRequestProto,
+    pb.RegisterApplicationMasterResponseProto,
+)
+ALLOCATE = Call(MASTER, "allocate", pb.AllocateRequestProto, pb.AllocateResponseProto)
+FINISH = Call(
+    MASTER, "finishApplicationMaster", pb.FinishApplicationMasterRequestProto, pb.FinishApplicationMasterResponseProto
+)
+
+START = Call(NODE, "startContainers", pb.StartContainersRequestProto, pb.StartContainersResponseProto)
+STOP = Call(NODE, "stopContainers", pb.StopContainersRequestProto, pb.StopContainersResponseProto)
+STATUSES = Call(NODE, "getContainerStatuses", pb.GetContainerStatusesRequestProto, pb.GetContainerStatusesResponseProto)
+
+JOIN = Call(TRACKER, "registerNodeManager", pb.RegisterNodeManagerRequestProto, pb.RegisterNodeManagerResponseProto)
+HEARTBEAT = Call(TRACKER, "nodeHeartbeat", pb.NodeHeartbeatRequestProto, pb.NodeHeartbeatResponseProto)
+LEAVE = Call(
+    TRACKER, "unRegisterNodeManager", pb.UnRegisterNodeManagerRequestProto, pb.UnRegisterNodeManagerResponseProto
+)
+
+# Mohair's own. Hadoop answers that it has no such method, and callers then poll.
+AWAIT_STATE = Call(CLIENT, "mohairAwaitState", pb.AwaitRequest, pb.AwaitResponse)
+AWAIT_NEWS = Call(MASTER, "mohairAwaitNews", pb.AwaitRequest, pb.AwaitResponse)
+AWAIT_ORDERS = Call(TRACKER, "mohairAwaitOrders", pb.AwaitRequest, pb.AwaitResponse)
+READ_LOGS = Call(LOGS, "mohairReadLogs", pb.ReadLogsRequest, pb.ReadLogsResponse)
+
+# A reply to READ_LOGS holds this much if there is that much to read, and never more.
+LOG_READ_BYTES = 1 << 20

@@ -1,0 +1,93 @@
+"""Ids, sizes and tokens."""
+
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.records import ApplicationState, AttemptState, ContainerState, FinalStatus, NodeState, Token
+from mohair.model.requests import ExecutionType, FileKind, Visibility
+from mohair.model.resources import Resource
+from mohair.model.tracking import NodeAction
+from mohair.wire import pb
+
+E = TypeVar("E", bound=StrEnum)
+
+_STANDARD_UNITS = {"memory-mb": "Mi", "vcores": ""}
+
+
+class Names(Generic[E]):
+    """One of our enums and its twin on the wire, where the same names have a prefix."""
+
+    def __init__(self, ours: type[E], theirs: object, prefix: str = "") -> None:
+        assert isinstance(theirs, EnumTypeWrapper)
+        self.name = {member: prefix + member for member in ours}
+        self.read: dict[int, E] = {theirs.Value(name): member for member, name in self.name.items()}
+
+
+APPLICATION_STATE = Names(ApplicationState, pb.YarnApplicationStateProto)
+FINAL_STATUS = Names(FinalStatus, pb.FinalApplicationStatusProto, "APP_")
+ATTEMPT_STATE = Names(AttemptState, pb.YarnApplicationAttemptStateProto, "APP_ATTEMPT_")
+CONTAINER_STATE = Names(ContainerState, pb.ContainerStateProto, "C_")
+NODE_STATE = Names(NodeState, pb.NodeStateProto, "NS_")
+NODE_ACTION = Names(NodeAction, pb.NodeActionProto)
+EXECUTION_TYPE = Names(ExecutionType, pb.ExecutionTypeProto)
+FILE_KIND = Names(FileKind, pb.LocalResourceTypeProto)
+VISIBILITY = Names(Visibility, pb.LocalResourceVisibilityProto)
+
+
+def application_id(value: ApplicationId) -> pb.ApplicationIdProto:
+    return pb.ApplicationIdProto(id=value.number, cluster_timestamp=value.cluster_timestamp)
+
+
+def read_application_id(message: pb.ApplicationIdProto) -> ApplicationId:
+    return ApplicationId(message.cluster_timestamp, message.id)
+
+
+def attempt_id(value: AttemptId) -> pb.ApplicationAttemptIdProto:
+    return pb.ApplicationAttemptIdProto(application_id=application_id(value.application), attemptId=value.number)
+
+
+def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
+    return AttemptId(read_application_id(message.application_id), message.attemptId)
+
+
+def container_id(value: ContainerId) -> pb.ContainerIdProto:
+    return pb.ContainerIdProto(app_attempt_id=attempt_id(value.attempt), id=value.number)
+
+
+def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
+    return ContainerId(read_attempt_id(message.app_attempt_id), message.id)
+
+
+def node_id(value: NodeId) -> pb.NodeIdProto:
+    return pb.NodeIdProto(host=value.host, port=value.port)
+
+
+def read_node_id(message: pb.NodeIdProto) -> NodeId:
+    return NodeId(message.host, message.port)
+
+
+def resource(value: Resource) -> pb.ResourceProto:
+    message = pb.ResourceProto(memory=value.memory_mib, virtual_cores=value.vcores)
+    for name, amount in value.named:
+        message.resource_value_map.add(key=name, value=amount)
+    return message
+
+
+def read_resource(message: pb.ResourceProto) -> Resource:
+    named = {e.key: e.value for e in message.resource_value_map if e.value and e.key not in _STANDARD_UNITS}
+    return Resource(message.memory, message.virtual_cores, tuple(sorted(named.items())))
+
+
+def resource_types() -> list[pb.ResourceTypeInfoProto]:
+    return [pb.ResourceTypeInfoProto(name=n, units=units, type="COUNTABLE") for n, units in _STANDARD_UNITS.items()]
+
+
+def token(value: Token) -> pb.TokenProto:
+    return pb.TokenProto(identifier=value.identifier, password=value.password, kind=value.kind, service=value.service)
+
+
+def read_token(message: pb.TokenProto) -> Token:
+    return Token(message.identifier, message.password, message.kind, message.service)

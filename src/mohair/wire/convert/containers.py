@@ -1,0 +1,68 @@
+"""Grants, their statuses, and the failure of one container in a call about many."""
+
+from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
+from mohair.model.ids import ContainerId
+from mohair.model.records import Container, ContainerStatus
+from mohair.model.requests import AskKey
+from mohair.wire import errors, pb
+from mohair.wire.convert import basics
+
+
+def container(value: Container) -> pb.ContainerProto:
+    return pb.ContainerProto(
+        id=basics.container_id(value.id),
+        nodeId=basics.node_id(value.node),
+        node_http_address=value.http_address,
+        resource=basics.resource(value.size),
+        priority=pb.PriorityProto(priority=value.key.priority),
+        container_token=basics.token(value.token) if value.token else None,
+        execution_type=value.key.execution_type,
+        allocation_request_id=value.key.allocation_id,
+        version=value.version,
+        gang=value.key.gang or None,
+    )
+
+
+def read_container(message: pb.ContainerProto) -> Container:
+    execution_type = basics.EXECUTION_TYPE.read[message.execution_type]
+    return Container(
+        id=basics.read_container_id(message.id),
+        node=basics.read_node_id(message.nodeId),
+        size=basics.read_resource(message.resource),
+        key=AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
+        version=message.version,
+        http_address=message.node_http_address,
+        token=basics.read_token(message.container_token) if message.HasField("container_token") else None,
+    )
+
+
+def status(value: ContainerStatus) -> pb.ContainerStatusProto:
+    return pb.ContainerStatusProto(
+        container_id=basics.container_id(value.id),
+        state=basics.CONTAINER_STATE.name[value.state],
+        diagnostics=errors.printable(value.diagnostics),
+        exit_status=value.exit_status,
+        capability=basics.resource(value.size),
+    )
+
+
+def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
+    return ContainerStatus(
+        basics.read_container_id(message.container_id),
+        basics.CONTAINER_STATE.read[message.state],
+        message.exit_status,
+        message.diagnostics if message.HasField("diagnostics") else "",
+        basics.read_resource(message.capability),
+    )
+
+
+def failure(container_id: ContainerId, error: YarnError) -> pb.ContainerExceptionMapProto:
+    # Hadoop's node has no classes for these, and its clients expect none.
+    plain = isinstance(error, AccessDeniedError | ContainerNotFoundError | InvalidTokenError)
+    java_class = errors.java_class_of(YarnError() if plain else error)
+    exception = pb.SerializedExceptionProto(message=errors.printable(str(error)), trace="", class_name=java_class)
+    return pb.ContainerExceptionMapProto(container_id=basics.container_id(container_id), exception=exception)
+
+
+def read_failure(message: pb.ContainerExceptionMapProto) -> YarnError:
+    return errors.from_java(message.exception.class_name, message.exception.message)

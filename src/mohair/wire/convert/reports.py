@@ -1,0 +1,200 @@
+"""Reports on applications, attempts, containers, nodes and queues."""
+
+from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, NodeReport, QueueReport
+from mohair.wire import pb
+from mohair.wire.convert import basics
+
+# The fields that never vary. Hadoop's command line expects them all.
+_APPLICATION_TEMPLATE = pb.ApplicationReportProto(
+    log_aggregation_status="LOG_DISABLED",
+    priority=pb.PriorityProto(priority=0),
+    appNodeLabelExpression="<Not set>",
+    amNodeLabelExpression="<DEFAULT_PARTITION>",
+    app_resource_Usage={"reserved_resources": {"memory": 0, "virtual_cores": 0}},
+)
+
+
+def application(value: ApplicationReport) -> pb.ApplicationReportProto:
+    used = basics.resource(value.used)
+    message = pb.ApplicationReportProto(
+        applicationId=basics.application_id(value.id),
+        user=value.user,
+        queue=value.queue,
+        name=value.name,
+        host=value.host,
+        rpc_port=value.rpc_port,
+        yarn_application_state=value.state,
+        trackingUrl=value.tracking_url,
+        originalTrackingUrl=value.tracking_url,
+        diagnostics=value.diagnostics,
+        startTime=value.submitted_ms,
+        submitTime=value.submitted_ms,
+        launchTime=value.launched_ms,
+        finishTime=value.finished_ms,
+        final_application_status=basics.FINAL_STATUS.name[value.final_status],
+        app_resource_Usage=pb.ApplicationResourceUsageReportProto(
+            num_used_containers=value.container_count,
+            used_resources=used,
+            needed_resources=used,
+            memory_seconds=value.memory_mib_seconds,
+            vcore_seconds=value.vcore_seconds,
+        ),
+        currentApplicationAttemptId=basics.attempt_id(value.attempt) if value.attempt else None,
+        progress=value.progress,
+        applicationType=value.type,
+        applicationTags=value.tags,
+        unmanaged_application=value.unmanaged,
+    )
+    message.MergeFrom(_APPLICATION_TEMPLATE)
+    return message
+
+
+def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
+    usage = message.app_resource_Usage
+    has_attempt = message.HasField("currentApplicationAttemptId")
+    return ApplicationReport(
+        id=basics.read_application_id(message.applicationId),
+        name=message.name,
+        user=message.user,
+        queue=message.queue,
+        type=message.applicationType,
+        state=basics.APPLICATION_STATE.read[message.yarn_application_state],
+        final_status=basics.FINAL_STATUS.read[message.final_application_status],
+        progress=message.progress,
+        diagnostics=message.diagnostics,
+        submitted_ms=message.startTime,
+        launched_ms=message.launchTime,
+        finished_ms=message.finishTime,
+        attempt=basics.read_attempt_id(message.currentApplicationAttemptId) if has_attempt else None,
+        host=message.host,
+        rpc_port=message.rpc_port,
+        tracking_url=message.trackingUrl,
+        tags=tuple(message.applicationTags),
+        unmanaged=message.unmanaged_application,
+        container_count=usage.num_used_containers,
+        used=basics.read_resource(usage.used_resources),
+        memory_mib_seconds=usage.memory_seconds,
+        vcore_seconds=usage.vcore_seconds,
+    )
+
+
+def attempt(value: AttemptReport) -> pb.ApplicationAttemptReportProto:
+    return pb.ApplicationAttemptReportProto(
+        application_attempt_id=basics.attempt_id(value.id),
+        host=value.host,
+        rpc_port=value.rpc_port,
+        tracking_url=value.tracking_url,
+        original_tracking_url=value.tracking_url,
+        diagnostics=value.diagnostics,
+        yarn_application_attempt_state=basics.ATTEMPT_STATE.name[value.state],
+        am_container_id=basics.container_id(value.master_container) if value.master_container else None,
+        startTime=value.started_ms,
+        finishTime=value.finished_ms,
+    )
+
+
+def read_attempt(message: pb.ApplicationAttemptReportProto) -> AttemptReport:
+    has_container = message.HasField("am_container_id")
+    return AttemptReport(
+        id=basics.read_attempt_id(message.application_attempt_id),
+        state=basics.ATTEMPT_STATE.read[message.yarn_application_attempt_state],
+        started_ms=message.startTime,
+        finished_ms=message.finishTime,
+        master_container=basics.read_container_id(message.am_container_id) if has_container else None,
+        host=message.host,
+        rpc_port=message.rpc_port,
+        tracking_url=message.tracking_url,
+        diagnostics=message.diagnostics,
+    )
+
+
+def container(value: ContainerReport) -> pb.ContainerReportProto:
+    return pb.ContainerReportProto(
+        container_id=basics.container_id(value.id),
+        resource=basics.resource(value.size),
+        node_id=basics.node_id(value.node),
+        priority=pb.PriorityProto(priority=value.priority),
+        creation_time=value.created_ms,
+        finish_time=value.finished_ms,
+        diagnostics_info=value.diagnostics,
+        log_url=value.log_url,
+        container_exit_status=value.exit_status,
+        container_state=basics.CONTAINER_STATE.name[value.state],
+        node_http_address=value.http_address,
+        executionType="GUARANTEED",
+    )
+
+
+def read_container(message: pb.ContainerReportProto) -> ContainerReport:
+    return ContainerReport(
+        id=basics.read_container_id(message.container_id),
+        node=basics.read_node_id(message.node_id),
+        size=basics.read_resource(message.resource),
+        priority=message.priority.priority,
+        state=basics.CONTAINER_STATE.read[message.container_state],
+        created_ms=message.creation_time,
+        finished_ms=message.finish_time,
+        exit_status=message.container_exit_status,
+        diagnostics=message.diagnostics_info if message.HasField("diagnostics_info") else "",
+        http_address=message.node_http_address,
+        log_url=message.log_url,
+    )
+
+
+def node(value: NodeReport) -> pb.NodeReportProto:
+    return pb.NodeReportProto(
+        nodeId=basics.node_id(value.id),
+        httpAddress=value.http_address,
+        rackName=value.rack,
+        used=basics.resource(value.used),
+        capability=basics.resource(value.capacity),
+        numContainers=value.container_count,
+        node_state=basics.NODE_STATE.name[value.state],
+        health_report=value.health,
+        last_health_report_time=value.health_reported_ms,
+    )
+
+
+def read_node(message: pb.NodeReportProto) -> NodeReport:
+    return NodeReport(
+        id=basics.read_node_id(message.nodeId),
+        state=basics.NODE_STATE.read[message.node_state],
+        rack=message.rackName,
+        capacity=basics.read_resource(message.capability),
+        used=basics.read_resource(message.used),
+        container_count=message.numContainers,
+        http_address=message.httpAddress,
+        health=message.health_report,
+        health_reported_ms=message.last_health_report_time,
+    )
+
+
+def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
+    """With `depth` generations of children."""
+    return pb.QueueInfoProto(
+        queueName=value.name,
+        queuePath=value.path,
+        capacity=value.capacity,
+        maximumCapacity=value.maximum_capacity,
+        currentCapacity=value.used_capacity,
+        state="Q_RUNNING" if value.running else "Q_STOPPED",
+        childQueues=[queue(child, depth - 1) for child in value.children if depth],
+        accessibleNodeLabels=["*"],
+        preemptionDisabled=True,
+        intraQueuePreemptionDisabled=True,
+        weight=-1,
+        maxParallelApps=0x7FFFFFFF,
+        schedulerType="CapacityScheduler",
+    )
+
+
+def read_queue(message: pb.QueueInfoProto) -> QueueReport:
+    return QueueReport(
+        name=message.queueName,
+        path=message.queuePath or message.queueName,
+        capacity=message.capacity,
+        maximum_capacity=message.maximumCapacity,
+        used_capacity=message.currentCapacity,
+        running=message.state == pb.QueueStateProto.Value("Q_RUNNING"),
+        children=tuple(map(read_queue, message.childQueues)),
+    )

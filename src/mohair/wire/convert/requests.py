@@ -1,0 +1,167 @@
+"""Submissions, asks, launches and filters."""
+
+from collections.abc import Iterable
+
+from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.filters import FOREVER_MS, ApplicationFilter
+from mohair.model.ids import ApplicationId
+from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, LocalFile, Submission
+from mohair.model.resources import NOTHING, Resource
+from mohair.wire import pb
+from mohair.wire.convert import basics
+
+_LONGEST_TYPE = 20  # Hadoop cuts an application's type to this.
+
+
+def ask(value: Ask) -> pb.ResourceRequestProto:
+    return pb.ResourceRequestProto(
+        priority=pb.PriorityProto(priority=value.key.priority),
+        resource_name=value.location,
+        capability=basics.resource(value.size),
+        num_containers=value.count,
+        relax_locality=value.relax_locality,
+        node_label_expression=value.label or None,
+        execution_type_request=pb.ExecutionTypeRequestProto(execution_type=value.key.execution_type),
+        allocation_request_id=value.key.allocation_id,
+        gang=value.key.gang or None,
+    )
+
+
+def read_ask(message: pb.ResourceRequestProto) -> Ask:
+    execution_type = basics.EXECUTION_TYPE.read[message.execution_type_request.execution_type]
+    return Ask(
+        AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
+        basics.read_resource(message.capability),
+        message.num_containers,
+        message.resource_name or ANYWHERE,
+        message.relax_locality,
+        message.node_label_expression.strip(),
+    )
+
+
+def acls(value: dict[str, str]) -> list[pb.ApplicationACLMapProto]:
+    return [pb.ApplicationACLMapProto(accessType=f"APPACCESS_{kind}", acl=acl) for kind, acl in value.items()]
+
+
+def read_acls(messages: Iterable[pb.ApplicationACLMapProto]) -> dict[str, str]:
+    return {pb.ApplicationAccessTypeProto.Name(m.accessType).removeprefix("APPACCESS_"): m.acl for m in messages}
+
+
+def launch(value: Launch) -> pb.ContainerLaunchContextProto:
+    return pb.ContainerLaunchContextProto(
+        localResources=[{"key": name, "value": _local_file(file)} for name, file in value.files.items()],
+        tokens=value.tokens or None,
+        service_data=[{"key": name, "value": data} for name, data in value.service_data.items()],
+        environment=[{"key": name, "value": text} for name, text in value.env.items()],
+        command=[value.command],
+        application_ACLs=acls(value.acls),
+        limit_memory=None if value.limit_memory else False,
+    )
+
+
+def read_launch(message: pb.ContainerLaunchContextProto) -> Launch:
+    return Launch(
+        command=" ".join(message.command),
+        env={entry.key: entry.value for entry in message.environment},
+        files={entry.key: _read_local_file(entry.value) for entry in message.localResources},
+        tokens=message.tokens,
+        service_data={entry.key: entry.value for entry in message.service_data},
+        acls=read_acls(message.application_ACLs),
+        limit_memory=message.limit_memory,
+    )
+
+
+def _local_file(value: LocalFile) -> pb.LocalResourceProto:
+    return pb.LocalResourceProto(
+        resource=pb.URLProto(scheme=value.scheme, host=value.host or None, port=value.port, file=value.path),
+        size=value.size_bytes,
+        timestamp=value.modified_ms,
+        type=value.kind,
+        visibility=value.visibility,
+        pattern=value.pattern,
+    )
+
+
+def _read_local_file(message: pb.LocalResourceProto) -> LocalFile:
+    url = message.resource
+    return LocalFile(
+        path=url.file,
+        modified_ms=message.timestamp,
+        size_bytes=message.size,
+        kind=basics.FILE_KIND.read[message.type],
+        visibility=basics.VISIBILITY.read[message.visibility],
+        pattern=message.pattern if message.HasField("pattern") else None,
+        scheme=url.scheme or "file",
+        host=url.host,
+        port=url.port,
+    )
+
+
+def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmissionContextProto:
+    message = pb.ApplicationSubmissionContextProto(
+        application_id=basics.application_id(app_id),
+        application_name=value.name,
+        queue=value.queue,
+        # Hadoop needs one even for an unmanaged master.
+        am_container_spec=launch(value.master) if value.master else pb.ContainerLaunchContextProto(),
+        unmanaged_am=value.master is None,
+        maxAppAttempts=value.max_attempts,
+        resource=basics.resource(value.master_size),
+        applicationType=value.type,
+        keep_containers_across_application_attempts=value.keep_containers,
+        applicationTags=value.tags,
+        attempt_failures_validity_interval=value.failure_window_ms or None,
+        node_label_expression=value.label or None,
+        worker_size=basics.resource(value.worker_size) if value.worker_size else None,
+        start_timeout_ms=value.start_timeout_ms or None,
+        attached=value.attached or None,
+    )
+    if value.lifetime_ms:
+        seconds = -(-value.lifetime_ms // 1000)
+        message.application_timeouts.add(application_timeout_type="APP_TIMEOUT_LIFETIME", timeout=seconds)
+    return message
+
+
+def read_submission(message: pb.ApplicationSubmissionContextProto) -> Submission:
+    lifetime_s = max((entry.timeout for entry in message.application_timeouts), default=0)
+    return Submission(
+        name=message.application_name,
+        queue=message.queue or "default",
+        type=message.applicationType[:_LONGEST_TYPE],
+        tags=tuple(sorted({tag.lower() for tag in message.applicationTags})),
+        master=None if message.unmanaged_am else read_launch(message.am_container_spec),
+        master_size=_master_size(message),
+        label=message.node_label_expression.strip(),
+        max_attempts=max(message.maxAppAttempts, 0),
+        failure_window_ms=max(message.attempt_failures_validity_interval, 0),
+        keep_containers=message.keep_containers_across_application_attempts,
+        lifetime_ms=min(max(lifetime_s, 0) * 1000, FOREVER_MS),
+        worker_size=basics.read_resource(message.worker_size) if message.HasField("worker_size") else None,
+        start_timeout_ms=max(message.start_timeout_ms, 0),
+        attached=message.attached,
+    )
+
+
+def _master_size(message: pb.ApplicationSubmissionContextProto) -> Resource:
+    for row in message.am_container_resource_request:
+        if row.resource_name == ANYWHERE:
+            return basics.read_resource(row.capability)
+    if message.HasField("resource"):
+        return basics.read_resource(message.resource)
+    if message.unmanaged_am:
+        return NOTHING
+    raise InvalidResourceRequestError("Invalid resource request, no resources requested for the master")
+
+
+def read_filter(message: pb.GetApplicationsRequestProto) -> ApplicationFilter:
+    return ApplicationFilter(
+        states=frozenset(basics.APPLICATION_STATE.read[state] for state in message.application_states),
+        types=frozenset(kind.lower() for kind in message.application_types),
+        users=frozenset(message.users),
+        queues=frozenset(message.queues),
+        tags=frozenset(tag.lower() for tag in message.applicationTags),
+        name=message.name if message.HasField("name") else None,
+        submitted_ms=(message.start_begin, message.start_end if message.HasField("start_end") else FOREVER_MS),
+        finished_ms=(message.finish_begin, message.finish_end if message.HasField("finish_end") else FOREVER_MS),
+        limit=max(message.limit, 0) if message.HasField("limit") else None,
+    )

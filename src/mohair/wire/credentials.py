@@ -1,0 +1,89 @@
+"""Hadoop's credentials file, which is also the `tokens` of a launch."""
+
+from msgspec import Struct
+
+from mohair.model.errors import InputError, ProtocolError
+from mohair.model.records import Token
+from mohair.wire import pb
+from mohair.wire.convert import basics
+from mohair.wire.frames import Frame
+
+_MAGIC = b"HDTS"
+
+
+class Credentials(Struct, frozen=True):
+    """Tokens and secrets, each by its alias."""
+
+    tokens: dict[str, Token] = {}
+    secrets: dict[str, bytes] = {}
+
+
+def dump(credentials: Credentials) -> bytes:
+    """Version 0, which every Hadoop reads."""
+    out = _MAGIC + b"\0" + _vint(len(credentials.tokens))
+    for alias, token in credentials.tokens.items():
+        out += _items(alias.encode(), token.identifier, token.password, token.kind.encode(), token.service.encode())
+    out += _vint(len(credentials.secrets))
+    return out + b"".join(_items(alias.encode(), secret) for alias, secret in credentials.secrets.items())
+
+
+def load(data: bytes) -> Credentials:
+    """Bytes after the end are ignored, since Spark pads with zeros. No bytes are no credentials."""
+    if not data:
+        return Credentials()
+    try:
+        if data.startswith(_MAGIC + b"\0"):
+            return _Reader(data[5:]).credentials()
+        if data.startswith(_MAGIC + b"\1"):
+            stored = Frame(data[5:]).read(pb.CredentialsProto)
+            return Credentials(
+                {entry.alias: basics.read_token(entry.token) for entry in stored.tokens},
+                {entry.alias: entry.secret for entry in stored.secrets},
+            )
+    except (ProtocolError, UnicodeDecodeError) as error:
+        raise InputError(f"the credentials are damaged: {error}") from None
+    raise InputError("the credentials are not in Hadoop's format, version 0 or 1")
+
+
+def _vint(number: int) -> bytes:
+    """Hadoop's, not protobuf's: past 127, the first byte counts down from 0x90 by the bytes that follow."""
+    if number < 128:
+        return bytes([number])
+    length = (number.bit_length() + 7) // 8
+    return bytes([0x90 - length]) + number.to_bytes(length)
+
+
+def _items(*items: bytes) -> bytes:
+    return b"".join(_vint(len(item)) + item for item in items)
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._at = 0
+
+    def credentials(self) -> Credentials:
+        tokens = {
+            self._text(): Token(self._item(), self._item(), self._text(), self._text()) for _ in range(self._count())
+        }
+        return Credentials(tokens, {self._text(): self._item() for _ in range(self._count())})
+
+    def _take(self, length: int) -> bytes:
+        start, self._at = self._at, self._at + length
+        if self._at > len(self._data):
+            raise ProtocolError("they end early")
+        return self._data[start : self._at]
+
+    def _count(self) -> int:
+        first = self._take(1)[0]
+        if first < 128:
+            return first
+        if not 0x88 <= first < 0x90:
+            raise ProtocolError("a length is negative")
+        return int.from_bytes(self._take(0x90 - first))
+
+    def _item(self) -> bytes:
+        return self._take(self._count())
+
+    def _text(self) -> str:
+        return self._item().decode()

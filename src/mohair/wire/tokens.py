@@ -1,0 +1,117 @@
+"""The three kinds of token. A password is the HMAC-SHA1 of the identifier, so it is checked offline."""
+
+import hmac
+
+from msgspec import Struct
+
+from mohair.model.errors import InvalidTokenError, ProtocolError
+from mohair.model.ids import AttemptId, ContainerId, NodeId
+from mohair.model.records import Container, MasterKey, Token
+from mohair.model.resources import Resource
+from mohair.model.tracking import NodeKeys
+from mohair.wire import frames, pb
+from mohair.wire.convert import basics
+
+MASTER_TOKEN = "YARN_AM_RM_TOKEN"
+NODE_TOKEN = "NMToken"
+CONTAINER_TOKEN = "ContainerToken"
+
+
+class Permit(Struct, frozen=True):
+    """What a genuine container token allows."""
+
+    container: ContainerId
+    user: str
+    size: Resource
+    expires_ms: int
+    manager_id: int
+
+
+class Signer(Struct, frozen=True):
+    """The manager's side: it issues all three kinds, and checks masters' tokens."""
+
+    master_key: MasterKey
+    node_keys: NodeKeys
+
+    def master_token(self, attempt: AttemptId) -> Token:
+        claims = pb.AMRMTokenIdentifierProto(appAttemptId=basics.attempt_id(attempt), keyId=self.master_key.id)
+        return _sign(claims.SerializeToString(), self.master_key, MASTER_TOKEN, "")
+
+    def node_token(self, attempt: AttemptId, node: NodeId, user: str) -> Token:
+        key = self.node_keys.node_key
+        claims = pb.NMTokenIdentifierProto(
+            appAttemptId=basics.attempt_id(attempt), nodeId=basics.node_id(node), appSubmitter=user, keyId=key.id
+        )
+        return _sign(claims.SerializeToString(), key, NODE_TOKEN, str(node))
+
+    def container_token(
+        self, container: Container, user: str, issued_ms: int, valid_ms: int, for_master: bool = False
+    ) -> Token:
+        key = self.node_keys.container_key
+        claims = pb.ContainerTokenIdentifierProto(
+            containerId=basics.container_id(container.id),
+            nmHostAddr=str(container.node),
+            appSubmitter=user,
+            resource=basics.resource(container.size),
+            expiryTimeStamp=issued_ms + valid_ms,
+            masterKeyId=key.id,
+            rmIdentifier=self.node_keys.manager_id,
+            priority=pb.PriorityProto(priority=container.key.priority),
+            creationTime=issued_ms,
+            containerType="APPLICATION_MASTER" if for_master else "TASK",
+            executionType=container.key.execution_type,
+            version=container.version,
+            allocation_request_id=container.key.allocation_id,
+        )
+        return _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, str(container.node))
+
+    def master_password(self, identifier: bytes) -> bytes:
+        claims = _claims(pb.AMRMTokenIdentifierProto, identifier)
+        return _password(identifier, self.master_key, claims.keyId)
+
+
+class Verifier(Struct, frozen=True):
+    """A node's side: it checks node tokens and container tokens."""
+
+    node: NodeId
+    keys: NodeKeys
+
+    def node_password(self, identifier: bytes) -> bytes:
+        claims = _claims(pb.NMTokenIdentifierProto, identifier)
+        if (named := basics.read_node_id(claims.nodeId)) != self.node:
+            raise InvalidTokenError(f"The node token is for {named}, and this is {self.node}")
+        return _password(identifier, self.keys.node_key, claims.keyId)
+
+    def permit(self, token: Token) -> Permit:
+        claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
+        container = basics.read_container_id(claims.containerId)
+        password = _password(token.identifier, self.keys.container_key, claims.masterKeyId)
+        if not hmac.compare_digest(password, token.password):
+            raise InvalidTokenError(f"The token of {container} has the wrong password")
+        if claims.nmHostAddr != str(self.node):
+            raise InvalidTokenError(f"The token of {container} is for {claims.nmHostAddr}, and this is {self.node}")
+        size = basics.read_resource(claims.resource)
+        return Permit(container, claims.appSubmitter, size, claims.expiryTimeStamp, claims.rmIdentifier)
+
+
+def attempt_of(identifier: bytes) -> AttemptId:
+    """Master tokens and node tokens both open with the attempt."""
+    attempt = pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId
+    return basics.read_attempt_id(attempt)
+
+
+def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:
+    try:
+        return frames.parse(kind, identifier)
+    except ProtocolError:
+        raise InvalidTokenError("The token's identifier cannot be read") from None
+
+
+def _sign(identifier: bytes, key: MasterKey, kind: str, service: str) -> Token:
+    return Token(identifier, _password(identifier, key, key.id), kind, service)
+
+
+def _password(identifier: bytes, key: MasterKey, named_key_id: int) -> bytes:
+    if named_key_id != key.id:
+        raise InvalidTokenError(f"The token was signed with key {named_key_id}, which is not in use here")
+    return hmac.digest(key.secret, identifier, "sha1")
