@@ -1,0 +1,137 @@
+"""Starts, stops and reports on containers."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Self
+
+from mohair.client.pool import ChannelPool
+from mohair.model.errors import (
+    ContainerAlreadyStartedError,
+    ContainerNotFoundError,
+    InputError,
+    InvalidTokenError,
+    MohairError,
+    UnreachableError,
+)
+from mohair.model.ids import ContainerId, NodeId
+from mohair.model.records import Container, ContainerState, ContainerStatus, Token
+from mohair.model.requests import Launch
+from mohair.wire import calls, pb
+from mohair.wire.calls import Call, Request, Response
+from mohair.wire.convert import basics, containers, requests
+
+_STOPS_REMEMBERED = 10_000
+
+log = logging.getLogger(__name__)
+
+
+class AsyncNodeClient:
+    """`tokens` is a master client's `node_tokens`, and is read at each call.
+
+    Closing stops the containers that this client started, unless `leave_running` is set.
+    """
+
+    def __init__(
+        self, tokens: Mapping[NodeId, Token], *, max_connections: int = 64, leave_running: bool = False
+    ) -> None:
+        if max_connections < 1:
+            raise InputError(f"max_connections must be at least 1, not {max_connections}")
+        self._tokens = tokens
+        self._pool = ChannelPool(calls.NODE, max_connections)
+        self._leave_running = leave_running
+        self._closed = False
+        self._starting: dict[ContainerId, asyncio.Task[dict[str, bytes]]] = {}
+        self._started: dict[ContainerId, NodeId] = {}
+        self._stopped: OrderedDict[ContainerId, None] = OrderedDict()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def start(self, container: Container, launch: Launch) -> dict[str, bytes]:
+        """Returns the metadata of the node's services. If this raises, it may be tried again."""
+        if self._closed:
+            raise InputError("this node client is closed")
+        if container.id in self._starting or container.id in self._started or container.id in self._stopped:
+            raise ContainerAlreadyStartedError(f"Container {container.id} is already started")
+        # A task of its own, so that the outcome is noted even if the caller is cancelled.
+        task = self._starting[container.id] = asyncio.create_task(self._start(container, launch))
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(task)
+
+    async def stop(self, container_id: ContainerId, node: NodeId) -> None:
+        """Stops any container of the application. A start that is under way is waited for, then undone."""
+        if starting := self._starting.get(container_id):
+            await asyncio.wait([starting])
+        if container_id in self._stopped:
+            return
+        request = pb.StopContainersRequestProto(container_id=[basics.container_id(container_id)])
+        for failure in (await self._call(node, calls.STOP, request)).failed_requests:
+            raise containers.read_failure(failure)
+        self._started.pop(container_id, None)
+        self._stopped[container_id] = None
+        if len(self._stopped) > _STOPS_REMEMBERED:
+            self._stopped.popitem(last=False)
+
+    async def status(self, container_id: ContainerId, node: NodeId) -> ContainerStatus:
+        request = pb.GetContainerStatusesRequestProto(container_id=[basics.container_id(container_id)])
+        response = await self._call(node, calls.STATUSES, request)
+        for failure in response.failed_requests:
+            raise containers.read_failure(failure)
+        status = containers.read_status(response.status[0])
+        if status.state is ContainerState.COMPLETE:
+            self.forget(container_id)
+        return status
+
+    def forget(self, container_id: ContainerId) -> None:
+        """Closing will not stop this one. A master that runs very many should forget those that have ended."""
+        self._started.pop(container_id, None)
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._starting:
+            await asyncio.wait(self._starting.values())
+        if not self._leave_running:
+            await asyncio.gather(*(self._stop_or_log(*started) for started in self._started.items()))
+        self._started.clear()
+        self._pool.close()
+
+    async def _start(self, container: Container, launch: Launch) -> dict[str, bytes]:
+        try:
+            if not container.token:
+                raise InvalidTokenError(f"Container {container.id} has no token")
+            request = pb.StartContainersRequestProto()
+            request.start_container_request.add(
+                container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
+            )
+            response = await self._call(container.node, calls.START, request)
+            for failure in response.failed_requests:
+                raise containers.read_failure(failure)
+            self._started[container.id] = container.node
+            return {entry.key: entry.value for entry in response.services_meta_data}
+        except UnreachableError:
+            # Only the answer may have been lost, and nobody would know to stop it.
+            stop = pb.StopContainersRequestProto(container_id=[basics.container_id(container.id)])
+            with suppress(MohairError):
+                await self._call(container.node, calls.STOP, stop)
+            raise
+        finally:
+            del self._starting[container.id]
+
+    async def _stop_or_log(self, container_id: ContainerId, node: NodeId) -> None:
+        try:
+            with suppress(ContainerNotFoundError):  # It ended long ago.
+                await self.stop(container_id, node)
+        except MohairError as error:
+            log.warning("could not stop %s on %s: %s", container_id, node, error)
+
+    async def _call(self, node: NodeId, call: Call[Request, Response], request: Request) -> Response:
+        if not (token := self._tokens.get(node)):
+            raise InvalidTokenError(f"No NMToken sent for {node}")
+        async with self._pool.channel(node, token) as channel:
+            return await channel.call(call, request)

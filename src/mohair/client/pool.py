@@ -1,0 +1,45 @@
+"""A bounded set of connections to nodes."""
+
+from collections import Counter, OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mohair.model.ids import NodeId
+from mohair.model.records import Token
+from mohair.net.client import Channel
+from mohair.net.tasks import Bells
+
+_Key = tuple[NodeId, str | Token]
+
+
+class ChannelPool:
+    """When it is full, the idle channel that was used longest ago is closed; if none is idle, callers wait."""
+
+    def __init__(self, protocol: str, size: int) -> None:
+        self._protocol = protocol
+        self._size = size
+        self._channels: OrderedDict[_Key, Channel] = OrderedDict()
+        self._users: Counter[_Key] = Counter()
+        self._freed = Bells()
+
+    @asynccontextmanager
+    async def channel(self, node: NodeId, caller: str | Token) -> AsyncIterator[Channel]:
+        key = node, caller
+        await self._freed.until(None, lambda: key in self._users or len(self._users) < self._size, None)
+        if key not in self._channels:
+            if len(self._channels) >= self._size:
+                self._channels.pop(next(old for old in self._channels if old not in self._users)).close()
+            self._channels[key] = Channel(node, self._protocol, caller)
+        self._channels.move_to_end(key)
+        self._users[key] += 1
+        try:
+            yield self._channels[key]
+        finally:
+            self._users[key] -= 1
+            if not self._users[key]:
+                del self._users[key]
+                self._freed.ring(None)
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.close()

@@ -1,0 +1,171 @@
+"""Hadoop's flat settings: named values from several files, with `${variables}`."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from mohair.config.xml import Element, read_xml
+from mohair.model.errors import InputError
+from mohair.model.ids import Address
+from mohair.system.common import user_name
+
+_VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
+_SUBSTITUTION_LIMIT = 20  # Hadoop's.
+_VALUE_LIMIT = 1 << 20
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
+
+
+class Property(Struct, frozen=True):
+    value: str
+    origin: str
+    final: bool = False
+
+
+class Properties:
+    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for."""
+
+    def __init__(self) -> None:
+        self._properties: dict[str, Property] = {}
+        self.consulted: set[str] = set()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._properties)
+
+    def load(self, path: Path) -> None:
+        root = read_xml(path)
+        if root.tag.lower() != "configuration":
+            raise InputError(f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>")
+        self._load(root)
+
+    def update(self, values: Mapping[str, str], origin: str) -> None:
+        for key, value in values.items():
+            if _NOT_IN_XML.search(key + value):
+                raise InputError(f"{origin}: {key!r} holds a character that a configuration file cannot")
+            self._properties[key] = Property(value, origin)
+
+    def expanded(self) -> dict[str, str]:
+        return {key: self._expand(key) for key in self}
+
+    def origin(self, key: str) -> str:
+        return self._properties[key].origin
+
+    def refuse(self, key: str, why: str) -> InputError:
+        return InputError(f"{self.origin(key)}: {key} is {self._expand(key).strip()[:200]!r}, {why}")
+
+    def text(self, key: str) -> str | None:
+        """None if the key is unset or blank."""
+        self.consulted.add(key)
+        return (self._expand(key).strip() or None) if key in self._properties else None
+
+    def items(self, key: str) -> tuple[str, ...] | None:
+        text = self.text(key)
+        return None if text is None else tuple(filter(None, map(str.strip, re.split("[,\n]", text))))
+
+    def whole(self, key: str, default: int, least: int = 1, most: int = (1 << 62) // 1000) -> int:
+        if (text := self.text(key)) is None:
+            return default
+        if not re.fullmatch(r"[+-]?\d{1,20}", text, re.ASCII):
+            raise self.refuse(key, "which is not a whole number")
+        if not least <= int(text) <= most:
+            raise self.refuse(key, f"and must be at least {least}" if int(text) < least else f"over {most}")
+        return int(text)
+
+    def number(self, key: str, default: float, least: float = 0) -> float:
+        if (text := self.text(key)) is None:
+            return default
+        try:
+            value = float(text.rstrip("fFdD"))  # Java reads 0.5f too.
+        except ValueError:
+            raise self.refuse(key, "which is not a number") from None
+        if not math.isfinite(value) or value < least:
+            raise self.refuse(key, f"and must be a number from {least:g} up")
+        return value
+
+    def flag(self, key: str, default: bool) -> bool:
+        text = (self.text(key) or str(default)).lower()
+        if text not in ("true", "false"):
+            raise self.refuse(key, "and must be true or false")
+        return text == "true"
+
+    def address(self, key: str, default_port: int) -> Address | None:
+        if (text := self.text(key)) is None:
+            return None
+        try:
+            return Address.parse(text, default_port)
+        except InputError:
+            raise self.refuse(key, "which is not of the form host:port") from None
+
+    def _load(self, parent: Element) -> None:
+        for element in parent.children:
+            if element.tag.lower() != "property":
+                self._load(element)
+                continue
+            fields = element.attributes | {child.tag.lower(): child.text for child in element.children}
+            key, value = fields.get("name", "").strip(), fields.get("value", "")
+            if value.strip() and not key:
+                raise InputError(f"{element.origin}: this <property> has a value and no <name>")
+            earlier = self._properties.get(key)
+            if value and not (earlier and earlier.final):
+                final = fields.get("final", "").strip().lower() == "true"
+                self._properties[key] = Property(value, element.origin, final)
+
+    def _expand(self, key: str) -> str:
+        """As in Hadoop, a variable that is undefined, or that names its own setting, stays as it is."""
+        value = self._properties[key].value
+        for _ in range(_SUBSTITUTION_LIMIT):
+            grown = 0
+
+            def substitute(match: re.Match[str]) -> str:
+                nonlocal grown
+                found = None if match[1] == key else self._variable(match[1])
+                grown += len(found or "")
+                if grown > _VALUE_LIMIT:
+                    raise InputError(f"{self.origin(key)}: the variables in {key} expand past 1 MiB")
+                return match[0] if found is None else found
+
+            value, before = _VARIABLE.sub(substitute, value), value
+            if value == before:
+                return value
+        raise InputError(f"{self.origin(key)}: the variables in {key} refer to each other without end")
+
+    def _variable(self, name: str) -> str | None:
+        if env := re.fullmatch(r"env\.(\w+)(?:(:?)-(.*))?", name):
+            value = os.environ.get(env[1])
+            return env[3] if value is None or (env[2] and not value) else value
+        if name in self._properties:
+            self.consulted.add(name)
+            return self._properties[name].value
+        if name == "hadoop.tmp.dir":
+            return f"/tmp/hadoop-{user_name()}"
+        return {"user.name": user_name(), "user.home": os.path.expanduser("~")}.get(name)
+
+
+def as_xml(values: Mapping[str, str]) -> str:
+    rows = (
+        f"  <property><name>{key.translate(_XML_ESCAPES)}</name>"
+        f"<value>{value.translate(_XML_ESCAPES)}</value></property>\n"
+        for key, value in sorted(values.items())
+    )
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n<configuration>\n{"".join(rows)}</configuration>\n'
+
+
+def read_directory(directory: Path, *names: str) -> Properties:
+    """Those of the named files that exist, of which there must be one."""
+    if not directory.is_dir():
+        what = "is a file; name the directory that holds it" if directory.exists() else "does not exist"
+        raise InputError(f"the configuration directory {directory} {what}")
+    for path in directory.iterdir():
+        if path.name.lower() in names and not (directory / path.name.lower()).exists():
+            raise InputError(f"{path} would not be read: rename it to {path.name.lower()}")
+    present = [directory / name for name in names if (directory / name).exists()]
+    if not present:
+        raise InputError(f"{directory} holds none of {', '.join(names)}")
+    properties = Properties()
+    for path in present:
+        properties.load(path)
+    return properties

@@ -1,0 +1,165 @@
+"""The settings of a local cluster, from Hadoop's keys. docs/settings.md lists them."""
+
+import difflib
+from pathlib import Path
+
+from msgspec import Struct
+
+from mohair.config import discovery
+from mohair.config.properties import Properties
+from mohair.config.queues import read_scheduler
+from mohair.model.errors import InputError
+from mohair.model.resources import Resource
+from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings, SchedulerSettings
+from mohair.system import host
+
+FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml", "capacity-scheduler.xml")
+NODE_ADDRESS = "yarn.nodemanager.address"
+MOST_NODES = 256
+
+_NODE = "yarn.nodemanager."
+_MANAGER = "yarn.resourcemanager."
+_LOOPBACK_NAMES = (discovery.LOOPBACK, "localhost", "0.0.0.0")
+_DAY_MS = 86_400_000
+_INT_MAX = (1 << 31) - 1
+
+# Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
+_FOR_CLIENTS = (
+    *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "tez.", "yarn.app."),
+    *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect."),
+)
+
+
+class ClusterSettings(Struct, frozen=True, kw_only=True):
+    """`ports` has those that were asked for, by the key of their address; 0 is any free one."""
+
+    manager: ManagerSettings
+    node: NodeSettings
+    retention: RetentionSettings
+    ports: dict[str, int]
+    local_dir: Path | None
+    log_dir: Path | None
+    idle_s: float
+    warnings: tuple[str, ...]
+
+
+def read_cluster(properties: Properties, node_count: int) -> ClusterSettings:
+    if not 1 <= node_count <= MOST_NODES:
+        raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
+    discovery.refuse_unsupported(properties)
+    properties.text(discovery.LOCAL_MARK)
+    warnings: list[str] = []
+    manager = _manager(properties)
+    return ClusterSettings(
+        manager=manager,
+        node=_node(properties, node_count, manager.scheduler),
+        retention=_retention(properties),
+        ports=_ports(properties, node_count, warnings),
+        local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
+        log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),
+        idle_s=properties.number("mohair.embedded.idle-seconds", 60),
+        warnings=(*warnings, *_without_effect(properties)),
+    )
+
+
+def _manager(properties: Properties) -> ManagerSettings:
+    default = ManagerSettings()
+    attempts = properties.whole(f"{_MANAGER}am.max-attempts", default.default_attempts)
+    node_expiry_ms = properties.whole("yarn.nm.liveness-monitor.expiry-interval-ms", default.node_expiry_ms)
+    heartbeat_ms = properties.whole(f"{_MANAGER}nodemanagers.heartbeat-interval-ms", default.heartbeat_ms)
+    return ManagerSettings(
+        scheduler=read_scheduler(properties),
+        default_attempts=attempts,
+        most_attempts=properties.whole(f"{_MANAGER}am.global.max-attempts", attempts),
+        master_expiry_ms=properties.whole("yarn.am.liveness-monitor.expiry-interval-ms", default.master_expiry_ms),
+        node_expiry_ms=node_expiry_ms,
+        grant_expiry_ms=properties.whole(
+            f"{_MANAGER}rm.container-allocation.expiry-interval-ms", default.grant_expiry_ms
+        ),
+        heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
+    )
+
+
+def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> NodeSettings:
+    default = NodeSettings(capacity=_capacity(properties, node_count, scheduler.minimum))
+    ratio = properties.number(f"{_NODE}vmem-pmem-ratio", 2.1, least=1)
+    return NodeSettings(
+        capacity=default.capacity,
+        check_memory=properties.flag(f"{_NODE}pmem-check-enabled", default.check_memory),
+        virtual_memory_ratio=ratio if properties.flag(f"{_NODE}vmem-check-enabled", False) else None,
+        monitor_interval_ms=properties.whole(f"{_NODE}container-monitor.interval-ms", default.monitor_interval_ms),
+        kill_grace_ms=properties.whole(f"{_NODE}sleep-delay-before-sigkill.ms", default.kill_grace_ms, least=0),
+        inherited_variables=properties.items(f"{_NODE}env-whitelist") or default.inherited_variables,
+        user_home=properties.text(f"{_NODE}user-home-dir"),
+    )
+
+
+def _capacity(properties: Properties, node_count: int, minimum: Resource) -> Resource:
+    # Hadoop's files say -1 for "unset".
+    memory_mib = properties.whole(f"{_NODE}resource.memory-mb", -1, least=-1)
+    vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=_INT_MAX // MOST_NODES)
+    if memory_mib == -1:
+        memory_mib = int(host.memory_mib() * 0.8) // node_count
+        memory_mib -= memory_mib % 256 if memory_mib > 1024 else 0
+    capacity = Resource(memory_mib, max(host.cores(), 8) if vcores == -1 else vcores)
+    if not minimum.fits_in(capacity):
+        raise InputError(
+            f"a node would have {capacity}, less than the minimum allocation of {minimum}: "
+            f"raise {_NODE}resource.memory-mb or {_NODE}resource.cpu-vcores"
+        )
+    return capacity
+
+
+def _retention(properties: Properties) -> RetentionSettings:
+    default = RetentionSettings()
+    return RetentionSettings(
+        history_age_ms=properties.whole("mohair.history.days", default.history_age_ms // _DAY_MS, most=36500) * _DAY_MS,
+        history_count=properties.whole(f"{_MANAGER}max-completed-applications", default.history_count, least=0),
+        log_age_ms=properties.whole(f"{_NODE}log.retain-seconds", default.log_age_ms // 1000, least=0) * 1000,
+        log_mib=properties.whole("mohair.logs.size-mb", default.log_mib),
+        cache_mib=properties.whole(f"{_NODE}localizer.cache.target-size-mb", default.cache_mib, least=0),
+    )
+
+
+def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict[str, int]:
+    ports: dict[str, int] = {}
+    for key in (*discovery.USUAL_PORTS, NODE_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
+        text = properties.text(key) or ""
+        if text.startswith(("${" + discovery.HOSTNAME + "}:", "${" + _NODE + "hostname}:")):
+            # Hadoop's defaults define these two, so files rely on them.
+            properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
+        if not (address := properties.address(key, discovery.USUAL_PORTS.get(key, 0))):
+            continue
+        if address.host not in _LOOPBACK_NAMES:
+            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
+        if address.port and address.port in ports.values():
+            raise properties.refuse(key, "and another address has that port")
+        if key.endswith("address"):
+            ports[key] = address.port
+    if ports.get(NODE_ADDRESS) and node_count > 1:
+        raise properties.refuse(NODE_ADDRESS, f"and {node_count} nodes cannot share one port")
+    return ports
+
+
+def _directory(properties: Properties, key: str, warnings: list[str]) -> Path | None:
+    if not (named := properties.items(key)):
+        return None
+    path = Path(named[0].removeprefix("file://"))
+    if not path.is_absolute():
+        raise properties.refuse(key, "which is not an absolute path")
+    if len(named) > 1:
+        warnings.append(f"{properties.origin(key)}: only the first of {key} is used")
+    return path
+
+
+def _without_effect(properties: Properties) -> list[str]:
+    known = sorted(properties.consulted)
+    ignored = [key for key in properties if key not in properties.consulted and not key.startswith(_FOR_CLIENTS)]
+    warnings = []
+    for key in ignored[:50]:
+        nearest = difflib.get_close_matches(key.lower()[:200], known, n=1, cutoff=0.85)
+        hint = f"; did you mean {nearest[0]}?" if nearest else ""
+        warnings.append(f"{properties.origin(key)}: {key} has no effect on Mohair's servers{hint}")
+    if ignored[50:]:
+        warnings.append(f"{len(ignored) - 50} more settings have no effect")
+    return warnings

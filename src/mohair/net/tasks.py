@@ -1,0 +1,86 @@
+"""Small aids for asyncio."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextlib import suppress
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+class Background:
+    """Tasks that nobody awaits. One that fails is logged, and does not take the others with it."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def drain(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.drain()
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("a background task failed", exc_info=task.exception())
+
+
+class Bells:
+    """Lets tasks wait for news of one subject among many."""
+
+    def __init__(self) -> None:
+        self._waiters: dict[Hashable, set[asyncio.Event]] = {}
+
+    def ring(self, subject: Hashable) -> None:
+        for waiter in self._waiters.get(subject, ()):
+            waiter.set()
+
+    async def until(self, subject: Hashable, condition: Callable[[], bool], timeout: float | None) -> bool:
+        """Whether the condition came true in time. It is checked now and at each ring."""
+        waiter = asyncio.Event()
+        waiters = self._waiters.setdefault(subject, set())
+        waiters.add(waiter)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while not condition():
+                        await waiter.wait()
+                        waiter.clear()
+            return condition()
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                del self._waiters[subject]
+
+
+async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()
+
+
+async def first_of(*racers: Awaitable[object]) -> None:
+    """Wait for one to finish, raise what it raised, and cancel the rest."""
+    tasks = [asyncio.ensure_future(racer) for racer in racers]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

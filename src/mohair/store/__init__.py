@@ -1,0 +1,1 @@
+"""Saved state and history, in one SQLite file. `database` blocks; `writer` keeps it off the event loop."""

@@ -1,0 +1,15 @@
+"""The one seam between Mohair and the operating system's own ways.
+
+`linux` and `portable` offer the same names, and `host` is the one for this machine. They read the process
+table, so call them off the event loop; only `peer_uid` is quick enough to be on it. `common` and `files`
+hold for any POSIX system.
+"""
+
+import sys
+
+if sys.platform == "linux":
+    from mohair.system import linux as host
+else:
+    from mohair.system import portable as host
+
+__all__ = ["host"]

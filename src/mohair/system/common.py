@@ -1,0 +1,44 @@
+"""What is the same on every POSIX system."""
+
+import getpass
+import os
+import time
+
+from msgspec import Struct
+
+from mohair.model.units import MIB
+
+# From `peer_uid`: the other end has already closed, and can no longer be traced to a user.
+NOBODY = -1
+
+# What another process of this interpreter may need, in order to start and to find Mohair.
+PYTHON_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
+
+
+class Family(Struct, frozen=True):
+    """A container's processes: those that carry its mark, and those in the session that `leader` began."""
+
+    mark: int
+    leader: int | None = None
+
+
+class MemoryUse(Struct, frozen=True):
+    """`resident_bytes` counts shared pages in full."""
+
+    resident_bytes: int
+    virtual_bytes: int
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # Common in images that run as an unlisted uid.
+        return str(os.geteuid())
+
+
+def physical_memory_mib() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB

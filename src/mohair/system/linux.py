@@ -1,0 +1,144 @@
+"""Linux: /proc, resource limits and the kernel's socket table."""
+
+import os
+import resource
+import socket
+import struct
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from mohair.model.units import MIB
+from mohair.system.common import NOBODY, Family, MemoryUse, physical_memory_mib
+
+# A process is marked through its limit on file locks, which the kernel has not enforced since 2.4. Unlike
+# a session, a parent or a variable, a limit is still there after setsid, a double fork and `env -i`.
+_RLIMIT_LOCKS = 10
+
+# Bash that marks the shell with $1, and sets $started to what `start_time` gives for it.
+MARK_SHELL = 'ulimit -S -x "$1"; read -r -a stat </proc/$$/stat; started=${stat[21]}'
+
+_PAGE_BYTES = resource.getpagesize()
+_TCP_ESTABLISHED = 1
+
+
+def members(families: Collection[Family]) -> dict[Family, list[int]]:
+    """The living processes of each family."""
+    found: dict[Family, list[int]] = {family: [] for family in families}
+    by_mark = {family.mark: family for family in families}
+    by_leader = {family.leader: family for family in families}
+    seen: set[str] = set()
+    for _ in range(8):  # List again, since a process may fork and exit between the listing and the look.
+        fresh = set(os.listdir("/proc")) - seen
+        if not fresh:
+            break
+        seen |= fresh
+        for pid in map(int, filter(str.isdigit, fresh)):
+            try:
+                family = by_leader.get(os.getsid(pid)) or by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
+                if family and not _is_zombie(pid):
+                    found[family].append(pid)
+            except OSError:
+                continue  # Gone, or another user's.
+    return found
+
+
+def start_time(pid: int) -> str | None:
+    """With the pid, this names one process for good."""
+    with suppress(OSError):
+        return _stat(pid)[19]
+    return None
+
+
+def memory_use(pid: int) -> MemoryUse:
+    with suppress(OSError, ValueError):
+        virtual, resident = _read(pid, "statm").split()[:2]
+        return MemoryUse(int(resident) * _PAGE_BYTES, int(virtual) * _PAGE_BYTES)
+    return MemoryUse(0, 0)
+
+
+def own_share_bytes(pid: int) -> int:
+    """Resident memory with each shared page divided among its users. Dear, as it walks the page tables.
+
+    Pages of mapped files are left out where the kernel tells them apart, since it can drop them at will.
+    """
+    try:
+        lines = _read(pid, "smaps_rollup").splitlines()[1:]
+    except OSError:
+        return memory_use(pid).resident_bytes
+    kib = {name: int(amount) for name, amount, *_ in map(str.split, lines)}
+    return 1024 * (kib.get("Pss:", 0) - kib.get("Pss_File:", 0))
+
+
+def command_line(pid: int) -> str:
+    with suppress(OSError):
+        return _read(pid, "cmdline").replace("\0", " ").strip()
+    return ""
+
+
+def memory_mib() -> int:
+    """The machine's memory, or this container's limit if that is lower."""
+    limits = [physical_memory_mib()]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()) // MIB)
+    return min(limits)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def peer_uid(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
+    """The owner of the other end of a loopback connection, or None if this system cannot tell."""
+    try:
+        return _ask_socket_table(ours, theirs)
+    except OSError:
+        return _search_proc_net(ours, theirs)
+
+
+def _ask_socket_table(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
+    """One look-up by sock_diag(7), however many sockets there are."""
+    netlink_sock_diag, by_family, request_flag, no_cookie = 4, 20, 1, 0xFFFFFFFF
+    ends = struct.pack("!HH16s16s", theirs[1], ours[1], socket.inet_aton(theirs[0]), socket.inet_aton(ours[0]))
+    query = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, 0xFFFFFFFF) + ends
+    query += struct.pack("=III", 0, no_cookie, no_cookie)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, netlink_sock_diag) as table:
+        table.send(struct.pack("=IHHII", 16 + len(query), by_family, request_flag, 0, 0) + query)
+        answer = table.recv(4096)
+    if struct.unpack_from("=H", answer, 4)[0] != by_family:
+        raise OSError("no such socket, or no sock_diag in this kernel")
+    # A socket that is closing is shown as root's, so only an established one counts.
+    return int(struct.unpack_from("=I", answer, 80)[0]) if answer[17] == _TCP_ESTABLISHED else NOBODY
+
+
+def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
+    def spelt(end: tuple[str, int]) -> str:
+        return f"{struct.unpack('=I', socket.inet_aton(end[0]))[0]:08X}:{end[1]:04X}"
+
+    rows: list[list[str]] = []
+    for name in ("tcp", "tcp6"):  # Java connects from an IPv6 socket, with mapped addresses.
+        with suppress(OSError):
+            rows += map(str.split, Path("/proc/net", name).read_text().splitlines()[1:])
+    for _, local, remote, state, _, _, _, uid, *_ in rows:
+        if local.endswith(spelt(theirs)) and remote.endswith(spelt(ours)) and int(state, 16) == _TCP_ESTABLISHED:
+            return int(uid)
+    return NOBODY if rows else None
+
+
+def _read(pid: int, name: str) -> str:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.read(4096).decode(errors="replace")
+
+
+def _stat(pid: int) -> list[str]:
+    """The fields after the program's name, which may hold any character."""
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    if not fields:
+        raise ProcessLookupError(pid)
+    return fields
+
+
+def _is_zombie(pid: int) -> bool:
+    fields = _stat(pid)
+    return fields[0] in "ZX" and int(fields[17]) <= 1  # A dead main thread may have living ones.

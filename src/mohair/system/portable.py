@@ -1,0 +1,73 @@
+"""Any other POSIX system, through psutil.
+
+It is weaker than `linux` in two ways: a process that leaves its session, its parent and its environment
+all at once is lost to its container, and the user behind a connection is not known.
+"""
+
+import os
+import subprocess
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+from mohair.system.common import Family, MemoryUse, physical_memory_mib
+
+MARK_SHELL = 'export MOHAIR_MARK="$1"; started=$(LC_ALL=C TZ=UTC ps -o lstart= -p $$ | tr -d " ")'
+
+
+def members(families: Collection[Family]) -> dict[Family, list[int]]:
+    found: dict[Family, set[int]] = {family: set() for family in families}
+    by_mark = {str(family.mark): family for family in families}
+    by_leader = {family.leader: family for family in families}
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            family = by_leader.get(os.getsid(process.pid)) or by_mark.get(process.environ().get("MOHAIR_MARK", ""))
+            if family and process.pid not in found[family]:
+                kin = [process, *process.children(recursive=True)]
+                found[family].update(each.pid for each in kin if _is_alive(each))
+    return {family: sorted(pids) for family, pids in found.items()}
+
+
+def start_time(pid: int) -> str | None:
+    env = os.environ | {"LC_ALL": "C", "TZ": "UTC"}
+    listing = subprocess.run(["ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, text=True, env=env)
+    return "".join(listing.stdout.split()) or None
+
+
+def memory_use(pid: int) -> MemoryUse:
+    with suppress(psutil.Error):
+        use = psutil.Process(pid).memory_info()
+        return MemoryUse(use.rss, use.vms)
+    return MemoryUse(0, 0)
+
+
+def own_share_bytes(pid: int) -> int:
+    """Shared pages are not counted at all, which errs on the side of the job."""
+    with suppress(psutil.Error):
+        return int(psutil.Process(pid).memory_full_info().uss)
+    return memory_use(pid).resident_bytes
+
+
+def command_line(pid: int) -> str:
+    with suppress(psutil.Error):
+        return " ".join(psutil.Process(pid).cmdline())
+    return ""
+
+
+def memory_mib() -> int:
+    return physical_memory_mib()
+
+
+def cores() -> int:
+    return os.cpu_count() or 1
+
+
+def peer_uid(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
+    return None
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
