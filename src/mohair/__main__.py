@@ -1,0 +1,3 @@
+from mohair.cli import main
+
+main()

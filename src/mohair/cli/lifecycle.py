@@ -1,0 +1,72 @@
+"""`up`, `down` and `env`."""
+
+import os
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from mohair.cli import options
+from mohair.cli.target import local_cluster
+from mohair.cli.terminal import note
+from mohair.cluster import control
+from mohair.cluster.home import Home, Running
+from mohair.config.discovery import default_home
+from mohair.config.site import MOST_NODES
+from mohair.model.units import count_of
+
+
+@click.command()
+@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
+@click.option("--nodes", type=click.IntRange(1, MOST_NODES), default=1, help="Divide the machine among this many.")
+@click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
+def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, detach: bool) -> None:
+    """Start the local cluster, and keep it running.
+
+    \b
+    Example:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
+    """
+    recipe, warnings = control.make_recipe(conf, dict(settings), nodes, "--set")
+    for warning in warnings:
+        note(f"warning: {warning}")
+    home = Home(default_home())
+    with ExitStack() as locks:
+
+        def announce(running: Running) -> None:
+            locks.close()
+            for warning in running.warnings:
+                note(f"warning: {warning}")
+            how = "`mohair down`" if detach else "Ctrl-C"
+            note(f"the local cluster is up at {running.address} with {count_of(nodes, 'node')}; {how} stops it")
+
+        running, start_lock = locks.enter_context(control.claiming(home, recipe))
+        if running:
+            note(f"the local cluster is already up at {running.address}, and stays until `mohair down`")
+        elif detach:
+            announce(control.spawn(home, recipe, control.Lifetime.KEPT, start_lock)[0])
+        else:
+            from mohair.cluster.daemon import serve
+
+            serve(home, recipe, control.Lifetime.KEPT, announce)
+
+
+@click.command()
+def down() -> None:
+    """Stop the local cluster, killing its jobs. History and logs are kept."""
+    note("the local cluster has stopped" if control.stop(Home(default_home())) else "the local cluster is not running")
+
+
+@click.command()
+def env() -> None:
+    """Print what points Spark and Hadoop's tools at the local cluster.
+
+    \b
+    Example:  eval "$(mohair env)"
+    """
+    home = Home(default_home())
+    with local_cluster(home):
+        # One that is already set would win over the other.
+        for name in ("HADOOP_CONF_DIR", "YARN_CONF_DIR") if os.environ.get("YARN_CONF_DIR") else ("HADOOP_CONF_DIR",):
+            click.echo(f"export {name}={shlex.quote(str(home.conf))}")

@@ -1,0 +1,44 @@
+"""Options and argument types that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mohair.model.errors import InputError
+from mohair.model.ids import ApplicationId
+from mohair.model.units import parse_mib, parse_ms
+
+
+def _parsed(name: str, parse: Callable[[str], object]) -> Any:
+    class Parsed(click.ParamType):  # type: ignore[type-arg]
+        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+            try:
+                return parse(value) if isinstance(value, str) else value
+            except InputError as error:
+                self.fail(str(error), param, ctx)
+
+    Parsed.name = name
+    return Parsed()
+
+
+def _parse_pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{text!r} is not of the form KEY=VALUE")
+    return key.strip(), value
+
+
+SIZE = _parsed("size", parse_mib)
+DURATION = _parsed("duration", parse_ms)
+PAIR = _parsed("key=value", _parse_pair)
+
+application_id = click.argument("application", metavar="ID", type=_parsed("id", ApplicationId.parse))
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+conf = click.option(
+    "--conf",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The cluster's configuration. Default: YARN_CONF_DIR, HADOOP_CONF_DIR, then the local cluster.",
+)

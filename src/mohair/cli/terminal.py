@@ -1,0 +1,50 @@
+"""Writing for people and for scripts."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import click
+from msgspec import Struct, structs
+
+from mohair.model.ids import Address, ApplicationId, AttemptId, ContainerId
+from mohair.model.resources import Resource
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str) -> str:
+    """Names and diagnostics come from other people, and must not drive the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def note(text: str) -> None:
+    with suppress(OSError):
+        click.echo(f"mohair: {inert(text)}", err=True)
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    cells = [[inert(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = (indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    click.echo("\n".join(lines).encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, default=plain, indent=2))
+
+
+def plain(value: object) -> object:
+    if isinstance(value, ApplicationId | AttemptId | ContainerId | Address):
+        return str(value)
+    if isinstance(value, Resource):
+        return {"memory_mib": value.memory_mib, "vcores": value.vcores, **dict(value.named)}
+    assert isinstance(value, Struct)
+    return structs.asdict(value)
+
+
+def moment(at_ms: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_ms / 1000)) if at_ms else "-"

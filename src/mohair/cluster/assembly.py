@@ -1,0 +1,154 @@
+"""Puts a manager and its nodes together on one event loop."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import socket
+from contextlib import AsyncExitStack
+from functools import partial
+
+from mohair.cluster.home import Home, Recipe
+from mohair.config import discovery
+from mohair.config.site import NODE_ADDRESS, ClusterSettings
+from mohair.manager import events
+from mohair.model.errors import StoreError
+from mohair.model.ids import Address
+from mohair.net import listening
+from mohair.net.server import RpcServer
+from mohair.net.tasks import Background
+from mohair.node import processes
+from mohair.node.agent import Agent
+from mohair.node.cache import FileCache
+from mohair.node.link import ManagerLink
+from mohair.node.logs import LogFiles
+from mohair.node.service import NodeService
+from mohair.node.workspace import Workspace, clear_leftovers
+from mohair.server.client_service import ClientService
+from mohair.server.master_service import MasterService
+from mohair.server.shell import Shell
+from mohair.server.startup import begin_term
+from mohair.server.tracker_service import TrackerService
+from mohair.store.database import Database
+from mohair.store.writer import Store
+from mohair.system.common import now_ms
+
+_TIDY_FIRST_S = 2.0
+_TIDY_EVERY_S = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Cluster:
+    """What `start` sets up it registers with `stack`, which takes it down in the reverse order."""
+
+    def __init__(self, home: Home, recipe: Recipe, settings: ClusterSettings, stack: AsyncExitStack) -> None:
+        self.warnings: list[str] = []
+        self.addresses: dict[str, Address] = {}
+        self._home = home
+        self._recipe = recipe
+        self._settings = settings
+        self._stack = stack
+        self._listeners: dict[str, socket.socket] = {}
+        self._agents: list[Agent] = []
+        self._logs = LogFiles(settings.log_dir or home.container_logs)
+        # Clusters that are given the same directory must not clear each other's files.
+        name = f"mohair-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}"
+        self._node_files = settings.local_dir / name if settings.local_dir else home.node_files
+
+    async def start(self) -> None:
+        """Returns when every node has joined."""
+        processes.bash()
+        store = Store(await asyncio.to_thread(Database, self._home.database))
+        self._stack.push_async_callback(store.close)
+        await store.run(self._open_ports)
+        signer = await store.run(partial(begin_term, now_ms=now_ms()))
+        await clear_leftovers(self._node_files)
+        self._stack.push_async_callback(clear_leftovers, self._node_files)
+        await asyncio.to_thread(self._prepare_files)
+
+        self.shell = Shell(self._settings.manager, store, signer)
+        self._stack.push_async_callback(self.shell.close)
+        await self._serve(TrackerService(self.shell).server, discovery.TRACKER_ADDRESS)
+        await self._serve(MasterService(self.shell).server, discovery.MASTER_ADDRESS)
+        cache = FileCache(self._node_files / "cache", self._settings.retention.cache_mib)
+        self._stack.push_async_callback(cache.close)
+        for index in range(self._recipe.nodes):
+            await self._start_node(index, cache)
+        # Last, so that no client sees a cluster without its nodes.
+        await self._serve(ClientService(self.shell).server, discovery.CLIENT_ADDRESS)
+        self._stack.push_async_callback(self._end_applications)
+        chores = Background()
+        chores.start(self._tidy(store))
+        self._stack.push_async_callback(chores.cancel)
+
+    def idle_since_ms(self) -> int | None:
+        """None while any application is unfinished."""
+        state = self.shell.state
+        if len(state.applications) > len(state.recently_ended):
+            return None
+        return state.applications[state.recently_ended[-1]].finished_ms if state.recently_ended else state.started_ms
+
+    def _open_ports(self, database: Database) -> None:
+        """The configured port, or Hadoop's usual one, or the last one. After a crash the last one comes first."""
+        saved = database.fact("ports", dict[str, int]) or {}
+        crashed = bool(database.unfinished())
+        fixed = self._settings.ports
+        keys = {key: key for key in discovery.USUAL_PORTS}
+        keys |= {_node_key(index): NODE_ADDRESS for index in range(self._recipe.nodes)}
+        # Those that were asked for come first, or another might take one as its usual or its last.
+        for name, key in sorted(keys.items(), key=lambda item: not fixed.get(item[1])):
+            liked = [port for port in (discovery.USUAL_PORTS.get(key), saved.get(name)) if port]
+            choices = [fixed[key]] if key in fixed else [*(reversed(liked) if crashed else liked), 0]
+            listener = self._listeners[name] = self._stack.enter_context(listening.listen(choices))
+            self.addresses[name] = Address(*listener.getsockname())
+        database.put_fact("ports", {name: address.port for name, address in self.addresses.items()})
+        if not listening.can_tell_users(self._listeners[discovery.TRACKER_ADDRESS]):
+            self.warnings.append(listening.CANNOT_TELL_USERS)
+
+    def _prepare_files(self) -> None:
+        log_dir = self._settings.log_dir or self._home.container_logs
+        for directory in (self._node_files, log_dir):
+            directory.mkdir(0o700, parents=True, exist_ok=True)
+            if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
+                self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
+        own = {key: str(self.addresses[key]) for key in discovery.USUAL_PORTS}
+        self._home.write_client_files(self._recipe.settings | own | {discovery.HOSTNAME: discovery.LOOPBACK})
+
+    async def _serve(self, server: RpcServer, name: str) -> None:
+        await server.start(self._listeners[name])
+        self._stack.push_async_callback(server.close)
+
+    async def _start_node(self, index: int, cache: FileCache) -> None:
+        address, settings = self.addresses[_node_key(index)], self._settings.node
+        workspace = Workspace(self._node_files / str(index), address, settings, self._home.conf, cache, self._logs)
+        agent = Agent(address, settings, workspace)
+        self._agents.append(agent)
+        await self._serve(NodeService(agent).server, _node_key(index))
+        link = ManagerLink(agent, self.addresses[discovery.TRACKER_ADDRESS])
+        self._stack.push_async_callback(link.close)
+        self._stack.push_async_callback(agent.close)
+        await link.start()
+
+    async def _end_applications(self) -> None:
+        """While the ports are still open, so that attached commands learn why and read the last output."""
+        for app_id in reversed(list(self.shell.state.applications)):  # The waiting first, or they would start.
+            if app_id in self.shell.state.applications:
+                self.shell.step(events.Kill(app_id, "Killed because the cluster was stopped."))
+        await asyncio.gather(*(agent.close() for agent in self._agents))
+
+    async def _tidy(self, store: Store) -> None:
+        retention = self._settings.retention
+        await asyncio.sleep(_TIDY_FIRST_S)
+        while True:
+            in_use = {str(application) for agent in self._agents for application in agent.applications}
+            await asyncio.to_thread(self._logs.prune, retention, now_ms(), in_use)
+            try:
+                await store.run(lambda db: db.prune(now_ms() - retention.history_age_ms, retention.history_count))
+            except StoreError as error:
+                log.error("%s", error)
+            await asyncio.sleep(_TIDY_EVERY_S)
+
+
+def _node_key(index: int) -> str:
+    return f"node {index}"

@@ -1,0 +1,115 @@
+"""The process that is a local cluster."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import uvloop
+from msgspec import json
+
+from mohair import __version__
+from mohair.cluster.assembly import Cluster
+from mohair.cluster.control import Briefing, Lifetime, await_vacancy
+from mohair.cluster.home import Home, Recipe, Running
+from mohair.config.discovery import CLIENT_ADDRESS
+from mohair.model.errors import MohairError
+from mohair.net.tasks import first_of
+from mohair.system.common import now_ms
+
+_OPEN_FILES = 10_240
+
+log = logging.getLogger(__name__)
+
+
+def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]) -> None:
+    """Run a cluster until it is told to stop. The caller holds the start lock until `on_ready`."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    with suppress(ValueError, OSError):  # A Mac allows only 256 at first.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard))
+    await_vacancy(home)
+    home.set_running(None)
+    fcntl.flock(home.open_lock("cluster"), fcntl.LOCK_EX)  # Released only by our exit.
+    try:
+        uvloop.run(_serve(home, recipe, lifetime, on_ready))
+    except OSError as error:
+        raise MohairError(str(error)) from error
+
+
+async def _serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]) -> None:
+    loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
+            loop.add_signal_handler(number, told_to_stop.set)
+    if lifetime is Lifetime.OWNED:
+
+        def on_owner_gone() -> None:
+            loop.remove_reader(sys.stdin.fileno())
+            told_to_stop.set()
+
+        loop.add_reader(sys.stdin.fileno(), on_owner_gone)
+    settings = recipe.interpret(str(home.path))
+    async with AsyncExitStack() as stack:
+        cluster = Cluster(home, recipe, settings, stack)
+        await cluster.start()
+        running = Running(
+            pid=os.getpid(),
+            version=__version__,
+            address=str(cluster.addresses[CLIENT_ADDRESS]),
+            embedded=lifetime is Lifetime.EMBEDDED,
+            recipe=recipe,
+            warnings=tuple(cluster.warnings),
+        )
+        await asyncio.to_thread(home.save_recipe, recipe)
+        await asyncio.to_thread(home.set_running, running)
+        stack.callback(home.set_running, None)
+        on_ready(running)
+        await first_of(told_to_stop.wait(), _unwanted(cluster, home, running.embedded, settings.idle_s))
+        log.info("stopping")
+
+
+async def _unwanted(cluster: Cluster, home: Home, embedded: bool, idle_s: float) -> None:
+    """Returns when an embedded cluster has been idle long enough, or any cluster's directory is gone."""
+    while await asyncio.to_thread(home.database.exists):
+        since_ms = cluster.idle_since_ms()
+        if embedded and since_ms and now_ms() - since_ms >= idle_s * 1000:
+            use_lock = home.open_lock("use")
+            with suppress(BlockingIOError):
+                fcntl.flock(use_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                running = home.running()
+                embedded = not running or running.embedded  # `mohair up` may have kept it.
+                if embedded:
+                    return  # With the lock, so that a command waits for our exit and then starts another.
+            os.close(use_lock)
+        await asyncio.sleep(min(max(idle_s, 0.05), 1))
+
+
+def main() -> None:
+    briefing = json.decode(sys.stdin.buffer.readline(), type=Briefing)
+
+    def answer(what: Running | str) -> None:
+        with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as pipe:
+            pipe.write(json.encode(what) + b"\n")
+
+    def on_ready(running: Running) -> None:
+        os.close(briefing.start_lock)
+        answer(running)
+
+    try:
+        serve(Home(Path(briefing.home)), briefing.recipe, briefing.lifetime, on_ready)
+    except MohairError as error:
+        log.error("%s", error)
+        answer(str(error))
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

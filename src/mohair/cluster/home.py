@@ -1,0 +1,157 @@
+"""A local cluster's state directory. docs/local-cluster.md describes each file."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, json
+
+from mohair.config.discovery import LOCAL_MARK
+from mohair.config.properties import Properties, as_xml
+from mohair.config.site import ClusterSettings, read_cluster
+from mohair.model.errors import InputError, StoreError
+from mohair.system.files import replace_private
+
+FORMAT_VERSION = 1
+
+_CLIENT_DEFAULTS = {
+    # Hadoop's clients would otherwise retry a cluster that has gone for a quarter of an hour.
+    "yarn.resourcemanager.connect.max-wait.ms": "30000",
+    "yarn.resourcemanager.connect.retry-interval.ms": "500",
+}
+
+
+class _Versioned(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT_VERSION
+
+
+class Recipe(_Versioned, frozen=True):
+    """What a cluster is started with. Variables in the settings are already expanded."""
+
+    nodes: int = 1
+    settings: dict[str, str] = {}
+
+    def interpret(self, origin: str) -> ClusterSettings:
+        properties = Properties()
+        properties.update(self.settings, origin)
+        return read_cluster(properties, self.nodes)
+
+
+class Running(_Versioned, frozen=True):
+    """An `embedded` cluster leaves when it has been idle for a while."""
+
+    pid: int
+    version: str
+    address: str
+    embedded: bool
+    recipe: Recipe
+    warnings: tuple[str, ...] = ()
+
+
+Stored = TypeVar("Stored", bound=_Versioned)
+
+
+class Home:
+    """Three locks order the processes that share it:
+
+    start.lock is held while a cluster is looked for and, if there is none, started.
+    cluster.lock is held by the cluster for all its life, so it is what says that one is running.
+    use.lock is shared by commands at work. An idle embedded cluster leaves only if it can take it whole.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.conf = path / "conf"
+        self.database = path / "state.db"
+        self.log = path / "cluster.log"
+        self.container_logs = path / "logs"
+        self.node_files = path / "node-files"
+        self._recipe = path / "settings.json"
+        self._running = path / "running.json"
+
+    def prepare(self) -> None:
+        """Make it private. In a directory that holds other things too, only our own files are."""
+        try:
+            self.path.mkdir(0o700, parents=True, exist_ok=True)
+            status = self.path.stat()
+            if status.st_uid != os.geteuid():
+                raise InputError(f"{self.path} belongs to another user; set MOHAIR_HOME to a directory of yours")
+            if status.st_mode & 0o077 and not status.st_mode & stat.S_ISVTX and self._is_ours_alone():
+                self.path.chmod(0o700)
+            elif status.st_mode & stat.S_IWOTH:
+                raise InputError(f"others can write to {self.path}; set MOHAIR_HOME to a private directory")
+            site = self.conf / "yarn-site.xml"
+            if site.exists() and LOCAL_MARK.encode() not in site.read_bytes():
+                raise InputError(f"{site} is not Mohair's, and would be replaced; choose another MOHAIR_HOME")
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as MOHAIR_HOME: {error.strerror}") from None
+
+    def open_lock(self, name: str) -> int:
+        try:
+            return os.open(self.path / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} as MOHAIR_HOME: {error.strerror}") from None
+
+    @contextmanager
+    def locked(self, name: str, how: int = fcntl.LOCK_EX) -> Iterator[int]:
+        lock = self.open_lock(name)
+        try:
+            fcntl.flock(lock, how)
+            yield lock
+        finally:
+            os.close(lock)
+
+    def is_occupied(self) -> bool:
+        try:
+            with self.locked("cluster", fcntl.LOCK_SH | fcntl.LOCK_NB):
+                return False
+        except BlockingIOError:
+            return True
+
+    def running(self) -> Running | None:
+        """None also while a cluster is starting or stopping."""
+        return _load(self._running, Running) if self._running.exists() and self.is_occupied() else None
+
+    def set_running(self, running: Running | None) -> None:
+        if running:
+            replace_private(self._running, json.encode(running))
+        else:
+            self._running.unlink(missing_ok=True)
+
+    def recipe(self) -> Recipe:
+        """That of the last cluster that ran here."""
+        return _load(self._recipe, Recipe) or Recipe()
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        replace_private(self._recipe, json.format(json.encode(recipe)))
+
+    def write_client_files(self, settings: dict[str, str]) -> None:
+        everything = _CLIENT_DEFAULTS | settings | {LOCAL_MARK: str(self.path)}
+        # Parts of Hadoop read core-site.xml and never yarn-site.xml.
+        core = {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))}
+        self.conf.mkdir(0o700, exist_ok=True)
+        replace_private(self.conf / "core-site.xml", as_xml(core).encode())
+        replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
+
+    def _is_ours_alone(self) -> bool:
+        ours = (self.conf, self.database, self.log, self.container_logs, self.node_files, self._recipe, self._running)
+        return all(
+            path.suffix == ".lock" or path.name.startswith(tuple(p.name for p in ours)) for path in self.path.iterdir()
+        )
+
+
+def _load(path: Path, kind: type[Stored]) -> Stored | None:
+    try:
+        data = path.read_bytes()
+        if (version := json.decode(data, type=_Versioned).format) > FORMAT_VERSION:
+            raise StoreError(f"{path} has format {version}, and this Mohair reads {FORMAT_VERSION}: upgrade it")
+        return json.decode(data, type=kind)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise StoreError(f"cannot read {path} ({error}); `mohair up` writes it anew") from None

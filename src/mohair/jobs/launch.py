@@ -1,0 +1,93 @@
+"""Turns an argument list into a launch that delivers it byte for byte, on Mohair or on Hadoop.
+
+A node treats a command as shell text twice over, and replaces markers such as `{{` in it. So the
+arguments go in a script in which every such character is escaped, and the script travels in variables,
+which other users cannot list as they can a command line.
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from mohair.jobs.spec import Surroundings
+from mohair.model.errors import InputError
+from mohair.model.requests import Launch
+
+SCRIPT_LIMIT_BYTES = 1 << 20
+_VARIABLE_BYTES = 100_000  # Linux takes at most 128 KiB in one.
+_SCRIPT = "MOHAIR_SCRIPT"
+
+# Output passes through cat, since a program that opens /dev/stdout or /dev/stderr would truncate a file
+# there. The cats ignore the node's request to end, and so go on until they have written everything. The
+# program gets a shell of its own, or they would be its children.
+_TEMPLATE = """\
+trap '' TERM INT HUP
+exec 3> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stdout") 4> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stderr") 2>/dev/null
+(
+trap - TERM INT HUP
+%(setup)s
+exec >&3 2>&4 3>&- 4>&-
+type -P -- %(program)s >/dev/null || [ -e %(program)s ] || { echo %(missing)s >&2; exit 127; }
+exec -- %(command)s
+)
+exit $?
+"""
+
+# What a job keeps of its container's variables when it takes on the caller's.
+_KEPT = (
+    *("CONTAINER_ID", "HADOOP_TOKEN_FILE_LOCATION", "LOCAL_DIRS", "LOG_DIRS", "NM_HOST", "NM_HTTP_PORT", "NM_PORT"),
+    *("MOHAIR_MARK", "MOHAIR_RANK", "MOHAIR_SIZE", "PWD"),
+)
+# Names that bash will not export as they are. They go through env(1).
+_NOT_EXPORTABLE = re.compile(
+    r"(?![A-Za-z_]\w*\Z).*|BASH(?:OPTS|PID|_VERSINFO)|SHELLOPTS|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO|OPTIND",
+    re.ASCII | re.DOTALL,
+)
+
+
+def command_launch(
+    command: Sequence[str], env: Mapping[str, str], surroundings: Surroundings | None = None, enter: bool = True
+) -> Launch:
+    """With `surroundings` the command has that environment, and unless `enter` is false, that directory."""
+    setup = [f"unset ${{!{_SCRIPT}_*}}"]
+    if surroundings:
+        if enter:
+            setup.append(f"cd -- {_quote(surroundings.directory)} 2>&4 || exit 126")
+        setup.append(f"umask {surroundings.umask:03o}")
+        setup.append(
+            f"for _name in $(compgen -e); do case $_name in {'|'.join(_KEPT)}) ;; *) unset $_name;; esac; done"
+        )
+        env = {name: value for name, value in surroundings.env.items() if name not in (*_KEPT, "_")} | dict(env)
+    odd: list[str] = []
+    for name, value in env.items():
+        if _NOT_EXPORTABLE.fullmatch(name):
+            odd.append(f"{name}={value}")
+        else:
+            setup.append(f"export {name}={_quote(value)}")
+    script = _TEMPLATE % {
+        "setup": "\n".join(setup),
+        "program": _quote(command[0]),
+        "missing": _quote(f"mohair: {command[0]}: command not found"),
+        "command": " ".join(map(_quote, ["/usr/bin/env", "--", *odd, *command] if odd else command)),
+    }
+    if len(script) > SCRIPT_LIMIT_BYTES:
+        raise InputError(f"the command and its environment come to {len(script)} bytes once quoted; the limit is 1 MiB")
+    pieces = in_pieces(_SCRIPT, script)
+    joined = "".join(f"${name}" for name in pieces)
+    return Launch(_for_double_quotes(f'eval "{joined}"'), {n: _for_double_quotes(text) for n, text in pieces.items()})
+
+
+def in_pieces(prefix: str, text: str) -> dict[str, str]:
+    """The text cut up among the variables PREFIX_0, PREFIX_1 and so on."""
+    starts = range(0, len(text), _VARIABLE_BYTES)
+    return {f"{prefix}_{index}": text[start : start + _VARIABLE_BYTES] for index, start in enumerate(starts)}
+
+
+def _quote(word: str) -> str:
+    """As printable ASCII, so that no locale or encoding on the way can change it."""
+    escaped = re.sub(rb"[^ -~]|['\\{}<]", lambda match: b"\\x%02x" % match[0][0], os.fsencode(word))
+    return f"$'{escaped.decode()}'"
+
+
+def _for_double_quotes(text: str) -> str:
+    return re.sub(r'[\\$`"]', r"\\\g<0>", text)

@@ -1,0 +1,6 @@
+"""The node agent: it fetches a container's files, runs it, watches it, and keeps its logs.
+
+`agent` holds the containers, `service` answers masters and log readers, and `link` talks to the manager
+over Hadoop's ResourceTracker protocol, even when both are in one process. `container` is one life, told
+in order. Everything that touches the disk or the process table runs in a thread.
+"""

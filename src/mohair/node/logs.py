@@ -1,0 +1,89 @@
+"""Containers' log files on disk. Every method but `directory` blocks."""
+
+import os
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from mohair.model.ids import ContainerId
+from mohair.model.records import LogChunk
+from mohair.model.settings import RetentionSettings
+from mohair.model.units import MIB
+from mohair.system.files import remove_tree
+
+_TAIL_BYTES = 4096
+
+
+class LogFiles:
+    """Laid out as in Hadoop: ROOT/APPLICATION/CONTAINER/FILE. The nodes of one process share a root."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def directory(self, container: ContainerId) -> Path:
+        return self._root / str(container.application) / str(container)
+
+    def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
+        """What lies past the offsets. The smallest backlog goes first, so that no file starves another."""
+        backlogs = []
+        for name, size in self._sizes(container).items():
+            offset = offsets.get(name, 0)
+            offset = offset if 0 <= offset <= size else 0  # The job has truncated it.
+            backlogs.append((size - offset, name, offset))
+        chunks = []
+        for backlog, name, offset in sorted(backlogs):
+            if data := self._read(container, name, offset, min(backlog, budget_bytes)):
+                chunks.append(LogChunk(container, name, offset, data))
+                budget_bytes -= len(data)
+        return chunks
+
+    def last_words(self, container: ContainerId) -> str:
+        """The end of the file that most likely says why the container failed."""
+        sizes = self._sizes(container)
+        for hint in ("stderr", ".err", "stdout", ".out"):
+            for name, size in sorted(sizes.items()):
+                if size and hint in name:
+                    tail = self._read(container, name, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+                    return f"The end of its {name}:\n{tail.decode(errors='replace').rstrip()}"
+        return ""
+
+    def prune(self, retention: RetentionSettings, now_ms: int, in_use: Container[str]) -> None:
+        """Remove whole applications: the old ones, then the oldest until the rest are within the size."""
+        kept_bytes = 0
+        surveyed = [(*_survey(path), path) for path in self._root.glob("application_*")]
+        for written_ms, size_bytes, path in sorted(surveyed, reverse=True):
+            stale = written_ms < now_ms - retention.log_age_ms
+            if path.name not in in_use and (stale or kept_bytes + size_bytes > retention.log_mib * MIB):
+                remove_tree(path)
+            else:
+                kept_bytes += size_bytes
+
+    def _sizes(self, container: ContainerId) -> dict[str, int]:
+        sizes = {}
+        with suppress(OSError), os.scandir(self.directory(container)) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if entry.is_file(follow_symlinks=False):
+                        sizes[entry.name] = entry.stat().st_size
+        return sizes
+
+    def _read(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
+        with suppress(OSError):
+            if length:
+                file = os.open(self.directory(container) / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+                try:
+                    return os.pread(file, length, offset)
+                finally:
+                    os.close(file)
+        return b""
+
+
+def _survey(application: Path) -> tuple[int, int]:
+    """When it was last written, and its size."""
+    written_s, size_bytes = 0.0, 0
+    for directory, _, names in os.walk(application):
+        for name in (".", *names):
+            with suppress(OSError):
+                status = os.lstat(os.path.join(directory, name))
+                written_s, size_bytes = max(written_s, status.st_mtime), size_bytes + status.st_size
+    return int(written_s * 1000), size_bytes

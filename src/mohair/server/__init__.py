@@ -1,0 +1,5 @@
+"""The manager's live shell.
+
+`shell` owns the core, gives it the time and carries out its effects. The three services turn Hadoop's
+calls into events, each on its own port.
+"""

@@ -1,0 +1,204 @@
+"""The manager's port for clients. What has left the core's memory is answered from the history."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Iterator
+
+from mohair.manager import events, reports
+from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError, ContainerNotFoundError, YarnError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.records import (
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    NodeState,
+    QueueReport,
+)
+from mohair.net.server import Caller, RpcServer
+from mohair.server.shell import Shell
+from mohair.system.common import now_ms
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics, requests
+from mohair.wire.convert import reports as messages
+from mohair.wire.handshake import Access
+
+_DEEPEST_QUEUE = 64
+
+
+class ClientService:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._state = shell.state
+        self.server = server = RpcServer(Access(without_token=True))
+        server.route(calls.NEW_APPLICATION, self._new_application)
+        server.route(calls.SUBMIT, self._submit)
+        server.route(calls.KILL, self._kill)
+        server.route(calls.APPLICATION, self._application)
+        server.route(calls.AWAIT_STATE, self._await_state)
+        server.route(calls.APPLICATIONS, self._applications)
+        server.route(calls.ATTEMPT, self._attempt)
+        server.route(calls.ATTEMPTS, self._attempts)
+        server.route(calls.CONTAINER, self._container)
+        server.route(calls.CONTAINERS, self._containers)
+        server.route(calls.NODES, self._nodes)
+        server.route(calls.METRICS, self._metrics)
+        server.route(calls.QUEUE, self._queue)
+        server.route(calls.RESOURCE_TYPES, self._resource_types)
+
+    def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
+        return pb.GetNewApplicationResponseProto(
+            application_id=basics.application_id(self._shell.step(events.NewApplication())),
+            maximumCapability=basics.resource(self._state.scheduler.sizing.maximum),
+        )
+
+    async def _submit(
+        self, request: pb.SubmitApplicationRequestProto, caller: Caller
+    ) -> pb.SubmitApplicationResponseProto:
+        context = request.application_submission_context
+        if not context.HasField("application_id"):
+            raise YarnError("The submission has no application id; getNewApplication gives one")
+        app_id, submission = (basics.read_application_id(context.application_id), requests.read_submission(context))
+        if app_id in self._state.applications or not await self._shell.store.run(lambda db: db.application(app_id)):
+            self._shell.step(events.Submit(app_id, caller.user or "nobody", submission))
+            if submission.attached:
+                caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
+            app = self._state.applications[app_id]
+            await self._shell.bells.until(app_id, lambda: app.state is not ApplicationState.NEW_SAVING, None)
+        return pb.SubmitApplicationResponseProto()
+
+    def _abandon(self, app_id: ApplicationId) -> None:
+        if app_id in self._state.applications:
+            self._shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
+
+    async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
+        app_id = basics.read_application_id(request.application_id)
+        if app_id in self._state.applications:
+            reason = f" with diagnostic message: {request.diagnostics}" if request.diagnostics else ""
+            self._shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {caller.user}{reason}"))
+            await self._shell.store.flush()
+        else:
+            await self._look_up(app_id)
+        return pb.KillApplicationResponseProto(is_kill_completed=True)
+
+    def _application(
+        self, request: pb.GetApplicationReportRequestProto, caller: Caller
+    ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
+        app_id = basics.read_application_id(request.application_id)
+        if not (app := self._state.applications.get(app_id)):
+            return self._past_application(app_id)
+        message = messages.application(reports.application(app, now_ms()))
+        attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
+        if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
+            message.am_rm_token.CopyFrom(basics.token(self._shell.signer.master_token(attempt.id)))
+        return pb.GetApplicationReportResponseProto(application_report=message)
+
+    async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
+        report, _ = await self._look_up(app_id)
+        return pb.GetApplicationReportResponseProto(application_report=messages.application(report))
+
+    async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
+        app_id, seen = (basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen])
+        app = self._state.applications.get(app_id)
+        return await self._shell.await_news(app_id, lambda: not app or app.state is not seen, request.wait_ms)
+
+    async def _applications(
+        self, request: pb.GetApplicationsRequestProto, caller: Caller
+    ) -> pb.GetApplicationsResponseProto:
+        wanted = requests.read_filter(request)
+        found = {report.id: report for report in self._in_memory(wanted)}
+        if not wanted.states or any(state.ended for state in wanted.states):
+            past = await self._shell.store.run(lambda database: database.ended_applications(wanted))
+            found |= {report.id: report for report in past if report.id not in found}
+        newest = [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]
+        return await asyncio.to_thread(
+            lambda: pb.GetApplicationsResponseProto(applications=map(messages.application, newest))
+        )
+
+    async def _attempts(
+        self, request: pb.GetApplicationAttemptsRequestProto, caller: Caller
+    ) -> pb.GetApplicationAttemptsResponseProto:
+        _, attempts = await self._look_up(basics.read_application_id(request.application_id))
+        return pb.GetApplicationAttemptsResponseProto(application_attempts=map(messages.attempt, attempts))
+
+    async def _attempt(
+        self, request: pb.GetApplicationAttemptReportRequestProto, caller: Caller
+    ) -> pb.GetApplicationAttemptReportResponseProto:
+        attempt = await self._look_up_attempt(basics.read_attempt_id(request.application_attempt_id))
+        return pb.GetApplicationAttemptReportResponseProto(application_attempt_report=messages.attempt(attempt))
+
+    async def _containers(self, request: pb.GetContainersRequestProto, caller: Caller) -> pb.GetContainersResponseProto:
+        attempt_id = (await self._look_up_attempt(basics.read_attempt_id(request.application_attempt_id))).id
+        if request.include_ended:
+            found = await self._shell.store.run(lambda database: database.containers(attempt_id))
+        else:
+            live = self._state.live_attempt(attempt_id)
+            found = [reports.container_report(self._state, grant) for grant in live[0].grants.values()] if live else []
+        return await asyncio.to_thread(lambda: pb.GetContainersResponseProto(containers=map(messages.container, found)))
+
+    async def _container(
+        self, request: pb.GetContainerReportRequestProto, caller: Caller
+    ) -> pb.GetContainerReportResponseProto:
+        container_id = basics.read_container_id(request.container_id)
+        await self._look_up_attempt(container_id.attempt)
+        app = self._state.applications.get(container_id.application)
+        if not app or not (grant := app.grants.get(container_id)):
+            raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
+        report = reports.container_report(self._state, grant)
+        return pb.GetContainerReportResponseProto(container_report=messages.container(report))
+
+    def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
+        states = {basics.NODE_STATE.read[state] for state in request.nodeStates} or set(NodeState)
+        found = (reports.node(self._state, node) for node in self._state.nodes.values() if node.state in states)
+        return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
+
+    def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
+        count = Counter(node.state for node in self._state.nodes.values())
+        metrics = pb.YarnClusterMetricsProto(
+            num_node_managers=count[NodeState.RUNNING] + count[NodeState.UNHEALTHY],
+            num_active_nms=count[NodeState.RUNNING],
+            num_unhealthy_nms=count[NodeState.UNHEALTHY],
+            num_lost_nms=count[NodeState.LOST],
+            num_rebooted_nms=count[NodeState.REBOOTED],
+            num_shutdown_nms=count[NodeState.SHUTDOWN],
+        )
+        return pb.GetClusterMetricsResponseProto(cluster_metrics=metrics)
+
+    def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
+        queues = _walk(self._state.scheduler.policy.root())
+        if not (queue := next((each for each in queues if request.queueName in (each.path, each.name)), None)):
+            return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
+        depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
+        message = messages.queue(queue, depth)
+        if request.includeApplications:
+            states = frozenset(state for state in ApplicationState if not state.ended)
+            wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
+            message.applications.extend(map(messages.application, self._in_memory(wanted)))
+        return pb.GetQueueInfoResponseProto(queueInfo=message)
+
+    def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
+        return pb.GetAllResourceTypeInfoResponseProto(resource_type_info=basics.resource_types())
+
+    def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
+        now = now_ms()
+        return filter(wanted.admits, (reports.application(app, now) for app in self._state.applications.values()))
+
+    async def _look_up(self, app_id: ApplicationId) -> tuple[ApplicationReport, tuple[AttemptReport, ...]]:
+        if app := self._state.applications.get(app_id):
+            return reports.application(app, now_ms()), reports.attempts(app)
+        if past := await self._shell.store.run(lambda database: database.application(app_id)):
+            return past
+        raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
+
+    async def _look_up_attempt(self, attempt_id: AttemptId) -> AttemptReport:
+        for attempt in (await self._look_up(attempt_id.application))[1]:
+            if attempt.id == attempt_id:
+                return attempt
+        raise AttemptNotFoundError(f"ApplicationAttempt with id '{attempt_id}' doesn't exist in RM.")
+
+
+def _walk(queue: QueueReport) -> Iterator[QueueReport]:
+    yield queue
+    for child in queue.children:
+        yield from _walk(child)

@@ -1,0 +1,37 @@
+"""The manager's port for nodes."""
+
+from mohair.manager import events, nodes
+from mohair.net.server import Caller, RpcServer
+from mohair.server.shell import Shell
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics, tracking
+from mohair.wire.handshake import Access
+
+
+class TrackerService:
+    """Whoever joins is handed the keys, so this relies on the port's admitting only the cluster's user."""
+
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self.server = RpcServer(Access(without_token=True))
+        self.server.route(calls.JOIN, self._join)
+        self.server.route(calls.HEARTBEAT, self._heartbeat)
+        self.server.route(calls.AWAIT_ORDERS, self._await_orders)
+        self.server.route(calls.LEAVE, self._leave)
+
+    def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
+        orders = self._shell.step(events.NodeJoined(tracking.read_hello(request)))
+        return tracking.welcome(orders, self._shell.signer.node_keys)
+
+    def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
+        return tracking.orders(self._shell.step(events.NodeHeartbeat(tracking.read_beat(request))))
+
+    async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
+        node = basics.read_node_id(request.node)
+        return await self._shell.await_news(node, lambda: nodes.has_orders(self._shell.state, node), request.wait_ms)
+
+    def _leave(
+        self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller
+    ) -> pb.UnRegisterNodeManagerResponseProto:
+        self._shell.step(events.NodeLeft(basics.read_node_id(request.node_id)))
+        return pb.UnRegisterNodeManagerResponseProto()
