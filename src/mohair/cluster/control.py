@@ -30,7 +30,7 @@ _LOG_LIMIT_BYTES = 10 << 20
 class Lifetime(StrEnum):
     EMBEDDED = auto()  # Until it has been idle for a while.
     KEPT = auto()  # Until `mohair down`.
-    OWNED = auto()  # Until its standard input closes, as it does however its owner ends.
+    OWNED = auto()  # Until its standard input closes, as it does however its owner ends. Leaves no files.
 
 
 class Briefing(Struct, frozen=True):

@@ -22,6 +22,7 @@ from mohair.config.discovery import CLIENT_ADDRESS
 from mohair.model.errors import MohairError
 from mohair.net.tasks import first_of
 from mohair.system.common import now_ms
+from mohair.system.files import remove_tree
 
 _OPEN_FILES = 10_240
 
@@ -109,6 +110,8 @@ def main() -> None:
         log.error("%s", error)
         answer(str(error))
         sys.exit(1)
+    if briefing.lifetime is Lifetime.OWNED:
+        remove_tree(Path(briefing.home))  # Its owner may not be there to do it.
 
 
 if __name__ == "__main__":

@@ -98,7 +98,10 @@ def _parse(data: bytes, path: Path) -> Element:
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid XML: {expat.ErrorString(error.code)}") from None
+        why = expat.ErrorString(error.code)
+        if "invalid token" in why:
+            why = "a stray & or <, or a character that is not UTF-8"
+        raise InputError(f"{path}, line {error.lineno}: not valid XML: {why}") from None
     except InputError:
         raise
     except (LookupError, ValueError) as error:

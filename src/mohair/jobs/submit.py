@@ -15,7 +15,7 @@ from mohair.client.cluster import AsyncClusterClient
 from mohair.client.files import local_file
 from mohair.jobs.launch import command_launch, in_pieces
 from mohair.jobs.spec import Job, Plan, Surroundings
-from mohair.model.errors import InputError, InvalidResourceRequestError, YarnError
+from mohair.model.errors import InputError, InvalidResourceRequestError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, Launch, LocalFile, Submission
@@ -71,8 +71,8 @@ async def submit(cluster: AsyncClusterClient, job: Job, launch: Launch, detach: 
     except InvalidResourceRequestError as error:
         raise InputError(str(error)) from None
     report = await cluster.application(app_id)
-    if report.state is ApplicationState.FAILED:
-        raise YarnError(report.diagnostics)
+    if report.state is ApplicationState.FAILED and not report.attempt:  # No queue took it.
+        raise InputError(report.diagnostics)
     return app_id, plan
 
 

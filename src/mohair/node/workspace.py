@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import quote
 
+from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.requests import Launch
@@ -90,7 +91,7 @@ async def clear_leftovers(roots: Path) -> None:
 
 
 def _inherited(settings: NodeSettings, conf_dir: Path) -> dict[str, str]:
-    ours = dict(os.environ)
+    ours = {"SPARK_LOCAL_IP": LOOPBACK, **os.environ}  # Or Spark's containers listen on the machine's network.
     if "JAVA_HOME" not in ours and (java := shutil.which("java")):
         ours["JAVA_HOME"] = str(Path(java).resolve().parents[1])  # Spark's commands start with it.
     inherited = {name: ours[name] for name in settings.inherited_variables if name in ours}

@@ -19,7 +19,7 @@ _RLIMIT_LOCKS = 10
 MARK_SHELL = 'ulimit -S -x "$1"; read -r -a stat </proc/$$/stat; started=${stat[21]}'
 
 _PAGE_BYTES = resource.getpagesize()
-_TCP_ESTABLISHED = 1
+_TCP_LISTEN = 10
 
 
 def members(families: Collection[Family]) -> dict[Family, list[int]]:
@@ -108,8 +108,9 @@ def _ask_socket_table(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
         answer = table.recv(4096)
     if struct.unpack_from("=H", answer, 4)[0] != by_family:
         raise OSError("no such socket, or no sock_diag in this kernel")
-    # A socket that is closing is shown as root's, so only an established one counts.
-    return int(struct.unpack_from("=I", answer, 80)[0]) if answer[17] == _TCP_ESTABLISHED else NOBODY
+    uid, inode = struct.unpack_from("=II", answer, 80)
+    # A socket that its process has closed has no inode, and is shown as root's.
+    return int(uid) if inode and answer[17] != _TCP_LISTEN else NOBODY
 
 
 def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
@@ -120,8 +121,8 @@ def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | No
     for name in ("tcp", "tcp6"):  # Java connects from an IPv6 socket, with mapped addresses.
         with suppress(OSError):
             rows += map(str.split, Path("/proc/net", name).read_text().splitlines()[1:])
-    for _, local, remote, state, _, _, _, uid, *_ in rows:
-        if local.endswith(spelt(theirs)) and remote.endswith(spelt(ours)) and int(state, 16) == _TCP_ESTABLISHED:
+    for _, local, remote, _, _, _, _, uid, _, inode, *_ in rows:
+        if local.endswith(spelt(theirs)) and remote.endswith(spelt(ours)) and inode != "0":
             return int(uid)
     return NOBODY if rows else None
 

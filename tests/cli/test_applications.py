@@ -1,0 +1,35 @@
+import json
+
+from tests.support import until
+
+
+def test_a_detached_job_can_be_followed_and_looked_up(mohair, tmp_path):
+    script = "echo early; until [ -e go ]; do sleep 0.02; done; echo late; echo why >&2; exit 3"
+    app = mohair("run", "--detach", "--name", "a\x1b[2Jb", "sh", "-c", script).stdout.removesuffix("\n")
+    with mohair.start("logs", "-f", "--only", "stdout", app) as follower:
+        assert follower.stdout.readline() == "early\n"
+        (tmp_path / "go").touch()
+        assert follower.stdout.read() == "late\n"
+    status = mohair.json("status", app)
+    assert (status["final_status"], [c["exit_status"] for c in status["containers"]]) == ("FAILED", [0, 3])
+    assert "exit code 3" in status["diagnostics"]
+    assert f"==> {status['containers'][1]['id']}/stderr <==\nwhy\n" in mohair("logs", app).stdout
+    assert "why\n" in [piece["text"] for piece in json.loads(mohair("logs", "--json", app).stdout)]
+    for listing in (mohair("apps").stdout, mohair("status", app).stdout):
+        assert "FAILED" in listing
+        assert "a\\x1b[2Jb" in listing
+    assert "had already ended" in mohair("kill", app).stderr
+
+
+def test_killing_a_detached_job_frees_its_room(mohair):
+    app = mohair("run", "--detach", "-n", "2", "sleep", "300").stdout.strip()
+    until(lambda: mohair.json("status", app)["container_count"] == 3)
+    assert "2.25 GiB of 8 GiB  3 of 8" in mohair("nodes").stdout
+    assert mohair.json("kill", app)["state"] == "KILLED"
+    assert mohair.json("nodes")[0]["used"] == {"memory_mib": 0, "vcores": 0}
+
+
+def test_a_bad_id_is_a_wrong_call_and_an_unknown_one_a_failure(mohair):
+    for command in ("status", "logs", "kill"):
+        assert "not an application id" in mohair(command, "42", code=2).stderr
+        assert "application_1_0001" in mohair(command, "application_1_1", code=1).stderr

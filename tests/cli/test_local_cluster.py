@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import socket
+import stat
+
+import pytest
+
+from mohair.client import ClusterClient
+from mohair.cluster.home import Home
+from mohair.config.properties import as_xml, read_directory
+from tests.support import is_alive, pid_in, until
+
+MEMORY = "yarn.nodemanager.resource.memory-mb"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path / "home")
+
+
+def test_commands_that_race_share_one_private_cluster(own_mohair, home):
+    racers = [own_mohair.start("run", "echo", "hi") for _ in range(4)]
+    outputs = [racer.communicate() for racer in racers]
+    assert [out for out, _ in outputs] == ["hi\n"] * 4
+    assert sum("started the local cluster" in err for _, err in outputs) == 1
+    assert len(own_mohair.json("apps")) == 4
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (home.path, *home.path.iterdir()))
+
+
+def test_history_logs_and_settings_outlast_the_cluster(own_mohair):
+    own_mohair("up", "--detach", "--nodes", "2", "--set", f"{MEMORY}=3000")
+    own_mohair("run", "-n", "2", "echo", "kept")
+    own_mohair("down")
+    assert "not running" in own_mohair("down").stderr
+    assert [node["capacity"]["memory_mib"] for node in own_mohair.json("nodes")] == [3000, 3000]
+    own_mohair("down")
+    own_mohair("up", "--detach")
+    (app,) = own_mohair.json("apps")
+    assert app["final_status"] == "SUCCEEDED"
+    assert own_mohair("logs", "--only", "stdout", app["id"]).stdout == "kept\n" * 2
+
+
+def test_an_embedded_cluster_leaves_when_idle_unless_it_is_kept(own_mohair, home, tmp_path):
+    impatient = ("--set", "mohair.embedded.idle-seconds=0")
+    own_mohair("up", "--detach", *impatient)
+    own_mohair("down")
+    own_mohair("run", "--detach", "sh", "-c", "echo $$ >pid; until [ -e go ]; do sleep 0.02; done")
+    job, pid = pid_in(tmp_path / "pid"), home.running().pid
+    assert is_alive(job)
+    (tmp_path / "go").touch()
+    until(lambda: not is_alive(pid))
+    assert own_mohair.json("apps")[0]["final_status"] == "SUCCEEDED"
+    own_mohair("up", "--detach", *impatient)
+    pid = home.running().pid
+    own_mohair("run", "sleep", "0.2")
+    assert "started" not in own_mohair("nodes").stderr
+    assert home.running().pid == pid
+
+
+def test_up_refuses_other_settings_and_another_version(own_mohair, home):
+    own_mohair("up", "--detach", "--set", f"{MEMORY}=3000")
+    assert "already up" in own_mohair("up", "--set", f"{MEMORY}=3000").stderr
+    assert f"{MEMORY} is 3000, not unset" in own_mohair("up", code=1).stderr
+    record = home.path / "running.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": "0.0.1"}))
+    assert "is Mohair 0.0.1" in own_mohair("apps", code=1).stderr
+
+
+def test_up_in_the_foreground_stops_on_ctrl_c_and_takes_its_jobs_along(own_mohair, tmp_path):
+    with own_mohair.start("up") as cluster:
+        assert "is up at" in cluster.stderr.readline()
+        with own_mohair.start("run", "sh", "-c", "echo $$ >pid; exec sleep 300") as job:
+            pid = pid_in(tmp_path / "pid")
+            cluster.send_signal(signal.SIGINT)
+            assert "the cluster was stopped" in job.stderr.read()
+    assert (cluster.returncode, job.returncode, is_alive(pid)) == (0, 143, False)
+
+
+def test_after_a_crash_the_next_cluster_clears_up_and_says_what_happened(own_mohair, home, tmp_path):
+    app = own_mohair("run", "--detach", "sh", "-c", "echo said; echo $$ >pid; exec sleep 300").stdout.strip()
+    pid, before = pid_in(tmp_path / "pid"), home.running()
+    until(lambda: "said" in own_mohair("logs", app).stdout)
+    os.kill(before.pid, signal.SIGKILL)
+    until(lambda: not home.is_occupied())
+    assert is_alive(pid)
+    status = own_mohair.json("status", app)
+    assert (status["state"], status["diagnostics"]) == (
+        "FAILED",
+        "The cluster stopped unexpectedly before this had ended.",
+    )
+    assert not is_alive(pid)
+    assert "said" in own_mohair("logs", app).stdout
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_the_callers_environment_reaches_no_other_job_and_no_file(own_mohair, home, detach):
+    secret = {"API_KEY": "hunter2hunter2", "TZ": "Asia/Tokyo"}
+    own_mohair("run", *["--detach"] * detach, "true", env=secret)
+    own_mohair("logs", "-f", own_mohair.json("apps")[0]["id"])
+    own_mohair.env.pop("TZ", None)
+    assert not any(value in own_mohair("run", "env").stdout for value in secret.values())
+    own_mohair("down")
+    assert not [path for path in home.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_settings_reach_the_client_files_which_still_mean_the_local_cluster(own_mohair, home, tmp_path):
+    (tmp_path / "yarn-site.xml").write_text(as_xml({MEMORY: "3000", "yarn.nodemanager.resource.memory": "1"}))
+    errors = own_mohair("up", "--detach", "--conf", tmp_path, "--set", "fs.custom=<&>").stderr
+    assert "yarn-site.xml, line 3: yarn.nodemanager.resource.memory has no effect" in errors
+    assert own_mohair("env").stdout == f"export HADOOP_CONF_DIR={home.conf}\n"
+    assert read_directory(home.conf, "core-site.xml").expanded() == {"fs.custom": "<&>"}
+    own_mohair("down")
+    pointed = {"HADOOP_CONF_DIR": str(home.conf), "MOHAIR_HOME": str(tmp_path / "elsewhere")}
+    assert own_mohair("run", "pwd", env=pointed).stdout == f"{tmp_path.resolve()}\n"
+
+
+def test_a_port_that_is_taken_is_named(own_mohair):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        errors = own_mohair("up", "--detach", "--set", f"yarn.resourcemanager.address={address}", code=1).stderr
+    assert f"cannot listen on {address}" in errors
+
+
+def test_a_state_directory_with_an_awkward_name_works(own_mohair, tmp_path):
+    own_mohair.env["MOHAIR_HOME"] = str(tmp_path / "it's a $HOME, {{too}}")
+    assert own_mohair("run", "echo", "hi").stdout == "hi\n"
+
+
+def test_someones_own_configuration_is_never_overwritten(own_mohair, home):
+    home.conf.mkdir(parents=True)
+    (home.conf / "yarn-site.xml").write_text(as_xml({}))
+    assert "is not Mohair's" in own_mohair("up", "--detach", code=2).stderr
+
+
+@pytest.mark.slow
+def test_fifty_detached_jobs_submitted_at_once_all_finish(own_mohair, home):
+    submitters = [own_mohair.start("run", "--detach", "-n", "2", "--vcores", "3", "true") for _ in range(50)]
+    apps = [submitter.communicate()[0].strip() for submitter in submitters]
+    with ClusterClient(home.conf) as cluster:
+        assert [cluster.wait(app, 300).final_status for app in apps] == ["SUCCEEDED"] * 50

@@ -1,0 +1,176 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import Mohair, is_alive, pid_in, until
+
+AWKWARD = [
+    *("", " ", "a b", "'", '"', "\\", "$HOME", "`id`", "$(id)", "{{PWD}}", '{"a":{"b":1}}', "<LOG_DIR>", "<CPS>"),
+    *("*", "!x", "-n", "--", "%s", "a\nb\n", "\t\r\x01\x7f", "é漢🙂", os.fsdecode(b"\xff\xfe"), "{" * 60_000),
+]
+HOLD = "echo $$ >pid$MOHAIR_RANK; exec sleep 300"
+
+
+def states(mohair):
+    return {app["id"]: app["state"] for app in mohair.json("apps")}
+
+
+def test_four_instances_know_their_ranks(mohair):
+    done = mohair("run", "-n", "4", "--", "sh", "-c", "echo $MOHAIR_RANK/$MOHAIR_SIZE; echo oops >&2; cat")
+    assert sorted(done.stdout.split()) == ["0/4", "1/4", "2/4", "3/4"]
+    assert done.stderr == "oops\n" * 4
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_arguments_and_variables_arrive_byte_for_byte(either_conf, tmp_path, detach):
+    mohair = Mohair(tmp_path, MOHAIR_HOME=str(tmp_path / "unused"), HADOOP_CONF_DIR=str(either_conf))
+    program = f"import json, os, sys; json.dump([os.environ['V'], *sys.argv[1:]], open({str(tmp_path / 'out')!r}, 'w'))"
+    value = "".join(AWKWARD[:-1])
+    done = mohair("run", *["--detach"] * detach, "--env", f"V={value}", "--", sys.executable, "-c", program, *AWKWARD)
+    if detach:
+        until(lambda: mohair.json("status", done.stdout.strip())["final_status"] == "SUCCEEDED")
+    assert json.loads((tmp_path / "out").read_text()) == [value, *AWKWARD]
+
+
+def test_it_runs_in_the_callers_directory_and_environment(mohair, tmp_path):
+    odd = {"a.b": "1", "BASH_FUNC_f%%": "() { :; }", "UID": "7", "http_proxy": "http://127.0.0.1:9", "TZ": "UTC"}
+    program = "import json, os; print(json.dumps([os.getcwd(), os.umask(0), dict(os.environ)]))"
+    cwd, umask, env = json.loads(mohair("run", sys.executable, "-c", program, env=odd, umask=0o027).stdout)
+    assert (cwd, umask) == (str(tmp_path.resolve()), 0o027)
+    assert odd.items() <= env.items()
+    assert {"HADOOP_CONF_DIR", "MOHAIR_SCRIPT_0"}.isdisjoint(env)
+
+
+def test_no_output_is_lost_and_lines_stay_whole(mohair):
+    program = "import os\nfor n in range(60_000): print(os.environ['MOHAIR_RANK'], n, sep=':')"
+    lines = mohair("run", "-n", "3", sys.executable, "-uc", program).stdout.splitlines()
+    for rank in "012":
+        assert [line for line in lines if line[0] == rank] == [f"{rank}:{n}" for n in range(60_000)]
+
+
+def test_binary_output_and_output_through_dev_stdout_are_whole(mohair, tmp_path):
+    (tmp_path / "data").write_bytes(data := os.urandom(3 << 20))
+    done = mohair("run", "sh", "-c", "cat data; printf a >/dev/stdout; printf b >/dev/stdout; sleep 300 &", text=False)
+    assert done.stdout == data + b"ab"
+
+
+def test_output_streams_while_the_job_runs(mohair, tmp_path):
+    with mohair.start("run", "sh", "-c", "echo first; until [ -e go ]; do sleep 0.02; done") as process:
+        assert process.stdout.readline() == "first\n"
+        (tmp_path / "go").touch()
+    assert process.returncode == 0
+
+
+def test_the_first_failure_ends_the_job_with_its_code_and_last_output(mohair, tmp_path):
+    script = (
+        f"[ $MOHAIR_RANK = 1 ] || {{ {HOLD}; }}; until [ -s pid0 ]; do sleep 0.02; done; echo the cause >&2; exit 42"
+    )
+    errors = mohair("run", "-n", "2", "sh", "-c", script, code=42).stderr
+    assert errors.endswith("mohair: Instance 1 failed with exit code 42.\nThe end of its stderr:\nthe cause\n")
+    assert not is_alive(pid_in(tmp_path / "pid0"))
+
+
+@pytest.mark.parametrize(("retries", "code"), [(1, 1), (2, 0)])
+def test_retries(mohair, tmp_path, retries, code):
+    mohair(
+        "run", "--retries", str(retries), "sh", "-c", "echo $MOHAIR_RANK >>tries; [ $(wc -l <tries) = 3 ]", code=code
+    )
+    assert (tmp_path / "tries").read_text() == "0\n" * (retries + 1)
+
+
+def test_a_missing_program_is_named(mohair):
+    assert "no-such-program: command not found" in mohair("run", "no-such-program", code=127).stderr
+
+
+def test_memory_is_a_limit_only_when_it_is_given(mohair):
+    hog = "import time; x = b'x' * (150 << 20); time.sleep({})"
+    assert "--memory" in mohair("run", "--memory", "64MiB", sys.executable, "-c", hog.format(300), code=137).stderr
+    # So many instances are counted as 64 MiB each. The one that runs long enough to be surveyed survives.
+    script = f'[ $MOHAIR_RANK != 0 ] || exec "$0" -c "{hog.format(1)}"'
+    mohair("run", "-n", "128", "sh", "-c", script, sys.executable)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_everything_is_freed_when_the_command_is_ended(mohair, tmp_path, number):
+    with mohair.start("run", "-n", "2", "sh", "-c", HOLD) as process:
+        pids = [pid_in(tmp_path / f"pid{rank}") for rank in range(2)]
+        process.send_signal(number)
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    until(lambda: not any(map(is_alive, pids)))
+    assert mohair.json("apps")[-1]["state"] == "KILLED"
+    assert mohair.json("nodes")[0]["container_count"] == 0
+
+
+def test_a_closed_pipe_ends_the_job_quietly(mohair):
+    with mohair.start("run", "sh", "-c", "while echo y; do sleep 0.01; done") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, "")
+
+
+def test_a_kill_from_elsewhere_is_explained(mohair, tmp_path):
+    with mohair.start("run", "sh", "-c", HOLD) as process:
+        pid_in(tmp_path / "pid0")
+        mohair("kill", mohair.json("apps")[-1]["id"])
+        assert "was killed by user" in process.stderr.read()
+    assert process.returncode == 143
+
+
+def test_a_job_that_has_not_started_in_time_never_runs(mohair, tmp_path):
+    with mohair.start("run", "--vcores", "8", "sh", "-c", HOLD) as blocker:
+        pid_in(tmp_path / "pid0")
+        late = ("--start-timeout", "200ms", "touch", "ran")
+        assert "had not started within 0.2s" in mohair("run", *late, code=124).stderr
+        detached = mohair("run", "--detach", *late).stdout.strip()
+        until(lambda: states(mohair)[detached] == "KILLED")
+        blocker.terminate()
+    mohair("run", "--vcores", "8", "true")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_job_that_runs_too_long_is_killed(mohair):
+    assert "still running after 0.2s" in mohair("run", "--timeout", "200ms", "sleep", "300", code=124).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "numbers"),
+    [
+        (["--memory", "9GiB"], ["9 GiB", "8 GiB"]),
+        (["--vcores", "9"], ["9 vcores", "8 vcores"]),
+        (["--memory", "8GiB", "--detach"], ["8.25 GiB", "8 GiB", "master"]),
+    ],
+)
+def test_what_can_never_fit_is_refused_with_both_numbers(mohair, options, numbers):
+    errors = mohair("run", *options, "true", code=2).stderr
+    assert all(part in errors for part in ["can never fit", *numbers])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "COMMAND"),
+        (["-n", "0", "true"], "--instances"),
+        (["--memory", "lots", "true"], "'lots' is not a size"),
+        (["--env", "NOVALUE", "true"], "KEY=VALUE"),
+        (["--file", "absent", "true"], "cannot ship absent"),
+        (["--archive", __file__, "true"], "an archive's name ends in"),
+        (["--file", f"{__file__}#../up", "true"], "must stay inside"),
+        (["--conf", "absent", "true"], "absent does not exist"),
+        (["--queue", "nowhere", "true"], "unknown queue: nowhere"),
+    ],
+)
+def test_a_wrong_call_exits_2_and_says_why(mohair, arguments, message):
+    assert message in mohair("run", *arguments, code=2).stderr
+
+
+def test_shipped_files_and_the_commands_own_are_side_by_side(mohair, tmp_path):
+    (tmp_path / "far").mkdir()
+    (tmp_path / "far" / "data").write_text("data\n")
+    (tmp_path / "job.sh").write_text("cat data renamed packed/far/data")
+    subprocess.run(["tar", "czf", "a.tgz", "far"], cwd=tmp_path, check=True)
+    shipped = ("--file", "far/data", "--file", "far/data#renamed", "--archive", "a.tgz#packed")
+    assert mohair("run", *shipped, "sh", "job.sh").stdout == "data\n" * 3

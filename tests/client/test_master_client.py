@@ -1,0 +1,111 @@
+import asyncio
+import contextlib
+
+import pytest
+from msgspec.structs import replace
+
+from mohair import client
+from mohair.client import FinalStatus, Resource, Submission
+from mohair.config.discovery import read_endpoints
+from mohair.model.records import MasterKey
+from mohair.wire import calls, pb, tokens
+from tests.support import ONE_GIB, Master, until
+
+
+def test_finishing_comes_after_registering(cluster):
+    app = cluster.submit(Submission())
+    with cluster.master(app) as manager:
+        with pytest.raises(client.MasterNotRegisteredError):
+            manager.finish()
+        registration = manager.register()
+        assert (registration.queue, registration.maximum.memory_mib) == ("root.default", 8192)
+        with pytest.raises(client.InvalidMasterRequestError, match="already registered"):
+            manager.register()
+        manager.finish(FinalStatus.FAILED, "bye")
+    report = cluster.wait(app, 60)
+    assert (report.state, report.final_status, report.diagnostics) == ("FINISHED", "FAILED", "bye")
+
+
+def test_grants_come_with_their_key_and_a_node_token(master):
+    keys = [master.manager.ask(ONE_GIB, 2, priority=3), master.manager.ask(Resource(2048, 1), priority=3)]
+    granted = []
+    until(lambda: granted.extend(master.manager.allocate(wait=1).granted) or len(granted) == 3)
+    assert sorted((keys.index(c.key), c.size.memory_mib) for c in granted) == [(0, 1024), (0, 1024), (1, 2048)]
+    assert master.manager.node_tokens[granted[0].node].kind == "NMToken"
+    claims = pb.ContainerTokenIdentifierProto.FromString(granted[0].token.identifier)
+    assert claims.rmIdentifier == master.application.cluster_timestamp
+
+
+def test_a_strict_ask_is_served_only_on_its_host(master):
+    (node,) = master.cluster.nodes()
+    absent = master.manager.ask(ONE_GIB, on=[replace(node, id=client.NodeId("absent", 1))], strict=True, priority=9)
+    assert master.obtain(on=[node], strict=True).key != absent
+    assert master.cluster.application(master.application).container_count == 1
+
+
+def test_a_grant_that_crosses_its_cancellation_is_given_back_unseen(master):
+    held = master.obtain(Resource(8192, 1))
+    key = master.manager.ask(ONE_GIB)
+    master.manager.allocate()
+    master.nodes.start(held, client.Launch("true"))
+    until(lambda: master.cluster.application(master.application).used.memory_mib == 1024)
+    master.manager.cancel(key)
+    news = []
+    until(lambda: news.append(master.manager.allocate()) or not master.cluster.nodes()[0].container_count)
+    news.append(master.manager.allocate())
+    assert [each.id for allocation in news for each in (*allocation.granted, *allocation.completed)] == [held.id]
+
+
+def test_a_refused_release_does_not_lose_the_asks_beside_it(master):
+    theirs = master.obtain()
+    with contextlib.closing(Master(master.cluster)) as other:
+        key = other.manager.ask(ONE_GIB)
+        other.manager.release(theirs.id)
+        with pytest.raises(client.InvalidContainerReleaseError, match="not belonging to this application attempt"):
+            other.manager.allocate()
+        assert until(lambda: other.manager.allocate(wait=1).granted)[0].key == key
+
+
+def test_an_ask_over_the_maximum_is_refused_with_both_sizes(master):
+    with pytest.raises(client.InvalidResourceRequestError, match=r"9 GiB.*8 GiB"):
+        master.manager.ask(Resource(9216, 1))
+
+
+def test_a_lost_answer_is_fetched_again(either_conf):
+    async def scenario():
+        async with client.AsyncClusterClient(either_conf) as cluster:
+            app = await cluster.submit(Submission())
+            manager = await cluster.master(app)
+            await manager.register()
+            real_call = manager._channel.call
+
+            async def lossy(call, request):
+                response = await real_call(call, request)
+                if call is calls.ALLOCATE and response.allocated_containers:
+                    manager._channel.call = real_call
+                    raise client.UnreachableError("lost")
+                return response
+
+            manager._channel.call = lossy
+            manager.ask(ONE_GIB)
+            with pytest.raises(client.UnreachableError):
+                await manager.allocate(wait=60)
+            granted = (await manager.allocate()).granted
+            await manager.finish()
+            await manager.close()
+            return [container.node in manager.node_tokens for container in granted]
+
+    assert asyncio.run(scenario()) == [True]
+
+
+def test_a_forged_token_is_refused(master, either_conf):
+    forged = tokens.Signer(MasterKey(1, b"guess"), None).master_token(master.manager.attempt)
+    impostor = client.MasterClient(client.AsyncMasterClient(read_endpoints(either_conf).master, forged))
+    with impostor, pytest.raises(client.InvalidTokenError):
+        impostor.allocate()
+
+
+def test_a_killed_master_is_told(master):
+    master.cluster.kill(master.application)
+    with pytest.raises(client.AttemptNotFoundError):
+        master.manager.allocate(wait=60)

@@ -1,0 +1,67 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from mohair.testing import YarnCluster
+from tests.interop import hadoop
+from tests.support import SMALL_NODE, Master, Mohair
+
+pytest_plugins = ["pytester"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("interop") and not all(map(shutil.which, ("java", "javac", "mvn"))):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a JDK and Maven")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("interop") or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(900))
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with YarnCluster(settings=SMALL_NODE | {"yarn.nodemanager.sleep-delay-before-sigkill.ms": 1000}) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def hadoop_conf(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hadoop")
+    with hadoop.real_hadoop(home):
+        yield home / "conf"
+
+
+@pytest.fixture(params=["mohair", pytest.param("hadoop", marks=pytest.mark.interop)])
+def either_conf(request):
+    """The client files of a Mohair cluster, and then of real Hadoop."""
+    if request.param == "hadoop":
+        return request.getfixturevalue("hadoop_conf")
+    return request.getfixturevalue("shared_cluster").conf_dir
+
+
+@pytest.fixture
+def master(shared_cluster):
+    with shared_cluster.client() as cluster, contextlib.closing(Master(cluster)) as master:
+        yield master
+
+
+@pytest.fixture
+def mohair(shared_cluster, tmp_path):
+    """The command, on the shared cluster."""
+    return Mohair(tmp_path, MOHAIR_HOME=str(shared_cluster.conf_dir.parent))
+
+
+@pytest.fixture
+def own_mohair(tmp_path):
+    """The command, with a state directory that no cluster has used yet."""
+    command = Mohair(tmp_path, MOHAIR_HOME=str(tmp_path / "home"))
+    yield command
+    command.start("down").communicate()

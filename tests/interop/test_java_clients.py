@@ -1,0 +1,45 @@
+"""Hadoop's own client and command line, on Mohair."""
+
+import contextlib
+import re
+
+import pytest
+
+from mohair.client import Launch
+from tests.interop.hadoop import JAVA_SOURCES, PROBE_SETTINGS, java
+from tests.support import Master
+
+pytestmark = [pytest.mark.interop, pytest.mark.yarn_cluster(settings=PROBE_SETTINGS)]
+
+
+def test_mohair_answers_the_probe_as_hadoop_does(yarn_cluster, probes):
+    assert java(yarn_cluster.conf_dir, "Conduct", classes=probes) == (JAVA_SOURCES / "conduct.txt").read_text()
+
+
+def test_the_recorded_answers_are_hadoops(hadoop_conf, probes):
+    assert java(hadoop_conf, "Conduct", classes=probes) == (JAVA_SOURCES / "conduct.txt").read_text()
+
+
+def test_hadoops_commands(yarn_cluster):
+    def yarn(tool, *words):
+        return re.sub(
+            r"[ \t]+", " ", java(yarn_cluster.conf_dir, f"org.apache.hadoop.yarn.client.cli.{tool}CLI", *words)
+        )
+
+    with yarn_cluster.client() as cluster, contextlib.closing(Master(cluster)) as master:
+        app, attempt, container = master.application, master.manager.attempt, master.obtain()
+        master.nodes.start(container, Launch("sleep 300"))
+        assert f"{app} test YARN {cluster.application(app).user} root.default RUNNING" in yarn(
+            "Application", "application", "-list"
+        )
+        assert "Unmanaged Application : true" in yarn("Application", "application", "-status", app)
+        assert f"{attempt} RUNNING" in yarn("Application", "applicationattempt", "-list", app)
+        assert "State : RUNNING" in yarn("Application", "applicationattempt", "-status", attempt)
+        assert str(container.id) in yarn("Application", "container", "-list", attempt)
+        assert f"Host : {container.node}" in yarn("Application", "container", "-status", container.id)
+        assert f"{container.node} RUNNING" in yarn("Node", "-list", "-all", "-showDetails")
+        assert "Memory-Used : 1024MB" in yarn("Node", "-status", container.node)
+        assert "Current Capacity : 12.50%" in yarn("Queue", "-status", "default")
+        assert "root.default" in yarn("Queue", "-list", "all")
+        yarn("Application", "application", "-kill", app)
+        assert f"{app} test" in yarn("Application", "application", "-list", "-appStates", "KILLED")

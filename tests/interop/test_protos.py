@@ -1,0 +1,72 @@
+"""Our .proto files against the descriptors in Hadoop's jars."""
+
+import pytest
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+from mohair.wire import calls, pb
+from tests.interop.hadoop import java
+
+pytestmark = pytest.mark.interop
+
+YARN, IPC = "org.apache.hadoop.yarn.proto.", "org.apache.hadoop.ipc.protobuf."
+CLASSES = [
+    *(YARN + name for name in ("ApplicationClientProtocol", "ApplicationMasterProtocol", "ResourceTracker")),
+    *(YARN + name for name in ("ContainerManagementProtocol", "YarnSecurityTokenProtos")),
+    *(IPC + name for name in ("RpcHeaderProtos", "IpcConnectionContextProtos", "ProtobufRpcEngine2Protos")),
+]
+FIRST_PRIVATE_FIELD = 1000
+
+
+@pytest.fixture(scope="module")
+def hadoop_files(tmp_path_factory, probes):
+    dump = tmp_path_factory.mktemp("descriptors") / "all"
+    java(".", "Descriptors", dump, *CLASSES, classes=probes)
+    pool = descriptor_pool.DescriptorPool()
+    return [
+        pool.AddSerializedFile(file.SerializeToString())
+        for file in FileDescriptorSet.FromString(dump.read_bytes()).file
+    ]
+
+
+def shape(field):
+    of = field.message_type or field.enum_type
+    default = None if field.message_type else field.default_value
+    return field.number, field.type, field.is_repeated, of and of.name, default
+
+
+def compare(ours, theirs):
+    for field in ours.fields:
+        if field.number >= FIRST_PRIVATE_FIELD:
+            assert field.number not in theirs.fields_by_number
+            continue
+        twin = theirs.fields_by_name[field.name]
+        assert shape(field) == shape(twin), field.full_name
+        for value in field.enum_type.values if field.enum_type else ():
+            assert twin.enum_type.values_by_name[value.name].number == value.number
+    for nested in ours.nested_types:
+        compare(nested, theirs.nested_types_by_name[nested.name])
+
+
+def test_every_message_is_hadoops(hadoop_files):
+    theirs = {name: message for file in hadoop_files for name, message in file.message_types_by_name.items()}
+    shared = [message for name, message in pb.DESCRIPTOR.message_types_by_name.items() if name.endswith("Proto")]
+    assert len(shared) > 90
+    for message in shared:
+        compare(message, theirs[message.name])
+
+
+def test_every_call_is_hadoops(hadoop_files):
+    services = [service for file in hadoop_files for service in file.services_by_name.values()]
+    theirs = {
+        (s.name.removesuffix("Service"), m.name, m.input_type.name, m.output_type.name)
+        for s in services
+        for m in s.methods
+    }
+    ours = {
+        (call.protocol.rpartition(".")[2].removesuffix("PB"), call.name, call.request.__name__, call.response.__name__)
+        for call in vars(calls).values()
+        if isinstance(call, calls.Call) and not call.name.startswith("mohair")
+    }
+    assert ours
+    assert ours <= theirs

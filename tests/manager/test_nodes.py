@@ -1,0 +1,61 @@
+from mohair.manager import events
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.records import ContainerState, ContainerStatus
+from mohair.model.resources import Resource
+from mohair.model.tracking import NodeBeat, NodeHello
+from tests.manager.world import World, ask
+
+
+def test_a_silent_node_is_lost_with_its_containers_and_must_join_again():
+    world = World(node_expiry_ms=1000)
+    app = world.running()
+    (container,) = world.allocate(app, ask()).granted
+    world.pass_ms(1000)
+    assert world.state.nodes[container.node].state == "LOST"
+    assert [status.exit_status for status in world.allocate(app, ask()).completed] == [-100]
+    assert world.beat(container.node).action == "RESYNC"
+    world.join("host0", statuses=(ContainerStatus(container.id, ContainerState.RUNNING),))
+    assert world.beat(container.node).kill == (container.id,)
+    assert len(world.allocate(app).granted) == 1
+
+
+def test_an_unhealthy_node_gets_nothing_until_it_recovers():
+    world = World()
+    app = world.running()
+    world.beat(world.nodes[0], healthy=False)
+    assert not world.allocate(app, ask()).granted
+    world.beat(world.nodes[0])
+    assert len(world.allocate(app).granted) == 1
+
+
+def test_a_repeated_beat_gets_the_same_orders_and_a_gap_means_a_reboot():
+    world = World()
+    app = world.running()
+    (container,) = world.allocate(app, ask()).granted
+    world.allocate(app, releases=(container.id,))
+    beat = events.NodeHeartbeat(NodeBeat(container.node, 0))
+    assert world.step(beat).kill == world.step(beat).kill == (container.id,)
+    assert world.step(events.NodeHeartbeat(NodeBeat(container.node, 7))).action == "RESYNC"
+    assert world.state.nodes[container.node].state == "REBOOTED"
+
+
+def test_a_node_that_joins_again_keeps_the_containers_it_still_has():
+    world = World()
+    app = world.running()
+    kept, gone = world.allocate(app, ask(2)).granted
+    world.runs(kept.id)
+    world.runs(gone.id)
+    world.join("host0", statuses=(ContainerStatus(kept.id, ContainerState.RUNNING),))
+    assert [status.id for status in world.allocate(app).completed] == [gone.id]
+
+
+def test_a_strangers_container_is_killed_and_its_files_go():
+    world = World()
+    stranger = ContainerId(AttemptId(ApplicationId(1, 1), 1), 1)
+    orders = world.beat(world.nodes[0], ContainerStatus(stranger, ContainerState.RUNNING))
+    assert (orders.kill, orders.ended_applications) == ((stranger,), (stranger.application,))
+
+
+def test_a_node_below_the_minimum_is_turned_away():
+    hello = NodeHello(NodeId("tiny", 1), 2, Resource(1024, 0))
+    assert World().step(events.NodeJoined(hello)).action == "SHUTDOWN"

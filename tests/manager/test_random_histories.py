@@ -1,0 +1,86 @@
+"""Whatever happens in whatever order, the books recount, and in the end nothing is held."""
+
+import contextlib
+import random
+
+import pytest
+
+from mohair.manager import effects, events
+from mohair.model.errors import YarnError
+from mohair.model.records import FinalStatus
+from mohair.model.resources import Resource
+from tests.manager.world import World, ask
+
+
+class NothingToChooseError(Exception):
+    pass
+
+
+def play(seed):
+    dice = random.Random(seed)
+    world = World(nodes=3, master_expiry_ms=9000, node_expiry_ms=12_000, grant_expiry_ms=5000, most_attempts=3)
+    world.obliging = seed % 2 == 0
+    apps, answered = [], []
+
+    def one_of(things):
+        if not things:
+            raise NothingToChooseError
+        return dice.choice(things)
+
+    def app():
+        return one_of([each for each in apps[-5:] if world.state.applications[each].attempts])
+
+    def unsaved():
+        return one_of([each for each in apps if not world.state.applications[each].attempts])
+
+    def container():
+        return one_of([grant for each in world.state.applications.values() for grant in each.grants])
+
+    def answer_a_launch():
+        launches = [] if world.obliging else [e for e in world.effects if isinstance(e, effects.LaunchMaster)]
+        answered.append(one_of([launch for launch in launches if launch not in answered]))
+        world.step(events.MasterLaunched(answered[-1].container.id.attempt, dice.choice([None] * 4 + ["no"])))
+
+    def submit():
+        fields = {"keep_containers": dice.random() < 0.5, "start_timeout_ms": dice.choice([0, 0, 4000])}
+        worker = dice.choice([None, Resource(4096, 4)])
+        apps.append(world.submit(dice.random() < 0.6, max_attempts=3, worker_size=worker, **fields))
+
+    moves = [
+        (3, submit),
+        (4, lambda: world.step(events.SubmissionSaved(unsaved(), dice.choice([None] * 9 + ["no"])))),
+        (4, answer_a_launch),
+        (8, lambda: world.register(app())),
+        (
+            10,
+            lambda: world.allocate(app(), ask(dice.randrange(4), dice.choice([512, 4096]), priority=dice.randrange(2))),
+        ),
+        (3, lambda: world.allocate((held := container()).application, releases=(held,))),
+        (6, lambda: world.runs(container())),
+        (4, lambda: world.exits(container(), dice.choice([0, 1, -102]))),
+        (1, lambda: world.step(events.FinishMaster(world.attempt(app()).id, FinalStatus.SUCCEEDED))),
+        (1, lambda: world.step(events.Kill(app(), ""))),
+        (3, lambda: world.beat(dice.choice(world.nodes), healthy=dice.random() < 0.8)),
+        (1, lambda: world.step(events.NodeLeft(dice.choice(world.nodes)))),
+        (3, lambda: world.join(dice.choice(world.nodes).host, Resource(dice.choice([8192, 8192, 4096]), 8))),
+        (3, lambda: world.pass_ms(dice.randrange(2000))),
+    ]
+    for move in dice.choices([move for _, move in moves], [weight for weight, _ in moves], k=400):
+        with contextlib.suppress(YarnError, NothingToChooseError):
+            move()
+    for each in apps:
+        world.step(events.Kill(each, ""))
+    return world
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_books_always_recount(seed):
+    world = play(seed)
+    assert len(world.state.recently_ended) == len(world.state.applications) > 0
+    assert all(host.free == host.capacity for host in world.state.scheduler.hosts.by_id.values())
+    world.pass_ms(60_000)
+    assert world.state.alarms.next_ms() is None
+
+
+def test_a_history_replays_exactly():
+    assert play(2).effects == play(2).effects

@@ -1,0 +1,125 @@
+"""A shell for the manager's core with a made-up clock, which recounts the books after every step."""
+
+from collections import Counter
+
+from mohair.manager import effects, events, reports
+from mohair.manager.core import Manager
+from mohair.model.ids import NodeId
+from mohair.model.records import ContainerState, ContainerStatus, NodeState
+from mohair.model.requests import Ask, AskKey, Launch, Submission
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import ManagerSettings
+from mohair.model.tracking import NodeBeat, NodeHello
+
+START_MS = 1_000_000
+NODE = Resource(8192, 8)
+
+
+class World:
+    """Saves and launches succeed at once, unless `obliging` is turned off."""
+
+    def __init__(self, nodes=1, **settings):
+        self.core = Manager(ManagerSettings(**settings), START_MS)
+        self.state = self.core.state
+        self.now_ms = START_MS
+        self.wake_ms = None
+        self.effects = []
+        self.obliging = True
+        self._response_ids = Counter()
+        self.nodes = [self.join(f"host{number}") for number in range(nodes)]
+
+    def step(self, event):
+        answer, made = self.core.step(self.now_ms, event)
+        recount(self.state)
+        self.effects += made
+        self.wake_ms = next((e.at_ms for e in made if isinstance(e, effects.WakeAt)), self.wake_ms)
+        for effect in made if self.obliging else ():
+            if isinstance(effect, effects.SaveSubmission):
+                self.step(events.SubmissionSaved(effect.report.id))
+            elif isinstance(effect, effects.LaunchMaster):
+                self.step(events.MasterLaunched(effect.container.id.attempt))
+        return answer
+
+    def pass_ms(self, ms):
+        end_ms = self.now_ms + ms
+        while self.wake_ms is not None and self.wake_ms <= end_ms:
+            self.now_ms, self.wake_ms = max(self.wake_ms, self.now_ms), None
+            self.step(events.Tick())
+        self.now_ms = end_ms
+
+    def join(self, host, capacity=NODE, statuses=()):
+        node = NodeId(host, 1)
+        self._response_ids[node] = 0
+        self.step(events.NodeJoined(NodeHello(node, 2, capacity, statuses)))
+        return node
+
+    def beat(self, node, *statuses, healthy=True):
+        orders = self.step(events.NodeHeartbeat(NodeBeat(node, self._response_ids[node], statuses, healthy)))
+        self._response_ids[node] = orders.response_id
+        return orders
+
+    def node_of(self, container_id):
+        return self.state.applications[container_id.application].grants[container_id].placement.host.id
+
+    def runs(self, container_id):
+        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.RUNNING))
+
+    def exits(self, container_id, code):
+        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.COMPLETE, code))
+
+    def submit(self, managed=False, user="ann", **fields):
+        app_id = self.step(events.NewApplication())
+        self.step(events.Submit(app_id, user, Submission(master=Launch("true") if managed else None, **fields)))
+        return app_id
+
+    def attempt(self, app_id):
+        return self.state.applications[app_id].attempts[-1]
+
+    def report(self, app_id):
+        return reports.application(self.state.applications[app_id], self.now_ms)
+
+    def register(self, app_id):
+        return self.step(events.RegisterMaster(self.attempt(app_id).id))
+
+    def running(self, **fields):
+        app_id = self.submit(**fields)
+        self.register(app_id)
+        return app_id
+
+    def allocate(self, app_id, *asks, **fields):
+        attempt_id = self.attempt(app_id).id
+        answer = self.step(events.Allocate(attempt_id, self._response_ids[attempt_id], asks=asks, **fields))
+        self._response_ids[attempt_id] = answer.response_id
+        return answer.allocation
+
+
+def ask(count=1, mib=1024, vcores=1, location="*", relax=True, **key):
+    return Ask(AskKey(**key), Resource(mib, vcores), count, location, relax)
+
+
+def total(grants):
+    return sum((grant.placement.size for grant in grants), NOTHING)
+
+
+def recount(state):
+    """Works out from the live containers alone every total that the core keeps."""
+    grants = [grant for app in state.applications.values() for grant in app.grants.values()]
+    hosts = state.scheduler.hosts.by_id
+    assert set(hosts) == {node.id for node in state.nodes.values() if node.state is NodeState.RUNNING}
+    for node in state.nodes.values():
+        here = [grant for grant in grants if grant.placement.host.id == node.id]
+        assert set(node.grants) == {grant.id for grant in here}
+        if host := hosts.get(node.id):
+            assert host.free == node.capacity - total(here)
+            assert host.masters == total(grant for grant in here if grant.placement.for_master)
+            assert state.scheduler.sizing.fits(total(here), node.capacity)
+        else:
+            assert not here
+    for app in state.applications.values():
+        if app.claimant:
+            assert app.claimant.used == total(app.grants.values())
+        assert set(app.unfetched) <= set(app.grants)
+        assert all(attempt.state.ended for attempt in app.attempts[:-1])
+        retired = app.id in state.recently_ended
+        assert retired == (app.attempts[-1].state.ended if app.attempts else app.state.ended)
+        assert not retired or (app.state.ended and not app.grants)

@@ -1,0 +1,74 @@
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from mohair.model.errors import StoreError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, ApplicationState
+from mohair.model.requests import Launch, Submission
+from mohair.server.startup import begin_term
+from mohair.store.database import Database
+
+
+def report(number, finished_ms=0):
+    state = ApplicationState.KILLED if finished_ms else ApplicationState.ACCEPTED
+    fields = {"name": "n", "user": "ann", "queue": "root.default", "type": "YARN"}
+    return ApplicationReport(id=ApplicationId(1, number), state=state, finished_ms=finished_ms, **fields)
+
+
+@pytest.fixture
+def database(tmp_path):
+    with contextlib.closing(Database(tmp_path / "state.db")) as database:
+        yield database
+
+
+def test_format_one_opens_whole(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as old:
+        old.executescript(Path(__file__).with_name("format_1.sql").read_text())
+    with contextlib.closing(Database(tmp_path / "state.db")) as database, database.transaction():
+        assert begin_term(database, now_ms=5000).node_keys.manager_id == 5000
+        crashed, finished = database.ended_applications(ApplicationFilter())
+        assert (finished.name, finished.final_status, finished.memory_mib_seconds) == ("done", "SUCCEEDED", 2048)
+        assert [c.exit_status for c in database.containers(finished.attempt)] == [0, 3]
+        assert (crashed.state, crashed.finished_ms, database.unfinished()) == ("FAILED", 5000, [])
+
+
+def test_a_newer_format_and_a_damaged_file_are_refused_and_left_alone(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "newer.db")) as newer:
+        newer.execute("PRAGMA user_version = 99")
+    (tmp_path / "damaged.db").write_bytes(b"not a database" * 100)
+    for name, message in (("newer.db", "has format 99"), ("damaged.db", "is damaged")):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(StoreError, match=message):
+            Database(tmp_path / name)
+        assert (tmp_path / name).read_bytes() == before
+
+
+def test_a_submission_is_erased_from_the_disk_when_its_application_ends(database, tmp_path):
+    def on_disk():
+        return any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
+
+    with database.transaction():
+        database.put_submission(report(1), Submission(master=Launch("true", env={"SECRET": "hunter2" * 2000})))
+    assert on_disk()
+    with database.transaction():
+        database.put_application(report(1, finished_ms=5), ())
+    assert not on_disk()
+
+
+def test_pruning_goes_by_age_and_count_and_spares_the_unfinished(database):
+    for number in range(6):
+        database.put_application(report(number, finished_ms=number * 10), ())
+    database.prune(ended_before_ms=15, keep=9)
+    assert [each.id.number for each in database.ended_applications(ApplicationFilter())] == [5, 4, 3, 2]
+    database.prune(ended_before_ms=0, keep=2)
+    assert [each.id.number for each in database.ended_applications(ApplicationFilter())] == [5, 4]
+    assert database.application(ApplicationId(1, 0))
+
+
+def test_keys_are_kept_and_a_start_time_is_never_reused(database):
+    first, second = begin_term(database, now_ms=1000), begin_term(database, now_ms=900)
+    assert (second.master_key, second.node_keys.manager_id) == (first.master_key, 1001)

@@ -1,0 +1,63 @@
+"""The portable side is run on Linux too, since that is where the tests are."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from mohair.system import portable
+from mohair.system.common import NOBODY, Family
+from mohair.system.files import remove_tree
+from tests.support import pid_in, until
+
+linux = pytest.importorskip("mohair.system.linux") if sys.platform == "linux" else None
+linux_only = pytest.mark.skipif(not linux, reason="needs Linux")
+
+
+@pytest.mark.parametrize("host", [portable, pytest.param(linux, marks=linux_only)])
+def test_a_marked_process_is_found_after_it_leaves_its_session_and_parent(host, tmp_path):
+    escape = "import os, time; os.fork() and os._exit(0); os.setsid(); print(os.getpid(), flush=True); time.sleep(99)"
+    script = f'{host.MARK_SHELL}; echo "$started"; "$2" -c "$3" >"$4" 2>&1; read'
+    mark = os.getpid() * 1000 + 7
+    command = ["bash", "-c", script, "-", str(mark), sys.executable, escape, tmp_path / "pid"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
+        assert shell.stdout.readline().strip() == host.start_time(shell.pid)
+        escaped = pid_in(tmp_path / "pid")
+    family = Family(mark)
+    try:
+        assert host.members([family]) == {family: [escaped]}
+        assert 0 < host.own_share_bytes(escaped) <= host.memory_use(escaped).resident_bytes
+        assert "os.setsid" in host.command_line(escaped)
+    finally:
+        os.kill(escaped, signal.SIGKILL)
+    until(lambda: not host.members([family])[family])
+
+
+@linux_only
+@pytest.mark.parametrize("way", ["peer_uid", "_search_proc_net"])
+@pytest.mark.parametrize("java_style", [False, True])
+def test_the_user_behind_a_connection(way, java_style):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ours = listener.getsockname()
+        try:
+            client = socket.create_connection(("::ffff:127.0.0.1" if java_style else "127.0.0.1", ours[1]))
+        except OSError:
+            pytest.skip("this machine has no IPv6")
+        accepted, theirs = listener.accept()
+        with accepted, contextlib.closing(client):
+            assert getattr(linux, way)(ours, theirs) == os.geteuid()
+            client.close()
+            assert getattr(linux, way)(ours, theirs) == NOBODY
+
+
+def test_a_tree_is_removed_however_a_job_left_it(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "work" / "locked" / "inner").mkdir(parents=True)
+    (tmp_path / "work" / "link").symlink_to(tmp_path / "kept")
+    (tmp_path / "work" / "locked").chmod(0)
+    remove_tree(tmp_path / "work")
+    assert [path.name for path in tmp_path.iterdir()] == ["kept"]
