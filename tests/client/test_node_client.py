@@ -94,11 +94,11 @@ def test_closing_stops_what_was_started_unless_told_not_to(master, tmp_path, lea
 
 def test_commands_and_variables_expand_as_on_hadoop(master, tmp_path):
     env = {"A": "$Z/a<CPS>{{B}}", "B": "b", "Z": "z", "CONTAINER_ID": "mine", "LOGS": "<LOG_DIR>"}
-    words = r"""\$A {{NOT_SET}}x 'q\"x' '\$HOME' '{\"a\":{}}' \$CONTAINER_ID"""
+    words = r"""\$A {{NOT_SET}}/x 'q\"x' '\$HOME' '{\"a\":{}}' \$CONTAINER_ID"""
     tests = "test $LOGS = $LOG_DIRS -a -d tmp -a -s $HADOOP_TOKEN_FILE_LOCATION -a $PWD = $LOCAL_DIRS/$CONTAINER_ID"
     status = master.run(f"{tests} && printf '%s\\n' {words} >{tmp_path}/out", env=env)
     assert status.exit_status == 0
-    assert (tmp_path / "out").read_text().split() == ["z/a:b", "x", 'q"x', "$HOME", '{"a":{', str(status.id)]
+    assert (tmp_path / "out").read_text().split() == ["z/a:b", "/x", 'q"x', "$HOME", '{"a":{', str(status.id)]
 
 
 @pytest.mark.yarn_cluster(nodes=3)
