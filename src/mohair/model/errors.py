@@ -79,5 +79,16 @@ class InvalidAuxServiceError(YarnError):
     """The launch carries data for a service that the node lacks."""
 
 
+class QueueRefusedError(YarnError):
+    """No queue takes the application. As in Hadoop, the submission succeeds and the application fails.
+
+    `queue` is the one that it was placed in, if it got that far.
+    """
+
+    def __init__(self, message: str, queue: str | None = None) -> None:
+        super().__init__(message)
+        self.queue = queue
+
+
 class ContainerAlreadyStartedError(YarnError):
     """A container starts only once."""

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from mohair.model.units import count_of, format_mib
 
+GPU = "yarn.io/gpu"
+
 Named = tuple[tuple[str, int], ...]
 
 
@@ -15,7 +17,9 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 
     memory_mib: int = 0
     vcores: int = 0
-    named: Named = ()
+    named: GPU = "yarn.io/gpu"
+
+Named = ()
 
     def __add__(self, other: "Resource") -> "Resource":
         named = _merge(self.named, other.named, operator.add) if other.named else self.named

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from mohair.model.resources import Resource
+from mohair.model.queues import Acl, CapacitySettings, FairSettings
+from mohair.model.resources import GPU, Resource
 
 _TEN_MINUTES_MS = 600_000
 _WEEK_MS = 7 * 86_400_000
@@ -15,15 +16,26 @@ INHERITED_VARIABLES = (
 
 
 class SchedulerSettings(Struct, frozen=True, kw_only=True):
-    """Sizes are rounded up to a multiple of `minimum`; `maximum` is further cut to the largest node.
+    """Sizes are rounded up to a multiple of `increment`, or else of `minimum`.
 
-    `queue` is the name of the one queue under root, or None to accept any name. `master_share` is the
-    fraction of the cluster that masters may hold.
+    `maximum` is further cut to the largest node, and a named resource that it lacks has no other limit.
+    `resource_types` has the units of the named resources. Unless `counts_vcores`, only memory is counted.
+
+    Without `queues` the order is FIFO. Then `queue` is the name of the one queue under root, or None to
+    accept any name, and `master_share` is the fraction of the cluster that masters may hold.
     """
 
     minimum: Resource = Resource(1, 1)
     maximum: Resource = Resource(1 << 40, 1 << 20)
+    increment: Resource | None = None
     counts_vcores: bool = True
+    resource_types: dict[str, str] = {GPU: ""}
+    queues: CapacitySettings | FairSettings | None = None
+    acls_enabled: bool = False
+    admin_acl: Acl = Acl(everyone=True)
+    max_application_priority: int = 0
+    labels_enabled: bool = False
+    shared_labels: frozenset[str] = frozenset()
     queue: str | None = "default"
     master_share: float = 0.5
 
