@@ -19,7 +19,7 @@ from mohair.node.service import NodeService
 from mohair.node.workspace import Workspace
 from tests.interop.hadoop import real_hadoop
 from tests.interop.reference import cluster as reference
-from tests.interop.reference.daemons import Daemons, addresses
+from tests.interop.reference.daemons import Daemons, addresses, listening
 from tests.support import Master, until
 
 pytestmark = pytest.mark.interop
@@ -45,7 +45,9 @@ def test_our_node_serves_hadoops_manager(tmp_path):
         workspace = Workspace(tmp_path / "node", node, settings, conf, FileCache(tmp_path, 1), LogFiles(tmp_path))
         agent = Agent(node, settings, workspace)
         server = NodeService(agent).server
-        link = ManagerLink(agent, read_directory(conf, "yarn-site.xml").address(TRACKER_ADDRESS, 0))
+        tracker = read_directory(conf, "yarn-site.xml").address(TRACKER_ADDRESS, 0)
+        await asyncio.to_thread(until, lambda: listening(str(tracker)))
+        link = ManagerLink(agent, tracker)
         await server.start(listener)
         await link.start()
         try:

@@ -27,7 +27,7 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and (not self.types or report.type.lower() in self.types)
             and (not self.users or report.user in self.users)
             and (not self.queues or not self.queues.isdisjoint(queue_names))
-            and (not self.tags or not self.tags.isdisjoint(report.tags))
+            and (not self.tags or not self.tags.isdisjoint(map(str.lower, report.tags)))
             and self.name in (None, report.name)
             and self.submitted_ms[0] <= report.submitted_ms <= self.submitted_ms[1]
             and self.finished_ms[0] <= report.finished_ms <= self.finished_ms[1]

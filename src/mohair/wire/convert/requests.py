@@ -128,7 +128,7 @@ def read_submission(message: pb.ApplicationSubmissionContextProto) -> Submission
         name=message.application_name,
         queue=message.queue or "default",
         type=message.applicationType[:_LONGEST_TYPE],
-        tags=tuple(sorted({tag.lower() for tag in message.applicationTags})),
+        tags=tuple(dict.fromkeys(message.applicationTags)),
         master=None if message.unmanaged_am else read_launch(message.am_container_spec),
         master_size=_master_size(message),
         label=message.node_label_expression.strip(),
