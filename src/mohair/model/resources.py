@@ -17,9 +17,7 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 
     memory_mib: int = 0
     vcores: int = 0
-    named: GPU = "yarn.io/gpu"
-
-Named = ()
+    named: Named = ()
 
     def __add__(self, other: "Resource") -> "Resource":
         named = _merge(self.named, other.named, operator.add) if other.named else self.named

@@ -1,6 +1,6 @@
 """Typed settings. The defaults are Mohair's own; `config.site` fills these in from Hadoop's keys."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mohair.model.queues import Acl, CapacitySettings, FairSettings
 from mohair.model.resources import GPU, Resource
@@ -29,7 +29,7 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True):
     maximum: Resource = Resource(1 << 40, 1 << 20)
     increment: Resource | None = None
     counts_vcores: bool = True
-    resource_types: dict[str, str] = {GPU: ""}
+    resource_types: dict[str, str] = field(default_factory=lambda: {GPU: ""})
     queues: CapacitySettings | FairSettings | None = None
     acls_enabled: bool = False
     admin_acl: Acl = Acl(everyone=True)
