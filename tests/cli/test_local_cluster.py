@@ -1,12 +1,13 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import stat
 
 import pytest
 
-from mohair.client import ClusterClient
+from mohair.client import ClusterClient, UnreachableError
 from mohair.cluster.home import Home
 from mohair.config.properties import as_xml, read_directory
 from tests.support import is_alive, pid_in, until
@@ -127,10 +128,39 @@ def test_a_state_directory_with_an_awkward_name_works(own_mohair, tmp_path):
     assert own_mohair("run", "echo", "hi").stdout == "hi\n"
 
 
-def test_someones_own_configuration_is_never_overwritten(own_mohair, home):
-    home.conf.mkdir(parents=True)
-    (home.conf / "yarn-site.xml").write_text(as_xml({}))
-    assert "is not Mohair's" in own_mohair("up", "--detach", code=2).stderr
+@pytest.mark.parametrize("name", ["conf", "node-files", "logs"])
+def test_someones_own_files_are_never_overwritten(own_mohair, home, name):
+    (home.path / name).mkdir(parents=True)
+    for command in ("up", "apps"):
+        assert "is not Mohair's" in own_mohair(command, code=2).stderr
+
+
+def test_a_cluster_whose_directory_is_replaced_leaves_without_harming_the_next(own_mohair, home):
+    own_mohair("up", "--detach")
+    old = home.running().pid
+    os.kill(old, signal.SIGSTOP)
+    shutil.rmtree(home.path)
+    own_mohair("up", "--detach")
+    os.kill(old, signal.SIGCONT)
+    until(lambda: not is_alive(old))
+    assert own_mohair("run", "echo", "hi").stdout == "hi\n"
+    assert home.running().pid != old
+
+
+def test_down_works_whatever_has_become_of_the_cluster(own_mohair, home, tmp_path):
+    own_mohair("run", "--detach", "sh", "-c", "echo $$ >pid; exec sleep 300")
+    job = pid_in(tmp_path / "pid")
+    os.kill(home.running().pid, signal.SIGKILL)
+    until(lambda: not home.is_occupied())
+    own_mohair("down")
+    assert not is_alive(job)
+    own_mohair("up", "--detach")
+    shutil.rmtree(home.conf)
+    own_mohair("nodes")
+    (home.path / "running.json").write_text("{")
+    assert "has stopped" in own_mohair("down").stderr
+    with pytest.raises(UnreachableError, match="is not running"):
+        ClusterClient(home.conf)
 
 
 @pytest.mark.slow

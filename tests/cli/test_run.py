@@ -174,3 +174,24 @@ def test_shipped_files_and_the_commands_own_are_side_by_side(mohair, tmp_path):
     subprocess.run(["tar", "czf", "a.tgz", "far"], cwd=tmp_path, check=True)
     shipped = ("--file", "far/data", "--file", "far/data#renamed", "--archive", "a.tgz#packed")
     assert mohair("run", *shipped, "sh", "job.sh").stdout == "data\n" * 3
+
+
+def test_shipped_python_files_can_import_each_other(mohair, tmp_path):
+    (tmp_path / "main.py").write_text("import helper")
+    (tmp_path / "helper.py").write_text("print('imported')")
+    assert mohair("run", "--file", "helper.py", sys.executable, "main.py").stdout == "imported\n"
+
+
+def test_output_through_a_helper_process_is_not_cut_off(mohair):
+    assert mohair("run", "bash", "-c", "exec > >(tac); seq 3").stdout == "3\n2\n1\n"
+
+
+def test_a_program_may_have_an_equals_sign_in_its_name(mohair, tmp_path):
+    (tmp_path / "a=b").symlink_to(sys.executable)
+    assert mohair("run", "--env", "odd.name=1", "./a=b", "-Sc", "print('ran')").stdout == "ran\n"
+
+
+def test_a_closed_standard_output_sends_nothing_astray(mohair, shared_cluster):
+    for command in (["run", "echo", "astray"], ["apps"]):
+        mohair(*command, preexec_fn=lambda: os.close(1))
+    assert (shared_cluster.conf_dir.parent / "use.lock").read_bytes() == b""

@@ -1,4 +1,5 @@
 import asyncio
+import multiprocessing
 import shlex
 import socket
 import sys
@@ -71,3 +72,27 @@ def test_a_cluster_that_is_not_there_is_named(tmp_path):
         (tmp_path / "yarn-site.xml").write_text(as_xml({"yarn.resourcemanager.address": address}))
         with client.ClusterClient(tmp_path) as absent, pytest.raises(client.UnreachableError, match=address):
             absent.nodes()
+
+
+def test_a_client_works_after_a_fork_and_in_a_second_loop(cluster, either_conf):
+    cluster.nodes()
+    child = multiprocessing.get_context("fork").Process(target=cluster.nodes)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    modern = client.AsyncClusterClient(either_conf)
+    assert asyncio.run(modern.queue()).path == asyncio.run(modern.queue()).path == cluster.queue().path
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda cluster: cluster.nodes("RUNNING"), r"nodes: states must be Collection\[NodeState\]: got str"),
+        (lambda cluster: cluster.submit(Submission(tags="abc")), r"submission must be Submission.*\$\.tags"),
+        (lambda cluster: cluster.submit(Submission(master=Launch("true", env={"A": 1}))), r"\$\.master\.env"),
+        (lambda cluster: cluster.wait("application_1_1", None), "timeout must be float"),
+    ],
+)
+def test_a_wrong_argument_is_named(shared_cluster, call, message):
+    with shared_cluster.client() as cluster, pytest.raises(client.InputError, match=message):
+        call(cluster)

@@ -109,3 +109,18 @@ def test_a_killed_master_is_told(master):
     master.cluster.kill(master.application)
     with pytest.raises(client.AttemptNotFoundError):
         master.manager.allocate(wait=60)
+
+
+def test_one_bad_ask_does_not_lose_the_others(master):
+    keys = [master.manager.ask(size) for size in (ONE_GIB, Resource(-5, 1), ONE_GIB)]
+    granted, refusals = [], []
+
+    def fetch():
+        try:
+            granted.extend(master.manager.allocate(wait=1).granted)
+        except client.InvalidResourceRequestError as error:
+            refusals.append(error)
+        return len(granted) == 2
+
+    until(fetch)
+    assert ({container.key for container in granted}, len(refusals)) == ({keys[0], keys[2]}, 1)

@@ -36,6 +36,7 @@ def test_a_scheduler_file_brings_hadoops_defaults():
         ({MEMORY: "8 GB"}, f"--set: {MEMORY} is '8 GB', which is not a whole number"),
         ({MEMORY: "0"}, "less than the minimum allocation"),
         ({"yarn.nodemanager.pmem-check-enabled": "yes"}, "must be true or false"),
+        ({"yarn.resourcemanager.address": "18032"}, "not of the form host:port"),
         ({"yarn.resourcemanager.address": "a:b"}, "not of the form host:port"),
         ({"yarn.resourcemanager.address": "localhost:1", "yarn.nodemanager.address": "localhost:1"}, "has that port"),
         ({"yarn.scheduler.minimum-allocation-mb": "9", "yarn.scheduler.maximum-allocation-mb": "8"}, "over the max"),

@@ -8,10 +8,10 @@ from mohair.node.logs import LogFiles
 def write(logs, number, **files):
     container = ContainerId(AttemptId(ApplicationId(1, number), 1), 1)
     directory = logs.directory(container)
-    directory.mkdir(parents=True)
+    logs.make_directory(container)
     for name, data in files.items():
         (directory / name).write_bytes(data)
-    for path in (*directory.iterdir(), directory, directory.parent):
+    for path in (*directory.iterdir(), *directory.parent.iterdir(), directory.parent):
         os.utime(path, (number, number))
     return container
 
@@ -30,7 +30,8 @@ def test_reading_goes_by_offset_and_a_long_file_starves_no_other(tmp_path):
 
 def test_pruning_takes_the_old_and_the_excess_but_never_what_is_in_use(tmp_path):
     logs = LogFiles(tmp_path)
-    (tmp_path / "not ours").mkdir()
+    (tmp_path / "application_0_not ours").mkdir()
+    os.utime(tmp_path / "application_0_not ours", (1, 1))
     for number in range(1, 6):
         write(logs, number, stdout=bytes(400_000 if number > 2 else 1))
     logs.prune(RetentionSettings(log_age_ms=7500, log_mib=1), now_ms=10_000, in_use={"application_1_0001"})

@@ -14,6 +14,7 @@ from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
 WRONG_CALL = 2
+INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -35,7 +36,12 @@ for _command in (
 
 def main() -> None:
     try:
-        mohair(prog_name="mohair")
+        sys.exit(mohair(prog_name="mohair", standalone_mode=False))
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except MohairError as error:
         note(str(error))
         sys.exit(WRONG_CALL if isinstance(error, InputError) else 1)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import json
-import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from msgspec import structs
 
 from mohair.cli import options
 from mohair.cli.target import with_client
-from mohair.cli.terminal import inert, moment, note, print_json, print_table
+from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus, LogChunk
 from mohair.model.units import format_mib, format_ms
@@ -76,7 +75,7 @@ def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None
             ("Application", report.id),
             ("Name", report.name),
             ("State", f"{report.state}, {report.final_status}" if ended else report.state),
-            ("Progress", f"{report.progress:.0%}"),
+            *([] if report.state.ended else [("Progress", f"{report.progress:.0%}")]),
             ("User", report.user),
             ("Queue", report.queue),
             ("Submitted", moment(report.submitted_ms)),
@@ -86,7 +85,7 @@ def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None
         ]
     )
     if report.diagnostics:
-        click.echo(f"\n{inert(report.diagnostics)}".encode(sys.stdout.encoding, "backslashreplace"))
+        print_text(f"\n{inert(report.diagnostics)}")
     if containers:
         rows = [
             (c.id, c.node, c.size, c.state, c.exit_status if c.finished_ms else "-", _took(c.created_ms, c.finished_ms))
@@ -158,7 +157,7 @@ def logs(application: ApplicationId, follow: bool, only: str | None, conf: Path 
         return any_output
 
     if not with_client(conf, show):
-        note(f"{application} has no {only or 'output'}: it has written none, or its logs are no longer kept")
+        note(f"{application} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
     click.echo(form.ending(), nl=False)
 
 

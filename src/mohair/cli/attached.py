@@ -20,6 +20,7 @@ from mohair.model.records import FinalStatus
 from mohair.model.requests import Launch
 from mohair.net.tasks import first_of
 
+_PATIENCE_S = 5.0
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
@@ -80,6 +81,7 @@ class _Attached:
         if self._interruption:
             os._exit(128 + number)  # The user will not wait. The cluster sees us go, and cleans up.
         self._interrupt(128 + number, f"Killed on {number.name}.")
+        asyncio.get_running_loop().call_later(_PATIENCE_S, os._exit, 128 + number)  # Our reader may be stalled.
 
     def _interrupt(self, exit_code: int, summary: str) -> None:
         self._interruption = self._interruption or Outcome(FinalStatus.KILLED, exit_code, summary)

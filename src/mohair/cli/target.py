@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mohair.cli.terminal import note
 from mohair.cluster import control
-from mohair.cluster.home import Home
+from mohair.cluster.home import Home, Recipe
 from mohair.config import discovery
 
 if TYPE_CHECKING:
@@ -20,7 +20,8 @@ T = TypeVar("T")
 def local_cluster(home: Home) -> Iterator[None]:
     with control.using(home) as (running, started):
         if started:
-            note(f"started the local cluster at {running.address}; it leaves after a minute with nothing to do")
+            own = " with the settings of the last `mohair up`" * (running.recipe != Recipe())
+            note(f"started the local cluster at {running.address}{own}; it leaves once it has been idle for a while")
             for warning in running.warnings:
                 note(f"warning: {warning}")
         yield

@@ -26,11 +26,15 @@ def note(text: str) -> None:
         click.echo(f"mohair: {inert(text)}", err=True)
 
 
-def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
+def print_table(rows: Iterable[Sequence[object]]) -> None:
     cells = [[inert(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    click.echo("\n".join(lines).encode(sys.stdout.encoding, "backslashreplace"))
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    print_text("\n".join(lines))
+
+
+def print_text(text: str) -> None:
+    click.echo(text.encode(sys.stdout.encoding if sys.stdout else "utf-8", "backslashreplace"))
 
 
 def print_json(value: object) -> None:

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
+from mohair.client.arguments import checked
 from mohair.config.discovery import find_endpoints
 from mohair.model.errors import InputError, InvalidContainerReleaseError, InvalidResourceRequestError, YarnError
 from mohair.model.ids import Address, ContainerId, NodeId
@@ -40,6 +41,7 @@ class AsyncMasterClient:
         self._surplus: set[ContainerId] = set()
         self._unsent = pb.AllocateRequestProto()
         self._unanswered: pb.AllocateRequestProto | None = None
+        self._suspects: list[list[pb.ResourceRequestProto]] = []
         self._response_id = 0
         self._has_unsent = asyncio.Event()
         self._allocating = asyncio.Lock()
@@ -60,6 +62,7 @@ class AsyncMasterClient:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
+    @checked
     async def register(self, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
         request = pb.RegisterApplicationMasterRequestProto(host=host, rpc_port=rpc_port, tracking_url=tracking_url)
         response = await self._channel.call(calls.REGISTER, request)
@@ -73,6 +76,7 @@ class AsyncMasterClient:
             acls=requests.read_acls(response.application_ACLs),
         )
 
+    @checked
     def ask(
         self, size: Resource, count: int = 1, *, priority: int = 0, on: Sequence[NodeReport] = (), strict: bool = False
     ) -> AskKey:
@@ -94,17 +98,20 @@ class AsyncMasterClient:
         self._send_rows(key, count)
         return key
 
+    @checked
     def cancel(self, key: AskKey) -> None:
         """Withdraw what is left of an ask. Containers that were already on their way are given back."""
         if key in self._rows:
             self._send_rows(key, 0)
             self._drop(key)
 
+    @checked
     def release(self, container_id: ContainerId) -> None:
         """Give a container back. If it is running, it is killed."""
         self._unsent.release.append(basics.container_id(container_id))
         self._has_unsent.set()
 
+    @checked
     async def allocate(self, progress: float = 0.0, *, wait: float = 0.0) -> Allocation:
         """Send what is pending and fetch the news, waiting up to `wait` seconds for there to be some.
 
@@ -115,11 +122,16 @@ class AsyncMasterClient:
         while True:
             async with self._allocating:
                 allocation = await self._exchange(progress)
-            if allocation.granted or allocation.completed or loop.time() >= deadline:
+            if allocation.granted or allocation.completed:
+                return allocation
+            if self._suspects:
+                continue
+            if loop.time() >= deadline:
                 return allocation
             news = self._channel.await_news(calls.AWAIT_NEWS, pb.AwaitRequest(), deadline - loop.time())
             await first_of(news, self._has_unsent.wait())
 
+    @checked
     async def finish(self, status: FinalStatus = FinalStatus.SUCCEEDED, diagnostics: str = "") -> None:
         request = pb.FinishApplicationMasterRequestProto(
             diagnostics=errors.printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
@@ -135,14 +147,18 @@ class AsyncMasterClient:
     async def _exchange(self, progress: float) -> Allocation:
         # A request that went unanswered is sent again as it was, and the manager replays its answer.
         if self._unanswered is None:
-            self._unanswered, self._unsent = self._unsent, pb.AllocateRequestProto()
+            if self._suspects:
+                self._unanswered = pb.AllocateRequestProto(ask=self._suspects.pop(0))
+            else:
+                self._unanswered, self._unsent = self._unsent, pb.AllocateRequestProto()
+                self._has_unsent.clear()
             self._unanswered.response_id, self._unanswered.progress = self._response_id, progress
-            self._has_unsent.clear()
         try:
             response = await self._channel.call(calls.ALLOCATE, self._unanswered)
         except YarnError as error:
-            self._salvage(self._unanswered, error)
-            self._unanswered = None
+            refused, self._unanswered = self._unanswered, None
+            if self._salvage(refused, error):
+                return Allocation()
             raise
         self._unanswered, self._response_id = None, response.response_id
         self._keep_tokens(response.nm_tokens)
@@ -161,17 +177,26 @@ class AsyncMasterClient:
             node_count=response.num_cluster_nodes,
         )
 
-    def _salvage(self, refused: pb.AllocateRequestProto, error: YarnError) -> None:
-        """The manager refuses a request whole. Keep for the next one what was not at fault."""
+    def _salvage(self, refused: pb.AllocateRequestProto, error: YarnError) -> bool:
+        """The manager refuses a request whole. Keep for the next one what was not at fault.
+
+        Returns true if it is not yet known which of several asks was, and they are to be sent one by one.
+        """
+        asks: dict[object, list[pb.ResourceRequestProto]] = {}
         if isinstance(error, InvalidResourceRequestError):
             for row in refused.ask:
+                asks.setdefault(row.gang or row.allocation_request_id, []).append(row)
+            if len(asks) > 1:
+                self._suspects += asks.values()
+            for row in refused.ask if len(asks) == 1 else ():
                 self._drop(requests.read_ask(row).key)
-            refused.ClearField("ask")
+            refused = pb.AllocateRequestProto(release=refused.release)
         elif isinstance(error, InvalidContainerReleaseError):
             ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self.attempt]
             refused = pb.AllocateRequestProto(ask=refused.ask, release=ours)
         refused.MergeFrom(self._unsent)
         self._unsent = refused
+        return len(asks) > 1
 
     def _accept(self, container: Container) -> bool:
         """Hadoop can grant more than was asked, and a cancellation can cross a grant."""

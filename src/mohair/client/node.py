@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
+from mohair.client.arguments import checked
 from mohair.client.pool import ChannelPool
 from mohair.model.errors import (
     ContainerAlreadyStartedError,
@@ -53,6 +54,7 @@ class AsyncNodeClient:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
+    @checked
     async def start(self, container: Container, launch: Launch) -> dict[str, bytes]:
         """Returns the metadata of the node's services. If this raises, it may be tried again."""
         if self._closed:
@@ -64,6 +66,7 @@ class AsyncNodeClient:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
+    @checked
     async def stop(self, container_id: ContainerId, node: NodeId) -> None:
         """Stops any container of the application. A start that is under way is waited for, then undone."""
         if starting := self._starting.get(container_id):
@@ -78,6 +81,7 @@ class AsyncNodeClient:
         if len(self._stopped) > _STOPS_REMEMBERED:
             self._stopped.popitem(last=False)
 
+    @checked
     async def status(self, container_id: ContainerId, node: NodeId) -> ContainerStatus:
         request = pb.GetContainerStatusesRequestProto(container_id=[basics.container_id(container_id)])
         response = await self._call(node, calls.STATUSES, request)
@@ -88,6 +92,7 @@ class AsyncNodeClient:
             self.forget(container_id)
         return status
 
+    @checked
     def forget(self, container_id: ContainerId) -> None:
         """Closing will not stop this one. A master that runs very many should forget those that have ended."""
         self._started.pop(container_id, None)

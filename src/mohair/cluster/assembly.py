@@ -33,6 +33,7 @@ from mohair.store.database import Database
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
 
+_FAREWELL_S = 2.0
 _TIDY_FIRST_S = 2.0
 _TIDY_EVERY_S = 600.0
 
@@ -42,10 +43,11 @@ log = logging.getLogger(__name__)
 class Cluster:
     """What `start` sets up it registers with `stack`, which takes it down in the reverse order."""
 
-    def __init__(self, home: Home, recipe: Recipe, settings: ClusterSettings, stack: AsyncExitStack) -> None:
+    def __init__(self, home: Home, lock: int, recipe: Recipe, settings: ClusterSettings, stack: AsyncExitStack) -> None:
         self.warnings: list[str] = []
         self.addresses: dict[str, Address] = {}
         self._home = home
+        self._lock = lock
         self._recipe = recipe
         self._settings = settings
         self._stack = stack
@@ -64,7 +66,7 @@ class Cluster:
         await store.run(self._open_ports)
         signer = await store.run(partial(begin_term, now_ms=now_ms()))
         await clear_leftovers(self._node_files)
-        self._stack.push_async_callback(clear_leftovers, self._node_files)
+        self._stack.push_async_callback(self._clear_own_files)
         await asyncio.to_thread(self._prepare_files)
 
         self.shell = Shell(self._settings.manager, store, signer)
@@ -76,11 +78,20 @@ class Cluster:
         for index in range(self._recipe.nodes):
             await self._start_node(index, cache)
         # Last, so that no client sees a cluster without its nodes.
-        await self._serve(ClientService(self.shell).server, discovery.CLIENT_ADDRESS)
-        self._stack.push_async_callback(self._end_applications)
+        clients = ClientService(self.shell).server
+        await self._serve(clients, discovery.CLIENT_ADDRESS)
+        self._stack.push_async_callback(self._end_applications, clients)
         chores = Background()
         chores.start(self._tidy(store))
         self._stack.push_async_callback(chores.cancel)
+
+    @property
+    def manager_addresses(self) -> dict[str, str]:
+        return {key: str(self.addresses[key]) for key in discovery.USUAL_PORTS}
+
+    def has_its_home(self) -> bool:
+        """If not, the paths may be another cluster's by now, and nothing is to be removed."""
+        return self._home.is_still_held_by(self._lock)
 
     def idle_since_ms(self) -> int | None:
         """None while any application is unfinished."""
@@ -112,8 +123,11 @@ class Cluster:
             directory.mkdir(0o700, parents=True, exist_ok=True)
             if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
                 self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
-        own = {key: str(self.addresses[key]) for key in discovery.USUAL_PORTS}
-        self._home.write_client_files(self._recipe.settings | own | {discovery.HOSTNAME: discovery.LOOPBACK})
+        self._home.write_client_files(self._recipe.settings, self.manager_addresses)
+
+    async def _clear_own_files(self) -> None:
+        if self.has_its_home():
+            await clear_leftovers(self._node_files)
 
     async def _serve(self, server: RpcServer, name: str) -> None:
         await server.start(self._listeners[name])
@@ -130,12 +144,14 @@ class Cluster:
         self._stack.push_async_callback(agent.close)
         await link.start()
 
-    async def _end_applications(self) -> None:
+    async def _end_applications(self, clients: RpcServer) -> None:
         """While the ports are still open, so that attached commands learn why and read the last output."""
+        busy = self.idle_since_ms() is None
         for app_id in reversed(list(self.shell.state.applications)):  # The waiting first, or they would start.
             if app_id in self.shell.state.applications:
                 self.shell.step(events.Kill(app_id, "Killed because the cluster was stopped."))
         await asyncio.gather(*(agent.close() for agent in self._agents))
+        await clients.until_deserted(_FAREWELL_S if busy else 0)
 
     async def _tidy(self, store: Store) -> None:
         retention = self._settings.retention

@@ -62,6 +62,8 @@ def using(home: Home) -> Iterator[tuple[Running, bool]]:
             found = home.running()
             running = found or spawn(home, home.recipe(), Lifetime.EMBEDDED, start_lock)[0]
         _require_our_version(running)
+        if not (home.conf / "yarn-site.xml").exists():
+            home.write_client_files(running.recipe.settings, running.addresses)
         yield running, not found
 
 
@@ -108,19 +110,22 @@ def spawn(home: Home, recipe: Recipe, lifetime: Lifetime, start_lock: int) -> tu
         raise MohairError(f"the local cluster did not start: {answer}")
     process.kill()
     process.wait()
-    raise MohairError(f"the local cluster did not start; {home.log} says why")
+    last_line = home.log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise MohairError(f"the local cluster did not start, and {home.log} ends with: {last_line}")
 
 
 def stop(home: Home) -> bool:
     """Whether there was a cluster to stop. Returns when it has gone, and its containers with it."""
-    if not home.path.is_dir():
+    if not home.database.exists():
         return False
-    with home.locked("start"):
-        if running := home.running():
+    with home.locked("start") as start_lock:
+        if home.crashed():  # Its containers run on, and the next cluster is what ends them.
+            spawn(home, home.recipe(), Lifetime.EMBEDDED, start_lock)
+        if pid := home.occupant():
             with suppress(ProcessLookupError):
-                os.kill(running.pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGTERM)
         await_vacancy(home)
-        return running is not None
+        return pid is not None
 
 
 def await_vacancy(home: Home) -> None:

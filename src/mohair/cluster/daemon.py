@@ -18,7 +18,6 @@ from mohair import __version__
 from mohair.cluster.assembly import Cluster
 from mohair.cluster.control import Briefing, Lifetime, await_vacancy
 from mohair.cluster.home import Home, Recipe, Running
-from mohair.config.discovery import CLIENT_ADDRESS
 from mohair.model.errors import MohairError
 from mohair.net.tasks import first_of
 from mohair.system.common import now_ms
@@ -38,14 +37,16 @@ def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Ru
             resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard))
     await_vacancy(home)
     home.set_running(None)
-    fcntl.flock(home.open_lock("cluster"), fcntl.LOCK_EX)  # Released only by our exit.
+    lock = home.occupy()
     try:
-        uvloop.run(_serve(home, recipe, lifetime, on_ready))
+        uvloop.run(_serve(home, lock, recipe, lifetime, on_ready))
     except OSError as error:
         raise MohairError(str(error)) from error
 
 
-async def _serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]) -> None:
+async def _serve(
+    home: Home, lock: int, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]
+) -> None:
     loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
@@ -59,19 +60,19 @@ async def _serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Calla
         loop.add_reader(sys.stdin.fileno(), on_owner_gone)
     settings = recipe.interpret(str(home.path))
     async with AsyncExitStack() as stack:
-        cluster = Cluster(home, recipe, settings, stack)
+        cluster = Cluster(home, lock, recipe, settings, stack)
         await cluster.start()
         running = Running(
             pid=os.getpid(),
             version=__version__,
-            address=str(cluster.addresses[CLIENT_ADDRESS]),
+            addresses=cluster.manager_addresses,
             embedded=lifetime is Lifetime.EMBEDDED,
             recipe=recipe,
             warnings=tuple(cluster.warnings),
         )
         await asyncio.to_thread(home.save_recipe, recipe)
         await asyncio.to_thread(home.set_running, running)
-        stack.callback(home.set_running, None)
+        stack.callback(lambda: home.set_running(None) if cluster.has_its_home() else None)
         on_ready(running)
         await first_of(told_to_stop.wait(), _unwanted(cluster, home, running.embedded, settings.idle_s))
         log.info("stopping")
@@ -79,7 +80,7 @@ async def _serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Calla
 
 async def _unwanted(cluster: Cluster, home: Home, embedded: bool, idle_s: float) -> None:
     """Returns when an embedded cluster has been idle long enough, or any cluster's directory is gone."""
-    while await asyncio.to_thread(home.database.exists):
+    while await asyncio.to_thread(cluster.has_its_home):
         since_ms = cluster.idle_since_ms()
         if embedded and since_ms and now_ms() - since_ms >= idle_s * 1000:
             use_lock = home.open_lock("use")

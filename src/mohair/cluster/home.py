@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct, json
 
-from mohair.config.discovery import LOCAL_MARK
+from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBACK, RUNNING_FILE
 from mohair.config.properties import Properties, as_xml
 from mohair.config.site import ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
@@ -47,10 +47,14 @@ class Running(_Versioned, frozen=True):
 
     pid: int
     version: str
-    address: str
+    addresses: dict[str, str]
     embedded: bool
     recipe: Recipe
     warnings: tuple[str, ...] = ()
+
+    @property
+    def address(self) -> str:
+        return self.addresses[CLIENT_ADDRESS]
 
 
 Stored = TypeVar("Stored", bound=_Versioned)
@@ -72,7 +76,8 @@ class Home:
         self.container_logs = path / "logs"
         self.node_files = path / "node-files"
         self._recipe = path / "settings.json"
-        self._running = path / "running.json"
+        self._cluster_lock = path / "cluster.lock"
+        self._running = path / RUNNING_FILE
 
     def prepare(self) -> None:
         """Make it private. In a directory that holds other things too, only our own files are."""
@@ -85,9 +90,10 @@ class Home:
                 self.path.chmod(0o700)
             elif status.st_mode & stat.S_IWOTH:
                 raise InputError(f"others can write to {self.path}; set MOHAIR_HOME to a private directory")
-            site = self.conf / "yarn-site.xml"
-            if site.exists() and LOCAL_MARK.encode() not in site.read_bytes():
-                raise InputError(f"{site} is not Mohair's, and would be replaced; choose another MOHAIR_HOME")
+            taken = [path for path in self._own_paths() if path.exists()]
+            if taken and not self._cluster_lock.exists() and self.database not in taken:
+                raise InputError(f"{taken[0]} is not Mohair's, and would be replaced; choose another MOHAIR_HOME")
+            self._cluster_lock.touch(0o600)
         except OSError as error:
             raise InputError(f"cannot use {self.path} as MOHAIR_HOME: {error.strerror}") from None
 
@@ -113,6 +119,27 @@ class Home:
         except BlockingIOError:
             return True
 
+    def occupy(self) -> int:
+        """Take cluster.lock, which only our exit releases, and put our pid in it."""
+        lock = self.open_lock("cluster")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.ftruncate(lock, 0)
+        os.write(lock, b"%d\n" % os.getpid())
+        return lock
+
+    def occupant(self) -> int | None:
+        return int(self._cluster_lock.read_text()) if self.is_occupied() else None
+
+    def is_still_held_by(self, lock: int) -> bool:
+        """False once the directory has been deleted, even if another has been made in its place."""
+        try:
+            return os.path.samestat(os.fstat(lock), self._cluster_lock.stat())
+        except OSError:
+            return False
+
+    def crashed(self) -> bool:
+        return self._running.exists() and not self.is_occupied()
+
     def running(self) -> Running | None:
         """None also while a cluster is starting or stopping."""
         return _load(self._running, Running) if self._running.exists() and self.is_occupied() else None
@@ -130,16 +157,19 @@ class Home:
     def save_recipe(self, recipe: Recipe) -> None:
         replace_private(self._recipe, json.format(json.encode(recipe)))
 
-    def write_client_files(self, settings: dict[str, str]) -> None:
-        everything = _CLIENT_DEFAULTS | settings | {LOCAL_MARK: str(self.path)}
+    def write_client_files(self, settings: dict[str, str], addresses: dict[str, str]) -> None:
+        everything = _CLIENT_DEFAULTS | settings | addresses | {HOSTNAME: LOOPBACK, LOCAL_MARK: str(self.path)}
         # Parts of Hadoop read core-site.xml and never yarn-site.xml.
         core = {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))}
         self.conf.mkdir(0o700, exist_ok=True)
         replace_private(self.conf / "core-site.xml", as_xml(core).encode())
         replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
 
+    def _own_paths(self) -> tuple[Path, ...]:
+        return self.conf, self.database, self.log, self.container_logs, self.node_files, self._recipe, self._running
+
     def _is_ours_alone(self) -> bool:
-        ours = (self.conf, self.database, self.log, self.container_logs, self.node_files, self._recipe, self._running)
+        ours = self._own_paths()
         return all(
             path.suffix == ".lock" or path.name.startswith(tuple(p.name for p in ours)) for path in self.path.iterdir()
         )
@@ -154,4 +184,4 @@ def _load(path: Path, kind: type[Stored]) -> Stored | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise StoreError(f"cannot read {path} ({error}); `mohair up` writes it anew") from None
+        raise StoreError(f"cannot read {path} ({error}); `mohair down` and then `mohair up` write it anew") from None

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from mohair.config.properties import Properties, read_directory
-from mohair.model.errors import InputError
+from mohair.model.errors import InputError, UnreachableError
 from mohair.model.ids import Address
 
 LOOPBACK = "127.0.0.1"
@@ -19,6 +19,7 @@ USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"
+RUNNING_FILE = "running.json"
 
 
 class Endpoints(Struct, frozen=True):
@@ -54,7 +55,11 @@ def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
     named, local = named_directory(given), default_home() / "conf"
     if not named and not local.exists():
         raise InputError("no cluster is named: set HADOOP_CONF_DIR, or start the local one with `mohair up`")
-    return read_endpoints(named or local)
+    endpoints = read_endpoints(named or local)
+    # The ports in the client files of a cluster that has stopped may be another's by now.
+    if endpoints.home and not (endpoints.home / RUNNING_FILE).exists():
+        raise UnreachableError(f"the local cluster in {endpoints.home} is not running; `mohair up` starts it")
+    return endpoints
 
 
 def refuse_unsupported(properties: Properties) -> None:

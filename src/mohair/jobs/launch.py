@@ -19,18 +19,24 @@ _SCRIPT = "MOHAIR_SCRIPT"
 
 # Output passes through cat, since a program that opens /dev/stdout or /dev/stderr would truncate a file
 # there. The cats ignore the node's request to end, and so go on until they have written everything. The
-# program gets a shell of its own, or they would be its children.
+# program gets a shell of its own, or they would be its children. Descriptor 5 brings its exit code, and
+# then closes when the cats are done: a helper such as tee gets a second to finish before it is ended.
 _TEMPLATE = """\
 trap '' TERM INT HUP
-exec 3> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stdout") 4> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stderr") 2>/dev/null
+exec 2>/dev/null 5< <(
+exec 6>&1 3> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stdout") 4> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stderr")
 (
 trap - TERM INT HUP
 %(setup)s
-exec >&3 2>&4 3>&- 4>&-
+exec >&3 2>&4 3>&- 4>&- 5<&- 6>&-
 type -P -- %(program)s >/dev/null || [ -e %(program)s ] || { echo %(missing)s >&2; exit 127; }
 exec -- %(command)s
 )
-exit $?
+echo $?
+)
+read -r -u 5 code
+read -t 1 -u 5
+exit ${code:-137}
 """
 
 # What a job keeps of its container's variables when it takes on the caller's.
@@ -68,13 +74,20 @@ def command_launch(
         "setup": "\n".join(setup),
         "program": _quote(command[0]),
         "missing": _quote(f"mohair: {command[0]}: command not found"),
-        "command": " ".join(map(_quote, ["/usr/bin/env", "--", *odd, *command] if odd else command)),
+        "command": " ".join(map(_quote, [*_through_env(odd, command[0]), *command])),
     }
     if len(script) > SCRIPT_LIMIT_BYTES:
         raise InputError(f"the command and its environment come to {len(script)} bytes once quoted; the limit is 1 MiB")
     pieces = in_pieces(_SCRIPT, script)
     joined = "".join(f"${name}" for name in pieces)
     return Launch(_for_double_quotes(f'eval "{joined}"'), {n: _for_double_quotes(text) for n, text in pieces.items()})
+
+
+def _through_env(assignments: list[str], program: str) -> list[str]:
+    if not assignments:
+        return []
+    # env(1) would take a program with = in its name for one more assignment.
+    return ["/usr/bin/env", "--", *assignments, *(["bash", "-c", 'exec -- "$@"', "-"] if "=" in program else [])]
 
 
 def in_pieces(prefix: str, text: str) -> dict[str, str]:

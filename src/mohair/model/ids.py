@@ -76,7 +76,7 @@ class Address(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str, default_port: int | None = None) -> Self:
-        match = re.fullmatch(r"([\w.-]+)(?::(\d{1,5}))?", text.strip(), re.ASCII)
+        match = re.fullmatch(r"(?!\d+(?::|$))([\w.-]+)(?::(\d{1,5}))?", text.strip(), re.ASCII)
         if match:
             port = int(match[2]) if match[2] else default_port
             if port is not None and port < 65536:

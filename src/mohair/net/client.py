@@ -29,6 +29,7 @@ class Channel:
         self._protocol = protocol
         self._connection: _Connection | None = None
         self._connecting = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._can_wait = True
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
@@ -54,10 +55,13 @@ class Channel:
             return False
 
     def close(self) -> None:
-        if self._connection:
+        if self._connection and self._loop is asyncio.get_running_loop():
             self._connection.fail(UnreachableError(f"the connection to {self.address} was closed"))
 
     async def _connect(self) -> "_Connection":
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            # After a fork or in a second `asyncio.run`, nothing would ever read the old connection.
+            self._loop, self._connection, self._connecting = loop, None, asyncio.Lock()
         async with self._connecting:
             if not self._connection or self._connection.failure:
                 self._connection = connection = _Connection(self.address, self._protocol, self.caller)

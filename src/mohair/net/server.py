@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from mohair.model.errors import MohairError, ProtocolError, UnsupportedCallError, YarnError
 from mohair.net.listening import require_own_user
-from mohair.net.tasks import Background
+from mohair.net.tasks import Background, Bells
 from mohair.wire import frames, pb
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ServerHandshake
@@ -43,6 +43,7 @@ class RpcServer:
         self.routes: dict[tuple[str, str], tuple[type[Message], Callable[[Any, Caller], Any]]] = {}
         self.connections: set[_Connection] = set()
         self.calls = Background()
+        self.departures = Bells()
         self._listener: asyncio.Server | None = None
 
     def route(
@@ -54,6 +55,9 @@ class RpcServer:
     async def start(self, listener: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
+
+    async def until_deserted(self, timeout: float) -> None:
+        await self.departures.until(None, lambda: not self.connections, timeout)
 
     async def close(self) -> None:
         if self._listener:
@@ -89,6 +93,7 @@ class _Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
         self._server.connections.discard(self)
+        self._server.departures.ring(None)
         if self._caller:
             self._caller.hung_up.set_result(None)
 

@@ -12,6 +12,7 @@ from mohair.model.units import MIB
 from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
+_OURS = ".mohair"  # The root may be one that Hadoop uses too, and only what is marked is ever removed.
 
 
 class LogFiles:
@@ -22,6 +23,12 @@ class LogFiles:
 
     def directory(self, container: ContainerId) -> Path:
         return self._root / str(container.application) / str(container)
+
+    def make_directory(self, container: ContainerId) -> None:
+        directory = self.directory(container)
+        directory.parent.mkdir(0o700, parents=True, exist_ok=True)
+        (directory.parent / _OURS).touch(0o600)
+        directory.mkdir(0o700, exist_ok=True)
 
     def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
         """What lies past the offsets. The smallest backlog goes first, so that no file starves another."""
@@ -50,7 +57,7 @@ class LogFiles:
     def prune(self, retention: RetentionSettings, now_ms: int, in_use: Container[str]) -> None:
         """Remove whole applications: the old ones, then the oldest until the rest are within the size."""
         kept_bytes = 0
-        surveyed = [(*_survey(path), path) for path in self._root.glob("application_*")]
+        surveyed = [(*_survey(mark.parent), mark.parent) for mark in self._root.glob(f"application_*/{_OURS}")]
         for written_ms, size_bytes, path in sorted(surveyed, reverse=True):
             stale = written_ms < now_ms - retention.log_age_ms
             if path.name not in in_use and (stale or kept_bytes + size_bytes > retention.log_mib * MIB):

@@ -50,8 +50,9 @@ class Workspace:
             self.records_dir(container),
             self.logs.directory(container),
         )
-        for directory in (work / "tmp", records, logs):
+        for directory in (work / "tmp", records):
             directory.mkdir(0o700, parents=True, exist_ok=True)
+        self.logs.make_directory(container)
         for name, source in files.items():
             _link(work, name, source)
         tokens = records / "container_tokens"
@@ -109,4 +110,8 @@ def _link(work: Path, name: str, source: Path) -> None:
             raise InputError(f"the name {name!r} is taken")
         link.rmdir()
     link.unlink(missing_ok=True)
-    link.symlink_to(source)
+    try:
+        # Python follows a script's symbolic link, and would then not find the modules that were shipped with it.
+        link.hardlink_to(source.resolve())
+    except OSError:
+        link.symlink_to(source)

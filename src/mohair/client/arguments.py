@@ -1,0 +1,47 @@
+"""Checks callers' arguments against the annotations, so that a wrong one is named before it is used."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from mohair.model.errors import InputError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def checked(method: Method) -> Method:
+    signature = inspect.signature(method)
+
+    @functools.cache
+    def annotations() -> dict[str, Any]:
+        return typing.get_type_hints(method)
+
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if kind := annotations().get(name):
+                bound.arguments[name] = _convert(value, kind, f"{method.__name__}: {name}")
+        return bound
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        bound = bind(args, kwargs)
+        return method(*bound.args, **bound.kwargs)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await plain(*args, **kwargs)
+
+    return cast(Method, functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else plain))
+
+
+def _convert(value: object, kind: Any, where: str) -> Any:
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, builtin_types=[bytes]), kind, builtin_types=[bytes])
+    except (msgspec.ValidationError, TypeError) as error:
+        expected = kind.__name__ if isinstance(kind, type) else re.sub(r"[\w.]+\.", "", str(kind))
+        detail = str(error) if "at `$" in str(error) else f"got {type(value).__name__}"
+        raise InputError(f"{where} must be {expected}: {detail}") from None
