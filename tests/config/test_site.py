@@ -25,7 +25,7 @@ def test_nodes_share_the_machine_unless_their_size_is_set(monkeypatch):
 
 def test_a_scheduler_file_brings_hadoops_defaults():
     assert settings({}).manager.scheduler.counts_vcores
-    scheduler = settings({"yarn.scheduler.capacity.root.queues": "default", MEMORY: "8192"}).manager.scheduler
+    scheduler = settings({"yarn.scheduler.capacity.maximum-applications": "5", MEMORY: "8192"}).manager.scheduler
     assert (scheduler.minimum, scheduler.maximum) == (Resource(1024, 1), Resource(8192, 4))
     assert not scheduler.counts_vcores
 

@@ -27,11 +27,19 @@ class Property(Struct, frozen=True):
 
 
 class Properties:
-    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for."""
+    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for.
+
+    `warnings` collects what the readers find odd and still accept.
+    """
 
     def __init__(self) -> None:
         self._properties: dict[str, Property] = {}
+        self._assumed: set[str] = set()
         self.consulted: set[str] = set()
+        self.warnings: list[str] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._properties
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._properties)
@@ -48,8 +56,13 @@ class Properties:
                 raise InputError(f"{origin}: {key!r} holds a character that a configuration file cannot")
             self._properties[key] = Property(value, origin)
 
+    def assume(self, values: Mapping[str, str], origin: str) -> None:
+        """Defaults that read like settings, and are not passed on with them."""
+        self.update(values, origin)
+        self._assumed.update(values)
+
     def expanded(self) -> dict[str, str]:
-        return {key: self._expand(key) for key in self}
+        return {key: self._expand(key) for key in self if key not in self._assumed}
 
     def origin(self, key: str) -> str:
         return self._properties[key].origin
@@ -57,10 +70,17 @@ class Properties:
     def refuse(self, key: str, why: str) -> InputError:
         return InputError(f"{self.origin(key)}: {key} is {self._expand(key).strip()[:200]!r}, {why}")
 
+    def warn(self, key: str, what: str) -> None:
+        self.warnings.append(f"{self.origin(key)}: {key} {what}")
+
+    def raw(self, key: str) -> str | None:
+        """With its blanks, which mean something in an ACL."""
+        self.consulted.add(key)
+        return self._expand(key) if key in self._properties else None
+
     def text(self, key: str) -> str | None:
         """None if the key is unset or blank."""
-        self.consulted.add(key)
-        return (self._expand(key).strip() or None) if key in self._properties else None
+        return (self.raw(key) or "").strip() or None
 
     def items(self, key: str) -> tuple[str, ...] | None:
         text = self.text(key)

@@ -58,7 +58,7 @@ def read_cluster(properties: Properties, node_count: int) -> ClusterSettings:
         local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
         log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),
         idle_s=properties.number("mohair.embedded.idle-seconds", 60),
-        warnings=(*warnings, *_without_effect(properties)),
+        warnings=(*warnings, *dict.fromkeys(properties.warnings), *_without_effect(properties)),
     )
 
 

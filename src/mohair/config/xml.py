@@ -27,6 +27,13 @@ def read_xml(path: Path) -> Element:
     return _Reader().read(path, including=())
 
 
+def parse_xml(text: str, name: str) -> Element:
+    """Text that stands alone: nothing is included. `name` is for messages."""
+    if len(text) > SIZE_LIMIT_MIB * MIB:
+        raise InputError(f"{name} is over the limit of {SIZE_LIMIT_MIB} MiB")
+    return _parse(text, name)
+
+
 class _Reader:
     def __init__(self) -> None:
         self._bytes_left = SIZE_LIMIT_MIB * MIB
@@ -69,7 +76,7 @@ class _Reader:
         parent.children = children
 
 
-def _parse(data: bytes, path: Path) -> Element:
+def _parse(data: bytes | str, path: Path | str) -> Element:
     parser = expat.ParserCreate()
     parser.buffer_text = True
     top = Element("", {}, str(path))

@@ -3,15 +3,32 @@
 Defaults and inheritance are already applied, so each queue holds its own effective values.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.model.resources import NOTHING, Resource
 
 NO_LABEL = ""
 ANY_LABEL = "*"
+ANY_NAME = "*"
+DEPTH_LIMIT = 64  # Of a queue's path, so that a submission cannot exhaust the stack.
+
+# The names of the first two resources, where a file lists them beside the named ones.
+MEMORY = "memory-mb"
+VCORES = "vcores"
+
+
+def as_amounts(resource: Resource) -> dict[str, int]:
+    return {MEMORY: resource.memory_mib, VCORES: resource.vcores, **dict(resource.named)}
+
+
+def as_resource(amounts: Mapping[str, int]) -> Resource:
+    named = sorted(pair for pair in amounts.items() if pair[1] and pair[0] not in (MEMORY, VCORES))
+    return Resource(amounts.get(MEMORY, 0), amounts.get(VCORES, 0), tuple(named))
 
 
 class Acl(Struct, frozen=True):
@@ -34,10 +51,11 @@ class Applicant(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
 
 
-class QueueSpec(Struct, frozen=True, kw_only=True):
+class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
     """The ACLs are the queue's own: access at any level from root down counts.
 
     A parent may have no children yet. A `dynamic` queue was made by a placement rule.
+    `barred_resources` are the named ones whose maximum allocation is zero, which a `Resource` cannot say.
     """
 
     path: str
@@ -49,6 +67,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     admin_acl: Acl = Acl()
     max_running_apps: int | None = None
     maximum_allocation: Resource | None = None
+    barred_resources: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -60,9 +79,86 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
         for child in self.children:
             yield from child.walk()
 
+    @cached_property
+    def by_name(self) -> dict[str, Self]:
+        return {child.name: child for child in self.children}
+
+    def nearest(self, path: str) -> Self:
+        """Of a root: the queue at this full path, or else its nearest ancestor."""
+        queue = self
+        for name in path.split(".")[1:]:
+            if name not in queue.by_name:
+                break
+            queue = queue.by_name[name]
+        return queue
+
+    def find(self, path: str) -> Self | None:
+        queue = self.nearest(path)
+        return queue if queue.path == path else None
+
+    def grafted(self, queue: Self) -> Self:
+        """A copy with one more queue, whose parent must exist. Other branches are shared."""
+        name, _, below = queue.path[len(self.path) + 1 :].partition(".")
+        if not below:
+            return replace(self, children=(*self.children, queue))
+        branch = self.by_name[name]
+        return replace(self, children=tuple(c.grafted(queue) if c is branch else c for c in self.children))
+
+
+class Portion(Struct, frozen=True):
+    """One resource's entry in a capacity vector."""
+
+    kind: Literal["absolute", "percent", "weight"]
+    value: float
+
+
+class Quota(Struct, frozen=True, kw_only=True):
+    """A queue's capacity under one label. Hadoop reads the same text in two ways.
+
+    Its legacy mode goes by `percent`, `weight` or the absolute `least`, and by `maximum_percent` or `most`.
+    Otherwise only the vectors count.
+    """
+
+    percent: float = 0
+    weight: float | None = None
+    least: Resource | None = None
+    maximum_percent: float = 100
+    most: Resource | None = None
+    vector: dict[str, Portion] = {}
+    maximum_vector: dict[str, Portion] = {}
+    master_share: float = 0.1
+
+
+class Creation(Struct, frozen=True, kw_only=True):
+    """What a parent makes on demand: each queue as it would be, by its name or else under ANY_NAME.
+
+    `flexible` is auto-queue-creation-v2. The older kind makes only leaves, and only for a mapping.
+    """
+
+    flexible: bool
+    leaves: "dict[str, CapacityQueue]"
+    parents: "dict[str, CapacityQueue]" = {}
+    most_children: int = 1000
+    within_guarantee: bool = False
+
+
+class QueueMapping(Struct, frozen=True, kw_only=True):
+    """`matches` is None for everyone. `target` may hold variables such as %user."""
+
+    subject: Literal["user", "group", "application"]
+    matches: str | None
+    action: Literal["place", "reject", "set-default"] = "place"
+    target: str = ""
+    create: bool = True
+    fallback: Literal["skip", "placeDefault", "reject"] = "placeDefault"
+
 
 class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
-    """`ordering` is fifo or fair for a leaf, and utilization or priority-utilization for a parent."""
+    """`ordering` is fifo or fair for a leaf, and utilization or priority-utilization for a parent.
+
+    `quotas` has the labels that the file gives it a capacity under. A `reservable` queue is a parent that
+    passes applications on to its only child.
+    """
 
     ordering: str = "fifo"
     priority: int = 0
@@ -73,10 +169,22 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
     default_label: str = NO_LABEL
     default_application_priority: int = 0
     preemptable: bool = True
+    quotas: dict[str, Quota] = {}
+    max_applications: int | None = None
+    creation: Creation | None = None
+    reservable: bool = False
+
+    @cached_property
+    def by_short_name(self) -> dict[str, list[Self]]:
+        """Of a root: every queue, by the last part of its path."""
+        found: dict[str, list[Self]] = {}
+        for queue in self.walk():
+            found.setdefault(queue.name, []).append(queue)
+        return found
 
 
 class CapacityPreemption(Struct, frozen=True, kw_only=True):
-    """The fractions are Hadoop's max_ignored_over_capacity, natural_termination_factor and total_preemption_per_round."""
+    """The fractions are max_ignored_over_capacity, natural_termination_factor and total_preemption_per_round."""
 
     interval_ms: int = 3000
     warning_ms: int = 15_000
@@ -93,6 +201,28 @@ class CapacitySettings(Struct, frozen=True, kw_only=True):
     rack_locality_additional_delay: int = -1
     user_max_running_apps: dict[str | None, int] = {}
     preemption: CapacityPreemption | None = None
+    legacy_mode: bool = True
+    max_applications: int = 10_000
+    queue_max_applications: int | None = None
+    mappings: tuple[QueueMapping, ...] = ()
+    mappings_override: bool = False
+
+
+class Ceiling(Struct, frozen=True, kw_only=True):
+    """Amounts by resource, or fractions of the cluster if `relative`. `others` of None is no limit."""
+
+    values: dict[str, float] = {}
+    others: float | None = None
+    relative: bool = False
+
+
+class PlacementRule(Struct, frozen=True, kw_only=True):
+    """`name` is Hadoop's, and `queue` is for the default rule. `parent` chooses the queue to go under."""
+
+    name: str
+    create: bool = True
+    queue: str = "root.default"
+    parent: "PlacementRule | None" = None
 
 
 class FairQueue(QueueSpec, frozen=True, kw_only=True):
@@ -105,6 +235,22 @@ class FairQueue(QueueSpec, frozen=True, kw_only=True):
     fair_share_timeout_ms: int | None = None
     fair_share_threshold: float = 0.5
     preemptable: bool = True
+    minimum: Resource = NOTHING
+    maximum: Ceiling = Ceiling()
+    child_maximum: Ceiling | None = None
+
+    def offspring(self, name: str, template: "FairQueue") -> "FairQueue":
+        """A child that sets nothing: it has the file's defaults, and what passes down from this queue."""
+        return replace(
+            template,
+            path=f"{self.path}.{name}",
+            min_share_timeout_ms=self.min_share_timeout_ms,
+            fair_share_timeout_ms=self.fair_share_timeout_ms,
+            fair_share_threshold=self.fair_share_threshold,
+            preemptable=self.preemptable,
+            maximum_allocation=self.maximum_allocation,
+            barred_resources=self.barred_resources,
+        )
 
 
 class FairPreemption(Struct, frozen=True, kw_only=True):
@@ -116,7 +262,7 @@ class FairPreemption(Struct, frozen=True, kw_only=True):
 class FairSettings(Struct, frozen=True, kw_only=True):
     """The thresholds are fractions of the node count, and below zero nothing waits for its host.
 
-    `user_max_running_apps` has the default under the key None.
+    `user_max_running_apps` has the default under the key None. `template` has the defaults of a queue.
     """
 
     root: FairQueue
@@ -126,3 +272,5 @@ class FairSettings(Struct, frozen=True, kw_only=True):
     reservation_threshold: Resource = NOTHING
     user_max_running_apps: dict[str | None, int] = {}
     preemption: FairPreemption | None = None
+    template: FairQueue = FairQueue(path="")
+    rules: tuple[PlacementRule, ...] = (PlacementRule(name="specified"), PlacementRule(name="user"))

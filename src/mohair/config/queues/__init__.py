@@ -1,53 +1,80 @@
-"""The scheduler's settings: Hadoop's meaning and defaults if a scheduler is configured, else Mohair's."""
+"""The scheduler's settings: Hadoop's meaning and defaults if a scheduler is configured, else Mohair's.
+
+A file is refused if Hadoop 3.5.0 would not start with it. What is odd and still loads goes to
+`Properties.warnings`. The readers of queues are imported only when there are queues to read.
+"""
 
 from msgspec.structs import replace
 
 from mohair.config.properties import Properties
+from mohair.config.queues.resources import TYPES, read_types
+from mohair.config.queues.values import Keys, acl, long, names, whole
+from mohair.config.xml import Element
+from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 
-_CLASS = "yarn.resourcemanager.scheduler.class"
-_CAPACITY = "yarn.scheduler.capacity."
-_HADOOP = SchedulerSettings(minimum=Resource(1024, 1), maximum=Resource(8192, 4), counts_vcores=False)
+CLASS = "yarn.resourcemanager.scheduler.class"
+CAPACITY_PREFIX = "yarn.scheduler.capacity."
+ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
+
+_PACKAGE = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"
+CLASSES = {kind: f"{_PACKAGE}.{kind}.{kind.title()}Scheduler" for kind in ("capacity", "fair", "fifo")}
+
+_HADOOP = SchedulerSettings(
+    minimum=Resource(1024, 1), maximum=Resource(8192, 4), counts_vcores=False, resource_types={}
+)
 
 
-def read_scheduler(properties: Properties) -> SchedulerSettings:
-    kind = (properties.text(_CLASS) or "").rpartition(".")[2]
-    if kind == "FifoScheduler":
-        base = replace(_HADOOP, queue=None, master_share=1.0)
-    elif kind not in ("", "CapacityScheduler"):
-        raise properties.refuse(_CLASS, "and only CapacityScheduler and FifoScheduler are supported")
-    elif kind or any(key.startswith(_CAPACITY) for key in properties):
-        base = _capacity(properties)
-    else:
-        base = SchedulerSettings()
-    minimum, maximum = _size(properties, "minimum", base.minimum), _size(properties, "maximum", base.maximum)
-    if not minimum.fits_in(maximum):
-        unit = "mb" if minimum.memory_mib > maximum.memory_mib else "vcores"
-        keys = (f"yarn.scheduler.{end}-allocation-{unit}" for end in ("minimum", "maximum"))
-        key = next(key for key in keys if properties.text(key))
-        raise properties.refuse(key, f"which puts the minimum ({minimum}) over the maximum ({maximum})")
-    return replace(base, minimum=minimum, maximum=maximum)
+def scheduler_kind(properties: Properties) -> str | None:
+    """A key of CLASSES, or None if no scheduler is configured."""
+    if not (named := properties.text(CLASS)):
+        return "capacity" if any(key.startswith(CAPACITY_PREFIX) for key in properties) else None
+    for kind in CLASSES:
+        if named.rpartition(".")[2] == f"{kind.title()}Scheduler":
+            return kind
+    raise properties.refuse(CLASS, "which Mohair does not have; use CapacityScheduler, FairScheduler or FifoScheduler")
 
 
-def _size(properties: Properties, end: str, default: Resource) -> Resource:
-    return Resource(
-        properties.whole(f"yarn.scheduler.{end}-allocation-mb", default.memory_mib),
-        properties.whole(f"yarn.scheduler.{end}-allocation-vcores", default.vcores, most=(1 << 31) - 1),
-    )
+def read_scheduler(properties: Properties, allocations: str | Element | None = None) -> SchedulerSettings:
+    """`allocations` is the Fair scheduler's file, which is ignored under another scheduler."""
+    kind = scheduler_kind(properties) or (None if allocations is None else "fair")
+    site = Keys(properties, "")
+    settings = _common(site, _HADOOP if kind else SchedulerSettings(), least=0 if kind == "fair" else 1)
+    if kind == "capacity":
+        from mohair.config.queues.capacity import read_capacity
+
+        return read_capacity(site, settings)
+    if kind == "fair":
+        from mohair.config.queues.fair import read_fair
+
+        return read_fair(site, settings, allocations)
+    return replace(settings, queue=None, master_share=1.0) if kind else settings
 
 
-def _capacity(properties: Properties) -> SchedulerSettings:
-    name, *others = properties.items(f"{_CAPACITY}root.queues") or ("default",)
-    queue = f"{_CAPACITY}root.{name}."
-    if others or properties.items(f"{queue}queues"):
-        raise properties.refuse(f"{_CAPACITY}root.queues", "and only a single queue is supported")
-    if properties.number(f"{queue}capacity", 100) != 100:
-        raise properties.refuse(f"{queue}capacity", "and the only queue must have 100")
-    share = properties.number(f"{_CAPACITY}maximum-am-resource-percent", 0.1)
+def _common(site: Keys, base: SchedulerSettings, least: int) -> SchedulerSettings:
+    types = base.resource_types | read_types(site)
+    minimum, maximum = as_amounts(base.minimum), as_amounts(base.maximum)
+    for name, unit in ((MEMORY, "mb"), (VCORES, "vcores")):
+        low, high = (f"yarn.scheduler.{end}-allocation-{unit}" for end in ("minimum", "maximum"))
+        minimum[name], maximum[name] = site.get(low, whole, minimum[name]), site.get(high, whole, maximum[name])
+        if minimum[name] < least:
+            raise site.refuse(low, f"and must be at least {least}")
+        if (by_type := site.get(f"{TYPES}.{name}.maximum-allocation", whole, -1)) != -1:
+            high, maximum[name] = f"{TYPES}.{name}.maximum-allocation", by_type
+        if minimum[name] > maximum[name]:
+            why = f"which puts the minimum ({minimum[name]}) over the maximum ({maximum[name]}); change one of them"
+            raise site.refuse(low if site.has(low) else high, why)
+    for name in types:
+        maximum[name] = max(site.get(f"{TYPES}.{name}.maximum-allocation", long, 0), 0)
     return replace(
-        _HADOOP,
-        queue=name,
-        master_share=properties.number(f"{queue}maximum-am-resource-percent", share),
-        counts_vcores="Dominant" in (properties.text(f"{_CAPACITY}resource-calculator") or ""),
+        base,
+        minimum=as_resource(minimum),
+        maximum=as_resource(maximum),
+        resource_types=types,
+        acls_enabled=site.flag("yarn.acl.enable", False),
+        admin_acl=site.get("yarn.admin.acl", acl, base.admin_acl),
+        max_application_priority=site.get("yarn.cluster.max-application-priority", whole, 0),
+        labels_enabled=site.flag("yarn.node-labels.enabled", False),
+        shared_labels=frozenset(site.get("mohair.node-labels.shared", names, ())),
     )

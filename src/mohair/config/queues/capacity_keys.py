@@ -1,0 +1,106 @@
+"""Warnings about the Capacity scheduler's keys that nothing read: misspelt, misplaced, or of no queue."""
+
+import difflib
+from collections.abc import Collection
+
+from mohair.config.queues import CAPACITY_PREFIX
+from mohair.config.queues.values import Keys
+from mohair.model.queues import ANY_NAME, CapacityQueue
+
+_MOST_WARNINGS = 50
+_V1, _V2 = "auto-create-child-queue", "auto-queue-creation-v2"
+_TEMPLATES = ("leaf-queue-template.", *(f"{_V2}.{kind}template." for kind in ("", "leaf-", "parent-")))
+
+# What may follow a queue's path and have more after it, and so is not the name of a child.
+SECTIONS = frozenset(
+    (_V1, _V2, "accessible-node-labels", "user-settings", "leaf-queue-template", "ordering-policy")
+) | {"intra-queue-preemption", "multi-node-sorting"}
+
+_FOR_LEAVES = (
+    *("user-limit-factor", "minimum-user-limit-percent", "maximum-applications", "maximum-am-resource-percent"),
+    "default-application-priority",
+)
+_FOR_QUEUES = (
+    *_FOR_LEAVES,
+    *("queues", "capacity", "maximum-capacity", "state", "acl_submit_applications", "acl_administer_queue"),
+    *("accessible-node-labels", "default-node-label-expression", "ordering-policy", "priority", "reservable"),
+    *("maximum-allocation", "maximum-allocation-mb", "maximum-allocation-vcores", "max-parallel-apps"),
+    *("disable_preemption", "allow-zero-capacity-sum", f"{_V1}.enabled", f"{_V1}.max-queues", f"{_V2}.enabled"),
+    *(f"{_V1}.fail-on-exceeding-parent-capacity", f"{_V2}.max-queues", f"{_V2}.maximum-queue-depth"),
+)
+_FOR_ALL = (
+    *("maximum-applications", "global-queue-max-application", "maximum-am-resource-percent", "resource-calculator"),
+    *("user-limit-factor", "minimum-user-limit-percent", "max-parallel-apps", "user.max-parallel-apps"),
+    *("node-locality-delay", "rack-locality-additional-delay", "legacy-queue-mode.enabled", "queue-mappings"),
+    *("queue-mappings-override.enable", "mapping-rule-format", "mapping-rule-json", "mapping-rule-json-file"),
+)
+# The starts of keys that Hadoop acts on and Mohair does not.
+_UNSUPPORTED = (
+    *(
+        "acl_application_max_priority",
+        "acl_administer_reservations",
+        "acl_list_reservations",
+        "acl_submit_reservations",
+    ),
+    *("maximum-application-lifetime", "default-application-lifetime", "intra-queue-preemption.", "multi-node-"),
+    *("ordering-policy.", "reservation", "average-capacity", "instantaneous-max-capacity", "show-reservations-as"),
+    *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat.", "workflow-"),
+    *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),
+    *("skip-allocate-on-nodes", "queue.auto.refresh.", "configuration."),
+)
+
+
+def warn_of_unread(top: Keys, root: CapacityQueue) -> None:
+    properties, count = top.properties, 0
+    for name in top.under(""):
+        queue = root.nearest(name.rpartition(".")[0]) if name.startswith("root.") else None
+        rest = name[len(queue.path) + 1 :] if queue else name
+        # These are read, so that a bad value is refused, and then not used.
+        unused = rest.endswith("-lifetime") or (queue and not queue.leaf and rest == "maximum-am-resource-percent")
+        if unused or CAPACITY_PREFIX + name not in properties.consulted:
+            properties.consulted.add(CAPACITY_PREFIX + name)
+            count += 1
+            if count <= _MOST_WARNINGS:
+                top.warn(name, _of_queue(rest, queue) if queue else _of_scheduler(name, root))
+    if count > _MOST_WARNINGS:
+        properties.warnings.append(f"{count - _MOST_WARNINGS} more keys of the Capacity scheduler have no effect")
+
+
+def hint(word: str, known: Collection[str]) -> str:
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.75)
+    return f"; did you mean {by_lower[nearest[0]]}?" if nearest and by_lower[nearest[0]] != word else ""
+
+
+def _of_scheduler(name: str, root: CapacityQueue) -> str:
+    if name.startswith(_UNSUPPORTED):
+        return "has no effect on Mohair"
+    if name in _FOR_ALL:
+        return "has no effect with the other settings as they are"
+    if name in _FOR_QUEUES:
+        return "is a setting of one queue; put the queue's path before it"
+    if found := root.by_short_name.get(name.partition(".")[0]):
+        return f"has no effect; a queue's keys start with its full path, {found[0].path}"
+    return f"is not a setting{hint(name, _FOR_ALL)}"
+
+
+def _of_queue(rest: str, queue: CapacityQueue) -> str:
+    first, dot, _ = rest.partition(".")
+    if rest.startswith(_UNSUPPORTED):
+        return "has no effect on Mohair"
+    if rest in _FOR_LEAVES and not queue.leaf:
+        return f"has no effect: {queue.path} is a parent, and its leaves do not inherit this; set it on each"
+    if rest in _FOR_QUEUES:
+        return f"has no effect with the other settings of {queue.path} as they are"
+    if rest in _FOR_ALL:
+        return f"is a setting of the whole scheduler; write {CAPACITY_PREFIX}{rest}"
+    for template in _TEMPLATES:
+        if template in rest:
+            inner = rest.partition(template)[2]
+            if queue.creation or first == ANY_NAME:
+                return f"has no effect in this template{hint(inner, _FOR_QUEUES)}"
+            return f"has no effect: {queue.path} does not create queues of that kind"
+    if dot and first not in SECTIONS and not queue.creation and not hint(first, SECTIONS):
+        fix = hint(first, queue.by_name) or f"; add {first} to {CAPACITY_PREFIX}{queue.path}.queues"
+        return f"is for the queue {queue.path}.{first}, which does not exist{fix}"
+    return f"is not a setting{hint(rest, _FOR_QUEUES) or hint(rest.rpartition('.')[2], _FOR_QUEUES)}"

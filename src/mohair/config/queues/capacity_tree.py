@@ -1,0 +1,293 @@
+"""The Capacity scheduler's queues, and the templates of those that it creates."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from mohair.config.queues import CAPACITY_PREFIX
+from mohair.config.queues.capacity_keys import SECTIONS
+from mohair.config.queues.quotas import LABELS, check_children, labels_in, read_quota, setting
+from mohair.config.queues.resources import convert, with_unit
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, long, names, number, whole
+from mohair.model.errors import InputError
+from mohair.model.queues import (
+    ANY_LABEL,
+    ANY_NAME,
+    DEPTH_LIMIT,
+    MEMORY,
+    NO_LABEL,
+    VCORES,
+    Acl,
+    CapacityQueue,
+    Creation,
+    Portion,
+    Quota,
+    as_amounts,
+    as_resource,
+)
+from mohair.model.resources import GPU, Resource
+from mohair.model.settings import SchedulerSettings
+
+V1 = "auto-create-child-queue."
+V2 = "auto-queue-creation-v2."
+
+_MASTER_SHARE = "maximum-am-resource-percent"
+_MOST_CREATED_LEVELS = 8
+_LEAF_ORDERINGS = {"fifo": "fifo", "fair": "fair", "fifo-with-partitions": "fifo", "fifo-for-pending-apps": "fifo"}
+_LEAF_CLASSES = {"FairOrderingPolicy": "fair", "FifoOrderingPolicy": "fifo"}
+_ALIASES = {"memory": MEMORY, "gpu": GPU, "fpga": "yarn.io/fpga"}
+_ABOVE_ROOT = CapacityQueue(path="", ordering="utilization")
+
+
+class TreeReader:
+    def __init__(self, top: Keys, settings: SchedulerSettings, legacy_mode: bool) -> None:
+        self._top = top
+        self._settings = settings
+        self._legacy_mode = legacy_mode
+        self._resources = (MEMORY, VCORES, *settings.resource_types)
+
+    def root(self) -> CapacityQueue:
+        return self._declared("root", None)
+
+    def _keys(self, path: str) -> Keys:
+        return self._top.at(f"{CAPACITY_PREFIX}{path}.")
+
+    def _declared(self, path: str, parent: CapacityQueue | None) -> CapacityQueue:
+        keys = self._keys(path)
+        listed = keys.get("queues", names, list[str]())
+        if any("." in name for name in listed) or (listed and path.count(".") >= DEPTH_LIMIT):
+            raise keys.refuse("queues", f"and a name may hold no dot, nor a path over {DEPTH_LIMIT}; list short names")
+        managed, flexible = keys.flag(f"{V1}enabled", False), keys.flag(f"{V2}enabled", False)
+        is_parent = bool(listed or managed or flexible)
+        if not (is_parent or parent):
+            raise keys.refuse("queues", "so there are no queues; list those under root in it")
+        if keys.flag("reservable", False):
+            if is_parent:
+                raise keys.refuse("reservable", "and only a leaf can be reserved; remove the setting")
+            return self._reservable(self._queue(keys, path, parent, leaf=False), keys)
+        queue = self._queue(keys, path, parent, leaf=not is_parent)
+        children = {name: self._declared(f"{path}.{name}", queue) for name in dict.fromkeys(listed)}
+        if listed and self._legacy_mode:
+            theirs = [self._keys(f"{path}.{name}") for name in listed]
+            check_children(theirs, keys, queue, [children[name] for name in listed], self._settings)
+        creation = None
+        if managed:
+            creation = self._managed(keys, queue)
+        elif flexible:
+            creation = self._flexible(keys, queue, min(self._depth(keys), _MOST_CREATED_LEVELS))
+        return replace(queue, children=tuple(children.values()), creation=creation)
+
+    def _queue(
+        self, keys: Keys, path: str, parent: CapacityQueue | None, leaf: bool, made: bool = False
+    ) -> CapacityQueue:
+        """All but its children. A leaf that is `made` by the flexible kind of creation has looser defaults."""
+        above, unset_acl = parent or _ABOVE_ROOT, Acl(everyone=parent is None)
+        labels, default_label = _labels(keys, parent, leaf)
+        running = keys.get("max-parallel-apps", whole, self._top.get("max-parallel-apps", whole, INT_MAX))
+        weights = {
+            rest.removesuffix(".weight"): keys.get(f"user-settings.{rest}", number, 1)
+            for rest in keys.under("user-settings.")
+            if rest.endswith(".weight")
+        }
+        maximum_allocation, barred = self._maximum_allocation(keys, above)
+        if parent and 0 < keys.get("maximum-application-lifetime", long, 0) < keys.get(
+            "default-application-lifetime", long, 0
+        ):
+            raise keys.refuse("default-application-lifetime", "which is over the maximum lifetime; lower it")
+        queue = CapacityQueue(
+            path=path,
+            leaf=leaf,
+            stopped=_is_stopped(keys, above),
+            submit_acl=keys.get("acl_submit_applications", acl, unset_acl),
+            admin_acl=keys.get("acl_administer_queue", acl, unset_acl),
+            max_running_apps=None if running == INT_MAX else running,
+            maximum_allocation=maximum_allocation,
+            barred_resources=barred,
+            ordering=keys.get("ordering-policy", _leaf_ordering, "fifo")
+            if leaf
+            else keys.get("ordering-policy", _parent_ordering, above.ordering),
+            priority=keys.get("priority", whole, 0),
+            user_weights=above.user_weights | weights,
+            labels=labels,
+            default_label=default_label,
+            preemptable=not keys.flag("disable_preemption", not above.preemptable),
+            quotas=dict(self._quotas(keys, parent, leaf, made)),
+        )
+        if parent and self._legacy_mode and len({quota.least is None for quota in queue.quotas.values()}) > 1:
+            name = next(setting(label) for label, quota in queue.quotas.items() if quota.least is not None)
+            raise keys.refuse(name, "and under another label its capacity is not absolute; use one form for all")
+        return self._with_limits(queue, keys, made) if leaf else queue
+
+    def _quotas(self, keys: Keys, parent: CapacityQueue | None, leaf: bool, made: bool) -> Iterator[tuple[str, Quota]]:
+        share = keys.get(_MASTER_SHARE, number, 1 if made and leaf else self._top.get(_MASTER_SHARE, number, 0.1))
+        for label in labels_in(keys) if parent else self._all_labels():
+            quota = read_quota(keys, label, self._settings, parent)
+            if any(portion.kind == "weight" for portion in quota.maximum_vector.values()) and not self._legacy_mode:
+                raise keys.refuse(setting(label, "maximum-capacity"), "and a maximum cannot be a weight; write a %")
+            if made and quota.weight is None:
+                vector = quota.vector or dict.fromkeys(self._resources, Portion("weight", 1))
+                quota = replace(quota, percent=0, least=None, weight=1, vector=vector)
+            yield label, replace(quota, master_share=keys.get(setting(label, _MASTER_SHARE), number, share))
+
+    def _all_labels(self) -> list[str]:
+        """Root has every label that any key mentions, even a key of a queue that does not exist."""
+        labels = {NO_LABEL}
+        for name in self._top.under(""):
+            _, found, rest = name.partition(f"{LABELS}.")
+            if found and "." not in rest:
+                raise self._top.refuse(name, "and a setting must follow the label; add one such as .capacity")
+            labels.add(rest.partition(".")[0])
+        return sorted(labels)
+
+    def _with_limits(self, queue: CapacityQueue, keys: Keys, made: bool) -> CapacityQueue:
+        top, percent_name, factor_name = self._top, "minimum-user-limit-percent", "user-limit-factor"
+        percent = keys.get(percent_name, number, top.get(percent_name, number, 100))
+        for user, weight in queue.user_weights.items():
+            if weight < 0 or weight * min(percent, 100) > 100.00001:
+                path = queue.path
+                while not keys.has(name := f"user-settings.{user}.weight"):
+                    keys = self._keys(path := path.rpartition(".")[0])
+                raise keys.refuse(
+                    name, f"and in {queue.path} must be from 0 to 100 / {percent_name}; lower one of them"
+                )
+        most = keys.get("maximum-applications", whole, -1)
+        return replace(
+            queue,
+            user_limit_percent=percent,
+            user_limit_factor=keys.get(factor_name, number, -1 if made else top.get(factor_name, number, 1)),
+            max_applications=most if most >= 0 else None,
+            default_application_priority=keys.get("default-application-priority", whole, 0),
+        )
+
+    def _maximum_allocation(self, keys: Keys, parent: CapacityQueue) -> tuple[Resource | None, frozenset[str]]:
+        cluster = as_amounts(self._settings.maximum)
+        given = keys.get("maximum-allocation", self._allocation, None)
+        sources = dict.fromkeys(self._resources, "maximum-allocation")
+        if given is None:
+            sources = {MEMORY: "maximum-allocation-mb", VCORES: "maximum-allocation-vcores"}
+            given = {name: amount for name, key in sources.items() if (amount := keys.get(key, whole, -1)) != -1}
+        for name, amount in given.items():
+            if amount > cluster.get(name, amount):
+                why = f"which is over the cluster's maximum allocation of {self._settings.maximum}"
+                raise keys.refuse(sources[name], f"{why}; lower it, or raise that in yarn-site.xml")
+        if not given:
+            return parent.maximum_allocation, parent.barred_resources
+        amounts = as_amounts(parent.maximum_allocation or self._settings.maximum) | given
+        barred = (
+            name for name in self._settings.resource_types if not given.get(name, name not in parent.barred_resources)
+        )
+        return as_resource(amounts), frozenset(barred)
+
+    def _allocation(self, text: str) -> dict[str, int]:
+        amounts = dict.fromkeys(self._resources, 0)
+        for pair in text.strip().rstrip(",").split(","):
+            if not (match := re.fullmatch(r"([^=]+)=(\d+\s?[MmGg]?)", pair.strip(), re.ASCII)):
+                raise BadValueError("which is not a list of amounts; write one such as memory-mb=4096,vcores=2")
+            name, (amount, unit) = _ALIASES.get(match[1], match[1]), with_unit(match[2])
+            if name not in amounts:
+                raise BadValueError(f"and {name} is not a resource; add it to yarn.resource-types")
+            if match[1] == "memory" or (name == MEMORY and unit):
+                amount = convert(amount, unit and f"{unit.upper()}i", "Mi")
+            amounts[name] = amount
+        return amounts
+
+    def _reservable(self, plan: CapacityQueue, keys: Keys) -> CapacityQueue:
+        """Hadoop gives it one child for what has no reservation, and gives that child no share for masters."""
+        whole_of_it = Quota(percent=100, vector=dict.fromkeys(self._resources, Portion("percent", 100)), master_share=0)
+        child = replace(
+            plan, path=f"{plan.path}.{plan.name}-default", leaf=True, ordering="fifo", quotas={NO_LABEL: whole_of_it}
+        )
+        return replace(plan, reservable=True, children=(self._with_limits(child, keys, made=False),))
+
+    def _managed(self, keys: Keys, parent: CapacityQueue) -> Creation:
+        path = f"{parent.path}.leaf-queue-template"
+        template = self._keys(path)
+        leaves = {}
+        try:
+            leaves[ANY_NAME] = replace(self._queue(template, path, parent, leaf=True), dynamic=True)
+        except InputError as error:
+            self._unusable(error)
+        for label in labels_in(template):
+            quota = read_quota(template, label, self._settings, replace(parent, quotas={}))
+            if label not in parent.quotas and quota.percent:
+                raise template.refuse(
+                    setting(label), f"and its parent has no such label; set {keys.key(setting(label))}"
+                )
+            if quota.least is not None and self._legacy_mode and parent.quotas[NO_LABEL].least is None:
+                raise template.refuse(setting(label), "and its parent's is not absolute; use one form for both")
+        return Creation(
+            flexible=False,
+            leaves=leaves,
+            most_children=keys.get(f"{V1}max-queues", whole, 1000),
+            within_guarantee=keys.flag(f"{V1}fail-on-exceeding-parent-capacity", False),
+        )
+
+    def _depth(self, keys: Keys) -> int:
+        return keys.get(f"{V2}maximum-queue-depth", whole, self._top.get(f"{V2}maximum-queue-depth", whole, 2))
+
+    def _flexible(self, keys: Keys, parent: CapacityQueue, levels: int) -> Creation:
+        parts = parent.path.split(".")
+        wildcards = range(min(max(self._depth(keys), 0), len(parts) - 1) + 1)
+        owners = [".".join(parts[: len(parts) - count] + [ANY_NAME] * count) for count in wildcards]
+        # A queue that is not declared still takes any keys of its own.
+        own_keys = {rest.partition(".")[0] for rest in self._keys(parent.path).under("") if "." in rest}
+        special = sorted(own_keys - SECTIONS - {ANY_NAME, *keys.get("queues", names, ())})
+        made: dict[str, dict[str, CapacityQueue]] = {"leaf": {}, "parent": {}}
+        for kind in ("leaf", "parent")[: max(levels, 0)]:
+            shared = [
+                f"{CAPACITY_PREFIX}{owner}.{V2}{t}." for t in (f"{kind}-template", "template") for owner in owners
+            ]
+            for name in (ANY_NAME, *special):
+                path = f"{parent.path}.{name}"
+                own = self._top.at(*([] if name == ANY_NAME else [f"{CAPACITY_PREFIX}{path}."]), *shared)
+                try:
+                    queue = replace(self._queue(own, path, parent, leaf=kind == "leaf", made=True), dynamic=True)
+                    made[kind][name] = (
+                        queue if queue.leaf else replace(queue, creation=self._flexible(own, queue, levels - 1))
+                    )
+                except InputError as error:
+                    self._unusable(error)
+        most = keys.get(f"{V2}max-queues", whole, 1000)
+        return Creation(flexible=True, leaves=made["leaf"], parents=made["parent"], most_children=most)
+
+    def _unusable(self, error: InputError) -> None:
+        self._top.properties.warnings.append(f"{error}. The file loads, but no queue can be created from this template")
+
+
+def _labels(keys: Keys, parent: CapacityQueue | None, leaf: bool) -> tuple[frozenset[str], str]:
+    above = parent or _ABOVE_ROOT
+    labels = frozenset(keys.get(LABELS, names, above.labels))
+    if not parent or ANY_LABEL in labels:
+        labels = frozenset({ANY_LABEL})
+    if ANY_LABEL not in above.labels and (extra := labels - above.labels):
+        raise keys.refuse(LABELS, f"and {above.path} has no access to {', '.join(sorted(extra))}; give it access too")
+    name = "default-node-label-expression"
+    default = keys.get(name, str.strip, above.default_label if labels >= above.labels else NO_LABEL)
+    if leaf and ANY_LABEL not in labels and not labels.issuperset(names(default.replace("&&", ","))):
+        raise keys.refuse(name, f"and the queue has no access to {default}; add it to {keys.key(LABELS)}")
+    return labels, default
+
+
+def _is_stopped(keys: Keys, parent: CapacityQueue) -> bool:
+    state = keys.get("state", str.upper, None)
+    if state not in (None, "RUNNING", "STOPPED"):
+        raise keys.refuse("state", "which is not a state; write RUNNING or STOPPED, with no blanks round it")
+    if state == "RUNNING" and parent.stopped:
+        raise keys.refuse("state", f"and its parent {parent.path} is STOPPED; remove one of the two settings")
+    return parent.stopped or state == "STOPPED"
+
+
+def _leaf_ordering(text: str) -> str:
+    package, _, name = text.strip().rpartition(".")
+    if not (ordering := (_LEAF_CLASSES if package else _LEAF_ORDERINGS).get(name)):
+        raise BadValueError("which is not an ordering for a leaf; write fifo or fair")
+    return ordering
+
+
+def _parent_ordering(text: str) -> str:
+    if text.strip() not in ("utilization", "priority-utilization"):
+        raise BadValueError(
+            "and this queue is a parent; write utilization or priority-utilization, or move it to the leaves"
+        )
+    return text.strip()

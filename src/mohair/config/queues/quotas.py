@@ -1,0 +1,198 @@
+"""The Capacity scheduler's `capacity` and `maximum-capacity`: their forms, and how they must add up."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mohair.config.queues.resources import UNITS, convert
+from mohair.config.queues.values import BadValueError, Keys, long, number
+from mohair.model.errors import InputError
+from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityQueue, Portion, Quota, as_resource
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.capacity.amounts import f32, float_sum, fraction
+
+LABELS = "accessible-node-labels"
+
+_ABSOLUTE = re.compile(r"\[[\w.,\-= /]+\]\n?", re.ASCII)
+_VECTOR = re.compile(r"\[[\w.,\-%/]+(?:=[\w.,\-%/]+)+\]\n?", re.ASCII)
+_PRECISION = f32(0.0005)
+_MOST_WEIGHT = 10_000
+
+
+def setting(label: str, name: str = "capacity") -> str:
+    return f"{LABELS}.{label}.{name}" if label else name
+
+
+def labels_in(keys: Keys) -> list[str]:
+    return sorted({NO_LABEL, *(rest.partition(".")[0] for rest in keys.under(f"{LABELS}."))})
+
+
+def read_quota(keys: Keys, label: str, settings: SchedulerSettings, parent: CapacityQueue | None) -> Quota:
+    low, high = setting(label), setting(label, "maximum-capacity")
+    resources = (MEMORY, VCORES, *settings.resource_types)
+    is_root = parent is None
+    least, most = (_read_absolute(keys, name, resources) for name in (low, high))
+    quota = Quota(
+        percent=100 if is_root else keys.get(low, _percent, 0),
+        weight=keys.get(low, _weight, None),
+        least=least,
+        maximum_percent=100 if is_root and label else keys.get(high, _label_maximum if label else _maximum, 100),
+        most=None if most == NOTHING else most,
+        vector={} if is_root else keys.get(low, lambda text: _vector(text, resources), {}),
+        maximum_vector={} if is_root else keys.get(high, lambda text: _vector(text, resources), {}),
+    )
+    keys.get(high, str, None)
+    above = parent.quotas[label].most if parent and label in parent.quotas else None
+    if quota.most and above and _exceeds(quota.most, above, settings):
+        raise keys.refuse(high, f"which is over its parent's maximum of {above}; lower it, or raise the parent's")
+    if least not in (None, NOTHING) and not quota.most:
+        quota = replace(quota, most=above)
+    if least and quota.most and _exceeds(least, quota.most, settings):
+        raise keys.refuse(low, f"which is over its maximum of {quota.most}; lower it, or raise the maximum")
+    return quota
+
+
+def check_children(
+    keys: Sequence[Keys],
+    own: Keys,
+    parent: CapacityQueue,
+    children: Sequence[CapacityQueue],
+    settings: SchedulerSettings,
+) -> None:
+    """The rules of Hadoop's legacy mode. `keys` are the children's, and `own` the parent's."""
+
+    def refuse(label: str, why: str) -> InputError:
+        first = next((each for each in keys if each.has(setting(label))), None)
+        origin = own.properties.origin(first.key(setting(label)) if first else own.key("queues"))
+        return InputError(f"{origin}: the queues under {parent.path}{label and f', for the label {label},'} {why}")
+
+    forms, own_forms = _forms(children, parent), _forms([parent], parent)
+    if len(forms) > 1:
+        raise refuse(
+            NO_LABEL, f"mix {' and '.join(sorted(forms))}; use one form, or turn legacy-queue-mode.enabled off"
+        )
+    if len(own_forms) > 1 and parent.path != "root":
+        raise refuse(NO_LABEL, "have a parent that mixes forms of capacity between its labels; use one form")
+    if ("amounts" in forms) != ("amounts" in own_forms) and parent.path != "root":
+        raise refuse(NO_LABEL, "and their parent must all have absolute amounts, or none; use one form for both")
+    allows_zero = own.flag("allow-zero-capacity-sum", False)
+    strict = own_forms <= {"percentages"} and not allows_zero
+    for label, quota in parent.quotas.items():
+        quotas = [child.quotas.get(label, Quota()) for child in children]
+        wanted = sum((each.least for each in quotas if each.least), NOTHING)
+        if quota.least and quota.least != NOTHING and _exceeds(wanted, quota.least, settings):
+            raise refuse(label, f"add up to {wanted}, over their parent's {quota.least}; lower them, or raise that")
+        if not forms <= {"percentages"}:
+            continue
+        total = float_sum(fraction(each.percent) for each in quotas)
+        listed = ", ".join(f"{c.name} {q.percent:g}" for c, q in list(zip(children, quotas, strict=True))[:20])
+        if abs(f32(1 - total)) <= _PRECISION:
+            if strict and not quota.percent:
+                raise refuse(label, f"have capacities and their parent has none; set {own.key(setting(label))}")
+        elif total > _PRECISION or (strict and fraction(quota.percent) > _PRECISION):
+            fix = "make them add up to 100"
+            if label and total <= _PRECISION:
+                fix += f", or remove every key with {LABELS}.{label}. in it"
+            raise refuse(label, f"have capacities that sum to {sum(q.percent for q in quotas):g} ({listed}); {fix}")
+
+
+def _forms(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> set[str]:
+    forms = set()
+    for quota in (queue.quotas[label] for queue in queues for label in parent.quotas if label in queue.quotas):
+        if quota.percent > 0:
+            forms.add("percentages")
+        if quota.weight is not None:
+            forms.add("weights")
+        if quota.least is not None:
+            # So Hadoop lets percentages pass if an absolute sibling comes after them.
+            forms = forms - {"percentages"} | {"amounts"}
+    return forms
+
+
+def _exceeds(amount: Resource, limit: Resource, settings: SchedulerSettings) -> bool:
+    """Hadoop compares before any node has joined, when neither of two crossing amounts is the larger."""
+    if settings.counts_vcores:
+        return amount != limit and limit.fits_in(amount)
+    return amount.memory_mib > limit.memory_mib
+
+
+def _is_bracketed(text: str) -> bool:
+    return bool(_ABSOLUTE.fullmatch(text) or _VECTOR.fullmatch(text.replace(" ", "")))
+
+
+def _percent(text: str, default: float = 0) -> float:
+    if _is_bracketed(text) or text.endswith("w"):
+        return default
+    try:
+        value = number(text)
+    except BadValueError:
+        raise BadValueError(
+            "which is not a capacity; write 50, 2w or [memory=4096,vcores=4], with no % sign or blanks round it"
+        ) from None
+    if not 0 <= f32(value) <= 100:
+        raise BadValueError("which is out of range; write a percentage from 0 to 100")
+    return value
+
+
+def _label_maximum(text: str) -> float:
+    return _percent(text, 100)
+
+
+def _maximum(text: str) -> float:
+    return 100 if _is_bracketed(text) or number(text) == -1 else number(text)
+
+
+def _weight(text: str) -> float | None:
+    if not text.endswith("w") or (weight := number(text.partition("w")[0])) == -1:
+        return None
+    if not 0 <= weight <= _MOST_WEIGHT:
+        raise BadValueError(f"which is out of range; write a weight from 0w to {_MOST_WEIGHT}w")
+    return weight
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    pairs = (pair.split("=") for pair in text.strip()[1:-1].strip().split(","))
+    return [(MEMORY if p[0].strip() == "memory" else p[0].strip(), p[1]) for p in pairs if len(p) > 1 and p[1]]
+
+
+def _read_absolute(keys: Keys, name: str, resources: Sequence[str]) -> Resource | None:
+    def parse(text: str) -> Resource | None:
+        if not _ABSOLUTE.fullmatch(text):
+            return None
+        amounts = {}
+        for resource, value in _pairs(text):
+            digits = re.sub("[A-Za-z]+$", "", value[:100])
+            unit = value[len(digits) :]
+            if resource not in resources:
+                keys.warn(name, f"names {resource}, which is skipped because yarn.resource-types does not list it")
+            elif unit not in UNITS:
+                if unit != "w":
+                    keys.warn(name, f"has the unknown unit {unit}, so its {resource} is skipped; write Mi, Gi or Ti")
+            elif not re.fullmatch(r"-?\d+", digits):
+                raise BadValueError(f"and {value!r} is not an amount; write a whole number, with no blanks")
+            else:
+                amounts[resource] = convert(long(digits), unit, "Mi") if unit else long(digits)
+        return as_resource(amounts) if amounts.get(MEMORY) else NOTHING
+
+    return keys.get(name, parse, None)
+
+
+def _vector(text: str, resources: Sequence[str]) -> dict[str, Portion]:
+    text = text.replace(" ", "")
+    if uniform := re.fullmatch(r"([0-9.]+)(w?)(?:\n.*)?", text, re.DOTALL):
+        return dict.fromkeys(resources, Portion("weight" if uniform[2] else "percent", number(uniform[1])))
+    if not _VECTOR.fullmatch(text):
+        return {}
+    vector = {MEMORY: Portion("absolute", 0)}
+    for resource, value in _pairs(text):
+        suffix = re.sub("[0-9.]", "", value)
+        if value.endswith(suffix):
+            amount = number(value.removesuffix(suffix))
+            if suffix and suffix in UNITS:
+                amount = convert(int(amount), suffix, "Mi")
+            vector[resource] = Portion(
+                "percent" if suffix == "%" else "weight" if suffix == "w" else "absolute", amount
+            )
+    return vector

@@ -1,0 +1,63 @@
+"""Named resources: their types and units, and how much of each a node has."""
+
+import re
+from fractions import Fraction
+
+from mohair.config.queues.values import LONG_MAX, BadValueError, Keys, long, names
+from mohair.model.queues import MEMORY, VCORES
+from mohair.model.resources import GPU
+
+TYPES = "yarn.resource-types"
+NODE_AMOUNT = "yarn.nodemanager.resource-type."
+
+UNITS = {unit: Fraction(1000) ** power for power, unit in enumerate([*"pnum", "", *"kMGTP"], -4)}
+UNITS |= {f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTP", 1)}
+
+_NAME = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?<![.-])/)?[A-Za-z][\w.-]*", re.ASCII)
+_UNIT_HINT = f"use one of {', '.join(filter(None, UNITS))}, or none"
+
+
+def convert(amount: int, unit: str, to_unit: str) -> int:
+    if unit not in UNITS:
+        raise BadValueError(f"and {unit} is not a unit; {_UNIT_HINT}")
+    if abs(converted := int(amount * UNITS[unit] / UNITS[to_unit])) > LONG_MAX:
+        raise BadValueError("which is too large; write a smaller amount")
+    return converted
+
+
+def with_unit(text: str) -> tuple[int, str]:
+    if not (match := re.fullmatch(r"([+-]?\d+) ?([A-Za-z]*)", text.strip(), re.ASCII)):
+        raise BadValueError("which is not an amount; write a whole number and perhaps a unit, such as 4 or 16Gi")
+    return long(match[1]), match[2]
+
+
+def read_types(site: Keys) -> dict[str, str]:
+    """The declared types, with their units."""
+    types: dict[str, str] = {}
+    for name in site.get(TYPES, names, list[str]()):
+        if name in ("memory", MEMORY, VCORES):
+            raise site.refuse(TYPES, f"and {name} is built in; take it out of the list")
+        if name in types:
+            raise site.refuse(TYPES, f"which has {name} twice; list it once")
+        if not _NAME.fullmatch(name):
+            raise site.refuse(TYPES, f"and {name!r} is not a resource name; write one such as {GPU}")
+        types[name] = unit = site.get(f"{TYPES}.{name}.units", str, "")
+        if unit not in UNITS:
+            raise site.refuse(f"{TYPES}.{name}.units", f"which is not a unit; {_UNIT_HINT}")
+        if unit and name in (GPU, "yarn.io/fpga"):
+            raise site.refuse(f"{TYPES}.{name}.units", "and devices are counted whole; remove the setting")
+        if site.get(f"{TYPES}.{name}.type", str, "COUNTABLE") != "COUNTABLE":
+            raise site.refuse(f"{TYPES}.{name}.type", "and the only type is COUNTABLE; remove the setting")
+    return types
+
+
+def read_node_amounts(site: Keys, types: dict[str, str]) -> dict[str, int]:
+    """Every amount that is set, in its type's unit, whether or not the type is declared."""
+    amounts = {}
+    for name in site.under(NODE_AMOUNT):
+
+        def parse(text: str, to_unit: str = "Mi" if name == MEMORY else types.get(name, "")) -> int:
+            return convert(*with_unit(text), to_unit)
+
+        amounts[name] = site.get(NODE_AMOUNT + name, parse, 0)
+    return amounts

@@ -1,0 +1,1 @@
+"""The Capacity scheduler: guarantees and maximums down a tree of queues."""

@@ -1,0 +1,1 @@
+"""The Fair scheduler: weighted shares between a minimum and a maximum."""

@@ -1,0 +1,80 @@
+"""Which leaf an application goes to: the first placement rule that names a queue decides."""
+
+from msgspec.structs import replace
+
+from mohair.model.errors import QueueRefusedError, YarnError
+from mohair.model.queues import DEPTH_LIMIT, Applicant, FairQueue, FairSettings, PlacementRule
+from mohair.model.settings import SchedulerSettings
+
+
+def choose(settings: SchedulerSettings, root: FairQueue, applicant: Applicant) -> tuple[str, FairQueue]:
+    """The leaf's full path, and the tree with any queues that had to be created."""
+    assert isinstance(settings.queues, FairSettings)
+    for rule in settings.queues.rules:
+        if rule.name == "reject":
+            break
+        if path := _apply(rule, root, applicant):
+            if not (grown := regrow(settings, root, path)):
+                raise QueueRefusedError(f"{path} is not a leaf queue", path)
+            return path, grown
+    raise QueueRefusedError(
+        f"Reject application {applicant.id} submitted by user {applicant.user} application rejected by placement rules."
+    )
+
+
+def regrow(settings: SchedulerSettings, root: FairQueue, path: str) -> FairQueue | None:
+    """The tree with the leaf `path`; None if that is a parent, or would be under a leaf."""
+    assert isinstance(settings.queues, FairSettings)
+    parent = root.nearest(path)
+    if parent.path == path:
+        return root if parent.leaf else None
+    names = path[len(parent.path) + 1 :].split(".")
+    if parent.leaf or path.count(".") > DEPTH_LIMIT or any(not name or name != name.strip() for name in names):
+        return None
+    for depth, name in enumerate(names, 1):
+        child = parent.offspring(name, settings.queues.template)
+        parent = replace(child, dynamic=True, leaf=depth == len(names), maximum=parent.child_maximum or child.maximum)
+        root = root.grafted(parent)
+    return root
+
+
+def is_valid_name(name: str) -> bool:
+    return bool(name) and name == name.strip().strip(".")
+
+
+def rooted(name: str) -> str:
+    return name if name.partition(".")[0] == "root" else f"root.{name}"
+
+
+def _apply(rule: PlacementRule, root: FairQueue, applicant: Applicant) -> str | None:
+    above = None
+    if rule.parent:
+        above = _apply(rule.parent, root, applicant)
+        if not above or ((parent := root.find(above)) and parent.leaf):
+            return None
+    for name in _names(rule, applicant):
+        path = f"{above}.{name}" if above else rooted(name)
+        if rule.create or ((queue := root.find(path)) and not queue.dynamic):
+            return path
+    return None
+
+
+def _names(rule: PlacementRule, applicant: Applicant) -> list[str]:
+    match rule.name:
+        case "default":
+            return [rule.queue]
+        case "specified":
+            if not is_valid_name(applicant.queue):
+                raise YarnError(
+                    f"Application submitted by user {applicant.user} with illegal queue name '{applicant.queue}'."
+                )
+            return [] if applicant.queue == "default" else [applicant.queue]
+        case "primaryGroup":
+            if not applicant.groups:
+                raise YarnError(f"No groups returned for user {applicant.user}")
+            names = applicant.groups[:1]
+        case "secondaryGroupExistingQueue":
+            names = applicant.groups  # Hadoop 3.5.0 tries the primary group too.
+        case _:
+            names = (applicant.user,)
+    return [name.strip().replace(".", "_dot_") for name in names]
