@@ -9,7 +9,7 @@ import sys
 import click
 
 from mohair import __version__
-from mohair.cli import applications, lifecycle, run
+from mohair.cli import applications, lifecycle, queue_check, run
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
@@ -25,6 +25,13 @@ def mohair() -> None:
     Try:  mohair run -n 4 -- python -c "print('hi')"
     """
 
+
+@mohair.group()
+def queues() -> None:
+    """Work with queue files."""
+
+
+queues.add_command(queue_check.check)
 
 for _command in (
     *(run.run, lifecycle.up, lifecycle.down, lifecycle.env),

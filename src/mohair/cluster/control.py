@@ -18,7 +18,7 @@ from mohair import __version__
 from mohair.cluster.home import Home, Recipe, Running
 from mohair.config import site
 from mohair.config.discovery import LOCAL_MARK
-from mohair.config.properties import Properties, read_directory
+from mohair.config.queue_files import read_configuration
 from mohair.model.errors import MohairError
 from mohair.system.common import PYTHON_VARIABLES
 
@@ -46,11 +46,10 @@ def make_recipe(
     conf: Path | None, settings: Mapping[str, str], nodes: int, origin: str
 ) -> tuple[Recipe, tuple[str, ...]]:
     """Checks the settings here, where their files and lines are known. Also returns the warnings."""
-    properties = read_directory(conf, *site.FILES) if conf else Properties()
-    properties.update(settings, origin)
-    warnings = site.read_cluster(properties, nodes).warnings
+    properties, file = read_configuration(conf, settings, origin)
+    warnings = site.read_cluster(properties, nodes, file.tree).warnings
     expanded = {key: value for key, value in properties.expanded().items() if key != LOCAL_MARK}
-    return Recipe(nodes=nodes, settings=expanded), warnings
+    return Recipe(nodes=nodes, settings=expanded, allocations=file.allocations), warnings
 
 
 @contextmanager
@@ -147,4 +146,9 @@ def _require_recipe(running: Running, recipe: Recipe) -> None:
         raise MohairError(
             f"the local cluster is already running with other settings: {key} is {theirs.get(key, 'unset')}, "
             f"not {ours.get(key, 'unset')}. Stop it first with `mohair down`"
+        )
+    if running.recipe.allocations != recipe.allocations:
+        raise MohairError(
+            "the local cluster is already running with another allocation file. "
+            "Change it with `mohair queues apply`, or stop it first with `mohair down`"
         )

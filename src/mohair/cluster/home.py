@@ -10,9 +10,12 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct, json
+from msgspec.structs import replace
 
 from mohair.config.discovery import LOCAL_MARK
 from mohair.config.properties import Properties, as_xml
+from mohair.config.queue_files import QueueFile
+from mohair.config.queues.resources import TYPES
 from mohair.config.site import ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
 from mohair.system.files import replace_private
@@ -31,15 +34,28 @@ class _Versioned(Struct, frozen=True, kw_only=True):
 
 
 class Recipe(_Versioned, frozen=True):
-    """What a cluster is started with. Variables in the settings are already expanded."""
+    """What a cluster is started with. Variables in the settings, and includes, are already expanded.
+
+    `allocations` is the text of the Fair scheduler's file.
+    """
 
     nodes: int = 1
     settings: dict[str, str] = {}
+    allocations: str | None = None
 
     def interpret(self, origin: str) -> ClusterSettings:
+        return read_cluster(self._properties(origin), self.nodes, self.allocations)
+
+    def with_queues(self, file: QueueFile) -> "Recipe":
+        """The file's queues in place of these. If they would not start, the InputError has the file's line."""
+        properties = file.over(self._properties("the cluster's settings"))
+        read_cluster(properties, self.nodes, file.tree or file.allocations)
+        return replace(self, settings=properties.expanded(), allocations=file.allocations)
+
+    def _properties(self, origin: str) -> Properties:
         properties = Properties()
         properties.update(self.settings, origin)
-        return read_cluster(properties, self.nodes)
+        return properties
 
 
 class Running(_Versioned, frozen=True):
@@ -137,6 +153,9 @@ class Home:
         self.conf.mkdir(0o700, exist_ok=True)
         replace_private(self.conf / "core-site.xml", as_xml(core).encode())
         replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
+        # Java's clients look for the types in this file, whatever settings they were given.
+        types = {key: value for key, value in settings.items() if key.startswith(TYPES)}
+        replace_private(self.conf / "resource-types.xml", as_xml(types).encode())
 
     def _is_ours_alone(self) -> bool:
         ours = (self.conf, self.database, self.log, self.container_logs, self.node_files, self._recipe, self._running)

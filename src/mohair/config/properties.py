@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mohair.config.xml import Element, read_xml
+from mohair.config.xml import Element, escape, read_xml
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.system.common import user_name
@@ -17,7 +17,6 @@ _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
 _SUBSTITUTION_LIMIT = 20  # Hadoop's.
 _VALUE_LIMIT = 1 << 20
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 
 
 class Property(Struct, frozen=True):
@@ -44,8 +43,8 @@ class Properties:
     def __iter__(self) -> Iterator[str]:
         return iter(self._properties)
 
-    def load(self, path: Path) -> None:
-        root = read_xml(path)
+    def load(self, source: Path | Element) -> None:
+        root = read_xml(source) if isinstance(source, Path) else source
         if root.tag.lower() != "configuration":
             raise InputError(f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>")
         self._load(root)
@@ -55,6 +54,7 @@ class Properties:
             if _NOT_IN_XML.search(key + value):
                 raise InputError(f"{origin}: {key!r} holds a character that a configuration file cannot")
             self._properties[key] = Property(value, origin)
+            self._assumed.discard(key)
 
     def assume(self, values: Mapping[str, str], origin: str) -> None:
         """Defaults that read like settings, and are not passed on with them."""
@@ -68,7 +68,9 @@ class Properties:
         return self._properties[key].origin
 
     def refuse(self, key: str, why: str) -> InputError:
-        return InputError(f"{self.origin(key)}: {key} is {self._expand(key).strip()[:200]!r}, {why}")
+        value = self._expand(key)
+        shown = " ".join(value.split())[:100] + "..." if len(value) > 100 else value
+        return InputError(f"{self.origin(key)}: {key} is {shown!r}, {why}")
 
     def warn(self, key: str, what: str) -> None:
         self.warnings.append(f"{self.origin(key)}: {key} {what}")
@@ -167,15 +169,14 @@ class Properties:
 
 def as_xml(values: Mapping[str, str]) -> str:
     rows = (
-        f"  <property><name>{key.translate(_XML_ESCAPES)}</name>"
-        f"<value>{value.translate(_XML_ESCAPES)}</value></property>\n"
+        f"  <property><name>{escape(key)}</name><value>{escape(value)}</value></property>\n"
         for key, value in sorted(values.items())
     )
     return f'<?xml version="1.0" encoding="UTF-8"?>\n<configuration>\n{"".join(rows)}</configuration>\n'
 
 
-def read_directory(directory: Path, *names: str) -> Properties:
-    """Those of the named files that exist, of which there must be one."""
+def read_directory(directory: Path, *names: str, or_else: str | None = None) -> Properties:
+    """Those of the named files that exist. There must be one, or else the file `or_else`, which is not read."""
     if not directory.is_dir():
         what = "is a file; name the directory that holds it" if directory.exists() else "does not exist"
         raise InputError(f"the configuration directory {directory} {what}")
@@ -183,7 +184,7 @@ def read_directory(directory: Path, *names: str) -> Properties:
         if path.name.lower() in names and not (directory / path.name.lower()).exists():
             raise InputError(f"{path} would not be read: rename it to {path.name.lower()}")
     present = [directory / name for name in names if (directory / name).exists()]
-    if not present:
+    if not present and not (or_else and (directory / or_else).exists()):
         raise InputError(f"{directory} holds none of {', '.join(names)}")
     properties = Properties()
     for path in present:

@@ -8,12 +8,15 @@ from msgspec import Struct
 from mohair.config import discovery
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
+from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
+from mohair.config.queues.values import Keys
+from mohair.config.xml import Element
 from mohair.model.errors import InputError
+from mohair.model.queues import MEMORY, VCORES, as_resource
 from mohair.model.resources import Resource
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings, SchedulerSettings
 from mohair.system import host
 
-FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml", "capacity-scheduler.xml")
 NODE_ADDRESS = "yarn.nodemanager.address"
 MOST_NODES = 256
 
@@ -43,13 +46,13 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
 
 
-def read_cluster(properties: Properties, node_count: int) -> ClusterSettings:
+def read_cluster(properties: Properties, node_count: int, allocations: str | Element | None = None) -> ClusterSettings:
     if not 1 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
     discovery.refuse_unsupported(properties)
     properties.text(discovery.LOCAL_MARK)
     warnings: list[str] = []
-    manager = _manager(properties)
+    manager = _manager(properties, allocations)
     return ClusterSettings(
         manager=manager,
         node=_node(properties, node_count, manager.scheduler),
@@ -62,13 +65,13 @@ def read_cluster(properties: Properties, node_count: int) -> ClusterSettings:
     )
 
 
-def _manager(properties: Properties) -> ManagerSettings:
+def _manager(properties: Properties, allocations: str | Element | None) -> ManagerSettings:
     default = ManagerSettings()
     attempts = properties.whole(f"{_MANAGER}am.max-attempts", default.default_attempts)
     node_expiry_ms = properties.whole("yarn.nm.liveness-monitor.expiry-interval-ms", default.node_expiry_ms)
     heartbeat_ms = properties.whole(f"{_MANAGER}nodemanagers.heartbeat-interval-ms", default.heartbeat_ms)
     return ManagerSettings(
-        scheduler=read_scheduler(properties),
+        scheduler=read_scheduler(properties, allocations),
         default_attempts=attempts,
         most_attempts=properties.whole(f"{_MANAGER}am.global.max-attempts", attempts),
         master_expiry_ms=properties.whole("yarn.am.liveness-monitor.expiry-interval-ms", default.master_expiry_ms),
@@ -81,7 +84,7 @@ def _manager(properties: Properties) -> ManagerSettings:
 
 
 def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> NodeSettings:
-    default = NodeSettings(capacity=_capacity(properties, node_count, scheduler.minimum))
+    default = NodeSettings(capacity=_capacity(properties, node_count, scheduler))
     ratio = properties.number(f"{_NODE}vmem-pmem-ratio", 2.1, least=1)
     return NodeSettings(
         capacity=default.capacity,
@@ -94,20 +97,33 @@ def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings)
     )
 
 
-def _capacity(properties: Properties, node_count: int, minimum: Resource) -> Resource:
+def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> Resource:
     # Hadoop's files say -1 for "unset".
     memory_mib = properties.whole(f"{_NODE}resource.memory-mb", -1, least=-1)
     vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=_INT_MAX // MOST_NODES)
     if memory_mib == -1:
         memory_mib = int(host.memory_mib() * 0.8) // node_count
         memory_mib -= memory_mib % 256 if memory_mib > 1024 else 0
-    capacity = Resource(memory_mib, max(host.cores(), 8) if vcores == -1 else vcores)
+    own = {MEMORY: memory_mib, VCORES: max(host.cores(), 8) if vcores == -1 else vcores}
+    capacity, minimum = as_resource(own | _by_type(properties, scheduler)), scheduler.minimum
     if not minimum.fits_in(capacity):
         raise InputError(
             f"a node would have {capacity}, less than the minimum allocation of {minimum}: "
             f"raise {_NODE}resource.memory-mb or {_NODE}resource.cpu-vcores"
         )
     return capacity
+
+
+def _by_type(properties: Properties, scheduler: SchedulerSettings) -> dict[str, int]:
+    amounts = {}
+    for name, amount in read_node_amounts(Keys(properties, ""), scheduler.resource_types).items():
+        if name not in (MEMORY, VCORES, *scheduler.resource_types):
+            properties.warn(NODE_AMOUNT + name, f"has no effect; add {name} to {TYPES}")
+        elif not 0 <= amount <= (most := _INT_MAX // MOST_NODES if name == VCORES else 1 << 54):
+            raise properties.refuse(NODE_AMOUNT + name, f"and must come to between 0 and {most}")
+        elif amount:
+            amounts[name] = amount
+    return amounts
 
 
 def _retention(properties: Properties) -> RetentionSettings:

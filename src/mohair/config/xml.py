@@ -12,6 +12,15 @@ SIZE_LIMIT_MIB = 16  # A file together with all that it includes.
 DEPTH_LIMIT = 64
 FILE_LIMIT = 256
 
+_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
+_PLAINLY = {
+    "not well-formed (invalid token)": "a stray & or <, or a character that is not UTF-8; write &amp; or &lt;",
+    "junk after document element": "there is more than one outer element; put all inside one, such as <configuration>",
+    "mismatched tag": "mismatched tag; close each element before the one round it",
+    "no element found": "the file ends early; close every element",
+    "XML or text declaration not at start of entity": "something comes before <?xml ...?>; make that the first line",
+}
+
 
 class Element(Struct):
     """`tag` has no namespace prefix. `origin` is the file and line, for messages."""
@@ -23,8 +32,9 @@ class Element(Struct):
     children: list["Element"] = []
 
 
-def read_xml(path: Path) -> Element:
-    return _Reader().read(path, including=())
+def read_xml(path: Path, data: bytes | None = None) -> Element:
+    """`data` is the file's, if it has been read: a pipe can be read only once."""
+    return _Reader().read(path, (), data)
 
 
 def parse_xml(text: str, name: str) -> Element:
@@ -34,23 +44,39 @@ def parse_xml(text: str, name: str) -> Element:
     return _parse(text, name)
 
 
+def read_bytes(path: Path, most: int = SIZE_LIMIT_MIB * MIB) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > most:
+        raise InputError(f"{path} is over the limit of {SIZE_LIMIT_MIB} MiB, included files counted")
+    return data
+
+
+def escape(text: str) -> str:
+    return text.translate(_ESCAPES)
+
+
+def as_text(element: Element) -> str:
+    """XML that reads back as the same tree, on other lines."""
+    values = {name: escape(value).replace('"', "&quot;") for name, value in element.attributes.items()}
+    attributes = "".join(f' {name}="{value}"' for name, value in values.items())
+    return f"<{element.tag}{attributes}>{escape(element.text)}{''.join(map(as_text, element.children))}</{element.tag}>"
+
+
 class _Reader:
     def __init__(self) -> None:
         self._bytes_left = SIZE_LIMIT_MIB * MIB
         self._files_left = FILE_LIMIT
 
-    def read(self, path: Path, including: tuple[Path, ...]) -> Element:
+    def read(self, path: Path, including: tuple[Path, ...], data: bytes | None = None) -> Element:
         if path.resolve() in including:
             raise InputError(f"{path} includes itself")
-        try:
-            with path.open("rb") as file:
-                data = file.read(self._bytes_left + 1)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        data = read_bytes(path, self._bytes_left) if data is None else data
         self._bytes_left -= len(data)
         self._files_left -= 1
-        if self._bytes_left < 0:
-            raise InputError(f"{path} is over the limit of {SIZE_LIMIT_MIB} MiB, included files counted")
         if self._files_left < 0 or len(including) > DEPTH_LIMIT // 8:
             raise InputError(f"{path}: over the limit of {FILE_LIMIT} included files, {DEPTH_LIMIT // 8} deep")
         root = _parse(data, path)
@@ -106,9 +132,7 @@ def _parse(data: bytes | str, path: Path | str) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         why = expat.ErrorString(error.code)
-        if "invalid token" in why:
-            why = "a stray & or <, or a character that is not UTF-8"
-        raise InputError(f"{path}, line {error.lineno}: not valid XML: {why}") from None
+        raise InputError(f"{path}, line {error.lineno}: not valid XML: {_PLAINLY.get(why, why)}") from None
     except InputError:
         raise
     except (LookupError, ValueError) as error:

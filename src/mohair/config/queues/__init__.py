@@ -16,6 +16,8 @@ from mohair.model.settings import SchedulerSettings
 
 CLASS = "yarn.resourcemanager.scheduler.class"
 CAPACITY_PREFIX = "yarn.scheduler.capacity."
+ROOT_QUEUES = f"{CAPACITY_PREFIX}root.queues"
+MAPPING_RULES = f"{CAPACITY_PREFIX}mapping-rule-json"
 ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
 
 _PACKAGE = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"

@@ -1,0 +1,133 @@
+"""Settings that are not in Hadoop's XML: key=value lines, and the JSON and YAML of tools that manage clusters."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mohair.config.properties import Properties
+from mohair.config.queues import CAPACITY_PREFIX, MAPPING_RULES, ROOT_QUEUES
+from mohair.config.xml import DEPTH_LIMIT
+from mohair.model.errors import InputError
+from mohair.model.units import MIB
+
+YAML_LIMIT_MIB = 1  # Its parser is slow.
+VALUE_LIMIT = 200_000  # An alias counts each time that it is used.
+
+_KEY = re.compile(r"(?:yarn|mohair)\.[^\s\"':=,]+")
+_PAIR = re.compile(r"\s*([^\s=:\"'{\[]+)\s*=(.*)")
+_NEWLINE = re.compile(r"\r\n?|\n")
+
+
+def read_form(text: str, path: Path) -> Properties:
+    properties = Properties()
+    _, first = next(_lines(text), (1, ""))
+    for key, value, line in _from_lines(text, path) if _PAIR.match(first) else _from_document(text, path, properties):
+        if value:  # As in XML, where an empty value is no value.
+            properties.update({key: value}, f"{path}, line {line}")
+        elif ".acl_" in key:
+            properties.warnings.append(f"{path}, line {line}: {key} is empty, and so unset; one space means nobody")
+    return properties
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without blanks and comments. A backslash at the end joins the next line on."""
+    numbered = enumerate(_NEWLINE.split(text), 1)
+    for number, line in numbered:
+        if line.strip()[:1] not in ("", "#", "!"):
+            pieces = [line]
+            while pieces[-1].endswith("\\"):
+                pieces[-1:] = pieces[-1][:-1], next(numbered, (0, ""))[1].lstrip()
+            yield number, "".join(pieces)
+
+
+def _from_lines(text: str, path: Path) -> Iterator[tuple[str, str, int]]:
+    for number, line in _lines(text):
+        if not (pair := _PAIR.match(line)):
+            raise InputError(f"{path}, line {number}: this is not a setting; write KEY=VALUE, or start it with #")
+        yield pair[1], pair[2].lstrip() or pair[2], number
+
+
+def _from_document(text: str, path: Path, properties: Properties) -> Iterator[tuple[str, str, int]]:
+    try:
+        document = _json(text, path) if text.lstrip().startswith(("{", "[")) else _yaml(text, path)
+    except RecursionError:
+        raise InputError(f"{path} is nested more than {DEPTH_LIMIT} deep") from None
+    if isinstance(document, dict) and "rules" in document:
+        yield from ((MAPPING_RULES, text, 1), (f"{CAPACITY_PREFIX}mapping-rule-format", "json", 1))
+        return
+    lines: dict[str, int] = {}
+    for number, line in enumerate(_NEWLINE.split(text), 1):
+        if not line.lstrip().startswith("#"):
+            lines |= {key: number for key in _KEY.findall(line) if key not in lines}
+    seen = False
+    for group in _Search(path).groups(document, "", 0):
+        if seen and ROOT_QUEUES in group:
+            properties.warnings.append(f"{path} holds more than one set of queues, and only the first is read")
+            continue
+        seen = seen or ROOT_QUEUES in group
+        yield from ((key, value, lines.get(key, 1)) for key, value in group.items())
+
+
+def _json(text: str, path: Path) -> object:
+    try:
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}; check commas and quotes") from None
+
+
+def _yaml(text: str, path: Path) -> object:
+    import yaml
+
+    if len(text) > YAML_LIMIT_MIB * MIB:
+        raise InputError(f"{path} is over the limit of {YAML_LIMIT_MIB} MiB for YAML; write it as XML or JSON")
+    try:
+        # This loader makes only strings, lists and dicts, so 010 and `no` stay as they are written.
+        return list(yaml.load_all(text, yaml.BaseLoader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        why = f"not valid YAML: {error.problem}; check the indentation, and put the value in quotes"
+        raise InputError(f"{path}, line {line}: {why}") from None
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise InputError(f"{path} is not XML, JSON, YAML or KEY=VALUE lines; give a queue file") from None
+
+
+class _Search:
+    """Each tool wraps the settings in its own way, so they are known by their keys, wherever they are."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._left = VALUE_LIMIT
+
+    def groups(self, node: object, prefix: str, depth: int) -> Iterator[dict[str, str]]:
+        """`prefix` is the start of a key that is spelt out level by level."""
+        self._spend(1, depth)
+        if isinstance(node, list):
+            for item in node:
+                yield from self.groups(item, "", depth + 1)
+        elif isinstance(node, dict):
+            name = node.get("name", node.get("key"))
+            entries = {name: node["value"]} if isinstance(name, str) and "value" in node else node
+            group = {}
+            for part, value in entries.items():
+                key = part if _KEY.fullmatch(part) else prefix and prefix + part
+                if key and (text := self._text(value, depth)) is not None:
+                    group[key] = text
+                elif part != "properties_attributes":  # Ambari's, with the same keys and other values.
+                    yield from self.groups(value, f"{key or part}." if key or part == "yarn" else "", depth + 1)
+            yield group
+
+    def _text(self, value: object, depth: int) -> str | None:
+        items = value if isinstance(value, list) else [value]
+        self._spend(len(items), depth)
+        if not all(isinstance(item, str | bool) for item in items):
+            return None
+        self._spend(sum(len(str(item)) for item in items) // 100, depth)
+        return ",".join(str(item).lower() if isinstance(item, bool) else str(item) for item in items)
+
+    def _spend(self, count: int, depth: int) -> None:
+        self._left -= count
+        if depth > DEPTH_LIMIT:
+            raise InputError(f"{self._path} is nested more than {DEPTH_LIMIT} deep")
+        if self._left < 0:
+            raise InputError(f"{self._path} holds over {VALUE_LIMIT} values, aliases counted")

@@ -1,0 +1,178 @@
+"""Finding and loading queue files. Whether one is valid depends on the cluster, and `queues` decides that."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from mohair.config.properties import Properties, read_directory
+from mohair.config.queues import (
+    ALLOCATION_FILE,
+    CAPACITY_PREFIX,
+    CLASS,
+    CLASSES,
+    MAPPING_RULES,
+    ROOT_QUEUES,
+    scheduler_kind,
+)
+from mohair.config.xml import Element, as_text, read_bytes, read_xml
+from mohair.model.errors import InputError
+
+CAPACITY_FILE = "capacity-scheduler.xml"
+FAIR_FILE = "fair-scheduler.xml"
+FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml", "resource-types.xml", "node-resources.xml", CAPACITY_FILE)
+
+_ROOT_CREATES = tuple(
+    f"{CAPACITY_PREFIX}root.{kind}.enabled" for kind in ("auto-create-child-queue", "auto-queue-creation-v2")
+)
+
+
+class QueueFile(Struct, frozen=True, kw_only=True):
+    """`settings` has the scheduler class that the file implies, and `allocations` is the text of a Fair file.
+
+    The rest is for messages: where each setting is, the elements with their lines, and what was odd.
+    """
+
+    settings: dict[str, str] = {}
+    allocations: str | None = None
+    origins: dict[str, str] = {}
+    tree: Element | None = None
+    warnings: tuple[str, ...] = ()
+
+    def over(self, old: Properties) -> Properties:
+        """A cluster's settings with these queues in place of its own. Mapping rules alone keep the queues."""
+        rules_only = MAPPING_RULES in self.settings and not _declares_queues(self.settings)
+        dropped = (ALLOCATION_FILE,) if rules_only else (ALLOCATION_FILE, CAPACITY_PREFIX)
+        merged = Properties()
+        for key, value in old.expanded().items():
+            if not key.startswith(dropped):
+                merged.update({key: value}, old.origin(key))
+        for key, value in self.settings.items():
+            merged.update({key: value}, self.origins.get(key, "the queue file"))
+        merged.warnings += self.warnings
+        return merged
+
+
+def read_queue_file(path: Path) -> QueueFile:
+    if isinstance(file := read_any_file(path), Properties):
+        raise InputError(f"{path} holds no queues; give a {CAPACITY_FILE} or a {FAIR_FILE}")
+    return file
+
+
+def read_any_file(path: Path) -> QueueFile | Properties:
+    """The file's queues, or its settings if it is a site file. What it holds decides, more than its name."""
+    data = read_bytes(path)
+    text = _decoded(data)
+    if text.lstrip().startswith("<"):
+        root = read_xml(path, data)
+        if root.tag == "allocations":
+            return _fair(root, text, path)
+        if root.tag.lower() != "configuration":
+            raise InputError(
+                f"{root.origin}: the outer element is <{root.tag}>; write <configuration> or <allocations>"
+            )
+        properties = Properties()
+        properties.load(root)
+    else:
+        from mohair.config.forms import read_form
+
+        properties = read_form(text, path)
+        if not any(key.startswith("yarn.") for key in properties):
+            raise InputError(f"{path}, line 1: there is no setting of YARN's; write keys in full, as in {ROOT_QUEUES}")
+    if not _is_capacity_file(properties, path):
+        return properties
+    _inline_rules(properties, path.parent)
+    if MAPPING_RULES not in properties:
+        _require_queues(properties, path)
+    properties.update({CLASS: CLASSES["capacity"]}, str(path))
+    origins = {key: properties.origin(key) for key in properties}
+    return QueueFile(settings=properties.expanded(), origins=origins, warnings=tuple(properties.warnings))
+
+
+def read_configuration(conf: Path | None, settings: Mapping[str, str], origin: str) -> tuple[Properties, QueueFile]:
+    """A directory's files with `settings` on top, and its allocation file, which is empty unless one is used."""
+    properties = read_directory(conf, *FILES, or_else=FAIR_FILE) if conf else Properties()
+    properties.update(settings, origin)
+    kind = scheduler_kind(properties)
+    if kind == "capacity":
+        _inline_rules(properties, conf or Path())
+    if conf and (conf / CAPACITY_FILE).exists() and kind in ("capacity", None) and not (conf / FAIR_FILE).exists():
+        _require_queues(properties, conf / CAPACITY_FILE)
+    if not (path := _allocation_file(properties, conf, kind)):
+        return properties, QueueFile()
+    if not kind:
+        properties.update({CLASS: CLASSES["fair"]}, str(path))
+    data = read_bytes(path)
+    return properties, _fair(read_xml(path, data), _decoded(data), path)
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _fair(root: Element, text: str, path: Path) -> QueueFile:
+    stands_alone = "include" not in text and "\ufffd" not in text
+    return QueueFile(
+        settings={CLASS: CLASSES["fair"]},
+        allocations=text if stands_alone else as_text(root),
+        origins={CLASS: str(path)},
+        tree=root,
+    )
+
+
+def _declares_queues(settings: Properties | Mapping[str, str]) -> bool:
+    return any(key in settings for key in (ROOT_QUEUES, *_ROOT_CREATES))
+
+
+def _require_queues(properties: Properties, path: Path) -> None:
+    if not _declares_queues(properties):
+        first = next(
+            (properties.origin(key) for key in properties if key.startswith(CAPACITY_PREFIX)), f"{path}, line 1"
+        )
+        raise InputError(f"{first}: there are no queues; list those under root in {ROOT_QUEUES}")
+
+
+def _is_capacity_file(properties: Properties, path: Path) -> bool:
+    if not (properties.text(CLASS) or "CapacityScheduler").endswith("CapacityScheduler"):
+        return False
+    keys = [key for key in properties if key.startswith("yarn.")]
+    only_its_own = bool(keys) and all(key.startswith(CAPACITY_PREFIX) for key in keys)
+    return _declares_queues(properties) or ("site" not in path.name and (only_its_own or "capacity" in path.name))
+
+
+def _local(properties: Properties, key: str, directory: Path) -> Path:
+    """The file that a key names. A copy of a real cluster's directory names it by its path over there."""
+    path = directory / (properties.text(key) or "").removeprefix("file://")
+    try:
+        if not path.is_file() and (beside := directory / path.name).is_file():
+            properties.warn(key, f"names a file that is not here, so {beside} is read")
+            return beside
+    except OSError as error:
+        raise properties.refuse(key, f"which cannot be read ({error.strerror}); name a file") from None
+    return path
+
+
+def _inline_rules(properties: Properties, directory: Path) -> None:
+    key = f"{MAPPING_RULES}-file"
+    in_json = properties.text(f"{CAPACITY_PREFIX}mapping-rule-format") == "json"
+    if in_json and MAPPING_RULES not in properties and properties.text(key):
+        if not (path := _local(properties, key, directory)).is_file():
+            raise properties.refuse(key, f"and there is no such file; put it in {directory}")
+        properties.update({MAPPING_RULES: _decoded(read_bytes(path))}, f"{path}, line 1")
+
+
+def _allocation_file(properties: Properties, conf: Path | None, kind: str | None) -> Path | None:
+    usual = conf / FAIR_FILE if conf and (conf / FAIR_FILE).exists() else None
+    if kind not in ("fair", None):
+        if usual:
+            properties.warnings.append(f"{usual} is not read; to use it, set {CLASS} to {CLASSES['fair']}")
+        return None
+    if not (named := properties.text(ALLOCATION_FILE)):
+        return usual
+    if (path := _local(properties, ALLOCATION_FILE, conf or Path())).is_file():
+        return path
+    if named.startswith("/") or "://" in named:
+        raise properties.refuse(ALLOCATION_FILE, f"and there is no such file here; put it in {conf or Path.cwd()}")
+    properties.warn(ALLOCATION_FILE, f"names {path}, which does not exist, so no queues are declared")
+    return None
