@@ -38,8 +38,8 @@ _DEFAULTS = {
 # What java.net.URI takes for a host: no underscore, and a last part that starts with a letter.
 _PART = r"[A-Za-z0-9-]*(?<!-)"
 _ADDRESS = re.compile(
-    rf"(?:\w+://)?(?:[^@/\s]*@)?(\d+\.\d+\.\d+\.\d+|\[[0-9a-fA-F:.]+\]|(?:(?:[A-Za-z0-9]{_PART}\.)+(?=[A-Za-z]))?"
-    rf"[A-Za-z0-9]{_PART}\.?)(?::(\d{{0,9}}))?"
+    rf"(\w+://)?(?:[^@/\s]*@)?(\d+\.\d+\.\d+\.\d+|\[[0-9a-fA-F:.]+\]|(?:(?:[A-Za-z0-9]{_PART}\.)+(?=[A-Za-z]))?"
+    rf"[A-Za-z0-9]{_PART}\.?)(?::(\d{{0,9}}))?(?(1)(?:/\S*)?)"
 )
 
 
@@ -80,9 +80,9 @@ def _node_resources(site: Keys) -> dict[str, str]:
 
 def _address(site: Keys, name: str, manager: str) -> str:
     def parse(text: str) -> str:
-        if len(text) > 1000 or not (match := _ADDRESS.fullmatch(text.strip())) or int(match[2] or 0) > 65535:
+        if len(text) > 1000 or not (match := _ADDRESS.fullmatch(text.strip())) or int(match[3] or 0) > 65535:
             raise BadValueError("which is not a valid host:port authority; write one, with any variables defined")
-        return f"{match[1]}:{int(match[2] or _PORTS[name])}"
+        return f"{match[2]}:{int(match[3] or _PORTS[name])}"
 
     if not manager or (name == "webapp.address" and site.get("yarn.http.policy", str.upper, "") == "HTTPS_ONLY"):
         return site.get(_MANAGER + name, parse, f"0.0.0.0:{_PORTS[name]}")

@@ -81,15 +81,15 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def by_name(self) -> dict[str, Self]:
-        return {child.name: child for child in self.children}
+        """As their parent lists them. A Capacity file may put dots in such a name."""
+        return {child.path[len(self.path) + 1 :]: child for child in self.children}
 
     def nearest(self, path: str) -> Self:
         """Of a root: the queue at this full path, or else its nearest ancestor."""
-        queue = self
-        for name in path.split(".")[1:]:
-            if name not in queue.by_name:
-                break
-            queue = queue.by_name[name]
+        queue, name = self, ""
+        for part in path.split(".", 2 * DEPTH_LIMIT)[1:]:
+            name += part
+            queue, name = (queue.by_name[name], "") if name in queue.by_name else (queue, f"{name}.")
         return queue
 
     def find(self, path: str) -> Self | None:
@@ -98,10 +98,9 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
 
     def grafted(self, queue: Self) -> Self:
         """A copy with one more queue, whose parent must exist. Other branches are shared."""
-        name, _, below = queue.path[len(self.path) + 1 :].partition(".")
-        if not below:
+        if queue.path.rpartition(".")[0] == self.path:
             return replace(self, children=(*self.children, queue))
-        branch = self.by_name[name]
+        branch = next(child for child in self.children if queue.path.startswith(f"{child.path}."))
         return replace(self, children=tuple(c.grafted(queue) if c is branch else c for c in self.children))
 
 

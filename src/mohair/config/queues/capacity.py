@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mohair.config.queues import CAPACITY_PREFIX
+from mohair.config.queues.capacity_extras import check_extras
 from mohair.config.queues.capacity_keys import warn_of_unread
 from mohair.config.queues.capacity_tree import TreeReader
 from mohair.config.queues.mappings import read_mappings
@@ -37,6 +38,7 @@ def read_capacity(site: Keys, settings: SchedulerSettings) -> SchedulerSettings:
         mappings=read_mappings(top, root),
         mappings_override=top.flag("queue-mappings-override.enable", False),
     )
+    check_extras(top, root)
     warn_of_unread(top, root)
     return replace(settings, queues=queues, master_share=top.get("maximum-am-resource-percent", number, 0.1))
 

@@ -55,8 +55,8 @@ def warn_of_unread(top: Keys, root: CapacityQueue) -> None:
     for name in top.under(""):
         queue = root.nearest(name.rpartition(".")[0]) if name.startswith("root.") else None
         rest = name[len(queue.path) + 1 :] if queue else name
-        # These are read, so that a bad value is refused, and then not used.
-        unused = rest.endswith("-lifetime") or (queue and not queue.leaf and rest == "maximum-am-resource-percent")
+        # This is read, so that a bad value is refused, and then not used.
+        unused = queue and not queue.leaf and rest == "maximum-am-resource-percent"
         if unused or CAPACITY_PREFIX + name not in properties.consulted:
             properties.consulted.add(CAPACITY_PREFIX + name)
             count += 1

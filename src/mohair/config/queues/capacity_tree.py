@@ -9,7 +9,7 @@ from mohair.config.queues import CAPACITY_PREFIX
 from mohair.config.queues.capacity_keys import SECTIONS
 from mohair.config.queues.quotas import LABELS, check_children, labels_in, read_quota, setting
 from mohair.config.queues.resources import convert, with_unit
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, long, names, number, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, bare, names, number, whole
 from mohair.model.errors import InputError
 from mohair.model.queues import (
     ANY_LABEL,
@@ -56,8 +56,8 @@ class TreeReader:
     def _declared(self, path: str, parent: CapacityQueue | None) -> CapacityQueue:
         keys = self._keys(path)
         listed = keys.get("queues", names, list[str]())
-        if any("." in name for name in listed) or (listed and path.count(".") >= DEPTH_LIMIT):
-            raise keys.refuse("queues", f"and a name may hold no dot, nor a path over {DEPTH_LIMIT}; list short names")
+        if listed and path.count(".") >= DEPTH_LIMIT:
+            raise keys.refuse("queues", f"and queues may be nested only {DEPTH_LIMIT} deep; flatten them")
         managed, flexible = keys.flag(f"{V1}enabled", False), keys.flag(f"{V2}enabled", False)
         is_parent = bool(listed or managed or flexible)
         if not (is_parent or parent):
@@ -84,17 +84,13 @@ class TreeReader:
         """All but its children. A leaf that is `made` by the flexible kind of creation has looser defaults."""
         above, unset_acl = parent or _ABOVE_ROOT, Acl(everyone=parent is None)
         labels, default_label = _labels(keys, parent, leaf)
-        running = keys.get("max-parallel-apps", whole, self._top.get("max-parallel-apps", whole, INT_MAX))
+        running = keys.get("max-parallel-apps", bare, self._top.get("max-parallel-apps", whole, INT_MAX))
         weights = {
             rest.removesuffix(".weight"): keys.get(f"user-settings.{rest}", number, 1)
             for rest in keys.under("user-settings.")
             if rest.endswith(".weight")
         }
         maximum_allocation, barred = self._maximum_allocation(keys, above)
-        if parent and 0 < keys.get("maximum-application-lifetime", long, 0) < keys.get(
-            "default-application-lifetime", long, 0
-        ):
-            raise keys.refuse("default-application-lifetime", "which is over the maximum lifetime; lower it")
         queue = CapacityQueue(
             path=path,
             leaf=leaf,
@@ -198,7 +194,8 @@ class TreeReader:
         child = replace(
             plan, path=f"{plan.path}.{plan.name}-default", leaf=True, ordering="fifo", quotas={NO_LABEL: whole_of_it}
         )
-        return replace(plan, reservable=True, children=(self._with_limits(child, keys, made=False),))
+        child = self._with_limits(child, keys, made=False)
+        return replace(plan, reservable=True, children=(replace(child, max_applications=None),))
 
     def _managed(self, keys: Keys, parent: CapacityQueue) -> Creation:
         path = f"{parent.path}.leaf-queue-template"

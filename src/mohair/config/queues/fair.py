@@ -8,7 +8,7 @@ from mohair.config.queues import ALLOCATION_FILE
 from mohair.config.queues.fair_values import Fields, ceiling, policy, refusal, seconds_as_ms
 from mohair.config.queues.placement import read_rules
 from mohair.config.queues.resources import TYPES, convert, with_unit
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, long, number, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, decimal, long, number, whole
 from mohair.config.xml import Element, parse_xml
 from mohair.model.queues import (
     MEMORY,
@@ -106,7 +106,7 @@ def _threshold(text: str) -> float:
 
 
 def _count(text: str) -> int | None:
-    return None if whole(text) == INT_MAX else whole(text)
+    return None if decimal(text) == INT_MAX else decimal(text)
 
 
 def _default_policy(text: str) -> str:
@@ -127,6 +127,7 @@ class _FileReader:
         self._warnings = warnings
         self.top = top = Fields(_flattened(allocations), warnings)
         top.warn_of_others(_AT_TOP, _IN_QUEUE, "inside a <queue>")
+        top.get("reservation-planner reservation-agent reservation-policy", str, None)
         self.template = FairQueue(
             path="root",
             policy=top.get("defaultQueueSchedulingPolicy defaultQueueSchedulingMode", _default_policy, "fair"),
@@ -157,7 +158,7 @@ class _FileReader:
         for user in self.top.all("user"):
             fields, name = Fields(user.children, self._warnings), user.attributes.get("name", "")
             fields.warn_of_others(("maxRunningApps",), _IN_QUEUE, "inside a <queue>")
-            limits[name] = fields.get("maxRunningApps", whole, limits.get(name))
+            limits[name] = fields.get("maxRunningApps", decimal, limits.get(name))
         return {user: limit for user, limit in limits.items() if limit is not None}
 
     def _queue(self, elements: list[Element], base: FairQueue) -> FairQueue:

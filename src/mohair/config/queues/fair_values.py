@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from mohair.config.queues.capacity_keys import hint
-from mohair.config.queues.values import BadValueError, Default, Value, long, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Default, Value, long, whole
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, Ceiling
@@ -105,4 +105,7 @@ def _by_name(text: str, types: Collection[str]) -> Ceiling:
         if not relative and not re.fullmatch(r"\+?\d+", value, re.ASCII):
             raise BadValueError(f"and {value!r} is not an amount; write a whole number from 0 up, with no unit")
         values[name] = _fraction(value) if relative else long(value)
+    if not relative:
+        # Hadoop means no limit for vcores that are left out, but that overflows an int and comes to none.
+        values[VCORES] = min(values.get(VCORES, 0), INT_MAX)
     return Ceiling(values=values, others=1 if relative else None, relative=relative)

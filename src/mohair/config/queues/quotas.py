@@ -43,7 +43,9 @@ def read_quota(keys: Keys, label: str, settings: SchedulerSettings, parent: Capa
         vector={} if is_root else keys.get(low, lambda text: _vector(text, resources), {}),
         maximum_vector={} if is_root else keys.get(high, lambda text: _vector(text, resources), {}),
     )
-    keys.get(high, str, None)
+    keys.get(high, str, None)  # Root's is often written out under a label, where it means nothing.
+    if len(portions := set(quota.vector.values())) == 1 and (portion := portions.pop()).kind == "weight":
+        quota = replace(quota, weight=portion.value)
     above = parent.quotas[label].most if parent and label in parent.quotas else None
     if quota.most and above and _exceeds(quota.most, above, settings):
         raise keys.refuse(high, f"which is over its parent's maximum of {above}; lower it, or raise the parent's")

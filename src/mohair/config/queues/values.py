@@ -29,6 +29,19 @@ def whole(text: str, most: int = INT_MAX) -> int:
     return value
 
 
+def decimal(text: str) -> int:
+    """Outside Hadoop's own settings, Java reads no hexadecimal."""
+    if "x" in text.lower():
+        raise BadValueError("which is not a whole number; write digits alone")
+    return whole(text)
+
+
+def bare(text: str) -> int:
+    if text != text.strip():
+        raise BadValueError("which has blanks round it; write digits alone")
+    return decimal(text)
+
+
 def long(text: str) -> int:
     return whole(text, LONG_MAX)
 
