@@ -97,9 +97,9 @@ def read_configuration(conf: Path | None, settings: Mapping[str, str], origin: s
     kind = scheduler_kind(properties)
     if kind == "capacity":
         _inline_rules(properties, conf or Path())
-    if conf and (conf / CAPACITY_FILE).exists() and kind in ("capacity", None) and not (conf / FAIR_FILE).exists():
-        _require_queues(properties, conf / CAPACITY_FILE)
     if not (path := _allocation_file(properties, conf, kind)):
+        if conf and (conf / CAPACITY_FILE).exists() and kind in ("capacity", None):
+            _require_queues(properties, conf / CAPACITY_FILE)
         return properties, QueueFile()
     if not kind:
         properties.update({CLASS: CLASSES["fair"]}, str(path))

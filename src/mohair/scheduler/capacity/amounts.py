@@ -98,12 +98,12 @@ def application_limits(settings: SchedulerSettings, leaf: CapacityQueue, amounts
     if leaf.user_limit_factor == -1:
         return most, most
     for_user = f32(f32(f32(most) * fraction(leaf.user_limit_percent)) * f32(leaf.user_limit_factor))
-    return most, int(min(most, for_user))
+    return most, int(min(most, max(for_user, 0)))
 
 
 def master_limit(settings: SchedulerSettings, amounts: Amounts, current_limit: Resource) -> Resource:
     """What a leaf's masters may hold. Hadoop's `current_limit` is NOTHING under a label."""
-    guarantee, share, steps = amounts.guarantee, amounts.master_share, as_amounts(settings.minimum)
+    guarantee, share, steps = amounts.guarantee, min(max(amounts.master_share, -1e6), 1e6), as_amounts(settings.minimum)
     dominant = settings.counts_vcores
     borrows = guarantee.fits_in(current_limit) if dominant else guarantee.memory_mib <= current_limit.memory_mib
     limit = {}

@@ -31,8 +31,7 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applican
     if _is_ambiguous(root, name):
         raise QueueRefusedError(f"{who} to ambiguous queue: {name} please use full queue path instead.")
     try:
-        path = _rooted(root, name)
-        return path, _create(queues, root, path, for_mapping=bool(mapped))
+        return name, _create(queues, root, name, for_mapping=bool(mapped))
     except _NoQueueError as error:
         if mapped:
             raise QueueRefusedError(f"{who} to queue : {name} failed : {error}", mapped) from None
@@ -79,7 +78,7 @@ def _named(root: CapacityQueue, name: str) -> CapacityQueue | None:
 
 
 def _is_ambiguous(root: CapacityQueue, name: str) -> bool:
-    return len(root.by_short_name.get(name, [])) > 1
+    return "." not in name and len(root.by_short_name.get(name, [])) > 1
 
 
 def _is_flexible(queue: CapacityQueue) -> bool:
@@ -112,7 +111,7 @@ def _leaf_path(root: CapacityQueue, target: str, create: bool) -> str:
 def _create(settings: CapacitySettings, root: CapacityQueue, path: str, for_mapping: bool) -> CapacityQueue:
     parent = root.nearest(path)
     names = path[len(parent.path) + 1 :].split(".")
-    if parent.path == path or "" in names:
+    if not path.startswith(f"{parent.path}.") or "" in names:
         raise _NoQueueError(f"{path} cannot be created")
     for depth, name in enumerate(names, 1):
         creation = parent.creation
