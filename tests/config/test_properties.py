@@ -40,7 +40,6 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
         (CLEAN.replace("</value>", ""), r"yarn-site.xml, line 2: not valid XML: mismatched tag"),
         (CLEAN.encode("latin-1"), r"line 2: not valid XML.*UTF-8"),
         ("<allocations/>", "should be <configuration>"),
-        (CLEAN.replace("name>", "nmae>"), "line 2: this <property> has a value and no <name>"),
         ('<!DOCTYPE c [<!ENTITY a "aaaa">]>' + CLEAN, "entities are not expanded"),
         ("<configuration>" * 100, "nested more than 64 deep"),
         (f"<configuration>{INCLUDE.format('yarn-site.xml', '')}</configuration>", "includes itself"),
@@ -52,6 +51,22 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
 def test_a_bad_file_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "values", "warning"),
+    [
+        (CLEAN.replace("name>", "nmae>"), {}, "line 2: this <property> has a value and no <name>"),
+        (CLEAN.replace("configuration", "conf"), {"a": "é"}, "should be <configuration>"),
+        (CLEAN.replace("</value>", '</value><property name="b" value="2"/>'), {"b": "2"}, "another is inside it"),
+        (CLEAN.replace("value>", "Value>"), {"a": "é"}, "Hadoop would skip this property"),
+    ],
+)
+def test_a_slip_that_hadoop_lets_pass_is_a_warning(tmp_path, content, values, warning):
+    (tmp_path / "yarn-site.xml").write_bytes(content.encode())
+    properties = read_directory(tmp_path, "yarn-site.xml")
+    assert properties.expanded() == values
+    assert warning in properties.warnings[0]
 
 
 def test_a_file_past_the_size_limit_is_refused(read):

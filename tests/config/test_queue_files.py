@@ -61,11 +61,12 @@ def test_every_form_gives_the_same_settings(write, text, encoding):
         ("[" * 100_000, "nested more than"),
         ("a: " + "[" * 3000, "nested more than"),
         (BOMB, "aliases counted"),
-        ("<queues/>", "write <configuration> or <allocations>"),
+        ("<queues/>", "should be <configuration>"),
+        ("<!DOCTYPE allocations>" + FAIR, "no DOCTYPE"),
         (as_xml(keys("root.default.capacity=100")), "line 3: there are no queues"),
         (as_xml(LARGE_NODE), "holds no queues"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_file_that_is_no_queue_file_is_refused(write, text, message):
     with pytest.raises(InputError, match=message):

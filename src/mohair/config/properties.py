@@ -46,7 +46,10 @@ class Properties:
     def load(self, source: Path | Element) -> None:
         root = read_xml(source) if isinstance(source, Path) else source
         if root.tag.lower() != "configuration":
-            raise InputError(f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>")
+            why = f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>"
+            if not _holds_property(root):
+                raise InputError(why)
+            self.warnings.append(why)
         self._load(root)
 
     def update(self, values: Mapping[str, str], origin: str) -> None:
@@ -127,10 +130,17 @@ class Properties:
             if element.tag.lower() != "property":
                 self._load(element)
                 continue
+            if _holds_property(element):
+                self.warnings.append(f"{element.origin}: this <property> is ignored, because another is inside it")
+                self._load(element)
+                continue
+            if any(each.tag in ("Property", "Name", "Value") for each in (element, *element.children)):
+                self.warnings.append(f"{element.origin}: Hadoop would skip this property; write its tags in lower case")
             fields = element.attributes | {child.tag.lower(): child.text for child in element.children}
             key, value = fields.get("name", "").strip(), fields.get("value", "")
             if value.strip() and not key:
-                raise InputError(f"{element.origin}: this <property> has a value and no <name>")
+                self.warnings.append(f"{element.origin}: this <property> has a value and no <name>, and is ignored")
+                continue
             earlier = self._properties.get(key)
             if value and not (earlier and earlier.final):
                 final = fields.get("final", "").strip().lower() == "true"
@@ -165,6 +175,10 @@ class Properties:
         if name == "hadoop.tmp.dir":
             return f"/tmp/hadoop-{user_name()}"
         return {"user.name": user_name(), "user.home": os.path.expanduser("~")}.get(name)
+
+
+def _holds_property(element: Element) -> bool:
+    return any(child.tag == "property" for child in element.children)
 
 
 def as_xml(values: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Finding and loading queue files. Whether one is valid depends on the cluster, and `queues` decides that."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -68,10 +69,6 @@ def read_any_file(path: Path) -> QueueFile | Properties:
         root = read_xml(path, data)
         if root.tag == "allocations":
             return _fair(root, text, path)
-        if root.tag.lower() != "configuration":
-            raise InputError(
-                f"{root.origin}: the outer element is <{root.tag}>; write <configuration> or <allocations>"
-            )
         properties = Properties()
         properties.load(root)
     else:
@@ -112,6 +109,9 @@ def _decoded(data: bytes) -> str:
 
 
 def _fair(root: Element, text: str, path: Path) -> QueueFile:
+    if doctype := re.search(r"^[ \t]*<!DOCTYPE|\?>[ \t]*<!DOCTYPE", text, re.MULTILINE):
+        line = text.count("\n", 0, doctype.end()) + 1
+        raise InputError(f"{path}, line {line}: Hadoop allows no DOCTYPE in an allocation file; remove it")
     stands_alone = "include" not in text and "\ufffd" not in text
     return QueueFile(
         settings={CLASS: CLASSES["fair"]},
