@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mohair.config.xml import Element, read_xml
+from mohair.config.xml import Element, escape, read_xml
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.system.common import user_name
@@ -17,7 +17,6 @@ _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
 _SUBSTITUTION_LIMIT = 20  # Hadoop's.
 _VALUE_LIMIT = 1 << 20
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 
 
 class Property(Struct, frozen=True):
@@ -27,19 +26,30 @@ class Property(Struct, frozen=True):
 
 
 class Properties:
-    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for."""
+    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for.
+
+    `warnings` collects what the readers find odd and still accept.
+    """
 
     def __init__(self) -> None:
         self._properties: dict[str, Property] = {}
+        self._assumed: set[str] = set()
         self.consulted: set[str] = set()
+        self.warnings: list[str] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._properties
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._properties)
 
-    def load(self, path: Path) -> None:
-        root = read_xml(path)
+    def load(self, source: Path | Element) -> None:
+        root = read_xml(source) if isinstance(source, Path) else source
         if root.tag.lower() != "configuration":
-            raise InputError(f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>")
+            why = f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>"
+            if not _holds_property(root):
+                raise InputError(why)
+            self.warnings.append(why)
         self._load(root)
 
     def update(self, values: Mapping[str, str], origin: str) -> None:
@@ -47,20 +57,35 @@ class Properties:
             if _NOT_IN_XML.search(key + value):
                 raise InputError(f"{origin}: {key!r} holds a character that a configuration file cannot")
             self._properties[key] = Property(value, origin)
+            self._assumed.discard(key)
+
+    def assume(self, values: Mapping[str, str], origin: str) -> None:
+        """Defaults that read like settings, and are not passed on with them."""
+        self.update(values, origin)
+        self._assumed.update(values)
 
     def expanded(self) -> dict[str, str]:
-        return {key: self._expand(key) for key in self}
+        return {key: self._expand(key) for key in self if key not in self._assumed}
 
     def origin(self, key: str) -> str:
         return self._properties[key].origin
 
     def refuse(self, key: str, why: str) -> InputError:
-        return InputError(f"{self.origin(key)}: {key} is {self._expand(key).strip()[:200]!r}, {why}")
+        value = self._expand(key)
+        shown = " ".join(value.split())[:100] + "..." if len(value) > 100 else value
+        return InputError(f"{self.origin(key)}: {key} is {shown!r}, {why}")
+
+    def warn(self, key: str, what: str) -> None:
+        self.warnings.append(f"{self.origin(key)}: {key} {what}")
+
+    def raw(self, key: str) -> str | None:
+        """With its blanks, which mean something in an ACL."""
+        self.consulted.add(key)
+        return self._expand(key) if key in self._properties else None
 
     def text(self, key: str) -> str | None:
         """None if the key is unset or blank."""
-        self.consulted.add(key)
-        return (self._expand(key).strip() or None) if key in self._properties else None
+        return (self.raw(key) or "").strip() or None
 
     def items(self, key: str) -> tuple[str, ...] | None:
         text = self.text(key)
@@ -105,10 +130,17 @@ class Properties:
             if element.tag.lower() != "property":
                 self._load(element)
                 continue
+            if _holds_property(element):
+                self.warnings.append(f"{element.origin}: this <property> is ignored, because another is inside it")
+                self._load(element)
+                continue
+            if any(each.tag in ("Property", "Name", "Value") for each in (element, *element.children)):
+                self.warnings.append(f"{element.origin}: Hadoop would skip this property; write its tags in lower case")
             fields = element.attributes | {child.tag.lower(): child.text for child in element.children}
             key, value = fields.get("name", "").strip(), fields.get("value", "")
             if value.strip() and not key:
-                raise InputError(f"{element.origin}: this <property> has a value and no <name>")
+                self.warnings.append(f"{element.origin}: this <property> has a value and no <name>, and is ignored")
+                continue
             earlier = self._properties.get(key)
             if value and not (earlier and earlier.final):
                 final = fields.get("final", "").strip().lower() == "true"
@@ -145,17 +177,20 @@ class Properties:
         return {"user.name": user_name(), "user.home": os.path.expanduser("~")}.get(name)
 
 
+def _holds_property(element: Element) -> bool:
+    return any(child.tag == "property" for child in element.children)
+
+
 def as_xml(values: Mapping[str, str]) -> str:
     rows = (
-        f"  <property><name>{key.translate(_XML_ESCAPES)}</name>"
-        f"<value>{value.translate(_XML_ESCAPES)}</value></property>\n"
+        f"  <property><name>{escape(key)}</name><value>{escape(value)}</value></property>\n"
         for key, value in sorted(values.items())
     )
     return f'<?xml version="1.0" encoding="UTF-8"?>\n<configuration>\n{"".join(rows)}</configuration>\n'
 
 
-def read_directory(directory: Path, *names: str) -> Properties:
-    """Those of the named files that exist, of which there must be one."""
+def read_directory(directory: Path, *names: str, or_else: str | None = None) -> Properties:
+    """Those of the named files that exist. There must be one, or else the file `or_else`, which is not read."""
     if not directory.is_dir():
         what = "is a file; name the directory that holds it" if directory.exists() else "does not exist"
         raise InputError(f"the configuration directory {directory} {what}")
@@ -163,7 +198,7 @@ def read_directory(directory: Path, *names: str) -> Properties:
         if path.name.lower() in names and not (directory / path.name.lower()).exists():
             raise InputError(f"{path} would not be read: rename it to {path.name.lower()}")
     present = [directory / name for name in names if (directory / name).exists()]
-    if not present:
+    if not present and not (or_else and (directory / or_else).exists()):
         raise InputError(f"{directory} holds none of {', '.join(names)}")
     properties = Properties()
     for path in present:
