@@ -124,3 +124,13 @@ def test_one_bad_ask_does_not_lose_the_others(master):
 
     until(fetch)
     assert ({container.key for container in granted}, len(refusals)) == ({keys[0], keys[2]}, 1)
+
+
+def test_a_gang_comes_whole_on_mohair_and_is_refused_on_hadoop(master, request):
+    roles = [(ONE_GIB, 2), (Resource(2048, 2), 1)]
+    if request.node.get_closest_marker("interop"):
+        with pytest.raises(client.UnsupportedCallError, match="gangs need a Mohair cluster"):
+            master.manager.ask_gang(roles)
+        return
+    keys = master.manager.ask_gang(roles)
+    assert sorted(keys.index(container.key) for container in master.manager.allocate().granted) == [0, 0, 1]

@@ -104,7 +104,8 @@ def test_commands_and_variables_expand_as_on_hadoop(master, tmp_path):
 @pytest.mark.yarn_cluster(nodes=3)
 def test_the_pool_is_bounded_and_closing_carries_on_past_a_failure(yarn_cluster):
     with yarn_cluster.client() as cluster, contextlib.closing(Master(cluster, max_connections=1)) as master:
-        containers = [master.obtain(client.Resource(64, 1)) for _ in range(3)]
+        master.manager.ask(client.Resource(64, 1), 3)
+        containers = master.manager.allocate().granted
         assert len({container.node for container in containers}) == 3
         with ThreadPoolExecutor(3) as threads:
             list(threads.map(lambda container: master.nodes.start(container, SLEEP), containers))

@@ -35,11 +35,11 @@ def real_hadoop(directory, *options):
         _cluster("down", directory)
 
 
-def java(conf_dir, main, *arguments, classes="."):
+def java(conf_dir, main, *arguments, classes=".", options=()):
     """What a Java program prints, with Hadoop's jars and a cluster's client files on its class path."""
     with tempfile.TemporaryDirectory() as quiet:
         Path(quiet, "log4j.properties").write_text("log4j.rootLogger=OFF\n")
-        command = ["java", "-cp", f"{quiet}:{classes}:{conf_dir}:{classpath()}", main, *map(str, arguments)]
+        command = ["java", *options, "-cp", f"{quiet}:{classes}:{conf_dir}:{classpath()}", main, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{main} exited with {done.returncode}:\n{done.stdout}{done.stderr}")

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from mohair.client import Launch
+from mohair.config.properties import as_xml
 from tests.interop.hadoop import JAVA_SOURCES, PROBE_SETTINGS, java
 from tests.support import Master
 
@@ -43,3 +44,23 @@ def test_hadoops_commands(yarn_cluster):
         assert "root.default" in yarn("Queue", "-list", "all")
         yarn("Application", "application", "-kill", app)
         assert f"{app} test" in yarn("Application", "application", "-list", "-appStates", "KILLED")
+
+
+def test_rmadmin_refreshes_the_queues_from_their_files(own_mohair, tmp_path):
+    def write(**capacities):
+        keys = {f"yarn.scheduler.capacity.root.{name}.capacity": str(part) for name, part in capacities.items()}
+        (tmp_path / "capacity-scheduler.xml").write_text(
+            as_xml(keys | {"yarn.scheduler.capacity.root.queues": ",".join(capacities)})
+        )
+
+    def yarn(tool, *words):
+        return java(tmp_path / "home" / "conf", f"org.apache.hadoop.yarn.client.cli.{tool}CLI", *words)
+
+    write(a=100)
+    own_mohair("up", "--detach", "--conf", tmp_path)
+    write(a=25, b=75)
+    yarn("RMAdmin", "-refreshQueues")
+    write(a=25, b=5)
+    with pytest.raises(RuntimeError, match=r"capacity-scheduler\.xml, line"):
+        yarn("RMAdmin", "-refreshQueues")
+    assert "Capacity : 75.00%" in yarn("Queue", "-status", "b")

@@ -9,10 +9,11 @@ from tests.interop.hadoop import java
 
 pytestmark = pytest.mark.interop
 
+ADMIN = "ResourceManagerAdministrationProtocol"
 YARN, IPC = "org.apache.hadoop.yarn.proto.", "org.apache.hadoop.ipc.protobuf."
 CLASSES = [
     *(YARN + name for name in ("ApplicationClientProtocol", "ApplicationMasterProtocol", "ResourceTracker")),
-    *(YARN + name for name in ("ContainerManagementProtocol", "YarnSecurityTokenProtos")),
+    *(YARN + name for name in ("ContainerManagementProtocol", "YarnSecurityTokenProtos", ADMIN)),
     *(IPC + name for name in ("RpcHeaderProtos", "IpcConnectionContextProtos", "ProtobufRpcEngine2Protos")),
 ]
 FIRST_PRIVATE_FIELD = 1000

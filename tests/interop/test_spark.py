@@ -39,7 +39,10 @@ def spark_submit(own_mohair, tmp_path):
 
 @pytest.mark.parametrize("mode", ["client", "cluster"])
 def test_a_shuffle(spark_submit, mode):
-    output, status = spark_submit("--deploy-mode", mode)
+    # In cluster mode its two executors are a gang as well.
+    output, status = spark_submit(
+        "--deploy-mode", mode, *["--conf=spark.yarn.tags=mohair.gang=2"] * (mode == "cluster")
+    )
     assert SUMS in output
     assert (status["final_status"], len(status["containers"])) == ("SUCCEEDED", 3)
 

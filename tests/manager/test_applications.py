@@ -53,11 +53,13 @@ def test_a_master_is_retried_up_to_its_maximum():
     assert "exitCode: 7" in report.diagnostics
 
 
-def test_a_lost_node_does_not_use_up_an_attempt():
-    world = World(nodes=2)
-    app = world.running(managed=True, max_attempts=1)
-    world.step(events.NodeLeft(world.node_of(world.attempt(app).master_container)))
-    assert (world.report(app).state, world.attempt(app).id.number) == ("ACCEPTED", 2)
+@pytest.mark.parametrize(("allowed", "outcome"), [(2, ("ACCEPTED", 3)), (1, ("FAILED", 1))])
+def test_a_lost_node_does_not_use_up_an_attempt_unless_there_is_only_one(allowed, outcome):
+    world = World(nodes=3)
+    app = world.running(managed=True, max_attempts=allowed)
+    for _ in range(allowed):
+        world.step(events.NodeLeft(world.node_of(world.attempt(app).master_container)))
+    assert (world.report(app).state, world.attempt(app).id.number) == outcome
 
 
 def test_failures_outside_the_window_are_forgotten():

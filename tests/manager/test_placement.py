@@ -82,7 +82,7 @@ def test_masters_hold_at_most_half_of_the_cluster():
     world = World()
     apps = [world.submit(managed=True, master_size=MASTER) for _ in range(6)]
     assert [world.attempt(app).state for app in apps] == ["LAUNCHED"] * 4 + ["SCHEDULED"] * 2
-    assert "Waiting for room for its master" in world.report(apps[-1]).diagnostics
+    assert "Waiting for its master" in world.why(apps[-1])
 
 
 @pytest.mark.parametrize("worker", [Resource(1024, 1), Resource(1024, 7), Resource(7900, 1)])
@@ -100,7 +100,7 @@ def test_fifty_jobs_at_once_all_finish_however_large_their_workers(worker):
 
 def test_never_fitting_counts_the_master():
     job = {"managed": True, "master_size": MASTER, "worker_size": Resource(8192, 1)}
-    with pytest.raises(InvalidResourceRequestError, match=r"need 8.25 GiB, 2 vcores, and the largest node has 8 GiB"):
+    with pytest.raises(InvalidResourceRequestError, match=r"need 8.25 GiB, 2 vcores, and the cluster has 8 GiB"):
         World().submit(**job)
     world = World(nodes=2)
     assert world.attempt(world.submit(**job)).state == "LAUNCHED"

@@ -77,7 +77,7 @@ def play(seed):
 def test_the_books_always_recount(seed):
     world = play(seed)
     assert len(world.state.recently_ended) == len(world.state.applications) > 0
-    assert all(host.free == host.capacity for host in world.state.scheduler.hosts.by_id.values())
+    assert all(host.free == host.capacity for host in world.state.scheduler.tree.hosts.values())
     world.pass_ms(60_000)
     assert world.state.alarms.next_ms() is None
 

@@ -7,7 +7,7 @@ from mohair.manager.core import Manager
 from mohair.model.ids import NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
 from mohair.model.requests import Ask, AskKey, Launch, Submission
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeBeat, NodeHello
 
@@ -18,7 +18,7 @@ NODE = Resource(8192, 8)
 class World:
     """Saves and launches succeed at once, unless `obliging` is turned off."""
 
-    def __init__(self, nodes=1, **settings):
+    def __init__(self, nodes=1, node=NODE, **settings):
         self.core = Manager(ManagerSettings(**settings), START_MS)
         self.state = self.core.state
         self.now_ms = START_MS
@@ -26,7 +26,7 @@ class World:
         self.effects = []
         self.obliging = True
         self._response_ids = Counter()
-        self.nodes = [self.join(f"host{number}") for number in range(nodes)]
+        self.nodes = [self.join(f"host{number}", node) for number in range(nodes)]
 
     def step(self, event):
         answer, made = self.core.step(self.now_ms, event)
@@ -47,10 +47,10 @@ class World:
             self.step(events.Tick())
         self.now_ms = end_ms
 
-    def join(self, host, capacity=NODE, statuses=()):
+    def join(self, host, capacity=NODE, statuses=(), **where):
         node = NodeId(host, 1)
         self._response_ids[node] = 0
-        self.step(events.NodeJoined(NodeHello(node, 2, capacity, statuses)))
+        self.step(events.NodeJoined(NodeHello(node, 2, capacity, statuses, **where)))
         return node
 
     def beat(self, node, *statuses, healthy=True):
@@ -78,6 +78,13 @@ class World:
     def report(self, app_id):
         return reports.application(self.state.applications[app_id], self.now_ms)
 
+    def why(self, app_id):
+        return reports.explained(self.state, self.state.applications[app_id], self.now_ms).diagnostics
+
+    def held(self, app_id):
+        """The ids of its workers."""
+        return [grant.id for grant in self.state.applications[app_id].grants.values() if not grant.placement.for_master]
+
     def register(self, app_id):
         return self.step(events.RegisterMaster(self.attempt(app_id).id))
 
@@ -93,8 +100,10 @@ class World:
         return answer.allocation
 
 
-def ask(count=1, mib=1024, vcores=1, location="*", relax=True, **key):
-    return Ask(AskKey(**key), Resource(mib, vcores), count, location, relax)
+def ask(count=1, mib=1024, vcores=1, location="*", relax=True, gpus=0, spread=False, label="", **key):
+    return Ask(
+        AskKey(**key), Resource(mib, vcores, ((GPU, gpus),) if gpus else ()), count, location, relax, label, spread
+    )
 
 
 def total(grants):
@@ -104,7 +113,7 @@ def total(grants):
 def recount(state):
     """Works out from the live containers alone every total that the core keeps."""
     grants = [grant for app in state.applications.values() for grant in app.grants.values()]
-    hosts = state.scheduler.hosts.by_id
+    hosts = state.scheduler.tree.hosts
     assert set(hosts) == {node.id for node in state.nodes.values() if node.state is NodeState.RUNNING}
     for node in state.nodes.values():
         here = [grant for grant in grants if grant.placement.host.id == node.id]
@@ -112,14 +121,40 @@ def recount(state):
         if host := hosts.get(node.id):
             assert host.free == node.capacity - total(here)
             assert host.masters == total(grant for grant in here if grant.placement.for_master)
-            assert state.scheduler.sizing.fits(total(here), node.capacity)
+            assert state.scheduler.tree.sizing.fits(total(here), node.capacity)
         else:
             assert not here
     for app in state.applications.values():
         if app.claimant:
+            assert app.claimant.master in (None, *(grant.placement for grant in app.grants.values()))
             assert app.claimant.used == total(app.grants.values())
         assert set(app.unfetched) <= set(app.grants)
         assert all(attempt.state.ended for attempt in app.attempts[:-1])
         retired = app.id in state.recently_ended
         assert retired == (app.attempts[-1].state.ended if app.attempts else app.state.ended)
         assert not retired or (app.state.ended and not app.grants)
+    recount_queues(state.scheduler, [grant.placement for grant in grants])
+
+
+def recount_queues(scheduler, placements):
+    holds = [host.hold for host in scheduler.tree.hosts.values() if host.hold]
+    charged = placements + holds * scheduler.policy.charges_holds
+    assert {p for host in scheduler.tree.hosts.values() for p in host.placements} == set(placements)
+    for partition in scheduler.tree.partitions.values():
+        assert {hold for sized in partition.holds.values() for hold in sized} == {
+            h for h in holds if h.host.label == partition.label
+        }
+        for share in scheduler.tree.shares(partition.label):
+            assert share.used == sum((p.size for p in charged if share in p.seat.share.line), NOTHING)
+            assert share.masters == sum(
+                (p.size for p in placements if p.for_master and share in p.seat.share.line), NOTHING
+            )
+            below = list(share.seats or share.children)
+            assert share.pending_mib == sum(each.pending_mib for each in below)
+            assert set(share.waiting.members()) == {each for each in below if each.pending_mib}
+            for user in share.users.values():
+                assert user.used == sum((p.size for p in charged if p.seat.user is user), NOTHING)
+            for seat in share.seats:
+                wanted = [*seat.demands, *(demand for gang in seat.gangs.values() for demand, _ in gang.members)]
+                assert seat.pending_mib == sum(demand.count * demand.size.memory_mib for demand in wanted)
+                assert seat.held == sum((hold.size for hold in holds if hold.seat is seat), NOTHING)

@@ -81,4 +81,4 @@ for port in sys.argv[2:]:
 """
     data = GREETING + call("getNewApplication", pb.GetNewApplicationRequestProto())
     said = subprocess.check_output([sys.executable, "-c", program, data.hex(), *map(str, ports)], text=True)
-    assert said.split() == ["True"] * 4
+    assert said.split() == ["True"] * 5

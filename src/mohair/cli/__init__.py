@@ -9,7 +9,7 @@ import sys
 import click
 
 from mohair import __version__
-from mohair.cli import applications, lifecycle, queue_check, run
+from mohair.cli import applications, lifecycle, queues, run
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
@@ -27,15 +27,8 @@ def mohair() -> None:
     """
 
 
-@mohair.group()
-def queues() -> None:
-    """Work with queue files."""
-
-
-queues.add_command(queue_check.check)
-
 for _command in (
-    *(run.run, lifecycle.up, lifecycle.down, lifecycle.env),
+    *(run.run, lifecycle.up, lifecycle.down, lifecycle.env, queues.queues, queues.why),
     *(applications.apps, applications.status, applications.logs, applications.kill, applications.nodes),
 ):
     mohair.add_command(_command)

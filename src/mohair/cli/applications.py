@@ -16,6 +16,7 @@ from mohair.cli.target import with_client
 from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus, LogChunk
+from mohair.model.resources import GPU
 from mohair.model.units import format_mib, format_ms
 from mohair.system.common import now_ms
 
@@ -194,8 +195,15 @@ def nodes(conf: Path | None, as_json: bool) -> None:
             node.state,
             f"{format_mib(node.used.memory_mib)} of {format_mib(node.capacity.memory_mib)}",
             f"{node.used.vcores} of {node.capacity.vcores}",
+            f"{node.used.get(GPU)} of {node.capacity.get(GPU)}",
             node.container_count,
+            node.label,
         )
         for node in reports
     ]
-    print_table([("NODE", "STATE", "MEMORY", "VCORES", "CONTAINERS"), *rows])
+    print_table(
+        [
+            ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL" * any(node.label for node in reports)),
+            *rows,
+        ]
+    )

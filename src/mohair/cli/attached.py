@@ -5,6 +5,7 @@ import os
 import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from mohair.cli.terminal import note
@@ -14,12 +15,14 @@ from mohair.jobs.output import Follower
 from mohair.jobs.spec import Job, Plan
 from mohair.jobs.submit import submit
 from mohair.jobs.tally import Outcome
-from mohair.model.errors import AttemptNotFoundError, InvalidTokenError, UnreachableError
+from mohair.model.errors import AttemptNotFoundError, InvalidTokenError, MohairError, UnreachableError
 from mohair.model.ids import ApplicationId
-from mohair.model.records import FinalStatus
+from mohair.model.records import Container, FinalStatus
 from mohair.model.requests import Launch
 from mohair.net.tasks import first_of
 
+_SHORT_WAIT_S = 1.0
+_LONG_WAIT_S = 30.0
 _PATIENCE_S = 5.0
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
@@ -70,12 +73,30 @@ class _Attached:
 
     async def _conduct(self, app_id: ApplicationId, plan: Plan) -> Outcome:
         async with await self._cluster.master(app_id) as manager:
+            explaining = asyncio.create_task(self._explain_wait(app_id))
+
+            def on_start(container: Container) -> None:
+                explaining.cancel()
+                self._follower.follow(container)
+
             try:
-                return await JobMaster(plan, manager, note, self._follower.follow).run()
+                return await JobMaster(plan, manager, note, on_start).run()
             except (AttemptNotFoundError, InvalidTokenError):
                 report = await self._cluster.application(app_id)
                 killed = report.final_status is FinalStatus.KILLED
                 return Outcome(report.final_status, 128 + signal.SIGTERM if killed else 1, report.diagnostics)
+            finally:
+                explaining.cancel()
+
+    async def _explain_wait(self, app_id: ApplicationId) -> None:
+        """Until the first instance starts: the reason after a short wait, and again when it has changed."""
+        said, pause_s = "", _SHORT_WAIT_S
+        with suppress(MohairError):  # The master will meet the same trouble, and report it.
+            while True:
+                await asyncio.sleep(pause_s)
+                if (reason := (await self._cluster.application(app_id)).diagnostics) not in ("", said):
+                    note(f"{app_id}: {reason}")
+                    said, pause_s = reason, _LONG_WAIT_S
 
     def _on_signal(self, number: signal.Signals) -> None:
         if self._interruption:

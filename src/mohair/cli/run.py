@@ -19,6 +19,14 @@ _MOST = 1_000_000
 @click.option("-n", "--instances", type=click.IntRange(1, _MOST), default=1, metavar="N", help="How many to run.")
 @click.option("--memory", "memory_mib", type=options.SIZE, help="For each, such as 2GiB. One that uses more is killed.")
 @click.option("--vcores", type=click.IntRange(1, _MOST), default=1, metavar="N", help="For each.")
+@click.option(
+    "--gpus", type=click.IntRange(0, _MOST), default=0, metavar="N", help="For each, in CUDA_VISIBLE_DEVICES."
+)
+@click.option("--gang", is_flag=True, help="Start all together or none. If one fails, stop the rest.")
+@click.option(
+    "--priority", type=click.IntRange(-_MOST, _MOST), metavar="N", help="Higher goes first, if the queue allows."
+)
+@click.option("--label", default="", metavar="LABEL", help="Run on the nodes with this label.")
 @click.option("--queue", default="default", metavar="QUEUE", help="The queue to wait in.")
 @click.option("--name", metavar="NAME", help="The name in listings.")
 @click.option("--env", type=options.PAIR, multiple=True, help="Set a variable.")

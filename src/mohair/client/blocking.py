@@ -86,6 +86,7 @@ class MasterClient(_Blocking[AsyncMasterClient]):
 
     register = _blocking(AsyncMasterClient.register)
     ask = _blocking(AsyncMasterClient.ask)
+    ask_gang = _blocking(AsyncMasterClient.ask_gang)
     cancel = _blocking(AsyncMasterClient.cancel)
     release = _blocking(AsyncMasterClient.release)
     allocate = _blocking(AsyncMasterClient.allocate)

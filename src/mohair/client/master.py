@@ -1,16 +1,24 @@
 """An application master's conversation with the manager."""
 
 import asyncio
+import itertools
 import os
 from collections import Counter
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import replace
+
 from mohair.client.arguments import checked
 from mohair.config.discovery import find_endpoints
-from mohair.model.errors import InputError, InvalidContainerReleaseError, InvalidResourceRequestError, YarnError
+from mohair.model.errors import (
+    InputError,
+    InvalidContainerReleaseError,
+    InvalidResourceRequestError,
+    UnsupportedCallError,
+    YarnError,
+)
 from mohair.model.ids import Address, ContainerId, NodeId
 from mohair.model.records import Allocation, Container, FinalStatus, NodeReport, Registration, Token
 from mohair.model.requests import ANYWHERE, Ask, AskKey
@@ -35,9 +43,11 @@ class AsyncMasterClient:
         self.node_tokens: dict[NodeId, Token] = {}
         self._channel = Channel(address, calls.MASTER, token)
         self._maximum: Resource | None = None
-        self._allocation_ids = count(1)
+        self._has_gangs = False
+        self._allocation_ids = itertools.count(1)
         self._wanted: Counter[AskKey] = Counter()
         self._rows: dict[AskKey, list[Ask]] = {}
+        self._warned: set[ContainerId] = set()
         self._surplus: set[ContainerId] = set()
         self._unsent = pb.AllocateRequestProto()
         self._unanswered: pb.AllocateRequestProto | None = None
@@ -68,6 +78,7 @@ class AsyncMasterClient:
         response = await self._channel.call(calls.REGISTER, request)
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
         self._maximum = basics.read_resource(response.maximumCapability)
+        self._has_gangs = response.has_gangs
         return Registration(
             queue=response.queue,
             maximum=self._maximum,
@@ -78,32 +89,56 @@ class AsyncMasterClient:
 
     @checked
     def ask(
-        self, size: Resource, count: int = 1, *, priority: int = 0, on: Sequence[NodeReport] = (), strict: bool = False
+        self,
+        size: Resource,
+        count: int = 1,
+        *,
+        priority: int = 0,
+        on: Sequence[NodeReport] = (),
+        strict: bool = False,
+        label: str = "",
     ) -> AskKey:
         """Ask for `count` more containers, preferably (or if `strict`, only) on the hosts of these nodes.
 
         They will come with the key that this returns. Lower priorities are served first.
         """
-        if not 0 < count < 1 << 31:
-            raise InputError(f"the count of containers must be from 1 to {(1 << 31) - 1}, not {count}")
-        if strict and not on:
-            raise InputError("a strict ask must name the nodes that it may run on")
-        if self._maximum and not size.fits_in(self._maximum):
-            raise InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
-        key = AskKey(priority, next(self._allocation_ids))
-        relaxed = {node.id.host: True for node in on} | {node.rack: not strict for node in on}
-        relaxed[ANYWHERE] = not strict
-        self._rows[key] = [Ask(key, size, count, location, relax) for location, relax in relaxed.items()]
-        self._wanted[key] = count
-        self._send_rows(key, count)
-        return key
+        self._require_valid(size, count, on, strict)
+        return self._add(Ask(AskKey(priority, next(self._allocation_ids)), size, count, label=label), on, strict)
+
+    @checked
+    def ask_gang(
+        self,
+        roles: Sequence[tuple[Resource, int]],
+        *,
+        priority: int = 0,
+        on: Sequence[NodeReport] = (),
+        strict: bool = False,
+        one_per_node: bool = False,
+    ) -> list[AskKey]:
+        """Ask for containers that come in one `allocate` or not at all. Each role is a size and a count.
+
+        Returns a key for each role. Cancelling any of them withdraws the whole gang.
+        """
+        if not self._has_gangs:
+            raise UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
+        for size, count in roles:
+            self._require_valid(size, count, on, strict)
+        name = f"gang-{next(self._allocation_ids)}"
+        return [
+            self._add(
+                Ask(AskKey(priority, next(self._allocation_ids), gang=name), size, count, spread=one_per_node),
+                on,
+                strict,
+            )
+            for size, count in roles
+        ]
 
     @checked
     def cancel(self, key: AskKey) -> None:
         """Withdraw what is left of an ask. Containers that were already on their way are given back."""
-        if key in self._rows:
-            self._send_rows(key, 0)
-            self._drop(key)
+        for each in [each for each in self._rows if each == key or (key.gang and each.gang == key.gang)]:
+            self._send_rows(each, 0)
+            self._drop(each)
 
     @checked
     def release(self, container_id: ContainerId) -> None:
@@ -122,7 +157,8 @@ class AsyncMasterClient:
         while True:
             async with self._allocating:
                 allocation = await self._exchange(progress)
-            if allocation.granted or allocation.completed:
+            newly_warned, self._warned = not self._warned.issuperset(allocation.warned), set(allocation.warned)
+            if allocation.granted or allocation.completed or newly_warned:
                 return allocation
             if self._suspects:
                 continue
@@ -143,6 +179,25 @@ class AsyncMasterClient:
     async def close(self) -> None:
         """Hang up. This does not finish the application."""
         self._channel.close()
+
+    def _require_valid(self, size: Resource, count: int, on: Sequence[NodeReport], strict: bool) -> None:
+        if not 0 < count < 1 << 31:
+            raise InputError(f"the count of containers must be from 1 to {(1 << 31) - 1}, not {count}")
+        if strict and not on:
+            raise InputError("a strict ask must name the nodes that it may run on")
+        if self._maximum and not size.fits_in(self._maximum):
+            raise InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
+
+    def _add(self, ask: Ask, on: Sequence[NodeReport], strict: bool) -> AskKey:
+        relaxed = {node.id.host: True for node in on} | {node.rack: not strict for node in on}
+        relaxed[ANYWHERE] = not strict
+        self._rows[ask.key] = [
+            replace(ask, location=place, relax_locality=relax, label=ask.label * (place == ANYWHERE))
+            for place, relax in relaxed.items()
+        ]
+        self._wanted[ask.key] = ask.count
+        self._send_rows(ask.key, ask.count)
+        return ask.key
 
     async def _exchange(self, progress: float) -> Allocation:
         # A request that went unanswered is sent again as it was, and the manager replays its answer.
@@ -166,6 +221,7 @@ class AsyncMasterClient:
             self._channel.caller = basics.read_token(response.am_rm_token)
             self._channel.close()
         granted = map(containers.read_container, response.allocated_containers)
+        warned = (*response.preempt.strictContract.container, *response.preempt.contract.container)
         completed = {s.id: s for s in map(containers.read_status, response.completed_container_statuses)}
         for surplus in self._surplus & completed.keys():  # The caller never saw it come.
             self._surplus.remove(surplus)
@@ -173,6 +229,7 @@ class AsyncMasterClient:
         return Allocation(
             granted=tuple(filter(self._accept, granted)),
             completed=tuple(completed.values()),
+            warned=tuple({basics.read_container_id(each.id): None for each in warned}),
             headroom=basics.read_resource(response.limit),
             node_count=response.num_cluster_nodes,
         )

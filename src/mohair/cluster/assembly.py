@@ -8,22 +8,27 @@ import socket
 from contextlib import AsyncExitStack
 from functools import partial
 
+from msgspec.structs import replace
+
 from mohair.cluster.home import Home, Recipe
+from mohair.cluster.refresh import Refresher
 from mohair.config import discovery
 from mohair.config.site import NODE_ADDRESS, ClusterSettings
 from mohair.manager import events
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
+from mohair.model.resources import GPU, Resource
 from mohair.net import listening
 from mohair.net.server import RpcServer
 from mohair.net.tasks import Background
-from mohair.node import processes
+from mohair.node import gpus, processes
 from mohair.node.agent import Agent
 from mohair.node.cache import FileCache
 from mohair.node.link import ManagerLink
 from mohair.node.logs import LogFiles
 from mohair.node.service import NodeService
 from mohair.node.workspace import Workspace, clear_leftovers
+from mohair.server.admin_service import AdminService
 from mohair.server.client_service import ClientService
 from mohair.server.master_service import MasterService
 from mohair.server.shell import Shell
@@ -61,6 +66,7 @@ class Cluster:
     async def start(self) -> None:
         """Returns when every node has joined."""
         processes.bash()
+        finding_gpus = asyncio.get_running_loop().run_in_executor(None, self._gpus_by_node)
         store = Store(await asyncio.to_thread(Database, self._home.database))
         self._stack.push_async_callback(store.close)
         await store.run(self._open_ports)
@@ -75,9 +81,12 @@ class Cluster:
         await self._serve(MasterService(self.shell).server, discovery.MASTER_ADDRESS)
         cache = FileCache(self._node_files / "cache", self._settings.retention.cache_mib)
         self._stack.push_async_callback(cache.close)
-        for index in range(self._recipe.nodes):
-            await self._start_node(index, cache)
+        for index, devices in enumerate(await finding_gpus):
+            await self._start_node(index, devices, cache)
         # Last, so that no client sees a cluster without its nodes.
+        await self._serve(
+            AdminService(Refresher(self._home, self._recipe, self.shell).refresh).server, discovery.ADMIN_ADDRESS
+        )
         clients = ClientService(self.shell).server
         await self._serve(clients, discovery.CLIENT_ADDRESS)
         self._stack.push_async_callback(self._end_applications, clients)
@@ -133,8 +142,19 @@ class Cluster:
         await server.start(self._listeners[name])
         self._stack.push_async_callback(server.close)
 
-    async def _start_node(self, index: int, cache: FileCache) -> None:
+    def _gpus_by_node(self) -> list[list[int]]:
+        settings = self._settings.node
+        found = gpus.discover() if settings.gpus is None else settings.gpus
+        each, nodes = settings.capacity.get(GPU), self._recipe.nodes
+        if 0 < len(found) < each * nodes:
+            self.warnings.append(f"the settings give {each * nodes} GPUs in all, and this machine has {len(found)}")
+        return gpus.divide(found, each, nodes)
+
+    async def _start_node(self, index: int, devices: list[int], cache: FileCache) -> None:
         address, settings = self.addresses[_node_key(index)], self._settings.node
+        capacity = settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max)
+        label = self._settings.node_labels.get(index, settings.label)
+        settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label)
         workspace = Workspace(self._node_files / str(index), address, settings, self._home.conf, cache, self._logs)
         agent = Agent(address, settings, workspace)
         self._agents.append(agent)

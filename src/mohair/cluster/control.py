@@ -49,7 +49,13 @@ def make_recipe(
     properties, file = read_configuration(conf, settings, origin)
     warnings = site.read_cluster(properties, nodes, file.tree).warnings
     expanded = {key: value for key, value in properties.expanded().items() if key != LOCAL_MARK}
-    return Recipe(nodes=nodes, settings=expanded, allocations=file.allocations), warnings
+    return Recipe(
+        nodes=nodes,
+        settings=expanded,
+        allocations=file.allocations,
+        directory=str(conf.absolute()) if conf else None,
+        overrides=dict(settings),
+    ), warnings
 
 
 @contextmanager
@@ -81,7 +87,12 @@ def claiming(home: Home, recipe: Recipe) -> Iterator[tuple[Running | None, int]]
 def spawn(home: Home, recipe: Recipe, lifetime: Lifetime, start_lock: int) -> tuple[Running, subprocess.Popen[bytes]]:
     """Returns when the nodes have joined. The process shares the lock, in case we die before that."""
     # The cluster outlives this command and serves others, so it gets no more of our environment than it needs.
-    wanted = (*recipe.interpret(str(home.path)).node.inherited_variables, *PYTHON_VARIABLES, "PATH")
+    wanted = (
+        *recipe.interpret(str(home.path)).node.inherited_variables,
+        *PYTHON_VARIABLES,
+        "PATH",
+        "CUDA_VISIBLE_DEVICES",
+    )
     with suppress(OSError):
         if home.log.stat().st_size > _LOG_LIMIT_BYTES:
             home.log.replace(home.log.with_suffix(".log.1"))

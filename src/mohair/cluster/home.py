@@ -18,6 +18,7 @@ from mohair.config.queue_files import QueueFile
 from mohair.config.queues.resources import TYPES
 from mohair.config.site import ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
+from mohair.model.resources import GPU
 from mohair.system.files import replace_private
 
 FORMAT_VERSION = 1
@@ -36,12 +37,15 @@ class _Versioned(Struct, frozen=True, kw_only=True):
 class Recipe(_Versioned, frozen=True):
     """What a cluster is started with. Variables in the settings, and includes, are already expanded.
 
-    `allocations` is the text of the Fair scheduler's file.
+    `allocations` is the text of the Fair scheduler's file. `directory` and `overrides` are where the rest
+    came from, for `rmadmin -refreshQueues`.
     """
 
     nodes: int = 1
     settings: dict[str, str] = {}
     allocations: str | None = None
+    directory: str | None = None
+    overrides: dict[str, str] = {}
 
     def interpret(self, origin: str) -> ClusterSettings:
         return read_cluster(self._properties(origin), self.nodes, self.allocations)
@@ -181,7 +185,7 @@ class Home:
         replace_private(self.conf / "core-site.xml", as_xml(core).encode())
         replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
         # Java's clients look for the types in this file, whatever settings they were given.
-        types = {key: value for key, value in settings.items() if key.startswith(TYPES)}
+        types = {key: value for key, value in settings.items() if key.startswith(TYPES)} or {TYPES: GPU}
         replace_private(self.conf / "resource-types.xml", as_xml(types).encode())
 
     def _own_paths(self) -> tuple[Path, ...]:

@@ -15,7 +15,8 @@ HOSTNAME = "yarn.resourcemanager.hostname"
 CLIENT_ADDRESS = "yarn.resourcemanager.address"
 MASTER_ADDRESS = "yarn.resourcemanager.scheduler.address"
 TRACKER_ADDRESS = "yarn.resourcemanager.resource-tracker.address"
-USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031}
+ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
+USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"

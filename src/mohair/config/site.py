@@ -13,7 +13,7 @@ from mohair.config.queues.values import Keys
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings, SchedulerSettings
 from mohair.system import host
 
@@ -38,6 +38,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
 
     manager: ManagerSettings
     node: NodeSettings
+    node_labels: dict[int, str]
     retention: RetentionSettings
     ports: dict[str, int]
     local_dir: Path | None
@@ -56,6 +57,7 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
     return ClusterSettings(
         manager=manager,
         node=_node(properties, node_count, manager.scheduler),
+        node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
         retention=_retention(properties),
         ports=_ports(properties, node_count, warnings),
         local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
@@ -79,8 +81,32 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
         grant_expiry_ms=properties.whole(
             f"{_MANAGER}rm.container-allocation.expiry-interval-ms", default.grant_expiry_ms
         ),
+        user_groups=_user_groups(properties),
         heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
     )
+
+
+def _user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
+    entries = (properties.text("hadoop.user.group.static.mapping.overrides") or "").split(";")
+    pairs = (entry.partition("=")[::2] for entry in entries if entry.strip())
+    return {user.strip(): tuple(filter(None, map(str.strip, groups.split(",")))) for user, groups in pairs}
+
+
+def _gpus(properties: Properties, scheduler: SchedulerSettings) -> tuple[int, ...] | None:
+    """Hadoop writes each as INDEX:MINOR."""
+    key = f"{_NODE}resource-plugins.gpu.allowed-gpu-devices"
+    properties.text(f"{_NODE}resource-plugins")  # There is nothing to switch on.
+    entries = properties.items(key) or ("auto",)
+    if GPU not in scheduler.resource_types or properties.text(NODE_AMOUNT + GPU) == "0":
+        return ()
+    if [entry.lower() for entry in entries] == ["auto"]:
+        return None
+    indexes = [entry.partition(":")[0].strip() for entry in entries]
+    if not all(index.isascii() and index.isdigit() and len(index) < 5 for index in indexes) or len(set(indexes)) < len(
+        indexes
+    ):
+        raise properties.refuse(key, "and must be auto, or different devices such as 0:0,1:1")
+    return tuple(map(int, indexes))
 
 
 def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> NodeSettings:
@@ -93,6 +119,8 @@ def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings)
         monitor_interval_ms=properties.whole(f"{_NODE}container-monitor.interval-ms", default.monitor_interval_ms),
         kill_grace_ms=properties.whole(f"{_NODE}sleep-delay-before-sigkill.ms", default.kill_grace_ms, least=0),
         inherited_variables=properties.items(f"{_NODE}env-whitelist") or default.inherited_variables,
+        gpus=_gpus(properties, scheduler),
+        label=properties.text(f"{_NODE}node-labels.provider.configured-node-partition") or "",
         user_home=properties.text(f"{_NODE}user-home-dir"),
     )
 
@@ -119,7 +147,7 @@ def _by_type(properties: Properties, scheduler: SchedulerSettings) -> dict[str, 
     for name, amount in read_node_amounts(Keys(properties, ""), scheduler.resource_types).items():
         if name not in (MEMORY, VCORES, *scheduler.resource_types):
             properties.warn(NODE_AMOUNT + name, f"has no effect; add {name} to {TYPES}")
-        elif not 0 <= amount <= (most := _INT_MAX // MOST_NODES if name == VCORES else 1 << 54):
+        elif not 0 <= amount <= (most := {VCORES: _INT_MAX // MOST_NODES, GPU: 4096}.get(name, 1 << 54)):
             raise properties.refuse(NODE_AMOUNT + name, f"and must come to between 0 and {most}")
         elif amount:
             amounts[name] = amount

@@ -42,7 +42,7 @@ exit ${code:-137}
 # What a job keeps of its container's variables when it takes on the caller's.
 _KEPT = (
     *("CONTAINER_ID", "HADOOP_TOKEN_FILE_LOCATION", "LOCAL_DIRS", "LOG_DIRS", "NM_HOST", "NM_HTTP_PORT", "NM_PORT"),
-    *("MOHAIR_MARK", "MOHAIR_RANK", "MOHAIR_SIZE", "PWD"),
+    *("MOHAIR_MARK", "MOHAIR_RANK", "MOHAIR_SIZE", "PWD", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"),
 )
 # Names that bash will not export as they are. They go through env(1).
 _NOT_EXPORTABLE = re.compile(

@@ -24,7 +24,11 @@ class Job(Struct, frozen=True, kw_only=True):
     instances: int = 1
     memory_mib: int | None = None
     vcores: int = 1
+    gpus: int = 0
+    gang: bool = False
     queue: str = "default"
+    priority: int | None = None
+    label: str = ""
     name: str | None = None
     env: dict[str, str] = {}
     files: tuple[str, ...] = ()
@@ -40,6 +44,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     launch: Launch
     instances: int
     size: Resource
+    gang: bool
     retries: int
     submitted_ms: int
     start_timeout_ms: int

@@ -19,7 +19,7 @@ from mohair.model.errors import InputError, InvalidResourceRequestError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, Launch, LocalFile, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.system.common import PYTHON_VARIABLES, now_ms
 from mohair.wire.errors import printable
 
@@ -42,13 +42,15 @@ async def submit(cluster: AsyncClusterClient, job: Job, launch: Launch, detach: 
     app_id, maximum = await cluster.new_application()
     size = _size(job, maximum, await cluster.nodes([NodeState.RUNNING]), detach)
     if not size.fits_in(maximum):
+        no_gpus = ", and no GPUs" * (job.gpus and not maximum.get(GPU))
         raise InputError(
-            f"this can never fit: an instance needs {size}, and the most a container can have is {maximum}"
+            f"this can never fit: an instance needs {size}, and the most a container can have is {maximum}{no_gpus}"
         )
     plan = Plan(
         launch=launch,
         instances=job.instances,
         size=size,
+        gang=job.gang,
         retries=job.retries,
         submitted_ms=now_ms(),
         start_timeout_ms=job.start_timeout_ms,
@@ -61,7 +63,11 @@ async def submit(cluster: AsyncClusterClient, job: Job, launch: Launch, detach: 
         master=_master_launch(plan) if detach else None,
         master_size=MASTER_SIZE.combine(maximum, min),
         max_attempts=1,  # A second master would run the instances again.
+        priority=job.priority,
+        label=printable(job.label),
         worker_size=size,
+        gang_size=job.instances if job.gang else 0,
+        timeout_ms=job.timeout_ms,
         # A master keeps the time itself, but one that waits for a container is not there to do so.
         start_timeout_ms=job.start_timeout_ms if detach else 0,
         attached=not detach,
@@ -89,14 +95,15 @@ def _master_launch(plan: Plan) -> Launch:
 
 
 def _size(job: Job, maximum: Resource, nodes: list[NodeReport], detach: bool) -> Resource:
+    gpus = ((GPU, job.gpus),) if job.gpus else ()
     if job.memory_mib:
-        return Resource(job.memory_mib, job.vcores)
+        return Resource(job.memory_mib, job.vcores, gpus)
     memory_mib = min(_USUAL_MIB, maximum.memory_mib)
     if nodes:
         per_node = -(-job.instances // len(nodes))
         room_mib = min(node.capacity.memory_mib for node in nodes) - (MASTER_SIZE.memory_mib if detach else 0)
         memory_mib = min(memory_mib, max(room_mib // per_node, _LEAST_MIB))
-    return Resource(memory_mib, job.vcores)
+    return Resource(memory_mib, job.vcores, gpus)
 
 
 def _name(job: Job) -> str:

@@ -23,10 +23,15 @@ class Outcome(Struct, frozen=True):
 
 
 class Tally:
-    """`outcome` is set, once, when the job is over."""
+    """`outcome` is set, once, when the job is over.
 
-    def __init__(self, instances: int, retries: int) -> None:
+    When a member of a gang fails, the rest are `doomed`: they are to be stopped, and then all run again.
+    """
+
+    def __init__(self, instances: int, retries: int, gang: bool) -> None:
         self.outcome: Outcome | None = None
+        self.doomed: set[ContainerId] = set()
+        self._gang = gang
         self._instances = instances
         self._retries = retries
         self._never_started = 0  # The first rank that has not had a container.
@@ -52,24 +57,28 @@ class Tally:
             self._never_started += 1
         return self._running.get(container)
 
-    def is_running(self, container: ContainerId) -> bool:
-        return container in self._running
-
-    def ended(self, status: ContainerStatus) -> str | None:
-        """If the instance is to run again, and so needs another container, says why."""
+    def ended(self, status: ContainerStatus) -> tuple[int, str]:
+        """How many more containers to ask for now, and a note for the user if there is to be another try."""
         rank = self._running.pop(status.id)
+        if status.id in self.doomed:
+            self.doomed.remove(status.id)
+            return self._restart_gang(), ""
         if status.exit_status == 0:
             self._succeeded += 1
             if self._succeeded == self._instances:
                 self.end(Outcome(FinalStatus.SUCCEEDED, 0))
-            return None
-        failure = _failure(rank, status)
-        self._failures[rank] += 1
-        if self._failures[rank] > self._retries:
+            return 0, ""
+        failure, charged = _failure(rank, status), 0 if self._gang else rank
+        self._failures[charged] += 1
+        if self._failures[charged] > self._retries:
             self.end(failure)
-            return None
+            return 0, ""
+        tries = f"({self._failures[charged]} of {self._retries})"
+        if self._gang:
+            self.doomed = set(self._running)
+            return self._restart_gang(), f"{failure.summary} Starting the whole gang again {tries}."
         self._to_retry.append(rank)
-        return f"{failure.summary} Trying again ({self._failures[rank]} of {self._retries})."
+        return 1, f"{failure.summary} Trying again {tries}."
 
     def time_out(self, limit_ms: int) -> None:
         why = "was still running after" if self.started else "had not started within"
@@ -77,6 +86,13 @@ class Tally:
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = self.outcome or outcome
+
+    def _restart_gang(self) -> int:
+        """Only once the last has gone, so that no member meets one of the earlier try."""
+        if self.doomed:
+            return 0
+        self._to_retry, self._succeeded = deque(range(self._instances)), 0
+        return self._instances
 
 
 def _failure(rank: int, status: ContainerStatus) -> Outcome:

@@ -7,15 +7,17 @@ from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, Save
 from mohair.manager.events import Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, GrantState, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
-from mohair.model.errors import ApplicationNotFoundError
+from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
 from mohair.scheduler.books import Placement
-from mohair.scheduler.policy import QueueRefusedError
 
 # Ended applications stay this long to answer late calls; after that only the history knows them.
 RECENTLY_ENDED = 1000
+
+# A master that keeps its own time is given this long to end the job in good order.
+_OVERRUN_GRACE_MS = 1000
 
 # The cluster's doing and not the master's, so these do not use up an attempt.
 _BLAMELESS = (ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_MANAGER)
@@ -29,15 +31,15 @@ def issue_id(state: State, event: NewApplication) -> ApplicationId:
 def submit(state: State, event: Submit) -> None:
     if event.application in state.applications:
         return  # Clients repeat the call when its answer is lost.
-    claimant, refusal = None, None
+    claimant, refusal, submission = None, None, event.submission
     try:
-        claimant = state.scheduler.admit(event.application, event.user, event.submission)
+        claimant = state.scheduler.admit(event.application, event.user, event.groups, submission)
     except QueueRefusedError as error:
-        refusal = f"Application {event.application} submitted by user {event.user} to {error}"
+        refusal, submission = str(error), replace(submission, queue=error.queue or submission.queue)
     app = state.applications[event.application] = Application(
         id=event.application,
         user=event.user,
-        submission=event.submission,
+        submission=submission,
         unmanaged=event.submission.master is None,
         claimant=claimant,
         submitted_ms=state.now_ms,
@@ -63,7 +65,16 @@ def accept(state: State, event: SubmissionSaved) -> None:
 def kill(state: State, event: Kill) -> None:
     if event.application not in state.applications:
         raise ApplicationNotFoundError(f"Trying to kill an absent application {event.application}")
-    _abort(state, state.applications[event.application], Trigger.KILLED, event.reason)
+    app = state.applications[event.application]
+    settings = state.scheduler.policy.settings
+    if settings.acls_enabled and event.user is not None and event.user != app.user:
+        acls = [
+            settings.admin_acl,
+            *(queue.spec.admin_acl for queue in (app.claimant.queue.line if app.claimant else ())),
+        ]
+        if not any(acl.admits(event.user, event.groups) for acl in acls):
+            raise AccessDeniedError(f"User {event.user} cannot perform operation MODIFY_APP on {app.id}")
+    _abort(state, app, Trigger.KILLED, event.reason)
 
 
 def placed(state: State, placement: Placement) -> None:
@@ -73,6 +84,8 @@ def placed(state: State, placement: Placement) -> None:
     if not placement.for_master:
         app.unfetched[grant.id] = None
         state.effects.append(Notify(attempt.id))
+        if app.submission.timeout_ms and (Deadline.OVERRAN, app.id) not in state.alarms:
+            state.set_alarm(Deadline.OVERRAN, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)
         return
     ATTEMPT.advance(attempt, Trigger.MASTER_GRANTED)
     attempt.master_container = grant.id
@@ -123,7 +136,7 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
         _retire(state, app)
     elif app.unmanaged:
         _fail(state, app, f"Unmanaged application {app.id} failed due to {diagnostics}")
-    elif _recent_failures(state, app) >= allowed:
+    elif allowed == 1 or _recent_failures(state, app) >= allowed:  # One attempt means that a second is unsafe.
         _fail(state, app, f"Application {app.id} failed {allowed} times due to {diagnostics}")
     else:
         APPLICATION.advance(app, Trigger.RETRIED)
@@ -134,8 +147,8 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
 def conclude(state: State, app: Application, status: FinalStatus, diagnostics: str) -> None:
     """Set the outcome that clients see, once the application has moved to a final state."""
     app.final_status, app.diagnostics, app.finished_ms = status, diagnostics, state.now_ms
-    state.cancel_alarm(Deadline.NOT_STARTED, app.id)
-    state.cancel_alarm(Deadline.LIFETIME, app.id)
+    for deadline in (Deadline.NOT_STARTED, Deadline.LIFETIME, Deadline.OVERRAN):
+        state.cancel_alarm(deadline, app.id)
 
 
 def announce(state: State, app: Application) -> None:
@@ -157,6 +170,12 @@ def not_started(state: State, app_id: ApplicationId) -> None:
     app = state.applications[app_id]
     limit = format_ms(app.submission.start_timeout_ms)
     _abort(state, app, Trigger.KILLED, f"Killed because it had not started within {limit}")
+
+
+def overran(state: State, app_id: ApplicationId) -> None:
+    app = state.applications[app_id]
+    limit = format_ms(app.submission.timeout_ms)
+    _abort(state, app, Trigger.KILLED, f"Killed because it was still running after {limit}")
 
 
 def outlived(state: State, app_id: ApplicationId) -> None:
@@ -219,6 +238,8 @@ def _revoke_all(state: State, app: Application, keep_running: bool = False) -> N
 
 def _retire(state: State, app: Application) -> None:
     _revoke_all(state, app)
+    if app.claimant:
+        state.scheduler.remove(app.claimant)
     for node_id in app.nodes_used:
         state.nodes[node_id].ended_applications[app.id] = None
         state.effects.append(Notify(node_id))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.manager import applications, events, masters, nodes
+from mohair.manager import applications, events, masters, nodes, preemption
 from mohair.manager.effects import Effect, WakeAt
 from mohair.manager.state import Deadline, State
 from mohair.model.settings import ManagerSettings
@@ -15,6 +15,9 @@ _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
     Deadline.GRANT_UNUSED: applications.grant_unused,
     Deadline.NOT_STARTED: applications.not_started,
     Deadline.LIFETIME: applications.outlived,
+    Deadline.OVERRAN: applications.overran,
+    Deadline.PREEMPTION: preemption.take_round,
+    Deadline.SCHEDULER_WAKES: lambda state, _: None,  # Every step ends by placing.
     Deadline.NODE_SILENT: nodes.node_silent,
 }
 
@@ -40,6 +43,7 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.NodeJoined: nodes.join,
     events.NodeHeartbeat: nodes.heartbeat,
     events.NodeLeft: nodes.leave,
+    events.Reconfigure: lambda state, event: state.scheduler.reconfigure(event.settings),
     events.Tick: _tick,
     events.ClockJumped: _clock_jumped,
 }
@@ -55,9 +59,13 @@ class Manager:
     def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
         state = self.state
         state.now_ms, state.effects = now_ms, []
+        state.scheduler.set_time(now_ms)
         answer: Answer = _ON_EVENT[type(event)](state, event)
         for placement in state.scheduler.place():
             applications.placed(state, placement)
+        if state.scheduler.wake_ms is not None:
+            state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
+        preemption.plan_round(state)
         if isinstance(event, events.Tick | events.ClockJumped):
             self._wake_ms = None
         due_ms = state.alarms.next_ms()

@@ -7,6 +7,7 @@ from msgspec import Struct
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import Allocation, FinalStatus, Registration
 from mohair.model.requests import Ask, Submission
+from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import NodeBeat, NodeHello, NodeOrders
 
 Answer = TypeVar("Answer")
@@ -24,6 +25,7 @@ class Submit(Event[None], frozen=True):
     application: ApplicationId
     user: str
     submission: Submission
+    groups: tuple[str, ...] = ()
 
 
 class SubmissionSaved(Event[None], frozen=True):
@@ -32,8 +34,16 @@ class SubmissionSaved(Event[None], frozen=True):
 
 
 class Kill(Event[None], frozen=True):
+    """Without a `user` it is the manager's own doing, and needs no permission."""
+
     application: ApplicationId
     reason: str
+    user: str | None = None
+    groups: tuple[str, ...] = ()
+
+
+class Reconfigure(Event[None], frozen=True):
+    settings: SchedulerSettings
 
 
 class MasterLaunched(Event[None], frozen=True):

@@ -33,9 +33,9 @@ def register(state: State, event: RegisterMaster) -> Registration:
     attempt.nodes_with_token.update(grant.placement.host.id for grant in inherited)
     applications.announce(state, app)
     return Registration(
-        queue=app.claimant.queue,
-        maximum=state.scheduler.sizing.maximum,
-        counts_vcores=state.scheduler.sizing.counts_vcores,
+        queue=app.claimant.queue_name,
+        maximum=state.scheduler.maximum(app.claimant),
+        counts_vcores=state.scheduler.tree.sizing.counts_vcores,
         inherited=tuple(reports.container(state, grant) for grant in inherited),
         acls=app.submission.master.acls if app.submission.master else {},
     )
@@ -90,7 +90,7 @@ def finish(state: State, event: FinishMaster) -> None:
 def has_news(state: State, attempt_id: AttemptId) -> bool:
     """Whether `allocate` would say anything, if only that the attempt is over."""
     live = state.live_attempt(attempt_id)
-    return not live or bool(live[0].unfetched or live[0].untold)
+    return not live or bool(live[0].unfetched or live[0].untold or live[0].newly_warned)
 
 
 def _live(state: State, attempt_id: AttemptId) -> tuple[Application, Attempt]:
@@ -107,7 +107,7 @@ def _heard_from(state: State, attempt: Attempt, tracking_url: str = "") -> None:
 
 def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> None:
     assert app.claimant
-    asks = state.scheduler.check(event.asks)
+    asks = state.scheduler.check(app.claimant, event.asks)
     if ANYWHERE in event.blacklist_added:
         raise InvalidResourceRequestError(f"Cannot add {ANYWHERE} to the blacklist!")
     for released in event.releases:
@@ -136,6 +136,7 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int) 
     app.told, app.untold = app.untold, []
     granted = tuple(containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched)
     app.unfetched.clear()
+    app.newly_warned = False
     if granted:
         state.cancel_alarm(Deadline.NOT_STARTED, app.id)
     new_nodes = tuple({c.node: None for c in granted if c.node not in attempt.nodes_with_token})
@@ -143,7 +144,8 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int) 
     allocation = Allocation(
         granted=granted,
         completed=tuple(status for _, status in app.told),
-        headroom=state.scheduler.policy.headroom(app.claimant),
-        node_count=len(state.scheduler.hosts.by_id),
+        warned=tuple(warned for warned in app.warned if warned in app.grants),
+        headroom=state.scheduler.headroom(app.claimant),
+        node_count=len(state.scheduler.tree.hosts),
     )
     return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms)

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from mohair.manager import applications, containers
 from mohair.manager.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.lifecycles import NODE, GrantState, Trigger
-from mohair.manager.reports import DEFAULT_RACK
 from mohair.manager.state import Deadline, Grant, Node, State
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
@@ -17,12 +16,12 @@ _LOST_NODE = "Container released on a *lost* node"
 
 
 def join(state: State, event: NodeJoined) -> NodeOrders:
-    hello, minimum = event.hello, state.scheduler.sizing.minimum
+    hello, minimum = event.hello, state.scheduler.tree.sizing.minimum
     if not minimum.fits_in(hello.capacity):
         reason = f"Node {hello.node} has {hello.capacity}, less than the minimum allocation of {minimum}"
         return NodeOrders(action=NodeAction.SHUTDOWN, reason=reason)
     node = state.nodes.get(hello.node)
-    if node and node.present and node.capacity == hello.capacity:
+    if node and node.present and (node.capacity, node.rack, node.label) == (hello.capacity, hello.rack, hello.label):
         node.http_port, node.last_orders = hello.http_port, NodeOrders()
         listed = {status.id for status in hello.statuses}
         running = [grant for grant in node.grants.values() if grant.state is GrantState.RUNNING]
@@ -30,9 +29,16 @@ def join(state: State, event: NodeJoined) -> NodeOrders:
     else:
         if node:
             _lose(state, node, Trigger.LOST_COUNT)
-        node = Node(id=hello.node, http_port=hello.http_port, capacity=hello.capacity, seen_ms=state.now_ms)
+        node = Node(
+            id=hello.node,
+            http_port=hello.http_port,
+            capacity=hello.capacity,
+            rack=hello.rack,
+            label=hello.label,
+            seen_ms=state.now_ms,
+        )
         state.nodes[node.id] = node
-        state.scheduler.add_node(node.id, DEFAULT_RACK, node.capacity)
+        state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     _heard_from(state, node, hello.statuses)
     for app_id in hello.applications:
         _note_application(state, node, app_id)
@@ -109,7 +115,7 @@ def _update_health(state: State, node: Node, healthy: bool, health: str) -> None
     if not NODE.advance(node, Trigger.RECOVERED if healthy else Trigger.SICKENED):
         return
     if healthy:
-        state.scheduler.add_node(node.id, DEFAULT_RACK, node.capacity)
+        state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     else:
         _withdraw(state, node)
 

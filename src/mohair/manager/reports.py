@@ -1,21 +1,19 @@
 """Reads the manager's state into the records that clients see."""
 
+from msgspec.structs import replace
+
 from mohair.manager.state import Application, Attempt, Grant, Node, State
 from mohair.model.records import (
     ApplicationReport,
     AttemptReport,
-    AttemptState,
     Container,
     ContainerReport,
     ContainerState,
     ContainerStatus,
     NodeReport,
+    NodeState,
 )
 from mohair.model.resources import NOTHING
-
-DEFAULT_RACK = "/default-rack"
-
-_WAITING_FOR_MASTER = "Waiting for room for its master: the cluster, or the share of it for masters, is full."
 
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
@@ -24,17 +22,16 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
     for grant in app.grants.values():
         memory_mib_ms += grant.placement.size.memory_mib * (now_ms - grant.created_ms)
         vcore_ms += grant.placement.size.vcores * (now_ms - grant.created_ms)
-    waiting = attempt and attempt.state is AttemptState.SCHEDULED
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
         user=app.user,
-        queue=app.claimant.queue if app.claimant else app.submission.queue,
+        queue=app.claimant.queue_name if app.claimant else app.submission.queue,
         type=app.submission.type,
         state=app.state,
         final_status=app.final_status,
         progress=attempt.progress if attempt else 0.0,
-        diagnostics=_WAITING_FOR_MASTER if waiting else app.diagnostics,
+        diagnostics=app.diagnostics,
         submitted_ms=app.submitted_ms,
         launched_ms=app.launched_ms,
         finished_ms=app.finished_ms,
@@ -44,11 +41,36 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         tracking_url=attempt.tracking_url if attempt else "N/A",
         tags=app.submission.tags,
         unmanaged=app.unmanaged,
+        priority=app.claimant.priority if app.claimant else 0,
         container_count=len(app.grants),
         used=app.claimant.used if app.claimant else NOTHING,
         memory_mib_seconds=memory_mib_ms // 1000,
         vcore_seconds=vcore_ms // 1000,
     )
+
+
+def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
+    """The report of one that is waiting says why. That is worked out only here, when someone asks."""
+    report = application(app, now_ms)
+    if app.state.ended or not app.claimant or not (app.claimant.demands or not app.claimant.admitted):
+        return report
+    if state.scheduler.tree.hosts:
+        return replace(report, diagnostics=f"{state.scheduler.explain(app.claimant)}{_absent_nodes(state)}".strip())
+    return replace(
+        report,
+        diagnostics=f"Waiting for a node: there are no usable nodes.{_absent_nodes(state)} It starts when there is.",
+    )
+
+
+def _absent_nodes(state: State) -> str:
+    if len(state.nodes) == len(state.scheduler.tree.hosts):
+        return ""
+    absent = [node for node in state.nodes.values() if node.state in (NodeState.UNHEALTHY, NodeState.LOST)]
+    if not absent:
+        return ""
+    first = absent[0]
+    others = f", and {len(absent) - 1} more cannot be used" if absent[1:] else ""
+    return f" The node {first.id} is {first.state.lower()}{f' ({first.health})' if first.health else ''}{others}."
 
 
 def attempts(app: Application) -> tuple[AttemptReport, ...]:
@@ -94,11 +116,12 @@ def container_report(state: State, grant: Grant, end: ContainerStatus | None = N
 
 
 def node(state: State, node: Node) -> NodeReport:
-    host = state.scheduler.hosts.by_id.get(node.id)
+    host = state.scheduler.tree.hosts.get(node.id)
     return NodeReport(
         id=node.id,
         state=node.state,
-        rack=DEFAULT_RACK,
+        rack=node.rack,
+        label=node.label,
         capacity=node.capacity,
         used=host.capacity - host.free if host else NOTHING,
         container_count=len(node.grants),

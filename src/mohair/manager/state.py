@@ -28,9 +28,12 @@ class Deadline(Enum):
     GRANT_UNUSED = auto()
     NOT_STARTED = auto()
     LIFETIME = auto()
+    OVERRAN = auto()
+    SCHEDULER_WAKES = auto()
+    PREEMPTION = auto()
 
 
-Subject = ApplicationId | AttemptId | ContainerId | NodeId
+Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
 
 
 class Grant(Struct, eq=False):
@@ -84,6 +87,8 @@ class Application(Struct, eq=False, kw_only=True):
     untold: list[tuple[NodeId, ContainerStatus]] = []
     # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
     told: list[tuple[NodeId, ContainerStatus]] = []
+    warned: tuple[ContainerId, ...] = ()
+    newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
     # Of the containers that have ended.
     memory_mib_ms: int = 0
@@ -96,6 +101,8 @@ class Node(Struct, eq=False, kw_only=True):
     id: NodeId
     http_port: int
     capacity: Resource
+    rack: str
+    label: str
     seen_ms: int
     state: NodeState = NodeState.RUNNING
     health: str = ""
@@ -122,6 +129,7 @@ class State:
         self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
         self.ids_issued = 0
         self.nodes: dict[NodeId, Node] = {}
+        self.warned_applications: list[Application] = []
         self.now_ms = started_ms
         self.effects: list[Effect] = []
 

@@ -67,6 +67,10 @@ class InvalidResourceRequestError(YarnError):
     """The cluster can never grant this."""
 
 
+class InvalidLabelError(InvalidResourceRequestError):
+    """The node label does not exist, or the queue may not use it."""
+
+
 class InvalidContainerReleaseError(YarnError):
     """The container belongs to another attempt."""
 

@@ -168,6 +168,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     tracking_url: str = "N/A"
     tags: tuple[str, ...] = ()
     unmanaged: bool = False
+    priority: int = 0
     container_count: int = 0
     used: Resource = NOTHING
     memory_mib_seconds: int = 0
@@ -184,6 +185,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     http_address: str
     health: str = ""
     health_reported_ms: int = 0
+    label: str = ""
 
 
 class QueueReport(Struct, frozen=True, kw_only=True):
@@ -195,6 +197,16 @@ class QueueReport(Struct, frozen=True, kw_only=True):
     maximum_capacity: float
     used_capacity: float
     running: bool = True
+    guarantee: Resource = NOTHING
+    maximum: Resource = NOTHING
+    used: Resource = NOTHING
+    pending: Resource = NOTHING
+    applications: int = 0
+    scheduler: str = ""
+    labels: tuple[str, ...] = ()
+    preemptable: bool = False
+    weight: float = -1
+    max_running_apps: int | None = None
     children: tuple["QueueReport", ...] = ()
 
 
@@ -209,10 +221,11 @@ class Registration(Struct, frozen=True, kw_only=True):
 
 
 class Allocation(Struct, frozen=True, kw_only=True):
-    """What has happened since a master's last `allocate`."""
+    """What has happened since a master's last `allocate`. The `warned` are about to be preempted."""
 
     granted: tuple[Container, ...] = ()
     completed: tuple[ContainerStatus, ...] = ()
+    warned: tuple[ContainerId, ...] = ()
     headroom: Resource = NOTHING
     node_count: int = 0
 

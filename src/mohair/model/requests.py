@@ -29,6 +29,8 @@ class Ask(Struct, frozen=True):
 
     The rows for a host, its rack and `*` under one key describe the same containers, and `*` has the
     count. A row that does not `relax_locality` is served only through the narrower rows within it.
+
+    The asks with one `gang` in their keys are granted together, and those that `spread` one to a node.
     """
 
     key: AskKey
@@ -37,6 +39,7 @@ class Ask(Struct, frozen=True):
     location: str = ANYWHERE
     relax_locality: bool = True
     label: str = ""
+    spread: bool = False
 
 
 class FileKind(StrEnum):
@@ -88,10 +91,13 @@ class Submission(Struct, frozen=True, kw_only=True):
     """An application. Without a `master` to launch it is unmanaged: the submitter acts as its master.
 
     Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times.
-    Hadoop ignores the last three fields:
+    Hadoop ignores the last five fields:
 
     worker_size: the largest container that the master will ask for. The manager keeps room for one
         clear of masters, and refuses the application if there can never be any.
+    gang_size: how many of those must run at once.
+    timeout_ms: the application is killed this long after its first worker is granted. It may then use
+        room that is kept for a gang, if it will be gone in time.
     start_timeout_ms: the application is killed if it has been granted no worker by then.
     attached: the application is killed when the connection that submitted it closes.
     """
@@ -102,11 +108,15 @@ class Submission(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     master: Launch | None = None
     master_size: Resource = Resource(1024, 1)
+    priority: int | None = None
     label: str = ""
+    master_label: str = ""
     max_attempts: int = 0
     failure_window_ms: int = 0
     keep_containers: bool = False
     lifetime_ms: int = 0
     worker_size: Resource | None = None
+    gang_size: int = 0
+    timeout_ms: int = 0
     start_timeout_ms: int = 0
     attached: bool = False

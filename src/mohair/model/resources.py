@@ -27,14 +27,28 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         named = _merge(self.named, other.named, operator.sub) if other.named else self.named
         return Resource(self.memory_mib - other.memory_mib, self.vcores - other.vcores, named)
 
+    def __mul__(self, times: int) -> "Resource":
+        named = tuple((name, amount * times) for name, amount in self.named if times) if self.named else ()
+        return Resource(self.memory_mib * times, self.vcores * times, named)
+
     def __str__(self) -> str:
-        others = (f"{amount} {name}" for name, amount in self.named)
+        others = (count_of(amount, "GPU") if name == GPU else f"{amount} {name}" for name, amount in self.named)
         return ", ".join([format_mib(self.memory_mib), count_of(self.vcores, "vcore"), *others])
+
+    def get(self, name: str) -> int:
+        for known, amount in self.named:
+            if known == name:
+                return amount
+        return 0
+
+    def scaled(self, factor: float, whole: Callable[[float], int] = int) -> "Resource":
+        """`whole` rounds each product, by default down."""
+        return self.combine(NOTHING, lambda amount, _: whole(round(amount * factor, 9)))
 
     def fits_in(self, room: "Resource") -> bool:
         if self.memory_mib > room.memory_mib or self.vcores > room.vcores:
             return False
-        return not self.named or all(amount <= dict(room.named).get(name, 0) for name, amount in self.named)
+        return not self.named or all(amount <= room.get(name) for name, amount in self.named)
 
     def combine(self, other: "Resource", pick: Callable[[int, int], int]) -> "Resource":
         """Apply `pick`, such as `min` or `max`, to each type of resource."""

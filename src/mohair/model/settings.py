@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from mohair.model.queues import Acl, CapacitySettings, FairSettings
 from mohair.model.resources import GPU, Resource
+from mohair.model.tracking import DEFAULT_RACK
 
 _TEN_MINUTES_MS = 600_000
 _WEEK_MS = 7 * 86_400_000
@@ -48,10 +49,11 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     node_expiry_ms: int = _TEN_MINUTES_MS
     grant_expiry_ms: int = _TEN_MINUTES_MS
     heartbeat_ms: int = 1000
+    user_groups: dict[str, tuple[str, ...]] = {}  # For these users the system is not asked.
 
 
 class NodeSettings(Struct, frozen=True, kw_only=True):
-    """`virtual_memory_ratio` is None where virtual memory is not checked."""
+    """`virtual_memory_ratio` is None where virtual memory is not checked, and `gpus` where they are to be found."""
 
     capacity: Resource
     check_memory: bool = True
@@ -60,6 +62,9 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     kill_grace_ms: int = 2000
     inherited_variables: tuple[str, ...] = INHERITED_VARIABLES
     user_home: str | None = None
+    gpus: tuple[int, ...] | None = None
+    rack: str = DEFAULT_RACK
+    label: str = ""
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):

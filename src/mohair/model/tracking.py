@@ -8,6 +8,8 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerStatus, MasterKey
 from mohair.model.resources import Resource
 
+DEFAULT_RACK = "/default-rack"
+
 
 class NodeHello(Struct, frozen=True):
     """A node's registration, with the containers and applications that it already has."""
@@ -17,6 +19,8 @@ class NodeHello(Struct, frozen=True):
     capacity: Resource
     statuses: tuple[ContainerStatus, ...] = ()
     applications: tuple[ApplicationId, ...] = ()
+    rack: str = DEFAULT_RACK
+    label: str = ""
 
 
 class NodeKeys(Struct, frozen=True):

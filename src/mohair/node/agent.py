@@ -11,6 +11,7 @@ from mohair.model.settings import NodeSettings
 from mohair.model.tracking import NodeHello, NodeKeys, NodeOrders
 from mohair.net.tasks import Background
 from mohair.node.container import NodeContainer
+from mohair.node.gpus import GpuPool
 from mohair.node.memory import MemoryMonitor
 from mohair.node.workspace import Workspace
 from mohair.system.files import remove_tree
@@ -34,6 +35,7 @@ class Agent:
         self._settings = settings
         self._monitor = MemoryMonitor(settings)
         self._watching = asyncio.create_task(self._monitor.run())
+        self._gpus = GpuPool(settings.gpus or ())
         self._work = Background()
         self._ended: OrderedDict[ContainerId, ContainerStatus] = OrderedDict()
         self._unreported: list[ContainerStatus] = []
@@ -45,7 +47,9 @@ class Agent:
             raise YarnError(f"The node {self.id} is shutting down")
         if permit.container in self.running or permit.container in self._ended:
             raise ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {permit.container}.")
-        container = NodeContainer(permit, self.workspace, self._monitor, self._settings.kill_grace_ms / 1000)
+        container = NodeContainer(
+            permit, self.workspace, self._monitor, self._gpus, self._settings.kill_grace_ms / 1000
+        )
         self.running[container.id] = container
         self.applications[container.id.application] = permit.user
         self._work.start(self._see_through(container, launch))
@@ -65,7 +69,10 @@ class Agent:
     def hello(self) -> NodeHello:
         self._unreported.clear()
         statuses = (*(container.status for container in self.running.values()), *self._unacknowledged.values())
-        return NodeHello(self.id, self.id.port, self._settings.capacity, statuses, tuple(self.applications))
+        settings = self._settings
+        return NodeHello(
+            self.id, self.id.port, settings.capacity, statuses, tuple(self.applications), settings.rack, settings.label
+        )
 
     def take_statuses(self) -> tuple[ContainerStatus, ...]:
         """For a heartbeat: all that run, and those that have ended since the last."""

@@ -8,8 +8,10 @@ from pathlib import Path
 from mohair.model.errors import MohairError
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
 from mohair.model.requests import Launch
+from mohair.model.resources import GPU
 from mohair.net.tasks import first_of
 from mohair.node import processes
+from mohair.node.gpus import GpuPool
 from mohair.node.memory import MemoryMonitor
 from mohair.node.workspace import Workspace
 from mohair.system.files import remove_tree
@@ -21,13 +23,17 @@ log = logging.getLogger(__name__)
 class NodeContainer:
     """`status` turns COMPLETE only when no process is left, so its logs are then whole."""
 
-    def __init__(self, permit: Permit, workspace: Workspace, monitor: MemoryMonitor, grace_s: float) -> None:
+    def __init__(
+        self, permit: Permit, workspace: Workspace, monitor: MemoryMonitor, gpus: GpuPool, grace_s: float
+    ) -> None:
         self.id = permit.container
         self.user = permit.user
         self.status = ContainerStatus(self.id, ContainerState.RUNNING, size=permit.size)
         self.ended = asyncio.Event()
         self._workspace = workspace
         self._monitor = monitor
+        self._gpus = gpus
+        self._devices: list[int] = []
         self._grace_s = grace_s
         self._stopping = asyncio.Event()
         self._verdict: tuple[int, str] | None = None
@@ -38,10 +44,13 @@ class NodeContainer:
 
     async def run(self, launch: Launch) -> None:
         try:
-            async with AsyncExitStack() as cached:
+            async with AsyncExitStack() as held:
                 files: dict[str, Path] = {}
                 if launch.files:
-                    await first_of(self._localize(launch, cached, files), self._stopping.wait())
+                    await first_of(self._localize(launch, held, files), self._stopping.wait())
+                if count := self.status.size.get(GPU):
+                    held.callback(self._gpus.give_back, self._devices)
+                    await first_of(self._gpus.take(count, self._devices), self._stopping.wait())
                 if not self._stopping.is_set():
                     await self._execute(launch, files)
         except (MohairError, OSError, ValueError) as error:
@@ -59,14 +68,14 @@ class NodeContainer:
         """The first cause of the end is the one that is reported."""
         self._verdict = self._verdict or (exit_status, diagnostics)
 
-    async def _localize(self, launch: Launch, cached: AsyncExitStack, files: dict[str, Path]) -> None:
+    async def _localize(self, launch: Launch, held: AsyncExitStack, files: dict[str, Path]) -> None:
         for name, file in launch.files.items():
-            files[name] = await cached.enter_async_context(
+            files[name] = await held.enter_async_context(
                 self._workspace.cache.use(file, self.id.application, self.user)
             )
 
     async def _execute(self, launch: Launch, files: dict[str, Path]) -> None:
-        wrapper = await asyncio.to_thread(self._workspace.start, self.id, self.user, launch, files)
+        wrapper = await asyncio.to_thread(self._workspace.start, self.id, self.user, launch, files, self._devices)
         limit_mib = self.status.size.memory_mib if launch.limit_memory else None
         with self._monitor.watch(wrapper.family, limit_mib) as overrun:
             await first_of(wrapper.exited(), self._stopping.wait(), overrun)

@@ -43,7 +43,9 @@ class Workspace:
     def records_dir(self, container: ContainerId) -> Path:
         return self._root / "records" / str(container)
 
-    def start(self, container: ContainerId, user: str, launch: Launch, files: dict[str, Path]) -> processes.Wrapper:
+    def start(
+        self, container: ContainerId, user: str, launch: Launch, files: dict[str, Path], gpus: list[int]
+    ) -> processes.Wrapper:
         """Blocks. `files` has the cached copy of each of the launch's files."""
         work, records, logs = (
             self.work_dir(container, user),
@@ -72,6 +74,8 @@ class Workspace:
             "LOGNAME": user,
             "HOME": self._home,
             "PWD": work,
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)),
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # So that CUDA numbers the devices as NVML does.
         }
         script = launch_script(launch, str(work), str(logs), {name: str(value) for name, value in given.items()})
         write_private(records / processes.SCRIPT, os.fsencode(script))

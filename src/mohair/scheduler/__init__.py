@@ -1,8 +1,13 @@
 """Decides which application gets room on which node.
 
-`engine.Scheduler` does what every policy shares: it keeps the books, finds nodes and honours locality.
-A `policy.Policy` supplies admission, order and limits. Nothing here knows of attempts or containers'
-lives; the manager turns each `Placement` into a container and hands it back when that has ended.
+`engine.Scheduler` is the way in. The policies (`fifo`, `capacity`, `fair`) supply order and limits, and
+the rest is shared: `admission` takes applications, `ledger` keeps the `books`, `search` walks the queue
+tree for the next grant, `hosts` finds a node for it, `gangs` and `turns` grant many at once, `preemption`
+takes room back, and `why` puts a wait into words.
+
+Three words for keeping room are kept apart. A *hold* closes one node for one large container, as Hadoop's
+reservations do. A *turn* earmarks room on many nodes for a gang. A *promise* keeps masters from taking
+the room that their own workers will need.
 
 Pure: no I/O, clock or randomness.
 """

@@ -1,35 +1,160 @@
-"""The scheduler's view of nodes and applications."""
+"""All that the scheduler knows. Only `ledger` and `tree` change it.
 
-from msgspec import Struct
+A node label divides the cluster into partitions that share nothing. So a `Queue` has a `Share` in each
+partition, and a `Claimant` a `Seat` in each that it uses, and those are what is ordered and charged.
+
+Amounts on the path of every grant are plain integers, since a `Resource` costs an allocation to add.
+Dictionaries with None values are ordered sets.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
 
 from mohair.model.ids import ApplicationId, NodeId
+from mohair.model.queues import QueueSpec
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.ranking import Ranking
+from mohair.scheduler.sizing import UNLIMITED
+
+if TYPE_CHECKING:
+    from mohair.scheduler.hosts import Hosts
 
 
-class Host(Struct, eq=False):
-    """A usable node. `free` is its capacity less every placement on it; `masters` is their share of those."""
+class _Entry(Struct, eq=False):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {id(self):#x}>"  # Its fields lead to all the others.
+
+
+class Account(_Entry, eq=False, kw_only=True):
+    """Resources in use. Where the policy says so, those of queues and users include their holds."""
+
+    mib: int = 0
+    vcores: int = 0
+    named: Resource = NOTHING
+
+    @property
+    def used(self) -> Resource:
+        return Resource(self.mib, self.vcores, self.named.named)
+
+
+class Contender(Account, eq=False, kw_only=True):
+    """A share or a seat. While it has anything pending it is listed in its parent's `waiting`.
+
+    `needs_mib` is what the last search beneath it learnt: nothing there can be served until one node has
+    that much free. It holds while `epoch` is the search's, and any change beneath it sets it to zero.
+    """
+
+    parent: Share | None
+    pending_mib: int = 0
+    rank: Any = None  # `Ranking`'s own.
+    needs_mib: int = 0
+    epoch: int = 0
+
+
+class User(Account, eq=False, kw_only=True):
+    """One user in one leaf's share."""
+
+    name: str
+    seats: int = 0
+    pending_mib: int = 0
+    admitted_masters: Resource = NOTHING
+
+
+class Share(Contender, eq=False, kw_only=True):
+    """`line` runs from itself up to the root. `figures` is the policy's own."""
+
+    queue: Queue
+    partition: Partition
+    line: tuple[Share, ...] = ()
+    waiting: Ranking = field(default_factory=Ranking)
+    guarantee: Resource = NOTHING
+    maximum: Resource = NOTHING
+    max_mib: int = UNLIMITED
+    max_vcores: int = UNLIMITED
+    figures: Any = None
+    masters: Resource = NOTHING
+    admitted_masters: Resource = NOTHING  # Also those that are let in and have no container yet.
+    promises: Counter[tuple[Resource, int]] = field(default_factory=Counter)
+    users: dict[str, User] = {}
+    seats: dict[Seat, None] = {}
+    turn: Turn | None = None
+
+    @property
+    def children(self) -> Iterator[Share]:
+        return (child.shares[self.partition.label] for child in self.queue.children.values())
+
+    def all_seats(self) -> Iterator[Seat]:
+        yield from self.seats
+        for child in self.children:
+            yield from child.all_seats()
+
+
+class Queue(_Entry, eq=False, kw_only=True):
+    """The counts include the queues beneath. `running` are those past the limits on running applications."""
+
+    spec: QueueSpec
+    line: tuple[Queue, ...] = ()
+    order: int = 0
+    children: dict[str, Queue] = {}
+    shares: dict[str, Share] = {}
+    applications: int = 0
+    running: int = 0
+    by_user: Counter[str] = field(default_factory=Counter)
+    unadmitted: dict[Claimant, None] = {}  # Running, but kept back by a limit on masters.
+
+
+class Partition(_Entry, eq=False, kw_only=True):
+    label: str
+    hosts: Hosts
+    gangs: dict[Gang, None] = {}  # Longest waiting first.
+    turn: Turn | None = None
+    queue_turns: list[Turn] = []
+    holds: dict[Resource, dict[Placement, None]] = {}  # By size, oldest first.
+
+
+class Host(_Entry, eq=False, kw_only=True):
+    """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`."""
 
     id: NodeId
     rack: str
+    label: str  # Its partition, which is its `node_label` if the policy has labels.
+    node_label: str
     capacity: Resource
-    free: Resource
+    mib: int
+    vcores: int
+    named: Resource
+    slot: int = 0
     masters: Resource = NOTHING
+    placements: dict[Placement, None] = {}
+    hold: Placement | None = None
+
+    @property
+    def free(self) -> Resource:
+        return Resource(self.mib, self.vcores, self.named.named)
 
 
-class Demand(Struct, eq=False):
+class Demand(_Entry, eq=False):
     """The rows of one ask, merged: how many containers, and where they had best or must go."""
 
     key: AskKey
     size: Resource
+    seat: Seat
+    for_master: bool = False
     count: int = 0
+    spread: bool = False
+    since_ms: int = 0  # When it last began to wait for a host that it prefers.
     preferred: dict[str, int] = {}  # Host or rack name, and how many are still wanted there.
     closed: set[str] = set()  # The racks, or `*`, whose rows do not relax locality.
+    holds: dict[Placement, None] = {}
 
-    def update(self, ask: Ask) -> None:
-        if ask.location == ANYWHERE:
-            self.size, self.count = ask.size, max(ask.count, 0)
-        elif ask.count > 0:
+    def locate(self, ask: Ask) -> None:
+        if ask.location != ANYWHERE and ask.count > 0:
             self.preferred[ask.location] = ask.count
         else:
             self.preferred.pop(ask.location, None)
@@ -38,32 +163,111 @@ class Demand(Struct, eq=False):
         else:
             self.closed.add(ask.location)
 
-    def take(self, host: Host) -> None:
-        self.count -= 1
-        for location in (host.id.host, host.rack):
-            if (left := self.preferred.pop(location, 0) - 1) > 0:
-                self.preferred[location] = left
+    def permits(self, host: Host) -> bool:
+        """Whether strict locality and the blacklist leave it this host."""
+        name, rack = host.id.host, host.rack
+        if not self.seat.claimant.blacklist.isdisjoint((name, rack)):
+            return False
+        return name in self.preferred or (
+            rack not in self.closed and (rack in self.preferred or ANYWHERE not in self.closed)
+        )
 
 
-class Claimant(Struct, eq=False, kw_only=True):
-    """An application. `master_size` is None for an unmanaged one; `serial` is its order of arrival."""
+class Gang(_Entry, eq=False, kw_only=True):
+    """Containers that are granted together or not at all. A `lone` one is a single large ask, with a turn."""
+
+    name: str
+    seat: Seat
+    serial: int
+    members: list[tuple[Demand, int]]
+    lone: bool = False
+
+    @property
+    def total(self) -> Resource:
+        return sum((demand.size * count for demand, count in self.members), NOTHING)
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count in self.members)
+
+
+class Turn(_Entry, eq=False, kw_only=True):
+    """Room that is kept for a gang: `earmarks` on hosts, or else what is left of a limit of `share`.
+
+    With a `user` it is that user's limit. The `exempt` have masters in the gang's way, and must go on.
+    """
+
+    gang: Gang
+    earmarks: dict[Host, Resource] = {}
+    share: Share | None = None
+    user: User | None = None
+    exempt: set[Claimant] = set()
+
+
+class Seat(Contender, eq=False, kw_only=True):
+    """`demands` has those that want containers one by one, in the order of their keys."""
+
+    claimant: Claimant
+    share: Share
+    user: User
+    demands: list[Demand] = []
+    gangs: dict[str, Gang] = {}
+    held: Resource = NOTHING
+
+
+class Claimant(_Entry, eq=False, kw_only=True):
+    """An application. It is `running` once past the limits on those, and `admitted` once past that on masters.
+
+    `promise` is a size and a count of workers that its master must leave room for. `first_gang` is how
+    many of its first workers are still to come together. `ends_ms` is known once a timed one has started.
+    """
 
     id: ApplicationId
     serial: int
     user: str
-    queue: str
-    master_size: Resource | None
-    worker_size: Resource | None
+    queue: Queue
+    queue_name: str
+    priority: int = 0
+    master_size: Resource | None = None
+    master_label: str = ""
+    label: str = ""
+    promise: tuple[Resource, int] | None = None
+    first_gang: int = 0
+    timeout_ms: int = 0
+    ends_ms: int | None = None
+    running: bool = False
+    admitted: bool = False
+    seats: dict[str, Seat] = {}
     demands: dict[AskKey, Demand] = {}
     blacklist: set[str] = set()
-    used: Resource = NOTHING
+    master: Placement | None = None
+
+    @property
+    def used(self) -> Resource:
+        return sum((seat.used for seat in self.seats.values()), NOTHING)
 
 
-class Placement(Struct, frozen=True, eq=False):
-    """Room on a host that is charged to a claimant until it is released."""
+class Placement(_Entry, eq=False):
+    """Room on a host that is charged to a seat until it is released, or a hold on the host for such room.
 
-    claimant: Claimant
+    The members of one gang share `gang`, which lists those that have not been released.
+    """
+
+    seat: Seat
     host: Host
-    key: AskKey
+    demand: Demand
     size: Resource
-    for_master: bool
+    serial: int
+    gang: dict[Placement, None] | None = None
+
+    @property
+    def claimant(self) -> Claimant:
+        return self.seat.claimant
+
+    @property
+    def key(self) -> AskKey:
+        return self.demand.key
+
+    @property
+    def for_master(self) -> bool:
+        return self.demand.for_master

@@ -1,187 +1,247 @@
-"""The part of scheduling that every policy shares."""
+"""The scheduler's one way in."""
 
-from collections import Counter
-from collections.abc import Iterable
-from itertools import count
+from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId, NodeId
-from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
+from mohair.model.records import QueueReport
+from mohair.model.requests import Ask, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.books import Claimant, Demand, Host, Placement
-from mohair.scheduler.hosts import Hosts
+from mohair.scheduler.admission import Admission
+from mohair.scheduler.books import Claimant, Host, Placement, Queue
+from mohair.scheduler.fifo import Fifo
+from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.single_queue import SingleQueue
+from mohair.scheduler.preemption import Preemption, leaves, pending
+from mohair.scheduler.search import Search
 from mohair.scheduler.sizing import Sizing
+from mohair.scheduler.tree import Tree
+from mohair.scheduler.turns import Turns
+from mohair.scheduler.why import Why
+
+
+def _policy(settings: SchedulerSettings, tree: Tree) -> Policy:
+    # Imported here so that a cluster with no queue file starts without them.
+    if isinstance(settings.queues, CapacitySettings):
+        from mohair.scheduler.capacity.policy import Capacity
+
+        return Capacity(settings, tree, settings.queues)
+    if isinstance(settings.queues, FairSettings):
+        from mohair.scheduler.fair.policy import Fair
+
+        return Fair(settings, tree, settings.queues)
+    return Fifo(settings, tree)
 
 
 class Scheduler:
-    """Tell it what changed, then call `place`, which costs nothing unless a change could help someone."""
+    """Tell it the time and what changed, then call `place`, which costs nothing unless that could help someone.
+
+    While `paused` it places nothing, so that several asks can be made to compete. `wake_ms` is when `place`
+    should be called although nothing has changed.
+    """
 
     def __init__(self, settings: SchedulerSettings) -> None:
-        self.sizing = Sizing(settings)
-        self.hosts = Hosts(self.sizing)
-        self.policy: Policy = SingleQueue(settings, self.sizing, self.hosts)
-        self._serials = count()
-        self._wanting_master: set[ApplicationId] = set()
-        self._promised: Counter[Resource] = Counter()  # The worker sizes of the masters that hold room.
-        self._changed = False
+        self.paused = False
+        self.tree = Tree(Sizing(settings))
+        self._ledger = Ledger(self.tree, _policy(settings, self.tree))
+        self.tree.adopt(self.policy.root)
+        self._admission = Admission(self._ledger)
+        self._turns = Turns(self._ledger)
+        self._why = Why(self._ledger, self._admission, self._turns)
+        self.preemption = Preemption(self._ledger)
 
-    def add_node(self, node_id: NodeId, rack: str, capacity: Resource) -> None:
-        self.hosts.add(Host(node_id, rack, capacity, free=capacity))
-        self._changed = True
+    @property
+    def policy(self) -> Policy:
+        return self._ledger.policy
+
+    @property
+    def wake_ms(self) -> int | None:
+        return self._ledger.wake_ms
+
+    def set_time(self, now_ms: int) -> None:
+        self._ledger.now_ms = now_ms
+        if self.wake_ms is not None and now_ms >= self.wake_ms:
+            self._ledger.wake_ms = None
+            self._ledger.unsettle()
+
+    def reconfigure(self, settings: SchedulerSettings) -> None:
+        """Take a new queue file. Raises `InputError`, having changed nothing, if it cannot be taken now."""
+        policy = _policy(settings, self.tree)
+        if policy.name != self.policy.name and self.tree.root.applications:
+            raise InputError(
+                f"this is a file for the {policy.name}, and the scheduler can be changed "
+                "only while no application is unfinished"
+            )
+        for queue in self.tree.queues.values():
+            if queue.spec.dynamic and queue.spec.leaf and queue.applications:
+                policy.regrow(queue.spec.path)
+        self.tree.check(policy.root)
+        hosts = list(self.tree.hosts.values()) if not self.tree.root.applications else []
+        self._ledger.policy = policy
+        self.tree.use_sizing(Sizing(settings))
+        self.tree.adopt(policy.root)
+        for host in (host for host in hosts if host.label != self._partition_for(host.node_label)):
+            self.remove_node(host.id)
+            self.add_node(host.id, host.rack, host.capacity, host.node_label)
+
+    def add_node(self, node_id: NodeId, rack: str, capacity: Resource, label: str = NO_LABEL) -> None:
+        self.tree.add_host(
+            Host(
+                id=node_id,
+                rack=rack,
+                label=self._partition_for(label),
+                node_label=label,
+                capacity=capacity,
+                mib=capacity.memory_mib,
+                vcores=capacity.vcores,
+                named=Resource(named=capacity.named),
+            )
+        )
 
     def remove_node(self, node_id: NodeId) -> None:
         """Its placements must have been released."""
-        self.hosts.remove(node_id)
+        host = self.tree.hosts[node_id]
+        if host.hold:
+            self._ledger.unhold(host.hold)
+        self.tree.remove_host(host)
 
-    def admit(self, app_id: ApplicationId, user: str, submission: Submission) -> Claimant:
-        """Raises `InvalidResourceRequestError` or `QueueRefusedError`, and then has changed nothing."""
-        _refuse_label(submission.label)
-        master = self.sizing.normalize(submission.master_size) if submission.master else None
-        worker = self.sizing.normalize(submission.worker_size) if submission.worker_size else None
-        if master and worker:
-            self._require_room_for_both(master, worker)
-        queue = self.policy.queue_for(submission.queue, user)
-        serial = next(self._serials)
-        return Claimant(id=app_id, serial=serial, user=user, queue=queue, master_size=master, worker_size=worker)
+    def admit(self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission) -> Claimant:
+        """Raises `QueueRefusedError` if the application is to fail, and another `YarnError` if the call is."""
+        queue, applicant = self._admission.find_queue(app_id, user, groups, submission)
+        self._freshen()
+        return self._admission.take(app_id, queue, applicant, submission)
 
-    def check(self, asks: Iterable[Ask]) -> list[Ask]:
-        """The asks with their sizes rounded, ready for `update`. Refuses all of them if one is invalid."""
-        checked = []
-        for ask in asks:
-            _refuse_label(ask.label)
-            if ask.key.gang:
-                raise InvalidResourceRequestError("Invalid resource request! This scheduler has no gangs")
-            checked.append(replace(ask, size=self.sizing.normalize(ask.size)))
-        return checked
+    def remove(self, claimant: Claimant) -> None:
+        """Its placements must have been released."""
+        self._freshen()
+        self._ledger.withdraw(claimant)
+        self._admission.remove(claimant)
+
+    def check(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
+        """The asks made ready for `update`. Refuses all of them if one is invalid, or can never fit."""
+        self._freshen()
+        return self._admission.check_asks(claimant, asks)
 
     def update(self, claimant: Claimant, asks: Iterable[Ask]) -> None:
-        for ask in asks:
-            demand = claimant.demands.setdefault(ask.key, Demand(ask.key, ask.size))
-            demand.update(ask)
-            self._drop_if_spent(claimant, demand)
-        self._review(claimant)
+        self._ledger.update(claimant, asks)
 
     def update_blacklist(self, claimant: Claimant, added: Iterable[str], removed: Iterable[str]) -> None:
         claimant.blacklist.update(added)
         claimant.blacklist.difference_update(removed)
-        self._changed = True
+        for hold in [
+            hold for demand in claimant.demands.values() for hold in demand.holds if not demand.permits(hold.host)
+        ]:
+            self._ledger.unhold(hold)
+        for seat in claimant.seats.values():
+            if (turn := seat.share.partition.turn) and turn.gang.seat is seat:
+                self._turns.end(seat.share.partition, turn)
+        self._ledger.review(claimant)
 
     def ask_for_master(self, claimant: Claimant) -> None:
-        self._wanting_master.add(claimant.id)
-        self._review(claimant)
+        self._ledger.ask_for_master(claimant)
 
     def withdraw(self, claimant: Claimant) -> None:
         """Forget all that the claimant asked for. What it holds stays charged."""
-        self._wanting_master.discard(claimant.id)
-        claimant.demands.clear()
-        claimant.blacklist.clear()
-        self._review(claimant)
+        self._ledger.withdraw(claimant)
 
     def release(self, placement: Placement) -> None:
-        claimant, host = placement.claimant, placement.host
-        claimant.used -= placement.size
-        self.hosts.give_back(host, placement.size)
-        if placement.for_master:
-            host.masters -= placement.size
-            if claimant.worker_size:
-                self._promised -= Counter([claimant.worker_size])
-        self.policy.discharge(placement)
-        self._changed = True
+        self._ledger.release(placement)
 
     def place(self) -> list[Placement]:
         """Grant all that can be granted now."""
+        ledger = self._ledger
         placements: list[Placement] = []
-        refused: set[ApplicationId] = set()  # Room only shrinks in a pass, so a refusal stands.
-        while self._changed and self.hosts.any_room() and (placement := self._place_one(refused)):
-            placements.append(placement)
-        self._changed = False
+        if self.paused or not self.tree.root.applications:
+            return placements
+        if self.tree.stale:
+            self._freshen()
+        if not ledger.changed:
+            return placements
+        freed, ledger.freed = ledger.freed, {}
+        for partition in self.tree.partitions.values():
+            if not (self.tree.root.shares[partition.label].pending_mib or partition.turn or partition.queue_turns):
+                continue
+            search = Search(ledger, self._turns, partition, placements)
+            for host in freed:
+                if host.hold and host.label == partition.label:
+                    search.serve_hold(host.hold)
+            search.run()
+        ledger.changed = False
+        for label in sorted(self.policy.settings.shared_labels):
+            if label in self.tree.partitions:
+                Search(ledger, self._turns, self.tree.partitions[label], placements).lend()
         return placements
 
-    def _place_one(self, refused: set[ApplicationId]) -> Placement | None:
-        for claimant in self.policy.waiting():
-            if claimant.id not in refused:
-                attempt = self._try_master if claimant.id in self._wanting_master else self._try_worker
-                if placement := attempt(claimant):
-                    return self._commit(placement)
-                refused.add(claimant.id)
-        return None
+    def preempt(self) -> list[Placement]:
+        """One round of preemption. The caller is to end the placements that it returns."""
+        self._freshen()
+        return self.preemption.round()
 
-    def _try_master(self, claimant: Claimant) -> Placement | None:
-        size = claimant.master_size
-        assert size
-        if self.policy.allows(claimant, size, for_master=True):
-            for host in self.hosts.with_room_for(size):
-                if self._leaves_room_for_workers(host, size, claimant.worker_size):
-                    return Placement(claimant, host, AskKey(), size, for_master=True)
-        return None
+    def is_anyone_waiting(self) -> bool:
+        return any(share.pending_mib for share in self.tree.root.shares.values())
 
-    def _try_worker(self, claimant: Claimant) -> Placement | None:
-        for key, demand in sorted(claimant.demands.items()):
-            if demand.count and self.policy.allows(claimant, demand.size, for_master=False):
-                for host in self.hosts.suiting(demand):
-                    if claimant.blacklist.isdisjoint((host.id.host, host.rack)):
-                        return Placement(claimant, host, key, demand.size, for_master=False)
-        return None
+    def maximum(self, claimant: Claimant | None = None) -> Resource:
+        return self.tree.sizing.maximum(claimant.queue.spec if claimant else None)
 
-    def _commit(self, placement: Placement) -> Placement:
-        claimant, host = placement.claimant, placement.host
-        claimant.used += placement.size
-        self.hosts.take(host, placement.size)
-        if placement.for_master:
-            self._wanting_master.remove(claimant.id)
-            host.masters += placement.size
-            if claimant.worker_size:
-                self._promised[claimant.worker_size] += 1
-        else:
-            demand = claimant.demands[placement.key]
-            demand.take(host)
-            self._drop_if_spent(claimant, demand)
-        self.policy.charge(placement)
-        self._review(claimant)
-        return placement
+    def headroom(self, claimant: Claimant) -> Resource:
+        self._freshen()
+        return self.policy.headroom(self._ledger.seat(claimant, claimant.label))
 
-    def _leaves_room_for_workers(self, chosen: Host, master: Resource, worker: Resource | None) -> bool:
-        """Whether, with one more master there, every master's worker would still fit among masters alone.
+    def explain(self, claimant: Claimant) -> str:
+        self._freshen()
+        return self._why.explain(claimant)
 
-        Workers end by themselves and masters do not, so this is what rules out a deadlock of masters.
-        """
+    def report(self) -> QueueReport:
+        self._freshen()
+        return self._report(self.tree.root)
 
-        def has_room(host: Host, size: Resource) -> bool:
-            room = host.capacity - host.masters
-            return self.sizing.fits(size, room - master if host is chosen else room)
+    def _partition_for(self, label: str) -> str:
+        return label if self.policy.has_labels and self.policy.settings.labels_enabled else NO_LABEL
 
-        sizes = [*self._promised, worker] if worker else self._promised
-        return all(any(has_room(host, size) for host in self.hosts.by_id.values()) for size in sizes)
+    def _freshen(self) -> None:
+        """Done when next needed rather than at each change, so that ten thousand nodes can join cheaply."""
+        if not self.tree.stale:
+            return
+        self.tree.stale = False
+        for partition in self.tree.partitions.values():
+            self.policy.refigure(partition)
+            self._turns.end_all(partition)
+            for share in self.tree.shares(partition.label):
+                for member in share.waiting.members():
+                    share.waiting.put(member)
+        self._admission.reconsider()
+        self._ledger.unsettle()
 
-    def _require_room_for_both(self, master: Resource, worker: Resource) -> None:
-        nodes = [host.capacity for host in self.hosts.by_id.values()]
-        for_master = [n for n, node in enumerate(nodes) if self.sizing.fits(master, node)]
-        for_worker = [n for n, node in enumerate(nodes) if self.sizing.fits(worker, node)]
-        apart = for_master and for_worker and len({*for_master, *for_worker}) > 1
-        if nodes and not apart and not any(self.sizing.fits(master + worker, node) for node in nodes):
-            largest = max(nodes, key=lambda node: node.memory_mib)
-            raise InvalidResourceRequestError(
-                f"This can never fit: a container ({worker}) and its master ({master}) "
-                f"need {master + worker}, and the largest node has {largest}"
-            )
+    def _report(self, queue: Queue) -> QueueReport:
+        spec, share, sizing = queue.spec, queue.shares[NO_LABEL], self.tree.sizing
+        total, parent = share.partition.hosts.capacity, share.parent or share
+        guarantee, maximum = self.policy.entitlement(share), share.maximum.combine(total, min)
 
-    def _drop_if_spent(self, claimant: Claimant, demand: Demand) -> None:
-        if not demand.count and not demand.preferred:
-            del claimant.demands[demand.key]
+        def fraction(part: Resource, whole: Resource) -> float:
+            of_whole = sizing.shares(whole, total)[0]
+            return sizing.shares(part, total)[0] / of_whole if of_whole else 0.0
 
-    def _review(self, claimant: Claimant) -> None:
-        wants = claimant.id in self._wanting_master or any(d.count for d in claimant.demands.values())
-        self.policy.set_waiting(claimant, wants)
-        self._changed |= wants
-
-
-def _refuse_label(label: str) -> None:
-    if label:
-        raise InvalidResourceRequestError(
-            f"Invalid resource request, node label not enabled but request contains label expression {label!r}"
+        seats = (seat for leaf in leaves(share) for seat in leaf.waiting.members())
+        return QueueReport(
+            name=spec.name,
+            path=spec.path,
+            capacity=fraction(guarantee, self.policy.entitlement(parent)),
+            maximum_capacity=fraction(maximum, parent.maximum.combine(total, min)),
+            used_capacity=fraction(share.used, guarantee),
+            running=not spec.stopped,
+            guarantee=guarantee,
+            maximum=maximum,
+            used=share.used,
+            pending=sum((pending(seat, total) for seat in seats), Resource()),
+            applications=queue.applications,
+            scheduler=self.policy.name,
+            labels=tuple(sorted(spec.labels)) if isinstance(spec, CapacityQueue) else (),
+            preemptable=bool(
+                self.policy.preemption_interval_ms and isinstance(spec, CapacityQueue | FairQueue) and spec.preemptable
+            ),
+            weight=spec.weight if isinstance(spec, FairQueue) else -1,
+            max_running_apps=spec.max_running_apps,
+            children=tuple(map(self._report, queue.children.values())),
         )

@@ -1,73 +1,156 @@
-"""The usable nodes, indexed so that finding room does not visit the full ones."""
+"""The usable nodes of one partition, indexed so that finding room does not visit those without it."""
 
-from collections import Counter, OrderedDict
-from collections.abc import Iterator
-from functools import reduce
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 
 from mohair.model.ids import NodeId
-from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Demand, Host
-from mohair.scheduler.sizing import Sizing
+from mohair.scheduler.books import Host
+from mohair.scheduler.sizing import UNLIMITED, Sizing
+
+_MOST_RUNGS = 64
+
+
+class _Ladder:
+    """For each amount that has been asked for, a byte for each slot: does that host have so much free?
+
+    Finding the next such host is then one `bytearray.find`, and a grant changes only the rungs it crosses.
+    """
+
+    def __init__(self) -> None:
+        self.levels: list[int] = []
+        self.amounts: list[int] = []
+        self.rungs: list[bytearray] = []
+
+    def add_slot(self) -> None:
+        self.levels.append(0)
+        for rung in self.rungs:
+            rung.append(0)
+
+    def set(self, slot: int, level: int) -> None:
+        before = bisect_right(self.amounts, self.levels[slot])
+        after = bisect_right(self.amounts, level)
+        self.levels[slot] = level
+        if before != after:
+            for rung in self.rungs[before:after] if after > before else self.rungs[after:before]:
+                rung[slot] = after > before
+
+    def rung(self, amount: int) -> bytearray:
+        """Marks every host that has the amount, and once there are very many rungs, some with a little less."""
+        at = bisect_right(self.amounts, amount)
+        if at and (self.amounts[at - 1] == amount or len(self.amounts) >= _MOST_RUNGS):
+            return self.rungs[at - 1]
+        self.amounts.insert(at, amount)
+        self.rungs.insert(at, bytearray(level >= amount for level in self.levels))
+        return self.rungs[at]
+
+    def ceiling(self) -> int:
+        """Every host has less than this."""
+        ceiling = UNLIMITED
+        for at in range(len(self.rungs) - 1, -1, -1):
+            if 1 in self.rungs[at]:
+                break
+            ceiling = self.amounts[at]
+        return ceiling
 
 
 class Hosts:
+    """Slots are in the order of joining. A host is open if it is not held and has room for the least size."""
+
     def __init__(self, sizing: Sizing) -> None:
         self.by_id: dict[NodeId, Host] = {}
+        self.by_location: dict[str, dict[Host, None]] = {}
         self.capacity = NOTHING
-        self._sizing = sizing
-        self._shapes: Counter[Resource] = Counter()
-        self._by_location: dict[str, dict[NodeId, Host]] = {}
-        # Hosts with room for the smallest container, least recently used first, which spreads a job.
-        self._open: OrderedDict[NodeId, Host] = OrderedDict()
+        self.sizing = sizing
+        self._slots: list[Host | None] = []
+        self._vacant: list[int] = []
+        self._memory, self._vcores = _Ladder(), _Ladder()
+        self._open = self._memory.rung(1)
+        self._unheld = bytearray()
+        self._with_named: dict[Host, None] = {}
 
     def add(self, host: Host) -> None:
-        self.by_id[host.id] = host
+        if not self._vacant:
+            self._vacant.append(len(self._slots))
+            self._slots.append(None)
+            self._unheld.append(0)
+            self._memory.add_slot()
+            self._vcores.add_slot()
+        host.slot = self._vacant.pop()
+        self._slots[host.slot] = self.by_id[host.id] = host
         self.capacity += host.capacity
-        self._shapes[host.capacity] += 1
         for location in (host.id.host, host.rack):
-            self._by_location.setdefault(location, {})[host.id] = host
-        self._reindex(host)
-        self._recut_maximum()
+            self.by_location.setdefault(location, {})[host] = None
+        self.reindex(host)
 
-    def remove(self, node_id: NodeId) -> None:
-        host = self.by_id.pop(node_id)
+    def remove(self, host: Host) -> None:
+        del self.by_id[host.id]
         self.capacity -= host.capacity
-        self._shapes -= Counter([host.capacity])
         for location in (host.id.host, host.rack):
-            del self._by_location[location][node_id]
-        self._open.pop(node_id, None)
-        self._recut_maximum()
+            del self.by_location[location][host]
+        self._slots[host.slot], self._unheld[host.slot] = None, 0
+        self._memory.set(host.slot, 0)
+        self._with_named.pop(host, None)
+        self._vacant.append(host.slot)
 
-    def take(self, host: Host, size: Resource) -> None:
-        host.free -= size
-        del self._open[host.id]
-        self._reindex(host)
+    def reindex(self, host: Host) -> None:
+        sizing, slot = self.sizing, host.slot
+        self._unheld[slot] = is_open = host.hold is None
+        if host.mib < sizing.minimum.memory_mib or (sizing.counts_vcores and host.vcores < sizing.minimum.vcores):
+            is_open = False
+        self._memory.set(slot, host.mib if is_open else 0)
+        if self._vcores.amounts:
+            self._vcores.set(slot, host.vcores)
+        else:
+            self._vcores.levels[slot] = host.vcores
+        if host.capacity.named:
+            if is_open and host.named.named:
+                self._with_named[host] = None
+            else:
+                self._with_named.pop(host, None)
 
-    def give_back(self, host: Host, size: Resource) -> None:
-        host.free += size
-        self._reindex(host)
+    def any_open(self) -> bool:
+        return 1 in self._open
 
-    def any_room(self) -> bool:
-        return bool(self._open)
+    def any_unheld(self) -> bool:
+        return 1 in self._unheld
 
-    def with_room_for(self, size: Resource) -> Iterator[Host]:
-        return (host for host in self._open.values() if self._sizing.fits(size, host.free))
+    def ceiling_mib(self) -> int:
+        """Every open host has less memory free than this."""
+        return self._memory.ceiling()
 
-    def suiting(self, demand: Demand) -> Iterator[Host]:
-        """The hosts that have room for the demand and that it allows: named ones, then racks, then any."""
-        for location in sorted(demand.preferred, key=lambda name: name.startswith("/")):
-            for host in self._by_location.get(location, {}).values():
-                reachable = location != host.rack or location not in demand.closed
-                if reachable and host.id in self._open and self._sizing.fits(demand.size, host.free):
+    def has_room(self, host: Host, size: Resource) -> bool:
+        if host.mib < size.memory_mib or (host.vcores < size.vcores and self.sizing.counts_vcores):
+            return False
+        return not size.named or Resource(named=size.named).fits_in(host.named)
+
+    def find(self, size: Resource, start: int, accept: Callable[[Host], bool] | None) -> Host | None:
+        """The first open host with room, going round from slot `start`."""
+        if size.named:
+            return self._tightest(size, accept)
+        memory = self._memory.rung(size.memory_mib)
+        vcores = self._vcores.rung(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
+        for begin, end in (start, len(memory)), (0, start):
+            while (slot := memory.find(1, begin, end)) >= 0:
+                if vcores and not vcores[slot]:
+                    if (begin := vcores.find(1, slot, end)) < 0:
+                        break
+                    continue
+                host = self._slots[slot]
+                if host and self.has_room(host, size) and (not accept or accept(host)):
+                    return host
+                begin = slot + 1
+        return None
+
+    def unheld(self, start: int, only_open: bool) -> Iterator[Host]:
+        marks = self._open if only_open else self._unheld
+        for begin, end in (start, len(marks)), (0, start):
+            while (begin := marks.find(1, begin, end) + 1) > 0:
+                if host := self._slots[begin - 1]:
                     yield host
-        if ANYWHERE not in demand.closed:
-            yield from (host for host in self.with_room_for(demand.size) if host.rack not in demand.closed)
 
-    def _reindex(self, host: Host) -> None:
-        if self._sizing.fits(self._sizing.minimum, host.free):
-            self._open[host.id] = host
-
-    def _recut_maximum(self) -> None:
-        largest = reduce(lambda a, b: a.combine(b, max), self._shapes) if self._shapes else None
-        self._sizing.cut_to(largest)
+    def _tightest(self, size: Resource, accept: Callable[[Host], bool] | None) -> Host | None:
+        """GPUs are packed, so that a job that needs a whole node finds one."""
+        name = size.named[0][0]
+        able = (host for host in self._with_named if self.has_room(host, size) and (not accept or accept(host)))
+        return min(able, key=lambda host: (host.named.get(name), host.slot), default=None)

@@ -1,37 +1,133 @@
-"""What a scheduling policy supplies: admission, order and limits."""
+"""What a scheduling policy supplies: where an application goes, who is next, and the limits."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
 
-from mohair.model.errors import YarnError
-from mohair.model.records import QueueReport
-from mohair.model.resources import Resource
-from mohair.scheduler.books import Claimant, Placement
+from msgspec import Struct
+
+from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
+from mohair.scheduler.tree import Tree
 
 
-class QueueRefusedError(YarnError):
-    """No queue takes the application. As in Hadoop, the submission succeeds and the application fails."""
+class Limit(Struct, frozen=True):
+    """A limit that stands in the way: the setting that makes it, and the room under it."""
+
+    setting: str
+    value: object
+    limit: Resource
+    used: Resource
+    per_user: bool = False
 
 
-class Policy(Protocol):
-    """The engine reports every change, so that a policy can keep its order and never sort or scan."""
+class Policy(ABC):
+    """The defaults are those of a policy without limits. The switches are the ways Hadoop's three differ."""
 
-    def queue_for(self, requested: str, user: str) -> str:
-        """The full path of the queue that takes the application, or `QueueRefusedError`."""
+    name: str
+    # An ask that is over a queue's maximum stops the rest of the leaf, and keeps the room from later queues.
+    blocks_in_order = False
+    # An ask that finds no node stops the application's later priorities.
+    keeps_priority_order = True
+    # Containers go to one node after another, rather than filling each.
+    spreads = True
+    # Whether a hold counts towards its queue's and user's use, and whether a full node may be held.
+    charges_holds = False
+    holds_full_hosts = False
+    # A large ask takes a turn, as a gang does, instead of holding a node.
+    gives_lone_turns = False
+    has_labels = False
+    # Rounding may take a worker over its queue's maximum allocation.
+    rounds_past_queue_maximum = False
+    # The time between rounds of preemption, or None if it is off; and from a warning to the kill.
+    preemption_interval_ms: int | None = None
+    preemption_warning_ms = 0
 
-    def set_waiting(self, claimant: Claimant, waiting: bool) -> None:
-        """The claimant has come to want a container, or no longer wants any."""
+    def __init__(self, settings: SchedulerSettings, tree: Tree, root: QueueSpec) -> None:
+        self.settings = settings
+        self.tree = tree
+        self.root = root
+        self.user_max_running: dict[str | None, int] = {}
+        # Set when a refusal depended on the cluster's free room, so that any release may lift it.
+        self.unsteady = False
 
-    def charge(self, placement: Placement) -> None: ...
+    @abstractmethod
+    def choose_queue(self, applicant: Applicant) -> str:
+        """The path of a leaf, which it adds to `root` if a rule creates it. Raises `QueueRefusedError`."""
 
-    def discharge(self, placement: Placement) -> None: ...
+    def regrow(self, path: str) -> None:
+        """Add to `root` a leaf that a rule created under the last queue file, if it still may."""
 
-    def waiting(self) -> Iterator[Claimant]:
-        """Who is to be served, first to last. The engine stops iterating at each placement."""
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        """Raises if the queue does not take one more. `allowed` is the verdict of its ACLs."""
 
-    def allows(self, claimant: Claimant, size: Resource, for_master: bool) -> bool:
-        """Whether the claimant's limits leave room for one more container."""
+    def priority(self, queue: Queue, asked: int | None) -> int:
+        return 0
 
-    def headroom(self, claimant: Claimant) -> Resource: ...
+    def default_label(self, queue: Queue) -> str:
+        return ""
 
-    def root(self) -> QueueReport: ...
+    def may_use_label(self, queue: Queue, label: str) -> bool:
+        return False
+
+    @abstractmethod
+    def refigure(self, partition: Partition) -> None:
+        """Set the guarantee and the maximum of every share, after the nodes or the queues changed."""
+
+    def running_changed(self, queue: Queue) -> None:
+        """An application in this leaf began or ceased to count as running."""
+
+    @abstractmethod
+    def rank_seat(self, seat: Seat) -> Any:
+        """Lower goes first. It may depend on the seat's own use, and on what `refigure` sets."""
+
+    def rank_share(self, share: Share) -> Any:
+        return share.queue.order
+
+    def admission_limit(self, claimant: Claimant) -> Limit | None:
+        """A limit on masters that is tested before the application may ask for anything."""
+        return None
+
+    def master_limit(self, seat: Seat, size: Resource) -> Limit | None:
+        """A limit on masters that is tested as the master is placed."""
+        return None
+
+    def user_limit(self, seat: Seat, extra: Resource = NOTHING) -> Limit | None:
+        """The user's limit, if it would let them have no more once they had `extra`."""
+        return None
+
+    def user_ceiling(self, seat: Seat) -> Limit | None:
+        """The highest that the user's limit can ever be."""
+        return None
+
+    def may_hold(self, demand: Demand) -> bool:
+        """Whether one more node may be held for it."""
+        return False
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        """How long an ask waits for a host that it names before it takes its rack, and before any."""
+        return 0, 0
+
+    def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:
+        """Whether the leaf, even with `extra`, would be within what preemption defends."""
+        return False
+
+    def victims(self, now_ms: int) -> Iterable[Placement]:
+        """The containers and holds that should make way, as things stand."""
+        return ()
+
+    def headroom(self, seat: Seat) -> Resource:
+        return (seat.share.partition.hosts.capacity - seat.share.line[-1].used).combine(NOTHING, max)
+
+    def entitlement(self, share: Share) -> Resource:
+        """What reports call its guarantee."""
+        return share.guarantee
+
+    def maximum_setting(self, queue: Queue) -> str:
+        return ""
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        """The setting that limits the running applications of the queue, or else of the user."""
+        return ""

@@ -1,8 +1,11 @@
-"""Which sizes may be asked for, how they are rounded, and when they fit."""
+"""Which sizes may be asked for, how they are rounded, and how two amounts compare."""
 
 from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.queues import QueueSpec
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
+
+UNLIMITED = (1 << 63) - 1
 
 
 def round_up(amount: int, step: int) -> int:
@@ -10,29 +13,66 @@ def round_up(amount: int, step: int) -> int:
 
 
 class Sizing:
-    def __init__(self, settings: SchedulerSettings) -> None:
-        self.minimum = settings.minimum
-        self.maximum = settings.maximum
-        self.counts_vcores = settings.counts_vcores
-        self._configured_maximum = settings.maximum
+    """Named resources always count, even where Hadoop would count only memory and drop them from the ask."""
 
-    def cut_to(self, largest_node: Resource | None) -> None:
-        limit = self._configured_maximum
-        self.maximum = limit.combine(largest_node, min) if largest_node else limit
+    def __init__(self, settings: SchedulerSettings) -> None:
+        # Fair allows a minimum of zero, but no container is smaller than this.
+        self.minimum = Resource(max(settings.minimum.memory_mib, 1), settings.minimum.vcores)
+        self.counts_vcores = settings.counts_vcores
+        self.largest_node: Resource | None = None
+        self._settings = settings
+        self._step = settings.increment or settings.minimum
+        self._normalized: dict[object, Resource] = {}
+
+    def maximum(self, queue: QueueSpec | None = None) -> Resource:
+        limit = (queue and queue.maximum_allocation) or self._settings.maximum
+        named = dict.fromkeys(self._settings.resource_types, UNLIMITED) | dict(limit.named)
+        named = {name: amount for name, amount in named.items() if not queue or name not in queue.barred_resources}
+        limit = Resource(limit.memory_mib, limit.vcores, tuple(sorted(named.items())))
+        return limit.combine(self.largest_node, min) if self.largest_node else limit
 
     def fits(self, size: Resource, room: Resource) -> bool:
-        return size.fits_in(room) if self.counts_vcores else size.memory_mib <= room.memory_mib
+        return size.fits_in(room if self.counts_vcores else Resource(room.memory_mib, UNLIMITED, room.named))
 
-    def normalize(self, size: Resource) -> Resource:
+    def how_many(self, size: Resource, room: Resource) -> int:
+        counts = [room.memory_mib // size.memory_mib, *(room.get(name) // each for name, each in size.named)]
+        if self.counts_vcores and size.vcores:
+            counts.append(room.vcores // size.vcores)
+        return max(min(counts), 0)
+
+    def shares(self, amount: Resource, total: Resource) -> list[float]:
+        """What Hadoop compares amounts by: memory, or else the fraction of each resource, largest first."""
+        if not self.counts_vcores:
+            return [amount.memory_mib / (total.memory_mib or 1)]
+        if not total.named:
+            memory, vcores = amount.memory_mib / (total.memory_mib or 1), amount.vcores / (total.vcores or 1)
+            return [memory, vcores] if memory >= vcores else [vcores, memory]
+        pairs = [(amount.memory_mib, total.memory_mib), (amount.vcores, total.vcores)]
+        pairs += [(amount.get(name), whole) for name, whole in total.named]
+        return sorted((part / (whole or 1) for part, whole in pairs), reverse=True)
+
+    def normalize(self, size: Resource, queue: QueueSpec | None = None, round_past_queue: bool = False) -> Resource:
         """The size that an ask is granted as. Like Hadoop, this checks the size before it rounds."""
+        key = size, queue and (queue.maximum_allocation, queue.barred_resources), round_past_queue, self.largest_node
+        if not (known := self._normalized.get(key)):
+            if len(self._normalized) > 1000:
+                self._normalized.clear()
+            maximum = self.maximum(queue)
+            rounded = self._round(size, maximum)
+            known = self._normalized[key] = rounded.combine(self.maximum() if round_past_queue else maximum, min)
+        return known
+
+    def _round(self, size: Resource, maximum: Resource) -> Resource:
         if min(size.memory_mib, size.vcores, *(amount for _, amount in size.named)) < 0:
             raise _refusal(f"less than 0! Requested: {size}")
-        if not size.fits_in(self.maximum):
-            raise _refusal(f"greater than maximum allowed allocation. Requested: {size}; maximum: {self.maximum}")
-        step = self.minimum
-        memory_mib = round_up(max(size.memory_mib, 1), step.memory_mib)
-        vcores = round_up(max(size.vcores, 1), step.vcores) if self.counts_vcores else 1
-        return Resource(memory_mib, vcores, size.named).combine(self.maximum, min)
+        if not size.fits_in(maximum):
+            lacking = "".join(f", no {name}" for name, _ in size.named if not maximum.get(name))
+            raise _refusal(f"greater than maximum allowed allocation. Requested: {size}; maximum: {maximum}{lacking}")
+        least, step = self.minimum, self._step
+        memory_mib = round_up(max(size.memory_mib, least.memory_mib, 1), step.memory_mib or 1)
+        vcores = round_up(max(size.vcores, least.vcores), step.vcores or 1) if self.counts_vcores else 1
+        named = tuple((name, round_up(amount, step.get(name) or 1)) for name, amount in size.named)
+        return Resource(memory_mib, vcores, named)
 
 
 def _refusal(why: str) -> InvalidResourceRequestError:

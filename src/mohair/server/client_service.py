@@ -50,7 +50,7 @@ class ClientService:
     def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto(
             application_id=basics.application_id(self._shell.step(events.NewApplication())),
-            maximumCapability=basics.resource(self._state.scheduler.sizing.maximum),
+            maximumCapability=basics.resource(self._state.scheduler.maximum()),
         )
 
     async def _submit(
@@ -61,7 +61,9 @@ class ClientService:
             raise YarnError("The submission has no application id; getNewApplication gives one")
         app_id, submission = (basics.read_application_id(context.application_id), requests.read_submission(context))
         if app_id in self._state.applications or not await self._shell.store.run(lambda db: db.application(app_id)):
-            self._shell.step(events.Submit(app_id, caller.user or "nobody", submission))
+            user = caller.user or "nobody"
+            groups = await self._shell.groups_of(user)
+            self._shell.step(events.Submit(app_id, user, submission, groups))
             if submission.attached:
                 caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
             app = self._state.applications[app_id]
@@ -74,9 +76,14 @@ class ClientService:
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
         app_id = basics.read_application_id(request.application_id)
+        groups = await self._shell.groups_of(caller.user)
         if app_id in self._state.applications:
             reason = f" with diagnostic message: {request.diagnostics}" if request.diagnostics else ""
-            self._shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {caller.user}{reason}"))
+            self._shell.step(
+                events.Kill(
+                    app_id, f"Application {app_id} was killed by user {caller.user}{reason}", caller.user, groups
+                )
+            )
             await self._shell.store.flush()
         else:
             await self._look_up(app_id)
@@ -88,7 +95,7 @@ class ClientService:
         app_id = basics.read_application_id(request.application_id)
         if not (app := self._state.applications.get(app_id)):
             return self._past_application(app_id)
-        message = messages.application(reports.application(app, now_ms()))
+        message = messages.application(reports.explained(self._state, app, now_ms()))
         attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
         if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
             message.am_rm_token.CopyFrom(basics.token(self._shell.signer.master_token(attempt.id)))
@@ -166,8 +173,11 @@ class ClientService:
         return pb.GetClusterMetricsResponseProto(cluster_metrics=metrics)
 
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        queues = _walk(self._state.scheduler.policy.root())
-        if not (queue := next((each for each in queues if request.queueName in (each.path, each.name)), None)):
+        queues, name = list(_walk(self._state.scheduler.report())), request.queueName
+        named = [each for each in queues if each.path in (name, f"root.{name}")] + [
+            each for each in queues if each.name == name
+        ]
+        if not (queue := next(iter(named), None)):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
         message = messages.queue(queue, depth)
@@ -178,11 +188,15 @@ class ClientService:
         return pb.GetQueueInfoResponseProto(queueInfo=message)
 
     def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
-        return pb.GetAllResourceTypeInfoResponseProto(resource_type_info=basics.resource_types())
+        return pb.GetAllResourceTypeInfoResponseProto(
+            resource_type_info=basics.resource_types(self._state.scheduler.policy.settings.resource_types)
+        )
 
     def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
         now = now_ms()
-        return filter(wanted.admits, (reports.application(app, now) for app in self._state.applications.values()))
+        return filter(
+            wanted.admits, (reports.explained(self._state, app, now) for app in self._state.applications.values())
+        )
 
     async def _look_up(self, app_id: ApplicationId) -> tuple[ApplicationReport, tuple[AttemptReport, ...]]:
         if app := self._state.applications.get(app_id):

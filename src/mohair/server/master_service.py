@@ -37,7 +37,8 @@ class MasterService:
             application_ACLs=requests.acls(welcome.acls),
             queue=welcome.queue,
             scheduler_resource_types=["MEMORY", "CPU"] if welcome.counts_vcores else ["MEMORY"],
-            resource_types=basics.resource_types(),
+            resource_types=basics.resource_types(self._shell.state.scheduler.policy.settings.resource_types),
+            has_gangs=True,
             containers_from_previous_attempts=self._signed(welcome.inherited, now_ms()),
             nm_tokens_from_previous_attempts=self._node_tokens(attempt, {c.node for c in welcome.inherited}),
         )
@@ -59,6 +60,8 @@ class MasterService:
             )
         )
         allocation = answer.allocation
+        warned = [{"id": basics.container_id(container_id)} for container_id in allocation.warned]
+        claimant = self._shell.state.applications[attempt.application].claimant
         return pb.AllocateResponseProto(
             response_id=answer.response_id,
             allocated_containers=self._signed(allocation.granted, answer.issued_ms),
@@ -66,7 +69,8 @@ class MasterService:
             nm_tokens=self._node_tokens(attempt, answer.new_nodes),
             limit=basics.resource(allocation.headroom),
             num_cluster_nodes=allocation.node_count,
-            application_priority=pb.PriorityProto(priority=0),
+            preempt={"strictContract": {"container": warned}} if warned else None,
+            application_priority=pb.PriorityProto(priority=claimant.priority if claimant else 0),
         )
 
     async def _await_news(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:

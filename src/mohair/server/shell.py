@@ -16,7 +16,7 @@ from mohair.model.ids import ApplicationId
 from mohair.model.settings import ManagerSettings
 from mohair.net.tasks import Background, Bells
 from mohair.store.writer import Store
-from mohair.system.common import now_ms
+from mohair.system.common import groups_of, now_ms
 from mohair.wire import credentials, pb
 from mohair.wire.tokens import MASTER_TOKEN, Signer
 
@@ -55,6 +55,13 @@ class Shell:
         for effect in to_do:
             self._perform(effect)
         return answer
+
+    async def groups_of(self, user: str) -> tuple[str, ...]:
+        """Looked up only where a queue file or an ACL may go by them."""
+        scheduler, fixed = self.state.scheduler.policy.settings, self.state.settings.user_groups
+        if user in fixed or not (scheduler.queues or scheduler.acls_enabled):
+            return fixed.get(user, ())
+        return await asyncio.to_thread(groups_of, user)
 
     async def await_news(self, subject: Hashable, has_news: Callable[[], bool], wait_ms: int) -> pb.AwaitResponse:
         return pb.AwaitResponse(news=await self.bells.until(subject, has_news, min(wait_ms / 1000, _LONGEST_WAIT_S)))

@@ -1,8 +1,11 @@
 """What is the same on every POSIX system."""
 
 import getpass
+import grp
 import os
+import pwd
 import time
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -38,6 +41,20 @@ def user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # Common in images that run as an unlisted uid.
         return str(os.geteuid())
+
+
+def groups_of(user: str) -> tuple[str, ...]:
+    """The primary one first. It may ask a directory service, and so block."""
+    try:
+        primary = pwd.getpwnam(user).pw_gid
+        ids = dict.fromkeys([primary, *os.getgrouplist(user, primary)])
+    except (KeyError, ValueError, OSError):
+        return ()
+    names = []
+    for gid in ids:
+        with suppress(KeyError):
+            names.append(grp.getgrgid(gid).gr_name)
+    return tuple(names)
 
 
 def physical_memory_mib() -> int:

@@ -14,6 +14,7 @@ CLIENT = "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB"
 MASTER = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
 NODE = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
 TRACKER = "org.apache.hadoop.yarn.server.api.ResourceTrackerPB"
+ADMIN = "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB"
 LOGS = "mohair.Logs"
 
 
@@ -69,6 +70,8 @@ HEARTBEAT = Call(TRACKER, "nodeHeartbeat", pb.NodeHeartbeatRequestProto, pb.Node
 LEAVE = Call(
     TRACKER, "unRegisterNodeManager", pb.UnRegisterNodeManagerRequestProto, pb.UnRegisterNodeManagerResponseProto
 )
+
+REFRESH_QUEUES = Call(ADMIN, "refreshQueues", pb.RefreshQueuesRequestProto, pb.RefreshQueuesResponseProto)
 
 # Mohair's own. Hadoop answers that it has no such method, and callers then poll.
 AWAIT_STATE = Call(CLIENT, "mohairAwaitState", pb.AwaitRequest, pb.AwaitResponse)

@@ -16,6 +16,7 @@ _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
     errors.MasterNotRegisteredError: _YARN + "ApplicationMasterNotRegisteredException",
     errors.InvalidMasterRequestError: _YARN + "InvalidApplicationMasterRequestException",
     errors.InvalidResourceRequestError: _YARN + "InvalidResourceRequestException",
+    errors.InvalidLabelError: _YARN + "InvalidLabelResourceRequestException",
     errors.InvalidContainerReleaseError: _YARN + "InvalidContainerReleaseException",
     errors.InvalidContainerError: _YARN + "InvalidContainerException",
     errors.InvalidAuxServiceError: _YARN + "InvalidAuxServiceException",
@@ -25,7 +26,6 @@ _OURS: dict[str, type[errors.YarnError]] = {
     "javax.security.sasl.SaslException": errors.InvalidTokenError,
     "org.apache.hadoop.ipc.RpcNoSuchProtocolException": errors.UnsupportedCallError,
     "org.apache.hadoop.security.authorize.AuthorizationException": errors.AccessDeniedError,
-    _YARN + "InvalidLabelResourceRequestException": errors.InvalidResourceRequestError,
 }
 # A node raises all of these as a plain YarnException, and only the words tell them apart.
 _PHRASES: dict[str, type[errors.YarnError]] = {

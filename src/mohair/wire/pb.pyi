@@ -407,7 +407,7 @@ class StringBytesMapProto(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
 
 class ResourceRequestProto(_message.Message):
-    __slots__ = ("priority", "resource_name", "capability", "num_containers", "relax_locality", "node_label_expression", "execution_type_request", "allocation_request_id", "gang")
+    __slots__ = ("priority", "resource_name", "capability", "num_containers", "relax_locality", "node_label_expression", "execution_type_request", "allocation_request_id", "gang", "spread")
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_NAME_FIELD_NUMBER: _ClassVar[int]
     CAPABILITY_FIELD_NUMBER: _ClassVar[int]
@@ -417,6 +417,7 @@ class ResourceRequestProto(_message.Message):
     EXECUTION_TYPE_REQUEST_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
     priority: PriorityProto
     resource_name: str
     capability: ResourceProto
@@ -426,7 +427,8 @@ class ResourceRequestProto(_message.Message):
     execution_type_request: ExecutionTypeRequestProto
     allocation_request_id: int
     gang: str
-    def __init__(self, priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., resource_name: _Optional[str] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_containers: _Optional[int] = ..., relax_locality: _Optional[bool] = ..., node_label_expression: _Optional[str] = ..., execution_type_request: _Optional[_Union[ExecutionTypeRequestProto, _Mapping]] = ..., allocation_request_id: _Optional[int] = ..., gang: _Optional[str] = ...) -> None: ...
+    spread: bool
+    def __init__(self, priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., resource_name: _Optional[str] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_containers: _Optional[int] = ..., relax_locality: _Optional[bool] = ..., node_label_expression: _Optional[str] = ..., execution_type_request: _Optional[_Union[ExecutionTypeRequestProto, _Mapping]] = ..., allocation_request_id: _Optional[int] = ..., gang: _Optional[str] = ..., spread: _Optional[bool] = ...) -> None: ...
 
 class ExecutionTypeRequestProto(_message.Message):
     __slots__ = ("execution_type",)
@@ -535,10 +537,11 @@ class ApplicationACLMapProto(_message.Message):
     def __init__(self, accessType: _Optional[_Union[ApplicationAccessTypeProto, str]] = ..., acl: _Optional[str] = ...) -> None: ...
 
 class ApplicationSubmissionContextProto(_message.Message):
-    __slots__ = ("application_id", "application_name", "queue", "am_container_spec", "unmanaged_am", "maxAppAttempts", "resource", "applicationType", "keep_containers_across_application_attempts", "applicationTags", "attempt_failures_validity_interval", "node_label_expression", "am_container_resource_request", "application_timeouts", "worker_size", "start_timeout_ms", "attached")
+    __slots__ = ("application_id", "application_name", "queue", "priority", "am_container_spec", "unmanaged_am", "maxAppAttempts", "resource", "applicationType", "keep_containers_across_application_attempts", "applicationTags", "attempt_failures_validity_interval", "node_label_expression", "am_container_resource_request", "application_timeouts", "worker_size", "start_timeout_ms", "attached", "gang_size", "timeout_ms")
     APPLICATION_ID_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_NAME_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     AM_CONTAINER_SPEC_FIELD_NUMBER: _ClassVar[int]
     UNMANAGED_AM_FIELD_NUMBER: _ClassVar[int]
     MAXAPPATTEMPTS_FIELD_NUMBER: _ClassVar[int]
@@ -553,9 +556,12 @@ class ApplicationSubmissionContextProto(_message.Message):
     WORKER_SIZE_FIELD_NUMBER: _ClassVar[int]
     START_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
+    GANG_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     application_id: ApplicationIdProto
     application_name: str
     queue: str
+    priority: PriorityProto
     am_container_spec: ContainerLaunchContextProto
     unmanaged_am: bool
     maxAppAttempts: int
@@ -570,7 +576,9 @@ class ApplicationSubmissionContextProto(_message.Message):
     worker_size: ResourceProto
     start_timeout_ms: int
     attached: bool
-    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., application_name: _Optional[str] = ..., queue: _Optional[str] = ..., am_container_spec: _Optional[_Union[ContainerLaunchContextProto, _Mapping]] = ..., unmanaged_am: _Optional[bool] = ..., maxAppAttempts: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., applicationType: _Optional[str] = ..., keep_containers_across_application_attempts: _Optional[bool] = ..., applicationTags: _Optional[_Iterable[str]] = ..., attempt_failures_validity_interval: _Optional[int] = ..., node_label_expression: _Optional[str] = ..., am_container_resource_request: _Optional[_Iterable[_Union[ResourceRequestProto, _Mapping]]] = ..., application_timeouts: _Optional[_Iterable[_Union[ApplicationTimeoutMapProto, _Mapping]]] = ..., worker_size: _Optional[_Union[ResourceProto, _Mapping]] = ..., start_timeout_ms: _Optional[int] = ..., attached: _Optional[bool] = ...) -> None: ...
+    gang_size: int
+    timeout_ms: int
+    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., application_name: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., am_container_spec: _Optional[_Union[ContainerLaunchContextProto, _Mapping]] = ..., unmanaged_am: _Optional[bool] = ..., maxAppAttempts: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., applicationType: _Optional[str] = ..., keep_containers_across_application_attempts: _Optional[bool] = ..., applicationTags: _Optional[_Iterable[str]] = ..., attempt_failures_validity_interval: _Optional[int] = ..., node_label_expression: _Optional[str] = ..., am_container_resource_request: _Optional[_Iterable[_Union[ResourceRequestProto, _Mapping]]] = ..., application_timeouts: _Optional[_Iterable[_Union[ApplicationTimeoutMapProto, _Mapping]]] = ..., worker_size: _Optional[_Union[ResourceProto, _Mapping]] = ..., start_timeout_ms: _Optional[int] = ..., attached: _Optional[bool] = ..., gang_size: _Optional[int] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
 
 class ApplicationTimeoutMapProto(_message.Message):
     __slots__ = ("application_timeout_type", "timeout")
@@ -705,7 +713,7 @@ class ContainerReportProto(_message.Message):
     def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ...) -> None: ...
 
 class NodeReportProto(_message.Message):
-    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time")
+    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels")
     NODEID_FIELD_NUMBER: _ClassVar[int]
     HTTPADDRESS_FIELD_NUMBER: _ClassVar[int]
     RACKNAME_FIELD_NUMBER: _ClassVar[int]
@@ -715,6 +723,7 @@ class NodeReportProto(_message.Message):
     NODE_STATE_FIELD_NUMBER: _ClassVar[int]
     HEALTH_REPORT_FIELD_NUMBER: _ClassVar[int]
     LAST_HEALTH_REPORT_TIME_FIELD_NUMBER: _ClassVar[int]
+    NODE_LABELS_FIELD_NUMBER: _ClassVar[int]
     nodeId: NodeIdProto
     httpAddress: str
     rackName: str
@@ -724,10 +733,11 @@ class NodeReportProto(_message.Message):
     node_state: NodeStateProto
     health_report: str
     last_health_report_time: int
-    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ...) -> None: ...
+    node_labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
-    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType")
+    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MAXIMUMCAPACITY_FIELD_NUMBER: _ClassVar[int]
@@ -742,6 +752,15 @@ class QueueInfoProto(_message.Message):
     QUEUEPATH_FIELD_NUMBER: _ClassVar[int]
     MAXPARALLELAPPS_FIELD_NUMBER: _ClassVar[int]
     SCHEDULERTYPE_FIELD_NUMBER: _ClassVar[int]
+    MINRESOURCEVCORE_FIELD_NUMBER: _ClassVar[int]
+    MINRESOURCEMEMORY_FIELD_NUMBER: _ClassVar[int]
+    MAXRESOURCEVCORE_FIELD_NUMBER: _ClassVar[int]
+    MAXRESOURCEMEMORY_FIELD_NUMBER: _ClassVar[int]
+    GUARANTEE_FIELD_NUMBER: _ClassVar[int]
+    MAXIMUM_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_COUNT_FIELD_NUMBER: _ClassVar[int]
     queueName: str
     capacity: float
     maximumCapacity: float
@@ -756,7 +775,16 @@ class QueueInfoProto(_message.Message):
     queuePath: str
     maxParallelApps: int
     schedulerType: str
-    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ...) -> None: ...
+    minResourceVCore: int
+    minResourceMemory: int
+    maxResourceVCore: int
+    maxResourceMemory: int
+    guarantee: ResourceProto
+    maximum: ResourceProto
+    used: ResourceProto
+    pending: ResourceProto
+    application_count: int
+    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
 
 class AMRMTokenIdentifierProto(_message.Message):
     __slots__ = ("appAttemptId", "keyId")
@@ -1004,6 +1032,16 @@ class GetAllResourceTypeInfoResponseProto(_message.Message):
     resource_type_info: _containers.RepeatedCompositeFieldContainer[ResourceTypeInfoProto]
     def __init__(self, resource_type_info: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ...) -> None: ...
 
+class RefreshQueuesRequestProto(_message.Message):
+    __slots__ = ("recipe",)
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    recipe: bytes
+    def __init__(self, recipe: _Optional[bytes] = ...) -> None: ...
+
+class RefreshQueuesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class RegisterApplicationMasterRequestProto(_message.Message):
     __slots__ = ("host", "rpc_port", "tracking_url")
     HOST_FIELD_NUMBER: _ClassVar[int]
@@ -1015,7 +1053,7 @@ class RegisterApplicationMasterRequestProto(_message.Message):
     def __init__(self, host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ...) -> None: ...
 
 class RegisterApplicationMasterResponseProto(_message.Message):
-    __slots__ = ("maximumCapability", "application_ACLs", "containers_from_previous_attempts", "queue", "nm_tokens_from_previous_attempts", "scheduler_resource_types", "resource_types")
+    __slots__ = ("maximumCapability", "application_ACLs", "containers_from_previous_attempts", "queue", "nm_tokens_from_previous_attempts", "scheduler_resource_types", "resource_types", "has_gangs")
     MAXIMUMCAPABILITY_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_ACLS_FIELD_NUMBER: _ClassVar[int]
     CONTAINERS_FROM_PREVIOUS_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
@@ -1023,6 +1061,7 @@ class RegisterApplicationMasterResponseProto(_message.Message):
     NM_TOKENS_FROM_PREVIOUS_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     SCHEDULER_RESOURCE_TYPES_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_TYPES_FIELD_NUMBER: _ClassVar[int]
+    HAS_GANGS_FIELD_NUMBER: _ClassVar[int]
     maximumCapability: ResourceProto
     application_ACLs: _containers.RepeatedCompositeFieldContainer[ApplicationACLMapProto]
     containers_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[ContainerProto]
@@ -1030,7 +1069,8 @@ class RegisterApplicationMasterResponseProto(_message.Message):
     nm_tokens_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[NMTokenProto]
     scheduler_resource_types: _containers.RepeatedScalarFieldContainer[SchedulerResourceTypes]
     resource_types: _containers.RepeatedCompositeFieldContainer[ResourceTypeInfoProto]
-    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ...) -> None: ...
+    has_gangs: bool
+    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ..., has_gangs: _Optional[bool] = ...) -> None: ...
 
 class NMTokenProto(_message.Message):
     __slots__ = ("nodeId", "token")
@@ -1077,12 +1117,13 @@ class SchedulingRequestProto(_message.Message):
     def __init__(self) -> None: ...
 
 class AllocateResponseProto(_message.Message):
-    __slots__ = ("response_id", "allocated_containers", "completed_container_statuses", "limit", "num_cluster_nodes", "nm_tokens", "am_rm_token", "application_priority")
+    __slots__ = ("response_id", "allocated_containers", "completed_container_statuses", "limit", "num_cluster_nodes", "preempt", "nm_tokens", "am_rm_token", "application_priority")
     RESPONSE_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     COMPLETED_CONTAINER_STATUSES_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     NUM_CLUSTER_NODES_FIELD_NUMBER: _ClassVar[int]
+    PREEMPT_FIELD_NUMBER: _ClassVar[int]
     NM_TOKENS_FIELD_NUMBER: _ClassVar[int]
     AM_RM_TOKEN_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_PRIORITY_FIELD_NUMBER: _ClassVar[int]
@@ -1091,10 +1132,37 @@ class AllocateResponseProto(_message.Message):
     completed_container_statuses: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
     limit: ResourceProto
     num_cluster_nodes: int
+    preempt: PreemptionMessageProto
     nm_tokens: _containers.RepeatedCompositeFieldContainer[NMTokenProto]
     am_rm_token: TokenProto
     application_priority: PriorityProto
-    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., completed_container_statuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_cluster_nodes: _Optional[int] = ..., nm_tokens: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ...) -> None: ...
+    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., completed_container_statuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_cluster_nodes: _Optional[int] = ..., preempt: _Optional[_Union[PreemptionMessageProto, _Mapping]] = ..., nm_tokens: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ...) -> None: ...
+
+class PreemptionMessageProto(_message.Message):
+    __slots__ = ("strictContract", "contract")
+    STRICTCONTRACT_FIELD_NUMBER: _ClassVar[int]
+    CONTRACT_FIELD_NUMBER: _ClassVar[int]
+    strictContract: StrictPreemptionContractProto
+    contract: PreemptionContractProto
+    def __init__(self, strictContract: _Optional[_Union[StrictPreemptionContractProto, _Mapping]] = ..., contract: _Optional[_Union[PreemptionContractProto, _Mapping]] = ...) -> None: ...
+
+class StrictPreemptionContractProto(_message.Message):
+    __slots__ = ("container",)
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    container: _containers.RepeatedCompositeFieldContainer[PreemptionContainerProto]
+    def __init__(self, container: _Optional[_Iterable[_Union[PreemptionContainerProto, _Mapping]]] = ...) -> None: ...
+
+class PreemptionContractProto(_message.Message):
+    __slots__ = ("container",)
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    container: _containers.RepeatedCompositeFieldContainer[PreemptionContainerProto]
+    def __init__(self, container: _Optional[_Iterable[_Union[PreemptionContainerProto, _Mapping]]] = ...) -> None: ...
+
+class PreemptionContainerProto(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: ContainerIdProto
+    def __init__(self, id: _Optional[_Union[ContainerIdProto, _Mapping]] = ...) -> None: ...
 
 class FinishApplicationMasterRequestProto(_message.Message):
     __slots__ = ("diagnostics", "tracking_url", "final_application_status")
@@ -1229,18 +1297,34 @@ class LogPiece(_message.Message):
     def __init__(self, file: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class RegisterNodeManagerRequestProto(_message.Message):
-    __slots__ = ("node_id", "http_port", "resource", "container_statuses", "runningApplications")
+    __slots__ = ("node_id", "http_port", "resource", "container_statuses", "runningApplications", "nodeLabels", "rack")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     HTTP_PORT_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_STATUSES_FIELD_NUMBER: _ClassVar[int]
     RUNNINGAPPLICATIONS_FIELD_NUMBER: _ClassVar[int]
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    RACK_FIELD_NUMBER: _ClassVar[int]
     node_id: NodeIdProto
     http_port: int
     resource: ResourceProto
     container_statuses: _containers.RepeatedCompositeFieldContainer[NMContainerStatusProto]
     runningApplications: _containers.RepeatedCompositeFieldContainer[ApplicationIdProto]
-    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ...) -> None: ...
+    nodeLabels: NodeLabelsProto
+    rack: str
+    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., rack: _Optional[str] = ...) -> None: ...
+
+class NodeLabelsProto(_message.Message):
+    __slots__ = ("nodeLabels",)
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    nodeLabels: _containers.RepeatedCompositeFieldContainer[NodeLabelProto]
+    def __init__(self, nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ...) -> None: ...
+
+class NodeLabelProto(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class NMContainerStatusProto(_message.Message):
     __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status")

@@ -81,8 +81,11 @@ def read_resource(message: pb.ResourceProto) -> Resource:
     return Resource(message.memory, message.virtual_cores, tuple(sorted(named.items())))
 
 
-def resource_types() -> list[pb.ResourceTypeInfoProto]:
-    return [pb.ResourceTypeInfoProto(name=n, units=units, type="COUNTABLE") for n, units in _STANDARD_UNITS.items()]
+def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:
+    return [
+        pb.ResourceTypeInfoProto(name=n, units=units, type="COUNTABLE")
+        for n, units in (_STANDARD_UNITS | named).items()
+    ]
 
 
 def token(value: Token) -> pb.TokenProto:

@@ -4,10 +4,11 @@ from mohair.model.records import ApplicationReport, AttemptReport, ContainerRepo
 from mohair.wire import pb
 from mohair.wire.convert import basics
 
+_INT_MAX = (1 << 31) - 1
+
 # The fields that never vary. Hadoop's command line expects them all.
 _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
     log_aggregation_status="LOG_DISABLED",
-    priority=pb.PriorityProto(priority=0),
     appNodeLabelExpression="<Not set>",
     amNodeLabelExpression="<DEFAULT_PARTITION>",
     app_resource_Usage={"reserved_resources": {"memory": 0, "virtual_cores": 0}},
@@ -44,6 +45,7 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
         applicationType=value.type,
         applicationTags=value.tags,
         unmanaged_application=value.unmanaged,
+        priority=pb.PriorityProto(priority=value.priority),
     )
     message.MergeFrom(_APPLICATION_TEMPLATE)
     return message
@@ -71,6 +73,7 @@ def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
         tracking_url=message.trackingUrl,
         tags=tuple(message.applicationTags),
         unmanaged=message.unmanaged_application,
+        priority=message.priority.priority,
         container_count=usage.num_used_containers,
         used=basics.read_resource(usage.used_resources),
         memory_mib_seconds=usage.memory_seconds,
@@ -151,6 +154,7 @@ def node(value: NodeReport) -> pb.NodeReportProto:
         numContainers=value.container_count,
         node_state=basics.NODE_STATE.name[value.state],
         health_report=value.health,
+        node_labels=[value.label] if value.label else [],
         last_health_report_time=value.health_reported_ms,
     )
 
@@ -165,6 +169,7 @@ def read_node(message: pb.NodeReportProto) -> NodeReport:
         container_count=message.numContainers,
         http_address=message.httpAddress,
         health=message.health_report,
+        label=",".join(message.node_labels),
         health_reported_ms=message.last_health_report_time,
     )
 
@@ -179,12 +184,21 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
         currentCapacity=value.used_capacity,
         state="Q_RUNNING" if value.running else "Q_STOPPED",
         childQueues=[queue(child, depth - 1) for child in value.children if depth],
-        accessibleNodeLabels=["*"],
-        preemptionDisabled=True,
+        accessibleNodeLabels=value.labels,
+        preemptionDisabled=not value.preemptable,
         intraQueuePreemptionDisabled=True,
-        weight=-1,
-        maxParallelApps=0x7FFFFFFF,
-        schedulerType="CapacityScheduler",
+        weight=value.weight,
+        maxParallelApps=min(_INT_MAX if value.max_running_apps is None else value.max_running_apps, _INT_MAX),
+        schedulerType=value.scheduler,
+        minResourceMemory=value.guarantee.memory_mib,
+        minResourceVCore=value.guarantee.vcores,
+        maxResourceMemory=value.maximum.memory_mib,
+        maxResourceVCore=value.maximum.vcores,
+        guarantee=basics.resource(value.guarantee),
+        maximum=basics.resource(value.maximum),
+        used=basics.resource(value.used),
+        pending=basics.resource(value.pending),
+        application_count=value.applications,
     )
 
 
@@ -196,5 +210,15 @@ def read_queue(message: pb.QueueInfoProto) -> QueueReport:
         maximum_capacity=message.maximumCapacity,
         used_capacity=message.currentCapacity,
         running=message.state == pb.QueueStateProto.Value("Q_RUNNING"),
+        guarantee=basics.read_resource(message.guarantee),
+        maximum=basics.read_resource(message.maximum),
+        used=basics.read_resource(message.used),
+        pending=basics.read_resource(message.pending),
+        applications=message.application_count,
+        scheduler=message.schedulerType,
+        labels=tuple(message.accessibleNodeLabels),
+        preemptable=not message.preemptionDisabled,
+        weight=message.weight,
+        max_running_apps=message.maxParallelApps if message.maxParallelApps < _INT_MAX else None,
         children=tuple(map(read_queue, message.childQueues)),
     )

@@ -24,6 +24,7 @@ def ask(value: Ask) -> pb.ResourceRequestProto:
         execution_type_request=pb.ExecutionTypeRequestProto(execution_type=value.key.execution_type),
         allocation_request_id=value.key.allocation_id,
         gang=value.key.gang or None,
+        spread=value.spread or None,
     )
 
 
@@ -36,6 +37,7 @@ def read_ask(message: pb.ResourceRequestProto) -> Ask:
         message.resource_name or ANYWHERE,
         message.relax_locality,
         message.node_label_expression.strip(),
+        message.spread,
     )
 
 
@@ -115,7 +117,12 @@ def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmis
         worker_size=basics.resource(value.worker_size) if value.worker_size else None,
         start_timeout_ms=value.start_timeout_ms or None,
         attached=value.attached or None,
+        gang_size=value.gang_size or None,
+        timeout_ms=value.timeout_ms or None,
+        priority=None if value.priority is None else pb.PriorityProto(priority=value.priority),
     )
+    if value.master_label:
+        message.am_container_resource_request.append(ask(Ask(AskKey(), value.master_size, 1, label=value.master_label)))
     if value.lifetime_ms:
         seconds = -(-value.lifetime_ms // 1000)
         message.application_timeouts.add(application_timeout_type="APP_TIMEOUT_LIFETIME", timeout=seconds)
@@ -139,6 +146,10 @@ def read_submission(message: pb.ApplicationSubmissionContextProto) -> Submission
         worker_size=basics.read_resource(message.worker_size) if message.HasField("worker_size") else None,
         start_timeout_ms=max(message.start_timeout_ms, 0),
         attached=message.attached,
+        gang_size=max(message.gang_size, 0),
+        timeout_ms=min(max(message.timeout_ms, 0), FOREVER_MS // 2),
+        priority=message.priority.priority if message.HasField("priority") else None,
+        master_label="".join(row.node_label_expression.strip() for row in message.am_container_resource_request),
     )
 
 

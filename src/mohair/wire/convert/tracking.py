@@ -1,7 +1,7 @@
 """What passes between a node and the manager."""
 
 from mohair.model.records import ContainerStatus, MasterKey
-from mohair.model.tracking import NodeBeat, NodeHello, NodeKeys, NodeOrders
+from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello, NodeKeys, NodeOrders
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers
 
@@ -12,6 +12,8 @@ def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
         http_port=value.http_port,
         resource=basics.resource(value.capacity),
         runningApplications=map(basics.application_id, value.applications),
+        nodeLabels=pb.NodeLabelsProto(nodeLabels=[{"name": value.label}]) if value.label else None,
+        rack=value.rack,
     )
     for status in value.statuses:
         message.container_statuses.add(
@@ -41,6 +43,8 @@ def read_hello(message: pb.RegisterNodeManagerRequestProto) -> NodeHello:
         basics.read_resource(message.resource),
         tuple(statuses),
         tuple(map(basics.read_application_id, message.runningApplications)),
+        message.rack or DEFAULT_RACK,
+        next((label.name for label in message.nodeLabels.nodeLabels), ""),
     )
 
 

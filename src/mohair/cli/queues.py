@@ -1,0 +1,117 @@
+"""`queues`, `queues apply` and `why`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from msgspec import json
+
+from mohair.cli import options, queue_check
+from mohair.cli.target import target, with_client
+from mohair.cli.terminal import inert, note, print_json, print_table, print_text
+from mohair.cluster.home import Home, Recipe
+from mohair.config.discovery import ADMIN_ADDRESS
+from mohair.config.queue_files import read_queue_file
+from mohair.model.errors import InputError, YarnError
+from mohair.model.ids import Address, ApplicationId
+from mohair.model.records import QueueReport
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.units import count_of
+from mohair.system.common import user_name
+
+
+@click.group(invoke_without_command=True)
+@options.conf
+@options.as_json
+@click.pass_context
+def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
+    """Draw the cluster's queues, or check or apply a queue file."""
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"conf": conf, "as_json": as_json}}
+        return
+    root = with_client(conf, lambda cluster: cluster.queue())
+    if as_json:
+        print_json(root)
+        return
+    heading = "FAIR SHARE" if root.scheduler == "FairScheduler" else "GUARANTEE"
+    print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *_rows(root, "", "")])
+
+
+def _rows(queue: QueueReport, first: str, rest: str) -> Iterator[tuple[object, ...]]:
+    name = f"{first}{queue.name}{'' if queue.running else ' (stopped)'}"
+    if queue.maximum == NOTHING and queue.maximum_capacity:  # Hadoop gives fractions alone.
+        yield name, *(f"{part:.1%}" for part in (queue.capacity, queue.maximum_capacity, queue.used_capacity)), "", ""
+    else:
+        yield name, *map(_amount, (queue.guarantee, queue.maximum, queue.used, queue.pending)), queue.applications
+    for child in queue.children:
+        last = child is queue.children[-1]
+        yield from _rows(child, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  "))
+
+
+def _amount(amount: Resource) -> str:
+    return "-" if amount == NOTHING else str(amount).replace(", 0 vcores", "")
+
+
+@queues.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@options.conf
+def apply(file: Path, conf: Path | None) -> None:
+    """Give the local cluster the queues in FILE. If it is refused, the old ones run on.
+
+    \b
+    Example:  mohair queues apply capacity-scheduler.xml
+    """
+    queue_file = read_queue_file(file)
+    with target(conf) as (directory, local):
+        if not local or not (running := Home(directory.parent).running()):
+            raise InputError(
+                f"{directory} names a cluster that is not a local one; use `yarn rmadmin -refreshQueues` there"
+            )
+        recipe = running.recipe.with_queues(queue_file)
+        before = running.recipe.interpret(str(file)).warnings
+        for warning in (*queue_file.warnings, *recipe.interpret(str(file)).warnings):
+            if warning not in before:
+                note(f"warning: {warning}")
+        _send(Address.parse(running.addresses[ADMIN_ADDRESS]), recipe, file)
+    note(f"the cluster now has the queues of {file}")
+
+
+def _send(address: Address, recipe: Recipe, file: Path) -> None:
+    import asyncio
+    from contextlib import closing
+
+    from mohair.net.client import Channel
+    from mohair.wire import calls, pb
+
+    async def send() -> None:
+        with closing(Channel(address, calls.ADMIN, user_name())) as channel:
+            await channel.call(calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(recipe=json.encode(recipe)))
+
+    try:
+        asyncio.run(send())
+    except YarnError as error:
+        raise InputError(f"{file} was not applied: {error}") from None
+
+
+queues.add_command(queue_check.check)
+
+
+@click.command()
+@options.application_id
+@options.conf
+@options.as_json
+def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
+    """Say what an application is waiting for, and what would start it."""
+    report = with_client(conf, lambda cluster: cluster.application(application))
+    waiting = bool(report.diagnostics.strip()) and not report.state.ended
+    if waiting:
+        reason = report.diagnostics
+    elif report.state.ended:
+        reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
+    else:
+        held = count_of(report.container_count, "container")
+        reason = f"It is not waiting for the cluster: it is {report.state} with {held}, and has asked for no more."
+    if as_json:
+        print_json({"id": report.id, "state": report.state, "waiting": waiting, "reason": reason})
+    else:
+        print_text(inert(reason))

@@ -1,0 +1,215 @@
+"""Which applications and asks are taken, and when an application may begin to ask."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from mohair.model.errors import InvalidLabelError, InvalidResourceRequestError, QueueRefusedError, YarnError
+from mohair.model.ids import ApplicationId
+from mohair.model.queues import Applicant
+from mohair.model.requests import ANYWHERE, Ask, Submission
+from mohair.scheduler import feasibility
+from mohair.scheduler.books import Claimant, Queue
+from mohair.scheduler.ledger import TAGGED_GANG, Ledger
+
+
+class Admission:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._tree = ledger.tree
+        self._serials = count()
+        self.running_by_user: Counter[str] = Counter()
+        # Those kept back by a limit on running applications. One leaf's and user's all wait for the same.
+        self._held_back: defaultdict[tuple[Queue, str], dict[Claimant, None]] = defaultdict(dict)
+
+    def find_queue(
+        self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission
+    ) -> tuple[Queue, Applicant]:
+        policy = self._ledger.policy
+        applicant = Applicant(
+            id=str(app_id), user=user, groups=groups, queue=submission.queue, name=submission.name, tags=submission.tags
+        )
+        try:
+            path = policy.choose_queue(applicant)
+        except QueueRefusedError:
+            if submission.master:
+                self._tree.sizing.normalize(submission.master_size)  # A bad size fails the call all the same.
+            raise
+        if path not in self._tree.queues:
+            self._tree.adopt(policy.root)
+        return self._tree.queues[path], applicant
+
+    def take(self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission) -> Claimant:
+        """Raises, having changed nothing, if the application is refused."""
+        policy, sizing, limit = self._ledger.policy, self._tree.sizing, queue.spec
+        label = self._label(queue, submission.label)
+        claimant = Claimant(
+            id=app_id,
+            serial=next(self._serials),
+            user=applicant.user,
+            queue=queue,
+            queue_name=queue.spec.path if policy.settings.queues or policy.settings.queue else submission.queue,
+            priority=policy.priority(queue, submission.priority),
+            master_size=sizing.normalize(submission.master_size, limit) if submission.master else None,
+            master_label=self._label(queue, submission.master_label) if submission.master_label else label,
+            label=label,
+            first_gang=_tagged_gang(submission.tags),
+            timeout_ms=submission.timeout_ms,
+        )
+        if submission.worker_size:
+            claimant.promise = (
+                sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
+                max(submission.gang_size, 1),
+            )
+        acls = (acl for each in queue.line for acl in (each.spec.submit_acl, each.spec.admin_acl))
+        allowed = not policy.settings.queues or any(acl.admits(applicant.user, applicant.groups) for acl in acls)
+        if not allowed and policy.settings.acls_enabled:
+            raise YarnError(
+                f"org.apache.hadoop.security.AccessControlException: User {applicant.user} does not have "
+                f"permission to submit {app_id} to queue {queue.spec.path}"
+            )
+        policy.check_entry(queue, applicant, allowed)
+        try:
+            feasibility.check_promise(self._ledger, claimant)
+        except InvalidResourceRequestError:
+            self._ledger.unseat(claimant)
+            raise
+        for each in queue.line:
+            each.applications += 1
+        queue.by_user[claimant.user] += 1
+        self._held_back[queue, claimant.user][claimant] = None
+        self._start_running([(queue, claimant.user)])
+        return claimant
+
+    def remove(self, claimant: Claimant) -> None:
+        """It must hold nothing and ask for nothing."""
+        queue = claimant.queue
+        for each in queue.line:
+            each.applications -= 1
+        queue.by_user -= Counter([claimant.user])
+        self._held_back[queue, claimant.user].pop(claimant, None)
+        queue.unadmitted.pop(claimant, None)
+        if claimant.admitted:
+            self._count_admitted(claimant, -1)
+        self._ledger.unseat(claimant)
+        if claimant.running:
+            self._count_running(claimant, -1)
+        self._start_running(list(self._held_back))
+        self.admit_masters(queue)
+
+    def reconsider(self) -> None:
+        """The limits may have changed."""
+        self._start_running(list(self._held_back))
+        for queue in self._tree.queues.values():
+            self.admit_masters(queue)
+
+    def check_asks(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
+        """The asks with their sizes rounded and their labels filled in. One invalid ask refuses them all."""
+        checked, normalize, limit = [], self._tree.sizing.normalize, claimant.queue.spec
+        for ask in asks:
+            if ask.label and ask.location != ANYWHERE:
+                raise InvalidLabelError(
+                    f"Invalid resource request: only the row for * may have a label, not {ask.location}"
+                )
+            size, label = (
+                normalize(ask.size, limit, self._ledger.policy.rounds_past_queue_maximum),
+                self._label(claimant.queue, ask.label) if ask.label else claimant.label,
+            )
+            checked.append(ask if size == ask.size and label == ask.label else replace(ask, size=size, label=label))
+        if claimant.first_gang or any(ask.key.gang for ask in checked):
+            feasibility.check_gangs(self._ledger, claimant, checked)
+        return checked
+
+    def running_limit(self, queue: Queue, user: str) -> tuple[Queue | None, int] | None:
+        """The queue, or None for the user, whose limit on running applications is reached, and that limit."""
+        for each in queue.line:
+            if each.spec.max_running_apps is not None and each.running >= each.spec.max_running_apps:
+                return each, each.spec.max_running_apps
+        limits = self._ledger.policy.user_max_running
+        limit = limits.get(user, limits.get(None))
+        return (None, limit) if limit is not None and self.running_by_user[user] >= limit else None
+
+    def admit_masters(self, queue: Queue) -> None:
+        """A small master passes a large one that waits."""
+        least, policy = self._tree.sizing.minimum, self._ledger.policy
+        for claimant in sorted(queue.unadmitted, key=lambda each: (-each.priority, each.serial)):
+            self._ledger.seat(claimant, claimant.master_label)
+            if not (limit := policy.admission_limit(claimant)):
+                del queue.unadmitted[claimant]
+                self._count_admitted(claimant, 1)
+                self._ledger.review(claimant)
+            elif (
+                not limit.per_user
+                and not policy.settings.labels_enabled
+                and not self._tree.sizing.fits(limit.used + least, limit.limit)
+            ):
+                return
+
+    def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
+        """The longest waiting goes first."""
+        while keys := [key for key in keys if self._pruned(key) and not self.running_limit(*key)]:
+            claimant = min((next(iter(self._held_back[key])) for key in keys), key=lambda each: each.serial)
+            del self._held_back[claimant.queue, claimant.user][claimant]
+            self._count_running(claimant, 1)
+            if claimant.master_size:
+                claimant.queue.unadmitted[claimant] = None
+                self.admit_masters(claimant.queue)
+            else:  # An unmanaged master takes no room, so no limit on masters applies.
+                self._count_admitted(claimant, 1)
+                self._ledger.review(claimant)
+
+    def _pruned(self, key: tuple[Queue, str]) -> bool:
+        """Whether any are held back under the key, which is dropped if not."""
+        if not self._held_back.get(key):
+            self._held_back.pop(key, None)
+        return key in self._held_back
+
+    def _count_running(self, claimant: Claimant, step: int) -> None:
+        claimant.running = step > 0
+        for queue in claimant.queue.line:
+            queue.running += step
+        self.running_by_user[claimant.user] += step
+        if not self.running_by_user[claimant.user]:
+            del self.running_by_user[claimant.user]
+        self._ledger.policy.running_changed(claimant.queue)
+        self._ledger.unsettle()
+
+    def _count_admitted(self, claimant: Claimant, step: int) -> None:
+        claimant.admitted = step > 0
+        seat = self._ledger.seat(claimant, claimant.master_label)
+        if claimant.master_size:
+            seat.share.admitted_masters += claimant.master_size * step
+            seat.user.admitted_masters += claimant.master_size * step
+
+    def _label(self, queue: Queue, asked: str) -> str:
+        policy = self._ledger.policy
+        if not policy.settings.labels_enabled:
+            if asked:
+                raise InvalidLabelError(
+                    f"Invalid resource request, node label not enabled but request contains label expression {asked!r}"
+                )
+            return ""
+        if not policy.has_labels or not (label := asked or policy.default_label(queue)):
+            return ""
+        if not policy.may_use_label(queue, label):
+            raise InvalidLabelError(
+                f"Invalid resource request, queue={queue.spec.name} doesn't have permission to access {label!r}"
+            )
+        if label not in self._tree.partitions:
+            raise InvalidLabelError(f"Invalid label resource request, cluster do not contain the label {label!r}")
+        return label
+
+
+def _tagged_gang(tags: Sequence[str]) -> int:
+    for tag in tags:
+        name, _, number = tag.partition("=")
+        if name.strip().lower() == TAGGED_GANG:
+            if not re.fullmatch(r"0*[1-9]\d{0,6}", number.strip(), re.ASCII):
+                raise InvalidResourceRequestError(
+                    f"The tag {tag!r} must give the size of the gang, as {TAGGED_GANG}=4 does"
+                )
+            return int(number)
+    return 0

@@ -1,0 +1,253 @@
+"""Hadoop's Capacity scheduler: its order, and its limits on applications, masters and users."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from mohair.model.errors import QueueRefusedError
+from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
+from mohair.scheduler.capacity import amounts, mappings, reclaim
+from mohair.scheduler.capacity.amounts import Amounts, f32
+from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.sizing import UNLIMITED, round_up
+from mohair.scheduler.tree import Tree
+
+PREFIX = "yarn.scheduler.capacity."
+
+_HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
+
+
+class Figures(Struct):
+    """A share's. `assured` is what any one user may have, however many others there are."""
+
+    amounts: Amounts
+    guaranteed_share: float
+    priority: int = 0  # Zero unless its parent orders by it.
+    assured: Resource = NOTHING
+    ceiling: Resource = NOTHING
+
+
+def spec_of(queue: Queue) -> CapacityQueue:
+    return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
+
+
+class Capacity(Policy):
+    name = "CapacityScheduler"
+    blocks_in_order = True
+    charges_holds = True
+    has_labels = True
+    rounds_past_queue_maximum = True
+    root: CapacityQueue
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree, own: CapacitySettings) -> None:
+        super().__init__(settings, tree, own.root)
+        self._own = own
+        self._amounts: dict[str, dict[str, Amounts]] = {}  # By label, then by path.
+        self.user_max_running = own.user_max_running_apps
+        if own.preemption:
+            self.preemption_interval_ms = own.preemption.interval_ms
+            self.preemption_warning_ms = own.preemption.warning_ms
+
+    def choose_queue(self, applicant: Applicant) -> str:
+        path, self.root = mappings.choose(self.settings, self.root, applicant)
+        return path
+
+    def regrow(self, path: str) -> None:
+        self.root = mappings.regrow(self.settings, self.root, path) or self.root
+
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        path, user = queue.spec.path, applicant.user
+        for label in spec_of(queue).quotas.keys() - self._amounts.keys():  # Labels that no node has yet.
+            self._amounts[label] = amounts.divide(self.settings, self.root, label, NOTHING)
+        under_labels = [divided[path] for divided in self._amounts.values()]
+        most, most_each = amounts.application_limits(self.settings, spec_of(queue), under_labels)
+        if queue.spec.stopped:
+            why = "is STOPPED"
+        elif queue.applications >= most:
+            why = f"already has {queue.applications} applications, the most that its maximum-applications allows"
+        elif queue.by_user[user] >= most_each:
+            why = f"already has {queue.by_user[user]} applications from user {user}, the most that one user may have"
+        else:
+            return
+        raise QueueRefusedError(f"Queue {path} {why}. Cannot accept submission of application: {applicant.id}", path)
+
+    def priority(self, queue: Queue, asked: int | None) -> int:
+        wanted = spec_of(queue).default_application_priority if asked is None else asked
+        return min(wanted, self.settings.max_application_priority)
+
+    def default_label(self, queue: Queue) -> str:
+        return spec_of(queue).default_label
+
+    def may_use_label(self, queue: Queue, label: str) -> bool:
+        return not spec_of(queue).labels.isdisjoint((label, ANY_LABEL))
+
+    def refigure(self, partition: Partition) -> None:
+        total, sizing = partition.hosts.capacity, self.tree.sizing
+        if partition.label == NO_LABEL:  # It comes first, and the others follow.
+            self._amounts.clear()
+        divided = self._amounts[partition.label] = amounts.divide(self.settings, self.root, partition.label, total)
+        for share in self.tree.shares(partition.label):
+            own = divided[share.queue.spec.path]
+            share.guarantee, share.maximum = own.guarantee, own.maximum
+            share.max_mib = own.maximum.memory_mib
+            share.max_vcores = own.maximum.vcores if sizing.counts_vcores else UNLIMITED
+            share.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
+            if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
+                figures.priority = spec_of(share.queue).priority
+            if share.queue.spec.leaf:
+                figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
+                figures.ceiling = self._rounded_up(self._user_cap(share))
+
+    def rank_share(self, share: Share) -> Any:
+        """The least of its guarantee in use goes first, then the larger guarantee."""
+        figures, queue, total = share.figures, share.queue, share.partition.hosts.capacity
+        if not share.guarantee.memory_mib:
+            return 2, 0, share.mib, 0, queue.order
+        if not self.settings.counts_vcores:
+            ratio = share.mib / share.guarantee.memory_mib
+        elif share.named.named:
+            ratio = round(self.tree.sizing.shares(share.used, total)[0] / figures.guaranteed_share, 7)
+        else:
+            ratio = max(share.mib / total.memory_mib, share.vcores / total.vcores) / figures.guaranteed_share
+            ratio = int(ratio * 1e7 + 0.5) / 1e7  # Hadoop's 32-bit floats see ties that ours would not.
+        return ratio >= 1, -figures.priority, ratio, -figures.guaranteed_share, queue.order
+
+    def rank_seat(self, seat: Seat) -> Any:
+        claimant = seat.claimant
+        return seat.mib if spec_of(claimant.queue).ordering == "fair" else -claimant.priority, claimant.serial
+
+    def admission_limit(self, claimant: Claimant) -> Limit | None:
+        seat, sizing = claimant.seats[claimant.master_label], self.tree.sizing
+        share, size, spec = seat.share, claimant.master_size or NOTHING, spec_of(claimant.queue)
+        if share.admitted_masters == NOTHING:
+            return None
+        own: Amounts = share.figures.amounts
+        setting = f"{PREFIX}{spec.path}.maximum-am-resource-percent"
+        current = self.current_limit(share) if share.partition.label == NO_LABEL else NOTHING
+        limit = amounts.master_limit(self.settings, own, current)
+        if not sizing.fits(share.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, share.admitted_masters)
+        fraction = own.master_share
+        if spec.user_limit_factor != -1:
+            active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in share.users.values())
+            part = max(spec.user_limit_percent / 100, 1 / max(active, 1)) * spec.user_weights.get(claimant.user, 1)
+            fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
+        limit = self._lesser(share, self._rounded_up(share.guarantee.scaled(fraction, math.ceil)), limit)
+        if not sizing.fits(seat.user.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, seat.user.admitted_masters, per_user=True)
+        return None
+
+    def user_limit(self, seat: Seat, extra: Resource = NOTHING) -> Limit | None:
+        share, user = seat.share, seat.user
+        assured = share.figures.assured
+        if (
+            extra is NOTHING
+            and user.mib <= assured.memory_mib
+            and (not self.settings.counts_vcores or (user.vcores <= assured.vcores and not user.named.named))
+            and not spec_of(share.queue).user_weights
+        ):
+            return None
+        limit, total = self.limit_for_user(seat, extra), share.partition.hosts.capacity
+        if self.tree.sizing.shares(user.used + extra, total) <= self.tree.sizing.shares(limit, total):
+            return None
+        if limit == self._weighted(seat, share.figures.ceiling):
+            return Limit(*self._factor_setting(share), limit, user.used, per_user=True)
+        setting = f"{PREFIX}{share.queue.spec.path}.minimum-user-limit-percent"
+        return Limit(setting, f"{spec_of(share.queue).user_limit_percent:g}", limit, user.used, per_user=True)
+
+    def user_ceiling(self, seat: Seat) -> Limit:
+        share, total = seat.share, seat.share.partition.hosts.capacity
+        ceiling = self._weighted(seat, share.figures.ceiling)
+        if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
+            ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
+        else:
+            ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
+        return Limit(*self._factor_setting(share), ceiling, NOTHING, per_user=True)
+
+    def limit_for_user(self, seat: Seat, extra: Resource = NOTHING) -> Resource:
+        share, weights = seat.share, spec_of(seat.share.queue).user_weights
+        active = [user for user in share.users.values() if user.pending_mib] or [seat.user]
+        in_use = sum((user.used for user in active), extra)
+        weight = sum(weights.get(user.name, 1) for user in active)
+        return self._weighted(seat, self._user_share(share, share.used + extra, in_use, weight or 1))
+
+    def current_limit(self, share: Share) -> Resource:
+        """The queue's maximum, cut to what its ancestors have left after the use of others."""
+        limit = share.maximum
+        for above in share.line[1:]:
+            limit = limit.combine(above.maximum - above.used + share.used, min)
+        return self._rounded_down(limit.combine(NOTHING, max))
+
+    def may_hold(self, demand: Demand) -> bool:
+        return True
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        rack = max(self._own.node_locality_delay, 0)
+        anywhere = rack + max(self._own.rack_locality_additional_delay, 0)
+        return min(rack * _HEARTBEAT_MS // node_count, _HEARTBEAT_MS), min(
+            anywhere * _HEARTBEAT_MS // node_count, _HEARTBEAT_MS
+        )
+
+    def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:
+        wanted = share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+        return bool(self._own.preemption) and self.tree.sizing.fits(wanted, share.guarantee)
+
+    def victims(self, now_ms: int) -> Iterable[Placement]:
+        for partition in self.tree.partitions.values() if self._own.preemption else ():
+            assert self._own.preemption
+            yield from reclaim.victims(self.tree.root.shares[partition.label], self._own.preemption, self)
+
+    def headroom(self, seat: Seat) -> Resource:
+        share = seat.share
+        room = (self.limit_for_user(seat) - seat.user.used).combine(self.current_limit(share) - share.used, min)
+        return self._rounded_down(room.combine(NOTHING, max)).combine(super().headroom(seat), min)
+
+    def maximum_setting(self, queue: Queue) -> str:
+        return f"{PREFIX}{queue.spec.path}.maximum-capacity"
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
+
+    def _factor_setting(self, share: Share) -> tuple[str, str]:
+        return f"{PREFIX}{share.queue.spec.path}.user-limit-factor", f"{spec_of(share.queue).user_limit_factor:g}"
+
+    def _user_cap(self, share: Share) -> Resource:
+        factor = spec_of(share.queue).user_limit_factor
+        if factor == -1 or share.guarantee == NOTHING:
+            return self._rounded_down(share.maximum)
+        return self._greater(share, share.guarantee, self.tree.sizing.minimum).scaled(f32(factor))
+
+    def _user_share(self, share: Share, queue_use: Resource, active_use: Resource, active_weight: float) -> Resource:
+        """An equal part of what the active users have, at least the minimum percent, and at most the cap."""
+        least, total = self.tree.sizing.minimum, share.partition.hosts.capacity
+        base = self._greater(share, share.guarantee, least)
+        below = self.tree.sizing.shares(queue_use, total) < self.tree.sizing.shares(base, total)
+        current = base if below else queue_use + least
+        equal = (active_use + least).scaled(1 / active_weight, math.ceil)
+        floor = current.scaled(spec_of(share.queue).user_limit_percent).scaled(0.01, math.ceil)
+        return self._rounded_up(self._lesser(share, self._greater(share, equal, floor), self._user_cap(share)))
+
+    def _weighted(self, seat: Seat, limit: Resource) -> Resource:
+        weight = spec_of(seat.share.queue).user_weights.get(seat.user.name, 1)
+        return limit if weight == 1 else self._rounded_down(limit.scaled(weight))
+
+    def _greater(self, share: Share, *amounts: Resource) -> Resource:
+        return max(amounts, key=lambda amount: self.tree.sizing.shares(amount, share.partition.hosts.capacity))
+
+    def _lesser(self, share: Share, *amounts: Resource) -> Resource:
+        return min(amounts, key=lambda amount: self.tree.sizing.shares(amount, share.partition.hosts.capacity))
+
+    def _rounded_up(self, amount: Resource) -> Resource:
+        step = self.tree.sizing.minimum
+        return Resource(
+            round_up(amount.memory_mib, step.memory_mib), round_up(amount.vcores, step.vcores), amount.named
+        )
+
+    def _rounded_down(self, amount: Resource) -> Resource:
+        step = self.tree.sizing.minimum
+        return amount - Resource(amount.memory_mib % step.memory_mib, amount.vcores % step.vcores)

@@ -1,0 +1,137 @@
+"""Capacity's choice of victims: work out each queue's ideal share, and take a part of what is over it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from operator import methodcaller
+from typing import TYPE_CHECKING, cast
+
+from mohair.model.queues import CapacityPreemption, CapacityQueue
+from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.books import Placement, Seat, Share, User
+from mohair.scheduler.preemption import leaves, pending, placements_by_seat, size_together, together
+
+if TYPE_CHECKING:
+    from mohair.scheduler.capacity.policy import Capacity
+
+
+def victims(root: Share, settings: CapacityPreemption, policy: "Capacity") -> Iterator[Placement]:
+    if not root.pending_mib:
+        return
+    sizing, total = policy.tree.sizing, root.partition.hosts.capacity
+    wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in leaves(root)}
+    ideal = _Ideal(wanted)
+    kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
+    if sizing.counts_vcores:
+        kinds.append(lambda amount: amount.vcores)
+    kinds += [methodcaller("get", name) for name, _ in total.named]
+    ideals = [ideal.divide(root, kind(total), kind) for kind in kinds]
+    excess = {
+        leaf: [max(kind(leaf.used) - each[leaf], 0) for kind, each in zip(kinds, ideals, strict=True)]
+        for leaf in wanted
+        if _preemptable(leaf)
+    }
+    budget = total.scaled(settings.per_round)
+    over_mib = sum(amounts[0] for amounts in excess.values())
+    scale = min(budget.memory_mib / over_mib, 1) if over_mib else 1
+    by_seat = None
+    for leaf, amounts in excess.items():
+        dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
+        if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
+            continue
+        owed = [math.ceil(int(amount * scale) * settings.pace) or bool(amount) for amount in amounts]
+        by_seat = by_seat or placements_by_seat(root.partition)
+        taken: set[Placement] = set()
+        masters = leaf.masters
+        for victim in _in_order(leaf, by_seat, policy):
+            size = size_together(victim)
+            if victim in taken or not any(left > 0 and kind(size) for kind, left in zip(kinds, owed, strict=True)):
+                continue
+            if victim.for_master and victim.host.hold is not victim:
+                # Masters go only while they hold more than their share of the guarantee.
+                if sizing.fits(masters, leaf.guarantee.scaled(leaf.figures.amounts.master_share)):
+                    break
+                masters -= size
+            # A gang may be larger than a round allows, and would then be safe for ever.
+            if victim.gang is None and victim.host.hold is not victim and not sizing.fits(size, budget):
+                continue
+            taken.update(together(victim))
+            owed = [left - kind(size) for kind, left in zip(kinds, owed, strict=True)]
+            budget -= size
+            yield victim
+
+
+def _preemptable(share: Share) -> bool:
+    return cast(CapacityQueue, share.queue.spec).preemptable
+
+
+def _pending(leaf: Share, policy: "Capacity") -> Resource:
+    """What its users are waiting for, as far as their limits would let them have it."""
+    by_user: defaultdict[User, Resource] = defaultdict(Resource)
+    limits: dict[User, Resource] = {}
+    for seat in leaf.waiting.members():
+        by_user[seat.user] += (pending(seat, leaf.guarantee - leaf.used) - seat.held).combine(NOTHING, max)
+        limits[seat.user] = limits.get(seat.user) or policy.limit_for_user(seat)
+    rooms = ((limits[user] - user.used).combine(NOTHING, max).combine(asked, min) for user, asked in by_user.items())
+    return sum(rooms, NOTHING)
+
+
+def _in_order(leaf: Share, by_seat: dict[Seat, list[Placement]], policy: "Capacity") -> list[Placement]:
+    """Borrowers of a label first and masters last; between them the last served, and gangs after the rest."""
+
+    def kind(victim: Placement) -> int:
+        if victim.host.hold is victim:
+            return 1
+        return 0 if victim.seat is not victim.demand.seat else 3 if victim.for_master else 1 + (victim.gang is not None)
+
+    def within_application(victim: Placement) -> tuple[bool, int, int]:
+        return victim.host.hold is not victim, -victim.key.priority, -victim.serial
+
+    seats = sorted(leaf.seats, key=policy.rank_seat, reverse=True)
+    return sorted((victim for seat in seats for victim in sorted(by_seat[seat], key=within_application)), key=kind)
+
+
+class _Ideal:
+    """Each queue's guarantee as far as it is wanted, then the spare in proportion to the guarantees."""
+
+    def __init__(self, wanted: dict[Share, Resource]) -> None:
+        self._wanted = wanted
+
+    def divide(self, share: Share, amount: float, kind: Callable[[Resource], int]) -> dict[Share, float]:
+        if share.queue.spec.leaf:
+            return {share: amount}
+        children = list(share.children)
+        most = {
+            child: min(sum(kind(self._wanted[leaf]) for leaf in leaves(child)), kind(child.maximum))
+            for child in children
+        }
+        given: dict[Share, float] = {}
+        for child in children:
+            safe = sum(kind(leaf.used) for leaf in leaves(child) if not _preemptable(leaf))
+            given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
+        spare = amount - sum(given.values())
+        for guaranteed in (True, False):
+            weights = {
+                c: kind(c.guarantee) or 1
+                for c in children
+                if bool(kind(c.guarantee)) == guaranteed and given[c] < most[c]
+            }
+            spare = _level(given, most, weights, spare)
+        return {leaf: part for child in children for leaf, part in self.divide(child, given[child], kind).items()}
+
+
+def _level(given: dict[Share, float], most: dict[Share, int], weights: dict[Share, int], spare: float) -> float:
+    """Raise those lowest against their weights until the spare is gone or all are content. Returns the rest."""
+    if spare <= 0 or not weights:
+        return spare
+
+    def at(level: float) -> dict[Share, float]:
+        return {share: max(given[share], min(level * weight, most[share])) for share, weight in weights.items()}
+
+    before = sum(given[share] for share in weights)
+    low, high = 0.0, max(most[share] / weight for share, weight in weights.items())
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(at(middle).values()) - before <= spare else (low, middle)
+    given.update((share, round(amount, 3)) for share, amount in at(low).items())
+    return spare - (sum(given[share] for share in weights) - before)

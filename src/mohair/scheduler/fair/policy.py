@@ -1,0 +1,204 @@
+"""Hadoop's Fair scheduler. Grants follow an order; the shares feed only limits, holds and preemption."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from mohair.model.errors import QueueRefusedError
+from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.books import Contender, Demand, Partition, Placement, Queue, Seat, Share
+from mohair.scheduler.fair import rules, shares
+from mohair.scheduler.fair.reclaim import Starvation
+from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.tree import Tree
+
+_HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
+
+
+def spec_of(queue: Queue) -> FairQueue:
+    return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
+
+
+class Fair(Policy):
+    """A share's `guarantee` is its minResources, and its `figures` its spec and whether DRF ranks it."""
+
+    name = "FairScheduler"
+    holds_full_hosts = True
+    root: FairQueue
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree, own: FairSettings) -> None:
+        super().__init__(settings, tree, own.root)
+        self._own = own
+        self._fair_shares: dict[Queue, Resource] = {}
+        self._total = NOTHING
+        self.user_max_running = own.user_max_running_apps
+        self.starvation = Starvation(self, own.preemption) if own.preemption else None
+        if own.preemption:
+            self.preemption_interval_ms = own.preemption.interval_ms
+            self.preemption_warning_ms = own.preemption.warning_ms
+
+    def choose_queue(self, applicant: Applicant) -> str:
+        path, self.root = rules.choose(self.settings, self.root, applicant)
+        return path
+
+    def regrow(self, path: str) -> None:
+        self.root = rules.regrow(self.settings, self.root, path) or self.root
+
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        path = queue.spec.path
+        if not allowed:  # Unlike Capacity, Fair heeds its ACLs even when they are not enabled.
+            raise QueueRefusedError(
+                f"User {applicant.user} does not have permission to submit {applicant.id} to queue {path}", path
+            )
+        maximum = queue.shares[NO_LABEL].maximum
+        if self._total != NOTHING and not (maximum.memory_mib and maximum.vcores):
+            raise QueueRefusedError(
+                f"Cannot submit application {applicant.id} to queue {path}: its maxResources is zero", path
+            )
+
+    def refigure(self, partition: Partition) -> None:
+        self._total = partition.hosts.capacity
+        self._fair_shares.clear()
+        for share in self.tree.shares(partition.label):
+            share.guarantee, share.maximum = shares.bounds(spec_of(share.queue), self._total)
+            share.max_mib, share.max_vcores = share.maximum.memory_mib, share.maximum.vcores
+            share.figures = spec_of(share.queue), bool(share.parent and spec_of(share.parent.queue).policy == "drf")
+
+    def running_changed(self, queue: Queue) -> None:
+        if queue.running <= 1:  # It may have woken or gone idle.
+            self._fair_shares.clear()
+
+    def fair_share(self, queue: Queue) -> Resource:
+        """Its part of the cluster among the queues that have a running application. Demand plays no part."""
+        if len(queue.line) == 1:
+            return self._total
+        if queue not in self._fair_shares:
+            self._divide(queue.line[1])
+        return self._fair_shares[queue]
+
+    def share_of_seat(self, seat: Seat) -> Resource:
+        queue = seat.share.queue
+        whole, policy = self.fair_share(queue), spec_of(queue).policy
+        if policy == "fifo":
+            first = next((each for each in seat.share.seats if each.claimant.running), None)
+            return whole if seat is first else NOTHING
+        parts = queue.running or 1
+        if policy == "fair":
+            return Resource(-(-whole.memory_mib // parts))
+        return (
+            whole.scaled(1 / parts, math.ceil)
+            if whole.named
+            else Resource(-(-whole.memory_mib // parts), -(-whole.vcores // parts))
+        )
+
+    def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
+        """Compares as the leaf's policy does."""
+        if spec_of(queue).policy != "drf":
+            return used.memory_mib < share.memory_mib
+        return self.tree.sizing.shares(used, self._total) < self.tree.sizing.shares(share, self._total)
+
+    def rank_share(self, share: Share) -> Any:
+        """Those under their minimum go first, the furthest under before the rest; then by use over weight."""
+        (spec, by_drf), least = share.figures, share.guarantee
+        if by_drf:
+            first, second = self._dominant(share)
+            if least != NOTHING and (need := self._dominant_need(share)):
+                return 0, *need, spec.path
+        else:
+            first, second = share.mib, 0
+            if share.mib < least.memory_mib:
+                return 0, share.mib / min(least.memory_mib, share.mib + share.pending_mib), 0, spec.path
+        return (
+            (1, first / spec.weight, second / spec.weight, spec.path) if spec.weight else (2, first, second, spec.path)
+        )
+
+    def rank_seat(self, seat: Seat) -> Any:
+        policy = spec_of(seat.share.queue).policy
+        if policy == "drf":
+            return *self._dominant(seat), seat.claimant.serial
+        return seat.mib if policy == "fair" else 0, 0, seat.claimant.serial
+
+    def master_limit(self, seat: Seat, size: Resource) -> Limit | None:
+        share, fraction = seat.share, spec_of(seat.share.queue).master_share
+        if fraction is None:
+            return None
+        # Where the share of a resource is zero, as that of vcores is under `fair`, the free room stands in.
+        fair, free = self.fair_share(share.queue), super().headroom(seat).combine(share.maximum, min)
+        limit = fair.combine(free, lambda own, stand_in: own or stand_in).scaled(fraction, math.ceil)
+        if (share.masters + size).fits_in(limit):
+            return None
+        self.unsteady |= not fair.memory_mib or share.masters.memory_mib + size.memory_mib <= limit.memory_mib
+        return Limit(f"maxAMShare of {share.queue.spec.path}", f"{fraction:g}", limit, share.masters)
+
+    def may_hold(self, demand: Demand) -> bool:
+        seat, queue = demand.seat, demand.seat.share.queue
+        most = math.ceil(len(seat.share.partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
+        return (
+            sum([len(each.holds) for each in seat.demands]) < most
+            and not self.is_below(queue, demand.size, self._own.reservation_threshold)
+            and self.is_below(queue, seat.used, self.share_of_seat(seat))
+        )
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
+        if min(thresholds) < 0:
+            return 0, 0
+        rack, anywhere = (int(min(threshold, 1) * _HEARTBEAT_MS) for threshold in thresholds)
+        return rack, rack + anywhere
+
+    def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:
+        return bool(self.starvation) and not self.is_below(
+            share.queue, self.fair_share(share.queue), share.used + extra
+        )
+
+    def victims(self, now_ms: int) -> Iterable[Placement]:
+        return self.starvation.victims(now_ms) if self.starvation else ()
+
+    def headroom(self, seat: Seat) -> Resource:
+        share, hosts = seat.share, seat.share.partition.hosts
+        barred = {host for name in seat.claimant.blacklist for host in hosts.by_location.get(name, ())}
+        free = super().headroom(seat) - sum((host.free for host in barred), NOTHING)
+        room, unused = free.combine(share.maximum - share.used, min), self.fair_share(share.queue) - share.used
+        if spec_of(share.queue).policy != "drf":
+            unused = Resource(unused.memory_mib, room.vcores, room.named)
+        return room.combine(unused, min).combine(NOTHING, max)
+
+    def entitlement(self, share: Share) -> Resource:
+        return self.fair_share(share.queue).combine(share.guarantee, max)
+
+    def maximum_setting(self, queue: Queue) -> str:
+        return f"maxResources of {queue.spec.path}"
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
+
+    def _dominant(self, contender: Contender) -> tuple[float, float]:
+        total = self._total
+        if contender.named.named:
+            first, second, *_ = self.tree.sizing.shares(contender.used, total)
+            return first, second
+        memory, vcores = contender.mib / (total.memory_mib or 1), contender.vcores / (total.vcores or 1)
+        return (memory, vcores) if memory >= vcores else (vcores, memory)
+
+    def _dominant_need(self, share: Share) -> tuple[float, float] | None:
+        """How far it is towards its minimum, if it is under that in its dominant resource."""
+        used, least, total = share.used, share.guarantee, self._total
+        kinds = [(used.memory_mib, least.memory_mib, total.memory_mib), (used.vcores, least.vcores, total.vcores)]
+        kinds += [(used.get(name), least.get(name), whole) for name, whole in total.named]
+        first, second, *_ = sorted(kinds, key=lambda kind: -kind[0] / (kind[2] or 1))
+        return (first[0] / first[1], second[0] / second[1] if second[1] else math.inf) if first[0] < first[1] else None
+
+    def _divide(self, parent: Queue) -> None:
+        whole, children = self.fair_share(parent), [child for child in parent.children.values() if child.running]
+        claims = [(spec_of(child).weight, child.shares[NO_LABEL]) for child in children]
+        memory = shares.divide(whole.memory_mib, [(w, s.guarantee.memory_mib, s.max_mib) for w, s in claims])
+        parts = [Resource(amount) for amount in memory]
+        if spec_of(parent).policy == "drf":
+            vcores = shares.divide(whole.vcores, [(w, s.guarantee.vcores, s.max_vcores) for w, s in claims])
+            parts = [part + Resource(0, amount) for part, amount in zip(parts, vcores, strict=True)]
+            for name, amount in whole.named:
+                named = shares.divide(amount, [(w, s.guarantee.get(name), s.maximum.get(name)) for w, s in claims])
+                parts = [part + Resource(named=((name, each),)) for part, each in zip(parts, named, strict=True)]
+        self._fair_shares |= dict.fromkeys(parent.children.values(), NOTHING) | dict(zip(children, parts, strict=True))

@@ -1,0 +1,91 @@
+"""Refuses at once what could never be granted, with what was asked and what there is."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.requests import ANYWHERE, Ask, AskKey
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.units import count_of
+from mohair.scheduler.books import Claimant, Demand, Host, Seat
+from mohair.scheduler.ledger import Ledger, gang_members
+from mohair.scheduler.packing import Members, pack
+
+
+def check_promise(ledger: Ledger, claimant: Claimant) -> None:
+    if claimant.promise:
+        size, count = claimant.promise
+        seat = ledger.seat(claimant, claimant.label)
+        _require(ledger, seat, [(Demand(AskKey(), size, seat), count)])
+
+
+def check_gangs(ledger: Ledger, claimant: Claimant, asks: Sequence[Ask]) -> None:
+    """Looks at the gangs that the claimant would have after these asks."""
+    demands = {
+        key: replace(d, preferred=dict(d.preferred), closed=set(d.closed)) for key, d in claimant.demands.items()
+    }
+    for ask in asks:
+        seat = ledger.seat(claimant, ask.label)
+        demand = demands.setdefault(ask.key, Demand(ask.key, ask.size, seat))
+        demand.locate(ask)
+        if ask.location == ANYWHERE:
+            demand.size, demand.count, demand.spread, demand.seat = ask.size, max(ask.count, 0), ask.spread, seat
+    asked = {ask.key for ask in asks}
+    for members in gang_members((d for _, d in sorted(demands.items()) if d.count), claimant.first_gang).values():
+        if any(demand.key in asked for demand, _ in members):
+            if len({demand.seat for demand, _ in members}) > 1:
+                raise InvalidResourceRequestError("The members of a gang must all have the same node label")
+            _require(ledger, members[0][0].seat, members)
+
+
+def describe(members: Members) -> str:
+    count = sum(count for _, count in members)
+    if count == 1:
+        return f"a container ({members[0][0].size})"
+    roles = " and ".join(f"{count} x ({demand.size})" for demand, count in members[:3]) + " and more" * (
+        len(members) > 3
+    )
+    return f"a gang of {roles}{', one to a node' * any(demand.spread for demand, _ in members)}"
+
+
+def obstacle(ledger: Ledger, seat: Seat, members: Members) -> str | None:
+    """Why these could not be granted even on an idle cluster. The claimant's own master counts."""
+    claimant, sizing, hosts = seat.claimant, ledger.tree.sizing, seat.share.partition.hosts
+    master = claimant.master_size if claimant.master_label == seat.share.partition.label else None
+    total = sum((demand.size * count for demand, count in members), master or NOTHING)
+    what = "a container" if total == members[0][0].size else describe(members)
+    asked = f"{what} and its master ({master}) need {total}" if master else f"{what} needs {total}"
+    if not sizing.fits(total, hosts.capacity):
+        return f"{asked}, and the cluster has {hosts.capacity}"
+    for share in seat.share.line:
+        if not sizing.fits(total, share.maximum):
+            setting = ledger.policy.maximum_setting(share.queue)
+            return f"{asked}, and the queue {share.queue.spec.path} may have {share.maximum} ({setting})"
+    ceiling = ledger.policy.user_ceiling(seat)
+    if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):
+        return f"{asked}, and one user may have {ceiling.limit} ({ceiling.setting} is {ceiling.value})"
+    rooms = {host: host.capacity for host in hosts.by_id.values()}
+    if not any(pack(members, each, sizing) for each in _beside_master(claimant, master, rooms, ledger)):
+        largest = max(rooms.values(), key=lambda room: sizing.shares(room, hosts.capacity))
+        allowed = " that it may use" * any(demand.closed or claimant.blacklist for demand, _ in members)
+        nodes = f"the cluster has {count_of(len(rooms), 'node')}, the largest with {largest}"
+        return f"{asked}, which cannot be divided among the nodes{allowed}: {nodes}"
+    return None
+
+
+def _beside_master(
+    claimant: Claimant, master: Resource | None, rooms: dict[Host, Resource], ledger: Ledger
+) -> list[dict[Host, Resource]]:
+    """The rooms that are left with the master where it is, or else on each kind of node where it might go."""
+    if not master:
+        return [rooms]
+    kinds = {room: host for host, room in rooms.items() if ledger.tree.sizing.fits(master, room)}
+    places = [claimant.master.host] if claimant.master else kinds.values()
+    return [rooms | {host: rooms[host] - master} for host in places]
+
+
+def _require(ledger: Ledger, seat: Seat, members: Members) -> None:
+    # Nodes may yet join a cluster that has none.
+    if seat.share.partition.hosts.by_id and (why := obstacle(ledger, seat, members)):
+        raise InvalidResourceRequestError(f"This can never fit: {why}")

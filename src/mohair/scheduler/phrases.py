@@ -1,0 +1,40 @@
+"""Naming who holds room, and where an ask wants to go."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mohair.model.resources import Resource
+from mohair.scheduler.books import Claimant, Demand, Host, Seat
+
+_NAMED = 3
+
+
+def listed(names: list[str], count: int, separator: str = ", ") -> str:
+    """The first few of `count`."""
+    more = [f"and {count - _NAMED} more"] if count > _NAMED else []
+    return separator.join([*names[:_NAMED], *more])
+
+
+def holders(holdings: Iterable[tuple[Claimant, Resource]]) -> str:
+    """The largest, GPUs before memory, in brackets and with a space before them. Empty if there are none."""
+    sizes: defaultdict[Claimant, Resource] = defaultdict(Resource)
+    for claimant, size in holdings:
+        sizes[claimant] += size
+
+    def weight(claimant: Claimant) -> tuple[int, int]:
+        return sum(amount for _, amount in sizes[claimant].named), sizes[claimant].memory_mib
+
+    names = [f"{each.id} of {each.user} holds {sizes[each]}" for each in heapq.nlargest(_NAMED, sizes, key=weight)]
+    return f" ({listed(names, len(sizes), '; ')})" if names else ""
+
+
+def holders_on(hosts: Iterable[Host], asking: Seat) -> str:
+    placements = (p for host in hosts for p in host.placements if not (p.for_master and p.seat is asking))
+    return holders((placement.claimant, placement.size) for placement in placements)
+
+
+def places(demand: Demand) -> str:
+    allowed = [place for place in demand.preferred if place not in demand.closed]
+    narrowest = [place for place in allowed if not place.startswith("/")] or allowed
+    return listed(narrowest, len(narrowest)) or "no place at all"

@@ -1,0 +1,295 @@
+"""Finds the next grant: down the queue tree in the policy's order, to the first ask that has a node.
+
+Nodes are tried round from the first, as Hadoop's heartbeats would offer them, so that a cluster fills and
+fragments as a real one does. A walk that finds nothing records on each queue how much room it is waiting
+for, and later walks pass it by until there is that much.
+"""
+
+from collections.abc import Callable, Iterator
+
+from mohair.model.queues import NO_LABEL
+from mohair.model.resources import Resource
+from mohair.scheduler import promises
+from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Seat, Share
+from mohair.scheduler.ledger import TAGGED_GANG, Ledger
+from mohair.scheduler.locality import may_go_anywhere, nearby
+from mohair.scheduler.packing import pack
+from mohair.scheduler.sizing import UNLIMITED
+from mohair.scheduler.turns import Turns, beside
+
+# As `needs_mib`: no free room would help, and only a change beneath the queue or a new epoch can.
+_STALLED = UNLIMITED
+# In place of a `needs_mib`: a grant or a hold was made; or a queue's room has run out, and it stops here.
+_SERVED, _OUT_OF_ROOM = -1, -2
+
+
+class Search:
+    """One pass over one partition, which adds to `placements`."""
+
+    def __init__(self, ledger: Ledger, turns: Turns, partition: Partition, placements: list[Placement]) -> None:
+        self._ledger = ledger
+        self._policy = ledger.policy
+        self._turns = turns
+        self._partition = partition
+        self._hosts = partition.hosts
+        self._placements = placements
+        self._rank_seat, self._rank_share = self._policy.rank_seat, self._policy.rank_share
+        self._least = self._hosts.sizing.minimum
+        self._cursor = 0
+        self._ceiling_mib = _STALLED
+        self._withheld_mib = self._withheld_vcores = 0
+        self._no_room: set[tuple[Resource, bool]] = set()
+
+    def run(self) -> None:
+        partition, hosts = self._partition, self._hosts
+        root = self._ledger.tree.root.shares[partition.label]
+        worthwhile = hosts.any_unheld if self._policy.holds_full_hosts else hosts.any_open
+        while True:
+            if partition.gangs or partition.turn or partition.queue_turns:
+                self._turns.assign(partition)
+                if partition.turn and not partition.turn.gang.lone and self._try_gang(partition.turn.gang):
+                    continue
+            if not root.pending_mib or not worthwhile():
+                return
+            self._ceiling_mib = hosts.ceiling_mib()
+            self._withheld_mib = self._withheld_vcores = 0
+            if not (self._walk(root, UNLIMITED, UNLIMITED) or self._trade()):
+                return
+
+    def serve_hold(self, hold: Placement) -> None:
+        """Room has come free on a held host."""
+        demand, host, share = hold.demand, hold.host, hold.seat.share
+        if self._hosts.has_room(host, hold.size):
+            self._ledger.unhold(hold)
+            within = all(self._hosts.sizing.fits(each.used + hold.size, each.maximum) for each in share.line[:-1])
+            if within and self._acceptor(demand, {})(host):
+                self._grant(demand, host, demand.seat)
+
+    def lend(self) -> None:
+        """Give what is idle in a shared partition to asks that have no label."""
+        label, policy = self._partition.label, self._policy
+        root = self._ledger.tree.root.shares[NO_LABEL]
+
+        def order(leaf: Share) -> list[object]:
+            return [policy.rank_share(share) for share in reversed(leaf.queue.shares[label].line[:-1])]
+
+        def lend_one() -> bool:
+            for leaf in sorted(_waiting_leaves(root), key=order):
+                for seat in leaf.waiting.ordered(policy.rank_seat):
+                    for demand in seat.demands:
+                        earmarks = self._partition.turn.earmarks if self._partition.turn else {}
+                        accept = self._acceptor(demand, earmarks)
+                        if not demand.for_master and (host := self._hosts.find(demand.size, self._cursor, accept)):
+                            self._grant(demand, host, self._ledger.seat(seat.claimant, label))
+                            return True
+            return False
+
+        while self._hosts.any_open() and lend_one():
+            pass
+
+    def _walk(self, share: Share, room_mib: int, room_vcores: int) -> bool:
+        """Make one grant or hold beneath the share, within the room that its ancestors leave."""
+        own_mib, own_vcores = share.max_mib - share.mib, share.max_vcores - share.vcores
+        if own_mib < room_mib:
+            room_mib = own_mib
+        if own_vcores < room_vcores:
+            room_vcores = own_vcores
+        leaf, epoch, ceiling_mib, needs_mib = share.queue.spec.leaf, self._ledger.epoch, self._ceiling_mib, _STALLED
+        for child in share.waiting.ordered(self._rank_seat if leaf else self._rank_share):
+            needed = child.needs_mib
+            if child.needs_mib >= ceiling_mib and child.epoch == epoch:
+                pass
+            elif leaf:
+                if (needed := self._try_seat(child, room_mib, room_vcores)) == _SERVED:
+                    return True
+                if needed == _OUT_OF_ROOM:
+                    self._withheld_mib += max(room_mib, 0)
+                    self._withheld_vcores += max(room_vcores, 0) if self._hosts.sizing.counts_vcores else 0
+            elif room_mib < self._least.memory_mib or room_vcores < self._least.vcores:
+                needed = _OUT_OF_ROOM
+            else:
+                before_mib, before_vcores = self._withheld_mib, self._withheld_vcores
+                if self._walk(child, room_mib, room_vcores):
+                    return True
+                room_mib -= self._withheld_mib - before_mib
+                room_vcores -= self._withheld_vcores - before_vcores
+                needed = child.needs_mib
+            if needed == _OUT_OF_ROOM:  # Out of room, and unless by its own maximum, others may change that.
+                needs_mib = needs_mib if own_mib < self._least.memory_mib else 0
+                break
+            if needed < needs_mib:
+                needs_mib = needed
+        share.needs_mib, share.epoch = needs_mib, epoch
+        return False
+
+    def _trade(self) -> bool:
+        """Holds can use up a queue's room while other hosts have some. Then one may move to such a host."""
+        for size, holds in self._partition.holds.items() if self._policy.charges_holds else ():
+            if self._hosts.find(size, 0, None):
+                for demand in (hold.demand for hold in holds):
+                    accept = self._acceptor(demand, self._turns.earmarks_against(demand.seat))
+                    if host := self._find(demand, accept):
+                        self._ledger.trim_holds(demand, len(demand.holds) - 1)
+                        self._grant(demand, host, demand.seat)
+                        return True
+        return False
+
+    def _try_seat(self, seat: Seat, room_mib: int, room_vcores: int) -> int:
+        """Returns what the seat needs, unless it is `_SERVED` or `_OUT_OF_ROOM`."""
+        policy, share = self._policy, seat.share
+        if seat.gangs and any(self._try_gang(gang) for gang in seat.gangs.values()):
+            return _SERVED
+        needs_mib = 0 if seat.gangs else _STALLED
+        if self._partition.queue_turns and self._turns.queue_turn_against(seat):
+            return 0
+        held = seat.held if policy.charges_holds else None
+        over_user = policy.user_limit(seat) is not None
+        if over_user and not (held and held.memory_mib and not policy.user_limit(seat, held * -1)):
+            return needs_mib
+        steady = True
+        for demand in seat.demands:
+            size = demand.size
+            if demand.for_master and not self._master_may_start(demand):
+                return needs_mib
+            over = (
+                size.memory_mib > room_mib
+                or size.vcores > room_vcores
+                or (bool(size.named) and self._over_named(demand))
+            )
+            # A hold may be traded for room elsewhere, so what it is charged is no obstacle.
+            if over and not (held and demand.holds and min(room_mib, room_vcores) >= 0):
+                if policy.blocks_in_order:
+                    return _OUT_OF_ROOM
+                steady = False
+                if size.memory_mib <= share.max_mib - share.mib:
+                    needs_mib = 0  # It is up to another queue.
+                continue
+            trading = over or over_user
+            if trading and not demand.holds:
+                return needs_mib
+            outcome = self._try_demand(demand, trading)
+            if outcome == _SERVED:
+                return _SERVED
+            needs_mib = min(needs_mib, outcome)
+            if policy.keeps_priority_order and may_go_anywhere(self._ledger, demand):
+                break
+        if steady:
+            seat.needs_mib, seat.epoch = needs_mib, self._ledger.epoch
+        return needs_mib
+
+    def _try_demand(self, demand: Demand, trading: bool) -> int:
+        seat, size, partition = demand.seat, demand.size, self._partition
+        earmarks = self._turns.earmarks_against(seat) if partition.turn else None
+        plain = not (demand.preferred or demand.closed or demand.for_master or seat.claimant.blacklist)
+        if not plain or (size, bool(earmarks)) not in self._no_room:
+            accept = self._acceptor(demand, earmarks or {}) if earmarks or not plain else None
+            if host := self._find(demand, accept):
+                if trading:
+                    self._ledger.trim_holds(demand, len(demand.holds) - 1)
+                self._grant(demand, host, seat)
+                return _SERVED
+            if plain:
+                self._no_room.add((size, bool(earmarks)))
+        if len(demand.holds) < demand.count and self._policy.may_hold(demand):
+            return _SERVED if not trading and self._try_hold(demand) else 0
+        if self._policy.gives_lone_turns and not demand.for_master:
+            self._turns.offer_lone(demand)
+        return _STALLED if size.named and plain and not earmarks and self._lacks_named(size) else size.memory_mib
+
+    def _find(self, demand: Demand, accept: Callable[[Host], bool] | None) -> Host | None:
+        for host in nearby(self._ledger, demand) if demand.preferred else ():
+            if not host.hold and self._hosts.has_room(host, demand.size) and (not accept or accept(host)):
+                return host
+        return self._hosts.find(demand.size, self._cursor, accept) if may_go_anywhere(self._ledger, demand) else None
+
+    def _try_hold(self, demand: Demand) -> bool:
+        hosts, turn, only_open = self._hosts, self._partition.turn, not self._policy.holds_full_hosts
+        anywhere = may_go_anywhere(self._ledger, demand)
+        for host in hosts.unheld(self._cursor, only_open) if anywhere else nearby(self._ledger, demand):
+            if (
+                host.hold
+                or (turn and host in turn.earmarks)
+                or (only_open and not hosts.has_room(host, hosts.sizing.minimum))
+            ):
+                continue
+            # One that has room was refused for another reason, which waiting will not cure.
+            if (
+                hosts.sizing.fits(demand.size, host.capacity)
+                and demand.permits(host)
+                and not hosts.has_room(host, demand.size)
+            ):
+                self._ledger.hold(demand, host)
+                self._cursor = host.slot + 1
+                return True
+        return False
+
+    def _acceptor(self, demand: Demand, earmarks: dict[Host, Resource]) -> Callable[[Host], bool]:
+        sizing = self._hosts.sizing
+
+        def accept(host: Host) -> bool:
+            return (
+                demand.permits(host)
+                and (host not in earmarks or sizing.fits(demand.size, beside(earmarks[host], host.free)))
+                and (not demand.for_master or promises.kept_on_hosts(demand, host, sizing))
+            )
+
+        return accept
+
+    def _master_may_start(self, demand: Demand) -> bool:
+        return not self._policy.master_limit(demand.seat, demand.size) and promises.kept_in_queues(
+            demand, self._hosts.sizing
+        )
+
+    def _over_named(self, demand: Demand) -> bool:
+        wanted = Resource(named=demand.size.named)
+        if self._policy.charges_holds and demand.holds:
+            wanted = Resource()
+        return any(not (share.named + wanted).fits_in(share.maximum) for share in demand.seat.share.line[:-1])
+
+    def _lacks_named(self, size: Resource) -> bool:
+        """No host has the named resources free, whatever else it has."""
+        wanted = Resource(named=size.named)
+        return not any(wanted.fits_in(host.named) for host in self._hosts.by_id.values())
+
+    def _try_gang(self, gang: Gang) -> bool:
+        seat, hosts, turns = gang.seat, self._hosts, self._turns
+        if not hosts.any_open() or turns.queue_turn_against(seat, gang) or turns.limit_on(gang):
+            return False
+        if not self._policy.charges_holds and not hosts.sizing.fits(
+            gang.total, hosts.capacity - seat.share.line[-1].used
+        ):
+            return False
+        earmarks = turns.earmarks_against(seat, gang)
+        rooms = {host: beside(earmarks.get(host), host.free) for host in hosts.unheld(0, only_open=True)}
+        if not (packing := pack(gang.members, rooms, hosts.sizing)):
+            return False
+        members: dict[Placement, None] = {}
+        for demand, host in packing:
+            members[self._ledger.grant(demand, host, seat, members)] = None
+        self._placements += members
+        if gang.name == TAGGED_GANG:
+            seat.claimant.first_gang = 0
+        self._ledger.review(seat.claimant)
+        self._no_room.clear()
+        return True
+
+    def _grant(self, demand: Demand, host: Host, seat: Seat) -> None:
+        if demand.holds:
+            self._no_room.clear()  # A host may be about to open.
+        self._placements.append(self._ledger.grant(demand, host, seat))
+        self._cursor = host.slot + self._policy.spreads
+        if host.id.host in demand.preferred:
+            demand.since_ms = self._ledger.now_ms
+        if demand.for_master:
+            self._turns.master_placed(seat.claimant, host, seat)
+        if (turn := self._partition.turn) and turn.gang.lone and turn.gang.members[0][0] is demand:
+            self._turns.end(self._partition, turn)
+            self._no_room.clear()
+
+
+def _waiting_leaves(share: Share) -> Iterator[Share]:
+    if share.queue.spec.leaf:
+        yield share
+    else:
+        for child in share.waiting.members():
+            yield from _waiting_leaves(child)

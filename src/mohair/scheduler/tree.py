@@ -1,0 +1,98 @@
+"""The queues and the partitions, and keeping them in step with the queue file and the nodes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+
+from mohair.model.errors import InputError
+from mohair.model.ids import NodeId
+from mohair.model.queues import NO_LABEL, QueueSpec
+from mohair.model.resources import Resource
+from mohair.scheduler.books import Host, Partition, Queue, Share
+from mohair.scheduler.hosts import Hosts
+from mohair.scheduler.sizing import Sizing
+
+
+class Tree:
+    """`queues` has parents before their children. While `stale`, guarantees and maximums are out of date."""
+
+    def __init__(self, sizing: Sizing) -> None:
+        self.sizing = sizing
+        self.queues: dict[str, Queue] = {}
+        self.partitions: dict[str, Partition] = {}
+        self.hosts: dict[NodeId, Host] = {}
+        self.stale = True
+        self._shapes: Counter[Resource] = Counter()
+        self.partition(NO_LABEL)
+
+    @property
+    def root(self) -> Queue:
+        return self.queues["root"]
+
+    def shares(self, label: str) -> Iterator[Share]:
+        return (queue.shares[label] for queue in self.queues.values())
+
+    def partition(self, label: str) -> Partition:
+        if label not in self.partitions:
+            self.partitions[label] = Partition(label=label, hosts=Hosts(self.sizing))
+            self._add_shares()
+        return self.partitions[label]
+
+    def add_host(self, host: Host) -> None:
+        self.hosts[host.id] = host
+        self.partition(host.label).hosts.add(host)
+        self._shapes[host.capacity] += 1
+        self._resize()
+
+    def remove_host(self, host: Host) -> None:
+        del self.hosts[host.id]
+        self.partitions[host.label].hosts.remove(host)
+        self._shapes -= Counter([host.capacity])
+        self._resize()
+
+    def use_sizing(self, sizing: Sizing) -> None:
+        self.sizing = sizing
+        for host in self.hosts.values():
+            self.partitions[host.label].hosts.sizing = sizing
+            self.partitions[host.label].hosts.reindex(host)
+        for partition in self.partitions.values():
+            partition.hosts.sizing = sizing
+        self._resize()
+
+    def check(self, root: QueueSpec) -> None:
+        """Raises unless `adopt` can take this tree without stranding an application."""
+        leaves = {spec.path for spec in root.walk() if spec.leaf}
+        for path, queue in self.queues.items():
+            if queue.spec.leaf and queue.applications and path not in leaves:
+                raise InputError(
+                    f"the queue {path} has {queue.applications} unfinished, so it must stay a leaf queue: "
+                    "keep it until they end, or kill them"
+                )
+
+    def adopt(self, root: QueueSpec) -> None:
+        known, self.queues = self.queues, {}
+
+        def add(spec: QueueSpec, above: tuple[Queue, ...]) -> Queue:
+            queue = known.get(spec.path)
+            if not queue or queue.line[1:] != above:
+                queue = Queue(spec=spec)
+            queue.spec, queue.order, queue.line = spec, len(self.queues), (queue, *above)
+            self.queues[spec.path] = queue
+            queue.children = {child.path: add(child, queue.line) for child in spec.children}
+            return queue
+
+        add(root, ())
+        self._add_shares()
+
+    def _add_shares(self) -> None:
+        for label, partition in self.partitions.items():
+            for queue in self.queues.values():
+                if label not in queue.shares:
+                    parent = queue.line[1].shares[label] if len(queue.line) > 1 else None
+                    share = queue.shares[label] = Share(parent=parent, queue=queue, partition=partition)
+                    share.line = (share, *(parent.line if parent else ()))
+        self.stale = True
+
+    def _resize(self) -> None:
+        self.sizing.largest_node = reduce(lambda a, b: a.combine(b, max), self._shapes) if self._shapes else None
+        self.stale = True

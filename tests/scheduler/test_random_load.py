@@ -1,0 +1,104 @@
+"""Random jobs on every policy. The world recounts the books after each step; the rest is checked here."""
+
+import contextlib
+import random
+
+import pytest
+
+from mohair.manager import effects, events
+from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.records import FinalStatus
+from mohair.model.resources import GPU, NOTHING, Resource
+from tests.manager.world import World, ask
+from tests.scheduler.policies import DOMINANT, EVERY, PREEMPTS, capacity, fair
+
+GPUS = {"yarn.resource-types": GPU}
+DRF = "<defaultQueueSchedulingPolicy>drf</defaultQueueSchedulingPolicy>"
+TIMEOUT = "<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemptionTimeout>"
+POLICIES = EVERY | {
+    "limited": (capacity(DOMINANT | GPUS | {"root.a.maximum-capacity": 75, "root.b.user-limit-factor": 1.5}), "a", "b"),
+    "preempting": (capacity(PREEMPTS | {"root.a.ordering-policy": "fair", "root.b.max-parallel-apps": 3}), "a", "b"),
+    "drf": (
+        fair("<maxResources>75%</maxResources>", DRF + TIMEOUT, GPUS | {"yarn.scheduler.fair.preemption": "true"}),
+        "a",
+        "b",
+    ),
+}
+NEVER = {"master_expiry_ms": 1 << 40, "node_expiry_ms": 1 << 40, "grant_expiry_ms": 1 << 40}
+
+
+class Load:
+    """Masters that ask once, and finish when they have had all that they asked for."""
+
+    def __init__(self, seed, settings, queues):
+        self.dice, self.queues = random.Random(seed), queues
+        self.has_gpus = GPU in settings.resource_types
+        self.world = World(3, Resource(8192, 8, ((GPU, 2),) * self.has_gpus), scheduler=settings, **NEVER)
+        self.jobs = {}
+
+    def submit(self):
+        dice = self.dice
+        count, gang, managed = dice.choice([1, 1, 2, 5, 9]), dice.random() < 0.4, dice.random() < 0.4
+        gpus = dice.choice([0, 0, 0, 1]) * self.has_gpus
+        asked = ask(count, dice.choice([1024, 1024, 2048, 4096]), dice.choice([1, 1, 3]), gpus=gpus, gang="g" * gang)
+        with contextlib.suppress(InvalidResourceRequestError):
+            app = self.world.submit(
+                managed,
+                dice.choice(["ann", "bob"]),
+                queue=dice.choice(self.queues),
+                max_attempts=1,
+                worker_size=asked.size,
+                gang_size=count * gang,
+                timeout_ms=dice.choice([0, 0, 3000, 30_000]),
+            )
+            self.jobs[app] = asked
+
+    def turn(self, app_id):
+        world, app = self.world, self.world.state.applications[app_id]
+        if world.attempt(app_id).state.ended:
+            del self.jobs[app_id]
+        elif world.attempt(app_id).state == "LAUNCHED":
+            world.register(app_id)
+            world.allocate(app_id, self.jobs[app_id])
+        elif held := world.held(app_id):
+            world.allocate(app_id)
+            world.exits(self.dice.choice(held), 0)
+        elif app.state == "RUNNING" and not app.claimant.demands:
+            world.step(events.FinishMaster(world.attempt(app_id).id, FinalStatus.SUCCEEDED))
+            if app.claimant.master:
+                world.exits(world.attempt(app_id).master_container, 0)
+        else:
+            assert world.why(app_id).startswith("Waiting")
+        self.check()
+
+    def check(self):
+        world, scheduler = self.world, self.world.state.scheduler
+        for share in scheduler.tree.shares(""):
+            assert scheduler.tree.sizing.fits(sum((seat.used for seat in share.all_seats()), NOTHING), share.maximum)
+        for app_id, asked in self.jobs.items():
+            if asked.key.gang:
+                made = world.attempt(app_id).containers_made - bool(world.attempt(app_id).master_container)
+                assert made in (0, asked.count)
+        # What a search has learnt must never hide a grant: forgetting it all finds nothing new.
+        before = len(world.effects)
+        scheduler._ledger.unsettle()
+        world.step(events.Tick())
+        assert all(isinstance(effect, effects.WakeAt) for effect in world.effects[before:])
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("seed", range(6))
+def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, seed):
+    settings, *queues = POLICIES[policy]
+    load = Load(seed, settings, queues)
+    for _ in range(150):
+        if load.dice.random() < 0.15 or not load.jobs:
+            load.submit()
+        elif load.dice.random() < 0.1:
+            load.world.pass_ms(2000)
+        else:
+            load.turn(load.dice.choice(list(load.jobs)))
+    for _ in range(200):
+        for app in list(load.jobs):
+            load.turn(app)
+    assert {str(app): load.world.why(app) for app in load.jobs} == {}

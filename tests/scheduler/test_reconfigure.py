@@ -1,0 +1,52 @@
+import pytest
+
+from mohair.manager import events
+from mohair.model.errors import AccessDeniedError, InputError
+from tests.manager.world import World, ask
+from tests.scheduler.policies import capacity, fair
+
+
+def test_a_raised_limit_takes_effect_at_once_and_a_lowered_one_takes_nothing_back():
+    world = World(scheduler=capacity({"root.a.maximum-capacity": 50}))
+    app = world.running(queue="a")
+    world.allocate(app, ask(6))
+    for maximum, held in ((100, 6), (50, 6)):
+        world.step(events.Reconfigure(capacity({"root.a.maximum-capacity": maximum})))
+        assert len(world.held(app)) == held
+
+
+def test_a_queue_with_applications_cannot_go_and_nothing_changes():
+    world = World(scheduler=capacity())
+    app = world.running(queue="a")
+    only_b = capacity({"root.queues": "b", "root.b.capacity": 100})
+    for settings, message in ((only_b, r"root\.a has 1 unfinished"), (fair(), "only while no application")):
+        with pytest.raises(InputError, match=message):
+            world.step(events.Reconfigure(settings))
+    assert len(world.allocate(app, ask()).granted) == 1
+    world.step(events.Kill(app, ""))
+    for settings, paths in ((only_b, ["root.b"]), (fair(), ["root.a", "root.b"])):
+        world.step(events.Reconfigure(settings))
+        assert [queue.path for queue in world.state.scheduler.report().children] == paths
+    assert len(world.allocate(world.running(queue="a"), ask(9)).granted) == 8
+
+
+def test_a_queue_that_a_rule_made_outlives_a_new_file():
+    world = World(scheduler=fair())
+    app = world.running(user="carol")
+    world.step(events.Reconfigure(fair("<weight>2</weight>")))
+    assert (world.report(app).queue, len(world.allocate(app, ask()).granted)) == ("root.carol", 1)
+
+
+def test_with_acls_only_the_owner_and_administrators_may_kill():
+    acls = {
+        "yarn.acl.enable": "true",
+        "yarn.admin.acl": "yarn",
+        "root.acl_administer_queue": " ",
+        "root.a.acl_administer_queue": " ops",
+    }
+    world = World(scheduler=capacity(acls))
+    app = world.running(queue="a")
+    with pytest.raises(AccessDeniedError):
+        world.step(events.Kill(app, "", "bob", ("staff",)))
+    world.step(events.Kill(app, "", "bob", ("ops",)))
+    assert world.report(app).state == "KILLED"
