@@ -7,6 +7,7 @@ from mohair.model.requests import ExecutionType
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
+from tests.scheduler.policies import capacity
 
 MASTER = Resource(256, 1)
 
@@ -104,3 +105,13 @@ def test_never_fitting_counts_the_master():
         World().submit(**job)
     world = World(nodes=2)
     assert world.attempt(world.submit(**job)).state == "LAUNCHED"
+
+
+def test_a_user_whose_next_master_is_kept_back_still_counts_towards_the_user_limit():
+    keys = {"root.a.capacity": 100, "root.b.capacity": 0, "root.a.minimum-user-limit-percent": 50}
+    world = World(nodes=2, scheduler=capacity(keys | {"maximum-am-resource-percent": 0.25}))
+    world.running(managed=True, user="carol", queue="a", master_size=Resource(2048, 1))
+    app = world.running(managed=True, user="alice", queue="a")
+    world.submit(managed=True, user="carol", queue="a", master_size=Resource(2048, 1))
+    world.allocate(app, ask(40))
+    assert world.report(app).container_count < 14  # All that is free.

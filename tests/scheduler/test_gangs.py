@@ -5,10 +5,12 @@ from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU, Resource
 from tests.manager.world import World, ask
-from tests.scheduler.policies import EVERY, PREEMPTS, capacity, fair
+from tests.scheduler.policies import DOMINANT, EVERY, PREEMPTS, capacity, fair
 
 every_policy = pytest.mark.parametrize(("settings", "a", "b"), EVERY.values(), ids=EVERY)
 MASTER = Resource(256, 1)
+TIMEOUT = "<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemptionTimeout>"
+PREEMPTING = [capacity(PREEMPTS), fair(top=TIMEOUT, keys={"yarn.scheduler.fair.preemption": "true"})]
 
 
 def asking(world, *asks, **submission):
@@ -150,7 +152,7 @@ def test_a_gang_takes_its_turn_under_its_queues_maximum_and_other_queues_go_on(s
             ask(10, gang="g"),
             r"one user may have 8 GiB.*user-limit-factor is 1",
         ),
-        (capacity(), ask(1, gpus=1), r"Requested: 1 GiB, 1 vcore, 1 GPU; maximum: .*no yarn.io/gpu"),
+        (capacity(), ask(1, gpus=1), r"Requested: 1 GiB, 1 vcore, 1 GPU; maximum: .*no GPUs"),
     ],
 )
 def test_what_can_never_fit_is_refused_with_what_there_is(settings, asked, message):
@@ -168,20 +170,12 @@ def test_a_tag_makes_the_first_workers_a_gang():
     assert len(world.held(app)) == 4
     world.exits(world.held(blocker)[0], 0)
     assert len(world.held(app)) == 5
-    with pytest.raises(InvalidResourceRequestError, match="must give the size"):
-        world.submit(tags=("mohair.gang=many",))
+    for tag, message in (("mohair.gang=many", "must give the size"), ("mohair.gang=100", "can never fit")):
+        with pytest.raises(InvalidResourceRequestError, match=message):
+            world.submit(tags=(tag,))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        capacity(PREEMPTS),
-        fair(
-            top="<defaultFairSharePreemptionTimeout>1</defaultFairSharePreemptionTimeout>",
-            keys={"yarn.scheduler.fair.preemption": "true"},
-        ),
-    ],
-)
+@pytest.mark.parametrize("settings", PREEMPTING)
 def test_preemption_warns_and_then_takes_a_gang_whole(settings):
     world = World(nodes=2, scheduler=settings)
     gang = asking(world, ask(16, gang="g"), queue="a")
@@ -218,3 +212,52 @@ def test_by_default_newcomers_cannot_starve_a_large_ask():
         assert not world.held(asking(world, ask()))
         world.exits(container, 0)
     assert world.held(large)
+
+
+def test_two_users_gangs_do_not_wait_for_each_other_under_a_shared_user_limit():
+    world = World(scheduler=capacity({"root.a.minimum-user-limit-percent": 25}))
+    blocker = asking(world, ask(8), queue="b")
+    gangs = [asking(world, ask(8, gang="g"), queue="a", user=user) for user in ("ann", "bob")]
+    for ending, starting in zip([blocker, *gangs], gangs, strict=False):
+        end(world, ending)
+        assert len(world.held(starting)) == 8
+
+
+def test_a_gang_that_waits_for_its_own_containers_keeps_nobody_else_waiting():
+    world = World()
+    app = asking(world, ask(1))
+    world.allocate(app, ask(8, gang="g"))
+    assert "beside its application's other containers" in world.why(app)
+    assert len(world.held(asking(world, ask(7)))) == 7
+
+
+@pytest.mark.parametrize("spread", [False, True])
+@pytest.mark.parametrize("settings", PREEMPTING)
+def test_preemption_for_a_gang_clears_the_nodes_it_needs_and_no_more(settings, spread):
+    world = World(nodes=4, scheduler=settings)
+    borrower = asking(world, ask(999), queue="a")
+    gang = asking(world, ask(2, 4096 if spread else 8192, gang="g", spread=spread), queue="b")
+    world.pass_ms(120_000)
+    assert (len(world.held(gang)), len(world.allocate(borrower).completed)) == (2, 8 if spread else 16)
+
+
+def test_a_gang_that_preemption_would_undo_says_whom_it_lets_pass():
+    world = World(scheduler=capacity(PREEMPTS))
+    asking(world, ask(), queue="b")
+    gang = asking(world, ask(8, gang="g"), queue="a")
+    assert world.held(asking(world, ask(), queue="b"))
+    assert "no queue under its share wants that room" in world.why(gang)
+    # Without a timeout Fair preempts nothing, so nobody passes.
+    world = World(scheduler=fair(keys={"yarn.scheduler.fair.preemption": "true"}))
+    asking(world, ask(), queue="b")
+    asking(world, ask(8, gang="g"), queue="a")
+    assert not world.held(asking(world, ask(), queue="b"))
+
+
+def test_a_few_gpus_are_reclaimed_although_a_round_allows_less_than_one():
+    settings = capacity(PREEMPTS | DOMINANT | {"yarn.resource-types": GPU})
+    world = World(node=Resource(65_536, 32, ((GPU, 8),)), scheduler=settings)
+    asking(world, ask(8, gpus=1), queue="a")
+    owed = asking(world, ask(1, gpus=1), queue="b")
+    world.pass_ms(30_000)
+    assert world.held(owed)

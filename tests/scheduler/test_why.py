@@ -2,6 +2,7 @@
 
 import pytest
 
+from mohair.manager import events
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
@@ -84,6 +85,9 @@ def test_labels():
     app = world.running(queue="a")
     world.allocate(app, ask(9, label="gpu"))
     assert says(world, app, "1 container", "the nodes labelled gpu have 0 MiB free")
+    assert world.state.scheduler.report("gpu").children[0].used.memory_mib == 8192
+    world.step(events.Reconfigure(capacity(LABELS | {"root.a.accessible-node-labels.gpu.maximum-capacity": 50})))
+    assert says(world, app, "root.a.accessible-node-labels.gpu.maximum-capacity", "50% of the nodes labelled gpu")
 
 
 def test_locality():

@@ -1,10 +1,13 @@
 """`queues`, `queues apply` and `why`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-from msgspec import json
+from msgspec import json, structs
 
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
@@ -19,6 +22,9 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of
 from mohair.system.common import user_name
 
+if TYPE_CHECKING:
+    from mohair.client.cluster import AsyncClusterClient
+
 
 @click.group(invoke_without_command=True)
 @options.conf
@@ -29,12 +35,21 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"conf": conf, "as_json": as_json}}
         return
-    root = with_client(conf, lambda cluster: cluster.queue())
+
+    async def fetch(cluster: AsyncClusterClient) -> dict[str, QueueReport]:
+        root = await cluster.queue()
+        labels = {node.label for node in await cluster.nodes() if node.label} if root.labels else ()
+        return {"": root} | {label: await cluster.queue(label=label) for label in sorted(labels)}
+
+    trees = with_client(conf, fetch)
     if as_json:
-        print_json(root)
+        print_json(structs.asdict(trees.pop("")) | {"by_label": trees})
         return
-    heading = "FAIR SHARE" if root.scheduler == "FairScheduler" else "GUARANTEE"
-    print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *_rows(root, "", "")])
+    heading = "FAIR SHARE" if trees[""].scheduler == "FairScheduler" else "GUARANTEE"
+    for label, root in trees.items():
+        if label:
+            print_text(f"\nOn the nodes labelled {inert(label)}:")
+        print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *_rows(root, "", "")])
 
 
 def _rows(queue: QueueReport, first: str, rest: str) -> Iterator[tuple[object, ...]]:
@@ -68,8 +83,8 @@ def apply(file: Path, conf: Path | None) -> None:
                 f"{directory} names a cluster that is not a local one; use `yarn rmadmin -refreshQueues` there"
             )
         recipe = running.recipe.with_queues(queue_file)
-        before = running.recipe.interpret(str(file)).warnings
-        for warning in (*queue_file.warnings, *recipe.interpret(str(file)).warnings):
+        before = running.recipe.interpret("with these queues").warnings
+        for warning in (*queue_file.warnings, *recipe.interpret("with these queues").warnings):
             if warning not in before:
                 note(f"warning: {warning}")
         _send(Address.parse(running.addresses[ADMIN_ADDRESS]), recipe, file)

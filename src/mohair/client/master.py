@@ -121,6 +121,8 @@ class AsyncMasterClient:
         """
         if not self._has_gangs:
             raise UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
+        if not roles:
+            raise InputError("a gang needs at least one role")
         for size, count in roles:
             self._require_valid(size, count, on, strict)
         name = f"gang-{next(self._allocation_ids)}"

@@ -42,9 +42,8 @@ async def submit(cluster: AsyncClusterClient, job: Job, launch: Launch, detach: 
     app_id, maximum = await cluster.new_application()
     size = _size(job, maximum, await cluster.nodes([NodeState.RUNNING]), detach)
     if not size.fits_in(maximum):
-        no_gpus = ", and no GPUs" * (job.gpus and not maximum.get(GPU))
         raise InputError(
-            f"this can never fit: an instance needs {size}, and the most a container can have is {maximum}{no_gpus}"
+            f"this can never fit: an instance needs {size}, and the most a container can have is {maximum.beside(size)}"
         )
     plan = Plan(
         launch=launch,

@@ -35,6 +35,11 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         others = (count_of(amount, "GPU") if name == GPU else f"{amount} {name}" for name, amount in self.named)
         return ", ".join([format_mib(self.memory_mib), count_of(self.vcores, "vcore"), *others])
 
+    def beside(self, other: "Resource") -> str:
+        """As text, naming too what `other` has and this lacks."""
+        lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not self.get(name))
+        return f"{self}{''.join(lacking)}"
+
     def get(self, name: str) -> int:
         for known, amount in self.named:
             if known == name:

@@ -74,6 +74,7 @@ class Admission:
         policy.check_entry(queue, applicant, allowed)
         try:
             feasibility.check_promise(self._ledger, claimant)
+            feasibility.check_tag(self._ledger, claimant)
         except InvalidResourceRequestError:
             self._ledger.unseat(claimant)
             raise
@@ -91,7 +92,8 @@ class Admission:
             each.applications -= 1
         queue.by_user -= Counter([claimant.user])
         self._held_back[queue, claimant.user].pop(claimant, None)
-        queue.unadmitted.pop(claimant, None)
+        if claimant in queue.unadmitted:
+            self._set_unadmitted(claimant, False)
         if claimant.admitted:
             self._count_admitted(claimant, -1)
         self._ledger.unseat(claimant)
@@ -136,9 +138,8 @@ class Admission:
         """A small master passes a large one that waits."""
         least, policy = self._tree.sizing.minimum, self._ledger.policy
         for claimant in sorted(queue.unadmitted, key=lambda each: (-each.priority, each.serial)):
-            self._ledger.seat(claimant, claimant.master_label)
             if not (limit := policy.admission_limit(claimant)):
-                del queue.unadmitted[claimant]
+                self._set_unadmitted(claimant, False)
                 self._count_admitted(claimant, 1)
                 self._ledger.review(claimant)
             elif (
@@ -155,7 +156,7 @@ class Admission:
             del self._held_back[claimant.queue, claimant.user][claimant]
             self._count_running(claimant, 1)
             if claimant.master_size:
-                claimant.queue.unadmitted[claimant] = None
+                self._set_unadmitted(claimant, True)
                 self.admit_masters(claimant.queue)
             else:  # An unmanaged master takes no room, so no limit on masters applies.
                 self._count_admitted(claimant, 1)
@@ -176,6 +177,13 @@ class Admission:
             del self.running_by_user[claimant.user]
         self._ledger.policy.running_changed(claimant.queue)
         self._ledger.unsettle()
+
+    def _set_unadmitted(self, claimant: Claimant, unadmitted: bool) -> None:
+        self._ledger.seat(claimant, claimant.master_label).user.unadmitted += 1 if unadmitted else -1
+        if unadmitted:
+            claimant.queue.unadmitted[claimant] = None
+        else:
+            del claimant.queue.unadmitted[claimant]
 
     def _count_admitted(self, claimant: Claimant, step: int) -> None:
         claimant.admitted = step > 0

@@ -62,6 +62,7 @@ class User(Account, eq=False, kw_only=True):
 
     name: str
     seats: int = 0
+    unadmitted: int = 0
     pending_mib: int = 0
     admitted_masters: Resource = NOTHING
 

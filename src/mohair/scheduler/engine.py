@@ -193,9 +193,9 @@ class Scheduler:
         self._freshen()
         return self._why.explain(claimant)
 
-    def report(self) -> QueueReport:
+    def report(self, label: str = NO_LABEL) -> QueueReport:
         self._freshen()
-        return self._report(self.tree.root)
+        return self._report(self.tree.root, label if label in self.tree.partitions else NO_LABEL)
 
     def _partition_for(self, label: str) -> str:
         return label if self.policy.has_labels and self.policy.settings.labels_enabled else NO_LABEL
@@ -214,8 +214,8 @@ class Scheduler:
         self._admission.reconsider()
         self._ledger.unsettle()
 
-    def _report(self, queue: Queue) -> QueueReport:
-        spec, share, sizing = queue.spec, queue.shares[NO_LABEL], self.tree.sizing
+    def _report(self, queue: Queue, label: str) -> QueueReport:
+        spec, share, sizing = queue.spec, queue.shares[label], self.tree.sizing
         total, parent = share.partition.hosts.capacity, share.parent or share
         guarantee, maximum = self.policy.entitlement(share), share.maximum.combine(total, min)
 
@@ -243,5 +243,5 @@ class Scheduler:
             ),
             weight=spec.weight if isinstance(spec, FairQueue) else -1,
             max_running_apps=spec.max_running_apps,
-            children=tuple(map(self._report, queue.children.values())),
+            children=tuple(self._report(child, label) for child in queue.children.values()),
         )

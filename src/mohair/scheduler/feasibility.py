@@ -20,6 +20,13 @@ def check_promise(ledger: Ledger, claimant: Claimant) -> None:
         _require(ledger, seat, [(Demand(AskKey(), size, seat), count)])
 
 
+def check_tag(ledger: Ledger, claimant: Claimant) -> None:
+    """The size of its workers is not known yet, but they are no smaller than the minimum."""
+    if claimant.first_gang:
+        seat = ledger.seat(claimant, claimant.label)
+        _require(ledger, seat, [(Demand(AskKey(), ledger.tree.sizing.minimum, seat), claimant.first_gang)])
+
+
 def check_gangs(ledger: Ledger, claimant: Claimant, asks: Sequence[Ask]) -> None:
     """Looks at the gangs that the claimant would have after these asks."""
     demands = {
@@ -57,11 +64,12 @@ def obstacle(ledger: Ledger, seat: Seat, members: Members) -> str | None:
     what = "a container" if total == members[0][0].size else describe(members)
     asked = f"{what} and its master ({master}) need {total}" if master else f"{what} needs {total}"
     if not sizing.fits(total, hosts.capacity):
-        return f"{asked}, and the cluster has {hosts.capacity}"
+        return f"{asked}, and the cluster has {hosts.capacity.beside(total)}"
     for share in seat.share.line:
         if not sizing.fits(total, share.maximum):
-            setting = ledger.policy.maximum_setting(share.queue)
-            return f"{asked}, and the queue {share.queue.spec.path} may have {share.maximum} ({setting})"
+            setting = ledger.policy.maximum_setting(share)
+            most = share.maximum.combine(hosts.capacity, min).beside(total)
+            return f"{asked}, and the queue {share.queue.spec.path} may have {most} ({setting})"
     ceiling = ledger.policy.user_ceiling(seat)
     if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):
         return f"{asked}, and one user may have {ceiling.limit} ({ceiling.setting} is {ceiling.value})"

@@ -114,6 +114,10 @@ class Policy(ABC):
         """Whether the leaf, even with `extra`, would be within what preemption defends."""
         return False
 
+    def preemption_hint(self, share: Share, size: Resource) -> str:
+        """Words to follow "It starts when enough is freed"."""
+        return ", or preemption makes room" * self.is_owed(share, size)
+
     def victims(self, now_ms: int) -> Iterable[Placement]:
         """The containers and holds that should make way, as things stand."""
         return ()
@@ -125,7 +129,7 @@ class Policy(ABC):
         """What reports call its guarantee."""
         return share.guarantee
 
-    def maximum_setting(self, queue: Queue) -> str:
+    def maximum_setting(self, share: Share) -> str:
         return ""
 
     def running_setting(self, queue: Queue | None, user: str) -> str:

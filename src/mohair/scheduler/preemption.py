@@ -1,10 +1,12 @@
 """Taking room back: a victim is warned first, and killed only if it is still chosen when the warning ends."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Partition, Placement, Seat, Share
+from mohair.scheduler.books import Gang, Host, Partition, Placement, Seat, Share
 from mohair.scheduler.ledger import Ledger
+from mohair.scheduler.packing import pack
 
 
 class Preemption:
@@ -32,6 +34,32 @@ def together(victim: Placement) -> list[Placement]:
 
 def size_together(victim: Placement) -> Resource:
     return sum((member.size for member in together(victim)), NOTHING)
+
+
+def for_gang(gang: Gang, may_take: Callable[[Placement, list[Placement]], bool]) -> list[Placement]:
+    """Victims whose going makes room for all of the gang, or none: room for a part of it is of no use.
+
+    `may_take` is given a candidate and the victims so far. Masters are left alone.
+    """
+    hosts = gang.seat.share.partition.hosts
+    candidates = {
+        host: [p for p in host.placements if p.seat is not gang.seat and not p.for_master and may_take(p, [])]
+        for host in sorted(hosts.by_id.values(), key=lambda host: -host.mib)
+    }
+    rooms = {host: sum((p.size for p in theirs), host.free) for host, theirs in candidates.items()}
+    needs: defaultdict[Host, Resource] = defaultdict(Resource)
+    for demand, host in pack(gang.members, rooms, hosts.sizing) or ():
+        needs[host] += demand.size
+    victims: list[Placement] = []
+    for host, needed in needs.items():
+        room = sum((victim.size for victim in victims if victim.host is host), host.free)
+        for candidate in sorted(candidates[host], key=lambda each: (each.gang is not None, -each.serial)):
+            if not hosts.sizing.fits(needed, room) and candidate not in victims and may_take(candidate, victims):
+                victims += together(candidate)
+                room = sum((member.size for member in together(candidate) if member.host is host), room)
+        if not hosts.sizing.fits(needed, room):
+            return []
+    return victims + [host.hold for host in needs if host.hold]
 
 
 def placements_by_seat(partition: Partition) -> defaultdict[Seat, list[Placement]]:

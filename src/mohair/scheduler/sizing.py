@@ -66,8 +66,9 @@ class Sizing:
         if min(size.memory_mib, size.vcores, *(amount for _, amount in size.named)) < 0:
             raise _refusal(f"less than 0! Requested: {size}")
         if not size.fits_in(maximum):
-            lacking = "".join(f", no {name}" for name, _ in size.named if not maximum.get(name))
-            raise _refusal(f"greater than maximum allowed allocation. Requested: {size}; maximum: {maximum}{lacking}")
+            raise _refusal(
+                f"greater than maximum allowed allocation. Requested: {size}; maximum: {maximum.beside(size)}"
+            )
         least, step = self.minimum, self._step
         memory_mib = round_up(max(size.memory_mib, least.memory_mib, 1), step.memory_mib or 1)
         vcores = round_up(max(size.vcores, least.vcores), step.vcores or 1) if self.counts_vcores else 1

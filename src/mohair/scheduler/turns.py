@@ -8,6 +8,8 @@ Others may use kept room only if they have declared that they will be gone befor
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Partition, Seat, Share, Turn
 from mohair.scheduler.ledger import Ledger
@@ -27,9 +29,12 @@ class Turns:
         sizing, capacity = self._ledger.tree.sizing, seat.share.partition.hosts.capacity
         for share in seat.share.line:
             if not sizing.fits(share.used + total, share.maximum) and not sizing.fits(capacity, share.maximum):
-                return share, Limit(policy.maximum_setting(share.queue), None, share.maximum, share.used)
-        # As for single containers, a user's limit is tested before the last one is added.
-        limit = policy.user_limit(seat, total - gang.members[-1][0].size)
+                return share, Limit(policy.maximum_setting(share), None, share.maximum, share.used)
+        # As for one container, the user must be within their part of the queue before. But that part shrinks
+        # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
+        limit, ceiling = policy.user_limit(seat), policy.user_ceiling(seat)
+        if not limit and ceiling and not sizing.fits(seat.user.used + total - gang.members[-1][0].size, ceiling.limit):
+            limit = replace(ceiling, used=seat.user.used)
         return (seat.share, limit) if limit and not sizing.fits(capacity, limit.limit) else None
 
     def assign(self, partition: Partition) -> None:
@@ -89,11 +94,16 @@ class Turns:
         if theirs.lone and (seat.mib or claimant.serial <= theirs.seat.claimant.serial):
             return False
         # Preemption would only take this room back from the gang.
-        if not turn.share and policy.is_owed(seat.share) and not policy.is_owed(theirs.seat.share, theirs.total):
+        if not turn.share and policy.is_owed(seat.share) and self.borrows(theirs):
             return seat.share is theirs.seat.share
         if not claimant.timeout_ms or claimant is theirs.seat.claimant:
             return True
         return (claimant.ends_ms or self._ledger.now_ms + claimant.timeout_ms) > self.earliest_start_ms(turn)
+
+    def borrows(self, gang: Gang) -> bool:
+        """Whether, once it ran, preemption could take its room for another queue."""
+        policy = self._ledger.policy
+        return policy.preemption_interval_ms is not None and not policy.is_owed(gang.seat.share, gang.total)
 
     def master_placed(self, claimant: Claimant, host: Host, seat: Seat) -> None:
         """One that has filled a gap is now in the way, and goes only once its workers have run."""
@@ -156,11 +166,20 @@ class Turns:
         # Hosts with the most free will be ready soonest.
         hosts = sorted(partition.hosts.by_id.values(), key=lambda host: sizing.shares(host.capacity - host.free, total))
         turn = Turn(gang=gang)
-        # Workers end by themselves. Masters end only if their workers are let in, so they are the last resort.
-        packing = pack(gang.members, {host: host.capacity - host.masters for host in hosts}, sizing)
-        if not packing:
-            own = claimant.master
-            rooms = {host: host.capacity - (own.size if own and own.host is host else NOTHING) for host in hosts}
+        # Its own containers may be waiting for it, so it cannot wait for them.
+        rooms = {
+            host: host.capacity - sum((p.size for p in host.placements if p.seat is gang.seat), NOTHING)
+            if gang.seat.mib
+            else host.capacity
+            for host in hosts
+        }
+        # Others' workers end by themselves. Masters end only if their workers are let in, so they come last.
+        own = claimant.master
+        among_masters = {
+            host: room - host.masters + (own.size if own and own.host is host else NOTHING)
+            for host, room in rooms.items()
+        }
+        if not (packing := pack(gang.members, among_masters, sizing)):
             if not (packing := pack(gang.members, rooms, sizing)):
                 return
             turn.exempt = {p.claimant for _, host in packing for p in host.placements if p.for_master} - {claimant}

@@ -94,8 +94,9 @@ class Why:
         if limit.per_user:
             rule = f"{limit.setting} is {limit.value}, so {seat.user.name} may have {self._amount(most)} in {path}"
         else:
+            whole = f"the nodes labelled {label}" if (label := share.partition.label) else "the cluster"
             part = self._ledger.tree.sizing.shares(most, total)[-1]
-            rule = f"{limit.setting} lets {path} have {self._amount(most)} ({part:.0%} of the cluster)"
+            rule = f"{limit.setting} lets {path} have {self._amount(most)} ({part:.0%} of {whole})"
         names = self._holders_in(share, seat if limit.per_user else None)
         return Reason(
             f"{rule}, and {self._amount(limit.used)} is in use{names}",
@@ -112,12 +113,15 @@ class Why:
             return self._limit(seat, *obstacle)
         if partition.turn and partition.turn.gang is not gang:
             return self._behind(partition.turn)
-        earmarks = partition.turn.earmarks if partition.turn else {}
+        if not partition.turn:
+            return Reason("it does not fit beside its application's other containers", "when enough of those end")
+        earmarks = partition.turn.earmarks
         blocked = [host for host, earmark in earmarks.items() if not partition.hosts.has_room(host, earmark)]
         return Reason(
             f"it needs {self._amount(gang.total)} at once, and {self._amount(self._free(seat))} is free. "
             f"It is its turn, so room on {count_of(len(earmarks), 'node')} is being kept for it",
-            f"when enough of what runs there has ended{holders_on(blocked, seat)}",
+            f"when enough of what runs there has ended{holders_on(blocked, seat)}"
+            + ", and no queue under its share wants that room" * self._turns.borrows(gang),
         )
 
     def _behind(self, turn: Turn) -> Reason:
@@ -140,9 +144,7 @@ class Why:
             if not sizing.fits(share.used - own + size, share.maximum) and not sizing.fits(
                 hosts.capacity, share.maximum
             ):
-                return self._limit(
-                    seat, share, Limit(policy.maximum_setting(share.queue), None, share.maximum, share.used)
-                )
+                return self._limit(seat, share, Limit(policy.maximum_setting(share), None, share.maximum, share.used))
         if (limit := policy.user_limit(seat, own * -1)) and not sizing.fits(hosts.capacity, limit.limit):
             return self._limit(seat, seat.share, limit)
         if not (allowed := [host for host in hosts.by_id.values() if demand.permits(host)]):
@@ -192,7 +194,7 @@ class Why:
             names = self._holders_in(seat.share.line[-1])
             cause = f"{where} {self._amount(free)} free of {self._amount(partition.hosts.capacity)}{names}"
         held = f" ({next(iter(demand.holds)).host.id} is held for it)" if demand.holds else ""
-        preempts = ", or preemption makes room" * self._ledger.policy.is_owed(seat.share, demand.size)
+        preempts = self._ledger.policy.preemption_hint(seat.share, demand.size)
         return Reason(cause, f"when enough is freed on one node{held}{preempts}")
 
     def _free(self, seat: Seat) -> Resource:
@@ -200,7 +202,8 @@ class Why:
 
     def _amount(self, amount: Resource) -> str:
         """Without the vcores where those are not counted."""
-        return str(amount) if self._ledger.tree.sizing.counts_vcores else format_mib(amount.memory_mib)
+        sizing = self._ledger.tree.sizing
+        return amount.beside(sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
 
     def _holders_in(self, share: Share, of_user: Seat | None = None) -> str:
         seats = (seat for seat in share.all_seats() if seat.mib and (not of_user or seat.user is of_user.user))

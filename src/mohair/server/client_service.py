@@ -173,7 +173,7 @@ class ClientService:
         return pb.GetClusterMetricsResponseProto(cluster_metrics=metrics)
 
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        queues, name = list(_walk(self._state.scheduler.report())), request.queueName
+        queues, name = list(_walk(self._state.scheduler.report(request.label))), request.queueName
         named = [each for each in queues if each.path in (name, f"root.{name}")] + [
             each for each in queues if each.name == name
         ]

@@ -1005,16 +1005,18 @@ class YarnClusterMetricsProto(_message.Message):
     def __init__(self, num_node_managers: _Optional[int] = ..., num_active_nms: _Optional[int] = ..., num_lost_nms: _Optional[int] = ..., num_unhealthy_nms: _Optional[int] = ..., num_rebooted_nms: _Optional[int] = ..., num_shutdown_nms: _Optional[int] = ...) -> None: ...
 
 class GetQueueInfoRequestProto(_message.Message):
-    __slots__ = ("queueName", "includeApplications", "includeChildQueues", "recursive")
+    __slots__ = ("queueName", "includeApplications", "includeChildQueues", "recursive", "label")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     INCLUDEAPPLICATIONS_FIELD_NUMBER: _ClassVar[int]
     INCLUDECHILDQUEUES_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
     queueName: str
     includeApplications: bool
     includeChildQueues: bool
     recursive: bool
-    def __init__(self, queueName: _Optional[str] = ..., includeApplications: _Optional[bool] = ..., includeChildQueues: _Optional[bool] = ..., recursive: _Optional[bool] = ...) -> None: ...
+    label: str
+    def __init__(self, queueName: _Optional[str] = ..., includeApplications: _Optional[bool] = ..., includeChildQueues: _Optional[bool] = ..., recursive: _Optional[bool] = ..., label: _Optional[str] = ...) -> None: ...
 
 class GetQueueInfoResponseProto(_message.Message):
     __slots__ = ("queueInfo",)

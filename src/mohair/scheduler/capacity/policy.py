@@ -171,7 +171,9 @@ class Capacity(Policy):
 
     def limit_for_user(self, seat: Seat, extra: Resource = NOTHING) -> Resource:
         share, weights = seat.share, spec_of(seat.share.queue).user_weights
-        active = [user for user in share.users.values() if user.pending_mib] or [seat.user]
+        # A master that is kept back counts as an unmet ask, if its user has another application there.
+        active = [user for user in share.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
+        active = active or [seat.user]
         in_use = sum((user.used for user in active), extra)
         weight = sum(weights.get(user.name, 1) for user in active)
         return self._weighted(seat, self._user_share(share, share.used + extra, in_use, weight or 1))
@@ -197,6 +199,12 @@ class Capacity(Policy):
         wanted = share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
         return bool(self._own.preemption) and self.tree.sizing.fits(wanted, share.guarantee)
 
+    def preemption_hint(self, share: Share, size: Resource) -> str:
+        sizing, total = self.tree.sizing, share.partition.hosts.capacity
+        if self._own.preemption and not sizing.fits(sizing.minimum, total.scaled(self._own.preemption.per_round)):
+            return "; preemption cannot help, since total_preemption_per_round comes to less than one container"
+        return super().preemption_hint(share, size)
+
     def victims(self, now_ms: int) -> Iterable[Placement]:
         for partition in self.tree.partitions.values() if self._own.preemption else ():
             assert self._own.preemption
@@ -207,8 +215,10 @@ class Capacity(Policy):
         room = (self.limit_for_user(seat) - seat.user.used).combine(self.current_limit(share) - share.used, min)
         return self._rounded_down(room.combine(NOTHING, max)).combine(super().headroom(seat), min)
 
-    def maximum_setting(self, queue: Queue) -> str:
-        return f"{PREFIX}{queue.spec.path}.maximum-capacity"
+    def maximum_setting(self, share: Share) -> str:
+        label = share.partition.label
+        under_label = f"accessible-node-labels.{label}." if label else ""
+        return f"{PREFIX}{share.queue.spec.path}.{under_label}maximum-capacity"
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 from mohair.model.queues import CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Placement, Seat, Share, User
-from mohair.scheduler.preemption import leaves, pending, placements_by_seat, size_together, together
+from mohair.scheduler.preemption import for_gang, leaves, pending, placements_by_seat, size_together, together
 
 if TYPE_CHECKING:
     from mohair.scheduler.capacity.policy import Capacity
@@ -19,6 +19,9 @@ def victims(root: Share, settings: CapacityPreemption, policy: "Capacity") -> It
     if not root.pending_mib:
         return
     sizing, total = policy.tree.sizing, root.partition.hosts.capacity
+    if for_a_gang := _for_a_gang(root, policy):
+        yield from for_a_gang
+        return
     wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in leaves(root)}
     ideal = _Ideal(wanted)
     kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
@@ -52,13 +55,33 @@ def victims(root: Share, settings: CapacityPreemption, policy: "Capacity") -> It
                 if sizing.fits(masters, leaf.guarantee.scaled(leaf.figures.amounts.master_share)):
                     break
                 masters -= size
-            # A gang may be larger than a round allows, and would then be safe for ever.
-            if victim.gang is None and victim.host.hold is not victim and not sizing.fits(size, budget):
+            # A gang, or one GPU, may be more than a round allows, and would then be safe for ever.
+            if (
+                victim.gang is None
+                and victim.host.hold is not victim
+                and not sizing.fits(Resource(size.memory_mib, size.vcores), budget)
+            ):
                 continue
             taken.update(together(victim))
             owed = [left - kind(size) for kind, left in zip(kinds, owed, strict=True)]
             budget -= size
             yield victim
+
+
+def _for_a_gang(root: Share, policy: "Capacity") -> list[Placement]:
+    """For the first gang that is within its queue's guarantee, from queues that are over theirs."""
+    sizing, total = policy.tree.sizing, root.partition.hosts.capacity
+
+    def may_take(candidate: Placement, victims: list[Placement]) -> bool:
+        leaf = candidate.seat.share
+        left = leaf.used - sum((victim.size for victim in victims if victim.seat.share is leaf), NOTHING)
+        return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
+
+    for gang in root.partition.gangs:
+        ceiling, wanted = policy.user_ceiling(gang.seat), gang.seat.user.used + gang.total - gang.members[-1][0].size
+        if policy.is_owed(gang.seat.share, gang.total) and sizing.fits(wanted, ceiling.limit):
+            return for_gang(gang, may_take)
+    return []
 
 
 def _preemptable(share: Share) -> bool:
@@ -70,7 +93,7 @@ def _pending(leaf: Share, policy: "Capacity") -> Resource:
     by_user: defaultdict[User, Resource] = defaultdict(Resource)
     limits: dict[User, Resource] = {}
     for seat in leaf.waiting.members():
-        by_user[seat.user] += (pending(seat, leaf.guarantee - leaf.used) - seat.held).combine(NOTHING, max)
+        by_user[seat.user] += (pending(seat, NOTHING) - seat.held).combine(NOTHING, max)
         limits[seat.user] = limits.get(seat.user) or policy.limit_for_user(seat)
     rooms = ((limits[user] - user.used).combine(NOTHING, max).combine(asked, min) for user, asked in by_user.items())
     return sum(rooms, NOTHING)

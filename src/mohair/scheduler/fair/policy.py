@@ -149,9 +149,19 @@ class Fair(Policy):
         return rack, rack + anywhere
 
     def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:
-        return bool(self.starvation) and not self.is_below(
-            share.queue, self.fair_share(share.queue), share.used + extra
+        spec, wanted = spec_of(share.queue), share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+        defended = [
+            (spec.fair_share_timeout_ms, self.fair_share(share.queue)),
+            (spec.min_share_timeout_ms, share.guarantee),
+        ]
+        return bool(self.starvation) and any(
+            timeout_ms is not None and not self.is_below(share.queue, amount, wanted) for timeout_ms, amount in defended
         )
+
+    def preemption_hint(self, share: Share, size: Resource) -> str:
+        if size.named and spec_of(share.queue).policy != "drf":  # Its share is of memory alone.
+            return ""
+        return super().preemption_hint(share, size)
 
     def victims(self, now_ms: int) -> Iterable[Placement]:
         return self.starvation.victims(now_ms) if self.starvation else ()
@@ -168,8 +178,8 @@ class Fair(Policy):
     def entitlement(self, share: Share) -> Resource:
         return self.fair_share(share.queue).combine(share.guarantee, max)
 
-    def maximum_setting(self, queue: Queue) -> str:
-        return f"maxResources of {queue.spec.path}"
+    def maximum_setting(self, share: Share) -> str:
+        return f"maxResources of {share.queue.spec.path}"
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Demand, Host, Placement, Seat, Share
-from mohair.scheduler.preemption import leaves, pending, together
+from mohair.scheduler.books import Demand, Gang, Host, Placement, Seat, Share
+from mohair.scheduler.preemption import for_gang, leaves, pending, together
 
 if TYPE_CHECKING:
     from mohair.scheduler.fair.policy import Fair
@@ -59,6 +59,11 @@ class Starvation:
         ):
             choice = _Choice(self._policy, root)
             for seat, amount in lacking.items():
+                if amount != NOTHING:
+                    for gang in [gang for gang in seat.gangs.values() if self._policy.is_owed(seat.share, gang.total)][
+                        :1
+                    ]:
+                        choice.make_room_for_gang(gang)
                 for demand in _to_cover(seat, amount):
                     if not choice.make_room(demand):
                         break
@@ -70,11 +75,7 @@ def _less(amount: Resource, other: Resource) -> Resource:
 
 
 def _to_cover(seat: Seat, amount: Resource) -> Iterator[Demand]:
-    """A demand for each container that the amount is good for. A gang is covered whole."""
-    if amount != NOTHING:
-        for gang in seat.gangs.values():
-            yield from (demand for demand, count in gang.members for _ in range(count))
-            amount = _less(amount, gang.total)
+    """A demand for each container that the amount is good for."""
     for demand in seat.demands:
         count = min(amount.memory_mib // demand.size.memory_mib, demand.count)
         yield from [demand] * count
@@ -95,13 +96,33 @@ class _Choice:
             for host in self._rooms:
                 theirs = host.hold and host.hold.seat is not demand.seat
                 if demand.permits(host) and (found := self._on(host, demand, masters_too, bool(theirs))) is not None:
-                    for victim in (member for each in found for member in together(each)):
-                        self.victims[victim] = None
-                        self._rooms[victim.host] += victim.size
-                        self._lost[victim.seat] += victim.size
+                    self._take([member for each in found for member in together(each)])
                     self._rooms[host] -= demand.size
                     return True
         return False
+
+    def make_room_for_gang(self, gang: Gang) -> None:
+        def may_take(candidate: Placement, victims: list[Placement]) -> bool:
+            return self._may_take(candidate, sum((v.size for v in victims if v.seat is candidate.seat), NOTHING))
+
+        self.victims.update(dict.fromkeys(found := for_gang(gang, may_take)))
+        for victim in found:
+            self._lost[victim.seat] += victim.size
+
+    def _take(self, victims: list[Placement]) -> None:
+        for victim in victims:
+            self.victims[victim] = None
+            self._rooms[victim.host] += victim.size
+            self._lost[victim.seat] += victim.size
+
+    def _may_take(self, victim: Placement, also_lost: Resource) -> bool:
+        seat = victim.seat
+        left = seat.used - self._lost[seat] - also_lost - victim.size
+        return (
+            victim not in self.victims
+            and _spec(seat.share).preemptable
+            and not self._policy.is_below(seat.share.queue, left, self._policy.share_of_seat(seat))
+        )
 
     def _on(self, host: Host, demand: Demand, masters_too: bool, held: bool) -> list[Placement] | None:
         room = self._rooms[host] - (host.hold.size if held and host.hold else NOTHING)
@@ -111,12 +132,13 @@ class _Choice:
             if demand.size.fits_in(room):
                 break
             seat = victim.seat
-            if victim in self.victims or seat is demand.seat or not _spec(seat.share).preemptable:
+            if (
+                seat is demand.seat
+                or (victim.for_master and not masters_too)
+                or any(victim in together(each) for each in found)
+            ):
                 continue
-            if (victim.for_master and not masters_too) or any(victim in together(each) for each in found):
-                continue
-            left = seat.used - self._lost[seat] - lost[seat] - victim.size
-            if not self._policy.is_below(seat.share.queue, left, self._policy.share_of_seat(seat)):
+            if self._may_take(victim, lost[seat]):
                 found.append(victim)
                 for member in together(victim):
                     lost[seat] += member.size
