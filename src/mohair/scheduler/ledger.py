@@ -208,13 +208,14 @@ class Ledger:
     def _add_pending(self, seat: Seat, mib: int) -> None:
         seat.user.pending_mib += mib
         below: Contender = seat
+        reorders = self.policy.ranks_by_pending
         for share in seat.share.line:
             below.needs_mib = 0
             below.pending_mib += mib
-            if below.pending_mib:
-                share.waiting.put(below)
-            else:
+            if not below.pending_mib:
                 share.waiting.discard(below)
+            elif reorders or below.pending_mib == mib:
+                share.waiting.put(below)
             below = share
         below.needs_mib = 0
         below.pending_mib += mib

@@ -39,6 +39,8 @@ class Policy(ABC):
     # A large ask takes a turn, as a gang does, instead of holding a node.
     gives_lone_turns = False
     has_labels = False
+    # Whether what a queue asks for, and not only what it uses, bears on its place in the order.
+    ranks_by_pending = False
     # Rounding may take a worker over its queue's maximum allocation.
     rounds_past_queue_maximum = False
     # The time between rounds of preemption, or None if it is off; and from a warning to the kill.

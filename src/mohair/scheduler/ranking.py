@@ -24,16 +24,14 @@ class Ranking:
     def put(self, member: Any) -> None:
         """Add it, or note that its place may have changed."""
         if member.rank is not None:
-            self.discard(member)
-        self._unranked[member] = None
-
-    def discard(self, member: Any) -> None:
-        if member.rank is None:
-            self._unranked.pop(member, None)
-        else:
             at = bisect_left(self._ranks, member.rank)
             del self._ranks[at], self._members[at]
             member.rank = None
+        self._unranked[member] = None
+
+    def discard(self, member: Any) -> None:
+        self.put(member)
+        del self._unranked[member]
 
     def ordered(self, rank: Callable[[Any], Any]) -> Sequence[Any]:
         """Good until the next change."""

@@ -181,7 +181,9 @@ class Search:
         seat, size, partition = demand.seat, demand.size, self._partition
         earmarks = self._turns.earmarks_against(seat) if partition.turn else None
         plain = not (demand.preferred or demand.closed or demand.for_master or seat.claimant.blacklist)
-        if not plain or (size, bool(earmarks)) not in self._no_room:
+        if size.memory_mib >= self._ceiling_mib and not demand.preferred:
+            pass  # No host has so much.
+        elif not plain or (size, bool(earmarks)) not in self._no_room:
             accept = self._acceptor(demand, earmarks or {}) if earmarks or not plain else None
             if host := self._find(demand, accept):
                 if trading:

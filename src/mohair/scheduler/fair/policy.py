@@ -33,6 +33,7 @@ class Fair(Policy):
         self._own = own
         self._fair_shares: dict[Queue, Resource] = {}
         self._total = NOTHING
+        self._most_holds = 0
         self.user_max_running = own.user_max_running_apps
         self.starvation = Starvation(self, own.preemption) if own.preemption else None
         if own.preemption:
@@ -60,10 +61,12 @@ class Fair(Policy):
 
     def refigure(self, partition: Partition) -> None:
         self._total = partition.hosts.capacity
+        self._most_holds = math.ceil(len(partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
         self._fair_shares.clear()
         for share in self.tree.shares(partition.label):
             share.guarantee, share.maximum = shares.bounds(spec_of(share.queue), self._total)
             share.max_mib, share.max_vcores = share.maximum.memory_mib, share.maximum.vcores
+            self.ranks_by_pending |= share.guarantee != NOTHING
             share.figures = spec_of(share.queue), bool(share.parent and spec_of(share.parent.queue).policy == "drf")
 
     def running_changed(self, queue: Queue) -> None:
@@ -134,11 +137,10 @@ class Fair(Policy):
 
     def may_hold(self, demand: Demand) -> bool:
         seat, queue = demand.seat, demand.seat.share.queue
-        most = math.ceil(len(seat.share.partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
         return (
-            sum([len(each.holds) for each in seat.demands]) < most
+            self._is_starved(seat)
+            and sum([len(each.holds) for each in seat.demands]) < self._most_holds
             and not self.is_below(queue, demand.size, self._own.reservation_threshold)
-            and self.is_below(queue, seat.used, self.share_of_seat(seat))
         )
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
@@ -183,6 +185,15 @@ class Fair(Policy):
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
+
+    def _is_starved(self, seat: Seat) -> bool:
+        """Whether it is below its share. Most are far above, which is quick to see."""
+        queue = seat.share.queue
+        whole = self.fair_share(queue)
+        above = seat.mib * queue.running > whole.memory_mib and seat.vcores * queue.running > whole.vcores
+        if above and not whole.named and spec_of(queue).policy != "fifo":
+            return False
+        return self.is_below(queue, seat.used, self.share_of_seat(seat))
 
     def _dominant(self, contender: Contender) -> tuple[float, float]:
         total = self._total
