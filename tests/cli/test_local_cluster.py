@@ -54,7 +54,7 @@ def test_an_embedded_cluster_leaves_when_idle_unless_it_is_kept(own_mohair, home
     assert own_mohair.json("apps")[0]["final_status"] == "SUCCEEDED"
     own_mohair("up", "--detach", *impatient)
     pid = home.running().pid
-    own_mohair("run", "sleep", "0.2")
+    own_mohair("run", "true")
     assert "started" not in own_mohair("nodes").stderr
     assert home.running().pid == pid
 

@@ -86,12 +86,16 @@ def test_a_missing_program_is_named(mohair):
     assert "no-such-program: command not found" in mohair("run", "no-such-program", code=127).stderr
 
 
-def test_memory_is_a_limit_only_when_it_is_given(mohair):
-    hog = "import time; x = b'x' * (150 << 20); time.sleep({})"
-    assert "--memory" in mohair("run", "--memory", "64MiB", sys.executable, "-c", hog.format(300), code=137).stderr
-    # So many instances are counted as 64 MiB each. The one that runs long enough to be surveyed survives.
-    script = f'[ $MOHAIR_RANK != 0 ] || exec "$0" -c "{hog.format(1)}"'
-    mohair("run", "-n", "128", "sh", "-c", script, sys.executable)
+def test_memory_is_a_limit_only_when_it_is_given(mohair, tmp_path):
+    hog = "import os, time; x = b'x' * (150 << 20); open('pid', 'w').write(str(os.getpid())); time.sleep(300)"
+    # So many instances are counted as 64 MiB each.
+    script = f'[ $MOHAIR_RANK != 0 ] || exec "$0" -c "{hog}"'
+    with mohair.start("run", "-n", "128", "sh", "-c", script, sys.executable) as unlimited:
+        pid = pid_in(tmp_path / "pid")
+        # The survey that kills this one would have seen the first too.
+        assert "--memory" in mohair("run", "--memory", "64MiB", sys.executable, "-c", hog, code=137).stderr
+        assert is_alive(pid)
+        unlimited.terminate()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

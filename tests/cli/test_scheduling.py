@@ -44,7 +44,7 @@ def test_when_a_member_fails_the_rest_are_stopped_and_a_retry_runs_all_again(moh
         echo $MOHAIR_RANK >>ran
         if [ -e failed ]; then ! kill -0 $(cat pid1) 2>/dev/null; exit; fi
         case $MOHAIR_RANK in 1) {HOLD};; 2) exit 0;; esac
-        until [ -s pid1 ] && [ $(wc -l <ran) = 3 ]; do sleep 0.02; done; sleep 0.1; touch failed; exit 5"""
+        until [ -s pid1 ] && [ $(wc -l <ran) = 3 ]; do sleep 0.02; done; touch failed; exit 5"""
     mohair("run", "--gang", "-n", "3", "--retries", str(retries), "sh", "-c", script, code=code)
     assert sorted((tmp_path / "ran").read_text().split()) == sorted("012" * (retries + 1))
     assert not is_alive(pid_in(tmp_path / "pid1"))
