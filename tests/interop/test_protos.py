@@ -23,11 +23,15 @@ FIRST_PRIVATE_FIELD = 1000
 def hadoop_files(tmp_path_factory, probes):
     dump = tmp_path_factory.mktemp("descriptors") / "all"
     java(".", "Descriptors", dump, *CLASSES, classes=probes)
-    pool = descriptor_pool.DescriptorPool()
-    return [
-        pool.AddSerializedFile(file.SerializeToString())
-        for file in FileDescriptorSet.FromString(dump.read_bytes()).file
-    ]
+    files = {file.name: file for file in FileDescriptorSet.FromString(dump.read_bytes()).file}
+
+    def load(name, pool):
+        for dependency in files[name].dependency:
+            load(dependency, pool)
+        return pool.AddSerializedFile(files[name].SerializeToString())
+
+    # A pool for each, since some of Hadoop's files define the same names.
+    return [load(name, descriptor_pool.DescriptorPool()) for name in files]
 
 
 def shape(field):
