@@ -1,19 +1,17 @@
 """`queues check`: what Hadoop would make of a file, with no cluster."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
 
 from mohair.cli import options
-from mohair.cli.terminal import note, print_json, print_table
+from mohair.cli.terminal import branches, note, print_json, print_table
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile, read_any_file, read_configuration
 from mohair.config.queues import read_scheduler
 from mohair.config.site import read_cluster
 from mohair.model.errors import InputError
-from mohair.model.queues import QueueSpec
 from mohair.model.resources import Resource
 from mohair.model.units import count_of, format_mib
 
@@ -85,7 +83,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
     note(f"the file loads. On a cluster of {total}:")
     columns = [key for key in _COLUMNS if any(key in row for row in rows.values())]
     table = [["QUEUE", "GUARANTEE", "MAXIMUM", *(_COLUMNS[key] for key in columns), ""]]
-    for queue, drawn in _branches(settings.queues.root, "", ""):
+    for queue, drawn in branches(settings.queues.root):
         row = rows[queue.path]
         amounts = [_amount(row, "guaranteed"), _amount(row, "maximum")]
         table.append([drawn, *amounts, *(_cell(row, key) for key in columns), "stopped" * queue.stopped])
@@ -114,14 +112,6 @@ def _warn(warnings: list[str]) -> list[str]:
     for warning in distinct:
         note(f"warning: {warning}")
     return distinct
-
-
-def _branches(queue: QueueSpec, first: str, rest: str) -> Iterator[tuple[QueueSpec, str]]:
-    tee, corner, bar = ("├─ ", "└─ ", "│  ") if "utf" in sys.stdout.encoding.lower() else ("|- ", "`- ", "|  ")
-    yield queue, first + queue.name
-    for child in queue.children:
-        last = child is queue.children[-1]
-        yield from _branches(child, rest + (corner if last else tee), rest + ("   " if last else bar))
 
 
 def _amount(row: Mapping[str, object], end: str) -> str:

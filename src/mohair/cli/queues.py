@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from msgspec import json, structs
 
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
-from mohair.cli.terminal import inert, note, print_json, print_table, print_text
+from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
 from mohair.cluster.home import Home, Recipe
 from mohair.config.discovery import ADMIN_ADDRESS
 from mohair.config.queue_files import read_queue_file
@@ -49,18 +49,14 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
     for label, root in trees.items():
         if label:
             print_text(f"\nOn the nodes labelled {inert(label)}:")
-        print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *_rows(root, "", "")])
+        print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *starmap(_row, branches(root))])
 
 
-def _rows(queue: QueueReport, first: str, rest: str) -> Iterator[tuple[object, ...]]:
-    name = f"{first}{queue.name}{'' if queue.running else ' (stopped)'}"
+def _row(queue: QueueReport, drawn: str) -> tuple[object, ...]:
+    name = f"{drawn}{'' if queue.running else ' (stopped)'}"
     if queue.maximum == NOTHING and queue.maximum_capacity:  # Hadoop gives fractions alone.
-        yield name, *(f"{part:.1%}" for part in (queue.capacity, queue.maximum_capacity, queue.used_capacity)), "", ""
-    else:
-        yield name, *map(_amount, (queue.guarantee, queue.maximum, queue.used, queue.pending)), queue.applications
-    for child in queue.children:
-        last = child is queue.children[-1]
-        yield from _rows(child, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  "))
+        return name, *(f"{part:.1%}" for part in (queue.capacity, queue.maximum_capacity, queue.used_capacity)), "", ""
+    return name, *map(_amount, (queue.guarantee, queue.maximum, queue.used, queue.pending)), queue.applications
 
 
 def _amount(amount: Resource) -> str:

@@ -4,14 +4,19 @@ import json
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import click
 from msgspec import Struct, structs
 
 from mohair.model.ids import Address, ApplicationId, AttemptId, ContainerId
+from mohair.model.queues import QueueSpec
+from mohair.model.records import QueueReport
 from mohair.model.resources import Resource
+
+Tree = TypeVar("Tree", QueueSpec, QueueReport)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -34,7 +39,20 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_text(text: str) -> None:
-    click.echo(text.encode(sys.stdout.encoding if sys.stdout else "utf-8", "backslashreplace"))
+    click.echo(text.encode(_encoding(), "backslashreplace"))
+
+
+def branches(queue: Tree, first: str = "", rest: str = "") -> Iterator[tuple[Tree, str]]:
+    """Each queue of a tree, parents first, with its name as it is drawn there."""
+    tee, corner, bar = ("├─ ", "└─ ", "│  ") if "utf" in _encoding().lower() else ("|- ", "`- ", "|  ")
+    yield queue, first + queue.name
+    for child in queue.children:
+        last = child is queue.children[-1]
+        yield from branches(child, rest + (corner if last else tee), rest + ("   " if last else bar))
+
+
+def _encoding() -> str:
+    return sys.stdout.encoding if sys.stdout else "utf-8"
 
 
 def print_json(value: object) -> None:

@@ -9,14 +9,13 @@ from mohair.model.errors import MohairError, ProtocolError, UnreachableError, Un
 from mohair.model.ids import Address
 from mohair.model.records import Token
 from mohair.wire import errors, frames, pb
-from mohair.wire.calls import Call, Request, Response
+from mohair.wire.calls import LONGEST_WAIT_S, Call, Request, Response
 from mohair.wire.handshake import ClientHandshake
 
 CONNECT_TIMEOUT_S = 10.0
 CALL_TIMEOUT_S = 60.0
 
 _POLL_S = 0.1
-_LONGEST_WAIT_S = 30.0
 _Reply = pb.RpcResponseHeaderProto
 
 
@@ -44,7 +43,7 @@ class Channel:
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
     ) -> bool:
         """Wait for news, `timeout` at most, and say if there is any. Hadoop cannot say: there it is a pause."""
-        timeout = max(min(timeout, _LONGEST_WAIT_S), 0)
+        timeout = max(min(timeout, LONGEST_WAIT_S), 0)
         if not self._can_wait:
             return await asyncio.sleep(min(timeout, _POLL_S), False)
         request.wait_ms = round(timeout * 1000) + 1

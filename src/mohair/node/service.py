@@ -17,10 +17,9 @@ from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, tokens
+from mohair.wire.calls import LONGEST_WAIT_S
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.handshake import Access
-
-_LONGEST_WAIT_S = 30.0
 
 
 class NodeService:
@@ -78,7 +77,7 @@ class NodeService:
         container_id = basics.read_container_id(request.container)
         offsets = {os.fsdecode(cursor.file): cursor.offset for cursor in request.cursors}
         logs, loop = self._agent.workspace.logs, asyncio.get_running_loop()
-        deadline, pause_s = loop.time() + min(request.wait_ms / 1000, _LONGEST_WAIT_S), 0.01
+        deadline, pause_s = loop.time() + min(request.wait_ms / 1000, LONGEST_WAIT_S), 0.01
         while True:
             running = self._agent.running.get(container_id)  # Before the read, so that an end means all is there.
             chunks = await asyncio.to_thread(logs.read, container_id, offsets, calls.LOG_READ_BYTES)

@@ -118,6 +118,10 @@ class Partition(_Entry, eq=False, kw_only=True):
     queue_turns: list[Turn] = []
     holds: dict[Resource, dict[Placement, None]] = {}  # By size, oldest first.
 
+    @property
+    def turns(self) -> list[Turn]:
+        return [*self.queue_turns, self.turn] if self.turn else [*self.queue_turns]
+
 
 class Host(_Entry, eq=False, kw_only=True):
     """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`."""
@@ -188,8 +192,9 @@ class Gang(_Entry, eq=False, kw_only=True):
         return sum((demand.size * count for demand, count in self.members), NOTHING)
 
     @property
-    def size(self) -> int:
-        return sum(count for _, count in self.members)
+    def all_but_last(self) -> Resource:
+        """What counts against a user's limit, which is tested before the last container is added."""
+        return self.total - self.members[-1][0].size
 
 
 class Turn(_Entry, eq=False, kw_only=True):

@@ -12,6 +12,8 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
 from mohair.scheduler.tree import Tree
 
+HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
+
 
 class Limit(Struct, frozen=True):
     """A limit that stands in the way: the setting that makes it, and the room under it."""

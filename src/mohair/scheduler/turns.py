@@ -33,13 +33,13 @@ class Turns:
         # As for one container, the user must be within their part of the queue before. But that part shrinks
         # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
         limit, ceiling = policy.user_limit(seat), policy.user_ceiling(seat)
-        if not limit and ceiling and not sizing.fits(seat.user.used + total - gang.members[-1][0].size, ceiling.limit):
+        if not limit and ceiling and not sizing.fits(seat.user.used + gang.all_but_last, ceiling.limit):
             limit = replace(ceiling, used=seat.user.used)
         return (seat.share, limit) if limit and not sizing.fits(capacity, limit.limit) else None
 
     def assign(self, partition: Partition) -> None:
         """End the turns of gangs that no longer wait, and give turns to those that are next."""
-        for turn in [*partition.queue_turns, *filter(None, [partition.turn])]:
+        for turn in partition.turns:
             if turn.gang.lone:
                 demand = turn.gang.members[0][0]
                 over = bool(partition.gangs) or demand not in demand.seat.demands
@@ -72,7 +72,7 @@ class Turns:
 
     def end_all(self, partition: Partition) -> None:
         """The nodes or the queues have changed, and the plans may no longer be the best or even possible."""
-        for turn in [*partition.queue_turns, *filter(None, [partition.turn])]:
+        for turn in partition.turns:
             self.end(partition, turn)
 
     def queue_turn_against(self, seat: Seat, gang: Gang | None = None) -> Turn | None:
@@ -148,9 +148,7 @@ class Turns:
         """The cluster or the queue has shrunk since the gang was accepted, and nobody should wait for it."""
         if limit.per_user:
             ceiling = self._ledger.policy.user_ceiling(gang.seat)
-            return bool(
-                ceiling and not self._ledger.tree.sizing.fits(gang.total - gang.members[-1][0].size, ceiling.limit)
-            )
+            return bool(ceiling and not self._ledger.tree.sizing.fits(gang.all_but_last, ceiling.limit))
         return not self._ledger.tree.sizing.fits(gang.total, limit.limit)
 
     def _begin_under_limit(self, gang: Gang, share: Share, limit: Limit) -> None:

@@ -18,13 +18,13 @@ from mohair.net.tasks import Background, Bells
 from mohair.store.writer import Store
 from mohair.system.common import groups_of, now_ms
 from mohair.wire import credentials, pb
+from mohair.wire.calls import LONGEST_WAIT_S
 from mohair.wire.tokens import MASTER_TOKEN, Signer
 
 Answer = TypeVar("Answer")
 
 _JUMP_MS = 1000
 _LONGEST_TIMER_S = 3600.0
-_LONGEST_WAIT_S = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Shell:
         return await asyncio.to_thread(groups_of, user)
 
     async def await_news(self, subject: Hashable, has_news: Callable[[], bool], wait_ms: int) -> pb.AwaitResponse:
-        return pb.AwaitResponse(news=await self.bells.until(subject, has_news, min(wait_ms / 1000, _LONGEST_WAIT_S)))
+        return pb.AwaitResponse(news=await self.bells.until(subject, has_news, min(wait_ms / 1000, LONGEST_WAIT_S)))
 
     async def close(self) -> None:
         await self._work.cancel()

@@ -81,3 +81,5 @@ READ_LOGS = Call(LOGS, "mohairReadLogs", pb.ReadLogsRequest, pb.ReadLogsResponse
 
 # A reply to READ_LOGS holds this much if there is that much to read, and never more.
 LOG_READ_BYTES = 1 << 20
+# None of Mohair's own calls waits longer, so each is answered well within a client's time limit.
+LONGEST_WAIT_S = 30.0

@@ -13,13 +13,11 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
 from mohair.scheduler.capacity import amounts, mappings, reclaim
 from mohair.scheduler.capacity.amounts import Amounts, f32
-from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.sizing import UNLIMITED, round_up
 from mohair.scheduler.tree import Tree
 
 PREFIX = "yarn.scheduler.capacity."
-
-_HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
 
 
 class Figures(Struct):
@@ -191,8 +189,8 @@ class Capacity(Policy):
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
         rack = max(self._own.node_locality_delay, 0)
         anywhere = rack + max(self._own.rack_locality_additional_delay, 0)
-        return min(rack * _HEARTBEAT_MS // node_count, _HEARTBEAT_MS), min(
-            anywhere * _HEARTBEAT_MS // node_count, _HEARTBEAT_MS
+        return min(rack * HEARTBEAT_MS // node_count, HEARTBEAT_MS), min(
+            anywhere * HEARTBEAT_MS // node_count, HEARTBEAT_MS
         )
 
     def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:

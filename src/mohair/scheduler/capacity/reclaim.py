@@ -78,7 +78,7 @@ def _for_a_gang(root: Share, policy: "Capacity") -> list[Placement]:
         return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
     for gang in root.partition.gangs:
-        ceiling, wanted = policy.user_ceiling(gang.seat), gang.seat.user.used + gang.total - gang.members[-1][0].size
+        ceiling, wanted = policy.user_ceiling(gang.seat), gang.seat.user.used + gang.all_but_last
         if policy.is_owed(gang.seat.share, gang.total) and sizing.fits(wanted, ceiling.limit):
             return for_gang(gang, may_take)
     return []

@@ -11,10 +11,8 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Contender, Demand, Partition, Placement, Queue, Seat, Share
 from mohair.scheduler.fair import rules, shares
 from mohair.scheduler.fair.reclaim import Starvation
-from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.tree import Tree
-
-_HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
 
 
 def spec_of(queue: Queue) -> FairQueue:
@@ -147,7 +145,7 @@ class Fair(Policy):
         thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
         if min(thresholds) < 0:
             return 0, 0
-        rack, anywhere = (int(min(threshold, 1) * _HEARTBEAT_MS) for threshold in thresholds)
+        rack, anywhere = (int(min(threshold, 1) * HEARTBEAT_MS) for threshold in thresholds)
         return rack, rack + anywhere
 
     def is_owed(self, share: Share, extra: Resource = NOTHING) -> bool:
