@@ -110,7 +110,8 @@ def test_everything_is_freed_when_the_command_is_ended(mohair, tmp_path, number)
 
 
 def test_a_closed_pipe_ends_the_job_quietly(mohair):
-    with mohair.start("run", "sh", "-c", "while echo y; do sleep 0.01; done") as process:
+    script = "trap 'echo last words >&2; exit' TERM; while echo y; do sleep 0.01; done"
+    with mohair.start("run", "sh", "-c", script) as process:
         process.stdout.readline()
         process.stdout.close()
         assert (process.wait(), process.stderr.read()) == (141, "")

@@ -51,7 +51,7 @@ class _Attached:
         self._writer = ThreadPoolExecutor(1, "output")  # A pager may keep a write waiting for long.
         self._interruption: Outcome | None = None
         self._interrupted = asyncio.Event()
-        self._broken: set[str] = set()
+        self._muted: set[str] = set()
 
     async def run(self, launch: Launch) -> Outcome:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -110,11 +110,12 @@ class _Attached:
 
     async def _write(self, stream: str, data: bytes) -> None:
         try:
-            if stream not in self._broken:
+            if stream not in self._muted:
                 await asyncio.get_running_loop().run_in_executor(self._writer, _write_all, _DESCRIPTORS[stream], data)
         except OSError as error:
-            self._broken.add(stream)
+            self._muted.add(stream)
             if isinstance(error, BrokenPipeError):
+                self._muted.update(_DESCRIPTORS)  # As under SIGPIPE, the job's last words are not heard.
                 self._interrupt(128 + signal.SIGPIPE, "")
             else:
                 self._interrupt(1, f"Killed because its {stream} cannot be written: {error.strerror}.")
