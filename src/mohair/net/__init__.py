@@ -1,1 +1,1 @@
-"""`wire` on asyncio: an RPC server, an RPC client, and who may connect."""
+"""`wire` on asyncio: an RPC server and client, an HTTP server, and who may connect."""

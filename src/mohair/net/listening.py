@@ -1,6 +1,7 @@
 """Opening ports, and deciding who may use them."""
 
 import functools
+import ipaddress
 import logging
 import os
 import socket
@@ -15,15 +16,19 @@ log = logging.getLogger(__name__)
 CANNOT_TELL_USERS = "this system cannot tell which user a connection is from, so any local user can run jobs as you"
 
 
-def listen(ports: Iterable[int]) -> socket.socket:
-    """On loopback, at the first of the ports that is free; 0 is any."""
+def listen(ports: Iterable[int], interface: str = LOOPBACK) -> socket.socket:
+    """At the first of the ports that is free; 0 is any."""
     failure = ""
     for port in ports:
         try:
-            return socket.create_server((LOOPBACK, port), backlog=1024)
+            return socket.create_server((interface, port), backlog=1024)
         except OSError as error:
-            failure = f"cannot listen on {LOOPBACK}:{port}: {os.strerror(error.errno or 0)}"
+            failure = f"cannot listen on {interface}:{port}: {os.strerror(error.errno) if error.errno else error}"
     raise MohairError(failure)
+
+
+def is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
 
 
 def can_tell_users(listener: socket.socket) -> bool:

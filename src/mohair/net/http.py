@@ -1,0 +1,61 @@
+"""Serves an ASGI application on the running loop. Nothing heavy is imported until somebody connects."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from mohair.model.errors import InputError
+from mohair.net.http_guard import Application, Rules
+from mohair.net.listening import is_loopback
+from mohair.net.tasks import Background
+
+if TYPE_CHECKING:
+    from mohair.net.http_connections import Connections
+
+
+class HttpServer:
+    """`load` makes the application. It is called once, on another thread, so it may import what it likes."""
+
+    def __init__(self, load: Callable[[], Application], rules: Rules | None = None) -> None:
+        self._load = load
+        self._rules = rules or Rules()
+        self._opening = Background()
+        self._listener: asyncio.Server | None = None
+        self._connections: Connections | None = None
+
+    async def start(self, listener: socket.socket) -> None:
+        host, _ = listener.getsockname()
+        if not is_loopback(host) and not self._rules.credential:
+            raise InputError(f"listening on {host} lets other machines in, and so needs a credential")
+        self._opening.start(self._open(listener))
+
+    async def close(self, grace_s: float = 0) -> None:
+        """Requests that are not answered within the grace are cancelled."""
+        await self._opening.cancel()
+        if self._listener:
+            self._listener.close()
+        if self._connections:
+            await self._connections.close(grace_s)
+
+    async def _open(self, listener: socket.socket) -> None:
+        loop, knocked = asyncio.get_running_loop(), asyncio.Event()
+        descriptor = listener.fileno()
+        loop.add_reader(descriptor, knocked.set)
+        try:
+            await knocked.wait()
+        finally:
+            loop.remove_reader(descriptor)
+        try:
+            self._connections = await asyncio.to_thread(self._prepare)  # Meanwhile, callers wait in the backlog.
+        except Exception:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)  # Or they would wait there for ever.
+            raise
+        self._listener = await loop.create_server(self._connections.accept, sock=listener, backlog=1024)
+
+    def _prepare(self) -> "Connections":
+        from mohair.net.http_connections import Connections
+
+        return Connections(self._load(), self._rules)
