@@ -1,0 +1,39 @@
+"""Which cluster a command or a program means, and starting the local one if that is it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mohair.cluster import control
+from mohair.cluster.home import Home, Recipe
+from mohair.config import discovery
+
+
+@contextmanager
+def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
+    """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
+    home = Home(discovery.default_home())
+    named = discovery.named_directory(conf)
+    if named and named != home.conf:
+        endpoints = discovery.read_endpoints(named)
+        if endpoints.home:
+            home = Home(endpoints.home)
+        elif not (running := home.running()) or running.address != str(endpoints.client).replace(
+            "localhost", discovery.LOOPBACK
+        ):
+            yield named, False
+            return
+    with local_cluster(home, note):
+        yield home.conf, True
+
+
+@contextmanager
+def local_cluster(home: Home, note: Callable[[str], None]) -> Iterator[None]:
+    with control.using(home) as (running, started):
+        if started:
+            own = " with the settings of the last `mohair up`" * (running.recipe != Recipe())
+            note(f"started the local cluster at {running.address}{own}; it leaves once it has been idle for a while")
+            for warning in running.warnings:
+                note(f"warning: {warning}")
+        yield
