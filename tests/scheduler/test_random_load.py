@@ -71,6 +71,12 @@ class Load:
             assert world.why(app_id).startswith("Waiting")
         self.check()
 
+    def drain(self):
+        for _ in range(200):
+            for app in list(self.jobs):
+                self.turn(app)
+        assert {str(app): self.world.why(app) for app in self.jobs} == {}
+
     def check(self):
         world, scheduler = self.world, self.world.state.scheduler
         for share in scheduler.tree.shares(""):
@@ -98,7 +104,18 @@ def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, see
             load.world.pass_ms(2000)
         else:
             load.turn(load.dice.choice(list(load.jobs)))
-    for _ in range(200):
-        for app in list(load.jobs):
-            load.turn(app)
-    assert {str(app): load.world.why(app) for app in load.jobs} == {}
+    load.drain()
+
+
+@pytest.mark.parametrize("policy", ["dominant", "fair", "preempting"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_books_hold_while_applications_are_moved(policy, seed):
+    settings, *queues = POLICIES[policy]
+    load = Load(seed, settings, queues)
+    for _ in range(100):
+        if load.dice.random() < 0.2 or not load.jobs:
+            load.submit()
+        elif not (app := load.world.state.applications[load.dice.choice(list(load.jobs))]).state.ended:
+            load.world.step(events.Move(app.id, load.dice.choice(queues), app.user))
+            load.turn(app.id)
+    load.drain()

@@ -58,6 +58,7 @@ def accept(state: State, event: SubmissionSaved) -> None:
         if app.submission.start_timeout_ms:
             state.set_alarm(Deadline.NOT_STARTED, app.id, app.submission.start_timeout_ms)
         if app.submission.lifetime_ms:
+            app.expires_ms = state.now_ms + app.submission.lifetime_ms
             state.set_alarm(Deadline.LIFETIME, app.id, app.submission.lifetime_ms)
         _start_attempt(state, app)
 
@@ -66,15 +67,20 @@ def kill(state: State, event: Kill) -> None:
     if event.application not in state.applications:
         raise ApplicationNotFoundError(f"Trying to kill an absent application {event.application}")
     app = state.applications[event.application]
+    if event.user is not None:
+        check_may_modify(state, app, event.user, event.groups)
+    _abort(state, app, Trigger.KILLED, event.reason)
+
+
+def check_may_modify(state: State, app: Application, user: str, groups: tuple[str, ...]) -> None:
     settings = state.scheduler.policy.settings
-    if settings.acls_enabled and event.user is not None and event.user != app.user:
+    if settings.acls_enabled and user != app.user:
         acls = [
             settings.admin_acl,
             *(queue.spec.admin_acl for queue in (app.claimant.queue.line if app.claimant else ())),
         ]
-        if not any(acl.admits(event.user, event.groups) for acl in acls):
-            raise AccessDeniedError(f"User {event.user} cannot perform operation MODIFY_APP on {app.id}")
-    _abort(state, app, Trigger.KILLED, event.reason)
+        if not any(acl.admits(user, groups) for acl in acls):
+            raise AccessDeniedError(f"User {user} cannot perform operation MODIFY_APP on {app.id}")
 
 
 def placed(state: State, placement: Placement) -> None:

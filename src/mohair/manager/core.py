@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.manager import applications, events, masters, nodes, preemption
+from mohair.manager import applications, changes, events, masters, nodes, preemption
 from mohair.manager.effects import Effect, WakeAt
 from mohair.manager.state import Deadline, State
 from mohair.model.settings import ManagerSettings
@@ -36,6 +36,9 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.Submit: applications.submit,
     events.SubmissionSaved: applications.accept,
     events.Kill: applications.kill,
+    events.Move: changes.move,
+    events.SetPriority: changes.set_priority,
+    events.SetLifetime: changes.set_lifetime,
     events.MasterLaunched: applications.master_launched,
     events.RegisterMaster: masters.register,
     events.Allocate: masters.allocate,

@@ -42,6 +42,33 @@ class Kill(Event[None], frozen=True):
     groups: tuple[str, ...] = ()
 
 
+class Move(Event[str], frozen=True):
+    """Answered with the queue's path."""
+
+    application: ApplicationId
+    queue: str
+    user: str
+    groups: tuple[str, ...] = ()
+
+
+class SetPriority(Event[int], frozen=True):
+    """Answered with the priority that it has now, which the cluster's maximum may have cut."""
+
+    application: ApplicationId
+    priority: int
+    user: str
+    groups: tuple[str, ...] = ()
+
+
+class SetLifetime(Event[int], frozen=True):
+    """Answered with the time at which it will be killed. One that has ended is left as it was."""
+
+    application: ApplicationId
+    expires_ms: int
+    user: str
+    groups: tuple[str, ...] = ()
+
+
 class Reconfigure(Event[None], frozen=True):
     settings: SchedulerSettings
 

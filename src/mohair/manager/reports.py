@@ -35,6 +35,7 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         submitted_ms=app.submitted_ms,
         launched_ms=app.launched_ms,
         finished_ms=app.finished_ms,
+        expires_ms=app.expires_ms,
         attempt=attempt.id if attempt else None,
         host=attempt.host if attempt else "N/A",
         rpc_port=attempt.rpc_port if attempt else -1,

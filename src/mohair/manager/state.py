@@ -80,6 +80,7 @@ class Application(Struct, eq=False, kw_only=True):
     diagnostics: str = ""
     launched_ms: int = 0
     finished_ms: int = 0
+    expires_ms: int = 0
     attempts: list[Attempt] = []
     grants: dict[ContainerId, Grant] = {}
     # News for the master: grants that it has not fetched, and ends that it has not been told.

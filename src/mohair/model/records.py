@@ -162,6 +162,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     submitted_ms: int = 0
     launched_ms: int = 0
     finished_ms: int = 0
+    expires_ms: int = 0
     attempt: AttemptId | None = None
     host: str = "N/A"
     rpc_port: int = -1

@@ -64,8 +64,7 @@ class Admission:
                 sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
                 max(submission.gang_size, 1),
             )
-        acls = (acl for each in queue.line for acl in (each.spec.submit_acl, each.spec.admin_acl))
-        allowed = not policy.settings.queues or any(acl.admits(applicant.user, applicant.groups) for acl in acls)
+        allowed = not policy.settings.queues or may_submit(queue, applicant.user, applicant.groups)
         if not allowed and policy.settings.acls_enabled:
             raise YarnError(
                 f"org.apache.hadoop.security.AccessControlException: User {applicant.user} does not have "
@@ -78,19 +77,31 @@ class Admission:
         except InvalidResourceRequestError:
             self._ledger.unseat(claimant)
             raise
+        self.enter(claimant)
+        return claimant
+
+    def enter(self, claimant: Claimant, begun: bool = False) -> None:
+        """Count it in its queue. One that has `begun` elsewhere is past the limits already."""
+        queue = claimant.queue
         for each in queue.line:
             each.applications += 1
         queue.by_user[claimant.user] += 1
-        self._held_back[queue, claimant.user][claimant] = None
-        self._start_running([(queue, claimant.user)])
-        return claimant
+        if begun:
+            self._count_running(claimant, 1)
+            self._count_admitted(claimant, 1)
+            self._ledger.review(claimant)
+        else:
+            self._held_back[queue, claimant.user][claimant] = None
+            self._start_running([(queue, claimant.user)])
 
-    def remove(self, claimant: Claimant) -> None:
+    def leave(self, claimant: Claimant) -> None:
         """It must hold nothing and ask for nothing."""
         queue = claimant.queue
         for each in queue.line:
             each.applications -= 1
-        queue.by_user -= Counter([claimant.user])
+        queue.by_user[claimant.user] -= 1
+        if not queue.by_user[claimant.user]:
+            del queue.by_user[claimant.user]
         self._held_back[queue, claimant.user].pop(claimant, None)
         if claimant in queue.unadmitted:
             self._set_unadmitted(claimant, False)
@@ -99,6 +110,9 @@ class Admission:
         self._ledger.unseat(claimant)
         if claimant.running:
             self._count_running(claimant, -1)
+
+    def refill(self, queue: Queue) -> None:
+        """An application has left this queue, and others may take its place."""
         self._start_running(list(self._held_back))
         self.admit_masters(queue)
 
@@ -209,6 +223,10 @@ class Admission:
         if label not in self._tree.partitions:
             raise InvalidLabelError(f"Invalid label resource request, cluster do not contain the label {label!r}")
         return label
+
+
+def may_submit(queue: Queue, user: str, groups: tuple[str, ...]) -> bool:
+    return any(acl.admits(user, groups) for each in queue.line for acl in (each.spec.submit_acl, each.spec.admin_acl))
 
 
 def _tagged_gang(tags: Sequence[str]) -> int:

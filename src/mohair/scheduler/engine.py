@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from mohair.model.errors import InputError
+from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
 from mohair.model.records import QueueReport
 from mohair.model.requests import Ask, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.scheduler import moving
 from mohair.scheduler.admission import Admission
 from mohair.scheduler.books import Claimant, Host, Placement, Queue
 from mohair.scheduler.fifo import Fifo
@@ -117,7 +118,28 @@ class Scheduler:
         """Its placements must have been released."""
         self._freshen()
         self._ledger.withdraw(claimant)
-        self._admission.remove(claimant)
+        self._admission.leave(claimant)
+        self._admission.refill(claimant.queue)
+
+    def move(
+        self, claimant: Claimant, held: Sequence[Placement], queue: str, user: str, groups: tuple[str, ...]
+    ) -> None:
+        """`held` is all that it has been granted. Raises `YarnError`, having changed nothing, if it may not go."""
+        self._freshen()
+        if (target := moving.destination(self._ledger, claimant, queue, user, groups)) is not claimant.queue:
+            for partition in self.tree.partitions.values():
+                self._turns.end_all(partition)
+            moving.move(self._ledger, self._admission, claimant, held, target)
+
+    def set_priority(self, claimant: Claimant, priority: int) -> None:
+        if not self.policy.has_priorities:
+            raise YarnError(f"{self.policy.name} does not order applications by priority")
+        claimant.priority = self.policy.priority(claimant.queue, priority)
+        for seat in claimant.seats.values():
+            if seat.pending_mib:
+                seat.share.waiting.put(seat)
+        self._admission.admit_masters(claimant.queue)
+        self._ledger.unsettle()
 
     def check(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
         """The asks made ready for `update`. Refuses all of them if one is invalid, or can never fit."""

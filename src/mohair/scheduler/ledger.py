@@ -106,7 +106,7 @@ class Ledger:
         size, claimant = demand.size, seat.claimant
         placement = Placement(seat, host, demand, size, next(self._serials), gang)
         host.placements[placement] = None
-        self._charge(placement, 1)
+        self.charge(placement, 1)
         self._add_pending(demand.seat, -size.memory_mib)
         demand.count -= 1
         if demand.preferred:
@@ -129,7 +129,7 @@ class Ledger:
         del host.placements[placement]
         if placement.gang is not None:
             del placement.gang[placement]
-        self._charge(placement, -1)
+        self.charge(placement, -1)
         if host.hold:
             self.freed[host] = None
         if placement.size.named or placement.demand.for_master or self.policy.unsteady:
@@ -155,7 +155,7 @@ class Ledger:
         while len(demand.holds) > keep:
             self.unhold(next(reversed(demand.holds)))
 
-    def _charge(self, placement: Placement, sign: int) -> None:
+    def charge(self, placement: Placement, sign: int) -> None:
         seat, host, size = placement.seat, placement.host, placement.size
         mib, vcores = sign * size.memory_mib, sign * size.vcores
         host.mib -= mib

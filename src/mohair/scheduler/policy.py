@@ -41,6 +41,10 @@ class Policy(ABC):
     # A large ask takes a turn, as a gang does, instead of holding a node.
     gives_lone_turns = False
     has_labels = False
+    has_priorities = False
+    # Whether a leaf is known by the last part of its path, and whether a move must stay within its limits.
+    has_short_names = False
+    limits_moves = False
     # Whether what a queue asks for, and not only what it uses, bears on its place in the order.
     ranks_by_pending = False
     # Rounding may take a worker over its queue's maximum allocation.

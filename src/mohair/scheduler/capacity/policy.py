@@ -39,6 +39,8 @@ class Capacity(Policy):
     blocks_in_order = True
     charges_holds = True
     has_labels = True
+    has_priorities = True
+    has_short_names = True
     rounds_past_queue_maximum = True
     root: CapacityQueue
 

@@ -24,6 +24,7 @@ class Fair(Policy):
 
     name = "FairScheduler"
     holds_full_hosts = True
+    limits_moves = True
     root: FairQueue
 
     def __init__(self, settings: SchedulerSettings, tree: Tree, own: FairSettings) -> None:

@@ -1,0 +1,77 @@
+import pytest
+
+from mohair.manager.events import Move, SetLifetime, SetPriority
+from mohair.model.errors import AccessDeniedError, YarnError
+from tests.manager.world import World, ask
+from tests.scheduler.policies import capacity, fair, fifo
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [capacity({"root.a.maximum-capacity": 50}), fair("<maxResources>4096 mb, 8 vcores</maxResources>")],
+    ids=["capacity", "fair"],
+)
+def test_a_moved_application_is_charged_and_served_in_its_new_queue(settings):
+    world = World(scheduler=settings)
+    app = world.running(managed=True, queue="a")
+    assert len(world.allocate(app, ask(6)).granted) == 3
+    assert world.step(Move(app, "b", "ann")) == world.report(app).queue == "root.b"
+    assert len(world.allocate(app).granted) == 3
+    assert [queue.used.memory_mib for queue in world.state.scheduler.report().children[:2]] == [0, 7168]
+
+
+def test_a_move_makes_way_for_one_that_was_held_back():
+    world = World(scheduler=fair("<maxRunningApps>1</maxRunningApps>"))
+    first, second = (world.submit(managed=True, queue="a") for _ in range(2))
+    world.step(Move(first, "root.b", "ann"))
+    assert world.attempt(second).state == "LAUNCHED"
+    with pytest.raises(YarnError, match=r"maxRunningApps constraints on queue root\.a"):
+        world.step(Move(first, "a", "ann"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "queue", "message"),
+    [
+        (capacity(), "root", "not found or is not a leaf"),
+        (capacity({"root.b.state": "STOPPED"}), "b", "is STOPPED"),
+        (fair(), "new", "not found or is not a leaf"),
+        (fifo(), "b", "does not support moving"),
+    ],
+)
+def test_a_refused_move_changes_nothing(settings, queue, message):
+    world = World(scheduler=settings)
+    app = world.running(queue="a")
+    before = world.report(app)
+    with pytest.raises(YarnError, match=message):
+        world.step(Move(app, queue, "ann"))
+    assert world.report(app) == before
+
+
+def test_a_raised_priority_goes_first_and_is_cut_to_the_maximum():
+    world = World(scheduler=capacity({"yarn.cluster.max-application-priority": 5}))
+    full, early, late = (world.running(queue="a") for _ in range(3))
+    for app, count in (full, 8), (early, 1), (late, 1):
+        world.allocate(app, ask(count))
+    assert world.step(SetPriority(late, 9, "ann")) == 5
+    world.exits(world.held(full)[0], 0)
+    assert (len(world.held(early)), len(world.held(late))) == (0, 1)
+
+
+def test_a_new_lifetime_replaces_the_old():
+    world = World()
+    app = world.running(lifetime_ms=1000)
+    assert world.step(SetLifetime(app, world.now_ms + 5000, "ann")) == world.report(app).expires_ms
+    world.pass_ms(4999)
+    assert world.report(app).state == "RUNNING"
+    world.pass_ms(1)
+    assert world.report(app).state == "KILLED"
+
+
+def test_only_the_owner_and_administrators_change_an_application():
+    keys = {"yarn.acl.enable": "true", "yarn.admin.acl": "boss", "root.acl_administer_queue": " "}
+    world = World(scheduler=capacity(keys))
+    app = world.running(queue="a")
+    for change in Move(app, "b", "bob"), SetPriority(app, 1, "bob"), SetLifetime(app, 1 << 50, "bob"):
+        with pytest.raises(AccessDeniedError):
+            world.step(change)
+    assert world.step(Move(app, "b", "boss")) == "root.b"
