@@ -8,6 +8,8 @@ from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.requests import AskKey
 from mohair.model.resources import NOTHING, Resource
 
+NO_NODE = NodeId("", 0)
+
 
 class ApplicationState(StrEnum):
     NEW = "NEW"
@@ -122,10 +124,12 @@ class ContainerStatus(Struct, frozen=True):
 
 
 class ContainerReport(Struct, frozen=True, kw_only=True):
+    """One that has not been placed yet is on `NO_NODE`, and has no size."""
+
     id: ContainerId
-    node: NodeId
-    size: Resource
-    priority: int
+    node: NodeId = NO_NODE
+    size: Resource = NOTHING
+    priority: int = 0
     state: ContainerState
     created_ms: int
     finished_ms: int = 0
@@ -141,10 +145,22 @@ class AttemptReport(Struct, frozen=True, kw_only=True):
     started_ms: int
     finished_ms: int = 0
     master_container: ContainerId | None = None
+    master_node: NodeId | None = None
+    master_http_address: str = ""
     host: str = "N/A"
     rpc_port: int = -1
     tracking_url: str = "N/A"
     diagnostics: str = ""
+
+
+class Preempted(Struct, frozen=True, omit_defaults=True):
+    """The containers that an application has lost to preemption, and the work that went with them."""
+
+    masters: int = 0
+    workers: int = 0
+    size: Resource = NOTHING
+    memory_mib_ms: int = 0
+    vcore_ms: int = 0
 
 
 class ApplicationReport(Struct, frozen=True, kw_only=True):
@@ -174,6 +190,9 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     used: Resource = NOTHING
     memory_mib_seconds: int = 0
     vcore_seconds: int = 0
+    label: str = ""
+    master_label: str = ""
+    preempted: Preempted = Preempted()
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
