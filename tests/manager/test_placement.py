@@ -2,11 +2,13 @@ import pytest
 
 from mohair.manager import events
 from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.ids import NodeId
 from mohair.model.records import FinalStatus
 from mohair.model.requests import ExecutionType
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from tests.manager.world import World, ask
+from mohair.model.tracking import NodeHello
+from tests.manager.world import NODE, World, ask
 from tests.scheduler.policies import capacity
 
 MASTER = Resource(256, 1)
@@ -115,3 +117,11 @@ def test_a_user_whose_next_master_is_kept_back_still_counts_towards_the_user_lim
     world.submit(managed=True, user="carol", queue="a", master_size=Resource(2048, 1))
     world.allocate(app, ask(40))
     assert world.report(app).container_count < 14  # All that is free.
+
+
+def test_an_ask_may_name_one_of_the_nodes_on_a_host():
+    world = World(nodes=0)
+    for port in (1, 2, 3):
+        world.step(events.NodeJoined(NodeHello(NodeId("host", port), 9, NODE)))
+    strict = ask(2, location="host:2"), ask(2, location="/default-rack", relax=False), ask(2, relax=False)
+    assert [str(each.node) for each in world.allocate(world.running(), *strict).granted] == ["host:2"] * 2

@@ -22,7 +22,7 @@ def hand_over(state: State, app: Application, grant: Grant) -> Container:
     CONTAINER.advance(grant, Trigger.FETCHED)
     app.nodes_used[grant.placement.host.id] = None
     state.set_alarm(Deadline.GRANT_UNUSED, grant.id, state.settings.grant_expiry_ms)
-    state.effects.append(RecordContainer(reports.container_report(state, grant)))
+    _record(state, grant)
     return reports.container(state, grant)
 
 
@@ -52,7 +52,12 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
         state.effects.append(Notify(app.attempts[-1].id))
     if handed_over:
         state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
-        state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
+        _record(state, grant, status)
         if trigger is Trigger.REVOKED:
             node.to_kill[grant.id] = None
             state.effects.append(Notify(node.id))
+
+
+def _record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
+    if state.records_containers:
+        state.effects.append(RecordContainer(reports.container_report(state, grant, status)))

@@ -24,6 +24,7 @@ _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
 
 def _tick(state: State, event: events.Tick) -> None:
     for deadline, subject in state.alarms.pop_due(state.now_ms):
+        state.preemption_settled = False
         _ON_DEADLINE[deadline](state, subject)
 
 
@@ -55,8 +56,8 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
 class Manager:
     """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`."""
 
-    def __init__(self, settings: ManagerSettings, started_ms: int) -> None:
-        self.state = State(settings, started_ms)
+    def __init__(self, settings: ManagerSettings, started_ms: int, records_containers: bool = True) -> None:
+        self.state = State(settings, started_ms, records_containers)
         self._wake_ms: int | None = None
 
     def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
@@ -66,6 +67,7 @@ class Manager:
         answer: Answer = _ON_EVENT[type(event)](state, event)
         for placement in state.scheduler.place():
             applications.placed(state, placement)
+            state.preemption_settled = False
         if state.scheduler.wake_ms is not None:
             state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
         preemption.plan_round(state)

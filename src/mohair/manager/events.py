@@ -103,6 +103,7 @@ class Allocate(Event[AllocateAnswer], frozen=True):
     blacklist_added: tuple[str, ...] = ()
     blacklist_removed: tuple[str, ...] = ()
     tracking_url: str = ""
+    wants_headroom: bool = True
 
 
 class FinishMaster(Event[None], frozen=True):

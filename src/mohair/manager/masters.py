@@ -16,6 +16,7 @@ from mohair.model.errors import (
 from mohair.model.ids import AttemptId
 from mohair.model.records import Allocation, AttemptState, Registration
 from mohair.model.requests import ANYWHERE
+from mohair.model.resources import NOTHING
 from mohair.model.tracking import next_response_id
 
 
@@ -62,7 +63,7 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
     # Placing now lets an ask be granted in the call that makes it.
     for placement in state.scheduler.place():
         applications.placed(state, placement)
-    attempt.last_answer = _answer(state, app, attempt, next_response_id(last.response_id))
+    attempt.last_answer = _answer(state, app, attempt, next_response_id(last.response_id), event.wants_headroom)
     return attempt.last_answer
 
 
@@ -129,7 +130,7 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
             applications.revoke(state, grant, "Container released by application")
 
 
-def _answer(state: State, app: Application, attempt: Attempt, response_id: int) -> AllocateAnswer:
+def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
     assert app.claimant
     for node_id, status in app.told:
         state.nodes[node_id].acknowledged[status.id] = None
@@ -145,7 +146,7 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int) 
         granted=granted,
         completed=tuple(status for _, status in app.told),
         warned=tuple(warned for warned in app.warned if warned in app.grants),
-        headroom=state.scheduler.headroom(app.claimant),
+        headroom=state.scheduler.headroom(app.claimant) if with_headroom else NOTHING,
         node_count=len(state.scheduler.tree.hosts),
     )
     return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms)

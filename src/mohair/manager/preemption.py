@@ -8,16 +8,18 @@ from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
 
 
 def plan_round(state: State) -> None:
-    """Rounds come only while someone waits or stands warned, so an idle cluster has no timer."""
+    """Rounds come only while someone waits or stands warned, and stop once the next would only repeat the last."""
     scheduler, interval_ms = state.scheduler, state.scheduler.policy.preemption_interval_ms
     wanted = scheduler.preemption.warned or (interval_ms and scheduler.is_anyone_waiting())
-    if wanted and (Deadline.PREEMPTION, None) not in state.alarms:
+    settled, state.preemption_settled = state.preemption_settled, False
+    if wanted and not settled and (Deadline.PREEMPTION, None) not in state.alarms:
         state.set_alarm(Deadline.PREEMPTION, None, interval_ms or 0)
 
 
 def take_round(state: State, subject: None) -> None:
     due = set(state.scheduler.preempt())
     warned = state.scheduler.preemption.warned
+    state.preemption_settled = not (warned or state.scheduler.policy.is_timing())
     affected = [state.applications[app_id] for app_id in {victim.claimant.id: None for victim in warned}]
     for app in state.warned_applications:
         if app not in affected:

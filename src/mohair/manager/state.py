@@ -119,10 +119,11 @@ class Node(Struct, eq=False, kw_only=True):
 
 
 class State:
-    """`now_ms` and `effects` belong to the step in progress."""
+    """`preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
 
-    def __init__(self, settings: ManagerSettings, started_ms: int) -> None:
+    def __init__(self, settings: ManagerSettings, started_ms: int, records_containers: bool) -> None:
         self.settings = settings
+        self.records_containers = records_containers
         self.started_ms = started_ms
         self.scheduler = Scheduler(settings.scheduler)
         self.alarms: Alarms[tuple[Deadline, Subject]] = Alarms()
@@ -131,6 +132,7 @@ class State:
         self.ids_issued = 0
         self.nodes: dict[NodeId, Node] = {}
         self.warned_applications: list[Application] = []
+        self.preemption_settled = False
         self.now_ms = started_ms
         self.effects: list[Effect] = []
 

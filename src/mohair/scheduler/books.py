@@ -124,9 +124,13 @@ class Partition(_Entry, eq=False, kw_only=True):
 
 
 class Host(_Entry, eq=False, kw_only=True):
-    """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`."""
+    """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`.
+
+    An ask may call it by either of its `names`: its host, or its host and port. While `resting` it gets no grant.
+    """
 
     id: NodeId
+    names: tuple[str, str]
     rack: str
     label: str  # Its partition, which is its `node_label` if the policy has labels.
     node_label: str
@@ -138,6 +142,7 @@ class Host(_Entry, eq=False, kw_only=True):
     masters: Resource = NOTHING
     placements: dict[Placement, None] = {}
     hold: Placement | None = None
+    resting: bool = False
 
     @property
     def free(self) -> Resource:
@@ -168,13 +173,18 @@ class Demand(_Entry, eq=False):
         else:
             self.closed.add(ask.location)
 
+    def names(self, host: Host) -> bool:
+        return host.names[0] in self.preferred or host.names[1] in self.preferred
+
     def permits(self, host: Host) -> bool:
         """Whether strict locality and the blacklist leave it this host."""
-        name, rack = host.id.host, host.rack
-        if not self.seat.claimant.blacklist.isdisjoint((name, rack)):
+        rack, blacklist = host.rack, self.seat.claimant.blacklist
+        if blacklist and not blacklist.isdisjoint((*host.names, rack)):
             return False
-        return name in self.preferred or (
-            rack not in self.closed and (rack in self.preferred or ANYWHERE not in self.closed)
+        return (
+            not self.closed
+            or self.names(host)
+            or (rack not in self.closed and (rack in self.preferred or ANYWHERE not in self.closed))
         )
 
 

@@ -1,17 +1,17 @@
 """The scheduler's one way in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
 from mohair.model.records import QueueReport
-from mohair.model.requests import Ask, Submission
+from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler import moving
+from mohair.scheduler import causes, feasibility, moving
 from mohair.scheduler.admission import Admission
-from mohair.scheduler.books import Claimant, Host, Placement, Queue
+from mohair.scheduler.books import Claimant, Demand, Host, Placement, Queue
 from mohair.scheduler.fifo import Fifo
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.policy import Policy
@@ -91,6 +91,7 @@ class Scheduler:
         self.tree.add_host(
             Host(
                 id=node_id,
+                names=(node_id.host, str(node_id)),
                 rack=rack,
                 label=self._partition_for(label),
                 node_label=label,
@@ -214,6 +215,26 @@ class Scheduler:
     def explain(self, claimant: Claimant) -> str:
         self._freshen()
         return self._why.explain(claimant)
+
+    def cause(self, claimant: Claimant) -> causes.Cause | None:
+        self._freshen()
+        return causes.cause(self._ledger, self._turns, claimant)
+
+    def obstacle(self, claimant: Claimant, size: Resource) -> str | None:
+        """Why it could not have one container of this size even on an idle cluster. Raises as `check` does."""
+        size = self.check(claimant, [Ask(AskKey(), size, 1)])[0].size
+        seat = self._ledger.seat(claimant, claimant.label)
+        return feasibility.obstacle(self._ledger, seat, [(Demand(AskKey(), size, seat), 1)])
+
+    def set_pace(self, must_rest: Callable[[Placement], bool]) -> None:
+        """For imitating heartbeats: asked before each grant whether its node is then to rest, until `resume`."""
+        self._ledger.pace = must_rest
+
+    def resume(self, node_id: NodeId) -> None:
+        if (host := self.tree.hosts.get(node_id)) and host.resting:
+            host.resting = False
+            self.tree.partitions[host.label].hosts.reindex(host)
+            self._ledger.changed = True
 
     def report(self, label: str = NO_LABEL) -> QueueReport:
         self._freshen()

@@ -79,14 +79,14 @@ class Hosts:
         host.slot = self._vacant.pop()
         self._slots[host.slot] = self.by_id[host.id] = host
         self.capacity += host.capacity
-        for location in (host.id.host, host.rack):
+        for location in (*host.names, host.rack):
             self.by_location.setdefault(location, {})[host] = None
         self.reindex(host)
 
     def remove(self, host: Host) -> None:
         del self.by_id[host.id]
         self.capacity -= host.capacity
-        for location in (host.id.host, host.rack):
+        for location in (*host.names, host.rack):
             del self.by_location[location][host]
         self._slots[host.slot], self._unheld[host.slot] = None, 0
         self._memory.set(host.slot, 0)
@@ -95,7 +95,7 @@ class Hosts:
 
     def reindex(self, host: Host) -> None:
         sizing, slot = self.sizing, host.slot
-        self._unheld[slot] = is_open = host.hold is None
+        self._unheld[slot] = is_open = host.hold is None and not host.resting
         if host.mib < sizing.minimum.memory_mib or (sizing.counts_vcores and host.vcores < sizing.minimum.vcores):
             is_open = False
         self._memory.set(slot, host.mib if is_open else 0)

@@ -1,7 +1,7 @@
 """Every change to who asks for what and who holds what."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
@@ -30,6 +30,7 @@ class Ledger:
         self.version = 0
         self.wake_ms: int | None = None
         self.freed: dict[Host, None] = {}
+        self.pace: Callable[[Placement], bool] | None = None
         self._serials = count()
 
     def unsettle(self) -> None:
@@ -106,11 +107,13 @@ class Ledger:
         size, claimant = demand.size, seat.claimant
         placement = Placement(seat, host, demand, size, next(self._serials), gang)
         host.placements[placement] = None
+        if self.pace and gang is None:
+            host.resting = self.pace(placement)
         self.charge(placement, 1)
         self._add_pending(demand.seat, -size.memory_mib)
         demand.count -= 1
         if demand.preferred:
-            for location in (host.id.host, host.rack):
+            for location in (*host.names, host.rack):
                 if (left := demand.preferred.pop(location, 0) - 1) > 0:
                     demand.preferred[location] = left
         if demand.holds:

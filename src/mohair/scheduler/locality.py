@@ -10,8 +10,11 @@ from mohair.scheduler.ledger import Ledger
 def nearby(ledger: Ledger, demand: Demand) -> Iterator[Host]:
     """The hosts that it names, and then, if it has waited enough for those, the rest of its racks."""
     hosts = demand.seat.share.partition.hosts
-    named = [host for name in demand.preferred if not name.startswith("/") for host in hosts.by_location.get(name, ())]
-    yield from named
+    named = False
+    for name in demand.preferred:
+        if name[:1] != "/" and (there := hosts.by_location.get(name)):
+            named = True
+            yield from there
     if not named or _has_waited(ledger, demand, ledger.policy.locality_delays_ms(len(hosts.by_id))[0]):
         for rack in demand.preferred:
             if rack.startswith("/") and rack not in demand.closed:

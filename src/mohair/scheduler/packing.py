@@ -36,7 +36,7 @@ def _greedily(roles: Members, rooms: dict[Host, Resource], sizing: Sizing) -> Pa
         for name, _ in demand.size.named[:1]:
             _pack_tightly(hosts, rooms, name, demand.size.get(name) * (1 if demand.spread else wanted))
         if named := demand.preferred:
-            hosts.sort(key=lambda host: (host.id.host not in named, host.rack not in named))
+            hosts.sort(key=lambda host: (not demand.names(host), host.rack not in named))
         for host in hosts:
             most = (host not in apart) if demand.spread else wanted
             if count := min(sizing.how_many(demand.size, rooms[host]), most):

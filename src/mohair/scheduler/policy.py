@@ -130,6 +130,10 @@ class Policy(ABC):
         """The containers and holds that should make way, as things stand."""
         return ()
 
+    def is_timing(self) -> bool:
+        """Whether the last round left a timeout running, after which it may choose victims."""
+        return False
+
     def headroom(self, seat: Seat) -> Resource:
         return (seat.share.partition.hosts.capacity - seat.share.line[-1].used).combine(NOTHING, max)
 

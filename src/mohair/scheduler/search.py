@@ -200,7 +200,11 @@ class Search:
 
     def _find(self, demand: Demand, accept: Callable[[Host], bool] | None) -> Host | None:
         for host in nearby(self._ledger, demand) if demand.preferred else ():
-            if not host.hold and self._hosts.has_room(host, demand.size) and (not accept or accept(host)):
+            if (
+                self._hosts.has_room(host, demand.size)
+                and not (host.hold or host.resting)
+                and (not accept or accept(host))
+            ):
                 return host
         return self._hosts.find(demand.size, self._cursor, accept) if may_go_anywhere(self._ledger, demand) else None
 
@@ -280,7 +284,7 @@ class Search:
             self._no_room.clear()  # A host may be about to open.
         self._placements.append(self._ledger.grant(demand, host, seat))
         self._cursor = host.slot + self._policy.spreads
-        if host.id.host in demand.preferred:
+        if demand.preferred and demand.names(host):
             demand.since_ms = self._ledger.now_ms
         if demand.for_master:
             self._turns.master_placed(seat.claimant, host, seat)

@@ -25,11 +25,10 @@ class Turns:
 
     def limit_on(self, gang: Gang) -> tuple[Share, Limit] | None:
         """The limit of a queue or of the user that keeps the gang out, and the share that it belongs to."""
-        seat, total, policy = gang.seat, gang.total, self._ledger.policy
+        seat, policy = gang.seat, self._ledger.policy
         sizing, capacity = self._ledger.tree.sizing, seat.share.partition.hosts.capacity
-        for share in seat.share.line:
-            if not sizing.fits(share.used + total, share.maximum) and not sizing.fits(capacity, share.maximum):
-                return share, Limit(policy.maximum_setting(share), None, share.maximum, share.used)
+        if obstacle := maximum_against(self._ledger, seat, gang.total):
+            return obstacle
         # As for one container, the user must be within their part of the queue before. But that part shrinks
         # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
         limit, ceiling = policy.user_limit(seat), policy.user_ceiling(seat)
@@ -187,6 +186,15 @@ class Turns:
             if host.hold:
                 self._ledger.unhold(host.hold)
         turn.earmarks, partition.turn = dict(earmarks), turn
+
+
+def maximum_against(ledger: Ledger, seat: Seat, extra: Resource) -> tuple[Share, Limit] | None:
+    """The nearest queue that `extra` would take over a maximum that is less than the cluster."""
+    sizing, capacity = ledger.tree.sizing, seat.share.partition.hosts.capacity
+    for share in seat.share.line:
+        if not sizing.fits(capacity, share.maximum) and not sizing.fits(share.used + extra, share.maximum):
+            return share, Limit(ledger.policy.maximum_setting(share), None, share.maximum, share.used)
+    return None
 
 
 def beside(earmark: Resource | None, free: Resource) -> Resource:

@@ -9,6 +9,7 @@ from mohair.model.units import count_of, format_mib, format_ms
 from mohair.scheduler import feasibility, promises
 from mohair.scheduler.admission import Admission
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Seat, Share, Turn
+from mohair.scheduler.causes import limit_against
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 from mohair.scheduler.phrases import holders, holders_on, listed, places
 from mohair.scheduler.policy import Limit
@@ -138,15 +139,8 @@ class Why:
             return self._master_limit(seat, limit)
         if turn := self._turns.queue_turn_against(seat):
             return self._behind(turn)
-        # A limit as large as the cluster is no reason of its own.
-        own = seat.held if policy.charges_holds else NOTHING
-        for share in seat.share.line:
-            if not sizing.fits(share.used - own + size, share.maximum) and not sizing.fits(
-                hosts.capacity, share.maximum
-            ):
-                return self._limit(seat, share, Limit(policy.maximum_setting(share), None, share.maximum, share.used))
-        if (limit := policy.user_limit(seat, own * -1)) and not sizing.fits(hosts.capacity, limit.limit):
-            return self._limit(seat, seat.share, limit)
+        if obstacle := limit_against(self._ledger, demand):
+            return self._limit(seat, *obstacle)
         if not (allowed := [host for host in hosts.by_id.values() if demand.permits(host)]):
             rule = f"it insists on {places(demand)}" if demand.closed else "it has blacklisted every node"
             return Reason(f"{rule}, and no node that it allows is running", "when one joins, or the ask is relaxed")

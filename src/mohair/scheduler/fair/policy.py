@@ -167,6 +167,9 @@ class Fair(Policy):
     def victims(self, now_ms: int) -> Iterable[Placement]:
         return self.starvation.victims(now_ms) if self.starvation else ()
 
+    def is_timing(self) -> bool:
+        return bool(self.starvation and self.starvation.timing)
+
     def headroom(self, seat: Seat) -> Resource:
         share, hosts = seat.share, seat.share.partition.hosts
         barred = {host for name in seat.claimant.blacklist for host in hosts.by_location.get(name, ())}

@@ -22,16 +22,19 @@ class Starvation:
 
     def __init__(self, policy: "Fair", settings: FairPreemption) -> None:
         self.since_ms: dict[Share | Seat, int] = {}
+        self.timing = False
         self._policy = policy
         self._settings = settings
 
     def victims(self, now_ms: int) -> Iterator[Placement]:
         root = self._policy.tree.root.shares[NO_LABEL]
-        earlier, self.since_ms = self.since_ms, {}
+        earlier, self.since_ms, self.timing = self.since_ms, {}, False
 
         def overdue(who: Share | Seat, timeout_ms: int | None) -> bool:
             self.since_ms[who] = earlier.get(who, now_ms)
-            return timeout_ms is not None and now_ms - self.since_ms[who] >= timeout_ms
+            is_due = timeout_ms is not None and now_ms - self.since_ms[who] >= timeout_ms
+            self.timing |= timeout_ms is not None and not is_due
+            return is_due
 
         lacking: dict[Seat, Resource] = {}
         for leaf in (leaf for leaf in leaves(root) if leaf.pending_mib):
