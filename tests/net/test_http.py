@@ -106,7 +106,7 @@ def test_headers_have_a_limit(port):
 
 
 def test_a_credential_stands_in_for_the_host_check():
-    with serving(credential="sesame") as port:
+    with serving(credential=("barley", "sesame")) as port:
         assert ask(port)[0] == ask(port, Host="broker.example", Authorization="Bearer sesame")[0] == 200
         assert ask(port, Authorization="Bearer s\xe9same")[0] == 401
         assert ask(port, Host="broker.example")[0] == 403

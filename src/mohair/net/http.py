@@ -22,10 +22,12 @@ class HttpServer:
         self._load = load
         self._rules = rules or Rules()
         self._opening = Background()
-        self._listener: asyncio.Server | None = None
+        self._listeners: list[asyncio.Server] = []
+        self._loading = asyncio.Lock()
         self._connections: Connections | None = None
 
     async def start(self, listener: socket.socket) -> None:
+        """May be called for several ports, which then share the application."""
         host, _ = listener.getsockname()
         if not is_loopback(host) and not self._rules.credential:
             raise InputError(f"listening on {host} lets other machines in, and so needs a credential")
@@ -34,8 +36,8 @@ class HttpServer:
     async def close(self, grace_s: float = 0) -> None:
         """Requests that are not answered within the grace are cancelled."""
         await self._opening.cancel()
-        if self._listener:
-            self._listener.close()
+        for listener in self._listeners:
+            listener.close()
         if self._connections:
             await self._connections.close(grace_s)
 
@@ -48,12 +50,13 @@ class HttpServer:
         finally:
             loop.remove_reader(descriptor)
         try:
-            self._connections = await asyncio.to_thread(self._prepare)  # Meanwhile, callers wait in the backlog.
+            async with self._loading:  # Meanwhile, callers wait in the backlog.
+                self._connections = self._connections or await asyncio.to_thread(self._prepare)
         except Exception:
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)  # Or they would wait there for ever.
             raise
-        self._listener = await loop.create_server(self._connections.accept, sock=listener, backlog=1024)
+        self._listeners.append(await loop.create_server(self._connections.accept, sock=listener, backlog=1024))
 
     def _prepare(self) -> "Connections":
         from mohair.net.http_connections import Connections

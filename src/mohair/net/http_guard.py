@@ -26,10 +26,10 @@ LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
 
 class Rules(Struct, frozen=True):
-    """Whoever shows `credential` as a bearer token gets in, from any user or machine and under any host name."""
+    """Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name."""
 
     body_limit_bytes: int = MIB
-    credential: str | None = None
+    credential: str | tuple[str, ...] | None = None
     host_names: tuple[str, ...] = LOCAL_NAMES
 
 
@@ -66,7 +66,10 @@ class Guard:
         credential = self._rules.credential
         scheme, _, shown = headers.get("authorization", "").partition(" ")
         if credential and scheme.lower() == "bearer":
-            if not hmac.compare_digest(shown.strip().encode("latin-1"), credential.encode()):
+            accepted = (credential,) if isinstance(credential, str) else credential
+            if not any(
+                each and hmac.compare_digest(shown.strip().encode("latin-1"), each.encode()) for each in accepted
+            ):
                 raise _RefusedError(401, "the bearer credential is wrong")
         elif distrust := scope["state"][DISTRUST]:
             if credential:
