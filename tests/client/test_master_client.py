@@ -9,6 +9,7 @@ from mohair.client import FinalStatus, Resource, Submission
 from mohair.config.discovery import read_endpoints
 from mohair.model.records import MasterKey
 from mohair.wire import calls, pb, tokens
+from mohair.wire.credentials import Credentials
 from tests.support import ONE_GIB, Master, until
 
 
@@ -100,7 +101,7 @@ def test_a_lost_answer_is_fetched_again(either_conf):
 
 def test_a_forged_token_is_refused(master, either_conf):
     forged = tokens.Signer(MasterKey(1, b"guess"), None).master_token(master.manager.attempt)
-    impostor = client.MasterClient(client.AsyncMasterClient(read_endpoints(either_conf).master, forged))
+    impostor = client.MasterClient(client.AsyncMasterClient(read_endpoints(either_conf), forged, Credentials()))
     with impostor, pytest.raises(client.InvalidTokenError):
         impostor.allocate()
 

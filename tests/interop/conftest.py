@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.interop import hadoop
@@ -6,3 +9,29 @@ from tests.interop import hadoop
 @pytest.fixture(scope="session")
 def probes(tmp_path_factory):
     return hadoop.compile_probes(tmp_path_factory.mktemp("classes"))
+
+
+@pytest.fixture(scope="session")
+def secure_hadoop(tmp_path_factory):
+    """As a company has it: HDFS, Kerberos, privacy, gathered logs, and a standby manager.
+
+    To skip its start while you work, `python -m tests.interop.hadoop DIR` starts one to keep, and
+    MOHAIR_TEST_SECURE_HADOOP=DIR uses it.
+    """
+    scratch = tmp_path_factory.mktemp("secure")
+    if kept := os.environ.get("MOHAIR_TEST_SECURE_HADOOP"):
+        yield hadoop.SecureHadoop(Path(kept), scratch)
+        return
+    if not hadoop.has_kerberos():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs krb5-kdc, krb5-admin-server and krb5-user")
+    with hadoop.real_hadoop(scratch / "hadoop", *hadoop.SECURE_OPTIONS):
+        yield hadoop.SecureHadoop(scratch / "hadoop", scratch)
+
+
+@pytest.fixture
+def as_alice(secure_hadoop, monkeypatch):
+    """The secure cluster, with this process logged in to it, and no java on its PATH."""
+    monkeypatch.delenv("YARN_CONF_DIR", raising=False)
+    for name, value in secure_hadoop.env.items():
+        monkeypatch.setenv(name, value)
+    return secure_hadoop

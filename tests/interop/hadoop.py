@@ -1,6 +1,8 @@
 """Real Hadoop on loopback, and Java programs to point at it or at Mohair. The benchmarks use this too."""
 
 import contextlib
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,9 +23,20 @@ PROBE_SETTINGS = {
 }
 
 
+# Privacy is what clients choose. The weaker levels are on offer too, so that one cluster tests all three.
+_SECURE_SETTINGS = {
+    "hadoop.rpc.protection": "privacy,integrity,authentication",
+    "hadoop.proxyuser.alice.hosts": "*",
+    "hadoop.proxyuser.alice.users": "bob",
+}
+SECURE_OPTIONS = ("--hdfs", "--kerberos", "--ha", *(f"--set={key}={value}" for key, value in _SECURE_SETTINGS.items()))
+
+_ENVIRONMENT = dict(os.environ)  # Before any test takes java off the PATH.
+
+
 def _cluster(*arguments):
     command = [sys.executable, "-m", "tests.interop.reference.cluster", *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(command, cwd=ROOT, env=_ENVIRONMENT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 @contextlib.contextmanager
@@ -33,6 +46,42 @@ def real_hadoop(directory, *options):
         yield _cluster("up", directory, *options)
     finally:
         _cluster("down", directory)
+
+
+def has_kerberos():
+    return all(
+        shutil.which(tool, path=f"{os.environ['PATH']}:/usr/sbin") for tool in ("kinit", "krb5kdc", "kadmin.local")
+    )
+
+
+class SecureHadoop:
+    """`env` is what a client needs: the files, alice's ticket, and a PATH with everything but java."""
+
+    def __init__(self, home, scratch):
+        self.home, self.conf = home, home / "conf"
+        self.env = {
+            "HADOOP_CONF_DIR": str(self.conf),
+            "KRB5_CONFIG": str(self.conf / "krb5.conf"),
+            "KRB5CCNAME": str(scratch / "tickets"),
+            "PATH": _path_without_java(scratch / "bin"),
+        }
+        subprocess.run(["kinit", "-kt", self.keytab("alice"), "alice"], env=_ENVIRONMENT | self.env, check=True)
+
+    def keytab(self, user):
+        return self.home / "kerberos" / f"{user}.keytab"
+
+    def failover(self):
+        """Crashes the active manager, and returns when the other has taken over."""
+        _cluster("failover", self.home)
+
+
+def _path_without_java(links):
+    links.mkdir()
+    for directory in map(Path, _ENVIRONMENT["PATH"].split(":")):
+        for program in directory.iterdir() if (directory / "java").exists() else ():
+            if program.name != "java" and not (links / program.name).is_symlink():
+                (links / program.name).symlink_to(program)
+    return ":".join(str(links) if Path(each, "java").exists() else each for each in _ENVIRONMENT["PATH"].split(":"))
 
 
 def java(conf_dir, main, *arguments, classes=".", options=()):
@@ -50,3 +99,7 @@ def compile_probes(classes):
     sources = sorted(JAVA_SOURCES.glob("*.java"))
     subprocess.run(["javac", "-nowarn", "-proc:none", "-d", classes, "-cp", classpath(), *sources], check=True)
     return classes
+
+
+if __name__ == "__main__":
+    print(_cluster("up", Path(sys.argv[1]).resolve(), *SECURE_OPTIONS), end="")

@@ -9,6 +9,7 @@ from mohair.model.errors import AccessDeniedError, InvalidTokenError, MohairErro
 from mohair.model.records import Token
 from mohair.wire import digest, frames, pb
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ClientHandshake, ServerHandshake
+from mohair.wire.protection import Protection
 
 TOKEN = Token(b"\xff\xfe who", b"\x00 secret", "NMToken")
 TOKENS_ONLY = Access(without_token=False, password_for=lambda identifier: TOKEN.password)
@@ -67,7 +68,7 @@ def test_the_server_must_prove_the_token_too():
 
 
 def test_a_response_cannot_be_replayed_under_another_nonce():
-    response, _ = digest.respond(digest.challenge("first"), TOKEN, "/default", "cnonce")
+    response = digest.respond(digest.challenge("first"), TOKEN, "/default", "cnonce", list(Protection)).response
     with pytest.raises(InvalidTokenError):
         digest.verify(response, "second", TOKENS_ONLY.password_for)
 

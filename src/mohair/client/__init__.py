@@ -6,7 +6,7 @@ is their guide.
 """
 
 from mohair.client.blocking import ClusterClient, MasterClient, NodeClient
-from mohair.client.cluster import AsyncClusterClient
+from mohair.client.cluster import AsyncClusterClient, ClusterInfo
 from mohair.client.files import local_file
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AsyncNodeClient
@@ -14,8 +14,10 @@ from mohair.model.errors import (
     AccessDeniedError,
     ApplicationNotFoundError,
     AttemptNotFoundError,
+    AuthenticationError,
     ContainerAlreadyStartedError,
     ContainerNotFoundError,
+    FileSystemError,
     InputError,
     InvalidAuxServiceError,
     InvalidContainerError,
@@ -24,6 +26,7 @@ from mohair.model.errors import (
     InvalidMasterRequestError,
     InvalidResourceRequestError,
     InvalidTokenError,
+    LogsMissingError,
     MasterNotRegisteredError,
     MohairError,
     UnreachableError,
@@ -69,7 +72,9 @@ __all__ = [
     "AttemptNotFoundError",
     "AttemptReport",
     "AttemptState",
+    "AuthenticationError",
     "ClusterClient",
+    "ClusterInfo",
     "Container",
     "ContainerAlreadyStartedError",
     "ContainerId",
@@ -79,6 +84,7 @@ __all__ = [
     "ContainerStatus",
     "ExitStatus",
     "FileKind",
+    "FileSystemError",
     "FinalStatus",
     "InputError",
     "InvalidAuxServiceError",
@@ -91,6 +97,7 @@ __all__ = [
     "Launch",
     "LocalFile",
     "LogChunk",
+    "LogsMissingError",
     "MasterClient",
     "MasterNotRegisteredError",
     "MohairError",

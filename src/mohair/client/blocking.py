@@ -80,6 +80,10 @@ class MasterClient(_Blocking[AsyncMasterClient]):
         self.attempt: AttemptId = inner.attempt
         self.node_tokens: dict[NodeId, Token] = inner.node_tokens
 
+    @property
+    def has_gangs(self) -> bool:
+        return self._inner.has_gangs
+
     @classmethod
     def in_container(cls) -> Self:
         return cls(AsyncMasterClient.in_container())
@@ -88,6 +92,7 @@ class MasterClient(_Blocking[AsyncMasterClient]):
     ask = _blocking(AsyncMasterClient.ask)
     ask_gang = _blocking(AsyncMasterClient.ask_gang)
     cancel = _blocking(AsyncMasterClient.cancel)
+    avoid = _blocking(AsyncMasterClient.avoid)
     release = _blocking(AsyncMasterClient.release)
     allocate = _blocking(AsyncMasterClient.allocate)
     finish = _blocking(AsyncMasterClient.finish)
@@ -113,6 +118,7 @@ class ClusterClient(_Blocking[AsyncClusterClient]):
     def __init__(self, conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> None:
         self._inner = AsyncClusterClient(conf, user=user)
 
+    info = _blocking(AsyncClusterClient.info)
     new_application = _blocking(AsyncClusterClient.new_application)
     submit = _blocking(AsyncClusterClient.submit)
     application = _blocking(AsyncClusterClient.application)
@@ -123,6 +129,11 @@ class ClusterClient(_Blocking[AsyncClusterClient]):
     queue = _blocking(AsyncClusterClient.queue)
     kill = _blocking(AsyncClusterClient.kill)
     wait = _blocking(AsyncClusterClient.wait)
+    stage = _blocking(AsyncClusterClient.stage)
+    stage_bytes = _blocking(AsyncClusterClient.stage_bytes)
+    staged_bytes = _blocking(AsyncClusterClient.staged_bytes)
+    unstage = _blocking(AsyncClusterClient.unstage)
+    credentials = _blocking(AsyncClusterClient.credentials)
 
     def master(self, application: ApplicationId | str, timeout: float = 60) -> MasterClient:
         return MasterClient(_run(self._inner.master(application, timeout)))

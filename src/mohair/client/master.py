@@ -2,33 +2,40 @@
 
 import asyncio
 import itertools
-import os
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Self
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, Self
 
 from msgspec.structs import replace
 
 from mohair.client.arguments import checked
-from mohair.config.discovery import find_endpoints
+from mohair.client.identity import Identity, held_credentials
+from mohair.client.pool import NodeTokens
+from mohair.client.recovery import find_lost
+from mohair.config.discovery import Endpoints, find_endpoints
 from mohair.model.errors import (
     InputError,
     InvalidContainerReleaseError,
+    InvalidMasterRequestError,
     InvalidResourceRequestError,
+    MasterNotRegisteredError,
     UnsupportedCallError,
     YarnError,
 )
-from mohair.model.ids import Address, ContainerId, NodeId
-from mohair.model.records import Allocation, Container, FinalStatus, NodeReport, Registration, Token
+from mohair.model.ids import ContainerId, NodeId
+from mohair.model.records import Allocation, Container, ContainerStatus, FinalStatus, NodeReport, Registration, Token
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import Resource
 from mohair.net.client import Channel
-from mohair.net.tasks import first_of
+from mohair.net.failover import Failover
+from mohair.net.tasks import Background, first_of
 from mohair.wire import calls, credentials, errors, pb, tokens
 from mohair.wire.convert import basics, containers, requests
+from mohair.wire.credentials import Credentials
 
 _FINISH_POLL_S = 0.02
+_ENDS_REMEMBERED = 100_000
 
 
 class AsyncMasterClient:
@@ -36,34 +43,46 @@ class AsyncMasterClient:
 
     Call `allocate` at least every few minutes, or the manager takes the master for dead. `node_tokens`
     is kept up to date for node clients to share.
+
+    A failover needs nothing of the caller. The client registers with the new manager and tells it what the old
+    one knew. A grant that had not been started is lost, and is reported as completed with `ExitStatus.ABORTED`.
     """
 
-    def __init__(self, address: Address, token: Token) -> None:
+    def __init__(self, endpoints: Endpoints, token: Token, passed_on: Credentials) -> None:
         self.attempt = tokens.attempt_of(token.identifier)
-        self.node_tokens: dict[NodeId, Token] = {}
-        self._channel = Channel(address, calls.MASTER, token)
+        self.has_gangs = False
+        self._login = Identity(endpoints).login_with
+        self.node_tokens = NodeTokens()
+        self.node_tokens.protections = self._login(token).protections
+        self.node_tokens.credentials = credentials.dump(passed_on) if passed_on != Credentials() else b""
+        channels = [Channel(address, calls.MASTER, self._login(token)) for address in endpoints.masters]
+        self._channel = Failover(channels, "the manager", patience_s=endpoints.patience_s, trusted=True)
+        self._registration: pb.RegisterApplicationMasterRequestProto | None = None
         self._maximum: Resource | None = None
-        self._has_gangs = False
         self._allocation_ids = itertools.count(1)
         self._wanted: Counter[AskKey] = Counter()
         self._rows: dict[AskKey, list[Ask]] = {}
+        self._avoided: set[str] = set()
+        self._held: dict[ContainerId, NodeId] = {}
+        self._released: set[ContainerId] = set()
+        self._settled: OrderedDict[ContainerId, None] = OrderedDict()  # Whose end the caller must not hear again.
+        self._lost: list[ContainerStatus] = []
         self._warned: set[ContainerId] = set()
-        self._surplus: set[ContainerId] = set()
         self._unsent = pb.AllocateRequestProto()
         self._unanswered: pb.AllocateRequestProto | None = None
         self._suspects: list[list[pb.ResourceRequestProto]] = []
         self._response_id = 0
         self._has_unsent = asyncio.Event()
         self._allocating = asyncio.Lock()
+        self._recovery = Background()
 
     @classmethod
     def in_container(cls) -> Self:
         """For a managed master, from the token file and the configuration that its node gave it."""
-        location = os.environ.get("HADOOP_TOKEN_FILE_LOCATION")
-        held = credentials.load(Path(location).read_bytes()).tokens.values() if location else ()
-        for token in held:
+        held = held_credentials()
+        for token in held.tokens.values():
             if token.kind == tokens.MASTER_TOKEN:
-                return cls(find_endpoints(None).master, token)
+                return cls(find_endpoints(None), token, credentials.for_containers(held))
         raise InputError("this is not an application master's container: it has no master's token")
 
     async def __aenter__(self) -> Self:
@@ -78,12 +97,14 @@ class AsyncMasterClient:
         response = await self._channel.call(calls.REGISTER, request)
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
         self._maximum = basics.read_resource(response.maximumCapability)
-        self._has_gangs = response.has_gangs
+        self._registration, self.has_gangs = request, response.has_gangs
+        inherited = tuple(map(containers.read_container, response.containers_from_previous_attempts))
+        self._held.update((container.id, container.node) for container in inherited)
         return Registration(
             queue=response.queue,
             maximum=self._maximum,
             counts_vcores=pb.SchedulerResourceTypes.Value("CPU") in response.scheduler_resource_types,
-            inherited=tuple(map(containers.read_container, response.containers_from_previous_attempts)),
+            inherited=inherited,
             acls=requests.read_acls(response.application_ACLs),
         )
 
@@ -97,55 +118,69 @@ class AsyncMasterClient:
         on: Sequence[NodeReport] = (),
         strict: bool = False,
         label: str = "",
+        by_port: bool = False,
     ) -> AskKey:
         """Ask for `count` more containers, preferably (or if `strict`, only) on the hosts of these nodes.
 
-        They will come with the key that this returns. Lower priorities are served first.
+        They will come with the key that this returns. Lower priorities are served first. `by_port` names the
+        nodes themselves, for a cluster with yarn.scheduler.include-port-in-node-name.
         """
         self._require_valid(size, count, on, strict)
-        return self._add(Ask(AskKey(priority, next(self._allocation_ids)), size, count, label=label), on, strict)
+        key = AskKey(priority, next(self._allocation_ids))
+        self._add(Ask(key, size, count, label=label), on, strict, by_port)
+        return key
 
     @checked
     def ask_gang(
         self,
-        roles: Sequence[tuple[Resource, int]],
+        roles: Sequence[Sequence[Any]],
         *,
         priority: int = 0,
         on: Sequence[NodeReport] = (),
         strict: bool = False,
         one_per_node: bool = False,
+        by_port: bool = False,
     ) -> list[AskKey]:
-        """Ask for containers that come in one `allocate` or not at all. Each role is a size and a count.
+        """Ask for containers that come in one `allocate` or not at all.
 
-        Returns a key for each role. Cancelling any of them withdraws the whole gang.
+        Each role is `(size, count)`, or `(size, count, on, strict)` if it has nodes of its own. Returns a key
+        for each role. Cancelling any of them withdraws the whole gang.
         """
-        if not self._has_gangs:
+        if not self.has_gangs:
             raise UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
-        if not roles:
-            raise InputError("a gang needs at least one role")
-        for size, count in roles:
-            self._require_valid(size, count, on, strict)
+        if not roles or any(len(role) not in (2, 4) for role in roles):
+            raise InputError("a gang needs at least one role, each (size, count) or (size, count, on, strict)")
+        placed = [_role(*role) if len(role) == 4 else _role(role[0], role[1], on, strict) for role in roles]
+        for role in placed:
+            self._require_valid(*role)
         name = f"gang-{next(self._allocation_ids)}"
-        return [
-            self._add(
-                Ask(AskKey(priority, next(self._allocation_ids), gang=name), size, count, spread=one_per_node),
-                on,
-                strict,
-            )
-            for size, count in roles
-        ]
+        keys = [AskKey(priority, next(self._allocation_ids), gang=name) for _ in placed]
+        for key, (size, count, nodes, only) in zip(keys, placed, strict=True):
+            self._add(Ask(key, size, count, spread=one_per_node), nodes, only, by_port)
+        return keys
 
     @checked
     def cancel(self, key: AskKey) -> None:
         """Withdraw what is left of an ask. Containers that were already on their way are given back."""
-        for each in [each for each in self._rows if each == key or (key.gang and each.gang == key.gang)]:
+        for each in [each for each in self._rows if each.gang == key.gang] if key.gang else self._rows.keys() & {key}:
             self._send_rows(each, 0)
             self._drop(each)
 
     @checked
     def release(self, container_id: ContainerId) -> None:
         """Give a container back. If it is running, it is killed."""
+        if container_id in self._held:
+            self._released.add(container_id)
         self._unsent.release.append(basics.container_id(container_id))
+        self._has_unsent.set()
+
+    @checked
+    def avoid(self, hosts: Collection[str]) -> None:
+        """Take no more containers on these hosts. They replace those of the last call."""
+        self._avoided, before = set(hosts), self._avoided
+        pending = self._unsent.blacklist_request
+        pending.blacklist_removals[:] = sorted((before | set(pending.blacklist_removals)) - self._avoided)
+        pending.blacklist_additions[:] = sorted(self._avoided)
         self._has_unsent.set()
 
     @checked
@@ -174,12 +209,19 @@ class AsyncMasterClient:
         request = pb.FinishApplicationMasterRequestProto(
             diagnostics=errors.printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
         )
-        # Hadoop says yes only once it has saved the outcome.
-        while not (await self._channel.call(calls.FINISH, request)).isUnregistered:  # noqa: ASYNC110
-            await asyncio.sleep(_FINISH_POLL_S)
+        while True:
+            try:
+                if (await self._channel.call(calls.FINISH, request)).isUnregistered:
+                    return
+                await asyncio.sleep(_FINISH_POLL_S)  # Hadoop says yes only once it has saved the outcome.
+            except MasterNotRegisteredError:
+                if not self._registration:
+                    raise
+                await self._register_again(self._registration)
 
     async def close(self) -> None:
         """Hang up. This does not finish the application."""
+        await self._recovery.cancel()
         self._channel.close()
 
     def _require_valid(self, size: Resource, count: int, on: Sequence[NodeReport], strict: bool) -> None:
@@ -190,8 +232,9 @@ class AsyncMasterClient:
         if self._maximum and not size.fits_in(self._maximum):
             raise InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
 
-    def _add(self, ask: Ask, on: Sequence[NodeReport], strict: bool) -> AskKey:
-        relaxed = {node.id.host: True for node in on} | {node.rack: not strict for node in on}
+    def _add(self, ask: Ask, on: Sequence[NodeReport], strict: bool, by_port: bool) -> None:
+        relaxed = {str(node.id) if by_port else node.id.host: True for node in on}
+        relaxed |= {node.rack: not strict for node in on}
         relaxed[ANYWHERE] = not strict
         self._rows[ask.key] = [
             replace(ask, location=place, relax_locality=relax, label=ask.label * (place == ANYWHERE))
@@ -199,7 +242,6 @@ class AsyncMasterClient:
         ]
         self._wanted[ask.key] = ask.count
         self._send_rows(ask.key, ask.count)
-        return ask.key
 
     async def _exchange(self, progress: float) -> Allocation:
         # A request that went unanswered is sent again as it was, and the manager replays its answer.
@@ -213,6 +255,9 @@ class AsyncMasterClient:
         try:
             response = await self._channel.call(calls.ALLOCATE, self._unanswered)
         except YarnError as error:
+            if isinstance(error, MasterNotRegisteredError) and self._registration:
+                await self._register_again(self._registration)
+                return await self._exchange(progress)
             refused, self._unanswered = self._unanswered, None
             if self._salvage(refused, error):
                 return Allocation()
@@ -220,21 +265,46 @@ class AsyncMasterClient:
         self._unanswered, self._response_id = None, response.response_id
         self._keep_tokens(response.nm_tokens)
         if response.HasField("am_rm_token"):
-            self._channel.caller = basics.read_token(response.am_rm_token)
-            self._channel.close()
-        granted = map(containers.read_container, response.allocated_containers)
+            self._channel.become(self._login(basics.read_token(response.am_rm_token)))
+        granted = tuple(filter(self._accept, map(containers.read_container, response.allocated_containers)))
         warned = (*response.preempt.strictContract.container, *response.preempt.contract.container)
-        completed = {s.id: s for s in map(containers.read_status, response.completed_container_statuses)}
-        for surplus in self._surplus & completed.keys():  # The caller never saw it come.
-            self._surplus.remove(surplus)
-            del completed[surplus]
+        ended, self._lost = [*map(containers.read_status, response.completed_container_statuses), *self._lost], []
         return Allocation(
-            granted=tuple(filter(self._accept, granted)),
-            completed=tuple(completed.values()),
+            granted=granted,
+            completed=tuple(status for status in ended if self._settle(status.id)),
             warned=tuple({basics.read_container_id(each.id): None for each in warned}),
             headroom=basics.read_resource(response.limit),
             node_count=response.num_cluster_nodes,
         )
+
+    async def _register_again(self, registration: pb.RegisterApplicationMasterRequestProto) -> None:
+        """The manager is a new one. It knows the application and its running containers, and nothing else."""
+        # First, so that all is in place even if the caller is cancelled while the manager answers.
+        self._response_id, self._unanswered, self._suspects = 0, None, []
+        self._unsent = pb.AllocateRequestProto(release=map(basics.container_id, self._released))
+        self.avoid(self._avoided)
+        for key, count in self._wanted.items():
+            self._send_rows(key, count)
+        await self._recovery.cancel()
+        self._recovery.start(find_lost(self._held, self.node_tokens, self._lose))
+        with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
+            self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
+
+    def _lose(self, status: ContainerStatus) -> None:
+        if status.id in self._held:
+            self._lost.append(status)
+            self.release(status.id)  # In case its start was on the way.
+
+    def _settle(self, container_id: ContainerId) -> bool:
+        """Whether its end is news. A new manager repeats ends that the old one had reported."""
+        self._held.pop(container_id, None)
+        self._released.discard(container_id)
+        if container_id in self._settled:
+            return False
+        self._settled[container_id] = None
+        if len(self._settled) > _ENDS_REMEMBERED:
+            self._settled.popitem(last=False)
+        return True
 
     def _salvage(self, refused: pb.AllocateRequestProto, error: YarnError) -> bool:
         """The manager refuses a request whole. Keep for the next one what was not at fault.
@@ -249,20 +319,25 @@ class AsyncMasterClient:
                 self._suspects += asks.values()
             for row in refused.ask if len(asks) == 1 else ():
                 self._drop(requests.read_ask(row).key)
-            refused = pb.AllocateRequestProto(release=refused.release)
+            refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=refused.blacklist_request)
         elif isinstance(error, InvalidContainerReleaseError):
             ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self.attempt]
-            refused = pb.AllocateRequestProto(ask=refused.ask, release=ours)
+            refused = pb.AllocateRequestProto(
+                ask=refused.ask, release=ours, blacklist_request=refused.blacklist_request
+            )
         refused.MergeFrom(self._unsent)
         self._unsent = refused
+        if refused.blacklist_request.ListFields():
+            self.avoid(self._avoided)  # Hadoop refuses a host that is both added and removed.
         return len(asks) > 1
 
     def _accept(self, container: Container) -> bool:
         """Hadoop can grant more than was asked, and a cancellation can cross a grant."""
         if container.key not in self._wanted:
             self.release(container.id)
-            self._surplus.add(container.id)
+            self._settle(container.id)  # The caller never saw it come.
             return False
+        self._held[container.id] = container.node
         self._wanted[container.key] -= 1
         if not self._wanted[container.key]:
             if len(self._rows[container.key]) > 1:
@@ -283,3 +358,10 @@ class AsyncMasterClient:
     def _keep_tokens(self, entries: Sequence[pb.NMTokenProto]) -> None:
         for entry in entries:
             self.node_tokens[basics.read_node_id(entry.nodeId)] = basics.read_token(entry.token)
+
+
+@checked
+def _role(
+    size: Resource, count: int, on: Sequence[NodeReport], strict: bool
+) -> tuple[Resource, int, Sequence[NodeReport], bool]:
+    return size, count, on, strict

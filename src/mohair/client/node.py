@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from mohair.client.arguments import checked
-from mohair.client.pool import ChannelPool
+from mohair.client.pool import ChannelPool, NodeTokens, node_login
 from mohair.model.errors import (
     ContainerAlreadyStartedError,
     ContainerNotFoundError,
@@ -110,6 +112,8 @@ class AsyncNodeClient:
         try:
             if not container.token:
                 raise InvalidTokenError(f"Container {container.id} has no token")
+            if isinstance(self._tokens, NodeTokens) and not launch.tokens:
+                launch = replace(launch, tokens=self._tokens.credentials)
             request = pb.StartContainersRequestProto()
             request.start_container_request.add(
                 container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
@@ -136,7 +140,5 @@ class AsyncNodeClient:
             log.warning("could not stop %s on %s: %s", container_id, node, error)
 
     async def _call(self, node: NodeId, call: Call[Request, Response], request: Request) -> Response:
-        if not (token := self._tokens.get(node)):
-            raise InvalidTokenError(f"No NMToken sent for {node}")
-        async with self._pool.channel(node, token) as channel:
+        async with self._pool.channel(node, node_login(self._tokens, node)) as channel:
             return await channel.call(call, request)

@@ -1,15 +1,35 @@
-"""A bounded set of connections to nodes."""
+"""A bounded set of connections to nodes, and what a master shows on them."""
 
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
+from mohair.model.errors import InvalidTokenError
 from mohair.model.ids import NodeId
 from mohair.model.records import Token
 from mohair.net.client import Channel
 from mohair.net.tasks import Bells
+from mohair.wire.handshake import Caller
+from mohair.wire.login import Login
+from mohair.wire.protection import Protection
 
-_Key = tuple[NodeId, str | Token]
+_Key = tuple[NodeId, Caller]
+
+
+class NodeTokens(dict[NodeId, Token]):
+    """A master's newest token for each node, and the rest of what its node clients must know.
+
+    `credentials` go to every container whose launch has none.
+    """
+
+    protections: tuple[Protection, ...] = (Protection.AUTHENTICATION,)
+    credentials = b""
+
+
+def node_login(tokens: Mapping[NodeId, Token], node: NodeId) -> Login:
+    if not (token := tokens.get(node)):
+        raise InvalidTokenError(f"No NMToken sent for {node}")
+    return Login(token=token, protections=getattr(tokens, "protections", NodeTokens.protections))
 
 
 class ChannelPool:
@@ -23,7 +43,7 @@ class ChannelPool:
         self._freed = Bells()
 
     @asynccontextmanager
-    async def channel(self, node: NodeId, caller: str | Token) -> AsyncIterator[Channel]:
+    async def channel(self, node: NodeId, caller: Caller) -> AsyncIterator[Channel]:
         key = node, caller
         await self._freed.until(None, lambda: key in self._users or len(self._users) < self._size, None)
         if key not in self._channels:

@@ -1,5 +1,6 @@
 """Which cluster a client means."""
 
+import math
 import os
 from pathlib import Path
 
@@ -17,6 +18,7 @@ MASTER_ADDRESS = "yarn.resourcemanager.scheduler.address"
 TRACKER_ADDRESS = "yarn.resourcemanager.resource-tracker.address"
 ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
 USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
+_HA, _HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"
@@ -24,11 +26,31 @@ RUNNING_FILE = "running.json"
 
 
 class Endpoints(Struct, frozen=True):
-    """`home` is set if this is a local cluster."""
+    """What a directory of client files says. There is an address for each manager, active or standby.
 
-    client: Address
-    master: Address
+    `home` is set if this is a local cluster.
+    """
+
+    directory: Path
+    properties: Properties
+    clients: tuple[Address, ...]
+    masters: tuple[Address, ...]
     home: Path | None = None
+
+    @property
+    def client(self) -> Address:
+        return self.clients[0]
+
+    @property
+    def master(self) -> Address:
+        return self.masters[0]
+
+    @property
+    def patience_s(self) -> float:
+        """How long a manager that has gone is waited for. One that saves no state will not know us again."""
+        recovers = len(self.clients) > 1 or self.properties.flag("yarn.resourcemanager.recovery.enabled", False)
+        wait_ms = self.properties.whole("yarn.resourcemanager.connect.max-wait.ms", 900_000, least=-1)
+        return 0 if self.home or not recovers else math.inf if wait_ms < 0 else wait_ms / 1000
 
 
 def default_home() -> Path:
@@ -46,10 +68,13 @@ def named_directory(given: str | os.PathLike[str] | None) -> Path | None:
 
 def read_endpoints(directory: Path) -> Endpoints:
     properties = read_directory(directory, "core-site.xml", "yarn-site.xml")
-    refuse_unsupported(properties)
+    if (directory / "hdfs-site.xml").exists():
+        properties.load(directory / "hdfs-site.xml")
     home = properties.text(LOCAL_MARK)
-    client, master = (_connectable(properties, key) for key in (CLIENT_ADDRESS, MASTER_ADDRESS))
-    return Endpoints(client, master, Path(home) if home else None)
+    clients, masters = (
+        manager_addresses(properties, key, USUAL_PORTS[key]) for key in (CLIENT_ADDRESS, MASTER_ADDRESS)
+    )
+    return Endpoints(directory, properties, clients, masters, Path(home) if home else None)
 
 
 def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
@@ -64,15 +89,28 @@ def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
 
 
 def refuse_unsupported(properties: Properties) -> None:
-    """Settings under which nothing would work are better refused than found out by a time-out."""
+    """For a cluster that Mohair itself is to run. Its clients can do both."""
     if (properties.text("hadoop.security.authentication") or "simple").lower() != "simple":
         raise properties.refuse("hadoop.security.authentication", "and only simple is supported")
-    if properties.flag("yarn.resourcemanager.ha.enabled", False):
-        raise properties.refuse("yarn.resourcemanager.ha.enabled", "and standby managers are not supported")
+    if properties.flag(_HA, False):
+        raise properties.refuse(_HA, "and standby managers are not supported")
 
 
-def _connectable(properties: Properties, key: str) -> Address:
-    port = USUAL_PORTS[key]
-    hostname = properties.address(HOSTNAME, port)
-    address = properties.address(key, port) or Address(hostname.host if hostname else LOOPBACK, port)
-    return Address(LOOPBACK, address.port) if address.host == "0.0.0.0" else address
+def manager_addresses(properties: Properties, key: str, usual_port: int) -> tuple[Address, ...]:
+    if not properties.flag(_HA, False):
+        return (_connectable(properties, key, usual_port) or Address(LOOPBACK, usual_port),)
+    if not (ids := properties.items(_HA_IDS)):
+        raise properties.refuse(_HA, f"so {_HA_IDS} must name the managers")
+    addresses = []
+    for manager in ids:
+        if not (address := _connectable(properties, key, usual_port, f".{manager}")):
+            raise properties.refuse(_HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
+        addresses.append(address)
+    return tuple(addresses)
+
+
+def _connectable(properties: Properties, key: str, port: int, suffix: str = "") -> Address | None:
+    address = properties.address(key + suffix, port)
+    if not address and (hostname := properties.address(HOSTNAME + suffix, port)):
+        address = Address(hostname.host, port)
+    return Address(LOOPBACK, address.port) if address and address.host == "0.0.0.0" else address

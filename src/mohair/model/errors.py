@@ -25,6 +25,14 @@ class StoreError(MohairError):
     """Saved state cannot be read or written."""
 
 
+class FileSystemError(MohairError):
+    """The cluster's file system refused to read or write."""
+
+
+class LogsMissingError(MohairError):
+    """Some of an application's output cannot be had. The message says which, and why."""
+
+
 class YarnError(MohairError):
     """A server refused a call. On a client, `java_class` is the class that the server named."""
 
@@ -33,6 +41,14 @@ class YarnError(MohairError):
 
 class AccessDeniedError(YarnError):
     """The caller may not do this."""
+
+
+class AuthenticationError(AccessDeniedError):
+    """The caller could not prove who they are, or the server could not."""
+
+
+class StandbyError(YarnError):
+    """The server is not the active one, or is not ready yet. Clients try the others, and never raise this."""
 
 
 class InvalidTokenError(YarnError):

@@ -5,12 +5,20 @@ import os
 from itertools import count
 from typing import cast
 
-from mohair.model.errors import MohairError, ProtocolError, UnreachableError, UnsupportedCallError
+from mohair.model.errors import (
+    AuthenticationError,
+    InvalidTokenError,
+    MohairError,
+    ProtocolError,
+    UnreachableError,
+    UnsupportedCallError,
+)
 from mohair.model.ids import Address
-from mohair.model.records import Token
+from mohair.net.threads import in_thread
 from mohair.wire import errors, frames, pb
 from mohair.wire.calls import LONGEST_WAIT_S, Call, Request, Response
-from mohair.wire.handshake import ClientHandshake
+from mohair.wire.handshake import Caller, ClientHandshake, wrapped
+from mohair.wire.protection import Layer
 
 CONNECT_TIMEOUT_S = 10.0
 CALL_TIMEOUT_S = 60.0
@@ -20,9 +28,9 @@ _Reply = pb.RpcResponseHeaderProto
 
 
 class Channel:
-    """One protocol at one address, as a named user or the holder of a token. It connects when needed."""
+    """One protocol at one address, as one caller. It connects when needed."""
 
-    def __init__(self, address: Address, protocol: str, caller: str | Token) -> None:
+    def __init__(self, address: Address, protocol: str, caller: Caller) -> None:
         self.address = address
         self.caller = caller
         self._protocol = protocol
@@ -32,12 +40,14 @@ class Channel:
         self._can_wait = True
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
-        connection = await self._connect()
+        connection = await self.connect()
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
                 return (await connection.call(call, request)).read(call.response)
         except TimeoutError:
-            raise UnreachableError(f"{self.address} did not answer {call.name} in {CALL_TIMEOUT_S:g}s") from None
+            silence = UnreachableError(f"{self.address} did not answer {call.name} in {CALL_TIMEOUT_S:g}s")
+            connection.fail(silence)  # Its host may be gone without a word, and the next call must not wait too.
+            raise silence from None
 
     async def await_news(
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
@@ -57,7 +67,7 @@ class Channel:
         if self._connection and self._loop is asyncio.get_running_loop():
             self._connection.fail(UnreachableError(f"the connection to {self.address} was closed"))
 
-    async def _connect(self) -> "_Connection":
+    async def connect(self) -> "_Connection":
         if self._loop is not (loop := asyncio.get_running_loop()):
             # After a fork or in a second `asyncio.run`, nothing would ever read the old connection.
             self._loop, self._connection, self._connecting = loop, None, asyncio.Lock()
@@ -76,34 +86,38 @@ class Channel:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 loop = asyncio.get_running_loop()
                 await loop.create_connection(lambda: connection, self.address.host, self.address.port)
-                await connection.settled.wait()
+                await connection.shake_hands()
+        except MohairError:
+            raise
         except TimeoutError:
+            if connection.awaits_kerberos:
+                raise AuthenticationError(
+                    f"Kerberos gave no ticket for {self.address} in {CONNECT_TIMEOUT_S:g}s; "
+                    "check that the KDC named in krb5.conf can be reached"
+                ) from None
             raise UnreachableError(f"{self.address} did not answer in {CONNECT_TIMEOUT_S:g}s") from None
         except (OSError, UnicodeError) as error:
             errno = getattr(error, "errno", None) or 0
             why = os.strerror(errno) if errno > 0 else error
             raise UnreachableError(f"cannot connect to {self.address}: {why}") from None
-        if connection.failure:
-            raise connection.failure
 
 
 class _Connection(asyncio.Protocol):
-    """`settled` is set once the handshake is over, for better or worse."""
-
-    def __init__(self, address: Address, protocol: str, caller: str | Token) -> None:
-        self.settled = asyncio.Event()
+    def __init__(self, address: Address, protocol: str, caller: Caller) -> None:
+        self.awaits_kerberos = False
         self.failure: MohairError | None = None
         self._address = address
         self._client_id = os.urandom(16)
         self._handshake = ClientHandshake(protocol, caller, self._client_id, os.urandom(16).hex())
         self._reader = frames.FrameReader(frames.FRAME_LIMIT * 2)
+        self._unwrapped = frames.FrameReader(frames.FRAME_LIMIT * 2)
+        self._greetings: asyncio.Queue[frames.Frame | MohairError] = asyncio.Queue()
         self._call_ids = count()
         self._waiting: dict[int, asyncio.Future[frames.Frame]] = {}
         self._transport: asyncio.Transport | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._continue_handshake(self._handshake.open())
 
     def connection_lost(self, error: Exception | None) -> None:
         self.fail(UnreachableError(f"{self._address} hung up"))
@@ -112,11 +126,28 @@ class _Connection(asyncio.Protocol):
         self._reader.buffer += data
         try:
             for frame in self._reader.frames():
-                self._receive(frame)
+                if self._handshake.layer:
+                    self._unwrap(self._handshake.layer, frame)
+                else:
+                    self._receive(frame.read(_Reply), frame)
         except ProtocolError as error:
             self.fail(ProtocolError(f"{self._address} does not speak Hadoop RPC: {error}"))
         except MohairError as error:
             self.fail(error)
+
+    async def shake_hands(self) -> None:
+        assert self._transport
+        self._transport.write(self._handshake.open())
+        while not self._handshake.done:
+            if isinstance(frame := await self._greetings.get(), MohairError):
+                raise frame
+            self.awaits_kerberos = bool(self._handshake.login.kerberos)
+            receive = self._handshake.receive
+            answer = await in_thread(receive, frame) if self.awaits_kerberos else receive(frame)
+            self.awaits_kerberos = False
+            if self.failure:
+                raise self.failure
+            self._transport.write(answer)
 
     async def call(self, call: Call[Request, Response], request: Request) -> frames.Frame:
         assert self._transport
@@ -126,7 +157,7 @@ class _Connection(asyncio.Protocol):
         header = pb.RequestHeaderProto(
             methodName=call.name, declaringClassProtocolName=call.protocol, clientProtocolVersion=1
         )
-        self._transport.write(frames.request(call_id, self._client_id, header, request))
+        self._transport.write(wrapped(self._handshake.layer, frames.request(call_id, self._client_id, header, request)))
         self._waiting[call_id] = asyncio.get_running_loop().create_future()
         try:
             return await self._waiting[call_id]
@@ -135,29 +166,43 @@ class _Connection(asyncio.Protocol):
 
     def fail(self, error: MohairError) -> None:
         self.failure = self.failure or error
-        self.settled.set()
+        self._greetings.put_nowait(self.failure)
         for waiter in self._waiting.values():
             if not waiter.done():
                 waiter.set_exception(self.failure)
         if self._transport:
             self._transport.abort()
 
-    def _continue_handshake(self, data: bytes) -> None:
-        assert self._transport
-        self._transport.write(data)
-        if self._handshake.done:
-            self.settled.set()
+    def _unwrap(self, layer: Layer, outer: frames.Frame) -> None:
+        header = outer.read(_Reply)
+        if header.status == _Reply.FATAL:
+            raise errors.from_java(header.exceptionClassName, header.errorMsg)
+        self._unwrapped.buffer += layer.unwrap(outer.read(pb.RpcSaslProto).token)
+        for frame in self._unwrapped.frames():
+            self._receive(frame.read(_Reply), frame)
 
-    def _receive(self, frame: frames.Frame) -> None:
-        header = frame.read(_Reply)
+    def _receive(self, header: pb.RpcResponseHeaderProto, frame: frames.Frame) -> None:
         failed = header.status != _Reply.SUCCESS
         error = errors.from_java(header.exceptionClassName, header.errorMsg) if failed else None
         if error and (header.status == _Reply.FATAL or not self._handshake.done):
-            raise error
+            raise self._explained(error)
         if not self._handshake.done:
-            self._continue_handshake(self._handshake.receive(frame))
+            self._greetings.put_nowait(frame)
         elif (waiter := self._waiting.get(header.callId)) and not waiter.done():
             if error:
                 waiter.set_exception(error)
             else:
                 waiter.set_result(frame)
+
+    def _explained(self, refusal: MohairError) -> MohairError:
+        if "SIMPLE authentication is not enabled" in str(refusal) and "KERBEROS" in str(refusal):
+            return AuthenticationError(
+                f"{self._address} demands Kerberos, and hadoop.security.authentication is not kerberos here; "
+                "use the cluster's own core-site.xml"
+            )
+        if self._handshake.login.kerberos and isinstance(refusal, InvalidTokenError):
+            return AuthenticationError(
+                f"{self._address} refused the Kerberos ticket ({refusal}); run kinit again, and check this "
+                "machine's clock"
+            )
+        return refusal

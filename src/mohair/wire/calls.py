@@ -15,6 +15,7 @@ MASTER = "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB"
 NODE = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
 TRACKER = "org.apache.hadoop.yarn.server.api.ResourceTrackerPB"
 ADMIN = "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB"
+NAMENODE = "org.apache.hadoop.hdfs.protocol.ClientProtocol"
 LOGS = "mohair.Logs"
 
 
@@ -49,6 +50,12 @@ QUEUE = Call(CLIENT, "getQueueInfo", pb.GetQueueInfoRequestProto, pb.GetQueueInf
 RESOURCE_TYPES = Call(
     CLIENT, "getResourceTypeInfo", pb.GetAllResourceTypeInfoRequestProto, pb.GetAllResourceTypeInfoResponseProto
 )
+MANAGER_TOKEN = Call(
+    CLIENT, "getDelegationToken", pb.GetDelegationTokenRequestProto, pb.GetDelegationTokenResponseProto
+)
+
+HDFS_TOKEN = Call(NAMENODE, "getDelegationToken", pb.GetDelegationTokenRequestProto, pb.GetDelegationTokenResponseProto)
+FILE_INFO = Call(NAMENODE, "getFileInfo", pb.GetFileInfoRequestProto, pb.GetFileInfoResponseProto)
 
 REGISTER = Call(
     MASTER,

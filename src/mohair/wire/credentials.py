@@ -1,5 +1,7 @@
 """Hadoop's credentials file, which is also the `tokens` of a launch."""
 
+from base64 import urlsafe_b64encode
+
 from msgspec import Struct
 
 from mohair.model.errors import InputError, ProtocolError
@@ -7,6 +9,7 @@ from mohair.model.records import Token
 from mohair.wire import pb
 from mohair.wire.convert import basics
 from mohair.wire.frames import Frame
+from mohair.wire.tokens import MASTER_TOKEN
 
 _MAGIC = b"HDTS"
 
@@ -22,7 +25,7 @@ def dump(credentials: Credentials) -> bytes:
     """Version 0, which every Hadoop reads."""
     out = _MAGIC + b"\0" + _vint(len(credentials.tokens))
     for alias, token in credentials.tokens.items():
-        out += _items(alias.encode(), token.identifier, token.password, token.kind.encode(), token.service.encode())
+        out += _items(alias.encode()) + _token(token)
     out += _vint(len(credentials.secrets))
     return out + b"".join(_items(alias.encode(), secret) for alias, secret in credentials.secrets.items())
 
@@ -43,6 +46,19 @@ def load(data: bytes) -> Credentials:
     except (ProtocolError, UnicodeDecodeError) as error:
         raise InputError(f"the credentials are damaged: {error}") from None
     raise InputError("the credentials are not in Hadoop's format, version 0 or 1")
+
+
+def for_containers(held: Credentials) -> Credentials:
+    """What a master passes on: all but the token that makes it the master."""
+    return Credentials({alias: t for alias, t in held.tokens.items() if t.kind != MASTER_TOKEN}, held.secrets)
+
+
+def for_url(token: Token) -> str:
+    return urlsafe_b64encode(_token(token)).decode().rstrip("=")
+
+
+def _token(token: Token) -> bytes:
+    return _items(token.identifier, token.password, token.kind.encode(), token.service.encode())
 
 
 def _vint(number: int) -> bytes:

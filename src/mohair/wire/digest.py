@@ -1,29 +1,43 @@
-"""SASL's DIGEST-MD5 (RFC 2831) with no integrity layer, as Hadoop uses it to prove a token."""
+"""SASL's DIGEST-MD5 (RFC 2831), as Hadoop uses it to prove a token. Our servers offer no integrity layer."""
 
 import hashlib
 import hmac
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from mohair.model.errors import AccessDeniedError, InvalidTokenError
+from msgspec import Struct
+
+from mohair.model.errors import AuthenticationError, InvalidTokenError
 from mohair.model.records import Token
+from mohair.wire.protection import Protection, choose
 
 REALM = "default"
 
 _FIELD = re.compile(r'(?:^|,)\s*([\w-]{1,32})=(?:"((?:[^"\\]|\\.)*+)"|([^,"]*+))')
 _LONGEST = 4096  # The RFC's limit.
+_QOPS = {Protection.AUTHENTICATION: "auth", Protection.INTEGRITY: "auth-int", Protection.PRIVACY: "auth-conf"}
 
 
 def challenge(nonce: str) -> bytes:
     return f'realm="{REALM}",nonce="{nonce}",qop="auth",charset=utf-8,algorithm=md5-sess'.encode()
 
 
-def respond(challenged: bytes, token: Token, uri: str, cnonce: str) -> tuple[bytes, bytes]:
-    """The client's response, and the proof to expect from a server that knows the password too."""
+class Answer(Struct, frozen=True):
+    """A client's response, the proof to expect from a server that knows the password, and what they agree."""
+
+    response: bytes
+    proof: bytes
+    protection: Protection
+    session: bytes
+
+
+def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequence[Protection]) -> Answer:
     offer = _fields(challenged)
-    if "auth" not in offer.get("qop", "auth").split(","):
-        raise AccessDeniedError("the server demands RPC integrity or privacy, which this client lacks")
+    qops, ciphers = (re.split(r"\s*,\s*", offer.get(name, "auth")) for name in ("qop", "cipher"))
+    level = choose(wanted, [level for level, qop in _QOPS.items() if qop in qops])
+    if level is Protection.PRIVACY and "rc4" not in ciphers:
+        raise AuthenticationError(f"the server's ciphers for tokens are {','.join(ciphers)}, and Mohair has only rc4")
     fields = {
         "username": b64encode(token.identifier).decode(),
         "realm": offer.get("realm", ""),
@@ -31,9 +45,11 @@ def respond(challenged: bytes, token: Token, uri: str, cnonce: str) -> tuple[byt
         "cnonce": cnonce,
         "digest-uri": uri,
     }
-    response, proof = _digests(fields, token.password)
+    response, proof, session = _digests(fields, token.password, _QOPS[level])
     quoted = ",".join(f'{name}="{value}"' for name, value in fields.items())
-    return f"charset=utf-8,{quoted},nc=00000001,response={response},qop=auth".encode(), proof
+    cipher = ',cipher="rc4"' * (level is Protection.PRIVACY)
+    text = f"charset=utf-8,{quoted},nc=00000001,response={response},qop={_QOPS[level]}{cipher}"
+    return Answer(text.encode(), proof, level, session)
 
 
 def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) -> tuple[bytes, bytes]:
@@ -43,7 +59,7 @@ def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) 
         identifier = b64decode(fields["username"], validate=True)
     except (KeyError, ValueError):
         raise InvalidTokenError("DIGEST-MD5: the response names no token") from None
-    expected, proof = _digests(fields | {"nonce": nonce, "realm": REALM}, password_for(identifier))
+    expected, proof, _ = _digests(fields | {"nonce": nonce, "realm": REALM}, password_for(identifier), "auth")
     if not hmac.compare_digest(expected.encode(), fields.get("response", "").encode()):
         raise InvalidTokenError("DIGEST-MD5: digest response format violation. Mismatched response.")
     return identifier, proof
@@ -58,14 +74,15 @@ def _md5(data: bytes) -> bytes:
     return hashlib.md5(data).digest()
 
 
-def _digests(fields: dict[str, str], password: bytes) -> tuple[str, bytes]:
+def _digests(fields: dict[str, str], password: bytes, qop: str) -> tuple[str, bytes, bytes]:
     nonce, cnonce = fields["nonce"], fields.get("cnonce", "")
     # Hadoop hashes the password's base64 text, not its bytes.
     secret = _md5(f"{fields['username']}:{fields['realm']}:".encode() + b64encode(password))
-    session = _md5(secret + f":{nonce}:{cnonce}".encode()).hex()
+    session = _md5(secret + f":{nonce}:{cnonce}".encode())
+    zeros = "" if qop == "auth" else ":" + "0" * 32
 
     def digest(method: str) -> str:
-        target = _md5(f"{method}:{fields.get('digest-uri', '')}".encode()).hex()
-        return _md5(f"{session}:{nonce}:00000001:{cnonce}:auth:{target}".encode()).hex()
+        target = _md5(f"{method}:{fields.get('digest-uri', '')}{zeros}".encode()).hex()
+        return _md5(f"{session.hex()}:{nonce}:00000001:{cnonce}:{qop}:{target}".encode()).hex()
 
-    return digest("AUTHENTICATE"), f"rspauth={digest('')}".encode()
+    return digest("AUTHENTICATE"), f"rspauth={digest('')}".encode(), session

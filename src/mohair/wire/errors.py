@@ -24,6 +24,9 @@ _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
 _OURS: dict[str, type[errors.YarnError]] = {
     **{name: kind for kind, name in _JAVA_CLASSES.items() if issubclass(kind, errors.YarnError)},
     "javax.security.sasl.SaslException": errors.InvalidTokenError,
+    "org.apache.hadoop.ipc.StandbyException": errors.StandbyError,
+    "org.apache.hadoop.ipc.RetriableException": errors.StandbyError,
+    "org.apache.hadoop.yarn.exceptions.NMNotYetReadyException": errors.StandbyError,
     "org.apache.hadoop.ipc.RpcNoSuchProtocolException": errors.UnsupportedCallError,
     "org.apache.hadoop.security.authorize.AuthorizationException": errors.AccessDeniedError,
 }

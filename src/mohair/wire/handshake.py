@@ -1,14 +1,18 @@
 """The opening of a connection, from each end: the preamble, any SASL, then the context."""
 
-import hmac
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from mohair.model.errors import AccessDeniedError, InvalidTokenError, ProtocolError
+from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidTokenError, ProtocolError
 from mohair.model.records import Token
 from mohair.wire import digest, frames, pb
 from mohair.wire.frames import Frame
+from mohair.wire.login import KerberosMechanism, Login, Mechanism, TokenMechanism
+from mohair.wire.protection import Layer
+
+# A name or a token stands for the plainest login with it.
+Caller = str | Token | Login
 
 _Sasl = pb.RpcSaslProto
 
@@ -86,40 +90,81 @@ class ServerHandshake:
 
 
 class ClientHandshake:
-    """Send what `open` returns, then what `receive` returns for each reply, until `done`."""
+    """Send what `open` returns, then what `receive` returns for each reply, until `done`.
 
-    def __init__(self, protocol: str, caller: str | Token, client_id: bytes, cnonce: str) -> None:
+    From then on everything must pass through `layer`, if there is one. Under Kerberos `receive` may block.
+    """
+
+    def __init__(self, protocol: str, caller: Caller, client_id: bytes, cnonce: str) -> None:
         self.done = False
+        self.layer: Layer | None = None
+        self.login = as_login(caller)
         self._protocol = protocol
-        self._caller = caller
         self._client_id = client_id
         self._cnonce = cnonce
-        self._proof: bytes | None = None
+        self._mechanism: Mechanism | None = None
 
     def open(self) -> bytes:
-        if isinstance(self._caller, Token):
-            return _MAGIC + bytes([0, _WITH_SASL]) + self._sasl(_Sasl(state=_Sasl.NEGOTIATE))
-        return _MAGIC + bytes([0, _SIMPLE]) + self._context(pb.UserInformationProto(effectiveUser=self._caller))
+        if self.login.token or self.login.kerberos:
+            return _MAGIC + bytes([0, _WITH_SASL]) + _sasl(_Sasl(state=_Sasl.NEGOTIATE))
+        return _MAGIC + bytes([0, _SIMPLE]) + self._plain_context()
 
     def receive(self, frame: Frame) -> bytes:
-        assert isinstance(self._caller, Token)
         message = frame.read(_Sasl)
-        if message.state == _Sasl.SUCCESS and self._proof:
-            if not hmac.compare_digest(message.token, self._proof):
-                raise InvalidTokenError("the server could not prove that it knows the token")
-            return self._context(None)
-        for offer in message.auths:
-            if offer.method == "TOKEN" and offer.mechanism == "DIGEST-MD5" and not self._proof:
-                uri = f"{offer.protocol}/{offer.serverId}"
-                response, self._proof = digest.respond(offer.challenge, self._caller, uri, self._cnonce)
-                offer.ClearField("challenge")
-                return self._sasl(_Sasl(state=_Sasl.INITIATE, token=response, auths=[offer]))
-        raise InvalidTokenError(f"the server does not take a {self._caller.kind} with DIGEST-MD5")
+        if not self._mechanism:
+            return self._initiate(message)
+        if message.state == _Sasl.CHALLENGE:
+            return _sasl(_Sasl(state=_Sasl.RESPONSE, token=self._mechanism.respond(message.token)))
+        if message.state != _Sasl.SUCCESS:
+            raise ProtocolError("unexpected SASL message")
+        self.layer = self._mechanism.finish(message.token)
+        # The server knows who has proved themselves. Any name here is of someone that they act for.
+        acting = self.login.real_user and not self.login.token
+        return self._context(pb.UserInformationProto(effectiveUser=self.login.user) if acting else None)
 
-    def _sasl(self, message: pb.RpcSaslProto) -> bytes:
-        return frames.request(frames.SASL, b"", message)
+    def _initiate(self, negotiation: pb.RpcSaslProto) -> bytes:
+        login = self.login
+        for offer in negotiation.auths:
+            if login.token and (offer.method, offer.mechanism) == ("TOKEN", "DIGEST-MD5"):
+                self._mechanism = TokenMechanism(login.token, offer, self._cnonce, login.protections)
+            elif login.kerberos and offer.method == "KERBEROS":
+                context = login.kerberos(f"{offer.protocol}/{offer.serverId}")
+                self._mechanism = KerberosMechanism(context, login.protections)
+            else:
+                continue
+            response = self._mechanism.respond(offer.challenge)
+            offer.ClearField("challenge")
+            return _sasl(_Sasl(state=_Sasl.INITIATE, token=response, auths=[offer]))
+        if login.token:
+            raise InvalidTokenError(f"the server does not take a {login.token.kind} with DIGEST-MD5")
+        if not login.may_fall_back:
+            raise AuthenticationError(
+                "hadoop.security.authentication is kerberos here, and the server does not use Kerberos; use the "
+                "cluster's own core-site.xml, or set ipc.client.fallback-to-simple-auth-allowed"
+            )
+        simple = [offer for offer in negotiation.auths if offer.method == "SIMPLE"]
+        return (_sasl(_Sasl(state=_Sasl.INITIATE, auths=simple)) if simple else b"") + self._plain_context()
+
+    def _plain_context(self) -> bytes:
+        login = self.login
+        return self._context(pb.UserInformationProto(effectiveUser=login.user, realUser=login.real_user or None))
 
     def _context(self, user: pb.UserInformationProto | None) -> bytes:
         self.done = True
         context = pb.IpcConnectionContextProto(userInfo=user, protocol=self._protocol)
-        return frames.request(frames.CONTEXT, self._client_id, context)
+        return wrapped(self.layer, frames.request(frames.CONTEXT, self._client_id, context))
+
+
+def as_login(caller: Caller) -> Login:
+    if isinstance(caller, Login):
+        return caller
+    return Login(token=caller) if isinstance(caller, Token) else Login(user=caller)
+
+
+def wrapped(layer: Layer | None, frame: bytes) -> bytes:
+    """A protected frame travels whole, its length included, inside a SASL message."""
+    return _sasl(_Sasl(state=_Sasl.WRAP, token=layer.wrap(frame))) if layer else frame
+
+
+def _sasl(message: pb.RpcSaslProto) -> bytes:
+    return frames.request(frames.SASL, b"", message)

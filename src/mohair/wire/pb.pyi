@@ -72,6 +72,12 @@ class FinalApplicationStatusProto(int, metaclass=_enum_type_wrapper.EnumTypeWrap
 class LogAggregationStatusProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     LOG_DISABLED: _ClassVar[LogAggregationStatusProto]
+    LOG_NOT_START: _ClassVar[LogAggregationStatusProto]
+    LOG_RUNNING: _ClassVar[LogAggregationStatusProto]
+    LOG_SUCCEEDED: _ClassVar[LogAggregationStatusProto]
+    LOG_FAILED: _ClassVar[LogAggregationStatusProto]
+    LOG_TIME_OUT: _ClassVar[LogAggregationStatusProto]
+    LOG_RUNNING_WITH_FAILURE: _ClassVar[LogAggregationStatusProto]
 
 class YarnApplicationAttemptStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -151,6 +157,12 @@ APP_FAILED: FinalApplicationStatusProto
 APP_KILLED: FinalApplicationStatusProto
 APP_ENDED: FinalApplicationStatusProto
 LOG_DISABLED: LogAggregationStatusProto
+LOG_NOT_START: LogAggregationStatusProto
+LOG_RUNNING: LogAggregationStatusProto
+LOG_SUCCEEDED: LogAggregationStatusProto
+LOG_FAILED: LogAggregationStatusProto
+LOG_TIME_OUT: LogAggregationStatusProto
+LOG_RUNNING_WITH_FAILURE: LogAggregationStatusProto
 APP_ATTEMPT_NEW: YarnApplicationAttemptStateProto
 APP_ATTEMPT_SUBMITTED: YarnApplicationAttemptStateProto
 APP_ATTEMPT_SCHEDULED: YarnApplicationAttemptStateProto
@@ -252,10 +264,12 @@ class IpcConnectionContextProto(_message.Message):
     def __init__(self, userInfo: _Optional[_Union[UserInformationProto, _Mapping]] = ..., protocol: _Optional[str] = ...) -> None: ...
 
 class UserInformationProto(_message.Message):
-    __slots__ = ("effectiveUser",)
+    __slots__ = ("effectiveUser", "realUser")
     EFFECTIVEUSER_FIELD_NUMBER: _ClassVar[int]
+    REALUSER_FIELD_NUMBER: _ClassVar[int]
     effectiveUser: str
-    def __init__(self, effectiveUser: _Optional[str] = ...) -> None: ...
+    realUser: str
+    def __init__(self, effectiveUser: _Optional[str] = ..., realUser: _Optional[str] = ...) -> None: ...
 
 class RpcSaslProto(_message.Message):
     __slots__ = ("state", "token", "auths")
@@ -737,7 +751,7 @@ class NodeReportProto(_message.Message):
     def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
-    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
+    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "queueStatistics", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MAXIMUMCAPACITY_FIELD_NUMBER: _ClassVar[int]
@@ -746,6 +760,7 @@ class QueueInfoProto(_message.Message):
     CHILDQUEUES_FIELD_NUMBER: _ClassVar[int]
     APPLICATIONS_FIELD_NUMBER: _ClassVar[int]
     ACCESSIBLENODELABELS_FIELD_NUMBER: _ClassVar[int]
+    QUEUESTATISTICS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
     INTRAQUEUEPREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -769,6 +784,7 @@ class QueueInfoProto(_message.Message):
     childQueues: _containers.RepeatedCompositeFieldContainer[QueueInfoProto]
     applications: _containers.RepeatedCompositeFieldContainer[ApplicationReportProto]
     accessibleNodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    queueStatistics: QueueStatisticsProto
     preemptionDisabled: bool
     intraQueuePreemptionDisabled: bool
     weight: float
@@ -784,7 +800,23 @@ class QueueInfoProto(_message.Message):
     used: ResourceProto
     pending: ResourceProto
     application_count: int
-    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
+
+class QueueStatisticsProto(_message.Message):
+    __slots__ = ("numAppsRunning", "numAppsPending", "allocatedMemoryMB", "pendingMemoryMB", "allocatedVCores", "pendingVCores")
+    NUMAPPSRUNNING_FIELD_NUMBER: _ClassVar[int]
+    NUMAPPSPENDING_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATEDMEMORYMB_FIELD_NUMBER: _ClassVar[int]
+    PENDINGMEMORYMB_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATEDVCORES_FIELD_NUMBER: _ClassVar[int]
+    PENDINGVCORES_FIELD_NUMBER: _ClassVar[int]
+    numAppsRunning: int
+    numAppsPending: int
+    allocatedMemoryMB: int
+    pendingMemoryMB: int
+    allocatedVCores: int
+    pendingVCores: int
+    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ...) -> None: ...
 
 class AMRMTokenIdentifierProto(_message.Message):
     __slots__ = ("appAttemptId", "keyId")
@@ -1297,6 +1329,34 @@ class LogPiece(_message.Message):
     offset: int
     data: bytes
     def __init__(self, file: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class GetDelegationTokenRequestProto(_message.Message):
+    __slots__ = ("renewer",)
+    RENEWER_FIELD_NUMBER: _ClassVar[int]
+    renewer: str
+    def __init__(self, renewer: _Optional[str] = ...) -> None: ...
+
+class GetDelegationTokenResponseProto(_message.Message):
+    __slots__ = ("token",)
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    token: TokenProto
+    def __init__(self, token: _Optional[_Union[TokenProto, _Mapping]] = ...) -> None: ...
+
+class YARNDelegationTokenIdentifierProto(_message.Message):
+    __slots__ = ("owner",)
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    def __init__(self, owner: _Optional[str] = ...) -> None: ...
+
+class GetFileInfoRequestProto(_message.Message):
+    __slots__ = ("src",)
+    SRC_FIELD_NUMBER: _ClassVar[int]
+    src: str
+    def __init__(self, src: _Optional[str] = ...) -> None: ...
+
+class GetFileInfoResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class RegisterNodeManagerRequestProto(_message.Message):
     __slots__ = ("node_id", "http_port", "resource", "container_statuses", "runningApplications", "nodeLabels", "rack")

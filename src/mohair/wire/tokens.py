@@ -15,6 +15,9 @@ from mohair.wire.convert import basics
 MASTER_TOKEN = "YARN_AM_RM_TOKEN"
 NODE_TOKEN = "NMToken"
 CONTAINER_TOKEN = "ContainerToken"
+# Hadoop's, under Kerberos. They stand in for a user's ticket, and Mohair only carries them.
+MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
+HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
 
 class Permit(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Reports on applications, attempts, containers, nodes and queues."""
 
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, NodeReport, QueueReport
+from mohair.model.resources import NOTHING, Resource
 from mohair.wire import pb
 from mohair.wire.convert import basics
 
@@ -53,7 +54,7 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
 
 def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
     usage = message.app_resource_Usage
-    has_attempt = message.HasField("currentApplicationAttemptId")
+    has_attempt = message.currentApplicationAttemptId.attemptId > 0  # Hadoop has -1 for none, and for unknown usage.
     return ApplicationReport(
         id=basics.read_application_id(message.applicationId),
         name=message.name,
@@ -74,8 +75,8 @@ def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
         tags=tuple(message.applicationTags),
         unmanaged=message.unmanaged_application,
         priority=message.priority.priority,
-        container_count=usage.num_used_containers,
-        used=basics.read_resource(usage.used_resources),
+        container_count=max(usage.num_used_containers, 0),
+        used=basics.read_resource(usage.used_resources) if usage.used_resources.memory >= 0 else NOTHING,
         memory_mib_seconds=usage.memory_seconds,
         vcore_seconds=usage.vcore_seconds,
     )
@@ -203,6 +204,7 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
 
 
 def read_queue(message: pb.QueueInfoProto) -> QueueReport:
+    figures = message.queueStatistics  # Hadoop's, where Mohair has fields of its own.
     return QueueReport(
         name=message.queueName,
         path=message.queuePath or message.queueName,
@@ -212,9 +214,9 @@ def read_queue(message: pb.QueueInfoProto) -> QueueReport:
         running=message.state == pb.QueueStateProto.Value("Q_RUNNING"),
         guarantee=basics.read_resource(message.guarantee),
         maximum=basics.read_resource(message.maximum),
-        used=basics.read_resource(message.used),
-        pending=basics.read_resource(message.pending),
-        applications=message.application_count,
+        used=basics.read_resource(message.used) + Resource(figures.allocatedMemoryMB, figures.allocatedVCores),
+        pending=basics.read_resource(message.pending) + Resource(figures.pendingMemoryMB, figures.pendingVCores),
+        applications=message.application_count + figures.numAppsRunning + figures.numAppsPending,
         scheduler=message.schedulerType,
         labels=tuple(message.accessibleNodeLabels),
         preemptable=not message.preemptionDisabled,

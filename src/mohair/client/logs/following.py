@@ -1,0 +1,65 @@
+"""All of an application's output."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from mohair.client.logs.reader import LogReader
+from mohair.client.session import Session
+from mohair.model.errors import UnreachableError
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.records import ContainerReport, ContainerState, LogChunk, NodeState
+
+if TYPE_CHECKING:
+    from mohair.client.cluster import AsyncClusterClient
+
+_FOLLOW_S = 0.1
+
+
+async def application_logs(
+    cluster: "AsyncClusterClient", session: Session, application: ApplicationId, follow: bool
+) -> AsyncIterator[LogChunk]:
+    with closing(LogReader(cluster, session)) as reader:
+        if await cluster.is_mohair():
+            chunks = _on_mohair(cluster, reader, application, follow)
+        else:
+            from mohair.client.logs.hadoop import HadoopLogs
+
+            chunks = HadoopLogs(cluster, session, reader, application).chunks(follow)
+        async for chunk in chunks:
+            yield chunk
+
+
+async def _on_mohair(
+    cluster: "AsyncClusterClient", reader: LogReader, application: ApplicationId, follow: bool
+) -> AsyncIterator[LogChunk]:
+    drained: set[ContainerId] = set()
+    while True:
+        # Asked first: if all was over by then, what is read afterwards is whole.
+        report, attempts = await cluster.application(application), await cluster.attempts(application)
+        over = report.state.ended and all(attempt.state.ended for attempt in attempts)
+        nodes = [node.id for node in await cluster.nodes([NodeState.RUNNING, NodeState.UNHEALTHY])]
+        for attempt in attempts:
+            for container in await cluster.containers(attempt.id):
+                if container.id in drained:
+                    continue
+                ended = container.state is ContainerState.COMPLETE
+                read = reader.to_the_end if ended else reader.catch_up
+                async for chunk in read(container.id, _holder_of_logs(container, nodes)):
+                    yield chunk
+                if ended:
+                    drained.add(container.id)
+        if over or not follow:
+            return
+        await asyncio.sleep(_FOLLOW_S)
+
+
+def _holder_of_logs(container: ContainerReport, nodes: list[NodeId]) -> NodeId:
+    """A host's nodes share their logs, so one that came back on another port still has them."""
+    if container.node in nodes:
+        return container.node
+    for node in nodes:
+        if node.host == container.node.host:
+            return node
+    raise UnreachableError(f"the logs of {container.id} are on {container.node.host}, where no node is running")

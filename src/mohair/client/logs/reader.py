@@ -1,0 +1,163 @@
+"""Reads one container's output after another's, by offset, from wherever it is."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from mohair.client.logs import gathered
+from mohair.client.pool import ChannelPool
+from mohair.client.session import Session
+from mohair.config import storage
+from mohair.model.errors import LogsMissingError, MohairError, UnreachableError
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.records import LogChunk
+from mohair.net.threads import in_thread
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics
+
+if TYPE_CHECKING:
+    from mohair.client.cluster import AsyncClusterClient
+    from mohair.client.logs.web_node import WebNode
+
+_CONNECTIONS = 256
+_WEB_CALLS = 32
+_WEB_POLL_S = 0.4
+
+# What is new, and whether the container is over and has no more.
+Read = tuple[list[LogChunk], bool]
+
+
+class LogReader:
+    def __init__(self, cluster: "AsyncClusterClient", session: Session) -> None:
+        self.offsets: defaultdict[ContainerId, dict[str, int]] = defaultdict(dict)
+        self.web_calls = asyncio.Semaphore(_WEB_CALLS)
+        self._cluster = cluster
+        self._session = session
+        self._pool = ChannelPool(calls.LOGS, _CONNECTIONS)
+        self._web_addresses: dict[NodeId, str] = {}
+        self._spools: dict[tuple[ApplicationId, NodeId], gathered.Spool] = {}
+        self._spooling: defaultdict[NodeId, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._listing = asyncio.Lock()
+
+    @property
+    def gathers(self) -> bool:
+        return self._session.properties.flag(storage.AGGREGATION, False)
+
+    async def read(self, container: ContainerId, node: NodeId, wait: float = 0) -> Read:
+        """For a container that has been started. It waits up to `wait` seconds for there to be news."""
+        if await self._cluster.is_mohair():
+            return self._noted(*await self._from_mohair(container, node, wait))
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + wait
+        while True:
+            chunks, complete = await self._from_hadoop(container, node)
+            if chunks or complete or loop.time() >= deadline:
+                return chunks, complete
+            await asyncio.sleep(min(_WEB_POLL_S, deadline - loop.time()))
+
+    async def catch_up(self, container: ContainerId, node: NodeId) -> AsyncIterator[LogChunk]:
+        """Read until the node has less than a full piece to give, so that a busy writer cannot hold us."""
+        while True:
+            chunks, _ = await self.read(container, node)
+            for chunk in chunks:
+                yield chunk
+            if sum(len(chunk.data) for chunk in chunks) < calls.LOG_READ_BYTES:
+                return
+
+    async def to_the_end(self, container: ContainerId, node: NodeId) -> AsyncIterator[LogChunk]:
+        """Read until the node has seen the last of its processes, which for a killed one can take a while."""
+        complete = False
+        while not complete:
+            chunks, complete = await self.read(container, node, wait=10)
+            for chunk in chunks:
+                yield chunk
+        self.forget(container)
+
+    async def from_web(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk] | None, bool]:
+        """What a Hadoop node has that is new, or None if it has let go, and whether the container was over."""
+        web_node, offsets = await self.web_node(node), dict(self.offsets[container])
+
+        def read() -> tuple[list[LogChunk] | None, bool]:
+            over = not web_node.runs(container)  # Asked first, so that what is read afterwards is whole.
+            sizes = web_node.sizes(container)
+            return None if sizes is None else web_node.read(container, sizes, offsets), over
+
+        async with self.web_calls:
+            chunks, over = await in_thread(read)
+        self._noted(chunks or [], over)
+        return chunks, over
+
+    async def web_node(self, node: NodeId) -> "WebNode":
+        from mohair.client.logs.web_node import WebNode
+
+        async with self._listing:
+            if node not in self._web_addresses:
+                self._web_addresses |= {each.id: each.http_address for each in await self._cluster.nodes()}
+        if node not in self._web_addresses:
+            raise UnreachableError(f"the manager does not know the node {node}")
+        scheme = storage.web_scheme(self._session.properties, "yarn")
+        return WebNode(self._session.web, f"{scheme}://{self._web_addresses[node].rpartition('://')[2]}")
+
+    def forget(self, container: ContainerId) -> None:
+        self.offsets.pop(container, None)
+
+    def close(self) -> None:
+        self._pool.close()
+        for spool in self._spools.values():
+            spool.close()
+
+    def _noted(self, chunks: list[LogChunk], complete: bool) -> Read:
+        for chunk in chunks:
+            self.offsets[chunk.container][chunk.file] = chunk.offset + len(chunk.data)
+        return chunks, complete
+
+    async def _from_mohair(self, container: ContainerId, node: NodeId, wait: float) -> Read:
+        request = pb.ReadLogsRequest(
+            container=basics.container_id(container),
+            cursors=[pb.LogPiece(file=os.fsencode(file), offset=at) for file, at in self.offsets[container].items()],
+            wait_ms=round(wait * 1000),
+        )
+        async with self._pool.channel(node, self._cluster.user) as channel:
+            response = await channel.call(calls.READ_LOGS, request)
+        return [LogChunk(container, os.fsdecode(p.file), p.offset, p.data) for p in response.pieces], response.complete
+
+    async def _from_hadoop(self, container: ContainerId, node: NodeId) -> Read:
+        if (container.application, node) not in self._spools:
+            trouble = None
+            try:
+                chunks, over = await self.from_web(container, node)
+            except MohairError as error:
+                chunks, over, trouble = None, True, error
+            if chunks or not over:
+                return chunks or [], False
+            # A node begins to move the logs when the application ends, and until then its own are whole.
+            if not self.gathers or not (report := await self._cluster.application(container.application)).state.ended:
+                if trouble:
+                    raise trouble
+                return [], True
+            async with self._spooling[node]:
+                await self._spool(container.application, report.user, node)
+        spool = self._spools[container.application, node]
+        chunk = await in_thread(spool.next_chunk, container, dict(self.offsets[container]))
+        return self._noted([chunk] if chunk else [], not chunk)
+
+    async def _spool(self, application: ApplicationId, user: str, node: NodeId) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + gathered.GATHERING_S
+        while (application, node) not in self._spools:
+            spool = gathered.Spool()
+            try:
+                if not (files := await gathered.list_files(self._session, application, user, node)):
+                    raise LogsMissingError(
+                        f"{node} has not handed in its logs; `mohair logs {application}` may get them later"
+                    )
+                async for chunk in gathered.read_files(self._session, application, files):
+                    await in_thread(spool.add, chunk)
+                self._spools[application, node] = spool
+            except LogsMissingError:  # A file of the indexed kind is there before it is finished.
+                spool.close()
+                if loop.time() >= deadline:
+                    raise
+                await asyncio.sleep(gathered.POLL_S)

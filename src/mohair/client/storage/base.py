@@ -1,0 +1,97 @@
+"""What staging and the reading of logs need of a file system, and one that is mounted here."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from stat import S_ISDIR
+from typing import Protocol
+
+from msgspec import Struct
+
+from mohair.model.errors import FileSystemError, MohairError
+
+
+class Entry(Struct, frozen=True):
+    name: str
+    is_directory: bool
+    size_bytes: int
+    modified_ms: int
+
+
+class FileSystem(Protocol):
+    """Every method blocks, and raises a `MohairError` if it fails. What it makes is its owner's alone."""
+
+    def stat(self, path: str) -> Entry | None: ...
+
+    def entries(self, directory: str) -> list[Entry]:
+        """There are none in a directory that does not exist."""
+
+    def make_directory(self, path: str) -> None: ...
+
+    def write(self, path: str, chunks: Iterable[bytes]) -> None: ...
+
+    def read(self, path: str, offset: int, length: int) -> bytes: ...
+
+    def rename(self, source: str, target: str, overwrite: bool) -> None:
+        """In one step. Without `overwrite`, a target that exists stays as it is, and so does the source."""
+
+    def touch(self, path: str, at_ms: int) -> None: ...
+
+    def delete(self, path: str) -> None:
+        """With all that is in it, if it exists."""
+
+
+@contextmanager
+def explained(verb: str, path: str, kinds: tuple[type[Exception], ...] = (OSError,)) -> Iterator[None]:
+    try:
+        yield
+    except MohairError:
+        raise
+    except kinds as error:
+        why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise FileSystemError(f"cannot {verb} {path}: {why}") from None
+
+
+class Mounted:
+    def stat(self, path: str) -> Entry | None:
+        with explained("look at", path), suppress(FileNotFoundError):
+            status = os.stat(path)
+            return Entry(os.path.basename(path), S_ISDIR(status.st_mode), status.st_size, status.st_mtime_ns // 10**6)
+        return None
+
+    def entries(self, directory: str) -> list[Entry]:
+        with explained("list", directory), suppress(FileNotFoundError):
+            return [entry for name in os.listdir(directory) if (entry := self.stat(f"{directory}/{name}"))]
+        return []
+
+    def make_directory(self, path: str) -> None:
+        with explained("make", path):
+            if not os.path.isdir(parent := os.path.dirname(path)):
+                self.make_directory(parent)
+            os.makedirs(path, 0o700, exist_ok=True)
+
+    def write(self, path: str, chunks: Iterable[bytes]) -> None:
+        with explained("write", path), open(path, "wb", opener=lambda name, how: os.open(name, how, 0o700)) as file:
+            file.writelines(chunks)
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        with explained("read", path), open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def rename(self, source: str, target: str, overwrite: bool) -> None:
+        with explained("write", target), suppress(FileExistsError):
+            if not overwrite:
+                with suppress(PermissionError):  # Some shared file systems have no links.
+                    os.link(source, target)
+            if overwrite or not os.path.exists(target):
+                os.replace(source, target)
+
+    def touch(self, path: str, at_ms: int) -> None:
+        with explained("touch", path):
+            os.utime(path, ns=(at_ms * 10**6,) * 2)
+
+    def delete(self, path: str) -> None:
+        with explained("remove", path), suppress(FileNotFoundError):
+            (shutil.rmtree if os.path.isdir(path) else os.remove)(path)

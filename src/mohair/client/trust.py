@@ -1,0 +1,53 @@
+"""Which certificates HTTPS believes: the system's, and those that Hadoop's own client would."""
+
+import ssl
+import struct
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+
+from mohair.config.properties import Properties
+
+_STORE = "ssl.client.truststore.location"
+_JKS = b"\xfe\xed\xfe\xed\0\0\0\2"
+_TRUSTED_ENTRY = 2
+
+
+def tls_context(conf: Path) -> ssl.SSLContext:
+    """A store that is absent, as on a laptop with a copy of the files, or is locked (PKCS #12), adds nothing."""
+    context = ssl.create_default_context()
+    properties = Properties()
+    if (conf / "ssl-client.xml").exists():
+        properties.load(conf / "ssl-client.xml")
+    if (name := properties.text(_STORE)) and (store := conf / name).is_file():
+        try:
+            data = store.read_bytes()
+            if data.startswith(_JKS):
+                for certificate in _trusted_in(BytesIO(data[len(_JKS) :])):
+                    context.load_verify_locations(cadata=certificate)
+            elif b"-----BEGIN" in data:
+                context.load_verify_locations(store)
+        except (OSError, ValueError, struct.error) as error:
+            raise properties.refuse(_STORE, f"which cannot be read: {error}") from None
+    return context
+
+
+def _trusted_in(store: BytesIO) -> Iterator[bytes]:
+    """Java's JKS format keeps certificates in the clear. Its password only guards against changes."""
+
+    def number(form: str) -> int:
+        return int(struct.unpack(form, store.read(struct.calcsize(form)))[0])
+
+    def certificate() -> bytes:
+        store.read(number(">H"))  # Its type.
+        return store.read(number(">I"))
+
+    for _ in range(number(">I")):
+        tag = number(">I")
+        store.read(number(">H") + 8)  # Its alias and date.
+        if tag == _TRUSTED_ENTRY:
+            yield certificate()
+        else:  # A private key, and its chain.
+            store.read(number(">I"))
+            for _ in range(number(">I")):
+                certificate()

@@ -1,0 +1,30 @@
+"""What a cluster's client files say about Kerberos and the protection of RPC."""
+
+from msgspec import Struct
+
+from mohair.config.properties import Properties
+from mohair.wire.protection import Protection
+
+MANAGER_PRINCIPAL = "yarn.resourcemanager.principal"
+NAMENODE_PRINCIPAL = "dfs.namenode.kerberos.principal"
+
+_AUTHENTICATION = "hadoop.security.authentication"
+_PROTECTION = "hadoop.rpc.protection"
+
+
+class Security(Struct, frozen=True):
+    kerberos: bool
+    protections: tuple[Protection, ...]
+    may_fall_back: bool
+
+
+def read_security(properties: Properties) -> Security:
+    method = (properties.text(_AUTHENTICATION) or "simple").lower()
+    if method not in ("simple", "kerberos"):
+        raise properties.refuse(_AUTHENTICATION, "and must be simple or kerberos")
+    try:
+        protections = tuple(Protection[name.upper()] for name in properties.items(_PROTECTION) or ["authentication"])
+    except KeyError:
+        raise properties.refuse(_PROTECTION, "and must be authentication, integrity or privacy") from None
+    may_fall_back = properties.flag("ipc.client.fallback-to-simple-auth-allowed", False)
+    return Security(method == "kerberos", protections, may_fall_back)

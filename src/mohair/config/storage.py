@@ -1,0 +1,114 @@
+"""Where a cluster keeps files: its file systems, and the directories for staging and for gathered logs."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from mohair.config.properties import Properties
+from mohair.model.errors import InputError
+from mohair.model.ids import Address, ApplicationId
+
+STAGING_DIRECTORY = "mohair.staging-dir"
+STAGING_DAYS = "mohair.staging-days"
+AGGREGATION = "yarn.log-aggregation-enable"
+
+_NAMENODE_PORT = 8020
+_REMOTE_LOGS = "yarn.nodemanager.remote-app-log-dir"
+
+
+class Location(Struct, frozen=True):
+    """A path on a file system. `authority` is a NameNode's address, the name of a service, or empty."""
+
+    scheme: str
+    authority: str
+    path: str
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}{self.path}"
+
+    def __truediv__(self, name: object) -> "Location":
+        return Location(self.scheme, self.authority, f"{self.path.rstrip('/')}/{name}")
+
+
+class NameNode(Struct, frozen=True):
+    address: Address
+    web: str
+
+
+def default_file_system(properties: Properties) -> Location:
+    key = "fs.defaultFS" if "fs.defaultFS" in properties else "fs.default.name"
+    text = properties.text(key) or "file:///"
+    found = _parse(text if "/" in text else f"hdfs://{text}", Location("file", "", "/"))
+    if not found:
+        raise properties.refuse(key, "which is not of the form hdfs://host:port")
+    return Location(found.scheme, found.authority, "/")
+
+
+def location(properties: Properties, key: str) -> Location | None:
+    """A setting that is a URL, or an absolute path on the default file system."""
+    if not (text := properties.text(key)):
+        return None
+    if not (found := _parse(text, default_file_system(properties))):
+        raise properties.refuse(key, "which is neither an absolute path nor a URL")
+    return found
+
+
+def parse_location(properties: Properties, url: str) -> Location:
+    if not (found := _parse(url, default_file_system(properties))):
+        raise InputError(f"{url!r} is not a URL such as hdfs://host:port/path")
+    return found
+
+
+def namenodes(properties: Properties, authority: str) -> list[NameNode]:
+    if not (ids := properties.items(f"dfs.ha.namenodes.{authority}")):
+        suffix = f".{authority}" * (authority in (properties.items("dfs.nameservices") or ()))
+        address = properties.address(f"dfs.namenode.rpc-address{suffix}", _NAMENODE_PORT) if suffix else None
+        return [_namenode(properties, address or Address.parse(authority, _NAMENODE_PORT), suffix)]
+    found = []
+    for suffix in (f".{authority}.{name}" for name in ids):
+        if not (address := properties.address(key := f"dfs.namenode.rpc-address{suffix}", _NAMENODE_PORT)):
+            raise properties.refuse(f"dfs.ha.namenodes.{authority}", f"and {key} is not set")
+        found.append(_namenode(properties, address, suffix))
+    return found
+
+
+def web_scheme(properties: Properties, service: str) -> str:
+    """`service` is `yarn` or `dfs`. One that serves both is spoken to in HTTPS."""
+    return "https" if "HTTPS" in (properties.text(f"{service}.http.policy") or "").upper() else "http"
+
+
+def log_roots(properties: Properties) -> dict[str, Location]:
+    """The directory under which nodes gather logs, for each format that they may write."""
+    usual = location(properties, _REMOTE_LOGS) or default_file_system(properties) / "tmp/logs"
+    return {
+        name: location(properties, f"yarn.log-aggregation.{name}.remote-app-log-dir") or usual
+        for name in properties.items("yarn.log-aggregation.file-formats") or ("TFile",)
+    }
+
+
+def log_directories(properties: Properties, application: ApplicationId, user: str) -> Iterator[Location]:
+    """Where an application's gathered logs may be, in the layouts of Hadoop 3.3 and later, and of earlier ones."""
+    usual = properties.text(f"{_REMOTE_LOGS}-suffix") or "logs"
+    for name, root in log_roots(properties).items():
+        own = properties.text(f"yarn.log-aggregation.{name}.remote-app-log-dir-suffix")
+        suffix = own or f"{usual}-{name.lower()}"
+        yield root / user / f"bucket-{suffix}" / f"{application.number % 10_000:04d}" / application
+        for older in dict.fromkeys((suffix, usual)):
+            yield root / user / older / application
+
+
+def _parse(text: str, default: Location) -> Location | None:
+    match = re.fullmatch(r"(?:([A-Za-z][\w+.-]*):(?=/)(?://([^/]*))?)?(/.*)?", text, re.DOTALL)
+    if not match:
+        return None
+    scheme = (match[1] or default.scheme).lower()
+    authority = "" if scheme == "file" else match[2] or default.authority * (scheme == default.scheme)
+    return Location(scheme, authority, match[3] or "/")
+
+
+def _namenode(properties: Properties, address: Address, suffix: str) -> NameNode:
+    scheme = web_scheme(properties, "dfs")
+    port = 9871 if scheme == "https" else 9870
+    web = properties.address(f"dfs.namenode.{scheme}-address{suffix}", port) or Address(address.host, port)
+    return NameNode(address, f"{scheme}://{address.host if web.host == '0.0.0.0' else web.host}:{web.port}")

@@ -1,0 +1,113 @@
+"""The two formats in which Hadoop's nodes gather an application's logs: TFile, and the indexed one.
+
+Both are read a piece at a time through `read(offset, length)`, so a file may be of any size.
+"""
+
+import hashlib
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from mohair.model.errors import InputError, ProtocolError
+from mohair.model.ids import ApplicationId, ContainerId
+from mohair.model.records import LogChunk
+from mohair.wire.java import Stream, read_objects
+
+Read = Callable[[int, int], bytes]
+_Piece = tuple[str, str, bytes]  # A container, one of its files, and the next bytes of that.
+
+_PIECE_BYTES = 1 << 20
+_TFILE_MAGIC = bytes.fromhex("d111d36891b5d7b639df414092bae150")
+
+
+def chunks(
+    read: Read, size: int, application: ApplicationId, offsets: Counter[tuple[ContainerId, str]]
+) -> Iterator[LogChunk]:
+    """`offsets` are carried from one file to the next, since a long application's logs are gathered in turns."""
+    tail = read(max(size - 36, 0), 36)
+    if tail.endswith(_TFILE_MAGIC):
+        pieces = _tfile(read, size, int.from_bytes(tail[-28:-20]))
+    elif tail[4:] == hashlib.sha256(str(application).encode()).digest():
+        pieces = _indexed(read, size - 36, int.from_bytes(tail[:4]))
+    else:
+        raise ProtocolError("it is unfinished, or in a format that Mohair does not know")
+    try:
+        for container, name, data in pieces:
+            key = ContainerId.parse(container), name
+            yield LogChunk(*key, offsets[key], data)
+            offsets[key] += len(data)
+    except (zlib.error, InputError, KeyError, TypeError, ValueError) as error:
+        raise ProtocolError(f"it is damaged ({error})") from None
+
+
+def _tfile(read: Read, size: int, index_at: int) -> Iterator[_Piece]:
+    index = Stream(_region(read, index_at, size - index_at, "none"))
+    named = {_name(index): (_name(index), *_extent(index)) for _ in range(_vint(index))}
+    compression, offset, length = named["data:BCFile.index"]
+    blocks = Stream(_region(read, offset, length, compression))
+    compression = _name(blocks)
+    for _ in range(_vint(blocks)):
+        block = Stream(_region(read, *_extent(blocks), compression))
+        while block.has_more():
+            key = Stream([block.take(_vint(block))]).text()
+            value = Stream(_value(block))
+            while key.startswith("container_") and value.has_more():
+                name = value.text()
+                yield from ((key, name, data) for data in value.pieces(int(value.text()), _PIECE_BYTES))
+            while value.has_more():  # The other keys hold the owner and the permissions.
+                value.take(1)
+
+
+def _value(block: Stream) -> Iterator[bytes]:
+    """In parts, of which all but the last have their length negated."""
+    while (length := _vint(block)) < 0:
+        yield from block.pieces(-length, _PIECE_BYTES)
+    yield from block.pieces(length, _PIECE_BYTES)
+
+
+def _name(stream: Stream) -> str:
+    return stream.take(_vint(stream)).decode(errors="replace")
+
+
+def _extent(stream: Stream) -> tuple[int, int]:
+    offset, length, _raw_length = _vint(stream), _vint(stream), _vint(stream)
+    return offset, length
+
+
+def _vint(stream: Stream) -> int:
+    """TFile's own: the lower the first byte, the more bytes follow, and what is left of it is the top."""
+    first = int.from_bytes(stream.take(1), signed=True)
+    for least, bias, following in ((-32, 0, 0), (-72, 52, 1), (-104, 88, 2), (-120, 112, 3)):
+        if first >= least:
+            return (first + bias) << 8 * following | stream.number(following)
+    return int.from_bytes(stream.take(first + 129), signed=True)
+
+
+def _indexed(read: Read, end: int, length: int) -> Iterator[_Piece]:
+    objects = read_objects(Stream(_region(read, end - length, length, "none")))
+    compression = next((each["compressName"] for each in objects if "compressName" in each), "none")
+    files: list[dict[str, Any]] = [each for each in objects if "startIndex" in each]
+    for file in sorted(files, key=lambda file: (file["containerId"], file["fileName"], file["startIndex"])):
+        for data in _region(read, file["startIndex"], file["fileCompressedSize"], compression):
+            yield file["containerId"], file["fileName"], data
+
+
+def _region(read: Read, offset: int, length: int, compression: str) -> Iterable[bytes]:
+    if compression not in ("none", "gz"):
+        raise ProtocolError(f"it is compressed with {compression}, and Mohair reads only gz")
+    if offset < 0:
+        raise ProtocolError("it is damaged")
+    stored = Stream(
+        read(at, min(_PIECE_BYTES, offset + length - at)) for at in range(offset, offset + length, _PIECE_BYTES)
+    )
+    pieces = stored.pieces(length, _PIECE_BYTES)
+    return pieces if compression == "none" else _inflated(pieces)
+
+
+def _inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    for piece in pieces:
+        while data := inflater.decompress(piece, _PIECE_BYTES):
+            yield data
+            piece = inflater.unconsumed_tail

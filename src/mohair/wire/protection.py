@@ -1,0 +1,95 @@
+"""Integrity and privacy on a connection: the three levels, and DIGEST-MD5's way to give them."""
+
+import hashlib
+import hmac
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import Protocol
+
+from mohair.model.errors import AuthenticationError, ProtocolError
+
+
+class Protection(IntEnum):
+    """The values of `hadoop.rpc.protection`, weakest first. The numbers are GSSAPI's bits for them."""
+
+    AUTHENTICATION = 1
+    INTEGRITY = 2
+    PRIVACY = 4
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Layer(Protocol):
+    """Protects what is sent, and checks what is received. Both count their messages, so order matters."""
+
+    def wrap(self, data: bytes) -> bytes: ...
+
+    def unwrap(self, data: bytes) -> bytes: ...
+
+
+def choose(wanted: Sequence[Protection], offered: Collection[Protection]) -> Protection:
+    """The first that is wanted and offered. Failing that a stronger one will do, but never a weaker."""
+    for level in (*wanted, *(level for level in Protection if level > min(wanted))):
+        if level in offered:
+            return level
+    raise AuthenticationError(
+        f"hadoop.rpc.protection is {','.join(map(str, wanted))} here, and the server offers only "
+        f"{','.join(map(str, offered)) or 'unknown levels'}; use the cluster's own core-site.xml"
+    )
+
+
+class DigestLayer:
+    """RFC 2831, sections 2.3 and 2.4, with the cipher `rc4`. `session` is the RFC's H(A1)."""
+
+    def __init__(self, session: bytes, private: bool, as_client: bool = True) -> None:
+        outward, inward = ("client-to-server", "server-to-client")[:: 1 if as_client else -1]
+        self._out, self._in = _Direction(session, outward, private), _Direction(session, inward, private)
+
+    def wrap(self, data: bytes) -> bytes:
+        mac, trailer = self._out.sign(data)
+        return self._out.crypt(data + mac) + trailer
+
+    def unwrap(self, data: bytes) -> bytes:
+        clear = self._in.crypt(data[:-6])
+        if not hmac.compare_digest(clear[-10:] + data[-6:], b"".join(self._in.sign(clear[:-10]))):
+            raise ProtocolError("a message was changed on its way")
+        return clear[:-10]
+
+
+class _Direction:
+    def __init__(self, session: bytes, way: str, private: bool) -> None:
+        self._key = hashlib.md5(session + f"Digest session key to {way} signing key magic constant".encode()).digest()
+        sealing = hashlib.md5(session + f"Digest H(A1) to {way} sealing key magic constant".encode()).digest()
+        self._cipher = Rc4(sealing) if private else None
+        self._sequence = 0
+
+    def sign(self, data: bytes) -> tuple[bytes, bytes]:
+        sequence = (self._sequence & 0xFFFFFFFF).to_bytes(4)
+        self._sequence += 1
+        return hmac.digest(self._key, sequence + data, "md5")[:10], b"\0\1" + sequence
+
+    def crypt(self, data: bytes) -> bytes:
+        return self._cipher.crypt(data) if self._cipher else data
+
+
+class Rc4:
+    """Our own, because a managed master must run on a node that has a bare Python. Its messages are small."""
+
+    def __init__(self, key: bytes) -> None:
+        self._box = box = list(range(256))
+        self._i = self._j = j = 0
+        for i in range(256):
+            j = (j + box[i] + key[i % len(key)]) & 255
+            box[i], box[j] = box[j], box[i]
+
+    def crypt(self, data: bytes) -> bytes:
+        box, i, j = self._box, self._i, self._j
+        out = bytearray(data)
+        for at in range(len(out)):
+            i = (i + 1) & 255
+            j = (j + box[i]) & 255
+            box[i], box[j] = box[j], box[i]
+            out[at] ^= box[(box[i] + box[j]) & 255]
+        self._i, self._j = i, j
+        return bytes(out)
