@@ -103,6 +103,7 @@ def placed(state: State, placement: Placement) -> None:
         "MAX_APP_ATTEMPTS": str(_attempts_allowed(state, app)),
     }
     container = containers.hand_over(state, app, grant)
+    attempt.master_node, attempt.master_http_address = container.node, container.http_address
     state.effects.append(LaunchMaster(container, app.user, replace(launch, env=launch.env | variables)))
 
 

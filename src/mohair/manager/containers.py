@@ -5,7 +5,7 @@ from mohair.manager.effects import Notify, RecordContainer
 from mohair.manager.lifecycles import CONTAINER, GrantState, Trigger
 from mohair.manager.state import Application, Deadline, Grant, State
 from mohair.model.ids import ContainerId
-from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus
+from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, Preempted
 from mohair.scheduler.books import Placement
 
 
@@ -45,6 +45,8 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
     held_ms = state.now_ms - grant.created_ms
     app.memory_mib_ms += grant.placement.size.memory_mib * held_ms
     app.vcore_ms += grant.placement.size.vcores * held_ms
+    if status.exit_status == ExitStatus.PREEMPTED:
+        app.preempted = _with_victim(app.preempted, grant.placement, held_ms)
     app.unfetched.pop(grant.id, None)
     if not grant.placement.for_master:
         # Even of one that it never fetched: its ask was used up, and it may want to ask again.
@@ -58,6 +60,17 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
             state.effects.append(Notify(node.id))
 
 
+<<<<<<< ours
 def _record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
     if state.records_containers:
         state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
+=======
+def _with_victim(before: Preempted, victim: Placement, held_ms: int) -> Preempted:
+    return Preempted(
+        masters=before.masters + victim.for_master,
+        workers=before.workers + (not victim.for_master),
+        size=before.size + victim.size,
+        memory_mib_ms=before.memory_mib_ms + victim.size.memory_mib * held_ms,
+        vcore_ms=before.vcore_ms + victim.size.vcores * held_ms,
+    )
+>>>>>>> theirs

@@ -77,6 +77,7 @@ def finish(state: State, event: FinishMaster) -> None:
         raise MasterNotRegisteredError(f"Application Master is trying to unregister before registering for: {app.id}")
     ATTEMPT.advance(attempt, Trigger.UNREGISTERED)
     APPLICATION.advance(app, Trigger.UNREGISTERED)
+    attempt.tracking_url = "N/A"  # Its own page goes with it. What it names now is where its history is.
     _heard_from(state, attempt, event.tracking_url)
     attempt.progress, attempt.diagnostics = 1.0, event.diagnostics
     applications.conclude(state, app, event.status, event.diagnostics)

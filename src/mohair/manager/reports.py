@@ -47,6 +47,9 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         used=app.claimant.used if app.claimant else NOTHING,
         memory_mib_seconds=memory_mib_ms // 1000,
         vcore_seconds=vcore_ms // 1000,
+        label=app.claimant.label if app.claimant else app.submission.label,
+        master_label=app.claimant.master_label if app.claimant else app.submission.master_label,
+        preempted=app.preempted,
     )
 
 
@@ -85,6 +88,8 @@ def _attempt(attempt: Attempt) -> AttemptReport:
         started_ms=attempt.started_ms,
         finished_ms=attempt.finished_ms,
         master_container=attempt.master_container,
+        master_node=attempt.master_node,
+        master_http_address=attempt.master_http_address,
         host=attempt.host,
         rpc_port=attempt.rpc_port,
         tracking_url=attempt.tracking_url,

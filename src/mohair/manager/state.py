@@ -13,7 +13,7 @@ from mohair.manager.effects import Effect
 from mohair.manager.events import AllocateAnswer
 from mohair.manager.lifecycles import GrantState
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.records import ApplicationState, AttemptState, ContainerStatus, FinalStatus, NodeState
+from mohair.model.records import ApplicationState, AttemptState, ContainerStatus, FinalStatus, NodeState, Preempted
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import ManagerSettings
@@ -55,6 +55,8 @@ class Attempt(Struct, eq=False):
     state: AttemptState = AttemptState.SCHEDULED
     finished_ms: int = 0
     master_container: ContainerId | None = None
+    master_node: NodeId | None = None
+    master_http_address: str = ""
     host: str = "N/A"
     rpc_port: int = -1
     tracking_url: str = "N/A"
@@ -94,6 +96,7 @@ class Application(Struct, eq=False, kw_only=True):
     # Of the containers that have ended.
     memory_mib_ms: int = 0
     vcore_ms: int = 0
+    preempted: Preempted = Preempted()
 
 
 class Node(Struct, eq=False, kw_only=True):

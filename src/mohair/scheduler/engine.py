@@ -67,8 +67,8 @@ class Scheduler:
             self._ledger.wake_ms = None
             self._ledger.unsettle()
 
-    def reconfigure(self, settings: SchedulerSettings) -> None:
-        """Take a new queue file. Raises `InputError`, having changed nothing, if it cannot be taken now."""
+    def vet(self, settings: SchedulerSettings) -> Policy:
+        """Raises `InputError` if a new queue file cannot be taken now. Changes nothing."""
         policy = _policy(settings, self.tree)
         if policy.name != self.policy.name and self.tree.root.applications:
             raise InputError(
@@ -79,6 +79,10 @@ class Scheduler:
             if queue.spec.dynamic and queue.spec.leaf and queue.applications:
                 policy.regrow(queue.spec.path)
         self.tree.check(policy.root)
+        return policy
+
+    def reconfigure(self, settings: SchedulerSettings) -> None:
+        policy = self.vet(settings)
         hosts = list(self.tree.hosts.values()) if not self.tree.root.applications else []
         self._ledger.policy = policy
         self.tree.use_sizing(Sizing(settings))
@@ -225,6 +229,11 @@ class Scheduler:
         size = self.check(claimant, [Ask(AskKey(), size, 1)])[0].size
         seat = self._ledger.seat(claimant, claimant.label)
         return feasibility.obstacle(self._ledger, seat, [(Demand(AskKey(), size, seat), 1)])
+
+    def steady_share(self, path: str) -> Resource:
+        """What the queue gets, under all labels together, when every queue is busy."""
+        self._freshen()
+        return sum(map(self.policy.steady_share, self.tree.queues[path].shares.values()), Resource())
 
     def set_pace(self, must_rest: Callable[[Placement], bool]) -> None:
         """For imitating heartbeats: asked before each grant whether its node is then to rest, until `resume`."""

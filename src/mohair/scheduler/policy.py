@@ -141,6 +141,10 @@ class Policy(ABC):
         """What reports call its guarantee."""
         return share.guarantee
 
+    def steady_share(self, share: Share) -> Resource:
+        """What it gets when every queue is busy."""
+        return share.guarantee
+
     def maximum_setting(self, share: Share) -> str:
         return ""
 

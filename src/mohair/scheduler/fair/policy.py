@@ -182,6 +182,12 @@ class Fair(Policy):
     def entitlement(self, share: Share) -> Resource:
         return self.fair_share(share.queue).combine(share.guarantee, max)
 
+    def steady_share(self, share: Share) -> Resource:
+        if not (parent := share.parent):
+            return self._total
+        siblings = list(parent.queue.children.values())
+        return self._parts(parent.queue, self.steady_share(parent), siblings)[share.queue]
+
     def maximum_setting(self, share: Share) -> str:
         return f"maxResources of {share.queue.spec.path}"
 
@@ -214,7 +220,11 @@ class Fair(Policy):
         return (first[0] / first[1], second[0] / second[1] if second[1] else math.inf) if first[0] < first[1] else None
 
     def _divide(self, parent: Queue) -> None:
-        whole, children = self.fair_share(parent), [child for child in parent.children.values() if child.running]
+        active = [child for child in parent.children.values() if child.running]
+        parts = self._parts(parent, self.fair_share(parent), active)
+        self._fair_shares |= dict.fromkeys(parent.children.values(), NOTHING) | parts
+
+    def _parts(self, parent: Queue, whole: Resource, children: list[Queue]) -> dict[Queue, Resource]:
         claims = [(spec_of(child).weight, child.shares[NO_LABEL]) for child in children]
         memory = shares.divide(whole.memory_mib, [(w, s.guarantee.memory_mib, s.max_mib) for w, s in claims])
         parts = [Resource(amount) for amount in memory]
@@ -224,4 +234,4 @@ class Fair(Policy):
             for name, amount in whole.named:
                 named = shares.divide(amount, [(w, s.guarantee.get(name), s.maximum.get(name)) for w, s in claims])
                 parts = [part + Resource(named=((name, each),)) for part, each in zip(parts, named, strict=True)]
-        self._fair_shares |= dict.fromkeys(parent.children.values(), NOTHING) | dict(zip(children, parts, strict=True))
+        return dict(zip(children, parts, strict=True))
