@@ -60,11 +60,11 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
             state.effects.append(Notify(node.id))
 
 
-<<<<<<< ours
 def _record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
     if state.records_containers:
         state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
-=======
+
+
 def _with_victim(before: Preempted, victim: Placement, held_ms: int) -> Preempted:
     return Preempted(
         masters=before.masters + victim.for_master,
@@ -73,4 +73,3 @@ def _with_victim(before: Preempted, victim: Placement, held_ms: int) -> Preempte
         memory_mib_ms=before.memory_mib_ms + victim.size.memory_mib * held_ms,
         vcore_ms=before.vcore_ms + victim.size.vcores * held_ms,
     )
->>>>>>> theirs
