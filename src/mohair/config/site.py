@@ -81,12 +81,12 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
         grant_expiry_ms=properties.whole(
             f"{_MANAGER}rm.container-allocation.expiry-interval-ms", default.grant_expiry_ms
         ),
-        user_groups=_user_groups(properties),
+        user_groups=read_user_groups(properties),
         heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
     )
 
 
-def _user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
+def read_user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
     entries = (properties.text("hadoop.user.group.static.mapping.overrides") or "").split(";")
     pairs = (entry.partition("=")[::2] for entry in entries if entry.strip())
     return {user.strip(): tuple(filter(None, map(str.strip, groups.split(",")))) for user, groups in pairs}

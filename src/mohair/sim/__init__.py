@@ -1,0 +1,25 @@
+"""Replays a trace through the manager's own core, on a virtual clock. The names in `__all__` are public.
+
+`traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue
+file. `replay` then plays the jobs: `masters` says what each asks for, `timing` when news travels, and `shell`
+holds the core. `summary` and `report` say what came of it.
+"""
+
+from mohair.model.errors import InputError
+from mohair.sim.outcome import Run, Simulation
+from mohair.sim.results import JobResult, JobState
+from mohair.sim.simulation import simulate
+from mohair.sim.summary import Change, QueueSummary, Spread, Summary
+
+__all__ = [
+    "Change",
+    "InputError",
+    "JobResult",
+    "JobState",
+    "QueueSummary",
+    "Run",
+    "Simulation",
+    "Spread",
+    "Summary",
+    "simulate",
+]

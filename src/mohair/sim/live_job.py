@@ -1,0 +1,118 @@
+"""One job from its submission to its end, and the accounts that are kept of it."""
+
+from mohair.manager.state import Application
+from mohair.model.ids import AttemptId, ContainerId, NodeId
+from mohair.model.resources import GPU
+from mohair.sim import meter
+from mohair.sim.masters import PLANS, Line
+from mohair.sim.results import JobResult, JobState
+from mohair.sim.workload import Job
+
+HEARTBEATS = "heartbeats"
+
+_FIRST_LOOK_MS = 1000
+
+
+class LiveJob:
+    """`attempt` is None while it has no registered master. `running` has the task that each container runs."""
+
+    def __init__(self, number: int, job: Job, app: Application, gauge: meter.Gauge) -> None:
+        self.number = number
+        self.job = job
+        self.app = app
+        self.plan = PLANS[job.kind](job)
+        self.attempt: AttemptId | None = None
+        self.response_id = 0
+        self.running: dict[ContainerId, tuple[Line, int, NodeId]] = {}
+        self.start_ms: int | None = None
+        self.over = False
+        self.restarts = 0
+        # When a call, an action and a look at why it waits are already planned.
+        self.calls_ms = self.acts_ms = self.timer_ms = self.look_ms = -1
+        self._gauge = gauge
+        self._held = (0, 0, 0, 0)
+        self._waited_ms: dict[str, int] = {}
+        self._cause = ""
+        self._wanting_since_ms = self._counted_ms = job.submit_ms
+        self._wanting = True
+        gauge.add(meter.WAITING_JOBS, 1, job.submit_ms)
+
+    def note_holdings(self, now_ms: int) -> None:
+        assert self.app.claimant
+        mib = vcores = gpus = 0
+        for seat in self.app.claimant.seats.values():
+            mib += seat.mib
+            vcores += seat.vcores
+            if seat.named.named:
+                gpus += seat.named.get(GPU)
+        held, before = (mib, vcores, gpus, len(self.app.grants)), self._held
+        if held != before:
+            self._held, levels, offsets = held, self._gauge.levels, self._gauge.offsets
+            for which in meter.MEMORY_MIB, meter.VCORES, meter.GPUS, meter.CONTAINERS:
+                if change := held[which] - before[which]:
+                    levels[which] += change
+                    offsets[which] += change * now_ms
+
+    def note_start(self, at_ms: int, now_ms: int) -> None:
+        self.start_ms = at_ms
+        self._gauge.add(meter.WAITING_JOBS, -1, now_ms)
+        self._gauge.add(meter.RUNNING_JOBS, 1, now_ms)
+
+    def begin_wanting(self, now_ms: int) -> None:
+        if not self._wanting:
+            self._wanting, self._cause = True, ""
+            self._wanting_since_ms = self._counted_ms = now_ms
+
+    def note_cause(self, cause: str | None, now_ms: int) -> int | None:
+        """The time since the last look is put down to what was seen then. Returns when to look again, if it waits.
+
+        Looks get rarer as a wait grows, so that a long one costs few.
+        """
+        if self._wanting and (since_ms := now_ms - self._counted_ms) and (blamed := self._cause or cause):
+            self._waited_ms[blamed] = self._waited_ms.get(blamed, 0) + since_ms
+        self._cause, self._counted_ms, self._wanting = cause or "", now_ms, cause is not None
+        return now_ms + max((now_ms - self._wanting_since_ms) // 2, _FIRST_LOOK_MS) if cause else None
+
+    def result(self, now_ms: int, queue: str, state: JobState, reason: str) -> JobResult:
+        self.over = True
+        self.note_cause(None, now_ms)
+        self._gauge.add(meter.WAITING_JOBS if self.start_ms is None else meter.RUNNING_JOBS, -1, now_ms)
+        return job_result(
+            self.job,
+            queue=queue,
+            state=state,
+            reason=reason,
+            start_ms=None if self.start_ms is None else min(self.start_ms, now_ms),
+            end_ms=now_ms if state is JobState.FINISHED else None,
+            preempted=self.app.preempted.masters + self.app.preempted.workers,
+            restarts=self.restarts,
+            waited_ms=self._waited_ms,
+        )
+
+
+def job_result(
+    job: Job,
+    queue: str,
+    state: JobState,
+    reason: str,
+    start_ms: int | None = None,
+    end_ms: int | None = None,
+    preempted: int = 0,
+    restarts: int = 0,
+    waited_ms: dict[str, int] | None = None,
+) -> JobResult:
+    return JobResult(
+        job=job.id,
+        user=job.user,
+        queue=queue,
+        submit_s=job.submit_ms / 1000,
+        start_s=None if start_ms is None else start_ms / 1000,
+        end_s=None if end_ms is None else end_ms / 1000,
+        state=state,
+        name=job.name,
+        tasks=job.task_count,
+        preempted=preempted,
+        restarts=restarts,
+        waited_s={str(cause): ms / 1000 for cause, ms in (waited_ms or {}).items()},
+        reason=reason,
+    )

@@ -1,0 +1,140 @@
+"""What each kind of master asks for, and when. These know nothing of the manager."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+
+from mohair.model.requests import Ask, AskKey
+from mohair.sim.workload import Job, Kind, Tasks
+
+
+class Line:
+    """A job's tasks of one shape, which are asked for under one key and run in their order."""
+
+    __slots__ = ("again", "key", "next", "tasks")
+
+    def __init__(self, tasks: Tasks, number: int, gang: str) -> None:
+        self.tasks = tasks
+        self.key = AskKey(tasks.shape.priority, number, tasks.shape.execution_type, gang)
+        self.next = 0
+        self.again: deque[int] | None = None
+
+    @property
+    def waiting(self) -> int:
+        return len(self.tasks.durations_ms) - self.next + len(self.again or ())
+
+    def take(self) -> int:
+        if self.again:
+            return self.again.popleft()
+        self.next += 1
+        return self.next - 1
+
+    def put_back(self, task: int) -> None:
+        self.again = self.again or deque()
+        self.again.append(task)
+
+    def asks(self, count: int, racks: Mapping[str, str]) -> Iterator[Ask]:
+        """Only a task's first run prefers its host, if the cluster has it."""
+        size = self.tasks.shape.size
+        if self.tasks.hosts and not self.next:
+            hosts = [host for host in self.tasks.hosts if host in racks]
+            for location, wanted in Counter([*hosts, *(racks[host] for host in hosts)]).items():
+                yield Ask(self.key, size, wanted, location)
+        yield Ask(self.key, size, count)
+
+
+class Plan:
+    """Asks for everything at once, and ends with its last task.
+
+    `due` has the lines whose count the manager is to be told. `unfinished` counts the tasks of those that
+    have been opened, and `unstarted` the ones among them that have no container.
+    """
+
+    restarts_whole = False
+
+    def __init__(self, job: Job) -> None:
+        gang = "gang" * self.restarts_whole
+        self.lines = [Line(tasks, number, gang) for number, tasks in enumerate(job.tasks)]
+        self.opened: list[Line] = []
+        self.due: dict[Line, None] = {}
+        self.unfinished = self.unstarted = 0
+        self._job = job
+        self._closed = deque(sorted(self.lines, key=self._order))
+
+    def advance(self, now_ms: int) -> None:
+        """Open the lines whose time has come."""
+        while self._closed and self._may_open(self._closed[0], now_ms):
+            line = self._closed.popleft()
+            self.opened.append(line)
+            self.due[line] = None
+            self.unfinished += line.waiting
+            self.unstarted += line.waiting
+
+    def finish(self, line: Line, task: int) -> bool:
+        """Returns whether the master now has something to do."""
+        self.unfinished -= 1
+        return not self.unfinished
+
+    def lose(self, line: Line, task: int) -> None:
+        """It is run again in full."""
+        line.put_back(task)
+        self.due[line] = None
+        self.unstarted += 1
+
+    def is_done(self, now_ms: int) -> bool:
+        return not self.unfinished and not self._closed
+
+    def next_ms(self) -> int | None:
+        """When it has something to do whatever happens."""
+        return None
+
+    def _order(self, line: Line) -> int:
+        return 0
+
+    def _may_open(self, line: Line, now_ms: int) -> bool:
+        return True
+
+
+class MapReduce(Plan):
+    """The reduces are asked for when the last map has finished. Any task that is not a reduce is a map."""
+
+    def _order(self, line: Line) -> int:
+        return line.tasks.shape.reduces
+
+    def _may_open(self, line: Line, now_ms: int) -> bool:
+        return not self.unfinished or self._order(line) == self._order(self.opened[-1])
+
+
+class Dag(Plan):
+    """There are no edges: each task is asked for when its delay has passed."""
+
+    def next_ms(self) -> int | None:
+        return self._job.submit_ms + self._order(self._closed[0]) if self._closed else None
+
+    def _order(self, line: Line) -> int:
+        return line.tasks.shape.delay_ms
+
+    def _may_open(self, line: Line, now_ms: int) -> bool:
+        return self._job.submit_ms + self._order(line) <= now_ms
+
+
+class Stream(Plan):
+    """Asks again for each task that ends, until the job's end."""
+
+    def finish(self, line: Line, task: int) -> bool:
+        self.lose(line, task)
+        return True
+
+    def is_done(self, now_ms: int) -> bool:
+        return now_ms >= self._job.end_ms
+
+    def next_ms(self) -> int:
+        return self._job.end_ms
+
+
+class Gang(Plan):
+    """All start together. If one is lost, all that are unfinished start again."""
+
+    restarts_whole = True
+
+
+PLANS: dict[Kind, type[Plan]] = {Kind.MAPREDUCE: MapReduce, Kind.DAG: Dag, Kind.STREAM: Stream, Kind.GANG: Gang}

@@ -1,0 +1,121 @@
+"""The files of the output directory."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from msgspec import json
+
+from mohair.model.errors import InputError
+from mohair.model.ids import ApplicationId
+from mohair.model.resources import NOTHING
+from mohair.sim.findings import Findings, RunFindings
+from mohair.sim.meter import Levels
+from mohair.sim.report import words
+from mohair.sim.report.page import as_page
+from mohair.sim.workload import Trace
+
+# Of summary.json. Raise it when a key changes its meaning or goes.
+FORMAT_VERSION = 1
+
+_JOB_COLUMNS = (
+    *("job", "user", "queue", "submit_s", "start_s", "end_s", "state", "wait_s", "total_s"),
+    *("tasks", "preempted", "restarts", "waited_for", "name", "reason"),
+)
+_SLS_COLUMNS = ("JobID", "real_start_time", "real_end_time", "simulate_start_time", "simulate_end_time")
+
+
+def write_all(findings: Findings, directory: Path) -> None:
+    writers = {
+        directory / "report.html": partial(_text, as_page(findings)),
+        directory / "summary.json": partial(_text, _summary(findings)),
+    }
+    for run in findings.runs:
+        own = directory / run.name if len(findings.runs) > 1 else directory
+        writers[own / "jobs.csv"] = partial(_csv, _jobs(run))
+        writers[own / "jobruntime.csv"] = partial(_csv, _job_runtimes(run, findings.trace))
+        writers[own / "realtimetrack.json"] = partial(_text, _track(run, findings.trace))
+    try:
+        for path in writers:
+            if path.exists() and any(each.exists() and path.samefile(each) for each in findings.inputs):
+                raise InputError(f"{path} is an input, and would be overwritten; choose another output directory")
+        for path, write in writers.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+                write(file)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or directory}: {error.strerror}") from None
+
+
+def _text(text: str, file: TextIO) -> None:
+    file.write(text + "\n")
+
+
+def _csv(rows: Iterable[Iterable[object]], file: TextIO) -> None:
+    csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, str):
+        text = value.replace("\r", " ").replace("\0", " ")
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return f"{value:.3f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
+
+
+def _jobs(run: RunFindings) -> Iterator[Iterable[object]]:
+    yield _JOB_COLUMNS
+    for job in run.played.jobs:
+        yield [words.main_reason(job) if name == "waited_for" else getattr(job, name) for name in _JOB_COLUMNS]
+
+
+def _job_runtimes(run: RunFindings, trace: Trace) -> Iterator[Iterable[object]]:
+    yield _SLS_COLUMNS
+    ends = sorted((round(job.end_s * 1000), at) for at, job in enumerate(run.played.jobs) if job.end_s is not None)
+    for end_ms, at in ends:
+        job, zero_ms = trace.jobs[at], trace.zero_ms
+        yield ApplicationId(0, at + 1), job.submit_ms, job.end_ms, zero_ms + job.submit_ms, zero_ms + end_ms
+
+
+def _track(run: RunFindings, trace: Trace) -> str:
+    """SLS counts memory in GiB here."""
+    played, rows = run.played, []
+    for step, levels in enumerate(zip(*played.usage.values(), strict=True)):
+        at_ms, total = played.start_ms + step * played.step_ms, Levels(*map(sum, zip(*levels, strict=True)))
+        capacity = next((era.capacity for era in played.eras if at_ms < era.until_ms), NOTHING)
+        row = {
+            "time": trace.zero_ms + at_ms,
+            "running.applications": round(total.running_jobs),
+            "running.containers": round(total.containers),
+            "cluster.allocated.memory": total.memory_mib / 1024,
+            "cluster.allocated.vcores": total.vcores,
+            "cluster.available.memory": max(capacity.memory_mib - total.memory_mib, 0) / 1024,
+            "cluster.available.vcores": max(capacity.vcores - total.vcores, 0),
+        }
+        for path, own in zip(played.usage, levels, strict=True):
+            row |= {
+                f"queue.{path}.allocated.memory": own.memory_mib / 1024,
+                f"queue.{path}.allocated.vcores": own.vcores,
+            }
+        rows.append(json.encode({key: round(value, 3) for key, value in row.items()}).decode())
+    return "[" + ",\n".join(rows) + "]"
+
+
+def _summary(findings: Findings) -> str:
+    summary = {
+        "format": FORMAT_VERSION,
+        "trace": findings.source.name.encode(errors="replace").decode(),
+        "zero_ms": findings.trace.zero_ms,
+        "skipped": findings.trace.skipped,
+        "nodes": len(findings.scenario.machines),
+        "like": "hadoop" if findings.scenario.heartbeats else "mohair",
+        "seed": findings.scenario.seed,
+        "notes": [note.encode(errors="replace").decode() for note in findings.notes],
+        "runs": [
+            {"name": run.name, "scheduler": run.played.scheduler, "summary": run.summary, "changes": run.changes}
+            for run in findings.runs
+        ],
+    }
+    return json.format(json.encode(summary)).decode()

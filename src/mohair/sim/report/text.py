@@ -1,0 +1,48 @@
+"""The summary for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from mohair.sim.findings import Findings, RunFindings
+from mohair.sim.report import words
+
+_MOST_ROWS = 20
+_MOST_REASONS = 3
+
+
+def as_text(findings: Findings) -> str:
+    runs = findings.runs
+    heading = [["", *(run.name for run in runs)]] * (len(runs) > 1)
+    blocks = [words.setting(findings), _table([*heading, *words.headline_rows(runs)])]
+    for run in runs:
+        blocks.append("\n".join([f"With {run.name}:"] * (len(runs) > 1) + list(_details(run))))
+    return "\n\n".join(blocks + [words.verdict(run, runs[0]) for run in runs[1:]])
+
+
+def _details(run: RunFindings) -> Iterator[str]:
+    queues = run.summary.queues
+    busiest = set(sorted(queues, key=lambda name: -queues[name].jobs)[:_MOST_ROWS])
+    rows = [["QUEUE", "JOBS", "MEDIAN WAIT", "P95", "WORST", "PREEMPTED", "MOSTLY WAITED FOR"]]
+    for name, queue in queues.items():
+        if name in busiest:
+            reason = next(iter(queue.waited_s), "-")
+            rows.append([name[:60], f"{queue.jobs:,}", *words.spread(queue.wait_s), f"{queue.preempted:,}", reason])
+    yield _table(rows)
+    if len(queues) > _MOST_ROWS:
+        yield f"summary.json has {len(queues) - _MOST_ROWS} more queues."
+    if reasons := words.reasons(run.summary.overall):
+        yield f"Jobs waited for: {', '.join(f'{cause} {part:.0%}' for cause, part in reasons)}."
+    unfinished = words.unfinished(run)
+    for job in unfinished[:_MOST_REASONS]:
+        yield f"Job {_one_line(job.job)[:80]} is {job.state}: {_one_line(job.reason)}"
+    if len(unfinished) > _MOST_REASONS:
+        yield f"jobs.csv has {len(unfinished) - _MOST_REASONS:,} more that did not finish."
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [list(map(_one_line, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

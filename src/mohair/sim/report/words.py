@@ -1,0 +1,98 @@
+"""The phrases and tables that the terminal and the page share."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from mohair.model.resources import NOTHING
+from mohair.model.units import count_of
+from mohair.sim.findings import Findings, RunFindings
+from mohair.sim.results import JobResult, JobState
+from mohair.sim.summary import Change, QueueSummary, Spread
+
+RESOURCE_NAMES = {"memory": "memory", "vcores": "vcores", "gpus": "GPUs"}
+
+_NAMED = 3
+# Two units, the seconds in the smaller, and how many of those make the larger.
+_MINUTES, _HOURS, _DAYS = ("m", "s", 1, 60), ("h", "m", 60, 60), ("d", "h", 3600, 24)
+
+
+def span(seconds: float | None) -> str:
+    """To two units at most."""
+    if seconds is None:
+        return "-"
+    if seconds < 59.5:
+        return f"{round(seconds, 1 if seconds < 10 else 0):g}s"
+    large, small, size, parts = _MINUTES if seconds < 3599.5 else _HOURS if seconds < 48 * 3600 else _DAYS
+    many, few = divmod(round(seconds / size), parts)
+    return f"{many}{large} {few}{small}" if few else f"{many}{large}"
+
+
+def setting(findings: Findings) -> str:
+    scenario, trace = findings.scenario, findings.trace
+    total = sum((size * count for size, count in Counter(m.capacity for m in scenario.machines).items()), NOTHING)
+    parts = [f"{len(trace.jobs):,} job{'s' * (len(trace.jobs) > 1)} from {findings.source.name} ({trace.format})"]
+    parts.append(f"on {count_of(len(scenario.machines), 'node')} ({total})")
+    asides = [f"arriving {findings.arrival_rate:g} times as fast"] * (findings.arrival_rate != 1)
+    asides += [f"losing {count} at {span(at_ms / 1000)}" for at_ms, count in scenario.losses]
+    asides += ["with Hadoop's heartbeats"] * bool(scenario.heartbeats)
+    return ", ".join([" ".join(parts), *asides]) + "."
+
+
+def headline_rows(runs: Sequence[RunFindings]) -> list[list[str]]:
+    """A label, and then a cell for each run."""
+    summaries = [run.summary for run in runs]
+    rows = [
+        ["Scheduler", *(run.played.scheduler.removesuffix("Scheduler") for run in runs)],
+        ["Jobs finished", *(f"{each.overall.finished:,} of {each.overall.jobs:,}" for each in summaries)],
+        ["Makespan", *(span(each.makespan_s) for each in summaries)],
+    ]
+    for key, name in RESOURCE_NAMES.items():
+        if any(key in each.utilisation for each in summaries):
+            rows.append([f"Use of {name}", *(f"{each.utilisation.get(key, 0):.0%}" for each in summaries)])
+    rows.append(["Wait: median, p95, worst", *(", ".join(spread(each.overall.wait_s)) for each in summaries)])
+    rows.append(["Containers preempted", *(f"{each.overall.preempted:,}" for each in summaries)])
+    return rows
+
+
+def spread(figures: Spread | None) -> list[str]:
+    return list(map(span, (figures.median, figures.p95, figures.worst))) if figures else ["-"] * 3
+
+
+def reasons(queue: QueueSummary) -> list[tuple[str, float]]:
+    """Each with its part of all the waiting, largest first."""
+    total = sum(queue.waited_s.values())
+    return [(cause, seconds / total) for cause, seconds in queue.waited_s.items() if seconds >= total / 200]
+
+
+def main_reason(job: JobResult) -> str:
+    return max(job.waited_s, key=job.waited_s.__getitem__, default="")
+
+
+def unfinished(run: RunFindings) -> list[JobResult]:
+    return [job for job in run.played.jobs if job.state is not JobState.FINISHED]
+
+
+def verdict(run: RunFindings, first: RunFindings) -> str:
+    """By queue, or by user if there is only one queue."""
+    by_queue = [change for change in run.changes if change.subject == "queue"]
+    changes = by_queue if len(by_queue) > 1 else [change for change in run.changes if change.subject == "user"]
+    gainers = [change for change in changes if change.verdict == "gains"]
+    losers = [change for change in reversed(changes) if change.verdict == "loses"]
+    if not gainers and not losers:
+        return f"With {run.name} in place of {first.name}, no {changes[0].subject}'s jobs change by as much as 5%."
+    return f"With {run.name} in place of {first.name}, {_who(gainers, 'gain')}, and {_who(losers, 'lose')}."
+
+
+def effect(change: Change) -> str:
+    if more := change.more_finished:
+        return f"{abs(more):,} {'more' if more > 0 else 'fewer'} of its jobs finish"
+    return f"its mean job takes {span(change.total_s[1])}, not {span(change.total_s[0])}"
+
+
+def _who(changes: Sequence[Change], verb: str) -> str:
+    if not changes:
+        return f"nobody {verb}s"
+    if len(changes) == 1:
+        return f"{changes[0].name} {verb}s ({effect(changes[0])})"
+    names = [change.name for change in changes[:_NAMED]] + [f"{len(changes) - _NAMED} more"] * (len(changes) > _NAMED)
+    return f"{', '.join(names[:-1])} and {names[-1]} {verb}"

@@ -1,0 +1,56 @@
+"""The settings of SLS's `sls-runner.xml`, which say what a trace and a node file may leave out."""
+
+from msgspec import Struct
+
+from mohair.config.properties import Properties
+from mohair.config.queues.resources import read_types
+from mohair.config.queues.values import Keys
+from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
+from mohair.model.resources import Resource
+
+FILE = "sls-runner.xml"
+
+_MOST = 1 << 40
+
+
+class Runner(Struct, frozen=True, kw_only=True):
+    """`sizes_nodes` says that `node` was set, and is not to be grown to fit the trace."""
+
+    node: Resource = Resource(10240, 10)
+    sizes_nodes: bool = False
+    master: Resource = Resource(1024, 1)
+    container: Resource = Resource(1024, 1)
+    node_beat_ms: int = 1000
+    master_beat_ms: int = 1000
+    resource_types: frozenset[str] = frozenset()
+
+
+def read_runner(properties: Properties) -> Runner:
+    usual, types = Runner(), frozenset(read_types(Keys(properties, "")))
+
+    def size(prefix: str, memory_key: str, default: Resource) -> Resource:
+        keys = {MEMORY: memory_key, VCORES: VCORES} | {name: name for name in types}
+        known = as_amounts(default)
+        return as_resource(
+            {
+                name: properties.whole(prefix + key, known.get(name, 0), least=name not in types, most=_MOST)
+                for name, key in keys.items()
+            }
+        )
+
+    # A real cluster's files size its nodes too. They say -1 for "unset".
+    real = Resource(
+        properties.whole("yarn.nodemanager.resource.memory-mb", -1, -1, _MOST),
+        properties.whole("yarn.nodemanager.resource.cpu-vcores", -1, -1, _MOST),
+    )
+    node = size("yarn.sls.nm.", "memory.mb", real.combine(usual.node, lambda own, other: own if own > 0 else other))
+    real_beat_ms = properties.whole("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_beat_ms)
+    return Runner(
+        node=node,
+        sizes_nodes=node != usual.node or "yarn.sls.nm.memory.mb" in properties,
+        master=size("yarn.sls.am.container.", "memory", usual.master),
+        container=size("yarn.sls.container.", "memory.mb", usual.container),
+        node_beat_ms=properties.whole("yarn.sls.nm.heartbeat.interval.ms", real_beat_ms),
+        master_beat_ms=properties.whole("yarn.sls.am.heartbeat.interval.ms", usual.master_beat_ms),
+        resource_types=types,
+    )

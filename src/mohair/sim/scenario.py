@@ -1,0 +1,24 @@
+"""All that a run needs besides its jobs."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from mohair.model.settings import ManagerSettings
+from mohair.sim.timing import Heartbeats
+from mohair.sim.workload import Machine
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    """`losses` has times and how many nodes go then. `queue_paths` has the queues that were made for a trace's names.
+
+    Without `heartbeats`, time passes as on a Mohair cluster.
+    """
+
+    name: str
+    settings: ManagerSettings
+    machines: Sequence[Machine]
+    losses: Sequence[tuple[int, int]] = ()
+    queue_paths: dict[str, str] = {}
+    heartbeats: Heartbeats | None = None
+    seed: int = 0

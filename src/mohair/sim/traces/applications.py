@@ -1,0 +1,130 @@
+"""A cluster's list of applications, which gives each one's memory-seconds but not its containers."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from xml.parsers import expat
+
+from mohair.model.errors import InputError
+from mohair.model.resources import Resource
+from mohair.sim.traces import fields
+from mohair.sim.traces.reading import JOB_TASK_LIMIT, Reading
+from mohair.sim.traces.source import LINE_LIMIT_MIB, Source
+from mohair.sim.workload import Job, Kind, Shape, Tasks
+
+_STEP_MIB = 1024
+_LARGEST_MIB = 8192
+_MODEL = (
+    "The list gives memory-seconds, not containers. Each application holds its average memory for its whole run: a "
+    "master, and containers of one vcore and 1 to 8 GiB, sized by its memory-seconds for each vcore-second. Time that "
+    "it spent waiting for containers is replayed as running time."
+)
+# What `mohair apps --json` calls the fields of Hadoop's reply.
+_OUR_NAMES = {
+    "submitted_ms": "startedtime",
+    "launched_ms": "launchtime",
+    "finished_ms": "finishedtime",
+    "memory_mib_seconds": "memoryseconds",
+    "vcore_seconds": "vcoreseconds",
+    "unmanaged": "unmanagedapplication",
+}
+
+
+def is_one(value: dict[str, Any]) -> bool:
+    return "startedtime" in value or "submitted_ms" in value
+
+
+def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) -> None:
+    reading.notes.add(_MODEL)
+    idle = 0
+    for line, value in values:
+        app: dict[str, Any] = {}
+        try:
+            app = {_OUR_NAMES.get(key, key): each for key, each in fields.record(value, "an application").items()}
+            if job := _job(app, reading):
+                reading.add(job)
+            idle += not job
+        except InputError as error:
+            reading.refuse(source.at(line), app.get("id", ""), error)
+    if idle:
+        reading.notes.add(f"Left out {idle} that used nothing, or whose use is not known.")
+
+
+def in_xml(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each `<app>`, with the text of its own children."""
+    parser = expat.ParserCreate()
+    path: list[str] = []
+    apps: list[tuple[int, dict[str, str]]] = []
+
+    def start(tag: str, attributes: object) -> None:
+        path.append(tag.lower())
+        if path[0] not in ("apps", "app") or len(path) > 16:
+            raise InputError(f"{source.at(parser.CurrentLineNumber)}: <{tag}> is not part of a list of applications")
+        if path[-1] == "app" and len(path) <= 2:
+            apps.append((parser.CurrentLineNumber, {}))
+
+    def take(text: str) -> None:
+        if (
+            path[-2:-1] == ["app"]
+            and len(path) <= 3
+            and len(so_far := apps[-1][1].get(path[-1], "")) < LINE_LIMIT_MIB << 10
+        ):
+            apps[-1][1][path[-1]] = so_far + text
+
+    def refuse(*_: object) -> None:
+        raise InputError(f"{source.at(parser.CurrentLineNumber)}: entities are not expanded")
+
+    parser.StartElementHandler, parser.EndElementHandler = start, lambda tag: path.pop()
+    parser.CharacterDataHandler, parser.EntityDeclHandler = take, refuse
+    try:
+        for chunk in source.chunks():
+            parser.Parse(chunk.lstrip() if chunk is source.head else chunk)
+            yield from apps[:-1]
+            del apps[:-1]
+        parser.Parse("", True)
+    except expat.ExpatError as error:
+        raise InputError(f"{source.at(error.lineno)}: not valid XML: {expat.ErrorString(error.code)}") from None
+    yield from apps
+
+
+def _job(app: dict[str, Any], reading: Reading) -> Job | None:
+    def amount(key: str) -> int:
+        return max(fields.whole(app.get(key.lower(), 0), key, -1, 1 << 62), 0)
+
+    submit_ms, end_ms = fields.whole(app.get("startedtime"), "startedTime"), amount("finishedTime")
+    run_ms = min((end_ms or submit_ms + amount("elapsedTime")) - max(amount("launchTime"), submit_ms), fields.LARGEST)
+    if run_ms <= 0:
+        return None
+    # Hadoop before 2.6 counts no seconds, and says only what a running application holds.
+    memory_mib = amount("memorySeconds") * 1000 / run_ms or amount("allocatedMB")
+    vcores = amount("vcoreSeconds") * 1000 / run_ms or amount("allocatedVCores")
+    if not memory_mib:
+        return None
+    master = None if str(app.get("unmanagedapplication")).strip().lower() == "true" else reading.runner.master
+    if master and memory_mib < master.memory_mib + _STEP_MIB / 2:
+        master = None  # It had no more than a master, and one container stands for that.
+    if master:
+        memory_mib, vcores = memory_mib - master.memory_mib, vcores - master.vcores
+    return Job(
+        id=fields.text(app.get("id", len(reading.jobs)), "id"),
+        name=fields.text(app.get("name", ""), "name"),
+        kind=Kind.DAG,
+        user=fields.text(app.get("user", "default"), "user"),
+        queue=fields.text(app.get("queue", "default"), "queue"),
+        priority=fields.whole(app.get("priority", 0), "priority", -(1 << 31), 1 << 31),
+        label=fields.text(app.get("appnodelabelexpression", ""), "appNodeLabelExpression"),
+        submit_ms=submit_ms,
+        end_ms=end_ms,
+        master_size=master,
+        tasks=[_containers(memory_mib, vcores, run_ms)],
+    )
+
+
+def _containers(memory_mib: float, vcores: float, run_ms: int) -> Tasks:
+    """They come to that much memory on average. All but one last for the whole run."""
+    if memory_mib < _STEP_MIB:
+        return Tasks(Shape(Resource(max(round(memory_mib), 1), 1))).add(run_ms)
+    each_mib = round(memory_mib / max(vcores, 1) / _STEP_MIB) * _STEP_MIB
+    each_mib = max(min(each_mib, _LARGEST_MIB, int(memory_mib) // _STEP_MIB * _STEP_MIB), _STEP_MIB)
+    count, rest_mib = divmod(memory_mib, each_mib)
+    tasks = Tasks(Shape(Resource(each_mib, 1))).add(run_ms, fields.whole(count, "its containers", 1, JOB_TASK_LIMIT))
+    return tasks.add(rest_ms) if (rest_ms := round(run_ms * rest_mib / each_mib)) else tasks

@@ -1,0 +1,100 @@
+"""Which column of a table means what, and in which unit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from mohair.model.errors import InputError
+from mohair.model.resources import GPU, Resource
+from mohair.sim.traces import fields
+from mohair.sim.traces.rows import Rows, is_blank, plain_name
+
+# Each role's usual headings, best first. A heading may end in one of the role's units.
+Roles = Mapping[str, str]
+
+RESOURCE_ROLES = {
+    "memory": "memory mem reqmem memoryrequest planmem ram",
+    "vcores": "vcores cpus cpu numcpu numcpus cpunum ncpus cores reqcpus alloccpus",
+    "gpus": "gpus gpu numgpu numgpus gpunum ngpus gpucount",
+}
+
+_TIME_UNITS = {"": 1000, "s": 1000, "sec": 1000, "secs": 1000, "seconds": 1000, "ms": 1, "millis": 1}
+_TIME_UNITS |= {"min": 60_000, "mins": 60_000, "minutes": 60_000, "h": 3_600_000, "hours": 3_600_000}
+_UNITS: dict[str, Mapping[str, float]] = {
+    **dict.fromkeys(("submit", "start", "end", "duration"), _TIME_UNITS),
+    "memory": {"": 1, "mb": 1, "mib": 1, "gb": 1024, "gib": 1024, "kb": 2**-10, "kib": 2**-10, "bytes": 2**-20},
+    "vcores": {"": 1, "milli": 0.001},
+}
+
+
+class Column(NamedTuple):
+    position: int
+    heading: str
+    unit: float
+
+
+def find_columns(headings: Sequence[str], roles: Roles, chosen: Mapping[str, str]) -> dict[str, Column]:
+    """`chosen` gives roles their headings, which may end in a unit, as `submit=arrived:ms` does."""
+    names = {plain_name(heading): index for index, heading in reversed(list(enumerate(headings)))}
+    columns: dict[str, Column] = {}
+    for role, choice in chosen.items():
+        units = _UNITS.get(role, {"": 1})
+        heading, colon, unit = choice.rpartition(":")
+        if not colon or plain_name(choice) in names:
+            heading, unit = choice, next((u for u in units if u and choice.lower().endswith(f"_{u}")), "")
+        if unit.lower() not in units:
+            raise InputError(
+                f"--column {role}={choice}: the units for {role} are {', '.join(filter(None, units)) or 'none'}"
+            )
+        if (index := names.get(plain_name(heading))) is not None:
+            columns[role] = Column(index, headings[index], units[unit.lower()])
+    taken = {column.position for column in columns.values()}
+    for role, usual in roles.items():
+        spellings = ((name + unit, size) for name in usual.split() for unit, size in _UNITS.get(role, {"": 1}).items())
+        for name, size in spellings if role not in chosen else ():
+            if name in names and names[name] not in taken:
+                columns[role] = Column(names[name], headings[names[name]], size)
+                taken.add(names[name])
+                break
+    return columns
+
+
+class Row:
+    """The cells of one row by their roles. A role that is `in` it has a column, and something in its cell."""
+
+    def __init__(self, rows: Rows, columns: Mapping[str, Column], cells: Sequence[str]) -> None:
+        self._rows = rows
+        self._columns = columns
+        self._cells = {role: cells[column.position] for role, column in columns.items() if column.position < len(cells)}
+
+    def __contains__(self, role: str) -> bool:
+        return not is_blank(self._cells.get(role, ""))
+
+    def text(self, role: str, default: str = "") -> str:
+        return self._cells.get(role) or default
+
+    def whole(self, role: str, default: int, least: int = 0, most: int = fields.LARGEST) -> int:
+        """Rounded up, since a part of a core or a GPU takes a whole one."""
+        if role not in self:
+            return default
+        cell, column = self._cells[role], self._columns[role]
+        if role == "memory" and cell[-1].isalpha():
+            return fields.memory_mib(cell, column.heading)
+        return math.ceil(round(self._rows.number(cell, column.heading, least, most) * column.unit, 6))
+
+    def time_ms(self, role: str) -> int:
+        return self._rows.time_ms(*self._timed(role))
+
+    def duration_ms(self, role: str) -> int:
+        return self._rows.duration_ms(*self._timed(role))
+
+    def size(self, default: Resource) -> Resource:
+        gpus = self.whole("gpus", default.get(GPU))
+        memory_mib, vcores = self.whole("memory", 0) or default.memory_mib, self.whole("vcores", 0) or default.vcores
+        return Resource(memory_mib, vcores, ((GPU, gpus),) if gpus else ())
+
+    def _timed(self, role: str) -> tuple[str, str, float]:
+        column = self._columns[role]
+        if role not in self:
+            raise InputError(f"{column.heading} is empty")
+        return self._cells[role], column.heading, column.unit

@@ -1,0 +1,84 @@
+"""The values of a trace, as people write them. Each raises `InputError`, to which its reader adds the place."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from mohair.model.errors import InputError
+from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
+from mohair.model.resources import GPU, Resource
+from mohair.model.units import parse_mib
+
+# In any unit. As milliseconds it is 317 years.
+LARGEST = 10**13
+
+_RESOURCE_NAMES = {
+    **dict.fromkeys((MEMORY, "memory", "memory.mb", "memory_mb"), MEMORY),
+    **dict.fromkeys((VCORES, "vcore", "cpu-vcores"), VCORES),
+    **dict.fromkeys((GPU, "gpu", "gpus", "gcores"), GPU),
+}
+
+
+def shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def record(value: object, what: str) -> dict[str, Any]:
+    """An object with its keys in lower case, and without those that are null or blank."""
+    if not isinstance(value, dict):
+        raise InputError(f"{what} is {shown(value)}, and should be an object")
+    return {key.strip().lower(): each for key, each in value.items() if each is not None and each != ""}
+
+
+def items(value: object, key: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise InputError(f"{key} is {shown(value)}, and should be a list")
+    return value
+
+
+def number(value: object, key: str, least: float = 0, most: float = LARGEST) -> float:
+    try:
+        amount = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
+    except (ValueError, OverflowError):
+        amount = math.nan
+    if math.isnan(amount):
+        raise InputError(f"{key} is {shown(value)}, which is not a number")
+    if not least <= amount <= most:
+        raise InputError(f"{key} is {shown(value)}, and must be from {least:,.0f} to {most:,.0f}")
+    return amount
+
+
+def whole(value: object, key: str, least: int = 0, most: int = LARGEST) -> int:
+    if type(value) is int and least <= value <= most:
+        return value
+    return round(number(value, key, least, most))
+
+
+def text(value: object, key: str) -> str:
+    if isinstance(value, dict | list):
+        raise InputError(f"{key} is {shown(value)}, and should be text")
+    return str(value).strip().encode(errors="replace").decode()
+
+
+def memory_mib(value: object, key: str) -> int:
+    if isinstance(value, str) and value.strip()[-1:].isalpha() and value.strip()[:1].isdigit():
+        try:
+            return parse_mib(value)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+    return whole(value, key)
+
+
+def resource_name(key: str, declared: frozenset[str]) -> str | None:
+    """The resource that a key in lower case stands for. A name with a slash needs no declaring."""
+    known = next((name for name in declared if name.lower() == key), None)
+    return known or _RESOURCE_NAMES.get(key) or (key if "/" in key else None)
+
+
+def resource(fields: Mapping[str, Any], prefix: str, default: Resource, declared: frozenset[str]) -> Resource:
+    amounts = as_amounts(default)
+    for key, value in fields.items():
+        if key.startswith(prefix) and (name := resource_name(key.removeprefix(prefix), declared)):
+            amounts[name] = memory_mib(value, key) if name == MEMORY else math.ceil(number(value, key))
+    return as_resource(amounts)

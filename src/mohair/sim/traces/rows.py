@@ -1,0 +1,104 @@
+"""Delimited text as spreadsheets and scripts save it."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+
+from mohair.model.errors import InputError
+from mohair.model.units import parse_ms
+from mohair.sim.traces import fields
+from mohair.sim.traces.source import Source
+
+_DELIMITERS = ",\t;|"
+_TITLE_LINES = 30
+_BLANKS = ("", "-", "na", "n/a", "nan", "none", "null", "unknown", "#n/a")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([,.])\d{3})(?:\1\d{3})*(?:(?!\1)[,.]\d+)?")
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
+
+
+def plain_name(heading: str) -> str:
+    """`Submit Time (s)`, `submitTime_s` and `submit_time_s` are one name."""
+    return re.sub(r"[\W_]+", "", heading.lower())
+
+
+class Rows:
+    """A table that starts at the first line that `starts` accepts. Titles may come before it."""
+
+    def __init__(self, source: Source, delimiter: str, skipped: int) -> None:
+        self._source = source
+        self._delimiter = delimiter
+        self._skipped = skipped
+
+    @classmethod
+    def find(cls, source: Source, starts: Callable[[list[str]], bool]) -> "Rows | None":
+        for skipped, line in enumerate(source.head.split("\n", _TITLE_LINES)[:_TITLE_LINES]):
+            for delimiter in (*sorted(_DELIMITERS, key=line.count, reverse=True)[:2], " "):
+                if starts(_trimmed(next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))):
+                    return cls(source, delimiter, skipped)
+        return None
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that has anything, with its line. Comments start with #."""
+        lines = islice(self._source.lines(), self._skipped, None)
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        first = True
+        try:
+            for row in reader:
+                if (cells := _trimmed(row)) and (first or not cells[0].startswith("# ")):
+                    first = False
+                    yield reader.line_num + self._skipped, cells
+        except csv.Error as error:
+            raise InputError(
+                f"{self._source.at(reader.line_num + self._skipped)}: {error}; is a quote left open?"
+            ) from None
+
+    def number(self, cell: str, key: str, least: float = 0, most: float = fields.LARGEST) -> float:
+        """A comma is a decimal point or groups thousands, unless it might be either."""
+        digits = re.sub(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})", "", cell)
+        if grouped := _GROUPED.fullmatch(digits):
+            mark, lone = grouped[1], digits.count(",") + digits.count(".") == 1
+            # Where commas separate the cells a point is the decimal mark, and after semicolons a comma may be.
+            if lone and (self._delimiter == ";" if mark == "." else self._delimiter != ","):
+                raise InputError(f"{key} is {cell!r}, which might be thousands or a fraction; write it plainly")
+            if mark == "," or not lone:
+                digits = digits.replace(mark, "")
+        try:
+            return fields.number(digits.replace(",", "."), key, least, most)
+        except InputError:
+            return fields.number(cell, key, least, most)  # Fails again, naming the cell as it was written.
+
+    def duration_ms(self, cell: str, key: str, unit_ms: float) -> int:
+        if clock := _CLOCK.fullmatch(cell):
+            days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+            return round((((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000)
+        if cell[-1].isalpha() and cell[0].isdigit():
+            try:
+                return parse_ms(cell)
+            except InputError as error:
+                raise InputError(f"{key}: {error}") from None
+        return round(self.number(cell, key, 0, fields.LARGEST / unit_ms) * unit_ms)
+
+    def time_ms(self, cell: str, key: str, unit_ms: float) -> int:
+        """A date with no zone is taken as UTC. A bare number too large for seconds is milliseconds since 1970."""
+        if re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
+            try:
+                moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix("UTC").strip())
+            except ValueError as error:
+                raise InputError(f"{key} is {fields.shown(cell)}: {error}") from None
+            return round(fields.number(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), key) * 1000)
+        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", cell) and not _GROUPED.fullmatch(cell):
+            raise InputError(f"{key} is {cell!r}, whose day and month cannot be told apart; write 2024-01-31 09:30:00")
+        return self.duration_ms(cell, key, 1 if unit_ms == 1000 and re.fullmatch(r"\d{13}", cell) else unit_ms)
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANKS
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip().removeprefix("\ufeff") for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells

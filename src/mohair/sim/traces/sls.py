@@ -1,0 +1,173 @@
+"""The JSON of Hadoop's Scheduler Load Simulator."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from mohair.model.errors import InputError
+from mohair.model.requests import ExecutionType
+from mohair.sim.traces import fields
+from mohair.sim.traces.reading import JOB_LIMIT, NODE_LIMIT, Reading, check_tasks, task_count
+from mohair.sim.traces.source import Source
+from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Job, Kind, Shape, Tasks
+
+_TASK = "container."
+_START, _END, _HOST = "container.start.ms", "container.end.ms", "container.host"
+_DURATIONS = ("container.duration.ms", "duration.ms")
+_SHAPING = tuple(_TASK + key for key in ("type", "priority", "request.delay", "allocation.id", "execution.type"))
+_INT_MAX = (1 << 31) - 1
+_REMEMBERED = 10_000
+
+
+class _Layout(NamedTuple):
+    """How the keys of a task are spelt. Most tasks have the same keys, so this is worked out once."""
+
+    durations: tuple[str, ...]
+    start: str
+    end: str
+    copies: str
+    host: str
+    shaping: tuple[str, ...]
+    shapes: dict[tuple[Any, ...], Shape]
+
+
+def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) -> None:
+    reader = _Reader(reading)
+    for line, value in values:
+        job: dict[str, Any] = {}
+        try:
+            job = fields.record(value, "a job")
+            if "num.nodes" in job:
+                racks = fields.whole(job.get("num.racks", 1), "num.racks", 1, NODE_LIMIT)
+                reading.name_hosts(fields.whole(job["num.nodes"], "num.nodes", 1, NODE_LIMIT), cycle(range(racks)))
+            if job and ("num.nodes" not in job or "job.tasks" in job):
+                reader.add(job)
+        except InputError as error:
+            reading.refuse(source.at(line), job.get("job.id", len(reading.jobs)), error)
+    if reader.ignored:
+        listed = ", ".join(list(reader.ignored)[:5])
+        reading.notes.add(f"Ignored {listed}. To count a resource, declare it in yarn.resource-types.")
+
+
+def kind_of(value: object, key: str) -> Kind:
+    try:
+        return Kind(fields.text(value, key).lower())
+    except ValueError:
+        raise InputError(f"{key} is {fields.shown(value)}, and must be one of {', '.join(Kind)}") from None
+
+
+def execution_type(value: object, key: str) -> ExecutionType:
+    try:
+        return ExecutionType(fields.text(value, key).upper())
+    except ValueError:
+        raise InputError(f"{key} is {fields.shown(value)}, and must be {' or '.join(ExecutionType)}") from None
+
+
+class _Reader:
+    def __init__(self, reading: Reading) -> None:
+        self.ignored: dict[str, None] = {}
+        self._reading = reading
+        self._runner = reading.runner
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._hosts: dict[str, str] = {}
+
+    def add(self, job: dict[str, Any]) -> None:
+        reading, type_key = self._reading, "yarn.sls.am.type" if "yarn.sls.am.type" in job else "am.type"
+        made = Job(
+            id=fields.text(job.get("job.id", len(reading.jobs)), "job.id"),
+            kind=kind_of(job.get(type_key, Kind.MAPREDUCE), type_key),
+            user=fields.text(job.get("job.user", "default"), "job.user"),
+            queue=fields.text(job.get("job.queue.name", "default"), "job.queue.name"),
+            submit_ms=fields.whole(job.get("job.start.ms", 0), "job.start.ms"),
+            end_ms=fields.whole(job.get("job.end.ms", 0), "job.end.ms"),
+            label=fields.text(job.get("job.label.expression", ""), "job.label.expression"),
+            master_size=fields.resource(job, "am.", self._runner.master, self._runner.resource_types),
+            tasks=self._tasks(fields.items(job.get("job.tasks", []), "job.tasks")),
+        )
+        if made.kind is Kind.STREAM and made.end_ms <= made.submit_ms:
+            raise InputError("a stream runs until its job.end.ms, which must be after its job.start.ms")
+        if made.kind is not Kind.DAG and any(tasks.shape.delay_ms for tasks in made.tasks):
+            reading.notes.add("Only dag jobs heed container.request.delay.")
+        copies = fields.whole(job.get("job.count", 1), "job.count", -fields.LARGEST, JOB_LIMIT)
+        if copies <= 1:
+            reading.add(made)
+        for copy in range(copies) if copies > 1 else ():
+            reading.add(replace(made, id=f"{made.id}_{copy}" if "job.id" in job else str(len(reading.jobs))))
+
+    def _tasks(self, listed: list[Any]) -> list[Tasks]:
+        by_shape: dict[Shape, Tasks] = {}
+        total = 0
+        for index, task in enumerate(listed, 1):
+            try:
+                if type(task) is not dict:
+                    fields.record(task, "it")
+                layout = self._layouts.get(tuple(task)) or self._lay_out(task)
+                shape = self._shape(task, layout)
+                count = task_count(task[layout.copies] or 1, layout.copies) if layout.copies else 1
+                check_tasks(total := total + count)
+                if not (tasks := by_shape.get(shape)):
+                    tasks = by_shape[shape] = Tasks(shape)
+                tasks.add(_duration_ms(task, layout), count, self._host(task[layout.host]) if layout.host else "")
+            except InputError as error:
+                raise type(error)(f"task {index}: {error}") from None
+        check_tasks(total)
+        return list(by_shape.values())
+
+    def _lay_out(self, task: dict[str, Any]) -> _Layout:
+        spelt = {key.strip().lower(): key for key in task}
+        shaping = []
+        for key, own in spelt.items():
+            name = key.removeprefix(_TASK)
+            if key in _SHAPING or (name != key and fields.resource_name(name, self._runner.resource_types)):
+                shaping.append(own)
+            elif key not in (*_DURATIONS, _START, _END, _HOST, "count") and len(self.ignored) < _REMEMBERED:
+                self.ignored[own[:60]] = None
+        if len(self._layouts) > _REMEMBERED:
+            self._layouts.clear()
+        start, end, count, host = (spelt.get(key, "") for key in (_START, _END, "count", _HOST))
+        durations = tuple(spelt[key] for key in _DURATIONS if key in spelt)
+        return self._layouts.setdefault(tuple(task), _Layout(durations, start, end, count, host, tuple(shaping), {}))
+
+    def _shape(self, task: dict[str, Any], layout: _Layout) -> Shape:
+        values = tuple([task[key] for key in layout.shaping])
+        try:
+            return layout.shapes[values]
+        except (KeyError, TypeError):  # A list among the values cannot be looked up, and is refused below.
+            given = fields.record(dict(zip(layout.shaping, values, strict=True)), "it")
+        kind, priority, delay, allocation, execution = _SHAPING
+        reduces = fields.text(given.get(kind, ""), kind).lower() == "reduce"
+        usual_priority = REDUCE_PRIORITY if reduces else MAP_PRIORITY
+        shape = Shape(
+            size=fields.resource(given, _TASK, self._runner.container, self._runner.resource_types),
+            priority=fields.whole(given.get(priority, usual_priority), priority, -_INT_MAX, _INT_MAX),
+            reduces=reduces,
+            delay_ms=fields.whole(given.get(delay, 0), delay),
+            allocation_id=fields.whole(given.get(allocation, -1), allocation, -1, 1 << 63),
+            execution_type=execution_type(given.get(execution, ExecutionType.GUARANTEED), execution),
+        )
+        if len(layout.shapes) < _REMEMBERED:
+            layout.shapes[values] = shape
+        return shape
+
+    def _host(self, value: object) -> str:
+        if type(value) is not str:
+            return "" if value is None else self._reading.host(fields.text(value, _HOST))
+        if value not in self._hosts:
+            self._hosts[value] = self._reading.host(fields.text(value, _HOST))
+        return self._hosts[value]
+
+
+def _duration_ms(task: dict[str, Any], layout: _Layout) -> int:
+    for key in layout.durations:
+        if (value := task[key]) is not None and value != "":
+            if (duration_ms := fields.whole(value, key, -fields.LARGEST)) <= 0:
+                raise InputError(f"{key} is {fields.shown(value)}, and a task needs a positive duration")
+            return duration_ms
+    if not (layout.start and layout.end):
+        raise InputError(f"it has no duration: give {_DURATIONS[0]}, or {_START} and {_END}")
+    start_ms, end_ms = fields.whole(task[layout.start], _START), fields.whole(task[layout.end], _END)
+    if end_ms <= start_ms:
+        raise InputError(f"it starts at {start_ms} and ends at {end_ms}, and a task needs a positive duration")
+    return end_ms - start_ms

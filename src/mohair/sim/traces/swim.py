@@ -1,0 +1,52 @@
+"""SWIM's samples of MapReduce jobs, which give only bytes. The tasks come from the model below."""
+
+import math
+import re
+
+from mohair.model.errors import InputError
+from mohair.model.units import MIB
+from mohair.sim.traces.reading import Reading
+from mohair.sim.traces.rows import Rows
+from mohair.sim.traces.source import Source
+from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Job, Shape, Tasks
+
+_MAP_BYTES, _MOST_MAPS = 128 * MIB, 100
+_REDUCE_BYTES, _MOST_REDUCES = 1024 * MIB, 25
+_START_MS = 5000
+_BYTES_A_SECOND = 32 * MIB
+_COLUMNS = ("the job", "the submit time", "the gap", "the input", "the shuffle", "the output")
+_MODEL = (
+    f"SWIM gives only bytes. Each job has a map for each {_MAP_BYTES // MIB} MiB of input (at most {_MOST_MAPS}) and a "
+    f"reduce for each {_REDUCE_BYTES // MIB} MiB of shuffle (at most {_MOST_REDUCES}). A task takes "
+    f"{_START_MS // 1000} s, and a second for each {_BYTES_A_SECOND // MIB} MiB that it reads or writes."
+)
+
+
+def find(source: Source) -> Rows | None:
+    def starts(cells: list[str]) -> bool:
+        return len(cells) == len(_COLUMNS) and all(re.fullmatch(r"\d[\d,.eE+ ]*", cell) for cell in cells[1:])
+
+    return Rows.find(source, lambda cells: starts(cells) and cells[0].lower().startswith("job"))
+
+
+def read(source: Source, rows: Rows, reading: Reading) -> None:
+    reading.notes.add(_MODEL)
+    size = reading.runner.container
+    maps, reduces = Shape(size, MAP_PRIORITY), Shape(size, REDUCE_PRIORITY, reduces=True)
+    for line, cells in rows:
+        try:
+            if len(cells) != len(_COLUMNS):
+                raise InputError(f"it has {len(cells)} cells, and SWIM has {len(_COLUMNS)}")
+            taken, shuffled, made = (rows.number(cells[at], _COLUMNS[at], 0, 1 << 56) for at in (3, 4, 5))
+            tasks = [_phase(maps, min(taken / _MAP_BYTES, _MOST_MAPS), taken + (shuffled or made))]
+            if shuffled:
+                tasks.append(_phase(reduces, min(shuffled / _REDUCE_BYTES, _MOST_REDUCES), shuffled + made))
+            submit_ms = rows.duration_ms(cells[1] or "?", _COLUMNS[1], 1000)
+            reading.add(Job(id=cells[0], submit_ms=submit_ms, master_size=reading.runner.master, tasks=tasks))
+        except InputError as error:
+            reading.refuse(source.at(line), cells[0], error)
+
+
+def _phase(shape: Shape, parts: float, moved_bytes: float) -> Tasks:
+    count = max(math.ceil(parts), 1)
+    return Tasks(shape).add(_START_MS + round(moved_bytes / count / _BYTES_A_SECOND * 1000), count)

@@ -1,0 +1,114 @@
+"""A table with one job in each row, such as the traces of GPU clusters."""
+
+import math
+from collections.abc import Mapping
+
+from mohair.model.errors import InputError
+from mohair.model.resources import GPU, Resource
+from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Row, find_columns
+from mohair.sim.traces.reading import JOB_TASK_LIMIT, Reading
+from mohair.sim.traces.rows import Rows, plain_name
+from mohair.sim.traces.source import Source
+from mohair.sim.workload import Job, Kind, Shape, Tasks
+
+ROLES = {
+    "job": "job jobid id jobname name",
+    "user": "user username userid owner",
+    "queue": "queue queuename vc virtualcluster partition account pool",
+    "submit": "submit submittime submitted submittedtime submittedat submissiontime arrival arrivaltime "
+    "creationtime createtime created createdat",
+    "duration": "duration runtime elapsed elapsedtime executiontime",
+    "start": "start starttime started startedat scheduledtime",
+    "end": "end endtime finishtime finished finishedat deletiontime completiontime",
+    **RESOURCE_ROLES,
+    "instances": "instances numinstances instnum tasks numtasks workers numworkers replicas gangsize",
+    "nodes": "nodes numnodes nodenum nnodes",
+    "gang": "gang",
+    "priority": "priority",
+    "label": "label nodelabel",
+}
+
+GPUS_IN_A_NODE = 8
+
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
+
+
+def find(source: Source, chosen: Mapping[str, str]) -> Rows | None:
+    """The table, if a line near the top has two headings that mean something."""
+    if unknown := [role for role in chosen if role not in ROLES]:
+        raise InputError(f"--column {unknown[0]}=...: there is no such role; use one of {', '.join(ROLES)}")
+    return Rows.find(source, lambda cells: _has_times(find_columns(cells, ROLES, chosen))) or Rows.find(
+        source, lambda cells: len(find_columns(cells, ROLES, chosen)) >= 2
+    )
+
+
+def read(source: Source, rows: Rows, reading: Reading) -> None:
+    lines = iter(rows)
+    line, headings = next(lines)
+    columns = find_columns(headings, ROLES, reading.columns)
+    _check(columns, headings, source.at(line), reading)
+    for line, cells in lines:
+        row = Row(rows, columns, cells)
+        try:
+            if len(cells) > len(headings):
+                raise InputError(f"it has {len(cells)} cells under {len(headings)} headings")
+            if cells != headings:  # Files that were joined repeat them.
+                reading.add(_job(row, columns, reading))
+        except InputError as error:
+            reading.refuse(source.at(line), row.text("job"), error)
+
+
+def _has_times(columns: Mapping[str, Column]) -> bool:
+    return ("submit" in columns or "start" in columns) and ("duration" in columns or "end" in columns)
+
+
+def _check(columns: Mapping[str, Column], headings: list[str], where: str, reading: Reading) -> None:
+    listed = ", ".join(headings[:30])[:400]
+    for role, choice in reading.columns.items():
+        if role not in columns:
+            raise InputError(f"{where}: there is no column {choice!r} for {role}; there are {listed}")
+    if not _has_times(columns):
+        role = "duration" if "submit" in columns or "start" in columns else "submit"
+        raise InputError(f"{where}: no column gives each job's {role}; add --column {role}=NAME, from {listed}")
+    used = ", ".join(f"{role}={column.heading}" for role, column in sorted(columns.items(), key=lambda p: p[1]))
+    reading.notes.add(f"Columns: {used}.")
+    if "gpumilli" in map(plain_name, headings):
+        reading.notes.add("A part of a GPU is counted as a whole one.")
+
+
+def _job(row: Row, columns: Mapping[str, Column], reading: Reading) -> Job:
+    submit_ms = row.time_ms("submit" if "submit" in columns else "start")
+    if "duration" in row or "end" not in columns:
+        duration_ms = row.duration_ms("duration")
+    elif (duration_ms := row.time_ms("end") - (row.time_ms("start") if "start" in row else submit_ms)) < 0:
+        raise InputError(f"it ends at {row.text('end')}, before it starts")
+    size, count = _members(row, columns, reading.runner.container)
+    gang = _FLAGS.get(row.text("gang").lower()) if "gang" in row else bool(size.named) or "nodes" in row
+    if gang is None:
+        raise InputError(f"{columns['gang'].heading} is {row.text('gang')!r}, and must be true or false")
+    return Job(
+        id=row.text("job", str(len(reading.jobs))),
+        kind=Kind.GANG if gang and count > 1 else Kind.DAG,
+        user=row.text("user", "default"),
+        queue=row.text("queue", "default"),
+        label=row.text("label"),
+        priority=row.whole("priority", 0, -(1 << 31), 1 << 31) if "priority" in row else None,
+        submit_ms=submit_ms,
+        end_ms=row.time_ms("end") if "end" in row else 0,
+        tasks=[Tasks(Shape(size)).add(max(duration_ms, 1), count)],
+    )
+
+
+def _members(row: Row, columns: Mapping[str, Column], default: Resource) -> tuple[Resource, int]:
+    """The size of one container, and how many there are."""
+    size = row.size(default)
+    if "instances" in row:
+        return size, row.whole("instances", 1, 1, JOB_TASK_LIMIT)
+    gpus = row.whole("gpus", 0, 0, JOB_TASK_LIMIT)
+    if "nodes" in row:
+        count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
+    else:
+        count = max(math.ceil(gpus / GPUS_IN_A_NODE) if "memory" in columns or "vcores" in columns else gpus, 1)
+    part = size.scaled(1 / count, math.ceil)
+    memory_mib, vcores = (part if role in row else default for role in ("memory", "vcores"))
+    return Resource(memory_mib.memory_mib, vcores.vcores, ((GPU, part.get(GPU)),) if size.named else ()), count
