@@ -1,6 +1,30 @@
 """Apache Hadoop YARN in Python, with no JVM.
 
-The public names are those of `mohair.client` and `mohair.testing`. Every other module is private.
+The public names are those here, and those of `mohair.client`, `mohair.dask` and `mohair.testing`. Every other
+module is private. Each name is imported when it is first used; `__init__.pyi` has their types.
 """
 
 __version__ = "0.1.0"
+
+_HOMES = {
+    "connect": "cluster.connecting",
+    **dict.fromkeys(("Job", "Role"), "jobs.spec"),
+    **dict.fromkeys(("Application", "Connection", "JobStatus", "KeyValueStore", "current"), "jobs.handle"),
+    **dict.fromkeys(("Instance", "RoleStatus"), "jobs.plan"),
+    **dict.fromkeys(("JobEndedError", "JobFailedError"), "jobs.remote"),
+    **dict.fromkeys(("InputError", "MohairError", "WaitTimeoutError"), "model.errors"),
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mohair' has no attribute {name!r}")
+    return getattr(import_module(f"mohair.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,102 +1,160 @@
 """`run`: seeing a job through, with its output, Ctrl-C and its exit code."""
 
 import asyncio
+import math
 import os
 import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from pathlib import Path
+from contextlib import closing, suppress
 
 from mohair.cli.terminal import note
 from mohair.client.cluster import AsyncClusterClient
+from mohair.config.discovery import LOOPBACK
+from mohair.jobs import failures, keys
+from mohair.jobs.control import Event
+from mohair.jobs.desk import Desk, address_towards
 from mohair.jobs.master import JobMaster
 from mohair.jobs.output import Follower
-from mohair.jobs.spec import Job, Plan
-from mohair.jobs.submit import submit
-from mohair.jobs.tally import Outcome
-from mohair.model.errors import AttemptNotFoundError, InvalidTokenError, MohairError, UnreachableError
+from mohair.jobs.plan import Outcome
+from mohair.jobs.prepare import Prepared, prepare
+from mohair.jobs.spec import Job
+from mohair.jobs.submit import Mode, Site, Submitted, submit
+from mohair.jobs.terminal import upload_progress
+from mohair.model.errors import AttemptNotFoundError, InvalidTokenError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import ApplicationId
-from mohair.model.records import Container, FinalStatus
-from mohair.model.requests import Launch
-from mohair.net.tasks import first_of
+from mohair.model.records import ApplicationState, FinalStatus
+from mohair.model.units import format_ms
+from mohair.net.tasks import first_of, wait_for_event
 
 _SHORT_WAIT_S = 1.0
+_HADOOPS_SHORT_WAIT_S = 15.0  # It takes seconds to start anything.
 _LONG_WAIT_S = 30.0
 _PATIENCE_S = 5.0
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def run_detached(conf: Path, job: Job, launch: Launch) -> ApplicationId:
+def run_detached(site: Site, job: Job) -> ApplicationId:
     async def send(cluster: AsyncClusterClient) -> ApplicationId:
         async with cluster:
-            return (await submit(cluster, job, launch, detach=True))[0]
+            return (await submit(cluster, site, job, prepared, Mode.DETACHED, upload_progress)).id
 
-    return asyncio.run(send(AsyncClusterClient(conf)))
+    prepared = prepare(job, site.local, note)
+    return asyncio.run(send(AsyncClusterClient(site.conf, user=job.user)))
 
 
-def run_attached(conf: Path, job: Job, launch: Launch) -> int:
-    outcome = asyncio.run(_Attached(AsyncClusterClient(conf), job).run(launch))
+def run_attached(site: Site, job: Job) -> int:
+    prepared = prepare(job, site.local, note)
+    several = len(prepared) > 1 or any(role.needs.instances != 1 for role in prepared.values())
+    outcome = asyncio.run(_Attached(AsyncClusterClient(site.conf, user=job.user), site, several).run(job, prepared))
     if outcome.summary:
         # A lone instance's last output is right above.
-        note(f"{outcome.summary}\n{outcome.last_output if job.instances > 1 else ''}".strip())
+        note(f"{outcome.summary}\n{outcome.last_output if several else ''}".strip())
     return outcome.exit_code
 
 
 class _Attached:
-    def __init__(self, cluster: AsyncClusterClient, job: Job) -> None:
+    def __init__(self, cluster: AsyncClusterClient, site: Site, several: bool) -> None:
         self._cluster = cluster
-        self._job = job
-        self._follower = Follower(cluster.user, self._write, note, whole_lines=job.instances > 1)
+        self._site = site
+        self._follower = Follower(cluster, self._write, note, whole_lines=several)
         self._writer = ThreadPoolExecutor(1, "output")  # A pager may keep a write waiting for long.
         self._interruption: Outcome | None = None
         self._interrupted = asyncio.Event()
+        self._started = asyncio.Event()
         self._muted: set[str] = set()
 
-    async def run(self, launch: Launch) -> Outcome:
+    async def run(self, job: Job, prepared: dict[str, Prepared]) -> Outcome:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         async with self._cluster:
-            app_id, plan = await submit(self._cluster, self._job, launch, detach=False)
-            conducting = asyncio.create_task(self._conduct(app_id, plan))
+            submitted = await submit(self._cluster, self._site, job, prepared, Mode.ATTACHED, self._show_upload)
+            explaining = asyncio.create_task(self._explain_wait(submitted.id))
+            seeing = asyncio.create_task((self._follow if submitted.plan.followed else self._conduct)(submitted))
             try:
-                await first_of(conducting, self._interrupted.wait())
+                await first_of(seeing, self._interrupted.wait())
+                explaining.cancel()
                 if self._interruption:
-                    await self._cluster.kill(app_id, self._interruption.summary)
+                    await self._cluster.kill(submitted.id, self._interruption.summary)
+                if not self._site.local:
+                    with suppress(MohairError):  # A later job sweeps up.
+                        await self._cluster.unstage(submitted.id)
                 await self._follower.drain()
             except UnreachableError as error:
-                raise UnreachableError(f"lost the cluster, and {app_id} with it: {error}") from None
+                raise UnreachableError(f"lost the cluster, and {submitted.id} with it: {error}") from None
             finally:
+                explaining.cancel()
                 await self._follower.close()
-        return self._interruption or conducting.result()
+        return self._interruption or seeing.result()
 
-    async def _conduct(self, app_id: ApplicationId, plan: Plan) -> Outcome:
-        async with await self._cluster.master(app_id) as manager:
-            explaining = asyncio.create_task(self._explain_wait(app_id))
-
-            def on_start(container: Container) -> None:
-                explaining.cancel()
-                self._follower.follow(container)
-
+    async def _conduct(self, job: Submitted) -> Outcome:
+        """As the job's master."""
+        host = LOOPBACK if self._site.local else await asyncio.to_thread(address_towards, job.nodes)
+        read_output = None if await self._cluster.is_mohair() else self._follower.drain
+        async with await self._cluster.master(job.id) as manager:
+            master = JobMaster(job.plan, manager, Desk(host, job.id, job.key), keys.with_key(b"", job.key), self._hear)
             try:
-                return await JobMaster(plan, manager, note, on_start).run()
+                return await master.run(read_output)
             except (AttemptNotFoundError, InvalidTokenError):
-                report = await self._cluster.application(app_id)
-                killed = report.final_status is FinalStatus.KILLED
-                return Outcome(report.final_status, 128 + signal.SIGTERM if killed else 1, report.diagnostics)
-            finally:
-                explaining.cancel()
+                return failures.of_application(await self._cluster.wait(job.id, _LONG_WAIT_S))
+
+    async def _follow(self, job: Submitted) -> Outcome:
+        """Where the master must run in a container."""
+        from mohair.jobs.remote import JobEndedError, Remote
+
+        outcome = None
+        with closing(Remote(self._cluster, job.id, job.key)) as remote, suppress(JobEndedError):
+            if job.plan.start_timeout_ms and (late := await self._kill_if_late(job)):
+                return late
+            try:
+                async for event in remote.events():
+                    self._hear(event)
+                    outcome = event.outcome
+                await self._follower.drain()
+                await remote.goodbye()
+            except UnreachableError as error:
+                await self._cluster.application(job.id)  # It may be the cluster that is lost.
+                note(f"{error}. Following the job's logs instead; it will run on if this command is killed")
+                self._started.set()
+                await self._follower.follow_all(job.id)
+        report = await self._cluster.wait(job.id, math.inf)
+        return outcome or failures.of_application(report)
+
+    async def _kill_if_late(self, job: Submitted) -> Outcome | None:
+        """A master that waits for a container is not there to keep the time."""
+        try:
+            await self._cluster.wait(job.id, job.plan.start_timeout_ms / 1000, ApplicationState.RUNNING)
+        except WaitTimeoutError:
+            summary = f"Killed because it had not started within {format_ms(job.plan.start_timeout_ms)}."
+            await self._cluster.kill(job.id, summary)
+            return Outcome(FinalStatus.KILLED, failures.TIMED_OUT, summary)
+        return None
+
+    def _hear(self, event: Event) -> None:
+        if event.started:
+            self._started.set()
+            self._follower.follow(*event.started)
+        elif event.note:
+            note(event.note)
+
+    def _show_upload(self, name: str, sent_bytes: int, size_bytes: int) -> None:
+        if self._interruption and sent_bytes < size_bytes:  # Nothing has been submitted yet.
+            os._exit(self._interruption.exit_code)
+        upload_progress(name, sent_bytes, size_bytes)
 
     async def _explain_wait(self, app_id: ApplicationId) -> None:
         """Until the first instance starts: the reason after a short wait, and again when it has changed."""
-        said, pause_s = "", _SHORT_WAIT_S
         with suppress(MohairError):  # The master will meet the same trouble, and report it.
+            said, pause_s = "", _SHORT_WAIT_S if await self._cluster.is_mohair() else _HADOOPS_SHORT_WAIT_S
             while True:
-                await asyncio.sleep(pause_s)
-                if (reason := (await self._cluster.application(app_id)).diagnostics) not in ("", said):
-                    note(f"{app_id}: {reason}")
-                    said, pause_s = reason, _LONG_WAIT_S
+                await wait_for_event(self._started, pause_s)
+                report = None if self._started.is_set() else await self._cluster.application(app_id)
+                if not report or report.state.ended or self._started.is_set():
+                    return
+                if report.diagnostics not in ("", said):
+                    note(f"{app_id}: {report.diagnostics}")
+                    said, pause_s = report.diagnostics, _LONG_WAIT_S
 
     def _on_signal(self, number: signal.Signals) -> None:
         if self._interruption:

@@ -1,5 +1,9 @@
-"""Running a command as a job of many instances, on any YARN, through `client` alone.
+"""Jobs of many roles and instances, on any YARN, through `client` alone.
 
-`spec` says what is wanted and `submit` sends it. `master` is the one application master, which runs
-inside `mohair run` or, through `__main__`, in a container. `tally` makes its decisions and is pure.
+What is wanted:  `spec` is the job, checked by `fields`. `spec_files` and `skein` read one from a file.
+Sending it:      `prepare` turns it into launches, with `launch` and `environments`. `submit` makes a `plan` of
+                 those, and ships the `bundle` if the master is to run on another machine.
+Its master:      `master` runs inside `mohair run` or, through `__main__`, in a container. `tally` makes its
+                 decisions and is pure. `desk` answers its owner, and `journal` is for its successor.
+Reaching it:     `control` is the connection to the desk, `remote` finds it, and `handle` is the public face.
 """

@@ -8,8 +8,10 @@ which other users cannot list as they can a command line.
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import count, takewhile
 
-from mohair.jobs.spec import Surroundings
+from msgspec import Struct
+
 from mohair.model.errors import InputError
 from mohair.model.requests import Launch
 
@@ -42,8 +44,10 @@ exit ${code:-137}
 # What a job keeps of its container's variables when it takes on the caller's.
 _KEPT = (
     *("CONTAINER_ID", "HADOOP_TOKEN_FILE_LOCATION", "LOCAL_DIRS", "LOG_DIRS", "NM_HOST", "NM_HTTP_PORT", "NM_PORT"),
-    *("MOHAIR_MARK", "MOHAIR_RANK", "MOHAIR_SIZE", "PWD", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"),
+    *("MOHAIR_APPLICATION", "MOHAIR_CONF_DIR", "MOHAIR_MARK", "MOHAIR_MASTER", "MOHAIR_RANK", "MOHAIR_ROLE"),
+    *("MOHAIR_SIZE", "PWD", "CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"),
 )
+_KEPT_IN_A_GANG = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "WORLD_SIZE")
 # Names that bash will not export as they are. They go through env(1).
 _NOT_EXPORTABLE = re.compile(
     r"(?![A-Za-z_]\w*\Z).*|BASH(?:OPTS|PID|_VERSINFO)|SHELLOPTS|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO|OPTIND",
@@ -51,30 +55,48 @@ _NOT_EXPORTABLE = re.compile(
 )
 
 
+class Surroundings(Struct, frozen=True):
+    """The caller's, for a job on the caller's own machine."""
+
+    directory: str
+    env: dict[str, str]
+    umask: int
+
+
 def command_launch(
-    command: Sequence[str], env: Mapping[str, str], surroundings: Surroundings | None = None, enter: bool = True
+    command: Sequence[str],
+    env: Mapping[str, str],
+    surroundings: Surroundings | None = None,
+    *,
+    enter: bool = True,
+    gang: bool = False,
+    last_setup: str = "",
 ) -> Launch:
-    """With `surroundings` the command has that environment, and unless `enter` is false, that directory."""
-    setup = [f"unset ${{!{_SCRIPT}_*}}"]
+    """With `surroundings` the command has that environment, and unless `enter` is false, that directory.
+
+    `last_setup` is shell text that runs once the variables are set. Its output goes to descriptors 3 and 4.
+    """
+    setup = [f"unset ${{!{_SCRIPT}_*}}", "export MOHAIR_CONF_DIR=$HADOOP_CONF_DIR"]
     if surroundings:
+        kept = _KEPT + _KEPT_IN_A_GANG * gang
         if enter:
-            setup.append(f"cd -- {_quote(surroundings.directory)} 2>&4 || exit 126")
+            setup.append(f"cd -- {quote(surroundings.directory)} 2>&4 || exit 126")
         setup.append(f"umask {surroundings.umask:03o}")
-        setup.append(
-            f"for _name in $(compgen -e); do case $_name in {'|'.join(_KEPT)}) ;; *) unset $_name;; esac; done"
-        )
-        env = {name: value for name, value in surroundings.env.items() if name not in (*_KEPT, "_")} | dict(env)
+        setup.append(f"for _name in $(compgen -e); do case $_name in {'|'.join(kept)}) ;; *) unset $_name;; esac; done")
+        env = {name: value for name, value in surroundings.env.items() if name not in (*kept, "_")} | dict(env)
     odd: list[str] = []
     for name, value in env.items():
         if _NOT_EXPORTABLE.fullmatch(name):
             odd.append(f"{name}={value}")
         else:
-            setup.append(f"export {name}={_quote(value)}")
+            setup.append(f"export {name}={quote(value)}")
+    if last_setup:
+        setup.append(f"eval {quote(last_setup)}")
     script = _TEMPLATE % {
         "setup": "\n".join(setup),
-        "program": _quote(command[0]),
-        "missing": _quote(f"mohair: {command[0]}: command not found"),
-        "command": " ".join(map(_quote, [*_through_env(odd, command[0]), *command])),
+        "program": quote(command[0]),
+        "missing": quote(f"mohair: {command[0]}: command not found"),
+        "command": " ".join(map(quote, [*_through_env(odd, command[0]), *command])),
     }
     if len(script) > SCRIPT_LIMIT_BYTES:
         raise InputError(f"the command and its environment come to {len(script)} bytes once quoted; the limit is 1 MiB")
@@ -96,7 +118,11 @@ def in_pieces(prefix: str, text: str) -> dict[str, str]:
     return {f"{prefix}_{index}": text[start : start + _VARIABLE_BYTES] for index, start in enumerate(starts)}
 
 
-def _quote(word: str) -> str:
+def from_pieces(prefix: str, env: Mapping[str, str]) -> str:
+    return "".join(takewhile(bool, (env.get(f"{prefix}_{index}", "") for index in count())))
+
+
+def quote(word: str) -> str:
     """As printable ASCII, so that no locale or encoding on the way can change it."""
     escaped = re.sub(rb"[^ -~]|['\\{}<]", lambda match: b"\\x%02x" % match[0][0], os.fsencode(word))
     return f"$'{escaped.decode()}'"

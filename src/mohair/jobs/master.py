@@ -1,127 +1,249 @@
-"""The application master of a job."""
+"""The application master of a job. It reports to the tally, and carries out its orders."""
 
 import asyncio
-from collections.abc import Callable
+import errno
+import socket
+import zlib
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, assert_never
 
 from msgspec.structs import replace
 
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AsyncNodeClient
-from mohair.jobs.spec import Plan
-from mohair.jobs.tally import Outcome, Tally
-from mohair.model.errors import InvalidResourceRequestError, MohairError
-from mohair.model.ids import ContainerId, NodeId
-from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, FinalStatus
+from mohair.jobs.control import Event
+from mohair.jobs.desk import Desk
+from mohair.jobs.failures import NEVER_FITS
+from mohair.jobs.plan import Instance, Outcome, Plan
+from mohair.jobs.tally import Ask, Note, Order, Release, Start, Stop, Tally, Withdraw
+from mohair.model.errors import InvalidResourceRequestError, MohairError, StoreError
+from mohair.model.ids import ContainerId
+from mohair.model.records import Allocation, Container, FinalStatus
+from mohair.model.requests import AskKey
 from mohair.model.units import count_of
 from mohair.system.common import now_ms
 
+if TYPE_CHECKING:
+    from mohair.jobs.journal import Journal
+
 _BEAT_S = 2.0
+_GANG_PORTS = range(20_000, 30_000)  # Below those that systems hand out by themselves.
 
 
 class JobMaster:
-    """`note` is given lines for the user, and `on_start` each container that has been started."""
+    """`tell` is given the events. `credentials` are for every instance. With a `journal` it can be restarted."""
 
     def __init__(
         self,
         plan: Plan,
         manager: AsyncMasterClient,
-        note: Callable[[str], None],
-        on_start: Callable[[Container], None] = lambda container: None,
+        desk: Desk,
+        credentials: bytes,
+        tell: Callable[[Event], None],
+        journal: "Journal | None" = None,
     ) -> None:
         self._plan = plan
         self._manager = manager
-        self._note = note
-        self._on_start = on_start
-        self._tally = Tally(plan.instances, plan.retries, plan.gang)
+        self._desk = desk
+        self._credentials = credentials
+        self._tell = tell
+        self._journal = journal
         # Finishing the application ends whatever still runs.
         self._nodes = AsyncNodeClient(manager.node_tokens, leave_running=True)
-        self._running: dict[ContainerId, NodeId] = {}
-        self._given_back: set[ContainerId] = set()
+        self._roles: dict[AskKey, str] = {}
+        self._due: Counter[AskKey] = Counter()
         self._warned: set[ContainerId] = set()
-        self._clock_started_ms = plan.submitted_ms
+        self._changed = asyncio.Event()
+        self._seen: list[asyncio.Future[None]] = []
 
-    async def run(self) -> Outcome:
-        async with self._nodes:
-            await self._manager.register()
+    async def run(self, read_output: Callable[[], Awaitable[None]] | None = None) -> Outcome:
+        """`read_output` is awaited between the end of the instances and that of the application."""
+        try:
+            async with self._nodes:
+                await self._take_office()
+                try:
+                    await self._conduct()
+                except InvalidResourceRequestError as error:  # The cluster has shrunk since the job was accepted.
+                    self._tally.end(Outcome(FinalStatus.FAILED, NEVER_FITS, str(error)))
+                outcome = self._tally.outcome
+                assert outcome
+                self._tell(Event(outcome=outcome))
+                if read_output:
+                    await self._linger(read_output)
+            await self._manager.finish(outcome.status, f"{outcome.summary}\n{outcome.last_output}".strip())
+            return outcome
+        finally:
+            await self._desk.close()
+
+    async def _take_office(self) -> None:
+        registration = await self._manager.register(self._desk.address.host, self._desk.address.port)
+        self._tally = tally = Tally(self._plan, self._manager.has_gangs)
+        self._desk.counts_vcores = registration.counts_vcores
+        store: dict[str, bytes] = {}
+        if self._journal and self._manager.attempt.number > 1:
+            alive = {container.id for container in registration.inherited}
             try:
-                self._ask(self._plan.instances)
-                while not self._tally.outcome:
-                    await self._step()
-            except InvalidResourceRequestError as error:  # The cluster has shrunk since the job was accepted.
-                self._tally.end(Outcome(FinalStatus.FAILED, 2, str(error)))
-        outcome = self._tally.outcome
-        assert outcome
-        await self._manager.finish(outcome.status, f"{outcome.summary}\n{outcome.last_output}".strip())
-        return outcome
+                books, store = await self._journal.load(required=bool(alive))
+            except StoreError as error:
+                tally.end(Outcome(FinalStatus.FAILED, 1, f"The job's master was restarted, and {error}."))
+            else:
+                if books:
+                    tally.resume(books, alive, now_ms())
+                kept = [instance for instance in tally.running.values() if instance.container in alive]
+                self._note(f"the job's master was restarted, and took back {count_of(len(kept), 'running instance')}")
+                for instance in kept:
+                    self._tell(Event(started=(instance.container, instance.node)))
+        await self._desk.open(tally, store, self._see_change)
 
-    async def _step(self) -> None:
-        tally, plan = self._tally, self._plan
-        limit_ms = plan.timeout_ms if tally.started else plan.start_timeout_ms
-        left_s = (self._clock_started_ms + limit_ms - now_ms()) / 1000 if limit_ms else _BEAT_S
-        allocation = await self._manager.allocate(tally.progress, wait=min(left_s, _BEAT_S))
-        if allocation.granted and not tally.started:
-            self._clock_started_ms = now_ms()
-        lost = [
-            status
-            for status in allocation.completed
-            if status.id not in self._running and status.id not in self._given_back
-        ]
+    async def _conduct(self) -> None:
+        news = None
+        try:
+            while True:
+                await self._settle()
+                if self._tally.outcome:
+                    return
+                # Only now, since a call tells the manager that it may forget the last one's news.
+                news = news or asyncio.create_task(self._manager.allocate(self._tally.progress, wait=_BEAT_S))
+                change = asyncio.create_task(self._changed.wait())
+                due_ms = self._tally.next_decision_ms(self._decided_ms)
+                timeout = (due_ms - now_ms()) / 1000 if due_ms else None
+                await asyncio.wait((news, change), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+                change.cancel()
+                if news.done():
+                    self._hear(news.result())
+                    news = None
+        finally:
+            if news:
+                news.cancel()
+                await asyncio.gather(news, return_exceptions=True)
+
+    async def _settle(self) -> None:
+        """Nothing is started, and no change is confirmed, before it has been saved."""
+        self._changed.clear()
+        seen, self._seen = self._seen, []
+        while True:
+            self._decided_ms = now_ms()
+            orders = self._tally.decide(self._decided_ms)
+            if self._journal:
+                await self._journal.save(self._tally.books(), self._desk.store, self._desk.store_version)
+            if not orders:
+                break
+            await asyncio.gather(*map(self._obey, orders))
+        for waiter in seen:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def _see_change(self) -> None:
+        self._seen.append(waiter := asyncio.get_running_loop().create_future())
+        self._changed.set()
+        await waiter
+
+    def _hear(self, allocation: Allocation) -> None:
+        for container in allocation.granted:
+            self._tally.granted(self._roles.get(container.key), container, now_ms())
+            self._due[container.key] -= 1
+            if self._due[container.key] <= 0:
+                self._forget_ask(container.key)
         for status in allocation.completed:
-            self._ended(status)
-        if left_s <= 0 and (tally.started or not allocation.granted):
-            tally.time_out(limit_ms)
-        if tally.outcome:
-            return
-        if newly := set(allocation.warned) - self._warned:
+            self._nodes.forget(status.id)
+            self._tally.completed(status, now_ms())
+        if newly := (set(allocation.warned) - self._warned) & self._tally.running.keys():
             self._note(f"{count_of(len(newly), 'instance')} will be preempted, unless another queue's need passes")
         self._warned = set(allocation.warned)
-        if lost:  # Granted and lost before we fetched them. The rest of such a gang is of no use.
-            self._ask(plan.instances if plan.gang else len(lost))
-        await self._start_all(allocation.granted, wanted=not (lost and plan.gang))
-        await asyncio.gather(*map(self._stop, tally.doomed & self._running.keys()))
 
-    def _ask(self, count: int) -> None:
-        if count and self._plan.gang:
-            self._manager.ask_gang([(self._plan.size, count)])
-        elif count:
-            self._manager.ask(self._plan.size, count)
+    async def _obey(self, order: Order) -> None:
+        match order:
+            case Ask():
+                self._ask(order)
+            case Withdraw(name):
+                for key in [key for key, role in self._roles.items() if role == name]:
+                    self._manager.cancel(key)
+                    self._forget_ask(key)
+            case Start(waves):
+                shared = {"MOHAIR_APPLICATION": str(self._manager.attempt.application)}
+                shared["MOHAIR_MASTER"] = str(self._desk.address)
+                if self._plan.gang:
+                    first, _, env = waves[0][0]
+                    shared["MASTER_PORT"] = str(await asyncio.to_thread(_gang_port, env["MASTER_ADDR"], first.id))
+                for wave in waves:
+                    await asyncio.gather(*(self._start(container, role, env | shared) for container, role, env in wave))
+            case Stop(instance):
+                await self._stop(instance)
+            case Release(container_id):
+                self._manager.release(container_id)
+            case Note(text):
+                self._note(text)
+            case _:
+                assert_never(order)
 
-    async def _start_all(self, granted: tuple[Container, ...], wanted: bool) -> None:
-        # Every rank is given out first, so that a gang is whole before any start can fail.
-        ranks = [self._tally.assign(container.id) if wanted else None for container in granted]
-        await asyncio.gather(*map(self._start, granted, ranks))
-
-    async def _start(self, container: Container, rank: int | None) -> None:
-        if rank is None:
-            self._give_back(container.id)
-            return
-        launch = self._plan.launch
-        env = launch.env | {"MOHAIR_RANK": str(rank), "MOHAIR_SIZE": str(self._plan.instances)}
-        self._running[container.id] = container.node
-        try:
-            await self._nodes.start(container, replace(launch, env=env))
-        except MohairError as error:
-            self._ended(ContainerStatus(container.id, ContainerState.COMPLETE, ExitStatus.INVALID, str(error)))
-            self._give_back(container.id)
+    def _ask(self, order: Ask) -> None:
+        wanted = [(self._plan.roles[name], count) for name, count in order.counts.items()]
+        if order.together:
+            sizes, first = [(role.size, count) for role, count in wanted], wanted[0][0]
+            keys = self._manager.ask_gang(sizes, on=first.on, strict=first.strict)
         else:
-            self._on_start(container)
+            keys = [self._manager.ask(r.size, count, on=r.on, strict=r.strict, label=r.label) for r, count in wanted]
+        for key, (name, count) in zip(keys, order.counts.items(), strict=True):
+            self._roles[key], self._due[key] = name, count
 
-    async def _stop(self, container_id: ContainerId) -> None:
+    def _forget_ask(self, key: AskKey) -> None:
+        self._roles.pop(key, None)
+        del self._due[key]
+
+    async def _start(self, container: Container, role: str, env: dict[str, str]) -> None:
+        if container.id not in self._tally.running:  # An earlier wave has failed, or it was scaled away.
+            self._tally.not_started(container.id, "", now_ms())
+            return
+        launch = self._plan.roles[role].launch
+        try:
+            await self._nodes.start(container, replace(launch, env=launch.env | env, tokens=self._credentials))
+        except MohairError as error:
+            self._tally.not_started(container.id, str(error), now_ms())
+        else:
+            self._tell(Event(started=(container.id, container.node)))
+
+    async def _stop(self, instance: Instance) -> None:
         """Through its node if we can, which reports the end only when the processes have gone."""
         try:
-            await self._nodes.stop(container_id, self._running[container_id])
+            await self._nodes.stop(instance.container, instance.node)
         except MohairError:
-            self._manager.release(container_id)
+            self._manager.release(instance.container)
 
-    def _ended(self, status: ContainerStatus) -> None:
-        self._nodes.forget(status.id)
-        self._given_back.discard(status.id)
-        if self._running.pop(status.id, None) and not self._tally.outcome:
-            count, reason = self._tally.ended(status)
-            if reason:
-                self._note(reason)
-            self._ask(count)
+    async def _linger(self, read_output: Callable[[], Awaitable[None]]) -> None:
+        """Hadoop's nodes let go of the logs when the application ends."""
 
-    def _give_back(self, container_id: ContainerId) -> None:
-        self._given_back.add(container_id)
-        self._manager.release(container_id)
+        async def beat() -> None:
+            with suppress(MohairError):
+                while True:
+                    await self._manager.allocate(self._tally.progress, wait=_BEAT_S)
+
+        for name in self._plan.roles:
+            await self._obey(Withdraw(name))
+        beating = asyncio.create_task(beat())
+        try:
+            books = self._tally.books()
+            await asyncio.gather(*map(self._stop, books.running + books.stopping))
+            await read_output()
+        finally:
+            beating.cancel()
+            await asyncio.wait([beating])
+
+    def _note(self, text: str) -> None:
+        self._tell(Event(note=text))
+
+
+def _gang_port(host: str, container: ContainerId) -> int:
+    """One that differs from gang to gang. Only on this machine can we also see that it is free."""
+    first = zlib.crc32(str(container).encode())
+    for step in range(100):
+        port = _GANG_PORTS[(first + step) % len(_GANG_PORTS)]
+        try:
+            with socket.socket() as probe:
+                probe.bind((host, port))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                continue
+        break
+    return port

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from mohair.client.logs import LogReader
-from mohair.model.errors import MohairError, UnsupportedCallError
-from mohair.model.records import Container
+from mohair.client.cluster import AsyncClusterClient
+from mohair.model.errors import MohairError
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.net.tasks import Background
 
 _QUIET_S = 1.0
@@ -18,17 +18,31 @@ Write = Callable[[str, bytes], Awaitable[None]]
 class Follower:
     """With `whole_lines`, instances do not break into each other's lines, unless one pauses in mid-line."""
 
-    def __init__(self, user: str, write: Write, note: Callable[[str], None], whole_lines: bool) -> None:
-        self._reader = LogReader(user)
+    def __init__(
+        self, cluster: AsyncClusterClient, write: Write, note: Callable[[str], None], whole_lines: bool
+    ) -> None:
+        self._cluster = cluster
+        self._reader = cluster.log_reader()
         self._write = write
         self._note = note
         self._whole_lines = whole_lines
         self._following = Background()
-        self._served = True
+        self._known: set[ContainerId] = set()
 
-    def follow(self, container: Container) -> None:
-        if self._served:
-            self._following.start(self._follow(container))
+    def follow(self, container: ContainerId, node: NodeId) -> None:
+        """A restarted master names again the containers that it has taken back."""
+        if container not in self._known:
+            self._known.add(container)
+            self._following.start(self._follow(container, node))
+
+    async def follow_all(self, application: ApplicationId) -> None:
+        """With no master to say which containers there are. Returns when the application is over."""
+        try:
+            async for chunk in self._cluster.logs(application, follow=True):
+                if stream := _stream_of(chunk.file):
+                    await self._write(stream, chunk.data)
+        except MohairError as error:
+            self._note(f"the output may be cut short: {error}")
 
     async def drain(self) -> None:
         """Wait until every container has ended and all that it wrote has been passed on."""
@@ -38,16 +52,16 @@ class Follower:
         await self._following.cancel()
         self._reader.close()
 
-    async def _follow(self, container: Container) -> None:
+    async def _follow(self, container: ContainerId, node: NodeId) -> None:
         held = {"stdout": b"", "stderr": b""}
         loop = asyncio.get_running_loop()
         held_since = dict.fromkeys(held, loop.time())
         complete = False
         while not complete:
             try:
-                chunks, complete = await self._reader.read(container.id, container.node, wait=_QUIET_S)
+                chunks, complete = await self._reader.read(container, node, wait=_QUIET_S)
             except MohairError as error:
-                self._explain(container, error)
+                self._note(f"the output of {container} may be cut short: {error}")
                 chunks, complete = [], True
             for stream, before in held.items():
                 data = before + b"".join(chunk.data for chunk in chunks if _stream_of(chunk.file) == stream)
@@ -60,16 +74,7 @@ class Follower:
                 held[stream] = data[cut:]
                 if cut:
                     await self._write(stream, data[:cut])
-        self._reader.forget(container.id)
-
-    def _explain(self, container: Container, error: MohairError) -> None:
-        if not isinstance(error, UnsupportedCallError):
-            self._note(f"the output of {container.id} may be cut short: {error}")
-        elif self._served:
-            self._served = False
-            self._note(
-                f"this cluster's nodes do not stream output; see `yarn logs -applicationId {container.id.application}`"
-            )
+        self._reader.forget(container)
 
 
 def _stream_of(file: str) -> str | None:

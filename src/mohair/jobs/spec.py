@@ -1,51 +1,195 @@
-"""What a job is, to its user and to its master."""
+"""A job as its user writes it. docs/job-specs.md describes each field.
 
-from msgspec import Struct
+Making a `Job` or a `Role` checks it, and settles each value in one form: MiB, seconds, tuples and dicts.
+"""
 
-from mohair.model.requests import Launch
-from mohair.model.resources import Resource
+import os
+import re
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from msgspec import Struct, structs
+
+from mohair.jobs import fields
+from mohair.model.errors import InputError
+
+ONLY_ROLE = "main"
+ROLE_LIMIT = 1000
+
+Paths = Sequence[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
 
 
-class Surroundings(Struct, frozen=True):
-    """The caller's, for a job on the caller's own machine."""
-
-    directory: str
-    env: dict[str, str]
-    umask: int
+class _Command(Struct, frozen=True):
+    command: Sequence[str | os.PathLike[str]] | str | None = None
 
 
-class Job(Struct, frozen=True, kw_only=True):
-    """Without `memory_mib` an instance is counted as 1 GiB or less, and is not held to that.
+class _Work(_Command, frozen=True, kw_only=True, repr_omit_defaults=True):
+    script: str | None = None
+    instances: int | None = None
+    memory: int | str | None = None
+    vcores: int | None = None
+    gpus: int | None = None
+    resources: Mapping[str, int] | None = None
+    env: Mapping[str, str] | None = None
+    files: Paths | None = None
+    archives: Paths | None = None
+    python: str | os.PathLike[str] | None = None
+    label: str | None = None
+    nodes: Sequence[str] | None = None
+    racks: Sequence[str] | None = None
+    relax_locality: bool | None = None
+    retries: int | None = None
+    max_restarts: int | None = None
+    allow_failures: bool | None = None
 
-    `files` and `archives` are paths, each with an optional `#name`. A time of zero is no limit.
-    """
+    def __post_init__(self) -> None:
+        for name in self.__struct_fields__:
+            if (value := getattr(self, name)) is not None:
+                structs.force_setattr(self, name, _CHECKS[name](value, name))
+        if self.command and self.script:
+            raise InputError("command and script are both given; keep one")
 
-    command: tuple[str, ...]
+
+class Role(_Work, frozen=True, kw_only=True):
+    """Instances that are alike. What is not given comes from the job."""
+
+    depends: Sequence[str] | None = None
+    daemon: bool | None = None
+
+
+class Job(_Work, frozen=True, kw_only=True):
+    """A command or a script, or several `roles`. With roles, the job's own fields are their defaults."""
+
+    roles: Mapping[str, Role | Mapping[str, Any]] | None = None
+    gang: bool | None = None
+    gang_patience: float | str | None = None
+    name: str | None = None
+    queue: str | None = None
+    priority: int | None = None
+    tags: Sequence[str] | None = None
+    user: str | None = None
+    start_timeout: float | str | None = None
+    timeout: float | str | None = None
+    max_attempts: int | None = None
+    master_python: str | None = None
+    directory: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needs(self)
+
+    @staticmethod
+    def from_file(path: str | os.PathLike[str]) -> "Job":
+        """YAML or JSON, Mohair's or Skein's. Its relative paths start from its own folder."""
+        from mohair.jobs.spec_files import read_job
+
+        return read_job(path)
+
+
+class Needs(Struct, frozen=True, kw_only=True):
+    """A role with every default filled in. `where` starts the names of its fields in messages."""
+
+    where: str
+    command: tuple[str, ...] = ()
+    script: str = ""
     instances: int = 1
-    memory_mib: int | None = None
+    memory: int | None = None
     vcores: int = 1
     gpus: int = 0
-    gang: bool = False
-    queue: str = "default"
-    priority: int | None = None
-    label: str = ""
-    name: str | None = None
+    resources: dict[str, int] = {}
     env: dict[str, str] = {}
-    files: tuple[str, ...] = ()
-    archives: tuple[str, ...] = ()
+    files: tuple[tuple[str | None, str], ...] = ()
+    archives: tuple[tuple[str | None, str], ...] = ()
+    python: str = ""
+    label: str = ""
+    nodes: tuple[str, ...] = ()
+    racks: tuple[str, ...] = ()
+    relax_locality: bool = False
     retries: int = 0
-    start_timeout_ms: int = 0
-    timeout_ms: int = 0
+    max_restarts: int = 0
+    allow_failures: bool = False
+    depends: tuple[str, ...] = ()
+    daemon: bool = False
 
 
-class Plan(Struct, frozen=True, kw_only=True):
-    """A job made ready for one cluster. Every instance has the same launch, but for its rank."""
+def job_from(document: object) -> Job:
+    return Job(**fields.known(document, Job.__struct_fields__, ""))
 
-    launch: Launch
-    instances: int
-    size: Resource
-    gang: bool
-    retries: int
-    submitted_ms: int
-    start_timeout_ms: int
-    timeout_ms: int
+
+def given(work: _Work) -> dict[str, Any]:
+    return {name: value for name, value in structs.asdict(work).items() if value is not None}
+
+
+def needs(job: Job) -> dict[str, Needs]:
+    """By role, in the order that they were written."""
+    shared = {name: value for name, value in given(job).items() if name in _Work.__struct_fields__}
+    roles: Mapping[str, Any] = job.roles or {ONLY_ROLE: Role()}
+    filled = {name: _fill(given(role), shared, f"roles.{name}." if job.roles else "") for name, role in roles.items()}
+    for role in filled.values():
+        if missing := [name for name in role.depends if name not in filled]:
+            raise InputError(f"{role.where}depends: there is no role named {missing[0]!r}")
+    try:
+        TopologicalSorter({name: role.depends for name, role in filled.items()}).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise InputError(f"{filled[cycle[0]].where}depends makes a cycle: {' -> '.join(cycle)}") from None
+    if job.gang and not any(role.instances for role in filled.values()):
+        raise InputError("gang needs at least one instance")
+    return filled
+
+
+def _fill(own: dict[str, Any], shared: dict[str, Any], where: str) -> Needs:
+    merged = shared | own
+    if own.keys() & {"command", "script"}:
+        merged |= {"command": own.get("command", ()), "script": own.get("script", "")}
+    for name in ("env", "resources"):
+        merged[name] = shared.get(name, {}) | own.get(name, {})
+    for name in ("files", "archives"):
+        merged[name] = (*_named(shared.get(name, ())), *_named(own.get(name, ())))
+    role = Needs(where=where, **merged)
+    if not role.command and not role.script.strip():
+        raise InputError(f"{where}command or {where}script must be given")
+    return role
+
+
+def _named(paths: tuple[str, ...] | dict[str, str]) -> list[tuple[str | None, str]]:
+    return list(paths.items()) if isinstance(paths, dict) else [(None, path) for path in paths]
+
+
+def _role(value: object, where: str) -> Role:
+    if type(value) is Role:
+        return value
+    written = fields.known(value, Role.__struct_fields__, where)
+    try:
+        return Role(**written)
+    except InputError as error:
+        raise InputError(f"{where}.{error}") from None
+
+
+def _roles(value: object, where: str) -> dict[str, Role]:
+    roles: dict[str, Role] = fields.mapping(_role)(value, where)
+    if not 0 < len(roles) <= ROLE_LIMIT:
+        raise InputError(f"{where} must have from 1 to {ROLE_LIMIT} entries")
+    for name in roles:
+        if not re.fullmatch(r"[\w.-]{1,80}", name, re.ASCII):
+            raise InputError(f"{where}: {name[:80]!r} is not a name; use letters, digits, and . _ -")
+    return roles
+
+
+_CHECKS: dict[str, fields.Check] = {
+    **dict.fromkeys(("script", "python", "label", "name", "queue", "user", "master_python", "directory"), fields.text),
+    **dict.fromkeys(("nodes", "racks", "depends", "tags"), fields.texts),
+    **dict.fromkeys(("relax_locality", "allow_failures", "daemon", "gang"), fields.flag),
+    **dict.fromkeys(("start_timeout", "timeout", "gang_patience"), fields.seconds),
+    **dict.fromkeys(("files", "archives"), fields.paths),
+    **dict.fromkeys(("retries", "max_restarts"), fields.whole(-1)),
+    **dict.fromkeys(("instances", "gpus"), fields.whole(0)),
+    **dict.fromkeys(("vcores", "max_attempts"), fields.whole(1)),
+    "command": fields.words,
+    "memory": fields.size_mib,
+    "resources": fields.mapping(fields.whole(0, 1 << 59)),
+    "env": fields.variables,
+    "priority": fields.whole(-fields.MOST),
+    "roles": _roles,
+}

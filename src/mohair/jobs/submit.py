@@ -1,25 +1,28 @@
-"""Fits a job to a cluster, and submits it."""
+"""Fits a job to a cluster, ships its files, and submits it."""
 
+import asyncio
 import os
 import sys
-import zlib
-from base64 import b64decode, b64encode
-from collections.abc import Mapping
-from itertools import count, takewhile
-from pathlib import PurePath
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path, PurePath
 
-from msgspec import json
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.client.files import local_file
+from mohair.jobs import keys
 from mohair.jobs.launch import command_launch, in_pieces
-from mohair.jobs.spec import Job, Plan, Surroundings
-from mohair.model.errors import InputError, InvalidResourceRequestError
+from mohair.jobs.plan import APPLICATION_TYPE, GANG_PATIENCE_MS, PLAN_VARIABLE, Plan, RolePlan, pack
+from mohair.jobs.prepare import Prepared
+from mohair.jobs.spec import Job, Needs
+from mohair.model.errors import InputError, InvalidResourceRequestError, MohairError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
-from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, Launch, LocalFile, Submission
-from mohair.model.resources import GPU, Resource
+from mohair.model.requests import Launch, Submission
+from mohair.model.resources import GPU, NOTHING, Resource
+from mohair.model.units import format_mib
 from mohair.system.common import PYTHON_VARIABLES, now_ms
 from mohair.wire.errors import printable
 
@@ -27,112 +30,202 @@ MASTER_SIZE = Resource(256, 1)
 
 _USUAL_MIB = 1024
 _LEAST_MIB = 64
-_PLAN = "MOHAIR_PLAN"
+_ATTEMPTS = 2
+_ATTEMPT_WINDOW_MS = 3_600_000  # A master that failed longer ago is not held against the job.
+
+Progress = Callable[[str, int, int], None]
 
 
-def prepare(job: Job, surroundings: Surroundings | None) -> Launch:
-    """Looks at the job's files, so it blocks. `surroundings` are for a cluster on the caller's machine."""
-    files = _shipped(job, with_named=bool(job.files or job.archives) or not surroundings)
-    launch = command_launch(job.command, job.env, surroundings, enter=not files)
-    return replace(launch, files=files, limit_memory=job.memory_mib is not None)
+class Mode(Enum):
+    DETACHED = auto()
+    FOLLOWED = auto()  # A managed master, which ends the job if the caller stops following it.
+    ATTACHED = auto()  # The caller is the master. Where it cannot be, the job is FOLLOWED instead.
 
 
-async def submit(cluster: AsyncClusterClient, job: Job, launch: Launch, detach: bool) -> tuple[ApplicationId, Plan]:
-    """If not detached, the caller must become the master, and the job ends when `cluster` is closed."""
+class Site(Struct, frozen=True):
+    """Where jobs go: the directory of a cluster's client files, and that of its user's key."""
+
+    conf: Path
+    local: bool
+    home: Path
+
+
+class Submitted(Struct, frozen=True):
+    id: ApplicationId
+    plan: Plan
+    key: bytes
+    nodes: list[NodeReport]
+
+
+async def submit(
+    cluster: AsyncClusterClient,
+    site: Site,
+    job: Job,
+    prepared: dict[str, Prepared],
+    mode: Mode,
+    progress: Progress | None = None,
+) -> Submitted:
+    # Asking also settles where files are staged, which a managed master must be told.
+    info = await cluster.info() if mode is not Mode.ATTACHED or not site.local else None
+    mode = Mode.FOLLOWED if mode is Mode.ATTACHED and info and info.kerberos else mode
+    managed = mode is not Mode.ATTACHED
     app_id, maximum = await cluster.new_application()
-    size = _size(job, maximum, await cluster.nodes([NodeState.RUNNING]), detach)
-    if not size.fits_in(maximum):
-        raise InputError(
-            f"this can never fit: an instance needs {size}, and the most a container can have is {maximum.beside(size)}"
+    nodes = await cluster.nodes([NodeState.RUNNING])
+    usual_mib = min(_USUAL_MIB, maximum.memory_mib)
+    if site.local and nodes:  # Elsewhere the figure may be enforced.
+        per_node = -(-sum(each.needs.instances for each in prepared.values()) // len(nodes)) or 1
+        room_mib = min(node.capacity.memory_mib for node in nodes) - MASTER_SIZE.memory_mib * managed
+        usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
+    roles = {name: _role(each, job, usual_mib, maximum, nodes) for name, each in prepared.items()}
+    capacity = sum((node.capacity for node in nodes), NOTHING)
+    if job.gang and nodes and info and not info.is_mohair:  # Mohair's manager refuses these itself.
+        _require_room(roles, capacity)
+    key = await asyncio.to_thread(keys.job_key, site.home, app_id)
+    try:
+        for name, each in prepared.items():
+            files = {
+                target: await cluster.stage(app_id, source.path, source.kind, progress=progress)
+                for target, source in each.sources.items()
+            }
+            roles[name] = replace(roles[name], launch=replace(each.launch, files=files))
+        master = await _master(cluster, site, job, app_id, progress) if managed else None
+        plan = Plan(
+            roles=roles,
+            gang=bool(job.gang),
+            gang_patience_ms=_ms(job.gang_patience) or GANG_PATIENCE_MS,
+            room_mib=capacity.memory_mib,
+            submitted_ms=now_ms(),
+            start_timeout_ms=_ms(job.start_timeout),
+            timeout_ms=_ms(job.timeout),
+            followed=mode is Mode.FOLLOWED,
         )
-    plan = Plan(
-        launch=launch,
-        instances=job.instances,
-        size=size,
-        gang=job.gang,
-        retries=job.retries,
-        submitted_ms=now_ms(),
-        start_timeout_ms=job.start_timeout_ms,
-        timeout_ms=job.timeout_ms,
-    )
-    submission = Submission(
-        name=printable(job.name or _name(job)),
-        queue=printable(job.queue),
-        type="MOHAIR",
-        master=_master_launch(plan) if detach else None,
-        master_size=MASTER_SIZE.combine(maximum, min),
-        max_attempts=1,  # A second master would run the instances again.
-        priority=job.priority,
-        label=printable(job.label),
-        worker_size=size,
-        gang_size=job.instances if job.gang else 0,
-        timeout_ms=job.timeout_ms,
-        # A master keeps the time itself, but one that waits for a container is not there to do so.
-        start_timeout_ms=job.start_timeout_ms if detach else 0,
-        attached=not detach,
-    )
+        if master:
+            held = await cluster.credentials(file for role in roles.values() for file in role.launch.files.values())
+            env = master.env | in_pieces(PLAN_VARIABLE, pack(plan))
+            master = replace(master, env=env, tokens=keys.with_key(held, key))
+        await _send(cluster, app_id, _submission(job, prepared, plan, master, maximum))
+    except MohairError:
+        if not site.local:
+            with suppress(MohairError):
+                await cluster.unstage(app_id)
+        raise
+    return Submitted(app_id, plan, key, nodes)
+
+
+async def _send(cluster: AsyncClusterClient, app_id: ApplicationId, submission: Submission) -> None:
     try:
         await cluster.submit(submission, app_id)
     except InvalidResourceRequestError as error:
         raise InputError(str(error)) from None
-    report = await cluster.application(app_id)
-    if report.state is ApplicationState.FAILED and not report.attempt:  # No queue took it.
+    undecided = (ApplicationState.NEW, ApplicationState.NEW_SAVING, ApplicationState.SUBMITTED)
+    while (report := await cluster.application(app_id)).state in undecided:  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    if report.state is ApplicationState.FAILED and not (report.attempt and report.attempt.number):  # No queue took it.
         raise InputError(report.diagnostics)
-    return app_id, plan
 
 
-def plan_in(env: Mapping[str, str]) -> Plan:
-    """What `submit` sent to a managed master."""
-    pieces = takewhile(bool, (env.get(f"{_PLAN}_{index}", "") for index in count()))
-    return json.decode(zlib.decompress(b64decode("".join(pieces))), type=Plan)
+def _submission(
+    job: Job, prepared: dict[str, Prepared], plan: Plan, master: Launch | None, maximum: Resource
+) -> Submission:
+    roles = plan.roles.values()
+    largest = max((role for role in roles if role.instances or not plan.gang), key=lambda role: role.size.memory_mib)
+    alike = sum(role.instances for role in roles if largest.size.fits_in(role.size))
+    return Submission(
+        name=printable(job.name or _name(prepared)),
+        queue=printable(job.queue or "default"),
+        type=APPLICATION_TYPE,
+        tags=tuple(map(printable, job.tags or ())),
+        master=master,
+        master_size=MASTER_SIZE.combine(maximum, min),
+        max_attempts=job.max_attempts or _ATTEMPTS if master else 1,
+        failure_window_ms=_ATTEMPT_WINDOW_MS if master else 0,
+        keep_containers=master is not None,
+        priority=job.priority,
+        label=printable(job.label or ""),
+        worker_size=None if any(role.label for role in roles) else largest.size,
+        gang_size=alike if plan.gang else 0,
+        timeout_ms=plan.timeout_ms,
+        # A master keeps the time itself, but one that waits for a container is not there to do so.
+        start_timeout_ms=plan.start_timeout_ms if master else 0,
+        attached=master is None,
+    )
 
 
-def _master_launch(plan: Plan) -> Launch:
-    python_env = {name: os.environ[name] for name in PYTHON_VARIABLES if name in os.environ}
-    launch = command_launch([sys.executable, "-P", "-m", "mohair.jobs"], python_env)
-    return replace(launch, env=launch.env | in_pieces(_PLAN, b64encode(zlib.compress(json.encode(plan))).decode()))
+async def _master(
+    cluster: AsyncClusterClient, site: Site, job: Job, app_id: ApplicationId, progress: Progress | None
+) -> Launch:
+    if site.local and not job.master_python:
+        python_env = {name: os.environ[name] for name in PYTHON_VARIABLES if name in os.environ}
+        return command_launch([sys.executable, "-P", "-m", "mohair.jobs"], python_env)
+    import tempfile
+
+    from mohair.jobs import bundle
+
+    with tempfile.TemporaryDirectory() as scratch:
+        await asyncio.to_thread(bundle.write, path := Path(scratch, bundle.NAME))
+        file = await cluster.stage(app_id, path, copy=True, progress=progress)
+    return replace(command_launch(bundle.command(job.master_python), {}), files={bundle.NAME: file})
 
 
-def _size(job: Job, maximum: Resource, nodes: list[NodeReport], detach: bool) -> Resource:
-    gpus = ((GPU, job.gpus),) if job.gpus else ()
-    if job.memory_mib:
-        return Resource(job.memory_mib, job.vcores, gpus)
-    memory_mib = min(_USUAL_MIB, maximum.memory_mib)
-    if nodes:
-        per_node = -(-job.instances // len(nodes))
-        room_mib = min(node.capacity.memory_mib for node in nodes) - (MASTER_SIZE.memory_mib if detach else 0)
-        memory_mib = min(memory_mib, max(room_mib // per_node, _LEAST_MIB))
-    return Resource(memory_mib, job.vcores, gpus)
+def _role(prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes: list[NodeReport]) -> RolePlan:
+    role = prepared.needs
+    named = sorted(pair for pair in (role.resources | ({GPU: role.gpus} if role.gpus else {})).items() if pair[1])
+    size = Resource(role.memory or usual_mib, role.vcores, tuple(named))
+    if not size.fits_in(maximum):
+        raise InputError(
+            f"this can never fit: an instance{f' of {role.where[:-1]}' * bool(role.where)} needs {size}, "
+            f"and the most a container can have is {maximum.beside(size)}"
+        )
+    places = _places(role, nodes)
+    return RolePlan(
+        launch=prepared.launch,
+        size=size,
+        instances=role.instances,
+        label=printable(role.label) if role.label != job.label else "",
+        on=places,
+        strict=bool(places) and not role.relax_locality,
+        retries=role.retries,
+        max_restarts=role.max_restarts,
+        allow_failures=role.allow_failures,
+        depends=role.depends,
+        daemon=role.daemon,
+    )
 
 
-def _name(job: Job) -> str:
-    """The program, and its script if it has one."""
-    program, *arguments = job.command
+def _places(role: Needs, nodes: list[NodeReport]) -> tuple[NodeReport, ...]:
+    """An ask names hosts, so a rack stands for those that it has now."""
+    chosen: dict[NodeReport, None] = {}
+    for field, names in (("nodes", role.nodes), ("racks", role.racks)):
+        for name in names:
+            if field == "nodes":
+                found = [node for node in nodes if name.lower() in (node.id.host.lower(), str(node.id).lower())]
+            else:
+                found = [node for node in nodes if node.rack.lstrip("/") == name.lstrip("/")]
+            if not found and not role.relax_locality:
+                raise InputError(f"{role.where}{field}: no running node matches {name!r}; `mohair nodes` lists them")
+            chosen |= dict.fromkeys(found)
+    return tuple(chosen)
+
+
+def _require_room(roles: dict[str, RolePlan], capacity: Resource) -> None:
+    """Hadoop may not count vcores."""
+    total = sum((role.size * role.instances for role in roles.values()), NOTHING)
+    if total.memory_mib > capacity.memory_mib:
+        need, room = format_mib(total.memory_mib), format_mib(capacity.memory_mib)
+        raise InputError(f"this can never fit: the gang needs {need}, and the cluster has {room}")
+    if not replace(total, vcores=0).fits_in(capacity):
+        raise InputError(f"this can never fit: the gang needs {total}, and the cluster has {capacity.beside(total)}")
+
+
+def _name(prepared: dict[str, Prepared]) -> str:
+    """The roles; or the program, and its script if it has one."""
+    first = next(iter(prepared.values())).needs
+    if first.where:
+        return ", ".join(prepared)[:80]
+    program, *arguments = first.command or ("script",)
     scripts = [word for word in arguments[:1] if PurePath(word).suffix[1:].isalpha() and " " not in word]
     return " ".join(os.path.basename(word) for word in (program, *scripts))[:80]
 
 
-def _shipped(job: Job, with_named: bool) -> dict[str, LocalFile]:
-    files: dict[str, LocalFile] = {}
-    for kind, entries in ((FileKind.FILE, job.files), (FileKind.ARCHIVE, job.archives)):
-        for entry in entries:
-            path, _, name = (entry, "", "") if os.path.exists(entry) or "#" not in entry else entry.rpartition("#")
-            file = local_file(path, kind)
-            if kind is FileKind.ARCHIVE and not path.lower().endswith(ARCHIVE_SUFFIXES):
-                raise InputError(
-                    f"cannot unpack {path}: an archive's name ends in one of {', '.join(ARCHIVE_SUFFIXES)}"
-                )
-            name = name or os.path.basename(file.path)
-            if not _is_beneath(name):
-                raise InputError(f"cannot ship {path} as {name!r}: the name must stay inside the job's directory")
-            if files.setdefault(name, file) != file:
-                raise InputError(f"{files[name].path} and {file.path} would both be {name}; rename one with PATH#NAME")
-    for word in job.command if with_named else ():
-        if _is_beneath(word) and os.path.isfile(word) and PurePath(word).parts[0] not in files:
-            files[os.path.normpath(word)] = local_file(word)
-    return files
-
-
-def _is_beneath(name: str) -> bool:
-    path = PurePath(name)
-    return bool(path.parts) and not path.is_absolute() and ".." not in path.parts and name == printable(name)
+def _ms(seconds: float | str | None) -> int:
+    return round(float(seconds or 0) * 1000)

@@ -1,109 +1,404 @@
-"""A job master's decisions: which instance goes in which container, what is retried, and how it ends."""
+"""A job master's decisions: what to ask for, which instance goes where, what is retried, and how it ends.
 
-from collections import Counter, deque
+The master reports what has happened, then calls `decide` and carries out its orders until there are none.
+`decide` compares what is wanted with what there is, so a report that comes twice or late does no harm.
+
+Where the manager has no gangs, a gang's grants are held, unstarted, until the last has come. If none has
+come for a while, all are given back for a time, so that two half gangs cannot block each other for ever.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection
+from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
+from mohair.jobs import failures
+from mohair.jobs.plan import UNLIMITED, Instance, Outcome, Plan, RoleStatus
+from mohair.jobs.roster import Roster
+from mohair.model.errors import InputError
 from mohair.model.ids import ContainerId
-from mohair.model.records import ContainerStatus, ExitStatus, FinalStatus
-from mohair.model.units import format_ms
+from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, FinalStatus
+from mohair.model.resources import GPU
+from mohair.model.units import count_of, format_mib, format_ms
 
-TIMED_OUT = 124  # As timeout(1) has it.
-_KILLED = 137
-_LAST_LINES = 20
+_FALSE_STARTS = 3  # How often an instance's container may be lost before it has run, at no charge.
+_QUICK_RETRIES = 3
+_LONGEST_PAUSE_MS = 30_000
+_MISSING_MS = 10_000  # How long a new master waits to hear how a container of the last one ended.
 
 
-class Outcome(Struct, frozen=True):
-    """`exit_code` is the job's, from 0 to 255. `last_output` is that of the instance that failed."""
+class Ask(Struct, frozen=True):
+    """For more containers, by role. If `together`, they are a gang that the manager grants whole."""
 
-    status: FinalStatus
-    exit_code: int
-    summary: str = ""
-    last_output: str = ""
+    counts: dict[str, int]
+    together: bool = False
+
+
+class Withdraw(Struct, frozen=True):
+    """All that is still asked for this role."""
+
+    role: str
+
+
+class Start(Struct, frozen=True):
+    """`waves` are started one after another. Each member is a container, its role and its variables."""
+
+    waves: list[list[tuple[Container, str, dict[str, str]]]]
+
+
+class Stop(Struct, frozen=True):
+    instance: Instance
+
+
+class Release(Struct, frozen=True):
+    container: ContainerId
+
+
+class Note(Struct, frozen=True):
+    text: str
+
+
+Order = Ask | Withdraw | Start | Stop | Release | Note
+
+
+class Books(Struct, frozen=True):
+    """What a master's successor must know."""
+
+    rosters: dict[str, Roster]
+    running: tuple[Instance, ...]
+    stopping: tuple[Instance, ...]
+    started_ms: int
+    outcome: Outcome | None
 
 
 class Tally:
-    """`outcome` is set, once, when the job is over.
+    """`outcome` is set, once, when the job is over. `has_gangs` is whether the manager has."""
 
-    When a member of a gang fails, the rest are `doomed`: they are to be stopped, and then all run again.
-    """
-
-    def __init__(self, instances: int, retries: int, gang: bool) -> None:
+    def __init__(self, plan: Plan, has_gangs: bool) -> None:
         self.outcome: Outcome | None = None
-        self.doomed: set[ContainerId] = set()
-        self._gang = gang
-        self._instances = instances
-        self._retries = retries
-        self._never_started = 0  # The first rank that has not had a container.
-        self._to_retry: deque[int] = deque()
-        self._running: dict[ContainerId, int] = {}
-        self._failures: Counter[int] = Counter()
-        self._succeeded = 0
+        self.running: dict[ContainerId, Instance] = {}
+        self._plan = plan
+        places = {(role.label, role.on, role.strict) for role in plan.roles.values() if role.instances}
+        self._granted_whole = has_gangs and len(places) == 1 and not any(label for label, _, _ in places)
+        self._rosters = {name: Roster(role.instances) for name, role in plan.roles.items()}
+        self._depths: dict[str, int] = {}
+        for name in TopologicalSorter({name: role.depends for name, role in plan.roles.items()}).static_order():
+            self._depths[name] = max((self._depths[other] + 1 for other in plan.roles[name].depends), default=0)
+        self._started_ms = 0
+        self._stopping: dict[ContainerId, Instance] = {}
+        self._asked: Counter[str] = Counter()
+        self._held: dict[ContainerId, tuple[str, Container]] = {}
+        self._released: set[ContainerId] = set()
+        self._missing: set[ContainerId] = set()
+        self._missing_until_ms = 0
+        self._last_grant_ms = 0
+        self._backoffs = 0
+        self._orders: list[Order] = []
 
     @property
     def progress(self) -> float:
-        return self._succeeded / self._instances
+        counted = self._awaited()
+        return sum(roster.finished for roster in counted) / max(sum(roster.size for roster in counted), 1)
 
-    @property
-    def started(self) -> bool:
-        return self._never_started > 0
+    def status(self) -> dict[str, RoleStatus]:
+        running: dict[str, list[Instance]] = {name: [] for name in self._rosters}
+        for instance in sorted(self.running.values(), key=lambda instance: instance.rank):
+            running[instance.role].append(instance)
+        return {
+            name: RoleStatus(
+                instances=roster.size,
+                waiting=roster.waiting,
+                running=tuple(running[name]),
+                succeeded=roster.succeeded,
+                failures=roster.failures,
+                last_failure=roster.last_failure,
+            )
+            for name, roster in self._rosters.items()
+        }
 
-    def assign(self, container: ContainerId) -> int | None:
-        """The rank to run in it, or None if none is waiting."""
-        if self._to_retry:
-            self._running[container] = self._to_retry.popleft()
-        elif self._never_started < self._instances:
-            self._running[container] = self._never_started
-            self._never_started += 1
-        return self._running.get(container)
+    def books(self) -> Books:
+        """Valid until the next call of anything else."""
+        running, stopping = tuple(self.running.values()), tuple(self._stopping.values())
+        return Books(self._rosters, running, stopping, self._started_ms, self.outcome)
 
-    def ended(self, status: ContainerStatus) -> tuple[int, str]:
-        """How many more containers to ask for now, and a note for the user if there is to be another try."""
-        rank = self._running.pop(status.id)
-        if status.id in self.doomed:
-            self.doomed.remove(status.id)
-            return self._restart_gang(), ""
-        if status.exit_status == 0:
-            self._succeeded += 1
-            if self._succeeded == self._instances:
-                self.end(Outcome(FinalStatus.SUCCEEDED, 0))
-            return 0, ""
-        failure, charged = _failure(rank, status), 0 if self._gang else rank
-        self._failures[charged] += 1
-        if self._failures[charged] > self._retries:
-            self.end(failure)
-            return 0, ""
-        tries = f"({self._failures[charged]} of {self._retries})"
-        if self._gang:
-            self.doomed = set(self._running)
-            return self._restart_gang(), f"{failure.summary} Starting the whole gang again {tries}."
-        self._to_retry.append(rank)
-        return 1, f"{failure.summary} Trying again {tries}."
+    def resume(self, books: Books, alive: Collection[ContainerId], now_ms: int) -> None:
+        """Take over from an earlier master. `alive` are the containers that the manager says still run."""
+        self._rosters, self._started_ms, self.outcome = books.rosters, books.started_ms, books.outcome
+        self.running = {instance.container: instance for instance in books.running}
+        self._missing, self._missing_until_ms = self.running.keys() - alive, now_ms + _MISSING_MS
+        for instance in books.stopping:
+            if instance.container in alive:
+                self._stop(instance)
+        for container in alive:
+            if container not in self.running and container not in self._stopping:
+                self._release(container)
 
-    def time_out(self, limit_ms: int) -> None:
-        why = "was still running after" if self.started else "had not started within"
-        self.end(Outcome(FinalStatus.KILLED, TIMED_OUT, f"Killed because it {why} {format_ms(limit_ms)}."))
+    def granted(self, role: str | None, container: Container, now_ms: int) -> None:
+        """`role` is None for one that nobody asked for."""
+        if role is None or not self._asked[role]:
+            self._release(container.id)
+            return
+        self._asked[role] -= 1
+        self._held[container.id] = role, container
+        self._last_grant_ms = now_ms
+
+    def completed(self, status: ContainerStatus, now_ms: int) -> None:
+        if status.id in self._missing and status.exit_status == ExitStatus.ABORTED:
+            self.not_started(status.id, status.diagnostics, now_ms)
+        self._missing.discard(status.id)
+        if instance := self.running.pop(status.id, None):
+            self._ended(instance, status, now_ms)
+        elif status.id in self._released:
+            self._released.remove(status.id)
+        elif not self._stopping.pop(status.id, None) and not self._held.pop(status.id, None):
+            self._withdraw_all()  # It was granted and lost before we saw it, so our counts are wrong.
+
+    def not_started(self, container: ContainerId, why: str, now_ms: int) -> None:
+        """Its node is gone, or its grant is no longer good. That is not the instance's doing."""
+        self._missing.discard(container)
+        self._stopping.pop(container, None)
+        self._release(container)
+        if not (instance := self.running.pop(container, None)):
+            return
+        false_starts = self._rosters[instance.role].false_starts_by_rank
+        false_starts[instance.rank] = false_starts.get(instance.rank, 0) + 1
+        if false_starts[instance.rank] > _FALSE_STARTS:
+            self._ended(instance, ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.INVALID, why), now_ms)
+        else:
+            self._orders.append(Note(f"{self._who(instance)} could not be started, and gets another container: {why}"))
+            self._try_again(instance)
+
+    def scale(self, role: str | None, count: int) -> None:
+        """Those that wait go first, then the highest ranks."""
+        role = self._scalable(role)
+        roster = self._rosters[role]
+        if count >= roster.size:
+            roster.grow(count - roster.size)
+            return
+        excess = roster.shrink(roster.size - count)
+        for instance in self.status()[role].running[::-1][:excess]:
+            self.dismiss(instance.container)
+
+    def dismiss(self, container: ContainerId) -> None:
+        """Stop this instance, and make its role one smaller."""
+        if instance := self.running.get(container):
+            self._rosters[self._scalable(instance.role)].free(instance.rank)
+            self._stop(self.running.pop(container))
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = self.outcome or outcome
 
-    def _restart_gang(self) -> int:
-        """Only once the last has gone, so that no member meets one of the earlier try."""
-        if self.doomed:
-            return 0
-        self._to_retry, self._succeeded = deque(range(self._instances)), 0
-        return self._instances
+    def decide(self, now_ms: int) -> list[Order]:
+        if now_ms >= self._missing_until_ms:
+            for container in sorted(self._missing):
+                self.not_started(container, "it was lost with the last master", now_ms)
+        awaited = self._awaited()
+        if any(roster.finished for roster in awaited) and all(roster.finished == roster.size for roster in awaited):
+            self.end(Outcome(FinalStatus.SUCCEEDED, 0))
+        if (self._started_ms or not self._held) and now_ms >= self._deadline_ms() > 0:
+            self._time_out()
+        if not self.outcome:
+            (self._advance_gang if self._plan.gang else self._advance_roles)(now_ms)
+        if not self._started_ms and now_ms >= self._deadline_ms() > 0:
+            self._time_out()
+        orders, self._orders = self._orders, []
+        return [order for order in orders if not self.outcome or isinstance(order, Note)]
 
+    def next_decision_ms(self, now_ms: int) -> int | None:
+        """When `decide` may have something new to say, though nothing has happened."""
+        times = [self._deadline_ms(), *(roster.paused_until_ms for roster in self._rosters.values())]
+        times += [self._last_grant_ms + self._plan.gang_patience_ms] * bool(self._held)
+        times += [self._missing_until_ms] * bool(self._missing)
+        return min((time for time in times if time > now_ms), default=None)
 
-def _failure(rank: int, status: ContainerStatus) -> Outcome:
-    code = status.exit_status
-    if code > 0:
-        # The node's diagnostics give the code, then a heading, then the end of the output.
-        _, *rest = status.diagnostics.splitlines() or [""]
-        last_output = "\n".join(rest[:1] + rest[1:][-_LAST_LINES:])
-        return Outcome(
-            FinalStatus.FAILED, min(code, 255), f"Instance {rank} failed with exit code {code}.", last_output
-        )
-    over_memory = code in (ExitStatus.OVER_MEMORY, ExitStatus.OVER_VIRTUAL_MEMORY)
-    summary = f"Instance {rank} failed with exit status {code}. {status.diagnostics.strip().rstrip('.')}."
-    return Outcome(FinalStatus.FAILED, _KILLED if over_memory else 1, summary)
+    def _advance_roles(self, now_ms: int) -> None:
+        # A rank that is being stopped may be one that waits, and must not run twice at once.
+        busy = {instance.role for instance in self._stopping.values()}
+        for name in self._depths:
+            roster, needed = self._rosters[name], [self._rosters[other] for other in self._plan.roles[name].depends]
+            roster.opened = roster.opened or all(other.opened and not other.waiting for other in needed)
+        wave = []
+        for name, container in self._held.values():
+            if self._rosters[name].waiting and name not in busy:
+                wave.append((container, name, self._assign(name, container, now_ms)))
+            else:
+                self._release(container.id)
+        self._held.clear()
+        if wave:
+            self._orders.append(Start([wave]))
+        for name, roster in self._rosters.items():
+            wanted = roster.waiting * roster.opened
+            held_back = name in busy or now_ms < roster.paused_until_ms
+            self._want(name, min(wanted, self._asked[name]) if held_back else wanted)
+
+    def _advance_gang(self, now_ms: int) -> None:
+        """A new try waits until the last one has gone, so that no member meets one of those."""
+        wanted = {name: roster.waiting for name, roster in self._rosters.items() if roster.waiting}
+        paused = any(now_ms < roster.paused_until_ms for roster in self._rosters.values())
+        if not wanted or self._stopping or paused:
+            return
+        held = Counter(name for name, _ in self._held.values())
+        if held == wanted:
+            self._start_gang(now_ms)
+        elif self._granted_whole:
+            if held:  # The others were lost on the way.
+                self._give_all_back()
+            if not self._asked.total():
+                self._asked.update(wanted)
+                self._orders.append(Ask(wanted, together=True))
+        elif held and self._outgrows_cluster(wanted):
+            return
+        elif held and now_ms >= self._last_grant_ms + self._plan.gang_patience_ms:
+            self._back_off(sum(wanted.values()), now_ms)
+        else:
+            for name, count in wanted.items():
+                self._want(name, count - held[name])
+
+    def _start_gang(self, now_ms: int) -> None:
+        order = {name: index for index, name in enumerate(self._rosters)}
+        members = sorted(self._held.values(), key=lambda held: (order[held[0]], held[1].node))
+        neighbours: Counter[str] = Counter()
+        waves: dict[int, list[tuple[Container, str, dict[str, str]]]] = {}
+        for rank, (name, container) in enumerate(members):
+            # Programs use LOCAL_RANK as the number of their device, and an instance sees only its own.
+            local_rank = 0 if self._plan.roles[name].size.get(GPU) else neighbours[container.node.host]
+            neighbours[container.node.host] += 1
+            env = self._assign(name, container, now_ms) | {
+                "MASTER_ADDR": members[0][1].node.host,
+                "RANK": str(rank),
+                "LOCAL_RANK": str(local_rank),
+                "WORLD_SIZE": str(len(members)),
+            }
+            waves.setdefault(self._depths[name], []).append((container, name, env))
+        self._held.clear()
+        self._backoffs = 0
+        self._orders.append(Start([waves[depth] for depth in sorted(waves)]))
+
+    def _outgrows_cluster(self, wanted: dict[str, int]) -> bool:
+        """Only a grant shows how far Hadoop rounds a size up."""
+        sizes = {name: self._plan.roles[name].size.memory_mib for name in wanted}
+        sizes |= {name: container.size.memory_mib for name, container in self._held.values()}
+        total_mib = sum(sizes[name] * count for name, count in wanted.items())
+        if total_mib > self._plan.room_mib > 0:
+            need, room = format_mib(total_mib), format_mib(self._plan.room_mib)
+            summary = (
+                f"This can never fit: with its sizes rounded up the gang needs {need}, and the cluster has {room}."
+            )
+            self.end(Outcome(FinalStatus.FAILED, failures.NEVER_FITS, summary))
+        return bool(self.outcome)
+
+    def _back_off(self, size: int, now_ms: int) -> None:
+        patience_ms = self._plan.gang_patience_ms
+        # Gangs that block each other must not all come back at one moment.
+        jitter = zlib.crc32(str(min(self._held)).encode()) % 1000 / 1000
+        pause_ms = round(patience_ms * min(2**self._backoffs, 16) * (1 + jitter) / 4)
+        self._backoffs += 1
+        held = f"Only {len(self._held)} of the gang's {size} containers came, and no more for {format_ms(patience_ms)}"
+        self._orders.append(Note(f"{held}. Giving them back, and asking again in {format_ms(pause_ms)}."))
+        self._give_all_back()
+        for roster in self._rosters.values():
+            roster.paused_until_ms = now_ms + pause_ms
+
+    def _assign(self, role: str, container: Container, now_ms: int) -> dict[str, str]:
+        roster = self._rosters[role]
+        instance = self.running[container.id] = Instance(role, roster.take(), container.id, container.node)
+        self._started_ms = self._started_ms or now_ms
+        return {"MOHAIR_ROLE": role, "MOHAIR_RANK": str(instance.rank), "MOHAIR_SIZE": str(roster.size)}
+
+    def _ended(self, instance: Instance, status: ContainerStatus, now_ms: int) -> None:
+        role, roster = self._plan.roles[instance.role], self._rosters[instance.role]
+        if status.exit_status == 0:
+            roster.succeeded += 1
+            self._retire(instance)
+            return
+        failure = failures.of_instance(self._who(instance), status)
+        roster.failures += 1
+        roster.last_failure = f"{failure.summary}\n{failure.last_output}".strip()
+        own = roster.failures_by_rank[instance.rank] = roster.failures_by_rank.get(instance.rank, 0) + 1
+        if self._plan.gang:
+            own = sum(each.failures for each in self._rosters.values())
+        budgets = ((own, role.retries), (roster.failures, role.max_restarts))
+        for used, allowed in budgets:
+            if allowed == UNLIMITED or used <= allowed:
+                again = "Starting the whole gang again" if self._plan.gang else "Trying again"
+                tries = f"({used} of {allowed})" if allowed != UNLIMITED else f"({count_of(used, 'failure')} so far)"
+                self._orders.append(Note(f"{failure.summary} {again} {tries}."))
+                if own > _QUICK_RETRIES:  # Or a program that cannot start would be launched as fast as can be.
+                    roster.paused_until_ms = now_ms + min(100 << min(own - _QUICK_RETRIES, 16), _LONGEST_PAUSE_MS)
+                self._try_again(instance)
+                return
+        if role.allow_failures:
+            self._orders.append(Note(f"{failure.summary} Going on without it."))
+            self._retire(instance)
+        else:
+            self.end(failure)
+
+    def _retire(self, instance: Instance) -> None:
+        roster = self._rosters[instance.role]
+        if self._plan.roles[instance.role].daemon:
+            roster.free(instance.rank)
+        else:
+            roster.finished += 1
+            roster.forget(instance.rank)
+
+    def _try_again(self, instance: Instance) -> None:
+        if not self._plan.gang:
+            self._rosters[instance.role].again.append(instance.rank)
+            return
+        while self.running:
+            self._stop(self.running.popitem()[1])
+        for roster in self._rosters.values():
+            roster.start_over()
+
+    def _want(self, role: str, count: int) -> None:
+        if count < self._asked[role]:
+            self._orders.append(Withdraw(role))
+            self._asked[role] = 0
+        if count > self._asked[role]:
+            self._orders.append(Ask({role: count - self._asked[role]}))
+            self._asked[role] = count
+
+    def _withdraw_all(self) -> None:
+        for role in self._rosters:
+            self._want(role, 0)
+
+    def _give_all_back(self) -> None:
+        self._withdraw_all()
+        while self._held:
+            self._release(self._held.popitem()[0])
+
+    def _release(self, container: ContainerId) -> None:
+        self._released.add(container)
+        self._orders.append(Release(container))
+
+    def _stop(self, instance: Instance) -> None:
+        self._stopping[instance.container] = instance
+        self._orders.append(Stop(instance))
+
+    def _awaited(self) -> list[Roster]:
+        return [roster for name, roster in self._rosters.items() if not self._plan.roles[name].daemon]
+
+    def _deadline_ms(self) -> int:
+        plan = self._plan
+        if self._started_ms:
+            return plan.timeout_ms and self._started_ms + plan.timeout_ms
+        return plan.start_timeout_ms and plan.submitted_ms + plan.start_timeout_ms
+
+    def _time_out(self) -> None:
+        why = "was still running after" if self._started_ms else "had not started within"
+        limit = format_ms(self._plan.timeout_ms if self._started_ms else self._plan.start_timeout_ms)
+        self.end(Outcome(FinalStatus.KILLED, failures.TIMED_OUT, f"Killed because it {why} {limit}."))
+
+    def _scalable(self, role: str | None) -> str:
+        if self._plan.gang:
+            raise InputError("a gang cannot be scaled")
+        if role is None and len(self._rosters) == 1:
+            return next(iter(self._rosters))
+        if role is None or role not in self._rosters:
+            raise InputError(f"role must be one of {', '.join(self._rosters)}, not {role!r}")
+        return role
+
+    def _who(self, instance: Instance) -> str:
+        return f"Instance {instance.rank}{f' of {instance.role}' * (len(self._rosters) > 1)}"

@@ -1,0 +1,90 @@
+"""dask-yarn's arguments and its `yarn.*` settings, as a job."""
+
+import json
+import shlex
+from typing import Any
+
+import dask.config
+
+from mohair.jobs import fields
+from mohair.jobs.spec import Job, Role
+from mohair.model.errors import InputError
+
+SCHEDULER, WORKER = "dask.scheduler", "dask.worker"
+
+# For each argument: its key under `yarn` in Dask's configuration, its default, and its check.
+_OPTIONS: dict[str, tuple[str, object, fields.Check]] = {
+    "environment": ("environment", "current", fields.text),
+    "n_workers": ("worker.count", 0, fields.whole(0)),
+    "worker_vcores": ("worker.vcores", 1, fields.whole(1)),
+    "worker_memory": ("worker.memory", "2GiB", fields.size_mib),
+    "worker_restarts": ("worker.restarts", -1, fields.whole(-1)),
+    "worker_env": ("worker.env", {}, fields.variables),
+    "worker_class": ("worker.worker_class", "distributed.Nanny", fields.text),
+    "worker_options": ("worker.worker_options", {}, fields.mapping(lambda value, where: value)),
+    "worker_gpus": ("worker.gpus", 0, fields.whole(0)),
+    "scheduler_vcores": ("scheduler.vcores", 1, fields.whole(1)),
+    "scheduler_gpus": ("scheduler.gpus", 0, fields.whole(0)),
+    "scheduler_memory": ("scheduler.memory", "2GiB", fields.size_mib),
+    "deploy_mode": ("deploy-mode", "remote", fields.text),
+    "name": ("name", "dask", fields.text),
+    "queue": ("queue", "default", fields.text),
+    "tags": ("tags", (), fields.texts),
+    "user": ("user", "", fields.text),
+    "host": ("host", "", fields.text),
+    "port": ("port", 0, fields.whole(0, 65535)),
+    "dashboard_address": ("dashboard-address", "", fields.text),
+}
+
+
+def settle(arguments: dict[str, Any]) -> dict[str, Any]:
+    if arguments["skein_client"] is not None:
+        raise InputError("skein_client has no use here; name the cluster with conf, or with HADOOP_CONF_DIR")
+    if dask.config.get("yarn.specification", None):
+        raise InputError("the setting yarn.specification does not carry over; use yarn.worker.* and yarn.scheduler.*")
+    if isinstance(kind := arguments["worker_class"], type):
+        arguments = arguments | {"worker_class": f"{kind.__module__}.{kind.__qualname__}"}
+    options = {}
+    for name, (key, default, check) in _OPTIONS.items():
+        candidates = (arguments[name], dask.config.get(f"yarn.{key}", None), default)
+        options[name] = check(next(value for value in candidates if value is not None), name)
+    if options["deploy_mode"] not in ("remote", "local"):
+        raise fields.wrong("deploy_mode", "'remote' or 'local'", options["deploy_mode"])
+    return options
+
+
+def job(options: dict[str, Any]) -> Job:
+    environment = options["environment"]
+    sized = {"nthreads": options["worker_vcores"], "memory_limit": options["worker_memory"] << 20}
+    try:
+        keywords = json.dumps(sized | options["worker_options"])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"worker_options must be what JSON can hold: {error}") from None
+    roles = {
+        WORKER: Role(
+            **_running(environment, "worker", options["worker_class"], keywords),
+            instances=options["n_workers"],
+            memory=options["worker_memory"],
+            vcores=options["worker_vcores"],
+            gpus=options["worker_gpus"],
+            env=options["worker_env"],
+            max_restarts=options["worker_restarts"],
+            daemon=True,
+            depends=[SCHEDULER] * (options["deploy_mode"] == "remote"),
+        )
+    }
+    if options["deploy_mode"] == "remote":
+        size = {name: options[f"scheduler_{name}"] for name in ("memory", "vcores", "gpus")}
+        roles = {SCHEDULER: Role(**_running(environment, "scheduler") | size)} | roles
+    return Job(roles=roles, **{name: options[name] or None for name in ("name", "queue", "tags", "user")})
+
+
+def _running(environment: str, *arguments: str) -> dict[str, Any]:
+    scheme, _, path = environment.partition("://")
+    words = ["-m", "mohair.dask.services", *arguments]
+    if scheme in ("python", "venv") and path:
+        return {"command": [path if scheme == "python" else f"{path}/bin/python", *words]}
+    if scheme == "conda" and path:
+        activate = f'eval "$(conda shell.bash hook)" && conda activate {shlex.quote(path)}'
+        return {"script": f"{activate} && exec python {shlex.join(words)}"}
+    return {"command": ["python", *words], "python": environment}

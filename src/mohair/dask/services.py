@@ -1,0 +1,35 @@
+"""A Dask scheduler or worker, as its container runs it. Each listens only on its node's own address."""
+
+import asyncio
+import json
+import os
+import sys
+
+from distributed import Scheduler
+from distributed.utils import import_term
+
+from mohair.dask.options import SCHEDULER
+from mohair.jobs.handle import current
+
+_SCHEDULER_WAIT_S = 600
+
+
+async def _scheduler(host: str) -> None:
+    async with Scheduler(host=host, port=0, dashboard=True, dashboard_address=f"{host}:0") as scheduler:
+        await asyncio.to_thread(current().kv.__setitem__, SCHEDULER, scheduler.address)
+        await scheduler.finished()
+
+
+async def _worker(host: str, kind: str, keywords: str) -> None:
+    address = await asyncio.to_thread(current().kv.wait, SCHEDULER, _SCHEDULER_WAIT_S)
+    usual = {"host": host, "local_directory": os.environ["LOCAL_DIRS"].split(",")[0], "death_timeout": 60}
+    # The cluster knows a worker by its container.
+    options = usual | json.loads(keywords) | {"name": os.environ["CONTAINER_ID"]}
+    async with import_term(kind)(address.decode(), **options) as worker:
+        await worker.finished()
+
+
+if __name__ == "__main__":
+    _service, *_arguments = sys.argv[1:]
+    _host = os.environ["NM_HOST"]
+    asyncio.run(_scheduler(_host) if _service == "scheduler" else _worker(_host, *_arguments))

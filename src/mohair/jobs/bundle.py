@@ -1,0 +1,51 @@
+"""All that a managed master needs on another machine, as one zip of plain Python that any `python3` runs."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import google.protobuf
+
+NAME = "mohair-master.zip"
+
+_PACKAGES = ("client", "config", "jobs", "model", "net", "system", "wire")
+_MAIN = b"from mohair.jobs.managed import main\n\nmain()\n"
+
+# Takes the interpreters to try. It is plain sh, and asks each in a way that Python 2 would understand too.
+_START = f"""\
+found="has none"
+for python; do
+    version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null) || continue
+    case $version in
+        2.*|3.[0-9]|3.10) found="has only Python $version" ;;
+        *) exec "$python" -I -S {NAME} ;;
+    esac
+done
+echo "mohair: the job's master needs Python 3.11 or later as $1 on its node, and $NM_HOST $found." \\
+    "If one is installed elsewhere, give its path as master_python" >&2
+exit 127
+"""
+
+
+def command(python: str | None) -> list[str]:
+    usual = ["python3", *(f"python3.{minor}" for minor in range(15, 10, -1))]
+    return ["sh", "-c", _START, "sh", *([python] if python else usual)]
+
+
+def write(path: Path) -> None:
+    """The same bytes for the same code, so that it is uploaded once."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in _entries():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 1)
+
+
+def _entries() -> Iterator[tuple[str, bytes]]:
+    ours, protobuf = Path(__file__).parents[1], Path(google.protobuf.__file__).parent
+    yield "__main__.py", _MAIN
+    yield "msgspec.py", (ours / "jobs" / "plain_msgspec.py").read_bytes()
+    yield "google/__init__.py", b""
+    yield "mohair/__init__.py", (ours / "__init__.py").read_bytes()
+    for inside, root in (("google/protobuf", protobuf), *((f"mohair/{name}", ours / name) for name in _PACKAGES)):
+        for path in sorted(root.rglob("*")):
+            if path.suffix in (".py", ".binpb"):
+                yield f"{inside}/{path.relative_to(root)}", path.read_bytes()

@@ -1,0 +1,123 @@
+"""Checks one value of a job, given in Python or as the text of a file. `where` is the field, for messages."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from mohair.model.errors import InputError
+from mohair.model.units import parse_mib, parse_ms
+
+MOST = 1_000_000
+
+Check = Callable[[Any, str], Any]
+
+
+def wrong(where: str, expected: str, value: object) -> InputError:
+    shown = repr(value) if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+    return InputError(f"{where} must be {expected}, not {shown[:80]}")
+
+
+def text(value: object, where: str) -> str:
+    if isinstance(value, os.PathLike) or type(value) in (int, float):
+        value = str(value)
+    if not isinstance(value, str):
+        raise wrong(where, "text", value)
+    try:
+        if b"\0" not in os.fsencode(value):
+            return value
+    except UnicodeEncodeError:
+        pass
+    raise InputError(f"{where} holds a character that no program can be given, such as NUL")
+
+
+def whole(least: int, most: int = MOST) -> Check:
+    def check(value: object, where: str) -> int:
+        number = int(value) if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", value) else value
+        if isinstance(number, bool) or not isinstance(number, int) or not least <= number <= most:
+            raise wrong(where, f"a whole number from {least} to {most}", value)
+        return number
+
+    return check
+
+
+def flag(value: object, where: str) -> bool:
+    word = str(value).lower() if isinstance(value, str | bool) else ""
+    if word not in ("true", "yes", "on", "false", "no", "off"):
+        raise wrong(where, "true or false", value)
+    return word in ("true", "yes", "on")
+
+
+def size_mib(value: object, where: str) -> int:
+    return _parsed(parse_mib, value, where)
+
+
+def seconds(value: object, where: str) -> float:
+    return _parsed(parse_ms, f"{value:.3f}" if isinstance(value, float) else value, where) / 1000
+
+
+def texts(value: object, where: str) -> tuple[str, ...]:
+    """One alone needs no list."""
+    if isinstance(value, str | os.PathLike):
+        return (text(value, where),)
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise wrong(where, "a list", value)
+    return tuple(text(item, f"{where}[{index}]") for index, item in enumerate(value))
+
+
+def mapping(each: Check) -> Check:
+    def check(value: object, where: str) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise wrong(where, "a mapping", value)
+        return {text(key, f"a key of {where}"): each(item, f"{where}.{key}") for key, item in value.items()}
+
+    return check
+
+
+def variables(value: object, where: str) -> dict[str, str]:
+    env: dict[str, str] = mapping(lambda item, at: "" if item is None else text(item, at))(value, where)
+    for name in env:
+        if not name or "=" in name:
+            raise InputError(f"{where}: {name!r} is not the name of a variable")
+    return env
+
+
+def paths(value: object, where: str) -> tuple[str, ...] | dict[str, str]:
+    return dict(mapping(text)(value, where)) if isinstance(value, Mapping) else texts(value, where)
+
+
+def words(value: object, where: str) -> tuple[str, ...]:
+    if isinstance(value, str):
+        import shlex
+
+        if re.search(r"[|&;<>$`*\n]", re.sub(r"'[^']*'|\"[^\"$`]*\"", "", value.strip())):
+            raise InputError(f"{where} is not given to a shell; write it as a list of words, or as a script")
+        try:
+            value = shlex.split(value)
+        except ValueError as error:
+            raise InputError(f"{where}: {str(error).lower()}") from None
+    if not (command := texts(value, where)):
+        raise InputError(f"{where} is empty")
+    return command
+
+
+def known(value: object, names: Collection[str], where: str) -> dict[str, Any]:
+    """A mapping with no other keys than these, less its empty entries. `where` is empty at the top."""
+    if not isinstance(value, Mapping):
+        raise wrong(where or "a job", "a mapping of fields", value)
+    for key in value:
+        if key not in names:
+            from difflib import get_close_matches
+
+            near = get_close_matches(str(key)[:80].lower(), names, 1)
+            hint = f"did you mean {near[0]}?" if near else f"the fields are {', '.join(names)}"
+            raise InputError(f"{where}{'.' * bool(where)}{str(key)[:80]} is not a field; {hint}")
+    return {key: item for key, item in value.items() if item is not None}
+
+
+def _parsed(parse: Callable[[str], int], value: object, where: str) -> int:
+    written = text(value, where)
+    try:
+        return parse(written)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None

@@ -1,0 +1,211 @@
+"""What Python programs hold: a connection to a cluster, a job on it, and that job's key-value store."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import suppress
+from typing import Self
+
+from msgspec import Struct
+
+from mohair.client.blocking import _run
+from mohair.client.cluster import AsyncClusterClient
+from mohair.jobs import fields, keys
+from mohair.jobs.control import Reply, Request, Verb
+from mohair.jobs.desk import check_entry
+from mohair.jobs.plan import APPLICATION_TYPE, RoleStatus
+from mohair.jobs.prepare import prepare
+from mohair.jobs.remote import PATIENCE_S, JobEndedError, Remote, ended
+from mohair.jobs.spec import Job
+from mohair.jobs.submit import Mode, Site, submit
+from mohair.jobs.terminal import note, upload_progress
+from mohair.model.errors import AccessDeniedError, InputError, MohairError, UnreachableError, WaitTimeoutError
+from mohair.model.ids import Address, ApplicationId, ContainerId
+from mohair.model.records import ApplicationReport, ApplicationState, FinalStatus
+
+
+class JobStatus(Struct, frozen=True, kw_only=True):
+    """`roles` is empty unless the job's master is running, and answers to the caller."""
+
+    state: ApplicationState
+    final_status: FinalStatus
+    progress: float
+    diagnostics: str
+    roles: dict[str, RoleStatus]
+
+
+class KeyValueStore(MutableMapping[str, bytes]):
+    """Lasts as long as the job. Text is stored as UTF-8."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+
+    def wait(self, key: str, timeout: float | None = None) -> bytes:
+        """The value, as soon as there is one. Raises as soon as the job has ended."""
+        return _run(self._remote.wait_for(_key(key), _seconds(timeout)))
+
+    def __getitem__(self, key: str) -> bytes:
+        if (value := self._call(Request(Verb.GET, _key(key))).value) is None:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: str, value: bytes | str) -> None:
+        if not isinstance(value, bytes | bytearray | str):
+            raise fields.wrong(f"the value of {key!r}", "bytes or text", value)
+        data = value.encode(errors="surrogateescape") if isinstance(value, str) else bytes(value)
+        check_entry(_key(key), data)
+        self._call(Request(Verb.PUT, key, data))
+
+    def __delitem__(self, key: str) -> None:
+        if self._call(Request(Verb.PUT, _key(key))).value is None:
+            raise KeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._call(Request(Verb.KEYS)).keys)
+
+    def __len__(self) -> int:
+        return len(self._call(Request(Verb.KEYS)).keys)
+
+    def _call(self, request: Request) -> Reply:
+        return _run(self._remote.call(request))
+
+
+class Application:
+    """A job that has been submitted. It runs on without its handle, but leaving a `with` block kills it."""
+
+    def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, remote: Remote) -> None:
+        self.id = str(application)
+        self.kv = KeyValueStore(remote)
+        self._cluster = cluster
+        self._remote = remote
+
+    def __repr__(self) -> str:
+        return f"<Application {self.id}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """Until it has succeeded. Raises JobFailedError as soon as it has failed or been killed."""
+        report = _run(self._cluster.wait(self.id, _seconds(timeout)))
+        if report.final_status is not FinalStatus.SUCCEEDED:
+            raise ended(report)
+        return _status(report, {})
+
+    def status(self) -> JobStatus:
+        report, roles = _run(self._cluster.application(self.id)), {}
+        if report.state is ApplicationState.RUNNING and report.type == APPLICATION_TYPE:
+            with suppress(JobEndedError, AccessDeniedError, UnreachableError, WaitTimeoutError):
+                roles = _run(self._remote.call(Request(Verb.STATUS), timeout=0)).roles
+        return _status(report, roles)
+
+    def logs(self, only: str | None = None) -> str:
+        """What the instances have written so far, under headings; or with `only`, that file of each, bare."""
+        return _run(self._logs(only))
+
+    def scale(self, instances: int, role: str | None = None, *, timeout: float | None = PATIENCE_S) -> None:
+        """Returns once the master has taken it in. `role` may be left out if there is only one."""
+        count = fields.whole(0)(instances, "instances")
+        request = Request(Verb.SCALE, None if role is None else fields.text(role, "role"), count=count)
+        _run(self._remote.call(request, _seconds(timeout)))
+
+    def kill(self, reason: str = "") -> None:
+        """Returns once it has ended. Killing one that has ended does nothing."""
+        _run(self._cluster.kill(self.id, reason))
+        with suppress(MohairError):  # A later job sweeps up.
+            _run(self._cluster.unstage(self.id))
+
+    async def _logs(self, only: str | None) -> str:
+        files: dict[tuple[ContainerId, str], bytearray] = {}
+        async for chunk in self._cluster.logs(self.id):
+            if chunk.file == only or (not only and chunk.file in ("stdout", "stderr", "prelaunch.err")):
+                files.setdefault((chunk.container, chunk.file), bytearray()).extend(chunk.data)
+        texts = {key: data.decode(errors="replace") for key, data in sorted(files.items()) if data}
+        if only:
+            return "".join(texts.values())
+        return "\n".join(f"==> {container} {file} <==\n{text}" for (container, file), text in texts.items())
+
+
+class Connection:
+    """To a cluster, from `mohair.connect`. Closing it leaves its jobs running."""
+
+    def __init__(self, site: Site, user: str | None, release: Callable[[], None]) -> None:
+        self._site = site
+        self._user = user
+        self._release = release
+        self._clients = {user: AsyncClusterClient(site.conf, user=user)}
+        self._remotes: list[Remote] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def submit(self, job: Job | str | os.PathLike[str]) -> Application:
+        """Takes a job, or the path of its file. Returns once a queue has accepted it."""
+        if isinstance(job, str | os.PathLike):
+            job = Job.from_file(job)
+        if not isinstance(job, Job):
+            raise fields.wrong("job", "a mohair.Job or the path of one", job)
+        if (user := job.user or self._user) not in self._clients:
+            self._clients[user] = AsyncClusterClient(self._site.conf, user=user)
+        cluster, prepared = self._clients[user], prepare(job, self._site.local, note)
+        submitted = _run(submit(cluster, self._site, job, prepared, Mode.DETACHED, upload_progress))
+        return self._handle(cluster, submitted.id, submitted.key)
+
+    def application(self, application: ApplicationId | str) -> Application:
+        """The handle of a job that was submitted before, by any process."""
+        cluster = self._clients[self._user]
+        app_id = _run(cluster.application(application)).id
+        return self._handle(cluster, app_id, keys.job_key(self._site.home, app_id))
+
+    def close(self) -> None:
+        async def hang_up() -> None:
+            while self._remotes:
+                self._remotes.pop().close()
+            for client in self._clients.values():
+                await client.close()
+
+        _run(hang_up())
+        self._release()
+
+    def _handle(self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes) -> Application:
+        self._remotes.append(remote := Remote(cluster, application, key))
+        return Application(cluster, application, remote)
+
+
+def current() -> Application:
+    """The job that this process is an instance of."""
+    _, key = keys.in_container()
+    application = ContainerId.parse(os.environ.get("CONTAINER_ID", "")).application
+    cluster = AsyncClusterClient(os.environ.get("MOHAIR_CONF_DIR"))
+    master = Address.parse(os.environ["MOHAIR_MASTER"]) if "MOHAIR_MASTER" in os.environ else None
+    return Application(cluster, application, Remote(cluster, application, key, master))
+
+
+def _status(report: ApplicationReport, roles: dict[str, RoleStatus]) -> JobStatus:
+    return JobStatus(
+        state=report.state,
+        final_status=report.final_status,
+        progress=report.progress,
+        diagnostics=report.diagnostics,
+        roles=roles,
+    )
+
+
+def _key(key: object) -> str:
+    if not isinstance(key, str) or not key.isprintable():
+        raise fields.wrong("a key", "printable text", key)
+    return key
+
+
+def _seconds(timeout: object) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise InputError(f"timeout must be a number of seconds, not {timeout!r}")
+    return timeout

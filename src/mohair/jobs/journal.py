@@ -1,0 +1,60 @@
+"""What a managed master keeps among the job's staged files, so that its successor can carry on."""
+
+from collections.abc import Callable
+
+from msgspec import DecodeError, Struct, json
+
+from mohair.client.cluster import AsyncClusterClient
+from mohair.jobs.tally import Books
+from mohair.model.errors import MohairError, StoreError
+from mohair.model.ids import ApplicationId
+
+FORMAT_VERSION = 1
+
+_BOOKS, _STORE = "books.json", "store.json"
+
+
+class _Page(Struct, frozen=True):
+    """The store has a file of its own, since it is large and changes at other times."""
+
+    format: int
+    books: Books | None = None
+    store: dict[str, bytes] = {}
+
+
+class Journal:
+    def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, note: Callable[[str], None]) -> None:
+        self._cluster = cluster
+        self._application = application
+        self._note = note
+        self._saved_books = b""
+        self._saved_store_version = 0
+        self._failing = False
+
+    async def load(self, required: bool) -> tuple[Books | None, dict[str, bytes]]:
+        try:
+            files = [await self._cluster.staged_bytes(self._application, name) for name in (_BOOKS, _STORE)]
+            books, store = (json.decode(data, type=_Page) if data else _Page(FORMAT_VERSION) for data in files)
+        except (MohairError, DecodeError) as error:
+            raise StoreError(f"cannot read what the last one saved: {error}") from None
+        if {books.format, store.format} != {FORMAT_VERSION} or (required and not books.books):
+            raise StoreError("cannot find what the last one saved")
+        return books.books, store.store
+
+    async def save(self, books: Books, store: dict[str, bytes], store_version: int) -> None:
+        """Writes only what has changed. The job goes on if it cannot."""
+        page = json.encode(_Page(FORMAT_VERSION, books))
+        try:
+            if page != self._saved_books:
+                self._saved_books = page
+                await self._cluster.stage_bytes(self._application, _BOOKS, page)
+                self._failing = False
+            if store_version != self._saved_store_version:
+                self._saved_store_version = store_version
+                await self._cluster.stage_bytes(
+                    self._application, _STORE, json.encode(_Page(FORMAT_VERSION, None, store))
+                )
+        except MohairError as error:
+            if not self._failing:
+                self._note(f"if the job's master were restarted now, it would run instances again: {error}")
+            self._failing = True

@@ -1,0 +1,58 @@
+"""Each job has a key, derived from one that its owner keeps. Containers get it among their credentials."""
+
+import hmac
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from mohair.model.errors import InputError
+from mohair.model.ids import ApplicationId
+from mohair.system.files import write_private
+from mohair.wire import credentials, tokens
+
+KEY_FILE = "jobs.key"
+
+_HEADING = b"mohair-jobs-key 1\n"
+_ALIAS = "mohair.job.key"
+
+
+def job_key(home: Path, application: ApplicationId) -> bytes:
+    path = home / KEY_FILE
+    try:
+        if not path.exists():
+            _create(path)
+        owners = path.read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"cannot keep the key to your jobs in {path}: {error.strerror}; set MOHAIR_HOME to a directory of yours"
+        ) from None
+    if not owners.startswith(_HEADING) or len(owners) < len(_HEADING) + 64:
+        raise InputError(f"{path} is damaged, or from a later Mohair; remove it, and a new one will be made")
+    return hmac.digest(owners.strip(), str(application).encode(), "sha256")
+
+
+def with_key(held: bytes, key: bytes) -> bytes:
+    """Credentials for a launch: the key, and all that is `held` but a master's own token."""
+    before = credentials.load(held)
+    kept = {alias: token for alias, token in before.tokens.items() if token.kind != tokens.MASTER_TOKEN}
+    return credentials.dump(credentials.Credentials(kept, before.secrets | {_ALIAS: key}))
+
+
+def in_container() -> tuple[bytes, bytes]:
+    """This container's credentials, and the key among them."""
+    with suppress(KeyError, OSError):
+        held = Path(os.environ["HADOOP_TOKEN_FILE_LOCATION"]).read_bytes()
+        return held, credentials.load(held).secrets[_ALIAS]
+    raise InputError("this process is not an instance of a Mohair job")
+
+
+def _create(path: Path) -> None:
+    """Of two that race, the first wins, and nobody sees half a file."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+    write_private(draft, _HEADING + os.urandom(32).hex().encode() + b"\n")
+    try:
+        with suppress(FileExistsError):
+            path.hardlink_to(draft)
+    finally:
+        draft.unlink()

@@ -1,0 +1,45 @@
+"""A job's master as a container runs it."""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+
+from mohair.client.cluster import AsyncClusterClient
+from mohair.client.master import AsyncMasterClient
+from mohair.jobs import keys
+from mohair.jobs.control import Event
+from mohair.jobs.desk import Desk
+from mohair.jobs.journal import Journal
+from mohair.jobs.launch import from_pieces
+from mohair.jobs.master import JobMaster
+from mohair.jobs.plan import PLAN_VARIABLE, Plan, unpack
+from mohair.model.errors import MohairError
+
+_READING_S = 600.0  # A follower's reader may be a person at a pager.
+
+
+def main() -> None:
+    try:
+        asyncio.run(_run(unpack(from_pieces(PLAN_VARIABLE, os.environ))))
+    except (MohairError, OSError) as error:
+        sys.exit(f"mohair: the job's master failed: {error}")
+
+
+async def _run(plan: Plan) -> None:
+    held, key = keys.in_container()
+    async with AsyncMasterClient.in_container() as manager, AsyncClusterClient() as cluster:
+        application = manager.attempt.application
+        desk = Desk(os.environ["NM_HOST"], application, key)
+
+        def tell(event: Event) -> None:
+            if line := event.outcome.summary if event.outcome else event.note:
+                print(f"mohair: {line}", file=sys.stderr)
+            if plan.followed:
+                desk.publish(event)
+
+        journal = Journal(cluster, application, lambda line: tell(Event(note=line)))
+        master = JobMaster(plan, manager, desk, keys.with_key(held, key), tell, journal)
+        await master.run((lambda: desk.see_off_follower(_READING_S)) if plan.followed else None)
+        with suppress(MohairError):  # A later job sweeps up.
+            await cluster.unstage(application)
