@@ -1,8 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from mohair.config.discovery import read_endpoints
+from mohair.config.properties import as_xml
 from tests.interop import hadoop
 
 
@@ -13,7 +16,7 @@ def probes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def secure_hadoop(tmp_path_factory):
-    """As a company has it: HDFS, Kerberos, privacy, gathered logs, and a standby manager.
+    """As a company has it: HDFS, Kerberos, privacy, HTTPS, gathered logs, and a standby manager.
 
     To skip its start while you work, `python -m tests.interop.hadoop DIR` starts one to keep, and
     MOHAIR_TEST_SECURE_HADOOP=DIR uses it.
@@ -35,3 +38,18 @@ def as_alice(secure_hadoop, monkeypatch):
     for name, value in secure_hadoop.env.items():
         monkeypatch.setenv(name, value)
     return secure_hadoop
+
+
+@pytest.fixture
+def variant(secure_hadoop, tmp_path):
+    """Makes a copy of the secure cluster's client files, with some settings changed."""
+
+    def make(settings):
+        directory = shutil.copytree(secure_hadoop.conf, tmp_path / "conf", dirs_exist_ok=True)
+        for site in ("core", "hdfs"):
+            (directory / f"{site}-site.xml").unlink()
+        original = read_endpoints(secure_hadoop.conf).properties.expanded()
+        (directory / "yarn-site.xml").write_text(as_xml(original | settings))
+        return directory
+
+    return make

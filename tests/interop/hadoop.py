@@ -29,7 +29,13 @@ _SECURE_SETTINGS = {
     "hadoop.proxyuser.alice.hosts": "*",
     "hadoop.proxyuser.alice.users": "bob",
 }
-SECURE_OPTIONS = ("--hdfs", "--kerberos", "--ha", *(f"--set={key}={value}" for key, value in _SECURE_SETTINGS.items()))
+SECURE_OPTIONS = (
+    "--hdfs",
+    "--kerberos",
+    "--https",
+    "--ha",
+    *(f"--set={key}={value}" for key, value in _SECURE_SETTINGS.items()),
+)
 
 _ENVIRONMENT = dict(os.environ)  # Before any test takes java off the PATH.
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -11,13 +10,13 @@ import pytest
 from mohair import client
 from mohair.client import ClusterClient, ExitStatus, FileKind, Launch, Submission
 from mohair.config.discovery import read_endpoints
-from mohair.config.properties import as_xml
+from mohair.wire import credentials
+from tests.client.aids import TO_THE_LOG, closed_port, output
 from tests.support import ONE_GIB, Master, until
 
 pytestmark = [pytest.mark.interop, pytest.mark.usefixtures("as_alice")]
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "custom_master.py"
-TO_THE_LOG = "exec >><LOG_DIR>/stdout 2>><LOG_DIR>/stderr; "
 
 
 @pytest.fixture
@@ -27,28 +26,10 @@ def cluster(as_alice):
 
 
 @pytest.fixture
-def variant(as_alice, tmp_path):
-    """Makes a copy of the client files with some settings changed."""
-
-    def make(settings):
-        directory = tmp_path / "conf"
-        shutil.rmtree(directory, ignore_errors=True)
-        directory.mkdir()
-        (directory / "yarn-site.xml").write_text(as_xml(read_endpoints(as_alice.conf).properties.expanded() | settings))
-        return directory
-
-    return make
-
-
-@pytest.fixture
 def bobs_master(as_alice):
     """Under Kerberos, only someone acting for a user can be an unmanaged master."""
     with ClusterClient(user="bob") as cluster, contextlib.closing(Master(cluster)) as master:
         yield master
-
-
-def output(chunks, file="stdout"):
-    return b"".join(chunk.data for chunk in chunks if chunk.file == file)
 
 
 def run(cluster, command, application=None, **launch):
@@ -128,6 +109,27 @@ def test_files_are_uploaded_once_and_arrive_whole(variant, web_only, tmp_path):
         cluster.stage(second, data)  # Which sweeps up after those that have ended.
         assert cluster.staged_bytes(first, "note") is None
         cluster.unstage(second)
+
+
+@pytest.mark.parametrize("web_only", ["false", "true"])
+def test_a_name_service_is_reached_past_a_dead_namenode(as_alice, variant, web_only):
+    properties = read_endpoints(as_alice.conf).properties
+    with closed_port() as dead:
+        settings = {
+            "mohair.webhdfs": web_only,
+            "fs.defaultFS": "hdfs://main",
+            "dfs.nameservices": "main",
+            "dfs.ha.namenodes.main": "a,b",
+            "dfs.namenode.rpc-address.main.a": dead,
+            "dfs.namenode.rpc-address.main.b": properties.text("fs.defaultFS").removeprefix("hdfs://"),
+            "dfs.namenode.https-address.main.b": properties.text("dfs.namenode.https-address"),
+        }
+        with ClusterClient(variant(settings)) as cluster:
+            application, _ = cluster.new_application()
+            note = cluster.stage_bytes(application, "note", b"one")
+            assert (note.host, note.port, cluster.staged_bytes(application, "note")) == ("main", -1, b"one")
+            assert credentials.load(cluster.credentials()).tokens["ha-hdfs:main"].kind == "HDFS_DELEGATION_TOKEN"
+            cluster.unstage(application)
 
 
 def test_logs_are_followed_through_the_run_and_its_end(cluster, tmp_path):

@@ -14,6 +14,7 @@ from msgspec import structs
 from mohair.cli import options
 from mohair.cli.target import with_client
 from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
+from mohair.model.errors import LogsMissingError
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus, LogChunk
 from mohair.model.resources import GPU
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
 _CONTAINERS_SHOWN = 50
+# What Hadoop's node writes beside a container's own output. The script holds its whole environment.
+_LAUNCH_RECORDS = ("directory.info", "launch_container.sh", "prelaunch.out")
 
 
 def _state(report: ApplicationReport) -> str:
@@ -152,13 +155,17 @@ def logs(application: ApplicationId, follow: bool, only: str | None, conf: Path 
     async def show(cluster: AsyncClusterClient) -> bool:
         any_output = False
         async for chunk in cluster.logs(application, follow=follow):
-            if only in (None, chunk.file):
+            if chunk.file == only if only else chunk.file not in _LAUNCH_RECORDS:
                 any_output = True
                 click.echo(form.render(chunk), nl=False)
         return any_output
 
-    if not with_client(conf, show):
-        note(f"{application} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
+    try:
+        if not with_client(conf, show):
+            note(f"{application} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
+    except LogsMissingError:
+        click.echo(form.ending(), nl=False)
+        raise
     click.echo(form.ending(), nl=False)
 
 

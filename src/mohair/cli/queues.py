@@ -17,7 +17,7 @@ from mohair.config.discovery import ADMIN_ADDRESS
 from mohair.config.queue_files import read_queue_file
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import Address, ApplicationId
-from mohair.model.records import QueueReport
+from mohair.model.records import ApplicationReport, QueueReport
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of
 from mohair.system.common import user_name
@@ -38,6 +38,10 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
 
     async def fetch(cluster: AsyncClusterClient) -> dict[str, QueueReport]:
         root = await cluster.queue()
+        if not await cluster.is_mohair():
+            from mohair.client.waiting import with_amounts
+
+            return {"": with_amounts(root, await cluster.nodes())}
         labels = {node.label for node in await cluster.nodes() if node.label} if root.labels else ()
         return {"": root} | {label: await cluster.queue(label=label) for label in sorted(labels)}
 
@@ -54,8 +58,6 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
 
 def _row(queue: QueueReport, drawn: str) -> tuple[object, ...]:
     name = f"{drawn}{'' if queue.running else ' (stopped)'}"
-    if queue.maximum == NOTHING and queue.maximum_capacity:  # Hadoop gives fractions alone.
-        return name, *(f"{part:.1%}" for part in (queue.capacity, queue.maximum_capacity, queue.used_capacity)), "", ""
     return name, *map(_amount, (queue.guarantee, queue.maximum, queue.used, queue.pending)), queue.applications
 
 
@@ -113,13 +115,15 @@ queues.add_command(queue_check.check)
 @options.as_json
 def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
     """Say what an application is waiting for, and what would start it."""
-    report = with_client(conf, lambda cluster: cluster.application(application))
-    waiting = bool(report.diagnostics.strip()) and not report.state.ended
-    if waiting:
-        reason = report.diagnostics
-    elif report.state.ended:
+
+    async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
+        return await cluster.why(application), await cluster.application(application)
+
+    reason, report = with_client(conf, fetch)
+    waiting = bool(reason) and not report.state.ended
+    if report.state.ended:
         reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
-    else:
+    elif not waiting:
         held = count_of(report.container_count, "container")
         reason = f"It is not waiting for the cluster: it is {report.state} with {held}, and has asked for no more."
     if as_json:

@@ -166,6 +166,10 @@ class AsyncMasterClient:
             self._send_rows(each, 0)
             self._drop(each)
 
+    def wanted(self, key: AskKey) -> int:
+        """How many of an ask's containers are still to come: none if it is filled, cancelled or refused."""
+        return self._wanted[key]
+
     @checked
     def release(self, container_id: ContainerId) -> None:
         """Give a container back. If it is running, it is killed."""

@@ -3,12 +3,13 @@
 import functools
 import socket
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mohair.client.identity import Identity
 from mohair.config import storage
-from mohair.config.discovery import Endpoints
+from mohair.config.discovery import HA, Endpoints, manager_addresses
 from mohair.config.security import MANAGER_PRINCIPAL, NAMENODE_PRINCIPAL
+from mohair.model.errors import UnreachableError
 from mohair.model.ids import Address
 from mohair.model.records import Token
 from mohair.net.client import Channel
@@ -34,7 +35,7 @@ class Session:
         self.manager = Failover(
             [Channel(at, calls.CLIENT, identity.login(at, MANAGER_PRINCIPAL, token)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
-            self._advice("yarn-site.xml"),
+            ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
             min(endpoints.patience_s, _PATIENCE_S),
             probe=None if endpoints.home else _ask_for_metrics,
         )
@@ -47,7 +48,7 @@ class Session:
             self._namenodes[authority] = Failover(
                 [Channel(at, calls.NAMENODE, identity.login(at, NAMENODE_PRINCIPAL, token)) for at in addresses],
                 f"hdfs://{authority}",
-                self._advice("core-site.xml and hdfs-site.xml"),
+                self._advice("core-site.xml"),
                 _PATIENCE_S if len(addresses) > 1 else 0,
                 probe=_ask_for_root,
             )
@@ -70,6 +71,25 @@ class Session:
                 return f"{socket.gethostbyname(address.host)}:{address.port}"
         return str(address).lower()
 
+    def manager_json(self, path: str) -> Any:
+        """From the active manager's REST API. It blocks."""
+        from mohair.client.web import complaint
+
+        scheme = storage.web_scheme(self.properties, "yarn")
+        key, port = ("https.address", 8090) if scheme == "https" else ("address", 8088)
+        webs = manager_addresses(self.properties, f"yarn.resourcemanager.webapp.{key}", port)
+        active, failures = self.manager.active and self.manager.active.address, []
+        for _, web in sorted(zip(self.endpoints.clients, webs, strict=True), key=lambda pair: pair[0] != active):
+            try:
+                status, body = self.web.json(self.web.url(f"{scheme}://{web}/ws/v1/cluster/{path}"))
+            except UnreachableError as error:
+                failures.append(str(error))
+                continue
+            if status == 200 and isinstance(body, dict):
+                return body
+            failures.append(f"{web} is a standby" if status == 307 else f"{web} answers: {complaint(status, body)}")
+        raise UnreachableError("; ".join(failures))
+
     @functools.cached_property
     def web(self) -> "Web":
         from mohair.client.web import Web
@@ -86,10 +106,10 @@ class Session:
         for servers in (self.manager, *self._namenodes.values()):
             servers.close()
 
-    def _advice(self, files: str) -> str:
+    def _advice(self, file: str) -> str:
         if self.endpoints.home:
             return ""
-        return f". Check that the cluster is up, and {files} in {self.endpoints.directory}; `mohair doctor` helps"
+        return f". Check that the cluster is up, and the addresses in {self.endpoints.directory / file}; `mohair doctor` helps"
 
 
 async def _ask_for_metrics(channel: Channel) -> object:

@@ -9,6 +9,7 @@ An application's directory is removed when it ends: by whoever ran it, or else b
 
 import asyncio
 import hashlib
+import math
 import os
 import re
 import tarfile
@@ -47,7 +48,7 @@ class Staging:
         self._session = session
         self._has_ended = has_ended
         self._root: Location | None = None
-        self._swept = False
+        self._next_sweep_ms = math.inf if ROOT_VARIABLE in os.environ else 0  # A master leaves it to the clients.
 
     @property
     def environment(self) -> dict[str, str]:
@@ -68,7 +69,7 @@ class Staging:
         here = await in_thread(local_file, path, kind)
         if not copy and (await self.root()).scheme == "file":
             return here
-        await self._prepare(application)
+        await self._prepare(application, "uses")
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
 
         def report(sent: int, size: int) -> None:
@@ -86,10 +87,10 @@ class Staging:
 
     async def write(self, application: ApplicationId, name: str, data: bytes) -> LocalFile:
         target = await self._own(application, name)
+        await self._prepare(application, "files")
         files = await self._session.file_systems.at(target)
 
         def replace() -> None:
-            files.make_directory(target.path.rpartition("/")[0])
             files.write(partial := f"{target.path}.{os.urandom(8).hex()}", [data])
             files.rename(partial, target.path, overwrite=True)
 
@@ -127,18 +128,18 @@ class Staging:
             raise InputError(f"cannot ship {location}: it does not exist")
         return _file(location, entry, kind)
 
-    async def _prepare(self, application: ApplicationId) -> None:
+    async def _prepare(self, application: ApplicationId, part: str) -> None:
         root = await self.root()
         files = await self._session.file_systems.at(root)
-        try:
-            await in_thread(files.make_directory, (root / application / "uses").path)
-        except FileSystemError as error:
-            raise FileSystemError(f"{error}. To stage files elsewhere, set {storage.STAGING_DIRECTORY}") from None
-        if not self._swept:
-            self._swept = True
+        if now_ms() >= self._next_sweep_ms:
+            self._next_sweep_ms = now_ms() + _DAY_MS
             keep_ms = self._session.properties.number(storage.STAGING_DAYS, 7) * _DAY_MS
             with suppress(MohairError):  # Another may be sweeping too, and the next will try again.
                 await self._sweep(files, root, now_ms() - keep_ms)
+        try:
+            await in_thread(files.make_directory, (root / application / part).path)
+        except FileSystemError as error:
+            raise FileSystemError(f"{error}. To stage files elsewhere, set {storage.STAGING_DIRECTORY}") from None
 
     async def _sweep(self, files: FileSystem, root: Location, stale_ms: float) -> None:
         # Listed first, so that a file which another caller takes up meanwhile is seen to be in use.

@@ -16,6 +16,8 @@ _TRUSTED_ENTRY = 2
 def tls_context(conf: Path) -> ssl.SSLContext:
     """A store that is absent, as on a laptop with a copy of the files, or is locked (PKCS #12), adds nothing."""
     context = ssl.create_default_context()
+    # As in Java, any certificate in the store is an anchor, and one that keytool made is well enough formed.
+    context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     properties = Properties()
     if (conf / "ssl-client.xml").exists():
         properties.load(conf / "ssl-client.xml")

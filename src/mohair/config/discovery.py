@@ -18,7 +18,7 @@ MASTER_ADDRESS = "yarn.resourcemanager.scheduler.address"
 TRACKER_ADDRESS = "yarn.resourcemanager.resource-tracker.address"
 ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
 USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
-_HA, _HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
+HA, _HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"
@@ -92,15 +92,15 @@ def refuse_unsupported(properties: Properties) -> None:
     """For a cluster that Mohair itself is to run. Its clients can do both."""
     if (properties.text("hadoop.security.authentication") or "simple").lower() != "simple":
         raise properties.refuse("hadoop.security.authentication", "and only simple is supported")
-    if properties.flag(_HA, False):
-        raise properties.refuse(_HA, "and standby managers are not supported")
+    if properties.flag(HA, False):
+        raise properties.refuse(HA, "and standby managers are not supported")
 
 
 def manager_addresses(properties: Properties, key: str, usual_port: int) -> tuple[Address, ...]:
-    if not properties.flag(_HA, False):
+    if not properties.flag(HA, False):
         return (_connectable(properties, key, usual_port) or Address(LOOPBACK, usual_port),)
     if not (ids := properties.items(_HA_IDS)):
-        raise properties.refuse(_HA, f"so {_HA_IDS} must name the managers")
+        raise properties.refuse(HA, f"so {_HA_IDS} must name the managers")
     addresses = []
     for manager in ids:
         if not (address := _connectable(properties, key, usual_port, f".{manager}")):

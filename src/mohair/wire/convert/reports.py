@@ -205,6 +205,7 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
 
 def read_queue(message: pb.QueueInfoProto) -> QueueReport:
     figures = message.queueStatistics  # Hadoop's, where Mohair has fields of its own.
+    fair_maximum = Resource(message.maxResourceMemory, message.maxResourceVCore)
     return QueueReport(
         name=message.queueName,
         path=message.queuePath or message.queueName,
@@ -213,7 +214,7 @@ def read_queue(message: pb.QueueInfoProto) -> QueueReport:
         used_capacity=message.currentCapacity,
         running=message.state == pb.QueueStateProto.Value("Q_RUNNING"),
         guarantee=basics.read_resource(message.guarantee),
-        maximum=basics.read_resource(message.maximum),
+        maximum=basics.read_resource(message.maximum) if message.HasField("maximum") else fair_maximum,
         used=basics.read_resource(message.used) + Resource(figures.allocatedMemoryMB, figures.allocatedVCores),
         pending=basics.read_resource(message.pending) + Resource(figures.pendingMemoryMB, figures.pendingVCores),
         applications=message.application_count + figures.numAppsRunning + figures.numAppsPending,

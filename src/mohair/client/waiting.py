@@ -1,0 +1,139 @@
+"""Why an application waits on Hadoop, which gives figures and few reasons."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from mohair.client.session import Session
+from mohair.model.errors import MohairError, UnreachableError
+from mohair.model.records import ApplicationReport, ApplicationState, NodeReport, NodeState, QueueReport
+from mohair.model.requests import ANYWHERE, Ask, AskKey
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.units import count_of, format_mib
+from mohair.net.threads import in_thread
+
+if TYPE_CHECKING:
+    from mohair.client.cluster import AsyncClusterClient
+
+_NAMED = 3
+
+
+async def why(cluster: "AsyncClusterClient", session: Session, report: ApplicationReport) -> str:
+    nodes = await cluster.nodes([NodeState.RUNNING])
+    root = with_amounts(await cluster.queue(), nodes)
+    running = await cluster.applications([ApplicationState.RUNNING])
+    try:
+        asks = _asks(await in_thread(session.manager_json, f"apps/{report.id}"))
+    except MohairError as error:
+        unknown = f"What it has asked for is not known: {error}."
+        if report.state is ApplicationState.RUNNING and not any(q.pending.memory_mib for q in _line(root, report)[-1:]):
+            return ""
+        return "\n".join([unknown, *_lines(report, [], root, nodes, running)])
+    return explain(report, asks, root, nodes, running)
+
+
+def explain(
+    report: ApplicationReport,
+    asks: Sequence[Ask],
+    root: QueueReport,
+    nodes: Sequence[NodeReport],
+    running: Sequence[ApplicationReport],
+) -> str:
+    """Empty if it is not waiting."""
+    if not asks and report.state is ApplicationState.RUNNING:
+        return ""
+    return "\n".join(_lines(report, asks, root, nodes, running))
+
+
+def with_amounts(root: QueueReport, nodes: Sequence[NodeReport]) -> QueueReport:
+    """Hadoop gives a queue's share as a fraction. This adds the memory that it comes to, on unlabelled nodes."""
+    total = sum(node.capacity.memory_mib for node in nodes if node.state is NodeState.RUNNING and not node.label)
+
+    def fill(queue: QueueReport, guarantee: float, maximum: float) -> QueueReport:
+        children = []
+        weights = sum(child.weight for child in queue.children if child.weight > 0)
+        for child in queue.children:
+            if queue.scheduler == "FairScheduler":  # Its fractions are of the whole, and its maxima are amounts.
+                children.append(fill(child, total * child.capacity, min(maximum, child.maximum.memory_mib or maximum)))
+            else:
+                share = child.weight / weights if child.weight > 0 else child.capacity
+                children.append(fill(child, guarantee * share, maximum * child.maximum_capacity))
+        amounts = Resource(round(guarantee)), Resource(round(maximum))
+        return replace(queue, guarantee=amounts[0], maximum=amounts[1], children=tuple(children))
+
+    return fill(root, total, total)
+
+
+def _asks(reply: dict[str, Any]) -> list[Ask]:
+    rows = reply.get("app", {}).get("resourceRequests") or []
+    asks = []
+    for row in rows if isinstance(rows, list) else [rows]:
+        try:
+            if row["resourceName"] == ANYWHERE and row["numContainers"] > 0:
+                size, label = row["capability"], row.get("nodeLabelExpression") or ""
+                wanted = Resource(size["memory"], size["vCores"])
+                asks.append(Ask(AskKey(), wanted, row["numContainers"], ANYWHERE, row["relaxLocality"], label))
+        except (KeyError, TypeError):
+            raise UnreachableError("the manager's web port does not list asks in a form that Mohair knows") from None
+    return asks
+
+
+def _line(queue: QueueReport, report: ApplicationReport) -> list[QueueReport]:
+    """From this queue down to the application's, which an older Hadoop names without its parents."""
+    for child in queue.children:
+        if below := _line(child, report):
+            return [queue, *below]
+    return [queue] if report.queue in (queue.path, queue.name) and not queue.children else []
+
+
+def _lines(
+    report: ApplicationReport,
+    asks: Sequence[Ask],
+    root: QueueReport,
+    nodes: Sequence[NodeReport],
+    running: Sequence[ApplicationReport],
+) -> Iterator[str]:
+    line, starting = _line(root, report), report.state is not ApplicationState.RUNNING
+    if "AM resource limit exceeded" in report.diagnostics or "MaxAMShare" in report.diagnostics:
+        yield (
+            f"Its master is waiting because other masters hold all that masters may in {report.queue}. "
+            "It starts when one of their applications ends."
+        )
+    elif starting and not asks:
+        yield "It is waiting for its master to start and register."
+    else:
+        for ask in asks[:_NAMED]:
+            what = "its master's container" if starting else count_of(ask.count, "container")
+            yield f"It is waiting for {what} of {ask.size}. {_obstacle(ask, line, nodes)}"
+    for queue in line[-1:]:
+        used, guarantee, maximum = (
+            format_mib(each.memory_mib) for each in (queue.used, queue.guarantee, queue.maximum)
+        )
+        wanted = f" Its applications want {format_mib(queue.pending.memory_mib)} more." * (queue.pending != NOTHING)
+        yield f"{queue.path} is using {used}, of a share of {guarantee} and a maximum of {maximum}.{wanted}"
+    holders = sorted((each for each in running if each.used.memory_mib), key=lambda each: -each.used.memory_mib)
+    if named := [f"{each.id} of {each.user} ({format_mib(each.used.memory_mib)})" for each in holders[:_NAMED]]:
+        yield f"The most is held by {', '.join(named)}."
+    if report.diagnostics.strip():
+        yield f"Hadoop says: {report.diagnostics.strip()}"
+
+
+def _obstacle(ask: Ask, line: Sequence[QueueReport], nodes: Sequence[NodeReport]) -> str:
+    """By memory, which every scheduler counts."""
+    usable, need = [node for node in nodes if node.label == ask.label], ask.size.memory_mib
+    if not usable:
+        return f"No node {f'labelled {ask.label} ' * bool(ask.label)}is running."
+    if need > (largest := max(node.capacity.memory_mib for node in usable)):
+        return f"No node is that large: the largest has {format_mib(largest)}."
+    for queue in line[:0:-1] if not ask.label else ():
+        if queue.used.memory_mib + need > queue.maximum.memory_mib < line[0].maximum.memory_mib:
+            return f"That would take {queue.path} past its maximum of {format_mib(queue.maximum.memory_mib)}."
+    if need > (free := max((node.capacity - node.used).memory_mib for node in usable)):
+        return f"No node has that much free: the most is {format_mib(max(free, 0))}."
+    if not ask.relax_locality:
+        return "There is room, but it will run only on the nodes that it has named."
+    return (
+        "A node has the memory, so it is granted within seconds unless a limit for each user, "
+        "another resource or an application ahead of it is in the way."
+    )
