@@ -37,9 +37,13 @@ def test_the_active_manager_is_found_past_a_dead_one_and_a_silent_one(shared_clu
 
 def test_with_no_active_manager_each_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(failover, "ELECTION_S", 0.05)
-    with closed_port() as one, closed_port() as two, client.ClusterClient(conf_with(tmp_path, managers(one, two))) as c:
-        with pytest.raises(client.UnreachableError, match=f"an active manager: .*{one}.*{two}.*mohair doctor"):
-            c.nodes()
+    with (
+        closed_port() as one,
+        closed_port() as two,
+        client.ClusterClient(conf_with(tmp_path, managers(one, two))) as cluster,
+        pytest.raises(client.UnreachableError, match=f"an active manager: .*{one}.*{two}.*mohair doctor"),
+    ):
+        cluster.nodes()
 
 
 def test_a_call_is_made_again_when_its_connection_drops(shared_cluster, tmp_path):

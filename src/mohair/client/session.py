@@ -109,7 +109,8 @@ class Session:
     def _advice(self, file: str) -> str:
         if self.endpoints.home:
             return ""
-        return f". Check that the cluster is up, and the addresses in {self.endpoints.directory / file}; `mohair doctor` helps"
+        path = self.endpoints.directory / file
+        return f". Check that the cluster is up, and the addresses in {path}; `mohair doctor` helps"
 
 
 async def _ask_for_metrics(channel: Channel) -> object:

@@ -12,6 +12,8 @@ def __getattr__(name: str) -> object:
     """Build each class when it is first used."""
     if name in DESCRIPTOR.message_types_by_name:
         value = message_factory.GetMessageClass(DESCRIPTOR.message_types_by_name[name])
+        for nested in value.DESCRIPTOR.nested_types:  # Protobuf in plain Python leaves these out.
+            setattr(value, nested.name, message_factory.GetMessageClass(nested))
     elif name in DESCRIPTOR.enum_types_by_name:
         value = EnumTypeWrapper(DESCRIPTOR.enum_types_by_name[name])
     else:

@@ -4,7 +4,3 @@ Mohair's nodes serve it over RPC, and keep it. Hadoop's serve it on their web po
 application ends, and then most move it to a file system (`gathered`). `reader` hides that for one container,
 and `following` finds an application's containers.
 """
-
-from mohair.client.logs.direct import LogReader
-
-__all__ = ["LogReader"]
