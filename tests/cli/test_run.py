@@ -165,6 +165,7 @@ def test_what_can_never_fit_is_refused_with_both_numbers(mohair, options, number
         (["--archive", __file__, "true"], "an archive's name ends in"),
         (["--file", f"{__file__}#../up", "true"], "must stay inside"),
         (["--conf", "absent", "true"], "absent does not exist"),
+        (["absent.yaml"], "cannot read absent.yaml"),
         (["--queue", "nowhere", "true"], "unknown queue: nowhere"),
     ],
 )
@@ -200,3 +201,9 @@ def test_a_closed_standard_output_sends_nothing_astray(mohair, shared_cluster):
     for command in (["run", "echo", "astray"], ["apps"]):
         mohair(*command, preexec_fn=lambda: os.close(1))
     assert (shared_cluster.conf_dir.parent / "use.lock").read_bytes() == b""
+
+
+def test_a_job_file_runs_in_its_own_folder_and_options_go_on_top(mohair, tmp_path):
+    (tmp_path / "spec").mkdir()
+    (tmp_path / "spec" / "job.yml").write_text("script: echo $A $B ${PWD##*/}\nenv: {A: file, B: file}")
+    assert mohair("run", "-n", "2", "--env", "B=option", "spec/job.yml").stdout == "file option spec\n" * 2

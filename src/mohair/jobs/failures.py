@@ -38,6 +38,8 @@ def of_application(report: ApplicationReport) -> Outcome:
         return Outcome(status, _KILLED if code in _OVER_MEMORY else min(max(code, 1), 255), said)
     if last_words := re.findall(r"^mohair: (the job's master .*)", said, re.MULTILINE):
         return Outcome(status, 1, last_words[-1])
+    if _HADOOPS_TAIL.search(said) and (last_output := _last_output(said.partition("\nFor more detailed output")[0])):
+        return Outcome(status, 1, f"{said.splitlines()[0]}\n{last_output}")
     return Outcome(status, 1, said)
 
 

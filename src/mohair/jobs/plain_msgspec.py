@@ -30,6 +30,7 @@ class Struct:
     __struct_fields__: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, kw_only: bool = False, **options: bool) -> None:
+        super().__init_subclass__()
         cls._options = cls._options | options
         for name in cls.__annotations__:
             if isinstance(default := cls.__dict__.get(name), list | dict | set):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs.control import LONGEST_WAIT_S, Event, Link, Reply, Request, Verb
+from mohair.jobs.failures import of_application
 from mohair.jobs.plan import APPLICATION_TYPE
 from mohair.model.errors import InputError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import Address, ApplicationId
@@ -23,7 +24,7 @@ class JobEndedError(MohairError):
 
     def __init__(self, report: ApplicationReport) -> None:
         how = {FinalStatus.SUCCEEDED: "has ended", FinalStatus.KILLED: "was killed"}.get(report.final_status, "failed")
-        super().__init__(f"{report.id} {how}. {report.diagnostics}".strip())
+        super().__init__(f"{report.id} {how}. {of_application(report).summary}".strip())
         self.report = report
 
     def __reduce__(self) -> tuple[type, tuple[ApplicationReport]]:

@@ -50,16 +50,16 @@ def _json(data: bytes) -> object:
 
 def _yaml(data: bytes) -> object:
     try:
-        documents = [_Values().of(node, 0) for node in yaml.compose_all(data, yaml.SafeLoader)]
+        nodes = list(yaml.compose_all(data, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"line {line}: not valid YAML: {error.problem}; check the indentation and quotes") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError("it is not text; save it as UTF-8") from None
-    first, *others = [document for document in documents if document is not None] or [None]
-    if others:
+    documents = [node for node in nodes if not node.tag.endswith(":null")]
+    if len(documents) > 1:
         raise InputError("it holds more than one document; give each job a file of its own")
-    return first
+    return _Values().of(documents[0], 0) if documents else None
 
 
 def _without_twins(pairs: Iterable[tuple[str, object]], where: str = "") -> dict[str, object]:

@@ -1,0 +1,132 @@
+import subprocess
+import sys
+
+import pytest
+
+from mohair import InputError, Job, Role
+from mohair.jobs.spec import needs
+
+CLEAN = """\
+name: pair
+timeout: 1h
+env: {MODE: no, LEVEL: 010}
+roles:
+  ps: &small
+    script: |
+      echo one
+      echo two
+    memory: 2 GiB
+  worker:
+    <<: *small
+    instances: 3
+    depends: [ps]
+"""
+SKEIN = """\
+name: old
+tags: [a]
+node_label: big
+acls: {enable: false}
+master: {script: drive, log_level: debug}
+services:
+  dask.worker:
+    instances: 0
+    max_restarts: -1
+    resources: {memory: 2 GB, vcores: 2, gpus: 1}
+    files:
+      environment: env.tar.gz
+      kept.zip: {source: "hdfs:///a.zip", type: FILE, visibility: public}
+    commands: [first, second]
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="job.yaml"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return Job.from_file(tmp_path / name)
+
+    return read
+
+
+def test_a_file_is_the_same_job_as_python_makes(read, tmp_path):
+    small = {"script": "echo one\necho two\n", "memory": 2048}
+    roles = {"ps": Role(**small), "worker": Role(**small, instances=3, depends=["ps"])}
+    env = {"MODE": "no", "LEVEL": "010"}
+    assert read(CLEAN) == Job(name="pair", timeout=3600, env=env, roles=roles, directory=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        f"---\n\n{CLEAN}queue:\n\n---\n",
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
+    assert read(saved) == read(CLEAN)
+
+
+def test_json_keeps_its_numbers_as_they_are_written(read):
+    job = read('\ufeff{\n\t"command": ["echo", 1.10], "gang": true, "vcores": 2}', "job.json")
+    assert (job.command, job.gang, job.vcores) == (("echo", "1.10"), True, 2)
+
+
+def test_roles_take_the_jobs_fields_as_defaults():
+    job = Job("a 'b c'", memory="1g", env={"A": 1}, roles={"x": {"env": {"B": 2}}, "y": Role(script="s", memory=5)})
+    x, y = needs(job).values()
+    assert (x.command, x.memory, x.env) == (("a", "b c"), 1024, {"A": "1", "B": "2"})
+    assert (y.command, y.script, y.memory) == ((), "s", 5)
+
+
+def test_a_skein_file_keeps_its_meaning(read):
+    job = read(SKEIN)
+    worker, master = needs(job).values()
+    assert (job.name, job.tags, job.label, job.max_attempts) == ("old", ("a",), "big", 1)
+    assert (worker.instances, worker.memory, worker.vcores, worker.gpus, worker.max_restarts) == (0, 1908, 2, 1, -1)
+    assert (worker.files, worker.archives) == ((("kept.zip", "hdfs:///a.zip"),), (("environment", "env.tar.gz"),))
+    assert worker.script.endswith("set -e\nfirst\nsecond")
+    assert (worker.daemon, master.daemon, master.memory) == (True, False, 512)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("memory", "memroy"), "roles.ps.memroy is not a field; did you mean memory?"),
+        (CLEAN.replace("name", "Name"), "Name is not a field; did you mean name?"),
+        (CLEAN.replace("2 GiB", "lots"), "roles.ps.memory: 'lots' is not a size"),
+        (CLEAN.replace(": 3", ": -3"), "roles.worker.instances must be a whole number from 0"),
+        (CLEAN.replace("[ps]", "[pss]"), "roles.worker.depends: there is no role named 'pss'"),
+        (CLEAN.replace("memory: 2 GiB", "depends: worker"), "roles.ps.depends makes a cycle: ps -> worker -> ps"),
+        (f"{CLEAN}name: again", "name is given twice"),
+        (f"{CLEAN}---\n{CLEAN}", "more than one document"),
+        ("roles: {a: {instances: 1}}", "roles.a.command or roles.a.script must be given"),
+        ("{command: a, script: b}", "command and script are both given"),
+        ("command: a | b", "command is not given to a shell"),
+        ('command: ["\\0"]', "command[0] holds a character"),
+        ("script: a\n\tgang: true", "line 2: not valid YAML"),
+        ("- a", "a job must be a mapping"),
+        ("# nothing", "it is empty"),
+        (b"script: \xe9", "save it as UTF-8"),
+        ("a: &a [*a]", "nested more than 16"),
+        ("[" * 600, "nested more than 16"),
+        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)), "aliases counted"),
+        ("#" * (2 << 20), "over the limit of 1 MiB"),
+        (f"{SKEIN}file_systems: ['hdfs://other']", "file_systems does not carry over"),
+        (SKEIN.replace("enable: false", "enable: true"), "acls does not carry over"),
+        (SKEIN.replace("log_level", "log_config"), "master.log_config does not carry over"),
+        (SKEIN.replace("vcores: 2, ", ""), "services.dask.worker.resources.vcores must be"),
+        (SKEIN.replace("instances: 0", "depends: [dask.worker]"), "services.dask.worker.depends makes a cycle"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_bad_file_is_refused_by_its_name_and_field(read, content, message):
+    with pytest.raises(InputError, match=r"job\.yaml: ") as refusal:
+        read(content)
+    assert message in str(refusal.value)
+
+
+def test_importing_mohair_imports_nothing_else():
+    program = "import sys; before = set(sys.modules); import mohair; print(*sys.modules.keys() - before)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "mohair\n"
