@@ -39,7 +39,7 @@ def test_a_master_outlives_its_tokens(conf):
     def manager_log():
         return (conf.parent / "logs" / "rm.log").read_text()
 
-    with ClusterClient(conf) as cluster, contextlib.closing(Master(cluster)) as master:
+    with ClusterClient(conf, user="ann") as cluster, contextlib.closing(Master(cluster)) as master:
         master.run(TO_THE_LOG + "seq 300000")
         first, seen = dict(master.manager.node_tokens), len(manager_log())
         activations = [f"{kind}TokenSecretManager" for kind in ("AMRM", "NM")]
