@@ -1,0 +1,118 @@
+"""The books as others see them."""
+
+from msgspec.structs import replace
+
+from mohair.broker.core.effects import Notify
+from mohair.broker.core.records import (
+    Cause,
+    ClientReport,
+    Event,
+    Overview,
+    PartReport,
+    QueueReport,
+    ReservationReport,
+    Status,
+)
+from mohair.broker.core.settings import full_name
+from mohair.broker.core.state import Part, Queue, Reservation, State
+
+FILTERS = ("queue", "node", "handle", "reservation")
+
+
+def publish(state: State) -> list[ReservationReport]:
+    """One event for each reservation that has changed."""
+    published = []
+    for reservation, change in state.changes.items():
+        client, cause = reservation.client, change.cause
+        client.events += 1
+        reservation.version = client.events
+        report = for_owner(reservation)
+        event = Event(client.events, report, change.status_changed, tuple(change.parts), cause, cause is Cause.CLIENT)
+        state.effects.append(Notify(client.handle, event))
+        published.append(report)
+    state.meters.events += len(published)
+    state.changes.clear()
+    return published
+
+
+def for_owner(reservation: Reservation) -> ReservationReport:
+    """A gang shows none of its grants until it has had them all."""
+    if not reservation.gang or reservation.allocated_ms >= 0:
+        return for_admin(reservation)
+    parts = [
+        replace(part.report, status=part.status) if part.status.ended else part.report for part in reservation.parts
+    ]
+    return _report(reservation, Status.PENDING if reservation.status is Status.PARTIAL else reservation.status, parts)
+
+
+def for_admin(reservation: Reservation) -> ReservationReport:
+    return _report(reservation, reservation.status, [_part(part) for part in reservation.parts])
+
+
+def overview(state: State) -> Overview:
+    clients = (
+        ClientReport(c.handle, c.id, c.address, c.caller, c.heard_ms, tuple(each.id for each in c.reservations))
+        for c in state.clients.values()
+    )
+    reservations = map(for_admin, state.reservations.values())
+    return Overview(tuple(state.nodes.values()), queues(state), tuple(clients), tuple(reservations))
+
+
+def narrowed(whole: Overview, by: str, value: str) -> Overview | None:
+    """With only the reservations of one of `FILTERS`. None if there is no such thing."""
+    owned = {client.handle: set(client.reservations) for client in whole.clients}
+    match by:
+        case "queue" if any(queue.name == full_name(value) for queue in whole.queues):
+            kept = [each for each in whole.reservations if each.queue == full_name(value)]
+        case "node" if any(node.name == value for node in whole.nodes):
+            kept = [each for each in whole.reservations if any((p.node or p.ask.node) == value for p in each.parts)]
+        case "handle" if value in owned:
+            kept = [each for each in whole.reservations if each.id in owned[value]]
+        case "reservation" if any(each.id == value for each in whole.reservations):
+            kept = [each for each in whole.reservations if value in (each.id, each.parent)]
+        case _:
+            return None
+    return replace(whole, reservations=tuple(kept))
+
+
+def queues(state: State) -> tuple[QueueReport, ...]:
+    return tuple(_queue(state, queue) for queue in state.queues.values() if queue.sizing)
+
+
+def _queue(state: State, queue: Queue) -> QueueReport:
+    return QueueReport(
+        name=queue.name,
+        core=state.settings.is_core(queue.name),
+        caches=queue.settings.caches,
+        reservations=len(queue.reservations),
+        parts=sum(reservation.live for reservation in queue.reservations),
+        placed=queue.placed,
+        queued=len(queue.line),
+        waiting=len(queue.wants),
+        cached=sum(len(shelf) for by_node in queue.idle.values() for shelf in by_node.values()),
+        hit_ratio_1m=queue.meters.hit_ratio(state.now_ms, 60),
+        hit_ratio_5m=queue.meters.hit_ratio(state.now_ms, 300),
+    )
+
+
+def _part(part: Part) -> PartReport:
+    report = part.grant or part.report
+    return report if report.status is part.status else replace(report, status=part.status)
+
+
+def _report(reservation: Reservation, status: Status, parts: list[PartReport]) -> ReservationReport:
+    return ReservationReport(
+        reservation.id,
+        status,
+        tuple(parts),
+        reservation.user,
+        reservation.queue.name,
+        reservation.gang,
+        reservation.parent.id if reservation.parent else None,
+        reservation.queued,
+        reservation.was_backed_off,
+        reservation.placed_ms,
+        reservation.allocated_ms,
+        reservation.reason,
+        reservation.version,
+    )

@@ -1,0 +1,58 @@
+"""The service as a process: its port, its signals and its log."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import uvloop
+
+from mohair.broker import api
+from mohair.broker.credentials import read_credentials
+from mohair.broker.service import serving
+from mohair.broker.settings import read_settings
+from mohair.broker.shell import Shell
+from mohair.config.discovery import LOOPBACK
+from mohair.model.errors import InputError
+from mohair.net.listening import is_loopback, listen
+
+
+def serve(
+    conf: Path | None,
+    host: str,
+    port: int | None,
+    credentials: Path | None,
+    given: Mapping[str, str],
+    note: Callable[[str], None],
+    announce: Callable[[str], None],
+) -> None:
+    """The port is taken first, so that a second broker fails before it clears away the first one's applications."""
+    settings, warnings = read_settings(given, "--set")
+    users = read_credentials(credentials) if credentials else {}
+    try:
+        interface = socket.gethostbyname(host)
+    except (OSError, UnicodeError):
+        raise InputError(f"--host is {host!r}, which is not an IPv4 address or a name for one") from None
+    if not is_loopback(interface) and not users:
+        raise InputError(f"listening on {interface} lets other machines in, and so needs --credentials")
+    for warning in warnings:
+        note(f"warning: {warning}")
+    logging.basicConfig(format="mohair: %(message)s")
+    logging.getLogger("mohair.broker").setLevel(logging.INFO)
+
+    async def run(listener: socket.socket) -> None:
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            async with serving(Shell(settings, conf), listener, users, note):
+                announce(f"http://{LOOPBACK if interface == '0.0.0.0' else interface}:{listener.getsockname()[1]}")
+                note("the broker is ready; Ctrl-C stops it and gives everything back")
+                await loop.create_future()
+
+    with listen([api.USUAL_PORT if port is None else port], interface) as listener:
+        uvloop.run(run(listener))

@@ -1,0 +1,175 @@
+"""The connector for Mohair and Hadoop: an unmanaged application for each queue."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+
+from mohair.broker.core.cluster import Limits
+from mohair.broker.core.errors import BrokerError, Code
+from mohair.broker.core.records import Node
+from mohair.broker.core.settings import Settings
+from mohair.broker.yarn_master import NodeTable, YarnMaster, first_line
+from mohair.client import (
+    ApplicationId,
+    ApplicationNotFoundError,
+    ApplicationReport,
+    ApplicationState,
+    AsyncClusterClient,
+    MohairError,
+    NodeState,
+    Registration,
+    Resource,
+    Submission,
+    UnreachableError,
+    UnsupportedCallError,
+    WaitTimeoutError,
+)
+from mohair.config.properties import read_directory
+from mohair.system import host
+
+APPLICATION_TYPE = "MOHAIR_BROKER"
+
+# Hadoop's node kills a container that is over its size, and a `sleep` has a few pages and a larger address space.
+_PLACEHOLDER_MIB = 64
+_PROCESS_TAG = "mohair.broker.process="
+_DENIED = re.compile("permission|cannot submit applications|AccessControl", re.IGNORECASE)
+_UNPLACED = re.compile("(unknown|ambiguous|leaf|illegal) queue|placement rule|failed to place", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+class YarnConnector:
+    """Making one reads files, and so may block."""
+
+    def __init__(self, conf: Path, settings: Settings) -> None:
+        self._settings = settings
+        self._site = read_directory(conf, "core-site.xml", "yarn-site.xml")
+        self._cluster = AsyncClusterClient(conf, user=settings.cluster_user or None)
+        self._table = NodeTable(by_port=self._site.flag("yarn.scheduler.include-port-in-node-name", False))
+        self._is_mohair = False
+        self._strays: set[ApplicationId] = set()
+        # Hadoop takes only short tags in ASCII, and may put them in lower case.
+        deployment = settings.cluster_id or f"on {socket.gethostname()}"
+        self._tag = f"mohair.broker={hashlib.sha256(deployment.encode(errors='replace')).hexdigest()[:16]}"
+        self._process_tag = _process_tag(os.getpid())
+
+    async def open(self) -> None:
+        self._is_mohair = await self._cluster.is_mohair()
+        self._table.by_port |= self._is_mohair
+        for report in await self._cluster.applications([state for state in ApplicationState if not state.ended]):
+            if report.type == APPLICATION_TYPE and await asyncio.to_thread(self._is_left_over, report):
+                await self._cluster.kill(report.id, "left by a broker that has gone")
+
+    async def nodes(self) -> Sequence[Node]:
+        reports = await self._cluster.nodes([NodeState.RUNNING])
+        for application in list(self._strays):
+            await self._discard(application)
+        return self._table.update(reports)
+
+    async def start_master(self, queue: str) -> YarnMaster:
+        timeout = self._settings.cluster_timeout_ms / 1000
+        submission = Submission(
+            name=f"{self._settings.cluster_id or 'Broker'} for {queue}",
+            queue=queue,
+            type=APPLICATION_TYPE,
+            tags=(self._tag, self._process_tag),
+            priority=self._settings.priority or None,
+            max_attempts=1,
+            attached=True,
+        )
+        application = client = None
+        stage = Code.CANNOT_SUBMIT
+        try:
+            application, _ = await self._cluster.new_application()
+            await self._cluster.submit(submission, application)
+            stage = Code.MASTER_FAILED
+            client = await self._cluster.master(application, timeout)
+            stage = Code.CANNOT_REGISTER
+            limits = self._limits(await client.register(socket.gethostname()), client.has_gangs)
+        except BaseException as error:
+            if client:
+                await client.close()
+            if application:
+                await self._discard(application)
+            if isinstance(error, MohairError):
+                raise _refusal(error, stage, queue) from None
+            raise
+        return YarnMaster(client, limits, self._table, self._settings, lambda: self._discard(application))
+
+    async def close(self) -> None:
+        await self._cluster.close()
+
+    def _is_left_over(self, report: ApplicationReport) -> bool:
+        """A named deployment has one broker. Without a name, several may share a machine, so the living are spared."""
+        if self._tag not in report.tags or report.user != self._cluster.user:
+            return False
+        process = next((tag for tag in report.tags if tag.startswith(_PROCESS_TAG)), "")
+        pid = process.removeprefix(_PROCESS_TAG).partition("-")[0]
+        return bool(self._settings.cluster_id) or not pid.isdecimal() or _process_tag(int(pid)) != process
+
+    async def _discard(self, application: ApplicationId) -> None:
+        """If the cluster cannot be reached now, this is tried again with each list of nodes."""
+        self._strays.add(application)
+        try:
+            await self._cluster.kill(application, "its broker has no more use for it")
+        except UnreachableError:
+            return
+        except MohairError as error:
+            if not isinstance(error, ApplicationNotFoundError):
+                log.warning("could not kill %s: %s", application, first_line(error))
+        self._strays.discard(application)
+
+    def _limits(self, registration: Registration, gangs: bool) -> Limits:
+        """No manager tells its minimum, so it is read from the client's files. The core corrects one that is low."""
+        site, scheduler = self._site, self._site.text("yarn.resourcemanager.scheduler.class") or ""
+        usual_mib = 1 if self._is_mohair and not scheduler and registration.counts_vcores else 1024
+        minimum_mib = site.whole("yarn.scheduler.minimum-allocation-mb", usual_mib, 0)
+        minimum_vcores = site.whole("yarn.scheduler.minimum-allocation-vcores", 1, 0)
+        increment = Resource(minimum_mib, minimum_vcores)
+        if scheduler.endswith("FairScheduler"):
+            increment = Resource(self._increment("memory-mb", "mb", 1024), self._increment("vcores", "vcores", 1))
+        if self._is_mohair:
+            minimum_mib = max(minimum_mib, 1)
+        elif any(site.flag(f"yarn.nodemanager.{kind}-check-enabled", True) for kind in ("pmem", "vmem")):
+            minimum_mib = max(minimum_mib, _PLACEHOLDER_MIB)
+        return Limits(
+            maximum=Resource(registration.maximum.memory_mib, registration.maximum.vcores),
+            minimum=Resource(minimum_mib, minimum_vcores),
+            increment=increment,
+            counts_vcores=registration.counts_vcores,
+            gangs=gangs,
+        )
+
+    def _increment(self, resource: str, old_unit: str, usual: int) -> int:
+        text = self._site.text(f"yarn.resource-types.{resource}.increment-allocation") or ""
+        return (
+            int(text)
+            if text.isdecimal()
+            else self._site.whole(f"yarn.scheduler.increment-allocation-{old_unit}", usual)
+        )
+
+
+def _process_tag(pid: int) -> str:
+    """For a process that has ended, it differs from what it was, even if the pid is in use again."""
+    started = host.start_time(pid) if host.command_line(pid) else None
+    return f"{_PROCESS_TAG}{pid}-{started}".lower()
+
+
+def _refusal(error: MohairError, stage: Code, queue: str) -> BrokerError:
+    why = first_line(error)
+    if isinstance(error, UnreachableError):
+        stage = Code.CANNOT_CONNECT
+    elif isinstance(error, WaitTimeoutError):
+        stage = Code.MASTER_TIMED_OUT
+    elif isinstance(error, UnsupportedCallError):
+        stage, why = Code.NO_MASTER_TOKEN, "under Kerberos the broker must act for a user; set yarn.hadoop.user.name"
+    elif _DENIED.search(why):
+        stage = Code.USER_NOT_ALLOWED
+    elif _UNPLACED.search(why):
+        stage = Code.NO_PLACEMENT
+    return BrokerError(stage, f"no master could start in the queue {queue}: {why}")

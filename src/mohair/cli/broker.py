@@ -1,0 +1,126 @@
+"""`mohair broker`: the service, and the commands that look after one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mohair.cli import options
+from mohair.cli.terminal import note, print_json, print_table, print_text
+from mohair.model.errors import InputError
+from mohair.model.units import count_of
+
+if TYPE_CHECKING:
+    from mohair.broker import Broker
+
+_url = click.option("--url", help="The broker. Default: MOHAIR_BROKER_URL, then port 15000 on this machine.")
+
+
+@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+@options.conf
+@click.option("--host", default="127.0.0.1", help="The interface to listen on. Beyond loopback it needs --credentials.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Default: 15000. 0 is any free port.")
+@click.option("--credentials", type=click.Path(path_type=Path), metavar="FILE", help="A user and a token on each line.")
+@click.option("--set", "settings", type=options.PAIR, multiple=True, help="One of the broker's settings.")
+@click.pass_context
+def broker(
+    context: click.Context,
+    conf: Path | None,
+    host: str,
+    port: int | None,
+    credentials: Path | None,
+    settings: tuple[tuple[str, str], ...],
+) -> None:
+    """Reserve room for long-running services, over HTTP.
+
+    With no command it serves until Ctrl-C, and prints its URL once it is ready. The commands talk to a
+    broker that is running, with the token in MOHAIR_BROKER_TOKEN if it needs one.
+
+    \b
+    Example:  mohair broker --set core.queues=default
+    """
+    if context.invoked_subcommand:
+        if conf or credentials or settings or port is not None or host != "127.0.0.1":
+            raise click.UsageError(f"these options are for serving; `{context.invoked_subcommand}` takes --url")
+        return
+    from mohair.broker.daemon import serve
+
+    serve(conf, host, port, credentials, dict(settings), note, print_text)
+
+
+def _connect(url: str | None) -> "Broker":
+    from mohair.broker import Broker
+
+    return Broker.connect(url)
+
+
+def _items(given: tuple[str, ...]) -> list[str]:
+    return [item.strip() for each in given for item in each.split(",") if item.strip()]
+
+
+@broker.command()
+@_url
+@options.as_json
+def status(url: str | None, as_json: bool) -> None:
+    """Show the queues, clients and reservations."""
+    with _connect(url) as service:
+        overview = service.overview()
+    if as_json:
+        print_json(overview)
+        return
+    queues = [(q.name, q.placed, q.queued, q.waiting, q.cached, f"{q.hit_ratio_1m:.0%}") for q in overview.queues]
+    clients = [(c.handle, c.caller, c.address or "-", len(c.reservations)) for c in overview.clients]
+    reservations = [
+        (r.id, r.status + " (queued)" * r.queued, r.user, r.queue, len(r.parts)) for r in overview.reservations
+    ]
+    print_text(f"{count_of(len(overview.nodes), 'node')}, {count_of(len(reservations), 'reservation')}")
+    for heads, rows in (
+        (("QUEUE", "PLACED", "QUEUED", "AWAITED", "IDLE", "HITS"), queues),
+        (("HANDLE", "CALLER", "ADDRESS", "RESERVATIONS"), clients),
+        (("RESERVATION", "STATUS", "USER", "QUEUE", "PARTS"), reservations),
+    ):
+        if rows:
+            print_text("")
+            print_table([heads, *rows])
+
+
+@broker.command()
+@_url
+@click.option("--queue", "queues", multiple=True, metavar="NAMES", help="All that these queues have.")
+@click.option("--reservation", "reservations", multiple=True, metavar="IDS", help="These reservations.")
+@click.option("--handle", "handles", multiple=True, metavar="HANDLES", help="These clients, which are unregistered.")
+@click.option("--no-cache", is_flag=True, help="Give the room back to the cluster, and stop each --queue's master.")
+def release(
+    url: str | None, queues: tuple[str, ...], reservations: tuple[str, ...], handles: tuple[str, ...], no_cache: bool
+) -> None:
+    """Release reservations, and tell their owners. It exits 1 if any was unknown, having released the rest."""
+    if not _items(queues + reservations + handles):
+        raise InputError("name what to release, with --queue, --reservation or --handle")
+    with _connect(url) as service:
+        unknown = service.release(
+            queues=_items(queues), reservations=_items(reservations), handles=_items(handles), cache=not no_cache
+        )
+    for line in unknown:
+        note(line)
+    if unknown:
+        raise click.exceptions.Exit(1)
+
+
+@broker.command("empty-cache")
+@_url
+@click.option("--queue", "queues", multiple=True, metavar="NAMES", help="These queues' caches.")
+@click.option("--all", "every", is_flag=True, help="Every queue's cache.")
+def empty_cache(url: str | None, queues: tuple[str, ...], every: bool) -> None:
+    """Give idle containers back to the cluster."""
+    if every == bool(_items(queues)):
+        raise InputError("give either --queue or --all")
+    with _connect(url) as service:
+        note(f"gave back {count_of(service.empty_cache(None if every else _items(queues)), 'container')}")
+
+
+@broker.command("error-codes")
+def error_codes() -> None:
+    """List the codes that refusals carry."""
+    from mohair.broker import Code
+
+    print_table([("CODE", "NAME", "MEANING"), *((int(code), code.name, code.meaning) for code in Code)])
