@@ -2,8 +2,9 @@
 
 from mohair.manager import reports
 from mohair.manager.effects import Notify, RecordContainer
+from mohair.manager.events import WorkersDone
 from mohair.manager.lifecycles import CONTAINER, GrantState, Trigger
-from mohair.manager.state import Application, Deadline, Grant, State
+from mohair.manager.state import NEVER_MS, Application, Deadline, Grant, State
 from mohair.model.ids import ContainerId
 from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, Preempted
 from mohair.scheduler.books import Placement
@@ -39,25 +40,37 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
     """Free its room. `trigger` says whether it exited, or was revoked and must still be killed."""
     node = state.nodes[grant.placement.host.id]
     handed_over = grant.state is not GrantState.ALLOCATED
-    CONTAINER.advance(grant, trigger)
-    del app.grants[grant.id], node.grants[grant.id]
-    state.scheduler.release(grant.placement)
-    held_ms = state.now_ms - grant.created_ms
-    app.memory_mib_ms += grant.placement.size.memory_mib * held_ms
-    app.vcore_ms += grant.placement.size.vcores * held_ms
+    _free(state, app, grant, trigger)
     if status.exit_status == ExitStatus.PREEMPTED:
-        app.preempted = _with_victim(app.preempted, grant.placement, held_ms)
+        app.preempted = _with_victim(app.preempted, grant.placement, state.now_ms - grant.created_ms)
     app.unfetched.pop(grant.id, None)
     if not grant.placement.for_master:
         # Even of one that it never fetched: its ask was used up, and it may want to ask again.
         app.untold.append((node.id, status))
         state.effects.append(Notify(app.attempts[-1].id))
     if handed_over:
-        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
         _record(state, grant, status)
         if trigger is Trigger.REVOKED:
             node.to_kill[grant.id] = None
             state.effects.append(Notify(node.id))
+
+
+def done(state: State, event: WorkersDone) -> None:
+    for container in event.containers:
+        app = state.applications[container.attempt.application]
+        _free(state, app, app.grants[container], Trigger.EXITED)
+
+
+def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> None:
+    placement = grant.placement
+    if grant.state is GrantState.ACQUIRED and state.settings.grant_expiry_ms < NEVER_MS:
+        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
+    CONTAINER.advance(grant, trigger)
+    del app.grants[grant.id], state.nodes[placement.host.id].grants[grant.id]
+    state.scheduler.release(placement)
+    held_ms = state.now_ms - grant.created_ms
+    app.memory_mib_ms += placement.size.memory_mib * held_ms
+    app.vcore_ms += placement.size.vcores * held_ms
 
 
 def _record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.manager import applications, changes, events, masters, nodes, preemption
+from mohair.manager import applications, changes, containers, events, masters, nodes, preemption
 from mohair.manager.effects import Effect, WakeAt
 from mohair.manager.state import Deadline, State
 from mohair.model.settings import ManagerSettings
@@ -46,11 +46,15 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.FinishMaster: masters.finish,
     events.NodeJoined: nodes.join,
     events.NodeHeartbeat: nodes.heartbeat,
+    events.WorkersDone: containers.done,
     events.NodeLeft: nodes.leave,
     events.Reconfigure: lambda state, event: state.scheduler.reconfigure(event.settings),
     events.Tick: _tick,
     events.ClockJumped: _clock_jumped,
 }
+
+
+_SPEND_THE_WAKE = (events.Tick, events.ClockJumped)
 
 
 class Manager:
@@ -70,8 +74,9 @@ class Manager:
             state.preemption_settled = False
         if state.scheduler.wake_ms is not None:
             state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
-        preemption.plan_round(state)
-        if isinstance(event, events.Tick | events.ClockJumped):
+        if state.scheduler.policy.preemption_interval_ms or state.warned_applications:
+            preemption.plan_round(state)
+        if type(event) in _SPEND_THE_WAKE:
             self._wake_ms = None
         due_ms = state.alarms.next_ms()
         if due_ms is not None and (self._wake_ms is None or due_ms < self._wake_ms):

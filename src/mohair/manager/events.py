@@ -1,5 +1,6 @@
 """What can happen to the manager. `Event[T]` is answered with a `T`."""
 
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -119,6 +120,12 @@ class NodeJoined(Event[NodeOrders], frozen=True):
 
 class NodeHeartbeat(Event[NodeOrders], frozen=True):
     beat: NodeBeat
+
+
+class WorkersDone(Event[None], frozen=True):
+    """These have exited, and their nodes and masters know. A shell that plays both saves their exchanges."""
+
+    containers: Sequence[ContainerId]
 
 
 class NodeLeft(Event[None], frozen=True):

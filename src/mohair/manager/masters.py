@@ -61,7 +61,7 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
     if attempt.state.ended:  # It released its own container.
         return AllocateAnswer(next_response_id(last.response_id), Allocation())
     # Placing now lets an ask be granted in the call that makes it.
-    for placement in state.scheduler.place():
+    for placement in state.scheduler.place() if event.asks or event.releases or event.blacklist_removed else ():
         applications.placed(state, placement)
     attempt.last_answer = _answer(state, app, attempt, next_response_id(last.response_id), event.wants_headroom)
     return attempt.last_answer
@@ -109,7 +109,7 @@ def _heard_from(state: State, attempt: Attempt, tracking_url: str = "") -> None:
 
 def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> None:
     assert app.claimant
-    asks = state.scheduler.check(app.claimant, event.asks)
+    asks = state.scheduler.check(app.claimant, event.asks) if event.asks else ()
     if ANYWHERE in event.blacklist_added:
         raise InvalidResourceRequestError(f"Cannot add {ANYWHERE} to the blacklist!")
     for released in event.releases:
@@ -136,17 +136,17 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
     for node_id, status in app.told:
         state.nodes[node_id].acknowledged[status.id] = None
     app.told, app.untold = app.untold, []
-    granted = tuple(containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched)
+    granted = tuple([containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched])
     app.unfetched.clear()
     app.newly_warned = False
-    if granted:
+    if granted and app.submission.start_timeout_ms:
         state.cancel_alarm(Deadline.NOT_STARTED, app.id)
     new_nodes = tuple({c.node: None for c in granted if c.node not in attempt.nodes_with_token})
     attempt.nodes_with_token.update(new_nodes)
     allocation = Allocation(
         granted=granted,
-        completed=tuple(status for _, status in app.told),
-        warned=tuple(warned for warned in app.warned if warned in app.grants),
+        completed=tuple([status for _, status in app.told]) if app.told else (),
+        warned=tuple(warned for warned in app.warned if warned in app.grants) if app.warned else (),
         headroom=state.scheduler.headroom(app.claimant) if with_headroom else NOTHING,
         node_count=len(state.scheduler.tree.hosts),
     )

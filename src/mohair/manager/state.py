@@ -4,7 +4,7 @@ Dictionaries with None values are ordered sets: the order of effects must not de
 """
 
 from collections import deque
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from msgspec import Struct
 
@@ -21,8 +21,10 @@ from mohair.model.tracking import NodeOrders
 from mohair.scheduler.books import Claimant, Placement
 from mohair.scheduler.engine import Scheduler
 
+NEVER_MS = 1 << 62
 
-class Deadline(Enum):
+
+class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     MASTER_SILENT = auto()
     NODE_SILENT = auto()
     GRANT_UNUSED = auto()
@@ -140,7 +142,8 @@ class State:
         self.effects: list[Effect] = []
 
     def set_alarm(self, deadline: Deadline, subject: Subject, after_ms: int) -> None:
-        self.alarms.set((deadline, subject), self.now_ms + after_ms)
+        if after_ms < NEVER_MS:
+            self.alarms.set((deadline, subject), self.now_ms + after_ms)
 
     def cancel_alarm(self, deadline: Deadline, subject: Subject) -> None:
         self.alarms.cancel((deadline, subject))

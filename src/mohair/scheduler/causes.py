@@ -65,8 +65,10 @@ def _of_demand(ledger: Ledger, turns: Turns, demand: Demand) -> Cause:
         return _of_limit(obstacle[1])
     if turns.queue_turn_against(seat):
         return Cause.ROOM_KEPT
+    if _is_full(seat, demand.size):
+        return Cause.CLUSTER_FULL
     if not seat.share.partition.hosts.find(demand.size, 0, None):
-        return Cause.CLUSTER_FULL if _is_full(seat, demand.size) else Cause.FRAGMENTED
+        return Cause.FRAGMENTED
     waits_for_host = ANYWHERE in demand.closed or (demand.preferred and ledger.wake_ms is not None)
     return Cause.LOCALITY if waits_for_host else Cause.ROOM_KEPT
 

@@ -1,10 +1,10 @@
 """One job from its submission to its end, and the accounts that are kept of it."""
 
 from mohair.manager.state import Application
-from mohair.model.ids import AttemptId, ContainerId, NodeId
+from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.resources import GPU
-from mohair.sim import meter
 from mohair.sim.masters import PLANS, Line
+from mohair.sim.meter import Gauge
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.workload import Job
 
@@ -16,14 +16,14 @@ _FIRST_LOOK_MS = 1000
 class LiveJob:
     """`attempt` is None while it has no registered master. `running` has the task that each container runs."""
 
-    def __init__(self, number: int, job: Job, app: Application, gauge: meter.Gauge) -> None:
+    def __init__(self, number: int, job: Job, app: Application, gauge: Gauge) -> None:
         self.number = number
         self.job = job
         self.app = app
         self.plan = PLANS[job.kind](job)
         self.attempt: AttemptId | None = None
         self.response_id = 0
-        self.running: dict[ContainerId, tuple[Line, int, NodeId]] = {}
+        self.running: dict[ContainerId, tuple[Line, int]] = {}
         self.start_ms: int | None = None
         self.over = False
         self.restarts = 0
@@ -35,7 +35,7 @@ class LiveJob:
         self._cause = ""
         self._wanting_since_ms = self._counted_ms = job.submit_ms
         self._wanting = True
-        gauge.add(meter.WAITING_JOBS, 1, job.submit_ms)
+        gauge.count_jobs(0, 1, job.submit_ms)
 
     def note_holdings(self, now_ms: int) -> None:
         assert self.app.claimant
@@ -45,18 +45,14 @@ class LiveJob:
             vcores += seat.vcores
             if seat.named.named:
                 gpus += seat.named.get(GPU)
-        held, before = (mib, vcores, gpus, len(self.app.grants)), self._held
-        if held != before:
-            self._held, levels, offsets = held, self._gauge.levels, self._gauge.offsets
-            for which in meter.MEMORY_MIB, meter.VCORES, meter.GPUS, meter.CONTAINERS:
-                if change := held[which] - before[which]:
-                    levels[which] += change
-                    offsets[which] += change * now_ms
+        count, (old_mib, old_vcores, old_gpus, old_count) = len(self.app.grants), self._held
+        if count != old_count or mib != old_mib or vcores != old_vcores or gpus != old_gpus:
+            self._held = mib, vcores, gpus, count
+            self._gauge.hold(mib - old_mib, vcores - old_vcores, gpus - old_gpus, count - old_count, now_ms)
 
     def note_start(self, at_ms: int, now_ms: int) -> None:
         self.start_ms = at_ms
-        self._gauge.add(meter.WAITING_JOBS, -1, now_ms)
-        self._gauge.add(meter.RUNNING_JOBS, 1, now_ms)
+        self._gauge.count_jobs(1, -1, now_ms)
 
     def begin_wanting(self, now_ms: int) -> None:
         if not self._wanting:
@@ -76,7 +72,7 @@ class LiveJob:
     def result(self, now_ms: int, queue: str, state: JobState, reason: str) -> JobResult:
         self.over = True
         self.note_cause(None, now_ms)
-        self._gauge.add(meter.WAITING_JOBS if self.start_ms is None else meter.RUNNING_JOBS, -1, now_ms)
+        self._gauge.count_jobs(-(self.start_ms is not None), -(self.start_ms is None), now_ms)
         return job_result(
             self.job,
             queue=queue,

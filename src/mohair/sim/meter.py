@@ -19,25 +19,36 @@ class Levels(NamedTuple):
     waiting_jobs: float = 0
 
 
-MEMORY_MIB, VCORES, GPUS, CONTAINERS, RUNNING_JOBS, WAITING_JOBS = range(len(Levels._fields))
-
-
 class Gauge:
-    """The integral of a level up to any time is the level times that time, less `offsets`."""
+    """Has `Levels` as integers. The integral of one up to any time is its level times that time, less its offset."""
 
-    __slots__ = ("integrals", "levels", "offsets")
+    __slots__ = ("_levels", "_offsets", "integrals")
 
     def __init__(self, past_steps: int) -> None:
-        self.levels = [0] * len(Levels._fields)
-        self.offsets = self.levels.copy()
-        self.integrals = [self.levels.copy()] * past_steps
+        self._levels = [0] * len(Levels._fields)
+        self._offsets = self._levels.copy()
+        self.integrals = [self._levels.copy()] * past_steps
 
-    def add(self, which: int, amount: int, now_ms: int) -> None:
-        self.levels[which] += amount
-        self.offsets[which] += amount * now_ms
+    def hold(self, memory_mib: int, vcores: int, gpus: int, containers: int, now_ms: int) -> None:
+        """So much more, or less. Written out, since it runs twice for every container."""
+        levels, offsets = self._levels, self._offsets
+        levels[0] += memory_mib
+        offsets[0] += memory_mib * now_ms
+        levels[1] += vcores
+        offsets[1] += vcores * now_ms
+        if gpus:
+            levels[2] += gpus
+            offsets[2] += gpus * now_ms
+        levels[3] += containers
+        offsets[3] += containers * now_ms
+
+    def count_jobs(self, running: int, waiting: int, now_ms: int) -> None:
+        for which, change in (4, running), (5, waiting):
+            self._levels[which] += change
+            self._offsets[which] += change * now_ms
 
     def integral(self, at_ms: int) -> list[int]:
-        return [level * at_ms - offset for level, offset in zip(self.levels, self.offsets, strict=True)]
+        return [level * at_ms - offset for level, offset in zip(self._levels, self._offsets, strict=True)]
 
 
 class Meter:

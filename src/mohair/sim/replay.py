@@ -7,7 +7,7 @@ from heapq import heappop
 from mohair.manager import events, reports
 from mohair.manager.effects import Effect, LaunchMaster, Notify
 from mohair.model.errors import YarnError
-from mohair.model.ids import ContainerId, NodeId
+from mohair.model.ids import ContainerId
 from mohair.model.records import Allocation, Container, FinalStatus
 from mohair.model.requests import Ask, Launch, Submission
 from mohair.model.resources import NOTHING
@@ -229,21 +229,19 @@ class Replay:
         live.response_id = answer.response_id
         if answer.allocation.granted:
             self._start_tasks(live, answer.allocation.granted)
-        for status in answer.allocation.completed:
-            if status.exit_status and status.id not in releases:
-                self._take_losses(live, answer.allocation)
-                break
+        if answer.allocation.completed and not releases:
+            self._take_losses(live, answer.allocation)
 
     def _start_tasks(self, live: LiveJob, granted: Sequence[Container]) -> None:
-        now_ms, plan, exits, reports_at = self._agenda.now_ms, live.plan, self._exits, self._timing.node_reports
+        now_ms, plan, exits, reports_at = self._agenda.now_ms, live.plan, self._exits, self._timing.task_reported
         start_ms = now_ms + self._timing.master_lag_ms
         if live.start_ms is None:
             live.note_start(start_ms, now_ms)
         for container in granted:
             line = plan.lines[container.key.allocation_id]
             task = line.take()
-            live.running[container.id] = line, task, container.node
-            if (end_ms := reports_at(container.node.port, start_ms + line.tasks.durations_ms[task])) not in exits:
+            live.running[container.id] = line, task
+            if (end_ms := reports_at(container.node.port, start_ms, line.tasks.durations_ms[task])) not in exits:
                 exits[end_ms] = []
                 self._agenda.at(end_ms, self._report_exits, end_ms)
             exits[end_ms].append((live, container.id))
@@ -255,23 +253,24 @@ class Replay:
             live.note_cause(None, now_ms)
 
     def _report_exits(self, now_ms: int) -> None:
-        by_node: dict[NodeId, list[ContainerId]] = {}
-        stirred = []
+        ended: list[ContainerId] = []
+        stirred: dict[LiveJob, bool] = {}
         for live, container in self._exits.pop(now_ms):
             if container in live.app.grants:  # Unless it was taken away.
-                line, task, node = live.running.pop(container)
-                by_node.setdefault(node, []).append(container)
-                self._busy -= 1
-                if live.plan.finish(line, task):
-                    stirred.append(live)
-        for node, containers in by_node.items():
-            self.shell.report_exits(node, containers)
-        for live in stirred:
-            self._plan_action(live, self._timing.master_calls(live.job.submit_ms, now_ms) + self._timing.master_lag_ms)
+                ended.append(container)
+                stirred[live] = live.plan.finish(*live.running.pop(container))
+        if not ended:
+            return
+        self._busy -= len(ended)
+        self.shell.end_workers(ended)
+        for live, must_act in stirred.items():
+            live.note_holdings(now_ms)
+            if must_act:
+                hears_ms = self._timing.master_calls(live.job.submit_ms, now_ms)
+                self._plan_action(live, hears_ms + self._timing.master_lag_ms)
 
     def _take_losses(self, live: LiveJob, allocation: Allocation) -> None:
-        gone = [status for status in allocation.completed if status.exit_status]
-        self._lose_tasks(live, [status.id for status in gone if status.id in live.running])
+        self._lose_tasks(live, [status.id for status in allocation.completed if status.id in live.running])
         if live.plan.restarts_whole and (rest := tuple(live.running)):
             self._lose_tasks(live, rest)
             self._call(live, releases=rest)
@@ -286,7 +285,7 @@ class Replay:
         self._busy -= len(containers)
         live.restarts += len(containers)
         for container in containers:
-            live.plan.lose(*live.running.pop(container)[:2])
+            live.plan.lose(*live.running.pop(container))
 
     def _lose_nodes(self, count: int) -> None:
         self._obstacles.clear()
@@ -347,7 +346,7 @@ class Replay:
     def _master_exits(self, live: LiveJob) -> None:
         self._busy -= 1
         if (container := live.app.attempts[-1].master_container) and (grant := live.app.grants.get(container)):
-            self.shell.report_exits(grant.placement.host.id, [container])
+            self.shell.beat(grant.placement.host.id, container)
         self._forget(live)
 
     def _end(self, live: LiveJob, state: JobState, reason: str) -> None:
@@ -368,8 +367,6 @@ class Replay:
     def _forget(self, live: LiveJob) -> None:
         del self._by_subject[live.app.id]
         self._by_subject.pop(live.attempt, None)
-        # The manager keeps what has lately ended, and with it the news that nobody fetched.
-        live.app.untold.clear()
 
     def _record(self, number: int, result: JobResult, path: str) -> None:
         self._results[number] = result, path

@@ -12,7 +12,7 @@ from mohair.sim.workload import Machine
 class Scenario(Struct, frozen=True, kw_only=True):
     """`losses` has times and how many nodes go then. `queue_paths` has the queues that were made for a trace's names.
 
-    Without `heartbeats`, time passes as on a Mohair cluster.
+    Without `heartbeats`, time passes as on a Mohair cluster: exactly, unless it is `coarse`.
     """
 
     name: str
@@ -21,4 +21,5 @@ class Scenario(Struct, frozen=True, kw_only=True):
     losses: Sequence[tuple[int, int]] = ()
     queue_paths: dict[str, str] = {}
     heartbeats: Heartbeats | None = None
+    coarse: bool = False
     seed: int = 0

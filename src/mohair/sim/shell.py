@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from mohair.manager import events
 from mohair.manager.core import Manager
 from mohair.manager.effects import Effect, WakeAt
+from mohair.manager.state import NEVER_MS
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus
 from mohair.model.resources import NOTHING
@@ -17,12 +18,12 @@ from mohair.scheduler.books import Placement
 from mohair.sim.agenda import Agenda
 from mohair.sim.results import Era
 from mohair.sim.scenario import Scenario
-from mohair.sim.timing import Allowance, HadoopTiming, Pace, Timing
+from mohair.sim.timing import Allowance, CoarseTiming, HadoopTiming, Pace, Timing
 
 Answer = TypeVar("Answer")
 
-# Nobody falls silent here, so nothing expires and idle time has no events.
-_NEVER_MS = 1 << 60
+# Nodes beat now and then all the same, to collect the manager's notes for them. This is in containers for each node.
+_BEAT_EVERY = 100
 
 
 class Shell:
@@ -32,7 +33,8 @@ class Shell:
     """
 
     def __init__(self, scenario: Scenario, agenda: Agenda, on_effects: Callable[[list[Effect], bool], None]) -> None:
-        never = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), _NEVER_MS)
+        # Nobody falls silent here, so nothing expires and idle time has no events.
+        never = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), NEVER_MS)
         # A trace has no failures, so a master is lost only through the cluster, and always gets another try.
         settings = replace(scenario.settings, default_attempts=2, most_attempts=2, **never)
         self._manager = Manager(settings, 0, records_containers=False)
@@ -40,13 +42,16 @@ class Shell:
         self.scheduler = self.state.scheduler
         self.wake_ms: int | None = None
         self.resting = 0
+        self._since_beats = 0
         self._agenda = agenda
         self._on_effects = on_effects
         self._dice = Random(scenario.seed)
         self._allowances: dict[NodeId, Allowance] = {}
         self._pace = scenario.heartbeats.pace if scenario.heartbeats else Pace()
         beats, count = scenario.heartbeats, len(scenario.machines)
-        self.timing = HadoopTiming(beats, count, scenario.seed) if beats else Timing()
+        self.timing = (
+            HadoopTiming(beats, count, scenario.seed) if beats else CoarseTiming() if scenario.coarse else Timing()
+        )
         if self._pace != Pace():
             self.scheduler.set_pace(self._must_rest)
         self.turned_away: list[str] = []
@@ -59,14 +64,22 @@ class Shell:
     def step(self, event: events.Event[Answer], revokes: bool = False) -> Answer:
         answer, effects = self._manager.step(self._agenda.now_ms, event)
         if effects:
-            if type(last := effects[-1]) is WakeAt and last.at_ms < _NEVER_MS:
+            if type(last := effects[-1]) is WakeAt:
                 self.wake_ms = last.at_ms
                 self._agenda.at(last.at_ms, self._wake, last.at_ms)
             self._on_effects(effects, revokes)
         return answer
 
-    def report_exits(self, node: NodeId, containers: list[ContainerId]) -> None:
-        statuses = tuple([ContainerStatus(container, ContainerState.COMPLETE, 0) for container in containers])
+    def end_workers(self, containers: list[ContainerId]) -> None:
+        self.step(events.WorkersDone(containers))
+        self._since_beats += len(containers)
+        if self._since_beats > _BEAT_EVERY * len(self.state.nodes):
+            self._since_beats = 0
+            for node in list(self.scheduler.tree.hosts):
+                self.beat(node)
+
+    def beat(self, node: NodeId, *exited: ContainerId) -> None:
+        statuses = tuple(ContainerStatus(container, ContainerState.COMPLETE, 0) for container in exited)
         self.step(events.NodeHeartbeat(NodeBeat(node, self.state.nodes[node].last_orders.response_id, statuses)))
 
     def lose_nodes(self, count: int) -> None:

@@ -31,7 +31,21 @@ from mohair.sim.workload import Trace
 
 StrPath = str | os.PathLike[str]
 
+_MOST_EXACT_TASKS = 1_000_000
 
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A run makes many objects and few cycles, and the collector would walk them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], 100_000), *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_collecting_rarely()
 def simulate(
     trace: StrPath,
     *,
@@ -60,8 +74,7 @@ def simulate(
     for machine in listed or ():
         if not runner.resource_types.issuperset(names := dict(machine.capacity.named)):
             runner = replace(runner, resource_types=runner.resource_types.union(names))
-    with _without_collecting():
-        workload = read_trace(source, Reading(runner, notes, columns or {}, seed, skip_invalid))
+    workload = read_trace(source, Reading(runner, notes, columns or {}, seed, skip_invalid))
     machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, runner, notes)
     _hasten(workload, arrival_rate)
     if (lost := sum(count for count, _ in lose_nodes)) > len(machines):
@@ -73,7 +86,9 @@ def simulate(
         configurer.scenario(name, file.over(site), file, beats) for name, file in zip(_names(paths), files, strict=True)
     ] or [configurer.scenario("run", site, own_file, beats)]
     losses = [(round(at_s * 1000), count) for count, at_s in lose_nodes]
-    scenarios = [replace(scenario, losses=losses, seed=seed) for scenario in scenarios]
+    if coarse := not beats and sum(job.task_count for job in workload.jobs) > _MOST_EXACT_TASKS:
+        notes.add("The trace is large, so the end of a task is rounded up, by at most 1 s and 1% of its length.")
+    scenarios = [replace(scenario, losses=losses, coarse=coarse, seed=seed) for scenario in scenarios]
     runs = _play(workload, scenarios, notes, progress or (lambda fraction: None))
     return Simulation(
         Findings(
@@ -132,15 +147,3 @@ def _names(paths: Sequence[Path]) -> list[str]:
         if len({name.lower() for name in names}) == len(names):
             return names
     return [f"{name}-{number}" for number, name in enumerate(names, 1)]
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Reading makes many objects and no cycles, and the collector would walk them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

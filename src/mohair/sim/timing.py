@@ -41,6 +41,17 @@ class Timing:
         """When a master next calls the manager, after something that happened then."""
         return at_ms
 
+    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
+        return self.node_reports(node, start_ms + duration_ms)
+
+
+class CoarseTiming(Timing):
+    """Ends that are close together are reported together, which is much less work. None is late by over 1%."""
+
+    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
+        step_ms = 1000 if duration_ms >= 100_000 else 100 if duration_ms >= 10_000 else 1
+        return -(-(start_ms + duration_ms) // step_ms) * step_ms
+
 
 class HadoopTiming(Timing):
     """As in SLS, a master beats in step with its submission, and acts on a reply at the beat after."""

@@ -10,7 +10,7 @@ from mohair.model.errors import QueueRefusedError
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
+from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share, User
 from mohair.scheduler.capacity import amounts, mappings, reclaim
 from mohair.scheduler.capacity.amounts import Amounts, f32
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
@@ -100,8 +100,9 @@ class Capacity(Policy):
             if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
                 figures.priority = spec_of(share.queue).priority
             if share.queue.spec.leaf:
-                figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
-                figures.ceiling = self._rounded_up(self._user_cap(share))
+                figures.assured = figures.ceiling = self._rounded_up(self._user_cap(share))
+                if spec_of(share.queue).user_limit_percent < 100:
+                    figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
 
     def rank_share(self, share: Share) -> Any:
         """The least of its guarantee in use goes first, then the larger guarantee."""
@@ -144,13 +145,7 @@ class Capacity(Policy):
 
     def user_limit(self, seat: Seat, extra: Resource = NOTHING) -> Limit | None:
         share, user = seat.share, seat.user
-        assured = share.figures.assured
-        if (
-            extra is NOTHING
-            and user.mib <= assured.memory_mib
-            and (not self.settings.counts_vcores or (user.vcores <= assured.vcores and not user.named.named))
-            and not spec_of(share.queue).user_weights
-        ):
+        if not spec_of(share.queue).user_weights and self._plainly_within(share, user, extra):
             return None
         limit, total = self.limit_for_user(seat, extra), share.partition.hosts.capacity
         if self.tree.sizing.shares(user.used + extra, total) <= self.tree.sizing.shares(limit, total):
@@ -222,6 +217,20 @@ class Capacity(Policy):
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
+
+    def _plainly_within(self, share: Share, user: User, extra: Resource) -> bool:
+        """In every resource, within what is assured, or else within the cap and the minimum percent of the use."""
+        figures, counts_vcores = share.figures, self.settings.counts_vcores
+        mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
+        if counts_vcores and (user.named.named or extra.named):
+            return (user.used + extra).fits_in(figures.assured)
+        if mib <= figures.assured.memory_mib and vcores <= figures.assured.vcores:
+            return True
+        part = spec_of(share.queue).user_limit_percent / 100
+        return bool(
+            mib <= min((share.mib + extra.memory_mib) * part, figures.ceiling.memory_mib)
+            and (not vcores or vcores <= min((share.vcores + extra.vcores) * part, figures.ceiling.vcores))
+        )
 
     def _factor_setting(self, share: Share) -> tuple[str, str]:
         return f"{PREFIX}{share.queue.spec.path}.user-limit-factor", f"{spec_of(share.queue).user_limit_factor:g}"
