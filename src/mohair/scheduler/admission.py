@@ -103,7 +103,7 @@ class Admission:
         if not queue.by_user[claimant.user]:
             del queue.by_user[claimant.user]
         self._held_back[queue, claimant.user].pop(claimant, None)
-        if claimant in queue.unadmitted:
+        if claimant.running and not claimant.admitted:
             self._set_unadmitted(claimant, False)
         if claimant.admitted:
             self._count_admitted(claimant, -1)
@@ -151,17 +151,23 @@ class Admission:
     def admit_masters(self, queue: Queue) -> None:
         """A small master passes a large one that waits."""
         least, policy = self._tree.sizing.minimum, self._ledger.policy
-        for claimant in sorted(queue.unadmitted, key=lambda each: (-each.priority, each.serial)):
+        refused: set[object] = set()
+        for claimant in list(queue.unadmitted.ordered(lambda each: (-each.priority, each.serial))):
+            if (kind := (claimant.user, claimant.master_size, claimant.master_label)) in refused:
+                continue
             if not (limit := policy.admission_limit(claimant)):
                 self._set_unadmitted(claimant, False)
                 self._count_admitted(claimant, 1)
                 self._ledger.review(claimant)
+                refused.clear()
             elif (
                 not limit.per_user
                 and not policy.settings.labels_enabled
                 and not self._tree.sizing.fits(limit.used + least, limit.limit)
             ):
                 return
+            else:
+                refused.add(kind)
 
     def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
         """The longest waiting goes first."""
@@ -195,9 +201,9 @@ class Admission:
     def _set_unadmitted(self, claimant: Claimant, unadmitted: bool) -> None:
         self._ledger.seat(claimant, claimant.master_label).user.unadmitted += 1 if unadmitted else -1
         if unadmitted:
-            claimant.queue.unadmitted[claimant] = None
+            claimant.queue.unadmitted.put(claimant)
         else:
-            del claimant.queue.unadmitted[claimant]
+            claimant.queue.unadmitted.discard(claimant)
 
     def _count_admitted(self, claimant: Claimant, step: int) -> None:
         claimant.admitted = step > 0

@@ -67,6 +67,15 @@ class User(Account, eq=False, kw_only=True):
     admitted_masters: Resource = NOTHING
 
 
+class Want(Struct, frozen=True, gc=False):
+    """A kind of container that applications wait for. A `timed` one's application has declared its length."""
+
+    size: Resource
+    for_master: bool
+    in_gang: bool
+    timed: bool
+
+
 class Share(Contender, eq=False, kw_only=True):
     """`line` runs from itself up to the root. `figures` is the policy's own."""
 
@@ -84,6 +93,7 @@ class Share(Contender, eq=False, kw_only=True):
     promises: Counter[tuple[Resource, int]] = field(default_factory=Counter)
     users: dict[str, User] = {}
     seats: dict[Seat, None] = {}
+    wants: dict[Want, dict[Seat, None]] = {}
     turn: Turn | None = None
 
     @property
@@ -107,13 +117,14 @@ class Queue(_Entry, eq=False, kw_only=True):
     applications: int = 0
     running: int = 0
     by_user: Counter[str] = field(default_factory=Counter)
-    unadmitted: dict[Claimant, None] = {}  # Running, but kept back by a limit on masters.
+    unadmitted: Ranking = field(default_factory=Ranking)  # Running, but kept back by a limit on masters.
 
 
 class Partition(_Entry, eq=False, kw_only=True):
     label: str
     hosts: Hosts
     gangs: dict[Gang, None] = {}  # Longest waiting first.
+    alike: dict[object, dict[Gang, None]] = {}  # The same, by `Gang.likeness`.
     turn: Turn | None = None
     queue_turns: list[Turn] = []
     holds: dict[Resource, dict[Placement, None]] = {}  # By size, oldest first.
@@ -196,6 +207,7 @@ class Gang(_Entry, eq=False, kw_only=True):
     serial: int
     members: list[tuple[Demand, int]]
     lone: bool = False
+    likeness: object = None  # Gangs that share it meet the same limits, and fit on the same hosts.
 
     @property
     def total(self) -> Resource:
@@ -228,6 +240,7 @@ class Seat(Contender, eq=False, kw_only=True):
     user: User
     demands: list[Demand] = []
     gangs: dict[str, Gang] = {}
+    wants: list[Want] = []  # As of its last review, until it waits for nothing.
     held: Resource = NOTHING
 
 
@@ -253,6 +266,7 @@ class Claimant(_Entry, eq=False, kw_only=True):
     ends_ms: int | None = None
     running: bool = False
     admitted: bool = False
+    rank: Any = None  # `Ranking`'s own.
     seats: dict[str, Seat] = {}
     demands: dict[AskKey, Demand] = {}
     blacklist: set[str] = set()

@@ -143,6 +143,8 @@ class Scheduler:
         for seat in claimant.seats.values():
             if seat.pending_mib:
                 seat.share.waiting.put(seat)
+        if claimant.running and not claimant.admitted:
+            claimant.queue.unadmitted.put(claimant)
         self._admission.admit_masters(claimant.queue)
         self._ledger.unsettle()
 

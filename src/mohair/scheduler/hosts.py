@@ -67,7 +67,9 @@ class Hosts:
         self._memory, self._vcores = _Ladder(), _Ladder()
         self._open = self._memory.rung(1)
         self._unheld = bytearray()
-        self._with_named: dict[Host, None] = {}
+        # For each amount of named resources that some hosts have free, a bit for each of their slots.
+        self._by_named: dict[Resource, int] = {}
+        self._named_of: dict[Host, Resource] = {}
 
     def add(self, host: Host) -> None:
         if not self._vacant:
@@ -90,7 +92,7 @@ class Hosts:
             del self.by_location[location][host]
         self._slots[host.slot], self._unheld[host.slot] = None, 0
         self._memory.set(host.slot, 0)
-        self._with_named.pop(host, None)
+        self._file_named(host, NOTHING)
         self._vacant.append(host.slot)
 
     def reindex(self, host: Host) -> None:
@@ -104,10 +106,14 @@ class Hosts:
         else:
             self._vcores.levels[slot] = host.vcores
         if host.capacity.named:
-            if is_open and host.named.named:
-                self._with_named[host] = None
-            else:
-                self._with_named.pop(host, None)
+            self._file_named(host, host.named)
+
+    def named_room_for(self, size: Resource) -> int:
+        """How many would fit, on any host, if only their named resources counted."""
+        return sum(
+            slots.bit_count() * min([free.get(name) // each for name, each in size.named])
+            for free, slots in self._by_named.items()
+        )
 
     def any_open(self) -> bool:
         return 1 in self._open
@@ -151,6 +157,21 @@ class Hosts:
 
     def _tightest(self, size: Resource, accept: Callable[[Host], bool] | None) -> Host | None:
         """GPUs are packed, so that a job that needs a whole node finds one."""
-        name = size.named[0][0]
-        able = (host for host in self._with_named if self.has_room(host, size) and (not accept or accept(host)))
-        return min(able, key=lambda host: (host.named.get(name), host.slot), default=None)
+        name, wanted = size.named[0][0], Resource(named=size.named)
+        for _, slots in sorted(
+            [(free.get(name), slots) for free, slots in self._by_named.items() if wanted.fits_in(free)]
+        ):
+            while slots:
+                slot = (slots & -slots).bit_length() - 1
+                slots &= slots - 1
+                host = self._slots[slot]
+                if host and self._open[slot] and self.has_room(host, size) and (not accept or accept(host)):
+                    return host
+        return None
+
+    def _file_named(self, host: Host, free: Resource) -> None:
+        if (before := self._named_of.pop(host, None)) and (rest := self._by_named.pop(before) ^ 1 << host.slot):
+            self._by_named[before] = rest
+        if free.named:
+            self._named_of[host] = free
+            self._by_named[free] = self._by_named.get(free, 0) | 1 << host.slot

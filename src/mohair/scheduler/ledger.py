@@ -6,7 +6,7 @@ from itertools import count
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Claimant, Contender, Demand, Gang, Host, Placement, Seat, User
+from mohair.scheduler.books import Claimant, Contender, Demand, Gang, Host, Placement, Seat, User, Want
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.tree import Tree
 
@@ -99,6 +99,7 @@ class Ledger:
             seat.demands = wanted
             if claimant.first_gang or seat.gangs or any(demand.key.gang for demand in wanted):
                 wanted = self._form_gangs(seat, wanted)
+            self._set_wants(seat, wanted)
             self._add_pending(seat, sum([d.size.memory_mib * d.count for d in wanted]) - seat.pending_mib)
         self.changed = True
 
@@ -121,6 +122,8 @@ class Ledger:
         if not demand.count:
             if gang is None:
                 demand.seat.demands.remove(demand)
+            if not demand.seat.pending_mib:
+                self._set_wants(demand.seat, [])
             if not demand.preferred:
                 del claimant.demands[demand.key]
         if claimant.timeout_ms and claimant.ends_ms is None and not demand.for_master:
@@ -208,6 +211,17 @@ class Ledger:
             for share in self.seat(claimant, claimant.label).share.line:
                 share.promises += Counter({claimant.promise: sign})
 
+    def _set_wants(self, seat: Seat, demands: list[Demand]) -> None:
+        listed, claimant = seat.share.wants, seat.claimant
+        for want in seat.wants:
+            del listed[want][seat]
+            if not listed[want]:
+                del listed[want]
+        timed = bool(claimant.timeout_ms)
+        seat.wants = [*{Want(d.size, d.for_master, bool(d.key.gang), timed): None for d in demands}] if demands else []
+        for want in seat.wants:
+            listed.setdefault(want, {})[seat] = None
+
     def _add_pending(self, seat: Seat, mib: int) -> None:
         seat.user.pending_mib += mib
         below: Contender = seat
@@ -227,14 +241,25 @@ class Ledger:
         """Moves gangs' members out of the seat's demands, and returns all that are to count as pending."""
         members = gang_members(wanted, seat.claimant.first_gang)
         seat.demands = [d for d in wanted if not d.key.gang and (d.for_master or not seat.claimant.first_gang)]
-        waiting = seat.share.partition.gangs
+        partition = seat.share.partition
         for name in [name for name, gang in seat.gangs.items() if gang.members != members.get(name)]:
-            del waiting[seat.gangs.pop(name)]
+            gone = seat.gangs.pop(name)
+            del partition.gangs[gone], partition.alike[gone.likeness][gone]
+            if not partition.alike[gone.likeness]:
+                del partition.alike[gone.likeness]
         for name in members:
             if name not in seat.gangs:
-                seat.gangs[name] = Gang(name=name, seat=seat, serial=next(self._serials), members=members[name])
-                waiting[seat.gangs[name]] = None
+                gang = seat.gangs[name] = Gang(name=name, seat=seat, serial=next(self._serials), members=members[name])
+                gang.likeness = _likeness(gang)
+                partition.gangs[gang] = partition.alike.setdefault(gang.likeness, {})[gang] = None
         return [*seat.demands, *(demand for gang in members.values() for demand, _ in gang)]
+
+
+def _likeness(gang: Gang) -> object:
+    seat, claimant = gang.seat, gang.seat.claimant
+    if seat.mib or claimant.timeout_ms or claimant.blacklist or any(demand.closed for demand, _ in gang.members):
+        return gang.serial
+    return seat.user, *((demand.size, count, demand.spread) for demand, count in gang.members)
 
 
 def gang_members(demands: Iterable[Demand], first_gang: int) -> dict[str, list[tuple[Demand, int]]]:

@@ -35,7 +35,8 @@ class Policy(ABC):
     keeps_priority_order = True
     # Containers go to one node after another, rather than filling each.
     spreads = True
-    # Whether a hold counts towards its queue's and user's use, and whether a full node may be held.
+    # Whether nodes are held at all, whether that counts towards use, and whether a full node may be held.
+    ever_holds = False
     charges_holds = False
     holds_full_hosts = False
     # A large ask takes a turn, as a gang does, instead of holding a node.

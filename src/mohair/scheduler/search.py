@@ -21,6 +21,8 @@ from mohair.scheduler.turns import Turns, beside
 _STALLED = UNLIMITED
 # In place of a `needs_mib`: a grant or a hold was made; or a queue's room has run out, and it stops here.
 _SERVED, _OUT_OF_ROOM = -1, -2
+# After so many of a leaf's applications in vain, it is cheaper to look at the kinds of thing that the rest want.
+_LONG_BACKLOG = 8
 
 
 class Search:
@@ -95,7 +97,10 @@ class Search:
         if own_vcores < room_vcores:
             room_vcores = own_vcores
         leaf, epoch, ceiling_mib, needs_mib = share.queue.spec.leaf, self._ledger.epoch, self._ceiling_mib, _STALLED
-        for child in share.waiting.ordered(self._rank_seat if leaf else self._rank_share):
+        for tried, child in enumerate(share.waiting.ordered(self._rank_seat if leaf else self._rank_share)):
+            if tried == _LONG_BACKLOG and leaf and self._is_hopeless(share):
+                needs_mib = 0
+                break
             needed = child.needs_mib
             if child.needs_mib >= ceiling_mib and child.epoch == epoch:
                 pass
@@ -122,10 +127,38 @@ class Search:
         share.needs_mib, share.epoch = needs_mib, epoch
         return False
 
+    def _is_hopeless(self, leaf: Share) -> bool:
+        """Whether none of its applications can be given a grant, a hold or a turn."""
+        partition, policy, hosts = self._partition, self._policy, self._hosts
+        if policy.gives_lone_turns and not partition.turn and not partition.gangs:
+            return False
+        earmarks = partition.turn.earmarks if partition.turn else {}
+        may_hold = policy.ever_holds and any(
+            host not in earmarks for host in hosts.unheld(0, only_open=not policy.holds_full_hosts)
+        )
+        for want, seats in leaf.wants.items():
+            seat = next(iter(seats))
+            if want.for_master and policy.master_limit(seat, want.size):
+                continue
+            if (may_hold and not want.in_gang) or self._has_room(want.size, want.timed):
+                return False
+        return True
+
+    def _has_room(self, size: Resource, timed: bool) -> bool:
+        """Anywhere but in room that is kept from everyone."""
+        earmarks, fits = {} if timed else self._turns.earmarks_against_all(self._partition), self._hosts.sizing.fits
+        return bool(
+            self._hosts.find(
+                size, 0, lambda host: host not in earmarks or fits(size, beside(earmarks[host], host.free))
+            )
+        )
+
     def _trade(self) -> bool:
         """Holds can use up a queue's room while other hosts have some. Then one may move to such a host."""
         for size, holds in self._partition.holds.items() if self._policy.charges_holds else ():
-            if self._hosts.find(size, 0, None):
+            if self._hosts.find(size, 0, None) and (
+                self._has_room(size, timed=False) or any(hold.claimant.timeout_ms for hold in holds)
+            ):
                 for demand in (hold.demand for hold in holds):
                     accept = self._acceptor(demand, self._turns.earmarks_against(demand.seat))
                     if host := self._find(demand, accept):
@@ -196,7 +229,11 @@ class Search:
             return _SERVED if not trading and self._try_hold(demand) else 0
         if self._policy.gives_lone_turns and not demand.for_master:
             self._turns.offer_lone(demand)
-        return _STALLED if size.named and plain and not earmarks and self._lacks_named(size) else size.memory_mib
+        return (
+            _STALLED
+            if size.named and plain and not earmarks and not self._hosts.named_room_for(size)
+            else size.memory_mib
+        )
 
     def _find(self, demand: Demand, accept: Callable[[Host], bool] | None) -> Host | None:
         for host in nearby(self._ledger, demand) if demand.preferred else ():
@@ -252,14 +289,11 @@ class Search:
             wanted = Resource()
         return any(not (share.named + wanted).fits_in(share.maximum) for share in demand.seat.share.line[:-1])
 
-    def _lacks_named(self, size: Resource) -> bool:
-        """No host has the named resources free, whatever else it has."""
-        wanted = Resource(named=size.named)
-        return not any(wanted.fits_in(host.named) for host in self._hosts.by_id.values())
-
     def _try_gang(self, gang: Gang) -> bool:
         seat, hosts, turns = gang.seat, self._hosts, self._turns
         if not hosts.any_open() or turns.queue_turn_against(seat, gang) or turns.limit_on(gang):
+            return False
+        if any(demand.size.named and hosts.named_room_for(demand.size) < count for demand, count in gang.members):
             return False
         if not self._policy.charges_holds and not hosts.sizing.fits(
             gang.total, hosts.capacity - seat.share.line[-1].used

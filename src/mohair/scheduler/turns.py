@@ -46,7 +46,8 @@ class Turns:
                 over = turn.gang not in partition.gangs
             if over:
                 self.end(partition, turn)
-        for gang in partition.gangs:
+        # Of gangs that are alike, the first speaks for the rest.
+        for gang in sorted((next(iter(alike)) for alike in partition.alike.values()), key=lambda gang: gang.serial):
             if obstacle := self.limit_on(gang):
                 if partition.turn and partition.turn.gang is gang:
                     self.end(partition, partition.turn)  # Other queues should not wait for its own.
@@ -83,6 +84,11 @@ class Turns:
     def earmarks_against(self, seat: Seat, gang: Gang | None = None) -> dict[Host, Resource]:
         turn = seat.share.partition.turn
         return turn.earmarks if turn and self.bars(turn, seat, gang) else {}
+
+    def earmarks_against_all(self, partition: Partition) -> dict[Host, Resource]:
+        """Those that `bars` holds against every other application that has declared no length."""
+        turn = partition.turn
+        return turn.earmarks if turn and not (turn.gang.lone or turn.exempt or self.borrows(turn.gang)) else {}
 
     def bars(self, turn: Turn, seat: Seat, gang: Gang | None = None) -> bool:
         """Whether the seat, for this gang or for single containers, must keep out of the turn's room."""

@@ -37,6 +37,7 @@ def spec_of(queue: Queue) -> CapacityQueue:
 class Capacity(Policy):
     name = "CapacityScheduler"
     blocks_in_order = True
+    ever_holds = True
     charges_holds = True
     has_labels = True
     has_priorities = True

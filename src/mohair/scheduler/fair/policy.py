@@ -23,6 +23,7 @@ class Fair(Policy):
     """A share's `guarantee` is its minResources, and its `figures` its spec and whether DRF ranks it."""
 
     name = "FairScheduler"
+    ever_holds = True
     holds_full_hosts = True
     limits_moves = True
     root: FairQueue

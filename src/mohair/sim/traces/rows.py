@@ -56,6 +56,8 @@ class Rows:
 
     def number(self, cell: str, key: str, least: float = 0, most: float = fields.LARGEST) -> float:
         """A comma is a decimal point or groups thousands, unless it might be either."""
+        if cell.isdecimal():
+            return fields.number(cell, key, least, most)
         digits = re.sub(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})", "", cell)
         if grouped := _GROUPED.fullmatch(digits):
             mark, lone = grouped[1], digits.count(",") + digits.count(".") == 1
@@ -82,15 +84,17 @@ class Rows:
 
     def time_ms(self, cell: str, key: str, unit_ms: float) -> int:
         """A date with no zone is taken as UTC. A bare number too large for seconds is milliseconds since 1970."""
-        if re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
+        if cell.isdecimal():
+            unit_ms = 1 if unit_ms == 1000 and len(cell) == 13 else unit_ms
+        elif re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
             try:
                 moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix("UTC").strip())
             except ValueError as error:
                 raise InputError(f"{key} is {fields.shown(cell)}: {error}") from None
             return round(fields.number(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), key) * 1000)
-        if re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", cell) and not _GROUPED.fullmatch(cell):
+        elif re.match(r"\d\d?[-/.]\d\d?[-/.]\d\d", cell) and not _GROUPED.fullmatch(cell):
             raise InputError(f"{key} is {cell!r}, whose day and month cannot be told apart; write 2024-01-31 09:30:00")
-        return self.duration_ms(cell, key, 1 if unit_ms == 1000 and re.fullmatch(r"\d{13}", cell) else unit_ms)
+        return self.duration_ms(cell, key, unit_ms)
 
 
 def is_blank(cell: str) -> bool:

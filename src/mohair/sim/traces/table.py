@@ -109,6 +109,8 @@ def _members(row: Row, columns: Mapping[str, Column], default: Resource) -> tupl
         count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
     else:
         count = max(math.ceil(gpus / GPUS_IN_A_NODE) if "memory" in columns or "vcores" in columns else gpus, 1)
+    if count == 1:
+        return size, 1
     part = size.scaled(1 / count, math.ceil)
     memory_mib, vcores = (part if role in row else default for role in ("memory", "vcores"))
     return Resource(memory_mib.memory_mib, vcores.vcores, ((GPU, part.get(GPU)),) if size.named else ()), count
