@@ -74,7 +74,7 @@ def master_of(app):
     """Its process, which these clusters run on this machine."""
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):  # Those of other tests come and go.
-            is_master = process.cmdline()[-1:] in (["mohair.jobs"], ["mohair-master.zip"])
+            is_master = process.cmdline()[-1:] in (["mohair.jobs"], ["mohair-master"])
             if is_master and app.id in process.environ().get("LOCAL_DIRS", ""):
                 return process
     raise AssertionError("the job has no master")

@@ -1,6 +1,7 @@
 """`run`: seeing a job through, with its output, Ctrl-C and its exit code."""
 
 import asyncio
+import logging
 import math
 import os
 import select
@@ -44,6 +45,7 @@ def run_detached(site: Site, job: Job) -> ApplicationId:
 
 
 def run_attached(site: Site, job: Job) -> int:
+    logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
     prepared = prepare(job, site.local, note)
     several = len(prepared) > 1 or any(role.needs.instances != 1 for role in prepared.values())
     outcome = asyncio.run(_Attached(AsyncClusterClient(site.conf, user=job.user), site, several).run(job, prepared))
@@ -149,12 +151,12 @@ class _Attached:
             said, pause_s = "", _SHORT_WAIT_S if await self._cluster.is_mohair() else _HADOOPS_SHORT_WAIT_S
             while True:
                 await wait_for_event(self._started, pause_s)
-                report = None if self._started.is_set() else await self._cluster.application(app_id)
-                if not report or report.state.ended or self._started.is_set():
+                reason = "" if self._started.is_set() else await self._cluster.why(app_id)
+                if self._started.is_set():
                     return
-                if report.diagnostics not in ("", said):
-                    note(f"{app_id}: {report.diagnostics}")
-                    said, pause_s = report.diagnostics, _LONG_WAIT_S
+                if reason not in ("", said):
+                    note(f"{app_id}: {reason}")
+                    said, pause_s = reason, _LONG_WAIT_S
 
     def _on_signal(self, number: signal.Signals) -> None:
         if self._interruption:

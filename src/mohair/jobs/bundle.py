@@ -1,4 +1,4 @@
-"""All that a managed master needs on another machine, as one zip of plain Python that any `python3` runs."""
+"""All that a managed master needs on another machine, as one archive of plain Python that any `python3` runs."""
 
 import zipfile
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import google.protobuf
 
-NAME = "mohair-master.zip"
+NAME = "mohair-master"
 
 _PACKAGES = ("client", "config", "jobs", "model", "net", "system", "wire")
 _MAIN = b"from mohair.jobs.managed import main\n\nmain()\n"
@@ -18,7 +18,7 @@ for python; do
     version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null) || continue
     case $version in
         2.*|3.[0-9]|3.10) found="has only Python $version" ;;
-        *) exec "$python" -I -S {NAME} ;;
+        *) exec "$python" -B -I -S {NAME} ;;
     esac
 done
 echo "mohair: the job's master needs Python 3.11 or later as $1 on its node, and $NM_HOST $found." \\

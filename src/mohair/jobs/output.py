@@ -6,9 +6,11 @@ from collections.abc import Awaitable, Callable
 from mohair.client.cluster import AsyncClusterClient
 from mohair.model.errors import MohairError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.records import LogChunk
 from mohair.net.tasks import Background
 
 _QUIET_S = 1.0
+_NODE_PATIENCE_S = 30.0
 _LONGEST_LINE_BYTES = 4 << 20
 
 # Takes the name of a stream, "stdout" or "stderr", and bytes for it.
@@ -58,11 +60,7 @@ class Follower:
         held_since = dict.fromkeys(held, loop.time())
         complete = False
         while not complete:
-            try:
-                chunks, complete = await self._reader.read(container, node, wait=_QUIET_S)
-            except MohairError as error:
-                self._note(f"the output of {container} may be cut short: {error}")
-                chunks, complete = [], True
+            chunks, complete = await self._read(container, node)
             for stream, before in held.items():
                 data = before + b"".join(chunk.data for chunk in chunks if _stream_of(chunk.file) == stream)
                 cut = data.rfind(b"\n") + 1
@@ -75,6 +73,19 @@ class Follower:
                 if cut:
                     await self._write(stream, data[:cut])
         self._reader.forget(container)
+
+    async def _read(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk], bool]:
+        """Hadoop's containers run on while their node restarts."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + (0 if await self._cluster.is_mohair() else _NODE_PATIENCE_S)
+        while True:
+            try:
+                return await self._reader.read(container, node, wait=_QUIET_S)
+            except MohairError as error:
+                if clock() >= deadline:
+                    self._note(f"the output of {container} may be cut short: {error}")
+                    return [], True
+            await asyncio.sleep(_QUIET_S)
 
 
 def _stream_of(file: str) -> str | None:

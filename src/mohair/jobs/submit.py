@@ -20,7 +20,7 @@ from mohair.jobs.spec import Job, Needs
 from mohair.model.errors import InputError, InvalidResourceRequestError, MohairError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
-from mohair.model.requests import Launch, Submission
+from mohair.model.requests import FileKind, Launch, Submission
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import format_mib
 from mohair.system.common import PYTHON_VARIABLES, now_ms
@@ -162,8 +162,8 @@ async def _master(
     from mohair.jobs import bundle
 
     with tempfile.TemporaryDirectory() as scratch:
-        await asyncio.to_thread(bundle.write, path := Path(scratch, bundle.NAME))
-        file = await cluster.stage(app_id, path, copy=True, progress=progress)
+        await asyncio.to_thread(bundle.write, path := Path(scratch, f"{bundle.NAME}.zip"))
+        file = await cluster.stage(app_id, path, FileKind.ARCHIVE, copy=True, progress=progress)
     return replace(command_launch(bundle.command(job.master_python), {}), files={bundle.NAME: file})
 
 
