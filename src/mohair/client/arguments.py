@@ -25,7 +25,7 @@ def checked(method: Method) -> Method:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             if kind := annotations().get(name):
-                bound.arguments[name] = _convert(value, kind, f"{method.__name__}: {name}")
+                bound.arguments[name] = _convert(value, kind, f"{method.__name__.lstrip('_')}: {name}")
         return bound
 
     def plain(*args: Any, **kwargs: Any) -> Any:

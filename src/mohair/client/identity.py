@@ -95,9 +95,8 @@ class Identity:
             if fnmatchcase(offered, pattern.partition("@")[0]):
                 return Context(offered)
             raise AuthenticationError(f"{address} says that it is {offered}, and {key}.pattern is {pattern}")
-        name, at, realm = self.principal(key, address.host).partition("@")
-        as_written = (self._properties.text(key) or "").partition("@")[0].replace("_HOST", address.host.lower())
-        if offered not in (name, as_written):
+        name, at, realm = (self._properties.text(key) or "").replace("_HOST", address.host.lower()).partition("@")
+        if offered != name and offered != (name := self.principal(key, address.host).partition("@")[0]):
             raise AuthenticationError(
                 f"{address} says that it is {offered}, and by {key} it should be {name}; correct that setting, or "
                 "name the host as the cluster does"

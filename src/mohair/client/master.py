@@ -34,7 +34,7 @@ from mohair.wire import calls, credentials, errors, pb, tokens
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.credentials import Credentials
 
-_FINISH_POLL_S = 0.02
+_POLL_S = 0.02
 _ENDS_REMEMBERED = 100_000
 
 
@@ -216,8 +216,9 @@ class AsyncMasterClient:
         while True:
             try:
                 if (await self._channel.call(calls.FINISH, request)).isUnregistered:
+                    self._registration = None
                     return
-                await asyncio.sleep(_FINISH_POLL_S)  # Hadoop says yes only once it has saved the outcome.
+                await asyncio.sleep(_POLL_S)  # Hadoop says yes only once it has saved the outcome.
             except MasterNotRegisteredError:
                 if not self._registration:
                     raise

@@ -24,6 +24,8 @@ HA, _HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids
 LOCAL_MARK = "mohair.local.home"
 RUNNING_FILE = "running.json"
 
+_BRIEF_OUTAGE_S = 30.0
+
 
 class Endpoints(Struct, frozen=True):
     """What a directory of client files says. There is an address for each manager, active or standby.
@@ -46,11 +48,17 @@ class Endpoints(Struct, frozen=True):
         return self.masters[0]
 
     @property
+    def recovers(self) -> bool:
+        """Whether applications outlive a manager."""
+        return self.properties.flag(HA, False) or self.properties.flag("yarn.resourcemanager.recovery.enabled", False)
+
+    @property
     def patience_s(self) -> float:
-        """How long a manager that has gone is waited for. One that saves no state will not know us again."""
-        recovers = len(self.clients) > 1 or self.properties.flag("yarn.resourcemanager.recovery.enabled", False)
+        """How long a manager that has gone is waited for. One that saves no state may only be cut off."""
+        if self.home:
+            return 0
         wait_ms = self.properties.whole("yarn.resourcemanager.connect.max-wait.ms", 900_000, least=-1)
-        return 0 if self.home or not recovers else math.inf if wait_ms < 0 else wait_ms / 1000
+        return min(math.inf if wait_ms < 0 else wait_ms / 1000, math.inf if self.recovers else _BRIEF_OUTAGE_S)
 
 
 def default_home() -> Path:

@@ -12,6 +12,10 @@ T = TypeVar("T")
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but once the caller has given up, the process does not wait for it to exit."""
+    return await asyncio.wrap_future(started(work, *args, **kwargs))
+
+
+def started(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -22,4 +26,4 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="mohair-io", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome

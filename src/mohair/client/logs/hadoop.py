@@ -5,13 +5,15 @@ that gathers none, they are found by their numbers, which count up from 1, on th
 """
 
 import asyncio
+import logging
+import math
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import suppress
 from itertools import count, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mohair.client.logs import gathered
-from mohair.client.logs.reader import LogReader
+from mohair.client.logs.reader import LogReader, Pace
 from mohair.client.logs.web_node import READ_BYTES
 from mohair.client.session import Session
 from mohair.model.errors import ApplicationNotFoundError, LogsMissingError, MohairError
@@ -26,11 +28,13 @@ from mohair.wire.convert import basics
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
-_FOLLOW_S = 0.5
+_MARGIN_MS = 600_000  # The most by which a node reports its health late, or hands in its logs.
 _AT_ONCE = 16
 _LONGEST_GAP = 16  # Of numbers that were spent on grants which never ran.
 _EPOCH = 1 << 40  # Each new manager counts from 1 again, above these bits.
 _NAMED = 5
+
+log = logging.getLogger(__name__)
 
 
 class HadoopLogs:
@@ -43,7 +47,7 @@ class HadoopLogs:
         self._application = application
         self._known: set[ContainerId] = set()
         self._unread: dict[ContainerId, NodeId] = {}
-        self._troubles: dict[object, str] = {}  # By node or container.
+        self._troubles: dict[Any, str] = {}  # Mostly by node.
 
     async def chunks(self, follow: bool) -> AsyncIterator[LogChunk]:
         try:
@@ -54,18 +58,24 @@ class HadoopLogs:
             async for chunk in gathered.read_files(self._session, self._application, files):
                 yield chunk
             return
-        searched = False
+        now = asyncio.get_running_loop().time
+        pace, searched, warned = Pace(now()), False, False
         while not report.state.ended:
-            live = await self._live(report)
+            live, last = await self._live(report), []
             if not searched:
                 searched = True
                 await self._search(await self._holders())
             async for chunk in self._from_nodes(live):
+                last = [chunk]
                 yield chunk
             report = await self._cluster.application(self._application)
-            if not follow:
+            if not follow or report.state.ended:
                 break
-            await asyncio.sleep(0 if report.state.ended else _FOLLOW_S)
+            if not warned and (blocked := self._troubles.keys() & self._unread.values()):
+                warned = True
+                log.warning("some logs cannot be followed for now: %s", self._troubles[min(blocked)])
+            pace.looked(now(), last)
+            await asyncio.sleep(pace.due - now())
         if report.state.ended:
             async for chunk in self._after_the_end(report):
                 yield chunk
@@ -91,6 +101,10 @@ class HadoopLogs:
                         yield chunk
             except MohairError as error:
                 self._troubles[report.id] = str(error)
+            if not holders and not self._troubles:
+                self._unread.clear()  # They never ran.
+        else:
+            await self._note_absent_nodes(report)
         await self._search(holders)
         deadline = asyncio.get_running_loop().time() + gathered.GATHERING_S
         while self._unread and asyncio.get_running_loop().time() < deadline:  # Some may still be being stopped.
@@ -111,7 +125,8 @@ class HadoopLogs:
         none, and a new manager does not know what the old one was told.
         """
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + gathered.GATHERING_S * (now_ms() - report.finished_ms < 600_000)
+        recent = now_ms() - report.finished_ms < _MARGIN_MS
+        deadline = loop.time() + gathered.GATHERING_S * recent
         request = pb.GetApplicationReportRequestProto(application_id=basics.application_id(report.id))
         holders: list[NodeId] | None = None
         while True:
@@ -126,10 +141,15 @@ class HadoopLogs:
             await asyncio.sleep(gathered.POLL_S)
         if status == "LOG_FAILED":
             self._troubles[status] = "a node failed to move its logs to the file system; the manager's page names it"
-        for node in await self._cluster.nodes([NodeState.LOST]):
-            if node.health_reported_ms > report.submitted_ms - 600_000:
-                self._troubles[node.id] = f"the node {node.id} is lost, with any logs that it had"
+        if not recent:  # A node that could hand them in has long since done so.
+            self._troubles = {key: why for key, why in self._troubles.items() if key == status}
+        await self._note_absent_nodes(report, until_ms=report.finished_ms + _MARGIN_MS)
         return holders
+
+    async def _note_absent_nodes(self, report: ApplicationReport, until_ms: float = math.inf) -> None:
+        for node in await self._cluster.nodes([NodeState.LOST, NodeState.SHUTDOWN]):
+            if report.submitted_ms - _MARGIN_MS < node.health_reported_ms < until_ms:
+                self._troubles[node.id] = f"any on {node.id}, which is {node.state}"
 
     async def _files(self, user: str) -> gathered.Files:
         return await gathered.list_files(self._session, self._application, user)
@@ -193,7 +213,7 @@ class HadoopLogs:
         attempts = await self._cluster.attempts(self._application)
         masters = {attempt.master_container for attempt in attempts if attempt.master_container}
         epochs = [container.number // _EPOCH for container in self._known | masters] or [0]
-        spare = 1 if self._session.endpoints.patience_s else 0
+        spare = int(self._session.endpoints.recovers)
         for attempt in attempts:
             for epoch in range(min(epochs), max(epochs) + 1 + spare):
                 await self._search_series(attempt.id, epoch * _EPOCH, holders)

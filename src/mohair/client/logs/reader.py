@@ -1,9 +1,10 @@
 """Reads one container's output after another's, by offset, from wherever it is."""
 
 import asyncio
+import math
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
 from mohair.client.logs import gathered
@@ -23,10 +24,22 @@ if TYPE_CHECKING:
 
 _CONNECTIONS = 256
 _WEB_CALLS = 32
-_WEB_POLL_S = 0.4
+_OUTAGE_S = 30.0  # How long a node that has answered before may be silent.
 
 # What is new, and whether the container is over and has no more.
 Read = tuple[list[LogChunk], bool]
+
+
+class Pace:
+    """Hadoop must be polled, and each poll costs its node a call to HDFS. So the long quiet are asked less."""
+
+    def __init__(self, now: float) -> None:
+        self.due = self._news = now
+
+    def looked(self, now: float, news: Sequence[LogChunk]) -> None:
+        self._news = now if news else self._news
+        behind = any(len(chunk.data) >= calls.LOG_READ_BYTES // 2 for chunk in news)
+        self.due = now if behind else now + min(max((now - self._news) / 10, 0.25), 3)
 
 
 class LogReader:
@@ -39,6 +52,8 @@ class LogReader:
         self._web_addresses: dict[NodeId, str] = {}
         self._spools: dict[tuple[ApplicationId, NodeId], gathered.Spool] = {}
         self._spooling: defaultdict[NodeId, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._paces: dict[ContainerId, Pace] = {}
+        self._answered: dict[NodeId, float] = {}
         self._listing = asyncio.Lock()
 
     @property
@@ -51,11 +66,15 @@ class LogReader:
             return self._noted(*await self._from_mohair(container, node, wait))
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait
-        while True:
+        pace = self._paces.setdefault(container, Pace(loop.time()))
+        while not wait or pace.due <= deadline:
+            await asyncio.sleep(pace.due - loop.time() if wait else 0)
             chunks, complete = await self._from_hadoop(container, node)
-            if chunks or complete or loop.time() >= deadline:
+            if (container.application, node) not in self._spools:
+                pace.looked(loop.time(), chunks)
+            if chunks or complete or not wait:
                 return chunks, complete
-            await asyncio.sleep(min(_WEB_POLL_S, deadline - loop.time()))
+        return await asyncio.sleep(deadline - loop.time(), ([], False))
 
     async def catch_up(self, container: ContainerId, node: NodeId) -> AsyncIterator[LogChunk]:
         """Read until the node has less than a full piece to give, so that a busy writer cannot hold us."""
@@ -86,6 +105,8 @@ class LogReader:
 
         async with self.web_calls:
             chunks, over = await in_thread(read)
+        if chunks is None and over and offsets and not self.gathers:
+            raise LogsMissingError(f"{node} no longer has the logs of {container}")
         self._noted(chunks or [], over)
         return chunks, over
 
@@ -102,6 +123,7 @@ class LogReader:
 
     def forget(self, container: ContainerId) -> None:
         self.offsets.pop(container, None)
+        self._paces.pop(container, None)
 
     def close(self) -> None:
         self._pool.close()
@@ -125,10 +147,13 @@ class LogReader:
 
     async def _from_hadoop(self, container: ContainerId, node: NodeId) -> Read:
         if (container.application, node) not in self._spools:
-            trouble = None
+            trouble, now = None, asyncio.get_running_loop().time
             try:
                 chunks, over = await self.from_web(container, node)
+                self._answered[node] = now()
             except MohairError as error:
+                if isinstance(error, UnreachableError) and now() < self._answered.get(node, -math.inf) + _OUTAGE_S:
+                    return [], False
                 chunks, over, trouble = None, True, error
             if chunks or not over:
                 return chunks or [], False
