@@ -15,11 +15,9 @@ from mohair.model.ids import Address, ApplicationId, AttemptId, ContainerId
 from mohair.model.queues import QueueSpec
 from mohair.model.records import QueueReport
 from mohair.model.resources import Resource
-from mohair.model.units import MIB, count_of, format_mib
 
 Tree = TypeVar("Tree", QueueSpec, QueueReport)
 
-_BAR_WIDTH = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -31,18 +29,6 @@ def inert(text: str) -> str:
 def note(text: str) -> None:
     with suppress(OSError):
         click.echo(f"mohair: {inert(text)}", err=True)
-
-
-def upload_progress(name: str, sent_bytes: int, size_bytes: int) -> None:
-    """A bar on a terminal, and anywhere a line when the file is done."""
-    size = format_mib(round(size_bytes / MIB)) if size_bytes >= MIB else count_of(size_bytes, "byte")
-    with suppress(OSError):
-        if sys.stderr and sys.stderr.isatty():
-            bar = ("#" * (_BAR_WIDTH * sent_bytes // max(size_bytes, 1))).ljust(_BAR_WIDTH)
-            line = f"mohair: uploading {inert(name)[-24:]} [{bar}] of {size}" * (sent_bytes < size_bytes)
-            click.echo(f"\r\x1b[K{line}", err=True, nl=False)
-    if sent_bytes >= size_bytes:
-        note(f"uploaded {name} ({size})")
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

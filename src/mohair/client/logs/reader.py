@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
-from mohair.client.logs import gathered
 from mohair.client.pool import ChannelPool
 from mohair.client.session import Session
 from mohair.config import storage
@@ -20,6 +19,7 @@ from mohair.wire.convert import basics
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
+    from mohair.client.logs.gathered import Spool
     from mohair.client.logs.web_node import WebNode
 
 _CONNECTIONS = 256
@@ -50,7 +50,7 @@ class LogReader:
         self._session = session
         self._pool = ChannelPool(calls.LOGS, _CONNECTIONS)
         self._web_addresses: dict[NodeId, str] = {}
-        self._spools: dict[tuple[ApplicationId, NodeId], gathered.Spool] = {}
+        self._spools: dict[tuple[ApplicationId, NodeId], Spool] = {}
         self._spooling: defaultdict[NodeId, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._paces: dict[ContainerId, Pace] = {}
         self._answered: dict[NodeId, float] = {}
@@ -169,6 +169,8 @@ class LogReader:
         return self._noted([chunk] if chunk else [], not chunk)
 
     async def _spool(self, application: ApplicationId, user: str, node: NodeId) -> None:
+        from mohair.client.logs import gathered
+
         loop = asyncio.get_running_loop()
         deadline = loop.time() + gathered.GATHERING_S
         while (application, node) not in self._spools:
