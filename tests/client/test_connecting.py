@@ -35,6 +35,12 @@ def test_the_active_manager_is_found_past_a_dead_one_and_a_silent_one(shared_clu
             assert cluster.info().is_mohair
 
 
+def test_a_stranger_on_a_standbys_port_is_passed_by(shared_cluster, tmp_path):
+    endpoints = read_endpoints(shared_cluster.conf_dir)
+    with client.ClusterClient(conf_with(tmp_path, managers(endpoints.master, endpoints.client))) as cluster:
+        assert cluster.nodes()
+
+
 def test_with_no_active_manager_each_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(failover, "ELECTION_S", 0.05)
     with (

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import subprocess
+import time
 
 import pytest
 
@@ -70,8 +71,13 @@ def test_no_ticket(mohair, tmp_path):
 
 def test_an_expired_ticket(mohair, as_alice, tmp_path):
     env = {"KRB5CCNAME": str(tmp_path / "brief")}
-    subprocess.run(["kinit", "-l", "1s", "-kt", as_alice.keytab("alice"), "alice"], env=mohair.env | env, check=True)
-    until(lambda: subprocess.run(["klist", "-s"], env=mohair.env | env, check=False).returncode)
+    began = int(time.time())
+    subprocess.run(["kinit", "-l", "1h", "-kt", as_alice.keytab("alice"), "alice"], env=mohair.env | env, check=True)
+    # Kerberos allows five minutes for wrong clocks, so instead of waiting we move the ticket's end back.
+    cache = (tmp_path / "brief").read_bytes()
+    for second in range(began - 1, int(time.time()) + 2):
+        cache = cache.replace((second + 3600).to_bytes(4), (second - 3600).to_bytes(4))
+    (tmp_path / "brief").write_bytes(cache)
     said = mohair("apps", code=1, env=env).stderr
     assert "expired" in said
     assert "run kinit" in said

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Literal
 
 from msgspec import Struct
@@ -103,12 +103,13 @@ class _Checkup:
     async def _staging(self) -> str:
         cluster, scratch, data = self._cluster, ApplicationId(now_ms(), 0), os.urandom(16)
         root = await cluster._staging.root()
-        await cluster.stage_bytes(scratch, "checkup", data)
         try:
+            await cluster.stage_bytes(scratch, "checkup", data)
             if await cluster.staged_bytes(scratch, "checkup") != data:
                 raise FileSystemError(f"a file in {root} did not read back as it was written")
         finally:
-            await cluster.unstage(scratch)
+            with suppress(MohairError):
+                await cluster.unstage(scratch)
         ways = {"NativeHdfs": "by hdfs-native", "WebHdfs": "by WebHDFS"}
         way = ways.get(type(await self._session.file_systems.at(root)).__name__, "which the nodes are taken to share")
         return f"wrote and read a file in {root}, {way}"

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from mohair.model.errors import StandbyError, UnreachableError
+from mohair.model.errors import MohairError, StandbyError, UnreachableError
 from mohair.model.units import format_ms
 from mohair.net.client import CONNECT_TIMEOUT_S, Channel
 from mohair.wire import pb
@@ -107,9 +107,13 @@ class Failover:
             for task in tries:
                 task.cancel()
             await asyncio.gather(*tries, return_exceptions=True)
+        for task in tries:
+            if isinstance(refusal := task.result(), MohairError):
+                raise refusal
         raise UnreachableError("; ".join(str(task.result()) for task in tries))
 
-    async def _try(self, channel: Channel) -> Channel | str:
+    async def _try(self, channel: Channel) -> Channel | MohairError | str:
+        """A refusal counts only if no other server will do, since a standby's port may be anyone's."""
         try:
             await channel.connect()
             if self._probe:
@@ -122,6 +126,8 @@ class Failover:
         except TimeoutError:
             channel.close()
             return f"{channel.address} did not answer in {CONNECT_TIMEOUT_S:g}s"
+        except MohairError as refusal:
+            return refusal
         return channel
 
 

@@ -37,7 +37,7 @@ class NativeHdfs:
 
     def write(self, path: str, chunks: Iterable[bytes]) -> None:
         options = WriteOptions(permission=0o600, overwrite=True)
-        file = self._do("write", path, lambda: self._client.create(path, options).inner)
+        file = self._do("write", path, lambda: self._client.create(path, options))
         for chunk in chunks:
             self._do("write", path, partial(file.write, chunk))
         self._do("write", path, file.close)
