@@ -12,7 +12,7 @@ from mohair.client import ClusterClient, ExitStatus, FileKind, Launch, Submissio
 from mohair.config.discovery import read_endpoints
 from mohair.wire import credentials
 from tests.client.aids import TO_THE_LOG, closed_port, output
-from tests.support import ONE_GIB, Master, until
+from tests.support import ONE_GIB, Master, Mohair, until
 
 pytestmark = [pytest.mark.interop, pytest.mark.usefixtures("as_alice")]
 
@@ -149,13 +149,16 @@ def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):
     master, manager = bobs_master, bobs_master.manager
     ended = master.run(TO_THE_LOG + "echo before")
     running, released, unstarted = master.obtain(), master.obtain(), master.obtain()
-    wait = f"touch {tmp_path}/$CONTAINER_ID; until [ -e {tmp_path}/go ]; do sleep 0.1; done; exit 3"
+    wait = f"touch {tmp_path}/$CONTAINER_ID; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo after; exit 3"
     for container in (running, released):
-        master.nodes.start(container, Launch(wait))
+        master.nodes.start(container, Launch(TO_THE_LOG + wait))
         until((tmp_path / str(container.id)).exists)
     manager.avoid([running.node.host])
     wanted = manager.ask(ONE_GIB)
     manager.allocate()
+    as_bob = Mohair(tmp_path, HADOOP_PROXY_USER="bob", MOHAIR_HOME=str(tmp_path))
+    following = as_bob.start("logs", "-f", "--only", "stdout", str(master.application))
+    assert following.stdout.readline() == "before\n"
 
     as_alice.failover()
     manager.release(released.id)
@@ -176,4 +179,5 @@ def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):
     assert [container.key for container in granted] == [wanted]
     manager.finish()
     assert master.cluster.wait(master.application, 60).final_status == "SUCCEEDED"
-    assert output(master.cluster.logs(master.application)) == b"before\n"
+    assert output(master.cluster.logs(master.application)) == b"before\nafter\n"
+    assert (following.communicate()[0], following.returncode) == ("after\n", 0)
