@@ -24,6 +24,8 @@ from mohair.sim.workload import Job, Machine
 
 _MOST_MADE_QUEUES = 2000
 _ASSUMED = "the simulator's defaults"
+_CALCULATOR = f"{CAPACITY_PREFIX}resource-calculator"
+_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 _FAIR = "yarn.scheduler.fair."
 
 
@@ -79,6 +81,9 @@ class Configurer:
         assumed = {TYPES: ",".join((*declared, *used))} if used else {}
         if used and self._is_real:
             self._notes.add(f"{', '.join(used)} is counted, although {TYPES} does not list it.")
+        if used and scheduler_kind(properties) == "capacity" and _CALCULATOR not in properties:
+            assumed[_CALCULATOR] = _DOMINANT
+            self._notes.add(f"Capacity uses the dominant calculator, since its default cannot count {used[0]}.")
         if any(machine.label for machine in self._machines) or any(job.label for job in self._jobs):
             assumed["yarn.node-labels.enabled"] = "true"
         for unit, amount in ("mb", largest.memory_mib), ("vcores", largest.vcores):
@@ -97,7 +102,7 @@ class Configurer:
             leaves[queue] = wanted if free else f"{wanted}__{len(leaves)}"
         labels = sorted({machine.label for machine in self._machines} - {""})
         keys = {
-            "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+            "resource-calculator": _DOMINANT,
             "maximum-am-resource-percent": "0.5",
             "global-queue-max-application": str(JOB_LIMIT),
             **{f"root.accessible-node-labels.{label}.capacity": "100" for label in labels},

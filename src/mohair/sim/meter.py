@@ -84,7 +84,7 @@ class Meter:
         self.advance(end_ms)
         if self.next_ms - self.step_ms < end_ms or self._marks == 1:
             for gauge in self._gauges.values():
-                gauge.integrals.append(gauge.integral(self.next_ms))
+                gauge.integrals.append(gauge.integral(end_ms))
         return {queue: self._averages(gauge.integrals) for queue, gauge in sorted(self._gauges.items())}
 
     def _averages(self, integrals: Sequence[list[int]]) -> list[Levels]:

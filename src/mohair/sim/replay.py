@@ -256,7 +256,7 @@ class Replay:
         ended: list[ContainerId] = []
         stirred: dict[LiveJob, bool] = {}
         for live, container in self._exits.pop(now_ms):
-            if container in live.app.grants:  # Unless it was taken away.
+            if container in live.app.grants and not live.over:  # Unless it was taken away, or its job has ended.
                 ended.append(container)
                 stirred[live] = live.plan.finish(*live.running.pop(container))
         if not ended:

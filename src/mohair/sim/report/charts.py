@@ -80,7 +80,7 @@ class WaitAxis:
 def round_up(amount: float) -> float:
     """To a figure that makes a good top for an axis."""
     power = 10.0 ** math.floor(math.log10(amount)) if amount > 0 else 1.0
-    return next(step * power for step in (1, 2, 3, 4, 5, 6, 8, 10) if step * power >= amount - 1e-9)
+    return next(step * power for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if step * power >= amount - 1e-9)
 
 
 def axis_top(resource: str, amount: float) -> tuple[float, Callable[[float], str]]:

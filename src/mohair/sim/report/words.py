@@ -49,7 +49,8 @@ def headline_rows(runs: Sequence[RunFindings]) -> list[list[str]]:
     for key, name in RESOURCE_NAMES.items():
         if any(key in each.utilisation for each in summaries):
             rows.append([f"Use of {name}", *(f"{each.utilisation.get(key, 0):.0%}" for each in summaries)])
-    rows.append(["Wait: median, p95, worst", *(", ".join(spread(each.overall.wait_s)) for each in summaries)])
+    waits = zip(*(spread(each.overall.wait_s) for each in summaries), strict=True)
+    rows += [[f"{name} wait", *cells] for name, cells in zip(("Median", "p95", "Worst"), waits, strict=True)]
     rows.append(["Containers preempted", *(f"{each.overall.preempted:,}" for each in summaries)])
     return rows
 
