@@ -40,10 +40,12 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
                 note(f"warning: {warning}")
             how = "`mohair down`" if detach else "Ctrl-C"
             note(f"the local cluster is up at {running.address} with {count_of(nodes, 'node')}; {how} stops it")
+            note(f"its web pages are at {running.web_url}")
 
         running, start_lock = locks.enter_context(control.claiming(home, recipe))
         if running:
             note(f"the local cluster is already up at {running.address}, and stays until `mohair down`")
+            note(f"its web pages are at {running.web_url}")
         elif detach:
             announce(control.spawn(home, recipe, control.Lifetime.KEPT, start_lock)[0])
         else:

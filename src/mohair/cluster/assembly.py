@@ -13,14 +13,17 @@ from msgspec.structs import replace
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.refresh import Refresher
 from mohair.config import discovery
-from mohair.config.site import NODE_ADDRESS, ClusterSettings
+from mohair.config.site import MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, WEB_ADDRESS, ClusterSettings
 from mohair.manager import events
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
 from mohair.net import listening
+from mohair.net.http import HttpServer
+from mohair.net.http_guard import Application
 from mohair.net.server import RpcServer
 from mohair.net.tasks import Background
+from mohair.net.timing import CallTimes
 from mohair.node import gpus, processes
 from mohair.node.agent import Agent
 from mohair.node.cache import FileCache
@@ -30,6 +33,8 @@ from mohair.node.service import NodeService
 from mohair.node.workspace import Workspace, clear_leftovers
 from mohair.server.admin_service import AdminService
 from mohair.server.client_service import ClientService
+from mohair.server.links import Links
+from mohair.server.lookup import Lookup
 from mohair.server.master_service import MasterService
 from mohair.server.shell import Shell
 from mohair.server.startup import begin_term
@@ -37,6 +42,7 @@ from mohair.server.tracker_service import TrackerService
 from mohair.store.database import Database
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
+from mohair.web import RULES
 
 _FAREWELL_S = 2.0
 _TIDY_FIRST_S = 2.0
@@ -58,6 +64,7 @@ class Cluster:
         self._stack = stack
         self._listeners: dict[str, socket.socket] = {}
         self._agents: list[Agent] = []
+        self._call_times = CallTimes()
         self._logs = LogFiles(settings.log_dir or home.container_logs)
         # Clusters that are given the same directory must not clear each other's files.
         name = f"mohair-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}"
@@ -84,19 +91,20 @@ class Cluster:
         for index, devices in enumerate(await finding_gpus):
             await self._start_node(index, devices, cache)
         # Last, so that no client sees a cluster without its nodes.
-        await self._serve(
-            AdminService(Refresher(self._home, self._recipe, self.shell).refresh).server, discovery.ADMIN_ADDRESS
-        )
-        clients = ClientService(self.shell).server
+        refresher = Refresher(self._home, self._recipe, self.shell)
+        lookup = Lookup(self.shell, Links(self.addresses[WEB_ADDRESS]))
+        await self._serve(AdminService(refresher.refresh).server, discovery.ADMIN_ADDRESS)
+        clients = ClientService(self.shell, lookup).server
         await self._serve(clients, discovery.CLIENT_ADDRESS)
         self._stack.push_async_callback(self._end_applications, clients)
+        await self._serve_web(lookup, refresher)
         chores = Background()
         chores.start(self._tidy(store))
         self._stack.push_async_callback(chores.cancel)
 
     @property
     def manager_addresses(self) -> dict[str, str]:
-        return {key: str(self.addresses[key]) for key in discovery.USUAL_PORTS}
+        return {key: str(self.addresses[key]) for key in MANAGER_PORTS}
 
     def has_its_home(self) -> bool:
         """If not, the paths may be another cluster's by now, and nothing is to be removed."""
@@ -114,11 +122,13 @@ class Cluster:
         saved = database.fact("ports", dict[str, int]) or {}
         crashed = bool(database.unfinished())
         fixed = self._settings.ports
-        keys = {key: key for key in discovery.USUAL_PORTS}
+        keys = {key: key for key in MANAGER_PORTS}
         keys |= {_node_key(index): NODE_ADDRESS for index in range(self._recipe.nodes)}
+        # A port that is asked for goes to the first node.
+        keys |= {_node_web_key(index): "" if index else NODE_WEB_ADDRESS for index in range(self._recipe.nodes)}
         # Those that were asked for come first, or another might take one as its usual or its last.
         for name, key in sorted(keys.items(), key=lambda item: not fixed.get(item[1])):
-            liked = [port for port in (discovery.USUAL_PORTS.get(key), saved.get(name)) if port]
+            liked = [port for port in (MANAGER_PORTS.get(key), saved.get(name)) if port]
             choices = [fixed[key]] if key in fixed else [*(reversed(liked) if crashed else liked), 0]
             listener = self._listeners[name] = self._stack.enter_context(listening.listen(choices))
             self.addresses[name] = Address(*listener.getsockname())
@@ -139,8 +149,21 @@ class Cluster:
             await clear_leftovers(self._node_files)
 
     async def _serve(self, server: RpcServer, name: str) -> None:
-        await server.start(self._listeners[name])
+        await server.start(self._listeners[name], self._call_times)
         self._stack.push_async_callback(server.close)
+
+    async def _serve_web(self, lookup: Lookup, refresher: Refresher) -> None:
+        def load() -> Application:
+            from mohair.web.routes import application
+            from mohair.web.site import Site
+
+            agents = {agent.id: agent for agent in self._agents}
+            return application(Site(self.shell, lookup, agents, self._logs, refresher, self._call_times))
+
+        server = HttpServer(load, RULES)
+        self._stack.push_async_callback(server.close)
+        for name in (WEB_ADDRESS, *map(_node_web_key, range(self._recipe.nodes))):
+            await server.start(self._listeners[name])
 
     def _gpus_by_node(self) -> list[list[int]]:
         settings = self._settings.node
@@ -153,8 +176,9 @@ class Cluster:
     async def _start_node(self, index: int, devices: list[int], cache: FileCache) -> None:
         address, settings = self.addresses[_node_key(index)], self._settings.node
         capacity = settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max)
+        http_port = self.addresses[_node_web_key(index)].port
         label = self._settings.node_labels.get(index, settings.label)
-        settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label)
+        settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label, http_port=http_port)
         workspace = Workspace(self._node_files / str(index), address, settings, self._home.conf, cache, self._logs)
         agent = Agent(address, settings, workspace)
         self._agents.append(agent)
@@ -188,3 +212,7 @@ class Cluster:
 
 def _node_key(index: int) -> str:
     return f"node {index}"
+
+
+def _node_web_key(index: int) -> str:
+    return f"node {index} web"

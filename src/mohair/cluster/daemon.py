@@ -18,6 +18,8 @@ from mohair import __version__
 from mohair.cluster.assembly import Cluster
 from mohair.cluster.control import Briefing, Lifetime, await_vacancy
 from mohair.cluster.home import Home, Recipe, Running
+from mohair.cluster.log import start_logging
+from mohair.config.site import ClusterSettings
 from mohair.model.errors import MohairError
 from mohair.net.tasks import first_of
 from mohair.system.common import now_ms
@@ -30,7 +32,8 @@ log = logging.getLogger(__name__)
 
 def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]) -> None:
     """Run a cluster until it is told to stop. The caller holds the start lock until `on_ready`."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    settings = recipe.interpret(str(home.path))
+    start_logging(settings.logs_as_json)
     with suppress(ValueError, OSError):  # A Mac allows only 256 at first.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < _OPEN_FILES:
@@ -39,13 +42,18 @@ def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Ru
     home.set_running(None)
     lock = home.occupy()
     try:
-        uvloop.run(_serve(home, lock, recipe, lifetime, on_ready))
+        uvloop.run(_serve(home, lock, recipe, settings, lifetime, on_ready))
     except OSError as error:
         raise MohairError(str(error)) from error
 
 
 async def _serve(
-    home: Home, lock: int, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]
+    home: Home,
+    lock: int,
+    recipe: Recipe,
+    settings: ClusterSettings,
+    lifetime: Lifetime,
+    on_ready: Callable[[Running], None],
 ) -> None:
     loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -58,7 +66,6 @@ async def _serve(
             told_to_stop.set()
 
         loop.add_reader(sys.stdin.fileno(), on_owner_gone)
-    settings = recipe.interpret(str(home.path))
     async with AsyncExitStack() as stack:
         cluster = Cluster(home, lock, recipe, settings, stack)
         await cluster.start()

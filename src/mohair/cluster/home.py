@@ -16,7 +16,7 @@ from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBA
 from mohair.config.properties import Properties, as_xml
 from mohair.config.queue_files import QueueFile
 from mohair.config.queues.resources import TYPES
-from mohair.config.site import ClusterSettings, read_cluster
+from mohair.config.site import WEB_ADDRESS, ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
 from mohair.model.resources import GPU
 from mohair.system.files import replace_private
@@ -75,6 +75,10 @@ class Running(_Versioned, frozen=True):
     @property
     def address(self) -> str:
         return self.addresses[CLIENT_ADDRESS]
+
+    @property
+    def web_url(self) -> str:
+        return f"http://{self.addresses[WEB_ADDRESS]}"
 
 
 Stored = TypeVar("Stored", bound=_Versioned)

@@ -31,6 +31,16 @@ class Refresher:
             self._recipe = recipe
             await asyncio.to_thread(self._save, recipe)
 
+    @property
+    def capacity_settings(self) -> dict[str, str]:
+        return {key: value for key, value in self._recipe.settings.items() if key.startswith(CAPACITY_PREFIX)}
+
+    async def vet(self, capacity_settings: dict[str, str]) -> None:
+        """Raises `InputError` if these could not take the place of the running ones."""
+        recipe = await asyncio.to_thread(self._recipe.with_queues, QueueFile(settings=capacity_settings))
+        settings = await asyncio.to_thread(recipe.interpret, "the queue file")
+        self._shell.state.scheduler.vet(settings.manager.scheduler)
+
     def _with_new_queues(self, sent: bytes) -> Recipe:
         old = self._recipe
         if sent:

@@ -18,6 +18,9 @@ from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettin
 from mohair.system import host
 
 NODE_ADDRESS = "yarn.nodemanager.address"
+NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
+WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
+MANAGER_PORTS = discovery.USUAL_PORTS | {WEB_ADDRESS: 8088}
 MOST_NODES = 256
 
 _NODE = "yarn.nodemanager."
@@ -44,6 +47,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     local_dir: Path | None
     log_dir: Path | None
     idle_s: float
+    logs_as_json: bool
     warnings: tuple[str, ...]
 
 
@@ -63,6 +67,7 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
         local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
         log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),
         idle_s=properties.number("mohair.embedded.idle-seconds", 60),
+        logs_as_json=_logs_as_json(properties),
         warnings=(*warnings, *dict.fromkeys(properties.warnings), *_without_effect(properties)),
     )
 
@@ -165,14 +170,21 @@ def _retention(properties: Properties) -> RetentionSettings:
     )
 
 
+def _logs_as_json(properties: Properties) -> bool:
+    key = "mohair.log.format"
+    if (named := (properties.text(key) or "text").lower()) not in ("text", "json"):
+        raise properties.refuse(key, "and must be text or json")
+    return named == "json"
+
+
 def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict[str, int]:
     ports: dict[str, int] = {}
-    for key in (*discovery.USUAL_PORTS, NODE_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
+    for key in (*MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
         text = properties.text(key) or ""
         if text.startswith(("${" + discovery.HOSTNAME + "}:", "${" + _NODE + "hostname}:")):
             # Hadoop's defaults define these two, so files rely on them.
             properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
-        if not (address := properties.address(key, discovery.USUAL_PORTS.get(key, 0))):
+        if not (address := properties.address(key, MANAGER_PORTS.get(key, 0))):
             continue
         if address.host not in _LOOPBACK_NAMES:
             warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")

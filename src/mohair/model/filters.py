@@ -2,15 +2,24 @@
 
 from msgspec import Struct
 
-from mohair.model.records import ApplicationReport, ApplicationState
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, ApplicationState, FinalStatus
 
 FOREVER_MS = (1 << 63) - 1
 
 
+def searched_text(report: ApplicationReport) -> str:
+    return "\n".join((str(report.id), report.name, report.user, report.queue, report.type, *report.tags)).casefold()
+
+
 class ApplicationFilter(Struct, frozen=True, kw_only=True):
-    """An empty set admits everything. `types` and `tags` are in lower case; ranges include both ends."""
+    """An empty set admits everything. `types` and `tags` are in lower case; ranges include both ends.
+
+    Each of `words` must be somewhere in the `searched_text`. Listings are newest first, and start `after` an id.
+    """
 
     states: frozenset[ApplicationState] = frozenset()
+    final_statuses: frozenset[FinalStatus] = frozenset()
     types: frozenset[str] = frozenset()
     users: frozenset[str] = frozenset()
     queues: frozenset[str] = frozenset()
@@ -18,12 +27,19 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
     name: str | None = None
     submitted_ms: tuple[int, int] = (0, FOREVER_MS)
     finished_ms: tuple[int, int] = (0, FOREVER_MS)
+    words: tuple[str, ...] = ()
+    after: ApplicationId | None = None
     limit: int | None = None
+
+    @property
+    def admits_ended(self) -> bool:
+        return not self.states or any(state.ended for state in self.states)
 
     def admits(self, report: ApplicationReport) -> bool:
         queue_names = (report.queue, report.queue.rpartition(".")[2])
         return (
             (not self.states or report.state in self.states)
+            and (not self.final_statuses or report.final_status in self.final_statuses)
             and (not self.types or report.type.lower() in self.types)
             and (not self.users or report.user in self.users)
             and (not self.queues or not self.queues.isdisjoint(queue_names))
@@ -31,4 +47,6 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and self.name in (None, report.name)
             and self.submitted_ms[0] <= report.submitted_ms <= self.submitted_ms[1]
             and self.finished_ms[0] <= report.finished_ms <= self.finished_ms[1]
+            and (not self.words or all(word.casefold() in searched_text(report) for word in self.words))
+            and (not self.after or report.id < self.after)
         )

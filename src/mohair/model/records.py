@@ -1,9 +1,11 @@
 """What a cluster tells its clients and masters."""
 
 from enum import IntEnum, StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from mohair.model.errors import AttemptNotFoundError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.requests import AskKey
 from mohair.model.resources import NOTHING, Resource
@@ -193,6 +195,19 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     label: str = ""
     master_label: str = ""
     preempted: Preempted = Preempted()
+
+
+class Story(NamedTuple):
+    """An application with its attempts, of which the last is the current one."""
+
+    report: ApplicationReport
+    attempts: tuple[AttemptReport, ...]
+
+    def attempt(self, attempt_id: AttemptId) -> AttemptReport:
+        for attempt in self.attempts:
+            if attempt.id == attempt_id:
+                return attempt
+        raise AttemptNotFoundError(f"ApplicationAttempt with id '{attempt_id}' doesn't exist in RM.")
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):

@@ -65,6 +65,7 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     gpus: tuple[int, ...] | None = None
     rack: str = DEFAULT_RACK
     label: str = ""
+    http_port: int = 0
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):

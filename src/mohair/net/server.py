@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -13,6 +14,7 @@ from msgspec import Struct
 from mohair.model.errors import MohairError, ProtocolError, UnsupportedCallError, YarnError
 from mohair.net.listening import require_own_user
 from mohair.net.tasks import Background, Bells
+from mohair.net.timing import CallTimes
 from mohair.wire import frames, pb
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ServerHandshake
@@ -23,7 +25,7 @@ _LINGER_S = 1.0
 
 _NOT_HTTP = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
-    b"This port speaks Hadoop RPC. For a job's output, use `mohair logs`.\r\n"
+    b"This port speaks Hadoop RPC. `mohair up` prints the address of the web pages.\r\n"
 )
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ class RpcServer:
         self.connections: set[_Connection] = set()
         self.calls = Background()
         self.departures = Bells()
+        self.times = CallTimes()
         self._listener: asyncio.Server | None = None
 
     def route(
@@ -52,7 +55,9 @@ class RpcServer:
         """A handler that needs no waiting should not be async: it is then answered without a task."""
         self.routes[call.protocol, call.name] = call.request, handler
 
-    async def start(self, listener: socket.socket) -> None:
+    async def start(self, listener: socket.socket, times: CallTimes | None = None) -> None:
+        """Several servers may count their calls in the same `times`."""
+        self.times = times or self.times
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 
@@ -163,23 +168,30 @@ class _Connection(asyncio.Protocol):
             error = UnsupportedCallError(f"Mohair has no method {method[:80]} of {protocol[:80]} on this port")
             self._send(frames.refusal(call_id, error))
             return
-        request = frame.read(route[0])
+        request, began = frame.read(route[0]), time.perf_counter()
         try:
             outcome = route[1](request, caller)
         except Exception as error:
-            self._send(_failure(call_id, error))
-            return
-        if isinstance(outcome, Message):
-            self._send(frames.reply(call_id, outcome))
+            outcome = error
+        if isinstance(outcome, Message | Exception):
+            self._answer(call_id, method, began, outcome)
         else:
             self._in_flight += 1
-            self._server.calls.start(self._finish(call_id, outcome))
+            self._server.calls.start(self._finish(call_id, method, began, outcome))
 
-    async def _finish(self, call_id: int, outcome: Awaitable[Message]) -> None:
+    def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> None:
+        if isinstance(outcome, Exception):
+            self._server.times.failures[method] += 1
+            self._send(_failure(call_id, outcome))
+        else:
+            self._send(frames.reply(call_id, outcome))
+        self._server.times.durations[method].add(time.perf_counter() - began)
+
+    async def _finish(self, call_id: int, method: str, began: float, outcome: Awaitable[Message]) -> None:
         try:
-            self._send(frames.reply(call_id, await outcome))
+            self._answer(call_id, method, began, await outcome)
         except Exception as error:
-            self._send(_failure(call_id, error))
+            self._answer(call_id, method, began, error)
         self._in_flight -= 1
         if not self._backed_up:
             self._resume()

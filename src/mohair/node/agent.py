@@ -14,6 +14,7 @@ from mohair.node.container import NodeContainer
 from mohair.node.gpus import GpuPool
 from mohair.node.memory import MemoryMonitor
 from mohair.node.workspace import Workspace
+from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 from mohair.wire.tokens import Permit
 
@@ -27,12 +28,13 @@ class Agent:
 
     def __init__(self, node: NodeId, settings: NodeSettings, workspace: Workspace) -> None:
         self.id = node
+        self.started_ms = now_ms()
         self.keys: NodeKeys | None = None
         self.news = asyncio.Event()
         self.running: dict[ContainerId, NodeContainer] = {}
         self.applications: dict[ApplicationId, str] = {}  # With their users.
         self.workspace = workspace
-        self._settings = settings
+        self.settings = settings
         self._monitor = MemoryMonitor(settings)
         self._watching = asyncio.create_task(self._monitor.run())
         self._gpus = GpuPool(settings.gpus or ())
@@ -47,9 +49,7 @@ class Agent:
             raise YarnError(f"The node {self.id} is shutting down")
         if permit.container in self.running or permit.container in self._ended:
             raise ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {permit.container}.")
-        container = NodeContainer(
-            permit, self.workspace, self._monitor, self._gpus, self._settings.kill_grace_ms / 1000
-        )
+        container = NodeContainer(permit, self.workspace, self._monitor, self._gpus, self.settings.kill_grace_ms / 1000)
         self.running[container.id] = container
         self.applications[container.id.application] = permit.user
         self._work.start(self._see_through(container, launch))
@@ -69,9 +69,15 @@ class Agent:
     def hello(self) -> NodeHello:
         self._unreported.clear()
         statuses = (*(container.status for container in self.running.values()), *self._unacknowledged.values())
-        settings = self._settings
+        settings = self.settings
         return NodeHello(
-            self.id, self.id.port, settings.capacity, statuses, tuple(self.applications), settings.rack, settings.label
+            self.id,
+            settings.http_port,
+            settings.capacity,
+            statuses,
+            tuple(self.applications),
+            settings.rack,
+            settings.label,
         )
 
     def take_statuses(self) -> tuple[ContainerStatus, ...]:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class NodeContainer:
-    """`status` turns COMPLETE only when no process is left, so its logs are then whole."""
+    """`status` turns COMPLETE only when no process is left, so its logs are then whole. `devices` are its GPUs."""
 
     def __init__(
         self, permit: Permit, workspace: Workspace, monitor: MemoryMonitor, gpus: GpuPool, grace_s: float
@@ -33,7 +33,7 @@ class NodeContainer:
         self._workspace = workspace
         self._monitor = monitor
         self._gpus = gpus
-        self._devices: list[int] = []
+        self.devices: list[int] = []
         self._grace_s = grace_s
         self._stopping = asyncio.Event()
         self._verdict: tuple[int, str] | None = None
@@ -49,8 +49,8 @@ class NodeContainer:
                 if launch.files:
                     await first_of(self._localize(launch, held, files), self._stopping.wait())
                 if count := self.status.size.get(GPU):
-                    held.callback(self._gpus.give_back, self._devices)
-                    await first_of(self._gpus.take(count, self._devices), self._stopping.wait())
+                    held.callback(self._gpus.give_back, self.devices)
+                    await first_of(self._gpus.take(count, self.devices), self._stopping.wait())
                 if not self._stopping.is_set():
                     await self._execute(launch, files)
         except (MohairError, OSError, ValueError) as error:
@@ -75,7 +75,7 @@ class NodeContainer:
             )
 
     async def _execute(self, launch: Launch, files: dict[str, Path]) -> None:
-        wrapper = await asyncio.to_thread(self._workspace.start, self.id, self.user, launch, files, self._devices)
+        wrapper = await asyncio.to_thread(self._workspace.start, self.id, self.user, launch, files, self.devices)
         limit_mib = self.status.size.memory_mib if launch.limit_memory else None
         with self._monitor.watch(wrapper.family, limit_mib) as overrun:
             await first_of(wrapper.exited(), self._stopping.wait(), overrun)

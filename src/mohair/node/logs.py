@@ -1,9 +1,11 @@
 """Containers' log files on disk. Every method but `directory` blocks."""
 
 import os
-from collections.abc import Container, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from msgspec import Struct
 
 from mohair.model.ids import ContainerId
 from mohair.model.records import LogChunk
@@ -13,6 +15,12 @@ from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
 _OURS = ".mohair"  # The root may be one that Hadoop uses too, and only what is marked is ever removed.
+
+
+class LogFile(Struct, frozen=True):
+    name: str
+    size_bytes: int
+    modified_ms: int
 
 
 class LogFiles:
@@ -39,7 +47,8 @@ class LogFiles:
             backlogs.append((size - offset, name, offset))
         chunks = []
         for backlog, name, offset in sorted(backlogs):
-            if data := self._read(container, name, offset, min(backlog, budget_bytes)):
+            length = min(backlog, budget_bytes)
+            if length and (data := self.read_file(container, name, offset, length)):
                 chunks.append(LogChunk(container, name, offset, data))
                 budget_bytes -= len(data)
         return chunks
@@ -50,7 +59,7 @@ class LogFiles:
         for hint in ("stderr", ".err", "stdout", ".out"):
             for name, size in sorted(sizes.items()):
                 if size and hint in name:
-                    tail = self._read(container, name, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+                    tail = self.read_file(container, name, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
                     return f"The end of its {name}:\n{tail.decode(errors='replace').rstrip()}"
         return ""
 
@@ -65,24 +74,37 @@ class LogFiles:
             else:
                 kept_bytes += size_bytes
 
-    def _sizes(self, container: ContainerId) -> dict[str, int]:
-        sizes = {}
-        with suppress(OSError), os.scandir(self.directory(container)) as entries:
+    def files(self, container: ContainerId) -> dict[str, LogFile]:
+        """Only plain files count."""
+        found = {}
+        with suppress(OSError), self._opened(container) as directory, os.scandir(directory) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False):
-                        sizes[entry.name] = entry.stat().st_size
-        return sizes
+                        status = entry.stat(follow_symlinks=False)
+                        found[entry.name] = LogFile(entry.name, status.st_size, int(status.st_mtime * 1000))
+        return found
 
-    def _read(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
-        with suppress(OSError):
-            if length:
-                file = os.open(self.directory(container) / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-                try:
-                    return os.pread(file, length, offset)
-                finally:
-                    os.close(file)
+    def read_file(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
+        with suppress(OSError), self._opened(container, name) as file:
+            return os.pread(file, length, offset)
         return b""
+
+    def _sizes(self, container: ContainerId) -> dict[str, int]:
+        return {name: file.size_bytes for name, file in self.files(container).items()}
+
+    @contextmanager
+    def _opened(self, container: ContainerId, *names: str) -> Iterator[int]:
+        """A step at a time and through no link, since a job can put one in place of its file or its directory."""
+        with ExitStack() as opened:
+            at = os.open(self._root, os.O_RDONLY)
+            opened.callback(os.close, at)
+            for name in (str(container.application), str(container), *names):
+                if "/" in name or "\0" in name or name == "..":
+                    raise FileNotFoundError(name)
+                at = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
+                opened.callback(os.close, at)
+            yield at
 
 
 def _survey(application: Path) -> tuple[int, int]:

@@ -31,6 +31,7 @@ class Workspace:
         self.logs = logs
         self._root = root
         self._node = node
+        self._http_port = settings.http_port
         self._home = settings.user_home or os.path.expanduser("~")
         self._inherited = _inherited(settings, conf_dir)
 
@@ -64,7 +65,7 @@ class Workspace:
             "HADOOP_TOKEN_FILE_LOCATION": tokens,
             "NM_HOST": self._node.host,
             "NM_PORT": self._node.port,
-            "NM_HTTP_PORT": self._node.port,
+            "NM_HTTP_PORT": self._http_port,
             "LOCAL_DIRS": work.parent,
             "LOCAL_USER_DIRS": f"{self._user_dir(user)}/",
             "LOG_DIRS": logs,

@@ -1,22 +1,24 @@
-"""The manager's port for clients. What has left the core's memory is answered from the history."""
+"""The manager's port for clients."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Iterator
 
 from mohair.manager import events, reports
-from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError, ContainerNotFoundError, YarnError
+from mohair.model.errors import ContainerNotFoundError, YarnError
 from mohair.model.filters import ApplicationFilter
-from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.ids import ApplicationId
 from mohair.model.records import (
     ApplicationReport,
     ApplicationState,
     AttemptReport,
     AttemptState,
+    ContainerState,
     NodeState,
     QueueReport,
 )
 from mohair.net.server import Caller, RpcServer
+from mohair.server import actions
+from mohair.server.lookup import Lookup
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb
@@ -28,7 +30,8 @@ _DEEPEST_QUEUE = 64
 
 
 class ClientService:
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, lookup: Lookup) -> None:
+        self._lookup = lookup
         self._shell = shell
         self._state = shell.state
         self.server = server = RpcServer(Access(without_token=True))
@@ -60,14 +63,9 @@ class ClientService:
         if not context.HasField("application_id"):
             raise YarnError("The submission has no application id; getNewApplication gives one")
         app_id, submission = (basics.read_application_id(context.application_id), requests.read_submission(context))
-        if app_id in self._state.applications or not await self._shell.store.run(lambda db: db.application(app_id)):
-            user = caller.user or "nobody"
-            groups = await self._shell.groups_of(user)
-            self._shell.step(events.Submit(app_id, user, submission, groups))
-            if submission.attached:
-                caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
-            app = self._state.applications[app_id]
-            await self._shell.bells.until(app_id, lambda: app.state is not ApplicationState.NEW_SAVING, None)
+        await actions.submit(self._shell, app_id, caller.user or "nobody", submission)
+        if submission.attached:
+            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
         return pb.SubmitApplicationResponseProto()
 
     def _abandon(self, app_id: ApplicationId) -> None:
@@ -76,17 +74,8 @@ class ClientService:
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
         app_id = basics.read_application_id(request.application_id)
-        groups = await self._shell.groups_of(caller.user)
-        if app_id in self._state.applications:
-            reason = f" with diagnostic message: {request.diagnostics}" if request.diagnostics else ""
-            self._shell.step(
-                events.Kill(
-                    app_id, f"Application {app_id} was killed by user {caller.user}{reason}", caller.user, groups
-                )
-            )
-            await self._shell.store.flush()
-        else:
-            await self._look_up(app_id)
+        await self._lookup.application(app_id)
+        await actions.kill(self._shell, app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=True)
 
     def _application(
@@ -95,15 +84,25 @@ class ClientService:
         app_id = basics.read_application_id(request.application_id)
         if not (app := self._state.applications.get(app_id)):
             return self._past_application(app_id)
-        message = messages.application(reports.explained(self._state, app, now_ms()))
+        message = self._message(reports.explained(self._state, app, now_ms()))
         attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
         if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
             message.am_rm_token.CopyFrom(basics.token(self._shell.signer.master_token(attempt.id)))
         return pb.GetApplicationReportResponseProto(application_report=message)
 
     async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
-        report, _ = await self._look_up(app_id)
-        return pb.GetApplicationReportResponseProto(application_report=messages.application(report))
+        report, _ = await self._lookup.application(app_id)
+        return pb.GetApplicationReportResponseProto(application_report=self._message(report))
+
+    def _message(self, report: ApplicationReport) -> pb.ApplicationReportProto:
+        message = messages.application(report)
+        message.trackingUrl = self._lookup.links.tracking(report)
+        return message
+
+    def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:
+        message = messages.attempt(attempt)
+        message.tracking_url = self._lookup.links.tracking(report, attempt.tracking_url)
+        return message
 
     async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         app_id, seen = (basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen])
@@ -113,46 +112,45 @@ class ClientService:
     async def _applications(
         self, request: pb.GetApplicationsRequestProto, caller: Caller
     ) -> pb.GetApplicationsResponseProto:
-        wanted = requests.read_filter(request)
-        found = {report.id: report for report in self._in_memory(wanted)}
-        if not wanted.states or any(state.ended for state in wanted.states):
-            past = await self._shell.store.run(lambda database: database.ended_applications(wanted))
-            found |= {report.id: report for report in past if report.id not in found}
-        newest = [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]
-        return await asyncio.to_thread(
-            lambda: pb.GetApplicationsResponseProto(applications=map(messages.application, newest))
-        )
+        response = pb.GetApplicationsResponseProto()
+        async for batch in self._lookup.applications(requests.read_filter(request)):
+            response.applications.extend(self._message(story.report) for story in batch)
+        return response
 
     async def _attempts(
         self, request: pb.GetApplicationAttemptsRequestProto, caller: Caller
     ) -> pb.GetApplicationAttemptsResponseProto:
-        _, attempts = await self._look_up(basics.read_application_id(request.application_id))
-        return pb.GetApplicationAttemptsResponseProto(application_attempts=map(messages.attempt, attempts))
+        report, attempts = await self._lookup.application(basics.read_application_id(request.application_id))
+        return pb.GetApplicationAttemptsResponseProto(
+            application_attempts=(self._attempt_message(report, attempt) for attempt in attempts)
+        )
 
     async def _attempt(
         self, request: pb.GetApplicationAttemptReportRequestProto, caller: Caller
     ) -> pb.GetApplicationAttemptReportResponseProto:
-        attempt = await self._look_up_attempt(basics.read_attempt_id(request.application_attempt_id))
-        return pb.GetApplicationAttemptReportResponseProto(application_attempt_report=messages.attempt(attempt))
+        attempt_id = basics.read_attempt_id(request.application_attempt_id)
+        story = await self._lookup.application(attempt_id.application)
+        message = self._attempt_message(story.report, story.attempt(attempt_id))
+        return pb.GetApplicationAttemptReportResponseProto(application_attempt_report=message)
 
     async def _containers(self, request: pb.GetContainersRequestProto, caller: Caller) -> pb.GetContainersResponseProto:
-        attempt_id = (await self._look_up_attempt(basics.read_attempt_id(request.application_attempt_id))).id
-        if request.include_ended:
-            found = await self._shell.store.run(lambda database: database.containers(attempt_id))
-        else:
-            live = self._state.live_attempt(attempt_id)
-            found = [reports.container_report(self._state, grant) for grant in live[0].grants.values()] if live else []
-        return await asyncio.to_thread(lambda: pb.GetContainersResponseProto(containers=map(messages.container, found)))
+        attempt_id = basics.read_attempt_id(request.application_attempt_id)
+        story = await self._lookup.application(attempt_id.application)
+        story.attempt(attempt_id)
+        response = pb.GetContainersResponseProto()
+        listing = self._lookup.containers if request.include_ended else self._lookup.live_containers
+        async for batch in listing(story, attempt_id):
+            response.containers.extend(map(messages.container, batch))
+        return response
 
     async def _container(
         self, request: pb.GetContainerReportRequestProto, caller: Caller
     ) -> pb.GetContainerReportResponseProto:
         container_id = basics.read_container_id(request.container_id)
-        await self._look_up_attempt(container_id.attempt)
-        app = self._state.applications.get(container_id.application)
-        if not app or not (grant := app.grants.get(container_id)):
+        (await self._lookup.application(container_id.application)).attempt(container_id.attempt)
+        report = await self._lookup.container(container_id)
+        if report.state is ContainerState.COMPLETE:  # Hadoop's manager forgets a container as it ends.
             raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
-        report = reports.container_report(self._state, grant)
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
     def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
@@ -184,7 +182,7 @@ class ClientService:
         if request.includeApplications:
             states = frozenset(state for state in ApplicationState if not state.ended)
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
-            message.applications.extend(map(messages.application, self._in_memory(wanted)))
+            message.applications.extend(map(self._message, self._in_memory(wanted)))
         return pb.GetQueueInfoResponseProto(queueInfo=message)
 
     def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
@@ -197,19 +195,6 @@ class ClientService:
         return filter(
             wanted.admits, (reports.explained(self._state, app, now) for app in self._state.applications.values())
         )
-
-    async def _look_up(self, app_id: ApplicationId) -> tuple[ApplicationReport, tuple[AttemptReport, ...]]:
-        if app := self._state.applications.get(app_id):
-            return reports.application(app, now_ms()), reports.attempts(app)
-        if past := await self._shell.store.run(lambda database: database.application(app_id)):
-            return past
-        raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
-
-    async def _look_up_attempt(self, attempt_id: AttemptId) -> AttemptReport:
-        for attempt in (await self._look_up(attempt_id.application))[1]:
-            if attempt.id == attempt_id:
-                return attempt
-        raise AttemptNotFoundError(f"ApplicationAttempt with id '{attempt_id}' doesn't exist in RM.")
 
 
 def _walk(queue: QueueReport) -> Iterator[QueueReport]:

@@ -15,6 +15,7 @@ from mohair.model.errors import MohairError, StoreError
 from mohair.model.ids import ApplicationId
 from mohair.model.settings import ManagerSettings
 from mohair.net.tasks import Background, Bells
+from mohair.server.tally import Tally
 from mohair.store.writer import Store
 from mohair.system.common import groups_of, now_ms
 from mohair.wire import credentials, pb
@@ -42,6 +43,7 @@ class Shell:
         self.store = store
         self.signer = signer
         self.bells = Bells()
+        self.tally = Tally()
         self._work = Background()
         self._timer: asyncio.TimerHandle | None = None
         self._clock_offset_ms = _clock_offset_ms()
@@ -51,7 +53,9 @@ class Shell:
         if abs(jump_ms) > _JUMP_MS:
             self._clock_offset_ms += jump_ms
             self.step(events.ClockJumped(jump_ms))
+        began = time.perf_counter()
         answer, to_do = self._core.step(now_ms(), event)
+        self.tally.steps.add(time.perf_counter() - began)
         for effect in to_do:
             self._perform(effect)
         return answer
@@ -76,11 +80,15 @@ class Shell:
             case effects.Notify(subject):
                 self.bells.ring(subject)
             case effects.RecordContainer(container):
+                self.tally.note_container(container, self.state.now_ms)
                 self.store.write_soon(lambda database: database.put_container(container))
             case effects.RecordApplication(report, attempts):
-                log.info("%s is %s", report.id, report.state)
+                fields = {"application": report.id, "state": report.state, "queue": report.queue, "user": report.user}
+                log.info("%s is %s", report.id, report.state, extra=fields)
+                self.tally.note_application(report)
                 self.store.write_soon(lambda database: database.put_application(report, attempts))
             case effects.SaveSubmission(report, submission):
+                self.tally.note_submission(report)
                 # Handed to the store now, so that no later record can be overtaken by it.
                 saved = self.store.run(lambda database: database.put_submission(report, submission))
                 self._work.start(self._report_save(report.id, saved))

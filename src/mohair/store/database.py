@@ -1,19 +1,20 @@
 """The tables, and the queries on them. Records are stored as the JSON of `model`'s structs."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import json
+from msgspec.structs import replace
 
 from mohair.model.errors import StoreError
-from mohair.model.filters import ApplicationFilter
-from mohair.model.ids import ApplicationId, AttemptId
-from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport
+from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerReport, FinalStatus, Story
 from mohair.model.requests import Submission
 
 T = TypeVar("T")
@@ -25,9 +26,14 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE applications (
-    cluster INTEGER, number INTEGER, finished_ms INTEGER NOT NULL, report BLOB NOT NULL, attempts BLOB NOT NULL,
+    cluster INTEGER, number INTEGER, submitted_ms INTEGER NOT NULL, finished_ms INTEGER NOT NULL,
+    state TEXT NOT NULL, final_status TEXT NOT NULL, type TEXT NOT NULL, searched BLOB NOT NULL,
+    report BLOB NOT NULL, attempts BLOB NOT NULL,
     PRIMARY KEY (cluster, number));
 CREATE INDEX applications_by_end ON applications (finished_ms);
+CREATE INDEX applications_by_kind ON applications (state, final_status, type);
+CREATE INDEX applications_in_brief ON applications (
+    cluster, number, submitted_ms, finished_ms, state, final_status, searched);
 CREATE TABLE submissions (cluster INTEGER, number INTEGER, submission BLOB NOT NULL, PRIMARY KEY (cluster, number));
 CREATE TABLE containers (
     cluster INTEGER, number INTEGER, attempt INTEGER, serial INTEGER, report BLOB NOT NULL,
@@ -37,9 +43,41 @@ COMMIT;
 """
 _THE_APPLICATION = "cluster = ? AND number = ?"
 
+# One stretch of a listing passes over at most this many applications, so that a write never waits long behind it.
+_STRETCH = 5000
+_MOST_TERMS = 32
+
+
+class Kind(NamedTuple):
+    """What applications are counted by. `type` is in lower case."""
+
+    state: ApplicationState
+    final_status: FinalStatus
+    type: str
+
 
 def _key(app_id: ApplicationId) -> tuple[int, int]:
     return app_id.cluster_timestamp, app_id.number
+
+
+def _story(report: bytes, attempts: bytes) -> Story:
+    return Story(json.decode(report, type=ApplicationReport), json.decode(attempts, type=tuple[AttemptReport, ...]))
+
+
+def _sieve(wanted: ApplicationFilter) -> tuple[str, list[object]]:
+    """A condition on the brief index that lets through all that the filter admits, and little else."""
+    conditions = ["finished_ms > 0", "submitted_ms BETWEEN ? AND ?", "finished_ms BETWEEN ? AND ?"]
+    values: list[object] = [*wanted.submitted_ms, *wanted.finished_ms]
+    for column, choices in (("state", wanted.states), ("final_status", wanted.final_statuses)):
+        if choices:
+            conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
+            values += choices
+    each_needed = [[text] for text in (*wanted.words[:_MOST_TERMS], wanted.name) if text]
+    for texts in (wanted.types, wanted.users, wanted.queues, wanted.tags, *each_needed):
+        if 0 < len(texts) <= _MOST_TERMS:
+            conditions.append(f"({' OR '.join(['instr(searched, ?)'] * len(texts))})")
+            values += (text.casefold().encode() for text in texts)
+    return " AND ".join(conditions), values
 
 
 class Database:
@@ -84,8 +122,9 @@ class Database:
 
     def put_application(self, report: ApplicationReport, attempts: tuple[AttemptReport, ...]) -> None:
         key = _key(report.id)
-        row = (*key, report.finished_ms, json.encode(report), json.encode(attempts))
-        self._db.execute("REPLACE INTO applications VALUES (?, ?, ?, ?, ?)", row)
+        brief = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
+        row = (*key, *brief, searched_text(report).encode(), json.encode(report), json.encode(attempts))
+        self._db.execute("REPLACE INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if attempts[-1].state.ended if attempts else report.state.ended:
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
 
@@ -93,26 +132,60 @@ class Database:
         row = (*_key(report.id.application), report.id.attempt.number, report.id.number, json.encode(report))
         self._db.execute("REPLACE INTO containers VALUES (?, ?, ?, ?, ?)", row)
 
-    def application(self, app_id: ApplicationId) -> tuple[ApplicationReport, tuple[AttemptReport, ...]] | None:
+    def application(self, app_id: ApplicationId) -> Story | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"
-        if not (row := self._db.execute(query, _key(app_id)).fetchone()):
-            return None
-        return json.decode(row[0], type=ApplicationReport), json.decode(row[1], type=tuple[AttemptReport, ...])
+        row = self._db.execute(query, _key(app_id)).fetchone()
+        return _story(*row) if row else None
+
+    def stretch(self, wanted: ApplicationFilter, most: int) -> tuple[list[Story], ApplicationId | None]:
+        """The next few that have ended, newest first, and the id to go on `after` unless there are no more."""
+        top = _key(wanted.after) if wanted.after else (FOREVER_MS, 0)
+        below = "FROM applications INDEXED BY applications_in_brief WHERE (cluster, number) < (?, ?)"
+        newest_first = "ORDER BY cluster DESC, number DESC"
+        query = f"SELECT cluster, number {below} {newest_first} LIMIT 1 OFFSET {_STRETCH - 1}"
+        floor = self._db.execute(query, top).fetchone()
+        condition, values = _sieve(wanted)
+        query = (
+            f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first} LIMIT ?"
+        )
+        rows = self._db.execute(query, (*top, *(floor or (-FOREVER_MS, 0)), *values, most))
+        stories = [_story(*row) for row in rows]
+        last = stories[-1].report.id if len(stories) == most else ApplicationId(*floor) if floor else None
+        return [story for story in stories if wanted.admits(story.report)], last
 
     def ended_applications(self, wanted: ApplicationFilter) -> list[ApplicationReport]:
-        """Newest first."""
-        query = "SELECT report FROM applications WHERE finished_ms > 0 ORDER BY cluster DESC, number DESC"
-        reports = (json.decode(report, type=ApplicationReport) for (report,) in self._db.execute(query))
-        return list(islice(filter(wanted.admits, reports), wanted.limit))
+        """All at once, newest first."""
+        found: list[ApplicationReport] = []
+        while True:
+            stories, last = self.stretch(wanted, _STRETCH)
+            found += (story.report for story in stories)
+            if not last or (wanted.limit is not None and len(found) >= wanted.limit):
+                return found[: wanted.limit]
+            wanted = replace(wanted, after=last)
+
+    def ended_counts(self) -> Counter[Kind]:
+        rows = self._db.execute("SELECT state, final_status, type, count(*) FROM applications GROUP BY 1, 2, 3")
+        kinds = ((Kind(ApplicationState(state), FinalStatus(status), kind), n) for state, status, kind, n in rows)
+        return Counter({kind: count for kind, count in kinds if kind.state.ended})
 
     def unfinished(self) -> list[ApplicationId]:
         """Those whose last attempt had not ended when the manager last wrote."""
         return [ApplicationId(*row) for row in self._db.execute("SELECT cluster, number FROM submissions")]
 
-    def containers(self, attempt: AttemptId) -> list[ContainerReport]:
-        query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} AND attempt = ? ORDER BY serial"
-        rows = self._db.execute(query, (*_key(attempt.application), attempt.number))
+    def containers(
+        self, attempt: AttemptId, after: ContainerId | None = None, limit: int = -1
+    ) -> list[ContainerReport]:
+        query = f"""
+            SELECT report FROM containers WHERE {_THE_APPLICATION} AND attempt = ? AND serial > ?
+            ORDER BY serial LIMIT ?"""
+        rows = self._db.execute(
+            query, (*_key(attempt.application), attempt.number, after.number if after else -1, limit)
+        )
         return [json.decode(report, type=ContainerReport) for (report,) in rows]
+
+    def container(self, container: ContainerId) -> ContainerReport | None:
+        found = self.containers(container.attempt, replace(container, number=container.number - 1), 1)
+        return found[0] if found and found[0].id == container else None
 
     def prune(self, ended_before_ms: int, keep: int) -> None:
         """Forget the applications that ended before then, and all but the last `keep` of the rest."""

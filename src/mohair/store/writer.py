@@ -18,9 +18,13 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """Work is done in the order it was asked for, so a read sees every write before it."""
+    """Work is done in the order it was asked for, so a read sees every write before it.
+
+    `failure` is why the history could not be added to, until it can be again.
+    """
 
     def __init__(self, database: Database) -> None:
+        self.failure: str | None = None
         self._database = database
         self._thread = ThreadPoolExecutor(1, "store")
         self._gathered: list[Callable[[Database], None]] = []
@@ -58,5 +62,7 @@ class Store:
     def _write_all(self, writes: list[Callable[[Database], None]]) -> None:
         try:
             self._transact(lambda database: [write(database) for write in writes])
-        except Exception:
+            self.failure = None
+        except Exception as error:
+            self.failure = str(error)
             log.exception("%d records were not added to the history", len(writes))

@@ -186,8 +186,10 @@ class Fair(Policy):
     def steady_share(self, share: Share) -> Resource:
         if not (parent := share.parent):
             return self._total
-        siblings = list(parent.queue.children.values())
-        return self._parts(parent.queue, self.steady_share(parent), siblings)[share.queue]
+        return self.steady_parts(parent.queue, self.steady_share(parent))[share.queue]
+
+    def steady_parts(self, parent: Queue, whole: Resource) -> dict[Queue, Resource]:
+        return self._parts(parent, whole, list(parent.children.values()))
 
     def maximum_setting(self, share: Share) -> str:
         return f"maxResources of {share.queue.spec.path}"

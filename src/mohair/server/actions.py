@@ -1,0 +1,26 @@
+"""What a client can do to an application, by RPC or by REST. Each returns once its result is durable."""
+
+from mohair.manager import events
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationState
+from mohair.model.requests import Submission
+from mohair.server.shell import Shell
+
+
+async def submit(shell: Shell, app_id: ApplicationId, user: str, submission: Submission) -> None:
+    """A second submission under one id is taken for a repeat, and changes nothing."""
+    applications = shell.state.applications
+    if app_id in applications or not await shell.store.run(lambda database: database.application(app_id)):
+        groups = await shell.groups_of(user)
+        shell.step(events.Submit(app_id, user, submission, groups))
+        app = applications[app_id]
+        await shell.bells.until(app_id, lambda: app.state is not ApplicationState.NEW_SAVING, None)
+
+
+async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str = "") -> None:
+    """One that is not in memory has ended, if it ever was."""
+    groups = await shell.groups_of(user)
+    if app_id in shell.state.applications:
+        reason = f" with diagnostic message: {diagnostics}" if diagnostics else ""
+        shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {user}{reason}", user, groups))
+        await shell.store.flush()

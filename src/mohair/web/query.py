@@ -1,0 +1,101 @@
+"""Reading ids and filters from a request's address. The refusals keep Hadoop's words where it has any."""
+
+import re
+from enum import StrEnum
+from typing import TypeVar
+
+from starlette.requests import Request
+
+from mohair.model.errors import InputError
+from mohair.model.filters import FOREVER_MS, ApplicationFilter
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import ApplicationState, FinalStatus
+from mohair.system.common import user_name
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+class IllegalArgumentError(InputError):
+    """A mistake that Hadoop reports under that class, and not as a BadRequestException."""
+
+
+def application_id(request: Request) -> ApplicationId:
+    return ApplicationId.parse(request.path_params["application"])
+
+
+def attempt_id(request: Request) -> AttemptId:
+    text = request.path_params["attempt"]
+    if not (match := re.fullmatch(r"appattempt_(\d{1,18})_(\d{1,9})_(\d{1,9})", text, re.ASCII)):
+        raise InputError(f"{text!r} is not an attempt id; one looks like appattempt_1700000000000_0001_000001")
+    return AttemptId(ApplicationId(int(match[1]), int(match[2])), int(match[3]))
+
+
+def container_id(request: Request) -> ContainerId:
+    return ContainerId.parse(request.path_params["container"])
+
+
+def user(request: Request) -> str:
+    """As on RPC, a name is what the caller says it is. Only the cluster's own user can be calling."""
+    return request.query_params.get("user.name") or user_name()
+
+
+def items(request: Request, *names: str) -> list[str]:
+    """A parameter may be repeated, or hold several values between commas."""
+    values = (value for name in names for value in request.query_params.getlist(name))
+    return [item for value in values for item in map(str.strip, value.split(",")) if item]
+
+
+def one_of(kind: type[Choice], text: str, what: str, error: type[InputError] = InputError) -> Choice:
+    try:
+        return kind(text.upper())
+    except ValueError:
+        raise error(f"Invalid {what} {text} specified. It should be one of [{', '.join(kind)}]") from None
+
+
+def states(request: Request) -> frozenset[ApplicationState]:
+    return frozenset(one_of(ApplicationState, each, "application-state") for each in items(request, "state", "states"))
+
+
+def number(request: Request, name: str, least: int = -FOREVER_MS) -> int | None:
+    if not (text := request.query_params.get(name, "").strip()):
+        return None
+    if not re.fullmatch(r"[-+]?\d{1,19}", text, re.ASCII) or abs(int(text)) > FOREVER_MS:
+        raise InputError(f"{name} value must be a number!")
+    if int(text) < least:
+        raise InputError(f"{name} value must be at least {least}")
+    return int(text)
+
+
+def limit(request: Request) -> int | None:
+    return number(request, "limit", least=1)
+
+
+def container_after(request: Request) -> ContainerId | None:
+    return ContainerId.parse(text) if (text := request.query_params.get("after")) else None
+
+
+def application_filter(request: Request) -> ApplicationFilter:
+    given = request.query_params
+    return ApplicationFilter(
+        states=states(request),
+        final_statuses=frozenset(
+            one_of(FinalStatus, each, "finalStatus", IllegalArgumentError) for each in items(request, "finalStatus")
+        ),
+        types=frozenset(map(str.lower, items(request, "applicationTypes"))),
+        tags=frozenset(map(str.lower, items(request, "applicationTags"))),
+        users=frozenset(filter(None, given.getlist("user"))),
+        queues=frozenset(filter(None, given.getlist("queue"))),
+        name=given.get("name") or None,
+        words=tuple(given.get("q", "").split()),
+        submitted_ms=_period(request, "startedTime"),
+        finished_ms=_period(request, "finishedTime"),
+        after=ApplicationId.parse(given["after"]) if given.get("after") else None,
+        limit=limit(request),
+    )
+
+
+def _period(request: Request, name: str) -> tuple[int, int]:
+    begin, end = number(request, f"{name}Begin", least=0) or 0, number(request, f"{name}End", least=0)
+    if end is not None and end < begin:
+        raise InputError(f"{name}End must be greater than {name}Begin")
+    return begin, FOREVER_MS if end is None else end

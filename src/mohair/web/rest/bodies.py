@@ -1,0 +1,63 @@
+"""Requests' bodies, in JSON or XML, read into typed structs."""
+
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct, json
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from mohair.config.xml import Element, parse_xml
+from mohair.model.errors import InputError
+from mohair.web.rest.documents import require_acceptable
+
+T = TypeVar("T")
+
+
+class Entry(Struct, Generic[T]):
+    key: str
+    value: T
+
+
+class Entries(Struct, Generic[T]):
+    """How Hadoop writes a map."""
+
+    entry: list[Entry[T]] | Entry[T] = []
+
+    def as_dict(self) -> dict[str, T]:
+        return {each.key: each.value for each in listed(self.entry)}
+
+
+def listed(value: list[T] | T) -> list[T]:
+    """A list of one may be written without its brackets, and in XML cannot be told from its item."""
+    return value if isinstance(value, list) else [value]
+
+
+async def read(request: Request, kind: type[T], root: str) -> T:
+    """JSON may have the root's name round it or not. A number may be written as text."""
+    require_acceptable(request)
+    media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if media not in ("application/json", "application/xml", "text/xml"):
+        raise HTTPException(415, "send the body with a Content-Type of application/json or application/xml")
+    try:
+        text = (await request.body()).decode("utf-8-sig")
+        tree = json.decode(text) if media == "application/json" else _plain(parse_xml(text, "the body")) or {}
+        if isinstance(tree, dict) and list(tree) == [root] and isinstance(tree[root], dict):
+            tree = tree[root]
+        return msgspec.convert(tree, kind, strict=False)
+    except UnicodeDecodeError:
+        raise InputError("the body is not in UTF-8") from None
+    except RecursionError:
+        raise InputError("the body is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise InputError(f"the body cannot be read: {error}") from None
+
+
+def _plain(element: Element) -> object:
+    if not element.children:
+        return element.text
+    fields: dict[str, list[object]] = {}
+    for child in element.children:
+        if child.children or child.text.strip() or child.tag == "value":  # An empty element sets nothing.
+            fields.setdefault(child.tag, []).append(_plain(child))
+    return {tag: values if values[1:] else values[0] for tag, values in fields.items()}

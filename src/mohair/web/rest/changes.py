@@ -1,0 +1,119 @@
+"""/ws/v1/cluster/apps, to submit, kill and change."""
+
+from datetime import datetime
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from mohair.manager import events
+from mohair.model.errors import InputError
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationState
+from mohair.server import actions
+from mohair.web import query
+from mohair.web.rest import bodies, records
+from mohair.web.rest.applications import APP, APPS, require_lifetime, story_of
+from mohair.web.rest.documents import reply
+from mohair.web.rest.submission import Context, Int
+from mohair.web.site import Routes, Site
+
+
+class _State(Struct):
+    state: str
+
+
+class _Queue(Struct):
+    queue: str
+
+
+class _Priority(Struct):
+    priority: Int
+
+
+class _Timeout(Struct, rename="camel"):
+    type: str
+    expiry_time: str
+
+
+async def _new_application(site: Site, request: Request) -> Response:
+    fields = {
+        "application-id": str(site.shell.step(events.NewApplication())),
+        "maximum-resource-capability": records.resource(site, site.state.scheduler.maximum()),
+    }
+    return reply(request, "NewApplication", fields, wrapped=False)
+
+
+async def _submit(site: Site, request: Request) -> Response:
+    context = await bodies.read(request, Context, "application-submission-context")
+    if not context.application_id:
+        raise InputError(f"The submission has no application-id; a POST to {APPS}/new-application gives one")
+    app_id = ApplicationId.parse(context.application_id)
+    await actions.submit(site.shell, app_id, query.user(request), context.read())
+    return Response(status_code=202, headers={"location": f"http://{request.headers['host']}{APPS}/{app_id}"})
+
+
+async def _set_state(site: Site, request: Request) -> Response:
+    target, (report, _) = (await bodies.read(request, _State, "appstate")).state, await story_of(site, request)
+    if target == ApplicationState.KILLED:
+        await actions.kill(site.shell, report.id, query.user(request))
+        report, _ = await story_of(site, request)
+    elif target != report.state:
+        raise InputError("Only 'KILLED' is allowed as a target state.")
+    return reply(request, "appstate", {"state": report.state}, wrapped=False)
+
+
+async def _move(site: Site, request: Request) -> Response:
+    target, (user, groups) = (await bodies.read(request, _Queue, "appqueue")).queue, await _caller(site, request)
+    report, _ = await story_of(site, request)
+    if target != report.queue:
+        if report.state.ended:
+            return PlainTextResponse(f"App in {report.state} state cannot be moved.", 400)
+        target = site.shell.step(events.Move(report.id, target, user, groups))
+        await site.shell.store.flush()
+    return reply(request, "appqueue", {"queue": target}, wrapped=False)
+
+
+async def _set_priority(site: Site, request: Request) -> Response:
+    asked, (user, groups) = await bodies.read(request, _Priority, "applicationpriority"), await _caller(site, request)
+    report, _ = await story_of(site, request)
+    priority = report.priority
+    if not report.state.ended:
+        priority = site.shell.step(events.SetPriority(report.id, asked.priority, user, groups))
+        await site.shell.store.flush()
+    return reply(request, "applicationpriority", {"priority": priority}, wrapped=False)
+
+
+async def _set_timeout(site: Site, request: Request) -> Response:
+    asked, (user, groups) = await bodies.read(request, _Timeout, "timeout"), await _caller(site, request)
+    report, _ = await story_of(site, request)
+    require_lifetime(asked.type)
+    wanted_ms, expires_ms = _moment_ms(asked.expiry_time), report.expires_ms
+    if not report.state.ended:
+        expires_ms = site.shell.step(events.SetLifetime(report.id, wanted_ms, user, groups))
+        await site.shell.store.flush()
+    return reply(request, "timeout", records.lifetime(expires_ms))
+
+
+async def _caller(site: Site, request: Request) -> tuple[str, tuple[str, ...]]:
+    user = query.user(request)
+    return user, await site.shell.groups_of(user)
+
+
+def _moment_ms(text: str) -> int:
+    try:
+        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
+            return round(moment.timestamp() * 1000)
+    except ValueError:
+        pass
+    raise InputError(f"expiryTime is {text!r}; write a time with its zone, such as 2030-01-31T18:00:00.000+0000")
+
+
+ROUTES: Routes = [
+    ("POST", f"{APPS}/new-application", _new_application),
+    ("POST", APPS, _submit),
+    ("PUT", f"{APP}/state", _set_state),
+    ("PUT", f"{APP}/queue", _move),
+    ("PUT", f"{APP}/priority", _set_priority),
+    ("PUT", f"{APP}/timeout", _set_timeout),
+]

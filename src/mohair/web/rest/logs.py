@@ -1,0 +1,94 @@
+"""Containers' logs, from a node or from the history. They outlast the container, and the cluster too."""
+
+import re
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+
+from mohair.model.records import ContainerReport, ContainerState
+from mohair.node.logs import LogFile
+from mohair.web import logs, query
+from mohair.web.rest.documents import document, prefers_xml, reply
+from mohair.web.site import Routes, Site
+
+
+async def _list(site: Site, request: Request) -> Response:
+    container = await site.lookup.container(query.container_id(request))
+    rows = [
+        {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": _modified(file)}
+        for name, file in (await logs.files(site, container.id)).items()
+    ]
+    info = document(
+        containerLogInfo=rows, logAggregationType="LOCAL", containerId=str(container.id), nodeId=str(container.node)
+    )
+    if prefers_xml(request):
+        return reply(request, "containerLogsInfoes", {"containerLogsInfo": info})
+    return reply(request, "containerLogsInfo", info)
+
+
+async def _file(site: Site, request: Request) -> Response:
+    """Between Hadoop's header and trailer, unless it is asked for by `Range` or as `format=raw`."""
+    container, name = await site.lookup.container(query.container_id(request)), request.path_params["file"]
+    if not (file := (await logs.files(site, container.id)).get(name)):
+        return PlainTextResponse(f"{container.id} has no log file of that name", 404)
+    form = request.query_params.get("format", "text")
+    if form not in ("text", "octet-stream", "raw"):
+        raise HTTPException(400, "The valid values for the parameter : format are text,octet-stream,raw")
+    media = "application/octet-stream" if form == "octet-stream" else "text/plain;charset=utf-8"
+    if asked := _range(request.headers.get("range", ""), file.size_bytes):
+        start, end = asked
+        if start >= end:
+            return Response(status_code=416, headers={"content-range": f"bytes */{file.size_bytes}"})
+        headers = {"content-range": f"bytes {start}-{end - 1}/{file.size_bytes}"}
+        return StreamingResponse(logs.pieces(site, container.id, file, start, end), 206, headers, media)
+    size = query.number(request, "size")
+    start = max(file.size_bytes + size, 0) if size and size < 0 else 0
+    end = min(size, file.size_bytes) if size is not None and size >= 0 else file.size_bytes
+    content = logs.pieces(site, container.id, file, start, end)
+    if form == "raw":
+        return StreamingResponse(content, headers={"accept-ranges": "bytes"}, media_type=media)
+    return StreamingResponse(_framed(container, name, file, content), media_type=media)
+
+
+def _range(header: str, size_bytes: int) -> tuple[int, int] | None:
+    """One range. HTTP lets a server answer any other kind with the whole."""
+    if not (match := re.fullmatch(r"bytes=(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))", header.strip(), re.ASCII)):
+        return None
+    first, last, from_end = match.groups()
+    if from_end:
+        return max(size_bytes - int(from_end), 0), size_bytes
+    return int(first), min(int(last) + 1, size_bytes) if last else size_bytes
+
+
+async def _framed(
+    container: ContainerReport, name: str, file: LogFile, content: AsyncIterator[bytes]
+) -> AsyncIterator[bytes]:
+    title = f"Container: {container.id} on {container.node}"
+    yield (
+        f"{title}\nLogAggregationType: LOCAL\n{'=' * len(title)}\nLogType:{name}\n"
+        f"LogLastModifiedTime:{_modified(file)}\nLogLength:{file.size_bytes}\nLogContents:\n"
+    ).encode()
+    async for piece in content:
+        yield piece
+    ending = f"End of LogType:{name}."
+    if container.state is not ContainerState.COMPLETE:
+        ending += f"This log file belongs to a running container ({container.id}) and so may not be complete."
+    yield f"{ending}\n{'*' * (len(name) + 65)}\n\n".encode()
+
+
+def _modified(file: LogFile) -> str:
+    return f"{datetime.fromtimestamp(min(max(file.modified_ms // 1000, 0), 1 << 37), UTC):%a %b %d %H:%M:%S %z %Y}"
+
+
+ROUTES: Routes = [
+    route
+    for server in ("/ws/v1/node", "/ws/v1/applicationhistory")
+    for route in (
+        ("GET", f"{server}/containers/{{container}}/logs", _list),
+        ("GET", f"{server}/containers/{{container}}/logs/{{file}}", _file),
+        ("GET", f"{server}/containerlogs/{{container}}/{{file}}", _file),
+    )
+]

@@ -1,0 +1,96 @@
+"""/ws/v1/cluster/scheduler-conf: the Capacity scheduler's settings, and whether a change to them would load."""
+
+from msgspec import Struct, field
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from mohair.config.queues import CAPACITY_PREFIX
+from mohair.model.errors import InputError
+from mohair.model.queues import CapacitySettings
+from mohair.web.rest import bodies
+from mohair.web.rest.bodies import Entries, listed
+from mohair.web.rest.documents import reply
+from mohair.web.site import Routes, Site
+
+_PATH = "/ws/v1/cluster/scheduler-conf"
+
+_Value = str | int | float | bool | None
+
+
+class _QueueChange(Struct, rename="kebab"):
+    queue_name: str
+    params: Entries[_Value] = field(default_factory=Entries)
+
+
+class _Change(Struct, rename="kebab"):
+    add_queue: list[_QueueChange] | _QueueChange = []
+    update_queue: list[_QueueChange] | _QueueChange = []
+    remove_queue: list[str] | str = []
+    global_updates: Entries[_Value] = field(default_factory=Entries)
+
+
+async def _read(site: Site, request: Request) -> Response:
+    return _only_for_capacity(site) or _configuration(request, site.queues.capacity_settings)
+
+
+async def _validate(site: Site, request: Request) -> Response:
+    change = await bodies.read(request, _Change, "sched-conf")
+    if refusal := _only_for_capacity(site):
+        return refusal
+    try:
+        settings = _changed(site.queues.capacity_settings, change)
+        await site.queues.vet(settings)
+    except InputError as error:
+        return PlainTextResponse(f"CapacityScheduler configuration validation failed:{error}", 400)
+    return _configuration(request, settings)
+
+
+async def _write(site: Site, request: Request) -> Response:
+    return PlainTextResponse("Queues are changed with `mohair queues apply FILE`, and not through this route.", 400)
+
+
+def _only_for_capacity(site: Site) -> Response | None:
+    if isinstance(site.state.scheduler.policy.settings.queues, CapacitySettings):
+        return None
+    return PlainTextResponse("This route is for the Capacity scheduler, and this cluster runs another.", 400)
+
+
+def _configuration(request: Request, settings: dict[str, str]) -> Response:
+    rows = [{"name": name, "value": value} for name, value in settings.items()]
+    return reply(request, "configuration", {"property": rows}, wrapped=False)
+
+
+def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
+    settings = dict(old)
+
+    def siblings(path: str) -> tuple[str, list[str], str]:
+        parent, _, name = path.rpartition(".")
+        key = f"{CAPACITY_PREFIX}{parent}.queues"
+        return key, [each for each in map(str.strip, settings.get(key, "").split(",")) if each], name
+
+    def put(prefix: str, entries: Entries[_Value]) -> None:
+        for key, value in entries.as_dict().items():
+            if value is None or value == "":
+                settings.pop(prefix + key, None)
+            else:
+                settings[prefix + key] = str(value).lower() if isinstance(value, bool) else str(value)
+
+    for path in listed(change.remove_queue):
+        key, names, name = siblings(path)
+        if name not in names:
+            raise InputError(f"Queue {path} not found")
+        settings[key] = ",".join(each for each in names if each != name)
+        for own in [each for each in settings if each.startswith(f"{CAPACITY_PREFIX}{path}.")]:
+            del settings[own]
+    for queue in listed(change.add_queue):
+        key, names, name = siblings(queue.queue_name)
+        if name in names or not queue.queue_name.startswith("root."):
+            raise InputError(f"Can't add {queue.queue_name}: it exists, or its path does not start with root.")
+        settings[key] = ",".join([*names, name])
+    for queue in (*listed(change.add_queue), *listed(change.update_queue)):
+        put(f"{CAPACITY_PREFIX}{queue.queue_name}.", queue.params)
+    put("", change.global_updates)
+    return settings
+
+
+ROUTES: Routes = [("GET", _PATH, _read), ("PUT", _PATH, _write), ("POST", f"{_PATH}/validate", _validate)]

@@ -1,0 +1,115 @@
+"""The shapes that several routes share."""
+
+from datetime import UTC, datetime
+
+from mohair import __version__
+from mohair.model.queues import MEMORY, VCORES, as_amounts
+from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
+from mohair.model.resources import GPU, Resource
+from mohair.system.common import now_ms
+from mohair.web.load import Load
+from mohair.web.rest.documents import Document, document
+from mohair.web.site import Site
+
+# Tools choose what to ask by this version, so it is the one whose routes these are.
+HADOOP_VERSION = "3.5.0"
+BUILD = f"{HADOOP_VERSION} from Mohair {__version__}"
+INT_MAX = (1 << 31) - 1
+DEFAULT_PARTITION = "<DEFAULT_PARTITION>"
+
+_LONG_MAX = (1 << 63) - 1
+
+
+def versions(*parts: str) -> Document:
+    fields = {"Version": HADOOP_VERSION, "BuildVersion": BUILD, "VersionBuiltOn": ""}
+    return {part + name: value for part in parts for name, value in fields.items()}
+
+
+def percent(fraction: float) -> float:
+    return round(fraction * 100.0, 5)
+
+
+def elapsed_ms(started_ms: int, finished_ms: int) -> int:
+    return max((finished_ms or now_ms()) - started_ms, 0) if started_ms else 0
+
+
+def entries(values: dict[str, object] | dict[str, int]) -> Document:
+    return document(entry=[{"key": key, "value": value} for key, value in values.items()])
+
+
+def resource_units(site: Site) -> dict[str, str]:
+    return {MEMORY: "Mi", VCORES: "", **site.state.scheduler.policy.settings.resource_types}
+
+
+def resource(site: Site, value: Resource) -> Document:
+    amounts = as_amounts(value)
+    rows = [
+        {
+            "maximumAllocation": _LONG_MAX,
+            "minimumAllocation": 0,
+            "name": name,
+            "resourceType": "COUNTABLE",
+            "units": units,
+            "value": amounts.get(name, 0),
+        }
+        for name, units in resource_units(site).items()
+    ]
+    return {"memory": value.memory_mib, "vCores": value.vcores, "resourceInformations": {"resourceInformation": rows}}
+
+
+def usage(site: Site, label: str, load: Load, master_limits: tuple[Resource, Resource] | None) -> Document:
+    """The limits are the queue's and one user's. A parent queue has none."""
+    amounts = {"used": load.used, "reserved": load.reserved, "pending": load.pending}
+    if master_limits:
+        amounts |= {"amUsed": load.masters, "amLimit": master_limits[0], "userAmLimit": master_limits[1]}
+    return {"partitionName": label, **{name: resource(site, amount) for name, amount in amounts.items()}}
+
+
+def lifetime(expires_ms: int) -> Document:
+    if not expires_ms:
+        return {"type": "LIFETIME", "expiryTime": "UNLIMITED", "remainingTimeInSeconds": -1}
+    latest_s = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+    expiry = datetime.fromtimestamp(min(expires_ms // 1000, latest_s), UTC)
+    return {
+        "type": "LIFETIME",
+        "expiryTime": f"{expiry:%Y-%m-%dT%H:%M:%S}.{expires_ms % 1000:03d}+0000",
+        "remainingTimeInSeconds": max(expires_ms - now_ms(), 0) // 1000,
+    }
+
+
+def attempt(site: Site, story: Story, value: AttemptReport) -> Document:
+    return document(
+        appAttemptId=str(value.id),
+        host=value.host,
+        rpcPort=value.rpc_port,
+        trackingUrl=site.lookup.links.tracking(story.report, value.tracking_url),
+        originalTrackingUrl=value.tracking_url,
+        diagnosticsInfo=value.diagnostics,
+        appAttemptState=value.state,
+        amContainerId=str(value.master_container) if value.master_container else None,
+        startedTime=value.started_ms,
+        finishedTime=value.finished_ms,
+    )
+
+
+def container(value: ContainerReport) -> Document:
+    node = None if value.node == NO_NODE else str(value.node)
+    return document(
+        containerId=str(value.id),
+        allocatedMB=value.size.memory_mib,
+        allocatedVCores=value.size.vcores,
+        allocatedGCores=value.size.get(GPU),
+        assignedNodeId=node,
+        priority=value.priority,
+        startedTime=value.created_ms,
+        finishedTime=value.finished_ms,
+        elapsedTime=elapsed_ms(value.created_ms, value.finished_ms),
+        diagnosticsInfo=value.diagnostics,
+        logUrl=value.log_url or None,
+        containerExitStatus=value.exit_status,
+        containerState=value.state,
+        nodeHttpAddress=value.http_address or None,
+        nodeId=node,
+        allocatedResources=entries(as_amounts(value.size)),
+        exposedPorts="",
+    )

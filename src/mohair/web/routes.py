@@ -1,0 +1,83 @@
+"""The one ASGI application, which the manager's port and the nodes' ports all serve."""
+
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from mohair.config.discovery import LOOPBACK
+from mohair.model.errors import MohairError
+from mohair.net.http_guard import Application, Message, Receive, Scope, Send, host_name
+from mohair.web import JOBS_HOST, metrics, proxy
+from mohair.web.rest import applications, changes, cluster, documents, history, logs, node, queue_settings, scheduler
+from mohair.web.site import Site
+from mohair.web.ui import pages, rendering
+
+_SUBJECTS = (changes, applications, cluster, scheduler, queue_settings, node, logs, history, metrics, proxy, pages)
+
+# On all but what the proxy passes on. No script runs but our own file, whatever a name or a log holds.
+_OWN_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "cross-origin-resource-policy": "same-origin",
+    "cross-origin-opener-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+def application(site: Site) -> Application:
+    routes = [
+        Route(path, partial(handler, site), methods=[method], name=path)
+        for each in _SUBJECTS
+        for method, path, handler in each.ROUTES
+    ]
+    inner = Starlette(
+        routes=routes, exception_handlers=dict.fromkeys((MohairError, HTTPException, Exception), _refusal)
+    )
+    inner.router.redirect_slashes = False
+
+    async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_own_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _OWN_HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        if diversion := _diversion(Request(scope)):
+            await diversion(scope, receive, send)
+        elif scope["path"].startswith(proxy.PREFIX):
+            await inner(scope, receive, send)
+        else:
+            await inner({**scope, "path": scope["path"].rstrip("/") or "/"}, receive, send_with_own_headers)
+
+    return outer
+
+
+def _diversion(request: Request) -> Response | None:
+    """Keeps masters' pages away from all the rest."""
+    if request.headers.get("via") == proxy.VIA:
+        return PlainTextResponse("A master may not name the cluster's own pages as its own.", 403)
+    if host_name(request.headers["host"]) != JOBS_HOST or request.scope["path"].startswith(proxy.PREFIX):
+        return None
+    if request.method == "GET" and request.headers.get("sec-fetch-dest") == "document":
+        return RedirectResponse(proxy.under_name(request, LOOPBACK), 302)
+    return PlainTextResponse(f"Only masters' pages are served under {JOBS_HOST}.", 403)
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = error.detail
+    else:
+        message = str(error) if isinstance(error, MohairError) else "An internal error. The cluster's log has more."
+    if request.scope["path"].startswith("/ws/"):
+        return documents.refusal(request, error, message)
+    return rendering.refusal(request, documents.status_of(error), message)

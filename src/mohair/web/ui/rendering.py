@@ -1,0 +1,87 @@
+"""The templates, and how amounts and times are written in them."""
+
+from datetime import UTC, datetime
+from http import HTTPStatus
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from mohair import __version__
+from mohair.model.resources import GPU, Resource
+from mohair.model.units import count_of
+from mohair.system.common import now_ms
+from mohair.web.text import visible
+
+
+def duration(ms: int) -> str:
+    """In at most two units."""
+    if ms < 10_000:
+        return f"{max(ms, 0) / 1000:.1f}s"
+    minutes, seconds = divmod(ms // 1000, 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = [(days, "d"), (hours, "h"), (minutes, "m"), (seconds, "s")]
+    first = next(at for at, (count, _) in enumerate(parts) if count)
+    return " ".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count)
+
+
+def _ago(ms: int) -> Markup:
+    since_ms, moment = now_ms() - ms, datetime.fromtimestamp(ms // 1000, UTC).astimezone()
+    words = "just now" if since_ms < 10_000 else f"{duration(since_ms).split()[0]} ago"
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(moment.isoformat(), f"{moment:%F %T %Z}", words)
+
+
+def _bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{round(count, 1):g} {unit}"
+        count /= 1024
+    return f"{round(count, 1):g} TiB"
+
+
+def memory(mib: int) -> str:
+    return _bytes(mib << 20) if mib else "0"
+
+
+def _amount(value: Resource) -> str:
+    parts = [memory(value.memory_mib)] if value.memory_mib else []
+    parts += [count_of(value.vcores, "vcore")] if value.vcores else []
+    parts += [count_of(amount, "GPU") if name == GPU else f"{amount} {name}" for name, amount in value.named]
+    return ", ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts) or "\N{EN DASH}"
+
+
+def _link(request: Request, **changes: object) -> str:
+    """This page with some parameters changed, or removed if they are None."""
+    given = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
+    return f"{quote(request.scope['path'])}?{urlencode(given)}".removesuffix("?")
+
+
+def _finish(value: object) -> object:
+    return value if isinstance(value, Markup) else visible(str(value))
+
+
+_templates = Environment(
+    loader=PackageLoader("mohair.web.ui"),
+    autoescape=True,
+    finalize=_finish,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {"ago": _ago, "amount": _amount, "bytes": _bytes, "duration": duration, "count_of": count_of}
+_templates.globals |= {"link": _link, "version": __version__}
+for _name in _templates.list_templates():  # Now, on the thread that loads the routes, and not later on the event loop.
+    _templates.get_template(_name)
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(request=request, now_ms=now_ms(), **values), status)
+
+
+def refusal(request: Request, status: int, message: str) -> HTMLResponse:
+    phrase = HTTPStatus(status).phrase
+    return page(request, "error.html", status, title=phrase.capitalize(), message=message * (message != phrase))

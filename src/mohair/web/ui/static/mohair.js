@@ -1,0 +1,136 @@
+// Keeps a page current by fetching it again and patching what changed. Every page works without this.
+
+const EVERY_MS = 1000;
+const TYPING_MS = 150;
+
+const main = document.querySelector("main");
+const live = document.getElementById("live");
+const offline = document.getElementById("offline");
+let paused = false;
+let timer;
+let turn = 0;
+
+const atEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 8;
+
+function isSelected(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(node, true);
+}
+
+// Nodes are kept where they can be, and with them focus, scrolling, what is typed and an open dialog.
+function patch(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  const follows = old.matches("[data-follow]");
+  if (follows && (!atEnd(old) || isSelected(old))) return; // Somebody is reading it.
+  if (old === document.activeElement && old.matches("input, select")) return;
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  patchChildren(old, fresh);
+  if (follows) old.scrollTop = old.scrollHeight;
+}
+
+function patchChildren(old, fresh) {
+  const key = (node) => node.getAttribute?.("id");
+  const wanted = new Set([...fresh.children].map(key));
+  const named = new Map();
+  for (const child of [...old.children].filter(key)) {
+    if (wanted.has(key(child))) named.set(key(child), child);
+    else child.remove();
+  }
+  let next = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const match = key(child) ? named.get(key(child)) : next && !key(next) && next;
+    if (match && match.nodeName === child.nodeName) {
+      while (next && next !== match && !key(next)) {
+        next = next.nextSibling;
+        (next ? next.previousSibling : old.lastChild).remove();
+      }
+      if (match === next) next = next.nextSibling;
+      else old.insertBefore(match, next);
+      patch(match, child);
+    } else {
+      old.insertBefore(child, next);
+      if (child.nodeType === Node.ELEMENT_NODE) showEnds(child);
+    }
+  }
+  while (next) {
+    const gone = next;
+    next = next.nextSibling;
+    gone.remove();
+  }
+}
+
+function showEnds(within) {
+  for (const log of within.querySelectorAll("[data-follow]")) log.scrollTop = log.scrollHeight;
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  const mine = ++turn;
+  const began = performance.now();
+  const reply = await fetch(location.href).catch(() => null);
+  const text = await reply?.text().catch(() => null);
+  if (mine !== turn) return;
+  offline.hidden = Boolean(text);
+  live.classList.toggle("offline", !text);
+  const page = text && new DOMParser().parseFromString(text, "text/html");
+  if (page && page.querySelector("main")) {
+    document.title = page.title;
+    patchChildren(main, page.querySelector("main"));
+  }
+  // A page that is slow to draw is asked for less often, so that looking at a cluster does not load it.
+  schedule(Math.max(EVERY_MS, 10 * (performance.now() - began)));
+}
+
+function schedule(delay) {
+  clearTimeout(timer);
+  if (!paused && !document.hidden && !main.querySelector("[data-still]")) timer = setTimeout(refresh, delay);
+}
+
+function show(url) {
+  history.replaceState(null, "", url);
+  return refresh();
+}
+
+let typing;
+main.addEventListener("input", ({ target: { form } }) => {
+  clearTimeout(typing);
+  const filled = [...new FormData(form)].filter(([, value]) => value);
+  typing = setTimeout(() => show(`${location.pathname}${filled.length ? "?" : ""}${new URLSearchParams(filled)}`), TYPING_MS);
+});
+
+main.addEventListener("click", async (event) => {
+  const link = event.target.closest("a[data-in-place]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  await show(link.href);
+  document.getElementById("logs")?.scrollIntoView({ block: "nearest" });
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+  event.preventDefault();
+  const search = document.getElementById("search");
+  if (search) search.select();
+  else location.assign("/cluster/apps#search");
+});
+
+live.addEventListener("click", () => {
+  paused = !paused;
+  live.textContent = paused ? "Paused" : "Live";
+  live.classList.toggle("paused", paused);
+  schedule(0);
+});
+
+document.addEventListener("visibilitychange", () => schedule(0));
+
+live.hidden = Boolean(main.querySelector("[data-still]"));
+showEnds(main);
+schedule(EVERY_MS);

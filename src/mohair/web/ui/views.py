@@ -1,0 +1,124 @@
+"""What the pages show, worked out from the cluster's records."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from mohair.manager.state import Application, State
+from mohair.model.ids import ContainerId
+from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
+from mohair.model.resources import Resource
+from mohair.scheduler.books import Queue
+from mohair.server.tally import cause_of_end
+from mohair.web import load, logs
+from mohair.web.site import Site
+from mohair.web.ui.charts import hundredths
+
+_MOST_FILES = 8
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+_OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
+
+
+def wants_more(app: Application) -> bool:
+    return bool(app.claimant and not app.state.ended and (app.claimant.demands or not app.claimant.admitted))
+
+
+def is_waiting(app: Application) -> bool:
+    """Whatever YARN calls it: one whose master runs and has been given nothing is RUNNING there."""
+    return wants_more(app) and all(grant.placement.for_master for grant in app.grants.values())
+
+
+class Row(Struct, frozen=True):
+    """`reason` is why an unfinished application lacks something."""
+
+    report: ApplicationReport
+    status: str
+    reason: str = ""
+
+    @classmethod
+    def of(cls, state: State, report: ApplicationReport) -> "Row":
+        app = state.applications.get(report.id)
+        if report.state.ended or not app:
+            return cls(report, _OUTCOMES.get(report.final_status, "finished"))
+        status = "waiting" if is_waiting(app) else "running" if app.state is ApplicationState.RUNNING else "starting"
+        return cls(report, status, report.diagnostics if wants_more(app) else "")
+
+
+class Bar(Struct, frozen=True):
+    """A container on the timeline."""
+
+    container: ContainerReport
+    status: str
+    words: str
+    left: float
+    width: float
+
+    @classmethod
+    def of(cls, container: ContainerReport, start_ms: int, end_ms: int) -> "Bar":
+        left = min(hundredths(container.created_ms - start_ms, end_ms - start_ms), 99.5)
+        right = hundredths((container.finished_ms or end_ms) - start_ms, end_ms - start_ms)
+        return cls(container, *container_status(container), left, round(max(right - left, 0.5), 2))
+
+
+def container_status(container: ContainerReport) -> tuple[str, str]:
+    """Its colour, and its words."""
+    if container.state is not ContainerState.COMPLETE:
+        return "running", "running"
+    cause = cause_of_end(container)
+    if cause == "failed":
+        return "failed", f"exit {container.exit_status}" if container.exit_status > 0 else "did not start"
+    return {"stopped": "killed", "preempted": "waiting", "over_memory": "failed"}.get(cause, cause), cause.replace(
+        "_", " "
+    )
+
+
+class Tail(Struct, frozen=True):
+    name: str
+    size_bytes: int
+    text: str
+    cut: bool
+
+
+async def tails(site: Site, container: ContainerId, most_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
+    """The ends of the files that have anything in them, and the names of those for which there is no room."""
+    files = await logs.files(site, container)
+    names = [only] if only in files else [name for name, file in files.items() if file.size_bytes]
+    names.sort(key=lambda name: ("stdout" not in name, "stderr" not in name))
+    found = []
+    for name in names[:_MOST_FILES]:
+        file = files[name]
+        start = max(file.size_bytes - most_bytes, 0)
+        data = b"".join([piece async for piece in logs.pieces(site, container, file, start, file.size_bytes)])
+        text = data.decode(errors="replace")
+        found.append(
+            Tail(name, file.size_bytes, as_on_a_terminal(text.partition("\n")[2] or text if start else text), start > 0)
+        )
+    return found, names[_MOST_FILES:100]
+
+
+def as_on_a_terminal(text: str) -> str:
+    """Without colours, and with only the last drawing of a progress bar."""
+    lines = _ESCAPE_SEQUENCE.sub("", text).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+class Branch(Struct, frozen=True):
+    """A queue under one label. `marks` are its use, guarantee and maximum, as parts of all that has that label."""
+
+    queue: Queue
+    held: load.Load
+    guarantee: Resource
+    maximum: Resource
+    marks: tuple[float, ...]
+
+
+def branches(state: State, loads: load.Loads, queue: Queue, label: str) -> Iterator[Branch]:
+    """The queue and all beneath it, parents first."""
+    share, held = queue.shares[label], loads.queues[queue.spec.path][label]
+    whole = share.partition.hosts.capacity
+    guarantee, maximum = state.scheduler.policy.entitlement(share), share.maximum.combine(whole, min)
+    marks = tuple(hundredths(load.fraction(state, each, whole), 1) for each in (held.used, guarantee, maximum))
+    yield Branch(queue, held, guarantee, maximum, marks)
+    for child in queue.children.values():
+        yield from branches(state, loads, child, label)

@@ -1,0 +1,88 @@
+"""Applications that only the history knows."""
+
+import contextlib
+import random
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from mohair.cluster.home import Home
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, ApplicationState
+from mohair.store import database
+from mohair.system.common import now_ms
+from tests.web.support import APPS, XML, Web, attempt_of
+
+
+def made_up(count):
+    choose = random.Random(0).choice
+    for number in range(1, count + 1):
+        yield ApplicationReport(
+            id=ApplicationId(1 + number // 100, number),
+            name=choose(["Etl", "train\0ing", "ann", "100%_"]),
+            user=choose(["ann", "Ann", "bob"]),
+            queue=choose(["root.a", "root.b.a", "root.ab"]),
+            type=choose(["SPARK", "Dask"]),
+            tags=choose([(), ("X", "y"), ("xy",)]),
+            state=ApplicationState(choose(["FAILED", "KILLED"])),
+            submitted_ms=number,
+            finished_ms=now_ms(),
+        )
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {},
+        {"users": {"Ann"}, "queues": {"a"}},
+        {"name": "ann", "states": {ApplicationState.KILLED}},
+        {"tags": {"x"}, "types": {"dask"}, "submitted_ms": (50, 250)},
+        {"words": ("ING", "bob")},
+        {"words": ("%_",), "after": ApplicationId(2, 150), "limit": 7},
+        {"words": ("_0007",)},
+    ],
+)
+def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
+    monkeypatch.setattr(database, "_STRETCH", 20)
+    reports, wanted = list(made_up(300)), ApplicationFilter(**wanted)
+    with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
+        for report in reports:
+            store.put_application(report, ())
+        expected = list(filter(wanted.admits, reversed(reports)))[: wanted.limit]
+        assert store.ended_applications(wanted) == expected != []
+
+
+def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, tmp_path):
+    home = Home(tmp_path / "home")
+    any_port = "--set=yarn.resourcemanager.webapp.address=127.0.0.1:0"
+    assert "its web pages are at http://127.0.0.1:" in own_mohair("up", "--detach", "--nodes=2", any_port).stderr
+    mapped = psutil.Process(home.running().pid).memory_maps() if psutil.LINUX else []
+    assert not [each.path for each in mapped if "httptools" in each.path or "markupsafe" in each.path]
+    own_mohair("run", "-n", "2", "--", "echo", "still here")
+    (app,) = (each["id"] for each in own_mohair.json("apps"))
+    own_mohair("down")
+    with contextlib.closing(database.Database(home.database)) as store, store.transaction():
+        old = [replace(report, name="old") for report in made_up(250)]
+        for report in old:
+            store.put_application(report, ())
+    own_mohair("up", "--detach", any_port)
+
+    web = Web.of(home.conf)
+    assert web.json(f"{APPS}/{app}")["app"]["finalStatus"] == "SUCCEEDED"
+    containers = web.json(f"{APPS}/{app}/appattempts/{attempt_of(app)}/containers")["container"]
+    assert len({each["assignedNodeId"] for each in containers}) == 2
+    assert all("still here" in web(each["logUrl"]).text for each in containers)
+    assert "still here" in web(web.json(f"/ws/v1/applicationhistory/apps/{app}")["app"]["trackingUrl"]).text
+
+    # More are in memory than one batch holds, and they lie among those that are not.
+    live = [ApplicationId(2, 1000 + number) for number in range(120)]
+    for app_id in live:
+        submission = {"application-id": str(app_id), "unmanaged-AM": True}
+        assert web(APPS, "POST", submission).status == 202
+    expected = [app, *map(str, sorted([*live, *(report.id for report in old)], reverse=True))]
+    assert [each["id"] for each in web.json(APPS)["apps"]["app"]] == expected
+    assert [each.text for each in web(APPS, Accept=XML).xml.findall("app/id")] == expected
+    assert [each["id"] for each in web.json(f"{APPS}?limit=230&after={expected[3]}")["apps"]["app"]] == expected[4:234]
+    assert f'rel="next" href="/cluster/apps?after={expected[49]}"' in web("/cluster/apps").text
