@@ -205,5 +205,7 @@ def test_a_closed_standard_output_sends_nothing_astray(mohair, shared_cluster):
 
 def test_a_job_file_runs_in_its_own_folder_and_options_go_on_top(mohair, tmp_path):
     (tmp_path / "spec").mkdir()
-    (tmp_path / "spec" / "job.yml").write_text("script: echo $A $B ${PWD##*/}\nenv: {A: file, B: file}")
-    assert mohair("run", "-n", "2", "--env", "B=option", "spec/job.yml").stdout == "file option spec\n" * 2
+    (tmp_path / "spec" / "job.yml").write_bytes("script: echo $A $B ${PWD##*/}\nenv: {A: é, B: file}".encode())
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    done = mohair("run", "-n", "2", "--env", "B=option", "spec/job.yml", env=ascii_only, text=False)
+    assert done.stdout.decode() == "é option spec\n" * 2

@@ -160,7 +160,7 @@ def test_instances_meet_through_the_store_and_a_failure_ends_every_wait(cluster)
     )
     roles = {
         "server": Role([sys.executable, "-c", server], daemon=True),
-        "client": Role([sys.executable, "-c", client], depends=["server"]),
+        "client": Role([sys.executable, "-c", client], depends=["server"], racks=["default-rack"]),
     }
     with cluster.submit(Job(roles=roles)) as app:
         assert app.kv.wait("heard", LONG) == b"here"

@@ -20,8 +20,9 @@ from mohair.client import (
     NodeId,
     Resource,
 )
+from mohair.jobs.orders import Ask, Note, Release, Start, Stop, Withdraw
 from mohair.jobs.plan import Plan, RolePlan
-from mohair.jobs.tally import Ask, Books, Note, Release, Start, Stop, Tally, Withdraw
+from mohair.jobs.tally import Books, Tally
 from mohair.model.resources import GPU
 
 ATTEMPT = AttemptId(ApplicationId(1, 1), 1)

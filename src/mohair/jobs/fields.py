@@ -24,7 +24,7 @@ def text(value: object, where: str) -> str:
     if not isinstance(value, str):
         raise wrong(where, "text", value)
     try:
-        if b"\0" not in os.fsencode(value):
+        if b"\0" not in value.encode(errors="surrogateescape"):
             return value
     except UnicodeEncodeError:
         pass

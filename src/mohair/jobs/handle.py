@@ -1,7 +1,9 @@
 """What Python programs hold: a connection to a cluster, a job on it, and that job's key-value store."""
 
+import functools
 import math
 import os
+import weakref
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
 from typing import Self
@@ -103,7 +105,7 @@ class Application:
         return _status(report, roles)
 
     def logs(self, only: str | None = None) -> str:
-        """What the instances have written so far, under headings; or with `only`, that file of each, bare."""
+        """What its containers have written so far, under headings; or with `only`, that file of each, bare."""
         return _run(self._logs(only))
 
     def scale(self, instances: int, role: str | None = None, *, timeout: float | None = PATIENCE_S) -> None:
@@ -137,7 +139,7 @@ class Connection:
         self._user = user
         self._release = release
         self._clients = {user: AsyncClusterClient(site.conf, user=user)}
-        self._remotes: list[Remote] = []
+        self._remotes: weakref.WeakSet[Remote] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -174,10 +176,11 @@ class Connection:
         self._release()
 
     def _handle(self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes) -> Application:
-        self._remotes.append(remote := Remote(cluster, application, key))
+        self._remotes.add(remote := Remote(cluster, application, key))
         return Application(cluster, application, remote)
 
 
+@functools.cache
 def current() -> Application:
     """The job that this process is an instance of."""
     _, key = keys.in_container()

@@ -124,7 +124,11 @@ def from_pieces(prefix: str, env: Mapping[str, str]) -> str:
 
 def quote(word: str) -> str:
     """As printable ASCII, so that no locale or encoding on the way can change it."""
-    escaped = re.sub(rb"[^ -~]|['\\{}<]", lambda match: b"\\x%02x" % match[0][0], os.fsencode(word))
+    try:
+        raw = os.fsencode(word)
+    except UnicodeEncodeError:  # It is from a job's file, and the locale is a narrower one.
+        raw = word.encode(errors="surrogateescape")
+    escaped = re.sub(rb"[^ -~]|['\\{}<]", lambda match: b"\\x%02x" % match[0][0], raw)
     return f"$'{escaped.decode()}'"
 
 

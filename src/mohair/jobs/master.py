@@ -16,8 +16,9 @@ from mohair.client.node import AsyncNodeClient
 from mohair.jobs.control import Event
 from mohair.jobs.desk import Desk
 from mohair.jobs.failures import NEVER_FITS
+from mohair.jobs.orders import Ask, Note, Order, Release, Start, Stop, Withdraw
 from mohair.jobs.plan import Instance, Outcome, Plan
-from mohair.jobs.tally import Ask, Note, Order, Release, Start, Stop, Tally, Withdraw
+from mohair.jobs.tally import Tally
 from mohair.model.errors import InvalidResourceRequestError, MohairError, StoreError
 from mohair.model.ids import ContainerId
 from mohair.model.records import Allocation, Container, FinalStatus

@@ -16,7 +16,10 @@ from mohair.model.records import ApplicationReport, ApplicationState, FinalStatu
 
 PATIENCE_S = 60.0
 
+_ANSWER_S = 15.0  # What a master is given beyond the timeout.
 _FIRST_CONTACT_S = 15.0
+_FIRST_PAUSE_S = 0.02
+_IDLE_S = 5.0
 
 
 class JobEndedError(MohairError):
@@ -49,20 +52,23 @@ class Remote:
         self._application = application
         self._key = key
         self._address = address
-        self._idle: list[Link] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._idle: dict[Link, asyncio.TimerHandle] = {}
         self._following: Link | None = None
 
     async def call(self, request: Request, timeout: float = PATIENCE_S) -> Reply:
         """Waits up to `timeout` for there to be a master. Every request is harmless if it is made twice."""
         deadline = asyncio.get_running_loop().time() + timeout
-        while True:
-            link = self._idle.pop() if self._idle else await self._connect(deadline)
-            with suppress(UnreachableError):
-                reply = await link.call(request)
-                self._idle.append(link)
-                if reply.refusal:
-                    raise InputError(reply.refusal)
-                return reply
+        try:
+            async with asyncio.timeout(None if math.isinf(timeout) else timeout + _ANSWER_S) as limit:
+                reply = await self._call(request, deadline)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise WaitTimeoutError(f"the master of {self._application} did not answer in time") from None
+        if reply.refusal:
+            raise InputError(reply.refusal)
+        return reply
 
     async def wait_for(self, key: str, timeout: float) -> bytes:
         loop = asyncio.get_running_loop()
@@ -100,9 +106,30 @@ class Remote:
                 await self._following.call(Request(Verb.GOODBYE))
 
     def close(self) -> None:
-        for link in filter(None, (*self._idle, self._following)):
-            link.close()
-        self._idle, self._following = [], None
+        for link in list(self._idle):
+            self._hang_up(link)
+        if self._following:
+            self._following.close()
+
+    async def _call(self, request: Request, deadline: float) -> Reply:
+        loop = asyncio.get_running_loop()
+        if self._loop is not loop:  # After a fork, the links are the parent's.
+            self._loop, self._idle = loop, {}
+        while True:
+            if self._idle:
+                link, closing = self._idle.popitem()
+                closing.cancel()
+            else:
+                link = await self._connect(deadline)
+            with suppress(UnreachableError):
+                reply = await link.call(request)
+                self._idle[link] = loop.call_later(_IDLE_S, self._hang_up, link)
+                return reply
+            await asyncio.sleep(_FIRST_PAUSE_S)
+
+    def _hang_up(self, link: Link) -> None:
+        self._idle.pop(link).cancel()
+        link.close()
 
     async def _connect(self, deadline: float, patience_s: float = math.inf) -> Link:
         """`patience_s` is for a master that the manager says is running."""
@@ -110,7 +137,7 @@ class Remote:
         if self._address:
             with suppress(UnreachableError):
                 return await Link.open(self._address, self._application, self._key)
-        pause_s, give_up = 0.02, math.inf
+        pause_s, give_up = _FIRST_PAUSE_S, math.inf
         while True:
             try:
                 left_s = min(max(deadline - loop.time(), 0), PATIENCE_S)

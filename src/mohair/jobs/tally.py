@@ -15,6 +15,7 @@ from graphlib import TopologicalSorter
 from msgspec import Struct
 
 from mohair.jobs import failures
+from mohair.jobs.orders import Ask, Note, Order, Release, Start, Stop, Withdraw
 from mohair.jobs.plan import UNLIMITED, Instance, Outcome, Plan, RoleStatus
 from mohair.jobs.roster import Roster
 from mohair.model.errors import InputError
@@ -27,40 +28,6 @@ _FALSE_STARTS = 3  # How often an instance's container may be lost before it has
 _QUICK_RETRIES = 3
 _LONGEST_PAUSE_MS = 30_000
 _MISSING_MS = 10_000  # How long a new master waits to hear how a container of the last one ended.
-
-
-class Ask(Struct, frozen=True):
-    """For more containers, by role. If `together`, they are a gang that the manager grants whole."""
-
-    counts: dict[str, int]
-    together: bool = False
-
-
-class Withdraw(Struct, frozen=True):
-    """All that is still asked for this role."""
-
-    role: str
-
-
-class Start(Struct, frozen=True):
-    """`waves` are started one after another. Each member is a container, its role and its variables."""
-
-    waves: list[list[tuple[Container, str, dict[str, str]]]]
-
-
-class Stop(Struct, frozen=True):
-    instance: Instance
-
-
-class Release(Struct, frozen=True):
-    container: ContainerId
-
-
-class Note(Struct, frozen=True):
-    text: str
-
-
-Order = Ask | Withdraw | Start | Stop | Release | Note
 
 
 class Books(Struct, frozen=True):
