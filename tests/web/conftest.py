@@ -4,6 +4,8 @@ from mohair.testing import YarnCluster
 from tests.support import SMALL_NODE
 from tests.web.support import QUEUES, Web
 
+DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
+
 
 @pytest.fixture
 def web(shared_cluster):
@@ -17,7 +19,7 @@ def team_cluster():
         **SMALL_NODE,
         **QUEUES,
         "yarn.resource-types": "yarn.io/gpu",
-        "yarn.scheduler.capacity.resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+        "yarn.scheduler.capacity.resource-calculator": DOMINANT,
         "yarn.nodemanager.resource-type.yarn.io/gpu": 2,
         "yarn.cluster.max-application-priority": 9,
         "yarn.acl.enable": True,
