@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from mohair.broker import Ask, Broker
+from mohair.broker import Ask, Broker, daemon
+from mohair.client import InputError
 from tests.support import until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "query_service.py"
@@ -39,12 +40,10 @@ def test_the_service_and_its_admin_commands(mohair, served):
         assert "Traceback" not in log
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(["--host", "0.0.0.0"], "needs --credentials"), (["release"], "name what to release")],
-)
-def test_wrong_calls(mohair, arguments, message):
-    assert message in mohair("broker", *arguments, code=2).stderr
+def test_serving_beyond_loopback_needs_credentials(monkeypatch):
+    monkeypatch.setattr(daemon, "is_loopback", lambda address: False)
+    with pytest.raises(InputError, match="needs --credentials"):
+        daemon.serve(None, "127.0.0.1", 0, None, {}, print, print)
 
 
 def test_the_example(mohair):

@@ -1,9 +1,8 @@
 """The library's way to a broker in another process."""
 
-import socket
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from mohair.broker import api
@@ -12,13 +11,14 @@ from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Event, Overview, ReservationReport
 from mohair.broker.core.settings import Settings
 from mohair.broker.feed import Feed
-from mohair.broker.transport import FAILURES, Transport
+from mohair.broker.transport import Connection, Transport
 from mohair.model.errors import MohairError, ProtocolError, UnreachableError
 
 T = TypeVar("T")
 
 _RESUME_S = 0.1
 _FAREWELL_S = 5
+_REPORT_OR_NONE = ReservationReport | None
 
 
 class _Session:
@@ -33,7 +33,7 @@ class _Session:
         self.path = f"/v1/clients/{welcome.handle}"
         self._transport = transport
         self._lease_s = welcome.lease_ms / 1000
-        self._stream: socket.socket | None = None
+        self._stream: Connection | None = None
         self._over = threading.Event()
         for work in (self._beat, self._follow):
             threading.Thread(target=work, name="mohair-broker-client", daemon=True).start()
@@ -49,30 +49,24 @@ class _Session:
     def _end(self, reason: str) -> None:
         self.feed.close(reason)
         self._over.set()
-        with suppress(OSError):
-            if stream := self._stream:
-                stream.shutdown(socket.SHUT_RDWR)
+        if self._stream:
+            self._stream.interrupt()
 
     def _beat(self) -> None:
         """The lease is counted from when a beat was sent, so that we give up no later than the broker does."""
         lapses = time.monotonic() + self._lease_s
-        connection = self._transport.connection(self._lease_s / 2)
         while not self._over.wait(max(min(self._lease_s / 5, lapses - time.monotonic()), 0)):
             if (sent := time.monotonic()) >= lapses:
                 self._end(f"the broker at {self._transport.url} has not renewed this client's lease")
-                break
-            connection.timeout = min(self._lease_s / 2, lapses - sent)
-            try:
-                self._transport.request(connection, "POST", f"{self.path}/heartbeat").read()
+                return
+            timeout = min(self._lease_s / 2, lapses - sent)
+            with suppress(MohairError):  # If the handle has gone, the stream will say why.
+                self._transport.call("POST", f"{self.path}/heartbeat", timeout=timeout)
                 lapses = sent + self._lease_s
                 for reservation in list(self.disowned):
                     with suppress(BrokerError):
-                        self._transport.request(connection, "DELETE", f"{self.path}/reservations/{reservation}").read()
+                        self._transport.call("DELETE", f"{self.path}/reservations/{reservation}", timeout=timeout)
                     self.disowned.discard(reservation)
-            except (MohairError, *FAILURES):
-                pass  # If the handle has gone, the stream will say why.
-            finally:
-                connection.close()
 
     def _follow(self) -> None:
         while not self._over.is_set():
@@ -80,22 +74,22 @@ class _Session:
                 self._end(self._read_stream())
             except BrokerError as error:
                 self._end(error.message)
-            except (MohairError, *FAILURES):
+                with suppress(MohairError):  # If it has only fallen behind, the broker still holds its room.
+                    self._transport.call("DELETE", self.path)
+            except MohairError:
                 self._over.wait(_RESUME_S)
 
     def _read_stream(self) -> str:
         """Returns the reason for its end."""
         path = f"{self.path}/events" + f"?after={self.feed.last}" * bool(self.feed.last)
-        with closing(self._transport.connection(api.KEEP_ALIVE_S * 2)) as connection:
-            response = self._transport.request(connection, "GET", path)
-            self._stream, rest = connection.sock, b""
-            while data := response.read1(1 << 20):
-                *messages, rest = (rest + data).split(b"\n\n")
-                for head, _, content in (message.partition(b"\ndata: ") for message in messages):
-                    if head == b"event: end":
-                        return cast(str, self._transport.decode(content, api.Farewell).reason)
-                    if head.startswith(b"id: "):
-                        self.feed.append(self._transport.decode(content, Event))
+        self._stream, unread = self._transport.connect(api.KEEP_ALIVE_S), b""
+        for data in self._transport.stream(self._stream, path):
+            *messages, unread = (unread + data).split(b"\n\n")
+            for head, _, content in (message.partition(b"\ndata: ") for message in messages):
+                if head == b"event: end":
+                    return cast(str, self._transport.decode(content, api.Farewell).reason)
+                if head.startswith(b"id: "):
+                    self.feed.append(self._transport.decode(content, Event))
         raise ProtocolError("the stream was cut short")
 
 
@@ -140,7 +134,7 @@ class Remote:
                 request = api.ReserveRequest(call.id, cast(Any, call.asks), call.queue, call.gang, call.user)
                 return send("POST", f"{self._claim(call)}/reservations", request, ReservationReport)
             case inputs.Release():
-                return send("DELETE", f"{self._claim(call)}/reservations/{call.id}", None, ReservationReport | None)
+                return send("DELETE", f"{self._claim(call)}/reservations/{call.id}", None, _REPORT_OR_NONE)
             case inputs.Expand():
                 expansion = api.ExpandRequest(call.parent, call.ask, call.id)
                 return send("POST", f"{self._claim(call)}/expansions", expansion, ReservationReport)

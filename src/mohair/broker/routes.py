@@ -19,9 +19,11 @@ from mohair.broker.feed import Feed
 from mohair.broker.metrics import ServiceMeters, exposition
 from mohair.broker.shell import Shell
 from mohair.broker.tracking import new_id
+from mohair.net.http_guard import Scope
 
-# Events that come within this of one another go out in one write.
-_GATHER_S = 0.005
+# After a write, a stream pauses this long for each event in it, so that a busy one makes few large writes.
+_GATHER_S = 0.001
+_LONGEST_GATHER_S = 0.02
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +35,15 @@ class NotFoundError(BrokerError):
 class Call(msgspec.Struct):
     shell: Shell
     meters: ServiceMeters
-    request: Request
+    scope: Scope
     caller: Caller
     body: Any
+    handle: str = ""
+    id: str = ""
 
     @property
-    def handle(self) -> str:
-        return str(self.request.path_params["handle"])
+    def request(self) -> Request:
+        return Request(self.scope)
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -86,15 +90,16 @@ async def expand(call: Call) -> ReservationReport:
 
 async def look_up(call: Call) -> ReservationReport:
     """One of the client's live reservations. One that has ended is forgotten."""
-    wanted = call.request.path_params["id"]
-    if not (report := call.shell.step(inputs.LookUp(call.caller, call.handle, wanted))):
-        raise NotFoundError(Code.ILLEGAL_ARGUMENT, f"there is no reservation {checks.shown(wanted)}; it may have ended")
+    if not (report := call.shell.step(inputs.LookUp(call.caller, call.handle, call.id))):
+        raise NotFoundError(
+            Code.ILLEGAL_ARGUMENT, f"there is no reservation {checks.shown(call.id)}; it may have ended"
+        )
     return report
 
 
 async def release(call: Call) -> ReservationReport | None:
     """Release a reservation. If it has ended already, the answer is 204."""
-    return call.shell.step(inputs.Release(call.caller, call.handle, call.request.path_params["id"]))
+    return call.shell.step(inputs.Release(call.caller, call.handle, call.id))
 
 
 async def events(call: Call) -> Response:
@@ -172,7 +177,7 @@ async def _stream(feed: Feed, sent: int, meters: ServiceMeters) -> AsyncIterator
                 sent = batch[-1].number
                 meters.deliveries.observe(time.perf_counter() - began)
             if reason is None:
-                await asyncio.sleep(_GATHER_S)
+                await asyncio.sleep(min(_GATHER_S * len(batch), _LONGEST_GATHER_S))
             else:
                 whole = True
                 yield b"event: end\ndata: %b\n\n" % msgspec.json.encode(api.Farewell(reason))

@@ -3,15 +3,12 @@
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import msgspec
-from starlette import routing
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import compile_path
 
 from mohair.broker import api, openapi
 from mohair.broker.core import checks
@@ -22,7 +19,7 @@ from mohair.broker.metrics import ServiceMeters
 from mohair.broker.routes import ROUTES, Call, NotFoundError, Route
 from mohair.broker.shell import Shell
 from mohair.net.http import HttpServer
-from mohair.net.http_guard import Rules
+from mohair.net.http_guard import Receive, Rules, Scope, Send
 
 _FAREWELL_S = 2  # For the streams to carry their last events.
 _STATUSES = {
@@ -44,7 +41,7 @@ async def serving(
 ) -> AsyncIterator[None]:
     """`users` has each token's user. Nobody is served until the broker has started."""
     callers = Callers(users, shell.settings.admins)
-    server = HttpServer(lambda: _application(shell, callers), Rules(credential=callers.tokens or None))
+    server = HttpServer(lambda: _Application(shell, callers), Rules(credential=callers.tokens or None))
     await shell.start(note)
     try:
         await server.start(listener)
@@ -56,49 +53,55 @@ async def serving(
             await server.close(_FAREWELL_S)
 
 
-def _application(shell: Shell, callers: Callers) -> Starlette:
-    meters, described = ServiceMeters(), openapi.description()
+class _Application:
+    """Plain ASGI, since a framework's layers would take longer than the call that they carry."""
 
-    async def describe(request: Request) -> Response:
-        return _json(described)
+    def __init__(self, shell: Shell, callers: Callers) -> None:
+        self._shell = shell
+        self._callers = callers
+        self._meters = ServiceMeters()
+        self._meters.calls = {route.answer.__name__: Timer() for route in ROUTES}
+        self._routes = [(compile_path(route.path)[0], route) for route in ROUTES]
+        self._description = openapi.description()
 
-    async def no_route(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        message = f"there is no {request.method} {checks.shown(request.scope['path'])}; see /openapi.json"
-        return _json(api.Failure(Code.ILLEGAL_ARGUMENT, message), error.status_code)
-
-    routes = [routing.Route(r.path, _endpoint(r, shell, callers, meters), methods=[r.method]) for r in ROUTES]
-    return Starlette(
-        routes=[*routes, routing.Route("/openapi.json", describe)], exception_handlers={HTTPException: no_route}
-    )
-
-
-def _endpoint(
-    route: Route, shell: Shell, callers: Callers, meters: ServiceMeters
-) -> Callable[[Request], Awaitable[Response]]:
-    timer = meters.calls[route.answer.__name__] = Timer()
-
-    async def endpoint(request: Request) -> Response:
-        began = time.perf_counter()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            caller = callers.identify(request.headers.get("authorization", ""))
-            if route.for_admins and not caller.admin:
-                raise BrokerError(Code.NOT_OWNER, f"this is for admins, and {caller.name} is not in admin.users")
-            body = _decode(await request.body(), route.takes) if route.takes else None
-            answer = await route.answer(Call(shell, meters, request, caller, body))
-            if answer is None:
-                return Response(status_code=204)
-            return answer if isinstance(answer, Response) else _json(answer)
+            answer = await self._answer(scope, (await receive())["body"])  # The guard has read it whole.
+            status = 204 if answer is None else 200
         except BrokerError as error:
             status = 404 if isinstance(error, NotFoundError) else _STATUSES.get(error.code, 400)
-            return _json(api.Failure(error.code, error.message), status)
+            answer = api.Failure(error.code, error.message)
         except Exception:
-            log.exception("%s failed", route.answer.__name__)
-            return _json(api.Failure(Code.INTERNAL, "the broker has a fault; its log has the details"), 500)
-        finally:
-            timer.observe(time.perf_counter() - began)
+            log.exception("%s %r failed", scope["method"], scope["path"])
+            status, answer = 500, api.Failure(Code.INTERNAL, "the broker has a fault; its log has the details")
+        if isinstance(answer, Response):
+            await answer(scope, receive, send)
+            return
+        body = b"" if answer is None else msgspec.json.encode(answer)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))] if body else []
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
 
-    return endpoint
+    async def _answer(self, scope: Scope, body: bytes) -> object:
+        method, path = "GET" if scope["method"] == "HEAD" else scope["method"], scope["path"]
+        for pattern, route in self._routes:
+            if route.method == method and (match := pattern.match(path)):
+                return await self._follow(route, match.groupdict(), scope, body)
+        if (method, path) == ("GET", "/openapi.json"):
+            return self._description
+        raise NotFoundError(Code.ILLEGAL_ARGUMENT, f"there is no {method} {checks.shown(path)}; see /openapi.json")
+
+    async def _follow(self, route: Route, names: dict[str, str], scope: Scope, body: bytes) -> object:
+        began = time.perf_counter()
+        try:
+            # The last such header, which is the one that the guard has checked.
+            caller = self._callers.identify(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
+            if route.for_admins and not caller.admin:
+                raise BrokerError(Code.NOT_OWNER, f"this is for admins, and {caller.name} is not in admin.users")
+            given = _decode(body, route.takes) if route.takes else None
+            return await route.answer(Call(self._shell, self._meters, scope, caller, given, **names))
+        finally:
+            self._meters.calls[route.answer.__name__].observe(time.perf_counter() - began)
 
 
 def _decode(body: bytes, kind: type) -> object:
@@ -106,7 +109,3 @@ def _decode(body: bytes, kind: type) -> object:
         return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}", type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise checks.illegal(f"the body is wrong: {str(error)[:300]}") from None
-
-
-def _json(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")

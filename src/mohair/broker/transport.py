@@ -1,11 +1,19 @@
-"""HTTP calls to a broker's service, from any thread, over connections that are kept."""
+"""HTTP calls to a broker's service, from any thread, over connections that are kept.
 
-import http.client
+The standard library's client spends longer on a reply's headers than the broker does on the call, so this
+writes to a socket and has httptools read the reply.
+"""
+
+import functools
 import os
+import socket
 from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+import httptools
 import msgspec
 
 from mohair.broker import api
@@ -13,85 +21,160 @@ from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.credentials import TOKEN, TOKEN_FORM
 from mohair.model.errors import AccessDeniedError, InputError, ProtocolError, UnreachableError
 
-_CALL_TIMEOUT_S = 60  # Longer than a queue's master usually has to start.
-_CONNECTIONS: dict[str, type[http.client.HTTPConnection]] = {
-    "http": http.client.HTTPConnection,
-    "https": http.client.HTTPSConnection,
-}
+CALL_TIMEOUT_S = 60  # Longer than a queue's master usually has to start.
 
-FAILURES = (OSError, http.client.HTTPException)
+_PORTS = {"http": 80, "https": 443}
+
+_decoder = functools.cache(msgspec.json.Decoder)
+
+
+class Connection:
+    """One exchange at a time. It fails with `OSError`. The `on_` methods are for the parser."""
+
+    def __init__(self, peer: socket.socket) -> None:
+        self._socket = peer
+        self._parser = httptools.HttpResponseParser(self)
+        self._status = 0
+        self._pieces: list[bytes] = []
+        self._whole = False
+
+    def send(self, request: bytes, timeout: float) -> int:
+        """Returns the reply's status."""
+        self._status, self._whole = 0, False
+        if self._socket.gettimeout() != timeout:
+            self._socket.settimeout(timeout)
+        self._socket.sendall(request)
+        while not self._status:
+            self._receive()
+        return self._status
+
+    def body(self) -> Iterator[bytes]:
+        while self._pieces or not self._whole:
+            if not self._pieces:
+                self._receive()
+            pieces, self._pieces = self._pieces, []
+            yield b"".join(pieces)
+
+    def interrupt(self) -> None:
+        """From another thread."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+
+    def on_body(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self._whole = True
+
+    def _receive(self) -> None:
+        if not (data := self._socket.recv(1 << 16)):
+            raise ConnectionError("it hung up")
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            raise ConnectionError("it does not speak HTTP") from None
 
 
 class Transport:
+    """Paths are the library's own, made of ids that have been checked."""
+
     def __init__(self, url: str | None, token: str | None) -> None:
         url = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
-            parts = urlsplit(self.url)
-            self._kind = _CONNECTIONS[parts.scheme]
-            self._host, self._port, self._prefix = parts.hostname or "", parts.port, parts.path
-            if not self._host or not self.url.isascii() or " " in self.url or not self.url.isprintable():
+            self._parts = parts = urlsplit(self.url)
+            self._address = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS[parts.scheme]
+            if parts.scheme not in _PORTS or not parts.hostname or not all("!" <= each <= "~" for each in self.url):
                 raise ValueError
         except (KeyError, ValueError):
             raise InputError(
                 f"{url!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}"
             ) from None
-        self._headers = {"Content-Type": "application/json"}
+        self._headers = f"Host: {parts.netloc}\r\nContent-Type: application/json\r\n"
         if token := (token or os.environ.get("MOHAIR_BROKER_TOKEN", "")).strip():
             if not TOKEN.fullmatch(token):
                 raise InputError(f"the broker's token is malformed; one has {TOKEN_FORM}")
-            self._headers["Authorization"] = f"Bearer {token}"
-        self._idle: deque[http.client.HTTPConnection] = deque()
+            self._headers += f"Authorization: Bearer {token}\r\n"
+        self._idle: deque[Connection] = deque()
 
-    def call(self, method: str, path: str, body: object = None, gives: Any = bytes) -> Any:
-        """Every call may be repeated, so one that fails on a kept connection is tried on a new one."""
-        content = None if body is None else msgspec.json.encode(body)
+    def call(
+        self, method: str, path: str, body: object = None, gives: Any = bytes, timeout: float = CALL_TIMEOUT_S
+    ) -> Any:
+        """Every call may be repeated, so one that fails on a kept connection is tried on another."""
+        request = self._request(method, path, b"" if body is None else msgspec.json.encode(body))
         while True:
             try:
                 connection, kept = self._idle.pop(), True
             except IndexError:
-                connection, kept = self.connection(_CALL_TIMEOUT_S), False
+                connection, kept = self.connect(timeout), False
             try:
-                answer = self.request(connection, method, path, content).read()
+                status, answer = connection.send(request, timeout), b"".join(connection.body())
                 break
-            except FAILURES as error:
+            except BaseException as error:
                 connection.close()
+                if not isinstance(error, OSError):
+                    raise
                 if not kept or isinstance(error, TimeoutError):
-                    why = getattr(error, "strerror", None) or error
-                    raise UnreachableError(f"cannot reach the broker at {self.url}: {why}") from None
-            except BaseException:
-                connection.close()
-                raise
+                    raise self._unreachable(error) from None
         self._idle.append(connection)
+        if status >= 300:
+            raise self._refusal(status, answer)
         return answer if gives is bytes else self.decode(answer or b"null", gives)
 
-    def connection(self, timeout: float) -> http.client.HTTPConnection:
-        return self._kind(self._host, self._port, timeout=timeout)
+    def stream(self, connection: Connection, path: str) -> Iterator[bytes]:
+        """It closes the connection."""
+        with closing(connection):
+            try:
+                if (status := connection.send(self._request("GET", path, b""), api.KEEP_ALIVE_S * 2)) >= 300:
+                    raise self._refusal(status, b"".join(connection.body()))
+                yield from connection.body()
+            except OSError as error:
+                raise self._unreachable(error) from None
 
-    def request(
-        self, connection: http.client.HTTPConnection, method: str, path: str, content: bytes | None = None
-    ) -> http.client.HTTPResponse:
-        connection.request(method, self._prefix + path, content, self._headers)
-        response = connection.getresponse()
-        if response.status < 300:
-            return response
-        refusal = response.read(1 << 16)
-        if response.getheader("content-type") == "application/json":
-            failure = self.decode(refusal, api.Failure)
-            raise BrokerError(next((code for code in Code if code == failure.code), Code.INTERNAL), failure.message)
-        line = refusal.decode(errors="replace").strip().partition("\n")[0][:200]
-        if response.status in (401, 403):
-            raise AccessDeniedError(f"{self.url} refuses this caller: {line}; see MOHAIR_BROKER_TOKEN")
-        if response.status == 413:
-            raise BrokerError(Code.ILLEGAL_ARGUMENT, line)
-        raise ProtocolError(f"{self.url} does not answer as a broker does: {response.status} {line}")
+    def connect(self, timeout: float) -> Connection:
+        try:
+            peer = socket.create_connection(self._address, timeout)
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._parts.scheme == "https":
+                import ssl
+
+                peer = ssl.create_default_context().wrap_socket(peer, server_hostname=self._address[0])
+        except OSError as error:
+            raise self._unreachable(error) from None
+        return Connection(peer)
 
     def decode(self, data: bytes, kind: Any) -> Any:
         try:
-            return msgspec.json.decode(data, type=kind)
+            return _decoder(kind).decode(data)
         except msgspec.DecodeError as error:
             raise ProtocolError(f"{self.url} does not answer as a broker does: {error}") from None
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _request(self, method: str, path: str, content: bytes) -> bytes:
+        head = f"{method} {self._parts.path}{path} HTTP/1.1\r\n{self._headers}Content-Length: {len(content)}\r\n\r\n"
+        return head.encode() + content
+
+    def _unreachable(self, error: OSError) -> UnreachableError:
+        return UnreachableError(f"cannot reach the broker at {self.url}: {error.strerror or error}")
+
+    def _refusal(self, status: int, body: bytes) -> Exception:
+        """The service refuses in JSON, and the guard at its door in a line of text."""
+        with suppress(ProtocolError):
+            failure = self.decode(body, api.Failure)
+            return BrokerError(next((code for code in Code if code == failure.code), Code.INTERNAL), failure.message)
+        line = body[:200].decode(errors="replace").strip().partition("\n")[0]
+        if status in (401, 403):
+            return AccessDeniedError(f"{self.url} refuses this caller: {line}; see MOHAIR_BROKER_TOKEN")
+        if status == 413:
+            return BrokerError(Code.ILLEGAL_ARGUMENT, line)
+        return ProtocolError(f"{self.url} does not answer as a broker does: {status} {line}")
