@@ -142,17 +142,16 @@ def test_23_26_a_full_node_holds_up_only_those_who_must_have_it(start):
 
 
 def test_27_gangs_that_want_the_same_room_take_turns(start, kind):
-    """Each is made to hold one node while it waits for the other, if the cluster will have it so."""
-    delays = {f"gang.anti.deadlock.{key}.ms": 2000 for key in ("no.allocation.limit", "backoff.max.delay")}
-    broker, me, left, right = start(delays | {"gang.anti.deadlock.backoff.min.delay.ms": 1000})
-    for node, queue in ((left, "default"), (right, "etl")):
-        me.reserve([gib(node, 3)], queue=queue).wait(60).release()
+    """On Hadoop each is handed one node by its own queue, and then waits for the other."""
+    delays = {f"gang.anti.deadlock.{key}.ms": 3000 for key in ("no.allocation.limit", "backoff.max.delay")}
+    _, me, left, right = start(delays | {"gang.anti.deadlock.backoff.min.delay.ms": 2000})
+    fillers = [me.reserve([gib(node, 4)], queue=queue).wait(60) for node, queue in ((left, "default"), (right, "etl"))]
     gangs = [me.reserve([gib(left, 3), gib(right, 3)], queue=queue, gang=True) for queue in ("default", "etl")]
-    while gangs:
-        winner = until(lambda: next((gang for gang in gangs if gang.status == "ALLOCATED"), None))
-        gangs.remove(winner)
-        winner.release()
-    assert ("backed_off_reservations_total 0.0" in broker.metrics()) or kind != "mohair"
+    for filler in fillers:
+        filler.release()
+    for _ in gangs:
+        until(lambda: next((gang for gang in gangs if gang.status == "ALLOCATED"), None)).release()
+    assert any(gang.report.was_backed_off for gang in gangs) == (kind != "mohair")
 
 
 def test_31_a_killed_master_loses_its_queue_alone(start, cluster):
@@ -221,3 +220,17 @@ def test_32_a_reservation_outlives_its_masters_token(start, conf):
         120,
     )
     assert (me.reserve([gib(left)]).wait(60).status, held.status) == ("ALLOCATED", "ALLOCATED")
+
+
+def test_21_a_preempted_container_is_reported_as_such():
+    monitor = "yarn.resourcemanager.monitor.capacity.preemption"
+    settings = (
+        {"yarn.resourcemanager.scheduler.monitor.enable": True}
+        | {f"{monitor}.{key}": 1 for key in ("total_preemption_per_round", "natural_termination_factor")}
+        | {f"{monitor}.{key}": 50 for key in ("monitoring_interval", "max_wait_before_kill")}
+    )
+    with YarnCluster(settings=NODES | CAPACITY | settings) as cluster, Broker(cluster.conf_dir) as broker:
+        me, [node] = broker.client(), broker.nodes()
+        greedy = me.reserve([gib(node, 4)]).wait(60)
+        me.reserve([gib(node, 2)], queue="etl").wait(60)
+        until(lambda: greedy.status == "PREEMPTED")

@@ -204,7 +204,7 @@ def test_33_a_client_that_is_cut_off_for_a_while_misses_nothing(cluster):
 
 
 def test_33_a_client_that_stays_cut_off_is_dropped_and_knows_it(cluster):
-    with service(cluster, {"client.lease.ms": 2000}) as url, on_a_thread(Relay(url)) as relay:
+    with service(cluster, {"client.lease.ms": 3000}) as url, on_a_thread(Relay(url)) as relay:
         watcher = Broker.connect(url)
         watcher.nodes()
         with Broker.connect(relay.url) as broker:

@@ -156,8 +156,9 @@ class AsyncClient(tracking.Registered):
         return AsyncReservation(self, self._feed, latest)
 
     async def _read(self, reader: tracking.Reader, timeout: float | None) -> AsyncIterator[Event]:
-        while await self._feed.until(None, reader.is_ready, timeout) and (event := reader.take()):
-            yield event
+        while not reader.is_finished() and await self._feed.until(None, reader.is_ready, timeout):
+            if event := reader.take():
+                yield event
 
     async def _call_back(self, reader: tracking.Reader, callback: Callable[[Event], object]) -> None:
         while True:

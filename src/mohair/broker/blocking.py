@@ -3,6 +3,7 @@
 # ruff: noqa: A002
 
 import asyncio
+import atexit
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -37,6 +38,7 @@ class _OwnThread:
         self._thread = threading.Thread(target=self._loop.run_forever, name="mohair-broker", daemon=True)
         self._thread.start()
         self._closing = threading.Lock()
+        atexit.register(self.close)  # Or Hadoop would keep its room for ten minutes more.
         try:
             self._run(shell.start())
         except BaseException:
@@ -54,8 +56,9 @@ class _OwnThread:
         return exposition(self._shell).decode()
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         with self._closing:
-            if not self._loop.is_closed():
+            if self._thread.is_alive():  # It is not in a forked child, whose parent the broker belongs to.
                 self._run(self._stop())
                 self._loop.call_soon_threadsafe(self._loop.stop)
                 self._thread.join()
@@ -161,8 +164,9 @@ class Client(tracking.Registered):
         return Reservation(self, self._feed, latest)
 
     def _read(self, reader: tracking.Reader, timeout: float | None) -> Iterator[Event]:
-        while self._feed.wait(None, reader.is_ready, timeout) and (event := reader.take()):
-            yield event
+        while not reader.is_finished() and self._feed.wait(None, reader.is_ready, timeout):
+            if event := reader.take():
+                yield event
 
     def _call_back(self, reader: tracking.Reader, callback: Callable[[Event], object]) -> None:
         while True:

@@ -62,8 +62,11 @@ class Feed:
                     self._cut_off(latest)
                 self._wake(None)
 
-    def after(self, number: int) -> list[Event]:
+    def after(self, number: int | None) -> list[Event]:
+        """With None, all that are kept."""
         with self._lock:
+            if number is None:
+                return list(self._events)
             count = max(self.last - number, 0)
             if count > len(self._events):
                 missed = f"{number + 1} to {self.last - len(self._events)}"

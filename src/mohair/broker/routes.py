@@ -163,12 +163,15 @@ async def page(call: Call) -> Response:
 
 
 async def _stream(feed: Feed, sent: int, meters: ServiceMeters) -> AsyncIterator[bytes]:
+    def has_more() -> bool:
+        return feed.last > sent or feed.closed is not None
+
     meters.streams += 1
     whole = False
     try:
         yield b": open\n\n"
         while not whole:
-            if not await feed.until(None, lambda: feed.last > sent or feed.closed is not None, api.KEEP_ALIVE_S):  # noqa: B023
+            if not await feed.until(None, has_more, api.KEEP_ALIVE_S):
                 yield b": alive\n\n"
                 continue
             reason, began = feed.closed, time.perf_counter()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 
@@ -118,24 +119,25 @@ class Reader:
         self._feed = feed
         self._after = after
         self._unread: deque[Event] = deque()
+        self._lock = threading.Lock()
 
     def is_ready(self) -> bool:
         return bool(self._unread) or self._feed.last > (self._after or 0) or self._feed.closed is not None
 
+    def is_finished(self) -> bool:
+        return self._feed.closed is not None and not self._unread and self._feed.last == (self._after or 0)
+
     def take(self) -> Event | None:
-        """None at the end of the stream. After it raises for missed events, it goes on from the oldest."""
-        while not self._unread:
-            try:
-                self._unread.extend(self._feed.after(self._feed.forgotten if self._after is None else self._after))
-            except BrokerError:
-                missed, self._after = self._after is not None, None
-                if missed:
-                    raise
-                continue
+        """After it has raised for missed events, it goes on from the oldest that is kept."""
+        with self._lock:
             if not self._unread:
-                return None
-            self._after = self._unread[-1].number
-        return self._unread.popleft()
+                try:
+                    self._unread.extend(self._feed.after(self._after))
+                except BrokerError:
+                    self._after = None
+                    raise
+                self._after = self._unread[-1].number if self._unread else self._after
+            return self._unread.popleft() if self._unread else None
 
 
 class Registered:
