@@ -42,12 +42,11 @@ def test_a_master_outlives_its_tokens(conf):
     with ClusterClient(conf, user="ann") as cluster, contextlib.closing(Master(cluster)) as master:
         master.run(TO_THE_LOG + "seq 300000")
         first, seen = dict(master.manager.node_tokens), len(manager_log())
-        activations = [f"{kind}TokenSecretManager" for kind in ("AMRM", "NM")]
 
         def rolled():
             master.manager.allocate(wait=1)
-            lines = [line for line in manager_log()[seen:].splitlines() if "Activating next master key" in line]
-            return all(any(kind in line for line in lines) for kind in activations)
+            since, keepers = manager_log()[seen:], ("AMRMTokenSecretManager", "NMTokenSecretManagerInRM")
+            return all(f"{name}: Activating" in since.partition(f"{name}: Rolling")[2] for name in keepers)
 
         until(rolled, 180)
         master.manager.close()  # A connection outlives the token that opened it.

@@ -1,5 +1,6 @@
 """The clients on Hadoop as a company runs it. Every test has alice's ticket, and no java."""
 
+import asyncio
 import contextlib
 import shlex
 import sys
@@ -143,6 +144,14 @@ def test_logs_are_followed_through_the_run_and_its_end(cluster, tmp_path):
     whole = b"first\n" + b"".join(b"%d\n" % n for n in range(1, 2_000_001)) + b"last"
     assert output(chunks) == whole
     assert output(cluster.logs(application)) == whole
+
+    async def read_late(container, node):
+        async with client.AsyncClusterClient() as modern:
+            with contextlib.closing(modern.log_reader()) as reader:
+                reader.offsets[container]["stdout"] = 3
+                return [chunk async for chunk in reader.to_the_end(container, node)]
+
+    assert output(asyncio.run(read_late(chunks[0].container, cluster.nodes()[0].id))) == whole[3:]
 
 
 def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):

@@ -1,13 +1,14 @@
 """The tokens with which an application's containers act as their user, where they have no Kerberos ticket."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from mohair.client.session import Session
 from mohair.config import storage
 from mohair.config.security import MANAGER_PRINCIPAL
-from mohair.model.errors import AuthenticationError
+from mohair.model.errors import AuthenticationError, InputError
 from mohair.model.records import Token
 from mohair.net.threads import in_thread
 from mohair.wire import calls, credentials, pb, tokens
@@ -26,8 +27,9 @@ async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> cred
     request = pb.GetDelegationTokenRequestProto(renewer=renewer)
     managers = await in_thread(lambda: ",".join(map(session.service, session.endpoints.clients)))
     fetched = {managers: _token(await session.manager.call(calls.MANAGER_TOKEN, request), managers)}
-    # Nodes gather logs as the user, so even a job with no files needs a token for HDFS.
-    places = [storage.default_file_system(properties), *storage.log_roots(properties).values(), *also]
+    places = [storage.default_file_system(properties), *also]
+    with suppress(InputError):  # Nodes gather logs as the user. An odd setting for that must not stop the job.
+        places += storage.log_roots(properties).values()
     for authority in dict.fromkeys(place.authority for place in places if place.scheme == "hdfs"):
         service = await in_thread(session.hdfs_service, authority)
         held = session.held_hdfs_token(authority)

@@ -36,12 +36,16 @@ class Endpoints(Struct, frozen=True):
     directory: Path
     properties: Properties
     clients: tuple[Address, ...]
-    masters: tuple[Address, ...]
     home: Path | None = None
 
     @property
     def client(self) -> Address:
         return self.clients[0]
+
+    @property
+    def masters(self) -> tuple[Address, ...]:
+        """Read on demand: files meant only for watching a cluster may lack them."""
+        return manager_addresses(self.properties, MASTER_ADDRESS, USUAL_PORTS[MASTER_ADDRESS])
 
     @property
     def master(self) -> Address:
@@ -79,10 +83,8 @@ def read_endpoints(directory: Path) -> Endpoints:
     if (directory / "hdfs-site.xml").exists():
         properties.load(directory / "hdfs-site.xml")
     home = properties.text(LOCAL_MARK)
-    clients, masters = (
-        manager_addresses(properties, key, USUAL_PORTS[key]) for key in (CLIENT_ADDRESS, MASTER_ADDRESS)
-    )
-    return Endpoints(directory, properties, clients, masters, Path(home) if home else None)
+    clients = manager_addresses(properties, CLIENT_ADDRESS, USUAL_PORTS[CLIENT_ADDRESS])
+    return Endpoints(directory, properties, clients, Path(home) if home else None)
 
 
 def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
