@@ -6,7 +6,7 @@
 import contextlib
 from collections import defaultdict
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -130,4 +130,6 @@ class Histories(RuleBasedStateMachine):
 
 
 TestHistories = Histories.TestCase
-TestHistories.settings = settings(max_examples=40, stateful_step_count=40)
+TestHistories.settings = settings(
+    max_examples=40, stateful_step_count=40, phases=[Phase.generate]
+)  # Shrinking one takes minutes.

@@ -221,6 +221,15 @@ def test_a_relaxed_ask_takes_from_another_nodes_cache_only_if_it_does_not_care_o
     assert world.report(world.reserve(gib("a", 2, locality="PREFERRED"))).parts[0].node == "b"
 
 
+def test_an_ask_that_finds_its_preferred_node_full_after_all_turns_to_the_cache(world):
+    world.release(world.obtain(gib("b", 8)))
+    world.foreign["a"] = NODE
+    name = world.reserve(gib("a", 2, locality="PREFERRED"))
+    world.wait(5)
+    world.list_nodes("a", "b")
+    assert (world.status(name), world.orders) == ("ALLOCATED", {})
+
+
 def test_a_container_marked_for_preemption_is_not_cached(world):
     name = world.obtain(gib("a", 2))
     world.step(inputs.Heard(world.master_of("default"), [Warned(world.containers_of(name)[0])]))

@@ -192,9 +192,9 @@ class World:
         for holding in idle:
             assert not holding.part
             assert not holding.doomed
-            assert not {(holding.node, holding.size), (None, holding.size)} & holding.queue.waiting.keys() or any(
-                want.together for want in holding.queue.wants.values()
-            )
+            for line in ((holding.node, holding.size), (None, holding.size)):
+                waiting = holding.queue.waiting.get(line, ())
+                assert all(want.together or want.order.locality == "PREFERRED" for want in waiting)
         for part in parts:
             assert all(holding.part is part and holding.node == part.node for holding in part.holdings)
             placed = not part.reservation.queued and part.reservation.status is not Status.BACKED_OFF

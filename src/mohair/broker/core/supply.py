@@ -117,12 +117,17 @@ def make_room(state: State) -> None:
 def steer(state: State) -> None:
     """With a fresh list of nodes, move the parts that are stuck on a full one and need not be."""
     for part in waiting_parts(state):
-        if not _is_steered(part) or state.now_ms - part.progress_ms < _PATIENCE_MS:
+        if part.ask.locality is Locality.MUST or state.now_ms - part.progress_ms < _PATIENCE_MS:
             continue
+        if next(iter(part.wants)).together:
+            continue  # Its gang has a turn in the cluster, which it would lose.
         missing = sum((want.order.size for want in part.wants), NOTHING)
-        if not _has_room(state, part, part.node, missing) and (node := _roomy_node(state, part)):
-            if next(iter(part.wants)).together:
-                continue  # Its gang has a turn in the cluster, which it would lose.
+        if spot := _find_whole(state, part, {}):
+            books.strip(state, part, cache=True)
+            _take_whole(state, part, spot)
+        elif (
+            _is_steered(part) and not _has_room(state, part, part.node, missing) and (node := _roomy_node(state, part))
+        ):
             start_afresh(state, part, node, cache=True)
 
 
