@@ -9,6 +9,7 @@ from mohair.manager import effects, events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU, NOTHING, Resource
+from mohair.scheduler import search
 from tests.manager.world import World, ask
 from tests.scheduler.policies import DOMINANT, EVERY, PREEMPTS, capacity, fair
 
@@ -119,3 +120,17 @@ def test_the_books_hold_while_applications_are_moved(policy, seed):
             load.world.step(events.Move(app.id, load.dice.choice(queues), app.user))
             load.turn(app.id)
     load.drain()
+
+
+@pytest.mark.parametrize("policy", ["default", "limited", "drf"])
+def test_giving_up_on_a_backlog_hides_no_grant(policy, monkeypatch):
+    def grants(patience):
+        monkeypatch.setattr(search, "_LONG_BACKLOG", patience)
+        settings, *queues = POLICIES[policy]
+        load = Load(0, settings, queues)
+        for _ in range(25):
+            load.submit()
+        load.drain()
+        return [effect.report for effect in load.world.effects if isinstance(effect, effects.RecordContainer)]
+
+    assert grants(0) == grants(-1)

@@ -59,11 +59,11 @@ class Lifecycle(Generic[State]):
 
     def advance(self, thing: Stateful[State], trigger: Trigger) -> bool:
         """Move the thing if the table says so, and say whether it moved."""
-        if thing.state not in self.moves or (thing.state, trigger) in self.ignored:
-            return False
-        assert trigger in self.moves[thing.state], f"{trigger} cannot happen in {thing.state}"
-        thing.state = self.moves[thing.state][trigger]
-        return True
+        if (moves := self.moves.get(thing.state)) and trigger in moves:
+            thing.state = moves[trigger]
+            return True
+        assert not moves or (thing.state, trigger) in self.ignored, f"{trigger} cannot happen in {thing.state}"
+        return False
 
 
 _T, _App, _Att = Trigger, ApplicationState, AttemptState

@@ -65,6 +65,11 @@ NOTHING = Resource()
 
 
 def _merge(left: Named, right: Named, pick: Callable[[int, int], int]) -> Named:
+    if len(right) == 1 and (not left or (len(left) == 1 and left[0][0] == right[0][0])):  # Mostly, GPUs alone.
+        amount = pick(left[0][1] if left else 0, right[0][1])
+        return ((right[0][0], amount),) if amount else ()
+    if not left and not right:
+        return ()
     ours, theirs = dict(left), dict(right)
     merged = ((name, pick(ours.get(name, 0), theirs.get(name, 0))) for name in sorted(ours | theirs))
     return tuple(pair for pair in merged if pair[1])

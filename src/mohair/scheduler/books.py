@@ -85,6 +85,7 @@ class Share(Contender, eq=False, kw_only=True):
     waiting: Ranking = field(default_factory=Ranking)
     guarantee: Resource = NOTHING
     maximum: Resource = NOTHING
+    bounded: bool = False  # Whether its maximum is less than the partition.
     max_mib: int = UNLIMITED
     max_vcores: int = UNLIMITED
     figures: Any = None
@@ -208,10 +209,12 @@ class Gang(_Entry, eq=False, kw_only=True):
     members: list[tuple[Demand, int]]
     lone: bool = False
     likeness: object = None  # Gangs that share it meet the same limits, and fit on the same hosts.
+    sizes: list[Resource] = []
+    total: Resource = NOTHING
 
-    @property
-    def total(self) -> Resource:
-        return sum((demand.size * count for demand, count in self.members), NOTHING)
+    def __post_init__(self) -> None:
+        self.sizes = [demand.size for demand, _ in self.members]
+        self.total = sum((demand.size * count for demand, count in self.members), NOTHING)
 
     @property
     def all_but_last(self) -> Resource:

@@ -263,6 +263,7 @@ class Scheduler:
             self.policy.refigure(partition)
             self._turns.end_all(partition)
             for share in self.tree.shares(partition.label):
+                share.bounded = not self.tree.sizing.fits(partition.hosts.capacity, share.maximum)
                 for member in share.waiting.members():
                     share.waiting.put(member)
         self._admission.reconsider()

@@ -242,7 +242,7 @@ class Ledger:
         members = gang_members(wanted, seat.claimant.first_gang)
         seat.demands = [d for d in wanted if not d.key.gang and (d.for_master or not seat.claimant.first_gang)]
         partition = seat.share.partition
-        for name in [name for name, gang in seat.gangs.items() if gang.members != members.get(name)]:
+        for name in [name for name, gang in seat.gangs.items() if not _is_still(gang, members.get(name))]:
             gone = seat.gangs.pop(name)
             del partition.gangs[gone], partition.alike[gone.likeness][gone]
             if not partition.alike[gone.likeness]:
@@ -253,6 +253,11 @@ class Ledger:
                 gang.likeness = _likeness(gang)
                 partition.gangs[gang] = partition.alike.setdefault(gang.likeness, {})[gang] = None
         return [*seat.demands, *(demand for gang in members.values() for demand, _ in gang)]
+
+
+def _is_still(gang: Gang, members: list[tuple[Demand, int]] | None) -> bool:
+    """A demand may have been given a new size, and be the same demand."""
+    return gang.members == members and gang.sizes == [demand.size for demand, _ in gang.members]
 
 
 def _likeness(gang: Gang) -> object:

@@ -130,8 +130,7 @@ class Search:
     def _is_hopeless(self, leaf: Share) -> bool:
         """Whether none of its applications can be given a grant, a hold or a turn."""
         partition, policy, hosts = self._partition, self._policy, self._hosts
-        if policy.gives_lone_turns and not partition.turn and not partition.gangs:
-            return False
+        may_take_turn = policy.gives_lone_turns and not partition.turn and not partition.gangs
         earmarks = partition.turn.earmarks if partition.turn else {}
         may_hold = policy.ever_holds and any(
             host not in earmarks for host in hosts.unheld(0, only_open=not policy.holds_full_hosts)
@@ -140,6 +139,10 @@ class Search:
             seat = next(iter(seats))
             if want.for_master and policy.master_limit(seat, want.size):
                 continue
+            if not policy.charges_holds and not hosts.sizing.fits(leaf.used + want.size, leaf.maximum):
+                continue
+            if may_take_turn and not want.for_master:
+                return False
             if (may_hold and not want.in_gang) or self._has_room(want.size, want.timed):
                 return False
         return True
@@ -284,10 +287,12 @@ class Search:
         )
 
     def _over_named(self, demand: Demand) -> bool:
-        wanted = Resource(named=demand.size.named)
-        if self._policy.charges_holds and demand.holds:
-            wanted = Resource()
-        return any(not (share.named + wanted).fits_in(share.maximum) for share in demand.seat.share.line[:-1])
+        counted = not (self._policy.charges_holds and demand.holds)
+        for share in demand.seat.share.line[:-1]:
+            for name, amount in demand.size.named:
+                if share.named.get(name) + amount * counted > share.maximum.get(name):
+                    return True
+        return False
 
     def _try_gang(self, gang: Gang) -> bool:
         seat, hosts, turns = gang.seat, self._hosts, self._turns

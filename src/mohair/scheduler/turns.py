@@ -196,9 +196,8 @@ class Turns:
 
 def maximum_against(ledger: Ledger, seat: Seat, extra: Resource) -> tuple[Share, Limit] | None:
     """The nearest queue that `extra` would take over a maximum that is less than the cluster."""
-    sizing, capacity = ledger.tree.sizing, seat.share.partition.hosts.capacity
     for share in seat.share.line:
-        if not sizing.fits(capacity, share.maximum) and not sizing.fits(share.used + extra, share.maximum):
+        if share.bounded and not ledger.tree.sizing.fits(share.used + extra, share.maximum):
             return share, Limit(ledger.policy.maximum_setting(share), None, share.maximum, share.used)
     return None
 

@@ -67,7 +67,7 @@ class LiveJob:
         if self._wanting and (since_ms := now_ms - self._counted_ms) and (blamed := self._cause or cause):
             self._waited_ms[blamed] = self._waited_ms.get(blamed, 0) + since_ms
         self._cause, self._counted_ms, self._wanting = cause or "", now_ms, cause is not None
-        return now_ms + max((now_ms - self._wanting_since_ms) // 2, _FIRST_LOOK_MS) if cause else None
+        return now_ms + max(now_ms - self._wanting_since_ms, _FIRST_LOOK_MS) if cause else None
 
     def result(self, now_ms: int, queue: str, state: JobState, reason: str) -> JobResult:
         self.over = True

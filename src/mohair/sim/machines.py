@@ -13,7 +13,7 @@ from mohair.sim.traces.reading import NODE_LIMIT
 from mohair.sim.traces.table import GPUS_IN_A_NODE
 from mohair.sim.workload import Job, Kind, Machine, Trace
 
-_USUAL_LOAD = 0.7
+_USUAL_LOAD = 0.5
 _RACK_SIZE = 40
 
 
