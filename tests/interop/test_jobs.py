@@ -235,7 +235,18 @@ def test_a_gang_on_hadoop_gives_back_what_it_holds_and_tries_again(run, tmp_path
     assert gang.returncode == 0
 
 
-@pytest.mark.parametrize("kind", ["mohair", pytest.param("secure", marks=pytest.mark.interop)], indirect=True)
+@pytest.mark.interop
+@pytest.mark.parametrize("kind", ["secure"], indirect=True)
+def test_one_who_acts_for_another_still_sees_the_output(run, tmp_path):
+    (tmp_path / "job.yaml").write_text("{user: bob, script: echo $USER}")
+    assert run("run", "job.yaml").stdout == "bob\n"
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param("mohair", marks=pytest.mark.slow), pytest.param("secure", marks=pytest.mark.interop)],
+    indirect=True,
+)
 def test_a_dask_computation(kind):
     from mohair.dask import YarnCluster
 

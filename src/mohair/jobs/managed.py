@@ -33,10 +33,11 @@ async def _run(plan: Plan) -> None:
         desk = Desk(os.environ["NM_HOST"], application, key)
 
         def tell(event: Event) -> None:
-            if line := event.outcome.summary if event.outcome else event.note:
-                print(f"mohair: {line}", file=sys.stderr)
             if plan.followed:
                 desk.publish(event)
+            # A follower that reads this log gives the outcome itself.
+            if line := event.outcome.summary if event.outcome and not plan.followed else event.note:
+                print(f"mohair: {line}", file=sys.stderr)
 
         journal = Journal(cluster, application, lambda line: tell(Event(note=line)))
         master = JobMaster(plan, manager, desk, keys.with_key(held, key), tell, journal)

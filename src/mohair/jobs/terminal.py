@@ -14,7 +14,7 @@ def note(text: str) -> None:
 
 def upload_progress(name: str, sent_bytes: int, size_bytes: int) -> None:
     """A bar where there is someone to watch it, and elsewhere one line."""
-    name, size = ascii(name)[1:-1][:30], f"{size_bytes / MIB:.1f} MiB"
+    name, size = ascii(name)[1:-1][:40], f"{size_bytes / MIB:.1f} MiB"
     if size_bytes < MIB:
         return
     if (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules:

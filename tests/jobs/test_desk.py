@@ -1,0 +1,81 @@
+import asyncio
+
+import pytest
+
+from mohair.client import ApplicationId, InputError, UnreachableError
+from mohair.jobs import desk, terminal
+from mohair.jobs.control import Link, Request, Verb
+from mohair.jobs.plan import Plan
+from mohair.jobs.remote import Remote
+from mohair.jobs.tally import Tally
+
+APPLICATION, KEY = ApplicationId(1, 1), b"key"
+
+
+def with_desk(test):
+    async def run():
+        tally, changed = Tally(Plan(roles={}), has_gangs=False), asyncio.Event()
+
+        async def see_change():
+            changed.set()
+
+        served = desk.Desk("127.0.0.1", APPLICATION, KEY)
+        await served.open(tally, {}, see_change)
+        try:
+            await test(served, changed)
+        finally:
+            await served.close()
+        return tally
+
+    return asyncio.run(run())
+
+
+def test_a_job_is_killed_when_its_follower_has_gone(monkeypatch):
+    monkeypatch.setattr(desk, "_RETURN_S", 0)
+
+    async def leave(served, changed):
+        link = await Link.open(served.address, APPLICATION, KEY)
+        await link.call(Request(Verb.FOLLOW))
+        link.close()
+        await changed.wait()
+
+    assert "the command that ran it has gone" in with_desk(leave).outcome.summary
+
+
+def test_a_message_out_of_its_place_in_the_conversation_is_not_obeyed():
+    async def repeat(served, changed):
+        link = await Link.open(served.address, APPLICATION, KEY)
+        first = link._sending
+        await link.call(Request(Verb.KEYS))
+        link._sending = first
+        with pytest.raises(UnreachableError):
+            await link.call(Request(Verb.FINISH))
+
+    assert with_desk(repeat).outcome is None
+
+
+def test_a_full_store_refuses_more_and_loses_nothing(monkeypatch):
+    monkeypatch.setattr(desk, "STORE_LIMIT_MIB", 1)
+
+    async def fill(served, changed):
+        remote, value = Remote(None, APPLICATION, KEY, served.address), bytes(600_000)
+        for _ in range(2):
+            await remote.call(Request(Verb.PUT, "a", value))
+        with pytest.raises(InputError, match="store is full"):
+            await remote.call(Request(Verb.PUT, "b", value))
+        assert served.store == {"a": value}
+        remote.close()
+
+    with_desk(fill)
+
+
+@pytest.mark.parametrize(
+    ("watched", "shown"),
+    [(True, "\rbig\\n [############------------]  50% of 4.0 MiB\r"), (False, "mohair: uploading big\\n (4.0 MiB)\n")],
+)
+def test_an_upload_has_a_bar_only_on_a_terminal(capsys, monkeypatch, watched, shown):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: watched)
+    for sent_mib in (0, 2, 4):
+        terminal.upload_progress("big\n", sent_mib << 20, 4 << 20)
+    said = capsys.readouterr().err
+    assert (shown in said, said.count("\n")) == (True, 1)
