@@ -1,8 +1,8 @@
 """Replays a trace through the manager's own core, on a virtual clock. The names in `__all__` are public.
 
 `traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue
-file. `replay` then plays the jobs: `masters` says what each asks for, `timing` when news travels, and `shell`
-holds the core. `summary` and `report` say what came of it.
+file. `replay` then submits the jobs and `conductor` plays them: `masters` says what each asks for, `timing`
+when news travels, and `shell` holds the core. `roll` keeps the accounts, and `summary` and `report` say what came of it.
 """
 
 from mohair.model.errors import InputError

@@ -27,12 +27,12 @@ _BEAT_EVERY = 100
 
 
 class Shell:
-    """`on_effects` gets those of each step but the timer's, and whether the step may have taken containers away.
+    """`on_effects` gets those of each step, and whether the step may have taken containers away.
 
     A node's port is its place among the scenario's machines.
     """
 
-    def __init__(self, scenario: Scenario, agenda: Agenda, on_effects: Callable[[list[Effect], bool], None]) -> None:
+    def __init__(self, scenario: Scenario, agenda: Agenda) -> None:
         # Nobody falls silent here, so nothing expires and idle time has no events.
         never = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), NEVER_MS)
         # A trace has no failures, so a master is lost only through the cluster, and always gets another try.
@@ -44,7 +44,7 @@ class Shell:
         self.resting = 0
         self._since_beats = 0
         self._agenda = agenda
-        self._on_effects = on_effects
+        self.on_effects: Callable[[list[Effect], bool], None] = lambda effects, revokes: None
         self._dice = Random(scenario.seed)
         self._allowances: dict[NodeId, Allowance] = {}
         self._pace = scenario.heartbeats.pace if scenario.heartbeats else Pace()
@@ -67,7 +67,7 @@ class Shell:
             if type(last := effects[-1]) is WakeAt:
                 self.wake_ms = last.at_ms
                 self._agenda.at(last.at_ms, self._wake, last.at_ms)
-            self._on_effects(effects, revokes)
+            self.on_effects(effects, revokes)
         return answer
 
     def end_workers(self, containers: list[ContainerId]) -> None:

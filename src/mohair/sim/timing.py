@@ -41,6 +41,10 @@ class Timing:
         """When a master next calls the manager, after something that happened then."""
         return at_ms
 
+    def master_beat(self, submit_ms: int, at_ms: int) -> int:
+        """When a master first sees that this time has come."""
+        return at_ms
+
     def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
         return self.node_reports(node, start_ms + duration_ms)
 
@@ -69,6 +73,9 @@ class HadoopTiming(Timing):
 
     def master_calls(self, submit_ms: int, at_ms: int) -> int:
         return at_ms + self.master_lag_ms - (at_ms - submit_ms) % self.master_lag_ms
+
+    def master_beat(self, submit_ms: int, at_ms: int) -> int:
+        return self.master_calls(submit_ms, at_ms - 1)
 
 
 class Allowance:

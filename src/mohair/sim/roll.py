@@ -1,0 +1,55 @@
+"""Which jobs are in the cluster, why they wait, and what became of the others."""
+
+from collections.abc import Callable
+
+from mohair.scheduler.causes import Cause
+from mohair.sim.agenda import Agenda
+from mohair.sim.live_job import HEARTBEATS, LiveJob, job_result
+from mohair.sim.results import JobResult, JobState
+from mohair.sim.scenario import Scenario
+from mohair.sim.shell import Shell
+from mohair.sim.workload import Job
+
+
+class Roll:
+    """`live` and `results` are by a job's place in the trace. A result comes with the path of its queue."""
+
+    def __init__(self, scenario: Scenario, agenda: Agenda, shell: Shell, on_progress: Callable[[int], None]) -> None:
+        self.live: dict[int, LiveJob] = {}
+        self.results: dict[int, tuple[JobResult, str]] = {}
+        self._scenario = scenario
+        self._agenda = agenda
+        self._shell = shell
+        self._on_progress = on_progress
+
+    def turn_away(self, number: int, job: Job, reason: str) -> None:
+        self._record(number, job_result(job, job.queue, JobState.REJECTED, reason), "")
+
+    def close(self, live: LiveJob, state: JobState, reason: str) -> None:
+        assert live.app.claimant
+        path, asked = live.app.claimant.queue.spec.path, live.job.queue
+        as_asked = not self._scenario.settings.scheduler.queues or asked in self._scenario.queue_paths
+        queue = asked if as_asked or f".{path}".endswith(f".{asked}") else path
+        del self.live[live.number]
+        self._record(live.number, live.result(self._agenda.now_ms, queue, state, reason), path)
+
+    def plan_look(self, live: LiveJob) -> None:
+        """Just after now, when all that is granted at once has been."""
+        live.begin_wanting(self._agenda.now_ms)
+        if live.look_ms != self._agenda.now_ms + 1:
+            live.look_ms = self._agenda.now_ms + 1
+            self._agenda.at(live.look_ms, self._look, live)
+
+    def _look(self, live: LiveJob) -> None:
+        if live.over or live.look_ms != self._agenda.now_ms or not live.app.claimant:
+            return
+        cause: str | None = self._shell.scheduler.cause(live.app.claimant)
+        if cause is Cause.FRAGMENTED and self._shell.resting:
+            cause = HEARTBEATS
+        if again_ms := live.note_cause(cause, live.look_ms):
+            live.look_ms = again_ms
+            self._agenda.at(again_ms, self._look, live)
+
+    def _record(self, number: int, result: JobResult, path: str) -> None:
+        self.results[number] = result, path
+        self._on_progress(len(self.results))
