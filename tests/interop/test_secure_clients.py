@@ -158,14 +158,14 @@ def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):
     master, manager = bobs_master, bobs_master.manager
     ended = master.run(TO_THE_LOG + "echo before")
     running, released, unstarted = master.obtain(), master.obtain(), master.obtain()
-    wait = f"touch {tmp_path}/$CONTAINER_ID; until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo after; exit 3"
-    for container in (running, released):
-        master.nodes.start(container, Launch(TO_THE_LOG + wait))
+    wait = f"until [ -e {tmp_path}/go ]; do sleep 0.1; done; echo after; exit 3"
+    for container, script in ((running, wait), (released, "sleep 600")):
+        master.nodes.start(container, Launch(f"{TO_THE_LOG}touch {tmp_path}/$CONTAINER_ID; {script}"))
         until((tmp_path / str(container.id)).exists)
     manager.avoid([running.node.host])
     wanted = manager.ask(ONE_GIB)
     manager.allocate()
-    as_bob = Mohair(tmp_path, HADOOP_PROXY_USER="bob", MOHAIR_HOME=str(tmp_path))
+    as_bob = Mohair(tmp_path, **as_alice.env, HADOOP_PROXY_USER="bob", MOHAIR_HOME=str(tmp_path))
     following = as_bob.start("logs", "-f", "--only", "stdout", str(master.application))
     assert following.stdout.readline() == "before\n"
 
@@ -188,5 +188,5 @@ def test_a_master_survives_a_failover(as_alice, bobs_master, tmp_path):
     assert [container.key for container in granted] == [wanted]
     manager.finish()
     assert master.cluster.wait(master.application, 60).final_status == "SUCCEEDED"
-    assert output(master.cluster.logs(master.application)) == b"before\nafter\n"
+    assert sorted(output(master.cluster.logs(master.application)).split()) == [b"after", b"before"]
     assert (following.communicate()[0], following.returncode) == ("after\n", 0)

@@ -25,7 +25,7 @@ def failed_steps(mohair, *arguments, **options):
     return {each["step"]: each["detail"] for each in findings if each["outcome"] == "failed"}
 
 
-def test_watching_an_application(mohair):
+def test_watching_an_application(mohair, as_alice, tmp_path):
     with ClusterClient() as cluster:
         app = str(cluster.submit(Submission(name="watched", master=Launch(TO_THE_LOG + "echo hi; sleep 300"))))
     following = mohair.start("logs", "-f", "--only", "stdout", app)
@@ -35,15 +35,18 @@ def test_watching_an_application(mohair):
     assert "1 GiB of 8 GiB" in mohair("nodes").stdout
     assert " ".join(mohair("queues").stdout.split()).endswith("default 8 GiB 8 GiB 1 GiB, 1 vcore - 1")
     assert "waiting for its master to start and register" in mohair("why", app).stdout
+    as_bob = {"KRB5CCNAME": str(tmp_path / "bobs"), "KRB5_CLIENT_KTNAME": str(as_alice.keytab("bob"))}
+    refused = mohair("logs", "--json", app, code=1, env=as_bob)
+    assert (refused.stdout, "not authorized" in refused.stderr) == ("[]\n", True)
     mohair("kill", app)
     assert (*following.communicate(), following.returncode) == ("", "", 0)
     assert mohair("logs", app).stdout.endswith("000001/stdout <==\nhi\n")
 
 
-def test_why_and_another_users_logs(mohair):
+def test_why(mohair):
     with ClusterClient(user="bob") as bobs, contextlib.closing(Master(bobs)) as master, ClusterClient() as cluster:
         app = str(master.application)
-        master.nodes.start(master.obtain(Resource(6144, 1)), Launch(TO_THE_LOG + "echo private; sleep 300"))
+        master.obtain(Resource(6144, 1))
         assert mohair.json("why", app)["waiting"] is False
         master.manager.ask(Resource(4096, 1), 2)
         master.manager.allocate()
@@ -53,8 +56,6 @@ def test_why_and_another_users_logs(mohair):
         second = cluster.submit(Submission(master=Launch("true"), master_size=Resource(8192, 1)))
         until(lambda: "other masters hold all that masters may in root.default" in cluster.why(second))
         cluster.kill(second)
-        refused = mohair("logs", "--json", app, code=1)
-        assert (refused.stdout, "not authorized" in refused.stderr) == ("[]\n", True)
 
 
 def test_the_doctor_passes_a_good_configuration(mohair):

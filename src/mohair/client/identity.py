@@ -56,6 +56,10 @@ class Identity:
 
         return self._short(kerberos.own_principal())
 
+    def viewers(self) -> dict[str, str]:
+        """An ACL for one who acts for another, since a node's web port knows only who is really calling."""
+        return {"VIEW_APP": self.real_user} if self.acting_for else {}
+
     def token(self, kind: str, service: Callable[[], str] | None = None) -> Token | None:
         """The held token of this kind. `service` is asked for the right one's name only if there are several."""
         tokens = [token for token in self.held.tokens.values() if token.kind == kind]

@@ -52,9 +52,8 @@ class AsyncMasterClient:
         self.attempt = tokens.attempt_of(token.identifier)
         self.has_gangs = False
         self._login = Identity(endpoints).login_with
-        self.node_tokens = NodeTokens()
-        self.node_tokens.protections = self._login(token).protections
-        self.node_tokens.credentials = credentials.dump(passed_on) if passed_on != Credentials() else b""
+        for_containers = credentials.dump(passed_on) if passed_on.tokens or passed_on.secrets else b""
+        self.node_tokens = NodeTokens(self._login(token).protections, for_containers)
         channels = [Channel(address, calls.MASTER, self._login(token)) for address in endpoints.masters]
         self._channel = Failover(channels, "the manager", patience_s=endpoints.patience_s, trusted=True)
         self._registration: pb.RegisterApplicationMasterRequestProto | None = None
@@ -98,6 +97,7 @@ class AsyncMasterClient:
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
         self._maximum = basics.read_resource(response.maximumCapability)
         self._registration, self.has_gangs = request, response.has_gangs
+        self.node_tokens.acls |= requests.read_acls(response.application_ACLs)
         inherited = tuple(map(containers.read_container, response.containers_from_previous_attempts))
         self._held.update((container.id, container.node) for container in inherited)
         return Registration(

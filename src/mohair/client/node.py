@@ -112,8 +112,9 @@ class AsyncNodeClient:
         try:
             if not container.token:
                 raise InvalidTokenError(f"Container {container.id} has no token")
-            if isinstance(self._tokens, NodeTokens) and not launch.tokens:
-                launch = replace(launch, tokens=self._tokens.credentials)
+            if isinstance(self._tokens, NodeTokens):
+                given = self._tokens
+                launch = replace(launch, tokens=launch.tokens or given.credentials, acls=launch.acls or given.acls)
             request = pb.StartContainersRequestProto()
             request.start_container_request.add(
                 container_launch_context=requests.launch(launch), container_token=basics.token(container.token)

@@ -19,17 +19,19 @@ _Key = tuple[NodeId, Caller]
 class NodeTokens(dict[NodeId, Token]):
     """A master's newest token for each node, and the rest of what its node clients must know.
 
-    `credentials` go to every container whose launch has none.
+    `credentials` and `acls` go to every container whose launch has none.
     """
 
-    protections: tuple[Protection, ...] = (Protection.AUTHENTICATION,)
-    credentials = b""
+    def __init__(self, protections: tuple[Protection, ...], credentials: bytes) -> None:
+        self.protections = protections
+        self.credentials = credentials
+        self.acls: dict[str, str] = {}
 
 
 def node_login(tokens: Mapping[NodeId, Token], node: NodeId) -> Login:
     if not (token := tokens.get(node)):
         raise InvalidTokenError(f"No NMToken sent for {node}")
-    return Login(token=token, protections=getattr(tokens, "protections", NodeTokens.protections))
+    return Login(token=token, protections=tokens.protections) if isinstance(tokens, NodeTokens) else Login(token=token)
 
 
 class ChannelPool:
