@@ -124,6 +124,7 @@ class Cluster:
         fixed = self._settings.ports
         keys = {key: key for key in MANAGER_PORTS}
         keys |= {_node_key(index): NODE_ADDRESS for index in range(self._recipe.nodes)}
+        keys |= {_shuffle_key(index): "" for index in range(self._recipe.nodes) if self._settings.node.shuffles}
         # A port that is asked for goes to the first node.
         keys |= {_node_web_key(index): "" if index else NODE_WEB_ADDRESS for index in range(self._recipe.nodes)}
         # Those that were asked for come first, or another might take one as its usual or its last.
@@ -179,10 +180,16 @@ class Cluster:
         http_port = self.addresses[_node_web_key(index)].port
         label = self._settings.node_labels.get(index, settings.label)
         settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label, http_port=http_port)
+        if settings.shuffles:
+            settings = replace(settings, shuffle_port=self.addresses[_shuffle_key(index)].port)
         workspace = Workspace(self._node_files / str(index), address, settings, self._home.conf, cache, self._logs)
         agent = Agent(address, settings, workspace)
         self._agents.append(agent)
         await self._serve(NodeService(agent).server, _node_key(index))
+        if shuffle := agent.shuffle:
+            server = HttpServer(lambda: shuffle)
+            self._stack.push_async_callback(server.close)
+            await server.start(self._listeners[_shuffle_key(index)])
         link = ManagerLink(agent, self.addresses[discovery.TRACKER_ADDRESS])
         self._stack.push_async_callback(link.close)
         self._stack.push_async_callback(agent.close)
@@ -212,6 +219,10 @@ class Cluster:
 
 def _node_key(index: int) -> str:
     return f"node {index}"
+
+
+def _shuffle_key(index: int) -> str:
+    return f"node {index} shuffle"
 
 
 def _node_web_key(index: int) -> str:

@@ -95,6 +95,7 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.conf = path / "conf"
+        self.staging = path / "staging"
         self.database = path / "state.db"
         self.log = path / "cluster.log"
         self.container_logs = path / "logs"
@@ -188,12 +189,17 @@ class Home:
         self.conf.mkdir(0o700, exist_ok=True)
         replace_private(self.conf / "core-site.xml", as_xml(core).encode())
         replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
+        # MapReduce reads its own file after the others, and its built-in defaults with it.
+        mapreduce = {"mapreduce.framework.name": "yarn", "yarn.app.mapreduce.am.staging-dir": str(self.staging)}
+        mapreduce |= {key: value for key, value in settings.items() if key.startswith(("mapreduce.", "yarn.app."))}
+        replace_private(self.conf / "mapred-site.xml", as_xml(mapreduce).encode())
         # Java's clients look for the types in this file, whatever settings they were given.
         types = {key: value for key, value in settings.items() if key.startswith(TYPES)} or {TYPES: GPU}
         replace_private(self.conf / "resource-types.xml", as_xml(types).encode())
 
     def _own_paths(self) -> tuple[Path, ...]:
-        return self.conf, self.database, self.log, self.container_logs, self.node_files, self._recipe, self._running
+        files = self.database, self.log, self._recipe, self._running
+        return self.conf, self.container_logs, self.node_files, self.staging, *files
 
     def _is_ours_alone(self) -> bool:
         ours = self._own_paths()

@@ -22,7 +22,15 @@ from mohair.model.errors import InputError
 
 CAPACITY_FILE = "capacity-scheduler.xml"
 FAIR_FILE = "fair-scheduler.xml"
-FILES = ("core-site.xml", "hdfs-site.xml", "yarn-site.xml", "resource-types.xml", "node-resources.xml", CAPACITY_FILE)
+FILES = (
+    "core-site.xml",
+    "hdfs-site.xml",
+    "mapred-site.xml",
+    "yarn-site.xml",
+    "resource-types.xml",
+    "node-resources.xml",
+    CAPACITY_FILE,
+)
 
 _ROOT_CREATES = tuple(
     f"{CAPACITY_PREFIX}root.{kind}.enabled" for kind in ("auto-create-child-queue", "auto-queue-creation-v2")

@@ -26,6 +26,7 @@ MOST_NODES = 256
 _NODE = "yarn.nodemanager."
 _MANAGER = "yarn.resourcemanager."
 _LOOPBACK_NAMES = (discovery.LOOPBACK, "localhost", "0.0.0.0")
+_SHUFFLE = "mapreduce_shuffle"
 _DAY_MS = 86_400_000
 _INT_MAX = (1 << 31) - 1
 
@@ -125,9 +126,19 @@ def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings)
         kill_grace_ms=properties.whole(f"{_NODE}sleep-delay-before-sigkill.ms", default.kill_grace_ms, least=0),
         inherited_variables=properties.items(f"{_NODE}env-whitelist") or default.inherited_variables,
         gpus=_gpus(properties, scheduler),
+        shuffles=_shuffles(properties),
         label=properties.text(f"{_NODE}node-labels.provider.configured-node-partition") or "",
         user_home=properties.text(f"{_NODE}user-home-dir"),
     )
+
+
+def _shuffles(properties: Properties) -> bool:
+    key = f"{_NODE}aux-services"
+    services = properties.items(key) or (_SHUFFLE,)
+    properties.text(f"{key}.{_SHUFFLE}.class")  # There is only the built-in one.
+    if others := [service for service in services if service not in (_SHUFFLE, "none")]:
+        properties.warn(key, f"names {others[0]}, and Mohair's nodes have only {_SHUFFLE}")
+    return _SHUFFLE in services
 
 
 def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> Resource:

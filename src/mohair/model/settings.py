@@ -9,10 +9,11 @@ from mohair.model.tracking import DEFAULT_RACK
 _TEN_MINUTES_MS = 600_000
 _WEEK_MS = 7 * 86_400_000
 
-# Hadoop's default list, and the variable that keeps Spark's containers on loopback.
+# Hadoop's default list, with MapReduce's home, and the variable that keeps Spark's containers on loopback.
 INHERITED_VARIABLES = (
     *("JAVA_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_CONF_DIR", "HADOOP_YARN_HOME"),
     *("HADOOP_HOME", "CLASSPATH_PREPEND_DISTCACHE", "PATH", "LANG", "TZ", "SPARK_LOCAL_IP"),
+    "HADOOP_MAPRED_HOME",
 )
 
 
@@ -66,6 +67,8 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     rack: str = DEFAULT_RACK
     label: str = ""
     http_port: int = 0
+    shuffles: bool = True
+    shuffle_port: int = 0
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):

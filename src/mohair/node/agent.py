@@ -3,7 +3,7 @@
 import asyncio
 from collections import OrderedDict
 
-from mohair.model.errors import ContainerAlreadyStartedError, ContainerNotFoundError, YarnError
+from mohair.model.errors import ContainerAlreadyStartedError, ContainerNotFoundError, InvalidAuxServiceError, YarnError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
 from mohair.model.requests import Launch
@@ -13,9 +13,11 @@ from mohair.net.tasks import Background
 from mohair.node.container import NodeContainer
 from mohair.node.gpus import GpuPool
 from mohair.node.memory import MemoryMonitor
+from mohair.node.shuffle import Shuffle
 from mohair.node.workspace import Workspace
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
+from mohair.wire.shuffle import SERVICE
 from mohair.wire.tokens import Permit
 
 # Ended containers are remembered so that they can be asked about and cannot be started again. If a
@@ -35,6 +37,7 @@ class Agent:
         self.applications: dict[ApplicationId, str] = {}  # With their users.
         self.workspace = workspace
         self.settings = settings
+        self.shuffle = Shuffle(settings.shuffle_port) if settings.shuffle_port else None
         self._monitor = MemoryMonitor(settings)
         self._watching = asyncio.create_task(self._monitor.run())
         self._gpus = GpuPool(settings.gpus or ())
@@ -49,6 +52,12 @@ class Agent:
             raise YarnError(f"The node {self.id} is shutting down")
         if permit.container in self.running or permit.container in self._ended:
             raise ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {permit.container}.")
+        for service in launch.service_data:
+            if service != SERVICE or not self.shuffle:
+                raise InvalidAuxServiceError(f"The auxService:{service} does not exist")
+        if self.shuffle and (data := launch.service_data.get(SERVICE)) is not None:
+            application = permit.container.application
+            self.shuffle.admit(application, data, self.workspace.application_dir(application, permit.user))
         container = NodeContainer(permit, self.workspace, self._monitor, self._gpus, self.settings.kill_grace_ms / 1000)
         self.running[container.id] = container
         self.applications[container.id.application] = permit.user
@@ -122,6 +131,8 @@ class Agent:
         if (user := self.applications.pop(application, None)) is not None:
             self._unacknowledged = {c: s for c, s in self._unacknowledged.items() if c.application != application}
             self.workspace.cache.forget(application)
+            if self.shuffle:
+                self.shuffle.forget(application)
             await asyncio.to_thread(remove_tree, self.workspace.application_dir(application, user))
 
     def _remember(self, status: ContainerStatus) -> None:

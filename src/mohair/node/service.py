@@ -5,18 +5,16 @@ import os
 
 from mohair.model.errors import (
     AccessDeniedError,
-    InvalidAuxServiceError,
     InvalidContainerError,
     InvalidTokenError,
     YarnError,
 )
 from mohair.model.ids import AttemptId, ContainerId
-from mohair.model.requests import Launch
 from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.system.common import now_ms
-from mohair.wire import calls, pb, tokens
+from mohair.wire import calls, pb, shuffle, tokens
 from mohair.wire.calls import LONGEST_WAIT_S
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.handshake import Access
@@ -41,10 +39,12 @@ class NodeService:
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
         permits = [verifier.permit(basics.read_token(each.container_token)) for each in request.start_container_request]
         response = pb.StartContainersResponseProto()
+        if service := self._agent.shuffle:
+            response.services_meta_data.add(key=shuffle.SERVICE, value=shuffle.port_bytes(service.port))
         for permit, each in zip(permits, request.start_container_request, strict=True):
             launch = requests.read_launch(each.container_launch_context)
             try:
-                _check_start(attempt, permit, launch, verifier.keys.manager_id)
+                _check_start(attempt, permit, verifier.keys.manager_id)
                 self._agent.start(permit, launch)
                 response.succeeded_requests.append(basics.container_id(permit.container))
             except YarnError as error:
@@ -103,7 +103,7 @@ def _own(attempt: AttemptId, container_id: ContainerId, verb: str) -> ContainerI
     return container_id
 
 
-def _check_start(attempt: AttemptId, permit: tokens.Permit, launch: Launch, manager_id: int) -> None:
+def _check_start(attempt: AttemptId, permit: tokens.Permit, manager_id: int) -> None:
     refusal = "Unauthorized request to start container."
     if permit.container.application != attempt.application:
         raise InvalidTokenError(f"{refusal} The node token is of {attempt}, and the container is {permit.container}.")
@@ -111,5 +111,3 @@ def _check_start(attempt: AttemptId, permit: tokens.Permit, launch: Launch, mana
         raise InvalidTokenError(f"{refusal} This token is expired: it was good until {permit.expires_ms}.")
     if permit.manager_id != manager_id:
         raise InvalidContainerError(f"Container {permit.container} rejected as it is allocated by a previous RM")
-    for service in launch.service_data:
-        raise InvalidAuxServiceError(f"The auxService:{service} does not exist")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from base64 import b64encode
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +19,10 @@ from mohair.node.script import launch_script
 from mohair.node.unpack import inside
 from mohair.system.common import Family
 from mohair.system.files import remove_tree, write_private
-from mohair.wire import credentials
+from mohair.wire import credentials, shuffle
+
+# Class paths in containers are written with these, and Hadoop's own scripts set them all from HADOOP_HOME.
+_HADOOP_HOMES = tuple(f"HADOOP_{part}_HOME" for part in ("COMMON", "HDFS", "YARN", "MAPRED"))
 
 
 class Workspace:
@@ -32,6 +36,10 @@ class Workspace:
         self._root = root
         self._node = node
         self._http_port = settings.http_port
+        port = settings.shuffle_port
+        self._services = (
+            {f"NM_AUX_SERVICE_{shuffle.SERVICE}": b64encode(shuffle.port_bytes(port)).decode()} if port else {}
+        )
         self._home = settings.user_home or os.path.expanduser("~")
         self._inherited = _inherited(settings, conf_dir)
 
@@ -66,6 +74,7 @@ class Workspace:
             "NM_HOST": self._node.host,
             "NM_PORT": self._node.port,
             "NM_HTTP_PORT": self._http_port,
+            **self._services,
             "LOCAL_DIRS": work.parent,
             "LOCAL_USER_DIRS": f"{self._user_dir(user)}/",
             "LOG_DIRS": logs,
@@ -100,6 +109,8 @@ def _inherited(settings: NodeSettings, conf_dir: Path) -> dict[str, str]:
     ours = {"SPARK_LOCAL_IP": LOOPBACK, **os.environ}  # Or Spark's containers listen on the machine's network.
     if "JAVA_HOME" not in ours and (java := shutil.which("java")):
         ours["JAVA_HOME"] = str(Path(java).resolve().parents[1])  # Spark's commands start with it.
+    for name in _HADOOP_HOMES if "HADOOP_HOME" in ours else ():
+        ours.setdefault(name, ours["HADOOP_HOME"])
     inherited = {name: ours[name] for name in settings.inherited_variables if name in ours}
     return inherited | {"HADOOP_CONF_DIR": str(conf_dir)}
 

@@ -2,7 +2,8 @@
 
 `traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue
 file. `replay` then submits the jobs and `conductor` plays them: `masters` says what each asks for, `timing`
-when news travels, and `shell` holds the core. `roll` keeps the accounts, and `summary` and `report` say what came of it.
+when news travels, and `shell` holds the core. `roll` keeps the accounts, and `summary` and `report` say
+what came of it.
 """
 
 from mohair.model.errors import InputError

@@ -23,10 +23,10 @@ class Credentials(Struct, frozen=True):
 
 def dump(credentials: Credentials) -> bytes:
     """Version 0, which every Hadoop reads."""
-    out = _MAGIC + b"\0" + _vint(len(credentials.tokens))
+    out = _MAGIC + b"\0" + vint(len(credentials.tokens))
     for alias, token in credentials.tokens.items():
         out += _items(alias.encode()) + _token(token)
-    out += _vint(len(credentials.secrets))
+    out += vint(len(credentials.secrets))
     return out + b"".join(_items(alias.encode(), secret) for alias, secret in credentials.secrets.items())
 
 
@@ -48,6 +48,13 @@ def load(data: bytes) -> Credentials:
     raise InputError("the credentials are not in Hadoop's format, version 0 or 1")
 
 
+def load_token(data: bytes) -> Token:
+    try:
+        return _Reader(data).token()
+    except (ProtocolError, UnicodeDecodeError) as error:
+        raise InputError(f"its bytes are damaged: {error}") from None
+
+
 def for_containers(held: Credentials) -> Credentials:
     """What a master passes on: all but the token that makes it the master."""
     return Credentials({alias: t for alias, t in held.tokens.items() if t.kind != MASTER_TOKEN}, held.secrets)
@@ -61,7 +68,7 @@ def _token(token: Token) -> bytes:
     return _items(token.identifier, token.password, token.kind.encode(), token.service.encode())
 
 
-def _vint(number: int) -> bytes:
+def vint(number: int) -> bytes:
     """Hadoop's, not protobuf's: past 127, the first byte counts down from 0x90 by the bytes that follow."""
     if number < 128:
         return bytes([number])
@@ -70,7 +77,7 @@ def _vint(number: int) -> bytes:
 
 
 def _items(*items: bytes) -> bytes:
-    return b"".join(_vint(len(item)) + item for item in items)
+    return b"".join(vint(len(item)) + item for item in items)
 
 
 class _Reader:
@@ -79,10 +86,11 @@ class _Reader:
         self._at = 0
 
     def credentials(self) -> Credentials:
-        tokens = {
-            self._text(): Token(self._item(), self._item(), self._text(), self._text()) for _ in range(self._count())
-        }
+        tokens = {self._text(): self.token() for _ in range(self._count())}
         return Credentials(tokens, {self._text(): self._item() for _ in range(self._count())})
+
+    def token(self) -> Token:
+        return Token(self._item(), self._item(), self._text(), self._text())
 
     def _take(self, length: int) -> bytes:
         start, self._at = self._at, self._at + length

@@ -1,0 +1,120 @@
+"""Serves maps' outputs to reducers, for MapReduce and Tez."""
+
+import asyncio
+import hmac
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from mohair.model.errors import InputError, InvalidAuxServiceError, ProtocolError
+from mohair.model.ids import ApplicationId
+from mohair.model.units import MIB
+from mohair.net.http_guard import Receive, Scope, Send
+from mohair.wire import credentials, shuffle
+from mohair.wire.shuffle import Fetch, Segment
+
+# What one fetch holds in memory at a time.
+_PIECE_BYTES = MIB // 4
+_LARGEST_INDEX_BYTES = 24 * MIB
+
+
+class _Job(NamedTuple):
+    secret: bytes
+    directory: Path
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, reason: object) -> None:
+        super().__init__(str(reason))
+        self.status = status
+
+
+class Shuffle:
+    """An ASGI application. A job's outputs are served from its first container here until it ends."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self._jobs: dict[ApplicationId, _Job] = {}
+
+    def admit(self, application: ApplicationId, service_data: bytes, directory: Path) -> None:
+        try:
+            self._jobs[application] = _Job(credentials.load_token(service_data).password, directory)
+        except InputError as error:
+            raise InvalidAuxServiceError(f"The data for {shuffle.SERVICE} is not a token: {error}") from None
+
+    def forget(self, application: ApplicationId) -> None:
+        self._jobs.pop(application, None)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            fetch, job, proof = self._check(scope)
+            parts = await asyncio.to_thread(_locate, job.directory, fetch)
+        except _RefusedError as refusal:
+            text = f"{refusal}\n".encode()
+            await _begin(send, refusal.status, len(text), [(b"content-type", b"text/plain; charset=utf-8")])
+            await send({"type": "http.response.body", "body": text})
+            return
+        length = sum(len(header) + segment.stored_bytes for header, _, segment in parts)
+        await _begin(send, 200, length, [(b"ReplyHash", proof)])
+        await receive()  # The empty body. What comes after it is the reducer's hanging up.
+        hung_up = asyncio.ensure_future(receive())
+        try:
+            for header, path, segment in parts:
+                await send({"type": "http.response.body", "body": header, "more_body": True})
+                await _stream(path, segment, send, hung_up.done)
+            await send({"type": "http.response.body"})
+        except FileNotFoundError:
+            pass  # Its job has ended. The reducer finds the reply cut short.
+        finally:
+            hung_up.cancel()
+
+    def _check(self, scope: Scope) -> tuple[Fetch, _Job, bytes]:
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        if scope["method"] != "GET" or any(headers.get(name) != value for name, value in shuffle.VERSION_HEADERS):
+            raise _RefusedError(400, "Incompatible shuffle request version")
+        try:
+            fetch = shuffle.read_fetch(scope["query_string"].decode("latin-1"))
+        except ProtocolError as error:
+            raise _RefusedError(400, error) from None
+        job, shown = self._jobs.get(fetch.application), headers.get(b"urlhash", b"")
+        signed = b"%d%b?%b" % (self.port, scope["raw_path"], scope["query_string"])
+        if not job or not hmac.compare_digest(shown, shuffle.signature(job.secret, signed)):
+            raise _RefusedError(401, "the job is not running here, or the request is not signed with its secret")
+        return fetch, job, shuffle.signature(job.secret, shown)
+
+
+def _locate(directory: Path, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
+    parts = []
+    for map_id in fetch.maps:
+        path = directory / "output" / map_id / "file.out"
+        try:
+            with path.with_name("file.out.index").open("rb") as index:
+                segment = shuffle.read_segment(index.read(_LARGEST_INDEX_BYTES), fetch.reduce)
+            if segment.offset + segment.stored_bytes > path.stat().st_size:
+                raise ProtocolError("it is shorter than its index says")
+        except (OSError, ProtocolError) as error:
+            why = error.strerror if isinstance(error, OSError) else error
+            raise _RefusedError(500, f"cannot serve the output of {map_id}: {why}") from None
+        parts.append((shuffle.segment_header(map_id, segment, fetch.reduce), path, segment))
+    return parts
+
+
+async def _begin(send: Send, status: int, length: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+    every = [*shuffle.VERSION_HEADERS, (b"content-length", b"%d" % length), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": every})
+
+
+async def _stream(path: Path, segment: Segment, send: Send, is_unwanted: Callable[[], bool]) -> None:
+    """`send` waits while the reducer is behind, so no more than a piece is held."""
+    end = segment.offset + segment.stored_bytes
+    for offset in range(segment.offset, end, _PIECE_BYTES):
+        if is_unwanted():
+            return
+        piece = await asyncio.to_thread(_read, path, offset, min(_PIECE_BYTES, end - offset))
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
+
+
+def _read(path: Path, offset: int, length: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        file.seek(offset)
+        return file.read(length)
