@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,9 +25,11 @@ ROWS = [
     ("pairs", "Warm pairs a second, as a library", "5,000"),
     ("http_ms", "Warm reserve over HTTP, median (ms)", ""),
     ("http_pairs", "Warm pairs a second, over HTTP", "1,000"),
+    ("threaded_pairs", "The same from three threads", ""),
 ]
 COLD_RUNS = 9
 SECONDS = 5
+THREADS = 3
 
 
 def reserve_ms(me: Client, ask: Ask) -> float:
@@ -72,6 +75,10 @@ def measure(conf: Path) -> dict[str, float]:
         times, pairs = warm(broker, me, ask)
     with service(conf) as broker, broker.client() as me:
         http_times, http_pairs = warm(broker, me, ask)
+        for held in [me.reserve([ask], gang=True).wait(timeout=60) for _ in range(THREADS)]:
+            held.release()
+        with ThreadPoolExecutor(THREADS) as pool:
+            threaded_pairs = sum(rate for _, rate in pool.map(lambda _: warm(broker, me, ask), range(THREADS)))
     return {
         "cold_ms": cold_ms,
         "warm_ms": statistics.median(times),
@@ -80,6 +87,7 @@ def measure(conf: Path) -> dict[str, float]:
         "pairs": pairs,
         "http_ms": statistics.median(http_times),
         "http_pairs": http_pairs,
+        "threaded_pairs": threaded_pairs,
     }
 
 
