@@ -46,6 +46,26 @@ def test_hadoops_commands(yarn_cluster):
         assert f"{app} test" in yarn("Application", "application", "-list", "-appStates", "KILLED")
 
 
+@pytest.mark.yarn_cluster(
+    settings={
+        "yarn.cluster.max-application-priority": 5,
+        "yarn.scheduler.capacity.root.queues": "default,other",
+        **{f"yarn.scheduler.capacity.root.{name}.capacity": 50 for name in ("default", "other")},
+    }
+)
+def test_hadoops_commands_change_an_application(yarn_cluster):
+    def yarn(*words):
+        return java(yarn_cluster.conf_dir, "org.apache.hadoop.yarn.client.cli.ApplicationCLI", "application", *words)
+
+    with yarn_cluster.client() as cluster, contextlib.closing(Master(cluster)) as master:
+        app = master.application
+        yarn("-movetoqueue", app, "-queue", "other")
+        assert "cluster maximum priority as 5" in yarn("-appId", app, "-updatePriority", 9)
+        expiry = re.search(r"New expiry time is (\S+)", yarn("-appId", app, "-updateLifetime", 3600))[1]
+        status = yarn("-status", app)
+        assert all(part in status for part in ("Queue : root.other", "Priority : 5", f"ExpiryTime : {expiry}"))
+
+
 def test_rmadmin_refreshes_the_queues_from_their_files(own_mohair, tmp_path):
     def write(**capacities):
         keys = {f"yarn.scheduler.capacity.root.{name}.capacity": str(part) for name, part in capacities.items()}

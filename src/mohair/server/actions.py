@@ -1,8 +1,10 @@
 """What a client can do to an application, by RPC or by REST. Each returns once its result is durable."""
 
 from mohair.manager import events
+from mohair.manager.events import Answer
+from mohair.model.errors import YarnError
 from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationState
+from mohair.model.records import ApplicationReport, ApplicationState
 from mohair.model.requests import Submission
 from mohair.server.shell import Shell
 
@@ -24,3 +26,29 @@ async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str 
         reason = f" with diagnostic message: {diagnostics}" if diagnostics else ""
         shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {user}{reason}", user, groups))
         await shell.store.flush()
+
+
+async def move(shell: Shell, report: ApplicationReport, user: str, queue: str) -> str:
+    """Returns the queue's path."""
+    if report.state.ended:
+        raise YarnError(f"App in {report.state} state cannot be moved.")
+    return await _change(shell, events.Move(report.id, queue, user, await shell.groups_of(user)))
+
+
+async def set_priority(shell: Shell, report: ApplicationReport, user: str, priority: int) -> int:
+    """Returns the priority that it has now. One that has ended keeps its own."""
+    if report.state.ended:
+        return report.priority
+    return await _change(shell, events.SetPriority(report.id, priority, user, await shell.groups_of(user)))
+
+
+async def set_lifetime(shell: Shell, report: ApplicationReport, user: str, expires_ms: int) -> int:
+    if report.state.ended:
+        return report.expires_ms
+    return await _change(shell, events.SetLifetime(report.id, expires_ms, user, await shell.groups_of(user)))
+
+
+async def _change(shell: Shell, event: events.Event[Answer]) -> Answer:
+    answer = shell.step(event)
+    await shell.store.flush()
+    return answer

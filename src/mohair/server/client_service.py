@@ -17,7 +17,7 @@ from mohair.model.records import (
     QueueReport,
 )
 from mohair.net.server import Caller, RpcServer
-from mohair.server import actions
+from mohair.server import actions, lifetimes
 from mohair.server.lookup import Lookup
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
@@ -27,6 +27,19 @@ from mohair.wire.convert import reports as messages
 from mohair.wire.handshake import Access
 
 _DEEPEST_QUEUE = 64
+_LIFETIME = "APP_TIMEOUT_LIFETIME"
+
+
+def _lifetime(expires_ms: int) -> pb.AppTimeoutsMapProto:
+    timeout = pb.ApplicationTimeoutProto(
+        application_timeout_type=_LIFETIME,
+        expire_time=lifetimes.expiry_text(expires_ms),
+        remaining_time=lifetimes.remaining_s(expires_ms),
+    )
+    return pb.AppTimeoutsMapProto(application_timeout_type=_LIFETIME, application_timeout=timeout)
+
+
+_UNLIMITED = _lifetime(0)
 
 
 class ClientService:
@@ -38,6 +51,9 @@ class ClientService:
         server.route(calls.NEW_APPLICATION, self._new_application)
         server.route(calls.SUBMIT, self._submit)
         server.route(calls.KILL, self._kill)
+        server.route(calls.MOVE, self._move)
+        server.route(calls.SET_PRIORITY, self._set_priority)
+        server.route(calls.SET_LIFETIME, self._set_lifetime)
         server.route(calls.APPLICATION, self._application)
         server.route(calls.AWAIT_STATE, self._await_state)
         server.route(calls.APPLICATIONS, self._applications)
@@ -78,6 +94,32 @@ class ClientService:
         await actions.kill(self._shell, app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=True)
 
+    async def _move(
+        self, request: pb.MoveApplicationAcrossQueuesRequestProto, caller: Caller
+    ) -> pb.MoveApplicationAcrossQueuesResponseProto:
+        report, _ = await self._lookup.application(basics.read_application_id(request.application_id))
+        await actions.move(self._shell, report, caller.user, request.target_queue)
+        return pb.MoveApplicationAcrossQueuesResponseProto()
+
+    async def _set_priority(
+        self, request: pb.UpdateApplicationPriorityRequestProto, caller: Caller
+    ) -> pb.UpdateApplicationPriorityResponseProto:
+        report, _ = await self._lookup.application(basics.read_application_id(request.applicationId))
+        priority = await actions.set_priority(self._shell, report, caller.user, request.applicationPriority.priority)
+        return pb.UpdateApplicationPriorityResponseProto(applicationPriority={"priority": priority})
+
+    async def _set_lifetime(
+        self, request: pb.UpdateApplicationTimeoutsRequestProto, caller: Caller
+    ) -> pb.UpdateApplicationTimeoutsResponseProto:
+        report, _ = await self._lookup.application(basics.read_application_id(request.applicationId))
+        if not request.application_timeouts:
+            raise YarnError("At least one ApplicationTimeoutType should be configured for updating timeouts.")
+        wanted_ms = lifetimes.read_expiry_ms(request.application_timeouts[-1].expire_time)
+        expiry = lifetimes.expiry_text(await actions.set_lifetime(self._shell, report, caller.user, wanted_ms))
+        return pb.UpdateApplicationTimeoutsResponseProto(
+            application_timeouts=[{"application_timeout_type": _LIFETIME, "expire_time": expiry}]
+        )
+
     def _application(
         self, request: pb.GetApplicationReportRequestProto, caller: Caller
     ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
@@ -97,6 +139,7 @@ class ClientService:
     def _message(self, report: ApplicationReport) -> pb.ApplicationReportProto:
         message = messages.application(report)
         message.trackingUrl = self._lookup.links.tracking(report)
+        message.appTimeouts.append(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
         return message
 
     def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:

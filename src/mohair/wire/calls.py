@@ -29,6 +29,24 @@ class Call(Struct, Generic[Request, Response], frozen=True):
 NEW_APPLICATION = Call(CLIENT, "getNewApplication", pb.GetNewApplicationRequestProto, pb.GetNewApplicationResponseProto)
 SUBMIT = Call(CLIENT, "submitApplication", pb.SubmitApplicationRequestProto, pb.SubmitApplicationResponseProto)
 KILL = Call(CLIENT, "forceKillApplication", pb.KillApplicationRequestProto, pb.KillApplicationResponseProto)
+MOVE = Call(
+    CLIENT,
+    "moveApplicationAcrossQueues",
+    pb.MoveApplicationAcrossQueuesRequestProto,
+    pb.MoveApplicationAcrossQueuesResponseProto,
+)
+SET_PRIORITY = Call(
+    CLIENT,
+    "updateApplicationPriority",
+    pb.UpdateApplicationPriorityRequestProto,
+    pb.UpdateApplicationPriorityResponseProto,
+)
+SET_LIFETIME = Call(
+    CLIENT,
+    "updateApplicationTimeouts",
+    pb.UpdateApplicationTimeoutsRequestProto,
+    pb.UpdateApplicationTimeoutsResponseProto,
+)
 APPLICATION = Call(
     CLIENT, "getApplicationReport", pb.GetApplicationReportRequestProto, pb.GetApplicationReportResponseProto
 )

@@ -603,7 +603,7 @@ class ApplicationTimeoutMapProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., timeout: _Optional[int] = ...) -> None: ...
 
 class ApplicationReportProto(_message.Message):
-    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "launchTime", "submitTime")
+    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime")
     APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -628,6 +628,7 @@ class ApplicationReportProto(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     APPNODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
     AMNODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
+    APPTIMEOUTS_FIELD_NUMBER: _ClassVar[int]
     LAUNCHTIME_FIELD_NUMBER: _ClassVar[int]
     SUBMITTIME_FIELD_NUMBER: _ClassVar[int]
     applicationId: ApplicationIdProto
@@ -654,9 +655,28 @@ class ApplicationReportProto(_message.Message):
     priority: PriorityProto
     appNodeLabelExpression: str
     amNodeLabelExpression: str
+    appTimeouts: _containers.RepeatedCompositeFieldContainer[AppTimeoutsMapProto]
     launchTime: int
     submitTime: int
-    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ...) -> None: ...
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ...) -> None: ...
+
+class AppTimeoutsMapProto(_message.Message):
+    __slots__ = ("application_timeout_type", "application_timeout")
+    APPLICATION_TIMEOUT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    application_timeout_type: ApplicationTimeoutTypeProto
+    application_timeout: ApplicationTimeoutProto
+    def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., application_timeout: _Optional[_Union[ApplicationTimeoutProto, _Mapping]] = ...) -> None: ...
+
+class ApplicationTimeoutProto(_message.Message):
+    __slots__ = ("application_timeout_type", "expire_time", "remaining_time")
+    APPLICATION_TIMEOUT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_TIME_FIELD_NUMBER: _ClassVar[int]
+    REMAINING_TIME_FIELD_NUMBER: _ClassVar[int]
+    application_timeout_type: ApplicationTimeoutTypeProto
+    expire_time: str
+    remaining_time: int
+    def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., expire_time: _Optional[str] = ..., remaining_time: _Optional[int] = ...) -> None: ...
 
 class ApplicationResourceUsageReportProto(_message.Message):
     __slots__ = ("num_used_containers", "used_resources", "reserved_resources", "needed_resources", "memory_seconds", "vcore_seconds")
@@ -903,6 +923,54 @@ class KillApplicationResponseProto(_message.Message):
     IS_KILL_COMPLETED_FIELD_NUMBER: _ClassVar[int]
     is_kill_completed: bool
     def __init__(self, is_kill_completed: _Optional[bool] = ...) -> None: ...
+
+class MoveApplicationAcrossQueuesRequestProto(_message.Message):
+    __slots__ = ("application_id", "target_queue")
+    APPLICATION_ID_FIELD_NUMBER: _ClassVar[int]
+    TARGET_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    application_id: ApplicationIdProto
+    target_queue: str
+    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., target_queue: _Optional[str] = ...) -> None: ...
+
+class MoveApplicationAcrossQueuesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class UpdateApplicationPriorityRequestProto(_message.Message):
+    __slots__ = ("applicationId", "applicationPriority")
+    APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
+    APPLICATIONPRIORITY_FIELD_NUMBER: _ClassVar[int]
+    applicationId: ApplicationIdProto
+    applicationPriority: PriorityProto
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., applicationPriority: _Optional[_Union[PriorityProto, _Mapping]] = ...) -> None: ...
+
+class UpdateApplicationPriorityResponseProto(_message.Message):
+    __slots__ = ("applicationPriority",)
+    APPLICATIONPRIORITY_FIELD_NUMBER: _ClassVar[int]
+    applicationPriority: PriorityProto
+    def __init__(self, applicationPriority: _Optional[_Union[PriorityProto, _Mapping]] = ...) -> None: ...
+
+class UpdateApplicationTimeoutsRequestProto(_message.Message):
+    __slots__ = ("applicationId", "application_timeouts")
+    APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_TIMEOUTS_FIELD_NUMBER: _ClassVar[int]
+    applicationId: ApplicationIdProto
+    application_timeouts: _containers.RepeatedCompositeFieldContainer[ApplicationUpdateTimeoutMapProto]
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., application_timeouts: _Optional[_Iterable[_Union[ApplicationUpdateTimeoutMapProto, _Mapping]]] = ...) -> None: ...
+
+class UpdateApplicationTimeoutsResponseProto(_message.Message):
+    __slots__ = ("application_timeouts",)
+    APPLICATION_TIMEOUTS_FIELD_NUMBER: _ClassVar[int]
+    application_timeouts: _containers.RepeatedCompositeFieldContainer[ApplicationUpdateTimeoutMapProto]
+    def __init__(self, application_timeouts: _Optional[_Iterable[_Union[ApplicationUpdateTimeoutMapProto, _Mapping]]] = ...) -> None: ...
+
+class ApplicationUpdateTimeoutMapProto(_message.Message):
+    __slots__ = ("application_timeout_type", "expire_time")
+    APPLICATION_TIMEOUT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRE_TIME_FIELD_NUMBER: _ClassVar[int]
+    application_timeout_type: ApplicationTimeoutTypeProto
+    expire_time: str
+    def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., expire_time: _Optional[str] = ...) -> None: ...
 
 class GetApplicationReportRequestProto(_message.Message):
     __slots__ = ("application_id",)

@@ -1,7 +1,5 @@
 """/ws/v1/cluster/apps, to submit, kill and change."""
 
-from datetime import datetime
-
 from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
@@ -10,7 +8,7 @@ from mohair.manager import events
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState
-from mohair.server import actions
+from mohair.server import actions, lifetimes
 from mohair.web import query
 from mohair.web.rest import bodies, records
 from mohair.web.rest.applications import APP, APPS, require_lifetime, story_of
@@ -64,49 +62,26 @@ async def _set_state(site: Site, request: Request) -> Response:
 
 
 async def _move(site: Site, request: Request) -> Response:
-    target, (user, groups) = (await bodies.read(request, _Queue, "appqueue")).queue, await _caller(site, request)
-    report, _ = await story_of(site, request)
+    target, (report, _) = (await bodies.read(request, _Queue, "appqueue")).queue, await story_of(site, request)
     if target != report.queue:
         if report.state.ended:
             return PlainTextResponse(f"App in {report.state} state cannot be moved.", 400)
-        target = site.shell.step(events.Move(report.id, target, user, groups))
-        await site.shell.store.flush()
+        target = await actions.move(site.shell, report, query.user(request), target)
     return reply(request, "appqueue", {"queue": target}, wrapped=False)
 
 
 async def _set_priority(site: Site, request: Request) -> Response:
-    asked, (user, groups) = await bodies.read(request, _Priority, "applicationpriority"), await _caller(site, request)
-    report, _ = await story_of(site, request)
-    priority = report.priority
-    if not report.state.ended:
-        priority = site.shell.step(events.SetPriority(report.id, asked.priority, user, groups))
-        await site.shell.store.flush()
+    asked, (report, _) = await bodies.read(request, _Priority, "applicationpriority"), await story_of(site, request)
+    priority = await actions.set_priority(site.shell, report, query.user(request), asked.priority)
     return reply(request, "applicationpriority", {"priority": priority}, wrapped=False)
 
 
 async def _set_timeout(site: Site, request: Request) -> Response:
-    asked, (user, groups) = await bodies.read(request, _Timeout, "timeout"), await _caller(site, request)
-    report, _ = await story_of(site, request)
+    asked, (report, _) = await bodies.read(request, _Timeout, "timeout"), await story_of(site, request)
     require_lifetime(asked.type)
-    wanted_ms, expires_ms = _moment_ms(asked.expiry_time), report.expires_ms
-    if not report.state.ended:
-        expires_ms = site.shell.step(events.SetLifetime(report.id, wanted_ms, user, groups))
-        await site.shell.store.flush()
+    wanted_ms = lifetimes.read_expiry_ms(asked.expiry_time)
+    expires_ms = await actions.set_lifetime(site.shell, report, query.user(request), wanted_ms)
     return reply(request, "timeout", records.lifetime(expires_ms))
-
-
-async def _caller(site: Site, request: Request) -> tuple[str, tuple[str, ...]]:
-    user = query.user(request)
-    return user, await site.shell.groups_of(user)
-
-
-def _moment_ms(text: str) -> int:
-    try:
-        if (moment := datetime.fromisoformat(text.strip())).tzinfo:
-            return round(moment.timestamp() * 1000)
-    except ValueError:
-        pass
-    raise InputError(f"expiryTime is {text!r}; write a time with its zone, such as 2030-01-31T18:00:00.000+0000")
 
 
 ROUTES: Routes = [

@@ -1,11 +1,10 @@
 """The shapes that several routes share."""
 
-from datetime import UTC, datetime
-
 from mohair import __version__
 from mohair.model.queues import MEMORY, VCORES, as_amounts
 from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
 from mohair.model.resources import GPU, Resource
+from mohair.server import lifetimes
 from mohair.system.common import now_ms
 from mohair.web.load import Load
 from mohair.web.rest.documents import Document, document
@@ -66,15 +65,8 @@ def usage(site: Site, label: str, load: Load, master_limits: tuple[Resource, Res
 
 
 def lifetime(expires_ms: int) -> Document:
-    if not expires_ms:
-        return {"type": "LIFETIME", "expiryTime": "UNLIMITED", "remainingTimeInSeconds": -1}
-    latest_s = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
-    expiry = datetime.fromtimestamp(min(expires_ms // 1000, latest_s), UTC)
-    return {
-        "type": "LIFETIME",
-        "expiryTime": f"{expiry:%Y-%m-%dT%H:%M:%S}.{expires_ms % 1000:03d}+0000",
-        "remainingTimeInSeconds": max(expires_ms - now_ms(), 0) // 1000,
-    }
+    text, left_s = lifetimes.expiry_text(expires_ms), lifetimes.remaining_s(expires_ms)
+    return {"type": "LIFETIME", "expiryTime": text, "remainingTimeInSeconds": left_s}
 
 
 def attempt(site: Site, story: Story, value: AttemptReport) -> Document:
