@@ -12,8 +12,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.client.identity import Identity
-from mohair.config.discovery import read_endpoints
 from mohair.jobs import keys
 from mohair.jobs.launch import command_launch, in_pieces
 from mohair.jobs.plan import APPLICATION_TYPE, GANG_PATIENCE_MS, PLAN_VARIABLE, Plan, RolePlan, pack
@@ -83,14 +81,13 @@ async def submit(
     if job.gang and nodes and info and not info.is_mohair:  # Mohair's manager refuses these itself.
         _require_room(roles, capacity)
     key = await asyncio.to_thread(keys.job_key, site.home, app_id)
-    acls = await asyncio.to_thread(_viewers, cluster, site) if info and info.kerberos else {}
     try:
         for name, each in prepared.items():
             files = {
                 target: await cluster.stage(app_id, source.path, source.kind, progress=progress)
                 for target, source in each.sources.items()
             }
-            roles[name] = replace(roles[name], launch=replace(each.launch, files=files, acls=acls))
+            roles[name] = replace(roles[name], launch=replace(each.launch, files=files))
         master = await _master(cluster, site, job, app_id, progress) if managed else None
         plan = Plan(
             roles=roles,
@@ -105,7 +102,7 @@ async def submit(
         if master:
             held = await cluster.credentials(file for role in roles.values() for file in role.launch.files.values())
             env = master.env | in_pieces(PLAN_VARIABLE, pack(plan))
-            master = replace(master, env=env, tokens=keys.with_key(held, key), acls=acls)
+            master = replace(master, env=env, tokens=keys.with_key(held, key))
         await _send(cluster, app_id, _submission(job, prepared, plan, master, maximum))
     except MohairError:
         if not site.local:
@@ -168,12 +165,6 @@ async def _master(
         await asyncio.to_thread(bundle.write, path := Path(scratch, f"{bundle.NAME}.zip"))
         file = await cluster.stage(app_id, path, FileKind.ARCHIVE, copy=True, progress=progress)
     return replace(command_launch(bundle.command(job.master_python), {}), files={bundle.NAME: file})
-
-
-def _viewers(cluster: AsyncClusterClient, site: Site) -> dict[str, str]:
-    """A node's web port sees the holder of the ticket, even one who is acting for someone else."""
-    caller = Identity(read_endpoints(site.conf)).real_user
-    return {} if caller == cluster.user else {"VIEW_APP": caller}
 
 
 def _role(prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes: list[NodeReport]) -> RolePlan:
