@@ -60,7 +60,7 @@ def test_hadoops_commands_change_an_application(yarn_cluster):
     with yarn_cluster.client() as cluster, contextlib.closing(Master(cluster)) as master:
         app = master.application
         yarn("-movetoqueue", app, "-queue", "other")
-        assert "cluster maximum priority as 5" in yarn("-appId", app, "-updatePriority", 9)
+        assert "to cluster max priority" in yarn("-appId", app, "-updatePriority", 9)
         expiry = re.search(r"New expiry time is (\S+)", yarn("-appId", app, "-updateLifetime", 3600))[1]
         status = yarn("-status", app)
         assert all(part in status for part in ("Queue : root.other", "Priority : 5", f"ExpiryTime : {expiry}"))
