@@ -69,6 +69,7 @@ def test_a_request_reaches_the_registered_page_without_our_cookies(web, register
     assert "authorization" not in seen["headers"]
     assert (reply.headers["set-cookie"], reply.headers["content-security-policy"]) == (None, "sandbox")
     assert web(base).headers["location"] == f"{base}/"
+    assert web(base.replace("/proxy/", "/proxy/redirect/") + "/jobs/?id=1").headers["location"] == f"{base}/jobs/?id=1"
     assert web(f"{base}/", "HEAD").status == 200
 
 

@@ -16,7 +16,7 @@ from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBA
 from mohair.config.properties import Properties, as_xml
 from mohair.config.queue_files import QueueFile
 from mohair.config.queues.resources import TYPES
-from mohair.config.site import WEB_ADDRESS, ClusterSettings, read_cluster
+from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
 from mohair.model.resources import GPU
 from mohair.system.files import replace_private
@@ -184,6 +184,8 @@ class Home:
 
     def write_client_files(self, settings: dict[str, str], addresses: dict[str, str]) -> None:
         everything = _CLIENT_DEFAULTS | settings | addresses | {HOSTNAME: LOOPBACK, LOCAL_MARK: str(self.path)}
+        # Or Spark would name the proxy by whatever the machine calls 127.0.0.1, which the Host check may refuse.
+        everything[PROXY_ADDRESS] = addresses[WEB_ADDRESS]
         # Parts of Hadoop read core-site.xml and never yarn-site.xml.
         core = {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))}
         self.conf.mkdir(0o700, exist_ok=True)

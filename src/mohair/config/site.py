@@ -20,6 +20,7 @@ from mohair.system import host
 NODE_ADDRESS = "yarn.nodemanager.address"
 NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
 WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
+PROXY_ADDRESS = "yarn.web-proxy.address"
 MANAGER_PORTS = discovery.USUAL_PORTS | {WEB_ADDRESS: 8088}
 MOST_NODES = 256
 
@@ -56,7 +57,8 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
     if not 1 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
     discovery.refuse_unsupported(properties)
-    properties.text(discovery.LOCAL_MARK)
+    if properties.text(discovery.LOCAL_MARK):
+        properties.text(PROXY_ADDRESS)  # These are a local cluster's own client files.
     warnings: list[str] = []
     manager = _manager(properties, allocations)
     return ClusterSettings(

@@ -43,8 +43,7 @@ _RETURNED = (
 def under_name(request: Request, name: str) -> str:
     """The request's own address with another name for this machine. The port is the one the browser used."""
     host = request.headers["host"]
-    path, question = request.scope["raw_path"].decode("latin-1"), request.scope["query_string"].decode("latin-1")
-    return f"http://{name}{host[len(host_name(host)) :]}{path}{'?' * bool(question)}{question}"
+    return f"http://{name}{host[len(host_name(host)) :]}{_raw_target(request)}"
 
 
 async def _proxy(site: Site, request: Request) -> Response:
@@ -73,6 +72,16 @@ async def _proxy(site: Site, request: Request) -> Response:
     if not isolated:
         headers["content-security-policy"] = "sandbox"  # For a browser that does not say what it is fetching.
     return StreamingResponse(answer.body(), answer.status, headers)
+
+
+async def _sent_here(site: Site, request: Request) -> Response:
+    """Where Hadoop's filter in a master sends a browser that came to it directly."""
+    return RedirectResponse(PREFIX + _raw_target(request).split("/", 3)[-1], 302)
+
+
+def _raw_target(request: Request) -> str:
+    target: bytes = b"?".join(filter(None, (request.scope["raw_path"], request.scope["query_string"])))
+    return target.decode("latin-1")
 
 
 def _address(registered: str) -> SplitResult | None:
@@ -182,7 +191,10 @@ class _Answer:
 
 
 ROUTES: Routes = [
-    (method, path, _proxy)
-    for method in ("GET", "POST", "PUT", "DELETE")
-    for path in (f"{PREFIX}{{application}}", f"{PREFIX}{{application}}/{{rest:path}}")
+    ("GET", f"{PREFIX}redirect/{{rest:path}}", _sent_here),
+    *(
+        (method, f"{PREFIX}{{application}}{rest}", _proxy)
+        for method in ("GET", "POST", "PUT", "DELETE")
+        for rest in ("", "/{rest:path}")
+    ),
 ]

@@ -66,7 +66,7 @@ def _diversion(request: Request) -> Response | None:
     """Keeps masters' pages away from all the rest."""
     if request.headers.get("via") == proxy.VIA:
         return PlainTextResponse("A master may not name the cluster's own pages as its own.", 403)
-    if host_name(request.headers["host"]) != JOBS_HOST or request.scope["path"].startswith(proxy.PREFIX):
+    if host_name(request.headers["host"]) != JOBS_HOST or request.scope["path"].startswith((proxy.PREFIX, "/static/")):
         return None
     if request.method == "GET" and request.headers.get("sec-fetch-dest") == "document":
         return RedirectResponse(proxy.under_name(request, LOOPBACK), 302)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from mohair.manager.state import Application, State
-from mohair.model.ids import ContainerId
+from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Queue
@@ -17,6 +17,7 @@ from mohair.web.ui.charts import hundredths
 
 _MOST_FILES = 8
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
+_APPLICATION_ID = re.compile(r"(application_\d{1,18}_\d{1,9})", re.ASCII)
 _OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
 
 
@@ -30,11 +31,12 @@ def is_waiting(app: Application) -> bool:
 
 
 class Row(Struct, frozen=True):
-    """`reason` is why an unfinished application lacks something."""
+    """`reason` is why an unfinished application lacks something. `names` are of those that it mentions, by id."""
 
     report: ApplicationReport
     status: str
     reason: str = ""
+    names: dict[str, str] = {}
 
     @classmethod
     def of(cls, state: State, report: ApplicationReport) -> "Row":
@@ -42,7 +44,19 @@ class Row(Struct, frozen=True):
         if report.state.ended or not app:
             return cls(report, _OUTCOMES.get(report.final_status, "finished"))
         status = "waiting" if is_waiting(app) else "running" if app.state is ApplicationState.RUNNING else "starting"
-        return cls(report, status, report.diagnostics if wants_more(app) else "")
+        reason = report.diagnostics if wants_more(app) else ""
+        mentioned = (state.applications.get(ApplicationId.parse(each)) for each in _APPLICATION_ID.findall(reason))
+        return cls(report, status, reason, {str(each.id): each.submission.name for each in mentioned if each})
+
+    @property
+    def gist(self) -> str:
+        """The reason's first sentence."""
+        return "".join(self.reason.partition(". ")[:2]).rstrip()
+
+    @property
+    def details(self) -> list[str]:
+        """The rest of it, cut so that each id is a piece."""
+        return _APPLICATION_ID.split(self.reason.partition(". ")[2])
 
 
 class Bar(Struct, frozen=True):

@@ -1,0 +1,126 @@
+"""Times the REST routes and the pages on a long history, beside the same on a short one.
+
+Run it as `uv run python -m bench.history`, on an idle machine.
+"""
+
+import contextlib
+import http.client
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from mohair.client import ClusterClient
+from mohair.cluster.home import Home
+from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, AttemptState, FinalStatus
+from mohair.store.database import Database
+from mohair.system.common import now_ms
+from tests.support import Master, Mohair
+from tests.web.support import APPS, Web
+
+SIZES = (1_000, 100_000)
+REPEATS = 20
+PAGES = {
+    "The first 100 by REST": f"{APPS}?limit=100",
+    "The oldest 100 by REST": f"{APPS}?limit=100&after=application_1_0101",
+    "The applications page": "/cluster/apps",
+    "A search that matches only the oldest": "/cluster/apps?q=application_1_0001",
+}
+
+
+def fill(home: Home, count: int) -> None:
+    home.prepare()
+    with contextlib.closing(Database(home.database)) as database, database.transaction():
+        for number in range(1, count + 1):
+            app, ended_ms = ApplicationId(1, number), now_ms() - count + number
+            attempt = AttemptReport(
+                id=AttemptId(app, 1), state=AttemptState.FINISHED, started_ms=ended_ms - 60_000, finished_ms=ended_ms
+            )
+            report = ApplicationReport(
+                id=app,
+                name=f"nightly job {number}",
+                user=f"user{number % 20}",
+                queue="root.default",
+                type="SPARK",
+                state=ApplicationState.FINISHED,
+                final_status=FinalStatus.SUCCEEDED if number % 10 else FinalStatus.FAILED,
+                submitted_ms=attempt.started_ms,
+                finished_ms=ended_ms,
+                attempt=attempt.id,
+            )
+            database.put_application(report, (attempt,))
+
+
+def elapsed_ms(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return (time.perf_counter() - began) * 1000
+
+
+def list_all(address: str, count: int) -> None:
+    with contextlib.closing(http.client.HTTPConnection(address)) as connection:
+        connection.request("GET", APPS)
+        assert connection.getresponse().read().count(b'"finalStatus"') >= count
+
+
+def list_for_ever(address: str, count: int) -> None:
+    while True:
+        list_all(address, count)
+
+
+def grants_ms(master: Master, seconds: float) -> list[float]:
+    """From an ask to its grant, over and over."""
+    times, deadline = [], time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        times.append(elapsed_ms(lambda: master.manager.release(master.obtain().id)))
+    return times
+
+
+def measure(scratch: Path, count: int) -> dict[str, float]:
+    home = Home(scratch / f"home{count}")
+    fill(home, count)
+    mohair = Mohair(scratch, MOHAIR_HOME=str(home.path))
+    mohair("up", "--detach", f"--set=yarn.resourcemanager.max-completed-applications={2 * count}")
+    try:
+        web, process = Web.of(home.conf), psutil.Process(home.running().pid)
+        figures = {"Memory before any request (MiB)": process.memory_info().rss / 2**20}
+        figures["The first request, which loads the web stack (ms)"] = elapsed_ms(lambda: web("/health"))
+        for title, path in PAGES.items():
+            assert web(path).status == 200
+            figures[f"{title} (ms)"] = statistics.median(elapsed_ms(lambda p=path: web(p)) for _ in range(REPEATS))
+        figures["All of them by REST (ms)"] = elapsed_ms(lambda: list_all(web.address, count))
+        with ClusterClient(home.conf) as cluster, contextlib.closing(Master(cluster)) as master:
+            alone = grants_ms(master, 3)
+            lister = multiprocessing.get_context("spawn").Process(target=list_for_ever, args=(web.address, count))
+            lister.start()
+            beside, peak = [], 0
+            for _ in range(20):
+                beside += grants_ms(master, 0.5)
+                peak = max(peak, process.memory_info().rss)
+            assert lister.is_alive()
+            lister.kill()
+            lister.join()
+        figures["The most memory while listing all (MiB)"] = peak / 2**20
+        for title, times in (("alone", alone), ("while all are listed without pause", beside)):
+            figures[f"Ask until grant, {title}: median (ms)"] = statistics.median(times)
+            figures[f"Ask until grant, {title}: worst (ms)"] = max(times)
+        return figures
+    finally:
+        mohair("down")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        short, long = (measure(Path(scratch), count) for count in SIZES)
+    print(f"| Measure | {SIZES[0]:,} in the history | {SIZES[1]:,} | Ratio |\n|---|--:|--:|--:|")
+    for title in short:
+        print(f"| {title} | {short[title]:,.1f} | {long[title]:,.1f} | {long[title] / short[title]:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
