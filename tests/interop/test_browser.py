@@ -91,7 +91,15 @@ def test_every_page_fits_in_each_scheme_and_width_and_loads_nothing_from_outside
     for scheme, width in (("light", 1280), ("dark", 320)):
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 700})
-        for path in ("", "/apps", "/scheduler", "/nodes", f"/container/{container.id}", f"/app/{master.application}", f"/app/{named}"):
+        for path in (
+            "",
+            "/apps",
+            "/scheduler",
+            "/nodes",
+            f"/container/{container.id}",
+            f"/app/{master.application}",
+            f"/app/{named}",
+        ):
             page.goto(f"/cluster{path}")
             assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [width, None], path
             backgrounds.add(page.evaluate("getComputedStyle(document.documentElement).backgroundColor"))

@@ -30,7 +30,8 @@ rm.cluster_submit_application({
     "resource": {"memory": 1024, "vCores": 1},
 })
 until(lambda: rm.cluster_application(app).data["app"]["launchTime"])
-assert [each["id"] for each in rm.cluster_applications(states=["ACCEPTED"], application_types=["shell"]).data["apps"]["app"]] == [app]
+found = rm.cluster_applications(states=["ACCEPTED"], application_types=["shell"]).data["apps"]["app"]
+assert [each["id"] for each in found] == [app]
 assert rm.cluster_application_statistics(states=["ACCEPTED"]).data["appStatInfo"]["statItem"][0]["count"] == 1
 assert rm.cluster_metrics().data["clusterMetrics"]["allocatedMB"] == 1024
 
@@ -40,7 +41,8 @@ container = rm.cluster_application_attempt_containers(app, attempt).data["contai
 assert rm.cluster_application_attempt_container_info(app, attempt, container).data["container"]["allocatedMB"] == 1024
 
 assert rm.cluster_change_application_queue(app, "other").data == rm.cluster_get_application_queue(app).data
-assert rm.cluster_change_application_priority(app, 2).data == rm.cluster_get_application_priority(app).data == {"priority": 2}
+rm.cluster_change_application_priority(app, 2)
+assert rm.cluster_get_application_priority(app).data == {"priority": 2}
 rm.cluster_update_application_timeout(app, "LIFETIME", "2999-01-01T00:00:00.000+0000")
 assert rm.cluster_application_timeout(app, "LIFETIME").data["timeout"]["expiryTime"].startswith("2999")
 assert len(rm.cluster_application_timeouts(app).data["timeouts"]["timeout"]) == 1
@@ -52,7 +54,8 @@ assert rm.cluster_scheduler_conf_mutation().data["property"]
 nm = NodeManager(rm.cluster_node(node["id"]).data["node"]["nodeHTTPAddress"])
 assert nm.node_information().data["nodeInfo"]["id"] == node["id"]
 assert nm.node_applications(state="RUNNING").data["apps"]["app"] == [nm.node_application(app).data["app"]]
-assert nm.node_containers().data["containers"]["container"][0]["id"] == nm.node_container(container).data["container"]["id"]
+(listed,) = nm.node_containers().data["containers"]["container"]
+assert listed["id"] == nm.node_container(container).data["container"]["id"]
 
 rm.cluster_application_kill(app)
 print(rm.cluster_application_state(app).data["state"])

@@ -31,7 +31,8 @@ def test_a_submission_brings_its_files_environment_and_credentials(web, tmp_path
     token = base64.urlsafe_b64encode(b"\x02id\x02pw\x04kind\x03svc").decode().rstrip("=")
     spec = {
         "commands": {"command": ["bash", "run.sh"]},
-        "environment": {"entry": {"key": "GREETING", "value": "hello"}},
+        "environment": {"entry": {"key": "GREETING", "value": 42}},
+        "service-data": None,
         "local-resources": {"entry": [{"key": "run.sh", "value": file}]},
         "credentials": {
             "tokens": {"entry": [{"key": "mine", "value": token}]},
@@ -40,7 +41,7 @@ def test_a_submission_brings_its_files_environment_and_credentials(web, tmp_path
     }
     app = web.submit("", **{"am-container-spec": spec})
     assert web.wait(app, "FAILED")["user"] == "ann"
-    assert output(web, app) == b"hello\n"
+    assert output(web, app) == b"42\n"
     held = credentials.load(output(web, app, "t"))
     assert (held.tokens["mine"], held.secrets) == (Token(b"id", b"pw", "kind", "svc"), {"s": b"hush"})
 

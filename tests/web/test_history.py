@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sqlite3
 
 import psutil
 import pytest
@@ -86,3 +87,10 @@ def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, t
     assert [each.text for each in web(APPS, Accept=XML).xml.findall("app/id")] == expected
     assert [each["id"] for each in web.json(f"{APPS}?limit=230&after={expected[3]}")["apps"]["app"]] == expected[4:234]
     assert f'rel="next" href="/cluster/apps?after={expected[49]}"' in web("/cluster/apps").text
+
+    assert web("/health").status == 200
+    with contextlib.closing(sqlite3.connect(home.database)) as damage:
+        damage.execute("DROP TABLE applications")
+    web.kill(live[0])
+    assert (web("/health").status, "history cannot be written" in web("/health").text) == (503, True)
+    assert "no such table" in web(APPS).json["RemoteException"]["message"]

@@ -48,7 +48,9 @@ def make_recipe(
     """Checks the settings here, where their files and lines are known. Also returns the warnings."""
     properties, file = read_configuration(conf, settings, origin)
     warnings = site.read_cluster(properties, nodes, file.tree).warnings
-    expanded = {key: value for key, value in properties.expanded().items() if key not in (LOCAL_MARK, site.PROXY_ADDRESS)}
+    expanded = {
+        key: value for key, value in properties.expanded().items() if key not in (LOCAL_MARK, site.PROXY_ADDRESS)
+    }
     return Recipe(
         nodes=nodes,
         settings=expanded,

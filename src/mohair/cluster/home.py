@@ -23,6 +23,7 @@ from mohair.system.files import replace_private
 
 FORMAT_VERSION = 1
 
+_MADE_BY_CLIENTS = ("staging", "packed")  # Perhaps before any cluster has run.
 _CLIENT_DEFAULTS = {
     # Hadoop's clients would otherwise retry a cluster that has gone for a quarter of an hour.
     "yarn.resourcemanager.connect.max-wait.ms": "30000",
@@ -204,10 +205,8 @@ class Home:
         return self.conf, self.container_logs, self.node_files, self.staging, *files
 
     def _is_ours_alone(self) -> bool:
-        ours = self._own_paths()
-        return all(
-            path.suffix == ".lock" or path.name.startswith(tuple(p.name for p in ours)) for path in self.path.iterdir()
-        )
+        ours = (*(path.name for path in self._own_paths()), *_MADE_BY_CLIENTS)
+        return all(path.suffix == ".lock" or path.name.startswith(ours) for path in self.path.iterdir())
 
 
 def _load(path: Path, kind: type[Stored]) -> Stored | None:

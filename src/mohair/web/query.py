@@ -14,6 +14,8 @@ from mohair.system.common import user_name
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
+_MOST_WORDS = 16
+
 
 class IllegalArgumentError(InputError):
     """A mistake that Hadoop reports under that class, and not as a BadRequestException."""
@@ -86,12 +88,18 @@ def application_filter(request: Request) -> ApplicationFilter:
         users=frozenset(filter(None, given.getlist("user"))),
         queues=frozenset(filter(None, given.getlist("queue"))),
         name=given.get("name") or None,
-        words=tuple(given.get("q", "").split()),
+        words=_words(given.get("q", "")),
         submitted_ms=_period(request, "startedTime"),
         finished_ms=_period(request, "finishedTime"),
         after=ApplicationId.parse(given["after"]) if given.get("after") else None,
         limit=limit(request),
     )
+
+
+def _words(text: str) -> tuple[str, ...]:
+    if len(words := text.split()) > _MOST_WORDS:
+        raise InputError(f"a search may have at most {_MOST_WORDS} words")
+    return tuple(words)
 
 
 def _period(request: Request, name: str) -> tuple[int, int]:

@@ -44,13 +44,20 @@ async def read(request: Request, kind: type[T], root: str) -> T:
         tree = json.decode(text) if media == "application/json" else _plain(parse_xml(text, "the body")) or {}
         if isinstance(tree, dict) and list(tree) == [root] and isinstance(tree[root], dict):
             tree = tree[root]
-        return msgspec.convert(tree, kind, strict=False)
+        return msgspec.convert(_without_nulls(tree), kind, strict=False)
     except UnicodeDecodeError:
         raise InputError("the body is not in UTF-8") from None
     except RecursionError:
         raise InputError("the body is nested too deeply") from None
     except msgspec.DecodeError as error:
         raise InputError(f"the body cannot be read: {error}") from None
+
+
+def _without_nulls(tree: object) -> object:
+    """Many clients write null for each field that they do not set. In a map's entry it is a value."""
+    if isinstance(tree, dict):
+        return {name: _without_nulls(each) for name, each in tree.items() if each is not None or name == "value"}
+    return list(map(_without_nulls, tree)) if isinstance(tree, list) else tree
 
 
 def _plain(element: Element) -> object:

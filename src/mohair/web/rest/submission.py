@@ -74,7 +74,7 @@ class _Credentials(Struct):
 
 class _Launch(Struct, rename="kebab"):
     commands: _Commands = field(default_factory=_Commands)
-    environment: Entries[str] = field(default_factory=Entries)
+    environment: Entries[str | int] = field(default_factory=Entries)
     local_resources: Entries[_File] = field(default_factory=Entries)
     service_data: Entries[str] = field(default_factory=Entries)
     application_acls: Entries[str] = field(default_factory=Entries)
@@ -88,7 +88,7 @@ class _Launch(Struct, rename="kebab"):
             raise InputError(f"application-acls has {unknown!r}; write VIEW_APP or MODIFY_APP")
         return Launch(
             command=command,
-            env=self.environment.as_dict(),
+            env={name: str(value) for name, value in self.environment.as_dict().items()},
             files={name: file.read() for name, file in self.local_resources.as_dict().items()},
             tokens=self.credentials.read(),
             service_data={name: _decoded(text, name) for name, text in self.service_data.as_dict().items()},

@@ -43,7 +43,7 @@ _TABS = {
 
 async def _overview(site: Site, request: Request) -> Response:
     state, now = site.state, now_ms()
-    ended = await _rows(site, ApplicationFilter(states=_ENDED, limit=_IN_BRIEF))
+    past = await _rows(site, ApplicationFilter(states=_ENDED, limit=_IN_BRIEF))
     waiting: list[Application] = []
     running: list[Application] = []
     for app in state.applications.values():
@@ -53,6 +53,9 @@ async def _overview(site: Site, request: Request) -> Response:
     def brief(apps: list[Application]) -> list[views.Row]:
         return [views.Row.of(state, reports.explained(state, app, now)) for app in apps[:_IN_BRIEF]]
 
+    # One that ran for long is news when it ends, though it is far down the list by id.
+    latest = brief([state.applications[each] for each in islice(reversed(state.recently_ended), _IN_BRIEF)])
+    ended = {row.report.id: row for row in (*latest, *past)}.values()
     capacity = load.capacity(state)
     return page(
         request,
@@ -60,7 +63,7 @@ async def _overview(site: Site, request: Request) -> Response:
         state=state,
         waiting=brief(waiting),
         running=brief(running),
-        ended=ended,
+        ended=sorted(ended, key=lambda row: -row.report.finished_ms)[:_IN_BRIEF],
         counts={"waiting": len(waiting), "running": len(running)},
         capacity=capacity,
         held=load.Loads(state).cluster,

@@ -53,7 +53,7 @@ def _amount(value: Resource) -> str:
     return ", ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts) or "\N{EN DASH}"
 
 
-def _link(request: Request, **changes: object) -> str:
+def _link(request: Request, /, **changes: object) -> str:
     """This page with some parameters changed, or removed if they are None."""
     given = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
     return f"{quote(request.scope['path'])}?{urlencode(given)}".removesuffix("?")
