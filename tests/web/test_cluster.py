@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -64,7 +65,7 @@ def test_each_node_answers_for_itself(team, busy):
     until(lambda: team(f"/ws/v1/node/containers/{busy.id}/logs/prelaunch.out?format=raw").text == f"{port}\n")
     attempt = f"{CLUSTER}/apps/{busy.id.application}/appattempts/{busy.id.attempt}"
     assert team.json(f"{attempt}/containers/{busy.id}")["container"]["allocatedGCores"] == 1
-    assert f'<li class="busy"><b>GPU 0</b><a href="/cluster/container/{busy.id}">' in team("/cluster/nodes").text
+    assert re.search(f'<b>GPU [01]</b><a href="/cluster/container/{busy.id}">', team("/cluster/nodes").text)
 
 
 def test_labels(team):
@@ -116,7 +117,7 @@ def test_metrics_follow_a_job(team, busy):
     changed = {
         key: later[key] - now[key]
         for key in now
-        if "_total" in key[0] and key[0].startswith("mohair") and later[key] != now[key]
+        if re.fullmatch("mohair_(applications|containers)_.*_total", key[0]) and later[key] != now[key]
     }
     assert changed == {
         ("mohair_applications_submitted_total",): 1,

@@ -1,13 +1,13 @@
 import contextlib
 import http.server
 import json
+import socket
 import threading
 
 import pytest
 
 from mohair.client import Submission
 from mohair.model.records import FinalStatus
-from mohair.net.listening import listen
 
 
 class Page(http.server.BaseHTTPRequestHandler):
@@ -108,9 +108,9 @@ def test_without_a_page_of_its_own_it_leads_to_ours(web, register, url):
 
 
 def test_a_page_that_has_gone(web, register):
-    with listen([0]) as listener:
-        listener.shutdown(2)  # It keeps the port, and refuses.
-        base = register(f"127.0.0.1:{listener.getsockname()[1]}")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))  # It keeps the port, and refuses.
+        base = register(f"127.0.0.1:{deaf.getsockname()[1]}")
         reply = web(f"{base}/")
     assert (reply.status, "does not answer" in reply.text) == (502, True)
     register.master.finish(FinalStatus.SUCCEEDED)
