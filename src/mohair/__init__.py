@@ -1,7 +1,8 @@
 """Apache Hadoop YARN in Python, with no JVM.
 
-The public names are those here, and those of `mohair.client`, `mohair.dask` and `mohair.testing`. Every other
-module is private. Each name is imported when it is first used; `__init__.pyi` has their types.
+The public names are those here, and those of `mohair.client`, `mohair.broker`, `mohair.dask`, `mohair.sim` and
+`mohair.testing`. Every other module is private. Each name is imported when it is first used; `__init__.pyi` has
+their types.
 """
 
 __version__ = "0.1.0"

@@ -9,6 +9,6 @@ try:
 except ModuleNotFoundError as error:
     if error.name not in ("dask", "distributed"):
         raise
-    raise ModuleNotFoundError("mohair.dask needs Dask: pip install 'mohair[dask]'", name=error.name) from None
+    raise ModuleNotFoundError("mohair.dask needs Dask: pip install distributed", name=error.name) from None
 
 __all__ = ["YarnCluster"]

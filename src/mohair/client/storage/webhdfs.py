@@ -85,7 +85,7 @@ class WebHdfs:
                 raise FileSystemError(f"cannot {verb} {self._prefix}{path}: {complaint(status, body)}")
             failures.append(f"{namenode} is a standby")
         raise UnreachableError(
-            f"cannot use WebHDFS: {'; '.join(failures)}. With `pip install 'mohair[hdfs]'` it is not needed"
+            f"cannot use WebHDFS: {'; '.join(failures)}. With `pip install hdfs-native` it is not needed"
         )
 
 
