@@ -85,11 +85,23 @@ def test_a_table_reads_however_it_was_written(files, text):
         ("cpus,gpus", "32,16", "gang", Resource(1024, 16, ((GPU, 8),)), 2),
         ("nodes,cpus,mem", "4,32,8G", "gang", Resource(2048, 8), 4),
         ("instances,memory_gb", "3,2", "dag", Resource(2048, 1), 3),
+        ("inst_num,plan_cpu,plan_mem,plan_gpu", "2,600.0,29.5,50.0", "gang", Resource(30208, 6, ((GPU, 1),)), 2),
         ("instances,gang", "3,yes", "gang", Resource(1024, 1), 3),
     ],
 )
 def test_a_row_becomes_containers(files, headings, cells, kind, size, count):
     assert shapes(files.read(f"submit,duration,{headings}\n0,1,{cells}")) == [("0", kind, 0, size, [1000] * count)]
+
+
+def test_sacct_is_read_without_its_steps(files):
+    text = "JobID|Partition|Submit|Elapsed|NCPUS|ReqMem|AllocTRES\n-----|---|---\n"
+    text += "7|p|2024-05-01T09:00:00|05:30|4|1000Mc|cpu=4,gres/gpu:a100=2\n7.batch||2024-05-01T09:00:00|05:30|4||\n"
+    assert shapes(files.read(f"{text}Total|||11:00|8")) == [("7", "dag", 0, Resource(4000, 4, ((GPU, 2),)), [330_000])]
+
+
+@pytest.mark.parametrize(("cell", "queue"), [("60.0", "default"), ("7", "7")])
+def test_a_queue_column_that_holds_waits_names_no_queue(files, cell, queue):
+    assert files.read(f"submit_time,start_time,duration,queue\n5,65,1,{cell}").jobs[0].queue == queue
 
 
 def test_other_columns_can_be_named(files):

@@ -38,7 +38,7 @@ def test_the_tables(files, tmp_path):
     assert [step["cluster.allocated.memory"] for step in track] == [0, 0, *[10] * 10, 2, 1]
     assert (track[5]["time"], track[5]["running.containers"]) == (5000, 10)
     (run,) = json.loads((tmp_path / "out" / "summary.json").read_text())["runs"]
-    assert run["summary"]["queues"]["a"]["wait_s"] == {"mean": 4.5, "median": 0, "p95": 9, "worst": 9}
+    assert run["summary"]["queues"]["a"]["wait_s"] == {"mean": 4.5, "median": 4.5, "p95": 9, "worst": 9}
 
 
 def test_a_comparison_says_who_gains_and_who_loses(files, tmp_path):
@@ -50,9 +50,11 @@ def test_a_comparison_says_who_gains_and_who_loses(files, tmp_path):
         ("a", "loses", (100, 200)),
     ]
     verdict = "With capped in place of open, b gains (its mean job takes 10s, not 1m 49s), and a loses"
+    simulate(trace).write(tmp_path / "out")
     simulation.write(tmp_path / "out")
     assert verdict in str(simulation)
     assert verdict in (tmp_path / "out" / "report.html").read_text()
+    assert not (tmp_path / "out" / "jobs.csv").exists()
     assert [rows(tmp_path / "out" / name / "jobs.csv")[1]["end_s"] for name in ("open", "capped")] == ["110", "11"]
 
 
@@ -96,6 +98,7 @@ def test_an_input_is_never_overwritten(files, tmp_path):
         ({"nodes": "absent"}, "cannot read absent"),
         ({"nodes": 2, "lose_nodes": [(3, 0)]}, "cannot lose 3 of 2 nodes"),
         ({"arrival_rate": float("nan")}, "arrival rate"),
+        ({"lose_nodes": ["4@6h"]}, r"got `str` - at `lose_nodes\[0\]`"),
         ({"like": "slurm"}, "must be mohair or hadoop"),
         ({"columns": {"user": "x"}}, "is not a table"),
     ],

@@ -120,6 +120,26 @@ def test_the_queues_that_a_trace_names_are_made_whatever_they_are_called(files):
     assert [(each.queue, each.end_s) for each in results.values()] == [(name, 10) for name in names]
 
 
+def test_a_made_queue_may_fill_the_cluster(files):
+    jobs = [job(str(n), at=0) for n in range(30)] + [job(f"q{n}", queue=f"q{n}", at=99) for n in range(19)]
+    assert {each.wait_s for each in files.play(*jobs, nodes=10).values()} == {0}
+
+
+def test_the_chosen_cluster_has_every_label_and_priorities_count(files):
+    trace = files.write("jobs.csv", "job,submit,duration,label,priority\nx,0,9,fast,1\ny,0,9,,2")
+    assert {each.state for each in simulate(trace).runs[0].jobs} == {"FINISHED"}
+    trace = files.write("jobs.csv", "submit,duration,cpus,priority\n0,10,10,0\n1,10,10,1\n2,10,10,5")
+    assert [each.start_s for each in simulate(trace, nodes=1).runs[0].jobs] == [0, 20, 10]
+
+
+def test_nothing_is_preempted_for_a_job_that_is_behind_its_own_queues_gang(files):
+    queues = files.capacity(site=PREEMPTS)
+    small = "small,20,100,4,b"
+    for rows, preempted in (small, 16), (f"large,10,999,16,b\n{small}", 0):
+        trace = files.write("jobs.csv", f"job,submit,duration,gpus,queue\nholder,0,999,16,a\n{rows}")
+        assert simulate(trace, nodes=2, queues=queues).runs[0].jobs[0].preempted == preempted
+
+
 def test_labelled_jobs_keep_to_their_nodes(files):
     nodes = files.write("nodes.csv", "node,memory,label\nplain,10240,\nsmall,2048,fast\n")
     results = files.play(

@@ -138,6 +138,8 @@ def test_node_files_and_the_runners_defaults(files):
     ]
     table = files.write("nodes", "sn;cpu_milli;memory_gib;gpu;count\nn;2500;4;1;2\n")
     assert [each.capacity for each in read_nodes(table, Runner(), Notes())] == [Resource(4096, 3, ((GPU, 1),))] * 2
+    for text in "nodes,gpus\n3,1\nTotal,3", 'host,gres\n"g[01-02,07]",gpu:v100:1':
+        assert [each.capacity.get(GPU) for each in read_nodes(files.write("nodes", text), Runner(), Notes())] == [1] * 3
     runner = files.site("conf/sls-runner.xml", {"yarn.sls.nm.memory.mb": 5120, "yarn.sls.container.memory.mb": 2048})
     assert files.play(job("j", task(count=4)), conf=runner.parent)["j"].end_s == 20
 

@@ -60,7 +60,7 @@ def _of_gang(turns: Turns, gang: Gang) -> Cause:
 def _of_demand(ledger: Ledger, turns: Turns, demand: Demand) -> Cause:
     seat = demand.seat
     if demand.for_master and ledger.policy.master_limit(seat, demand.size):
-        return Cause.MASTER_LIMIT
+        return Cause.CLUSTER_FULL if _is_full(seat, demand.size) else Cause.MASTER_LIMIT
     if obstacle := limit_against(ledger, demand):
         return _of_limit(obstacle[1])
     if turns.queue_turn_against(seat):

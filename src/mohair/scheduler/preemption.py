@@ -72,9 +72,17 @@ def placements_by_seat(partition: Partition) -> defaultdict[Seat, list[Placement
 
 def pending(seat: Seat, allowance: Resource) -> Resource:
     """What the seat is waiting for. A gang counts only if all of it is within the allowance."""
+    if is_behind_a_gang(seat):
+        return NOTHING
     wanted = sum((demand.size * demand.count for demand in seat.demands), NOTHING)
     sizing = seat.share.partition.hosts.sizing
     return sum((gang.total for gang in seat.gangs.values() if sizing.fits(gang.total, allowance)), wanted)
+
+
+def is_behind_a_gang(seat: Seat) -> bool:
+    """It is the turn of another in its queue, who would get any room that was taken back for this one."""
+    turn = seat.share.partition.turn
+    return bool(turn and not turn.gang.lone and turn.gang.seat is not seat and turn.gang.seat.share is seat.share)
 
 
 def leaves(share: Share) -> list[Share]:

@@ -15,6 +15,7 @@ from mohair.config.site import read_user_groups
 from mohair.model.errors import InputError
 from mohair.model.queues import CapacitySettings, FairSettings
 from mohair.model.settings import ManagerSettings, SchedulerSettings
+from mohair.model.units import count_of
 from mohair.sim import runner
 from mohair.sim.notes import Notes
 from mohair.sim.scenario import Scenario
@@ -24,9 +25,12 @@ from mohair.sim.workload import Job, Machine
 
 _MOST_MADE_QUEUES = 2000
 _ASSUMED = "the simulator's defaults"
+_FAIR = "yarn.scheduler.fair."
+_PREEMPTS = f"{_FAIR}preemption"
+_MOST_PRIORITY = "yarn.cluster.max-application-priority"
+_MOST_WARNINGS = 5
 _CALCULATOR = f"{CAPACITY_PREFIX}resource-calculator"
 _DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
-_FAIR = "yarn.scheduler.fair."
 
 
 def read_site(conf: Path | None) -> tuple[Properties, QueueFile]:
@@ -51,8 +55,9 @@ class Configurer:
     def scenario(self, name: str, properties: Properties, file: QueueFile, beats: Heartbeats | None) -> Scenario:
         kind, paths = scheduler_kind(properties), {}
         self._fit_cluster(properties)
+        ranked = self._fit_queues(properties, file)
         queues = list(dict.fromkeys(job.queue for job in self._jobs))
-        plain = len(queues) == 1 and not beats and not any(machine.label for machine in self._machines)
+        plain = len(queues) == 1 and not beats and not ranked and not any(machine.label for machine in self._machines)
         has_queues = file.allocations is not None or any(
             key.startswith(f"{CAPACITY_PREFIX}root.") for key in properties
         )
@@ -62,6 +67,10 @@ class Configurer:
             paths = dict.fromkeys(queues, "default")
             self._notes.add("There is one queue, under Mohair's default scheduler. --queues sets others.")
         scheduler = read_scheduler(properties, file.tree)
+        for warning in list(dict.fromkeys(properties.warnings))[:_MOST_WARNINGS]:
+            self._notes.add(warning)
+        if ranked and not (scheduler.max_application_priority and isinstance(scheduler.queues, CapacitySettings)):
+            self._notes.add(f"Jobs' priorities count only under Capacity, and up to {_MOST_PRIORITY}.")
         shared = frozenset(machine.label for machine in self._machines if machine.shares_label)
         scheduler = replace(scheduler, shared_labels=scheduler.shared_labels | shared)
         return Scenario(
@@ -91,13 +100,28 @@ class Configurer:
                 assumed[key] = str(min(max(amount, 1024 if unit == "mb" else 1), (1 << 31) - 1))
         properties.assume(assumed, _ASSUMED)
 
+    def _fit_queues(self, properties: Properties, file: QueueFile) -> bool:
+        """Switches on what the file or the jobs plainly expect. Returns whether the jobs differ in priority."""
+        if "PreemptionTimeout>" in (file.allocations or "") and not properties.flag(_PREEMPTS, False):
+            if self._is_real:
+                self._notes.add(f"Fair's preemption timeouts have no effect, since {_PREEMPTS} is not true.")
+            else:
+                properties.assume({_PREEMPTS: "true"}, _ASSUMED)
+                self._notes.add(f"{_PREEMPTS} is taken to be true where a queue file sets a timeout for it.")
+        if any(key.endswith("-application-lifetime") for key in properties):
+            self._notes.add("Queues' limits on a job's lifetime are not simulated.")
+        priorities = {job.priority or 0 for job in self._jobs}
+        if len(priorities) > 1 and not self._is_real and _MOST_PRIORITY not in properties:
+            properties.assume({_MOST_PRIORITY: str(min(max(*priorities, 0), (1 << 31) - 1))}, _ASSUMED)
+        return len(priorities) > 1
+
     def _make_queues(self, properties: Properties, queues: list[str]) -> dict[str, str]:
-        """Equal leaves of a Capacity scheduler, with no limits. Returns the path for each of the trace's names."""
+        """Equal Capacity leaves, each of which may fill the cluster. Returns the path for each of the names."""
         if len(queues) > _MOST_MADE_QUEUES:
             raise InputError(f"the trace names {len(queues):,} queues; over {_MOST_MADE_QUEUES:,}, give a queue file")
         leaves: dict[str, str] = {}
-        for queue in queues:
-            wanted = re.sub(r"[^A-Za-z0-9_-]", "_", queue.removeprefix("root."))[:60]
+        for queue in dict.fromkeys(queue.removeprefix("root.") for queue in queues):
+            wanted = re.sub(r"[^A-Za-z0-9_-]", "_", queue)[:60]
             free = wanted and wanted != "root" and wanted not in leaves.values()
             leaves[queue] = wanted if free else f"{wanted}__{len(leaves)}"
         labels = sorted({machine.label for machine in self._machines} - {""})
@@ -108,15 +132,15 @@ class Configurer:
             **{f"root.accessible-node-labels.{label}.capacity": "100" for label in labels},
         }
         for leaf in leaves.values():
-            keys |= {f"root.{leaf}.capacity": "1w", f"root.{leaf}.user-limit-factor": "-1"}
+            keys |= {f"root.{leaf}.capacity": "1w", f"root.{leaf}.user-limit-factor": str(2 * len(leaves))}
             keys |= {f"root.{leaf}.accessible-node-labels.{label}.capacity": "1w" for label in labels}
         keys = {CAPACITY_PREFIX + key: value for key, value in keys.items() if CAPACITY_PREFIX + key not in properties}
         properties.assume(keys | {CLASS: CLASSES["capacity"], ROOT_QUEUES: ",".join(leaves.values())}, _ASSUMED)
         self._notes.add(
-            f"Made the {len(leaves)} queue{'s' * (len(leaves) > 1)} that the trace names, with equal guarantees and no "
-            "limits, under the Capacity scheduler. --queues sets others."
+            f"Made the {count_of(len(leaves), 'queue')} that the trace names, under the Capacity scheduler, "
+            "with equal guarantees and no limit but that masters leave half. --queues sets others."
         )
-        return {queue: f"root.{leaf}" for queue, leaf in leaves.items()}
+        return {queue: f"root.{leaves[queue.removeprefix('root.')]}" for queue in queues}
 
 
 def _pace(properties: Properties, scheduler: SchedulerSettings) -> Pace:

@@ -1,6 +1,7 @@
 """The nodes of the simulated cluster, where no file lists them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -10,7 +11,6 @@ from mohair.model.units import count_of
 from mohair.sim.notes import Notes
 from mohair.sim.runner import Runner
 from mohair.sim.traces.reading import NODE_LIMIT
-from mohair.sim.traces.table import GPUS_IN_A_NODE
 from mohair.sim.workload import Job, Kind, Machine, Trace
 
 _USUAL_LOAD = 0.5
@@ -26,7 +26,7 @@ def choose_machines(trace: Trace, count: int | None, runner: Runner, notes: Note
         count = len(trace.racks)
         notes.add(f"The cluster is the {count_of(count, 'host')} that the trace names, each with {size}.")
     elif count is None:
-        count = min(_enough(trace.jobs, size), NODE_LIMIT)
+        count = min(_enough_for_each_label(trace.jobs, size), NODE_LIMIT)
         notes.add(
             f"Chose {count_of(count, 'node')} of {size}: enough for the largest job, and to be at most "
             f"{_USUAL_LOAD:.0%} busy on average. --nodes sets others."
@@ -47,11 +47,18 @@ def _node_size(jobs: Sequence[Job], runner: Runner) -> Resource:
         vcores = max(vcores, size.vcores + master.vcores)
         named = named.combine(Resource(named=(size + master).named), max)
     if named.get(GPU):
-        named = named.combine(Resource(named=((GPU, GPUS_IN_A_NODE),)), max)
+        named = named.combine(Resource(named=((GPU, runner.node_gpus),)), max)
     named = named.combine(Resource(named=runner.node.named), lambda needed, given: given or needed)
     return Resource(
         *((runner.node.memory_mib, runner.node.vcores) if runner.sizes_nodes else (memory_mib, vcores)), named.named
     )
+
+
+def _enough_for_each_label(jobs: Sequence[Job], node: Resource) -> int:
+    by_label = defaultdict(list)
+    for job in jobs:
+        by_label[job.label].append(job)
+    return max(_enough(labelled, node) for labelled in by_label.values()) * len(by_label)
 
 
 def _enough(jobs: Sequence[Job], node: Resource) -> int:

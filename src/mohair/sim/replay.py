@@ -1,5 +1,6 @@
 """One run: jobs arrive, nodes go, and the clock jumps from event to event until every job has ended."""
 
+import re
 from collections.abc import Callable, Sequence
 from heapq import heappop
 
@@ -32,7 +33,7 @@ class Replay:
         self._agenda = Agenda(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
         self.shell = Shell(scenario, self._agenda)
-        self._roll = Roll(scenario, self._agenda, self.shell, on_progress)
+        self._roll = Roll(jobs, scenario, self._agenda, self.shell, on_progress)
         self._conductor = Conductor(self._agenda, self.shell, self._roll)
         self._obstacles: dict[object, str | None] = {}
         self._eras: list[Era] = []
@@ -55,6 +56,7 @@ class Replay:
         usage = meter.close(agenda.now_ms)
         return Played(
             scheduler=self.shell.scheduler.policy.name,
+            counts_vcores=self.shell.scheduler.tree.sizing.counts_vcores,
             jobs=list(results),
             paths=list(paths),
             start_ms=meter.start_ms,
@@ -130,4 +132,7 @@ class Replay:
         any_holds = any(share.mib for share in self.shell.scheduler.tree.root.shares.values())
         live = next((live for live in jobs if not any_holds or live.app.grants), None) or next(iter(jobs))
         why = reports.explained(self.shell.state, live.app, self._agenda.now_ms).diagnostics
-        self._conductor.abort(live, JobState.STUCK, why)
+        why = re.sub(r" It starts [^.]*(?:\.\S[^.]*)*\.", "", why)
+        self._conductor.abort(
+            live, JobState.STUCK, f"{why} No task was running, so it was given up to let the rest go on."
+        )

@@ -57,6 +57,7 @@ class Played(Struct, frozen=True, kw_only=True):
     """`jobs` and `paths`, the queues that they were placed in, are in the trace's order. `usage` is by path."""
 
     scheduler: str
+    counts_vcores: bool
     jobs: list[JobResult]
     paths: list[str]
     start_ms: int

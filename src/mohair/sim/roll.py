@@ -1,6 +1,9 @@
 """Which jobs are in the cluster, why they wait, and what became of the others."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from mohair.scheduler.causes import Cause
 from mohair.sim.agenda import Agenda
@@ -14,9 +17,12 @@ from mohair.sim.workload import Job
 class Roll:
     """`live` and `results` are by a job's place in the trace. A result comes with the path of its queue."""
 
-    def __init__(self, scenario: Scenario, agenda: Agenda, shell: Shell, on_progress: Callable[[int], None]) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], scenario: Scenario, agenda: Agenda, shell: Shell, on_progress: Callable[[int], None]
+    ) -> None:
         self.live: dict[int, LiveJob] = {}
         self.results: dict[int, tuple[JobResult, str]] = {}
+        self._jobs = jobs
         self._scenario = scenario
         self._agenda = agenda
         self._shell = shell
@@ -51,5 +57,16 @@ class Roll:
             self._agenda.at(again_ms, self._look, live)
 
     def _record(self, number: int, result: JobResult, path: str) -> None:
+        if result.reason:
+            result = replace(result, reason=self._in_the_traces_words(result.reason))
         self.results[number] = result, path
         self._on_progress(len(self.results))
+
+    def _in_the_traces_words(self, reason: str) -> str:
+        """The manager numbers applications in the order of the trace."""
+
+        def job(match: re.Match[str]) -> str:
+            return f"job {self._jobs[int(match[1]) - 1].id}" if 0 < int(match[1]) <= len(self._jobs) else match[0]
+
+        hint = " Give users' groups in hadoop.user.group.static.mapping.overrides." * ("No groups" in reason)
+        return re.sub(r"(?:[Aa]pplication:? )?application_0_(\d{4,9})", job, reason) + hint

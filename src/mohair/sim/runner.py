@@ -6,7 +6,7 @@ from mohair.config.properties import Properties
 from mohair.config.queues.resources import read_types
 from mohair.config.queues.values import Keys
 from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 
 FILE = "sls-runner.xml"
 
@@ -18,6 +18,7 @@ class Runner(Struct, frozen=True, kw_only=True):
 
     node: Resource = Resource(10240, 10)
     sizes_nodes: bool = False
+    node_gpus: int = 8
     master: Resource = Resource(1024, 1)
     container: Resource = Resource(1024, 1)
     node_beat_ms: int = 1000
@@ -47,6 +48,7 @@ def read_runner(properties: Properties) -> Runner:
     real_beat_ms = properties.whole("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_beat_ms)
     return Runner(
         node=node,
+        node_gpus=node.get(GPU) or usual.node_gpus,
         sizes_nodes=node != usual.node or "yarn.sls.nm.memory.mb" in properties,
         master=size("yarn.sls.am.container.", "memory", usual.master),
         container=size("yarn.sls.container.", "memory.mb", usual.container),

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct, ValidationError, convert, to_builtins
 from msgspec.structs import replace
 
 from mohair.config.queue_files import read_queue_file
 from mohair.model.errors import InputError
+from mohair.model.resources import GPU
 from mohair.model.units import count_of
 from mohair.sim.configure import Configurer, read_site
 from mohair.sim.findings import Findings, RunFindings, findings_of
@@ -64,6 +66,7 @@ def simulate(
 
     `lose_nodes` has pairs of a count and the second at which they go. `progress` is told the fraction done.
     """
+    _check_types(nodes=nodes, queues=queues, seed=seed, arrival_rate=arrival_rate, lose_nodes=lose_nodes)
     _check(like, arrival_rate, lose_nodes)
     notes, source = Notes(), Path(trace)
     paths = [Path(queues)] if isinstance(queues, str | os.PathLike) else list(map(Path, queues))
@@ -71,9 +74,10 @@ def simulate(
     files = [read_queue_file(path) for path in paths]
     runner = read_runner(site)
     listed = None if nodes is None or isinstance(nodes, int) else read_nodes(Path(nodes), runner, notes)
-    for machine in listed or ():
-        if not runner.resource_types.issuperset(names := dict(machine.capacity.named)):
-            runner = replace(runner, resource_types=runner.resource_types.union(names))
+    for size in {machine.capacity for machine in listed or ()}:
+        runner = replace(runner, resource_types=runner.resource_types.union(dict(size.named)))
+    if most_gpus := max((machine.capacity.get(GPU) for machine in listed or ()), default=0):
+        runner = replace(runner, node_gpus=most_gpus)
     workload = read_trace(source, Reading(runner, notes, columns or {}, seed, skip_invalid))
     machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, runner, notes)
     _hasten(workload, arrival_rate)
@@ -101,6 +105,21 @@ def simulate(
             notes=notes.all(),
         )
     )
+
+
+class _Arguments(Struct):
+    nodes: str | int | None
+    queues: str | list[str]
+    seed: int
+    arrival_rate: float
+    lose_nodes: list[tuple[int, float]]
+
+
+def _check_types(**arguments: object) -> None:
+    try:
+        convert(to_builtins(arguments, enc_hook=os.fspath), _Arguments)
+    except (ValidationError, TypeError) as error:
+        raise InputError(f"simulate: {str(error).replace('`$.', '`')}") from None
 
 
 def _check(like: str, arrival_rate: float, lose_nodes: Sequence[tuple[int, float]]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Literal
 
 from msgspec import Struct
@@ -23,7 +23,7 @@ RESOURCES: dict[str, tuple[Callable[[Levels], float], Callable[[Resource], int]]
 
 
 class Spread(Struct, frozen=True):
-    """Seconds. The median and the 95th percentile are by nearest rank."""
+    """Seconds. The 95th percentile is by nearest rank."""
 
     mean: float
     median: float
@@ -75,7 +75,7 @@ def summarise(played: Played, groups: Sequence[str]) -> Summary:
             offered += amount(era.capacity) * max(min(era.until_ms, end_ms) - since_ms, 0)
             since_ms = era.until_ms
         steps = math.ceil((end_ms - played.start_ms) / played.step_ms)
-        if offered:
+        if offered and (name != "vcores" or played.counts_vcores):
             used = sum(level(each) for series in played.usage.values() for each in series[:steps]) * played.step_ms
             utilisation[name] = round(used / offered, 4)
     return Summary(
@@ -150,5 +150,5 @@ def _spread(seconds: list[float]) -> Spread | None:
     if not seconds:
         return None
     seconds.sort()
-    median, p95 = (seconds[-(-len(seconds) * percent // 100) - 1] for percent in (50, 95))
-    return Spread(round(fmean(seconds), 3), median, p95, seconds[-1])
+    p95 = seconds[-(-len(seconds) * 95 // 100) - 1]
+    return Spread(round(fmean(seconds), 3), round(median(seconds), 3), p95, seconds[-1])

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, cast
 from mohair.model.queues import CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Placement, Seat, Share, User
-from mohair.scheduler.preemption import for_gang, leaves, pending, placements_by_seat, size_together, together
+from mohair.scheduler.preemption import (
+    for_gang,
+    is_behind_a_gang,
+    leaves,
+    pending,
+    placements_by_seat,
+    size_together,
+    together,
+)
 
 if TYPE_CHECKING:
     from mohair.scheduler.capacity.policy import Capacity
@@ -77,7 +85,7 @@ def _for_a_gang(root: Share, policy: "Capacity") -> list[Placement]:
         left = leaf.used - sum((victim.size for victim in victims if victim.seat.share is leaf), NOTHING)
         return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
-    for gang in root.partition.gangs:
+    for gang in filter(lambda gang: not is_behind_a_gang(gang.seat), root.partition.gangs):
         ceiling, wanted = policy.user_ceiling(gang.seat), gang.seat.user.used + gang.all_but_last
         if policy.is_owed(gang.seat.share, gang.total) and sizing.fits(wanted, ceiling.limit):
             return for_gang(gang, may_take)

@@ -4,9 +4,9 @@ import csv
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Annotated, TextIO
 
-from msgspec import json
+from msgspec import DecodeError, Meta, Struct, json
 
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
@@ -41,12 +41,34 @@ def write_all(findings: Findings, directory: Path) -> None:
         for path in writers:
             if path.exists() and any(each.exists() and path.samefile(each) for each in findings.inputs):
                 raise InputError(f"{path} is an input, and would be overwritten; choose another output directory")
+        for path in _earlier_tables(directory):
+            if path.exists() and not any(each.exists() and path.samefile(each) for each in findings.inputs):
+                path.unlink()
         for path, write in writers.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
                 write(file)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or directory}: {error.strerror}") from None
+
+
+class _EarlierRun(Struct):
+    name: Annotated[str, Meta(pattern=r"^[\w-]+$")]
+
+
+class _Earlier(Struct):
+    format: int
+    runs: list[_EarlierRun]
+
+
+def _earlier_tables(directory: Path) -> list[Path]:
+    """Those of the last simulation that was written here, which must not be taken for this one's."""
+    try:
+        runs = json.decode((directory / "summary.json").read_bytes(), type=_Earlier).runs
+    except (OSError, DecodeError):
+        return []
+    places = [directory / run.name for run in runs] if len(runs) > 1 else [directory]
+    return [place / name for place in places for name in ("jobs.csv", "jobruntime.csv", "realtimetrack.json")]
 
 
 def _text(text: str, file: TextIO) -> None:

@@ -19,6 +19,7 @@ from mohair.sim.summary import RESOURCES, Change
 _MOST_QUEUES = 12
 _MOST_CHANGES = 12
 _MOST_JOBS = 10
+_FAVOUR = {"gpus": 0.2, "memory": 0.05, "vcores": 0}
 
 
 def as_page(findings: Findings) -> str:
@@ -55,10 +56,10 @@ def as_page(findings: Findings) -> str:
 
 
 def _scarcest(runs: Sequence[RunFindings]) -> str:
-    """Memory, unless another resource was used more. Fair does not share out vcores unless told to."""
+    """GPUs if they were used about as much as any, or else memory. Fair does not share out vcores unless told to."""
     use = runs[0].summary.utilisation
     shared = [name for name in use if name != "vcores" or all(map(_shares_vcores, runs))]
-    return max(shared, key=lambda name: use[name] + 0.05 * (name == "memory"), default="memory")
+    return max(shared, key=lambda name: use[name] + _FAVOUR[name], default="memory")
 
 
 def _shares_vcores(run: RunFindings) -> bool:

@@ -84,10 +84,25 @@ def verdict(run: RunFindings, first: RunFindings) -> str:
     return f"With {run.name} in place of {first.name}, {_who(gainers, 'gain')}, and {_who(losers, 'lose')}."
 
 
+def headline(run: RunFindings) -> str:
+    overall = run.summary.overall
+    finished = f"{overall.finished:,} of {overall.jobs:,} jobs finish, in {span(run.summary.makespan_s)}."
+    waits = {name: queue.wait_s.p95 for name, queue in run.summary.queues.items() if queue.wait_s and queue.waited_s}
+    if not any(waits.values()):
+        return finished
+    name = max(waits, key=waits.__getitem__)
+    reason = next(iter(run.summary.queues[name].waited_s))
+    return f"{finished} The longest waits are in {name}: {span(waits[name])} at the 95th percentile ({reason})."
+
+
 def effect(change: Change) -> str:
     if more := change.more_finished:
         return f"{abs(more):,} {'more' if more > 0 else 'fewer'} of its jobs finish"
     return f"its mean job takes {span(change.total_s[1])}, not {span(change.total_s[0])}"
+
+
+def _briefly(change: Change) -> str:
+    return effect(change) if change.more_finished else f"{span(change.total_s[1])}, not {span(change.total_s[0])}"
 
 
 def _who(changes: Sequence[Change], verb: str) -> str:
@@ -95,5 +110,7 @@ def _who(changes: Sequence[Change], verb: str) -> str:
         return f"nobody {verb}s"
     if len(changes) == 1:
         return f"{changes[0].name} {verb}s ({effect(changes[0])})"
-    names = [change.name for change in changes[:_NAMED]] + [f"{len(changes) - _NAMED} more"] * (len(changes) > _NAMED)
+    names = [f"{each.name} ({_briefly(each)})" for each in changes[:_NAMED]] + [f"{len(changes) - _NAMED} more"] * (
+        len(changes) > _NAMED
+    )
     return f"{', '.join(names[:-1])} and {names[-1]} {verb}"

@@ -91,7 +91,8 @@ def _job(app: dict[str, Any], reading: Reading) -> Job | None:
         return max(fields.whole(app.get(key.lower(), 0), key, -1, 1 << 62), 0)
 
     submit_ms, end_ms = fields.whole(app.get("startedtime"), "startedTime"), amount("finishedTime")
-    run_ms = min((end_ms or submit_ms + amount("elapsedTime")) - max(amount("launchTime"), submit_ms), fields.LARGEST)
+    end_ms = end_ms or submit_ms + amount("elapsedTime")
+    run_ms = min(end_ms - max(amount("launchTime"), submit_ms), fields.LARGEST)
     if run_ms <= 0:
         return None
     # Hadoop before 2.6 counts no seconds, and says only what a running application holds.

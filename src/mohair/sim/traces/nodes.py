@@ -11,7 +11,7 @@ from mohair.model.tracking import DEFAULT_RACK
 from mohair.sim.notes import Notes
 from mohair.sim.runner import Runner
 from mohair.sim.traces import fields
-from mohair.sim.traces.columns import RESOURCE_ROLES, Row, find_columns
+from mohair.sim.traces.columns import RESOURCE_ROLES, Row, describe, find_columns
 from mohair.sim.traces.reading import NODE_LIMIT
 from mohair.sim.traces.rows import Rows
 from mohair.sim.traces.source import Source, opened
@@ -21,7 +21,7 @@ _ROLES = {
     "node": "node name host hostname sn machine machineid nodeid id",
     "rack": "rack",
     "label": "label labels nodelabel",
-    "count": "count",
+    "count": "count nodes numnodes nodecount quantity",
     **RESOURCE_ROLES,
 }
 _LABEL = re.compile(r"([^,()\s]+)\s*(\(\s*exclusive\s*=\s*false\s*\))?", re.IGNORECASE)
@@ -43,6 +43,11 @@ def _in_json(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]:
     for line, value in source.values():
         try:
             rack = fields.record(value, "a rack")
+            if "num.nodes" in rack:
+                count = fields.whole(rack["num.nodes"], "num.nodes", 1, NODE_LIMIT)
+                racks = fields.whole(rack.get("num.racks", 1), "num.racks", 1)
+                yield from (Machine(f"node{number}", runner.node, f"/rack{number % racks}") for number in range(count))
+                continue
             if isinstance(listed := rack.get("nodes", None if rack else []), dict):
                 yield from filter(None, map(_reported, fields.items(listed.get("node", []), "node")))
                 continue
@@ -84,15 +89,26 @@ def _in_table(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]
             f"{source.path} is neither JSON nor a table with headings such as node, memory, vcores and gpus"
         )
     lines = iter(rows)
-    columns = find_columns(next(lines)[1], _ROLES, {})
+    columns = find_columns(headings := next(lines)[1], _ROLES, {})
+    notes.add(f"Columns of the nodes: {describe(columns, headings)}")
     for line, cells in lines:
         row = Row(rows, columns, cells)
         try:
-            name, count = row.text("node", f"node{line}"), row.whole("count", 1, 0, NODE_LIMIT)
+            if "node" not in row and not any(role in row for role in (*RESOURCE_ROLES, "count")):
+                continue
+            name = row.text("node", f"node{line}")
+            count = row.whole("count", _hosts_in(name), 0, NODE_LIMIT)
             rest = row.size(runner.node), _rack(row.text("rack")), *_label(row.text("label"), notes)
         except InputError as error:
             raise InputError(f"{source.at(line)}: {error}") from None
         yield from (Machine(f"{name}-{copy}" if count > 1 else name, *rest) for copy in range(count))
+
+
+def _hosts_in(name: str) -> int:
+    """Slurm writes ten as `gpu[01-08,11,12]`."""
+    listed = re.search(r"\[([\d,-]+)\]", name)
+    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", listed[1]) if listed else [("0", "")]
+    return sum(int(last or first) - int(first) + 1 for first, last in spans)
 
 
 def _rack(name: str) -> str:

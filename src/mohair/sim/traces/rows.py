@@ -15,7 +15,8 @@ _DELIMITERS = ",\t;|"
 _TITLE_LINES = 30
 _BLANKS = ("", "-", "na", "n/a", "nan", "none", "null", "unknown", "#n/a")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([,.])\d{3})(?:\1\d{3})*(?:(?!\1)[,.]\d+)?")
-_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d):(\d\d(?:\.\d+)?)")
+_TOTALS = re.compile(r"(?:(?:grand )?totals?|sum):?", re.IGNORECASE)
+_CLOCK = re.compile(r"(?:(?:(\d{1,6})-)?(\d{1,6}):)?(\d\d):(\d\d(?:\.\d+)?)")
 
 
 def plain_name(heading: str) -> str:
@@ -40,15 +41,19 @@ class Rows:
         return None
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that has anything, with its line. Comments start with #."""
+        """Each row that has anything, with its line. Comments, rules and a last row of totals are left out."""
         lines = islice(self._source.lines(), self._skipped, None)
         reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
-        first = True
+        started, totals = False, None
         try:
             for row in reader:
-                if (cells := _trimmed(row)) and (first or not cells[0].startswith("# ")):
-                    first = False
-                    yield reader.line_num + self._skipped, cells
+                if not (cells := _trimmed(row)) or (started and _is_decoration(cells)):
+                    continue
+                if totals:  # It was not the last, so it is a job of that name.
+                    yield totals
+                numbered, started = (reader.line_num + self._skipped, cells), True
+                if not (totals := numbered if _TOTALS.fullmatch(next(filter(None, cells))) else None):
+                    yield numbered
         except csv.Error as error:
             raise InputError(
                 f"{self._source.at(reader.line_num + self._skipped)}: {error}; is a quote left open?"
@@ -83,9 +88,10 @@ class Rows:
         return round(self.number(cell, key, 0, fields.LARGEST / unit_ms) * unit_ms)
 
     def time_ms(self, cell: str, key: str, unit_ms: float) -> int:
-        """A date with no zone is taken as UTC. A bare number too large for seconds is milliseconds since 1970."""
-        if cell.isdecimal():
-            unit_ms = 1 if unit_ms == 1000 and len(cell) == 13 else unit_ms
+        """A date with no zone is taken as UTC. A number too large for seconds is since 1970, in a smaller unit."""
+        if (digits := cell.partition(".")[0]).isdecimal() and cell.count(".") < 2:
+            if unit_ms == 1000 and len(digits) in (13, 16, 19):
+                return int(digits[:13])
         elif re.match(r"\d{4}[-/]\d\d[-/]\d\d", cell):
             try:
                 moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix("UTC").strip())
@@ -99,6 +105,10 @@ class Rows:
 
 def is_blank(cell: str) -> bool:
     return cell.lower() in _BLANKS
+
+
+def _is_decoration(cells: list[str]) -> bool:
+    return cells[0].startswith("# ") or (cells[0].startswith("--") and not "".join(cells).strip("-+ "))
 
 
 def _trimmed(row: list[str]) -> list[str]:

@@ -17,6 +17,8 @@ _TASK = "container."
 _START, _END, _HOST = "container.start.ms", "container.end.ms", "container.host"
 _DURATIONS = ("container.duration.ms", "duration.ms")
 _SHAPING = tuple(_TASK + key for key in ("type", "priority", "request.delay", "allocation.id", "execution.type"))
+_JOB_KEYS = {f"job.{key}" for key in ("id", "user", "queue.name", "start.ms", "end.ms", "count", "tasks")}
+_JOB_KEYS |= {"job.label.expression", "am.type", "yarn.sls.am.type", "num.nodes", "num.racks"}
 _INT_MAX = (1 << 31) - 1
 _REMEMBERED = 10_000
 
@@ -47,7 +49,7 @@ def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) ->
         except InputError as error:
             reading.refuse(source.at(line), job.get("job.id", len(reading.jobs)), error)
     if reader.ignored:
-        listed = ", ".join(list(reader.ignored)[:5])
+        listed = ", ".join(sorted(reader.ignored)[:8])
         reading.notes.add(f"Ignored {listed}. To count a resource, declare it in yarn.resource-types.")
 
 
@@ -67,7 +69,7 @@ def execution_type(value: object, key: str) -> ExecutionType:
 
 class _Reader:
     def __init__(self, reading: Reading) -> None:
-        self.ignored: dict[str, None] = {}
+        self.ignored: set[str] = set()
         self._reading = reading
         self._runner = reading.runner
         self._layouts: dict[tuple[str, ...], _Layout] = {}
@@ -75,6 +77,9 @@ class _Reader:
 
     def add(self, job: dict[str, Any]) -> None:
         reading, type_key = self._reading, "yarn.sls.am.type" if "yarn.sls.am.type" in job else "am.type"
+        for key in job.keys() - _JOB_KEYS:
+            if not key.startswith("am.") or not fields.resource_name(key[3:], self._runner.resource_types):
+                self._ignore(key)
         made = Job(
             id=fields.text(job.get("job.id", len(reading.jobs)), "job.id"),
             kind=kind_of(job.get(type_key, Kind.MAPREDUCE), type_key),
@@ -122,13 +127,17 @@ class _Reader:
             name = key.removeprefix(_TASK)
             if key in _SHAPING or (name != key and fields.resource_name(name, self._runner.resource_types)):
                 shaping.append(own)
-            elif key not in (*_DURATIONS, _START, _END, _HOST, "count") and len(self.ignored) < _REMEMBERED:
-                self.ignored[own[:60]] = None
+            elif key not in (*_DURATIONS, _START, _END, _HOST, "count"):
+                self._ignore(own)
         if len(self._layouts) > _REMEMBERED:
             self._layouts.clear()
         start, end, count, host = (spelt.get(key, "") for key in (_START, _END, "count", _HOST))
         durations = tuple(spelt[key] for key in _DURATIONS if key in spelt)
         return self._layouts.setdefault(tuple(task), _Layout(durations, start, end, count, host, tuple(shaping), {}))
+
+    def _ignore(self, key: str) -> None:
+        if len(self.ignored) < _REMEMBERED:
+            self.ignored.add(fields.text(key, "a key")[:60])
 
     def _shape(self, task: dict[str, Any], layout: _Layout) -> Shape:
         values = tuple([task[key] for key in layout.shaping])

@@ -26,7 +26,7 @@ def find(source: Source) -> Rows | None:
     def starts(cells: list[str]) -> bool:
         return len(cells) == len(_COLUMNS) and all(re.fullmatch(r"\d[\d,.eE+ ]*", cell) for cell in cells[1:])
 
-    return Rows.find(source, lambda cells: starts(cells) and cells[0].lower().startswith("job"))
+    return Rows.find(source, starts)
 
 
 def read(source: Source, rows: Rows, reading: Reading) -> None:
@@ -38,6 +38,8 @@ def read(source: Source, rows: Rows, reading: Reading) -> None:
             if len(cells) != len(_COLUMNS):
                 raise InputError(f"it has {len(cells)} cells, and SWIM has {len(_COLUMNS)}")
             taken, shuffled, made = (rows.number(cells[at], _COLUMNS[at], 0, 1 << 56) for at in (3, 4, 5))
+            if not all(amount.is_integer() for amount in (taken, shuffled, made)):
+                raise InputError(f"bytes are whole numbers, and it has {', '.join(cells[3:])}")
             tasks = [_phase(maps, min(taken / _MAP_BYTES, _MOST_MAPS), taken + (shuffled or made))]
             if shuffled:
                 tasks.append(_phase(reduces, min(shuffled / _REDUCE_BYTES, _MOST_REDUCES), shuffled + made))

@@ -32,7 +32,9 @@ class _Generator:
     def __init__(self, description: Record, reading: Reading) -> None:
         self._description = description
         self._reading = reading
-        self._dice = Random(f"{description.get('rand_seed', 0)}/{reading.seed}")
+        self._dice = Random(
+            f"{fields.whole(description.get('rand_seed', 0), 'rand_seed', -(1 << 63), 1 << 63)}/{reading.seed}"
+        )
         nodes = fields.whole(description.get("num_nodes", 0), "num_nodes", 0, NODE_LIMIT)
         per_rack = fields.whole(description.get("nodes_per_rack", nodes or 1), "nodes_per_rack", 1)
         self._hosts = reading.name_hosts(nodes, (number // per_rack for number in range(nodes))) or [""]

@@ -1,11 +1,15 @@
 """A table with one job in each row, such as the traces of GPU clusters."""
 
 import math
+import re
 from collections.abc import Mapping
+from itertools import chain, islice
 
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU, Resource
-from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Row, find_columns
+from mohair.sim.runner import Runner
+from mohair.sim.traces import fields
+from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Row, describe, find_columns
 from mohair.sim.traces.reading import JOB_TASK_LIMIT, Reading
 from mohair.sim.traces.rows import Rows, plain_name
 from mohair.sim.traces.source import Source
@@ -14,10 +18,10 @@ from mohair.sim.workload import Job, Kind, Shape, Tasks
 ROLES = {
     "job": "job jobid id jobname name",
     "user": "user username userid owner",
-    "queue": "queue queuename vc virtualcluster partition account pool",
+    "queue": "queuename vc virtualcluster queue partition account pool",
     "submit": "submit submittime submitted submittedtime submittedat submissiontime arrival arrivaltime "
     "creationtime createtime created createdat",
-    "duration": "duration runtime elapsed elapsedtime executiontime",
+    "duration": "duration runtime elapsed elapsedraw elapsedtime executiontime",
     "start": "start starttime started startedat scheduledtime",
     "end": "end endtime finishtime finished finishedat deletiontime completiontime",
     **RESOURCE_ROLES,
@@ -28,8 +32,8 @@ ROLES = {
     "label": "label nodelabel",
 }
 
-GPUS_IN_A_NODE = 8
-
+_SAMPLE = 20
+_SLURM_STEP = re.compile(r"([\d_+]+)\.(?:batch|extern|interactive|\d+)")
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
 
 
@@ -46,9 +50,17 @@ def read(source: Source, rows: Rows, reading: Reading) -> None:
     lines = iter(rows)
     line, headings = next(lines)
     columns = find_columns(headings, ROLES, reading.columns)
+    sample = list(islice(lines, _SAMPLE))
+    if "queue" not in reading.columns and _holds_waits([Row(rows, columns, cells) for _, cells in sample]):
+        del columns["queue"]
     _check(columns, headings, source.at(line), reading)
-    for line, cells in lines:
+    last_id, unstarted = None, 0
+    for line, cells in chain(sample, lines):
         row = Row(rows, columns, cells)
+        if (step := _SLURM_STEP.fullmatch(row.text("job"))) and step[1] == last_id:
+            continue
+        last_id = row.text("job")
+        unstarted += "start" in columns and "start" not in row
         try:
             if len(cells) > len(headings):
                 raise InputError(f"it has {len(cells)} cells under {len(headings)} headings")
@@ -56,6 +68,19 @@ def read(source: Source, rows: Rows, reading: Reading) -> None:
                 reading.add(_job(row, columns, reading))
         except InputError as error:
             reading.refuse(source.at(line), row.text("job"), error)
+    if unstarted:
+        reading.notes.add(f"{unstarted:,} never started. Each runs for its duration, or else for as long as it waited.")
+
+
+def _holds_waits(sample: list[Row]) -> bool:
+    """Some traces of GPU clusters call the seconds in the queue `queue`."""
+    rows = [row for row in sample if all(role in row for role in ("queue", "submit", "start"))]
+    try:
+        return bool(rows) and all(
+            abs(row.time_ms("start") - row.time_ms("submit") - 1000 * row.whole("queue", 0)) <= 1000 for row in rows
+        )
+    except InputError:
+        return False
 
 
 def _has_times(columns: Mapping[str, Column]) -> bool:
@@ -70,9 +95,8 @@ def _check(columns: Mapping[str, Column], headings: list[str], where: str, readi
     if not _has_times(columns):
         role = "duration" if "submit" in columns or "start" in columns else "submit"
         raise InputError(f"{where}: no column gives each job's {role}; add --column {role}=NAME, from {listed}")
-    used = ", ".join(f"{role}={column.heading}" for role, column in sorted(columns.items(), key=lambda p: p[1]))
-    reading.notes.add(f"Columns: {used}.")
-    if "gpumilli" in map(plain_name, headings):
+    reading.notes.add(f"Columns: {describe(columns, headings)}")
+    if "gpumilli" in map(plain_name, headings) or ("gpus" in columns and columns["gpus"].unit < 1):
         reading.notes.add("A part of a GPU is counted as a whole one.")
 
 
@@ -82,7 +106,7 @@ def _job(row: Row, columns: Mapping[str, Column], reading: Reading) -> Job:
         duration_ms = row.duration_ms("duration")
     elif (duration_ms := row.time_ms("end") - (row.time_ms("start") if "start" in row else submit_ms)) < 0:
         raise InputError(f"it ends at {row.text('end')}, before it starts")
-    size, count = _members(row, columns, reading.runner.container)
+    size, count = _members(row, columns, reading.runner)
     gang = _FLAGS.get(row.text("gang").lower()) if "gang" in row else bool(size.named) or "nodes" in row
     if gang is None:
         raise InputError(f"{columns['gang'].heading} is {row.text('gang')!r}, and must be true or false")
@@ -92,23 +116,25 @@ def _job(row: Row, columns: Mapping[str, Column], reading: Reading) -> Job:
         user=row.text("user", "default"),
         queue=row.text("queue", "default"),
         label=row.text("label"),
-        priority=row.whole("priority", 0, -(1 << 31), 1 << 31) if "priority" in row else None,
+        priority=row.whole("priority", 0, -fields.LARGEST) if "priority" in row else None,
         submit_ms=submit_ms,
         end_ms=row.time_ms("end") if "end" in row else 0,
         tasks=[Tasks(Shape(size)).add(max(duration_ms, 1), count)],
     )
 
 
-def _members(row: Row, columns: Mapping[str, Column], default: Resource) -> tuple[Resource, int]:
+def _members(row: Row, columns: Mapping[str, Column], runner: Runner) -> tuple[Resource, int]:
     """The size of one container, and how many there are."""
+    default = runner.container
     size = row.size(default)
+    size = Resource(size.memory_mib or default.memory_mib, size.vcores or default.vcores, size.named)
     if "instances" in row:
         return size, row.whole("instances", 1, 1, JOB_TASK_LIMIT)
     gpus = row.whole("gpus", 0, 0, JOB_TASK_LIMIT)
     if "nodes" in row:
         count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
     else:
-        count = max(math.ceil(gpus / GPUS_IN_A_NODE) if "memory" in columns or "vcores" in columns else gpus, 1)
+        count = max(math.ceil(gpus / runner.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
     if count == 1:
         return size, 1
     part = size.scaled(1 / count, math.ceil)
