@@ -6,6 +6,8 @@ from mohair.jobs.plan import Instance
 from mohair.model.ids import ContainerId
 from mohair.model.records import Container
 
+Member = tuple[Container, str, dict[str, str]]  # With its role and its variables.
+
 
 class Ask(Struct, frozen=True):
     """For more containers, by role. If `together`, they are a gang that the manager grants whole."""
@@ -21,9 +23,9 @@ class Withdraw(Struct, frozen=True):
 
 
 class Start(Struct, frozen=True):
-    """`waves` are started one after another. Each member is a container, its role and its variables."""
+    """`waves` are started one after another."""
 
-    waves: list[list[tuple[Container, str, dict[str, str]]]]
+    waves: list[list[Member]]
 
 
 class Stop(Struct, frozen=True):

@@ -2,27 +2,23 @@
 
 The master reports what has happened, then calls `decide` and carries out its orders until there are none.
 `decide` compares what is wanted with what there is, so a report that comes twice or late does no harm.
-
-Where the manager has no gangs, a gang's grants are held, unstarted, until the last has come. If none has
-come for a while, all are given back for a time, so that two half gangs cannot block each other for ever.
 """
 
-import zlib
-from collections import Counter
 from collections.abc import Collection
 from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
 from mohair.jobs import failures
-from mohair.jobs.orders import Ask, Note, Order, Release, Start, Stop, Withdraw
+from mohair.jobs.gang import Gang
+from mohair.jobs.grants import Grants
+from mohair.jobs.orders import Member, Note, Order, Start, Stop
 from mohair.jobs.plan import UNLIMITED, Instance, Outcome, Plan, RoleStatus
 from mohair.jobs.roster import Roster
 from mohair.model.errors import InputError
 from mohair.model.ids import ContainerId
 from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, FinalStatus
-from mohair.model.resources import GPU
-from mohair.model.units import count_of, format_mib, format_ms
+from mohair.model.units import count_of, format_ms
 
 _FALSE_STARTS = 3  # How often an instance's container may be lost before it has run, at no charge.
 _QUICK_RETRIES = 3
@@ -47,22 +43,17 @@ class Tally:
         self.outcome: Outcome | None = None
         self.running: dict[ContainerId, Instance] = {}
         self._plan = plan
-        places = {(role.label, role.on, role.strict) for role in plan.roles.values() if role.instances}
-        self._granted_whole = has_gangs and len(places) == 1 and not any(label for label, _, _ in places)
         self._rosters = {name: Roster(role.instances) for name, role in plan.roles.items()}
         self._depths: dict[str, int] = {}
         for name in TopologicalSorter({name: role.depends for name, role in plan.roles.items()}).static_order():
             self._depths[name] = max((self._depths[other] + 1 for other in plan.roles[name].depends), default=0)
         self._started_ms = 0
         self._stopping: dict[ContainerId, Instance] = {}
-        self._asked: Counter[str] = Counter()
-        self._held: dict[ContainerId, tuple[str, Container]] = {}
-        self._released: set[ContainerId] = set()
         self._missing: set[ContainerId] = set()
         self._missing_until_ms = 0
-        self._last_grant_ms = 0
-        self._backoffs = 0
         self._orders: list[Order] = []
+        self._grants = Grants(self._orders.append)
+        self._gang = Gang(plan, has_gangs, self._grants, self._orders.append)
 
     @property
     def progress(self) -> float:
@@ -100,16 +91,11 @@ class Tally:
                 self._stop(instance)
         for container in alive:
             if container not in self.running and container not in self._stopping:
-                self._release(container)
+                self._grants.release(container)
 
     def granted(self, role: str | None, container: Container, now_ms: int) -> None:
         """`role` is None for one that nobody asked for."""
-        if role is None or not self._asked[role]:
-            self._release(container.id)
-            return
-        self._asked[role] -= 1
-        self._held[container.id] = role, container
-        self._last_grant_ms = now_ms
+        self._grants.add(role, container, now_ms)
 
     def completed(self, status: ContainerStatus, now_ms: int) -> None:
         if status.id in self._missing and status.exit_status == ExitStatus.ABORTED:
@@ -117,16 +103,14 @@ class Tally:
         self._missing.discard(status.id)
         if instance := self.running.pop(status.id, None):
             self._ended(instance, status, now_ms)
-        elif status.id in self._released:
-            self._released.remove(status.id)
-        elif not self._stopping.pop(status.id, None) and not self._held.pop(status.id, None):
-            self._withdraw_all()  # It was granted and lost before we saw it, so our counts are wrong.
+        elif not self._stopping.pop(status.id, None):
+            self._grants.ended(status.id)
 
     def not_started(self, container: ContainerId, why: str, now_ms: int) -> None:
         """Its node is gone, or its grant is no longer good. That is not the instance's doing."""
         self._missing.discard(container)
         self._stopping.pop(container, None)
-        self._release(container)
+        self._grants.release(container)
         if not (instance := self.running.pop(container, None)):
             return
         false_starts = self._rosters[instance.role].false_starts_by_rank
@@ -164,19 +148,21 @@ class Tally:
         awaited = self._awaited()
         if any(roster.finished for roster in awaited) and all(roster.finished == roster.size for roster in awaited):
             self.end(Outcome(FinalStatus.SUCCEEDED, 0))
-        if (self._started_ms or not self._held) and now_ms >= self._deadline_ms() > 0:
+        if (self._started_ms or not self._grants.held) and now_ms >= self._deadline_ms() > 0:
             self._time_out()
         if not self.outcome:
             (self._advance_gang if self._plan.gang else self._advance_roles)(now_ms)
         if not self._started_ms and now_ms >= self._deadline_ms() > 0:
             self._time_out()
-        orders, self._orders = self._orders, []
-        return [order for order in orders if not self.outcome or isinstance(order, Note)]
+        orders = [order for order in self._orders if not self.outcome or isinstance(order, Note)]
+        self._orders.clear()
+        return orders
 
     def next_decision_ms(self, now_ms: int) -> int | None:
         """When `decide` may have something new to say, though nothing has happened."""
-        times = [self._deadline_ms(), *(roster.paused_until_ms for roster in self._rosters.values())]
-        times += [self._last_grant_ms + self._plan.gang_patience_ms] * bool(self._held)
+        times = [self._deadline_ms(), self._gang.paused_until_ms]
+        times += [roster.paused_until_ms for roster in self._rosters.values()]
+        times += [self._grants.last_ms + self._plan.gang_patience_ms] * bool(self._grants.held)
         times += [self._missing_until_ms] * bool(self._missing)
         return min((time for time in times if time > now_ms), default=None)
 
@@ -187,18 +173,17 @@ class Tally:
             roster, needed = self._rosters[name], [self._rosters[other] for other in self._plan.roles[name].depends]
             roster.opened = roster.opened or all(other.opened and not other.waiting for other in needed)
         wave = []
-        for name, container in self._held.values():
+        for name, container in self._grants.take_all():
             if self._rosters[name].waiting and name not in busy:
                 wave.append((container, name, self._assign(name, container, now_ms)))
             else:
-                self._release(container.id)
-        self._held.clear()
+                self._grants.release(container.id)
         if wave:
             self._orders.append(Start([wave]))
         for name, roster in self._rosters.items():
             wanted = roster.waiting * roster.opened
             held_back = name in busy or now_ms < roster.paused_until_ms
-            self._want(name, min(wanted, self._asked[name]) if held_back else wanted)
+            self._grants.want(name, min(wanted, self._grants.asked[name]) if held_back else wanted)
 
     def _advance_gang(self, now_ms: int) -> None:
         """A new try waits until the last one has gone, so that no member meets one of those."""
@@ -206,67 +191,14 @@ class Tally:
         paused = any(now_ms < roster.paused_until_ms for roster in self._rosters.values())
         if not wanted or self._stopping or paused:
             return
-        held = Counter(name for name, _ in self._held.values())
-        if held == wanted:
-            self._start_gang(now_ms)
-        elif self._granted_whole:
-            if held:  # The others were lost on the way.
-                self._give_all_back()
-            if not self._asked.total():
-                self._asked.update(wanted)
-                self._orders.append(Ask(wanted, together=True))
-        elif held and self._outgrows_cluster(wanted):
-            return
-        elif held and now_ms >= self._last_grant_ms + self._plan.gang_patience_ms:
-            self._back_off(sum(wanted.values()), now_ms)
-        else:
-            for name, count in wanted.items():
-                self._want(name, count - held[name])
-
-    def _start_gang(self, now_ms: int) -> None:
-        order = {name: index for index, name in enumerate(self._rosters)}
-        members = sorted(self._held.values(), key=lambda held: (order[held[0]], held[1].node))
-        neighbours: Counter[str] = Counter()
-        waves: dict[int, list[tuple[Container, str, dict[str, str]]]] = {}
-        for rank, (name, container) in enumerate(members):
-            # Programs use LOCAL_RANK as the number of their device, and an instance sees only its own.
-            local_rank = 0 if self._plan.roles[name].size.get(GPU) else neighbours[container.node.host]
-            neighbours[container.node.host] += 1
-            env = self._assign(name, container, now_ms) | {
-                "MASTER_ADDR": members[0][1].node.host,
-                "RANK": str(rank),
-                "LOCAL_RANK": str(local_rank),
-                "WORLD_SIZE": str(len(members)),
-            }
-            waves.setdefault(self._depths[name], []).append((container, name, env))
-        self._held.clear()
-        self._backoffs = 0
-        self._orders.append(Start([waves[depth] for depth in sorted(waves)]))
-
-    def _outgrows_cluster(self, wanted: dict[str, int]) -> bool:
-        """Only a grant shows how far Hadoop rounds a size up."""
-        sizes = {name: self._plan.roles[name].size.memory_mib for name in wanted}
-        sizes |= {name: container.size.memory_mib for name, container in self._held.values()}
-        total_mib = sum(sizes[name] * count for name, count in wanted.items())
-        if total_mib > self._plan.room_mib > 0:
-            need, room = format_mib(total_mib), format_mib(self._plan.room_mib)
-            summary = (
-                f"This can never fit: with its sizes rounded up the gang needs {need}, and the cluster has {room}."
-            )
-            self.end(Outcome(FinalStatus.FAILED, failures.NEVER_FITS, summary))
-        return bool(self.outcome)
-
-    def _back_off(self, size: int, now_ms: int) -> None:
-        patience_ms = self._plan.gang_patience_ms
-        # Gangs that block each other must not all come back at one moment.
-        jitter = zlib.crc32(str(min(self._held)).encode()) % 1000 / 1000
-        pause_ms = round(patience_ms * min(2**self._backoffs, 16) * (1 + jitter) / 4)
-        self._backoffs += 1
-        held = f"Only {len(self._held)} of the gang's {size} containers came, and no more for {format_ms(patience_ms)}"
-        self._orders.append(Note(f"{held}. Giving them back, and asking again in {format_ms(pause_ms)}."))
-        self._give_all_back()
-        for roster in self._rosters.values():
-            roster.paused_until_ms = now_ms + pause_ms
+        if self._gang.is_whole(wanted):
+            waves: dict[int, list[Member]] = {}
+            for container, name, env in self._gang.take_members():
+                env |= self._assign(name, container, now_ms)
+                waves.setdefault(self._depths[name], []).append((container, name, env))
+            self._orders.append(Start([waves[depth] for depth in sorted(waves)]))
+        elif hopeless := self._gang.gather(wanted, now_ms):
+            self.end(hopeless)
 
     def _assign(self, role: str, container: Container, now_ms: int) -> dict[str, str]:
         roster = self._rosters[role]
@@ -318,27 +250,6 @@ class Tally:
             self._stop(self.running.popitem()[1])
         for roster in self._rosters.values():
             roster.start_over()
-
-    def _want(self, role: str, count: int) -> None:
-        if count < self._asked[role]:
-            self._orders.append(Withdraw(role))
-            self._asked[role] = 0
-        if count > self._asked[role]:
-            self._orders.append(Ask({role: count - self._asked[role]}))
-            self._asked[role] = count
-
-    def _withdraw_all(self) -> None:
-        for role in self._rosters:
-            self._want(role, 0)
-
-    def _give_all_back(self) -> None:
-        self._withdraw_all()
-        while self._held:
-            self._release(self._held.popitem()[0])
-
-    def _release(self, container: ContainerId) -> None:
-        self._released.add(container)
-        self._orders.append(Release(container))
 
     def _stop(self, instance: Instance) -> None:
         self._stopping[instance.container] = instance
