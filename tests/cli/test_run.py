@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,10 +20,15 @@ def states(mohair):
     return {app["id"]: app["state"] for app in mohair.json("apps")}
 
 
+def without_reason_for_waiting(errors):
+    """On a busy machine any job may take long enough to start that the command says why."""
+    return re.sub(r"(?s)mohair: application_\d+_\d+: .*?(?=^oops$|\Z)", "", errors, flags=re.MULTILINE)
+
+
 def test_four_instances_know_their_ranks(mohair):
     done = mohair("run", "-n", "4", "--", "sh", "-c", "echo $MOHAIR_RANK/$MOHAIR_SIZE; echo oops >&2; cat")
     assert sorted(done.stdout.split()) == ["0/4", "1/4", "2/4", "3/4"]
-    assert done.stderr == "oops\n" * 4
+    assert without_reason_for_waiting(done.stderr) == "oops\n" * 4
 
 
 @pytest.mark.parametrize("detach", [False, True])
@@ -46,8 +52,8 @@ def test_it_runs_in_the_callers_directory_and_environment(mohair, tmp_path):
 
 
 def test_no_output_is_lost_and_lines_stay_whole(mohair):
-    program = "import os\nfor n in range(60_000): print(os.environ['MOHAIR_RANK'], n, sep=':')"
-    lines = mohair("run", "-n", "3", sys.executable, "-uc", program).stdout.splitlines()
+    program = "import os\nfor n in range(60_000): os.write(1, b'%s:%d\\n' % (os.environb[b'MOHAIR_RANK'], n))"
+    lines = mohair("run", "-n", "3", sys.executable, "-c", program).stdout.splitlines()
     for rank in "012":
         assert [line for line in lines if line[0] == rank] == [f"{rank}:{n}" for n in range(60_000)]
 
@@ -71,7 +77,7 @@ def test_the_first_failure_ends_the_job_with_its_code_and_last_output(mohair, tm
     )
     errors = mohair("run", "-n", "2", "sh", "-c", script, code=42).stderr
     assert errors.endswith("mohair: Instance 1 failed with exit code 42.\nThe end of its stderr:\nthe cause\n")
-    assert not is_alive(pid_in(tmp_path / "pid0"))
+    until(lambda: not is_alive(pid_in(tmp_path / "pid0")))
 
 
 @pytest.mark.parametrize(("retries", "code"), [(1, 1), (2, 0)])
@@ -105,16 +111,16 @@ def test_everything_is_freed_when_the_command_is_ended(mohair, tmp_path, number)
         process.send_signal(number)
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
     until(lambda: not any(map(is_alive, pids)))
-    assert mohair.json("apps")[-1]["state"] == "KILLED"
-    assert mohair.json("nodes")[0]["container_count"] == 0
+    until(lambda: mohair.json("apps")[-1]["state"] == "KILLED")
+    until(lambda: mohair.json("nodes")[0]["container_count"] == 0)
 
 
 def test_a_closed_pipe_ends_the_job_quietly(mohair):
-    script = "trap 'echo last words >&2; exit' TERM; while echo y; do sleep 0.01; done"
+    script = "trap 'echo oops >&2; exit' TERM; while echo y; do sleep 0.01; done"
     with mohair.start("run", "sh", "-c", script) as process:
         process.stdout.readline()
         process.stdout.close()
-        assert (process.wait(), process.stderr.read()) == (141, "")
+        assert (process.wait(), without_reason_for_waiting(process.stderr.read())) == (141, "")
 
 
 def test_a_kill_from_elsewhere_is_explained(mohair, tmp_path):
@@ -209,3 +215,21 @@ def test_a_job_file_runs_in_its_own_folder_and_options_go_on_top(mohair, tmp_pat
     ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     done = mohair("run", "-n", "2", "--env", "B=option", "spec/job.yml", env=ascii_only, text=False)
     assert done.stdout.decode() == "é option spec\n" * 2
+
+
+@pytest.mark.parametrize(("option", "named"), [("-n2", "--instances"), ("--env=A=2", "--env A")])
+def test_an_option_that_every_role_overrides_is_refused(mohair, tmp_path, option, named):
+    (tmp_path / "job.yaml").write_text("roles: {a: {script: echo, instances: 1, env: {A: 1}}}")
+    assert f"{named} would have no effect" in mohair("run", option, "job.yaml", code=2).stderr
+
+
+def test_a_job_of_no_instances_says_what_it_waits_for(mohair, tmp_path):
+    (tmp_path / "job.yaml").write_text("{script: echo, instances: 0}")
+    errors = mohair("run", "--start-timeout", "1ms", "job.yaml", code=124).stderr
+    assert "has no instances, and waits until it is scaled" in errors
+
+
+def test_skeins_master_script_runs_though_its_services_could_fill_the_cluster(mohair, tmp_path):
+    service = "{script: sleep 300, instances: 2, resources: {memory: 64, vcores: 8}}"
+    (tmp_path / "job.yaml").write_text(f"services: {{a: {service}}}\nmaster: {{script: exit 5}}")
+    mohair("run", "--timeout", "60s", "job.yaml", code=5)

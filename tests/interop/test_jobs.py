@@ -94,7 +94,7 @@ def test_arguments_files_and_output_travel_whole(run, tmp_path):
     options = ("-n", "2", "--memory", "300", "--file", "far", "--archive", "a.tgz#packed", "--env", f"V={value}")
     done = run("run", *options, "--", sys.executable, "show.py", *AWKWARD)
     assert sorted(map(json.loads, done.stdout.splitlines())) == [[r, value, ["data"] * 2, AWKWARD] for r in "01"]
-    assert [line for line in done.stderr.splitlines() if not line.startswith("mohair: ")] == ["oops"] * 2
+    assert done.stderr.splitlines().count("oops") == 2  # Among Mohair's notes, of any number of lines.
 
 
 def test_a_failure_is_retried_and_then_ends_the_job_with_its_code(run, tmp_path):

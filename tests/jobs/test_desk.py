@@ -12,14 +12,14 @@ from mohair.jobs.tally import Tally
 APPLICATION, KEY = ApplicationId(1, 1), b"key"
 
 
-def with_desk(test):
+def with_desk(test, follower_is_due=None):
     async def run():
         tally, changed = Tally(Plan(roles={}), has_gangs=False), asyncio.Event()
 
         async def see_change():
             changed.set()
 
-        served = desk.Desk("127.0.0.1", APPLICATION, KEY)
+        served = desk.Desk("127.0.0.1", APPLICATION, KEY, follower_is_due)
         await served.open(tally, {}, see_change)
         try:
             await test(served, changed)
@@ -40,6 +40,18 @@ def test_a_job_is_killed_when_its_follower_has_gone(monkeypatch):
         await changed.wait()
 
     assert "the command that ran it has gone" in with_desk(leave).outcome.summary
+
+
+@pytest.mark.parametrize("due", [True, False])
+def test_a_job_is_killed_when_its_follower_never_comes_unless_that_is_kept_out(monkeypatch, due):
+    monkeypatch.setattr(desk, "_ARRIVAL_S", 0)
+    asked = asyncio.Event()
+
+    async def is_due():
+        asked.set()
+        return due
+
+    assert bool(with_desk(lambda served, changed: asked.wait(), is_due).outcome) == due
 
 
 def test_a_message_out_of_its_place_in_the_conversation_is_not_obeyed():

@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from concurrent.futures import CancelledError
 
 import pytest
 
 import mohair
 from mohair import InputError, Job
 from mohair.client import AccessDeniedError, ApplicationId, UnreachableError
+from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs.control import Link
 from mohair.model.ids import Address
 
@@ -72,4 +74,17 @@ def test_a_place_that_does_not_exist_is_refused_unless_it_is_only_a_wish(cluster
     roles = {"a": {"command": ["true"], "nodes": ["elsewhere"]}}
     with pytest.raises(InputError, match=r"roles\.a\.nodes: no running node matches 'elsewhere'"):
         cluster.submit(Job(roles=roles))
-    cluster.submit(Job(roles=roles, racks=["default-rack"], relax_locality=True)).wait(60)
+    cluster.submit({"roles": roles, "racks": ["default-rack"], "relax_locality": True}).wait(60)
+
+
+def test_a_job_whose_submission_is_interrupted_does_not_run_on(cluster, monkeypatch):
+    send, sent = AsyncClusterClient.submit, []
+
+    async def interrupted(self, *arguments):
+        sent.append(await send(self, *arguments))
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(AsyncClusterClient, "submit", interrupted)
+    with pytest.raises(CancelledError):
+        cluster.submit(Job(["sleep", "300"]))
+    assert cluster.application(sent[0]).status().state == "KILLED"

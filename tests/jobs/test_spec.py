@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from fractions import Fraction
 
 import pytest
 
@@ -73,6 +75,18 @@ def test_json_keeps_its_numbers_as_they_are_written(read):
     assert (job.command, job.gang, job.vcores) == (("echo", "1.10"), True, 2)
 
 
+def test_null_leaves_a_field_out_but_is_a_word_or_a_value_like_any_other(read):
+    job = read("{command: [ls, ~, null], env: {A: NULL, B: }, queue: null, memory: ~}")
+    assert (job.command, job.env, job.queue, job.memory) == (("ls", "~", "null"), {"A": "NULL", "B": ""}, None, None)
+    assert {type(word) for word in job.command} == {str}
+
+
+def test_any_kind_of_path_or_number_is_taken_at_its_value(tmp_path):
+    (tmp_path / "data").touch()
+    job = Job(["a", Fraction(3)], files=list(os.scandir(tmp_path)))
+    assert (job.command, job.files) == (("a", "3"), (str(tmp_path / "data"),))
+
+
 def test_roles_take_the_jobs_fields_as_defaults():
     job = Job("a 'b c'", memory="1g", env={"A": 1}, roles={"x": {"env": {"B": 2}}, "y": Role(script="s", memory=5)})
     x, y = needs(job).values()
@@ -88,6 +102,7 @@ def test_a_skein_file_keeps_its_meaning(read):
     assert (worker.files, worker.archives) == ((("kept.zip", "hdfs:///a.zip"),), (("environment", "env.tar.gz"),))
     assert worker.script.endswith("set -e\nfirst\nsecond")
     assert (worker.daemon, master.daemon, master.memory) == (True, False, 512)
+    assert (worker.depends, master.depends) == (("application.master",), ())
 
 
 @pytest.mark.parametrize(
@@ -102,6 +117,10 @@ def test_a_skein_file_keeps_its_meaning(read):
         (f"{CLEAN}name: again", "name is given twice"),
         (f"{CLEAN}---\n{CLEAN}", "more than one document"),
         ("roles: {a: {instances: 1}}", "roles.a.command or roles.a.script must be given"),
+        ("{script: a, resources: {memory: 2GiB}}", "write memory beside resources"),
+        ("roles: {a: {script: a, resources: {gpus: 1}}}", "roles.a.resources.gpus has a field of its own"),
+        ("{script: a, timeout: [1]}", "timeout must be seconds, or a time"),
+        ("services: {a: {script: a}}", "services.a.resources.memory is missing; it must be a size"),
         ("{command: a, script: b}", "command and script are both given"),
         ("command: a | b", "command is not given to a shell"),
         ('command: ["\\0"]', "command[0] holds a character"),
@@ -116,7 +135,7 @@ def test_a_skein_file_keeps_its_meaning(read):
         (f"{SKEIN}file_systems: ['hdfs://other']", "file_systems does not carry over"),
         (SKEIN.replace("enable: false", "enable: true"), "acls does not carry over"),
         (SKEIN.replace("log_level", "log_config"), "master.log_config does not carry over"),
-        (SKEIN.replace("vcores: 2, ", ""), "services.dask.worker.resources.vcores must be"),
+        (SKEIN.replace("vcores: 2, ", ""), "services.dask.worker.resources.vcores is missing"),
         (SKEIN.replace("instances: 0", "depends: [dask.worker]"), "services.dask.worker.depends makes a cycle"),
     ],
     ids=lambda value: str(value)[-30:],

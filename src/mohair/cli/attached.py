@@ -17,7 +17,7 @@ from mohair.jobs.control import Event
 from mohair.jobs.desk import Desk, address_towards
 from mohair.jobs.master import JobMaster
 from mohair.jobs.output import Follower
-from mohair.jobs.plan import Outcome
+from mohair.jobs.plan import UNFOLLOWED_FILE, Outcome
 from mohair.jobs.prepare import Prepared, prepare
 from mohair.jobs.spec import Job
 from mohair.jobs.submit import Mode, Site, Submitted, submit
@@ -72,6 +72,8 @@ class _Attached:
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         async with self._cluster:
             submitted = await submit(self._cluster, self._site, job, prepared, Mode.ATTACHED, self._show_upload)
+            if not any(role.instances for role in submitted.plan.roles.values()):
+                note(f"{submitted.id} has no instances, and waits until it is scaled")
             explaining = asyncio.create_task(self._explain_wait(submitted.id))
             seeing = asyncio.create_task((self._follow if submitted.plan.followed else self._conduct)(submitted))
             try:
@@ -117,6 +119,7 @@ class _Attached:
                 await remote.goodbye()
             except UnreachableError as error:
                 await self._cluster.application(job.id)  # It may be the cluster that is lost.
+                await self._cluster.stage_bytes(job.id, UNFOLLOWED_FILE, b"1\n")
                 note(f"{error}. Following the job's logs instead; it will run on if this command is killed")
                 self._started.set()
                 await self._follower.follow_all(job.id)

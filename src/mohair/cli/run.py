@@ -74,6 +74,8 @@ def _job(command: tuple[str, ...], flags: dict[str, Any]) -> "Job":
     if len(command) > 1:
         raise InputError(f"a job file takes no arguments; put options before {command[0]}")
     written = given(Job.from_file(command[0]))
+    if roles := [given(role) for role in written.get("roles", {}).values()]:
+        _refuse_overridden(wanted, roles, command[0])
     wanted["env"] = written.get("env", {}) | wanted["env"]
     for name in wanted.keys() & {"files", "archives"}:
         own = written.get(name, ())
@@ -82,6 +84,15 @@ def _job(command: tuple[str, ...], flags: dict[str, Any]) -> "Job":
     if wanted.get("python", "current") != "current":
         wanted["python"] = _from_here(wanted["python"])
     return Job(**written | wanted)
+
+
+def _refuse_overridden(wanted: dict[str, Any], roles: list[dict[str, Any]], path: str) -> None:
+    """A role's own field wins over an option."""
+    scalars = (name for name in wanted if name not in ("env", "files", "archives"))
+    idle = [f"--{name}" for name in scalars if all(name in role for role in roles)]
+    idle += [f"--env {name}" for name in wanted["env"] if all(name in role.get("env", ()) for role in roles)]
+    if idle:
+        raise InputError(f"{idle[0]} would have no effect, since every role in {path} has its own; change it there")
 
 
 def _from_here(path: str) -> str:

@@ -20,14 +20,24 @@ VALUE_LIMIT_MIB = 1
 STORE_LIMIT_MIB = 16
 
 _ENTRY_BYTES = 64  # What an entry costs beyond its text.
+_ARRIVAL_S = 60.0  # Longer than a follower takes to find that a firewall keeps it out.
 _RETURN_S = 20.0  # How long a follower that has lost its connection has to make another.
 _EVENTS = None  # A subject that no key can be.
 
 
 class Desk:
-    """It listens at once, and answers once it is open."""
+    """It listens at once, and answers once it is open.
 
-    def __init__(self, host: str, application: ApplicationId, key: bytes) -> None:
+    With `follower_is_due`, the job is killed if none comes, unless that then says otherwise.
+    """
+
+    def __init__(
+        self,
+        host: str,
+        application: ApplicationId,
+        key: bytes,
+        follower_is_due: Callable[[], Awaitable[bool]] | None = None,
+    ) -> None:
         self._listener = socket.create_server((host, 0), backlog=1024)
         self.address = Address(host, self._listener.getsockname()[1])
         self.store: dict[str, bytes] = {}
@@ -38,6 +48,7 @@ class Desk:
         self._stored_bytes = 0
         self._events: list[Event] = []
         self._followers: set[Link] = set()
+        self._follower_is_due = follower_is_due
         self._follower_left = False
         self._bells = Bells()
         self._serving = Background()
@@ -53,6 +64,8 @@ class Desk:
             self._serving.start(self._serve(Link(reader, writer)))
 
         self._server = await asyncio.start_server(accept, sock=self._listener, backlog=1024)
+        if self._follower_is_due:
+            self._serving.start(self._expect_follower(self._follower_is_due))
 
     async def close(self) -> None:
         (self._server or self._listener).close()
@@ -79,9 +92,18 @@ class Desk:
         if link in self._followers:
             self._followers.remove(link)
             if not await self._bells.until(_EVENTS, lambda: bool(self._followers), _RETURN_S):
-                self._tally.end(Outcome(FinalStatus.KILLED, 1, "Killed because the command that ran it has gone."))
-                self._see_follower_leave()
-                await self._changed()
+                await self._give_up_on_follower()
+
+    async def _expect_follower(self, is_due: Callable[[], Awaitable[bool]]) -> None:
+        """It may have died while this master waited for a container."""
+        came = await self._bells.until(_EVENTS, lambda: bool(self._followers), _ARRIVAL_S)
+        if not came and await is_due() and not self._followers:
+            await self._give_up_on_follower()
+
+    async def _give_up_on_follower(self) -> None:
+        self._tally.end(Outcome(FinalStatus.KILLED, 1, "Killed because the command that ran it has gone."))
+        self._see_follower_leave()
+        await self._changed()
 
     async def _answer(self, request: Request, link: Link) -> Reply:
         name, wait_s, previous = request.name or "", min(request.wait_s, LONGEST_WAIT_S), None

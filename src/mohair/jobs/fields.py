@@ -3,29 +3,39 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
 from typing import Any
 
 from mohair.model.errors import InputError
 from mohair.model.units import parse_mib, parse_ms
 
 MOST = 1_000_000
+SIZE = "a size, such as 2GiB"
 
 Check = Callable[[Any, str], Any]
 
 
+class Null(str):
+    """A file's `null` or `~`. A field that has it is not given; in a list or a variable it is that text."""
+
+
 def wrong(where: str, expected: str, value: object) -> InputError:
-    shown = repr(value) if isinstance(value, str | int | float | None) else f"a {type(value).__name__}"
+    if value is None:
+        return InputError(f"{where} is missing; it must be {expected}")
+    shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
     return InputError(f"{where} must be {expected}, not {shown[:80]}")
 
 
-def text(value: object, where: str) -> str:
-    if isinstance(value, os.PathLike) or type(value) in (int, float):
+def text(value: object, where: str, expected: str = "text") -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fsdecode(value)
+    elif isinstance(value, Real) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
-        raise wrong(where, "text", value)
+        raise wrong(where, expected, value)
     try:
         if b"\0" not in value.encode(errors="surrogateescape"):
-            return value
+            return str.__str__(value)  # No subclass, such as NumPy's, can be sent to a master.
     except UnicodeEncodeError:
         pass
     raise InputError(f"{where} holds a character that no program can be given, such as NUL")
@@ -34,9 +44,9 @@ def text(value: object, where: str) -> str:
 def whole(least: int, most: int = MOST) -> Check:
     def check(value: object, where: str) -> int:
         number = int(value) if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", value) else value
-        if isinstance(number, bool) or not isinstance(number, int) or not least <= number <= most:
+        if isinstance(number, bool) or not isinstance(number, Integral) or not least <= int(number) <= most:
             raise wrong(where, f"a whole number from {least} to {most}", value)
-        return number
+        return int(number)
 
     return check
 
@@ -49,11 +59,12 @@ def flag(value: object, where: str) -> bool:
 
 
 def size_mib(value: object, where: str) -> int:
-    return _parsed(parse_mib, value, where)
+    return _parsed(parse_mib, text(value, where, SIZE), where)
 
 
 def seconds(value: object, where: str) -> float:
-    return _parsed(parse_ms, f"{value:.3f}" if isinstance(value, float) else value, where) / 1000
+    written = f"{value:.3f}" if isinstance(value, float) else text(value, where, "seconds, or a time such as 10m")
+    return _parsed(parse_ms, written, where) / 1000
 
 
 def texts(value: object, where: str) -> tuple[str, ...]:
@@ -112,11 +123,10 @@ def known(value: object, names: Collection[str], where: str) -> dict[str, Any]:
             near = get_close_matches(str(key)[:80].lower(), names, 1)
             hint = f"did you mean {near[0]}?" if near else f"the fields are {', '.join(names)}"
             raise InputError(f"{where}{'.' * bool(where)}{str(key)[:80]} is not a field; {hint}")
-    return {key: item for key, item in value.items() if item is not None}
+    return {key: item for key, item in value.items() if item is not None and not isinstance(item, Null)}
 
 
-def _parsed(parse: Callable[[str], int], value: object, where: str) -> int:
-    written = text(value, where)
+def _parsed(parse: Callable[[str], int], written: str, where: str) -> int:
     try:
         return parse(written)
     except InputError as error:

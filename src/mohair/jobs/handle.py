@@ -4,9 +4,9 @@ import functools
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 from msgspec import Struct
 
@@ -147,12 +147,16 @@ class Connection:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def submit(self, job: Job | str | os.PathLike[str]) -> Application:
-        """Takes a job, or the path of its file. Returns once a queue has accepted it."""
+    def submit(self, job: Job | Mapping[str, Any] | str | os.PathLike[str]) -> Application:
+        """Takes a job, its fields, or the path of its file. Returns once a queue has accepted it."""
         if isinstance(job, str | os.PathLike):
             job = Job.from_file(job)
+        elif isinstance(job, Mapping):
+            from mohair.jobs.spec_files import job_of
+
+            job = job_of(dict(job))
         if not isinstance(job, Job):
-            raise fields.wrong("job", "a mohair.Job or the path of one", job)
+            raise fields.wrong("job", "a mohair.Job, a dict of its fields, or the path of its file", job)
         if (user := job.user or self._user) not in self._clients:
             self._clients[user] = AsyncClusterClient(self._site.conf, user=user)
         cluster, prepared = self._clients[user], prepare(job, self._site.local, note)

@@ -48,7 +48,8 @@ class Journal:
             if page != self._saved_books:
                 self._saved_books = page
                 await self._cluster.stage_bytes(self._application, _BOOKS, page)
-                self._failing = False
+                if self._failing:  # The store may have missed a change too.
+                    self._failing, self._saved_store_version = False, -1
             if store_version != self._saved_store_version:
                 self._saved_store_version = store_version
                 await self._cluster.stage_bytes(

@@ -13,7 +13,7 @@ from mohair.jobs.desk import Desk
 from mohair.jobs.journal import Journal
 from mohair.jobs.launch import from_pieces
 from mohair.jobs.master import JobMaster
-from mohair.jobs.plan import PLAN_VARIABLE, Plan, unpack
+from mohair.jobs.plan import PLAN_VARIABLE, UNFOLLOWED_FILE, Plan, unpack
 from mohair.model.errors import MohairError
 
 _READING_S = 600.0  # A follower's reader may be a person at a pager.
@@ -30,7 +30,13 @@ async def _run(plan: Plan) -> None:
     held, key = keys.in_container()
     async with AsyncMasterClient.in_container() as manager, AsyncClusterClient() as cluster:
         application = manager.attempt.application
-        desk = Desk(os.environ["NM_HOST"], application, key)
+
+        async def follower_is_due() -> bool:
+            with suppress(MohairError):
+                return await cluster.staged_bytes(application, UNFOLLOWED_FILE) is None
+            return False
+
+        desk = Desk(os.environ["NM_HOST"], application, key, follower_is_due if plan.followed else None)
 
         def tell(event: Event) -> None:
             if plan.followed:

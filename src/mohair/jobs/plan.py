@@ -12,6 +12,7 @@ from mohair.model.resources import Resource
 
 APPLICATION_TYPE = "MOHAIR"
 PLAN_VARIABLE = "MOHAIR_PLAN"
+UNFOLLOWED_FILE = "unfollowed"  # Staged by a follower that lives, but cannot reach the master.
 GANG_PATIENCE_MS = 30_000
 UNLIMITED = -1
 

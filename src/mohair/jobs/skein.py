@@ -38,7 +38,10 @@ def translate(document: object) -> dict[str, Any]:
         raise _lost("master.security", "the master is guarded by its owner's key, and takes no certificates")
     roles = fields.mapping(_service)(spec.get("services", {}), "services")
     if master.get("script") or master.get("commands"):  # The application lasts as long as this script.
-        roles = {name: role | {"daemon": True} for name, role in roles.items()}
+        for name, role in roles.items():
+            # It starts first, or the services could take all the room and wait for it for ever.
+            needed = fields.texts(role.get("depends", ()), f"services.{name}.depends")
+            role |= {"daemon": True, "depends": (*needed, _MASTER_ROLE)}
         roles[_MASTER_ROLE] = _launch({"resources": {"memory": 512, "vcores": 1}} | master, "master")
     if not roles:
         raise InputError("services or master.script must be given")
@@ -73,7 +76,7 @@ def _launch(service: dict[str, Any], where: str) -> dict[str, Any]:
 
 def _size(value: object, where: str) -> dict[str, Any]:
     size = fields.known(value, ("memory", "vcores", "gpus", "fpgas"), where)
-    memory = fields.text(size.get("memory"), f"{where}.memory")
+    memory = fields.text(size.get("memory"), f"{where}.memory", fields.SIZE)
     # To Skein a GB is a thousand million bytes.
     if decimal := re.fullmatch(r"(\d{1,15}(?:\.\d{1,9})?) *(?=[kmgtb])([kmgt]?)b?", memory.lower(), re.ASCII):
         memory = str(math.ceil(float(decimal[1]) * 1000 ** " kmgt".index(decimal[2] or " ") / (1 << 20)))

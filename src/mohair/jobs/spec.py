@@ -177,6 +177,14 @@ def _roles(value: object, where: str) -> dict[str, Role]:
     return roles
 
 
+def _resources(value: object, where: str) -> dict[str, int]:
+    for name in value if isinstance(value, Mapping) else ():
+        if field := _OWN_FIELDS.get(str(name).lower()):
+            raise InputError(f"{where}.{name} has a field of its own; write {field} beside {where}, not inside it")
+    return dict(fields.mapping(fields.whole(0, 1 << 59))(value, where))
+
+
+_OWN_FIELDS = {"memory": "memory", "memory-mb": "memory", "vcores": "vcores", "gpus": "gpus"}
 _CHECKS: dict[str, fields.Check] = {
     **dict.fromkeys(("script", "python", "label", "name", "queue", "user", "master_python", "directory"), fields.text),
     **dict.fromkeys(("nodes", "racks", "depends", "tags"), fields.texts),
@@ -188,7 +196,7 @@ _CHECKS: dict[str, fields.Check] = {
     **dict.fromkeys(("vcores", "max_attempts"), fields.whole(1)),
     "command": fields.words,
     "memory": fields.size_mib,
-    "resources": fields.mapping(fields.whole(0, 1 << 59)),
+    "resources": _resources,
     "env": fields.variables,
     "priority": fields.whole(-fields.MOST),
     "roles": _roles,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from mohair.jobs import skein
+from mohair.jobs import fields, skein
 from mohair.jobs.spec import Job, given, job_from
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
@@ -31,12 +31,17 @@ def read_job(path: str | os.PathLike[str]) -> Job:
         document = _json(data) if Path(path).suffix.lower() == ".json" else _yaml(data)
         if document is None:
             raise InputError("it is empty")
-        job = job_from(skein.translate(document) if skein.is_skein(document) else document)
+        job = job_of(document)
     except RecursionError:
         raise InputError(f"{path}: {_TOO_DEEP}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return job_from(given(job) | {"directory": Path(path).absolute().parent / os.path.expanduser(job.directory or "")})
+
+
+def job_of(document: object) -> Job:
+    """Mohair's fields, or Skein's."""
+    return job_from(skein.translate(document) if skein.is_skein(document) else document)
 
 
 def _json(data: bytes) -> object:
@@ -85,7 +90,9 @@ class _Values:
             return [self.of(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return fields.Null(node.value) if node.value else None
+        return node.value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}

@@ -30,6 +30,7 @@ MASTER_SIZE = Resource(256, 1)
 
 _USUAL_MIB = 1024
 _LEAST_MIB = 64
+_RECALL_S = 5.0
 _ATTEMPTS = 2
 _ATTEMPT_WINDOW_MS = 3_600_000  # A master that failed longer ago is not held against the job.
 
@@ -103,7 +104,14 @@ async def submit(
             held = await cluster.credentials(file for role in roles.values() for file in role.launch.files.values())
             env = master.env | in_pieces(PLAN_VARIABLE, pack(plan))
             master = replace(master, env=env, tokens=keys.with_key(held, key))
-        await _send(cluster, app_id, _submission(job, prepared, plan, master, maximum))
+        submission = _submission(job, prepared, plan, master, maximum)
+        try:
+            await _send(cluster, app_id, submission)
+        except asyncio.CancelledError:  # The caller will never learn its id, so it must not run.
+            with suppress(MohairError, TimeoutError):
+                async with asyncio.timeout(_RECALL_S):
+                    await cluster.kill(app_id, "Killed because its submission was interrupted.")
+            raise
     except MohairError:
         if not site.local:
             with suppress(MohairError):
