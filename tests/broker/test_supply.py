@@ -153,17 +153,6 @@ def test_a_released_victim_holds_nobody_back(world):
     assert world.status(world.reserve(gib("a"), gib("b"), gang=True)) == "PENDING"
 
 
-def test_parts_that_block_each_other_outside_gangs_are_freed_too(world):
-    older = world.reserve(gib("a", 6))
-    world.wait(1)
-    younger = world.reserve(gib("a", 6), queue="etl")
-    world.grant(*world.orders_of(older)[:4])
-    world.grant(*world.orders_of(younger)[:4])
-    world.wait(35)
-    world.schedule()
-    assert (world.status(older), world.status(younger)) == ("ALLOCATED", "PENDING")
-
-
 def test_a_cluster_with_gangs_gets_them_whole_and_none_backs_off():
     world = World({}, MOHAIR)
     world.release(world.obtain(gib("a")))

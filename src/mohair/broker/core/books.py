@@ -87,6 +87,11 @@ def all_idle(queue: Queue) -> Iterator[Holding]:
     return (holding for by_node in queue.idle.values() for shelf in by_node.values() for holding in shelf)
 
 
+def all_idle_on(state: State, node: str) -> Iterator[Holding]:
+    shelves = (by_node.get(node, ()) for queue in state.queues.values() for by_node in queue.idle.values())
+    return (holding for shelf in shelves for holding in shelf)
+
+
 def strip(state: State, part: Part, cache: bool) -> None:
     """Take away all that a part has and has asked for."""
     for want in list(part.wants):

@@ -1,8 +1,8 @@
-"""Frees those who each hold a piece of what the other needs, where the cluster has no gangs of its own."""
+"""Frees gangs that each hold a piece of what the other needs, where the cluster has no gangs of its own."""
 
-from mohair.broker.core import admission, books, supply
+from mohair.broker.core import admission, books
 from mohair.broker.core.records import Cause, Status
-from mohair.broker.core.state import Part, Reservation, State
+from mohair.broker.core.state import Reservation, State
 
 
 def back_off_stalled_gangs(state: State) -> None:
@@ -27,20 +27,6 @@ def bring_back_gangs(state: State) -> None:
         gang.status = Status.PENDING
         state.note(gang, Cause.BROKER, True)
         admission.place_late(state, gang)
-
-
-def untangle_parts(state: State) -> None:
-    """Parts outside gangs gather chunks too. Of those stalled on one node, all but the oldest start again."""
-    if not state.settings.breaks_deadlocks:
-        return
-    stalled: dict[str, list[Part]] = {}
-    for part in supply.waiting_parts(state):
-        idle_ms = state.now_ms - part.progress_ms
-        if part.holdings and not part.reservation.gang and idle_ms >= state.settings.stall_limit_ms:
-            stalled.setdefault(part.node, []).append(part)
-    for node, parts in stalled.items():
-        for part in sorted(parts, key=lambda part: part.reservation.placed_ms)[1:]:
-            supply.start_afresh(state, part, node, cache=False)
 
 
 def _back_off(state: State, gang: Reservation) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.broker.core import admission, checks, clients, deadlock, inputs, queues, reports, statuses, supply
+from mohair.broker.core import admission, checks, clients, deadlock, inputs, queues, reports, stalls, statuses, supply
 from mohair.broker.core.effects import Effect
 from mohair.broker.core.records import Cause, Status
 from mohair.broker.core.settings import Settings, full_name
@@ -46,7 +46,7 @@ def _tick(state: State, _: inputs.Tick) -> None:
     if (late_ms := state.now_ms - state.swept_ms) >= state.settings.sweep_interval_ms:
         state.swept_ms = state.now_ms - late_ms % state.settings.sweep_interval_ms
         queues.sweep(state)
-        deadlock.untangle_parts(state)
+    stalls.relieve(state)
 
 
 def _stop(state: State, _: inputs.Stop) -> None:

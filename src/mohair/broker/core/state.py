@@ -62,6 +62,7 @@ class Part(Struct, eq=False):
     status: Status = Status.PENDING
     grant: PartReport | None = None
     progress_ms: int = 0
+    relieved_ms: int = 0  # When idle containers last went back for its sake.
     holdings: list[Holding] = []
     wants: dict[Want, None] = {}
 

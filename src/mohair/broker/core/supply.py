@@ -16,8 +16,8 @@ from mohair.broker.core.sizing import Plan, Sizing, total
 from mohair.broker.core.state import Holding, Part, Queue, Reservation, State, Want
 from mohair.model.resources import NOTHING, Resource
 
-# How long a part that the broker steers waits on one node. Hadoop grants at a node's heartbeat, once a second.
-_PATIENCE_MS = 3000
+# How long a part gets nothing before the broker steps in. Hadoop grants at a node's heartbeat, once a second.
+PATIENCE_MS = 3000
 
 _Spot = tuple[str, Plan]
 _Taken = dict[tuple[str, Resource], int]
@@ -107,17 +107,20 @@ def make_room(state: State) -> None:
     for node in filter(None, map(state.nodes.get, crowded)):
         if state.claimed.get(node.name, NOTHING).fits_in(node.capacity):
             continue
-        shelves = (by_node.get(node.name, ()) for queue in state.queues.values() for by_node in queue.idle.values())
-        for holding in sorted((each for shelf in shelves for each in shelf), key=lambda each: each.idle_since_ms):
-            over = sizing_of(holding.queue).counted(state.claimed[node.name] - node.capacity)
-            if min(over.memory_mib, holding.size.memory_mib) > 0 or min(over.vcores, holding.size.vcores) > 0:
+        for holding in sorted(books.all_idle_on(state, node.name), key=lambda each: each.idle_since_ms):
+            if eases(holding, state.claimed[node.name] - node.capacity):
                 books.evict(state, holding)
+
+
+def eases(holding: Holding, shortage: Resource) -> bool:
+    short, size = sizing_of(holding.queue).counted(shortage), holding.size
+    return min(short.memory_mib, size.memory_mib) > 0 or min(short.vcores, size.vcores) > 0
 
 
 def steer(state: State) -> None:
     """With a fresh list of nodes, move the parts that are stuck on a full one and need not be."""
     for part in waiting_parts(state):
-        if part.ask.locality is Locality.MUST or state.now_ms - part.progress_ms < _PATIENCE_MS:
+        if part.ask.locality is Locality.MUST or state.now_ms - part.progress_ms < PATIENCE_MS:
             continue
         if next(iter(part.wants)).together:
             continue  # Its gang has a turn in the cluster, which it would lose.
@@ -250,8 +253,8 @@ def _first_choice(state: State, part: Part) -> str:
     named = part.ask.node
     if not _is_steered(part) or _has_room(state, part, named, total(part.plan)):
         return named
-    large_enough = (node.name for node in state.nodes.values() if _fits(part, total(part.plan), node.capacity))
-    stays = named in state.nodes and _fits(part, total(part.plan), state.nodes[named].capacity)
+    large_enough = (node.name for node in state.nodes.values() if fits(part, total(part.plan), node.capacity))
+    stays = named in state.nodes and fits(part, total(part.plan), state.nodes[named].capacity)
     return _roomy_node(state, part) or (named if stays else next(large_enough, named))
 
 
@@ -265,8 +268,8 @@ def _has_room(state: State, part: Part, name: str, size: Resource) -> bool:
     if not (node := state.nodes.get(name)):
         return False
     own_orders = sum((want.order.size for want in part.wants if want.order.node == name), NOTHING)
-    return _fits(part, size, node.capacity - node.used.combine(state.claimed.get(name, NOTHING) - own_orders, max))
+    return fits(part, size, node.capacity - node.used.combine(state.claimed.get(name, NOTHING) - own_orders, max))
 
 
-def _fits(part: Part, size: Resource, room: Resource) -> bool:
+def fits(part: Part, size: Resource, room: Resource) -> bool:
     return sizing_of(part.reservation.queue).counted(size).fits_in(room.combine(NOTHING, max))
