@@ -6,6 +6,7 @@ from mohair.broker import Broker
 from mohair.client import InputError
 from mohair.config.properties import as_xml
 from mohair.config.queues import CLASS, CLASSES
+from mohair.testing import YarnCluster
 from tests.broker.pretend import PretendCluster
 from tests.broker.world import gib, refused
 from tests.support import until
@@ -51,6 +52,23 @@ def test_03_placement_and_the_acl_come_from_the_allocation_file_as_it_now_is(tmp
         with refused(400):
             until(lambda: not queue_of("ann", queue="etl"))
         assert queue_of("carol", queue="etl") == "root.etl"
+
+
+def test_a_local_clusters_allocations_apply_as_they_now_are(tmp_path, mohair):
+    (tmp_path / "yarn-site.xml").write_text(as_xml({CLASS: CLASSES["fair"]}))
+    save(file := tmp_path / "fair-scheduler.xml", ALLOCATIONS.format("ann"))
+    with (
+        YarnCluster(conf=tmp_path) as cluster,
+        Broker(cluster.conf_dir, connector=PretendCluster(), settings={"yarn.nodes.refresh.ms": 50}) as broker,
+    ):
+        me = broker.client()
+        assert me.reserve([gib("full")], user="carol").report.queue == "root.carol"
+        with refused(400):
+            me.reserve([gib("full")], user="carol", queue="etl")
+        save(file, ALLOCATIONS.format("carol"))
+        mohair("queues", "apply", file, "--conf", cluster.conf_dir)
+        with refused(400):
+            until(lambda: me.reserve([gib("full")], user="ann", queue="etl").release())
 
 
 def test_a_capacity_file_can_be_named(tmp_path):

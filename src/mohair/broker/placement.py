@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mohair.broker.core.errors import BrokerError, Code
+from mohair.cluster.home import Home, Recipe
+from mohair.config.discovery import LOCAL_MARK
 from mohair.config.properties import Properties, read_directory
 from mohair.config.queue_files import FAIR_FILE, read_queue_file
 from mohair.config.queues import ALLOCATION_FILE, CLASS, read_scheduler
@@ -26,14 +28,16 @@ log = logging.getLogger(__name__)
 
 
 class Placement:
-    """By the `named` file, or else the Fair scheduler's in `conf`. With neither, a queue is taken as it is given.
+    """By the `named` file, or else the cluster's Fair allocations. With neither, a queue is taken as it is given.
 
     All but `known` may block.
     """
 
     def __init__(self, conf: Path | None, named: str) -> None:
         self._site = read_directory(conf, "core-site.xml", "yarn-site.xml") if conf else Properties()
-        self._path = Path(named).absolute() if named else _allocation_file(conf, self._site)
+        # A local cluster keeps its allocations with its settings, and not among the client's files.
+        self._home = Home(Path(local)) if not named and (local := self._site.text(LOCAL_MARK)) else None
+        self._path = Path(named).absolute() if named else None if self._home else _allocation_file(conf, self._site)
         self._stamp = self._read_stamp()
         self._policy = self._read()
         self._answers: dict[tuple[str, str], str] = {}
@@ -73,13 +77,17 @@ class Placement:
             return
         self._answers, self._answers_since = {}, time.monotonic()
 
-    def _read_stamp(self) -> tuple[int, int] | None:
+    def _read_stamp(self) -> Recipe | tuple[int, int] | None:
+        if self._home:
+            return running.recipe if (running := self._home.running()) else self._home.recipe()
         with suppress(OSError):
             if self._path:
                 return (status := self._path.stat()).st_mtime_ns, status.st_size
         return None
 
     def _read(self) -> Policy | None:
+        if isinstance(recipe := self._stamp, Recipe) and recipe.allocations:
+            return Scheduler(recipe.interpret("the cluster's settings").manager.scheduler).policy
         if not self._path:
             return None
         file = read_queue_file(self._path)
