@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -85,6 +87,34 @@ def test_callbacks_get_the_news_and_one_that_fails_hurts_nobody(broker, caplog):
         ("RELEASED", "ADMIN"),
     ]
     until(lambda: caplog.text.count("a callback failed") == 2)
+
+
+def test_a_callback_that_could_never_run_is_refused(broker):
+    for callback, message in ((None, "must be a function"), (asyncio.sleep, "use AsyncBroker")):
+        with pytest.raises(InputError, match=message):
+            broker.client().on_event(callback)
+
+
+def test_what_has_ended_does_not_stand_for_its_namesake(broker):
+    me = broker.client()
+    (first := me.reserve([gib("roomy")], id="query").wait(60)).release()
+    second = me.reserve([gib("roomy")], id="query")
+    first.release()
+    with refused(170):
+        first.expand(gib("roomy"))
+    assert [each.id for each in broker.overview().reservations] == [second.id]
+
+
+def test_a_forked_child_is_refused_and_leaves_its_parents_room_alone(broker, monkeypatch):
+    me = broker.client()
+    held = me.reserve([gib("roomy")]).wait(60)
+    with monkeypatch.context() as child:
+        child.setattr("mohair.broker.process.os", SimpleNamespace(getpid=os.getppid))
+        for call in (lambda: me.reserve([gib("roomy")]), held.release, broker.client, broker.metrics):
+            with pytest.raises(InputError, match="before the process forked"):
+                call()
+        me.close()
+    assert [each.id for each in broker.overview().reservations] == [held.id]
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def placeholder(container):
 
 
 def test_07_17_20_22_24_a_gang_is_granted_expanded_cached_and_returned(start, cluster):
-    broker, me, left, right = start()
+    broker, me, left, right = start({"cache.eviction.timeout.policy.idle.timeout.ms": 3_600_000})
     asks = [Ask(left, "2 GiB", 1), Ask(right, vcores=1)]
     held = me.reserve(asks, gang=True).wait(60)
     assert [(event.status, event.parts) for event in me.events(0)] == [("PENDING", ()), ("ALLOCATED", ("0", "1"))]
@@ -108,7 +108,8 @@ def test_07_17_20_22_24_a_gang_is_granted_expanded_cached_and_returned(start, cl
     until(lambda: all(map(placeholder, containers)))
     held.release()
     again = me.reserve(asks, gang=True)
-    assert (more.status, again.status, in_use(cluster)) == ("RELEASED", "ALLOCATED", len(containers))
+    assert (more.status, again.status) == ("RELEASED", "ALLOCATED")
+    assert {name for part in again.parts for name in part.containers} < set(containers)
     again.release()
     assert broker.empty_cache() == len(containers)
     until(lambda: not in_use(cluster) and not any(map(placeholder, containers)))
@@ -159,6 +160,7 @@ def test_31_a_killed_master_loses_its_queue_alone(start, cluster):
     doomed, spared = me.reserve([gib(left)]).wait(60), me.reserve([gib(right)], queue="etl").wait(60)
     cluster.kill(unfinished(cluster)[0].id)
     until(lambda: doomed.status == "LOST")
+    assert "ApplicationMasterService" not in doomed.report.reason
     assert (me.reserve([gib(left)]).wait(60).status, spared.status) == ("ALLOCATED", "ALLOCATED")
 
 

@@ -5,6 +5,8 @@ import contextlib
 import http.client
 import json
 import re
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,7 @@ from tests.broker.world import gib, refused
 from tests.support import until
 
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("ann", "bob", "ops")}
+LEASE_S = 600
 ONE_GIB = {"node": "roomy", "memory": "1 GiB"}
 
 
@@ -28,6 +31,25 @@ def cluster():
 def url(cluster):
     with service(cluster, {"admin.users": "ops", "client.events.kept": 6}, {v: k for k, v in TOKENS.items()}) as url:
         yield url
+
+
+@pytest.fixture
+def patient(cluster, monkeypatch):
+    """A service whose leases no slow machine can outlast, though its clients beat twenty times a second."""
+    monkeypatch.setattr("mohair.broker.remote._BEATS_PER_LEASE", LEASE_S * 20)
+    with service(cluster, {"client.lease.ms": LEASE_S * 1000}) as url:
+        yield url
+
+
+@pytest.fixture
+def skip_a_lease(monkeypatch):
+    """Puts the clocks of the service and its clients forward."""
+    skipped = []
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
+    clock.monotonic_ns = lambda: int(clock.monotonic() * 1e9)
+    for module in ("remote", "shell"):
+        monkeypatch.setattr(f"mohair.broker.{module}.time", clock)
+    return lambda: skipped.append(LEASE_S)
 
 
 def send(url, method, path, body=None, headers=None):
@@ -203,18 +225,16 @@ def test_33_a_client_that_is_cut_off_for_a_while_misses_nothing(cluster):
         assert [event.number for event in me.events()] == list(range(1, 10))
 
 
-def test_33_a_client_that_stays_cut_off_is_dropped_and_knows_it(cluster):
-    with service(cluster, {"client.lease.ms": 3000}) as url, on_a_thread(Relay(url)) as relay:
-        watcher = Broker.connect(url)
-        watcher.nodes()
-        with Broker.connect(relay.url) as broker:
-            held = broker.client().reserve([gib("full")])
-            relay.cut()
-            until(lambda: held.status == "LOST" and not watcher.overview().reservations)
-            assert "mohair_broker_clients_lost_total 1.0" in watcher.metrics()
+def test_33_a_client_that_stays_cut_off_is_dropped_and_knows_it(skip_a_lease, patient):
+    with on_a_thread(Relay(patient)) as relay, Broker.connect(patient) as watcher, Broker.connect(relay.url) as broker:
+        held = broker.client().reserve([gib("full")])
+        relay.cut()
+        # More than once, since a last beat may still be on its way.
+        until(lambda: skip_a_lease() or (held.status == "LOST" and not watcher.overview().reservations))
+        assert "mohair_broker_clients_lost_total 1.0" in watcher.metrics()
 
 
-def test_what_a_failed_or_cancelled_call_may_have_left_is_released(cluster):
+def test_what_a_failed_or_cancelled_call_may_have_left_is_released(patient):
     async def cancelled(url):
         async with AsyncBroker.connect(url) as broker, broker.client() as me:
             call = asyncio.create_task(me.reserve([gib("full")]))
@@ -222,15 +242,14 @@ def test_what_a_failed_or_cancelled_call_may_have_left_is_released(cluster):
             call.cancel()
             return await anext(event.reservation async for event in me.events() if event.status.ended)
 
-    with service(cluster, {"client.lease.ms": 5000}) as url:
-        assert asyncio.run(cancelled(url)).reason == ""
-        with on_a_thread(Relay(url)) as relay, Broker.connect(relay.url) as broker, broker.client() as me:
-            held = me.reserve([gib("full")])
-            relay.cut()
-            with pytest.raises(UnreachableError, match="cannot reach the broker"):
-                held.release()
-            relay.open = True
-            until(lambda: held.status == "RELEASED")
+    assert asyncio.run(cancelled(patient)).reason == ""
+    with on_a_thread(Relay(patient)) as relay, Broker.connect(relay.url) as broker, broker.client() as me:
+        held = me.reserve([gib("full")])
+        relay.cut()
+        with pytest.raises(UnreachableError, match="cannot reach the broker"):
+            held.release()
+        relay.open = True
+        until(lambda: held.status == "RELEASED")
 
 
 def test_a_credentials_file(tmp_path):

@@ -139,10 +139,10 @@ class AsyncClient(tracking.Registered):
 
     def on_event(self, callback: Callable[[Event], object]) -> None:
         """The callback runs in a task of its own, and may be a coroutine function."""
-        self._callbacks.start(self._call_back(tracking.Reader(self._feed, self._feed.last), callback))
+        self._callbacks.start(self._call_back(self._reader_for(callback), callback))
 
     async def close(self) -> None:
-        if self._feed.closed is None:
+        if self._needs_closing():
             await self._link.call(inputs.Unregister(self._caller, self.handle))
 
     async def _obtain(self, call: inputs.Reserve | inputs.Expand) -> AsyncReservation:

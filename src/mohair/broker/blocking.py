@@ -4,6 +4,7 @@
 
 import asyncio
 import atexit
+import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from mohair.broker.core.records import Ask, Event, Overview, ReservationReport
 from mohair.broker.core.state import EvictionPolicy
 from mohair.broker.feed import Feed, Latest
 from mohair.broker.shell import Shell
+from mohair.model.errors import InputError
 
 T = TypeVar("T")
 
@@ -37,7 +39,7 @@ class _OwnThread:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="mohair-broker", daemon=True)
         self._thread.start()
-        self._closing = threading.Lock()
+        self._closing = threading.RLock()
         atexit.register(self.close)  # Or Hadoop would keep its room for ten minutes more.
         try:
             self._run(shell.start())
@@ -70,10 +72,11 @@ class _OwnThread:
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._loop.is_closed():
-            work.close()
-            raise BrokerError(Code.CANNOT_CONNECT, "the broker is not running")
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        with self._closing:  # Or the work could be left to a loop that has just stopped, and never be answered.
+            if self._loop.is_closed():
+                work.close()
+                raise BrokerError(Code.CANNOT_CONNECT, "the broker is not running")
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
         finally:
@@ -146,11 +149,13 @@ class Client(tracking.Registered):
 
     def on_event(self, callback: Callable[[Event], object]) -> None:
         """From now on, call this with each event that `is_news`, in order, on a thread of its own."""
-        reader = tracking.Reader(self._feed, self._feed.last)
+        if inspect.iscoroutinefunction(callback):
+            raise InputError("nothing would await this callback; give a plain function, or use AsyncBroker")
+        reader = self._reader_for(callback)
         threading.Thread(target=self._call_back, args=(reader, callback), name="mohair-events", daemon=True).start()
 
     def close(self) -> None:
-        if self._feed.closed is None:
+        if self._needs_closing():
             self._link.call(inputs.Unregister(self._caller, self.handle))
 
     def _obtain(self, call: inputs.Reserve | inputs.Expand) -> Reservation:

@@ -11,11 +11,13 @@ from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Event, Overview, ReservationReport
 from mohair.broker.core.settings import Settings
 from mohair.broker.feed import Feed
+from mohair.broker.process import OwnProcess
 from mohair.broker.transport import Connection, Transport
 from mohair.model.errors import MohairError, ProtocolError, UnreachableError
 
 T = TypeVar("T")
 
+_BEATS_PER_LEASE = 5
 _RESUME_S = 0.1
 _FAREWELL_S = 5
 _REPORT_OR_NONE = ReservationReport | None
@@ -55,7 +57,7 @@ class _Session:
     def _beat(self) -> None:
         """The lease is counted from when a beat was sent, so that we give up no later than the broker does."""
         lapses = time.monotonic() + self._lease_s
-        while not self._over.wait(max(min(self._lease_s / 5, lapses - time.monotonic()), 0)):
+        while not self._over.wait(max(min(self._lease_s / _BEATS_PER_LEASE, lapses - time.monotonic()), 0)):
             if (sent := time.monotonic()) >= lapses:
                 self._end(f"the broker at {self._transport.url} has not renewed this client's lease")
                 return
@@ -98,8 +100,10 @@ class Remote:
         self._transport = Transport(url, token)
         self._sessions: dict[str, _Session] = {}
         self._lock = threading.Lock()
+        self._process = OwnProcess()
 
     def call(self, call: inputs.Input[T]) -> T:
+        self._process.require()
         try:
             return cast(T, self._send(call))
         except (TypeError, OverflowError, UnicodeError) as error:
@@ -118,9 +122,12 @@ class Remote:
         return self._session(handle).feed
 
     def metrics(self) -> str:
+        self._process.require()
         return cast(bytes, self._transport.call("GET", "/metrics")).decode()
 
     def close(self) -> None:
+        if not self._process.is_this():
+            return
         with self._lock:
             sessions, self._sessions = self._sessions, {}
         for session in sessions.values():
@@ -169,7 +176,7 @@ class Remote:
         """The client's path. A call that is tried again is no longer disowned."""
         session = self._session(call.handle)
         if session.feed.closed is not None:
-            raise BrokerError(Code.UNKNOWN_HANDLE, f"this client is not registered: {session.feed.closed}")
+            raise BrokerError(Code.UNKNOWN_HANDLE, f"this client has ended: {session.feed.closed}")
         session.disowned.discard(call.id)
         return session.path
 

@@ -38,6 +38,7 @@ from mohair.broker.core.settings import Settings
 from mohair.broker.core.state import EvictionPolicy, State
 from mohair.broker.feed import Feed
 from mohair.broker.placement import Placement
+from mohair.broker.process import OwnProcess
 from mohair.broker.yarn import YarnConnector
 from mohair.broker.yarn_master import first_line
 from mohair.cluster.finding import found
@@ -77,6 +78,7 @@ class Shell:
         self._own_connector = connector
         self._core = Core(settings, random.random, evicts)
         self._lock = threading.Lock()
+        self._process = OwnProcess()
         self._running = False
         self._epoch_ms = now_ms() - time.monotonic_ns() // 1_000_000  # So that setting the clock fires no timer.
         self._feeds: dict[str, Feed] = {}
@@ -104,6 +106,7 @@ class Shell:
         await self._exits.aclose()
 
     def step(self, happened: inputs.Input[T]) -> T:
+        self._process.require()
         with self._lock:
             if not self._running:
                 raise BrokerError(Code.CANNOT_CONNECT, "the broker is not running")
@@ -125,6 +128,7 @@ class Shell:
         return answer
 
     def read(self, look: Callable[[State], T]) -> T:
+        self._process.require()
         with self._lock:
             return look(self._core.state)
 
@@ -135,6 +139,7 @@ class Shell:
 
     def reserve_at_once(self, call: inputs.Reserve) -> ReservationReport | None:
         """None if the user's queue has yet to be worked out, or its master to start. Then call `reserve`."""
+        self._process.require()
         if (queue := self._placement.known(call.user or call.caller.name, call.queue)) is None:
             return None
         answer = self.step(call if queue is call.queue else replace(call, queue=queue))

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 
 from mohair.broker.connector import Connector
 from mohair.broker.core import checks, inputs
-from mohair.broker.core.errors import BrokerError
+from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Ask, Caller, Event, PartReport, ReservationReport, Status
 from mohair.broker.core.state import EvictionPolicy
 from mohair.broker.feed import Feed, Latest
+from mohair.broker.process import OwnProcess
 from mohair.broker.settings import read_settings
 from mohair.broker.shell import Shell
 from mohair.model.errors import InputError, MohairError, WaitTimeoutError
@@ -149,6 +150,16 @@ class Registered:
 
     def _welcome(self, handle: str, feed: Feed) -> None:
         self.handle, self._feed, self._reader, self._caller = handle, feed, Reader(feed), own_caller()
+        self._process = OwnProcess()
+
+    def _needs_closing(self) -> bool:
+        """A forked child that leaves its parent's `with` block must leave the parent's room alone."""
+        return self._feed.closed is None and self._process.is_this()
+
+    def _reader_for(self, callback: object) -> Reader:
+        if not callable(callback):
+            raise InputError(f"the callback is {checks.shown(callback)}, and must be a function of one event")
+        return Reader(self._feed, self._feed.last)
 
     def _reserving(
         self, asks: Sequence[Ask], queue: str, gang: bool, user: str | None, given: str | None
@@ -156,6 +167,8 @@ class Registered:
         return inputs.Reserve(self._caller, self.handle, _id_or_new(given), user or "", queue, asks, gang)
 
     def _expanding(self, parent: Tracked | str, ask: Ask, given: str | None) -> inputs.Expand:
+        if isinstance(parent, Tracked) and parent.status.ended and self._feed.closed is None:  # Its id may be reused.
+            raise BrokerError(Code.UNKNOWN_PARENT, f"the reservation {parent.id} is {parent.status}")
         return inputs.Expand(self._caller, self.handle, _id_or_new(given), _id_of(parent), ask)
 
     def _releasing(self, reservation: Tracked | str) -> inputs.Release | None:

@@ -13,6 +13,7 @@ from mohair.client import (
     AskKey,
     AsyncMasterClient,
     AsyncNodeClient,
+    AttemptNotFoundError,
     Container,
     ExitStatus,
     FinalStatus,
@@ -93,6 +94,8 @@ class YarnMaster:
             except InvalidResourceRequestError as error:
                 dropped = [key for key in self._orders if not self._client.wanted(key)]
                 news = [Refused(order, first_line(error)) for key in dropped for order in self._forget(key)]
+            except AttemptNotFoundError:  # Hadoop's words for it are about a cache of its own.
+                raise MohairError("its application was killed, or the cluster has stopped or restarted") from None
             except UnreachableError:
                 failing_since = failing_since or loop.time()
                 if loop.time() - failing_since >= self._patience_s:
