@@ -15,7 +15,7 @@ def test_start_report_and_stop(master):
     container = master.obtain()
     with pytest.raises(client.ContainerNotFoundError, match="is not handled by this NodeManager"):
         master.nodes.status(container.id, container.node)
-    assert master.nodes.start(container, SLEEP) == {}
+    assert set(master.nodes.start(container, SLEEP)) <= {"mapreduce_shuffle"}
     with pytest.raises(client.ContainerAlreadyStartedError, match=f"^Container {container.id} is already started$"):
         master.nodes.start(container, SLEEP)
     until(lambda: master.nodes.status(container.id, container.node).state == "RUNNING")

@@ -109,7 +109,7 @@ def test_named_resources_reach_nodes_and_clients(write, tmp_path):
     recipe, (warning,) = make_recipe(tmp_path, {}, 1, "--set")
     assert recipe.interpret("test").node.capacity.named == (("disk", 2048),)
     assert "add tape to yarn.resource-types" in warning
-    Home(tmp_path).write_client_files(recipe.settings, {})
+    Home(tmp_path).write_client_files(recipe.settings, {"yarn.resourcemanager.webapp.address": "127.0.0.1:1"})
     assert read_directory(tmp_path / "conf", "resource-types.xml").expanded() == types
 
 
