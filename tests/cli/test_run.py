@@ -170,6 +170,7 @@ def test_what_can_never_fit_is_refused_with_both_numbers(mohair, options, number
         (["--file", "absent", "true"], "cannot ship absent"),
         (["--archive", __file__, "true"], "an archive's name ends in"),
         (["--file", f"{__file__}#../up", "true"], "must stay inside"),
+        (["--file", f"{__file__}#a", "--file", f"{__file__}#a/b", "true"], "that is inside a, which is shipped too"),
         (["--conf", "absent", "true"], "absent does not exist"),
         (["absent.yaml"], "cannot read absent.yaml"),
         (["--queue", "nowhere", "true"], "unknown queue: nowhere"),

@@ -88,3 +88,9 @@ def test_a_job_whose_submission_is_interrupted_does_not_run_on(cluster, monkeypa
     with pytest.raises(CancelledError):
         cluster.submit(Job(["sleep", "300"]))
     assert cluster.application(sent[0]).status().state == "KILLED"
+
+
+@pytest.mark.parametrize("large", [{"script": "#" * (128 << 10)}, {"script": "true", "env": {"A": "é" * (64 << 10)}}])
+def test_what_no_program_could_be_given_is_refused(cluster, large):
+    with pytest.raises(InputError, match="must be under 128 KiB"):
+        cluster.submit(large)

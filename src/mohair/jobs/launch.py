@@ -16,7 +16,8 @@ from mohair.model.errors import InputError
 from mohair.model.requests import Launch
 
 SCRIPT_LIMIT_BYTES = 1 << 20
-_VARIABLE_BYTES = 100_000  # Linux takes at most 128 KiB in one.
+_WORD_LIMIT_BYTES = 128 << 10  # Linux's, for one argument or variable.
+_VARIABLE_BYTES = 100_000
 _SCRIPT = "MOHAIR_SCRIPT"
 
 # Output passes through cat, since a program that opens /dev/stdout or /dev/stderr would truncate a file
@@ -76,6 +77,11 @@ def command_launch(
 
     `last_setup` is shell text that runs once the variables are set. Its output goes to descriptors 3 and 4.
     """
+    for word in (*command, *(f"{name}={value}" for name, value in env.items())):
+        if len(word.encode(errors="surrogateescape")) >= _WORD_LIMIT_BYTES:
+            raise InputError(
+                f"a script, an argument or a variable must be under 128 KiB; ship {word[:40]!r}... as a file instead"
+            )
     setup = [f"unset ${{!{_SCRIPT}_*}}", "export MOHAIR_CONF_DIR=$HADOOP_CONF_DIR"]
     if surroundings:
         kept = _KEPT + _KEPT_IN_A_GANG * gang

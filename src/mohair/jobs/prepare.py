@@ -64,6 +64,11 @@ def _prepare(
         path = os.path.join(directory, word)
         if _is_beneath(word) and os.path.isfile(path) and PurePath(word).parts[0] not in sources:
             sources[os.path.normpath(word)] = Source(local_file(path).path)
+    for name in sources:
+        if outer := next((str(folder) for folder in PurePath(name).parents if str(folder) in sources), None):
+            raise InputError(
+                f"cannot ship {sources[name].path} as {name}: that is inside {outer}, which is shipped too"
+            )
     command = role.command or ("bash", "-c", role.script)
     launch = command_launch(command, role.env, surroundings, enter=not sources, gang=gang, last_setup=setup)
     return Prepared(role, replace(launch, limit_memory=role.memory is not None), sources)
