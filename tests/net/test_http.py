@@ -99,10 +99,15 @@ def test_a_body_has_a_limit_however_it_is_sent(port):
 
 
 def test_headers_have_a_limit(port):
-    assert ask(port, Cookie="x" * 60_000)[0] == 200
-    with socket.create_connection(("127.0.0.1", port)) as connection:
-        connection.sendall(b"GET /".ljust(65_537, b"x"))
-        assert b"at most 65,536 bytes" in connection.makefile("rb").read()
+    def answer(head):
+        with socket.create_connection(("127.0.0.1", port)) as connection, connection.makefile("rb") as reply:
+            connection.sendall(head)
+            return reply.read()
+
+    start = b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nCookie: "
+    assert answer(start.ljust(65_532, b"x") + b"\r\n\r\n").startswith(b"HTTP/1.1 200")
+    assert b"at most 65,536 bytes" in answer(start.ljust(65_533, b"x") + b"\r\n\r\n")
+    assert b"at most 65,536 bytes" in answer(b"GET /".ljust(65_537, b"x"))
 
 
 def test_a_credential_stands_in_for_the_host_check():

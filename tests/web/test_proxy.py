@@ -1,4 +1,5 @@
 import contextlib
+import http.client
 import http.server
 import json
 import socket
@@ -8,6 +9,8 @@ import pytest
 
 from mohair.client import Submission
 from mohair.model.records import FinalStatus
+
+BROKEN = {"/short": ("Content-Length", "99"), "/unfinished": ("Transfer-Encoding", "chunked")}
 
 
 class Page(http.server.BaseHTTPRequestHandler):
@@ -19,6 +22,11 @@ class Page(http.server.BaseHTTPRequestHandler):
         self.send_header("Set-Cookie", "theirs=1")
         if redirects:
             self.send_header("Location", location)
+        if self.path in BROKEN:
+            self.send_header(*BROKEN[self.path])
+            self.end_headers()
+            self.wfile.write(b"3\r\nabc\r\n")
+            return
         self.end_headers()
         body = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         self.wfile.write(json.dumps({"path": self.path, "headers": dict(self.headers), "body": body}).encode())
@@ -105,6 +113,15 @@ def test_a_browser_sees_a_masters_page_under_a_name_that_serves_nothing_else(web
 def test_without_a_page_of_its_own_it_leads_to_ours(web, register, url):
     base = register(url)
     assert web(f"{base}/").headers["location"] == base.replace("/proxy/", "/cluster/app/")
+
+
+@pytest.mark.parametrize("path", BROKEN)
+def test_a_reply_that_breaks_off_is_not_passed_on_as_whole(web, register, address, shared_cluster, path):
+    log = shared_cluster.conf_dir.parent / "cluster.log"
+    before = log.read_text().count("Exception in ASGI application")
+    with pytest.raises(http.client.IncompleteRead):
+        web(register(address) + path)
+    assert log.read_text().count("Exception in ASGI application") == before
 
 
 def test_a_page_that_has_gone(web, register):

@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mohair.model.errors import AccessDeniedError
-from mohair.net.http_guard import DISTRUST, Application, Guard, Rules
+from mohair.net.http_guard import DISTRUST, Application, CutShortError, Guard, Rules
 from mohair.net.listening import is_loopback, require_own_user
 
 HEAD_LIMIT_BYTES = 64 << 10
@@ -34,7 +34,7 @@ class Connections:
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
         errors.setLevel(logging.ERROR)
-        errors.addFilter(_is_not_cancellation)
+        errors.addFilter(_is_a_fault)
 
     def accept(self) -> asyncio.Protocol:
         return _Connection(self._config, self._state, {})
@@ -62,15 +62,17 @@ class _Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        for start in range(0, len(data), HEAD_LIMIT_BYTES // 8):
-            piece = data[start : start + HEAD_LIMIT_BYTES // 8]
+        """The parser gets no byte past the limit, so a head that ends just beyond it is refused too."""
+        start = 0
+        while start < len(data) and not self.transport.is_closing():
+            if not (room := HEAD_LIMIT_BYTES - (self._head_bytes or 0)):
+                self.send_400_response(f"a request's address and headers may have at most {HEAD_LIMIT_BYTES:,} bytes")
+                return
+            piece = data[start : start + min(room, HEAD_LIMIT_BYTES // 8)]
+            start += len(piece)
             if self._head_bytes is not None:
                 self._head_bytes += len(piece)
             super().data_received(piece)
-            if (self._head_bytes or 0) > HEAD_LIMIT_BYTES and not self.transport.is_closing():
-                self.send_400_response(f"a request's address and headers may have at most {HEAD_LIMIT_BYTES:,} bytes")
-            if self.transport.is_closing():
-                break
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -98,5 +100,5 @@ def _distrust(transport: asyncio.BaseTransport) -> str | None:
     return None
 
 
-def _is_not_cancellation(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError | CutShortError))

@@ -33,6 +33,10 @@ class Rules(Struct, frozen=True):
     host_names: tuple[str, ...] = LOCAL_NAMES
 
 
+class CutShortError(Exception):
+    """Ends a reply that has begun by closing its connection, so that the caller cannot take a part for the whole."""
+
+
 class _RefusedError(Exception):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)

@@ -19,7 +19,7 @@ from starlette.responses import RedirectResponse, Response, StreamingResponse
 from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import InputError
 from mohair.model.records import ApplicationState
-from mohair.net.http_guard import host_name
+from mohair.net.http_guard import CutShortError, host_name
 from mohair.server.links import has_page
 from mohair.web import JOBS_HOST, query
 from mohair.web.site import Routes, Site
@@ -169,9 +169,16 @@ class _Answer:
             while True:
                 while self._pieces:
                     yield self._pieces.popleft()
-                if self._complete or not (data := await asyncio.wait_for(self._reader.read(1 << 16), _SILENCE_S)):
+                if self._complete:
                     return
-                self._parser.feed_data(data)
+                if data := await asyncio.wait_for(self._reader.read(1 << 16), _SILENCE_S):
+                    self._parser.feed_data(data)
+                elif self.headers.keys() & {"content-length", "transfer-encoding"}:
+                    raise CutShortError
+                else:
+                    return  # It marks its end by closing.
+        except (OSError, httptools.HttpParserError) as error:
+            raise CutShortError from error
         finally:
             self._writer.close()
 
