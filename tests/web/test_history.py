@@ -10,8 +10,18 @@ from msgspec.structs import replace
 
 from mohair.cluster.home import Home
 from mohair.model.filters import ApplicationFilter
-from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, ApplicationState
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import (
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    ContainerReport,
+    ContainerState,
+)
+from mohair.model.requests import Submission
+from mohair.model.resources import Resource
+from mohair.server.startup import begin_term
 from mohair.store import database
 from mohair.system.common import now_ms
 from tests.web.support import APPS, XML, Web, attempt_of
@@ -55,13 +65,27 @@ def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
         assert store.ended_applications(wanted) == expected != []
 
 
+def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
+    report = replace(next(made_up(1)), state=ApplicationState.RUNNING, finished_ms=0)
+    attempt = AttemptId(report.id, 1)
+    with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
+        store.put_submission(report, Submission())
+        store.put_application(report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),))
+        for number, state, finished_ms in ((1, ContainerState.RUNNING, 0), (2, ContainerState.COMPLETE, 3000)):
+            held = ContainerReport(id=ContainerId(attempt, number), state=state, created_ms=1000, size=Resource(512, 2))
+            store.put_container(replace(held, finished_ms=finished_ms))
+        begin_term(store, now_ms=11_000)
+        closed = store.application(report.id).report
+    assert (closed.state, closed.memory_mib_seconds, closed.vcore_seconds) == ("FAILED", 512 * 12, 2 * 12)
+
+
 def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, tmp_path):
     home = Home(tmp_path / "home")
     any_port = "--set=yarn.resourcemanager.webapp.address=127.0.0.1:0"
     assert "its web pages are at http://127.0.0.1:" in own_mohair("up", "--detach", "--nodes=2", any_port).stderr
     mapped = psutil.Process(home.running().pid).memory_maps() if psutil.LINUX else []
     assert not [each.path for each in mapped if "httptools" in each.path or "markupsafe" in each.path]
-    own_mohair("run", "-n", "2", "--", "echo", "still here")
+    own_mohair("run", "-n", "2", "--name=job", "--", "echo", "still here")
     (app,) = (each["id"] for each in own_mohair.json("apps"))
     own_mohair("down")
     with contextlib.closing(database.Database(home.database)) as store, store.transaction():

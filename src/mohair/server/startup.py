@@ -36,8 +36,12 @@ def _close_out(database: Database, application: ApplicationId, now_ms: int) -> N
     stored = database.application(application)
     assert stored
     report, attempts = stored
+    memory_mib_ms = vcore_ms = 0
     for attempt in attempts:
         for container in database.containers(attempt.id):
+            held_ms = max((container.finished_ms or now_ms) - container.created_ms, 0)
+            memory_mib_ms += container.size.memory_mib * held_ms
+            vcore_ms += container.size.vcores * held_ms
             if container.state is not ContainerState.COMPLETE:
                 ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
                 database.put_container(replace(ended, finished_ms=now_ms, diagnostics=_CUT_SHORT))
@@ -46,4 +50,6 @@ def _close_out(database: Database, application: ApplicationId, now_ms: int) -> N
     if not report.state.ended:
         report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
         report = replace(report, finished_ms=now_ms, diagnostics=_CUT_SHORT)
+        # What was stored is from its last change of state, which may be days ago.
+        report = replace(report, memory_mib_seconds=memory_mib_ms // 1000, vcore_seconds=vcore_ms // 1000)
     database.put_application(replace(report, container_count=0, used=NOTHING), attempts)
