@@ -114,6 +114,7 @@ def test_finding_and_killing_an_application_by_keyboard_alone(page, web, expect)
     page.goto("/cluster")
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
+    page.wait_for_load_state()  # The script that listens to the box must have run.
     page.keyboard.type("NEEDLE")
     expect(page.locator("tbody tr")).to_have_count(1)
     expect(page).to_have_url(f"{web.url}/cluster/apps?q=NEEDLE")

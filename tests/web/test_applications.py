@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from mohair.client import Launch, Resource
-from mohair.model.ids import ContainerId
+from mohair.client import Launch, Resource, Submission
+from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ContainerReport, ContainerState, Token
 from mohair.web.rest import records
 from mohair.wire import credentials
@@ -154,6 +154,35 @@ def test_filters_and_pages(web):
         ("KILLED", 1),
     ]
     web.kill(second)
+
+
+def test_a_parent_queue_has_the_unfinished_applications_beneath_it(team):
+    ended, waiting = (team.submit("", queue="other", **UNMANAGED) for _ in range(2))
+    team.kill(ended)
+    for queue, expected in {
+        "other": [waiting, ended],
+        "team": [waiting],
+        "root.team": [waiting],
+        "default": [],
+    }.items():
+        assert [app for app in ids(team, f"queue={queue}") if app in (ended, waiting)] == expected, queue
+    team.kill(waiting)
+
+
+def test_an_id_that_was_guessed_is_not_issued(web, shared_cluster):
+    def guess(last):
+        guessed = ApplicationId(last.cluster_timestamp, last.number + 1)
+        assert web(f"{APPS}?user.name=ann", "POST", {"application-id": str(guessed), **UNMANAGED}).status == 202
+        web.kill(guessed)
+        return guessed
+
+    guessed = guess(ApplicationId.parse(web.submission("")["application-id"]))
+    issued = ApplicationId.parse(web.submission("")["application-id"])
+    assert issued > guessed
+    guess(issued)
+    with shared_cluster.client() as cluster:
+        cluster.kill(app := cluster.submit(Submission(name="mine")))
+    assert web.json(f"{APPS}/{app}")["app"]["name"] == "mine"
 
 
 def test_text_stays_text(web):

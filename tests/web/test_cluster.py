@@ -9,8 +9,8 @@ from mohair.client import ClusterClient, Launch, Resource
 from mohair.model.resources import GPU
 from mohair.testing import YarnCluster
 from mohair.web.metrics import MOST_QUEUES
-from tests.support import SMALL_NODE, Master, until
-from tests.web.support import XML, Web
+from tests.support import SMALL_NODE, Master, Mohair, until
+from tests.web.support import APPS, XML, Web
 
 CLUSTER = "/ws/v1/cluster"
 WITH_A_GPU = Resource(2048, 1, ((GPU, 1),))
@@ -65,6 +65,7 @@ def test_each_node_answers_for_itself(team, busy):
     until(lambda: team(f"/ws/v1/node/containers/{busy.id}/logs/prelaunch.out?format=raw").text == f"{port}\n")
     attempt = f"{CLUSTER}/apps/{busy.id.application}/appattempts/{busy.id.attempt}"
     assert team.json(f"{attempt}/containers/{busy.id}")["container"]["allocatedGCores"] == 1
+    assert re.findall(r'"Applications" class="right">(\d)', team("/cluster/scheduler").text) == list("11000000")
     assert re.search(f'<b>GPU [01]</b><a href="/cluster/container/{busy.id}">', team("/cluster/nodes").text)
 
 
@@ -128,6 +129,26 @@ def test_metrics_follow_a_job(team, busy):
     assert team.json("/health") == {"healthy": True, "problems": []}
 
 
+def test_a_master_does_not_end_a_wait(team, team_cluster, tmp_path):
+    waits, longest = ("mohair_wait_seconds_count",), ("mohair_longest_wait_seconds",)
+    command = Mohair(tmp_path, MOHAIR_HOME=str(team_cluster.conf_dir.parent))
+    with team_cluster.client() as cluster, contextlib.closing(Master(cluster)) as rival:
+        rival.obtain(WITH_A_GPU)
+        before = samples(team)
+        silent = team.submit("exec sleep 600")
+        until(lambda: "Why it is still starting" in team(f"/cluster/app/{silent}").text)
+        assert samples(team)[longest] == 0  # It has asked for nothing.
+        team.kill(silent)
+        job = command("run", "--detach", "--gpus=2", "--", "true").stdout.strip()
+        until(lambda: team.json(f"{APPS}/{job}")["app"]["diagnostics"].startswith("Waiting for 1 container"))
+        waiting = samples(team)
+        assert (waiting[waits], waiting[longest] > 0) == (before[waits], True)
+    team.wait(job, "FINISHED")
+    until(lambda: not team.json(f"{CLUSTER}/metrics")["clusterMetrics"]["containersAllocated"])  # For the next test.
+    after = samples(team)
+    assert (after[waits], after[longest]) == (before[waits] + 1, 0)
+
+
 def test_many_queues_make_no_more_series():
     with YarnCluster(settings=SMALL_NODE | {"yarn.resourcemanager.scheduler.class": "FairScheduler"}) as cluster:
         web = Web.of(cluster.conf_dir)
@@ -141,7 +162,7 @@ def test_many_queues_make_no_more_series():
         )
         root = web.json(f"{CLUSTER}/scheduler")["scheduler"]["schedulerInfo"]["rootQueue"]
         assert {each["steadyFairResources"]["memory"] for each in root["childQueues"]["queue"]} == {76}
-        assert "Fair scheduler" in web("/cluster/scheduler").text
+        assert "<th>Fair share</th>" in web("/cluster/scheduler").text
 
 
 def test_the_log_in_json(team, team_cluster):

@@ -15,6 +15,7 @@ def test_hadoops_addresses_lead_to_pages(web):
         "/cluster/apps?show=failed": app,
         "/cluster/apps?q=no+such+thing": "No application matches",
         "/cluster/apps?request=odd": "request: odd",
+        "/cluster/apps?user=ann&user=bob": "?user=ann&amp;user=bob&amp;show=failed",
         "/cluster/scheduler": "mohair queues apply",
         "/cluster/nodes": "In service",
         f"/cluster/app/{app}": "Attempt 2",

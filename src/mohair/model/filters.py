@@ -1,5 +1,7 @@
 """Which applications a listing is to hold."""
 
+from itertools import accumulate
+
 from msgspec import Struct
 
 from mohair.model.ids import ApplicationId
@@ -10,6 +12,14 @@ FOREVER_MS = (1 << 63) - 1
 
 def searched_text(report: ApplicationReport) -> str:
     return "\n".join((str(report.id), report.name, report.user, report.queue, report.type, *report.tags)).casefold()
+
+
+def _queue_names(report: ApplicationReport) -> list[str]:
+    """Paths and short names. As on Hadoop, an application is in its queue's parents too until it ends."""
+    names = report.queue.split(".")
+    if report.state.ended:
+        return [report.queue, names[-1]]
+    return [*names, *accumulate(names, "{}.{}".format)]
 
 
 class ApplicationFilter(Struct, frozen=True, kw_only=True):
@@ -36,13 +46,12 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
         return not self.states or any(state.ended for state in self.states)
 
     def admits(self, report: ApplicationReport) -> bool:
-        queue_names = (report.queue, report.queue.rpartition(".")[2])
         return (
             (not self.states or report.state in self.states)
             and (not self.final_statuses or report.final_status in self.final_statuses)
             and (not self.types or report.type.lower() in self.types)
             and (not self.users or report.user in self.users)
-            and (not self.queues or not self.queues.isdisjoint(queue_names))
+            and (not self.queues or not self.queues.isdisjoint(_queue_names(report)))
             and (not self.tags or not self.tags.isdisjoint(map(str.lower, report.tags)))
             and self.name in (None, report.name)
             and self.submitted_ms[0] <= report.submitted_ms <= self.submitted_ms[1]

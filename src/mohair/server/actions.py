@@ -9,9 +9,18 @@ from mohair.model.requests import Submission
 from mohair.server.shell import Shell
 
 
+def new_id(shell: Shell) -> ApplicationId:
+    """Never one that a submitter has guessed, or the submission under it would be taken for a repeat and lost."""
+    while (app_id := shell.step(events.NewApplication())) in shell.guessed_ids:
+        shell.guessed_ids.remove(app_id)
+    return app_id
+
+
 async def submit(shell: Shell, app_id: ApplicationId, user: str, submission: Submission) -> None:
     """A second submission under one id is taken for a repeat, and changes nothing."""
     applications = shell.state.applications
+    if app_id.cluster_timestamp == shell.state.started_ms and app_id.number > shell.state.ids_issued:
+        shell.guessed_ids.add(app_id)
     if app_id in applications or not await shell.store.run(lambda database: database.application(app_id)):
         groups = await shell.groups_of(user)
         shell.step(events.Submit(app_id, user, submission, groups))

@@ -68,7 +68,7 @@ class ClientService:
 
     def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto(
-            application_id=basics.application_id(self._shell.step(events.NewApplication())),
+            application_id=basics.application_id(actions.new_id(self._shell)),
             maximumCapability=basics.resource(self._state.scheduler.maximum()),
         )
 

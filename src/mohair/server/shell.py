@@ -12,7 +12,7 @@ from mohair.client.node import AsyncNodeClient
 from mohair.manager import effects, events
 from mohair.manager.core import Manager
 from mohair.model.errors import MohairError, StoreError
-from mohair.model.ids import ApplicationId
+from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.settings import ManagerSettings
 from mohair.net.tasks import Background, Bells
 from mohair.server.tally import Tally
@@ -44,6 +44,7 @@ class Shell:
         self.signer = signer
         self.bells = Bells()
         self.tally = Tally()
+        self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
         self._work = Background()
         self._timer: asyncio.TimerHandle | None = None
         self._clock_offset_ms = _clock_offset_ms()
@@ -80,7 +81,7 @@ class Shell:
             case effects.Notify(subject):
                 self.bells.ring(subject)
             case effects.RecordContainer(container):
-                self.tally.note_container(container, self.state.now_ms)
+                self.tally.note_container(container, self._is_master(container.id), self.state.now_ms)
                 self.store.write_soon(lambda database: database.put_container(container))
             case effects.RecordApplication(report, attempts):
                 fields = {"application": report.id, "state": report.state, "queue": report.queue, "user": report.user}
@@ -101,6 +102,10 @@ class Shell:
                 self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self.step, events.Tick())
             case _:
                 assert_never(effect)
+
+    def _is_master(self, container: ContainerId) -> bool:
+        app = self.state.applications.get(container.application)
+        return bool(app and app.attempts and app.attempts[-1].master_container == container)
 
     async def _report_save(self, application: ApplicationId, saved: asyncio.Future[None]) -> None:
         try:

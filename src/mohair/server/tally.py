@@ -49,7 +49,7 @@ class Tally:
         self.steps = Histogram()
         self.waits = Histogram(_WAITS_S)
         self.use: deque[Slot] = deque(maxlen=REMEMBERED_MS // SLOT_MS + 1)
-        self.unstarted: dict[ApplicationId, int] = {}  # With when each was submitted, oldest first.
+        self.unstarted: dict[ApplicationId, int] = {}  # When each with no worker yet was submitted, oldest first.
         self._unfinished: set[ApplicationId] = set()
 
     def note_submission(self, report: ApplicationReport) -> None:
@@ -69,7 +69,7 @@ class Tally:
             return
         self.ended[report.state] += 1
 
-    def note_container(self, report: ContainerReport, now_ms: int) -> None:
+    def note_container(self, report: ContainerReport, is_master: bool, now_ms: int) -> None:
         before = self.use[-1].last if self.use else NOTHING
         if report.state is ContainerState.COMPLETE:
             self.container_ends[cause_of_end(report)] += 1
@@ -77,7 +77,7 @@ class Tally:
         else:
             self.granted += 1
             used = before + report.size
-            if (submitted_ms := self.unstarted.pop(report.id.application, None)) is not None:
+            if not is_master and (submitted_ms := self.unstarted.pop(report.id.application, None)) is not None:
                 self.waits.add(max(report.created_ms - submitted_ms, 0) / 1000)
         start_ms = now_ms - now_ms % SLOT_MS
         if not self.use or self.use[-1].start_ms < start_ms:

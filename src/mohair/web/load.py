@@ -26,6 +26,15 @@ class Load(Struct):
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
+def wants_more(app: Application) -> bool:
+    return bool(app.claimant and not app.state.ended and (app.claimant.demands or not app.claimant.admitted))
+
+
+def is_waiting(app: Application) -> bool:
+    """Whatever YARN calls it: one whose master runs and has been given nothing is RUNNING there."""
+    return wants_more(app) and all(grant.placement.for_master for grant in app.grants.values())
+
+
 def of_application(app: Application) -> dict[str, Load]:
     """By node label."""
     if not (claimant := app.claimant) or not claimant.seats:

@@ -70,7 +70,8 @@ class _Cluster(Collector):
         state, tally, calls = self._site.state, self._site.shell.tally, self._site.call_times
         nodes = Counter(node.state for node in state.nodes.values())
         apps = Counter(app.state for app in state.applications.values())
-        oldest_ms = next(iter(tally.unstarted.values()), None)
+        waiting = (ms for each, ms in tally.unstarted.items() if load.is_waiting(state.applications[each]))
+        oldest_ms = next(waiting, None)
         yield _gauge("build_info", "Always 1.", ("version",), {(__version__,): 1})
         yield _gauge("nodes", "Nodes, by state.", ("state",), {(each,): nodes[each] for each in NodeState})
         yield from _amounts("capacity", "What the usable nodes have.", (), {(): load.capacity(state)})
@@ -82,10 +83,12 @@ class _Cluster(Collector):
         yield _counter("containers_granted", "Containers handed to masters.", (), {(): tally.granted})
         ends: dict[_Labels, float] = {(cause,): tally.container_ends[cause] for cause in CAUSES}
         yield _counter("containers_ended", "Containers ended, by cause.", ("cause",), ends)
-        yield _histogram("wait_seconds", "From a submission to its first container.", (), {(): tally.waits})
+        yield _histogram(
+            "wait_seconds", "Until an application's first container but its master.", (), {(): tally.waits}
+        )
         longest_s = max(now_ms() - oldest_ms, 0) / 1000 if oldest_ms else 0
         yield _gauge(
-            "longest_wait_seconds", "The age of the oldest application with no container yet.", (), {(): longest_s}
+            "longest_wait_seconds", "The age of the oldest application that waits for its first.", (), {(): longest_s}
         )
         yield _histogram("scheduling_seconds", "Dealing with one event, placing included.", (), {(): tally.steps})
         durations: dict[_Labels, Histogram] = {(method,): each for method, each in calls.durations.items()}

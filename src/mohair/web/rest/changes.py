@@ -4,7 +4,6 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from mohair.manager import events
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState
@@ -36,7 +35,7 @@ class _Timeout(Struct, rename="camel"):
 
 async def _new_application(site: Site, request: Request) -> Response:
     fields = {
-        "application-id": str(site.shell.step(events.NewApplication())),
+        "application-id": str(actions.new_id(site.shell)),
         "maximum-resource-capability": records.resource(site, site.state.scheduler.maximum()),
     }
     return reply(request, "NewApplication", fields, wrapped=False)

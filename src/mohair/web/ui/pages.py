@@ -48,7 +48,7 @@ async def _overview(site: Site, request: Request) -> Response:
     running: list[Application] = []
     for app in state.applications.values():
         if not app.state.ended:
-            (waiting if views.is_waiting(app) else running).append(app)
+            (waiting if load.is_waiting(app) else running).append(app)
 
     def brief(apps: list[Application]) -> list[views.Row]:
         return [views.Row.of(state, reports.explained(state, app, now)) for app in apps[:_IN_BRIEF]]

@@ -55,7 +55,8 @@ def _amount(value: Resource) -> str:
 
 def _link(request: Request, /, **changes: object) -> str:
     """This page with some parameters changed, or removed if they are None."""
-    given = {name: value for name, value in {**request.query_params, **changes}.items() if value not in (None, "")}
+    kept = [(name, value) for name, value in request.query_params.multi_items() if name not in changes]
+    given = [(name, value) for name, value in (*kept, *changes.items()) if value not in (None, "")]
     return f"{quote(request.scope['path'])}?{urlencode(given)}".removesuffix("?")
 
 

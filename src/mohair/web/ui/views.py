@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from mohair.manager.state import Application, State
+from mohair.manager.state import State
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.model.resources import Resource
@@ -21,15 +21,6 @@ _APPLICATION_ID = re.compile(r"(application_\d{1,18}_\d{1,9})", re.ASCII)
 _OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
 
 
-def wants_more(app: Application) -> bool:
-    return bool(app.claimant and not app.state.ended and (app.claimant.demands or not app.claimant.admitted))
-
-
-def is_waiting(app: Application) -> bool:
-    """Whatever YARN calls it: one whose master runs and has been given nothing is RUNNING there."""
-    return wants_more(app) and all(grant.placement.for_master for grant in app.grants.values())
-
-
 class Row(Struct, frozen=True):
     """`reason` is why an unfinished application lacks something. `names` are of those that it mentions, by id."""
 
@@ -43,8 +34,10 @@ class Row(Struct, frozen=True):
         app = state.applications.get(report.id)
         if report.state.ended or not app:
             return cls(report, _OUTCOMES.get(report.final_status, "finished"))
-        status = "waiting" if is_waiting(app) else "running" if app.state is ApplicationState.RUNNING else "starting"
-        reason = report.diagnostics if wants_more(app) else ""
+        status = (
+            "waiting" if load.is_waiting(app) else "running" if app.state is ApplicationState.RUNNING else "starting"
+        )
+        reason = report.diagnostics if load.wants_more(app) else ""
         mentioned = (state.applications.get(ApplicationId.parse(each)) for each in _APPLICATION_ID.findall(reason))
         return cls(report, status, reason, {str(each.id): each.submission.name for each in mentioned if each})
 
