@@ -88,7 +88,8 @@ class Identity:
     def principal(self, key: str, host: str) -> str:
         """A server's, as the settings have it. It may block."""
         if not (principal := self._properties.text(key)):
-            raise InputError(f"this cluster uses Kerberos, and {key} is not set; use the cluster's own client files")
+            file = "hdfs-site.xml" if key.startswith("dfs.") else "yarn-site.xml"
+            raise InputError(f"this cluster uses Kerberos, and {key} is not set; use the cluster's own {file}")
         return principal.replace("_HOST", canonical_name(host)) if "_HOST" in principal else principal
 
     def _context(self, address: Address, key: str, offered: str) -> SecurityContext:
