@@ -21,7 +21,9 @@ class Tour:
         self._history = f"http://{history_address or self._web.address}{HISTORY}"
 
     def look(self, name, path, method="GET", body=None):
-        self.replies[name] = self._web(path, method, body, Accept="application/json")
+        # Hadoop's history server has two writers of JSON, and which it uses changes from one start to the next.
+        if not path.startswith(self._history):
+            self.replies[name] = self._web(path, method, body, Accept="application/json")
         self.replies[f"{name}, as XML"] = self._web(path, method, body, Accept=XML)
 
     def scheduler(self):

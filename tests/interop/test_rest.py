@@ -29,7 +29,6 @@ DIFFERENCES = [
     ("failed containers?.*", "|(/containers)?/container"),
     ("(running|accepted|failed) attempt", ""),
     ("(move to nowhere|set a malformed lifetime).*", ""),
-    ("past (apps|attempts|containers)", "/apps/app|/appAttempts/appAttempt|/containers/container"),
     ("past attempt.*", ".*/host"),
     ("unknown route.*", ".+"),
 ]

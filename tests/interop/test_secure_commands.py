@@ -17,6 +17,8 @@ pytestmark = pytest.mark.interop
 
 @pytest.fixture
 def mohair(as_alice, tmp_path):
+    with ClusterClient() as cluster:  # These tests state how much is in use.
+        until(lambda: not any(node.used.memory_mib for node in cluster.nodes()))
     return Mohair(tmp_path, **as_alice.env, MOHAIR_HOME=str(tmp_path / "home"))
 
 

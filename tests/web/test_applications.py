@@ -250,7 +250,7 @@ def test_a_container_through_its_life(web, master):
     assert "so long" in ended["diagnosticsInfo"]
     assert "so long" in web(ended["logUrl"]).text
     assert len(web.json(path)["container"]) == 1
-    assert web.json(f"/ws/v1/applicationhistory/{attempt}/containers")["containers"]["container"][1] == ended
+    assert web.json(f"/ws/v1/applicationhistory/{attempt}/containers")["container"][1] == ended
 
 
 def test_a_container_with_no_node_or_size_has_a_record():

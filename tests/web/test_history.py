@@ -99,7 +99,7 @@ def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, t
     containers = web.json(f"{APPS}/{app}/appattempts/{attempt_of(app)}/containers")["container"]
     assert len({each["assignedNodeId"] for each in containers}) == 2
     assert all("still here" in web(each["logUrl"]).text for each in containers)
-    assert "still here" in web(web.json(f"/ws/v1/applicationhistory/apps/{app}")["app"]["trackingUrl"]).text
+    assert "still here" in web(web.json(f"/ws/v1/applicationhistory/apps/{app}")["trackingUrl"]).text
 
     # More are in memory than one batch holds, and they lie among those that are not.
     live = [ApplicationId(2, 1000 + number) for number in range(120)]

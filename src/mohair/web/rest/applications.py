@@ -90,9 +90,11 @@ async def _attempts(site: Site, request: Request) -> Response:
     return reply(request, "appAttempts", document(appAttempt=[_listed_attempt(site, report, a) for a in attempts]))
 
 
-async def one_attempt(site: Site, request: Request) -> Response:
+async def one_attempt(site: Site, request: Request, wrapped: bool = True) -> Response:
     story = await story_of(site, request)
-    return reply(request, "appAttempt", records.attempt(site, story, story.attempt(query.attempt_id(request))))
+    return reply(
+        request, "appAttempt", records.attempt(site, story, story.attempt(query.attempt_id(request))), wrapped=wrapped
+    )
 
 
 async def _containers(site: Site, request: Request) -> Response:
@@ -103,12 +105,12 @@ async def _containers(site: Site, request: Request) -> Response:
     return await listing(request, "containers", "container", batches, records.container, wrapped=False)
 
 
-async def one_container(site: Site, request: Request) -> Response:
+async def one_container(site: Site, request: Request, wrapped: bool = True) -> Response:
     story, container = await story_of(site, request), query.container_id(request)
     story.attempt(query.attempt_id(request))
     if container.application != story.report.id:
         raise ContainerNotFoundError(f"{container} is not a container of {story.report.id}")
-    return reply(request, "container", records.container(await site.lookup.container(container)))
+    return reply(request, "container", records.container(await site.lookup.container(container)), wrapped=wrapped)
 
 
 def _left_out(request: Request) -> list[str]:

@@ -1,4 +1,6 @@
-"""/ws/v1/applicationhistory: the routes of Hadoop's history server, whose JSON for an empty list is empty text."""
+"""/ws/v1/applicationhistory: the routes of Hadoop's history server, whose JSON has no root's name round it."""
+
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -21,24 +23,28 @@ async def _list(site: Site, request: Request) -> Response:
     for unfinished in sorted(state for state in wanted.states if not state.ended):
         raise InputError(f"Invalid application-state {unfinished} specified. It should be a final state")
     batches = site.lookup.applications(wanted)
-    return await listing(request, "apps", "app", batches, lambda story: _app(site, story.report), empty="")
+    return await listing(
+        request, "apps", "app", batches, lambda story: _app(site, story.report), wrapped=False, empty={"app": []}
+    )
 
 
 async def _one(site: Site, request: Request) -> Response:
-    return reply(request, "app", _app(site, (await story_of(site, request)).report))
+    return reply(request, "app", _app(site, (await story_of(site, request)).report), wrapped=False)
 
 
 async def _attempts(site: Site, request: Request) -> Response:
     story = await story_of(site, request)
     rows = [records.attempt(site, story, attempt) for attempt in story.attempts]
-    return reply(request, "appAttempts", {"appAttempt": rows} if rows else "")
+    return reply(request, "appAttempts", {"appAttempt": rows}, wrapped=False)
 
 
 async def _containers(site: Site, request: Request) -> Response:
     story = await story_of(site, request)
     attempt = story.attempt(query.attempt_id(request))
     batches = site.lookup.containers(story, attempt.id, query.container_after(request), query.limit(request))
-    return await listing(request, "containers", "container", batches, records.container, empty="")
+    return await listing(
+        request, "containers", "container", batches, records.container, wrapped=False, empty={"container": []}
+    )
 
 
 def _app(site: Site, report: ApplicationReport) -> Document:
@@ -95,7 +101,7 @@ ROUTES: Routes = [
     ("GET", _APPS, _list),
     ("GET", f"{_APPS}/{{application}}", _one),
     ("GET", _ATTEMPTS, _attempts),
-    ("GET", f"{_ATTEMPTS}/{{attempt}}", one_attempt),
+    ("GET", f"{_ATTEMPTS}/{{attempt}}", partial(one_attempt, wrapped=False)),
     ("GET", f"{_ATTEMPTS}/{{attempt}}/containers", _containers),
-    ("GET", f"{_ATTEMPTS}/{{attempt}}/containers/{{container}}", one_container),
+    ("GET", f"{_ATTEMPTS}/{{attempt}}/containers/{{container}}", partial(one_container, wrapped=False)),
 ]
