@@ -66,7 +66,7 @@ class Manager:
 
     def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
         state = self.state
-        state.now_ms, state.effects = now_ms, []
+        state.now_ms, state.effects, state.preemption_settled = now_ms, [], False
         state.scheduler.set_time(now_ms)
         answer: Answer = _ON_EVENT[type(event)](state, event)
         for placement in state.scheduler.place():

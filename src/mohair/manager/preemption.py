@@ -11,8 +11,7 @@ def plan_round(state: State) -> None:
     """Rounds come only while someone waits or stands warned, and stop once the next would only repeat the last."""
     scheduler, interval_ms = state.scheduler, state.scheduler.policy.preemption_interval_ms
     wanted = scheduler.preemption.warned or (interval_ms and scheduler.is_anyone_waiting())
-    settled, state.preemption_settled = state.preemption_settled, False
-    if wanted and not settled and (Deadline.PREEMPTION, None) not in state.alarms:
+    if wanted and not state.preemption_settled and (Deadline.PREEMPTION, None) not in state.alarms:
         state.set_alarm(Deadline.PREEMPTION, None, interval_ms or 0)
 
 

@@ -1,4 +1,4 @@
-"""The kind of thing that an application waits for. Unlike `why` it looks at no host, and so is cheap."""
+"""The kind of thing that an application waits for. Unlike `why` it does not go through the hosts, and so is cheap."""
 
 from enum import StrEnum
 
