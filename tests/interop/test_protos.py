@@ -18,6 +18,7 @@ CLASSES = [
     "org.apache.hadoop.hdfs.protocol.proto.ClientNamenodeProtocolProtos",
 ]
 FIRST_PRIVATE_FIELD = 1000
+RENAMED = {"NORMAL_DECOMMISSION": "NORMAL"}
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +50,14 @@ def compare(ours, theirs):
         twin = theirs.fields_by_name[field.name]
         assert shape(field) == shape(twin), field.full_name
         for value in field.enum_type.values if field.enum_type else ():
-            assert twin.enum_type.values_by_name[value.name].number == value.number
+            assert twin.enum_type.values_by_name[RENAMED.get(value.name, value.name)].number == value.number
     for nested in ours.nested_types:
         compare(nested, theirs.nested_types_by_name[nested.name])
 
 
 def test_every_message_is_hadoops(hadoop_files):
-    theirs = {name: message for file in hadoop_files for name, message in file.message_types_by_name.items()}
+    files = sorted(hadoop_files, key=lambda file: file.package == "hadoop.yarn")  # HDFS has some of the same names.
+    theirs = {name: message for file in files for name, message in file.message_types_by_name.items()}
     shared = [message for name, message in pb.DESCRIPTOR.message_types_by_name.items() if name.endswith("Proto")]
     assert len(shared) > 90
     for message in shared:

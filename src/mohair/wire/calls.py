@@ -29,6 +29,10 @@ class Call(Struct, Generic[Request, Response], frozen=True):
 NEW_APPLICATION = Call(CLIENT, "getNewApplication", pb.GetNewApplicationRequestProto, pb.GetNewApplicationResponseProto)
 SUBMIT = Call(CLIENT, "submitApplication", pb.SubmitApplicationRequestProto, pb.SubmitApplicationResponseProto)
 KILL = Call(CLIENT, "forceKillApplication", pb.KillApplicationRequestProto, pb.KillApplicationResponseProto)
+FAIL_ATTEMPT = Call(
+    CLIENT, "failApplicationAttempt", pb.FailApplicationAttemptRequestProto, pb.FailApplicationAttemptResponseProto
+)
+SIGNAL = Call(CLIENT, "signalToContainer", pb.SignalContainerRequestProto, pb.SignalContainerResponseProto)
 MOVE = Call(
     CLIENT,
     "moveApplicationAcrossQueues",
@@ -68,8 +72,32 @@ QUEUE = Call(CLIENT, "getQueueInfo", pb.GetQueueInfoRequestProto, pb.GetQueueInf
 RESOURCE_TYPES = Call(
     CLIENT, "getResourceTypeInfo", pb.GetAllResourceTypeInfoRequestProto, pb.GetAllResourceTypeInfoResponseProto
 )
+QUEUE_RIGHTS = Call(
+    CLIENT, "getQueueUserAcls", pb.GetQueueUserAclsInfoRequestProto, pb.GetQueueUserAclsInfoResponseProto
+)
+LABELS = Call(CLIENT, "getClusterNodeLabels", pb.GetClusterNodeLabelsRequestProto, pb.GetClusterNodeLabelsResponseProto)
+NODES_TO_LABELS = Call(CLIENT, "getNodeToLabels", pb.GetNodesToLabelsRequestProto, pb.GetNodesToLabelsResponseProto)
+LABELS_TO_NODES = Call(CLIENT, "getLabelsToNodes", pb.GetLabelsToNodesRequestProto, pb.GetLabelsToNodesResponseProto)
+ATTRIBUTES = Call(
+    CLIENT,
+    "getClusterNodeAttributes",
+    pb.GetClusterNodeAttributesRequestProto,
+    pb.GetClusterNodeAttributesResponseProto,
+)
+ATTRIBUTES_TO_NODES = Call(
+    CLIENT, "getAttributesToNodes", pb.GetAttributesToNodesRequestProto, pb.GetAttributesToNodesResponseProto
+)
+NODES_TO_ATTRIBUTES = Call(
+    CLIENT, "getNodesToAttributes", pb.GetNodesToAttributesRequestProto, pb.GetNodesToAttributesResponseProto
+)
 MANAGER_TOKEN = Call(
     CLIENT, "getDelegationToken", pb.GetDelegationTokenRequestProto, pb.GetDelegationTokenResponseProto
+)
+RENEW_TOKEN = Call(
+    CLIENT, "renewDelegationToken", pb.RenewDelegationTokenRequestProto, pb.RenewDelegationTokenResponseProto
+)
+CANCEL_TOKEN = Call(
+    CLIENT, "cancelDelegationToken", pb.CancelDelegationTokenRequestProto, pb.CancelDelegationTokenResponseProto
 )
 
 HDFS_TOKEN = Call(NAMENODE, "getDelegationToken", pb.GetDelegationTokenRequestProto, pb.GetDelegationTokenResponseProto)
@@ -89,6 +117,24 @@ FINISH = Call(
 START = Call(NODE, "startContainers", pb.StartContainersRequestProto, pb.StartContainersResponseProto)
 STOP = Call(NODE, "stopContainers", pb.StopContainersRequestProto, pb.StopContainersResponseProto)
 STATUSES = Call(NODE, "getContainerStatuses", pb.GetContainerStatusesRequestProto, pb.GetContainerStatusesResponseProto)
+RESIZE = Call(NODE, "updateContainer", pb.ContainerUpdateRequestProto, pb.ContainerUpdateResponseProto)
+GROW = Call(
+    NODE,
+    "increaseContainersResource",
+    pb.IncreaseContainersResourceRequestProto,
+    pb.IncreaseContainersResourceResponseProto,
+)
+SIGNAL_AT_NODE = Call(NODE, "signalToContainer", pb.SignalContainerRequestProto, pb.SignalContainerResponseProto)
+LOCALIZE = Call(NODE, "localize", pb.ResourceLocalizationRequestProto, pb.ResourceLocalizationResponseProto)
+LOCALIZATIONS = Call(
+    NODE, "getLocalizationStatuses", pb.GetLocalizationStatusesRequestProto, pb.GetLocalizationStatusesResponseProto
+)
+REINITIALIZE = Call(
+    NODE, "reInitializeContainer", pb.ReInitializeContainerRequestProto, pb.ReInitializeContainerResponseProto
+)
+RESTART = Call(NODE, "restartContainer", pb.ContainerIdProto, pb.RestartContainerResponseProto)
+ROLL_BACK = Call(NODE, "rollbackLastReInitialization", pb.ContainerIdProto, pb.RollbackResponseProto)
+COMMIT = Call(NODE, "commitLastReInitialization", pb.ContainerIdProto, pb.CommitResponseProto)
 
 JOIN = Call(TRACKER, "registerNodeManager", pb.RegisterNodeManagerRequestProto, pb.RegisterNodeManagerResponseProto)
 HEARTBEAT = Call(TRACKER, "nodeHeartbeat", pb.NodeHeartbeatRequestProto, pb.NodeHeartbeatResponseProto)
@@ -97,11 +143,32 @@ LEAVE = Call(
 )
 
 REFRESH_QUEUES = Call(ADMIN, "refreshQueues", pb.RefreshQueuesRequestProto, pb.RefreshQueuesResponseProto)
+REFRESH_NODES = Call(ADMIN, "refreshNodes", pb.RefreshNodesRequestProto, pb.RefreshNodesResponseProto)
+DRAINING_NODES = Call(
+    ADMIN,
+    "checkForDecommissioningNodes",
+    pb.CheckForDecommissioningNodesRequestProto,
+    pb.CheckForDecommissioningNodesResponseProto,
+)
+ADD_LABELS = Call(
+    ADMIN, "addToClusterNodeLabels", pb.AddToClusterNodeLabelsRequestProto, pb.AddToClusterNodeLabelsResponseProto
+)
+REMOVE_LABELS = Call(
+    ADMIN,
+    "removeFromClusterNodeLabels",
+    pb.RemoveFromClusterNodeLabelsRequestProto,
+    pb.RemoveFromClusterNodeLabelsResponseProto,
+)
+REPLACE_LABELS = Call(
+    ADMIN, "replaceLabelsOnNodes", pb.ReplaceLabelsOnNodeRequestProto, pb.ReplaceLabelsOnNodeResponseProto
+)
+GROUPS = Call(ADMIN, "getGroupsForUser", pb.GetGroupsForUserRequestProto, pb.GetGroupsForUserResponseProto)
 
 # Mohair's own. Hadoop answers that it has no such method, and callers then poll.
 AWAIT_STATE = Call(CLIENT, "mohairAwaitState", pb.AwaitRequest, pb.AwaitResponse)
 AWAIT_NEWS = Call(MASTER, "mohairAwaitNews", pb.AwaitRequest, pb.AwaitResponse)
 AWAIT_ORDERS = Call(TRACKER, "mohairAwaitOrders", pb.AwaitRequest, pb.AwaitResponse)
+DRAIN = Call(ADMIN, "mohairDrain", pb.DrainRequest, pb.DrainResponse)
 READ_LOGS = Call(LOGS, "mohairReadLogs", pb.ReadLogsRequest, pb.ReadLogsResponse)
 
 # A reply to READ_LOGS holds this much if there is that much to read, and never more.

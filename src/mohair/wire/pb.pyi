@@ -29,6 +29,26 @@ class ContainerStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     C_RUNNING: _ClassVar[ContainerStateProto]
     C_COMPLETE: _ClassVar[ContainerStateProto]
 
+class ContainerSubStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CSS_SCHEDULED: _ClassVar[ContainerSubStateProto]
+    CSS_RUNNING: _ClassVar[ContainerSubStateProto]
+    CSS_PAUSED: _ClassVar[ContainerSubStateProto]
+    CSS_COMPLETING: _ClassVar[ContainerSubStateProto]
+    CSS_DONE: _ClassVar[ContainerSubStateProto]
+
+class SignalContainerCommandProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    OUTPUT_THREAD_DUMP: _ClassVar[SignalContainerCommandProto]
+    GRACEFUL_SHUTDOWN: _ClassVar[SignalContainerCommandProto]
+    FORCEFUL_SHUTDOWN: _ClassVar[SignalContainerCommandProto]
+
+class ContainerRetryPolicyProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NEVER_RETRY: _ClassVar[ContainerRetryPolicyProto]
+    RETRY_ON_ALL_ERRORS: _ClassVar[ContainerRetryPolicyProto]
+    RETRY_ON_SPECIFIC_ERROR_CODES: _ClassVar[ContainerRetryPolicyProto]
+
 class LocalResourceTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     ARCHIVE: _ClassVar[LocalResourceTypeProto]
@@ -93,6 +113,12 @@ class YarnApplicationAttemptStateProto(int, metaclass=_enum_type_wrapper.EnumTyp
     APP_ATTEMPT_FINISHED: _ClassVar[YarnApplicationAttemptStateProto]
     APP_ATTEMPT_KILLED: _ClassVar[YarnApplicationAttemptStateProto]
 
+class NodeUpdateTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NODE_USABLE: _ClassVar[NodeUpdateTypeProto]
+    NODE_UNUSABLE: _ClassVar[NodeUpdateTypeProto]
+    NODE_DECOMMISSIONING: _ClassVar[NodeUpdateTypeProto]
+
 class NodeStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     NS_NEW: _ClassVar[NodeStateProto]
@@ -115,10 +141,51 @@ class ContainerTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     APPLICATION_MASTER: _ClassVar[ContainerTypeProto]
     TASK: _ClassVar[ContainerTypeProto]
 
+class DecommissionTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NORMAL_DECOMMISSION: _ClassVar[DecommissionTypeProto]
+    GRACEFUL: _ClassVar[DecommissionTypeProto]
+    FORCEFUL: _ClassVar[DecommissionTypeProto]
+
+class ApplicationsRequestScopeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ALL: _ClassVar[ApplicationsRequestScopeProto]
+    VIEWABLE: _ClassVar[ApplicationsRequestScopeProto]
+    OWN: _ClassVar[ApplicationsRequestScopeProto]
+
+class QueueACLProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    QACL_SUBMIT_APPLICATIONS: _ClassVar[QueueACLProto]
+    QACL_ADMINISTER_QUEUE: _ClassVar[QueueACLProto]
+
 class SchedulerResourceTypes(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     MEMORY: _ClassVar[SchedulerResourceTypes]
     CPU: _ClassVar[SchedulerResourceTypes]
+
+class ContainerUpdateTypeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    INCREASE_RESOURCE: _ClassVar[ContainerUpdateTypeProto]
+    DECREASE_RESOURCE: _ClassVar[ContainerUpdateTypeProto]
+    PROMOTE_EXECUTION_TYPE: _ClassVar[ContainerUpdateTypeProto]
+    DEMOTE_EXECUTION_TYPE: _ClassVar[ContainerUpdateTypeProto]
+
+class RejectionReasonProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    RRP_COULD_NOT_PLACE_ON_NODE: _ClassVar[RejectionReasonProto]
+    RRP_COULD_NOT_SCHEDULE_ON_NODE: _ClassVar[RejectionReasonProto]
+
+class NodeAttributeOpCodeProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NO_OP: _ClassVar[NodeAttributeOpCodeProto]
+    EQ: _ClassVar[NodeAttributeOpCodeProto]
+    NE: _ClassVar[NodeAttributeOpCodeProto]
+
+class LocalizationStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    L_PENDING: _ClassVar[LocalizationStateProto]
+    L_COMPLETED: _ClassVar[LocalizationStateProto]
+    L_FAILED: _ClassVar[LocalizationStateProto]
 
 class NodeActionProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -134,6 +201,17 @@ OPPORTUNISTIC: ExecutionTypeProto
 C_NEW: ContainerStateProto
 C_RUNNING: ContainerStateProto
 C_COMPLETE: ContainerStateProto
+CSS_SCHEDULED: ContainerSubStateProto
+CSS_RUNNING: ContainerSubStateProto
+CSS_PAUSED: ContainerSubStateProto
+CSS_COMPLETING: ContainerSubStateProto
+CSS_DONE: ContainerSubStateProto
+OUTPUT_THREAD_DUMP: SignalContainerCommandProto
+GRACEFUL_SHUTDOWN: SignalContainerCommandProto
+FORCEFUL_SHUTDOWN: SignalContainerCommandProto
+NEVER_RETRY: ContainerRetryPolicyProto
+RETRY_ON_ALL_ERRORS: ContainerRetryPolicyProto
+RETRY_ON_SPECIFIC_ERROR_CODES: ContainerRetryPolicyProto
 ARCHIVE: LocalResourceTypeProto
 FILE: LocalResourceTypeProto
 PATTERN: LocalResourceTypeProto
@@ -174,6 +252,9 @@ APP_ATTEMPT_RUNNING: YarnApplicationAttemptStateProto
 APP_ATTEMPT_FINISHING: YarnApplicationAttemptStateProto
 APP_ATTEMPT_FINISHED: YarnApplicationAttemptStateProto
 APP_ATTEMPT_KILLED: YarnApplicationAttemptStateProto
+NODE_USABLE: NodeUpdateTypeProto
+NODE_UNUSABLE: NodeUpdateTypeProto
+NODE_DECOMMISSIONING: NodeUpdateTypeProto
 NS_NEW: NodeStateProto
 NS_RUNNING: NodeStateProto
 NS_UNHEALTHY: NodeStateProto
@@ -187,8 +268,28 @@ Q_RUNNING: QueueStateProto
 Q_DRAINING: QueueStateProto
 APPLICATION_MASTER: ContainerTypeProto
 TASK: ContainerTypeProto
+NORMAL_DECOMMISSION: DecommissionTypeProto
+GRACEFUL: DecommissionTypeProto
+FORCEFUL: DecommissionTypeProto
+ALL: ApplicationsRequestScopeProto
+VIEWABLE: ApplicationsRequestScopeProto
+OWN: ApplicationsRequestScopeProto
+QACL_SUBMIT_APPLICATIONS: QueueACLProto
+QACL_ADMINISTER_QUEUE: QueueACLProto
 MEMORY: SchedulerResourceTypes
 CPU: SchedulerResourceTypes
+INCREASE_RESOURCE: ContainerUpdateTypeProto
+DECREASE_RESOURCE: ContainerUpdateTypeProto
+PROMOTE_EXECUTION_TYPE: ContainerUpdateTypeProto
+DEMOTE_EXECUTION_TYPE: ContainerUpdateTypeProto
+RRP_COULD_NOT_PLACE_ON_NODE: RejectionReasonProto
+RRP_COULD_NOT_SCHEDULE_ON_NODE: RejectionReasonProto
+NO_OP: NodeAttributeOpCodeProto
+EQ: NodeAttributeOpCodeProto
+NE: NodeAttributeOpCodeProto
+L_PENDING: LocalizationStateProto
+L_COMPLETED: LocalizationStateProto
+L_FAILED: LocalizationStateProto
 NORMAL: NodeActionProto
 RESYNC: NodeActionProto
 SHUTDOWN: NodeActionProto
@@ -387,12 +488,18 @@ class ResourceProto(_message.Message):
     def __init__(self, memory: _Optional[int] = ..., virtual_cores: _Optional[int] = ..., resource_value_map: _Optional[_Iterable[_Union[ResourceInformationProto, _Mapping]]] = ...) -> None: ...
 
 class ResourceInformationProto(_message.Message):
-    __slots__ = ("key", "value")
+    __slots__ = ("key", "value", "units", "tags", "attributes")
     KEY_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    UNITS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     key: str
     value: int
-    def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    units: str
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    attributes: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ..., units: _Optional[str] = ..., tags: _Optional[_Iterable[str]] = ..., attributes: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ...) -> None: ...
 
 class ResourceTypeInfoProto(_message.Message):
     __slots__ = ("name", "units", "type")
@@ -420,6 +527,30 @@ class StringBytesMapProto(_message.Message):
     value: bytes
     def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
 
+class StringLongMapProto(_message.Message):
+    __slots__ = ("key", "value")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    value: int
+    def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+
+class NodeLabelProto(_message.Message):
+    __slots__ = ("name", "isExclusive")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ISEXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    isExclusive: bool
+    def __init__(self, name: _Optional[str] = ..., isExclusive: _Optional[bool] = ...) -> None: ...
+
+class NodeIdToLabelsProto(_message.Message):
+    __slots__ = ("nodeId", "nodeLabels")
+    NODEID_FIELD_NUMBER: _ClassVar[int]
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    nodeId: NodeIdProto
+    nodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., nodeLabels: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class ResourceRequestProto(_message.Message):
     __slots__ = ("priority", "resource_name", "capability", "num_containers", "relax_locality", "node_label_expression", "execution_type_request", "allocation_request_id", "gang", "spread")
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
@@ -445,13 +576,15 @@ class ResourceRequestProto(_message.Message):
     def __init__(self, priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., resource_name: _Optional[str] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_containers: _Optional[int] = ..., relax_locality: _Optional[bool] = ..., node_label_expression: _Optional[str] = ..., execution_type_request: _Optional[_Union[ExecutionTypeRequestProto, _Mapping]] = ..., allocation_request_id: _Optional[int] = ..., gang: _Optional[str] = ..., spread: _Optional[bool] = ...) -> None: ...
 
 class ExecutionTypeRequestProto(_message.Message):
-    __slots__ = ("execution_type",)
+    __slots__ = ("execution_type", "enforce_execution_type")
     EXECUTION_TYPE_FIELD_NUMBER: _ClassVar[int]
+    ENFORCE_EXECUTION_TYPE_FIELD_NUMBER: _ClassVar[int]
     execution_type: ExecutionTypeProto
-    def __init__(self, execution_type: _Optional[_Union[ExecutionTypeProto, str]] = ...) -> None: ...
+    enforce_execution_type: bool
+    def __init__(self, execution_type: _Optional[_Union[ExecutionTypeProto, str]] = ..., enforce_execution_type: _Optional[bool] = ...) -> None: ...
 
 class ContainerProto(_message.Message):
-    __slots__ = ("id", "nodeId", "node_http_address", "resource", "priority", "container_token", "execution_type", "allocation_request_id", "version", "gang")
+    __slots__ = ("id", "nodeId", "node_http_address", "resource", "priority", "container_token", "execution_type", "allocation_request_id", "version", "allocation_tags", "gang")
     ID_FIELD_NUMBER: _ClassVar[int]
     NODEID_FIELD_NUMBER: _ClassVar[int]
     NODE_HTTP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
@@ -461,6 +594,7 @@ class ContainerProto(_message.Message):
     EXECUTION_TYPE_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
     GANG_FIELD_NUMBER: _ClassVar[int]
     id: ContainerIdProto
     nodeId: NodeIdProto
@@ -471,31 +605,52 @@ class ContainerProto(_message.Message):
     execution_type: ExecutionTypeProto
     allocation_request_id: int
     version: int
+    allocation_tags: _containers.RepeatedScalarFieldContainer[str]
     gang: str
-    def __init__(self, id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., node_http_address: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., container_token: _Optional[_Union[TokenProto, _Mapping]] = ..., execution_type: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., version: _Optional[int] = ..., gang: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., node_http_address: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., container_token: _Optional[_Union[TokenProto, _Mapping]] = ..., execution_type: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., version: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
 
 class ContainerStatusProto(_message.Message):
-    __slots__ = ("container_id", "state", "diagnostics", "exit_status", "capability")
+    __slots__ = ("container_id", "state", "diagnostics", "exit_status", "capability", "executionType", "container_attributes", "container_sub_state")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
     EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
     CAPABILITY_FIELD_NUMBER: _ClassVar[int]
+    EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_SUB_STATE_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
     state: ContainerStateProto
     diagnostics: str
     exit_status: int
     capability: ResourceProto
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., state: _Optional[_Union[ContainerStateProto, str]] = ..., diagnostics: _Optional[str] = ..., exit_status: _Optional[int] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ...) -> None: ...
+    executionType: ExecutionTypeProto
+    container_attributes: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
+    container_sub_state: ContainerSubStateProto
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., state: _Optional[_Union[ContainerStateProto, str]] = ..., diagnostics: _Optional[str] = ..., exit_status: _Optional[int] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., container_attributes: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., container_sub_state: _Optional[_Union[ContainerSubStateProto, str]] = ...) -> None: ...
+
+class SignalContainerRequestProto(_message.Message):
+    __slots__ = ("container_id", "command")
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    container_id: ContainerIdProto
+    command: SignalContainerCommandProto
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., command: _Optional[_Union[SignalContainerCommandProto, str]] = ...) -> None: ...
+
+class SignalContainerResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class ContainerLaunchContextProto(_message.Message):
-    __slots__ = ("localResources", "tokens", "service_data", "environment", "command", "application_ACLs", "limit_memory")
+    __slots__ = ("localResources", "tokens", "service_data", "environment", "command", "application_ACLs", "container_retry_context", "tokens_conf", "limit_memory")
     LOCALRESOURCES_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     SERVICE_DATA_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_ACLS_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_RETRY_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_CONF_FIELD_NUMBER: _ClassVar[int]
     LIMIT_MEMORY_FIELD_NUMBER: _ClassVar[int]
     localResources: _containers.RepeatedCompositeFieldContainer[StringLocalResourceMapProto]
     tokens: bytes
@@ -503,8 +658,24 @@ class ContainerLaunchContextProto(_message.Message):
     environment: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
     command: _containers.RepeatedScalarFieldContainer[str]
     application_ACLs: _containers.RepeatedCompositeFieldContainer[ApplicationACLMapProto]
+    container_retry_context: ContainerRetryContextProto
+    tokens_conf: bytes
     limit_memory: bool
-    def __init__(self, localResources: _Optional[_Iterable[_Union[StringLocalResourceMapProto, _Mapping]]] = ..., tokens: _Optional[bytes] = ..., service_data: _Optional[_Iterable[_Union[StringBytesMapProto, _Mapping]]] = ..., environment: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., command: _Optional[_Iterable[str]] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., limit_memory: _Optional[bool] = ...) -> None: ...
+    def __init__(self, localResources: _Optional[_Iterable[_Union[StringLocalResourceMapProto, _Mapping]]] = ..., tokens: _Optional[bytes] = ..., service_data: _Optional[_Iterable[_Union[StringBytesMapProto, _Mapping]]] = ..., environment: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., command: _Optional[_Iterable[str]] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., container_retry_context: _Optional[_Union[ContainerRetryContextProto, _Mapping]] = ..., tokens_conf: _Optional[bytes] = ..., limit_memory: _Optional[bool] = ...) -> None: ...
+
+class ContainerRetryContextProto(_message.Message):
+    __slots__ = ("retry_policy", "error_codes", "max_retries", "retry_interval", "failures_validity_interval")
+    RETRY_POLICY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_CODES_FIELD_NUMBER: _ClassVar[int]
+    MAX_RETRIES_FIELD_NUMBER: _ClassVar[int]
+    RETRY_INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_VALIDITY_INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    retry_policy: ContainerRetryPolicyProto
+    error_codes: _containers.RepeatedScalarFieldContainer[int]
+    max_retries: int
+    retry_interval: int
+    failures_validity_interval: int
+    def __init__(self, retry_policy: _Optional[_Union[ContainerRetryPolicyProto, str]] = ..., error_codes: _Optional[_Iterable[int]] = ..., max_retries: _Optional[int] = ..., retry_interval: _Optional[int] = ..., failures_validity_interval: _Optional[int] = ...) -> None: ...
 
 class StringLocalResourceMapProto(_message.Message):
     __slots__ = ("key", "value")
@@ -515,32 +686,36 @@ class StringLocalResourceMapProto(_message.Message):
     def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[LocalResourceProto, _Mapping]] = ...) -> None: ...
 
 class LocalResourceProto(_message.Message):
-    __slots__ = ("resource", "size", "timestamp", "type", "visibility", "pattern")
+    __slots__ = ("resource", "size", "timestamp", "type", "visibility", "pattern", "should_be_uploaded_to_shared_cache")
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     VISIBILITY_FIELD_NUMBER: _ClassVar[int]
     PATTERN_FIELD_NUMBER: _ClassVar[int]
+    SHOULD_BE_UPLOADED_TO_SHARED_CACHE_FIELD_NUMBER: _ClassVar[int]
     resource: URLProto
     size: int
     timestamp: int
     type: LocalResourceTypeProto
     visibility: LocalResourceVisibilityProto
     pattern: str
-    def __init__(self, resource: _Optional[_Union[URLProto, _Mapping]] = ..., size: _Optional[int] = ..., timestamp: _Optional[int] = ..., type: _Optional[_Union[LocalResourceTypeProto, str]] = ..., visibility: _Optional[_Union[LocalResourceVisibilityProto, str]] = ..., pattern: _Optional[str] = ...) -> None: ...
+    should_be_uploaded_to_shared_cache: bool
+    def __init__(self, resource: _Optional[_Union[URLProto, _Mapping]] = ..., size: _Optional[int] = ..., timestamp: _Optional[int] = ..., type: _Optional[_Union[LocalResourceTypeProto, str]] = ..., visibility: _Optional[_Union[LocalResourceVisibilityProto, str]] = ..., pattern: _Optional[str] = ..., should_be_uploaded_to_shared_cache: _Optional[bool] = ...) -> None: ...
 
 class URLProto(_message.Message):
-    __slots__ = ("scheme", "host", "port", "file")
+    __slots__ = ("scheme", "host", "port", "file", "userInfo")
     SCHEME_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
+    USERINFO_FIELD_NUMBER: _ClassVar[int]
     scheme: str
     host: str
     port: int
     file: str
-    def __init__(self, scheme: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., file: _Optional[str] = ...) -> None: ...
+    userInfo: str
+    def __init__(self, scheme: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., file: _Optional[str] = ..., userInfo: _Optional[str] = ...) -> None: ...
 
 class ApplicationACLMapProto(_message.Message):
     __slots__ = ("accessType", "acl")
@@ -551,12 +726,13 @@ class ApplicationACLMapProto(_message.Message):
     def __init__(self, accessType: _Optional[_Union[ApplicationAccessTypeProto, str]] = ..., acl: _Optional[str] = ...) -> None: ...
 
 class ApplicationSubmissionContextProto(_message.Message):
-    __slots__ = ("application_id", "application_name", "queue", "priority", "am_container_spec", "unmanaged_am", "maxAppAttempts", "resource", "applicationType", "keep_containers_across_application_attempts", "applicationTags", "attempt_failures_validity_interval", "node_label_expression", "am_container_resource_request", "application_timeouts", "worker_size", "start_timeout_ms", "attached", "gang_size", "timeout_ms")
+    __slots__ = ("application_id", "application_name", "queue", "priority", "am_container_spec", "cancel_tokens_when_complete", "unmanaged_am", "maxAppAttempts", "resource", "applicationType", "keep_containers_across_application_attempts", "applicationTags", "attempt_failures_validity_interval", "log_aggregation_context", "reservation_id", "node_label_expression", "am_container_resource_request", "application_timeouts", "application_scheduling_properties", "worker_size", "start_timeout_ms", "attached", "gang_size", "timeout_ms")
     APPLICATION_ID_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_NAME_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     AM_CONTAINER_SPEC_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_TOKENS_WHEN_COMPLETE_FIELD_NUMBER: _ClassVar[int]
     UNMANAGED_AM_FIELD_NUMBER: _ClassVar[int]
     MAXAPPATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -564,9 +740,12 @@ class ApplicationSubmissionContextProto(_message.Message):
     KEEP_CONTAINERS_ACROSS_APPLICATION_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     APPLICATIONTAGS_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FAILURES_VALIDITY_INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    LOG_AGGREGATION_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    RESERVATION_ID_FIELD_NUMBER: _ClassVar[int]
     NODE_LABEL_EXPRESSION_FIELD_NUMBER: _ClassVar[int]
     AM_CONTAINER_RESOURCE_REQUEST_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_TIMEOUTS_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_SCHEDULING_PROPERTIES_FIELD_NUMBER: _ClassVar[int]
     WORKER_SIZE_FIELD_NUMBER: _ClassVar[int]
     START_TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     ATTACHED_FIELD_NUMBER: _ClassVar[int]
@@ -577,6 +756,7 @@ class ApplicationSubmissionContextProto(_message.Message):
     queue: str
     priority: PriorityProto
     am_container_spec: ContainerLaunchContextProto
+    cancel_tokens_when_complete: bool
     unmanaged_am: bool
     maxAppAttempts: int
     resource: ResourceProto
@@ -584,15 +764,42 @@ class ApplicationSubmissionContextProto(_message.Message):
     keep_containers_across_application_attempts: bool
     applicationTags: _containers.RepeatedScalarFieldContainer[str]
     attempt_failures_validity_interval: int
+    log_aggregation_context: LogAggregationContextProto
+    reservation_id: ReservationIdProto
     node_label_expression: str
     am_container_resource_request: _containers.RepeatedCompositeFieldContainer[ResourceRequestProto]
     application_timeouts: _containers.RepeatedCompositeFieldContainer[ApplicationTimeoutMapProto]
+    application_scheduling_properties: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
     worker_size: ResourceProto
     start_timeout_ms: int
     attached: bool
     gang_size: int
     timeout_ms: int
-    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., application_name: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., am_container_spec: _Optional[_Union[ContainerLaunchContextProto, _Mapping]] = ..., unmanaged_am: _Optional[bool] = ..., maxAppAttempts: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., applicationType: _Optional[str] = ..., keep_containers_across_application_attempts: _Optional[bool] = ..., applicationTags: _Optional[_Iterable[str]] = ..., attempt_failures_validity_interval: _Optional[int] = ..., node_label_expression: _Optional[str] = ..., am_container_resource_request: _Optional[_Iterable[_Union[ResourceRequestProto, _Mapping]]] = ..., application_timeouts: _Optional[_Iterable[_Union[ApplicationTimeoutMapProto, _Mapping]]] = ..., worker_size: _Optional[_Union[ResourceProto, _Mapping]] = ..., start_timeout_ms: _Optional[int] = ..., attached: _Optional[bool] = ..., gang_size: _Optional[int] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., application_name: _Optional[str] = ..., queue: _Optional[str] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., am_container_spec: _Optional[_Union[ContainerLaunchContextProto, _Mapping]] = ..., cancel_tokens_when_complete: _Optional[bool] = ..., unmanaged_am: _Optional[bool] = ..., maxAppAttempts: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., applicationType: _Optional[str] = ..., keep_containers_across_application_attempts: _Optional[bool] = ..., applicationTags: _Optional[_Iterable[str]] = ..., attempt_failures_validity_interval: _Optional[int] = ..., log_aggregation_context: _Optional[_Union[LogAggregationContextProto, _Mapping]] = ..., reservation_id: _Optional[_Union[ReservationIdProto, _Mapping]] = ..., node_label_expression: _Optional[str] = ..., am_container_resource_request: _Optional[_Iterable[_Union[ResourceRequestProto, _Mapping]]] = ..., application_timeouts: _Optional[_Iterable[_Union[ApplicationTimeoutMapProto, _Mapping]]] = ..., application_scheduling_properties: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., worker_size: _Optional[_Union[ResourceProto, _Mapping]] = ..., start_timeout_ms: _Optional[int] = ..., attached: _Optional[bool] = ..., gang_size: _Optional[int] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
+
+class LogAggregationContextProto(_message.Message):
+    __slots__ = ("include_pattern", "exclude_pattern", "rolled_logs_include_pattern", "rolled_logs_exclude_pattern", "log_aggregation_policy_class_name", "log_aggregation_policy_parameters")
+    INCLUDE_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    ROLLED_LOGS_INCLUDE_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    ROLLED_LOGS_EXCLUDE_PATTERN_FIELD_NUMBER: _ClassVar[int]
+    LOG_AGGREGATION_POLICY_CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    LOG_AGGREGATION_POLICY_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    include_pattern: str
+    exclude_pattern: str
+    rolled_logs_include_pattern: str
+    rolled_logs_exclude_pattern: str
+    log_aggregation_policy_class_name: str
+    log_aggregation_policy_parameters: str
+    def __init__(self, include_pattern: _Optional[str] = ..., exclude_pattern: _Optional[str] = ..., rolled_logs_include_pattern: _Optional[str] = ..., rolled_logs_exclude_pattern: _Optional[str] = ..., log_aggregation_policy_class_name: _Optional[str] = ..., log_aggregation_policy_parameters: _Optional[str] = ...) -> None: ...
+
+class ReservationIdProto(_message.Message):
+    __slots__ = ("id", "cluster_timestamp")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    cluster_timestamp: int
+    def __init__(self, id: _Optional[int] = ..., cluster_timestamp: _Optional[int] = ...) -> None: ...
 
 class ApplicationTimeoutMapProto(_message.Message):
     __slots__ = ("application_timeout_type", "timeout")
@@ -603,13 +810,14 @@ class ApplicationTimeoutMapProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., timeout: _Optional[int] = ...) -> None: ...
 
 class ApplicationReportProto(_message.Message):
-    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime")
+    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "client_to_am_token", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime")
     APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     RPC_PORT_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_TO_AM_TOKEN_FIELD_NUMBER: _ClassVar[int]
     YARN_APPLICATION_STATE_FIELD_NUMBER: _ClassVar[int]
     TRACKINGURL_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
@@ -637,6 +845,7 @@ class ApplicationReportProto(_message.Message):
     name: str
     host: str
     rpc_port: int
+    client_to_am_token: TokenProto
     yarn_application_state: YarnApplicationStateProto
     trackingUrl: str
     diagnostics: str
@@ -658,7 +867,7 @@ class ApplicationReportProto(_message.Message):
     appTimeouts: _containers.RepeatedCompositeFieldContainer[AppTimeoutsMapProto]
     launchTime: int
     submitTime: int
-    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ...) -> None: ...
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., client_to_am_token: _Optional[_Union[TokenProto, _Mapping]] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ...) -> None: ...
 
 class AppTimeoutsMapProto(_message.Message):
     __slots__ = ("application_timeout_type", "application_timeout")
@@ -679,20 +888,28 @@ class ApplicationTimeoutProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., expire_time: _Optional[str] = ..., remaining_time: _Optional[int] = ...) -> None: ...
 
 class ApplicationResourceUsageReportProto(_message.Message):
-    __slots__ = ("num_used_containers", "used_resources", "reserved_resources", "needed_resources", "memory_seconds", "vcore_seconds")
+    __slots__ = ("num_used_containers", "num_reserved_containers", "used_resources", "reserved_resources", "needed_resources", "memory_seconds", "vcore_seconds", "queue_usage_percentage", "cluster_usage_percentage", "application_resource_usage_map")
     NUM_USED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    NUM_RESERVED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     USED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     RESERVED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     NEEDED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_SECONDS_FIELD_NUMBER: _ClassVar[int]
     VCORE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_USAGE_PERCENTAGE_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_USAGE_PERCENTAGE_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_RESOURCE_USAGE_MAP_FIELD_NUMBER: _ClassVar[int]
     num_used_containers: int
+    num_reserved_containers: int
     used_resources: ResourceProto
     reserved_resources: ResourceProto
     needed_resources: ResourceProto
     memory_seconds: int
     vcore_seconds: int
-    def __init__(self, num_used_containers: _Optional[int] = ..., used_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., reserved_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., needed_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., memory_seconds: _Optional[int] = ..., vcore_seconds: _Optional[int] = ...) -> None: ...
+    queue_usage_percentage: float
+    cluster_usage_percentage: float
+    application_resource_usage_map: _containers.RepeatedCompositeFieldContainer[StringLongMapProto]
+    def __init__(self, num_used_containers: _Optional[int] = ..., num_reserved_containers: _Optional[int] = ..., used_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., reserved_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., needed_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., memory_seconds: _Optional[int] = ..., vcore_seconds: _Optional[int] = ..., queue_usage_percentage: _Optional[float] = ..., cluster_usage_percentage: _Optional[float] = ..., application_resource_usage_map: _Optional[_Iterable[_Union[StringLongMapProto, _Mapping]]] = ...) -> None: ...
 
 class ApplicationAttemptReportProto(_message.Message):
     __slots__ = ("application_attempt_id", "host", "rpc_port", "tracking_url", "diagnostics", "yarn_application_attempt_state", "am_container_id", "original_tracking_url", "startTime", "finishTime")
@@ -747,7 +964,7 @@ class ContainerReportProto(_message.Message):
     def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ...) -> None: ...
 
 class NodeReportProto(_message.Message):
-    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels")
+    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels", "containers_utilization", "node_utilization", "decommissioning_timeout", "node_update_type", "version", "isolation")
     NODEID_FIELD_NUMBER: _ClassVar[int]
     HTTPADDRESS_FIELD_NUMBER: _ClassVar[int]
     RACKNAME_FIELD_NUMBER: _ClassVar[int]
@@ -758,6 +975,12 @@ class NodeReportProto(_message.Message):
     HEALTH_REPORT_FIELD_NUMBER: _ClassVar[int]
     LAST_HEALTH_REPORT_TIME_FIELD_NUMBER: _ClassVar[int]
     NODE_LABELS_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    NODE_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    DECOMMISSIONING_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    NODE_UPDATE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ISOLATION_FIELD_NUMBER: _ClassVar[int]
     nodeId: NodeIdProto
     httpAddress: str
     rackName: str
@@ -768,10 +991,26 @@ class NodeReportProto(_message.Message):
     health_report: str
     last_health_report_time: int
     node_labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    containers_utilization: ResourceUtilizationProto
+    node_utilization: ResourceUtilizationProto
+    decommissioning_timeout: int
+    node_update_type: NodeUpdateTypeProto
+    version: str
+    isolation: str
+    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., decommissioning_timeout: _Optional[int] = ..., node_update_type: _Optional[_Union[NodeUpdateTypeProto, str]] = ..., version: _Optional[str] = ..., isolation: _Optional[str] = ...) -> None: ...
+
+class ResourceUtilizationProto(_message.Message):
+    __slots__ = ("pmem", "vmem", "cpu")
+    PMEM_FIELD_NUMBER: _ClassVar[int]
+    VMEM_FIELD_NUMBER: _ClassVar[int]
+    CPU_FIELD_NUMBER: _ClassVar[int]
+    pmem: int
+    vmem: int
+    cpu: float
+    def __init__(self, pmem: _Optional[int] = ..., vmem: _Optional[int] = ..., cpu: _Optional[float] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
-    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "queueStatistics", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
+    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "defaultNodeLabelExpression", "queueStatistics", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MAXIMUMCAPACITY_FIELD_NUMBER: _ClassVar[int]
@@ -780,6 +1019,7 @@ class QueueInfoProto(_message.Message):
     CHILDQUEUES_FIELD_NUMBER: _ClassVar[int]
     APPLICATIONS_FIELD_NUMBER: _ClassVar[int]
     ACCESSIBLENODELABELS_FIELD_NUMBER: _ClassVar[int]
+    DEFAULTNODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
     QUEUESTATISTICS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
     INTRAQUEUEPREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
@@ -804,6 +1044,7 @@ class QueueInfoProto(_message.Message):
     childQueues: _containers.RepeatedCompositeFieldContainer[QueueInfoProto]
     applications: _containers.RepeatedCompositeFieldContainer[ApplicationReportProto]
     accessibleNodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    defaultNodeLabelExpression: str
     queueStatistics: QueueStatisticsProto
     preemptionDisabled: bool
     intraQueuePreemptionDisabled: bool
@@ -820,7 +1061,7 @@ class QueueInfoProto(_message.Message):
     used: ResourceProto
     pending: ResourceProto
     application_count: int
-    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., defaultNodeLabelExpression: _Optional[str] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
 
 class QueueStatisticsProto(_message.Message):
     __slots__ = ("numAppsRunning", "numAppsPending", "allocatedMemoryMB", "pendingMemoryMB", "allocatedVCores", "pendingVCores")
@@ -859,7 +1100,7 @@ class NMTokenIdentifierProto(_message.Message):
     def __init__(self, appAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., appSubmitter: _Optional[str] = ..., keyId: _Optional[int] = ...) -> None: ...
 
 class ContainerTokenIdentifierProto(_message.Message):
-    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "containerType", "executionType", "version", "allocation_request_id")
+    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "nodeLabelExpression", "containerType", "executionType", "version", "allocation_request_id", "allocation_tags")
     CONTAINERID_FIELD_NUMBER: _ClassVar[int]
     NMHOSTADDR_FIELD_NUMBER: _ClassVar[int]
     APPSUBMITTER_FIELD_NUMBER: _ClassVar[int]
@@ -869,10 +1110,12 @@ class ContainerTokenIdentifierProto(_message.Message):
     RMIDENTIFIER_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CREATIONTIME_FIELD_NUMBER: _ClassVar[int]
+    NODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
     CONTAINERTYPE_FIELD_NUMBER: _ClassVar[int]
     EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
     containerId: ContainerIdProto
     nmHostAddr: str
     appSubmitter: str
@@ -882,11 +1125,121 @@ class ContainerTokenIdentifierProto(_message.Message):
     rmIdentifier: int
     priority: PriorityProto
     creationTime: int
+    nodeLabelExpression: str
     containerType: ContainerTypeProto
     executionType: ExecutionTypeProto
     version: int
     allocation_request_id: int
-    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ...) -> None: ...
+    allocation_tags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RefreshQueuesRequestProto(_message.Message):
+    __slots__ = ("sub_cluster_id", "recipe")
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    sub_cluster_id: str
+    recipe: bytes
+    def __init__(self, sub_cluster_id: _Optional[str] = ..., recipe: _Optional[bytes] = ...) -> None: ...
+
+class RefreshQueuesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RefreshNodesRequestProto(_message.Message):
+    __slots__ = ("decommissionType", "decommissionTimeout", "sub_cluster_id")
+    DECOMMISSIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    DECOMMISSIONTIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    decommissionType: DecommissionTypeProto
+    decommissionTimeout: int
+    sub_cluster_id: str
+    def __init__(self, decommissionType: _Optional[_Union[DecommissionTypeProto, str]] = ..., decommissionTimeout: _Optional[int] = ..., sub_cluster_id: _Optional[str] = ...) -> None: ...
+
+class RefreshNodesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CheckForDecommissioningNodesRequestProto(_message.Message):
+    __slots__ = ("sub_cluster_id",)
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    sub_cluster_id: str
+    def __init__(self, sub_cluster_id: _Optional[str] = ...) -> None: ...
+
+class CheckForDecommissioningNodesResponseProto(_message.Message):
+    __slots__ = ("decommissioningNodes",)
+    DECOMMISSIONINGNODES_FIELD_NUMBER: _ClassVar[int]
+    decommissioningNodes: _containers.RepeatedCompositeFieldContainer[NodeIdProto]
+    def __init__(self, decommissioningNodes: _Optional[_Iterable[_Union[NodeIdProto, _Mapping]]] = ...) -> None: ...
+
+class AddToClusterNodeLabelsRequestProto(_message.Message):
+    __slots__ = ("deprecatedNodeLabels", "nodeLabels", "sub_cluster_id")
+    DEPRECATEDNODELABELS_FIELD_NUMBER: _ClassVar[int]
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    deprecatedNodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    nodeLabels: _containers.RepeatedCompositeFieldContainer[NodeLabelProto]
+    sub_cluster_id: str
+    def __init__(self, deprecatedNodeLabels: _Optional[_Iterable[str]] = ..., nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ..., sub_cluster_id: _Optional[str] = ...) -> None: ...
+
+class AddToClusterNodeLabelsResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RemoveFromClusterNodeLabelsRequestProto(_message.Message):
+    __slots__ = ("nodeLabels", "sub_cluster_id")
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    nodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    sub_cluster_id: str
+    def __init__(self, nodeLabels: _Optional[_Iterable[str]] = ..., sub_cluster_id: _Optional[str] = ...) -> None: ...
+
+class RemoveFromClusterNodeLabelsResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReplaceLabelsOnNodeRequestProto(_message.Message):
+    __slots__ = ("nodeToLabels", "failOnUnknownNodes", "sub_cluster_id")
+    NODETOLABELS_FIELD_NUMBER: _ClassVar[int]
+    FAILONUNKNOWNNODES_FIELD_NUMBER: _ClassVar[int]
+    SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
+    nodeToLabels: _containers.RepeatedCompositeFieldContainer[NodeIdToLabelsProto]
+    failOnUnknownNodes: bool
+    sub_cluster_id: str
+    def __init__(self, nodeToLabels: _Optional[_Iterable[_Union[NodeIdToLabelsProto, _Mapping]]] = ..., failOnUnknownNodes: _Optional[bool] = ..., sub_cluster_id: _Optional[str] = ...) -> None: ...
+
+class ReplaceLabelsOnNodeResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetGroupsForUserRequestProto(_message.Message):
+    __slots__ = ("user",)
+    USER_FIELD_NUMBER: _ClassVar[int]
+    user: str
+    def __init__(self, user: _Optional[str] = ...) -> None: ...
+
+class GetGroupsForUserResponseProto(_message.Message):
+    __slots__ = ("groups",)
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, groups: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("nodes", "timeout_ms", "reason", "undo")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UNDO_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    timeout_ms: int
+    reason: str
+    undo: bool
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., timeout_ms: _Optional[int] = ..., reason: _Optional[str] = ..., undo: _Optional[bool] = ...) -> None: ...
+
+class DrainResponse(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NodeIdProto]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodeIdProto, _Mapping]]] = ...) -> None: ...
 
 class GetNewApplicationRequestProto(_message.Message):
     __slots__ = ()
@@ -923,6 +1276,16 @@ class KillApplicationResponseProto(_message.Message):
     IS_KILL_COMPLETED_FIELD_NUMBER: _ClassVar[int]
     is_kill_completed: bool
     def __init__(self, is_kill_completed: _Optional[bool] = ...) -> None: ...
+
+class FailApplicationAttemptRequestProto(_message.Message):
+    __slots__ = ("application_attempt_id",)
+    APPLICATION_ATTEMPT_ID_FIELD_NUMBER: _ClassVar[int]
+    application_attempt_id: ApplicationAttemptIdProto
+    def __init__(self, application_attempt_id: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ...) -> None: ...
+
+class FailApplicationAttemptResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class MoveApplicationAcrossQueuesRequestProto(_message.Message):
     __slots__ = ("application_id", "target_queue")
@@ -985,7 +1348,7 @@ class GetApplicationReportResponseProto(_message.Message):
     def __init__(self, application_report: _Optional[_Union[ApplicationReportProto, _Mapping]] = ...) -> None: ...
 
 class GetApplicationsRequestProto(_message.Message):
-    __slots__ = ("application_types", "application_states", "users", "queues", "limit", "start_begin", "start_end", "finish_begin", "finish_end", "applicationTags", "name")
+    __slots__ = ("application_types", "application_states", "users", "queues", "limit", "start_begin", "start_end", "finish_begin", "finish_end", "applicationTags", "scope", "name")
     APPLICATION_TYPES_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_STATES_FIELD_NUMBER: _ClassVar[int]
     USERS_FIELD_NUMBER: _ClassVar[int]
@@ -996,6 +1359,7 @@ class GetApplicationsRequestProto(_message.Message):
     FINISH_BEGIN_FIELD_NUMBER: _ClassVar[int]
     FINISH_END_FIELD_NUMBER: _ClassVar[int]
     APPLICATIONTAGS_FIELD_NUMBER: _ClassVar[int]
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     application_types: _containers.RepeatedScalarFieldContainer[str]
     application_states: _containers.RepeatedScalarFieldContainer[YarnApplicationStateProto]
@@ -1007,8 +1371,9 @@ class GetApplicationsRequestProto(_message.Message):
     finish_begin: int
     finish_end: int
     applicationTags: _containers.RepeatedScalarFieldContainer[str]
+    scope: ApplicationsRequestScopeProto
     name: str
-    def __init__(self, application_types: _Optional[_Iterable[str]] = ..., application_states: _Optional[_Iterable[_Union[YarnApplicationStateProto, str]]] = ..., users: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., start_begin: _Optional[int] = ..., start_end: _Optional[int] = ..., finish_begin: _Optional[int] = ..., finish_end: _Optional[int] = ..., applicationTags: _Optional[_Iterable[str]] = ..., name: _Optional[str] = ...) -> None: ...
+    def __init__(self, application_types: _Optional[_Iterable[str]] = ..., application_states: _Optional[_Iterable[_Union[YarnApplicationStateProto, str]]] = ..., users: _Optional[_Iterable[str]] = ..., queues: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., start_begin: _Optional[int] = ..., start_end: _Optional[int] = ..., finish_begin: _Optional[int] = ..., finish_end: _Optional[int] = ..., applicationTags: _Optional[_Iterable[str]] = ..., scope: _Optional[_Union[ApplicationsRequestScopeProto, str]] = ..., name: _Optional[str] = ...) -> None: ...
 
 class GetApplicationsResponseProto(_message.Message):
     __slots__ = ("applications",)
@@ -1089,34 +1454,40 @@ class GetClusterMetricsResponseProto(_message.Message):
     def __init__(self, cluster_metrics: _Optional[_Union[YarnClusterMetricsProto, _Mapping]] = ...) -> None: ...
 
 class YarnClusterMetricsProto(_message.Message):
-    __slots__ = ("num_node_managers", "num_active_nms", "num_lost_nms", "num_unhealthy_nms", "num_rebooted_nms", "num_shutdown_nms")
+    __slots__ = ("num_node_managers", "num_decommissioned_nms", "num_active_nms", "num_lost_nms", "num_unhealthy_nms", "num_rebooted_nms", "num_decommissioning_nms", "num_shutdown_nms")
     NUM_NODE_MANAGERS_FIELD_NUMBER: _ClassVar[int]
+    NUM_DECOMMISSIONED_NMS_FIELD_NUMBER: _ClassVar[int]
     NUM_ACTIVE_NMS_FIELD_NUMBER: _ClassVar[int]
     NUM_LOST_NMS_FIELD_NUMBER: _ClassVar[int]
     NUM_UNHEALTHY_NMS_FIELD_NUMBER: _ClassVar[int]
     NUM_REBOOTED_NMS_FIELD_NUMBER: _ClassVar[int]
+    NUM_DECOMMISSIONING_NMS_FIELD_NUMBER: _ClassVar[int]
     NUM_SHUTDOWN_NMS_FIELD_NUMBER: _ClassVar[int]
     num_node_managers: int
+    num_decommissioned_nms: int
     num_active_nms: int
     num_lost_nms: int
     num_unhealthy_nms: int
     num_rebooted_nms: int
+    num_decommissioning_nms: int
     num_shutdown_nms: int
-    def __init__(self, num_node_managers: _Optional[int] = ..., num_active_nms: _Optional[int] = ..., num_lost_nms: _Optional[int] = ..., num_unhealthy_nms: _Optional[int] = ..., num_rebooted_nms: _Optional[int] = ..., num_shutdown_nms: _Optional[int] = ...) -> None: ...
+    def __init__(self, num_node_managers: _Optional[int] = ..., num_decommissioned_nms: _Optional[int] = ..., num_active_nms: _Optional[int] = ..., num_lost_nms: _Optional[int] = ..., num_unhealthy_nms: _Optional[int] = ..., num_rebooted_nms: _Optional[int] = ..., num_decommissioning_nms: _Optional[int] = ..., num_shutdown_nms: _Optional[int] = ...) -> None: ...
 
 class GetQueueInfoRequestProto(_message.Message):
-    __slots__ = ("queueName", "includeApplications", "includeChildQueues", "recursive", "label")
+    __slots__ = ("queueName", "includeApplications", "includeChildQueues", "recursive", "subClusterId", "label")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     INCLUDEAPPLICATIONS_FIELD_NUMBER: _ClassVar[int]
     INCLUDECHILDQUEUES_FIELD_NUMBER: _ClassVar[int]
     RECURSIVE_FIELD_NUMBER: _ClassVar[int]
+    SUBCLUSTERID_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
     queueName: str
     includeApplications: bool
     includeChildQueues: bool
     recursive: bool
+    subClusterId: str
     label: str
-    def __init__(self, queueName: _Optional[str] = ..., includeApplications: _Optional[bool] = ..., includeChildQueues: _Optional[bool] = ..., recursive: _Optional[bool] = ..., label: _Optional[str] = ...) -> None: ...
+    def __init__(self, queueName: _Optional[str] = ..., includeApplications: _Optional[bool] = ..., includeChildQueues: _Optional[bool] = ..., recursive: _Optional[bool] = ..., subClusterId: _Optional[str] = ..., label: _Optional[str] = ...) -> None: ...
 
 class GetQueueInfoResponseProto(_message.Message):
     __slots__ = ("queueInfo",)
@@ -1134,29 +1505,106 @@ class GetAllResourceTypeInfoResponseProto(_message.Message):
     resource_type_info: _containers.RepeatedCompositeFieldContainer[ResourceTypeInfoProto]
     def __init__(self, resource_type_info: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ...) -> None: ...
 
-class RefreshQueuesRequestProto(_message.Message):
-    __slots__ = ("recipe",)
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
-    recipe: bytes
-    def __init__(self, recipe: _Optional[bytes] = ...) -> None: ...
+class GetQueueUserAclsInfoRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
-class RefreshQueuesResponseProto(_message.Message):
+class GetQueueUserAclsInfoResponseProto(_message.Message):
+    __slots__ = ("queueUserAcls",)
+    QUEUEUSERACLS_FIELD_NUMBER: _ClassVar[int]
+    queueUserAcls: _containers.RepeatedCompositeFieldContainer[QueueUserACLInfoProto]
+    def __init__(self, queueUserAcls: _Optional[_Iterable[_Union[QueueUserACLInfoProto, _Mapping]]] = ...) -> None: ...
+
+class QueueUserACLInfoProto(_message.Message):
+    __slots__ = ("queueName", "userAcls")
+    QUEUENAME_FIELD_NUMBER: _ClassVar[int]
+    USERACLS_FIELD_NUMBER: _ClassVar[int]
+    queueName: str
+    userAcls: _containers.RepeatedScalarFieldContainer[QueueACLProto]
+    def __init__(self, queueName: _Optional[str] = ..., userAcls: _Optional[_Iterable[_Union[QueueACLProto, str]]] = ...) -> None: ...
+
+class GetClusterNodeLabelsRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetClusterNodeLabelsResponseProto(_message.Message):
+    __slots__ = ("deprecatedNodeLabels", "nodeLabels")
+    DEPRECATEDNODELABELS_FIELD_NUMBER: _ClassVar[int]
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    deprecatedNodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    nodeLabels: _containers.RepeatedCompositeFieldContainer[NodeLabelProto]
+    def __init__(self, deprecatedNodeLabels: _Optional[_Iterable[str]] = ..., nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ...) -> None: ...
+
+class GetNodesToLabelsRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetNodesToLabelsResponseProto(_message.Message):
+    __slots__ = ("nodeToLabels",)
+    NODETOLABELS_FIELD_NUMBER: _ClassVar[int]
+    nodeToLabels: _containers.RepeatedCompositeFieldContainer[NodeIdToLabelsProto]
+    def __init__(self, nodeToLabels: _Optional[_Iterable[_Union[NodeIdToLabelsProto, _Mapping]]] = ...) -> None: ...
+
+class GetLabelsToNodesRequestProto(_message.Message):
+    __slots__ = ("nodeLabels",)
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    nodeLabels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodeLabels: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetLabelsToNodesResponseProto(_message.Message):
+    __slots__ = ("labelsToNodes",)
+    LABELSTONODES_FIELD_NUMBER: _ClassVar[int]
+    labelsToNodes: _containers.RepeatedCompositeFieldContainer[LabelsToNodeIdsProto]
+    def __init__(self, labelsToNodes: _Optional[_Iterable[_Union[LabelsToNodeIdsProto, _Mapping]]] = ...) -> None: ...
+
+class LabelsToNodeIdsProto(_message.Message):
+    __slots__ = ("nodeLabels", "nodeId")
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    NODEID_FIELD_NUMBER: _ClassVar[int]
+    nodeLabels: str
+    nodeId: _containers.RepeatedCompositeFieldContainer[NodeIdProto]
+    def __init__(self, nodeLabels: _Optional[str] = ..., nodeId: _Optional[_Iterable[_Union[NodeIdProto, _Mapping]]] = ...) -> None: ...
+
+class GetClusterNodeAttributesRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetClusterNodeAttributesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetAttributesToNodesRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetAttributesToNodesResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetNodesToAttributesRequestProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetNodesToAttributesResponseProto(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class RegisterApplicationMasterRequestProto(_message.Message):
-    __slots__ = ("host", "rpc_port", "tracking_url")
+    __slots__ = ("host", "rpc_port", "tracking_url", "placement_constraints")
     HOST_FIELD_NUMBER: _ClassVar[int]
     RPC_PORT_FIELD_NUMBER: _ClassVar[int]
     TRACKING_URL_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_CONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
     host: str
     rpc_port: int
     tracking_url: str
-    def __init__(self, host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ...) -> None: ...
+    placement_constraints: _containers.RepeatedCompositeFieldContainer[PlacementConstraintMapEntryProto]
+    def __init__(self, host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ..., placement_constraints: _Optional[_Iterable[_Union[PlacementConstraintMapEntryProto, _Mapping]]] = ...) -> None: ...
 
 class RegisterApplicationMasterResponseProto(_message.Message):
-    __slots__ = ("maximumCapability", "application_ACLs", "containers_from_previous_attempts", "queue", "nm_tokens_from_previous_attempts", "scheduler_resource_types", "resource_types", "has_gangs")
+    __slots__ = ("maximumCapability", "client_to_am_token_master_key", "application_ACLs", "containers_from_previous_attempts", "queue", "nm_tokens_from_previous_attempts", "scheduler_resource_types", "resource_types", "has_gangs")
     MAXIMUMCAPABILITY_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_TO_AM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_ACLS_FIELD_NUMBER: _ClassVar[int]
     CONTAINERS_FROM_PREVIOUS_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -1165,6 +1613,7 @@ class RegisterApplicationMasterResponseProto(_message.Message):
     RESOURCE_TYPES_FIELD_NUMBER: _ClassVar[int]
     HAS_GANGS_FIELD_NUMBER: _ClassVar[int]
     maximumCapability: ResourceProto
+    client_to_am_token_master_key: bytes
     application_ACLs: _containers.RepeatedCompositeFieldContainer[ApplicationACLMapProto]
     containers_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[ContainerProto]
     queue: str
@@ -1172,7 +1621,7 @@ class RegisterApplicationMasterResponseProto(_message.Message):
     scheduler_resource_types: _containers.RepeatedScalarFieldContainer[SchedulerResourceTypes]
     resource_types: _containers.RepeatedCompositeFieldContainer[ResourceTypeInfoProto]
     has_gangs: bool
-    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ..., has_gangs: _Optional[bool] = ...) -> None: ...
+    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., client_to_am_token_master_key: _Optional[bytes] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ..., has_gangs: _Optional[bool] = ...) -> None: ...
 
 class NMTokenProto(_message.Message):
     __slots__ = ("nodeId", "token")
@@ -1211,34 +1660,164 @@ class ResourceBlacklistRequestProto(_message.Message):
     def __init__(self, blacklist_additions: _Optional[_Iterable[str]] = ..., blacklist_removals: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class UpdateContainerRequestProto(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("container_version", "container_id", "update_type", "capability", "execution_type")
+    CONTAINER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITY_FIELD_NUMBER: _ClassVar[int]
+    EXECUTION_TYPE_FIELD_NUMBER: _ClassVar[int]
+    container_version: int
+    container_id: ContainerIdProto
+    update_type: ContainerUpdateTypeProto
+    capability: ResourceProto
+    execution_type: ExecutionTypeProto
+    def __init__(self, container_version: _Optional[int] = ..., container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., update_type: _Optional[_Union[ContainerUpdateTypeProto, str]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., execution_type: _Optional[_Union[ExecutionTypeProto, str]] = ...) -> None: ...
+
+class UpdateContainerErrorProto(_message.Message):
+    __slots__ = ("reason", "update_request", "current_container_version")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_CONTAINER_VERSION_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    update_request: UpdateContainerRequestProto
+    current_container_version: int
+    def __init__(self, reason: _Optional[str] = ..., update_request: _Optional[_Union[UpdateContainerRequestProto, _Mapping]] = ..., current_container_version: _Optional[int] = ...) -> None: ...
+
+class UpdatedContainerProto(_message.Message):
+    __slots__ = ("update_type", "container")
+    UPDATE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    update_type: ContainerUpdateTypeProto
+    container: ContainerProto
+    def __init__(self, update_type: _Optional[_Union[ContainerUpdateTypeProto, str]] = ..., container: _Optional[_Union[ContainerProto, _Mapping]] = ...) -> None: ...
 
 class SchedulingRequestProto(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("allocationRequestId", "priority", "executionType", "allocationTags", "resourceSizing", "placementConstraint")
+    ALLOCATIONREQUESTID_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATIONTAGS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCESIZING_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENTCONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    allocationRequestId: int
+    priority: PriorityProto
+    executionType: ExecutionTypeRequestProto
+    allocationTags: _containers.RepeatedScalarFieldContainer[str]
+    resourceSizing: ResourceSizingProto
+    placementConstraint: PlacementConstraintProto
+    def __init__(self, allocationRequestId: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., executionType: _Optional[_Union[ExecutionTypeRequestProto, _Mapping]] = ..., allocationTags: _Optional[_Iterable[str]] = ..., resourceSizing: _Optional[_Union[ResourceSizingProto, _Mapping]] = ..., placementConstraint: _Optional[_Union[PlacementConstraintProto, _Mapping]] = ...) -> None: ...
+
+class ResourceSizingProto(_message.Message):
+    __slots__ = ("numAllocations", "resources")
+    NUMALLOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    numAllocations: int
+    resources: ResourceProto
+    def __init__(self, numAllocations: _Optional[int] = ..., resources: _Optional[_Union[ResourceProto, _Mapping]] = ...) -> None: ...
+
+class RejectedSchedulingRequestProto(_message.Message):
+    __slots__ = ("reason", "request")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    reason: RejectionReasonProto
+    request: SchedulingRequestProto
+    def __init__(self, reason: _Optional[_Union[RejectionReasonProto, str]] = ..., request: _Optional[_Union[SchedulingRequestProto, _Mapping]] = ...) -> None: ...
+
+class PlacementConstraintMapEntryProto(_message.Message):
+    __slots__ = ("allocation_tags", "placement_constraint")
+    ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_CONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    allocation_tags: _containers.RepeatedScalarFieldContainer[str]
+    placement_constraint: PlacementConstraintProto
+    def __init__(self, allocation_tags: _Optional[_Iterable[str]] = ..., placement_constraint: _Optional[_Union[PlacementConstraintProto, _Mapping]] = ...) -> None: ...
+
+class PlacementConstraintProto(_message.Message):
+    __slots__ = ("simpleConstraint", "compositeConstraint")
+    SIMPLECONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    COMPOSITECONSTRAINT_FIELD_NUMBER: _ClassVar[int]
+    simpleConstraint: SimplePlacementConstraintProto
+    compositeConstraint: CompositePlacementConstraintProto
+    def __init__(self, simpleConstraint: _Optional[_Union[SimplePlacementConstraintProto, _Mapping]] = ..., compositeConstraint: _Optional[_Union[CompositePlacementConstraintProto, _Mapping]] = ...) -> None: ...
+
+class SimplePlacementConstraintProto(_message.Message):
+    __slots__ = ("scope", "targetExpressions", "minCardinality", "maxCardinality", "attributeOpCode")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    TARGETEXPRESSIONS_FIELD_NUMBER: _ClassVar[int]
+    MINCARDINALITY_FIELD_NUMBER: _ClassVar[int]
+    MAXCARDINALITY_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTEOPCODE_FIELD_NUMBER: _ClassVar[int]
+    scope: str
+    targetExpressions: _containers.RepeatedCompositeFieldContainer[PlacementConstraintTargetProto]
+    minCardinality: int
+    maxCardinality: int
+    attributeOpCode: NodeAttributeOpCodeProto
+    def __init__(self, scope: _Optional[str] = ..., targetExpressions: _Optional[_Iterable[_Union[PlacementConstraintTargetProto, _Mapping]]] = ..., minCardinality: _Optional[int] = ..., maxCardinality: _Optional[int] = ..., attributeOpCode: _Optional[_Union[NodeAttributeOpCodeProto, str]] = ...) -> None: ...
+
+class PlacementConstraintTargetProto(_message.Message):
+    __slots__ = ("targetType", "targetKey", "targetValues")
+    class TargetType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NODE_ATTRIBUTE: _ClassVar[PlacementConstraintTargetProto.TargetType]
+        ALLOCATION_TAG: _ClassVar[PlacementConstraintTargetProto.TargetType]
+        SELF: _ClassVar[PlacementConstraintTargetProto.TargetType]
+    NODE_ATTRIBUTE: PlacementConstraintTargetProto.TargetType
+    ALLOCATION_TAG: PlacementConstraintTargetProto.TargetType
+    SELF: PlacementConstraintTargetProto.TargetType
+    TARGETTYPE_FIELD_NUMBER: _ClassVar[int]
+    TARGETKEY_FIELD_NUMBER: _ClassVar[int]
+    TARGETVALUES_FIELD_NUMBER: _ClassVar[int]
+    targetType: PlacementConstraintTargetProto.TargetType
+    targetKey: str
+    targetValues: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, targetType: _Optional[_Union[PlacementConstraintTargetProto.TargetType, str]] = ..., targetKey: _Optional[str] = ..., targetValues: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CompositePlacementConstraintProto(_message.Message):
+    __slots__ = ("compositeType", "childConstraints")
+    class CompositeType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        AND: _ClassVar[CompositePlacementConstraintProto.CompositeType]
+        OR: _ClassVar[CompositePlacementConstraintProto.CompositeType]
+        DELAYED_OR: _ClassVar[CompositePlacementConstraintProto.CompositeType]
+    AND: CompositePlacementConstraintProto.CompositeType
+    OR: CompositePlacementConstraintProto.CompositeType
+    DELAYED_OR: CompositePlacementConstraintProto.CompositeType
+    COMPOSITETYPE_FIELD_NUMBER: _ClassVar[int]
+    CHILDCONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
+    compositeType: CompositePlacementConstraintProto.CompositeType
+    childConstraints: _containers.RepeatedCompositeFieldContainer[PlacementConstraintProto]
+    def __init__(self, compositeType: _Optional[_Union[CompositePlacementConstraintProto.CompositeType, str]] = ..., childConstraints: _Optional[_Iterable[_Union[PlacementConstraintProto, _Mapping]]] = ...) -> None: ...
 
 class AllocateResponseProto(_message.Message):
-    __slots__ = ("response_id", "allocated_containers", "completed_container_statuses", "limit", "num_cluster_nodes", "preempt", "nm_tokens", "am_rm_token", "application_priority")
+    __slots__ = ("response_id", "allocated_containers", "completed_container_statuses", "limit", "updated_nodes", "num_cluster_nodes", "preempt", "nm_tokens", "am_rm_token", "application_priority", "update_errors", "updated_containers", "containers_from_previous_attempts", "rejected_scheduling_requests")
     RESPONSE_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     COMPLETED_CONTAINER_STATUSES_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_NODES_FIELD_NUMBER: _ClassVar[int]
     NUM_CLUSTER_NODES_FIELD_NUMBER: _ClassVar[int]
     PREEMPT_FIELD_NUMBER: _ClassVar[int]
     NM_TOKENS_FIELD_NUMBER: _ClassVar[int]
     AM_RM_TOKEN_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    UPDATED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_FROM_PREVIOUS_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_SCHEDULING_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     response_id: int
     allocated_containers: _containers.RepeatedCompositeFieldContainer[ContainerProto]
     completed_container_statuses: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
     limit: ResourceProto
+    updated_nodes: _containers.RepeatedCompositeFieldContainer[NodeReportProto]
     num_cluster_nodes: int
     preempt: PreemptionMessageProto
     nm_tokens: _containers.RepeatedCompositeFieldContainer[NMTokenProto]
     am_rm_token: TokenProto
     application_priority: PriorityProto
-    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., completed_container_statuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., num_cluster_nodes: _Optional[int] = ..., preempt: _Optional[_Union[PreemptionMessageProto, _Mapping]] = ..., nm_tokens: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ...) -> None: ...
+    update_errors: _containers.RepeatedCompositeFieldContainer[UpdateContainerErrorProto]
+    updated_containers: _containers.RepeatedCompositeFieldContainer[UpdatedContainerProto]
+    containers_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[ContainerProto]
+    rejected_scheduling_requests: _containers.RepeatedCompositeFieldContainer[RejectedSchedulingRequestProto]
+    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., completed_container_statuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., updated_nodes: _Optional[_Iterable[_Union[NodeReportProto, _Mapping]]] = ..., num_cluster_nodes: _Optional[int] = ..., preempt: _Optional[_Union[PreemptionMessageProto, _Mapping]] = ..., nm_tokens: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., update_errors: _Optional[_Iterable[_Union[UpdateContainerErrorProto, _Mapping]]] = ..., updated_containers: _Optional[_Iterable[_Union[UpdatedContainerProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., rejected_scheduling_requests: _Optional[_Iterable[_Union[RejectedSchedulingRequestProto, _Mapping]]] = ...) -> None: ...
 
 class PreemptionMessageProto(_message.Message):
     __slots__ = ("strictContract", "contract")
@@ -1255,10 +1834,18 @@ class StrictPreemptionContractProto(_message.Message):
     def __init__(self, container: _Optional[_Iterable[_Union[PreemptionContainerProto, _Mapping]]] = ...) -> None: ...
 
 class PreemptionContractProto(_message.Message):
-    __slots__ = ("container",)
+    __slots__ = ("resource", "container")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    resource: _containers.RepeatedCompositeFieldContainer[PreemptionResourceRequestProto]
     container: _containers.RepeatedCompositeFieldContainer[PreemptionContainerProto]
-    def __init__(self, container: _Optional[_Iterable[_Union[PreemptionContainerProto, _Mapping]]] = ...) -> None: ...
+    def __init__(self, resource: _Optional[_Iterable[_Union[PreemptionResourceRequestProto, _Mapping]]] = ..., container: _Optional[_Iterable[_Union[PreemptionContainerProto, _Mapping]]] = ...) -> None: ...
+
+class PreemptionResourceRequestProto(_message.Message):
+    __slots__ = ("resource",)
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    resource: ResourceRequestProto
+    def __init__(self, resource: _Optional[_Union[ResourceRequestProto, _Mapping]] = ...) -> None: ...
 
 class PreemptionContainerProto(_message.Message):
     __slots__ = ("id",)
@@ -1333,6 +1920,104 @@ class GetContainerStatusesResponseProto(_message.Message):
     status: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
     failed_requests: _containers.RepeatedCompositeFieldContainer[ContainerExceptionMapProto]
     def __init__(self, status: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., failed_requests: _Optional[_Iterable[_Union[ContainerExceptionMapProto, _Mapping]]] = ...) -> None: ...
+
+class ContainerUpdateRequestProto(_message.Message):
+    __slots__ = ("update_container_token",)
+    UPDATE_CONTAINER_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    update_container_token: _containers.RepeatedCompositeFieldContainer[TokenProto]
+    def __init__(self, update_container_token: _Optional[_Iterable[_Union[TokenProto, _Mapping]]] = ...) -> None: ...
+
+class ContainerUpdateResponseProto(_message.Message):
+    __slots__ = ("succeeded_requests", "failed_requests")
+    SUCCEEDED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    succeeded_requests: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
+    failed_requests: _containers.RepeatedCompositeFieldContainer[ContainerExceptionMapProto]
+    def __init__(self, succeeded_requests: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., failed_requests: _Optional[_Iterable[_Union[ContainerExceptionMapProto, _Mapping]]] = ...) -> None: ...
+
+class IncreaseContainersResourceRequestProto(_message.Message):
+    __slots__ = ("increase_containers",)
+    INCREASE_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    increase_containers: _containers.RepeatedCompositeFieldContainer[TokenProto]
+    def __init__(self, increase_containers: _Optional[_Iterable[_Union[TokenProto, _Mapping]]] = ...) -> None: ...
+
+class IncreaseContainersResourceResponseProto(_message.Message):
+    __slots__ = ("succeeded_requests", "failed_requests")
+    SUCCEEDED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    succeeded_requests: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
+    failed_requests: _containers.RepeatedCompositeFieldContainer[ContainerExceptionMapProto]
+    def __init__(self, succeeded_requests: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., failed_requests: _Optional[_Iterable[_Union[ContainerExceptionMapProto, _Mapping]]] = ...) -> None: ...
+
+class ResourceLocalizationRequestProto(_message.Message):
+    __slots__ = ("container_id", "local_resources")
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    container_id: ContainerIdProto
+    local_resources: _containers.RepeatedCompositeFieldContainer[StringLocalResourceMapProto]
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., local_resources: _Optional[_Iterable[_Union[StringLocalResourceMapProto, _Mapping]]] = ...) -> None: ...
+
+class ResourceLocalizationResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetLocalizationStatusesRequestProto(_message.Message):
+    __slots__ = ("container_id",)
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    container_id: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
+    def __init__(self, container_id: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ...) -> None: ...
+
+class GetLocalizationStatusesResponseProto(_message.Message):
+    __slots__ = ("cntn_localization_statuses", "failed_requests")
+    CNTN_LOCALIZATION_STATUSES_FIELD_NUMBER: _ClassVar[int]
+    FAILED_REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    cntn_localization_statuses: _containers.RepeatedCompositeFieldContainer[ContainerLocalizationStatusesProto]
+    failed_requests: _containers.RepeatedCompositeFieldContainer[ContainerExceptionMapProto]
+    def __init__(self, cntn_localization_statuses: _Optional[_Iterable[_Union[ContainerLocalizationStatusesProto, _Mapping]]] = ..., failed_requests: _Optional[_Iterable[_Union[ContainerExceptionMapProto, _Mapping]]] = ...) -> None: ...
+
+class ContainerLocalizationStatusesProto(_message.Message):
+    __slots__ = ("container_id", "localization_statuses")
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCALIZATION_STATUSES_FIELD_NUMBER: _ClassVar[int]
+    container_id: ContainerIdProto
+    localization_statuses: _containers.RepeatedCompositeFieldContainer[LocalizationStatusProto]
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., localization_statuses: _Optional[_Iterable[_Union[LocalizationStatusProto, _Mapping]]] = ...) -> None: ...
+
+class LocalizationStatusProto(_message.Message):
+    __slots__ = ("resource_key", "localization_state", "diagnostics")
+    RESOURCE_KEY_FIELD_NUMBER: _ClassVar[int]
+    LOCALIZATION_STATE_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
+    resource_key: str
+    localization_state: LocalizationStateProto
+    diagnostics: str
+    def __init__(self, resource_key: _Optional[str] = ..., localization_state: _Optional[_Union[LocalizationStateProto, str]] = ..., diagnostics: _Optional[str] = ...) -> None: ...
+
+class ReInitializeContainerRequestProto(_message.Message):
+    __slots__ = ("container_id", "container_launch_context", "auto_commit")
+    CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_LAUNCH_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    AUTO_COMMIT_FIELD_NUMBER: _ClassVar[int]
+    container_id: ContainerIdProto
+    container_launch_context: ContainerLaunchContextProto
+    auto_commit: bool
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_launch_context: _Optional[_Union[ContainerLaunchContextProto, _Mapping]] = ..., auto_commit: _Optional[bool] = ...) -> None: ...
+
+class ReInitializeContainerResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RestartContainerResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class RollbackResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CommitResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
 
 class ContainerExceptionMapProto(_message.Message):
     __slots__ = ("container_id", "exception")
@@ -1410,11 +2095,45 @@ class GetDelegationTokenResponseProto(_message.Message):
     token: TokenProto
     def __init__(self, token: _Optional[_Union[TokenProto, _Mapping]] = ...) -> None: ...
 
+class RenewDelegationTokenRequestProto(_message.Message):
+    __slots__ = ("token",)
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    token: TokenProto
+    def __init__(self, token: _Optional[_Union[TokenProto, _Mapping]] = ...) -> None: ...
+
+class RenewDelegationTokenResponseProto(_message.Message):
+    __slots__ = ("newExpiryTime",)
+    NEWEXPIRYTIME_FIELD_NUMBER: _ClassVar[int]
+    newExpiryTime: int
+    def __init__(self, newExpiryTime: _Optional[int] = ...) -> None: ...
+
+class CancelDelegationTokenRequestProto(_message.Message):
+    __slots__ = ("token",)
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    token: TokenProto
+    def __init__(self, token: _Optional[_Union[TokenProto, _Mapping]] = ...) -> None: ...
+
+class CancelDelegationTokenResponseProto(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class YARNDelegationTokenIdentifierProto(_message.Message):
-    __slots__ = ("owner",)
+    __slots__ = ("owner", "renewer", "realUser", "issueDate", "maxDate", "sequenceNumber", "masterKeyId")
     OWNER_FIELD_NUMBER: _ClassVar[int]
+    RENEWER_FIELD_NUMBER: _ClassVar[int]
+    REALUSER_FIELD_NUMBER: _ClassVar[int]
+    ISSUEDATE_FIELD_NUMBER: _ClassVar[int]
+    MAXDATE_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCENUMBER_FIELD_NUMBER: _ClassVar[int]
+    MASTERKEYID_FIELD_NUMBER: _ClassVar[int]
     owner: str
-    def __init__(self, owner: _Optional[str] = ...) -> None: ...
+    renewer: str
+    realUser: str
+    issueDate: int
+    maxDate: int
+    sequenceNumber: int
+    masterKeyId: int
+    def __init__(self, owner: _Optional[str] = ..., renewer: _Optional[str] = ..., realUser: _Optional[str] = ..., issueDate: _Optional[int] = ..., maxDate: _Optional[int] = ..., sequenceNumber: _Optional[int] = ..., masterKeyId: _Optional[int] = ...) -> None: ...
 
 class GetFileInfoRequestProto(_message.Message):
     __slots__ = ("src",)
@@ -1427,22 +2146,30 @@ class GetFileInfoResponseProto(_message.Message):
     def __init__(self) -> None: ...
 
 class RegisterNodeManagerRequestProto(_message.Message):
-    __slots__ = ("node_id", "http_port", "resource", "container_statuses", "runningApplications", "nodeLabels", "rack")
+    __slots__ = ("node_id", "http_port", "resource", "nm_version", "container_statuses", "runningApplications", "nodeLabels", "physicalResource", "nodeStatus", "rack", "isolation")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     HTTP_PORT_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    NM_VERSION_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_STATUSES_FIELD_NUMBER: _ClassVar[int]
     RUNNINGAPPLICATIONS_FIELD_NUMBER: _ClassVar[int]
     NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    PHYSICALRESOURCE_FIELD_NUMBER: _ClassVar[int]
+    NODESTATUS_FIELD_NUMBER: _ClassVar[int]
     RACK_FIELD_NUMBER: _ClassVar[int]
+    ISOLATION_FIELD_NUMBER: _ClassVar[int]
     node_id: NodeIdProto
     http_port: int
     resource: ResourceProto
+    nm_version: str
     container_statuses: _containers.RepeatedCompositeFieldContainer[NMContainerStatusProto]
     runningApplications: _containers.RepeatedCompositeFieldContainer[ApplicationIdProto]
     nodeLabels: NodeLabelsProto
+    physicalResource: ResourceProto
+    nodeStatus: NodeStatusProto
     rack: str
-    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., rack: _Optional[str] = ...) -> None: ...
+    isolation: str
+    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nm_version: _Optional[str] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., physicalResource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nodeStatus: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., rack: _Optional[str] = ..., isolation: _Optional[str] = ...) -> None: ...
 
 class NodeLabelsProto(_message.Message):
     __slots__ = ("nodeLabels",)
@@ -1450,41 +2177,53 @@ class NodeLabelsProto(_message.Message):
     nodeLabels: _containers.RepeatedCompositeFieldContainer[NodeLabelProto]
     def __init__(self, nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ...) -> None: ...
 
-class NodeLabelProto(_message.Message):
-    __slots__ = ("name",)
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    name: str
-    def __init__(self, name: _Optional[str] = ...) -> None: ...
-
 class NMContainerStatusProto(_message.Message):
-    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status")
+    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status", "creation_time", "nodeLabelExpression", "version", "executionType", "allocation_request_id", "allocation_tags")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_STATE_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_EXIT_STATUS_FIELD_NUMBER: _ClassVar[int]
+    CREATION_TIME_FIELD_NUMBER: _ClassVar[int]
+    NODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
     container_state: ContainerStateProto
     resource: ResourceProto
     priority: PriorityProto
     diagnostics: str
     container_exit_status: int
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ...) -> None: ...
+    creation_time: int
+    nodeLabelExpression: str
+    version: int
+    executionType: ExecutionTypeProto
+    allocation_request_id: int
+    allocation_tags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., creation_time: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., version: _Optional[int] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RegisterNodeManagerResponseProto(_message.Message):
-    __slots__ = ("container_token_master_key", "nm_token_master_key", "nodeAction", "rm_identifier", "diagnostics_message")
+    __slots__ = ("container_token_master_key", "nm_token_master_key", "nodeAction", "rm_identifier", "diagnostics_message", "rm_version", "areNodeLabelsAcceptedByRM", "resource")
     CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODEACTION_FIELD_NUMBER: _ClassVar[int]
     RM_IDENTIFIER_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    RM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    ARENODELABELSACCEPTEDBYRM_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
     container_token_master_key: MasterKeyProto
     nm_token_master_key: MasterKeyProto
     nodeAction: NodeActionProto
     rm_identifier: int
     diagnostics_message: str
-    def __init__(self, container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., rm_identifier: _Optional[int] = ..., diagnostics_message: _Optional[str] = ...) -> None: ...
+    rm_version: str
+    areNodeLabelsAcceptedByRM: bool
+    resource: ResourceProto
+    def __init__(self, container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., rm_identifier: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., rm_version: _Optional[str] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ...) -> None: ...
 
 class MasterKeyProto(_message.Message):
     __slots__ = ("key_id", "bytes")
@@ -1495,48 +2234,90 @@ class MasterKeyProto(_message.Message):
     def __init__(self, key_id: _Optional[int] = ..., bytes: _Optional[bytes] = ...) -> None: ...
 
 class NodeHeartbeatRequestProto(_message.Message):
-    __slots__ = ("node_status",)
+    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "tokenSequenceNo")
     NODE_STATUS_FIELD_NUMBER: _ClassVar[int]
+    LAST_KNOWN_CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
+    LAST_KNOWN_NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
+    NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    TOKENSEQUENCENO_FIELD_NUMBER: _ClassVar[int]
     node_status: NodeStatusProto
-    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ...) -> None: ...
+    last_known_container_token_master_key: MasterKeyProto
+    last_known_nm_token_master_key: MasterKeyProto
+    nodeLabels: NodeLabelsProto
+    tokenSequenceNo: int
+    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., tokenSequenceNo: _Optional[int] = ...) -> None: ...
 
 class NodeStatusProto(_message.Message):
-    __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus")
+    __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus", "keep_alive_applications", "containers_utilization", "node_utilization", "increased_containers")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_ID_FIELD_NUMBER: _ClassVar[int]
     CONTAINERSSTATUSES_FIELD_NUMBER: _ClassVar[int]
     NODEHEALTHSTATUS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_ALIVE_APPLICATIONS_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    NODE_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    INCREASED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     node_id: NodeIdProto
     response_id: int
     containersStatuses: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
     nodeHealthStatus: NodeHealthStatusProto
-    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., response_id: _Optional[int] = ..., containersStatuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., nodeHealthStatus: _Optional[_Union[NodeHealthStatusProto, _Mapping]] = ...) -> None: ...
+    keep_alive_applications: _containers.RepeatedCompositeFieldContainer[ApplicationIdProto]
+    containers_utilization: ResourceUtilizationProto
+    node_utilization: ResourceUtilizationProto
+    increased_containers: _containers.RepeatedCompositeFieldContainer[ContainerProto]
+    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., response_id: _Optional[int] = ..., containersStatuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., nodeHealthStatus: _Optional[_Union[NodeHealthStatusProto, _Mapping]] = ..., keep_alive_applications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., increased_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ...) -> None: ...
 
 class NodeHealthStatusProto(_message.Message):
-    __slots__ = ("is_node_healthy", "health_report")
+    __slots__ = ("is_node_healthy", "health_report", "last_health_report_time")
     IS_NODE_HEALTHY_FIELD_NUMBER: _ClassVar[int]
     HEALTH_REPORT_FIELD_NUMBER: _ClassVar[int]
+    LAST_HEALTH_REPORT_TIME_FIELD_NUMBER: _ClassVar[int]
     is_node_healthy: bool
     health_report: str
-    def __init__(self, is_node_healthy: _Optional[bool] = ..., health_report: _Optional[str] = ...) -> None: ...
+    last_health_report_time: int
+    def __init__(self, is_node_healthy: _Optional[bool] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ...) -> None: ...
 
 class NodeHeartbeatResponseProto(_message.Message):
-    __slots__ = ("response_id", "nodeAction", "containers_to_cleanup", "applications_to_cleanup", "nextHeartBeatInterval", "diagnostics_message", "containers_to_be_removed_from_nm")
+    __slots__ = ("response_id", "container_token_master_key", "nm_token_master_key", "nodeAction", "containers_to_cleanup", "applications_to_cleanup", "nextHeartBeatInterval", "diagnostics_message", "containers_to_be_removed_from_nm", "system_credentials_for_apps", "areNodeLabelsAcceptedByRM", "containers_to_signal", "resource", "containers_to_update", "tokenSequenceNo")
     RESPONSE_ID_FIELD_NUMBER: _ClassVar[int]
+    CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
+    NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODEACTION_FIELD_NUMBER: _ClassVar[int]
     CONTAINERS_TO_CLEANUP_FIELD_NUMBER: _ClassVar[int]
     APPLICATIONS_TO_CLEANUP_FIELD_NUMBER: _ClassVar[int]
     NEXTHEARTBEATINTERVAL_FIELD_NUMBER: _ClassVar[int]
     DIAGNOSTICS_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     CONTAINERS_TO_BE_REMOVED_FROM_NM_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_CREDENTIALS_FOR_APPS_FIELD_NUMBER: _ClassVar[int]
+    ARENODELABELSACCEPTEDBYRM_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_TO_SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_TO_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    TOKENSEQUENCENO_FIELD_NUMBER: _ClassVar[int]
     response_id: int
+    container_token_master_key: MasterKeyProto
+    nm_token_master_key: MasterKeyProto
     nodeAction: NodeActionProto
     containers_to_cleanup: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
     applications_to_cleanup: _containers.RepeatedCompositeFieldContainer[ApplicationIdProto]
     nextHeartBeatInterval: int
     diagnostics_message: str
     containers_to_be_removed_from_nm: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
-    def __init__(self, response_id: _Optional[int] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., containers_to_cleanup: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., applications_to_cleanup: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nextHeartBeatInterval: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., containers_to_be_removed_from_nm: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ...) -> None: ...
+    system_credentials_for_apps: _containers.RepeatedCompositeFieldContainer[SystemCredentialsForAppsProto]
+    areNodeLabelsAcceptedByRM: bool
+    containers_to_signal: _containers.RepeatedCompositeFieldContainer[SignalContainerRequestProto]
+    resource: ResourceProto
+    containers_to_update: _containers.RepeatedCompositeFieldContainer[ContainerProto]
+    tokenSequenceNo: int
+    def __init__(self, response_id: _Optional[int] = ..., container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., containers_to_cleanup: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., applications_to_cleanup: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nextHeartBeatInterval: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., containers_to_be_removed_from_nm: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., system_credentials_for_apps: _Optional[_Iterable[_Union[SystemCredentialsForAppsProto, _Mapping]]] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., containers_to_signal: _Optional[_Iterable[_Union[SignalContainerRequestProto, _Mapping]]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., containers_to_update: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ...) -> None: ...
+
+class SystemCredentialsForAppsProto(_message.Message):
+    __slots__ = ("appId", "credentialsForApp")
+    APPID_FIELD_NUMBER: _ClassVar[int]
+    CREDENTIALSFORAPP_FIELD_NUMBER: _ClassVar[int]
+    appId: ApplicationIdProto
+    credentialsForApp: bytes
+    def __init__(self, appId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., credentialsForApp: _Optional[bytes] = ...) -> None: ...
 
 class UnRegisterNodeManagerRequestProto(_message.Message):
     __slots__ = ("node_id",)
