@@ -6,9 +6,21 @@ from msgspec import Struct
 
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerStatus, MasterKey
+from mohair.model.requests import AskKey
 from mohair.model.resources import Resource
 
 DEFAULT_RACK = "/default-rack"
+
+
+class Resident(Struct, frozen=True):
+    """A running container as its token describes it, from which a new manager takes it into its books."""
+
+    id: ContainerId
+    size: Resource
+    key: AskKey = AskKey()
+    created_ms: int = 0
+    version: int = 0
+    tags: tuple[str, ...] = ()
 
 
 class NodeHello(Struct, frozen=True):
@@ -21,6 +33,7 @@ class NodeHello(Struct, frozen=True):
     applications: tuple[ApplicationId, ...] = ()
     rack: str = DEFAULT_RACK
     label: str = ""
+    residents: tuple[Resident, ...] = ()
 
 
 class NodeKeys(Struct, frozen=True):

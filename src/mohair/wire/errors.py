@@ -8,6 +8,7 @@ from mohair.model import errors
 _YARN = "org.apache.hadoop.yarn.exceptions."
 _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
     errors.AccessDeniedError: "org.apache.hadoop.security.AccessControlException",
+    errors.StandbyError: "org.apache.hadoop.ipc.StandbyException",
     errors.InvalidTokenError: "org.apache.hadoop.security.token.SecretManager$InvalidToken",
     errors.UnsupportedCallError: "org.apache.hadoop.ipc.RpcNoSuchMethodException",
     errors.ApplicationNotFoundError: _YARN + "ApplicationNotFoundException",
@@ -24,7 +25,6 @@ _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
 _OURS: dict[str, type[errors.YarnError]] = {
     **{name: kind for kind, name in _JAVA_CLASSES.items() if issubclass(kind, errors.YarnError)},
     "javax.security.sasl.SaslException": errors.InvalidTokenError,
-    "org.apache.hadoop.ipc.StandbyException": errors.StandbyError,
     "org.apache.hadoop.ipc.RetriableException": errors.StandbyError,
     "org.apache.hadoop.yarn.exceptions.NMNotYetReadyException": errors.StandbyError,
     "org.apache.hadoop.ipc.RpcNoSuchProtocolException": errors.UnsupportedCallError,
