@@ -1,36 +1,25 @@
 """Puts a manager and its nodes together on one event loop."""
 
 import asyncio
-import hashlib
 import logging
-import os
 import socket
 from contextlib import AsyncExitStack
 from functools import partial
 
-from msgspec.structs import replace
-
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.refresh import Refresher
+from mohair.cluster.worker import Workers
 from mohair.config import discovery
-from mohair.config.site import MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, WEB_ADDRESS, ClusterSettings
+from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
 from mohair.manager import events
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
-from mohair.model.resources import GPU, Resource
 from mohair.net import listening
 from mohair.net.http import HttpServer
 from mohair.net.http_guard import Application
 from mohair.net.server import RpcServer
 from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
-from mohair.node import gpus, processes
-from mohair.node.agent import Agent
-from mohair.node.cache import FileCache
-from mohair.node.link import ManagerLink
-from mohair.node.logs import LogFiles
-from mohair.node.service import NodeService
-from mohair.node.workspace import Workspace, clear_leftovers
 from mohair.server.admin_service import AdminService
 from mohair.server.client_service import ClientService
 from mohair.server.links import Links
@@ -63,33 +52,24 @@ class Cluster:
         self._settings = settings
         self._stack = stack
         self._listeners: dict[str, socket.socket] = {}
-        self._agents: list[Agent] = []
+        self._workers = Workers(home, lock, settings, recipe.nodes, stack)
         self._call_times = CallTimes()
-        self._logs = LogFiles(settings.log_dir or home.container_logs)
-        # Clusters that are given the same directory must not clear each other's files.
-        name = f"mohair-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}"
-        self._node_files = settings.local_dir / name if settings.local_dir else home.node_files
 
     async def start(self) -> None:
         """Returns when every node has joined."""
-        processes.bash()
-        finding_gpus = asyncio.get_running_loop().run_in_executor(None, self._gpus_by_node)
         store = Store(await asyncio.to_thread(Database, self._home.database))
         self._stack.push_async_callback(store.close)
         await store.run(self._open_ports)
         signer = await store.run(partial(begin_term, now_ms=now_ms()))
-        await clear_leftovers(self._node_files)
-        self._stack.push_async_callback(self._clear_own_files)
-        await asyncio.to_thread(self._prepare_files)
+        await self._workers.prepare()
+        await asyncio.to_thread(self._home.write_client_files, self._recipe.settings, self.manager_addresses)
 
         self.shell = Shell(self._settings.manager, store, signer)
         self._stack.push_async_callback(self.shell.close)
         await self._serve(TrackerService(self.shell).server, discovery.TRACKER_ADDRESS)
         await self._serve(MasterService(self.shell).server, discovery.MASTER_ADDRESS)
-        cache = FileCache(self._node_files / "cache", self._settings.retention.cache_mib)
-        self._stack.push_async_callback(cache.close)
-        for index, devices in enumerate(await finding_gpus):
-            await self._start_node(index, devices, cache)
+        await self._workers.start(self._listeners, [self.addresses[discovery.TRACKER_ADDRESS]], self._call_times)
+        self.warnings += self._workers.warnings
         # Last, so that no client sees a cluster without its nodes.
         refresher = Refresher(self._home, self._recipe, self.shell)
         lookup = Lookup(self.shell, Links(self.addresses[WEB_ADDRESS]))
@@ -122,11 +102,7 @@ class Cluster:
         saved = database.fact("ports", dict[str, int]) or {}
         crashed = bool(database.unfinished())
         fixed = self._settings.ports
-        keys = {key: key for key in MANAGER_PORTS}
-        keys |= {_node_key(index): NODE_ADDRESS for index in range(self._recipe.nodes)}
-        keys |= {_shuffle_key(index): "" for index in range(self._recipe.nodes) if self._settings.node.shuffles}
-        # A port that is asked for goes to the first node.
-        keys |= {_node_web_key(index): "" if index else NODE_WEB_ADDRESS for index in range(self._recipe.nodes)}
+        keys = {key: key for key in MANAGER_PORTS} | self._workers.ports()
         # Those that were asked for come first, or another might take one as its usual or its last.
         for name, key in sorted(keys.items(), key=lambda item: not fixed.get(item[1])):
             liked = [port for port in (MANAGER_PORTS.get(key), saved.get(name)) if port]
@@ -137,18 +113,6 @@ class Cluster:
         if not listening.can_tell_users(self._listeners[discovery.TRACKER_ADDRESS]):
             self.warnings.append(listening.CANNOT_TELL_USERS)
 
-    def _prepare_files(self) -> None:
-        log_dir = self._settings.log_dir or self._home.container_logs
-        for directory in (self._node_files, log_dir):
-            directory.mkdir(0o700, parents=True, exist_ok=True)
-            if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
-                self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
-        self._home.write_client_files(self._recipe.settings, self.manager_addresses)
-
-    async def _clear_own_files(self) -> None:
-        if self.has_its_home():
-            await clear_leftovers(self._node_files)
-
     async def _serve(self, server: RpcServer, name: str) -> None:
         await server.start(self._listeners[name], self._call_times)
         self._stack.push_async_callback(server.close)
@@ -158,42 +122,13 @@ class Cluster:
             from mohair.web.routes import application
             from mohair.web.site import Site
 
-            agents = {agent.id: agent for agent in self._agents}
-            return application(Site(self.shell, lookup, agents, self._logs, refresher, self._call_times))
+            agents = {agent.id: agent for agent in self._workers.agents}
+            return application(Site(self.shell, lookup, agents, self._workers.logs, refresher, self._call_times))
 
         server = HttpServer(load, RULES)
         self._stack.push_async_callback(server.close)
-        for name in (WEB_ADDRESS, *map(_node_web_key, range(self._recipe.nodes))):
+        for name in (WEB_ADDRESS, *self._workers.web_ports):
             await server.start(self._listeners[name])
-
-    def _gpus_by_node(self) -> list[list[int]]:
-        settings = self._settings.node
-        found = gpus.discover() if settings.gpus is None else settings.gpus
-        each, nodes = settings.capacity.get(GPU), self._recipe.nodes
-        if 0 < len(found) < each * nodes:
-            self.warnings.append(f"the settings give {each * nodes} GPUs in all, and this machine has {len(found)}")
-        return gpus.divide(found, each, nodes)
-
-    async def _start_node(self, index: int, devices: list[int], cache: FileCache) -> None:
-        address, settings = self.addresses[_node_key(index)], self._settings.node
-        capacity = settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max)
-        http_port = self.addresses[_node_web_key(index)].port
-        label = self._settings.node_labels.get(index, settings.label)
-        settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label, http_port=http_port)
-        if settings.shuffles:
-            settings = replace(settings, shuffle_port=self.addresses[_shuffle_key(index)].port)
-        workspace = Workspace(self._node_files / str(index), address, settings, self._home.conf, cache, self._logs)
-        agent = Agent(address, settings, workspace)
-        self._agents.append(agent)
-        await self._serve(NodeService(agent).server, _node_key(index))
-        if shuffle := agent.shuffle:
-            server = HttpServer(lambda: shuffle)
-            self._stack.push_async_callback(server.close)
-            await server.start(self._listeners[_shuffle_key(index)])
-        link = ManagerLink(agent, self.addresses[discovery.TRACKER_ADDRESS])
-        self._stack.push_async_callback(link.close)
-        self._stack.push_async_callback(agent.close)
-        await link.start()
 
     async def _end_applications(self, clients: RpcServer) -> None:
         """While the ports are still open, so that attached commands learn why and read the last output."""
@@ -201,29 +136,15 @@ class Cluster:
         for app_id in reversed(list(self.shell.state.applications)):  # The waiting first, or they would start.
             if app_id in self.shell.state.applications:
                 self.shell.step(events.Kill(app_id, "Killed because the cluster was stopped."))
-        await asyncio.gather(*(agent.close() for agent in self._agents))
+        await self._workers.end_containers()
         await clients.until_deserted(_FAREWELL_S if busy else 0)
 
     async def _tidy(self, store: Store) -> None:
         retention = self._settings.retention
         await asyncio.sleep(_TIDY_FIRST_S)
         while True:
-            in_use = {str(application) for agent in self._agents for application in agent.applications}
-            await asyncio.to_thread(self._logs.prune, retention, now_ms(), in_use)
             try:
                 await store.run(lambda db: db.prune(now_ms() - retention.history_age_ms, retention.history_count))
             except StoreError as error:
                 log.error("%s", error)
             await asyncio.sleep(_TIDY_EVERY_S)
-
-
-def _node_key(index: int) -> str:
-    return f"node {index}"
-
-
-def _shuffle_key(index: int) -> str:
-    return f"node {index} shuffle"
-
-
-def _node_web_key(index: int) -> str:
-    return f"node {index} web"
