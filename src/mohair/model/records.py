@@ -83,6 +83,15 @@ class ExitStatus(IntEnum):
     KILLED_BY_MASTER = -105
     KILLED_BY_MANAGER = -106
     KILLED_AFTER_APPLICATION = -107
+    OVER_LOG_SIZE = -109
+
+
+class Signal(StrEnum):
+    """SIGQUIT, SIGTERM and SIGKILL."""
+
+    OUTPUT_THREAD_DUMP = "OUTPUT_THREAD_DUMP"
+    GRACEFUL_SHUTDOWN = "GRACEFUL_SHUTDOWN"
+    FORCEFUL_SHUTDOWN = "FORCEFUL_SHUTDOWN"
 
 
 class Token(Struct, frozen=True):
@@ -115,6 +124,7 @@ class Container(Struct, frozen=True):
     version: int = 0
     http_address: str = ""
     token: Token | None = None
+    tags: tuple[str, ...] = ()
 
 
 class ContainerStatus(Struct, frozen=True):
@@ -221,6 +231,9 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     health: str = ""
     health_reported_ms: int = 0
     label: str = ""
+    version: str = ""
+    isolation: str = ""
+    drain_timeout_s: int | None = None
 
 
 class QueueReport(Struct, frozen=True, kw_only=True):

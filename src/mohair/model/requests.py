@@ -71,6 +71,19 @@ class LocalFile(Struct, frozen=True):
     port: int = -1
 
 
+class Retry(Struct, frozen=True):
+    """The node runs a failed command again, in the same container, after `pause_ms`.
+
+    It does so `times` at most, or for ever if that is -1, and counts only those within `window_ms` if that is
+    set. `exit_codes` are the failures that it is done for, or None for all.
+    """
+
+    times: int
+    exit_codes: tuple[int, ...] | None = None
+    pause_ms: int = 0
+    window_ms: int = 0
+
+
 class Launch(Struct, frozen=True):
     """How to start a container. `command` and the values of `env` are shell text, as in Hadoop.
 
@@ -85,6 +98,7 @@ class Launch(Struct, frozen=True):
     service_data: dict[str, bytes] = {}
     acls: dict[str, str] = {}
     limit_memory: bool = True
+    retry: Retry | None = None
 
 
 class Submission(Struct, frozen=True, kw_only=True):

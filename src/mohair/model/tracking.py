@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerStatus, MasterKey
+from mohair.model.records import Container, ContainerStatus, MasterKey, Signal
 from mohair.model.requests import AskKey
 from mohair.model.resources import Resource
 
@@ -34,6 +34,8 @@ class NodeHello(Struct, frozen=True):
     rack: str = DEFAULT_RACK
     label: str = ""
     residents: tuple[Resident, ...] = ()
+    version: str = ""
+    isolation: str = ""
 
 
 class NodeKeys(Struct, frozen=True):
@@ -45,13 +47,15 @@ class NodeKeys(Struct, frozen=True):
 
 
 class NodeBeat(Struct, frozen=True):
-    """`statuses` has every running container, and each finished one once."""
+    """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase."""
 
     node: NodeId
     response_id: int
     statuses: tuple[ContainerStatus, ...] = ()
     healthy: bool = True
     health: str = ""
+    grown: tuple[Container, ...] = ()
+    health_checked_ms: int = 0
 
 
 class NodeAction(StrEnum):
@@ -68,6 +72,8 @@ class NodeOrders(Struct, frozen=True, kw_only=True):
     kill: tuple[ContainerId, ...] = ()
     acknowledged: tuple[ContainerId, ...] = ()
     ended_applications: tuple[ApplicationId, ...] = ()
+    signals: tuple[tuple[ContainerId, Signal], ...] = ()
+    resized: tuple[Container, ...] = ()
     interval_ms: int = 1000
     reason: str = ""
 

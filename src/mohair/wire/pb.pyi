@@ -1100,7 +1100,7 @@ class NMTokenIdentifierProto(_message.Message):
     def __init__(self, appAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., appSubmitter: _Optional[str] = ..., keyId: _Optional[int] = ...) -> None: ...
 
 class ContainerTokenIdentifierProto(_message.Message):
-    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "nodeLabelExpression", "containerType", "executionType", "version", "allocation_request_id", "allocation_tags")
+    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "nodeLabelExpression", "containerType", "executionType", "version", "allocation_request_id", "allocation_tags", "gang")
     CONTAINERID_FIELD_NUMBER: _ClassVar[int]
     NMHOSTADDR_FIELD_NUMBER: _ClassVar[int]
     APPSUBMITTER_FIELD_NUMBER: _ClassVar[int]
@@ -1116,6 +1116,7 @@ class ContainerTokenIdentifierProto(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
+    GANG_FIELD_NUMBER: _ClassVar[int]
     containerId: ContainerIdProto
     nmHostAddr: str
     appSubmitter: str
@@ -1131,7 +1132,8 @@ class ContainerTokenIdentifierProto(_message.Message):
     version: int
     allocation_request_id: int
     allocation_tags: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
+    gang: str
+    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
 
 class RefreshQueuesRequestProto(_message.Message):
     __slots__ = ("sub_cluster_id", "recipe")
@@ -2178,7 +2180,7 @@ class NodeLabelsProto(_message.Message):
     def __init__(self, nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ...) -> None: ...
 
 class NMContainerStatusProto(_message.Message):
-    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status", "creation_time", "nodeLabelExpression", "version", "executionType", "allocation_request_id", "allocation_tags")
+    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status", "creation_time", "nodeLabelExpression", "version", "executionType", "allocation_request_id", "allocation_tags", "gang")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_STATE_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -2191,6 +2193,7 @@ class NMContainerStatusProto(_message.Message):
     EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
+    GANG_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
     container_state: ContainerStateProto
     resource: ResourceProto
@@ -2203,10 +2206,11 @@ class NMContainerStatusProto(_message.Message):
     executionType: ExecutionTypeProto
     allocation_request_id: int
     allocation_tags: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., creation_time: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., version: _Optional[int] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
+    gang: str
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., creation_time: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., version: _Optional[int] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
 
 class RegisterNodeManagerResponseProto(_message.Message):
-    __slots__ = ("container_token_master_key", "nm_token_master_key", "nodeAction", "rm_identifier", "diagnostics_message", "rm_version", "areNodeLabelsAcceptedByRM", "resource")
+    __slots__ = ("container_token_master_key", "nm_token_master_key", "nodeAction", "rm_identifier", "diagnostics_message", "rm_version", "areNodeLabelsAcceptedByRM", "resource", "expiry_ms")
     CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODEACTION_FIELD_NUMBER: _ClassVar[int]
@@ -2215,6 +2219,7 @@ class RegisterNodeManagerResponseProto(_message.Message):
     RM_VERSION_FIELD_NUMBER: _ClassVar[int]
     ARENODELABELSACCEPTEDBYRM_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    EXPIRY_MS_FIELD_NUMBER: _ClassVar[int]
     container_token_master_key: MasterKeyProto
     nm_token_master_key: MasterKeyProto
     nodeAction: NodeActionProto
@@ -2223,7 +2228,8 @@ class RegisterNodeManagerResponseProto(_message.Message):
     rm_version: str
     areNodeLabelsAcceptedByRM: bool
     resource: ResourceProto
-    def __init__(self, container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., rm_identifier: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., rm_version: _Optional[str] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ...) -> None: ...
+    expiry_ms: int
+    def __init__(self, container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., rm_identifier: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., rm_version: _Optional[str] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiry_ms: _Optional[int] = ...) -> None: ...
 
 class MasterKeyProto(_message.Message):
     __slots__ = ("key_id", "bytes")

@@ -2,10 +2,13 @@
 
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
 from mohair.model.ids import ContainerId
-from mohair.model.records import Container, ContainerStatus
+from mohair.model.records import Container, ContainerStatus, Signal, Token
 from mohair.model.requests import AskKey
+from mohair.model.tracking import Resident
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics
+
+SIGNAL = basics.Names(Signal, pb.SignalContainerCommandProto)
 
 
 def container(value: Container) -> pb.ContainerProto:
@@ -20,6 +23,7 @@ def container(value: Container) -> pb.ContainerProto:
         allocation_request_id=value.key.allocation_id,
         version=value.version,
         gang=value.key.gang or None,
+        allocation_tags=value.tags,
     )
 
 
@@ -33,6 +37,21 @@ def read_container(message: pb.ContainerProto) -> Container:
         version=message.version,
         http_address=message.node_http_address,
         token=basics.read_token(message.container_token) if message.HasField("container_token") else None,
+        tags=tuple(message.allocation_tags),
+    )
+
+
+def read_resident(token: Token) -> Resident:
+    """From a container token that has been verified."""
+    claims = pb.ContainerTokenIdentifierProto.FromString(token.identifier)
+    execution_type = basics.EXECUTION_TYPE.read[claims.executionType]
+    return Resident(
+        basics.read_container_id(claims.containerId),
+        basics.read_resource(claims.resource),
+        AskKey(claims.priority.priority, claims.allocation_request_id, execution_type, claims.gang),
+        claims.creationTime,
+        claims.version,
+        tuple(claims.allocation_tags),
     )
 
 

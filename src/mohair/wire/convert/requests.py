@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter
 from mohair.model.ids import ApplicationId
-from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, LocalFile, Submission
+from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, LocalFile, Retry, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.wire import pb
 from mohair.wire.convert import basics
@@ -58,6 +58,7 @@ def launch(value: Launch) -> pb.ContainerLaunchContextProto:
         command=[value.command],
         application_ACLs=acls(value.acls),
         limit_memory=None if value.limit_memory else False,
+        container_retry_context=_retry(value.retry) if value.retry else None,
     )
 
 
@@ -65,12 +66,35 @@ def read_launch(message: pb.ContainerLaunchContextProto) -> Launch:
     return Launch(
         command=" ".join(message.command),
         env={entry.key: entry.value for entry in message.environment},
-        files={entry.key: _read_local_file(entry.value) for entry in message.localResources},
+        files=read_files(message.localResources),
         tokens=message.tokens,
         service_data={entry.key: entry.value for entry in message.service_data},
         acls=read_acls(message.application_ACLs),
         limit_memory=message.limit_memory,
+        retry=_read_retry(message.container_retry_context),
     )
+
+
+def read_files(entries: Iterable[pb.StringLocalResourceMapProto]) -> dict[str, LocalFile]:
+    return {entry.key: _read_local_file(entry.value) for entry in entries}
+
+
+def _retry(value: Retry) -> pb.ContainerRetryContextProto:
+    return pb.ContainerRetryContextProto(
+        retry_policy="RETRY_ON_ALL_ERRORS" if value.exit_codes is None else "RETRY_ON_SPECIFIC_ERROR_CODES",
+        error_codes=value.exit_codes,
+        max_retries=value.times,
+        retry_interval=value.pause_ms,
+        failures_validity_interval=value.window_ms or None,
+    )
+
+
+def _read_retry(message: pb.ContainerRetryContextProto) -> Retry | None:
+    policy = pb.ContainerRetryPolicyProto.Name(message.retry_policy)
+    if policy == "NEVER_RETRY":
+        return None
+    codes = None if policy == "RETRY_ON_ALL_ERRORS" else tuple(message.error_codes)
+    return Retry(message.max_retries, codes, message.retry_interval, max(message.failures_validity_interval, 0))
 
 
 def _local_file(value: LocalFile) -> pb.LocalResourceProto:

@@ -1,7 +1,8 @@
 """What passes between a node and the manager."""
 
-from mohair.model.records import ContainerStatus, MasterKey
-from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello, NodeKeys, NodeOrders
+from mohair.model.records import ContainerState, ContainerStatus, MasterKey
+from mohair.model.requests import AskKey
+from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello, NodeKeys, NodeOrders, Resident
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers
 
@@ -14,46 +15,79 @@ def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
         runningApplications=map(basics.application_id, value.applications),
         nodeLabels=pb.NodeLabelsProto(nodeLabels=[{"name": value.label}]) if value.label else None,
         rack=value.rack,
+        nm_version=value.version or None,
+        isolation=value.isolation or None,
     )
+    residents = {resident.id: resident for resident in value.residents}
     for status in value.statuses:
+        resident = residents.get(status.id) or Resident(status.id, status.size)
         message.container_statuses.add(
             container_id=basics.container_id(status.id),
             container_state=basics.CONTAINER_STATE.name[status.state],
             resource=basics.resource(status.size),
-            priority=pb.PriorityProto(priority=0),
+            priority=pb.PriorityProto(priority=resident.key.priority),
             diagnostics=errors.printable(status.diagnostics),
             container_exit_status=status.exit_status,
+            creation_time=resident.created_ms,
+            version=resident.version,
+            executionType=resident.key.execution_type,
+            allocation_request_id=resident.key.allocation_id,
+            allocation_tags=resident.tags,
+            gang=resident.key.gang or None,
         )
     return message
 
 
 def read_hello(message: pb.RegisterNodeManagerRequestProto) -> NodeHello:
-    statuses = (
-        ContainerStatus(
-            basics.read_container_id(status.container_id),
-            basics.CONTAINER_STATE.read[status.container_state],
-            status.container_exit_status,
-            status.diagnostics,
-        )
-        for status in message.container_statuses
+    statuses = tuple(map(_read_status, message.container_statuses))
+    residents = (
+        _read_resident(each)
+        for each, status in zip(message.container_statuses, statuses, strict=True)
+        if status.state is not ContainerState.COMPLETE
     )
     return NodeHello(
         basics.read_node_id(message.node_id),
         message.http_port,
         basics.read_resource(message.resource),
-        tuple(statuses),
+        statuses,
         tuple(map(basics.read_application_id, message.runningApplications)),
         message.rack or DEFAULT_RACK,
         next((label.name for label in message.nodeLabels.nodeLabels), ""),
+        tuple(residents),
+        message.nm_version,
+        message.isolation,
     )
 
 
-def welcome(value: NodeOrders, keys: NodeKeys) -> pb.RegisterNodeManagerResponseProto:
+def _read_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
+    return ContainerStatus(
+        basics.read_container_id(message.container_id),
+        basics.CONTAINER_STATE.read[message.container_state],
+        message.container_exit_status,
+        message.diagnostics,
+        basics.read_resource(message.resource),
+    )
+
+
+def _read_resident(message: pb.NMContainerStatusProto) -> Resident:
+    execution_type = basics.EXECUTION_TYPE.read[message.executionType]
+    return Resident(
+        basics.read_container_id(message.container_id),
+        basics.read_resource(message.resource),
+        AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
+        message.creation_time,
+        message.version,
+        tuple(message.allocation_tags),
+    )
+
+
+def welcome(value: NodeOrders, keys: NodeKeys, expiry_ms: int = 0) -> pb.RegisterNodeManagerResponseProto:
     return pb.RegisterNodeManagerResponseProto(
         container_token_master_key=pb.MasterKeyProto(key_id=keys.container_key.id, bytes=keys.container_key.secret),
         nm_token_master_key=pb.MasterKeyProto(key_id=keys.node_key.id, bytes=keys.node_key.secret),
         nodeAction=value.action,
         rm_identifier=keys.manager_id,
+        expiry_ms=expiry_ms or None,
         diagnostics_message=value.reason or None,
     )
 
@@ -71,7 +105,12 @@ def beat(value: NodeBeat) -> pb.NodeHeartbeatRequestProto:
         node_id=basics.node_id(value.node),
         response_id=value.response_id,
         containersStatuses=map(containers.status, value.statuses),
-        nodeHealthStatus=pb.NodeHealthStatusProto(is_node_healthy=value.healthy, health_report=value.health),
+        nodeHealthStatus=pb.NodeHealthStatusProto(
+            is_node_healthy=value.healthy,
+            health_report=errors.printable(value.health),
+            last_health_report_time=value.health_checked_ms,
+        ),
+        increased_containers=map(containers.container, value.grown),
     )
     return pb.NodeHeartbeatRequestProto(node_status=status)
 
@@ -84,6 +123,8 @@ def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
         tuple(map(containers.read_status, status.containersStatuses)),
         status.nodeHealthStatus.is_node_healthy,
         status.nodeHealthStatus.health_report,
+        tuple(map(containers.read_container, status.increased_containers)),
+        status.nodeHealthStatus.last_health_report_time,
     )
 
 
@@ -96,6 +137,10 @@ def orders(value: NodeOrders) -> pb.NodeHeartbeatResponseProto:
         nextHeartBeatInterval=value.interval_ms,
         diagnostics_message=value.reason or None,
         containers_to_be_removed_from_nm=map(basics.container_id, value.acknowledged),
+        containers_to_signal=[
+            {"container_id": basics.container_id(each), "command": how} for each, how in value.signals
+        ],
+        containers_to_update=map(containers.container, value.resized),
     )
 
 
@@ -106,6 +151,11 @@ def read_orders(message: pb.NodeHeartbeatResponseProto) -> NodeOrders:
         kill=tuple(map(basics.read_container_id, message.containers_to_cleanup)),
         acknowledged=tuple(map(basics.read_container_id, message.containers_to_be_removed_from_nm)),
         ended_applications=tuple(map(basics.read_application_id, message.applications_to_cleanup)),
+        signals=tuple(
+            (basics.read_container_id(each.container_id), containers.SIGNAL.read[each.command])
+            for each in message.containers_to_signal
+        ),
+        resized=tuple(map(containers.read_container, message.containers_to_update)),
         interval_ms=message.nextHeartBeatInterval if message.nextHeartBeatInterval > 0 else 1000,
         reason=message.diagnostics_message,
     )

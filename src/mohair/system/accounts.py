@@ -1,0 +1,70 @@
+"""Users' accounts, and doing file work with no more than their rights."""
+
+import os
+import platform
+import pwd
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+from mohair.model.errors import InputError
+
+# setgroups, setresgid and setresuid. The C library's own would change every thread of the process.
+_SYSTEM_CALLS = {"x86_64": (116, 119, 117), "aarch64": (159, 149, 147), "ppc64le": (81, 169, 164)}
+_UNCHANGED = -1
+
+
+class Account(Struct, frozen=True):
+    name: str
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    home: str
+
+
+def account_of(user: str) -> Account:
+    """It may ask a directory service, and so block."""
+    try:
+        entry = pwd.getpwnam(user)
+    except (KeyError, ValueError):
+        raise InputError(f"User {user} not found on this node") from None
+    groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
+    return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def can_act_as_others() -> bool:
+    return sys.platform == "linux" and os.geteuid() == 0 and platform.machine() in _SYSTEM_CALLS
+
+
+@contextmanager
+def acting_as(account: Account | None) -> Iterator[None]:
+    """This thread alone has the account's rights, so the kernel judges every path, link and race as the user's.
+
+    Inside it, start no thread or process, and import nothing.
+    """
+    if not account:
+        yield
+        return
+    own = os.geteuid(), os.getegid(), tuple(os.getgroups())
+    try:
+        _become(account.uid, account.gid, account.groups)
+        yield
+    finally:
+        _become(*own)
+
+
+def _become(uid: int, gid: int, groups: tuple[int, ...]) -> None:
+    import ctypes
+
+    set_groups, set_gid, set_uid = _SYSTEM_CALLS[platform.machine()]
+    system_call = ctypes.CDLL(None, use_errno=True).syscall
+    for call in (
+        (set_uid, _UNCHANGED, 0, _UNCHANGED),  # The real uid stays root's, and is the way back.
+        (set_groups, len(groups), (ctypes.c_uint * len(groups))(*groups)),
+        (set_gid, _UNCHANGED, gid, _UNCHANGED),
+        (set_uid, _UNCHANGED, uid, _UNCHANGED),
+    ):
+        if system_call(*(ctypes.c_long(each) if isinstance(each, int) else each for each in call)):
+            raise OSError(ctypes.get_errno(), f"cannot act as uid {uid}: {os.strerror(ctypes.get_errno())}")
