@@ -65,7 +65,7 @@ def test_a_file_that_cannot_be_had_fails_its_container_and_says_which(master, tm
         ("f", replace(good, path="/no/such/file"), "/no/such/file: No such file"),
         ("f", replace(good, modified_ms=good.modified_ms + 1), "bad.zip: it changed"),
         ("f", replace(good, kind=FileKind.ARCHIVE), "bad.zip: it cannot be unpacked"),
-        ("f", replace(good, scheme="hdfs"), "only file: URLs"),
+        ("f", replace(good, scheme="s3a"), "only URLs of these kinds"),
         ("../f", good, "leads outside"),
     ]:
         status = master.run("true", files={name: file})

@@ -12,13 +12,12 @@ import msgspec
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from mohair.cluster.client_files import write_files
 from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBACK, RUNNING_FILE
-from mohair.config.properties import Properties, as_xml
+from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile
-from mohair.config.queues.resources import TYPES
 from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
-from mohair.model.resources import GPU
 from mohair.system.files import replace_private
 
 FORMAT_VERSION = 1
@@ -79,7 +78,8 @@ class Running(_Versioned, frozen=True):
 
     @property
     def web_url(self) -> str:
-        return f"http://{self.addresses[WEB_ADDRESS]}"
+        scheme = "https" if "mohair.web.certificate-file" in self.recipe.settings else "http"
+        return f"{scheme}://{self.addresses[WEB_ADDRESS]}"
 
 
 Stored = TypeVar("Stored", bound=_Versioned)
@@ -99,6 +99,7 @@ class Home:
         self.staging = path / "staging"
         self.database = path / "state.db"
         self.log = path / "cluster.log"
+        self.audit_log = path / "audit.log"
         self.container_logs = path / "logs"
         self.node_files = path / "node-files"
         self._recipe = path / "settings.json"
@@ -183,25 +184,17 @@ class Home:
     def save_recipe(self, recipe: Recipe) -> None:
         replace_private(self._recipe, json.format(json.encode(recipe)))
 
-    def write_client_files(self, settings: dict[str, str], addresses: dict[str, str]) -> None:
-        everything = _CLIENT_DEFAULTS | settings | addresses | {HOSTNAME: LOOPBACK, LOCAL_MARK: str(self.path)}
+    def write_client_files(self, settings: dict[str, str], addresses: dict[str, str], local: bool = True) -> None:
+        """Unless the cluster is `local`, they are to be copied to other machines."""
+        everything = _CLIENT_DEFAULTS | settings | addresses
+        if local:
+            everything |= {HOSTNAME: LOOPBACK, LOCAL_MARK: str(self.path)}
         # Or Spark would name the proxy by whatever the machine calls 127.0.0.1, which the Host check may refuse.
         everything[PROXY_ADDRESS] = addresses[WEB_ADDRESS]
-        # Parts of Hadoop read core-site.xml and never yarn-site.xml.
-        core = {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))}
-        self.conf.mkdir(0o700, exist_ok=True)
-        replace_private(self.conf / "core-site.xml", as_xml(core).encode())
-        replace_private(self.conf / "yarn-site.xml", as_xml(everything).encode())
-        # MapReduce reads its own file after the others, and its built-in defaults with it.
-        mapreduce = {"mapreduce.framework.name": "yarn", "yarn.app.mapreduce.am.staging-dir": str(self.staging)}
-        mapreduce |= {key: value for key, value in settings.items() if key.startswith(("mapreduce.", "yarn.app."))}
-        replace_private(self.conf / "mapred-site.xml", as_xml(mapreduce).encode())
-        # Java's clients look for the types in this file, whatever settings they were given.
-        types = {key: value for key, value in settings.items() if key.startswith(TYPES)} or {TYPES: GPU}
-        replace_private(self.conf / "resource-types.xml", as_xml(types).encode())
+        write_files(self.conf, everything, self.staging if local else None)
 
     def _own_paths(self) -> tuple[Path, ...]:
-        files = self.database, self.log, self._recipe, self._running
+        files = self.database, self.log, self.audit_log, self._recipe, self._running
         return self.conf, self.container_logs, self.node_files, self.staging, *files
 
     def _is_ours_alone(self) -> bool:

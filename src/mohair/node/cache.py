@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from itertools import count
 from pathlib import Path
 
@@ -15,13 +15,18 @@ from mohair.model.ids import ApplicationId
 from mohair.model.requests import LocalFile, Visibility
 from mohair.model.units import MIB
 from mohair.net.tasks import Background
+from mohair.node.downloads import LINGER_S, Caller, Downloads
 from mohair.node.unpack import Unpacker
 from mohair.system.files import remove_tree
+from mohair.wire import staging
 
 # One source may be as large as the cache, and at least this large however small that is.
 _LEAST_LIMIT_MIB = 10_240
+_MOST_SOURCES = 2000
+_WEB = ("http", "https")
+_SCHEMES = ("file", "hdfs", *_WEB)
 
-_Key = tuple[LocalFile, ApplicationId | str | None]
+_Key = tuple[LocalFile, ApplicationId | str]
 
 
 class _Entry(Struct):
@@ -32,9 +37,14 @@ class _Entry(Struct):
 
 
 class FileCache:
-    """Entries in use are never removed. The rest go, least recently used first, while it is over its size."""
+    """Entries in use are never removed. The rest go, least recently used first, while it is over its size.
 
-    def __init__(self, root: Path, size_mib: int) -> None:
+    `conf` has the client files, which say how to reach HDFS and which certificates to trust.
+    """
+
+    def __init__(self, root: Path, size_mib: int, conf: Path | None = None) -> None:
+        self._downloads = Downloads(conf)
+        self._lingering = Background()
         self._root = root
         self._size_mib = size_mib
         self._entries: dict[_Key, _Entry] = {}
@@ -43,10 +53,12 @@ class FileCache:
         self._removals = Background()
 
     @asynccontextmanager
-    async def use(self, file: LocalFile, application: ApplicationId, user: str) -> AsyncIterator[Path]:
-        audience = user if file.visibility is Visibility.PRIVATE else application
-        key = replace(file, size_bytes=0), None if file.visibility is Visibility.PUBLIC else audience
-        entry = self._entries.pop(key) if key in self._entries else self._begin(file)
+    async def use(
+        self, file: LocalFile, application: ApplicationId, user: str, tokens: bytes = b""
+    ) -> AsyncIterator[Path]:
+        """A file that is said to be public was still read with one user's rights, so it is for that user alone."""
+        key = _identity(file), application if file.visibility is Visibility.APPLICATION else user
+        entry = self._entries.pop(key) if key in self._entries else self._begin(file, Caller(user, tokens))
         self._entries[key] = entry  # At the end, as the most recently used.
         entry.users += 1
         try:
@@ -65,20 +77,42 @@ class FileCache:
 
     async def close(self) -> None:
         await self._removals.drain()
+        await self._lingering.cancel()
+        await asyncio.to_thread(self._downloads.dismiss)
         self._threads.shutdown(wait=False)
 
-    def _begin(self, file: LocalFile) -> _Entry:
+    def _begin(self, file: LocalFile, caller: Caller) -> _Entry:
         name = Path(file.path).name  # Kept, since programs follow the link and look at the suffix.
         path = self._root / str(next(self._serials)) / (name if name.strip(".") else "file")
         unpacker = Unpacker(max(self._size_mib, _LEAST_LIMIT_MIB) * MIB)
-        fetched = asyncio.get_running_loop().run_in_executor(self._threads, _fetch, unpacker, file, path)
+        fetched = asyncio.get_running_loop().run_in_executor(self._threads, self._fetch, unpacker, file, caller, path)
+        if file.scheme != "file":
+            fetched.add_done_callback(lambda _: self._lingering.start(self._dismiss()))
         return _Entry(path, unpacker, fetched)
 
+    def _fetch(self, unpacker: Unpacker, file: LocalFile, caller: Caller, path: Path) -> None:
+        try:
+            if file.scheme not in _SCHEMES:
+                raise InputError(f"this node fetches only URLs of these kinds: {', '.join(_SCHEMES)}")
+            path.parent.mkdir(0o700, parents=True)
+            if file.scheme == "file":
+                unpacker.fetch(file, path)
+            else:
+                with closing(self._downloads.pieces(file, caller, unpacker.abandoned)) as pieces:
+                    unpacker.receive(file, pieces, path)
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error
+            raise InputError(f"Cannot localize {_shown(file)}: {why}") from None
+
+    async def _dismiss(self) -> None:
+        await asyncio.sleep(2 * LINGER_S)
+        await asyncio.to_thread(self._downloads.dismiss, LINGER_S)
+
     def _trim(self) -> None:
-        excess = sum(entry.unpacker.written_bytes for entry in self._entries.values()) - self._size_mib * MIB
-        for key, entry in list(self._entries.items()) if excess > 0 else ():
-            if excess > 0 and not entry.users:
-                excess -= entry.unpacker.written_bytes
+        excess = sum(entry.unpacker.held_bytes for entry in self._entries.values()) - self._size_mib * MIB
+        for key, entry in list(self._entries.items()) if excess > 0 or len(self._entries) > _MOST_SOURCES else ():
+            if (excess > 0 or len(self._entries) > _MOST_SOURCES) and not entry.users:
+                excess -= entry.unpacker.held_bytes
                 self._remove(key)
 
     def _remove(self, key: _Key) -> None:
@@ -93,12 +127,17 @@ class FileCache:
         self._removals.start(delete())
 
 
-def _fetch(unpacker: Unpacker, file: LocalFile, path: Path) -> None:
-    try:
-        if file.scheme != "file":
-            raise InputError("this node fetches only file: URLs")
-        path.parent.mkdir(0o700, parents=True)
-        unpacker.fetch(file, path)
-    except (OSError, ValueError) as error:
-        why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error
-        raise InputError(f"Cannot localize {file.scheme}:{file.path}: {why}") from None
+def _identity(file: LocalFile) -> LocalFile:
+    """What a staging store holds is known by its content, whichever application brought it."""
+    with suppress(MohairError):
+        if file.scheme in _WEB and (shipped := staging.shipped(file.path)):
+            return LocalFile(f"{shipped.digest}/{shipped.name}", 0, 0, file.kind, pattern=file.pattern, scheme="")
+    return replace(file, size_bytes=0)
+
+
+def _shown(file: LocalFile) -> str:
+    """Without the ticket that a staged file's path holds."""
+    if file.scheme in _WEB and file.path.startswith(staging.DOOR):
+        return f"the shipped file {file.path.rpartition('/')[2]}"
+    authority = f"//{file.host}:{file.port}".removesuffix(":-1") if file.host else ""
+    return f"{file.scheme}:{authority}{file.path}"

@@ -10,15 +10,19 @@ import tarfile
 import threading
 import zipfile
 import zlib
+from collections.abc import Iterable
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from mohair.model.errors import InputError
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, LocalFile
 from mohair.model.units import MIB, format_mib
+from mohair.node.downloads import Piece
 
 MOST_ENTRIES = 1_000_000
 
+_BLOCK_BYTES = 4096
 _FILE_MODE = 0o500  # As in Hadoop. Being executable also makes up for the modes that a zip lacks.
 
 
@@ -36,6 +40,16 @@ def inside(root: Path, name: str) -> Path:
     return root / relative
 
 
+def require_unchanged(file: LocalFile, modified_ms: int) -> None:
+    if modified_ms != file.modified_ms:
+        raise InputError(f"it changed on its file system (expected time {file.modified_ms}, was {modified_ms})")
+
+
+def _is_packed(file: LocalFile, source: Path) -> bool:
+    """As in Hadoop, the type says whether to unpack, and the suffix says how."""
+    return file.kind is not FileKind.FILE and source.is_file() and source.name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
 class Unpacker:
     """Does one source. It counts the bytes that it writes, and stops soon after `abandoned` is set."""
 
@@ -45,17 +59,47 @@ class Unpacker:
         self._limit_bytes = limit_bytes
         self._entries = 0
 
+    @property
+    def held_bytes(self) -> int:
+        """Roughly what it takes of the disk, where even an empty file has a cost."""
+        return self.written_bytes + self._entries * _BLOCK_BYTES
+
     def fetch(self, file: LocalFile, target: Path) -> None:
         source = Path(file.path)
-        modified_ms = source.stat().st_mtime_ns // 1_000_000
-        if modified_ms != file.modified_ms:
-            raise InputError(f"it changed on its file system (expected time {file.modified_ms}, was {modified_ms})")
+        require_unchanged(file, source.stat().st_mtime_ns // 1_000_000)
+        if _is_packed(file, source):
+            self._unpack(file, source, target)
+        else:
+            self._copy(source, target)
+
+    def receive(self, file: LocalFile, pieces: Iterable[tuple[Piece, bytes]], target: Path) -> None:
+        """The directory that `target` is in must be for it alone."""
+        arrivals = target.with_name("arriving" if target.name != "arriving" else "coming")
+        arrivals.mkdir(0o700)
+        source = arrivals / target.name
+        path = source
+        for kind, run in groupby(pieces, key=lambda piece: piece[0]):
+            if kind is Piece.BYTES:
+                self._fill(path, (data for _, data in run))
+                continue
+            for _, name in run:
+                path = inside(arrivals, f"{target.name}/{name.decode()}")
+                if kind is Piece.DIRECTORY:
+                    self._make_directory(path)
+                else:
+                    self._fill(path, ())
+        if _is_packed(file, source):
+            self.written_bytes = 0
+            self._unpack(file, source, target)
+            source.unlink()
+        else:
+            source.rename(target)
+        arrivals.rmdir()
+
+    def _unpack(self, file: LocalFile, source: Path, target: Path) -> None:
         name = source.name.lower()
         try:
-            # As in Hadoop, the type says whether to unpack, and the suffix says how.
-            if file.kind is FileKind.FILE or not source.is_file() or not name.endswith(ARCHIVE_SUFFIXES):
-                self._copy(source, target)
-            elif not name.endswith((".zip", ".jar")):
+            if not name.endswith((".zip", ".jar")):
                 self._untar(source, target)
             elif file.kind is FileKind.PATTERN and name.endswith(".jar"):
                 self._unzip(source, target, file.pattern)
@@ -115,9 +159,12 @@ class Unpacker:
         path.unlink(missing_ok=True)
 
     def _write(self, stream: IO[bytes], path: Path) -> None:
+        self._fill(path, iter(lambda: stream.read(MIB), b""))
+
+    def _fill(self, path: Path, blocks: Iterable[bytes]) -> None:
         self._make_way(path)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, _FILE_MODE)) as out:
-            while block := stream.read(MIB):
+            for block in blocks:
                 self.written_bytes += out.write(block)
                 self._check()
 

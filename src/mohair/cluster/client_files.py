@@ -1,0 +1,52 @@
+"""The files and variables by which Spark, MapReduce, Tez and Flink find a cluster."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from mohair.config.properties import as_xml
+from mohair.config.queues.resources import TYPES
+from mohair.model.resources import GPU
+from mohair.system.files import replace_private
+
+_CLASSPATH = "yarn.application.classpath"
+_MAPREDUCE_STAGING, _TEZ_STAGING = "yarn.app.mapreduce.am.staging-dir", "tez.staging-dir"
+
+
+def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -> None:
+    """Each part of Hadoop reads its own file after the others, and its built-in defaults just before that."""
+
+    def those(*prefixes: str) -> dict[str, str]:
+        return {key: value for key, value in settings.items() if key.startswith(prefixes)}
+
+    mapreduce, tez = {"mapreduce.framework.name": "yarn"}, {"tez.use.cluster.hadoop-libs": "true"}
+    # The paths are on the default file system. On HDFS, each user has a directory in /user.
+    if not (settings.get("fs.defaultFS") or settings.get("fs.default.name") or "file:").startswith("file:"):
+        mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = "/user", "/user/${user.name}/.tez-staging"
+    elif staging:
+        mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = str(staging), str(staging / "tez")
+    files = {
+        "core-site.xml": {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))},
+        "hdfs-site.xml": those("dfs."),
+        "yarn-site.xml": dict(settings),
+        "mapred-site.xml": mapreduce | those("mapreduce.", "yarn.app."),
+        "tez-site.xml": tez | those("tez."),
+        "resource-types.xml": those(TYPES) or {TYPES: GPU},
+    }
+    conf.mkdir(0o700, exist_ok=True)
+    for name, content in files.items():
+        replace_private(conf / name, as_xml(content).encode())
+
+
+def variables(conf: Path, settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """What a shell with the environment `env` needs to export."""
+    wanted = {"HADOOP_CONF_DIR": str(conf)}
+    if env.get("YARN_CONF_DIR"):  # It would win over the other.
+        wanted["YARN_CONF_DIR"] = str(conf)
+    if (entries := settings.get(_CLASSPATH)) and not env.get("HADOOP_CLASSPATH"):  # Flink finds Hadoop's jars by it.
+        known = {**env, **wanted}
+        text = re.sub(
+            r"\$(\w+)|\$\{(\w+)\}|\{\{(\w+)\}\}", lambda found: known.get(found[found.lastindex or 0], ""), entries
+        )
+        wanted["HADOOP_CLASSPATH"] = ":".join(filter(None, map(str.strip, text.split(","))))
+    return wanted

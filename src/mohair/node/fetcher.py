@@ -1,0 +1,155 @@
+"""The process that reads hdfs: and http(s): sources for one caller. `downloads` starts it, and says how it speaks."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import ssl
+import sys
+from collections.abc import Iterator
+from http.client import HTTPException
+from pathlib import Path
+from urllib import request
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote
+
+from msgspec import json
+
+from mohair.client.storage.base import Entry, FileSystem
+from mohair.client.trust import tls_context
+from mohair.config.discovery import LOOPBACK, Endpoints, read_endpoints
+from mohair.config.properties import Properties
+from mohair.config.storage import parse_location
+from mohair.model.errors import FileSystemError, MohairError
+from mohair.model.ids import Address
+from mohair.model.requests import LocalFile
+from mohair.model.units import MIB
+from mohair.node.downloads import Piece
+from mohair.node.unpack import require_unchanged
+from mohair.wire import staging
+from mohair.wire.errors import printable
+from mohair.wire.tokens import HDFS_DELEGATION
+
+Pieces = Iterator[tuple[Piece, bytes]]
+
+_HDFS_READ_BYTES = 16 * MIB
+_WEB_TIMEOUT_S = 30.0
+
+
+def main() -> None:
+    for line in sys.stdin.buffer:
+        file = json.decode(line, type=LocalFile)
+        try:
+            for kind, data in _from_hdfs(file) if file.scheme == "hdfs" else _from_web(file):
+                _send(kind, data)
+            _send(Piece.END, b"")
+        except (MohairError, ValueError) as error:
+            _send(Piece.ERROR, printable(str(error)).encode())
+
+
+def _send(kind: Piece, data: bytes) -> None:
+    sys.stdout.buffer.writelines((bytes([kind]), len(data).to_bytes(4), data))
+    sys.stdout.buffer.flush()
+
+
+def _conf() -> Path:
+    return Path(os.environ["HADOOP_CONF_DIR"] or "/nonexistent")
+
+
+def _authority(file: LocalFile) -> str:
+    return f"{file.host}:{file.port}" if file.port >= 0 else file.host
+
+
+def _from_hdfs(file: LocalFile) -> Pieces:
+    files = _hdfs(_authority(file))
+    if not (entry := files.stat(file.path)):
+        raise FileSystemError("No such file or directory")
+    require_unchanged(file, entry.modified_ms)
+    yield from _tree(files, file.path, "", entry)
+
+
+def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
+    yield Piece.DIRECTORY if entry.is_directory else Piece.FILE, name.encode()
+    if entry.is_directory:
+        for child in files.entries(path):
+            yield from _tree(files, f"{path.rstrip('/')}/{child.name}", f"{name}/{child.name}".lstrip("/"), child)
+        return
+    for offset in range(0, entry.size_bytes, _HDFS_READ_BYTES):
+        length = min(_HDFS_READ_BYTES, entry.size_bytes - offset)
+        if len(data := files.read(path, offset, length)) != length:
+            raise FileSystemError(f"{path} was cut short while it was being read")
+        yield from ((Piece.BYTES, data[start : start + MIB]) for start in range(0, length, MIB))
+
+
+@functools.cache
+def _hdfs(authority: str) -> FileSystem:
+    """A job that has a token for HDFS is to prove itself with it, whatever the cluster's own servers ask for."""
+    from mohair.client.identity import held_credentials
+    from mohair.client.session import Session
+
+    properties = read_endpoints(_conf()).properties if _conf().exists() else Properties()
+    secure = any(token.kind == HDFS_DELEGATION for token in held_credentials().tokens.values())
+    properties.update({"hadoop.security.authentication": "kerberos" if secure else "simple"}, "the job's tokens")
+    session = Session(Endpoints(_conf(), properties, (Address(LOOPBACK, 0),)))  # No manager is called.
+
+    async def opened() -> FileSystem:
+        try:
+            return await session.file_systems.at(parse_location(properties, f"hdfs://{authority}/"))
+        finally:
+            session.close()
+
+    return asyncio.run(opened())
+
+
+def _from_web(file: LocalFile) -> Pieces:
+    """A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache."""
+    if not (shipped := staging.shipped(file.path)):
+        yield from _download(f"{file.scheme}://{_authority(file)}{quote(file.path)}", request.ProxyHandler())
+        return
+    failures = []
+    for store in dict.fromkeys((f"{file.scheme}://{_authority(file)}", *shipped.ticket.stores)):
+        content = hashlib.sha256()
+        try:
+            for kind, data in _download(store + file.path, request.ProxyHandler({})):
+                content.update(data)
+                yield kind, data
+            if content.hexdigest().startswith(shipped.digest):
+                return
+            failures.append(f"{store}: its copy is damaged")
+        except FileSystemError as error:
+            failures.append(f"{store}: {error}")
+    raise FileSystemError("; ".join(failures))
+
+
+def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
+    opener = request.OpenerDirector()  # The usual one would follow a redirect to FTP.
+    schemes = request.HTTPHandler(), request.HTTPSHandler(context=_trusted()), request.UnknownHandler()
+    replies = request.HTTPRedirectHandler(), request.HTTPDefaultErrorHandler(), request.HTTPErrorProcessor()
+    for handler in (proxies, *schemes, *replies):
+        opener.add_handler(handler)
+    try:
+        with opener.open(url, timeout=_WEB_TIMEOUT_S) as reply:
+            yield Piece.FILE, b""
+            while data := reply.read(MIB):
+                yield Piece.BYTES, data
+            if reply.length:
+                raise FileSystemError(f"the server hung up {reply.length} bytes before its end")
+    except HTTPError as error:
+        raise FileSystemError(f"HTTP {error.code} {error.reason}") from None
+    except (OSError, HTTPException) as error:
+        cause = error.reason if isinstance(error, URLError) else error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise FileSystemError(
+                f"the server's certificate is not trusted ({cause.verify_message}); name a trust store in the "
+                "node's ssl-client.xml, or a PEM file in its SSL_CERT_FILE"
+            ) from None
+        raise FileSystemError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
+
+
+@functools.cache
+def _trusted() -> ssl.SSLContext:
+    return tls_context(_conf())
+
+
+if __name__ == "__main__":
+    main()
