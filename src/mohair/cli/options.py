@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mohair.config.access import INSECURE, SECRET_FILE
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import parse_mib, parse_ms
@@ -30,12 +31,23 @@ def _parse_pair(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
+def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:
+    """The settings that these two options stand for."""
+    return ({SECRET_FILE: str(secret_file.absolute())} if secret_file else {}) | (
+        {INSECURE: "true"} if insecure else {}
+    )
+
+
 SIZE = _parsed("size", parse_mib)
 DURATION = _parsed("duration", parse_ms)
 PAIR = _parsed("key=value", _parse_pair)
 
 application_id = click.argument("application", metavar="ID", type=_parsed("id", ApplicationId.parse))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+secret_file = click.option(
+    "--secret-file", type=click.Path(path_type=Path), metavar="FILE", help="The cluster secret, the same everywhere."
+)
+insecure = click.option("--insecure", is_flag=True, help="Let in anyone who can reach it, with no secret.")
 conf = click.option(
     "--conf",
     type=click.Path(path_type=Path),

@@ -8,8 +8,9 @@ from mohair.wire.protection import Protection
 MANAGER_PRINCIPAL = "yarn.resourcemanager.principal"
 NAMENODE_PRINCIPAL = "dfs.namenode.kerberos.principal"
 
+PROTECTION = "hadoop.rpc.protection"
+
 _AUTHENTICATION = "hadoop.security.authentication"
-_PROTECTION = "hadoop.rpc.protection"
 
 
 class Security(Struct, frozen=True):
@@ -22,9 +23,12 @@ def read_security(properties: Properties) -> Security:
     method = (properties.text(_AUTHENTICATION) or "simple").lower()
     if method not in ("simple", "kerberos"):
         raise properties.refuse(_AUTHENTICATION, "and must be simple or kerberos")
-    try:
-        protections = tuple(Protection[name.upper()] for name in properties.items(_PROTECTION) or ["authentication"])
-    except KeyError:
-        raise properties.refuse(_PROTECTION, "and must be authentication, integrity or privacy") from None
     may_fall_back = properties.flag("ipc.client.fallback-to-simple-auth-allowed", False)
-    return Security(method == "kerberos", protections, may_fall_back)
+    return Security(method == "kerberos", read_protections(properties), may_fall_back)
+
+
+def read_protections(properties: Properties) -> tuple[Protection, ...]:
+    try:
+        return tuple(Protection[name.upper()] for name in properties.items(PROTECTION) or ["authentication"])
+    except KeyError:
+        raise properties.refuse(PROTECTION, "and must be authentication, integrity or privacy") from None

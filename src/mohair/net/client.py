@@ -15,7 +15,7 @@ from mohair.model.errors import (
 )
 from mohair.model.ids import Address
 from mohair.net.threads import in_thread
-from mohair.wire import errors, frames, pb
+from mohair.wire import errors, frames, pb, secret, tokens
 from mohair.wire.calls import LONGEST_WAIT_S, Call, Request, Response
 from mohair.wire.handshake import Caller, ClientHandshake, wrapped
 from mohair.wire.protection import Layer
@@ -200,6 +200,16 @@ class _Connection(asyncio.Protocol):
                 f"{self._address} demands Kerberos, and hadoop.security.authentication is not kerberos here; "
                 "use the cluster's own core-site.xml"
             )
+        token = self._handshake.login.token
+        if "SIMPLE authentication is not enabled.  Available:[TOKEN]" in str(refusal):
+            return AuthenticationError(
+                f"{self._address} demands a token or the cluster secret ({refusal}); a user sets "
+                "HADOOP_TOKEN_FILE_LOCATION to a file from `mohair token`, and a node needs --secret-file"
+            )
+        if token and token.kind == secret.KIND and "Mismatched response" in str(refusal):
+            return AuthenticationError(f"{self._address} has another cluster secret than this one")
+        if token and token.kind == tokens.MANAGER_DELEGATION and isinstance(refusal, InvalidTokenError):
+            return InvalidTokenError(f"{self._address} refuses your token: {refusal}")
         if self._handshake.login.kerberos and isinstance(refusal, InvalidTokenError):
             return AuthenticationError(
                 f"{self._address} refused the Kerberos ticket ({refusal}); run kinit again, and check this "

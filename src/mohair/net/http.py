@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,21 @@ if TYPE_CHECKING:
 
 
 class HttpServer:
-    """`load` makes the application. It is called once, on another thread, so it may import what it likes."""
+    """`load` makes the application. It is called once, on another thread, so it may import what it likes.
 
-    def __init__(self, load: Callable[[], Application], rules: Rules | None = None) -> None:
+    A request whose path starts with a prefix in `unguarded` goes straight to that application, which must
+    check its callers itself. Its body is streamed, and may be of any size so long as it keeps coming.
+    """
+
+    def __init__(
+        self,
+        load: Callable[[], Application],
+        rules: Rules | None = None,
+        unguarded: Mapping[str, Callable[[], Application]] | None = None,
+    ) -> None:
         self._load = load
         self._rules = rules or Rules()
+        self._unguarded = unguarded or {}
         self._opening = Background()
         self._listeners: list[asyncio.Server] = []
         self._loading = asyncio.Lock()
@@ -29,7 +39,7 @@ class HttpServer:
     async def start(self, listener: socket.socket) -> None:
         """May be called for several ports, which then share the application."""
         host, _ = listener.getsockname()
-        if not is_loopback(host) and not self._rules.credential:
+        if not is_loopback(host) and not (self._rules.credential or self._rules.anyone):
             raise InputError(f"listening on {host} lets other machines in, and so needs a credential")
         self._opening.start(self._open(listener))
 
@@ -61,4 +71,4 @@ class HttpServer:
     def _prepare(self) -> "Connections":
         from mohair.net.http_connections import Connections
 
-        return Connections(self._load(), self._rules)
+        return Connections(self._load(), self._rules, {prefix: load() for prefix, load in self._unguarded.items()})

@@ -1,7 +1,10 @@
-"""uvicorn's HTTP, without its process management, and with limits on what precedes a request's body."""
+"""uvicorn's HTTP, without its process management, and with limits on what one client can hold up."""
 
 import asyncio
 import logging
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import cast
 
 from uvicorn import Config
@@ -9,17 +12,30 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mohair.model.errors import AccessDeniedError
-from mohair.net.http_guard import DISTRUST, Application, CutShortError, Guard, Rules
+from mohair.net.crowd import Crowd
+from mohair.net.http_guard import DISTRUST, Application, CutShortError, Guard, Receive, Rules, Scope, Send
+from mohair.net.limits import Complaints
 from mohair.net.listening import is_loopback, require_own_user
+from mohair.net.tasks import Background
 
 HEAD_LIMIT_BYTES = 64 << 10
-HEAD_TIMEOUT_S = 30.0
+_MOST_PIPELINED = 128
+
+log = logging.getLogger(__name__)
 
 
 class Connections:
-    def __init__(self, application: Application, rules: Rules) -> None:
-        self._config = Config(
-            Guard(application, rules),
+    def __init__(self, application: Application, rules: Rules, unguarded: Mapping[str, Application]) -> None:
+        guarded = Guard(application, rules)
+
+        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+            chosen = (each for prefix, each in unguarded.items() if scope["path"].startswith(prefix))
+            await next(chosen, guarded)(scope, receive, send)
+
+        self.rules = rules
+        self.streamed = tuple(unguarded)
+        self.config = Config(
+            dispatch,
             http=_Connection,
             interface="asgi3",
             ws="none",
@@ -27,38 +43,99 @@ class Connections:
             log_config=None,
             access_log=False,
             proxy_headers=False,
-            timeout_keep_alive=int(HEAD_TIMEOUT_S),
+            timeout_keep_alive=max(int(rules.limits.handshake_s), 1),
         )
-        self._config.load()
-        self._state = ServerState()
+        self.config.load()
+        self.state = ServerState()
+        self.open = Crowd[asyncio.Transport](rules.limits.connections)
+        self.strangers = Crowd[asyncio.Transport](rules.limits.strangers)
+        self.hoarders = Crowd[asyncio.Transport](rules.limits.held_bytes)
+        self.handshakes = Background()
+        self._complaints = Complaints(log)
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
         errors.setLevel(logging.ERROR)
         errors.addFilter(_is_a_fault)
 
     def accept(self) -> asyncio.Protocol:
-        return _Connection(self._config, self._state, {})
+        return _Tls(self, self.rules.tls) if self.rules.tls else _Connection(self)
+
+    def cut_off(self, losers: list[asyncio.Transport], why: str) -> None:
+        for transport in losers:
+            self._complaints.add(f"cut off a web client: {why}")
+            transport.abort()
 
     async def close(self, grace_s: float) -> None:
-        if grace_s and self._state.tasks:
-            await asyncio.wait(self._state.tasks, timeout=grace_s)
-        for connection in list(self._state.connections):
+        await self.handshakes.cancel()
+        if grace_s and self.state.tasks:
+            await asyncio.wait(self.state.tasks, timeout=grace_s)
+        for connection in list(self.state.connections):
             connection.transport.close()
-        for task in self._state.tasks:
+        for task in self.state.tasks:
             task.cancel()
-        await asyncio.gather(*self._state.tasks, return_exceptions=True)
+        await asyncio.gather(*self.state.tasks, return_exceptions=True)
+
+
+class _Tls(asyncio.Protocol):
+    """The loop could shake hands before it tells us of a connection, but then we could not count it."""
+
+    def __init__(self, port: Connections, context: ssl.SSLContext) -> None:
+        self._port = port
+        self._context = context
+        self._early = b""
+        self._lost = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        plain = cast(asyncio.Transport, transport)
+        self._port.handshakes.start(self._shake_hands(plain))
+        self._port.cut_off(self._port.strangers.enter(plain, _host(plain)), "there are too many unfinished handshakes")
+
+    def data_received(self, data: bytes) -> None:
+        self._early += data
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+
+    async def _shake_hands(self, plain: asyncio.Transport) -> None:
+        loop, secured = asyncio.get_running_loop(), None
+        try:
+            with suppress(OSError):
+                async with asyncio.timeout(self._port.rules.limits.handshake_s):
+                    if not plain.is_closing():
+                        secured = await loop.start_tls(plain, self, self._context, server_side=True)
+        finally:
+            self._port.strangers.leave(plain)
+            if not secured or self._lost:
+                plain.abort()
+        if secured and not self._lost:
+            connection = _Connection(self._port)
+            secured.set_protocol(connection)
+            connection.connection_made(secured)
+            connection.data_received(self._early)
 
 
 class _Connection(HttpToolsProtocol):
-    _head_bytes: int | None = 0  # None within a body.
+    def __init__(self, port: Connections) -> None:
+        super().__init__(port.config, port.state, {})
+        self._port = port
+        self._limits = port.rules.limits
+        self._head_bytes: int | None = 0  # None within a body.
+        self._body_bytes = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._watch: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(cast(asyncio.Transport, transport))
-        self.app_state[DISTRUST] = _distrust(transport)
-        self._timer = self.loop.call_later(HEAD_TIMEOUT_S, self.transport.abort)
+        self._host = _host(transport)
+        self.app_state[DISTRUST] = None if self._port.rules.anyone else _distrust(transport)
+        self._allow(self._limits.handshake_s)
+        self._step_up()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._timer.cancel()
+        for timer in filter(None, (self._timer, self._watch)):
+            timer.cancel()
+        self._port.open.leave(self.transport)
+        self._port.hoarders.leave(self.transport)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -73,20 +150,63 @@ class _Connection(HttpToolsProtocol):
             if self._head_bytes is not None:
                 self._head_bytes += len(piece)
             super().data_received(piece)
+            if len(self.pipeline) > _MOST_PIPELINED:
+                self._port.cut_off([self.transport], "it has sent too many requests ahead")
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._look(None)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._watch:
+            self._watch.cancel()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._timer.cancel()
-        self._timer = self.loop.call_later(HEAD_TIMEOUT_S, self.transport.abort)
+        self._allow(self._limits.handshake_s)
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = None
+        self._head_bytes, self._body_bytes = None, 0
         super().on_headers_complete()
+        self._allow(self._limits.stall_s)
+        self._step_up()
+
+    def on_body(self, body: bytes) -> None:
+        super().on_body(body)
+        if self.scope["path"].startswith(self._port.streamed) and not self.cycle.response_complete:
+            self._allow(self._limits.stall_s)
+            self._step_up()
+        else:
+            self._body_bytes += len(body)
+            losers = self._port.hoarders.enter(self.transport, self._host, self._body_bytes)
+            self._port.cut_off(losers, "too much is held in unfinished requests")
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
-        self._timer.cancel()
+        self._allow(None)
+        self._port.hoarders.leave(self.transport)
         super().on_message_complete()
+
+    def _step_up(self) -> None:
+        """When the port is full, the machine with the most connections loses the one that has been quiet longest."""
+        self._port.cut_off(self._port.open.enter(self.transport, self._host), "the port is full")
+
+    def _allow(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if seconds is not None:
+            self._timer = self.loop.call_later(seconds, self._port.cut_off, [self.transport], "its request is too slow")
+
+    def _look(self, unsent_before: int | None) -> None:
+        if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
+            self._port.cut_off([self.transport], "it does not read its reply")
+        else:
+            self._watch = self.loop.call_later(self._limits.stall_s, self._look, unsent)
+
+
+def _host(transport: asyncio.BaseTransport) -> str:
+    return str((transport.get_extra_info("peername") or ("",))[0])
 
 
 def _distrust(transport: asyncio.BaseTransport) -> str | None:

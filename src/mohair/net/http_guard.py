@@ -6,12 +6,14 @@ must not come from a page of another origin.
 """
 
 import hmac
+import ssl
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
 from msgspec import Struct
 
 from mohair.model.units import MIB
+from mohair.net.limits import Limits
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -26,11 +28,17 @@ LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
 
 class Rules(Struct, frozen=True):
-    """Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name."""
+    """Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name.
+
+    So does `anyone`, if that is set, and then it is for the application to ask who they are.
+    """
 
     body_limit_bytes: int = MIB
     credential: str | tuple[str, ...] | None = None
     host_names: tuple[str, ...] = LOCAL_NAMES
+    anyone: bool = False
+    tls: ssl.SSLContext | None = None
+    limits: Limits = Limits(connections=1024, handshake_s=30.0)
 
 
 class CutShortError(Exception):
@@ -53,7 +61,8 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         try:
-            self._check_caller(scope, headers)
+            if not self._rules.anyone:
+                self._check_caller(scope, headers)
             _check_origin(scope["method"], headers)
             unread = [await self._read_body(headers, receive)]
         except _RefusedError as refusal:

@@ -5,23 +5,28 @@ import logging
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import Any, cast
 
 from google.protobuf.message import Message
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.model.errors import MohairError, ProtocolError, UnsupportedCallError, YarnError
+from mohair.net.crowd import Crowd
+from mohair.net.door import Door
+from mohair.net.limits import Complaints, Limits
 from mohair.net.listening import require_own_user
 from mohair.net.tasks import Background, Bells
 from mohair.net.timing import CallTimes
-from mohair.wire import frames, pb
+from mohair.system.common import user_name
+from mohair.wire import frames, pb, secret, tokens
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ServerHandshake
 
-HANDSHAKE_TIMEOUT_S = 30.0
-CALLS_IN_FLIGHT = 1024  # On one connection; past that, it is not read until some finish.
 _LINGER_S = 1.0
+_FRAMES_PER_TURN = 64  # Then other connections get theirs.
 
 _NOT_HTTP = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -32,18 +37,36 @@ log = logging.getLogger(__name__)
 
 
 class Caller(Struct):
-    """`token_identifier` has been proved. Without one, `user` is only what the caller says."""
+    """`token_identifier` has been proved, and so has the cluster secret if `is_cluster`.
+
+    With neither, `user` is only what the caller says.
+    """
 
     user: str
     token_identifier: bytes | None
     hung_up: asyncio.Future[None]
+    is_cluster: bool = False
+    host: str = ""
+
+
+Handler = Callable[[Any, Caller], Any]
 
 
 class RpcServer:
-    def __init__(self, access: Access) -> None:
+    """`owner_of` names a token's user. It is asked at each call, and raises once the token is no longer good."""
+
+    def __init__(self, access: Access, limits: Limits | None = None) -> None:
         self.access = access
-        self.routes: dict[tuple[str, str], tuple[type[Message], Callable[[Any, Caller], Any]]] = {}
+        self.owner_of: Callable[[bytes], str] | None = None
+        self.limits = limits = limits or Limits()
+        self.door = Door()
+        self.routes: dict[tuple[str, str], tuple[type[Message], Handler]] = {}
         self.connections: set[_Connection] = set()
+        self.strangers = Crowd[_Connection](limits.strangers)
+        self.admitted = Crowd[_Connection](limits.connections, old_worth_more=True)
+        self.hoarders = Crowd[_Connection](limits.held_bytes)
+        self.in_flight: Counter[Hashable] = Counter()
+        self.complaints = Complaints(log)
         self.calls = Background()
         self.departures = Bells()
         self.times = CallTimes()
@@ -55,9 +78,11 @@ class RpcServer:
         """A handler that needs no waiting should not be async: it is then answered without a task."""
         self.routes[call.protocol, call.name] = call.request, handler
 
-    async def start(self, listener: socket.socket, times: CallTimes | None = None) -> None:
+    async def start(self, listener: socket.socket, times: CallTimes | None = None, door: Door | None = None) -> None:
         """Several servers may count their calls in the same `times`."""
-        self.times = times or self.times
+        self.times, self.door = times or self.times, door or self.door
+        self.door.require_rule_for(listener.getsockname()[0])
+        self.access = replace(self.access, secret=self.door.secret, protections=self.door.protections)
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 
@@ -76,35 +101,52 @@ class _Connection(asyncio.Protocol):
     def __init__(self, server: RpcServer) -> None:
         self._server = server
         self._reader = frames.FrameReader(frames.HANDSHAKE_FRAME_LIMIT)
+        self._unwrapped = frames.FrameReader(frames.HANDSHAKE_FRAME_LIMIT)
         self._handshake = ServerHandshake(server.access, secrets.token_urlsafe(30))
         self._opened = False
         self._caller: Caller | None = None
         self._in_flight = 0
         self._backed_up = False
         self._refused = False
+        self._frames_seen = 0
+        self._watch: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._server.connections.add(self)
-        self._timer = asyncio.get_running_loop().call_later(HANDSHAKE_TIMEOUT_S, self._transport.abort)
+        self._loop, server = asyncio.get_running_loop(), self._server
+        server.connections.add(self)
+        self._timer = self._loop.call_later(server.limits.handshake_s, self.cut_off, "its handshake took too long")
         ours, theirs = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
+        self._host: str = theirs[0] if theirs else ""
+        self._party: Hashable = self._host
+        for loser in server.strangers.enter(self, self._party):
+            loser.cut_off("there are too many unfinished handshakes")
         try:
             if not theirs:
                 raise YarnError("the peer has already gone")
-            require_own_user(ours, theirs)
+            if not server.door.is_shared:
+                require_own_user(ours, theirs)
         except YarnError as error:
             self._refuse(frames.refusal(frames.NO_CALL, error, fatal=True))
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._timer.cancel()
-        self._server.connections.discard(self)
-        self._server.departures.ring(None)
+        server = self._server
+        for timer in filter(None, (self._timer, self._watch)):
+            timer.cancel()
+        for crowd in (server.strangers, server.admitted, server.hoarders):
+            crowd.leave(self)
+        server.connections.discard(self)
+        server.departures.ring(None)
         if self._caller:
             self._caller.hung_up.set_result(None)
 
     def close(self) -> None:
         self._caller = None  # It is we who hang up.
         self._transport.close()
+
+    def cut_off(self, why: str) -> None:
+        self._server.complaints.add(f"cut off {self._host}: {why}")
+        self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if not self._refused:
@@ -116,24 +158,74 @@ class _Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._backed_up = False
-        asyncio.get_running_loop().call_soon(self._resume)
+        self._loop.call_soon(self._resume)
 
     def _resume(self) -> None:
-        if not self._transport.is_closing() and not self._transport.is_reading():
+        if self._transport.is_closing():
+            return
+        if not self._transport.is_reading() and not self._must_wait():
             self._transport.resume_reading()
             self._work()
+        self._weigh()
+
+    def _must_wait(self) -> bool:
+        return self._backed_up or self._in_flight >= self._server.limits.calls_per_connection
 
     def _work(self) -> None:
         try:
             if self._opened or self._open():
-                for frame in self._reader.frames():
-                    self._receive(frame)
-                    if self._backed_up or self._in_flight >= CALLS_IN_FLIGHT:
+                for count, frame in enumerate(self._frames(), 1):
+                    if frame:
+                        self._receive(frame)
+                    if self._transport.is_closing():
+                        return
+                    if count == _FRAMES_PER_TURN or self._must_wait():
                         self._transport.pause_reading()
+                        self._loop.call_soon(self._resume)
                         break
         except (ProtocolError, YarnError) as error:
-            log.info("closed a connection: %s", error)
-            self._refuse(frames.refusal(frames.NO_CALL, error, fatal=True))
+            self._server.complaints.add(f"closed a connection from {self._host}: {error}")
+            self._refuse(self._handshake.wrapped(frames.refusal(frames.NO_CALL, error, fatal=True)))
+        self._weigh()
+
+    def _frames(self) -> Iterator[frames.Frame | None]:
+        """None for a wrapping, which is work too. What comes out of the wrappings is one stream."""
+        if self._handshake.layer:
+            yield from self._unwrapped.frames()
+        for frame in self._reader.frames():
+            if self._handshake.layer:
+                self._unwrapped.buffer += self._handshake.unwrapped(frame)
+                yield None
+                yield from self._unwrapped.frames()
+            else:
+                yield frame
+
+    def _weigh(self) -> None:
+        """Counts what is held for this peer, and while anything is, sees that it moves."""
+        unsent = self._transport.get_write_buffer_size() if self._backed_up else 0
+        held, server = len(self._reader.buffer) + len(self._unwrapped.buffer) + unsent, self._server
+        if not held or self._transport.is_closing():
+            server.hoarders.leave(self)
+            if self._watch:
+                self._watch.cancel()
+                self._watch = None
+            return
+        for loser in server.hoarders.enter(self, self._party, held):
+            loser.cut_off("too much is held in unfinished requests and unread replies")
+        if not self._watch:
+            self._watch = self._loop.call_later(server.limits.stall_s, self._look, self._progress())
+
+    def _progress(self) -> tuple[int, int]:
+        return self._frames_seen, self._transport.get_write_buffer_size()
+
+    def _look(self, before: tuple[int, int]) -> None:
+        self._watch = None
+        frames_seen, unsent = self._progress()
+        it_is_we_who_wait = self._in_flight >= self._server.limits.calls_per_connection
+        if frames_seen == before[0] and (0 < before[1] <= unsent or not (before[1] or unsent or it_is_we_who_wait)):
+            self.cut_off("it does not read its replies" if unsent else "it does not finish its request")
+        else:
+            self._weigh()
 
     def _open(self) -> bool:
         buffer = self._reader.buffer
@@ -146,30 +238,49 @@ class _Connection(asyncio.Protocol):
         return self._opened
 
     def _receive(self, frame: frames.Frame) -> None:
+        self._frames_seen += 1
         call_id = frame.read(pb.RpcRequestHeaderProto).callId
         if call_id == frames.PING:
             return
         if not self._handshake.done:
-            self._send(self._handshake.receive(call_id, frame))
+            self._write(self._handshake.receive(call_id, frame))
             if self._handshake.done:
-                self._timer.cancel()
-                self._reader.limit = frames.FRAME_LIMIT
-                hung_up = asyncio.get_running_loop().create_future()
-                self._caller = Caller(self._handshake.user, self._handshake.token_identifier, hung_up)
+                self._admit()
         elif call_id < 0:
             raise ProtocolError(f"unexpected call id {call_id}")
         elif self._caller:
             self._call(call_id, frame, self._caller)
 
+    def _admit(self) -> None:
+        server, identifier = self._server, self._handshake.token_identifier
+        caller = Caller(self._handshake.user, identifier, self._loop.create_future(), host=self._host)
+        if identifier is not None and secret.is_shown_by(identifier):
+            caller.user, caller.token_identifier = secret.user_in(identifier) or user_name(), None
+            caller.is_cluster, self._party = True, (self._host, secret.KIND)
+        elif identifier is not None:
+            self._party = (server.owner_of(identifier),) if server.owner_of else tokens.attempt_of(identifier)
+        for loser in server.admitted.enter(self, self._party):
+            if loser is self:
+                raise YarnError(f"This port has its {server.limits.connections} connections, and the most are yours")
+            loser.cut_off("the port is full, and it had the most connections")
+        server.strangers.leave(self)
+        self._timer.cancel()
+        self._reader.limit = self._unwrapped.limit = frames.FRAME_LIMIT
+        self._caller = caller
+
     def _call(self, call_id: int, frame: frames.Frame, caller: Caller) -> None:
-        header = frame.read(pb.RequestHeaderProto)
+        header, server = frame.read(pb.RequestHeaderProto), self._server
         protocol, method = header.declaringClassProtocolName, header.methodName
-        if not (route := self._server.routes.get((protocol, method))):
+        if server.owner_of and caller.token_identifier is not None:
+            caller.user = server.owner_of(caller.token_identifier)
+        if not (route := server.routes.get((protocol, method))):
             error = UnsupportedCallError(f"Mohair has no method {method[:80]} of {protocol[:80]} on this port")
             self._send(frames.refusal(call_id, error))
             return
         request, began = frame.read(route[0]), time.perf_counter()
         try:
+            if server.in_flight.get(self._party, 0) >= server.limits.calls_per_caller:
+                raise YarnError(f"You have {server.limits.calls_per_caller} calls in flight, which is the limit")
             outcome = route[1](request, caller)
         except Exception as error:
             outcome = error
@@ -177,7 +288,8 @@ class _Connection(asyncio.Protocol):
             self._answer(call_id, method, began, outcome)
         else:
             self._in_flight += 1
-            self._server.calls.start(self._finish(call_id, method, began, outcome))
+            server.in_flight[self._party] += 1
+            server.calls.start(self._finish(call_id, method, began, outcome))
 
     def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> None:
         if isinstance(outcome, Exception):
@@ -193,20 +305,28 @@ class _Connection(asyncio.Protocol):
         except Exception as error:
             self._answer(call_id, method, began, error)
         self._in_flight -= 1
-        if not self._backed_up:
-            self._resume()
+        in_flight = self._server.in_flight
+        in_flight[self._party] -= 1
+        if not in_flight[self._party]:
+            del in_flight[self._party]
+        self._resume()
 
-    def _send(self, data: bytes) -> None:
+    def _send(self, frame: bytes) -> None:
+        if not self._transport.is_closing():
+            self._write(self._handshake.wrapped(frame))
+
+    def _write(self, data: bytes) -> None:
         if data and not self._refused and not self._transport.is_closing():
             self._transport.write(data)
 
     def _refuse(self, last_words: bytes) -> None:
         """Closing with input unread would reset the connection, and the peer would never see why."""
-        self._send(last_words)
+        self._write(last_words)
         self._refused = True
         self._reader.buffer.clear()
+        self._unwrapped.buffer.clear()
         self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(_LINGER_S, self._transport.abort)
+        self._timer = self._loop.call_later(_LINGER_S, self._transport.abort)
         if not self._transport.is_closing():
             self._transport.write_eof()
 

@@ -1,4 +1,4 @@
-"""SASL's DIGEST-MD5 (RFC 2831), as Hadoop uses it to prove a token. Our servers offer no integrity layer."""
+"""SASL's DIGEST-MD5 (RFC 2831), as Hadoop uses it to prove a token."""
 
 import hashlib
 import hmac
@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mohair.model.errors import AuthenticationError, InvalidTokenError
 from mohair.model.records import Token
-from mohair.wire.protection import Protection, choose
+from mohair.wire.protection import DigestLayer, Layer, Protection, choose
 
 REALM = "default"
 
@@ -19,8 +19,9 @@ _LONGEST = 4096  # The RFC's limit.
 _QOPS = {Protection.AUTHENTICATION: "auth", Protection.INTEGRITY: "auth-int", Protection.PRIVACY: "auth-conf"}
 
 
-def challenge(nonce: str) -> bytes:
-    return f'realm="{REALM}",nonce="{nonce}",qop="auth",charset=utf-8,algorithm=md5-sess'.encode()
+def challenge(nonce: str, offered: Sequence[Protection] = tuple(Protection)) -> bytes:
+    qops, cipher = ",".join(_QOPS[level] for level in offered), 'cipher="rc4",' * (Protection.PRIVACY in offered)
+    return f'realm="{REALM}",nonce="{nonce}",qop="{qops}",charset=utf-8,{cipher}algorithm=md5-sess'.encode()
 
 
 class Answer(Struct, frozen=True):
@@ -30,6 +31,11 @@ class Answer(Struct, frozen=True):
     proof: bytes
     protection: Protection
     session: bytes
+
+    def layer(self, as_client: bool) -> Layer | None:
+        if self.protection is Protection.AUTHENTICATION:
+            return None
+        return DigestLayer(self.session, self.protection is Protection.PRIVACY, as_client)
 
 
 def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequence[Protection]) -> Answer:
@@ -52,17 +58,21 @@ def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequ
     return Answer(text.encode(), proof, level, session)
 
 
-def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) -> tuple[bytes, bytes]:
-    """The identifier of the token that the client has proved, and our proof for the client."""
+def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) -> tuple[bytes, Answer]:
+    """The identifier of the token that the client has proved, and on what terms."""
     fields = _fields(response)
     try:
         identifier = b64decode(fields["username"], validate=True)
     except (KeyError, ValueError):
         raise InvalidTokenError("DIGEST-MD5: the response names no token") from None
-    expected, proof, _ = _digests(fields | {"nonce": nonce, "realm": REALM}, password_for(identifier), "auth")
+    level = next((level for level, qop in _QOPS.items() if qop == fields.get("qop", "auth")), None)
+    if not level or (level is Protection.PRIVACY and fields.get("cipher") != "rc4"):
+        raise InvalidTokenError("DIGEST-MD5: the response names a protection or a cipher that was not offered")
+    ours = fields | {"nonce": nonce, "realm": REALM}
+    expected, proof, session = _digests(ours, password_for(identifier), _QOPS[level])
     if not hmac.compare_digest(expected.encode(), fields.get("response", "").encode()):
         raise InvalidTokenError("DIGEST-MD5: digest response format violation. Mismatched response.")
-    return identifier, proof
+    return identifier, Answer(response, proof, level, session)
 
 
 def _fields(text: bytes) -> dict[str, str]:

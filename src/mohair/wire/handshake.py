@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidTokenError, ProtocolError
 from mohair.model.records import Token
-from mohair.wire import digest, frames, pb
+from mohair.wire import digest, frames, pb, secret
 from mohair.wire.frames import Frame
 from mohair.wire.login import KerberosMechanism, Login, Mechanism, TokenMechanism
-from mohair.wire.protection import Layer
+from mohair.wire.protection import Layer, Protection
 
 # A name or a token stands for the plainest login with it.
 Caller = str | Token | Login
@@ -22,20 +22,33 @@ PREAMBLE_LENGTH = 7
 
 
 class Access(Struct, frozen=True):
-    """Who may connect to a port. `password_for` takes a token's identifier, or raises if it is none."""
+    """Who may connect to a port. `password_for` takes a token's identifier, or raises if it is none.
+
+    With a `secret` nobody gets in on their word alone, and whoever proves it must do so with privacy.
+    """
 
     without_token: bool
     password_for: Callable[[bytes], bytes] | None = None
+    secret: bytes | None = None
+    protections: tuple[Protection, ...] = tuple(Protection)
+
+    def __repr__(self) -> str:
+        return "<access>"
 
 
 class ServerHandshake:
-    """Once `done`, the caller is `token_identifier` if it proved one, and otherwise says it is `user`."""
+    """Once `done`, the caller is `token_identifier` if it proved one, and otherwise says it is `user`.
+
+    From the context on, if there is a `layer`, everything passes through `wrapped` and `unwrapped`.
+    """
 
     def __init__(self, access: Access, nonce: str) -> None:
         self.done = False
         self.user = ""
         self.token_identifier: bytes | None = None
+        self.layer: Layer | None = None
         self._access = access
+        self._on_their_word = access.without_token and not access.secret
         self._nonce = nonce
         self._in_sasl = False
 
@@ -57,10 +70,22 @@ class ServerHandshake:
             return b""
         raise ProtocolError(f"call {call_id} came before the handshake was over")
 
+    def wrapped(self, frame: bytes) -> bytes:
+        return frames.reply(frames.SASL, _Sasl(state=_Sasl.WRAP, token=self.layer.wrap(frame))) if self.layer else frame
+
+    def unwrapped(self, outer: Frame) -> bytes:
+        assert self.layer
+        call_id = outer.read(pb.RpcRequestHeaderProto).callId
+        if call_id == frames.PING:  # Java sends these bare.
+            return b""
+        if call_id != frames.SASL or (message := outer.read(_Sasl)).state != _Sasl.WRAP:
+            raise ProtocolError("a message came without the protection that was agreed")
+        return self.layer.unwrap(message.token)
+
     def _negotiate(self, message: pb.RpcSaslProto) -> pb.RpcSaslProto | None:
-        password_for = self._access.password_for
+        takes_tokens = self._access.password_for or self._access.secret
         if message.state == _Sasl.NEGOTIATE:
-            if password_for:
+            if takes_tokens:
                 return self._offer()
             self._go_simple()  # Java starts SASL whenever it holds any token; success ends that.
             return _Sasl(state=_Sasl.SUCCESS)
@@ -69,22 +94,36 @@ class ServerHandshake:
         if message.auths[0].method == "SIMPLE":
             self._go_simple()
             return None
-        if message.auths[0].method != "TOKEN" or not password_for:
-            raise AccessDeniedError(f"{message.auths[0].method} authentication is not enabled")
-        self.token_identifier, proof = digest.verify(message.token, self._nonce, password_for)
-        self._in_sasl = False
-        return _Sasl(state=_Sasl.SUCCESS, token=proof)
+        if message.auths[0].method != "TOKEN" or not takes_tokens:
+            raise AccessDeniedError(f"{message.auths[0].method[:40]} authentication is not enabled")
+        identifier, answer = digest.verify(message.token, self._nonce, self._password)
+        allowed = (Protection.PRIVACY,) if secret.is_shown_by(identifier) else self._access.protections
+        if answer.protection not in allowed:
+            raise AccessDeniedError(f"hadoop.rpc.protection must be {' or '.join(map(str, allowed))} here")
+        self.token_identifier, self.layer, self._in_sasl = identifier, answer.layer(as_client=False), False
+        return _Sasl(state=_Sasl.SUCCESS, token=answer.proof)
+
+    def _password(self, identifier: bytes) -> bytes:
+        access = self._access
+        if secret.is_shown_by(identifier):
+            if not access.secret:
+                raise InvalidTokenError("This server was started without a cluster secret")
+            return secret.password(access.secret, identifier)
+        if not access.password_for:
+            raise InvalidTokenError("This port takes only the cluster secret")
+        return access.password_for(identifier)
 
     def _offer(self) -> pb.RpcSaslProto:
         offer = _Sasl(state=_Sasl.NEGOTIATE)
-        challenge = digest.challenge(self._nonce)
+        levels = {*self._access.protections, *([Protection.PRIVACY] if self._access.secret else [])}
+        challenge = digest.challenge(self._nonce, sorted(levels))
         offer.auths.add(method="TOKEN", mechanism="DIGEST-MD5", protocol="", serverId=digest.REALM, challenge=challenge)
-        if self._access.without_token:
+        if self._on_their_word:
             offer.auths.add(method="SIMPLE", mechanism="")
         return offer
 
     def _go_simple(self) -> None:
-        if not self._access.without_token:
+        if not self._on_their_word:
             raise AccessDeniedError("SIMPLE authentication is not enabled.  Available:[TOKEN]")
         self._in_sasl = False
 
@@ -135,6 +174,8 @@ class ClientHandshake:
             response = self._mechanism.respond(offer.challenge)
             offer.ClearField("challenge")
             return _sasl(_Sasl(state=_Sasl.INITIATE, token=response, auths=[offer]))
+        if login.token and login.token.kind == secret.KIND:
+            raise InvalidTokenError("This server was started without a cluster secret")
         if login.token:
             raise InvalidTokenError(f"the server does not take a {login.token.kind} with DIGEST-MD5")
         if not login.may_fall_back:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mohair.model.errors import InvalidTokenError, ProtocolError
 from mohair.model.records import Token
 from mohair.wire import digest, pb
-from mohair.wire.protection import DigestLayer, Layer, Protection, choose
+from mohair.wire.protection import Layer, Protection, choose
 
 _BUFFER_BYTES = 1 << 16  # GSSAPI has each end state one, and Hadoop ignores it.
 
@@ -63,8 +63,7 @@ class TokenMechanism:
     def finish(self, proof: bytes) -> Layer | None:
         if not self._answer or not hmac.compare_digest(proof, self._answer.proof):
             raise InvalidTokenError("the server could not prove that it knows the token")
-        level = self._answer.protection
-        return DigestLayer(self._answer.session, level is Protection.PRIVACY) if level > 1 else None
+        return self._answer.layer(as_client=True)
 
 
 class KerberosMechanism:

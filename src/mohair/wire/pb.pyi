@@ -1135,6 +1135,94 @@ class ContainerTokenIdentifierProto(_message.Message):
     gang: str
     def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
 
+class ClientSettingsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ClientSettingsResponse(_message.Message):
+    __slots__ = ("settings", "web_url")
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    WEB_URL_FIELD_NUMBER: _ClassVar[int]
+    settings: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
+    web_url: str
+    def __init__(self, settings: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., web_url: _Optional[str] = ...) -> None: ...
+
+class LogFilesRequest(_message.Message):
+    __slots__ = ("container", "file", "offset", "length")
+    CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    container: ContainerIdProto
+    file: bytes
+    offset: int
+    length: int
+    def __init__(self, container: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., file: _Optional[bytes] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class LogFilesResponse(_message.Message):
+    __slots__ = ("files", "data")
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedCompositeFieldContainer[LogFileEntry]
+    data: bytes
+    def __init__(self, files: _Optional[_Iterable[_Union[LogFileEntry, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class LogFileEntry(_message.Message):
+    __slots__ = ("name", "size_bytes", "modified_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MODIFIED_MS_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    size_bytes: int
+    modified_ms: int
+    def __init__(self, name: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., modified_ms: _Optional[int] = ...) -> None: ...
+
+class IssueTokenRequest(_message.Message):
+    __slots__ = ("owner", "lifetime_ms", "application")
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_MS_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_FIELD_NUMBER: _ClassVar[int]
+    owner: str
+    lifetime_ms: int
+    application: ApplicationIdProto
+    def __init__(self, owner: _Optional[str] = ..., lifetime_ms: _Optional[int] = ..., application: _Optional[_Union[ApplicationIdProto, _Mapping]] = ...) -> None: ...
+
+class IssueTokenResponse(_message.Message):
+    __slots__ = ("token", "entry")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    token: TokenProto
+    entry: TokenEntry
+    def __init__(self, token: _Optional[_Union[TokenProto, _Mapping]] = ..., entry: _Optional[_Union[TokenEntry, _Mapping]] = ...) -> None: ...
+
+class TokensRequest(_message.Message):
+    __slots__ = ("numbers", "owner")
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    owner: str
+    def __init__(self, numbers: _Optional[_Iterable[int]] = ..., owner: _Optional[str] = ...) -> None: ...
+
+class TokensResponse(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: _containers.RepeatedCompositeFieldContainer[TokenEntry]
+    def __init__(self, tokens: _Optional[_Iterable[_Union[TokenEntry, _Mapping]]] = ...) -> None: ...
+
+class TokenEntry(_message.Message):
+    __slots__ = ("number", "owner", "issued_ms", "expires_ms", "limit_ms")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    ISSUED_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_MS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_MS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    owner: str
+    issued_ms: int
+    expires_ms: int
+    limit_ms: int
+    def __init__(self, number: _Optional[int] = ..., owner: _Optional[str] = ..., issued_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., limit_ms: _Optional[int] = ...) -> None: ...
+
 class RefreshQueuesRequestProto(_message.Message):
     __slots__ = ("sub_cluster_id", "recipe")
     SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
