@@ -22,7 +22,7 @@ def pytest_runtest_setup(item):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("interop") or item.get_closest_marker("slow"):
+        if any(map(item.get_closest_marker, ("interop", "slow", "long"))):
             item.add_marker(pytest.mark.timeout(900))
 
 

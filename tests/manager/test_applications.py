@@ -3,6 +3,7 @@ import pytest
 from mohair.manager import applications, effects, events
 from mohair.model.errors import ApplicationNotFoundError, InvalidResourceRequestError
 from mohair.model.records import FinalStatus
+from mohair.model.requests import Submission
 from mohair.model.resources import Resource
 from tests.manager.world import World, ask
 
@@ -17,12 +18,15 @@ def test_nothing_is_scheduled_until_the_submission_is_saved():
     assert world.attempt(app).state == "ALLOCATED"
 
 
-def test_a_submission_that_cannot_be_saved_fails_and_says_so():
+def test_a_submission_that_cannot_be_saved_is_forgotten_and_can_be_sent_again():
     world = World()
     world.obliging = False
     app = world.submit()
     world.step(events.SubmissionSaved(app, "disk full"))
-    assert (world.report(app).state, world.report(app).diagnostics[-9:]) == ("FAILED", "disk full")
+    assert not world.state.applications
+    world.obliging = True
+    world.step(events.Submit(app, "ann", Submission()))
+    assert world.report(app).state == "ACCEPTED"
 
 
 def test_a_kill_while_saving_is_final():
@@ -88,8 +92,9 @@ def test_a_finished_master_keeps_its_containers_until_it_exits():
     assert (world.report(app).state, world.attempt(app).state) == ("FINISHED", "FINISHING")
     assert world.report(app).container_count == 2
     orders = world.exits(world.attempt(app).master_container, 1)
+    once_saved = world.beat(worker.node)
     assert (world.report(app).final_status, world.attempt(app).state) == ("SUCCEEDED", "FINISHED")
-    assert (orders.kill, orders.ended_applications) == ((worker.id,), (app,))
+    assert (orders.kill, orders.ended_applications, once_saved.ended_applications) == ((worker.id,), (), (app,))
 
 
 @pytest.mark.parametrize("keep", [False, True])

@@ -28,7 +28,7 @@ def test_an_unhealthy_node_gets_nothing_until_it_recovers():
     assert len(world.allocate(app).granted) == 1
 
 
-def test_a_repeated_beat_gets_the_same_orders_and_a_gap_means_a_reboot():
+def test_a_repeated_beat_gets_the_same_orders_and_a_gap_only_makes_the_node_join_again():
     world = World()
     app = world.running()
     (container,) = world.allocate(app, ask()).granted
@@ -36,7 +36,7 @@ def test_a_repeated_beat_gets_the_same_orders_and_a_gap_means_a_reboot():
     beat = events.NodeHeartbeat(NodeBeat(container.node, 0))
     assert world.step(beat).kill == world.step(beat).kill == (container.id,)
     assert world.step(events.NodeHeartbeat(NodeBeat(container.node, 7))).action == "RESYNC"
-    assert world.state.nodes[container.node].state == "REBOOTED"
+    assert world.state.nodes[container.node].state == "RUNNING"
 
 
 def test_a_node_that_joins_again_keeps_the_containers_it_still_has():

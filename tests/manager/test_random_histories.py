@@ -20,7 +20,7 @@ def play(seed):
     dice = random.Random(seed)
     world = World(nodes=3, master_expiry_ms=9000, node_expiry_ms=12_000, grant_expiry_ms=5000, most_attempts=3)
     world.obliging = seed % 2 == 0
-    apps, answered = [], []
+    answered = []
 
     def one_of(things):
         if not things:
@@ -28,10 +28,10 @@ def play(seed):
         return dice.choice(things)
 
     def app():
-        return one_of([each for each in apps[-5:] if world.state.applications[each].attempts])
+        return one_of([each.id for each in list(world.state.applications.values())[-5:] if each.attempts])
 
     def unsaved():
-        return one_of([each for each in apps if not world.state.applications[each].attempts])
+        return one_of([each.id for each in world.state.applications.values() if not each.attempts])
 
     def container():
         return one_of([grant for each in world.state.applications.values() for grant in each.grants])
@@ -44,7 +44,7 @@ def play(seed):
     def submit():
         fields = {"keep_containers": dice.random() < 0.5, "start_timeout_ms": dice.choice([0, 0, 4000])}
         worker = dice.choice([None, Resource(4096, 4)])
-        apps.append(world.submit(dice.random() < 0.6, max_attempts=3, worker_size=worker, **fields))
+        world.submit(dice.random() < 0.6, max_attempts=3, worker_size=worker, **fields)
 
     moves = [
         (3, submit),
@@ -68,7 +68,7 @@ def play(seed):
     for move in dice.choices([move for _, move in moves], [weight for weight, _ in moves], k=400):
         with contextlib.suppress(YarnError, NothingToChooseError):
             move()
-    for each in apps:
+    for each in list(world.state.applications):
         world.step(events.Kill(each, ""))
     return world
 

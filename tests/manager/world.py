@@ -36,6 +36,8 @@ class World:
         for effect in made if self.obliging else ():
             if isinstance(effect, effects.SaveSubmission):
                 self.step(events.SubmissionSaved(effect.report.id))
+            elif isinstance(effect, effects.RecordApplication) and not effect.standing:
+                self.step(events.EndSaved(effect.report.id))
             elif isinstance(effect, effects.LaunchMaster):
                 self.step(events.MasterLaunched(effect.container.id.attempt))
         return answer
@@ -114,7 +116,7 @@ def recount(state):
     """Works out from the live containers alone every total that the core keeps."""
     grants = [grant for app in state.applications.values() for grant in app.grants.values()]
     hosts = state.scheduler.tree.hosts
-    assert set(hosts) == {node.id for node in state.nodes.values() if node.state is NodeState.RUNNING}
+    assert set(hosts) == {node.id for node in state.nodes.values() if node.state in (NodeState.NEW, NodeState.RUNNING)}
     for node in state.nodes.values():
         here = [grant for grant in grants if grant.placement.host.id == node.id]
         assert set(node.grants) == {grant.id for grant in here}

@@ -9,6 +9,7 @@ from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState
 from mohair.model.requests import Launch, Submission
+from mohair.model.saved import Standing
 from mohair.server.startup import begin_term
 from mohair.store.database import Database
 
@@ -29,7 +30,11 @@ def test_format_one_opens_whole(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as old:
         old.executescript(Path(__file__).with_name("format_1.sql").read_text())
     with contextlib.closing(Database(tmp_path / "state.db")) as database, database.transaction():
-        assert begin_term(database, now_ms=5000).node_keys.manager_id == 5000
+        inheritance = begin_term(database, now_ms=4000).inheritance
+        [unfinished], [node] = inheritance.applications, inheritance.nodes
+        assert (unfinished.submission.master.command, unfinished.standing.admitted) == ("true", True)
+        assert (inheritance.epoch, node.capacity.vcores) == (1, 8)
+        assert begin_term(database, now_ms=5000, recovers=False).signer.node_keys.manager_id == 5000
         crashed, finished = database.ended_applications(ApplicationFilter())
         assert (finished.name, finished.final_status, finished.memory_mib_seconds) == ("done", "SUCCEEDED", 2048)
         assert [c.exit_status for c in database.containers(finished.attempt)] == [0, 3]
@@ -52,7 +57,11 @@ def test_a_submission_is_erased_from_the_disk_when_its_application_ends(database
         return any(b"hunter2" in path.read_bytes() for path in tmp_path.iterdir())
 
     with database.transaction():
-        database.put_submission(report(1), Submission(master=Launch("true", env={"SECRET": "hunter2" * 2000})))
+        database.put_submission(
+            report(1),
+            Submission(master=Launch("true", env={"SECRET": "hunter2" * 2000})),
+            Standing(queue_path="root.default"),
+        )
     assert on_disk()
     with database.transaction():
         database.put_application(report(1, finished_ms=5), ())
@@ -70,5 +79,5 @@ def test_pruning_goes_by_age_and_count_and_spares_the_unfinished(database):
 
 
 def test_keys_are_kept_and_a_start_time_is_never_reused(database):
-    first, second = begin_term(database, now_ms=1000), begin_term(database, now_ms=900)
+    first, second = begin_term(database, now_ms=1000).signer, begin_term(database, now_ms=900).signer
     assert (second.master_key, second.node_keys.manager_id) == (first.master_key, 1001)

@@ -21,6 +21,7 @@ from mohair.model.records import (
 )
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
+from mohair.model.saved import Standing
 from mohair.server.startup import begin_term
 from mohair.store import database
 from mohair.system.common import now_ms
@@ -69,12 +70,13 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
     report = replace(next(made_up(1)), state=ApplicationState.RUNNING, finished_ms=0)
     attempt = AttemptId(report.id, 1)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
-        store.put_submission(report, Submission())
-        store.put_application(report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),))
+        standing = Standing(queue_path="root.default")
+        store.put_submission(report, Submission(), standing)
+        store.put_application(report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),), standing)
         for number, state, finished_ms in ((1, ContainerState.RUNNING, 0), (2, ContainerState.COMPLETE, 3000)):
             held = ContainerReport(id=ContainerId(attempt, number), state=state, created_ms=1000, size=Resource(512, 2))
             store.put_container(replace(held, finished_ms=finished_ms))
-        begin_term(store, now_ms=11_000)
+        begin_term(store, now_ms=11_000, recovers=False)
         closed = store.application(report.id).report
     assert (closed.state, closed.memory_mib_seconds, closed.vcore_seconds) == ("FAILED", 512 * 12, 2 * 12)
 

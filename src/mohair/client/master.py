@@ -291,7 +291,10 @@ class AsyncMasterClient:
         for key, count in self._wanted.items():
             self._send_rows(key, count)
         await self._recovery.cancel()
-        self._recovery.start(find_lost(self._held, self.node_tokens, self._lose))
+        if self.has_gangs:  # A Mohair manager accounts for each of them.
+            registration.held.CopyFrom(containers.held(self._held))
+        else:
+            self._recovery.start(find_lost(self._held, self.node_tokens, self._lose))
         with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
             self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
 

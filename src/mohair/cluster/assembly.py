@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 from contextlib import AsyncExitStack
-from functools import partial
 
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.refresh import Refresher
@@ -14,6 +13,7 @@ from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
 from mohair.manager import events
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
+from mohair.model.records import NodeState
 from mohair.net import listening
 from mohair.net.http import HttpServer
 from mohair.net.http_guard import Application
@@ -25,8 +25,7 @@ from mohair.server.client_service import ClientService
 from mohair.server.links import Links
 from mohair.server.lookup import Lookup
 from mohair.server.master_service import MasterService
-from mohair.server.shell import Shell
-from mohair.server.startup import begin_term
+from mohair.server.startup import start_shell
 from mohair.server.tracker_service import TrackerService
 from mohair.store.database import Database
 from mohair.store.writer import Store
@@ -60,16 +59,17 @@ class Cluster:
         store = Store(await asyncio.to_thread(Database, self._home.database))
         self._stack.push_async_callback(store.close)
         await store.run(self._open_ports)
-        signer = await store.run(partial(begin_term, now_ms=now_ms()))
         await self._workers.prepare()
         await asyncio.to_thread(self._home.write_client_files, self._recipe.settings, self.manager_addresses)
 
-        self.shell = Shell(self._settings.manager, store, signer)
+        self.shell = await start_shell(self._settings.manager, store)
         self._stack.push_async_callback(self.shell.close)
         await self._serve(TrackerService(self.shell).server, discovery.TRACKER_ADDRESS)
         await self._serve(MasterService(self.shell).server, discovery.MASTER_ADDRESS)
         await self._workers.start(self._listeners, [self.addresses[discovery.TRACKER_ADDRESS]], self._call_times)
         self.warnings += self._workers.warnings
+        for node in [node.id for node in self.shell.state.nodes.values() if node.state is NodeState.NEW]:
+            self.shell.step(events.NodeLeft(node))  # Of a run with more nodes, or other ports.
         # Last, so that no client sees a cluster without its nodes.
         refresher = Refresher(self._home, self._recipe, self.shell)
         lookup = Lookup(self.shell, Links(self.addresses[WEB_ADDRESS]))

@@ -89,6 +89,10 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
         grant_expiry_ms=properties.whole(
             f"{_MANAGER}rm.container-allocation.expiry-interval-ms", default.grant_expiry_ms
         ),
+        recovers=properties.flag(f"{_MANAGER}recovery.enabled", default.recovers),
+        recovery_wait_ms=properties.whole(
+            f"{_MANAGER}work-preserving-recovery.scheduling-wait-ms", default.recovery_wait_ms
+        ),
         user_groups=read_user_groups(properties),
         heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
     )

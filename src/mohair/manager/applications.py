@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from mohair.manager import containers, reports
 from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, SaveSubmission
-from mohair.manager.events import Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
+from mohair.manager.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, GrantState, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError
-from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
 from mohair.scheduler.books import Placement
@@ -47,20 +47,68 @@ def submit(state: State, event: Submit) -> None:
     if refusal:
         _abort(state, app, Trigger.FAILED, refusal)
     else:
-        state.effects.append(SaveSubmission(reports.application(app, state.now_ms), event.submission))
+        report = reports.application(app, state.now_ms)
+        state.effects.append(SaveSubmission(report, event.submission, reports.standing(app)))
 
 
 def accept(state: State, event: SubmissionSaved) -> None:
     app = state.applications.get(event.application)
-    if app and event.error:
-        _abort(state, app, Trigger.FAILED, f"The submission could not be saved: {event.error}")
-    elif app and APPLICATION.advance(app, Trigger.SAVED):
-        if app.submission.start_timeout_ms:
-            state.set_alarm(Deadline.NOT_STARTED, app.id, app.submission.start_timeout_ms)
-        if app.submission.lifetime_ms:
-            app.expires_ms = state.now_ms + app.submission.lifetime_ms
-            state.set_alarm(Deadline.LIFETIME, app.id, app.submission.lifetime_ms)
-        _start_attempt(state, app)
+    if not app or not app.claimant or app.state.ended:
+        return
+    if event.error:  # The submitter gets the error, and may send the same again.
+        APPLICATION.advance(app, Trigger.FAILED)
+        app.diagnostics = event.error
+        state.scheduler.remove(app.claimant)
+        del state.applications[app.id]
+        state.effects.append(Notify(app.id))
+    else:
+        begin(state, app)
+
+
+def begin(state: State, app: Application) -> None:
+    APPLICATION.advance(app, Trigger.SAVED)
+    if app.submission.lifetime_ms:
+        app.expires_ms = state.now_ms + app.submission.lifetime_ms
+    set_deadlines(state, app, not_before_ms=state.now_ms + app.submission.start_timeout_ms)
+    _start_attempt(state, app)
+
+
+def set_deadlines(state: State, app: Application, not_before_ms: int) -> None:
+    """`not_before_ms` puts off the one for starting, since a worker may be running unseen."""
+    submission = app.submission
+    if submission.start_timeout_ms and not app.working_ms:
+        due_ms = max(app.submitted_ms + submission.start_timeout_ms, not_before_ms)
+        state.alarms.set((Deadline.NOT_STARTED, app.id), due_ms)
+    if submission.timeout_ms and app.working_ms and (Deadline.OVERRAN, app.id) not in state.alarms:
+        state.alarms.set((Deadline.OVERRAN, app.id), app.working_ms + submission.timeout_ms + _OVERRUN_GRACE_MS)
+    if app.expires_ms:
+        state.alarms.set((Deadline.LIFETIME, app.id), app.expires_ms)
+
+
+def note_work(state: State, app: Application) -> None:
+    """A node has one of its workers. The next manager must know, for its time limits and its first gang."""
+    if state.durable and not app.working_ms and not app.state.ended:
+        app.working_ms = state.now_ms
+        state.cancel_alarm(Deadline.NOT_STARTED, app.id)
+        set_deadlines(state, app, state.now_ms)
+        _record(state, app)
+
+
+def end_saved(state: State, event: EndSaved) -> None:
+    for node_id in state.unsaved_ends.pop(event.application, ()):
+        state.nodes[node_id].ended_applications[event.application] = None
+        state.effects.append(Notify(node_id))
+
+
+def note_files(state: State, node_id: NodeId, app_id: ApplicationId) -> None:
+    """The node holds files of this application, so it must hear when that is over."""
+    app = state.applications.get(app_id)
+    if app_id in state.unsaved_ends:
+        state.unsaved_ends[app_id][node_id] = None
+    elif app and app.attempts and not app.attempts[-1].state.ended:
+        app.nodes_used[node_id] = None
+    else:
+        state.nodes[node_id].ended_applications[app_id] = None
 
 
 def kill(state: State, event: Kill) -> None:
@@ -104,6 +152,7 @@ def placed(state: State, placement: Placement) -> None:
     }
     container = containers.hand_over(state, app, grant)
     attempt.master_node, attempt.master_http_address = container.node, container.http_address
+    _record(state, app)
     state.effects.append(LaunchMaster(container, app.user, replace(launch, env=launch.env | variables)))
 
 
@@ -112,7 +161,7 @@ def master_launched(state: State, event: MasterLaunched) -> None:
         return
     app, attempt = live
     if event.error is None:
-        _mark_launched(state, app, attempt)
+        mark_launched(state, app, attempt)
     elif attempt.state is AttemptState.ALLOCATED:
         master_gone(state, app, f"Error launching {attempt.id}. Got exception: {event.error}")
 
@@ -121,18 +170,22 @@ def container_ended(state: State, grant: Grant, status: ContainerStatus, trigger
     app = state.applications[grant.id.application]
     containers.end(state, app, grant, status, trigger)
     if grant.placement.for_master:
-        diagnostics = (
-            f"AM Container for {grant.id.attempt} exited with  exitCode: {status.exit_status}\n"
-            f"Failing this attempt.Diagnostics: {status.diagnostics}"
-        )
-        master_gone(state, app, diagnostics, blamed=status.exit_status not in _BLAMELESS)
+        master_exited(state, app, status)
+
+
+def master_exited(state: State, app: Application, status: ContainerStatus, never_ran: bool = False) -> None:
+    diagnostics = (
+        f"AM Container for {status.id.attempt} exited with  exitCode: {status.exit_status}\n"
+        f"Failing this attempt.Diagnostics: {status.diagnostics}"
+    )
+    master_gone(state, app, diagnostics, status.exit_status not in _BLAMELESS, never_ran)
 
 
 def revoke(state: State, grant: Grant, reason: str) -> None:
     container_ended(state, grant, containers.aborted(grant, reason), Trigger.REVOKED)
 
 
-def master_gone(state: State, app: Application, diagnostics: str, blamed: bool = True) -> None:
+def master_gone(state: State, app: Application, diagnostics: str, blamed: bool = True, never_ran: bool = False) -> None:
     """The attempt is over. Unless its master had unregistered it has failed, and another may follow."""
     attempt = app.attempts[-1]
     if attempt.state is not AttemptState.FINISHING:
@@ -143,7 +196,8 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
         _retire(state, app)
     elif app.unmanaged:
         _fail(state, app, f"Unmanaged application {app.id} failed due to {diagnostics}")
-    elif allowed == 1 or _recent_failures(state, app) >= allowed:  # One attempt means that a second is unsafe.
+    # One attempt means that running a second time is unsafe.
+    elif (allowed == 1 and not never_ran) or _recent_failures(state, app) >= allowed:
         _fail(state, app, f"Application {app.id} failed {allowed} times due to {diagnostics}")
     else:
         APPLICATION.advance(app, Trigger.RETRIED)
@@ -159,8 +213,8 @@ def conclude(state: State, app: Application, status: FinalStatus, diagnostics: s
 
 
 def announce(state: State, app: Application) -> None:
-    report = reports.application(app, state.now_ms)
-    state.effects += [RecordApplication(report, reports.attempts(app)), Notify(app.id)]
+    _record(state, app)
+    state.effects.append(Notify(app.id))
 
 
 def master_silent(state: State, attempt_id: AttemptId) -> None:
@@ -190,18 +244,25 @@ def outlived(state: State, app_id: ApplicationId) -> None:
     _abort(state, state.applications[app_id], Trigger.KILLED, reason)
 
 
+def _record(state: State, app: Application) -> None:
+    retired = app.attempts[-1].state.ended if app.attempts else app.state.ended
+    report, standing = reports.application(app, state.now_ms), None if retired else reports.standing(app)
+    state.effects.append(RecordApplication(report, reports.attempts(app), standing))
+
+
 def _start_attempt(state: State, app: Application) -> None:
     assert app.claimant
     attempt = Attempt(AttemptId(app.id, len(app.attempts) + 1), state.now_ms)
+    attempt.containers_made = ContainerId.first_of_epoch(app.epoch)
     app.attempts.append(attempt)
     if app.unmanaged:
-        _mark_launched(state, app, attempt)
+        mark_launched(state, app, attempt)
     else:
         state.scheduler.ask_for_master(app.claimant)
     announce(state, app)
 
 
-def _mark_launched(state: State, app: Application, attempt: Attempt) -> None:
+def mark_launched(state: State, app: Application, attempt: Attempt) -> None:
     app.launched_ms = app.launched_ms or state.now_ms
     if ATTEMPT.advance(attempt, Trigger.MASTER_LAUNCHED):
         state.set_alarm(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
@@ -212,7 +273,7 @@ def _end_attempt(state: State, app: Application, trigger: Trigger) -> bool:
         return False
     assert app.claimant
     attempt.finished_ms = state.now_ms
-    attempt.last_answer = None
+    attempt.last_answer = app.claimed = None
     if attempt.state is AttemptState.FINISHED:
         attempt.progress = 1.0
     state.cancel_alarm(Deadline.MASTER_SILENT, attempt.id)
@@ -247,10 +308,9 @@ def _retire(state: State, app: Application) -> None:
     _revoke_all(state, app)
     if app.claimant:
         state.scheduler.remove(app.claimant)
-    for node_id in app.nodes_used:
-        state.nodes[node_id].ended_applications[app.id] = None
-        state.effects.append(Notify(node_id))
-    app.nodes_used.clear()
+    state.unsaved_ends[app.id], app.nodes_used = app.nodes_used, {}
+    if not state.durable:
+        end_saved(state, EndSaved(app.id))
     app.submission = replace(app.submission, master=None)  # It may be large, and holds secrets.
     announce(state, app)
     state.recently_ended.append(app.id)

@@ -23,7 +23,7 @@ def hand_over(state: State, app: Application, grant: Grant) -> Container:
     CONTAINER.advance(grant, Trigger.FETCHED)
     app.nodes_used[grant.placement.host.id] = None
     state.set_alarm(Deadline.GRANT_UNUSED, grant.id, state.settings.grant_expiry_ms)
-    _record(state, grant)
+    record(state, grant)
     return reports.container(state, grant)
 
 
@@ -49,7 +49,7 @@ def end(state: State, app: Application, grant: Grant, status: ContainerStatus, t
         app.untold.append((node.id, status))
         state.effects.append(Notify(app.attempts[-1].id))
     if handed_over:
-        _record(state, grant, status)
+        record(state, grant, status)
         if trigger is Trigger.REVOKED:
             node.to_kill[grant.id] = None
             state.effects.append(Notify(node.id))
@@ -73,8 +73,8 @@ def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> Non
     app.vcore_ms += placement.size.vcores * held_ms
 
 
-def _record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
-    if state.records_containers:
+def record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
+    if state.durable:
         state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.manager import applications, changes, containers, events, masters, nodes, preemption
+from mohair.manager import applications, changes, containers, events, masters, nodes, preemption, recovery
 from mohair.manager.effects import Effect, WakeAt
 from mohair.manager.state import Deadline, State
 from mohair.model.settings import ManagerSettings
@@ -18,6 +18,7 @@ _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
     Deadline.OVERRAN: applications.overran,
     Deadline.PREEMPTION: preemption.take_round,
     Deadline.SCHEDULER_WAKES: lambda state, _: None,  # Every step ends by placing.
+    Deadline.RECOVERY: recovery.stop_waiting,
     Deadline.NODE_SILENT: nodes.node_silent,
 }
 
@@ -33,9 +34,11 @@ def _clock_jumped(state: State, event: events.ClockJumped) -> None:
 
 
 _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
+    events.Recover: recovery.recover,
     events.NewApplication: applications.issue_id,
     events.Submit: applications.submit,
     events.SubmissionSaved: applications.accept,
+    events.EndSaved: applications.end_saved,
     events.Kill: applications.kill,
     events.Move: changes.move,
     events.SetPriority: changes.set_priority,
@@ -58,10 +61,13 @@ _SPEND_THE_WAKE = (events.Tick, events.ClockJumped)
 
 
 class Manager:
-    """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`."""
+    """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`.
 
-    def __init__(self, settings: ManagerSettings, started_ms: int, records_containers: bool = True) -> None:
-        self.state = State(settings, started_ms, records_containers)
+    One that is not `durable` has a shell that saves nothing, and is spared the records that it would drop.
+    """
+
+    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool = True) -> None:
+        self.state = State(settings, started_ms, durable)
         self._wake_ms: int | None = None
 
     def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
@@ -69,12 +75,14 @@ class Manager:
         state.now_ms, state.effects, state.preemption_settled = now_ms, [], False
         state.scheduler.set_time(now_ms)
         answer: Answer = _ON_EVENT[type(event)](state, event)
+        if state.recovering:
+            recovery.settle(state)
         for placement in state.scheduler.place():
             applications.placed(state, placement)
             state.preemption_settled = False
         if state.scheduler.wake_ms is not None:
             state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
-        if state.scheduler.policy.preemption_interval_ms or state.warned_applications:
+        if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:
             preemption.plan_round(state)
         if type(event) in _SPEND_THE_WAKE:
             self._wake_ms = None

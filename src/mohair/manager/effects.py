@@ -5,6 +5,8 @@ from msgspec import Struct
 from mohair.model.ids import ApplicationId, AttemptId, NodeId
 from mohair.model.records import ApplicationReport, AttemptReport, Container, ContainerReport
 from mohair.model.requests import Launch, Submission
+from mohair.model.saved import Standing
+from mohair.model.tracking import NodeHello
 
 
 class SaveSubmission(Struct, frozen=True):
@@ -12,13 +14,22 @@ class SaveSubmission(Struct, frozen=True):
 
     report: ApplicationReport
     submission: Submission
+    standing: Standing
 
 
 class RecordApplication(Struct, frozen=True):
-    """Bring the history up to date. Once the application has ended, its submission is to be erased."""
+    """Save it soon. With no `standing` it is the last: erase the submission, and send `EndSaved` when durable."""
 
     report: ApplicationReport
     attempts: tuple[AttemptReport, ...]
+    standing: Standing | None
+
+
+class RecordNode(Struct, frozen=True):
+    """Save soon that it is part of the cluster, or with no `hello` that it is not."""
+
+    node: NodeId
+    hello: NodeHello | None
 
 
 class RecordContainer(Struct, frozen=True):
@@ -26,7 +37,7 @@ class RecordContainer(Struct, frozen=True):
 
 
 class LaunchMaster(Struct, frozen=True):
-    """Start the container on its node, then send `MasterLaunched`."""
+    """Once all earlier records are durable, start the container on its node, then send `MasterLaunched`."""
 
     container: Container
     user: str
@@ -45,4 +56,4 @@ class WakeAt(Struct, frozen=True):
     at_ms: int
 
 
-Effect = SaveSubmission | RecordApplication | RecordContainer | LaunchMaster | Notify | WakeAt
+Effect = SaveSubmission | RecordApplication | RecordNode | RecordContainer | LaunchMaster | Notify | WakeAt

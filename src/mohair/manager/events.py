@@ -1,6 +1,6 @@
 """What can happen to the manager. `Event[T]` is answered with a `T`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import Allocation, FinalStatus, Registration
 from mohair.model.requests import Ask, Submission
+from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import NodeBeat, NodeHello, NodeOrders
 
@@ -16,6 +17,14 @@ Answer = TypeVar("Answer")
 
 class Event(Struct, Generic[Answer], frozen=True):
     pass
+
+
+class Recover(Event[None], frozen=True):
+    """The first event, if an earlier manager left anything. `epoch` is higher than any of theirs."""
+
+    epoch: int
+    applications: Sequence[SavedApplication]
+    nodes: Sequence[NodeHello]
 
 
 class NewApplication(Event[ApplicationId], frozen=True):
@@ -32,6 +41,10 @@ class Submit(Event[None], frozen=True):
 class SubmissionSaved(Event[None], frozen=True):
     application: ApplicationId
     error: str | None = None
+
+
+class EndSaved(Event[None], frozen=True):
+    application: ApplicationId
 
 
 class Kill(Event[None], frozen=True):
@@ -80,10 +93,13 @@ class MasterLaunched(Event[None], frozen=True):
 
 
 class RegisterMaster(Event[Registration], frozen=True):
+    """`held` comes from a Mohair master that had registered with an earlier manager."""
+
     attempt: AttemptId
     host: str = ""
     rpc_port: int = -1
     tracking_url: str = ""
+    held: Mapping[ContainerId, NodeId] | None = None
 
 
 class AllocateAnswer(Struct, frozen=True):

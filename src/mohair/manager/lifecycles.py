@@ -27,10 +27,11 @@ class Trigger(StrEnum):
     SEEN_RUNNING = auto()
     EXITED = auto()
     REVOKED = auto()
+    REJOINED = auto()
     SICKENED = auto()
     RECOVERED = auto()
     FELL_SILENT = auto()
-    LOST_COUNT = auto()
+    CHANGED = auto()
     LEFT = auto()
 
 
@@ -75,7 +76,7 @@ APPLICATION = Lifecycle[ApplicationState](
         _App.ACCEPTED: {_T.REGISTERED: _App.RUNNING, _T.RETRIED: _App.ACCEPTED, **_APPLICATION_ENDS},
         _App.RUNNING: {_T.UNREGISTERED: _App.FINISHED, _T.RETRIED: _App.ACCEPTED, **_APPLICATION_ENDS},
     },
-    ignored={},
+    ignored={(_App.RUNNING, _T.REGISTERED): "its master registers again with a new manager"},
 )
 
 _ATTEMPT_ENDS = {_T.MASTER_GONE: _Att.FAILED, _T.KILLED: _Att.KILLED}
@@ -92,6 +93,8 @@ ATTEMPT = Lifecycle[AttemptState](
     ignored={
         (_Att.RUNNING, _T.MASTER_LAUNCHED): "the master was quicker than the node's answer",
         (_Att.FINISHING, _T.MASTER_LAUNCHED): "the master was quicker than the node's answer",
+        (_Att.RUNNING, _T.REGISTERED): "the master registers again with a new manager",
+        (_Att.FINISHING, _T.REGISTERED): "the master registers again with a new manager",
         (_Att.FINISHING, _T.UNREGISTERED): "masters repeat the call until they see an answer",
     },
 )
@@ -109,9 +112,10 @@ CONTAINER = Lifecycle[GrantState](
     },
 )
 
-_NODE_ENDS = {_T.FELL_SILENT: NodeState.LOST, _T.LOST_COUNT: NodeState.REBOOTED, _T.LEFT: NodeState.SHUTDOWN}
+_NODE_ENDS = {_T.FELL_SILENT: NodeState.LOST, _T.CHANGED: NodeState.REBOOTED, _T.LEFT: NodeState.SHUTDOWN}
 NODE = Lifecycle[NodeState](
     {
+        NodeState.NEW: {_T.REJOINED: NodeState.RUNNING, _T.FELL_SILENT: NodeState.LOST, _T.LEFT: NodeState.SHUTDOWN},
         NodeState.RUNNING: {_T.SICKENED: NodeState.UNHEALTHY, **_NODE_ENDS},
         NodeState.UNHEALTHY: {_T.RECOVERED: NodeState.RUNNING, **_NODE_ENDS},
     },

@@ -2,7 +2,7 @@
 
 import math
 
-from mohair.manager import applications, containers, reports
+from mohair.manager import applications, containers, recovery, reports
 from mohair.manager.events import Allocate, AllocateAnswer, FinishMaster, RegisterMaster
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, State
@@ -25,11 +25,14 @@ def register(state: State, event: RegisterMaster) -> Registration:
     assert app.claimant
     if attempt.last_answer:
         raise InvalidMasterRequestError(f"Application Master is already registered : {app.id}")
+    recovery.check_may_register(state, app, attempt)
     ATTEMPT.advance(attempt, Trigger.REGISTERED)
     APPLICATION.advance(app, Trigger.REGISTERED)
     _heard_from(state, attempt, event.tracking_url)
     attempt.host, attempt.rpc_port = event.host, event.rpc_port
     attempt.last_answer = AllocateAnswer(0, Allocation())
+    if event.held is not None:
+        recovery.reconcile(state, app, event.held)
     inherited = [grant for grant in app.grants.values() if grant.id.attempt != attempt.id]
     attempt.nodes_with_token.update(grant.placement.host.id for grant in inherited)
     applications.announce(state, app)
@@ -126,6 +129,8 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
         state.scheduler.update_blacklist(app.claimant, event.blacklist_added, event.blacklist_removed)
     if asks:
         state.scheduler.update(app.claimant, asks)
+    if app.epoch and event.releases:
+        recovery.release_unseen(state, app, [each for each in event.releases if each not in app.grants])
     for released in event.releases:
         if grant := app.grants.get(released):
             applications.revoke(state, grant, "Container released by application")
@@ -134,7 +139,8 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
 def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
     assert app.claimant
     for node_id, status in app.told:
-        state.nodes[node_id].acknowledged[status.id] = None
+        if node := state.nodes.get(node_id):
+            node.acknowledged[status.id] = None
     app.told, app.untold = app.untold, []
     granted = tuple([containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched])
     app.unfetched.clear()

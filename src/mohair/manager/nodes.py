@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from mohair.manager import applications, containers
+from mohair.manager import applications, containers, recovery
+from mohair.manager.effects import RecordNode
 from mohair.manager.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.lifecycles import NODE, GrantState, Trigger
 from mohair.manager.state import Deadline, Grant, Node, State
-from mohair.model.ids import ApplicationId, NodeId
+from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
-from mohair.model.tracking import NodeAction, NodeOrders, next_response_id
+from mohair.model.tracking import NodeAction, NodeHello, NodeOrders, next_response_id
 
 _LOST_NODE = "Container released on a *lost* node"
 
@@ -27,21 +28,11 @@ def join(state: State, event: NodeJoined) -> NodeOrders:
         running = [grant for grant in node.grants.values() if grant.state is GrantState.RUNNING]
         _revoke(state, node, [grant for grant in running if grant.id not in listed])
     else:
-        if node:
-            _lose(state, node, Trigger.LOST_COUNT)
-        node = Node(
-            id=hello.node,
-            http_port=hello.http_port,
-            capacity=hello.capacity,
-            rack=hello.rack,
-            label=hello.label,
-            seen_ms=state.now_ms,
-        )
-        state.nodes[node.id] = node
-        state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
+        node = _enter(state, hello, node)
+    state.effects.append(RecordNode(node.id, replace(hello, statuses=(), applications=(), residents=())))
     _heard_from(state, node, hello.statuses)
     for app_id in hello.applications:
-        _note_application(state, node, app_id)
+        applications.note_files(state, node.id, app_id)
     return NodeOrders()
 
 
@@ -52,9 +43,10 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
         return NodeOrders(action=NodeAction.RESYNC, reason=f"Node {beat.node} is not registered")
     last = node.last_orders
     if next_response_id(beat.response_id) == last.response_id:
+        _heard_from(state, node, beat.statuses)  # The answer renews its lease.
         return last  # The node never got it, and has sent the same beat again.
     if beat.response_id != last.response_id:
-        _lose(state, node, Trigger.LOST_COUNT)
+        # Hadoop gives the node up. But this may be a beat that the network held back, and joining again is enough.
         reason = f"Node {node.id} sent response id {beat.response_id}, not {last.response_id}"
         return NodeOrders(action=NodeAction.RESYNC, reason=reason)
     _heard_from(state, node, beat.statuses)
@@ -88,26 +80,58 @@ def has_orders(state: State, node_id: NodeId) -> bool:
 def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
     node.seen_ms = state.now_ms
     state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.node_expiry_ms)
+    stale: list[ContainerId] = []
     # A master's end takes its workers along, so those that ended by themselves go first.
-    for status in sorted(statuses, key=lambda status: status.id, reverse=True):
+    for status in sorted(statuses, key=lambda status: _is_master(node, status.id)):
         grant = node.grants.get(status.id)
         ended = status.state is ContainerState.COMPLETE
+        if grant and grant.state is GrantState.ACQUIRED and not grant.placement.for_master:
+            applications.note_work(state, state.applications[grant.id.application])
         if grant and ended:
             applications.container_ended(state, grant, replace(status, size=grant.placement.size), Trigger.EXITED)
         elif grant:
             containers.mark_running(state, grant)
         else:
-            (node.acknowledged if ended else node.to_kill)[status.id] = None
-            _note_application(state, node, status.id.application)
+            if ended:
+                stale.append(status.id)
+            else:
+                node.to_kill[status.id] = None
+            applications.note_files(state, node.id, status.id.application)
+    if stale:
+        _acknowledge(state, node, stale)
 
 
-def _note_application(state: State, node: Node, app_id: ApplicationId) -> None:
-    """The node holds files of this application, so it must hear when that is over."""
-    app = state.applications.get(app_id)
-    if app and app.attempts and not app.attempts[-1].state.ended:
-        app.nodes_used[node.id] = None
-    else:
-        node.ended_applications[app_id] = None
+def _is_master(node: Node, container: ContainerId) -> bool:
+    return container in node.grants and node.grants[container].placement.for_master
+
+
+def _enter(state: State, hello: NodeHello, before: Node | None) -> Node:
+    node = Node.from_hello(hello, state.now_ms)
+    is_first = not before or before.state is NodeState.NEW
+    if before and is_first:
+        NODE.advance(before, Trigger.REJOINED)
+        node.expected = before.expected
+        state.scheduler.remove_node(node.id)
+    elif before:
+        _lose(state, before, Trigger.CHANGED)
+    state.nodes[node.id] = node
+    state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
+    if is_first:
+        recovery.take_over(state, node, hello)
+        recovery.give_up_on(state, node)
+    return node
+
+
+def _acknowledge(state: State, node: Node, ended: list[ContainerId]) -> None:
+    """Of ends that are not news. The node's record is the only one that would outlive this manager."""
+    undelivered: set[ContainerId] = set()
+    for app_id in {container.application for container in ended}:
+        if app := state.applications.get(app_id):
+            undelivered.update(status.id for _, status in (*app.told, *app.untold) if not app.state.ended)
+            undelivered.update(attempt.master_container for attempt in app.attempts if attempt.master_container)
+    for container in ended:
+        if container not in undelivered and container.application not in state.unsaved_ends:
+            node.acknowledged[container] = None
 
 
 def _update_health(state: State, node: Node, healthy: bool, health: str) -> None:
@@ -121,9 +145,11 @@ def _update_health(state: State, node: Node, healthy: bool, health: str) -> None
 
 
 def _lose(state: State, node: Node, trigger: Trigger) -> None:
-    usable = node.state is NodeState.RUNNING
+    usable = node.state in (NodeState.NEW, NodeState.RUNNING)
     if NODE.advance(node, trigger):
         state.cancel_alarm(Deadline.NODE_SILENT, node.id)
+        state.effects.append(RecordNode(node.id, None))
+        recovery.give_up_on(state, node, _LOST_NODE)
         if usable:
             _withdraw(state, node)
 

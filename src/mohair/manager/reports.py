@@ -14,6 +14,9 @@ from mohair.model.records import (
     NodeState,
 )
 from mohair.model.resources import NOTHING
+from mohair.model.saved import Standing
+from mohair.model.tracking import GANG_TAG
+from mohair.model.units import format_ms
 
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
@@ -58,6 +61,8 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     report = application(app, now_ms)
     if app.state.ended or not app.claimant or not (app.claimant.demands or not app.claimant.admitted):
         return report
+    if state.recovering:
+        return replace(report, diagnostics=_recovering(state))
     if state.scheduler.tree.hosts:
         return replace(report, diagnostics=f"{state.scheduler.explain(app.claimant)}{_absent_nodes(state)}".strip())
     return replace(
@@ -66,7 +71,17 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     )
 
 
+def _recovering(state: State) -> str:
+    whom = "nodes" if state.awaited_nodes else "masters"
+    return (
+        f"Waiting for the manager, which has restarted and gives its {whom} up to "
+        f"{format_ms(state.settings.recovery_wait_ms)} to come back. Waiting applications keep their places."
+    )
+
+
 def _absent_nodes(state: State) -> str:
+    if late := next((each for each in state.awaited_nodes if state.nodes[each].state is NodeState.NEW), None):
+        return f" The node {late} has not come back since the manager restarted."
     if len(state.nodes) == len(state.scheduler.tree.hosts):
         return ""
     absent = [node for node in state.nodes.values() if node.state in (NodeState.UNHEALTHY, NodeState.LOST)]
@@ -75,6 +90,20 @@ def _absent_nodes(state: State) -> str:
     first = absent[0]
     others = f", and {len(absent) - 1} more cannot be used" if absent[1:] else ""
     return f" The node {first.id} is {first.state.lower()}{f' ({first.health})' if first.health else ''}{others}."
+
+
+def standing(app: Application) -> Standing:
+    assert app.claimant
+    return Standing(
+        queue_path=app.claimant.queue.spec.path,
+        admitted=app.claimant.admitted,
+        master_size=app.claimant.master_size,
+        promise=app.claimant.promise,
+        working_ms=app.working_ms,
+        failures=tuple(attempt.id.number for attempt in app.attempts if attempt.counts_as_failure),
+        memory_mib_ms=app.memory_mib_ms,
+        vcore_ms=app.vcore_ms,
+    )
 
 
 def attempts(app: Application) -> tuple[AttemptReport, ...]:
@@ -100,7 +129,8 @@ def _attempt(attempt: Attempt) -> AttemptReport:
 def container(state: State, grant: Grant) -> Container:
     placement = grant.placement
     address = _http_address(state.nodes[placement.host.id])
-    return Container(grant.id, placement.host.id, placement.size, placement.key, grant.version, address)
+    tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",) if placement.gang else ()
+    return Container(grant.id, placement.host.id, placement.size, placement.key, grant.version, address, tags=tags)
 
 
 def container_report(state: State, grant: Grant, end: ContainerStatus | None = None) -> ContainerReport:

@@ -5,6 +5,7 @@ Dictionaries with None values are ordered sets: the order of effects must not de
 
 from collections import deque
 from enum import IntEnum, auto
+from typing import Self
 
 from msgspec import Struct
 
@@ -17,7 +18,7 @@ from mohair.model.records import ApplicationState, AttemptState, ContainerStatus
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import ManagerSettings
-from mohair.model.tracking import NodeOrders
+from mohair.model.tracking import NodeHello, NodeOrders
 from mohair.scheduler.books import Claimant, Placement
 from mohair.scheduler.engine import Scheduler
 
@@ -33,6 +34,7 @@ class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     OVERRAN = auto()
     SCHEDULER_WAKES = auto()
     PREEMPTION = auto()
+    RECOVERY = auto()
 
 
 Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
@@ -99,10 +101,22 @@ class Application(Struct, eq=False, kw_only=True):
     memory_mib_ms: int = 0
     vcore_ms: int = 0
     preempted: Preempted = Preempted()
+    working_ms: int = 0
+    # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.
+    epoch: int = 0
+    claimed: set[ContainerId] | None = None
+    disowned: set[ContainerId] = set()
+    adopted_gangs: dict[str, dict[Placement, None]] = {}
+
+    def is_master(self, container: ContainerId) -> bool:
+        return any(attempt.master_container == container for attempt in self.attempts)
 
 
 class Node(Struct, eq=False, kw_only=True):
-    """The scheduler has the node exactly while it is RUNNING. The last three wait for its next beat."""
+    """The scheduler has the node exactly while it is NEW or RUNNING. The last three wait for its next beat.
+
+    `expected` are the containers that a NEW one is thought to have.
+    """
 
     id: NodeId
     http_port: int
@@ -114,9 +128,22 @@ class Node(Struct, eq=False, kw_only=True):
     health: str = ""
     last_orders: NodeOrders = NodeOrders()
     grants: dict[ContainerId, Grant] = {}
+    expected: dict[ContainerId, None] = {}
     to_kill: dict[ContainerId, None] = {}
     acknowledged: dict[ContainerId, None] = {}
     ended_applications: dict[ApplicationId, None] = {}
+
+    @classmethod
+    def from_hello(cls, hello: NodeHello, now_ms: int, state: NodeState = NodeState.RUNNING) -> Self:
+        return cls(
+            id=hello.node,
+            http_port=hello.http_port,
+            capacity=hello.capacity,
+            rack=hello.rack,
+            label=hello.label,
+            seen_ms=now_ms,
+            state=state,
+        )
 
     @property
     def present(self) -> bool:
@@ -126,14 +153,19 @@ class Node(Struct, eq=False, kw_only=True):
 class State:
     """`preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
 
-    def __init__(self, settings: ManagerSettings, started_ms: int, records_containers: bool) -> None:
+    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool) -> None:
         self.settings = settings
-        self.records_containers = records_containers
+        self.durable = durable
         self.started_ms = started_ms
         self.scheduler = Scheduler(settings.scheduler)
         self.alarms: Alarms[tuple[Deadline, Subject]] = Alarms()
         self.applications: dict[ApplicationId, Application] = {}
         self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
+        # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
+        self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
+        self.recovering = False
+        self.awaited_nodes: list[NodeId] = []
+        self.awaited_masters: list[Attempt] = []
         self.ids_issued = 0
         self.nodes: dict[NodeId, Node] = {}
         self.warned_applications: list[Application] = []

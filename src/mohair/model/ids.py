@@ -53,6 +53,14 @@ class ContainerId(_Id, frozen=True):
     def application(self) -> ApplicationId:
         return self.attempt.application
 
+    @property
+    def epoch(self) -> int:
+        return self.number >> _EPOCH_SHIFT
+
+    @staticmethod
+    def first_of_epoch(epoch: int) -> int:
+        return epoch << _EPOCH_SHIFT
+
     def __str__(self) -> str:
         epoch, number = divmod(self.number, 1 << _EPOCH_SHIFT)
         app = self.application

@@ -50,6 +50,8 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     node_expiry_ms: int = _TEN_MINUTES_MS
     grant_expiry_ms: int = _TEN_MINUTES_MS
     heartbeat_ms: int = 1000
+    recovers: bool = True
+    recovery_wait_ms: int = 10_000
     user_groups: dict[str, tuple[str, ...]] = {}  # For these users the system is not asked.
 
 

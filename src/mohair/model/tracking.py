@@ -10,6 +10,8 @@ from mohair.model.requests import AskKey
 from mohair.model.resources import Resource
 
 DEFAULT_RACK = "/default-rack"
+# Begins a tag that the members of one gang share in their tokens, so that a later manager knows them for a gang.
+GANG_TAG = "mohair.gang="
 
 
 class Resident(Struct, frozen=True):

@@ -25,6 +25,9 @@ class Admission:
         # Those kept back by a limit on running applications. One leaf's and user's all wait for the same.
         self._held_back: defaultdict[tuple[Queue, str], dict[Claimant, None]] = defaultdict(dict)
 
+    def next_serial(self) -> int:
+        return next(self._serials)
+
     def find_queue(
         self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission
     ) -> tuple[Queue, Applicant]:
@@ -48,7 +51,7 @@ class Admission:
         label = self._label(queue, submission.label)
         claimant = Claimant(
             id=app_id,
-            serial=next(self._serials),
+            serial=self.next_serial(),
             user=applicant.user,
             queue=queue,
             queue_name=queue.spec.path if policy.settings.queues or policy.settings.queue else submission.queue,
@@ -56,7 +59,7 @@ class Admission:
             master_size=sizing.normalize(submission.master_size, limit) if submission.master else None,
             master_label=self._label(queue, submission.master_label) if submission.master_label else label,
             label=label,
-            first_gang=_tagged_gang(submission.tags),
+            first_gang=tagged_gang(submission.tags),
             timeout_ms=submission.timeout_ms,
         )
         if submission.worker_size:
@@ -235,7 +238,7 @@ def may_submit(queue: Queue, user: str, groups: tuple[str, ...]) -> bool:
     return any(acl.admits(user, groups) for each in queue.line for acl in (each.spec.submit_acl, each.spec.admin_acl))
 
 
-def _tagged_gang(tags: Sequence[str]) -> int:
+def tagged_gang(tags: Sequence[str]) -> int:
     for tag in tags:
         name, _, number = tag.partition("=")
         if name.strip().lower() == TAGGED_GANG:

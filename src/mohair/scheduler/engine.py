@@ -8,8 +8,10 @@ from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQ
 from mohair.model.records import QueueReport
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import Resource
+from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler import causes, feasibility, moving
+from mohair.model.tracking import Resident
+from mohair.scheduler import causes, feasibility, moving, restoring
 from mohair.scheduler.admission import Admission
 from mohair.scheduler.books import Claimant, Demand, Host, Placement, Queue
 from mohair.scheduler.fifo import Fifo
@@ -118,6 +120,20 @@ class Scheduler:
         queue, applicant = self._admission.find_queue(app_id, user, groups, submission)
         self._freshen()
         return self._admission.take(app_id, queue, applicant, submission)
+
+    def readmit(self, applications: Sequence[SavedApplication]) -> list[Claimant]:
+        """Raises `InputError` if the queue of one is gone."""
+        restoring.grow_queues(self._ledger, applications)
+        self._freshen()
+        return restoring.readmit(self._ledger, self._admission, applications)
+
+    def adopt(
+        self, claimant: Claimant, node: NodeId, resident: Resident, for_master: bool, gang: dict[Placement, None] | None
+    ) -> Placement:
+        return restoring.adopt(self._ledger, claimant, node, resident, for_master, gang)
+
+    def requeue_gangs(self, claimants: Iterable[Claimant]) -> None:
+        restoring.requeue_gangs(self._ledger, claimants)
 
     def remove(self, claimant: Claimant) -> None:
         """Its placements must have been released."""
@@ -240,6 +256,12 @@ class Scheduler:
     def set_pace(self, must_rest: Callable[[Placement], bool]) -> None:
         """For imitating heartbeats: asked before each grant whether its node is then to rest, until `resume`."""
         self._ledger.pace = must_rest
+
+    def rest(self, node_id: NodeId) -> None:
+        """It still counts as part of the cluster, and gets no grant until `resume`."""
+        host = self.tree.hosts[node_id]
+        host.resting = True
+        self.tree.partitions[host.label].hosts.reindex(host)
 
     def resume(self, node_id: NodeId) -> None:
         if (host := self.tree.hosts.get(node_id)) and host.resting:

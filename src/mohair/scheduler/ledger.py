@@ -130,6 +130,15 @@ class Ledger:
             claimant.ends_ms = self.now_ms + claimant.timeout_ms
         return placement
 
+    def occupy(self, demand: Demand, host: Host, gang: dict[Placement, None] | None) -> Placement:
+        """For a container that runs already, and that nobody is asking for."""
+        placement = Placement(demand.seat, host, demand, demand.size, next(self._serials), gang)
+        host.placements[placement] = None
+        if gang is not None:
+            gang[placement] = None
+        self.charge(placement, 1)
+        return placement
+
     def release(self, placement: Placement) -> None:
         host = placement.host
         del host.placements[placement]

@@ -254,6 +254,7 @@ class Search:
         for host in hosts.unheld(self._cursor, only_open) if anywhere else nearby(self._ledger, demand):
             if (
                 host.hold
+                or host.resting
                 or (turn and host in turn.earmarks)
                 or (only_open and not hosts.has_room(host, hosts.sizing.minimum))
             ):

@@ -2,7 +2,7 @@
 
 from mohair.manager import events
 from mohair.manager.events import Answer
-from mohair.model.errors import YarnError
+from mohair.model.errors import StoreError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState
 from mohair.model.requests import Submission
@@ -26,6 +26,10 @@ async def submit(shell: Shell, app_id: ApplicationId, user: str, submission: Sub
         shell.step(events.Submit(app_id, user, submission, groups))
         app = applications[app_id]
         await shell.bells.until(app_id, lambda: app.state is not ApplicationState.NEW_SAVING, None)
+        if app.claimant and not app.finished_ms and app.state.ended:
+            raise StoreError(f"The submission could not be saved: {app.diagnostics}")
+        if app.state.ended:
+            await shell.store.flush()
 
 
 async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str = "") -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from mohair.manager import events, masters
-from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.errors import InvalidResourceRequestError, StoreError
 from mohair.model.ids import AttemptId, NodeId
 from mohair.model.records import Container
 from mohair.net.server import Caller, RpcServer
@@ -31,7 +31,10 @@ class MasterService:
         self, request: pb.RegisterApplicationMasterRequestProto, caller: Caller
     ) -> pb.RegisterApplicationMasterResponseProto:
         attempt = _attempt_of(caller)
-        welcome = self._shell.step(events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url))
+        held = containers.read_held(request.held) if request.HasField("held") else None
+        welcome = self._shell.step(
+            events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held)
+        )
         return pb.RegisterApplicationMasterResponseProto(
             maximumCapability=basics.resource(welcome.maximum),
             application_ACLs=requests.acls(welcome.acls),
@@ -86,7 +89,10 @@ class MasterService:
         status = basics.FINAL_STATUS.read[request.final_application_status]
         diagnostics = request.diagnostics[-_DIAGNOSTICS_LIMIT:]
         self._shell.step(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
-        await self._shell.store.flush()
+        try:
+            await self._shell.store.flush()
+        except StoreError:  # Masters repeat the call until they hear yes.
+            return pb.FinishApplicationMasterResponseProto(isUnregistered=False)
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)
 
     def _signed(self, granted: Iterable[Container], issued_ms: int) -> list[pb.ContainerProto]:

@@ -4,25 +4,28 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import TypeVar, assert_never
 
-from msgspec.structs import replace
-
-from mohair.client.node import AsyncNodeClient
 from mohair.manager import effects, events
 from mohair.manager.core import Manager
-from mohair.model.errors import MohairError, StoreError
+from mohair.model.errors import MohairError, StandbyError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.settings import ManagerSettings
+from mohair.model.units import count_of
 from mohair.net.tasks import Background, Bells
+from mohair.server.aftermath import close_containers
+from mohair.server.launching import launch
 from mohair.server.tally import Tally
 from mohair.store.writer import Store
 from mohair.system.common import groups_of, now_ms
-from mohair.wire import credentials, pb
+from mohair.wire import pb
 from mohair.wire.calls import LONGEST_WAIT_S
-from mohair.wire.tokens import MASTER_TOKEN, Signer
+from mohair.wire.tokens import Signer
 
 Answer = TypeVar("Answer")
+
+NODE_FACT = "node/"
 
 _JUMP_MS = 1000
 _LONGEST_TIMER_S = 3600.0
@@ -35,7 +38,10 @@ def _clock_offset_ms() -> int:
 
 
 class Shell:
-    """Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock."""
+    """Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock.
+
+    Once `is_active` is false another manager may be in charge, and every step is refused.
+    """
 
     def __init__(self, settings: ManagerSettings, store: Store, signer: Signer) -> None:
         self._core = Manager(settings, signer.node_keys.manager_id)
@@ -45,11 +51,23 @@ class Shell:
         self.bells = Bells()
         self.tally = Tally()
         self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
+        self.is_active: Callable[[], bool] = lambda: True
+        self._inherited: set[ApplicationId] = set()
         self._work = Background()
         self._timer: asyncio.TimerHandle | None = None
         self._clock_offset_ms = _clock_offset_ms()
 
+    def recover(self, inheritance: events.Recover) -> None:
+        for saved in inheritance.applications:
+            self.tally.note_recovery(saved)
+            self._inherited.add(saved.report.id)
+        self.step(inheritance)
+        if count := len(inheritance.applications):
+            log.info("carrying on with %s", count_of(count, "unfinished application"))
+
     def step(self, event: events.Event[Answer]) -> Answer:
+        if not self.is_active():
+            raise StandbyError("This manager is no longer the active one")
         jump_ms = _clock_offset_ms() - self._clock_offset_ms
         if abs(jump_ms) > _JUMP_MS:
             self._clock_offset_ms += jump_ms
@@ -72,6 +90,7 @@ class Shell:
         return pb.AwaitResponse(news=await self.bells.until(subject, has_news, min(wait_ms / 1000, LONGEST_WAIT_S)))
 
     async def close(self) -> None:
+        self.is_active = lambda: False
         await self._work.cancel()
         if self._timer:
             self._timer.cancel()
@@ -83,15 +102,19 @@ class Shell:
             case effects.RecordContainer(container):
                 self.tally.note_container(container, self._is_master(container.id), self.state.now_ms)
                 self.store.write_soon(lambda database: database.put_container(container))
-            case effects.RecordApplication(report, attempts):
-                fields = {"application": report.id, "state": report.state, "queue": report.queue, "user": report.user}
-                log.info("%s is %s", report.id, report.state, extra=fields)
-                self.tally.note_application(report)
-                self.store.write_soon(lambda database: database.put_application(report, attempts))
-            case effects.SaveSubmission(report, submission):
+            case effects.RecordApplication(report, attempts, standing):
+                if self.tally.note_application(report):
+                    fields = {"state": report.state, "queue": report.queue, "user": report.user}
+                    log.info("%s is %s", report.id, report.state, extra={"application": report.id, **fields})
+                self.store.keep(report.id, lambda database: database.put_application(report, attempts, standing))
+                if not standing:
+                    self._work.start(self._report_end(effect))
+            case effects.RecordNode(node, hello):
+                self.store.keep(node, lambda database: database.put_fact(f"{NODE_FACT}{node}", hello))
+            case effects.SaveSubmission(report, submission, standing):
                 self.tally.note_submission(report)
                 # Handed to the store now, so that no later record can be overtaken by it.
-                saved = self.store.run(lambda database: database.put_submission(report, submission))
+                saved = self.store.run(lambda database: database.put_submission(report, submission, standing))
                 self._work.start(self._report_save(report.id, saved))
             case effects.LaunchMaster():
                 self._work.start(self._launch(effect))
@@ -99,7 +122,7 @@ class Shell:
                 if self._timer:
                     self._timer.cancel()
                 delay_s = min((at_ms + 1 - now_ms()) / 1000, _LONGEST_TIMER_S)
-                self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self.step, events.Tick())
+                self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self._tell, events.Tick())
             case _:
                 assert_never(effect)
 
@@ -111,25 +134,33 @@ class Shell:
         try:
             await saved
         except StoreError as error:
-            self.step(events.SubmissionSaved(application, str(error)))
+            self.tally.note_unsaved(application)
+            self._tell(events.SubmissionSaved(application, str(error)))
         else:
-            self.step(events.SubmissionSaved(application))
+            self._tell(events.SubmissionSaved(application))
 
-    async def _launch(self, effect: effects.LaunchMaster) -> None:
-        """The manager starts a master just as a master starts a worker."""
-        container, attempt, signer = effect.container, effect.container.id.attempt, self.signer
-        token = signer.container_token(
-            container, effect.user, now_ms(), self.state.settings.grant_expiry_ms, for_master=True
-        )
-        node_tokens = {container.node: signer.node_token(attempt, container.node, effect.user)}
+    async def _report_end(self, last: effects.RecordApplication) -> None:
+        if last.report.id in self._inherited:
+            self._inherited.remove(last.report.id)
+            self.store.write_soon(lambda database: close_containers(database, last.attempts, now_ms()))
+        await self.store.until_saved()
+        self._tell(events.EndSaved(last.report.id))
+
+    async def _launch(self, order: effects.LaunchMaster) -> None:
+        container, state = order.container.id, self.state
+
+        def is_wanted() -> bool:
+            return bool((live := state.live_attempt(container.attempt)) and container in live[0].grants)
+
+        await self.store.until_saved()
         try:
-            held = credentials.load(effect.launch.tokens)
-            # A submitter that is itself a master passes its own token on, and Java would pick that one.
-            kept = {alias: each for alias, each in held.tokens.items() if each.kind != MASTER_TOKEN}
-            tokens = credentials.dump(replace(held, tokens=kept | {"": signer.master_token(attempt)}))
-            async with AsyncNodeClient(node_tokens, leave_running=True) as node:
-                await node.start(replace(container, token=token), replace(effect.launch, tokens=tokens))
+            await launch(order, self.signer, state.settings.grant_expiry_ms, is_wanted)
         except MohairError as error:
-            self.step(events.MasterLaunched(attempt, str(error)))
+            self._tell(events.MasterLaunched(container.attempt, str(error)))
         else:
-            self.step(events.MasterLaunched(attempt))
+            self._tell(events.MasterLaunched(container.attempt))
+
+    def _tell(self, event: events.Event[None]) -> None:
+        """For news that has no caller to be turned away."""
+        with suppress(StandbyError):
+            self.step(event)

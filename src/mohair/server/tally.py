@@ -7,6 +7,7 @@ from msgspec import Struct
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, ExitStatus
 from mohair.model.resources import NOTHING, Resource
+from mohair.model.saved import SavedApplication
 from mohair.net.timing import Histogram
 
 SLOT_MS = 2000
@@ -50,24 +51,36 @@ class Tally:
         self.waits = Histogram(_WAITS_S)
         self.use: deque[Slot] = deque(maxlen=REMEMBERED_MS // SLOT_MS + 1)
         self.unstarted: dict[ApplicationId, int] = {}  # When each with no worker yet was submitted, oldest first.
-        self._unfinished: set[ApplicationId] = set()
+        self._unfinished: dict[ApplicationId, ApplicationState] = {}
 
     def note_submission(self, report: ApplicationReport) -> None:
         self.submitted += 1
         self.unstarted[report.id] = report.submitted_ms
-        self._unfinished.add(report.id)
+        self._unfinished[report.id] = report.state
 
-    def note_application(self, report: ApplicationReport) -> None:
+    def note_unsaved(self, application: ApplicationId) -> None:
+        self._unfinished.pop(application, None)
+        self.unstarted.pop(application, None)
+
+    def note_recovery(self, saved: SavedApplication) -> None:
+        if not saved.report.state.ended:
+            self._unfinished[saved.report.id] = saved.report.state
+            if not saved.standing.working_ms:
+                self.unstarted[saved.report.id] = saved.report.submitted_ms
+
+    def note_application(self, report: ApplicationReport) -> bool:
+        """Whether its state is news."""
         if not report.state.ended:
-            return
-        if report.id in self._unfinished:
-            self._unfinished.remove(report.id)
+            before, self._unfinished[report.id] = self._unfinished.get(report.id), report.state
+            return before is not report.state
+        if self._unfinished.pop(report.id, None):
             self.unstarted.pop(report.id, None)
         elif not report.attempt:  # No queue took it, so it was never saved.
             self.submitted += 1
         else:
-            return
+            return False
         self.ended[report.state] += 1
+        return True
 
     def note_container(self, report: ContainerReport, is_master: bool, now_ms: int) -> None:
         before = self.use[-1].last if self.use else NOTHING

@@ -16,6 +16,7 @@ from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerReport, FinalStatus, Story
 from mohair.model.requests import Submission
+from mohair.model.saved import SavedApplication, Standing
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ CREATE INDEX applications_by_kind ON applications (state, final_status, type);
 CREATE INDEX applications_in_brief ON applications (
     cluster, number, submitted_ms, finished_ms, state, final_status, searched);
 CREATE TABLE submissions (cluster INTEGER, number INTEGER, submission BLOB NOT NULL, PRIMARY KEY (cluster, number));
+CREATE TABLE standings (cluster INTEGER, number INTEGER, standing BLOB NOT NULL, PRIMARY KEY (cluster, number));
 CREATE TABLE containers (
     cluster INTEGER, number INTEGER, attempt INTEGER, serial INTEGER, report BLOB NOT NULL,
     PRIMARY KEY (cluster, number, attempt, serial));
@@ -113,19 +115,33 @@ class Database:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.decode(row[0], type=kind) if row else None
 
-    def put_fact(self, name: str, value: object) -> None:
-        self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.encode(value)))
+    def facts(self, prefix: str, kind: type[T]) -> dict[str, T]:
+        rows = self._db.execute("SELECT name, value FROM facts WHERE substr(name, 1, ?) = ?", (len(prefix), prefix))
+        return {name: json.decode(value, type=kind) for name, value in rows}
 
-    def put_submission(self, report: ApplicationReport, submission: Submission) -> None:
-        self.put_application(report, ())
+    def put_fact(self, name: str, value: object) -> None:
+        """None removes it."""
+        if value is None:
+            self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
+        else:
+            self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.encode(value)))
+
+    def put_submission(self, report: ApplicationReport, submission: Submission, standing: Standing) -> None:
+        self.put_application(report, (), standing)
         self._db.execute("REPLACE INTO submissions VALUES (?, ?, ?)", (*_key(report.id), json.encode(submission)))
 
-    def put_application(self, report: ApplicationReport, attempts: tuple[AttemptReport, ...]) -> None:
+    def put_application(
+        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None = None
+    ) -> None:
+        """With no `standing` it is over, and its submission is erased."""
         key = _key(report.id)
         brief = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
         row = (*key, *brief, searched_text(report).encode(), json.encode(report), json.encode(attempts))
         self._db.execute("REPLACE INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if attempts[-1].state.ended if attempts else report.state.ended:
+        if standing:
+            self._db.execute("REPLACE INTO standings VALUES (?, ?, ?)", (*key, json.encode(standing)))
+        else:
+            self._db.execute(f"DELETE FROM standings WHERE {_THE_APPLICATION}", key)
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
 
     def put_container(self, report: ContainerReport) -> None:
@@ -172,6 +188,20 @@ class Database:
         """Those whose last attempt had not ended when the manager last wrote."""
         return [ApplicationId(*row) for row in self._db.execute("SELECT cluster, number FROM submissions")]
 
+    def saved(self) -> list[SavedApplication]:
+        """The unfinished, with all that is needed to carry on."""
+        query = """
+            SELECT report, attempts, submission, standing
+            FROM submissions JOIN applications USING (cluster, number) JOIN standings USING (cluster, number)"""
+        return [
+            SavedApplication(
+                *_story(report, attempts),
+                json.decode(submission, type=Submission),
+                json.decode(standing, type=Standing),
+            )
+            for report, attempts, submission, standing in self._db.execute(query)
+        ]
+
     def containers(
         self, attempt: AttemptId, after: ContainerId | None = None, limit: int = -1
     ) -> list[ContainerReport]:
@@ -191,9 +221,10 @@ class Database:
         """Forget the applications that ended before then, and all but the last `keep` of the rest."""
         query = """
             SELECT cluster, number FROM applications WHERE finished_ms > 0 AND (finished_ms < ? OR rowid IN (
-                SELECT rowid FROM applications WHERE finished_ms > 0 ORDER BY finished_ms DESC LIMIT -1 OFFSET ?))"""
+                SELECT rowid FROM applications WHERE finished_ms > 0 ORDER BY finished_ms DESC LIMIT -1 OFFSET ?))
+            AND (cluster, number) NOT IN (SELECT cluster, number FROM submissions)"""
         old = self._db.execute(query, (ended_before_ms, keep)).fetchall()
-        for table in ("applications", "containers", "submissions"):
+        for table in ("applications", "containers"):
             self._db.executemany(f"DELETE FROM {table} WHERE {_THE_APPLICATION}", old)
 
     @contextmanager
@@ -203,4 +234,7 @@ class Database:
         except (sqlite3.OperationalError, OSError) as error:
             raise StoreError(f"cannot use {self._path}: {error}") from error
         except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise StoreError(f"{self._path} is damaged ({error}); move it aside to start a new history") from error
+            raise StoreError(
+                f"{self._path} is damaged ({error}); restore it from a copy, "
+                "or move it aside to start with no applications and no history"
+            ) from error

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
@@ -11,58 +11,100 @@ from mohair.model.errors import StoreError
 from mohair.store.database import Database
 
 T = TypeVar("T")
+Write = Callable[[Database], None]
 
 _GATHER_S = 0.1
+_RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 class Store:
-    """Work is done in the order it was asked for, so a read sees every write before it.
+    """Work is done in the order it was asked for, so a read sees every write before it that succeeded.
 
-    `failure` is why the history could not be added to, until it can be again.
+    `failure` is why nothing can be written, until it can be again.
     """
 
     def __init__(self, database: Database) -> None:
         self.failure: str | None = None
         self._database = database
         self._thread = ThreadPoolExecutor(1, "store")
-        self._gathered: list[Callable[[Database], None]] = []
+        self._history: list[Write] = []
+        self._kept: dict[Hashable, Write] = {}
+        self._unsaved: dict[Hashable, Write] = {}  # The thread's own: what was to be kept, and failed.
         self._timer: asyncio.TimerHandle | None = None
+        self._mended = asyncio.Event()
+        self._closed = False
 
-    def write_soon(self, write: Callable[[Database], None]) -> None:
-        """For history, on which no reply depends."""
-        self._gathered.append(write)
-        self._timer = self._timer or asyncio.get_running_loop().call_later(_GATHER_S, self._send_gathered)
+    def write_soon(self, write: Write) -> None:
+        """For history, on which nothing depends. It is dropped if the disk is full."""
+        self._history.append(write)
+        self._send_in(_GATHER_S)
+
+    def keep(self, subject: Hashable, write: Write) -> None:
+        """Written soon, and tried until it succeeds or a later write about the same subject replaces it."""
+        self._kept[subject] = write
+        self._send_in(_GATHER_S)
 
     def run(self, work: Callable[[Database], T]) -> asyncio.Future[T]:
         """What the work wrote is durable when the future is done."""
-        self._send_gathered()
+        if self._history or self._kept:
+            self._send()
         return asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
 
     async def flush(self) -> None:
-        with suppress(StoreError):  # The write that failed has been logged.
-            await self.run(lambda database: None)
+        """Returns when all that was to be kept is durable, or raises `StoreError`."""
+        if failure := await asyncio.shield(self._send()):
+            raise StoreError(failure)
+
+    async def until_saved(self) -> None:
+        try:
+            await self.flush()
+        except StoreError:
+            await self._mended.wait()
 
     async def close(self) -> None:
-        await self.flush()
+        with suppress(StoreError):  # It has been logged.
+            await self.flush()
+        self._closed = True
+        if self._timer:
+            self._timer.cancel()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._database.close)
         self._thread.shutdown()
 
-    def _send_gathered(self) -> None:
+    def _send_in(self, delay_s: float) -> None:
+        if not self._timer and not self._closed:
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._send)
+
+    def _send(self) -> asyncio.Future[str | None]:
         if self._timer:
             self._timer.cancel()
-            self._thread.submit(self._write_all, self._gathered)
-            self._gathered, self._timer = [], None
+        sent = asyncio.get_running_loop().run_in_executor(self._thread, self._write_all, self._kept, self._history)
+        sent.add_done_callback(self._note_outcome)
+        self._kept, self._history, self._timer = {}, [], None
+        return sent
+
+    def _note_outcome(self, sent: asyncio.Future[str | None]) -> None:
+        if failure := sent.result():
+            self._mended.clear()
+            self._send_in(_RETRY_S)
+            if failure != self.failure:
+                log.error("%s. What runs goes on, and nothing new starts until it can be saved", failure)
+        else:
+            self._mended.set()
+            if self.failure:
+                log.warning("the store can be written again")
+        self.failure = failure
 
     def _transact(self, work: Callable[[Database], T]) -> T:
         with self._database.transaction():
             return work(self._database)
 
-    def _write_all(self, writes: list[Callable[[Database], None]]) -> None:
+    def _write_all(self, kept: dict[Hashable, Write], history: list[Write]) -> str | None:
+        self._unsaved |= kept
         try:
-            self._transact(lambda database: [write(database) for write in writes])
-            self.failure = None
-        except Exception as error:
-            self.failure = str(error)
-            log.exception("%d records were not added to the history", len(writes))
+            self._transact(lambda database: [write(database) for write in (*self._unsaved.values(), *history)])
+        except StoreError as error:
+            return str(error)
+        self._unsaved.clear()
+        return None

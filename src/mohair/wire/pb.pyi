@@ -1680,16 +1680,26 @@ class GetNodesToAttributesResponseProto(_message.Message):
     def __init__(self) -> None: ...
 
 class RegisterApplicationMasterRequestProto(_message.Message):
-    __slots__ = ("host", "rpc_port", "tracking_url", "placement_constraints")
+    __slots__ = ("host", "rpc_port", "tracking_url", "placement_constraints", "held")
     HOST_FIELD_NUMBER: _ClassVar[int]
     RPC_PORT_FIELD_NUMBER: _ClassVar[int]
     TRACKING_URL_FIELD_NUMBER: _ClassVar[int]
     PLACEMENT_CONSTRAINTS_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
     host: str
     rpc_port: int
     tracking_url: str
     placement_constraints: _containers.RepeatedCompositeFieldContainer[PlacementConstraintMapEntryProto]
-    def __init__(self, host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ..., placement_constraints: _Optional[_Iterable[_Union[PlacementConstraintMapEntryProto, _Mapping]]] = ...) -> None: ...
+    held: HeldContainers
+    def __init__(self, host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ..., placement_constraints: _Optional[_Iterable[_Union[PlacementConstraintMapEntryProto, _Mapping]]] = ..., held: _Optional[_Union[HeldContainers, _Mapping]] = ...) -> None: ...
+
+class HeldContainers(_message.Message):
+    __slots__ = ("ids", "nodes")
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
+    nodes: _containers.RepeatedCompositeFieldContainer[NodeIdProto]
+    def __init__(self, ids: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[NodeIdProto, _Mapping]]] = ...) -> None: ...
 
 class RegisterApplicationMasterResponseProto(_message.Message):
     __slots__ = ("maximumCapability", "client_to_am_token_master_key", "application_ACLs", "containers_from_previous_attempts", "queue", "nm_tokens_from_previous_attempts", "scheduler_resource_types", "resource_types", "has_gangs")

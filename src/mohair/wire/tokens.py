@@ -65,6 +65,7 @@ class Signer(Struct, frozen=True):
             executionType=container.key.execution_type,
             version=container.version,
             allocation_request_id=container.key.allocation_id,
+            allocation_tags=container.tags,
         )
         return _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, str(container.node))
 

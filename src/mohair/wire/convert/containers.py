@@ -1,7 +1,9 @@
 """Grants, their statuses, and the failure of one container in a call about many."""
 
+from collections.abc import Mapping
+
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
-from mohair.model.ids import ContainerId
+from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, Signal, Token
 from mohair.model.requests import AskKey
 from mohair.model.tracking import Resident
@@ -85,3 +87,12 @@ def failure(container_id: ContainerId, error: YarnError) -> pb.ContainerExceptio
 
 def read_failure(message: pb.ContainerExceptionMapProto) -> YarnError:
     return errors.from_java(message.exception.class_name, message.exception.message)
+
+
+def held(value: Mapping[ContainerId, NodeId]) -> pb.HeldContainers:
+    return pb.HeldContainers(ids=map(basics.container_id, value), nodes=map(basics.node_id, value.values()))
+
+
+def read_held(message: pb.HeldContainers) -> dict[ContainerId, NodeId]:
+    ids, nodes = map(basics.read_container_id, message.ids), map(basics.read_node_id, message.nodes)
+    return dict(zip(ids, nodes, strict=False))

@@ -1,0 +1,31 @@
+"""What a manager leaves to the next one. Containers are not among it: their nodes report those."""
+
+from msgspec import Struct
+
+from mohair.model.records import ApplicationReport, AttemptReport
+from mohair.model.requests import Submission
+from mohair.model.resources import Resource
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    """What the manager has worked out about an unfinished application, and does not report.
+
+    `working_ms` is when a worker was first seen on a node. `failures` are the numbers of the attempts that
+    count against its limit. The last two are of the containers that have ended.
+    """
+
+    queue_path: str
+    admitted: bool = False
+    master_size: Resource | None = None
+    promise: tuple[Resource, int] | None = None
+    working_ms: int = 0
+    failures: tuple[int, ...] = ()
+    memory_mib_ms: int = 0
+    vcore_ms: int = 0
+
+
+class SavedApplication(Struct, frozen=True):
+    report: ApplicationReport
+    attempts: tuple[AttemptReport, ...]
+    submission: Submission
+    standing: Standing

@@ -1,0 +1,61 @@
+"""Putting the history in order after a manager that stopped while applications ran."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from mohair.model.records import (
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    ContainerReport,
+    ContainerState,
+    ExitStatus,
+    FinalStatus,
+)
+from mohair.model.resources import NOTHING
+from mohair.model.saved import SavedApplication
+from mohair.store.database import Database
+
+_CUT_SHORT = "The cluster stopped unexpectedly before this had ended."
+_UNSEEN = "It ended, or never started, while the manager was changing."
+
+
+def charged_for_history(database: Database, saved: SavedApplication) -> SavedApplication:
+    """Its standing is from its last change of state, which may be days ago. Its containers' history is later."""
+    memory_mib_ms = vcore_ms = 0
+    for container in _containers(database, saved.attempts):
+        held_ms = max(container.finished_ms - container.created_ms, 0)
+        memory_mib_ms += container.size.memory_mib * held_ms
+        vcore_ms += container.size.vcores * held_ms
+    if memory_mib_ms <= saved.standing.memory_mib_ms:
+        return saved
+    return replace(saved, standing=replace(saved.standing, memory_mib_ms=memory_mib_ms, vcore_ms=vcore_ms))
+
+
+def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:
+    """Ends those of an ended application that the history still has as running."""
+    for container in _containers(database, attempts):
+        if container.state is not ContainerState.COMPLETE:
+            ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
+            database.put_container(replace(ended, finished_ms=now_ms, diagnostics=why))
+
+
+def cut_short(database: Database, saved: SavedApplication, now_ms: int) -> None:
+    close_containers(database, saved.attempts, now_ms, _CUT_SHORT)
+    report, standing = saved.report, charged_for_history(database, saved).standing
+    last_state = AttemptState.FINISHED if report.state.ended else AttemptState.FAILED
+    attempts = tuple(a if a.state.ended else replace(a, state=last_state, finished_ms=now_ms) for a in saved.attempts)
+    if not report.state.ended:
+        report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
+        report = replace(report, finished_ms=now_ms, diagnostics=_CUT_SHORT)
+    usage = {"memory_mib_seconds": standing.memory_mib_ms // 1000, "vcore_seconds": standing.vcore_ms // 1000}
+    database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)
+
+
+def _containers(database: Database, attempts: Sequence[AttemptReport]) -> Iterator[ContainerReport]:
+    for attempt in attempts:
+        batch = database.containers(attempt.id, limit=1000)
+        while batch:
+            yield from batch
+            batch = database.containers(attempt.id, batch[-1].id, 1000)
