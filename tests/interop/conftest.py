@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from mohair.config.discovery import read_endpoints
 from mohair.config.properties import as_xml
 from tests.interop import hadoop
+from tests.interop.frameworks import private_network
+from tests.interop.reference.daemons import classpath
 
 
 @pytest.fixture(scope="session")
@@ -53,3 +56,15 @@ def variant(secure_hadoop, tmp_path):
         return directory
 
     return make
+
+
+@pytest.fixture
+def isolated(own_mohair):
+    """The command, in a network of the test's own. What must be fetched is fetched before, by wider fixtures."""
+    classpath()
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(private_network())
+        except OSError:
+            pytest.skip("needs root and iproute2, for a network namespace")
+        yield own_mohair

@@ -1,0 +1,70 @@
+"""A Mohair cluster whose default file system is a real HDFS."""
+
+import contextlib
+import ssl
+
+import pytest
+from msgspec.structs import replace
+
+from mohair.client import ClusterClient, FileKind
+from mohair.config.discovery import read_endpoints
+from mohair.testing import YarnCluster
+from tests.interop import hadoop
+from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
+from tests.node.test_localization import make_tar
+from tests.support import SMALL_NODE, Master
+
+SHELL = 'java -cp "$HADOOP_CLASSPATH" org.apache.hadoop.fs.FsShell'
+
+
+def hdfs_settings(conf):
+    settings = read_endpoints(conf).properties.expanded()
+    return {key: value for key, value in settings.items() if key.startswith(("fs.", "dfs.", "hadoop.rpc."))}
+
+
+@pytest.mark.interop
+@pytest.mark.parametrize("web_only", [False, True], ids=["native", "webhdfs"])
+def test_a_node_reads_kerberised_hdfs_with_the_jobs_tokens_alone(as_alice, tmp_path, monkeypatch, web_only):
+    (tmp_path / "plain").write_text("plain\n")
+    with ClusterClient(as_alice.conf) as company:
+        owner = company.new_application()[0]
+        plain = company.stage(owner, tmp_path / "plain")
+        packed = company.stage(owner, make_tar(tmp_path / "a.tgz", ("d/f", b"packed\n")), FileKind.ARCHIVE)
+        directory = company.stage(owner, f"hdfs://{plain.host}:{plain.port}{plain.path.rpartition('/')[0]}")
+        tokens = company.credentials()
+    (tmp_path / "host.pem").write_text(ssl.DER_cert_to_PEM_cert((as_alice.home / "host.der").read_bytes()))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "host.pem"))
+    settings = SMALL_NODE | hdfs_settings(as_alice.conf) | {"mohair.webhdfs": str(web_only).lower()}
+    with (
+        YarnCluster(settings=settings) as ours,
+        ours.client() as cluster,
+        contextlib.closing(Master(cluster)) as master,
+    ):
+        # The node itself has alice's ticket, which must not help.
+        refused = master.run("true", files={"f": plain})
+        assert (refused.exit_status, "Cannot localize hdfs://" in refused.diagnostics) == (-1000, True)
+        files = {"f": plain, "a": packed, "d": directory}
+        status = master.run(f"cat f a/d/f d/plain >{tmp_path}/out", files=files, tokens=tokens)
+        assert status.exit_status == 0, status.diagnostics
+        assert (tmp_path / "out").read_text().split() == ["plain", "packed", "plain"]
+        for file, why in (
+            (replace(plain, modified_ms=1), "it changed"),
+            (replace(plain, path="/none"), "No such file"),
+        ):
+            assert why in master.run("true", files={"f": file}, tokens=tokens).diagnostics
+
+
+@pytest.mark.long
+def test_mapreduce_spark_and_mohair_run_stage_on_plain_hdfs(isolated, probes, tmp_path):
+    write_words(tmp_path / "in")
+    job_jar(tmp_path / "job.jar", probes, "WordCount")
+    with hadoop.real_hadoop(tmp_path / "hadoop", "--hdfs", "--nodes=0"):
+        up(isolated, hdfs_settings(tmp_path / "hadoop" / "conf"))
+        run = 'java -cp "job.jar:$HADOOP_CLASSPATH" WordCount /in /out'
+        recipe(isolated, f"{SHELL} -put in /in; {run}; {SHELL} -get /out out")
+        assert has_the_counts(tmp_path / "out")
+        recipe(isolated, f"spark-submit --master yarn --deploy-mode cluster {hadoop.ROOT}/examples/spark_shuffle.py")
+        mapreduce, spark = sorted(app["id"] for app in isolated.json("apps"))
+        assert "sums: [(0, 166833), (1, 166167), (2, 166500)]" in isolated("logs", "-f", spark).stdout
+        assert len(nodes_used(isolated, mapreduce)) == len(nodes_used(isolated, spark)) == 2
+        assert isolated("run", "--file", "hdfs:///in/0", "--", "cat", "0").stdout == (tmp_path / "in/0").read_text()
