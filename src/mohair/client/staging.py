@@ -5,6 +5,8 @@
     ROOT/v1/APPLICATION/uses/DIGEST    keeps that file in the cache for as long as the application runs
 
 An application's directory is removed when it ends: by whoever ran it, or else by the next sweep.
+
+A Mohair cluster on other machines, with no other place set, keeps the files itself: see `storage.managers`.
 """
 
 import asyncio
@@ -16,8 +18,10 @@ import tarfile
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedIOBase
+from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
 from mohair.client.files import local_file
@@ -26,17 +30,25 @@ from mohair.client.storage.base import Entry, FileSystem
 from mohair.config import storage
 from mohair.config.discovery import default_home
 from mohair.config.storage import Location
-from mohair.model.errors import ApplicationNotFoundError, FileSystemError, InputError, MohairError
+from mohair.model.errors import ApplicationNotFoundError, FileSystemError, InputError, MohairError, UnsupportedCallError
 from mohair.model.ids import ApplicationId
 from mohair.model.requests import FileKind, LocalFile
 from mohair.net.threads import in_thread
 from mohair.system.common import now_ms
+from mohair.wire import pb, staging
+from mohair.wire.convert import basics
+
+if TYPE_CHECKING:
+    from mohair.client.storage.managers import ManagerStores
 
 # Takes a file's name, the bytes sent so far, and its size.
 Progress = Callable[[str, int, int], None]
 
 ROOT_VARIABLE = "MOHAIR_STAGING"
+MANAGERS = Location("mohair", "", "/")
+
 _CHUNK_BYTES = 1 << 20
+_APPLICATIONS_REMEMBERED = 100
 _DAY_MS = 86_400_000
 _HADOOP_UNPACKS = (".zip", ".jar", ".tar", ".tar.gz", ".tgz")
 
@@ -48,15 +60,23 @@ class Staging:
         self._session = session
         self._has_ended = has_ended
         self._root: Location | None = None
+        self._stores: dict[ApplicationId, ManagerStores] = {}
         self._next_sweep_ms = math.inf if ROOT_VARIABLE in os.environ else 0  # A master leaves it to the clients.
 
     @property
     def environment(self) -> dict[str, str]:
+        return {ROOT_VARIABLE: quote(str(self._root), ":/")} if self._root else {}
+
+    async def for_master(self, application: ApplicationId) -> dict[str, str]:
         """Tells a master where the root is, since its container has another home and may have another user."""
+        if self._root == MANAGERS:  # With its tickets, so that it needs no active manager to save its state.
+            return {ROOT_VARIABLE: str(MANAGERS / "/".join((await self._managers(application)).tickets))}
         return {ROOT_VARIABLE: quote(str(self._root), ":/")} if self._root else {}
 
     async def root(self) -> Location:
-        self._root = self._root or await in_thread(self._find_root)
+        if not self._root:
+            root = await in_thread(self._find_root)
+            self._root = MANAGERS if not root and await self._managers_keep_files() else root or _own_root(None)
         return self._root
 
     async def add(
@@ -64,12 +84,12 @@ class Staging:
     ) -> LocalFile:
         if path.startswith("hdfs:/"):
             return await self._describe(storage.parse_location(self._session.properties, path), kind)
-        if kind is FileKind.ARCHIVE and not self._session.endpoints.home and path.lower().endswith((".bz2", ".xz")):
+        rare = kind is FileKind.ARCHIVE and path.lower().endswith((".bz2", ".xz"))
+        if rare and not self._session.endpoints.home and await self.root() != MANAGERS:
             raise InputError(f"cannot unpack {path}: on this cluster an archive ends in {', '.join(_HADOOP_UNPACKS)}")
         here = await in_thread(local_file, path, kind)
         if not copy and (await self.root()).scheme == "file":
             return here
-        await self._prepare(application, "uses")
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
 
         def report(sent: int, size: int) -> None:
@@ -80,6 +100,11 @@ class Staging:
 
         root = await self.root()
         try:
+            if root == MANAGERS:
+                with ExitStack() as held:
+                    source, name, kind = await in_thread(held.enter_context, _opened(here))
+                    return await (await self._managers(application)).ship(source, name, kind, report)
+            await self._prepare(application, "uses")
             files = await self._session.file_systems.at(root)
             return await in_thread(_cache, files, root, application, here, report)
         finally:
@@ -87,6 +112,8 @@ class Staging:
 
     async def write(self, application: ApplicationId, name: str, data: bytes) -> LocalFile:
         target = await self._own(application, name)
+        if await self.root() == MANAGERS:
+            return await (await self._managers(application)).write(name, data)
         await self._prepare(application, "files")
         files = await self._session.file_systems.at(target)
 
@@ -99,23 +126,50 @@ class Staging:
 
     async def read(self, application: ApplicationId, name: str) -> bytes | None:
         source = await self._own(application, name)
+        if await self.root() == MANAGERS:
+            return await (await self._managers(application)).read(name)
         files = await self._session.file_systems.at(source)
         entry = await in_thread(files.stat, source.path)
         return await in_thread(files.read, source.path, 0, entry.size_bytes) if entry else None
 
     async def remove(self, application: ApplicationId) -> None:
+        if await self.root() == MANAGERS:
+            await (await self._managers(application)).remove()
+            self._stores.pop(application, None)
+            return
         directory = await self.root() / application
         await in_thread((await self._session.file_systems.at(directory)).delete, directory.path)
 
-    def _find_root(self) -> Location:
+    async def _managers_keep_files(self) -> bool:
+        with suppress(UnsupportedCallError):
+            await self._session.manager.call(staging.TICKETS, pb.StagingRequest())
+            return True
+        return False
+
+    async def _managers(self, application: ApplicationId) -> "ManagerStores":
+        from mohair.client.storage.managers import ManagerStores
+
+        if application not in self._stores:
+            told = os.environ.get(ROOT_VARIABLE, "").removeprefix(str(MANAGERS)).split("/")
+            if len(told) != 2 or staging.read(told[0]).application != str(application):
+                request = pb.StagingRequest(application=basics.application_id(application))
+                response = await self._session.manager.call(staging.TICKETS, request)
+                told = [response.fetch_ticket, response.write_ticket]
+            if len(self._stores) >= _APPLICATIONS_REMEMBERED:
+                del self._stores[next(iter(self._stores))]
+            self._stores[application] = ManagerStores(self._session.web, *told)
+        return self._stores[application]
+
+    def _find_root(self) -> Location | None:
+        """None if the settings name no place that other machines can reach."""
         properties = self._session.properties
         if told := os.environ.get(ROOT_VARIABLE):
-            return storage.parse_location(properties, unquote(told))
+            return MANAGERS if told.startswith(str(MANAGERS)) else storage.parse_location(properties, unquote(told))
         home, identity = self._session.endpoints.home, self._session.identity
         if not home and (named := storage.location(properties, storage.STAGING_DIRECTORY)):
             return named / identity.user / "v1"
         if home or (default := storage.default_file_system(properties)).scheme == "file":
-            return Location("file", "", str(home or default_home())) / "staging/v1"
+            return _own_root(home) if home else None
         return default / "user" / identity.user / ".mohair/v1"
 
     async def _own(self, application: ApplicationId, name: str) -> Location:
@@ -158,6 +212,10 @@ class Staging:
                 stale -= {use.name for use in await in_thread(files.entries, (root / entry.name / "uses").path)}
         for digest in stale:
             await in_thread(files.delete, (root / "cache" / digest).path)
+
+
+def _own_root(home: Path | None) -> Location:
+    return Location("file", "", str(home or default_home())) / "staging/v1"
 
 
 def _cache(

@@ -12,9 +12,11 @@ _PACKAGES = ("client", "config", "jobs", "model", "net", "system", "wire")
 _MAIN = b"from mohair.jobs.managed import main\n\nmain()\n"
 
 # Takes the interpreters to try. It is plain sh, and asks each in a way that Python 2 would understand too.
+# Unless the job names one, the last is that of a Mohair node's own agent.
 _START = f"""\
-found="has none"
-for python; do
+found="has none" fallback=
+[ $# = 1 ] || fallback=$NM_PYTHON
+for python in "$@" ${{fallback:+"$fallback"}}; do
     version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null) || continue
     case $version in
         2.*|3.[0-9]|3.10) found="has only Python $version" ;;

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.model.errors import MohairError
+from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import LogChunk
+from mohair.model.records import ContainerState, LogChunk
 from mohair.net.tasks import Background
 
 _QUIET_S = 1.0
+_ASK_AGAIN_S = 3.0
 _NODE_PATIENCE_S = 30.0
 _LONGEST_LINE_BYTES = 4 << 20
 
@@ -75,17 +78,34 @@ class Follower:
         self._reader.forget(container)
 
     async def _read(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk], bool]:
-        """Hadoop's containers run on while their node restarts."""
-        clock = asyncio.get_running_loop().time
+        """A container runs on while its node's agent restarts, so we wait as long as the manager does."""
+        clock, rounds = asyncio.get_running_loop().time, count()
         deadline = clock() + (0 if await self._cluster.is_mohair() else _NODE_PATIENCE_S)
         while True:
             try:
                 return await self._reader.read(container, node, wait=_QUIET_S)
             except MohairError as error:
                 if clock() >= deadline:
-                    self._note(f"the output of {container} may be cut short: {error}")
-                    return [], True
+                    if not isinstance(error, UnreachableError) or not await self._runs(container):
+                        return await self._last_try(container, node)
+                    if next(rounds) == 1:
+                        self._note(f"the output of {container} is held up: {error}")
+                    deadline = clock() + _ASK_AGAIN_S
             await asyncio.sleep(_QUIET_S)
+
+    async def _runs(self, container: ContainerId) -> bool:
+        with suppress(MohairError):
+            reports = await self._cluster.containers(container.attempt)
+            return any(each.id == container and each.state is not ContainerState.COMPLETE for each in reports)
+        return False
+
+    async def _last_try(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk], bool]:
+        """The node may have come back just now, with the news that the container is over."""
+        try:
+            return await self._reader.read(container, node)
+        except MohairError as error:
+            self._note(f"the output of {container} may be cut short: {error}")
+            return [], True
 
 
 def _stream_of(file: str) -> str | None:

@@ -115,7 +115,7 @@ def _from_web(file: LocalFile) -> Pieces:
                 yield kind, data
             if content.hexdigest().startswith(shipped.digest):
                 return
-            failures.append(f"{store}: its copy is damaged")
+            failures.append(f"{store}: its copy has changed")
         except FileSystemError as error:
             failures.append(f"{store}: {error}")
     raise FileSystemError("; ".join(failures))

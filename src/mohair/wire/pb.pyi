@@ -2183,6 +2183,20 @@ class LogPiece(_message.Message):
     data: bytes
     def __init__(self, file: _Optional[bytes] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class StagingRequest(_message.Message):
+    __slots__ = ("application",)
+    APPLICATION_FIELD_NUMBER: _ClassVar[int]
+    application: ApplicationIdProto
+    def __init__(self, application: _Optional[_Union[ApplicationIdProto, _Mapping]] = ...) -> None: ...
+
+class StagingResponse(_message.Message):
+    __slots__ = ("fetch_ticket", "write_ticket")
+    FETCH_TICKET_FIELD_NUMBER: _ClassVar[int]
+    WRITE_TICKET_FIELD_NUMBER: _ClassVar[int]
+    fetch_ticket: str
+    write_ticket: str
+    def __init__(self, fetch_ticket: _Optional[str] = ..., write_ticket: _Optional[str] = ...) -> None: ...
+
 class GetDelegationTokenRequestProto(_message.Message):
     __slots__ = ("renewer",)
     RENEWER_FIELD_NUMBER: _ClassVar[int]

@@ -3,9 +3,10 @@
     /staging/v1/TICKET                      DELETE removes all of the ticket's application
     /staging/v1/TICKET/cache/DIGEST/NAME    a shipped file: GET, PUT, or POST to take one that its user sent before
     /staging/v1/TICKET/files/NAME           a small file that changes: GET or PUT
+    /staging/v1/TICKET/files/DIGEST/NAME    GET that as a node does, without its stamp
 
-A store checks a ticket with nothing but the cluster's key, so a standby manager can do so too. Anyone can read
-one, and so learn of the other stores.
+An upload gives its `size` in the query. A store checks a ticket with nothing but the cluster's key, so a standby
+manager can do so too. Anyone can read one, and so learn of the other stores.
 """
 
 import hmac
@@ -16,23 +17,23 @@ from enum import IntEnum
 from msgspec import DecodeError, Struct, json
 
 from mohair.model.errors import InvalidTokenError
+from mohair.wire import calls, pb
+
+TICKETS = calls.Call(calls.CLIENT, "mohairStagingTickets", pb.StagingRequest, pb.StagingResponse)
 
 DOOR = "/staging/"
 PREFIX = f"{DOOR}v1/"
 NAME = r"[\w-][\w.-]{0,200}"
 DIGEST = r"[0-9a-f]{32}"
-# With a small file, a number from its writer that is higher for a later version. Stores may have missed some.
-STAMP_HEADER = "mohair-stamp"
+STAMP_BYTES = 8  # A small file starts with a number that rises, since a store may have missed a version.
 
-_SHIPPED = re.compile(rf"{PREFIX}([\w.-]+)/cache/({DIGEST})/({NAME})", re.ASCII)
+_SHIPPED = re.compile(rf"{PREFIX}([\w.-]+)/(?:cache|files)/({DIGEST})/({NAME})", re.ASCII)
 
 
 class Right(IntEnum):
-    """Each includes those before it."""
-
-    FETCH = 1
-    WRITE = 2
-    SWEEP = 3  # A manager's own. With no application, it lists them all.
+    FETCH = 1  # What nodes fetch.
+    WRITE = 2  # All of the application's.
+    SWEEP = 3  # A manager's own, with which it asks another what that holds.
 
 
 class Ticket(Struct, frozen=True):

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from mohair.client.logs.reader import LogReader
 from mohair.client.session import Session
-from mohair.model.errors import UnreachableError
+from mohair.model.errors import LogsMissingError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerReport, ContainerState, LogChunk, NodeState
+from mohair.model.units import count_of
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -35,6 +36,7 @@ async def _on_mohair(
     cluster: "AsyncClusterClient", reader: LogReader, application: ApplicationId, follow: bool
 ) -> AsyncIterator[LogChunk]:
     drained: set[ContainerId] = set()
+    missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.
     while True:
         # Asked first: if all was over by then, what is read afterwards is whole.
         report, attempts = await cluster.application(application), await cluster.attempts(application)
@@ -46,11 +48,19 @@ async def _on_mohair(
                     continue
                 ended = container.state is ContainerState.COMPLETE
                 read = reader.to_the_end if ended else reader.catch_up
-                async for chunk in read(container.id, _holder_of_logs(container, nodes)):
-                    yield chunk
+                try:
+                    async for chunk in read(container.id, _holder_of_logs(container, nodes)):
+                        yield chunk
+                except UnreachableError as error:
+                    missing[container.id] = str(error)
+                    continue
+                missing.pop(container.id, None)
                 if ended:
                     drained.add(container.id)
         if over or not follow:
+            if missing:
+                first = next(iter(missing.values()))
+                raise LogsMissingError(f"the logs of {count_of(len(missing), 'container')} cannot be had: {first}")
             return
         await asyncio.sleep(_FOLLOW_S)
 
@@ -62,4 +72,4 @@ def _holder_of_logs(container: ContainerReport, nodes: list[NodeId]) -> NodeId:
     for node in nodes:
         if node.host == container.node.host:
             return node
-    raise UnreachableError(f"the logs of {container.id} are on {container.node.host}, where no node is running")
+    raise UnreachableError(f"those of {container.id} are on {container.node.host}, where no node is running")
