@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from mohair.config import discovery
+from mohair.config.access import AccessSettings, read_access
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
@@ -42,6 +43,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     """`ports` has those that were asked for, by the key of their address; 0 is any free one."""
 
     manager: ManagerSettings
+    access: AccessSettings
     node: NodeSettings
     node_labels: dict[int, str]
     retention: RetentionSettings
@@ -54,7 +56,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
 
 
 def read_cluster(properties: Properties, node_count: int, allocations: str | Element | None = None) -> ClusterSettings:
-    if not 1 <= node_count <= MOST_NODES:
+    if not 0 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
     discovery.refuse_unsupported(properties)
     if properties.text(discovery.LOCAL_MARK):
@@ -63,6 +65,7 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
     manager = _manager(properties, allocations)
     return ClusterSettings(
         manager=manager,
+        access=read_access(properties),
         node=_node(properties, node_count, manager.scheduler),
         node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
         retention=_retention(properties),
@@ -77,9 +80,11 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
 
 def _manager(properties: Properties, allocations: str | Element | None) -> ManagerSettings:
     default = ManagerSettings()
+    properties.text(f"{_MANAGER}placement-constraints.handler")  # They are always on.
     attempts = properties.whole(f"{_MANAGER}am.max-attempts", default.default_attempts)
     node_expiry_ms = properties.whole("yarn.nm.liveness-monitor.expiry-interval-ms", default.node_expiry_ms)
     heartbeat_ms = properties.whole(f"{_MANAGER}nodemanagers.heartbeat-interval-ms", default.heartbeat_ms)
+    drain_s = properties.whole(f"{_MANAGER}nodemanager-graceful-decommission-timeout-secs", 3600, least=-1)
     return ManagerSettings(
         scheduler=read_scheduler(properties, allocations),
         default_attempts=attempts,
@@ -93,6 +98,12 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
         recovery_wait_ms=properties.whole(
             f"{_MANAGER}work-preserving-recovery.scheduling-wait-ms", default.recovery_wait_ms
         ),
+        most_tags=properties.whole(f"{_MANAGER}application.max-tags", default.most_tags, least=0),
+        longest_tag=properties.whole(f"{_MANAGER}application.max-tag.length", default.longest_tag),
+        most_asks=properties.whole("mohair.application.max-asks", default.most_asks),
+        drain_timeout_ms=None if drain_s < 0 else drain_s * 1000,
+        included_hosts_file=properties.text(f"{_MANAGER}nodes.include-path") or "",
+        excluded_hosts_file=properties.text(f"{_MANAGER}nodes.exclude-path") or "",
         user_groups=read_user_groups(properties),
         heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
     )
@@ -152,7 +163,7 @@ def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSetti
     memory_mib = properties.whole(f"{_NODE}resource.memory-mb", -1, least=-1)
     vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=_INT_MAX // MOST_NODES)
     if memory_mib == -1:
-        memory_mib = int(host.memory_mib() * 0.8) // node_count
+        memory_mib = int(host.memory_mib() * 0.8) // max(node_count, 1)
         memory_mib -= memory_mib % 256 if memory_mib > 1024 else 0
     own = {MEMORY: memory_mib, VCORES: max(host.cores(), 8) if vcores == -1 else vcores}
     capacity, minimum = as_resource(own | _by_type(properties, scheduler)), scheduler.minimum
@@ -203,7 +214,7 @@ def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict
             properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
         if not (address := properties.address(key, MANAGER_PORTS.get(key, 0))):
             continue
-        if address.host not in _LOOPBACK_NAMES:
+        if node_count and address.host not in _LOOPBACK_NAMES:
             warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
         if address.port and address.port in ports.values():
             raise properties.refuse(key, "and another address has that port")

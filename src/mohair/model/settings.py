@@ -52,6 +52,12 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     heartbeat_ms: int = 1000
     recovers: bool = True
     recovery_wait_ms: int = 10_000
+    most_tags: int = 10
+    longest_tag: int = 100
+    most_asks: int = 50_000
+    drain_timeout_ms: int | None = 3_600_000
+    included_hosts_file: str = ""
+    excluded_hosts_file: str = ""
     user_groups: dict[str, tuple[str, ...]] = {}  # For these users the system is not asked.
 
 
