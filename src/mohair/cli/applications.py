@@ -205,12 +205,15 @@ def nodes(conf: Path | None, as_json: bool) -> None:
             f"{node.used.get(GPU)} of {node.capacity.get(GPU)}",
             node.container_count,
             node.label,
+            node.version,
+            node.isolation,
+            " ".join(node.health.split()),
         )
         for node in reports
     ]
-    print_table(
-        [
-            ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL" * any(node.label for node in reports)),
-            *rows,
-        ]
-    )
+    table = [
+        ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL", "VERSION", "ISOLATION", "HEALTH"),
+        *rows,
+    ]
+    filled = [at for at in range(len(table[0])) if not rows or any(row[at] != "" for row in rows)]
+    print_table([[row[at] for at in filled] for row in table])

@@ -7,8 +7,10 @@ from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, Save
 from mohair.manager.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, GrantState, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
-from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError
+from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
+from mohair.model.filters import FOREVER_MS
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.queues import QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
 from mohair.scheduler.books import Placement
@@ -32,10 +34,13 @@ def submit(state: State, event: Submit) -> None:
     if event.application in state.applications:
         return  # Clients repeat the call when its answer is lost.
     claimant, refusal, submission = None, None, event.submission
+    _check_tags(state, submission.tags)
     try:
         claimant = state.scheduler.admit(event.application, event.user, event.groups, submission)
     except QueueRefusedError as error:
         refusal, submission = str(error), replace(submission, queue=error.queue or submission.queue)
+    else:
+        submission = replace(submission, lifetime_ms=_lifetime_ms(claimant.queue.spec, submission.lifetime_ms))
     app = state.applications[event.application] = Application(
         id=event.application,
         user=event.user,
@@ -43,12 +48,13 @@ def submit(state: State, event: Submit) -> None:
         unmanaged=event.submission.master is None,
         claimant=claimant,
         submitted_ms=state.now_ms,
+        node_changes_told=state.node_change_count,
     )
     if refusal:
         _abort(state, app, Trigger.FAILED, refusal)
     else:
         report = reports.application(app, state.now_ms)
-        state.effects.append(SaveSubmission(report, event.submission, reports.standing(app)))
+        state.effects.append(SaveSubmission(report, submission, reports.standing(app)))
 
 
 def accept(state: State, event: SubmissionSaved) -> None:
@@ -68,7 +74,7 @@ def accept(state: State, event: SubmissionSaved) -> None:
 def begin(state: State, app: Application) -> None:
     APPLICATION.advance(app, Trigger.SAVED)
     if app.submission.lifetime_ms:
-        app.expires_ms = state.now_ms + app.submission.lifetime_ms
+        app.expires_ms = min(app.submitted_ms + app.submission.lifetime_ms, FOREVER_MS)
     set_deadlines(state, app, not_before_ms=state.now_ms + app.submission.start_timeout_ms)
     _start_attempt(state, app)
 
@@ -248,6 +254,20 @@ def _record(state: State, app: Application) -> None:
     retired = app.attempts[-1].state.ended if app.attempts else app.state.ended
     report, standing = reports.application(app, state.now_ms), None if retired else reports.standing(app)
     state.effects.append(RecordApplication(report, reports.attempts(app), standing))
+
+
+def _check_tags(state: State, tags: tuple[str, ...]) -> None:
+    if len(tags) > state.settings.most_tags:
+        raise YarnError(f"Too many applicationTags, a maximum of only {state.settings.most_tags} are allowed!")
+    for tag in tags:
+        if len(tag) > (longest := state.settings.longest_tag):
+            raise YarnError(f"Tag {tag[:200]} is too long, maximum allowed length of a tag is {longest}")
+        if not (tag.isascii() and tag.isprintable()):
+            raise YarnError(f"A tag can only have ASCII characters! Invalid tag - {tag!r}")
+
+
+def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
+    return min(asked_ms, queue.longest_lifetime_ms or asked_ms) if asked_ms else queue.default_lifetime_ms
 
 
 def _start_attempt(state: State, app: Application) -> None:

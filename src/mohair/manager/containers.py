@@ -65,6 +65,8 @@ def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> Non
     placement = grant.placement
     if grant.state is GrantState.ACQUIRED and state.settings.grant_expiry_ms < NEVER_MS:
         state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
+    if grant.confirmed:
+        state.cancel_alarm(Deadline.GROWTH_UNUSED, grant.id)
     CONTAINER.advance(grant, trigger)
     del app.grants[grant.id], state.nodes[placement.host.id].grants[grant.id]
     state.scheduler.release(placement)

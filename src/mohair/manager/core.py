@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mohair.manager import applications, changes, containers, events, masters, nodes, preemption, recovery
+from mohair.manager import (
+    applications,
+    changes,
+    containers,
+    events,
+    masters,
+    nodes,
+    preemption,
+    recovery,
+    resizing,
+    roster,
+)
 from mohair.manager.effects import Effect, WakeAt
 from mohair.manager.state import Deadline, State
 from mohair.model.settings import ManagerSettings
@@ -13,6 +24,8 @@ Answer = TypeVar("Answer")
 _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
     Deadline.MASTER_SILENT: applications.master_silent,
     Deadline.GRANT_UNUSED: applications.grant_unused,
+    Deadline.GROWTH_UNUSED: resizing.growth_unused,
+    Deadline.DRAIN: lambda state, node: nodes.conform(state, state.nodes[node]),
     Deadline.NOT_STARTED: applications.not_started,
     Deadline.LIFETIME: applications.outlived,
     Deadline.OVERRAN: applications.overran,
@@ -43,6 +56,8 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.Move: changes.move,
     events.SetPriority: changes.set_priority,
     events.SetLifetime: changes.set_lifetime,
+    events.FailAttempt: changes.fail_attempt,
+    events.SignalContainer: changes.signal,
     events.MasterLaunched: applications.master_launched,
     events.RegisterMaster: masters.register,
     events.Allocate: masters.allocate,
@@ -51,6 +66,14 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.NodeHeartbeat: nodes.heartbeat,
     events.WorkersDone: containers.done,
     events.NodeLeft: nodes.leave,
+    events.RestoreRoster: roster.restore,
+    events.AddLabels: roster.add_labels,
+    events.RemoveLabels: roster.remove_labels,
+    events.AssignLabels: roster.assign_labels,
+    events.DrainNodes: roster.drain,
+    events.UndrainNodes: roster.undrain,
+    events.HostsListed: roster.take_host_lists,
+    events.CutDrainsShort: roster.cut_drains_short,
     events.Reconfigure: lambda state, event: state.scheduler.reconfigure(event.settings),
     events.Tick: _tick,
     events.ClockJumped: _clock_jumped,
@@ -80,6 +103,8 @@ class Manager:
         for placement in state.scheduler.place():
             applications.placed(state, placement)
             state.preemption_settled = False
+        if state.scheduler.grown:
+            resizing.note_growth(state)
         if state.scheduler.wake_ms is not None:
             state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
         if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:

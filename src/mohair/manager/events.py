@@ -5,9 +5,11 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from mohair.model.constraints import Constraint
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.records import Allocation, FinalStatus, Registration
-from mohair.model.requests import Ask, Submission
+from mohair.model.records import Allocation, Container, FinalStatus, NodeReport, Registration, Signal
+from mohair.model.requests import Ask, Resize, ResizeKind, ResizeRefusal, Submission
+from mohair.model.roster import HostLists, Roster
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import NodeBeat, NodeHello, NodeOrders
@@ -83,6 +85,19 @@ class SetLifetime(Event[int], frozen=True):
     groups: tuple[str, ...] = ()
 
 
+class FailAttempt(Event[None], frozen=True):
+    attempt: AttemptId
+    user: str
+    groups: tuple[str, ...] = ()
+
+
+class SignalContainer(Event[None], frozen=True):
+    container: ContainerId
+    signal: Signal
+    user: str
+    groups: tuple[str, ...] = ()
+
+
 class Reconfigure(Event[None], frozen=True):
     settings: SchedulerSettings
 
@@ -93,13 +108,17 @@ class MasterLaunched(Event[None], frozen=True):
 
 
 class RegisterMaster(Event[Registration], frozen=True):
-    """`held` comes from a Mohair master that had registered with an earlier manager."""
+    """`held` comes from a Mohair master that had registered with an earlier manager.
+
+    Each of `constraints` holds for the scheduling requests that have its tag and no other.
+    """
 
     attempt: AttemptId
     host: str = ""
     rpc_port: int = -1
     tracking_url: str = ""
     held: Mapping[ContainerId, NodeId] | None = None
+    constraints: dict[str, Constraint] = {}
 
 
 class AllocateAnswer(Struct, frozen=True):
@@ -109,6 +128,9 @@ class AllocateAnswer(Struct, frozen=True):
     allocation: Allocation
     new_nodes: tuple[NodeId, ...] = ()
     issued_ms: int = 0
+    resized: tuple[tuple[ResizeKind, Container], ...] = ()
+    refused_resizes: tuple[ResizeRefusal, ...] = ()
+    changed_nodes: tuple[NodeReport, ...] = ()
 
 
 class Allocate(Event[AllocateAnswer], frozen=True):
@@ -121,6 +143,7 @@ class Allocate(Event[AllocateAnswer], frozen=True):
     blacklist_removed: tuple[str, ...] = ()
     tracking_url: str = ""
     wants_headroom: bool = True
+    resizes: tuple[Resize, ...] = ()
 
 
 class FinishMaster(Event[None], frozen=True):
@@ -146,6 +169,54 @@ class WorkersDone(Event[None], frozen=True):
 
 class NodeLeft(Event[None], frozen=True):
     node: NodeId
+
+
+class RestoreRoster(Event[None], frozen=True):
+    """After each of the events that follow, the shell is to save `State.roster`. This one brings it back."""
+
+    roster: Roster
+
+
+class AddLabels(Event[None], frozen=True):
+    """With whether each is exclusive."""
+
+    labels: dict[str, bool]
+
+
+class RemoveLabels(Event[None], frozen=True):
+    labels: tuple[str, ...]
+
+
+class AssignLabels(Event[None], frozen=True):
+    """By the name of a node. An empty label is none."""
+
+    labels: dict[str, str]
+    only_known_nodes: bool = False
+
+
+class DrainNodes(Event[tuple[NodeId, ...]], frozen=True):
+    """Answered with the nodes that have those names."""
+
+    names: tuple[str, ...]
+    timeout_ms: int | None
+    reason: str = ""
+
+
+class UndrainNodes(Event[tuple[NodeId, ...]], frozen=True):
+    names: tuple[str, ...]
+
+
+class HostsListed(Event[None], frozen=True):
+    """The files of hosts have been read. A host's own timeout counts only if this is done `gracefully`."""
+
+    lists: HostLists
+    timeout_ms: int | None = 0
+    gracefully: bool = False
+    starting: bool = False
+
+
+class CutDrainsShort(Event[None], frozen=True):
+    pass
 
 
 class Tick(Event[None], frozen=True):

@@ -33,6 +33,9 @@ class Trigger(StrEnum):
     FELL_SILENT = auto()
     CHANGED = auto()
     LEFT = auto()
+    DRAINED = auto()
+    TAKEN_BACK = auto()
+    RETIRED = auto()
 
 
 class GrantState(StrEnum):
@@ -83,7 +86,7 @@ _ATTEMPT_ENDS = {_T.MASTER_GONE: _Att.FAILED, _T.KILLED: _Att.KILLED}
 ATTEMPT = Lifecycle[AttemptState](
     {
         # An unmanaged master needs no container, and counts as launched at once.
-        _Att.SCHEDULED: {_T.MASTER_GRANTED: _Att.ALLOCATED, _T.MASTER_LAUNCHED: _Att.LAUNCHED, _T.KILLED: _Att.KILLED},
+        _Att.SCHEDULED: {_T.MASTER_GRANTED: _Att.ALLOCATED, _T.MASTER_LAUNCHED: _Att.LAUNCHED, **_ATTEMPT_ENDS},
         # A quick master registers before the node's answer to the launch arrives.
         _Att.ALLOCATED: {_T.MASTER_LAUNCHED: _Att.LAUNCHED, _T.REGISTERED: _Att.RUNNING, **_ATTEMPT_ENDS},
         _Att.LAUNCHED: {_T.REGISTERED: _Att.RUNNING, **_ATTEMPT_ENDS},
@@ -116,11 +119,19 @@ _NODE_ENDS = {_T.FELL_SILENT: NodeState.LOST, _T.CHANGED: NodeState.REBOOTED, _T
 NODE = Lifecycle[NodeState](
     {
         NodeState.NEW: {_T.REJOINED: NodeState.RUNNING, _T.FELL_SILENT: NodeState.LOST, _T.LEFT: NodeState.SHUTDOWN},
-        NodeState.RUNNING: {_T.SICKENED: NodeState.UNHEALTHY, **_NODE_ENDS},
-        NodeState.UNHEALTHY: {_T.RECOVERED: NodeState.RUNNING, **_NODE_ENDS},
+        NodeState.RUNNING: {_T.SICKENED: NodeState.UNHEALTHY, _T.DRAINED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
+        NodeState.UNHEALTHY: {_T.RECOVERED: NodeState.RUNNING, _T.DRAINED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
+        NodeState.DECOMMISSIONING: {
+            _T.TAKEN_BACK: NodeState.RUNNING,
+            _T.RETIRED: NodeState.DECOMMISSIONED,
+            **_NODE_ENDS,
+        },
     },
     ignored={
         (NodeState.RUNNING, _T.RECOVERED): "every heartbeat reports the health again",
         (NodeState.UNHEALTHY, _T.SICKENED): "every heartbeat reports the health again",
+        (NodeState.DECOMMISSIONING, _T.SICKENED): "it gets no new work either way",
+        (NodeState.DECOMMISSIONING, _T.RECOVERED): "it gets no new work either way",
+        (NodeState.DECOMMISSIONING, _T.DRAINED): "only its timeout has changed",
     },
 )

@@ -1,21 +1,25 @@
 """The three calls of an application master. The refusals keep Hadoop's words, which callers match on."""
 
 import math
+from itertools import takewhile
 
-from mohair.manager import applications, containers, recovery, reports
+from msgspec.structs import replace
+
+from mohair.manager import applications, containers, recovery, reports, resizing
 from mohair.manager.events import Allocate, AllocateAnswer, FinishMaster, RegisterMaster
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, State
+from mohair.model.constraints import Rule, all_of
 from mohair.model.errors import (
     AttemptNotFoundError,
+    InvalidBlacklistError,
     InvalidContainerReleaseError,
     InvalidMasterRequestError,
-    InvalidResourceRequestError,
     MasterNotRegisteredError,
 )
 from mohair.model.ids import AttemptId
-from mohair.model.records import Allocation, AttemptState, Registration
-from mohair.model.requests import ANYWHERE
+from mohair.model.records import Allocation, AttemptState, NodeReport, Registration
+from mohair.model.requests import ANYWHERE, Ask, ResizeRefusal
 from mohair.model.resources import NOTHING
 from mohair.model.tracking import next_response_id
 
@@ -23,17 +27,25 @@ from mohair.model.tracking import next_response_id
 def register(state: State, event: RegisterMaster) -> Registration:
     app, attempt = _live(state, event.attempt)
     assert app.claimant
-    if attempt.last_answer:
+    # An unmanaged master has no second attempt, so one that keeps its containers may take its own place.
+    again = attempt.last_answer is not None
+    if again and not (app.unmanaged and app.submission.keep_containers):
         raise InvalidMasterRequestError(f"Application Master is already registered : {app.id}")
     recovery.check_may_register(state, app, attempt)
-    ATTEMPT.advance(attempt, Trigger.REGISTERED)
-    APPLICATION.advance(app, Trigger.REGISTERED)
+    if not again:
+        ATTEMPT.advance(attempt, Trigger.REGISTERED)
+        APPLICATION.advance(app, Trigger.REGISTERED)
+    attempt.constraints = event.constraints
     _heard_from(state, attempt, event.tracking_url)
     attempt.host, attempt.rpc_port = event.host, event.rpc_port
     attempt.last_answer = AllocateAnswer(0, Allocation())
     if event.held is not None:
         recovery.reconcile(state, app, event.held)
-    inherited = [grant for grant in app.grants.values() if grant.id.attempt != attempt.id]
+    inherited = [
+        grant
+        for grant in app.grants.values()
+        if grant.id.attempt != attempt.id or (again and grant.id not in app.unfetched)
+    ]
     attempt.nodes_with_token.update(grant.placement.host.id for grant in inherited)
     applications.announce(state, app)
     return Registration(
@@ -60,13 +72,17 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
             f"Invalid responseId in AllocateRequest from application attempt: {attempt.id}, "
             f"expect responseId to be {last.response_id}, but get {event.response_id}"
         )
-    _apply(state, app, attempt, event)
+    refusals = _apply(state, app, attempt, event)
     if attempt.state.ended:  # It released its own container.
         return AllocateAnswer(next_response_id(last.response_id), Allocation())
     # Placing now lets an ask be granted in the call that makes it.
-    for placement in state.scheduler.place() if event.asks or event.releases or event.blacklist_removed else ():
-        applications.placed(state, placement)
-    attempt.last_answer = _answer(state, app, attempt, next_response_id(last.response_id), event.wants_headroom)
+    if event.asks or event.releases or event.blacklist_removed or event.resizes:
+        for placement in state.scheduler.place():
+            applications.placed(state, placement)
+        if state.scheduler.grown:
+            resizing.note_growth(state)
+    answer = _answer(state, app, attempt, next_response_id(last.response_id), event.wants_headroom)
+    attempt.last_answer = replace(answer, refused_resizes=refusals) if refusals else answer
     return attempt.last_answer
 
 
@@ -95,7 +111,7 @@ def finish(state: State, event: FinishMaster) -> None:
 def has_news(state: State, attempt_id: AttemptId) -> bool:
     """Whether `allocate` would say anything, if only that the attempt is over."""
     live = state.live_attempt(attempt_id)
-    return not live or bool(live[0].unfetched or live[0].untold or live[0].newly_warned)
+    return not live or bool(live[0].unfetched or live[0].untold or live[0].resized or live[0].newly_warned)
 
 
 def _live(state: State, attempt_id: AttemptId) -> tuple[Application, Attempt]:
@@ -110,11 +126,14 @@ def _heard_from(state: State, attempt: Attempt, tracking_url: str = "") -> None:
     attempt.tracking_url = tracking_url.strip() or attempt.tracking_url
 
 
-def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> None:
+def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> tuple[ResizeRefusal, ...]:
     assert app.claimant
-    asks = state.scheduler.check(app.claimant, event.asks) if event.asks else ()
+    if event.asks or event.blacklist_added:
+        state.scheduler.check_volume(app.claimant, event.asks, event.blacklist_added, state.settings.most_asks)
+    wanted = [_constrained(attempt, ask) for ask in event.asks] if attempt.constraints else event.asks
+    asks = state.scheduler.check(app.claimant, wanted) if wanted else ()
     if ANYWHERE in event.blacklist_added:
-        raise InvalidResourceRequestError(f"Cannot add {ANYWHERE} to the blacklist!")
+        raise InvalidBlacklistError(f"Cannot add {ANYWHERE} to the blacklist!")
     for released in event.releases:
         inherited = app.submission.keep_containers and released.application == app.id
         if released.attempt != attempt.id and not inherited:
@@ -123,7 +142,7 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
             )
     _heard_from(state, attempt, event.tracking_url)
     if attempt.state is AttemptState.FINISHING:
-        return
+        return ()
     attempt.progress = 0.0 if math.isnan(event.progress) else min(max(event.progress, 0.0), 1.0)
     if event.blacklist_added or event.blacklist_removed:
         state.scheduler.update_blacklist(app.claimant, event.blacklist_added, event.blacklist_removed)
@@ -134,6 +153,20 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
     for released in event.releases:
         if grant := app.grants.get(released):
             applications.revoke(state, grant, "Container released by application")
+    return resizing.request(state, app, event.resizes) if event.resizes else ()
+
+
+def _constrained(attempt: Attempt, ask: Ask) -> Ask:
+    """With the constraint that the master registered for its tag."""
+    if ask.rule and len(ask.rule.tags) == 1 and (registered := attempt.constraints.get(ask.rule.tags[0])):
+        return replace(ask, rule=Rule(ask.rule.tags, all_of(ask.rule.constraint, registered)))
+    return ask
+
+
+def _changed_nodes(state: State, app: Application) -> tuple[NodeReport, ...]:
+    told, app.node_changes_told = app.node_changes_told, state.node_change_count
+    news = takewhile(lambda change: change[1] > told, reversed(state.node_changes.items()))
+    return tuple(reports.node(state, state.nodes[node]) for node, _ in news)
 
 
 def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
@@ -156,4 +189,6 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
         headroom=state.scheduler.headroom(app.claimant) if with_headroom else NOTHING,
         node_count=len(state.scheduler.tree.hosts),
     )
-    return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms)
+    resized = resizing.hand_over(state, app) if app.resized else ()
+    nodes = _changed_nodes(state, app) if app.node_changes_told != state.node_change_count else ()
+    return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms, resized, (), nodes)

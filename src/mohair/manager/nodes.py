@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from mohair.manager import applications, containers, recovery
-from mohair.manager.effects import RecordNode
+from mohair.manager import applications, containers, recovery, reports, resizing
+from mohair.manager.effects import Notify, RecordNode
 from mohair.manager.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.lifecycles import NODE, GrantState, Trigger
-from mohair.manager.state import Deadline, Grant, Node, State
+from mohair.manager.state import NEVER_MS, Deadline, Grant, Node, State
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
+from mohair.model.roster import entry_for, names_of
 from mohair.model.tracking import NodeAction, NodeHello, NodeOrders, next_response_id
 
 _LOST_NODE = "Container released on a *lost* node"
@@ -21,24 +22,37 @@ def join(state: State, event: NodeJoined) -> NodeOrders:
     if not minimum.fits_in(hello.capacity):
         reason = f"Node {hello.node} has {hello.capacity}, less than the minimum allocation of {minimum}"
         return NodeOrders(action=NodeAction.SHUTDOWN, reason=reason)
-    node = state.nodes.get(hello.node)
-    if node and node.present and (node.capacity, node.rack, node.label) == (hello.capacity, hello.rack, hello.label):
+    node, drain = state.nodes.get(hello.node), entry_for(state.roster.drains, hello.node)
+    if drain and node and node.state is NodeState.DECOMMISSIONED:
+        return _dismissal(node)
+    if state.included_hosts and not drain and state.included_hosts.isdisjoint(names_of(hello.node)):
+        reason = f"{hello.node.host} is not in the file of included hosts"
+        return NodeOrders(action=NodeAction.SHUTDOWN, reason=reason)
+    if (
+        node
+        and node.present
+        and (node.capacity, node.rack, node.own_label) == (hello.capacity, hello.rack, hello.label)
+    ):
         node.http_port, node.last_orders = hello.http_port, NodeOrders()
         listed = {status.id for status in hello.statuses}
         running = [grant for grant in node.grants.values() if grant.state is GrantState.RUNNING]
         _revoke(state, node, [grant for grant in running if grant.id not in listed])
     else:
         node = _enter(state, hello, node)
+    node.version, node.isolation = hello.version, hello.isolation
     state.effects.append(RecordNode(node.id, replace(hello, statuses=(), applications=(), residents=())))
     _heard_from(state, node, hello.statuses)
     for app_id in hello.applications:
         applications.note_files(state, node.id, app_id)
-    return NodeOrders()
+    conform(state, node)
+    return NodeOrders() if node.present else _dismissal(node)
 
 
 def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
     beat = event.beat
     node = state.nodes.get(beat.node)
+    if node and node.drain and node.state is NodeState.DECOMMISSIONED:
+        return _dismissal(node)
     if not node or not node.present:
         return NodeOrders(action=NodeAction.RESYNC, reason=f"Node {beat.node} is not registered")
     last = node.last_orders
@@ -51,14 +65,22 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
         return NodeOrders(action=NodeAction.RESYNC, reason=reason)
     _heard_from(state, node, beat.statuses)
     _update_health(state, node, beat.healthy, beat.health)
+    if node.drain:
+        conform(state, node)
+        if not node.present:
+            return _dismissal(node)
+    resized = (node.grants[each] for each in node.to_resize if each in node.grants)
     node.last_orders = NodeOrders(
         response_id=next_response_id(last.response_id),
         kill=tuple(node.to_kill),
         acknowledged=tuple(node.acknowledged),
         ended_applications=tuple(node.ended_applications),
+        signals=tuple(node.to_signal),
+        resized=tuple(reports.container(state, grant) for grant in resized) if node.to_resize else (),
         interval_ms=state.settings.heartbeat_ms,
     )
     node.to_kill, node.acknowledged, node.ended_applications = {}, {}, {}
+    node.to_signal, node.to_resize = {}, {}
     return node.last_orders
 
 
@@ -71,10 +93,39 @@ def node_silent(state: State, node_id: NodeId) -> None:
     _lose(state, state.nodes[node_id], Trigger.FELL_SILENT)
 
 
+def conform(state: State, node: Node) -> None:
+    """Gives it the label that the roster has for it, and starts, ends or undoes its drain."""
+    scheduler = state.scheduler
+    if node.label != (label := _label_for(state, node)):
+        node.label = label
+        if node.id in scheduler.tree.hosts:
+            scheduler.relabel_node(node.id, label)
+    before, node.drain = node.drain, entry_for(state.roster.drains, node.id)
+    if node.drain and node.present:
+        if NODE.advance(node, Trigger.DRAINED) and node.id in scheduler.tree.hosts:
+            scheduler.drain_node(node.id)
+        if node.drain != before:
+            _note_change(state, node)
+        _retire_if_drained(state, node)
+    elif node.state is NodeState.DECOMMISSIONING:
+        NODE.advance(node, Trigger.TAKEN_BACK)
+        state.cancel_alarm(Deadline.DRAIN, node.id)
+        if node.id in scheduler.tree.hosts:
+            scheduler.reopen_node(node.id)
+        else:
+            scheduler.add_node(node.id, node.rack, node.capacity, node.label)
+        _note_change(state, node)
+        _update_health(state, node, node.healthy, node.health)
+
+
 def has_orders(state: State, node_id: NodeId) -> bool:
     """Whether the node has anything to do that should not wait for its next beat."""
     node = state.nodes.get(node_id)
-    return not node or not node.present or bool(node.to_kill or node.ended_applications)
+    return (
+        not node
+        or not node.present
+        or bool(node.to_kill or node.ended_applications or node.to_signal or node.to_resize)
+    )
 
 
 def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
@@ -91,6 +142,8 @@ def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -
             applications.container_ended(state, grant, replace(status, size=grant.placement.size), Trigger.EXITED)
         elif grant:
             containers.mark_running(state, grant)
+            if grant.version:
+                resizing.seen(state, grant, status.size)
         else:
             if ended:
                 stale.append(status.id)
@@ -114,8 +167,9 @@ def _enter(state: State, hello: NodeHello, before: Node | None) -> Node:
         state.scheduler.remove_node(node.id)
     elif before:
         _lose(state, before, Trigger.CHANGED)
-    state.nodes[node.id] = node
+    state.nodes[node.id], node.label = node, _label_for(state, node)
     state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
+    _note_change(state, node)
     if is_first:
         recovery.take_over(state, node, hello)
         recovery.give_up_on(state, node)
@@ -135,22 +189,53 @@ def _acknowledge(state: State, node: Node, ended: list[ContainerId]) -> None:
 
 
 def _update_health(state: State, node: Node, healthy: bool, health: str) -> None:
-    node.health = health
+    node.healthy, node.health = healthy, health
     if not NODE.advance(node, Trigger.RECOVERED if healthy else Trigger.SICKENED):
         return
+    _note_change(state, node)
     if healthy:
         state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     else:
         _withdraw(state, node)
 
 
+def _label_for(state: State, node: Node) -> str:
+    assigned = entry_for(state.roster.assigned, node.id)
+    return node.own_label if assigned is None else assigned
+
+
+def _retire_if_drained(state: State, node: Node) -> None:
+    """An application that has run on it may still need its files, such as the output of a map."""
+    assert node.drain
+    busy = node.grants or any(node.id in app.nodes_used for app in state.applications.values())
+    timeout_ms = node.drain.timeout_ms
+    left_ms = NEVER_MS if timeout_ms is None else node.drain.began_ms + timeout_ms - state.now_ms
+    if busy and left_ms > 0:
+        state.set_alarm(Deadline.DRAIN, node.id, left_ms)
+    else:
+        _lose(state, node, Trigger.RETIRED)
+        state.effects.append(Notify(node.id))
+
+
+def _dismissal(node: Node) -> NodeOrders:
+    reason = f": {node.drain.reason}" if node.drain and node.drain.reason else ""
+    return NodeOrders(action=NodeAction.SHUTDOWN, reason=f"Node {node.id} is decommissioned{reason}")
+
+
+def _note_change(state: State, node: Node) -> None:
+    state.node_change_count += 1
+    state.node_changes.pop(node.id, None)
+    state.node_changes[node.id] = state.node_change_count
+
+
 def _lose(state: State, node: Node, trigger: Trigger) -> None:
-    usable = node.state in (NodeState.NEW, NodeState.RUNNING)
     if NODE.advance(node, trigger):
         state.cancel_alarm(Deadline.NODE_SILENT, node.id)
+        state.cancel_alarm(Deadline.DRAIN, node.id)
+        _note_change(state, node)
         state.effects.append(RecordNode(node.id, None))
         recovery.give_up_on(state, node, _LOST_NODE)
-        if usable:
+        if node.id in state.scheduler.tree.hosts:
             _withdraw(state, node)
 
 

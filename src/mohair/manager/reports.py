@@ -17,6 +17,15 @@ from mohair.model.resources import NOTHING
 from mohair.model.saved import Standing
 from mohair.model.tracking import GANG_TAG
 from mohair.model.units import format_ms
+from mohair.scheduler.books import Claimant
+
+_ABSENCES = {
+    NodeState.UNHEALTHY: "unhealthy",
+    NodeState.LOST: "lost",
+    NodeState.DECOMMISSIONING: "draining",
+    NodeState.DECOMMISSIONED: "decommissioned",
+}
+_NAMED = 3
 
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
@@ -59,7 +68,7 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
 def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     """The report of one that is waiting says why. That is worked out only here, when someone asks."""
     report = application(app, now_ms)
-    if app.state.ended or not app.claimant or not (app.claimant.demands or not app.claimant.admitted):
+    if app.state.ended or not app.claimant or not _is_waiting(state, app.claimant):
         return report
     if state.recovering:
         return replace(report, diagnostics=_recovering(state))
@@ -69,6 +78,10 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
         report,
         diagnostics=f"Waiting for a node: there are no usable nodes.{_absent_nodes(state)} It starts when there is.",
     )
+
+
+def _is_waiting(state: State, claimant: Claimant) -> bool:
+    return bool(claimant.demands) or not claimant.admitted or state.scheduler.is_growing(claimant)
 
 
 def _recovering(state: State) -> str:
@@ -82,14 +95,25 @@ def _recovering(state: State) -> str:
 def _absent_nodes(state: State) -> str:
     if late := next((each for each in state.awaited_nodes if state.nodes[each].state is NodeState.NEW), None):
         return f" The node {late} has not come back since the manager restarted."
-    if len(state.nodes) == len(state.scheduler.tree.hosts):
+    if len(state.nodes) == len(state.scheduler.tree.hosts) and not state.roster.drains:
         return ""
-    absent = [node for node in state.nodes.values() if node.state in (NodeState.UNHEALTHY, NodeState.LOST)]
-    if not absent:
-        return ""
-    first = absent[0]
-    others = f", and {len(absent) - 1} more cannot be used" if absent[1:] else ""
-    return f" The node {first.id} is {first.state.lower()}{f' ({first.health})' if first.health else ''}{others}."
+    absent = [node for node in state.nodes.values() if node.state in _ABSENCES]
+    named = "".join(
+        f" The node {node.id} is {_ABSENCES[node.state]}{f' ({cause})' if (cause := _cause(state, node)) else ''}."
+        for node in absent[:_NAMED]
+    )
+    return named + (f" {len(absent) - _NAMED} more cannot be used." if absent[_NAMED:] else "")
+
+
+def _cause(state: State, node: Node) -> str:
+    """Why it is out of use, or else what its last health check said."""
+    if node.state is NodeState.LOST:
+        return f"silent for over {format_ms(state.settings.node_expiry_ms)}"
+    if not node.drain or node.state not in (NodeState.DECOMMISSIONING, NodeState.DECOMMISSIONED):
+        return node.health
+    timeout_ms = node.drain.timeout_ms if node.present else None
+    limit = f"for at most {format_ms(timeout_ms)}" if timeout_ms else ""
+    return "; ".join(filter(None, (node.drain.reason, limit, node.health if node.present else "")))
 
 
 def standing(app: Application) -> Standing:
@@ -129,7 +153,11 @@ def _attempt(attempt: Attempt) -> AttemptReport:
 def container(state: State, grant: Grant) -> Container:
     placement = grant.placement
     address = _http_address(state.nodes[placement.host.id])
-    tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",) if placement.gang else ()
+    tags: tuple[str, ...] = (
+        (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",) if placement.gang else ()
+    )
+    if placement.demand.rule:
+        tags = placement.demand.rule.tags
     return Container(grant.id, placement.host.id, placement.size, placement.key, grant.version, address, tags=tags)
 
 
@@ -153,6 +181,7 @@ def container_report(state: State, grant: Grant, end: ContainerStatus | None = N
 
 def node(state: State, node: Node) -> NodeReport:
     host = state.scheduler.tree.hosts.get(node.id)
+    timeout_ms = node.drain.timeout_ms if node.drain and node.present else None
     return NodeReport(
         id=node.id,
         state=node.state,
@@ -162,7 +191,10 @@ def node(state: State, node: Node) -> NodeReport:
         used=host.capacity - host.free if host else NOTHING,
         container_count=len(node.grants),
         http_address=_http_address(node),
-        health=node.health,
+        health=_cause(state, node),
+        version=node.version,
+        isolation=node.isolation,
+        drain_timeout_s=None if timeout_ms is None else timeout_ms // 1000,
         health_reported_ms=node.seen_ms,
     )
 

@@ -13,10 +13,20 @@ from mohair.manager.alarms import Alarms
 from mohair.manager.effects import Effect
 from mohair.manager.events import AllocateAnswer
 from mohair.manager.lifecycles import GrantState
+from mohair.model.constraints import Constraint
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.records import ApplicationState, AttemptState, ContainerStatus, FinalStatus, NodeState, Preempted
-from mohair.model.requests import Submission
+from mohair.model.records import (
+    ApplicationState,
+    AttemptState,
+    ContainerStatus,
+    FinalStatus,
+    NodeState,
+    Preempted,
+    Signal,
+)
+from mohair.model.requests import ResizeKind, Submission
 from mohair.model.resources import Resource
+from mohair.model.roster import Drain, Roster
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello, NodeOrders
 from mohair.scheduler.books import Claimant, Placement
@@ -29,6 +39,8 @@ class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     MASTER_SILENT = auto()
     NODE_SILENT = auto()
     GRANT_UNUSED = auto()
+    GROWTH_UNUSED = auto()
+    DRAIN = auto()
     NOT_STARTED = auto()
     LIFETIME = auto()
     OVERRAN = auto()
@@ -43,7 +55,7 @@ Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
 class Grant(Struct, eq=False):
     """A live container. It belongs to the application, not the attempt, which it may outlive.
 
-    Its size is its placement's, so a new size is a new placement and a higher `version`.
+    Its size is its placement's. Until its node has taken up an increase, `confirmed` is the size to go back to.
     """
 
     id: ContainerId
@@ -51,6 +63,7 @@ class Grant(Struct, eq=False):
     created_ms: int
     state: GrantState = GrantState.ALLOCATED
     version: int = 0
+    confirmed: Resource | None = None
 
 
 class Attempt(Struct, eq=False):
@@ -70,6 +83,7 @@ class Attempt(Struct, eq=False):
     containers_made: int = 0
     last_answer: AllocateAnswer | None = None  # None until the master registers.
     nodes_with_token: set[NodeId] = set()
+    constraints: dict[str, Constraint] = {}
 
 
 class Application(Struct, eq=False, kw_only=True):
@@ -94,6 +108,8 @@ class Application(Struct, eq=False, kw_only=True):
     untold: list[tuple[NodeId, ContainerStatus]] = []
     # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
     told: list[tuple[NodeId, ContainerStatus]] = []
+    resized: dict[ContainerId, ResizeKind] = {}
+    node_changes_told: int = 0
     warned: tuple[ContainerId, ...] = ()
     newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
@@ -113,9 +129,10 @@ class Application(Struct, eq=False, kw_only=True):
 
 
 class Node(Struct, eq=False, kw_only=True):
-    """The scheduler has the node exactly while it is NEW or RUNNING. The last three wait for its next beat.
+    """The scheduler has the node while it is NEW or RUNNING, and while it drains unless it was unhealthy before.
 
-    `expected` are the containers that a NEW one is thought to have.
+    `label` is its `own_label` unless the roster gives it one. `expected` are the containers that a NEW one is
+    thought to have. The fields after that wait for its next beat.
     """
 
     id: NodeId
@@ -125,11 +142,18 @@ class Node(Struct, eq=False, kw_only=True):
     label: str
     seen_ms: int
     state: NodeState = NodeState.RUNNING
+    own_label: str = ""
+    version: str = ""
+    isolation: str = ""
+    healthy: bool = True
     health: str = ""
+    drain: Drain | None = None
     last_orders: NodeOrders = NodeOrders()
     grants: dict[ContainerId, Grant] = {}
     expected: dict[ContainerId, None] = {}
     to_kill: dict[ContainerId, None] = {}
+    to_signal: dict[tuple[ContainerId, Signal], None] = {}
+    to_resize: dict[ContainerId, None] = {}
     acknowledged: dict[ContainerId, None] = {}
     ended_applications: dict[ApplicationId, None] = {}
 
@@ -141,13 +165,14 @@ class Node(Struct, eq=False, kw_only=True):
             capacity=hello.capacity,
             rack=hello.rack,
             label=hello.label,
+            own_label=hello.label,
             seen_ms=now_ms,
             state=state,
         )
 
     @property
     def present(self) -> bool:
-        return self.state in (NodeState.RUNNING, NodeState.UNHEALTHY)
+        return self.state in (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
 
 
 class State:
@@ -168,6 +193,11 @@ class State:
         self.awaited_masters: list[Attempt] = []
         self.ids_issued = 0
         self.nodes: dict[NodeId, Node] = {}
+        self.roster = Roster()
+        self.included_hosts: frozenset[str] = frozenset()
+        # The number of each node's last change of state, in order. Masters are told those that they have not seen.
+        self.node_changes: dict[NodeId, int] = {}
+        self.node_change_count = 0
         self.warned_applications: list[Application] = []
         self.preemption_settled = False
         self.now_ms = started_ms

@@ -87,6 +87,14 @@ class InvalidLabelError(InvalidResourceRequestError):
     """The node label does not exist, or the queue may not use it."""
 
 
+class InvalidBlacklistError(InvalidResourceRequestError):
+    """The blacklist would leave no node at all."""
+
+
+class FeatureOffError(YarnError):
+    """The call belongs to a part of Hadoop that is off by default, and that Mohair lacks."""
+
+
 class InvalidContainerReleaseError(YarnError):
     """The container belongs to another attempt."""
 

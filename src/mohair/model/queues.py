@@ -56,6 +56,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
 
     A parent may have no children yet. A `dynamic` queue was made by a placement rule.
     `barred_resources` are the named ones whose maximum allocation is zero, which a `Resource` cannot say.
+    The lifetimes are those of its applications, and zero is no limit.
     """
 
     path: str
@@ -68,6 +69,8 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
     max_running_apps: int | None = None
     maximum_allocation: Resource | None = None
     barred_resources: frozenset[str] = frozenset()
+    default_lifetime_ms: int = 0
+    longest_lifetime_ms: int = 0
 
     @property
     def name(self) -> str:

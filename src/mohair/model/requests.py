@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from mohair.model.constraints import Rule
+from mohair.model.ids import ContainerId
 from mohair.model.resources import Resource
 
 ANYWHERE = "*"
@@ -31,6 +33,7 @@ class Ask(Struct, frozen=True):
     count. A row that does not `relax_locality` is served only through the narrower rows within it.
 
     The asks with one `gang` in their keys are granted together, and those that `spread` one to a node.
+    One with a `rule` is what Hadoop calls a scheduling request, and has only the row for `*`.
     """
 
     key: AskKey
@@ -40,6 +43,32 @@ class Ask(Struct, frozen=True):
     relax_locality: bool = True
     label: str = ""
     spread: bool = False
+    rule: Rule | None = None
+
+
+class ResizeKind(StrEnum):
+    INCREASE_RESOURCE = "INCREASE_RESOURCE"
+    DECREASE_RESOURCE = "DECREASE_RESOURCE"
+    PROMOTE_EXECUTION_TYPE = "PROMOTE_EXECUTION_TYPE"
+    DEMOTE_EXECUTION_TYPE = "DEMOTE_EXECUTION_TYPE"
+
+
+class Resize(Struct, frozen=True):
+    """`version` is the container's, as the master knows it."""
+
+    container: ContainerId
+    version: int
+    kind: ResizeKind
+    size: Resource | None
+    execution_type: ExecutionType | None = None
+
+
+class ResizeRefusal(Struct, frozen=True):
+    """`version` is the container's present one, or -1 if there is no such container."""
+
+    request: Resize
+    reason: str
+    version: int
 
 
 class FileKind(StrEnum):
@@ -104,7 +133,8 @@ class Launch(Struct, frozen=True):
 class Submission(Struct, frozen=True, kw_only=True):
     """An application. Without a `master` to launch it is unmanaged: the submitter acts as its master.
 
-    Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times.
+    Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times. `master_places`
+    are the rows of the master's own ask: each a location, and whether it relaxes locality.
     Hadoop ignores the last five fields:
 
     worker_size: the largest container that the master will ask for. The manager keeps room for one
@@ -125,6 +155,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     priority: int | None = None
     label: str = ""
     master_label: str = ""
+    master_places: tuple[tuple[str, bool], ...] = ()
     max_attempts: int = 0
     failure_window_ms: int = 0
     keep_containers: bool = False

@@ -7,6 +7,10 @@ from mohair.model.errors import InputError
 
 MIB = 1 << 20
 
+# Hadoop's units for named resources, each in trillionths so that all are whole.
+RESOURCE_UNITS: dict[str, int] = {unit: 1000**power for power, unit in enumerate([*"pnum", "", *"kMGTP"])}
+RESOURCE_UNITS |= {f"{unit}i": 1024**power * 1000**4 for power, unit in enumerate("KMGTP", 1)}
+
 _NUMBER = r"(\d{1,12}(?:\.\d{1,9})?|\.\d{1,9})"
 _MIB_PER_UNIT = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024 * 1024}
 _MS_PER_UNIT = {"ms": 1, "s": 1000, "sec": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}

@@ -11,8 +11,9 @@ from mohair.model.errors import InvalidLabelError, InvalidResourceRequestError, 
 from mohair.model.ids import ApplicationId
 from mohair.model.queues import Applicant
 from mohair.model.requests import ANYWHERE, Ask, Submission
+from mohair.model.resources import Resource
 from mohair.scheduler import feasibility
-from mohair.scheduler.books import Claimant, Queue
+from mohair.scheduler.books import Claimant, Demand, Queue
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 
 
@@ -58,6 +59,8 @@ class Admission:
             priority=policy.priority(queue, submission.priority),
             master_size=sizing.normalize(submission.master_size, limit) if submission.master else None,
             master_label=self._label(queue, submission.master_label) if submission.master_label else label,
+            master_places=submission.master_places,
+            tags=submission.tags,
             label=label,
             first_gang=tagged_gang(submission.tags),
             timeout_ms=submission.timeout_ms,
@@ -137,6 +140,10 @@ class Admission:
                 normalize(ask.size, limit, self._ledger.policy.rounds_past_queue_maximum),
                 self._label(claimant.queue, ask.label) if ask.label else claimant.label,
             )
+            if (known := claimant.demands.get(ask.key)) and (ask.rule or known.rule):
+                _check_revision(known, ask, size)
+            if ask.rule and claimant.first_gang:
+                raise InvalidResourceRequestError(f"The workers of a {TAGGED_GANG} cannot be scheduling requests")
             checked.append(ask if size == ask.size and label == ask.label else replace(ask, size=size, label=label))
         if claimant.first_gang or any(ask.key.gang for ask in checked):
             feasibility.check_gangs(self._ledger, claimant, checked)
@@ -229,9 +236,17 @@ class Admission:
             raise InvalidLabelError(
                 f"Invalid resource request, queue={queue.spec.name} doesn't have permission to access {label!r}"
             )
-        if label not in self._tree.partitions:
+        if label not in self._tree.partitions or label in self._tree.dropped_labels:
             raise InvalidLabelError(f"Invalid label resource request, cluster do not contain the label {label!r}")
         return label
+
+
+def _check_revision(known: Demand, ask: Ask, size: Resource) -> None:
+    if (known.rule, known.size) != (ask.rule, size):
+        raise YarnError(
+            f"Invalid updated SchedulingRequest: one with priority {ask.key.priority} and allocation id "
+            f"{ask.key.allocation_id} is pending, and only its count may change. Cancel it, or use another id"
+        )
 
 
 def may_submit(queue: Queue, user: str, groups: tuple[str, ...]) -> bool:

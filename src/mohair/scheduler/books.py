@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
+from mohair.model.constraints import Rule
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import QueueSpec
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.census import Census
 from mohair.scheduler.ranking import Ranking
 from mohair.scheduler.sizing import UNLIMITED
 
@@ -124,6 +126,7 @@ class Queue(_Entry, eq=False, kw_only=True):
 class Partition(_Entry, eq=False, kw_only=True):
     label: str
     hosts: Hosts
+    census: Census  # One for all partitions, since a rack may be in several.
     gangs: dict[Gang, None] = {}  # Longest waiting first.
     alike: dict[object, dict[Gang, None]] = {}  # The same, by `Gang.likeness`.
     turn: Turn | None = None
@@ -139,6 +142,7 @@ class Host(_Entry, eq=False, kw_only=True):
     """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`.
 
     An ask may call it by either of its `names`: its host, or its host and port. While `resting` it gets no grant.
+    One that is draining has a `full_capacity`, and its `capacity` is cut to what is in use.
     """
 
     id: NodeId
@@ -155,6 +159,7 @@ class Host(_Entry, eq=False, kw_only=True):
     placements: dict[Placement, None] = {}
     hold: Placement | None = None
     resting: bool = False
+    full_capacity: Resource | None = None
 
     @property
     def free(self) -> Resource:
@@ -174,6 +179,7 @@ class Demand(_Entry, eq=False):
     preferred: dict[str, int] = {}  # Host or rack name, and how many are still wanted there.
     closed: set[str] = set()  # The racks, or `*`, whose rows do not relax locality.
     holds: dict[Placement, None] = {}
+    rule: Rule | None = None
 
     def locate(self, ask: Ask) -> None:
         if ask.location != ANYWHERE and ask.count > 0:
@@ -189,10 +195,12 @@ class Demand(_Entry, eq=False):
         return host.names[0] in self.preferred or host.names[1] in self.preferred
 
     def permits(self, host: Host) -> bool:
-        """Whether strict locality and the blacklist leave it this host."""
+        """Whether strict locality, the blacklist and its constraint leave it this host."""
         rack, blacklist = host.rack, self.seat.claimant.blacklist
-        if blacklist and not blacklist.isdisjoint((*host.names, rack)):
+        if host.full_capacity or (blacklist and not blacklist.isdisjoint((*host.names, rack))):
             return False
+        if self.rule:
+            return self.seat.share.partition.census.allows(self.rule.constraint, self.seat.claimant, host)
         return (
             not self.closed
             or self.names(host)
@@ -252,6 +260,7 @@ class Claimant(_Entry, eq=False, kw_only=True):
 
     `promise` is a size and a count of workers that its master must leave room for. `first_gang` is how
     many of its first workers are still to come together. `ends_ms` is known once a timed one has started.
+    `rows_bound` is never less than the rows of its asks and its blacklist.
     """
 
     id: ApplicationId
@@ -262,6 +271,8 @@ class Claimant(_Entry, eq=False, kw_only=True):
     priority: int = 0
     master_size: Resource | None = None
     master_label: str = ""
+    master_places: tuple[tuple[str, bool], ...] = ()
+    tags: tuple[str, ...] = ()
     label: str = ""
     promise: tuple[Resource, int] | None = None
     first_gang: int = 0
@@ -273,6 +284,7 @@ class Claimant(_Entry, eq=False, kw_only=True):
     seats: dict[str, Seat] = {}
     demands: dict[AskKey, Demand] = {}
     blacklist: set[str] = set()
+    rows_bound: int = 0
     master: Placement | None = None
 
     @property

@@ -72,7 +72,7 @@ def _of_demand(ledger: Ledger, turns: Turns, demand: Demand) -> Cause:
         return Cause.CLUSTER_FULL
     if not seat.share.partition.hosts.find(demand.size, 0, None):
         return Cause.FRAGMENTED
-    waits_for_host = ANYWHERE in demand.closed or (demand.preferred and ledger.wake_ms is not None)
+    waits_for_host = demand.rule or ANYWHERE in demand.closed or (demand.preferred and ledger.wake_ms is not None)
     return Cause.LOCALITY if waits_for_host else Cause.ROOM_KEPT
 
 

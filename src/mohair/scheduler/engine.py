@@ -1,12 +1,12 @@
 """The scheduler's one way in."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mohair.model.errors import InputError, YarnError
+from mohair.model.errors import InputError, InvalidResourceRequestError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
 from mohair.model.records import QueueReport
-from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
 from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
@@ -15,6 +15,7 @@ from mohair.scheduler import causes, feasibility, moving, restoring
 from mohair.scheduler.admission import Admission
 from mohair.scheduler.books import Claimant, Demand, Host, Placement, Queue
 from mohair.scheduler.fifo import Fifo
+from mohair.scheduler.growth import Growth
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption, leaves, pending
@@ -42,7 +43,8 @@ class Scheduler:
     """Tell it the time and what changed, then call `place`, which costs nothing unless that could help someone.
 
     While `paused` it places nothing, so that several asks can be made to compete. `wake_ms` is when `place`
-    should be called although nothing has changed.
+    should be called although nothing has changed. `place` adds to `grown` the containers that it has made
+    larger, each with its former size.
     """
 
     def __init__(self, settings: SchedulerSettings) -> None:
@@ -54,6 +56,10 @@ class Scheduler:
         self._turns = Turns(self._ledger)
         self._why = Why(self._ledger, self._admission, self._turns)
         self.preemption = Preemption(self._ledger)
+        self._growth = Growth(self._ledger, self._turns)
+        self.grown: list[tuple[Placement, Resource]] = []
+        self._labels: Mapping[str, bool] = {}
+        self.shared_labels = sorted(settings.shared_labels)
 
     @property
     def policy(self) -> Policy:
@@ -89,9 +95,19 @@ class Scheduler:
         self._ledger.policy = policy
         self.tree.use_sizing(Sizing(settings))
         self.tree.adopt(policy.root)
-        for host in (host for host in hosts if host.label != self._partition_for(host.node_label)):
-            self.remove_node(host.id)
-            self.add_node(host.id, host.rack, host.capacity, host.node_label)
+        self.set_labels(self._labels, ())
+        for host in hosts:
+            self.relabel_node(host.id, host.node_label)
+
+    def set_labels(self, labels: Mapping[str, bool], removed: Iterable[str]) -> None:
+        """Those that operators have added, and whether each is exclusive. They can be asked for with no node."""
+        self._labels = labels
+        self.tree.dropped_labels = (self.tree.dropped_labels | {*removed}) - labels.keys()
+        for label in labels:
+            self.tree.partition(self._partition_for(label))
+        shared = (label for label, exclusive in labels.items() if not exclusive)
+        self.shared_labels = sorted({*self.policy.settings.shared_labels, *shared})
+        self._ledger.unsettle()
 
     def add_node(self, node_id: NodeId, rack: str, capacity: Resource, label: str = NO_LABEL) -> None:
         self.tree.add_host(
@@ -114,6 +130,34 @@ class Scheduler:
         if host.hold:
             self._ledger.unhold(host.hold)
         self.tree.remove_host(host)
+
+    def relabel_node(self, node_id: NodeId, label: str) -> None:
+        """What runs on it stays, and is charged under the new label."""
+        host, ledger = self.tree.hosts[node_id], self._ledger
+        host.node_label = label
+        if host.label == self._partition_for(label):
+            return
+        for placement in host.placements:
+            ledger.charge(placement, -1)
+        self.remove_node(node_id)
+        host.label = self._partition_for(label)
+        self.tree.add_host(host)
+        for placement in host.placements:
+            placement.seat = ledger.seat(placement.claimant, host.label)
+            ledger.charge(placement, 1)
+
+    def drain_node(self, node_id: NodeId) -> None:
+        """From now on it has only the room that is in use."""
+        host = self.tree.hosts[node_id]
+        if host.hold:
+            self._ledger.unhold(host.hold)
+        host.full_capacity = host.full_capacity or host.capacity
+        self.tree.set_capacity(host, host.capacity - host.free)
+
+    def reopen_node(self, node_id: NodeId) -> None:
+        host = self.tree.hosts[node_id]
+        self.tree.set_capacity(host, host.full_capacity or host.capacity)
+        host.full_capacity = None
 
     def admit(self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission) -> Claimant:
         """Raises `QueueRefusedError` if the application is to fail, and another `YarnError` if the call is."""
@@ -169,6 +213,39 @@ class Scheduler:
         self._freshen()
         return self._admission.check_asks(claimant, asks)
 
+    def check_volume(self, claimant: Claimant, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
+        """Refuses what would leave it more than `most` rows. They are counted only when they might be so many."""
+        if (bound := claimant.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
+            rows = {(d.key, at) for d in claimant.demands.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
+            rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
+            rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
+            if (bound := len(rows) + len(claimant.blacklist.union(blacklisted))) > most:
+                raise InvalidResourceRequestError(
+                    f"{claimant.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
+                    "(mohair.application.max-asks). Give containers that are alike one ask with a count"
+                )
+        claimant.rows_bound = bound
+
+    def rounded(self, claimant: Claimant, size: Resource) -> Resource:
+        """Raises as `check` does."""
+        return self.tree.sizing.normalize(size, claimant.queue.spec, self.policy.rounds_past_queue_maximum)
+
+    def grow(self, placement: Placement, size: Resource) -> None:
+        """It replaces an earlier request, and so its present size cancels one."""
+        self._growth.wanted.pop(placement, None)
+        if size != placement.size:
+            self._growth.wanted[placement] = size
+            self._ledger.changed = True
+
+    def shrink(self, placement: Placement, size: Resource) -> None:
+        self._growth.wanted.pop(placement, None)
+        self._ledger.resize(placement, size)
+        if placement.host.full_capacity:
+            self.drain_node(placement.host.id)
+
+    def is_growing(self, claimant: Claimant) -> bool:
+        return any(placement.claimant is claimant for placement in self._growth.wanted)
+
     def update(self, claimant: Claimant, asks: Iterable[Ask]) -> None:
         self._ledger.update(claimant, asks)
 
@@ -190,9 +267,15 @@ class Scheduler:
     def withdraw(self, claimant: Claimant) -> None:
         """Forget all that the claimant asked for. What it holds stays charged."""
         self._ledger.withdraw(claimant)
+        if wanted := self._growth.wanted:
+            self._growth.wanted = {each: size for each, size in wanted.items() if each.claimant is not claimant}
 
     def release(self, placement: Placement) -> None:
         self._ledger.release(placement)
+        if self._growth.wanted:
+            self._growth.wanted.pop(placement, None)
+        if placement.host.full_capacity:
+            self.drain_node(placement.host.id)
 
     def place(self) -> list[Placement]:
         """Grant all that can be granted now."""
@@ -204,6 +287,9 @@ class Scheduler:
             self._freshen()
         if not ledger.changed:
             return placements
+        # Growth within a queue's guarantee comes before new containers, and beyond it after them.
+        if self._growth.wanted:
+            self.grown += self._growth.serve(only_guaranteed=True)
         freed, ledger.freed = ledger.freed, {}
         for partition in self.tree.partitions.values():
             if not (self.tree.root.shares[partition.label].pending_mib or partition.turn or partition.queue_turns):
@@ -213,8 +299,10 @@ class Scheduler:
                 if host.hold and host.label == partition.label:
                     search.serve_hold(host.hold)
             search.run()
+        if self._growth.wanted:
+            self.grown += self._growth.serve(only_guaranteed=False)
         ledger.changed = False
-        for label in sorted(self.policy.settings.shared_labels):
+        for label in self.shared_labels:
             if label in self.tree.partitions:
                 Search(ledger, self._turns, self.tree.partitions[label], placements).lend()
         return placements
@@ -236,7 +324,7 @@ class Scheduler:
 
     def explain(self, claimant: Claimant) -> str:
         self._freshen()
-        return self._why.explain(claimant)
+        return self._why.explain(claimant) or self._growth.explain(claimant)
 
     def cause(self, claimant: Claimant) -> causes.Cause | None:
         self._freshen()

@@ -94,6 +94,7 @@ def _beside_master(
 
 
 def _require(ledger: Ledger, seat: Seat, members: Members) -> None:
-    # Nodes may yet join a cluster that has none.
-    if seat.share.partition.hosts.by_id and (why := obstacle(ledger, seat, members)):
+    # Nodes may yet join a cluster that has none, and draining ones may be taken back.
+    hosts = seat.share.partition.hosts.by_id.values()
+    if not all(host.full_capacity for host in hosts) and (why := obstacle(ledger, seat, members)):
         raise InvalidResourceRequestError(f"This can never fit: {why}")

@@ -105,7 +105,7 @@ class Hosts:
             self._vcores.set(slot, host.vcores)
         else:
             self._vcores.levels[slot] = host.vcores
-        if host.capacity.named:
+        if host.capacity.named or host.full_capacity:
             self._file_named(host, host.named)
 
     def named_room_for(self, size: Resource) -> int:

@@ -69,7 +69,7 @@ class Ledger:
                 if not demand.count:
                     demand.since_ms = self.now_ms
                 demand.seat = self.seat(claimant, ask.label)
-                demand.size, demand.count, demand.spread = ask.size, wanted, ask.spread
+                demand.size, demand.count, demand.spread, demand.rule = ask.size, wanted, ask.spread, ask.rule
             if ask.location != ANYWHERE or demand.closed or not ask.relax_locality:
                 demand.locate(ask)
             if not demand.count and not demand.preferred:
@@ -79,7 +79,10 @@ class Ledger:
     def ask_for_master(self, claimant: Claimant) -> None:
         assert claimant.master_size
         seat = self.seat(claimant, claimant.master_label)
-        claimant.demands[MASTER_KEY] = Demand(MASTER_KEY, claimant.master_size, seat, for_master=True, count=1)
+        demand = Demand(MASTER_KEY, claimant.master_size, seat, for_master=True, count=1, since_ms=self.now_ms)
+        for location, relaxed in claimant.master_places:
+            demand.locate(Ask(MASTER_KEY, demand.size, 1, location, relaxed))
+        claimant.demands[MASTER_KEY] = demand
         self.review(claimant)
 
     def withdraw(self, claimant: Claimant) -> None:
@@ -124,7 +127,7 @@ class Ledger:
                 demand.seat.demands.remove(demand)
             if not demand.seat.pending_mib:
                 self._set_wants(demand.seat, [])
-            if not demand.preferred:
+            if not demand.preferred or demand.for_master:
                 del claimant.demands[demand.key]
         if claimant.timeout_ms and claimant.ends_ms is None and not demand.for_master:
             claimant.ends_ms = self.now_ms + claimant.timeout_ms
@@ -151,6 +154,14 @@ class Ledger:
             self.policy.unsteady = False
             self.epoch += 1
         self.changed = True
+
+    def resize(self, placement: Placement, size: Resource) -> None:
+        self.charge(placement, -1)
+        placement.size = size
+        self.charge(placement, 1)
+        if placement.host.hold:
+            self.freed[placement.host] = None
+        self.unsettle()
 
     def hold(self, demand: Demand, host: Host) -> None:
         host.hold = hold = Placement(demand.seat, host, demand, demand.size, next(self._serials))
@@ -185,6 +196,8 @@ class Ledger:
         seat.share.partition.hosts.reindex(host)
         if placement.demand.for_master:
             self._charge_master(placement, sign)
+        elif placement.demand.rule:
+            self.tree.census.count(seat.claimant, host, placement.demand.rule.tags, sign)
         self.version += 1
 
     def _charge_hold(self, hold: Placement, sign: int) -> None:

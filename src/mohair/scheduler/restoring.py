@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from mohair.model.constraints import Rule
 from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
 from mohair.model.saved import SavedApplication
-from mohair.model.tracking import Resident
+from mohair.model.tracking import GANG_TAG, Resident
 from mohair.scheduler.admission import Admission, tagged_gang
 from mohair.scheduler.books import Claimant, Demand, Placement
 from mohair.scheduler.ledger import MASTER_KEY, Ledger
@@ -49,6 +50,8 @@ def adopt(
     host = ledger.tree.hosts[node]
     seat = ledger.seat(claimant, host.label)
     demand = Demand(MASTER_KEY if for_master else resident.key, resident.size, seat, for_master)
+    if tags := tuple(tag for tag in resident.tags if not tag.startswith(GANG_TAG)):
+        demand.rule = Rule(tags)
     placement = ledger.occupy(demand, host, gang)
     if not for_master and claimant.first_gang:
         claimant.first_gang = 0
@@ -77,6 +80,8 @@ def _claimant(ledger: Ledger, admission: Admission, saved: SavedApplication) -> 
         priority=report.priority,
         master_size=standing.master_size,
         master_label=report.master_label,
+        master_places=saved.submission.master_places,
+        tags=saved.submission.tags,
         label=report.label,
         promise=standing.promise,
         first_gang=0 if standing.working_ms else tagged_gang(saved.submission.tags),

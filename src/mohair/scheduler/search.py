@@ -207,7 +207,8 @@ class Search:
             if outcome == _SERVED:
                 return _SERVED
             needs_mib = min(needs_mib, outcome)
-            if policy.keeps_priority_order and may_go_anywhere(self._ledger, demand):
+            # A constraint may be waiting for the very containers that are asked for after it.
+            if policy.keeps_priority_order and not demand.rule and may_go_anywhere(self._ledger, demand):
                 break
         if steady:
             seat.needs_mib, seat.epoch = needs_mib, self._ledger.epoch
@@ -216,7 +217,7 @@ class Search:
     def _try_demand(self, demand: Demand, trading: bool) -> int:
         seat, size, partition = demand.seat, demand.size, self._partition
         earmarks = self._turns.earmarks_against(seat) if partition.turn else None
-        plain = not (demand.preferred or demand.closed or demand.for_master or seat.claimant.blacklist)
+        plain = not (demand.preferred or demand.closed or demand.for_master or demand.rule or seat.claimant.blacklist)
         if size.memory_mib >= self._ceiling_mib and not demand.preferred:
             pass  # No host has so much.
         elif not plain or (size, bool(earmarks)) not in self._no_room:

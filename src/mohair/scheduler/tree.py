@@ -9,18 +9,24 @@ from mohair.model.ids import NodeId
 from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Host, Partition, Queue, Share
+from mohair.scheduler.census import Census
 from mohair.scheduler.hosts import Hosts
 from mohair.scheduler.sizing import Sizing
 
 
 class Tree:
-    """`queues` has parents before their children. While `stale`, guarantees and maximums are out of date."""
+    """`queues` has parents before their children. While `stale`, guarantees and maximums are out of date.
+
+    A partition is never removed, but one whose label is in `dropped_labels` may not be asked for.
+    """
 
     def __init__(self, sizing: Sizing) -> None:
         self.sizing = sizing
         self.queues: dict[str, Queue] = {}
         self.partitions: dict[str, Partition] = {}
         self.hosts: dict[NodeId, Host] = {}
+        self.census = Census()
+        self.dropped_labels: set[str] = set()
         self.stale = True
         self._shapes: Counter[Resource] = Counter()
         self.partition(NO_LABEL)
@@ -34,21 +40,32 @@ class Tree:
 
     def partition(self, label: str) -> Partition:
         if label not in self.partitions:
-            self.partitions[label] = Partition(label=label, hosts=Hosts(self.sizing))
+            self.partitions[label] = Partition(label=label, hosts=Hosts(self.sizing), census=self.census)
             self._add_shares()
         return self.partitions[label]
 
     def add_host(self, host: Host) -> None:
         self.hosts[host.id] = host
         self.partition(host.label).hosts.add(host)
-        self._shapes[host.capacity] += 1
+        self.dropped_labels.discard(host.label)
+        self._shapes[host.full_capacity or host.capacity] += 1
         self._resize()
 
     def remove_host(self, host: Host) -> None:
         del self.hosts[host.id]
         self.partitions[host.label].hosts.remove(host)
-        self._shapes -= Counter([host.capacity])
+        self._shapes -= Counter([host.full_capacity or host.capacity])
         self._resize()
+
+    def set_capacity(self, host: Host, capacity: Resource) -> None:
+        hosts, change = self.partitions[host.label].hosts, capacity - host.capacity
+        hosts.capacity += change
+        host.capacity = capacity
+        host.mib += change.memory_mib
+        host.vcores += change.vcores
+        host.named += Resource(named=change.named)
+        hosts.reindex(host)
+        self.stale = True
 
     def use_sizing(self, sizing: Sizing) -> None:
         self.sizing = sizing

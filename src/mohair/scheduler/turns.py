@@ -42,6 +42,7 @@ class Turns:
             if turn.gang.lone:
                 demand = turn.gang.members[0][0]
                 over = bool(partition.gangs) or demand not in demand.seat.demands
+                over = over or bool(demand.rule and not all(map(demand.permits, turn.earmarks)))
             else:
                 over = turn.gang not in partition.gangs
             if over:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from mohair.model.constraints import UNCONSTRAINED
 from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of, format_mib, format_ms
@@ -142,6 +143,11 @@ class Why:
         if obstacle := limit_against(self._ledger, demand):
             return self._limit(seat, *obstacle)
         if not (allowed := [host for host in hosts.by_id.values() if demand.permits(host)]):
+            if all(host.full_capacity for host in hosts.by_id.values()):
+                return Reason("every node that it could use is draining", "when another joins, or a drain is undone")
+            if demand.rule and demand.rule.constraint != UNCONSTRAINED:
+                cause = f"its placement constraint needs {demand.rule.constraint}, and it may use none such"
+                return Reason(cause, "when tagged containers start or end so that there is one, or a node joins")
             rule = f"it insists on {places(demand)}" if demand.closed else "it has blacklisted every node"
             return Reason(f"{rule}, and no node that it allows is running", "when one joins, or the ask is relaxed")
         if not (large := [host for host in allowed if sizing.fits(size, host.capacity)]):
@@ -176,6 +182,8 @@ class Why:
         partition, free = seat.share.partition, self._free(seat)
         if demand.closed or len(hosts) < len(partition.hosts.by_id):
             rule = f"it insists on {places(demand)}, and " if demand.closed else ""
+            if demand.rule and demand.rule.constraint != UNCONSTRAINED:
+                rule = f"its placement constraint needs {demand.rule.constraint}, and "
             cause = f"{rule}there is no room on the {count_of(len(hosts), 'node')} it can use{holders_on(hosts, seat)}"
         elif sizing.fits(demand.size, free):
             best = max(hosts, key=lambda host: sizing.how_many(demand.size, host.free * 100))

@@ -3,10 +3,12 @@
 from mohair.manager import events
 from mohair.manager.events import Answer
 from mohair.model.errors import StoreError, YarnError
-from mohair.model.ids import ApplicationId
+from mohair.model.ids import ApplicationId, AttemptId
 from mohair.model.records import ApplicationReport, ApplicationState
 from mohair.model.requests import Submission
 from mohair.server.shell import Shell
+
+_LONGEST_REASON = 64 << 10
 
 
 def new_id(shell: Shell) -> ApplicationId:
@@ -36,9 +38,15 @@ async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str 
     """One that is not in memory has ended, if it ever was."""
     groups = await shell.groups_of(user)
     if app_id in shell.state.applications:
-        reason = f" with diagnostic message: {diagnostics}" if diagnostics else ""
+        reason = f" with diagnostic message: {diagnostics.strip()[:_LONGEST_REASON]}" if diagnostics.strip() else ""
         shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {user}{reason}", user, groups))
         await shell.store.flush()
+
+
+async def fail_attempt(shell: Shell, attempt: AttemptId, user: str) -> None:
+    groups = await shell.groups_of(user)
+    if attempt.application in shell.state.applications:
+        await _change(shell, events.FailAttempt(attempt, user, groups))
 
 
 async def move(shell: Shell, report: ApplicationReport, user: str, queue: str) -> str:
@@ -57,7 +65,7 @@ async def set_priority(shell: Shell, report: ApplicationReport, user: str, prior
 
 async def set_lifetime(shell: Shell, report: ApplicationReport, user: str, expires_ms: int) -> int:
     if report.state.ended:
-        return report.expires_ms
+        return expires_ms
     return await _change(shell, events.SetLifetime(report.id, expires_ms, user, await shell.groups_of(user)))
 
 

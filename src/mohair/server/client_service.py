@@ -1,7 +1,8 @@
 """The manager's port for clients."""
 
-from collections import Counter
 from collections.abc import Awaitable, Iterator
+
+from msgspec.structs import replace
 
 from mohair.manager import events, reports
 from mohair.model.errors import ContainerNotFoundError, YarnError
@@ -13,16 +14,16 @@ from mohair.model.records import (
     AttemptReport,
     AttemptState,
     ContainerState,
-    NodeState,
     QueueReport,
 )
 from mohair.net.server import Caller, RpcServer
 from mohair.server import actions, lifetimes
+from mohair.server.cluster_calls import ClusterCalls
 from mohair.server.lookup import Lookup
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb
-from mohair.wire.convert import basics, requests
+from mohair.wire.convert import basics, containers, requests
 from mohair.wire.convert import reports as messages
 from mohair.wire.handshake import Access
 
@@ -51,6 +52,8 @@ class ClientService:
         server.route(calls.NEW_APPLICATION, self._new_application)
         server.route(calls.SUBMIT, self._submit)
         server.route(calls.KILL, self._kill)
+        server.route(calls.FAIL_ATTEMPT, self._fail_attempt)
+        server.route(calls.SIGNAL, self._signal)
         server.route(calls.MOVE, self._move)
         server.route(calls.SET_PRIORITY, self._set_priority)
         server.route(calls.SET_LIFETIME, self._set_lifetime)
@@ -61,10 +64,8 @@ class ClientService:
         server.route(calls.ATTEMPTS, self._attempts)
         server.route(calls.CONTAINER, self._container)
         server.route(calls.CONTAINERS, self._containers)
-        server.route(calls.NODES, self._nodes)
-        server.route(calls.METRICS, self._metrics)
         server.route(calls.QUEUE, self._queue)
-        server.route(calls.RESOURCE_TYPES, self._resource_types)
+        ClusterCalls(shell).route(server)
 
     def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto(
@@ -78,7 +79,8 @@ class ClientService:
         context = request.application_submission_context
         if not context.HasField("application_id"):
             raise YarnError("The submission has no application id; getNewApplication gives one")
-        app_id, submission = (basics.read_application_id(context.application_id), requests.read_submission(context))
+        app_id = basics.read_application_id(context.application_id)
+        submission = requests.read_submission(context, self._state.scheduler.policy.settings.resource_types)
         await actions.submit(self._shell, app_id, caller.user or "nobody", submission)
         if submission.attached:
             caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
@@ -93,6 +95,23 @@ class ClientService:
         await self._lookup.application(app_id)
         await actions.kill(self._shell, app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=True)
+
+    async def _fail_attempt(
+        self, request: pb.FailApplicationAttemptRequestProto, caller: Caller
+    ) -> pb.FailApplicationAttemptResponseProto:
+        attempt = basics.read_attempt_id(request.application_attempt_id)
+        (await self._lookup.application(attempt.application)).attempt(attempt)
+        await actions.fail_attempt(self._shell, attempt, caller.user)
+        return pb.FailApplicationAttemptResponseProto()
+
+    async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
+        if not request.HasField("command"):
+            raise YarnError("The request names no signal")
+        container, signal = basics.read_container_id(request.container_id), containers.SIGNAL.read[request.command]
+        self._shell.step(
+            events.SignalContainer(container, signal, caller.user, await self._shell.groups_of(caller.user))
+        )
+        return pb.SignalContainerResponseProto()
 
     async def _move(
         self, request: pb.MoveApplicationAcrossQueuesRequestProto, caller: Caller
@@ -155,8 +174,12 @@ class ClientService:
     async def _applications(
         self, request: pb.GetApplicationsRequestProto, caller: Caller
     ) -> pb.GetApplicationsResponseProto:
-        response = pb.GetApplicationsResponseProto()
-        async for batch in self._lookup.applications(requests.read_filter(request)):
+        response, wanted = pb.GetApplicationsResponseProto(), requests.read_filter(request)
+        if request.scope == pb.ApplicationsRequestScopeProto.Value("OWN"):
+            if wanted.users and caller.user not in wanted.users:
+                return response
+            wanted = replace(wanted, users=frozenset([caller.user]))
+        async for batch in self._lookup.applications(wanted):
             response.applications.extend(self._message(story.report) for story in batch)
         return response
 
@@ -196,23 +219,6 @@ class ClientService:
             raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
-    def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
-        states = {basics.NODE_STATE.read[state] for state in request.nodeStates} or set(NodeState)
-        found = (reports.node(self._state, node) for node in self._state.nodes.values() if node.state in states)
-        return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
-
-    def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
-        count = Counter(node.state for node in self._state.nodes.values())
-        metrics = pb.YarnClusterMetricsProto(
-            num_node_managers=count[NodeState.RUNNING] + count[NodeState.UNHEALTHY],
-            num_active_nms=count[NodeState.RUNNING],
-            num_unhealthy_nms=count[NodeState.UNHEALTHY],
-            num_lost_nms=count[NodeState.LOST],
-            num_rebooted_nms=count[NodeState.REBOOTED],
-            num_shutdown_nms=count[NodeState.SHUTDOWN],
-        )
-        return pb.GetClusterMetricsResponseProto(cluster_metrics=metrics)
-
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
         queues, name = list(_walk(self._state.scheduler.report(request.label))), request.queueName
         named = [each for each in queues if each.path in (name, f"root.{name}")] + [
@@ -227,11 +233,6 @@ class ClientService:
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
             message.applications.extend(map(self._message, self._in_memory(wanted)))
         return pb.GetQueueInfoResponseProto(queueInfo=message)
-
-    def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
-        return pb.GetAllResourceTypeInfoResponseProto(
-            resource_type_info=basics.resource_types(self._state.scheduler.policy.settings.resource_types)
-        )
 
     def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
         now = now_ms()

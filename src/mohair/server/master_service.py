@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from mohair.manager import events, masters
-from mohair.model.errors import InvalidResourceRequestError, StoreError
-from mohair.model.ids import AttemptId, NodeId
+from mohair.model.errors import StoreError
+from mohair.model.ids import AttemptId, ContainerId, NodeId
+from mohair.model.queues import CapacitySettings
 from mohair.model.records import Container
+from mohair.model.requests import Ask, AskKey
 from mohair.net.server import Caller, RpcServer
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, tokens
-from mohair.wire.convert import basics, containers, requests
+from mohair.wire.convert import allocating, basics, containers, requests
 from mohair.wire.handshake import Access
 
 _DIAGNOSTICS_LIMIT = 64 << 10  # Hadoop's. It too keeps the end.
@@ -31,9 +33,10 @@ class MasterService:
         self, request: pb.RegisterApplicationMasterRequestProto, caller: Caller
     ) -> pb.RegisterApplicationMasterResponseProto:
         attempt = _attempt_of(caller)
+        constraints = allocating.read_registered_constraints(request.placement_constraints)
         held = containers.read_held(request.held) if request.HasField("held") else None
         welcome = self._shell.step(
-            events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held)
+            events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held, constraints)
         )
         return pb.RegisterApplicationMasterResponseProto(
             maximumCapability=basics.resource(welcome.maximum),
@@ -47,34 +50,50 @@ class MasterService:
         )
 
     def _allocate(self, request: pb.AllocateRequestProto, caller: Caller) -> pb.AllocateResponseProto:
-        if request.update_requests or request.scheduling_requests:
-            raise InvalidResourceRequestError("Mohair does not resize containers or take placement constraints")
-        attempt = _attempt_of(caller)
+        attempt, units = _attempt_of(caller), self._shell.state.scheduler.policy.settings.resource_types
+        asks = [requests.read_ask(each, units) for each in request.ask]
+        asks += [allocating.read_scheduling_request(each, units) for each in request.scheduling_requests]
         answer = self._shell.step(
             events.Allocate(
                 attempt,
                 request.response_id,
                 request.progress,
-                asks=tuple(map(requests.read_ask, request.ask)),
+                asks=tuple(asks),
                 releases=tuple(map(basics.read_container_id, request.release)),
                 blacklist_added=tuple(request.blacklist_request.blacklist_additions),
                 blacklist_removed=tuple(request.blacklist_request.blacklist_removals),
                 tracking_url=request.tracking_url,
+                resizes=tuple([allocating.read_resize(each, units) for each in request.update_requests]),
             )
         )
         allocation = answer.allocation
-        warned = [{"id": basics.container_id(container_id)} for container_id in allocation.warned]
         claimant = self._shell.state.applications[attempt.application].claimant
-        return pb.AllocateResponseProto(
+        response = pb.AllocateResponseProto(
             response_id=answer.response_id,
             allocated_containers=self._signed(allocation.granted, answer.issued_ms),
             completed_container_statuses=map(containers.status, allocation.completed),
             nm_tokens=self._node_tokens(attempt, answer.new_nodes),
             limit=basics.resource(allocation.headroom),
             num_cluster_nodes=allocation.node_count,
-            preempt={"strictContract": {"container": warned}} if warned else None,
+            preempt=self._preemption(allocation.warned) if allocation.warned else None,
             application_priority=pb.PriorityProto(priority=claimant.priority if claimant else 0),
         )
+        for kind, container in answer.resized:
+            response.updated_containers.add(update_type=kind, container=self._signed([container], answer.issued_ms)[0])
+        if answer.refused_resizes or answer.changed_nodes:
+            response.update_errors.extend(map(allocating.resize_refusal, answer.refused_resizes))
+            response.updated_nodes.extend(map(allocating.changed_node, answer.changed_nodes))
+        return response
+
+    def _preemption(self, warned: tuple[ContainerId, ...]) -> pb.PreemptionMessageProto:
+        """Hadoop's Fair scheduler names containers. Its Capacity scheduler would take others as large instead."""
+        state, listed = self._shell.state, [{"id": basics.container_id(each)} for each in warned]
+        if not isinstance(state.scheduler.policy.settings.queues, CapacitySettings):
+            return pb.PreemptionMessageProto(strictContract={"container": listed})
+        grants, least = state.applications[warned[0].application].grants, state.scheduler.tree.sizing.minimum
+        mib = sum(grants[each].placement.size.memory_mib for each in warned if each in grants)
+        room = requests.ask(Ask(AskKey(-1, -1), least, -(-mib // least.memory_mib)))
+        return pb.PreemptionMessageProto(contract={"container": listed, "resource": [{"resource": room}]})
 
     async def _await_news(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         attempt = _attempt_of(caller)

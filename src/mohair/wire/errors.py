@@ -18,6 +18,8 @@ _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
     errors.InvalidMasterRequestError: _YARN + "InvalidApplicationMasterRequestException",
     errors.InvalidResourceRequestError: _YARN + "InvalidResourceRequestException",
     errors.InvalidLabelError: _YARN + "InvalidLabelResourceRequestException",
+    errors.InvalidBlacklistError: _YARN + "InvalidResourceBlacklistRequestException",
+    errors.FeatureOffError: _YARN + "YARNFeatureNotEnabledException",
     errors.InvalidContainerReleaseError: _YARN + "InvalidContainerReleaseException",
     errors.InvalidContainerError: _YARN + "InvalidContainerException",
     errors.InvalidAuxServiceError: _YARN + "InvalidAuxServiceException",

@@ -2197,6 +2197,10 @@ class StagingResponse(_message.Message):
     write_ticket: str
     def __init__(self, fetch_ticket: _Optional[str] = ..., write_ticket: _Optional[str] = ...) -> None: ...
 
+class Unread(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class GetDelegationTokenRequestProto(_message.Message):
     __slots__ = ("renewer",)
     RENEWER_FIELD_NUMBER: _ClassVar[int]

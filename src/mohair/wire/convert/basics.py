@@ -1,15 +1,18 @@
 """Ids, sizes and tokens."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Generic, TypeVar
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
+from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import ApplicationState, AttemptState, ContainerState, FinalStatus, NodeState, Token
 from mohair.model.requests import ExecutionType, FileKind, Visibility
 from mohair.model.resources import Resource
 from mohair.model.tracking import NodeAction
+from mohair.model.units import RESOURCE_UNITS
 from mohair.wire import pb
 
 E = TypeVar("E", bound=StrEnum)
@@ -76,9 +79,22 @@ def resource(value: Resource) -> pb.ResourceProto:
     return message
 
 
-def read_resource(message: pb.ResourceProto) -> Resource:
-    named = {e.key: e.value for e in message.resource_value_map if e.value and e.key not in _STANDARD_UNITS}
-    return Resource(message.memory, message.virtual_cores, tuple(sorted(named.items())))
+def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = None) -> Resource:
+    """Amounts of named resources are brought to the cluster's `units`, if those are given."""
+    entries = [each for each in message.resource_value_map if each.value and each.key not in _STANDARD_UNITS]
+    if not entries:
+        return Resource(message.memory, message.virtual_cores)
+    named = {entry.key: _amount(entry, units.get(entry.key) if units else None) for entry in entries}
+    return Resource(message.memory, message.virtual_cores, tuple(sorted(pair for pair in named.items() if pair[1])))
+
+
+def _amount(entry: pb.ResourceInformationProto, unit: str | None) -> int:
+    """Rounded down, as on Hadoop."""
+    if unit is None or not entry.HasField("units"):
+        return entry.value
+    if entry.units not in RESOURCE_UNITS:
+        raise InvalidResourceRequestError(f"Invalid resource request! {entry.units[:20]!r} is not a unit")
+    return entry.value * RESOURCE_UNITS[entry.units] // RESOURCE_UNITS[unit]
 
 
 def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:

@@ -49,6 +49,9 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
         priority=pb.PriorityProto(priority=value.priority),
     )
     message.MergeFrom(_APPLICATION_TEMPLATE)
+    if value.label or value.master_label:
+        message.appNodeLabelExpression = value.label or message.appNodeLabelExpression
+        message.amNodeLabelExpression = value.master_label or message.amNodeLabelExpression
     return message
 
 
@@ -157,6 +160,9 @@ def node(value: NodeReport) -> pb.NodeReportProto:
         health_report=value.health,
         node_labels=[value.label] if value.label else [],
         last_health_report_time=value.health_reported_ms,
+        decommissioning_timeout=None if value.drain_timeout_s is None else min(value.drain_timeout_s, _INT_MAX),
+        version=value.version or None,
+        isolation=value.isolation or None,
     )
 
 
@@ -172,6 +178,9 @@ def read_node(message: pb.NodeReportProto) -> NodeReport:
         health=message.health_report,
         label=",".join(message.node_labels),
         health_reported_ms=message.last_health_report_time,
+        version=message.version,
+        isolation=message.isolation,
+        drain_timeout_s=message.decommissioning_timeout if message.HasField("decommissioning_timeout") else None,
     )
 
 

@@ -1,8 +1,8 @@
 """Submissions, asks, launches and filters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.errors import InvalidLabelError, InvalidResourceRequestError, YarnError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter
 from mohair.model.ids import ApplicationId
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, LocalFile, Retry, Submission
@@ -11,6 +11,8 @@ from mohair.wire import pb
 from mohair.wire.convert import basics
 
 _LONGEST_TYPE = 20  # Hadoop cuts an application's type to this.
+_MOST_MASTER_ROWS = 1000
+_JAVA_PLUG_INS = ("APPLICATION_PLACEMENT_TYPE_CLASS", "MULTI_NODE_SORTING_POLICY_CLASS")
 
 
 def ask(value: Ask) -> pb.ResourceRequestProto:
@@ -28,11 +30,13 @@ def ask(value: Ask) -> pb.ResourceRequestProto:
     )
 
 
-def read_ask(message: pb.ResourceRequestProto) -> Ask:
-    execution_type = basics.EXECUTION_TYPE.read[message.execution_type_request.execution_type]
+def read_ask(message: pb.ResourceRequestProto, units: Mapping[str, str] | None = None) -> Ask:
+    """An opportunistic ask is a guaranteed one, as it is to Hadoop by default."""
+    if not message.HasField("capability"):
+        raise InvalidResourceRequestError("Invalid resource request, it has no capability")
     return Ask(
-        AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
-        basics.read_resource(message.capability),
+        AskKey(message.priority.priority, message.allocation_request_id, gang=message.gang),
+        basics.read_resource(message.capability, units),
         message.num_containers,
         message.resource_name or ANYWHERE,
         message.relax_locality,
@@ -145,15 +149,19 @@ def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmis
         timeout_ms=value.timeout_ms or None,
         priority=None if value.priority is None else pb.PriorityProto(priority=value.priority),
     )
-    if value.master_label:
-        message.am_container_resource_request.append(ask(Ask(AskKey(), value.master_size, 1, label=value.master_label)))
+    for place, relaxed in value.master_places or [(ANYWHERE, True)] * bool(value.master_label):
+        row = Ask(AskKey(), value.master_size, 1, place, relaxed, value.master_label * (place == ANYWHERE))
+        message.am_container_resource_request.append(ask(row))
     if value.lifetime_ms:
         seconds = -(-value.lifetime_ms // 1000)
         message.application_timeouts.add(application_timeout_type="APP_TIMEOUT_LIFETIME", timeout=seconds)
     return message
 
 
-def read_submission(message: pb.ApplicationSubmissionContextProto) -> Submission:
+def read_submission(message: pb.ApplicationSubmissionContextProto, units: Mapping[str, str]) -> Submission:
+    _check_submission(message)
+    rows = [] if message.unmanaged_am else list(message.am_container_resource_request)
+    places = tuple((row.resource_name, row.relax_locality) for row in rows)
     lifetime_s = max((entry.timeout for entry in message.application_timeouts), default=0)
     return Submission(
         name=message.application_name,
@@ -161,30 +169,51 @@ def read_submission(message: pb.ApplicationSubmissionContextProto) -> Submission
         type=message.applicationType[:_LONGEST_TYPE],
         tags=tuple(dict.fromkeys(message.applicationTags)),
         master=None if message.unmanaged_am else read_launch(message.am_container_spec),
-        master_size=_master_size(message),
+        master_size=_master_size(message, units),
+        master_places=() if places == ((ANYWHERE, True),) else places,
         label=message.node_label_expression.strip(),
         max_attempts=max(message.maxAppAttempts, 0),
         failure_window_ms=max(message.attempt_failures_validity_interval, 0),
         keep_containers=message.keep_containers_across_application_attempts,
-        lifetime_ms=min(max(lifetime_s, 0) * 1000, FOREVER_MS),
+        lifetime_ms=min(lifetime_s * 1000, FOREVER_MS),
         worker_size=basics.read_resource(message.worker_size) if message.HasField("worker_size") else None,
         start_timeout_ms=max(message.start_timeout_ms, 0),
         attached=message.attached,
         gang_size=max(message.gang_size, 0),
         timeout_ms=min(max(message.timeout_ms, 0), FOREVER_MS // 2),
         priority=message.priority.priority if message.HasField("priority") else None,
-        master_label="".join(row.node_label_expression.strip() for row in message.am_container_resource_request),
+        master_label="".join(row.node_label_expression.strip() for row in rows),
     )
 
 
-def _master_size(message: pb.ApplicationSubmissionContextProto) -> Resource:
-    for row in message.am_container_resource_request:
-        if row.resource_name == ANYWHERE:
-            return basics.read_resource(row.capability)
-    if message.HasField("resource"):
-        return basics.read_resource(message.resource)
+def _check_submission(message: pb.ApplicationSubmissionContextProto) -> None:
+    if not message.HasField("am_container_spec") and not message.unmanaged_am:
+        raise YarnError("The submission has no launch context for its master")
+    if message.HasField("reservation_id"):
+        raise YarnError("Reservation is not enabled, so a submission cannot name one")
+    for entry in message.application_timeouts:
+        if entry.timeout <= 0:
+            raise YarnError(f"Invalid application timeout, value={entry.timeout} for type=LIFETIME")
+    for setting in message.application_scheduling_properties:
+        if setting.key in _JAVA_PLUG_INS:
+            raise YarnError(f"The scheduling property {setting.key} names a Java class, which Mohair cannot run")
+
+
+def _master_size(message: pb.ApplicationSubmissionContextProto, units: Mapping[str, str]) -> Resource:
     if message.unmanaged_am:
         return NOTHING
+    if rows := message.am_container_resource_request:
+        if len(anywhere := [row for row in rows if row.resource_name == ANYWHERE]) != 1:
+            raise InvalidResourceRequestError(
+                f"Invalid resource request, the master needs one resource request with {ANYWHERE}, not {len(anywhere)}"
+            )
+        if len(rows) > _MOST_MASTER_ROWS:
+            raise InvalidResourceRequestError(f"The master may have {_MOST_MASTER_ROWS} resource requests at most")
+        if any(row.node_label_expression.strip() for row in rows if row.resource_name != ANYWHERE):
+            raise InvalidLabelError(f"Invalid resource request: only the row for {ANYWHERE} may have a label")
+        return read_ask(anywhere[0], units).size
+    if message.HasField("resource"):
+        return basics.read_resource(message.resource, units)
     raise InvalidResourceRequestError("Invalid resource request, no resources requested for the master")
 
 

@@ -1,0 +1,64 @@
+"""`drain`."""
+
+from pathlib import Path
+
+import click
+
+from mohair.cli import options
+from mohair.cli.target import target
+from mohair.cli.terminal import note, print_json
+from mohair.model.errors import InputError
+from mohair.model.records import NodeState
+from mohair.model.units import count_of
+
+
+@click.command()
+@click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
+@click.option("--timeout", type=options.DURATION, help="End what still runs after this long. Default: 1h.")
+@click.option("--now", is_flag=True, help="End what runs there at once.")
+@click.option("--forever", is_flag=True, help="Let what runs there take as long as it needs.")
+@click.option("--reason", default="", metavar="TEXT", help="Shown by `mohair nodes` and `mohair why`.")
+@click.option("--wait", is_flag=True, help="Return when the nodes are out of use.")
+@click.option("--undo", is_flag=True, help="Take the nodes back.")
+@options.conf
+@options.as_json
+def drain(
+    nodes: tuple[str, ...],
+    timeout: int | None,
+    now: bool,
+    forever: bool,
+    reason: str,
+    wait: bool,
+    undo: bool,
+    conf: Path | None,
+    as_json: bool,
+) -> None:
+    """Give nodes no new work, and take them out of the cluster when theirs is done.
+
+    A NODE is HOST:PORT as `mohair nodes` lists it, or HOST for every node there.
+
+    \b
+    Example:  mohair drain gpu7 --timeout 2h --reason "new disk"
+    """
+    if (timeout is not None) + now + forever + undo > 1 or (undo and (wait or reason)):
+        raise InputError("give only one of --timeout, --now, --forever and --undo; and --undo takes no other option")
+    with target(conf) as (directory, _):
+        import asyncio
+
+        from mohair.client import draining
+
+        if undo:
+            reports = asyncio.run(draining.undo(directory, nodes))
+        else:
+            reports = asyncio.run(
+                draining.drain(directory, nodes, 0 if now else -1 if forever else timeout, reason, wait)
+            )
+    for node in reports:
+        if node.state is NodeState.DECOMMISSIONING:
+            note(f"{node.id} is draining, with {count_of(node.container_count, 'container')} left")
+        elif undo:
+            note(f"{node.id} {'is in use again' if node.state is NodeState.RUNNING else 'may join again'}")
+        else:
+            note(f"{node.id} is out of use; `mohair drain --undo {node.id}` takes it back")
+    if as_json:
+        print_json(reports)

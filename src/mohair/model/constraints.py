@@ -1,0 +1,64 @@
+"""Where a container may go, given the tags of those that are already placed."""
+
+from msgspec import Struct
+
+UNBOUNDED = (1 << 31) - 1
+
+# Whose containers are counted. The last two are followed by an application's id, or one of its tags.
+OWN, OTHERS, EVERYONES, BY_ID, BY_TAG = "self", "not-self", "all", "app-id/", "app-tag/"
+
+
+class Cardinality(Struct, frozen=True):
+    """For each of `tags`, the node or rack must already have from `least` to `most` containers with that tag.
+
+    Affinity is at least one, and anti-affinity at most none.
+    """
+
+    tags: tuple[str, ...]
+    least: int = 0
+    most: int = UNBOUNDED
+    per_rack: bool = False
+    owners: str = OWN
+
+    def __str__(self) -> str:
+        if self.most == UNBOUNDED:
+            count = f"at least {self.least}"
+        else:
+            count = f"{self.least} to {self.most}" if self.least else f"at most {self.most}" if self.most else "none"
+        whose = {OWN: "its containers", OTHERS: "other applications' containers", EVERYONES: "the containers"}
+        owned = whose.get(self.owners, f"the containers of {self.owners}")
+        return f"a {'rack' if self.per_rack else 'node'} with {count} of {owned} tagged {' and '.join(self.tags)}"
+
+
+class AllOf(Struct, frozen=True):
+    parts: tuple["Constraint", ...] = ()
+
+    def __str__(self) -> str:
+        return _joined(self.parts, "and") or "any node"
+
+
+class AnyOf(Struct, frozen=True):
+    parts: tuple["Constraint", ...]
+
+    def __str__(self) -> str:
+        return _joined(self.parts, "or")
+
+
+Constraint = Cardinality | AllOf | AnyOf
+UNCONSTRAINED = AllOf()
+
+
+class Rule(Struct, frozen=True):
+    """What a scheduling request has and a plain ask lacks: its containers' tags, and where they may go."""
+
+    tags: tuple[str, ...] = ()
+    constraint: Constraint = UNCONSTRAINED
+
+
+def all_of(*constraints: Constraint) -> Constraint:
+    parts = tuple({part: None for part in constraints if part != UNCONSTRAINED})
+    return parts[0] if len(parts) == 1 else AllOf(parts)
+
+
+def _joined(parts: tuple[Constraint, ...], word: str) -> str:
+    return f" {word} ".join(str(part) if isinstance(part, Cardinality) else f"({part})" for part in parts)

@@ -1,0 +1,149 @@
+"""What `allocate` carries beyond asks and grants: scheduling requests, resizes, and changes to nodes."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from mohair.model import constraints
+from mohair.model.constraints import UNBOUNDED, UNCONSTRAINED, AnyOf, Cardinality, Constraint, Rule, all_of
+from mohair.model.errors import InputError, YarnError
+from mohair.model.ids import ApplicationId
+from mohair.model.records import NodeReport, NodeState
+from mohair.model.requests import Ask, AskKey, Resize, ResizeKind, ResizeRefusal
+from mohair.model.tracking import GANG_TAG
+from mohair.wire import pb
+from mohair.wire.convert import basics, reports
+
+# A constraint is tested on every node that has room, and tags travel in every token.
+MOST_TARGETS = 64
+MOST_TAGS = 32
+LONGEST_TAG = 255
+MOST_REGISTERED = 1000
+
+_Target = pb.PlacementConstraintTargetProto
+_Composite = pb.CompositePlacementConstraintProto
+_LABEL_KEY = "yarn_node_partition/"
+_OWNERS = re.compile(r"(self|not-self|all)/*|(app-id/|app-tag/)([^/]+)/*")
+_RESIZE_KIND = basics.Names(ResizeKind, pb.ContainerUpdateTypeProto)
+_NODE_UPDATES = {NodeState.RUNNING: "NODE_USABLE", NodeState.DECOMMISSIONING: "NODE_DECOMMISSIONING"}
+
+
+def read_scheduling_request(message: pb.SchedulingRequestProto, units: Mapping[str, str]) -> Ask:
+    if not message.resourceSizing.HasField("resources"):
+        raise YarnError("No ResourceSizing found in the scheduling request")
+    if message.executionType.execution_type != pb.ExecutionTypeProto.Value("GUARANTEED"):
+        raise YarnError("Only GUARANTEED execution type is supported in a scheduling request")
+    reader = _ConstraintReader()
+    constraint = reader.read(message.placementConstraint) if message.HasField("placementConstraint") else UNCONSTRAINED
+    return Ask(
+        AskKey(message.priority.priority, message.allocationRequestId),
+        basics.read_resource(message.resourceSizing.resources, units),
+        message.resourceSizing.numAllocations,
+        label=reader.label or "",
+        rule=Rule(_read_tags(message.allocationTags), constraint),
+    )
+
+
+def read_registered_constraints(messages: Iterable[pb.PlacementConstraintMapEntryProto]) -> dict[str, Constraint]:
+    registered = {}
+    for message in messages:
+        reader, tags = _ConstraintReader(), _read_tags(message.allocation_tags)
+        if len(tags) != 1:
+            raise YarnError(f"A registered placement constraint must be for one allocation tag, not {len(tags)}")
+        registered[tags[0]] = reader.read(message.placement_constraint)
+        if reader.label is not None:
+            raise YarnError("A node partition goes in the scheduling request's own constraint, not in a registered one")
+        if len(registered) > MOST_REGISTERED:
+            raise YarnError(f"A master may register {MOST_REGISTERED} placement constraints at most")
+    return registered
+
+
+def read_resize(message: pb.UpdateContainerRequestProto, units: Mapping[str, str]) -> Resize:
+    return Resize(
+        basics.read_container_id(message.container_id),
+        message.container_version,
+        _RESIZE_KIND.read[message.update_type],
+        basics.read_resource(message.capability, units) if message.HasField("capability") else None,
+        basics.EXECUTION_TYPE.read[message.execution_type] if message.HasField("execution_type") else None,
+    )
+
+
+def resize_refusal(value: ResizeRefusal) -> pb.UpdateContainerErrorProto:
+    asked = value.request
+    request = pb.UpdateContainerRequestProto(
+        container_version=asked.version,
+        container_id=basics.container_id(asked.container),
+        update_type=asked.kind,
+        capability=basics.resource(asked.size) if asked.size else None,
+        execution_type=asked.execution_type,
+    )
+    return pb.UpdateContainerErrorProto(
+        reason=value.reason, update_request=request, current_container_version=value.version
+    )
+
+
+def changed_node(value: NodeReport) -> pb.NodeReportProto:
+    message = reports.node(value)
+    message.MergeFrom(pb.NodeReportProto(node_update_type=_NODE_UPDATES.get(value.state, "NODE_UNUSABLE")))
+    return message
+
+
+def _read_tags(tags: Iterable[str]) -> tuple[str, ...]:
+    distinct = tuple(sorted(set(tags)))
+    if len(distinct) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in distinct):
+        raise YarnError(f"There may be {MOST_TAGS} allocation tags in one place, of {LONGEST_TAG} characters each")
+    if any(tag.startswith(GANG_TAG) for tag in distinct):
+        raise YarnError(f"Allocation tags that start with {GANG_TAG} are the manager's own")
+    return distinct
+
+
+class _ConstraintReader:
+    """A target that names a node partition is no part of the constraint, and is left in `label`."""
+
+    def __init__(self) -> None:
+        self.label: str | None = None
+        self._parts = 0
+
+    def read(self, message: pb.PlacementConstraintProto, is_a_choice: bool = False) -> Constraint:
+        self._count()
+        if message.HasField("simpleConstraint"):
+            simple = message.simpleConstraint
+            return all_of(*(self._target(simple, target, is_a_choice) for target in simple.targetExpressions))
+        kind, children = message.compositeConstraint.compositeType, message.compositeConstraint.childConstraints
+        if kind == _Composite.AND:
+            return all_of(*(self.read(child, is_a_choice) for child in children))
+        if kind == _Composite.OR and children:
+            return AnyOf(tuple(self.read(child, is_a_choice=True) for child in children))
+        raise YarnError("Unsupported placement constraint: parts may be joined by AND, or by an OR that is not delayed")
+
+    def _target(self, simple: pb.SimplePlacementConstraintProto, target: _Target, is_a_choice: bool) -> Constraint:
+        self._count()
+        if target.targetType == _Target.NODE_ATTRIBUTE and target.targetKey == _LABEL_KEY:
+            labels = {*target.targetValues, *([] if self.label is None else [self.label])} or {""}
+            if len(labels) > 1 or is_a_choice:
+                raise YarnError("Unsupported placement constraint: it may name one node partition, outside any OR")
+            self.label = labels.pop()
+            return UNCONSTRAINED
+        if target.targetType != _Target.ALLOCATION_TAG or not target.targetValues:
+            raise YarnError("Unsupported placement constraint: a target must name allocation tags or a node partition")
+        if simple.scope not in ("node", "rack"):
+            raise YarnError(f"Unsupported placement constraint: the scope is node or rack, not {simple.scope[:80]!r}")
+        least, most = max(simple.minCardinality, 0), min(simple.maxCardinality, UNBOUNDED)
+        if least > most:
+            raise YarnError(f"A placement constraint cannot be met by from {least} to {most} containers")
+        return Cardinality(_read_tags(target.targetValues), least, most, simple.scope == "rack", _owners(target))
+
+    def _count(self) -> None:
+        self._parts += 1
+        if self._parts > MOST_TARGETS:
+            raise YarnError(f"A placement constraint may have {MOST_TARGETS} parts at most")
+
+
+def _owners(target: _Target) -> str:
+    if match := _OWNERS.fullmatch(target.targetKey or constraints.OWN):
+        if match[2] != constraints.BY_ID:
+            return match[1] or match[2] + match[3]
+        try:
+            return f"{constraints.BY_ID}{ApplicationId.parse(match[3])}"
+        except InputError:
+            pass
+    raise YarnError(f"Invalid namespace {target.targetKey[:80]!r}; use self, not-self, all, app-id/ID or app-tag/TAG")
