@@ -63,10 +63,6 @@ class Staging:
         self._stores: dict[ApplicationId, ManagerStores] = {}
         self._next_sweep_ms = math.inf if ROOT_VARIABLE in os.environ else 0  # A master leaves it to the clients.
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return {ROOT_VARIABLE: quote(str(self._root), ":/")} if self._root else {}
-
     async def for_master(self, application: ApplicationId) -> dict[str, str]:
         """Tells a master where the root is, since its container has another home and may have another user."""
         if self._root == MANAGERS:  # With its tickets, so that it needs no active manager to save its state.

@@ -267,7 +267,16 @@ def _check_tags(state: State, tags: tuple[str, ...]) -> None:
 
 
 def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
-    return min(asked_ms, queue.longest_lifetime_ms or asked_ms) if asked_ms else queue.default_lifetime_ms
+    return min(
+        filter(
+            None,
+            (
+                asked_ms or queue.default_lifetime_ms,
+                queue.longest_lifetime_ms,
+            ),
+        ),
+        default=0,
+    )
 
 
 def _start_attempt(state: State, app: Application) -> None:

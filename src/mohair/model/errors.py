@@ -51,6 +51,10 @@ class StandbyError(YarnError):
     """The server is not the active one, or is not ready yet. Clients try the others, and never raise this."""
 
 
+class NodeNotReadyError(StandbyError):
+    """The node is not in touch with its manager."""
+
+
 class InvalidTokenError(YarnError):
     """A token is missing, forged, or meant for someone else."""
 

@@ -115,12 +115,7 @@ class MasterService:
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)
 
     def _signed(self, granted: Iterable[Container], issued_ms: int) -> list[pb.ContainerProto]:
-        state, messages = self._shell.state, []
-        for container in granted:
-            user = state.applications[container.id.application].user
-            token = self._shell.signer.container_token(container, user, issued_ms, state.settings.grant_expiry_ms)
-            messages.append(containers.container(replace(container, token=token)))
-        return messages
+        return [containers.container(signed(self._shell, container, issued_ms)) for container in granted]
 
     def _node_tokens(self, attempt: AttemptId, nodes: Iterable[NodeId]) -> list[pb.NMTokenProto]:
         messages = []
@@ -130,6 +125,12 @@ class MasterService:
             )
             messages.append(pb.NMTokenProto(nodeId=basics.node_id(node), token=basics.token(token)))
         return messages
+
+
+def signed(shell: Shell, container: Container, issued_ms: int) -> Container:
+    app, valid_ms = shell.state.applications[container.id.application], shell.state.settings.grant_expiry_ms
+    token = shell.signer.container_token(container, app.user, issued_ms, valid_ms, app.is_master(container.id))
+    return replace(container, token=token)
 
 
 def _attempt_of(caller: Caller) -> AttemptId:

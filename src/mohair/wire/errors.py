@@ -22,6 +22,7 @@ _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
     errors.FeatureOffError: _YARN + "YARNFeatureNotEnabledException",
     errors.InvalidContainerReleaseError: _YARN + "InvalidContainerReleaseException",
     errors.InvalidContainerError: _YARN + "InvalidContainerException",
+    errors.NodeNotReadyError: _YARN + "NMNotYetReadyException",
     errors.InvalidAuxServiceError: _YARN + "InvalidAuxServiceException",
 }
 _OURS: dict[str, type[errors.YarnError]] = {
