@@ -11,6 +11,7 @@ from mohair.cli import options
 from mohair.cli.target import local_cluster
 from mohair.cli.terminal import note
 from mohair.cluster import control
+from mohair.cluster.client_files import variables
 from mohair.cluster.home import Home, Running
 from mohair.config.discovery import default_home
 from mohair.config.site import MOST_NODES
@@ -69,6 +70,5 @@ def env() -> None:
     """
     home = Home(default_home())
     with local_cluster(home):
-        # One that is already set would win over the other.
-        for name in ("HADOOP_CONF_DIR", "YARN_CONF_DIR") if os.environ.get("YARN_CONF_DIR") else ("HADOOP_CONF_DIR",):
-            click.echo(f"export {name}={shlex.quote(str(home.conf))}")
+        for name, value in variables(home.conf, home.recipe().settings, os.environ).items():
+            click.echo(f"export {name}={shlex.quote(value)}")

@@ -4,8 +4,6 @@ import asyncio
 import fcntl
 import logging
 import os
-import resource
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -15,6 +13,7 @@ import uvloop
 from msgspec import json
 
 from mohair import __version__
+from mohair.cluster import process
 from mohair.cluster.assembly import Cluster
 from mohair.cluster.control import Briefing, Lifetime, await_vacancy
 from mohair.cluster.home import Home, Recipe, Running
@@ -34,10 +33,7 @@ def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Ru
     """Run a cluster until it is told to stop. The caller holds the start lock until `on_ready`."""
     settings = recipe.interpret(str(home.path))
     start_logging(settings.logs_as_json)
-    with suppress(ValueError, OSError):  # A Mac allows only 256 at first.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < _OPEN_FILES:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES if hard < 0 else min(_OPEN_FILES, hard), hard))
+    process.allow_open_files(_OPEN_FILES)
     await_vacancy(home)
     home.set_running(None)
     lock = home.occupy()
@@ -55,10 +51,7 @@ async def _serve(
     lifetime: Lifetime,
     on_ready: Callable[[Running], None],
 ) -> None:
-    loop, told_to_stop = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
-            loop.add_signal_handler(number, told_to_stop.set)
+    loop, told_to_stop = asyncio.get_running_loop(), process.stop_signal()
     if lifetime is Lifetime.OWNED:
 
         def on_owner_gone() -> None:

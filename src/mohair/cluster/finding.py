@@ -15,6 +15,9 @@ def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> I
     """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
     home = Home(discovery.default_home())
     named = discovery.named_directory(conf)
+    manager = Home(discovery.manager_home())
+    if not named and manager.conf.exists() and manager.is_occupied() and not home.running():
+        named = manager.conf
     if named and named != home.conf:
         endpoints = discovery.read_endpoints(named)
         if endpoints.home:

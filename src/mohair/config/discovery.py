@@ -72,6 +72,11 @@ def default_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser().absolute() / "mohair"
 
 
+def manager_home() -> Path:
+    """Where `mohair manager` keeps its state, apart from any local cluster's."""
+    return default_home() / "manager"
+
+
 def named_directory(given: str | os.PathLike[str] | None) -> Path | None:
     """The configuration directory that an argument or the environment names, if any."""
     named = given or os.environ.get("YARN_CONF_DIR") or os.environ.get("HADOOP_CONF_DIR")

@@ -12,15 +12,20 @@ def has_page(registered_url: str) -> bool:
     return registered_url not in ("", "N/A")
 
 
-def log_url(http_address: str, container: ContainerId, user: str) -> str:
-    return f"http://{http_address}/node/containerlogs/{container}/{quote(user, safe='')}"
+def log_url(http_address: str, container: ContainerId, user: str, scheme: str = "http") -> str:
+    return f"{scheme}://{http_address}/node/containerlogs/{container}/{quote(user, safe='')}"
 
 
 class Links(Struct, frozen=True):
     web: Address
+    scheme: str = "http"
+
+    @property
+    def root(self) -> str:
+        return f"{self.scheme}://{self.web}"
 
     def page(self, application: ApplicationId) -> str:
-        return f"http://{self.web}/cluster/app/{application}"
+        return f"{self.root}/cluster/app/{application}"
 
     def tracking(self, report: ApplicationReport, registered_url: str | None = None) -> str:
         """It leads to the master's own page while there is one, and otherwise to ours.
@@ -32,4 +37,4 @@ class Links(Struct, frozen=True):
             return self.page(report.id)
         if report.unmanaged:
             return registered_url if has_page(registered_url) else self.page(report.id)
-        return f"http://{self.web}/proxy/{report.id}/"
+        return f"{self.root}/proxy/{report.id}/"

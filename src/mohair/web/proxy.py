@@ -43,7 +43,7 @@ _RETURNED = (
 def under_name(request: Request, name: str) -> str:
     """The request's own address with another name for this machine. The port is the one the browser used."""
     host = request.headers["host"]
-    return f"http://{name}{host[len(host_name(host)) :]}{_raw_target(request)}"
+    return f"{request.url.scheme}://{name}{host[len(host_name(host)) :]}{_raw_target(request)}"
 
 
 async def _proxy(site: Site, request: Request) -> Response:

@@ -1,5 +1,6 @@
 """The one ASGI application, which the manager's port and the nodes' ports all serve."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from starlette.applications import Starlette
@@ -10,14 +11,15 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from mohair.config.discovery import LOOPBACK
-from mohair.model.errors import MohairError
+from mohair.model.errors import MohairError, StandbyError
 from mohair.net.http_guard import Application, Message, Receive, Scope, Send, host_name
 from mohair.web import JOBS_HOST, metrics, proxy
 from mohair.web.rest import applications, changes, cluster, documents, history, logs, node, queue_settings, scheduler
-from mohair.web.site import Site
+from mohair.web.site import Handler, Routes, Site
 from mohair.web.ui import pages, rendering
 
 _SUBJECTS = (changes, applications, cluster, scheduler, queue_settings, node, logs, history, metrics, proxy, pages)
+ROUTES: Routes = [route for subject in _SUBJECTS for route in subject.ROUTES]
 
 # On all but what the proxy passes on. No script runs but our own file, whatever a name or a log holds.
 _OWN_HEADERS = {
@@ -33,12 +35,19 @@ _OWN_HEADERS = {
 }
 
 
-def application(site: Site) -> Application:
-    routes = [
-        Route(path, partial(handler, site), methods=[method], name=path)
-        for each in _SUBJECTS
-        for method, path, handler in each.ROUTES
-    ]
+def application(present: Callable[[], Site | None]) -> Application:
+    """`present` gives nothing while this manager is not the active one."""
+
+    async def answer(handler: Handler, request: Request) -> Response:
+        if not (site := present()):
+            raise StandbyError("This manager is a standby, or is starting or stopping.")
+        return await handler(site, request)
+
+    return assemble([(method, path, partial(answer, handler)) for method, path, handler in ROUTES])
+
+
+def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> Application:
+    routes = [Route(path, handler, methods=[method], name=path) for method, path, handler in table]
     inner = Starlette(
         routes=routes, exception_handlers=dict.fromkeys((MohairError, HTTPException, Exception), _refusal)
     )
@@ -66,7 +75,9 @@ def _diversion(request: Request) -> Response | None:
     """Keeps masters' pages away from all the rest."""
     if request.headers.get("via") == proxy.VIA:
         return PlainTextResponse("A master may not name the cluster's own pages as its own.", 403)
-    if host_name(request.headers["host"]) != JOBS_HOST or request.scope["path"].startswith((proxy.PREFIX, "/static/")):
+    if host_name(request.headers.get("host", "")) != JOBS_HOST or request.scope["path"].startswith(
+        (proxy.PREFIX, "/static/")
+    ):
         return None
     if request.method == "GET" and request.headers.get("sec-fetch-dest") == "document":
         return RedirectResponse(proxy.under_name(request, LOOPBACK), 302)

@@ -49,6 +49,7 @@ class ServerHandshake:
         self.layer: Layer | None = None
         self._access = access
         self._on_their_word = access.without_token and not access.secret
+        self._levels = sorted({*access.protections, *([Protection.PRIVACY] if access.secret else [])})
         self._nonce = nonce
         self._in_sasl = False
 
@@ -97,7 +98,7 @@ class ServerHandshake:
         if message.auths[0].method != "TOKEN" or not takes_tokens:
             raise AccessDeniedError(f"{message.auths[0].method[:40]} authentication is not enabled")
         identifier, answer = digest.verify(message.token, self._nonce, self._password)
-        allowed = (Protection.PRIVACY,) if secret.is_shown_by(identifier) else self._access.protections
+        allowed = [Protection.PRIVACY] if secret.is_shown_by(identifier) else self._levels
         if answer.protection not in allowed:
             raise AccessDeniedError(f"hadoop.rpc.protection must be {' or '.join(map(str, allowed))} here")
         self.token_identifier, self.layer, self._in_sasl = identifier, answer.layer(as_client=False), False
@@ -115,8 +116,7 @@ class ServerHandshake:
 
     def _offer(self) -> pb.RpcSaslProto:
         offer = _Sasl(state=_Sasl.NEGOTIATE)
-        levels = {*self._access.protections, *([Protection.PRIVACY] if self._access.secret else [])}
-        challenge = digest.challenge(self._nonce, sorted(levels))
+        challenge = digest.challenge(self._nonce, self._levels)
         offer.auths.add(method="TOKEN", mechanism="DIGEST-MD5", protocol="", serverId=digest.REALM, challenge=challenge)
         if self._on_their_word:
             offer.auths.add(method="SIMPLE", mechanism="")

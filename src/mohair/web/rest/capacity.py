@@ -93,7 +93,7 @@ class CapacityTree:
         own: amounts.Amounts = share.figures.amounts
         quota, state = _quota(share), self._site.state
         weights = sum(_quota(sibling).weight or 0 for sibling in (share.parent.children if share.parent else (share,)))
-        vector = quota.vector or dict.fromkeys(records.resource_units(self._site), Portion("percent", quota.percent))
+        vector = quota.vector or dict.fromkeys(self._site.resource_units(), Portion("percent", quota.percent))
         entries = {name: _portion(portion) for name, portion in vector.items()}
         return {
             "partitionName": share.partition.label,

@@ -47,7 +47,9 @@ async def _submit(site: Site, request: Request) -> Response:
         raise InputError(f"The submission has no application-id; a POST to {APPS}/new-application gives one")
     app_id = ApplicationId.parse(context.application_id)
     await actions.submit(site.shell, app_id, query.user(request), context.read())
-    return Response(status_code=202, headers={"location": f"http://{request.headers['host']}{APPS}/{app_id}"})
+    return Response(
+        status_code=202, headers={"location": f"{request.url.scheme}://{request.headers['host']}{APPS}/{app_id}"}
+    )
 
 
 async def _set_state(site: Site, request: Request) -> Response:

@@ -89,6 +89,8 @@ def status_of(error: Exception) -> int:
             return 404
         case errors.AccessDeniedError():
             return 403
+        case errors.StandbyError() | errors.UnreachableError():
+            return 503
         case errors.InputError() | errors.YarnError():
             return 400
     return 500

@@ -8,32 +8,32 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from mohair.model.records import ContainerReport, ContainerState
 from mohair.node.logs import LogFile
-from mohair.web import logs, query
+from mohair.web import query
+from mohair.web.logs import ContainerLogs
 from mohair.web.rest.documents import document, prefers_xml, reply
-from mohair.web.site import Routes, Site
+from mohair.web.site import NodeRoutes, NodeSite
 
 
-async def _list(site: Site, request: Request) -> Response:
-    container = await site.lookup.container(query.container_id(request))
+async def _list(site: NodeSite, request: Request) -> Response:
+    logs = await site.logs_of(query.container_id(request))
     rows = [
         {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": _modified(file)}
-        for name, file in (await logs.files(site, container.id)).items()
+        for name, file in (await logs.files()).items()
     ]
     info = document(
-        containerLogInfo=rows, logAggregationType="LOCAL", containerId=str(container.id), nodeId=str(container.node)
+        containerLogInfo=rows, logAggregationType="LOCAL", containerId=str(logs.container), nodeId=str(logs.node)
     )
     if prefers_xml(request):
         return reply(request, "containerLogsInfoes", {"containerLogsInfo": info})
     return reply(request, "containerLogsInfo", info)
 
 
-async def _file(site: Site, request: Request) -> Response:
+async def _file(site: NodeSite, request: Request) -> Response:
     """Between Hadoop's header and trailer, unless it is asked for by `Range` or as `format=raw`."""
-    container, name = await site.lookup.container(query.container_id(request)), request.path_params["file"]
-    if not (file := (await logs.files(site, container.id)).get(name)):
-        return PlainTextResponse(f"{container.id} has no log file of that name", 404)
+    logs, name = await site.logs_of(query.container_id(request)), request.path_params["file"]
+    if not (file := (await logs.files()).get(name)):
+        return PlainTextResponse(f"{logs.container} has no log file of that name", 404)
     form = request.query_params.get("format", "text")
     if form not in ("text", "octet-stream", "raw"):
         raise HTTPException(400, "The valid values for the parameter : format are text,octet-stream,raw")
@@ -43,14 +43,14 @@ async def _file(site: Site, request: Request) -> Response:
         if start >= end:
             return Response(status_code=416, headers={"content-range": f"bytes */{file.size_bytes}"})
         headers = {"content-range": f"bytes {start}-{end - 1}/{file.size_bytes}"}
-        return StreamingResponse(logs.pieces(site, container.id, file, start, end), 206, headers, media)
+        return StreamingResponse(logs.pieces(file, start, end), 206, headers, media)
     size = query.number(request, "size")
     start = max(file.size_bytes + size, 0) if size and size < 0 else 0
     end = min(size, file.size_bytes) if size is not None and size >= 0 else file.size_bytes
-    content = logs.pieces(site, container.id, file, start, end)
+    content = logs.pieces(file, start, end)
     if form == "raw":
         return StreamingResponse(content, headers={"accept-ranges": "bytes"}, media_type=media)
-    return StreamingResponse(_framed(container, name, file, content), media_type=media)
+    return StreamingResponse(_framed(logs, name, file, content), media_type=media)
 
 
 def _range(header: str, size_bytes: int) -> tuple[int, int] | None:
@@ -63,10 +63,8 @@ def _range(header: str, size_bytes: int) -> tuple[int, int] | None:
     return int(first), min(int(last) + 1, size_bytes) if last else size_bytes
 
 
-async def _framed(
-    container: ContainerReport, name: str, file: LogFile, content: AsyncIterator[bytes]
-) -> AsyncIterator[bytes]:
-    title = f"Container: {container.id} on {container.node}"
+async def _framed(logs: ContainerLogs, name: str, file: LogFile, content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    title = f"Container: {logs.container} on {logs.node}"
     yield (
         f"{title}\nLogAggregationType: LOCAL\n{'=' * len(title)}\nLogType:{name}\n"
         f"LogLastModifiedTime:{_modified(file)}\nLogLength:{file.size_bytes}\nLogContents:\n"
@@ -74,8 +72,8 @@ async def _framed(
     async for piece in content:
         yield piece
     ending = f"End of LogType:{name}."
-    if container.state is not ContainerState.COMPLETE:
-        ending += f"This log file belongs to a running container ({container.id}) and so may not be complete."
+    if logs.running:
+        ending += f"This log file belongs to a running container ({logs.container}) and so may not be complete."
     yield f"{ending}\n{'*' * (len(name) + 65)}\n\n".encode()
 
 
@@ -83,7 +81,7 @@ def _modified(file: LogFile) -> str:
     return f"{datetime.fromtimestamp(min(max(file.modified_ms // 1000, 0), 1 << 37), UTC):%a %b %d %H:%M:%S %z %Y}"
 
 
-ROUTES: Routes = [
+ROUTES: NodeRoutes = [
     route
     for server in ("/ws/v1/node", "/ws/v1/applicationhistory")
     for route in (

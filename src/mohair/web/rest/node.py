@@ -13,10 +13,12 @@ from mohair.model.records import ContainerState, ContainerStatus
 from mohair.node.agent import Agent
 from mohair.server.links import log_url
 from mohair.server.lookup import in_batches
-from mohair.web import logs, query
+from mohair.system.common import now_ms
+from mohair.web import query
+from mohair.web.logs import LogsHere
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
-from mohair.web.site import Routes, Site
+from mohair.web.site import NodeRoutes, NodeSite
 
 _NODE = "/ws/v1/node"
 
@@ -32,20 +34,20 @@ class _Phase(StrEnum):
     FINISHED = "FINISHED"
 
 
-async def _info(site: Site, request: Request) -> Response:
+async def _info(site: NodeSite, request: Request) -> Response:
     agent = site.agent_for(request)
-    settings, known = agent.settings, site.state.nodes[agent.id]
-    types = (f"{name} (unit={unit})" if unit else name for name, unit in records.resource_units(site).items())
+    settings = agent.settings
+    types = (f"{name} (unit={unit})" if unit else name for name, unit in site.resource_units().items())
     fields = document(
-        healthReport=known.health,
+        healthReport="",
         totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * (settings.virtual_memory_ratio or 2.1)),
         totalPmemAllocatedContainersMB=settings.capacity.memory_mib,
         totalVCoresAllocatedContainers=settings.capacity.vcores,
         vmemCheckEnabled=settings.virtual_memory_ratio is not None,
         pmemCheckEnabled=settings.check_memory,
-        lastNodeUpdateTime=known.seen_ms,
+        lastNodeUpdateTime=now_ms(),
         resourceTypes=", ".join(types),
-        nodeHealthy=known.state == "RUNNING",
+        nodeHealthy=True,
         **records.versions("nodeManager", "hadoop"),
         id=str(agent.id),
         nodeHostName=agent.id.host,
@@ -54,37 +56,37 @@ async def _info(site: Site, request: Request) -> Response:
     return reply(request, "nodeInfo", fields)
 
 
-async def _applications(site: Site, request: Request) -> Response:
+async def _applications(site: NodeSite, request: Request) -> Response:
     agent, user = site.agent_for(request), request.query_params.get("user")
     phase = query.one_of(_Phase, request.query_params.get("state") or "RUNNING", "state", query.IllegalArgumentError)
     wanted = [each for each, owner in agent.applications.items() if phase == "RUNNING" and user in (None, "", owner)]
     return reply(request, "apps", document(app=[_application(agent, each) for each in wanted]))
 
 
-async def _one_application(site: Site, request: Request) -> Response:
+async def _one_application(site: NodeSite, request: Request) -> Response:
     agent, app_id = site.agent_for(request), query.application_id(request)
     if app_id not in agent.applications:
         raise ApplicationNotFoundError(f"app with id {app_id} not found")
     return reply(request, "app", _application(agent, app_id))
 
 
-async def _containers(site: Site, request: Request) -> Response:
+async def _containers(site: NodeSite, request: Request) -> Response:
     agent, after = site.agent_for(request), query.container_after(request)
     running = [each for key, each in sorted(agent.running.items()) if not after or key > after][: query.limit(request)]
 
     async def batches() -> AsyncIterator[list[Document]]:
         async for batch in in_batches(running):
-            yield await asyncio.gather(*(_container(site, agent, each.status, each.user) for each in batch))
+            yield await asyncio.gather(*(_container(request, agent, each.status, each.user) for each in batch))
 
     return await listing(request, "containers", "container", batches(), dict)
 
 
-async def _one_container(site: Site, request: Request) -> Response:
+async def _one_container(site: NodeSite, request: Request) -> Response:
     agent, container = site.agent_for(request), query.container_id(request)
     if container.application not in agent.applications:
         raise ContainerNotFoundError(f"container with id, {container}, not found")
     status, user = agent.status(container), agent.applications[container.application]
-    return reply(request, "container", await _container(site, agent, status, user))
+    return reply(request, "container", await _container(request, agent, status, user))
 
 
 def _application(agent: Agent, app_id: ApplicationId) -> Document:
@@ -92,7 +94,7 @@ def _application(agent: Agent, app_id: ApplicationId) -> Document:
     return document(id=str(app_id), state="RUNNING", user=agent.applications[app_id], containerids=containers)
 
 
-async def _container(site: Site, agent: Agent, status: ContainerStatus, user: str) -> Document:
+async def _container(request: Request, agent: Agent, status: ContainerStatus, user: str) -> Document:
     return document(
         id=str(status.id),
         state="DONE" if status.state is ContainerState.COMPLETE else "RUNNING",
@@ -102,13 +104,13 @@ async def _container(site: Site, agent: Agent, status: ContainerStatus, user: st
         totalMemoryNeededMB=status.size.memory_mib,
         totalVCoresNeeded=status.size.vcores,
         executionType="GUARANTEED",
-        containerLogsLink=log_url(f"{agent.id.host}:{agent.settings.http_port}", status.id, user),
+        containerLogsLink=log_url(f"{agent.id.host}:{agent.settings.http_port}", status.id, user, request.url.scheme),
         nodeId=str(agent.id),
-        containerLogFiles=list(await logs.files(site, status.id)),
+        containerLogFiles=list(await LogsHere(status.id, agent.id, False, agent.workspace.logs).files()),
     )
 
 
-ROUTES: Routes = [
+ROUTES: NodeRoutes = [
     ("GET", _NODE, _info),
     ("GET", f"{_NODE}/info", _info),
     ("GET", f"{_NODE}/apps", _applications),

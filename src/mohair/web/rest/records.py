@@ -1,7 +1,7 @@
 """The shapes that several routes share."""
 
 from mohair import __version__
-from mohair.model.queues import MEMORY, VCORES, as_amounts
+from mohair.model.queues import as_amounts
 from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
 from mohair.model.resources import GPU, Resource
 from mohair.server import lifetimes
@@ -36,10 +36,6 @@ def entries(values: dict[str, object] | dict[str, int]) -> Document:
     return document(entry=[{"key": key, "value": value} for key, value in values.items()])
 
 
-def resource_units(site: Site) -> dict[str, str]:
-    return {MEMORY: "Mi", VCORES: "", **site.state.scheduler.policy.settings.resource_types}
-
-
 def resource(site: Site, value: Resource) -> Document:
     amounts = as_amounts(value)
     rows = [
@@ -51,7 +47,7 @@ def resource(site: Site, value: Resource) -> Document:
             "units": units,
             "value": amounts.get(name, 0),
         }
-        for name, units in resource_units(site).items()
+        for name, units in site.resource_units().items()
     ]
     return {"memory": value.memory_mib, "vCores": value.vcores, "resourceInformations": {"resourceInformation": rows}}
 

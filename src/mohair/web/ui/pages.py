@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 
 from mohair.manager import reports
 from mohair.manager.state import Application, Node
-from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError
+from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError, UnreachableError, YarnError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ApplicationState, ContainerReport, FinalStatus, Story
@@ -216,10 +216,13 @@ async def _story(site: Site, request: Request) -> Story:
 
 
 async def _log(site: Site, container: ContainerReport, most_bytes: int, only: str = "") -> dict[str, object]:
-    tails, others = await views.tails(site, container.id, most_bytes, only)
-    elsewhere = container.node.host != site.lookup.links.web.host or (
-        container.node in site.state.nodes and container.node not in site.agents
-    )
+    trouble, elsewhere = "", False
+    try:
+        tails, others = await views.tails(site.logs_by(container), most_bytes, only)
+    except UnreachableError as error:
+        tails, others, trouble = [], [], str(error)
+    except YarnError:  # It is Hadoop's node, which has a page of its own.
+        tails, others, elsewhere = [], [], True
     status, words = views.container_status(container)
     return {
         "container": container,
@@ -228,6 +231,7 @@ async def _log(site: Site, container: ContainerReport, most_bytes: int, only: st
         "tails": tails,
         "others": others,
         "elsewhere": elsewhere,
+        "trouble": trouble,
     }
 
 

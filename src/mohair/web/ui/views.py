@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from mohair.manager.state import State
-from mohair.model.ids import ApplicationId, ContainerId
+from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Queue
 from mohair.server.tally import cause_of_end
-from mohair.web import load, logs
-from mohair.web.site import Site
+from mohair.web import load
+from mohair.web.logs import ContainerLogs
 from mohair.web.ui.charts import hundredths
 
 _MOST_FILES = 8
@@ -87,16 +87,16 @@ class Tail(Struct, frozen=True):
     cut: bool
 
 
-async def tails(site: Site, container: ContainerId, most_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
+async def tails(logs: ContainerLogs, most_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
     """The ends of the files that have anything in them, and the names of those for which there is no room."""
-    files = await logs.files(site, container)
+    files = await logs.files()
     names = [only] if only in files else [name for name, file in files.items() if file.size_bytes]
     names.sort(key=lambda name: ("stdout" not in name, "stderr" not in name))
     found = []
     for name in names[:_MOST_FILES]:
         file = files[name]
         start = max(file.size_bytes - most_bytes, 0)
-        data = b"".join([piece async for piece in logs.pieces(site, container, file, start, file.size_bytes)])
+        data = b"".join([piece async for piece in logs.pieces(file, start, file.size_bytes)])
         text = data.decode(errors="replace")
         found.append(
             Tail(name, file.size_bytes, as_on_a_terminal(text.partition("\n")[2] or text if start else text), start > 0)

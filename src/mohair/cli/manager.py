@@ -1,0 +1,42 @@
+"""`manager`."""
+
+from pathlib import Path
+
+import click
+
+from mohair.cli import options
+from mohair.cli.terminal import note
+from mohair.cluster import control
+from mohair.cluster.home import Home
+from mohair.config.access import BIND_HOST
+from mohair.config.discovery import HOSTNAME, manager_home
+
+
+@click.command()
+@click.option("--host", metavar="NAME", help="The name or address that others reach it by. Default: loopback.")
+@click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
+@options.secret_file
+@options.insecure
+@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
+def manager(
+    host: str | None,
+    bind: str | None,
+    secret_file: Path | None,
+    insecure: bool,
+    conf: Path | None,
+    settings: tuple[tuple[str, str], ...],
+) -> None:
+    """Run the manager of a cluster of several machines. Stopping it leaves applications running.
+
+    \b
+    Example:  mohair manager --host head.example.org --secret-file /etc/mohair/secret
+    """
+    from mohair.cluster.manager_daemon import serve
+
+    given = {key: value for key, value in ((HOSTNAME, host), (BIND_HOST, bind)) if value}
+    given = dict(settings) | given | options.access_settings(secret_file, insecure)
+    recipe, warnings = control.make_recipe(conf, given, 0, "--set")
+    for warning in warnings:
+        note(f"warning: {warning}")
+    serve(Home(manager_home()), recipe, note)

@@ -1,0 +1,201 @@
+"""Puts a manager together. Its web port lasts as long as the process, and all the rest for a term."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mohair.cluster.home import Home, Recipe
+from mohair.cluster.ports import open_ports
+from mohair.cluster.refresh import Refresher
+from mohair.config import discovery
+from mohair.config.security import PROTECTION
+from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings
+from mohair.model.errors import StoreError
+from mohair.model.ids import Address
+from mohair.net.door import Door
+from mohair.net.http import HttpServer
+from mohair.net.http_guard import Application
+from mohair.net.server import RpcServer
+from mohair.net.tasks import Background
+from mohair.net.timing import CallTimes
+from mohair.server.admin_service import AdminService
+from mohair.server.client_service import ClientService
+from mohair.server.links import Links
+from mohair.server.lookup import Lookup
+from mohair.server.master_service import MasterService
+from mohair.server.node_calls import NodeCalls
+from mohair.server.shell import Shell
+from mohair.server.startup import start_shell
+from mohair.server.tracker_service import TrackerService
+from mohair.store.writer import Store
+from mohair.system.common import now_ms
+from mohair.web import RULES
+
+if TYPE_CHECKING:
+    from mohair.cluster.worker import Workers
+    from mohair.web.site import Site
+
+_TIDY_FIRST_S = 2.0
+_TIDY_EVERY_S = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Term(Struct, frozen=True):
+    """What there is from a manager's start to its stop."""
+
+    shell: Shell
+    lookup: Lookup
+    refresher: Refresher
+    nodes: NodeCalls
+    clients: RpcServer
+
+
+class ManagerHost:
+    """`serve_web` once, and `start` and `stop` in turn as often as need be. `close` ends it all.
+
+    Others reach it by the name `host`. `workers` are the nodes in this process, if it is a local cluster.
+    """
+
+    def __init__(
+        self,
+        home: Home,
+        recipe: Recipe,
+        settings: ClusterSettings,
+        door: Door,
+        host: str = discovery.LOOPBACK,
+        workers: "Workers | None" = None,
+    ) -> None:
+        self.term: Term | None = None
+        self.addresses: dict[str, Address] = {}
+        self.times = CallTimes()
+        self._home = home
+        self._recipe = recipe
+        self._settings = settings
+        self._door = door
+        self._host = host
+        self._workers = workers
+        self._has_served = False
+        self._parts = AsyncExitStack()
+        self._web = HttpServer(self._load_web, replace(RULES, anyone=door.is_shared, tls=door.tls))
+
+    @property
+    def links(self) -> Links:
+        return Links(self.addresses[WEB_ADDRESS], self._door.scheme)
+
+    @property
+    def client_settings(self) -> dict[str, str]:
+        """What clients need besides the settings that the manager was given."""
+        settings = {key: str(address) for key, address in self.addresses.items()}
+        settings |= {discovery.HOSTNAME: self._host, PROXY_ADDRESS: settings[WEB_ADDRESS]}
+        if self._door.tls:
+            settings["yarn.http.policy"] = "HTTPS_ONLY"
+            settings["yarn.resourcemanager.webapp.https.address"] = settings[WEB_ADDRESS]
+        defaults = {PROTECTION: "privacy"} if self._door.secret else {}
+        if not self._workers:  # Applications outlive this manager, so it is worth waiting for.
+            defaults["yarn.resourcemanager.recovery.enabled"] = "true"
+            defaults["yarn.resourcemanager.connect.max-wait.ms"] = "900000"
+        return {key: value for key, value in defaults.items() if key not in self._recipe.settings} | settings
+
+    async def serve_web(self, listener: socket.socket, *node_listeners: socket.socket) -> None:
+        """Between terms it answers that this is a standby. The caller closes the sockets."""
+        self.addresses[WEB_ADDRESS] = Address(self._host, listener.getsockname()[1])
+        for each in (listener, *node_listeners):
+            await self._web.start(each)
+
+    async def start(
+        self,
+        store: Store,
+        listeners: Mapping[str, socket.socket] | None = None,
+        before_clients: Callable[[], Awaitable[None]] | None = None,
+    ) -> Term:
+        """Opens the RPC ports, unless it is given them. If it fails, it has stopped again. The store stays open."""
+        try:
+            if not listeners:
+                keys, fixed = {key: key for key in discovery.USUAL_PORTS}, discovery.USUAL_PORTS | self._settings.ports
+                listeners = await store.run(lambda db: open_ports(db, keys, fixed, self._door.interface, self._parts))
+            for key in discovery.USUAL_PORTS:
+                self.addresses[key] = Address(self._host, listeners[key].getsockname()[1])
+            self.term = await self._begin(store, listeners, before_clients)
+        except BaseException:
+            await self.stop()
+            raise
+        return self.term
+
+    async def stop(self) -> None:
+        """Applications are left as they are, for the next term."""
+        if term := self.term:
+            self.term = None
+            await term.shell.close()  # First, or those who are hung up on would be taken to have left.
+        await self._parts.aclose()
+
+    async def close(self) -> None:
+        await self._web.close()
+        await self.stop()
+
+    async def _begin(
+        self,
+        store: Store,
+        listeners: Mapping[str, socket.socket],
+        before_clients: Callable[[], Awaitable[None]] | None,
+    ) -> Term:
+        async def serve(server: RpcServer, key: str) -> None:
+            await server.start(listeners[key], self.times, self._door)
+            self._parts.push_async_callback(server.close)
+
+        await asyncio.to_thread(self._prepare_files)
+        shell = await start_shell(self._settings.manager, store)
+        self._parts.push_async_callback(shell.close)
+        lookup, nodes = Lookup(shell, self.links), NodeCalls(shell.state, self._door)
+        self._parts.callback(nodes.close)
+        refresher = Refresher(self._home, self._recipe, shell)
+
+        tracker = TrackerService(shell, lambda: self._recipe.settings | self.client_settings, self.links)
+        await serve(tracker.server, discovery.TRACKER_ADDRESS)
+        await serve(MasterService(shell).server, discovery.MASTER_ADDRESS)
+        if before_clients:
+            await before_clients()
+        clients = ClientService(shell, lookup).server
+        await serve(AdminService(refresher.refresh).server, discovery.ADMIN_ADDRESS)
+        await serve(clients, discovery.CLIENT_ADDRESS)
+        chores = Background()
+        chores.start(self._tidy(store))
+        self._parts.push_async_callback(chores.cancel)
+        return Term(shell, lookup, refresher, nodes, clients)
+
+    def _prepare_files(self) -> None:
+        if self._has_served:  # The queues may have been changed in an earlier term.
+            self._recipe = self._home.recipe()
+            self._settings = self._recipe.interpret(str(self._home.path))
+        elif not self._workers:
+            self._home.save_recipe(self._recipe)
+        self._has_served = True
+        self._home.write_client_files(self._recipe.settings, self.client_settings, local=bool(self._workers))
+
+    def _load_web(self) -> Application:
+        from mohair.web.routes import application
+        from mohair.web.site import Site
+
+        def site() -> "Site | None":
+            if not (term := self.term):
+                return None
+            agents = {agent.id: agent for agent in (self._workers.agents if self._workers else ())}
+            return Site(term.shell, term.lookup, agents, term.nodes, term.refresher, self.times)
+
+        return application(site)
+
+    async def _tidy(self, store: Store) -> None:
+        retention = self._settings.retention
+        await asyncio.sleep(_TIDY_FIRST_S)
+        while True:
+            try:
+                await store.run(lambda db: db.prune(now_ms() - retention.history_age_ms, retention.history_count))
+            except StoreError as error:
+                log.error("%s", error)
+            await asyncio.sleep(_TIDY_EVERY_S)

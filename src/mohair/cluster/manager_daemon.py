@@ -1,0 +1,64 @@
+"""The process that is `mohair manager`."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+import uvloop
+
+from mohair.cluster import process
+from mohair.cluster.home import Home, Recipe
+from mohair.cluster.log import start_logging
+from mohair.cluster.manager import ManagerHost
+from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK
+from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
+from mohair.model.errors import MohairError
+from mohair.net import listening
+from mohair.net.door import Door, open_door
+from mohair.store.database import Database
+from mohair.store.writer import Store
+
+_EVERY_INTERFACE = "0.0.0.0"
+_OPEN_FILES = 65_536
+
+log = logging.getLogger(__name__)
+
+
+def serve(home: Home, recipe: Recipe, note: Callable[[str], None]) -> None:
+    """Run a manager until it is told to stop. Applications are left running, for the next one."""
+    settings = recipe.interpret(str(home.path))
+    named = (recipe.settings.get(HOSTNAME) or recipe.settings.get(CLIENT_ADDRESS) or LOOPBACK).partition(":")[0].strip()
+    door = open_door(settings.access, settings.access.bind_host or named)
+    host = socket.getfqdn() if named == _EVERY_INTERFACE else named
+    for warning in door.warnings:
+        note(f"warning: {warning}")
+    home.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    home.prepare()
+    with home.locked("start"):
+        if pid := home.occupant():
+            raise MohairError(f"a manager is already running in {home.path}, as process {pid}")
+        home.occupy()
+    start_logging(settings.logs_as_json)
+    process.allow_open_files(_OPEN_FILES)
+    uvloop.run(_serve(ManagerHost(home, recipe, settings, door, host), home, settings, door, note))
+
+
+async def _serve(
+    manager: ManagerHost, home: Home, settings: ClusterSettings, door: Door, note: Callable[[str], None]
+) -> None:
+    told_to_stop = process.stop_signal()
+    async with AsyncExitStack() as stack:
+        web_port = settings.ports.get(WEB_ADDRESS, MANAGER_PORTS[WEB_ADDRESS])
+        web = stack.enter_context(listening.listen([web_port], door.interface))
+        store = Store(await asyncio.to_thread(Database, home.database))
+        stack.push_async_callback(store.close)
+        stack.push_async_callback(manager.close)
+        await manager.serve_web(web)
+        await manager.start(store)
+        note(f"its client files, for HADOOP_CONF_DIR, are in {home.conf}")
+        note(f"its web pages are at {manager.links.root}")
+        note(f"the manager is up at {manager.addresses[CLIENT_ADDRESS]}")
+        await told_to_stop.wait()
+        log.info("stopping; applications run on")

@@ -1,0 +1,23 @@
+"""What each of the cluster's daemons sets up for itself."""
+
+import asyncio
+import resource
+import signal
+from contextlib import suppress
+
+
+def allow_open_files(count: int) -> None:
+    """Or as many as the system lets us. A Mac allows only 256 at first."""
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+def stop_signal() -> asyncio.Event:
+    """It is set when the process is told to stop."""
+    told_to_stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
+            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+    return told_to_stop
