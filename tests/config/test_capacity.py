@@ -88,7 +88,7 @@ def test_what_hadoop_refuses_is_refused(change, message):
         ("root.a.user-limit-factor=5", "leaves do not inherit this"),
         ("b.capacity=5", "start with its full path, root.b"),
         ("root.b.node-locality-delay=5", "of the whole scheduler"),
-        ("root.b.maximum-application-lifetime=5", "no effect on Mohair"),
+        ("root.b.intra-queue-preemption.disable_preemption=true", "no effect on Mohair"),
         ("root.b.disable_preemption=yes", "stays false"),
         (
             "root.b.auto-queue-creation-v2.enabled=true; root.b.auto-queue-creation-v2.template.state=x",

@@ -110,6 +110,8 @@ class _Checkup:
         finally:
             with suppress(MohairError):
                 await cluster.unstage(scratch)
+        if root.scheme == "mohair":
+            return "wrote and read a file that the managers keep"
         ways = {"NativeHdfs": "by hdfs-native", "WebHdfs": "by WebHDFS"}
         way = ways.get(type(await self._session.file_systems.at(root)).__name__, "which the nodes are taken to share")
         return f"wrote and read a file in {root}, {way}"

@@ -14,6 +14,7 @@ from mohair.cluster.home import Home, Recipe
 from mohair.cluster.ports import open_ports
 from mohair.cluster.refresh import Refresher
 from mohair.config import discovery
+from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION
 from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings
 from mohair.model.errors import StoreError
@@ -29,6 +30,7 @@ from mohair.server.client_service import ClientService
 from mohair.server.links import Links
 from mohair.server.lookup import Lookup
 from mohair.server.master_service import MasterService
+from mohair.server.node_admin import NodeAdmin
 from mohair.server.node_calls import NodeCalls
 from mohair.server.shell import Shell
 from mohair.server.startup import start_shell
@@ -36,9 +38,11 @@ from mohair.server.tracker_service import TrackerService
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
 from mohair.web import RULES
+from mohair.wire.staging import DOOR
 
 if TYPE_CHECKING:
     from mohair.cluster.worker import Workers
+    from mohair.server.staging_service import StagingService
     from mohair.web.site import Site
 
 _TIDY_FIRST_S = 2.0
@@ -75,6 +79,7 @@ class ManagerHost:
         self.term: Term | None = None
         self.addresses: dict[str, Address] = {}
         self.times = CallTimes()
+        self.peers: list[str] = []  # The other managers' web origins, to be set before `serve_web`.
         self._home = home
         self._recipe = recipe
         self._settings = settings
@@ -83,7 +88,9 @@ class ManagerHost:
         self._workers = workers
         self._has_served = False
         self._parts = AsyncExitStack()
-        self._web = HttpServer(self._load_web, replace(RULES, anyone=door.is_shared, tls=door.tls))
+        self._web: HttpServer | None = None
+        self._staging: StagingService | None = None
+        self._sweeping = Background()
 
     @property
     def links(self) -> Links:
@@ -106,6 +113,12 @@ class ManagerHost:
     async def serve_web(self, listener: socket.socket, *node_listeners: socket.socket) -> None:
         """Between terms it answers that this is a standby. The caller closes the sockets."""
         self.addresses[WEB_ADDRESS] = Address(self._host, listener.getsockname()[1])
+        rules, unguarded = replace(RULES, anyone=self._door.is_shared, tls=self._door.tls), {}
+        if not self._workers:  # Its nodes may share no disk with its clients.
+            self._staging = staging = self._make_staging()
+            self._sweeping.start(staging.run())
+            unguarded[DOOR] = staging.door
+        self._web = HttpServer(self._load_web, rules, unguarded)
         for each in (listener, *node_listeners):
             await self._web.start(each)
 
@@ -136,7 +149,9 @@ class ManagerHost:
         await self._parts.aclose()
 
     async def close(self) -> None:
-        await self._web.close()
+        if self._web:
+            await self._web.close()
+        await self._sweeping.cancel()
         await self.stop()
 
     async def _begin(
@@ -162,7 +177,11 @@ class ManagerHost:
         if before_clients:
             await before_clients()
         clients = ClientService(shell, lookup).server
-        await serve(AdminService(refresher.refresh).server, discovery.ADMIN_ADDRESS)
+        if self._staging:
+            self._parts.enter_context(self._staging.active(clients, lookup))
+        operators = AdminService(refresher.refresh).server
+        NodeAdmin(shell).route(operators)
+        await serve(operators, discovery.ADMIN_ADDRESS)
         await serve(clients, discovery.CLIENT_ADDRESS)
         chores = Background()
         chores.start(self._tidy(store))
@@ -177,6 +196,16 @@ class ManagerHost:
             self._home.save_recipe(self._recipe)
         self._has_served = True
         self._home.write_client_files(self._recipe.settings, self.client_settings, local=bool(self._workers))
+
+    def _make_staging(self) -> "StagingService":
+        from mohair.server.staging_service import StagingService, read_staging
+
+        properties = Properties()
+        properties.update(self._recipe.settings, str(self._home.path))
+        key, home = self._door.secret or b"", self._home
+        return StagingService(
+            home.path / "shipped", read_staging(properties), key, self.links.root, self.peers, home.conf
+        )
 
     def _load_web(self) -> Application:
         from mohair.web.routes import application

@@ -35,7 +35,7 @@ _INT_MAX = (1 << 31) - 1
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
 _FOR_CLIENTS = (
     *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "tez.", "yarn.app."),
-    *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect."),
+    *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect.", "mohair.staging"),
 )
 
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from mohair.manager import events, nodes
 from mohair.net.server import Caller, RpcServer
 from mohair.server.links import Links
+from mohair.server.master_service import signed
 from mohair.server.shell import Shell
+from mohair.system.common import now_ms
 from mohair.wire import calls, own_calls, pb
 from mohair.wire.convert import basics, tracking
 from mohair.wire.handshake import Access
@@ -34,7 +38,10 @@ class TrackerService:
         return tracking.welcome(orders, self._shell.signer.node_keys, self._shell.state.settings.node_expiry_ms)
 
     def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
-        return tracking.orders(self._shell.step(events.NodeHeartbeat(tracking.read_beat(request))))
+        orders = self._shell.step(events.NodeHeartbeat(tracking.read_beat(request)))
+        if orders.resized:  # A node takes a new size only from a token.
+            orders = replace(orders, resized=tuple(signed(self._shell, each, now_ms()) for each in orders.resized))
+        return tracking.orders(orders)
 
     async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         node = basics.read_node_id(request.node)

@@ -22,22 +22,19 @@ def check_extras(top: Keys, root: CapacityQueue) -> None:
         if threaded or not name.startswith("schedule-"):
             top.get(name, long, None)
     top.get("workflow-priority-mappings", _workflows, None)
-    _check_queue(top, root, -1)
+    _check_queue(top, root)
     top.properties.consulted = consulted
 
 
-def _check_queue(top: Keys, queue: CapacityQueue, inherited: int) -> None:
+def _check_queue(top: Keys, queue: CapacityQueue) -> None:
     keys = top.at(f"{CAPACITY_PREFIX}{queue.path}.")
-    longest = own if (own := keys.get("maximum-application-lifetime", long, -1)) >= 0 else inherited
-    if 0 < longest < keys.get("default-application-lifetime", long, -1) and queue.path != "root":
-        raise keys.refuse("default-application-lifetime", f"which is over the maximum of {longest}; lower it")
     owner = keys if keys.has(_SORTING) else top
     if (policy := owner.get(_SORTING, str.strip, None)) and not top.has(f"{_SORTING}.{policy}.class"):
         raise owner.refuse(_SORTING, f"which has no class; set {top.key(f'{_SORTING}.{policy}.class')}")
     if queue.leaf:
         keys.get("acl_application_max_priority", _priority_acl, None)
     for child in queue.children:
-        _check_queue(top, child, longest)
+        _check_queue(top, child)
 
 
 def _workflows(text: str) -> None:

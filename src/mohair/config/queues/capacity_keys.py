@@ -42,7 +42,7 @@ _UNSUPPORTED = (
         "acl_list_reservations",
         "acl_submit_reservations",
     ),
-    *("maximum-application-lifetime", "default-application-lifetime", "intra-queue-preemption.", "multi-node-"),
+    *("intra-queue-preemption.", "multi-node-"),
     *("ordering-policy.", "reservation", "average-capacity", "instantaneous-max-capacity", "show-reservations-as"),
     *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat.", "workflow-"),
     *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),

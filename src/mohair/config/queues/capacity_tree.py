@@ -9,7 +9,7 @@ from mohair.config.queues import CAPACITY_PREFIX
 from mohair.config.queues.capacity_keys import SECTIONS
 from mohair.config.queues.quotas import LABELS, check_children, labels_in, read_quota, setting
 from mohair.config.queues.resources import convert, with_unit
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, bare, names, number, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, bare, long, names, number, whole
 from mohair.model.errors import InputError
 from mohair.model.queues import (
     ANY_LABEL,
@@ -91,6 +91,7 @@ class TreeReader:
             if rest.endswith(".weight")
         }
         maximum_allocation, barred = self._maximum_allocation(keys, above)
+        default_lifetime_ms, longest_lifetime_ms = _lifetimes(keys, parent)
         queue = CapacityQueue(
             path=path,
             leaf=leaf,
@@ -100,6 +101,8 @@ class TreeReader:
             max_running_apps=None if running == INT_MAX else running,
             maximum_allocation=maximum_allocation,
             barred_resources=barred,
+            default_lifetime_ms=default_lifetime_ms,
+            longest_lifetime_ms=longest_lifetime_ms,
             ordering=keys.get("ordering-policy", _leaf_ordering, "fifo")
             if leaf
             else keys.get("ordering-policy", _parent_ordering, above.ordering),
@@ -264,6 +267,20 @@ def _labels(keys: Keys, parent: CapacityQueue | None, leaf: bool) -> tuple[froze
     if leaf and ANY_LABEL not in labels and not labels.issuperset(names(default.replace("&&", ","))):
         raise keys.refuse(name, f"and the queue has no access to {default}; add it to {keys.key(LABELS)}")
     return labels, default
+
+
+def _lifetimes(keys: Keys, parent: CapacityQueue | None) -> tuple[int, int]:
+    """Below zero each is inherited."""
+    default_s, longest_s = (keys.get(f"{which}-application-lifetime", long, -1) for which in ("default", "maximum"))
+    above = parent or _ABOVE_ROOT
+    longest_ms = longest_s * 1000 if longest_s >= 0 else above.longest_lifetime_ms
+    if default_s < 0:
+        return above.default_lifetime_ms, longest_ms
+    if parent and 0 < longest_ms < default_s * 1000:
+        raise keys.refuse(
+            "default-application-lifetime", f"which is over the maximum of {longest_ms // 1000}; lower it"
+        )
+    return default_s * 1000, longest_ms
 
 
 def _is_stopped(keys: Keys, parent: CapacityQueue) -> bool:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from mohair.config.queues.resources import UNITS, convert
+from mohair.config.queues.resources import convert
 from mohair.config.queues.values import BadValueError, Keys, long, number
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityQueue, Portion, Quota, as_resource
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.model.units import RESOURCE_UNITS
 from mohair.scheduler.capacity.amounts import f32, float_sum, fraction
 
 LABELS = "accessible-node-labels"
@@ -169,7 +170,7 @@ def _read_absolute(keys: Keys, name: str, resources: Sequence[str]) -> Resource 
             unit = value[len(digits) :]
             if resource not in resources:
                 keys.warn(name, f"names {resource}, which is skipped because yarn.resource-types does not list it")
-            elif unit not in UNITS:
+            elif unit not in RESOURCE_UNITS:
                 if unit != "w":
                     keys.warn(name, f"has the unknown unit {unit}, so its {resource} is skipped; write Mi, Gi or Ti")
             elif not re.fullmatch(r"-?\d+", digits):
@@ -192,7 +193,7 @@ def _vector(text: str, resources: Sequence[str]) -> dict[str, Portion]:
         suffix = re.sub("[0-9.]", "", value)
         if value.endswith(suffix):
             amount = number(value.removesuffix(suffix))
-            if suffix and suffix in UNITS:
+            if suffix and suffix in RESOURCE_UNITS:
                 amount = convert(int(amount), suffix, "Mi")
             vector[resource] = Portion(
                 "percent" if suffix == "%" else "weight" if suffix == "w" else "absolute", amount

@@ -6,21 +6,19 @@ from fractions import Fraction
 from mohair.config.queues.values import LONG_MAX, BadValueError, Keys, long, names
 from mohair.model.queues import MEMORY, VCORES
 from mohair.model.resources import GPU
+from mohair.model.units import RESOURCE_UNITS
 
 TYPES = "yarn.resource-types"
 NODE_AMOUNT = "yarn.nodemanager.resource-type."
 
-UNITS = {unit: Fraction(1000) ** power for power, unit in enumerate([*"pnum", "", *"kMGTP"], -4)}
-UNITS |= {f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTP", 1)}
-
 _NAME = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?<![.-])/)?[A-Za-z][\w.-]*", re.ASCII)
-_UNIT_HINT = f"use one of {', '.join(filter(None, UNITS))}, or none"
+_UNIT_HINT = f"use one of {', '.join(filter(None, RESOURCE_UNITS))}, or none"
 
 
 def convert(amount: int, unit: str, to_unit: str) -> int:
-    if unit not in UNITS:
+    if unit not in RESOURCE_UNITS:
         raise BadValueError(f"and {unit} is not a unit; {_UNIT_HINT}")
-    if abs(converted := int(amount * UNITS[unit] / UNITS[to_unit])) > LONG_MAX:
+    if abs(converted := int(Fraction(amount * RESOURCE_UNITS[unit], RESOURCE_UNITS[to_unit]))) > LONG_MAX:
         raise BadValueError("which is too large; write a smaller amount")
     return converted
 
@@ -42,7 +40,7 @@ def read_types(site: Keys) -> dict[str, str]:
         if not _NAME.fullmatch(name):
             raise site.refuse(TYPES, f"and {name!r} is not a resource name; write one such as {GPU}")
         types[name] = unit = site.get(f"{TYPES}.{name}.units", str, "")
-        if unit not in UNITS:
+        if unit not in RESOURCE_UNITS:
             raise site.refuse(f"{TYPES}.{name}.units", f"which is not a unit; {_UNIT_HINT}")
         if unit and name in (GPU, "yarn.io/fpga"):
             raise site.refuse(f"{TYPES}.{name}.units", "and devices are counted whole; remove the setting")

@@ -187,7 +187,7 @@ def _node(site: Site, node: Node) -> Document:
 
 
 def _nodes_by_label(site: Site) -> dict[str, list[Node]]:
-    found: dict[str, list[Node]] = {NO_LABEL: []}
+    found: dict[str, list[Node]] = {label: [] for label in (NO_LABEL, *site.state.roster.labels)}
     for node in site.state.nodes.values():
         if node.state is NodeState.RUNNING:
             found.setdefault(node.label, []).append(node)
@@ -195,7 +195,7 @@ def _nodes_by_label(site: Site) -> dict[str, list[Node]]:
 
 
 def _label(site: Site, label: str) -> Document:
-    shared = site.state.scheduler.policy.settings.shared_labels
+    shared = site.state.scheduler.shared_labels
     return {"name": label or records.DEFAULT_PARTITION, "exclusivity": label not in shared}
 
 
