@@ -1,0 +1,163 @@
+"""Submitters and masters, which treat a lost call as Mohair's own client does."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+
+from mohair.manager import events
+from mohair.model.errors import (
+    ApplicationNotFoundError,
+    AttemptNotFoundError,
+    ContainerAlreadyStartedError,
+    InvalidContainerError,
+    InvalidMasterRequestError,
+    InvalidResourceRequestError,
+    MasterNotRegisteredError,
+    StandbyError,
+    UnreachableError,
+)
+from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.records import FinalStatus
+from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.resources import Resource
+from tests.faults.network import Process
+
+
+@dataclass
+class Job:
+    """It is done when `tasks` containers have exited with 0."""
+
+    submission: Submission
+    tasks: int
+    size: Resource
+    is_gang: bool
+    killed_after_ms: int | None
+    id: ApplicationId | None = None
+    acknowledged: bool = False
+    finish_acknowledged: bool = False
+    masters_started: int = 0
+    done: set = field(default_factory=set)
+
+
+def persist(run, source, server, serving):
+    while True:
+        try:
+            return (yield run.network.call(source, server, serving))
+        except (UnreachableError, StandbyError):
+            yield 300
+
+
+def submitter(run, job):
+    manager = run.manager
+    job.id = yield from persist(run, "client", manager, manager.answering(events.NewApplication()))
+    run.jobs_by_id[job.id] = job
+    yield from persist(run, "client", manager, manager.submitting(events.Submit(job.id, "ann", job.submission)))
+    job.acknowledged = True
+    if not job.submission.master:
+        Master(run, job, AttemptId(job.id, 1), "client", lambda code: None)
+    if job.killed_after_ms is not None:
+        yield job.killed_after_ms
+        with suppress(ApplicationNotFoundError):
+            yield from persist(run, "client", manager, manager.answering_once_saved(job.id, events.Kill(job.id, "")))
+
+
+class Master:
+    def __init__(self, run, job, attempt, host, exit_with):
+        self._run, self._job, self._attempt, self._host = run, job, attempt, host
+        self._held, self._wanted, self._released = {}, {}, {}
+        self._ask_ids = count(1)
+        self._processes = [Process(run.clock, self._live(exit_with))]
+
+    def die(self):
+        for process in self._processes:
+            process.alive = False
+
+    def _live(self, exit_with):
+        try:
+            yield from self._register(again=False)
+            while not self._job.finish_acknowledged:
+                try:
+                    yield from self._work()
+                except MasterNotRegisteredError:
+                    yield from self._register(again=True)
+        except AttemptNotFoundError:
+            exit_with(1)
+        else:
+            yield self._run.dice.choice([0, 0, 2000])
+            exit_with(0)
+
+    def _register(self, again):
+        manager, self._response_id = self._run.manager, 0
+        event = events.RegisterMaster(self._attempt, held=dict(self._held) if again else None)
+        self._unsent = list(self._wanted)
+        with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
+            welcome = yield from persist(self._run, self._host, manager, manager.answering(event))
+            self._held |= {container.id: container.node for container in welcome.inherited}
+
+    def _work(self):
+        run, job, manager = self._run, self._job, self._run.manager
+        while len(job.done) < job.tasks:
+            if (lacking := job.tasks - len(job.done) - len(self._held) - sum(self._wanted.values())) > 0:
+                number = next(self._ask_ids)
+                key = AskKey(0, number, gang=f"gang-{number}" * job.is_gang)
+                self._wanted[key] = lacking
+                self._unsent.append(key)
+            asks = tuple(Ask(key, job.size, self._wanted[key]) for key in self._unsent)
+            event = events.Allocate(self._attempt, self._response_id, asks=asks, releases=tuple(self._released))
+            try:
+                term, answer = yield from persist(run, self._host, manager, self._allocating(event))
+            except InvalidResourceRequestError:  # Too few nodes are left.
+                yield 2000
+                continue
+            self._response_id, self._unsent = answer.response_id, []
+            self._take(answer.allocation, term)
+            yield 100 if answer.allocation.completed else 1000
+        finish = events.FinishMaster(self._attempt, FinalStatus.SUCCEEDED)
+        yield from persist(run, self._host, manager, manager.answering_once_saved(job.id, finish))
+        job.finish_acknowledged = True
+
+    def _allocating(self, event):
+        manager = self._run.manager
+        return lambda reply: reply((manager.life, manager.step(event)))
+
+    def _take(self, allocation, term):
+        run = self._run
+        run.judge.granted(allocation.granted)
+        for container in allocation.granted:
+            self._held[container.id] = container.node
+            if container.key not in self._wanted or run.dice.random() < 0.05:
+                self._release(container.id)
+            else:
+                self._processes.append(Process(run.clock, self._start(container, term)))
+            if container.key in self._wanted:
+                self._wanted[container.key] -= 1
+        for key in {container.key for container in allocation.granted} & self._wanted.keys():
+            run.judge.gang_is_whole(key, self._wanted[key])
+        self._wanted = {key: left for key, left in self._wanted.items() if left > 0}
+        for status in allocation.completed:
+            self._released.pop(status.id, None)
+            if self._held.pop(status.id, None):
+                run.judge.told(status)
+                if status.exit_status == 0:
+                    self._job.done.add(status.id)
+            elif status.id.attempt == self._attempt and status.exit_status and not run.judge.was_granted(status.id):
+                self._unsent = list(self._wanted)  # It was lost before we fetched it, and used up an ask.
+
+    def _start(self, container, term):
+        node = self._run.nodes[container.node]
+        while container.id in self._held:
+            try:
+                yield self._run.network.call(self._host, node, node.starting(container, term))
+            except (UnreachableError, StandbyError):
+                yield 500
+                continue
+            except ContainerAlreadyStartedError:
+                pass
+            except InvalidContainerError:
+                self._release(container.id)
+            return
+
+    def _release(self, container_id):
+        if container_id in self._held:
+            self._released[container_id] = None
+            self._run.judge.released.add(container_id)

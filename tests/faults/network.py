@@ -1,0 +1,89 @@
+"""Virtual time, processes on it, and a network that loses, delays and repeats what they send."""
+
+import heapq
+from itertools import count
+
+from mohair.model.errors import MohairError, UnreachableError
+
+CALL_TIMEOUT_MS = 2000
+
+
+class Clock:
+    def __init__(self, now_ms):
+        self.now_ms = now_ms
+        self._heap = []
+        self._order = count()
+
+    def after(self, ms, action):
+        heapq.heappush(self._heap, (self.now_ms + max(ms, 0), next(self._order), action))
+
+    def run(self, for_ms, until=lambda: False):
+        end_ms = self.now_ms + for_ms
+        while self._heap and self._heap[0][0] <= end_ms and not until():
+            self.now_ms, _, action = heapq.heappop(self._heap)
+            action()
+
+
+class Process:
+    """Runs a generator, which yields milliseconds to sleep or a `Network.call` to wait for."""
+
+    def __init__(self, clock, steps):
+        self.alive = True
+        self._clock = clock
+        self._steps = steps
+        clock.after(0, self._resume)
+
+    def _resume(self, outcome=None):
+        if not self.alive:
+            return
+        try:
+            wanted = self._steps.throw(outcome) if isinstance(outcome, MohairError) else self._steps.send(outcome)
+        except StopIteration:
+            self.alive = False
+            return
+        if callable(wanted):
+            wanted(self._resume)
+        else:
+            self._clock.after(wanted, self._resume)
+
+
+class Network:
+    """A server has a `name`, and a `life` that is None while it is down and differs after each restart."""
+
+    def __init__(self, clock, dice):
+        self.loss = self.lateness = self.repetition = 0.0
+        self.cut_off = set()
+        self._clock = clock
+        self._dice = dice
+
+    def call(self, source, server, serve):
+        """`serve` is given a function to answer with. Like a connection, a call is bound to one life."""
+
+        def begin(resume):
+            life, waiting = server.life, [resume]
+
+            def finish(outcome):
+                if waiting:
+                    waiting.pop()(outcome)
+
+            def arrive(reply):
+                if life is not None and life == server.life:
+                    try:
+                        serve(reply)
+                    except MohairError as error:
+                        reply(error)
+
+            def send(action):
+                self._carry(source, server.name, action)
+
+            send(lambda: arrive(lambda answer=None: send(lambda: finish(answer))))
+            if self._dice.random() < self.repetition:
+                self._clock.after(self._dice.randrange(3 * CALL_TIMEOUT_MS), lambda: arrive(lambda answer=None: None))
+            self._clock.after(CALL_TIMEOUT_MS if life is not None else 200, lambda: finish(UnreachableError()))
+
+        return begin
+
+    def _carry(self, one, other, action):
+        if (one == other or self.cut_off.isdisjoint((one, other))) and self._dice.random() >= self.loss:
+            late = self._dice.random() < self.lateness
+            self._clock.after(self._dice.randrange(1, 3 * CALL_TIMEOUT_MS if late else 20), action)
