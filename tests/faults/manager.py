@@ -89,7 +89,8 @@ class Server:
                     self._run.judge.node_given_up(node, self.state.nodes[node].state)
             case effects.RecordContainer(report):
                 self._run.judge.recorded(report)
-            case effects.LaunchMaster():
+            case effects.LaunchMaster(container):
+                self._run.judge.granted([container])
                 self._once_saved(lambda: self._launches.append(Process(self._run.clock, self._launch(effect))))
             case effects.WakeAt(at_ms):
                 self._wake_ms = at_ms
@@ -98,7 +99,6 @@ class Server:
     def _launch(self, order):
         container, error = order.container, None
         node = self._run.nodes[container.node]
-        self._run.judge.granted([container])
         while (live := self.state.live_attempt(container.id.attempt)) and container.id in live[0].grants:
             try:
                 yield self._run.network.call(self.name, node, node.starting(container, self.life))
@@ -145,7 +145,9 @@ class Server:
                 self.saved.pop(report.id, None)
                 self.ended[report.id] = report
             case effects.RecordApplication(report, attempts, standing):
-                self.saved[report.id] = replace(self.saved[report.id], report=report, attempts=attempts, standing=standing)
+                self.saved[report.id] = replace(
+                    self.saved[report.id], report=report, attempts=attempts, standing=standing
+                )
             case effects.RecordNode(node, None):
                 self.nodes.pop(node, None)
             case effects.RecordNode(node, hello):

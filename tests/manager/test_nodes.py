@@ -46,6 +46,9 @@ def test_a_node_that_joins_again_keeps_the_containers_it_still_has():
     world.runs(kept.id)
     world.runs(gone.id)
     world.join("host0", statuses=(ContainerStatus(kept.id, ContainerState.RUNNING),))
+    world.runs(kept.id)
+    assert not world.allocate(app).completed  # The hello and that beat may both be old ones.
+    world.runs(kept.id)
     assert [status.id for status in world.allocate(app).completed] == [gone.id]
 
 

@@ -117,6 +117,6 @@ def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, t
     assert web("/health").status == 200
     with contextlib.closing(sqlite3.connect(home.database)) as damage:
         damage.execute("DROP TABLE applications")
-    web.kill(live[0])
+    assert "not saved yet" in web(f"{APPS}/{live[0]}/state?user.name=ann", "PUT", {"state": "KILLED"}).text
     assert (web("/health").status, "history cannot be written" in web("/health").text) == (503, True)
     assert "no such table" in web(APPS).json["RemoteException"]["message"]

@@ -38,7 +38,7 @@ def register(state: State, event: RegisterMaster) -> Registration:
     attempt.constraints = event.constraints
     _heard_from(state, attempt, event.tracking_url)
     attempt.host, attempt.rpc_port = event.host, event.rpc_port
-    attempt.last_answer = AllocateAnswer(0, Allocation())
+    attempt.last_answer, attempt.answered_id = AllocateAnswer(0, Allocation()), None
     if event.held is not None:
         recovery.reconcile(state, app, event.held)
     inherited = [
@@ -64,7 +64,7 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
         raise MasterNotRegisteredError(
             f"AM is not registered for known application attempt: {attempt.id}. AM should re-register."
         )
-    if next_response_id(event.response_id) == last.response_id:
+    if next_response_id(event.response_id) == last.response_id or event.response_id == attempt.answered_id:
         _heard_from(state, attempt)
         return last  # The master never got it.
     if event.response_id != last.response_id:
@@ -81,7 +81,9 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
             applications.placed(state, placement)
         if state.scheduler.grown:
             resizing.note_growth(state)
-    answer = _answer(state, app, attempt, next_response_id(last.response_id), event.wants_headroom)
+    attempt.answered_id = event.response_id
+    response_id = next_response_id(last.response_id or recovery.first_response_id(app))
+    answer = _answer(state, app, attempt, response_id, event.wants_headroom)
     attempt.last_answer = replace(answer, refused_resizes=refusals) if refusals else answer
     return attempt.last_answer
 

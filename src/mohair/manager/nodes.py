@@ -33,10 +33,8 @@ def join(state: State, event: NodeJoined) -> NodeOrders:
         and node.present
         and (node.capacity, node.rack, node.own_label) == (hello.capacity, hello.rack, hello.label)
     ):
-        node.http_port, node.last_orders = hello.http_port, NodeOrders()
-        listed = {status.id for status in hello.statuses}
-        running = [grant for grant in node.grants.values() if grant.state is GrantState.RUNNING]
-        _revoke(state, node, [grant for grant in running if grant.id not in listed])
+        node.http_port, node.last_orders, node.answered_id = hello.http_port, NodeOrders(), None
+        node.expected = {grant.id: None for grant in node.grants.values() if grant.state is GrantState.RUNNING}
     else:
         node = _enter(state, hello, node)
     node.version, node.isolation = hello.version, hello.isolation
@@ -56,7 +54,7 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
     if not node or not node.present:
         return NodeOrders(action=NodeAction.RESYNC, reason=f"Node {beat.node} is not registered")
     last = node.last_orders
-    if next_response_id(beat.response_id) == last.response_id:
+    if beat.response_id == node.answered_id:
         _heard_from(state, node, beat.statuses)  # The answer renews its lease.
         return last  # The node never got it, and has sent the same beat again.
     if beat.response_id != last.response_id:
@@ -64,14 +62,19 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
         reason = f"Node {node.id} sent response id {beat.response_id}, not {last.response_id}"
         return NodeOrders(action=NodeAction.RESYNC, reason=reason)
     _heard_from(state, node, beat.statuses)
+    if node.expected and beat.response_id:
+        # The hello that lacked them may have been an old one. This beat echoes a new number, so it is not.
+        missing, node.expected = node.expected, {}
+        _revoke(state, node, [node.grants[each] for each in missing if each in node.grants])
     _update_health(state, node, beat.healthy, beat.health)
     if node.drain:
         conform(state, node)
         if not node.present:
             return _dismissal(node)
     resized = (node.grants[each] for each in node.to_resize if each in node.grants)
+    node.answered_id, node.beats = beat.response_id, next_response_id(node.beats)
     node.last_orders = NodeOrders(
-        response_id=next_response_id(last.response_id),
+        response_id=node.beats,
         kill=tuple(node.to_kill),
         acknowledged=tuple(node.acknowledged),
         ended_applications=tuple(node.ended_applications),
@@ -135,6 +138,7 @@ def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -
     # A master's end takes its workers along, so those that ended by themselves go first.
     for status in sorted(statuses, key=lambda status: _is_master(node, status.id)):
         grant = node.grants.get(status.id)
+        node.expected.pop(status.id, None)
         ended = status.state is ContainerState.COMPLETE
         if grant and grant.state is GrantState.ACQUIRED and not grant.placement.for_master:
             applications.note_work(state, state.applications[grant.id.application])
@@ -166,6 +170,7 @@ def _enter(state: State, hello: NodeHello, before: Node | None) -> Node:
         node.expected = before.expected
         state.scheduler.remove_node(node.id)
     elif before:
+        node.beats = before.beats
         _lose(state, before, Trigger.CHANGED)
     state.nodes[node.id], node.label = node, _label_for(state, node)
     state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
@@ -229,12 +234,14 @@ def _note_change(state: State, node: Node) -> None:
 
 
 def _lose(state: State, node: Node, trigger: Trigger) -> None:
+    awaited = node.state is NodeState.NEW
     if NODE.advance(node, trigger):
         state.cancel_alarm(Deadline.NODE_SILENT, node.id)
         state.cancel_alarm(Deadline.DRAIN, node.id)
         _note_change(state, node)
         state.effects.append(RecordNode(node.id, None))
-        recovery.give_up_on(state, node, _LOST_NODE)
+        if awaited:
+            recovery.give_up_on(state, node, _LOST_NODE)
         if node.id in state.scheduler.tree.hosts:
             _withdraw(state, node)
 

@@ -129,6 +129,11 @@ def reconcile(state: State, app: Application, held: Mapping[ContainerId, NodeId]
             _lose(state, app, node_id, status)
 
 
+def first_response_id(app: Application) -> int:
+    """A Mohair master echoes any number, so it gets ones that no late call to an earlier manager will have."""
+    return 0 if app.claimed is None else app.epoch << 24
+
+
 def release_unseen(state: State, app: Application, released: list[ContainerId]) -> None:
     """Hadoop's client repeats a release until it hears of the end. Should the container turn up, it is killed."""
     known = {status.id for _, status in (*app.told, *app.untold)}

@@ -82,6 +82,7 @@ class Attempt(Struct, eq=False):
     counts_as_failure: bool = False
     containers_made: int = 0
     last_answer: AllocateAnswer | None = None  # None until the master registers.
+    answered_id: int | None = None
     nodes_with_token: set[NodeId] = set()
     constraints: dict[str, Constraint] = {}
 
@@ -131,8 +132,9 @@ class Application(Struct, eq=False, kw_only=True):
 class Node(Struct, eq=False, kw_only=True):
     """The scheduler has the node while it is NEW or RUNNING, and while it drains unless it was unhealthy before.
 
-    `label` is its `own_label` unless the roster gives it one. `expected` are the containers that a NEW one is
-    thought to have. The fields after that wait for its next beat.
+    `label` is its `own_label` unless the roster gives it one. `beats` numbers the answers, and does not start
+    again when it joins again. `expected` are the containers that it is thought to have, and has not listed since
+    it began to join. The fields after that wait for its next beat.
     """
 
     id: NodeId
@@ -148,6 +150,8 @@ class Node(Struct, eq=False, kw_only=True):
     healthy: bool = True
     health: str = ""
     drain: Drain | None = None
+    beats: int = 0
+    answered_id: int | None = None
     last_orders: NodeOrders = NodeOrders()
     grants: dict[ContainerId, Grant] = {}
     expected: dict[ContainerId, None] = {}

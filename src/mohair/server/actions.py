@@ -40,7 +40,7 @@ async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str 
     if app_id in shell.state.applications:
         reason = f" with diagnostic message: {diagnostics.strip()[:_LONGEST_REASON]}" if diagnostics.strip() else ""
         shell.step(events.Kill(app_id, f"Application {app_id} was killed by user {user}{reason}", user, groups))
-        await shell.store.flush()
+        await _saved(shell)
 
 
 async def fail_attempt(shell: Shell, attempt: AttemptId, user: str) -> None:
@@ -71,5 +71,12 @@ async def set_lifetime(shell: Shell, report: ApplicationReport, user: str, expir
 
 async def _change(shell: Shell, event: events.Event[Answer]) -> Answer:
     answer = shell.step(event)
-    await shell.store.flush()
+    await _saved(shell)
     return answer
+
+
+async def _saved(shell: Shell) -> None:
+    try:
+        await shell.store.flush()
+    except StoreError as error:
+        raise StoreError(f"This has been done, but is not saved yet, and a crash would undo it: {error}") from None
