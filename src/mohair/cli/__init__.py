@@ -9,7 +9,7 @@ import sys
 import click
 
 from mohair import __version__
-from mohair.cli import applications, broker, doctor, lifecycle, queues, run, sim
+from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, queues, run, sim
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
@@ -30,7 +30,8 @@ def mohair() -> None:
 for _command in (
     *(run.run, lifecycle.up, lifecycle.down, lifecycle.env, queues.queues, queues.why, sim.sim),
     *(applications.apps, applications.status, applications.logs, applications.kill, applications.nodes),
-    *(doctor.doctor, broker.broker),
+    *(drain.drain, doctor.doctor, broker.broker),
+    manager.manager,
 ):
     mohair.add_command(_command)
 

@@ -205,6 +205,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     label: str = ""
     master_label: str = ""
     preempted: Preempted = Preempted()
+    acls: dict[str, str] = {}  # The manager's own; clients are not sent them.
 
 
 class Story(NamedTuple):

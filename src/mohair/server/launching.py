@@ -7,10 +7,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from mohair.client.node import AsyncNodeClient
+from mohair.client.pool import NodeTokens
 from mohair.manager.effects import LaunchMaster
 from mohair.model.errors import ContainerAlreadyStartedError, StandbyError, UnreachableError
 from mohair.system.common import now_ms
 from mohair.wire import credentials
+from mohair.wire.protection import Protection
 from mohair.wire.tokens import MASTER_TOKEN, Signer
 
 _RETRY_S = 0.5
@@ -20,7 +22,9 @@ async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_wanted: 
     """Outlasts a restart of the node's agent. Trying again is safe, since a node starts a container only once."""
     container, attempt = order.container, order.container.id.attempt
     token = signer.container_token(container, order.user, now_ms(), valid_ms, for_master=True)
-    node_tokens = {container.node: signer.node_token(attempt, container.node, order.user)}
+    # With privacy where the node offers it, since the launch holds the master's tokens.
+    node_tokens = NodeTokens((Protection.PRIVACY, Protection.INTEGRITY, Protection.AUTHENTICATION), b"")
+    node_tokens[container.node] = signer.node_token(attempt, container.node, order.user)
     held = credentials.load(order.launch.tokens)
     # A submitter that is itself a master passes its own token on, and Java would pick that one.
     kept = {alias: each for alias, each in held.tokens.items() if each.kind != MASTER_TOKEN}

@@ -112,7 +112,10 @@ class Lookup:
         if not attempt.master_container:
             return ""
         return log_url(
-            self._holder_of_logs(attempt.master_node, attempt.master_http_address), attempt.master_container, user
+            self._holder_of_logs(attempt.master_node, attempt.master_http_address),
+            attempt.master_container,
+            user,
+            self.links.scheme,
         )
 
     def _story(self, app: Application) -> Story:
@@ -122,7 +125,7 @@ class Lookup:
         if container.node == NO_NODE:
             return container
         holder = self._holder_of_logs(container.node, container.http_address.removeprefix("http://"))
-        return replace(container, log_url=log_url(holder, container.id, user))
+        return replace(container, log_url=log_url(holder, container.id, user, self.links.scheme))
 
     def _holder_of_logs(self, node_id: NodeId | None, http_address: str) -> str:
         """A node may have come back on other ports, or not at all. This machine's logs are on our port too."""

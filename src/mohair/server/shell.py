@@ -52,6 +52,7 @@ class Shell:
         self.tally = Tally()
         self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
         self.is_active: Callable[[], bool] = lambda: True
+        self.equip: Callable[[effects.LaunchMaster], effects.LaunchMaster] = lambda order: order
         self._inherited: set[ApplicationId] = set()
         self._work = Background()
         self._timer: asyncio.TimerHandle | None = None
@@ -154,7 +155,7 @@ class Shell:
 
         await self.store.until_saved()
         try:
-            await launch(order, self.signer, state.settings.grant_expiry_ms, is_wanted)
+            await launch(self.equip(order), self.signer, state.settings.grant_expiry_ms, is_wanted)
         except MohairError as error:
             self._tell(events.MasterLaunched(container.attempt, str(error)))
         else:

@@ -10,6 +10,7 @@ from mohair.model.records import MasterKey
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello, NodeKeys
 from mohair.server.aftermath import charged_for_history, cut_short
+from mohair.server.node_admin import restore_roster
 from mohair.server.shell import NODE_FACT, Shell
 from mohair.store.database import Database
 from mohair.store.writer import Store
@@ -26,6 +27,7 @@ async def start_shell(settings: ManagerSettings, store: Store) -> Shell:
     term = await store.run(lambda database: begin_term(database, now_ms(), settings.recovers))
     shell = Shell(settings, store, term.signer)
     shell.recover(term.inheritance)
+    await restore_roster(shell)
     return shell
 
 
