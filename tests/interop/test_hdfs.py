@@ -68,3 +68,28 @@ def test_mapreduce_spark_and_mohair_run_stage_on_plain_hdfs(isolated, probes, tm
         assert "sums: [(0, 166833), (1, 166167), (2, 166500)]" in isolated("logs", "-f", spark).stdout
         assert len(nodes_used(isolated, mapreduce)) == len(nodes_used(isolated, spark)) == 2
         assert isolated("run", "--file", "hdfs:///in/0", "--", "cat", "0").stdout == (tmp_path / "in/0").read_text()
+
+
+@pytest.mark.long
+def test_spark_stages_on_kerberised_hdfs(secure_hadoop, own_mohair, tmp_path):
+    up(own_mohair, hdfs_settings(secure_hadoop.conf))
+    (tmp_path / "job.py").write_text(
+        "from pyspark import SparkContext\n"
+        "with SparkContext() as spark:\n"
+        "    spark.range(100).saveAsTextFile(f'/{spark.applicationId}')\n"
+        "    print('sum:', spark.textFile(f'/{spark.applicationId}').map(int).sum())\n"
+    )
+    realm = f"-Djava.security.krb5.conf={secure_hadoop.env['KRB5_CONFIG']}"  # Usually it is /etc/krb5.conf.
+    settings = {
+        "spark.hadoop.hadoop.security.authentication": "kerberos",
+        "spark.hadoop.ipc.client.fallback-to-simple-auth-allowed": "true",
+        "spark.hadoop.yarn.resourcemanager.principal": "yarn/localhost",
+        "spark.driver.extraJavaOptions": realm,
+        "spark.executor.extraJavaOptions": realm,
+        "spark.yarn.jars": f"local:{pytest.importorskip('pyspark').__path__[0]}/jars/*",
+    }
+    options = " ".join(f"--conf '{key}={value}'" for key, value in settings.items())
+    login = {"KRB5CCNAME": secure_hadoop.env["KRB5CCNAME"], "SPARK_SUBMIT_OPTS": realm}
+    recipe(own_mohair, f"spark-submit --master yarn --deploy-mode cluster {options} job.py", **login)
+    (app,) = own_mohair.json("apps")
+    assert "sum: 4950" in own_mohair("logs", "-f", app["id"]).stdout

@@ -1,29 +1,43 @@
 """Unmodified MapReduce on two nodes, by the manual's recipe."""
 
-import subprocess
-from collections import Counter
+import re
+from pathlib import Path
 
 import pytest
 
-from tests.interop.hadoop import java
-from tests.interop.reference.daemons import classpath
-from tests.support import SMALL_NODE
+from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
 
-pytestmark = pytest.mark.interop
+RUN = 'java -cp "job.jar:$HADOOP_CLASSPATH" '
 
 
+@pytest.mark.interop
 def test_a_word_count_shuffles_between_two_nodes(own_mohair, probes, tmp_path):
-    settings = SMALL_NODE | {"yarn.application.classpath": f"$HADOOP_CONF_DIR,{classpath()}"}
-    own_mohair("up", "--detach", "--nodes", "2", *(f"--set={key}={value}" for key, value in settings.items()))
-    words = [f"word{number % 101}" for number in range(30_000)]
-    (tmp_path / "in").mkdir()
-    for part in range(2):
-        (tmp_path / "in" / str(part)).write_text("\n".join(words[part::2]))
-    subprocess.run(["jar", "cf", tmp_path / "job.jar", "-C", probes, "WordCount.class"], check=True)
-
-    java(tmp_path / "home" / "conf", "WordCount", tmp_path / "in", tmp_path / "out", classes=tmp_path / "job.jar")
-
-    rows = [line.split() for part in (tmp_path / "out").glob("part-*") for line in part.read_text().splitlines()]
-    assert {word: int(count) for word, count in rows} == Counter(words)
+    up(own_mohair)
+    write_words(tmp_path / "in")
+    job_jar(tmp_path / "job.jar", probes, "WordCount")
+    assert "map 100% reduce 100%" in recipe(own_mohair, RUN + "WordCount in out")
+    assert has_the_counts(tmp_path / "out")
     (app,) = own_mohair.json("apps")
-    assert len({container["node"] for container in own_mohair.json("status", app["id"])["containers"]}) == 2
+    assert len(nodes_used(own_mohair, app["id"])) == 2
+
+
+@pytest.mark.long
+def test_a_gigabyte_is_shuffled_in_little_memory_and_failed_tasks_are_retried(isolated, probes, tmp_path):
+    def peak_mib():
+        status = Path("/proc", (tmp_path / "home/cluster.lock").read_text().strip(), "status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+    up(isolated)
+    before_mib, each = peak_mib(), 4200
+    (tmp_path / "in").write_text("".join(f"{part * each} {(part + 1) * each}\n" for part in range(4)))
+    job_jar(tmp_path / "job.jar", probes, "Bulk")
+
+    counters = dict(re.findall(r"^([A-Z_]+) (\d+)$", recipe(isolated, RUN + "Bulk in out"), re.MULTILINE))
+
+    assert int(counters["REDUCE_SHUFFLE_BYTES"]) > 1 << 30
+    assert (counters["NUM_FAILED_MAPS"], counters["NUM_FAILED_REDUCES"]) == ("1", "1")
+    rows = [line for part in (tmp_path / "out").glob("part-*") for line in part.read_text().splitlines()]
+    assert sorted(rows) == sorted(f"{number}\ttrue" for number in range(4 * each))
+    assert len(nodes_used(isolated, isolated.json("apps")[0]["id"])) == 2
+    print(f"{counters}; the cluster's peak memory went from {before_mib:.0f} to {peak_mib():.0f} MiB")
+    assert peak_mib() - before_mib < 64

@@ -26,6 +26,7 @@ from mohair.node.cache import FileCache
 from mohair.server.staging_service import StagingService, StagingSettings
 from mohair.wire import pb, staging
 from mohair.wire.convert import basics
+from tests.support import until
 
 APP, NEXT, NEVER = (ApplicationId(1, number) for number in (1, 2, 3))
 CONTENT = os.urandom(1_200_000)
@@ -93,7 +94,7 @@ class Managers:
 
     async def fetch(self, file):
         """As a node that has never seen it."""
-        cache = FileCache(self.root / os.urandom(4).hex(), 100)
+        cache = FileCache(self.root / "nodes" / os.urandom(4).hex(), 100)
         try:
             async with cache.use(file, APP, "ann") as path:
                 return path.read_bytes()
@@ -122,11 +123,10 @@ def test_a_file_outlives_either_manager_and_one_that_missed_it_catches_up(play):
         await managers.stop(0)
         assert await managers.fetch(file) == CONTENT
         await managers.stop(1)
-        with pytest.raises(InputError, match=r"the shipped file data: .*refused.*refused") as failure:
-            await managers.fetch(file)
-        assert staging.DOOR not in str(failure.value)
+        waiting = asyncio.create_task(managers.fetch(file))
+        await asyncio.to_thread(until, lambda: any(managers.root.glob("nodes/*/*/arriving/data")))
         await managers.start(0)
-        assert await managers.fetch(file) == CONTENT
+        assert await waiting == CONTENT
 
     play(scenario)
 
@@ -191,8 +191,9 @@ def test_files_go_when_their_application_ends_or_is_never_submitted(play, tmp_pa
 def test_a_ticket_opens_only_what_it_is_for(play, tmp_path):
     async def scenario(managers):
         file, (fetch, write) = await managers.ship(APP), managers.client(APP).tickets
-        with pytest.raises(InputError, match="HTTP 404"):
+        with pytest.raises(InputError, match=r"the shipped file data: .*HTTP 404") as failure:
             await managers.fetch(replace(file, path=file.path.replace(fetch, managers.client(NEXT).tickets[0])))
+        assert staging.DOOR not in str(failure.value)
         for ticket, why in ((fetch, "only for fetching"), (staging.signed(staging.read(write), b"?"), "not from this")):
             with pytest.raises(FileSystemError, match=why):
                 await ManagerStores(managers.web, fetch, ticket).remove()

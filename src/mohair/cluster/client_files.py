@@ -12,6 +12,15 @@ from mohair.system.files import replace_private
 _CLASSPATH = "yarn.application.classpath"
 _MAPREDUCE_STAGING, _TEZ_STAGING = "yarn.app.mapreduce.am.staging-dir", "tez.staging-dir"
 
+# Without it, MapReduce's and Tez's commands say nothing, even when a job fails.
+_LOGGING = b"""\
+log4j.rootLogger=INFO, stderr
+log4j.appender.stderr=org.apache.log4j.ConsoleAppender
+log4j.appender.stderr.target=System.err
+log4j.appender.stderr.layout=org.apache.log4j.PatternLayout
+log4j.appender.stderr.layout.ConversionPattern=%d{ISO8601} %p %c{1}: %m%n
+"""
+
 
 def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -> None:
     """Each part of Hadoop reads its own file after the others, and its built-in defaults just before that."""
@@ -36,6 +45,7 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
     conf.mkdir(0o700, exist_ok=True)
     for name, content in files.items():
         replace_private(conf / name, as_xml(content).encode())
+    replace_private(conf / "log4j.properties", _LOGGING)
 
 
 def variables(conf: Path, settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import ssl
 import sys
+import time
 from collections.abc import Iterator
 from http.client import HTTPException
 from pathlib import Path
@@ -20,7 +21,7 @@ from mohair.client.trust import tls_context
 from mohair.config.discovery import LOOPBACK, Endpoints, read_endpoints
 from mohair.config.properties import Properties
 from mohair.config.storage import parse_location
-from mohair.model.errors import FileSystemError, MohairError
+from mohair.model.errors import FileSystemError, MohairError, UnreachableError
 from mohair.model.ids import Address
 from mohair.model.requests import LocalFile
 from mohair.model.units import MIB
@@ -33,7 +34,10 @@ from mohair.wire.tokens import HDFS_DELEGATION
 Pieces = Iterator[tuple[Piece, bytes]]
 
 _HDFS_READ_BYTES = 16 * MIB
+_MANAGERS_PATIENCE_S = 600.0  # A job must not fail because its manager is restarting.
 _WEB_TIMEOUT_S = 30.0
+
+_failed: set[str] = set()  # Stores that are tried last, since a dead machine takes long to be found so.
 
 
 def main() -> None:
@@ -103,22 +107,33 @@ def _hdfs(authority: str) -> FileSystem:
 
 def _from_web(file: LocalFile) -> Pieces:
     """A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache."""
+    origin = f"{file.scheme}://{_authority(file)}"
     if not (shipped := staging.shipped(file.path)):
-        yield from _download(f"{file.scheme}://{_authority(file)}{quote(file.path)}", request.ProxyHandler())
+        yield from _download(origin + quote(file.path), request.ProxyHandler())
         return
-    failures = []
-    for store in dict.fromkeys((f"{file.scheme}://{_authority(file)}", *shipped.ticket.stores)):
-        content = hashlib.sha256()
-        try:
-            for kind, data in _download(store + file.path, request.ProxyHandler({})):
-                content.update(data)
-                yield kind, data
-            if content.hexdigest().startswith(shipped.digest):
+    deadline = time.monotonic() + _MANAGERS_PATIENCE_S
+    while True:
+        failures: dict[str, MohairError] = {}
+        for store in sorted(dict.fromkeys((origin, *shipped.ticket.stores)), key=_failed.__contains__):
+            try:
+                yield from _checked(_download(store + file.path, request.ProxyHandler({})), shipped.digest)
                 return
-            failures.append(f"{store}: its copy has changed")
-        except FileSystemError as error:
-            failures.append(f"{store}: {error}")
-    raise FileSystemError("; ".join(failures))
+            except MohairError as error:
+                failures[store] = error
+                _failed.add(store)
+        if time.monotonic() > deadline or not any(isinstance(each, UnreachableError) for each in failures.values()):
+            raise FileSystemError("; ".join(f"{store}: {error}" for store, error in failures.items()))
+        yield Piece.FILE, b""  # So that the agent knows that we are alive.
+        time.sleep(1)
+
+
+def _checked(pieces: Pieces, digest: str) -> Pieces:
+    content = hashlib.sha256()
+    for kind, data in pieces:
+        content.update(data)
+        yield kind, data
+    if not content.hexdigest().startswith(digest):
+        raise FileSystemError("its copy has changed")
 
 
 def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
@@ -133,7 +148,7 @@ def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
             while data := reply.read(MIB):
                 yield Piece.BYTES, data
             if reply.length:
-                raise FileSystemError(f"the server hung up {reply.length} bytes before its end")
+                raise UnreachableError(f"the server hung up {reply.length} bytes before its end")
     except HTTPError as error:
         raise FileSystemError(f"HTTP {error.code} {error.reason}") from None
     except (OSError, HTTPException) as error:
@@ -143,7 +158,7 @@ def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
                 f"the server's certificate is not trusted ({cause.verify_message}); name a trust store in the "
                 "node's ssl-client.xml, or a PEM file in its SSL_CERT_FILE"
             ) from None
-        raise FileSystemError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
+        raise UnreachableError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from mohair.client.web import Web
-from mohair.model.errors import FileSystemError, InputError, MohairError
+from mohair.model.errors import FileSystemError, InputError, MohairError, UnreachableError
 from mohair.model.requests import FileKind, LocalFile, Visibility
 from mohair.model.units import MIB
 from mohair.net.threads import in_thread
@@ -18,7 +18,10 @@ from mohair.wire import staging
 
 T = TypeVar("T")
 
-_GRACE_S = 2.0  # For the other stores, once one has done a small job.
+_GRACE_S = 2.0
+_PAUSE_S = 0.5
+_SHIPPING_PATIENCE_S = 15.0  # A person may be waiting.
+_READING_PATIENCE_S = 600.0  # A master that cannot read its predecessor's state fails its job.
 
 
 class ManagerStores:
@@ -49,7 +52,7 @@ class ManagerStores:
             return store
 
         # One that is left behind copies the file from the others later.
-        holders = await self._everywhere(f"ship {name}", send, patient=True)
+        holders = await self._everywhere(f"ship {name}", send, _SHIPPING_PATIENCE_S)
         if furthest:
             report(size, size)
         return self._file(holders[0], path, size, kind, Visibility.PRIVATE)  # A node keeps it for the next job.
@@ -64,7 +67,9 @@ class ManagerStores:
         return self._file(self._stores[0], path, len(data), FileKind.FILE, Visibility.APPLICATION)
 
     async def read(self, name: str) -> bytes | None:
-        copies = await self._everywhere(f"read {name}", lambda store: self._call(store, "GET", f"/files/{name}"))
+        copies = await self._everywhere(
+            f"read {name}", lambda store: self._call(store, "GET", f"/files/{name}"), _READING_PATIENCE_S
+        )
         if not (latest := max(filter(None, copies), default=None)):
             return None
         self._stamp = max(self._stamp, int.from_bytes(latest[: staging.STAMP_BYTES]))
@@ -73,21 +78,29 @@ class ManagerStores:
     async def remove(self) -> None:
         await self._everywhere("remove the job's files", lambda store: self._call(store, "DELETE", ""))
 
-    async def _everywhere(self, deed: str, work: Callable[[str], T], patient: bool = False) -> list[T]:
-        """What it came to at the stores that did it in time. One that is still at an earlier deed is passed over."""
+    async def _everywhere(self, deed: str, work: Callable[[str], T], patience_s: float = 0) -> list[T]:
+        """What it came to at the stores that did it. `patience_s` is for when none can be reached."""
+        deadline = time.monotonic() + patience_s
+        while True:
+            outcomes = await self._outcomes(work)
+            if done := [outcome for outcome in outcomes if not isinstance(outcome, MohairError)]:
+                return done
+            if time.monotonic() >= deadline or not all(isinstance(each, UnreachableError) for each in outcomes):
+                kind = InputError if any(isinstance(each, InputError) for each in outcomes) else FileSystemError
+                raise kind(f"cannot {deed}: {'; '.join(dict.fromkeys(map(str, outcomes)))}")
+            await asyncio.sleep(_PAUSE_S)
+
+    async def _outcomes(self, work: Callable[[str], T]) -> list[T | MohairError]:
+        """A store far slower than the first is left to it, and is then passed over until it has finished."""
         began = time.monotonic()
         ready = [store for store in self._stores if store not in self._late or self._late[store].done()]
         tasks = {store: asyncio.create_task(_outcome(work, store)) for store in ready or self._stores}
         for each in asyncio.as_completed(tasks.values()):
             if not isinstance(await each, MohairError):
-                await asyncio.wait(tasks.values(), timeout=_GRACE_S + patient * (time.monotonic() - began))
+                await asyncio.wait(tasks.values(), timeout=_GRACE_S + time.monotonic() - began)
                 break
         self._late |= {store: task for store, task in tasks.items() if not task.done()}
-        outcomes = [task.result() for task in tasks.values() if task.done()]
-        if done := [outcome for outcome in outcomes if not isinstance(outcome, MohairError)]:
-            return done
-        kind = next((type(each) for each in outcomes if isinstance(each, InputError)), FileSystemError)
-        raise kind(f"cannot {deed}: {'; '.join(dict.fromkeys(map(str, outcomes)))}")
+        return [task.result() for task in tasks.values() if task.done()]
 
     def _file(self, store: str, path: str, size: int, kind: FileKind, visibility: Visibility) -> LocalFile:
         origin = urlsplit(store)
