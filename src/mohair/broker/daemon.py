@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import uvloop
+from msgspec.structs import replace
 
 from mohair.broker import api
 from mohair.broker.credentials import read_credentials
@@ -16,6 +17,7 @@ from mohair.broker.service import serving
 from mohair.broker.settings import read_settings
 from mohair.broker.shell import Shell
 from mohair.config.discovery import LOOPBACK
+from mohair.config.standby import read_ensemble, require_kazoo
 from mohair.model.errors import InputError
 from mohair.net.listening import is_loopback, listen
 
@@ -25,12 +27,21 @@ def serve(
     host: str,
     port: int | None,
     credentials: Path | None,
+    zookeeper: str | None,
     given: Mapping[str, str],
     note: Callable[[str], None],
     announce: Callable[[str], None],
 ) -> None:
-    """The port is taken first, so that a second broker fails before it clears away the first one's applications."""
+    """The port is taken first, so that a second broker fails before it clears away the first one's applications.
+
+    A standby takes it when it is elected.
+    """
     settings, warnings = read_settings(given, "--set")
+    ensemble = read_ensemble(zookeeper, "/mohair/broker", settings.election_timeout_ms) if zookeeper else None
+    if ensemble:
+        require_kazoo()
+        # Brokers that share a name clear away each other's applications when they start.
+        settings = replace(settings, cluster_id=settings.cluster_id or ensemble.path.strip("/").replace("/", "-"))
     users = read_credentials(credentials) if credentials else {}
     try:
         interface = socket.gethostbyname(host)
@@ -41,18 +52,27 @@ def serve(
     for warning in warnings:
         note(f"warning: {warning}")
     logging.basicConfig(format="mohair: %(message)s")
-    logging.getLogger("mohair.broker").setLevel(logging.INFO)
+    for name in ("mohair.broker", "mohair.store"):
+        logging.getLogger(name).setLevel(logging.INFO)
 
-    async def run(listener: socket.socket) -> None:
+    async def serve_until(is_active: Callable[[], bool], ended: asyncio.Event) -> None:
+        with listen([api.USUAL_PORT if port is None else port], interface) as listener:
+            async with serving(Shell(settings, conf), listener, users, note, is_active):
+                announce(f"http://{LOOPBACK if interface == '0.0.0.0' else interface}:{listener.getsockname()[1]}")
+                note("the broker is ready; Ctrl-C stops it and gives everything back")
+                await ended.wait()
+
+    async def run() -> None:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
         for number in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(number, task.cancel)
         with suppress(asyncio.CancelledError):
-            async with serving(Shell(settings, conf), listener, users, note):
-                announce(f"http://{LOOPBACK if interface == '0.0.0.0' else interface}:{listener.getsockname()[1]}")
-                note("the broker is ready; Ctrl-C stops it and gives everything back")
-                await loop.create_future()
+            while ensemble:
+                from mohair.store.election import elected
 
-    with listen([api.USUAL_PORT if port is None else port], interface) as listener:
-        uvloop.run(run(listener))
+                async with elected(ensemble, "broker", f"{socket.gethostname()}:{port}", None) as tenure:
+                    await serve_until(tenure.holds, tenure.ended)
+            await serve_until(lambda: True, asyncio.Event())
+
+    uvloop.run(run())

@@ -37,11 +37,15 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving(
-    shell: Shell, listener: socket.socket, users: dict[str, str], note: Callable[[str], None] = log.info
+    shell: Shell,
+    listener: socket.socket,
+    users: dict[str, str],
+    note: Callable[[str], None] = log.info,
+    is_active: Callable[[], bool] = lambda: True,
 ) -> AsyncIterator[None]:
     """`users` has each token's user. Nobody is served until the broker has started."""
     callers = Callers(users, shell.settings.admins)
-    server = HttpServer(lambda: _Application(shell, callers), Rules(credential=callers.tokens or None))
+    server = HttpServer(lambda: _Application(shell, callers, is_active), Rules(credential=callers.tokens or None))
     await shell.start(note)
     try:
         await server.start(listener)
@@ -56,7 +60,8 @@ async def serving(
 class _Application:
     """Plain ASGI, since a framework's layers would take longer than the call that they carry."""
 
-    def __init__(self, shell: Shell, callers: Callers) -> None:
+    def __init__(self, shell: Shell, callers: Callers, is_active: Callable[[], bool]) -> None:
+        self._is_active = is_active
         self._shell = shell
         self._callers = callers
         self._meters = ServiceMeters()
@@ -83,6 +88,8 @@ class _Application:
         await send({"type": "http.response.body", "body": body})
 
     async def _answer(self, scope: Scope, body: bytes) -> object:
+        if not self._is_active():
+            raise BrokerError(Code.CANNOT_CONNECT, "this broker is no longer the active one")
         method, path = "GET" if scope["method"] == "HEAD" else scope["method"], scope["path"]
         for pattern, route in self._routes:
             if route.method == method and (match := pattern.match(path)):

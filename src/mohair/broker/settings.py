@@ -51,6 +51,7 @@ def read_settings(given: Mapping[str, object], origin: str = "settings") -> tupl
         cluster_id=keys.text("cluster.id") or "",
         cluster_user=keys.text("yarn.hadoop.user.name") or "",
         cluster_timeout_ms=keys.whole("yarn.app.monitor.timeout.ms", usual.cluster_timeout_ms, most=_DAY_MS),
+        election_timeout_ms=keys.whole("ha.zk-timeout-ms", usual.election_timeout_ms, 500, 600_000),
         priority=keys.whole("yarn.priority", usual.priority, 0, _LARGEST),
         launchers=keys.whole("yarn.container.handler.threads", usual.launchers),
         node_refresh_ms=keys.whole("yarn.nodes.refresh.ms", usual.node_refresh_ms, 10, _DAY_MS),

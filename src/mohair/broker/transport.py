@@ -10,8 +10,8 @@ import socket
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, urlsplit
 
 import httptools
 import msgspec
@@ -23,6 +23,7 @@ from mohair.model.errors import AccessDeniedError, InputError, ProtocolError, Un
 
 CALL_TIMEOUT_S = 60  # Longer than a queue's master usually has to start.
 
+_CONNECT_TIMEOUT_S = 2
 _PORTS = {"http": 80, "https": 443}
 
 _decoder = functools.cache(msgspec.json.Decoder)
@@ -31,7 +32,8 @@ _decoder = functools.cache(msgspec.json.Decoder)
 class Connection:
     """One exchange at a time. It fails with `OSError`. The `on_` methods are for the parser."""
 
-    def __init__(self, peer: socket.socket) -> None:
+    def __init__(self, peer: socket.socket, url: SplitResult) -> None:
+        self.url = url
         self._socket = peer
         self._parser = httptools.HttpResponseParser(self)
         self._status = 0
@@ -81,22 +83,35 @@ class Connection:
             raise ConnectionError("it does not speak HTTP") from None
 
 
+class _Place(NamedTuple):
+    url: str
+    parts: SplitResult
+    address: tuple[str, int]
+
+
+def _place(given: str) -> _Place:
+    url = (given if "://" in given else f"http://{given}").rstrip("/")
+    try:
+        parts = urlsplit(url)
+        address = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS[parts.scheme]
+        if parts.scheme not in _PORTS or not parts.hostname or not all("!" <= each <= "~" for each in url):
+            raise ValueError
+    except (KeyError, ValueError):
+        raise InputError(f"{given!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}") from None
+    return _Place(url, parts, address)
+
+
 class Transport:
-    """Paths are the library's own, made of ids that have been checked."""
+    """Paths are the library's own, made of ids that have been checked.
+
+    Of several brokers only the active one listens, so each connection goes to the first that takes it.
+    """
 
     def __init__(self, url: str | None, token: str | None) -> None:
-        url = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
-        self.url = (url if "://" in url else f"http://{url}").rstrip("/")
-        try:
-            self._parts = parts = urlsplit(self.url)
-            self._address = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS[parts.scheme]
-            if parts.scheme not in _PORTS or not parts.hostname or not all("!" <= each <= "~" for each in self.url):
-                raise ValueError
-        except (KeyError, ValueError):
-            raise InputError(
-                f"{url!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}"
-            ) from None
-        self._headers = f"Host: {parts.netloc}\r\nContent-Type: application/json\r\n"
+        self.url = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
+        self._places = [_place(each.strip()) for each in self.url.split(",")]
+        self.url = ",".join(place.url for place in self._places)
+        self._headers = "Content-Type: application/json\r\n"
         if token := (token or os.environ.get("MOHAIR_BROKER_TOKEN", "")).strip():
             if not TOKEN.fullmatch(token):
                 raise InputError(f"the broker's token is malformed; one has {TOKEN_FORM}")
@@ -107,14 +122,15 @@ class Transport:
         self, method: str, path: str, body: object = None, gives: Any = bytes, timeout: float = CALL_TIMEOUT_S
     ) -> Any:
         """Every call may be repeated, so one that fails on a kept connection is tried on another."""
-        request = self._request(method, path, b"" if body is None else msgspec.json.encode(body))
+        content = b"" if body is None else msgspec.json.encode(body)
         while True:
             try:
                 connection, kept = self._idle.pop(), True
             except IndexError:
                 connection, kept = self.connect(timeout), False
             try:
-                status, answer = connection.send(request, timeout), b"".join(connection.body())
+                status = connection.send(self._request(connection, method, path, content), timeout)
+                answer = b"".join(connection.body())
                 break
             except BaseException as error:
                 connection.close()
@@ -131,23 +147,23 @@ class Transport:
         """It closes the connection."""
         with closing(connection):
             try:
-                if (status := connection.send(self._request("GET", path, b""), api.KEEP_ALIVE_S * 2)) >= 300:
+                if (
+                    status := connection.send(self._request(connection, "GET", path, b""), api.KEEP_ALIVE_S * 2)
+                ) >= 300:
                     raise self._refusal(status, b"".join(connection.body()))
                 yield from connection.body()
             except OSError as error:
                 raise self._unreachable(error) from None
 
     def connect(self, timeout: float) -> Connection:
+        *others, last = self._places
+        for place in others:
+            with suppress(OSError):
+                return self._connect_to(place, min(timeout, _CONNECT_TIMEOUT_S))
         try:
-            peer = socket.create_connection(self._address, timeout)
-            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if self._parts.scheme == "https":
-                import ssl
-
-                peer = ssl.create_default_context().wrap_socket(peer, server_hostname=self._address[0])
+            return self._connect_to(last, timeout)
         except OSError as error:
             raise self._unreachable(error) from None
-        return Connection(peer)
 
     def decode(self, data: bytes, kind: Any) -> Any:
         try:
@@ -160,9 +176,19 @@ class Transport:
             while True:
                 self._idle.pop().close()
 
-    def _request(self, method: str, path: str, content: bytes) -> bytes:
-        head = f"{method} {self._parts.path}{path} HTTP/1.1\r\n{self._headers}Content-Length: {len(content)}\r\n\r\n"
-        return head.encode() + content
+    def _connect_to(self, place: _Place, timeout: float) -> Connection:
+        peer = socket.create_connection(place.address, timeout)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if place.parts.scheme == "https":
+            import ssl
+
+            peer = ssl.create_default_context().wrap_socket(peer, server_hostname=place.address[0])
+        self._places = sorted(self._places, key=lambda each: each is not place)
+        return Connection(peer, place.parts)
+
+    def _request(self, connection: Connection, method: str, path: str, content: bytes) -> bytes:
+        head = f"{method} {connection.url.path}{path} HTTP/1.1\r\nHost: {connection.url.netloc}\r\n"
+        return f"{head}{self._headers}Content-Length: {len(content)}\r\n\r\n".encode() + content
 
     def _unreachable(self, error: OSError) -> UnreachableError:
         return UnreachableError(f"cannot reach the broker at {self.url}: {error.strerror or error}")

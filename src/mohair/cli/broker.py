@@ -13,7 +13,9 @@ from mohair.model.units import count_of
 if TYPE_CHECKING:
     from mohair.broker import Broker
 
-_url = click.option("--url", help="The broker. Default: MOHAIR_BROKER_URL, then port 15000 on this machine.")
+_url = click.option(
+    "--url", help="The broker, or several with commas. Default: MOHAIR_BROKER_URL, then port 15000 on this machine."
+)
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
@@ -21,6 +23,7 @@ _url = click.option("--url", help="The broker. Default: MOHAIR_BROKER_URL, then 
 @click.option("--host", default="127.0.0.1", help="The interface to listen on. Beyond loopback it needs --credentials.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 15000. 0 is any free port.")
 @click.option("--credentials", type=click.Path(path_type=Path), metavar="FILE", help="A user and a token on each line.")
+@click.option("--zookeeper", metavar="HOSTS[/PATH]", help="Serve only while elected there, and stand by otherwise.")
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="One of the broker's settings.")
 @click.pass_context
 def broker(
@@ -29,6 +32,7 @@ def broker(
     host: str,
     port: int | None,
     credentials: Path | None,
+    zookeeper: str | None,
     settings: tuple[tuple[str, str], ...],
 ) -> None:
     """Reserve room for long-running services, over HTTP.
@@ -40,12 +44,12 @@ def broker(
     Example:  mohair broker --set core.queues=default
     """
     if context.invoked_subcommand:
-        if conf or credentials or settings or port is not None or host != "127.0.0.1":
+        if conf or credentials or zookeeper or settings or port is not None or host != "127.0.0.1":
             raise click.UsageError(f"these options are for serving; `{context.invoked_subcommand}` takes --url")
         return
     from mohair.broker.daemon import serve
 
-    serve(conf, host, port, credentials, dict(settings), note, print_text)
+    serve(conf, host, port, credentials, zookeeper, dict(settings), note, print_text)
 
 
 def _connect(url: str | None) -> "Broker":

@@ -10,11 +10,14 @@ from mohair.cluster import control
 from mohair.cluster.home import Home
 from mohair.config.access import BIND_HOST
 from mohair.config.discovery import HOSTNAME, manager_home
+from mohair.config.standby import standby_keys
 
 
 @click.command()
 @click.option("--host", metavar="NAME", help="The name or address that others reach it by. Default: loopback.")
 @click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
+@click.option("--zookeeper", metavar="HOSTS[/PATH]", help="Elect the active manager, and keep the state, there.")
+@click.option("--peer", "peers", multiple=True, metavar="NAME", help="Another manager's --host. Needs --zookeeper.")
 @options.secret_file
 @options.insecure
 @click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
@@ -22,6 +25,8 @@ from mohair.config.discovery import HOSTNAME, manager_home
 def manager(
     host: str | None,
     bind: str | None,
+    zookeeper: str | None,
+    peers: tuple[str, ...],
     secret_file: Path | None,
     insecure: bool,
     conf: Path | None,
@@ -35,7 +40,9 @@ def manager(
     from mohair.cluster.manager_daemon import serve
 
     given = {key: value for key, value in ((HOSTNAME, host), (BIND_HOST, bind)) if value}
-    given = dict(settings) | given | options.access_settings(secret_file, insecure)
+    given = (
+        dict(settings) | given | standby_keys(host, peers, zookeeper) | options.access_settings(secret_file, insecure)
+    )
     recipe, warnings = control.make_recipe(conf, given, 0, "--set")
     for warning in warnings:
         note(f"warning: {warning}")

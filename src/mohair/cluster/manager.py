@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.ports import open_ports
-from mohair.cluster.refresh import Refresher
+from mohair.cluster.refresh import Refresher, with_applied_queues
 from mohair.config import discovery
 from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION
@@ -81,12 +81,11 @@ class ManagerHost:
         self.times = CallTimes()
         self.peers: list[str] = []  # The other managers' web origins, to be set before `serve_web`.
         self._home = home
-        self._recipe = recipe
+        self._given = self._recipe = recipe
         self._settings = settings
         self._door = door
         self._host = host
         self._workers = workers
-        self._has_served = False
         self._parts = AsyncExitStack()
         self._web: HttpServer | None = None
         self._staging: StagingService | None = None
@@ -130,6 +129,9 @@ class ManagerHost:
     ) -> Term:
         """Opens the RPC ports, unless it is given them. If it fails, it has stopped again. The store stays open."""
         try:
+            if not self._workers:
+                self._recipe = await store.run(lambda database: with_applied_queues(database, self._given))
+                self._settings = await asyncio.to_thread(self._recipe.interpret, str(self._home.path))
             if not listeners:
                 keys, fixed = {key: key for key in discovery.USUAL_PORTS}, discovery.USUAL_PORTS | self._settings.ports
                 listeners = await store.run(lambda db: open_ports(db, keys, fixed, self._door.interface, self._parts))
@@ -164,7 +166,7 @@ class ManagerHost:
             await server.start(listeners[key], self.times, self._door)
             self._parts.push_async_callback(server.close)
 
-        await asyncio.to_thread(self._prepare_files)
+        await asyncio.to_thread(self.write_files)
         shell = await start_shell(self._settings.manager, store)
         self._parts.push_async_callback(shell.close)
         lookup, nodes = Lookup(shell, self.links), NodeCalls(shell.state, self._door)
@@ -188,13 +190,9 @@ class ManagerHost:
         self._parts.push_async_callback(chores.cancel)
         return Term(shell, lookup, refresher, nodes, clients)
 
-    def _prepare_files(self) -> None:
-        if self._has_served:  # The queues may have been changed in an earlier term.
-            self._recipe = self._home.recipe()
-            self._settings = self._recipe.interpret(str(self._home.path))
-        elif not self._workers:
+    def write_files(self) -> None:
+        if not self._workers:
             self._home.save_recipe(self._recipe)
-        self._has_served = True
         self._home.write_client_files(self._recipe.settings, self.client_settings, local=bool(self._workers))
 
     def _make_staging(self) -> "StagingService":

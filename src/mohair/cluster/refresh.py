@@ -1,9 +1,12 @@
 """Changing the queues of a running cluster."""
 
 import asyncio
+import hashlib
+import logging
 from pathlib import Path
+from typing import Self
 
-from msgspec import DecodeError, json
+from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from mohair.cluster.control import make_recipe
@@ -13,6 +16,53 @@ from mohair.config.queues import CAPACITY_PREFIX, CLASS
 from mohair.manager import events
 from mohair.model.errors import InputError
 from mohair.server.shell import Shell
+from mohair.store.database import Database
+
+_FACT = "queues"
+_VERSIONS_REMEMBERED = 100
+
+log = logging.getLogger(__name__)
+
+
+class _Queues(Struct, frozen=True):
+    settings: dict[str, str]
+    allocations: str | None
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        keys = {key: value for key, value in recipe.settings.items() if key.startswith((CAPACITY_PREFIX, CLASS))}
+        return cls(keys, recipe.allocations)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.encode(self, order="sorted")).hexdigest()[:16]
+
+    def put_in(self, recipe: Recipe) -> Recipe:
+        return recipe.with_queues(QueueFile(settings=self.settings, allocations=self.allocations))
+
+
+class _Applied(Struct, frozen=True):
+    """Queues that were changed while a manager ran. `replaced` has the digests of those before them."""
+
+    queues: _Queues
+    replaced: tuple[str, ...]
+
+
+def with_applied_queues(database: Database, given: Recipe) -> Recipe:
+    """A manager whose files have the queues from before a change, as a standby's may, takes the change too."""
+    if not (applied := database.fact(_FACT, _Applied)) or (own := _Queues.of(given).digest) == applied.queues.digest:
+        return given
+    if own not in applied.replaced:
+        database.put_fact(_FACT, None)
+        return given
+    log.warning("using the queues that were last applied to this cluster, which are newer than this manager's files")
+    return applied.queues.put_in(given)
+
+
+def _remember(database: Database, old: Recipe, new: Recipe) -> None:
+    before = database.fact(_FACT, _Applied)
+    replaced = (*(before.replaced if before else ()), _Queues.of(old).digest)
+    database.put_fact(_FACT, _Applied(_Queues.of(new), replaced[:1] + replaced[1:][-_VERSIONS_REMEMBERED:]))
 
 
 class Refresher:
@@ -27,6 +77,9 @@ class Refresher:
         async with self._one_at_a_time:
             recipe = await asyncio.to_thread(self._with_new_queues, sent)
             settings = await asyncio.to_thread(recipe.interpret, "the queue file")
+            if not recipe.nodes:  # A local cluster has only the settings that are saved in its home.
+                self._shell.state.scheduler.vet(settings.manager.scheduler)
+                await self._shell.store.run(lambda database: _remember(database, self._recipe, recipe))
             self._shell.step(events.Reconfigure(settings.manager.scheduler))
             self._recipe = recipe
             await asyncio.to_thread(self._save, recipe)
@@ -54,8 +107,7 @@ class Refresher:
             raise InputError(
                 "this cluster was started without --conf, so it has no files to read; use `mohair queues apply FILE`"
             )
-        queue_keys = {key: value for key, value in new.settings.items() if key.startswith((CAPACITY_PREFIX, CLASS))}
-        return old.with_queues(QueueFile(settings=queue_keys, allocations=new.allocations))
+        return _Queues.of(new).put_in(old)
 
     def _save(self, recipe: Recipe) -> None:
         self._home.save_recipe(recipe)

@@ -18,7 +18,9 @@ MASTER_ADDRESS = "yarn.resourcemanager.scheduler.address"
 TRACKER_ADDRESS = "yarn.resourcemanager.resource-tracker.address"
 ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
 USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
-HA, _HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
+WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
+MANAGER_PORTS = USUAL_PORTS | {WEB_ADDRESS: 8088}
+HA, HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"
@@ -103,23 +105,23 @@ def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
     return endpoints
 
 
-def refuse_unsupported(properties: Properties) -> None:
+def refuse_unsupported(properties: Properties, is_local: bool) -> None:
     """For a cluster that Mohair itself is to run. Its clients can do both."""
     if (properties.text("hadoop.security.authentication") or "simple").lower() != "simple":
         raise properties.refuse("hadoop.security.authentication", "and only simple is supported")
-    if properties.flag(HA, False):
-        raise properties.refuse(HA, "and standby managers are not supported")
+    if is_local and properties.flag(HA, False):
+        raise properties.refuse(HA, "and a local cluster has no standby; `mohair manager` can have one")
 
 
 def manager_addresses(properties: Properties, key: str, usual_port: int) -> tuple[Address, ...]:
     if not properties.flag(HA, False):
         return (_connectable(properties, key, usual_port) or Address(LOOPBACK, usual_port),)
-    if not (ids := properties.items(_HA_IDS)):
-        raise properties.refuse(HA, f"so {_HA_IDS} must name the managers")
+    if not (ids := properties.items(HA_IDS)):
+        raise properties.refuse(HA, f"so {HA_IDS} must name the managers")
     addresses = []
     for manager in ids:
         if not (address := _connectable(properties, key, usual_port, f".{manager}")):
-            raise properties.refuse(_HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
+            raise properties.refuse(HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
         addresses.append(address)
     return tuple(addresses)
 

@@ -11,6 +11,7 @@ from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
 from mohair.config.queues.values import Keys
+from mohair.config.standby import Standby, read_standby
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
@@ -20,9 +21,9 @@ from mohair.system import host
 
 NODE_ADDRESS = "yarn.nodemanager.address"
 NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
-WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
+WEB_ADDRESS = discovery.WEB_ADDRESS
 PROXY_ADDRESS = "yarn.web-proxy.address"
-MANAGER_PORTS = discovery.USUAL_PORTS | {WEB_ADDRESS: 8088}
+MANAGER_PORTS = discovery.MANAGER_PORTS
 MOST_NODES = 256
 
 _NODE = "yarn.nodemanager."
@@ -43,6 +44,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     """`ports` has those that were asked for, by the key of their address; 0 is any free one."""
 
     manager: ManagerSettings
+    standby: Standby | None
     access: AccessSettings
     node: NodeSettings
     node_labels: dict[int, str]
@@ -58,13 +60,15 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
 def read_cluster(properties: Properties, node_count: int, allocations: str | Element | None = None) -> ClusterSettings:
     if not 0 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
-    discovery.refuse_unsupported(properties)
+    discovery.refuse_unsupported(properties, is_local=node_count > 0)
+    standby = None if node_count else read_standby(properties)
     if properties.text(discovery.LOCAL_MARK):
         properties.text(PROXY_ADDRESS)  # These are a local cluster's own client files.
     warnings: list[str] = []
     manager = _manager(properties, allocations)
     return ClusterSettings(
         manager=manager,
+        standby=standby,
         access=read_access(properties),
         node=_node(properties, node_count, manager.scheduler),
         node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from mohair.model.ids import Address
 from mohair.model.queues import Acl, CapacitySettings, FairSettings
 from mohair.model.resources import GPU, Resource
 from mohair.model.tracking import DEFAULT_RACK
@@ -40,6 +41,17 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True):
     shared_labels: frozenset[str] = frozenset()
     queue: str | None = "default"
     master_share: float = 0.5
+
+
+class Ensemble(Struct, frozen=True):
+    """A place in ZooKeeper. Whoever is active there may go on for `timeout_ms` without hearing from it."""
+
+    servers: tuple[Address, ...]
+    path: str = ""
+    timeout_ms: int = 10_000
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.servers)) + self.path
 
 
 class ManagerSettings(Struct, frozen=True, kw_only=True):

@@ -79,4 +79,5 @@ async def _saved(shell: Shell) -> None:
     try:
         await shell.store.flush()
     except StoreError as error:
+        shell.require_active()  # If not, the caller is to ask the next manager.
         raise StoreError(f"This has been done, but is not saved yet, and a crash would undo it: {error}") from None

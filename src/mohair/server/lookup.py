@@ -36,8 +36,10 @@ class Lookup:
         self.links = links
         self._state = shell.state
         self._store = shell.store
+        self._require_active = shell.require_active
 
     async def application(self, app_id: ApplicationId) -> Story:
+        self._require_active()
         if app := self._state.applications.get(app_id):
             return self._story(app)
         if past := await self._store.run(lambda database: database.application(app_id)):
@@ -46,6 +48,7 @@ class Lookup:
 
     async def applications(self, wanted: ApplicationFilter) -> AsyncIterator[list[Story]]:
         """Newest first. The history is read a stretch at a time, so its length costs no memory."""
+        self._require_active()
         in_memory = sorted(each for each in self._state.applications if not wanted.after or each < wanted.after)
         while wanted.limit != 0:
             past: list[Story] = []

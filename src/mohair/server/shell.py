@@ -66,9 +66,12 @@ class Shell:
         if count := len(inheritance.applications):
             log.info("carrying on with %s", count_of(count, "unfinished application"))
 
-    def step(self, event: events.Event[Answer]) -> Answer:
+    def require_active(self) -> None:
         if not self.is_active():
             raise StandbyError("This manager is no longer the active one")
+
+    def step(self, event: events.Event[Answer]) -> Answer:
+        self.require_active()
         jump_ms = _clock_offset_ms() - self._clock_offset_ms
         if abs(jump_ms) > _JUMP_MS:
             self._clock_offset_ms += jump_ms

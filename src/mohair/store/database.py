@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import json
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
 FORMAT_VERSION = 1
+
+REPLICA_FACT = "local/replica"  # The path in ZooKeeper that this database follows.
 
 _SCHEMA = f"""
 BEGIN;
@@ -82,11 +84,24 @@ def _sieve(wanted: ApplicationFilter) -> tuple[str, list[object]]:
     return " AND ".join(conditions), values
 
 
+class Follower(Protocol):
+    """Is told of each change that must outlive this machine, and then whether its transaction went through."""
+
+    def put_fact(self, name: str, value: object) -> None: ...
+    def put_submission(self, application: ApplicationId, submission: Submission) -> None: ...
+    def put_application(
+        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None
+    ) -> None: ...
+    def commit(self) -> None: ...
+    def roll_back(self) -> None: ...
+
+
 class Database:
     """Use it from one thread at a time, and inside `transaction`."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
+        self.follower: Follower | None = None
         self._erased = False
         with self._explained():
             path.touch(0o600)
@@ -104,8 +119,15 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self._explained():
-            with self._db:
-                yield
+            try:
+                with self._db:
+                    yield
+            except BaseException:
+                if self.follower:
+                    self.follower.roll_back()
+                raise
+            if self.follower:
+                self.follower.commit()
             if self._erased:
                 # A submission holds its user's environment, which must not linger in the log either.
                 self._erased = False
@@ -121,6 +143,8 @@ class Database:
 
     def put_fact(self, name: str, value: object) -> None:
         """None removes it."""
+        if self.follower:
+            self.follower.put_fact(name, value)
         if value is None:
             self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
         else:
@@ -128,12 +152,16 @@ class Database:
 
     def put_submission(self, report: ApplicationReport, submission: Submission, standing: Standing) -> None:
         self.put_application(report, (), standing)
+        if self.follower:
+            self.follower.put_submission(report.id, submission)
         self._db.execute("REPLACE INTO submissions VALUES (?, ?, ?)", (*_key(report.id), json.encode(submission)))
 
     def put_application(
         self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None = None
     ) -> None:
         """With no `standing` it is over, and its submission is erased."""
+        if self.follower:
+            self.follower.put_application(report, attempts, standing)
         key = _key(report.id)
         brief = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
         row = (*key, *brief, searched_text(report).encode(), json.encode(report), json.encode(attempts))
@@ -217,6 +245,11 @@ class Database:
         found = self.containers(container.attempt, replace(container, number=container.number - 1), 1)
         return found[0] if found and found[0].id == container else None
 
+    def forget(self, app_id: ApplicationId) -> None:
+        for table in ("applications", "containers", "submissions", "standings"):
+            self._db.execute(f"DELETE FROM {table} WHERE {_THE_APPLICATION}", _key(app_id))
+        self._erased = True
+
     def prune(self, ended_before_ms: int, keep: int) -> None:
         """Forget the applications that ended before then, and all but the last `keep` of the rest."""
         query = """
@@ -232,9 +265,9 @@ class Database:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise StoreError(f"cannot use {self._path}: {error}") from error
+            raise StoreError(f"cannot use {self.path}: {error}") from error
         except (sqlite3.Error, msgspec.DecodeError) as error:
             raise StoreError(
-                f"{self._path} is damaged ({error}); restore it from a copy, "
+                f"{self.path} is damaged ({error}); restore it from a copy, "
                 "or move it aside to start with no applications and no history"
             ) from error

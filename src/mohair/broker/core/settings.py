@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     proxy_users: tuple[str, ...] = ()
 
     cluster_id: str = ""
+    election_timeout_ms: int = 10_000
     cluster_user: str = ""
     cluster_timeout_ms: int = 30_000
     priority: int = 0

@@ -1,0 +1,111 @@
+"""Standby managers, from Hadoop's keys for high availability."""
+
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from msgspec import Struct
+
+from mohair.config.access import BIND_HOST
+from mohair.config.discovery import HA, HA_IDS, HOSTNAME, MANAGER_PORTS, WEB_ADDRESS
+from mohair.config.properties import Properties
+from mohair.model.errors import InputError
+from mohair.model.ids import Address
+from mohair.model.settings import Ensemble
+
+ZOOKEEPER = "hadoop.zk.address"
+NO_ZOOKEEPER = "none"
+
+_OWN_ID = "yarn.resourcemanager.ha.id"
+_OLD_ZOOKEEPER = "yarn.resourcemanager.zk-address"
+_TIMEOUTS = ("hadoop.zk.timeout-ms", "yarn.resourcemanager.zk-timeout-ms")
+_CLUSTER_ID = "yarn.resourcemanager.cluster-id"
+_PATH = re.compile(r"(?!/zookeeper(/|$))(/\w[\w.-]*)+", re.ASCII)
+
+
+class Standby(Struct, frozen=True):
+    """`peers` are the other managers' web addresses."""
+
+    ensemble: Ensemble
+    peers: tuple[Address, ...]
+
+
+def standby_keys(host: str | None, peers: Sequence[str], zookeeper: str | None) -> dict[str, str]:
+    """What the flags of `mohair manager` stand for. Every manager that is given the same hosts gets the same ids."""
+    keys = {ZOOKEEPER: zookeeper} if zookeeper else {}
+    if not peers:
+        return keys
+    if not host:
+        raise InputError("--peer needs --host too: the name by which the others reach this manager")
+    hosts = sorted({host, *(name.strip() for peer in peers for name in peer.split(",") if name.strip())})
+    ids = {name: f"rm{number}" for number, name in enumerate(hosts, 1)}
+    keys |= {HA: "true", HA_IDS: ",".join(ids.values())}
+    return keys | {f"{HOSTNAME}.{each}": name for name, each in ids.items()}
+
+
+def require_kazoo() -> None:
+    if not find_spec("kazoo"):
+        raise InputError("ZooKeeper needs an extra: pip install 'mohair[zookeeper]'")
+
+
+def read_ensemble(text: str, usual_path: str, timeout_ms: int = Ensemble(()).timeout_ms) -> Ensemble:
+    hosts, slash, path = text.strip().partition("/")
+    path = (slash + path).rstrip("/") or usual_path
+    if not _PATH.fullmatch(path) or not (named := [host for host in hosts.split(",") if host.strip()]):
+        raise InputError(f"{text!r} does not name ZooKeeper; that looks like zk1:2181,zk2:2181,zk3:2181{usual_path}")
+    return Ensemble(tuple(Address.parse(host, 2181) for host in named), path, timeout_ms)
+
+
+def read_standby(properties: Properties) -> Standby | None:
+    """It also sets this manager's own addresses under the plain keys, and every manager's in full for clients."""
+    key = ZOOKEEPER if properties.text(ZOOKEEPER) or not properties.text(_OLD_ZOOKEEPER) else _OLD_ZOOKEEPER
+    servers, enabled = properties.text(key), properties.flag(HA, False)
+    if not servers or servers.lower() == NO_ZOOKEEPER:
+        if enabled:
+            raise properties.refuse(HA, f"and standby managers need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
+        return None
+    timeout_ms = Ensemble(()).timeout_ms
+    for each in reversed(_TIMEOUTS):
+        timeout_ms = properties.whole(each, timeout_ms, least=500, most=600_000)
+    try:
+        ensemble = read_ensemble(servers, f"/mohair/{properties.text(_CLUSTER_ID) or 'cluster'}", timeout_ms)
+    except InputError as error:
+        raise InputError(f"{properties.origin(key)}: {error}") from None
+    return Standby(ensemble, _spell_out(properties) if enabled else ())
+
+
+def _spell_out(properties: Properties) -> tuple[Address, ...]:
+    if not (ids := properties.items(HA_IDS)):
+        raise properties.refuse(HA, f"so {HA_IDS} must name the managers")
+    addresses = {each: {key: _address(properties, key, each) for key in MANAGER_PORTS} for each in ids}
+    own = _own_id(properties, {each: found[WEB_ADDRESS].host for each, found in addresses.items()})
+    settings = {f"{key}.{each}": str(address) for each, found in addresses.items() for key, address in found.items()}
+    settings |= {key: str(address) for key, address in addresses[own].items()}
+    settings[HOSTNAME] = addresses[own][WEB_ADDRESS].host
+    if bind_host := {each: properties.text(f"{BIND_HOST}.{each}") for each in ids}[own]:
+        settings[BIND_HOST] = bind_host
+    properties.update(settings, properties.origin(HA))
+    return tuple(found[WEB_ADDRESS] for each, found in addresses.items() if each != own)
+
+
+def _address(properties: Properties, key: str, manager: str) -> Address:
+    """A port under the plain key is every manager's."""
+    shared = properties.address(key, MANAGER_PORTS[key])
+    port = shared.port if shared else MANAGER_PORTS[key]
+    host = properties.address(f"{HOSTNAME}.{manager}", port)
+    if not (address := properties.address(f"{key}.{manager}", port) or (host and Address(host.host, port))):
+        raise properties.refuse(HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
+    if not address.port:
+        raise properties.refuse(HA, f"so {key} needs a fixed port, which clients can find on every manager")
+    return address
+
+
+def _own_id(properties: Properties, hosts: dict[str, str]) -> str:
+    if named := properties.text(_OWN_ID):
+        if named not in hosts:
+            raise properties.refuse(_OWN_ID, f"and {HA_IDS} has only {', '.join(hosts)}")
+        return named
+    if len(matching := [each for each, host in hosts.items() if host == properties.text(HOSTNAME)]) != 1:
+        choices = ", ".join(f"{each} at {host}" for each, host in hosts.items())
+        raise InputError(f"which of the managers is this ({choices})? Give its --host, or set {_OWN_ID}")
+    return matching[0]

@@ -1,0 +1,245 @@
+"""One active process among several, by ZooKeeper.
+
+kazoo's lock elects. Two things more make sure that two are never active, even if the last one is only frozen or
+cut off, or its lock was deleted by hand:
+
+- The winner raises the version of `term`, and every write checks that version. So the last one can write no more.
+- The active one may serve only under a lease, which it renews by such a write and counts from when it sent that.
+  The winner waits until the last renewal that it saw has run out. Clocks need not agree, only run at one rate.
+"""
+
+import asyncio
+import hmac
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import msgspec
+from kazoo import exceptions, security
+from kazoo.client import KazooClient, TransactionRequest
+from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.recipe.watchers import DataWatch
+from kazoo.retry import KazooRetry
+from msgspec import Struct, json
+
+from mohair.model.errors import StoreError
+from mohair.model.settings import Ensemble
+
+# Raise it, and add a migration, when a znode or a stored struct changes in any way but a new default.
+FORMAT_VERSION = 1
+
+OUT_OF_TOUCH = (
+    *(exceptions.ConnectionLoss, exceptions.SessionExpiredError, exceptions.SessionMovedError),
+    *(exceptions.OperationTimeoutError, exceptions.ConnectionClosedError, KazooTimeoutError),
+)
+
+_RENEWALS = 6  # In each lease.
+_CLOCK_SLACK = 1.02
+_RETRY_S = 0.2
+
+log = logging.getLogger(__name__)
+
+
+class DeposedError(StoreError):
+    """This process is not the active one any more, or cannot show that it is."""
+
+
+class _Label(Struct, frozen=True):
+    format: int
+    service: str = ""
+
+
+def _now_s() -> float:
+    """It counts on while the machine sleeps, where the system has such a clock."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+@asynccontextmanager
+async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | None) -> AsyncIterator["Tenure"]:
+    """Waits, for as long as it takes, to be the active one. The body must have stopped serving when it ends.
+
+    With a `secret`, only those who have it can read or change what is stored.
+    """
+    logging.getLogger("kazoo").setLevel(logging.ERROR)  # It warns of each failed try.
+    while True:
+        tenure = Tenure(ensemble, secret)
+        try:
+            with suppress(*OUT_OF_TOUCH, DeposedError):
+                await tenure.win(service, name)
+            if tenure.holds():
+                yield tenure
+                return
+        finally:
+            await tenure.resign()
+        await asyncio.sleep(_RETRY_S)
+
+
+class Tenure:
+    """One candidacy, in a session of its own. `holds` and `commit` are for any thread."""
+
+    def __init__(self, ensemble: Ensemble, secret: bytes | None) -> None:
+        self.ensemble = ensemble
+        self.ended = asyncio.Event()
+        password = hmac.digest(secret, b"zookeeper", "sha256").hex() if secret else None
+        self.client = KazooClient(
+            ",".join(map(str, ensemble.servers)),
+            timeout=ensemble.timeout_ms / 1000,
+            auth_data=[("digest", f"mohair:{password}")] if password else None,
+            default_acl=[security.make_digest_acl("mohair", password, all=True)] if password else None,
+            connection_retry=KazooRetry(max_tries=-1, delay=0.1, max_delay=1),
+        )
+        self._lease_s = ensemble.timeout_ms / 1000
+        self._ends_s = 0.0
+        self._lock: Any = None
+        self._term = -1
+        self._last_renewal = (-1, 0.0)  # The version of `lease`, and when that was first seen.
+        self._renewing: asyncio.Task[None] | None = None
+
+    def path(self, name: str) -> str:
+        return f"{self.ensemble.path}/{name}"
+
+    def holds(self) -> bool:
+        return _now_s() < self._ends_s
+
+    def lapse(self) -> None:
+        self._ends_s = 0.0
+
+    def commit(self, fill: Callable[[TransactionRequest], object]) -> None:
+        """Blocks. Raises `DeposedError`, or the error of the operation that failed, or one of `OUT_OF_TOUCH`."""
+        if not self.holds():
+            raise DeposedError("its lease has run out")
+        self._check(self._fenced(fill).get(timeout=max(self._ends_s - _now_s(), 0)))
+
+    async def win(self, service: str, name: str) -> None:
+        await self._connect()
+        with self.explained():
+            await asyncio.to_thread(self._prepare, service, name)
+            log.info("standing by, in the election at %s", self.ensemble)
+            await asyncio.to_thread(self._lock.acquire)
+            await asyncio.sleep(await asyncio.to_thread(self._begin_term))
+            await self._renew()
+        self._renewing = asyncio.create_task(self._keep_renewing())
+
+    async def resign(self) -> None:
+        """Says that its lease is over, so that the next need not wait."""
+        held, self._ends_s = self.holds(), 0.0
+        if self._renewing:
+            self._renewing.cancel()
+        if self._lock:
+            self._lock.cancel()
+        if held:
+            with suppress(TimeoutError, *OUT_OF_TOUCH):
+                await asyncio.wait_for(_outcome(self._write_lease(0)), self._lease_s / _RENEWALS)
+        await asyncio.to_thread(self._hang_up)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OUT_OF_TOUCH:
+            raise
+        except (exceptions.NoAuthError, exceptions.AuthFailedError):
+            raise StoreError(f"ZooKeeper keeps {self.ensemble} for those with another secret") from None
+        except (exceptions.KazooException, msgspec.DecodeError) as error:
+            raise StoreError(f"{self.ensemble} in ZooKeeper is damaged, or is not Mohair's: {error!r}") from error
+
+    async def _connect(self) -> None:
+        connected = self.client.start_async()
+        began = _now_s()
+        warned = False
+        while not connected.is_set():
+            await asyncio.sleep(0.01 if _now_s() - began < 1 else _RETRY_S)
+            if not warned and (warned := _now_s() - began > self._lease_s):
+                log.warning("cannot reach ZooKeeper at %s, and will keep trying", self.ensemble)
+
+    def _prepare(self, service: str, name: str) -> None:
+        client, root = self.client, self.ensemble.path
+        if parent := root.rpartition("/")[0]:
+            client.ensure_path(parent, security.OPEN_ACL_UNSAFE)  # Other clusters may be beside this one.
+        with suppress(exceptions.NodeExistsError):
+            client.create(root, json.encode(_Label(FORMAT_VERSION, service)))
+        if not (label := client.get(root))[0]:  # An administrator has made it for us.
+            client.set(root, json.encode(_Label(FORMAT_VERSION, service)))
+            label = client.get(root)
+        found = json.decode(label[0], type=_Label)
+        if found.format > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.ensemble} in ZooKeeper has format {found.format}, "
+                f"and this Mohair reads {FORMAT_VERSION}: upgrade it"
+            )
+        if found.service != service:
+            raise StoreError(f"{self.ensemble} in ZooKeeper is a {found.service}'s; give the {service} its own path")
+        for each in ("term", "lease"):
+            with suppress(exceptions.NodeExistsError):
+                client.create(self.path(each), b"0")
+        DataWatch(client, self.path("lease"), self._note_renewal)
+        self._lock = client.Lock(self.path("candidates"), name)
+
+    def _note_renewal(self, data: bytes | None, stat: Any) -> bool:
+        if stat and stat.version != self._last_renewal[0]:
+            self._last_renewal = stat.version, _now_s()
+        return self._term < 0
+
+    def _begin_term(self) -> float:
+        """Returns how long the last one may still be serving."""
+        transaction = self.client.transaction()
+        transaction.check(f"{self._lock.path}/{self._lock.node}", -1)
+        transaction.set_data(self.path("term"), self._lock.data)
+        outcomes = transaction.commit()
+        if any(isinstance(outcome, Exception) for outcome in outcomes):
+            raise DeposedError("its session ended")
+        self._term = outcomes[1].version
+        lease_ms, stat = self.client.get(self.path("lease"))
+        version, seen_s = self._last_renewal
+        waited_s = _now_s() - seen_s if version == stat.version else 0
+        return max(json.decode(lease_ms, type=int) / 1000 * _CLOCK_SLACK - waited_s, 0)
+
+    async def _keep_renewing(self) -> None:
+        try:
+            while self.holds():
+                await asyncio.sleep(min(self._lease_s / _RENEWALS, self._ends_s - _now_s()))
+                with suppress(TimeoutError, *OUT_OF_TOUCH):
+                    await asyncio.wait_for(self._renew(), self._ends_s - _now_s())
+            log.warning("no longer active: its lease of %gs from ZooKeeper has ended", self._lease_s)
+        except (DeposedError, exceptions.KazooException) as error:
+            log.warning("no longer active: %s", str(error) or repr(error))
+        self.lapse()
+        self.ended.set()
+
+    async def _renew(self) -> None:
+        sent_s = _now_s()
+        self._check(await _outcome(self._write_lease(self.ensemble.timeout_ms)))
+        if self.holds() or not self._renewing:  # One that has been seen to lapse stays so.
+            self._ends_s = sent_s + self._lease_s
+
+    def _write_lease(self, lease_ms: int) -> Any:
+        return self._fenced(lambda transaction: transaction.set_data(self.path("lease"), b"%d" % lease_ms))
+
+    def _fenced(self, fill: Callable[[TransactionRequest], object]) -> Any:
+        transaction = self.client.transaction()
+        transaction.check(self.path("term"), self._term)
+        transaction.check(f"{self._lock.path}/{self._lock.node}", -1)
+        fill(transaction)
+        return transaction.commit_async()
+
+    def _check(self, outcomes: list[object]) -> None:
+        for at, outcome in enumerate(outcomes):
+            if isinstance(outcome, Exception) and not isinstance(outcome, exceptions.RolledBackError):
+                if at < 2:
+                    self.lapse()
+                    raise DeposedError("another has been elected" if at == 0 else "its ZooKeeper session has ended")
+                raise outcome
+
+    def _hang_up(self) -> None:
+        self.client.stop()
+        self.client.close()
+
+
+async def _outcome(result: Any) -> Any:
+    """Of one of kazoo's calls, without taking up a thread that a busy process may not have."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    result.rawlink(lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set))
+    await done.wait()
+    return result.get_nowait()

@@ -1,0 +1,205 @@
+"""The part of the database that a standby needs, kept in ZooKeeper. All of this blocks, on the store's thread.
+
+ZooKeeper has the truth, and a manager's own database is made to agree with it at the start of each term. It has
+the facts, the unfinished applications and the last that ended. Containers' history stays where it was written.
+"""
+
+import time
+import zlib
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from urllib.parse import quote, unquote
+
+from kazoo import exceptions
+from kazoo.client import TransactionRequest
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
+
+from mohair.model.errors import StoreError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, AttemptReport, Story
+from mohair.model.requests import Submission
+from mohair.model.saved import Standing
+from mohair.store.database import REPLICA_FACT, Database
+from mohair.store.election import OUT_OF_TOUCH, DeposedError, Tenure
+
+ENDED_KEPT = 1000
+
+_LOCAL = ("local/", "ports")
+_FOLDERS = ("facts", "applications", "submissions")
+_WHOLE = "facts/whole"  # Written last, when a cluster first moves in.
+_MOST_BYTES = 900_000  # ZooKeeper hangs up on a request of more than a megabyte.
+_DIAGNOSTICS_KEPT = 4000
+_RETRY_S = 0.1
+
+
+class _Application(Struct, frozen=True):
+    report: ApplicationReport
+    attempts: tuple[AttemptReport, ...]
+    standing: Standing | None
+
+
+class Replica:
+    """A `database.Follower`. It sends a transaction's changes once the database has committed them."""
+
+    def __init__(self, tenure: Tenure) -> None:
+        self._tenure = tenure
+        self._present: set[str] = set()
+        self._ended: deque[str] = deque()
+        self._changes: dict[str, bytes | None] = {}
+
+    def lead(self, database: Database) -> list[Story]:
+        """Brings one into line with the other. Returns the applications that have ended under another manager."""
+        try:
+            with self._tenure.explained():
+                stored = self._read()
+                ended = self._restore(database, stored) if _WHOLE in stored else self._move_in(database)
+        except OUT_OF_TOUCH:
+            raise DeposedError("ZooKeeper did not answer") from None
+        except zlib.error as error:
+            raise StoreError(f"{self._tenure.ensemble} in ZooKeeper is damaged: {error}") from None
+        database.put_fact(REPLICA_FACT, self._tenure.ensemble.path)
+        database.follower = self
+        return ended
+
+    def put_fact(self, name: str, value: object) -> None:
+        if not name.startswith(_LOCAL):
+            self._put(f"facts/{quote(name, safe='')}", value)
+
+    def put_submission(self, application: ApplicationId, submission: Submission) -> None:
+        self._put(f"submissions/{application}", submission)
+
+    def put_application(
+        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None
+    ) -> None:
+        brief = tuple(replace(each, diagnostics=each.diagnostics[-_DIAGNOSTICS_KEPT:]) for each in attempts)
+        self._put(f"applications/{report.id}", _Application(report, brief, standing))
+        if not standing:
+            self._put(f"submissions/{report.id}", None)
+            self._ended.append(f"applications/{report.id}")
+            while len(self._ended) > ENDED_KEPT:
+                self._put(self._ended.popleft(), None)
+
+    def roll_back(self) -> None:
+        self._changes = {}
+
+    def commit(self) -> None:
+        """Raises `DeposedError` if it cannot, for then the database is ahead of the truth."""
+        changes, self._changes = self._changes, {}
+        try:
+            for batch in _batches(changes):
+                self._send(batch)
+        except exceptions.KazooException as error:
+            self._tenure.lapse()
+            raise DeposedError(f"ZooKeeper refused a write: {error!r}") from error
+
+    def _put(self, name: str, value: object) -> None:
+        data = None if value is None else zlib.compress(json.encode(value), 1)
+        if data and len(data) > _MOST_BYTES:
+            raise StoreError(f"it takes {len(data):,} bytes when compressed, and ZooKeeper takes {_MOST_BYTES:,}")
+        self._changes[name] = data
+
+    def _send(self, batch: Mapping[str, bytes | None]) -> None:
+        unsure = False  # A try that went unanswered may have got through.
+        while True:
+            with suppress(*OUT_OF_TOUCH, exceptions.NodeExistsError, exceptions.NoNodeError):
+                for name in batch if unsure else ():
+                    self._note(name, self._exists(name))
+                self._tenure.commit(partial(self._fill, batch))
+                break
+            if not self._tenure.holds():
+                raise DeposedError("ZooKeeper did not answer")
+            unsure = True
+            time.sleep(_RETRY_S)
+        for name, data in batch.items():
+            self._note(name, data is not None)
+
+    def _fill(self, batch: Mapping[str, bytes | None], transaction: TransactionRequest) -> None:
+        for name, data in batch.items():
+            path = self._tenure.path(name)
+            if data is not None:
+                (transaction.set_data if name in self._present else transaction.create)(path, data)
+            elif name in self._present:
+                transaction.delete(path)
+
+    def _exists(self, name: str) -> bool:
+        return bool(self._tenure.client.exists_async(self._tenure.path(name)).get(timeout=1))
+
+    def _note(self, name: str, present: bool) -> None:
+        (self._present.add if present else self._present.discard)(name)
+
+    def _read(self) -> dict[str, bytes]:
+        client, timeout_s = self._tenure.client, self._tenure.ensemble.timeout_ms / 1000
+        for folder in _FOLDERS:
+            client.ensure_path_async(self._tenure.path(folder)).get(timeout=timeout_s)
+            children = client.get_children_async(self._tenure.path(folder)).get(timeout=timeout_s)
+            self._present.update(f"{folder}/{child}" for child in children)
+        reads = {name: client.get_async(self._tenure.path(name)) for name in self._present}
+        return {name: zlib.decompress(read.get(timeout=timeout_s)[0]) for name, read in reads.items()}
+
+    def _restore(self, database: Database, stored: dict[str, bytes]) -> list[Story]:
+        unfinished = set(database.unfinished())
+        if unfinished and not database.fact(REPLICA_FACT, str):
+            raise StoreError(
+                f"{database.path} has unfinished applications of its own, and {self._tenure.ensemble} in ZooKeeper "
+                "has another cluster's. Name another path, or let them finish without ZooKeeper"
+            )
+        facts = {unquote(name[6:]): Raw(data) for name, data in stored.items() if name.startswith("facts/")}
+        for name in database.facts("", Raw) | facts:
+            if not name.startswith(_LOCAL):
+                database.put_fact(name, facts.get(name))
+        found = [json.decode(data, type=_Application) for name, data in stored.items() if name.startswith("app")]
+        news = []
+        for each in sorted(found, key=lambda each: each.report.finished_ms):
+            submission = stored.get(f"submissions/{each.report.id}")
+            if each.standing and not submission:  # Half of one that was never acknowledged.
+                self._put(f"applications/{each.report.id}", None)
+                continue
+            if each.standing and submission:
+                database.put_submission(each.report, json.decode(submission, type=Submission), each.standing)
+            else:
+                self._put(f"submissions/{each.report.id}", None)
+                self._ended.append(f"applications/{each.report.id}")
+                news += [Story(each.report, each.attempts)] * (each.report.id in unfinished)
+            database.put_application(each.report, each.attempts, each.standing)
+            unfinished.discard(each.report.id)
+        for application in unfinished:  # They ended so long ago that nobody knows how.
+            database.forget(application)
+        return news
+
+    def _move_in(self, database: Database) -> list[Story]:
+        if database.fact(REPLICA_FACT, str) == self._tenure.ensemble.path:
+            raise StoreError(
+                f"ZooKeeper has nothing at {self._tenure.ensemble}, where this manager has kept its state. If that "
+                "is lost, name a new path, and start the manager that was active last first: it has a whole copy"
+            )
+        self._changes = dict.fromkeys(self._present)
+        for name, value in database.facts("", Raw).items():
+            if name != "whole":
+                self.put_fact(name, value)
+        for report in reversed(database.ended_applications(ApplicationFilter(limit=ENDED_KEPT))):
+            self.put_application(report, story.attempts if (story := database.application(report.id)) else (), None)
+        for saved in database.saved():
+            self.put_application(saved.report, saved.attempts, saved.standing)
+            self._put(f"submissions/{saved.report.id}", saved.submission)
+        self.commit()
+        self._put(_WHOLE, True)
+        self.commit()
+        return []
+
+
+def _batches(changes: Mapping[str, bytes | None]) -> Iterator[dict[str, bytes | None]]:
+    """In their order, so that any first few of them make sense alone."""
+    batch: dict[str, bytes | None] = {}
+    size = 0
+    for name, data in changes.items():
+        weight = len(data or b"") + 300
+        if batch and size + weight > _MOST_BYTES:
+            yield batch
+            batch, size = {}, 0
+        batch[name], size = data, size + weight
+    if batch:
+        yield batch
