@@ -1,7 +1,7 @@
 """A Mohair cluster whose default file system is a real HDFS."""
 
 import contextlib
-import ssl
+import shutil
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from mohair.config.discovery import read_endpoints
 from mohair.testing import YarnCluster
 from tests.interop import hadoop
 from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
+from tests.interop.reference.extras import REALM
 from tests.node.test_localization import make_tar
 from tests.support import SMALL_NODE, Master
 
@@ -24,7 +25,7 @@ def hdfs_settings(conf):
 
 @pytest.mark.interop
 @pytest.mark.parametrize("web_only", [False, True], ids=["native", "webhdfs"])
-def test_a_node_reads_kerberised_hdfs_with_the_jobs_tokens_alone(as_alice, tmp_path, monkeypatch, web_only):
+def test_a_node_reads_kerberised_hdfs_with_the_jobs_tokens_alone(as_alice, tmp_path, web_only):
     (tmp_path / "plain").write_text("plain\n")
     with ClusterClient(as_alice.conf) as company:
         owner = company.new_application()[0]
@@ -32,9 +33,8 @@ def test_a_node_reads_kerberised_hdfs_with_the_jobs_tokens_alone(as_alice, tmp_p
         packed = company.stage(owner, make_tar(tmp_path / "a.tgz", ("d/f", b"packed\n")), FileKind.ARCHIVE)
         directory = company.stage(owner, f"hdfs://{plain.host}:{plain.port}{plain.path.rpartition('/')[0]}")
         tokens = company.credentials()
-    (tmp_path / "host.pem").write_text(ssl.DER_cert_to_PEM_cert((as_alice.home / "host.der").read_bytes()))
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "host.pem"))
     settings = SMALL_NODE | hdfs_settings(as_alice.conf) | {"mohair.webhdfs": str(web_only).lower()}
+    settings["ssl.client.truststore.location"] = as_alice.home / "trusted.jks"
     with (
         YarnCluster(settings=settings) as ours,
         ours.client() as cluster,
@@ -42,7 +42,7 @@ def test_a_node_reads_kerberised_hdfs_with_the_jobs_tokens_alone(as_alice, tmp_p
     ):
         # The node itself has alice's ticket, which must not help.
         refused = master.run("true", files={"f": plain})
-        assert (refused.exit_status, "Cannot localize hdfs://" in refused.diagnostics) == (-1000, True)
+        assert (refused.exit_status, "the job has no token for it" in refused.diagnostics) == (-1000, True)
         files = {"f": plain, "a": packed, "d": directory}
         status = master.run(f"cat f a/d/f d/plain >{tmp_path}/out", files=files, tokens=tokens)
         assert status.exit_status == 0, status.diagnostics
@@ -81,15 +81,17 @@ def test_spark_stages_on_kerberised_hdfs(secure_hadoop, own_mohair, tmp_path):
     )
     realm = f"-Djava.security.krb5.conf={secure_hadoop.env['KRB5_CONFIG']}"  # Usually it is /etc/krb5.conf.
     settings = {
-        "spark.hadoop.hadoop.security.authentication": "kerberos",
         "spark.hadoop.ipc.client.fallback-to-simple-auth-allowed": "true",
-        "spark.hadoop.yarn.resourcemanager.principal": "yarn/localhost",
+        "spark.hadoop.yarn.resourcemanager.principal": f"yarn/localhost@{REALM}",
         "spark.driver.extraJavaOptions": realm,
         "spark.executor.extraJavaOptions": realm,
         "spark.yarn.jars": f"local:{pytest.importorskip('pyspark').__path__[0]}/jars/*",
     }
     options = " ".join(f"--conf '{key}={value}'" for key, value in settings.items())
     login = {"KRB5CCNAME": secure_hadoop.env["KRB5CCNAME"], "SPARK_SUBMIT_OPTS": realm}
-    recipe(own_mohair, f"spark-submit --master yarn --deploy-mode cluster {options} job.py", **login)
+    conf = shutil.copytree(tmp_path / "home" / "conf", tmp_path / "conf")
+    shutil.copy(secure_hadoop.conf / "core-site.xml", conf)
+    submit = f"HADOOP_CONF_DIR={conf} spark-submit --master yarn --deploy-mode cluster {options} job.py"
+    recipe(own_mohair, submit, **login)
     (app,) = own_mohair.json("apps")
     assert "sum: 4950" in own_mohair("logs", "-f", app["id"]).stdout

@@ -30,7 +30,8 @@ def test_an_ordered_word_count_fetches_over_http(jars, isolated, tmp_path, keep_
     for jar in jars:
         shutil.copy(jar, tmp_path / "tez")
     write_words(tmp_path / "in")
-    up(isolated, {"tez.lib.uris": f"file://{tmp_path}/tez.tar.gz", "tez.am.tez-ui.webservice.enable": "false"})
+    settings = {"tez.lib.uris": f"file://{tmp_path}/tez.tar.gz", "tez.am.tez-ui.webservice.enable": "false"}
+    up(isolated, settings, node_mib=2048)  # The two first tasks do not both fit beside the master.
 
     recipe(isolated, RECIPE, KEEP=keep_alive)
 

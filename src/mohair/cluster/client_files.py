@@ -42,6 +42,7 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
         "tez-site.xml": tez | those("tez."),
         "resource-types.xml": those(TYPES) or {TYPES: GPU},
     }
+    files |= {"ssl-client.xml": trust} if (trust := those("ssl.client.")) else {}
     conf.mkdir(0o700, exist_ok=True)
     for name, content in files.items():
         replace_private(conf / name, as_xml(content).encode())

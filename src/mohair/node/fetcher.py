@@ -21,7 +21,7 @@ from mohair.client.trust import tls_context
 from mohair.config.discovery import LOOPBACK, Endpoints, read_endpoints
 from mohair.config.properties import Properties
 from mohair.config.storage import parse_location
-from mohair.model.errors import FileSystemError, MohairError, UnreachableError
+from mohair.model.errors import AuthenticationError, FileSystemError, MohairError, UnreachableError
 from mohair.model.ids import Address
 from mohair.model.requests import LocalFile
 from mohair.model.units import MIB
@@ -99,6 +99,10 @@ def _hdfs(authority: str) -> FileSystem:
     async def opened() -> FileSystem:
         try:
             return await session.file_systems.at(parse_location(properties, f"hdfs://{authority}/"))
+        except AuthenticationError:
+            if secure:
+                raise
+            raise AuthenticationError("its file system demands Kerberos, and the job has no token for it") from None
         finally:
             session.close()
 
@@ -155,8 +159,8 @@ def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
         cause = error.reason if isinstance(error, URLError) else error
         if isinstance(cause, ssl.SSLCertVerificationError):
             raise FileSystemError(
-                f"the server's certificate is not trusted ({cause.verify_message}); name a trust store in the "
-                "node's ssl-client.xml, or a PEM file in its SSL_CERT_FILE"
+                f"the server's certificate is not trusted ({cause.verify_message}); name a JKS or PEM file in the "
+                "node's ssl.client.truststore.location"
             ) from None
         raise UnreachableError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
 
