@@ -46,12 +46,14 @@ def test_no_process_outlives_its_container(master, tmp_path, stopped):
 def test_a_container_over_its_memory_is_killed_with_an_explanation(master, tmp_path):
     status = master.run(python(tmp_path, "import time; x = b'x' * (200 << 20); time.sleep(300)"), Resource(100, 1))
     assert status.exit_status == -104
-    for part in ("Peak use: ", " MB of 100 MB physical memory used", "largest process", "program.py", "--memory"):
+    for part in ("Peak use: ", " MB of 100 MB physical memory used", "--memory"):
         assert part in status.diagnostics
 
 
-@pytest.mark.yarn_cluster(settings={"yarn.nodemanager.container-monitor.interval-ms": 10})
-def test_pages_that_forked_workers_share_count_once(yarn_cluster, tmp_path):
+@pytest.mark.yarn_cluster(
+    settings={"yarn.nodemanager.container-monitor.interval-ms": 10, "mohair.node.isolation": "polling"}
+)
+def test_polling_counts_shared_pages_once_and_names_the_largest_process(yarn_cluster, tmp_path):
     forks = f"""
 import os, time
 shared = b"x" * (100 << 20)
@@ -68,16 +70,10 @@ time.sleep(300)
         pid_in(tmp_path / "pid")
         hog = f"{PYTHON} -c 'import time; time.sleep(300)'"
         # Each of these dies by a survey that has looked at the workers too.
-        assert [master.run(hog, Resource(1, 1)).exit_status for _ in range(2)] == [-104] * 2
+        for status in [master.run(hog, Resource(1, 1)) for _ in range(2)]:
+            assert status.exit_status == -104
+            assert "The largest process had" in status.diagnostics
         assert master.nodes.status(sharing.id, sharing.node).state == "RUNNING"
-
-
-def test_the_wrapper_leaves_records_for_a_later_agent(master, shared_cluster, tmp_path):
-    container = master.obtain()
-    master.nodes.start(container, Launch(f"echo \\$PPID >{tmp_path}/pid; sleep 300"))
-    wrapper = pid_in(tmp_path / "pid")
-    (records,) = shared_cluster.conf_dir.parent.glob(f"node-files/*/records/{container.id}")
-    assert (records / "pid").read_text().split()[:2] == ["1", str(wrapper)]
 
 
 def test_an_applications_files_go_when_it_ends_and_its_logs_stay(shared_cluster):

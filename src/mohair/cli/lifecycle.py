@@ -14,7 +14,7 @@ from mohair.cluster import control
 from mohair.cluster.client_files import variables
 from mohair.cluster.home import Home, Running
 from mohair.config.discovery import default_home
-from mohair.config.site import MOST_NODES
+from mohair.config.site_node import MOST_NODES
 from mohair.model.units import count_of
 
 

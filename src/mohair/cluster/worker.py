@@ -4,47 +4,81 @@ import asyncio
 import hashlib
 import os
 import socket
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.cluster.home import Home
 from mohair.config.site import NODE_ADDRESS, NODE_WEB_ADDRESS, ClusterSettings
+from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
+from mohair.net.client import Channel
+from mohair.net.door import Door
 from mohair.net.http import HttpServer
+from mohair.net.http_guard import Rules
 from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
-from mohair.node import gpus, processes
+from mohair.node import gpus, limits, processes, users
 from mohair.node.agent import Agent
 from mohair.node.cache import FileCache
+from mohair.node.container import NodeContainer, Premises
+from mohair.node.health import Health
+from mohair.node.lease import Lease
+from mohair.node.ledger import FetchState, Ledger
 from mohair.node.link import ManagerLink
 from mohair.node.logs import LogFiles
 from mohair.node.service import NodeService
-from mohair.node.workspace import Workspace, clear_leftovers
+from mohair.node.workspace import Workspace, clear_node
+from mohair.system import host
+from mohair.system.accounts import make_passage
+from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
+from mohair.system.files import remove_tree, replace_private
 
 _TIDY_FIRST_S = 2.0
 _TIDY_EVERY_S = 600.0
 
 
+class Apart(Struct, frozen=True):
+    """For a node that is not in its manager's process. Others reach it at `host`."""
+
+    host: str
+    on_join: Callable[[Channel], Awaitable[None]]
+
+
 class Workers:
-    """What `prepare` and `start` set up they register with `stack`. With a `count` of 0 they do nothing."""
+    """What `prepare` and `start` set up they register with `stack`. With a `count` of 0 they do nothing.
+
+    Unless `end_containers` has been called by the time it unwinds, containers run on, for the next agent.
+    """
 
     def __init__(self, home: Home, lock: int, settings: ClusterSettings, count: int, stack: AsyncExitStack) -> None:
         self.agents: list[Agent] = []
         self.warnings: list[str] = []
-        self.logs = LogFiles(settings.log_dir or home.container_logs)
+        self._log_dir = settings.log_dir or home.container_logs
+        self.logs = LogFiles(self._log_dir)
         self.web_ports = [f"node {index} web" for index in range(count)]
         self._home = home
         self._lock = lock
         self._settings = settings
         self._count = count
         self._stack = stack
+        self._links: list[ManagerLink] = []
+        self._unserved: dict[ManagerLink, Callable[[], Awaitable[None]]] = {}
+        self._chores = Background()
+        self._ending = False
+        self._cgroup: Cgroup | None = None
+        self._apart: Apart | None = None
+        self._as_submitters = settings.node.submitters is not None
         # Clusters that are given the same directory must not clear each other's files.
         name = f"mohair-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}"
         self._files = settings.local_dir / name if settings.local_dir else home.node_files
+        self._conf = self._files / "conf" if self._as_submitters else home.conf
 
     def ports(self) -> dict[str, str]:
         """The name of each port that is needed, with the key of the setting that may fix it."""
@@ -56,38 +90,109 @@ class Workers:
     async def prepare(self) -> None:
         if not self._count:
             return
-        processes.bash()
         self._finding_gpus = asyncio.get_running_loop().run_in_executor(None, self._gpus_by_node)
-        await clear_leftovers(self._files)
+        await asyncio.to_thread(self._prepare_machine)
         self._stack.push_async_callback(self._clear_own_files)
-        await asyncio.to_thread(self._make_directories)
+        self.ledger = await asyncio.to_thread(Ledger, self._home.node_files / "nodes.db")
+        self._stack.push_async_callback(self.ledger.close)
+        if (former := await self.ledger.fact("files", str)) != str(self._files):
+            if former and await self.ledger.has_unfinished():
+                raise InputError(
+                    f"this node still has containers in {former}; set yarn.nodemanager.local-dirs as it was, "
+                    "and change it once they have ended"
+                )
+            await self.ledger.put_fact("files", str(self._files))
 
     async def start(
-        self, listeners: Mapping[str, socket.socket], managers: Sequence[Address], times: CallTimes
+        self,
+        listeners: Mapping[str, socket.socket],
+        managers: Sequence[Address],
+        times: CallTimes,
+        door: Door | None = None,
     ) -> None:
         """Returns when every node has joined. `listeners` has those of `ports`, and the caller serves the web ones."""
+        await self.open(listeners, managers, times, door or Door(), None)
+        await self.join()
+
+    async def open(
+        self,
+        listeners: Mapping[str, socket.socket],
+        managers: Sequence[Address],
+        times: CallTimes,
+        door: Door,
+        apart: Apart | None,
+    ) -> None:
+        """The first half of `start`, which needs no manager."""
         if not self._count:
             return
-        cache = FileCache(self._files / "cache", self._settings.retention.cache_mib)
+        self._apart = apart
+        self._cgroup = await asyncio.to_thread(limits.claim_cgroup, self._settings.node.isolation, bool(apart))
+        await asyncio.to_thread(self.share_client_files)
+        # Containers that are adopted hold links into the caches of earlier agents, so each has a new one.
+        self._cache_root = self._files / "cache" / f"{now_ms()}"
+        cache = FileCache(self._cache_root, self._settings.retention.cache_mib, self._conf)
         self._stack.push_async_callback(cache.close)
+        health = Health(self._settings.node.health, [self._files, self._log_dir], self._tell_news)
+        self._stack.push_async_callback(health.close)
+        servers = AsyncExitStack()
+        self._stack.push_async_callback(servers.aclose)
+        self._stack.push_async_callback(self._stop)
         for index, devices in enumerate(await self._finding_gpus):
-            await self._start_node(index, devices, cache, listeners, managers, times)
-        chores = Background()
-        chores.start(self._tidy())
-        self._stack.push_async_callback(chores.cancel)
+            agent = self._make_agent(index, devices, listeners, cache, health)
+            self.agents.append(agent)
+            await agent.recover()
+            lease = await asyncio.to_thread(Lease, agent.workspace.root, self._as_submitters) if apart else None
+            self._links.append(ManagerLink(agent, managers, door.login(), lease, apart.on_join if apart else None))
+        # All that was saved has been read without fault, so what it does not name can go.
+        await self._clear_nodes_from(self._count)
+        for index, (agent, link) in enumerate(zip(self.agents, self._links, strict=True)):
+            await link.fence()
+            await agent.resume()
+            serve = partial(_serve, agent, listeners, f"node {index}", times, door, servers)
+            if agent.keys:
+                await serve()
+            else:  # It could check no token, so callers wait in the backlog until it has joined.
+                self._unserved[link] = serve
+        await health.start()
+        self._chores.start(self._tidy())
+        self._chores.start(self._clear_old_caches([each for agent in self.agents for each in agent.running.values()]))
+
+    async def join(self) -> None:
+        for link in self._links:
+            await link.start()
+            if serve := self._unserved.pop(link, None):
+                await serve()
 
     async def end_containers(self) -> None:
+        self._ending = True
         await asyncio.gather(*(agent.close() for agent in self.agents))
 
-    def _make_directories(self) -> None:
-        for directory in (self._files, self._settings.log_dir or self._home.container_logs):
-            directory.mkdir(0o700, parents=True, exist_ok=True)
+    def share_client_files(self) -> None:
+        """Submitters cannot enter the state directory, so their containers get copies. Blocks."""
+        if self._as_submitters:
+            self._conf.mkdir(exist_ok=True)
+            self._conf.chmod(0o755)
+            for path in self._home.conf.glob("*"):
+                replace_private(self._conf / path.name, path.read_bytes())
+                (self._conf / path.name).chmod(0o644)
+
+    def _prepare_machine(self) -> None:
+        processes.program("bash")
+        host.boot_id()
+        if self._as_submitters:
+            users.require_root()
+            if self._settings.access.insecure:
+                raise InputError(
+                    "mohair.node.run-as-submitter needs submitters who have proved their names, so not --insecure"
+                )
+        self._home.node_files.mkdir(0o700, exist_ok=True)
+        directories = {"yarn.nodemanager.local-dirs": self._files, "yarn.nodemanager.log-dirs": self._log_dir}
+        for directory in directories.values():
+            make_passage(directory, self._as_submitters)
             if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
                 self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
-
-    async def _clear_own_files(self) -> None:
-        if self._home.is_still_held_by(self._lock):  # If not, the paths may be another cluster's by now.
-            await clear_leftovers(self._files)
+        if self._as_submitters:
+            users.require_reachable(directories)
 
     def _gpus_by_node(self) -> list[list[int]]:
         settings = self._settings.node
@@ -97,41 +202,89 @@ class Workers:
             self.warnings.append(f"the settings give {each * nodes} GPUs in all, and this machine has {len(found)}")
         return gpus.divide(found, each, nodes)
 
-    async def _start_node(
-        self,
-        index: int,
-        devices: list[int],
-        cache: FileCache,
-        listeners: Mapping[str, socket.socket],
-        managers: Sequence[Address],
-        times: CallTimes,
-    ) -> None:
-        name, settings = f"node {index}", self._settings.node
-        address = Address(*listeners[name].getsockname())
-        capacity = settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max)
-        http_port = listeners[f"{name} web"].getsockname()[1]
-        label = self._settings.node_labels.get(index, settings.label)
-        settings = replace(settings, capacity=capacity, gpus=tuple(devices), label=label, http_port=http_port)
-        if settings.shuffles:
-            settings = replace(settings, shuffle_port=listeners[f"{name} shuffle"].getsockname()[1])
-        workspace = Workspace(self._files / str(index), address, settings, self._home.conf, cache, self.logs)
-        agent = Agent(address, settings, workspace)
-        self.agents.append(agent)
-        service = NodeService(agent).server
-        await service.start(listeners[name], times)
-        self._stack.push_async_callback(service.close)
-        if shuffle := agent.shuffle:
-            server = HttpServer(lambda: shuffle)
-            self._stack.push_async_callback(server.close)
-            await server.start(listeners[f"{name} shuffle"])
-        link = ManagerLink(agent, managers[0])
-        self._stack.push_async_callback(link.close)
-        self._stack.push_async_callback(agent.close)
-        await link.start()
+    def _make_agent(
+        self, index: int, devices: list[int], listeners: Mapping[str, socket.socket], cache: FileCache, health: Health
+    ) -> Agent:
+        name, settings, root = f"node {index}", self._settings.node, self._files / str(index)
+        bound = Address(*listeners[name].getsockname())
+        address = Address(self._apart.host, bound.port) if self._apart else bound
+        settings = replace(
+            settings,
+            capacity=settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max),
+            gpus=tuple(devices),
+            label=self._settings.node_labels.get(index, settings.label),
+            http_port=listeners[f"{name} web"].getsockname()[1],
+            shuffle_port=listeners[f"{name} shuffle"].getsockname()[1] if settings.shuffles else 0,
+        )
+        workspace = Workspace(root, address, settings, self._conf, cache, self.logs)
+        held = limits.Limits(settings, self._cgroup, root, self.logs)
+        return Agent(address, Premises(index, settings, self.ledger, workspace, held, gpus.GpuPool(devices)), health)
+
+    def _tell_news(self) -> None:
+        for agent in self.agents:
+            agent.news.set()
+
+    async def _stop(self) -> None:
+        await self._chores.cancel()
+        await asyncio.gather(*(link.close() if self._ending else link.abandon() for link in self._links))
+        await asyncio.gather(*(agent.close() if self._ending else agent.abandon() for agent in self.agents))
+
+    async def _clear_own_files(self) -> None:
+        if not self._ending or not self._home.is_still_held_by(self._lock):  # The paths may be another's by now.
+            return
+        await self._clear_nodes_from(0, in_ledger=False)
+        # A manager elsewhere lives on, and so do its tokens: the ledger still keeps them from being used twice.
+        for path in (self._files / "cache",) if self._apart else (self._files, self._home.node_files):
+            await asyncio.to_thread(remove_tree, path)
+
+    async def _clear_nodes_from(self, first: int, in_ledger: bool = True) -> None:
+        for root in await asyncio.to_thread(lambda: list(self._files.glob("[0-9]*"))):
+            if root.name.isdigit() and int(root.name) >= first:
+                await limits.clear_cgroups(self._cgroup, root)
+                await clear_node(root)
+        if in_ledger:
+            await self.ledger.drop_nodes_from(first)
+
+    async def _clear_old_caches(self, adopted: list[NodeContainer]) -> None:
+        """What earlier agents fetched goes as the containers that use it end."""
+
+        def clear(in_use: set[Path]) -> None:
+            for old in set(self._cache_root.parent.glob("*")) - {self._cache_root}:
+                for entry in set(old.glob("*")) - in_use:
+                    remove_tree(entry)
+                with suppress(OSError):
+                    old.rmdir()
+
+        endings = {asyncio.create_task(each.ended.wait()): each for each in adopted if each.record.files}
+        try:
+            while True:
+                fetched = (fetch for container in endings.values() for fetch in container.record.files.values())
+                await asyncio.to_thread(
+                    clear, {Path(f.detail).parent for f in fetched if f.state is FetchState.COMPLETED}
+                )
+                if not endings:
+                    return
+                for done in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    del endings[done]
+        finally:
+            for ending in endings:
+                ending.cancel()
 
     async def _tidy(self) -> None:
         await asyncio.sleep(_TIDY_FIRST_S)
         while True:
-            in_use = {str(application) for agent in self.agents for application in agent.applications}
+            in_use = {str(application) for agent in self.agents for application in agent.tenants}
             await asyncio.to_thread(self.logs.prune, self._settings.retention, now_ms(), in_use)
             await asyncio.sleep(_TIDY_EVERY_S)
+
+
+async def _serve(
+    agent: Agent, listeners: Mapping[str, socket.socket], name: str, times: CallTimes, door: Door, stack: AsyncExitStack
+) -> None:
+    service = NodeService(agent).server
+    await service.start(listeners[name], times, door)
+    stack.push_async_callback(service.close)
+    if shuffle := agent.shuffle:
+        server = HttpServer(lambda: shuffle, Rules(anyone=door.is_shared))  # A fetch signs itself.
+        stack.push_async_callback(server.close)
+        await server.start(listeners[f"{name} shuffle"])

@@ -9,29 +9,23 @@ from mohair.config import discovery
 from mohair.config.access import AccessSettings, read_access
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
-from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
-from mohair.config.queues.values import Keys
+from mohair.config.site_node import MOST_NODES, read_node
 from mohair.config.standby import Standby, read_standby
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
-from mohair.model.queues import MEMORY, VCORES, as_resource
-from mohair.model.resources import GPU, Resource
-from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings, SchedulerSettings
-from mohair.system import host
+from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings
 
 NODE_ADDRESS = "yarn.nodemanager.address"
 NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
 WEB_ADDRESS = discovery.WEB_ADDRESS
 PROXY_ADDRESS = "yarn.web-proxy.address"
 MANAGER_PORTS = discovery.MANAGER_PORTS
-MOST_NODES = 256
+ONLY_LOOPBACK = "but only loopback is served"
 
 _NODE = "yarn.nodemanager."
 _MANAGER = "yarn.resourcemanager."
 _LOOPBACK_NAMES = (discovery.LOOPBACK, "localhost", "0.0.0.0")
-_SHUFFLE = "mapreduce_shuffle"
 _DAY_MS = 86_400_000
-_INT_MAX = (1 << 31) - 1
 
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
 _FOR_CLIENTS = (
@@ -70,7 +64,7 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
         manager=manager,
         standby=standby,
         access=read_access(properties),
-        node=_node(properties, node_count, manager.scheduler),
+        node=read_node(properties, node_count, manager.scheduler),
         node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
         retention=_retention(properties),
         ports=_ports(properties, node_count, warnings),
@@ -119,78 +113,6 @@ def read_user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
     return {user.strip(): tuple(filter(None, map(str.strip, groups.split(",")))) for user, groups in pairs}
 
 
-def _gpus(properties: Properties, scheduler: SchedulerSettings) -> tuple[int, ...] | None:
-    """Hadoop writes each as INDEX:MINOR."""
-    key = f"{_NODE}resource-plugins.gpu.allowed-gpu-devices"
-    properties.text(f"{_NODE}resource-plugins")  # There is nothing to switch on.
-    entries = properties.items(key) or ("auto",)
-    if GPU not in scheduler.resource_types or properties.text(NODE_AMOUNT + GPU) == "0":
-        return ()
-    if [entry.lower() for entry in entries] == ["auto"]:
-        return None
-    indexes = [entry.partition(":")[0].strip() for entry in entries]
-    if not all(index.isascii() and index.isdigit() and len(index) < 5 for index in indexes) or len(set(indexes)) < len(
-        indexes
-    ):
-        raise properties.refuse(key, "and must be auto, or different devices such as 0:0,1:1")
-    return tuple(map(int, indexes))
-
-
-def _node(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> NodeSettings:
-    default = NodeSettings(capacity=_capacity(properties, node_count, scheduler))
-    ratio = properties.number(f"{_NODE}vmem-pmem-ratio", 2.1, least=1)
-    return NodeSettings(
-        capacity=default.capacity,
-        check_memory=properties.flag(f"{_NODE}pmem-check-enabled", default.check_memory),
-        virtual_memory_ratio=ratio if properties.flag(f"{_NODE}vmem-check-enabled", False) else None,
-        monitor_interval_ms=properties.whole(f"{_NODE}container-monitor.interval-ms", default.monitor_interval_ms),
-        kill_grace_ms=properties.whole(f"{_NODE}sleep-delay-before-sigkill.ms", default.kill_grace_ms, least=0),
-        inherited_variables=properties.items(f"{_NODE}env-whitelist") or default.inherited_variables,
-        gpus=_gpus(properties, scheduler),
-        shuffles=_shuffles(properties),
-        label=properties.text(f"{_NODE}node-labels.provider.configured-node-partition") or "",
-        user_home=properties.text(f"{_NODE}user-home-dir"),
-    )
-
-
-def _shuffles(properties: Properties) -> bool:
-    key = f"{_NODE}aux-services"
-    services = properties.items(key) or (_SHUFFLE,)
-    properties.text(f"{key}.{_SHUFFLE}.class")  # There is only the built-in one.
-    if others := [service for service in services if service not in (_SHUFFLE, "none")]:
-        properties.warn(key, f"names {others[0]}, and Mohair's nodes have only {_SHUFFLE}")
-    return _SHUFFLE in services
-
-
-def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> Resource:
-    # Hadoop's files say -1 for "unset".
-    memory_mib = properties.whole(f"{_NODE}resource.memory-mb", -1, least=-1)
-    vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=_INT_MAX // MOST_NODES)
-    if memory_mib == -1:
-        memory_mib = int(host.memory_mib() * 0.8) // max(node_count, 1)
-        memory_mib -= memory_mib % 256 if memory_mib > 1024 else 0
-    own = {MEMORY: memory_mib, VCORES: max(host.cores(), 8) if vcores == -1 else vcores}
-    capacity, minimum = as_resource(own | _by_type(properties, scheduler)), scheduler.minimum
-    if not minimum.fits_in(capacity):
-        raise InputError(
-            f"a node would have {capacity}, less than the minimum allocation of {minimum}: "
-            f"raise {_NODE}resource.memory-mb or {_NODE}resource.cpu-vcores"
-        )
-    return capacity
-
-
-def _by_type(properties: Properties, scheduler: SchedulerSettings) -> dict[str, int]:
-    amounts = {}
-    for name, amount in read_node_amounts(Keys(properties, ""), scheduler.resource_types).items():
-        if name not in (MEMORY, VCORES, *scheduler.resource_types):
-            properties.warn(NODE_AMOUNT + name, f"has no effect; add {name} to {TYPES}")
-        elif not 0 <= amount <= (most := {VCORES: _INT_MAX // MOST_NODES, GPU: 4096}.get(name, 1 << 54)):
-            raise properties.refuse(NODE_AMOUNT + name, f"and must come to between 0 and {most}")
-        elif amount:
-            amounts[name] = amount
-    return amounts
-
-
 def _retention(properties: Properties) -> RetentionSettings:
     default = RetentionSettings()
     return RetentionSettings(
@@ -219,7 +141,7 @@ def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict
         if not (address := properties.address(key, MANAGER_PORTS.get(key, 0))):
             continue
         if node_count and address.host not in _LOOPBACK_NAMES:
-            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
+            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, {ONLY_LOOPBACK}")
         if address.port and address.port in ports.values():
             raise properties.refuse(key, "and another address has that port")
         if key.endswith("address"):

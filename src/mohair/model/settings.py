@@ -1,5 +1,7 @@
 """Typed settings. The defaults are Mohair's own; `config.site` fills these in from Hadoop's keys."""
 
+from enum import StrEnum, auto
+
 from msgspec import Struct, field
 
 from mohair.model.ids import Address
@@ -73,8 +75,45 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     user_groups: dict[str, tuple[str, ...]] = {}  # For these users the system is not asked.
 
 
+class Isolation(StrEnum):
+    AUTO = auto()
+    CGROUPS = auto()
+    POLLING = auto()
+
+
+class SubmitterSettings(Struct, frozen=True):
+    """An account below `least_uid` is the system's, and runs nothing unless it is among `system_users`."""
+
+    least_uid: int = 1000
+    system_users: tuple[str, ...] = ()
+
+
+class HealthScript(Struct, frozen=True):
+    path: str
+    arguments: tuple[str, ...] = ()
+    interval_ms: int = _TEN_MINUTES_MS
+    timeout_ms: int = 2 * _TEN_MINUTES_MS
+
+
+class HealthSettings(Struct, frozen=True, kw_only=True):
+    """A disk that has been found bad is good again only within the `return_` marks."""
+
+    checks_disks: bool = True
+    disk_interval_ms: int = 10_000
+    most_used_percent: float = 100
+    return_used_percent: float = 100
+    least_free_mib: int = 0
+    return_free_mib: int = 0
+    scripts: tuple[HealthScript, ...] = ()
+    scripts_first: bool = False
+
+
 class NodeSettings(Struct, frozen=True, kw_only=True):
-    """`virtual_memory_ratio` is None where virtual memory is not checked, and `gpus` where they are to be found."""
+    """`virtual_memory_ratio` is None where virtual memory is not checked, and `gpus` where they are to be found.
+
+    With `submitters`, containers run as their users. `expiry_ms` is assumed of a manager that does not tell its own.
+    A `supervised` agent expects to be started again, and leaves its containers running when it is told to stop.
+    """
 
     capacity: Resource
     check_memory: bool = True
@@ -89,6 +128,15 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     http_port: int = 0
     shuffles: bool = True
     shuffle_port: int = 0
+    isolation: Isolation = Isolation.AUTO
+    caps_cpu: bool = False
+    submitters: SubmitterSettings | None = None
+    health: HealthSettings = HealthSettings()
+    log_limit_bytes: int = 10_000_000_000
+    log_interval_ms: int = 5000
+    retry_pause_ms: int = 1000
+    expiry_ms: int = _TEN_MINUTES_MS
+    supervised: bool = False
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,8 @@ DEFAULT_RACK = "/default-rack"
 # Begins a tag that the members of one gang share in their tokens, so that a later manager knows them for a gang.
 GANG_TAG = "mohair.gang="
 
+_FORMER_KEYS = 2
+
 
 class Resident(Struct, frozen=True):
     """A running container as its token describes it, from which a new manager takes it into its books."""
@@ -46,6 +48,24 @@ class NodeKeys(Struct, frozen=True):
     manager_id: int
     container_key: MasterKey
     node_key: MasterKey
+    former_container_keys: tuple[MasterKey, ...] = ()
+    former_node_keys: tuple[MasterKey, ...] = ()
+
+    def after(self, held: "NodeKeys | None") -> "NodeKeys":
+        """These, and the last of those that were `held`, whose tokens may still be about."""
+        if not held:
+            return self
+        return NodeKeys(
+            self.manager_id,
+            self.container_key,
+            self.node_key,
+            _former(self.container_key, held.container_key, *held.former_container_keys),
+            _former(self.node_key, held.node_key, *held.former_node_keys),
+        )
+
+
+def _former(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
+    return tuple(key for key in earlier if key.id != newest.id)[:_FORMER_KEYS]
 
 
 class NodeBeat(Struct, frozen=True):

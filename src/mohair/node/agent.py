@@ -1,141 +1,298 @@
 """The containers and applications on one node."""
 
 import asyncio
-from collections import OrderedDict
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
 
-from mohair.model.errors import ContainerAlreadyStartedError, ContainerNotFoundError, InvalidAuxServiceError, YarnError
+from msgspec.structs import replace
+
+from mohair import __version__
+from mohair.model.errors import (
+    ContainerNotFoundError,
+    InputError,
+    InvalidAuxServiceError,
+    StoreError,
+    YarnError,
+)
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
+from mohair.model.records import Container, ContainerStatus, ExitStatus, MasterKey
 from mohair.model.requests import Launch
-from mohair.model.settings import NodeSettings
-from mohair.model.tracking import NodeHello, NodeKeys, NodeOrders
-from mohair.net.tasks import Background
-from mohair.node.container import NodeContainer
-from mohair.node.gpus import GpuPool
-from mohair.node.memory import MemoryMonitor
+from mohair.model.resources import Resource
+from mohair.model.tracking import NodeBeat, NodeHello, NodeKeys, NodeOrders, Resident
+from mohair.net.tasks import Background, Bells
+from mohair.node import users
+from mohair.node.container import NodeContainer, Premises
+from mohair.node.health import Health
+from mohair.node.ledger import Fetch, Record, Tenant, already_started, kept
 from mohair.node.shuffle import Shuffle
-from mohair.node.workspace import Workspace
+from mohair.system import host
 from mohair.system.common import now_ms
-from mohair.system.files import remove_tree
 from mohair.wire.shuffle import SERVICE
 from mohair.wire.tokens import Permit
 
-# Ended containers are remembered so that they can be asked about and cannot be started again. If a
-# forgotten one is, the manager does not know it either, and has it killed.
-_ENDS_REMEMBERED = 10_000
+_KILLED = int(ExitStatus.KILLED_BY_MANAGER), "Container Killed by ResourceManager"
+
+log = logging.getLogger(__name__)
 
 
 class Agent:
-    """`news` is set when the manager should hear from us. `keys` are None until it has answered."""
+    """`news` is set when the manager should hear from us. Containers start only while `joined` is set."""
 
-    def __init__(self, node: NodeId, settings: NodeSettings, workspace: Workspace) -> None:
+    def __init__(self, node: NodeId, premises: Premises, health: Health) -> None:
         self.id = node
         self.started_ms = now_ms()
         self.keys: NodeKeys | None = None
         self.news = asyncio.Event()
+        self.joined = asyncio.Event()
         self.running: dict[ContainerId, NodeContainer] = {}
-        self.applications: dict[ApplicationId, str] = {}  # With their users.
-        self.workspace = workspace
-        self.settings = settings
-        self.shuffle = Shuffle(settings.shuffle_port) if settings.shuffle_port else None
-        self._monitor = MemoryMonitor(settings)
-        self._watching = asyncio.create_task(self._monitor.run())
-        self._gpus = GpuPool(settings.gpus or ())
+        self.tenants: dict[ApplicationId, Tenant] = {}
+        self.health = health
+        self.workspace = premises.workspace
+        self.settings = premises.settings
+        self.shuffle = Shuffle(self.settings.shuffle_port) if self.settings.shuffle_port else None
+        self._premises = premises
+        self._ledger, self._index = premises.ledger, premises.index
+        self._watching = Background()
         self._work = Background()
-        self._ended: OrderedDict[ContainerId, ContainerStatus] = OrderedDict()
+        self._admitting: set[ContainerId] = set()
+        self._admissions = Bells()
         self._unreported: list[ContainerStatus] = []
-        self._unacknowledged: dict[ContainerId, ContainerStatus] = {}
+        self._unacknowledged: dict[ContainerId, Record] = {}
+        self._unsaved: set[ContainerId] = set()  # Their records' files are all that a later agent would have.
+        self._grown: set[ContainerId] = set()
         self._closing = False
 
-    def start(self, permit: Permit, launch: Launch) -> None:
+    @property
+    def applications(self) -> dict[ApplicationId, str]:
+        """With their users."""
+        return {application: tenant.user for application, tenant in self.tenants.items()}
+
+    async def recover(self) -> None:
+        """Reads what an earlier agent left. Nothing is ended or removed until `resume`, so it may safely fail."""
+        saved = await self._ledger.load(self._index)
+        self.keys = saved.keys
+        for tenant in saved.tenants:
+            self._house(tenant)
+        for record in saved.records:
+            container_id = record.resident.id
+            self.tenants.setdefault(
+                container_id.application, Tenant(container_id.application, record.user, record.account)
+            )
+            if record.ended:
+                self._unacknowledged[container_id] = record
+            else:
+                self.running[container_id] = NodeContainer(record, self._premises)
+        await asyncio.gather(*(container.adopt() for container in self.running.values()))
+
+    async def resume(self) -> None:
+        await self.workspace.clear_all_but(self.running, self.tenants)
+        await self._premises.limits.clear_all_but(self.running)
+        self._watching.start(self._premises.limits.run())
+        if self.running:
+            log.info("%s carries on with %d containers", self.id, len(self.running))
+        for container in self.running.values():
+            self._work.start(self._see_through(container, None))
+
+    async def start(self, permit: Permit, resident: Resident, launch: Launch, node_key: MasterKey | None) -> None:
+        """When it returns, the container is on record, and a later agent would start it if this one could not."""
         if self._closing:
             raise YarnError(f"The node {self.id} is shutting down")
-        if permit.container in self.running or permit.container in self._ended:
-            raise ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {permit.container}.")
+        if any(resident.id in known for known in (self.running, self._admitting, self._unacknowledged)):
+            raise already_started(resident.id)
         for service in launch.service_data:
             if service != SERVICE or not self.shuffle:
                 raise InvalidAuxServiceError(f"The auxService:{service} does not exist")
-        if self.shuffle and (data := launch.service_data.get(SERVICE)) is not None:
-            application = permit.container.application
-            self.shuffle.admit(application, data, self.workspace.application_dir(application, permit.user))
-        container = NodeContainer(permit, self.workspace, self._monitor, self._gpus, self.settings.kill_grace_ms / 1000)
-        self.running[container.id] = container
-        self.applications[container.id.application] = permit.user
-        self._work.start(self._see_through(container, launch))
-        self.news.set()
+        self._admitting.add(resident.id)
+        try:
+            container = await self._admit(permit, resident, launch, node_key)
+            self.running[resident.id] = container
+            self._work.start(self._see_through(container, launch))
+            self.news.set()
+        except (InputError, StoreError) as error:
+            raise YarnError(f"The node {self.id} cannot start {resident.id}: {error}") from None
+        finally:
+            self._admitting.remove(resident.id)
+            self._admissions.ring(None)
 
     def status(self, container_id: ContainerId) -> ContainerStatus:
-        if container := self.running.get(container_id):
-            return container.status
-        if status := self._ended.get(container_id):
-            return status
+        """Of one that runs, or whose end has not been acknowledged."""
+        if known := self.running.get(container_id) or self._unacknowledged.get(container_id):
+            return known.status
         raise ContainerNotFoundError(f"Container {container_id} is not handled by this NodeManager")
 
-    def stop(self, container_id: ContainerId) -> None:
-        if self.status(container_id).state is ContainerState.RUNNING:
-            self.running[container_id].stop(ExitStatus.KILLED_BY_MASTER, "Container killed by the ApplicationMaster.")
+    async def find(self, container_id: ContainerId) -> NodeContainer | Record:
+        """The container if it runs, and its record if it ended lately."""
+        await self._until_admitted([container_id])
+        known = self.running.get(container_id) or self._unacknowledged.get(container_id)
+        if known := known or await self._ledger.find(self._index, container_id):
+            return known
+        raise ContainerNotFoundError(f"Container {container_id} is not handled by this NodeManager")
 
-    def hello(self) -> NodeHello:
+    async def stop(self, container_id: ContainerId) -> None:
+        if isinstance(container := await self.find(container_id), NodeContainer):
+            container.stop(ExitStatus.KILLED_BY_MASTER, "Container killed by the ApplicationMaster.")
+            await kept(container.save())
+
+    async def resize(self, container_id: ContainerId, size: Resource, version: int) -> None:
+        if not isinstance(container := await self.find(container_id), NodeContainer):
+            raise ContainerNotFoundError(f"Container {container_id} was recently stopped on node manager.")
+        await container.resize(size, version)
+        if container.record.grown:
+            self._grown.add(container_id)
+            self.news.set()
+
+    async def hello(self) -> NodeHello:
+        """Call it with `joined` clear, so that no container starts unseen by the manager that answers."""
+        await self._until_admitted(self._admitting)
         self._unreported.clear()
-        statuses = (*(container.status for container in self.running.values()), *self._unacknowledged.values())
+        self._grown = {container.id for container in self.running.values() if container.record.grown}
         settings = self.settings
         return NodeHello(
             self.id,
             settings.http_port,
             settings.capacity,
-            statuses,
-            tuple(self.applications),
+            tuple(each.status for known in (self.running, self._unacknowledged) for each in known.values()),
+            tuple(self.tenants),
             settings.rack,
             settings.label,
+            tuple(container.record.resident for container in self.running.values()),
+            __version__,
+            self._premises.limits.mode,
         )
 
-    def take_statuses(self) -> tuple[ContainerStatus, ...]:
-        """For a heartbeat: all that run, and those that have ended since the last."""
+    def beat(self, response_id: int) -> NodeBeat:
+        """It has all that run, and what has ended or grown since the last."""
         ended, self._unreported = self._unreported, []
-        return (*(container.status for container in self.running.values()), *ended)
+        grown, self._grown = [self.running[each].record.resident for each in self._grown if each in self.running], set()
+        return NodeBeat(
+            self.id,
+            response_id,
+            (*(container.status for container in self.running.values()), *ended),
+            self.health.is_good,
+            self.health.report,
+            tuple(Container(each.id, self.id, each.size, each.key, each.version) for each in grown),
+            self.health.checked_ms,
+        )
+
+    async def trust(self, keys: NodeKeys) -> None:
+        if keys != self.keys:
+            self.keys = keys
+            await kept(self._ledger.put_keys(self._index, keys))
 
     def obey(self, orders: NodeOrders) -> None:
-        for container_id in orders.acknowledged:
-            self._unacknowledged.pop(container_id, None)
+        if acknowledged := [each for each in orders.acknowledged if each in self._unacknowledged]:
+            self._retire(acknowledged)
         for container_id in orders.kill:
-            verdict = ExitStatus.KILLED_BY_MANAGER, "Container Killed by ResourceManager"
+            self._work.start(self._kill(container_id))
+        for container_id, which in orders.signals:
             if container := self.running.get(container_id):
-                container.stop(*verdict)
-            elif container_id not in self._ended:  # Its token is still good, and must not start it now.
-                self._remember(ContainerStatus(container_id, ContainerState.COMPLETE, *verdict))
+                self._work.start(container.signal(which))
+        for change in orders.resized:
+            self._work.start(self._resize_as_ordered(change))
         for application in orders.ended_applications:
-            if application in self.applications:
+            if application in self.tenants:
                 self._work.start(self._end_application(application))
+
+    async def end_containers(self, exit_status: int, diagnostics: str, grace_s: float | None = None) -> None:
+        await self._until_admitted(self._admitting)
+        for container in self.running.values():
+            container.stop(exit_status, diagnostics, grace_s)
 
     async def close(self) -> None:
         self._closing = True
-        for container in self.running.values():
-            container.stop(ExitStatus.ABORTED, "The node shut down")
+        await self.end_containers(ExitStatus.ABORTED, "The node shut down")
         await self._work.drain()
-        self._watching.cancel()
+        await self.abandon()
 
-    async def _see_through(self, container: NodeContainer, launch: Launch) -> None:
+    async def abandon(self) -> None:
+        """Its containers run on, as after a crash."""
+        self._closing = True
+        await self._work.cancel()
+        await self._watching.cancel()
+
+    async def _admit(self, permit: Permit, resident: Resident, launch: Launch, key: MasterKey | None) -> NodeContainer:
+        application, rules = resident.id.application, self.settings.submitters
+        account = await asyncio.to_thread(users.account_for, permit.user, rules) if rules else None
+        known = self.tenants.get(application)
+        shuffle_data = launch.service_data.get(SERVICE, known.shuffle_data if known else None)
+        tenant = Tenant(application, permit.user, account, shuffle_data, key)
+        if SERVICE in launch.service_data:
+            Shuffle.secret_in(launch.service_data[SERVICE])
+        record = Record(
+            resident,
+            permit.user,
+            account,
+            host.boot_id(),
+            permit.expires_ms - now_ms(),
+            launch.limit_memory,
+            launch.retry,
+            self._premises.limits.cgroup_for(resident.id),
+            dict.fromkeys(launch.files, Fetch()),
+        )
+        await self._ledger.admit(self._index, record, tenant if tenant != known else None)
+        self._house(tenant)
+        container = NodeContainer(record, self._premises)
+        try:
+            await asyncio.to_thread(self.workspace.keep_launch, resident.id, launch)
+        except OSError as error:
+            container.stop(ExitStatus.INVALID, f"Cannot write in {self.workspace.root}: {error.strerror}")
+        return container
+
+    def _house(self, tenant: Tenant) -> None:
+        self.tenants[tenant.id] = tenant
+        if self.shuffle and tenant.shuffle_data is not None:
+            directory = self.workspace.application_dir(tenant.id, tenant.user)
+            self.shuffle.admit(tenant.id, tenant.shuffle_data, directory, tenant.account)
+
+    async def _until_admitted(self, containers: Iterable[ContainerId]) -> None:
+        if self._admitting:
+            awaited = set(containers)
+            await self._admissions.until(None, lambda: awaited.isdisjoint(self._admitting), None)
+
+    async def _see_through(self, container: NodeContainer, launch: Launch | None) -> None:
         await container.run(launch)
         del self.running[container.id]
-        self._remember(container.status)
         self._unreported.append(container.status)
-        self._unacknowledged[container.id] = container.status
+        self._unacknowledged[container.id] = container.record
+        if not container.end_is_saved:
+            self._unsaved.add(container.id)
         self.news.set()
-        await asyncio.to_thread(remove_tree, self.workspace.work_dir(container.id, container.user))
+        await asyncio.to_thread(self.workspace.vacate, container.record, container.end_is_saved)
+
+    async def _kill(self, container_id: ContainerId) -> None:
+        await self._until_admitted([container_id])
+        if container := self.running.get(container_id):
+            container.stop(*_KILLED)
+        else:  # Its token is still good, and must not start it now.
+            barred = Record(Resident(container_id, Resource()), verdict=_KILLED, ended=True)
+            await kept(self._ledger.bar(self._index, barred))
+
+    async def _resize_as_ordered(self, change: Container) -> None:
+        with suppress(YarnError):  # It has ended, or its master got here first with the same change.
+            await self.resize(change.id, change.size, change.version)
 
     async def _end_application(self, application: ApplicationId) -> None:
         while left := [c for c in self.running.values() if c.id.application == application]:
             for container in left:
                 container.stop(ExitStatus.KILLED_AFTER_APPLICATION, "Container killed on application-finish event")
             await left[0].ended.wait()
-        if (user := self.applications.pop(application, None)) is not None:
-            self._unacknowledged = {c: s for c, s in self._unacknowledged.items() if c.application != application}
+        if tenant := self.tenants.pop(application, None):
+            self._retire([each for each in self._unacknowledged if each.application == application], application)
             self.workspace.cache.forget(application)
             if self.shuffle:
                 self.shuffle.forget(application)
-            await asyncio.to_thread(remove_tree, self.workspace.application_dir(application, user))
+            await asyncio.to_thread(self.workspace.evict, tenant)
 
-    def _remember(self, status: ContainerStatus) -> None:
-        self._ended[status.id] = status
-        if len(self._ended) > _ENDS_REMEMBERED:
-            self._ended.popitem(last=False)
+    def _retire(self, containers: Iterable[ContainerId], application: ApplicationId | None = None) -> None:
+        records = [replace(self._unacknowledged.pop(each), files={}) for each in dict.fromkeys(containers)]
+        written = self._ledger.retire(self._index, records, application)
+        unsaved = [record for record in records if record.resident.id in self._unsaved]
+        self._unsaved.difference_update(record.resident.id for record in unsaved)
+
+        async def finish() -> None:
+            await kept(written)
+            for record in unsaved:
+                await asyncio.to_thread(self.workspace.vacate, record, True)
+
+        self._work.start(finish())

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
-from itertools import count
+from itertools import chain, count, islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,7 +16,8 @@ from mohair.model.requests import LocalFile, Visibility
 from mohair.model.units import MIB
 from mohair.net.tasks import Background
 from mohair.node.downloads import LINGER_S, Caller, Downloads
-from mohair.node.unpack import Unpacker
+from mohair.node.unpack import Unpacker, load_decoders
+from mohair.system.accounts import Account, acting_as, make_directory, make_passage
 from mohair.system.files import remove_tree
 from mohair.wire import staging
 
@@ -54,11 +55,16 @@ class FileCache:
 
     @asynccontextmanager
     async def use(
-        self, file: LocalFile, application: ApplicationId, user: str, tokens: bytes = b""
+        self,
+        file: LocalFile,
+        application: ApplicationId,
+        user: str,
+        tokens: bytes = b"",
+        account: Account | None = None,
     ) -> AsyncIterator[Path]:
         """A file that is said to be public was still read with one user's rights, so it is for that user alone."""
         key = _identity(file), application if file.visibility is Visibility.APPLICATION else user
-        entry = self._entries.pop(key) if key in self._entries else self._begin(file, Caller(user, tokens))
+        entry = self._entries.pop(key) if key in self._entries else self._begin(file, Caller(user, tokens, account))
         self._entries[key] = entry  # At the end, as the most recently used.
         entry.users += 1
         try:
@@ -94,12 +100,18 @@ class FileCache:
         try:
             if file.scheme not in _SCHEMES:
                 raise InputError(f"this node fetches only URLs of these kinds: {', '.join(_SCHEMES)}")
-            path.parent.mkdir(0o700, parents=True)
+            make_passage(self._root, shared=bool(caller.account))
+            make_directory(path.parent, caller.account)
+            if caller.account:
+                load_decoders()
             if file.scheme == "file":
-                unpacker.fetch(file, path)
+                with acting_as(caller.account):
+                    unpacker.fetch(file, path)
             else:
                 with closing(self._downloads.pieces(file, caller, unpacker.abandoned)) as pieces:
-                    unpacker.receive(file, pieces, path)
+                    first = list(islice(pieces, 1))  # That starts a process, which must be done as ourselves.
+                    with acting_as(caller.account):
+                        unpacker.receive(file, chain(first, pieces), path)
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error
             raise InputError(f"Cannot localize {_shown(file)}: {why}") from None

@@ -20,6 +20,7 @@ from msgspec import Struct, json
 
 from mohair.model.errors import InputError
 from mohair.model.requests import LocalFile
+from mohair.system.accounts import Account, hand_over
 from mohair.system.common import PYTHON_VARIABLES
 from mohair.wire.credentials import Credentials, dump
 
@@ -43,6 +44,7 @@ class Piece(IntEnum):
 class Caller(Struct, frozen=True):
     user: str
     tokens: bytes = b""
+    account: Account | None = None
 
 
 class Downloads:
@@ -89,8 +91,21 @@ class _Fetcher:
             "KRB5CCNAME": "MEMORY:none",
         }
         command = [sys.executable, "-P", "-m", "mohair.node.fetcher"]
+        if account := caller.account:
+            hand_over(Path(self._tokens.name), account)
+            env["HOME"] = account.home
         self._process = subprocess.Popen(
-            command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd="/", env=env, start_new_session=True
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if account else None,
+            cwd="/",
+            env=env,
+            start_new_session=True,
+            user=account.uid if account else None,
+            group=account.gid if account else None,
+            extra_groups=account.groups if account else None,
         )
 
     def pieces(self, file: LocalFile, abandoned: threading.Event) -> Iterator[tuple[Piece, bytes]]:

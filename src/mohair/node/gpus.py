@@ -56,6 +56,7 @@ def divide(devices: Sequence[int], each: int, node_count: int) -> list[list[int]
 
 class GpuPool:
     def __init__(self, devices: Sequence[int]) -> None:
+        self._own = frozenset(devices)
         self._free = sorted(devices)
         self._returns = Bells()
 
@@ -65,6 +66,10 @@ class GpuPool:
         taken += self._free[:count]
         del self._free[:count]
 
+    def hold(self, devices: list[int]) -> None:
+        """For those that an earlier agent gave out."""
+        self._free = [device for device in self._free if device not in devices]
+
     def give_back(self, devices: list[int]) -> None:
-        self._free = sorted(self._free + devices)
+        self._free = sorted(self._own.intersection(self._free + devices))
         self._returns.ring(None)

@@ -1,6 +1,7 @@
 """Containers' log files on disk. Every method but `directory` blocks."""
 
 import os
+import stat
 from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from mohair.model.ids import ContainerId
 from mohair.model.records import LogChunk
 from mohair.model.settings import RetentionSettings
 from mohair.model.units import MIB
+from mohair.system.accounts import Account, make_directory, make_passage
 from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
@@ -32,11 +34,14 @@ class LogFiles:
     def directory(self, container: ContainerId) -> Path:
         return self._root / str(container.application) / str(container)
 
-    def make_directory(self, container: ContainerId) -> None:
+    def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
-        directory.parent.mkdir(0o700, parents=True, exist_ok=True)
+        make_passage(directory.parent, shared=bool(account))
         (directory.parent / _OURS).touch(0o600)
-        directory.mkdir(0o700, exist_ok=True)
+        make_directory(directory, account)
+
+    def size_bytes(self, container: ContainerId) -> int:
+        return _survey(self.directory(container))[1]
 
     def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
         """What lies past the offsets. The smallest backlog goes first, so that no file starves another."""
@@ -80,8 +85,7 @@ class LogFiles:
         with suppress(OSError), self._opened(container) as directory, os.scandir(directory) as entries:
             for entry in entries:
                 with suppress(OSError):
-                    if entry.is_file(follow_symlinks=False):
-                        status = entry.stat(follow_symlinks=False)
+                    if _belongs(status := entry.stat(follow_symlinks=False), os.fstat(directory)):
                         found[entry.name] = LogFile(entry.name, status.st_size, int(status.st_mtime * 1000))
         return found
 
@@ -102,9 +106,16 @@ class LogFiles:
             for name in (str(container.application), str(container), *names):
                 if "/" in name or "\0" in name or name == "..":
                     raise FileNotFoundError(name)
-                at = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
+                parent, at = at, os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=at)
                 opened.callback(os.close, at)
+            if names and not _belongs(os.fstat(at), os.fstat(parent)):
+                raise FileNotFoundError(name)
             yield at
+
+
+def _belongs(file: os.stat_result, directory: os.stat_result) -> bool:
+    """A hard link to another user's file does not."""
+    return stat.S_ISREG(file.st_mode) and directory.st_uid in (file.st_uid, os.geteuid())
 
 
 def _survey(application: Path) -> tuple[int, int]:

@@ -1,93 +1,181 @@
-"""Starting a container's processes so that they can outlive the agent, and ending every one of them."""
+"""Starting a container's processes so that they can outlive the agent, finding them again, and ending them all.
+
+Each run of a container's command is under a wrapper, a small shell that writes `run.N` in the container's records:
+
+    1 PID START-TIME    the format's version, and the wrapper itself
+    CGROUP              its directory, or an empty line
+    CODE                once the command has ended
+
+The wrapper makes that file, and runs nothing if it cannot. A later agent that finds none puts a link in its
+place. Only one of the two can succeed, so a run that was about to begin during a crash is either adopted or void.
+"""
 
 import asyncio
 import hashlib
 import logging
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import time
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from mohair.model.errors import MohairError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mohair.model.errors import MohairError, StoreError
 from mohair.system import host
+from mohair.system.accounts import Account
+from mohair.system.cgroups import Cgroup
 from mohair.system.common import Family
 
 SCRIPT = "launch_container.sh"
+CUT_OFF = "cut_off"  # The guard leaves this among the records of a container that it kills.
 
-# The wrapper leaves two records for an agent that starts later, each with the format's version first:
-# `pid` has "1 PID START-TIME", and `exit` has "1 CODE". Its own standard output is a pipe that it never
-# writes to and that the job does not inherit, so the end of that pipe is the wrapper's end.
+# Its own standard output is a pipe that it never writes to and that the job does not inherit, so the end of that
+# pipe is the wrapper's end. It stays out of the cgroup, where the kernel might pick it to kill.
 _WRAPPER = f"""
+trap : TERM INT HUP QUIT
 {host.MARK_SHELL}
-echo "1 $$ $started" >"$2/pid"
-trap : TERM INT HUP
-records=$2 logs=$3
-set --
-(. "$records/{SCRIPT}") >>"$logs/prelaunch.out" 2>>"$logs/prelaunch.err"
+set -C
+exec 3>"$2" && printf '1 %s %s\\n%s\\n' $$ "$started" "$3" >&3 || exit 1
+set +C
+(
+    for entrance in "${{@:5}}"; do echo 0 >"$entrance" || {{ echo unconfined >&3; exit 1; }}; done
+    exec 3>&- >/dev/null
+    eval "set --; $4"
+)
 code=$?
-echo "1 $code" >"$records/exit"
+echo $code >&3
 exit $code
 """
 _UNKILLABLE_S = 10.0
+_LOOK_S = 0.25
 
 log = logging.getLogger(__name__)
 
 
 @cache
-def bash() -> str:
-    if not (found := shutil.which("bash", path=f"/bin:/usr/bin:{os.environ.get('PATH', '')}")):
-        raise MohairError("bash is not installed, and containers' commands are written for it")
+def program(name: str) -> str:
+    if not (found := shutil.which(name, path=f"/bin:/usr/bin:{os.environ.get('PATH', '')}")):
+        raise MohairError(f"{name} is not installed, and the node needs it to start containers")
     return found
 
 
-def _mark(records: Path) -> int:
-    return int.from_bytes(hashlib.sha256(os.fsencode(records)).digest()[:7])
+class _Run(Struct, frozen=True):
+    pid: int
+    started: str
+    cgroup: str
+    outcome: str
 
 
-class Wrapper:
-    """The shell that runs one launch script. Creating it blocks."""
+class Child:
+    """A wrapper that this agent starts. Creating it blocks."""
 
-    def __init__(self, records: Path, logs: Path, inherited: dict[str, str]) -> None:
-        mark = _mark(records)
+    def __init__(
+        self, records: Path, run: int, logs: Path, env: dict[str, str], cgroup: Cgroup | None, account: Account | None
+    ) -> None:
+        self._record = records / f"run.{run}"
+        mark, directory = _mark(records), cgroup.memory if cgroup else ""
+        arguments = str(mark), self._record, directory, _job(records, logs, account)
         self._process = subprocess.Popen(
-            [bash(), "-c", _WRAPPER, "mohair-container", str(mark), records, logs],
+            [program("bash"), "-c", _WRAPPER, "mohair-container", *arguments, *(cgroup.entrances if cgroup else ())],
             bufsize=0,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd="/",
-            env=inherited,
+            env=env,
             start_new_session=True,
         )
-        self.family = Family(mark, self._process.pid)
+        self.family = Family(mark, self._process.pid, directory, account.uid if account else None)
 
     async def exited(self) -> None:
         assert self._process.stdout
-        loop, closed = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self._process.stdout.fileno(), closed.set)
-        try:
-            await closed.wait()
-        finally:
-            loop.remove_reader(self._process.stdout.fileno())
+        await _readable(self._process.stdout.fileno())
 
     def reap(self) -> int:
         """Its exit code. Call this last: until then its pid, which names the session, cannot be reused."""
         assert self._process.stdout
         self._process.stdout.close()
         code = self._process.wait()
+        if code == 1:
+            if not (run := _read(self._record)):
+                raise MohairError(f"Cannot write {self._record}; its disk may be full")
+            _code_of(run)
         return code if code >= 0 else 128 - code
 
 
+class Adopted:
+    """A wrapper that an earlier agent started. It is nobody's child now, so its exit code comes from its record."""
+
+    def __init__(self, record: Path, family: Family, started: str) -> None:
+        self.family = family
+        self._record = record
+        self._started = started
+
+    async def exited(self) -> None:
+        if not (pid := self.family.leader):
+            return
+        try:
+            handle = host.process_handle(pid)
+        except OSError:  # It has gone, or this system has no such thing.
+            while await asyncio.to_thread(host.start_time, pid) == self._started:  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_S)
+            return
+        try:
+            if await asyncio.to_thread(host.start_time, pid) == self._started:  # Or the handle is another's.
+                await _readable(handle)
+        finally:
+            os.close(handle)
+
+    def reap(self) -> int | None:
+        """None if it was killed before it could leave a code."""
+        with suppress(StoreError):
+            return _code_of(run) if (run := _read(self._record)) else None
+        return None
+
+
+Wrapper = Child | Adopted
+
+
+def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> Adopted | None:
+    """None if that run never began, and now it never will. Blocks."""
+    record, family = records / f"run.{run}", Family(_mark(records), uid=uid)
+    if not same_boot:  # Its pid means nothing now, and what was written last may be lost or garbled.
+        return Adopted(record, family, "")
+    try:
+        record.symlink_to("void")
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        if not os.path.lexists(record):
+            raise StoreError(f"cannot write {record}: {error.strerror}") from None
+    if record.is_symlink():
+        return None
+    deadline = time.monotonic() + _UNKILLABLE_S
+    while not (found := _read(record)) and host.members([family])[family]:  # It is about to be written.
+        if time.monotonic() > deadline:
+            raise StoreError(f"{record} is empty, though its container is running")
+        time.sleep(0.01)
+    found = found or _read(record)
+    return Adopted(record, _completed(family, found), found.started if found else "")
+
+
 def recorded_family(records: Path) -> Family:
-    """The processes of a container that an earlier agent started."""
-    with suppress(OSError, ValueError):
-        version, pid, started = (records / "pid").read_text().split()
-        if version == "1" and host.start_time(int(pid)) == started:
-            return Family(_mark(records), int(pid))
-    return Family(_mark(records))
+    """The processes of whichever run came last, as far as its record can be read. Blocks."""
+    family = Family(_mark(records))
+    with suppress(OSError, ValueError, StoreError):
+        last = max(records.glob("run.*"), key=lambda path: int(path.suffix[1:]))
+        owner = (records / SCRIPT).stat().st_uid
+        return _completed(replace(family, uid=owner if owner != os.geteuid() else None), _read(last))
+    return family
 
 
 async def end_all(family: Family, grace_s: float) -> None:
@@ -95,7 +183,7 @@ async def end_all(family: Family, grace_s: float) -> None:
     loop = asyncio.get_running_loop()
     began, pause_s = loop.time(), 0.001
     how: int | None = signal.SIGTERM if grace_s else signal.SIGKILL
-    while living := await asyncio.to_thread(_signal, family, how):
+    while living := await asyncio.to_thread(send, family, how):
         if loop.time() > began + grace_s + _UNKILLABLE_S:
             log.error("the processes %s cannot be killed", living)
             return
@@ -104,9 +192,63 @@ async def end_all(family: Family, grace_s: float) -> None:
         how = signal.SIGKILL if loop.time() >= began + grace_s else None
 
 
-def _signal(family: Family, how: int | None) -> list[int]:
-    living = host.members([family])[family]
+def send(family: Family, how: int | None, spared: Collection[int | None] = ()) -> list[int]:
+    """Returns those that were there to be signalled. Blocks."""
+    living = [pid for pid in host.members([family])[family] if pid not in spared]
     for pid in living if how else ():
         with suppress(OSError):
             os.kill(pid, how or 0)
     return living
+
+
+def _mark(records: Path) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(records)).digest()[:7])
+
+
+def _job(records: Path, logs: Path, account: Account | None) -> str:
+    """A user's directory is opened only after the switch to that user."""
+    script, out, err = (shlex.quote(str(p)) for p in (records / SCRIPT, logs / "prelaunch.out", logs / "prelaunch.err"))
+    job = f"exec >>{out} 2>>{err}; . {script}"
+    if not account:
+        return job
+    rights = f"--reuid={account.uid}", f"--regid={account.gid}", f"--groups={','.join(map(str, account.groups))}"
+    return shlex.join(["exec", program("setpriv"), *rights, program("bash"), "-c", f"umask 077; {job}"])
+
+
+def _read(record: Path) -> _Run | None:
+    """None if nothing has been written."""
+    try:
+        text = os.fsdecode(record.read_bytes())
+    except FileNotFoundError:
+        return None
+    if not text:
+        return None
+    head, cgroup, outcome, *_ = *text.split("\n"), "", ""
+    match head.split():
+        case ["1", pid, started] if pid.isascii() and pid.isdigit():
+            return _Run(int(pid), started, cgroup, outcome)
+        case [version, *_] if version.isascii() and version.isdigit() and version != "1":
+            raise StoreError(f"{record} has format {version[:9]}, and this Mohair reads 1: upgrade it")
+    raise StoreError(f"{record} is damaged. Emptying it gives up its container's exit code, once that has ended")
+
+
+def _code_of(run: _Run) -> int | None:
+    if run.outcome == "unconfined":
+        raise MohairError(f"Cannot enter the cgroup {run.cgroup}; set mohair.node.isolation to polling")
+    return int(run.outcome) if run.outcome.isascii() and run.outcome.isdigit() else None
+
+
+def _completed(family: Family, run: _Run | None) -> Family:
+    if not run:
+        return family
+    alive = not run.outcome and host.start_time(run.pid) == run.started
+    return replace(family, leader=run.pid if alive else None, cgroup=run.cgroup)
+
+
+async def _readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

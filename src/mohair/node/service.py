@@ -1,80 +1,206 @@
-"""A node's port: masters start and stop containers with a token, and the cluster's user reads logs."""
+"""A node's port: masters start, change and stop containers with a token, and logs are read."""
 
 import asyncio
 import os
+from collections.abc import Awaitable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 from mohair.model.errors import (
     AccessDeniedError,
+    ContainerNotFoundError,
     InvalidContainerError,
     InvalidTokenError,
+    NodeNotReadyError,
     YarnError,
 )
 from mohair.model.ids import AttemptId, ContainerId
+from mohair.model.records import MasterKey
+from mohair.model.requests import ExecutionType
 from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
+from mohair.node.container import NodeContainer
+from mohair.node.ledger import FetchState, already_started
+from mohair.node.log_service import require_reader, serve_logs
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, shuffle, tokens
 from mohair.wire.calls import LONGEST_WAIT_S
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.handshake import Access
 
+T = TypeVar("T")
+Resized = TypeVar("Resized", pb.ContainerUpdateResponseProto, pb.IncreaseContainersResourceResponseProto)
+
+_JOINING_S = 10.0  # How long a start waits for a node that is joining.
+
 
 class NodeService:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self.server = RpcServer(Access(True, lambda identifier: self._verifier().node_password(identifier)))
+        self.server = RpcServer(Access(True, self._node_password))
         self.server.route(calls.START, self._start)
         self.server.route(calls.STOP, self._stop)
         self.server.route(calls.STATUSES, self._statuses)
+        self.server.route(calls.RESIZE, self._resize)
+        self.server.route(calls.GROW, self._grow)
+        self.server.route(calls.SIGNAL_AT_NODE, self._signal)
+        self.server.route(calls.LOCALIZE, self._localize)
+        self.server.route(calls.LOCALIZATIONS, self._localizations)
         self.server.route(calls.READ_LOGS, self._read_logs)
+        serve_logs(self.server, agent)
+        upgrades: tuple[calls.Call[Any, Any], ...] = calls.REINITIALIZE, calls.RESTART, calls.ROLL_BACK, calls.COMMIT
+        for call in upgrades:
+            self.server.route(call, partial(_refuse_upgrade, call.name))
 
     def _verifier(self) -> tokens.Verifier:
         if not self._agent.keys:
-            raise YarnError("This node has not joined its manager yet")
+            raise NodeNotReadyError("This node has not joined its manager yet")
         return tokens.Verifier(self._agent.id, self._agent.keys)
 
-    def _start(self, request: pb.StartContainersRequestProto, caller: Caller) -> pb.StartContainersResponseProto:
-        attempt, verifier = _attempt_of(caller), self._verifier()
+    def _node_password(self, identifier: bytes) -> bytes:
+        return self._verifier().node_password(identifier, self._key_in_use)
+
+    def _key_in_use(self, attempt: AttemptId) -> MasterKey | None:
+        tenant = self._agent.tenants.get(attempt.application)
+        return tenant.node_key if tenant else None
+
+    async def _start(self, request: pb.StartContainersRequestProto, caller: Caller) -> pb.StartContainersResponseProto:
+        attempt, agent = _attempt_of(caller), self._agent
+        if not agent.joined.is_set():
+            await wait_for_event(agent.joined, _JOINING_S)
+        self._require_joined()
+        verifier = self._verifier()
+        node_key = verifier.node_key(caller.token_identifier or b"", self._key_in_use)
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
         permits = [verifier.permit(basics.read_token(each.container_token)) for each in request.start_container_request]
+
+        async def start(permit: tokens.Permit, each: pb.StartContainerRequestProto) -> None:
+            self._require_joined()
+            try:
+                self._check_permit(attempt, permit, "start container")
+            except YarnError:
+                # A repeat is told so first, as in Hadoop, or its master would take a running container for refused.
+                with suppress(ContainerNotFoundError, AccessDeniedError):
+                    await agent.find(_own(attempt, permit.container, "start"))
+                    raise already_started(permit.container) from None
+                raise
+            _check_files(each.container_launch_context.localResources)
+            resident = containers.read_resident(basics.read_token(each.container_token))
+            _check_guaranteed(resident.id, resident.key.execution_type)
+            await agent.start(permit, resident, requests.read_launch(each.container_launch_context), node_key)
+
         response = pb.StartContainersResponseProto()
-        if service := self._agent.shuffle:
+        if service := agent.shuffle:
             response.services_meta_data.add(key=shuffle.SERVICE, value=shuffle.port_bytes(service.port))
         for permit, each in zip(permits, request.start_container_request, strict=True):
-            launch = requests.read_launch(each.container_launch_context)
-            try:
-                _check_start(attempt, permit, verifier.keys.manager_id)
-                self._agent.start(permit, launch)
-                response.succeeded_requests.append(basics.container_id(permit.container))
-            except YarnError as error:
-                response.failed_requests.append(containers.failure(permit.container, error))
+            await _tally(response, permit.container, start(permit, each))
         return response
 
-    def _stop(self, request: pb.StopContainersRequestProto, caller: Caller) -> pb.StopContainersResponseProto:
+    async def _stop(self, request: pb.StopContainersRequestProto, caller: Caller) -> pb.StopContainersResponseProto:
         attempt, response = _attempt_of(caller), pb.StopContainersResponseProto()
+
+        async def stop(container_id: ContainerId) -> None:
+            await self._agent.stop(_own(attempt, container_id, "stop"))
+
         for container_id in map(basics.read_container_id, request.container_id):
-            try:
-                self._agent.stop(_own(attempt, container_id, "stop"))
-                response.succeeded_requests.append(basics.container_id(container_id))
-            except YarnError as error:
-                response.failed_requests.append(containers.failure(container_id, error))
+            await _tally(response, container_id, stop(container_id))
         return response
 
-    def _statuses(
+    async def _statuses(
         self, request: pb.GetContainerStatusesRequestProto, caller: Caller
     ) -> pb.GetContainerStatusesResponseProto:
         attempt, response = _attempt_of(caller), pb.GetContainerStatusesResponseProto()
         for container_id in map(basics.read_container_id, request.container_id):
             try:
-                status = self._agent.status(_own(attempt, container_id, "get status for"))
-                response.status.append(containers.status(status))
+                found = await self._agent.find(_own(attempt, container_id, "get status for"))
+                status = containers.status(found.status)
+                status.MergeFrom(
+                    pb.ContainerStatusProto(
+                        container_sub_state=f"CSS_{found.phase if isinstance(found, NodeContainer) else 'DONE'}"
+                    )
+                )
+                response.status.append(status)
             except YarnError as error:
                 response.failed_requests.append(containers.failure(container_id, error))
         return response
 
+    async def _resize(self, request: pb.ContainerUpdateRequestProto, caller: Caller) -> pb.ContainerUpdateResponseProto:
+        return await self._resize_all(request.update_container_token, caller, pb.ContainerUpdateResponseProto())
+
+    async def _grow(
+        self, request: pb.IncreaseContainersResourceRequestProto, caller: Caller
+    ) -> pb.IncreaseContainersResourceResponseProto:
+        return await self._resize_all(request.increase_containers, caller, pb.IncreaseContainersResourceResponseProto())
+
+    async def _resize_all(self, shown: Iterable[pb.TokenProto], caller: Caller, response: Resized) -> Resized:
+        attempt, verifier = _attempt_of(caller), self._verifier()
+
+        async def resize(permit: tokens.Permit, token: pb.TokenProto) -> None:
+            self._check_permit(attempt, permit, "increase container resource")
+            wanted = containers.read_resident(basics.read_token(token))
+            _check_guaranteed(wanted.id, wanted.key.execution_type)
+            await self._agent.resize(wanted.id, wanted.size, wanted.version)
+
+        for permit, token in [(verifier.permit(basics.read_token(token)), token) for token in shown]:
+            await _tally(response, permit.container, resize(permit, token))
+        return response
+
+    async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
+        container_id = _own(_attempt_of(caller), basics.read_container_id(request.container_id), "signal")
+        if container := self._agent.running.get(container_id):  # As in Hadoop, one that has gone is no error.
+            await container.signal(containers.SIGNAL.read[request.command])
+        return pb.SignalContainerResponseProto()
+
+    def _localize(
+        self, request: pb.ResourceLocalizationRequestProto, caller: Caller
+    ) -> pb.ResourceLocalizationResponseProto:
+        container_id = basics.read_container_id(request.container_id)
+        if container_id.application != _attempt_of(caller).application:
+            raise YarnError(f"ApplicationMaster not authorized to perform [LOCALIZE] on Container [{container_id}]!!")
+        if not (container := self._agent.running.get(container_id)):
+            raise YarnError(f"Specified {container_id} does not exist!")
+        _check_files(request.local_resources)
+        container.localize(requests.read_files(request.local_resources))
+        return pb.ResourceLocalizationResponseProto()
+
+    async def _localizations(
+        self, request: pb.GetLocalizationStatusesRequestProto, caller: Caller
+    ) -> pb.GetLocalizationStatusesResponseProto:
+        attempt, response = _attempt_of(caller), pb.GetLocalizationStatusesResponseProto()
+        for container_id in map(basics.read_container_id, request.container_id):
+            try:
+                found = await self._agent.find(_own(attempt, container_id, "get status for"))
+            except YarnError as error:
+                response.failed_requests.append(containers.failure(container_id, error))
+                continue
+            statuses = response.cntn_localization_statuses.add(container_id=basics.container_id(container_id))
+            for name, fetch in (found.record if isinstance(found, NodeContainer) else found).files.items():
+                why = fetch.detail if fetch.state is FetchState.FAILED else None
+                statuses.localization_statuses.add(
+                    resource_key=name, localization_state=f"L_{fetch.state}", diagnostics=why
+                )
+        return response
+
+    def _require_joined(self) -> None:
+        if not self._agent.joined.is_set():
+            raise NodeNotReadyError(f"The node {self._agent.id} is not in touch with its manager")
+
+    def _check_permit(self, attempt: AttemptId, permit: tokens.Permit, deed: str) -> None:
+        refusal = f"Unauthorized request to {deed}."
+        if permit.container.application != attempt.application:
+            raise InvalidTokenError(
+                f"{refusal} The node token is of {attempt}, and the container is {permit.container}."
+            )
+        if permit.expires_ms < now_ms():
+            raise InvalidTokenError(f"{refusal} This token is expired: it was good until {permit.expires_ms}.")
+        if permit.manager_id != self._verifier().keys.manager_id:
+            raise InvalidContainerError(f"Container {permit.container} rejected as it is allocated by a previous RM")
+
     async def _read_logs(self, request: pb.ReadLogsRequest, caller: Caller) -> pb.ReadLogsResponse:
         container_id = basics.read_container_id(request.container)
+        require_reader(caller, container_id)
         offsets = {os.fsdecode(cursor.file): cursor.offset for cursor in request.cursors}
         logs, loop = self._agent.workspace.logs, asyncio.get_running_loop()
         deadline, pause_s = loop.time() + min(request.wait_ms / 1000, LONGEST_WAIT_S), 0.01
@@ -103,11 +229,31 @@ def _own(attempt: AttemptId, container_id: ContainerId, verb: str) -> ContainerI
     return container_id
 
 
-def _check_start(attempt: AttemptId, permit: tokens.Permit, manager_id: int) -> None:
-    refusal = "Unauthorized request to start container."
-    if permit.container.application != attempt.application:
-        raise InvalidTokenError(f"{refusal} The node token is of {attempt}, and the container is {permit.container}.")
-    if permit.expires_ms < now_ms():
-        raise InvalidTokenError(f"{refusal} This token is expired: it was good until {permit.expires_ms}.")
-    if permit.manager_id != manager_id:
-        raise InvalidContainerError(f"Container {permit.container} rejected as it is allocated by a previous RM")
+async def _tally(
+    response: pb.StartContainersResponseProto | pb.StopContainersResponseProto | Resized,
+    container_id: ContainerId,
+    work: Awaitable[None],
+) -> None:
+    try:
+        await work
+        response.succeeded_requests.append(basics.container_id(container_id))
+    except NodeNotReadyError:
+        raise  # For the whole call, which its client then makes again.
+    except YarnError as error:
+        response.failed_requests.append(containers.failure(container_id, error))
+
+
+def _check_files(entries: Iterable[pb.StringLocalResourceMapProto]) -> None:
+    for entry in entries:
+        for field, word in (("resource", "URL"), ("type", "type"), ("visibility", "visibility")):
+            if not entry.value.HasField(field):
+                raise YarnError(f"Null resource {word} for local resource {entry.key}")
+
+
+def _check_guaranteed(container_id: ContainerId, execution_type: ExecutionType) -> None:
+    if execution_type is not ExecutionType.GUARANTEED:
+        raise YarnError(f"{container_id} is opportunistic, and Mohair's nodes run only guaranteed containers")
+
+
+def _refuse_upgrade(method: str, request: object, caller: Caller) -> NoReturn:
+    raise YarnError(f"Mohair's nodes do not support {method}: stop the container, and ask for another")

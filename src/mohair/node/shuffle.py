@@ -2,14 +2,16 @@
 
 import asyncio
 import hmac
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from mohair.model.errors import InputError, InvalidAuxServiceError, ProtocolError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import MIB
 from mohair.net.http_guard import Receive, Scope, Send
+from mohair.system.accounts import Account, acting_as
 from mohair.wire import credentials, shuffle
 from mohair.wire.shuffle import Fetch, Segment
 
@@ -21,6 +23,7 @@ _LARGEST_INDEX_BYTES = 24 * MIB
 class _Job(NamedTuple):
     secret: bytes
     directory: Path
+    account: Account | None
 
 
 class _RefusedError(Exception):
@@ -36,9 +39,16 @@ class Shuffle:
         self.port = port
         self._jobs: dict[ApplicationId, _Job] = {}
 
-    def admit(self, application: ApplicationId, service_data: bytes, directory: Path) -> None:
+    def admit(
+        self, application: ApplicationId, service_data: bytes, directory: Path, account: Account | None = None
+    ) -> None:
+        """Its files are read with the rights of `account`, since the job can make them links to anywhere."""
+        self._jobs[application] = _Job(self.secret_in(service_data), directory, account)
+
+    @staticmethod
+    def secret_in(service_data: bytes) -> bytes:
         try:
-            self._jobs[application] = _Job(credentials.load_token(service_data).password, directory)
+            return credentials.load_token(service_data).password
         except InputError as error:
             raise InvalidAuxServiceError(f"The data for {shuffle.SERVICE} is not a token: {error}") from None
 
@@ -48,7 +58,7 @@ class Shuffle:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             fetch, job, proof = self._check(scope)
-            parts = await asyncio.to_thread(_locate, job.directory, fetch)
+            parts = await asyncio.to_thread(_locate, job, fetch)
         except _RefusedError as refusal:
             text = f"{refusal}\n".encode()
             await _begin(send, refusal.status, len(text), [(b"content-type", b"text/plain; charset=utf-8")])
@@ -61,7 +71,7 @@ class Shuffle:
         try:
             for header, path, segment in parts:
                 await send({"type": "http.response.body", "body": header, "more_body": True})
-                await _stream(path, segment, send, hung_up.done)
+                await _stream(job, path, segment, send, hung_up.done)
             await send({"type": "http.response.body"})
         except FileNotFoundError:
             pass  # Its job has ended. The reducer finds the reply cut short.
@@ -83,15 +93,15 @@ class Shuffle:
         return fetch, job, shuffle.signature(job.secret, shown)
 
 
-def _locate(directory: Path, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
+def _locate(job: _Job, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
     parts = []
     for map_id in fetch.maps:
-        path = directory / "output" / map_id / "file.out"
+        path = job.directory / "output" / map_id / "file.out"
         try:
-            with path.with_name("file.out.index").open("rb") as index:
-                segment = shuffle.read_segment(index.read(_LARGEST_INDEX_BYTES), fetch.reduce)
-            if segment.offset + segment.stored_bytes > path.stat().st_size:
-                raise ProtocolError("it is shorter than its index says")
+            with _opened(job, path.with_name("file.out.index")) as index, _opened(job, path) as output:
+                segment = shuffle.read_segment(index.read(_LARGEST_INDEX_BYTES) or b"", fetch.reduce)
+                if segment.offset + segment.stored_bytes > os.fstat(output.fileno()).st_size:
+                    raise ProtocolError("it is shorter than its index says")
         except (OSError, ProtocolError) as error:
             why = error.strerror if isinstance(error, OSError) else error
             raise _RefusedError(500, f"cannot serve the output of {map_id}: {why}") from None
@@ -104,17 +114,22 @@ async def _begin(send: Send, status: int, length: int, headers: Iterable[tuple[b
     await send({"type": "http.response.start", "status": status, "headers": every})
 
 
-async def _stream(path: Path, segment: Segment, send: Send, is_unwanted: Callable[[], bool]) -> None:
+async def _stream(job: _Job, path: Path, segment: Segment, send: Send, is_unwanted: Callable[[], bool]) -> None:
     """`send` waits while the reducer is behind, so no more than a piece is held."""
     end = segment.offset + segment.stored_bytes
     for offset in range(segment.offset, end, _PIECE_BYTES):
         if is_unwanted():
             return
-        piece = await asyncio.to_thread(_read, path, offset, min(_PIECE_BYTES, end - offset))
+        piece = await asyncio.to_thread(_read, job, path, offset, min(_PIECE_BYTES, end - offset))
         await send({"type": "http.response.body", "body": piece, "more_body": True})
 
 
-def _read(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        file.seek(offset)
-        return file.read(length)
+def _read(job: _Job, path: Path, offset: int, length: int) -> bytes:
+    with _opened(job, path) as file:
+        return os.pread(file.fileno(), length, offset)
+
+
+def _opened(job: _Job, path: Path) -> BinaryIO:
+    """A pipe in a file's place does not hold the thread."""
+    with acting_as(job.account):
+        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))

@@ -11,6 +11,8 @@ import threading
 import zipfile
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -38,6 +40,13 @@ def inside(root: Path, name: str) -> Path:
             raise InputError(f"the name {name!r} leads through a link")
         path.mkdir(0o700, exist_ok=True)
     return root / relative
+
+
+def load_decoders() -> None:
+    """Archives import them on first use, which a thread that is acting as a user may not be able to do."""
+    for name in ("gzip", "bz2", "lzma", "encodings.cp437"):
+        with suppress(ImportError):
+            import_module(name)
 
 
 def require_unchanged(file: LocalFile, modified_ms: int) -> None:

@@ -3,45 +3,57 @@
 import asyncio
 import os
 import shutil
+import sys
 from base64 import b64encode
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from mohair.config.discovery import LOOPBACK
+from msgspec import DecodeError, json
+
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.requests import Launch
 from mohair.model.settings import NodeSettings
 from mohair.node import processes
 from mohair.node.cache import FileCache
+from mohair.node.ledger import Record, Tenant
 from mohair.node.logs import LogFiles
 from mohair.node.script import launch_script
 from mohair.node.unpack import inside
-from mohair.system.common import Family
+from mohair.system.accounts import acting_as, hand_over, make_directory, make_passage
 from mohair.system.files import remove_tree, write_private
 from mohair.wire import credentials, shuffle
 
 # Class paths in containers are written with these, and Hadoop's own scripts set them all from HADOOP_HOME.
 _HADOOP_HOMES = tuple(f"HADOOP_{part}_HOME" for part in ("COMMON", "HDFS", "YARN", "MAPRED"))
+_LAUNCH = "launch.json"
 
 
 class Workspace:
-    """Under `root`: usercache/USER/appcache/APPLICATION/CONTAINER to work in, and records/CONTAINER."""
+    """Under `root`: usercache/USER/appcache/APPLICATION/CONTAINER to work in, and records/CONTAINER.
+
+    Where containers run as their submitters, the directories down to appcache and the records are root's, so no
+    user can change a path there. Inside a user's directory, root works only with that user's rights, or to remove.
+    Its methods block, but for the names of directories and `clear_all_but`.
+    """
 
     def __init__(
         self, root: Path, node: NodeId, settings: NodeSettings, conf_dir: Path, cache: FileCache, logs: LogFiles
     ) -> None:
         self.cache = cache
         self.logs = logs
-        self._root = root
+        self.root = root
+        self._shared = settings.submitters is not None
         self._node = node
         self._http_port = settings.http_port
         port = settings.shuffle_port
         self._services = (
             {f"NM_AUX_SERVICE_{shuffle.SERVICE}": b64encode(shuffle.port_bytes(port)).decode()} if port else {}
         )
-        self._home = settings.user_home or os.path.expanduser("~")
-        self._inherited = _inherited(settings, conf_dir)
+        self._home, self._own_home = settings.user_home, os.path.expanduser("~")
+        self._inherited = _inherited(settings, conf_dir, node.host)
 
     def application_dir(self, application: ApplicationId, user: str) -> Path:
         return self._user_dir(user) / "appcache" / str(application)
@@ -50,22 +62,37 @@ class Workspace:
         return self.application_dir(container.application, user) / str(container)
 
     def records_dir(self, container: ContainerId) -> Path:
-        return self._root / "records" / str(container)
+        return self.root / "records" / str(container)
 
-    def start(
-        self, container: ContainerId, user: str, launch: Launch, files: dict[str, Path], gpus: list[int]
-    ) -> processes.Wrapper:
-        """Blocks. `files` has the cached copy of each of the launch's files."""
-        work, records, logs = (
-            self.work_dir(container, user),
-            self.records_dir(container),
-            self.logs.directory(container),
-        )
-        for directory in (work / "tmp", records):
-            directory.mkdir(0o700, parents=True, exist_ok=True)
-        self.logs.make_directory(container)
-        for name, source in files.items():
-            _link(work, name, source)
+    def keep_launch(self, container: ContainerId, launch: Launch) -> None:
+        """It has the user's environment and tokens, so it is in a file that goes with the container."""
+        records = self.records_dir(container)
+        make_passage(records, self._shared)
+        write_private(records / _LAUNCH, json.encode(launch))
+
+    def kept_launch(self, container: ContainerId) -> Launch | None:
+        """None if a crash cut its writing short."""
+        with suppress(OSError, DecodeError):
+            return json.decode((self.records_dir(container) / _LAUNCH).read_bytes(), type=Launch)
+        return None
+
+    def prepare(self, record: Record, launch: Launch) -> None:
+        """The record has the cached copy of each of the launch's files, and its GPUs."""
+        container, user, account = record.resident.id, record.user, record.account
+        work, records = self.work_dir(container, user), self.records_dir(container)
+        logs, own_dir = self.logs.directory(container), self._user_dir(user)
+        make_passage(work.parent.parent, self._shared)
+        make_directory(work.parent, account)
+        if account:
+            make_directory(own_dir := own_dir / "filecache", account)
+        self.logs.make_directory(container, account)
+        if record.run:  # An earlier agent may have been half way through this.
+            remove_tree(work)
+        with acting_as(account):
+            for directory in (work, work / "tmp"):
+                directory.mkdir(0o700, exist_ok=True)
+            for name in launch.files:
+                _link(work, name, Path(record.files[name].detail))
         tokens = records / "container_tokens"
         write_private(tokens, launch.tokens or credentials.dump(credentials.Credentials()))
         given = {
@@ -74,39 +101,85 @@ class Workspace:
             "NM_HOST": self._node.host,
             "NM_PORT": self._node.port,
             "NM_HTTP_PORT": self._http_port,
+            "NM_PYTHON": sys.executable,
             **self._services,
             "LOCAL_DIRS": work.parent,
-            "LOCAL_USER_DIRS": f"{self._user_dir(user)}/",
+            "LOCAL_USER_DIRS": f"{own_dir}/",
             "LOG_DIRS": logs,
             "PRELAUNCH_OUT": logs / "prelaunch.out",
             "PRELAUNCH_ERR": logs / "prelaunch.err",
             "USER": user,
             "LOGNAME": user,
-            "HOME": self._home,
+            "HOME": self._home or (account.home if account else self._own_home),
             "PWD": work,
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)),
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, record.devices)),
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # So that CUDA numbers the devices as NVML does.
         }
         script = launch_script(launch, str(work), str(logs), {name: str(value) for name, value in given.items()})
         write_private(records / processes.SCRIPT, os.fsencode(script))
-        return processes.Wrapper(records, logs, self._inherited)
+        for path in (tokens, records / processes.SCRIPT):
+            hand_over(path, account)
+
+    def spawn(self, record: Record) -> processes.Child:
+        records, logs = self.records_dir(record.resident.id), self.logs.directory(record.resident.id)
+        return processes.Child(records, record.run, logs, self._inherited, record.cgroup, record.account)
+
+    def link_late(self, record: Record, name: str, source: str) -> None:
+        """As in Hadoop, what the running container has under that name stays."""
+        work = self.work_dir(record.resident.id, record.user)
+        with acting_as(record.account):
+            if not os.path.lexists(inside(work, name)):
+                _link(work, name, Path(source))
+
+    def was_cut_off(self, container: ContainerId) -> bool:
+        return (self.records_dir(container) / processes.CUT_OFF).exists()
+
+    def vacate(self, record: Record, with_records: bool) -> None:
+        """The records go last, so that a later agent finds what is left through them."""
+        if record.cgroup:
+            record.cgroup.remove()
+        remove_tree(self.work_dir(record.resident.id, record.user))
+        if with_records:
+            remove_tree(self.records_dir(record.resident.id))
+
+    def evict(self, tenant: Tenant) -> None:
+        remove_tree(self.application_dir(tenant.id, tenant.user))
+
+    async def clear_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
+        wanted = {*map(str, containers), *map(str, applications)}
+
+        def unwanted(pattern: str) -> list[Path]:
+            return [path for path in self.root.glob(pattern) if path.name not in wanted]
+
+        stale = await asyncio.to_thread(unwanted, "records/*")
+        await _end_recorded(stale)
+
+        def remove() -> None:
+            for records in stale:
+                for path in (*self.root.glob(f"usercache/*/appcache/*/{records.name}"), records):
+                    remove_tree(path)
+            for path in unwanted("usercache/*/appcache/*"):
+                remove_tree(path)
+
+        await asyncio.to_thread(remove)
 
     def _user_dir(self, user: str) -> Path:
-        return self._root / "usercache" / (quote(user, safe="").replace(".", "%2E")[:200] or "nobody")
+        return self.root / "usercache" / (quote(user, safe="").replace(".", "%2E")[:200] or "nobody")
 
 
-async def clear_leftovers(roots: Path) -> None:
-    """End the containers of the nodes that once had their roots in this directory, and remove their files."""
-
-    def recorded() -> list[Family]:
-        return [processes.recorded_family(records) for records in roots.glob("*/records/*")]
-
-    await asyncio.gather(*(processes.end_all(family, 0) for family in await asyncio.to_thread(recorded)))
-    await asyncio.to_thread(remove_tree, roots)
+async def clear_node(root: Path) -> None:
+    """Ends the containers of a node that is no more, and removes its files."""
+    await _end_recorded(await asyncio.to_thread(lambda: list(root.glob("records/*"))))
+    await asyncio.to_thread(remove_tree, root)
 
 
-def _inherited(settings: NodeSettings, conf_dir: Path) -> dict[str, str]:
-    ours = {"SPARK_LOCAL_IP": LOOPBACK, **os.environ}  # Or Spark's containers listen on the machine's network.
+async def _end_recorded(directories: list[Path]) -> None:
+    families = await asyncio.to_thread(lambda: [processes.recorded_family(records) for records in directories])
+    await asyncio.gather(*(processes.end_all(family, 0) for family in families))
+
+
+def _inherited(settings: NodeSettings, conf_dir: Path, host: str) -> dict[str, str]:
+    ours = {"SPARK_LOCAL_IP": host, **os.environ}  # Or Spark's containers listen wherever they like.
     if "JAVA_HOME" not in ours and (java := shutil.which("java")):
         ours["JAVA_HOME"] = str(Path(java).resolve().parents[1])  # Spark's commands start with it.
     for name in _HADOOP_HOMES if "HADOOP_HOME" in ours else ():

@@ -5,7 +5,8 @@ import platform
 import pwd
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -32,6 +33,27 @@ def account_of(user: str) -> Account:
         raise InputError(f"User {user} not found on this node") from None
     groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+
+
+def make_directory(path: Path, account: Account | None) -> None:
+    """A private one, which is the account's. No user may be able to write to its parent."""
+    path.mkdir(0o700, exist_ok=True)
+    hand_over(path, account)
+
+
+def hand_over(path: Path, account: Account | None) -> None:
+    if account:
+        os.chown(path, account.uid, account.gid, follow_symlinks=False)
+
+
+def make_passage(path: Path, shared: bool) -> None:
+    """One of ours, with its parents. If it is `shared`, users can pass through it and cannot list it."""
+    if not path.is_dir():
+        make_passage(path.parent, shared)
+        with suppress(FileExistsError):
+            path.mkdir(0o700)
+            if shared:
+                path.chmod(0o711)
 
 
 def can_act_as_others() -> bool:

@@ -19,10 +19,14 @@ PYTHON_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LI
 
 
 class Family(Struct, frozen=True):
-    """A container's processes: those that carry its mark, and those in the session that `leader` began."""
+    """A container's processes: those that carry its mark, those in the session that `leader` began, and those in
+    its `cgroup`. Anyone can copy a mark, so with a `uid` it counts only on that user's processes.
+    """
 
     mark: int
     leader: int | None = None
+    cgroup: str = ""
+    uid: int | None = None
 
 
 class MemoryUse(Struct, frozen=True):
@@ -34,6 +38,11 @@ class MemoryUse(Struct, frozen=True):
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def uptime_s() -> float:
+    """On a clock that all processes share, that is never set, and that goes on while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def user_name() -> str:

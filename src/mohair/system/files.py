@@ -26,5 +26,6 @@ def remove_tree(path: Path) -> None:
     except (OSError, RecursionError):
         # A job can leave directories that are read-only, or deeper than Python's stack.
         if os.path.lexists(path):
-            script = 'test -L "$0" || chmod -R u+rwx "$0"; rm -rf "$0"'
+            # Root needs no chmod, which a link that is put in place at the right moment would lead astray.
+            script = 'test -L "$0" || chmod -R u+rwx "$0"; rm -rf "$0"' if os.geteuid() else 'rm -rf "$0"'
             subprocess.run(["/bin/sh", "-c", script, path.absolute()], stderr=subprocess.DEVNULL, check=False)

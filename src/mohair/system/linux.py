@@ -4,11 +4,13 @@ import os
 import resource
 import socket
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from mohair.model.units import MIB
+from mohair.system import cgroups
 from mohair.system.common import NOBODY, Family, MemoryUse, physical_memory_mib
 
 # A process is marked through its limit on file locks, which the kernel has not enforced since 2.4. Unlike
@@ -24,9 +26,10 @@ _TCP_LISTEN = 10
 
 def members(families: Collection[Family]) -> dict[Family, list[int]]:
     """The living processes of each family."""
-    found: dict[Family, list[int]] = {family: [] for family in families}
-    by_mark = {family.mark: family for family in families}
+    found = {family: cgroups.members(family.cgroup) if family.cgroup else set() for family in families}
+    by_mark = {family.mark: family for family in families if family.mark}
     by_leader = {family.leader: family for family in families}
+    uids = {family.uid for family in families} - {None}
     seen: set[str] = set()
     for _ in range(8):  # List again, since a process may fork and exit between the listing and the look.
         fresh = set(os.listdir("/proc")) - seen
@@ -35,12 +38,40 @@ def members(families: Collection[Family]) -> dict[Family, list[int]]:
         seen |= fresh
         for pid in map(int, filter(str.isdigit, fresh)):
             try:
-                family = by_leader.get(os.getsid(pid)) or by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
+                family = by_leader.get(os.getsid(pid)) or _marked(pid, by_mark, uids)
                 if family and not _is_zombie(pid):
-                    found[family].append(pid)
+                    found[family].add(pid)
             except OSError:
                 continue  # Gone, or another user's.
-    return found
+    return {family: sorted(pids) for family, pids in found.items()}
+
+
+def _marked(pid: int, by_mark: Mapping[int, Family], uids: Collection[int | None]) -> Family | None:
+    try:
+        family = by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
+    except PermissionError:  # Even root may lack the capability to ask about another user's.
+        if not uids:
+            return None
+        mark = _read(pid, "limits").partition("Max file locks")[2].split()[:1]
+        family = by_mark.get(int(mark[0])) if mark and mark[0].isdigit() else None
+    if family and family.uid is not None:
+        return family if _read(pid, "status").partition("\nUid:")[2].split()[:1] == [str(family.uid)] else None
+    return family
+
+
+@cache
+def boot_id() -> str:
+    """It changes when the machine restarts."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return "unknown"
+
+
+def process_handle(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    if not hasattr(os, "pidfd_open"):
+        raise OSError("this Python was built without pidfd_open")
+    return os.pidfd_open(pid)
 
 
 def start_time(pid: int) -> str | None:

@@ -8,6 +8,7 @@ import os
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -33,6 +34,15 @@ def start_time(pid: int) -> str | None:
     env = os.environ | {"LC_ALL": "C", "TZ": "UTC"}
     listing = subprocess.run(["ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, text=True, env=env)
     return "".join(listing.stdout.split()) or None
+
+
+@cache
+def boot_id() -> str:
+    return start_time(1) or "unknown"
+
+
+def process_handle(pid: int) -> int:
+    raise OSError("only Linux has them")
 
 
 def memory_use(pid: int) -> MemoryUse:

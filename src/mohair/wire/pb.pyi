@@ -1100,7 +1100,7 @@ class NMTokenIdentifierProto(_message.Message):
     def __init__(self, appAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., appSubmitter: _Optional[str] = ..., keyId: _Optional[int] = ...) -> None: ...
 
 class ContainerTokenIdentifierProto(_message.Message):
-    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "nodeLabelExpression", "containerType", "executionType", "version", "allocation_request_id", "allocation_tags", "gang")
+    __slots__ = ("containerId", "nmHostAddr", "appSubmitter", "resource", "expiryTimeStamp", "masterKeyId", "rmIdentifier", "priority", "creationTime", "nodeLabelExpression", "containerType", "executionType", "version", "allocation_request_id", "allocation_tags")
     CONTAINERID_FIELD_NUMBER: _ClassVar[int]
     NMHOSTADDR_FIELD_NUMBER: _ClassVar[int]
     APPSUBMITTER_FIELD_NUMBER: _ClassVar[int]
@@ -1116,7 +1116,6 @@ class ContainerTokenIdentifierProto(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
-    GANG_FIELD_NUMBER: _ClassVar[int]
     containerId: ContainerIdProto
     nmHostAddr: str
     appSubmitter: str
@@ -1132,8 +1131,7 @@ class ContainerTokenIdentifierProto(_message.Message):
     version: int
     allocation_request_id: int
     allocation_tags: _containers.RepeatedScalarFieldContainer[str]
-    gang: str
-    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
+    def __init__(self, containerId: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., nmHostAddr: _Optional[str] = ..., appSubmitter: _Optional[str] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., expiryTimeStamp: _Optional[int] = ..., masterKeyId: _Optional[int] = ..., rmIdentifier: _Optional[int] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creationTime: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., containerType: _Optional[_Union[ContainerTypeProto, str]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., version: _Optional[int] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ClientSettingsRequest(_message.Message):
     __slots__ = ()
@@ -2296,7 +2294,7 @@ class NodeLabelsProto(_message.Message):
     def __init__(self, nodeLabels: _Optional[_Iterable[_Union[NodeLabelProto, _Mapping]]] = ...) -> None: ...
 
 class NMContainerStatusProto(_message.Message):
-    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status", "creation_time", "nodeLabelExpression", "version", "executionType", "allocation_request_id", "allocation_tags", "gang")
+    __slots__ = ("container_id", "container_state", "resource", "priority", "diagnostics", "container_exit_status", "creation_time", "nodeLabelExpression", "version", "executionType", "allocation_request_id", "allocation_tags")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_STATE_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -2309,7 +2307,6 @@ class NMContainerStatusProto(_message.Message):
     EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     ALLOCATION_TAGS_FIELD_NUMBER: _ClassVar[int]
-    GANG_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
     container_state: ContainerStateProto
     resource: ResourceProto
@@ -2322,8 +2319,7 @@ class NMContainerStatusProto(_message.Message):
     executionType: ExecutionTypeProto
     allocation_request_id: int
     allocation_tags: _containers.RepeatedScalarFieldContainer[str]
-    gang: str
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., creation_time: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., version: _Optional[int] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ..., gang: _Optional[str] = ...) -> None: ...
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., diagnostics: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., creation_time: _Optional[int] = ..., nodeLabelExpression: _Optional[str] = ..., version: _Optional[int] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., allocation_request_id: _Optional[int] = ..., allocation_tags: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RegisterNodeManagerResponseProto(_message.Message):
     __slots__ = ("container_token_master_key", "nm_token_master_key", "nodeAction", "rm_identifier", "diagnostics_message", "rm_version", "areNodeLabelsAcceptedByRM", "resource", "expiry_ms")

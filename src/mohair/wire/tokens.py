@@ -1,6 +1,7 @@
 """The three kinds of token. A password is the HMAC-SHA1 of the identifier, so it is checked offline."""
 
 import hmac
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -80,16 +81,27 @@ class Verifier(Struct, frozen=True):
     node: NodeId
     keys: NodeKeys
 
-    def node_password(self, identifier: bytes) -> bytes:
+    def node_key(
+        self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
+    ) -> MasterKey:
+        """The one that signed it. As in Hadoop, that which an attempt has `in_use` stays good however old it is."""
         claims = _claims(pb.NMTokenIdentifierProto, identifier)
         if (named := basics.read_node_id(claims.nodeId)) != self.node:
             raise InvalidTokenError(f"The node token is for {named}, and this is {self.node}")
-        return _password(identifier, self.keys.node_key, claims.keyId)
+        used = in_use(basics.read_attempt_id(claims.appAttemptId))
+        return _among((self.keys.node_key, *self.keys.former_node_keys, used), claims.keyId)
+
+    def node_password(
+        self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
+    ) -> bytes:
+        key = self.node_key(identifier, in_use)
+        return _password(identifier, key, key.id)
 
     def permit(self, token: Token) -> Permit:
         claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
         container = basics.read_container_id(claims.containerId)
-        password = _password(token.identifier, self.keys.container_key, claims.masterKeyId)
+        key = _among((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
+        password = _password(token.identifier, key, key.id)
         if not hmac.compare_digest(password, token.password):
             raise InvalidTokenError(f"The token of {container} has the wrong password")
         if claims.nmHostAddr != str(self.node):
@@ -109,6 +121,12 @@ def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:
         return frames.parse(kind, identifier)
     except ProtocolError:
         raise InvalidTokenError("The token's identifier cannot be read") from None
+
+
+def _among(keys: Iterable[MasterKey | None], key_id: int) -> MasterKey:
+    if found := next((key for key in keys if key and key.id == key_id), None):
+        return found
+    raise InvalidTokenError(f"The token was signed with key {key_id}, which is not in use here")
 
 
 def _sign(identifier: bytes, key: MasterKey, kind: str, service: str) -> Token:

@@ -50,7 +50,7 @@ def read_resident(token: Token) -> Resident:
     return Resident(
         basics.read_container_id(claims.containerId),
         basics.read_resource(claims.resource),
-        AskKey(claims.priority.priority, claims.allocation_request_id, execution_type, claims.gang),
+        AskKey(claims.priority.priority, claims.allocation_request_id, execution_type),
         claims.creationTime,
         claims.version,
         tuple(claims.allocation_tags),

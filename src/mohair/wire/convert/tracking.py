@@ -33,7 +33,6 @@ def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
             executionType=resident.key.execution_type,
             allocation_request_id=resident.key.allocation_id,
             allocation_tags=resident.tags,
-            gang=resident.key.gang or None,
         )
     return message
 
@@ -74,7 +73,7 @@ def _read_resident(message: pb.NMContainerStatusProto) -> Resident:
     return Resident(
         basics.read_container_id(message.container_id),
         basics.read_resource(message.resource),
-        AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
+        AskKey(message.priority.priority, message.allocation_request_id, execution_type),
         message.creation_time,
         message.version,
         tuple(message.allocation_tags),
@@ -93,14 +92,14 @@ def welcome(value: NodeOrders, keys: NodeKeys, expiry_ms: int = 0) -> pb.Registe
 
 
 def read_welcome(message: pb.RegisterNodeManagerResponseProto) -> tuple[NodeOrders, NodeKeys]:
-    keys = (
+    container_key, node_key = (
         MasterKey(key.key_id, key.bytes) for key in (message.container_token_master_key, message.nm_token_master_key)
     )
     value = NodeOrders(action=basics.NODE_ACTION.read[message.nodeAction], reason=message.diagnostics_message)
-    return value, NodeKeys(message.rm_identifier, *keys)
+    return value, NodeKeys(message.rm_identifier, container_key, node_key)
 
 
-def beat(value: NodeBeat) -> pb.NodeHeartbeatRequestProto:
+def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatRequestProto:
     status = pb.NodeStatusProto(
         node_id=basics.node_id(value.node),
         response_id=value.response_id,
@@ -112,7 +111,11 @@ def beat(value: NodeBeat) -> pb.NodeHeartbeatRequestProto:
         ),
         increased_containers=map(containers.container, value.grown),
     )
-    return pb.NodeHeartbeatRequestProto(node_status=status)
+    message = pb.NodeHeartbeatRequestProto(node_status=status)
+    if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
+        message.last_known_container_token_master_key.key_id = keys.container_key.id
+        message.last_known_nm_token_master_key.key_id = keys.node_key.id
+    return message
 
 
 def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
@@ -142,6 +145,17 @@ def orders(value: NodeOrders) -> pb.NodeHeartbeatResponseProto:
         ],
         containers_to_update=map(containers.container, value.resized),
     )
+
+
+def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> NodeKeys:
+    container_key, node_key = message.container_token_master_key, message.nm_token_master_key
+    if not container_key.bytes and not node_key.bytes:
+        return held
+    return NodeKeys(
+        held.manager_id,
+        MasterKey(container_key.key_id, container_key.bytes) if container_key.bytes else held.container_key,
+        MasterKey(node_key.key_id, node_key.bytes) if node_key.bytes else held.node_key,
+    ).after(held)
 
 
 def read_orders(message: pb.NodeHeartbeatResponseProto) -> NodeOrders:

@@ -1,0 +1,55 @@
+"""`node`."""
+
+from pathlib import Path
+
+import click
+
+from mohair.cli import options
+from mohair.cli.terminal import note
+from mohair.cluster import control
+from mohair.cluster.home import Home
+from mohair.config.discovery import TRACKER_ADDRESS, USUAL_PORTS, default_home
+from mohair.config.site import ONLY_LOOPBACK
+from mohair.config.site_node import NODE_BIND_HOST, NODE_HOSTNAME
+from mohair.model.errors import InputError
+from mohair.model.ids import Address
+
+
+@click.command()
+@click.option("--join", required=True, metavar="HOST[:PORT],...", help="The manager, and any standbys.")
+@click.option(
+    "--host",
+    metavar="NAME",
+    help="The name or address that others reach it by. Default: its address towards the manager.",
+)
+@click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
+@options.secret_file
+@options.insecure
+@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting.")
+def node(
+    join: str,
+    host: str | None,
+    bind: str | None,
+    secret_file: Path | None,
+    insecure: bool,
+    conf: Path | None,
+    settings: tuple[tuple[str, str], ...],
+) -> None:
+    """Run containers on this machine for a manager. Ctrl-C ends them, and leaves the cluster.
+
+    \b
+    Example:  mohair node --join head.example.org --secret-file /etc/mohair/secret
+    """
+    from mohair.cluster.node_daemon import serve
+
+    managers = [Address.parse(each, USUAL_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
+    if not managers or not all(manager.port for manager in managers):
+        raise InputError(f"--join needs a manager's host, and perhaps its port, not {join!r}")
+    given = {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
+    given = dict(settings) | given | options.access_settings(secret_file, insecure)
+    recipe, warnings = control.make_recipe(conf, given, 1, "--set")
+    for warning in warnings:
+        if not warning.endswith(ONLY_LOOPBACK):
+            note(f"warning: {warning}")
+    serve(Home(default_home() / "node"), recipe, list(dict.fromkeys(managers)), note)

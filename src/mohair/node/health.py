@@ -1,0 +1,138 @@
+"""Whether a node is fit for work. It says why not, and says so no longer once the cause has gone."""
+
+import asyncio
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mohair.model.settings import HealthScript, HealthSettings
+from mohair.model.units import MIB, format_mib
+from mohair.net.tasks import Background
+from mohair.net.threads import in_thread
+from mohair.system.common import now_ms
+
+_STUCK_S = 120.0
+_LONGEST_REPORT = 1000
+_READ_BYTES = MIB
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    """The nodes of one process share it. `on_change` is called when the report changes."""
+
+    def __init__(self, settings: HealthSettings, directories: Sequence[Path], on_change: Callable[[], None]) -> None:
+        self.checked_ms = now_ms()
+        self._settings = settings
+        self._directories = directories
+        self._on_change = on_change
+        self._faults: dict[Path | HealthScript, str] = {}
+        self._checks = Background()
+
+    @property
+    def is_good(self) -> bool:
+        return not self._faults
+
+    @property
+    def report(self) -> str:
+        return "; ".join(self._faults.values())
+
+    async def start(self) -> None:
+        """Returns when the disks have been checked once, and the scripts too if the settings say so."""
+        settings = self._settings
+        for directory in self._directories if settings.checks_disks else ():
+            await self._check(directory)
+            self._checks.start(self._repeat(directory, settings.disk_interval_ms, at_once=False))
+        for script in settings.scripts:
+            if settings.scripts_first:
+                await self._check(script)
+            self._checks.start(self._repeat(script, script.interval_ms, at_once=not settings.scripts_first))
+
+    async def close(self) -> None:
+        await self._checks.cancel()
+
+    async def _repeat(self, subject: Path | HealthScript, interval_ms: int, at_once: bool) -> None:
+        await asyncio.sleep(0 if at_once else interval_ms / 1000)
+        while True:
+            await self._check(subject)
+            await asyncio.sleep(interval_ms / 1000)
+
+    async def _check(self, subject: Path | HealthScript) -> None:
+        if isinstance(subject, HealthScript):
+            self._note(subject, await _script_fault(subject))
+            return
+        loop = asyncio.get_running_loop()
+        stuck = loop.call_later(_STUCK_S, self._note, subject, f"{subject} has not answered in {_STUCK_S:g}s")
+        try:
+            self._note(subject, await in_thread(_disk_fault, subject, self._settings, subject in self._faults))
+        finally:
+            stuck.cancel()
+
+    def _note(self, subject: Path | HealthScript, fault: str) -> None:
+        self.checked_ms = now_ms()
+        if fault == self._faults.get(subject, ""):
+            return
+        if not fault:
+            log.info("no longer true: %s", self._faults.pop(subject))
+        else:
+            if subject not in self._faults:
+                log.warning("the node is unhealthy: %s", fault)
+            self._faults[subject] = fault
+        self._on_change()
+
+
+def _disk_fault(directory: Path, settings: HealthSettings, was_bad: bool) -> str:
+    """A disk that was bad is held to the stricter marks, so that the node does not come and go."""
+    try:
+        use = shutil.disk_usage(directory)
+        most_used = settings.return_used_percent if was_bad else settings.most_used_percent
+        least_free = settings.return_free_mib if was_bad else settings.least_free_mib
+        if use.total and (used := 100 - 100 * use.free / use.total) > most_used:
+            return f"the disk of {directory} is {used:.0f}% full, and may be {most_used:g}% at most"
+        if use.free < least_free * MIB:
+            return f"the disk of {directory} has {format_mib(use.free // MIB)} free, and needs {format_mib(least_free)}"
+        with tempfile.TemporaryFile(dir=directory, buffering=0) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        return f"cannot write in {directory}: {error.strerror}"
+    return ""
+
+
+async def _script_fault(script: HealthScript) -> str:
+    """As in Hadoop, what counts is a line that begins with ERROR, and a script that fails says nothing."""
+    try:
+        process = await asyncio.to_thread(_run, script)
+    except OSError as error:
+        return f"the health script {script.path} cannot be run: {error.strerror}"
+    try:
+        async with asyncio.timeout(script.timeout_ms / 1000):
+            complaint, code = await in_thread(_complaint, process)
+        return "" if code else complaint
+    except TimeoutError:
+        return f"the health script {script.path} timed out after {script.timeout_ms / 1000:g}s"
+    finally:
+        if process.returncode is None:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _run(script: HealthScript) -> subprocess.Popen[bytes]:
+    null = subprocess.DEVNULL
+    command = [script.path, *script.arguments]
+    return subprocess.Popen(command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd="/", start_new_session=True)
+
+
+def _complaint(process: subprocess.Popen[bytes]) -> tuple[str, int]:
+    found = ""
+    with process:
+        assert process.stdout
+        while line := process.stdout.readline(_READ_BYTES):
+            if line.startswith(b"ERROR"):
+                found = f"{found} {line.decode(errors='replace').strip()}".strip()[:_LONGEST_REPORT]
+    return found, process.returncode

@@ -1,0 +1,259 @@
+"""What the nodes of one process must still know after a crash, in SQLite."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, json
+
+from mohair.model.errors import ContainerAlreadyStartedError, StoreError
+from mohair.model.ids import ApplicationId, ContainerId
+from mohair.model.records import ContainerState, ContainerStatus, MasterKey
+from mohair.model.requests import Retry
+from mohair.model.tracking import NodeKeys, Resident
+from mohair.system.accounts import Account
+from mohair.system.cgroups import Cgroup
+from mohair.system.common import now_ms
+
+T = TypeVar("T")
+
+# Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
+FORMAT_VERSION = 1
+
+# A container's row outlives its acknowledgement, until `forget_ms`: while it is there, the container cannot start.
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+CREATE TABLE tenants (node INTEGER, id TEXT, tenant BLOB NOT NULL, PRIMARY KEY (node, id));
+CREATE TABLE containers (node INTEGER, id TEXT, record BLOB NOT NULL, forget_ms INTEGER, PRIMARY KEY (node, id));
+CREATE INDEX containers_by_end ON containers (forget_ms);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
+_PUT_TENANT = "INSERT OR REPLACE INTO tenants VALUES (?, ?, ?)"
+_LEAST_KEPT_MS = 600_000
+
+log = logging.getLogger(__name__)
+
+
+class FetchState(StrEnum):
+    PENDING = "PENDING"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+
+
+class Fetch(Struct, frozen=True, array_like=True):
+    """One of a container's files. `detail` is its path in the cache, or why it failed."""
+
+    state: FetchState = FetchState.PENDING
+    detail: str = ""
+
+
+class Record(Struct, omit_defaults=True):
+    """A container. `verdict` is the first cause of its end, and is known before `ended` if it was told to stop.
+
+    `boot` is the machine's when it was admitted, and `token_ms` how long its token was then still good. `run`
+    counts its wrappers, and `failures_ms` has the times of those `retries` that are within its retry window.
+    """
+
+    resident: Resident
+    user: str = ""
+    account: Account | None = None
+    boot: str = ""
+    token_ms: int = 0
+    limit_memory: bool = True
+    retry: Retry | None = None
+    cgroup: Cgroup | None = None
+    files: dict[str, Fetch] = {}
+    devices: list[int] = []
+    grown: bool = False
+    run: int = 0
+    retries: int = 0
+    failures_ms: list[int] = []
+    verdict: tuple[int, str] | None = None
+    ended: bool = False
+
+    @property
+    def status(self) -> ContainerStatus:
+        if self.ended and self.verdict:
+            return ContainerStatus(self.resident.id, ContainerState.COMPLETE, *self.verdict, self.resident.size)
+        return ContainerStatus(self.resident.id, ContainerState.RUNNING, size=self.resident.size)
+
+
+class Tenant(Struct, frozen=True, omit_defaults=True):
+    """An application with files here. `node_key` signed its master's node token, which is good as long as it runs."""
+
+    id: ApplicationId
+    user: str
+    account: Account | None = None
+    shuffle_data: bytes | None = None
+    node_key: MasterKey | None = None
+
+
+class Saved(Struct):
+    """`records` are the containers that run, and those whose ends have not been acknowledged."""
+
+    keys: NodeKeys | None
+    tenants: list[Tenant]
+    records: list[Record]
+
+
+class Ledger:
+    """Work is done on one thread, in the order it was asked for. Creating it blocks.
+
+    Every write survives the agent's crash. A `durable` one, and all before it, survives the machine's too.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        with self._explained():
+            if not path.exists():
+                _create(path)
+            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as untouched:
+                version = untouched.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise StoreError(f"{path} has format {version}, and this Mohair reads {FORMAT_VERSION}: upgrade it")
+            if version < 1:
+                raise sqlite3.DatabaseError("it has been emptied")
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            self._db.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA cache_size = -512"
+            )
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
+        self._thread.shutdown()
+
+    def fact(self, name: str, kind: type[T]) -> asyncio.Future[T | None]:
+        return self._run(lambda: self._fact(name, kind))
+
+    def put_fact(self, name: str, value: object) -> asyncio.Future[object]:
+        row = name, json.encode(value)
+        return self._run(lambda: self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", row), durable=True)
+
+    def has_unfinished(self) -> asyncio.Future[bool]:
+        return self._run(lambda: bool(self._db.execute("SELECT 1 FROM containers WHERE forget_ms IS NULL").fetchone()))
+
+    def drop_nodes_from(self, first: int) -> asyncio.Future[object]:
+        tables = "containers", "tenants"
+        return self._run(lambda: [self._db.execute(f"DELETE FROM {t} WHERE node >= ?", (first,)) for t in tables])
+
+    def load(self, node: int) -> asyncio.Future[Saved]:
+        def read(query: str, kind: type[T]) -> list[T]:
+            return [json.decode(data, type=kind) for (data,) in self._db.execute(query, (node,))]
+
+        return self._run(
+            lambda: Saved(
+                self._fact(f"keys {node}", NodeKeys),
+                read("SELECT tenant FROM tenants WHERE node = ?", Tenant),
+                read("SELECT record FROM containers WHERE node = ? AND forget_ms IS NULL", Record),
+            )
+        )
+
+    def find(self, node: int, container: ContainerId) -> asyncio.Future[Record | None]:
+        def read() -> Record | None:
+            query = "SELECT record FROM containers WHERE node = ? AND id = ?"
+            row = self._db.execute(query, (node, str(container))).fetchone()
+            return json.decode(row[0], type=Record) if row else None
+
+        return self._run(read)
+
+    def put_keys(self, node: int, keys: NodeKeys) -> asyncio.Future[object]:
+        return self.put_fact(f"keys {node}", keys)
+
+    def admit(self, node: int, record: Record, tenant: Tenant | None) -> asyncio.Future[None]:
+        """It succeeds only once for a container."""
+        row = _row(node, record, None)
+
+        def write() -> None:
+            if not self._db.execute("INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)", row).rowcount:
+                raise already_started(record.resident.id)
+            if tenant:
+                self._db.execute(_PUT_TENANT, (node, str(tenant.id), json.encode(tenant)))
+
+        return self._run(write, durable=True)
+
+    def bar(self, node: int, record: Record) -> asyncio.Future[object]:
+        """Keeps one that has not started from ever starting."""
+        row = _row(node, record, now_ms() + _LEAST_KEPT_MS)
+        return self._run(lambda: self._db.execute("INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)", row))
+
+    def save(self, node: int, record: Record) -> asyncio.Future[object]:
+        row = _row(node, record, None)
+        return self._run(lambda: self._db.execute(_PUT_CONTAINER, row))
+
+    def retire(self, node: int, records: Iterable[Record], tenant: ApplicationId | None = None) -> asyncio.Future[None]:
+        """For ends that are acknowledged, and an application that is over."""
+        now = now_ms()
+        rows = [_row(node, record, now + max(record.token_ms, _LEAST_KEPT_MS)) for record in records]
+
+        def write() -> None:
+            self._db.execute("DELETE FROM containers WHERE forget_ms < ?", (now,))
+            self._db.executemany(_PUT_CONTAINER, rows)
+            if tenant:
+                self._db.execute("DELETE FROM tenants WHERE node = ? AND id = ?", (node, str(tenant)))
+
+        return self._run(write)
+
+    def _fact(self, name: str, kind: type[T]) -> T | None:
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return json.decode(row[0], type=kind) if row else None
+
+    def _run(self, work: Callable[[], T], durable: bool = False) -> asyncio.Future[T]:
+        def transact() -> T:
+            with self._explained():
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                with self._db:
+                    return work()
+
+        return asyncio.get_running_loop().run_in_executor(self._thread, transact)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError) as error:
+            raise StoreError(f"cannot use {self._path}: {getattr(error, 'strerror', None) or error}") from None
+        except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError, UnicodeDecodeError) as error:
+            raise StoreError(
+                f"{self._path} is damaged ({error}), and has been left as it is. "
+                "If it is moved away, the node starts afresh and ends the containers that it had"
+            ) from None
+
+
+async def kept(write: asyncio.Future[T]) -> bool:
+    """For a write that the node carries on without."""
+    try:
+        await write
+    except StoreError as error:
+        log.error("%s", error)
+        return False
+    return True
+
+
+def already_started(container: ContainerId) -> ContainerAlreadyStartedError:
+    return ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {container}.")
+
+
+def _row(node: int, record: Record, forget_ms: int | None) -> tuple[int, str, bytes, int | None]:
+    return node, str(record.resident.id), json.encode(record), forget_ms
+
+
+def _create(path: Path) -> None:
+    """It appears whole, so one that is empty has been damaged."""
+    partial = path.with_suffix(".new")
+    for stale in (partial, Path(f"{path}-wal")):
+        stale.unlink(missing_ok=True)
+    partial.touch(0o600)
+    with closing(sqlite3.connect(partial)) as db:
+        db.executescript(f"PRAGMA journal_mode = MEMORY; {_SCHEMA}")
+    partial.replace(path)

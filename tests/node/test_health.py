@@ -1,0 +1,96 @@
+import asyncio
+import shutil
+
+import pytest
+
+from mohair.config.properties import Properties
+from mohair.config.site import read_cluster
+from mohair.model.errors import InputError
+from mohair.model.settings import HealthScript, HealthSettings
+from mohair.node.health import Health
+from mohair.testing import YarnCluster
+from tests.support import until
+
+SCRIPTS = "yarn.nodemanager.health-checker."
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o700)
+    return str(path)
+
+
+def first_report(settings, *directories):
+    async def check():
+        health = Health(settings, directories, lambda: None)
+        await health.start()
+        await health.close()
+        assert health.is_good == (not health.report)
+        return health.report
+
+    return asyncio.run(check())
+
+
+def test_a_node_says_why_it_is_unhealthy_and_returns_by_itself(tmp_path):
+    settings = {
+        f"{SCRIPTS}scripts": "gpu",
+        f"{SCRIPTS}gpu.path": script(tmp_path / "check", 'cat "$1" || true'),
+        f"{SCRIPTS}gpu.opts": tmp_path / "finding",
+        f"{SCRIPTS}interval-ms": 50,
+    }
+    with YarnCluster(settings=settings) as yarn, yarn.client() as cluster:
+        (tmp_path / "finding").write_text("all is well\nERROR GPU 3 has fallen off the bus\n")
+        (sick,) = until(lambda: [node for node in cluster.nodes() if node.state == "UNHEALTHY"])
+        assert sick.health == "ERROR GPU 3 has fallen off the bus"
+        (tmp_path / "finding").unlink()
+        assert until(lambda: [node for node in cluster.nodes() if node.state == "RUNNING"])[0].health == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "report"),
+    [
+        ("echo no ERROR here", ""),
+        ("echo ERROR; exit 1", ""),
+        (r"printf 'ERROR a\r\nfine\nERROR \377'", "ERROR a ERROR \ufffd"),
+    ],
+)
+def test_what_a_script_prints_is_judged_as_in_hadoop(tmp_path, text, report):
+    scripts = (HealthScript(script(tmp_path / "check", text)),)
+    assert first_report(HealthSettings(scripts=scripts, scripts_first=True)) == report
+
+
+def test_a_script_that_hangs_or_is_missing_is_a_fault(tmp_path):
+    scripts = HealthScript(script(tmp_path / "check", "sleep 300"), timeout_ms=20), HealthScript(f"{tmp_path}/none")
+    assert first_report(HealthSettings(scripts=scripts, scripts_first=True)) == (
+        f"the health script {tmp_path}/check timed out after 0.02s; "
+        f"the health script {tmp_path}/none cannot be run: No such file or directory"
+    )
+
+
+def test_a_disk_is_judged_by_its_marks(tmp_path):
+    total_mib = shutil.disk_usage(tmp_path).total >> 20
+    assert first_report(HealthSettings(), tmp_path) == ""
+    assert "% full, and may be 0% at most" in first_report(HealthSettings(most_used_percent=0), tmp_path)
+    assert " free, and needs " in first_report(HealthSettings(least_free_mib=total_mib + 1), tmp_path)
+    assert (
+        first_report(HealthSettings(), tmp_path / "gone")
+        == f"cannot write in {tmp_path}/gone: No such file or directory"
+    )
+    assert first_report(HealthSettings(checks_disks=False), tmp_path / "gone") == ""
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "complaint"),
+    [
+        (f"{SCRIPTS}scripts", "gpu", "gpu.path is not set"),
+        (f"{SCRIPTS}script.path", "check.sh", "not an absolute path"),
+        ("yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "101", "from 0 to 100"),
+        ("mohair.node.isolation", "docker", "auto, cgroups or polling"),
+        ("mohair.node.min-user-id", "0", "min-user-id"),
+    ],
+)
+def test_a_wrong_setting_is_named(key, value, complaint):
+    properties = Properties()
+    properties.update({key: value}, "--set")
+    with pytest.raises(InputError, match=complaint):
+        read_cluster(properties, 1)
