@@ -6,10 +6,10 @@ import click
 
 from mohair.cli import options
 from mohair.cli.terminal import note
-from mohair.cluster import control
 from mohair.cluster.home import Home
 from mohair.config.discovery import TRACKER_ADDRESS, USUAL_PORTS, default_home
-from mohair.config.site import ONLY_LOOPBACK
+from mohair.config.queue_files import read_configuration
+from mohair.config.site import read_cluster
 from mohair.config.site_node import NODE_BIND_HOST, NODE_HOSTNAME
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
@@ -48,8 +48,8 @@ def node(
         raise InputError(f"--join needs a manager's host, and perhaps its port, not {join!r}")
     given = {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
     given = dict(settings) | given | options.access_settings(secret_file, insecure)
-    recipe, warnings = control.make_recipe(conf, given, 1, "--set")
-    for warning in warnings:
-        if not warning.endswith(ONLY_LOOPBACK):
-            note(f"warning: {warning}")
-    serve(Home(default_home() / "node"), recipe, list(dict.fromkeys(managers)), note)
+    properties, queues = read_configuration(conf, given, "--set")
+    understood = read_cluster(properties, 1, queues.tree, joins=True)
+    for warning in understood.warnings:
+        note(f"warning: {warning}")
+    serve(Home(default_home() / "node"), properties.expanded(), understood, list(dict.fromkeys(managers)), note)

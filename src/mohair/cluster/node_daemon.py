@@ -13,7 +13,7 @@ import uvloop
 from msgspec import Struct
 
 from mohair.cluster import client_files, node_web, process
-from mohair.cluster.home import Home, Recipe
+from mohair.cluster.home import Home
 from mohair.cluster.log import start_logging
 from mohair.cluster.worker import Apart, Workers
 from mohair.config import discovery
@@ -42,9 +42,14 @@ class _Place(Struct, frozen=True):
     ports: dict[str, int]
 
 
-def serve(home: Home, recipe: Recipe, managers: Sequence[Address], note: Callable[[str], None]) -> None:
-    """Run a node until it is told to stop."""
-    settings = recipe.interpret(str(home.path))
+def serve(
+    home: Home,
+    given: dict[str, str],
+    settings: ClusterSettings,
+    managers: Sequence[Address],
+    note: Callable[[str], None],
+) -> None:
+    """Run a node until it is told to stop. `given` are the keys that `settings` were read from."""
     home.path.parent.mkdir(0o700, parents=True, exist_ok=True)
     home.prepare()
     with home.locked("start"):
@@ -53,9 +58,9 @@ def serve(home: Home, recipe: Recipe, managers: Sequence[Address], note: Callabl
         lock = home.occupy()
     start_logging(settings.logs_as_json)
     process.allow_open_files(_OPEN_FILES)
-    host = _named_host(recipe.settings) or _address_towards(managers)
-    door = open_door(settings.access, recipe.settings.get(NODE_BIND_HOST) or host)
-    uvloop.run(_Node(home, lock, recipe, settings, managers, host, door).run(note))
+    host = _named_host(given) or _address_towards(managers)
+    door = open_door(settings.access, given.get(NODE_BIND_HOST) or host)
+    uvloop.run(_Node(home, lock, given, settings, managers, host, door).run(note))
 
 
 class _Node:
@@ -63,14 +68,14 @@ class _Node:
         self,
         home: Home,
         lock: int,
-        recipe: Recipe,
+        given: dict[str, str],
         settings: ClusterSettings,
         managers: Sequence[Address],
         host: str,
         door: Door,
     ) -> None:
         self._home = home
-        self._own_settings = recipe.settings
+        self._own_settings = given
         self._settings = settings
         self._managers = managers
         self._host = host
@@ -137,6 +142,7 @@ class _Node:
     def _write_client_files(self, told: Mapping[str, str] | None) -> None:
         """A Mohair manager's word on where it is comes first. Hadoop's is taken to be on its usual ports."""
         settings = self._own_settings | dict(told) if told else _usual_settings(self._managers) | self._own_settings
+        settings.pop(discovery.LOCAL_MARK, None)  # That directory is on the manager's machine.
         client_files.write_files(self._home.conf, settings, None)
 
 

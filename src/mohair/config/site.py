@@ -20,7 +20,6 @@ NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
 WEB_ADDRESS = discovery.WEB_ADDRESS
 PROXY_ADDRESS = "yarn.web-proxy.address"
 MANAGER_PORTS = discovery.MANAGER_PORTS
-ONLY_LOOPBACK = "but only loopback is served"
 
 _NODE = "yarn.nodemanager."
 _MANAGER = "yarn.resourcemanager."
@@ -29,6 +28,7 @@ _DAY_MS = 86_400_000
 
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
 _FOR_CLIENTS = (
+    *("ssl.client.", "mohair.webhdfs", "mohair.staging"),
     *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "tez.", "yarn.app."),
     *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect.", "mohair.staging"),
 )
@@ -51,10 +51,14 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
 
 
-def read_cluster(properties: Properties, node_count: int, allocations: str | Element | None = None) -> ClusterSettings:
+def read_cluster(
+    properties: Properties, node_count: int, allocations: str | Element | None = None, joins: bool = False
+) -> ClusterSettings:
+    """A node that `joins` has its manager elsewhere."""
+    is_local = node_count > 0 and not joins
     if not 0 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
-    discovery.refuse_unsupported(properties, is_local=node_count > 0)
+    discovery.refuse_unsupported(properties, is_local)
     standby = None if node_count else read_standby(properties)
     if properties.text(discovery.LOCAL_MARK):
         properties.text(PROXY_ADDRESS)  # These are a local cluster's own client files.
@@ -67,12 +71,12 @@ def read_cluster(properties: Properties, node_count: int, allocations: str | Ele
         node=read_node(properties, node_count, manager.scheduler),
         node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
         retention=_retention(properties),
-        ports=_ports(properties, node_count, warnings),
+        ports=_ports(properties, node_count, is_local, warnings),
         local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
         log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),
         idle_s=properties.number("mohair.embedded.idle-seconds", 60),
         logs_as_json=_logs_as_json(properties),
-        warnings=(*warnings, *dict.fromkeys(properties.warnings), *_without_effect(properties)),
+        warnings=(*warnings, *dict.fromkeys(properties.warnings), *_without_effect(properties, joins)),
     )
 
 
@@ -131,7 +135,7 @@ def _logs_as_json(properties: Properties) -> bool:
     return named == "json"
 
 
-def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict[str, int]:
+def _ports(properties: Properties, node_count: int, is_local: bool, warnings: list[str]) -> dict[str, int]:
     ports: dict[str, int] = {}
     for key in (*MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
         text = properties.text(key) or ""
@@ -140,8 +144,8 @@ def _ports(properties: Properties, node_count: int, warnings: list[str]) -> dict
             properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
         if not (address := properties.address(key, MANAGER_PORTS.get(key, 0))):
             continue
-        if node_count and address.host not in _LOOPBACK_NAMES:
-            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, {ONLY_LOOPBACK}")
+        if is_local and address.host not in _LOOPBACK_NAMES:
+            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
         if address.port and address.port in ports.values():
             raise properties.refuse(key, "and another address has that port")
         if key.endswith("address"):
@@ -162,9 +166,10 @@ def _directory(properties: Properties, key: str, warnings: list[str]) -> Path | 
     return path
 
 
-def _without_effect(properties: Properties) -> list[str]:
+def _without_effect(properties: Properties, joins: bool) -> list[str]:
     known = sorted(properties.consulted)
-    ignored = [key for key in properties if key not in properties.consulted and not key.startswith(_FOR_CLIENTS)]
+    for_others = (*_FOR_CLIENTS, _MANAGER, "yarn.scheduler.", "yarn.web-proxy.") if joins else _FOR_CLIENTS
+    ignored = [key for key in properties if key not in properties.consulted and not key.startswith(for_others)]
     warnings = []
     for key in ignored[:50]:
         nearest = difflib.get_close_matches(key.lower()[:200], known, n=1, cutoff=0.85)
