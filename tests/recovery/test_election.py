@@ -1,0 +1,124 @@
+"""The election and the replica, on a real ZooKeeper."""
+
+import asyncio
+import contextlib
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from mohair.config.standby import read_ensemble
+from mohair.model.errors import StoreError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.requests import Launch, Submission
+from mohair.model.saved import Standing
+from mohair.store import replica
+from mohair.store.database import Database
+from mohair.store.election import DeposedError, elected
+from tests.recovery.rack import ELECTION_MS
+from tests.store.test_database import report
+
+pytestmark = pytest.mark.interop
+
+SECRET = b"s" * 32
+STANDING = Standing(queue_path="root.default")
+
+
+def candidate(place, secret=SECRET, service="manager"):
+    return elected(read_ensemble(place, "", ELECTION_MS), service, "test", secret)
+
+
+def as_leader(place, path, work=lambda database: None):
+    async def lead():
+        async with candidate(place) as tenure:
+            with contextlib.closing(Database(path)) as database:
+                with database.transaction():
+                    replica.Replica(tenure).lead(database)
+                with database.transaction():
+                    return work(database)
+
+    return asyncio.run(lead())
+
+
+def test_one_whose_lock_is_deleted_cannot_write_and_its_lease_is_waited_out(place):
+    async def play():
+        async with candidate(place) as first:
+            first._renewing.cancel()  # As if it were frozen, and could not learn that it is deposed.
+            (lock,) = first.client.get_children(first.path("candidates"))
+            first.client.delete(first.path(f"candidates/{lock}"))
+            async with candidate(place) as second:
+                assert (first.holds(), second.holds()) == (False, True)
+                first._ends_s += 600  # And as if its clock had stopped as well.
+                with pytest.raises(DeposedError, match="another has been elected"):
+                    first.commit(lambda transaction: transaction.create(first.path("late")))
+                assert not second.client.exists(second.path("late"))
+
+    asyncio.run(play())
+
+
+def test_a_standby_gets_what_the_active_one_saved_and_drops_what_it_removed(place, tmp_path, monkeypatch):
+    monkeypatch.setattr(replica, "ENDED_KEPT", 2)
+    one, other, job = tmp_path / "one.db", tmp_path / "other.db", Submission(master=Launch("true"))
+    with contextlib.closing(Database(one)) as alone, alone.transaction():
+        alone.put_fact("a/b c", [1])
+        alone.put_fact("ports", {"web": 1})
+        for number in (1, 2):
+            alone.put_submission(report(number), job, STANDING)
+    as_leader(place, one)
+
+    def carry_on(database):
+        assert [(each.report.id.number, each.submission) for each in database.saved()] in (
+            [(1, job), (2, job)],
+            [(2, job), (1, job)],
+        )
+        assert (database.fact("a/b c", list), database.fact("ports", dict)) == ([1], None)
+        database.put_fact("a/b c", None)
+        for number in (1, 2, 3):
+            database.put_application(report(number, finished_ms=number), ())
+        database.put_submission(report(4), job, STANDING)
+
+    def look(database):
+        ended = [each.id.number for each in database.ended_applications(ApplicationFilter())]
+        return ended, [each.number for each in database.unfinished()], database.fact("a/b c", list)
+
+    as_leader(place, other, carry_on)
+    assert as_leader(place, one, look) == ([3, 2], [4], None)
+
+
+def test_what_zookeeper_cannot_take_is_refused_and_leaves_no_trace(place, tmp_path):
+    huge = Submission(master=Launch("true", tokens=os.urandom(1 << 20)))
+    with pytest.raises(StoreError, match="ZooKeeper takes 900,000"):
+        as_leader(place, tmp_path / "state.db", lambda database: database.put_submission(report(1), huge, STANDING))
+
+    def submit_many(database):
+        for number in range(2, 12):
+            large = replace(huge, master=Launch("true", tokens=os.urandom(300_000)))
+            database.put_submission(report(number), large, STANDING)
+
+    as_leader(place, tmp_path / "state.db", submit_many)
+    assert len(as_leader(place, tmp_path / "other.db", Database.unfinished)) == 10
+
+
+def test_strangers_newer_formats_and_lost_state_are_refused(place, tmp_path):
+    async def enter(work=lambda tenure: None, **who):
+        async with candidate(place, **who) as tenure:
+            work(tenure)
+
+    as_leader(place, tmp_path / "state.db")
+    with pytest.raises(StoreError, match="for those with another secret"):
+        asyncio.run(enter(secret=b"x" * 32))
+    with pytest.raises(StoreError, match="is a manager's"):
+        asyncio.run(enter(service="broker"))
+    with contextlib.closing(Database(tmp_path / "busy.db")) as busy, busy.transaction():
+        busy.put_submission(report(1), Submission(), STANDING)
+    with pytest.raises(StoreError, match="has unfinished applications of its own"):
+        as_leader(place, tmp_path / "busy.db")
+    asyncio.run(enter(lambda tenure: tenure.client.set(tenure.path("facts/whole"), b"garbage")))
+    with pytest.raises(StoreError, match="is damaged"):
+        as_leader(place, tmp_path / "state.db")
+    asyncio.run(enter(lambda tenure: tenure.client.delete(tenure.path("facts"), recursive=True)))
+    with pytest.raises(StoreError, match="ZooKeeper has nothing at"):
+        as_leader(place, tmp_path / "state.db")
+    asyncio.run(enter(lambda tenure: tenure.client.set(tenure.ensemble.path, b'{"format": 2}')))
+    with pytest.raises(StoreError, match="has format 2"):
+        asyncio.run(enter())
