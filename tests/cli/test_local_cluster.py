@@ -78,19 +78,20 @@ def test_up_in_the_foreground_stops_on_ctrl_c_and_takes_its_jobs_along(own_mohai
     assert (cluster.returncode, job.returncode, is_alive(pid)) == (0, 143, False)
 
 
-def test_after_a_crash_the_next_cluster_clears_up_and_says_what_happened(own_mohair, home, tmp_path):
+def test_without_recovery_the_next_cluster_clears_up_and_says_what_happened(own_mohair, home, tmp_path):
     app = own_mohair("run", "--detach", "sh", "-c", "echo said; echo $$ >pid; exec sleep 300").stdout.strip()
     pid, before = pid_in(tmp_path / "pid"), home.running()
     until(lambda: "said" in own_mohair("logs", app).stdout)
     os.kill(before.pid, signal.SIGKILL)
     until(lambda: not home.is_occupied())
     assert is_alive(pid)
+    own_mohair("up", "--detach", "--set=yarn.resourcemanager.recovery.enabled=false")
     status = own_mohair.json("status", app)
     assert (status["state"], status["diagnostics"]) == (
         "FAILED",
         "The cluster stopped unexpectedly before this had ended.",
     )
-    assert not is_alive(pid)
+    until(lambda: not is_alive(pid))
     assert "said" in own_mohair("logs", app).stdout
 
 

@@ -31,6 +31,7 @@ class Run:
             most_attempts=100,
             master_expiry_ms=60_000,
             node_expiry_ms=NODE_EXPIRY_MS,
+            quiet_ms=dice.choice([None, 4500]),
             grant_expiry_ms=40_000,
             recovery_wait_ms=dice.choice([1, 4000, 4000]),
         )

@@ -62,3 +62,17 @@ def test_a_strangers_container_is_killed_and_its_files_go():
 def test_a_node_below_the_minimum_is_turned_away():
     hello = NodeHello(NodeId("tiny", 1), 2, Resource(1024, 0))
     assert World().step(events.NodeJoined(hello)).action == "SHUTDOWN"
+
+
+def test_a_node_that_has_missed_its_beats_gets_no_grants_and_expires_on_time():
+    world = World(nodes=2, quiet_ms=4000, node_expiry_ms=10_000)
+    app, (back, gone) = world.running(), world.nodes
+    world.pass_ms(4000)
+    assert not world.allocate(app, ask(2, mib=8192)).granted
+    assert "has not been heard from for 4s" in world.why(app)
+    world.beat(back)
+    assert [container.node for container in world.allocate(app).granted] == [back]
+    world.pass_ms(5999)
+    assert world.state.nodes[gone].state == "RUNNING"
+    world.pass_ms(1)
+    assert world.state.nodes[gone].state == "LOST"

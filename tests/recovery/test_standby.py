@@ -51,7 +51,9 @@ def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
 def test_35_a_standby_broker_takes_over_and_clears_what_the_last_one_held(place, shared_cluster, tmp_path):
     def broker(host):
         command = [sys.executable, "-m", "mohair", "broker", "--host", host, "--conf", shared_cluster.conf_dir]
-        return Daemon(tmp_path / host, host, [*command, f"--zookeeper={place}", f"--set=ha.zk-timeout-ms={ELECTION_MS}"])
+        return Daemon(
+            tmp_path / host, host, [*command, f"--zookeeper={place}", f"--set=ha.zk-timeout-ms={ELECTION_MS}"]
+        )
 
     first, second = map(broker, loopback_addresses(2))
     try:

@@ -153,7 +153,9 @@ class Trial:
         lines = [line.split() for line in self.ledger.read_text().splitlines()]
         starts = Counter(container for container, _, what in lines if what == "began")
         self.complaints += [f"{container} started {times} times" for container, times in starts.items() if times > 1]
-        done = {("_".join(container.split("_")[-4:-2]), int(rank)) for container, rank, what in lines if what == "ended"}
+        done = {
+            ("_".join(container.split("_")[-4:-2]), int(rank)) for container, rank, what in lines if what == "ended"
+        }
         for app, count in self.acknowledged.items():
             if app not in reports or reports[app].final_status != "SUCCEEDED":
                 self.complaints.append(f"{app} is {reports.get(app, 'lost')}")
@@ -168,8 +170,10 @@ class Trial:
 
     def _leaks(self, cluster):
         found = [f"{node.id} still has {node.used}" for node in cluster.nodes() if node.container_count]
-        found += [f"only {len(nodes)} nodes are running"] * (len(nodes := cluster.nodes(["RUNNING"])) != len(NODES))
-        found += [f"the queues still hold {used}"] * bool((used := cluster.queues().used).memory_mib)
+        if len(running := cluster.nodes(["RUNNING"])) != len(NODES):
+            found.append(f"only {len(running)} nodes are running")
+        if (used := cluster.queues().used).memory_mib:
+            found.append(f"the queues still hold {used}")
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if str(self.rack.directory) in process.environ().get("LOCAL_DIRS", ""):

@@ -9,7 +9,7 @@ import sys
 import click
 
 from mohair import __version__
-from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, queues, run, sim
+from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, node, queues, run, sim
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
@@ -32,6 +32,7 @@ for _command in (
     *(applications.apps, applications.status, applications.logs, applications.kill, applications.nodes),
     *(drain.drain, doctor.doctor, broker.broker),
     manager.manager,
+    node.node,
 ):
     mohair.add_command(_command)
 

@@ -55,7 +55,9 @@ class AsyncMasterClient:
         for_containers = credentials.dump(passed_on) if passed_on.tokens or passed_on.secrets else b""
         self.node_tokens = NodeTokens(self._login(token).protections, for_containers)
         channels = [Channel(address, calls.MASTER, self._login(token)) for address in endpoints.masters]
-        self._channel = Failover(channels, "the manager", patience_s=endpoints.patience_s, trusted=True)
+        self._channel = Failover(
+            channels, "the manager", patience_s=endpoints.patience_s, trusted=True, may_return=endpoints.may_return
+        )
         self._registration: pb.RegisterApplicationMasterRequestProto | None = None
         self._maximum: Resource | None = None
         self._allocation_ids = itertools.count(1)

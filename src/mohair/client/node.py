@@ -125,6 +125,8 @@ class AsyncNodeClient:
             self._started[container.id] = container.node
             return {entry.key: entry.value for entry in response.services_meta_data}
         except UnreachableError:
+            if self._leave_running:
+                raise
             # Only the answer may have been lost, and nobody would know to stop it.
             stop = pb.StopContainersRequestProto(container_id=[basics.container_id(container.id)])
             with suppress(MohairError):

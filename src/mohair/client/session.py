@@ -38,6 +38,7 @@ class Session:
             ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
             min(endpoints.patience_s, _PATIENCE_S),
             probe=None if endpoints.home else _ask_for_metrics,
+            may_return=endpoints.may_return,
         )
         self._namenodes: dict[str, Failover] = {}
 

@@ -27,6 +27,7 @@ LOCAL_MARK = "mohair.local.home"
 RUNNING_FILE = "running.json"
 
 _BRIEF_OUTAGE_S = 30.0
+_USUAL_WAIT_MS = 900_000
 
 
 class Endpoints(Struct, frozen=True):
@@ -61,10 +62,14 @@ class Endpoints(Struct, frozen=True):
     @property
     def patience_s(self) -> float:
         """How long a manager that has gone is waited for. One that saves no state may only be cut off."""
-        if self.home:
-            return 0
-        wait_ms = self.properties.whole("yarn.resourcemanager.connect.max-wait.ms", 900_000, least=-1)
+        if self.home:  # Its files give Hadoop's clients little patience, since they cannot ask `may_return`.
+            return _USUAL_WAIT_MS / 1000
+        wait_ms = self.properties.whole("yarn.resourcemanager.connect.max-wait.ms", _USUAL_WAIT_MS, least=-1)
         return min(math.inf if wait_ms < 0 else wait_ms / 1000, math.inf if self.recovers else _BRIEF_OUTAGE_S)
+
+    def may_return(self) -> bool:
+        """A local cluster leaves its file behind only if it crashes."""
+        return not self.home or (self.home / RUNNING_FILE).exists()
 
 
 def default_home() -> Path:

@@ -24,6 +24,7 @@ MANAGER_PORTS = discovery.MANAGER_PORTS
 _NODE = "yarn.nodemanager."
 _MANAGER = "yarn.resourcemanager."
 _LOOPBACK_NAMES = (discovery.LOOPBACK, "localhost", "0.0.0.0")
+_LATE_BEAT_MS = 3000
 _DAY_MS = 86_400_000
 
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
@@ -108,6 +109,7 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
         excluded_hosts_file=properties.text(f"{_MANAGER}nodes.exclude-path") or "",
         user_groups=read_user_groups(properties),
         heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
+        quiet_ms=quiet_ms if (quiet_ms := heartbeat_ms + _LATE_BEAT_MS) < node_expiry_ms else None,
     )
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AsyncNodeClient
+from mohair.client.starting import AGENT_RESTART_MS, start_patiently
 from mohair.jobs.control import Event
 from mohair.jobs.desk import Desk
 from mohair.jobs.failures import NEVER_FITS
@@ -198,8 +199,10 @@ class JobMaster:
             self._tally.not_started(container.id, "", now_ms())
             return
         launch = self._plan.roles[role].launch
+        launch = replace(launch, env=launch.env | env, tokens=self._credentials)
+        give_up_ms = now_ms() + AGENT_RESTART_MS
         try:
-            await self._nodes.start(container, replace(launch, env=launch.env | env, tokens=self._credentials))
+            await start_patiently(self._nodes, container, launch, lambda: now_ms() < give_up_ms)
         except MohairError as error:
             self._tally.not_started(container.id, str(error), now_ms())
         else:

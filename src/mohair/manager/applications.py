@@ -154,7 +154,7 @@ def placed(state: State, placement: Placement) -> None:
     variables = {
         "APP_SUBMIT_TIME_ENV": str(app.submitted_ms),
         "APPLICATION_WEB_PROXY_BASE": f"/proxy/{app.id}",
-        "MAX_APP_ATTEMPTS": str(_attempts_allowed(state, app)),
+        "MAX_APP_ATTEMPTS": str(attempts_allowed(state, app)),
     }
     container = containers.hand_over(state, app, grant)
     attempt.master_node, attempt.master_http_address = container.node, container.http_address
@@ -197,7 +197,7 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
     if attempt.state is not AttemptState.FINISHING:
         attempt.diagnostics, attempt.counts_as_failure = diagnostics, blamed
     _end_attempt(state, app, Trigger.MASTER_GONE)
-    allowed = _attempts_allowed(state, app)
+    allowed = attempts_allowed(state, app)
     if attempt.state is AttemptState.FINISHED:
         _retire(state, app)
     elif app.unmanaged:
@@ -347,7 +347,7 @@ def _retire(state: State, app: Application) -> None:
         del state.applications[state.recently_ended.popleft()]
 
 
-def _attempts_allowed(state: State, app: Application) -> int:
+def attempts_allowed(state: State, app: Application) -> int:
     return min(app.submission.max_attempts or state.settings.default_attempts, state.settings.most_attempts)
 
 

@@ -93,7 +93,15 @@ def leave(state: State, event: NodeLeft) -> None:
 
 
 def node_silent(state: State, node_id: NodeId) -> None:
-    _lose(state, state.nodes[node_id], Trigger.FELL_SILENT)
+    """Hadoop grants only at a node's beat. We need none, so one that has missed a few must be passed over."""
+    node, quiet_ms = state.nodes[node_id], state.settings.quiet_ms
+    if quiet_ms and node.present and node.id not in state.quiet_nodes:
+        state.quiet_nodes[node.id] = None
+        state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.node_expiry_ms - quiet_ms)
+        if node.id in state.scheduler.tree.hosts:
+            state.scheduler.rest(node.id)
+    else:
+        _lose(state, node, Trigger.FELL_SILENT)
 
 
 def conform(state: State, node: Node) -> None:
@@ -133,7 +141,10 @@ def has_orders(state: State, node_id: NodeId) -> bool:
 
 def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
     node.seen_ms = state.now_ms
-    state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.node_expiry_ms)
+    state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
+    if node.id in state.quiet_nodes:
+        del state.quiet_nodes[node.id]
+        state.scheduler.resume(node.id)
     stale: list[ContainerId] = []
     # A master's end takes its workers along, so those that ended by themselves go first.
     for status in sorted(statuses, key=lambda status: _is_master(node, status.id)):
@@ -237,6 +248,7 @@ def _lose(state: State, node: Node, trigger: Trigger) -> None:
     awaited = node.state is NodeState.NEW
     if NODE.advance(node, trigger):
         state.cancel_alarm(Deadline.NODE_SILENT, node.id)
+        state.quiet_nodes.pop(node.id, None)
         state.cancel_alarm(Deadline.DRAIN, node.id)
         _note_change(state, node)
         state.effects.append(RecordNode(node.id, None))

@@ -74,10 +74,12 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     if state.recovering:
         return replace(report, diagnostics=_recovering(state))
     if state.scheduler.tree.hosts:
-        return replace(report, diagnostics=f"{state.scheduler.explain(app.claimant)}{_absent_nodes(state)}".strip())
+        return replace(
+            report, diagnostics=f"{state.scheduler.explain(app.claimant)}{_absent_nodes(state, now_ms)}".strip()
+        )
     return replace(
         report,
-        diagnostics=f"Waiting for a node: there are no usable nodes.{_absent_nodes(state)} It starts when there is.",
+        diagnostics=f"Waiting for a node: there are no usable nodes.{_absent_nodes(state, now_ms)} It starts when there is.",
     )
 
 
@@ -93,7 +95,10 @@ def _recovering(state: State) -> str:
     )
 
 
-def _absent_nodes(state: State) -> str:
+def _absent_nodes(state: State, now_ms: int) -> str:
+    if quiet := next(iter(state.quiet_nodes), None):
+        silence = format_ms((now_ms - state.nodes[quiet].seen_ms) // 1000 * 1000)
+        return f" The node {quiet} has not been heard from for {silence}, and gets no work until it is."
     if late := next((each for each in state.awaited_nodes if state.nodes[each].state is NodeState.NEW), None):
         return f" The node {late} has not come back since the manager restarted."
     if len(state.nodes) == len(state.scheduler.tree.hosts) and not state.roster.drains:

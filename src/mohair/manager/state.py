@@ -192,6 +192,7 @@ class State:
         self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
         # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
         self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
+        self.quiet_nodes: dict[NodeId, None] = {}
         self.recovering = False
         self.awaited_nodes: list[NodeId] = []
         self.awaited_masters: list[Attempt] = []

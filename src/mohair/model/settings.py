@@ -64,6 +64,7 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     node_expiry_ms: int = _TEN_MINUTES_MS
     grant_expiry_ms: int = _TEN_MINUTES_MS
     heartbeat_ms: int = 1000
+    quiet_ms: int | None = None  # A node that has been silent for so long gets no grants.
     recovers: bool = True
     recovery_wait_ms: int = 10_000
     most_tags: int = 10

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from mohair.wire.handshake import Caller
 T = TypeVar("T")
 
 ELECTION_S = 5.0  # How long a newcomer waits for one of several servers to take over.
+_RESTART_S = 10.0  # A server that is starting again looks stopped.
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 2.0
 
@@ -26,7 +28,8 @@ class Failover:
 
     Until a server has answered, the addresses may simply be wrong, and it gives up in seconds unless they
     are `trusted`. `probe` is a quick call that only the active server answers; without one, the active
-    server is the one that accepts a connection. `what` and `advice` are for the message.
+    server is the one that accepts a connection. `what` and `advice` are for the message. `may_return`
+    can tell that the server was stopped on purpose.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class Failover:
         patience_s: float = 0,
         probe: Callable[[Channel], Awaitable[object]] | None = None,
         trusted: bool = False,
+        may_return: Callable[[], bool] = lambda: True,
     ) -> None:
         self.active: Channel | None = None
         self._channels = channels
@@ -45,6 +49,7 @@ class Failover:
         self._patience_s = patience_s
         self._probe = probe
         self._trusted = trusted
+        self._may_return = may_return
         self._closings = 0
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
@@ -73,6 +78,7 @@ class Failover:
     async def _persist(self, work: Callable[[Channel], Awaitable[T]]) -> T:
         loop = asyncio.get_running_loop()
         deadline, pause_s, closings = None, _FIRST_PAUSE_S, self._closings
+        hoped_for = -math.inf
         while self._closings == closings:
             began = loop.time()
             try:
@@ -80,17 +86,19 @@ class Failover:
                 self._trusted = True
                 return await work(channel)
             except (UnreachableError, StandbyError) as error:
-                if self.active and not self._patience_s:
+                hoped_for = loop.time() if self._may_return() else hoped_for
+                is_gone = loop.time() - hoped_for > _RESTART_S
+                if self.active and (is_gone or not self._patience_s):
                     self.active = None
                     raise UnreachableError(str(error)) from None
                 self.active = None
                 if deadline is None:
                     newcomers_s = ELECTION_S if len(self._channels) > 1 else 0
                     deadline = loop.time() + self._patience_s if self._trusted else began + newcomers_s
-                if loop.time() >= deadline:
+                if is_gone or loop.time() >= deadline:
                     raise UnreachableError(f"cannot reach {self._what}: {error}{self._advice}") from None
                 if self._trusted and pause_s < _LONGEST_PAUSE_S <= pause_s * 2:
-                    left = "as long as it takes" if deadline == float("inf") else _left(deadline - loop.time())
+                    left = "as long as it takes" if deadline == math.inf else _left(deadline - loop.time())
                     log.warning("lost %s (%s); waiting %s for it to come back", self._what, error, left)
             await asyncio.sleep(min(pause_s, max(deadline - loop.time(), 0)))
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)

@@ -349,6 +349,8 @@ class Scheduler:
         """It still counts as part of the cluster, and gets no grant until `resume`."""
         host = self.tree.hosts[node_id]
         host.resting = True
+        if host.hold:
+            self._ledger.unhold(host.hold)
         self.tree.partitions[host.label].hosts.reindex(host)
 
     def resume(self, node_id: NodeId) -> None:

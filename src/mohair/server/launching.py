@@ -1,25 +1,20 @@
 """The manager starts a master just as a master starts a worker."""
 
-import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from mohair.client.node import AsyncNodeClient
 from mohair.client.pool import NodeTokens
+from mohair.client.starting import start_patiently
 from mohair.manager.effects import LaunchMaster
-from mohair.model.errors import ContainerAlreadyStartedError, StandbyError, UnreachableError
 from mohair.system.common import now_ms
 from mohair.wire import credentials
 from mohair.wire.protection import Protection
 from mohair.wire.tokens import MASTER_TOKEN, Signer
 
-_RETRY_S = 0.5
 
-
-async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_wanted: Callable[[], bool]) -> None:
-    """Outlasts a restart of the node's agent. Trying again is safe, since a node starts a container only once."""
+async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_worth_it: Callable[[], bool]) -> None:
     container, attempt = order.container, order.container.id.attempt
     token = signer.container_token(container, order.user, now_ms(), valid_ms, for_master=True)
     # With privacy where the node offers it, since the launch holds the master's tokens.
@@ -29,10 +24,5 @@ async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_wanted: 
     # A submitter that is itself a master passes its own token on, and Java would pick that one.
     kept = {alias: each for alias, each in held.tokens.items() if each.kind != MASTER_TOKEN}
     tokens = credentials.dump(replace(held, tokens=kept | {"": signer.master_token(attempt)}))
-    with suppress(ContainerAlreadyStartedError):
-        while is_wanted():
-            with suppress(UnreachableError, StandbyError):
-                async with AsyncNodeClient(node_tokens, leave_running=True) as node:
-                    await node.start(replace(container, token=token), replace(order.launch, tokens=tokens))
-                return
-            await asyncio.sleep(_RETRY_S)
+    async with AsyncNodeClient(node_tokens, leave_running=True) as node:
+        await start_patiently(node, replace(container, token=token), replace(order.launch, tokens=tokens), is_worth_it)

@@ -7,7 +7,9 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TypeVar, assert_never
 
+from mohair.client.starting import AGENT_RESTART_MS
 from mohair.manager import effects, events
+from mohair.manager.applications import attempts_allowed
 from mohair.manager.core import Manager
 from mohair.model.errors import MohairError, StandbyError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId
@@ -153,12 +155,17 @@ class Shell:
     async def _launch(self, order: effects.LaunchMaster) -> None:
         container, state = order.container.id, self.state
 
-        def is_wanted() -> bool:
-            return bool((live := state.live_attempt(container.attempt)) and container in live[0].grants)
+        def is_worth_it() -> bool:
+            if not (live := state.live_attempt(container.attempt)) or container not in live[0].grants:
+                return False
+            return now_ms() < give_up_ms or attempts_allowed(state, live[0]) == 1
 
         await self.store.until_saved()
+        give_up_ms = now_ms() + AGENT_RESTART_MS
+        if not is_worth_it():
+            return
         try:
-            await launch(self.equip(order), self.signer, state.settings.grant_expiry_ms, is_wanted)
+            await launch(self.equip(order), self.signer, state.settings.grant_expiry_ms, is_worth_it)
         except MohairError as error:
             self._tell(events.MasterLaunched(container.attempt, str(error)))
         else:
