@@ -97,6 +97,6 @@ def test_a_full_disk_refuses_submissions_and_loses_nothing(small_disk, own_mohai
         (tmp_path / "gate").touch()
         until(lambda: not is_alive(pid))
         (small_disk / "filler").unlink()
-        assert cluster.wait(app).final_status == "SUCCEEDED"
+        assert cluster.wait(app, 60).final_status == "SUCCEEDED"
     crash(Home(small_disk))
     assert own_mohair.json("status", app)["final_status"] == "SUCCEEDED"

@@ -73,13 +73,12 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
         return report
     if state.recovering:
         return replace(report, diagnostics=_recovering(state))
+    absent = _absent_nodes(state, now_ms)
     if state.scheduler.tree.hosts:
-        return replace(
-            report, diagnostics=f"{state.scheduler.explain(app.claimant)}{_absent_nodes(state, now_ms)}".strip()
-        )
+        return replace(report, diagnostics=f"{state.scheduler.explain(app.claimant)}{absent}".strip())
     return replace(
         report,
-        diagnostics=f"Waiting for a node: there are no usable nodes.{_absent_nodes(state, now_ms)} It starts when there is.",
+        diagnostics=f"Waiting for a node: there are no usable nodes.{absent} It starts when there is.",
     )
 
 
