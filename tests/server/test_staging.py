@@ -131,6 +131,22 @@ def test_a_file_outlives_either_manager_and_one_that_missed_it_catches_up(play):
     play(scenario)
 
 
+def test_a_job_does_not_fail_with_another_that_was_fetching_the_same_content(play, tmp_path):
+    async def scenario(managers):
+        async def use(file, application):
+            async with cache.use(file, application, "ann") as path:
+                return path
+
+        cache = FileCache(tmp_path / "cache", 100)
+        ended, living = await managers.ship(APP), await managers.ship(NEXT)
+        await managers.client(APP).remove()
+        failure, path = await asyncio.gather(use(ended, APP), use(living, NEXT), return_exceptions=True)
+        assert (type(failure), path.read_bytes(), await use(ended, APP)) == (InputError, CONTENT, path)
+        await cache.close()
+
+    play(scenario)
+
+
 def test_a_damaged_copy_is_passed_over(play, tmp_path):
     async def scenario(managers):
         file = await managers.ship(APP)

@@ -34,7 +34,12 @@ class _Entry(Struct):
     path: Path
     unpacker: Unpacker
     fetched: asyncio.Future[None]
+    application: ApplicationId  # Whose tokens or ticket fetched it.
     users: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.fetched.done() and not self.fetched.exception()
 
 
 class FileCache:
@@ -64,7 +69,11 @@ class FileCache:
     ) -> AsyncIterator[Path]:
         """A file that is said to be public was still read with one user's rights, so it is for that user alone."""
         key = _identity(file), application if file.visibility is Visibility.APPLICATION else user
-        entry = self._entries.pop(key) if key in self._entries else self._begin(file, Caller(user, tokens, account))
+        # Another application's fetch may fail just because that has ended, and then we make our own.
+        while (other := self._entries.get(key)) and other.application != application and not other.is_whole:
+            await asyncio.wait([other.fetched])
+            await asyncio.sleep(0)  # Its users remove it.
+        entry = self._entries.pop(key, None) or self._begin(file, application, Caller(user, tokens, account))
         self._entries[key] = entry  # At the end, as the most recently used.
         entry.users += 1
         try:
@@ -73,7 +82,7 @@ class FileCache:
             yield entry.path
         finally:
             entry.users -= 1
-            if not entry.users and (not entry.fetched.done() or entry.fetched.exception()):
+            if not entry.users and not entry.is_whole:
                 self._remove(key)
             self._trim()
 
@@ -87,14 +96,14 @@ class FileCache:
         await asyncio.to_thread(self._downloads.dismiss)
         self._threads.shutdown(wait=False)
 
-    def _begin(self, file: LocalFile, caller: Caller) -> _Entry:
+    def _begin(self, file: LocalFile, application: ApplicationId, caller: Caller) -> _Entry:
         name = Path(file.path).name  # Kept, since programs follow the link and look at the suffix.
         path = self._root / str(next(self._serials)) / (name if name.strip(".") else "file")
         unpacker = Unpacker(max(self._size_mib, _LEAST_LIMIT_MIB) * MIB)
         fetched = asyncio.get_running_loop().run_in_executor(self._threads, self._fetch, unpacker, file, caller, path)
         if file.scheme != "file":
             fetched.add_done_callback(lambda _: self._lingering.start(self._dismiss()))
-        return _Entry(path, unpacker, fetched)
+        return _Entry(path, unpacker, fetched, application)
 
     def _fetch(self, unpacker: Unpacker, file: LocalFile, caller: Caller, path: Path) -> None:
         try:
