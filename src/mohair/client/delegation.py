@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from mohair.client.session import Session
 from mohair.config import storage
 from mohair.config.security import MANAGER_PRINCIPAL
-from mohair.model.errors import AuthenticationError, InputError
+from mohair.model.errors import AuthenticationError, InputError, UnsupportedCallError
+from mohair.model.ids import ApplicationId
 from mohair.model.records import Token
 from mohair.net.threads import in_thread
-from mohair.wire import calls, credentials, pb, tokens
+from mohair.wire import calls, credentials, own_calls, pb, tokens
 from mohair.wire.convert import basics
 
 
@@ -35,6 +36,19 @@ async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> cred
         held = session.held_hdfs_token(authority)
         fetched[service] = held or _token(await session.namenode(authority).call(calls.HDFS_TOKEN, request), service)
     return credentials.Credentials(fetched)
+
+
+async def for_containers(session: Session, application: ApplicationId, given: bytes) -> credentials.Credentials:
+    """What an unmanaged master passes on. Where Mohair demands tokens, that includes the application's own."""
+    held = credentials.load(given)
+    if not session.identity.proof:
+        return held
+    try:
+        request = pb.IssueTokenRequest(application=basics.application_id(application))
+        token = basics.read_token((await session.manager.call(own_calls.ISSUE_TOKEN, request)).token)
+    except UnsupportedCallError:
+        return held
+    return replace(held, tokens=held.tokens | {token.service: token})
 
 
 def _token(response: pb.GetDelegationTokenResponseProto, service: str) -> Token:

@@ -4,21 +4,24 @@ import functools
 import os
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from mohair.config.access import SECRET_FILE, read_secret
 from mohair.config.discovery import Endpoints
-from mohair.config.security import Security, read_security
+from mohair.config.security import MANAGER_PRINCIPAL, read_security
 from mohair.model.errors import AuthenticationError, InputError
 from mohair.model.ids import Address
 from mohair.model.records import Token
 from mohair.system.common import user_name
-from mohair.wire import credentials, pb
+from mohair.wire import credentials, frames, pb, secret
 from mohair.wire.login import Login, SecurityContext
-from mohair.wire.protection import Protection
 from mohair.wire.tokens import MANAGER_DELEGATION
+
+_TOKEN_FILE = "HADOOP_TOKEN_FILE_LOCATION"
+_CREDENTIALS_BYTES = 16 << 20
 
 
 class Identity:
@@ -26,8 +29,8 @@ class Identity:
 
     def __init__(self, endpoints: Endpoints, user: str | None = None) -> None:
         self._properties = endpoints.properties
-        plain = Security(False, (Protection.AUTHENTICATION,), False)
-        self.security = plain if endpoints.home else read_security(endpoints.properties)
+        self._managers = endpoints.clients
+        self.security = read_security(endpoints.properties)
         self.acting_for = (self.security.kerberos and user) or os.environ.get("HADOOP_PROXY_USER") or ""
         self._given = user
 
@@ -48,13 +51,45 @@ class Identity:
     @functools.cached_property
     def real_user(self) -> str:
         if not self.security.kerberos:
-            return self._given or os.environ.get("HADOOP_USER_NAME") or user_name()
+            return _owner(self.manager_token) if self.manager_token else self._named or user_name()
         for token in self.held.tokens.values():
             if owner := _owner(token):
                 return self._short(owner)
         from mohair.client import kerberos
 
         return self._short(kerberos.own_principal())
+
+    @functools.cached_property
+    def manager_token(self) -> Token | None:
+        """Without Kerberos it must name these managers, as in Java, since the file may be for another cluster."""
+        if self.security.kerberos:
+            return self.token(MANAGER_DELEGATION)
+        if not os.path.exists(os.environ.get(_TOKEN_FILE, "")) and not self._properties.text(SECRET_FILE):
+            return None
+        for token in self.held.tokens.values():
+            names = (name for address in self._managers for name in service_names(address))
+            if token.kind == MANAGER_DELEGATION and any(name in token.service.split(",") for name in names):
+                return token
+        return None
+
+    @functools.cached_property
+    def proof(self) -> Login | None:
+        """For a Mohair cluster that has a secret: the caller's token, or else the secret, if they can read it."""
+        if self.security.kerberos:
+            return None
+        if self.manager_token:
+            return self.login_with(self.manager_token)
+        if (path := self._properties.text(SECRET_FILE)) and os.access(path, os.R_OK):
+            return secret.login(read_secret(Path(path)), self.acting_for or self._named)
+        return None
+
+    @property
+    def _named(self) -> str:
+        return self._given or os.environ.get("HADOOP_USER_NAME") or ""
+
+    def manager_login(self, address: Address) -> Login:
+        """For the clients' port, or the operators'."""
+        return self.proof or self.login(address, MANAGER_PRINCIPAL, self.manager_token)
 
     def viewers(self) -> dict[str, str]:
         """An ACL for one who acts for another, since a node's web port knows only who is really calling."""
@@ -113,13 +148,25 @@ class Identity:
 
 
 def held_credentials() -> credentials.Credentials:
-    """What a container was given."""
-    location = os.environ.get("HADOOP_TOKEN_FILE_LOCATION")
+    """What a container was given, or a user got from `mohair token`."""
+    location = os.environ.get(_TOKEN_FILE)
+    return read_credentials(Path(location), f", which {_TOKEN_FILE} names") if location else credentials.Credentials()
+
+
+def read_credentials(path: Path, whence: str = "") -> credentials.Credentials:
     try:
-        return credentials.load(Path(location).read_bytes() if location else b"")
+        with path.open("rb") as file:
+            return credentials.load(file.read(_CREDENTIALS_BYTES))
     except (OSError, InputError) as error:
         why = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"cannot read {location}, which HADOOP_TOKEN_FILE_LOCATION names: {why}") from None
+        raise InputError(f"cannot read {path}{whence}: {why}") from None
+
+
+def service_names(address: Address) -> Iterator[str]:
+    """What a token's service may call this address. Asking for the second may block."""
+    yield str(address).lower()
+    with suppress(OSError, UnicodeError):
+        yield f"{socket.gethostbyname(address.host)}:{address.port}"
 
 
 def canonical_name(host: str) -> str:
@@ -150,4 +197,4 @@ def short_name(principal: str, rules: str) -> str:
 def _owner(token: Token) -> str:
     if token.kind != MANAGER_DELEGATION:
         return ""
-    return pb.YARNDelegationTokenIdentifierProto.FromString(token.identifier).owner
+    return frames.parse(pb.YARNDelegationTokenIdentifierProto, token.identifier).owner

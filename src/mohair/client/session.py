@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mohair.client.identity import Identity
 from mohair.config import storage
 from mohair.config.discovery import HA, Endpoints, manager_addresses
-from mohair.config.security import MANAGER_PRINCIPAL, NAMENODE_PRINCIPAL
+from mohair.config.security import NAMENODE_PRINCIPAL
 from mohair.model.errors import UnreachableError
 from mohair.model.ids import Address
 from mohair.model.records import Token
@@ -31,9 +31,8 @@ class Session:
         self.endpoints = endpoints
         self.properties = endpoints.properties
         self.identity = identity = Identity(endpoints, user)
-        token = identity.token(tokens.MANAGER_DELEGATION) if identity.security.kerberos else None
         self.manager = Failover(
-            [Channel(at, calls.CLIENT, identity.login(at, MANAGER_PRINCIPAL, token)) for at in endpoints.clients],
+            [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
             ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
             min(endpoints.patience_s, _PATIENCE_S),

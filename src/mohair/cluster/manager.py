@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mohair.client.identity import service_names
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.ports import open_ports
 from mohair.cluster.refresh import Refresher, with_applied_queues
@@ -19,6 +20,7 @@ from mohair.config.security import PROTECTION
 from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
+from mohair.net import listening
 from mohair.net.door import Door
 from mohair.net.http import HttpServer
 from mohair.net.http_guard import Application
@@ -26,12 +28,13 @@ from mohair.net.server import RpcServer
 from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
 from mohair.server.admin_service import AdminService
+from mohair.server.audit import AuditLog
 from mohair.server.client_service import ClientService
 from mohair.server.links import Links
 from mohair.server.lookup import Lookup
 from mohair.server.master_service import MasterService
 from mohair.server.node_admin import NodeAdmin
-from mohair.server.node_calls import NodeCalls
+from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.server.startup import start_shell
 from mohair.server.tracker_service import TrackerService
@@ -57,7 +60,7 @@ class Term(Struct, frozen=True):
     shell: Shell
     lookup: Lookup
     refresher: Refresher
-    nodes: NodeCalls
+    security: Security
     clients: RpcServer
 
 
@@ -86,6 +89,7 @@ class ManagerHost:
         self._door = door
         self._host = host
         self._workers = workers
+        self._audit = AuditLog(home.audit_log)
         self._parts = AsyncExitStack()
         self._web: HttpServer | None = None
         self._staging: StagingService | None = None
@@ -155,6 +159,7 @@ class ManagerHost:
             await self._web.close()
         await self._sweeping.cancel()
         await self.stop()
+        await self._audit.close()
 
     async def _begin(
         self,
@@ -169,13 +174,16 @@ class ManagerHost:
         await asyncio.to_thread(self.write_files)
         shell = await start_shell(self._settings.manager, store)
         self._parts.push_async_callback(shell.close)
-        lookup, nodes = Lookup(shell, self.links), NodeCalls(shell.state, self._door)
-        self._parts.callback(nodes.close)
+        lookup, service = Lookup(shell, self.links), await asyncio.to_thread(self._token_service)
+        security = Security(shell, lookup, self._door, self._settings.access, self._audit, service)
+        self._parts.callback(security.nodes.close)
+        await security.tokens.load()
+        shell.equip = security.equip
         refresher = Refresher(self._home, self._recipe, shell)
 
-        tracker = TrackerService(shell, lambda: self._recipe.settings | self.client_settings, self.links)
+        tracker = TrackerService(shell, security, lambda: self._recipe.settings | self.client_settings, self.links)
         await serve(tracker.server, discovery.TRACKER_ADDRESS)
-        await serve(MasterService(shell).server, discovery.MASTER_ADDRESS)
+        await serve(security.keys.serve_masters(MasterService(shell).server), discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
         clients = ClientService(shell, lookup).server
@@ -183,12 +191,13 @@ class ManagerHost:
             self._parts.enter_context(self._staging.active(clients, lookup))
         operators = AdminService(refresher.refresh).server
         NodeAdmin(shell).route(operators)
-        await serve(operators, discovery.ADMIN_ADDRESS)
-        await serve(clients, discovery.CLIENT_ADDRESS)
+        await serve(security.for_operators(operators), discovery.ADMIN_ADDRESS)
+        await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
         chores = Background()
         chores.start(self._tidy(store))
+        chores.start(security.keys.run())
         self._parts.push_async_callback(chores.cancel)
-        return Term(shell, lookup, refresher, nodes, clients)
+        return Term(shell, lookup, refresher, security, clients)
 
     def write_files(self) -> None:
         if not self._workers:
@@ -205,6 +214,17 @@ class ManagerHost:
             home.path / "shipped", read_staging(properties), key, self.links.root, self.peers, home.conf
         )
 
+    def _token_service(self) -> str:
+        """Every address by which a client may know this cluster's managers. It blocks."""
+        ours = self.addresses[discovery.CLIENT_ADDRESS]
+        hosts = listening.addresses_of(self._door.interface)
+        known = [
+            ours,
+            *discovery.read_endpoints(self._home.conf).clients,
+            *(Address(host, ours.port) for host in hosts),
+        ]
+        return ",".join(dict.fromkeys(name for address in known for name in service_names(address)))
+
     def _load_web(self) -> Application:
         from mohair.web.routes import application
         from mohair.web.site import Site
@@ -213,7 +233,7 @@ class ManagerHost:
             if not (term := self.term):
                 return None
             agents = {agent.id: agent for agent in (self._workers.agents if self._workers else ())}
-            return Site(term.shell, term.lookup, agents, term.nodes, term.refresher, self.times)
+            return Site(term.shell, term.lookup, agents, term.security, term.refresher, self.times)
 
         return application(site)
 

@@ -23,7 +23,6 @@ from mohair.net.tasks import first_of
 from mohair.store.database import REPLICA_FACT, Database
 from mohair.store.writer import Store
 
-_EVERY_INTERFACE = "0.0.0.0"
 _OPEN_FILES = 65_536
 
 log = logging.getLogger(__name__)
@@ -36,7 +35,7 @@ def serve(home: Home, recipe: Recipe, note: Callable[[str], None]) -> None:
         require_kazoo()
     named = (recipe.settings.get(HOSTNAME) or recipe.settings.get(CLIENT_ADDRESS) or LOOPBACK).partition(":")[0].strip()
     door = open_door(settings.access, settings.access.bind_host or named)
-    host = socket.getfqdn() if named == _EVERY_INTERFACE else named
+    host = socket.getfqdn() if named == listening.EVERY_INTERFACE else named
     for warning in door.warnings:
         note(f"warning: {warning}")
     home.path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,17 +1,23 @@
 """Opening ports, and deciding who may use them."""
 
+import fcntl
 import functools
 import ipaddress
 import logging
 import os
 import socket
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
 from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import AccessDeniedError, MohairError
 from mohair.system import host
 
 log = logging.getLogger(__name__)
+
+EVERY_INTERFACE = "0.0.0.0"
+_SIOCGIFADDR = 0x8915 if sys.platform == "linux" else 0xC0206921
 
 CANNOT_TELL_USERS = "this system cannot tell which user a connection is from, so any local user can run jobs as you"
 
@@ -29,6 +35,18 @@ def listen(ports: Iterable[int], interface: str = LOOPBACK) -> socket.socket:
 
 def is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address).is_loopback
+
+
+def addresses_of(interface: str) -> list[str]:
+    """Those at which a port on this interface is reached, as far as the system will say."""
+    if interface != EVERY_INTERFACE:
+        return [interface]
+    found = [LOOPBACK]
+    with suppress(OSError), socket.socket() as asker:
+        for _, name in socket.if_nameindex():
+            with suppress(OSError):
+                found.append(socket.inet_ntoa(fcntl.ioctl(asker, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24]))
+    return found
 
 
 def can_tell_users(listener: socket.socket) -> bool:

@@ -5,9 +5,12 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from mohair.manager import events, nodes
+from mohair.model.tracking import NodeAction
 from mohair.net.server import Caller, RpcServer
+from mohair.server.audit import Entry
 from mohair.server.links import Links
 from mohair.server.master_service import signed
+from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, own_calls, pb
@@ -18,7 +21,10 @@ from mohair.wire.handshake import Access
 class TrackerService:
     """Whoever joins is handed the keys, so this relies on the port's rule: the cluster's user, or its secret."""
 
-    def __init__(self, shell: Shell, client_settings: Callable[[], dict[str, str]], links: Links) -> None:
+    def __init__(
+        self, shell: Shell, security: Security, client_settings: Callable[[], dict[str, str]], links: Links
+    ) -> None:
+        self._security = security
         self._shell = shell
         self._client_settings = client_settings
         self._links = links
@@ -34,14 +40,21 @@ class TrackerService:
         return pb.ClientSettingsResponse(settings=settings, web_url=self._links.root)
 
     def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
-        orders = self._shell.step(events.NodeJoined(tracking.read_hello(request)))
+        hello = tracking.read_hello(request)
+        orders = self._shell.step(events.NodeJoined(hello))
+        self._security.keys.forget(hello.node)
+        outcome = "denied" if orders.action is NodeAction.SHUTDOWN else "done"
+        self._security.audit.add(Entry(caller.user, caller.host, calls.JOIN.name, str(hello.node), outcome=outcome))
         return tracking.welcome(orders, self._shell.signer.node_keys, self._shell.state.settings.node_expiry_ms)
 
     def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
         orders = self._shell.step(events.NodeHeartbeat(tracking.read_beat(request)))
         if orders.resized:  # A node takes a new size only from a token.
             orders = replace(orders, resized=tuple(signed(self._shell, each, now_ms()) for each in orders.resized))
-        return tracking.orders(orders)
+        reply = tracking.orders(orders)
+        if orders.action is NodeAction.NORMAL:
+            self._security.keys.tell_node(request, reply)
+        return reply
 
     async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         node = basics.read_node_id(request.node)
@@ -50,5 +63,6 @@ class TrackerService:
     def _leave(
         self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller
     ) -> pb.UnRegisterNodeManagerResponseProto:
-        self._shell.step(events.NodeLeft(basics.read_node_id(request.node_id)))
+        self._shell.step(events.NodeLeft(node := basics.read_node_id(request.node_id)))
+        self._security.audit.add(Entry(caller.user, caller.host, calls.LEAVE.name, str(node)))
         return pb.UnRegisterNodeManagerResponseProto()

@@ -21,7 +21,7 @@ from mohair.model.errors import InputError
 from mohair.model.records import ApplicationState
 from mohair.net.http_guard import CutShortError, host_name
 from mohair.server.links import has_page
-from mohair.web import JOBS_HOST, query
+from mohair.web import JOBS_HOST, RULES, query
 from mohair.web.site import Routes, Site
 
 PREFIX = "/proxy/"
@@ -30,6 +30,10 @@ VIA = "1.1 mohair"
 _SILENCE_S = 60.0
 _HEAD_LIMIT_BYTES = 256 << 10
 _URL_SAFE = "/:@!$&'()*+,;=%?~[]"
+# A master's page that shares our origin may show itself, and do nothing.
+_INERT = (
+    "default-src 'none'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; font-src 'self'; form-action 'none'"
+)
 _SENT = (
     *("accept", "accept-encoding", "accept-language", "content-type", "if-modified-since", "if-none-match"),
     *("if-range", "range", "user-agent", "x-requested-with"),
@@ -56,8 +60,11 @@ async def _proxy(site: Site, request: Request) -> Response:
     base = f"{PREFIX}{report.id}"
     if "rest" not in request.path_params:
         return RedirectResponse(f"{base}/?{request.url.query}".removesuffix("?"), 302)
-    isolated = host_name(request.headers["host"]) == JOBS_HOST
-    if not isolated and request.headers.get("sec-fetch-dest") == "document":
+    name = host_name(request.headers.get("host", ""))
+    # Only a browser on this machine knows the other name, and it would not send its cookie there.
+    can_isolate = name in RULES.host_names and not site.security.demands_tokens
+    isolated = can_isolate and name == JOBS_HOST
+    if can_isolate and not isolated and request.headers.get("sec-fetch-dest") == "document":
         return RedirectResponse(under_name(request, JOBS_HOST))
     head = _head(request, target, report.user, len(body := await request.body()))
     answer = _Answer(bodiless=request.method == "HEAD")
@@ -69,7 +76,9 @@ async def _proxy(site: Site, request: Request) -> Response:
     headers = {name: value for name, value in answer.headers.items() if name in _RETURNED}
     if "location" in headers:
         headers["location"] = _relocated(headers["location"], target, base, site)
-    if not isolated:
+    if not can_isolate:
+        headers |= {"content-security-policy": _INERT, "x-content-type-options": "nosniff"}
+    elif not isolated:
         headers["content-security-policy"] = "sandbox"  # For a browser that does not say what it is fetching.
     return StreamingResponse(answer.body(), answer.status, headers)
 

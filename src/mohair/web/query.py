@@ -10,7 +10,6 @@ from mohair.model.errors import InputError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import ApplicationState, FinalStatus
-from mohair.system.common import user_name
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -37,8 +36,8 @@ def container_id(request: Request) -> ContainerId:
 
 
 def user(request: Request) -> str:
-    """As on RPC, a name is what the caller says it is. Only the cluster's own user can be calling."""
-    return request.query_params.get("user.name") or user_name()
+    """As `access` found them."""
+    return str(request.state.user)
 
 
 def items(request: Request, *names: str) -> list[str]:

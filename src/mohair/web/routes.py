@@ -13,12 +13,25 @@ from starlette.routing import Route
 from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import MohairError, StandbyError
 from mohair.net.http_guard import Application, Message, Receive, Scope, Send, host_name
-from mohair.web import JOBS_HOST, metrics, proxy
+from mohair.web import JOBS_HOST, access, metrics, proxy
 from mohair.web.rest import applications, changes, cluster, documents, history, logs, node, queue_settings, scheduler
 from mohair.web.site import Handler, Routes, Site
 from mohair.web.ui import pages, rendering
 
-_SUBJECTS = (changes, applications, cluster, scheduler, queue_settings, node, logs, history, metrics, proxy, pages)
+_SUBJECTS = (
+    access,
+    changes,
+    applications,
+    cluster,
+    scheduler,
+    queue_settings,
+    node,
+    logs,
+    history,
+    metrics,
+    proxy,
+    pages,
+)
 ROUTES: Routes = [route for subject in _SUBJECTS for route in subject.ROUTES]
 
 # On all but what the proxy passes on. No script runs but our own file, whatever a name or a log holds.
@@ -38,12 +51,12 @@ _OWN_HEADERS = {
 def application(present: Callable[[], Site | None]) -> Application:
     """`present` gives nothing while this manager is not the active one."""
 
-    async def answer(handler: Handler, request: Request) -> Response:
+    async def answer(route: str, handler: Handler, request: Request) -> Response:
         if not (site := present()):
             raise StandbyError("This manager is a standby, or is starting or stopping.")
-        return await handler(site, request)
+        return await access.answer(site, route, handler, request)
 
-    return assemble([(method, path, partial(answer, handler)) for method, path, handler in ROUTES])
+    return assemble([(method, path, partial(answer, f"{method} {path}", handler)) for method, path, handler in ROUTES])
 
 
 def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> Application:
@@ -90,5 +103,8 @@ async def _refusal(request: Request, error: Exception) -> Response:
     else:
         message = str(error) if isinstance(error, MohairError) else "An internal error. The cluster's log has more."
     if request.scope["path"].startswith("/ws/"):
-        return documents.refusal(request, error, message)
-    return rendering.refusal(request, documents.status_of(error), message)
+        response = documents.refusal(request, error, message)
+    else:
+        response = rendering.refusal(request, documents.status_of(error), message)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response

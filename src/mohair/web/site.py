@@ -1,6 +1,6 @@
 """What a route may see of the cluster."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,13 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from mohair.manager.state import State
+from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.queues import MEMORY, VCORES
-from mohair.model.records import NO_NODE, ContainerReport, ContainerState
+from mohair.model.records import NO_NODE, ContainerReport, ContainerState, Story
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
 from mohair.server.lookup import Lookup
-from mohair.server.node_calls import NodeCalls
+from mohair.server.rights import Person
+from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.web.logs import ContainerLogs, LogsElsewhere, LogsHere
 
@@ -38,18 +40,27 @@ class NodeSite(Protocol):
 
 
 class Site(Struct, frozen=True):
-    """`agents` are the nodes in this process, which keep their logs in one place."""
+    """`agents` are the nodes in this process, which keep their logs in one place. `person` is who is asking."""
 
     shell: Shell
     lookup: Lookup
     agents: dict[NodeId, Agent]
-    nodes: NodeCalls
+    security: Security
     queues: QueueSettings
     call_times: CallTimes
+    person: Person | None = None
 
     @property
     def state(self) -> State:
         return self.shell.state
+
+    def shown(self, story: Story) -> Story:
+        assert self.person
+        return self.person.shown(story)
+
+    async def applications(self, wanted: ApplicationFilter) -> AsyncIterator[list[Story]]:
+        async for batch in self.lookup.applications(wanted):
+            yield list(map(self.shown, batch))
 
     def agent_for(self, request: Request) -> Agent:
         """The node whose port was called. The manager's port stands for the first."""
@@ -72,7 +83,7 @@ class Site(Struct, frozen=True):
             node in self.agents or (node not in self.state.nodes and node.host in (ours.id.host, NO_NODE.host))
         ):
             return LogsHere(report.id, node, running, ours.workspace.logs)
-        return LogsElsewhere(report.id, node, running, self.nodes)
+        return LogsElsewhere(report.id, node, running, self.security.nodes)
 
 
 Handler = Callable[[Site, Request], Awaitable[Response]]

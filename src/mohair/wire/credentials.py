@@ -1,6 +1,6 @@
 """Hadoop's credentials file, which is also the `tokens` of a launch."""
 
-from base64 import urlsafe_b64encode
+from base64 import b64decode, urlsafe_b64encode
 
 from msgspec import Struct
 
@@ -62,6 +62,14 @@ def for_containers(held: Credentials) -> Credentials:
 
 def for_url(token: Token) -> str:
     return urlsafe_b64encode(_token(token)).decode().rstrip("=")
+
+
+def from_url(text: str) -> Token:
+    try:
+        data = b64decode(text.strip().rstrip("=") + "==", altchars=b"-_")
+        return _Reader(data).token()
+    except (ValueError, ProtocolError):
+        raise InputError("That is not a token, as `mohair token show` prints one") from None
 
 
 def _token(token: Token) -> bytes:

@@ -16,7 +16,7 @@ from mohair.wire.convert import basics
 MASTER_TOKEN = "YARN_AM_RM_TOKEN"
 NODE_TOKEN = "NMToken"
 CONTAINER_TOKEN = "ContainerToken"
-# Hadoop's, under Kerberos. They stand in for a user's ticket, and Mohair only carries them.
+# These stand for a user. A Mohair manager issues its own, and HDFS's are only carried.
 MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
 HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
@@ -31,11 +31,31 @@ class Permit(Struct, frozen=True):
     manager_id: int
 
 
+class KeySet(Struct, frozen=True):
+    master_key: MasterKey
+    container_key: MasterKey
+    node_key: MasterKey
+
+
 class Signer(Struct, frozen=True):
-    """The manager's side: it issues all three kinds, and checks masters' tokens."""
+    """The manager's side: it issues all three kinds, and checks masters' tokens.
+
+    Its keys have been in use `since_ms`. Those that are `coming` are being announced to the nodes.
+    """
 
     master_key: MasterKey
     node_keys: NodeKeys
+    since_ms: int = 0
+    former_master_key: MasterKey | None = None
+    coming: KeySet | None = None
+
+    def rolled(self, now_ms: int) -> "Signer":
+        assert self.coming
+        node_keys = NodeKeys(self.node_keys.manager_id, self.coming.container_key, self.coming.node_key)
+        return Signer(self.coming.master_key, node_keys, now_ms, self.master_key)
+
+    def is_current(self, master_identifier: bytes) -> bool:
+        return _claims(pb.AMRMTokenIdentifierProto, master_identifier).keyId == self.master_key.id
 
     def master_token(self, attempt: AttemptId) -> Token:
         claims = pb.AMRMTokenIdentifierProto(appAttemptId=basics.attempt_id(attempt), keyId=self.master_key.id)
@@ -71,8 +91,11 @@ class Signer(Struct, frozen=True):
         return _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, str(container.node))
 
     def master_password(self, identifier: bytes) -> bytes:
-        claims = _claims(pb.AMRMTokenIdentifierProto, identifier)
-        return _password(identifier, self.master_key, claims.keyId)
+        key_id = _claims(pb.AMRMTokenIdentifierProto, identifier).keyId
+        for key in (self.master_key, self.former_master_key, self.coming and self.coming.master_key):
+            if key and key.id == key_id:
+                return hmac.digest(key.secret, identifier, "sha1")
+        raise InvalidTokenError(f"The token was signed with key {key_id}, which is not in use here")
 
 
 class Verifier(Struct, frozen=True):

@@ -6,13 +6,15 @@ A file is refused if Hadoop 3.5.0 would not start with it. What is odd and still
 
 from msgspec.structs import replace
 
+from mohair.config.access import SECRET_FILE
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import TYPES, read_types
 from mohair.config.queues.values import Keys, acl, long, names, whole
 from mohair.config.xml import Element
-from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
+from mohair.model.queues import MEMORY, VCORES, Acl, as_amounts, as_resource
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.system.common import user_name
 
 CLASS = "yarn.resourcemanager.scheduler.class"
 CAPACITY_PREFIX = "yarn.scheduler.capacity."
@@ -69,13 +71,16 @@ def _common(site: Keys, base: SchedulerSettings, least: int) -> SchedulerSetting
             raise site.refuse(low if site.has(low) else high, why)
     for name in types:
         maximum[name] = max(site.get(f"{TYPES}.{name}.maximum-allocation", long, 0), 0)
+    # Hadoop's default, that everyone is an admin, would make nothing of tokens.
+    secured = bool(site.properties.text(SECRET_FILE))
+    admins = site.get("yarn.admin.acl", acl, Acl() if secured else base.admin_acl)
     return replace(
         base,
         minimum=as_resource(minimum),
         maximum=as_resource(maximum),
         resource_types=types,
-        acls_enabled=site.flag("yarn.acl.enable", False),
-        admin_acl=site.get("yarn.admin.acl", acl, base.admin_acl),
+        acls_enabled=site.flag("yarn.acl.enable", secured),
+        admin_acl=replace(admins, users=admins.users | {user_name()}) if secured else admins,
         max_application_priority=site.get("yarn.cluster.max-application-priority", whole, 0),
         labels_enabled=site.flag("yarn.node-labels.enabled", False),
         shared_labels=frozenset(site.get("mohair.node-labels.shared", names, ())),

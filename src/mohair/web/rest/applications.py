@@ -42,11 +42,11 @@ async def _list(site: Site, request: Request) -> Response:
         specs = [queue.spec for queue in site.state.scheduler.tree.queues.values()]
         for unknown in wanted.queues - {name for spec in specs for name in (spec.path, spec.name)}:
             raise InputError(f"Unknown queue: {unknown}")
-    return await listing(request, "apps", "app", site.lookup.applications(wanted), lambda s: _app(site, s, left_out))
+    return await listing(request, "apps", "app", site.applications(wanted), lambda s: _app(site, s, left_out))
 
 
 async def _one(site: Site, request: Request) -> Response:
-    return reply(request, "app", _app(site, await story_of(site, request), _left_out(request)))
+    return reply(request, "app", _app(site, site.shown(await story_of(site, request)), _left_out(request)))
 
 
 async def _statistics(site: Site, request: Request) -> Response:

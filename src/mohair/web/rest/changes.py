@@ -46,6 +46,8 @@ async def _submit(site: Site, request: Request) -> Response:
     if not context.application_id:
         raise InputError(f"The submission has no application-id; a POST to {APPS}/new-application gives one")
     app_id = ApplicationId.parse(context.application_id)
+    request.state.audited.subject = str(app_id)
+    await site.security.rights.require_unclaimed(query.user(request), app_id)
     await actions.submit(site.shell, app_id, query.user(request), context.read())
     return Response(
         status_code=202, headers={"location": f"{request.url.scheme}://{request.headers['host']}{APPS}/{app_id}"}
@@ -54,6 +56,7 @@ async def _submit(site: Site, request: Request) -> Response:
 
 async def _set_state(site: Site, request: Request) -> Response:
     target, (report, _) = (await bodies.read(request, _State, "appstate")).state, await story_of(site, request)
+    request.state.audited.detail = target
     if target == ApplicationState.KILLED:
         await actions.kill(site.shell, report.id, query.user(request))
         report, _ = await story_of(site, request)
@@ -64,6 +67,7 @@ async def _set_state(site: Site, request: Request) -> Response:
 
 async def _move(site: Site, request: Request) -> Response:
     target, (report, _) = (await bodies.read(request, _Queue, "appqueue")).queue, await story_of(site, request)
+    request.state.audited.detail = target
     if target != report.queue:
         if report.state.ended:
             return PlainTextResponse(f"App in {report.state} state cannot be moved.", 400)
@@ -73,6 +77,7 @@ async def _move(site: Site, request: Request) -> Response:
 
 async def _set_priority(site: Site, request: Request) -> Response:
     asked, (report, _) = await bodies.read(request, _Priority, "applicationpriority"), await story_of(site, request)
+    request.state.audited.detail = str(asked.priority)
     priority = await actions.set_priority(site.shell, report, query.user(request), asked.priority)
     return reply(request, "applicationpriority", {"priority": priority}, wrapped=False)
 
@@ -80,6 +85,7 @@ async def _set_priority(site: Site, request: Request) -> Response:
 async def _set_timeout(site: Site, request: Request) -> Response:
     asked, (report, _) = await bodies.read(request, _Timeout, "timeout"), await story_of(site, request)
     require_lifetime(asked.type)
+    request.state.audited.detail = asked.expiry_time
     wanted_ms = lifetimes.read_expiry_ms(asked.expiry_time)
     expires_ms = await actions.set_lifetime(site.shell, report, query.user(request), wanted_ms)
     return reply(request, "timeout", records.lifetime(expires_ms))

@@ -25,6 +25,7 @@ _XSI = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:type'
 _WEBAPP = "org.apache.hadoop.yarn.webapp."
 _JAVA_CLASSES = {
     400: _WEBAPP + "BadRequestException",
+    401: "org.apache.hadoop.security.authentication.client.AuthenticationException",
     403: _WEBAPP + "ForbiddenException",
     404: _WEBAPP + "NotFoundException",
     405: "javax.ws.rs.NotAllowedException",

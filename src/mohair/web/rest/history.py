@@ -22,7 +22,7 @@ async def _list(site: Site, request: Request) -> Response:
     wanted = query.application_filter(request)
     for unfinished in sorted(state for state in wanted.states if not state.ended):
         raise InputError(f"Invalid application-state {unfinished} specified. It should be a final state")
-    batches = site.lookup.applications(wanted)
+    batches = site.applications(wanted)
     return await listing(
         request, "apps", "app", batches, lambda story: _app(site, story.report), wrapped=False, empty={"app": []}
     )

@@ -11,7 +11,13 @@ from starlette.responses import RedirectResponse, Response
 
 from mohair.manager import reports
 from mohair.manager.state import Application, Node
-from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError, UnreachableError, YarnError
+from mohair.model.errors import (
+    ApplicationNotFoundError,
+    AttemptNotFoundError,
+    ContainerNotFoundError,
+    UnreachableError,
+    YarnError,
+)
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ApplicationState, ContainerReport, FinalStatus, Story
@@ -51,7 +57,8 @@ async def _overview(site: Site, request: Request) -> Response:
             (waiting if load.is_waiting(app) else running).append(app)
 
     def brief(apps: list[Application]) -> list[views.Row]:
-        return [views.Row.of(state, reports.explained(state, app, now)) for app in apps[:_IN_BRIEF]]
+        stories = (site.shown(Story(reports.explained(state, app, now), ())) for app in apps[:_IN_BRIEF])
+        return [views.Row.of(state, story.report) for story in stories]
 
     # One that ran for long is news when it ends, though it is far down the list by id.
     latest = brief([state.applications[each] for each in islice(reversed(state.recently_ended), _IN_BRIEF)])
@@ -116,7 +123,9 @@ async def _application(site: Site, request: Request) -> Response:
     ends_ms = [(attempt and attempt.finished_ms) or now_ms(), *(each.finished_ms for each in containers)]
     bars = [views.Bar.of(each, start_ms, max(ends_ms)) for each in containers]
     if named := request.query_params.get("container"):
-        chosen: ContainerReport | None = await site.lookup.container(ContainerId.parse(named))
+        if (container := ContainerId.parse(named)).application != report.id:
+            raise ContainerNotFoundError(f"{container} is not a container of {report.id}.")
+        chosen: ContainerReport | None = await site.lookup.container(container)
     else:
         master = attempt.master_container if attempt else None
         best = min(bars, key=lambda bar: (bar.status != "failed", bar.container.id == master), default=None)
@@ -202,7 +211,7 @@ async def _to_attempt(site: Site, request: Request) -> Response:
 
 
 async def _rows(site: Site, wanted: ApplicationFilter) -> list[views.Row]:
-    return [views.Row.of(site.state, each.report) async for batch in site.lookup.applications(wanted) for each in batch]
+    return [views.Row.of(site.state, each.report) async for batch in site.applications(wanted) for each in batch]
 
 
 async def _story(site: Site, request: Request) -> Story:

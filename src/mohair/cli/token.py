@@ -1,0 +1,153 @@
+"""`token`: making the cluster secret, and issuing, showing and revoking users' tokens."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mohair.cli import options
+from mohair.cli.target import target
+from mohair.cli.terminal import moment, note, print_json, print_table
+from mohair.config.access import read_secret
+from mohair.config.discovery import read_endpoints
+from mohair.model.errors import InputError
+from mohair.model.units import count_of
+
+if TYPE_CHECKING:
+    from mohair.wire.calls import Call, Request, Response
+
+_FILE = click.Path(path_type=Path, dir_okay=False)
+_LONGEST_MS = 3650 * 86_400_000
+
+
+@click.group()
+def token() -> None:
+    """Make and revoke what lets users into a cluster that has a secret.
+
+    \b
+    Example:  mohair token issue ann --out ann.token --lifetime 30d
+              export HADOOP_TOKEN_FILE_LOCATION=$PWD/ann.token
+    """
+
+
+@token.command()
+@click.argument("file", type=_FILE)
+def secret(file: Path) -> None:
+    """Write a new cluster secret to FILE, for --secret-file on the manager and every node."""
+    import secrets
+
+    _write_new(file, secrets.token_urlsafe(48).encode() + b"\n")
+    note(f"whoever can read {file} can act as any user of the cluster")
+
+
+@token.command()
+@click.argument("user", required=False)
+@click.option("--out", type=_FILE, required=True, metavar="FILE", help="For HADOOP_TOKEN_FILE_LOCATION.")
+@click.option("--lifetime", type=options.DURATION, default="7d", show_default=True, help="Then it expires.")
+@options.secret_file
+@options.conf
+def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, conf: Path | None) -> None:
+    """Make a token for USER, which takes the cluster secret, or another for yourself. Prints its number."""
+    from mohair.wire import credentials, own_calls, pb
+    from mohair.wire.convert import basics
+
+    if not 0 < lifetime <= _LONGEST_MS:
+        raise InputError("--lifetime must be more than zero, and at most 3650d")
+    _write_new(out, b"")  # First, so that no token is made that could not be kept.
+    try:
+        reply = _call(
+            conf, secret_file, own_calls.ISSUE_TOKEN, pb.IssueTokenRequest(owner=_name(user), lifetime_ms=lifetime)
+        )
+        made = basics.read_token(reply.token)
+        out.write_bytes(credentials.dump(credentials.Credentials({made.service: made})))
+    except BaseException:
+        out.unlink(missing_ok=True)
+        raise
+    note(f"{out} lets its holder act as {reply.entry.owner} until {moment(reply.entry.expires_ms)}")
+    click.echo(reply.entry.number)
+
+
+@token.command("list")
+@click.option("--user", metavar="NAME", help="Only this user's.")
+@options.secret_file
+@options.conf
+@options.as_json
+def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json: bool) -> None:
+    """List the tokens that are good: an admin sees everyone's."""
+    from mohair.wire import own_calls, pb
+
+    found = _call(conf, secret_file, own_calls.LIST_TOKENS, pb.TokensRequest(owner=_name(user))).tokens
+    if as_json:
+        print_json(
+            [{"number": t.number, "user": t.owner, "issued_ms": t.issued_ms, "expires_ms": t.expires_ms} for t in found]
+        )
+    else:
+        rows = ((each.number, each.owner, moment(each.issued_ms), moment(each.expires_ms)) for each in found)
+        print_table([("NUMBER", "USER", "ISSUED", "EXPIRES"), *rows])
+
+
+@token.command()
+@click.argument("numbers", nargs=-1, type=click.IntRange(1, (1 << 31) - 1))
+@click.option("--user", metavar="NAME", help="All of this user's.")
+@options.secret_file
+@options.conf
+def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None, conf: Path | None) -> None:
+    """Revoke tokens, at once, and with them those that they were used to get. Applications run on."""
+    from mohair.wire import own_calls, pb
+
+    if not numbers and not user:
+        raise click.UsageError("give the tokens' numbers, or --user")
+    gone = _call(
+        conf, secret_file, own_calls.REVOKE_TOKENS, pb.TokensRequest(numbers=numbers, owner=_name(user))
+    ).tokens
+    note(f"revoked {count_of(len(gone), 'token')}")
+
+
+@token.command()
+@click.argument("file", type=_FILE, envvar="HADOOP_TOKEN_FILE_LOCATION")
+def show(file: Path) -> None:
+    """Print the token in FILE, or in HADOOP_TOKEN_FILE_LOCATION, as text for REST and the web pages."""
+    from msgspec.structs import replace
+
+    from mohair.client.identity import read_credentials
+    from mohair.wire import credentials, tokens
+
+    found = [each for each in read_credentials(file).tokens.values() if each.kind == tokens.MANAGER_DELEGATION]
+    if len(found) != 1:
+        raise InputError(f"{file} holds {count_of(len(found), 'token')} for a manager, and should hold one")
+    click.echo(credentials.for_url(replace(found[0], service="")))
+
+
+def _call(
+    conf: Path | None, secret_file: Path | None, call: "Call[Request, Response]", request: "Request"
+) -> "Response":
+    import asyncio
+    from contextlib import closing
+
+    from mohair.client.session import Session
+    from mohair.wire.secret import login
+
+    async def ask() -> "Response":
+        with closing(Session(endpoints)) as session:
+            if secret_file:
+                session.manager.become(login(read_secret(secret_file)))
+            return await session.manager.call(call, request)
+
+    with target(conf) as (directory, _):
+        endpoints = read_endpoints(directory)
+        return asyncio.run(ask())
+
+
+def _name(user: str | None) -> str:
+    if user is not None and not (user and user.isprintable()):
+        raise InputError(f"{user!r} is not a user's name")
+    return user or ""
+
+
+def _write_new(path: Path, data: bytes) -> None:
+    try:
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except FileExistsError:
+        raise InputError(f"{path} exists, and would be lost; remove it, or name another file") from None

@@ -1,0 +1,170 @@
+"""Puts the ACLs and the audit log in front of every call on the clients' and the operators' ports.
+
+A call that has no rule here is for admins alone.
+"""
+
+from collections.abc import Awaitable, Iterable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from google.protobuf.message import Message
+from msgspec import Struct
+
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.net.server import Caller, Handler, RpcServer
+from mohair.server.audit import AuditLog, Entry
+from mohair.server.rights import Need, Person, Rights
+from mohair.wire import calls, own_calls, pb, staging
+from mohair.wire.calls import Call
+from mohair.wire.convert import basics
+
+Subject = ApplicationId | AttemptId | ContainerId
+
+
+class Rule(Struct, frozen=True):
+    """`subject` is the request's field that names the application. Of a change, the audit log has the `told` fields."""
+
+    need: Need
+    subject: str = ""
+    changes: bool = False
+    told: tuple[str, ...] = ()
+
+
+def _change(subject: str, *told: str) -> Rule:
+    return Rule(Need.MODIFY, subject, True, told)
+
+
+def _by_name(rules: Iterable[tuple[Call[Any, Any], Rule]]) -> dict[str, Rule]:
+    return {call.name: rule for call, rule in rules}
+
+
+_FOR_ANYONE: tuple[Call[Any, Any], ...] = (
+    *(calls.NEW_APPLICATION, calls.AWAIT_STATE, calls.NODES, calls.METRICS, calls.RESOURCE_TYPES, calls.QUEUE_RIGHTS),
+    *(calls.LABELS, calls.NODES_TO_LABELS, calls.LABELS_TO_NODES),
+    *(calls.ATTRIBUTES, calls.ATTRIBUTES_TO_NODES, calls.NODES_TO_ATTRIBUTES),
+    *(calls.APPLICATION, calls.APPLICATIONS, calls.QUEUE),  # Their reports are cut down on the way out.
+    staging.TICKETS,  # Each user has a folder of their own.
+    # These check and record for themselves.
+    *(calls.MANAGER_TOKEN, calls.RENEW_TOKEN, calls.CANCEL_TOKEN),
+    *(own_calls.ISSUE_TOKEN, own_calls.LIST_TOKENS, own_calls.REVOKE_TOKENS),
+)
+RULES = _by_name(
+    [
+        *((call, Rule(Need.NOTHING)) for call in _FOR_ANYONE),
+        (calls.SUBMIT, Rule(Need.NOTHING, "application_submission_context", True)),  # The queue's ACL comes later.
+        (calls.ATTEMPTS, Rule(Need.VIEW, "application_id")),
+        (calls.ATTEMPT, Rule(Need.VIEW, "application_attempt_id")),
+        (calls.CONTAINERS, Rule(Need.VIEW, "application_attempt_id")),
+        (calls.CONTAINER, Rule(Need.VIEW, "container_id")),
+        (calls.READ_LOGS, Rule(Need.VIEW, "container")),
+        (calls.KILL, _change("application_id")),
+        (calls.FAIL_ATTEMPT, _change("application_attempt_id")),
+        (calls.SIGNAL, _change("container_id", "command")),
+        (calls.MOVE, _change("application_id", "target_queue")),
+        (calls.SET_PRIORITY, _change("applicationId", "applicationPriority")),
+        (calls.SET_LIFETIME, _change("applicationId", "application_timeouts")),
+        (calls.REFRESH_QUEUES, Rule(Need.ADMIN, changes=True)),
+        *((call, Rule(Need.ADMIN)) for call in (calls.GROUPS, calls.DRAINING_NODES)),
+        *(
+            (call, Rule(Need.ADMIN, changes=True, told=tuple(call.request.DESCRIPTOR.fields_by_name)))
+            for call in (calls.REFRESH_NODES, calls.DRAIN, calls.ADD_LABELS, calls.REMOVE_LABELS, calls.REPLACE_LABELS)
+        ),
+    ]
+)
+_VIEWABLE = pb.ApplicationsRequestScopeProto.Value("VIEWABLE")
+_UNLISTED = Rule(Need.ADMIN, changes=True)
+_WITH_REPORTS = (calls.APPLICATION.name, calls.APPLICATIONS.name, calls.QUEUE.name)
+
+
+class Guard:
+    def __init__(self, rights: Rights, audit: AuditLog) -> None:
+        self._rights = rights
+        self._audit = audit
+
+    def protect(self, server: RpcServer) -> RpcServer:
+        """Call it once all the routes are there. Where there is nothing to do, it adds nothing to a call."""
+        for (protocol, method), (kind, handler) in list(server.routes.items()):
+            rule = RULES.get(method, _UNLISTED)
+            if rule.changes or (self._rights.enabled and (rule.need is not Need.NOTHING or method in _WITH_REPORTS)):
+                guarded = self._report if method == calls.APPLICATION.name else partial(self._call, method, rule)
+                server.routes[protocol, method] = kind, partial(guarded, handler)
+        return server
+
+    async def _call(self, method: str, rule: Rule, handler: Handler, request: Message, caller: Caller) -> Message:
+        subject = _subject(getattr(request, rule.subject)) if rule.subject else None
+        application = subject if isinstance(subject, ApplicationId | None) else subject.application
+        told = "; ".join(f"{name}: {' '.join(str(getattr(request, name)).split())}" for name in rule.told)
+        entry = Entry(caller.user, caller.host, method, str(subject or ""), told)
+        with self._audit.recording(entry) if rule.changes else nullcontext():
+            person = await self._rights.person(caller.user)
+            await self._rights.require(person, rule.need, application)
+            if method == calls.SUBMIT.name and application:
+                await self._rights.require_unclaimed(caller.user, application)
+            response = await _settled(handler(request, caller))
+        if not person.is_admin:
+            _cut_down(response, person)
+            if isinstance(request, pb.GetApplicationsRequestProto) and request.scope == _VIEWABLE:
+                await self._keep_viewable(response, person)
+        return response
+
+    async def _keep_viewable(self, response: Message, person: Person) -> None:
+        assert isinstance(response, pb.GetApplicationsResponseProto)
+        kept = [
+            report
+            for report in response.applications
+            if person.oversees(report.user, report.queue)
+            or await self._rights.may_view(person, basics.read_application_id(report.applicationId))
+        ]
+        response.CopyFrom(pb.GetApplicationsResponseProto(applications=kept))
+
+    def _report(self, handler: Handler, request: pb.GetApplicationReportRequestProto, caller: Caller) -> object:
+        """The commonest call by far, and mostly by the owner, who is answered at once."""
+        outcome = handler(request, caller)
+        if isinstance(outcome, pb.GetApplicationReportResponseProto) and outcome.application_report.user == caller.user:
+            return outcome
+        return self._anothers_report(outcome, basics.read_application_id(request.application_id), caller)
+
+    async def _anothers_report(self, outcome: object, application: ApplicationId, caller: Caller) -> Message:
+        response = await _settled(outcome)
+        assert isinstance(response, pb.GetApplicationReportResponseProto)
+        if not await self._rights.may_view(await self._rights.person(caller.user), application):
+            _blank(response.application_report)
+        return response
+
+
+async def _settled(outcome: object) -> Message:
+    response = await outcome if isinstance(outcome, Awaitable) else outcome
+    assert isinstance(response, Message)
+    return response
+
+
+def _subject(field: Message) -> Subject:
+    match field:
+        case pb.ApplicationSubmissionContextProto():
+            return basics.read_application_id(field.application_id)
+        case pb.ApplicationAttemptIdProto():
+            return basics.read_attempt_id(field)
+        case pb.ContainerIdProto():
+            return basics.read_container_id(field)
+    assert isinstance(field, pb.ApplicationIdProto)
+    return basics.read_application_id(field)
+
+
+def _cut_down(response: Message, person: Person) -> None:
+    """A list does not carry the applications' own ACLs, so whom those admit must ask for the one application."""
+    match response:
+        case pb.GetQueueInfoResponseProto() if response.HasField("queueInfo"):
+            _cut_down(response.queueInfo, person)
+        case pb.GetApplicationsResponseProto() | pb.QueueInfoProto():
+            for report in response.applications:
+                if not person.oversees(report.user, report.queue):
+                    _blank(report)
+            for child in getattr(response, "childQueues", ()):
+                _cut_down(child, person)
+
+
+def _blank(report: pb.ApplicationReportProto) -> None:
+    report.diagnostics = report.host = report.trackingUrl = report.originalTrackingUrl = "N/A"
+    report.rpc_port = -1
+    report.ClearField("client_to_am_token")
