@@ -11,6 +11,7 @@ class Judge:
         self.released = set()
         self._run = run
         self._granted = {}
+        self._placed = {}
         self._given_up = set()
         self._outcomes = {}
 
@@ -38,11 +39,12 @@ class Judge:
         assert job.submission.max_attempts > 1 or job.masters_started == 1, f"{job.id} ran twice"
 
     def node_given_up(self, node_id, state):
-        self._given_up.update(each for each, container in self._granted.items() if container.node == node_id)
+        self._given_up.update(each for each, node in self._placed.items() if node == node_id)
         running = self._run.nodes[node_id].running
         assert state is not NodeState.LOST or not running, f"{node_id} was declared lost while it ran {list(running)}"
 
     def recorded(self, report):
+        self._placed[report.id] = report.node
         if report.state is ContainerState.COMPLETE and report.id in self._run.nodes[report.node].running:
             assert self._had_cause(report), f"{report.id} was ended for no cause: {report.diagnostics}"
 

@@ -9,7 +9,7 @@ import sys
 import click
 
 from mohair import __version__
-from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, node, queues, run, sim
+from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, node, queues, run, sim, token
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
@@ -31,8 +31,7 @@ for _command in (
     *(run.run, lifecycle.up, lifecycle.down, lifecycle.env, queues.queues, queues.why, sim.sim),
     *(applications.apps, applications.status, applications.logs, applications.kill, applications.nodes),
     *(drain.drain, doctor.doctor, broker.broker),
-    manager.manager,
-    node.node,
+    *(manager.manager, node.node, token.token),
 ):
     mohair.add_command(_command)
 

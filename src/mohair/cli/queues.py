@@ -13,14 +13,13 @@ from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
 from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
 from mohair.cluster.home import Home, Recipe
-from mohair.config.discovery import ADMIN_ADDRESS
+from mohair.config.discovery import read_endpoints
 from mohair.config.queue_files import read_queue_file
 from mohair.model.errors import InputError, YarnError
-from mohair.model.ids import Address, ApplicationId
+from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, QueueReport
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of
-from mohair.system.common import user_name
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -69,35 +68,38 @@ def _amount(amount: Resource) -> str:
 @click.argument("file", type=click.Path(path_type=Path))
 @options.conf
 def apply(file: Path, conf: Path | None) -> None:
-    """Give the local cluster the queues in FILE. If it is refused, the old ones run on.
+    """Give a Mohair cluster the queues in FILE. If it is refused, the old ones run on.
 
     \b
     Example:  mohair queues apply capacity-scheduler.xml
     """
     queue_file = read_queue_file(file)
     with target(conf) as (directory, local):
-        if not local or not (running := Home(directory.parent).running()):
-            raise InputError(
-                f"{directory} names a cluster that is not a local one; use `yarn rmadmin -refreshQueues` there"
-            )
-        recipe = running.recipe.with_queues(queue_file)
-        before = running.recipe.interpret("with these queues").warnings
+        if local and (running := Home(directory.parent).running()):
+            present = running.recipe
+        elif with_client(directory, lambda cluster: cluster.is_mohair()):
+            present = Recipe(nodes=0, settings=read_endpoints(directory).properties.expanded())
+        else:
+            raise InputError(f"{directory} names a cluster that is Hadoop's; use `yarn rmadmin -refreshQueues` there")
+        recipe = present.with_queues(queue_file)
+        before = present.interpret("with these queues").warnings
         for warning in (*queue_file.warnings, *recipe.interpret("with these queues").warnings):
             if warning not in before:
                 note(f"warning: {warning}")
-        _send(Address.parse(running.addresses[ADMIN_ADDRESS]), recipe, file)
+        _send(directory, recipe, file)
     note(f"the cluster now has the queues of {file}")
 
 
-def _send(address: Address, recipe: Recipe, file: Path) -> None:
+def _send(directory: Path, recipe: Recipe, file: Path) -> None:
     import asyncio
     from contextlib import closing
 
-    from mohair.net.client import Channel
+    from mohair.client.draining import operators_line
+    from mohair.client.session import Session
     from mohair.wire import calls, pb
 
     async def send() -> None:
-        with closing(Channel(address, calls.ADMIN, user_name())) as channel:
+        with closing(operators_line(Session(read_endpoints(directory)))) as channel:
             await channel.call(calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(recipe=json.encode(recipe)))
 
     try:

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from mohair.client.session import Session
 from mohair.config.discovery import ADMIN_ADDRESS, USUAL_PORTS, find_endpoints, manager_addresses
-from mohair.config.security import MANAGER_PRINCIPAL
 from mohair.model.errors import UnsupportedCallError
 from mohair.model.records import NodeReport, NodeState
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
-from mohair.wire import calls, errors, pb, tokens
+from mohair.wire import calls, errors, pb
 from mohair.wire.convert import basics, reports
 
 _POLL_S = 0.25
@@ -31,7 +30,7 @@ async def undo(conf: Path, nodes: Sequence[str]) -> list[NodeReport]:
 
 
 async def _send(conf: Path, request: pb.DrainRequest, wait: bool) -> list[NodeReport]:
-    with closing(Session(find_endpoints(conf))) as session, closing(_operators_line(session)) as line:
+    with closing(Session(find_endpoints(conf))) as session, closing(operators_line(session)) as line:
         try:
             named = set(map(basics.read_node_id, (await line.call(calls.DRAIN, request)).nodes))
         except UnsupportedCallError:
@@ -46,9 +45,7 @@ async def _send(conf: Path, request: pb.DrainRequest, wait: bool) -> list[NodeRe
             await asyncio.sleep(_POLL_S)
 
 
-def _operators_line(session: Session) -> Failover:
-    identity = session.identity
-    token = identity.token(tokens.MANAGER_DELEGATION)
+def operators_line(session: Session) -> Failover:
     addresses = manager_addresses(session.properties, ADMIN_ADDRESS, USUAL_PORTS[ADMIN_ADDRESS])
-    channels = [Channel(at, calls.ADMIN, identity.login(at, MANAGER_PRINCIPAL, token)) for at in addresses]
+    channels = [Channel(at, calls.ADMIN, session.identity.manager_login(at)) for at in addresses]
     return Failover(channels, "the manager's port for operators")

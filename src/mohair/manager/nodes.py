@@ -183,6 +183,7 @@ def _enter(state: State, hello: NodeHello, before: Node | None) -> Node:
     elif before:
         node.beats = before.beats
         _lose(state, before, Trigger.CHANGED)
+        node.to_kill = before.to_kill  # A master may still hold their tokens.
     state.nodes[node.id], node.label = node, _label_for(state, node)
     state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     _note_change(state, node)

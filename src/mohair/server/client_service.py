@@ -83,11 +83,11 @@ class ClientService:
         submission = requests.read_submission(context, self._state.scheduler.policy.settings.resource_types)
         await actions.submit(self._shell, app_id, caller.user or "nobody", submission)
         if submission.attached:
-            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id))
+            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id, caller.user or "nobody"))
         return pb.SubmitApplicationResponseProto()
 
-    def _abandon(self, app_id: ApplicationId) -> None:
-        if app_id in self._state.applications:
+    def _abandon(self, app_id: ApplicationId, user: str) -> None:
+        if (app := self._state.applications.get(app_id)) and app.user == user:
             self._shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:

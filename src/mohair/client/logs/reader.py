@@ -141,8 +141,11 @@ class LogReader:
             cursors=[pb.LogPiece(file=os.fsencode(file), offset=at) for file, at in self.offsets[container].items()],
             wait_ms=round(wait * 1000),
         )
-        async with self._pool.channel(node, self._cluster.user) as channel:
-            response = await channel.call(calls.READ_LOGS, request)
+        if self._session.identity.proof:  # Only the manager knows whose token is whose.
+            response = await self._session.manager.call(calls.READ_LOGS, request)
+        else:
+            async with self._pool.channel(node, self._cluster.user) as channel:
+                response = await channel.call(calls.READ_LOGS, request)
         return [LogChunk(container, os.fsdecode(p.file), p.offset, p.data) for p in response.pieces], response.complete
 
     async def _from_hadoop(self, container: ContainerId, node: NodeId) -> Read:
