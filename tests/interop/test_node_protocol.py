@@ -1,32 +1,21 @@
 """Each end of the node protocol against Hadoop's other end."""
 
-import asyncio
 import contextlib
 
 import pytest
 
-from mohair.client import ClusterClient, Launch, Resource, Submission
-from mohair.config.discovery import TRACKER_ADDRESS
+from mohair.client import ClusterClient, Launch, Submission
+from mohair.config.discovery import MANAGER_PORTS, TRACKER_ADDRESS
 from mohair.config.properties import read_directory
-from mohair.model.ids import Address
-from mohair.model.settings import NodeSettings
-from mohair.net.listening import listen
-from mohair.node.agent import Agent
-from mohair.node.cache import FileCache
-from mohair.node.link import ManagerLink
-from mohair.node.logs import LogFiles
-from mohair.node.service import NodeService
-from mohair.node.workspace import Workspace
 from tests.interop.hadoop import real_hadoop
 from tests.interop.reference import cluster as reference
-from tests.interop.reference.daemons import Daemons, addresses, listening
-from tests.support import Master, until
+from tests.interop.reference.daemons import Daemons, addresses
+from tests.support import SMALL_NODE, Master, pid_in, until
 
 pytestmark = pytest.mark.interop
 
 
 def exercise(conf):
-    """Needs a cluster in which only the node under test has 1 GiB."""
     with ClusterClient(conf) as cluster, contextlib.closing(Master(cluster)) as master:
         assert master.run("exit 3").exit_status == 3
         released = master.obtain()
@@ -38,34 +27,59 @@ def exercise(conf):
         assert "exitCode: 7" in report.diagnostics
 
 
-def test_our_node_serves_hadoops_manager(tmp_path):
-    async def with_node(conf):
-        listener = listen([0])
-        node, settings = Address(*listener.getsockname()), NodeSettings(capacity=Resource(8192, 8))
-        workspace = Workspace(tmp_path / "node", node, settings, conf, FileCache(tmp_path, 1), LogFiles(tmp_path))
-        agent = Agent(node, settings, workspace)
-        server = NodeService(agent).server
+def test_our_node_serves_hadoops_manager(own_mohair, tmp_path):
+    conf = tmp_path / "hadoop" / "conf"
+    with real_hadoop(tmp_path / "hadoop", "--nodes", "0"), open(tmp_path / "node.log", "w") as log:
         tracker = read_directory(conf, "yarn-site.xml").address(TRACKER_ADDRESS, 0)
-        await asyncio.to_thread(until, lambda: listening(str(tracker)))
-        link = ManagerLink(agent, tracker)
-        await server.start(listener)
-        await link.start()
+        command = (
+            "node",
+            "--join",
+            str(tracker),
+            "--conf",
+            str(conf),
+            *(f"--set={k}={v}" for k, v in SMALL_NODE.items()),
+        )
+        node = own_mohair.start(*command, stdout=log, stderr=log)
         try:
-            await asyncio.to_thread(exercise, conf)
+            with ClusterClient(conf) as cluster, contextlib.closing(Master(cluster)) as master:
+                container = master.obtain()
+                wait = f"echo \\$$ >{tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.02; done; exit 9"
+                master.nodes.start(container, Launch(wait))
+                pid_in(tmp_path / "pid")
+                node.kill()
+                node.wait()
+                (tmp_path / "go").touch()
+                node = own_mohair.start(*command, stdout=log, stderr=log)
+                assert master.outcome(container).exit_status == 9
+                master.nodes.forget(container.id)
+            exercise(conf)
+            job = own_mohair("run", "--conf", str(conf), "-n", "2", "--", "echo", "hello")
+            assert job.stdout.count("hello") == 2
         finally:
-            await agent.close()
-            await link.close()
-            await server.close()
-
-    with real_hadoop(tmp_path / "hadoop", "--nodes", "0"):
-        asyncio.run(with_node(tmp_path / "hadoop" / "conf"))
+            node.terminate()
+        assert node.wait() == 0
+        with ClusterClient(conf) as cluster:
+            until(lambda: [each.state for each in cluster.nodes()] in (["SHUTDOWN"], []))
 
 
-@pytest.mark.yarn_cluster(settings={"yarn.nodemanager.resource.memory-mb": 1})
-def test_hadoops_node_serves_our_manager(yarn_cluster, tmp_path):
+@pytest.fixture
+def manager_conf(own_mohair, tmp_path):
+    ports = (f"--set={key}=127.0.0.1:0" for key in MANAGER_PORTS)
+    with (
+        open(tmp_path / "manager.log", "w") as log,
+        own_mohair.start("manager", "--insecure", *ports, stderr=log) as manager,
+    ):
+        try:
+            until(lambda: "is up at" in (tmp_path / "manager.log").read_text())
+            yield tmp_path / "home" / "manager" / "conf"
+        finally:
+            manager.terminate()
+
+
+def test_hadoops_node_serves_our_manager(manager_conf, own_mohair, tmp_path):
     daemons = Daemons(tmp_path)
     (tmp_path / "logs").mkdir()
-    settings = read_directory(yarn_cluster.conf_dir, "yarn-site.xml").expanded() | {
+    settings = read_directory(manager_conf, "yarn-site.xml").expanded() | {
         **addresses("yarn.nodemanager.", "address", "localizer.address", "webapp.address"),
         "yarn.nodemanager.hostname": "127.0.0.1",
         "yarn.nodemanager.resource.memory-mb": "8192",
@@ -76,8 +90,10 @@ def test_hadoops_node_serves_our_manager(yarn_cluster, tmp_path):
     }
     reference.start_yarn_daemon(daemons, "nm0", f"{reference.NM}.NodeManager", settings)
     try:
-        with yarn_cluster.client() as cluster:
-            daemons.wait("the node", lambda: len(cluster.nodes()) == 2)
-        exercise(yarn_cluster.conf_dir)
+        with ClusterClient(manager_conf) as cluster:
+            daemons.wait("the node", lambda: len(cluster.nodes()) == 1)
+        exercise(manager_conf)
+        own_mohair("run", "--conf", str(manager_conf), "-n", "2", "--", "sh", "-c", f"echo ran >>{tmp_path}/runs")
+        assert (tmp_path / "runs").read_text() == "ran\n" * 2
     finally:
         daemons.stop_all()

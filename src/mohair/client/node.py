@@ -17,6 +17,7 @@ from mohair.model.errors import (
     InputError,
     InvalidTokenError,
     MohairError,
+    StandbyError,
     UnreachableError,
 )
 from mohair.model.ids import ContainerId, NodeId
@@ -27,6 +28,9 @@ from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics, containers, requests
 
 _STOPS_REMEMBERED = 10_000
+_PATIENCE_S = 60.0
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,10 @@ class AsyncNodeClient:
 
     @checked
     async def start(self, container: Container, launch: Launch) -> dict[str, bytes]:
-        """Returns the metadata of the node's services. If this raises, it may be tried again."""
+        """Returns the metadata of the node's services. If this raises, it may be tried again.
+
+        A node that does not answer is waited for, a minute at most.
+        """
         if self._closed:
             raise InputError("this node client is closed")
         if container.id in self._starting or container.id in self._started or container.id in self._stopped:
@@ -119,9 +126,7 @@ class AsyncNodeClient:
             request.start_container_request.add(
                 container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
             )
-            response = await self._call(container.node, calls.START, request)
-            for failure in response.failed_requests:
-                raise containers.read_failure(failure)
+            response = await self._deliver(container.node, request)
             self._started[container.id] = container.node
             return {entry.key: entry.value for entry in response.services_meta_data}
         except UnreachableError:
@@ -134,6 +139,25 @@ class AsyncNodeClient:
             raise
         finally:
             del self._starting[container.id]
+
+    async def _deliver(self, node: NodeId, request: pb.StartContainersRequestProto) -> pb.StartContainersResponseProto:
+        """A node's agent may be restarting. It starts a container only once, so asking again is safe."""
+        loop, pause_s, may_have_arrived = asyncio.get_running_loop(), _FIRST_PAUSE_S, False
+        deadline = loop.time() + _PATIENCE_S
+        while True:
+            try:
+                response = await self._call(node, calls.START, request)
+                break
+            except (UnreachableError, StandbyError) as error:
+                if self._closed or loop.time() >= deadline:
+                    raise UnreachableError(str(error)) from None
+                may_have_arrived |= isinstance(error, UnreachableError)
+            await asyncio.sleep(pause_s)
+            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
+        for failure in map(containers.read_failure, response.failed_requests):
+            if not (may_have_arrived and isinstance(failure, ContainerAlreadyStartedError)):
+                raise failure
+        return response
 
     async def _stop_or_log(self, container_id: ContainerId, node: NodeId) -> None:
         try:

@@ -112,12 +112,12 @@ class _Node:
     async def _listen(self, stack: AsyncExitStack) -> dict[str, socket.socket]:
         """At the configured ports, or the last ones. While it has containers, no others will do."""
         ledger, listeners = self._workers.ledger, {}
-        last, bound = await ledger.fact("place", _Place) or _Place(self._host, {}), await ledger.has_unfinished()
+        last, bound = await ledger.fact("place", _Place) or _Place(self._host, {}), await ledger.may_have_running()
         fixed = {name: self._settings.ports.get(key) for name, key in self._workers.ports().items()}
         if bound and (last.host != self._host or fixed["node 0"] not in (None, 0, last.ports.get("node 0"))):
             raise MohairError(
                 f"this node has containers as {last.host}:{last.ports.get('node 0')}; "
-                "start it at that address, and move it once they have ended"
+                f"start it at that address until they have ended, or give them up by removing {ledger.path}"
             )
         for name in sorted(fixed, key=lambda name: (not fixed[name], name not in last.ports)):
             port = fixed[name] or last.ports.get(name, 0)

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 import socket
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -96,7 +97,7 @@ class Workers:
         self.ledger = await asyncio.to_thread(Ledger, self._home.node_files / "nodes.db")
         self._stack.push_async_callback(self.ledger.close)
         if (former := await self.ledger.fact("files", str)) != str(self._files):
-            if former and await self.ledger.has_unfinished():
+            if former and await self.ledger.may_have_running():
                 raise InputError(
                     f"this node still has containers in {former}; set yarn.nodemanager.local-dirs as it was, "
                     "and change it once they have ended"
@@ -193,6 +194,10 @@ class Workers:
                 self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
         if self._as_submitters:
             users.require_reachable(directories)
+            if not users.can_reach(Path(sys.executable).resolve().parent):
+                self.warnings.append(
+                    f"submitters cannot run {sys.executable}, and so cannot fetch files from elsewhere"
+                )
 
     def _gpus_by_node(self) -> list[list[int]]:
         settings = self._settings.node

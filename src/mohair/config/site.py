@@ -29,7 +29,7 @@ _DAY_MS = 86_400_000
 
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
 _FOR_CLIENTS = (
-    *("ssl.client.", "mohair.webhdfs", "mohair.staging"),
+    *("ssl.client.", "mohair.webhdfs"),
     *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "tez.", "yarn.app."),
     *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect.", "mohair.staging"),
 )

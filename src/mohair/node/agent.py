@@ -291,8 +291,7 @@ class Agent:
         self._unsaved.difference_update(record.resident.id for record in unsaved)
 
         async def finish() -> None:
-            await kept(written)
-            for record in unsaved:
+            for record in unsaved if await kept(written) else ():
                 await asyncio.to_thread(self.workspace.vacate, record, True)
 
         self._work.start(finish())

@@ -18,6 +18,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ContainerState, ContainerStatus, MasterKey
 from mohair.model.requests import Retry
 from mohair.model.tracking import NodeKeys, Resident
+from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
@@ -113,7 +114,7 @@ class Ledger:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._thread = ThreadPoolExecutor(1, "ledger")
         with self._explained():
             if not path.exists():
@@ -140,8 +141,13 @@ class Ledger:
         row = name, json.encode(value)
         return self._run(lambda: self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", row), durable=True)
 
-    def has_unfinished(self) -> asyncio.Future[bool]:
-        return self._run(lambda: bool(self._db.execute("SELECT 1 FROM containers WHERE forget_ms IS NULL").fetchone()))
+    def may_have_running(self) -> asyncio.Future[bool]:
+        def look() -> bool:
+            rows = self._db.execute("SELECT record FROM containers WHERE forget_ms IS NULL").fetchall()
+            records = (json.decode(data, type=Record) for (data,) in rows)
+            return any(not record.ended and record.boot == host.boot_id() for record in records)
+
+        return self._run(look)
 
     def drop_nodes_from(self, first: int) -> asyncio.Future[object]:
         tables = "containers", "tenants"
@@ -222,10 +228,10 @@ class Ledger:
         try:
             yield
         except (OSError, sqlite3.OperationalError) as error:
-            raise StoreError(f"cannot use {self._path}: {getattr(error, 'strerror', None) or error}") from None
+            raise StoreError(f"cannot use {self.path}: {getattr(error, 'strerror', None) or error}") from None
         except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError, UnicodeDecodeError) as error:
             raise StoreError(
-                f"{self._path} is damaged ({error}), and has been left as it is. "
+                f"{self.path} is damaged ({error}), and has been left as it is. "
                 "If it is moved away, the node starts afresh and ends the containers that it had"
             ) from None
 

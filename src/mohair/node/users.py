@@ -30,17 +30,19 @@ def require_root() -> None:
     processes.program("setpriv")
 
 
+def can_reach(directory: Path) -> bool:
+    with acting_as(Account("nobody", _NOBODY, _NOBODY, (), "")):
+        return os.path.exists(f"{directory}/.")
+
+
 def require_reachable(directories: Mapping[str, Path]) -> None:
     """Each is named by its setting. Users must be able to pass through it, and not to change the way there."""
     for key, directory in directories.items():
-        try:
-            with acting_as(Account("nobody", _NOBODY, _NOBODY, (), "")):
-                os.stat(f"{directory}/.")
-        except OSError:
+        if not can_reach(directory):
             raise InputError(
                 f"containers run as their submitters, who cannot reach {directory}; "
                 f"set {key} to a directory that all may enter, such as one in /var/lib"
-            ) from None
+            )
         for step in (directory, *directory.parents, *directory.resolve().parents):
             status = step.stat()
             is_sticky = status.st_mode & 0o1000 and step != directory

@@ -1,0 +1,228 @@
+"""A real `mohair node` under a manager that does just what a test tells it."""
+
+import asyncio
+import itertools
+import os
+import signal
+import socket
+import threading
+
+from msgspec.structs import replace
+
+from mohair.client import Launch, NodeClient, Resource
+from mohair.client.pool import node_login
+from mohair.model.errors import StandbyError
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import Container, MasterKey
+from mohair.model.requests import AskKey
+from mohair.model.tracking import NodeAction, NodeKeys, NodeOrders
+from mohair.net.client import Channel
+from mohair.net.server import RpcServer
+from mohair.system.common import now_ms
+from mohair.wire import calls, pb
+from mohair.wire.convert import tracking
+from mohair.wire.handshake import Access
+from mohair.wire.tokens import Signer
+from tests.support import ONE_GIB, SMALL_NODE, Mohair, pid_in, until
+
+QUICK = {
+    "yarn.nodemanager.container-retry-minimum-interval-ms": 1,
+    "yarn.nodemanager.container-monitor.interval-ms": 20,
+}
+
+
+def key(number):
+    return MasterKey(number, f"secret {number}".encode())
+
+
+class Manager:
+    """`mood` is "active", "standby" or "silent". It acknowledges no end by itself."""
+
+    def __init__(self):
+        self.keys = NodeKeys(1, key(1), key(2))
+        self.mood, self.expiry_ms = "active", 600_000
+        self.hellos, self.beats, self.ends, self.grown, self.left = [], 0, {}, {}, False
+        self.last_beat = self.known_key_ids = None
+        self._orders, self._knows_node = [], False
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._server = RpcServer(Access(without_token=True))
+        for call, handler in ((calls.JOIN, self._join), (calls.HEARTBEAT, self._beat), (calls.LEAVE, self._leave)):
+            self._server.route(call, handler)
+        self.run(self._server.start(self._listener))
+
+    def run(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def close(self):
+        self.run(self._server.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def order(self, **orders):
+        """Returns when the node has beaten again after getting them."""
+        self._orders.append(orders)
+        until(lambda: not self._orders)
+        if "action" not in orders:
+            self.next_beat()
+
+    def next_beat(self):
+        seen = self.beats
+        until(lambda: self.beats > seen + 1)
+        return self.last_beat
+
+    def restart(self, **changes):
+        """Returns the node's new registration."""
+        self.keys, seen = replace(self.keys, **changes), len(self.hellos)
+        self._knows_node = False
+        return until(lambda: self.hellos[seen:])[-1]
+
+    async def _attend(self):
+        if self.mood == "standby":
+            raise StandbyError("This manager is a standby")
+        if self.mood == "silent":
+            await asyncio.Event().wait()
+
+    async def _join(self, request, caller):
+        await self._attend()
+        hello, self._knows_node = tracking.read_hello(request), True
+        self._note(hello.statuses)
+        self.hellos.append(hello)
+        return tracking.welcome(NodeOrders(), self.keys, self.expiry_ms)
+
+    async def _beat(self, request, caller):
+        await self._attend()
+        if not self._knows_node:
+            return tracking.orders(NodeOrders(action=NodeAction.RESYNC))
+        self.last_beat = beat = tracking.read_beat(request)
+        self._note(beat.statuses)
+        self.grown |= {each.id: each.size for each in beat.grown}
+        self.beats += 1
+        given = self._orders.pop(0) if self._orders else {}
+        reply = tracking.orders(NodeOrders(response_id=beat.response_id + 1, interval_ms=30, **given))
+        self.known_key_ids = (
+            request.last_known_container_token_master_key.key_id,
+            request.last_known_nm_token_master_key.key_id,
+        )
+        if self.known_key_ids != (self.keys.container_key.id, self.keys.node_key.id):
+            keys = tracking.welcome(NodeOrders(), self.keys)
+            reply.container_token_master_key.CopyFrom(keys.container_token_master_key)
+            reply.nm_token_master_key.CopyFrom(keys.nm_token_master_key)
+        return reply
+
+    def _leave(self, request, caller):
+        self.left = True
+        return pb.UnRegisterNodeManagerResponseProto()
+
+    def _note(self, statuses):
+        self.ends |= {status.id: status for status in statuses if status.state == "COMPLETE"}
+
+
+class Node:
+    def __init__(self, directory, settings=(), standbys=0):
+        self.directory = directory
+        self.command = Mohair(directory, MOHAIR_HOME=str(directory / "home"))
+        self.files = directory / "home" / "node" / "node-files"
+        self.managers = [Manager() for _ in range(1 + standbys)]
+        self.manager = self.managers[-1]
+        for standby in self.managers[:-1]:
+            standby.mood = "standby"
+        self.settings = SMALL_NODE | QUICK | dict(settings)
+        self.process = None
+        self._applications = itertools.count(1)
+
+    @property
+    def arguments(self):
+        join = ",".join(manager.address for manager in self.managers)
+        return "node", "--join", join, *(f"--set={name}={value}" for name, value in self.settings.items())
+
+    @property
+    def log(self):
+        return (self.directory / "node.log").read_text()
+
+    def start(self):
+        """Returns its registration."""
+        seen = len(self.manager.hellos)
+        with open(self.directory / "node.log", "ab") as log:
+            self.process = self.command.start(*self.arguments, stdout=log, stderr=log)
+        until(lambda: self.manager.hellos[seen:] or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+        self.id = self.manager.hellos[-1].node
+        return self.manager.hellos[-1]
+
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait()
+
+    def close(self):
+        """One that is down is started once more, so that nothing of it is left."""
+        for manager in self.managers:
+            manager.mood = "active" if manager is self.manager else "standby"
+        if self.process and self.process.poll() is not None and list(self.files.glob("*/records/*")):
+            self.start()
+        if self.process and self.process.poll() is None:
+            os.kill(self.process.pid, signal.SIGCONT)
+            assert self.kill(signal.SIGINT) == 0, self.log
+        for manager in self.managers:
+            manager.close()
+        assert not self.process or "Traceback" not in self.log, self.log
+
+    def application(self, user="ann"):
+        return Application(self, AttemptId(ApplicationId(1, next(self._applications)), 1), user)
+
+
+class Application:
+    """Its master, with a node token under the manager's keys of now."""
+
+    def __init__(self, node, attempt, user):
+        self.id, self._node, self._attempt, self._user = attempt.application, node, attempt, user
+        self._numbers = itertools.count(1)
+        self._tokens = {node.id: Signer(key(0), node.manager.keys).node_token(attempt, node.id, user)}
+
+    def signed(self, container, **changes):
+        container = replace(container, **changes)
+        token = Signer(key(0), self._node.manager.keys).container_token(container, self._user, now_ms(), 600_000)
+        return replace(container, token=token)
+
+    def grant(self, size=ONE_GIB, **fields):
+        container_id = ContainerId(self._attempt, next(self._numbers))
+        return self.signed(Container(container_id, self._node.id, size, AskKey()), **fields)
+
+    def client(self):
+        """A new one, which remembers nothing."""
+        return NodeClient(self._tokens, leave_running=True)
+
+    def start(self, command, container=None, **launch):
+        container = container or self.grant()
+        with self.client() as client:
+            client.start(container, Launch(command, **launch))
+        return container
+
+    def hold(self, container=None, before=":", then="exit 7", **launch):
+        """Starts one that waits for `release`, and returns it with the pid of its shell."""
+        container = container or self.grant()
+        base = self._node.directory / str(container.id)
+        wait = f"echo $$ >{base}.pid; until [ -e {base}.go ]; do sleep 0.02; done"
+        base.write_text(f"{before}\n{wait}\n{then}\n")
+        self.start(f". {base}", container, **launch)
+        return container, pid_in(base.with_suffix(".pid"))
+
+    def release(self, container):
+        (self._node.directory / f"{container.id}.go").touch()
+
+    def end(self, container):
+        return until(lambda: self._node.manager.ends.get(container.id))
+
+    def run(self, command, size=None, **launch):
+        return self.end(self.start(command, self.grant(size or Resource(1024, 1)), **launch))
+
+    def call(self, call, request):
+        async def once():
+            channel = Channel(self._node.id, calls.NODE, node_login(self._tokens, self._node.id))
+            try:
+                return await channel.call(call, request)
+            finally:
+                channel.close()
+
+        return self._node.manager.run(once())

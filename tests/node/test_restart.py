@@ -1,0 +1,264 @@
+"""The agent is killed, and another takes its place."""
+
+import asyncio
+import contextlib
+import http.client
+import os
+import shlex
+import signal
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from mohair.client import ContainerAlreadyStartedError, InvalidContainerError, Resource, YarnError, local_file
+from mohair.model.errors import MohairError, StoreError
+from mohair.model.requests import AskKey, Retry
+from mohair.model.resources import GPU
+from mohair.node import processes
+from mohair.node.lease import read_term
+from mohair.node.ledger import Ledger
+from tests.node.test_shuffle import TOKEN, sign
+from tests.support import is_alive, until
+
+WITH_GPU = Resource(1024, 1, ((GPU, 1),))
+HOG = f"{shlex.quote(sys.executable)} -c 'import time; x = b\"x\" * (200 << 20); time.sleep(300)'"
+
+
+@pytest.mark.parametrize("isolation", ["auto", pytest.param("polling", marks=pytest.mark.long)])
+def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
+    node = own_node({"yarn.nodemanager.resource-type.yarn.io/gpu": 2, "mohair.node.isolation": isolation})
+    app = node.application()
+    (tmp_path / "shipped").mkdir()
+    (tmp_path / "shipped" / "code").write_text("5")
+    described = {"key": AskKey(3, 44), "version": 2, "tags": ("hbase",)}
+    lasting, _ = app.hold(
+        app.grant(WITH_GPU, **described),
+        before=f"echo $CUDA_VISIBLE_DEVICES >{tmp_path}/gpu",
+        then="echo last words >&2; exit $(cat lib/code)",
+        files={"lib": local_file(tmp_path / "shipped")},
+        service_data={"mapreduce_shuffle": TOKEN},
+    )
+    meanwhile, meanwhile_pid = app.hold()
+    stopped, stopped_pid = app.hold()
+    hog, _ = app.hold(app.grant(Resource(100, 1)), then=HOG)
+    retried, _ = app.hold(then=f"echo ran >>{tmp_path}/runs; exit 9", retry=Retry(2))
+    unacknowledged, acknowledged = app.start("exit 3"), app.start("exit 4")
+    app.end(unacknowledged), app.end(acknowledged)
+    node.manager.order(acknowledged=(acknowledged.id,))
+    with app.client() as client:
+        assert client.status(acknowledged.id, node.id).exit_status == 4
+    first = node.manager.hellos[0]
+
+    node.kill()
+    node.manager.ends.clear()
+    app.release(meanwhile)
+    until(lambda: not is_alive(meanwhile_pid))
+    hello = node.start()
+
+    assert (hello.node, hello.http_port, hello.applications) == (first.node, first.http_port, (app.id,))
+    assert {each.id for each in hello.statuses} == {
+        each.id for each in (lasting, meanwhile, stopped, hog, retried, unacknowledged)
+    }
+    (resident,) = (each for each in hello.residents if each.id == lasting.id)
+    assert {"key": resident.key, "version": resident.version, "tags": resident.tags} == described
+    assert resident.size == WITH_GPU
+    assert resident.created_ms > 0
+    assert [app.end(each).exit_status for each in (meanwhile, unacknowledged)] == [7, 3]
+    for repeated in (lasting, meanwhile, unacknowledged, acknowledged):
+        with pytest.raises(ContainerAlreadyStartedError):
+            app.start("true", repeated)
+    other_gpu = app.run("exit $CUDA_VISIBLE_DEVICES", WITH_GPU).exit_status
+    assert {other_gpu, int((tmp_path / "gpu").read_text())} == {0, 1}
+    assert shuffle_status(app) == 500  # The secret is known, and only the output is missing.
+
+    with app.client() as client:
+        client.stop(stopped.id, node.id)
+    for container in (lasting, hog, retried):
+        app.release(container)
+    assert [app.end(each).exit_status for each in (stopped, lasting, hog, retried)] == [-105, 5, -104, 9]
+    assert not is_alive(stopped_pid)
+    assert app.end(lasting).diagnostics.endswith("last words")
+    assert (tmp_path / "runs").read_text() == "ran\n" * 3
+    node.manager.order(ended_applications=(app.id,))
+    until(
+        lambda: (
+            not [path for kind in ("0/records/*", "0/*/*/appcache/*", "cache/*/*") for path in node.files.glob(kind)]
+        )
+    )
+
+
+def shuffle_status(app):
+    port = int.from_bytes(
+        bytes.fromhex(
+            app.run("base64 -d <<<$NM_AUX_SERVICE_mapreduce_shuffle | od -An -tx1; false").diagnostics.rpartition("\n")[
+                2
+            ]
+        )
+    )
+    path = f"/mapOutput?job={str(app.id).replace('application', 'job')}&reduce=0&map=m_0"
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request(
+            "GET", path, headers={"name": "mapreduce", "version": "1.0.0", "UrlHash": sign(f"{port}{path}")}
+        )
+        return connection.getresponse().status
+
+
+def test_one_that_was_recorded_and_not_yet_spawned_starts_once(own_node, tmp_path):
+    node = own_node({"yarn.nodemanager.resource-type.yarn.io/gpu": 1, "yarn.nodemanager.recovery.supervised": True})
+    app = node.application()
+    holder, holder_pid = app.hold(app.grant(WITH_GPU))
+    waiting = app.start(f"echo ran >>{tmp_path}/runs; exit 6", app.grant(WITH_GPU))
+    orphaned, orphaned_pid = app.hold()
+    assert node.kill(signal.SIGTERM) == 0
+    os.killpg(os.getpgid(orphaned_pid), signal.SIGKILL)
+    with ThreadPoolExecutor() as pool:
+        asked_meanwhile = pool.submit(app.start, "exit 8")
+        node.start()
+    assert app.end(asked_meanwhile.result()).exit_status == 8
+    assert is_alive(holder_pid)
+    with pytest.raises(ContainerAlreadyStartedError):
+        app.start("true", waiting)
+    app.release(holder)
+    assert [app.end(each).exit_status for each in (waiting, orphaned)] == [6, -100]
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+def test_a_wrapper_that_comes_too_late_runs_nothing(tmp_path):
+    (tmp_path / processes.SCRIPT).write_text(f"touch {tmp_path}/ran")
+    assert processes.adopt(tmp_path, 0, None, same_boot=True) is None
+    assert processes.adopt(tmp_path, 0, None, same_boot=True) is None
+    late = processes.Child(tmp_path, 0, tmp_path, {}, None, None)
+    asyncio.run(late.exited())
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(MohairError, match="Cannot write"):
+        late.reap()
+
+
+def test_after_the_machine_restarts_no_pid_is_trusted_and_nothing_runs_again(tmp_path):
+    assert processes.adopt(tmp_path, 0, None, same_boot=False).reap() is None
+    (tmp_path / "run.0").write_text(f"1 {os.getpid()} {processes.host.start_time(os.getpid())}\n\n")
+    assert processes.adopt(tmp_path, 0, None, same_boot=True).family.leader == os.getpid()
+    assert processes.adopt(tmp_path, 0, None, same_boot=False).family.leader is None
+
+
+def test_a_new_manager_is_told_everything_and_old_grants_are_refused(node):
+    app = node.application()
+    (running, _), ended, unused, barred = app.hold(), app.start("exit 3"), app.grant(), app.grant()
+    app.end(ended)
+    node.manager.order(kill=(barred.id,))
+    with pytest.raises(ContainerAlreadyStartedError):
+        app.start("true", barred)
+    hello = node.manager.restart(manager_id=node.manager.keys.manager_id + 1)
+    states = {each.id: (each.state, each.exit_status) for each in hello.statuses if each.id.application == app.id}
+    assert states == {running.id: ("RUNNING", -1000), ended.id: ("COMPLETE", 3)}
+    node.manager.next_beat()
+    with pytest.raises(InvalidContainerError, match="allocated by a previous RM"):
+        app.start("true", unused)
+    with pytest.raises(ContainerAlreadyStartedError):
+        app.start("true", running)
+    app.release(running)
+    assert app.end(running).exit_status == 7
+
+
+def test_what_is_wrong_at_the_start_is_said_and_destroys_nothing(own_node):
+    node = own_node()
+    app = node.application()
+    container, pid = app.hold()
+    assert "already running" in node.command(*node.arguments, code=1).stderr
+    node.kill()
+    record = node.files / "0" / "records" / str(container.id) / "run.0"
+    whole = record.read_bytes()
+    record.write_bytes(b"\x00garbage")
+    assert f"{record} is damaged" in node.command(*node.arguments, code=1).stderr
+    record.write_bytes(whole)
+    assert "start it at that address" in node.command(*node.arguments, "--host=127.0.0.2", code=1).stderr
+    assert is_alive(pid)
+    node.start()
+    app.release(container)
+    assert app.end(container).exit_status == 7
+
+    _, pid = app.hold()
+    assert node.kill(signal.SIGTERM) == 0
+    assert not is_alive(pid)
+    assert node.manager.left
+    assert [status.diagnostics for status in node.manager.ends.values()][-1] == "The node shut down"
+
+
+@pytest.mark.parametrize(
+    ("harm", "complaint"),
+    [
+        ("PRAGMA user_version = 2", "has format 2, and this Mohair reads 1: upgrade it"),
+        ("INSERT INTO containers VALUES (0, 'c', '{\"resident\": 1', NULL)", "is damaged"),
+        (b"", "is damaged"),
+        (b"not a database" * 99, "is damaged"),
+    ],
+)
+def test_a_ledger_that_cannot_be_read_is_left_as_it_is(tmp_path, harm, complaint):
+    async def load():
+        ledger = Ledger(path)
+        try:
+            return await ledger.load(0)
+        finally:
+            await ledger.close()
+
+    path = tmp_path / "nodes.db"
+    assert asyncio.run(load()).records == []
+    if isinstance(harm, bytes):
+        path.write_bytes(harm)
+    else:
+        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+            db.execute(harm)
+    harmed = path.read_bytes()
+    with pytest.raises(StoreError, match=complaint) as raised:
+        asyncio.run(load())
+    assert str(path) in str(raised.value)
+    assert path.read_bytes() == harmed
+
+
+def test_other_files_of_a_newer_format_are_refused(tmp_path):
+    for name in ("lease", "run.0"):
+        (tmp_path / name).write_text("2 something new\n")
+    for read in (lambda: read_term(tmp_path), lambda: processes.adopt(tmp_path, 0, None, same_boot=True)):
+        with pytest.raises(StoreError, match="has format 2"):
+            read()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "home").mkdir()
+    if (
+        sys.platform != "linux"
+        or subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs", disk], capture_output=True
+        ).returncode
+    ):
+        pytest.skip("needs the right to mount a tmpfs")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
+    node = own_node({"yarn.nodemanager.disk-health-checker.interval-ms": 20})
+    app = node.application()
+    (before, _), (during, pid) = app.hold(), app.hold()
+    with contextlib.suppress(OSError):
+        Path(small_disk / "filler").write_bytes(bytes(4 << 20))
+    until(lambda: "No space left on device" in node.manager.next_beat().health)
+    assert not node.manager.last_beat.healthy
+    with pytest.raises(YarnError, match=r"nodes\.db: database or disk is full"):
+        app.start("true", refused := app.grant())
+    app.release(before)
+    assert app.end(before).exit_status == 7
+    node.kill()
+    node.manager.ends.clear()
+    app.release(during)
+    until(lambda: not is_alive(pid))
+    until(lambda: (node.files / "0" / "records" / str(during.id) / "run.0").read_text().endswith("\n7\n"))
+    (small_disk / "filler").unlink()
+    node.start()
+    assert [app.end(each).exit_status for each in (before, during, app.start("exit 2", refused))] == [7, 7, 2]
+    assert node.manager.next_beat().healthy
