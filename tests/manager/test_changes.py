@@ -1,7 +1,8 @@
 import pytest
 
-from mohair.manager.events import Move, SetLifetime, SetPriority
+from mohair.manager.events import FailAttempt, Move, SetLifetime, SetPriority, SignalContainer
 from mohair.model.errors import AccessDeniedError, YarnError
+from mohair.model.records import Signal
 from tests.manager.world import World, ask
 from tests.scheduler.policies import capacity, fair, fifo
 
@@ -75,3 +76,47 @@ def test_only_the_owner_and_administrators_change_an_application():
         with pytest.raises(AccessDeniedError):
             world.step(change)
     assert world.step(Move(app, "b", "boss")) == "root.b"
+
+
+@pytest.mark.parametrize(
+    ("keys", "asked_s", "given_s"),
+    [
+        ({}, 0, 0),
+        ({"root.maximum-application-lifetime": 50}, 0, 50),
+        ({"root.maximum-application-lifetime": 50}, 99, 50),
+        ({"root.maximum-application-lifetime": 50, "root.a.maximum-application-lifetime": 0}, 99, 99),
+        ({"root.default-application-lifetime": 40, "root.a.maximum-application-lifetime": 30}, 0, 30),
+        ({"root.a.default-application-lifetime": 20}, 0, 20),
+        ({"root.a.default-application-lifetime": 20}, 99, 99),
+    ],
+)
+def test_a_queue_gives_and_limits_lifetimes(keys, asked_s, given_s):
+    world = World(scheduler=capacity(keys))
+    app = world.running(queue="a", lifetime_ms=asked_s * 1000)
+    world.pass_ms(100_000)
+    report = world.report(app)
+    assert report.finished_ms == (given_s and report.submitted_ms + given_s * 1000)
+
+
+def test_an_attempt_that_still_waits_for_its_master_can_be_failed():
+    world = World(nodes=0)
+    app = world.submit(managed=True)
+    for _ in range(2):
+        world.step(FailAttempt(world.attempt(app).id, "ann"))
+    assert "failed 2 times due to Attempt failed by user" in world.report(app).diagnostics
+
+
+def test_an_applications_own_acl_lets_others_signal_it():
+    world = World(scheduler=capacity({"yarn.acl.enable": True, "yarn.admin.acl": "", "root.acl_administer_queue": " "}))
+    app = world.running(queue="a", acls={"MODIFY_APP": "bob ops"})
+    (container,) = world.allocate(app, ask()).granted
+    with pytest.raises(AccessDeniedError):
+        world.step(SignalContainer(container.id, Signal.FORCEFUL_SHUTDOWN, "eve"))
+    world.step(SignalContainer(container.id, Signal.OUTPUT_THREAD_DUMP, "eve", ("ops",)))
+    assert world.beat(container.node).signals == ((container.id, Signal.OUTPUT_THREAD_DUMP),)
+
+
+def test_a_master_goes_where_its_own_ask_insists():
+    world = World(nodes=3)
+    app = world.running(managed=True, master_places=(("*", False), ("/default-rack", False), ("host2", True)))
+    assert world.attempt(app).master_node.host == "host2"

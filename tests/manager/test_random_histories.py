@@ -6,19 +6,34 @@ import random
 import pytest
 
 from mohair.manager import effects, events
+from mohair.model.constraints import Cardinality
 from mohair.model.errors import YarnError
 from mohair.model.records import FinalStatus
+from mohair.model.requests import Resize, ResizeKind
 from mohair.model.resources import Resource
-from tests.manager.world import World, ask
+from mohair.model.settings import SchedulerSettings
+from tests.manager.world import World, ask, tagged
+from tests.scheduler.policies import DOMINANT, PREEMPTS, capacity, fair
 
 
 class NothingToChooseError(Exception):
     pass
 
 
+LABELLED = {"yarn.node-labels.enabled": True, "root.queues": "default", "root.default.capacity": 100}
+POLICIES = [SchedulerSettings(labels_enabled=True), capacity(LABELLED | PREEMPTS | DOMINANT), fair()]
+
+
 def play(seed):
     dice = random.Random(seed)
-    world = World(nodes=3, master_expiry_ms=9000, node_expiry_ms=12_000, grant_expiry_ms=5000, most_attempts=3)
+    world = World(
+        nodes=3,
+        scheduler=POLICIES[seed % 3],
+        master_expiry_ms=9000,
+        node_expiry_ms=12_000,
+        grant_expiry_ms=5000,
+        most_attempts=3,
+    )
     world.obliging = seed % 2 == 0
     answered = []
 
@@ -46,7 +61,31 @@ def play(seed):
         worker = dice.choice([None, Resource(4096, 4)])
         world.submit(dice.random() < 0.6, max_attempts=3, worker_size=worker, **fields)
 
+    def resize():
+        held, size = container(), Resource(dice.choice([1024, 2048, 6144]), dice.randint(1, 2))
+        version = world.state.applications[held.application].grants[held].version
+        world.allocate(held.application, resizes=(Resize(held, version, dice.choice(list(ResizeKind)), size),))
+
+    def constrained():
+        constraint = Cardinality((dice.choice("ab"),), *dice.choice([(0, 0), (0, 1), (1, 9)]), owners="all")
+        world.allocate(
+            app(), tagged(dice.randrange(3), dice.choice("ab"), constraint, allocation_id=dice.randint(1, 3))
+        )
+
+    def label():
+        world.step(events.AddLabels({"red": False}))
+        world.step(events.AssignLabels({host(): dice.choice(["red", "", ""])}))
+
+    def host():
+        return dice.choice(world.nodes).host
+
     moves = [
+        (5, resize),
+        (4, constrained),
+        (1, label),
+        (1, lambda: world.step(events.DrainNodes((host(),), dice.choice([0, 3000, None])))),
+        (3, lambda: world.step(events.UndrainNodes((host(),)))),
+        (1, lambda: world.step(events.FailAttempt(world.attempt(app()).id, "ann"))),
         (3, submit),
         (4, lambda: world.step(events.SubmissionSaved(unsaved(), dice.choice([None] * 9 + ["no"])))),
         (4, answer_a_launch),

@@ -4,6 +4,7 @@ from collections import Counter
 
 from mohair.manager import effects, events, reports
 from mohair.manager.core import Manager
+from mohair.model.constraints import UNCONSTRAINED, Rule
 from mohair.model.ids import NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
 from mohair.model.requests import Ask, AskKey, Launch, Submission
@@ -55,16 +56,16 @@ class World:
         self.step(events.NodeJoined(NodeHello(node, 2, capacity, statuses, **where)))
         return node
 
-    def beat(self, node, *statuses, healthy=True):
-        orders = self.step(events.NodeHeartbeat(NodeBeat(node, self._response_ids[node], statuses, healthy)))
+    def beat(self, node, *statuses, healthy=True, health=""):
+        orders = self.step(events.NodeHeartbeat(NodeBeat(node, self._response_ids[node], statuses, healthy, health)))
         self._response_ids[node] = orders.response_id
         return orders
 
     def node_of(self, container_id):
         return self.state.applications[container_id.application].grants[container_id].placement.host.id
 
-    def runs(self, container_id):
-        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.RUNNING))
+    def runs(self, container_id, size=NOTHING):
+        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.RUNNING, size=size))
 
     def exits(self, container_id, code):
         return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.COMPLETE, code))
@@ -96,16 +97,23 @@ class World:
         return app_id
 
     def allocate(self, app_id, *asks, **fields):
+        return self.answer(app_id, *asks, **fields).allocation
+
+    def answer(self, app_id, *asks, **fields):
         attempt_id = self.attempt(app_id).id
         answer = self.step(events.Allocate(attempt_id, self._response_ids[attempt_id], asks=asks, **fields))
         self._response_ids[attempt_id] = answer.response_id
-        return answer.allocation
+        return answer
 
 
 def ask(count=1, mib=1024, vcores=1, location="*", relax=True, gpus=0, spread=False, label="", **key):
     return Ask(
         AskKey(**key), Resource(mib, vcores, ((GPU, gpus),) if gpus else ()), count, location, relax, label, spread
     )
+
+
+def tagged(count, tag, constraint=UNCONSTRAINED, mib=1024, **key):
+    return Ask(AskKey(**key), Resource(mib, 1), count, rule=Rule((tag,), constraint))
 
 
 def total(grants):
@@ -116,12 +124,17 @@ def recount(state):
     """Works out from the live containers alone every total that the core keeps."""
     grants = [grant for app in state.applications.values() for grant in app.grants.values()]
     hosts = state.scheduler.tree.hosts
-    assert set(hosts) == {node.id for node in state.nodes.values() if node.state in (NodeState.NEW, NodeState.RUNNING)}
+    draining = {node.id for node in state.nodes.values() if node.state is NodeState.DECOMMISSIONING}
+    usable = {node.id for node in state.nodes.values() if node.state in (NodeState.NEW, NodeState.RUNNING)}
+    assert set(hosts) - draining == usable
+    for partition in state.scheduler.tree.partitions.values():
+        assert partition.hosts.capacity == sum((host.capacity for host in partition.hosts.by_id.values()), NOTHING)
     for node in state.nodes.values():
         here = [grant for grant in grants if grant.placement.host.id == node.id]
         assert set(node.grants) == {grant.id for grant in here}
         if host := hosts.get(node.id):
-            assert host.free == node.capacity - total(here)
+            assert host.free == (NOTHING if node.id in draining else node.capacity - total(here))
+            assert host.node_label == node.label
             assert host.masters == total(grant for grant in here if grant.placement.for_master)
             assert state.scheduler.tree.sizing.fits(total(here), node.capacity)
         else:

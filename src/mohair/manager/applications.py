@@ -10,7 +10,7 @@ from mohair.manager.state import Application, Attempt, Deadline, Grant, State
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
 from mohair.model.filters import FOREVER_MS
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.queues import QueueSpec
+from mohair.model.queues import Acl, QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
 from mohair.scheduler.books import Placement
@@ -35,6 +35,8 @@ def submit(state: State, event: Submit) -> None:
         return  # Clients repeat the call when its answer is lost.
     claimant, refusal, submission = None, None, event.submission
     _check_tags(state, submission.tags)
+    if submission.master and submission.master.acls:  # They outlast the launch, which is dropped at the end.
+        submission = replace(submission, acls=submission.master.acls)
     try:
         claimant = state.scheduler.admit(event.application, event.user, event.groups, submission)
     except QueueRefusedError as error:
@@ -131,6 +133,7 @@ def check_may_modify(state: State, app: Application, user: str, groups: tuple[st
     if settings.acls_enabled and user != app.user:
         acls = [
             settings.admin_acl,
+            Acl.parse(app.submission.acls.get("MODIFY_APP", "")),
             *(queue.spec.admin_acl for queue in (app.claimant.queue.line if app.claimant else ())),
         ]
         if not any(acl.admits(user, groups) for acl in acls):

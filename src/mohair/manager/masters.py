@@ -53,7 +53,7 @@ def register(state: State, event: RegisterMaster) -> Registration:
         maximum=state.scheduler.maximum(app.claimant),
         counts_vcores=state.scheduler.tree.sizing.counts_vcores,
         inherited=tuple(reports.container(state, grant) for grant in inherited),
-        acls=app.submission.master.acls if app.submission.master else {},
+        acls=app.submission.acls,
     )
 
 

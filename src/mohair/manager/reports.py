@@ -62,7 +62,7 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         label=app.claimant.label if app.claimant else app.submission.label,
         master_label=app.claimant.master_label if app.claimant else app.submission.master_label,
         preempted=app.preempted,
-        acls=app.submission.master.acls if app.submission.master else {},
+        acls=app.submission.acls,
     )
 
 

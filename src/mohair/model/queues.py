@@ -36,6 +36,15 @@ class Acl(Struct, frozen=True):
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Users, a space, and groups, each between commas. Either may be `*`."""
+        parts = text.partition(" ")[::2]
+        if "*" in map(str.strip, parts):
+            return cls(everyone=True)
+        users, groups = (frozenset(filter(None, map(str.strip, p.replace("\n", ",").split(",")))) for p in parts)
+        return cls(users=users, groups=groups)
+
     def admits(self, user: str, groups: Iterable[str]) -> bool:
         return self.everyone or user in self.users or not self.groups.isdisjoint(groups)
 

@@ -134,7 +134,8 @@ class Submission(Struct, frozen=True, kw_only=True):
     """An application. Without a `master` to launch it is unmanaged: the submitter acts as its master.
 
     Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times. `master_places`
-    are the rows of the master's own ask: each a location, and whether it relaxes locality.
+    are the rows of the master's own ask: each a location, and whether it relaxes locality. `acls` says who
+    else may VIEW_APP or MODIFY_APP, unless the master's launch does.
     Hadoop ignores the last five fields:
 
     worker_size: the largest container that the master will ask for. The manager keeps room for one
@@ -155,6 +156,7 @@ class Submission(Struct, frozen=True, kw_only=True):
     priority: int | None = None
     label: str = ""
     master_label: str = ""
+    acls: dict[str, str] = {}
     master_places: tuple[tuple[str, bool], ...] = ()
     max_attempts: int = 0
     failure_window_ms: int = 0

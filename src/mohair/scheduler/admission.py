@@ -7,7 +7,13 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from mohair.model.errors import InvalidLabelError, InvalidResourceRequestError, QueueRefusedError, YarnError
+from mohair.model.errors import (
+    AccessDeniedError,
+    InvalidLabelError,
+    InvalidResourceRequestError,
+    QueueRefusedError,
+    YarnError,
+)
 from mohair.model.ids import ApplicationId
 from mohair.model.queues import Applicant
 from mohair.model.requests import ANYWHERE, Ask, Submission
@@ -38,9 +44,11 @@ class Admission:
         )
         try:
             path = policy.choose_queue(applicant)
-        except QueueRefusedError:
+        except QueueRefusedError as refusal:  # A bad size, or a closed door, fails the call all the same.
             if submission.master:
-                self._tree.sizing.normalize(submission.master_size)  # A bad size fails the call all the same.
+                self._tree.sizing.normalize(submission.master_size)
+            if refusal.queue in self._tree.queues:
+                self._check_access(self._tree.queues[refusal.queue], applicant)
             raise
         if path not in self._tree.queues:
             self._tree.adopt(policy.root)
@@ -70,13 +78,7 @@ class Admission:
                 sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
                 max(submission.gang_size, 1),
             )
-        allowed = not policy.settings.queues or may_submit(queue, applicant.user, applicant.groups)
-        if not allowed and policy.settings.acls_enabled:
-            raise YarnError(
-                f"org.apache.hadoop.security.AccessControlException: User {applicant.user} does not have "
-                f"permission to submit {app_id} to queue {queue.spec.path}"
-            )
-        policy.check_entry(queue, applicant, allowed)
+        policy.check_entry(queue, applicant, self._check_access(queue, applicant))
         try:
             feasibility.check_promise(self._ledger, claimant)
             feasibility.check_tag(self._ledger, claimant)
@@ -178,6 +180,16 @@ class Admission:
                 return
             else:
                 refused.add(kind)
+
+    def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
+        """The verdict of the queue's ACLs. If those are enabled, a refusal is raised."""
+        settings = self._ledger.policy.settings
+        allowed = not settings.queues or may_submit(queue, applicant.user, applicant.groups)
+        if not allowed and settings.acls_enabled:
+            raise AccessDeniedError(
+                f"User {applicant.user} does not have permission to submit {applicant.id} to queue {queue.spec.path}"
+            )
+        return allowed
 
     def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
         """The longest waiting goes first."""

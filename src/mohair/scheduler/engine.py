@@ -322,6 +322,15 @@ class Scheduler:
         self._freshen()
         return self.policy.headroom(self._ledger.seat(claimant, claimant.label))
 
+    def percentages(self, claimant: Claimant) -> tuple[float, float]:
+        """What it uses of its queue's guarantee, and of the cluster, under its own label."""
+        self._freshen()
+        if not (seat := claimant.seats.get(claimant.label)):
+            return 0, 0
+        total, shares = seat.share.partition.hosts.capacity, self.tree.sizing.shares
+        used, guaranteed = 100 * shares(seat.used, total)[0], shares(self.policy.entitlement(seat.share), total)[0]
+        return used / guaranteed if guaranteed else 0, used
+
     def explain(self, claimant: Claimant) -> str:
         self._freshen()
         return self._why.explain(claimant) or self._growth.explain(claimant)

@@ -1,5 +1,6 @@
 """The manager's port for clients."""
 
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterator
 
 from msgspec.structs import replace
@@ -158,6 +159,11 @@ class ClientService:
     def _message(self, report: ApplicationReport) -> pb.ApplicationReportProto:
         message = messages.application(report)
         message.trackingUrl = self._lookup.links.tracking(report)
+        if report.container_count and (app := self._state.applications.get(report.id)) and app.claimant:
+            usage = message.app_resource_Usage
+            usage.queue_usage_percentage, usage.cluster_usage_percentage = self._state.scheduler.percentages(
+                app.claimant
+            )
         message.appTimeouts.append(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
         return message
 
@@ -212,6 +218,8 @@ class ClientService:
     async def _container(
         self, request: pb.GetContainerReportRequestProto, caller: Caller
     ) -> pb.GetContainerReportResponseProto:
+        if not request.HasField("container_id"):
+            raise ContainerNotFoundError("Invalid container id: null")
         container_id = basics.read_container_id(request.container_id)
         (await self._lookup.application(container_id.application)).attempt(container_id.attempt)
         report = await self._lookup.container(container_id)
@@ -228,11 +236,44 @@ class ClientService:
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
         message = messages.queue(queue, depth)
+        self._describe(message, self._tallies())
         if request.includeApplications:
             states = frozenset(state for state in ApplicationState if not state.ended)
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
             message.applications.extend(map(self._message, self._in_memory(wanted)))
         return pb.GetQueueInfoResponseProto(queueInfo=message)
+
+    def _tallies(self) -> defaultdict[str, Counter[str]]:
+        """By the path of a queue, under the names of Hadoop's statistics."""
+        names = ("numAppsRunning", "numAppsPending", "allocatedContainers", "pendingContainers")
+        tallies = defaultdict[str, Counter[str]](lambda: Counter(dict.fromkeys(names, 0)))
+        for app in self._state.applications.values():
+            if (claimant := app.claimant) and not app.state.ended:
+                own = {
+                    "numAppsRunning" if app.state is ApplicationState.RUNNING else "numAppsPending": 1,
+                    "allocatedContainers": len(app.grants),
+                    "pendingContainers": sum(demand.count for demand in claimant.demands.values()),
+                }
+                for queue in claimant.queue.line:
+                    tallies[queue.spec.path].update(own)
+        return tallies
+
+    def _describe(self, message: pb.QueueInfoProto, tallies: defaultdict[str, Counter[str]]) -> None:
+        scheduler, used, pending = self._state.scheduler, message.used, message.pending
+        statistics = pb.QueueStatisticsProto(
+            allocatedMemoryMB=used.memory,
+            allocatedVCores=used.virtual_cores,
+            pendingMemoryMB=pending.memory,
+            pendingVCores=pending.virtual_cores,
+            availableMemoryMB=max(message.guarantee.memory - used.memory, 0),
+            availableVCores=max(message.guarantee.virtual_cores - used.virtual_cores, 0),
+            **tallies[message.queuePath],
+        )
+        message.queueStatistics.CopyFrom(statistics)
+        if label := scheduler.policy.default_label(scheduler.tree.queues[message.queuePath]):
+            message.defaultNodeLabelExpression = label
+        for child in message.childQueues:
+            self._describe(child, tallies)
 
     def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
         now = now_ms()

@@ -33,6 +33,7 @@ class NodeAdmin:
     def route(self, server: RpcServer) -> None:
         server.route(calls.REFRESH_NODES, self._refresh_nodes)
         server.route(calls.DRAINING_NODES, self._draining_nodes)
+        server.route(calls.GROUPS, self._groups)
         server.route(calls.DRAIN, self._drain)
         server.route(calls.ADD_LABELS, self._add_labels)
         server.route(calls.REMOVE_LABELS, self._remove_labels)
@@ -49,6 +50,9 @@ class NodeAdmin:
         else:
             await _change(shell, events.HostsListed(await _host_lists(shell)))
         return pb.RefreshNodesResponseProto()
+
+    async def _groups(self, request: pb.GetGroupsForUserRequestProto, _: Caller) -> pb.GetGroupsForUserResponseProto:
+        return pb.GetGroupsForUserResponseProto(groups=await self._shell.groups_of(request.user))
 
     def _draining_nodes(self, request: object, _: Caller) -> pb.CheckForDecommissioningNodesResponseProto:
         found = (basics.node_id(node.id) for node in roster.draining_nodes(self._shell.state))

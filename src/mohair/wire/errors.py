@@ -6,8 +6,9 @@ None is a plain `IOException`, which Hadoop's clients would retry for fifteen mi
 from mohair.model import errors
 
 _YARN = "org.apache.hadoop.yarn.exceptions."
+_ACCESS_DENIED = "org.apache.hadoop.security.AccessControlException"
 _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
-    errors.AccessDeniedError: "org.apache.hadoop.security.AccessControlException",
+    errors.AccessDeniedError: _ACCESS_DENIED,
     errors.StandbyError: "org.apache.hadoop.ipc.StandbyException",
     errors.InvalidTokenError: "org.apache.hadoop.security.token.SecretManager$InvalidToken",
     errors.UnsupportedCallError: "org.apache.hadoop.ipc.RpcNoSuchMethodException",
@@ -49,6 +50,13 @@ def java_class_of(error: errors.MohairError) -> str:
     return _JAVA_CLASSES.get(type(error), _YARN + "YarnException")
 
 
+def to_java(error: errors.MohairError, fatal: bool) -> tuple[str, str]:
+    """The class and the message. Hadoop denies a connection outright, and a call inside a `YarnException`."""
+    if type(error) is errors.AccessDeniedError and not fatal:
+        return _YARN + "YarnException", f"{_ACCESS_DENIED}: {printable(str(error))}"
+    return java_class_of(error), printable(str(error))
+
+
 def code_of(error: errors.MohairError, fatal: bool) -> str:
     if fatal:
         return "FATAL_INVALID_RPC_HEADER" if isinstance(error, errors.ProtocolError) else "FATAL_UNAUTHORIZED"
@@ -57,6 +65,8 @@ def code_of(error: errors.MohairError, fatal: bool) -> str:
 
 def from_java(java_class: str, message: str) -> errors.YarnError:
     message = message.partition("\n\tat ")[0].strip()  # Hadoop appends its stack trace.
+    if message.startswith(f"{_ACCESS_DENIED}: "):
+        java_class, message = message.split(": ", 1)
     by_phrase = (kind for phrase, kind in _PHRASES.items() if phrase in message)
     error = (_OURS.get(java_class) or next(by_phrase, errors.YarnError))(message or java_class)
     error.java_class = java_class

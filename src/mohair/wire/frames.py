@@ -99,11 +99,12 @@ def reply(call_id: int, response: Message) -> bytes:
 
 def refusal(call_id: int, error: YarnError | ProtocolError, fatal: bool = False) -> bytes:
     """A fatal refusal ends the connection, and fails every call on it."""
+    java_class, message = errors.to_java(error, fatal)
     header = _Reply(
         callId=call_id & 0xFFFFFFFF,
         status=_Reply.FATAL if fatal else _Reply.ERROR,
-        exceptionClassName=errors.java_class_of(error),
-        errorMsg=errors.printable(str(error)),
+        exceptionClassName=java_class,
+        errorMsg=message,
         errorDetail=errors.code_of(error, fatal),
     )
     return pack(header)

@@ -1064,20 +1064,28 @@ class QueueInfoProto(_message.Message):
     def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., defaultNodeLabelExpression: _Optional[str] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
 
 class QueueStatisticsProto(_message.Message):
-    __slots__ = ("numAppsRunning", "numAppsPending", "allocatedMemoryMB", "pendingMemoryMB", "allocatedVCores", "pendingVCores")
+    __slots__ = ("numAppsRunning", "numAppsPending", "availableMemoryMB", "allocatedMemoryMB", "pendingMemoryMB", "availableVCores", "allocatedVCores", "pendingVCores", "allocatedContainers", "pendingContainers")
     NUMAPPSRUNNING_FIELD_NUMBER: _ClassVar[int]
     NUMAPPSPENDING_FIELD_NUMBER: _ClassVar[int]
+    AVAILABLEMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     PENDINGMEMORYMB_FIELD_NUMBER: _ClassVar[int]
+    AVAILABLEVCORES_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDVCORES_FIELD_NUMBER: _ClassVar[int]
     PENDINGVCORES_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATEDCONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    PENDINGCONTAINERS_FIELD_NUMBER: _ClassVar[int]
     numAppsRunning: int
     numAppsPending: int
+    availableMemoryMB: int
     allocatedMemoryMB: int
     pendingMemoryMB: int
+    availableVCores: int
     allocatedVCores: int
     pendingVCores: int
-    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ...) -> None: ...
+    allocatedContainers: int
+    pendingContainers: int
+    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., availableMemoryMB: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., availableVCores: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ..., allocatedContainers: _Optional[int] = ..., pendingContainers: _Optional[int] = ...) -> None: ...
 
 class AMRMTokenIdentifierProto(_message.Message):
     __slots__ = ("appAttemptId", "keyId")

@@ -11,7 +11,6 @@ _INT_MAX = (1 << 31) - 1
 _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
     log_aggregation_status="LOG_DISABLED",
     appNodeLabelExpression="<Not set>",
-    amNodeLabelExpression="<DEFAULT_PARTITION>",
     app_resource_Usage={"reserved_resources": {"memory": 0, "virtual_cores": 0}},
 )
 
@@ -42,16 +41,16 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
             vcore_seconds=value.vcore_seconds,
         ),
         currentApplicationAttemptId=basics.attempt_id(value.attempt) if value.attempt else None,
-        progress=value.progress,
+        progress=1.0 if value.state.ended and value.attempt else value.progress,
+        amNodeLabelExpression=None if value.unmanaged else value.master_label or "<DEFAULT_PARTITION>",
         applicationType=value.type,
         applicationTags=value.tags,
         unmanaged_application=value.unmanaged,
         priority=pb.PriorityProto(priority=value.priority),
     )
     message.MergeFrom(_APPLICATION_TEMPLATE)
-    if value.label or value.master_label:
-        message.appNodeLabelExpression = value.label or message.appNodeLabelExpression
-        message.amNodeLabelExpression = value.master_label or message.amNodeLabelExpression
+    if value.label:
+        message.appNodeLabelExpression = value.label
     return message
 
 
@@ -213,7 +212,8 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
 
 
 def read_queue(message: pb.QueueInfoProto) -> QueueReport:
-    figures = message.queueStatistics  # Hadoop's, where Mohair has fields of its own.
+    # Hadoop's, where Mohair has fields of its own.
+    figures = pb.QueueStatisticsProto() if message.HasField("used") else message.queueStatistics
     fair_maximum = Resource(message.maxResourceMemory, message.maxResourceVCore)
     return QueueReport(
         name=message.queueName,

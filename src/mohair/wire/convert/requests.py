@@ -11,6 +11,7 @@ from mohair.wire import pb
 from mohair.wire.convert import basics
 
 _LONGEST_TYPE = 20  # Hadoop cuts an application's type to this.
+_LONGEST_TOKEN_SETTINGS = 12_800  # Hadoop's.
 _MOST_MASTER_ROWS = 1000
 _JAVA_PLUG_INS = ("APPLICATION_PLACEMENT_TYPE_CLASS", "MULTI_NODE_SORTING_POLICY_CLASS")
 
@@ -128,12 +129,15 @@ def _read_local_file(message: pb.LocalResourceProto) -> LocalFile:
 
 
 def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmissionContextProto:
+    # Hadoop needs a launch context even for an unmanaged master.
+    spec = launch(value.master) if value.master else pb.ContainerLaunchContextProto()
+    if not spec.application_ACLs:
+        spec.application_ACLs.extend(acls(value.acls))
     message = pb.ApplicationSubmissionContextProto(
         application_id=basics.application_id(app_id),
         application_name=value.name,
         queue=value.queue,
-        # Hadoop needs one even for an unmanaged master.
-        am_container_spec=launch(value.master) if value.master else pb.ContainerLaunchContextProto(),
+        am_container_spec=spec,
         unmanaged_am=value.master is None,
         maxAppAttempts=value.max_attempts,
         resource=basics.resource(value.master_size),
@@ -172,6 +176,7 @@ def read_submission(message: pb.ApplicationSubmissionContextProto, units: Mappin
         master_size=_master_size(message, units),
         master_places=() if places == ((ANYWHERE, True),) else places,
         label=message.node_label_expression.strip(),
+        acls=read_acls(message.am_container_spec.application_ACLs),
         max_attempts=max(message.maxAppAttempts, 0),
         failure_window_ms=max(message.attempt_failures_validity_interval, 0),
         keep_containers=message.keep_containers_across_application_attempts,
@@ -191,6 +196,8 @@ def _check_submission(message: pb.ApplicationSubmissionContextProto) -> None:
         raise YarnError("The submission has no launch context for its master")
     if message.HasField("reservation_id"):
         raise YarnError("Reservation is not enabled, so a submission cannot name one")
+    if len(message.am_container_spec.tokens_conf) > _LONGEST_TOKEN_SETTINGS:
+        raise YarnError(f"The submission's tokens_conf is over the limit of {_LONGEST_TOKEN_SETTINGS} bytes")
     for entry in message.application_timeouts:
         if entry.timeout <= 0:
             raise YarnError(f"Invalid application timeout, value={entry.timeout} for type=LIFETIME")
