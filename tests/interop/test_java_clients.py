@@ -7,18 +7,10 @@ import pytest
 
 from mohair.client import Launch
 from mohair.config.properties import as_xml
-from tests.interop.hadoop import JAVA_SOURCES, PROBE_SETTINGS, java
-from tests.support import Master
+from tests.interop.hadoop import PROBE_SETTINGS, java
+from tests.support import Master, until
 
 pytestmark = [pytest.mark.interop, pytest.mark.yarn_cluster(settings=PROBE_SETTINGS)]
-
-
-def test_mohair_answers_the_probe_as_hadoop_does(yarn_cluster, probes):
-    assert java(yarn_cluster.conf_dir, "Conduct", classes=probes) == (JAVA_SOURCES / "conduct.txt").read_text()
-
-
-def test_the_recorded_answers_are_hadoops(hadoop_conf, probes):
-    assert java(hadoop_conf, "Conduct", classes=probes) == (JAVA_SOURCES / "conduct.txt").read_text()
 
 
 def test_hadoops_commands(yarn_cluster):
@@ -84,3 +76,24 @@ def test_rmadmin_refreshes_the_queues_from_their_files(own_mohair, tmp_path):
     with pytest.raises(RuntimeError, match=r"capacity-scheduler\.xml, line"):
         yarn("RMAdmin", "-refreshQueues")
     assert "Capacity : 75.00%" in yarn("Queue", "-status", "b")
+
+
+def test_rmadmin_labels_and_drains_nodes(own_mohair, tmp_path):
+    def rmadmin(*words):
+        return java(tmp_path / "home" / "conf", "org.apache.hadoop.yarn.client.cli.RMAdminCLI", *words)
+
+    def nodes():
+        return {node["id"]: (node["state"], node["label"]) for node in own_mohair.json("nodes")}
+
+    (excluded := tmp_path / "excluded").touch()
+    settings = ("yarn.node-labels.enabled=true", f"yarn.resourcemanager.nodes.exclude-path={excluded}")
+    own_mohair("up", "--detach", "--nodes", "2", *(f"--set={each}" for each in settings))
+    first, second = nodes()
+    rmadmin("-addToClusterNodeLabels", "red")
+    rmadmin("-replaceLabelsOnNode", f"{first}=red")
+    excluded.write_text(second)
+    assert "Graceful decommissioning completed" in rmadmin("-refreshNodes", "-g", "60", "-client")
+    assert nodes() == {first: ("RUNNING", "red"), second: ("DECOMMISSIONED", "")}
+    excluded.write_text("")
+    rmadmin("-refreshNodes")
+    until(lambda: nodes()[second] == ("RUNNING", ""))

@@ -1,11 +1,13 @@
 """Our .proto files against the descriptors in Hadoop's jars."""
 
+import re
+
 import pytest
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from mohair.wire import calls, pb
-from tests.interop.hadoop import java
+from tests.interop.hadoop import ROOT, java
 
 pytestmark = pytest.mark.interop
 
@@ -18,6 +20,12 @@ CLASSES = [
     "org.apache.hadoop.hdfs.protocol.proto.ClientNamenodeProtocolProtos",
 ]
 FIRST_PRIVATE_FIELD = 1000
+PAGE = ROOT / "docs" / "protocol.md"
+SERVICES = {
+    "ApplicationClientProtocolService": "Client",
+    "ApplicationMasterProtocolService": "Master",
+    "ContainerManagementProtocolService": "Container",
+}
 RENAMED = {"NORMAL_DECOMMISSION": "NORMAL"}
 
 
@@ -78,3 +86,31 @@ def test_every_call_is_hadoops(hadoop_files):
     }
     assert ours
     assert ours <= theirs
+
+
+def documented():
+    """The verdict on each (protocol, method) and each (message, field), from the tables of docs/protocol.md."""
+    rows = re.findall(r"^\| (\w+) \| (`.+?`) \| (Works|Refused|No effect) \|", PAGE.read_text(), re.MULTILINE)
+    verdicts = [((owner, name), verdict) for owner, names, verdict in rows for name in re.findall(r"`(\w+)`", names)]
+    assert len(dict(verdicts)) == len(verdicts)
+    return dict(verdicts)
+
+
+def test_the_docs_give_a_verdict_on_every_method_and_request_field(hadoop_files):
+    verdicts, reached = documented(), set()
+
+    def visit(message):
+        for field in message.fields:
+            if (key := (message.name.removesuffix("Proto"), field.name)) not in reached:
+                reached.add(key)
+                if verdicts.get(key) == "Works":
+                    assert field.name in pb.DESCRIPTOR.message_types_by_name[message.name].fields_by_name, key
+                    if field.message_type:
+                        visit(field.message_type)
+
+    for service in (service for file in hadoop_files for service in file.services_by_name.values()):
+        for method in service.methods if service.name in SERVICES else ():
+            reached.add(key := (SERVICES[service.name], method.name))
+            if verdicts.get(key) == "Works":
+                visit(method.input_type)
+    assert reached == set(verdicts)

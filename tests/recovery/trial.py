@@ -170,9 +170,9 @@ class Trial:
 
     def _leaks(self, cluster):
         found = [f"{node.id} still has {node.used}" for node in cluster.nodes() if node.container_count]
-        if len(running := cluster.nodes()) != len(NODES):
+        if len(running := cluster.nodes(["RUNNING"])) != len(NODES):
             found.append(f"only {len(running)} nodes are running")
-        if (used := cluster.queue().used).memory_mib:
+        if (used := cluster.queues().used).memory_mib:
             found.append(f"the queues still hold {used}")
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
