@@ -16,6 +16,7 @@ import trustme
 
 from tests.interop.frameworks import private_network
 from tests.node.test_localization import make_tar
+from tests.recovery.rack import has_zookeeper, is_listening, zookeeper
 from tests.support import until
 
 pytestmark = pytest.mark.long
@@ -52,7 +53,7 @@ class Machine:
         options = ["--host", self.address, "--secret-file", "secret", *(f"--set={k}={v}" for k, v in settings.items())]
         with (self.disk / "log").open("w") as log:
             self.daemon = self.start(role, *options, *arguments, stderr=log)
-        until(lambda: "is up at" in (said := (self.disk / "log").read_text()) or _alive(self.daemon, said))
+        until(lambda: re.search("is up at|web pages are at", said := (self.disk / "log").read_text()) or _alive(self.daemon, said))
 
     def crash(self):
         self.daemon.kill()
@@ -64,21 +65,28 @@ def _alive(process, said):
 
 
 class Rack:
-    def __init__(self, root, stack):
-        names = ("client", "manager", "one", "two")
+    """With `standby`, a second manager is started once the first is active."""
+
+    def __init__(self, root, stack, standby):
+        names = ("client", "manager", "standby", "one", "two")
         machines = [Machine(root / name, f"10.77.0.{number}", stack) for number, name in enumerate(names, 1)]
-        self.client, self.manager, *self.nodes = machines
-        authority = trustme.CA()
-        authority.issue_cert(self.manager.address).private_key_and_cert_chain_pem.write_to_path(
-            root / "manager/web.pem"
-        )
+        self.client, self.manager, self.standby, *self.nodes = machines
         self.manager("token", "secret", "secret")
+        authority, managers = trustme.CA(), machines[1 : 2 + standby]
         for machine in machines:
             authority.cert_pem.write_to_path(machine.disk / "ca.pem")
-        self.manager.serve("manager", MANAGER)
+        for machine in (self.standby, *self.nodes):
+            shutil.copy(self.manager.disk / "secret", machine.disk)
+        if standby:
+            stack.callback(zookeeper(root / "zookeeper", "127.0.0.1").start().stop)
+            until(lambda: is_listening("127.0.0.1", 2181))
+        everyone = ",".join(manager.address for manager in managers)
+        for manager in managers:
+            authority.issue_cert(manager.address).private_key_and_cert_chain_pem.write_to_path(manager.disk / "web.pem")
+            manager.serve("manager", MANAGER, *["--zookeeper=127.0.0.1", f"--peer={everyone}"] * standby)
+            until(lambda: is_listening(self.manager.address, 8032))
         for node in self.nodes:
-            shutil.copy(self.manager.disk / "secret", node.disk)
-            node.serve("node", NODE, "--join", self.manager.address)
+            node.serve("node", NODE, "--join", everyone)
         self.manager(
             "token", "issue", "ann", "--out", "token", "--secret-file", "secret", "--conf", "home/manager/conf"
         )
@@ -99,13 +107,23 @@ class Rack:
 
 
 @pytest.fixture
-def rack(tmp_path):
+def rack(tmp_path, request):
+    if (standby := getattr(request, "param", False)) and not has_zookeeper():
+        pytest.skip("needs Debian's zookeeper package")
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(private_network())
         except OSError:
             pytest.skip("needs root and iproute2, for namespaces")
-        yield Rack(tmp_path, stack)
+        yield Rack(tmp_path, stack, standby)
+
+
+def kill_master(container):
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            ours = f"CONTAINER_ID={container}\0".encode() in (process / "environ").read_bytes()
+            if ours and (process / "cmdline").read_bytes().endswith(b"-S\0mohair-master\0"):
+                os.kill(int(process.name), 9)
 
 
 def test_files_reach_both_nodes_and_output_flows_on_past_a_restarted_agent(rack):
@@ -141,11 +159,7 @@ def test_a_detached_job_outlives_its_client_its_manager_and_its_master(rack):
     rack.manager.crash()
     rack.manager.serve("manager", MANAGER)
     master = rack.status(application)["containers"][0]["id"]
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            ours = f"CONTAINER_ID={master}\0".encode() in (process / "environ").read_bytes()
-            if ours and (process / "cmdline").read_bytes().endswith(b"-S\0mohair-master\0"):
-                os.kill(int(process.name), 9)
+    kill_master(master)
     until(lambda: len(rack.status(application)["attempts"]) == 2)
     rack.release()
 
@@ -153,6 +167,22 @@ def test_a_detached_job_outlives_its_client_its_manager_and_its_master(rack):
     assert sorted(output.splitlines()) == [f"ran {rank}" for rank in range(4)]
     assert rack.status(application)["final_status"] == "SUCCEEDED"
     until(lambda: not rack.shipped())
+
+
+@pytest.mark.parametrize("rack", [True], indirect=True)
+def test_a_job_starts_from_the_standbys_copies_when_the_manager_is_gone_for_good(rack):
+    """Its workers wait behind another job, so no node has their file when the manager dies."""
+    (rack.client.disk / "job.sh").write_text("echo ran $MOHAIR_RANK")
+    blocker = rack.client("run", "--detach", *ONE_A_NODE, "--", "sh", "-c", "echo in; sleep 600").strip()
+    until(lambda: rack.client("logs", "--only", "stdout", blocker).count("in") == 2)
+    application = rack.client("run", "--detach", *ONE_A_NODE, "--", "sh", "job.sh").strip()
+
+    rack.manager.crash()
+    shutil.rmtree(rack.manager.disk)
+    rack.client("kill", blocker)
+
+    assert sorted(rack.client("logs", "-f", "--only", "stdout", application).splitlines()) == ["ran 0", "ran 1"]
+    assert rack.status(application)["final_status"] == "SUCCEEDED"
 
 
 def test_a_python_environment_is_shipped(rack):
