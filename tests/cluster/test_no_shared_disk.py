@@ -53,7 +53,12 @@ class Machine:
         options = ["--host", self.address, "--secret-file", "secret", *(f"--set={k}={v}" for k, v in settings.items())]
         with (self.disk / "log").open("w") as log:
             self.daemon = self.start(role, *options, *arguments, stderr=log)
-        until(lambda: re.search("is up at|web pages are at", said := (self.disk / "log").read_text()) or _alive(self.daemon, said))
+        until(
+            lambda: (
+                re.search("is up at|web pages are at", said := (self.disk / "log").read_text())
+                or _alive(self.daemon, said)
+            )
+        )
 
     def crash(self):
         self.daemon.kill()
