@@ -173,6 +173,12 @@ def test_a_detached_job_outlives_its_client_its_manager_and_its_master(rack):
     assert rack.status(application)["final_status"] == "SUCCEEDED"
     until(lambda: not rack.shipped())
 
+    rack.nodes[0].crash()
+    partly = rack.client.start("logs", "--only", "stdout", application, stderr=subprocess.PIPE)
+    out, err = partly.communicate()
+    assert (0 < out.count("ran") < 4, "cannot be had" in err, partly.returncode) == (True, True, 1)
+    rack.nodes[0].serve("node", NODE, "--join", rack.manager.address)
+
 
 @pytest.mark.parametrize("rack", [True], indirect=True)
 def test_a_job_starts_from_the_standbys_copies_when_the_manager_is_gone_for_good(rack):
@@ -184,6 +190,7 @@ def test_a_job_starts_from_the_standbys_copies_when_the_manager_is_gone_for_good
 
     rack.manager.crash()
     shutil.rmtree(rack.manager.disk)
+    until(lambda: is_listening(rack.standby.address, 8032))
     rack.client("kill", blocker)
 
     assert sorted(rack.client("logs", "-f", "--only", "stdout", application).splitlines()) == ["ran 0", "ran 1"]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mohair.client.pool import ChannelPool
 from mohair.client.session import Session
 from mohair.config import storage
-from mohair.model.errors import LogsMissingError, MohairError, UnreachableError
+from mohair.model.errors import LogsMissingError, MohairError, UnreachableError, YarnError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.net.threads import in_thread
@@ -142,7 +142,10 @@ class LogReader:
             wait_ms=round(wait * 1000),
         )
         if self._session.identity.proof:  # Only the manager knows whose token is whose.
-            response = await self._session.manager.call(calls.READ_LOGS, request)
+            try:
+                response = await self._session.manager.call(calls.READ_LOGS, request)
+            except YarnError as error:  # Its failure to reach the node has no class of its own on the wire.
+                raise UnreachableError(str(error)) if type(error) is YarnError else error from None
         else:
             async with self._pool.channel(node, self._cluster.user) as channel:
                 response = await channel.call(calls.READ_LOGS, request)
