@@ -97,7 +97,13 @@ class _Attached:
         host = LOOPBACK if self._site.local else await asyncio.to_thread(address_towards, job.nodes)
         read_output = None if await self._cluster.is_mohair() else self._follower.drain
         async with await self._cluster.master(job.id) as manager:
-            master = JobMaster(job.plan, manager, Desk(host, job.id, job.key), keys.with_key(b"", job.key), self._hear)
+            master = JobMaster(
+                job.plan,
+                manager,
+                Desk(host, job.id, job.key),
+                keys.with_key(manager.node_tokens.credentials, job.key),
+                self._hear,
+            )
             try:
                 return await master.run(read_output)
             except (AttemptNotFoundError, InvalidTokenError):
