@@ -134,6 +134,8 @@ def test_what_the_node_cannot_do_it_refuses(node):
         assert raised.value.java_class.endswith(".YarnException")
     with pytest.raises(YarnError, match="only guaranteed containers"):
         app.start("true", app.grant(key=AskKey(execution_type=ExecutionType.OPPORTUNISTIC)))
+    with pytest.raises(YarnError, match="credentials are not in Hadoop's format"):
+        app.start("true", tokens=b"\x01\x02\x03")
     request = pb.StartContainersRequestProto()
     start = request.start_container_request.add(container_token=basics.token(app.grant().token))
     start.container_launch_context.localResources.add(key="data", value={"resource": {"file": "/x"}})

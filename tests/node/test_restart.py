@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import http.client
 import os
+import random
 import shlex
 import signal
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -125,6 +128,39 @@ def test_one_that_was_recorded_and_not_yet_spawned_starts_once(own_node, tmp_pat
     app.release(holder)
     assert [app.end(each).exit_status for each in (waiting, orphaned)] == [6, -100]
     assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.long
+def test_kills_at_any_moment_start_nothing_twice_and_lose_no_exit_code(own_node, tmp_path):
+    node, chance, enough = own_node(), random.Random(1), threading.Event()
+    app = node.application()
+    (tmp_path / "shipped").write_text("3")
+    command, files = (
+        f"echo $CONTAINER_ID >>{tmp_path}/runs; exit $(cat code)",
+        {"code": local_file(tmp_path / "shipped")},
+    )
+
+    def keep_starting():
+        started = []
+        while not enough.is_set():
+            started.append(app.start(command, files=files))
+            time.sleep(0.02)
+        return started
+
+    with ThreadPoolExecutor() as pool:
+        starters = [pool.submit(keep_starting) for _ in range(3)]
+        try:
+            for _ in range(40):
+                time.sleep(chance.uniform(0.1, 1))
+                node.manager.order(acknowledged=tuple(node.manager.ends))
+                node.kill()
+                node.start()
+        finally:
+            enough.set()
+    containers = [container for starter in starters for container in starter.result()]
+    assert {app.end(container).exit_status for container in containers} == {3}
+    assert sorted((tmp_path / "runs").read_text().split()) == sorted(str(container.id) for container in containers)
+    until(lambda: not list(node.files.glob("0/records/*")) and not list(node.files.glob("0/*/*/appcache/*/*")))
 
 
 def test_a_wrapper_that_comes_too_late_runs_nothing(tmp_path):
@@ -249,7 +285,7 @@ def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
         Path(small_disk / "filler").write_bytes(bytes(4 << 20))
     until(lambda: "No space left on device" in node.manager.next_beat().health)
     assert not node.manager.last_beat.healthy
-    with pytest.raises(YarnError, match=r"nodes\.db: database or disk is full"):
+    with pytest.raises(YarnError, match=r"cannot write in .*: No space left on device"):
         app.start("true", refused := app.grant())
     app.release(before)
     assert app.end(before).exit_status == 7

@@ -186,6 +186,8 @@ class Workers:
                 raise InputError(
                     "mohair.node.run-as-submitter needs submitters who have proved their names, so not --insecure"
                 )
+            if not self._settings.access.secret_file:
+                self.warnings.append("without a secret file only root may connect, so submitters' masters cannot run")
         self._home.node_files.mkdir(0o700, exist_ok=True)
         directories = {"yarn.nodemanager.local-dirs": self._files, "yarn.nodemanager.log-dirs": self._log_dir}
         for directory in directories.values():

@@ -12,6 +12,7 @@ from mohair.model.errors import (
     ContainerNotFoundError,
     InputError,
     InvalidAuxServiceError,
+    MohairError,
     StoreError,
     YarnError,
 )
@@ -28,6 +29,8 @@ from mohair.node.ledger import Fetch, Record, Tenant, already_started, kept
 from mohair.node.shuffle import Shuffle
 from mohair.system import host
 from mohair.system.common import now_ms
+from mohair.system.files import remove_tree
+from mohair.wire import credentials
 from mohair.wire.shuffle import SERVICE
 from mohair.wire.tokens import Permit
 
@@ -213,12 +216,14 @@ class Agent:
 
     async def _admit(self, permit: Permit, resident: Resident, launch: Launch, key: MasterKey | None) -> NodeContainer:
         application, rules = resident.id.application, self.settings.submitters
+        if launch.tokens:  # Either of these raises if it is not what it should be.
+            credentials.load(launch.tokens)
+        if SERVICE in launch.service_data:
+            Shuffle.secret_in(launch.service_data[SERVICE])
         account = await asyncio.to_thread(users.account_for, permit.user, rules) if rules else None
         known = self.tenants.get(application)
         shuffle_data = launch.service_data.get(SERVICE, known.shuffle_data if known else None)
         tenant = Tenant(application, permit.user, account, shuffle_data, key)
-        if SERVICE in launch.service_data:
-            Shuffle.secret_in(launch.service_data[SERVICE])
         record = Record(
             resident,
             permit.user,
@@ -230,14 +235,14 @@ class Agent:
             self._premises.limits.cgroup_for(resident.id),
             dict.fromkeys(launch.files, Fetch()),
         )
-        await self._ledger.admit(self._index, record, tenant if tenant != known else None)
-        self._house(tenant)
-        container = NodeContainer(record, self._premises)
-        try:
+        try:  # The launch first, so that whatever is on record can be started.
             await asyncio.to_thread(self.workspace.keep_launch, resident.id, launch)
-        except OSError as error:
-            container.stop(ExitStatus.INVALID, f"Cannot write in {self.workspace.root}: {error.strerror}")
-        return container
+            await self._ledger.admit(self._index, record, tenant if tenant != known else None)
+        except MohairError:
+            await asyncio.to_thread(remove_tree, self.workspace.records_dir(resident.id))
+            raise
+        self._house(tenant)
+        return NodeContainer(record, self._premises)
 
     def _house(self, tenant: Tenant) -> None:
         self.tenants[tenant.id] = tenant

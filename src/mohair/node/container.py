@@ -179,7 +179,7 @@ class NodeContainer:
     async def _prepare(self, launch: Launch | None) -> None:
         record, workspace = self.record, self._on.workspace
         if not (launch := launch or await asyncio.to_thread(workspace.kept_launch, self.id)):
-            self.stop(ExitStatus.ABORTED, "The node's agent died before it had started this container")
+            self.stop(ExitStatus.ABORTED, "The node's agent restarted, and could not read this container's launch")
             return
         if launch.files:
             await first_of(self._localize(launch), self._stopping.wait())

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from msgspec import DecodeError, json
 
-from mohair.model.errors import InputError
+from mohair.model.errors import InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.requests import Launch
 from mohair.model.settings import NodeSettings
@@ -67,11 +67,14 @@ class Workspace:
     def keep_launch(self, container: ContainerId, launch: Launch) -> None:
         """It has the user's environment and tokens, so it is in a file that goes with the container."""
         records = self.records_dir(container)
-        make_passage(records, self._shared)
-        write_private(records / _LAUNCH, json.encode(launch))
+        try:
+            make_passage(records, self._shared)
+            write_private(records / _LAUNCH, json.encode(launch))
+        except OSError as error:
+            raise StoreError(f"cannot write in {self.root}: {error.strerror}") from None
 
     def kept_launch(self, container: ContainerId) -> Launch | None:
-        """None if a crash cut its writing short."""
+        """None if it has been removed or damaged."""
         with suppress(OSError, DecodeError):
             return json.decode((self.records_dir(container) / _LAUNCH).read_bytes(), type=Launch)
         return None
