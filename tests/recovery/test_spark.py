@@ -27,7 +27,7 @@ def wait(number, gate=sys.argv[1]):
 
 with SparkContext() as spark:
     assert spark.parallelize(range(10), 1).map(wait).sum() == 45
-    spark._jsc.sc().requestExecutors(1)
+    spark._jsc.sc().requestExecutors(2)  # It counts from none.
     while spark._jsc.sc().getExecutorMemoryStatus().size() < 3:
         time.sleep(0.1)
 """
@@ -41,10 +41,13 @@ def run_spark(mohair, directory, env, disturb):
     command = [f"{home}/bin/spark-submit", "--master=yarn", "--deploy-mode=cluster", "--num-executors=1", *options]
     env = os.environ | {"SPARK_HOME": home, "PYSPARK_PYTHON": sys.executable} | env
     with subprocess.Popen([*command, "job.py", directory / "gate"], cwd=directory, env=env) as submitter:
-        until(lambda: (directory / "gate.reached").exists() or submitter.poll() is not None, 300)
-        disturb()
-        (directory / "gate").touch()
-        assert submitter.wait(300) == 0
+        try:
+            until(lambda: (directory / "gate.reached").exists() or submitter.poll() is not None, 300)
+            disturb()
+            (directory / "gate").touch()
+            assert submitter.wait(200) == 0
+        finally:
+            submitter.kill()
     (app,) = mohair.json("apps")
     assert (app["final_status"], len(mohair.json("status", app["id"])["attempts"])) == ("SUCCEEDED", 1)
 

@@ -15,7 +15,7 @@ from mohair.wire.handshake import Caller
 
 T = TypeVar("T")
 
-ELECTION_S = 5.0  # How long a newcomer waits for one of several servers to take over.
+ELECTION_S = 15.0  # How long a newcomer waits for one of several servers to take over. That usually takes ten.
 _RESTART_S = 10.0  # A server that is starting again looks stopped.
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 2.0
