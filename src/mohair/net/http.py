@@ -66,7 +66,10 @@ class HttpServer:
             with suppress(OSError):
                 listener.shutdown(socket.SHUT_RDWR)  # Or they would wait there for ever.
             raise
-        self._listeners.append(await loop.create_server(self._connections.accept, sock=listener, backlog=1024))
+        if self._rules.tls:
+            await self._connections.accept_securely(listener)
+        else:
+            self._listeners.append(await loop.create_server(self._connections.accept, sock=listener, backlog=1024))
 
     def _prepare(self) -> "Connections":
         from mohair.net.http_connections import Connections

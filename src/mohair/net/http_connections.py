@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import ssl
+import socket
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
@@ -48,9 +48,9 @@ class Connections:
         self.config.load()
         self.state = ServerState()
         self.open = Crowd[asyncio.Transport](rules.limits.connections)
-        self.strangers = Crowd[asyncio.Transport](rules.limits.strangers)
+        self._strangers = Crowd[asyncio.Task[None]](rules.limits.strangers)
         self.hoarders = Crowd[asyncio.Transport](rules.limits.held_bytes)
-        self.handshakes = Background()
+        self._handshakes = Background()
         self._complaints = Complaints(log)
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
@@ -58,7 +58,31 @@ class Connections:
         errors.addFilter(_is_a_fault)
 
     def accept(self) -> asyncio.Protocol:
-        return _Tls(self, self.rules.tls) if self.rules.tls else _Connection(self)
+        return _Connection(self)
+
+    async def accept_securely(self, listener: socket.socket) -> None:
+        """The loop's own server would shake hands before it told us of a connection, and we could not count it."""
+        loop = asyncio.get_running_loop()
+        listener.setblocking(False)
+        while True:
+            try:
+                peer, (host, _) = await loop.sock_accept(listener)
+            except OSError as error:
+                self._complaints.add(f"cannot accept a web client: {error.strerror}")
+                await asyncio.sleep(0.1)
+                continue
+            handshake = self._handshakes.start(self._shake_hands(peer))
+            handshake.add_done_callback(self._strangers.leave)
+            await asyncio.sleep(0)  # So that it has begun, and has its socket to close if it is cancelled.
+            for loser in () if handshake.done() else self._strangers.enter(handshake, host):
+                self._complaints.add("cut off a web client: there are too many unfinished handshakes")
+                loser.cancel()
+
+    async def _shake_hands(self, peer: socket.socket) -> None:
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(
+                self.accept, peer, ssl=self.rules.tls, ssl_handshake_timeout=self.rules.limits.handshake_s
+            )
 
     def cut_off(self, losers: list[asyncio.Transport], why: str) -> None:
         for transport in losers:
@@ -66,7 +90,7 @@ class Connections:
             transport.abort()
 
     async def close(self, grace_s: float) -> None:
-        await self.handshakes.cancel()
+        await self._handshakes.cancel()
         if grace_s and self.state.tasks:
             await asyncio.wait(self.state.tasks, timeout=grace_s)
         for connection in list(self.state.connections):
@@ -74,44 +98,6 @@ class Connections:
         for task in self.state.tasks:
             task.cancel()
         await asyncio.gather(*self.state.tasks, return_exceptions=True)
-
-
-class _Tls(asyncio.Protocol):
-    """The loop could shake hands before it tells us of a connection, but then we could not count it."""
-
-    def __init__(self, port: Connections, context: ssl.SSLContext) -> None:
-        self._port = port
-        self._context = context
-        self._early = b""
-        self._lost = False
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        plain = cast(asyncio.Transport, transport)
-        self._port.handshakes.start(self._shake_hands(plain))
-        self._port.cut_off(self._port.strangers.enter(plain, _host(plain)), "there are too many unfinished handshakes")
-
-    def data_received(self, data: bytes) -> None:
-        self._early += data
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self._lost = True
-
-    async def _shake_hands(self, plain: asyncio.Transport) -> None:
-        loop, secured = asyncio.get_running_loop(), None
-        try:
-            with suppress(OSError):
-                async with asyncio.timeout(self._port.rules.limits.handshake_s):
-                    if not plain.is_closing():
-                        secured = await loop.start_tls(plain, self, self._context, server_side=True)
-        finally:
-            self._port.strangers.leave(plain)
-            if not secured or self._lost:
-                plain.abort()
-        if secured and not self._lost:
-            connection = _Connection(self._port)
-            secured.set_protocol(connection)
-            connection.connection_made(secured)
-            connection.data_received(self._early)
 
 
 class _Connection(HttpToolsProtocol):
@@ -187,6 +173,11 @@ class _Connection(HttpToolsProtocol):
         self._allow(None)
         self._port.hoarders.leave(self.transport)
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.cycle.response_complete:  # uvicorn's own timer is put off by any byte, and waits for what is unsent.
+            self._allow(self._limits.handshake_s)
 
     def _step_up(self) -> None:
         """When the port is full, the machine with the most connections loses the one that has been quiet longest."""

@@ -85,7 +85,7 @@ class Guard:
     def protect(self, server: RpcServer) -> RpcServer:
         """Call it once all the routes are there. Where there is nothing to do, it adds nothing to a call."""
         for (protocol, method), (kind, handler) in list(server.routes.items()):
-            rule = RULES.get(method, _UNLISTED)
+            rule = Rule(Need.NOTHING) if kind is pb.Unread else RULES.get(method, _UNLISTED)  # Those only say no.
             if rule.changes or (self._rights.enabled and (rule.need is not Need.NOTHING or method in _WITH_REPORTS)):
                 guarded = self._report if method == calls.APPLICATION.name else partial(self._call, method, rule)
                 server.routes[protocol, method] = kind, partial(guarded, handler)

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
 from typing import Protocol
 
@@ -61,7 +61,7 @@ class _Direction:
     def __init__(self, session: bytes, way: str, private: bool) -> None:
         self._key = hashlib.md5(session + f"Digest session key to {way} signing key magic constant".encode()).digest()
         sealing = hashlib.md5(session + f"Digest H(A1) to {way} sealing key magic constant".encode()).digest()
-        self._cipher = Rc4(sealing) if private else None
+        self._cipher = _rc4(sealing) if private else None
         self._sequence = 0
 
     def sign(self, data: bytes) -> tuple[bytes, bytes]:
@@ -70,11 +70,24 @@ class _Direction:
         return hmac.digest(self._key, sequence + data, "md5")[:10], b"\0\1" + sequence
 
     def crypt(self, data: bytes) -> bytes:
-        return self._cipher.crypt(data) if self._cipher else data
+        return self._cipher(data) if self._cipher else data
+
+
+def _rc4(key: bytes) -> Callable[[bytes], bytes]:
+    try:
+        from cryptography.exceptions import UnsupportedAlgorithm
+        from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
+        from cryptography.hazmat.primitives.ciphers import Cipher
+    except ImportError:
+        return Rc4(key).crypt
+    try:
+        return Cipher(ARC4(key), None).encryptor().update
+    except UnsupportedAlgorithm:  # Some builds of OpenSSL leave it out.
+        return Rc4(key).crypt
 
 
 class Rc4:
-    """Our own, because a managed master must run on a node that has a bare Python. Its messages are small."""
+    """For a managed master on a node that has a bare Python. It is slow, and a master's messages are small."""
 
     def __init__(self, key: bytes) -> None:
         self._box = box = list(range(256))

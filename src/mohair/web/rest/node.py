@@ -13,7 +13,6 @@ from mohair.model.records import ContainerState, ContainerStatus
 from mohair.node.agent import Agent
 from mohair.server.links import log_url
 from mohair.server.lookup import in_batches
-from mohair.system.common import now_ms
 from mohair.web import query
 from mohair.web.logs import LogsHere
 from mohair.web.rest import records
@@ -39,15 +38,15 @@ async def _info(site: NodeSite, request: Request) -> Response:
     settings = agent.settings
     types = (f"{name} (unit={unit})" if unit else name for name, unit in site.resource_units().items())
     fields = document(
-        healthReport="",
+        healthReport=agent.health.report,
         totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * (settings.virtual_memory_ratio or 2.1)),
         totalPmemAllocatedContainersMB=settings.capacity.memory_mib,
         totalVCoresAllocatedContainers=settings.capacity.vcores,
         vmemCheckEnabled=settings.virtual_memory_ratio is not None,
         pmemCheckEnabled=settings.check_memory,
-        lastNodeUpdateTime=now_ms(),
+        lastNodeUpdateTime=agent.health.checked_ms,
         resourceTypes=", ".join(types),
-        nodeHealthy=True,
+        nodeHealthy=agent.health.is_good,
         **records.versions("nodeManager", "hadoop"),
         id=str(agent.id),
         nodeHostName=agent.id.host,

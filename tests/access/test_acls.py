@@ -1,0 +1,184 @@
+"""Walks every route and method, so that one which is added must be put in a list here, or be closed."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from mohair.client import Launch, Submission
+from mohair.model.errors import AccessDeniedError, MohairError, UnsupportedCallError
+from mohair.model.ids import AttemptId, ContainerId
+from mohair.server.guard import RULES
+from mohair.web.routes import ROUTES
+from mohair.wire import calls, own_calls, pb, staging
+from mohair.wire.convert import basics
+from tests.access.support import call_at
+from tests.support import ONE_GIB, until
+from tests.web.support import APPS
+
+PRIVATE = "only-for-ann"
+ALL_CALLS = [
+    each for module in (calls, own_calls, staging) for each in vars(module).values() if isinstance(each, calls.Call)
+]
+
+NO_TOKEN = re.compile(r"GET /(health|login|static/.*)|POST /log(in|out)")
+ANY_USER = re.compile(
+    r"POST /ws/v1/cluster/apps(/new-application)?"
+    r"|GET /ws/v1/cluster(/(info|userinfo|metrics|scheduler|appstatistics|apps|nodes.*|[a-z-]*label[a-z-]*))?"
+    r"|GET /ws/v1/cluster/apps/\{application\}(/(state|queue|priority|timeouts.*))?"
+    r"|GET /(|node|metrics|applicationhistory|proxy/redirect/.*|ws/v1/node(/info)?|ws/v1/applicationhistory/apps)"
+    r"|GET /cluster(/(cluster|apps.*|scheduler|nodes))?"
+)
+ANY_USERS_CALLS = re.compile(
+    "getNewApplication|getApplicationReport|getApplications|getCluster.*|getQueue.*|getResourceTypeInfo"
+    "|get(Node|Label|Attribute)s?To.*|mohairAwaitState|.*Tokens?|.*Ticket.*"
+)
+
+
+def submit(user, command, **acls):
+    with user.client() as client:
+        app = client.submit(Submission(master=Launch(command, acls=acls), master_size=ONE_GIB, max_attempts=1))
+        until(lambda: any(PRIVATE.encode() in each.data for each in client.logs(app)))
+    attempt = AttemptId(app, 1)
+    return SimpleNamespace(application=app, attempt=attempt, container=ContainerId(attempt, 1))
+
+
+@pytest.fixture(scope="module")
+def people(secured):
+    return SimpleNamespace(**{name: secured.user(name) for name in ("ann", "ada", "eve", "quinn", "vic", "mo")})
+
+
+@pytest.fixture(scope="module", params=["running", "ended"])
+def anns(request, people):
+    """One that has failed has the end of its output in its diagnostics."""
+    running = request.param == "running"
+    job = submit(
+        people.ann, f"echo {PRIVATE} > <LOG_DIR>/stderr; {'sleep 600' if running else 'false'}", VIEW_APP="vic"
+    )
+    with people.ann.client() as client:
+        assert running or PRIVATE in client.wait(job.application, 60).diagnostics
+        yield job
+        client.kill(job.application)
+
+
+def filled(path, job, node="127.0.0.1:1"):
+    values = vars(job) | {"file": "stderr", "kind": "LIFETIME", "state": "RUNNING", "name": "mohair.css", "node": node}
+    return re.sub(r"\{(\w+)[^}]*\}", lambda match: str(values.get(match[1], "x")), path)
+
+
+def about(call, job):
+    """The request, naming the job in whichever fields can."""
+    request = call.request()
+    for field in call.request.DESCRIPTOR.fields:
+        value = {
+            "ApplicationIdProto": basics.application_id(job.application),
+            "ApplicationAttemptIdProto": basics.attempt_id(job.attempt),
+            "ContainerIdProto": basics.container_id(job.container),
+            "ApplicationSubmissionContextProto": pb.ApplicationSubmissionContextProto(
+                application_id=basics.application_id(job.application)
+            ),
+        }.get(field.message_type and field.message_type.name)
+        if value is not None:
+            getattr(request, field.name).MergeFrom([value] if field.is_repeated else value)
+    return request
+
+
+def test_without_a_token_no_route_answers(secured, anns):
+    for method, path, _ in ROUTES:
+        reply = secured.web(filled(path, anns) + "?user.name=ann", method)
+        assert reply.status == 401 or NO_TOKEN.fullmatch(f"{method} {path}"), path
+        assert str(anns.application) not in reply.text
+
+
+def test_another_user_is_refused_or_shown_nothing_private_on_every_route(people, anns):
+    for method, path, _ in ROUTES:
+        route, reply = f"{method} {path}", people.eve.web(filled(path, anns), method, {"state": "KILLED"})
+        assert (reply.status == 403) != bool(NO_TOKEN.fullmatch(route) or ANY_USER.fullmatch(route)), route
+        assert PRIVATE not in reply.text, route
+
+
+@pytest.mark.parametrize("name", ["ann", "ada", "quinn", "vic"])
+def test_the_owner_admins_and_viewers_read_all_of_an_application(people, anns, name):
+    user, shown = getattr(people, name), ""
+    for method, path, _ in ROUTES:
+        if method == "GET" and re.search("application}|attempt}|container}", path):
+            reply = user.web(filled(path, anns))
+            assert reply.status < 400 or reply.status == 404, path
+            shown += reply.text
+    assert PRIVATE in shown
+    with user.client() as client:
+        assert PRIVATE.encode() in b"".join(each.data for each in client.logs(anns.application))
+
+
+def test_ones_own_page_does_not_show_anothers_container(people, anns):
+    own = submit(people.eve, f"echo {PRIVATE} > <LOG_DIR>/out")
+    assert people.eve.web(f"/cluster/app/{own.application}?container={anns.container}").status == 404
+
+
+def test_another_user_is_refused_or_told_nothing_private_by_every_call(secured, people, anns):
+    for call in ALL_CALLS:
+        for port in (calls.CLIENT, calls.ADMIN):
+            try:
+                answer = str(call_at(secured.address(port), people.eve.token, call, about(call, anns)))
+            except UnsupportedCallError:
+                continue
+            except AccessDeniedError:
+                assert call.name in RULES, f"give {call.name} a rule in server/guard.py"
+                continue
+            except MohairError as error:
+                answer = str(error)
+            assert ANY_USERS_CALLS.fullmatch(call.name), call.name
+            assert PRIVATE not in answer, call.name
+    viewable = people.eve.call(calls.APPLICATIONS, scope="VIEWABLE").applications
+    assert {each.user for each in viewable} <= {"eve"}
+    seen = people.vic.call(calls.APPLICATIONS, scope="VIEWABLE").applications
+    assert basics.application_id(anns.application) in [each.applicationId for each in seen]
+
+
+def test_a_users_token_opens_neither_a_node_nor_the_masters_port(secured, people, anns):
+    node = basics.read_node_id(people.ann.call(calls.NODES, nodeStates=["NS_RUNNING"]).nodeReports[0].nodeId)
+    for address, call in ((node, calls.READ_LOGS), (secured.address(calls.MASTER), calls.ALLOCATE)):
+        with pytest.raises(MohairError, match="refuses your token"):
+            call_at(address, people.ann.token, call, about(call, anns))
+
+
+@pytest.mark.parametrize(("name", "may"), [("ada", True), ("quinn", True), ("mo", True), ("vic", False)])
+def test_who_may_kill(secured, people, name, may):
+    job = submit(people.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", VIEW_APP="vic", MODIFY_APP="mo")
+    reply = getattr(people, name).web(f"{APPS}/{job.application}/state", "PUT", {"state": "KILLED"})
+    people.ann.call(calls.KILL, application_id=basics.application_id(job.application))
+    assert reply.status == (200 if may else 403)
+
+    def story():
+        return [(e["user"], e["action"], e["outcome"]) for e in secured.audit() if e["subject"] == str(job.application)]
+
+    until(lambda: len(story()) == 3)
+    assert story() == [
+        ("ann", "submitApplication", "done"),
+        (name, f"PUT {APPS}/{{application}}/state", "done" if may else "denied"),
+        ("ann", "forceKillApplication", "done"),
+    ]
+
+
+def test_a_queue_takes_only_whom_it_names_and_only_an_admin_operates(people):
+    with people.eve.client() as client, pytest.raises(MohairError, match="does not have permission to submit"):
+        client.submit(Submission(queue="other"))
+    with pytest.raises(AccessDeniedError, match=r"yarn\.admin\.acl"):
+        people.quinn.call(calls.GROUPS, user="ada")
+    assert people.ada.call(calls.GROUPS, user="ada").groups == ["wheel"]
+
+
+def test_a_browser_signs_in_and_out(secured, people):
+    sent_to = secured.web("/cluster/apps?show=failed", Accept="text/html").headers["location"]
+    assert 'name="token"' in secured.web(sent_to).text
+    assert secured.web(sent_to, "POST", "token=wrong").status == 401
+    reply = secured.web(sent_to, "POST", f"token={people.ann.text}")
+    assert reply.headers["location"] == "/cluster/apps?show=failed"
+    assert "HttpOnly" in reply.headers["set-cookie"]
+    cookie = reply.headers["set-cookie"].partition(";")[0]
+    assert "Sign out ann" in secured.web("/cluster", Cookie=cookie).text
+    assert secured.web(f"{APPS}/new-application", "POST", Cookie=cookie, Origin="http://127.0.0.1:1").status == 403
+    assert (
+        secured.web("/login?then=//127.0.0.1:1/", "POST", f"token={people.ann.text}").headers["location"] == "/cluster"
+    )
+    assert "Max-Age=0" in secured.web("/logout", "POST", Cookie=cookie).headers["set-cookie"]

@@ -1,0 +1,282 @@
+"""Slow, silent and flooding clients are cut off, and others are served meanwhile. All on servers made here."""
+
+import asyncio
+import contextlib
+import inspect
+import socket
+import ssl
+
+import pytest
+import trustme
+import uvloop
+
+from mohair.model.errors import YarnError
+from mohair.model.ids import Address
+from mohair.model.records import Token
+from mohair.net.client import Channel
+from mohair.net.crowd import Crowd
+from mohair.net.http import HttpServer
+from mohair.net.http_guard import Rules
+from mohair.net.limits import Limits
+from mohair.net.listening import listen
+from mohair.net.server import RpcServer
+from mohair.wire import calls, frames, pb
+from mohair.wire.handshake import Access, ClientHandshake
+from mohair.wire.login import Login
+from mohair.wire.protection import Protection
+
+GREETING = ClientHandshake(calls.CLIENT, "ann", b"c" * 16, "").open()
+QUICK, LARGE, ENDLESS = calls.METRICS, calls.READ_LOGS, calls.AWAIT_STATE
+BRIEF_S = 0.2
+GET = b"GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
+
+
+def on_a_loop(test):
+    async def play(**arguments):
+        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(9):
+            await test(Scene(stack), **arguments)
+
+    def run(**arguments):
+        uvloop.run(play(**arguments))
+
+    run.__signature__ = inspect.Signature(list(inspect.signature(test).parameters.values())[1:])
+    return run
+
+
+def request(call):
+    header = pb.RequestHeaderProto(methodName=call.name, declaringClassProtocolName=call.protocol)
+    return frames.request(0, b"c" * 16, header, call.request())
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+async def is_cut_off(reader):
+    with contextlib.suppress(ConnectionError):
+        await reader.read()
+    return True
+
+
+class Scene:
+    """A second machine is another loopback address."""
+
+    def __init__(self, stack):
+        self.stack = stack
+        self.listener = stack.enter_context(listen([0]))
+        self.address = Address(*self.listener.getsockname())
+        self.released, self.served = asyncio.Event(), []
+
+    async def rpc(self, **limits):
+        async def endless(request, caller):
+            await self.released.wait()
+            return pb.AwaitResponse()
+
+        def quick(request, caller):
+            self.served.append(caller.host)
+            return QUICK.response()
+
+        server = self.server = RpcServer(Access(True, lambda identifier: b"password"), Limits(**limits))
+        server.owner_of = bytes.decode
+        server.route(QUICK, quick)
+        server.route(LARGE, lambda request, caller: pb.ReadLogsResponse(pieces=[{"data": bytes(1 << 20)}]))
+        server.route(ENDLESS, endless)
+        await server.start(self.listener)
+        self.stack.push_async_callback(server.close)
+
+    async def http(self, tls=None, **limits):
+        async def application(scope, receive, send):
+            await send({"type": "http.response.start", "status": 200})
+            while scope["path"] == "/endless" and not leaving.done():
+                await send({"type": "http.response.body", "body": bytes(1 << 20), "more_body": True})
+                await asyncio.sleep(0)
+            await send({"type": "http.response.body", "body": b"served"})
+
+        async def watched(scope, receive, send):
+            nonlocal leaving
+            await receive()
+            if scope["path"] == "/endless":
+                leaving = asyncio.ensure_future(receive())
+                leaving.add_done_callback(lambda _: self.released.set())
+            await application(scope, receive, send)
+
+        leaving = None
+        server = HttpServer(lambda: watched, Rules(tls=tls, limits=Limits(**limits)))
+        await server.start(self.listener)
+        self.stack.push_async_callback(server.close)
+
+    async def connect(self, data=b"", source="127.0.0.2", **options):
+        reader, writer = await asyncio.open_connection(
+            self.address.host, self.address.port, local_addr=(source, 0), **options
+        )
+        self.stack.callback(lambda: writer.transport.abort())  # It keeps the writer, which would close if dropped.
+        writer.write(data)
+        return reader, writer
+
+    def channel(self, user="bob", level=Protection.AUTHENTICATION):
+        login = Login(token=Token(user.encode(), b"password", "kind"), protections=(level,))
+        return self.stack.enter_context(contextlib.closing(Channel(self.address, calls.CLIENT, login)))
+
+    async def serves_another(self):
+        return await self.channel().call(QUICK, QUICK.request()) is not None
+
+    async def serves_a_page(self, **options):
+        reader, _ = await self.connect(GET, "127.0.0.1", **options)
+        return (await reader.readline()).startswith(b"HTTP/1.1 200")
+
+
+def test_the_heaviest_party_loses():
+    crowd = Crowd(10)
+    assert crowd.enter("a1", "a", 3) == crowd.enter("b1", "b", 4) == crowd.enter("a2", "a", 3) == []
+    assert crowd.enter("c1", "c", 2) == ["a1"]
+    assert crowd.enter("c1", "c", 11) == ["c1"]
+
+
+@pytest.mark.parametrize(
+    ("data", "limit"),
+    [(b"", "handshake_s"), (GREETING[:9], "handshake_s"), (GREETING + request(QUICK)[:-1], "stall_s")],
+    ids=["silent", "half a handshake", "half a call"],
+)
+@on_a_loop
+async def test_one_who_stops_short_is_cut_off(scene, data, limit):
+    await scene.rpc(**{limit: BRIEF_S})
+    reader, _ = await scene.connect(data)
+    assert await is_cut_off(reader)
+    assert not scene.served
+
+
+@on_a_loop
+async def test_a_frame_that_drips_is_cut_off_and_an_idle_connection_is_not(scene):
+    await scene.rpc(stall_s=BRIEF_S)
+    _, idle = await scene.connect(GREETING, "127.0.0.1")
+    _, dripping = await scene.connect(GREETING + (1 << 20).to_bytes(4))
+    await until(lambda: dripping.is_closing() or dripping.write(b"x"))
+    idle.write(request(QUICK))
+    await until(lambda: scene.served)
+
+
+@on_a_loop
+async def test_strangers_make_way_for_another_machine(scene):
+    await scene.rpc(strangers=4)
+    _, slow = await scene.connect(GREETING[:3], "127.0.0.1")
+    silent = [(await scene.connect())[0] for _ in range(20)]
+    assert all([await is_cut_off(reader) for reader in silent[:17]])
+    slow.write(GREETING[3:] + request(QUICK))
+    await until(lambda: scene.served)
+
+
+@on_a_loop
+async def test_a_user_who_fills_the_port_is_refused_and_another_is_not(scene):
+    await scene.rpc(connections=3)
+    first, *_, last = channels = [scene.channel("eve") for _ in range(4)]
+    for channel in channels[:3]:
+        await channel.call(QUICK, QUICK.request())
+    with pytest.raises(YarnError, match="has its 3 connections"):
+        await last.call(QUICK, QUICK.request())
+    assert await scene.serves_another()
+    await first.call(QUICK, QUICK.request())
+    await until(lambda: len(scene.server.connections) == 3)
+
+
+@pytest.mark.parametrize("level", Protection)
+@on_a_loop
+async def test_calls_in_flight_wait_their_turn_on_a_connection(scene, level):
+    await scene.rpc(calls_per_connection=5)
+    eve = scene.channel("eve", level)
+    waiting = asyncio.gather(*(eve.call(ENDLESS, ENDLESS.request()) for _ in range(200)))
+    await until(lambda: len(scene.server.calls) >= 5)
+    assert await scene.serves_another()
+    assert len(scene.server.calls) == 5
+    scene.released.set()
+    assert len(await waiting) == 200
+
+
+@on_a_loop
+async def test_a_users_calls_in_flight_are_limited_over_all_connections(scene):
+    await scene.rpc(calls_per_caller=3)
+    waiting = asyncio.gather(*(scene.channel("eve").call(ENDLESS, ENDLESS.request()) for _ in range(3)))
+    await until(lambda: len(scene.server.calls) == 3)
+    with pytest.raises(YarnError, match="3 calls in flight"):
+        await scene.channel("eve").call(QUICK, QUICK.request())
+    assert await scene.serves_another()
+    scene.released.set()
+    await waiting
+    assert not scene.server.in_flight
+
+
+@pytest.mark.parametrize(
+    ("data", "limit"),
+    [
+        (request(LARGE) * 1000, {"stall_s": BRIEF_S}),
+        (request(LARGE) * 1000, {"held_bytes": 1 << 16}),
+        ((1 << 20).to_bytes(4) + bytes(1 << 17), {"held_bytes": 1 << 16}),
+    ],
+    ids=["unread for long", "much unread", "much unfinished"],
+)
+@on_a_loop
+async def test_one_for_whom_much_is_held_is_cut_off(scene, data, limit):
+    await scene.rpc(**limit)
+    _, writer = await scene.connect(GREETING)
+    writer.transport.pause_reading()
+    await until(lambda: scene.server.connections)
+    writer.write(data)
+    await until(lambda: not scene.server.connections)
+    assert sum(scene.server.times.durations[LARGE.name].counts) < 100
+    assert await scene.serves_another()
+
+
+@on_a_loop
+async def test_a_flood_of_calls_does_not_go_before_anothers_one(scene):
+    await scene.rpc()
+    with contextlib.ExitStack() as stack:
+        flood, other = (
+            stack.enter_context(socket.create_connection(scene.listener.getsockname(), source_address=(host, 0)))
+            for host in ("127.0.0.2", "127.0.0.1")
+        )
+        await until(lambda: len(scene.server.connections) == 2)
+        flood.sendall(GREETING + request(QUICK) * 400)  # Both are there before the server next looks.
+        other.sendall(GREETING + request(QUICK))
+        await until(lambda: len(scene.served) == 401)
+    assert scene.served.index("127.0.0.1") < 200
+
+
+@pytest.mark.parametrize(
+    ("data", "limit"),
+    [
+        (b"", {"handshake_s": BRIEF_S}),
+        (GET[:-2], {"handshake_s": BRIEF_S}),
+        (GET + b"\r\n", {"handshake_s": BRIEF_S}),
+        (GET[:-2] + b"Content-Length: 9\r\n\r\nhalf", {"stall_s": BRIEF_S}),
+        (GET[:-2] + b"Content-Length: 9999\r\n\r\n" + bytes(2000), {"held_bytes": 1000}),
+        (GET * 1000, {}),
+    ],
+    ids=["silent", "half a head", "silent later", "half a body", "much unfinished", "many ahead"],
+)
+@on_a_loop
+async def test_a_web_client_that_holds_things_up_is_cut_off(scene, data, limit):
+    await scene.http(**{"handshake_s": 600, "stall_s": 600} | limit)
+    assert await is_cut_off((await scene.connect(data))[0])
+
+
+@on_a_loop
+async def test_a_web_client_that_does_not_read_is_cut_off(scene):
+    await scene.http(stall_s=BRIEF_S)
+    (await scene.connect(GET.replace(b"/ ", b"/endless ")))[1].transport.pause_reading()
+    await scene.released.wait()
+    assert await scene.serves_a_page()
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@on_a_loop
+async def test_a_full_web_port_makes_way_for_another_machine(scene, secure):
+    server = client = None
+    if secure:
+        authority, server, client = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+        authority.issue_cert("127.0.0.1").configure_cert(server)
+        authority.configure_trust(client)
+    await scene.http(server, connections=4, strangers=4, handshake_s=600)
+    silent = [(await scene.connect())[0] for _ in range(20)]
+    assert all([await is_cut_off(reader) for reader in silent[:16]])
+    assert await scene.serves_a_page(ssl=client)
