@@ -1,10 +1,13 @@
 """A cluster with a secret, and its users."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
+import re
 import secrets
+import sqlite3
 from unittest import mock
 
 from mohair.client import ClusterClient
@@ -56,6 +59,14 @@ class Secured:
 
     def call(self, caller, call, **fields):
         return call_at(self.address(call.protocol), caller, call, call.request(**fields))
+
+    def call_node(self, node, caller, call):
+        return call_at(node, caller, call, call.request())
+
+    def saved_keys(self):
+        with contextlib.closing(sqlite3.connect(self.conf.parent / "state.db")) as database:
+            facts = b"".join(value for (value,) in database.execute("SELECT value FROM facts"))
+        return [base64.b64decode(each) for each in re.findall(rb'"secret":"([^"]+)"', facts)]
 
     def user(self, name, lifetime_ms=3_600_000):
         reply = self.call(self.root, own_calls.ISSUE_TOKEN, owner=name, lifetime_ms=lifetime_ms)

@@ -57,7 +57,7 @@ class AuditLog:
         try:
             yield entry
         except BaseException as error:
-            entry.outcome = "denied" if isinstance(error, AccessDeniedError) or "AccessControl" in str(error) else "failed"
+            entry.outcome = "denied" if isinstance(error, AccessDeniedError) else "failed"
             raise
         finally:
             self.add(entry)

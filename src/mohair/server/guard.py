@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf.message import Message
 from msgspec import Struct
 
+from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError, YarnError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.net.server import Caller, Handler, RpcServer
 from mohair.server.audit import AuditLog, Entry
@@ -98,7 +99,15 @@ class Guard:
         entry = Entry(caller.user, caller.host, method, str(subject or ""), told)
         with self._audit.recording(entry) if rule.changes else nullcontext():
             person = await self._rights.person(caller.user)
-            await self._rights.require(person, rule.need, application)
+            try:
+                await self._rights.require(person, rule.need, application)
+            except ApplicationNotFoundError:
+                # Hadoop has errors of its own for these two.
+                if method == calls.SIGNAL.name:
+                    raise YarnError(f"Trying to signal an absent container {subject}") from None
+                if method == calls.CONTAINER.name and not request.HasField(rule.subject):
+                    raise ContainerNotFoundError("Invalid container id: null") from None
+                raise
             if method == calls.SUBMIT.name and application:
                 await self._rights.require_unclaimed(caller.user, application)
             response = await _settled(handler(request, caller))
@@ -167,4 +176,9 @@ def _cut_down(response: Message, person: Person) -> None:
 def _blank(report: pb.ApplicationReportProto) -> None:
     report.diagnostics = report.host = report.trackingUrl = report.originalTrackingUrl = "N/A"
     report.rpc_port = -1
+    hidden = pb.ResourceProto(memory=-1, virtual_cores=-1)
+    usage = pb.ApplicationResourceUsageReportProto(
+        num_used_containers=-1, used_resources=hidden, reserved_resources=hidden, needed_resources=hidden
+    )
+    report.app_resource_Usage.CopyFrom(usage)
     report.ClearField("client_to_am_token")

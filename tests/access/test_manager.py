@@ -1,0 +1,172 @@
+"""`mohair manager` and `mohair node` as processes of their own."""
+
+import base64
+import contextlib
+import http.client
+import ssl
+import sys
+import time
+
+import pytest
+import trustme
+
+from mohair.client import Launch, Submission
+from mohair.config.access import CERTIFICATE_FILE
+from mohair.model.errors import InvalidTokenError
+from mohair.model.ids import AttemptId, ContainerId
+from mohair.wire import calls, credentials, own_calls
+from tests.access.support import Secured, new_secret
+from tests.interop.frameworks import private_network
+from tests.recovery.rack import Daemon, Rack, is_listening, loopback_addresses
+from tests.support import ONE_GIB, Master, until
+from tests.web.support import APPS, Web
+
+ROLLING = {
+    "yarn.resourcemanager.container-tokens.master-key-rolling-interval-secs": 1,
+    "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 100,
+}
+PRIVATE = "hunter2-in-the-environment"
+
+
+@pytest.fixture(scope="module")
+def rack(tmp_path_factory):
+    """Its keys roll over every second, and its web port has TLS."""
+    directory, (head, node) = tmp_path_factory.mktemp("rack"), loopback_addresses(2)
+    authority = trustme.CA()
+    authority.issue_cert(head).private_key_and_cert_chain_pem.write_to_path(directory / "web.pem")
+    with Rack(directory, [head], [node], settings=ROLLING | {CERTIFICATE_FILE: directory / "web.pem"}) as rack:
+        rack.secured, rack.tls = Secured(rack.conf, directory), ssl.create_default_context()
+        authority.configure_trust(rack.tls)
+        yield rack
+
+
+def get(host, port, path, user=None, tls=None):
+    connection = http.client.HTTPSConnection(host, port, context=tls) if tls else http.client.HTTPConnection(host, port)
+    with contextlib.closing(connection):
+        connection.request("GET", path, headers={"Authorization": f"Bearer {user.text}"} if user else {})
+        reply = connection.getresponse()
+        return reply.status, reply.getheader("location") or reply.read().decode()
+
+
+def rolls(rack):
+    return sum(entry["action"] == "rollKeys" for entry in rack.secured.audit())
+
+
+def test_pages_and_rest_have_the_logs_of_a_node_in_another_process(rack):
+    ann, head = rack.secured.user("ann"), rack.managers[0].host
+    with ann.client() as client:
+        app = client.submit(Submission(master=Launch("echo from afar > <LOG_DIR>/stdout"), max_attempts=1))
+        client.wait(app, 60)
+        (node,) = client.nodes()
+    container = ContainerId(AttemptId(app, 1), 1)
+    raw = f"/ws/v1/node/containers/{container}/logs/stdout?format=raw&size=-5"
+    assert get(head, 8088, raw, ann, rack.tls) == (200, "afar\n")
+    assert "from afar" in get(head, 8088, f"/cluster/app/{app}", ann, rack.tls)[1]
+    assert f'"trackingUrl":"https://{head}:8088/' in get(head, 8088, f"{APPS}/{app}", ann, rack.tls)[1]
+    for page in ("/cluster", "/cluster/nodes", "/metrics", "/ws/v1/cluster/nodes"):
+        assert get(head, 8088, page, ann, rack.tls)[0] == 200
+    with pytest.raises((ConnectionError, http.client.HTTPException)):
+        get(head, 8088, "/health")
+
+    node_web = node.http_address.rpartition("/")[2].split(":")
+    assert get(*node_web, raw) == (307, f"https://{head}:8088{raw}")
+    assert get(*node_web, "/ws/v1/node/containers", ann)[0] == 403
+
+
+def test_a_master_outlasts_the_keys_that_it_began_with(rack):
+    with rack.secured.user("ann").client() as client, contextlib.closing(Master(client)) as master:
+        first = master.obtain()
+        master.nodes.start(first, Launch("sleep 600"))
+        old_token, until_roll = master.manager.node_tokens[first.node], rolls(rack) + 3
+        until(lambda: master.manager.allocate(wait=0.1) and rolls(rack) >= until_roll)
+
+        def stops():  # It is tried again only because these keys last a second, and the machine may be slow.
+            master.manager.allocate()
+            with contextlib.suppress(InvalidTokenError):
+                master.nodes.stop(first.id, first.node)
+                return True
+
+        until(stops)
+        assert master.outcome(first).exit_status == -105
+        assert master.manager.node_tokens[first.node] != old_token
+    with pytest.raises(InvalidTokenError, match="not in use here"):
+        until(lambda: rack.secured.call_node(first.node, old_token, calls.STATUSES) is None or time.sleep(0.1))
+
+
+def test_a_restart_keeps_applications_tokens_and_revocations_and_no_log_has_a_secret(rack):
+    secured, manager = rack.secured, rack.managers[0]
+    ann, gone = secured.user("ann"), secured.user("gone")
+    secured.call(secured.root, own_calls.REVOKE_TOKENS, owner="gone")
+    held = rack.directory / "held"
+    command = f'cp "$HADOOP_TOKEN_FILE_LOCATION" {held}.part; mv {held}.part {held}; sleep 600 # {PRIVATE}'
+    with ann.client() as client:
+        launch = Launch(command, env={"PASSWORD": PRIVATE}, tokens=ann.file.read_bytes())
+        app = client.submit(Submission(master=launch, master_size=ONE_GIB))
+        until(held.exists)
+        manager.stop()
+        assert manager.process.returncode == 0
+        manager.start()
+        until(lambda: manager.log.count("the manager is up") == 2)
+        assert not client.application(app).state.ended
+        tokens = [ann.token, gone.token, *credentials.load(held.read_bytes()).tokens.values()]
+        assert secured.call(tokens[2], calls.METRICS)
+        with pytest.raises(InvalidTokenError, match="revoked"):
+            gone.call(calls.METRICS)
+        assert get(manager.host, 8088, "/cluster", gone, rack.tls)[0] == 401
+        client.kill(app)
+    until(
+        lambda: any(
+            entry["action"] == "forceKillApplication" and entry["subject"] == str(app) for entry in secured.audit()
+        )
+    )
+
+    logged = manager.log + rack.nodes[0].log + (rack.conf.parent / "audit.log").read_text()
+    assert str(app) in logged
+    keys = secured.saved_keys()
+    assert len(keys) >= 4
+    for hidden in (PRIVATE.encode(), secured.secret, *keys, *(token.password for token in tokens)):
+        forms = (repr(hidden)[2:-1], hidden.hex(), base64.b64encode(hidden).decode().rstrip("="))
+        assert not any(form in logged for form in forms)
+    assert not any(credentials.for_url(token)[:120] in logged for token in tokens)
+
+
+def test_a_second_manager_in_one_home_is_refused(rack):
+    second = Daemon(
+        rack.directory / "second",
+        "",
+        [sys.executable, "-m", "mohair", "manager"],
+        env={"MOHAIR_HOME": str(rack.managers[0].directory)},
+    )
+    assert second.start().process.wait(60) == 1
+    assert "a manager is already running" in second.log
+
+
+def test_beyond_loopback_it_needs_a_secret_or_warns(own_mohair):
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(private_network())
+        except OSError:
+            pytest.skip("needs root and iproute2, for a network namespace")
+        assert "give --secret-file" in own_mohair("manager", "--bind", "0.0.0.0", code=2).stderr
+        both = ("--insecure", "--secret-file", new_secret(own_mohair.directory / "secret"))
+        assert "not both" in own_mohair("manager", *both, code=2).stderr
+
+        def daemon(*arguments):
+            command = [sys.executable, "-m", "mohair", *arguments, "--bind", "0.0.0.0", "--insecure"]
+            each = Daemon(own_mohair.directory / arguments[0], "", command, env=own_mohair.env).start()
+            stack.callback(each.stop)
+            return each
+
+        manager, _ = daemon("manager"), daemon("node", "--join", "127.0.0.1")
+        until(lambda: is_listening("127.0.0.1", 8032))
+        assert "warning: --insecure: anyone who can reach 0.0.0.0" in manager.log
+        web = Web("127.0.0.1:8088")
+        (node,) = until(lambda: (web("/ws/v1/cluster/nodes").json.get("nodes") or {}).get("node"))
+        # With no cluster named, commands find the manager in their home.
+        assert own_mohair("run", "--", "echo", "hello").stdout == "hello\n"
+        container = ContainerId.parse(
+            own_mohair.json("status", own_mohair.json("apps")[0]["id"])["containers"][0]["id"]
+        )
+        at_node = Web(node["nodeHTTPAddress"])
+        assert at_node(f"/ws/v1/node/containers/{container}/logs/stdout?format=raw").text == "hello\n"
+        assert at_node.json("/ws/v1/node/info")["nodeInfo"]["id"] == node["id"]
