@@ -176,7 +176,7 @@ def canonical_name(host: str) -> str:
     return host.lower()
 
 
-_RULE = re.compile(r"RULE:\[(\d+):([^\]]*)\](?:\((.*?)\)(?=s/|/|\s|$))?(?:s/([^/]*)/([^/]*)/(g?))?/?(L?)")
+_RULE = re.compile(r"RULE:\[(\d{1,3}):([^\]]*)\](?:\((.*?)\)(?=s/|/|\s|$))?(?:s/([^/]*)/([^/]*)/(g?))?/?(L?)")
 
 
 def short_name(principal: str, rules: str) -> str:
@@ -186,7 +186,7 @@ def short_name(principal: str, rules: str) -> str:
     fields = {str(number): field for number, field in enumerate([realm, *parts])}
     for count, form, fits, old, new, everywhere, lower in _RULE.findall(rules):
         text = re.sub(r"\$(\d)", lambda field: fields.get(field[1], ""), form)
-        with suppress(re.error):  # Java's patterns are not all Python's.
+        with suppress(re.error, RecursionError, OverflowError, IndexError):  # Java's patterns are not all Python's.
             if int(count) == len(parts) and (not fits or re.fullmatch(fits, text)):
                 if old:
                     text = re.sub(old, re.sub(r"\$(\d)", r"\\g<\1>", new), text, count=0 if everywhere else 1)

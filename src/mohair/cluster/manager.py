@@ -179,6 +179,8 @@ class ManagerHost:
         self._parts.callback(security.nodes.close)
         await security.tokens.load()
         shell.equip = security.equip
+        if security.demands_tokens and shell.state.scheduler.tree.root.spec.admin_acl.everyone:
+            log.warning("every user may see and kill every application: give the root queue an admin ACL")
         refresher = Refresher(self._home, self._recipe, shell)
 
         tracker = TrackerService(shell, security, lambda: self._recipe.settings | self.client_settings, self.links)

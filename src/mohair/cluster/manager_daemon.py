@@ -13,6 +13,7 @@ from mohair.cluster import process
 from mohair.cluster.home import Home, Recipe
 from mohair.cluster.log import start_logging
 from mohair.cluster.manager import ManagerHost
+from mohair.config.access import CERTIFICATE_FILE
 from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK
 from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
 from mohair.config.standby import NO_ZOOKEEPER, ZOOKEEPER, require_kazoo
@@ -38,6 +39,8 @@ def serve(home: Home, recipe: Recipe, note: Callable[[str], None]) -> None:
     host = socket.getfqdn() if named == listening.EVERY_INTERFACE else named
     for warning in door.warnings:
         note(f"warning: {warning}")
+    if door.secret and not door.tls and not listening.is_loopback(door.interface):
+        note(f"warning: tokens and shipped files reach the web port in the clear; set {CERTIFICATE_FILE} for HTTPS")
     home.path.parent.mkdir(0o700, parents=True, exist_ok=True)
     home.prepare()
     with home.locked("start"):

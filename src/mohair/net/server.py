@@ -82,7 +82,9 @@ class RpcServer:
         """Several servers may count their calls in the same `times`."""
         self.times, self.door = times or self.times, door or self.door
         self.door.require_rule_for(listener.getsockname()[0])
-        self.access = replace(self.access, secret=self.door.secret, protections=self.door.protections)
+        self.access = replace(self.access, protections=self.door.protections)
+        if self.access.without_token:  # The secret takes the place of a caller's word.
+            self.access = replace(self.access, secret=self.door.secret)
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 

@@ -108,7 +108,7 @@ class ServerHandshake:
         access = self._access
         if secret.is_shown_by(identifier):
             if not access.secret:
-                raise InvalidTokenError("This server was started without a cluster secret")
+                raise InvalidTokenError("This server was started without a cluster secret, or this port is for masters")
             return secret.password(access.secret, identifier)
         if not access.password_for:
             raise InvalidTokenError("This port takes only the cluster secret")
