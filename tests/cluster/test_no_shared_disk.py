@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 import trustme
 
-from tests.interop.frameworks import private_network
+from tests.interop.frameworks import has_the_counts, job_jar, private_network, write_words
+from tests.interop.hadoop import compile_probes
+from tests.interop.reference.daemons import classpath
 from tests.node.test_localization import make_tar
 from tests.recovery.rack import has_zookeeper, is_listening, zookeeper
 from tests.support import until
@@ -36,15 +38,15 @@ class Machine:
         (disk / "tmp").mkdir(parents=True)
         subprocess.run(["ip", "address", "add", f"{address}/32", "dev", "lo"], check=True)
 
-    def start(self, *arguments, **options):
-        command = ["unshare", "--mount", "sh", "-c", ENTER, self.disk, sys.executable, "-m", "mohair", *arguments]
+    def start(self, *arguments, program=(sys.executable, "-m", "mohair"), **options):
+        command = ["unshare", "--mount", "sh", "-c", ENTER, self.disk, *program, *arguments]
         process = subprocess.Popen(command, env=self.env, text=True, **{"stdout": subprocess.PIPE} | options)
         self._stack.enter_context(process)
         self._stack.callback(process.terminate)
         return process
 
-    def __call__(self, *arguments, code=0):
-        process = self.start(*arguments, stderr=subprocess.PIPE)
+    def __call__(self, *arguments, code=0, **options):
+        process = self.start(*arguments, **options, stderr=subprocess.PIPE)
         out, err = process.communicate()
         assert process.returncode == code, err
         return err if code else out
@@ -121,6 +123,14 @@ def rack(tmp_path, request):
         except OSError:
             pytest.skip("needs root and iproute2, for namespaces")
         yield Rack(tmp_path, stack, standby)
+
+
+@pytest.fixture(scope="module")
+def word_count(tmp_path_factory):
+    shared = tmp_path_factory.mktemp("shared")
+    write_words(shared / "in")
+    job_jar(shared / "job.jar", compile_probes(shared / "classes"), "WordCount")
+    return shared
 
 
 def kill_master(container):
@@ -201,6 +211,33 @@ def test_a_python_environment_is_shipped(rack):
     venv.create(rack.client.disk / "env", symlinks=True)
     (next(rack.client.disk.glob("env/lib/*/site-packages")) / "only_here.py").write_text("print('imported')")
     assert rack.client("run", *ONE_A_NODE, "--python", "env", "--", "python", "-m", "only_here") == "imported\n" * 2
+
+
+def test_dask_finds_its_scheduler_and_scales_through_the_masters_port(rack):
+    session = f"""
+from distributed import Client
+from mohair.dask import YarnCluster
+
+sizes = dict(worker_memory="1100MiB", scheduler_memory="512MiB")
+with YarnCluster(environment="python://{sys.executable}", **sizes) as cluster, Client(cluster) as client:
+    cluster.scale(2)
+    client.wait_for_workers(2, timeout=100)
+    print(*sorted(client.run(lambda: __import__("os").environ["NM_HOST"]).values()))
+"""
+    assert rack.client("-c", session, program=[sys.executable]).split() == [node.address for node in rack.nodes]
+
+
+@pytest.mark.skipif(not shutil.which("mvn"), reason="needs a JDK and Maven")
+def test_mapreduce_shuffles_between_hosts(word_count, rack):
+    """It needs a file system that all can see, for its input and its own staging."""
+    settings = {"yarn.application.classpath": classpath(), "yarn.app.mapreduce.am.staging-dir": word_count}
+    settings["yarn.app.mapreduce.am.resource.mb"] = 1024
+    options = [f"-D{key}={value}" for key, value in settings.items()]
+    java = ["java", "-cp", f"{word_count}/job.jar:conf:{classpath()}", "WordCount"]
+    rack.client(*options, word_count / "in", word_count / "out", program=java)
+    assert has_the_counts(word_count / "out")
+    (application,) = json.loads(rack.client("apps", "--json"))
+    assert len({container["node"] for container in rack.status(application["id"])["containers"]}) == 2
 
 
 def test_a_gigabyte_is_shipped_in_little_memory_and_more_than_the_limit_is_refused(rack):
