@@ -232,6 +232,7 @@ def test_mapreduce_shuffles_between_hosts(word_count, rack):
     """It needs a file system that all can see, for its input and its own staging."""
     settings = {"yarn.application.classpath": classpath(), "yarn.app.mapreduce.am.staging-dir": word_count}
     settings["yarn.app.mapreduce.am.resource.mb"] = 1024
+    rack.client.env["HADOOP_USER_NAME"] = "ann"
     options = [f"-D{key}={value}" for key, value in settings.items()]
     java = ["java", "-cp", f"{word_count}/job.jar:conf:{classpath()}", "WordCount"]
     rack.client(*options, word_count / "in", word_count / "out", program=java)

@@ -41,3 +41,12 @@ def test_a_gigabyte_is_shuffled_in_little_memory_and_failed_tasks_are_retried(is
     assert len(nodes_used(isolated, isolated.json("apps")[0]["id"])) == 2
     print(f"{counters}; the cluster's peak memory went from {before_mib:.0f} to {peak_mib():.0f} MiB")
     assert peak_mib() - before_mib < 64
+
+
+@pytest.mark.long
+def test_the_command_says_why_a_master_failed(isolated, probes, tmp_path):
+    up(isolated, {"yarn.app.mapreduce.am.command-opts": "-XX:+NoSuchOption"})
+    write_words(tmp_path / "in")
+    job_jar(tmp_path / "job.jar", probes, "WordCount")
+    said = recipe(isolated, f"! {RUN} WordCount in out")
+    assert ("Unrecognized VM option" in said, "Retrying connect" in said) == (True, False), said

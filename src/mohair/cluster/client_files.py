@@ -28,7 +28,9 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
     def those(*prefixes: str) -> dict[str, str]:
         return {key: value for key, value in settings.items() if key.startswith(prefixes)}
 
-    mapreduce, tez = {"mapreduce.framework.name": "yarn"}, {"tez.use.cluster.hadoop-libs": "true"}
+    # With no history server named, a client says why a master failed, and does not look for one for half a minute.
+    mapreduce = {"mapreduce.framework.name": "yarn", "mapreduce.jobhistory.address": ""}
+    tez = {"tez.use.cluster.hadoop-libs": "true"}
     # The paths are on the default file system. On HDFS, each user has a directory in /user.
     if not (settings.get("fs.defaultFS") or settings.get("fs.default.name") or "file:").startswith("file:"):
         mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = "/user", "/user/${user.name}/.tez-staging"
