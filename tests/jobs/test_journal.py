@@ -29,3 +29,15 @@ def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_bo
         assert (await journal.load(required=True), len(notes)) == ((later, {"a": b"b"}), 1)
 
     asyncio.run(run())
+
+
+def test_what_could_not_be_saved_is_saved_later_though_nothing_has_changed(monkeypatch):
+    async def save_at(ms):
+        monkeypatch.setattr("mohair.jobs.journal.now_ms", lambda: ms)
+        await journal.save(books, {}, 0)
+        files.broken = False
+        return (await journal.load(required=False))[0]
+
+    files, books = Files(), Books({}, (), (), 1, None)
+    journal, files.broken = Journal(files, ApplicationId(1, 1), print), True
+    assert [asyncio.run(save_at(ms)) for ms in (0, 1, 60_000)] == [None, None, books]

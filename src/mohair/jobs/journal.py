@@ -8,9 +8,11 @@ from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs.tally import Books
 from mohair.model.errors import MohairError, StoreError
 from mohair.model.ids import ApplicationId
+from mohair.system.common import now_ms
 
 FORMAT_VERSION = 1
 
+_PAUSE_MS = 15_000
 _BOOKS, _STORE = "books.json", "store.json"
 
 
@@ -30,6 +32,7 @@ class Journal:
         self._saved_books = b""
         self._saved_store_version = 0
         self._failing = False
+        self._again_ms = 0
 
     async def load(self, required: bool) -> tuple[Books | None, dict[str, bytes]]:
         try:
@@ -42,10 +45,10 @@ class Journal:
         return books.books, store.store
 
     async def save(self, books: Books, store: dict[str, bytes], store_version: int) -> None:
-        """Writes only what has changed. The job goes on if it cannot."""
+        """Writes only what has changed. The job goes on if it cannot, and it tries again after a pause."""
         page = json.encode(_Page(FORMAT_VERSION, books))
         try:
-            if page != self._saved_books:
+            if page != self._saved_books or (self._failing and now_ms() >= self._again_ms):
                 self._saved_books = page
                 await self._cluster.stage_bytes(self._application, _BOOKS, page)
                 if self._failing:  # The store may have missed a change too.
@@ -58,4 +61,4 @@ class Journal:
         except MohairError as error:
             if not self._failing:
                 self._note(f"if the job's master were restarted now, it would run instances again: {error}")
-            self._failing = True
+            self._failing, self._again_ms = True, now_ms() + _PAUSE_MS
