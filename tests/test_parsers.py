@@ -1,7 +1,6 @@
 """Any bytes give a result or our own error, in bounded time and memory, from every parser that we wrote.
 
 Random bytes seldom get past a parser's first check, so most inputs here are a good one that has been damaged.
-Set MOHAIR_TEST_DAMAGES for more of them than the usual few.
 """
 
 import contextlib
@@ -39,8 +38,6 @@ from mohair.wire.login import Login
 from mohair.wire.protection import DigestLayer, Protection
 from tests.web.support import QUEUES
 from tests.wire.test_tokens import ATTEMPT, CONTAINER, SIGNER, VERIFIER
-
-DAMAGES = int(os.environ.get("MOHAIR_TEST_DAMAGES", "40"))
 
 # Far above what any input here needs, and far below what a runaway takes. The time is the process's, not the clock's.
 MOST_CPU_S = 10
@@ -324,14 +321,15 @@ PARSERS = {
 
 
 @pytest.mark.filterwarnings("ignore:Possible nested set")
+@pytest.mark.parametrize("count", [15, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
 @pytest.mark.parametrize("name", PARSERS)
-def test_any_bytes_give_a_result_or_our_own_error(name, tmp_path, monkeypatch):
+def test_any_bytes_give_a_result_or_our_own_error(name, count, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # The system's certificates take long to load.
     (good, parse), rng = PARSERS[name], random.Random(name)
     parse(good, tmp_path)
     tracemalloc.start()
     try:
-        for _ in range(DAMAGES):
+        for _ in range(count):
             data, began = damaged(good, rng), time.process_time()
             try:
                 with contextlib.suppress(MohairError):

@@ -1,6 +1,8 @@
 """Walks every route and method, so that one which is added must be put in a list here, or be closed."""
 
+import http.server
 import re
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -182,3 +184,25 @@ def test_a_browser_signs_in_and_out(secured, people):
         secured.web("/login?then=//127.0.0.1:1/", "POST", f"token={people.ann.text}").headers["location"] == "/cluster"
     )
     assert "Max-Age=0" in secured.web("/logout", "POST", Cookie=cookie).headers["set-cookie"]
+
+
+def test_a_masters_page_runs_no_script_and_gets_no_token(secured, people):
+    class Page(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(str(self.headers).encode())
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Page) as server, people.ann.client() as client:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        app = client.submit(Submission())
+        with client.master(app) as master:
+            master.register(tracking_url=f"http://127.0.0.1:{server.server_port}")
+            assert people.eve.web(f"/proxy/{app}/").status == 403
+            reply = people.ann.web(
+                f"/proxy/{app}/", Cookie=f"mohair-token={people.ann.text}", Sec_Fetch_Dest="document"
+            )
+        client.kill(app)
+    assert "proxy-user=ann" in reply.text
+    assert people.ann.text not in reply.text
+    assert reply.headers["content-security-policy"].startswith("default-src 'none'; style-src")

@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from mohair.client import Launch, Submission
-from mohair.config.access import read_secret
+from mohair.config.access import INSECURE, SECRET_FILE, read_access, read_secret
+from mohair.config.properties import Properties
 from mohair.model.errors import AccessDeniedError, AuthenticationError, InputError, InvalidTokenError, YarnError
 from mohair.net.client import Channel
 from mohair.system.files import write_private
@@ -191,3 +192,10 @@ def test_a_weak_or_open_secret_is_refused(tmp_path, text, mode, why):
     (tmp_path / "secret").chmod(mode)
     with pytest.raises(InputError, match=why):
         read_secret(tmp_path / "secret")
+
+
+def test_a_secret_and_insecure_do_not_go_together():
+    properties = Properties()
+    properties.update({SECRET_FILE: "/secret", INSECURE: "true"}, "--set")
+    with pytest.raises(InputError, match="not both"):
+        read_access(properties)
