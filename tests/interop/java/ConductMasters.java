@@ -133,6 +133,35 @@ class ConductMasters extends Conduct {
     granted("absent host, strict", 0, at("absent", true), at("/default-rack", false), at("*", false));
     granted("our host, strict", 1, at(host, true), at("/default-rack", false), at("*", false));
     granted("* that does not relax", 0, at("*", false));
+    granted("absent rack, strict", 0, at("/absent", true), at("*", false));
+    fresh("two sizes under one key", am -> {
+      am.beat(ask(0, 1024, 1), ask(0, 2048, 1));
+      return grants(am, 1).stream().map(Container::getResource).toList();
+    });
+    fresh("ask with no priority", am -> am.obtain(ask(a -> a.setPriority(null))).getPriority());
+    fresh("ask with a label of spaces", am -> am.obtain(ask(a -> a.setNodeLabelExpression("  "))).getResource());
+    fresh("ask and release in one call", am -> {
+      ContainerId held = am.obtain().getId();
+      am.send(AllocateRequest.newInstance(0, 0, List.of(ask(1, 1024, 1)), List.of(held, held), null));
+      return all(grants(am, 1).size(), until(() -> all(am.beat(), am.completed.size()), now -> !now.contains(0)).get(1));
+    });
+    fresh("blacklist and unblacklist in one call", am -> {
+      am.send(blacklist(List.of(host), List.of(host)));
+      am.beat(ask(0, 1024, 1));
+      return grants(am, 1).size();
+    });
+    fresh("blacklisted rack", am -> {
+      am.send(blacklist(List.of("/default-rack"), List.of()));
+      am.beat(ask(0, 1024, 1));
+      return grants(am, 0).size();
+    });
+    fresh("pending asks go along in a move", am -> {
+      am.send(blacklist(List.of(host), List.of()));
+      am.beat(ask(0, 1024, 1));
+      client.moveApplicationAcrossQueues(am.id, "other");
+      am.send(blacklist(List.of(), List.of(host)));
+      return all(grants(am, 1).size(), client.getQueueInfo("other").getQueueStatistics().getAllocatedMemoryMB());
+    });
     fresh("blacklisted host", am -> {
       am.send(blacklist(List.of(host), List.of()));
       am.beat(ask(0, 1024, 1));
@@ -159,6 +188,10 @@ class ConductMasters extends Conduct {
         return all(r.getYarnApplicationState(), r.getFinalApplicationStatus(), r.getProgress(), r.getDiagnostics());
       });
     }
+    fresh("finish with no status", am -> {
+      am.finish(null);
+      return all(ended(am.id).getYarnApplicationState(), report(am.id).getFinalApplicationStatus());
+    });
     fresh("finish twice, then kill", am -> {
       am.finish(FinalApplicationStatus.SUCCEEDED);
       ended(am.id);

@@ -125,6 +125,12 @@ class ConductNodes extends Conduct {
     until(() -> am.nm.getContainerStatus(elsewhere.getId(), elsewhere.getNodeId()).getContainerSubState(), ContainerSubState.RUNNING::equals);
     pause(300);
     attempt("restart a container", () -> far.restartContainer(elsewhere.getId()));
+    check("a released container is killed at its node", () -> {
+      Container container = running(am, ask(0, 1024, 1), "echo \\$\\$ >" + scratch + "/pid.new; mv " + scratch + "/pid.new " + scratch + "/pid; sleep 60");
+      long pid = Long.parseLong(Files.readString(until(() -> scratch.resolve("pid"), Files::exists)).trim());
+      am.release(container.getId());
+      return until(() -> ProcessHandle.of(pid).isPresent(), alive -> !alive);
+    });
     check("signal at the node", () -> {
       Container container = running(am, ask(0, 1024, 1), "sleep 60");
       node(am, container.getNodeId()).signalToContainer(SignalContainerRequest.newInstance(container.getId(), SignalContainerCommand.FORCEFUL_SHUTDOWN));
@@ -147,6 +153,12 @@ class ConductNodes extends Conduct {
         + "NM_HOST NM_HTTP_PORT NM_PORT PWD USER; do printenv \\$v >/dev/null || echo \\$v; done >$OUT", l -> {});
     ran(am, "variables that refer to each other", "printenv A >$OUT", l -> l.setEnvironment(Map.of("A", "{{Z}}<CPS>$Z", "Z", "z")));
     ran(am, "variable that the node sets too", "printenv NM_PORT | grep -c mine >$OUT", l -> l.setEnvironment(Map.of("NM_PORT", "mine")));
+    ran(am, "command in several words", "", l -> l.setCommands(List.of("exit", "6")));
+    ran(am, "log directory", "test -d <LOG_DIR> && test <LOG_DIR> = \\$LOG_DIRS", l -> {});
+    ran(am, "temporary directory", "test -d tmp", l -> {});
+    ran(am, "empty variable", "printenv A | wc -c >$OUT", l -> l.setEnvironment(Map.of("A", "")));
+    ran(am, "variable with a name that no shell takes", "true", l -> l.setEnvironment(Map.of("a.b", "c")));
+    ran(am, "a container kills itself", "kill -9 \\$\\$", l -> {});
     ran(am, "unknown auxiliary service", "true", l -> l.setServiceData(Map.of("absent", ByteBuffer.allocate(1))));
     ran(am, "unreadable tokens", "true", l -> l.setTokens(ByteBuffer.wrap(new byte[] {1, 2, 3})));
     String failing = "echo ran >>$OUT; exit 4";
@@ -164,6 +176,14 @@ class ConductNodes extends Conduct {
     resized.setSize(1);
     Files.delete(scratch.resolve("missing"));
     ran(am, "file under a nested name", "cat a/b >$OUT", l -> l.setLocalResources(Map.of("a/b", data)));
+    ran(am, "one file under two names", "cat a b >$OUT", l -> l.setLocalResources(Map.of("a", data, "b", data)));
+    ran(am, "file whose name has a space", "cat 'a b' >$OUT", l -> l.setLocalResources(Map.of("a b", data)));
+    LocalResource foreign = file("foreign", "");
+    foreign.setResource(URL.newInstance("nofs", null, -1, "/file"));
+    ran(am, "file of an unknown scheme", "true", l -> l.setLocalResources(Map.of("f", foreign)));
+    LocalResource notPacked = file("plain.zip", "text\n");
+    notPacked.setType(LocalResourceType.ARCHIVE);
+    ran(am, "archive that is not one", "true", l -> l.setLocalResources(Map.of("f", notPacked)));
     ran(am, "file that has changed", "true", l -> l.setLocalResources(Map.of("f", stale)));
     ran(am, "file of another size", "cat f >$OUT", l -> l.setLocalResources(Map.of("f", resized)));
     ran(am, "missing file", "true", l -> l.setLocalResources(Map.of("f", missing)));

@@ -113,6 +113,8 @@ class ConductReports extends Conduct {
     listed("own", r -> r.setScope(ApplicationsRequestScope.OWN));
     listed("own, by another user", r -> { r.setScope(ApplicationsRequestScope.OWN); r.setUsers(Set.of("bob")); });
     listed("viewable", r -> r.setScope(ApplicationsRequestScope.VIEWABLE));
+    check("applications in a parent queue", () -> queue("root", true, false).getApplications().stream().map(ApplicationReport::getName).sorted().toList());
+    check("a stranger is given no master's token", () -> rpcOf("bob").getApplicationReport(GetApplicationReportRequest.newInstance(a)).getApplicationReport().getAMRMToken());
     check("applications in a queue", () -> queue("default", true, false).getApplications().stream().map(ApplicationReport::getName).toList());
     client.killApplication(a);
     rpcOf("bob").forceKillApplication(KillApplicationRequest.newInstance(b));
@@ -144,6 +146,9 @@ class ConductReports extends Conduct {
     });
     check("state of a stopped queue", () -> queue("closed", false, false).getQueueState());
     check("queue that is unknown", () -> queue("nowhere", false, false));
+    check("queue by its path, asked for", () -> queue("root.other", false, false).getQueueName());
+    check("queue of no name", () -> queue("", false, false));
+    check("root queue", () -> all(queue("root", false, false).getCapacity(), queue("root", false, false).getAccessibleNodeLabels()));
     check("child queues", () -> queue("root", false, true).getChildQueues().stream().map(QueueInfo::getQueueName).sorted().toList());
     check("child queues, unasked", () -> queue("root", false, false).getChildQueues().size());
     for (String user : List.of("alice", "carol")) {

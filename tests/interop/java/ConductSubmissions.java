@@ -74,6 +74,10 @@ class ConductSubmissions extends Conduct {
     unmanaged("no type", d -> {}, ApplicationReport::getApplicationType);
     unmanaged("long type", d -> d.setApplicationType("abcdefghijklmnopqrstuvwxyz"), ApplicationReport::getApplicationType);
     unmanaged("no queue", d -> d.setQueue(null), ApplicationReport::getQueue);
+    unmanaged("empty queue", d -> d.setQueue(""));
+    unmanaged("queue between spaces", d -> d.setQueue(" default "));
+    unmanaged("empty type", d -> d.setApplicationType(""), r -> r.getApplicationType().length());
+    unmanaged("empty tag", d -> d.setApplicationTags(Set.of("")), r -> r.getApplicationTags().size());
     unmanaged("queue by its path", d -> d.setQueue("root.other"), ApplicationReport::getQueue);
     unmanaged("queue in capitals", d -> d.setQueue("OTHER"));
     unmanaged("parent queue", d -> d.setQueue("root"));
@@ -94,6 +98,7 @@ class ConductSubmissions extends Conduct {
     unmanaged("no lifetime", d -> {}, ConductSubmissions::minutesLeft);
     unmanaged("lifetime of 20 minutes", lifetime("default", 1200), ConductSubmissions::minutesLeft);
     attempt("lifetime of zero", "Invalid application timeout", () -> submit(rpc, draft(null, lifetime("default", 0))));
+    unmanaged("lifetime of a thousand years", lifetime("default", 31_536_000_000L), r -> r.getApplicationTimeouts().get(ApplicationTimeoutType.LIFETIME).getRemainingTime() > 31_535_000_000L);
     unmanaged("negative lifetime", lifetime("default", -5));
     unmanaged("the queue's default lifetime", d -> d.setQueue("brief"), ConductSubmissions::minutesLeft);
     unmanaged("lifetime within the queue's maximum", lifetime("brief", 1200), ConductSubmissions::minutesLeft);
