@@ -135,3 +135,11 @@ def test_a_gang_comes_whole_on_mohair_and_is_refused_on_hadoop(master, request):
         return
     keys = master.manager.ask_gang(roles)
     assert sorted(keys.index(container.key) for container in master.manager.allocate().granted) == [0, 0, 1]
+
+
+def test_a_master_whose_application_was_killed_learns_it_when_it_registers(cluster):
+    app = cluster.submit(Submission())
+    with cluster.master(app) as manager:
+        manager.register()
+        cluster.kill(app)
+        until(lambda: type(pytest.raises(client.YarnError, manager.register).value) is client.AttemptNotFoundError)

@@ -51,6 +51,10 @@ def site_settings(scratch):
         "yarn.resourcemanager.am.max-attempts": "3",
         "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": "50",
         "yarn.resourcemanager.nodes.exclude-path": str(scratch / "excluded"),
+        "yarn.resourcemanager.scheduler.monitor.enable": "true",
+        "yarn.resourcemanager.monitor.capacity.preemption.monitoring_interval": "100",
+        "yarn.resourcemanager.monitor.capacity.preemption.max_wait_before_kill": "5000",
+        "yarn.resourcemanager.monitor.capacity.preemption.natural_termination_factor": "1",
         "yarn.resourcemanager.placement-constraints.handler": "scheduler",
     }
 

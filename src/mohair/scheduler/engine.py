@@ -71,7 +71,7 @@ class Scheduler:
 
     def set_time(self, now_ms: int) -> None:
         self._ledger.now_ms = now_ms
-        if self.wake_ms is not None and now_ms >= self.wake_ms:
+        if (wake_ms := self._ledger.wake_ms) is not None and now_ms >= wake_ms:
             self._ledger.wake_ms = None
             self._ledger.unsettle()
 

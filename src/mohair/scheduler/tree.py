@@ -20,6 +20,8 @@ class Tree:
     A partition is never removed, but one whose label is in `dropped_labels` may not be asked for.
     """
 
+    root: Queue  # From the first `adopt` on.
+
     def __init__(self, sizing: Sizing) -> None:
         self.sizing = sizing
         self.queues: dict[str, Queue] = {}
@@ -30,10 +32,6 @@ class Tree:
         self.stale = True
         self._shapes: Counter[Resource] = Counter()
         self.partition(NO_LABEL)
-
-    @property
-    def root(self) -> Queue:
-        return self.queues["root"]
 
     def shares(self, label: str) -> Iterator[Share]:
         return (queue.shares[label] for queue in self.queues.values())
@@ -98,7 +96,7 @@ class Tree:
             queue.children = {child.path: add(child, queue.line) for child in spec.children}
             return queue
 
-        add(root, ())
+        self.root = add(root, ())
         self._add_shares()
 
     def _add_shares(self) -> None:

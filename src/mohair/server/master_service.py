@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from mohair.manager import events, masters
-from mohair.model.errors import StoreError
+from mohair.manager.events import Answer
+from mohair.model.errors import AttemptNotFoundError, InvalidMasterRequestError, StoreError
 from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.queues import CapacitySettings
-from mohair.model.records import Container
+from mohair.model.records import Container, FinalStatus
 from mohair.model.requests import Ask, AskKey
 from mohair.net.server import Caller, RpcServer
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
-from mohair.wire import calls, pb, tokens
+from mohair.wire import calls, errors, pb, tokens
 from mohair.wire.convert import allocating, basics, containers, requests
 from mohair.wire.handshake import Access
 
@@ -35,7 +36,7 @@ class MasterService:
         attempt = _attempt_of(caller)
         constraints = allocating.read_registered_constraints(request.placement_constraints)
         held = containers.read_held(request.held) if request.HasField("held") else None
-        welcome = self._shell.step(
+        welcome = self._enrol(
             events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held, constraints)
         )
         return pb.RegisterApplicationMasterResponseProto(
@@ -105,14 +106,22 @@ class MasterService:
     async def _finish(
         self, request: pb.FinishApplicationMasterRequestProto, caller: Caller
     ) -> pb.FinishApplicationMasterResponseProto:
-        status = basics.FINAL_STATUS.read[request.final_application_status]
+        stated = request.HasField("final_application_status")
+        status = basics.FINAL_STATUS.read[request.final_application_status] if stated else FinalStatus.FAILED
         diagnostics = request.diagnostics[-_DIAGNOSTICS_LIMIT:]
-        self._shell.step(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
+        self._enrol(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
         try:
             await self._shell.store.flush()
         except StoreError:  # Masters repeat the call until they hear yes.
             return pb.FinishApplicationMasterResponseProto(isUnregistered=False)
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)
+
+    def _enrol(self, event: events.Event[Answer]) -> Answer:
+        """Registering and unregistering have their own error on Hadoop for an attempt that is over."""
+        try:
+            return self._shell.step(event)
+        except AttemptNotFoundError as error:
+            raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
     def _signed(self, granted: Iterable[Container], issued_ms: int) -> list[pb.ContainerProto]:
         return [containers.container(signed(self._shell, container, issued_ms)) for container in granted]

@@ -7,6 +7,7 @@ from mohair.model import errors
 
 _YARN = "org.apache.hadoop.yarn.exceptions."
 _ACCESS_DENIED = "org.apache.hadoop.security.AccessControlException"
+ATTEMPT_OVER = "Application doesn't exist in cache"
 _JAVA_CLASSES: dict[type[errors.MohairError], str] = {
     errors.AccessDeniedError: _ACCESS_DENIED,
     errors.StandbyError: "org.apache.hadoop.ipc.StandbyException",
@@ -68,7 +69,8 @@ def from_java(java_class: str, message: str) -> errors.YarnError:
     if message.startswith(f"{_ACCESS_DENIED}: "):
         java_class, message = message.split(": ", 1)
     by_phrase = (kind for phrase, kind in _PHRASES.items() if phrase in message)
-    error = (_OURS.get(java_class) or next(by_phrase, errors.YarnError))(message or java_class)
+    kind = errors.AttemptNotFoundError if message.startswith(ATTEMPT_OVER) else _OURS.get(java_class)
+    error = (kind or next(by_phrase, errors.YarnError))(message or java_class)
     error.java_class = java_class
     return error
 

@@ -34,6 +34,7 @@ class ConductMasters extends Conduct {
   void ask() throws Exception {
     sequence();
     asks();
+    preemption();
     endings();
     awaitIdle();
   }
@@ -178,6 +179,27 @@ class ConductMasters extends Conduct {
       until(() -> tokens[0] += am.beat().getNMTokens().size(), n -> am.granted.size() == 4);
       return tokens[0];
     });
+  }
+
+  void preemption() throws Exception {
+    awaitIdle();
+    try (Master borrower = registered(); Master owed = registered(d -> d.setQueue("other"))) {
+      borrower.beat(ask(0, 1024, 16));
+      grants(borrower, 16);
+      owed.beat(ask(0, 1024, 1));
+      Set<ContainerId> warned = new HashSet<>();
+      check("notice of preemption", () -> {
+        PreemptionMessage notice = until(borrower::beat, reply -> reply.getPreemptionMessage() != null).getPreemptionMessage();
+        notice.getContract().getContainers().forEach(each -> warned.add(each.getId()));
+        ResourceRequest room = notice.getContract().getResourceRequest().get(0).getResourceRequest();
+        return all(notice.getStrictContract(), room.getPriority(), room.getResourceName(), room.getCapability(), room.getNumContainers() == warned.size());
+      });
+      check("a preempted container", () -> {
+        until(borrower::beat, reply -> !borrower.completed.isEmpty());
+        ContainerStatus status = borrower.completed.values().iterator().next();
+        return all(warned.contains(status.getContainerId()), status.getExitStatus(), status.getDiagnostics(), grants(owed, 1).size());
+      });
+    }
   }
 
   void endings() throws Exception {
