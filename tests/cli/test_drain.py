@@ -1,8 +1,10 @@
 from mohair import __version__
+from mohair.cluster.home import Home
+from tests.recovery.test_crashes import crash
 from tests.support import until
 
 
-def test_a_drain_spares_running_work_outlasts_a_restart_and_can_be_undone(own_mohair, tmp_path):
+def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_undone(own_mohair, tmp_path):
     def state():
         return own_mohair.json("nodes")[0]["state"]
 
@@ -12,9 +14,11 @@ def test_a_drain_spares_running_work_outlasts_a_restart_and_can_be_undone(own_mo
     until((tmp_path / "began").exists)
     assert "has no node 'typo'" in own_mohair("drain", "typo", code=1).stderr
     assert "is draining, with 2 containers left" in own_mohair("drain", "localhost", "--reason", "new disk").stderr
+    crash(Home(tmp_path / "home"))
+    own_mohair("up", "--detach")
     assert all(part in own_mohair("nodes").stdout for part in ("new disk; for at most 1h", __version__, "ISOLATION"))
     waiting = own_mohair("run", "--detach", "true").stdout.strip()
-    assert "is draining (new disk" in own_mohair("why", waiting).stdout
+    until(lambda: "is draining (new disk" in own_mohair("why", waiting).stdout)
     (tmp_path / "go").touch()
     assert own_mohair.json("drain", "localhost", "--forever", "--wait")[0]["state"] == "DECOMMISSIONED"
     assert own_mohair.json("status", running)["final_status"] == "SUCCEEDED"

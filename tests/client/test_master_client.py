@@ -142,4 +142,10 @@ def test_a_master_whose_application_was_killed_learns_it_when_it_registers(clust
     with cluster.master(app) as manager:
         manager.register()
         cluster.kill(app)
-        until(lambda: type(pytest.raises(client.YarnError, manager.register).value) is client.AttemptNotFoundError)
+
+        def is_told():  # Hadoop forgets the attempt a moment later.
+            with pytest.raises(client.YarnError) as refusal:
+                manager.register()
+            return refusal.type is client.AttemptNotFoundError
+
+        until(is_told)

@@ -5,6 +5,7 @@ import pytest
 from mohair.manager.events import Kill, RegisterMaster
 from mohair.model.constraints import AllOf, AnyOf, Cardinality
 from mohair.model.errors import InvalidResourceRequestError, YarnError
+from tests.manager.test_recovery import rejoin, successor
 from tests.manager.world import World, ask, tagged
 from tests.scheduler.policies import EVERY
 
@@ -78,3 +79,15 @@ def test_pending_asks_have_a_limit_that_grants_and_cancellations_do_not_use_up()
             world.allocate(app, *more)
     world.join("host")
     assert len(world.allocate(app, ask(allocation_id=99)).granted) == 8
+
+
+def test_a_new_manager_still_counts_the_tags_of_what_runs():
+    old = World(nodes=2)
+    app = old.running()
+    (first,) = old.allocate(app, tagged(1, "a")).granted
+    new = successor(old)
+    for node in old.nodes:
+        rejoin(new, old, node)
+    new.register(app)
+    granted = new.allocate(app, tagged(2, "a", APART)).granted + new.allocate(app).granted
+    assert [container.node for container in granted] == [node for node in old.nodes if node != first.node]

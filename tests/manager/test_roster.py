@@ -149,3 +149,5 @@ def test_the_roster_has_a_limit():
     with pytest.raises(YarnError, match="100 kB"):
         world.step(events.AddLabels({f"{number:0200}": True for number in range(500)}))
     assert not world.state.roster.labels
+    world.step(events.HostsListed(HostLists(excluded={f"gone{number}": None for number in range(5000)})))
+    assert join(world, "gone4999").action == "SHUTDOWN"

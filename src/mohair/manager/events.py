@@ -172,7 +172,7 @@ class NodeLeft(Event[None], frozen=True):
 
 
 class RestoreRoster(Event[None], frozen=True):
-    """After each of the events that follow, the shell is to save `State.roster`. This one brings it back."""
+    """After each event that follows, the shell saves what is `roster.worth_saving`. This one brings it back."""
 
     roster: Roster
 

@@ -119,8 +119,21 @@ def draining_nodes(state: State) -> list[Node]:
     return [node for node in state.nodes.values() if node.state is NodeState.DECOMMISSIONING]
 
 
+def worth_saving(state: State, roster: Roster) -> Roster:
+    """The files of hosts may name thousands that are long gone, and they are read again at every start."""
+    names = {
+        name
+        for node in state.nodes.values()
+        if node.present or node.state is NodeState.NEW
+        for name in names_of(node.id)
+    }
+    return replace(
+        roster, drains={name: each for name, each in roster.drains.items() if not each.listed or name in names}
+    )
+
+
 def _adopt(state: State, roster: Roster) -> None:
-    if len(json.encode(roster)) > _MOST_BYTES:
+    if len(json.encode(worth_saving(state, roster))) > _MOST_BYTES:
         raise YarnError(f"The labels and drains of nodes may come to {_MOST_BYTES // 1000} kB, and these would not fit")
     removed = state.roster.labels.keys() - roster.labels.keys()
     state.roster = roster

@@ -279,27 +279,27 @@ class Scheduler:
 
     def place(self) -> list[Placement]:
         """Grant all that can be granted now."""
-        ledger = self._ledger
+        ledger, tree = self._ledger, self.tree
         placements: list[Placement] = []
-        if self.paused or not self.tree.root.applications:
+        if self.paused or not tree.root.applications:
             return placements
-        if self.tree.stale:
+        if tree.stale:
             self._freshen()
         if not ledger.changed:
             return placements
         # Growth within a queue's guarantee comes before new containers, and beyond it after them.
-        if self._growth.wanted:
+        if growing := self._growth.wanted:
             self.grown += self._growth.serve(only_guaranteed=True)
         freed, ledger.freed = ledger.freed, {}
-        for partition in self.tree.partitions.values():
-            if not (self.tree.root.shares[partition.label].pending_mib or partition.turn or partition.queue_turns):
+        for partition in tree.partitions.values():
+            if not (tree.root.shares[partition.label].pending_mib or partition.turn or partition.queue_turns):
                 continue
             search = Search(ledger, self._turns, partition, placements)
             for host in freed:
                 if host.hold and host.label == partition.label:
                     search.serve_hold(host.hold)
             search.run()
-        if self._growth.wanted:
+        if growing:
             self.grown += self._growth.serve(only_guaranteed=False)
         ledger.changed = False
         for label in self.shared_labels:

@@ -32,8 +32,9 @@ class _Ladder:
         after = bisect_right(self.amounts, level)
         self.levels[slot] = level
         if before != after:
-            for rung in self.rungs[before:after] if after > before else self.rungs[after:before]:
-                rung[slot] = after > before
+            rises = after > before
+            for rung in self.rungs[before:after] if rises else self.rungs[after:before]:
+                rung[slot] = rises
 
     def rung(self, amount: int) -> bytearray:
         """Marks every host that has the amount, and once there are very many rungs, some with a little less."""
@@ -105,7 +106,7 @@ class Hosts:
             self._vcores.set(slot, host.vcores)
         else:
             self._vcores.levels[slot] = host.vcores
-        if host.capacity.named or host.full_capacity:
+        if host.capacity.named:
             self._file_named(host, host.named)
 
     def named_room_for(self, size: Resource) -> int:

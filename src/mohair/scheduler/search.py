@@ -30,12 +30,12 @@ class Search:
 
     def __init__(self, ledger: Ledger, turns: Turns, partition: Partition, placements: list[Placement]) -> None:
         self._ledger = ledger
-        self._policy = ledger.policy
+        self._policy = policy = ledger.policy
         self._turns = turns
         self._partition = partition
         self._hosts = partition.hosts
         self._placements = placements
-        self._rank_seat, self._rank_share = self._policy.rank_seat, self._policy.rank_share
+        self._rank_seat, self._rank_share = policy.rank_seat, policy.rank_share
         self._least = self._hosts.sizing.minimum
         self._cursor = 0
         self._ceiling_mib = _STALLED
@@ -102,7 +102,7 @@ class Search:
                 needs_mib = 0
                 break
             needed = child.needs_mib
-            if child.needs_mib >= ceiling_mib and child.epoch == epoch:
+            if needed >= ceiling_mib and child.epoch == epoch:
                 pass
             elif leaf:
                 if (needed := self._try_seat(child, room_mib, room_vcores)) == _SERVED:

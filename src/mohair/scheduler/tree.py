@@ -57,12 +57,12 @@ class Tree:
 
     def set_capacity(self, host: Host, capacity: Resource) -> None:
         hosts, change = self.partitions[host.label].hosts, capacity - host.capacity
-        hosts.capacity += change
+        hosts.remove(host)
         host.capacity = capacity
         host.mib += change.memory_mib
         host.vcores += change.vcores
         host.named += Resource(named=change.named)
-        hosts.reindex(host)
+        hosts.add(host)
         self.stale = True
 
     def use_sizing(self, sizing: Sizing) -> None:

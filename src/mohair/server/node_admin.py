@@ -1,11 +1,12 @@
 """An operator's calls about nodes: their labels, and draining them. Each returns once its result is durable."""
 
 import asyncio
+import logging
 
 from mohair.config.host_lists import read_host_lists
 from mohair.manager import events, roster
 from mohair.manager.events import Answer
-from mohair.model.errors import StoreError, YarnError
+from mohair.model.errors import MohairError, StoreError, YarnError
 from mohair.model.roster import HostLists, Roster
 from mohair.net.server import Caller, RpcServer
 from mohair.server.shell import Shell
@@ -15,6 +16,8 @@ from mohair.wire.convert import basics
 _FACT = "roster"
 _LONGEST_REASON = 200
 
+log = logging.getLogger(__name__)
+
 
 async def restore_roster(shell: Shell) -> None:
     """Before any node joins."""
@@ -23,7 +26,10 @@ async def restore_roster(shell: Shell) -> None:
             raise StoreError("the saved labels and drains of nodes are from a newer version of Mohair")
         shell.step(events.RestoreRoster(saved))
     if saved or shell.state.settings.included_hosts_file or shell.state.settings.excluded_hosts_file:
-        await _change(shell, events.HostsListed(await _host_lists(shell), starting=True))
+        try:
+            await _change(shell, events.HostsListed(await _host_lists(shell), starting=True))
+        except MohairError as error:  # Running jobs need a manager more than they need the lists.
+            log.warning("the files of included and excluded hosts are not in force: %s", error)
 
 
 class NodeAdmin:
@@ -100,7 +106,7 @@ async def _host_lists(shell: Shell) -> HostLists:
 
 
 async def _change(shell: Shell, event: events.Event[Answer]) -> Answer:
-    answer, changed = shell.step(event), shell.state.roster
+    answer, changed = shell.step(event), roster.worth_saving(shell.state, shell.state.roster)
     shell.store.keep(_FACT, lambda database: database.put_fact(_FACT, changed))
     await shell.store.flush()
     return answer
