@@ -160,13 +160,13 @@ class NodeContainer:
         if self._wrapper:
             await self._refit()  # The crash may have cut a change of size short.
         elif not record.retries:
-            await self._prepare(launch)
+            launch = await self._gather(launch)
         while self._wrapper or not self._stopping.is_set():
             if not self._wrapper:
                 if record.run or record.files or record.devices:
                     await self.save()
                 async with self._confining:
-                    self._wrapper = await asyncio.to_thread(self._spawn)
+                    self._wrapper = await asyncio.to_thread(self._spawn, None if record.retries else launch)
             outcome = await self._see_out(self._wrapper)
             if record.verdict or self._stopping.is_set() or not self._may_retry(outcome[0]):
                 self._decide(*outcome)
@@ -176,17 +176,17 @@ class NodeContainer:
             await self.save()
             await wait_for_event(self._stopping, max(record.retry.pause_ms, self._on.settings.retry_pause_ms) / 1000)
 
-    async def _prepare(self, launch: Launch | None) -> None:
+    async def _gather(self, launch: Launch | None) -> Launch | None:
+        """Its launch, once it has its files and GPUs or has been stopped."""
         record, workspace = self.record, self._on.workspace
         if not (launch := launch or await asyncio.to_thread(workspace.kept_launch, self.id)):
             self.stop(ExitStatus.ABORTED, "The node's agent restarted, and could not read this container's launch")
-            return
+            return None
         if launch.files:
             await first_of(self._localize(launch), self._stopping.wait())
         if (count := record.resident.size.get(GPU)) and not record.devices:
             await first_of(self._on.gpus.take(count, record.devices), self._stopping.wait())
-        if not self._stopping.is_set():
-            await asyncio.to_thread(workspace.prepare, record, launch)
+        return launch
 
     async def _localize(self, launch: Launch) -> None:
         for name, file in launch.files.items():
@@ -207,7 +207,10 @@ class NodeContainer:
         use = self._on.workspace.cache.use(file, self.id.application, self.user, tokens, self.record.account)
         return str(await self._held.enter_async_context(use))
 
-    def _spawn(self) -> processes.Child:
+    def _spawn(self, launch: Launch | None) -> processes.Child:
+        """A retry has no `launch`, and finds its directory as the last run left it."""
+        if launch:
+            self._on.workspace.prepare(self.record, launch)
         self._on.limits.apply(self.record)
         return self._on.workspace.spawn(self.record)
 

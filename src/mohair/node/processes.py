@@ -97,6 +97,8 @@ class Child:
     async def exited(self) -> None:
         assert self._process.stdout
         await _readable(self._process.stdout.fileno())
+        if self.family.cgroup:  # The pipe is closed only from inside it, so the process table need not be searched.
+            self.family = Family(0, cgroup=self.family.cgroup)
 
     def reap(self) -> int:
         """Its exit code. Call this last: until then its pid, which names the session, cannot be reused."""

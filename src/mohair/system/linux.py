@@ -31,7 +31,8 @@ def members(families: Collection[Family]) -> dict[Family, list[int]]:
     by_leader = {family.leader: family for family in families}
     uids = {family.uid for family in families} - {None}
     seen: set[str] = set()
-    for _ in range(8):  # List again, since a process may fork and exit between the listing and the look.
+    # List again, since a process may fork and exit between the listing and the look.
+    for _ in range(8 if by_mark or any(by_leader) else 0):
         fresh = set(os.listdir("/proc")) - seen
         if not fresh:
             break
