@@ -8,13 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from mohair.config.standby import read_ensemble
-from mohair.model.errors import StoreError
+from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import Standing
 from mohair.store import replica
 from mohair.store.database import Database
-from mohair.store.election import DeposedError, elected
+from mohair.store.election import elected
 from tests.recovery.rack import ELECTION_MS
 from tests.store.test_database import report
 

@@ -1,9 +1,11 @@
 """Three nodes, two managers and ZooKeeper, each in a network namespace, under load and random faults.
 
 Run as root: unshare --net --mount python -m tests.recovery.trial DIRECTORY [FAULTS [SEED]]
-It prints what it did, and exits with 1 if a job was lost, a container started twice, or anything leaked.
+It prints what it did, and exits with 1 if a job was lost, a container started twice, two managers were
+active, or anything leaked.
 """
 
+import asyncio
 import contextlib
 import random
 import signal
@@ -18,6 +20,10 @@ from pathlib import Path
 import psutil
 
 from mohair.client import MohairError
+from mohair.config.access import read_secret
+from mohair.model.ids import Address
+from mohair.net.client import Channel
+from mohair.wire import calls, pb, secret
 from tests.recovery.rack import Rack, zookeeper
 from tests.support import until
 
@@ -96,6 +102,7 @@ class Trial:
         self.rack, self.ensemble, self.dice = rack, ensemble, random.Random(seed)
         self.ledger = rack.directory / "ledger"
         self.acknowledged, self.refused, self.faults, self.complaints = {}, [], Counter(), []
+        self.answers = 0
         self.over = threading.Event()
         self._job_dice = random.Random(seed + 1)
 
@@ -119,6 +126,24 @@ class Trial:
             self.refused.append(err.strip())
         else:
             self.acknowledged[out.strip()] = count
+
+    def watch_terms(self):
+        """Asks each manager in turn for an id. One of an earlier term after one of a later means two were active."""
+
+        async def ask_in_turn():
+            login, latest = secret.login(read_secret(self.rack.secret)), 0
+            while not self.over.is_set():
+                for host in MANAGERS:
+                    with contextlib.suppress(MohairError, TimeoutError):
+                        with contextlib.closing(Channel(Address(host, 8032), calls.CLIENT, login)) as channel:
+                            call = channel.call(calls.NEW_APPLICATION, pb.GetNewApplicationRequestProto())
+                            term = (await asyncio.wait_for(call, 0.5)).application_id.cluster_timestamp
+                        if term < latest:
+                            self.complaints.append(f"{host} answered for term {term} after {latest} had begun")
+                        latest, self.answers = max(term, latest), self.answers + 1
+                await asyncio.sleep(0.1)
+
+        asyncio.run(ask_in_turn())
 
     def strike(self):
         dice, rack = self.dice, self.rack
@@ -165,7 +190,9 @@ class Trial:
         self.complaints += [f"{each.host} logged a traceback" for each in daemons if "Traceback" in each.log]
         terms = sum(manager.log.count("the manager is up") for manager in self.rack.managers)
         print(f"{self.faults.total()} faults: {dict(self.faults)}")
-        print(f"{terms} terms; {len(self.acknowledged)} jobs of {sum(self.acknowledged.values())} tasks")
+        print(
+            f"{terms} terms, asked {self.answers} times; {len(self.acknowledged)} jobs of {sum(self.acknowledged.values())} tasks"
+        )
         print(f"{len(starts)} tasks' containers; {len(self.refused)} submissions refused: {set(self.refused)}")
 
     def _leaks(self, cluster):
@@ -189,15 +216,17 @@ def main(directory, faults=50, seed=1):
     try:
         with Rack(directory, MANAGERS, NODES, ZOOKEEPER, SETTINGS, inside) as rack:
             trial = Trial(rack, ensemble, seed)
-            loading = threading.Thread(target=trial.load)
-            loading.start()
+            threads = [threading.Thread(target=work) for work in (trial.load, trial.watch_terms)]
+            for thread in threads:
+                thread.start()
             try:
                 until(trial.ledger.exists)
                 for _ in range(faults):
                     trial.strike()
             finally:
                 trial.over.set()
-                loading.join()
+                for thread in threads:
+                    thread.join()
             trial.judge()
     finally:
         ensemble.stop()

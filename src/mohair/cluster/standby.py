@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from mohair.cluster.manager import ManagerHost
-from mohair.model.errors import StandbyError
+from mohair.model.errors import DeposedError, StandbyError
 from mohair.model.settings import Ensemble
 from mohair.server.aftermath import close_containers
 from mohair.store.database import Database
-from mohair.store.election import DeposedError, Tenure, elected
+from mohair.store.election import Tenure, elected
 from mohair.store.replica import Replica
 from mohair.store.writer import Store
 from mohair.system.common import now_ms

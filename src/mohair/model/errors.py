@@ -25,6 +25,10 @@ class StoreError(MohairError):
     """Saved state cannot be read or written."""
 
 
+class DeposedError(StoreError):
+    """This process is not the active one any more, or cannot show that it is."""
+
+
 class FileSystemError(MohairError):
     """The cluster's file system refused to read or write."""
 

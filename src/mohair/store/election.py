@@ -24,7 +24,7 @@ from kazoo.recipe.watchers import DataWatch
 from kazoo.retry import KazooRetry
 from msgspec import Struct, json
 
-from mohair.model.errors import StoreError
+from mohair.model.errors import DeposedError, StoreError
 from mohair.model.settings import Ensemble
 
 # Raise it, and add a migration, when a znode or a stored struct changes in any way but a new default.
@@ -40,10 +40,6 @@ _CLOCK_SLACK = 1.02
 _RETRY_S = 0.2
 
 log = logging.getLogger(__name__)
-
-
-class DeposedError(StoreError):
-    """This process is not the active one any more, or cannot show that it is."""
 
 
 class _Label(Struct, frozen=True):

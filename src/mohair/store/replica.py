@@ -17,14 +17,14 @@ from kazoo.client import TransactionRequest
 from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
-from mohair.model.errors import StoreError
+from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, AttemptReport, Story
 from mohair.model.requests import Submission
 from mohair.model.saved import Standing
 from mohair.store.database import REPLICA_FACT, Database
-from mohair.store.election import OUT_OF_TOUCH, DeposedError, Tenure
+from mohair.store.election import OUT_OF_TOUCH, Tenure
 
 ENDED_KEPT = 1000
 

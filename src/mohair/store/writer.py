@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from mohair.model.errors import StoreError
+from mohair.model.errors import DeposedError, StoreError
 from mohair.store.database import Database
 
 T = TypeVar("T")
@@ -55,7 +55,7 @@ class Store:
     async def flush(self) -> None:
         """Returns when all that was to be kept is durable, or raises `StoreError`."""
         if failure := await asyncio.shield(self._send()):
-            raise StoreError(failure)
+            raise StoreError(str(failure))
 
     async def until_saved(self) -> None:
         try:
@@ -76,7 +76,7 @@ class Store:
         if not self._timer and not self._closed:
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._send)
 
-    def _send(self) -> asyncio.Future[str | None]:
+    def _send(self) -> asyncio.Future[StoreError | None]:
         if self._timer:
             self._timer.cancel()
         sent = asyncio.get_running_loop().run_in_executor(self._thread, self._write_all, self._kept, self._history)
@@ -84,27 +84,27 @@ class Store:
         self._kept, self._history, self._timer = {}, [], None
         return sent
 
-    def _note_outcome(self, sent: asyncio.Future[str | None]) -> None:
+    def _note_outcome(self, sent: asyncio.Future[StoreError | None]) -> None:
         if failure := sent.result():
             self._mended.clear()
             self._send_in(_RETRY_S)
-            if failure != self.failure:
+            if str(failure) != self.failure and not isinstance(failure, DeposedError):
                 log.error("%s. What runs goes on, and nothing new starts until it can be saved", failure)
         else:
             self._mended.set()
             if self.failure:
                 log.warning("the store can be written again")
-        self.failure = failure
+        self.failure = str(failure) if failure else None
 
     def _transact(self, work: Callable[[Database], T]) -> T:
         with self._database.transaction():
             return work(self._database)
 
-    def _write_all(self, kept: dict[Hashable, Write], history: list[Write]) -> str | None:
+    def _write_all(self, kept: dict[Hashable, Write], history: list[Write]) -> StoreError | None:
         self._unsaved |= kept
         try:
             self._transact(lambda database: [write(database) for write in (*self._unsaved.values(), *history)])
         except StoreError as error:
-            return str(error)
+            return error
         self._unsaved.clear()
         return None
