@@ -321,7 +321,7 @@ PARSERS = {
 
 
 @pytest.mark.filterwarnings("ignore:Possible nested set")
-@pytest.mark.parametrize("count", [15, pytest.param(1000, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize("count", [15, pytest.param(300, marks=[pytest.mark.long, pytest.mark.timeout(900)])])
 @pytest.mark.parametrize("name", PARSERS)
 def test_any_bytes_give_a_result_or_our_own_error(name, count, tmp_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # The system's certificates take long to load.

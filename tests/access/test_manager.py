@@ -5,7 +5,8 @@ import contextlib
 import http.client
 import ssl
 import sys
-import time
+from functools import partial
+from itertools import count
 
 import pytest
 import trustme
@@ -14,6 +15,7 @@ from mohair.client import Launch, Submission
 from mohair.config.access import CERTIFICATE_FILE
 from mohair.model.errors import InvalidTokenError
 from mohair.model.ids import AttemptId, ContainerId
+from mohair.model.records import NodeState
 from mohair.wire import calls, credentials, own_calls
 from tests.access.support import Secured
 from tests.interop.frameworks import private_network
@@ -48,8 +50,37 @@ def get(host, port, path, user=None, tls=None):
         return reply.status, reply.getheader("location") or reply.read().decode()
 
 
-def rolls(rack):
-    return sum(entry["action"] == "rollKeys" for entry in rack.secured.audit())
+class SlowNode:
+    """It beats only when the test says, and so holds back each turn of the keys. Being unhealthy, it gets no work."""
+
+    def __init__(self, secured):
+        self._call = partial(secured.call, secured.root)
+        self._status = {"node_id": {"host": "127.0.0.1", "port": 1}, "nodeHealthStatus": {"is_node_healthy": False}}
+        size = {"memory": 1024, "virtual_cores": 1}
+        self._keys = self._call(calls.JOIN, node_id=self._status["node_id"], resource=size)
+        self._beats = count()
+        self._heard = None
+        self.hears_of_keys()
+
+    def hears_of_keys(self):
+        if (reply := self._beat()).HasField("nm_token_master_key"):
+            self._heard = reply
+        return self._heard is not None
+
+    def name_keys(self):
+        self._keys, self._heard = self._heard, None
+        self._beat()
+
+    def _beat(self):
+        return self._call(
+            calls.HEARTBEAT,
+            node_status=self._status | {"response_id": next(self._beats)},
+            last_known_container_token_master_key={"key_id": self._keys.container_token_master_key.key_id},
+            last_known_nm_token_master_key={"key_id": self._keys.nm_token_master_key.key_id},
+        )
+
+    def close(self):
+        self._call(calls.LEAVE, node_id=self._status["node_id"])
 
 
 def test_pages_and_rest_have_the_logs_of_a_node_in_another_process(rack):
@@ -57,7 +88,7 @@ def test_pages_and_rest_have_the_logs_of_a_node_in_another_process(rack):
     with ann.client() as client:
         app = client.submit(Submission(master=Launch("echo from afar > <LOG_DIR>/stdout"), max_attempts=1))
         client.wait(app, 60)
-        (node,) = client.nodes()
+        (node,) = client.nodes([NodeState.RUNNING])
     container = ContainerId(AttemptId(app, 1), 1)
     raw = f"/ws/v1/node/containers/{container}/logs/stdout?format=raw&size=-5"
     assert get(head, 8088, raw, ann, rack.tls) == (200, "afar\n")
@@ -73,24 +104,25 @@ def test_pages_and_rest_have_the_logs_of_a_node_in_another_process(rack):
     assert get(*node_web, "/ws/v1/node/containers", ann)[0] == 403
 
 
-def test_a_master_outlasts_the_keys_that_it_began_with(rack):
-    with rack.secured.user("ann").client() as client, contextlib.closing(Master(client)) as master:
-        first = master.obtain()
-        master.nodes.start(first, Launch("sleep 600"))
-        old_token, until_roll = master.manager.node_tokens[first.node], rolls(rack) + 3
-        until(lambda: master.manager.allocate(wait=0.1) and rolls(rack) >= until_roll)
-
-        def stops():  # It is tried again only because these keys last a second, and the machine may be slow.
-            master.manager.allocate()
-            with contextlib.suppress(InvalidTokenError):
-                master.nodes.stop(first.id, first.node)
-                return True
-
-        until(stops)
-        assert master.outcome(first).exit_status == -105
-        assert master.manager.node_tokens[first.node] != old_token
-    with pytest.raises(InvalidTokenError, match="not in use here"):
-        until(lambda: rack.secured.call_node(first.node, old_token, calls.STATUSES) is None or time.sleep(0.1))
+def test_keys_are_used_once_every_node_has_them_and_a_master_outlasts_its_first(rack):
+    secured = rack.secured
+    with contextlib.closing(SlowNode(secured)) as slow, secured.user("ann").client() as client:
+        with contextlib.closing(Master(client)) as master:
+            first, tokens = master.obtain(), master.manager.node_tokens
+            master.nodes.start(first, Launch("sleep 600"))
+            oldest = tokens[first.node]
+            for _ in range(3):
+                before = tokens[first.node]
+                until(slow.hears_of_keys)
+                master.manager.allocate()
+                assert tokens[first.node] == before
+                slow.name_keys()
+                until(lambda: master.manager.allocate() and tokens[first.node] != before)  # noqa: B023
+            master.nodes.stop(first.id, first.node)
+            assert master.outcome(first).exit_status == -105
+            assert master.run("true").exit_status == 0
+        with pytest.raises(InvalidTokenError, match="not in use here"):
+            until(lambda: secured.call_node(first.node, oldest, calls.STATUSES) is None)
 
 
 def test_a_restart_keeps_applications_tokens_and_revocations_and_no_log_has_a_secret(rack):

@@ -57,11 +57,9 @@ def test_a_joining_node_is_given_keys_that_an_onlooker_does_not_see(secured):
         async with await asyncio.start_server(relay, "127.0.0.1") as server:
             address = replace(secured.address(calls.TRACKER), port=server.sockets[0].getsockname()[1])
             with contextlib.closing(Channel(address, calls.TRACKER, secured.root)) as channel:
-                # Unhealthy, so that it is given no work.
                 hello = {
                     "node_id": basics.node_id(address),
                     "resource": {"memory": 1024, "virtual_cores": 1},
-                    "nodeStatus": {"nodeHealthStatus": {"is_node_healthy": False}},
                 }
                 welcome = await channel.call(calls.JOIN, calls.JOIN.request(**hello))
                 await channel.call(calls.LEAVE, calls.LEAVE.request(node_id=hello["node_id"]))

@@ -5,11 +5,14 @@ import http.server
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from mohair.client import Launch, Resource, Submission
+from mohair.config.access import SECRET_FILE
 from mohair.testing import YarnCluster
+from tests.access.support import Secured, new_secret
 from tests.support import until
 from tests.web.support import APPS, HOSTILE, HOSTILE_AS_SHOWN, Web
 
@@ -181,3 +184,23 @@ def test_another_page_can_link_here_and_do_no_more(page, web, shared_cluster, el
         page.evaluate("url => { location.href = url; }", f"{web.url}/cluster/app/{app}")
         expect(page.locator("h1")).to_contain_text("Running")
         cluster.kill(app)
+
+
+def test_signing_in_keeps_the_token_out_of_every_address(browser, expect, tmp_path):
+    with (
+        YarnCluster(settings={SECRET_FILE: new_secret(tmp_path / "secret")}) as cluster,
+        browser.new_context() as context,
+    ):
+        with ThreadPoolExecutor() as elsewhere:  # Playwright has this thread's event loop.
+            ann = elsewhere.submit(Secured(cluster.conf_dir, tmp_path).user, "ann").result()
+        page, asked = context.new_page(), []
+        page.on("request", lambda request: asked.append(request.url))
+        page.clock.install()
+        page.goto(f"{cluster.web_url}/cluster/apps")
+        page.get_by_label("Token").fill(ann.text)
+        page.clock.run_for(2000)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page).to_have_url(f"{cluster.web_url}/cluster/apps")
+        page.get_by_role("button", name="Sign out ann").click()
+        expect(page.get_by_label("Token")).to_be_visible()
+    assert not any(ann.text in url for url in asked)

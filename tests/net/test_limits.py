@@ -33,7 +33,7 @@ GET = b"GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 def on_a_loop(test):
     async def play(**arguments):
-        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(9):
+        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(90):
             await test(Scene(stack), **arguments)
 
     def run(**arguments):

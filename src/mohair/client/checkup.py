@@ -82,6 +82,8 @@ class _Checkup:
         user = await in_thread(lambda: identity.real_user) + f", acting for {identity.acting_for}" * bool(
             identity.acting_for
         )
+        if identity.proof:
+            return f"{user}, by {'a token' if identity.manager_token else 'the cluster secret'}"
         if not identity.security.kerberos:
             return f"{user}, with no Kerberos"
         proof = "a container's tokens" if identity.token(tokens.MANAGER_DELEGATION) else "Kerberos"

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION, read_protections
 from mohair.model.errors import InputError
-from mohair.wire.protection import Protection
+from mohair.model.protection import Protection
 
 SECRET_FILE = "mohair.security.secret-file"
 INSECURE = "mohair.security.insecure"

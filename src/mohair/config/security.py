@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from mohair.config.properties import Properties
-from mohair.wire.protection import Protection
+from mohair.model.protection import Protection
 
 MANAGER_PRINCIPAL = "yarn.resourcemanager.principal"
 NAMENODE_PRINCIPAL = "dfs.namenode.kerberos.principal"

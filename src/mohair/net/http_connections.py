@@ -114,7 +114,7 @@ class _Connection(HttpToolsProtocol):
         super().connection_made(cast(asyncio.Transport, transport))
         self._host = _host(transport)
         self.app_state[DISTRUST] = None if self._port.rules.anyone else _distrust(transport)
-        self._allow(self._limits.handshake_s)
+        self._allow_idling()
         self._step_up()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -177,7 +177,17 @@ class _Connection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if self.cycle.response_complete:  # uvicorn's own timer is put off by any byte, and waits for what is unsent.
-            self._allow(self._limits.handshake_s)
+            self._allow_idling()
+
+    def _allow_idling(self) -> None:
+        """Browsers leave connections open, so to end one is no news."""
+        self._allow(None)
+        self._timer = self.loop.call_later(self._limits.handshake_s, self._end_idling)
+
+    def _end_idling(self) -> None:
+        """The end of a reply may still be on its way to a slow reader."""
+        self.transport.close()
+        self._timer = self.loop.call_later(self._limits.stall_s, self.transport.abort)
 
     def _step_up(self) -> None:
         """When the port is full, the machine with the most connections loses the one that has been quiet longest."""

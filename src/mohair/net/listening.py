@@ -27,7 +27,10 @@ def listen(ports: Iterable[int], interface: str = LOOPBACK) -> socket.socket:
     failure = ""
     for port in ports:
         try:
-            return socket.create_server((interface, port), backlog=1024)
+            listener = socket.create_server((interface, port), backlog=1024)
+            # Its connections inherit this, so those from a machine that has died do not count for ever.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            return listener
         except OSError as error:
             failure = f"cannot listen on {interface}:{port}: {os.strerror(error.errno) if error.errno else error}"
     raise MohairError(failure)

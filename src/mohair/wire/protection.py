@@ -3,21 +3,10 @@
 import hashlib
 import hmac
 from collections.abc import Callable, Collection, Sequence
-from enum import IntEnum
 from typing import Protocol
 
 from mohair.model.errors import AuthenticationError, ProtocolError
-
-
-class Protection(IntEnum):
-    """The values of `hadoop.rpc.protection`, weakest first. The numbers are GSSAPI's bits for them."""
-
-    AUTHENTICATION = 1
-    INTEGRITY = 2
-    PRIVACY = 4
-
-    def __str__(self) -> str:
-        return self.name.lower()
+from mohair.model.protection import Protection as Protection
 
 
 class Layer(Protocol):

@@ -101,6 +101,7 @@ function show(url) {
 
 let typing;
 main.addEventListener("input", ({ target: { form } }) => {
+  if (form.method !== "get") return; // What is posted, such as a token, stays out of the address.
   clearTimeout(typing);
   const filled = [...new FormData(form)].filter(([, value]) => value);
   typing = setTimeout(() => show(`${location.pathname}${filled.length ? "?" : ""}${new URLSearchParams(filled)}`), TYPING_MS);
