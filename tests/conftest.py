@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("interop") and not all(map(shutil.which, ("java", "javac", "mvn"))):
+    if any(map(item.get_closest_marker, ("interop", "long"))) and not all(map(shutil.which, ("java", "javac", "mvn"))):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a JDK and Maven")
 
 

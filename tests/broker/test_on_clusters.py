@@ -40,7 +40,8 @@ CAPACITY = {
     **{f"yarn.scheduler.capacity.root.{queue}.capacity": "50" for queue in ("default", "etl")},
     **{f"yarn.scheduler.capacity.root.{queue}.user-limit-factor": "2" for queue in ("default", "etl")},
 }
-ON_FAIR, ON_CAPACITY = (pytest.param(each, marks=pytest.mark.interop) for each in ("fair", "capacity"))
+ON_FAIR = pytest.param("fair", marks=pytest.mark.interop)
+ON_CAPACITY = pytest.param("capacity", marks=[pytest.mark.interop, pytest.mark.long])
 
 
 @pytest.fixture(scope="module", params=[ON_FAIR, ON_CAPACITY, "mohair"])

@@ -12,7 +12,7 @@ from tests.client.aids import TO_THE_LOG, conf_with, output
 from tests.interop import hadoop
 from tests.support import Master, Mohair, until
 
-pytestmark = pytest.mark.interop
+pytestmark = [pytest.mark.interop, pytest.mark.long]
 
 CONTROLLERS = "org.apache.hadoop.yarn.logaggregation.filecontroller"
 SETTINGS = {

@@ -108,6 +108,7 @@ def test_every_route_under_the_capacity_scheduler(tmp_path):
 
 
 @pytest.mark.parametrize("scheduler", ["fair", "fifo"])
+@pytest.mark.long
 def test_the_other_schedulers(scheduler, tmp_path):
     with hadoop.real_hadoop(tmp_path, f"--scheduler={scheduler}"):
         theirs = Tour(tmp_path / "conf").scheduler()

@@ -47,6 +47,7 @@ def test_a_shuffle(spark_submit, mode):
     assert (status["final_status"], len(status["containers"])) == ("SUCCEEDED", 3)
 
 
+@pytest.mark.long
 def test_dynamic_allocation_gives_idle_executors_back(spark_submit, tmp_path):
     job = tmp_path / "job.py"
     source = (ROOT / "examples" / "spark_shuffle.py").read_text()

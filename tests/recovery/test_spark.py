@@ -71,7 +71,7 @@ def test_spark_carries_on_when_a_local_cluster_is_killed(own_mohair, tmp_path):
 def test_spark_fails_over_by_hadoops_own_settings(place, tmp_path):
     *hosts, node = loopback_addresses(3)
     with Rack(tmp_path, hosts, [node], place) as rack:
-        rack.mohair("token", "issue", "--user", "root", "token")
+        rack.mohair("token", "issue", "root", "--out", "token")
 
         def fail_over():
             rack.active().stop(signal.SIGKILL)

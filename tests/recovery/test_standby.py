@@ -27,7 +27,7 @@ def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
             first.stop(signal.SIGKILL)
             second = until(rack.active)
             first.start()
-            until(lambda: "standing by" in first.log.rpartition("its client files")[2])
+            until(lambda: first.log.count("standing by") == 2)
             assert not is_listening(first.host, 8032)
 
             second.process.send_signal(signal.SIGSTOP)
@@ -41,8 +41,9 @@ def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
             assert (job.communicate()[0], job.returncode) == ("0\n", 0)
         assert [(report.queue, report.final_status) for report in cluster.applications()] == [("root.new", "SUCCEEDED")]
         first.stop()
-        assert [queue.weight for queue in cluster.queues().children if queue.name.endswith("new")] == [3]
-        assert [report.final_status for report in cluster.applications()] == ["SUCCEEDED"]
+        assert [queue.weight for queue in cluster.queue().children if queue.name.endswith("new")] == [3]
+        (report,) = cluster.applications()
+        assert (report.final_status, rack.mohair("logs", str(report.id)).stdout.split()[-1]) == ("SUCCEEDED", "0")
 
         first.command = [word for word in first.command if not word.startswith(("--zookeeper", "--peer"))]
         assert (first.start().process.wait(60), "so give --zookeeper" in first.log) == (2, True)

@@ -191,15 +191,16 @@ class Trial:
         terms = sum(manager.log.count("the manager is up") for manager in self.rack.managers)
         print(f"{self.faults.total()} faults: {dict(self.faults)}")
         print(
-            f"{terms} terms, asked {self.answers} times; {len(self.acknowledged)} jobs of {sum(self.acknowledged.values())} tasks"
+            f"{terms} terms, whose managers answered {self.answers} times; "
+            f"{len(self.acknowledged)} jobs of {sum(self.acknowledged.values())} tasks"
         )
         print(f"{len(starts)} tasks' containers; {len(self.refused)} submissions refused: {set(self.refused)}")
 
     def _leaks(self, cluster):
         found = [f"{node.id} still has {node.used}" for node in cluster.nodes() if node.container_count]
-        if len(running := cluster.nodes(["RUNNING"])) != len(NODES):
+        if len(running := cluster.nodes()) != len(NODES):
             found.append(f"only {len(running)} nodes are running")
-        if (used := cluster.queues().used).memory_mib:
+        if (used := cluster.queue().used).memory_mib:
             found.append(f"the queues still hold {used}")
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):

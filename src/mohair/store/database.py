@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
-from msgspec import json
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from mohair.model.errors import StoreError
@@ -51,6 +51,9 @@ _THE_APPLICATION = "cluster = ? AND number = ?"
 _STRETCH = 5000
 _MOST_TERMS = 32
 
+# Of each application, a follower is told of this many containers, so that a standby can find their logs.
+CONTAINERS_FOLLOWED = 200
+
 
 class Kind(NamedTuple):
     """What applications are counted by. `type` is in lower case."""
@@ -92,6 +95,7 @@ class Follower(Protocol):
     def put_application(
         self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None
     ) -> None: ...
+    def put_containers(self, application: ApplicationId, reports: list[Raw]) -> None: ...
     def commit(self) -> None: ...
     def roll_back(self) -> None: ...
 
@@ -102,6 +106,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.follower: Follower | None = None
+        self._with_new_containers: set[ApplicationId] = set()
         self._erased = False
         with self._explained():
             path.touch(0o600)
@@ -122,6 +127,7 @@ class Database:
             try:
                 with self._db:
                     yield
+                    self._tell_of_containers()
             except BaseException:
                 if self.follower:
                     self.follower.roll_back()
@@ -175,6 +181,8 @@ class Database:
     def put_container(self, report: ContainerReport) -> None:
         row = (*_key(report.id.application), report.id.attempt.number, report.id.number, json.encode(report))
         self._db.execute("REPLACE INTO containers VALUES (?, ?, ?, ?, ?)", row)
+        if self.follower and report.id.number - ContainerId.first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
+            self._with_new_containers.add(report.id.application)
 
     def application(self, app_id: ApplicationId) -> Story | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"
@@ -259,6 +267,13 @@ class Database:
         old = self._db.execute(query, (ended_before_ms, keep)).fetchall()
         for table in ("applications", "containers"):
             self._db.executemany(f"DELETE FROM {table} WHERE {_THE_APPLICATION}", old)
+
+    def _tell_of_containers(self) -> None:
+        while self.follower and self._with_new_containers:
+            app_id = self._with_new_containers.pop()
+            query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} ORDER BY attempt DESC, serial LIMIT ?"
+            rows = self._db.execute(query, (*_key(app_id), CONTAINERS_FOLLOWED))
+            self.follower.put_containers(app_id, [Raw(report) for (report,) in rows])
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

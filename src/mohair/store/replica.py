@@ -1,7 +1,7 @@
 """The part of the database that a standby needs, kept in ZooKeeper. All of this blocks, on the store's thread.
 
 ZooKeeper has the truth, and a manager's own database is made to agree with it at the start of each term. It has
-the facts, the unfinished applications and the last that ended. Containers' history stays where it was written.
+the facts, the unfinished applications and the last that ended, each with its first containers.
 """
 
 import time
@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, AttemptReport, Story
+from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, Story
 from mohair.model.requests import Submission
 from mohair.model.saved import Standing
 from mohair.store.database import REPLICA_FACT, Database
@@ -29,7 +29,7 @@ from mohair.store.election import OUT_OF_TOUCH, Tenure
 ENDED_KEPT = 1000
 
 _LOCAL = ("local/", "ports")
-_FOLDERS = ("facts", "applications", "submissions")
+_FOLDERS = ("facts", "applications", "submissions", "containers")
 _WHOLE = "facts/whole"  # Written last, when a cluster first moves in.
 _MOST_BYTES = 900_000  # ZooKeeper hangs up on a request of more than a megabyte.
 _DIAGNOSTICS_KEPT = 4000
@@ -48,7 +48,7 @@ class Replica:
     def __init__(self, tenure: Tenure) -> None:
         self._tenure = tenure
         self._present: set[str] = set()
-        self._ended: deque[str] = deque()
+        self._ended: deque[ApplicationId] = deque()
         self._changes: dict[str, bytes | None] = {}
 
     def lead(self, database: Database) -> list[Story]:
@@ -79,9 +79,17 @@ class Replica:
         self._put(f"applications/{report.id}", _Application(report, brief, standing))
         if not standing:
             self._put(f"submissions/{report.id}", None)
-            self._ended.append(f"applications/{report.id}")
+            self._ended.append(report.id)
             while len(self._ended) > ENDED_KEPT:
-                self._put(self._ended.popleft(), None)
+                oldest = self._ended.popleft()
+                self._put(f"containers/{oldest}", None)
+                self._put(f"applications/{oldest}", None)
+
+    def put_containers(self, application: ApplicationId, reports: list[Raw]) -> None:
+        name = f"applications/{application}"
+        if self._changes.get(name, name in self._present):
+            with suppress(StoreError):  # It is only history, and their diagnostics may be long.
+                self._put(f"containers/{application}", reports)
 
     def roll_back(self) -> None:
         self._changes = {}
@@ -162,8 +170,13 @@ class Replica:
                 database.put_submission(each.report, json.decode(submission, type=Submission), each.standing)
             else:
                 self._put(f"submissions/{each.report.id}", None)
-                self._ended.append(f"applications/{each.report.id}")
+                self._ended.append(each.report.id)
                 news += [Story(each.report, each.attempts)] * (each.report.id in unfinished)
+            if each.standing or each.report.id in unfinished or not database.application(each.report.id):
+                for container in json.decode(
+                    stored.get(f"containers/{each.report.id}", b"[]"), type=list[ContainerReport]
+                ):
+                    database.put_container(container)
             database.put_application(each.report, each.attempts, each.standing)
             unfinished.discard(each.report.id)
         for application in unfinished:  # They ended so long ago that nobody knows how.
