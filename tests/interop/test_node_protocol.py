@@ -5,11 +5,11 @@ import contextlib
 import pytest
 
 from mohair.client import ClusterClient, Launch, Submission
-from mohair.config.discovery import MANAGER_PORTS, TRACKER_ADDRESS
+from mohair.config.discovery import MANAGER_PORTS, TRACKER_ADDRESS, USUAL_PORTS
 from mohair.config.properties import read_directory
 from tests.interop.hadoop import real_hadoop
 from tests.interop.reference import cluster as reference
-from tests.interop.reference.daemons import Daemons, addresses
+from tests.interop.reference.daemons import Daemons, addresses, listening
 from tests.support import SMALL_NODE, Master, pid_in, until
 
 pytestmark = pytest.mark.interop
@@ -30,7 +30,8 @@ def exercise(conf):
 def test_our_node_serves_hadoops_manager(own_mohair, tmp_path):
     conf = tmp_path / "hadoop" / "conf"
     with real_hadoop(tmp_path / "hadoop", "--nodes", "0"), open(tmp_path / "node.log", "w") as log:
-        tracker = read_directory(conf, "yarn-site.xml").address(TRACKER_ADDRESS, 0)
+        site = read_directory(conf, "yarn-site.xml")
+        tracker = site.address(TRACKER_ADDRESS, 0)
         command = (
             "node",
             "--join",
@@ -41,6 +42,8 @@ def test_our_node_serves_hadoops_manager(own_mohair, tmp_path):
         )
         node = own_mohair.start(*command, stdout=log, stderr=log)
         try:
+            until(lambda: "is up at" in (tmp_path / "node.log").read_text())
+            until(lambda: all(listening(str(site.address(key, 0))) for key in USUAL_PORTS))
             with ClusterClient(conf) as cluster, contextlib.closing(Master(cluster)) as master:
                 container = master.obtain()
                 wait = f"echo \\$$ >{tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.02; done; exit 9"
