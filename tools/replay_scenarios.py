@@ -25,7 +25,7 @@ from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello
-from mohair.wire.errors import java_class_of
+from mohair.wire.errors import to_java
 
 Step = dict[str, Any]
 
@@ -79,7 +79,7 @@ class Stage:
         try:
             self.act(step)
         except YarnError as error:
-            outcome = {"error_class": java_class_of(error), "error": str(error)}
+            outcome = {"error_class": to_java(error, fatal=False)[0], "error": str(error)}
         if not step.get("hold"):
             self.scheduler.paused = False
             self.settle(preempting="preempt" in step)
