@@ -165,12 +165,14 @@ def _cut_down(response: Message, person: Person) -> None:
     match response:
         case pb.GetQueueInfoResponseProto() if response.HasField("queueInfo"):
             _cut_down(response.queueInfo, person)
-        case pb.GetApplicationsResponseProto() | pb.QueueInfoProto():
+        case pb.QueueInfoProto():  # Hadoop leaves them out of a queue's list, and blanks them in the cluster's.
+            for at, report in reversed(list(enumerate(response.applications))):
+                if not person.oversees(report.user, report.queue):
+                    del response.applications[at]
+        case pb.GetApplicationsResponseProto():
             for report in response.applications:
                 if not person.oversees(report.user, report.queue):
                     _blank(report)
-            for child in getattr(response, "childQueues", ()):
-                _cut_down(child, person)
 
 
 def _blank(report: pb.ApplicationReportProto) -> None:
