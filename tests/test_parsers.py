@@ -341,3 +341,8 @@ def test_any_bytes_give_a_result_or_our_own_error(name, count, tmp_path, monkeyp
                 raise
     finally:
         tracemalloc.stop()
+
+
+def test_deep_yaml_is_refused_before_the_rest_is_scanned(tmp_path):
+    with pytest.raises(MohairError, match="nested more than"):
+        QUEUE_FILE(b"a: " + b"[" * 100 + b"\t@", tmp_path)

@@ -79,11 +79,13 @@ def _json(text: str, path: Path) -> object:
 def _yaml(text: str, path: Path) -> object:
     import yaml
 
+    from mohair.config.yaml_loaders import BaseLoader
+
     if len(text) > YAML_LIMIT_MIB * MIB:
         raise InputError(f"{path} is over the limit of {YAML_LIMIT_MIB} MiB for YAML; write it as XML or JSON")
     try:
         # This loader makes only strings, lists and dicts, so 010 and `no` stay as they are written.
-        return list(yaml.load_all(text, yaml.BaseLoader))
+        return list(yaml.load_all(text, BaseLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         why = f"not valid YAML: {error.problem}; check the indentation, and put the value in quotes"
