@@ -43,7 +43,7 @@ def test_the_service_and_its_admin_commands(mohair, served):
 def test_serving_beyond_loopback_needs_credentials(monkeypatch):
     monkeypatch.setattr(daemon, "is_loopback", lambda address: False)
     with pytest.raises(InputError, match="needs --credentials"):
-        daemon.serve(None, "127.0.0.1", 0, None, {}, print, print)
+        daemon.serve(None, "127.0.0.1", 0, None, None, {}, print, print)
 
 
 def test_the_example(mohair):

@@ -76,3 +76,14 @@ def test_a_node_that_has_missed_its_beats_gets_no_grants_and_expires_on_time():
     assert world.state.nodes[gone].state == "RUNNING"
     world.pass_ms(1)
     assert world.state.nodes[gone].state == "LOST"
+
+
+def test_a_node_whose_disk_is_full_keeps_its_containers_and_gets_no_more_until_there_is_room():
+    world = World()
+    app, (node,) = world.running(), world.nodes
+    (running,) = world.allocate(app, ask()).granted
+    world.step(events.NodeHeartbeat(NodeBeat(node, 0, health="no space on /data", full=True)))
+    assert (world.allocate(app, ask()).granted, world.held(app)) == ((), [running.id])
+    assert f"The node {node} is unhealthy (no space on /data)." in world.why(app)
+    world.step(events.NodeHeartbeat(NodeBeat(node, 1)))
+    assert len(world.allocate(app).granted) == 1

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from mohair.config.yaml_loaders import SafeLoader
 from mohair.jobs import fields, skein
 from mohair.jobs.spec import Job, given, job_from
 from mohair.model.errors import InputError
@@ -55,7 +56,7 @@ def _json(data: bytes) -> object:
 
 def _yaml(data: bytes) -> object:
     try:
-        nodes = list(yaml.compose_all(data, yaml.SafeLoader))
+        nodes = list(yaml.compose_all(data, SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"line {line}: not valid YAML: {error.problem}; check the indentation and quotes") from None

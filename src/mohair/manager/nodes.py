@@ -67,6 +67,8 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
         missing, node.expected = node.expected, {}
         _revoke(state, node, [node.grants[each] for each in missing if each in node.grants])
     _update_health(state, node, beat.healthy, beat.health)
+    if beat.full or node.id in state.full_nodes:
+        _update_fullness(state, node, beat.full)
     if node.drain:
         conform(state, node)
         if not node.present:
@@ -144,7 +146,8 @@ def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -
     state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
     if node.id in state.quiet_nodes:
         del state.quiet_nodes[node.id]
-        state.scheduler.resume(node.id)
+        if node.id not in state.full_nodes:
+            state.scheduler.resume(node.id)
     stale: list[ContainerId] = []
     # A master's end takes its workers along, so those that ended by themselves go first.
     for status in sorted(statuses, key=lambda status: _is_master(node, status.id)):
@@ -216,6 +219,15 @@ def _update_health(state: State, node: Node, healthy: bool, health: str) -> None
         _withdraw(state, node)
 
 
+def _update_fullness(state: State, node: Node, full: bool) -> None:
+    if not full:
+        del state.full_nodes[node.id]
+        state.scheduler.resume(node.id)
+    elif node.id in state.scheduler.tree.hosts:
+        state.full_nodes[node.id] = None
+        state.scheduler.rest(node.id)
+
+
 def _label_for(state: State, node: Node) -> str:
     assigned = entry_for(state.roster.assigned, node.id)
     return node.own_label if assigned is None else assigned
@@ -250,6 +262,7 @@ def _lose(state: State, node: Node, trigger: Trigger) -> None:
     if NODE.advance(node, trigger):
         state.cancel_alarm(Deadline.NODE_SILENT, node.id)
         state.quiet_nodes.pop(node.id, None)
+        state.full_nodes.pop(node.id, None)
         state.cancel_alarm(Deadline.DRAIN, node.id)
         _note_change(state, node)
         state.effects.append(RecordNode(node.id, None))

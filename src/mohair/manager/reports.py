@@ -95,19 +95,29 @@ def _recovering(state: State) -> str:
 
 
 def _absent_nodes(state: State, now_ms: int) -> str:
-    if quiet := next(iter(state.quiet_nodes), None):
-        silence = format_ms((now_ms - state.nodes[quiet].seen_ms) // 1000 * 1000)
-        return f" The node {quiet} has not been heard from for {silence}, and gets no work until it is."
-    if late := next((each for each in state.awaited_nodes if state.nodes[each].state is NodeState.NEW), None):
-        return f" The node {late} has not come back since the manager restarted."
-    if len(state.nodes) == len(state.scheduler.tree.hosts) and not state.roster.drains:
+    if len(state.nodes) == len(state.scheduler.tree.hosts) and not (
+        state.roster.drains or state.quiet_nodes or state.full_nodes or state.awaited_nodes
+    ):
         return ""
-    absent = [node for node in state.nodes.values() if node.state in _ABSENCES]
-    named = "".join(
-        f" The node {node.id} is {_ABSENCES[node.state]}{f' ({cause})' if (cause := _cause(state, node)) else ''}."
-        for node in absent[:_NAMED]
-    )
+    absent = [(node.id, absence) for node in state.nodes.values() if (absence := _absence(state, node, now_ms))]
+    named = "".join(f" The node {node} {absence}." for node, absence in absent[:_NAMED])
     return named + (f" {len(absent) - _NAMED} more cannot be used." if absent[_NAMED:] else "")
+
+
+def _absence(state: State, node: Node, now_ms: int) -> str:
+    if node.state is NodeState.NEW:
+        return "has not come back since the manager restarted"
+    if node.id in state.quiet_nodes:
+        silence = format_ms((now_ms - node.seen_ms) // 1000 * 1000)
+        return f"has not been heard from for {silence}, and gets no work until it is"
+    if not (word := _ABSENCES.get(shown_state(state, node))):
+        return ""
+    return f"is {word} ({cause})" if (cause := _cause(state, node)) else f"is {word}"
+
+
+def shown_state(state: State, node: Node) -> NodeState:
+    """Hadoop has no state for one that is full but keeps its containers."""
+    return NodeState.UNHEALTHY if node.state is NodeState.RUNNING and node.id in state.full_nodes else node.state
 
 
 def _cause(state: State, node: Node) -> str:
@@ -189,7 +199,7 @@ def node(state: State, node: Node) -> NodeReport:
     timeout_ms = node.drain.timeout_ms if node.drain and node.present else None
     return NodeReport(
         id=node.id,
-        state=node.state,
+        state=shown_state(state, node),
         rack=node.rack,
         label=node.label,
         capacity=node.capacity,

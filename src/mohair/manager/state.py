@@ -193,6 +193,7 @@ class State:
         # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
         self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
         self.quiet_nodes: dict[NodeId, None] = {}
+        self.full_nodes: dict[NodeId, None] = {}
         self.recovering = False
         self.awaited_nodes: list[NodeId] = []
         self.awaited_masters: list[Attempt] = []

@@ -69,7 +69,10 @@ def _former(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
 
 
 class NodeBeat(Struct, frozen=True):
-    """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase."""
+    """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase.
+
+    One that is `full` lacks disk space and nothing else. It gets no new work, and keeps what runs.
+    """
 
     node: NodeId
     response_id: int
@@ -78,6 +81,7 @@ class NodeBeat(Struct, frozen=True):
     health: str = ""
     grown: tuple[Container, ...] = ()
     health_checked_ms: int = 0
+    full: bool = False
 
 
 class NodeAction(StrEnum):

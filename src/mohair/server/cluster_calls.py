@@ -44,11 +44,15 @@ class ClusterCalls:
 
     def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
         states = {basics.NODE_STATE.read[state] for state in request.nodeStates} or set(NodeState)
-        found = (reports.node(self._state, node) for node in self._state.nodes.values() if node.state in states)
+        found = (
+            reports.node(self._state, node)
+            for node in self._state.nodes.values()
+            if reports.shown_state(self._state, node) in states
+        )
         return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
 
     def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
-        count = Counter(node.state for node in self._state.nodes.values())
+        count = Counter(reports.shown_state(self._state, node) for node in self._state.nodes.values())
         metrics = pb.YarnClusterMetricsProto(
             num_node_managers=count[NodeState.RUNNING] + count[NodeState.UNHEALTHY] + count[NodeState.DECOMMISSIONING],
             num_active_nms=count[NodeState.RUNNING],

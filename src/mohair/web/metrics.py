@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from mohair import __version__
+from mohair.manager import reports
 from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import MIB
@@ -68,7 +69,7 @@ class _Cluster(Collector):
 
     def collect(self) -> Iterator[Metric]:
         state, tally, calls = self._site.state, self._site.shell.tally, self._site.call_times
-        nodes = Counter(node.state for node in state.nodes.values())
+        nodes = Counter(reports.shown_state(state, node) for node in state.nodes.values())
         apps = Counter(app.state for app in state.applications.values())
         waiting = (ms for each, ms in tally.unstarted.items() if load.is_waiting(state.applications[each]))
         oldest_ms = next(waiting, None)

@@ -24,6 +24,7 @@ _ROLES = {
     "count": "count nodes numnodes nodecount quantity",
     **RESOURCE_ROLES,
 }
+_LONGEST_NAME = 1000
 _LABEL = re.compile(r"([^,()\s]+)\s*(\(\s*exclusive\s*=\s*false\s*\))?", re.IGNORECASE)
 
 
@@ -97,6 +98,8 @@ def _in_table(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]
             if "node" not in row and not any(role in row for role in (*RESOURCE_ROLES, "count")):
                 continue
             name = row.text("node", f"node{line}")
+            if len(name) > _LONGEST_NAME:  # Each of its copies would have it.
+                raise InputError(f"a node's name has over {_LONGEST_NAME} characters")
             count = row.whole("count", _hosts_in(name), 0, NODE_LIMIT)
             rest = row.size(runner.node), _rack(row.text("rack")), *_label(row.text("label"), notes)
         except InputError as error:

@@ -47,7 +47,7 @@ async def _metrics(site: Site, request: Request) -> Response:
     plain, everywhere = loads.queues["root"][NO_LABEL], loads.cluster
     total = state.scheduler.tree.partitions[NO_LABEL].hosts.capacity
     free = (total - plain.used - plain.reserved).combine(NOTHING, max)
-    nodes = Counter(node.state for node in state.nodes.values())
+    nodes = Counter(reports.shown_state(state, node) for node in state.nodes.values())
     unfinished = Counter(app.state for app in state.applications.values() if not app.state.ended)
     has_labels = state.scheduler.policy.has_labels
     across = {
@@ -157,7 +157,7 @@ def _named_node(site: Site, request: Request) -> Node:
 
 def _node(site: Site, node: Node) -> Document:
     report = reports.node(site.state, node)
-    free = report.capacity - report.used if node.state is NodeState.RUNNING else NOTHING
+    free = report.capacity - report.used if report.state is NodeState.RUNNING else NOTHING
     return document(
         rack=report.rack,
         state=report.state,
