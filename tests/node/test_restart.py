@@ -284,7 +284,8 @@ def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
     with contextlib.suppress(OSError):
         Path(small_disk / "filler").write_bytes(bytes(4 << 20))
     until(lambda: "No space left on device" in node.manager.next_beat().health)
-    assert not node.manager.last_beat.healthy
+    assert node.manager.last_beat.healthy
+    assert node.manager.last_beat.full
     with pytest.raises(YarnError, match=r"cannot write in .*: No space left on device"):
         app.start("true", refused := app.grant())
     app.release(before)
@@ -297,4 +298,4 @@ def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
     (small_disk / "filler").unlink()
     node.start()
     assert [app.end(each).exit_status for each in (before, during, app.start("exit 2", refused))] == [7, 7, 2]
-    assert node.manager.next_beat().healthy
+    assert not node.manager.next_beat().full

@@ -133,7 +133,8 @@ class Workers:
         self._cache_root = self._files / "cache" / f"{now_ms()}"
         cache = FileCache(self._cache_root, self._settings.retention.cache_mib, self._conf)
         self._stack.push_async_callback(cache.close)
-        health = Health(self._settings.node.health, [self._files, self._log_dir], self._tell_news)
+        written = dict.fromkeys((self._files, self._log_dir, self._home.node_files))
+        health = Health(self._settings.node.health, list(written), self._tell_news)
         self._stack.push_async_callback(health.close)
         servers = AsyncExitStack()
         self._stack.push_async_callback(servers.aclose)
@@ -196,9 +197,10 @@ class Workers:
                 self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
         if self._as_submitters:
             users.require_reachable(directories)
-            if not users.can_reach(Path(sys.executable).resolve().parent):
+            if not users.can_reach(python := Path(sys.executable).resolve().parent):
                 self.warnings.append(
-                    f"submitters cannot run {sys.executable}, and so cannot fetch files from elsewhere"
+                    f"submitters cannot reach this agent's Python, in {python}, so detached jobs and all that "
+                    "ship files will fail here; install Mohair with a Python that every user may run"
                 )
 
     def _gpus_by_node(self) -> list[list[int]]:

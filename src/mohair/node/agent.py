@@ -164,18 +164,23 @@ class Agent:
             self._premises.limits.mode,
         )
 
-    def beat(self, response_id: int) -> NodeBeat:
-        """It has all that run, and what has ended or grown since the last."""
+    def beat(self, response_id: int, to_hadoop: bool = False) -> NodeBeat:
+        """It has all that run, and what has ended or grown since the last.
+
+        Hadoop's manager would go on sending work to a node that is full, so there it is unhealthy.
+        """
+        is_full = self.health.only_lacks_space and not to_hadoop
         ended, self._unreported = self._unreported, []
         grown, self._grown = [self.running[each].record.resident for each in self._grown if each in self.running], set()
         return NodeBeat(
             self.id,
             response_id,
             (*(container.status for container in self.running.values()), *ended),
-            self.health.is_good,
+            self.health.is_good or is_full,
             self.health.report,
             tuple(Container(each.id, self.id, each.size, each.key, each.version) for each in grown),
             self.health.checked_ms,
+            is_full,
         )
 
     async def trust(self, keys: NodeKeys) -> None:

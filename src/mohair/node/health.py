@@ -1,6 +1,7 @@
 """Whether a node is fit for work. It says why not, and says so no longer once the cause has gone."""
 
 import asyncio
+import errno
 import logging
 import os
 import shutil
@@ -10,6 +11,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec import Struct
 
 from mohair.model.settings import HealthScript, HealthSettings
 from mohair.model.units import MIB, format_mib
@@ -24,6 +27,11 @@ _READ_BYTES = MIB
 log = logging.getLogger(__name__)
 
 
+class _Fault(Struct, frozen=True):
+    cause: str
+    is_lack_of_space: bool = False
+
+
 class Health:
     """The nodes of one process share it. `on_change` is called when the report changes."""
 
@@ -32,7 +40,7 @@ class Health:
         self._settings = settings
         self._directories = directories
         self._on_change = on_change
-        self._faults: dict[Path | HealthScript, str] = {}
+        self._faults: dict[Path | HealthScript, _Fault] = {}
         self._checks = Background()
 
     @property
@@ -40,8 +48,13 @@ class Health:
         return not self._faults
 
     @property
+    def only_lacks_space(self) -> bool:
+        """Then what runs may go on."""
+        return not self.is_good and all(fault.is_lack_of_space for fault in self._faults.values())
+
+    @property
     def report(self) -> str:
-        return "; ".join(self._faults.values())
+        return "; ".join(fault.cause for fault in self._faults.values())
 
     async def start(self) -> None:
         """Returns when the disks have been checked once, and the scripts too if the settings say so."""
@@ -65,43 +78,46 @@ class Health:
 
     async def _check(self, subject: Path | HealthScript) -> None:
         if isinstance(subject, HealthScript):
-            self._note(subject, await _script_fault(subject))
+            cause = await _script_fault(subject)
+            self._note(subject, _Fault(cause) if cause else None)
             return
         loop = asyncio.get_running_loop()
-        stuck = loop.call_later(_STUCK_S, self._note, subject, f"{subject} has not answered in {_STUCK_S:g}s")
+        stuck = loop.call_later(_STUCK_S, self._note, subject, _Fault(f"{subject} has not answered in {_STUCK_S:g}s"))
         try:
             self._note(subject, await in_thread(_disk_fault, subject, self._settings, subject in self._faults))
         finally:
             stuck.cancel()
 
-    def _note(self, subject: Path | HealthScript, fault: str) -> None:
+    def _note(self, subject: Path | HealthScript, fault: _Fault | None) -> None:
         self.checked_ms = now_ms()
-        if fault == self._faults.get(subject, ""):
+        if fault == (before := self._faults.get(subject)):
             return
         if not fault:
-            log.info("no longer true: %s", self._faults.pop(subject))
+            log.info("no longer true: %s", self._faults.pop(subject).cause)
         else:
-            if subject not in self._faults:
-                log.warning("the node is unhealthy: %s", fault)
+            if not before or before.is_lack_of_space != fault.is_lack_of_space:
+                log.warning("the node is %s: %s", "full" if fault.is_lack_of_space else "unhealthy", fault.cause)
             self._faults[subject] = fault
         self._on_change()
 
 
-def _disk_fault(directory: Path, settings: HealthSettings, was_bad: bool) -> str:
+def _disk_fault(directory: Path, settings: HealthSettings, was_bad: bool) -> _Fault | None:
     """A disk that was bad is held to the stricter marks, so that the node does not come and go."""
     try:
+        with tempfile.TemporaryFile(dir=directory, buffering=0) as probe:  # First, since a full disk may also fail.
+            probe.write(bytes(4096))
         use = shutil.disk_usage(directory)
         most_used = settings.return_used_percent if was_bad else settings.most_used_percent
         least_free = settings.return_free_mib if was_bad else settings.least_free_mib
         if use.total and (used := 100 - 100 * use.free / use.total) > most_used:
-            return f"the disk of {directory} is {used:.0f}% full, and may be {most_used:g}% at most"
+            cause = f"the disk of {directory} is {used:.0f}% full, and may be {most_used:g}% at most"
+            return _Fault(cause, is_lack_of_space=True)
         if use.free < least_free * MIB:
-            return f"the disk of {directory} has {format_mib(use.free // MIB)} free, and needs {format_mib(least_free)}"
-        with tempfile.TemporaryFile(dir=directory, buffering=0) as probe:
-            probe.write(bytes(4096))
+            free, needed = format_mib(use.free // MIB), format_mib(least_free)
+            return _Fault(f"the disk of {directory} has {free} free, and needs {needed}", is_lack_of_space=True)
     except OSError as error:
-        return f"cannot write in {directory}: {error.strerror}"
-    return ""
+        return _Fault(f"cannot write in {directory}: {error.strerror}", error.errno in (errno.ENOSPC, errno.EDQUOT))
+    return None
 
 
 async def _script_fault(script: HealthScript) -> str:

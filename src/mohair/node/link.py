@@ -58,6 +58,7 @@ class ManagerLink:
         self._expiry_ms = agent.settings.expiry_ms
         self._has_been_answered = False
         self._is_member = False
+        self._is_hadoops = False
         self._refusal: str | None = None
         self._leaving = False
         self._talking = Background()
@@ -126,6 +127,7 @@ class ManagerLink:
             await self._dismissed(orders.reason)
             return
         self._is_member, self._refusal = True, None
+        self._is_hadoops = not welcome.expiry_ms  # Only ours tells it.
         self._expiry_ms = welcome.expiry_ms or agent.settings.expiry_ms
         await agent.trust(keys.after(agent.keys))
         await self._renew(sent_s)
@@ -147,7 +149,7 @@ class ManagerLink:
             is_last, sent_s = self._leaving, uptime_s()
             # The same beat is sent until it is answered, since the manager drops a repeat. So it may have heard
             # nothing after the first sending.
-            request = tracking.beat(agent.beat(orders.response_id), agent.keys)
+            request = tracking.beat(agent.beat(orders.response_id, self._is_hadoops), agent.keys)
             reply: pb.NodeHeartbeatResponseProto = await self._persist(methodcaller("call", calls.HEARTBEAT, request))
             orders = tracking.read_orders(reply)
             if orders.action is not NodeAction.NORMAL or is_last:

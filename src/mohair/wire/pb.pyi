@@ -2394,14 +2394,16 @@ class NodeStatusProto(_message.Message):
     def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., response_id: _Optional[int] = ..., containersStatuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., nodeHealthStatus: _Optional[_Union[NodeHealthStatusProto, _Mapping]] = ..., keep_alive_applications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., increased_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ...) -> None: ...
 
 class NodeHealthStatusProto(_message.Message):
-    __slots__ = ("is_node_healthy", "health_report", "last_health_report_time")
+    __slots__ = ("is_node_healthy", "health_report", "last_health_report_time", "is_full")
     IS_NODE_HEALTHY_FIELD_NUMBER: _ClassVar[int]
     HEALTH_REPORT_FIELD_NUMBER: _ClassVar[int]
     LAST_HEALTH_REPORT_TIME_FIELD_NUMBER: _ClassVar[int]
+    IS_FULL_FIELD_NUMBER: _ClassVar[int]
     is_node_healthy: bool
     health_report: str
     last_health_report_time: int
-    def __init__(self, is_node_healthy: _Optional[bool] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ...) -> None: ...
+    is_full: bool
+    def __init__(self, is_node_healthy: _Optional[bool] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., is_full: _Optional[bool] = ...) -> None: ...
 
 class NodeHeartbeatResponseProto(_message.Message):
     __slots__ = ("response_id", "container_token_master_key", "nm_token_master_key", "nodeAction", "containers_to_cleanup", "applications_to_cleanup", "nextHeartBeatInterval", "diagnostics_message", "containers_to_be_removed_from_nm", "system_credentials_for_apps", "areNodeLabelsAcceptedByRM", "containers_to_signal", "resource", "containers_to_update", "tokenSequenceNo")

@@ -108,6 +108,7 @@ def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatReque
             is_node_healthy=value.healthy,
             health_report=errors.printable(value.health),
             last_health_report_time=value.health_checked_ms,
+            is_full=value.full or None,
         ),
         increased_containers=map(containers.container, value.grown),
     )
@@ -128,6 +129,7 @@ def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
         status.nodeHealthStatus.health_report,
         tuple(map(containers.read_container, status.increased_containers)),
         status.nodeHealthStatus.last_health_report_time,
+        status.nodeHealthStatus.is_full,
     )
 
 
