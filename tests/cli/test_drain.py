@@ -13,7 +13,10 @@ def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_u
     running = own_mohair("run", "--detach", "sh", "-c", script).stdout.strip()
     until((tmp_path / "began").exists)
     assert "has no node 'typo'" in own_mohair("drain", "typo", code=1).stderr
-    assert "is draining, with 2 containers left" in own_mohair("drain", "localhost", "--reason", "new disk").stderr
+    assert (
+        "is draining, with 2 containers left, for at most 1h"
+        in own_mohair("drain", "localhost", "--reason", "new disk").stderr
+    )
     crash(Home(tmp_path / "home"))
     own_mohair("up", "--detach")
     assert all(part in own_mohair("nodes").stdout for part in ("new disk; for at most 1h", __version__, "ISOLATION"))

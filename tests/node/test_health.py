@@ -20,15 +20,19 @@ def script(path, text):
     return str(path)
 
 
-def first_report(settings, *directories):
+def checked(settings, *directories):
     async def check():
         health = Health(settings, directories, lambda: None)
         await health.start()
         await health.close()
         assert health.is_good == (not health.report)
-        return health.report
+        return health
 
     return asyncio.run(check())
+
+
+def first_report(settings, *directories):
+    return checked(settings, *directories).report
 
 
 def test_a_node_says_why_it_is_unhealthy_and_returns_by_itself(tmp_path):
@@ -77,6 +81,14 @@ def test_a_disk_is_judged_by_its_marks(tmp_path):
         == f"cannot write in {tmp_path}/gone: No such file or directory"
     )
     assert first_report(HealthSettings(checks_disks=False), tmp_path / "gone") == ""
+
+
+def test_containers_are_spared_only_if_space_is_all_that_is_wrong(tmp_path):
+    tight, missing = {"most_used_percent": 0}, (HealthScript(f"{tmp_path}/none"),)
+    assert checked(HealthSettings(**tight), tmp_path).only_lacks_space
+    assert not checked(HealthSettings(), tmp_path).only_lacks_space
+    assert not checked(HealthSettings(**tight), tmp_path, tmp_path / "gone").only_lacks_space
+    assert not checked(HealthSettings(**tight, scripts=missing, scripts_first=True), tmp_path).only_lacks_space
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from mohair.model.resources import GPU
 from mohair.node import processes
 from mohair.node.lease import read_term
 from mohair.node.ledger import Ledger
+from mohair.system.files import replace_private
 from tests.node.test_shuffle import TOKEN, sign
 from tests.support import is_alive, until
 
@@ -277,6 +278,17 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+def test_files_that_a_restart_writes_again_need_no_room(small_disk):
+    replace_private(path := small_disk / "yarn-site.xml", b"as before")
+    with contextlib.suppress(OSError):
+        Path(small_disk / "filler").write_bytes(bytes(4 << 20))
+    replace_private(path, b"as before")
+    with pytest.raises(OSError, match=r"No space left on device: '.*/yarn-site\.xml'"):
+        replace_private(path, b"otherwise")
+    assert path.read_bytes() == b"as before"
+    assert {each.name for each in small_disk.iterdir()} == {"filler", path.name}
+
+
 def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
     node = own_node({"yarn.nodemanager.disk-health-checker.interval-ms": 20})
     app = node.application()
@@ -295,7 +307,10 @@ def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
     app.release(during)
     until(lambda: not is_alive(pid))
     until(lambda: (node.files / "0" / "records" / str(during.id) / "run.0").read_text().endswith("\n7\n"))
-    (small_disk / "filler").unlink()
+    node.manager.expiry_ms = 0  # As Hadoop's, which knows no full nodes.
     node.start()
-    assert [app.end(each).exit_status for each in (before, during, app.start("exit 2", refused))] == [7, 7, 2]
-    assert not node.manager.next_beat().full
+    assert [app.end(each).exit_status for each in (before, during)] == [7, 7]
+    assert not node.manager.next_beat().healthy
+    (small_disk / "filler").unlink()
+    until(lambda: node.manager.next_beat().healthy)
+    assert app.end(app.start("exit 2", refused)).exit_status == 2

@@ -80,7 +80,7 @@ class _Attached:
                 await first_of(seeing, self._interrupted.wait())
                 explaining.cancel()
                 if self._interruption:
-                    await self._cluster.kill(submitted.id, self._interruption.summary)
+                    await self._kill(submitted.id, self._interruption.summary)
                 if not self._site.local:
                     with suppress(MohairError):  # A later job sweeps up.
                         await self._cluster.unstage(submitted.id)
@@ -91,6 +91,15 @@ class _Attached:
                 explaining.cancel()
                 await self._follower.close()
         return self._interruption or seeing.result()
+
+    async def _kill(self, app_id: ApplicationId, reason: str) -> None:
+        """We may be gone before the manager answers, and the user should know what is left."""
+        unanswered = f"the manager has not answered, so {app_id} may run on; `mohair kill {app_id}` ends it"
+        warning = asyncio.get_running_loop().call_later(_PATIENCE_S - 1, note, unanswered)
+        try:
+            await self._cluster.kill(app_id, reason)
+        finally:
+            warning.cancel()
 
     async def _conduct(self, job: Submitted) -> Outcome:
         """As the job's master."""

@@ -9,7 +9,7 @@ from mohair.cli.target import target
 from mohair.cli.terminal import note, print_json
 from mohair.model.errors import InputError
 from mohair.model.records import NodeState
-from mohair.model.units import count_of
+from mohair.model.units import count_of, format_ms
 
 
 @click.command()
@@ -55,7 +55,8 @@ def drain(
             )
     for node in reports:
         if node.state is NodeState.DECOMMISSIONING:
-            note(f"{node.id} is draining, with {count_of(node.container_count, 'container')} left")
+            limit = f", for at most {format_ms(node.drain_timeout_s * 1000)}" if node.drain_timeout_s else ""
+            note(f"{node.id} is draining, with {count_of(node.container_count, 'container')} left{limit}")
         elif undo:
             note(f"{node.id} {'is in use again' if node.state is NodeState.RUNNING else 'may join again'}")
         else:

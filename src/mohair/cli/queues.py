@@ -82,8 +82,8 @@ def apply(file: Path, conf: Path | None) -> None:
         else:
             raise InputError(f"{directory} names a cluster that is Hadoop's; use `yarn rmadmin -refreshQueues` there")
         recipe = present.with_queues(queue_file)
-        before = present.interpret("with these queues").warnings
-        for warning in (*queue_file.warnings, *recipe.interpret("with these queues").warnings):
+        before, after = present.interpret("with these queues").warnings, recipe.interpret("with these queues")
+        for warning in (*queue_file.warnings, *after.warnings, *after.queue_warnings):
             if warning not in before:
                 note(f"warning: {warning}")
         _send(directory, recipe, file)
@@ -119,7 +119,10 @@ def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
     """Say what an application is waiting for, and what would start it."""
 
     async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
-        return await cluster.why(application), await cluster.application(application)
+        report = await cluster.application(application)
+        if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
+            await cluster.attempts(application)
+        return await cluster.why(application), report
 
     reason, report = with_client(conf, fetch)
     waiting = bool(reason) and not report.state.ended

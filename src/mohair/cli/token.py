@@ -9,7 +9,7 @@ import click
 from mohair.cli import options
 from mohair.cli.target import target
 from mohair.cli.terminal import moment, note, print_json, print_table
-from mohair.config.access import read_secret
+from mohair.config.access import SECRET_FILE, read_secret
 from mohair.config.discovery import read_endpoints
 from mohair.model.errors import InputError
 from mohair.model.units import count_of
@@ -134,8 +134,13 @@ def _call(
                 session.manager.become(login(read_secret(secret_file)))
             return await session.manager.call(call, request)
 
-    with target(conf) as (directory, _):
+    with target(conf) as (directory, local):
         endpoints = read_endpoints(directory)
+        if local and not endpoints.properties.text(SECRET_FILE):  # Its tokens would be taken for another cluster's.
+            raise InputError(
+                f"the local cluster in {directory.parent} has no secret, and needs no tokens; "
+                "for a manager's, set MOHAIR_HOME as the manager has it, or give --conf"
+            )
         return asyncio.run(ask())
 
 

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from mohair.client.storage.opening import FileSystems
     from mohair.client.web import Web
 
-# Enough for any failover. A master waits as long as the settings say, but here a person may be waiting.
-_PATIENCE_S = 120
+_NAMENODE_PATIENCE_S = 120  # Enough for any failover.
 
 
 class Session:
@@ -35,7 +34,7 @@ class Session:
             [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
             ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
-            min(endpoints.patience_s, _PATIENCE_S),
+            endpoints.patience_s,
             probe=None if endpoints.home else _ask_for_metrics,
             may_return=endpoints.may_return,
         )
@@ -49,7 +48,7 @@ class Session:
                 [Channel(at, calls.NAMENODE, identity.login(at, NAMENODE_PRINCIPAL, token)) for at in addresses],
                 f"hdfs://{authority}",
                 self._advice("core-site.xml"),
-                _PATIENCE_S if len(addresses) > 1 else 0,
+                _NAMENODE_PATIENCE_S if len(addresses) > 1 else 0,
                 probe=_ask_for_root,
             )
         return self._namenodes[authority]

@@ -16,8 +16,9 @@ def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> I
     home = Home(discovery.default_home())
     named = discovery.named_directory(conf)
     manager = Home(discovery.manager_home())
-    if not named and manager.conf.exists() and manager.is_occupied() and not home.running():
-        named = manager.conf
+    if not named and manager.conf.exists() and not home.running():
+        # An outage must not start a local cluster in the manager's place, unless this home has had one.
+        named = manager.conf if manager.is_occupied() or not home.database.exists() else None
     if named and named != home.conf:
         endpoints = discovery.read_endpoints(named)
         if endpoints.home:

@@ -150,8 +150,7 @@ class Home:
         """Take cluster.lock, which only our exit releases, and put our pid in it."""
         lock = self.open_lock("cluster")
         fcntl.flock(lock, fcntl.LOCK_EX)
-        os.ftruncate(lock, 0)
-        os.write(lock, b"%d\n" % os.getpid())
+        os.ftruncate(lock, os.write(lock, b"%d\n" % os.getpid()))  # In place, so that it works on a full disk.
         return lock
 
     def occupant(self) -> int | None:

@@ -179,8 +179,8 @@ class ManagerHost:
         self._parts.callback(security.nodes.close)
         await security.tokens.load()
         shell.equip = security.equip
-        if security.demands_tokens and shell.state.scheduler.tree.root.spec.admin_acl.everyone:
-            log.warning("every user may see and kill every application: give the root queue an admin ACL")
+        for warning in self._settings.queue_warnings:
+            log.warning("%s", warning)
         refresher = Refresher(self._home, self._recipe, shell)
 
         tracker = TrackerService(shell, security, lambda: self._recipe.settings | self.client_settings, self.links)

@@ -82,6 +82,8 @@ class Refresher:
                 await self._shell.store.run(lambda database: _remember(database, self._recipe, recipe))
             self._shell.step(events.Reconfigure(settings.manager.scheduler))
             self._recipe = recipe
+            for warning in settings.queue_warnings:
+                log.warning("%s", warning)
             await asyncio.to_thread(self._save, recipe)
 
     @property

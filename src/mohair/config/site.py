@@ -51,6 +51,14 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     logs_as_json: bool
     warnings: tuple[str, ...]
 
+    @property
+    def queue_warnings(self) -> tuple[str, ...]:
+        """For whenever these queues are taken up."""
+        queues = self.manager.scheduler.queues
+        if self.access.secret_file and queues and queues.root.admin_acl.everyone:
+            return ("every user may see and kill every application: give the root queue an admin ACL",)
+        return ()
+
 
 def read_cluster(
     properties: Properties, node_count: int, allocations: str | Element | None = None, joins: bool = False

@@ -62,7 +62,7 @@ def read_standby(properties: Properties) -> Standby | None:
     servers, enabled = properties.text(key), properties.flag(HA, False)
     if not servers or servers.lower() == NO_ZOOKEEPER:
         if enabled:
-            raise properties.refuse(HA, f"and standby managers need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
+            raise InputError(f"standby managers (--peer, or {HA}) need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
         return None
     timeout_ms = Ensemble(()).timeout_ms
     for each in reversed(_TIMEOUTS):

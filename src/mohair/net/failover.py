@@ -51,6 +51,7 @@ class Failover:
         self._trusted = trusted
         self._may_return = may_return
         self._closings = 0
+        self._has_warned = False  # Once for an outage, however many calls wait.
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
         return await self._persist(lambda channel: channel.call(call, request))
@@ -83,7 +84,7 @@ class Failover:
             began = loop.time()
             try:
                 self.active = channel = self.active or await self._search()
-                self._trusted = True
+                self._trusted, self._has_warned = True, False
                 return await work(channel)
             except (UnreachableError, StandbyError) as error:
                 hoped_for = loop.time() if self._may_return() else hoped_for
@@ -97,7 +98,8 @@ class Failover:
                     deadline = loop.time() + self._patience_s if self._trusted else began + newcomers_s
                 if is_gone or loop.time() >= deadline:
                     raise UnreachableError(f"cannot reach {self._what}: {error}{self._advice}") from None
-                if self._trusted and pause_s < _LONGEST_PAUSE_S <= pause_s * 2:
+                if self._trusted and not self._has_warned and pause_s < _LONGEST_PAUSE_S <= pause_s * 2:
+                    self._has_warned = True
                     left = "as long as it takes" if deadline == math.inf else _left(deadline - loop.time())
                     log.warning("lost %s (%s); waiting %s for it to come back", self._what, error, left)
             await asyncio.sleep(min(pause_s, max(deadline - loop.time(), 0)))

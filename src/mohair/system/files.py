@@ -3,20 +3,34 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 
 def write_private(path: Path, data: bytes) -> None:
     with open(path, "wb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         remaining = memoryview(data)
-        while remaining:
-            remaining = remaining[file.write(remaining) :]
+        try:
+            while remaining:
+                remaining = remaining[file.write(remaining) :]
+        except OSError as error:
+            error.filename = str(path)
+            raise
 
 
 def replace_private(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """A reader sees the old content or the new, never a part. With no change it needs no room on the disk."""
+    with suppress(OSError):
+        if path.stat().st_size == len(data) and path.read_bytes() == data:
+            return
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    write_private(partial, data)
+    try:
+        write_private(partial, data)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        error.filename = str(path)
+        raise
     partial.replace(path)
 
 
