@@ -1,5 +1,8 @@
-"""The local cluster: a manager and its nodes in one process, with a state directory.
+"""The processes: `mohair manager`, `mohair node`, and the local cluster, which is both in one.
 
-`home` is that directory and its locks, `control` starts and stops the process from outside, `daemon` is
-the process, and `assembly` puts its parts together. The first two import little, as every command needs them.
+`manager` puts a manager together for each of its terms, `worker` the nodes, and `assembly` the two for the local
+cluster. Each process has its `daemon` module, and `standby` ties terms to an election.
+
+`home` is a state directory and its locks, and `control` starts and stops the local cluster from outside. Those two
+import little, as every command needs them.
 """

@@ -5,8 +5,8 @@ for a shell to carry out. What comes of an effect (a save, a launch, a timer) re
 A refused call raises a `YarnError` and changes nothing.
 
 `state` holds the data, `lifecycles` the legal moves, and `applications`, `changes`, `masters`,
-`nodes` and `containers` the rules. `recovery` takes over from an earlier manager.
-`reports` reads the state without changing it.
+`nodes`, `containers` and `resizing` the rules. `roster` has operators' labels and drains, and `recovery` takes
+over from an earlier manager. `reports` reads the state without changing it.
 
 Pure: no I/O, clock or randomness.
 """

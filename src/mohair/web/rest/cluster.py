@@ -98,7 +98,8 @@ async def _nodes(site: Site, request: Request) -> Response:
     states = {query.one_of(NodeState, each, "node state", query.IllegalArgumentError) for each in named}
     after = _node_id(text) if (text := request.query_params.get("after")) else None
     nodes = site.state.nodes
-    ids = sorted(each for each in nodes if (not states or nodes[each].state in states) and (not after or each > after))
+    wanted = (node.id for node in nodes.values() if not states or reports.shown_state(site.state, node) in states)
+    ids = sorted(each for each in wanted if not after or each > after)
     batches = in_batches(ids[: query.limit(request)])
     return await listing(request, "nodes", "node", batches, lambda each: _node(site, nodes[each]))
 
