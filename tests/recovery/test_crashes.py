@@ -46,6 +46,7 @@ def test_jobs_go_on_exit_codes_arrive_and_those_that_wait_keep_their_places(own_
         return next(app for app in own_mohair.json("apps") if app["name"] == name)
 
     assert "7" in until(lambda: report("ends")["final_status"] == "FAILED" and report("ends"))["diagnostics"]
+    assert 7 in [each["exit_status"] for each in own_mohair.json("status", report("ends")["id"])["containers"]]
     assert [is_alive(pid) for pid in pids] == [True, True, False]
     (tmp_path / "gang").touch()
     pid_in(tmp_path / "first0.pid")

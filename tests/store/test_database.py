@@ -45,7 +45,8 @@ def test_a_newer_format_and_a_damaged_file_are_refused_and_left_alone(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "newer.db")) as newer:
         newer.execute("PRAGMA user_version = 99")
     (tmp_path / "damaged.db").write_bytes(b"not a database" * 100)
-    for name, message in (("newer.db", "has format 99"), ("damaged.db", "is damaged")):
+    (tmp_path / "empty.db").touch()
+    for name, message in (("newer.db", "has format 99"), ("damaged.db", "is damaged"), ("empty.db", "been emptied")):
         before = (tmp_path / name).read_bytes()
         with pytest.raises(StoreError, match=message):
             Database(tmp_path / name)

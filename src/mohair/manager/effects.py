@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from mohair.model.ids import ApplicationId, AttemptId, NodeId
-from mohair.model.records import ApplicationReport, AttemptReport, Container, ContainerReport
+from mohair.model.records import ApplicationReport, AttemptReport, Container, ContainerReport, ContainerStatus
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import Standing
 from mohair.model.tracking import NodeHello
@@ -36,6 +36,13 @@ class RecordContainer(Struct, frozen=True):
     report: ContainerReport
 
 
+class RecordFormerEnd(Struct, frozen=True):
+    """Of a container that an earlier manager granted, and of which this one knows only how it ended."""
+
+    node: NodeId
+    status: ContainerStatus
+
+
 class LaunchMaster(Struct, frozen=True):
     """Once all earlier records are durable, start the container on its node, then send `MasterLaunched`."""
 
@@ -56,4 +63,6 @@ class WakeAt(Struct, frozen=True):
     at_ms: int
 
 
-Effect = SaveSubmission | RecordApplication | RecordNode | RecordContainer | LaunchMaster | Notify | WakeAt
+Effect = (
+    SaveSubmission | RecordApplication | RecordNode | RecordContainer | RecordFormerEnd | LaunchMaster | Notify | WakeAt
+)

@@ -11,7 +11,7 @@ grants. Whatever ran on it is presumed to run until it joins or expires: by then
 from collections.abc import Mapping
 
 from mohair.manager import applications, containers
-from mohair.manager.effects import Notify
+from mohair.manager.effects import Notify, RecordFormerEnd
 from mohair.manager.events import Recover
 from mohair.manager.lifecycles import GrantState
 from mohair.manager.state import Application, Attempt, Deadline, Grant, Node, State
@@ -84,6 +84,7 @@ def take_over(state: State, node: Node, hello: NodeHello) -> None:
     for status in sorted(hello.statuses, key=lambda status: _is_master(state, status.id)):
         if status.state is ContainerState.COMPLETE and (app := _heir(state, status.id)):
             node.expected.pop(status.id, None)
+            state.effects.append(RecordFormerEnd(node.id, status))
             if _is_master(state, status.id):
                 applications.master_exited(state, app, status)
             else:
@@ -97,6 +98,7 @@ def give_up_on(state: State, node: Node, why: str | None = None) -> None:
     for container in expected:
         if (app := _heir(state, container)) and container not in app.grants:
             status = ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.ABORTED, why or _NOT_FOUND)
+            state.effects.append(RecordFormerEnd(node.id, status))
             if _is_master(state, container):
                 never_ran = not why and app.attempts[-1].state is AttemptState.ALLOCATED
                 applications.master_exited(state, app, status, never_ran)

@@ -5,7 +5,7 @@ import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
@@ -18,6 +18,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ContainerState, ContainerStatus, MasterKey
 from mohair.model.requests import Retry
 from mohair.model.tracking import NodeKeys, Resident
+from mohair.store.opening import open_or_create
 from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
@@ -117,15 +118,7 @@ class Ledger:
         self.path = path
         self._thread = ThreadPoolExecutor(1, "ledger")
         with self._explained():
-            if not path.exists():
-                _create(path)
-            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as untouched:
-                version = untouched.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                raise StoreError(f"{path} has format {version}, and this Mohair reads {FORMAT_VERSION}: upgrade it")
-            if version < 1:
-                raise sqlite3.DatabaseError("it has been emptied")
-            self._db = sqlite3.connect(path, check_same_thread=False)
+            self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA cache_size = -512"
             )
@@ -252,14 +245,3 @@ def already_started(container: ContainerId) -> ContainerAlreadyStartedError:
 
 def _row(node: int, record: Record, forget_ms: int | None) -> tuple[int, str, bytes, int | None]:
     return node, str(record.resident.id), json.encode(record), forget_ms
-
-
-def _create(path: Path) -> None:
-    """It appears whole, so one that is empty has been damaged."""
-    partial = path.with_suffix(".new")
-    for stale in (partial, Path(f"{path}-wal")):
-        stale.unlink(missing_ok=True)
-    partial.touch(0o600)
-    with closing(sqlite3.connect(partial)) as db:
-        db.executescript(f"PRAGMA journal_mode = MEMORY; {_SCHEMA}")
-    partial.replace(path)

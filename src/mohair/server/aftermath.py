@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from mohair.model.ids import NodeId
 from mohair.model.records import (
     ApplicationState,
     AttemptReport,
     AttemptState,
     ContainerReport,
     ContainerState,
+    ContainerStatus,
     ExitStatus,
     FinalStatus,
 )
@@ -31,6 +33,15 @@ def charged_for_history(database: Database, saved: SavedApplication) -> SavedApp
     if memory_mib_ms <= saved.standing.memory_mib_ms:
         return saved
     return replace(saved, standing=replace(saved.standing, memory_mib_ms=memory_mib_ms, vcore_ms=vcore_ms))
+
+
+def record_former_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
+    known = database.container(status.id) or ContainerReport(
+        id=status.id, node=node, size=status.size, state=ContainerState.RUNNING, created_ms=now_ms
+    )
+    if known.state is not ContainerState.COMPLETE:
+        ended = replace(known, state=ContainerState.COMPLETE, exit_status=status.exit_status)
+        database.put_container(replace(ended, finished_ms=now_ms, diagnostics=status.diagnostics))
 
 
 def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:

@@ -16,7 +16,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.settings import ManagerSettings
 from mohair.model.units import count_of
 from mohair.net.tasks import Background, Bells
-from mohair.server.aftermath import close_containers
+from mohair.server.aftermath import close_containers, record_former_end
 from mohair.server.launching import launch
 from mohair.server.tally import Tally
 from mohair.store.writer import Store
@@ -108,6 +108,8 @@ class Shell:
             case effects.RecordContainer(container):
                 self.tally.note_container(container, self._is_master(container.id), self.state.now_ms)
                 self.store.write_soon(lambda database: database.put_container(container))
+            case effects.RecordFormerEnd(node, status):
+                self.store.write_soon(lambda database: record_former_end(database, node, status, now_ms()))
             case effects.RecordApplication(report, attempts, standing):
                 if self.tally.note_application(report):
                     fields = {"state": report.state, "queue": report.queue, "user": report.user}

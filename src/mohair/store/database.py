@@ -17,6 +17,7 @@ from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerReport, FinalStatus, Story
 from mohair.model.requests import Submission
 from mohair.model.saved import SavedApplication, Standing
+from mohair.store.opening import open_or_create
 
 T = TypeVar("T")
 
@@ -109,14 +110,8 @@ class Database:
         self._with_new_containers: set[ApplicationId] = set()
         self._erased = False
         with self._explained():
-            path.touch(0o600)
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                raise StoreError(f"{path} has format {version}, and this Mohair reads {FORMAT_VERSION}: upgrade it")
+            self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-            if not version:
-                self._db.executescript(_SCHEMA)
 
     def close(self) -> None:
         self._db.close()

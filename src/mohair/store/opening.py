@@ -1,0 +1,31 @@
+"""Opening an SQLite file of ours, without changing one that turns out to be damaged or newer."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from mohair.model.errors import StoreError
+
+
+def open_or_create(path: Path, schema: str, version: int) -> sqlite3.Connection:
+    """`schema` sets `user_version`. The connection is for one thread at a time."""
+    if not path.exists():
+        _create(path, schema)
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as untouched:
+        found = untouched.execute("PRAGMA user_version").fetchone()[0]
+    if found > version:
+        raise StoreError(f"{path} has format {found}, and this Mohair reads {version}: upgrade it")
+    if found < 1:
+        raise sqlite3.DatabaseError("it has been emptied")
+    return sqlite3.connect(path, check_same_thread=False)
+
+
+def _create(path: Path, schema: str) -> None:
+    """It appears whole, so one that is empty has been damaged."""
+    partial = path.with_suffix(".new")
+    for stale in (partial, Path(f"{path}-wal")):
+        stale.unlink(missing_ok=True)
+    partial.touch(0o600)
+    with closing(sqlite3.connect(partial)) as db:
+        db.executescript(f"PRAGMA journal_mode = MEMORY; {schema}")
+    partial.replace(path)
