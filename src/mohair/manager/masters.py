@@ -31,7 +31,8 @@ def register(state: State, event: RegisterMaster) -> Registration:
     again = attempt.last_answer is not None
     if again and not (app.unmanaged and app.submission.keep_containers):
         raise InvalidMasterRequestError(f"Application Master is already registered : {app.id}")
-    recovery.check_may_register(state, app, attempt)
+    if event.held is None:
+        recovery.check_may_register(state, app, attempt)
     if not again:
         ATTEMPT.advance(attempt, Trigger.REGISTERED)
         APPLICATION.advance(app, Trigger.REGISTERED)

@@ -107,9 +107,12 @@ def give_up_on(state: State, node: Node, why: str | None = None) -> None:
 
 
 def check_may_register(state: State, app: Application, attempt: Attempt) -> None:
-    """A master that inherits containers is told of them once, so all of them must be known by then."""
-    inherits = app.submission.keep_containers and attempt.id.number > 1 and attempt.state is not AttemptState.RUNNING
-    if app.epoch and inherits and awaits_nodes(state):
+    """A master that inherits containers is told of them once, so all of them must be known by then.
+
+    One that is saved as registered has most likely been told, and waits only as long as placing does.
+    """
+    inherits = app.epoch and app.submission.keep_containers and attempt.id.number > 1
+    if inherits and (state.recovering or attempt.state is not AttemptState.RUNNING) and awaits_nodes(state):
         state.set_alarm(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
         raise StandbyError("The manager has restarted, and is waiting for nodes that may hold this job's containers")
 
