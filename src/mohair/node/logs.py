@@ -121,9 +121,20 @@ def _belongs(file: os.stat_result, directory: os.stat_result) -> bool:
 def _survey(application: Path) -> tuple[int, int]:
     """When it was last written, and its size."""
     written_s, size_bytes = 0.0, 0
-    for directory, _, names in os.walk(application):
-        for name in (".", *names):
-            with suppress(OSError):
-                status = os.lstat(os.path.join(directory, name))
-                written_s, size_bytes = max(written_s, status.st_mtime), size_bytes + status.st_size
+    for path in _paths(application):
+        with suppress(OSError):
+            status = os.lstat(path)
+            written_s, size_bytes = max(written_s, status.st_mtime), size_bytes + status.st_size
     return int(written_s * 1000), size_bytes
+
+
+def _paths(top: Path) -> Iterator[str]:
+    """`os.walk` would hold the names of all an application's containers at once."""
+    yield str(top)
+    with suppress(OSError), os.scandir(top) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield entry.path
+                continue
+            for directory, _, names in os.walk(entry.path):
+                yield from (os.path.join(directory, name) for name in (".", *names))
