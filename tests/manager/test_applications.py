@@ -4,7 +4,8 @@ from mohair.manager import applications, effects, events
 from mohair.model.errors import ApplicationNotFoundError, InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.requests import Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
+from mohair.wire.convert import reports as messages
 from tests.manager.world import World, ask
 
 
@@ -155,6 +156,19 @@ def test_use_is_accounted_in_seconds():
     world.exits(first.id, 0)
     world.pass_ms(1000)
     assert (world.report(app).memory_mib_seconds, world.report(app).vcore_seconds) == (5 * 1024, 10)
+
+
+def test_named_resources_are_accounted_too_and_reach_the_client():
+    world = World(node=Resource(8192, 8, ((GPU, 4),)))
+    app = world.running()
+    first, _ = world.allocate(app, ask(2, gpus=2)).granted
+    world.pass_ms(2000)
+    world.exits(first.id, 0)
+    world.pass_ms(1000)
+    message = messages.application(world.report(app))
+    seconds = {each.key: each.value for each in message.app_resource_Usage.application_resource_usage_map}
+    assert seconds == {GPU: 10}
+    assert messages.read_application(message).named_seconds == ((GPU, 10),)
 
 
 def test_ended_applications_leave_memory(monkeypatch):

@@ -19,7 +19,7 @@ INSERT INTO "facts" VALUES('ports',CAST('{"node 0":4000}' AS BLOB));
 CREATE TABLE submissions (cluster INTEGER, number INTEGER, submission BLOB NOT NULL, PRIMARY KEY (cluster, number));
 INSERT INTO "submissions" VALUES(1000,2,CAST('{"name":"cut short","queue":"default","type":"YARN","tags":[],"master":{"command":"true","env":{},"files":{},"tokens":"","service_data":{},"acls":{},"limit_memory":true},"master_size":{"memory_mib":1024,"vcores":1},"label":"","max_attempts":0,"failure_window_ms":0,"keep_containers":false,"lifetime_ms":0,"worker_size":null,"start_timeout_ms":0,"attached":false}' AS BLOB));
 CREATE TABLE standings (cluster INTEGER, number INTEGER, standing BLOB NOT NULL, PRIMARY KEY (cluster, number));
-INSERT INTO "standings" VALUES(1000,2,CAST('{"queue_path":"root.default","admitted":true,"master_size":{"memory_mib":1024,"vcores":1},"promise":null,"working_ms":0,"failures":[],"memory_mib_ms":0,"vcore_ms":0}' AS BLOB));
+INSERT INTO "standings" VALUES(1000,2,CAST('{"queue_path":"root.default","admitted":true,"master_size":{"memory_mib":1024,"vcores":1},"promise":null,"working_ms":0,"failures":[],"spent_ms":{}}' AS BLOB));
 INSERT INTO "facts" VALUES('node/host0:1',CAST('{"node":["host0",1],"http_port":2,"capacity":{"memory_mib":8192,"vcores":8},"rack":"/default-rack","label":""}' AS BLOB));
 CREATE INDEX applications_by_end ON applications (finished_ms);
 CREATE INDEX applications_by_kind ON applications (state, final_status, type);

@@ -70,9 +70,7 @@ def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> Non
     CONTAINER.advance(grant, trigger)
     del app.grants[grant.id], state.nodes[placement.host.id].grants[grant.id]
     state.scheduler.release(placement)
-    held_ms = state.now_ms - grant.created_ms
-    app.memory_mib_ms += placement.size.memory_mib * held_ms
-    app.vcore_ms += placement.size.vcores * held_ms
+    app.spent_ms += placement.size * (state.now_ms - grant.created_ms)
 
 
 def record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:

@@ -13,7 +13,7 @@ from mohair.model.records import (
     NodeReport,
     NodeState,
 )
-from mohair.model.resources import NOTHING
+from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import Standing
 from mohair.model.tracking import GANG_TAG
 from mohair.model.units import format_ms
@@ -30,10 +30,11 @@ _NAMED = 3
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
     attempt = app.attempts[-1] if app.attempts else None
-    memory_mib_ms, vcore_ms = app.memory_mib_ms, app.vcore_ms
+    held_ms: dict[Resource, int] = {}  # By size, since thousands of containers have only a few.
     for grant in app.grants.values():
-        memory_mib_ms += grant.placement.size.memory_mib * (now_ms - grant.created_ms)
-        vcore_ms += grant.placement.size.vcores * (now_ms - grant.created_ms)
+        size = grant.placement.size
+        held_ms[size] = held_ms.get(size, 0) + now_ms - grant.created_ms
+    spent = in_seconds(sum((size * ms for size, ms in held_ms.items()), app.spent_ms))
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
@@ -57,13 +58,18 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         priority=app.claimant.priority if app.claimant else 0,
         container_count=len(app.grants),
         used=app.claimant.used if app.claimant else NOTHING,
-        memory_mib_seconds=memory_mib_ms // 1000,
-        vcore_seconds=vcore_ms // 1000,
+        memory_mib_seconds=spent.memory_mib,
+        vcore_seconds=spent.vcores,
+        named_seconds=spent.named,
         label=app.claimant.label if app.claimant else app.submission.label,
         master_label=app.claimant.master_label if app.claimant else app.submission.master_label,
         preempted=app.preempted,
         acls=app.submission.acls,
     )
+
+
+def in_seconds(spent_ms: Resource) -> Resource:
+    return spent_ms.combine(NOTHING, lambda amount, _: amount // 1000)
 
 
 def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
@@ -140,8 +146,7 @@ def standing(app: Application) -> Standing:
         promise=app.claimant.promise,
         working_ms=app.working_ms,
         failures=tuple(attempt.id.number for attempt in app.attempts if attempt.counts_as_failure),
-        memory_mib_ms=app.memory_mib_ms,
-        vcore_ms=app.vcore_ms,
+        spent_ms=app.spent_ms,
     )
 
 

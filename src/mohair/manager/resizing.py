@@ -123,9 +123,7 @@ def _confirm(state: State, grant: Grant) -> None:
 
 def _note(state: State, app: Application, grant: Grant, before: Resource, kind: ResizeKind) -> None:
     # Use is worked out as the last size times the whole life, so the past is set right here.
-    change, held_ms = before - grant.placement.size, state.now_ms - grant.created_ms
-    app.memory_mib_ms += change.memory_mib * held_ms
-    app.vcore_ms += change.vcores * held_ms
+    app.spent_ms += (before - grant.placement.size) * (state.now_ms - grant.created_ms)
     app.resized[grant.id] = kind
     state.effects.append(Notify(app.attempts[-1].id))
 

@@ -25,7 +25,7 @@ from mohair.model.records import (
     Signal,
 )
 from mohair.model.requests import ResizeKind, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING, Resource
 from mohair.model.roster import Drain, Roster
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello, NodeOrders
@@ -114,9 +114,7 @@ class Application(Struct, eq=False, kw_only=True):
     warned: tuple[ContainerId, ...] = ()
     newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
-    # Of the containers that have ended.
-    memory_mib_ms: int = 0
-    vcore_ms: int = 0
+    spent_ms: Resource = NOTHING  # Size times milliseconds, over the containers that have ended.
     preempted: Preempted = Preempted()
     working_ms: int = 0
     # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.

@@ -8,7 +8,7 @@ from msgspec import Struct
 from mohair.model.errors import AttemptNotFoundError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.requests import AskKey
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Named, Resource
 
 NO_NODE = NodeId("", 0)
 
@@ -202,6 +202,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     used: Resource = NOTHING
     memory_mib_seconds: int = 0
     vcore_seconds: int = 0
+    named_seconds: Named = ()
     label: str = ""
     master_label: str = ""
     preempted: Preempted = Preempted()

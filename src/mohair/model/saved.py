@@ -4,14 +4,14 @@ from msgspec import Struct
 
 from mohair.model.records import ApplicationReport, AttemptReport
 from mohair.model.requests import Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING, Resource
 
 
 class Standing(Struct, frozen=True, kw_only=True):
     """What the manager has worked out about an unfinished application, and does not report.
 
     `working_ms` is when a worker was first seen on a node. `failures` are the numbers of the attempts that
-    count against its limit. The last two are of the containers that have ended.
+    count against its limit. `spent_ms` is size times milliseconds, over the containers that have ended.
     """
 
     queue_path: str
@@ -20,8 +20,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     promise: tuple[Resource, int] | None = None
     working_ms: int = 0
     failures: tuple[int, ...] = ()
-    memory_mib_ms: int = 0
-    vcore_ms: int = 0
+    spent_ms: Resource = NOTHING
 
 
 class SavedApplication(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from mohair.manager.reports import in_seconds
 from mohair.model.ids import NodeId
 from mohair.model.records import (
     ApplicationState,
@@ -25,14 +26,12 @@ _UNSEEN = "It ended, or never started, while the manager was changing."
 
 def charged_for_history(database: Database, saved: SavedApplication) -> SavedApplication:
     """Its standing is from its last change of state, which may be days ago. Its containers' history is later."""
-    memory_mib_ms = vcore_ms = 0
+    spent_ms = NOTHING
     for container in _containers(database, saved.attempts):
-        held_ms = max(container.finished_ms - container.created_ms, 0)
-        memory_mib_ms += container.size.memory_mib * held_ms
-        vcore_ms += container.size.vcores * held_ms
-    if memory_mib_ms <= saved.standing.memory_mib_ms:
+        spent_ms += container.size * max(container.finished_ms - container.created_ms, 0)
+    if spent_ms.memory_mib <= saved.standing.spent_ms.memory_mib:
         return saved
-    return replace(saved, standing=replace(saved.standing, memory_mib_ms=memory_mib_ms, vcore_ms=vcore_ms))
+    return replace(saved, standing=replace(saved.standing, spent_ms=spent_ms))
 
 
 def record_former_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
@@ -60,7 +59,8 @@ def cut_short(database: Database, saved: SavedApplication, now_ms: int) -> None:
     if not report.state.ended:
         report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
         report = replace(report, finished_ms=now_ms, diagnostics=_CUT_SHORT)
-    usage = {"memory_mib_seconds": standing.memory_mib_ms // 1000, "vcore_seconds": standing.vcore_ms // 1000}
+    spent = in_seconds(standing.spent_ms)
+    usage = {"memory_mib_seconds": spent.memory_mib, "vcore_seconds": spent.vcores, "named_seconds": spent.named}
     database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)
 
 

@@ -1,11 +1,10 @@
 """The manager's port for clients."""
 
-from collections import Counter, defaultdict
 from collections.abc import Awaitable, Iterator
 
 from msgspec.structs import replace
 
-from mohair.manager import events, reports
+from mohair.manager import events, load, reports
 from mohair.model.errors import ContainerNotFoundError, YarnError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
@@ -21,6 +20,7 @@ from mohair.net.server import Caller, RpcServer
 from mohair.server import actions, lifetimes
 from mohair.server.cluster_calls import ClusterCalls
 from mohair.server.lookup import Lookup
+from mohair.server.queue_info import QueueDescriber
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb
@@ -159,11 +159,15 @@ class ClientService:
     def _message(self, report: ApplicationReport) -> pb.ApplicationReportProto:
         message = messages.application(report)
         message.trackingUrl = self._lookup.links.tracking(report)
-        if report.container_count and (app := self._state.applications.get(report.id)) and app.claimant:
-            usage = message.app_resource_Usage
-            usage.queue_usage_percentage, usage.cluster_usage_percentage = self._state.scheduler.percentages(
-                app.claimant
-            )
+        if not report.state.ended and (app := self._state.applications.get(report.id)) and app.claimant:
+            usage, scheduler = message.app_resource_Usage, self._state.scheduler
+            if report.container_count:
+                usage.queue_usage_percentage, usage.cluster_usage_percentage = scheduler.percentages(app.claimant)
+            if any(demand.holds for demand in app.claimant.demands.values()):
+                whole = load.total(load.of_application(app))
+                usage.num_reserved_containers = whole.reserved_containers
+                usage.reserved_resources.CopyFrom(basics.resource(whole.reserved))
+                usage.needed_resources.CopyFrom(basics.resource(report.used + whole.reserved))
         message.appTimeouts.append(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
         return message
 
@@ -236,44 +240,12 @@ class ClientService:
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
         message = messages.queue(queue, depth)
-        self._describe(message, self._tallies())
+        QueueDescriber(self._state).describe(message)
         if request.includeApplications:
             states = frozenset(state for state in ApplicationState if not state.ended)
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
             message.applications.extend(map(self._message, self._in_memory(wanted)))
         return pb.GetQueueInfoResponseProto(queueInfo=message)
-
-    def _tallies(self) -> defaultdict[str, Counter[str]]:
-        """By the path of a queue, under the names of Hadoop's statistics."""
-        names = ("numAppsRunning", "numAppsPending", "allocatedContainers", "pendingContainers")
-        tallies = defaultdict[str, Counter[str]](lambda: Counter(dict.fromkeys(names, 0)))
-        for app in self._state.applications.values():
-            if (claimant := app.claimant) and not app.state.ended:
-                own = {
-                    "numAppsRunning" if app.state is ApplicationState.RUNNING else "numAppsPending": 1,
-                    "allocatedContainers": len(app.grants),
-                    "pendingContainers": sum(demand.count for demand in claimant.demands.values()),
-                }
-                for queue in claimant.queue.line:
-                    tallies[queue.spec.path].update(own)
-        return tallies
-
-    def _describe(self, message: pb.QueueInfoProto, tallies: defaultdict[str, Counter[str]]) -> None:
-        scheduler, used, pending = self._state.scheduler, message.used, message.pending
-        statistics = pb.QueueStatisticsProto(
-            allocatedMemoryMB=used.memory,
-            allocatedVCores=used.virtual_cores,
-            pendingMemoryMB=pending.memory,
-            pendingVCores=pending.virtual_cores,
-            availableMemoryMB=max(message.guarantee.memory - used.memory, 0),
-            availableVCores=max(message.guarantee.virtual_cores - used.virtual_cores, 0),
-            **tallies[message.queuePath],
-        )
-        message.queueStatistics.CopyFrom(statistics)
-        if label := scheduler.policy.default_label(scheduler.tree.queues[message.queuePath]):
-            message.defaultNodeLabelExpression = label
-        for child in message.childQueues:
-            self._describe(child, tallies)
 
     def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
         now = now_ms()

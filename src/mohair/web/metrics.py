@@ -12,14 +12,13 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from mohair import __version__
-from mohair.manager import reports
+from mohair.manager import load, reports
 from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import MIB
 from mohair.net.timing import Histogram
 from mohair.server.tally import CAUSES
 from mohair.system.common import now_ms
-from mohair.web import load
 from mohair.web.site import Routes, Site
 
 # Placement rules can make queues without end. Those nearest the root are shown, and they count the rest.

@@ -1010,7 +1010,7 @@ class ResourceUtilizationProto(_message.Message):
     def __init__(self, pmem: _Optional[int] = ..., vmem: _Optional[int] = ..., cpu: _Optional[float] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
-    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "defaultNodeLabelExpression", "queueStatistics", "preemptionDisabled", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "guarantee", "maximum", "used", "pending", "application_count")
+    __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "defaultNodeLabelExpression", "queueStatistics", "preemptionDisabled", "queueConfigurationsMap", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "reservedResourceVCore", "reservedResourceMemory", "steadyFairShareVCore", "steadyFairShareMemory", "maxRunningApp", "guarantee", "maximum", "used", "pending", "application_count")
     QUEUENAME_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MAXIMUMCAPACITY_FIELD_NUMBER: _ClassVar[int]
@@ -1022,6 +1022,7 @@ class QueueInfoProto(_message.Message):
     DEFAULTNODELABELEXPRESSION_FIELD_NUMBER: _ClassVar[int]
     QUEUESTATISTICS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
+    QUEUECONFIGURATIONSMAP_FIELD_NUMBER: _ClassVar[int]
     INTRAQUEUEPREEMPTIONDISABLED_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_FIELD_NUMBER: _ClassVar[int]
     QUEUEPATH_FIELD_NUMBER: _ClassVar[int]
@@ -1031,6 +1032,11 @@ class QueueInfoProto(_message.Message):
     MINRESOURCEMEMORY_FIELD_NUMBER: _ClassVar[int]
     MAXRESOURCEVCORE_FIELD_NUMBER: _ClassVar[int]
     MAXRESOURCEMEMORY_FIELD_NUMBER: _ClassVar[int]
+    RESERVEDRESOURCEVCORE_FIELD_NUMBER: _ClassVar[int]
+    RESERVEDRESOURCEMEMORY_FIELD_NUMBER: _ClassVar[int]
+    STEADYFAIRSHAREVCORE_FIELD_NUMBER: _ClassVar[int]
+    STEADYFAIRSHAREMEMORY_FIELD_NUMBER: _ClassVar[int]
+    MAXRUNNINGAPP_FIELD_NUMBER: _ClassVar[int]
     GUARANTEE_FIELD_NUMBER: _ClassVar[int]
     MAXIMUM_FIELD_NUMBER: _ClassVar[int]
     USED_FIELD_NUMBER: _ClassVar[int]
@@ -1047,6 +1053,7 @@ class QueueInfoProto(_message.Message):
     defaultNodeLabelExpression: str
     queueStatistics: QueueStatisticsProto
     preemptionDisabled: bool
+    queueConfigurationsMap: _containers.RepeatedCompositeFieldContainer[QueueConfigurationsMapProto]
     intraQueuePreemptionDisabled: bool
     weight: float
     queuePath: str
@@ -1056,36 +1063,79 @@ class QueueInfoProto(_message.Message):
     minResourceMemory: int
     maxResourceVCore: int
     maxResourceMemory: int
+    reservedResourceVCore: int
+    reservedResourceMemory: int
+    steadyFairShareVCore: int
+    steadyFairShareMemory: int
+    maxRunningApp: int
     guarantee: ResourceProto
     maximum: ResourceProto
     used: ResourceProto
     pending: ResourceProto
     application_count: int
-    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., defaultNodeLabelExpression: _Optional[str] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., defaultNodeLabelExpression: _Optional[str] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., queueConfigurationsMap: _Optional[_Iterable[_Union[QueueConfigurationsMapProto, _Mapping]]] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., reservedResourceVCore: _Optional[int] = ..., reservedResourceMemory: _Optional[int] = ..., steadyFairShareVCore: _Optional[int] = ..., steadyFairShareMemory: _Optional[int] = ..., maxRunningApp: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
 
 class QueueStatisticsProto(_message.Message):
-    __slots__ = ("numAppsRunning", "numAppsPending", "availableMemoryMB", "allocatedMemoryMB", "pendingMemoryMB", "availableVCores", "allocatedVCores", "pendingVCores", "allocatedContainers", "pendingContainers")
+    __slots__ = ("numAppsRunning", "numAppsPending", "numActiveUsers", "availableMemoryMB", "allocatedMemoryMB", "pendingMemoryMB", "reservedMemoryMB", "availableVCores", "allocatedVCores", "pendingVCores", "reservedVCores", "allocatedContainers", "pendingContainers", "reservedContainers")
     NUMAPPSRUNNING_FIELD_NUMBER: _ClassVar[int]
     NUMAPPSPENDING_FIELD_NUMBER: _ClassVar[int]
+    NUMACTIVEUSERS_FIELD_NUMBER: _ClassVar[int]
     AVAILABLEMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     PENDINGMEMORYMB_FIELD_NUMBER: _ClassVar[int]
+    RESERVEDMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     AVAILABLEVCORES_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDVCORES_FIELD_NUMBER: _ClassVar[int]
     PENDINGVCORES_FIELD_NUMBER: _ClassVar[int]
+    RESERVEDVCORES_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDCONTAINERS_FIELD_NUMBER: _ClassVar[int]
     PENDINGCONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    RESERVEDCONTAINERS_FIELD_NUMBER: _ClassVar[int]
     numAppsRunning: int
     numAppsPending: int
+    numActiveUsers: int
     availableMemoryMB: int
     allocatedMemoryMB: int
     pendingMemoryMB: int
+    reservedMemoryMB: int
     availableVCores: int
     allocatedVCores: int
     pendingVCores: int
+    reservedVCores: int
     allocatedContainers: int
     pendingContainers: int
-    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., availableMemoryMB: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., availableVCores: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ..., allocatedContainers: _Optional[int] = ..., pendingContainers: _Optional[int] = ...) -> None: ...
+    reservedContainers: int
+    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., numActiveUsers: _Optional[int] = ..., availableMemoryMB: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., reservedMemoryMB: _Optional[int] = ..., availableVCores: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ..., reservedVCores: _Optional[int] = ..., allocatedContainers: _Optional[int] = ..., pendingContainers: _Optional[int] = ..., reservedContainers: _Optional[int] = ...) -> None: ...
+
+class QueueConfigurationsMapProto(_message.Message):
+    __slots__ = ("partitionName", "queueConfigurations")
+    PARTITIONNAME_FIELD_NUMBER: _ClassVar[int]
+    QUEUECONFIGURATIONS_FIELD_NUMBER: _ClassVar[int]
+    partitionName: str
+    queueConfigurations: QueueConfigurationsProto
+    def __init__(self, partitionName: _Optional[str] = ..., queueConfigurations: _Optional[_Union[QueueConfigurationsProto, _Mapping]] = ...) -> None: ...
+
+class QueueConfigurationsProto(_message.Message):
+    __slots__ = ("capacity", "absoluteCapacity", "maxCapacity", "absoluteMaxCapacity", "maxAMPercentage", "effectiveMinCapacity", "effectiveMaxCapacity", "configuredMinCapacity", "configuredMaxCapacity")
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    ABSOLUTECAPACITY_FIELD_NUMBER: _ClassVar[int]
+    MAXCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    ABSOLUTEMAXCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    MAXAMPERCENTAGE_FIELD_NUMBER: _ClassVar[int]
+    EFFECTIVEMINCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    EFFECTIVEMAXCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    CONFIGUREDMINCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    CONFIGUREDMAXCAPACITY_FIELD_NUMBER: _ClassVar[int]
+    capacity: float
+    absoluteCapacity: float
+    maxCapacity: float
+    absoluteMaxCapacity: float
+    maxAMPercentage: float
+    effectiveMinCapacity: ResourceProto
+    effectiveMaxCapacity: ResourceProto
+    configuredMinCapacity: ResourceProto
+    configuredMaxCapacity: ResourceProto
+    def __init__(self, capacity: _Optional[float] = ..., absoluteCapacity: _Optional[float] = ..., maxCapacity: _Optional[float] = ..., absoluteMaxCapacity: _Optional[float] = ..., maxAMPercentage: _Optional[float] = ..., effectiveMinCapacity: _Optional[_Union[ResourceProto, _Mapping]] = ..., effectiveMaxCapacity: _Optional[_Union[ResourceProto, _Mapping]] = ..., configuredMinCapacity: _Optional[_Union[ResourceProto, _Mapping]] = ..., configuredMaxCapacity: _Optional[_Union[ResourceProto, _Mapping]] = ...) -> None: ...
 
 class AMRMTokenIdentifierProto(_message.Message):
     __slots__ = ("appAttemptId", "keyId")

@@ -6,13 +6,14 @@ from collections.abc import Collection
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mohair.manager import load
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError, InputError
 from mohair.model.queues import MEMORY, VCORES, CapacitySettings
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, Story
 from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING
 from mohair.scheduler.books import Demand
-from mohair.web import load, query
+from mohair.web import query
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
 from mohair.web.site import Routes, Site
@@ -151,7 +152,9 @@ def _app(site: Site, story: Story, left_out: Collection[str]) -> Document:
         masterNodeId=str(master.master_node or "") if master else "",
         memorySeconds=report.memory_mib_seconds,
         vcoreSeconds=report.vcore_seconds,
-        resourceSecondsMap=records.entries({MEMORY: report.memory_mib_seconds, VCORES: report.vcore_seconds}),
+        resourceSecondsMap=records.entries(
+            {MEMORY: report.memory_mib_seconds, VCORES: report.vcore_seconds, **dict(report.named_seconds)}
+        ),
         preemptedResourceMB=lost.size.memory_mib,
         preemptedResourceVCores=lost.size.vcores,
         numNonAMContainerPreempted=lost.workers,

@@ -2,12 +2,12 @@
 
 import math
 
+from mohair.manager import load
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Acl, CapacityQueue, Portion, Quota
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Queue, Share
 from mohair.scheduler.capacity import amounts
 from mohair.scheduler.capacity.policy import Capacity, spec_of
-from mohair.web import load
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, Typed, document
 from mohair.web.site import Site

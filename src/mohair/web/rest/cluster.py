@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager import reports
+from mohair.manager import load, reports
 from mohair.manager.state import Node
 from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
@@ -15,7 +15,7 @@ from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import NOTHING
 from mohair.server.lookup import in_batches
 from mohair.system.common import user_name
-from mohair.web import load, query
+from mohair.web import query
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
 from mohair.web.site import Routes, Site

@@ -5,10 +5,11 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mohair.manager import load
 from mohair.model.errors import InputError
 from mohair.model.records import ApplicationReport
 from mohair.model.resources import GPU
-from mohair.web import load, query
+from mohair.web import query
 from mohair.web.rest import records
 from mohair.web.rest.applications import one_attempt, one_container, story_of
 from mohair.web.rest.documents import Document, document, listing, reply

@@ -1,12 +1,12 @@
 """The shapes that several routes share."""
 
 from mohair import __version__
+from mohair.manager.load import Load
 from mohair.model.queues import as_amounts
 from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
 from mohair.model.resources import GPU, Resource
 from mohair.server import lifetimes
 from mohair.system.common import now_ms
-from mohair.web.load import Load
 from mohair.web.rest.documents import Document, document
 from mohair.web.site import Site
 

@@ -5,11 +5,11 @@ import math
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mohair.manager import load
 from mohair.model.queues import NO_LABEL, CapacitySettings, FairQueue, FairSettings
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Queue
 from mohair.scheduler.fair.policy import Fair
-from mohair.web import load
 from mohair.web.rest import records
 from mohair.web.rest.capacity import CapacityTree
 from mohair.web.rest.documents import Document, Typed, document, reply

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from mohair.manager import reports
+from mohair.manager import load, reports
 from mohair.manager.state import Application, Node
 from mohair.model.errors import (
     ApplicationNotFoundError,
@@ -24,7 +24,7 @@ from mohair.model.records import ApplicationState, ContainerReport, FinalStatus,
 from mohair.server import actions
 from mohair.server.links import has_page
 from mohair.system.common import now_ms
-from mohair.web import load, query
+from mohair.web import query
 from mohair.web.site import Handler, Routes, Site
 from mohair.web.ui import charts, views
 from mohair.web.ui.rendering import page

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from mohair.manager import load
 from mohair.manager.state import State
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Queue
 from mohair.server.tally import cause_of_end
-from mohair.web import load
 from mohair.web.logs import ContainerLogs
 from mohair.web.ui.charts import hundredths
 

@@ -6,6 +6,7 @@ from mohair.wire import pb
 from mohair.wire.convert import basics
 
 _INT_MAX = (1 << 31) - 1
+_LONG_MAX = (1 << 63) - 1
 
 # The fields that never vary. Hadoop's command line expects them all.
 _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
@@ -49,6 +50,8 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
         priority=pb.PriorityProto(priority=value.priority),
     )
     message.MergeFrom(_APPLICATION_TEMPLATE)
+    for name, amount in value.named_seconds:  # Hadoop's client adds memory and vcores from their own fields.
+        message.app_resource_Usage.application_resource_usage_map.add(key=name, value=min(amount, _LONG_MAX))
     if value.label:
         message.appNodeLabelExpression = value.label
     return message
@@ -56,6 +59,8 @@ def application(value: ApplicationReport) -> pb.ApplicationReportProto:
 
 def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
     usage = message.app_resource_Usage
+    entries = usage.application_resource_usage_map
+    named = ((each.key, each.value) for each in entries if each.value > 0 and each.key not in ("memory-mb", "vcores"))
     has_attempt = message.currentApplicationAttemptId.attemptId > 0  # Hadoop has -1 for none, and for unknown usage.
     return ApplicationReport(
         id=basics.read_application_id(message.applicationId),
@@ -81,6 +86,7 @@ def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
         used=basics.read_resource(usage.used_resources) if usage.used_resources.memory >= 0 else NOTHING,
         memory_mib_seconds=usage.memory_seconds,
         vcore_seconds=usage.vcore_seconds,
+        named_seconds=tuple(sorted(named)),
     )
 
 
