@@ -87,6 +87,8 @@ class _Attached:
                 await self._follower.drain()
             except UnreachableError as error:
                 raise UnreachableError(f"lost the cluster, and {submitted.id} with it: {error}") from None
+            except InvalidTokenError as error:
+                raise InvalidTokenError(f"{error}. A job outlasts its token only with --detach") from None
             finally:
                 explaining.cancel()
                 await self._follower.close()

@@ -93,7 +93,7 @@ def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json
 @options.secret_file
 @options.conf
 def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None, conf: Path | None) -> None:
-    """Revoke tokens, at once, and with them those that they were used to get. Applications run on."""
+    """Revoke tokens, at once, and with them those that they were used to get. Detached jobs run on."""
     from mohair.wire import own_calls, pb
 
     if not numbers and not user:

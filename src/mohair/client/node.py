@@ -29,6 +29,7 @@ from mohair.wire.convert import basics, containers, requests
 
 _STOPS_REMEMBERED = 10_000
 _PATIENCE_S = 60.0
+_QUIET_S = 10.0  # An agent restarts in less.
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1.0
 
@@ -50,6 +51,7 @@ class AsyncNodeClient:
         self._pool = ChannelPool(calls.NODE, max_connections)
         self._leave_running = leave_running
         self._closed = False
+        self._silent: set[NodeId] = set()
         self._starting: dict[ContainerId, asyncio.Task[dict[str, bytes]]] = {}
         self._started: dict[ContainerId, NodeId] = {}
         self._stopped: OrderedDict[ContainerId, None] = OrderedDict()
@@ -143,14 +145,18 @@ class AsyncNodeClient:
     async def _deliver(self, node: NodeId, request: pb.StartContainersRequestProto) -> pb.StartContainersResponseProto:
         """A node's agent may be restarting. It starts a container only once, so asking again is safe."""
         loop, pause_s, may_have_arrived = asyncio.get_running_loop(), _FIRST_PAUSE_S, False
-        deadline = loop.time() + _PATIENCE_S
+        deadline, warn_at = loop.time() + _PATIENCE_S, loop.time() + _QUIET_S
         while True:
             try:
                 response = await self._call(node, calls.START, request)
+                self._silent.discard(node)
                 break
             except (UnreachableError, StandbyError) as error:
                 if self._closed or loop.time() >= deadline:
                     raise UnreachableError(str(error)) from None
+                if loop.time() >= warn_at and node not in self._silent:
+                    self._silent.add(node)
+                    log.warning("still trying to start a container: %s. Is that node up, and its --host right?", error)
                 may_have_arrived |= isinstance(error, UnreachableError)
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
