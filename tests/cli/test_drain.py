@@ -1,9 +1,12 @@
+import pytest
+
 from mohair import __version__
 from mohair.cluster.home import Home
 from tests.recovery.test_crashes import crash
 from tests.support import until
 
 
+@pytest.mark.slow
 def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_undone(own_mohair, tmp_path):
     def state():
         return own_mohair.json("nodes")[0]["state"]

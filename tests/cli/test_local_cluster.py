@@ -170,3 +170,13 @@ def test_fifty_detached_jobs_submitted_at_once_all_finish(own_mohair, home):
     apps = [submitter.communicate()[0].strip() for submitter in submitters]
     with ClusterClient(home.conf) as cluster:
         assert [cluster.wait(app, 300).final_status for app in apps] == ["SUCCEEDED"] * 50
+
+
+def test_containers_do_not_inherit_the_signals_that_their_cluster_ignores(own_mohair):
+    def ignore():
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN)
+
+    own_mohair("up", "--detach", preexec_fn=ignore)
+    script = 'trap "echo caught" HUP INT QUIT; for name in HUP INT QUIT; do kill -$name $$; done'
+    assert own_mohair("run", "--", "bash", "-c", script).stdout.split() == ["caught"] * 3

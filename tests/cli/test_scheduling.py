@@ -92,6 +92,7 @@ def test_a_device_is_not_handed_on_while_its_last_user_lives(here, tmp_path):
     assert next_one.returncode == 0
 
 
+@pytest.mark.slow
 def test_queues_are_drawn_applied_and_kept_and_a_refused_file_changes_nothing(own_mohair, tmp_path):
     file = queue_file(tmp_path / "capacity-scheduler.xml", queues="a", a_capacity=100)
     own_mohair("up", "--detach", "--conf", tmp_path, "--set", "yarn.nodemanager.resource.memory-mb=8192")

@@ -47,6 +47,7 @@ def test_like_hadoop_it_agrees_with_sls(run, seed):
 JOBS = [("blocker", "a"), ("a1", "a"), ("a2", "a"), ("b1", "b"), ("a3", "a"), ("b2", "b")]
 
 
+@pytest.mark.slow
 def test_jobs_start_in_the_same_order_live_and_simulated_and_history_replays(own_mohair, files, tmp_path):
     queues = files.capacity("conf/capacity-scheduler.xml", root__a__capacity=30, root__b__capacity=70)
     files.site("conf/yarn-site.xml", SMALL_NODE)

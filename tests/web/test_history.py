@@ -81,6 +81,7 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
     assert (closed.state, closed.memory_mib_seconds, closed.vcore_seconds) == ("FAILED", 512 * 12, 2 * 12)
 
 
+@pytest.mark.slow
 def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, tmp_path):
     home = Home(tmp_path / "home")
     any_port = "--set=yarn.resourcemanager.webapp.address=127.0.0.1:0"

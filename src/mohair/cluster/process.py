@@ -20,4 +20,8 @@ def stop_signal() -> asyncio.Event:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
             asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+    # Started with `&` or nohup, we ignore some. Containers would inherit that, and not a handler that does nothing.
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, lambda: None)
     return told_to_stop
