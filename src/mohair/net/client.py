@@ -112,6 +112,7 @@ class _Connection(asyncio.Protocol):
         self._reader = frames.FrameReader(frames.FRAME_LIMIT * 2)
         self._unwrapped = frames.FrameReader(frames.FRAME_LIMIT * 2)
         self._greetings: asyncio.Queue[frames.Frame | MohairError] = asyncio.Queue()
+        self._unsent = b""
         self._call_ids = count()
         self._waiting: dict[int, asyncio.Future[frames.Frame]] = {}
         self._transport: asyncio.Transport | None = None
@@ -137,7 +138,13 @@ class _Connection(asyncio.Protocol):
 
     async def shake_hands(self) -> None:
         assert self._transport
-        self._transport.write(self._handshake.open())
+        opening = self._handshake.open()
+        if self._handshake.done:
+            # It goes with the first call. A server that refuses it hangs up, and a second write would fail
+            # before we had read why.
+            self._unsent = opening
+        else:
+            self._transport.write(opening)
         while not self._handshake.done:
             if isinstance(frame := await self._greetings.get(), MohairError):
                 raise frame
@@ -157,7 +164,9 @@ class _Connection(asyncio.Protocol):
         header = pb.RequestHeaderProto(
             methodName=call.name, declaringClassProtocolName=call.protocol, clientProtocolVersion=1
         )
-        self._transport.write(wrapped(self._handshake.layer, frames.request(call_id, self._client_id, header, request)))
+        frame = wrapped(self._handshake.layer, frames.request(call_id, self._client_id, header, request))
+        self._transport.write(self._unsent + frame)
+        self._unsent = b""
         self._waiting[call_id] = asyncio.get_running_loop().create_future()
         try:
             return await self._waiting[call_id]
