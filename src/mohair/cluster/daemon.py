@@ -34,6 +34,7 @@ def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Ru
     settings = recipe.interpret(str(home.path))
     start_logging(settings.logs_as_json)
     process.allow_open_files(_OPEN_FILES)
+    process.return_large_blocks()
     await_vacancy(home)
     home.set_running(None)
     lock = home.occupy()

@@ -58,6 +58,7 @@ def serve(
         lock = home.occupy()
     start_logging(settings.logs_as_json)
     process.allow_open_files(_OPEN_FILES)
+    process.return_large_blocks()
     host = _named_host(given) or _address_towards(managers)
     door = open_door(settings.access, given.get(NODE_BIND_HOST) or host)
     uvloop.run(_Node(home, lock, given, settings, managers, host, door).run(note))

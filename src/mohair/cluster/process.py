@@ -5,6 +5,9 @@ import resource
 import signal
 from contextlib import suppress
 
+_M_MMAP_THRESHOLD = -3
+_LARGE_BLOCK_BYTES = 768 << 10
+
 
 def allow_open_files(count: int) -> None:
     """Or as many as the system lets us. A Mac allows only 256 at first."""
@@ -12,6 +15,17 @@ def allow_open_files(count: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < count:
             resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+def return_large_blocks() -> None:
+    """Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB.
+
+    Left to itself, glibc would come to keep a spare block of that size for every thread.
+    """
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
 
 
 def stop_signal() -> asyncio.Event:
