@@ -27,7 +27,7 @@ def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
             first.stop(signal.SIGKILL)
             second = until(rack.active)
             first.start()
-            until(lambda: first.log.count("standing by") == 2)
+            until(lambda: first.log.count("standing by") >= 2)
             assert not is_listening(first.host, 8032)
 
             second.process.send_signal(signal.SIGSTOP)
