@@ -1,15 +1,13 @@
 """What a starting manager makes of what the last one left in the store."""
 
-import secrets
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.manager.events import Recover
-from mohair.model.records import MasterKey
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello, NodeKeys
 from mohair.server.aftermath import charged_for_history, cut_short
+from mohair.server.delegation import new_key
 from mohair.server.node_admin import restore_roster
 from mohair.server.shell import NODE_FACT, Shell
 from mohair.store.database import Database
@@ -52,10 +50,6 @@ def _signer(database: Database, now_ms: int) -> Signer:
         keys = replace(last.node_keys, manager_id=max(now_ms, last.node_keys.manager_id + 1))
         signer = replace(last, node_keys=keys)
     else:
-        signer = Signer(_new_key(), NodeKeys(now_ms, _new_key(), _new_key()))
+        signer = Signer(new_key(), NodeKeys(now_ms, new_key(), new_key()))
     database.put_fact("signer", signer)
     return signer
-
-
-def _new_key() -> MasterKey:
-    return MasterKey(secrets.randbits(31), secrets.token_bytes(32))
