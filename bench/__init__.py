@@ -1,1 +1,4 @@
-"""Benchmarks. Each measures Mohair and real Hadoop in one run; docs/performance.md has the method."""
+"""Mohair beside real Hadoop. `python -m bench` prints what docs/performance.md holds.
+
+A part is a module with `measure(bench: Workbench) -> Iterator[Row]`, and its docstring is its method.
+"""

@@ -1,0 +1,77 @@
+"""`python -m bench`."""
+
+import importlib
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+import traceback
+from pathlib import Path
+
+import click
+import psutil
+
+from bench.table import HEADER, LEGEND
+from bench.workbench import Workbench
+
+MAIN_PARTS = {
+    "cluster": "A live cluster",
+    "command": "The command",
+    "load": "A manager under load",
+    "churn": "The scheduler alone",
+    "growth": "How cost grows",
+    "sim": "The simulator",
+}
+PARTS = MAIN_PARTS | {
+    "wordcount": "A word count",
+    "broker": "The broker",
+    "history": "A long history",
+    "endurance": "Endurance",
+}
+WITHOUT_JAVA = ("growth", "sim", "history", "endurance")
+
+
+@click.command()
+@click.argument("names", metavar="[PART]...", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--quick", is_flag=True, help="Only show that the parts work. The figures mean nothing.")
+def main(names: tuple[str, ...], quick: bool) -> None:
+    """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
+
+    The default parts are cluster, command, load, churn, growth and sim. The others are wordcount (as root),
+    broker, history and endurance.
+    """
+    names = names or tuple(MAIN_PARTS)
+    if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):
+        raise click.ClickException(f"Hadoop needs a JDK and Maven. These parts do not: {', '.join(WITHOUT_JAVA)}")
+    parts = {PARTS[name]: importlib.import_module(f"bench.{name}") for name in names}
+    failed = []
+    click.echo(HEADER)
+    with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
+        bench = Workbench(Path(scratch), quick)
+        for title, part in parts.items():
+            click.echo(f"| **{title}** | | | | | | |")
+            try:
+                for row in part.measure(bench):
+                    click.echo(row)
+            except Exception:  # The other parts are still worth their minutes.
+                traceback.print_exc()
+                failed.append(title)
+    click.echo(f"\n{LEGEND}\n{machine()}")
+    for title, part in parts.items():
+        click.echo(f"\n### {title}\n\n{part.__doc__.strip()}")
+    if failed:
+        raise click.ClickException(f"these parts failed: {', '.join(failed)}")
+
+
+def machine() -> str:
+    gib = psutil.virtual_memory().total / 2**30
+    text = f"Measured on {platform.system()} with {os.cpu_count()} cores and {gib:.0f} GiB"
+    text += f", Python {platform.python_version()}"
+    if shutil.which("java"):
+        text += f" and {subprocess.check_output(['java', '--version'], text=True).split(' 20')[0]}"
+    return f"{text}."
+
+
+if __name__ == "__main__":
+    main(prog_name="python -m bench")
