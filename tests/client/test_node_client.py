@@ -1,4 +1,6 @@
+import asyncio
 import contextlib
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +8,7 @@ from msgspec.structs import replace
 
 from mohair import client
 from mohair.client import Launch, NodeClient
+from tests.client.aids import closed_port
 from tests.support import Master, is_alive, pid_in, until
 
 SLEEP = Launch("sleep 300")
@@ -113,3 +116,20 @@ def test_the_pool_is_bounded_and_closing_carries_on_past_a_failure(yarn_cluster)
         del master.manager.node_tokens[containers[0].node]
         master.nodes.close()
         assert [master.outcome(container).exit_status for container in containers[1:]] == [-105, -105]
+
+
+@pytest.mark.parametrize("timeout", [0.1, math.inf])
+def test_a_silent_node_is_tried_until_the_timeout_or_until_the_client_closes(timeout):
+    async def start_on(node):
+        token = client.Token(b"", b"", "")
+        container = client.Container(
+            client.ContainerId.parse("container_1_1_1_1"), node, client.Resource(), token=token
+        )
+        async with client.AsyncNodeClient({node: token}, leave_running=True) as nodes:
+            starting = asyncio.create_task(nodes.start(container, SLEEP, timeout=timeout))
+            done, _ = await asyncio.wait([starting], timeout=0.2 if timeout == math.inf else 10)
+        assert bool(done) is (timeout != math.inf)
+        await starting
+
+    with closed_port() as address, pytest.raises(client.UnreachableError, match=address):
+        asyncio.run(start_on(client.NodeId.parse(address)))

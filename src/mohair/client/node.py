@@ -27,8 +27,9 @@ from mohair.wire import calls, pb
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics, containers, requests
 
+AGENT_RESTART_MS = 15_000  # How long a start is worth trying, if the container could go elsewhere.
+
 _STOPS_REMEMBERED = 10_000
-_PATIENCE_S = 60.0
 _QUIET_S = 10.0  # An agent restarts in less.
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1.0
@@ -63,17 +64,17 @@ class AsyncNodeClient:
         await self.close()
 
     @checked
-    async def start(self, container: Container, launch: Launch) -> dict[str, bytes]:
+    async def start(self, container: Container, launch: Launch, *, timeout: float = 60) -> dict[str, bytes]:
         """Returns the metadata of the node's services. If this raises, it may be tried again.
 
-        A node that does not answer is waited for, a minute at most.
+        A node that does not answer is tried again for `timeout` seconds, or until this client is closed.
         """
         if self._closed:
             raise InputError("this node client is closed")
         if container.id in self._starting or container.id in self._started or container.id in self._stopped:
             raise ContainerAlreadyStartedError(f"Container {container.id} is already started")
         # A task of its own, so that the outcome is noted even if the caller is cancelled.
-        task = self._starting[container.id] = asyncio.create_task(self._start(container, launch))
+        task = self._starting[container.id] = asyncio.create_task(self._start(container, launch, timeout))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
@@ -117,7 +118,7 @@ class AsyncNodeClient:
         self._started.clear()
         self._pool.close()
 
-    async def _start(self, container: Container, launch: Launch) -> dict[str, bytes]:
+    async def _start(self, container: Container, launch: Launch, timeout: float) -> dict[str, bytes]:
         try:
             if not container.token:
                 raise InvalidTokenError(f"Container {container.id} has no token")
@@ -128,7 +129,7 @@ class AsyncNodeClient:
             request.start_container_request.add(
                 container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
             )
-            response = await self._deliver(container.node, request)
+            response = await self._deliver(container.node, request, timeout)
             self._started[container.id] = container.node
             return {entry.key: entry.value for entry in response.services_meta_data}
         except UnreachableError:
@@ -142,10 +143,12 @@ class AsyncNodeClient:
         finally:
             del self._starting[container.id]
 
-    async def _deliver(self, node: NodeId, request: pb.StartContainersRequestProto) -> pb.StartContainersResponseProto:
+    async def _deliver(
+        self, node: NodeId, request: pb.StartContainersRequestProto, timeout: float
+    ) -> pb.StartContainersResponseProto:
         """A node's agent may be restarting. It starts a container only once, so asking again is safe."""
         loop, pause_s, may_have_arrived = asyncio.get_running_loop(), _FIRST_PAUSE_S, False
-        deadline, warn_at = loop.time() + _PATIENCE_S, loop.time() + _QUIET_S
+        deadline, warn_at = loop.time() + timeout, loop.time() + _QUIET_S
         while True:
             try:
                 response = await self._call(node, calls.START, request)

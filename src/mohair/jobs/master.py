@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, assert_never
 from msgspec.structs import replace
 
 from mohair.client.master import AsyncMasterClient
-from mohair.client.node import AsyncNodeClient
-from mohair.client.starting import AGENT_RESTART_MS, start_patiently
+from mohair.client.node import AGENT_RESTART_MS, AsyncNodeClient
 from mohair.jobs.control import Event
 from mohair.jobs.desk import Desk
 from mohair.jobs.failures import NEVER_FITS
@@ -200,9 +199,8 @@ class JobMaster:
             return
         launch = self._plan.roles[role].launch
         launch = replace(launch, env=launch.env | env, tokens=self._credentials)
-        give_up_ms = now_ms() + AGENT_RESTART_MS
         try:
-            await start_patiently(self._nodes, container, launch, lambda: now_ms() < give_up_ms)
+            await self._nodes.start(container, launch, timeout=AGENT_RESTART_MS / 1000)
         except MohairError as error:
             self._tally.not_started(container.id, str(error), now_ms())
         else:

@@ -1,17 +1,20 @@
 """The manager starts a master just as a master starts a worker."""
 
+import asyncio
+import math
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from mohair.client.node import AsyncNodeClient
 from mohair.client.pool import NodeTokens
-from mohair.client.starting import start_patiently
 from mohair.manager.effects import LaunchMaster
 from mohair.system.common import now_ms
 from mohair.wire import credentials
 from mohair.wire.protection import Protection
 from mohair.wire.tokens import MASTER_TOKEN, Signer
+
+_RECONSIDER_S = 0.25
 
 
 async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_worth_it: Callable[[], bool]) -> None:
@@ -25,4 +28,15 @@ async def launch(order: LaunchMaster, signer: Signer, valid_ms: int, is_worth_it
     kept = {alias: each for alias, each in held.tokens.items() if each.kind != MASTER_TOKEN}
     tokens = credentials.dump(replace(held, tokens=kept | {"": signer.master_token(attempt)}))
     async with AsyncNodeClient(node_tokens, leave_running=True) as node:
-        await start_patiently(node, replace(container, token=token), replace(order.launch, tokens=tokens), is_worth_it)
+        watching = asyncio.create_task(_close_unless(is_worth_it, node))
+        try:
+            await node.start(replace(container, token=token), replace(order.launch, tokens=tokens), timeout=math.inf)
+        finally:
+            watching.cancel()
+
+
+async def _close_unless(is_worth_it: Callable[[], bool], node: AsyncNodeClient) -> None:
+    """A client that is closed stops trying a node that does not answer."""
+    while await asyncio.sleep(_RECONSIDER_S, True):
+        if not is_worth_it():
+            await node.close()

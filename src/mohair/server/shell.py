@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TypeVar, assert_never
 
-from mohair.client.starting import AGENT_RESTART_MS
+from mohair.client.node import AGENT_RESTART_MS
 from mohair.manager import effects, events
 from mohair.manager.applications import attempts_allowed
 from mohair.manager.core import Manager
