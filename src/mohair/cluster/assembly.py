@@ -8,7 +8,8 @@ from mohair.cluster.manager import ManagerHost
 from mohair.cluster.ports import open_ports
 from mohair.cluster.worker import Workers
 from mohair.config import discovery
-from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
+from mohair.config.discovery import MANAGER_PORTS, WEB_ADDRESS
+from mohair.config.site import ClusterSettings
 from mohair.manager import events
 from mohair.model.records import NodeState
 from mohair.net import listening

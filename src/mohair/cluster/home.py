@@ -13,10 +13,10 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from mohair.cluster.client_files import write_files
-from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBACK, RUNNING_FILE
+from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBACK, RUNNING_FILE, WEB_ADDRESS
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile
-from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings, read_cluster
+from mohair.config.site import PROXY_ADDRESS, ClusterSettings, read_cluster
 from mohair.model.errors import InputError, StoreError
 from mohair.system.files import replace_private
 

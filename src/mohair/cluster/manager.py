@@ -15,9 +15,10 @@ from mohair.cluster.home import Home, Recipe
 from mohair.cluster.ports import open_ports
 from mohair.cluster.refresh import Refresher, with_applied_queues
 from mohair.config import discovery
+from mohair.config.discovery import WEB_ADDRESS
 from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION
-from mohair.config.site import PROXY_ADDRESS, WEB_ADDRESS, ClusterSettings
+from mohair.config.site import PROXY_ADDRESS, ClusterSettings
 from mohair.model.errors import StoreError
 from mohair.model.ids import Address
 from mohair.net import listening

@@ -14,8 +14,8 @@ from mohair.cluster.home import Home, Recipe
 from mohair.cluster.log import start_logging
 from mohair.cluster.manager import ManagerHost
 from mohair.config.access import CERTIFICATE_FILE
-from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK
-from mohair.config.site import MANAGER_PORTS, WEB_ADDRESS, ClusterSettings
+from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK, MANAGER_PORTS, WEB_ADDRESS
+from mohair.config.site import ClusterSettings
 from mohair.config.standby import NO_ZOOKEEPER, ZOOKEEPER, require_kazoo
 from mohair.model.errors import InputError, MohairError
 from mohair.net import listening

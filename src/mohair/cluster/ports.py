@@ -4,7 +4,7 @@ import socket
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
-from mohair.config.site import MANAGER_PORTS
+from mohair.config.discovery import MANAGER_PORTS
 from mohair.net import listening
 from mohair.store.database import Database
 

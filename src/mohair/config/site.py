@@ -17,9 +17,7 @@ from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettin
 
 NODE_ADDRESS = "yarn.nodemanager.address"
 NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
-WEB_ADDRESS = discovery.WEB_ADDRESS
 PROXY_ADDRESS = "yarn.web-proxy.address"
-MANAGER_PORTS = discovery.MANAGER_PORTS
 
 _NODE = "yarn.nodemanager."
 _MANAGER = "yarn.resourcemanager."
@@ -147,12 +145,12 @@ def _logs_as_json(properties: Properties) -> bool:
 
 def _ports(properties: Properties, node_count: int, is_local: bool, warnings: list[str]) -> dict[str, int]:
     ports: dict[str, int] = {}
-    for key in (*MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
+    for key in (*discovery.MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
         text = properties.text(key) or ""
         if text.startswith(("${" + discovery.HOSTNAME + "}:", "${" + _NODE + "hostname}:")):
             # Hadoop's defaults define these two, so files rely on them.
             properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
-        if not (address := properties.address(key, MANAGER_PORTS.get(key, 0))):
+        if not (address := properties.address(key, discovery.MANAGER_PORTS.get(key, 0))):
             continue
         if is_local and address.host not in _LOOPBACK_NAMES:
             warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
