@@ -1,39 +1,66 @@
-"""The `mohair` command. Results go to standard output, and notes to standard error.
+"""The `mohair` command: options in, text out. The work is done by the packages below it.
 
-Each command imports the network stack only when it runs, so that `--help` and `up --detach` are quick.
+Results go to standard output, and notes to standard error. A command's module is imported when it is named, and
+imports the network stack only when it runs, so that `--help`, completion and `up --detach` are quick.
 """
 
 import os
 import sys
+from importlib import import_module
 
 import click
 
 from mohair import __version__
-from mohair.cli import applications, broker, doctor, drain, lifecycle, manager, node, queues, run, sim, token
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
 WRONG_CALL = 2
 INTERRUPTED = 130
 
+# The headings of `--help`, and each command under them with its module.
+_SECTIONS = {
+    "Jobs": {
+        "run": "run",
+        "apps": "applications",
+        "status": "applications",
+        "logs": "logs",
+        "why": "applications",
+        "kill": "applications",
+    },
+    "The local cluster": {"up": "lifecycle", "down": "lifecycle", "env": "lifecycle"},
+    "Any cluster": {"nodes": "nodes", "queues": "queues", "doctor": "doctor"},
+    "Several machines": {"manager": "manager", "node": "node", "token": "token", "drain": "nodes"},
+    "More": {"sim": "sim", "broker": "broker", "completion": "completion"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For an unknown name all are loaded, so that click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
+            self.add_command(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name))
+        return self.commands.get(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for heading, names in _SECTIONS.items():
+            commands = {name.ljust(width): command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(heading):
+                formatter.write_dl([(name, command.get_short_help_str(200)) for name, command in commands.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="mohair")
 def mohair() -> None:
     """Apache Hadoop YARN in Python, with no JVM.
 
     \b
-    Try:  mohair run -n 4 -- python -c "print('hi')"
+    Example:  mohair run -n 4 -- python3 -c "print('hi')"
     """
-
-
-for _command in (
-    *(run.run, lifecycle.up, lifecycle.down, lifecycle.env, queues.queues, queues.why, sim.sim),
-    *(applications.apps, applications.status, applications.logs, applications.kill, applications.nodes),
-    *(drain.drain, doctor.doctor, broker.broker),
-    *(manager.manager, node.node, token.token),
-):
-    mohair.add_command(_command)
 
 
 def main() -> None:

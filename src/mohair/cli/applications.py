@@ -1,10 +1,7 @@
-"""`apps`, `status`, `logs`, `kill` and `nodes`."""
+"""`apps`, `status`, `kill` and `why`."""
 
 from __future__ import annotations
 
-import codecs
-import json
-from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,19 +11,15 @@ from msgspec import structs
 from mohair.cli import options
 from mohair.cli.target import with_client
 from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
-from mohair.model.errors import LogsMissingError
-from mohair.model.ids import ApplicationId, ContainerId
-from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus, LogChunk
-from mohair.model.resources import GPU
-from mohair.model.units import format_mib, format_ms
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus
+from mohair.model.units import count_of, format_ms
 from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
 _CONTAINERS_SHOWN = 50
-# What Hadoop's node writes beside a container's own output. The script holds its whole environment.
-_LAUNCH_RECORDS = ("directory.info", "launch_container.sh", "prelaunch.out")
 
 
 def _state(report: ApplicationReport) -> str:
@@ -42,7 +35,11 @@ def _took(began_ms: int, ended_ms: int) -> str:
 @options.conf
 @options.as_json
 def apps(conf: Path | None, as_json: bool) -> None:
-    """List applications, oldest first."""
+    """List applications, oldest first.
+
+    \b
+    Example:  mohair apps --json
+    """
     reports = with_client(conf, lambda cluster: cluster.applications())
     if as_json:
         print_json(reports)
@@ -61,7 +58,11 @@ def apps(conf: Path | None, as_json: bool) -> None:
 @options.conf
 @options.as_json
 def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
-    """Show one application and its containers."""
+    """Show one application and its containers.
+
+    \b
+    Example:  mohair status application_1700000000000_0002
+    """
 
     async def fetch(
         cluster: AsyncClusterClient,
@@ -101,80 +102,16 @@ def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None
             note(f"these are the last {len(rows)} of {len(containers)} containers; --json has them all")
 
 
-class _TextLogs:
-    """The bytes as they are, under a heading wherever the source changes, as tail(1) has it."""
-
-    def __init__(self, headings: bool) -> None:
-        self._headings = headings
-        self._source: tuple[ContainerId, str] | None = None
-        self._in_line = False
-
-    def render(self, chunk: LogChunk) -> bytes:
-        heading = ""
-        if self._headings and self._source != (chunk.container, chunk.file):
-            heading = "\n" * self._in_line + f"==> {chunk.container}/{inert(chunk.file)} <==\n"
-        self._source, self._in_line = (chunk.container, chunk.file), not chunk.data.endswith(b"\n")
-        return heading.encode(errors="backslashreplace") + chunk.data
-
-    def ending(self) -> bytes:
-        return b""
-
-
-class _JsonLogs:
-    """One array, with an element to a line, so that it can also be read as it comes."""
-
-    def __init__(self) -> None:
-        self._decoders: defaultdict[tuple[ContainerId, str], codecs.IncrementalDecoder] = defaultdict(
-            lambda: codecs.getincrementaldecoder("utf-8")("replace")
-        )
-
-    def render(self, chunk: LogChunk) -> bytes:
-        opening = "," if self._decoders else "["
-        text = self._decoders[chunk.container, chunk.file].decode(chunk.data)
-        element = {"container": str(chunk.container), "file": chunk.file, "offset": chunk.offset, "text": text}
-        return f"{opening}{json.dumps(element)}\n".encode()
-
-    def ending(self) -> bytes:
-        return b"]\n" if self._decoders else b"[]\n"
-
-
-@click.command()
-@options.application_id
-@click.option("-f", "--follow", is_flag=True, help="Go on until the application is over.")
-@click.option("--only", metavar="FILE", help="Print only this file, such as stdout, with no headings.")
-@options.conf
-@options.as_json
-def logs(application: ApplicationId, follow: bool, only: str | None, conf: Path | None, as_json: bool) -> None:
-    """Print the output of an application's containers.
-
-    \b
-    Example:  mohair logs -f "$(mohair run --detach -- ./train.sh)"
-    """
-    form = _JsonLogs() if as_json else _TextLogs(headings=not only)
-
-    async def show(cluster: AsyncClusterClient) -> bool:
-        any_output = False
-        async for chunk in cluster.logs(application, follow=follow):
-            if chunk.file == only if only else chunk.file not in _LAUNCH_RECORDS:
-                any_output = True
-                click.echo(form.render(chunk), nl=False)
-        return any_output
-
-    try:
-        if not with_client(conf, show):
-            note(f"{application} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
-    except LogsMissingError:
-        click.echo(form.ending(), nl=False)
-        raise
-    click.echo(form.ending(), nl=False)
-
-
 @click.command()
 @options.application_id
 @options.conf
 @options.as_json
 def kill(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
-    """Kill an application."""
+    """Kill an application.
+
+    \b
+    Example:  mohair kill application_1700000000000_0002
+    """
 
     async def kill_it(cluster: AsyncClusterClient) -> tuple[ApplicationReport, ApplicationReport]:
         before = await cluster.application(application)
@@ -188,32 +125,30 @@ def kill(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
 
 
 @click.command()
+@options.application_id
 @options.conf
 @options.as_json
-def nodes(conf: Path | None, as_json: bool) -> None:
-    """List nodes, and how much of each is in use."""
-    reports = with_client(conf, lambda cluster: cluster.nodes())
+def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
+    """Say what an application is waiting for, and what would start it.
+
+    \b
+    Example:  mohair why application_1700000000000_0002
+    """
+
+    async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
+        report = await cluster.application(application)
+        if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
+            await cluster.attempts(application)
+        return await cluster.why(application), report
+
+    reason, report = with_client(conf, fetch)
+    waiting = bool(reason) and not report.state.ended
+    if report.state.ended:
+        reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
+    elif not waiting:
+        held = count_of(report.container_count, "container")
+        reason = f"It is not waiting for the cluster: it is {report.state} with {held}, and has asked for no more."
     if as_json:
-        print_json(reports)
-        return
-    rows = [
-        (
-            node.id,
-            node.state,
-            f"{format_mib(node.used.memory_mib)} of {format_mib(node.capacity.memory_mib)}",
-            f"{node.used.vcores} of {node.capacity.vcores}",
-            f"{node.used.get(GPU)} of {node.capacity.get(GPU)}",
-            node.container_count,
-            node.label,
-            node.version,
-            node.isolation,
-            " ".join(node.health.split()),
-        )
-        for node in reports
-    ]
-    table = [
-        ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL", "VERSION", "ISOLATION", "HEALTH"),
-        *rows,
-    ]
-    filled = [at for at in range(len(table[0])) if not rows or any(row[at] != "" for row in rows)]
-    print_table([[row[at] for at in filled] for row in table])
+        print_json({"id": report.id, "state": report.state, "waiting": waiting, "reason": reason})
+    else:
+        print_text(inert(reason))

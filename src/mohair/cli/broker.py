@@ -21,7 +21,7 @@ _url = click.option(
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @options.conf
 @click.option("--host", default="127.0.0.1", help="The interface to listen on. Beyond loopback it needs --credentials.")
-@click.option("--port", type=click.IntRange(0, 65535), help="Default: 15000. 0 is any free port.")
+@click.option("--port", type=options.between(0, 65535), help="Default: 15000. 0 is any free port.")
 @click.option("--credentials", type=click.Path(path_type=Path), metavar="FILE", help="A user and a token on each line.")
 @click.option("--zookeeper", metavar="HOSTS[/PATH]", help="Serve only while elected there, and stand by otherwise.")
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="One of the broker's settings.")
@@ -66,7 +66,11 @@ def _items(given: tuple[str, ...]) -> list[str]:
 @_url
 @options.as_json
 def status(url: str | None, as_json: bool) -> None:
-    """Show the queues, clients and reservations."""
+    """Show the queues, clients and reservations.
+
+    \b
+    Example:  mohair broker status --url http://127.0.0.1:15000
+    """
     with _connect(url) as service:
         overview = service.overview()
     if as_json:
@@ -97,7 +101,13 @@ def status(url: str | None, as_json: bool) -> None:
 def release(
     url: str | None, queues: tuple[str, ...], reservations: tuple[str, ...], handles: tuple[str, ...], no_cache: bool
 ) -> None:
-    """Release reservations, and tell their owners. It exits 1 if any was unknown, having released the rest."""
+    """Release reservations, and tell their owners.
+
+    It exits 1 if any was unknown, having released the rest.
+
+    \b
+    Example:  mohair broker release --queue default --no-cache
+    """
     if not _items(queues + reservations + handles):
         raise InputError("name what to release, with --queue, --reservation or --handle")
     with _connect(url) as service:
@@ -115,7 +125,11 @@ def release(
 @click.option("--queue", "queues", multiple=True, metavar="NAMES", help="These queues' caches.")
 @click.option("--all", "every", is_flag=True, help="Every queue's cache.")
 def empty_cache(url: str | None, queues: tuple[str, ...], every: bool) -> None:
-    """Give idle containers back to the cluster."""
+    """Give idle containers back to the cluster.
+
+    \b
+    Example:  mohair broker empty-cache --all
+    """
     if every == bool(_items(queues)):
         raise InputError("give either --queue or --all")
     with _connect(url) as service:
@@ -124,7 +138,11 @@ def empty_cache(url: str | None, queues: tuple[str, ...], every: bool) -> None:
 
 @broker.command("error-codes")
 def error_codes() -> None:
-    """List the codes that refusals carry."""
+    """List the codes that refusals carry.
+
+    \b
+    Example:  mohair broker error-codes
+    """
     from mohair.broker import Code
 
     print_table([("CODE", "NAME", "MEANING"), *((int(code), code.name, code.meaning) for code in Code)])

@@ -17,9 +17,12 @@ from mohair.model.errors import InputError
 @options.conf
 @options.as_json
 def doctor(conf: Path | None, as_json: bool) -> None:
-    """Check, step by step, that this machine can run jobs on a cluster.
+    """Check that this machine can run jobs on a cluster.
 
     It submits nothing. It exits with 1 if a step fails, and that step says what to do.
+
+    \b
+    Example:  mohair doctor --conf /etc/hadoop/conf
     """
     import asyncio
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import click
 
 from mohair.cli import options
-from mohair.cli.target import local_cluster
 from mohair.cli.terminal import note
-from mohair.cluster import control
+from mohair.cluster import control, finding
 from mohair.cluster.client_files import variables
 from mohair.cluster.home import Home, Running
 from mohair.config.discovery import default_home
@@ -19,9 +18,9 @@ from mohair.model.units import count_of
 
 
 @click.command()
-@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@options.own_conf
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
-@click.option("--nodes", type=click.IntRange(1, MOST_NODES), default=1, help="Divide the machine among this many.")
+@click.option("--nodes", type=options.between(1, MOST_NODES), default=1, help="Divide the machine among this many.")
 @click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
 def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, detach: bool) -> None:
     """Start the local cluster, and keep it running.
@@ -57,7 +56,11 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
 
 @click.command()
 def down() -> None:
-    """Stop the local cluster, killing its jobs. History and logs are kept."""
+    """Stop the local cluster, killing its jobs. History and logs are kept.
+
+    \b
+    Example:  MOHAIR_HOME=/scratch/mohair mohair down
+    """
     note("the local cluster has stopped" if control.stop(Home(default_home())) else "the local cluster is not running")
 
 
@@ -69,6 +72,6 @@ def env() -> None:
     Example:  eval "$(mohair env)"
     """
     home = Home(default_home())
-    with local_cluster(home):
+    with finding.local_cluster(home, note):
         for name, value in variables(home.conf, home.recipe().settings, os.environ).items():
             click.echo(f"export {name}={shlex.quote(value)}")

@@ -20,7 +20,7 @@ from mohair.config.standby import standby_keys
 @click.option("--peer", "peers", multiple=True, metavar="NAME", help="Another manager's --host. Needs --zookeeper.")
 @options.secret_file
 @options.insecure
-@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@options.own_conf
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
 def manager(
     host: str | None,

@@ -25,7 +25,7 @@ from mohair.model.ids import Address
 @click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
 @options.secret_file
 @options.insecure
-@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+@options.own_conf
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting.")
 def node(
     join: str,

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from mohair.cli import suggestions
 from mohair.config.access import INSECURE, SECRET_FILE
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
@@ -22,6 +23,18 @@ def _parsed(name: str, parse: Callable[[str], object]) -> Any:
 
     Parsed.name = name
     return Parsed()
+
+
+def between(least: int, most: int) -> Any:
+    """A whole number. `--help` does not show the bounds, which only catch slips."""
+
+    class Between(click.ParamType):  # type: ignore[type-arg]
+        name = "n"
+
+        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+            return click.IntRange(least, most).convert(value, param, ctx)
+
+    return Between()
 
 
 def _parse_pair(text: str) -> tuple[str, str]:
@@ -42,7 +55,10 @@ SIZE = _parsed("size", parse_mib)
 DURATION = _parsed("duration", parse_ms)
 PAIR = _parsed("key=value", _parse_pair)
 
-application_id = click.argument("application", metavar="ID", type=_parsed("id", ApplicationId.parse))
+application_id = click.argument(
+    "application", metavar="ID", type=_parsed("id", ApplicationId.parse), shell_complete=suggestions.applications
+)
+own_conf = click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 secret_file = click.option(
     "--secret-file", type=click.Path(path_type=Path), metavar="FILE", help="The cluster secret, the same everywhere."

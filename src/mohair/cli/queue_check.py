@@ -29,9 +29,9 @@ _COLUMNS = {
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--nodes", type=click.IntRange(1, 1_000_000), default=100, show_default=True, help="The cluster's size.")
+@click.option("--nodes", type=options.between(1, 1_000_000), default=100, show_default=True, help="The cluster's size.")
 @click.option("--node-memory", type=options.SIZE, default="100GiB", show_default=True, help="Each node's memory.")
-@click.option("--node-vcores", type=click.IntRange(1, 2000), default=32, show_default=True, help="Each node's vcores.")
+@click.option("--node-vcores", type=options.between(1, 2000), default=32, show_default=True, help="Each node's vcores.")
 @click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Take the other settings from here.")
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting of yarn-site.xml.")
 @options.as_json

@@ -1,4 +1,4 @@
-"""`queues`, `queues apply` and `why`."""
+"""`queues` and `queues apply`."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ from mohair.cluster.home import Home, Recipe
 from mohair.config.discovery import read_endpoints
 from mohair.config.queue_files import read_queue_file
 from mohair.model.errors import InputError, YarnError
-from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, QueueReport
+from mohair.model.records import QueueReport
 from mohair.model.resources import NOTHING, Resource
-from mohair.model.units import count_of
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -30,7 +28,12 @@ if TYPE_CHECKING:
 @options.as_json
 @click.pass_context
 def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
-    """Draw the cluster's queues, or check or apply a queue file."""
+    """Draw the cluster's queues, or check or apply a queue file.
+
+    \b
+    Examples:  mohair queues
+               mohair queues check fair-scheduler.xml
+    """
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"conf": conf, "as_json": as_json}}
         return
@@ -109,29 +112,3 @@ def _send(directory: Path, recipe: Recipe, file: Path) -> None:
 
 
 queues.add_command(queue_check.check)
-
-
-@click.command()
-@options.application_id
-@options.conf
-@options.as_json
-def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
-    """Say what an application is waiting for, and what would start it."""
-
-    async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
-        report = await cluster.application(application)
-        if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
-            await cluster.attempts(application)
-        return await cluster.why(application), report
-
-    reason, report = with_client(conf, fetch)
-    waiting = bool(reason) and not report.state.ended
-    if report.state.ended:
-        reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
-    elif not waiting:
-        held = count_of(report.container_count, "container")
-        reason = f"It is not waiting for the cluster: it is {report.state} with {held}, and has asked for no more."
-    if as_json:
-        print_json({"id": report.id, "state": report.state, "waiting": waiting, "reason": reason})
-    else:
-        print_text(inert(reason))

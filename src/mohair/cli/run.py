@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mohair.cli import options
+from mohair.cli import options, suggestions
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError
 
@@ -19,33 +19,50 @@ _JOB_FILES = (".yaml", ".yml", ".json")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-n", "--instances", type=click.IntRange(1, _MOST), metavar="N", help="How many to run.")
+@click.option("-n", "--instances", type=options.between(1, _MOST), help="How many to run. Default: 1.")
 @click.option("--memory", type=options.SIZE, help="For each, such as 2GiB. One that uses more is killed.")
-@click.option("--vcores", type=click.IntRange(1, _MOST), metavar="N", help="For each.")
-@click.option("--gpus", type=click.IntRange(0, _MOST), metavar="N", help="For each, in CUDA_VISIBLE_DEVICES.")
+@click.option("--vcores", type=options.between(1, _MOST), help="For each. Default: 1.")
+@click.option("--gpus", type=options.between(0, _MOST), help="For each, in CUDA_VISIBLE_DEVICES.")
 @click.option("--gang", is_flag=True, help="Start all together or none. If one fails, stop the rest.")
-@click.option(
-    "--priority", type=click.IntRange(-_MOST, _MOST), metavar="N", help="Higher goes first, if the queue allows."
-)
+@click.option("--priority", type=options.between(-_MOST, _MOST), help="Higher goes first, if the queue allows.")
 @click.option("--label", metavar="LABEL", help="Run on the nodes with this label.")
-@click.option("--queue", metavar="QUEUE", help="The queue to wait in.")
+@click.option("--queue", metavar="QUEUE", shell_complete=suggestions.queues, help="The queue to wait in.")
 @click.option("--name", metavar="NAME", help="The name in listings.")
 @click.option("--env", type=options.PAIR, multiple=True, help="Set a variable.")
-@click.option("--file", "files", multiple=True, metavar="PATH[#NAME]", help="Ship a file or directory.")
-@click.option("--archive", "archives", multiple=True, metavar="PATH[#NAME]", help="Ship and unpack a zip or tar.")
-@click.option("--python", metavar="ENV", help="Ship a Python environment: current, a directory, an archive or a pex.")
-@click.option("--retries", type=click.IntRange(0, _MOST), metavar="N", help="More tries for an instance that fails.")
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    metavar="PATH[#NAME]",
+    type=click.Path(readable=False),
+    help="Ship a file or directory.",
+)
+@click.option(
+    "--archive",
+    "archives",
+    multiple=True,
+    metavar="PATH[#NAME]",
+    type=click.Path(readable=False),
+    help="Ship and unpack a zip or tar.",
+)
+@click.option(
+    "--python",
+    metavar="ENV",
+    type=click.Path(readable=False),
+    help="Ship a Python environment: current, a directory, an archive or a pex.",
+)
+@click.option("--retries", type=options.between(0, _MOST), help="More tries for an instance that fails.")
 @click.option("--start-timeout", type=options.DURATION, help="Give up if none has started by then.")
 @click.option("--timeout", type=options.DURATION, help="Kill the job this long after it starts.")
 @click.option("--detach", is_flag=True, help="Print the application's id and return.")
 @options.conf
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=suggestions.files)
 def run(conf: Path | None, detach: bool, command: tuple[str, ...], **flags: Any) -> None:
-    """Run a command or a job file on the cluster, stream its output, and exit with its exit code.
+    """Run a command or a job file on the cluster.
 
-    Each instance gets MOHAIR_RANK (from 0) and MOHAIR_SIZE. On the local cluster it runs in your
-    directory and environment. With --file or --archive it runs in a temporary directory instead, which
-    holds those and any files that the command names.
+    Its output is streamed, and its exit code is ours. Each instance gets MOHAIR_RANK (from 0) and MOHAIR_SIZE.
+    On the local cluster it runs in your directory and environment. With --file or --archive it runs in a temporary
+    directory instead, which holds those and any files that the command names.
 
     \b
     Examples:  mohair run -n 4 --memory 2GiB -- python train.py

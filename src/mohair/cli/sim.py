@@ -48,7 +48,12 @@ def _loss(text: str) -> tuple[int, float]:
 @click.argument("trace", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where the report and the tables go.")
 @click.option("--conf", type=_PATH, metavar="DIR", help="The site's settings, and sls-runner.xml.")
-@click.option("--nodes", metavar="FILE|N", help="A node file, or how many. Default: the trace's hosts, or enough.")
+@click.option(
+    "--nodes",
+    type=click.Path(readable=False),
+    metavar="FILE|N",
+    help="A node file, or how many. Default: the trace's hosts, or enough.",
+)
 @click.option("--queues", type=_PATH, multiple=True, metavar="FILE", help="A queue file. Give several to compare them.")
 @click.option(
     "--like",
@@ -56,9 +61,7 @@ def _loss(text: str) -> tuple[int, float]:
     default="mohair",
     help="With hadoop, news waits for heartbeats.",
 )
-@click.option(
-    "--seed", type=click.IntRange(0, 1 << 62), default=0, metavar="N", help="For all that is drawn at random."
-)
+@click.option("--seed", type=options.between(0, 1 << 62), default=0, help="For all that is drawn at random.")
 @click.option("--arrival-rate", type=float, default=1, metavar="X", help="Submit the jobs X times as fast.")
 @click.option("--lose-nodes", multiple=True, metavar="N[@TIME]", help="Take nodes away, as 20@6h does.")
 @click.option(
@@ -73,10 +76,10 @@ def sim(
     columns: tuple[tuple[str, str], ...],
     **given: Any,
 ) -> None:
-    """Replay a trace on a virtual clock, and report who waited and why. It needs no cluster.
+    """Replay a trace, and report who waited and why.
 
-    TRACE is SLS JSON, Rumen, SYNTH, SWIM, a table of jobs, a saved /ws/v1/cluster/apps reply, or a Mohair
-    cluster's home. It may be gzipped.
+    It runs on a virtual clock, and needs no cluster. TRACE is SLS JSON, Rumen, SYNTH, SWIM, a table of jobs, a saved
+    /ws/v1/cluster/apps reply, or a Mohair cluster's home. It may be gzipped.
 
     \b
     Example:  mohair sim jobs.csv --nodes 100 --queues now.xml --queues proposed.xml --out result

@@ -7,16 +7,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mohair.cli.terminal import note
 from mohair.cluster import finding
-from mohair.cluster.home import Home
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
 T = TypeVar("T")
-
-
-def local_cluster(home: Home) -> AbstractContextManager[None]:
-    return finding.local_cluster(home, note)
 
 
 def target(conf: Path | None) -> AbstractContextManager[tuple[Path, bool]]:

@@ -23,7 +23,7 @@ _LONGEST_MS = 3650 * 86_400_000
 
 @click.group()
 def token() -> None:
-    """Make and revoke what lets users into a cluster that has a secret.
+    """Make a cluster's secret, and its users' tokens.
 
     \b
     Example:  mohair token issue ann --out ann.token --lifetime 30d
@@ -34,7 +34,11 @@ def token() -> None:
 @token.command()
 @click.argument("file", type=_FILE)
 def secret(file: Path) -> None:
-    """Write a new cluster secret to FILE, for --secret-file on the manager and every node."""
+    """Write a new cluster secret to FILE, for --secret-file on the manager and every node.
+
+    \b
+    Example:  mohair token secret /etc/mohair/secret
+    """
     import secrets
 
     _write_new(file, secrets.token_urlsafe(48).encode() + b"\n")
@@ -48,7 +52,11 @@ def secret(file: Path) -> None:
 @options.secret_file
 @options.conf
 def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, conf: Path | None) -> None:
-    """Make a token for USER, which takes the cluster secret, or another for yourself. Prints its number."""
+    """Make a token for USER, which takes the cluster secret, or another for yourself. Prints its number.
+
+    \b
+    Example:  mohair token issue ann --out ann.token --secret-file /etc/mohair/secret
+    """
     from mohair.wire import credentials, own_calls, pb
     from mohair.wire.convert import basics
 
@@ -74,7 +82,11 @@ def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, 
 @options.conf
 @options.as_json
 def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json: bool) -> None:
-    """List the tokens that are good: an admin sees everyone's."""
+    """List the tokens that are good: an admin sees everyone's.
+
+    \b
+    Example:  mohair token list --user ann
+    """
     from mohair.wire import own_calls, pb
 
     found = _call(conf, secret_file, own_calls.LIST_TOKENS, pb.TokensRequest(owner=_name(user))).tokens
@@ -88,12 +100,17 @@ def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json
 
 
 @token.command()
-@click.argument("numbers", nargs=-1, type=click.IntRange(1, (1 << 31) - 1))
+@click.argument("numbers", nargs=-1, type=options.between(1, (1 << 31) - 1))
 @click.option("--user", metavar="NAME", help="All of this user's.")
 @options.secret_file
 @options.conf
 def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None, conf: Path | None) -> None:
-    """Revoke tokens, at once, and with them those that they were used to get. Detached jobs run on."""
+    """Revoke tokens, at once, and with them those that they were used to get. Detached jobs run on.
+
+    \b
+    Examples:  mohair token revoke 7 8
+               mohair token revoke --user ann
+    """
     from mohair.wire import own_calls, pb
 
     if not numbers and not user:
@@ -107,7 +124,11 @@ def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None,
 @token.command()
 @click.argument("file", type=_FILE, envvar="HADOOP_TOKEN_FILE_LOCATION")
 def show(file: Path) -> None:
-    """Print the token in FILE, or in HADOOP_TOKEN_FILE_LOCATION, as text for REST and the web pages."""
+    """Print the token in FILE, or in HADOOP_TOKEN_FILE_LOCATION, as text for REST and the web pages.
+
+    \b
+    Example:  mohair token show ann.token
+    """
     from msgspec.structs import replace
 
     from mohair.client.identity import read_credentials

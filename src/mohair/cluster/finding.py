@@ -10,26 +10,31 @@ from mohair.cluster.home import Home, Recipe
 from mohair.config import discovery
 
 
-@contextmanager
-def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
-    """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
-    home = Home(discovery.default_home())
+def locate(conf: str | os.PathLike[str] | None) -> Home | Path:
+    """A local cluster's home, whether or not it runs, or the directory of another cluster's client files."""
+    home, manager = Home(discovery.default_home()), Home(discovery.manager_home())
     named = discovery.named_directory(conf)
-    manager = Home(discovery.manager_home())
     if not named and manager.conf.exists() and not home.running():
         # An outage must not start a local cluster in the manager's place, unless this home has had one.
         named = manager.conf if manager.is_occupied() or not home.database.exists() else None
-    if named and named != home.conf:
-        endpoints = discovery.read_endpoints(named)
-        if endpoints.home:
-            home = Home(endpoints.home)
-        elif not (running := home.running()) or running.address != str(endpoints.client).replace(
-            "localhost", discovery.LOOPBACK
-        ):
-            yield named, False
-            return
-    with local_cluster(home, note):
-        yield home.conf, True
+    if not named or named == home.conf:
+        return home
+    endpoints = discovery.read_endpoints(named)
+    if endpoints.home:
+        return Home(endpoints.home)
+    address, running = str(endpoints.client).replace("localhost", discovery.LOOPBACK), home.running()
+    return home if running and running.address == address else named
+
+
+@contextmanager
+def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
+    """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
+    place = locate(conf)
+    if isinstance(place, Home):
+        with local_cluster(place, note):
+            yield place.conf, True
+    else:
+        yield place, False
 
 
 @contextmanager

@@ -1,19 +1,56 @@
-"""`drain`."""
+"""`nodes` and `drain`."""
 
 from pathlib import Path
 
 import click
 
-from mohair.cli import options
-from mohair.cli.target import target
-from mohair.cli.terminal import note, print_json
+from mohair.cli import options, suggestions
+from mohair.cli.target import target, with_client
+from mohair.cli.terminal import note, print_json, print_table
 from mohair.model.errors import InputError
 from mohair.model.records import NodeState
-from mohair.model.units import count_of, format_ms
+from mohair.model.resources import GPU
+from mohair.model.units import count_of, format_mib, format_ms
 
 
 @click.command()
-@click.argument("nodes", metavar="NODE...", nargs=-1, required=True)
+@options.conf
+@options.as_json
+def nodes(conf: Path | None, as_json: bool) -> None:
+    """List nodes, and how much of each is in use.
+
+    \b
+    Example:  mohair nodes --conf /etc/hadoop/conf
+    """
+    reports = with_client(conf, lambda cluster: cluster.nodes())
+    if as_json:
+        print_json(reports)
+        return
+    rows = [
+        (
+            node.id,
+            node.state,
+            f"{format_mib(node.used.memory_mib)} of {format_mib(node.capacity.memory_mib)}",
+            f"{node.used.vcores} of {node.capacity.vcores}",
+            f"{node.used.get(GPU)} of {node.capacity.get(GPU)}",
+            node.container_count,
+            node.label,
+            node.version,
+            node.isolation,
+            " ".join(node.health.split()),
+        )
+        for node in reports
+    ]
+    table = [
+        ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL", "VERSION", "ISOLATION", "HEALTH"),
+        *rows,
+    ]
+    filled = [at for at in range(len(table[0])) if not rows or any(row[at] != "" for row in rows)]
+    print_table([[row[at] for at in filled] for row in table])
+
+
+@click.command()
+@click.argument("nodes", metavar="NODE...", nargs=-1, required=True, shell_complete=suggestions.nodes)
 @click.option("--timeout", type=options.DURATION, help="End what still runs after this long. Default: 1h.")
 @click.option("--now", is_flag=True, help="End what runs there at once.")
 @click.option("--forever", is_flag=True, help="Let what runs there take as long as it needs.")
@@ -33,7 +70,7 @@ def drain(
     conf: Path | None,
     as_json: bool,
 ) -> None:
-    """Give nodes no new work, and take them out of the cluster when theirs is done.
+    """Take nodes out of use, once their work is done.
 
     A NODE is HOST:PORT as `mohair nodes` lists it, or HOST for every node there.
 

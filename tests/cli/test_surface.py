@@ -1,0 +1,46 @@
+"""Scripts rely on these commands and options, so surface.txt may only gain lines."""
+
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from tests.manual.pages import calls, commands, parse
+
+COMMANDS = dict(commands())
+
+
+def described(parameter):
+    if isinstance(parameter, click.Argument):
+        return parameter.name.upper() + "..." * (parameter.nargs == -1) + " (optional)" * (not parameter.required)
+    kind = "|".join(getattr(parameter.type, "choices", ["VALUE"]))
+    traits = " (required)" * parameter.required + " (repeats)" * parameter.multiple
+    return ", ".join(parameter.opts) + f" {kind}" * (not parameter.is_flag) + traits
+
+
+def test_the_commands_and_options_are_those_that_were_promised():
+    lines = [
+        " ".join(("mohair", *path, *words))
+        for path, command in COMMANDS.items()
+        for words in [(), *((described(parameter),) for parameter in command.params)]
+    ]
+    assert lines == Path(__file__).with_name("surface.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
+def test_help_explains_each_option_and_has_an_example_that_parses(path):
+    command = COMMANDS[path]
+    assert all(each.help for each in command.params if isinstance(each, click.Option))
+    examples = re.sub(r"(?m)^ +", "", re.split(r"Examples?:", command.help)[1])
+    assert path in [parse(arguments)[: len(path)] for arguments in calls(examples)]
+
+
+def test_the_first_page_of_help_lists_every_command(own_mohair):
+    listed = re.findall(r"(?m)^  ([a-z]+)  ", own_mohair("--help").stdout)
+    assert listed == [path[0] for path in COMMANDS if len(path) == 1]
+
+
+def test_a_mistyped_command_gets_an_error_and_not_a_cluster(own_mohair):
+    assert "No such command 'stauts'" in own_mohair("stauts", code=2).stderr
+    assert not Path(own_mohair.env["MOHAIR_HOME"]).exists()

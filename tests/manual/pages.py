@@ -1,0 +1,62 @@
+"""The README and the manual as data, so that tests run the very text that people copy."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from mohair.cli import mohair
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+_FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_CALL = re.compile(r"(?:^|uv run |\$\(|\$ |=\S* |/bin/)mohair ((?:[^\n\\]|\\\n?)*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Block:
+    page: str
+    language: str
+    text: str
+
+
+BLOCKS = [Block(page.stem, *found) for page in PAGES for found in _FENCED.findall(page.read_text())]
+
+
+def block(page, containing):
+    (text,) = (each.text for each in BLOCKS if each.page == page and containing in each.text)
+    return text
+
+
+def prose(page):
+    return _FENCED.sub("", page.read_text())
+
+
+def calls(text):
+    """The arguments of each `mohair` command in some shell text."""
+    for line in _CALL.findall(text):
+        line = re.sub(r'"\$\(.*?\)"', "application_1_0001", line.replace("\\\n", " "))
+        yield shlex.split(re.split(r'\)"$|\)" +#| [&>|]( |$)', line)[0], comments=True)
+
+
+def commands(command=mohair, path=()):
+    """Every command, with the words that name it."""
+    yield path, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from commands(command.get_command(context, name), (*path, name))
+
+
+def parse(arguments):
+    """As the command would, and runs nothing. Returns the words that name the command."""
+    known, path = dict(commands()), ()
+    while arguments and (*path, arguments[0]) in known:
+        path, arguments = (*path, arguments[0]), arguments[1:]
+    if isinstance(known[path], click.Group):
+        assert not arguments or arguments[0].startswith("-"), f"no such command: {arguments[0]}"
+    known[path].make_context("mohair", list(arguments))
+    return path
