@@ -1,4 +1,4 @@
-"""Counts primes on a Dask cluster that grows with the work. It needs `pip install 'mohair[dask]'`."""
+"""Counts primes on a Dask cluster that grows with the work. It needs the `dask` extra."""
 
 from math import isqrt
 

@@ -4,11 +4,27 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.manual.pages import ROOT, block
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["uv", "pip"])
+def test_the_readmes_first_commands_work_in_a_fresh_clone(tool, tmp_path):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    script = block("README", "uv run pytest") if tool == "uv" else block("README", "python3 -m venv")
+    subprocess.run(["git", "clone", "-q", ROOT, tmp_path / "clone"], check=True)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("VIRTUAL_ENV", "PYTEST_"))}
+    env |= {"MOHAIR_HOME": os.fspath(tmp_path / "home"), "PYTEST_ADDOPTS": "-n 0 tests/model"}  # We are the rest.
+    try:
+        said = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path / "clone", env=env, text=True)
+    finally:
+        subprocess.run([sys.executable, "-m", "mohair", "down"], env=env, check=True)
+    assert "hi\n" * 4 in said
+    assert " passed" in said
 
 
 @pytest.mark.slow

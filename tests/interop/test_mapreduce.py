@@ -6,16 +6,19 @@ from pathlib import Path
 import pytest
 
 from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
+from tests.interop.reference.daemons import classpath
+from tests.manual.pages import block
 
 RUN = 'java -cp "job.jar:$HADOOP_CLASSPATH" '
 
 
 @pytest.mark.interop
 def test_a_word_count_shuffles_between_two_nodes(own_mohair, probes, tmp_path):
-    up(own_mohair)
+    start = block("frameworks", "mohair up").replace("/opt/hadoop-jars/*", classpath())
+    recipe(own_mohair, f"mohair down\n{start}")
     write_words(tmp_path / "in")
     job_jar(tmp_path / "job.jar", probes, "WordCount")
-    assert "map 100% reduce 100%" in recipe(own_mohair, RUN + "WordCount in out")
+    assert "map 100% reduce 100%" in recipe(own_mohair, block("frameworks", "WordCount in out"))
     assert has_the_counts(tmp_path / "out")
     (app,) = own_mohair.json("apps")
     assert len(nodes_used(own_mohair, app["id"])) == 2

@@ -3,13 +3,16 @@
 import contextlib
 import json
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from mohair.client import ClusterClient, Launch, Resource, Submission
 from mohair.config.discovery import read_endpoints
 from tests.client.aids import TO_THE_LOG, closed_port
+from tests.manual.pages import block
 from tests.support import Master, Mohair, until
 
 pytestmark = pytest.mark.interop
@@ -25,6 +28,15 @@ def mohair(as_alice, tmp_path):
 def failed_steps(mohair, *arguments, **options):
     findings = json.loads(mohair("doctor", "--json", *arguments, code=1, **options).stdout)
     return {each["step"]: each["detail"] for each in findings if each["outcome"] == "failed"}
+
+
+def test_the_manuals_first_steps(mohair, as_alice, tmp_path):
+    (tmp_path / "train.py").write_text("print('trained')")
+    script = block("hadoop", "mohair doctor").partition("\n")[2].replace("/etc/hadoop/conf", str(as_alice.conf))
+    script = script.replace("kinit", f"kinit -kt {as_alice.keytab('alice')} alice")
+    env = mohair.env | {"PATH": f"{Path(sys.executable).parent}:{mohair.env['PATH']}"}
+    said = subprocess.check_output(["bash", "-ec", script], env=env, cwd=tmp_path, text=True)
+    assert said.endswith("trained\n" * 4)
 
 
 def test_watching_an_application(mohair, as_alice, tmp_path):

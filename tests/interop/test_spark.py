@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.interop.frameworks import recipe
 from tests.interop.hadoop import ROOT
+from tests.manual.pages import block
 
 pytestmark = pytest.mark.interop
 
@@ -15,13 +17,18 @@ SUMS = "sums: [(0, 166833), (1, 166167), (2, 166500)]"
 RECIPE = 'mohair up --detach; eval "$(mohair env)"; spark-submit --master yarn "$@"'
 
 
-@pytest.fixture
-def spark_submit(own_mohair, tmp_path):
+@pytest.fixture(autouse=True)
+def scripts():
     scripts = Path(sys.executable).parent
     if not (scripts / "spark-submit").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             "needs PySpark: uv run --group interop pytest -m interop"
         )
+    return scripts
+
+
+@pytest.fixture
+def spark_submit(own_mohair, scripts, tmp_path):
     env = own_mohair.env | {"PATH": f"{scripts}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
 
     def submit(*options, job=ROOT / "examples" / "spark_shuffle.py"):
@@ -37,14 +44,31 @@ def spark_submit(own_mohair, tmp_path):
     return submit
 
 
-@pytest.mark.parametrize("mode", ["client", "cluster"])
-def test_a_shuffle(spark_submit, mode):
-    # In cluster mode its two executors are a gang as well.
-    output, status = spark_submit(
-        "--deploy-mode", mode, *["--conf=spark.yarn.tags=mohair.gang=2"] * (mode == "cluster")
-    )
-    assert SUMS in output
+@pytest.fixture
+def in_a_clone(own_mohair, tmp_path):
+    """Runs a script beside the examples. Spark stages its jars in the user's home, so that is the test's own."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    return lambda script: recipe(own_mohair, script, JAVA_TOOL_OPTIONS=f"-Duser.home={tmp_path}")
+
+
+def test_client_mode_as_the_readme_has_it(in_a_clone):
+    said = in_a_clone(block("README", "examples/spark_shuffle.py"))
+    assert SUMS in said
+    assert "SUCCEEDED" in said
+
+
+def test_cluster_mode_as_the_manual_has_it_with_a_gang_of_executors(in_a_clone, own_mohair):
+    in_a_clone(block("local-cluster", "spark-submit").replace(" yarn ", " yarn --conf spark.yarn.tags=mohair.gang=2 "))
+    (app,) = own_mohair.json("apps")
+    assert SUMS in own_mohair("logs", "-f", app["id"]).stdout
+    status = own_mohair.json("status", app["id"])
     assert (status["final_status"], len(status["containers"])) == ("SUCCEEDED", 3)
+
+
+def test_the_fixture_as_the_readme_has_it(in_a_clone, tmp_path):
+    (tmp_path / "job.py").symlink_to(ROOT / "examples" / "spark_shuffle.py")
+    (tmp_path / "test_job.py").write_text(block("README", "def test_my_job"))
+    assert SUMS in in_a_clone("pytest -s test_job.py")
 
 
 @pytest.mark.long

@@ -4,6 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import dedent
 
 import click
 
@@ -12,7 +13,7 @@ from mohair.cli import mohair
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-_FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _CALL = re.compile(r"(?:^|uv run |\$\(|\$ |=\S* |/bin/)mohair ((?:[^\n\\]|\\\n?)*)", re.MULTILINE)
 
 
@@ -23,7 +24,9 @@ class Block:
     text: str
 
 
-BLOCKS = [Block(page.stem, *found) for page in PAGES for found in _FENCED.findall(page.read_text())]
+BLOCKS = [
+    Block(page.stem, language, dedent(text)) for page in PAGES for language, text in _FENCED.findall(page.read_text())
+]
 
 
 def block(page, containing):
@@ -39,7 +42,7 @@ def calls(text):
     """The arguments of each `mohair` command in some shell text."""
     for line in _CALL.findall(text):
         line = re.sub(r'"\$\(.*?\)"', "application_1_0001", line.replace("\\\n", " "))
-        yield shlex.split(re.split(r'\)"$|\)" +#| [&>|]( |$)', line)[0], comments=True)
+        yield shlex.split(re.split(r'(?<=\w)\)"| [&>|]( |$)', line)[0], comments=True)
 
 
 def commands(command=mohair, path=()):

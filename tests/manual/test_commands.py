@@ -1,0 +1,165 @@
+"""The manual's commands and programs, run as they are written. Those that need Java are in tests/interop."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mohair.config.properties import as_xml
+from tests.manual.pages import ROOT, block
+from tests.recovery.rack import Daemon, is_listening, loopback_addresses
+from tests.support import until
+
+pytestmark = pytest.mark.slow
+
+FOUR_GPUS = ("resource-type.yarn.io/gpu=4", "resource.memory-mb=16384")
+NODE = [f"--set=yarn.nodemanager.{setting}" for setting in FOUR_GPUS]
+TRAINED = [f"rank {rank}" for rank in range(4)]
+QUEUES = {"queues": "etl,adhoc", "etl.capacity": "75", "adhoc.capacity": "25", "adhoc.maximum-capacity": "50"}
+DEBIANS_PYTHON = "/usr/bin/python3"
+
+
+@pytest.fixture
+def shell(own_mohair, tmp_path):
+    """Runs a script among the files that the manual speaks of, and returns all that it printed."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "train.py").write_text("import os; print('rank', os.environ['MOHAIR_RANK'])")
+    queues = {f"yarn.scheduler.capacity.root.{key}": value for key, value in QUEUES.items()}
+    (tmp_path / "capacity-scheduler.xml").write_text(as_xml(queues))
+    own_mohair.env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+
+    def run(script):
+        options = {"env": own_mohair.env, "cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(["bash", "-ec", script], text=True, **options)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def python(shell, tmp_path):
+    def run(source):
+        (tmp_path / "program.py").write_text(source)
+        return shell("python program.py")
+
+    return run
+
+
+@pytest.fixture
+def up(own_mohair):
+    """A cluster with four GPUs. Returns the address of its web port."""
+    return re.search(r"http://(\S+)", own_mohair("up", "--detach", *NODE).stderr)[1]
+
+
+def ranks(said):
+    return sorted(re.findall(r"rank \d", said))
+
+
+def typed(transcript):
+    return re.findall(r"(?m)^\$ (.*)", transcript)
+
+
+def test_a_job(shell, up):
+    assert ranks(shell(block("jobs", "mohair run -n 4"))) == TRAINED
+
+
+def test_gangs_gpus_and_queues(shell, up):
+    said = shell(re.sub(r"application_\w+", '"$(mohair run --detach -- true)"', block("README", "--gang")))
+    assert ranks(said) == TRAINED
+    assert "the cluster now has the queues of capacity-scheduler.xml" in said
+
+
+def test_checking_a_queue_file(shell):
+    command, *output = block("queue-files", "queues check").splitlines()
+    assert shell(f"{typed(command)[0]} 2>/dev/null").splitlines() == output
+
+
+def test_draining(shell, up):
+    said = shell("\n".join(typed(block("scheduling", "mohair drain"))).replace("gpu7", "127.0.0.1"))
+    assert re.search("is in use again|may join again", said)
+
+
+def test_submitting_from_python(python, up, own_mohair):
+    python(block("README", "mohair.connect"))
+    python(block("job-specs", "mohair.connect"))
+    python(block("python", "ClusterClient"))
+    assert [app["final_status"] for app in own_mohair.json("apps")] == ["SUCCEEDED"] * 3
+
+
+def test_a_job_file_and_its_store(shell, up, tmp_path):
+    (tmp_path / "job.yaml").write_text(block("job-specs", "roles:"))
+    (tmp_path / "model.py").touch()
+    (tmp_path / "store.py").write_text("import signal; signal.pause()")
+    preamble = "import mohair, os\nhost, port = 'rank', os.environ['MOHAIR_RANK']\n"
+    (tmp_path / "train.py").write_text(preamble + block("job-specs", "mohair.current") + "print(address)")
+    assert len(re.findall(r"rank:\d", shell("mohair run job.yaml"))) == 4
+
+
+def test_the_fixtures(shell, tmp_path):
+    own = block("python", "mohair.testing") + "\ndef test_own(cluster):\n    assert cluster.conf_dir.exists()\n"
+    (tmp_path / "test_it.py").write_text("import pytest\n" + block("python", "mark.yarn_cluster") + own)
+    assert "2 passed" in shell("pytest test_it.py")
+
+
+def test_rest(shell, up, own_mohair):
+    script = block("rest", "new-application").replace("mohair up --detach\n", "") + block("rest", "after=")
+    shell(script.replace("127.0.0.1:8088", up).replace("curl -s", "curl -sf"))
+    assert [app["state"] for app in own_mohair.json("apps")] == ["KILLED"]
+
+
+def test_simulating(shell, python, tmp_path):
+    for script in (block("README", "mohair sim"), block("simulator", "mohair sim")):
+        assert "The report is result/report.html" in shell(script)
+    said = python("import os; os.chdir('examples/simulator')\n" + block("simulator", "import simulate"))
+    assert [line.split()[0] for line in said.splitlines()] == ["current", "proposed"]
+
+
+def test_the_broker(shell, python, up, own_mohair):
+    assert python(block("broker", "Broker()") + "    print(held.status)") == "RELEASED\n"
+    serve, register = typed(block("broker", "curl"))
+    with own_mohair.start(*serve.split()[1:-1], "--port=0") as broker:
+        try:
+            address = broker.stdout.readline().strip()
+            assert json.loads(shell(register.replace("127.0.0.1:15000", address))).keys() == {"handle", "lease_ms"}
+        finally:
+            broker.terminate()
+
+
+def test_dask(shell, python, up):
+    assert python(block("dask", "YarnCluster").replace("4GiB", "512MiB").replace("10", "2")).endswith("3\n")
+    assert "78498 primes" in shell("python examples/dask_session.py")
+
+
+def test_torch(shell, up):
+    if subprocess.run([DEBIANS_PYTHON, "-c", "import torch"] if os.path.exists(DEBIANS_PYTHON) else "false").returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Debian's python3-torch")
+    (command,) = re.findall(r"mohair run .*", (ROOT / "examples" / "torch_all_reduce.py").read_text())
+    assert shell(command.replace("python", DEBIANS_PYTHON)).count("the sum is 10") == 4
+
+
+@pytest.mark.parametrize("page", ["README", "cluster"])
+def test_a_rack(shell, own_mohair, tmp_path, page):
+    steps = block("README", "mohair manager")
+    if page == "cluster":
+        steps = block("cluster", "token secret") + block("cluster", "mohair node") + block("cluster", "token issue")
+    (host,) = loopback_addresses(1)
+    steps = re.sub(r"head(\.example\.org)?", host, steps).replace("/etc/mohair/", "")
+    with contextlib.ExitStack() as daemons:
+        for step in (line.partition("#")[0].strip() for line in steps.splitlines()):
+            if step.split()[1] in ("manager", "node"):
+                command = step.split() + NODE * ("--join" in step)
+                daemons.callback(Daemon(tmp_path, host, command, env=own_mohair.env).start().stop)
+                until(lambda: is_listening(host, 8032))
+            else:
+                shell(step)
+        until(lambda: own_mohair.json("nodes"))
+        shutil.copytree(tmp_path / "home" / "manager" / "conf", tmp_path / "rack")
+        assert ranks(shell(block("cluster", "HADOOP_TOKEN_FILE_LOCATION"))) == TRAINED
+        assert [app["user"] for app in own_mohair.json("apps")] == ["ann"]
