@@ -1,5 +1,6 @@
 """`python -m bench`."""
 
+import compileall
 import importlib
 import os
 import platform
@@ -12,6 +13,7 @@ from pathlib import Path
 import click
 import psutil
 
+import mohair
 from bench.table import HEADER, LEGEND
 from bench.workbench import Workbench
 
@@ -45,8 +47,9 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):
         raise click.ClickException(f"Hadoop needs a JDK and Maven. These parts do not: {', '.join(WITHOUT_JAVA)}")
     parts = {PARTS[name]: importlib.import_module(f"bench.{name}") for name in names}
+    compileall.compile_dir(Path(mohair.__file__).parent, quiet=1)  # As an installer does.
     failed = []
-    click.echo(HEADER)
+    click.echo("These runs are cut short, so the figures mean nothing.\n\n" * quick + HEADER)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         bench = Workbench(Path(scratch), quick)
         for title, part in parts.items():

@@ -1,34 +1,31 @@
-"""Times the broker on Mohair and on Hadoop: a cold reservation, a warm one, and how many a second.
-
-Run it as `uv run python -m bench.broker`, on an idle machine with a JDK and Maven. `--no-hadoop` needs neither.
+"""The broker runs on a Mohair cluster and then on Hadoop as it ships, so both columns are our broker. A cold
+reservation waits for the cluster, and a warm one is served from the cache. A pair is a reserve and its release.
 """
 
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from bench.table import Row
+from bench.workbench import Workbench
 from mohair.broker import Ask, Broker, Client
 from mohair.testing import YarnCluster
 from tests.interop.hadoop import PROBE_SETTINGS, real_hadoop
 
+# A figure's name, its row, whether more is better, and its goal.
 ROWS = [
-    ("cold_ms", "Cold reserve, median (ms)", ""),
-    ("warm_ms", "Warm reserve, median (ms)", "under 1"),
-    ("warm_p99_ms", "Warm reserve, 99th percentile (ms)", ""),
-    ("ratio", "Cold over warm", "100 on Hadoop"),
-    ("pairs", "Warm pairs a second, as a library", "5,000"),
-    ("http_ms", "Warm reserve over HTTP, median (ms)", ""),
-    ("http_pairs", "Warm pairs a second, over HTTP", "1,000"),
-    ("threaded_pairs", "The same from three threads", ""),
+    ("cold_ms", "Cold reserve, median (ms)", False, None),
+    ("warm_ms", "Warm reserve, median (ms)", False, 1),
+    ("warm_p99_ms", "Warm reserve, 99th percentile (ms)", False, None),
+    ("pairs", "Warm pairs a second, as a library", True, 5000),
+    ("http_pairs", "Warm pairs a second, over HTTP", True, 1000),
+    ("threaded_pairs", "The same from three threads", True, None),
 ]
-COLD_RUNS = 9
-SECONDS = 5
 THREADS = 3
 
 
@@ -41,11 +38,11 @@ def reserve_ms(me: Client, ask: Ask) -> float:
     return took * 1000
 
 
-def warm(broker: Broker, me: Client, ask: Ask) -> tuple[list[float], float]:
+def warm(broker: Broker, me: Client, ask: Ask, seconds: float) -> tuple[list[float], float]:
     """The time of each reserve, and the pairs a second."""
     reserve_ms(me, ask)
     times, began = [], time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < SECONDS:
+    while (elapsed := time.perf_counter() - began) < seconds:
         times.append(reserve_ms(me, ask))
     [queue] = broker.overview().queues
     assert queue.hit_ratio_5m > 0.95, "these reservations were not warm"
@@ -63,46 +60,37 @@ def service(conf: Path) -> Iterator[Broker]:
             process.terminate()
 
 
-def measure(conf: Path) -> dict[str, float]:
+def figures(conf: Path, cold_runs: int, seconds: float) -> dict[str, float]:
     with Broker(conf) as broker, broker.client() as me:
         ask, colds = Ask(broker.nodes()[0], memory="2 GiB", vcores=1), []
-        for run in range(COLD_RUNS + 1):
+        for run in range(cold_runs + 1):
             broker.empty_cache()
-            time.sleep(1 + run / COLD_RUNS)  # The last ones stop, and the next meets another part of the heartbeat.
+            time.sleep(1 + run / cold_runs)  # The last ones stop, and the next meets another part of the heartbeat.
             colds.append(reserve_ms(me, ask))
         cold_ms = statistics.median(colds[1:])  # The first started the queue's master too.
         time.sleep(1)  # The placeholders start.
-        times, pairs = warm(broker, me, ask)
+        times, pairs = warm(broker, me, ask, seconds)
     with service(conf) as broker, broker.client() as me:
-        http_times, http_pairs = warm(broker, me, ask)
+        _, http_pairs = warm(broker, me, ask, seconds)
         for held in [me.reserve([ask], gang=True).wait(timeout=60) for _ in range(THREADS)]:
             held.release()
         with ThreadPoolExecutor(THREADS) as pool:
-            threaded_pairs = sum(rate for _, rate in pool.map(lambda _: warm(broker, me, ask), range(THREADS)))
+            threaded_pairs = sum(rate for _, rate in pool.map(lambda _: warm(broker, me, ask, seconds), range(THREADS)))
     return {
         "cold_ms": cold_ms,
         "warm_ms": statistics.median(times),
         "warm_p99_ms": statistics.quantiles(times, n=100)[-1],
-        "ratio": cold_ms / statistics.median(times),
         "pairs": pairs,
-        "http_ms": statistics.median(http_times),
         "http_pairs": http_pairs,
         "threaded_pairs": threaded_pairs,
     }
 
 
-def main() -> None:
-    columns = {}
+def measure(bench: Workbench) -> Iterator[Row]:
+    runs, seconds = (1, 0.5) if bench.quick else (9, 5)
     with YarnCluster(settings=PROBE_SETTINGS) as cluster:
-        columns["On Mohair"] = measure(cluster.conf_dir)
-    if "--no-hadoop" not in sys.argv:
-        with tempfile.TemporaryDirectory() as home, real_hadoop(home):
-            columns["On Hadoop 3.5.0"] = measure(Path(home, "conf"))
-    print(f"| Measure | {' | '.join(columns)} | Goal |\n|---|{'--:|' * len(columns)}--:|")
-    for figure, title, goal in ROWS:
-        cells = (f"{float(f'{column[figure]:.3g}'):,g}" for column in columns.values())
-        print(f"| {title} | {' | '.join(cells)} | {goal} |")
-
-
-if __name__ == "__main__":
-    main()
+        ours = figures(cluster.conf_dir, runs, seconds)
+    with real_hadoop(home := bench.directory("hadoop")):
+        theirs = figures(home / "conf", runs, seconds)
+    for name, title, more_is_better, goal in ROWS:
+        yield Row(title, ours[name], stock=theirs[name], more_is_better=more_is_better, goal_figure=goal)

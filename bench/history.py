@@ -1,19 +1,19 @@
-"""Times the REST routes and the pages on a long history, beside the same on a short one.
-
-Run it as `uv run python -m bench.history`, on an idle machine.
+"""The manager has 100,000 finished applications. In square brackets is the same figure with 1,000. A page's time is the
+median of twenty requests.
 """
 
 import contextlib
 import http.client
 import multiprocessing
 import statistics
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
 
+from bench.table import Row, rounded
+from bench.workbench import Workbench
 from mohair.client import ClusterClient
 from mohair.cluster.home import Home
 from mohair.model.ids import ApplicationId, AttemptId
@@ -23,7 +23,6 @@ from mohair.system.common import now_ms
 from tests.support import Master, Mohair
 from tests.web.support import APPS, Web
 
-SIZES = (1_000, 100_000)
 REPEATS = 20
 PAGES = {
     "The first 100 by REST": f"{APPS}?limit=100",
@@ -81,19 +80,19 @@ def grants_ms(master: Master, seconds: float) -> list[float]:
     return times
 
 
-def measure(scratch: Path, count: int) -> dict[str, float]:
+def figures(scratch: Path, count: int) -> dict[str, float]:
     home = Home(scratch / f"home{count}")
     fill(home, count)
     mohair = Mohair(scratch, MOHAIR_HOME=str(home.path))
     mohair("up", "--detach", f"--set=yarn.resourcemanager.max-completed-applications={2 * count}")
     try:
         web, process = Web.of(home.conf), psutil.Process(home.running().pid)
-        figures = {"Memory before any request (MiB)": process.memory_info().rss / 2**20}
-        figures["The first request, which loads the web stack (ms)"] = elapsed_ms(lambda: web("/health"))
+        found = {"Memory before any request (MiB)": process.memory_info().rss / 2**20}
+        found["The first request, which loads the web stack (ms)"] = elapsed_ms(lambda: web("/health"))
         for title, path in PAGES.items():
             assert web(path).status == 200
-            figures[f"{title} (ms)"] = statistics.median(elapsed_ms(lambda p=path: web(p)) for _ in range(REPEATS))
-        figures["All of them by REST (ms)"] = elapsed_ms(lambda: list_all(web.address, count))
+            found[f"{title} (ms)"] = statistics.median(elapsed_ms(lambda p=path: web(p)) for _ in range(REPEATS))
+        found["All of them by REST (ms)"] = elapsed_ms(lambda: list_all(web.address, count))
         with ClusterClient(home.conf) as cluster, contextlib.closing(Master(cluster)) as master:
             alone = grants_ms(master, 3)
             lister = multiprocessing.get_context("spawn").Process(target=list_for_ever, args=(web.address, count))
@@ -105,22 +104,16 @@ def measure(scratch: Path, count: int) -> dict[str, float]:
             assert lister.is_alive()
             lister.kill()
             lister.join()
-        figures["The most memory while listing all (MiB)"] = peak / 2**20
+        found["The most memory while listing all (MiB)"] = peak / 2**20
         for title, times in (("alone", alone), ("while all are listed without pause", beside)):
-            figures[f"Ask until grant, {title}: median (ms)"] = statistics.median(times)
-            figures[f"Ask until grant, {title}: worst (ms)"] = max(times)
-        return figures
+            found[f"Ask until grant, {title}: median (ms)"] = statistics.median(times)
+            found[f"Ask until grant, {title}: worst (ms)"] = max(times)
+        return found
     finally:
         mohair("down")
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        short, long = (measure(Path(scratch), count) for count in SIZES)
-    print(f"| Measure | {SIZES[0]:,} in the history | {SIZES[1]:,} | Ratio |\n|---|--:|--:|--:|")
-    for title in short:
-        print(f"| {title} | {short[title]:,.1f} | {long[title]:,.1f} | {long[title] / short[title]:.1f} |")
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Workbench) -> Iterator[Row]:
+    short, long = (figures(bench.directory("history"), count) for count in (1_000, 2_000 if bench.quick else 100_000))
+    for title in long:
+        yield Row(f"{title} [{rounded(short[title])}]", long[title])

@@ -1,33 +1,36 @@
-"""The simulator's speed and memory, each as one whole `mohair sim` command.
-
-Run it as `uv run python -m bench.sim [--quick]`, on an idle machine. SLS runs on the wall clock, so beside a
-recorded run its time is at least the run's length. Those runs are read from the corpus, if there is one.
+"""Each row is one whole `mohair sim`, with reading the trace and writing the report. The generated days have
+MapReduce jobs of very unequal sizes in ten queues, and every task has its own duration. They keep nodes of 64 GiB
+about 80% busy, and more than fill them at the peak. Above a million tasks, a task's end is rounded up by at most
+1 s and 1%. Hadoop's simulator runs on the wall clock, so it would take the day.
 """
 
-import csv
 import json
 import math
-import os
 import random
+import re
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from tests.config.queue_support import CORPUS
+from bench.table import Row
+from bench.workbench import Workbench
 
 DAY_MS = 86_400_000
 QUEUES = [f"team{number}" for number in range(10)]
 MEAN_TASKS = 150
-MEAN_TASK_MS = 650_000
+MEAN_TASK_MS = 650_000  # 3,000 such tasks a day keep a node 80% busy.
+# The peak that `wait` reports would include this process's own, from before the exec.
+WEIGHED_COMMAND = """
+import atexit, mohair.__main__
+atexit.register(lambda: print(open("/proc/self/status").read()))
+mohair.__main__.main()
+"""
 
 
-def write_trace(path: Path, containers: int, span_ms: int, gap_ms: int = 0) -> None:
-    """MapReduce jobs of very unequal sizes, with a busy half of the day. Every task has a duration of its own.
-
-    Three million in a day keep 1,000 nodes of 64 GiB about 80% busy, and more than fill them at the peak.
-    """
+def write_trace(path: Path, containers: int, span_ms: int, gap_ms: int, task_ms: int) -> None:
+    """With a busy half of the day."""
     dice, made, number = random.Random(1), 0, 0
     with path.open("w") as file:
         while made < containers:
@@ -35,7 +38,7 @@ def write_trace(path: Path, containers: int, span_ms: int, gap_ms: int = 0) -> N
             if dice.random() * 1.4 > 1 + 0.4 * math.sin(2 * math.pi * phase):
                 continue
             count = min(math.ceil(dice.lognormvariate(math.log(MEAN_TASKS) - 1.125, 1.5)), 10_000, containers - made)
-            memory_mib, typical_ms = dice.choice([1024, 2048, 2048, 4096]), dice.uniform(0.2, 1.8) * MEAN_TASK_MS
+            memory_mib, typical_ms = dice.choice([1024, 2048, 2048, 4096]), dice.uniform(0.2, 1.8) * task_ms
             tasks = [
                 {
                     "container.type": "reduce" if index >= count * 0.9 else "map",
@@ -59,46 +62,30 @@ def write_nodes(path: Path, count: int) -> None:
     path.write_text(f"node,count,memory_gib,vcores\nnode,{count},64,32\n")
 
 
-def measure(scratch: Path, *arguments: object) -> tuple[float, float]:
+def simulate(scratch: Path, *arguments: object) -> tuple[float, float]:
     """Seconds, and the most memory in MiB."""
-    command = [sys.executable, "-m", "mohair", "sim", *map(str, arguments), "--out", str(scratch / "out")]
+    command = [sys.executable, "-c", WEIGHED_COMMAND, "sim", *map(str, arguments), "--out", str(scratch / "out")]
     began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, process.returncode, usage = os.wait4(process.pid, 0)
-    assert process.returncode == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return time.perf_counter() - began, int(re.search(r"VmHWM:\s*(\d+)", said)[1]) / 1024
 
 
-def generated(scratch: Path, nodes: int, containers: int, span_ms: int, gap_ms: int = 0) -> tuple[float, float]:
-    write_trace(scratch / "trace.json", containers, span_ms, gap_ms)
+def generated(
+    scratch: Path, nodes: int, containers: int, span_ms: int, gap_ms: int = 0, task_ms: int = MEAN_TASK_MS
+) -> tuple[float, float]:
+    write_trace(scratch / "trace.json", containers, span_ms, gap_ms, task_ms)
     write_nodes(scratch / "nodes.csv", nodes)
-    return measure(scratch, scratch / "trace.json", "--nodes", scratch / "nodes.csv")
+    return simulate(scratch, scratch / "trace.json", "--nodes", scratch / "nodes.csv")
 
 
-def row(case: str, figures: tuple[float, float], beside: str = "") -> None:
-    print(f"| {case} | {figures[0]:.2f} s | {figures[1]:.0f} MiB | {beside} |", flush=True)
-
-
-def main() -> None:
-    print("| Case | Time | Memory | |\n|---|--:|--:|---|")
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        for run in sorted(CORPUS.glob("sls-runs/*")):
-            arguments = run / "jobs.json", "--conf", run, "--nodes", run / "nodes.json", "--like", "hadoop"
-            figures = sorted(measure(scratch, *arguments) for _ in range(5))[2]
-            with (run / "times.csv").open() as file:
-                length_s = max(int(job["end_ms_1"]) for job in csv.DictReader(file)) / 1000
-            row(f"Recorded run `{run.name}`", figures, f"at least {length_s / figures[0]:.0f} times as fast as SLS")
-        day = generated(scratch, 20, 60_000, DAY_MS)
-        row("20 nodes, a day, 60,000 containers", day)
-        ten = generated(scratch, 20, 600_000, 10 * DAY_MS)
-        row("Ten such days", ten, f"{ten[0] / day[0]:.1f} times the one")
-        busy, idle = (generated(scratch, 20, 60_000, 0, gap_ms) for gap_ms in (DAY_MS, 100 * DAY_MS))
-        row("The same jobs a day apart", busy)
-        row("And 100 days apart", idle, f"{idle[0] / busy[0]:.2f} times that")
-        if "--quick" not in sys.argv:
-            row("1,000 nodes, a day, 3 million containers", generated(scratch, 1000, 3_000_000, DAY_MS))
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Workbench) -> Iterator[Row]:
+    scratch, scale = bench.directory("sim"), 100 if bench.quick else 1
+    day_s, _ = generated(scratch, 20, 60_000 // scale, DAY_MS)
+    ten_s, _ = generated(scratch, 20, 600_000 // scale, 10 * DAY_MS)
+    yield Row("A day of 20 nodes and 60,000 containers (s)", day_s)
+    yield Row("Ten such days, over one", ten_s / day_s, goal_figure=12)
+    near_s, far_s = (generated(scratch, 20, 60_000 // scale, 0, gap_ms)[0] for gap_ms in (DAY_MS, 100 * DAY_MS))
+    yield Row("The same jobs 100 days apart, over a day apart", far_s / near_s)
+    large_s, mib = generated(scratch, 10_000 // scale, 15_000_000 // scale**2, DAY_MS, task_ms=2 * MEAN_TASK_MS)
+    yield Row("A day of 10,000 nodes and 15 million containers (s)", large_s, goal_figure=900)
+    yield Row("The most memory that it takes (MiB)", mib, goal_figure=4e9 / 2**20)

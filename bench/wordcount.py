@@ -1,22 +1,18 @@
-"""Times the way from no cluster to a finished MapReduce word count, on each cluster in turn.
-
-Run it as `uv run python -m bench.wordcount`, on an idle machine with a JDK and Maven. It needs root, to keep
-Hadoop's shuffle server in a network namespace.
+"""From no cluster to a finished MapReduce job, as the median of three. It needs root, to keep Hadoop's shuffle
+server in a network namespace.
 """
 
 import statistics
-import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from bench.table import Row
+from bench.workbench import Workbench
 from tests.interop.frameworks import has_the_counts, job_jar, private_network, write_words
-from tests.interop.hadoop import PROBE_SETTINGS, compile_probes, java, real_hadoop
+from tests.interop.hadoop import PROBE_SETTINGS, java, real_hadoop
 from tests.interop.reference.daemons import classpath, write_xml
 from tests.support import Mohair
-
-RUNS = 3
-GOAL = 1.5
 
 # Takes a cluster's client files, and returns when the job has finished.
 Count = Callable[[Path], None]
@@ -53,19 +49,11 @@ def seconds(on: Callable[[Path, Count], None], scratch: Path, run: int) -> float
     return times[1] - times[0]
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        job_jar(scratch / "job.jar", compile_probes(scratch / "classes"), "WordCount")
-        write_words(scratch / "in")
-        with private_network():
-            runs = [(seconds(on_hadoop, scratch, run), seconds(on_mohair, scratch, run)) for run in range(RUNS)]
-    theirs, ours = map(statistics.median, zip(*runs, strict=True))
-    print("| Measure | Hadoop 3.5.0 | Mohair | Times better | Goal |\n|---|--:|--:|--:|--:|")
-    print(
-        f"| From no cluster to a finished word count (s) | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} | {GOAL} |"
-    )
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Workbench) -> Iterator[Row]:
+    scratch, runs = bench.directory("wordcount"), range(1 if bench.quick else 3)
+    job_jar(scratch / "job.jar", bench.classes, "WordCount")
+    write_words(scratch / "in")
+    with private_network():
+        times = [(seconds(on_hadoop, scratch, run), seconds(on_mohair, scratch, run)) for run in runs]
+    theirs, ours = map(statistics.median, zip(*times, strict=True))
+    yield Row("From no cluster to a finished word count (s)", ours, stock=theirs, goal_times=1.5)
