@@ -3,8 +3,8 @@ import statistics
 
 import pytest
 
+from mohair import InputError
 from mohair.model.resources import GPU, Resource
-from mohair.sim import InputError
 from tests.sim.support import durations
 
 T0 = 1_700_000_000_000

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mohair.sim import InputError, simulate
+from mohair import InputError
+from mohair.sim import simulate
 from tests.sim.support import job, task
 from tests.support import Mohair
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from mohair import InputError
 from mohair.model.resources import GPU, Resource
-from mohair.sim import InputError, simulate
+from mohair.sim import simulate
 from mohair.sim.notes import Notes
 from mohair.sim.runner import Runner
 from mohair.sim.traces.nodes import read_nodes

@@ -1,5 +1,7 @@
 """The processes: `mohair manager`, `mohair node`, and the local cluster, which is both in one.
 
+It owns the event loop, signals, ports and the state directory, and decides nothing about jobs.
+
 `manager` puts a manager together for each of its terms, `worker` the nodes, and `assembly` the two for the local
 cluster. Each process has its `daemon` module, and `standby` ties terms to an election.
 

@@ -17,14 +17,11 @@ from mohair.cluster import process
 from mohair.cluster.assembly import Cluster
 from mohair.cluster.control import Briefing, Lifetime, await_vacancy
 from mohair.cluster.home import Home, Recipe, Running
-from mohair.cluster.log import start_logging
 from mohair.config.site import ClusterSettings
 from mohair.model.errors import MohairError
 from mohair.net.tasks import first_of
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
-
-_OPEN_FILES = 10_240
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +29,7 @@ log = logging.getLogger(__name__)
 def serve(home: Home, recipe: Recipe, lifetime: Lifetime, on_ready: Callable[[Running], None]) -> None:
     """Run a cluster until it is told to stop. The caller holds the start lock until `on_ready`."""
     settings = recipe.interpret(str(home.path))
-    start_logging(settings.logs_as_json)
-    process.allow_open_files(_OPEN_FILES)
-    process.return_large_blocks()
+    process.settle(settings.logs_as_json, process.LOCAL_OPEN_FILES)
     await_vacancy(home)
     home.set_running(None)
     lock = home.occupy()

@@ -17,7 +17,7 @@ from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBA
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile
 from mohair.config.site import PROXY_ADDRESS, ClusterSettings, read_cluster
-from mohair.model.errors import InputError, StoreError
+from mohair.model.errors import InputError, MohairError, StoreError
 from mohair.system.files import replace_private
 
 FORMAT_VERSION = 1
@@ -152,6 +152,15 @@ class Home:
         fcntl.flock(lock, fcntl.LOCK_EX)
         os.ftruncate(lock, os.write(lock, b"%d\n" % os.getpid()))  # In place, so that it works on a full disk.
         return lock
+
+    def occupy_as(self, role: str) -> int:
+        """For a manager or a node, whose home is a directory within MOHAIR_HOME."""
+        self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self.prepare()
+        with self.locked("start"):
+            if pid := self.occupant():
+                raise MohairError(f"a {role} is already running in {self.path}, as process {pid}")
+            return self.occupy()
 
     def occupant(self) -> int | None:
         return int(self._cluster_lock.read_text()) if self.is_occupied() else None

@@ -11,20 +11,17 @@ import uvloop
 
 from mohair.cluster import process
 from mohair.cluster.home import Home, Recipe
-from mohair.cluster.log import start_logging
 from mohair.cluster.manager import ManagerHost
 from mohair.config.access import CERTIFICATE_FILE
 from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK, MANAGER_PORTS, WEB_ADDRESS
 from mohair.config.site import ClusterSettings
 from mohair.config.standby import NO_ZOOKEEPER, ZOOKEEPER, require_kazoo
-from mohair.model.errors import InputError, MohairError
+from mohair.model.errors import InputError
 from mohair.net import listening
 from mohair.net.door import Door, open_door
 from mohair.net.tasks import first_of
 from mohair.store.database import REPLICA_FACT, Database
 from mohair.store.writer import Store
-
-_OPEN_FILES = 65_536
 
 log = logging.getLogger(__name__)
 
@@ -41,14 +38,8 @@ def serve(home: Home, recipe: Recipe, note: Callable[[str], None]) -> None:
         note(f"warning: {warning}")
     if door.secret and not door.tls and not listening.is_loopback(door.interface):
         note(f"warning: tokens and shipped files reach the web port in the clear; set {CERTIFICATE_FILE} for HTTPS")
-    home.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    home.prepare()
-    with home.locked("start"):
-        if pid := home.occupant():
-            raise MohairError(f"a manager is already running in {home.path}, as process {pid}")
-        home.occupy()
-    start_logging(settings.logs_as_json)
-    process.allow_open_files(_OPEN_FILES)
+    home.occupy_as("manager")
+    process.settle(settings.logs_as_json, process.SERVER_OPEN_FILES)
     leaves_zookeeper = recipe.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
     uvloop.run(_serve(ManagerHost(home, recipe, settings, door, host), home, settings, door, leaves_zookeeper, note))
 

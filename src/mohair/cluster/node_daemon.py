@@ -14,7 +14,6 @@ from msgspec import Struct
 
 from mohair.cluster import client_files, node_web, process
 from mohair.cluster.home import Home
-from mohair.cluster.log import start_logging
 from mohair.cluster.worker import Apart, Workers
 from mohair.config import discovery
 from mohair.config.site import NODE_ADDRESS, ClusterSettings
@@ -28,8 +27,6 @@ from mohair.net.tasks import first_of
 from mohair.net.timing import CallTimes
 from mohair.wire import own_calls, pb
 
-_EVERY_INTERFACE = "0.0.0.0"
-_OPEN_FILES = 65_536
 _NO_ROUTE_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -50,15 +47,8 @@ def serve(
     note: Callable[[str], None],
 ) -> None:
     """Run a node until it is told to stop. `given` are the keys that `settings` were read from."""
-    home.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    home.prepare()
-    with home.locked("start"):
-        if pid := home.occupant():
-            raise MohairError(f"a node is already running in {home.path}, as process {pid}")
-        lock = home.occupy()
-    start_logging(settings.logs_as_json)
-    process.allow_open_files(_OPEN_FILES)
-    process.return_large_blocks()
+    lock = home.occupy_as("node")
+    process.settle(settings.logs_as_json, process.SERVER_OPEN_FILES)
     host = _named_host(given) or _address_towards(managers)
     door = open_door(settings.access, given.get(NODE_BIND_HOST) or host)
     uvloop.run(_Node(home, lock, given, settings, managers, host, door).run(note))
@@ -163,7 +153,11 @@ def _usual_settings(managers: Sequence[Address]) -> dict[str, str]:
 
 def _named_host(settings: Mapping[str, str]) -> str | None:
     for key in (NODE_HOSTNAME, NODE_ADDRESS):
-        if (host := settings.get(key, "").partition(":")[0].strip()) and host != _EVERY_INTERFACE and "$" not in host:
+        if (
+            (host := settings.get(key, "").partition(":")[0].strip())
+            and host != listening.EVERY_INTERFACE
+            and "$" not in host
+        ):
             return host
     return None
 

@@ -5,8 +5,19 @@ import resource
 import signal
 from contextlib import suppress
 
+from mohair.cluster.log import start_logging
+
+LOCAL_OPEN_FILES = 10_240
+SERVER_OPEN_FILES = 65_536
+
 _M_MMAP_THRESHOLD = -3
 _LARGE_BLOCK_BYTES = 768 << 10
+
+
+def settle(logs_as_json: bool, open_files: int) -> None:
+    start_logging(logs_as_json)
+    allow_open_files(open_files)
+    _return_large_blocks()
 
 
 def allow_open_files(count: int) -> None:
@@ -17,7 +28,7 @@ def allow_open_files(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
-def return_large_blocks() -> None:
+def _return_large_blocks() -> None:
     """Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB.
 
     Left to itself, glibc would come to keep a spare block of that size for every thread.

@@ -3,10 +3,9 @@
 `traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue
 file. `replay` then submits the jobs and `conductor` plays them: `masters` says what each asks for, `timing`
 when news travels, and `shell` holds the core. `roll` keeps the accounts, and `summary` and `report` say
-what came of it.
+what came of it. Only `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
 """
 
-from mohair.model.errors import InputError
 from mohair.sim.outcome import Run, Simulation
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.simulation import simulate
@@ -14,7 +13,6 @@ from mohair.sim.summary import Change, QueueSummary, Spread, Summary
 
 __all__ = [
     "Change",
-    "InputError",
     "JobResult",
     "JobState",
     "QueueSummary",

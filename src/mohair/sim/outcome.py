@@ -12,19 +12,27 @@ from mohair.sim.summary import Change, Summary
 class Run:
     """The trace under one queue file. `jobs` are in the order of submission, and `changes` are from the first run."""
 
+    name: str
+    jobs: Sequence[JobResult]
+    summary: Summary
+    changes: Sequence[Change]
+
     def __init__(self, findings: RunFindings) -> None:
-        self.name: str = findings.name
-        self.jobs: Sequence[JobResult] = findings.played.jobs
-        self.summary: Summary = findings.summary
-        self.changes: Sequence[Change] = findings.changes
+        self.name = findings.name
+        self.jobs = findings.played.jobs
+        self.summary = findings.summary
+        self.changes = findings.changes
 
 
 class Simulation:
     """`notes` say what was assumed or left out. As text, it is the summary that `mohair sim` prints."""
 
+    runs: Sequence[Run]
+    notes: Sequence[str]
+
     def __init__(self, findings: Findings) -> None:
-        self.runs: Sequence[Run] = [Run(run) for run in findings.runs]
-        self.notes: Sequence[str] = findings.notes
+        self.runs = [Run(run) for run in findings.runs]
+        self.notes = findings.notes
         self._findings = findings
 
     def __str__(self) -> str:

@@ -9,6 +9,8 @@ from mohair.sim.meter import Levels
 
 
 class JobState(StrEnum):
+    """How a job ended."""
+
     FINISHED = "FINISHED"
     REJECTED = "REJECTED"  # No queue took it, or what it asks for can never fit.
     STUCK = "STUCK"  # It was still waiting when nothing more could come free.
@@ -37,6 +39,7 @@ class JobResult(Struct, frozen=True, kw_only=True):
 
     @property
     def wait_s(self) -> float | None:
+        """From submission to the first task."""
         return None if self.start_s is None else round(self.start_s - self.submit_s, 3)
 
     @property
