@@ -5,6 +5,7 @@ from mohair.model.errors import ApplicationNotFoundError, InvalidResourceRequest
 from mohair.model.records import FinalStatus
 from mohair.model.requests import Submission
 from mohair.model.resources import GPU, Resource
+from mohair.wire import pb
 from mohair.wire.convert import reports as messages
 from tests.manager.world import World, ask
 
@@ -165,7 +166,7 @@ def test_named_resources_are_accounted_too_and_reach_the_client():
     world.pass_ms(2000)
     world.exits(first.id, 0)
     world.pass_ms(1000)
-    message = messages.application(world.report(app))
+    messages.put_application(message := pb.ApplicationReportProto(), world.report(app))
     seconds = {each.key: each.value for each in message.app_resource_Usage.application_resource_usage_map}
     assert seconds == {GPU: 10}
     assert messages.read_application(message).named_seconds == ((GPU, 10),)

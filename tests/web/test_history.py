@@ -75,7 +75,7 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
         store.put_application(report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),), standing)
         for number, state, finished_ms in ((1, ContainerState.RUNNING, 0), (2, ContainerState.COMPLETE, 3000)):
             held = ContainerReport(id=ContainerId(attempt, number), state=state, created_ms=1000, size=Resource(512, 2))
-            store.put_container(replace(held, finished_ms=finished_ms))
+            store.put_containers([replace(held, finished_ms=finished_ms)])
         begin_term(store, now_ms=11_000, recovers=False)
         closed = store.application(report.id).report
     assert (closed.state, closed.memory_mib_seconds, closed.vcore_seconds) == ("FAILED", 512 * 12, 2 * 12)

@@ -186,7 +186,7 @@ class ManagerHost:
 
         tracker = TrackerService(shell, security, lambda: self._recipe.settings | self.client_settings, self.links)
         await serve(tracker.server, discovery.TRACKER_ADDRESS)
-        await serve(security.keys.serve_masters(MasterService(shell).server), discovery.MASTER_ADDRESS)
+        await serve(MasterService(shell).server, discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
         clients = ClientService(shell, lookup).server

@@ -1,11 +1,13 @@
 """An application and its attempts, from submission to the end."""
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from mohair.manager import containers, reports
 from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, SaveSubmission
 from mohair.manager.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
-from mohair.manager.lifecycles import APPLICATION, ATTEMPT, GrantState, Trigger
+from mohair.manager.lifecycles import APPLICATION, ATTEMPT, CONTAINER, GrantState, Trigger
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
 from mohair.model.filters import FOREVER_MS
@@ -175,6 +177,17 @@ def master_launched(state: State, event: MasterLaunched) -> None:
         master_gone(state, app, f"Error launching {attempt.id}. Got exception: {event.error}")
 
 
+def seen_running(state: State, grant: Grant) -> None:
+    CONTAINER.advance(grant, Trigger.SEEN_RUNNING)
+    state.unstarted.pop(grant, None)
+    if not (app := state.applications[grant.id.attempt.application]).working_ms and not grant.placement.for_master:
+        note_work(state, app)
+
+
+def exited(state: State, grant: Grant, status: ContainerStatus) -> None:
+    container_ended(state, grant, replace(status, id=grant.id, size=grant.placement.size), Trigger.EXITED)
+
+
 def container_ended(state: State, grant: Grant, status: ContainerStatus, trigger: Trigger) -> None:
     app = state.applications[grant.id.application]
     containers.end(state, app, grant, status, trigger)
@@ -231,9 +244,12 @@ def master_silent(state: State, attempt_id: AttemptId) -> None:
     master_gone(state, app, f"ApplicationMaster for attempt {attempt_id} timed out")
 
 
-def grant_unused(state: State, container_id: ContainerId) -> None:
-    grant = state.applications[container_id.application].grants[container_id]
-    revoke(state, grant, "Container expired since it was unused")
+def grants_unused(state: State, subject: None) -> None:
+    for grant in list(takewhile(lambda grant: state.unstarted[grant] <= state.now_ms, state.unstarted)):
+        if grant in state.unstarted:  # Unless it went along with its master.
+            revoke(state, grant, "Container expired since it was unused")
+    if state.unstarted:
+        state.alarms.set((Deadline.GRANT_UNUSED, None), next(iter(state.unstarted.values())))
 
 
 def not_started(state: State, app_id: ApplicationId) -> None:
@@ -270,16 +286,7 @@ def _check_tags(state: State, tags: tuple[str, ...]) -> None:
 
 
 def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
-    return min(
-        filter(
-            None,
-            (
-                asked_ms or queue.default_lifetime_ms,
-                queue.longest_lifetime_ms,
-            ),
-        ),
-        default=0,
-    )
+    return min(filter(None, (asked_ms or queue.default_lifetime_ms, queue.longest_lifetime_ms)), default=0)
 
 
 def _start_attempt(state: State, app: Application) -> None:

@@ -22,14 +22,12 @@ def hand_over(state: State, app: Application, grant: Grant) -> Container:
     """From here on a token for it exists, and it must be started in time."""
     CONTAINER.advance(grant, Trigger.FETCHED)
     app.nodes_used[grant.placement.host.id] = None
-    state.set_alarm(Deadline.GRANT_UNUSED, grant.id, state.settings.grant_expiry_ms)
+    if (expiry_ms := state.settings.grant_expiry_ms) < NEVER_MS:
+        if not state.unstarted:
+            state.set_alarm(Deadline.GRANT_UNUSED, None, expiry_ms)
+        state.unstarted[grant] = state.now_ms + expiry_ms
     record(state, grant)
     return reports.container(state, grant)
-
-
-def mark_running(state: State, grant: Grant) -> None:
-    if CONTAINER.advance(grant, Trigger.SEEN_RUNNING):
-        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
 
 
 def aborted(grant: Grant, reason: str) -> ContainerStatus:
@@ -63,8 +61,7 @@ def done(state: State, event: WorkersDone) -> None:
 
 def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> None:
     placement = grant.placement
-    if grant.state is GrantState.ACQUIRED and state.settings.grant_expiry_ms < NEVER_MS:
-        state.cancel_alarm(Deadline.GRANT_UNUSED, grant.id)
+    state.unstarted.pop(grant, None)
     if grant.confirmed:
         state.cancel_alarm(Deadline.GROWTH_UNUSED, grant.id)
     CONTAINER.advance(grant, trigger)
@@ -75,7 +72,9 @@ def _free(state: State, app: Application, grant: Grant, trigger: Trigger) -> Non
 
 def record(state: State, grant: Grant, status: ContainerStatus | None = None) -> None:
     if state.durable:
-        state.effects.append(RecordContainer(reports.container_report(state, grant, status)))
+        state.effects.append(
+            RecordContainer(reports.container_report(state, grant, status), grant.placement.for_master)
+        )
 
 
 def _with_victim(before: Preempted, victim: Placement, held_ms: int) -> Preempted:

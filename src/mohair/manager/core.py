@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 
 _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
     Deadline.MASTER_SILENT: applications.master_silent,
-    Deadline.GRANT_UNUSED: applications.grant_unused,
+    Deadline.GRANT_UNUSED: applications.grants_unused,
     Deadline.GROWTH_UNUSED: resizing.growth_unused,
     Deadline.DRAIN: lambda state, node: nodes.conform(state, state.nodes[node]),
     Deadline.NOT_STARTED: applications.not_started,
@@ -44,6 +44,7 @@ def _tick(state: State, event: events.Tick) -> None:
 
 def _clock_jumped(state: State, event: events.ClockJumped) -> None:
     state.alarms.shift(event.by_ms)
+    state.unstarted = {grant: due_ms + event.by_ms for grant, due_ms in state.unstarted.items()}
 
 
 _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {

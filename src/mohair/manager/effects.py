@@ -32,8 +32,11 @@ class RecordNode(Struct, frozen=True):
     hello: NodeHello | None
 
 
-class RecordContainer(Struct, frozen=True):
+class RecordContainer(Struct, frozen=True, gc=False):
+    """It has been handed over, or has ended."""
+
     report: ContainerReport
+    for_master: bool
 
 
 class RecordFormerEnd(Struct, frozen=True):
@@ -51,7 +54,7 @@ class LaunchMaster(Struct, frozen=True):
     launch: Launch
 
 
-class Notify(Struct, frozen=True):
+class Notify(Struct, frozen=True, gc=False):
     """An application changed state, an attempt has news to fetch, or a node has orders."""
 
     subject: ApplicationId | AttemptId | NodeId

@@ -1,10 +1,10 @@
 """Nodes joining, reporting and leaving."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from mohair.manager import applications, containers, recovery, reports, resizing
+from mohair.manager import applications, recovery, reports, resizing
 from mohair.manager.effects import Notify, RecordNode
 from mohair.manager.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.lifecycles import NODE, GrantState, Trigger
@@ -33,7 +33,8 @@ def join(state: State, event: NodeJoined) -> NodeOrders:
         and node.present
         and (node.capacity, node.rack, node.own_label) == (hello.capacity, hello.rack, hello.label)
     ):
-        node.http_port, node.last_orders, node.answered_id = hello.http_port, NodeOrders(), None
+        node.http_address = f"{node.id.host}:{hello.http_port}"
+        node.last_orders, node.answered_id = NodeOrders(), None
         node.expected = {grant.id: None for grant in node.grants.values() if grant.state is GrantState.RUNNING}
     else:
         node = _enter(state, hello, node)
@@ -66,26 +67,16 @@ def heartbeat(state: State, event: NodeHeartbeat) -> NodeOrders:
         # The hello that lacked them may have been an old one. This beat echoes a new number, so it is not.
         missing, node.expected = node.expected, {}
         _revoke(state, node, [node.grants[each] for each in missing if each in node.grants])
-    _update_health(state, node, beat.healthy, beat.health)
+    if beat.healthy != node.healthy or beat.health != node.health:
+        _update_health(state, node, beat.healthy, beat.health)
     if beat.full or node.id in state.full_nodes:
         _update_fullness(state, node, beat.full)
     if node.drain:
         conform(state, node)
         if not node.present:
             return _dismissal(node)
-    resized = (node.grants[each] for each in node.to_resize if each in node.grants)
     node.answered_id, node.beats = beat.response_id, next_response_id(node.beats)
-    node.last_orders = NodeOrders(
-        response_id=node.beats,
-        kill=tuple(node.to_kill),
-        acknowledged=tuple(node.acknowledged),
-        ended_applications=tuple(node.ended_applications),
-        signals=tuple(node.to_signal),
-        resized=tuple(reports.container(state, grant) for grant in resized) if node.to_resize else (),
-        interval_ms=state.settings.heartbeat_ms,
-    )
-    node.to_kill, node.acknowledged, node.ended_applications = {}, {}, {}
-    node.to_signal, node.to_resize = {}, {}
+    node.last_orders = _orders(state, node)
     return node.last_orders
 
 
@@ -132,48 +123,66 @@ def conform(state: State, node: Node) -> None:
 
 
 def has_orders(state: State, node_id: NodeId) -> bool:
-    """Whether the node has anything to do that should not wait for its next beat."""
     node = state.nodes.get(node_id)
-    return (
-        not node
-        or not node.present
-        or bool(node.to_kill or node.ended_applications or node.to_signal or node.to_resize)
+    return not node or not node.present or node.has_orders
+
+
+def _orders(state: State, node: Node) -> NodeOrders:
+    if not node.acknowledged and not node.has_orders:
+        return NodeOrders(response_id=node.beats, interval_ms=state.settings.heartbeat_ms)
+    orders = NodeOrders(
+        response_id=node.beats,
+        kill=tuple(node.to_kill),
+        acknowledged=tuple(node.acknowledged),
+        ended_applications=tuple(node.ended_applications),
+        signals=tuple(node.to_signal),
+        resized=tuple([reports.container(state, node.grants[each]) for each in node.to_resize if each in node.grants]),
+        interval_ms=state.settings.heartbeat_ms,
     )
+    node.to_kill, node.acknowledged, node.ended_applications = {}, {}, {}
+    node.to_signal, node.to_resize = {}, {}
+    return orders
 
 
-def _heard_from(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
+def _heard_from(state: State, node: Node, statuses: Sequence[ContainerStatus]) -> None:
     node.seen_ms = state.now_ms
     state.set_alarm(Deadline.NODE_SILENT, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
     if node.id in state.quiet_nodes:
         del state.quiet_nodes[node.id]
         if node.id not in state.full_nodes:
             state.scheduler.resume(node.id)
+    if statuses:
+        _take_statuses(state, node, statuses)
+
+
+def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
+    ended_masters: list[tuple[Grant, ContainerStatus]] = []
     stale: list[ContainerId] = []
-    # A master's end takes its workers along, so those that ended by themselves go first.
-    for status in sorted(statuses, key=lambda status: _is_master(node, status.id)):
-        grant = node.grants.get(status.id)
-        node.expected.pop(status.id, None)
-        ended = status.state is ContainerState.COMPLETE
-        if grant and grant.state is GrantState.ACQUIRED and not grant.placement.for_master:
-            applications.note_work(state, state.applications[grant.id.application])
-        if grant and ended:
-            applications.container_ended(state, grant, replace(status, size=grant.placement.size), Trigger.EXITED)
-        elif grant:
-            containers.mark_running(state, grant)
-            if grant.version:
-                resizing.seen(state, grant, status.size)
-        else:
-            if ended:
+    acquired, complete = GrantState.ACQUIRED, ContainerState.COMPLETE
+    for status in statuses:
+        if node.expected:
+            node.expected.pop(status.id, None)
+        if not (grant := node.grants.get(status.id)):
+            if status.state is complete:
                 stale.append(status.id)
             else:
                 node.to_kill[status.id] = None
             applications.note_files(state, node.id, status.id.application)
+            continue
+        if grant.state is acquired:
+            applications.seen_running(state, grant)
+        if status.state is not complete:
+            if grant.version:
+                resizing.seen(state, grant, status.size)
+        elif grant.placement.for_master:
+            ended_masters.append((grant, status))
+        else:
+            applications.exited(state, grant, status)
+    for grant, status in ended_masters:  # Last, since a master's end takes its workers along.
+        if grant.id in node.grants:
+            applications.exited(state, grant, status)
     if stale:
         _acknowledge(state, node, stale)
-
-
-def _is_master(node: Node, container: ContainerId) -> bool:
-    return container in node.grants and node.grants[container].placement.for_master
 
 
 def _enter(state: State, hello: NodeHello, before: Node | None) -> Node:

@@ -30,11 +30,7 @@ _NAMED = 3
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
     attempt = app.attempts[-1] if app.attempts else None
-    held_ms: dict[Resource, int] = {}  # By size, since thousands of containers have only a few.
-    for grant in app.grants.values():
-        size = grant.placement.size
-        held_ms[size] = held_ms.get(size, 0) + now_ms - grant.created_ms
-    spent = in_seconds(sum((size * ms for size, ms in held_ms.items()), app.spent_ms))
+    spent = in_seconds(_spent_ms(app, now_ms))
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
@@ -66,6 +62,17 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         preempted=app.preempted,
         acls=app.submission.acls,
     )
+
+
+def _spent_ms(app: Application, now_ms: int) -> Resource:
+    held_ms: dict[Resource, int] = {}  # By size, since thousands of containers have only a few.
+    for grant in app.grants.values():
+        size = grant.placement.size
+        held_ms[size] = held_ms.get(size, 0) + now_ms - grant.created_ms
+    spent_ms = app.spent_ms
+    for size, ms in held_ms.items():
+        spent_ms += size * ms
+    return spent_ms
 
 
 def in_seconds(spent_ms: Resource) -> Resource:
@@ -172,30 +179,30 @@ def _attempt(attempt: Attempt) -> AttemptReport:
 
 def container(state: State, grant: Grant) -> Container:
     placement = grant.placement
-    address = _http_address(state.nodes[placement.host.id])
-    tags: tuple[str, ...] = (
-        (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",) if placement.gang else ()
-    )
-    if placement.demand.rule:
-        tags = placement.demand.rule.tags
-    return Container(grant.id, placement.host.id, placement.size, placement.key, grant.version, address, tags=tags)
+    node, demand = state.nodes[placement.host.id], placement.demand
+    tags: tuple[str, ...] = ()
+    if demand.rule:
+        tags = demand.rule.tags
+    elif placement.gang:
+        tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",)
+    return Container(grant.id, node.id, placement.size, demand.key, grant.version, node.http_address, None, tags)
 
 
 def container_report(state: State, grant: Grant, end: ContainerStatus | None = None) -> ContainerReport:
+    """With no link to its logs, which depends on where they are when it is read."""
     placement = grant.placement
-    address = f"http://{_http_address(state.nodes[placement.host.id])}"
+    node = state.nodes[placement.host.id]
     return ContainerReport(
         id=grant.id,
-        node=placement.host.id,
+        node=node.id,
         size=placement.size,
-        priority=placement.key.priority,
+        priority=placement.demand.key.priority,
         state=ContainerState.COMPLETE if end else ContainerState.RUNNING,
         created_ms=grant.created_ms,
         finished_ms=state.now_ms if end else 0,
         exit_status=end.exit_status if end else 0,
         diagnostics=end.diagnostics if end else "",
-        http_address=address,
-        log_url=f"{address}/node/containerlogs/{grant.id}/{placement.claimant.user}",
+        http_address=f"http://{node.http_address}",
     )
 
 
@@ -210,14 +217,10 @@ def node(state: State, node: Node) -> NodeReport:
         capacity=node.capacity,
         used=host.capacity - host.free if host else NOTHING,
         container_count=len(node.grants),
-        http_address=_http_address(node),
+        http_address=node.http_address,
         health=_cause(state, node),
         version=node.version,
         isolation=node.isolation,
         drain_timeout_s=None if timeout_ms is None else timeout_ms // 1000,
         health_reported_ms=node.seen_ms,
     )
-
-
-def _http_address(node: Node) -> str:
-    return f"{node.id.host}:{node.http_port}"

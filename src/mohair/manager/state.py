@@ -34,6 +34,8 @@ from mohair.scheduler.engine import Scheduler
 
 NEVER_MS = 1 << 62
 
+_PRESENT = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
+
 
 class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     MASTER_SILENT = auto()
@@ -52,7 +54,7 @@ class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
 Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
 
 
-class Grant(Struct, eq=False):
+class Grant(Struct, eq=False, gc=False):
     """A live container. It belongs to the application, not the attempt, which it may outlive.
 
     Its size is its placement's. Until its node has taken up an increase, `confirmed` is the size to go back to.
@@ -136,7 +138,7 @@ class Node(Struct, eq=False, kw_only=True):
     """
 
     id: NodeId
-    http_port: int
+    http_address: str
     capacity: Resource
     rack: str
     label: str
@@ -163,7 +165,7 @@ class Node(Struct, eq=False, kw_only=True):
     def from_hello(cls, hello: NodeHello, now_ms: int, state: NodeState = NodeState.RUNNING) -> Self:
         return cls(
             id=hello.node,
-            http_port=hello.http_port,
+            http_address=f"{hello.node.host}:{hello.http_port}",
             capacity=hello.capacity,
             rack=hello.rack,
             label=hello.label,
@@ -174,7 +176,12 @@ class Node(Struct, eq=False, kw_only=True):
 
     @property
     def present(self) -> bool:
-        return self.state in (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
+        return self.state in _PRESENT
+
+    @property
+    def has_orders(self) -> bool:
+        """Any that should not wait for its next beat."""
+        return bool(self.to_kill or self.ended_applications or self.to_signal or self.to_resize)
 
 
 class State:
@@ -190,6 +197,8 @@ class State:
         self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
         # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
         self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
+        # When each grant that its node has not reported will expire, in order. They share one alarm.
+        self.unstarted: dict[Grant, int] = {}
         self.quiet_nodes: dict[NodeId, None] = {}
         self.full_nodes: dict[NodeId, None] = {}
         self.recovering = False

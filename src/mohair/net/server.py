@@ -6,7 +6,7 @@ import secrets
 import socket
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, cast
 
 from google.protobuf.message import Message
@@ -27,6 +27,8 @@ from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ServerHandshake
 
 _LINGER_S = 1.0
 _FRAMES_PER_TURN = 64  # Then other connections get theirs.
+
+_SETTLED = (Message, Exception)
 
 _NOT_HTTP = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -175,32 +177,32 @@ class _Connection(asyncio.Protocol):
 
     def _work(self) -> None:
         try:
-            if self._opened or self._open():
-                for count, frame in enumerate(self._frames(), 1):
-                    if frame:
-                        self._receive(frame)
-                    if self._transport.is_closing():
-                        return
-                    if count == _FRAMES_PER_TURN or self._must_wait():
-                        self._transport.pause_reading()
-                        self._loop.call_soon(self._resume)
-                        break
+            turns = _FRAMES_PER_TURN if self._opened or self._open() else 0
+            while turns and self._advance():
+                turns -= 1
+                if self._transport.is_closing():
+                    return
+                if not turns or self._must_wait():
+                    self._transport.pause_reading()
+                    self._loop.call_soon(self._resume)
+                    break
         except (ProtocolError, YarnError) as error:
             self._server.complaints.add(f"closed a connection from {self._host}: {error}")
             self._refuse(self._handshake.wrapped(frames.refusal(frames.NO_CALL, error, fatal=True)))
-        self._weigh()
+        if self._watch or self._backed_up or self._reader.buffer or self._unwrapped.buffer:
+            self._weigh()
 
-    def _frames(self) -> Iterator[frames.Frame | None]:
-        """None for a wrapping, which is work too. What comes out of the wrappings is one stream."""
-        if self._handshake.layer:
-            yield from self._unwrapped.frames()
-        for frame in self._reader.frames():
-            if self._handshake.layer:
-                self._unwrapped.buffer += self._handshake.unwrapped(frame)
-                yield None
-                yield from self._unwrapped.frames()
-            else:
-                yield frame
+    def _advance(self) -> bool:
+        """Deals with one frame or one wrapping, if any is whole. What comes out of the wrappings is one stream."""
+        if self._unwrapped.buffer and (frame := self._unwrapped.take()):
+            self._receive(frame)
+        elif not self._reader.buffer or not (frame := self._reader.take()):
+            return False
+        elif self._handshake.layer:
+            self._unwrapped.buffer += self._handshake.unwrapped(frame)
+        else:
+            self._receive(frame)
+        return True
 
     def _weigh(self) -> None:
         """Counts what is held for this peer, and while anything is, sees that it moves."""
@@ -242,16 +244,16 @@ class _Connection(asyncio.Protocol):
     def _receive(self, frame: frames.Frame) -> None:
         self._frames_seen += 1
         call_id = frame.read(pb.RpcRequestHeaderProto).callId
-        if call_id == frames.PING:
+        if call_id >= 0 and self._caller:
+            self._call(call_id, frame, self._caller)
+        elif call_id == frames.PING:
             return
-        if not self._handshake.done:
+        elif not self._handshake.done:
             self._write(self._handshake.receive(call_id, frame))
             if self._handshake.done:
                 self._admit()
         elif call_id < 0:
             raise ProtocolError(f"unexpected call id {call_id}")
-        elif self._caller:
-            self._call(call_id, frame, self._caller)
 
     def _admit(self) -> None:
         server, identifier = self._server, self._handshake.token_identifier
@@ -281,12 +283,12 @@ class _Connection(asyncio.Protocol):
             return
         request, began = frame.read(route[0]), time.perf_counter()
         try:
-            if server.in_flight.get(self._party, 0) >= server.limits.calls_per_caller:
+            if server.in_flight and server.in_flight.get(self._party, 0) >= server.limits.calls_per_caller:
                 raise YarnError(f"You have {server.limits.calls_per_caller} calls in flight, which is the limit")
             outcome = route[1](request, caller)
         except Exception as error:
             outcome = error
-        if isinstance(outcome, Message | Exception):
+        if isinstance(outcome, _SETTLED):
             self._answer(call_id, method, began, outcome)
         else:
             self._in_flight += 1
@@ -314,8 +316,8 @@ class _Connection(asyncio.Protocol):
         self._resume()
 
     def _send(self, frame: bytes) -> None:
-        if not self._transport.is_closing():
-            self._write(self._handshake.wrapped(frame))
+        if not self._refused and not self._transport.is_closing():
+            self._transport.write(self._handshake.wrapped(frame))
 
     def _write(self, data: bytes) -> None:
         if data and not self._refused and not self._transport.is_closing():

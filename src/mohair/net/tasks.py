@@ -46,8 +46,9 @@ class Bells:
         self._waiters: dict[Hashable, set[asyncio.Event]] = {}
 
     def ring(self, subject: Hashable) -> None:
-        for waiter in self._waiters.get(subject, ()):
-            waiter.set()
+        if waiters := self._waiters.get(subject):
+            for waiter in waiters:
+                waiter.set()
 
     async def until(self, subject: Hashable, condition: Callable[[], bool], timeout: float | None) -> bool:
         """Whether the condition came true in time. It is checked now and at each ring."""

@@ -40,7 +40,7 @@ def record_former_end(database: Database, node: NodeId, status: ContainerStatus,
     )
     if known.state is not ContainerState.COMPLETE:
         ended = replace(known, state=ContainerState.COMPLETE, exit_status=status.exit_status)
-        database.put_container(replace(ended, finished_ms=now_ms, diagnostics=status.diagnostics))
+        database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=status.diagnostics)])
 
 
 def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:
@@ -48,7 +48,7 @@ def close_containers(database: Database, attempts: Sequence[AttemptReport], now_
     for container in _containers(database, attempts):
         if container.state is not ContainerState.COMPLETE:
             ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
-            database.put_container(replace(ended, finished_ms=now_ms, diagnostics=why))
+            database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
 
 
 def cut_short(database: Database, saved: SavedApplication, now_ms: int) -> None:

@@ -146,30 +146,31 @@ class ClientService:
         app_id = basics.read_application_id(request.application_id)
         if not (app := self._state.applications.get(app_id)):
             return self._past_application(app_id)
-        message = self._message(reports.explained(self._state, app, now_ms()))
+        response = pb.GetApplicationReportResponseProto()
+        self._put_report(message := response.application_report, reports.explained(self._state, app, now_ms()))
         attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
         if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
-            message.am_rm_token.CopyFrom(basics.token(self._shell.signer.master_token(attempt.id)))
-        return pb.GetApplicationReportResponseProto(application_report=message)
+            basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt.id))
+        return response
 
     async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
-        report, _ = await self._lookup.application(app_id)
-        return pb.GetApplicationReportResponseProto(application_report=self._message(report))
+        response = pb.GetApplicationReportResponseProto()
+        self._put_report(response.application_report, (await self._lookup.application(app_id)).report)
+        return response
 
-    def _message(self, report: ApplicationReport) -> pb.ApplicationReportProto:
-        message = messages.application(report)
+    def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
+        messages.put_application(message, report)
         message.trackingUrl = self._lookup.links.tracking(report)
         if not report.state.ended and (app := self._state.applications.get(report.id)) and app.claimant:
             usage, scheduler = message.app_resource_Usage, self._state.scheduler
             if report.container_count:
                 usage.queue_usage_percentage, usage.cluster_usage_percentage = scheduler.percentages(app.claimant)
-            if any(demand.holds for demand in app.claimant.demands.values()):
+            if app.claimant.demands and any(demand.holds for demand in app.claimant.demands.values()):
                 whole = load.total(load.of_application(app))
                 usage.num_reserved_containers = whole.reserved_containers
                 usage.reserved_resources.CopyFrom(basics.resource(whole.reserved))
                 usage.needed_resources.CopyFrom(basics.resource(report.used + whole.reserved))
-        message.appTimeouts.append(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
-        return message
+        message.appTimeouts.add().CopyFrom(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
 
     def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:
         message = messages.attempt(attempt)
@@ -190,7 +191,8 @@ class ClientService:
                 return response
             wanted = replace(wanted, users=frozenset([caller.user]))
         async for batch in self._lookup.applications(wanted):
-            response.applications.extend(self._message(story.report) for story in batch)
+            for story in batch:
+                self._put_report(response.applications.add(), story.report)
         return response
 
     async def _attempts(
@@ -244,7 +246,8 @@ class ClientService:
         if request.includeApplications:
             states = frozenset(state for state in ApplicationState if not state.ended)
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
-            message.applications.extend(map(self._message, self._in_memory(wanted)))
+            for report in self._in_memory(wanted):
+                self._put_report(message.applications.add(), report)
         return pb.GetQueueInfoResponseProto(queueInfo=message)
 
     def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:

@@ -6,20 +6,18 @@ good for one more turn, and in that time `allocate` gives each master tokens und
 
 import asyncio
 import logging
-from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
 from mohair.model.errors import StoreError
 from mohair.model.ids import NodeId
 from mohair.model.records import MasterKey
-from mohair.net.server import Caller, Handler, RpcServer
 from mohair.server.audit import AuditLog, Entry
 from mohair.server.delegation import Delegation, new_key
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms, user_name
-from mohair.wire import calls, pb, tokens
-from mohair.wire.convert import basics
+from mohair.wire import pb
+from mohair.wire.convert import tracking
 from mohair.wire.tokens import KeySet, Signer
 
 _LOOK_EVERY_S = 60.0
@@ -44,57 +42,21 @@ class KeyKeeper:
                 log.error("the keys cannot be rolled over: %s", error)
                 await asyncio.sleep(_LOOK_EVERY_S)
 
-    def tell_node(self, beat: pb.NodeHeartbeatRequestProto, reply: pb.NodeHeartbeatResponseProto) -> None:
-        signer = self._shell.signer
-        present, coming = signer.node_keys, signer.coming
+    def tell_node(self, node: NodeId, beat: pb.NodeHeartbeatRequestProto, reply: pb.NodeHeartbeatResponseProto) -> None:
+        present, coming = self._shell.signer.node_keys, self._shell.signer.coming
         known = beat.last_known_container_token_master_key.key_id
-        if key := _news(known, present.container_key, coming.container_key if coming else None):
-            reply.container_token_master_key.CopyFrom(pb.MasterKeyProto(key_id=key.id, bytes=key.secret))
-        if key := _news(
-            beat.last_known_nm_token_master_key.key_id, present.node_key, coming.node_key if coming else None
-        ):
-            reply.nm_token_master_key.CopyFrom(pb.MasterKeyProto(key_id=key.id, bytes=key.secret))
-        if coming and not (reply.HasField("container_token_master_key") or reply.HasField("nm_token_master_key")):
-            self._told.add(basics.read_node_id(beat.node_status.node_id))
+        if container_key := _news(known, present.container_key, coming.container_key if coming else None):
+            tracking.put_key(reply.container_token_master_key, container_key)
+        known = beat.last_known_nm_token_master_key.key_id
+        if node_key := _news(known, present.node_key, coming.node_key if coming else None):
+            tracking.put_key(reply.nm_token_master_key, node_key)
+        if coming and not container_key and not node_key:
+            self._told.add(node)
             self._shell.bells.ring(_HEARD)
 
     def forget(self, node: NodeId) -> None:
         """One that joins is given the present keys alone."""
         self._told.discard(node)
-
-    def serve_masters(self, server: RpcServer) -> RpcServer:
-        server.access = replace(server.access, password_for=lambda each: self._shell.signer.master_password(each))
-        allocate: Handler = server.routes[calls.ALLOCATE.protocol, calls.ALLOCATE.name][1]
-
-        async def later(outcome: Awaitable[pb.AllocateResponseProto], caller: Caller) -> pb.AllocateResponseProto:
-            return self._renewed(await outcome, caller)
-
-        def renewing(
-            request: pb.AllocateRequestProto, caller: Caller
-        ) -> pb.AllocateResponseProto | Awaitable[pb.AllocateResponseProto]:
-            outcome = allocate(request, caller)
-            is_ready = isinstance(outcome, pb.AllocateResponseProto)
-            return self._renewed(outcome, caller) if is_ready else later(outcome, caller)
-
-        server.route(calls.ALLOCATE, renewing)
-        return server
-
-    def _renewed(self, response: pb.AllocateResponseProto, caller: Caller) -> pb.AllocateResponseProto:
-        """It goes by what the caller has proved and keeps no record, so a reply that is lost loses nothing."""
-        signer, identifier = self._shell.signer, caller.token_identifier
-        if not signer.former_master_key or identifier is None:
-            return response
-        if not (live := self._shell.state.live_attempt(tokens.attempt_of(identifier))):
-            return response
-        app, attempt = live
-        nodes = {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
-        if not signer.is_current(identifier):
-            response.am_rm_token.CopyFrom(basics.token(signer.master_token(attempt.id)))
-            nodes |= {grant.placement.host.id for grant in app.grants.values()}
-        for node in sorted(nodes - {basics.read_node_id(each.nodeId) for each in response.nm_tokens}):
-            token = signer.node_token(attempt.id, node, app.user)
-            response.nm_tokens.add(nodeId=basics.node_id(node), token=basics.token(token))
-        return response
 
     async def _turn(self) -> None:
         shell = self._shell

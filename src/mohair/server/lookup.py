@@ -133,5 +133,5 @@ class Lookup:
     def _holder_of_logs(self, node_id: NodeId | None, http_address: str) -> str:
         """A node may have come back on other ports, or not at all. This machine's logs are on our port too."""
         if node_id and (node := self._state.nodes.get(node_id)) and node.present:
-            return f"{node.id.host}:{node.http_port}"
+            return node.http_address
         return str(self.links.web) if not node_id or node_id.host == self.links.web.host else http_address

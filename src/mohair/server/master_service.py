@@ -1,15 +1,14 @@
 """The manager's port for application masters. The token says which attempt is calling."""
 
-from collections.abc import Iterable
-
-from msgspec.structs import replace
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from mohair.manager import events, masters
 from mohair.manager.events import Answer
+from mohair.manager.state import Application
 from mohair.model.errors import AttemptNotFoundError, InvalidMasterRequestError, StoreError
 from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.queues import CapacitySettings
-from mohair.model.records import Container, FinalStatus
+from mohair.model.records import FinalStatus
 from mohair.model.requests import Ask, AskKey
 from mohair.net.server import Caller, RpcServer
 from mohair.server.shell import Shell
@@ -24,7 +23,10 @@ _DIAGNOSTICS_LIMIT = 64 << 10  # Hadoop's. It too keeps the end.
 class MasterService:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
-        self.server = RpcServer(Access(without_token=False, password_for=shell.signer.master_password))
+        # The shell's signer is replaced when the keys roll.
+        self.server = RpcServer(
+            Access(without_token=False, password_for=lambda each: shell.signer.master_password(each))
+        )
         self.server.route(calls.REGISTER, self._register)
         self.server.route(calls.ALLOCATE, self._allocate)
         self.server.route(calls.AWAIT_NEWS, self._await_news)
@@ -39,52 +41,61 @@ class MasterService:
         welcome = self._enrol(
             events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held, constraints)
         )
-        return pb.RegisterApplicationMasterResponseProto(
+        response = pb.RegisterApplicationMasterResponseProto(
             maximumCapability=basics.resource(welcome.maximum),
             application_ACLs=requests.acls(welcome.acls),
             queue=welcome.queue,
             scheduler_resource_types=["MEMORY", "CPU"] if welcome.counts_vcores else ["MEMORY"],
             resource_types=basics.resource_types(self._shell.state.scheduler.policy.settings.resource_types),
             has_gangs=True,
-            containers_from_previous_attempts=self._signed(welcome.inherited, now_ms()),
-            nm_tokens_from_previous_attempts=self._node_tokens(attempt, {c.node for c in welcome.inherited}),
         )
+        for container in welcome.inherited:
+            signed = self._shell.signed(container, now_ms())
+            response.containers_from_previous_attempts.append(containers.container(signed))
+        nodes = {container.node for container in welcome.inherited}
+        self._put_node_tokens(response.nm_tokens_from_previous_attempts.add, attempt, nodes)
+        return response
 
     def _allocate(self, request: pb.AllocateRequestProto, caller: Caller) -> pb.AllocateResponseProto:
-        attempt, units = _attempt_of(caller), self._shell.state.scheduler.policy.settings.resource_types
-        asks = [requests.read_ask(each, units) for each in request.ask]
-        asks += [allocating.read_scheduling_request(each, units) for each in request.scheduling_requests]
-        answer = self._shell.step(
-            events.Allocate(
-                attempt,
-                request.response_id,
-                request.progress,
-                asks=tuple(asks),
-                releases=tuple(map(basics.read_container_id, request.release)),
-                blacklist_added=tuple(request.blacklist_request.blacklist_additions),
-                blacklist_removed=tuple(request.blacklist_request.blacklist_removals),
-                tracking_url=request.tracking_url,
-                resizes=tuple([allocating.read_resize(each, units) for each in request.update_requests]),
-            )
-        )
-        allocation = answer.allocation
-        claimant = self._shell.state.applications[attempt.application].claimant
-        response = pb.AllocateResponseProto(
-            response_id=answer.response_id,
-            allocated_containers=self._signed(allocation.granted, answer.issued_ms),
-            completed_container_statuses=map(containers.status, allocation.completed),
-            nm_tokens=self._node_tokens(attempt, answer.new_nodes),
-            limit=basics.resource(allocation.headroom),
-            num_cluster_nodes=allocation.node_count,
-            preempt=self._preemption(allocation.warned) if allocation.warned else None,
-            application_priority=pb.PriorityProto(priority=claimant.priority if claimant else 0),
-        )
+        shell, attempt = self._shell, _attempt_of(caller)
+        answer = shell.step(_read_allocate(request, attempt, shell.state.scheduler.policy.settings.resource_types))
+        app, news = shell.state.applications[attempt.application], answer.allocation
+        response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=news.node_count)
+        basics.put_resource(response.limit, news.headroom)
+        response.application_priority.priority = app.claimant.priority if app.claimant else 0
+        granted, completed = response.allocated_containers, response.completed_container_statuses
+        valid_ms = shell.state.settings.grant_expiry_ms
+        signed = shell.signer.container_tokens(news.granted, app.user, answer.issued_ms, valid_ms)
+        for container, token in zip(news.granted, signed, strict=True):
+            containers.put_container(granted.add(), container, token)
+        for status in news.completed:
+            containers.put_status(completed.add(), status)
         for kind, container in answer.resized:
-            response.updated_containers.add(update_type=kind, container=self._signed([container], answer.issued_ms)[0])
-        if answer.refused_resizes or answer.changed_nodes:
-            response.update_errors.extend(map(allocating.resize_refusal, answer.refused_resizes))
-            response.updated_nodes.extend(map(allocating.changed_node, answer.changed_nodes))
+            resized = containers.container(shell.signed(container, answer.issued_ms))
+            response.updated_containers.add(update_type=kind, container=resized)
+        for refusal in answer.refused_resizes:
+            response.update_errors.append(allocating.resize_refusal(refusal))
+        for node in answer.changed_nodes:
+            response.updated_nodes.append(allocating.changed_node(node))
+        if news.warned:
+            response.preempt.CopyFrom(self._preemption(news.warned))
+        nodes: Collection[NodeId] = answer.new_nodes
+        if shell.signer.former_master_key and shell.state.live_attempt(attempt):
+            nodes = sorted({*nodes, *self._renew(response, app, caller)})
+        self._put_node_tokens(response.nm_tokens.add, attempt, nodes)
         return response
+
+    def _renew(self, response: pb.AllocateResponseProto, app: Application, caller: Caller) -> set[NodeId]:
+        """After the keys have rolled. Returns the nodes for which the master may hold only an old token.
+
+        It goes by what the caller has proved and keeps no record, so a reply that is lost loses nothing.
+        """
+        assert caller.token_identifier is not None
+        signer, nodes = self._shell.signer, {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
+        if not signer.is_current(caller.token_identifier):
+            basics.put_token(response.am_rm_token, signer.master_token(app.attempts[-1].id))
+            nodes |= {grant.placement.host.id for grant in app.grants.values()}
+        return nodes
 
     def _preemption(self, warned: tuple[ContainerId, ...]) -> pb.PreemptionMessageProto:
         """Hadoop's Fair scheduler names containers. Its Capacity scheduler would take others as large instead."""
@@ -123,23 +134,28 @@ class MasterService:
         except AttemptNotFoundError as error:
             raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
-    def _signed(self, granted: Iterable[Container], issued_ms: int) -> list[pb.ContainerProto]:
-        return [containers.container(signed(self._shell, container, issued_ms)) for container in granted]
-
-    def _node_tokens(self, attempt: AttemptId, nodes: Iterable[NodeId]) -> list[pb.NMTokenProto]:
-        messages = []
+    def _put_node_tokens(self, add: Callable[[], pb.NMTokenProto], attempt: AttemptId, nodes: Iterable[NodeId]) -> None:
+        user = self._shell.state.applications[attempt.application].user
         for node in nodes:
-            token = self._shell.signer.node_token(
-                attempt, node, self._shell.state.applications[attempt.application].user
-            )
-            messages.append(pb.NMTokenProto(nodeId=basics.node_id(node), token=basics.token(token)))
-        return messages
+            message = add()
+            basics.put_node_id(message.nodeId, node)
+            basics.put_token(message.token, self._shell.signer.node_token(attempt, node, user))
 
 
-def signed(shell: Shell, container: Container, issued_ms: int) -> Container:
-    app, valid_ms = shell.state.applications[container.id.application], shell.state.settings.grant_expiry_ms
-    token = shell.signer.container_token(container, app.user, issued_ms, valid_ms, app.is_master(container.id))
-    return replace(container, token=token)
+def _read_allocate(request: pb.AllocateRequestProto, attempt: AttemptId, units: Mapping[str, str]) -> events.Allocate:
+    asks = [requests.read_ask(each, units) for each in request.ask]
+    asks += [allocating.read_scheduling_request(each, units) for each in request.scheduling_requests]
+    return events.Allocate(
+        attempt,
+        request.response_id,
+        request.progress,
+        asks=tuple(asks),
+        releases=tuple(map(basics.read_container_id, request.release)),
+        blacklist_added=tuple(request.blacklist_request.blacklist_additions),
+        blacklist_removed=tuple(request.blacklist_request.blacklist_removals),
+        tracking_url=request.tracking_url,
+        resizes=tuple([allocating.read_resize(each, units) for each in request.update_requests]),
+    )
 
 
 def _attempt_of(caller: Caller) -> AttemptId:

@@ -5,14 +5,17 @@ import logging
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import TypeVar, assert_never
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from mohair.client.node import AGENT_RESTART_MS
 from mohair.manager import effects, events
 from mohair.manager.applications import attempts_allowed
 from mohair.manager.core import Manager
 from mohair.model.errors import MohairError, StandbyError, StoreError
-from mohair.model.ids import ApplicationId, ContainerId
+from mohair.model.ids import ApplicationId
+from mohair.model.records import Container
 from mohair.model.settings import ManagerSettings
 from mohair.model.units import count_of
 from mohair.net.tasks import Background, Bells
@@ -35,10 +38,6 @@ _LONGEST_TIMER_S = 3600.0
 log = logging.getLogger(__name__)
 
 
-def _clock_offset_ms() -> int:
-    return now_ms() - time.monotonic_ns() // 1_000_000
-
-
 class Shell:
     """Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock.
 
@@ -58,7 +57,7 @@ class Shell:
         self._inherited: set[ApplicationId] = set()
         self._work = Background()
         self._timer: asyncio.TimerHandle | None = None
-        self._clock_offset_ms = _clock_offset_ms()
+        self._clock_offset_ms = now_ms() - int(time.monotonic() * 1000)
 
     def recover(self, inheritance: events.Recover) -> None:
         for saved in inheritance.applications:
@@ -74,16 +73,29 @@ class Shell:
 
     def step(self, event: events.Event[Answer]) -> Answer:
         self.require_active()
-        jump_ms = _clock_offset_ms() - self._clock_offset_ms
-        if abs(jump_ms) > _JUMP_MS:
+        now, began = now_ms(), time.monotonic()
+        if abs(jump_ms := now - int(began * 1000) - self._clock_offset_ms) > _JUMP_MS:
             self._clock_offset_ms += jump_ms
             self.step(events.ClockJumped(jump_ms))
-        began = time.perf_counter()
-        answer, to_do = self._core.step(now_ms(), event)
-        self.tally.steps.add(time.perf_counter() - began)
-        for effect in to_do:
-            self._perform(effect)
+        answer, to_do = self._core.step(now, event)
+        self.tally.steps.add(time.monotonic() - began)
+        records = []
+        for effect in to_do:  # One step may have thousands of the first two.
+            if type(effect) is effects.Notify:
+                self.bells.ring(effect.subject)
+            elif type(effect) is effects.RecordContainer:
+                records.append(effect)
+            else:
+                self._perform(effect)
+        if records:
+            self.tally.note_containers(records, self.state.now_ms)
+            self.store.add_containers([record.report for record in records])
         return answer
+
+    def signed(self, container: Container, issued_ms: int) -> Container:
+        app, valid_ms = self.state.applications[container.id.application], self.state.settings.grant_expiry_ms
+        token = self.signer.container_token(container, app.user, issued_ms, valid_ms, app.is_master(container.id))
+        return replace(container, token=token)
 
     async def groups_of(self, user: str) -> tuple[str, ...]:
         """Looked up only where a queue file or an ACL may go by them."""
@@ -103,11 +115,6 @@ class Shell:
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:
-            case effects.Notify(subject):
-                self.bells.ring(subject)
-            case effects.RecordContainer(container):
-                self.tally.note_container(container, self._is_master(container.id), self.state.now_ms)
-                self.store.write_soon(lambda database: database.put_container(container))
             case effects.RecordFormerEnd(node, status):
                 self.store.write_soon(lambda database: record_former_end(database, node, status, now_ms()))
             case effects.RecordApplication(report, attempts, standing):
@@ -132,11 +139,7 @@ class Shell:
                 delay_s = min((at_ms + 1 - now_ms()) / 1000, _LONGEST_TIMER_S)
                 self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self._tell, events.Tick())
             case _:
-                assert_never(effect)
-
-    def _is_master(self, container: ContainerId) -> bool:
-        app = self.state.applications.get(container.application)
-        return bool(app and app.attempts and app.attempts[-1].master_container == container)
+                raise AssertionError(f"unknown effect {effect}")
 
     async def _report_save(self, application: ApplicationId, saved: asyncio.Future[None]) -> None:
         try:

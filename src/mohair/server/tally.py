@@ -1,9 +1,11 @@
 """What has happened since the manager started, counted from the effects that pass through its shell."""
 
 from collections import Counter, deque
+from collections.abc import Iterable
 
 from msgspec import Struct
 
+from mohair.manager.effects import RecordContainer
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, ExitStatus
 from mohair.model.resources import NOTHING, Resource
@@ -82,16 +84,19 @@ class Tally:
         self.ended[report.state] += 1
         return True
 
-    def note_container(self, report: ContainerReport, is_master: bool, now_ms: int) -> None:
-        before = self.use[-1].last if self.use else NOTHING
-        if report.state is ContainerState.COMPLETE:
-            self.container_ends[cause_of_end(report)] += 1
-            used = before - report.size
-        else:
+    def note_containers(self, records: Iterable[RecordContainer], now_ms: int) -> None:
+        """Those of one step."""
+        used = before = self.use[-1].last if self.use else NOTHING
+        for record in records:
+            report = record.report
+            if report.state is ContainerState.COMPLETE:
+                self.container_ends[cause_of_end(report)] += 1
+                used -= report.size
+                continue
             self.granted += 1
-            used = before + report.size
-            if not is_master and (submitted_ms := self.unstarted.pop(report.id.application, None)) is not None:
-                self.waits.add(max(report.created_ms - submitted_ms, 0) / 1000)
+            used += report.size
+            if self.unstarted and not record.for_master and (since_ms := self.unstarted.pop(report.id.application, 0)):
+                self.waits.add(max(report.created_ms - since_ms, 0) / 1000)
         start_ms = now_ms - now_ms % SLOT_MS
         if not self.use or self.use[-1].start_ms < start_ms:
             self.use.append(Slot(start_ms, before, before))

@@ -6,16 +6,18 @@ from msgspec.structs import replace
 
 from mohair.manager import events, nodes
 from mohair.model.tracking import NodeAction
+from mohair.net.limits import Limits
 from mohair.net.server import Caller, RpcServer
 from mohair.server.audit import Entry
 from mohair.server.links import Links
-from mohair.server.master_service import signed
 from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
 from mohair.wire import calls, own_calls, pb
 from mohair.wire.convert import basics, tracking
 from mohair.wire.handshake import Access
+
+_MOST_NODES = 32_768  # Each keeps one connection.
 
 
 class TrackerService:
@@ -28,7 +30,7 @@ class TrackerService:
         self._shell = shell
         self._client_settings = client_settings
         self._links = links
-        self.server = RpcServer(Access(without_token=True))
+        self.server = RpcServer(Access(without_token=True), Limits(connections=_MOST_NODES))
         self.server.route(calls.JOIN, self._join)
         self.server.route(calls.HEARTBEAT, self._heartbeat)
         self.server.route(calls.AWAIT_ORDERS, self._await_orders)
@@ -48,12 +50,13 @@ class TrackerService:
         return tracking.welcome(orders, self._shell.signer.node_keys, self._shell.state.settings.node_expiry_ms)
 
     def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
-        orders = self._shell.step(events.NodeHeartbeat(tracking.read_beat(request)))
+        beat = tracking.read_beat(request)
+        orders = self._shell.step(events.NodeHeartbeat(beat))
         if orders.resized:  # A node takes a new size only from a token.
-            orders = replace(orders, resized=tuple(signed(self._shell, each, now_ms()) for each in orders.resized))
+            orders = replace(orders, resized=tuple(self._shell.signed(each, now_ms()) for each in orders.resized))
         reply = tracking.orders(orders)
         if orders.action is NodeAction.NORMAL:
-            self._security.keys.tell_node(request, reply)
+            self._security.keys.tell_node(beat.node, request, reply)
         return reply
 
     async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
@@ -51,6 +51,7 @@ _THE_APPLICATION = "cluster = ? AND number = ?"
 # One stretch of a listing passes over at most this many applications, so that a write never waits long behind it.
 _STRETCH = 5000
 _MOST_TERMS = 32
+_ROWS_AT_ONCE = 64  # SQLite's module keeps a prepared statement for each count.
 
 # Of each application, a follower is told of this many containers, so that a standby can find their logs.
 CONTAINERS_FOLLOWED = 200
@@ -173,11 +174,17 @@ class Database:
             self._db.execute(f"DELETE FROM standings WHERE {_THE_APPLICATION}", key)
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
 
-    def put_container(self, report: ContainerReport) -> None:
-        row = (*_key(report.id.application), report.id.attempt.number, report.id.number, json.encode(report))
-        self._db.execute("REPLACE INTO containers VALUES (?, ?, ?, ?, ?)", row)
-        if self.follower and report.id.number - ContainerId.first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
-            self._with_new_containers.add(report.id.application)
+    def put_containers(self, reports: Sequence[ContainerReport]) -> None:
+        """Many to a statement, since each statement gives up the interpreter's lock and must win it back."""
+        for start in range(0, len(reports), _ROWS_AT_ONCE):
+            rows, values = reports[start : start + _ROWS_AT_ONCE], list[object]()
+            for report in rows:
+                attempt = report.id.attempt
+                values += (*_key(attempt.application), attempt.number, report.id.number, json.encode(report))
+            self._db.execute(f"REPLACE INTO containers VALUES {','.join(['(?, ?, ?, ?, ?)'] * len(rows))}", values)
+        for report in reports if self.follower else ():
+            if report.id.number - ContainerId.first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
+                self._with_new_containers.add(report.id.application)
 
     def application(self, app_id: ApplicationId) -> Story | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"

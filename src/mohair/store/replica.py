@@ -173,10 +173,8 @@ class Replica:
                 self._ended.append(each.report.id)
                 news += [Story(each.report, each.attempts)] * (each.report.id in unfinished)
             if each.standing or each.report.id in unfinished or not database.application(each.report.id):
-                for container in json.decode(
-                    stored.get(f"containers/{each.report.id}", b"[]"), type=list[ContainerReport]
-                ):
-                    database.put_container(container)
+                kept = stored.get(f"containers/{each.report.id}", b"[]")
+                database.put_containers(json.decode(kept, type=list[ContainerReport]))
             database.put_application(each.report, each.attempts, each.standing)
             unfinished.discard(each.report.id)
         for application in unfinished:  # They ended so long ago that nobody knows how.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from mohair.model.errors import DeposedError, StoreError
+from mohair.model.records import ContainerReport
 from mohair.store.database import Database
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Store:
         self._database = database
         self._thread = ThreadPoolExecutor(1, "store")
         self._history: list[Write] = []
+        self._containers: list[ContainerReport] | None = None  # Those of the last write in `_history`.
         self._kept: dict[Hashable, Write] = {}
         self._unsaved: dict[Hashable, Write] = {}  # The thread's own: what was to be kept, and failed.
         self._timer: asyncio.TimerHandle | None = None
@@ -39,7 +41,16 @@ class Store:
     def write_soon(self, write: Write) -> None:
         """For history, on which nothing depends. It is dropped if the disk is full."""
         self._history.append(write)
+        self._containers = None
         self._send_in(_GATHER_S)
+
+    def add_containers(self, reports: list[ContainerReport]) -> None:
+        """As `write_soon`. Those that come one after another are written by one statement."""
+        if self._containers is None:
+            batch: list[ContainerReport] = []
+            self.write_soon(lambda database: database.put_containers(batch))
+            self._containers = batch
+        self._containers += reports
 
     def keep(self, subject: Hashable, write: Write) -> None:
         """Written soon, and tried until it succeeds or a later write about the same subject replaces it."""
@@ -81,7 +92,7 @@ class Store:
             self._timer.cancel()
         sent = asyncio.get_running_loop().run_in_executor(self._thread, self._write_all, self._kept, self._history)
         sent.add_done_callback(self._note_outcome)
-        self._kept, self._history, self._timer = {}, [], None
+        self._kept, self._history, self._containers, self._timer = {}, [], None, None
         return sent
 
     def _note_outcome(self, sent: asyncio.Future[StoreError | None]) -> None:

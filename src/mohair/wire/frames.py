@@ -1,9 +1,11 @@
 """Frames: a 4-byte length, then protobuf messages that each have a varint length."""
 
+import struct
 from collections.abc import Iterator
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
+from msgspec import Struct
 
 from mohair.model.errors import ProtocolError, YarnError
 from mohair.wire import errors, pb
@@ -19,7 +21,9 @@ CONTEXT = -3
 PING = -4
 SASL = -33
 
+_LENGTH = struct.Struct(">I")
 _Reply = pb.RpcResponseHeaderProto
+_SUCCESS = _Reply.SUCCESS
 
 
 class FrameReader:
@@ -29,41 +33,48 @@ class FrameReader:
         self.limit = limit
         self.buffer = bytearray()
 
-    def frames(self) -> Iterator["Frame"]:
+    def take(self) -> "Frame | None":
+        """The next, if it is whole."""
         buffer = self.buffer
-        while len(buffer) >= 4:
-            length = int.from_bytes(buffer[:4])
-            if length > self.limit:
-                raise ProtocolError(f"a frame of {length} bytes is over the limit of {self.limit}")
-            if len(buffer) < 4 + length:
-                return
-            frame = Frame(bytes(buffer[4 : 4 + length]))
-            del buffer[: 4 + length]
-            yield frame
+        if len(buffer) < 4:
+            return None
+        length = _LENGTH.unpack_from(buffer)[0]
+        if length > self.limit:
+            raise ProtocolError(f"a frame of {length} bytes is over the limit of {self.limit}")
+        if len(buffer) < 4 + length:
+            return None
+        frame = Frame(bytes(buffer[4 : 4 + length]))
+        del buffer[: 4 + length]
+        return frame
+
+    def frames(self) -> Iterator["Frame"]:
+        return iter(self.take, None)
 
 
-class Frame:
+class Frame(Struct, gc=False):
     """The messages of one frame, read in turn."""
 
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self._at = 0
+    data: bytes
+    at: int = 0
 
     def read(self, kind: type[M]) -> M:
-        data, at = self._data, self._at
-        length = 0
-        for shift in range(0, 35, 7):
-            if at >= len(data):
-                break
+        return parse(kind, self.take())
+
+    def take(self) -> bytes:
+        """The next message, unread."""
+        data, at = self.data, self.at
+        length = shift = 0
+        while at < len(data) and shift < 35:
             byte = data[at]
             at += 1
             length |= (byte & 0x7F) << shift
             if byte < 0x80:
-                if at + length > len(data):
-                    break
-                self._at = at + length
-                return parse(kind, data[at : self._at])
-        raise ProtocolError(f"a frame ends in the middle of its {kind.__name__}")
+                self.at = end = at + length
+                if end <= len(data):
+                    return data[at:end]
+                break
+            shift += 7
+        raise ProtocolError("a frame ends in the middle of a message")
 
 
 def parse(kind: type[M], data: bytes) -> M:
@@ -94,7 +105,9 @@ def request(call_id: int, client_id: bytes, *messages: Message) -> bytes:
 
 
 def reply(call_id: int, response: Message) -> bytes:
-    return pack(_Reply(callId=call_id & 0xFFFFFFFF, status=_Reply.SUCCESS), response)
+    header = _Reply()
+    header.callId, header.status = call_id & 0xFFFFFFFF, _SUCCESS
+    return pack(header, response)
 
 
 def refusal(call_id: int, error: YarnError | ProtocolError, fatal: bool = False) -> bytes:

@@ -1,7 +1,10 @@
 """The three kinds of token. A password is the HMAC-SHA1 of the identifier, so it is checked offline."""
 
+import functools
 import hmac
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -19,6 +22,8 @@ CONTAINER_TOKEN = "ContainerToken"
 # These stand for a user. A Mohair manager issues its own, and HDFS's are only carried.
 MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
 HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
+
+_TERMS = attrgetter("id.attempt", "size", "key", "version", "tags")
 
 
 class Permit(Struct, frozen=True):
@@ -63,39 +68,46 @@ class Signer(Struct, frozen=True):
 
     def node_token(self, attempt: AttemptId, node: NodeId, user: str) -> Token:
         key = self.node_keys.node_key
-        claims = pb.NMTokenIdentifierProto(
-            appAttemptId=basics.attempt_id(attempt), nodeId=basics.node_id(node), appSubmitter=user, keyId=key.id
-        )
+        claims = pb.NMTokenIdentifierProto(appSubmitter=user, keyId=key.id)
+        basics.put_attempt_id(claims.appAttemptId, attempt)
+        basics.put_node_id(claims.nodeId, node)
         return _sign(claims.SerializeToString(), key, NODE_TOKEN, str(node))
 
     def container_token(
         self, container: Container, user: str, issued_ms: int, valid_ms: int, for_master: bool = False
     ) -> Token:
+        return next(self.container_tokens([container], user, issued_ms, valid_ms, for_master))
+
+    def container_tokens(
+        self, containers: Iterable[Container], user: str, issued_ms: int, valid_ms: int, for_master: bool = False
+    ) -> Iterator[Token]:
+        """Those granted for one ask differ only in their number and node, so the other claims are written once."""
         key = self.node_keys.container_key
-        claims = pb.ContainerTokenIdentifierProto(
-            containerId=basics.container_id(container.id),
-            nmHostAddr=str(container.node),
-            appSubmitter=user,
-            resource=basics.resource(container.size),
-            expiryTimeStamp=issued_ms + valid_ms,
-            masterKeyId=key.id,
-            rmIdentifier=self.node_keys.manager_id,
-            priority=pb.PriorityProto(priority=container.key.priority),
-            creationTime=issued_ms,
-            containerType="APPLICATION_MASTER" if for_master else "TASK",
-            executionType=container.key.execution_type,
-            version=container.version,
-            allocation_request_id=container.key.allocation_id,
-            allocation_tags=container.tags,
-        )
-        return _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, str(container.node))
+        for (attempt, size, ask, version, tags), alike in groupby(containers, _TERMS):
+            claims = pb.ContainerTokenIdentifierProto(
+                appSubmitter=user,
+                expiryTimeStamp=issued_ms + valid_ms,
+                masterKeyId=key.id,
+                rmIdentifier=self.node_keys.manager_id,
+                creationTime=issued_ms,
+                containerType="APPLICATION_MASTER" if for_master else "TASK",
+                executionType=ask.execution_type,
+                version=version,
+                allocation_request_id=ask.allocation_id,
+                allocation_tags=tags,
+            )
+            claims.priority.priority, named = ask.priority, claims.containerId
+            basics.put_attempt_id(named.app_attempt_id, attempt)
+            basics.put_resource(claims.resource, size)
+            for container in alike:
+                named.id = container.id.number
+                claims.nmHostAddr = address = str(container.node)
+                yield _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, address)
 
     def master_password(self, identifier: bytes) -> bytes:
         key_id = _claims(pb.AMRMTokenIdentifierProto, identifier).keyId
-        for key in (self.master_key, self.former_master_key, self.coming and self.coming.master_key):
-            if key and key.id == key_id:
-                return hmac.digest(key.secret, identifier, "sha1")
-        raise InvalidTokenError(f"The token was signed with key {key_id}, which is not in use here")
+        keys = self.master_key, self.former_master_key, self.coming.master_key if self.coming else None
+        return _password(identifier, _among(keys, key_id))
 
 
 class Verifier(Struct, frozen=True):
@@ -117,15 +129,13 @@ class Verifier(Struct, frozen=True):
     def node_password(
         self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
     ) -> bytes:
-        key = self.node_key(identifier, in_use)
-        return _password(identifier, key, key.id)
+        return _password(identifier, self.node_key(identifier, in_use))
 
     def permit(self, token: Token) -> Permit:
         claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
         container = basics.read_container_id(claims.containerId)
         key = _among((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
-        password = _password(token.identifier, key, key.id)
-        if not hmac.compare_digest(password, token.password):
+        if not hmac.compare_digest(_password(token.identifier, key), token.password):
             raise InvalidTokenError(f"The token of {container} has the wrong password")
         if claims.nmHostAddr != str(self.node):
             raise InvalidTokenError(f"The token of {container} is for {claims.nmHostAddr}, and this is {self.node}")
@@ -153,10 +163,16 @@ def _among(keys: Iterable[MasterKey | None], key_id: int) -> MasterKey:
 
 
 def _sign(identifier: bytes, key: MasterKey, kind: str, service: str) -> Token:
-    return Token(identifier, _password(identifier, key, key.id), kind, service)
+    return Token(identifier, _password(identifier, key), kind, service)
 
 
-def _password(identifier: bytes, key: MasterKey, named_key_id: int) -> bytes:
-    if named_key_id != key.id:
-        raise InvalidTokenError(f"The token was signed with key {named_key_id}, which is not in use here")
-    return hmac.digest(key.secret, identifier, "sha1")
+def _password(identifier: bytes, key: MasterKey) -> bytes:
+    signature = _keyed(key.secret).copy()
+    signature.update(identifier)
+    return signature.digest()
+
+
+@functools.lru_cache(16)
+def _keyed(secret: bytes) -> hmac.HMAC:
+    """`hmac.digest` would prepare the key each time, and give up the interpreter's lock to do it."""
+    return hmac.new(secret, digestmod="sha1")

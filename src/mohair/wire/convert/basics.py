@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
@@ -26,7 +26,8 @@ class Names(Generic[E]):
     def __init__(self, ours: type[E], theirs: object, prefix: str = "") -> None:
         assert isinstance(theirs, EnumTypeWrapper)
         self.name = {member: prefix + member for member in ours}
-        self.read: dict[int, E] = {theirs.Value(name): member for member, name in self.name.items()}
+        self.number: dict[E, Any] = {member: theirs.Value(name) for member, name in self.name.items()}
+        self.read: dict[int, E] = {number: member for member, number in self.number.items()}
 
 
 APPLICATION_STATE = Names(ApplicationState, pb.YarnApplicationStateProto)
@@ -41,7 +42,12 @@ VISIBILITY = Names(Visibility, pb.LocalResourceVisibilityProto)
 
 
 def application_id(value: ApplicationId) -> pb.ApplicationIdProto:
-    return pb.ApplicationIdProto(id=value.number, cluster_timestamp=value.cluster_timestamp)
+    put_application_id(message := pb.ApplicationIdProto(), value)
+    return message
+
+
+def put_application_id(message: pb.ApplicationIdProto, value: ApplicationId) -> None:
+    message.id, message.cluster_timestamp = value.number, value.cluster_timestamp
 
 
 def read_application_id(message: pb.ApplicationIdProto) -> ApplicationId:
@@ -49,7 +55,13 @@ def read_application_id(message: pb.ApplicationIdProto) -> ApplicationId:
 
 
 def attempt_id(value: AttemptId) -> pb.ApplicationAttemptIdProto:
-    return pb.ApplicationAttemptIdProto(application_id=application_id(value.application), attemptId=value.number)
+    put_attempt_id(message := pb.ApplicationAttemptIdProto(), value)
+    return message
+
+
+def put_attempt_id(message: pb.ApplicationAttemptIdProto, value: AttemptId) -> None:
+    message.attemptId, application = value.number, message.application_id
+    application.id, application.cluster_timestamp = value.application.number, value.application.cluster_timestamp
 
 
 def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
@@ -57,7 +69,13 @@ def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
 
 
 def container_id(value: ContainerId) -> pb.ContainerIdProto:
-    return pb.ContainerIdProto(app_attempt_id=attempt_id(value.attempt), id=value.number)
+    put_container_id(message := pb.ContainerIdProto(), value)
+    return message
+
+
+def put_container_id(message: pb.ContainerIdProto, value: ContainerId) -> None:
+    message.id = value.number
+    put_attempt_id(message.app_attempt_id, value.attempt)
 
 
 def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
@@ -65,7 +83,12 @@ def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
 
 
 def node_id(value: NodeId) -> pb.NodeIdProto:
-    return pb.NodeIdProto(host=value.host, port=value.port)
+    put_node_id(message := pb.NodeIdProto(), value)
+    return message
+
+
+def put_node_id(message: pb.NodeIdProto, value: NodeId) -> None:
+    message.host, message.port = value.host, value.port
 
 
 def read_node_id(message: pb.NodeIdProto) -> NodeId:
@@ -73,17 +96,21 @@ def read_node_id(message: pb.NodeIdProto) -> NodeId:
 
 
 def resource(value: Resource) -> pb.ResourceProto:
-    message = pb.ResourceProto(memory=value.memory_mib, virtual_cores=value.vcores)
+    put_resource(message := pb.ResourceProto(), value)
+    return message
+
+
+def put_resource(message: pb.ResourceProto, value: Resource) -> None:
+    message.memory, message.virtual_cores = value.memory_mib, value.vcores
     for name, amount in value.named:
         message.resource_value_map.add(key=name, value=amount)
-    return message
 
 
 def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = None) -> Resource:
     """Amounts of named resources are brought to the cluster's `units`, if those are given."""
-    entries = [each for each in message.resource_value_map if each.value and each.key not in _STANDARD_UNITS]
-    if not entries:
+    if not message.resource_value_map:
         return Resource(message.memory, message.virtual_cores)
+    entries = [each for each in message.resource_value_map if each.value and each.key not in _STANDARD_UNITS]
     named = {entry.key: _amount(entry, units.get(entry.key) if units else None) for entry in entries}
     return Resource(message.memory, message.virtual_cores, tuple(sorted(pair for pair in named.items() if pair[1])))
 
@@ -105,7 +132,13 @@ def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:
 
 
 def token(value: Token) -> pb.TokenProto:
-    return pb.TokenProto(identifier=value.identifier, password=value.password, kind=value.kind, service=value.service)
+    put_token(message := pb.TokenProto(), value)
+    return message
+
+
+def put_token(message: pb.TokenProto, value: Token) -> None:
+    message.identifier, message.password = value.identifier, value.password
+    message.kind, message.service = value.kind, value.service
 
 
 def read_token(message: pb.TokenProto) -> Token:

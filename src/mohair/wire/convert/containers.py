@@ -14,19 +14,24 @@ SIGNAL = basics.Names(Signal, pb.SignalContainerCommandProto)
 
 
 def container(value: Container) -> pb.ContainerProto:
-    return pb.ContainerProto(
-        id=basics.container_id(value.id),
-        nodeId=basics.node_id(value.node),
-        node_http_address=value.http_address,
-        resource=basics.resource(value.size),
-        priority=pb.PriorityProto(priority=value.key.priority),
-        container_token=basics.token(value.token) if value.token else None,
-        execution_type=value.key.execution_type,
-        allocation_request_id=value.key.allocation_id,
-        version=value.version,
-        gang=value.key.gang or None,
-        allocation_tags=value.tags,
-    )
+    put_container(message := pb.ContainerProto(), value, value.token)
+    return message
+
+
+def put_container(message: pb.ContainerProto, value: Container, token: Token | None) -> None:
+    key = value.key
+    basics.put_container_id(message.id, value.id)
+    basics.put_node_id(message.nodeId, value.node)
+    basics.put_resource(message.resource, value.size)
+    message.node_http_address, message.version = value.http_address, value.version
+    message.priority.priority, message.allocation_request_id = key.priority, key.allocation_id
+    message.execution_type = basics.EXECUTION_TYPE.number[key.execution_type]
+    if token:
+        basics.put_token(message.container_token, token)
+    if key.gang:
+        message.gang = key.gang
+    if value.tags:
+        message.allocation_tags.extend(value.tags)
 
 
 def read_container(message: pb.ContainerProto) -> Container:
@@ -58,13 +63,15 @@ def read_resident(token: Token) -> Resident:
 
 
 def status(value: ContainerStatus) -> pb.ContainerStatusProto:
-    return pb.ContainerStatusProto(
-        container_id=basics.container_id(value.id),
-        state=basics.CONTAINER_STATE.name[value.state],
-        diagnostics=errors.printable(value.diagnostics),
-        exit_status=value.exit_status,
-        capability=basics.resource(value.size),
-    )
+    put_status(message := pb.ContainerStatusProto(), value)
+    return message
+
+
+def put_status(message: pb.ContainerStatusProto, value: ContainerStatus) -> None:
+    basics.put_container_id(message.container_id, value.id)
+    basics.put_resource(message.capability, value.size)
+    message.state, message.exit_status = basics.CONTAINER_STATE.number[value.state], value.exit_status
+    message.diagnostics = value.diagnostics and errors.printable(value.diagnostics)
 
 
 def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:

@@ -16,45 +16,33 @@ _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
 )
 
 
-def application(value: ApplicationReport) -> pb.ApplicationReportProto:
-    used = basics.resource(value.used)
-    message = pb.ApplicationReportProto(
-        applicationId=basics.application_id(value.id),
-        user=value.user,
-        queue=value.queue,
-        name=value.name,
-        host=value.host,
-        rpc_port=value.rpc_port,
-        yarn_application_state=value.state,
-        trackingUrl=value.tracking_url,
-        originalTrackingUrl=value.tracking_url,
-        diagnostics=value.diagnostics,
-        startTime=value.submitted_ms,
-        submitTime=value.submitted_ms,
-        launchTime=value.launched_ms,
-        finishTime=value.finished_ms,
-        final_application_status=basics.FINAL_STATUS.name[value.final_status],
-        app_resource_Usage=pb.ApplicationResourceUsageReportProto(
-            num_used_containers=value.container_count,
-            used_resources=used,
-            needed_resources=used,
-            memory_seconds=value.memory_mib_seconds,
-            vcore_seconds=value.vcore_seconds,
-        ),
-        currentApplicationAttemptId=basics.attempt_id(value.attempt) if value.attempt else None,
-        progress=1.0 if value.state.ended and value.attempt else value.progress,
-        amNodeLabelExpression=None if value.unmanaged else value.master_label or "<DEFAULT_PARTITION>",
-        applicationType=value.type,
-        applicationTags=value.tags,
-        unmanaged_application=value.unmanaged,
-        priority=pb.PriorityProto(priority=value.priority),
-    )
-    message.MergeFrom(_APPLICATION_TEMPLATE)
-    for name, amount in value.named_seconds:  # Hadoop's client adds memory and vcores from their own fields.
-        message.app_resource_Usage.application_resource_usage_map.add(key=name, value=min(amount, _LONG_MAX))
+def put_application(message: pb.ApplicationReportProto, value: ApplicationReport) -> None:
+    message.CopyFrom(_APPLICATION_TEMPLATE)
+    basics.put_application_id(message.applicationId, value.id)
+    message.user, message.queue, message.name, message.applicationType = value.user, value.queue, value.name, value.type
+    message.host, message.rpc_port, message.diagnostics = value.host, value.rpc_port, value.diagnostics
+    message.yarn_application_state = basics.APPLICATION_STATE.number[value.state]
+    message.final_application_status = basics.FINAL_STATUS.number[value.final_status]
+    message.trackingUrl = message.originalTrackingUrl = value.tracking_url
+    message.startTime = message.submitTime = value.submitted_ms
+    message.launchTime, message.finishTime = value.launched_ms, value.finished_ms
+    message.progress = 1.0 if value.state.ended and value.attempt else value.progress
+    message.unmanaged_application, message.priority.priority = value.unmanaged, value.priority
+    if value.attempt:
+        basics.put_attempt_id(message.currentApplicationAttemptId, value.attempt)
+    if not value.unmanaged:
+        message.amNodeLabelExpression = value.master_label or "<DEFAULT_PARTITION>"
     if value.label:
         message.appNodeLabelExpression = value.label
-    return message
+    if value.tags:
+        message.applicationTags.extend(value.tags)
+    usage = message.app_resource_Usage
+    usage.num_used_containers = value.container_count
+    usage.memory_seconds, usage.vcore_seconds = value.memory_mib_seconds, value.vcore_seconds
+    basics.put_resource(usage.used_resources, value.used)
+    basics.put_resource(usage.needed_resources, value.used)
+    for name, amount in value.named_seconds:  # Hadoop's client adds memory and vcores from their own fields.
+        usage.application_resource_usage_map.add(key=name, value=min(amount, _LONG_MAX))
 
 
 def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:

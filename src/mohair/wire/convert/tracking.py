@@ -81,14 +81,19 @@ def _read_resident(message: pb.NMContainerStatusProto) -> Resident:
 
 
 def welcome(value: NodeOrders, keys: NodeKeys, expiry_ms: int = 0) -> pb.RegisterNodeManagerResponseProto:
-    return pb.RegisterNodeManagerResponseProto(
-        container_token_master_key=pb.MasterKeyProto(key_id=keys.container_key.id, bytes=keys.container_key.secret),
-        nm_token_master_key=pb.MasterKeyProto(key_id=keys.node_key.id, bytes=keys.node_key.secret),
+    message = pb.RegisterNodeManagerResponseProto(
         nodeAction=value.action,
         rm_identifier=keys.manager_id,
         expiry_ms=expiry_ms or None,
         diagnostics_message=value.reason or None,
     )
+    put_key(message.container_token_master_key, keys.container_key)
+    put_key(message.nm_token_master_key, keys.node_key)
+    return message
+
+
+def put_key(message: pb.MasterKeyProto, value: MasterKey) -> None:
+    message.key_id, message.bytes = value.id, value.secret
 
 
 def read_welcome(message: pb.RegisterNodeManagerResponseProto) -> tuple[NodeOrders, NodeKeys]:
@@ -100,19 +105,18 @@ def read_welcome(message: pb.RegisterNodeManagerResponseProto) -> tuple[NodeOrde
 
 
 def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatRequestProto:
-    status = pb.NodeStatusProto(
-        node_id=basics.node_id(value.node),
-        response_id=value.response_id,
-        containersStatuses=map(containers.status, value.statuses),
-        nodeHealthStatus=pb.NodeHealthStatusProto(
-            is_node_healthy=value.healthy,
-            health_report=errors.printable(value.health),
-            last_health_report_time=value.health_checked_ms,
-            is_full=value.full or None,
-        ),
-        increased_containers=map(containers.container, value.grown),
-    )
-    message = pb.NodeHeartbeatRequestProto(node_status=status)
+    message = pb.NodeHeartbeatRequestProto()
+    status, health = message.node_status, message.node_status.nodeHealthStatus
+    basics.put_node_id(status.node_id, value.node)
+    status.response_id = value.response_id
+    health.is_node_healthy, health.health_report = value.healthy, errors.printable(value.health)
+    health.last_health_report_time = value.health_checked_ms
+    if value.full:
+        health.is_full = True
+    for each in value.statuses:
+        containers.put_status(status.containersStatuses.add(), each)
+    for grown in value.grown:
+        containers.put_container(status.increased_containers.add(), grown, grown.token)
     if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
         message.last_known_container_token_master_key.key_id = keys.container_key.id
         message.last_known_nm_token_master_key.key_id = keys.node_key.id
@@ -121,32 +125,36 @@ def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatReque
 
 def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
     status = message.node_status
+    health, statuses, grown = status.nodeHealthStatus, status.containersStatuses, status.increased_containers
     return NodeBeat(
         basics.read_node_id(status.node_id),
         status.response_id,
-        tuple(map(containers.read_status, status.containersStatuses)),
-        status.nodeHealthStatus.is_node_healthy,
-        status.nodeHealthStatus.health_report,
-        tuple(map(containers.read_container, status.increased_containers)),
-        status.nodeHealthStatus.last_health_report_time,
-        status.nodeHealthStatus.is_full,
+        tuple(map(containers.read_status, statuses)) if statuses else (),
+        health.is_node_healthy,
+        health.health_report,
+        tuple(map(containers.read_container, grown)) if grown else (),
+        health.last_health_report_time,
+        health.is_full,
     )
 
 
 def orders(value: NodeOrders) -> pb.NodeHeartbeatResponseProto:
-    return pb.NodeHeartbeatResponseProto(
-        response_id=value.response_id,
-        nodeAction=value.action,
-        containers_to_cleanup=map(basics.container_id, value.kill),
-        applications_to_cleanup=map(basics.application_id, value.ended_applications),
-        nextHeartBeatInterval=value.interval_ms,
-        diagnostics_message=value.reason or None,
-        containers_to_be_removed_from_nm=map(basics.container_id, value.acknowledged),
-        containers_to_signal=[
-            {"container_id": basics.container_id(each), "command": how} for each, how in value.signals
-        ],
-        containers_to_update=map(containers.container, value.resized),
-    )
+    message = pb.NodeHeartbeatResponseProto()
+    message.response_id, message.nextHeartBeatInterval = value.response_id, value.interval_ms
+    message.nodeAction = basics.NODE_ACTION.number[value.action]
+    if value.reason:
+        message.diagnostics_message = value.reason
+    for container in value.kill:
+        basics.put_container_id(message.containers_to_cleanup.add(), container)
+    for container in value.acknowledged:
+        basics.put_container_id(message.containers_to_be_removed_from_nm.add(), container)
+    for application in value.ended_applications:
+        message.applications_to_cleanup.append(basics.application_id(application))
+    for container, how in value.signals:
+        message.containers_to_signal.add(container_id=basics.container_id(container), command=how)
+    for resized in value.resized:
+        containers.put_container(message.containers_to_update.add(), resized, resized.token)
+    return message
 
 
 def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> NodeKeys:
