@@ -1,6 +1,7 @@
 """Which applications and asks are taken, and when an application may begin to ask."""
 
 import re
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import count
@@ -57,22 +58,16 @@ class Admission:
     def take(self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission) -> Claimant:
         """Raises, having changed nothing, if the application is refused."""
         policy, sizing, limit = self._ledger.policy, self._tree.sizing, queue.spec
-        label = self._label(queue, submission.label)
-        claimant = Claimant(
-            id=app_id,
-            serial=self.next_serial(),
-            user=applicant.user,
-            queue=queue,
-            queue_name=queue.spec.path if policy.settings.queues or policy.settings.queue else submission.queue,
-            priority=policy.priority(queue, submission.priority),
-            master_size=sizing.normalize(submission.master_size, limit) if submission.master else None,
-            master_label=self._label(queue, submission.master_label) if submission.master_label else label,
-            master_places=submission.master_places,
-            tags=submission.tags,
-            label=label,
-            first_gang=tagged_gang(submission.tags),
-            timeout_ms=submission.timeout_ms,
-        )
+        claimant = Claimant(app_id, self.next_serial(), applicant.user, queue, submission)
+        if not (policy.settings.queues or policy.settings.queue):
+            claimant.queue_name = submission.queue  # Hadoop's FIFO takes any name.
+        claimant.label = claimant.master_label = self._label(queue, submission.label)
+        claimant.priority = policy.priority(queue, submission.priority)
+        if submission.master:
+            claimant.master_size = sizing.normalize(submission.master_size, limit)
+        if submission.master_label:
+            claimant.master_label = self._label(queue, submission.master_label)
+        claimant.first_gang = tagged_gang(submission.tags)
         if submission.worker_size:
             claimant.promise = (
                 sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
@@ -130,6 +125,11 @@ class Admission:
         for queue in self._tree.queues.values():
             self.admit_masters(queue)
 
+    def reorder(self, queue: Queue) -> None:
+        """The priority of one of its applications has changed."""
+        queue.unadmitted.sort(key=_precedence)
+        self.admit_masters(queue)
+
     def check_asks(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
         """The asks with their sizes rounded and their labels filled in. One invalid ask refuses them all."""
         checked, normalize, limit = [], self._tree.sizing.normalize, claimant.queue.spec
@@ -164,7 +164,7 @@ class Admission:
         """A small master passes a large one that waits."""
         least, policy = self._tree.sizing.minimum, self._ledger.policy
         refused: set[object] = set()
-        for claimant in list(queue.unadmitted.ordered(lambda each: (-each.priority, each.serial))):
+        for claimant in list(queue.unadmitted):
             if (kind := (claimant.user, claimant.master_size, claimant.master_label)) in refused:
                 continue
             if not (limit := policy.admission_limit(claimant)):
@@ -223,9 +223,9 @@ class Admission:
     def _set_unadmitted(self, claimant: Claimant, unadmitted: bool) -> None:
         self._ledger.seat(claimant, claimant.master_label).user.unadmitted += 1 if unadmitted else -1
         if unadmitted:
-            claimant.queue.unadmitted.put(claimant)
+            insort(claimant.queue.unadmitted, claimant, key=_precedence)
         else:
-            claimant.queue.unadmitted.discard(claimant)
+            claimant.queue.unadmitted.remove(claimant)
 
     def _count_admitted(self, claimant: Claimant, step: int) -> None:
         claimant.admitted = step > 0
@@ -251,6 +251,10 @@ class Admission:
         if label not in self._tree.partitions or label in self._tree.dropped_labels:
             raise InvalidLabelError(f"Invalid label resource request, cluster do not contain the label {label!r}")
         return label
+
+
+def _precedence(claimant: Claimant) -> tuple[int, int]:
+    return -claimant.priority, claimant.serial
 
 
 def _check_revision(known: Demand, ask: Ask, size: Resource) -> None:

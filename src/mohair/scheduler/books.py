@@ -4,7 +4,7 @@ A node label divides the cluster into partitions that share nothing. So a `Queue
 partition, and a `Claimant` a `Seat` in each that it uses, and those are what is ordered and charged.
 
 Amounts on the path of every grant are plain integers, since a `Resource` costs an allocation to add.
-Dictionaries with None values are ordered sets.
+Dictionaries with None values are ordered sets. The classes are plain ones, which is what mypyc makes fast.
 """
 
 from __future__ import annotations
@@ -13,173 +13,186 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, field
-
 from mohair.model.constraints import Rule
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import QueueSpec
-from mohair.model.requests import ANYWHERE, Ask, AskKey
+from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.census import Census
 from mohair.scheduler.ranking import Ranking
-from mohair.scheduler.sizing import UNLIMITED
+from mohair.scheduler.sizing import AMPLE
+from mohair.scheduler.wants import Wants
 
 if TYPE_CHECKING:
     from mohair.scheduler.hosts import Hosts
 
 
-class _Entry(Struct, eq=False):
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {id(self):#x}>"  # Its fields lead to all the others.
-
-
-class Account(_Entry, eq=False, kw_only=True):
+class Account:
     """Resources in use. Where the policy says so, those of queues and users include their holds."""
 
-    mib: int = 0
-    vcores: int = 0
-    named: Resource = NOTHING
+    def __init__(self) -> None:
+        self.mib = 0
+        self.vcores = 0
+        self.named = NOTHING
 
     @property
     def used(self) -> Resource:
         return Resource(self.mib, self.vcores, self.named.named)
 
 
-class Contender(Account, eq=False, kw_only=True):
+class Contender(Account):
     """A share or a seat. While it has anything pending it is listed in its parent's `waiting`.
 
     `needs_mib` is what the last search beneath it learnt: nothing there can be served until one node has
     that much free. It holds while `epoch` is the search's, and any change beneath it sets it to zero.
     """
 
-    parent: Share | None
-    pending_mib: int = 0
-    rank: Any = None  # `Ranking`'s own.
-    needs_mib: int = 0
-    epoch: int = 0
+    def __init__(self) -> None:
+        super().__init__()
+        self.pending_mib = 0
+        self.rank: Any = None  # `Ranking`'s own.
+        self.needs_mib = 0
+        self.epoch = 0
 
 
-class User(Account, eq=False, kw_only=True):
+class User(Account):
     """One user in one leaf's share."""
 
-    name: str
-    seats: int = 0
-    unadmitted: int = 0
-    pending_mib: int = 0
-    admitted_masters: Resource = NOTHING
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.seats = 0
+        self.unadmitted = 0
+        self.pending_mib = 0
+        self.admitted_masters = NOTHING
 
 
-class Want(Struct, frozen=True, gc=False):
-    """A kind of container that applications wait for. A `timed` one's application has declared its length."""
+class Share(Contender):
+    """One queue in one partition."""
 
-    size: Resource
-    for_master: bool
-    in_gang: bool
-    timed: bool
-
-
-class Share(Contender, eq=False, kw_only=True):
-    """`line` runs from itself up to the root. `figures` is the policy's own."""
-
-    queue: Queue
-    partition: Partition
-    line: tuple[Share, ...] = ()
-    waiting: Ranking = field(default_factory=Ranking)
-    guarantee: Resource = NOTHING
-    maximum: Resource = NOTHING
-    bounded: bool = False  # Whether its maximum is less than the partition.
-    max_mib: int = UNLIMITED
-    max_vcores: int = UNLIMITED
-    figures: Any = None
-    masters: Resource = NOTHING
-    admitted_masters: Resource = NOTHING  # Also those that are let in and have no container yet.
-    promises: Counter[tuple[Resource, int]] = field(default_factory=Counter)
-    users: dict[str, User] = {}
-    seats: dict[Seat, None] = {}
-    wants: dict[Want, dict[Seat, None]] = {}
-    turn: Turn | None = None
+    def __init__(self, queue: Queue, partition: Partition, parent: Share | None) -> None:
+        super().__init__()
+        self.queue = queue
+        self.partition = partition
+        self.parent = parent
+        self.line: tuple[Share, ...] = (self, *(parent.line if parent else ()))  # From itself up to the root.
+        self.waiting = Ranking()
+        self.wants = Wants()
+        self.users: dict[str, User] = {}
+        self.seats: dict[Seat, None] = {}
+        self.turn: Turn | None = None
+        self.masters = NOTHING
+        self.admitted_masters = NOTHING  # Also those that are let in and have no container yet.
+        self.promises: Counter[tuple[Resource, int]] = Counter()
+        # The rest follow from the queue file and the nodes.
+        self.guarantee = NOTHING
+        self.maximum = NOTHING
+        self.max_mib = AMPLE
+        self.max_vcores = AMPLE
+        self.bounded = False  # Whether its maximum is less than the partition.
+        self.ranks_by_use = False  # Whether what its children use bears on their order.
+        self.figures: Any = None  # The policy's own.
 
     @property
-    def children(self) -> Iterator[Share]:
-        return (child.shares[self.partition.label] for child in self.queue.children.values())
+    def children(self) -> list[Share]:
+        return [child.shares[self.partition.label] for child in self.queue.children.values()]
+
+    def set_bounds(self, guarantee: Resource, maximum: Resource, counts_vcores: bool) -> None:
+        self.guarantee, self.maximum = guarantee, maximum
+        self.max_mib = min(maximum.memory_mib, AMPLE)
+        self.max_vcores = min(maximum.vcores, AMPLE) if counts_vcores else AMPLE
+
+    def leaves(self) -> list[Share]:
+        return [self] if self.queue.spec.leaf else [leaf for child in self.children for leaf in child.leaves()]
 
     def all_seats(self) -> Iterator[Seat]:
-        yield from self.seats
-        for child in self.children:
-            yield from child.all_seats()
+        for leaf in self.leaves():
+            yield from leaf.seats
 
 
-class Queue(_Entry, eq=False, kw_only=True):
+class Queue:
     """The counts include the queues beneath. `running` are those past the limits on running applications."""
 
-    spec: QueueSpec
-    line: tuple[Queue, ...] = ()
-    order: int = 0
-    children: dict[str, Queue] = {}
-    shares: dict[str, Share] = {}
-    applications: int = 0
-    running: int = 0
-    by_user: Counter[str] = field(default_factory=Counter)
-    unadmitted: Ranking = field(default_factory=Ranking)  # Running, but kept back by a limit on masters.
+    def __init__(self, spec: QueueSpec) -> None:
+        self.spec = spec
+        self.line: tuple[Queue, ...] = ()
+        self.order = 0
+        self.children: dict[str, Queue] = {}
+        self.shares: dict[str, Share] = {}
+        self.applications = 0
+        self.running = 0
+        self.by_user: Counter[str] = Counter()
+        self.unadmitted: list[Claimant] = []  # Running, but kept back by a limit on masters. The next is first.
 
 
-class Partition(_Entry, eq=False, kw_only=True):
-    label: str
-    hosts: Hosts
-    census: Census  # One for all partitions, since a rack may be in several.
-    gangs: dict[Gang, None] = {}  # Longest waiting first.
-    alike: dict[object, dict[Gang, None]] = {}  # The same, by `Gang.likeness`.
-    turn: Turn | None = None
-    queue_turns: list[Turn] = []
-    holds: dict[Resource, dict[Placement, None]] = {}  # By size, oldest first.
+class Partition:
+    def __init__(self, label: str, hosts: Hosts, census: Census) -> None:
+        self.label = label
+        self.hosts = hosts
+        self.census = census  # One for all partitions, since a rack may be in several.
+        self.gangs: dict[Gang, None] = {}  # Longest waiting first.
+        self.alike: dict[object, dict[Gang, None]] = {}  # The same, by `Gang.likeness`.
+        self.turn: Turn | None = None
+        self.queue_turns: list[Turn] = []
+        self.holds: dict[Resource, dict[Placement, None]] = {}  # By size, oldest first.
 
     @property
     def turns(self) -> list[Turn]:
         return [*self.queue_turns, self.turn] if self.turn else [*self.queue_turns]
 
 
-class Host(_Entry, eq=False, kw_only=True):
-    """A usable node. `mib`, `vcores` and `named` are what is free on it, and `slot` its place in `Hosts`.
+class Host:
+    """A usable node. `mib`, `vcores` and `named` are what is free on it."""
 
-    An ask may call it by either of its `names`: its host, or its host and port. While `resting` it gets no grant.
-    One that is draining has a `full_capacity`, and its `capacity` is cut to what is in use.
-    """
-
-    id: NodeId
-    names: tuple[str, str]
-    rack: str
-    label: str  # Its partition, which is its `node_label` if the policy has labels.
-    node_label: str
-    capacity: Resource
-    mib: int
-    vcores: int
-    named: Resource
-    slot: int = 0
-    masters: Resource = NOTHING
-    placements: dict[Placement, None] = {}
-    hold: Placement | None = None
-    resting: bool = False
-    full_capacity: Resource | None = None
+    def __init__(self, node_id: NodeId, rack: str, capacity: Resource, node_label: str, label: str) -> None:
+        self.id = node_id
+        self.names = node_id.host, str(node_id)  # An ask may call it by either.
+        self.rack = rack
+        self.node_label = node_label
+        self.label = label  # Its partition, which is its `node_label` if the policy has labels.
+        self.capacity = capacity
+        self.full_capacity: Resource | None = None  # While it drains, and `capacity` is cut to what is in use.
+        self.mib = capacity.memory_mib
+        self.vcores = capacity.vcores
+        self.named = Resource(named=capacity.named) if capacity.named else NOTHING
+        self.slot = 0  # Its place in `Hosts`.
+        self.masters = NOTHING
+        self.placements: dict[Placement, None] = {}
+        self.hold: Placement | None = None
+        self.resting = False  # It gets no grant meanwhile.
 
     @property
     def free(self) -> Resource:
         return Resource(self.mib, self.vcores, self.named.named)
 
 
-class Demand(_Entry, eq=False):
+class Demand:
     """The rows of one ask, merged: how many containers, and where they had best or must go."""
 
-    key: AskKey
-    size: Resource
-    seat: Seat
-    for_master: bool = False
-    count: int = 0
-    spread: bool = False
-    since_ms: int = 0  # When it last began to wait for a host that it prefers.
-    preferred: dict[str, int] = {}  # Host or rack name, and how many are still wanted there.
-    closed: set[str] = set()  # The racks, or `*`, whose rows do not relax locality.
-    holds: dict[Placement, None] = {}
-    rule: Rule | None = None
+    def __init__(self, key: AskKey, size: Resource, seat: Seat, for_master: bool = False) -> None:
+        self.key = key
+        self.size = size
+        self.seat = seat
+        self.for_master = for_master
+        self.count = 0
+        self.spread = False
+        self.since_ms = 0  # When it last began to wait for a host that it prefers.
+        self.preferred: dict[str, int] = {}  # Host or rack name, and how many are still wanted there.
+        self.closed: dict[str, None] = {}  # The racks, or `*`, whose rows do not relax locality.
+        self.holds: dict[Placement, None] = {}
+        self.rule: Rule | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether one host with room is as good to it as another."""
+        return not (self.preferred or self.closed or self.for_master or self.rule or self.seat.claimant.blacklist)
+
+    def draft(self) -> Demand:
+        """A copy, on which a change can be tried."""
+        draft = Demand(self.key, self.size, self.seat, self.for_master)
+        draft.count, draft.spread, draft.rule = self.count, self.spread, self.rule
+        draft.preferred, draft.closed = dict(self.preferred), dict(self.closed)
+        return draft
 
     def locate(self, ask: Ask) -> None:
         if ask.location != ANYWHERE and ask.count > 0:
@@ -187,9 +200,9 @@ class Demand(_Entry, eq=False):
         else:
             self.preferred.pop(ask.location, None)
         if ask.relax_locality:
-            self.closed.discard(ask.location)
+            self.closed.pop(ask.location, None)
         else:
-            self.closed.add(ask.location)
+            self.closed[ask.location] = None
 
     def names(self, host: Host) -> bool:
         return host.names[0] in self.preferred or host.names[1] in self.preferred
@@ -208,21 +221,18 @@ class Demand(_Entry, eq=False):
         )
 
 
-class Gang(_Entry, eq=False, kw_only=True):
+class Gang:
     """Containers that are granted together or not at all. A `lone` one is a single large ask, with a turn."""
 
-    name: str
-    seat: Seat
-    serial: int
-    members: list[tuple[Demand, int]]
-    lone: bool = False
-    likeness: object = None  # Gangs that share it meet the same limits, and fit on the same hosts.
-    sizes: list[Resource] = []
-    total: Resource = NOTHING
-
-    def __post_init__(self) -> None:
-        self.sizes = [demand.size for demand, _ in self.members]
-        self.total = sum((demand.size * count for demand, count in self.members), NOTHING)
+    def __init__(self, name: str, seat: Seat, serial: int, members: list[tuple[Demand, int]], lone: bool = False):
+        self.name = name
+        self.seat = seat
+        self.serial = serial
+        self.members = members
+        self.lone = lone
+        self.likeness: object = None  # Gangs that share it meet the same limits, and fit on the same hosts.
+        self.sizes = [demand.size for demand, _ in members]
+        self.total = sum([demand.size * count for demand, count in members], NOTHING)
 
     @property
     def all_but_last(self) -> Resource:
@@ -230,80 +240,80 @@ class Gang(_Entry, eq=False, kw_only=True):
         return self.total - self.members[-1][0].size
 
 
-class Turn(_Entry, eq=False, kw_only=True):
+class Turn:
     """Room that is kept for a gang: `earmarks` on hosts, or else what is left of a limit of `share`.
 
     With a `user` it is that user's limit. The `exempt` have masters in the gang's way, and must go on.
     """
 
-    gang: Gang
-    earmarks: dict[Host, Resource] = {}
-    share: Share | None = None
-    user: User | None = None
-    exempt: set[Claimant] = set()
+    def __init__(self, gang: Gang, share: Share | None = None, user: User | None = None) -> None:
+        self.gang = gang
+        self.share = share
+        self.user = user
+        self.earmarks: dict[Host, Resource] = {}
+        self.exempt: set[Claimant] = set()
 
 
-class Seat(Contender, eq=False, kw_only=True):
-    """`demands` has those that want containers one by one, in the order of their keys."""
+class Seat(Contender):
+    """One application in one partition."""
 
-    claimant: Claimant
-    share: Share
-    user: User
-    demands: list[Demand] = []
-    gangs: dict[str, Gang] = {}
-    wants: list[Want] = []  # As of its last review, until it waits for nothing.
-    held: Resource = NOTHING
+    def __init__(self, claimant: Claimant, share: Share, user: User) -> None:
+        super().__init__()
+        self.claimant = claimant
+        self.share = share
+        self.user = user
+        self.demands: list[Demand] = []  # Those that want containers one by one, in the order of their keys.
+        self.gangs: dict[str, Gang] = {}
+        self.held = NOTHING
 
 
-class Claimant(_Entry, eq=False, kw_only=True):
-    """An application. It is `running` once past the limits on those, and `admitted` once past that on masters.
+class Claimant:
+    """An application."""
 
-    `promise` is a size and a count of workers that its master must leave room for. `first_gang` is how
-    many of its first workers are still to come together. `ends_ms` is known once a timed one has started.
-    `rows_bound` is never less than the rows of its asks and its blacklist.
-    """
-
-    id: ApplicationId
-    serial: int
-    user: str
-    queue: Queue
-    queue_name: str
-    priority: int = 0
-    master_size: Resource | None = None
-    master_label: str = ""
-    master_places: tuple[tuple[str, bool], ...] = ()
-    tags: tuple[str, ...] = ()
-    label: str = ""
-    promise: tuple[Resource, int] | None = None
-    first_gang: int = 0
-    timeout_ms: int = 0
-    ends_ms: int | None = None
-    running: bool = False
-    admitted: bool = False
-    rank: Any = None  # `Ranking`'s own.
-    seats: dict[str, Seat] = {}
-    demands: dict[AskKey, Demand] = {}
-    blacklist: set[str] = set()
-    rows_bound: int = 0
-    master: Placement | None = None
+    def __init__(self, app_id: ApplicationId, serial: int, user: str, queue: Queue, submission: Submission) -> None:
+        self.id = app_id
+        self.serial = serial
+        self.user = user
+        self.queue = queue
+        self.queue_name = queue.spec.path  # What reports call it.
+        self.priority = 0
+        self.label = ""
+        self.tags = submission.tags
+        self.master_size: Resource | None = None
+        self.master_label = ""
+        self.master_places = submission.master_places
+        self.promise: tuple[Resource, int] | None = None  # A size and a count of workers that masters leave room for.
+        self.first_gang = 0  # How many of its first workers are still to come together.
+        self.timeout_ms = submission.timeout_ms
+        self.ends_ms: int | None = None  # Known once a timed one has started.
+        self.running = False  # Past the limits on running applications.
+        self.admitted = False  # Past that on masters too.
+        self.seats: dict[str, Seat] = {}
+        self.demands: dict[AskKey, Demand] = {}
+        self.blacklist: set[str] = set()
+        self.rows_bound = 0  # Never less than the rows of its asks and its blacklist.
+        self.master: Placement | None = None
 
     @property
     def used(self) -> Resource:
-        return sum((seat.used for seat in self.seats.values()), NOTHING)
+        return sum([seat.used for seat in self.seats.values()], NOTHING)
 
 
-class Placement(_Entry, eq=False):
+class Placement:
     """Room on a host that is charged to a seat until it is released, or a hold on the host for such room.
 
     The members of one gang share `gang`, which lists those that have not been released.
     """
 
-    seat: Seat
-    host: Host
-    demand: Demand
-    size: Resource
-    serial: int
-    gang: dict[Placement, None] | None = None
+    __slots__ = ("demand", "gang", "host", "seat", "serial", "size")
+
+    def __init__(self, seat: Seat, host: Host, demand: Demand, serial: int, gang: dict[Placement, None] | None) -> None:
+        self.seat = seat
+        self.host = host
+        self.demand = demand
+        self.size = demand.size
+        self.serial = serial
+        self.gang = gang
 
     @property
     def claimant(self) -> Claimant:

@@ -65,7 +65,7 @@ def _of_demand(ledger: Ledger, turns: Turns, demand: Demand) -> Cause:
         return _of_limit(obstacle[1])
     if turns.queue_turn_against(seat):
         return Cause.ROOM_KEPT
-    first: Seat = seat.share.waiting.ordered(ledger.policy.rank_seat)[0]
+    first: Seat = next(seat.share.waiting.ordered(ledger.policy.rank_seat))
     if ledger.policy.blocks_in_order and first.demands and maximum_against(ledger, first, first.demands[0].size):
         return Cause.QUEUE_MAXIMUM  # There may be room for this one, but it may not pass the first.
     if _is_full(seat, demand.size):

@@ -18,7 +18,7 @@ from mohair.scheduler.fifo import Fifo
 from mohair.scheduler.growth import Growth
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import Preemption, leaves, pending
+from mohair.scheduler.preemption import Preemption, pending
 from mohair.scheduler.search import Search
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.tree import Tree
@@ -110,19 +110,7 @@ class Scheduler:
         self._ledger.unsettle()
 
     def add_node(self, node_id: NodeId, rack: str, capacity: Resource, label: str = NO_LABEL) -> None:
-        self.tree.add_host(
-            Host(
-                id=node_id,
-                names=(node_id.host, str(node_id)),
-                rack=rack,
-                label=self._partition_for(label),
-                node_label=label,
-                capacity=capacity,
-                mib=capacity.memory_mib,
-                vcores=capacity.vcores,
-                named=Resource(named=capacity.named),
-            )
-        )
+        self.tree.add_host(Host(node_id, rack, capacity, label, self._partition_for(label)))
 
     def remove_node(self, node_id: NodeId) -> None:
         """Its placements must have been released."""
@@ -203,9 +191,7 @@ class Scheduler:
         for seat in claimant.seats.values():
             if seat.pending_mib:
                 seat.share.waiting.put(seat)
-        if claimant.running and not claimant.admitted:
-            claimant.queue.unadmitted.put(claimant)
-        self._admission.admit_masters(claimant.queue)
+        self._admission.reorder(claimant.queue)
         self._ledger.unsettle()
 
     def check(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
@@ -399,7 +385,7 @@ class Scheduler:
             of_whole = sizing.shares(whole, total)[0]
             return sizing.shares(part, total)[0] / of_whole if of_whole else 0.0
 
-        seats = (seat for leaf in leaves(share) for seat in leaf.waiting.members())
+        seats = (seat for leaf in share.leaves() for seat in leaf.waiting.members())
         return QueueReport(
             name=spec.name,
             path=spec.path,

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
@@ -29,9 +27,7 @@ def check_tag(ledger: Ledger, claimant: Claimant) -> None:
 
 def check_gangs(ledger: Ledger, claimant: Claimant, asks: Sequence[Ask]) -> None:
     """Looks at the gangs that the claimant would have after these asks."""
-    demands = {
-        key: replace(d, preferred=dict(d.preferred), closed=set(d.closed)) for key, d in claimant.demands.items()
-    }
+    demands = {key: demand.draft() for key, demand in claimant.demands.items()}
     for ask in asks:
         seat = ledger.seat(claimant, ask.label)
         demand = demands.setdefault(ask.key, Demand(ask.key, ask.size, seat))

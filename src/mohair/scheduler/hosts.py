@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from mohair.model.ids import NodeId
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Host
-from mohair.scheduler.sizing import UNLIMITED, Sizing
+from mohair.scheduler.sizing import AMPLE, Sizing
 
 _MOST_RUNGS = 64
 
@@ -18,41 +18,53 @@ class _Ladder:
     """
 
     def __init__(self) -> None:
-        self.levels: list[int] = []
         self.amounts: list[int] = []
-        self.rungs: list[bytearray] = []
+        self._rungs: list[bytearray] = []
+        self._levels: list[int] = []  # For each slot, how much is free,
+        self._heights: list[int] = []  # and how many rungs that reaches.
+        self._counts = [0]  # Of the slots at each height.
 
     def add_slot(self) -> None:
-        self.levels.append(0)
-        for rung in self.rungs:
+        self._levels.append(0)
+        self._heights.append(0)
+        self._counts[0] += 1
+        for rung in self._rungs:
             rung.append(0)
 
     def set(self, slot: int, level: int) -> None:
-        before = bisect_right(self.amounts, self.levels[slot])
-        after = bisect_right(self.amounts, level)
-        self.levels[slot] = level
+        self._levels[slot] = level
+        if not self.amounts:
+            return
+        before = self._heights[slot]
+        after = len(self.amounts) if level >= self.amounts[-1] else bisect_right(self.amounts, level)
         if before != after:
+            self._heights[slot] = after
+            self._counts[before] -= 1
+            self._counts[after] += 1
             rises = after > before
-            for rung in self.rungs[before:after] if rises else self.rungs[after:before]:
-                rung[slot] = rises
+            for at in range(before if rises else after, after if rises else before):
+                self._rungs[at][slot] = rises
 
     def rung(self, amount: int) -> bytearray:
         """Marks every host that has the amount, and once there are very many rungs, some with a little less."""
         at = bisect_right(self.amounts, amount)
         if at and (self.amounts[at - 1] == amount or len(self.amounts) >= _MOST_RUNGS):
-            return self.rungs[at - 1]
+            return self._rungs[at - 1]
         self.amounts.insert(at, amount)
-        self.rungs.insert(at, bytearray(level >= amount for level in self.levels))
-        return self.rungs[at]
+        self._rungs.insert(at, bytearray([level >= amount for level in self._levels]))
+        self._heights = [bisect_right(self.amounts, level) for level in self._levels]
+        self._counts = [self._heights.count(height) for height in range(len(self.amounts) + 1)]
+        return self._rungs[at]
+
+    def any_on_a_rung(self) -> bool:
+        return self._counts[0] < len(self._levels)
 
     def ceiling(self) -> int:
         """Every host has less than this."""
-        ceiling = UNLIMITED
-        for at in range(len(self.rungs) - 1, -1, -1):
-            if 1 in self.rungs[at]:
-                break
-            ceiling = self.amounts[at]
-        return ceiling
+        height = len(self.amounts)
+        while height and not self._counts[height]:
+            height -= 1
+        return self.amounts[height] if height < len(self.amounts) else AMPLE
 
 
 class Hosts:
@@ -102,10 +114,7 @@ class Hosts:
         if host.mib < sizing.minimum.memory_mib or (sizing.counts_vcores and host.vcores < sizing.minimum.vcores):
             is_open = False
         self._memory.set(slot, host.mib if is_open else 0)
-        if self._vcores.amounts:
-            self._vcores.set(slot, host.vcores)
-        else:
-            self._vcores.levels[slot] = host.vcores
+        self._vcores.set(slot, host.vcores)
         if host.capacity.named:
             self._file_named(host, host.named)
 
@@ -117,7 +126,7 @@ class Hosts:
         )
 
     def any_open(self) -> bool:
-        return 1 in self._open
+        return self._memory.any_on_a_rung()
 
     def any_unheld(self) -> bool:
         return 1 in self._unheld
@@ -137,17 +146,20 @@ class Hosts:
             return self._tightest(size, accept)
         memory = self._memory.rung(size.memory_mib)
         vcores = self._vcores.rung(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
-        for begin, end in (start, len(memory)), (0, start):
-            while (slot := memory.find(1, begin, end)) >= 0:
-                if vcores and not vcores[slot]:
-                    if (begin := vcores.find(1, slot, end)) < 0:
-                        break
-                    continue
-                host = self._slots[slot]
-                if host and self.has_room(host, size) and (not accept or accept(host)):
-                    return host
+        begin, end = start, len(memory)
+        while True:
+            slot = memory.find(1, begin, end)
+            if slot < 0:
+                if not start:
+                    return None
+                begin, end, start = 0, start, 0
+            elif vcores is not None and not vcores[slot]:
+                found = vcores.find(1, slot, end)
+                begin = end if found < 0 else found
+            elif (host := self._slots[slot]) and self.has_room(host, size) and (not accept or accept(host)):
+                return host
+            else:
                 begin = slot + 1
-        return None
 
     def unheld(self, start: int, only_open: bool) -> Iterator[Host]:
         marks = self._open if only_open else self._unheld

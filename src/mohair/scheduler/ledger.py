@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import count
+from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Claimant, Contender, Demand, Gang, Host, Placement, Seat, User, Want
+from mohair.scheduler.books import Account, Claimant, Contender, Demand, Gang, Host, Placement, Seat, User
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.tree import Tree
 
 TAGGED_GANG = "mohair.gang"
 MASTER_KEY = AskKey(allocation_id=-2)  # No ask has this id.
+_BY_KEY = attrgetter("key")
 
 
 class Ledger:
@@ -31,7 +32,7 @@ class Ledger:
         self.wake_ms: int | None = None
         self.freed: dict[Host, None] = {}
         self.pace: Callable[[Placement], bool] | None = None
-        self._serials = count()
+        self._serial = -1
 
     def unsettle(self) -> None:
         """Something has changed that may help anyone."""
@@ -42,9 +43,9 @@ class Ledger:
         if not (seat := claimant.seats.get(label)):
             self.tree.partition(label)
             share = claimant.queue.shares[label]
-            user = share.users.setdefault(claimant.user, User(name=claimant.user))
+            user = share.users[claimant.user] = share.users.get(claimant.user) or User(claimant.user)
             user.seats += 1
-            seat = claimant.seats[label] = Seat(parent=share, claimant=claimant, share=share, user=user)
+            seat = claimant.seats[label] = Seat(claimant, share, user)
             share.seats[seat] = None
         return seat
 
@@ -52,6 +53,7 @@ class Ledger:
         """It must hold nothing and ask for nothing."""
         for seat in claimant.seats.values():
             del seat.share.seats[seat]
+            seat.share.wants.forget(seat)
             seat.user.seats -= 1
             if not seat.user.seats:
                 del seat.share.users[claimant.user]
@@ -79,7 +81,8 @@ class Ledger:
     def ask_for_master(self, claimant: Claimant) -> None:
         assert claimant.master_size
         seat = self.seat(claimant, claimant.master_label)
-        demand = Demand(MASTER_KEY, claimant.master_size, seat, for_master=True, count=1, since_ms=self.now_ms)
+        demand = Demand(MASTER_KEY, claimant.master_size, seat, for_master=True)
+        demand.count, demand.since_ms = 1, self.now_ms
         for location, relaxed in claimant.master_places:
             demand.locate(Ask(MASTER_KEY, demand.size, 1, location, relaxed))
         claimant.demands[MASTER_KEY] = demand
@@ -96,46 +99,60 @@ class Ledger:
     def review(self, claimant: Claimant) -> None:
         """Work out afresh what each of its seats is waiting for."""
         for seat in claimant.seats.values():
-            wanted = [d for d in claimant.demands.values() if d.count and d.seat is seat] if claimant.admitted else []
+            wanted, pending_mib, has_gangs = [], 0, bool(claimant.first_gang or seat.gangs)
+            for demand in claimant.demands.values():
+                if demand.count and demand.seat is seat and claimant.admitted:
+                    wanted.append(demand)
+                    pending_mib += demand.size.memory_mib * demand.count
+                    has_gangs = has_gangs or bool(demand.key.gang)
             if len(wanted) > 1:
-                wanted.sort(key=lambda demand: demand.key)
+                wanted.sort(key=_BY_KEY)
             seat.demands = wanted
-            if claimant.first_gang or seat.gangs or any(demand.key.gang for demand in wanted):
-                wanted = self._form_gangs(seat, wanted)
-            self._set_wants(seat, wanted)
-            self._add_pending(seat, sum([d.size.memory_mib * d.count for d in wanted]) - seat.pending_mib)
+            if has_gangs:
+                pending_mib = sum(each.size.memory_mib * each.count for each in self._form_gangs(seat, wanted))
+            seat.share.wants.note(seat)
+            self._add_pending(seat, pending_mib - seat.pending_mib)
         self.changed = True
 
     def grant(self, demand: Demand, host: Host, seat: Seat, gang: dict[Placement, None] | None = None) -> Placement:
         """`seat` is the demand's own, unless it is borrowing in another partition."""
-        size, claimant = demand.size, seat.claimant
-        placement = Placement(seat, host, demand, size, next(self._serials), gang)
-        host.placements[placement] = None
-        if self.pace and gang is None:
-            host.resting = self.pace(placement)
-        self.charge(placement, 1)
-        self._add_pending(demand.seat, -size.memory_mib)
-        demand.count -= 1
+        placement = self.lodge(demand, host, seat, gang)
         if demand.preferred:
             for location in (*host.names, host.rack):
                 if (left := demand.preferred.pop(location, 0) - 1) > 0:
                     demand.preferred[location] = left
+        self.settle(demand, seat, 1)
+        return placement
+
+    def lodge(self, demand: Demand, host: Host, seat: Seat, gang: dict[Placement, None] | None = None) -> Placement:
+        """The first half of a grant, which takes the room on the host."""
+        placement = Placement(seat, host, demand, self._next_serial(), gang)
+        host.placements[placement] = None
+        if self.pace and gang is None:
+            host.resting = self.pace(placement)
+        self._charge_host(placement, 1)
+        return placement
+
+    def settle(self, demand: Demand, seat: Seat, count: int) -> None:
+        """The second half, which charges the queues, and so is best done for many containers at once."""
+        claimant, asking = seat.claimant, demand.seat
+        self._charge_seat(seat, demand.size, count)
+        self._add_pending(asking, -demand.size.memory_mib * count)
+        demand.count -= count
         if demand.holds:
             self.trim_holds(demand, demand.count)
         if not demand.count:
-            if gang is None:
-                demand.seat.demands.remove(demand)
-            if not demand.seat.pending_mib:
-                self._set_wants(demand.seat, [])
+            if demand in asking.demands:  # A gang's members are not.
+                asking.demands.remove(demand)
+            asking.share.wants.note(asking)
             if not demand.preferred or demand.for_master:
                 del claimant.demands[demand.key]
         if claimant.timeout_ms and claimant.ends_ms is None and not demand.for_master:
             claimant.ends_ms = self.now_ms + claimant.timeout_ms
-        return placement
 
     def occupy(self, demand: Demand, host: Host, gang: dict[Placement, None] | None) -> Placement:
         """For a container that runs already, and that nobody is asking for."""
-        placement = Placement(demand.seat, host, demand, demand.size, next(self._serials), gang)
+        placement = Placement(demand.seat, host, demand, self._next_serial(), gang)
         host.placements[placement] = None
         if gang is not None:
             gang[placement] = None
@@ -164,7 +181,7 @@ class Ledger:
         self.unsettle()
 
     def hold(self, demand: Demand, host: Host) -> None:
-        host.hold = hold = Placement(demand.seat, host, demand, demand.size, next(self._serials))
+        host.hold = hold = Placement(demand.seat, host, demand, self._next_serial(), None)
         demand.holds[hold] = demand.seat.share.partition.holds.setdefault(hold.size, {})[hold] = None
         self._charge_hold(hold, 1)
 
@@ -182,46 +199,56 @@ class Ledger:
             self.unhold(next(reversed(demand.holds)))
 
     def charge(self, placement: Placement, sign: int) -> None:
-        seat, host, size = placement.seat, placement.host, placement.size
-        mib, vcores = sign * size.memory_mib, sign * size.vcores
-        host.mib -= mib
-        host.vcores -= vcores
-        seat.mib += mib
-        seat.vcores += vcores
+        self._charge_host(placement, sign)
+        self._charge_seat(placement.seat, placement.size, sign)
+
+    def _next_serial(self) -> int:
+        self._serial += 1
+        return self._serial
+
+    def _charge_host(self, placement: Placement, sign: int) -> None:
+        host, size, demand = placement.host, placement.size, placement.demand
+        host.mib -= sign * size.memory_mib
+        host.vcores -= sign * size.vcores
         if size.named:
-            named = Resource(named=size.named) * sign
-            host.named -= named
-            seat.named += named
-        self._charge_line(seat, size, sign)
-        seat.share.partition.hosts.reindex(host)
-        if placement.demand.for_master:
+            host.named -= Resource(named=size.named) * sign
+        placement.seat.share.partition.hosts.reindex(host)
+        if demand.for_master:
             self._charge_master(placement, sign)
-        elif placement.demand.rule:
-            self.tree.census.count(seat.claimant, host, placement.demand.rule.tags, sign)
+        elif demand.rule:
+            self.tree.census.count(placement.claimant, host, demand.rule.tags, sign)
         self.version += 1
 
+    def _charge_seat(self, seat: Seat, size: Resource, times: int) -> None:
+        mib, vcores = times * size.memory_mib, times * size.vcores
+        seat.mib += mib
+        seat.vcores += vcores
+        self._charge_line(seat, mib, vcores)
+        if size.named:
+            _charge_named([seat, seat.user, *seat.share.line], size * times)
+
     def _charge_hold(self, hold: Placement, sign: int) -> None:
-        seat = hold.seat
-        seat.held += hold.size * sign
-        self._charge_line(seat, hold.size if self.policy.charges_holds else NOTHING, sign)
+        seat, size = hold.seat, hold.size * sign
+        charged = size if self.policy.charges_holds else NOTHING
+        seat.held += size
+        self._charge_line(seat, charged.memory_mib, charged.vcores)
+        if charged.named:
+            _charge_named([seat.user, *seat.share.line], charged)
         seat.share.partition.hosts.reindex(hold.host)
 
-    def _charge_line(self, seat: Seat, size: Resource, sign: int) -> None:
-        mib, vcores, user = sign * size.memory_mib, sign * size.vcores, seat.user
-        user.mib += mib
-        user.vcores += vcores
+    def _charge_line(self, seat: Seat, mib: int, vcores: int) -> None:
+        """Charges its user and its queues, and voids what searches have learnt of them."""
+        seat.user.mib += mib
+        seat.user.vcores += vcores
         below: Contender = seat
         for share in seat.share.line:
             share.mib += mib
             share.vcores += vcores
-            below.needs_mib = 0
-            if below.rank is not None:
+            if below.rank is not None and (share.ranks_by_use or below.needs_mib):
                 share.waiting.put(below)
+            below.needs_mib = 0
             below = share
         below.needs_mib = 0
-        if size.named:
-            for account in (user, *seat.share.line):
-                account.named += Resource(named=size.named) * sign
 
     def _charge_master(self, placement: Placement, sign: int) -> None:
         claimant, size = placement.claimant, placement.size * sign
@@ -233,28 +260,17 @@ class Ledger:
             for share in self.seat(claimant, claimant.label).share.line:
                 share.promises += Counter({claimant.promise: sign})
 
-    def _set_wants(self, seat: Seat, demands: list[Demand]) -> None:
-        listed, claimant = seat.share.wants, seat.claimant
-        for want in seat.wants:
-            del listed[want][seat]
-            if not listed[want]:
-                del listed[want]
-        timed = bool(claimant.timeout_ms)
-        seat.wants = [*{Want(d.size, d.for_master, bool(d.key.gang), timed): None for d in demands}] if demands else []
-        for want in seat.wants:
-            listed.setdefault(want, {})[seat] = None
-
     def _add_pending(self, seat: Seat, mib: int) -> None:
         seat.user.pending_mib += mib
         below: Contender = seat
         reorders = self.policy.ranks_by_pending
         for share in seat.share.line:
-            below.needs_mib = 0
             below.pending_mib += mib
             if not below.pending_mib:
                 share.waiting.discard(below)
-            elif reorders or below.pending_mib == mib:
+            elif reorders or below.needs_mib or below.pending_mib == mib:
                 share.waiting.put(below)
+            below.needs_mib = 0
             below = share
         below.needs_mib = 0
         below.pending_mib += mib
@@ -271,10 +287,16 @@ class Ledger:
                 del partition.alike[gone.likeness]
         for name in members:
             if name not in seat.gangs:
-                gang = seat.gangs[name] = Gang(name=name, seat=seat, serial=next(self._serials), members=members[name])
+                gang = seat.gangs[name] = Gang(name, seat, self._next_serial(), members[name])
                 gang.likeness = _likeness(gang)
                 partition.gangs[gang] = partition.alike.setdefault(gang.likeness, {})[gang] = None
-        return [*seat.demands, *(demand for gang in members.values() for demand, _ in gang)]
+        return [*seat.demands, *[demand for gang in members.values() for demand, _ in gang]]
+
+
+def _charge_named(accounts: list[Account], amount: Resource) -> None:
+    named = Resource(named=amount.named)
+    for account in accounts:
+        account.named += named
 
 
 def _is_still(gang: Gang, members: list[tuple[Demand, int]] | None) -> bool:
@@ -286,7 +308,7 @@ def _likeness(gang: Gang) -> object:
     seat, claimant = gang.seat, gang.seat.claimant
     if seat.mib or claimant.timeout_ms or claimant.blacklist or any(demand.closed for demand, _ in gang.members):
         return gang.serial
-    return seat.user, *((demand.size, count, demand.spread) for demand, count in gang.members)
+    return seat.user, *[(demand.size, count, demand.spread) for demand, count in gang.members]
 
 
 def gang_members(demands: Iterable[Demand], first_gang: int) -> dict[str, list[tuple[Demand, int]]]:

@@ -2,20 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
-
-from msgspec import Struct
+from typing import Any, NamedTuple
 
 from mohair.model.queues import Applicant, QueueSpec
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.tree import Tree
 
 HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
 
 
-class Limit(Struct, frozen=True):
+class Limit(NamedTuple):
     """A limit that stands in the way: the setting that makes it, and the room under it."""
 
     setting: str
@@ -83,14 +82,14 @@ class Policy(ABC):
 
     @abstractmethod
     def refigure(self, partition: Partition) -> None:
-        """Set the guarantee and the maximum of every share, after the nodes or the queues changed."""
+        """Set the bounds and `ranks_by_use` of every share, after the nodes or the queues changed."""
 
     def running_changed(self, queue: Queue) -> None:
         """An application in this leaf began or ceased to count as running."""
 
     @abstractmethod
     def rank_seat(self, seat: Seat) -> Any:
-        """Lower goes first. It may depend on the seat's own use, and on what `refigure` sets."""
+        """Lower goes first. It may depend on what `refigure` sets, and where that says so on the seat's own use."""
 
     def rank_share(self, share: Share) -> Any:
         return share.queue.order
@@ -106,6 +105,10 @@ class Policy(ABC):
     def user_limit(self, seat: Seat, extra: Resource = NOTHING) -> Limit | None:
         """The user's limit, if it would let them have no more once they had `extra`."""
         return None
+
+    def surely_allowed(self, seat: Seat, size: Resource) -> int:
+        """How many of this size it could take, one after another, before `user_limit` need be asked."""
+        return AMPLE
 
     def user_ceiling(self, seat: Seat) -> Limit | None:
         """The highest that the user's limit can ever be."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Gang, Host, Partition, Placement, Seat, Share
+from mohair.scheduler.books import Gang, Host, Partition, Placement, Seat
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.packing import pack
 
@@ -83,7 +83,3 @@ def is_behind_a_gang(seat: Seat) -> bool:
     """It is the turn of another in its queue, who would get any room that was taken back for this one."""
     turn = seat.share.partition.turn
     return bool(turn and not turn.gang.lone and turn.gang.seat is not seat and turn.gang.seat.share is seat.share)
-
-
-def leaves(share: Share) -> list[Share]:
-    return [share] if share.queue.spec.leaf else [leaf for child in share.children for leaf in leaves(child)]

@@ -1,47 +1,122 @@
 """Who is next among a queue's waiting children, kept in order rather than sorted for each grant."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from typing import Any
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mohair.scheduler.books import Contender
+
+_LONGEST_STRETCH = 48
+
+Rank = Callable[[Any], Any]
+
+
+class _Stretch:
+    """Neighbours in the order. `modest` is the one that needs the least, if a search has passed them all by."""
+
+    def __init__(self, ranks: list[Any], members: list[Contender]) -> None:
+        self.ranks = ranks
+        self.members = members
+        self.modest: Contender | None = None
 
 
 class Ranking:
-    """Members whose use has changed are set aside, and ranked again only when the order is next wanted.
+    """Members that have changed are set aside, and ranked again only when the order is next wanted.
 
     A member's `rank` is its key while it is in the order, and None otherwise. No two keys may be equal.
+    The order is cut into stretches, so that neither a change nor a search has to go through a long one.
     """
 
-    __slots__ = ("_members", "_ranks", "_unranked")
-
     def __init__(self) -> None:
-        self._ranks: list[Any] = []
-        self._members: list[Any] = []
-        self._unranked: dict[Any, None] = {}
+        self._stretches = [_Stretch([], [])]
+        self._cuts: list[Any] = []  # The key at which each stretch but the first begins.
+        self._unranked: dict[Contender, None] = {}
 
     def members(self) -> list[Any]:
-        return [*self._members, *self._unranked]
+        """In no order."""
+        return [member for stretch in self._stretches for member in stretch.members] + [*self._unranked]
 
-    def put(self, member: Any) -> None:
-        """Add it, or note that its place may have changed."""
+    def put(self, member: Contender) -> None:
+        """Add it, or note that its place or its need may have changed."""
         if member.rank is not None:
-            at = bisect_left(self._ranks, member.rank)
-            del self._ranks[at], self._members[at]
-            member.rank = None
+            self._unrank(member)
         self._unranked[member] = None
 
-    def discard(self, member: Any) -> None:
-        self.put(member)
-        del self._unranked[member]
+    def discard(self, member: Contender) -> None:
+        if member.rank is not None:
+            self._unrank(member)
+        else:
+            self._unranked.pop(member, None)
 
-    def ordered(self, rank: Callable[[Any], Any]) -> Sequence[Any]:
+    def ordered(self, rank: Rank) -> Iterator[Any]:
         """Good until the next change."""
-        if unranked := self._unranked:
-            if len(unranked) == 1 and not self._members:
-                return [*unranked]
-            for member in unranked:
-                member.rank = key = rank(member)
-                at = bisect_left(self._ranks, key)
-                self._ranks.insert(at, key)
-                self._members.insert(at, member)
-            unranked.clear()
-        return self._members
+        self._rank_all(rank)
+        for stretch in self._stretches:
+            yield from stretch.members
+
+    def hopefuls(self, rank: Rank, ceiling_mib: int, epoch: int) -> Iterable[Contender]:
+        """In order, but without some that need `ceiling_mib` or more. Of those, it has the one that needs least."""
+        first = self._stretches[0]
+        if self._unranked:
+            if len(self._unranked) == 1 and not first.members:
+                return [*self._unranked]
+            self._rank_all(rank)
+        return self._skipping(ceiling_mib, epoch) if self._cuts else first.members
+
+    def _skipping(self, ceiling_mib: int, epoch: int) -> Iterator[Contender]:
+        skipped: Contender | None = None
+        for stretch in self._stretches:
+            modest = stretch.modest
+            if modest is None or modest.needs_mib < ceiling_mib or modest.epoch != epoch:
+                stretch.modest = None
+                yield from stretch.members
+                stretch.modest = _most_modest(stretch.members, epoch)
+            elif skipped is None or modest.needs_mib < skipped.needs_mib:
+                skipped = modest
+        if skipped is not None:
+            yield skipped
+
+    def _unrank(self, member: Contender) -> None:
+        which = bisect_right(self._cuts, member.rank) if self._cuts else 0
+        stretch = self._stretches[which]
+        at = bisect_left(stretch.ranks, member.rank)
+        del stretch.ranks[at], stretch.members[at]
+        member.rank = None
+        if stretch.modest is member:
+            stretch.modest = None
+        if not stretch.members and self._cuts:
+            del self._stretches[which], self._cuts[max(which - 1, 0)]
+
+    def _rank_all(self, rank: Rank) -> None:
+        for member in self._unranked:
+            member.rank = key = rank(member)
+            which = bisect_right(self._cuts, key) if self._cuts else 0
+            stretch = self._stretches[which]
+            at = bisect_left(stretch.ranks, key)
+            stretch.ranks.insert(at, key)
+            stretch.members.insert(at, member)
+            stretch.modest = None
+            if len(stretch.members) > _LONGEST_STRETCH:
+                self._halve(which)
+        self._unranked.clear()
+
+    def _halve(self, which: int) -> None:
+        stretch = self._stretches[which]
+        half = len(stretch.members) // 2
+        self._cuts.insert(which, stretch.ranks[half])
+        self._stretches.insert(which + 1, _Stretch(stretch.ranks[half:], stretch.members[half:]))
+        del stretch.ranks[half:], stretch.members[half:]
+
+
+def _most_modest(members: list[Contender], epoch: int) -> Contender | None:
+    """None if what one of them needs is not known."""
+    modest = members[0]
+    for member in members:
+        if member.epoch != epoch:
+            return None
+        if member.needs_mib < modest.needs_mib:
+            modest = member
+    return modest

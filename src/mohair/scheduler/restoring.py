@@ -70,21 +70,14 @@ def requeue_gangs(ledger: Ledger, claimants: Iterable[Claimant]) -> None:
 
 
 def _claimant(ledger: Ledger, admission: Admission, saved: SavedApplication) -> Claimant:
-    report, standing, timeout_ms = saved.report, saved.standing, saved.submission.timeout_ms
-    return Claimant(
-        id=report.id,
-        serial=admission.next_serial(),
-        user=report.user,
-        queue=ledger.tree.queues[standing.queue_path],
-        queue_name=report.queue,
-        priority=report.priority,
-        master_size=standing.master_size,
-        master_label=report.master_label,
-        master_places=saved.submission.master_places,
-        tags=saved.submission.tags,
-        label=report.label,
-        promise=standing.promise,
-        first_gang=0 if standing.working_ms else tagged_gang(saved.submission.tags),
-        timeout_ms=timeout_ms,
-        ends_ms=standing.working_ms + timeout_ms if timeout_ms and standing.working_ms else None,
-    )
+    report, standing = saved.report, saved.standing
+    queue = ledger.tree.queues[standing.queue_path]
+    claimant = Claimant(report.id, admission.next_serial(), report.user, queue, saved.submission)
+    claimant.queue_name, claimant.priority = report.queue, report.priority
+    claimant.label, claimant.master_label = report.label, report.master_label
+    claimant.master_size, claimant.promise = standing.master_size, standing.promise
+    if not standing.working_ms:
+        claimant.first_gang = tagged_gang(claimant.tags)
+    elif claimant.timeout_ms:
+        claimant.ends_ms = standing.working_ms + claimant.timeout_ms
+    return claimant

@@ -6,6 +6,7 @@ for, and later walks pass it by until there is that much.
 """
 
 from collections.abc import Callable, Iterator
+from typing import Final
 
 from mohair.model.queues import NO_LABEL
 from mohair.model.resources import Resource
@@ -14,13 +15,14 @@ from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Sea
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 from mohair.scheduler.locality import may_go_anywhere, nearby
 from mohair.scheduler.packing import pack
-from mohair.scheduler.sizing import UNLIMITED
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.turns import Turns, beside
 
 # As `needs_mib`: no free room would help, and only a change beneath the queue or a new epoch can.
-_STALLED = UNLIMITED
+_STALLED: Final = AMPLE
 # In place of a `needs_mib`: a grant or a hold was made; or a queue's room has run out, and it stops here.
-_SERVED, _OUT_OF_ROOM = -1, -2
+_SERVED: Final = -1
+_OUT_OF_ROOM: Final = -2
 # After so many of a leaf's applications in vain, it is cheaper to look at the kinds of thing that the rest want.
 _LONG_BACKLOG = 8
 
@@ -30,12 +32,12 @@ class Search:
 
     def __init__(self, ledger: Ledger, turns: Turns, partition: Partition, placements: list[Placement]) -> None:
         self._ledger = ledger
-        self._policy = policy = ledger.policy
+        self._policy = ledger.policy
         self._turns = turns
         self._partition = partition
         self._hosts = partition.hosts
         self._placements = placements
-        self._rank_seat, self._rank_share = policy.rank_seat, policy.rank_share
+        self._root = ledger.tree.root.shares[partition.label]
         self._least = self._hosts.sizing.minimum
         self._cursor = 0
         self._ceiling_mib = _STALLED
@@ -44,18 +46,18 @@ class Search:
 
     def run(self) -> None:
         partition, hosts = self._partition, self._hosts
-        root = self._ledger.tree.root.shares[partition.label]
-        worthwhile = hosts.any_unheld if self._policy.holds_full_hosts else hosts.any_open
         while True:
             if partition.gangs or partition.turn or partition.queue_turns:
                 self._turns.assign(partition)
                 if partition.turn and not partition.turn.gang.lone and self._try_gang(partition.turn.gang):
                     continue
-            if not root.pending_mib or not worthwhile():
+            if not self._root.pending_mib:
+                return
+            if not (hosts.any_open() or (self._policy.holds_full_hosts and hosts.any_unheld())):
                 return
             self._ceiling_mib = hosts.ceiling_mib()
             self._withheld_mib = self._withheld_vcores = 0
-            if not (self._walk(root, UNLIMITED, UNLIMITED) or self._trade()):
+            if not (self._walk(self._root, AMPLE, AMPLE) or self._trade()):
                 return
 
     def serve_hold(self, hold: Placement) -> None:
@@ -97,14 +99,15 @@ class Search:
         if own_vcores < room_vcores:
             room_vcores = own_vcores
         leaf, epoch, ceiling_mib, needs_mib = share.queue.spec.leaf, self._ledger.epoch, self._ceiling_mib, _STALLED
-        for tried, child in enumerate(share.waiting.ordered(self._rank_seat if leaf else self._rank_share)):
+        rank = self._policy.rank_seat if leaf else self._policy.rank_share
+        for tried, child in enumerate(share.waiting.hopefuls(rank, ceiling_mib, epoch)):
             if tried == _LONG_BACKLOG and leaf and self._is_hopeless(share):
                 needs_mib = 0
                 break
             needed = child.needs_mib
             if needed >= ceiling_mib and child.epoch == epoch:
                 pass
-            elif leaf:
+            elif isinstance(child, Seat):
                 if (needed := self._try_seat(child, room_mib, room_vcores)) == _SERVED:
                     return True
                 if needed == _OUT_OF_ROOM:
@@ -113,6 +116,7 @@ class Search:
             elif room_mib < self._least.memory_mib or room_vcores < self._least.vcores:
                 needed = _OUT_OF_ROOM
             else:
+                assert isinstance(child, Share)
                 before_mib, before_vcores = self._withheld_mib, self._withheld_vcores
                 if self._walk(child, room_mib, room_vcores):
                     return True
@@ -135,7 +139,7 @@ class Search:
         may_hold = policy.ever_holds and any(
             host not in earmarks for host in hosts.unheld(0, only_open=not policy.holds_full_hosts)
         )
-        for want, seats in leaf.wants.items():
+        for want, seats in leaf.wants.kinds().items():
             seat = next(iter(seats))
             if want.for_master and policy.master_limit(seat, want.size):
                 continue
@@ -159,12 +163,12 @@ class Search:
     def _trade(self) -> bool:
         """Holds can use up a queue's room while other hosts have some. Then one may move to such a host."""
         for size, holds in self._partition.holds.items() if self._policy.charges_holds else ():
-            if self._hosts.find(size, 0, None) and (
-                self._has_room(size, timed=False) or any(hold.claimant.timeout_ms for hold in holds)
-            ):
-                for demand in (hold.demand for hold in holds):
-                    accept = self._acceptor(demand, self._turns.earmarks_against(demand.seat))
-                    if host := self._find(demand, accept):
+            if size.memory_mib >= self._ceiling_mib or not self._hosts.find(size, 0, None):
+                continue
+            if self._has_room(size, timed=False) or any(hold.claimant.timeout_ms for hold in holds):
+                for hold in holds:
+                    demand = hold.demand
+                    if host := self._find(demand, self._acceptor(demand, self._turns.earmarks_against(demand.seat))):
                         self._ledger.trim_holds(demand, len(demand.holds) - 1)
                         self._grant(demand, host, demand.seat)
                         return True
@@ -203,6 +207,8 @@ class Search:
             trading = over or over_user
             if trading and not demand.holds:
                 return needs_mib
+            if seat.pending_mib == self._root.pending_mib and self._try_run(demand, room_mib, room_vcores):
+                return _SERVED
             outcome = self._try_demand(demand, trading)
             if outcome == _SERVED:
                 return _SERVED
@@ -214,13 +220,36 @@ class Search:
             seat.needs_mib, seat.epoch = needs_mib, self._ledger.epoch
         return needs_mib
 
+    def _try_run(self, demand: Demand, room_mib: int, room_vcores: int) -> bool:
+        """With nobody else waiting, each walk would lead here again. So grant at once all that no limit can stop."""
+        seat, size, partition = demand.seat, demand.size, self._partition
+        if demand is not seat.demands[0] or demand.holds or size.named or not demand.is_plain:
+            return False
+        if partition.gangs or partition.turn or partition.queue_turns:
+            return False
+        most = min(
+            min(demand.count, self._policy.surely_allowed(seat, size)),
+            min(
+                (room_mib - self._least.memory_mib) // size.memory_mib,
+                (room_vcores - self._least.vcores) // (size.vcores or 1),
+            ),
+        )
+        count = 0
+        while count < most and (host := self._hosts.find(size, self._cursor, None)):
+            self._placements.append(self._ledger.lodge(demand, host, seat))
+            self._cursor = host.slot + self._policy.spreads
+            count += 1
+        if count:
+            self._ledger.settle(demand, seat, count)
+        return count > 0
+
     def _try_demand(self, demand: Demand, trading: bool) -> int:
         seat, size, partition = demand.seat, demand.size, self._partition
         earmarks = self._turns.earmarks_against(seat) if partition.turn else None
-        plain = not (demand.preferred or demand.closed or demand.for_master or demand.rule or seat.claimant.blacklist)
+        plain = demand.is_plain
         if size.memory_mib >= self._ceiling_mib and not demand.preferred:
             pass  # No host has so much.
-        elif not plain or (size, bool(earmarks)) not in self._no_room:
+        elif not (plain and self._no_room) or (size, bool(earmarks)) not in self._no_room:
             accept = self._acceptor(demand, earmarks or {}) if earmarks or not plain else None
             if host := self._find(demand, accept):
                 if trading:
@@ -240,13 +269,11 @@ class Search:
         )
 
     def _find(self, demand: Demand, accept: Callable[[Host], bool] | None) -> Host | None:
-        for host in nearby(self._ledger, demand) if demand.preferred else ():
-            if (
-                self._hosts.has_room(host, demand.size)
-                and not (host.hold or host.resting)
-                and (not accept or accept(host))
-            ):
-                return host
+        if demand.preferred:
+            for host in nearby(self._ledger, demand):
+                is_open = not (host.hold or host.resting)
+                if is_open and self._hosts.has_room(host, demand.size) and (not accept or accept(host)):
+                    return host
         return self._hosts.find(demand.size, self._cursor, accept) if may_go_anywhere(self._ledger, demand) else None
 
     def _try_hold(self, demand: Demand) -> bool:

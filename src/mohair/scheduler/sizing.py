@@ -1,11 +1,14 @@
 """Which sizes may be asked for, how they are rounded, and how two amounts compare."""
 
+from typing import Final
+
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.queues import QueueSpec
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 
-UNLIMITED = (1 << 63) - 1
+UNLIMITED: Final = (1 << 63) - 1  # Hadoop's, as reports show it.
+AMPLE: Final = 1 << 60  # More than any cluster has, and small enough that sums with it stay machine integers.
 
 
 def round_up(amount: int, step: int) -> int:

@@ -1,7 +1,6 @@
 """The queues and the partitions, and keeping them in step with the queue file and the nodes."""
 
 from collections import Counter
-from collections.abc import Iterator
 from functools import reduce
 
 from mohair.model.errors import InputError
@@ -33,12 +32,12 @@ class Tree:
         self._shapes: Counter[Resource] = Counter()
         self.partition(NO_LABEL)
 
-    def shares(self, label: str) -> Iterator[Share]:
-        return (queue.shares[label] for queue in self.queues.values())
+    def shares(self, label: str) -> list[Share]:
+        return [queue.shares[label] for queue in self.queues.values()]
 
     def partition(self, label: str) -> Partition:
         if label not in self.partitions:
-            self.partitions[label] = Partition(label=label, hosts=Hosts(self.sizing), census=self.census)
+            self.partitions[label] = Partition(label, Hosts(self.sizing), self.census)
             self._add_shares()
         return self.partitions[label]
 
@@ -67,11 +66,10 @@ class Tree:
 
     def use_sizing(self, sizing: Sizing) -> None:
         self.sizing = sizing
-        for host in self.hosts.values():
-            self.partitions[host.label].hosts.sizing = sizing
-            self.partitions[host.label].hosts.reindex(host)
         for partition in self.partitions.values():
             partition.hosts.sizing = sizing
+        for host in self.hosts.values():
+            self.partitions[host.label].hosts.reindex(host)
         self._resize()
 
     def check(self, root: QueueSpec) -> None:
@@ -90,7 +88,7 @@ class Tree:
         def add(spec: QueueSpec, above: tuple[Queue, ...]) -> Queue:
             queue = known.get(spec.path)
             if not queue or queue.line[1:] != above:
-                queue = Queue(spec=spec)
+                queue = Queue(spec)
             queue.spec, queue.order, queue.line = spec, len(self.queues), (queue, *above)
             self.queues[spec.path] = queue
             queue.children = {child.path: add(child, queue.line) for child in spec.children}
@@ -104,8 +102,7 @@ class Tree:
             for queue in self.queues.values():
                 if label not in queue.shares:
                     parent = queue.line[1].shares[label] if len(queue.line) > 1 else None
-                    share = queue.shares[label] = Share(parent=parent, queue=queue, partition=partition)
-                    share.line = (share, *(parent.line if parent else ()))
+                    queue.shares[label] = Share(queue, partition, parent)
         self.stale = True
 
     def _resize(self) -> None:

@@ -8,8 +8,6 @@ Others may use kept room only if they have declared that they will be gone befor
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Partition, Seat, Share, Turn
 from mohair.scheduler.ledger import Ledger
@@ -33,7 +31,7 @@ class Turns:
         # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
         limit, ceiling = policy.user_limit(seat), policy.user_ceiling(seat)
         if not limit and ceiling and not sizing.fits(seat.user.used + gang.all_but_last, ceiling.limit):
-            limit = replace(ceiling, used=seat.user.used)
+            limit = ceiling._replace(used=seat.user.used)
         return (seat.share, limit) if limit and not sizing.fits(capacity, limit.limit) else None
 
     def assign(self, partition: Partition) -> None:
@@ -61,7 +59,7 @@ class Turns:
         """A single container has found no room."""
         partition = demand.seat.share.partition
         if not partition.turn and not partition.gangs:
-            self._begin_on_hosts(Gang(name="", seat=demand.seat, serial=-1, members=[(demand, 1)], lone=True))
+            self._begin_on_hosts(Gang("", demand.seat, -1, [(demand, 1)], lone=True))
 
     def end(self, partition: Partition, turn: Turn) -> None:
         if turn.share:
@@ -158,7 +156,7 @@ class Turns:
         return not self._ledger.tree.sizing.fits(gang.total, limit.limit)
 
     def _begin_under_limit(self, gang: Gang, share: Share, limit: Limit) -> None:
-        turn = share.turn = Turn(gang=gang, share=share, user=gang.seat.user if limit.per_user else None)
+        turn = share.turn = Turn(gang, share, gang.seat.user if limit.per_user else None)
         if not self._ledger.tree.sizing.fits(share.masters + gang.total, limit.limit):
             turn.exempt = {seat.claimant for seat in share.all_seats() if seat.claimant.master}
             turn.exempt.discard(gang.seat.claimant)
@@ -169,7 +167,7 @@ class Turns:
         total = partition.hosts.capacity
         # Hosts with the most free will be ready soonest.
         hosts = sorted(partition.hosts.by_id.values(), key=lambda host: sizing.shares(host.capacity - host.free, total))
-        turn = Turn(gang=gang)
+        turn = Turn(gang)
         # Its own containers may be waiting for it, so it cannot wait for them.
         rooms = {
             host: host.capacity - sum((p.size for p in host.placements if p.seat is gang.seat), NOTHING)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Struct
-
 from mohair.model.errors import QueueRefusedError
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
 from mohair.model.resources import NOTHING, Resource
@@ -14,20 +12,21 @@ from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue
 from mohair.scheduler.capacity import amounts, mappings, reclaim
 from mohair.scheduler.capacity.amounts import Amounts, f32
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
-from mohair.scheduler.sizing import UNLIMITED, round_up
+from mohair.scheduler.sizing import round_up
 from mohair.scheduler.tree import Tree
 
 PREFIX = "yarn.scheduler.capacity."
 
 
-class Figures(Struct):
-    """A share's. `assured` is what any one user may have, however many others there are."""
+class Figures:
+    """A share's."""
 
-    amounts: Amounts
-    guaranteed_share: float
-    priority: int = 0  # Zero unless its parent orders by it.
-    assured: Resource = NOTHING
-    ceiling: Resource = NOTHING
+    def __init__(self, amounts: Amounts, guaranteed_share: float) -> None:
+        self.amounts = amounts
+        self.guaranteed_share = guaranteed_share
+        self.priority = 0  # Zero unless its parent orders by it.
+        self.assured = NOTHING  # What any one user may have, however many others there are.
+        self.ceiling = NOTHING
 
 
 def spec_of(queue: Queue) -> CapacityQueue:
@@ -94,9 +93,8 @@ class Capacity(Policy):
         divided = self._amounts[partition.label] = amounts.divide(self.settings, self.root, partition.label, total)
         for share in self.tree.shares(partition.label):
             own = divided[share.queue.spec.path]
-            share.guarantee, share.maximum = own.guarantee, own.maximum
-            share.max_mib = own.maximum.memory_mib
-            share.max_vcores = own.maximum.vcores if sizing.counts_vcores else UNLIMITED
+            share.set_bounds(own.guarantee, own.maximum, sizing.counts_vcores)
+            share.ranks_by_use = not share.queue.spec.leaf or spec_of(share.queue).ordering == "fair"
             share.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
             if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
                 figures.priority = spec_of(share.queue).priority
@@ -107,7 +105,8 @@ class Capacity(Policy):
 
     def rank_share(self, share: Share) -> Any:
         """The least of its guarantee in use goes first, then the larger guarantee."""
-        figures, queue, total = share.figures, share.queue, share.partition.hosts.capacity
+        figures: Figures = share.figures
+        queue, total = share.queue, share.partition.hosts.capacity
         if not share.guarantee.memory_mib:
             return 2, 0, share.mib, 0, queue.order
         if not self.settings.counts_vcores:
@@ -121,7 +120,7 @@ class Capacity(Policy):
 
     def rank_seat(self, seat: Seat) -> Any:
         claimant = seat.claimant
-        return seat.mib if spec_of(claimant.queue).ordering == "fair" else -claimant.priority, claimant.serial
+        return seat.mib if seat.share.ranks_by_use else -claimant.priority, claimant.serial
 
     def admission_limit(self, claimant: Claimant) -> Limit | None:
         seat, sizing = claimant.seats[claimant.master_label], self.tree.sizing
@@ -155,6 +154,16 @@ class Capacity(Policy):
             return Limit(*self._factor_setting(share), limit, user.used, per_user=True)
         setting = f"{PREFIX}{share.queue.spec.path}.minimum-user-limit-percent"
         return Limit(setting, f"{spec_of(share.queue).user_limit_percent:g}", limit, user.used, per_user=True)
+
+    def surely_allowed(self, seat: Seat, size: Resource) -> int:
+        figures: Figures = seat.share.figures
+        user, assured = seat.user, figures.assured
+        if spec_of(seat.share.queue).user_weights or user.named.named:
+            return 0
+        count = (assured.memory_mib - user.mib) // size.memory_mib
+        return (
+            min(count, (assured.vcores - user.vcores) // (size.vcores or 1)) if self.settings.counts_vcores else count
+        )
 
     def user_ceiling(self, seat: Seat) -> Limit:
         share, total = seat.share, seat.share.partition.hosts.capacity
@@ -221,7 +230,8 @@ class Capacity(Policy):
 
     def _plainly_within(self, share: Share, user: User, extra: Resource) -> bool:
         """In every resource, within what is assured, or else within the cap and the minimum percent of the use."""
-        figures, counts_vcores = share.figures, self.settings.counts_vcores
+        figures: Figures = share.figures
+        counts_vcores = self.settings.counts_vcores
         mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
         if counts_vcores and (user.named.named or extra.named):
             return (user.used + extra).fits_in(figures.assured)

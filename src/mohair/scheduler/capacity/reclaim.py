@@ -12,7 +12,6 @@ from mohair.scheduler.books import Placement, Seat, Share, User
 from mohair.scheduler.preemption import (
     for_gang,
     is_behind_a_gang,
-    leaves,
     pending,
     placements_by_seat,
     size_together,
@@ -30,7 +29,7 @@ def victims(root: Share, settings: CapacityPreemption, policy: "Capacity") -> It
     if for_a_gang := _for_a_gang(root, policy):
         yield from for_a_gang
         return
-    wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in leaves(root)}
+    wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in root.leaves()}
     ideal = _Ideal(wanted)
     kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
     if sizing.counts_vcores:
@@ -131,14 +130,14 @@ class _Ideal:
     def divide(self, share: Share, amount: float, kind: Callable[[Resource], int]) -> dict[Share, float]:
         if share.queue.spec.leaf:
             return {share: amount}
-        children = list(share.children)
+        children = share.children
         most = {
-            child: min(sum(kind(self._wanted[leaf]) for leaf in leaves(child)), kind(child.maximum))
+            child: min(sum(kind(self._wanted[leaf]) for leaf in child.leaves()), kind(child.maximum))
             for child in children
         }
         given: dict[Share, float] = {}
         for child in children:
-            safe = sum(kind(leaf.used) for leaf in leaves(child) if not _preemptable(leaf))
+            safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
             given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
         spare = amount - sum(given.values())
         for guaranteed in (True, False):

@@ -64,8 +64,9 @@ class Fair(Policy):
         self._most_holds = math.ceil(len(partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
         self._fair_shares.clear()
         for share in self.tree.shares(partition.label):
-            share.guarantee, share.maximum = shares.bounds(spec_of(share.queue), self._total)
-            share.max_mib, share.max_vcores = share.maximum.memory_mib, share.maximum.vcores
+            least, most = shares.bounds(spec_of(share.queue), self._total)
+            share.set_bounds(least, most, counts_vcores=True)
+            share.ranks_by_use = True
             self.ranks_by_pending |= share.guarantee != NOTHING
             share.figures = spec_of(share.queue), bool(share.parent and spec_of(share.parent.queue).policy == "drf")
 
@@ -110,7 +111,7 @@ class Fair(Policy):
             if least != NOTHING and (need := self._dominant_need(share)):
                 return 0, *need, spec.path
         else:
-            first, second = share.mib, 0
+            first, second = float(share.mib), 0.0
             if share.mib < least.memory_mib:
                 return 0, share.mib / min(least.memory_mib, share.mib + share.pending_mib), 0, spec.path
         return (
@@ -229,10 +230,10 @@ class Fair(Policy):
 
     def _parts(self, parent: Queue, whole: Resource, children: list[Queue]) -> dict[Queue, Resource]:
         claims = [(spec_of(child).weight, child.shares[NO_LABEL]) for child in children]
-        memory = shares.divide(whole.memory_mib, [(w, s.guarantee.memory_mib, s.max_mib) for w, s in claims])
+        memory = shares.divide(whole.memory_mib, [(w, s.guarantee.memory_mib, s.maximum.memory_mib) for w, s in claims])
         parts = [Resource(amount) for amount in memory]
         if spec_of(parent).policy == "drf":
-            vcores = shares.divide(whole.vcores, [(w, s.guarantee.vcores, s.max_vcores) for w, s in claims])
+            vcores = shares.divide(whole.vcores, [(w, s.guarantee.vcores, s.maximum.vcores) for w, s in claims])
             parts = [part + Resource(0, amount) for part, amount in zip(parts, vcores, strict=True)]
             for name, amount in whole.named:
                 named = shares.divide(amount, [(w, s.guarantee.get(name), s.maximum.get(name)) for w, s in claims])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.books import Demand, Gang, Host, Placement, Seat, Share
-from mohair.scheduler.preemption import for_gang, leaves, pending, together
+from mohair.scheduler.preemption import for_gang, pending, together
 
 if TYPE_CHECKING:
     from mohair.scheduler.fair.policy import Fair
@@ -37,7 +37,7 @@ class Starvation:
             return is_due
 
         lacking: dict[Seat, Resource] = {}
-        for leaf in (leaf for leaf in leaves(root) if leaf.pending_mib):
+        for leaf in (leaf for leaf in root.leaves() if leaf.pending_mib):
             spec, allowance = _spec(leaf), self._policy.fair_share(leaf.queue) - leaf.used
             # A share of zero vcores means that they are not shared out, not that none may be had.
             allowance = (
