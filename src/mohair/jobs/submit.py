@@ -21,7 +21,7 @@ from mohair.model.errors import InputError, InvalidResourceRequestError, MohairE
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
 from mohair.model.requests import FileKind, Launch, Submission
-from mohair.model.resources import GPU, NOTHING, Resource
+from mohair.model.resources import GPU, NOTHING, Resource, beside
 from mohair.model.units import format_mib
 from mohair.system.common import PYTHON_VARIABLES, now_ms
 from mohair.wire.errors import printable
@@ -182,7 +182,7 @@ def _role(prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes
     if not size.fits_in(maximum):
         raise InputError(
             f"this can never fit: an instance{f' of {role.where[:-1]}' * bool(role.where)} needs {size}, "
-            f"and the most a container can have is {maximum.beside(size)}"
+            f"and the most a container can have is {beside(maximum, size)}"
         )
     places = _places(role, nodes)
     return RolePlan(
@@ -222,7 +222,7 @@ def _require_room(roles: dict[str, RolePlan], capacity: Resource) -> None:
         need, room = format_mib(total.memory_mib), format_mib(capacity.memory_mib)
         raise InputError(f"this can never fit: the gang needs {need}, and the cluster has {room}")
     if not replace(total, vcores=0).fits_in(capacity):
-        raise InputError(f"this can never fit: the gang needs {total}, and the cluster has {capacity.beside(total)}")
+        raise InputError(f"this can never fit: the gang needs {total}, and the cluster has {beside(capacity, total)}")
 
 
 def _name(prepared: dict[str, Prepared]) -> str:

@@ -11,7 +11,7 @@ from mohair.manager.lifecycles import APPLICATION, ATTEMPT, CONTAINER, GrantStat
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
 from mohair.model.filters import FOREVER_MS
-from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId, first_of_epoch
 from mohair.model.queues import Acl, QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
@@ -292,7 +292,7 @@ def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
 def _start_attempt(state: State, app: Application) -> None:
     assert app.claimant
     attempt = Attempt(AttemptId(app.id, len(app.attempts) + 1), state.now_ms)
-    attempt.containers_made = ContainerId.first_of_epoch(app.epoch)
+    attempt.containers_made = first_of_epoch(app.epoch)
     app.attempts.append(attempt)
     if app.unmanaged:
         mark_launched(state, app, attempt)

@@ -16,7 +16,7 @@ from mohair.manager.events import Recover
 from mohair.manager.lifecycles import GrantState
 from mohair.manager.state import Application, Attempt, Deadline, Grant, Node, State
 from mohair.model.errors import StandbyError
-from mohair.model.ids import ContainerId, NodeId
+from mohair.model.ids import ContainerId, NodeId, first_of_epoch
 from mohair.model.records import (
     NO_NODE,
     ApplicationState,
@@ -188,7 +188,7 @@ def _attempt(report: AttemptReport, epoch: int, counts_as_failure: bool) -> Atte
         report.tracking_url,
         diagnostics=report.diagnostics,
         counts_as_failure=counts_as_failure,
-        containers_made=ContainerId.first_of_epoch(epoch),
+        containers_made=first_of_epoch(epoch),
     )
 
 

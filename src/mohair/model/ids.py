@@ -24,6 +24,8 @@ def _numbers(text: str, pattern: str, kind: str, example: str) -> list[int]:
 
 
 class ApplicationId(_Id, frozen=True):
+    """`cluster_timestamp` is when the manager that issued it started."""
+
     cluster_timestamp: int
     number: int
 
@@ -32,11 +34,14 @@ class ApplicationId(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """From text such as `application_1700000000000_0001`."""
         pattern = r"application_(\d{1,18})_(\d{1,9})"
         return cls(*_numbers(text, pattern, "an application", "application_1700000000000_0001"))
 
 
 class AttemptId(_Id, frozen=True):
+    """One try of an application's master, from 1."""
+
     application: ApplicationId
     number: int
 
@@ -44,22 +49,29 @@ class AttemptId(_Id, frozen=True):
         app = self.application
         return f"appattempt_{app.cluster_timestamp}_{app.number:04d}_{self.number:06d}"
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From text such as `appattempt_1700000000000_0001_000001`."""
+        pattern = r"appattempt_(\d{1,18})_(\d{1,9})_(\d{1,9})"
+        timestamp, app, number = _numbers(text, pattern, "an attempt", "appattempt_1700000000000_0001_000001")
+        return cls(ApplicationId(timestamp, app), number)
+
 
 class ContainerId(_Id, frozen=True):
+    """`number` counts within the attempt, and has the `epoch` in its high bits."""
+
     attempt: AttemptId
     number: int
 
     @property
     def application(self) -> ApplicationId:
+        """The one that it belongs to."""
         return self.attempt.application
 
     @property
     def epoch(self) -> int:
+        """How many times the manager had restarted when it granted this."""
         return self.number >> _EPOCH_SHIFT
-
-    @staticmethod
-    def first_of_epoch(epoch: int) -> int:
-        return epoch << _EPOCH_SHIFT
 
     def __str__(self) -> str:
         epoch, number = divmod(self.number, 1 << _EPOCH_SHIFT)
@@ -69,13 +81,20 @@ class ContainerId(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """From text such as `container_1700000000000_0001_01_000001`."""
         pattern = r"container_(?:e(\d{1,6})_)?(\d{1,18})_(\d{1,9})_(\d{1,9})_(\d{1,12})"
         example = "container_1700000000000_0001_01_000001"
         epoch, timestamp, app, attempt, number = _numbers(text, pattern, "a container", example)
         return cls(AttemptId(ApplicationId(timestamp, app), attempt), epoch << _EPOCH_SHIFT | number)
 
 
+def first_of_epoch(epoch: int) -> int:
+    return epoch << _EPOCH_SHIFT
+
+
 class Address(_Id, frozen=True):
+    """A host and a port. As a `NodeId`, they are those on which the node starts containers."""
+
     host: str
     port: int
 
@@ -84,6 +103,7 @@ class Address(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str, default_port: int | None = None) -> Self:
+        """From `host:port`, or from `host` if there is a `default_port`."""
         match = re.fullmatch(r"(?!\d+(?::|$))([\w.-]+)(?::(\d{1,5}))?", text.strip(), re.ASCII)
         if match:
             port = int(match[2]) if match[2] else default_port

@@ -14,6 +14,8 @@ NO_NODE = NodeId("", 0)
 
 
 class ApplicationState(StrEnum):
+    """FINISHED says only that its master said goodbye. Its `FinalStatus` says how it went."""
+
     NEW = "NEW"
     NEW_SAVING = "NEW_SAVING"
     SUBMITTED = "SUBMITTED"
@@ -25,10 +27,13 @@ class ApplicationState(StrEnum):
 
     @property
     def ended(self) -> bool:
+        """Whether the state is a last one."""
         return self in ("FINISHED", "FAILED", "KILLED")
 
 
 class FinalStatus(StrEnum):
+    """How an application went, in its master's words, or in the manager's if the master gave none."""
+
     UNDEFINED = "UNDEFINED"
     SUCCEEDED = "SUCCEEDED"
     FAILED = "FAILED"
@@ -37,6 +42,8 @@ class FinalStatus(StrEnum):
 
 
 class AttemptState(StrEnum):
+    """Hadoop's states, of which Mohair's manager passes over a few."""
+
     NEW = "NEW"
     SUBMITTED = "SUBMITTED"
     SCHEDULED = "SCHEDULED"
@@ -51,16 +58,21 @@ class AttemptState(StrEnum):
 
     @property
     def ended(self) -> bool:
+        """Whether the state is a last one."""
         return self in ("FINISHED", "FAILED", "KILLED")
 
 
 class ContainerState(StrEnum):
+    """Whether a container has started, or has ended."""
+
     NEW = "NEW"
     RUNNING = "RUNNING"
     COMPLETE = "COMPLETE"
 
 
 class NodeState(StrEnum):
+    """Only a RUNNING node is given new containers."""
+
     NEW = "NEW"
     RUNNING = "RUNNING"
     UNHEALTHY = "UNHEALTHY"
@@ -95,6 +107,8 @@ class Signal(StrEnum):
 
 
 class Token(Struct, frozen=True):
+    """Proof for one kind of server. Pass it on as it is."""
+
     identifier: bytes
     password: bytes
     kind: str
@@ -128,6 +142,8 @@ class Container(Struct, frozen=True):
 
 
 class ContainerStatus(Struct, frozen=True):
+    """`exit_status` is the process's own, or an `ExitStatus`."""
+
     id: ContainerId
     state: ContainerState
     exit_status: int = ExitStatus.INVALID
@@ -152,6 +168,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True):
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
+    """`host`, `rpc_port` and `tracking_url` are as its master registered them."""
+
     id: AttemptId
     state: AttemptState
     started_ms: int
@@ -223,6 +241,8 @@ class Story(NamedTuple):
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
+    """`health` says what is wrong with it, if anything."""
+
     id: NodeId
     state: NodeState
     rack: str

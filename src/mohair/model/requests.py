@@ -13,6 +13,8 @@ ARCHIVE_SUFFIXES = (".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar
 
 
 class ExecutionType(StrEnum):
+    """Hadoop's two kinds of container. Mohair's own clients ask only for GUARANTEED ones."""
+
     GUARANTEED = "GUARANTEED"
     OPPORTUNISTIC = "OPPORTUNISTIC"
 
@@ -72,12 +74,16 @@ class ResizeRefusal(Struct, frozen=True):
 
 
 class FileKind(StrEnum):
+    """An ARCHIVE is unpacked. So are the entries of a PATTERN jar that match its `pattern`."""
+
     FILE = "FILE"
     ARCHIVE = "ARCHIVE"
     PATTERN = "PATTERN"
 
 
 class Visibility(StrEnum):
+    """Who shares a node's copy of a file: everyone, the user's applications, or this one alone."""
+
     PUBLIC = "PUBLIC"
     PRIVATE = "PRIVATE"
     APPLICATION = "APPLICATION"

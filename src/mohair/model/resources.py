@@ -35,12 +35,8 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         others = (count_of(amount, "GPU") if name == GPU else f"{amount} {name}" for name, amount in self.named)
         return ", ".join([format_mib(self.memory_mib), count_of(self.vcores, "vcore"), *others])
 
-    def beside(self, other: "Resource") -> str:
-        """As text, naming too what `other` has and this lacks."""
-        lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not self.get(name))
-        return f"{self}{''.join(lacking)}"
-
     def get(self, name: str) -> int:
+        """The amount of a named resource, or 0."""
         for known, amount in self.named:
             if known == name:
                 return amount
@@ -51,6 +47,7 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.combine(NOTHING, lambda amount, _: whole(round(amount * factor, 9)))
 
     def fits_in(self, room: "Resource") -> bool:
+        """Whether it has no more of any type than `room`."""
         if self.memory_mib > room.memory_mib or self.vcores > room.vcores:
             return False
         return not self.named or all(amount <= room.get(name) for name, amount in self.named)
@@ -62,6 +59,12 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 NOTHING = Resource()
+
+
+def beside(amount: Resource, other: Resource) -> str:
+    """As text, naming too what `other` has and `amount` lacks."""
+    lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not amount.get(name))
+    return f"{amount}{''.join(lacking)}"
 
 
 def _merge(left: Named, right: Named, pick: Callable[[int, int], int]) -> Named:

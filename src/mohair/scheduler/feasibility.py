@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.requests import ANYWHERE, Ask, AskKey
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, beside
 from mohair.model.units import count_of
 from mohair.scheduler.books import Claimant, Demand, Host, Seat
 from mohair.scheduler.ledger import Ledger, gang_members
@@ -60,11 +60,11 @@ def obstacle(ledger: Ledger, seat: Seat, members: Members) -> str | None:
     what = "a container" if total == members[0][0].size else describe(members)
     asked = f"{what} and its master ({master}) need {total}" if master else f"{what} needs {total}"
     if not sizing.fits(total, hosts.capacity):
-        return f"{asked}, and the cluster has {hosts.capacity.beside(total)}"
+        return f"{asked}, and the cluster has {beside(hosts.capacity, total)}"
     for share in seat.share.line:
         if not sizing.fits(total, share.maximum):
             setting = ledger.policy.maximum_setting(share)
-            most = share.maximum.combine(hosts.capacity, min).beside(total)
+            most = beside(share.maximum.combine(hosts.capacity, min), total)
             return f"{asked}, and the queue {share.queue.spec.path} may have {most} ({setting})"
     ceiling = ledger.policy.user_ceiling(seat)
     if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):

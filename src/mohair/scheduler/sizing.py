@@ -4,7 +4,7 @@ from typing import Final
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.queues import QueueSpec
-from mohair.model.resources import Resource
+from mohair.model.resources import Resource, beside
 from mohair.model.settings import SchedulerSettings
 
 UNLIMITED: Final = (1 << 63) - 1  # Hadoop's, as reports show it.
@@ -70,7 +70,7 @@ class Sizing:
             raise _refusal(f"less than 0! Requested: {size}")
         if not size.fits_in(maximum):
             raise _refusal(
-                f"greater than maximum allowed allocation. Requested: {size}; maximum: {maximum.beside(size)}"
+                f"greater than maximum allowed allocation. Requested: {size}; maximum: {beside(maximum, size)}"
             )
         least, step = self.minimum, self._step
         memory_mib = round_up(max(size.memory_mib, least.memory_mib, 1), step.memory_mib or 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mohair.model.constraints import UNCONSTRAINED
 from mohair.model.requests import ANYWHERE
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, beside
 from mohair.model.units import count_of, format_mib, format_ms
 from mohair.scheduler import feasibility, promises
 from mohair.scheduler.admission import Admission
@@ -205,7 +205,7 @@ class Why:
     def _amount(self, amount: Resource) -> str:
         """Without the vcores where those are not counted."""
         sizing = self._ledger.tree.sizing
-        return amount.beside(sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
+        return beside(amount, sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
 
     def _holders_in(self, share: Share, of_user: Seat | None = None) -> str:
         seats = (seat for seat in share.all_seats() if seat.mib and (not of_user or seat.user is of_user.user))

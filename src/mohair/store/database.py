@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from mohair.model.errors import StoreError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
-from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, first_of_epoch
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerReport, FinalStatus, Story
 from mohair.model.requests import Submission
 from mohair.model.saved import SavedApplication, Standing
@@ -183,7 +183,7 @@ class Database:
                 values += (*_key(attempt.application), attempt.number, report.id.number, json.encode(report))
             self._db.execute(f"REPLACE INTO containers VALUES {','.join(['(?, ?, ?, ?, ?)'] * len(rows))}", values)
         for report in reports if self.follower else ():
-            if report.id.number - ContainerId.first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
+            if report.id.number - first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
                 self._with_new_containers.add(report.id.application)
 
     def application(self, app_id: ApplicationId) -> Story | None:
