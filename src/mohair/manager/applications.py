@@ -11,7 +11,7 @@ from mohair.manager.lifecycles import APPLICATION, ATTEMPT, CONTAINER, GrantStat
 from mohair.manager.state import Application, Attempt, Deadline, Grant, State
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
 from mohair.model.filters import FOREVER_MS
-from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId, first_of_epoch
+from mohair.model.ids import ApplicationId, AttemptId, NodeId, first_of_epoch
 from mohair.model.queues import Acl, QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
