@@ -25,7 +25,7 @@ def test_an_application_from_submission_to_kill(cluster):
     submission = Submission(name="sleeper", type="NAP", tags=("Tag",), master=Launch("sleep 300"))
     app = cluster.submit(submission)
     assert cluster.submit(submission, app) == app
-    report = cluster.wait(str(app), 60, ApplicationState.ACCEPTED)
+    report = cluster.wait(str(app), 60, state=ApplicationState.ACCEPTED)
     assert (report.name, report.type, report.tags, report.queue) == ("sleeper", "NAP", ("Tag",), "root.default")
     assert app in [each.id for each in cluster.applications([ApplicationState.ACCEPTED])]
     with pytest.raises(client.WaitTimeoutError, match="still ACCEPTED"):

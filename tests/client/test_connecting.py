@@ -32,12 +32,12 @@ def test_the_active_manager_is_found_past_a_dead_one_and_a_silent_one(shared_clu
     with closed_port() as dead, socket.create_server(("127.0.0.1", 0)) as silent:
         addresses = dead, f"127.0.0.1:{silent.getsockname()[1]}", read_endpoints(shared_cluster.conf_dir).client
         with client.ClusterClient(conf_with(tmp_path, managers(*addresses))) as cluster:
-            assert cluster.info().is_mohair
+            assert cluster.is_mohair()
 
 
 def test_a_stranger_on_a_standbys_port_is_passed_by(shared_cluster, tmp_path):
     endpoints = read_endpoints(shared_cluster.conf_dir)
-    with client.ClusterClient(conf_with(tmp_path, managers(endpoints.master, endpoints.client))) as cluster:
+    with client.ClusterClient(conf_with(tmp_path, managers(endpoints.masters[0], endpoints.client))) as cluster:
         assert cluster.nodes()
 
 

@@ -63,4 +63,4 @@ def test_a_client_falls_back_on_the_host_name_and_the_usual_ports(tmp_path):
     values = {"yarn.resourcemanager.hostname": "rm.example.com", "yarn.resourcemanager.address": "0.0.0.0:1"}
     (tmp_path / "yarn-site.xml").write_text(as_xml(values))
     endpoints = read_endpoints(tmp_path)
-    assert (str(endpoints.client), str(endpoints.master)) == ("127.0.0.1:1", "rm.example.com:8030")
+    assert (str(endpoints.client), str(endpoints.masters[0])) == ("127.0.0.1:1", "rm.example.com:8030")

@@ -10,6 +10,7 @@ import pytest
 
 from mohair import client
 from mohair.client import ClusterClient, ExitStatus, FileKind, Launch, Submission
+from mohair.client.logs.reader import LogReader
 from mohair.config.discovery import read_endpoints
 from mohair.wire import credentials
 from tests.client.aids import TO_THE_LOG, closed_port, output
@@ -43,7 +44,7 @@ def run(cluster, command, application=None, **launch):
 def test_tickets_and_tokens_at_each_protection(variant, protection, monkeypatch, tmp_path):
     conf = variant({"hadoop.rpc.protection": protection})
     with ClusterClient(conf) as cluster:
-        assert cluster.info() == client.ClusterInfo(is_mohair=False, kerberos=True, shares_files=False)
+        assert cluster.info() == client.ClusterInfo(kerberos=True, shares_files=False)
         (tmp_path / "tokens").write_bytes(cluster.credentials())
     monkeypatch.setenv("HADOOP_TOKEN_FILE_LOCATION", str(tmp_path / "tokens"))
     monkeypatch.setenv("KRB5CCNAME", str(tmp_path / "no-tickets"))
@@ -147,7 +148,7 @@ def test_logs_are_followed_through_the_run_and_its_end(cluster, tmp_path):
 
     async def read_late(container, node):
         async with client.AsyncClusterClient() as modern:
-            with contextlib.closing(modern.log_reader()) as reader:
+            with contextlib.closing(LogReader(modern)) as reader:
                 reader.offsets[container]["stdout"] = 3
                 return [chunk async for chunk in reader.to_the_end(container, node)]
 

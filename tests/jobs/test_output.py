@@ -25,7 +25,8 @@ def test_a_partial_line_is_held_back_unless_its_instance_pauses(monkeypatch, qui
 
     async def run():
         reader = SimpleNamespace(read=read, forget=lambda container: None)
-        cluster = SimpleNamespace(log_reader=lambda: reader, is_mohair=is_mohair)
+        monkeypatch.setattr(output, "LogReader", lambda cluster: reader)
+        cluster = SimpleNamespace(is_mohair=is_mohair)
         follower = output.Follower(cluster, write, pytest.fail, whole_lines=True)
         follower.follow("container", "node")
         await follower.drain()

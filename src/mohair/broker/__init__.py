@@ -10,7 +10,19 @@ from mohair.broker.blocking import Broker, Client, Reservation
 from mohair.broker.connector import Connector, Master
 from mohair.broker.core.cluster import Ended, Granted, Limits, Order, Refused, Warned
 from mohair.broker.core.errors import BrokerError, Code
-from mohair.broker.core.records import Ask, Cause, Event, Locality, Node, PartReport, ReservationReport, Status
+from mohair.broker.core.records import (
+    Ask,
+    Cause,
+    ClientReport,
+    Event,
+    Locality,
+    Node,
+    Overview,
+    PartReport,
+    QueueReport,
+    ReservationReport,
+    Status,
+)
 from mohair.broker.tracking import ReservationEndedError
 
 __all__ = [
@@ -22,6 +34,7 @@ __all__ = [
     "BrokerError",
     "Cause",
     "Client",
+    "ClientReport",
     "Code",
     "Connector",
     "Ended",
@@ -32,7 +45,9 @@ __all__ = [
     "Master",
     "Node",
     "Order",
+    "Overview",
     "PartReport",
+    "QueueReport",
     "Refused",
     "Reservation",
     "ReservationEndedError",

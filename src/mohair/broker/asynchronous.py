@@ -8,7 +8,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar, cast
 
-from mohair.broker import tracking
+from mohair.broker import blocking, tracking
 from mohair.broker.connector import Connector
 from mohair.broker.core import inputs
 from mohair.broker.core.records import Ask, Event, Overview, ReservationReport
@@ -22,6 +22,19 @@ if TYPE_CHECKING:
     from mohair.broker.remote import Remote
 
 T = TypeVar("T")
+
+
+def _described_like(twin: type) -> Callable[[type[T]], type[T]]:
+    """Gives each method that has no docstring that of its twin."""
+
+    def describe(cls: type[T]) -> type[T]:
+        for name, member in vars(cls).items():
+            if not name.startswith("_"):
+                method = getattr(member, "__func__", member)
+                method.__doc__ = method.__doc__ or getattr(twin, name).__doc__
+        return cls
+
+    return describe
 
 
 class _Link(Protocol):
@@ -76,7 +89,10 @@ class _OverHttp:
         await asyncio.to_thread(self._remote.close)
 
 
+@_described_like(blocking.Reservation)
 class AsyncReservation(tracking.Tracked):
+    """`Reservation`, for asyncio."""
+
     def __init__(self, client: "AsyncClient", feed: Feed, latest: Latest) -> None:
         super().__init__(feed, latest)
         self._client = client
@@ -99,8 +115,9 @@ class AsyncReservation(tracking.Tracked):
         await self._client.release(self)
 
 
+@_described_like(blocking.Client)
 class AsyncClient(tracking.Registered):
-    """It registers on entering its `async with` block."""
+    """`Client`, for asyncio. It registers on entering its `async with` block."""
 
     def __init__(self, link: _Link, registration: inputs.Register) -> None:
         self._link = link
@@ -123,27 +140,34 @@ class AsyncClient(tracking.Registered):
         user: str | None = None,
         id: str | None = None,
     ) -> AsyncReservation:
-        if not hasattr(self, "handle"):
-            raise InputError("this client has not registered; use it in an `async with` block")
+        self._require_registered()
         return await self._obtain(self._reserving(asks, queue, gang, user, id))
 
     async def expand(self, parent: AsyncReservation | str, ask: Ask, *, id: str | None = None) -> AsyncReservation:
+        self._require_registered()
         return await self._obtain(self._expanding(parent, ask, id))
 
     async def release(self, reservation: AsyncReservation | str) -> None:
+        self._require_registered()
         if (call := self._releasing(reservation)) and (report := await self._link.call(call)):
             self._feed.answer(report)
 
     def events(self, timeout: float | None = None) -> AsyncIterator[Event]:
+        self._require_registered()
         return self._read(self._reader, timeout)
 
     def on_event(self, callback: Callable[[Event], object]) -> None:
         """The callback runs in a task of its own, and may be a coroutine function."""
+        self._require_registered()
         self._callbacks.start(self._call_back(self._reader_for(callback), callback))
 
     async def close(self) -> None:
-        if self._needs_closing():
+        if hasattr(self, "handle") and self._needs_closing():
             await self._link.call(inputs.Unregister(self._caller, self.handle))
+
+    def _require_registered(self) -> None:
+        if not hasattr(self, "handle"):
+            raise InputError("this client has not registered; use it in an `async with` block")
 
     async def _obtain(self, call: inputs.Reserve | inputs.Expand) -> AsyncReservation:
         latest = self._feed.track(call.id)
@@ -171,8 +195,9 @@ class AsyncClient(tracking.Registered):
                 tracking.log.exception("a callback failed, or fell behind")
 
 
+@_described_like(blocking.Broker)
 class AsyncBroker:
-    """It starts on entering its `async with` block, and does its work on that loop."""
+    """`Broker`, for asyncio. It starts on entering its `async with` block, and does its work on that loop."""
 
     def __init__(
         self,

@@ -84,7 +84,7 @@ class _OwnThread:
 
 
 class Reservation(tracking.Tracked):
-    """As a context manager, it is released on the way out."""
+    """What `Client.reserve` returns. As a context manager, it is released on the way out."""
 
     def __init__(self, client: "Client", feed: Feed, latest: Latest) -> None:
         super().__init__(feed, latest)
@@ -103,14 +103,16 @@ class Reservation(tracking.Tracked):
         return self
 
     def expand(self, ask: Ask, *, id: str | None = None) -> "Reservation":
+        """Add to it, once it is ALLOCATED. The expansion ends when this does."""
         return self._client.expand(self, ask, id=id)
 
     def release(self) -> None:
+        """Give it up. Releasing what has ended does nothing."""
         self._client.release(self)
 
 
 class Client(tracking.Registered):
-    """An owner of reservations. Closing it releases them."""
+    """An owner of reservations, from `Broker.client`. Admins know it by its `handle`."""
 
     def __init__(self, link: Link, registration: inputs.Register) -> None:
         self._link = link
@@ -155,6 +157,7 @@ class Client(tracking.Registered):
         threading.Thread(target=self._call_back, args=(reader, callback), name="mohair-events", daemon=True).start()
 
     def close(self) -> None:
+        """Release all that it has, and end its events."""
         if self._needs_closing():
             self._link.call(inputs.Unregister(self._caller, self.handle))
 
@@ -216,6 +219,7 @@ class Broker:
         self.close()
 
     def nodes(self) -> list[str]:
+        """The names of the running nodes, as they were last listed."""
         return self._link.call(inputs.ListNodes())
 
     def client(self, id: str | None = None, *, address: str = "") -> Client:

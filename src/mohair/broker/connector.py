@@ -1,4 +1,4 @@
-"""What the broker needs of a cluster. Every method is called on the broker's event loop, and must not block it."""
+"""What the broker needs of a cluster."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -29,6 +29,8 @@ class Master(Protocol):
 
 
 class Connector(Protocol):
+    """A cluster, as the broker sees it. Every method is called on its event loop, and must not block that."""
+
     async def open(self) -> None:
         """Clear away whatever an earlier broker left behind."""
 
@@ -38,4 +40,5 @@ class Connector(Protocol):
     async def start_master(self, queue: str) -> Master:
         """A `BrokerError` reaches the callers who wait for it. If this is cancelled, it must leave nothing."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """The last call. Every master has been stopped."""

@@ -24,6 +24,9 @@ log = logging.getLogger("mohair.broker")
 class ReservationEndedError(MohairError):
     """A reservation that was waited for will never be whole. `status` is that of what ended: it, or a part of it."""
 
+    status: Status
+    report: ReservationReport
+
     def __init__(self, status: Status, report: ReservationReport) -> None:
         super().__init__(status, report)
         self.status = status
@@ -84,15 +87,18 @@ class Tracked:
 
     @property
     def report(self) -> ReservationReport:
+        """The latest."""
         assert self._latest.report
         return self._latest.report
 
     @property
     def id(self) -> str:
+        """Unique among all clients' live reservations."""
         return self.report.id
 
     @property
     def status(self) -> Status:
+        """The latest."""
         return self.report.status
 
     @property

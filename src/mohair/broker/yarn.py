@@ -88,9 +88,9 @@ class YarnConnector:
             application, _ = await self._cluster.new_application()
             await self._cluster.submit(submission, application)
             stage = Code.MASTER_FAILED
-            client = await self._cluster.master(application, timeout)
+            client = await self._cluster.master(application, timeout=timeout)
             stage = Code.CANNOT_REGISTER
-            limits = self._limits(await client.register(socket.gethostname()), client.has_gangs)
+            limits = self._limits(await client.register(host=socket.gethostname()), client.has_gangs)
         except BaseException as error:
             if client:
                 await client.close()

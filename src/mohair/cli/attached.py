@@ -112,7 +112,7 @@ class _Attached:
                 job.plan,
                 manager,
                 Desk(host, job.id, job.key),
-                keys.with_key(manager.node_tokens.credentials, job.key),
+                keys.with_key(manager.credentials, job.key),
                 self._hear,
             )
             try:
@@ -146,7 +146,7 @@ class _Attached:
     async def _kill_if_late(self, job: Submitted) -> Outcome | None:
         """A master that waits for a container is not there to keep the time."""
         try:
-            await self._cluster.wait(job.id, job.plan.start_timeout_ms / 1000, ApplicationState.RUNNING)
+            await self._cluster.wait(job.id, job.plan.start_timeout_ms / 1000, state=ApplicationState.RUNNING)
         except WaitTimeoutError:
             summary = f"Killed because it had not started within {format_ms(job.plan.start_timeout_ms)}."
             await self._cluster.kill(job.id, summary)

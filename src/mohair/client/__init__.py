@@ -1,8 +1,14 @@
-"""Clients for any YARN cluster, Mohair or Hadoop.
+"""Clients for any YARN cluster, Mohair or Hadoop. They know one only by its client files and its ports.
 
-A cluster client submits and watches applications, a master client asks for containers, and a node client
-starts them. Each comes for asyncio and in a blocking form. The names below are public; docs/python.md
-is their guide.
+The public ones:  `cluster` submits and watches, `master` asks for containers, and `node` starts them. `blocking`
+                  has the same without asyncio, and `arguments` checks what they are given.
+Their lines:      a `session` holds one caller's, under an `identity`; `pool` those to nodes, and `web` those in HTTP.
+Security:         `kerberos`, `delegation` for containers' tokens, and `trust` for HTTPS.
+Files:            `staging` puts them in `storage` for the nodes, and `logs` fetches what containers wrote.
+Only for Hadoop:  `recovery` finds what a failover lost, and `waiting` works out why an application waits.
+For commands:     `checkup` is `mohair doctor`, and `draining` is `mohair drain`.
+
+A job's master is shipped with this package, so it may need no compiled code but msgspec and protobuf.
 """
 
 from mohair.client.blocking import ClusterClient, MasterClient, NodeClient
@@ -29,6 +35,7 @@ from mohair.model.errors import (
     LogsMissingError,
     MasterNotRegisteredError,
     MohairError,
+    ProtocolError,
     UnreachableError,
     UnsupportedCallError,
     WaitTimeoutError,
@@ -50,11 +57,12 @@ from mohair.model.records import (
     LogChunk,
     NodeReport,
     NodeState,
+    Preempted,
     QueueReport,
     Registration,
     Token,
 )
-from mohair.model.requests import AskKey, FileKind, Launch, LocalFile, Submission, Visibility
+from mohair.model.requests import AskKey, ExecutionType, FileKind, Launch, LocalFile, Retry, Submission, Visibility
 from mohair.model.resources import Resource
 
 __all__ = [
@@ -82,6 +90,7 @@ __all__ = [
     "ContainerReport",
     "ContainerState",
     "ContainerStatus",
+    "ExecutionType",
     "ExitStatus",
     "FileKind",
     "FileSystemError",
@@ -105,9 +114,12 @@ __all__ = [
     "NodeId",
     "NodeReport",
     "NodeState",
+    "Preempted",
+    "ProtocolError",
     "QueueReport",
     "Registration",
     "Resource",
+    "Retry",
     "Submission",
     "Token",
     "UnreachableError",

@@ -35,7 +35,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return _loops[pid]
 
 
-def _run(call: Coroutine[Any, Any, T]) -> T:
+def run_blocking(call: Coroutine[Any, Any, T]) -> T:
     future = asyncio.run_coroutine_threadsafe(call, _loop())
     try:
         return future.result()
@@ -53,7 +53,8 @@ class _Blocking(Generic[Inner]):
         self.close()
 
     def close(self) -> None:
-        _run(self._inner.close())
+        """Hang up, as the client for asyncio does."""
+        run_blocking(self._inner.close())
 
 
 @overload
@@ -67,9 +68,14 @@ def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
             outcome = method(self._inner, *args, **kwargs)
             return await outcome if inspect.isawaitable(outcome) else outcome
 
-        return _run(on_loop())
+        return run_blocking(on_loop())
 
     return wrapper
+
+
+def _shared(attribute: Any) -> Any:
+    """The inner client's property."""
+    return property(functools.wraps(attribute.fget)(lambda self: attribute.fget(self._inner)))
 
 
 class MasterClient(_Blocking[AsyncMasterClient]):
@@ -77,16 +83,16 @@ class MasterClient(_Blocking[AsyncMasterClient]):
 
     def __init__(self, inner: AsyncMasterClient) -> None:
         self._inner = inner
-        self.attempt: AttemptId = inner.attempt
-        self.node_tokens: dict[NodeId, Token] = inner.node_tokens
-
-    @property
-    def has_gangs(self) -> bool:
-        return self._inner.has_gangs
 
     @classmethod
     def in_container(cls) -> Self:
+        """For a managed master, from the token file and the configuration that its node gave it."""
         return cls(AsyncMasterClient.in_container())
+
+    attempt: AttemptId = _shared(AsyncMasterClient.attempt)
+    has_gangs: bool = _shared(AsyncMasterClient.has_gangs)
+    node_tokens: Mapping[NodeId, Token] = _shared(AsyncMasterClient.node_tokens)
+    credentials: bytes = _shared(AsyncMasterClient.credentials)
 
     register = _blocking(AsyncMasterClient.register)
     ask = _blocking(AsyncMasterClient.ask)
@@ -119,6 +125,9 @@ class ClusterClient(_Blocking[AsyncClusterClient]):
     def __init__(self, conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> None:
         self._inner = AsyncClusterClient(conf, user=user)
 
+    user: str = _shared(AsyncClusterClient.user)
+
+    is_mohair = _blocking(AsyncClusterClient.is_mohair)
     info = _blocking(AsyncClusterClient.info)
     new_application = _blocking(AsyncClusterClient.new_application)
     submit = _blocking(AsyncClusterClient.submit)
@@ -137,14 +146,19 @@ class ClusterClient(_Blocking[AsyncClusterClient]):
     unstage = _blocking(AsyncClusterClient.unstage)
     credentials = _blocking(AsyncClusterClient.credentials)
 
-    def master(self, application: ApplicationId | str, timeout: float = 60) -> MasterClient:
-        return MasterClient(_run(self._inner.master(application, timeout)))
+    def master(self, application: ApplicationId | str, *, timeout: float = 60) -> MasterClient:
+        """A client with which to act as the master of an unmanaged application."""
+        return MasterClient(run_blocking(self._inner.master(application, timeout=timeout)))
 
     def logs(self, application: ApplicationId | str, *, follow: bool = False) -> Iterator[LogChunk]:
+        """The output of every container so far, or with `follow`, until the application is over.
+
+        If some cannot be had, `LogsMissingError` comes after all the rest.
+        """
         chunks = self._inner.logs(application, follow=follow)
 
         async def next_chunk() -> LogChunk | None:
             return await anext(chunks, None)
 
-        while chunk := _run(next_chunk()):
+        while chunk := run_blocking(next_chunk()):
             yield chunk

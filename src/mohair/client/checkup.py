@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mohair.client.cluster import AsyncClusterClient
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.client.logs.reader import LogReader
 from mohair.config import storage
 from mohair.model.errors import FileSystemError, MohairError, UnreachableError
@@ -55,7 +55,7 @@ async def check(conf: str | os.PathLike[str]) -> AsyncIterator[Finding]:
 class _Checkup:
     def __init__(self, cluster: AsyncClusterClient) -> None:
         self._cluster = cluster
-        self._session = cluster._session
+        self._session = session_of(cluster)
         self._identity = self._session.identity
 
     def steps(self) -> list[tuple[str, str, Callable[[], Awaitable[str]]]]:
@@ -79,9 +79,9 @@ class _Checkup:
 
     async def _login(self) -> str:
         identity = self._identity
-        user = await in_thread(lambda: identity.real_user) + f", acting for {identity.acting_for}" * bool(
-            identity.acting_for
-        )
+        user = await in_thread(lambda: identity.real_user)
+        if identity.acting_for:
+            user += f", acting for {identity.acting_for}"
         if identity.proof:
             return f"{user}, by {'a token' if identity.manager_token else 'the cluster secret'}"
         if not identity.security.kerberos:
@@ -104,7 +104,7 @@ class _Checkup:
 
     async def _staging(self) -> str:
         cluster, scratch, data = self._cluster, ApplicationId(now_ms(), 0), os.urandom(16)
-        root = await cluster._staging.root()
+        root = await self._session.staging.root()
         try:
             await cluster.stage_bytes(scratch, "checkup", data)
             if await cluster.staged_bytes(scratch, "checkup") != data:
@@ -122,7 +122,7 @@ class _Checkup:
         if await self._cluster.is_mohair():
             return "served by the nodes, over RPC"
         node = (await self._cluster.nodes([NodeState.RUNNING]))[0]
-        with closing(LogReader(self._cluster, self._session)) as reader:
+        with closing(LogReader(self._cluster)) as reader:
             await in_thread((await reader.web_node(node.id)).holds, ApplicationId(0, 1))
         return f"a node's web port answers at {node.http_address}"
 

@@ -1,13 +1,17 @@
 """Describing files for a node to fetch."""
 
 import os
+from collections.abc import Callable
 
 from mohair.model.errors import InputError
 from mohair.model.requests import FileKind, LocalFile, Visibility
 
+# During an upload it is given the file's name, the bytes sent so far, and its size.
+Progress = Callable[[str, int, int], None]
+
 
 def local_file(
-    path: str | os.PathLike[str], kind: FileKind = FileKind.FILE, visibility: Visibility = Visibility.APPLICATION
+    path: str | os.PathLike[str], kind: FileKind = FileKind.FILE, *, visibility: Visibility = Visibility.APPLICATION
 ) -> LocalFile:
     """A file or directory as it is now, on a file system that the nodes share with this machine."""
     absolute = os.path.abspath(path)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from mohair.model.errors import (
     UnsupportedCallError,
     YarnError,
 )
-from mohair.model.ids import ContainerId, NodeId
+from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.records import Allocation, Container, ContainerStatus, FinalStatus, NodeReport, Registration, Token
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import Resource
@@ -39,21 +39,24 @@ _ENDS_REMEMBERED = 100_000
 
 
 class AsyncMasterClient:
-    """`ask`, `cancel` and `release` take effect at the next `allocate`, or at once if one is waiting.
+    """An application master's line to the manager. Get one from `AsyncClusterClient.master` or `in_container`.
 
-    Call `allocate` at least every few minutes, or the manager takes the master for dead. `node_tokens`
-    is kept up to date for node clients to share.
+    `ask`, `cancel` and `release` take effect at the next `allocate`, or at once if one is waiting.
+    Call `allocate` at least every few minutes, or the manager takes the master for dead.
 
     A failover needs nothing of the caller. The client registers with the new manager and tells it what the old
     one knew. A grant that had not been started is lost, and is reported as completed with `ExitStatus.ABORTED`.
     """
 
-    def __init__(self, endpoints: Endpoints, token: Token, passed_on: Credentials) -> None:
-        self.attempt = tokens.attempt_of(token.identifier)
-        self.has_gangs = False
+    def __init__(
+        self, endpoints: Endpoints, token: Token, passed_on: Credentials, acls: Mapping[str, str] = {}
+    ) -> None:
+        self._attempt = tokens.attempt_of(token.identifier)
+        self._has_gangs = False
         self._login = Identity(endpoints).login_with
         for_containers = credentials.dump(passed_on) if passed_on.tokens or passed_on.secrets else b""
-        self.node_tokens = NodeTokens(self._login(token).protections, for_containers)
+        self._node_tokens = NodeTokens(self._login(token).protections, for_containers)
+        self._node_tokens.acls |= acls
         channels = [Channel(address, calls.MASTER, self._login(token)) for address in endpoints.masters]
         self._channel = Failover(
             channels, "the manager", patience_s=endpoints.patience_s, trusted=True, may_return=endpoints.may_return
@@ -77,6 +80,26 @@ class AsyncMasterClient:
         self._allocating = asyncio.Lock()
         self._recovery = Background()
 
+    @property
+    def attempt(self) -> AttemptId:
+        """The one that this is the master of."""
+        return self._attempt
+
+    @property
+    def has_gangs(self) -> bool:
+        """Whether the manager takes `ask_gang`, as Mohair's does. It is known after `register`."""
+        return self._has_gangs
+
+    @property
+    def node_tokens(self) -> Mapping[NodeId, Token]:
+        """For node clients. Pass it on and not a copy: it is kept up to date, and also carries the `credentials`."""
+        return self._node_tokens
+
+    @property
+    def credentials(self) -> bytes:
+        """What a container gets if its `Launch` has no `tokens`."""
+        return self._node_tokens.credentials
+
     @classmethod
     def in_container(cls) -> Self:
         """For a managed master, from the token file and the configuration that its node gave it."""
@@ -93,13 +116,14 @@ class AsyncMasterClient:
         await self.close()
 
     @checked
-    async def register(self, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
+    async def register(self, *, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
+        """The first call. What it is given is shown in the application's report."""
         request = pb.RegisterApplicationMasterRequestProto(host=host, rpc_port=rpc_port, tracking_url=tracking_url)
         response = await self._channel.call(calls.REGISTER, request)
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
         self._maximum = basics.read_resource(response.maximumCapability)
-        self._registration, self.has_gangs = request, response.has_gangs
-        self.node_tokens.acls |= requests.read_acls(response.application_ACLs)
+        self._registration, self._has_gangs = request, response.has_gangs
+        self._node_tokens.acls |= requests.read_acls(response.application_ACLs)
         inherited = tuple(map(containers.read_container, response.containers_from_previous_attempts))
         self._held.update((container.id, container.node) for container in inherited)
         return Registration(
@@ -148,7 +172,7 @@ class AsyncMasterClient:
         Each role is `(size, count)`, or `(size, count, on, strict)` if it has nodes of its own. Returns a key
         for each role. Cancelling any of them withdraws the whole gang.
         """
-        if not self.has_gangs:
+        if not self._has_gangs:
             raise UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
         if not roles or any(len(role) not in (2, 4) for role in roles):
             raise InputError("a gang needs at least one role, each (size, count) or (size, count, on, strict)")
@@ -190,7 +214,7 @@ class AsyncMasterClient:
         self._has_unsent.set()
 
     @checked
-    async def allocate(self, progress: float = 0.0, *, wait: float = 0.0) -> Allocation:
+    async def allocate(self, *, progress: float = 0.0, wait: float = 0.0) -> Allocation:
         """Send what is pending and fetch the news, waiting up to `wait` seconds for there to be some.
 
         If the call is cancelled or the connection fails, the next one fetches what this would have.
@@ -212,6 +236,7 @@ class AsyncMasterClient:
 
     @checked
     async def finish(self, status: FinalStatus = FinalStatus.SUCCEEDED, diagnostics: str = "") -> None:
+        """The last call. It ends the application, and any containers that still run."""
         request = pb.FinishApplicationMasterRequestProto(
             diagnostics=errors.printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
         )
@@ -293,10 +318,10 @@ class AsyncMasterClient:
         for key, count in self._wanted.items():
             self._send_rows(key, count)
         await self._recovery.cancel()
-        if self.has_gangs:  # A Mohair manager accounts for each of them.
+        if self._has_gangs:  # A Mohair manager accounts for each of them.
             registration.held.CopyFrom(containers.held(self._held))
         else:
-            self._recovery.start(find_lost(self._held, self.node_tokens, self._lose))
+            self._recovery.start(find_lost(self._held, self._node_tokens, self._lose))
         with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
             self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
 
@@ -331,7 +356,7 @@ class AsyncMasterClient:
                 self._drop(requests.read_ask(row).key)
             refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=refused.blacklist_request)
         elif isinstance(error, InvalidContainerReleaseError):
-            ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self.attempt]
+            ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self._attempt]
             refused = pb.AllocateRequestProto(
                 ask=refused.ask, release=ours, blacklist_request=refused.blacklist_request
             )
@@ -367,7 +392,7 @@ class AsyncMasterClient:
 
     def _keep_tokens(self, entries: Sequence[pb.NMTokenProto]) -> None:
         for entry in entries:
-            self.node_tokens[basics.read_node_id(entry.nodeId)] = basics.read_token(entry.token)
+            self._node_tokens[basics.read_node_id(entry.nodeId)] = basics.read_token(entry.token)
 
 
 @checked

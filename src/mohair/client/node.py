@@ -38,9 +38,9 @@ log = logging.getLogger(__name__)
 
 
 class AsyncNodeClient:
-    """`tokens` is a master client's `node_tokens`, and is read at each call.
+    """Starts and stops containers. `tokens` is a master client's `node_tokens`, and is read at each call.
 
-    Closing stops the containers that this client started, unless `leave_running` is set.
+    It is connected to `max_connections` nodes at most. Closing stops what it started, unless `leave_running` is set.
     """
 
     def __init__(
@@ -95,6 +95,7 @@ class AsyncNodeClient:
 
     @checked
     async def status(self, container_id: ContainerId, node: NodeId) -> ContainerStatus:
+        """The node's word on any container of the application."""
         request = pb.GetContainerStatusesRequestProto(container_id=[basics.container_id(container_id)])
         response = await self._call(node, calls.STATUSES, request)
         for failure in response.failed_requests:
@@ -110,6 +111,7 @@ class AsyncNodeClient:
         self._started.pop(container_id, None)
 
     async def close(self) -> None:
+        """Hang up, having stopped what it started unless `leave_running`. A failure to stop one is only logged."""
         self._closed = True
         if self._starting:
             await asyncio.wait(self._starting.values())

@@ -17,6 +17,7 @@ from mohair.net.failover import Failover
 from mohair.wire import calls, pb, tokens
 
 if TYPE_CHECKING:
+    from mohair.client.staging import Staging
     from mohair.client.storage.opening import FileSystems
     from mohair.client.web import Web
 
@@ -100,6 +101,16 @@ class Session:
         from mohair.client.storage.opening import FileSystems
 
         return FileSystems(self)
+
+    @functools.cached_property
+    def staging(self) -> "Staging":
+        from mohair.client.staging import Staging
+
+        return Staging(self)
+
+    @property
+    def has_staged(self) -> bool:
+        return "staging" in vars(self)
 
     def close(self) -> None:
         for servers in (self.manager, *self._namenodes.values()):

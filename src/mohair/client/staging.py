@@ -17,14 +17,14 @@ import re
 import tarfile
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from mohair.client.files import local_file
+from mohair.client.files import Progress, local_file
 from mohair.client.session import Session
 from mohair.client.storage.base import Entry, FileSystem
 from mohair.config import storage
@@ -35,14 +35,11 @@ from mohair.model.ids import ApplicationId
 from mohair.model.requests import FileKind, LocalFile
 from mohair.net.threads import in_thread
 from mohair.system.common import now_ms
-from mohair.wire import pb, staging
-from mohair.wire.convert import basics
+from mohair.wire import calls, pb, staging
+from mohair.wire.convert import basics, reports
 
 if TYPE_CHECKING:
     from mohair.client.storage.managers import ManagerStores
-
-# Takes a file's name, the bytes sent so far, and its size.
-Progress = Callable[[str, int, int], None]
 
 ROOT_VARIABLE = "MOHAIR_STAGING"
 MANAGERS = Location("mohair", "", "/")
@@ -54,11 +51,8 @@ _HADOOP_UNPACKS = (".zip", ".jar", ".tar", ".tar.gz", ".tgz")
 
 
 class Staging:
-    """`has_ended` asks the manager about an application."""
-
-    def __init__(self, session: Session, has_ended: Callable[[ApplicationId], Awaitable[bool]]) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._has_ended = has_ended
         self._root: Location | None = None
         self._stores: dict[ApplicationId, ManagerStores] = {}
         self._next_sweep_ms = math.inf if ROOT_VARIABLE in os.environ else 0  # A master leaves it to the clients.
@@ -72,7 +66,7 @@ class Staging:
     async def root(self) -> Location:
         if not self._root:
             root = await in_thread(self._find_root)
-            self._root = MANAGERS if not root and await self._managers_keep_files() else root or _own_root(None)
+            self._root = root or (MANAGERS if await self._managers_keep_files() else _own_root(default_home()))
         return self._root
 
     async def add(
@@ -209,9 +203,14 @@ class Staging:
         for digest in stale:
             await in_thread(files.delete, (root / "cache" / digest).path)
 
+    async def _has_ended(self, application: ApplicationId) -> bool:
+        request = pb.GetApplicationReportRequestProto(application_id=basics.application_id(application))
+        response = await self._session.manager.call(calls.APPLICATION, request)
+        return reports.read_application(response.application_report).state.ended
 
-def _own_root(home: Path | None) -> Location:
-    return Location("file", "", str(home or default_home())) / "staging/v1"
+
+def _own_root(home: Path) -> Location:
+    return Location("file", "", str(home)) / "staging/v1"
 
 
 def _cache(

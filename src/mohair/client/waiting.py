@@ -1,11 +1,11 @@
 """Why an application waits on Hadoop, which gives figures and few reasons."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
-from mohair.client.session import Session
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.records import ApplicationReport, ApplicationState, NodeReport, NodeState, QueueReport
 from mohair.model.requests import ANYWHERE, Ask, AskKey
@@ -13,18 +13,15 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of, format_mib
 from mohair.net.threads import in_thread
 
-if TYPE_CHECKING:
-    from mohair.client.cluster import AsyncClusterClient
-
 _NAMED = 3
 
 
-async def why(cluster: "AsyncClusterClient", session: Session, report: ApplicationReport) -> str:
+async def why(cluster: AsyncClusterClient, report: ApplicationReport) -> str:
     nodes = await cluster.nodes([NodeState.RUNNING])
     root = with_amounts(await cluster.queue(), nodes)
     running = await cluster.applications([ApplicationState.RUNNING])
     try:
-        asks = _asks(await in_thread(session.manager_json, f"apps/{report.id}"))
+        asks = _asks(await in_thread(session_of(cluster).manager_json, f"apps/{report.id}"))
     except MohairError as error:
         unknown = f"What it has asked for is not known: {error}."
         if report.state is ApplicationState.RUNNING and not any(q.pending.memory_mib for q in _line(root, report)[-1:]):

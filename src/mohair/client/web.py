@@ -37,9 +37,9 @@ class Web:
         acting = {"doAs": identity.acting_for} if identity.acting_for and "delegation" not in query else {}
         return f"{base}?{urlencode({**query, **who, **acting})}"
 
-    def json(self, url: str, method: str = "GET") -> tuple[int, Any]:
+    def json(self, url: str) -> tuple[int, Any]:
         """The status, and what came with it: JSON, or else a line of text."""
-        with self.open(url, method) as reply:
+        with self.open(url) as reply:
             return reply.status, content(reply)
 
     @contextmanager

@@ -51,10 +51,6 @@ class Endpoints(Struct, frozen=True):
         return manager_addresses(self.properties, MASTER_ADDRESS, USUAL_PORTS[MASTER_ADDRESS])
 
     @property
-    def master(self) -> Address:
-        return self.masters[0]
-
-    @property
     def recovers(self) -> bool:
         """Whether applications outlive a manager."""
         return self.properties.flag(HA, False) or self.properties.flag("yarn.resourcemanager.recovery.enabled", False)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from mohair.client.blocking import _run
+from mohair.client.blocking import run_blocking
 from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs import fields, keys
 from mohair.jobs.control import Reply, Request, Verb
@@ -37,14 +37,14 @@ class JobStatus(Struct, frozen=True, kw_only=True):
 
 
 class KeyValueStore(MutableMapping[str, bytes]):
-    """Lasts as long as the job. Text is stored as UTF-8."""
+    """A job's `kv`, which its owner and its instances share. It lasts as long as the job. Text is stored as UTF-8."""
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
 
     def wait(self, key: str, timeout: float | None = None) -> bytes:
         """The value, as soon as there is one. Raises as soon as the job has ended."""
-        return _run(self._remote.wait_for(_key(key), _seconds(timeout)))
+        return run_blocking(self._remote.wait_for(_key(key), _seconds(timeout)))
 
     def __getitem__(self, key: str) -> bytes:
         if (value := self._call(Request(Verb.GET, _key(key))).value) is None:
@@ -69,11 +69,14 @@ class KeyValueStore(MutableMapping[str, bytes]):
         return len(self._call(Request(Verb.KEYS)).keys)
 
     def _call(self, request: Request) -> Reply:
-        return _run(self._remote.call(request))
+        return run_blocking(self._remote.call(request))
 
 
 class Application:
     """A job that has been submitted. It runs on without its handle, but leaving a `with` block kills it."""
+
+    id: str
+    kv: KeyValueStore
 
     def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, remote: Remote) -> None:
         self.id = str(application)
@@ -92,33 +95,34 @@ class Application:
 
     def wait(self, timeout: float | None = None) -> JobStatus:
         """Until it has succeeded. Raises JobFailedError as soon as it has failed or been killed."""
-        report = _run(self._cluster.wait(self.id, _seconds(timeout)))
+        report = run_blocking(self._cluster.wait(self.id, _seconds(timeout)))
         if report.final_status is not FinalStatus.SUCCEEDED:
             raise ended(report)
         return _status(report, {})
 
     def status(self) -> JobStatus:
-        report, roles = _run(self._cluster.application(self.id)), {}
+        """How it stands now. It does not wait for a master."""
+        report, roles = run_blocking(self._cluster.application(self.id)), {}
         if report.state is ApplicationState.RUNNING and report.type == APPLICATION_TYPE:
             with suppress(JobEndedError, AccessDeniedError, UnreachableError, WaitTimeoutError):
-                roles = _run(self._remote.call(Request(Verb.STATUS), timeout=0)).roles
+                roles = run_blocking(self._remote.call(Request(Verb.STATUS), timeout=0)).roles
         return _status(report, roles)
 
     def logs(self, only: str | None = None) -> str:
         """What its containers have written so far, under headings; or with `only`, that file of each, bare."""
-        return _run(self._logs(only))
+        return run_blocking(self._logs(only))
 
     def scale(self, instances: int, role: str | None = None, *, timeout: float | None = PATIENCE_S) -> None:
         """Returns once the master has taken it in. `role` may be left out if there is only one."""
         count = fields.whole(0)(instances, "instances")
         request = Request(Verb.SCALE, None if role is None else fields.text(role, "role"), count=count)
-        _run(self._remote.call(request, _seconds(timeout)))
+        run_blocking(self._remote.call(request, _seconds(timeout)))
 
     def kill(self, reason: str = "") -> None:
         """Returns once it has ended. Killing one that has ended does nothing."""
-        _run(self._cluster.kill(self.id, reason))
+        run_blocking(self._cluster.kill(self.id, reason))
         with suppress(MohairError):  # A later job sweeps up.
-            _run(self._cluster.unstage(self.id))
+            run_blocking(self._cluster.unstage(self.id))
 
     async def _logs(self, only: str | None) -> str:
         files: dict[tuple[ContainerId, str], bytearray] = {}
@@ -160,23 +164,25 @@ class Connection:
         if (user := job.user or self._user) not in self._clients:
             self._clients[user] = AsyncClusterClient(self._site.conf, user=user)
         cluster, prepared = self._clients[user], prepare(job, self._site.local, note)
-        submitted = _run(submit(cluster, self._site, job, prepared, Mode.DETACHED, upload_progress))
+        submitted = run_blocking(submit(cluster, self._site, job, prepared, Mode.DETACHED, upload_progress))
         return self._handle(cluster, submitted.id, submitted.key)
 
     def application(self, application: ApplicationId | str) -> Application:
         """The handle of a job that was submitted before, by any process."""
         cluster = self._clients[self._user]
-        app_id = _run(cluster.application(application)).id
+        app_id = run_blocking(cluster.application(application)).id
         return self._handle(cluster, app_id, keys.job_key(self._site.home, app_id))
 
     def close(self) -> None:
+        """Hang up. Its handles stop working, and a local cluster that it started may leave once it is idle."""
+
         async def hang_up() -> None:
             while self._remotes:
                 self._remotes.pop().close()
             for client in self._clients.values():
                 await client.close()
 
-        _run(hang_up())
+        run_blocking(hang_up())
         self._release()
 
     def _handle(self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes) -> Application:

@@ -79,7 +79,7 @@ class JobMaster:
             await self._desk.close()
 
     async def _take_office(self) -> None:
-        registration = await self._manager.register(self._desk.address.host, self._desk.address.port)
+        registration = await self._manager.register(host=self._desk.address.host, rpc_port=self._desk.address.port)
         self._tally = tally = Tally(self._plan, self._manager.has_gangs)
         self._desk.counts_vcores = registration.counts_vcores
         store: dict[str, bytes] = {}
@@ -106,7 +106,7 @@ class JobMaster:
                 if self._tally.outcome:
                     return
                 # Only now, since a call tells the manager that it may forget the last one's news.
-                news = news or asyncio.create_task(self._manager.allocate(self._tally.progress, wait=_BEAT_S))
+                news = news or asyncio.create_task(self._manager.allocate(progress=self._tally.progress, wait=_BEAT_S))
                 change = asyncio.create_task(self._changed.wait())
                 due_ms = self._tally.next_decision_ms(self._decided_ms)
                 timeout = (due_ms - now_ms()) / 1000 if due_ms else None
@@ -219,7 +219,7 @@ class JobMaster:
         async def beat() -> None:
             with suppress(MohairError):
                 while True:
-                    await self._manager.allocate(self._tally.progress, wait=_BEAT_S)
+                    await self._manager.allocate(progress=self._tally.progress, wait=_BEAT_S)
 
         for name in self._plan.roles:
             await self._obey(Withdraw(name))

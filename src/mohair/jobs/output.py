@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import count
 
 from mohair.client.cluster import AsyncClusterClient
+from mohair.client.logs.reader import LogReader
 from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerState, LogChunk
@@ -27,7 +28,7 @@ class Follower:
         self, cluster: AsyncClusterClient, write: Write, note: Callable[[str], None], whole_lines: bool
     ) -> None:
         self._cluster = cluster
-        self._reader = cluster.log_reader()
+        self._reader = LogReader(cluster)
         self._write = write
         self._note = note
         self._whole_lines = whole_lines

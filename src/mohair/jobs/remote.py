@@ -25,6 +25,8 @@ _IDLE_S = 5.0
 class JobEndedError(MohairError):
     """The job is over, so what was asked of it cannot be done. `report` says how it ended."""
 
+    report: ApplicationReport
+
     def __init__(self, report: ApplicationReport) -> None:
         how = {FinalStatus.SUCCEEDED: "has ended", FinalStatus.KILLED: "was killed"}.get(report.final_status, "failed")
         super().__init__(f"{report.id} {how}. {of_application(report).summary}".strip())
@@ -141,7 +143,7 @@ class Remote:
         while True:
             try:
                 left_s = min(max(deadline - loop.time(), 0), PATIENCE_S)
-                report = await self._cluster.wait(self._application, left_s, ApplicationState.RUNNING)
+                report = await self._cluster.wait(self._application, left_s, state=ApplicationState.RUNNING)
             except WaitTimeoutError:
                 if loop.time() >= deadline:
                     raise

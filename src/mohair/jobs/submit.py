@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path, PurePath
@@ -12,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.client.cluster import AsyncClusterClient
+from mohair.client.files import Progress
 from mohair.jobs import keys
 from mohair.jobs.launch import command_launch, in_pieces
 from mohair.jobs.plan import APPLICATION_TYPE, GANG_PATIENCE_MS, PLAN_VARIABLE, Plan, RolePlan, pack
@@ -33,8 +33,6 @@ _LEAST_MIB = 64
 _RECALL_S = 5.0
 _ATTEMPTS = 2
 _ATTEMPT_WINDOW_MS = 3_600_000  # A master that failed longer ago is not held against the job.
-
-Progress = Callable[[str, int, int], None]
 
 
 class Mode(Enum):
@@ -79,7 +77,7 @@ async def submit(
         usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
     roles = {name: _role(each, job, usual_mib, maximum, nodes) for name, each in prepared.items()}
     capacity = sum((node.capacity for node in nodes), NOTHING)
-    if job.gang and nodes and info and not info.is_mohair:  # Mohair's manager refuses these itself.
+    if job.gang and nodes and not await cluster.is_mohair():  # Mohair's manager refuses these itself.
         _require_room(roles, capacity)
     key = await asyncio.to_thread(keys.job_key, site.home, app_id)
     try:

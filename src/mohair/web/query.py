@@ -25,10 +25,7 @@ def application_id(request: Request) -> ApplicationId:
 
 
 def attempt_id(request: Request) -> AttemptId:
-    text = request.path_params["attempt"]
-    if not (match := re.fullmatch(r"appattempt_(\d{1,18})_(\d{1,9})_(\d{1,9})", text, re.ASCII)):
-        raise InputError(f"{text!r} is not an attempt id; one looks like appattempt_1700000000000_0001_000001")
-    return AttemptId(ApplicationId(int(match[1]), int(match[2])), int(match[3]))
+    return AttemptId.parse(request.path_params["attempt"])
 
 
 def container_id(request: Request) -> ContainerId:

@@ -7,6 +7,8 @@ from mohair.model.errors import MohairError
 
 
 class Code(IntEnum):
+    """Why a call was refused. Each has its `meaning` in words."""
+
     meaning: str
 
     def __new__(cls, number: int, meaning: str = "") -> Self:
@@ -48,6 +50,9 @@ class Code(IntEnum):
 
 class BrokerError(MohairError):
     """A call was refused, and changed nothing."""
+
+    code: Code
+    message: str
 
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(code, message)

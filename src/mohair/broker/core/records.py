@@ -8,6 +8,8 @@ from mohair.model.resources import Resource
 
 
 class Status(StrEnum):
+    """That of a reservation, or of one of its parts."""
+
     PENDING = "PENDING"
     PARTIAL = "PARTIAL"
     ALLOCATED = "ALLOCATED"
@@ -19,6 +21,7 @@ class Status(StrEnum):
 
     @property
     def ended(self) -> bool:
+        """Whether it is a last one."""
         return self in _FINAL
 
 
@@ -26,6 +29,8 @@ _FINAL = frozenset((Status.REJECTED, Status.PREEMPTED, Status.LOST, Status.RELEA
 
 
 class Locality(StrEnum):
+    """Whether an ask must be on the node that it names, would rather be, or may be anywhere."""
+
     MUST = "MUST"
     PREFERRED = "PREFERRED"
     DONT_CARE = "DONT_CARE"
@@ -97,6 +102,7 @@ class Event(Struct, frozen=True, gc=False):
 
     @property
     def status(self) -> Status:
+        """The reservation's, after this event."""
         return self.reservation.status
 
     @property
@@ -114,12 +120,16 @@ class Caller(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
+    """`used` counts all that the cluster has granted there, to anyone."""
+
     name: str
     capacity: Resource
     used: Resource = Resource()
 
 
 class ClientReport(Struct, frozen=True):
+    """`caller` is the user who registered it, and `heard_ms` the time of its last call."""
+
     handle: str
     id: str
     address: str
@@ -145,6 +155,8 @@ class QueueReport(Struct, frozen=True, kw_only=True):
 
 
 class Overview(Struct, frozen=True):
+    """All that a broker holds at one moment."""
+
     nodes: tuple[Node, ...]
     queues: tuple[QueueReport, ...]
     clients: tuple[ClientReport, ...]

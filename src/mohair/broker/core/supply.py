@@ -74,11 +74,11 @@ def hear(state: State, queue: Queue, news: News) -> None:
             holding.doomed = True
             if not holding.part:
                 books.evict(state, holding)
-        case Ended(container) if holding := queue.holdings.get(container):
+        case Ended(container, preempted, reason) if holding := queue.holdings.get(container):
             books.remove_holding(state, holding)
             if holding.part:
                 holding.part.holdings.remove(holding)
-                statuses.part_failed(state, holding.part, news.status, news.reason)
+                statuses.part_failed(state, holding.part, Status.PREEMPTED if preempted else Status.LOST, reason)
             else:
                 books.unshelve(holding)
 

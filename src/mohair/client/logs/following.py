@@ -3,37 +3,33 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
+from mohair.client.cluster import AsyncClusterClient
 from mohair.client.logs.reader import LogReader
-from mohair.client.session import Session
 from mohair.model.errors import LogsMissingError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerReport, ContainerState, LogChunk, NodeState
 from mohair.model.units import count_of
 
-if TYPE_CHECKING:
-    from mohair.client.cluster import AsyncClusterClient
-
 _FOLLOW_S = 0.1
 
 
 async def application_logs(
-    cluster: "AsyncClusterClient", session: Session, application: ApplicationId, follow: bool
+    cluster: AsyncClusterClient, application: ApplicationId, follow: bool
 ) -> AsyncIterator[LogChunk]:
-    with closing(LogReader(cluster, session)) as reader:
+    with closing(LogReader(cluster)) as reader:
         if await cluster.is_mohair():
             chunks = _on_mohair(cluster, reader, application, follow)
         else:
             from mohair.client.logs.hadoop import HadoopLogs
 
-            chunks = HadoopLogs(cluster, session, reader, application).chunks(follow)
+            chunks = HadoopLogs(cluster, reader, application).chunks(follow)
         async for chunk in chunks:
             yield chunk
 
 
 async def _on_mohair(
-    cluster: "AsyncClusterClient", reader: LogReader, application: ApplicationId, follow: bool
+    cluster: AsyncClusterClient, reader: LogReader, application: ApplicationId, follow: bool
 ) -> AsyncIterator[LogChunk]:
     drained: set[ContainerId] = set()
     missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.

@@ -10,14 +10,14 @@ import math
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import suppress
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.client.logs import gathered
 from mohair.client.logs.reader import LogReader, Pace
 from mohair.client.logs.web_node import READ_BYTES
-from mohair.client.session import Session
 from mohair.model.errors import ApplicationNotFoundError, LogsMissingError, MohairError
-from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId, first_of_epoch
 from mohair.model.records import ApplicationReport, LogChunk, NodeState
 from mohair.net.client import CONNECT_TIMEOUT_S
 from mohair.net.threads import in_thread
@@ -25,24 +25,18 @@ from mohair.system.common import now_ms
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
-if TYPE_CHECKING:
-    from mohair.client.cluster import AsyncClusterClient
-
 _MARGIN_MS = 600_000  # The most by which a node reports its health late, or hands in its logs.
 _AT_ONCE = 16
 _LONGEST_GAP = 16  # Of numbers that were spent on grants which never ran.
-_EPOCH = 1 << 40  # Each new manager counts from 1 again, above these bits.
 _NAMED = 5
 
 log = logging.getLogger(__name__)
 
 
 class HadoopLogs:
-    def __init__(
-        self, cluster: "AsyncClusterClient", session: Session, reader: LogReader, application: ApplicationId
-    ) -> None:
+    def __init__(self, cluster: AsyncClusterClient, reader: LogReader, application: ApplicationId) -> None:
         self._cluster = cluster
-        self._session = session
+        self._session = session_of(cluster)
         self._reader = reader
         self._application = application
         self._known: set[ContainerId] = set()
@@ -212,13 +206,13 @@ class HadoopLogs:
             return
         attempts = await self._cluster.attempts(self._application)
         masters = {attempt.master_container for attempt in attempts if attempt.master_container}
-        epochs = [container.number // _EPOCH for container in self._known | masters] or [0]
+        epochs = [container.epoch for container in self._known | masters] or [0]
         spare = int(self._session.endpoints.recovers)
         for attempt in attempts:
             for epoch in range(min(epochs), max(epochs) + 1 + spare):
-                await self._search_series(attempt.id, epoch * _EPOCH, holders)
+                await self._search_series(attempt.id, epoch, holders)
 
-    async def _search_series(self, attempt: AttemptId, base: int, holders: list[NodeId]) -> None:
+    async def _search_series(self, attempt: AttemptId, epoch: int, holders: list[NodeId]) -> None:
         async def look(container: ContainerId, node: NodeId) -> None:
             try:
                 web_node = await self._reader.web_node(node)
@@ -230,8 +224,8 @@ class HadoopLogs:
             except MohairError as error:
                 self._troubles[node] = f"those on {node}: {error}"
 
-        for first in count(base + 1, _LONGEST_GAP):
+        for first in count(first_of_epoch(epoch) + 1, _LONGEST_GAP):
             unknown = {ContainerId(attempt, number) for number in range(first, first + _LONGEST_GAP)} - self._known
             await asyncio.gather(*(look(container, node) for container in unknown for node in holders))
-            if not any(c.attempt == attempt and first <= c.number < base + _EPOCH for c in self._known):
+            if not any(c.attempt == attempt and c.epoch == epoch and first <= c.number for c in self._known):
                 return

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.client.pool import ChannelPool
-from mohair.client.session import Session
 from mohair.config import storage
 from mohair.model.errors import LogsMissingError, MohairError, UnreachableError, YarnError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
@@ -18,7 +18,6 @@ from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
 if TYPE_CHECKING:
-    from mohair.client.cluster import AsyncClusterClient
     from mohair.client.logs.gathered import Spool
     from mohair.client.logs.web_node import WebNode
 
@@ -43,11 +42,11 @@ class Pace:
 
 
 class LogReader:
-    def __init__(self, cluster: "AsyncClusterClient", session: Session) -> None:
+    def __init__(self, cluster: AsyncClusterClient) -> None:
         self.offsets: defaultdict[ContainerId, dict[str, int]] = defaultdict(dict)
         self.web_calls = asyncio.Semaphore(_WEB_CALLS)
         self._cluster = cluster
-        self._session = session
+        self._session = session_of(cluster)
         self._pool = ChannelPool(calls.LOGS, _CONNECTIONS)
         self._web_addresses: dict[NodeId, str] = {}
         self._spools: dict[tuple[ApplicationId, NodeId], Spool] = {}
