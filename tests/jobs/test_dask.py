@@ -53,3 +53,14 @@ def test_wrong_arguments_and_settings_are_named(options):
         YarnCluster(worker_memory="100GiB", **options)
     with dask.config.set({"yarn.worker.vcores": "many"}), pytest.raises(InputError, match="worker_vcores must be"):
         YarnCluster(**options)
+
+
+@pytest.mark.slow
+def test_adapting_leaves_workers_that_are_restarting(options):
+    options["worker_class"] = "distributed.Nanny"
+    with YarnCluster(worker_memory="1GiB", **options) as cluster, Client(cluster) as client:
+        cluster.adapt(maximum=1, interval="50ms", wait_count=1)
+        kept = client.submit(operator.add, 1, 2)
+        assert kept.result(120) == 3
+        client.restart(timeout=120)
+        until(lambda: not cluster.plan)

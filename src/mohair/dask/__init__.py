@@ -1,7 +1,7 @@
-"""Dask on YARN. `YarnCluster` is public, and docs/dask.md is its guide.
+"""Dask on YARN, as a job. It knows a cluster only through `jobs` and `client`, and alone imports Dask.
 
-`options` makes a job of its arguments, `services` is what that job's instances run, and `room` says how many
-workers a cluster could hold.
+`cluster` is the public `YarnCluster`. `options` makes a job of its arguments, `services` is what that job's
+instances run, with `scheduler`, and `room` says how many workers a cluster could hold.
 """
 
 try:

@@ -5,10 +5,10 @@ import json
 import os
 import sys
 
-from distributed import Scheduler
 from distributed.utils import import_term
 
 from mohair.dask.options import SCHEDULER
+from mohair.dask.scheduler import Scheduler
 from mohair.jobs.handle import current
 
 _SCHEDULER_WAIT_S = 600
