@@ -16,10 +16,13 @@ _PAUSE_MS = 15_000
 _BOOKS, _STORE = "books.json", "store.json"
 
 
-class _Page(Struct, frozen=True):
+class _Heading(Struct, frozen=True):
+    format: int
+
+
+class _Page(_Heading, frozen=True):
     """The store has a file of its own, since it is large and changes at other times."""
 
-    format: int
     books: Books | None = None
     store: dict[str, bytes] = {}
 
@@ -36,11 +39,10 @@ class Journal:
 
     async def load(self, required: bool) -> tuple[Books | None, dict[str, bytes]]:
         try:
-            files = [await self._cluster.staged_bytes(self._application, name) for name in (_BOOKS, _STORE)]
-            books, store = (json.decode(data, type=_Page) if data else _Page(FORMAT_VERSION) for data in files)
+            books, store = await self._read(_BOOKS), await self._read(_STORE)
         except (MohairError, DecodeError) as error:
             raise StoreError(f"cannot read what the last one saved: {error}") from None
-        if {books.format, store.format} != {FORMAT_VERSION} or (required and not books.books):
+        if required and not books.books:
             raise StoreError("cannot find what the last one saved")
         return books.books, store.store
 
@@ -62,3 +64,10 @@ class Journal:
             if not self._failing:
                 self._note(f"if the job's master were restarted now, it would run instances again: {error}")
             self._failing, self._again_ms = True, now_ms() + _PAUSE_MS
+
+    async def _read(self, name: str) -> _Page:
+        if not (data := await self._cluster.staged_bytes(self._application, name)):
+            return _Page(FORMAT_VERSION)
+        if (version := json.decode(data, type=_Heading).format) != FORMAT_VERSION:
+            raise StoreError(f"{name} has the format {version}, and this Mohair reads {FORMAT_VERSION}")
+        return json.decode(data, type=_Page)

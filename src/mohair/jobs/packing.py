@@ -1,6 +1,7 @@
 """Packs an installed Python environment so that it runs from any directory of a machine like this one.
 
 The archive holds the interpreter and its standard library too, unless those are the system's, in /usr.
+It is kept in MOHAIR_HOME as packed/v1/DIGEST-OF-ITS-PATH/environment-DIGEST-OF-ITS-FILES.tar.gz.
 """
 
 import hashlib
@@ -17,8 +18,6 @@ from pathlib import Path
 from mohair.config.discovery import default_home
 from mohair.model.errors import InputError
 
-FORMAT_VERSION = 1
-
 _DESCRIBE = (
     "import json, os, sys, sysconfig; print(json.dumps([os.path.realpath(sys._base_executable), sys.base_prefix,"
     "sysconfig.get_path('stdlib'), sysconfig.get_path('purelib'), sysconfig.get_path('platlib')]))"
@@ -31,15 +30,16 @@ _Entry = Path | bytes | str
 
 def packed(prefix: Path, note: Callable[[str], None]) -> Path:
     """The archive is kept, and made again only when a file has changed."""
-    entries = dict(_conda(prefix) if (prefix / "conda-meta").is_dir() else _venv(prefix))
-    digest = hashlib.sha256(str(FORMAT_VERSION).encode())
+    is_conda = (prefix / "conda-meta").is_dir()
+    entries = dict(_tree(prefix, ".") if is_conda else _venv(prefix))
+    digest = hashlib.sha256()
     for name, entry in entries.items():
         if isinstance(entry, Path):
             status = entry.lstat()
             entry = f"{status.st_size} {status.st_mtime_ns}"
         if "__pycache__" not in name:  # These come as modules are first used.
             digest.update(repr((name, entry)).encode())
-    folder = default_home() / "packed" / hashlib.sha256(os.fsencode(prefix.absolute())).hexdigest()[:16]
+    folder = default_home() / "packed/v1" / hashlib.sha256(os.fsencode(prefix.absolute())).hexdigest()[:16]
     archive = folder / f"environment-{digest.hexdigest()[:16]}.tar.gz"
     if not archive.exists():
         note(f"packing {prefix}")
@@ -47,15 +47,14 @@ def packed(prefix: Path, note: Callable[[str], None]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, archive.name)
-            _pack_conda(prefix, draft) if (prefix / "conda-meta").is_dir() else _write(entries, draft)
+            if is_conda:
+                _pack_conda(prefix, draft)
+            else:
+                _write(entries, draft)
             draft.replace(archive)
         for earlier in set(folder.glob("*.tar.gz")) - {archive}:
             earlier.unlink(missing_ok=True)
     return archive
-
-
-def _conda(prefix: Path) -> Iterator[tuple[str, _Entry]]:
-    return _tree(prefix, ".")
 
 
 def _pack_conda(prefix: Path, archive: Path) -> None:

@@ -1,0 +1,84 @@
+"""version_1/ is a MOHAIR_HOME as the first release wrote it. Every later one must open it, so never change it."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mohair.client import ApplicationId, AsyncClusterClient, ContainerId, FinalStatus, InputError, NodeId
+from mohair.config.discovery import LOCAL_MARK, RUNNING_FILE
+from mohair.jobs import keys
+from mohair.jobs.journal import Journal
+from mohair.jobs.packing import packed
+from mohair.jobs.plan import Instance, Outcome
+from mohair.model.errors import StoreError
+from mohair.server.staging_store import Folder, StagingStore, user_key
+from tests.client.aids import conf_with
+
+APP = ApplicationId(1700000000000, 1)
+CONTENT, DIGEST = b"shipped\n", "cfa43394289d895d668f05b6cc2566b2"
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    home = shutil.copytree(Path(__file__).with_name("version_1"), tmp_path / "home")
+    monkeypatch.setenv("MOHAIR_HOME", str(home))
+    return home
+
+
+@pytest.fixture
+def cluster(home):
+    """A client of the home's own cluster. Its files need no manager."""
+    (home / RUNNING_FILE).touch()
+    return AsyncClusterClient(
+        conf_with(home / "conf", {LOCAL_MARK: str(home), "yarn.resourcemanager.address": "127.0.0.1:0"})
+    )
+
+
+def test_the_key_to_jobs(home):
+    assert keys.job_key(home, APP).hex() == "7fbc88fb8cfa2cb5fee6de3ee3281cbc56b6e4497b67fa04b085e05ccde194c0"
+    (home / "jobs.key").write_bytes(b"mohair-jobs-key 2\n" + bytes(64))
+    with pytest.raises(InputError, match="from a later Mohair"):
+        keys.job_key(home, APP)
+
+
+def test_a_masters_books_and_store(home, cluster):
+    books, store = asyncio.run(Journal(cluster, APP, pytest.fail).load(required=True))
+    roster, container = books.rosters["worker"], ContainerId.parse("container_1700000000000_0001_01_000002")
+    assert (roster.size, roster.waiting, roster.succeeded, roster.failures_by_rank) == (5, 2, 1, {3: 2})
+    assert books.running == (Instance("worker", 0, container, NodeId("node1", 8041)),)
+    assert ([each.rank for each in books.stopping], books.started_ms) == ([1], 1700000001000)
+    assert books.outcome == Outcome(FinalStatus.FAILED, 1, "It failed.", "its last words")
+    assert store == {"address": b"node1:80\xff"}
+
+    (home / f"staging/v1/{APP}/files/books.json").write_text('{"format": 2, "books": []}')
+    with pytest.raises(StoreError, match=r"books\.json has the format 2"):
+        asyncio.run(Journal(cluster, APP, pytest.fail).load(required=True))
+
+
+def test_a_staged_file_is_not_uploaded_again(home, cluster, tmp_path):
+    (tmp_path / "data").write_bytes(CONTENT)
+    uploads = []
+    staged = asyncio.run(cluster.stage(APP, tmp_path / "data", copy=True, progress=lambda *step: uploads.append(step)))
+    assert (staged.path, uploads) == (f"{home}/staging/v1/cache/{DIGEST}/data", [])
+
+
+def test_a_managers_shipped_files(home):
+    store, folder = StagingStore(home / "shipped", limit_mib=1), Folder(user_key("ann"), str(APP))
+    assert [(each.folder, each.sizes) for each in store.holdings()] == [(folder, {DIGEST: len(CONTENT)})]
+    assert store.shipped(folder, DIGEST).read_bytes() == CONTENT
+    assert store.take_up(Folder(user_key("ann"), "application_1700000000000_0002"), DIGEST, len(CONTENT))
+
+
+def test_an_environment_is_not_packed_again(home, tmp_path):
+    """Its folder is named after the environment's path, so the sample is the archive's name alone."""
+    (history := tmp_path / "env/conda-meta/history").parent.mkdir(parents=True)
+    history.write_text("created\n")
+    os.utime(history, (1700000000, 1700000000))
+    folder = home / "packed/v1" / hashlib.sha256(os.fsencode(tmp_path / "env")).hexdigest()[:16]
+    folder.mkdir(parents=True)
+    (archive := folder / "environment-2aa9772f14083dc4.tar.gz").touch()
+    assert packed(tmp_path / "env", pytest.fail) == archive
