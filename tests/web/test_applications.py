@@ -73,6 +73,9 @@ def test_a_submission_in_xml_as_an_editor_saves_it(web):
         ({"resource": {"memory": 1 << 40}}, "greater than maximum"),
         ({"resource": {"memory": -1}}, "less than 0"),
         ({"am-container-spec": {}}, "has no commands.command"),
+        ({"am-container-spec": {"environment": {"A": "b"}}}, '.environment`; Hadoop writes a map as {"entry"'),
+        ({"am-container-spec": {"local-resources": {"a": {}}}}, "unknown field `a`"),
+        ({"application-tags": {"tags": ["a"]}}, "unknown field `tags`"),
         (
             {
                 "am-container-spec": {

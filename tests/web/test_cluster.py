@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import re
@@ -7,7 +8,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mohair.client import ClusterClient, Launch, Resource
 from mohair.model.resources import GPU
+from mohair.net.http import HttpServer
+from mohair.net.listening import listen
 from mohair.testing import YarnCluster
+from mohair.web import routes
 from mohair.web.metrics import MOST_QUEUES
 from tests.support import SMALL_NODE, Master, Mohair, until
 from tests.web.support import APPS, XML, Web
@@ -171,3 +175,21 @@ def test_the_log_in_json(team, team_cluster):
     entries = map(json.loads, (team_cluster.conf_dir.parent / "cluster.log").read_text().splitlines())
     ours = [(each["level"], each["state"], each["user"]) for each in entries if each.get("application") == app]
     assert ours == [("INFO", "ACCEPTED", "ann"), ("INFO", "KILLED", "ann")]
+
+
+def test_a_standby_refuses_in_the_form_that_each_routes_callers_read():
+    async def replies(*paths):
+        server = HttpServer(lambda: routes.application(lambda: None))
+        with listen([0]) as listener:
+            web = Web(f"127.0.0.1:{listener.getsockname()[1]}")
+            await server.start(listener)
+            try:
+                return [await asyncio.to_thread(web, path) for path in paths]
+            finally:
+                await server.close()
+
+    health, metrics, info = asyncio.run(replies("/health", "/metrics", f"{CLUSTER}/info"))
+    why = "This manager is a standby, or is starting or stopping."
+    assert (health.status, health.json) == (503, {"healthy": False, "problems": [why]})
+    assert (metrics.status, metrics.text) == (503, why)
+    assert (info.status, info.json["RemoteException"]["message"]) == (503, why)

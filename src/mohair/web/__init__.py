@@ -1,7 +1,8 @@
 """Everything that a cluster serves over HTTP. Only this file is imported before the first request.
 
-`routes` puts together `rest` (Hadoop's routes), `ui` (the pages), `proxy` and `metrics`. They see the
-cluster through a `site.Site`, and `load` adds up what the queues hold and want.
+`routes` puts together `rest` (Hadoop's routes), `ui` (the pages), `proxy` and `metrics`, and `access` lets callers
+in to each. `node_site` is the part that a node serves alone. A route sees the cluster through a `site.Site`: it
+may read the manager's state, and changes it only through `server.actions`.
 """
 
 from mohair.net.http_guard import LOCAL_NAMES, Rules

@@ -135,7 +135,11 @@ async def _health(site: Site, request: Request) -> Response:
         problems.append("there is no usable node")
     if failure := site.shell.store.failure:
         problems.append(f"the history cannot be written: {failure}")
-    return JSONResponse({"healthy": not problems, "problems": problems}, 503 if problems else 200)
+    return health(problems, 503 if problems else 200)
+
+
+def health(problems: list[str], status: int) -> Response:
+    return JSONResponse({"healthy": not problems, "problems": problems}, status)
 
 
 ROUTES: Routes = [("GET", "/metrics", _metrics), ("GET", "/health", _health)]

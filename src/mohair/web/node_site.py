@@ -14,6 +14,7 @@ from starlette.responses import RedirectResponse, Response
 
 from mohair.model.errors import AccessDeniedError
 from mohair.model.ids import ContainerId
+from mohair.model.queues import MEMORY, VCORES
 from mohair.net.http_guard import Application
 from mohair.node.agent import Agent
 from mohair.web import query
@@ -31,7 +32,7 @@ class _OneNode(Struct, frozen=True):
         return self.agent
 
     def resource_units(self) -> dict[str, str]:
-        return {"memory-mb": "Mi", "vcores": ""} | {name: "" for name, _ in self.agent.settings.capacity.named}
+        return {MEMORY: "Mi", VCORES: ""} | {name: "" for name, _ in self.agent.settings.capacity.named}
 
     async def logs_of(self, container: ContainerId) -> ContainerLogs:
         return LogsHere(container, self.agent.id, container in self.agent.running, self.agent.workspace.logs)

@@ -88,9 +88,8 @@ def _diversion(request: Request) -> Response | None:
     """Keeps masters' pages away from all the rest."""
     if request.headers.get("via") == proxy.VIA:
         return PlainTextResponse("A master may not name the cluster's own pages as its own.", 403)
-    if host_name(request.headers.get("host", "")) != JOBS_HOST or request.scope["path"].startswith(
-        (proxy.PREFIX, "/static/")
-    ):
+    is_shared = request.scope["path"].startswith((proxy.PREFIX, "/static/"))
+    if is_shared or host_name(request.headers.get("host", "")) != JOBS_HOST:
         return None
     if request.method == "GET" and request.headers.get("sec-fetch-dest") == "document":
         return RedirectResponse(proxy.under_name(request, LOOPBACK), 302)
@@ -98,12 +97,17 @@ def _diversion(request: Request) -> Response | None:
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
+    """In the form that the route's callers read."""
     if isinstance(error, HTTPException):
         message = error.detail
     else:
         message = str(error) if isinstance(error, MohairError) else "An internal error. The cluster's log has more."
     if request.scope["path"].startswith("/ws/"):
         response = documents.refusal(request, error, message)
+    elif request.scope["path"] == "/health":
+        response = metrics.health([message], documents.status_of(error))
+    elif request.scope["path"] == "/metrics":
+        response = PlainTextResponse(message, documents.status_of(error))
     else:
         response = rendering.refusal(request, documents.status_of(error), message)
     response.headers.update(getattr(error, "headers", None) or {})

@@ -13,13 +13,16 @@ from mohair.web.rest.documents import require_acceptable
 
 T = TypeVar("T")
 
+# Only what wraps a map or a list refuses unknown fields: all that it was meant to hold would be lost.
+_WRAPPED = '; Hadoop writes a map as {"entry": [{"key": K, "value": V}]}, and a list as in {"tag": [...]}'
+
 
 class Entry(Struct, Generic[T]):
     key: str
     value: T
 
 
-class Entries(Struct, Generic[T]):
+class Entries(Struct, Generic[T], forbid_unknown_fields=True):
     """How Hadoop writes a map."""
 
     entry: list[Entry[T]] | Entry[T] = []
@@ -50,7 +53,8 @@ async def read(request: Request, kind: type[T], root: str) -> T:
     except RecursionError:
         raise InputError("the body is nested too deeply") from None
     except msgspec.DecodeError as error:
-        raise InputError(f"the body cannot be read: {error}") from None
+        advice = _WRAPPED if "unknown field" in str(error) else ""
+        raise InputError(f"the body cannot be read: {error}{advice}") from None
 
 
 def _without_nulls(tree: object) -> object:

@@ -2,6 +2,7 @@
 
 import math
 
+from mohair.config.queues.values import INT_MAX
 from mohair.manager import load
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Acl, CapacityQueue, Portion, Quota
 from mohair.model.resources import NOTHING, Resource
@@ -61,7 +62,7 @@ class CapacityTree:
             queuePath=spec.path,
             **{name: capacities[0][name] for name in _HEADLINE},
             numApplications=queue.applications,
-            maxParallelApps=records.INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
+            maxParallelApps=INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
             queueName=spec.name,
             isAbsoluteResource=quota.least is not None,
             state="STOPPED" if spec.stopped else "RUNNING",

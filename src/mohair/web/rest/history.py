@@ -50,11 +50,8 @@ async def _containers(site: Site, request: Request) -> Response:
 
 def _app(site: Site, report: ApplicationReport) -> Document:
     app = site.state.applications.get(report.id)
-    reserved, lost, ended = (
-        load.total(load.of_application(app) if app else {}).reserved,
-        report.preempted,
-        report.state.ended,
-    )
+    reserved = load.total(load.of_application(app) if app else {}).reserved
+    lost, ended = report.preempted, report.state.ended
     return document(
         appId=str(report.id),
         currentAppAttemptId=str(report.attempt) if report.attempt else None,

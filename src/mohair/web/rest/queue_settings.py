@@ -4,6 +4,7 @@ from msgspec import Struct, field
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from mohair.config.properties import as_setting
 from mohair.config.queues import CAPACITY_PREFIX
 from mohair.model.errors import InputError
 from mohair.model.queues import CapacitySettings
@@ -73,7 +74,7 @@ def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
             if value is None or value == "":
                 settings.pop(prefix + key, None)
             else:
-                settings[prefix + key] = str(value).lower() if isinstance(value, bool) else str(value)
+                settings[prefix + key] = as_setting(value)
 
     for path in listed(change.remove_queue):
         key, names, name = siblings(path)

@@ -1,6 +1,7 @@
 """The shapes that several routes share."""
 
 from mohair import __version__
+from mohair.config.queues.values import LONG_MAX
 from mohair.manager.load import Load
 from mohair.model.queues import as_amounts
 from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
@@ -13,10 +14,7 @@ from mohair.web.site import Site
 # Tools choose what to ask by this version, so it is the one whose routes these are.
 HADOOP_VERSION = "3.5.0"
 BUILD = f"{HADOOP_VERSION} from Mohair {__version__}"
-INT_MAX = (1 << 31) - 1
 DEFAULT_PARTITION = "<DEFAULT_PARTITION>"
-
-_LONG_MAX = (1 << 63) - 1
 
 
 def versions(*parts: str) -> Document:
@@ -40,7 +38,7 @@ def resource(site: Site, value: Resource) -> Document:
     amounts = as_amounts(value)
     rows = [
         {
-            "maximumAllocation": _LONG_MAX,
+            "maximumAllocation": LONG_MAX,
             "minimumAllocation": 0,
             "name": name,
             "resourceType": "COUNTABLE",

@@ -5,6 +5,8 @@ import math
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mohair.config.queues.figures import POLICY_NAMES
+from mohair.config.queues.values import INT_MAX
 from mohair.manager import load
 from mohair.model.queues import NO_LABEL, CapacitySettings, FairQueue, FairSettings
 from mohair.model.resources import NOTHING, Resource
@@ -75,13 +77,13 @@ def _fair_queue(site: Site, loads: load.Loads, queue: Queue, steady: Resource) -
     divided = policy.steady_parts(queue, steady).items() if queue.children else ()
     children = [_fair_queue(site, loads, child, part) for child, part in divided]
     fields = document(
-        maxApps=records.INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
+        maxApps=INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
         **{name: records.resource(site, amount) for name, amount in amounts.items()},
         pendingContainers=whole.pending_containers,
         allocatedContainers=whole.containers,
         reservedContainers=whole.reserved_containers,
         queueName=spec.path,
-        schedulingPolicy={"fair": "fair", "drf": "DRF", "fifo": "FIFO"}[spec.policy],
+        schedulingPolicy=POLICY_NAMES[spec.policy],
         preemptable=spec.preemptable,
         childQueues={"queue": children} if children else None,
     )

@@ -27,7 +27,7 @@ class _Amount(Struct):
     value: Long = 0
 
 
-class _Amounts(Struct, rename="camel"):
+class _Amounts(Struct, rename="camel", forbid_unknown_fields=True):
     resource_information: list[_Amount] | _Amount = []
 
 
@@ -58,7 +58,7 @@ class _File(Struct):
         return LocalFile(unquote(url.path), self.timestamp, self.size, self.type, self.visibility, self.pattern, *where)
 
 
-class _Commands(Struct):
+class _Commands(Struct, forbid_unknown_fields=True):
     command: list[str] | str = []
 
 
@@ -96,7 +96,7 @@ class _Launch(Struct, rename="kebab"):
         )
 
 
-class _Tags(Struct):
+class _Tags(Struct, forbid_unknown_fields=True):
     tag: list[str] | str = []
 
 

@@ -75,9 +75,8 @@ def container_status(container: ContainerReport) -> tuple[str, str]:
     cause = cause_of_end(container)
     if cause == "failed":
         return "failed", f"exit {container.exit_status}" if container.exit_status > 0 else "did not start"
-    return {"stopped": "killed", "preempted": "waiting", "over_memory": "failed"}.get(cause, cause), cause.replace(
-        "_", " "
-    )
+    colour = {"stopped": "killed", "preempted": "waiting", "over_memory": "failed"}.get(cause, cause)
+    return colour, cause.replace("_", " ")
 
 
 class Tail(Struct, frozen=True):
