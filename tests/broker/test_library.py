@@ -193,6 +193,17 @@ def test_the_asyncio_form(make, cluster):
     assert asyncio.run(use()) == list(range(1, 9))
 
 
+def test_an_asyncio_client_outside_its_block_says_so(cluster):
+    async def use():
+        me = AsyncBroker(connector=cluster).client()
+        for call in (lambda: me.reserve([]), lambda: me.expand("a", gib("roomy")), lambda: me.release("a"), me.events):
+            with pytest.raises(InputError, match="use it in an `async with` block"):
+                await call()
+        await me.close()
+
+    asyncio.run(use())
+
+
 def test_a_slow_master_holds_up_no_other_queue_and_no_shutdown(cluster):
     threads = set(threading.enumerate())
     with ThreadPoolExecutor(1) as pool, Broker(connector=cluster) as broker:

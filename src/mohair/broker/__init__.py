@@ -1,8 +1,10 @@
-"""Reserves room on named nodes for services that do their work in their own processes.
+"""Reserves room on named nodes for services that do their work in their own processes. It saves nothing.
 
-`core` decides, and `shell` acts for it through a `connector`, which is `yarn` unless it is replaced. The
-library is `blocking` and `asynchronous`; it reaches a shell in its own process, or a `service` through
-`remote`. The names below are public, and docs/broker.md is their guide.
+Deciding:     `core` is pure. `shell` acts for it, with `placement`, and fills each client's `feed` of events.
+The cluster:  only through a `connector`, which is `yarn` with `yarn_master` unless it is replaced.
+The library:  `blocking` and `asynchronous` share `tracking`. They reach a shell in their own process, or a
+              service through `remote` and `transport`.
+The service:  `daemon` runs `service`, whose `routes` take and give the bodies in `api`.
 """
 
 from mohair.broker.asynchronous import AsyncBroker, AsyncClient, AsyncReservation

@@ -1,12 +1,12 @@
 """Reads the broker's settings from keys and values."""
 
-import difflib
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from mohair.broker.core.settings import QueueSettings, Settings, full_name
-from mohair.config.properties import Properties
+from mohair.config.hints import hint
+from mohair.config.properties import Properties, as_setting
 from mohair.model.errors import InputError
 
 _NORMALIZES, _CACHES, _THROTTLES = "resource.normalizing.enabled", "cache.enabled", "throttling.enabled"
@@ -21,7 +21,7 @@ def read_settings(given: Mapping[str, object], origin: str = "settings") -> tupl
     if not isinstance(given, Mapping):
         raise InputError(f"{origin} must map keys to values, and is a {type(given).__name__}")
     keys, usual = Properties(), Settings()
-    keys.update({str(key): _as_text(value) for key, value in given.items()}, origin)
+    keys.update({str(key): as_setting(value) for key, value in given.items()}, origin)
     every_queue = _for_queue(keys, "", usual.every_queue)
     suffixes = [key[len(stem) :] for stem in list(keys.consulted) for key in keys if key.startswith(f"{stem}.")]
     by_queue: dict[str, QueueSettings] = {}
@@ -58,8 +58,7 @@ def read_settings(given: Mapping[str, object], origin: str = "settings") -> tupl
     )
     for key in keys:
         if key not in keys.consulted:
-            nearest = difflib.get_close_matches(key[:200], keys.consulted, n=1)
-            raise InputError(f"{origin}: {key!r} is not a setting" + "".join(f"; did you mean {n}?" for n in nearest))
+            raise InputError(f"{origin}: {key!r} is not a setting{hint(key, keys.consulted, 0.6)}")
     if (least_ms := settings.back_off_least_ms) > (most_ms := settings.back_off_most_ms):
         raise InputError(f"{origin}: {_LEAST_DELAY} ({least_ms}) is over {_MOST_DELAY} ({most_ms})")
     return settings, warnings
@@ -80,7 +79,3 @@ def _coherent(queue: QueueSettings, where: str, warnings: list[str]) -> QueueSet
         return queue
     warnings.append(f"caching is off{where}, because it needs {_NORMALIZES}")
     return replace(queue, caches=False)
-
-
-def _as_text(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

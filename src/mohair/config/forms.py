@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mohair.config.properties import Properties
+from mohair.config.properties import Properties, as_setting
 from mohair.config.queues import CAPACITY_PREFIX, MAPPING_RULES, ROOT_QUEUES
 from mohair.config.xml import DEPTH_LIMIT
 from mohair.model.errors import InputError
@@ -125,7 +125,7 @@ class _Search:
         if not all(isinstance(item, str | bool) for item in items):
             return None
         self._spend(sum(len(str(item)) for item in items) // 100, depth)
-        return ",".join(str(item).lower() if isinstance(item, bool) else str(item) for item in items)
+        return as_setting(items)
 
     def _spend(self, count: int, depth: int) -> None:
         self._left -= count

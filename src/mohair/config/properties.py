@@ -181,6 +181,13 @@ def _holds_property(element: Element) -> bool:
     return any(child.tag == "property" for child in element.children)
 
 
+def as_setting(value: object) -> str:
+    """A Python value, as a file would have it."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(as_setting, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def as_xml(values: Mapping[str, str]) -> str:
     rows = (
         f"  <property><name>{escape(key)}</name><value>{escape(value)}</value></property>\n"

@@ -1,15 +1,15 @@
 """The settings of a local cluster, from Hadoop's keys. docs/settings.md lists them."""
 
-import difflib
 from pathlib import Path
 
 from msgspec import Struct
 
 from mohair.config import discovery
 from mohair.config.access import AccessSettings, read_access
+from mohair.config.hints import hint
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
-from mohair.config.site_node import MOST_NODES, read_node
+from mohair.config.site_node import MOST_NODES, NODE_HOSTNAME, read_node
 from mohair.config.standby import Standby, read_standby
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
@@ -145,9 +145,9 @@ def _logs_as_json(properties: Properties) -> bool:
 
 def _ports(properties: Properties, node_count: int, is_local: bool, warnings: list[str]) -> dict[str, int]:
     ports: dict[str, int] = {}
-    for key in (*discovery.MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, f"{_NODE}hostname"):
+    for key in (*discovery.MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, NODE_HOSTNAME):
         text = properties.text(key) or ""
-        if text.startswith(("${" + discovery.HOSTNAME + "}:", "${" + _NODE + "hostname}:")):
+        if text.startswith((f"${{{discovery.HOSTNAME}}}:", f"${{{NODE_HOSTNAME}}}:")):
             # Hadoop's defaults define these two, so files rely on them.
             properties.update({key: f"{discovery.LOOPBACK}:{text.rpartition(':')[2]}"}, properties.origin(key))
         if not (address := properties.address(key, discovery.MANAGER_PORTS.get(key, 0))):
@@ -180,9 +180,7 @@ def _without_effect(properties: Properties, joins: bool) -> list[str]:
     ignored = [key for key in properties if key not in properties.consulted and not key.startswith(for_others)]
     warnings = []
     for key in ignored[:50]:
-        nearest = difflib.get_close_matches(key.lower()[:200], known, n=1, cutoff=0.85)
-        hint = f"; did you mean {nearest[0]}?" if nearest else ""
-        warnings.append(f"{properties.origin(key)}: {key} has no effect on Mohair's servers{hint}")
+        warnings.append(f"{properties.origin(key)}: {key} has no effect on Mohair's servers{hint(key, known, 0.85)}")
     if ignored[50:]:
         warnings.append(f"{len(ignored) - 50} more settings have no effect")
     return warnings

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from mohair.config.discovery import HOSTNAME
+from mohair.config.discovery import HA, HA_IDS, HOSTNAME, MANAGER_PORTS
 from mohair.config.properties import Properties
 from mohair.config.queues import CLASS, CLASSES
 from mohair.config.queues.resources import read_node_amounts, read_types
@@ -13,13 +13,7 @@ from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES
 
 _MANAGER = "yarn.resourcemanager."
-_PORTS = {
-    "address": 8032,
-    "scheduler.address": 8030,
-    "resource-tracker.address": 8031,
-    "admin.address": 8033,
-    "webapp.address": 8088,
-}
+_PORTS = {key.removeprefix(_MANAGER): port for key, port in MANAGER_PORTS.items()}
 _SIZES = {
     "node_mb": ("yarn.nodemanager.resource.memory-mb", -1),
     "node_vcores": ("yarn.nodemanager.resource.cpu-vcores", -1),
@@ -55,8 +49,8 @@ def site_figures(properties: Properties) -> dict[str, object]:
             properties.warnings.append(str(error))
             return {"error": str(error)}
 
-    ha = site.flag(f"{_MANAGER}ha.enabled", False)
-    ids = site.get(f"{_MANAGER}ha.rm-ids", names, list[str]()) if ha else [""]
+    ha = site.flag(HA, False)
+    ids = site.get(HA_IDS, names, list[str]()) if ha else [""]
     return {
         "ha": ha,
         "scheduler_class": attempt(lambda: site.get(CLASS, str.strip, CLASSES["capacity"])),

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
-from mohair.config.queues.values import Keys
+from mohair.config.queues.values import INT_MAX, Keys
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
 from mohair.model.resources import GPU, Resource
@@ -24,7 +24,6 @@ NODE_BIND_HOST = "yarn.nodemanager.bind-host"
 
 _NODE = "yarn.nodemanager."
 _SHUFFLE = "mapreduce_shuffle"
-_INT_MAX = (1 << 31) - 1
 
 
 def _gpus(properties: Properties, scheduler: SchedulerSettings) -> tuple[int, ...] | None:
@@ -37,9 +36,8 @@ def _gpus(properties: Properties, scheduler: SchedulerSettings) -> tuple[int, ..
     if [entry.lower() for entry in entries] == ["auto"]:
         return None
     indexes = [entry.partition(":")[0].strip() for entry in entries]
-    if not all(index.isascii() and index.isdigit() and len(index) < 5 for index in indexes) or len(set(indexes)) < len(
-        indexes
-    ):
+    are_numbers = all(index.isascii() and index.isdigit() and len(index) < 5 for index in indexes)
+    if not are_numbers or len(set(map(int, indexes))) < len(indexes):
         raise properties.refuse(key, "and must be auto, or different devices such as 0:0,1:1")
     return tuple(map(int, indexes))
 
@@ -86,7 +84,7 @@ def _shuffles(properties: Properties) -> bool:
 def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> Resource:
     # Hadoop's files say -1 for "unset".
     memory_mib = properties.whole(f"{_NODE}resource.memory-mb", -1, least=-1)
-    vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=_INT_MAX // MOST_NODES)
+    vcores = properties.whole(f"{_NODE}resource.cpu-vcores", -1, least=-1, most=INT_MAX // MOST_NODES)
     if memory_mib == -1:
         memory_mib = int(host.memory_mib() * 0.8) // max(node_count, 1)
         memory_mib -= memory_mib % 256 if memory_mib > 1024 else 0
@@ -105,7 +103,7 @@ def _by_type(properties: Properties, scheduler: SchedulerSettings) -> dict[str, 
     for name, amount in read_node_amounts(Keys(properties, ""), scheduler.resource_types).items():
         if name not in (MEMORY, VCORES, *scheduler.resource_types):
             properties.warn(NODE_AMOUNT + name, f"has no effect; add {name} to {TYPES}")
-        elif not 0 <= amount <= (most := {VCORES: _INT_MAX // MOST_NODES, GPU: 4096}.get(name, 1 << 54)):
+        elif not 0 <= amount <= (most := {VCORES: INT_MAX // MOST_NODES, GPU: 4096}.get(name, 1 << 54)):
             raise properties.refuse(NODE_AMOUNT + name, f"and must come to between 0 and {most}")
         elif amount:
             amounts[name] = amount

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from mohair.config.hints import hint
 from mohair.model.errors import InputError
 from mohair.model.units import parse_mib, parse_ms
 
@@ -118,11 +119,8 @@ def known(value: object, names: Collection[str], where: str) -> dict[str, Any]:
         raise wrong(where or "a job", "a mapping of fields", value)
     for key in value:
         if key not in names:
-            from difflib import get_close_matches
-
-            near = get_close_matches(str(key)[:80].lower(), names, 1)
-            hint = f"did you mean {near[0]}?" if near else f"the fields are {', '.join(names)}"
-            raise InputError(f"{where}{'.' * bool(where)}{str(key)[:80]} is not a field; {hint}")
+            advice = hint(str(key), names, 0.6) or f"; the fields are {', '.join(names)}"
+            raise InputError(f"{where}{'.' * bool(where)}{str(key)[:80]} is not a field{advice}")
     return {key: item for key, item in value.items() if item is not None and not isinstance(item, Null)}
 
 

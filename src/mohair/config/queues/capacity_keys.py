@@ -1,8 +1,6 @@
 """Warnings about the Capacity scheduler's keys that nothing read: misspelt, misplaced, or of no queue."""
 
-import difflib
-from collections.abc import Collection
-
+from mohair.config.hints import hint
 from mohair.config.queues import CAPACITY_PREFIX
 from mohair.config.queues.values import Keys
 from mohair.model.queues import ANY_NAME, CapacityQueue
@@ -36,13 +34,8 @@ _FOR_ALL = (
 )
 # The starts of keys that Hadoop acts on and Mohair does not.
 _UNSUPPORTED = (
-    *(
-        "acl_application_max_priority",
-        "acl_administer_reservations",
-        "acl_list_reservations",
-        "acl_submit_reservations",
-    ),
-    *("intra-queue-preemption.", "multi-node-"),
+    *("acl_administer_reservations", "acl_list_reservations", "acl_submit_reservations"),
+    *("acl_application_max_priority", "intra-queue-preemption.", "multi-node-"),
     *("ordering-policy.", "reservation", "average-capacity", "instantaneous-max-capacity", "show-reservations-as"),
     *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat.", "workflow-"),
     *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),
@@ -64,12 +57,6 @@ def warn_of_unread(top: Keys, root: CapacityQueue) -> None:
                 top.warn(name, _of_queue(rest, queue) if queue else _of_scheduler(name, root))
     if count > _MOST_WARNINGS:
         properties.warnings.append(f"{count - _MOST_WARNINGS} more keys of the Capacity scheduler have no effect")
-
-
-def hint(word: str, known: Collection[str]) -> str:
-    by_lower = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.75)
-    return f"; did you mean {by_lower[nearest[0]]}?" if nearest and by_lower[nearest[0]] != word else ""
 
 
 def _of_scheduler(name: str, root: CapacityQueue) -> str:

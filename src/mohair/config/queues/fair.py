@@ -32,15 +32,8 @@ _IN_QUEUE = (
     *("reservation", "aclAdministerReservations", "aclListReservations", "aclSubmitReservations"),
 )
 _AT_TOP = (
-    *(
-        *_QUEUES,
-        "user",
-        "userMaxAppsDefault",
-        "queueMaxAppsDefault",
-        "queueMaxResourcesDefault",
-        "queuePlacementPolicy",
-    ),
-    *("queueMaxAMShareDefault", "defaultQueueSchedulingPolicy", "defaultQueueSchedulingMode"),
+    *(*_QUEUES, "user", "userMaxAppsDefault", "queueMaxAppsDefault", "queueMaxResourcesDefault"),
+    *("queuePlacementPolicy", "queueMaxAMShareDefault", "defaultQueueSchedulingPolicy", "defaultQueueSchedulingMode"),
     *("defaultMinSharePreemptionTimeout", "defaultFairSharePreemptionTimeout", "fairSharePreemptionTimeout"),
     *("defaultFairSharePreemptionThreshold", "reservation-planner", "reservation-agent", "reservation-policy"),
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from mohair.config.queues.capacity_keys import hint
+from mohair.config.hints import hint
 from mohair.config.queues.values import INT_MAX, BadValueError, Default, Value, long, whole
 from mohair.config.xml import Element
 from mohair.model.errors import InputError

@@ -19,7 +19,7 @@ from mohair.scheduler.fair import shares
 
 Figures = dict[str, int | float | str | bool]
 
-_POLICY_NAMES = {"fair": "fair", "drf": "DRF", "fifo": "FIFO"}
+POLICY_NAMES = {"fair": "fair", "drf": "DRF", "fifo": "FIFO"}
 
 
 def figures(settings: SchedulerSettings, total: Resource) -> dict[str, Figures]:
@@ -69,7 +69,7 @@ def _fair(queue: FairQueue, share_mib: int, total: Resource) -> Iterator[tuple[s
     running = shares.NO_VCORE_LIMIT if queue.max_running_apps is None else queue.max_running_apps
     row = _common(queue, *shares.bounds(queue, total))
     row |= {"weight": float(queue.weight), "steady_share_mb": share_mib, "max_running_apps": running}
-    yield queue.path, row | {"policy": _POLICY_NAMES[queue.policy]}
+    yield queue.path, row | {"policy": POLICY_NAMES[queue.policy]}
     bounded = ((child.weight, *shares.bounds(child, total)) for child in queue.children)
     claims = [(weight, least.memory_mib, most.memory_mib) for weight, least, most in bounded]
     for child, share in zip(queue.children, shares.divide(share_mib, claims), strict=True):
