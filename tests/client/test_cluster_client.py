@@ -90,7 +90,7 @@ def test_a_client_works_after_a_fork_and_in_a_second_loop(cluster, either_conf):
         (lambda cluster: cluster.nodes("RUNNING"), r"nodes: states must be Collection\[NodeState\]: got str"),
         (lambda cluster: cluster.submit(Submission(tags="abc")), r"submission must be Submission.*\$\.tags"),
         (lambda cluster: cluster.submit(Submission(master=Launch("true", env={"A": 1}))), r"\$\.master\.env"),
-        (lambda cluster: cluster.wait("application_1_1", None), "timeout must be float"),
+        (lambda cluster: cluster.wait("application_1_1", "soon"), "timeout must be float"),
     ],
 )
 def test_a_wrong_argument_is_named(shared_cluster, call, message):
