@@ -41,6 +41,7 @@ def test_a_scheduler_file_brings_hadoops_defaults():
         ({"yarn.resourcemanager.address": "localhost:1", "yarn.nodemanager.address": "localhost:1"}, "has that port"),
         ({"yarn.scheduler.minimum-allocation-mb": "9", "yarn.scheduler.maximum-allocation-mb": "8"}, "over the max"),
         ({"hadoop.security.authentication": "kerberos"}, "only simple is supported"),
+        ({"yarn.nodemanager.resource-plugins.gpu.allowed-gpu-devices": "0:0,00:1"}, "different devices"),
     ],
 )
 def test_a_bad_setting_is_named(values, message):
