@@ -31,7 +31,7 @@ async def submit(shell: Shell, app_id: ApplicationId, user: str, submission: Sub
         if app.claimant and not app.finished_ms and app.state.ended:
             raise StoreError(f"The submission could not be saved: {app.diagnostics}")
         if app.state.ended:
-            await shell.store.flush()
+            await shell.flush()
 
 
 async def kill(shell: Shell, app_id: ApplicationId, user: str, diagnostics: str = "") -> None:
@@ -77,7 +77,7 @@ async def _change(shell: Shell, event: events.Event[Answer]) -> Answer:
 
 async def _saved(shell: Shell) -> None:
     try:
-        await shell.store.flush()
+        await shell.flush()
     except StoreError as error:
         shell.require_active()  # If not, the caller is to ask the next manager.
         raise StoreError(f"This has been done, but is not saved yet, and a crash would undo it: {error}") from None

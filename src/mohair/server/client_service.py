@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterator
 
 from msgspec.structs import replace
 
-from mohair.manager import events, load, reports
+from mohair.manager import events, load
 from mohair.model.errors import ContainerNotFoundError, YarnError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
@@ -22,7 +22,6 @@ from mohair.server.cluster_calls import ClusterCalls
 from mohair.server.lookup import Lookup
 from mohair.server.queue_info import QueueDescriber
 from mohair.server.shell import Shell
-from mohair.system.common import now_ms
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.convert import reports as messages
@@ -147,7 +146,7 @@ class ClientService:
         if not (app := self._state.applications.get(app_id)):
             return self._past_application(app_id)
         response = pb.GetApplicationReportResponseProto()
-        self._put_report(message := response.application_report, reports.explained(self._state, app, now_ms()))
+        self._put_report(message := response.application_report, self._lookup.report(app))
         attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
         if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
             basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt.id))
@@ -180,7 +179,9 @@ class ClientService:
     async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         app_id, seen = (basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen])
         app = self._state.applications.get(app_id)
-        return await self._shell.await_news(app_id, lambda: not app or app.state is not seen, request.wait_ms)
+        return await self._shell.await_news(
+            app_id, lambda: not app or self._lookup.state_of(app) is not seen, request.wait_ms
+        )
 
     async def _applications(
         self, request: pb.GetApplicationsRequestProto, caller: Caller
@@ -246,15 +247,9 @@ class ClientService:
         if request.includeApplications:
             states = frozenset(state for state in ApplicationState if not state.ended)
             wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
-            for report in self._in_memory(wanted):
+            for report in filter(wanted.admits, map(self._lookup.report, self._state.applications.values())):
                 self._put_report(message.applications.add(), report)
         return pb.GetQueueInfoResponseProto(queueInfo=message)
-
-    def _in_memory(self, wanted: ApplicationFilter) -> Iterator[ApplicationReport]:
-        now = now_ms()
-        return filter(
-            wanted.admits, (reports.explained(self._state, app, now) for app in self._state.applications.values())
-        )
 
 
 def _walk(queue: QueueReport) -> Iterator[QueueReport]:

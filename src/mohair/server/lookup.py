@@ -13,7 +13,15 @@ from mohair.manager.state import Application
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
+from mohair.model.records import (
+    NO_NODE,
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    ContainerReport,
+    FinalStatus,
+    Story,
+)
 from mohair.server.links import Links, log_url
 from mohair.server.shell import Shell
 from mohair.store.database import Database, Kind
@@ -36,7 +44,19 @@ class Lookup:
         self.links = links
         self._state = shell.state
         self._store = shell.store
+        self._unsaved_outcomes = shell.unsaved_outcomes
         self._require_active = shell.require_active
+
+    def state_of(self, app: Application) -> ApplicationState:
+        return self._unsaved_outcomes.get(app.id, app.state)
+
+    def report(self, app: Application) -> ApplicationReport:
+        """As on Hadoop, an outcome is not shown until it is saved."""
+        report = reports.explained(self._state, app, now_ms())
+        if (state := self.state_of(app)) is app.state:
+            return report
+        why = f"It has ended, and that cannot be saved: {self._store.failure}" if self._store.failure else ""
+        return replace(report, state=state, final_status=FinalStatus.UNDEFINED, finished_ms=0, diagnostics=why)
 
     async def application(self, app_id: ApplicationId) -> Story:
         self._require_active()
@@ -60,10 +80,9 @@ class Lookup:
             if len(in_memory) > BATCH and (not floor or floor < in_memory[-BATCH]):
                 floor = in_memory[-BATCH]
             found = {story.report.id: story for story in past if not floor or story.report.id >= floor}
-            now = now_ms()
             while in_memory and (not floor or in_memory[-1] >= floor):
                 app = self._state.applications.get(in_memory.pop())
-                if app and wanted.admits(reports.application(app, now)):
+                if app and wanted.admits(replace(reports.application(app, now_ms()), state=self.state_of(app))):
                     found[app.id] = self._story(app)
             if batch := [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]:
                 yield batch
@@ -122,7 +141,7 @@ class Lookup:
         )
 
     def _story(self, app: Application) -> Story:
-        return Story(reports.explained(self._state, app, now_ms()), reports.attempts(app))
+        return Story(self.report(app), reports.attempts(app))
 
     def _linked(self, container: ContainerReport, user: str) -> ContainerReport:
         if container.node == NO_NODE:

@@ -122,7 +122,7 @@ class MasterService:
         diagnostics = request.diagnostics[-_DIAGNOSTICS_LIMIT:]
         self._enrol(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
         try:
-            await self._shell.store.flush()
+            await self._shell.flush()
         except StoreError:  # Masters repeat the call until they hear yes.
             return pb.FinishApplicationMasterResponseProto(isUnregistered=False)
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)

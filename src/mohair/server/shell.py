@@ -15,7 +15,7 @@ from mohair.manager.applications import attempts_allowed
 from mohair.manager.core import Manager
 from mohair.model.errors import MohairError, StandbyError, StoreError
 from mohair.model.ids import ApplicationId
-from mohair.model.records import Container
+from mohair.model.records import ApplicationState, Container
 from mohair.model.settings import ManagerSettings
 from mohair.model.units import count_of
 from mohair.net.tasks import Background, Bells
@@ -52,6 +52,8 @@ class Shell:
         self.bells = Bells()
         self.tally = Tally()
         self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
+        # A crash would undo these, so clients are still shown the state that each had before.
+        self.unsaved_outcomes: dict[ApplicationId, ApplicationState] = {}
         self.is_active: Callable[[], bool] = lambda: True
         self.equip: Callable[[effects.LaunchMaster], effects.LaunchMaster] = lambda order: order
         self._inherited: set[ApplicationId] = set()
@@ -92,6 +94,13 @@ class Shell:
             self.store.add_containers([record.report for record in records])
         return answer
 
+    async def flush(self) -> None:
+        """Returns when all that has happened is durable, and may be shown. Raises `StoreError` if it cannot be."""
+        outcomes = list(self.unsaved_outcomes)
+        await self.store.flush()
+        for app_id in outcomes:
+            self._show_outcome(app_id)
+
     def signed(self, container: Container, issued_ms: int) -> Container:
         app, valid_ms = self.state.applications[container.id.application], self.state.settings.grant_expiry_ms
         token = self.signer.container_token(container, app.user, issued_ms, valid_ms, app.is_master(container.id))
@@ -118,11 +127,13 @@ class Shell:
             case effects.RecordFormerEnd(node, status):
                 self.store.write_soon(lambda database: record_former_end(database, node, status, now_ms()))
             case effects.RecordApplication(report, attempts, standing):
+                if report.state.ended and (before := self.tally.unfinished.get(report.id)):
+                    self.unsaved_outcomes[report.id] = before
                 if self.tally.note_application(report):
                     fields = {"state": report.state, "queue": report.queue, "user": report.user}
                     log.info("%s is %s", report.id, report.state, extra={"application": report.id, **fields})
                 self.store.keep(report.id, lambda database: database.put_application(report, attempts, standing))
-                if not standing:
+                if report.state.ended or not standing:
                     self._work.start(self._report_end(effect))
             case effects.RecordNode(node, hello):
                 self.store.keep(node, lambda database: database.put_fact(f"{NODE_FACT}{node}", hello))
@@ -150,12 +161,19 @@ class Shell:
         else:
             self._tell(events.SubmissionSaved(application))
 
-    async def _report_end(self, last: effects.RecordApplication) -> None:
-        if last.report.id in self._inherited:
-            self._inherited.remove(last.report.id)
-            self.store.write_soon(lambda database: close_containers(database, last.attempts, now_ms()))
+    async def _report_end(self, record: effects.RecordApplication) -> None:
+        app_id, is_last = record.report.id, not record.standing
+        if is_last and app_id in self._inherited:
+            self._inherited.remove(app_id)
+            self.store.write_soon(lambda database: close_containers(database, record.attempts, now_ms()))
         await self.store.until_saved()
-        self._tell(events.EndSaved(last.report.id))
+        self._show_outcome(app_id)
+        if is_last:
+            self._tell(events.EndSaved(app_id))
+
+    def _show_outcome(self, app_id: ApplicationId) -> None:
+        if self.unsaved_outcomes.pop(app_id, None):
+            self.bells.ring(app_id)
 
     async def _launch(self, order: effects.LaunchMaster) -> None:
         container, state = order.container.id, self.state

@@ -53,29 +53,29 @@ class Tally:
         self.waits = Histogram(_WAITS_S)
         self.use: deque[Slot] = deque(maxlen=REMEMBERED_MS // SLOT_MS + 1)
         self.unstarted: dict[ApplicationId, int] = {}  # When each with no worker yet was submitted, oldest first.
-        self._unfinished: dict[ApplicationId, ApplicationState] = {}
+        self.unfinished: dict[ApplicationId, ApplicationState] = {}
 
     def note_submission(self, report: ApplicationReport) -> None:
         self.submitted += 1
         self.unstarted[report.id] = report.submitted_ms
-        self._unfinished[report.id] = report.state
+        self.unfinished[report.id] = report.state
 
     def note_unsaved(self, application: ApplicationId) -> None:
-        self._unfinished.pop(application, None)
+        self.unfinished.pop(application, None)
         self.unstarted.pop(application, None)
 
     def note_recovery(self, saved: SavedApplication) -> None:
         if not saved.report.state.ended:
-            self._unfinished[saved.report.id] = saved.report.state
+            self.unfinished[saved.report.id] = saved.report.state
             if not saved.standing.working_ms:
                 self.unstarted[saved.report.id] = saved.report.submitted_ms
 
     def note_application(self, report: ApplicationReport) -> bool:
         """Whether its state is news."""
         if not report.state.ended:
-            before, self._unfinished[report.id] = self._unfinished.get(report.id), report.state
+            before, self.unfinished[report.id] = self.unfinished.get(report.id), report.state
             return before is not report.state
-        if self._unfinished.pop(report.id, None):
+        if self.unfinished.pop(report.id, None):
             self.unstarted.pop(report.id, None)
         elif not report.attempt:  # No queue took it, so it was never saved.
             self.submitted += 1
