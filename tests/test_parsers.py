@@ -23,6 +23,7 @@ from mohair.config.queue_files import read_queue_file
 from mohair.jobs.spec_files import read_job
 from mohair.model.errors import MohairError
 from mohair.model.ids import Address, ApplicationId, ContainerId
+from mohair.model.protection import Protection
 from mohair.model.units import parse_mib, parse_ms
 from mohair.server.delegation import claims_of
 from mohair.server.lifetimes import read_expiry_ms
@@ -35,7 +36,7 @@ from mohair.system.files import write_private
 from mohair.wire import credentials, digest, frames, pb, secret, shuffle, staging
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ClientHandshake, ServerHandshake
 from mohair.wire.login import Login
-from mohair.wire.protection import DigestLayer, Protection
+from mohair.wire.protection import DigestLayer
 from tests.web.support import QUEUES
 from tests.wire.test_tokens import ATTEMPT, CONTAINER, SIGNER, VERIFIER
 

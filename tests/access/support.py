@@ -16,7 +16,7 @@ from mohair.config.access import SECRET_FILE
 from mohair.model.ids import Address
 from mohair.net.client import Channel
 from mohair.system.files import write_private
-from mohair.wire import calls, credentials, own_calls, pb, secret
+from mohair.wire import calls, credentials, pb, secret
 from mohair.wire.convert import basics
 from tests.support import Mohair
 from tests.web.support import Web
@@ -69,7 +69,7 @@ class Secured:
         return [base64.b64decode(each) for each in re.findall(rb'"secret":"([^"]+)"', facts)]
 
     def user(self, name, lifetime_ms=3_600_000):
-        reply = self.call(self.root, own_calls.ISSUE_TOKEN, owner=name, lifetime_ms=lifetime_ms)
+        reply = self.call(self.root, calls.ISSUE_TOKEN, owner=name, lifetime_ms=lifetime_ms)
         return User(self, name, basics.read_token(reply.token))
 
     def audit(self):

@@ -12,16 +12,14 @@ from mohair.model.errors import AccessDeniedError, MohairError, UnsupportedCallE
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.server.guard import RULES
 from mohair.web.routes import ROUTES
-from mohair.wire import calls, own_calls, pb, staging
+from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 from tests.access.support import call_at
 from tests.support import ONE_GIB, until
 from tests.web.support import APPS
 
 PRIVATE = "only-for-ann"
-ALL_CALLS = [
-    each for module in (calls, own_calls, staging) for each in vars(module).values() if isinstance(each, calls.Call)
-]
+ALL_CALLS = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
 
 NO_TOKEN = re.compile(r"GET /(health|login|static/.*)|POST /log(in|out)")
 ANY_USER = re.compile(

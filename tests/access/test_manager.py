@@ -16,7 +16,7 @@ from mohair.config.access import CERTIFICATE_FILE
 from mohair.model.errors import InvalidTokenError
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.records import NodeState
-from mohair.wire import calls, credentials, own_calls
+from mohair.wire import calls, credentials
 from tests.access.support import Secured
 from tests.interop.frameworks import private_network
 from tests.recovery.rack import Daemon, Rack, is_listening, loopback_addresses
@@ -128,7 +128,7 @@ def test_keys_are_used_once_every_node_has_them_and_a_master_outlasts_its_first(
 def test_a_restart_keeps_applications_tokens_and_revocations_and_no_log_has_a_secret(rack):
     secured, manager = rack.secured, rack.managers[0]
     ann, gone = secured.user("ann"), secured.user("gone")
-    secured.call(secured.root, own_calls.REVOKE_TOKENS, owner="gone")
+    secured.call(secured.root, calls.REVOKE_TOKENS, owner="gone")
     held = rack.directory / "held"
     command = f'cp "$HADOOP_TOKEN_FILE_LOCATION" {held}.part; mv {held}.part {held}; sleep 600 # {PRIVATE}'
     with ann.client() as client:

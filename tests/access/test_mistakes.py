@@ -10,7 +10,7 @@ from mohair.config.access import SECRET_FILE
 from mohair.config.discovery import CLIENT_ADDRESS, WEB_ADDRESS, read_endpoints
 from mohair.config.properties import as_xml
 from mohair.testing import YarnCluster
-from mohair.wire import own_calls
+from mohair.wire import calls
 from tests.access.support import new_secret
 from tests.support import SMALL_NODE, Mohair
 from tests.web.support import QUEUES
@@ -49,7 +49,7 @@ def test_why_says_that_anothers_application_may_not_be_seen(secured):
 def test_an_attached_job_says_that_it_ended_with_its_token(secured):
     with secured.user("brief").mohair.start("run", "--", "sh", "-c", "echo up; sleep 600") as run:
         assert run.stdout.readline() == "up\n"
-        secured.call(secured.root, own_calls.REVOKE_TOKENS, owner="brief")
+        secured.call(secured.root, calls.REVOKE_TOKENS, owner="brief")
         assert "A job outlasts its token only with --detach" in run.communicate()[1]
 
 

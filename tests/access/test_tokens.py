@@ -11,12 +11,12 @@ from mohair.client import Launch, Submission
 from mohair.config.access import INSECURE, SECRET_FILE, read_access, read_secret
 from mohair.config.properties import Properties
 from mohair.model.errors import AccessDeniedError, AuthenticationError, InputError, InvalidTokenError, YarnError
+from mohair.model.protection import Protection
 from mohair.net.client import Channel
 from mohair.system.files import write_private
-from mohair.wire import calls, credentials, own_calls, pb, secret, tokens
+from mohair.wire import calls, credentials, pb, secret, tokens
 from mohair.wire.convert import basics
 from mohair.wire.login import Login
-from mohair.wire.protection import Protection
 from tests.access.support import User, call_at
 from tests.support import ONE_GIB, Master, Mohair, until
 
@@ -75,7 +75,7 @@ def test_a_joining_node_is_given_keys_that_an_onlooker_does_not_see(secured):
 @pytest.mark.parametrize("level", Protection)
 def test_a_token_works_under_each_protection_and_names_its_user(secured, level):
     ann = secured.user("ann")
-    listed = secured.call(Login(token=ann.token, protections=(level,)), own_calls.LIST_TOKENS)
+    listed = secured.call(Login(token=ann.token, protections=(level,)), calls.LIST_TOKENS)
     assert {each.owner for each in listed.tokens} == {"ann"}
 
 
@@ -87,7 +87,7 @@ def test_a_token_cannot_be_made_out_to_another_user(secured):
     assert forged.web(USER_INFO).status == 401
     assert ann.web(f"{USER_INFO}?user.name=ada").json["requestedUser"] == "ann"
     with pytest.raises(AccessDeniedError, match="Only a holder of the cluster secret"):
-        secured.user("ada").call(own_calls.ISSUE_TOKEN, owner="ann", lifetime_ms=1000)
+        secured.user("ada").call(calls.ISSUE_TOKEN, owner="ann", lifetime_ms=1000)
 
 
 def test_revoking_ends_an_open_connection_and_the_tokens_bought_with_it(secured):
@@ -97,8 +97,8 @@ def test_revoking_ends_an_open_connection_and_the_tokens_bought_with_it(secured)
     with ann.client() as client:
         assert client.nodes()
         with pytest.raises(YarnError, match="no token"):
-            secured.user("bob").call(own_calls.REVOKE_TOKENS, numbers=[ann.number])
-        assert len(ann.call(own_calls.REVOKE_TOKENS, numbers=[ann.number]).tokens) == 3
+            secured.user("bob").call(calls.REVOKE_TOKENS, numbers=[ann.number])
+        assert len(ann.call(calls.REVOKE_TOKENS, numbers=[ann.number]).tokens) == 3
         with pytest.raises(InvalidTokenError, match="revoked"):
             client.nodes()
     assert [each.web(USER_INFO).status for each in (ann, child, grandchild)] == [401] * 3
@@ -122,7 +122,7 @@ def test_a_token_expires(secured):
 def test_hadoops_calls_renew_a_token_up_to_its_parents_end_and_cancel_it(secured):
     ann, bob, eve = map(secured.user, ("ann", "bob", "eve"))
     fetched = ann.call(calls.MANAGER_TOKEN, renewer="bob").token
-    (own,) = ann.call(own_calls.LIST_TOKENS, numbers=[ann.number]).tokens
+    (own,) = ann.call(calls.LIST_TOKENS, numbers=[ann.number]).tokens
     assert bob.call(calls.RENEW_TOKEN, token=fetched).newExpiryTime == own.limit_ms
     for call in (calls.RENEW_TOKEN, calls.CANCEL_TOKEN):
         with pytest.raises(AccessDeniedError, match="neither the owner nor the renewer"):

@@ -12,6 +12,7 @@ import uvloop
 
 from mohair.model.errors import YarnError
 from mohair.model.ids import Address
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.net.client import Channel
 from mohair.net.crowd import Crowd
@@ -23,7 +24,6 @@ from mohair.net.server import RpcServer
 from mohair.wire import calls, frames, pb
 from mohair.wire.handshake import Access, ClientHandshake
 from mohair.wire.login import Login
-from mohair.wire.protection import Protection
 
 GREETING = ClientHandshake(calls.CLIENT, "ann", b"c" * 16, "").open()
 QUICK, LARGE, ENDLESS = calls.METRICS, calls.READ_LOGS, calls.AWAIT_STATE

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mohair.model.errors import AccessDeniedError, InvalidTokenError, MohairError, ProtocolError
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.wire import digest, frames, pb
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ClientHandshake, ServerHandshake
-from mohair.wire.protection import Protection
 
 TOKEN = Token(b"\xff\xfe who", b"\x00 secret", "NMToken")
 TOKENS_ONLY = Access(without_token=False, password_for=lambda identifier: TOKEN.password)

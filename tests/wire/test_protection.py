@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from mohair.model.errors import AuthenticationError, ProtocolError
 from mohair.model.ids import ApplicationId
+from mohair.model.protection import Protection
 from mohair.wire import logfiles
-from mohair.wire.protection import DigestLayer, Protection, Rc4, choose
+from mohair.wire.protection import DigestLayer, Rc4, choose
 
 AUTHENTICATION, INTEGRITY, PRIVACY = Protection
 

@@ -57,7 +57,7 @@ def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, 
     \b
     Example:  mohair token issue ann --out ann.token --secret-file /etc/mohair/secret
     """
-    from mohair.wire import credentials, own_calls, pb
+    from mohair.wire import calls, credentials, pb
     from mohair.wire.convert import basics
 
     if not 0 < lifetime <= _LONGEST_MS:
@@ -65,7 +65,7 @@ def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, 
     _write_new(out, b"")  # First, so that no token is made that could not be kept.
     try:
         reply = _call(
-            conf, secret_file, own_calls.ISSUE_TOKEN, pb.IssueTokenRequest(owner=_name(user), lifetime_ms=lifetime)
+            conf, secret_file, calls.ISSUE_TOKEN, pb.IssueTokenRequest(owner=_name(user), lifetime_ms=lifetime)
         )
         made = basics.read_token(reply.token)
         out.write_bytes(credentials.dump(credentials.Credentials({made.service: made})))
@@ -87,9 +87,9 @@ def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json
     \b
     Example:  mohair token list --user ann
     """
-    from mohair.wire import own_calls, pb
+    from mohair.wire import calls, pb
 
-    found = _call(conf, secret_file, own_calls.LIST_TOKENS, pb.TokensRequest(owner=_name(user))).tokens
+    found = _call(conf, secret_file, calls.LIST_TOKENS, pb.TokensRequest(owner=_name(user))).tokens
     if as_json:
         print_json(
             [{"number": t.number, "user": t.owner, "issued_ms": t.issued_ms, "expires_ms": t.expires_ms} for t in found]
@@ -111,13 +111,11 @@ def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None,
     Examples:  mohair token revoke 7 8
                mohair token revoke --user ann
     """
-    from mohair.wire import own_calls, pb
+    from mohair.wire import calls, pb
 
     if not numbers and not user:
         raise click.UsageError("give the tokens' numbers, or --user")
-    gone = _call(
-        conf, secret_file, own_calls.REVOKE_TOKENS, pb.TokensRequest(numbers=numbers, owner=_name(user))
-    ).tokens
+    gone = _call(conf, secret_file, calls.REVOKE_TOKENS, pb.TokensRequest(numbers=numbers, owner=_name(user))).tokens
     note(f"revoked {count_of(len(gone), 'token')}")
 
 

@@ -12,7 +12,7 @@ from mohair.model.errors import AuthenticationError, InputError, UnsupportedCall
 from mohair.model.ids import ApplicationId
 from mohair.model.records import Token
 from mohair.net.threads import in_thread
-from mohair.wire import calls, credentials, own_calls, pb, tokens
+from mohair.wire import calls, credentials, pb, tokens
 from mohair.wire.convert import basics
 
 
@@ -45,7 +45,7 @@ async def for_containers(session: Session, application: ApplicationId, given: by
         return held
     try:
         request = pb.IssueTokenRequest(application=basics.application_id(application))
-        token = basics.read_token((await session.manager.call(own_calls.ISSUE_TOKEN, request)).token)
+        token = basics.read_token((await session.manager.call(calls.ISSUE_TOKEN, request)).token)
     except UnsupportedCallError:
         return held
     return replace(held, tokens=held.tokens | {token.service: token})

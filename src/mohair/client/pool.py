@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 
 from mohair.model.errors import InvalidTokenError
 from mohair.model.ids import NodeId
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.net.client import Channel
 from mohair.net.tasks import Bells
-from mohair.wire.handshake import Caller
+from mohair.wire.handshake import AnyLogin
 from mohair.wire.login import Login
-from mohair.wire.protection import Protection
 
-_Key = tuple[NodeId, Caller]
+_Key = tuple[NodeId, AnyLogin]
 
 
 class NodeTokens(dict[NodeId, Token]):
@@ -45,7 +45,7 @@ class ChannelPool:
         self._freed = Bells()
 
     @asynccontextmanager
-    async def channel(self, node: NodeId, caller: Caller) -> AsyncIterator[Channel]:
+    async def channel(self, node: NodeId, caller: AnyLogin) -> AsyncIterator[Channel]:
         key = node, caller
         await self._freed.until(None, lambda: key in self._users or len(self._users) < self._size, None)
         if key not in self._channels:

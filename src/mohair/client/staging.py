@@ -132,7 +132,7 @@ class Staging:
 
     async def _managers_keep_files(self) -> bool:
         with suppress(UnsupportedCallError):
-            await self._session.manager.call(staging.TICKETS, pb.StagingRequest())
+            await self._session.manager.call(calls.STAGING_TICKETS, pb.StagingRequest())
             return True
         return False
 
@@ -143,7 +143,7 @@ class Staging:
             told = os.environ.get(ROOT_VARIABLE, "").removeprefix(str(MANAGERS)).split("/")
             if len(told) != 2 or staging.read(told[0]).application != str(application):
                 request = pb.StagingRequest(application=basics.application_id(application))
-                response = await self._session.manager.call(staging.TICKETS, request)
+                response = await self._session.manager.call(calls.STAGING_TICKETS, request)
                 told = [response.fetch_ticket, response.write_ticket]
             if len(self._stores) >= _APPLICATIONS_REMEMBERED:
                 del self._stores[next(iter(self._stores))]

@@ -34,7 +34,6 @@ from mohair.server.client_service import ClientService
 from mohair.server.links import Links
 from mohair.server.lookup import Lookup
 from mohair.server.master_service import MasterService
-from mohair.server.node_admin import NodeAdmin
 from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.server.startup import start_shell
@@ -192,8 +191,7 @@ class ManagerHost:
         clients = ClientService(shell, lookup).server
         if self._staging:
             self._parts.enter_context(self._staging.active(clients, lookup))
-        operators = AdminService(refresher.refresh).server
-        NodeAdmin(shell).route(operators)
+        operators = AdminService(shell, refresher.refresh).server
         await serve(security.for_operators(operators), discovery.ADMIN_ADDRESS)
         await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
         chores = Background()

@@ -25,7 +25,7 @@ from mohair.net.client import Channel
 from mohair.net.door import Door, open_door
 from mohair.net.tasks import first_of
 from mohair.net.timing import CallTimes
-from mohair.wire import own_calls, pb
+from mohair.wire import calls, pb
 
 _NO_ROUTE_S = 1.0
 
@@ -122,7 +122,7 @@ class _Node:
     async def _on_join(self, manager: Channel) -> None:
         told = None
         with suppress(UnsupportedCallError):  # Hadoop's.
-            answer = await manager.call(own_calls.CLIENT_SETTINGS, pb.ClientSettingsRequest())
+            answer = await manager.call(calls.CLIENT_SETTINGS, pb.ClientSettingsRequest())
             told, self._manager_web = {entry.key: entry.value for entry in answer.settings}, answer.web_url
         try:
             await asyncio.to_thread(self._write_client_files, told)

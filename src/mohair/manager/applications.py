@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from mohair.manager import containers, reports
+from mohair.manager import containers, reports, resizing
 from mohair.manager.effects import LaunchMaster, Notify, RecordApplication, SaveSubmission
 from mohair.manager.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.lifecycles import APPLICATION, ATTEMPT, CONTAINER, GrantState, Trigger
@@ -142,7 +142,16 @@ def check_may_modify(state: State, app: Application, user: str, groups: tuple[st
             raise AccessDeniedError(f"User {user} cannot perform operation MODIFY_APP on {app.id}")
 
 
-def placed(state: State, placement: Placement) -> None:
+def place(state: State) -> None:
+    """Grants all that can be granted now."""
+    for placement in state.scheduler.place():
+        _placed(state, placement)
+        state.preemption_settled = False
+    if state.scheduler.grown:
+        resizing.note_growth(state)
+
+
+def _placed(state: State, placement: Placement) -> None:
     app = state.applications[placement.claimant.id]
     attempt = app.attempts[-1]
     grant = containers.create(state, app, placement)

@@ -101,11 +101,7 @@ class Manager:
         answer: Answer = _ON_EVENT[type(event)](state, event)
         if state.recovering:
             recovery.settle(state)
-        for placement in state.scheduler.place():
-            applications.placed(state, placement)
-            state.preemption_settled = False
-        if state.scheduler.grown:
-            resizing.note_growth(state)
+        applications.place(state)
         if state.scheduler.wake_ms is not None:
             state.alarms.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
         if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:

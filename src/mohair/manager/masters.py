@@ -78,10 +78,7 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
         return AllocateAnswer(next_response_id(last.response_id), Allocation())
     # Placing now lets an ask be granted in the call that makes it.
     if event.asks or event.releases or event.blacklist_removed or event.resizes:
-        for placement in state.scheduler.place():
-            applications.placed(state, placement)
-        if state.scheduler.grown:
-            resizing.note_growth(state)
+        applications.place(state)
     attempt.answered_id = event.response_id
     response_id = next_response_id(last.response_id or recovery.first_response_id(app))
     answer = _answer(state, app, attempt, response_id, event.wants_headroom)

@@ -17,7 +17,7 @@ from mohair.model.ids import Address
 from mohair.net.threads import in_thread
 from mohair.wire import errors, frames, pb, secret, tokens
 from mohair.wire.calls import LONGEST_WAIT_S, Call, Request, Response
-from mohair.wire.handshake import Caller, ClientHandshake, wrapped
+from mohair.wire.handshake import AnyLogin, ClientHandshake, wrapped
 from mohair.wire.protection import Layer
 
 CONNECT_TIMEOUT_S = 10.0
@@ -30,7 +30,7 @@ _Reply = pb.RpcResponseHeaderProto
 class Channel:
     """One protocol at one address, as one caller. It connects when needed."""
 
-    def __init__(self, address: Address, protocol: str, caller: Caller) -> None:
+    def __init__(self, address: Address, protocol: str, caller: AnyLogin) -> None:
         self.address = address
         self.caller = caller
         self._protocol = protocol
@@ -103,7 +103,7 @@ class Channel:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, address: Address, protocol: str, caller: Caller) -> None:
+    def __init__(self, address: Address, protocol: str, caller: AnyLogin) -> None:
         self.awaits_kerberos = False
         self.failure: MohairError | None = None
         self._address = address

@@ -13,11 +13,11 @@ from msgspec import Struct
 from mohair.config.access import CERTIFICATE_FILE, AccessSettings, read_secret
 from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import InputError
+from mohair.model.protection import Protection
 from mohair.net.listening import is_loopback
 from mohair.system.common import user_name
 from mohair.wire import secret
-from mohair.wire.handshake import Caller
-from mohair.wire.protection import Protection
+from mohair.wire.handshake import AnyLogin
 
 
 class Door(Struct, frozen=True, kw_only=True):
@@ -45,7 +45,7 @@ class Door(Struct, frozen=True, kw_only=True):
             return [f"--insecure: anyone who can reach {self.interface} can run any command as {user_name()}"]
         return []
 
-    def login(self) -> Caller:
+    def login(self) -> AnyLogin:
         """How this process calls the cluster's others."""
         return secret.login(self.secret) if self.secret else user_name()
 

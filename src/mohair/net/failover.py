@@ -11,7 +11,7 @@ from mohair.model.units import format_ms
 from mohair.net.client import CONNECT_TIMEOUT_S, Channel
 from mohair.wire import pb
 from mohair.wire.calls import Call, Request, Response
-from mohair.wire.handshake import Caller
+from mohair.wire.handshake import AnyLogin
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Failover:
     async def find(self) -> Channel:
         return await self._persist(lambda channel: asyncio.sleep(0, channel))
 
-    def become(self, caller: Caller) -> None:
+    def become(self, caller: AnyLogin) -> None:
         """Later calls are made as this caller."""
         for channel in self._channels:
             channel.caller = caller

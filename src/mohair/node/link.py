@@ -24,7 +24,7 @@ from mohair.node.lease import Lease
 from mohair.system.common import uptime_s
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, tracking
-from mohair.wire.handshake import Caller
+from mohair.wire.handshake import AnyLogin
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class ManagerLink:
         self,
         agent: Agent,
         managers: Sequence[Address],
-        caller: Caller,
+        caller: AnyLogin,
         lease: Lease | None = None,
         on_join: Callable[[Channel], Awaitable[None]] | None = None,
     ) -> None:

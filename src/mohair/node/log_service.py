@@ -7,7 +7,7 @@ from mohair.model.errors import AccessDeniedError
 from mohair.model.ids import ContainerId
 from mohair.net.server import Caller, RpcServer
 from mohair.node.agent import Agent
-from mohair.wire import calls, own_calls, pb, tokens
+from mohair.wire import calls, pb, tokens
 from mohair.wire.convert import basics
 
 
@@ -33,4 +33,4 @@ def serve_logs(server: RpcServer, agent: Agent) -> None:
             ]
         )
 
-    server.route(own_calls.LOG_FILES, log_files)
+    server.route(calls.LOG_FILES, log_files)

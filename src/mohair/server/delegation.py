@@ -50,7 +50,6 @@ class _Ledger(Struct, frozen=True):
 
     last_number: int = 0
     keys: tuple[tuple[int, MasterKey], ...] = ()
-    format: int = 1
 
 
 class Delegation:

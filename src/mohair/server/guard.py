@@ -16,7 +16,7 @@ from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.net.server import Caller, Handler, RpcServer
 from mohair.server.audit import AuditLog, Entry
 from mohair.server.rights import Need, Person, Rights
-from mohair.wire import calls, own_calls, pb, staging
+from mohair.wire import calls, pb
 from mohair.wire.calls import Call
 from mohair.wire.convert import basics
 
@@ -45,10 +45,10 @@ _FOR_ANYONE: tuple[Call[Any, Any], ...] = (
     *(calls.LABELS, calls.NODES_TO_LABELS, calls.LABELS_TO_NODES),
     *(calls.ATTRIBUTES, calls.ATTRIBUTES_TO_NODES, calls.NODES_TO_ATTRIBUTES),
     *(calls.APPLICATION, calls.APPLICATIONS, calls.QUEUE),  # Their reports are cut down on the way out.
-    staging.TICKETS,  # Each user has a folder of their own.
+    calls.STAGING_TICKETS,  # Each user has a folder of their own.
     # These check and record for themselves.
     *(calls.MANAGER_TOKEN, calls.RENEW_TOKEN, calls.CANCEL_TOKEN),
-    *(own_calls.ISSUE_TOKEN, own_calls.LIST_TOKENS, own_calls.REVOKE_TOKENS),
+    *(calls.ISSUE_TOKEN, calls.LIST_TOKENS, calls.REVOKE_TOKENS),
 )
 RULES = _by_name(
     [

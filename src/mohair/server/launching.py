@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mohair.client.node import AsyncNodeClient
 from mohair.client.pool import NodeTokens
 from mohair.manager.effects import LaunchMaster
+from mohair.model.protection import Protection
 from mohair.system.common import now_ms
 from mohair.wire import credentials
-from mohair.wire.protection import Protection
 from mohair.wire.tokens import MASTER_TOKEN, Signer
 
 _RECONSIDER_S = 0.25

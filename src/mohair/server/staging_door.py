@@ -24,7 +24,7 @@ _PATH = re.compile(rf"{staging.PREFIX}([\w.-]+)(?:/cache/({DIGEST})/{NAME}|/file
 _HEADERS = [(b"content-type", b"application/octet-stream"), (b"x-content-type-options", b"nosniff")]
 
 
-class Door:
+class StagingDoor:
     """An ASGI application. `report` tells another manager about this one, and about the applications that it names."""
 
     def __init__(self, store: StagingStore, key: bytes, report: Callable[[list[str]], Awaitable[object]]) -> None:

@@ -26,7 +26,7 @@ from mohair.net.server import Caller, RpcServer
 from mohair.net.threads import in_thread
 from mohair.server.lookup import Lookup
 from mohair.server.staging_store import LIMIT, Folder, Holding, StagingStore, user_key
-from mohair.wire import pb, staging
+from mohair.wire import calls, pb, staging
 from mohair.wire.convert import basics
 from mohair.wire.staging import Right, Ticket
 
@@ -82,13 +82,13 @@ class StagingService:
 
     def door(self) -> Application:
         """For the web port, under `staging.DOOR` and with no guard."""
-        from mohair.server.staging_door import Door
+        from mohair.server.staging_door import StagingDoor
 
-        return Door(self._store, self._key, self._report)
+        return StagingDoor(self._store, self._key, self._report)
 
     @contextmanager
     def active(self, clients: RpcServer, lookup: Lookup) -> Iterator[None]:
-        clients.route(staging.TICKETS, self._tickets)
+        clients.route(calls.STAGING_TICKETS, self._tickets)
         self._lookup = lookup
         try:
             yield

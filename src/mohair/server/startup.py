@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from mohair.manager.events import Recover
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello, NodeKeys
+from mohair.server.admin_service import restore_roster
 from mohair.server.aftermath import charged_for_history, cut_short
 from mohair.server.delegation import new_key
-from mohair.server.node_admin import restore_roster
 from mohair.server.shell import NODE_FACT, Shell
 from mohair.store.database import Database
 from mohair.store.writer import Store

@@ -14,7 +14,7 @@ from mohair.server.delegation import Delegation, Issued, claims_of
 from mohair.server.rights import Rights
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
-from mohair.wire import calls, own_calls, pb
+from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
 
@@ -35,9 +35,9 @@ class TokenService:
         server.route(calls.MANAGER_TOKEN, self._get)
         server.route(calls.RENEW_TOKEN, self._renew)
         server.route(calls.CANCEL_TOKEN, self._cancel)
-        server.route(own_calls.ISSUE_TOKEN, self._issue)
-        server.route(own_calls.LIST_TOKENS, self._list)
-        server.route(own_calls.REVOKE_TOKENS, self._revoke)
+        server.route(calls.ISSUE_TOKEN, self._issue)
+        server.route(calls.LIST_TOKENS, self._list)
+        server.route(calls.REVOKE_TOKENS, self._revoke)
 
     async def _get(
         self, request: pb.GetDelegationTokenRequestProto, caller: Caller

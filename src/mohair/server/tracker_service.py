@@ -13,7 +13,7 @@ from mohair.server.links import Links
 from mohair.server.security import Security
 from mohair.server.shell import Shell
 from mohair.system.common import now_ms
-from mohair.wire import calls, own_calls, pb
+from mohair.wire import calls, pb
 from mohair.wire.convert import basics, tracking
 from mohair.wire.handshake import Access
 
@@ -35,7 +35,7 @@ class TrackerService:
         self.server.route(calls.HEARTBEAT, self._heartbeat)
         self.server.route(calls.AWAIT_ORDERS, self._await_orders)
         self.server.route(calls.LEAVE, self._leave)
-        self.server.route(own_calls.CLIENT_SETTINGS, self._describe)
+        self.server.route(calls.CLIENT_SETTINGS, self._describe)
 
     def _describe(self, request: pb.ClientSettingsRequest, caller: Caller) -> pb.ClientSettingsResponse:
         settings = [pb.StringStringMapProto(key=key, value=value) for key, value in self._client_settings().items()]

@@ -9,7 +9,7 @@ from mohair.model.ids import ContainerId, NodeId
 from mohair.node.logs import LogFile, LogFiles
 from mohair.server.node_calls import NodeCalls
 from mohair.web.text import visible
-from mohair.wire import own_calls, pb
+from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
 _PIECE_BYTES = 256 << 10
@@ -66,4 +66,4 @@ class LogsElsewhere(ContainerLogs):
 
     async def _ask(self, request: pb.LogFilesRequest) -> pb.LogFilesResponse:
         request.container.CopyFrom(basics.container_id(self.container))
-        return await self._nodes.call(self.node, own_calls.LOG_FILES, request)
+        return await self._nodes.call(self.node, calls.LOG_FILES, request)

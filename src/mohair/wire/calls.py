@@ -170,6 +170,12 @@ AWAIT_NEWS = Call(MASTER, "mohairAwaitNews", pb.AwaitRequest, pb.AwaitResponse)
 AWAIT_ORDERS = Call(TRACKER, "mohairAwaitOrders", pb.AwaitRequest, pb.AwaitResponse)
 DRAIN = Call(ADMIN, "mohairDrain", pb.DrainRequest, pb.DrainResponse)
 READ_LOGS = Call(LOGS, "mohairReadLogs", pb.ReadLogsRequest, pb.ReadLogsResponse)
+LOG_FILES = Call(LOGS, "mohairLogFiles", pb.LogFilesRequest, pb.LogFilesResponse)
+CLIENT_SETTINGS = Call(TRACKER, "mohairClientSettings", pb.ClientSettingsRequest, pb.ClientSettingsResponse)
+ISSUE_TOKEN = Call(CLIENT, "mohairIssueToken", pb.IssueTokenRequest, pb.IssueTokenResponse)
+LIST_TOKENS = Call(CLIENT, "mohairListTokens", pb.TokensRequest, pb.TokensResponse)
+REVOKE_TOKENS = Call(CLIENT, "mohairRevokeTokens", pb.TokensRequest, pb.TokensResponse)
+STAGING_TICKETS = Call(CLIENT, "mohairStagingTickets", pb.StagingRequest, pb.StagingResponse)
 
 # A reply to READ_LOGS holds this much if there is that much to read, and never more.
 LOG_READ_BYTES = 1 << 20

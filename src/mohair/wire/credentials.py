@@ -66,7 +66,7 @@ def for_url(token: Token) -> str:
 
 def from_url(text: str) -> Token:
     try:
-        data = b64decode(text.strip().rstrip("=") + "==", altchars=b"-_")
+        data = b64decode(text.strip().rstrip("=").replace("-", "+").replace("_", "/") + "==")
         return _Reader(data).token()
     except (ValueError, ProtocolError):
         raise InputError("That is not a token, as `mohair token show` prints one") from None

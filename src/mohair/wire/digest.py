@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from mohair.model.errors import AuthenticationError, InvalidTokenError
+from mohair.model.protection import Protection
 from mohair.model.records import Token
-from mohair.wire.protection import DigestLayer, Layer, Protection, choose
+from mohair.wire.protection import DigestLayer, Layer, choose
 
 REALM = "default"
 

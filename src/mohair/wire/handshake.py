@@ -5,14 +5,15 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidTokenError, ProtocolError
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.wire import digest, frames, pb, secret
 from mohair.wire.frames import Frame
 from mohair.wire.login import KerberosMechanism, Login, Mechanism, TokenMechanism
-from mohair.wire.protection import Layer, Protection
+from mohair.wire.protection import Layer
 
 # A name or a token stands for the plainest login with it.
-Caller = str | Token | Login
+AnyLogin = str | Token | Login
 
 _Sasl = pb.RpcSaslProto
 
@@ -134,7 +135,7 @@ class ClientHandshake:
     From then on everything must pass through `layer`, if there is one. Under Kerberos `receive` may block.
     """
 
-    def __init__(self, protocol: str, caller: Caller, client_id: bytes, cnonce: str) -> None:
+    def __init__(self, protocol: str, caller: AnyLogin, client_id: bytes, cnonce: str) -> None:
         self.done = False
         self.layer: Layer | None = None
         self.login = as_login(caller)
@@ -196,7 +197,7 @@ class ClientHandshake:
         return wrapped(self.layer, frames.request(frames.CONTEXT, self._client_id, context))
 
 
-def as_login(caller: Caller) -> Login:
+def as_login(caller: AnyLogin) -> Login:
     if isinstance(caller, Login):
         return caller
     return Login(token=caller) if isinstance(caller, Token) else Login(user=caller)

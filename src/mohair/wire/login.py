@@ -7,9 +7,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from mohair.model.errors import InvalidTokenError, ProtocolError
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.wire import digest, pb
-from mohair.wire.protection import Layer, Protection, choose
+from mohair.wire.protection import Layer, choose
 
 _BUFFER_BYTES = 1 << 16  # GSSAPI has each end state one, and Hadoop ignores it.
 

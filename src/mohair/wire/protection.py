@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from mohair.model.errors import AuthenticationError, ProtocolError
-from mohair.model.protection import Protection as Protection
+from mohair.model.protection import Protection
 
 
 class Layer(Protocol):

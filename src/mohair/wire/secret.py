@@ -2,9 +2,9 @@
 
 import hmac
 
+from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.wire.login import Login
-from mohair.wire.protection import Protection
 
 KIND = "MOHAIR_CLUSTER_SECRET"
 

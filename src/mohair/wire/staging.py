@@ -11,15 +11,12 @@ manager can do so too. Anyone can read one, and so learn of the other stores.
 
 import hmac
 import re
-from base64 import urlsafe_b64decode, urlsafe_b64encode
+from base64 import b64decode, urlsafe_b64encode
 from enum import IntEnum
 
 from msgspec import DecodeError, Struct, json
 
 from mohair.model.errors import InvalidTokenError
-from mohair.wire import calls, pb
-
-TICKETS = calls.Call(calls.CLIENT, "mohairStagingTickets", pb.StagingRequest, pb.StagingResponse)
 
 DOOR = "/staging/"
 PREFIX = f"{DOOR}v1/"
@@ -27,6 +24,7 @@ NAME = r"[\w-][\w.-]{0,200}"
 DIGEST = r"[0-9a-f]{32}"
 STAMP_BYTES = 8  # A small file starts with a number that rises, since a store may have missed a version.
 
+_FROM_URL = str.maketrans("-_", "+/")
 _SHIPPED = re.compile(rf"{PREFIX}([\w.-]+)/(?:cache|files)/({DIGEST})/({NAME})", re.ASCII)
 
 
@@ -65,7 +63,7 @@ def checked(text: str, key: bytes) -> Ticket:
 
 def read(text: str) -> Ticket:
     try:
-        return json.decode(urlsafe_b64decode(text.partition(".")[0] + "=="), type=Ticket)
+        return json.decode(b64decode(text.partition(".")[0].translate(_FROM_URL) + "=="), type=Ticket)
     except (ValueError, DecodeError, RecursionError):
         raise InvalidTokenError("the ticket is damaged") from None
 
