@@ -9,6 +9,7 @@ from mohair.broker import Ask, Broker, BrokerError, Code
 from mohair.client import ApplicationState
 from tests.recovery.rack import ELECTION_MS, Daemon, Rack, is_listening, loopback_addresses
 from tests.support import is_alive, pid_in, until
+from tests.web.support import Web
 
 pytestmark = pytest.mark.interop
 
@@ -19,6 +20,10 @@ QUEUES = '<allocations><queue name="default"/><queue name="new"><weight>3</weigh
 def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
     *hosts, node = loopback_addresses(3)
     with Rack(tmp_path, hosts, [node], place) as rack, rack.client() as cluster:
+        rack.mohair("token", "issue", "ann", "--out", "ann.token")
+        bearer = f"Bearer {rack.mohair('token', 'show', 'ann.token').stdout.strip()}"
+        info = Web(f"{rack.active().host}:8088")("/ws/v1/cluster/info", Authorization=bearer).json["clusterInfo"]
+        assert info["haZooKeeperConnectionState"] == "CONNECTED"
         (tmp_path / "fair.xml").write_text(QUEUES)
         rack.mohair("queues", "apply", "fair.xml")
         gate = tmp_path / "gate"

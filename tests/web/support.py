@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 from dataclasses import dataclass
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
@@ -59,7 +60,7 @@ class Web:
     def __call__(self, path, method="GET", body=None, **headers):
         """`path` may be a whole URL on loopback. A body that is a dictionary is sent as JSON."""
         parts = urlsplit(path if path.startswith("http://") else self.url + path)
-        assert parts.hostname in ("127.0.0.1", "localhost")
+        assert parts.hostname == "localhost" or ip_address(parts.hostname).is_loopback
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         if isinstance(body, dict):
             body, headers = json.dumps(body), {"Content-Type": "application/json"} | headers

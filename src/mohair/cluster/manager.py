@@ -230,11 +230,13 @@ class ManagerHost:
         from mohair.web.routes import application
         from mohair.web.site import Site
 
+        elected = bool(self._settings.standby)
+
         def site() -> "Site | None":
             if not (term := self.term):
                 return None
             agents = {agent.id: agent for agent in (self._workers.agents if self._workers else ())}
-            return Site(term.shell, term.lookup, agents, term.security, term.refresher, self.times)
+            return Site(term.shell, term.lookup, agents, term.security, term.refresher, self.times, elected)
 
         return application(site)
 

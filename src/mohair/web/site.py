@@ -48,6 +48,7 @@ class Site(Struct, frozen=True):
     security: Security
     queues: QueueSettings
     call_times: CallTimes
+    is_elected: bool
     person: Person | None = None
 
     @property

@@ -31,7 +31,7 @@ async def _info(site: Site, request: Request) -> Response:
         haState="ACTIVE",
         rmStateStoreName="mohair.store",
         **records.versions("resourceManager", "hadoop"),
-        haZooKeeperConnectionState="ResourceManager HA is not enabled.",
+        haZooKeeperConnectionState="CONNECTED" if site.is_elected else "ResourceManager HA is not enabled.",
     )
     return reply(request, "clusterInfo", fields)
 
