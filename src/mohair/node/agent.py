@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,7 +13,6 @@ from mohair.model.errors import (
     ContainerNotFoundError,
     InputError,
     InvalidAuxServiceError,
-    MohairError,
     StoreError,
     YarnError,
 )
@@ -35,6 +35,7 @@ from mohair.wire.shuffle import SERVICE
 from mohair.wire.tokens import Permit
 
 _KILLED = int(ExitStatus.KILLED_BY_MANAGER), "Container Killed by ResourceManager"
+_START_NEWS_S = 0.05  # Nothing waits for news of a start, and a container that ends sooner is spared a heartbeat.
 
 log = logging.getLogger(__name__)
 
@@ -111,7 +112,6 @@ class Agent:
             container = await self._admit(permit, resident, launch, node_key)
             self.running[resident.id] = container
             self._work.start(self._see_through(container, launch))
-            self.news.set()
         except (InputError, StoreError) as error:
             raise YarnError(f"The node {self.id} cannot start {resident.id}: {error}") from None
         finally:
@@ -240,10 +240,10 @@ class Agent:
             self._premises.limits.cgroup_for(resident.id),
             dict.fromkeys(launch.files, Fetch()),
         )
-        try:  # The launch first, so that whatever is on record can be started.
-            await asyncio.to_thread(self.workspace.keep_launch, resident.id, launch)
-            await self._ledger.admit(self._index, record, tenant if tenant != known else None)
-        except MohairError:
+        keep_launch = partial(self.workspace.keep_launch, resident.id, launch)  # So what is on record can be started.
+        try:
+            await self._ledger.admit(self._index, record, tenant if tenant != known else None, keep_launch)
+        except StoreError:
             await asyncio.to_thread(remove_tree, self.workspace.records_dir(resident.id))
             raise
         self._house(tenant)
@@ -261,7 +261,9 @@ class Agent:
             await self._admissions.until(None, lambda: awaited.isdisjoint(self._admitting), None)
 
     async def _see_through(self, container: NodeContainer, launch: Launch | None) -> None:
+        telling = asyncio.get_running_loop().call_later(_START_NEWS_S, self.news.set)
         await container.run(launch)
+        telling.cancel()
         del self.running[container.id]
         self._unreported.append(container.status)
         self._unacknowledged[container.id] = container.record

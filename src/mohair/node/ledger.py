@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct, json
@@ -26,7 +27,8 @@ from mohair.system.common import now_ms
 
 T = TypeVar("T")
 
-# Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
+# Raise it, and add a migration, when a table or a stored struct changes in any way but a new field with a default.
+# It stands for the launches that `workspace` keeps too, since those are read only for a container that is on record.
 FORMAT_VERSION = 1
 
 # A container's row outlives its acknowledgement, until `forget_ms`: while it is there, the container cannot start.
@@ -40,7 +42,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
-_PUT_TENANT = "INSERT OR REPLACE INTO tenants VALUES (?, ?, ?)"
+_ADD_CONTAINER = "INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)"
 _LEAST_KEPT_MS = 600_000
 
 log = logging.getLogger(__name__)
@@ -108,15 +110,23 @@ class Saved(Struct):
     records: list[Record]
 
 
+class _Work(Struct, frozen=True):
+    do: Callable[[], object]
+    durable: bool
+    outcome: asyncio.Future[Any]
+
+
 class Ledger:
     """Work is done on one thread, in the order it was asked for. Creating it blocks.
 
+    All that is waiting shares a transaction, so containers that start together wait for the disk once.
     Every write survives the agent's crash. A `durable` one, and all before it, survives the machine's too.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._thread = ThreadPoolExecutor(1, "ledger")
+        self._waiting: deque[_Work] = deque()
         with self._explained():
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript(
@@ -169,22 +179,25 @@ class Ledger:
     def put_keys(self, node: int, keys: NodeKeys) -> asyncio.Future[object]:
         return self.put_fact(f"keys {node}", keys)
 
-    def admit(self, node: int, record: Record, tenant: Tenant | None) -> asyncio.Future[None]:
-        """It succeeds only once for a container."""
+    def admit(
+        self, node: int, record: Record, tenant: Tenant | None, first: Callable[[], None]
+    ) -> asyncio.Future[None]:
+        """It succeeds only once for a container, and only if `first` does. That may block, and may be repeated."""
         row = _row(node, record, None)
 
         def write() -> None:
-            if not self._db.execute("INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)", row).rowcount:
+            if not self._db.execute(_ADD_CONTAINER, row).rowcount:
                 raise already_started(record.resident.id)
+            first()
             if tenant:
-                self._db.execute(_PUT_TENANT, (node, str(tenant.id), json.encode(tenant)))
+                self._db.execute("REPLACE INTO tenants VALUES (?, ?, ?)", (node, str(tenant.id), json.encode(tenant)))
 
         return self._run(write, durable=True)
 
     def bar(self, node: int, record: Record) -> asyncio.Future[object]:
         """Keeps one that has not started from ever starting."""
         row = _row(node, record, now_ms() + _LEAST_KEPT_MS)
-        return self._run(lambda: self._db.execute("INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)", row))
+        return self._run(lambda: self._db.execute(_ADD_CONTAINER, row))
 
     def save(self, node: int, record: Record) -> asyncio.Future[object]:
         row = _row(node, record, None)
@@ -207,14 +220,26 @@ class Ledger:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.decode(row[0], type=kind) if row else None
 
-    def _run(self, work: Callable[[], T], durable: bool = False) -> asyncio.Future[T]:
-        def transact() -> T:
-            with self._explained():
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                with self._db:
-                    return work()
+    def _run(self, do: Callable[[], T], durable: bool = False) -> asyncio.Future[T]:
+        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Work(do, durable, outcome))
+        self._thread.submit(self._do_waiting)
+        return outcome
 
-        return asyncio.get_running_loop().run_in_executor(self._thread, transact)
+    def _do_waiting(self) -> None:
+        if batch := [self._waiting.popleft() for _ in range(len(self._waiting))]:
+            results = self._transact(batch)
+            batch[0].outcome.get_loop().call_soon_threadsafe(_settle, batch, results)
+
+    def _transact(self, batch: list[_Work]) -> list[object]:
+        """The result of each, or its exception. If one fails they are done apart, so that it fails alone."""
+        try:
+            with self._explained():
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if any(w.durable for w in batch) else 'NORMAL'}")
+                with self._db:
+                    return [work.do() for work in batch]
+        except Exception as error:
+            return [error] if len(batch) == 1 else [self._transact([work])[0] for work in batch]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -241,6 +266,16 @@ async def kept(write: asyncio.Future[T]) -> bool:
 
 def already_started(container: ContainerId) -> ContainerAlreadyStartedError:
     return ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {container}.")
+
+
+def _settle(batch: list[_Work], results: list[object]) -> None:
+    for work, result in zip(batch, results, strict=True):
+        if work.outcome.cancelled():
+            continue
+        if isinstance(result, Exception):
+            work.outcome.set_exception(result)
+        else:
+            work.outcome.set_result(result)
 
 
 def _row(node: int, record: Record, forget_ms: int | None) -> tuple[int, str, bytes, int | None]:

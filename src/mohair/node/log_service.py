@@ -1,4 +1,4 @@
-"""Lets a manager in another process list and read this node's logs. It is the manager that checks ACLs."""
+"""Containers' logs over RPC: a client follows them, and a manager in another process lists and reads them."""
 
 import asyncio
 import os
@@ -6,31 +6,55 @@ import os
 from mohair.model.errors import AccessDeniedError
 from mohair.model.ids import ContainerId
 from mohair.net.server import Caller, RpcServer
+from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.wire import calls, pb, tokens
 from mohair.wire.convert import basics
 
 
-def require_reader(caller: Caller, container: ContainerId) -> None:
-    """A caller with no token has already met the port's rule: on a secured cluster, it has the secret."""
-    identifier = caller.token_identifier
-    if identifier is not None and tokens.attempt_of(identifier).application != container.application:
-        raise AccessDeniedError(f"This node token is not of the application of {container}")
+class LogService:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._logs = agent.workspace.logs
 
+    def route(self, server: RpcServer) -> None:
+        server.route(calls.READ_LOGS, self._follow)
+        server.route(calls.LOG_FILES, self._files)
 
-def serve_logs(server: RpcServer, agent: Agent) -> None:
-    async def log_files(request: pb.LogFilesRequest, caller: Caller) -> pb.LogFilesResponse:
-        container, logs = basics.read_container_id(request.container), agent.workspace.logs
-        require_reader(caller, container)
+    async def _follow(self, request: pb.ReadLogsRequest, caller: Caller) -> pb.ReadLogsResponse:
+        container, loop = _readable_by(caller, request.container), asyncio.get_running_loop()
+        offsets = {os.fsdecode(cursor.file): cursor.offset for cursor in request.cursors}
+        deadline, pause_s = loop.time() + min(request.wait_ms / 1000, calls.LONGEST_WAIT_S), 0.01
+        while True:
+            running = self._agent.running.get(container)  # Before the read, so that an end means all is there.
+            chunks = await asyncio.to_thread(self._logs.read, container, offsets, calls.LOG_READ_BYTES)
+            if chunks or not running or loop.time() >= deadline or caller.hung_up.done():
+                break
+            await wait_for_event(running.ended, pause_s)
+            pause_s = min(pause_s * 2, 0.1)
+        return pb.ReadLogsResponse(
+            pieces=[pb.LogPiece(file=os.fsencode(c.file), offset=c.offset, data=c.data) for c in chunks],
+            complete=not running and sum(len(chunk.data) for chunk in chunks) < calls.LOG_READ_BYTES,
+        )
+
+    async def _files(self, request: pb.LogFilesRequest, caller: Caller) -> pb.LogFilesResponse:
+        """It is the manager that checks ACLs."""
+        container = _readable_by(caller, request.container)
         if request.file:
             part = max(request.offset, 0), min(max(request.length, 0), calls.LOG_READ_BYTES)
-            data = await asyncio.to_thread(logs.read_file, container, os.fsdecode(request.file), *part)
+            data = await asyncio.to_thread(self._logs.read_file, container, os.fsdecode(request.file), *part)
             return pb.LogFilesResponse(data=data)
         return pb.LogFilesResponse(
             files=[
                 pb.LogFileEntry(name=os.fsencode(file.name), size_bytes=file.size_bytes, modified_ms=file.modified_ms)
-                for file in (await asyncio.to_thread(logs.files, container)).values()
+                for file in (await asyncio.to_thread(self._logs.files, container)).values()
             ]
         )
 
-    server.route(calls.LOG_FILES, log_files)
+
+def _readable_by(caller: Caller, named: pb.ContainerIdProto) -> ContainerId:
+    """A caller with no token has already met the port's rule: on a secured cluster, it has the secret."""
+    container, identifier = basics.read_container_id(named), caller.token_identifier
+    if identifier is not None and tokens.attempt_of(identifier).application != container.application:
+        raise AccessDeniedError(f"This node token is not of the application of {container}")
+    return container

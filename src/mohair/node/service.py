@@ -1,7 +1,5 @@
-"""A node's port: masters start, change and stop containers with a token, and logs are read."""
+"""A node's port: masters start, change and stop containers with a token."""
 
-import asyncio
-import os
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -23,10 +21,9 @@ from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.node.container import NodeContainer
 from mohair.node.ledger import FetchState, already_started
-from mohair.node.log_service import require_reader, serve_logs
+from mohair.node.log_service import LogService
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, shuffle, tokens
-from mohair.wire.calls import LONGEST_WAIT_S
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.handshake import Access
 
@@ -48,8 +45,7 @@ class NodeService:
         self.server.route(calls.SIGNAL_AT_NODE, self._signal)
         self.server.route(calls.LOCALIZE, self._localize)
         self.server.route(calls.LOCALIZATIONS, self._localizations)
-        self.server.route(calls.READ_LOGS, self._read_logs)
-        serve_logs(self.server, agent)
+        LogService(agent).route(self.server)
         upgrades: tuple[calls.Call[Any, Any], ...] = calls.REINITIALIZE, calls.RESTART, calls.ROLL_BACK, calls.COMMIT
         for call in upgrades:
             self.server.route(call, partial(_refuse_upgrade, call.name))
@@ -197,24 +193,6 @@ class NodeService:
             raise InvalidTokenError(f"{refusal} This token is expired: it was good until {permit.expires_ms}.")
         if permit.manager_id != self._verifier().keys.manager_id:
             raise InvalidContainerError(f"Container {permit.container} rejected as it is allocated by a previous RM")
-
-    async def _read_logs(self, request: pb.ReadLogsRequest, caller: Caller) -> pb.ReadLogsResponse:
-        container_id = basics.read_container_id(request.container)
-        require_reader(caller, container_id)
-        offsets = {os.fsdecode(cursor.file): cursor.offset for cursor in request.cursors}
-        logs, loop = self._agent.workspace.logs, asyncio.get_running_loop()
-        deadline, pause_s = loop.time() + min(request.wait_ms / 1000, LONGEST_WAIT_S), 0.01
-        while True:
-            running = self._agent.running.get(container_id)  # Before the read, so that an end means all is there.
-            chunks = await asyncio.to_thread(logs.read, container_id, offsets, calls.LOG_READ_BYTES)
-            if chunks or not running or loop.time() >= deadline or caller.hung_up.done():
-                break
-            await wait_for_event(running.ended, pause_s)
-            pause_s = min(pause_s * 2, 0.1)
-        return pb.ReadLogsResponse(
-            pieces=[pb.LogPiece(file=os.fsencode(c.file), offset=c.offset, data=c.data) for c in chunks],
-            complete=not running and sum(len(chunk.data) for chunk in chunks) < calls.LOG_READ_BYTES,
-        )
 
 
 def _attempt_of(caller: Caller) -> AttemptId:

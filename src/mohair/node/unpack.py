@@ -6,9 +6,7 @@ environments hold, the other follows hard links anywhere, and Python 3.11 gained
 
 import os
 import re
-import tarfile
 import threading
-import zipfile
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -43,8 +41,8 @@ def inside(root: Path, name: str) -> Path:
 
 
 def load_decoders() -> None:
-    """Archives import them on first use, which a thread that is acting as a user may not be able to do."""
-    for name in ("gzip", "bz2", "lzma", "encodings.cp437"):
+    """They are imported on first use, which a thread that is acting as a user may not be able to do."""
+    for name in ("tarfile", "zipfile", "gzip", "bz2", "lzma", "encodings.cp437"):
         with suppress(ImportError):
             import_module(name)
 
@@ -106,6 +104,9 @@ class Unpacker:
         arrivals.rmdir()
 
     def _unpack(self, file: LocalFile, source: Path, target: Path) -> None:
+        from tarfile import TarError
+        from zipfile import BadZipFile
+
         name = source.name.lower()
         try:
             if not name.endswith((".zip", ".jar")):
@@ -115,7 +116,7 @@ class Unpacker:
                 self._copy(source, target / source.name)
             else:
                 self._unzip(source, target, None)
-        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, re.error) as error:
+        except (TarError, BadZipFile, zlib.error, EOFError, RuntimeError, re.error) as error:
             raise InputError(f"it cannot be unpacked: {error}") from None
 
     def _copy(self, source: Path, target: Path) -> None:
@@ -132,6 +133,8 @@ class Unpacker:
             raise InputError(f"{source} is neither a file nor a directory")
 
     def _unzip(self, source: Path, target: Path, pattern: str | None) -> None:
+        import zipfile
+
         target.mkdir(0o700)
         with zipfile.ZipFile(source) as archive:
             for entry in archive.infolist():
@@ -144,6 +147,8 @@ class Unpacker:
                             self._write(stream, path)
 
     def _untar(self, source: Path, target: Path) -> None:
+        import tarfile
+
         target.mkdir(0o700)
         with tarfile.open(source) as archive:
             for entry in archive:

@@ -11,7 +11,6 @@ cut off, or its lock was deleted by hand:
 import asyncio
 import hmac
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -26,6 +25,7 @@ from msgspec import Struct, json
 
 from mohair.model.errors import DeposedError, StoreError
 from mohair.model.settings import Ensemble
+from mohair.system.common import uptime_s
 
 # Raise it, and add a migration, when a znode or a stored struct changes in any way but a new default.
 FORMAT_VERSION = 1
@@ -45,11 +45,6 @@ log = logging.getLogger(__name__)
 class _Label(Struct, frozen=True):
     format: int
     service: str = ""
-
-
-def _now_s() -> float:
-    """It counts on while the machine sleeps, where the system has such a clock."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 @asynccontextmanager
@@ -97,7 +92,7 @@ class Tenure:
         return f"{self.ensemble.path}/{name}"
 
     def holds(self) -> bool:
-        return _now_s() < self._ends_s
+        return uptime_s() < self._ends_s
 
     def lapse(self) -> None:
         self._ends_s = 0.0
@@ -106,7 +101,7 @@ class Tenure:
         """Blocks. Raises `DeposedError`, or the error of the operation that failed, or one of `OUT_OF_TOUCH`."""
         if not self.holds():
             raise DeposedError("its lease has run out")
-        self._check(self._fenced(fill).get(timeout=max(self._ends_s - _now_s(), 0)))
+        self._check(self._fenced(fill).get(timeout=max(self._ends_s - uptime_s(), 0)))
 
     async def win(self, service: str, name: str) -> None:
         await self._connect()
@@ -143,11 +138,11 @@ class Tenure:
 
     async def _connect(self) -> None:
         connected = self.client.start_async()
-        began = _now_s()
+        began = uptime_s()
         warned = False
         while not connected.is_set():
-            await asyncio.sleep(0.01 if _now_s() - began < 1 else _RETRY_S)
-            if not warned and (warned := _now_s() - began > self._lease_s):
+            await asyncio.sleep(0.01 if uptime_s() - began < 1 else _RETRY_S)
+            if not warned and (warned := uptime_s() - began > self._lease_s):
                 log.warning("cannot reach ZooKeeper at %s, and will keep trying", self.ensemble)
 
     def _prepare(self, service: str, name: str) -> None:
@@ -175,7 +170,7 @@ class Tenure:
 
     def _note_renewal(self, data: bytes | None, stat: Any) -> bool:
         if stat and stat.version != self._last_renewal[0]:
-            self._last_renewal = stat.version, _now_s()
+            self._last_renewal = stat.version, uptime_s()
         return self._term < 0
 
     def _begin_term(self) -> float:
@@ -189,15 +184,15 @@ class Tenure:
         self._term = outcomes[1].version
         lease_ms, stat = self.client.get(self.path("lease"))
         version, seen_s = self._last_renewal
-        waited_s = _now_s() - seen_s if version == stat.version else 0
+        waited_s = uptime_s() - seen_s if version == stat.version else 0
         return max(json.decode(lease_ms, type=int) / 1000 * _CLOCK_SLACK - waited_s, 0)
 
     async def _keep_renewing(self) -> None:
         try:
             while self.holds():
-                await asyncio.sleep(min(self._lease_s / _RENEWALS, self._ends_s - _now_s()))
+                await asyncio.sleep(min(self._lease_s / _RENEWALS, self._ends_s - uptime_s()))
                 with suppress(TimeoutError, *OUT_OF_TOUCH):
-                    await asyncio.wait_for(self._renew(), self._ends_s - _now_s())
+                    await asyncio.wait_for(self._renew(), self._ends_s - uptime_s())
             log.warning("no longer active: its lease of %gs from ZooKeeper has ended", self._lease_s)
         except (DeposedError, exceptions.KazooException) as error:
             log.warning("no longer active: %s", str(error) or repr(error))
@@ -205,7 +200,7 @@ class Tenure:
         self.ended.set()
 
     async def _renew(self) -> None:
-        sent_s = _now_s()
+        sent_s = uptime_s()
         self._check(await _outcome(self._write_lease(self.ensemble.timeout_ms)))
         if self.holds() or not self._renewing:  # One that has been seen to lapse stays so.
             self._ends_s = sent_s + self._lease_s

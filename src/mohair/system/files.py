@@ -8,14 +8,15 @@ from pathlib import Path
 
 
 def write_private(path: Path, data: bytes) -> None:
-    with open(path, "wb", buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        remaining = memoryview(data)
-        try:
-            while remaining:
-                remaining = remaining[file.write(remaining) :]
-        except OSError as error:
-            error.filename = str(path)
-            raise
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        os.close(descriptor)
 
 
 def replace_private(path: Path, data: bytes) -> None:
