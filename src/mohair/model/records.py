@@ -106,7 +106,7 @@ class Signal(StrEnum):
     FORCEFUL_SHUTDOWN = "FORCEFUL_SHUTDOWN"
 
 
-class Token(Struct, frozen=True):
+class Token(Struct, frozen=True, gc=False):
     """Proof for one kind of server. Pass it on as it is."""
 
     identifier: bytes
@@ -128,7 +128,7 @@ class MasterKey(Struct, frozen=True):
         return f"<key {self.id}>"
 
 
-class Container(Struct, frozen=True):
+class Container(Struct, frozen=True, gc=False):
     """Room granted on a node. `version` rises whenever the size changes."""
 
     id: ContainerId
@@ -141,7 +141,7 @@ class Container(Struct, frozen=True):
     tags: tuple[str, ...] = ()
 
 
-class ContainerStatus(Struct, frozen=True):
+class ContainerStatus(Struct, frozen=True, gc=False):
     """`exit_status` is the process's own, or an `ExitStatus`."""
 
     id: ContainerId
@@ -151,7 +151,7 @@ class ContainerStatus(Struct, frozen=True):
     size: Resource = NOTHING
 
 
-class ContainerReport(Struct, frozen=True, kw_only=True):
+class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
     """One that has not been placed yet is on `NO_NODE`, and has no size."""
 
     id: ContainerId
@@ -290,7 +290,7 @@ class Registration(Struct, frozen=True, kw_only=True):
     acls: dict[str, str] = {}
 
 
-class Allocation(Struct, frozen=True, kw_only=True):
+class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     """What has happened since a master's last `allocate`. The `warned` are about to be preempted."""
 
     granted: tuple[Container, ...] = ()

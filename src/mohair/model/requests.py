@@ -28,7 +28,7 @@ class AskKey(Struct, frozen=True, order=True, gc=False):
     gang: str = ""
 
 
-class Ask(Struct, frozen=True):
+class Ask(Struct, frozen=True, gc=False):
     """How many containers are still wanted at one location: a total, which replaces the last one.
 
     The rows for a host, its rack and `*` under one key describe the same containers, and `*` has the

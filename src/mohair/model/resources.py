@@ -61,6 +61,20 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 NOTHING = Resource()
 
 
+def lesser(one: Resource, other: Resource) -> Resource:
+    """Of each type."""
+    if one.named or other.named:
+        return one.combine(other, min)
+    memory_mib = one.memory_mib if one.memory_mib < other.memory_mib else other.memory_mib
+    return Resource(memory_mib, one.vcores if one.vcores < other.vcores else other.vcores)
+
+
+def excess(amount: Resource, other: Resource) -> Resource:
+    """The difference, but of no type less than nothing."""
+    left = amount - other
+    return left if left.memory_mib >= 0 and left.vcores >= 0 and not left.named else left.combine(NOTHING, max)
+
+
 def beside(amount: Resource, other: Resource) -> str:
     """As text, naming too what `other` has and `amount` lacks."""
     lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not amount.get(name))

@@ -68,7 +68,7 @@ def _former(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
     return tuple(key for key in earlier if key.id != newest.id)[:_FORMER_KEYS]
 
 
-class NodeBeat(Struct, frozen=True):
+class NodeBeat(Struct, frozen=True, gc=False):
     """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase.
 
     One that is `full` lacks disk space and nothing else. It gets no new work, and keeps what runs.
@@ -90,7 +90,7 @@ class NodeAction(StrEnum):
     SHUTDOWN = "SHUTDOWN"
 
 
-class NodeOrders(Struct, frozen=True, kw_only=True):
+class NodeOrders(Struct, frozen=True, kw_only=True, gc=False):
     """The answer to a beat. The ends of the `acknowledged` containers have reached their masters."""
 
     action: NodeAction = NodeAction.NORMAL

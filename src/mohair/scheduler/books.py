@@ -183,6 +183,10 @@ class Demand:
         self.rule: Rule | None = None
 
     @property
+    def pending_mib(self) -> int:
+        return self.size.memory_mib * self.count
+
+    @property
     def is_plain(self) -> bool:
         """Whether one host with room is as good to it as another."""
         return not (self.preferred or self.closed or self.for_master or self.rule or self.seat.claimant.blacklist)
@@ -264,7 +268,11 @@ class Seat(Contender):
         self.user = user
         self.demands: list[Demand] = []  # Those that want containers one by one, in the order of their keys.
         self.gangs: dict[str, Gang] = {}
+        self.holds = 0
         self.held = NOTHING
+
+    def all_demands(self) -> list[Demand]:
+        return self.demands + [demand for gang in self.gangs.values() for demand, _ in gang.members]
 
 
 class Claimant:

@@ -7,7 +7,7 @@ from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
 from mohair.model.records import QueueReport
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import Resource, lesser
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import Resident
@@ -379,7 +379,7 @@ class Scheduler:
     def _report(self, queue: Queue, label: str) -> QueueReport:
         spec, share, sizing = queue.spec, queue.shares[label], self.tree.sizing
         total, parent = share.partition.hosts.capacity, share.parent or share
-        guarantee, maximum = self.policy.entitlement(share), share.maximum.combine(total, min)
+        guarantee, maximum = self.policy.entitlement(share), lesser(share.maximum, total)
 
         def fraction(part: Resource, whole: Resource) -> float:
             of_whole = sizing.shares(whole, total)[0]
@@ -390,7 +390,7 @@ class Scheduler:
             name=spec.name,
             path=spec.path,
             capacity=fraction(guarantee, self.policy.entitlement(parent)),
-            maximum_capacity=fraction(maximum, parent.maximum.combine(total, min)),
+            maximum_capacity=fraction(maximum, lesser(parent.maximum, total)),
             used_capacity=fraction(share.used, guarantee),
             running=not spec.stopped,
             guarantee=guarantee,

@@ -1,14 +1,16 @@
 """Refuses at once what could never be granted, with what was asked and what there is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.requests import ANYWHERE, Ask, AskKey
-from mohair.model.resources import NOTHING, Resource, beside
+from mohair.model.resources import NOTHING, Resource, beside, lesser
 from mohair.model.units import count_of
 from mohair.scheduler.books import Claimant, Demand, Host, Seat
 from mohair.scheduler.ledger import Ledger, gang_members
 from mohair.scheduler.packing import Members, pack
+from mohair.scheduler.sizing import Sizing
 
 
 def check_promise(ledger: Ledger, claimant: Claimant) -> None:
@@ -64,29 +66,32 @@ def obstacle(ledger: Ledger, seat: Seat, members: Members) -> str | None:
     for share in seat.share.line:
         if not sizing.fits(total, share.maximum):
             setting = ledger.policy.maximum_setting(share)
-            most = beside(share.maximum.combine(hosts.capacity, min), total)
+            most = beside(lesser(share.maximum, hosts.capacity), total)
             return f"{asked}, and the queue {share.queue.spec.path} may have {most} ({setting})"
     ceiling = ledger.policy.user_ceiling(seat)
     if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):
         return f"{asked}, and one user may have {ceiling.limit} ({ceiling.setting} is {ceiling.value})"
-    rooms = {host: host.capacity for host in hosts.by_id.values()}
-    if not any(pack(members, each, sizing) for each in _beside_master(claimant, master, rooms, ledger)):
-        largest = max(rooms.values(), key=lambda room: sizing.shares(room, hosts.capacity))
+    # Mostly a few hosts will do, and then the size of the cluster costs nothing.
+    few = islice(hosts.by_id.values(), sum(count for _, count in members) + 1)
+    if not any(_fit_on(some, members, claimant, master, sizing) for some in (few, hosts.by_id.values())):
+        rooms = [host.capacity for host in hosts.by_id.values()]
+        largest = max(rooms, key=lambda room: sizing.shares(room, hosts.capacity))
         allowed = " that it may use" * any(demand.closed or claimant.blacklist for demand, _ in members)
         nodes = f"the cluster has {count_of(len(rooms), 'node')}, the largest with {largest}"
         return f"{asked}, which cannot be divided among the nodes{allowed}: {nodes}"
     return None
 
 
-def _beside_master(
-    claimant: Claimant, master: Resource | None, rooms: dict[Host, Resource], ledger: Ledger
-) -> list[dict[Host, Resource]]:
-    """The rooms that are left with the master where it is, or else on each kind of node where it might go."""
-    if not master:
-        return [rooms]
-    kinds = {room: host for host, room in rooms.items() if ledger.tree.sizing.fits(master, room)}
+def _fit_on(
+    hosts: Iterable[Host], members: Members, claimant: Claimant, master: Resource | None, sizing: Sizing
+) -> bool:
+    """Beside the master: where it is, or else on any kind of node where it might go."""
+    rooms = {host: host.capacity for host in hosts}
+    if not master or (claimant.master and claimant.master.host not in rooms):
+        return bool(pack(members, rooms, sizing))
+    kinds = {room: host for host, room in rooms.items() if sizing.fits(master, room)}
     places = [claimant.master.host] if claimant.master else kinds.values()
-    return [rooms | {host: rooms[host] - master} for host in places]
+    return any(pack(members, rooms | {host: rooms[host] - master}, sizing) for host in places)
 
 
 def _require(ledger: Ledger, seat: Seat, members: Members) -> None:

@@ -47,4 +47,4 @@ class Fifo(Policy):
         limit = share.maximum.scaled(fraction)
         if self.tree.sizing.fits(share.masters + size, limit):
             return None
-        return Limit("the default scheduler's share for masters", fraction, limit, share.masters)
+        return Limit("the default scheduler's share for masters", f"{fraction:g}", limit, share.masters)

@@ -3,7 +3,7 @@
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Claimant, Placement
 from mohair.scheduler.ledger import Ledger
-from mohair.scheduler.turns import Turns, beside, maximum_against
+from mohair.scheduler.turns import Turns, left_beside, maximum_against
 
 
 class Growth:
@@ -42,7 +42,7 @@ class Growth:
             return f"the queue {obstacle[0].queue.spec.path} may have only {obstacle[1].limit}"
         if limit := self._ledger.policy.user_limit(seat):
             return f"its user may have only {limit.limit} ({limit.setting})"
-        kept = not fits(extra, beside(self._turns.earmarks_against(seat).get(host), host.free))
+        kept = not fits(extra, left_beside(self._turns.earmarks_against(seat).get(host), host.free))
         if kept or host.resting or (host.hold and host.hold.seat is not seat) or self._turns.queue_turn_against(seat):
             return f"the free room on {host.id} is kept for another job"
         return None

@@ -1,5 +1,6 @@
 """Every change to who asks for what and who holds what."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -53,16 +54,19 @@ class Ledger:
         """It must hold nothing and ask for nothing."""
         for seat in claimant.seats.values():
             del seat.share.seats[seat]
-            seat.share.wants.forget(seat)
             seat.user.seats -= 1
             if not seat.user.seats:
                 del seat.share.users[claimant.user]
         claimant.seats.clear()
 
     def update(self, claimant: Claimant, asks: Iterable[Ask]) -> None:
+        before_mib: dict[Demand, int] = {}
+        has_gangs = claimant.first_gang > 0
         for ask in asks:
             if not (demand := claimant.demands.get(ask.key)):
                 demand = claimant.demands[ask.key] = Demand(ask.key, ask.size, self.seat(claimant, ask.label))
+            before_mib.setdefault(demand, demand.pending_mib)
+            has_gangs = has_gangs or bool(ask.key.gang)
             if ask.location == ANYWHERE:
                 wanted = max(ask.count, 0)
                 if demand.holds:
@@ -76,7 +80,11 @@ class Ledger:
                 demand.locate(ask)
             if not demand.count and not demand.preferred:
                 del claimant.demands[ask.key]
-        self.review(claimant)
+        seat = claimant.seats.get(claimant.label)
+        if seat and len(claimant.seats) == 1 and claimant.admitted and not (has_gangs or seat.gangs):
+            self._amend(seat, before_mib)
+        else:
+            self.review(claimant)
 
     def ask_for_master(self, claimant: Claimant) -> None:
         assert claimant.master_size
@@ -99,19 +107,16 @@ class Ledger:
     def review(self, claimant: Claimant) -> None:
         """Work out afresh what each of its seats is waiting for."""
         for seat in claimant.seats.values():
-            wanted, pending_mib, has_gangs = [], 0, bool(claimant.first_gang or seat.gangs)
-            for demand in claimant.demands.values():
-                if demand.count and demand.seat is seat and claimant.admitted:
-                    wanted.append(demand)
-                    pending_mib += demand.size.memory_mib * demand.count
-                    has_gangs = has_gangs or bool(demand.key.gang)
-            if len(wanted) > 1:
-                wanted.sort(key=_BY_KEY)
-            seat.demands = wanted
-            if has_gangs:
-                pending_mib = sum(each.size.memory_mib * each.count for each in self._form_gangs(seat, wanted))
-            seat.share.wants.note(seat)
-            self._add_pending(seat, pending_mib - seat.pending_mib)
+            for demand in seat.all_demands():
+                seat.share.wants.forget(demand)
+            wanted = [d for d in claimant.demands.values() if d.count and d.seat is seat] if claimant.admitted else []
+            seat.demands = sorted(wanted, key=_BY_KEY)
+            if claimant.first_gang or seat.gangs or any(demand.key.gang for demand in wanted):
+                self._form_gangs(seat)
+            wanted = seat.all_demands()
+            for demand in wanted:
+                seat.share.wants.note(demand)
+            self._add_pending(seat, sum(demand.pending_mib for demand in wanted) - seat.pending_mib)
         self.changed = True
 
     def grant(self, demand: Demand, host: Host, seat: Seat, gang: dict[Placement, None] | None = None) -> Placement:
@@ -144,7 +149,7 @@ class Ledger:
         if not demand.count:
             if demand in asking.demands:  # A gang's members are not.
                 asking.demands.remove(demand)
-            asking.share.wants.note(asking)
+            asking.share.wants.forget(demand)
             if not demand.preferred or demand.for_master:
                 del claimant.demands[demand.key]
         if claimant.timeout_ms and claimant.ends_ms is None and not demand.for_master:
@@ -202,6 +207,21 @@ class Ledger:
         self._charge_host(placement, sign)
         self._charge_seat(placement.seat, placement.size, sign)
 
+    def _amend(self, seat: Seat, before_mib: dict[Demand, int]) -> None:
+        """What `review` would do, for a seat with no gangs, without going through the demands that are as they were."""
+        more_mib = 0
+        for demand, mib in before_mib.items():
+            more_mib += demand.pending_mib - mib
+            if demand.count:
+                seat.share.wants.note(demand)
+                if not mib:
+                    insort(seat.demands, demand, key=_BY_KEY)
+            elif mib:
+                seat.share.wants.forget(demand)
+                seat.demands.remove(demand)
+        self._add_pending(seat, more_mib)
+        self.changed = True
+
     def _next_serial(self) -> int:
         self._serial += 1
         return self._serial
@@ -230,6 +250,7 @@ class Ledger:
     def _charge_hold(self, hold: Placement, sign: int) -> None:
         seat, size = hold.seat, hold.size * sign
         charged = size if self.policy.charges_holds else NOTHING
+        seat.holds += sign
         seat.held += size
         self._charge_line(seat, charged.memory_mib, charged.vcores)
         if charged.named:
@@ -275,10 +296,10 @@ class Ledger:
         below.needs_mib = 0
         below.pending_mib += mib
 
-    def _form_gangs(self, seat: Seat, wanted: list[Demand]) -> list[Demand]:
-        """Moves gangs' members out of the seat's demands, and returns all that are to count as pending."""
-        members = gang_members(wanted, seat.claimant.first_gang)
-        seat.demands = [d for d in wanted if not d.key.gang and (d.for_master or not seat.claimant.first_gang)]
+    def _form_gangs(self, seat: Seat) -> None:
+        """Moves gangs' members out of the seat's demands."""
+        members = gang_members(seat.demands, seat.claimant.first_gang)
+        seat.demands = [d for d in seat.demands if not d.key.gang and (d.for_master or not seat.claimant.first_gang)]
         partition = seat.share.partition
         for name in [name for name, gang in seat.gangs.items() if not _is_still(gang, members.get(name))]:
             gone = seat.gangs.pop(name)
@@ -290,7 +311,6 @@ class Ledger:
                 gang = seat.gangs[name] = Gang(name, seat, self._next_serial(), members[name])
                 gang.likeness = _likeness(gang)
                 partition.gangs[gang] = partition.alike.setdefault(gang.likeness, {})[gang] = None
-        return [*seat.demands, *[demand for gang in members.values() for demand, _ in gang]]
 
 
 def _charge_named(accounts: list[Account], amount: Resource) -> None:

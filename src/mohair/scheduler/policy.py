@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from mohair.model.queues import Applicant, QueueSpec
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share
 from mohair.scheduler.sizing import AMPLE
@@ -18,7 +18,7 @@ class Limit(NamedTuple):
     """A limit that stands in the way: the setting that makes it, and the room under it."""
 
     setting: str
-    value: object
+    value: str
     limit: Resource
     used: Resource
     per_user: bool = False
@@ -139,7 +139,7 @@ class Policy(ABC):
         return False
 
     def headroom(self, seat: Seat) -> Resource:
-        return (seat.share.partition.hosts.capacity - seat.share.line[-1].used).combine(NOTHING, max)
+        return excess(seat.share.partition.hosts.capacity, seat.share.line[-1].used)
 
     def entitlement(self, share: Share) -> Resource:
         """What reports call its guarantee."""

@@ -22,7 +22,7 @@ class Preemption:
         chosen = [member for victim in policy.victims(now_ms) for member in together(victim)]
         self.warned = {victim: self.warned.get(victim, now_ms) for victim in chosen}
         due = [victim for victim, since_ms in self.warned.items() if now_ms - since_ms >= policy.preemption_warning_ms]
-        holds = [victim for victim in due if victim.host.hold is victim]
+        holds = {victim: None for victim in due if victim.host.hold is victim}
         for hold in holds:
             self._ledger.unhold(hold)
         return [victim for victim in due if victim not in holds]

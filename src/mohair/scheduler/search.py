@@ -16,7 +16,7 @@ from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 from mohair.scheduler.locality import may_go_anywhere, nearby
 from mohair.scheduler.packing import pack
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.turns import Turns, beside
+from mohair.scheduler.turns import Turns, left_beside
 
 # As `needs_mib`: no free room would help, and only a change beneath the queue or a new epoch can.
 _STALLED: Final = AMPLE
@@ -139,9 +139,8 @@ class Search:
         may_hold = policy.ever_holds and any(
             host not in earmarks for host in hosts.unheld(0, only_open=not policy.holds_full_hosts)
         )
-        for want, seats in leaf.wants.kinds().items():
-            seat = next(iter(seats))
-            if want.for_master and policy.master_limit(seat, want.size):
+        for want, demands in leaf.wants.kinds().items():
+            if want.for_master and policy.master_limit(next(iter(demands)).seat, want.size):
                 continue
             if not policy.charges_holds and not hosts.sizing.fits(leaf.used + want.size, leaf.maximum):
                 continue
@@ -156,7 +155,7 @@ class Search:
         earmarks, fits = {} if timed else self._turns.earmarks_against_all(self._partition), self._hosts.sizing.fits
         return bool(
             self._hosts.find(
-                size, 0, lambda host: host not in earmarks or fits(size, beside(earmarks[host], host.free))
+                size, 0, lambda host: host not in earmarks or fits(size, left_beside(earmarks[host], host.free))
             )
         )
 
@@ -182,9 +181,9 @@ class Search:
         needs_mib = 0 if seat.gangs else _STALLED
         if self._partition.queue_turns and self._turns.queue_turn_against(seat):
             return 0
-        held = seat.held if policy.charges_holds else None
+        has_charged_holds = policy.charges_holds and seat.holds > 0
         over_user = policy.user_limit(seat) is not None
-        if over_user and not (held and held.memory_mib and not policy.user_limit(seat, held * -1)):
+        if over_user and (not has_charged_holds or policy.user_limit(seat, seat.held * -1)):
             return needs_mib
         steady = True
         for demand in seat.demands:
@@ -197,7 +196,7 @@ class Search:
                 or (bool(size.named) and self._over_named(demand))
             )
             # A hold may be traded for room elsewhere, so what it is charged is no obstacle.
-            if over and not (held and demand.holds and min(room_mib, room_vcores) >= 0):
+            if over and not (has_charged_holds and demand.holds and min(room_mib, room_vcores) >= 0):
                 if policy.blocks_in_order:
                     return _OUT_OF_ROOM
                 steady = False
@@ -304,7 +303,7 @@ class Search:
         def accept(host: Host) -> bool:
             return (
                 demand.permits(host)
-                and (host not in earmarks or sizing.fits(demand.size, beside(earmarks[host], host.free)))
+                and (host not in earmarks or sizing.fits(demand.size, left_beside(earmarks[host], host.free)))
                 and (not demand.for_master or promises.kept_on_hosts(demand, host, sizing))
             )
 
@@ -334,7 +333,7 @@ class Search:
         ):
             return False
         earmarks = turns.earmarks_against(seat, gang)
-        rooms = {host: beside(earmarks.get(host), host.free) for host in hosts.unheld(0, only_open=True)}
+        rooms = {host: left_beside(earmarks.get(host), host.free) for host in hosts.unheld(0, only_open=True)}
         if not (packing := pack(gang.members, rooms, hosts.sizing)):
             return False
         members: dict[Placement, None] = {}

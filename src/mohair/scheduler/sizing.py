@@ -4,7 +4,7 @@ from typing import Final
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.queues import QueueSpec
-from mohair.model.resources import Resource, beside
+from mohair.model.resources import Resource, beside, lesser
 from mohair.model.settings import SchedulerSettings
 
 UNLIMITED: Final = (1 << 63) - 1  # Hadoop's, as reports show it.
@@ -32,7 +32,7 @@ class Sizing:
         named = dict.fromkeys(self._settings.resource_types, UNLIMITED) | dict(limit.named)
         named = {name: amount for name, amount in named.items() if not queue or name not in queue.barred_resources}
         limit = Resource(limit.memory_mib, limit.vcores, tuple(sorted(named.items())))
-        return limit.combine(self.largest_node, min) if self.largest_node else limit
+        return lesser(limit, self.largest_node) if self.largest_node else limit
 
     def fits(self, size: Resource, room: Resource) -> bool:
         return size.fits_in(room if self.counts_vcores else Resource(room.memory_mib, UNLIMITED, room.named))
@@ -54,6 +54,11 @@ class Sizing:
         pairs += [(amount.get(name), whole) for name, whole in total.named]
         return sorted((part / (whole or 1) for part, whole in pairs), reverse=True)
 
+    def is_less(self, one: Resource, other: Resource, total: Resource) -> bool:
+        if not self.counts_vcores:
+            return one.memory_mib < other.memory_mib
+        return self.shares(one, total) < self.shares(other, total)
+
     def normalize(self, size: Resource, queue: QueueSpec | None = None, round_past_queue: bool = False) -> Resource:
         """The size that an ask is granted as. Like Hadoop, this checks the size before it rounds."""
         key = size, queue and (queue.maximum_allocation, queue.barred_resources), round_past_queue, self.largest_node
@@ -62,7 +67,7 @@ class Sizing:
                 self._normalized.clear()
             maximum = self.maximum(queue)
             rounded = self._round(size, maximum)
-            known = self._normalized[key] = rounded.combine(self.maximum() if round_past_queue else maximum, min)
+            known = self._normalized[key] = lesser(rounded, self.maximum() if round_past_queue else maximum)
         return known
 
     def _round(self, size: Resource, maximum: Resource) -> Resource:

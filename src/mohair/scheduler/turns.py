@@ -8,7 +8,7 @@ Others may use kept room only if they have declared that they will be gone befor
 from collections import defaultdict
 from collections.abc import Iterable
 
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Partition, Seat, Share, Turn
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.packing import pack
@@ -197,10 +197,10 @@ def maximum_against(ledger: Ledger, seat: Seat, extra: Resource) -> tuple[Share,
     """The nearest queue that `extra` would take over a maximum that is less than the cluster."""
     for share in seat.share.line:
         if share.bounded and not ledger.tree.sizing.fits(share.used + extra, share.maximum):
-            return share, Limit(ledger.policy.maximum_setting(share), None, share.maximum, share.used)
+            return share, Limit(ledger.policy.maximum_setting(share), "", share.maximum, share.used)
     return None
 
 
-def beside(earmark: Resource | None, free: Resource) -> Resource:
+def left_beside(earmark: Resource | None, free: Resource) -> Resource:
     """What is left for others on a host."""
-    return (free - earmark).combine(NOTHING, max) if earmark else free
+    return excess(free, earmark) if earmark else free

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from mohair.model.resources import Resource
 
 if TYPE_CHECKING:
-    from mohair.scheduler.books import Seat
+    from mohair.scheduler.books import Demand
 
 
 class Want(NamedTuple):
@@ -20,37 +20,34 @@ class Want(NamedTuple):
 
 
 class Wants:
-    """Seats are filed only when the kinds are asked for, so a leaf with no backlog pays nothing."""
+    """Demands are filed only when the kinds are asked for, so a leaf with no backlog pays next to nothing."""
 
     def __init__(self) -> None:
-        self._seats: dict[Want, dict[Seat, None]] = {}
-        self._filed: dict[Seat, list[Want]] = {}
-        self._unfiled: dict[Seat, None] = {}
+        self._kinds: dict[Want, dict[Demand, None]] = {}
+        self._filed: dict[Demand, Want] = {}
+        self._unfiled: dict[Demand, None] = {}
 
-    def note(self, seat: Seat) -> None:
-        """What it waits for may have changed."""
-        self._unfiled[seat] = None
+    def note(self, demand: Demand) -> None:
+        """It waits, and may have a new size."""
+        self._unfiled[demand] = None
 
-    def forget(self, seat: Seat) -> None:
-        self._unfiled.pop(seat, None)
-        self._refile(seat, [])
+    def forget(self, demand: Demand) -> None:
+        self._unfiled.pop(demand, None)
+        self._unfile(demand)
 
-    def kinds(self) -> dict[Want, dict[Seat, None]]:
-        for seat in self._unfiled:
-            timed = bool(seat.claimant.timeout_ms)
-            demands = seat.demands + [demand for gang in seat.gangs.values() for demand, _ in gang.members]
-            self._refile(seat, [*{Want(d.size, d.for_master, bool(d.key.gang), timed): None for d in demands}])
+    def kinds(self) -> dict[Want, dict[Demand, None]]:
+        for demand in self._unfiled:
+            self._unfile(demand)
+            want = Want(demand.size, demand.for_master, bool(demand.key.gang), bool(demand.seat.claimant.timeout_ms))
+            self._filed[demand] = want
+            self._kinds.setdefault(want, {})[demand] = None
         self._unfiled.clear()
-        return self._seats
+        return self._kinds
 
-    def _refile(self, seat: Seat, wants: list[Want]) -> None:
-        if wants == self._filed.get(seat, []):
-            return
-        for want in self._filed.pop(seat, []):
-            del self._seats[want][seat]
-            if not self._seats[want]:
-                del self._seats[want]
-        for want in wants:
-            self._seats.setdefault(want, {})[seat] = None
-        if wants:
-            self._filed[seat] = wants
+    def _unfile(self, demand: Demand) -> None:
+        if demand in self._filed:
+            want = self._filed.pop(demand)
+            alike = self._kinds[want]
+            del alike[demand]
+            if not alike:
+                del self._kinds[want]

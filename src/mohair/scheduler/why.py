@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mohair.model.constraints import UNCONSTRAINED
 from mohair.model.requests import ANYWHERE
-from mohair.model.resources import NOTHING, Resource, beside
+from mohair.model.resources import NOTHING, Resource, beside, lesser
 from mohair.model.units import count_of, format_mib, format_ms
 from mohair.scheduler import feasibility, promises
 from mohair.scheduler.admission import Admission
@@ -92,7 +92,7 @@ class Why:
 
     def _limit(self, seat: Seat, share: Share, limit: Limit) -> Reason:
         path, total = share.queue.spec.path, share.partition.hosts.capacity
-        most = limit.limit.combine(total, min)
+        most = lesser(limit.limit, total)
         if limit.per_user:
             rule = f"{limit.setting} is {limit.value}, so {seat.user.name} may have {self._amount(most)} in {path}"
         else:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mohair.model.errors import QueueRefusedError
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share, User
 from mohair.scheduler.capacity import amounts, mappings, reclaim
@@ -25,8 +25,10 @@ class Figures:
         self.amounts = amounts
         self.guaranteed_share = guaranteed_share
         self.priority = 0  # Zero unless its parent orders by it.
+        self.base = NOTHING  # Its guarantee, or the least container if that is more.
+        self.user_cap = NOTHING  # What user-limit-factor allows.
         self.assured = NOTHING  # What any one user may have, however many others there are.
-        self.ceiling = NOTHING
+        self.ceiling = NOTHING  # The cap, rounded up.
 
 
 def spec_of(queue: Queue) -> CapacityQueue:
@@ -99,7 +101,9 @@ class Capacity(Policy):
             if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
                 figures.priority = spec_of(share.queue).priority
             if share.queue.spec.leaf:
-                figures.assured = figures.ceiling = self._rounded_up(self._user_cap(share))
+                figures.base = self._greater(share, own.guarantee, sizing.minimum)
+                figures.user_cap = self._user_cap(share)
+                figures.assured = figures.ceiling = self._rounded_up(figures.user_cap)
                 if spec_of(share.queue).user_limit_percent < 100:
                     figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
 
@@ -147,8 +151,8 @@ class Capacity(Policy):
         share, user = seat.share, seat.user
         if not spec_of(share.queue).user_weights and self._plainly_within(share, user, extra):
             return None
-        limit, total = self.limit_for_user(seat, extra), share.partition.hosts.capacity
-        if self.tree.sizing.shares(user.used + extra, total) <= self.tree.sizing.shares(limit, total):
+        limit = self.limit_for_user(seat, extra)
+        if not self._is_less(share, limit, user.used + extra):
             return None
         if limit == self._weighted(seat, share.figures.ceiling):
             return Limit(*self._factor_setting(share), limit, user.used, per_user=True)
@@ -178,17 +182,18 @@ class Capacity(Policy):
         share, weights = seat.share, spec_of(seat.share.queue).user_weights
         # A master that is kept back counts as an unmet ask, if its user has another application there.
         active = [user for user in share.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
-        active = active or [seat.user]
-        in_use = sum((user.used for user in active), extra)
-        weight = sum(weights.get(user.name, 1) for user in active)
+        in_use, weight = extra, 0.0
+        for user in active or [seat.user]:
+            in_use += user.used
+            weight += weights.get(user.name, 1.0)
         return self._weighted(seat, self._user_share(share, share.used + extra, in_use, weight or 1))
 
     def current_limit(self, share: Share) -> Resource:
         """The queue's maximum, cut to what its ancestors have left after the use of others."""
-        limit = share.maximum
+        limit, used = share.maximum, share.used
         for above in share.line[1:]:
-            limit = limit.combine(above.maximum - above.used + share.used, min)
-        return self._rounded_down(limit.combine(NOTHING, max))
+            limit = lesser(limit, above.maximum - above.used + used)
+        return self._rounded_down(excess(limit, NOTHING))
 
     def may_hold(self, demand: Demand) -> bool:
         return True
@@ -217,8 +222,8 @@ class Capacity(Policy):
 
     def headroom(self, seat: Seat) -> Resource:
         share = seat.share
-        room = (self.limit_for_user(seat) - seat.user.used).combine(self.current_limit(share) - share.used, min)
-        return self._rounded_down(room.combine(NOTHING, max)).combine(super().headroom(seat), min)
+        room = lesser(excess(self.limit_for_user(seat), seat.user.used), excess(self.current_limit(share), share.used))
+        return lesser(self._rounded_down(room), super().headroom(seat))
 
     def maximum_setting(self, share: Share) -> str:
         label = share.partition.label
@@ -250,27 +255,30 @@ class Capacity(Policy):
         factor = spec_of(share.queue).user_limit_factor
         if factor == -1 or share.guarantee == NOTHING:
             return self._rounded_down(share.maximum)
-        return self._greater(share, share.guarantee, self.tree.sizing.minimum).scaled(f32(factor))
+        figures: Figures = share.figures
+        return figures.base.scaled(f32(factor))
 
     def _user_share(self, share: Share, queue_use: Resource, active_use: Resource, active_weight: float) -> Resource:
         """An equal part of what the active users have, at least the minimum percent, and at most the cap."""
-        least, total = self.tree.sizing.minimum, share.partition.hosts.capacity
-        base = self._greater(share, share.guarantee, least)
-        below = self.tree.sizing.shares(queue_use, total) < self.tree.sizing.shares(base, total)
-        current = base if below else queue_use + least
-        equal = (active_use + least).scaled(1 / active_weight, math.ceil)
-        floor = current.scaled(spec_of(share.queue).user_limit_percent).scaled(0.01, math.ceil)
-        return self._rounded_up(self._lesser(share, self._greater(share, equal, floor), self._user_cap(share)))
+        figures: Figures = share.figures
+        least, percent = self.tree.sizing.minimum, spec_of(share.queue).user_limit_percent
+        current = figures.base if self._is_less(share, queue_use, figures.base) else queue_use + least
+        equal = active_use + least if active_weight == 1 else (active_use + least).scaled(1 / active_weight, math.ceil)
+        floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
+        return self._rounded_up(self._lesser(share, self._greater(share, equal, floor), figures.user_cap))
 
     def _weighted(self, seat: Seat, limit: Resource) -> Resource:
         weight = spec_of(seat.share.queue).user_weights.get(seat.user.name, 1)
         return limit if weight == 1 else self._rounded_down(limit.scaled(weight))
 
-    def _greater(self, share: Share, *amounts: Resource) -> Resource:
-        return max(amounts, key=lambda amount: self.tree.sizing.shares(amount, share.partition.hosts.capacity))
+    def _is_less(self, share: Share, one: Resource, other: Resource) -> bool:
+        return self.tree.sizing.is_less(one, other, share.partition.hosts.capacity)
 
-    def _lesser(self, share: Share, *amounts: Resource) -> Resource:
-        return min(amounts, key=lambda amount: self.tree.sizing.shares(amount, share.partition.hosts.capacity))
+    def _greater(self, share: Share, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(share, one, other) else one
+
+    def _lesser(self, share: Share, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(share, other, one) else one
 
     def _rounded_up(self, amount: Resource) -> Resource:
         step = self.tree.sizing.minimum

@@ -7,7 +7,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, cast
 
 from mohair.model.queues import CapacityPreemption, CapacityQueue
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.scheduler.books import Placement, Seat, Share, User
 from mohair.scheduler.preemption import (
     for_gang,
@@ -36,16 +36,16 @@ def victims(root: Share, settings: CapacityPreemption, policy: "Capacity") -> It
         kinds.append(lambda amount: amount.vcores)
     kinds += [methodcaller("get", name) for name, _ in total.named]
     ideals = [ideal.divide(root, kind(total), kind) for kind in kinds]
-    excess = {
+    over = {
         leaf: [max(kind(leaf.used) - each[leaf], 0) for kind, each in zip(kinds, ideals, strict=True)]
         for leaf in wanted
         if _preemptable(leaf)
     }
     budget = total.scaled(settings.per_round)
-    over_mib = sum(amounts[0] for amounts in excess.values())
+    over_mib = sum(amounts[0] for amounts in over.values())
     scale = min(budget.memory_mib / over_mib, 1) if over_mib else 1
     by_seat = None
-    for leaf, amounts in excess.items():
+    for leaf, amounts in over.items():
         dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
         if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
             continue
@@ -100,9 +100,9 @@ def _pending(leaf: Share, policy: "Capacity") -> Resource:
     by_user: defaultdict[User, Resource] = defaultdict(Resource)
     limits: dict[User, Resource] = {}
     for seat in leaf.waiting.members():
-        by_user[seat.user] += (pending(seat, NOTHING) - seat.held).combine(NOTHING, max)
+        by_user[seat.user] += excess(pending(seat, NOTHING), seat.held)
         limits[seat.user] = limits.get(seat.user) or policy.limit_for_user(seat)
-    rooms = ((limits[user] - user.used).combine(NOTHING, max).combine(asked, min) for user, asked in by_user.items())
+    rooms = (lesser(excess(limits[user], user.used), asked) for user, asked in by_user.items())
     return sum(rooms, NOTHING)
 
 

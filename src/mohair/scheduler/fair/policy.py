@@ -6,7 +6,7 @@ from typing import Any
 
 from mohair.model.errors import QueueRefusedError
 from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Contender, Demand, Partition, Placement, Queue, Seat, Share
 from mohair.scheduler.fair import rules, shares
@@ -32,6 +32,7 @@ class Fair(Policy):
         super().__init__(settings, tree, own.root)
         self._own = own
         self._fair_shares: dict[Queue, Resource] = {}
+        self._seat_measures: dict[Queue, list[float]] = {}  # Of the share that each seat in the leaf has.
         self._total = NOTHING
         self._most_holds = 0
         self.user_max_running = own.user_max_running_apps
@@ -62,7 +63,7 @@ class Fair(Policy):
     def refigure(self, partition: Partition) -> None:
         self._total = partition.hosts.capacity
         self._most_holds = math.ceil(len(partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
-        self._fair_shares.clear()
+        self._forget_shares()
         for share in self.tree.shares(partition.label):
             least, most = shares.bounds(spec_of(share.queue), self._total)
             share.set_bounds(least, most, counts_vcores=True)
@@ -71,8 +72,9 @@ class Fair(Policy):
             share.figures = spec_of(share.queue), bool(share.parent and spec_of(share.parent.queue).policy == "drf")
 
     def running_changed(self, queue: Queue) -> None:
+        self._seat_measures.pop(queue, None)
         if queue.running <= 1:  # It may have woken or gone idle.
-            self._fair_shares.clear()
+            self._forget_shares()
 
     def fair_share(self, queue: Queue) -> Resource:
         """Its part of the cluster among the queues that have a running application. Demand plays no part."""
@@ -98,14 +100,21 @@ class Fair(Policy):
         )
 
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
-        """Compares as the leaf's policy does."""
-        if spec_of(queue).policy != "drf":
-            return used.memory_mib < share.memory_mib
-        return self.tree.sizing.shares(used, self._total) < self.tree.sizing.shares(share, self._total)
+        return self._measure(queue, used) < self._measure(queue, share)
+
+    def is_below_share(self, seat: Seat, used: Resource) -> bool:
+        queue = seat.share.queue
+        if (due := self._seat_measures.get(queue)) is None:
+            due = self._measure(queue, self.share_of_seat(seat))
+            if spec_of(queue).policy != "fifo":
+                self._seat_measures[queue] = due
+        return self._measure(queue, used) < due
 
     def rank_share(self, share: Share) -> Any:
         """Those under their minimum go first, the furthest under before the rest; then by use over weight."""
-        (spec, by_drf), least = share.figures, share.guarantee
+        figures: tuple[FairQueue, bool] = share.figures
+        spec, by_drf = figures
+        least, weight = share.guarantee, spec.weight
         if by_drf:
             first, second = self._dominant(share)
             if least != NOTHING and (need := self._dominant_need(share)):
@@ -114,14 +123,13 @@ class Fair(Policy):
             first, second = float(share.mib), 0.0
             if share.mib < least.memory_mib:
                 return 0, share.mib / min(least.memory_mib, share.mib + share.pending_mib), 0, spec.path
-        return (
-            (1, first / spec.weight, second / spec.weight, spec.path) if spec.weight else (2, first, second, spec.path)
-        )
+        return (1, first / weight, second / weight, spec.path) if weight else (2, first, second, spec.path)
 
     def rank_seat(self, seat: Seat) -> Any:
         policy = spec_of(seat.share.queue).policy
         if policy == "drf":
-            return *self._dominant(seat), seat.claimant.serial
+            first, second = self._dominant(seat)
+            return first, second, seat.claimant.serial
         return seat.mib if policy == "fair" else 0, 0, seat.claimant.serial
 
     def master_limit(self, seat: Seat, size: Resource) -> Limit | None:
@@ -129,7 +137,7 @@ class Fair(Policy):
         if fraction is None:
             return None
         # Where the share of a resource is zero, as that of vcores is under `fair`, the free room stands in.
-        fair, free = self.fair_share(share.queue), super().headroom(seat).combine(share.maximum, min)
+        fair, free = self.fair_share(share.queue), lesser(super().headroom(seat), share.maximum)
         limit = fair.combine(free, lambda own, stand_in: own or stand_in).scaled(fraction, math.ceil)
         if (share.masters + size).fits_in(limit):
             return None
@@ -137,11 +145,11 @@ class Fair(Policy):
         return Limit(f"maxAMShare of {share.queue.spec.path}", f"{fraction:g}", limit, share.masters)
 
     def may_hold(self, demand: Demand) -> bool:
-        seat, queue = demand.seat, demand.seat.share.queue
+        seat, threshold = demand.seat, self._own.reservation_threshold
         return (
-            self._is_starved(seat)
-            and sum([len(each.holds) for each in seat.demands]) < self._most_holds
-            and not self.is_below(queue, demand.size, self._own.reservation_threshold)
+            seat.holds < self._most_holds
+            and self.is_below_share(seat, seat.used)
+            and (threshold == NOTHING or not self.is_below(seat.share.queue, demand.size, threshold))
         )
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
@@ -174,12 +182,13 @@ class Fair(Policy):
 
     def headroom(self, seat: Seat) -> Resource:
         share, hosts = seat.share, seat.share.partition.hosts
-        barred = {host for name in seat.claimant.blacklist for host in hosts.by_location.get(name, ())}
-        free = super().headroom(seat) - sum((host.free for host in barred), NOTHING)
-        room, unused = free.combine(share.maximum - share.used, min), self.fair_share(share.queue) - share.used
+        free = super().headroom(seat)
+        for host in {host for name in seat.claimant.blacklist for host in hosts.by_location.get(name, ())}:
+            free -= host.free
+        room, unused = lesser(free, share.maximum - share.used), self.fair_share(share.queue) - share.used
         if spec_of(share.queue).policy != "drf":
             unused = Resource(unused.memory_mib, room.vcores, room.named)
-        return room.combine(unused, min).combine(NOTHING, max)
+        return excess(lesser(room, unused), NOTHING)
 
     def entitlement(self, share: Share) -> Resource:
         return self.fair_share(share.queue).combine(share.guarantee, max)
@@ -198,14 +207,13 @@ class Fair(Policy):
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
 
-    def _is_starved(self, seat: Seat) -> bool:
-        """Whether it is below its share. Most are far above, which is quick to see."""
-        queue = seat.share.queue
-        whole = self.fair_share(queue)
-        above = seat.mib * queue.running > whole.memory_mib and seat.vcores * queue.running > whole.vcores
-        if above and not whole.named and spec_of(queue).policy != "fifo":
-            return False
-        return self.is_below(queue, seat.used, self.share_of_seat(seat))
+    def _measure(self, queue: Queue, amount: Resource) -> list[float]:
+        """What the leaf's policy compares amounts by."""
+        return self.tree.sizing.shares(amount, self._total) if spec_of(queue).policy == "drf" else [amount.memory_mib]
+
+    def _forget_shares(self) -> None:
+        self._fair_shares.clear()
+        self._seat_measures.clear()
 
     def _dominant(self, contender: Contender) -> tuple[float, float]:
         total = self._total

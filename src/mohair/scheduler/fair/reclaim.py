@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.scheduler.books import Demand, Gang, Host, Placement, Seat, Share
 from mohair.scheduler.preemption import for_gang, pending, together
 
@@ -47,34 +47,29 @@ class Starvation:
             )
             wanted = {seat: pending(seat, allowance) for seat in leaf.waiting.ordered(self._policy.rank_seat)}
             for seat, asked in wanted.items():
-                due = self._policy.share_of_seat(seat).scaled(spec.fair_share_threshold).combine(seat.used + asked, min)
+                due = lesser(self._policy.share_of_seat(seat).scaled(spec.fair_share_threshold), seat.used + asked)
                 if self._policy.is_below(leaf.queue, seat.used, due) and overdue(seat, spec.fair_share_timeout_ms):
-                    lacking[seat] = _less(due, seat.used)
-            short = _less(leaf.guarantee.combine(sum(wanted.values(), leaf.used), min), leaf.used)
+                    lacking[seat] = excess(due, seat.used)
+            short = excess(lesser(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
             if short != NOTHING and overdue(leaf, spec.min_share_timeout_ms):
-                short = _less(short, sum((lacking.get(seat, NOTHING) for seat in wanted), NOTHING))
+                short = excess(short, sum((lacking.get(seat, NOTHING) for seat in wanted), NOTHING))
                 for seat, asked in wanted.items():
-                    part = _less(asked, lacking.get(seat, NOTHING)).combine(short, min)
+                    part = lesser(excess(asked, lacking.get(seat, NOTHING)), short)
                     lacking[seat], short = lacking.get(seat, NOTHING) + part, short - part
-        if (
-            self._policy.tree.sizing.shares(root.used, root.partition.hosts.capacity)[0]
-            > self._settings.utilization_threshold
-        ):
-            choice = _Choice(self._policy, root)
-            for seat, amount in lacking.items():
-                if amount != NOTHING:
-                    for gang in [gang for gang in seat.gangs.values() if self._policy.is_owed(seat.share, gang.total)][
-                        :1
-                    ]:
-                        choice.make_room_for_gang(gang)
-                for demand in _to_cover(seat, amount):
-                    if not choice.make_room(demand):
-                        break
-            yield from choice.victims
+        in_use = self._policy.tree.sizing.shares(root.used, root.partition.hosts.capacity)[0]
+        if lacking and in_use > self._settings.utilization_threshold:
+            yield from self._choose(root, lacking)
 
-
-def _less(amount: Resource, other: Resource) -> Resource:
-    return (amount - other).combine(NOTHING, max)
+    def _choose(self, root: Share, lacking: dict[Seat, Resource]) -> dict[Placement, None]:
+        choice = _Choice(self._policy, root)
+        for seat, amount in lacking.items():
+            owed = (gang for gang in seat.gangs.values() if self._policy.is_owed(seat.share, gang.total))
+            if amount != NOTHING and (gang := next(owed, None)):
+                choice.make_room_for_gang(gang)
+            for demand in _to_cover(seat, amount):
+                if not choice.make_room(demand):
+                    break
+        return choice.victims
 
 
 def _to_cover(seat: Seat, amount: Resource) -> Iterator[Demand]:
@@ -82,7 +77,7 @@ def _to_cover(seat: Seat, amount: Resource) -> Iterator[Demand]:
     for demand in seat.demands:
         count = min(amount.memory_mib // demand.size.memory_mib, demand.count)
         yield from [demand] * count
-        amount = _less(amount, demand.size * count)
+        amount = excess(amount, demand.size * count)
 
 
 class _Choice:
@@ -91,59 +86,73 @@ class _Choice:
     def __init__(self, policy: "Fair", root: Share) -> None:
         self.victims: dict[Placement, None] = {}
         self._policy = policy
-        self._rooms = {host: host.free for host in root.partition.hosts.by_id.values()}
+        self._hosts = list(root.partition.hosts.by_id.values())
+        self._gained: defaultdict[Host, Resource] = defaultdict(Resource)
         self._lost: defaultdict[Seat, Resource] = defaultdict(Resource)
+        self._spares: dict[Seat, bool] = {}
+        # A host that could not take a kind of container will not later in the round, so each search resumes.
+        self._passed: dict[tuple[Resource | Demand, bool], int] = {}
 
     def make_room(self, demand: Demand) -> bool:
+        like_any_other = demand.is_plain and not demand.seat.holds and not self._can_spare(demand.seat)
         for masters_too in (False, True):
-            for host in self._rooms:
-                theirs = host.hold and host.hold.seat is not demand.seat
-                if demand.permits(host) and (found := self._on(host, demand, masters_too, bool(theirs))) is not None:
-                    self._take([member for each in found for member in together(each)])
-                    self._rooms[host] -= demand.size
+            kind = demand.size if like_any_other else demand, masters_too
+            for at in range(self._passed.get(kind, 0), len(self._hosts)):
+                host = self._hosts[at]
+                if demand.permits(host) and (found := self._on(host, demand, masters_too)) is not None:
+                    self._gained[host] -= demand.size
+                    self._take(found)
                     return True
+                self._passed[kind] = at + 1
         return False
 
     def make_room_for_gang(self, gang: Gang) -> None:
         def may_take(candidate: Placement, victims: list[Placement]) -> bool:
             return self._may_take(candidate, sum((v.size for v in victims if v.seat is candidate.seat), NOTHING))
 
-        self.victims.update(dict.fromkeys(found := for_gang(gang, may_take)))
-        for victim in found:
-            self._lost[victim.seat] += victim.size
+        for victim in for_gang(gang, may_take):
+            self._lose(victim)
 
-    def _take(self, victims: list[Placement]) -> None:
-        for victim in victims:
-            self.victims[victim] = None
-            self._rooms[victim.host] += victim.size
-            self._lost[victim.seat] += victim.size
+    def _take(self, found: list[Placement]) -> None:
+        for victim in found:
+            for member in together(victim):
+                self._lose(member)
+                self._gained[member.host] += member.size
+            if victim.gang:  # It leaves room on other hosts too.
+                self._passed.clear()
+
+    def _lose(self, victim: Placement) -> None:
+        self.victims[victim] = None
+        self._lost[victim.seat] += victim.size
+        self._spares.pop(victim.seat, None)
+
+    def _can_spare(self, seat: Seat) -> bool:
+        if seat not in self._spares:
+            left = seat.used - self._lost[seat]
+            self._spares[seat] = _spec(seat.share).preemptable and not self._policy.is_below_share(seat, left)
+        return self._spares[seat]
 
     def _may_take(self, victim: Placement, also_lost: Resource) -> bool:
         seat = victim.seat
-        left = seat.used - self._lost[seat] - also_lost - victim.size
         return (
             victim not in self.victims
-            and _spec(seat.share).preemptable
-            and not self._policy.is_below(seat.share.queue, left, self._policy.share_of_seat(seat))
+            and self._can_spare(seat)
+            and not self._policy.is_below_share(seat, seat.used - self._lost[seat] - also_lost - victim.size)
         )
 
-    def _on(self, host: Host, demand: Demand, masters_too: bool, held: bool) -> list[Placement] | None:
-        room = self._rooms[host] - (host.hold.size if held and host.hold else NOTHING)
+    def _on(self, host: Host, demand: Demand, masters_too: bool) -> list[Placement] | None:
+        room = host.free + self._gained[host]
+        if host.hold and host.hold.seat is not demand.seat:
+            room -= host.hold.size
         found: list[Placement] = []
         lost: defaultdict[Seat, Resource] = defaultdict(Resource)
-        for victim in sorted(host.placements, key=lambda each: (each.for_master, each.gang is not None, -each.serial)):
-            if demand.size.fits_in(room):
+        candidates = [each for each in host.placements if each.seat is not demand.seat and self._can_spare(each.seat)]
+        for victim in sorted(candidates, key=lambda each: (each.for_master, each.gang is not None, -each.serial)):
+            if demand.size.fits_in(room) or (victim.for_master and not masters_too):
                 break
-            seat = victim.seat
-            if (
-                seat is demand.seat
-                or (victim.for_master and not masters_too)
-                or any(victim in together(each) for each in found)
-            ):
-                continue
-            if self._may_take(victim, lost[seat]):
+            if not any(victim in together(each) for each in found) and self._may_take(victim, lost[victim.seat]):
                 found.append(victim)
                 for member in together(victim):
-                    lost[seat] += member.size
+                    lost[victim.seat] += member.size
                     room += member.size if member.host is host else NOTHING
         return found if demand.size.fits_in(room) else None
