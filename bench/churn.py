@@ -1,139 +1,107 @@
-"""The scheduler alone under steady churn, beside Hadoop's. tests/interop/java/Churn.java gives the workload.
+"""A thousand applications in a hundred leaf queues keep containers of 1 to 8 GiB running, ordered by dominant
+share. The load is their demand over the cluster's memory, and above 1 the backlog never drains.
+`tests/interop/java/Churn.java` gives the workload in full. Both sides run on one thread, after a warm-up, with no
+RPC or tokens. Hadoop places at each node's heartbeat; Mohair places after each application's call and each node's
+report, as its manager does.
 
-Run it as `uv run python -m bench.churn`, on an idle machine with a JDK and Maven. Mohair is driven as its
-manager drives it: it places after every application's call and every node's report.
+Hadoop's figure is always its Capacity scheduler's, which is several times as fast as its Fair one here, with no
+limit on grants for each heartbeat and the collector and heap that suited it best. *Plain* is Mohair as it installs
+by default, and *compiled* is with `MOHAIR_COMPILE=1`: the same source and the same decisions, so the gap between
+them is the interpreter's.
+
+Memory is the growth of the live heap as 1,000 nodes, 1,000 applications and then their containers are added. On
+both sides it includes the manager's own record of each, as well as the scheduler's.
 """
 
+import gc
+import os
 import re
-import tempfile
-import time
+import subprocess
+import sys
+import tracemalloc
+from collections.abc import Iterator
 from pathlib import Path
 
-from mohair.config.properties import Properties
-from mohair.config.queues import CAPACITY_PREFIX, CLASS, CLASSES, read_scheduler
-from mohair.model.ids import ApplicationId, NodeId
-from mohair.model.requests import Ask, AskKey, Submission
-from mohair.model.resources import Resource
-from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.books import Placement
-from mohair.scheduler.engine import Scheduler
-from tests.interop.hadoop import compile_probes, java
+from bench import churning
+from bench.compiled import ROOT, compiled_copy
+from bench.table import Row
+from bench.workbench import Workbench
+from mohair.manager import events
+from mohair.manager.core import Manager
+from mohair.model.ids import AttemptId, NodeId
+from mohair.model.requests import Ask, Submission
+from mohair.model.settings import ManagerSettings
+from mohair.model.tracking import NodeHello
+from tests.interop.hadoop import java
 
-# Nodes, load, and the rounds that warm up and that are timed.
-CASES = [(1000, 0.9, 100, 100), (10_000, 0.9, 20, 15), (1000, 1.2, 60, 60)]
-APPLICATIONS = 1000
-LONGEST_LIFE = 15
-KEY = AskKey(priority=1)
-JAVA_OPTIONS = ("-XX:+UseParallelGC", "-Xmx4g", "-Xmn512m", "-Djdk.net.hosts.file=/dev/null")
+# Nodes, load, the rounds that warm Hadoop up, and those that are timed.
+CASES = [(1000, 0.9, 200, 100), (10_000, 0.9, 25, 12), (1000, 1.2, 150, 80)]
+QUICK_CASE = (100, 1.2, 16, 4)
+OUR_WARMUP = 20  # Past the longest life of a container.
+JAVA_OPTIONS = (
+    *("-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", "-Xmn2g", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch"),
+    "-Djdk.net.hosts.file=/dev/null",
+)
 
 
-def settings(policy: str) -> SchedulerSettings:
-    tree = {f"p{parent}": [f"q{leaf}" for leaf in range(10 * parent, 10 * parent + 10)] for parent in range(10)}
-    keys = {
-        "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
-        "maximum-applications": "10000000",
-        "maximum-am-resource-percent": "1",
-        "root.queues": ",".join(tree),
+def figures_in(line: str) -> dict[str, float]:
+    return {name: float(figure) for name, figure in re.findall(r"(\w+)=([\d.]+)", line)}
+
+
+def hadoops(classes: Path, nodes: int, load: float, warmup: int, rounds: int) -> dict[str, float]:
+    flags = ("--nodes", nodes, "--load", load, "--warmup", warmup, "--rounds", rounds)
+    return figures_in(java(".", "Churn", *flags, classes=classes, options=JAVA_OPTIONS))
+
+
+def ours(copy: Path | None, policy: str, nodes: int, load: float, rounds: int) -> dict[str, float]:
+    command = [sys.executable, "-m", "bench.churning", *map(str, (policy, nodes, load, OUR_WARMUP, rounds))]
+    environment = os.environ | ({"PYTHONPATH": str(copy)} if copy else {})
+    return figures_in(subprocess.check_output(command, cwd=ROOT, env=environment, text=True))
+
+
+def our_bytes(nodes: int, load: float) -> dict[str, float]:
+    def live_bytes() -> int:
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    def step(event: events.Event) -> object:
+        return manager.step(1, event)[0]
+
+    manager, paths = Manager(ManagerSettings(scheduler=churning.settings("capacity")), 1), churning.leaves(10, 10)
+    tracemalloc.start()
+    for number in range(nodes):
+        step(events.NodeJoined(NodeHello(NodeId(f"node{number}", 1), 2, churning.NODE, rack=f"/rack{number // 40}")))
+    with_nodes = live_bytes()
+    attempts = [AttemptId(step(events.NewApplication()), 1) for _ in range(churning.APPLICATIONS)]
+    for number, attempt in enumerate(attempts):
+        step(events.Submit(attempt.application, churning.traits(number)[0], Submission(queue=paths[number % 100])))
+        step(events.SubmissionSaved(attempt.application))
+        step(events.RegisterMaster(attempt))
+    with_applications = live_bytes()
+    for number, attempt in enumerate(attempts):
+        ask = Ask(churning.KEY, churning.traits(number)[1], churning.width(nodes, load))
+        step(events.Allocate(attempt, 0, asks=(ask,)))
+    full = live_bytes()
+    tracemalloc.stop()
+    running = sum(len(host.placements) for host in manager.state.scheduler.tree.hosts.values())
+    return {
+        "container_bytes": (full - with_applications) / running,
+        "app_bytes": (with_applications - with_nodes) / len(attempts),
+        "node_bytes": with_nodes / nodes,
     }
-    xml = "<allocations><defaultQueueSchedulingPolicy>drf</defaultQueueSchedulingPolicy>"
-    for parent, leaves in tree.items():
-        keys |= {f"root.{parent}.capacity": "10", f"root.{parent}.queues": ",".join(leaves)}
-        for leaf in leaves:
-            keys |= {f"root.{parent}.{leaf}.capacity": "10", f"root.{parent}.{leaf}.user-limit-factor": "100"}
-        xml += f"<queue name='{parent}'>" + "".join(f"<queue name='{leaf}'/>" for leaf in leaves) + "</queue>"
-    properties = Properties()
-    properties.update({CLASS: CLASSES[policy]}, "bench")
-    if policy == "fair":
-        return read_scheduler(properties, xml + "</allocations>")
-    properties.update({CAPACITY_PREFIX + key: value for key, value in keys.items()}, "bench")
-    return read_scheduler(properties)
 
 
-class Churn:
-    def __init__(self, policy: str, nodes: int, load: float) -> None:
-        self.scheduler = Scheduler(settings(policy))
-        self.round = self.released = 0
-        for number in range(nodes):
-            self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", Resource(128 * 1024, 32))
-        self.claimants, self.sizes = [], []
-        for number in range(APPLICATIONS):
-            mixed, leaf = number + number // 100, number % 100
-            submission = Submission(queue=f"root.p{leaf // 10}.q{leaf}")
-            self.claimants.append(self.scheduler.admit(ApplicationId(1, number), f"user{mixed % 100}", (), submission))
-            self.sizes.append(Resource((1 + mixed % 8) * 1024, 1))
-        self.to_ask = [round(load * nodes * 128 / (4.5 * APPLICATIONS))] * APPLICATIONS
-        self.collected = [0] * APPLICATIONS
-        self.granted: list[list[Placement]] = [[] for _ in range(APPLICATIONS)]
-        # A ring by round, of the containers that end on each node.
-        self.ending: list[list[list[Placement]]] = [[[] for _ in range(nodes)] for _ in range(LONGEST_LIFE + 1)]
-
-    def play(self, rounds: int) -> float:
-        """Returns the mean share of the memory in use."""
-        used = 0.0
-        for _ in range(rounds):
-            self.scheduler.set_time(self.round * 1000)
-            for number in range(APPLICATIONS):
-                self.call(number)
-            for due in self.ending[self.round % len(self.ending)]:
-                self.report(due)
-            root = self.scheduler.tree.root.shares[""]
-            hosts = root.partition.hosts
-            used += 1 - sum(host.mib for host in hosts.by_id.values()) / hosts.capacity.memory_mib
-            self.round += 1
-        return used / rounds
-
-    def call(self, number: int) -> None:
-        claimant, collected = self.claimants[number], self.granted[number]
-        self.granted[number] = []
-        for placement in collected:
-            life = 5 + (number + 7 * self.collected[number]) % 11
-            self.collected[number] += 1
-            self.ending[(self.round + life) % len(self.ending)][placement.host.slot].append(placement)
-        if self.to_ask[number]:
-            demand = claimant.demands.get(KEY)
-            ask = Ask(KEY, self.sizes[number], self.to_ask[number] + (demand.count if demand else 0))
-            self.to_ask[number] = 0
-            self.scheduler.update(claimant, self.scheduler.check(claimant, [ask]))
-            self.place()
-
-    def report(self, due: list[Placement]) -> None:
-        for placement in due:
-            self.scheduler.release(placement)
-            self.to_ask[placement.claimant.id.number] += 1
-        self.released += len(due)
-        due.clear()
-        self.place()
-
-    def place(self) -> None:
-        for placement in self.scheduler.place():
-            self.granted[placement.claimant.id.number].append(placement)
-
-
-def ours(policy: str, nodes: int, load: float, warmup: int, rounds: int) -> tuple[float, float]:
-    churn = Churn(policy, nodes, load)
-    churn.play(warmup)
-    before, began = churn.released, time.perf_counter()
-    used = churn.play(rounds)
-    return (churn.released - before) / (time.perf_counter() - began), used
-
-
-def hadoops(classes: Path, policy: str, nodes: int, load: float, warmup: int, rounds: int) -> tuple[float, float]:
-    flags = ("--scheduler", policy, "--nodes", nodes, "--load", load, "--warmup", warmup, "--rounds", rounds)
-    figures = dict(re.findall(r"(\w+)=(\S+)", java(".", "Churn", *flags, classes=classes, options=JAVA_OPTIONS)))
-    return float(figures["per_s"]), float(figures["used"])
-
-
-def main() -> None:
-    print("| Nodes | Load | Hadoop Capacity | Mohair Capacity | Mohair Fair |\n|--:|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as scratch:
-        classes = compile_probes(Path(scratch))
-        for case in CASES:
-            theirs, their_use = hadoops(classes, "capacity", *case)
-            cells = [f"{round(theirs, -2):,.0f} ({their_use:.0%} used)"]
-            for rate, use in (ours(policy, *case) for policy in ("capacity", "fair")):
-                cells.append(f"{round(rate, -2):,.0f}, {rate / theirs:.1f} times ({use:.0%} used)")
-            print(f"| {case[0]:,} | {case[1]} | {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Workbench) -> Iterator[Row]:
+    cases = [QUICK_CASE] if bench.quick else CASES
+    copies = {"plain": None} if bench.quick else {"plain": None, "compiled": compiled_copy(bench.scratch)}
+    theirs = [hadoops(bench.classes, *case) for case in cases]
+    for (nodes, load, _, rounds), hadoop in zip(cases, theirs, strict=True):
+        for build, copy in copies.items():
+            for policy in ("capacity", "fair"):
+                mohair = ours(copy, policy, nodes, load, rounds)
+                what = f"{nodes:,} nodes at load {load}, {policy.title()}, {build} (containers a second"
+                what += f"; {mohair['used']:.0%} of memory in use, and on Hadoop {hadoop['used']:.0%})"
+                yield Row(what, mohair["per_s"], tuned=hadoop["per_s"], more_is_better=True, goal_times=4)
+    mohair = our_bytes(*cases[0][:2])
+    for what, key in (("container", "container_bytes"), ("application", "app_bytes"), ("node", "node_bytes")):
+        yield Row(f"Memory for each {what} (bytes)", mohair[key], tuned=theirs[0][key], goal_times=1)

@@ -1,0 +1,136 @@
+"""The workload of tests/interop/java/Churn.java on Mohair's scheduler, which is driven as its manager drives it.
+
+`python -m bench.churning POLICY NODES LOAD WARMUP ROUNDS` prints the containers a second and the share in use.
+"""
+
+import sys
+import time
+
+from mohair.config.properties import Properties
+from mohair.config.queues import CAPACITY_PREFIX, CLASS, CLASSES, read_scheduler
+from mohair.model.ids import ApplicationId, NodeId
+from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.resources import Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.books import Placement
+from mohair.scheduler.engine import Scheduler
+
+APPLICATIONS = 1000
+NODE = Resource(128 * 1024, 32)
+LONGEST_LIFE = 15
+KEY = AskKey(priority=1)
+
+
+def leaves(*widths: int) -> list[str]:
+    """The paths of a tree's leaves. Each width is how many children a queue has at that depth."""
+    paths = ["root"]
+    for width in widths:
+        paths = [f"{path}.q{number}" for path in paths for number in range(width)]
+    return paths
+
+
+def settings(policy: str, widths: tuple[int, ...] = (10, 10), preempts: bool = False) -> SchedulerSettings:
+    """Siblings are equal, are ordered by dominant share, and may grow to the whole cluster."""
+    properties = Properties()
+    properties.update({CLASS: CLASSES[policy]}, "bench")
+    if policy == "fair":
+        properties.update({"yarn.scheduler.fair.preemption": str(preempts)}, "bench")
+        queues = ""
+        for width in reversed(widths):
+            queues = "".join(f"<queue name='q{number}'>{queues}</queue>" for number in range(width))
+        defaults = "<defaultQueueSchedulingPolicy>drf</defaultQueueSchedulingPolicy>"
+        defaults += "<defaultFairSharePreemptionTimeout>0</defaultFairSharePreemptionTimeout>" * preempts
+        return read_scheduler(properties, f"<allocations>{defaults}{queues}</allocations>")
+    keys = {
+        "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+        "maximum-applications": "10000000",
+        "maximum-am-resource-percent": "1",
+    }
+    for depth, width in enumerate(widths):
+        keys |= {f"{path}.queues": ",".join(f"q{n}" for n in range(width)) for path in leaves(*widths[:depth])}
+        keys |= {f"{path}.capacity": str(100 / width) for path in leaves(*widths[: depth + 1])}
+    keys |= {f"{path}.user-limit-factor": str(len(leaves(*widths))) for path in leaves(*widths)}
+    properties.update({CAPACITY_PREFIX + key: value for key, value in keys.items()}, "bench")
+    properties.update({"yarn.resourcemanager.scheduler.monitor.enable": str(preempts)}, "bench")
+    return read_scheduler(properties)
+
+
+def traits(number: int) -> tuple[str, Resource]:
+    """An application's user, and the size of its containers."""
+    mixed = number + number // 100
+    return f"user{mixed % 100}", Resource((1 + mixed % 8) * 1024, 1)
+
+
+def width(nodes: int, load: float) -> int:
+    """How many containers each application keeps running or asked for."""
+    return round(load * nodes * 128 / (4.5 * APPLICATIONS))
+
+
+class Churn:
+    def __init__(self, policy: str, nodes: int, load: float) -> None:
+        self.scheduler = Scheduler(settings(policy))
+        self.round = self.released = 0
+        for number in range(nodes):
+            self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
+        self.claimants, self.sizes, paths = [], [], leaves(10, 10)
+        for number in range(APPLICATIONS):
+            user, size = traits(number)
+            submission = Submission(queue=paths[number % 100])
+            self.claimants.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
+            self.sizes.append(size)
+        self.to_ask = [width(nodes, load)] * APPLICATIONS
+        self.collected = [0] * APPLICATIONS
+        self.granted: list[list[Placement]] = [[] for _ in range(APPLICATIONS)]
+        # A ring by round, of the containers that end on each node.
+        self.ending: list[list[list[Placement]]] = [[[] for _ in range(nodes)] for _ in range(LONGEST_LIFE + 1)]
+
+    def play(self, rounds: int) -> float:
+        """Returns the mean share of the memory in use."""
+        used, hosts = 0.0, self.scheduler.tree.hosts.values()
+        for _ in range(rounds):
+            self.scheduler.set_time(self.round * 1000)
+            for number in range(APPLICATIONS):
+                self.call(number)
+            for due in self.ending[self.round % len(self.ending)]:
+                self.report(due)
+            used += 1 - sum([host.mib for host in hosts]) / len(hosts) / NODE.memory_mib
+            self.round += 1
+        return used / rounds
+
+    def call(self, number: int) -> None:
+        claimant, collected = self.claimants[number], self.granted[number]
+        for count, placement in enumerate(collected, self.collected[number]):
+            life = 5 + (number + 7 * count) % 11
+            self.ending[(self.round + life) % len(self.ending)][placement.host.slot].append(placement)
+        self.collected[number] += len(collected)
+        collected.clear()
+        if self.to_ask[number]:
+            demand = claimant.demands.get(KEY)
+            ask = Ask(KEY, self.sizes[number], self.to_ask[number] + (demand.count if demand else 0))
+            self.to_ask[number] = 0
+            self.scheduler.update(claimant, self.scheduler.check(claimant, [ask]))
+            self.place()
+
+    def report(self, due: list[Placement]) -> None:
+        for placement in due:
+            self.scheduler.release(placement)
+            self.to_ask[placement.seat.claimant.id.number] += 1
+        self.released += len(due)
+        due.clear()
+        self.place()
+
+    def place(self) -> None:
+        for placement in self.scheduler.place():
+            self.granted[placement.seat.claimant.id.number].append(placement)
+
+
+def main(policy: str, nodes: str, load: str, warmup: str, rounds: str) -> None:
+    churn = Churn(policy, int(nodes), float(load))
+    churn.play(int(warmup))
+    before, began = churn.released, time.perf_counter()
+    used = churn.play(int(rounds))
+    print(f"per_s={(churn.released - before) / (time.perf_counter() - began):.0f} used={used:.3f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

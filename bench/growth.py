@@ -1,0 +1,136 @@
+"""Mohair alone, as plain Python. Each figure is the CPU time of a decision after one dimension has grown tenfold,
+over that before. A decision is one container ending and one being asked for, with a round of placing after each,
+so nothing is batched.
+
+Unless a row says otherwise there are 1,000 nodes of 32 GiB, and 1,000 applications in ten parents of ten leaf
+queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use and any application may ask next.
+*In a backlog* the demand is 120%, and two more containers for every application besides. Waiting asks each have
+their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
+queues fill the cluster and the second half want their share.
+
+Gangs are left out: planning a gang's turn goes through every node.
+"""
+
+import gc
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from random import Random
+
+from bench.churning import leaves, settings, traits
+from bench.table import Row
+from bench.workbench import Workbench
+from mohair.model.ids import ApplicationId, NodeId
+from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.resources import Resource
+from mohair.scheduler.books import Claimant, Placement
+from mohair.scheduler.engine import Scheduler
+
+NODE = Resource(32 * 1024, 32)
+MEAN_MIB = 4608
+GOAL = 1.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    nodes: int = 1000
+    queues: tuple[int, ...] = (10, 10)
+    applications: int = 1000
+    numbered_asks: int = 0  # That wait, in all.
+
+
+# What grows, from what, and to what.
+STEPS = [
+    ("nodes, to 10,000", Shape(), Shape(nodes=10_000)),
+    ("queues, to 1,000 in three levels", Shape(), Shape(queues=(10, 10, 10))),
+    ("queues, to 1,000 siblings", Shape(queues=(100,)), Shape(queues=(1000,))),
+    ("applications, to 10,000", Shape(), Shape(applications=10_000)),
+    ("applications in one queue, to 10,000", Shape(queues=(1,)), Shape(queues=(1,), applications=10_000)),
+    (
+        "waiting asks, to 1,000 in each of 100 applications",
+        Shape(applications=100, numbered_asks=10_000),
+        Shape(applications=100, numbered_asks=100_000),
+    ),
+]
+
+
+class Cluster:
+    def __init__(self, policy: str, shape: Shape, preempts: bool = False) -> None:
+        self.shape, self.dice, self.ids = shape, Random(0), itertools.count()
+        self.scheduler = Scheduler(settings(policy, shape.queues, preempts))
+        for number in range(shape.nodes):
+            self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
+        paths = leaves(*shape.queues)
+        self.claimants = [
+            self.scheduler.admit(ApplicationId(1, n), traits(n)[0], (), Submission(queue=paths[n % len(paths)]))
+            for n in range(shape.applications)
+        ]
+        self.running: list[Placement] = []
+
+    def fill(self, claimants: list[Claimant], load: float, extra_each: int = 0) -> None:
+        """They all ask before any is served."""
+        each, odd = divmod(round(load * self.shape.nodes * NODE.memory_mib / MEAN_MIB), len(claimants))
+        for place, claimant in enumerate(claimants):
+            self.ask(claimant, each + (place < odd) + extra_each)
+        self.running += self.scheduler.place()
+
+    def ask(self, claimant: Claimant, count: int) -> None:
+        size = traits(claimant.id.number)[1]
+        if self.shape.numbered_asks:
+            asks = [Ask(AskKey(allocation_id=next(self.ids)), size, 1) for _ in range(count)]
+        else:
+            demand = claimant.demands.get(AskKey())
+            asks = [Ask(AskKey(), size, count + (demand.count if demand else 0))]
+        self.scheduler.update(claimant, self.scheduler.check(claimant, asks))
+
+    def decide(self, count: int, backlog: bool) -> float:
+        """The time that they took."""
+        running, began = self.running, time.process_time()
+        for _ in range(count):
+            at = self.dice.randrange(len(running))
+            running[at], running[-1] = running[-1], running[at]
+            self.scheduler.release(ended := running.pop())
+            running += self.scheduler.place()
+            self.ask(ended.claimant if backlog else self.dice.choice(self.claimants), 1)
+            running += self.scheduler.place()
+        return time.process_time() - began
+
+
+def decision_ratio(policy: str, shapes: list[Shape], backlog: bool, decisions: int) -> float:
+    clusters = [Cluster(policy, shape) for shape in shapes]
+    for cluster in clusters:
+        extra = cluster.shape.numbered_asks // len(cluster.claimants) or 2 * backlog
+        cluster.fill(cluster.claimants, 1.2 if backlog else 0.8, extra)
+        cluster.decide(decisions, backlog)
+    gc.collect()
+    # In turns, so that a change in the machine's speed falls on both.
+    turns = [[cluster.decide(decisions // 10, backlog) for cluster in clusters] for _ in range(10)]
+    before, after = map(sum, zip(*turns, strict=True))
+    return after / before
+
+
+def preemption_cost(policy: str, shape: Shape) -> float:
+    cluster = Cluster(policy, shape, preempts=True)
+    paths = leaves(*shape.queues)
+    early = set(paths[: len(paths) // 2])
+    cluster.fill([each for each in cluster.claimants if each.queue.spec.path in early], 1.1)
+    cluster.fill([each for each in cluster.claimants if each.queue.spec.path not in early], 0.5)
+    gc.collect()
+    began = time.process_time()
+    cluster.scheduler.preempt()
+    return (time.process_time() - began) / len(cluster.scheduler.preemption.warned)
+
+
+def measure(bench: Workbench) -> Iterator[Row]:
+    def sized(shape: Shape) -> Shape:
+        return replace(shape, nodes=shape.nodes // 10) if bench.quick else shape
+
+    for policy in ("capacity", "fair"):
+        for grown, *shapes in STEPS[:1] if bench.quick else STEPS:
+            for backlog in (True,) if shapes[0].numbered_asks else (False, True):
+                ratio = decision_ratio(policy, [*map(sized, shapes)], backlog, 500 if bench.quick else 8000)
+                state = "in a backlog" if backlog else "with room"
+                yield Row(f"{policy.title()} {state}: ten times the {grown}", ratio, goal_figure=GOAL)
+        before, after = (preemption_cost(policy, sized(Shape(nodes=nodes))) for nodes in (1000, 10_000))
+        yield Row(f"{policy.title()} preemption: ten times the nodes, to 10,000", after / before, goal_figure=GOAL)
