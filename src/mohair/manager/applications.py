@@ -156,7 +156,7 @@ def _placed(state: State, placement: Placement) -> None:
     attempt = app.attempts[-1]
     grant = containers.create(state, app, placement)
     if not placement.for_master:
-        app.unfetched[grant.id] = None
+        app.unfetched[grant.id] = grant
         state.effects.append(Notify(attempt.id))
         if app.submission.timeout_ms and (Deadline.OVERRAN, app.id) not in state.alarms:
             state.set_alarm(Deadline.OVERRAN, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)

@@ -1,7 +1,6 @@
 """The three calls of an application master. The refusals keep Hadoop's words, which callers match on."""
 
 import math
-from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -165,8 +164,13 @@ def _constrained(attempt: Attempt, ask: Ask) -> Ask:
 
 def _changed_nodes(state: State, app: Application) -> tuple[NodeReport, ...]:
     told, app.node_changes_told = app.node_changes_told, state.node_change_count
-    news = takewhile(lambda change: change[1] > told, reversed(state.node_changes.items()))
-    return tuple(reports.node(state, state.nodes[node]) for node, _ in news)
+    news = []
+    for node, change in reversed(state.node_changes.items()):
+        if change.number <= told:
+            break
+        change.report = change.report or reports.node(state, state.nodes[node])
+        news.append(change.report)
+    return tuple(news)
 
 
 def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
@@ -175,7 +179,7 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
         if node := state.nodes.get(node_id):
             node.acknowledged[status.id] = None
     app.told, app.untold = app.untold, []
-    granted = tuple([containers.hand_over(state, app, app.grants[grant_id]) for grant_id in app.unfetched])
+    granted = tuple([containers.hand_over(state, app, grant) for grant in app.unfetched.values()])
     app.unfetched.clear()
     app.newly_warned = False
     if granted and app.submission.start_timeout_ms:

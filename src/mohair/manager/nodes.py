@@ -8,7 +8,7 @@ from mohair.manager import applications, recovery, reports, resizing
 from mohair.manager.effects import Notify, RecordNode
 from mohair.manager.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.lifecycles import NODE, GrantState, Trigger
-from mohair.manager.state import NEVER_MS, Deadline, Grant, Node, State
+from mohair.manager.state import NEVER_MS, Deadline, Grant, Node, NodeChange, State
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
 from mohair.model.roster import entry_for, names_of
@@ -263,7 +263,7 @@ def _dismissal(node: Node) -> NodeOrders:
 def _note_change(state: State, node: Node) -> None:
     state.node_change_count += 1
     state.node_changes.pop(node.id, None)
-    state.node_changes[node.id] = state.node_change_count
+    state.node_changes[node.id] = NodeChange(state.node_change_count)
 
 
 def _lose(state: State, node: Node, trigger: Trigger) -> None:

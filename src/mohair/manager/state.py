@@ -20,6 +20,7 @@ from mohair.model.records import (
     AttemptState,
     ContainerStatus,
     FinalStatus,
+    NodeReport,
     NodeState,
     Preempted,
     Signal,
@@ -107,7 +108,7 @@ class Application(Struct, eq=False, kw_only=True):
     attempts: list[Attempt] = []
     grants: dict[ContainerId, Grant] = {}
     # News for the master: grants that it has not fetched, and ends that it has not been told.
-    unfetched: dict[ContainerId, None] = {}
+    unfetched: dict[ContainerId, Grant] = {}
     untold: list[tuple[NodeId, ContainerStatus]] = []
     # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
     told: list[tuple[NodeId, ContainerStatus]] = []
@@ -184,6 +185,13 @@ class Node(Struct, eq=False, kw_only=True):
         return bool(self.to_kill or self.ended_applications or self.to_signal or self.to_resize)
 
 
+class NodeChange(Struct):
+    """The first master to hear of it has the `report` made, and the others get the same."""
+
+    number: int
+    report: NodeReport | None = None
+
+
 class State:
     """`preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
 
@@ -208,8 +216,8 @@ class State:
         self.nodes: dict[NodeId, Node] = {}
         self.roster = Roster()
         self.included_hosts: frozenset[str] = frozenset()
-        # The number of each node's last change of state, in order. Masters are told those that they have not seen.
-        self.node_changes: dict[NodeId, int] = {}
+        # Each node's last change of state, in order. Masters are told those that they have not seen.
+        self.node_changes: dict[NodeId, NodeChange] = {}
         self.node_change_count = 0
         self.warned_applications: list[Application] = []
         self.preemption_settled = False

@@ -1,5 +1,6 @@
 """What `allocate` carries beyond asks and grants: scheduling requests, resizes, and changes to nodes."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 
@@ -81,7 +82,9 @@ def resize_refusal(value: ResizeRefusal) -> pb.UpdateContainerErrorProto:
     )
 
 
+@functools.lru_cache(16_384)
 def changed_node(value: NodeReport) -> pb.NodeReportProto:
+    """To be copied, not changed. After a restart every master hears of every node."""
     message = reports.node(value)
     message.MergeFrom(pb.NodeReportProto(node_update_type=_NODE_UPDATES.get(value.state, "NODE_UNUSABLE")))
     return message

@@ -79,7 +79,9 @@ def put_container_id(message: pb.ContainerIdProto, value: ContainerId) -> None:
 
 
 def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
-    return ContainerId(read_attempt_id(message.app_attempt_id), message.id)
+    attempt = message.app_attempt_id
+    app = attempt.application_id
+    return ContainerId(AttemptId(ApplicationId(app.cluster_timestamp, app.id), attempt.attemptId), message.id)
 
 
 def node_id(value: NodeId) -> pb.NodeIdProto:
