@@ -4,9 +4,10 @@
 for a shell to carry out. What comes of an effect (a save, a launch, a timer) returns as another event.
 A refused call raises a `YarnError` and changes nothing.
 
-`state` holds the data, `lifecycles` the legal moves, and `applications`, `changes`, `masters`,
-`nodes`, `containers` and `resizing` the rules. `roster` has operators' labels and drains, and `recovery` takes
-over from an earlier manager. `reports` reads the state without changing it.
+- `state` holds the data, `lifecycles` the legal moves, and `alarms` the deadlines.
+- `applications`, `changes`, `masters`, `nodes`, `containers`, `resizing` and `preemption` have the rules.
+- `roster` has operators' labels and drains, and `recovery` takes over from an earlier manager.
+- `reports` and `load` read the state without changing it.
 
-Pure: no I/O, clock or randomness.
+Pure: it uses only `model` and `scheduler`, and has no I/O, clock or randomness.
 """

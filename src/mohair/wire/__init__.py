@@ -1,9 +1,10 @@
-"""Hadoop RPC as bytes in and bytes out, for both ends of a connection.
+"""Hadoop's formats as bytes in and bytes out, for both ends of a connection.
 
-`frames` cuts the stream, `handshake` opens it, `login` and `digest` authenticate it, `protection` signs or
-encrypts it, and `calls` lists the methods. `logfiles` reads the files that Hadoop gathers logs in.
-`tokens` and `credentials` sign, check and carry tokens. Protobuf stops at this border: `convert` turns
-messages into `model`'s values and back.
+- `frames` cuts the stream, `handshake` opens it, `login` and `digest` authenticate it, and `protection` signs or
+  encrypts it. `calls` lists the methods, and `errors` their exceptions.
+- `pb` has the messages of `protos/`, and `convert` turns them into `model`'s values and back. No core sees one.
+- `tokens`, `credentials`, `secret` and `staging` sign, check and carry proofs.
+- `shuffle` is MapReduce's fetch, and `logfiles` and `java` read the files that Hadoop gathers logs in.
 
-Pure: callers bring the sockets, the time and the random bytes.
+Pure: it uses only `model`, and callers bring the sockets, the time and the random bytes.
 """
