@@ -25,8 +25,10 @@ def may_go_anywhere(ledger: Ledger, demand: Demand) -> bool:
     """Nothing waits for a place that the cluster does not have."""
     if ANYWHERE in demand.closed:
         return False
+    if not demand.preferred:
+        return True
     hosts = demand.seat.share.partition.hosts
-    if not demand.preferred or not any(map(hosts.by_location.get, demand.preferred)):
+    if not any(hosts.by_location.get(place) for place in demand.preferred):
         return True
     return _has_waited(ledger, demand, ledger.policy.locality_delays_ms(len(hosts.by_id))[1])
 

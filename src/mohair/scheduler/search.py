@@ -98,16 +98,18 @@ class Search:
             room_mib = own_mib
         if own_vcores < room_vcores:
             room_vcores = own_vcores
-        leaf, epoch, ceiling_mib, needs_mib = share.queue.spec.leaf, self._ledger.epoch, self._ceiling_mib, _STALLED
-        rank = self._policy.rank_seat if leaf else self._policy.rank_share
-        for tried, child in enumerate(share.waiting.hopefuls(rank, ceiling_mib, epoch)):
-            if tried == _LONG_BACKLOG and leaf and self._is_hopeless(share):
-                needs_mib = 0
-                break
+        epoch, ceiling_mib, needs_mib = self._ledger.epoch, self._ceiling_mib, _STALLED
+        rank = self._policy.rank_seat if share.seats else self._policy.rank_share
+        tried = 0
+        for child in share.waiting.hopefuls(rank, ceiling_mib, epoch):
             needed = child.needs_mib
             if needed >= ceiling_mib and child.epoch == epoch:
                 pass
             elif isinstance(child, Seat):
+                if tried == _LONG_BACKLOG and self._is_hopeless(share):
+                    needs_mib = 0
+                    break
+                tried += 1
                 if (needed := self._try_seat(child, room_mib, room_vcores)) == _SERVED:
                     return True
                 if needed == _OUT_OF_ROOM:
@@ -211,7 +213,8 @@ class Search:
             outcome = self._try_demand(demand, trading)
             if outcome == _SERVED:
                 return _SERVED
-            needs_mib = min(needs_mib, outcome)
+            if outcome < needs_mib:
+                needs_mib = outcome
             # A constraint may be waiting for the very containers that are asked for after it.
             if policy.keeps_priority_order and not demand.rule and may_go_anywhere(self._ledger, demand):
                 break
@@ -243,35 +246,37 @@ class Search:
         return count > 0
 
     def _try_demand(self, demand: Demand, trading: bool) -> int:
-        seat, size, partition = demand.seat, demand.size, self._partition
-        earmarks = self._turns.earmarks_against(seat) if partition.turn else None
-        plain = demand.is_plain
-        if size.memory_mib >= self._ceiling_mib and not demand.preferred:
-            pass  # No host has so much.
-        elif not (plain and self._no_room) or (size, bool(earmarks)) not in self._no_room:
-            accept = self._acceptor(demand, earmarks or {}) if earmarks or not plain else None
-            if host := self._find(demand, accept):
-                if trading:
-                    self._ledger.trim_holds(demand, len(demand.holds) - 1)
-                self._grant(demand, host, seat)
-                return _SERVED
-            if plain:
-                self._no_room.add((size, bool(earmarks)))
+        """Grants it a container, or else keeps room for one. Returns what it needs, unless it is `_SERVED`."""
+        size = demand.size
+        earmarks = self._turns.earmarks_against(demand.seat) if self._partition.turn else None
+        if (size.memory_mib < self._ceiling_mib or demand.preferred) and (host := self._host_for(demand, earmarks)):
+            if trading:
+                self._ledger.trim_holds(demand, len(demand.holds) - 1)
+            self._grant(demand, host, demand.seat)
+            return _SERVED
         if len(demand.holds) < demand.count and self._policy.may_hold(demand):
             return _SERVED if not trading and self._try_hold(demand) else 0
         if self._policy.gives_lone_turns and not demand.for_master:
             self._turns.offer_lone(demand)
-        return (
-            _STALLED
-            if size.named and plain and not earmarks and not self._hosts.named_room_for(size)
-            else size.memory_mib
-        )
+        if size.named and demand.is_plain and not earmarks and not self._hosts.named_room_for(size):
+            return _STALLED
+        return size.memory_mib
 
-    def _find(self, demand: Demand, accept: Callable[[Host], bool] | None) -> Host | None:
+    def _host_for(self, demand: Demand, earmarks: dict[Host, Resource] | None) -> Host | None:
+        if not demand.is_plain:
+            return self._find(demand, self._acceptor(demand, earmarks or {}))
+        if self._no_room and (demand.size, bool(earmarks)) in self._no_room:
+            return None
+        host = self._hosts.find(demand.size, self._cursor, self._acceptor(demand, earmarks) if earmarks else None)
+        if not host:
+            self._no_room.add((demand.size, bool(earmarks)))
+        return host
+
+    def _find(self, demand: Demand, accept: Callable[[Host], bool]) -> Host | None:
         if demand.preferred:
             for host in nearby(self._ledger, demand):
                 is_open = not (host.hold or host.resting)
-                if is_open and self._hosts.has_room(host, demand.size) and (not accept or accept(host)):
+                if is_open and self._hosts.has_room(host, demand.size) and accept(host):
                     return host
         return self._hosts.find(demand.size, self._cursor, accept) if may_go_anywhere(self._ledger, demand) else None
 
