@@ -29,8 +29,13 @@ def leaves(*widths: int) -> list[str]:
     return paths
 
 
-def settings(policy: str, widths: tuple[int, ...] = (10, 10), preempts: bool = False) -> SchedulerSettings:
-    """Siblings are equal, are ordered by dominant share, and may grow to the whole cluster."""
+def settings(
+    policy: str, widths: tuple[int, ...] = (10, 10), preempts: bool = False, user_part: float = 1
+) -> SchedulerSettings:
+    """Siblings are equal, are ordered by dominant share, and may grow to the whole cluster.
+
+    Under Capacity, a user may have `user_part` of the cluster in each leaf.
+    """
     properties = Properties()
     properties.update({CLASS: CLASSES[policy]}, "bench")
     if policy == "fair":
@@ -49,7 +54,8 @@ def settings(policy: str, widths: tuple[int, ...] = (10, 10), preempts: bool = F
     for depth, width in enumerate(widths):
         keys |= {f"{path}.queues": ",".join(f"q{n}" for n in range(width)) for path in leaves(*widths[:depth])}
         keys |= {f"{path}.capacity": str(100 / width) for path in leaves(*widths[: depth + 1])}
-    keys |= {f"{path}.user-limit-factor": str(len(leaves(*widths))) for path in leaves(*widths)}
+    paths = leaves(*widths)
+    keys |= {f"{path}.user-limit-factor": str(user_part * len(paths)) for path in paths}
     properties.update({CAPACITY_PREFIX + key: value for key, value in keys.items()}, "bench")
     properties.update({"yarn.resourcemanager.scheduler.monitor.enable": str(preempts)}, "bench")
     return read_scheduler(properties)

@@ -8,7 +8,8 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-Gangs are left out: planning a gang's turn goes through every node.
+Two costs do grow, and are left out. Planning a gang's turn goes through every node, and while a large ask has a turn
+under the default scheduler, each application that comes or goes makes it look at all that wait.
 """
 
 import gc
@@ -38,6 +39,7 @@ class Shape:
     queues: tuple[int, ...] = (10, 10)
     applications: int = 1000
     numbered_asks: int = 0  # That wait, in all.
+    one_user: bool = False  # Who may have half of the cluster.
 
 
 # What grows, from what, and to what.
@@ -47,6 +49,11 @@ STEPS = [
     ("queues, to 1,000 siblings", Shape(queues=(100,)), Shape(queues=(1000,))),
     ("applications, to 10,000", Shape(), Shape(applications=10_000)),
     ("applications in one queue, to 10,000", Shape(queues=(1,)), Shape(queues=(1,), applications=10_000)),
+    (
+        "applications of one user who is at their limit, to 10,000",
+        Shape(queues=(1,), one_user=True),
+        Shape(queues=(1,), applications=10_000, one_user=True),
+    ),
     (
         "waiting asks, to 1,000 in each of 100 applications",
         Shape(applications=100, numbered_asks=10_000),
@@ -58,14 +65,15 @@ STEPS = [
 class Cluster:
     def __init__(self, policy: str, shape: Shape, preempts: bool = False) -> None:
         self.shape, self.dice, self.ids = shape, Random(0), itertools.count()
-        self.scheduler = Scheduler(settings(policy, shape.queues, preempts))
+        self.scheduler = Scheduler(settings(policy, shape.queues, preempts, user_part=0.5 if shape.one_user else 1))
         for number in range(shape.nodes):
             self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
         paths = leaves(*shape.queues)
-        self.claimants = [
-            self.scheduler.admit(ApplicationId(1, n), traits(n)[0], (), Submission(queue=paths[n % len(paths)]))
-            for n in range(shape.applications)
-        ]
+        self.claimants = []
+        for number in range(shape.applications):
+            user = "ann" if shape.one_user else traits(number)[0]
+            submission = Submission(queue=paths[number % len(paths)])
+            self.claimants.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
         self.running: list[Placement] = []
 
     def fill(self, claimants: list[Claimant], load: float, extra_each: int = 0) -> None:
@@ -128,7 +136,9 @@ def measure(bench: Workbench) -> Iterator[Row]:
 
     for policy in ("capacity", "fair"):
         for grown, *shapes in STEPS[:1] if bench.quick else STEPS:
-            for backlog in (True,) if shapes[0].numbered_asks else (False, True):
+            if shapes[0].one_user and policy == "fair":  # It has no such limit.
+                continue
+            for backlog in (True,) if shapes[0].numbered_asks or shapes[0].one_user else (False, True):
                 ratio = decision_ratio(policy, [*map(sized, shapes)], backlog, 500 if bench.quick else 8000)
                 state = "in a backlog" if backlog else "with room"
                 yield Row(f"{policy.title()} {state}: ten times the {grown}", ratio, goal_figure=GOAL)

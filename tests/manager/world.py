@@ -167,9 +167,14 @@ def recount_queues(scheduler, placements):
             below = list(share.seats or share.children)
             assert share.pending_mib == sum(each.pending_mib for each in below)
             assert set(share.waiting.members()) == {each for each in below if each.pending_mib}
+            filed = {(want.size, demand) for want, demands in share.wants.kinds().items() for demand in demands}
+            assert filed == {(demand.size, demand) for seat in share.seats for demand in seat.all_demands()}
             for user in share.users.values():
+                assert user.holds == sum(hold.seat.user is user for hold in holds)
                 assert user.used == sum((p.size for p in charged if p.seat.user is user), NOTHING)
             for seat in share.seats:
                 wanted = [*seat.demands, *(demand for gang in seat.gangs.values() for demand, _ in gang.members)]
                 assert seat.pending_mib == sum(demand.count * demand.size.memory_mib for demand in wanted)
+                assert seat.holds == sum(hold.seat is seat for hold in holds)
+                assert seat.demands == sorted(seat.demands, key=lambda demand: demand.key)
                 assert seat.held == sum((hold.size for hold in holds if hold.seat is seat), NOTHING)

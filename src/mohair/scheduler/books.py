@@ -63,6 +63,7 @@ class User(Account):
         self.name = name
         self.seats = 0
         self.unadmitted = 0
+        self.holds = 0
         self.pending_mib = 0
         self.admitted_masters = NOTHING
 

@@ -251,6 +251,7 @@ class Ledger:
         seat, size = hold.seat, hold.size * sign
         charged = size if self.policy.charges_holds else NOTHING
         seat.holds += sign
+        seat.user.holds += sign
         seat.held += size
         self._charge_line(seat, charged.memory_mib, charged.vcores)
         if charged.named:

@@ -11,7 +11,7 @@ from typing import Final
 from mohair.model.queues import NO_LABEL
 from mohair.model.resources import Resource
 from mohair.scheduler import promises
-from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Seat, Share
+from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Seat, Share, User
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 from mohair.scheduler.locality import may_go_anywhere, nearby
 from mohair.scheduler.packing import pack
@@ -40,9 +40,11 @@ class Search:
         self._root = ledger.tree.root.shares[partition.label]
         self._least = self._hosts.sizing.minimum
         self._cursor = 0
-        self._ceiling_mib = _STALLED
-        self._withheld_mib = self._withheld_vcores = 0
-        self._no_room: set[tuple[Resource, bool]] = set()
+        # These three are of the present walk.
+        self._ceiling_mib = _STALLED  # Every open host has less free.
+        self._withheld_mib = self._withheld_vcores = 0  # Room that queues which ran out keep from later ones.
+        self._barred: set[User] = set()  # Over their limits, with no hold or gang that could be an exception.
+        self._no_room: set[tuple[Resource, bool]] = set()  # Sizes that found no host, with earmarks or without.
 
     def run(self) -> None:
         partition, hosts = self._partition, self._hosts
@@ -57,6 +59,7 @@ class Search:
                 return
             self._ceiling_mib = hosts.ceiling_mib()
             self._withheld_mib = self._withheld_vcores = 0
+            self._barred.clear()
             if not (self._walk(self._root, AMPLE, AMPLE) or self._trade()):
                 return
 
@@ -94,44 +97,64 @@ class Search:
     def _walk(self, share: Share, room_mib: int, room_vcores: int) -> bool:
         """Make one grant or hold beneath the share, within the room that its ancestors leave."""
         own_mib, own_vcores = share.max_mib - share.mib, share.max_vcores - share.vcores
-        if own_mib < room_mib:
-            room_mib = own_mib
-        if own_vcores < room_vcores:
-            room_vcores = own_vcores
+        room_mib = own_mib if own_mib < room_mib else room_mib
+        room_vcores = own_vcores if own_vcores < room_vcores else room_vcores
+        epoch = self._ledger.epoch
+        if share.seats:
+            needs_mib = self._walk_seats(share, room_mib, room_vcores)
+        else:
+            needs_mib = self._walk_queues(share, room_mib, room_vcores)
+        if needs_mib == _SERVED:
+            return True
+        share.needs_mib, share.epoch = needs_mib, epoch
+        return False
+
+    def _walk_queues(self, parent: Share, room_mib: int, room_vcores: int) -> int:
+        """Returns the least that a child needs, unless one is `_SERVED`."""
         epoch, ceiling_mib, needs_mib = self._ledger.epoch, self._ceiling_mib, _STALLED
-        rank = self._policy.rank_seat if share.seats else self._policy.rank_share
-        tried = 0
-        for child in share.waiting.hopefuls(rank, ceiling_mib, epoch):
-            needed = child.needs_mib
-            if needed >= ceiling_mib and child.epoch == epoch:
-                pass
-            elif isinstance(child, Seat):
-                if tried == _LONG_BACKLOG and self._is_hopeless(share):
-                    needs_mib = 0
-                    break
+        for child in parent.waiting.hopefuls(self._policy.rank_share, ceiling_mib, epoch):
+            if child.needs_mib < ceiling_mib or child.epoch != epoch:
+                assert isinstance(child, Share)
+                if room_mib < self._least.memory_mib or room_vcores < self._least.vcores:
+                    return self._out_of_room(parent, needs_mib)
+                before_mib, before_vcores = self._withheld_mib, self._withheld_vcores
+                if self._walk(child, room_mib, room_vcores):
+                    return _SERVED
+                room_mib -= self._withheld_mib - before_mib
+                room_vcores -= self._withheld_vcores - before_vcores
+            if child.needs_mib < needs_mib:
+                needs_mib = child.needs_mib
+        return needs_mib
+
+    def _walk_seats(self, leaf: Share, room_mib: int, room_vcores: int) -> int:
+        """Returns the least that a seat needs, unless one is `_SERVED`."""
+        epoch, ceiling_mib, needs_mib = self._ledger.epoch, self._ceiling_mib, _STALLED
+        tried = barred_mib = 0
+        for seat in leaf.waiting.hopefuls(self._policy.rank_seat, ceiling_mib, epoch):
+            needed = seat.needs_mib
+            if needed < ceiling_mib or seat.epoch != epoch:
+                assert isinstance(seat, Seat)
+                if seat.user in self._barred:
+                    continue
+                if tried == _LONG_BACKLOG and self._is_hopeless(leaf):
+                    return 0
                 tried += 1
-                if (needed := self._try_seat(child, room_mib, room_vcores)) == _SERVED:
-                    return True
+                needed = self._try_seat(seat, room_mib, room_vcores)
+                if needed == _SERVED:
+                    return _SERVED
                 if needed == _OUT_OF_ROOM:
                     self._withheld_mib += max(room_mib, 0)
                     self._withheld_vcores += max(room_vcores, 0) if self._hosts.sizing.counts_vcores else 0
-            elif room_mib < self._least.memory_mib or room_vcores < self._least.vcores:
-                needed = _OUT_OF_ROOM
-            else:
-                assert isinstance(child, Share)
-                before_mib, before_vcores = self._withheld_mib, self._withheld_vcores
-                if self._walk(child, room_mib, room_vcores):
-                    return True
-                room_mib -= self._withheld_mib - before_mib
-                room_vcores -= self._withheld_vcores - before_vcores
-                needed = child.needs_mib
-            if needed == _OUT_OF_ROOM:  # Out of room, and unless by its own maximum, others may change that.
-                needs_mib = needs_mib if own_mib < self._least.memory_mib else 0
-                break
+                    return self._out_of_room(leaf, needs_mib)
+                if seat.user in self._barred and (barred_mib := barred_mib + seat.user.pending_mib) == leaf.pending_mib:
+                    return needs_mib
             if needed < needs_mib:
                 needs_mib = needed
-        share.needs_mib, share.epoch = needs_mib, epoch
-        return False
+        return needs_mib
+
+    def _out_of_room(self, share: Share, needs_mib: int) -> int:
+        """Unless it is by the share's own maximum, a change in another queue may end that."""
+        return needs_mib if share.max_mib - share.mib < self._least.memory_mib else 0
 
     def _is_hopeless(self, leaf: Share) -> bool:
         """Whether none of its applications can be given a grant, a hold or a turn."""
@@ -186,6 +209,8 @@ class Search:
         has_charged_holds = policy.charges_holds and seat.holds > 0
         over_user = policy.user_limit(seat) is not None
         if over_user and (not has_charged_holds or policy.user_limit(seat, seat.held * -1)):
+            if not (seat.user.holds or self._partition.gangs or self._partition.queue_turns):
+                self._barred.add(seat.user)
             return needs_mib
         steady = True
         for demand in seat.demands:
