@@ -3,20 +3,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mohair.model.resources import GPU, Resource
-from mohair.scheduler.fair.shares import NO_LIMIT, NO_VCORE_LIMIT, bounds, divide
+from mohair.scheduler.fair.shares import NO_VCORE_LIMIT, bounds, divide
+from mohair.scheduler.sizing import UNLIMITED
 from tests.config.queue_support import fair
 
 
 @pytest.mark.parametrize(
     ("most", "expected"),
     [
-        (None, (NO_LIMIT, NO_VCORE_LIMIT, NO_LIMIT)),
+        (None, (UNLIMITED, NO_VCORE_LIMIT, UNLIMITED)),
         ("50%", (5000, 5, 4)),
         ("30% cpu, 50% memory", (5000, 3, 0)),
         ("vcores=30%", (10_000, 3, 8)),
         ("1000 mb, 4 vcores", (2000, 4, 0)),
-        (f"vcores=4, {GPU}=2", (NO_LIMIT, 4, 2)),
-        ("memory-mb=3000", (3000, 1, NO_LIMIT)),
+        (f"vcores=4, {GPU}=2", (UNLIMITED, 4, 2)),
+        ("memory-mb=3000", (3000, 1, UNLIMITED)),
     ],
 )
 def test_bounds(most, expected):
@@ -29,10 +30,10 @@ def test_bounds(most, expected):
 @pytest.mark.parametrize(
     ("amount", "claims", "expected"),
     [
-        (10_240_000, [(1, 0, NO_LIMIT)] * 3, [3_413_334] * 3),
-        (10_240_000, [(1, 0, NO_LIMIT), (2, 0, NO_LIMIT)], [3_413_333, 6_826_667]),
-        (100, [(1, 70, NO_LIMIT), (1, 0, 10), (1, 0, NO_LIMIT)], [70, 10, 20]),
-        (100, [(0, 30, NO_LIMIT), (1, 5, 0), (1, 0, NO_LIMIT)], [30, 0, 70]),
+        (10_240_000, [(1, 0, UNLIMITED)] * 3, [3_413_334] * 3),
+        (10_240_000, [(1, 0, UNLIMITED), (2, 0, UNLIMITED)], [3_413_333, 6_826_667]),
+        (100, [(1, 70, UNLIMITED), (1, 0, 10), (1, 0, UNLIMITED)], [70, 10, 20]),
+        (100, [(0, 30, UNLIMITED), (1, 5, 0), (1, 0, UNLIMITED)], [30, 0, 70]),
         (100, [], []),
     ],
 )

@@ -253,6 +253,20 @@ class Admission:
         return label
 
 
+def check_volume(claimant: Claimant, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
+    """Refuses what would leave it more than `most` rows. They are counted only when they might be so many."""
+    if (bound := claimant.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
+        rows = {(d.key, at) for d in claimant.demands.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
+        rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
+        rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
+        if (bound := len(rows) + len(claimant.blacklist.union(blacklisted))) > most:
+            raise InvalidResourceRequestError(
+                f"{claimant.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
+                "(mohair.application.max-asks). Give containers that are alike one ask with a count"
+            )
+    claimant.rows_bound = bound
+
+
 def _precedence(claimant: Claimant) -> tuple[int, int]:
     return -claimant.priority, claimant.serial
 

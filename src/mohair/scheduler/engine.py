@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mohair.model.errors import InputError, InvalidResourceRequestError, YarnError
+from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
-from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, FairSettings
+from mohair.model.queues import NO_LABEL, CapacitySettings, FairSettings
 from mohair.model.records import QueueReport
-from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
-from mohair.model.resources import Resource, lesser
+from mohair.model.requests import Ask, AskKey, Submission
+from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import Resident
-from mohair.scheduler import causes, feasibility, moving, restoring
-from mohair.scheduler.admission import Admission
-from mohair.scheduler.books import Claimant, Demand, Host, Placement, Queue
+from mohair.scheduler import causes, feasibility, moving, restoring, usage
+from mohair.scheduler.admission import Admission, check_volume
+from mohair.scheduler.books import Claimant, Demand, Host, Placement
 from mohair.scheduler.fifo import Fifo
 from mohair.scheduler.growth import Growth
 from mohair.scheduler.ledger import Ledger
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import Preemption, pending
+from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.search import Search
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.tree import Tree
@@ -150,13 +150,13 @@ class Scheduler:
     def admit(self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission) -> Claimant:
         """Raises `QueueRefusedError` if the application is to fail, and another `YarnError` if the call is."""
         queue, applicant = self._admission.find_queue(app_id, user, groups, submission)
-        self._freshen()
+        self.freshen()
         return self._admission.take(app_id, queue, applicant, submission)
 
     def readmit(self, applications: Sequence[SavedApplication]) -> list[Claimant]:
         """Raises `InputError` if the queue of one is gone."""
         restoring.grow_queues(self._ledger, applications)
-        self._freshen()
+        self.freshen()
         return restoring.readmit(self._ledger, self._admission, applications)
 
     def adopt(
@@ -169,7 +169,7 @@ class Scheduler:
 
     def remove(self, claimant: Claimant) -> None:
         """Its placements must have been released."""
-        self._freshen()
+        self.freshen()
         self._ledger.withdraw(claimant)
         self._admission.leave(claimant)
         self._admission.refill(claimant.queue)
@@ -178,7 +178,7 @@ class Scheduler:
         self, claimant: Claimant, held: Sequence[Placement], queue: str, user: str, groups: tuple[str, ...]
     ) -> None:
         """`held` is all that it has been granted. Raises `YarnError`, having changed nothing, if it may not go."""
-        self._freshen()
+        self.freshen()
         if (target := moving.destination(self._ledger, claimant, queue, user, groups)) is not claimant.queue:
             for partition in self.tree.partitions.values():
                 self._turns.end_all(partition)
@@ -196,21 +196,11 @@ class Scheduler:
 
     def check(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
         """The asks made ready for `update`. Refuses all of them if one is invalid, or can never fit."""
-        self._freshen()
+        self.freshen()
         return self._admission.check_asks(claimant, asks)
 
     def check_volume(self, claimant: Claimant, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
-        """Refuses what would leave it more than `most` rows. They are counted only when they might be so many."""
-        if (bound := claimant.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
-            rows = {(d.key, at) for d in claimant.demands.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
-            rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
-            rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
-            if (bound := len(rows) + len(claimant.blacklist.union(blacklisted))) > most:
-                raise InvalidResourceRequestError(
-                    f"{claimant.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
-                    "(mohair.application.max-asks). Give containers that are alike one ask with a count"
-                )
-        claimant.rows_bound = bound
+        check_volume(claimant, asks, blacklisted, most)
 
     def rounded(self, claimant: Claimant, size: Resource) -> Resource:
         """Raises as `check` does."""
@@ -270,7 +260,7 @@ class Scheduler:
         if self.paused or not tree.root.applications:
             return placements
         if tree.stale:
-            self._freshen()
+            self.freshen()
         if not ledger.changed:
             return placements
         # Growth within a queue's guarantee comes before new containers, and beyond it after them.
@@ -295,7 +285,7 @@ class Scheduler:
 
     def preempt(self) -> list[Placement]:
         """One round of preemption. The caller is to end the placements that it returns."""
-        self._freshen()
+        self.freshen()
         return self.preemption.round()
 
     def is_anyone_waiting(self) -> bool:
@@ -305,24 +295,21 @@ class Scheduler:
         return self.tree.sizing.maximum(claimant.queue.spec if claimant else None)
 
     def headroom(self, claimant: Claimant) -> Resource:
-        self._freshen()
+        self.freshen()
         return self.policy.headroom(self._ledger.seat(claimant, claimant.label))
 
     def percentages(self, claimant: Claimant) -> tuple[float, float]:
         """What it uses of its queue's guarantee, and of the cluster, under its own label."""
-        self._freshen()
-        if not (seat := claimant.seats.get(claimant.label)):
-            return 0, 0
-        total, shares = seat.share.partition.hosts.capacity, self.tree.sizing.shares
-        used, guaranteed = 100 * shares(seat.used, total)[0], shares(self.policy.entitlement(seat.share), total)[0]
-        return used / guaranteed if guaranteed else 0, used
+        self.freshen()
+        seat = claimant.seats.get(claimant.label)
+        return usage.percentages(self.policy, seat) if seat else (0.0, 0.0)
 
     def explain(self, claimant: Claimant) -> str:
-        self._freshen()
+        self.freshen()
         return self._why.explain(claimant) or self._growth.explain(claimant)
 
     def cause(self, claimant: Claimant) -> causes.Cause | None:
-        self._freshen()
+        self.freshen()
         return causes.cause(self._ledger, self._turns, claimant)
 
     def obstacle(self, claimant: Claimant, size: Resource) -> str | None:
@@ -333,8 +320,8 @@ class Scheduler:
 
     def steady_share(self, path: str) -> Resource:
         """What the queue gets, under all labels together, when every queue is busy."""
-        self._freshen()
-        return sum(map(self.policy.steady_share, self.tree.queues[path].shares.values()), Resource())
+        self.freshen()
+        return sum(map(self.policy.steady_share, self.tree.queues[path].shares.values()), NOTHING)
 
     def set_pace(self, must_rest: Callable[[Placement], bool]) -> None:
         """For imitating heartbeats: asked before each grant whether its node is then to rest, until `resume`."""
@@ -354,15 +341,15 @@ class Scheduler:
             self.tree.partitions[host.label].hosts.reindex(host)
             self._ledger.changed = True
 
-    def report(self, label: str = NO_LABEL) -> QueueReport:
-        self._freshen()
-        return self._report(self.tree.root, label if label in self.tree.partitions else NO_LABEL)
+    def report(self, label: str = NO_LABEL, name: str = "root") -> QueueReport | None:
+        """Of the queue that is so called, and all beneath it."""
+        self.freshen()
+        for queue in self.tree.called(name, by_short_name=True):
+            return usage.queue_report(self.policy, queue.shares[label if label in queue.shares else NO_LABEL])
+        return None
 
-    def _partition_for(self, label: str) -> str:
-        return label if self.policy.has_labels and self.policy.settings.labels_enabled else NO_LABEL
-
-    def _freshen(self) -> None:
-        """Done when next needed rather than at each change, so that ten thousand nodes can join cheaply."""
+    def freshen(self) -> None:
+        """Brings the shares' figures up to date: when next needed, so that ten thousand nodes can join cheaply."""
         if not self.tree.stale:
             return
         self.tree.stale = False
@@ -376,34 +363,5 @@ class Scheduler:
         self._admission.reconsider()
         self._ledger.unsettle()
 
-    def _report(self, queue: Queue, label: str) -> QueueReport:
-        spec, share, sizing = queue.spec, queue.shares[label], self.tree.sizing
-        total, parent = share.partition.hosts.capacity, share.parent or share
-        guarantee, maximum = self.policy.entitlement(share), lesser(share.maximum, total)
-
-        def fraction(part: Resource, whole: Resource) -> float:
-            of_whole = sizing.shares(whole, total)[0]
-            return sizing.shares(part, total)[0] / of_whole if of_whole else 0.0
-
-        seats = (seat for leaf in share.leaves() for seat in leaf.waiting.members())
-        return QueueReport(
-            name=spec.name,
-            path=spec.path,
-            capacity=fraction(guarantee, self.policy.entitlement(parent)),
-            maximum_capacity=fraction(maximum, lesser(parent.maximum, total)),
-            used_capacity=fraction(share.used, guarantee),
-            running=not spec.stopped,
-            guarantee=guarantee,
-            maximum=maximum,
-            used=share.used,
-            pending=sum((pending(seat, total) for seat in seats), Resource()),
-            applications=queue.applications,
-            scheduler=self.policy.name,
-            labels=tuple(sorted(spec.labels)) if isinstance(spec, CapacityQueue) else (),
-            preemptable=bool(
-                self.policy.preemption_interval_ms and isinstance(spec, CapacityQueue | FairQueue) and spec.preemptable
-            ),
-            weight=spec.weight if isinstance(spec, FairQueue) else -1,
-            max_running_apps=spec.max_running_apps,
-            children=tuple(self._report(child, label) for child in queue.children.values()),
-        )
+    def _partition_for(self, label: str) -> str:
+        return label if self.policy.has_labels and self.policy.settings.labels_enabled else NO_LABEL

@@ -11,12 +11,11 @@ from mohair.scheduler.ledger import Ledger
 
 def destination(ledger: Ledger, claimant: Claimant, name: str, user: str, groups: tuple[str, ...]) -> Queue:
     """The leaf that `name` means, if `user` may move the claimant there. No queue is created for a move."""
-    policy, leaves = ledger.policy, [queue for queue in ledger.tree.queues.values() if queue.spec.leaf]
+    policy = ledger.policy
     if not policy.settings.queues:
         raise YarnError(f"{policy.name} does not support moving apps between queues")
-    named = [queue for queue in leaves if queue.spec.path in (name, f"root.{name}")]
-    named = named or [queue for queue in leaves if queue.spec.name == name and policy.has_short_names]
-    if len(named) != 1:
+    named = [queue for queue in ledger.tree.called(name, policy.has_short_names) if queue.spec.leaf]
+    if not named or (len(named) > 1 and named[0].spec.path not in (name, f"root.{name}")):
         raise YarnError(f"Target queue {name} not found or is not a leaf queue.")
     target = named[0]
     if target is claimant.queue:

@@ -15,6 +15,20 @@ def round_up(amount: int, step: int) -> int:
     return -(-amount // step) * step
 
 
+def measure(amount: Resource, total: Resource, dominant: bool) -> list[float]:
+    """Orders amounts as Hadoop's calculators do: by memory, or by their shares, of which an empty cluster has none."""
+    if not dominant:
+        return [float(amount.memory_mib)]
+    return _fractions(amount, total) if total.memory_mib else [0.0]
+
+
+def _fractions(amount: Resource, total: Resource) -> list[float]:
+    memory, vcores = amount.memory_mib / (total.memory_mib or 1), amount.vcores / (total.vcores or 1)
+    if not total.named:
+        return [memory, vcores] if memory >= vcores else [vcores, memory]
+    return sorted([memory, vcores, *[amount.get(name) / whole for name, whole in total.named]], reverse=True)
+
+
 class Sizing:
     """Named resources always count, even where Hadoop would count only memory and drop them from the ask."""
 
@@ -44,20 +58,10 @@ class Sizing:
         return max(min(counts), 0)
 
     def shares(self, amount: Resource, total: Resource) -> list[float]:
-        """What Hadoop compares amounts by: memory, or else the fraction of each resource, largest first."""
+        """Its fraction of each resource that counts, largest first."""
         if not self.counts_vcores:
             return [amount.memory_mib / (total.memory_mib or 1)]
-        if not total.named:
-            memory, vcores = amount.memory_mib / (total.memory_mib or 1), amount.vcores / (total.vcores or 1)
-            return [memory, vcores] if memory >= vcores else [vcores, memory]
-        pairs = [(amount.memory_mib, total.memory_mib), (amount.vcores, total.vcores)]
-        pairs += [(amount.get(name), whole) for name, whole in total.named]
-        return sorted((part / (whole or 1) for part, whole in pairs), reverse=True)
-
-    def is_less(self, one: Resource, other: Resource, total: Resource) -> bool:
-        if not self.counts_vcores:
-            return one.memory_mib < other.memory_mib
-        return self.shares(one, total) < self.shares(other, total)
+        return _fractions(amount, total)
 
     def normalize(self, size: Resource, queue: QueueSpec | None = None, round_past_queue: bool = False) -> Resource:
         """The size that an ask is granted as. Like Hadoop, this checks the size before it rounds."""

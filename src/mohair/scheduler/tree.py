@@ -35,6 +35,15 @@ class Tree:
     def shares(self, label: str) -> list[Share]:
         return [queue.shares[label] for queue in self.queues.values()]
 
+    def called(self, name: str, by_short_name: bool) -> list[Queue]:
+        """The queues that a person may mean: by a path, with or without `root.`, and then by its last part."""
+        by_path = [self.queues[path] for path in (name, f"root.{name}") if path in self.queues]
+        return by_path + [
+            queue
+            for queue in self.queues.values()
+            if by_short_name and queue.spec.name == name and queue not in by_path
+        ]
+
     def partition(self, label: str) -> Partition:
         if label not in self.partitions:
             self.partitions[label] = Partition(label, Hosts(self.sizing), self.census)

@@ -235,11 +235,7 @@ class ClientService:
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        queues, name = list(_walk(self._state.scheduler.report(request.label))), request.queueName
-        named = [each for each in queues if each.path in (name, f"root.{name}")] + [
-            each for each in queues if each.name == name
-        ]
-        if not (queue := next(iter(named), None)):
+        if not (queue := self._state.scheduler.report(request.label, request.queueName)):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
         message = messages.queue(queue, depth)

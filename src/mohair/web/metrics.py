@@ -99,7 +99,7 @@ class _Cluster(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         scheduler = self._site.state.scheduler
-        scheduler.report()  # Which brings the queues' figures up to date.
+        scheduler.freshen()
         queues = sorted(scheduler.tree.queues.values(), key=lambda queue: (len(queue.line), queue.spec.dynamic))
         loads = load.Loads(self._site.state)
         amounts: dict[_Labels, Resource] = {}

@@ -16,6 +16,7 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.capacity import amounts
 from mohair.scheduler.fair import shares
+from mohair.scheduler.sizing import measure
 
 Figures = dict[str, int | float | str | bool]
 
@@ -53,7 +54,7 @@ def _capacity(
 ) -> Iterator[tuple[str, Figures]]:
     own, steps = by_label[NO_LABEL][queue.path], as_amounts(settings.minimum)
     most = as_resource({name: n - n % (steps.get(name) or 1) for name, n in as_amounts(own.maximum).items()})
-    limit = min(most, limit, key=lambda amount: amounts.shares_of(amount, total, settings.counts_vcores))
+    limit = min(most, limit, key=lambda amount: measure(amount, total, settings.counts_vcores))
     row = _common(queue, own.guarantee, own.maximum)
     if queue.leaf:
         under_labels = (by_label[label][queue.path] for label in queue.quotas)

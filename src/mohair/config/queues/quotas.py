@@ -12,7 +12,7 @@ from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityQueue, Portion
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.model.units import RESOURCE_UNITS
-from mohair.scheduler.capacity.amounts import f32, float_sum, fraction
+from mohair.scheduler.floats import f32, float_sum, fraction
 
 LABELS = "accessible-node-labels"
 

@@ -5,7 +5,6 @@ decides whether a last container fits, so each rounding here is where Hadoop 3.5
 """
 
 import math
-import struct
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
@@ -24,8 +23,9 @@ from mohair.model.queues import (
 )
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.floats import f32, float_sum, fraction
+from mohair.scheduler.sizing import measure
 
-_FLOAT = struct.Struct("f")
 _NO_PORTION = Portion("absolute", 0)
 
 
@@ -39,26 +39,6 @@ class Amounts(Struct, frozen=True, kw_only=True):
     absolute_capacity: float = 0
     absolute_maximum_capacity: float = 0
     master_share: float = 0
-
-
-def f32(x: float) -> float:
-    """The nearest of Java's floats."""
-    try:
-        rounded: float = _FLOAT.unpack(_FLOAT.pack(x))[0]
-    except OverflowError:
-        return math.copysign(math.inf, x)
-    return rounded
-
-
-def fraction(percent: float) -> float:
-    return f32(f32(percent) / 100)
-
-
-def float_sum(values: Iterable[float]) -> float:
-    total = 0.0
-    for value in values:
-        total = f32(total + f32(value))
-    return total
 
 
 def divide(settings: SchedulerSettings, root: CapacityQueue, label: str, total: Resource) -> dict[str, Amounts]:
@@ -111,14 +91,6 @@ def master_limit(settings: SchedulerSettings, amounts: Amounts, current_limit: R
         whole = math.ceil(f32(amount * share)) if dominant else int(amount * share + 0.5)
         limit[name] = whole + -whole % (steps.get(name) or 1)
     return as_resource(limit)
-
-
-def shares_of(amount: Resource, total: Resource, dominant: bool) -> list[float]:
-    """Orders amounts as Hadoop's calculators do: by memory, or by their shares, largest first."""
-    if not dominant:
-        return [amount.memory_mib]
-    held = as_amounts(amount)
-    return sorted((held.get(name, 0) / whole for name, whole in as_amounts(total).items() if whole), reverse=True)
 
 
 def _scaled(amount: Resource, scale: Callable[[str, int], float]) -> Resource:
@@ -189,10 +161,10 @@ class _Partition:
                 yield path, quota
 
     def _size(self, amount: Resource) -> list[float]:
-        return shares_of(amount, self._total, self._dominant)
+        return measure(amount, self._total, self._dominant)
 
     def _ratio(self, part: Resource, whole: Resource) -> float:
-        over, under = (max(self._size(amount), default=0) for amount in (part, whole))
+        over, under = (self._size(amount)[0] for amount in (part, whole))
         if not self._dominant:
             over, under = f32(over), f32(under)
         return f32(over / under) if under else 0

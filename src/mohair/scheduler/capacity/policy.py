@@ -10,7 +10,8 @@ from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Demand, Partition, Placement, Queue, Seat, Share, User
 from mohair.scheduler.capacity import amounts, mappings, reclaim
-from mohair.scheduler.capacity.amounts import Amounts, f32
+from mohair.scheduler.capacity.amounts import Amounts
+from mohair.scheduler.floats import f32
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.sizing import round_up
 from mohair.scheduler.tree import Tree
@@ -272,7 +273,8 @@ class Capacity(Policy):
         return limit if weight == 1 else self._rounded_down(limit.scaled(weight))
 
     def _is_less(self, share: Share, one: Resource, other: Resource) -> bool:
-        return self.tree.sizing.is_less(one, other, share.partition.hosts.capacity)
+        sizing, total = self.tree.sizing, share.partition.hosts.capacity
+        return sizing.shares(one, total) < sizing.shares(other, total)
 
     def _greater(self, share: Share, one: Resource, other: Resource) -> Resource:
         return other if self._is_less(share, one, other) else one

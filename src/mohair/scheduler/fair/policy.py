@@ -12,6 +12,7 @@ from mohair.scheduler.books import Contender, Demand, Partition, Placement, Queu
 from mohair.scheduler.fair import rules, shares
 from mohair.scheduler.fair.reclaim import Starvation
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
+from mohair.scheduler.sizing import measure
 from mohair.scheduler.tree import Tree
 
 
@@ -209,7 +210,7 @@ class Fair(Policy):
 
     def _measure(self, queue: Queue, amount: Resource) -> list[float]:
         """What the leaf's policy compares amounts by."""
-        return self.tree.sizing.shares(amount, self._total) if spec_of(queue).policy == "drf" else [amount.memory_mib]
+        return measure(amount, self._total, dominant=spec_of(queue).policy == "drf")
 
     def _forget_shares(self) -> None:
         self._fair_shares.clear()

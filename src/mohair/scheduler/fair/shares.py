@@ -1,17 +1,16 @@
 """A queue's bounds, and the division of one resource among siblings."""
 
-import struct
 from collections import Counter
 from collections.abc import Sequence
 
 from mohair.model.queues import VCORES, FairQueue, as_amounts, as_resource
 from mohair.model.resources import Resource
+from mohair.scheduler.floats import f32
+from mohair.scheduler.sizing import UNLIMITED
 
-NO_LIMIT = (1 << 63) - 1
 NO_VCORE_LIMIT = (1 << 31) - 1
 
 _HALVINGS = 25  # Hadoop's, which is why a share can be a few MiB off.
-_FLOAT = struct.Struct("f")
 
 Claim = tuple[float, int, int]
 
@@ -20,7 +19,7 @@ def bounds(queue: FairQueue, total: Resource) -> tuple[Resource, Resource]:
     """The minimum and the maximum on a cluster of this size. A minimum above the maximum raises it."""
     ceiling, most = queue.maximum, {}
     for name, amount in as_amounts(total).items():
-        limit = NO_VCORE_LIMIT if name == VCORES else NO_LIMIT
+        limit = NO_VCORE_LIMIT if name == VCORES else UNLIMITED
         value = ceiling.values.get(name, ceiling.others)
         most[name] = limit if value is None else int(min(amount * value if ceiling.relative else value, limit))
     return queue.minimum, as_resource(most).combine(queue.minimum, max)
@@ -32,7 +31,7 @@ def divide(amount: int, claims: Sequence[Claim]) -> list[int]:
     flexible: dict[Claim, tuple[float, int]] = {}
     for claim, count in Counter(claims).items():
         weight, least, most = claim
-        weight = _FLOAT.unpack(_FLOAT.pack(weight))[0]
+        weight = f32(weight)
         if most > 0 and weight > 0:
             flexible[claim] = weight, count
         else:

@@ -20,7 +20,7 @@ from mohair.web.site import Routes, Site
 
 async def _scheduler(site: Site, request: Request) -> Response:
     scheduler = site.state.scheduler
-    scheduler.report()  # Which brings the queues' figures up to date.
+    scheduler.freshen()
     loads = load.Loads(site.state)
     match scheduler.policy.settings.queues:
         case CapacitySettings():

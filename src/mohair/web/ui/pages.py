@@ -160,7 +160,7 @@ async def _container_logs(site: Site, request: Request) -> Response:
 
 async def _queues(site: Site, request: Request) -> Response:
     scheduler, loads = site.state.scheduler, load.Loads(site.state)
-    scheduler.report()  # Which brings the queues' figures up to date.
+    scheduler.freshen()
     trees = {
         label: list(islice(views.branches(site.state, loads, scheduler.tree.root, label), _MOST_QUEUES))
         for label, partition in sorted(scheduler.tree.partitions.items())
