@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import zlib
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import Standing
+from mohair.server.startup import begin_term
 from mohair.store import replica
 from mohair.store.database import Database
 from mohair.store.election import elected
@@ -122,3 +125,25 @@ def test_strangers_newer_formats_and_lost_state_are_refused(place, tmp_path):
     asyncio.run(enter(lambda tenure: tenure.client.set(tenure.ensemble.path, b'{"format": 2}')))
     with pytest.raises(StoreError, match="has format 2"):
         asyncio.run(enter())
+
+
+def test_format_one_opens_whole(place, tmp_path):
+    """Each line of the sample is a znode's name and its data, before compression. Never regenerate it."""
+
+    async def lay_out():
+        async with candidate(place) as tenure:
+            tenure.client.set(tenure.ensemble.path, b'{"format":1,"service":"manager"}')
+            for line in (Path(__file__).parents[1] / "store" / "format_1_zookeeper.txt").read_text().splitlines():
+                name, _, data = line.partition(" ")
+                tenure.client.create(tenure.path(name), zlib.compress(data.encode()), makepath=True)
+
+    def check(database):
+        inheritance = begin_term(database, now_ms=4000).inheritance
+        [unfinished], [node] = inheritance.applications, inheritance.nodes
+        assert (unfinished.submission.master.command, unfinished.standing.admitted) == ("true", True)
+        assert node.capacity.vcores == 8
+        [finished] = database.ended_applications(ApplicationFilter())
+        assert [each.exit_status for each in database.containers(finished.attempt)] == [0, 3]
+
+    asyncio.run(lay_out())
+    as_leader(place, tmp_path / "state.db", check)

@@ -15,7 +15,7 @@ from mohair.model.ids import ApplicationId
 from mohair.model.requests import LocalFile, Visibility
 from mohair.model.units import MIB
 from mohair.net.tasks import Background
-from mohair.node.downloads import LINGER_S, Caller, Downloads
+from mohair.node.downloads import LINGER_S, Downloads, Requester
 from mohair.node.unpack import Unpacker, load_decoders
 from mohair.system.accounts import Account, acting_as, make_directory, make_passage
 from mohair.system.files import remove_tree
@@ -73,7 +73,7 @@ class FileCache:
         while (other := self._entries.get(key)) and other.application != application and not other.is_whole:
             await asyncio.wait([other.fetched])
             await asyncio.sleep(0)  # Its users remove it.
-        entry = self._entries.pop(key, None) or self._begin(file, application, Caller(user, tokens, account))
+        entry = self._entries.pop(key, None) or self._begin(file, application, Requester(user, tokens, account))
         self._entries[key] = entry  # At the end, as the most recently used.
         entry.users += 1
         try:
@@ -96,30 +96,30 @@ class FileCache:
         await asyncio.to_thread(self._downloads.dismiss)
         self._threads.shutdown(wait=False)
 
-    def _begin(self, file: LocalFile, application: ApplicationId, caller: Caller) -> _Entry:
+    def _begin(self, file: LocalFile, application: ApplicationId, requester: Requester) -> _Entry:
         name = Path(file.path).name  # Kept, since programs follow the link and look at the suffix.
         path = self._root / str(next(self._serials)) / (name if name.strip(".") else "file")
         unpacker = Unpacker(max(self._size_mib, _LEAST_LIMIT_MIB) * MIB)
-        fetched = asyncio.get_running_loop().run_in_executor(self._threads, self._fetch, unpacker, file, caller, path)
+        fetched = asyncio.wrap_future(self._threads.submit(self._fetch, unpacker, file, requester, path))
         if file.scheme != "file":
             fetched.add_done_callback(lambda _: self._lingering.start(self._dismiss()))
         return _Entry(path, unpacker, fetched, application)
 
-    def _fetch(self, unpacker: Unpacker, file: LocalFile, caller: Caller, path: Path) -> None:
+    def _fetch(self, unpacker: Unpacker, file: LocalFile, requester: Requester, path: Path) -> None:
         try:
             if file.scheme not in _SCHEMES:
                 raise InputError(f"this node fetches only URLs of these kinds: {', '.join(_SCHEMES)}")
-            make_passage(self._root, shared=bool(caller.account))
-            make_directory(path.parent, caller.account)
-            if caller.account:
+            make_passage(self._root, shared=bool(requester.account))
+            make_directory(path.parent, requester.account)
+            if requester.account:
                 load_decoders()
             if file.scheme == "file":
-                with acting_as(caller.account):
+                with acting_as(requester.account):
                     unpacker.fetch(file, path)
             else:
-                with closing(self._downloads.pieces(file, caller, unpacker.abandoned)) as pieces:
+                with closing(self._downloads.pieces(file, requester, unpacker.abandoned)) as pieces:
                     first = list(islice(pieces, 1))  # That starts a process, which must be done as ourselves.
-                    with acting_as(caller.account):
+                    with acting_as(requester.account):
                         unpacker.receive(file, chain(first, pieces), path)
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error

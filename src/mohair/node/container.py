@@ -19,7 +19,7 @@ from mohair.node import processes
 from mohair.node.gpus import GpuPool
 from mohair.node.ledger import Fetch, FetchState, Ledger, Record, kept
 from mohair.node.limits import Limits
-from mohair.node.workspace import Workspace
+from mohair.node.workspace import Workspace, read_launch
 from mohair.system import host
 from mohair.system.common import now_ms
 from mohair.wire.errors import printable
@@ -57,6 +57,7 @@ class NodeContainer:
         self.ended = asyncio.Event()
         self.end_is_saved = False
         self._on = premises
+        self._records = premises.workspace.records_dir(self.id)
         self._grace_s = premises.settings.kill_grace_ms / 1000
         self._stopping = asyncio.Event()
         self._wrapper: processes.Wrapper | None = None
@@ -66,8 +67,13 @@ class NodeContainer:
         self._fetching = Background()
 
     @property
+    def visible_record(self) -> Record:
+        """An end is not shown while it is being saved."""
+        return replace(self.record, ended=False) if self.record.ended and not self.ended.is_set() else self.record
+
+    @property
     def status(self) -> ContainerStatus:
-        return (self.record if self.ended.is_set() else replace(self.record, ended=False)).status
+        return self.visible_record.status
 
     @property
     def devices(self) -> list[int]:
@@ -83,9 +89,8 @@ class NodeContainer:
     async def adopt(self) -> None:
         """Picks up where an earlier agent left off. It ends and starts nothing."""
         record, uid = self.record, self.record.account.uid if self.record.account else None
-        records = self._on.workspace.records_dir(self.id)
         self._wrapper = await asyncio.to_thread(
-            processes.adopt, records, record.run, uid, record.boot == host.boot_id()
+            processes.adopt, self._records, record.run, uid, record.boot == host.boot_id()
         )
         self._on.gpus.hold(record.devices)
         if not self._wrapper:
@@ -178,8 +183,8 @@ class NodeContainer:
 
     async def _gather(self, launch: Launch | None) -> Launch | None:
         """Its launch, once it has its files and GPUs or has been stopped."""
-        record, workspace = self.record, self._on.workspace
-        if not (launch := launch or await asyncio.to_thread(workspace.kept_launch, self.id)):
+        record = self.record
+        if not (launch := launch or await asyncio.to_thread(read_launch, self._records)):
             self.stop(ExitStatus.ABORTED, "The node's agent restarted, and could not read this container's launch")
             return None
         if launch.files:
@@ -193,7 +198,7 @@ class NodeContainer:
             self.record.files[name] = Fetch(FetchState.COMPLETED, await self._cached(file, launch.tokens))
 
     async def _localize_late(self, files: Mapping[str, LocalFile]) -> None:
-        launch = await asyncio.to_thread(self._on.workspace.kept_launch, self.id)
+        launch = await asyncio.to_thread(read_launch, self._records)
         for name, file in files.items():
             try:
                 path = await self._cached(file, launch.tokens if launch else b"")
@@ -238,21 +243,19 @@ class NodeContainer:
             return await asyncio.to_thread(self._collect, wrapper)
 
     def _collect(self, wrapper: processes.Wrapper) -> tuple[int, str]:
-        code, record, workspace = wrapper.reap(), self.record, self._on.workspace
+        code, record = wrapper.reap(), self.record
         if overrun := self._on.limits.kernels_verdict(record):
             return overrun.exit_status, overrun.diagnostics
         if code == 0:
             return 0, ""
-        if workspace.was_cut_off(self.id):
+        if (self._records / processes.CUT_OFF).exists():
             return CUT_OFF
         if code is None:
             why = "its machine restarted" if record.boot != host.boot_id() else "it was killed while its agent was down"
             return ExitStatus.ABORTED, f"The container left no exit code: {why}"
         runs = f" It had been run {record.retries + 1} times." if record.retries else ""
-        return (
-            code,
-            f"Container exited with a non-zero exit code {code}.{runs}\n{workspace.logs.last_words(self.id)}".strip(),
-        )
+        last_words = self._on.workspace.logs.last_words(self.id)
+        return code, f"Container exited with a non-zero exit code {code}.{runs}\n{last_words}".strip()
 
     def _may_retry(self, code: int) -> bool:
         """Counts the retry if so."""

@@ -41,7 +41,7 @@ class Piece(IntEnum):
     END = ord("Z")
 
 
-class Caller(Struct, frozen=True):
+class Requester(Struct, frozen=True):
     user: str
     tokens: bytes = b""
     account: Account | None = None
@@ -56,12 +56,12 @@ class Downloads:
         self._lock = threading.Lock()
 
     def pieces(
-        self, file: LocalFile, caller: Caller, abandoned: threading.Event
+        self, file: LocalFile, requester: Requester, abandoned: threading.Event
     ) -> Generator[tuple[Piece, bytes], None, None]:
         with self._lock:
-            if fetcher := next((each for each in self._idle if each.caller == caller), None):
+            if fetcher := next((each for each in self._idle if each.requester == requester), None):
                 del self._idle[fetcher]
-        fetcher = fetcher or _Fetcher(caller, self._conf)
+        fetcher = fetcher or _Fetcher(requester, self._conf)
         try:
             yield from fetcher.pieces(file, abandoned)
         except BaseException:
@@ -80,18 +80,18 @@ class Downloads:
 
 
 class _Fetcher:
-    def __init__(self, caller: Caller, conf: Path | None) -> None:
-        self.caller = caller
+    def __init__(self, requester: Requester, conf: Path | None) -> None:
+        self.requester = requester
         self._tokens = tempfile.NamedTemporaryFile(prefix="mohair-tokens-", buffering=0)  # noqa: SIM115
-        self._tokens.write(caller.tokens or dump(Credentials()))
+        self._tokens.write(requester.tokens or dump(Credentials()))
         env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
-            "HADOOP_USER_NAME": caller.user,
+            "HADOOP_USER_NAME": requester.user,
             "HADOOP_TOKEN_FILE_LOCATION": self._tokens.name,
             "HADOOP_CONF_DIR": str(conf or ""),
             "KRB5CCNAME": "MEMORY:none",
         }
         command = [sys.executable, "-P", "-m", "mohair.node.fetcher"]
-        if account := caller.account:
+        if account := requester.account:
             hand_over(Path(self._tokens.name), account)
             env["HOME"] = account.home
         self._process = subprocess.Popen(

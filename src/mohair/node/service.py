@@ -1,6 +1,6 @@
 """A node's port: masters start, change and stop containers with a token."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -20,7 +20,7 @@ from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.node.container import NodeContainer
-from mohair.node.ledger import FetchState, already_started
+from mohair.node.ledger import FetchState, Record, already_started
 from mohair.node.log_service import LogService
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, shuffle, tokens
@@ -107,19 +107,10 @@ class NodeService:
     async def _statuses(
         self, request: pb.GetContainerStatusesRequestProto, caller: Caller
     ) -> pb.GetContainerStatusesResponseProto:
-        attempt, response = _attempt_of(caller), pb.GetContainerStatusesResponseProto()
-        for container_id in map(basics.read_container_id, request.container_id):
-            try:
-                found = await self._agent.find(_own(attempt, container_id, "get status for"))
-                status = containers.status(found.status)
-                status.MergeFrom(
-                    pb.ContainerStatusProto(
-                        container_sub_state=f"CSS_{found.phase if isinstance(found, NodeContainer) else 'DONE'}"
-                    )
-                )
-                response.status.append(status)
-            except YarnError as error:
-                response.failed_requests.append(containers.failure(container_id, error))
+        response = pb.GetContainerStatusesResponseProto()
+        async for record, phase in self._known(request.container_id, caller, response):
+            response.status.append(containers.status(record.status))
+            response.status[-1].MergeFrom(pb.ContainerStatusProto(container_sub_state=f"CSS_{phase}"))
         return response
 
     async def _resize(self, request: pb.ContainerUpdateRequestProto, caller: Caller) -> pb.ContainerUpdateResponseProto:
@@ -164,20 +155,31 @@ class NodeService:
     async def _localizations(
         self, request: pb.GetLocalizationStatusesRequestProto, caller: Caller
     ) -> pb.GetLocalizationStatusesResponseProto:
-        attempt, response = _attempt_of(caller), pb.GetLocalizationStatusesResponseProto()
-        for container_id in map(basics.read_container_id, request.container_id):
-            try:
-                found = await self._agent.find(_own(attempt, container_id, "get status for"))
-            except YarnError as error:
-                response.failed_requests.append(containers.failure(container_id, error))
-                continue
-            statuses = response.cntn_localization_statuses.add(container_id=basics.container_id(container_id))
-            for name, fetch in (found.record if isinstance(found, NodeContainer) else found).files.items():
+        response = pb.GetLocalizationStatusesResponseProto()
+        async for record, _ in self._known(request.container_id, caller, response):
+            statuses = response.cntn_localization_statuses.add(container_id=basics.container_id(record.resident.id))
+            for name, fetch in record.files.items():
                 why = fetch.detail if fetch.state is FetchState.FAILED else None
                 statuses.localization_statuses.add(
                     resource_key=name, localization_state=f"L_{fetch.state}", diagnostics=why
                 )
         return response
+
+    async def _known(
+        self,
+        named: Iterable[pb.ContainerIdProto],
+        caller: Caller,
+        response: pb.GetContainerStatusesResponseProto | pb.GetLocalizationStatusesResponseProto,
+    ) -> AsyncIterator[tuple[Record, str]]:
+        """Each with its phase. Those that are unknown, or not the caller's, go among the response's failures."""
+        attempt = _attempt_of(caller)
+        for container_id in map(basics.read_container_id, named):
+            try:
+                found = await self._agent.find(_own(attempt, container_id, "get status for"))
+            except YarnError as error:
+                response.failed_requests.append(containers.failure(container_id, error))
+            else:
+                yield (found.visible_record, found.phase) if isinstance(found, NodeContainer) else (found, "DONE")
 
     def _require_joined(self) -> None:
         if not self._agent.joined.is_set():

@@ -73,12 +73,6 @@ class Workspace:
         except OSError as error:
             raise StoreError(f"cannot write in {self.root}: {error.strerror}") from None
 
-    def kept_launch(self, container: ContainerId) -> Launch | None:
-        """None if it has been removed or damaged."""
-        with suppress(OSError, DecodeError):
-            return json.decode((self.records_dir(container) / _LAUNCH).read_bytes(), type=Launch)
-        return None
-
     def prepare(self, record: Record, launch: Launch) -> None:
         """The record has the cached copy of each of the launch's files, and its GPUs."""
         container, user, account = record.resident.id, record.user, record.account
@@ -134,9 +128,6 @@ class Workspace:
             if not os.path.lexists(inside(work, name)):
                 _link(work, name, Path(source))
 
-    def was_cut_off(self, container: ContainerId) -> bool:
-        return (self.records_dir(container) / processes.CUT_OFF).exists()
-
     def vacate(self, record: Record, with_records: bool) -> None:
         """The records go last, so that a later agent finds what is left through them."""
         if record.cgroup:
@@ -168,6 +159,13 @@ class Workspace:
 
     def _user_dir(self, user: str) -> Path:
         return self.root / "usercache" / (quote(user, safe="").replace(".", "%2E")[:200] or "nobody")
+
+
+def read_launch(records: Path) -> Launch | None:
+    """None if it has been removed or damaged. Blocks."""
+    with suppress(OSError, DecodeError):
+        return json.decode((records / _LAUNCH).read_bytes(), type=Launch)
+    return None
 
 
 async def clear_node(root: Path) -> None:

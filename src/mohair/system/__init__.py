@@ -1,4 +1,4 @@
-"""The one seam between Mohair and the operating system's own ways.
+"""The one seam between Mohair and the operating system's own ways. It knows nothing of YARN or of asyncio.
 
 `linux` and `portable` offer the same names, and `host` is the one for this machine. They read the process
 table, so call them off the event loop; only `peer_uid` is quick enough to be on it. `common` and `files`

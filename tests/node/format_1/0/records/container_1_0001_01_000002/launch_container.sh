@@ -1,0 +1,2 @@
+set -o pipefail -e
+exec "$BASH" -c "exit 7"

@@ -1,0 +1,102 @@
+"""Every release must open what the first one wrote. Never regenerate format_1/: add a sample beside it."""
+
+import asyncio
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from mohair.client import ContainerAlreadyStartedError, FileKind, Launch, LocalFile, Resource
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.requests import AskKey, ExecutionType, Retry, Visibility
+from mohair.model.resources import GPU
+from mohair.model.tracking import NodeKeys, Resident
+from mohair.node import processes
+from mohair.node.lease import Term, read_term
+from mohair.node.ledger import Fetch, FetchState, Ledger, Record, Tenant
+from mohair.node.workspace import read_launch
+from mohair.system import host
+from mohair.system.accounts import Account
+from mohair.system.cgroups import Cgroup
+from tests.node.rig import Node, key
+
+SAMPLE = Path(__file__).with_name("format_1")
+APPLICATION = ApplicationId(1, 1)
+WAITING, EXITED, UNACKNOWLEDGED, ACKNOWLEDGED = (ContainerId(AttemptId(APPLICATION, 1), n) for n in (1, 2, 3, 4))
+ANN = Account("ann", 1000, 1001, (1001, 27), "/home/ann")
+RETRY = Retry(3, (1, 2), pause_ms=10, window_ms=20)
+KEY = AskKey(3, 44, ExecutionType.OPPORTUNISTIC, "g")
+# Every field has another value than its default.
+RECORD = Record(
+    Resident(UNACKNOWLEDGED, Resource(2048, 2, ((GPU, 1),)), KEY, 5, 2, ("t",)),
+    user="ann",
+    account=ANN,
+    boot="an earlier boot",
+    token_ms=600_000,
+    limit_memory=False,
+    retry=RETRY,
+    cgroup=Cgroup(1, "/nonexistent/memory", "/nonexistent/cpu"),
+    files={"lib": Fetch(FetchState.COMPLETED, "/nonexistent/lib"), "late": Fetch(FetchState.FAILED, "No such file")},
+    devices=[1],
+    grown=True,
+    run=1,
+    retries=1,
+    failures_ms=[6],
+    verdict=(3, "It failed"),
+    ended=True,
+)
+FILE = LocalFile("/lib.jar", 7, 8, FileKind.PATTERN, Visibility.PRIVATE, "a.*", "hdfs", "namenode", 8020)
+LAUNCH = Launch("true", {"A": "b"}, {"lib": FILE}, b"HDTS\0\0\0", {"s": b"data"}, {"VIEW_APP": "*"}, False, RETRY)
+
+
+def lay_out(files):
+    """As an agent left it on this machine, since it last started."""
+    for sample in (path for path in SAMPLE.rglob("*") if path.is_file()):
+        text = sample.read_text().replace("@BOOT@", host.boot_id()).replace("@FILES@", str(files))
+        (path := files / sample.relative_to(SAMPLE)).parent.mkdir(0o700, parents=True, exist_ok=True)
+        path.write_text(text)
+    with contextlib.closing(sqlite3.connect(files / "nodes.db")) as db:
+        db.executescript((files / "nodes.sql").read_text())
+
+
+def with_ledger(path, work):
+    async def use():
+        ledger = Ledger(path)
+        try:
+            return await work(ledger)
+        finally:
+            await ledger.close()
+
+    return asyncio.run(use())
+
+
+def test_an_agent_carries_on_from_format_one(tmp_path):
+    with contextlib.closing(Node(tmp_path)) as node:
+        (tmp_path / "home").mkdir(0o700)
+        lay_out(node.files)
+        (node.files.parent / "cluster.lock").touch()
+        assert node.start().applications == (APPLICATION,)
+        app = node.application()
+        waiting, exited, unacknowledged, acknowledged = (app.grant() for _ in range(4))
+        assert [app.end(each).exit_status for each in (waiting, exited, unacknowledged)] == [5, 7, 3]
+        with pytest.raises(ContainerAlreadyStartedError):
+            app.start("true", acknowledged)
+
+
+def test_nothing_of_format_one_is_lost(tmp_path):
+    lay_out(tmp_path)
+    saved = with_ledger(tmp_path / "nodes.db", lambda ledger: ledger.load(0))
+    assert saved.keys == NodeKeys(1, key(1), key(2), (key(3),), (key(4),))
+    assert saved.records[-1] == RECORD
+    assert with_ledger(tmp_path / "nodes.db", lambda ledger: ledger.load(1)).tenants == [
+        Tenant(APPLICATION, "ann", ANN, b"token", key(2))
+    ]
+    records = tmp_path / "0" / "records"
+    assert read_launch(records / str(UNACKNOWLEDGED)) == LAUNCH
+    assert processes.recorded_family(records / str(EXITED)).cgroup == "/nonexistent/memory"
+    assert read_term(tmp_path / "0") == Term(4194303, 1e9, 600)
+
+
+def test_processes_keep_the_mark_by_which_a_later_release_finds_them():
+    assert processes.recorded_family(Path("/nonexistent/records/container")).mark == 43407541299697866
