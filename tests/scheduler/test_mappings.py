@@ -37,7 +37,7 @@ def test_an_existing_queue_leaves_the_tree_as_it_is():
 @pytest.mark.parametrize(
     ("queue", "message", "reported"),
     [
-        ("nowhere", "unknown queue: nowhere", None),
+        ("nowhere", "unknown queue: nowhere. The queues are root.", None),
         ("a.x", "unknown queue: a.x", None),
         ("x", "ambiguous queue: x", None),
         ("a", "non-leaf queue : a", "root.a"),

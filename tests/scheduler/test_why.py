@@ -3,7 +3,7 @@
 import pytest
 
 from mohair.manager import events
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
 from tests.scheduler.policies import capacity, fair
@@ -68,6 +68,25 @@ def test_limits_on_masters(settings, queue, parts):
     world = World(scheduler=settings)
     _, waiting = (world.submit(managed=True, queue=queue) for _ in range(2))
     assert says(world, waiting, *parts, "they hold 1 GiB", HOLDER)
+
+
+@pytest.mark.parametrize("gang", ["", "g"])
+def test_only_the_holders_of_what_is_short_are_named(gang):
+    world = World(node=Resource(8192, 8, ((GPU, 2),)))
+    world.allocate(world.running(), ask(2, gpus=1))
+    world.allocate(bystander := world.running(), ask())
+    world.allocate(app := world.running(), ask(2, gpus=1, gang=gang))
+    assert says(world, app, HOLDER)
+    assert str(bystander) not in world.why(app)
+
+
+def test_a_queue_reports_all_that_waits_behind_a_gang():
+    world = World()
+    world.allocate(world.running(), ask())
+    world.allocate(world.running(), ask(8, gang="g"))
+    world.allocate(behind := world.running(), ask(2))
+    assert says(world, behind, "It starts once that has started.")
+    assert world.state.scheduler.report().pending == Resource(10240, 10)
 
 
 def test_no_nodes_and_unhealthy_nodes():

@@ -29,9 +29,17 @@ def holders(holdings: Iterable[tuple[Claimant, Resource]]) -> str:
     return f" ({listed(names, len(sizes), '; ')})" if names else ""
 
 
-def holders_on(hosts: Iterable[Host], asking: Seat) -> str:
+def holders_on(hosts: Iterable[Host], asking: Seat, scarce: set[str]) -> str:
+    """Only of those types that are `scarce`, unless one is the empty name."""
     placements = (p for host in hosts for p in host.placements if not (p.for_master and p.seat is asking))
-    return holders((placement.claimant, placement.size) for placement in placements)
+    return holders((p.claimant, p.size) for p in placements if "" in scarce or any(map(p.size.get, scarce)))
+
+
+def scarce_type(size: Resource, room: Resource) -> str:
+    """The named resource that the room lacks. Empty if it lacks memory or vcores, which every container holds."""
+    if size.memory_mib > room.memory_mib or size.vcores > room.vcores:
+        return ""
+    return next((name for name, amount in size.named if amount > room.get(name)), "")
 
 
 def places(demand: Demand) -> str:

@@ -5,14 +5,13 @@ from mohair.model.records import QueueReport
 from mohair.model.resources import NOTHING, Resource, lesser
 from mohair.scheduler.books import Seat, Share
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import pending
 
 
 def queue_report(policy: Policy, share: Share) -> QueueReport:
     spec, total, parent = share.queue.spec, share.partition.hosts.capacity, share.parent or share
     guarantee, maximum = policy.entitlement(share), lesser(share.maximum, total)
     children = tuple(queue_report(policy, child) for child in share.children)
-    asked = [pending(seat, total) for seat in share.waiting.members()] if spec.leaf else [c.pending for c in children]
+    asked = [_asked(seat) for seat in share.waiting.members()] if spec.leaf else [child.pending for child in children]
     return QueueReport(
         name=spec.name,
         path=spec.path,
@@ -38,6 +37,10 @@ def percentages(policy: Policy, seat: Seat) -> tuple[float, float]:
     """What it uses of its queue's guarantee, and of the partition."""
     share, used = seat.share, seat.used
     return 100 * _fraction(share, used, policy.entitlement(share)), 100 * _of_partition(share, used)
+
+
+def _asked(seat: Seat) -> Resource:
+    return sum((demand.size * demand.count for demand in seat.all_demands()), NOTHING)
 
 
 def _is_preemptable(share: Share) -> bool:

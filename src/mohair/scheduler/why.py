@@ -12,7 +12,7 @@ from mohair.scheduler.admission import Admission
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Seat, Share, Turn
 from mohair.scheduler.causes import limit_against
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
-from mohair.scheduler.phrases import holders, holders_on, listed, places
+from mohair.scheduler.phrases import holders, holders_on, listed, places, scarce_type
 from mohair.scheduler.policy import Limit
 from mohair.scheduler.turns import Turns
 
@@ -90,7 +90,7 @@ class Why:
             "when one of those ends, or the limit is raised" if limit.used != NOTHING else "when the limit is raised",
         )
 
-    def _limit(self, seat: Seat, share: Share, limit: Limit) -> Reason:
+    def _limit(self, seat: Seat, size: Resource, share: Share, limit: Limit) -> Reason:
         path, total = share.queue.spec.path, share.partition.hosts.capacity
         most = lesser(limit.limit, total)
         if limit.per_user:
@@ -99,7 +99,7 @@ class Why:
             whole = f"the nodes labelled {label}" if (label := share.partition.label) else "the cluster"
             part = self._ledger.tree.sizing.shares(most, total)[-1]
             rule = f"{limit.setting} lets {path} have {self._amount(most)} ({part:.0%} of {whole})"
-        names = self._holders_in(share, seat if limit.per_user else None)
+        names = self._holders_in(share, scarce_type(size, most - limit.used), seat if limit.per_user else None)
         return Reason(
             f"{rule}, and {self._amount(limit.used)} is in use{names}",
             "when some of that is freed, or the limit is raised",
@@ -112,17 +112,18 @@ class Why:
         if turn := self._turns.queue_turn_against(seat, gang):
             return self._behind(turn)
         if obstacle := self._turns.limit_on(gang):
-            return self._limit(seat, *obstacle)
+            return self._limit(seat, gang.total, *obstacle)
         if partition.turn and partition.turn.gang is not gang:
             return self._behind(partition.turn)
         if not partition.turn:
             return Reason("it does not fit beside its application's other containers", "when enough of those end")
         earmarks = partition.turn.earmarks
         blocked = [host for host, earmark in earmarks.items() if not partition.hosts.has_room(host, earmark)]
+        scarce = {scarce_type(earmarks[host], host.free) for host in blocked}
         return Reason(
             f"it needs {self._amount(gang.total)} at once, and {self._amount(self._free(seat))} is free. "
             f"It is its turn, so room on {count_of(len(earmarks), 'node')} is being kept for it",
-            f"when enough of what runs there has ended{holders_on(blocked, seat)}"
+            f"when enough of what runs there has ended{holders_on(blocked, seat, scarce)}"
             + ", and no queue under its share wants that room" * self._turns.borrows(gang),
         )
 
@@ -131,7 +132,7 @@ class Why:
         gap = f", or now if its --timeout were under {format_ms(left_ms)}" if left_ms > 0 else ""
         what = feasibility.describe(gang.members)
         cause = f"it is the turn of {gang.seat.claimant.id}, and room is being kept for {what}"
-        return Reason(cause, f"after that has{gap}")
+        return Reason(cause, f"once that has started{gap}")
 
     def _demand(self, demand: Demand) -> Reason:
         seat, size, policy, sizing = demand.seat, demand.size, self._ledger.policy, self._ledger.tree.sizing
@@ -141,7 +142,7 @@ class Why:
         if turn := self._turns.queue_turn_against(seat):
             return self._behind(turn)
         if obstacle := limit_against(self._ledger, demand):
-            return self._limit(seat, *obstacle)
+            return self._limit(seat, size, *obstacle)
         if not (allowed := [host for host in hosts.by_id.values() if demand.permits(host)]):
             if all(host.full_capacity for host in hosts.by_id.values()):
                 return Reason("every node that it could use is draining", "when another joins, or a drain is undone")
@@ -161,7 +162,7 @@ class Why:
             return self._behind(turn)
         if all(host.hold for host in roomy) and (hold := roomy[0].hold):
             cause = f"{hold.host.id} has room, but is held for a larger container ({hold.size}) of {hold.claimant.id}"
-            return Reason(cause, "after that has")
+            return Reason(cause, "once that has started")
         on_hosts = (promises.kept_on_hosts(demand, host, sizing) for host in roomy)
         if demand.for_master and not (promises.kept_in_queues(demand, sizing) and any(on_hosts)):
             remedy = f"when another job has ended{self._holders_in(seat.share.line[-1])}"
@@ -173,27 +174,31 @@ class Why:
             if first is not seat and first not in seat.share.line:
                 ahead = first.claimant.id if isinstance(first, Seat) else f"the queue {first.queue.spec.path}"
                 return Reason(
-                    f"the free room is kept for {ahead}, which is served first and needs more", "after that has"
+                    f"the free room is kept for {ahead}, which is served first and needs more", "once that has started"
                 )
-        return Reason("the free room is counted towards larger containers for which nodes are held", "after those have")
+        return Reason(
+            "the free room is counted towards larger containers for which nodes are held", "once those have started"
+        )
 
     def _no_room(self, demand: Demand, hosts: list[Host]) -> Reason:
         seat, sizing = demand.seat, self._ledger.tree.sizing
         partition, free = seat.share.partition, self._free(seat)
+        scarce = {scarce_type(demand.size, host.free) for host in hosts}
         if demand.closed or len(hosts) < len(partition.hosts.by_id):
             rule = f"it insists on {places(demand)}, and " if demand.closed else ""
             if demand.rule and demand.rule.constraint != UNCONSTRAINED:
                 rule = f"its placement constraint needs {demand.rule.constraint}, and "
-            cause = f"{rule}there is no room on the {count_of(len(hosts), 'node')} it can use{holders_on(hosts, seat)}"
+            names = holders_on(hosts, seat, scarce)
+            cause = f"{rule}there is no room on the {count_of(len(hosts), 'node')} it can use{names}"
         elif sizing.fits(demand.size, free):
             best = max(hosts, key=lambda host: sizing.how_many(demand.size, host.free * 100))
             cause = (
                 f"{self._amount(free)} is free, but fragmented over {count_of(len(hosts), 'node')}; "
-                f"the most on one is {self._amount(best.free)}, on {best.id}{holders_on([best], seat)}"
+                f"the most on one is {self._amount(best.free)}, on {best.id}{holders_on([best], seat, scarce)}"
             )
         else:
             where = f"the nodes labelled {partition.label} have" if partition.label else "the cluster has"
-            names = self._holders_in(seat.share.line[-1])
+            names = self._holders_in(seat.share.line[-1], scarce_type(demand.size, free))
             cause = f"{where} {self._amount(free)} free of {self._amount(partition.hosts.capacity)}{names}"
         held = f" ({next(iter(demand.holds)).host.id} is held for it)" if demand.holds else ""
         preempts = self._ledger.policy.preemption_hint(seat.share, demand.size)
@@ -207,9 +212,10 @@ class Why:
         sizing = self._ledger.tree.sizing
         return beside(amount, sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
 
-    def _holders_in(self, share: Share, of_user: Seat | None = None) -> str:
+    def _holders_in(self, share: Share, scarce: str = "", of_user: Seat | None = None) -> str:
         seats = (seat for seat in share.all_seats() if seat.mib and (not of_user or seat.user is of_user.user))
-        return self._once((share, of_user and of_user.user), lambda: holders((s.claimant, s.used) for s in seats))
+        holdings = ((seat.claimant, seat.used) for seat in seats if not scarce or seat.named.get(scarce))
+        return self._once((share, scarce, of_user and of_user.user), lambda: holders(holdings))
 
     def _once(self, key: object, say: Callable[[], str]) -> str:
         """A listing explains many applications at once, and most have the same holders."""

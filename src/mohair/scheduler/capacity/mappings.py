@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queues import ANY_NAME, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueMapping
 from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.phrases import listed
 
 _VARIABLES = frozenset(("%user", "%primary_group", "%secondary_group", "%application", "%specified", "%default"))
 
@@ -35,7 +36,9 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applican
     except _NoQueueError as error:
         if mapped:
             raise QueueRefusedError(f"{who} to queue : {name} failed : {error}", mapped) from None
-        raise QueueRefusedError(f"{who} to unknown queue: {name}") from None
+        leaves = [queue.path for queue in root.walk() if queue.leaf]
+        known = f". The queues are {listed(leaves, len(leaves))}" if leaves else ""
+        raise QueueRefusedError(f"{who} to unknown queue: {name}{known}") from None
 
 
 def regrow(settings: SchedulerSettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
