@@ -32,7 +32,7 @@ exec 6>&1 3> >(exec cat >>"${PRELAUNCH_OUT%%/*}/stdout") 4> >(exec cat >>"${PREL
 trap - TERM INT HUP
 %(setup)s
 exec >&3 2>&4 3>&- 4>&- 5<&- 6>&-
-type -P -- %(program)s >/dev/null || [ -e %(program)s ] || { echo %(missing)s >&2; exit 127; }
+%(check)s
 exec -- %(command)s
 )
 echo $?
@@ -100,8 +100,7 @@ def command_launch(
         setup.append(f"eval {quote(last_setup)}")
     script = _TEMPLATE % {
         "setup": "\n".join(setup),
-        "program": quote(command[0]),
-        "missing": quote(f"mohair: {command[0]}: command not found"),
+        "check": _check(command[0]),
         "command": " ".join(map(quote, [*_through_env(odd, command[0]), *command])),
     }
     if len(script) > SCRIPT_LIMIT_BYTES:
@@ -109,6 +108,24 @@ def command_launch(
     pieces = in_pieces(_SCRIPT, script)
     joined = "".join(f"${name}" for name in pieces)
     return Launch(_for_double_quotes(f'eval "{joined}"'), {n: _for_double_quotes(text) for n, text in pieces.items()})
+
+
+def _check(program: str) -> str:
+    """Shell text that says why the program cannot run. Bash would name a line of a script that the user never saw."""
+
+    def refusal(why: str, code: int) -> str:
+        return f"{{ echo {quote(f'mohair: {program}: {why}')} >&2; exit {code}; }}"
+
+    name, missing = quote(program), "command not found"
+    if re.search(r"\s", program):
+        missing += "; to run a line of shell, put `sh -c` before it"
+    advice = "put its interpreter before it, such as `python`"
+    if "/" in program:
+        present = refusal(f"it is not an executable file; use `chmod +x`, or {advice}", 126)
+    else:
+        present = refusal(f"command not found; for the file in this directory, write ./ or {advice}", 127)
+    found = f"[ -f {name} ] && [ -x {name} ]" if "/" in program else f"type -P -- {name} >/dev/null"
+    return f"{found} || if [ -e {name} ]; then {present}; else {refusal(missing, 127)}; fi"
 
 
 def _through_env(assignments: list[str], program: str) -> list[str]:

@@ -75,7 +75,7 @@ async def submit(
         per_node = -(-sum(each.needs.instances for each in prepared.values()) // len(nodes)) or 1
         room_mib = min(node.capacity.memory_mib for node in nodes) - MASTER_SIZE.memory_mib * managed
         usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
-    roles = {name: _role(each, job, usual_mib, maximum, nodes) for name, each in prepared.items()}
+    roles = {name: _role(each, job, usual_mib, maximum, nodes, site.local) for name, each in prepared.items()}
     capacity = sum((node.capacity for node in nodes), NOTHING)
     if job.gang and nodes and not await cluster.is_mohair():  # Mohair's manager refuses these itself.
         _require_room(roles, capacity)
@@ -173,14 +173,16 @@ async def _master(
     return replace(command_launch(bundle.command(job.master_python), {}), files={bundle.NAME: file})
 
 
-def _role(prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes: list[NodeReport]) -> RolePlan:
+def _role(
+    prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes: list[NodeReport], local: bool
+) -> RolePlan:
     role = prepared.needs
     named = sorted(pair for pair in (role.resources | ({GPU: role.gpus} if role.gpus else {})).items() if pair[1])
     size = Resource(role.memory or usual_mib, role.vcores, tuple(named))
     if not size.fits_in(maximum):
         raise InputError(
             f"this can never fit: an instance{f' of {role.where[:-1]}' * bool(role.where)} needs {size}, "
-            f"and the most a container can have is {beside(maximum, size)}"
+            f"and the most a container can have is {beside(maximum, size)}{_remedy(size, maximum, nodes, local)}"
         )
     places = _places(role, nodes)
     return RolePlan(
@@ -196,6 +198,24 @@ def _role(prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes
         depends=role.depends,
         daemon=role.daemon,
     )
+
+
+def _remedy(size: Resource, maximum: Resource, nodes: list[NodeReport], local: bool) -> str:
+    """The setting that is in the way, where it is one and not the size of the machines."""
+    if size.get(GPU) and not maximum.get(GPU):
+        if local and not any(node.capacity.get(GPU) for node in nodes):
+            return (
+                ". The local cluster has none. To pretend, start it again with "
+                f"`mohair up --set yarn.nodemanager.resource-type.{GPU}=4`. With a queue file, real ones too "
+                f"need yarn.resource-types={GPU}"
+            )
+        return f". GPUs count only if the nodes have some, and yarn.resource-types lists {GPU}"
+    if any(size.fits_in(node.capacity) for node in nodes):
+        if size.memory_mib > maximum.memory_mib:
+            return ". A node is large enough, so see yarn.scheduler.maximum-allocation-mb"
+        if size.vcores > maximum.vcores:
+            return ". A node is large enough, so see yarn.scheduler.maximum-allocation-vcores"
+    return ""
 
 
 def _places(role: Needs, nodes: list[NodeReport]) -> tuple[NodeReport, ...]:
