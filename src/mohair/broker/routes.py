@@ -142,7 +142,8 @@ async def admin_release(call: Call) -> api.Released:
     body = call.body
     if not (body.queues or body.reservations or body.handles):
         raise checks.illegal("name at least one queue, reservation or handle")
-    log.info("%s releases %.1000r", call.caller.name, body)
+    named = (body.queues, body.reservations, body.handles)
+    log.info("%s releases queues %.300r, reservations %.300r and clients %.300r", call.caller.name, *named)
     return api.Released(call.shell.step(inputs.AdminRelease(body.queues, body.reservations, body.handles, body.cache)))
 
 

@@ -170,6 +170,8 @@ class Registered:
     def _reserving(
         self, asks: Sequence[Ask], queue: str, gang: bool, user: str | None, given: str | None
     ) -> inputs.Reserve:
+        if isinstance(asks, Ask):
+            raise BrokerError(Code.ILLEGAL_ARGUMENT, "asks must be a list; write reserve([Ask(...)])")
         return inputs.Reserve(self._caller, self.handle, _id_or_new(given), user or "", queue, asks, gang)
 
     def _expanding(self, parent: Tracked | str, ask: Ask, given: str | None) -> inputs.Expand:

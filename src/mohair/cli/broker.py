@@ -118,6 +118,7 @@ def release(
         note(line)
     if unknown:
         raise click.exceptions.Exit(1)
+    note("released")
 
 
 @broker.command("empty-cache")
