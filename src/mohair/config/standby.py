@@ -45,7 +45,7 @@ def standby_keys(host: str | None, peers: Sequence[str], zookeeper: str | None) 
 
 def require_kazoo() -> None:
     if not find_spec("kazoo"):
-        raise InputError('ZooKeeper needs the extra named zookeeper: pip install ".[zookeeper]" in a clone')
+        raise InputError("ZooKeeper needs the extra named zookeeper, or `pip install kazoo`")
 
 
 def read_ensemble(text: str, usual_path: str, timeout_ms: int = Ensemble(()).timeout_ms) -> Ensemble:
