@@ -1,5 +1,13 @@
+import asyncio
 import json
+from types import SimpleNamespace
 
+import pytest
+
+from mohair.cli.target import full_id
+from mohair.model.errors import MohairError
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationState
 from tests.support import until
 
 
@@ -25,11 +33,35 @@ def test_killing_a_detached_job_frees_its_room(mohair):
     app = mohair("run", "--detach", "-n", "2", "sleep", "300").stdout.strip()
     until(lambda: mohair.json("status", app)["container_count"] == 3)
     assert "2.25 GiB of 8 GiB  3 of 8" in mohair("nodes").stdout
-    assert mohair.json("kill", app)["state"] == "KILLED"
+    assert [each["state"] for each in mohair.json("kill", app)] == ["KILLED"]
     assert mohair.json("nodes")[0]["used"] == {"memory_mib": 0, "vcores": 0}
 
 
 def test_a_bad_id_is_a_wrong_call_and_an_unknown_one_a_failure(mohair):
     for command in ("status", "logs", "kill"):
-        assert "not an application id" in mohair(command, "42", code=2).stderr
+        assert "not an application id" in mohair(command, "job42", code=2).stderr
         assert "application_1_0001" in mohair(command, "application_1_1", code=1).stderr
+
+
+def test_a_held_up_job_is_listed_as_waiting_and_numbers_name_jobs(mohair):
+    holder = mohair("run", "--detach", "--vcores", "6", "sleep", "300").stdout.strip()
+    until(lambda: mohair.json("status", holder)["container_count"] == 2)
+    waiter = mohair("run", "--detach", "--vcores", "6", "sleep", "300").stdout.strip()
+    first, second = (app.rpartition("_")[2] for app in (holder, waiter))
+    until(lambda: "Waiting for" in mohair("why", second).stdout)
+    assert [line.split()[1] for line in mohair("apps").stdout.splitlines()[-2:]] == ["RUNNING", "WAITING"]
+    assert "ends in 99999" in mohair("kill", first, "99999", code=1).stderr
+    assert mohair("kill", second, first).stderr == f"mohair: killed {waiter}\nmohair: killed {holder}\n"
+
+
+def test_a_number_is_the_unfinished_application_or_else_the_last_and_never_a_guess():
+    def meant(*states):
+        async def applications():
+            return [SimpleNamespace(id=ApplicationId(at, 1), state=ApplicationState[s]) for at, s in enumerate(states)]
+
+        return asyncio.run(full_id(SimpleNamespace(applications=applications), 1)).cluster_timestamp
+
+    assert meant("KILLED", "FINISHED") == 1
+    assert meant("RUNNING", "FINISHED") == 0
+    with pytest.raises(MohairError, match="give the whole id"):
+        meant("RUNNING", "RUNNING")

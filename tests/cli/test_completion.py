@@ -33,6 +33,7 @@ def test_commands_and_options(mohair, shell):
         pytest.skip(f"needs {shell}")
     assert offered(mohair, "mohair st", shell) == ["status"]
     assert offered(mohair, "mohair queues check --node-m", shell) == ["--node-memory"]
+    assert "python3" in offered(mohair, "mohair run -n 2 -- pytho", shell)
 
 
 def test_what_the_running_cluster_has(mohair, shared_cluster):
@@ -44,6 +45,8 @@ def test_what_the_running_cluster_has(mohair, shared_cluster):
     assert all(each.startswith("application_") for each in ids)
     assert offered(mohair, "mohair run --queue ") == ["default"]
     assert offered(mohair, "mohair drain ") == ["127.0.0.1"]
+    assert offered(mohair, "mohair drain 127.0.0.1 ") == []
+    assert str(application) not in offered(mohair, "mohair kill ")
 
 
 def test_tab_starts_no_cluster(own_mohair):

@@ -76,8 +76,16 @@ def test_the_first_failure_ends_the_job_with_its_code_and_last_output(mohair, tm
         f"[ $MOHAIR_RANK = 1 ] || {{ {HOLD}; }}; until [ -s pid0 ]; do sleep 0.02; done; echo the cause >&2; exit 42"
     )
     errors = mohair("run", "-n", "2", "sh", "-c", script, code=42).stderr
-    assert errors.endswith("mohair: Instance 1 failed with exit code 42.\nThe end of its stderr:\nthe cause\n")
+    assert errors == "the cause\nmohair: Instance 1 failed with exit code 42.\n"
     until(lambda: not is_alive(pid_in(tmp_path / "pid0")))
+
+
+def test_last_output_is_repeated_if_more_has_come_since(mohair, tmp_path):
+    script = "[ $MOHAIR_RANK = 1 ] || exit 0; echo the cause >&2; until [ -e go ]; do sleep 0.02; done; seq 9; exit 42"
+    with mohair.start("run", "-n", "2", "sh", "-c", script) as process:
+        assert process.stderr.readline() == "the cause\n"
+        (tmp_path / "go").touch()
+        assert process.stderr.read().endswith("exit code 42.\nThe end of its stderr:\nthe cause\n")
 
 
 @pytest.mark.parametrize(("retries", "code"), [(1, 1), (2, 0)])
@@ -88,8 +96,23 @@ def test_retries(mohair, tmp_path, retries, code):
     assert (tmp_path / "tries").read_text() == "0\n" * (retries + 1)
 
 
-def test_a_missing_program_is_named(mohair):
-    assert "no-such-program: command not found" in mohair("run", "no-such-program", code=127).stderr
+@pytest.mark.parametrize(
+    ("program", "code", "said"),
+    [
+        ("no-such-program", 127, "command not found\n"),
+        ("./absent", 127, "command not found\n"),
+        ("echo a | wc", 127, "command not found; to run a line of shell"),
+        ("work.py", 127, "command not found; for the file in this directory"),
+        ("./work.py", 126, "it is not an executable file"),
+    ],
+)
+def test_a_program_that_cannot_run_is_explained(mohair, tmp_path, program, code, said):
+    (tmp_path / "work.py").touch()
+    assert mohair("run", program, code=code).stderr.startswith(f"mohair: {program}: {said}")
+
+
+def test_a_cluster_with_no_gpus_says_how_to_pretend(mohair):
+    assert "resource-type.yarn.io/gpu=4" in mohair("run", "--gpus", "1", "true", code=2).stderr
 
 
 def test_memory_is_a_limit_only_when_it_is_given(mohair, tmp_path):

@@ -120,3 +120,8 @@ def test_queues_are_drawn_applied_and_kept_and_a_refused_file_changes_nothing(ow
         ("root.a", 0.25),
         ("root.b", 0.75),
     ]
+    assert "maximum-allocation-vcores" in own_mohair("run", "--queue", "b", "--vcores", "5", "true", code=2).stderr
+    own_mohair("down")
+    assert "not those of the last cluster" in own_mohair("up", "--detach").stderr
+    own_mohair("down")
+    assert "last cluster" not in own_mohair("up", "--detach").stderr

@@ -44,3 +44,14 @@ def test_the_first_page_of_help_lists_every_command(own_mohair):
 def test_a_mistyped_command_gets_an_error_and_not_a_cluster(own_mohair):
     assert "No such command 'stauts'" in own_mohair("stauts", code=2).stderr
     assert not Path(own_mohair.env["MOHAIR_HOME"]).exists()
+
+
+@pytest.mark.parametrize(("typed", "ours"), [("start", "up"), ("run --cpus 2 true", "--vcores")])
+def test_other_tools_words_lead_to_ours(own_mohair, typed, ours):
+    assert f"Did you mean '{ours}'?" in own_mohair(*typed.split(), code=2).stderr
+
+
+@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
+def test_no_summary_in_help_is_cut_short(path):
+    page = COMMANDS[path].get_help(click.Context(COMMANDS[path], terminal_width=78))
+    assert "...\n" not in page.partition("Commands:")[2] + "\n"

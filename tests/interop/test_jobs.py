@@ -103,7 +103,8 @@ def test_a_failure_is_retried_and_then_ends_the_job_with_its_code(run, tmp_path)
         "run", "-n", "2", "--retries", "1", "sh", "-c", f"{script}; echo the cause >&2; exit 42", code=42
     ).stderr
     assert "mohair: Instance 1 failed with exit code 42. Trying again (1 of 1).\n" in errors
-    assert errors.endswith("mohair: Instance 1 failed with exit code 42.\nThe end of its stderr:\nthe cause\n")
+    assert "mohair: Instance 1 failed with exit code 42.\n" in errors
+    assert "the cause" in errors.splitlines()[-2:]
     until(lambda: not is_alive(pid_in(tmp_path / "pid0")))
 
 

@@ -70,6 +70,10 @@ def test_a_job(shell, up):
     assert ranks(shell(block("jobs", "mohair run -n 4"))) == TRAINED
 
 
+def test_a_detached_job(shell):
+    assert ranks(shell(block("README", "mohair logs"))) == TRAINED[:2]
+
+
 def test_gangs_gpus_and_queues(shell, up):
     said = shell(re.sub(r"application_\w+", '"$(mohair run --detach -- true)"', block("README", "--gang")))
     assert ranks(said) == TRAINED
@@ -123,6 +127,7 @@ def test_simulating(shell, python, tmp_path):
 
 def test_the_broker(shell, python, up, own_mohair):
     assert python(block("broker", "Broker()") + "    print(held.status)") == "RELEASED\n"
+    assert python(block("README", "Broker()") + "        print(held.status)") == "ALLOCATED\n"
     serve, register = typed(block("broker", "curl"))
     with own_mohair.start(*serve.split()[1:-1], "--port=0") as broker:
         try:

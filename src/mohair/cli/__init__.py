@@ -34,12 +34,26 @@ _SECTIONS = {
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
+# Other tools' words for what is here. By spelling alone, click would take --cpus for --gpus, and start for status.
+_OUR_COMMANDS = {
+    **dict.fromkeys(("submit", "exec"), "run"),
+    **dict.fromkeys(("list", "ls", "ps", "jobs", "application"), "apps"),
+    **dict.fromkeys(("cancel", "rm"), "kill"),
+    "start": "up",
+    "stop": "down' or 'kill",
+    "help": "--help",
+    "version": "--version",
+}
+_OUR_OPTIONS = {"--cpus": "--vcores", "--cpu": "--vcores", "--cores": "--vcores", "-d": "--detach"}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _OUR_COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{cmd_name}'. Did you mean '{_OUR_COMMANDS[cmd_name]}'?")
         # For an unknown name all are loaded, so that click can suggest the nearest.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
             self.add_command(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name))
@@ -63,13 +77,21 @@ def mohair() -> None:
     """
 
 
+def _in_our_words(error: click.ClickException) -> click.ClickException:
+    if isinstance(error, click.NoSuchOption) and error.ctx:
+        ours = _OUR_OPTIONS.get(error.option_name)
+        if any(ours in parameter.opts for parameter in error.ctx.command.params):
+            return click.UsageError(f"No such option '{error.option_name}'. Did you mean '{ours}'?", error.ctx)
+    return error
+
+
 def main() -> None:
     try:
         sys.exit(mohair(prog_name="mohair", standalone_mode=False))
     except click.Abort:
         sys.exit(INTERRUPTED)
     except click.ClickException as error:
-        error.show()
+        _in_our_words(error).show()
         sys.exit(error.exit_code)
     except MohairError as error:
         note(str(error))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 from msgspec import structs
 
-from mohair.cli import options
-from mohair.cli.target import with_client
+from mohair.cli import options, suggestions
+from mohair.cli.target import full_id, with_client
 from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus
@@ -24,7 +24,15 @@ _CONTAINERS_SHOWN = 50
 
 def _state(report: ApplicationReport) -> str:
     """YARN calls a job FINISHED if its master said goodbye, even to say that it had failed."""
+    if _is_held_up(report):
+        return "WAITING"
     return report.state if report.final_status is FinalStatus.UNDEFINED else report.final_status
+
+
+def _is_held_up(report: ApplicationReport) -> bool:
+    """YARN calls a job RUNNING once its master is, though none of its work has a container."""
+    masters = 0 if report.unmanaged else 1
+    return not report.state.ended and report.container_count <= masters and report.diagnostics.startswith("Waiting for")
 
 
 def _took(began_ms: int, ended_ms: int) -> str:
@@ -36,6 +44,8 @@ def _took(began_ms: int, ended_ms: int) -> str:
 @options.as_json
 def apps(conf: Path | None, as_json: bool) -> None:
     """List applications, oldest first.
+
+    `mohair why` explains one that is WAITING.
 
     \b
     Example:  mohair apps --json
@@ -57,8 +67,10 @@ def apps(conf: Path | None, as_json: bool) -> None:
 @options.application_id
 @options.conf
 @options.as_json
-def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
+def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -> None:
     """Show one application and its containers.
+
+    ID is the whole id, or only its last number.
 
     \b
     Example:  mohair status application_1700000000000_0002
@@ -67,7 +79,8 @@ def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None
     async def fetch(
         cluster: AsyncClusterClient,
     ) -> tuple[ApplicationReport, list[AttemptReport], list[ContainerReport]]:
-        report, attempts = await cluster.application(application), await cluster.attempts(application)
+        report = await cluster.application(await full_id(cluster, application))
+        attempts = await cluster.attempts(report.id)
         return report, attempts, [c for attempt in attempts for c in await cluster.containers(attempt.id)]
 
     report, attempts, containers = with_client(conf, fetch)
@@ -103,43 +116,56 @@ def status(application: ApplicationId, conf: Path | None, as_json: bool) -> None
 
 
 @click.command()
-@options.application_id
+@click.argument(
+    "applications",
+    metavar="ID...",
+    nargs=-1,
+    required=True,
+    type=options.APPLICATION,
+    shell_complete=suggestions.unfinished_applications,
+)
 @options.conf
 @options.as_json
-def kill(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
-    """Kill an application.
+def kill(applications: tuple[ApplicationId | int, ...], conf: Path | None, as_json: bool) -> None:
+    """Kill applications.
+
+    ID is the whole id, or only its last number. If one is unknown, none is killed.
 
     \b
-    Example:  mohair kill application_1700000000000_0002
+    Examples:  mohair kill application_1700000000000_0002
+               mohair kill 2 3
     """
 
-    async def kill_it(cluster: AsyncClusterClient) -> tuple[ApplicationReport, ApplicationReport]:
-        before = await cluster.application(application)
-        await cluster.kill(application)
-        return before, await cluster.application(application)
+    async def kill_them(cluster: AsyncClusterClient) -> list[ApplicationReport]:
+        reports = [await cluster.application(await full_id(cluster, each)) for each in applications]
+        for report in reports:
+            await cluster.kill(report.id)
+            note(f"{report.id} had already ended: {_state(report)}" if report.state.ended else f"killed {report.id}")
+        return [await cluster.application(report.id) for report in reports]
 
-    before, after = with_client(conf, kill_it)
-    note(f"{application} had already ended: {_state(before)}" if before.state.ended else f"killed {application}")
+    killed = with_client(conf, kill_them)
     if as_json:
-        print_json(after)
+        print_json(killed)
 
 
 @click.command()
 @options.application_id
 @options.conf
 @options.as_json
-def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
+def why(application: ApplicationId | int, conf: Path | None, as_json: bool) -> None:
     """Say what an application is waiting for, and what would start it.
+
+    ID is the whole id, or only its last number.
 
     \b
     Example:  mohair why application_1700000000000_0002
     """
 
     async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
-        report = await cluster.application(application)
+        report = await cluster.application(await full_id(cluster, application))
         if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
-            await cluster.attempts(application)
-        return await cluster.why(application), report
+            await cluster.attempts(report.id)
+        return await cluster.why(report.id), report
 
     reason, report = with_client(conf, fetch)
     waiting = bool(reason) and not report.state.ended
@@ -147,6 +173,8 @@ def why(application: ApplicationId, conf: Path | None, as_json: bool) -> None:
         reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
     elif not waiting:
         held = count_of(report.container_count, "container")
+        if report.container_count and not report.unmanaged:
+            held += ", counting its master's"
         reason = f"It is not waiting for the cluster: it is {report.state} with {held}, and has asked for no more."
     if as_json:
         print_json({"id": report.id, "state": report.state, "waiting": waiting, "reason": reason})

@@ -32,6 +32,8 @@ _SHORT_WAIT_S = 1.0
 _HADOOPS_SHORT_WAIT_S = 15.0  # It takes seconds to start anything.
 _LONG_WAIT_S = 30.0
 _PATIENCE_S = 5.0
+_RECENT_BYTES = 8192
+_LINES_IN_SIGHT = 5
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
@@ -48,10 +50,11 @@ def run_attached(site: Site, job: Job) -> int:
     logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
     prepared = prepare(job, site.local, note)
     several = len(prepared) > 1 or any(role.needs.instances != 1 for role in prepared.values())
-    outcome = asyncio.run(_Attached(AsyncClusterClient(site.conf, user=job.user), site, several).run(job, prepared))
+    attached = _Attached(AsyncClusterClient(site.conf, user=job.user), site, several)
+    outcome = asyncio.run(attached.run(job, prepared))
     if outcome.summary:
-        # A lone instance's last output is right above.
-        note(f"{outcome.summary}\n{outcome.last_output if several else ''}".strip())
+        is_above = not several or attached.has_just_shown(outcome.last_output.partition("\n")[2])
+        note(f"{outcome.summary}\n{'' if is_above else outcome.last_output}".strip())
     return outcome.exit_code
 
 
@@ -65,6 +68,12 @@ class _Attached:
         self._interrupted = asyncio.Event()
         self._started = asyncio.Event()
         self._muted: set[str] = set()
+        self._recent = b""
+
+    def has_just_shown(self, lines: str) -> bool:
+        """Whether they came in one piece, and other instances have not pushed them out of sight."""
+        _, found, since = self._recent.rpartition(f"{lines}\n".encode(errors="replace"))
+        return bool(lines and found) and since.count(b"\n") <= _LINES_IN_SIGHT
 
     async def run(self, job: Job, prepared: dict[str, Prepared]) -> Outcome:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -192,6 +201,7 @@ class _Attached:
         try:
             if stream not in self._muted:
                 await asyncio.get_running_loop().run_in_executor(self._writer, _write_all, _DESCRIPTORS[stream], data)
+                self._recent = (self._recent + data[-_RECENT_BYTES:])[-_RECENT_BYTES:]
         except OSError as error:
             self._muted.add(stream)
             if isinstance(error, BrokenPipeError):

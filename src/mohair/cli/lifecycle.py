@@ -14,6 +14,7 @@ from mohair.cluster.client_files import variables
 from mohair.cluster.home import Home, Running
 from mohair.config.discovery import default_home
 from mohair.config.site_node import MOST_NODES
+from mohair.model.errors import MohairError
 from mohair.model.units import count_of
 
 
@@ -25,8 +26,11 @@ from mohair.model.units import count_of
 def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, detach: bool) -> None:
     """Start the local cluster, and keep it running.
 
+    Its history and logs are in MOHAIR_HOME, by default ~/.local/state/mohair.
+
     \b
-    Example:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
+    Examples:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
+               mohair up --detach --set yarn.nodemanager.resource-type.yarn.io/gpu=4    # pretend GPUs
     """
     recipe, warnings = control.make_recipe(conf, dict(settings), nodes, "--set")
     for warning in warnings:
@@ -41,7 +45,10 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
             how = "`mohair down`" if detach else "Ctrl-C"
             note(f"the local cluster is up at {running.address} with {count_of(nodes, 'node')}; {how} stops it")
             note(f"its web pages are at {running.web_url}")
+            if drops_settings:
+                note("it has the default settings and queue, and not those of the last cluster")
 
+        drops_settings = not (conf or settings) and _had_settings(home)
         running, start_lock = locks.enter_context(control.claiming(home, recipe))
         if running:
             note(f"the local cluster is already up at {running.address}, and stays until `mohair down`")
@@ -52,6 +59,13 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
             from mohair.cluster.daemon import serve
 
             serve(home, recipe, control.Lifetime.KEPT, announce)
+
+
+def _had_settings(home: Home) -> bool:
+    try:
+        return bool(home.recipe().settings)
+    except MohairError:  # A damaged file is for the cluster to report.
+        return False
 
 
 @click.command()

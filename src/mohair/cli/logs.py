@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mohair.cli import options
-from mohair.cli.target import with_client
+from mohair.cli.target import full_id, with_client
 from mohair.cli.terminal import inert, note
 from mohair.model.errors import LogsMissingError
 from mohair.model.ids import ApplicationId, ContainerId
@@ -67,25 +67,27 @@ class _JsonLogs:
 @click.option("--only", metavar="FILE", help="Print only this file, such as stdout, with no headings.")
 @options.conf
 @options.as_json
-def logs(application: ApplicationId, follow: bool, only: str | None, conf: Path | None, as_json: bool) -> None:
+def logs(application: ApplicationId | int, follow: bool, only: str | None, conf: Path | None, as_json: bool) -> None:
     """Print the output of an application's containers.
+
+    ID is the whole id, or only its last number.
 
     \b
     Example:  mohair logs -f "$(mohair run --detach -- ./train.sh)"
     """
     form = _JsonLogs() if as_json else _TextLogs(headings=not only)
 
-    async def show(cluster: AsyncClusterClient) -> bool:
-        any_output = False
-        async for chunk in cluster.logs(application, follow=follow):
+    async def show(cluster: AsyncClusterClient) -> None:
+        app_id, any_output = await full_id(cluster, application), False
+        async for chunk in cluster.logs(app_id, follow=follow):
             if chunk.file == only if only else chunk.file not in _LAUNCH_RECORDS:
                 any_output = True
                 click.echo(form.render(chunk), nl=False)
-        return any_output
+        if not any_output:
+            note(f"{app_id} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
 
     try:
-        if not with_client(conf, show):
-            note(f"{application} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
+        with_client(conf, show)
     except LogsMissingError:
         click.echo(form.ending(), nl=False)
         raise

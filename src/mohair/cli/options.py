@@ -44,6 +44,10 @@ def _parse_pair(text: str) -> tuple[str, str]:
     return key.strip(), value
 
 
+def _parse_application(text: str) -> ApplicationId | int:
+    return int(text) if text.isdecimal() and len(text) < 10 else ApplicationId.parse(text)
+
+
 def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:
     """The settings that these two options stand for."""
     return ({SECRET_FILE: str(secret_file.absolute())} if secret_file else {}) | (
@@ -54,10 +58,9 @@ def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:
 SIZE = _parsed("size", parse_mib)
 DURATION = _parsed("duration", parse_ms)
 PAIR = _parsed("key=value", _parse_pair)
+APPLICATION = _parsed("id", _parse_application)
 
-application_id = click.argument(
-    "application", metavar="ID", type=_parsed("id", ApplicationId.parse), shell_complete=suggestions.applications
-)
+application_id = click.argument("application", metavar="ID", type=APPLICATION, shell_complete=suggestions.applications)
 own_conf = click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 secret_file = click.option(

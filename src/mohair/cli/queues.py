@@ -67,7 +67,7 @@ def _amount(amount: Resource) -> str:
     return "-" if amount == NOTHING else str(amount).replace(", 0 vcores", "")
 
 
-@queues.command()
+@queues.command(short_help="Give a Mohair cluster the queues in FILE.")
 @click.argument("file", type=click.Path(path_type=Path))
 @options.conf
 def apply(file: Path, conf: Path | None) -> None:

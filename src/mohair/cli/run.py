@@ -56,7 +56,7 @@ _JOB_FILES = (".yaml", ".yml", ".json")
 @click.option("--timeout", type=options.DURATION, help="Kill the job this long after it starts.")
 @click.option("--detach", is_flag=True, help="Print the application's id and return.")
 @options.conf
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=suggestions.files)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, shell_complete=suggestions.command_words)
 def run(conf: Path | None, detach: bool, command: tuple[str, ...], **flags: Any) -> None:
     """Run a command or a job file on the cluster.
 

@@ -59,7 +59,7 @@ def _loss(text: str) -> tuple[int, float]:
     "--like",
     type=click.Choice(["mohair", "hadoop"], case_sensitive=False),
     default="mohair",
-    help="With hadoop, news waits for heartbeats.",
+    help="With hadoop, add the delays of its heartbeats.",
 )
 @click.option("--seed", type=options.between(0, 1 << 62), default=0, help="For all that is drawn at random.")
 @click.option("--arrival-rate", type=float, default=1, metavar="X", help="Submit the jobs X times as fast.")
@@ -78,11 +78,13 @@ def sim(
 ) -> None:
     """Replay a trace, and report who waited and why.
 
-    It runs on a virtual clock, and needs no cluster. TRACE is SLS JSON, Rumen, SYNTH, SWIM, a table of jobs, a saved
-    /ws/v1/cluster/apps reply, or a Mohair cluster's home. It may be gzipped.
+    It runs on a virtual clock, and needs no cluster. TRACE may be a CSV file with a job in each row, and columns
+    such as submit, duration, user, queue, instances, memory and gpus. Or it is a cluster's MOHAIR_HOME, a saved
+    /ws/v1/cluster/apps reply, or one of Hadoop's traces: SLS JSON, Rumen, SYNTH or SWIM. It may be gzipped.
 
     \b
-    Example:  mohair sim jobs.csv --nodes 100 --queues now.xml --queues proposed.xml --out result
+    Examples:  mohair sim jobs.csv --nodes 100 --queues now.xml --queues proposed.xml --out result
+               mohair sim ~/.local/state/mohair --nodes 2 --out result    # the jobs that ran here
     """
     from mohair.sim import simulate
 

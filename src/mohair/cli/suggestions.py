@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -24,8 +25,19 @@ _MOST = 100
 _PLAIN_WORD = re.compile(r"\w[\w.:@-]*")
 
 
-def files(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+def command_words(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+    """A shell offers either our words or files, so programs come only where no file here would do."""
+    if not context.params.get("command") and _PLAIN_WORD.fullmatch(begun) and not _names_in(".", begun):
+        programs = {name for directory in os.get_exec_path() for name in _names_in(directory, begun)}
+        return [CompletionItem(name) for name in sorted(programs) if _PLAIN_WORD.fullmatch(name)]
     return [CompletionItem(begun, type="file")]
+
+
+def _names_in(directory: str, begun: str) -> list[str]:
+    try:
+        return [name for name in os.listdir(directory) if name.startswith(begun)]
+    except OSError:
+        return []
 
 
 def _from_the_cluster(fetch: Fetch) -> Suggest:
@@ -34,7 +46,8 @@ def _from_the_cluster(fetch: Fetch) -> Suggest:
             words = _ask(context.params.get("conf"), fetch)
         except (MohairError, OSError):  # A timeout too.
             return []
-        fitting = [word for word in words if word.startswith(begun) and _PLAIN_WORD.fullmatch(word)]
+        typed = set(map(str, context.params.get(parameter.name or "") or ())) if parameter.nargs == -1 else ()
+        fitting = [w for w in words if w.startswith(begun) and w not in typed and _PLAIN_WORD.fullmatch(w)]
         return [CompletionItem(word, help=" ".join(inert(words[word]).split())) for word in fitting[-_MOST:]]
 
     return suggest
@@ -62,6 +75,11 @@ def _ask(conf: str | None, fetch: Fetch) -> dict[str, str]:
 @_from_the_cluster
 async def applications(cluster: AsyncClusterClient) -> dict[str, str]:
     return {str(each.id): f"{each.state} {each.name}" for each in await cluster.applications()}
+
+
+@_from_the_cluster
+async def unfinished_applications(cluster: AsyncClusterClient) -> dict[str, str]:
+    return {str(each.id): each.name for each in await cluster.applications() if not each.state.ended}
 
 
 @_from_the_cluster

@@ -1,4 +1,4 @@
-"""Which cluster a command talks to, and starting the local one if that is meant."""
+"""Which cluster and application a command means, and starting the local cluster if that is the one."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from mohair.cli.terminal import note
 from mohair.cluster import finding
+from mohair.model.errors import InputError, MohairError
+from mohair.model.ids import ApplicationId
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -32,3 +34,15 @@ def with_client(conf: Path | None, work: "Callable[[AsyncClusterClient], Awaitab
 
         logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
         return asyncio.run(connected(AsyncClusterClient(directory)))
+
+
+async def full_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> ApplicationId:
+    """Numbers begin again whenever a manager starts, so one stands for the unfinished application, or else the last."""
+    if isinstance(given, ApplicationId):
+        return given
+    alike = [report for report in await cluster.applications() if report.id.number == given]
+    if not alike:
+        raise MohairError(f"no application's id ends in {given:04d}; `mohair apps` lists them")
+    if len(unfinished := [report for report in alike if not report.state.ended]) > 1:
+        raise InputError(f"{given} could be {' or '.join(str(report.id) for report in unfinished)}; give the whole id")
+    return max(unfinished or alike, key=lambda report: report.id.cluster_timestamp).id

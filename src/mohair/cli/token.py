@@ -31,7 +31,7 @@ def token() -> None:
     """
 
 
-@token.command()
+@token.command(short_help="Write a new cluster secret to FILE.")
 @click.argument("file", type=_FILE)
 def secret(file: Path) -> None:
     """Write a new cluster secret to FILE, for --secret-file on the manager and every node.
@@ -45,7 +45,7 @@ def secret(file: Path) -> None:
     note(f"whoever can read {file} can act as any user of the cluster")
 
 
-@token.command()
+@token.command(short_help="Make a token for a user.")
 @click.argument("user", required=False)
 @click.option("--out", type=_FILE, required=True, metavar="FILE", help="For HADOOP_TOKEN_FILE_LOCATION.")
 @click.option("--lifetime", type=options.DURATION, default="7d", show_default=True, help="Then it expires.")
@@ -99,7 +99,7 @@ def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json
         print_table([("NUMBER", "USER", "ISSUED", "EXPIRES"), *rows])
 
 
-@token.command()
+@token.command(short_help="Revoke tokens at once.")
 @click.argument("numbers", nargs=-1, type=options.between(1, (1 << 31) - 1))
 @click.option("--user", metavar="NAME", help="All of this user's.")
 @options.secret_file
@@ -119,7 +119,7 @@ def revoke(numbers: tuple[int, ...], user: str | None, secret_file: Path | None,
     note(f"revoked {count_of(len(gone), 'token')}")
 
 
-@token.command()
+@token.command(short_help="Print a token as text, for REST and the web pages.")
 @click.argument("file", type=_FILE, envvar="HADOOP_TOKEN_FILE_LOCATION")
 def show(file: Path) -> None:
     """Print the token in FILE, or in HADOOP_TOKEN_FILE_LOCATION, as text for REST and the web pages.

@@ -18,13 +18,6 @@ def quirks(settings: SchedulerSettings, total: Resource) -> list[str]:
     return list(_fair(settings.queues, total)) if settings.queues else []
 
 
-def standing_quirks(settings: SchedulerSettings) -> list[str]:
-    """Those that come with the scheduler, and matter only to some applications."""
-    if isinstance(settings.queues, CapacitySettings) and settings.queues.node_locality_delay > 0:
-        return ["Hadoop never serves a strict ask for a rack alone while node-locality-delay is over 0; Mohair does"]
-    return []
-
-
 def _capacity(settings: SchedulerSettings, queues: CapacitySettings, total: Resource) -> Iterator[str]:
     amounts, step = divide(settings, queues.root, NO_LABEL, total), settings.minimum.memory_mib
     for queue in queues.root.walk():
