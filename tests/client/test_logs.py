@@ -1,4 +1,7 @@
-from mohair.client import Launch
+import pytest
+from msgspec.structs import replace
+
+from mohair.client import AsyncClusterClient, Launch, NodeState
 from tests.client.aids import TO_THE_LOG, output
 from tests.support import until
 
@@ -11,3 +14,15 @@ def test_logs_during_and_after_a_run(master):
     until(lambda: output(cluster.logs(application)) == b"one\ntwo\nthree\n")
     cluster.kill(application)
     assert output(cluster.logs(application, follow=True)) == b"one\ntwo\nthree\n"
+
+
+@pytest.mark.parametrize("states", [["NEW", "NEW", "RUNNING"], ["DECOMMISSIONING"]])
+def test_logs_come_from_a_node_that_is_rejoining_or_draining(master, monkeypatch, states):
+    master.run(TO_THE_LOG + "echo kept")
+    (node,), coming = master.cluster.nodes(), iter(map(NodeState, states))
+
+    async def nodes(self, wanted):
+        return [replace(node, state=state)] if (state := next(coming)) in wanted else []
+
+    monkeypatch.setattr(AsyncClusterClient, "nodes", nodes)
+    assert output(master.cluster.logs(master.application)) == b"kept\n"

@@ -12,6 +12,7 @@ from mohair.model.records import ContainerReport, ContainerState, LogChunk, Node
 from mohair.model.units import count_of
 
 _FOLLOW_S = 0.1
+_REJOIN_S = 10.0
 
 
 async def application_logs(
@@ -33,11 +34,17 @@ async def _on_mohair(
 ) -> AsyncIterator[LogChunk]:
     drained: set[ContainerId] = set()
     missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + _REJOIN_S
     while True:
         # Asked first: if all was over by then, what is read afterwards is whole.
         report, attempts = await cluster.application(application), await cluster.attempts(application)
         over = report.state.ended and all(attempt.state.ended for attempt in attempts)
-        nodes = [node.id for node in await cluster.nodes([NodeState.RUNNING, NodeState.UNHEALTHY])]
+        listed = await cluster.nodes([NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING, NodeState.NEW])
+        nodes = [node.id for node in listed if node.state is not NodeState.NEW]
+        # A manager that has just started knows its nodes as NEW, until they next call.
+        coming = {node.id.host for node in listed if node.state is NodeState.NEW and loop.time() < deadline}
+        awaiting = False
         for attempt in attempts:
             for container in await cluster.containers(attempt.id):
                 if container.id in drained:
@@ -49,11 +56,12 @@ async def _on_mohair(
                         yield chunk
                 except UnreachableError as error:
                     missing[container.id] = str(error)
+                    awaiting |= container.node.host in coming
                     continue
                 missing.pop(container.id, None)
                 if ended:
                     drained.add(container.id)
-        if over or not follow:
+        if (over or not follow) and not awaiting:
             if missing:
                 first = next(iter(missing.values()))
                 raise LogsMissingError(f"the logs of {count_of(len(missing), 'container')} cannot be had: {first}")
