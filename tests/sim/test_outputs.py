@@ -59,6 +59,13 @@ def test_a_comparison_says_who_gains_and_who_loses(files, tmp_path):
     assert [rows(tmp_path / "out" / name / "jobs.csv")[1]["end_s"] for name in ("open", "capped")] == ["110", "11"]
 
 
+def test_queue_files_that_lack_the_traces_queue_are_not_called_alike(files):
+    trace = files.write("jobs.csv", "queue,submit,duration\nlaptop,0,5\n")
+    simulation = simulate(trace, queues=[EXAMPLE / "current.xml", EXAMPLE / "proposed.xml"])
+    assert any(re.search("current does not have: laptop. It has root.*analysts", note) for note in simulation.notes)
+    assert str(simulation).endswith("No job finishes with current or with proposed, so there is nothing to compare.")
+
+
 def test_names_stay_text_and_the_page_fetches_nothing(files, tmp_path):
     name = '=cmd|"<script>\x1b[2J\n</script>'
     files.trace(job("first", task(10, 9)), job(name, queue=name, job_user=name), job(name, task(vcores=99), queue=name))

@@ -157,16 +157,21 @@ def _require_our_version(running: Running) -> None:
 
 
 def _require_recipe(running: Running, recipe: Recipe) -> None:
+    already = (
+        "the local cluster, which an earlier command started, is"
+        if running.embedded
+        else "the local cluster is already"
+    )
     theirs, ours = ({"--nodes": str(each.nodes)} | each.settings for each in (running.recipe, recipe))
     differing = sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key))
     if differing:
         key = differing[0]
         raise MohairError(
-            f"the local cluster is already running with other settings: {key} is {theirs.get(key, 'unset')}, "
+            f"{already} running with other settings: {key} is {theirs.get(key, 'unset')}, "
             f"not {ours.get(key, 'unset')}. Stop it first with `mohair down`"
         )
     if running.recipe.allocations != recipe.allocations:
         raise MohairError(
-            "the local cluster is already running with another allocation file. "
+            f"{already} running with another allocation file. "
             "Change it with `mohair queues apply`, or stop it first with `mohair down`"
         )

@@ -65,7 +65,7 @@ class Configurer:
             paths = self._make_queues(properties, queues)
         elif not kind:
             paths = dict.fromkeys(queues, "default")
-            self._notes.add("There is one queue, under Mohair's default scheduler. --queues sets others.")
+            self._notes.add("There is one queue, under Mohair's default, a kind of FIFO. --queues sets others.")
         scheduler = read_scheduler(properties, file.tree)
         for warning in list(dict.fromkeys(properties.warnings))[:_MOST_WARNINGS]:
             self._notes.add(warning)

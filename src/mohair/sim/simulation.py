@@ -22,6 +22,7 @@ from mohair.sim.machines import choose_machines
 from mohair.sim.notes import Notes
 from mohair.sim.outcome import Simulation
 from mohair.sim.replay import Replay
+from mohair.sim.results import Played
 from mohair.sim.runner import read_runner
 from mohair.sim.scenario import Scenario
 from mohair.sim.timing import Heartbeats
@@ -34,6 +35,7 @@ from mohair.sim.workload import Trace
 StrPath = str | os.PathLike[str]
 
 _MOST_EXACT_TASKS = 1_000_000
+_MOST_NAMED = 8
 
 
 @contextmanager
@@ -147,8 +149,25 @@ def _play(
         played = replay.run()
         if any(at_ms > played.end_ms for at_ms, _ in scenario.losses):
             notes.add("The last job ended before all the nodes that were to be lost had gone.")
+        _note_missing_queues(scenario, replay, played, notes)
         runs.append(findings_of(scenario, played, runs[0] if runs else None))
     return runs
+
+
+def _note_missing_queues(scenario: Scenario, replay: Replay, played: Played, notes: Notes) -> None:
+    """A trace from one cluster is often tried with queues from another."""
+    leaves = [path for path, queue in replay.shell.scheduler.tree.queues.items() if queue.spec.leaf]
+    known = {name for path in leaves for name in (path, path.removeprefix("root."), path.rpartition(".")[2])}
+    unplaced = {job.queue for job, path in zip(played.jobs, played.paths, strict=True) if not path}
+    if missing := sorted(unplaced - known - scenario.queue_paths.keys()):
+        notes.add(
+            f"The trace uses queues that {scenario.name} does not have: {_some(missing)}. It has {_some(leaves)}. "
+            "Add them, or a rule that places those jobs."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MOST_NAMED], *["..."] * (len(names) > _MOST_NAMED)])
 
 
 def _hasten(workload: Trace, rate: float) -> None:

@@ -35,7 +35,7 @@ def _details(run: RunFindings) -> Iterator[str]:
     for job in unfinished[:_MOST_REASONS]:
         yield f"Job {_one_line(job.job)[:80]} is {job.state}: {_one_line(job.reason)}"
     if len(unfinished) > _MOST_REASONS:
-        yield f"jobs.csv has {len(unfinished) - _MOST_REASONS:,} more that did not finish."
+        yield f"{len(unfinished) - _MOST_REASONS:,} more did not finish. The run's jobs.csv, under --out, says why."
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

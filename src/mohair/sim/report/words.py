@@ -79,6 +79,8 @@ def verdict(run: RunFindings, first: RunFindings) -> str:
     changes = by_queue if len(by_queue) > 1 else [change for change in run.changes if change.subject == "user"]
     gainers = [change for change in changes if change.verdict == "gains"]
     losers = [change for change in reversed(changes) if change.verdict == "loses"]
+    if not run.summary.overall.finished and not first.summary.overall.finished:
+        return f"No job finishes with {first.name} or with {run.name}, so there is nothing to compare."
     if not gainers and not losers:
         return f"With {run.name} in place of {first.name}, no {changes[0].subject}'s jobs change by as much as 5%."
     return f"With {run.name} in place of {first.name}, {_who(gainers, 'gain')}, and {_who(losers, 'lose')}."

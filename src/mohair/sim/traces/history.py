@@ -14,7 +14,8 @@ from mohair.store.database import Database
 
 _MODEL = (
     "Each container of an application's last attempt is replayed with its size and its run time. It is asked for "
-    "at the start, unless it began after one of the others had ended: then it is asked for as late as it began."
+    "at the start, unless it began after one of the others had ended: then it is asked for as late as it began. "
+    "History does not hold the nodes: for the cluster's own, give --nodes a saved /ws/v1/cluster/nodes."
 )
 
 
