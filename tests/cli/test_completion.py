@@ -39,6 +39,7 @@ def test_commands_and_options(mohair, shell):
 def test_what_the_running_cluster_has(mohair, shared_cluster):
     with shared_cluster.client() as cluster:
         application = cluster.submit(Submission(name="two\nplain,lines"))
+        assert str(application) in offered(mohair, "mohair kill ")
         cluster.kill(application)
     ids = offered(mohair, "mohair logs -f app")
     assert str(application) in ids

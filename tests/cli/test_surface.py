@@ -51,7 +51,5 @@ def test_other_tools_words_lead_to_ours(own_mohair, typed, ours):
     assert f"Did you mean '{ours}'?" in own_mohair(*typed.split(), code=2).stderr
 
 
-@pytest.mark.parametrize("path", COMMANDS, ids=" ".join)
-def test_no_summary_in_help_is_cut_short(path):
-    page = COMMANDS[path].get_help(click.Context(COMMANDS[path], terminal_width=78))
-    assert "...\n" not in page.partition("Commands:")[2] + "\n"
+def test_no_summary_is_cut_short_in_help_or_in_a_shells_menu():
+    assert not [path for path, command in COMMANDS.items() if path and command.get_short_help_str().endswith("...")]

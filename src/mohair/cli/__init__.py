@@ -47,6 +47,14 @@ _OUR_COMMANDS = {
 _OUR_OPTIONS = {"--cpus": "--vcores", "--cpu": "--vcores", "--cores": "--vcores", "-d": "--detach"}
 
 
+def _summarized(command: click.Command) -> click.Command:
+    """Click would cut each summary to 45 letters in a shell's menu."""
+    command.short_help = command.get_short_help_str(200)
+    for each in getattr(command, "commands", {}).values():
+        _summarized(each)
+    return command
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -56,7 +64,7 @@ class _Commands(click.Group):
             ctx.fail(f"No such command '{cmd_name}'. Did you mean '{_OUR_COMMANDS[cmd_name]}'?")
         # For an unknown name all are loaded, so that click can suggest the nearest.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            self.add_command(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name))
+            self.add_command(_summarized(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)))
         return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -64,7 +72,7 @@ class _Commands(click.Group):
         for heading, names in _SECTIONS.items():
             commands = {name.ljust(width): command for name in names if (command := self.get_command(ctx, name))}
             with formatter.section(heading):
-                formatter.write_dl([(name, command.get_short_help_str(200)) for name, command in commands.items()])
+                formatter.write_dl([(name, command.get_short_help_str()) for name, command in commands.items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
