@@ -1,16 +1,16 @@
 """A manager runs alone. `tests/interop/java/Load.java` plays 5,000 nodes of 128 GiB and 500 unmanaged masters, each on
 its own connection, the masters with real tokens. A master calls `allocate` once a second. A container has 1 GiB and
-ends a second after its grant, which its node says at its next heartbeat. It counts when its master has heard of that.
-The generator shares the machine, and looks for answers once a millisecond.
+ends a second after its grant, which its node says at its next heartbeat. The rate is the mean of the grants and the
+ends that masters hear of. The generator shares the machine, and looks for answers once a millisecond.
 
 For the rate, the masters keep up to 300,000 containers asked for or running, which is more than either manager can
 turn over. For latency they ask at a fixed rate, and a call is timed from when it was due. So a manager that cannot
 keep that rate shows seconds. Hadoop's latency is that of its run at the same rate.
 
-Capacity has 20 equal queues. FIFO has no queues or limits, and is Hadoop's fastest scheduler here; Fair is its slowest.
-At its best Hadoop has 35 s to warm up, no logging, the parallel collector with 8 GiB, two handlers a port, and under
-Capacity 100 grants at a heartbeat in place of its scheduling thread. Its nodes then beat every 3 s, and so do Mohair's.
-Mohair also saves each container's start and end in its history, which Hadoop does not.
+Capacity has 20 equal queues. FIFO has no queues or limits, and is Hadoop's fastest scheduler here; Fair is its
+slowest. At its best Hadoop has 35 s to warm up, no logging, the parallel collector with 8 GiB, two handlers a port,
+and under Capacity 100 grants at a heartbeat in place of its scheduling thread. Its nodes then beat every 3 s, and so
+do Mohair's. Mohair also saves each container's start and end in its history, which Hadoop does not.
 
 Hadoop spreads its work over the cores. Mohair decides on one thread, and its rate is what that thread can do.
 """

@@ -3,11 +3,12 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from mohair.model.errors import StoreError
 from mohair.model.filters import ApplicationFilter
-from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, ApplicationState
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import Standing
 from mohair.server.startup import begin_term
@@ -82,3 +83,16 @@ def test_pruning_goes_by_age_and_count_and_spares_the_unfinished(database):
 def test_keys_are_kept_and_a_start_time_is_never_reused(database):
     first, second = begin_term(database, now_ms=1000).signer, begin_term(database, now_ms=900).signer
     assert (second.master_key, second.node_keys.manager_id) == (first.master_key, 1001)
+
+
+def test_containers_keep_their_text_and_their_last_record(database):
+    attempt = AttemptId(ApplicationId(1_700_000_000_000, 7), 2)
+    first, second = (
+        ContainerReport(id=ContainerId(attempt, number), state=ContainerState.RUNNING, created_ms=1)
+        for number in (3, 999 << 40 | 1)
+    )
+    ended = replace(first, state=ContainerState.COMPLETE, diagnostics='a "b"\\ \'\0\n\x7f é 🐐 \\u0041')
+    with database.transaction():
+        database.put_containers([first, second, ended])
+    assert database.containers(attempt) == [ended, second]
+    assert database.container(second.id) == second

@@ -51,7 +51,6 @@ _THE_APPLICATION = "cluster = ? AND number = ?"
 # One stretch of a listing passes over at most this many applications, so that a write never waits long behind it.
 _STRETCH = 5000
 _MOST_TERMS = 32
-_ROWS_AT_ONCE = 64  # SQLite's module keeps a prepared statement for each count.
 
 # Of each application, a follower is told of this many containers, so that a standby can find their logs.
 CONTAINERS_FOLLOWED = 200
@@ -175,13 +174,13 @@ class Database:
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
 
     def put_containers(self, reports: Sequence[ContainerReport]) -> None:
-        """Many to a statement, since each statement gives up the interpreter's lock and must win it back."""
-        for start in range(0, len(reports), _ROWS_AT_ONCE):
-            rows, values = reports[start : start + _ROWS_AT_ONCE], list[object]()
-            for report in rows:
-                attempt = report.id.attempt
-                values += (*_key(attempt.application), attempt.number, report.id.number, json.encode(report))
-            self._db.execute(f"REPLACE INTO containers VALUES {','.join(['(?, ?, ?, ?, ?)'] * len(rows))}", values)
+        """In one statement, since each gives up the interpreter's lock, and a busy manager is slow to return it."""
+        query = """
+            REPLACE INTO containers SELECT
+                json_extract(value, '$.id[0][0][0]'), json_extract(value, '$.id[0][0][1]'),
+                json_extract(value, '$.id[0][1]'), json_extract(value, '$.id[1]'), CAST(value AS BLOB)
+            FROM json_each(CAST(? AS TEXT))"""
+        self._db.execute(query, (json.encode(reports),))
         for report in reports if self.follower else ():
             if report.id.number - first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
                 self._with_new_containers.add(report.id.application)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Write = Callable[[Database], None]
 
 _GATHER_S = 0.1
+_MOST_GATHERED = 10_000
 _RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ class Store:
             self.write_soon(lambda database: database.put_containers(batch))
             self._containers = batch
         self._containers += reports
+        if len(self._containers) >= _MOST_GATHERED:  # A loop that is flooded with calls is late with its timers.
+            self._send()
 
     def keep(self, subject: Hashable, write: Write) -> None:
         """Written soon, and tried until it succeeds or a later write about the same subject replaces it."""

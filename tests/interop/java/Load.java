@@ -100,7 +100,7 @@ public class Load {
   static class Tally {
     final long began = System.nanoTime();
     final List<Long> latencies = new ArrayList<>();
-    long containers, beats;
+    long grants, ends, beats;
 
     double p99Ms() {
       Collections.sort(latencies);
@@ -111,7 +111,7 @@ public class Load {
     public String toString() {
       double seconds = (System.nanoTime() - began) / 1e9;
       return String.format(Locale.ROOT, "containers_per_s=%.1f beats_per_s=%.1f allocate_p99_ms=%.2f",
-          containers / seconds, beats / seconds, p99Ms());
+          (grants + ends) / 2.0 / seconds, beats / seconds, p99Ms());
     }
   }
 
@@ -302,11 +302,12 @@ public class Load {
       for (ContainerProto each : news.getAllocatedContainersList()) {
         if (each.getContainerToken().getPassword().isEmpty()) throw new IOException("a container has no token");
         nodes.get(each.getNodeId().getHost()).residents.add(new Resident(each.getId(), now + LIFE));
+        tally.grants++;
       }
       for (ContainerStatusProto each : news.getCompletedContainerStatusesList()) {
         if (each.getExitStatus() != 0) throw new IOException("a container was lost: " + each.getDiagnostics());
         inFlight--;
-        tally.containers++;
+        tally.ends++;
       }
     }
   }
