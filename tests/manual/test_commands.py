@@ -78,6 +78,8 @@ def test_gangs_gpus_and_queues(shell, up):
     said = shell(re.sub(r"application_\w+", '"$(mohair run --detach -- true)"', block("README", "--gang")))
     assert ranks(said) == TRAINED
     assert "the cluster now has the queues of capacity-scheduler.xml" in said
+    again = "mohair queues apply capacity-scheduler.xml; mohair run --queue etl --gpus 1 -- python train.py"
+    assert ranks(shell(again)) == TRAINED[:1]
 
 
 def test_checking_a_queue_file(shell):

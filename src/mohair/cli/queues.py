@@ -14,10 +14,12 @@ from mohair.cli.target import target, with_client
 from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
 from mohair.cluster.home import Home, Recipe
 from mohair.config.discovery import read_endpoints
-from mohair.config.queue_files import read_queue_file
+from mohair.config.queue_files import QueueFile, read_queue_file
+from mohair.config.queues import CALCULATOR, CLASS, CLASSES, DOMINANT
+from mohair.config.queues.resources import TYPES
 from mohair.model.errors import InputError, YarnError
 from mohair.model.records import QueueReport
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import GPU, NOTHING, Resource
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -84,13 +86,28 @@ def apply(file: Path, conf: Path | None) -> None:
             present = Recipe(nodes=0, settings=read_endpoints(directory).properties.expanded())
         else:
             raise InputError(f"{directory} names a cluster that is Hadoop's; use `yarn rmadmin -refreshQueues` there")
-        recipe = present.with_queues(queue_file)
+        nodes = with_client(directory, lambda cluster: cluster.nodes())
+        added = _for_gpus(queue_file, present) if any(node.capacity.get(GPU) for node in nodes) else {}
+        recipe = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
         before, after = present.interpret("with these queues").warnings, recipe.interpret("with these queues")
         for warning in (*queue_file.warnings, *after.warnings, *after.queue_warnings):
             if warning not in before:
                 note(f"warning: {warning}")
         _send(directory, recipe, file)
+    for key, value in added.items():
+        note(f"so that the GPUs still count, {key} is {value}")
     note(f"the cluster now has the queues of {file}")
+
+
+def _for_gpus(file: QueueFile, present: Recipe) -> dict[str, str]:
+    """Mohair's own scheduler counts GPUs unasked. Hadoop's need these settings, or no job could have one any more."""
+    if GPU not in present.interpret("the cluster's settings").manager.scheduler.resource_types:
+        return {}
+    types = [name.strip() for name in (present.settings | file.settings).get(TYPES, "").split(",") if name.strip()]
+    added = {} if GPU in types else {TYPES: ",".join((*types, GPU))}
+    if file.settings[CLASS] == CLASSES["capacity"] and CALCULATOR not in file.settings:
+        added[CALCULATOR] = DOMINANT
+    return added
 
 
 def _send(directory: Path, recipe: Recipe, file: Path) -> None:

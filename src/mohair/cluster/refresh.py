@@ -13,6 +13,7 @@ from mohair.cluster.control import make_recipe
 from mohair.cluster.home import Home, Recipe
 from mohair.config.queue_files import QueueFile
 from mohair.config.queues import CAPACITY_PREFIX, CLASS
+from mohair.config.queues.resources import TYPES
 from mohair.manager import events
 from mohair.model.errors import InputError
 from mohair.server.shell import Shell
@@ -30,8 +31,9 @@ class _Queues(Struct, frozen=True):
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
-        keys = {key: value for key, value in recipe.settings.items() if key.startswith((CAPACITY_PREFIX, CLASS))}
-        return cls(keys, recipe.allocations)
+        """The queues, with the types of resource that they count."""
+        keys = [key for key in recipe.settings if key == TYPES or key.startswith((CAPACITY_PREFIX, CLASS))]
+        return cls({key: recipe.settings[key] for key in keys}, recipe.allocations)
 
     @property
     def digest(self) -> str:

@@ -9,7 +9,16 @@ from msgspec.structs import replace
 
 from mohair.config.properties import Properties
 from mohair.config.queue_files import FAIR_FILE, FILES, QueueFile, read_configuration
-from mohair.config.queues import CAPACITY_PREFIX, CLASS, CLASSES, ROOT_QUEUES, read_scheduler, scheduler_kind
+from mohair.config.queues import (
+    CALCULATOR,
+    CAPACITY_PREFIX,
+    CLASS,
+    CLASSES,
+    DOMINANT,
+    ROOT_QUEUES,
+    read_scheduler,
+    scheduler_kind,
+)
 from mohair.config.queues.resources import TYPES
 from mohair.config.site import read_user_groups
 from mohair.model.errors import InputError
@@ -29,8 +38,6 @@ _FAIR = "yarn.scheduler.fair."
 _PREEMPTS = f"{_FAIR}preemption"
 _MOST_PRIORITY = "yarn.cluster.max-application-priority"
 _MOST_WARNINGS = 5
-_CALCULATOR = f"{CAPACITY_PREFIX}resource-calculator"
-_DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 
 def read_site(conf: Path | None) -> tuple[Properties, QueueFile]:
@@ -90,8 +97,8 @@ class Configurer:
         assumed = {TYPES: ",".join((*declared, *used))} if used else {}
         if used and self._is_real:
             self._notes.add(f"{', '.join(used)} is counted, although {TYPES} does not list it.")
-        if used and scheduler_kind(properties) == "capacity" and _CALCULATOR not in properties:
-            assumed[_CALCULATOR] = _DOMINANT
+        if used and scheduler_kind(properties) == "capacity" and CALCULATOR not in properties:
+            assumed[CALCULATOR] = DOMINANT
             self._notes.add(f"Capacity uses the dominant calculator, since its default cannot count {used[0]}.")
         if any(machine.label for machine in self._machines) or any(job.label for job in self._jobs):
             assumed["yarn.node-labels.enabled"] = "true"
@@ -126,7 +133,7 @@ class Configurer:
             leaves[queue] = wanted if free else f"{wanted}__{len(leaves)}"
         labels = sorted({machine.label for machine in self._machines} - {""})
         keys = {
-            "resource-calculator": _DOMINANT,
+            "resource-calculator": DOMINANT,
             "maximum-am-resource-percent": "0.5",
             "global-queue-max-application": str(JOB_LIMIT),
             **{f"root.accessible-node-labels.{label}.capacity": "100" for label in labels},

@@ -25,6 +25,8 @@ CAPACITY_PREFIX = "yarn.scheduler.capacity."
 ROOT_QUEUES = f"{CAPACITY_PREFIX}root.queues"
 MAPPING_RULES = f"{CAPACITY_PREFIX}mapping-rule-json"
 ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
+CALCULATOR = f"{CAPACITY_PREFIX}resource-calculator"
+DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 _PACKAGE = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"
 CLASSES = {kind: f"{_PACKAGE}.{kind}.{kind.title()}Scheduler" for kind in ("capacity", "fair", "fifo")}
