@@ -65,7 +65,7 @@ def check(
 
 def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_json: bool) -> None:
     from mohair.config.queues.figures import figures
-    from mohair.config.queues.quirks import quirks
+    from mohair.config.queues.quirks import quirks, standing_quirks
 
     properties = file.over(cluster)
     settings = read_scheduler(properties, file.tree)
@@ -73,11 +73,13 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
     for key in file.settings:
         if key not in properties.consulted and not key.startswith("yarn.scheduler.capacity."):
             properties.warn(key, "is not a setting of the scheduler; check its spelling, or move it to yarn-site.xml")
-    rows = figures(settings, total)
+    rows, notes = figures(settings, total), standing_quirks(settings)
     warnings = _warn([*properties.warnings, *quirks(settings, total)])
     if as_json:
-        print_json({"loads": True, "queues": rows, "warnings": warnings})
+        print_json({"loads": True, "queues": rows, "warnings": warnings, "notes": notes})
         return
+    for each in notes:
+        note(f"note: {each}")
     note(f"the file loads. On a cluster of {total}:")
     columns = [key for key in _COLUMNS if any(key in row for row in rows.values())]
     table = [["QUEUE", "GUARANTEE", "MAXIMUM", *(_COLUMNS[key] for key in columns), ""]]

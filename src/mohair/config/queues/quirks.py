@@ -18,6 +18,15 @@ def quirks(settings: SchedulerSettings, total: Resource) -> list[str]:
     return list(_fair(settings.queues, total)) if settings.queues else []
 
 
+def standing_quirks(settings: SchedulerSettings) -> list[str]:
+    """Those that come with the scheduler, and matter only to some applications."""
+    if isinstance(settings.queues, CapacitySettings) and settings.queues.node_locality_delay > 0:
+        return [
+            "only for jobs that insist on a rack: Hadoop never starts them unless node-locality-delay is 0; Mohair does"
+        ]
+    return []
+
+
 def _capacity(settings: SchedulerSettings, queues: CapacitySettings, total: Resource) -> Iterator[str]:
     amounts, step = divide(settings, queues.root, NO_LABEL, total), settings.minimum.memory_mib
     for queue in queues.root.walk():
