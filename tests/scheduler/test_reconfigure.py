@@ -2,6 +2,7 @@ import pytest
 
 from mohair.manager import events
 from mohair.model.errors import AccessDeniedError, InputError
+from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
 from tests.scheduler.policies import capacity, fair
 
@@ -50,3 +51,11 @@ def test_with_acls_only_the_owner_and_administrators_may_kill():
         world.step(events.Kill(app, "", "bob", ("staff",)))
     world.step(events.Kill(app, "", "bob", ("ops",)))
     assert world.report(app).state == "KILLED"
+
+
+def test_the_limits_of_the_last_scheduler_do_not_outlive_it():
+    world = World(scheduler=capacity())
+    world.state.scheduler.freshen()
+    world.step(events.Reconfigure(SchedulerSettings()))
+    world.join("second")
+    assert len(world.allocate(world.running(), ask(16)).granted) == 16

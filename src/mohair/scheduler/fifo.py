@@ -6,6 +6,7 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Partition, Seat
 from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.tree import Tree
 
 
@@ -35,6 +36,8 @@ class Fifo(Policy):
     def refigure(self, partition: Partition) -> None:
         for share in self.tree.shares(partition.label):
             share.guarantee = share.maximum = partition.hosts.capacity
+            share.max_mib = share.max_vcores = AMPLE  # Only the nodes limit it, whatever policy came before.
+            share.ranks_by_use = False
 
     def rank_seat(self, seat: Seat) -> int:
         return seat.claimant.serial
