@@ -5,7 +5,7 @@ RPC or tokens. Hadoop places at each node's heartbeat; Mohair places after each 
 report, as its manager does.
 
 Hadoop's figure is always its Capacity scheduler's, which is several times as fast as its Fair one here, with no
-limit on grants for each heartbeat and the collector and heap that suited it best. *Plain* is Mohair as it installs
+limit on grants for each heartbeat, no wait for locality, and a large young heap. *Plain* is Mohair as it installs
 by default, and *compiled* is with `MOHAIR_COMPILE=1`: the same source and the same decisions, so the gap between
 them is the interpreter's.
 
@@ -38,19 +38,20 @@ from tests.interop.hadoop import java
 CASES = [(1000, 0.9, 200, 100), (10_000, 0.9, 25, 12), (1000, 1.2, 150, 80)]
 QUICK_CASE = (100, 1.2, 16, 4)
 OUR_WARMUP = 20  # Past the longest life of a container.
-JAVA_OPTIONS = (
-    *("-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", "-Xmn2g", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch"),
-    "-Djdk.net.hosts.file=/dev/null",
-)
+FOR_SPEED = ("-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", "-Xmn2g", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch")
+FOR_WEIGHING = ("-XX:+UseSerialGC", "-XX:-UseTLAB", "-XX:MarkSweepDeadRatio=0")  # So that no slack counts as live.
 
 
 def figures_in(line: str) -> dict[str, float]:
     return {name: float(figure) for name, figure in re.findall(r"(\w+)=([\d.]+)", line)}
 
 
-def hadoops(classes: Path, nodes: int, load: float, warmup: int, rounds: int) -> dict[str, float]:
+def hadoops(
+    classes: Path, options: tuple[str, ...], nodes: int, load: float, warmup: int, rounds: int
+) -> dict[str, float]:
     flags = ("--nodes", nodes, "--load", load, "--warmup", warmup, "--rounds", rounds)
-    return figures_in(java(".", "Churn", *flags, classes=classes, options=JAVA_OPTIONS))
+    options += ("-Djdk.net.hosts.file=/dev/null",)
+    return figures_in(java(".", "Churn", *flags, classes=classes, options=options))
 
 
 def ours(copy: Path | None, policy: str, nodes: int, load: float, rounds: int) -> dict[str, float]:
@@ -94,7 +95,7 @@ def our_bytes(nodes: int, load: float) -> dict[str, float]:
 def measure(bench: Workbench) -> Iterator[Row]:
     cases = [QUICK_CASE] if bench.quick else CASES
     copies = {"plain": None} if bench.quick else {"plain": None, "compiled": compiled_copy(bench.scratch)}
-    theirs = [hadoops(bench.classes, *case) for case in cases]
+    theirs = [hadoops(bench.classes, FOR_SPEED, *case) for case in cases]
     for (nodes, load, _, rounds), hadoop in zip(cases, theirs, strict=True):
         for build, copy in copies.items():
             for policy in ("capacity", "fair"):
@@ -102,6 +103,7 @@ def measure(bench: Workbench) -> Iterator[Row]:
                 what = f"{nodes:,} nodes at load {load}, {policy.title()}, {build} (containers a second"
                 what += f"; {mohair['used']:.0%} of memory in use, and on Hadoop {hadoop['used']:.0%})"
                 yield Row(what, mohair["per_s"], tuned=hadoop["per_s"], more_is_better=True, goal_times=4)
-    mohair = our_bytes(*cases[0][:2])
+    nodes, load, *_ = cases[0]
+    mohair, hadoop = our_bytes(nodes, load), hadoops(bench.classes, FOR_WEIGHING, nodes, load, OUR_WARMUP, 1)
     for what, key in (("container", "container_bytes"), ("application", "app_bytes"), ("node", "node_bytes")):
-        yield Row(f"Memory for each {what} (bytes)", mohair[key], tuned=theirs[0][key], goal_times=1)
+        yield Row(f"Memory for each {what} (bytes)", mohair[key], tuned=hadoop[key], goal_times=1)

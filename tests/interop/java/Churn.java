@@ -105,6 +105,7 @@ public class Churn {
     conf.setBoolean(prefix + "schedule-asynchronously.enable", false);
     conf.setInt(prefix + "per-node-heartbeat.maximum-container-assignments", -1);
     conf.setInt(prefix + "per-node-heartbeat.maximum-offswitch-assignments", Integer.MAX_VALUE);
+    conf.setInt(prefix + "node-locality-delay", -1);
     conf.setInt(prefix + "maximum-applications", 10_000_000);
     conf.setFloat(prefix + "maximum-am-resource-percent", 1);
     for (int q = 0; q < 100; q++) {
