@@ -1,6 +1,7 @@
 """What clients and masters send: submissions, asks, and how to launch a container."""
 
 from enum import StrEnum
+from typing import Final
 
 from msgspec import Struct
 
@@ -8,7 +9,7 @@ from mohair.model.constraints import Rule
 from mohair.model.ids import ContainerId
 from mohair.model.resources import Resource
 
-ANYWHERE = "*"
+ANYWHERE: Final = "*"
 ARCHIVE_SUFFIXES = (".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 

@@ -33,7 +33,7 @@ class Account:
     def __init__(self) -> None:
         self.mib = 0
         self.vcores = 0
-        self.named = NOTHING
+        self.named = NOTHING  # That very object whenever it has none, which is quick to test.
 
     @property
     def used(self) -> Resource:

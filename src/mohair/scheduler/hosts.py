@@ -111,7 +111,7 @@ class Hosts:
     def reindex(self, host: Host) -> None:
         sizing, slot = self.sizing, host.slot
         self._unheld[slot] = is_open = host.hold is None and not host.resting
-        if host.mib < sizing.minimum.memory_mib or (sizing.counts_vcores and host.vcores < sizing.minimum.vcores):
+        if host.mib < sizing.least_mib or (sizing.counts_vcores and host.vcores < sizing.least_vcores):
             is_open = False
         self._memory.set(slot, host.mib if is_open else 0)
         self._vcores.set(slot, host.vcores)

@@ -317,7 +317,8 @@ class Ledger:
 def _charge_named(accounts: list[Account], amount: Resource) -> None:
     named = Resource(named=amount.named)
     for account in accounts:
-        account.named += named
+        total = account.named + named
+        account.named = total if total.named else NOTHING
 
 
 def _is_still(gang: Gang, members: list[tuple[Demand, int]] | None) -> bool:

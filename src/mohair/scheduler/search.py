@@ -38,7 +38,7 @@ class Search:
         self._hosts = partition.hosts
         self._placements = placements
         self._root = ledger.tree.root.shares[partition.label]
-        self._least = self._hosts.sizing.minimum
+        self._sizing = partition.hosts.sizing
         self._cursor = 0
         # These three are of the present walk.
         self._ceiling_mib = _STALLED  # Every open host has less free.
@@ -68,7 +68,7 @@ class Search:
         demand, host, share = hold.demand, hold.host, hold.seat.share
         if self._hosts.has_room(host, hold.size):
             self._ledger.unhold(hold)
-            within = all(self._hosts.sizing.fits(each.used + hold.size, each.maximum) for each in share.line[:-1])
+            within = all(self._sizing.fits(each.used + hold.size, each.maximum) for each in share.line[:-1])
             if within and self._acceptor(demand, {})(host):
                 self._grant(demand, host, demand.seat)
 
@@ -115,7 +115,7 @@ class Search:
         for child in parent.waiting.hopefuls(self._policy.rank_share, ceiling_mib, epoch):
             if child.needs_mib < ceiling_mib or child.epoch != epoch:
                 assert isinstance(child, Share)
-                if room_mib < self._least.memory_mib or room_vcores < self._least.vcores:
+                if room_mib < self._sizing.least_mib or room_vcores < self._sizing.least_vcores:
                     return self._out_of_room(parent, needs_mib)
                 before_mib, before_vcores = self._withheld_mib, self._withheld_vcores
                 if self._walk(child, room_mib, room_vcores):
@@ -144,7 +144,7 @@ class Search:
                     return _SERVED
                 if needed == _OUT_OF_ROOM:
                     self._withheld_mib += max(room_mib, 0)
-                    self._withheld_vcores += max(room_vcores, 0) if self._hosts.sizing.counts_vcores else 0
+                    self._withheld_vcores += max(room_vcores, 0) if self._sizing.counts_vcores else 0
                     return self._out_of_room(leaf, needs_mib)
                 if seat.user in self._barred and (barred_mib := barred_mib + seat.user.pending_mib) == leaf.pending_mib:
                     return needs_mib
@@ -154,7 +154,7 @@ class Search:
 
     def _out_of_room(self, share: Share, needs_mib: int) -> int:
         """Unless it is by the share's own maximum, a change in another queue may end that."""
-        return needs_mib if share.max_mib - share.mib < self._least.memory_mib else 0
+        return needs_mib if share.max_mib - share.mib < self._sizing.least_mib else 0
 
     def _is_hopeless(self, leaf: Share) -> bool:
         """Whether none of its applications can be given a grant, a hold or a turn."""
@@ -167,7 +167,7 @@ class Search:
         for want, demands in leaf.wants.kinds().items():
             if want.for_master and policy.master_limit(next(iter(demands)).seat, want.size):
                 continue
-            if not policy.charges_holds and not hosts.sizing.fits(leaf.used + want.size, leaf.maximum):
+            if not policy.charges_holds and not self._sizing.fits(leaf.used + want.size, leaf.maximum):
                 continue
             if may_take_turn and not want.for_master:
                 return False
@@ -177,7 +177,7 @@ class Search:
 
     def _has_room(self, size: Resource, timed: bool) -> bool:
         """Anywhere but in room that is kept from everyone."""
-        earmarks, fits = {} if timed else self._turns.earmarks_against_all(self._partition), self._hosts.sizing.fits
+        earmarks, fits = {} if timed else self._turns.earmarks_against_all(self._partition), self._sizing.fits
         return bool(
             self._hosts.find(
                 size, 0, lambda host: host not in earmarks or fits(size, left_beside(earmarks[host], host.free))
@@ -214,14 +214,11 @@ class Search:
             return needs_mib
         steady = True
         for demand in seat.demands:
-            size = demand.size
             if demand.for_master and not self._master_may_start(demand):
                 return needs_mib
-            over = (
-                size.memory_mib > room_mib
-                or size.vcores > room_vcores
-                or (bool(size.named) and self._over_named(demand))
-            )
+            size = demand.size
+            over = size.memory_mib > room_mib or size.vcores > room_vcores
+            over = over or (bool(size.named) and self._over_named(demand))
             # A hold may be traded for room elsewhere, so what it is charged is no obstacle.
             if over and not (has_charged_holds and demand.holds and min(room_mib, room_vcores) >= 0):
                 if policy.blocks_in_order:
@@ -254,13 +251,9 @@ class Search:
             return False
         if partition.gangs or partition.turn or partition.queue_turns:
             return False
-        most = min(
-            min(demand.count, self._policy.surely_allowed(seat, size)),
-            min(
-                (room_mib - self._least.memory_mib) // size.memory_mib,
-                (room_vcores - self._least.vcores) // (size.vcores or 1),
-            ),
-        )
+        most = min(demand.count, self._policy.surely_allowed(seat, size))
+        most = min(most, (room_mib - self._sizing.least_mib) // size.memory_mib)
+        most = min(most, (room_vcores - self._sizing.least_vcores) // (size.vcores or 1))
         count = 0
         while count < most and (host := self._hosts.find(size, self._cursor, None)):
             self._placements.append(self._ledger.lodge(demand, host, seat))
@@ -313,12 +306,12 @@ class Search:
                 host.hold
                 or host.resting
                 or (turn and host in turn.earmarks)
-                or (only_open and not hosts.has_room(host, hosts.sizing.minimum))
+                or (only_open and not hosts.has_room(host, self._sizing.minimum))
             ):
                 continue
             # One that has room was refused for another reason, which waiting will not cure.
             if (
-                hosts.sizing.fits(demand.size, host.capacity)
+                self._sizing.fits(demand.size, host.capacity)
                 and demand.permits(host)
                 and not hosts.has_room(host, demand.size)
             ):
@@ -328,7 +321,7 @@ class Search:
         return False
 
     def _acceptor(self, demand: Demand, earmarks: dict[Host, Resource]) -> Callable[[Host], bool]:
-        sizing = self._hosts.sizing
+        sizing = self._sizing
 
         def accept(host: Host) -> bool:
             return (
@@ -340,9 +333,7 @@ class Search:
         return accept
 
     def _master_may_start(self, demand: Demand) -> bool:
-        return not self._policy.master_limit(demand.seat, demand.size) and promises.kept_in_queues(
-            demand, self._hosts.sizing
-        )
+        return not self._policy.master_limit(demand.seat, demand.size) and promises.kept_in_queues(demand, self._sizing)
 
     def _over_named(self, demand: Demand) -> bool:
         counted = not (self._policy.charges_holds and demand.holds)
@@ -358,7 +349,7 @@ class Search:
             return False
         if any(demand.size.named and hosts.named_room_for(demand.size) < count for demand, count in gang.members):
             return False
-        if not self._policy.charges_holds and not hosts.sizing.fits(
+        if not self._policy.charges_holds and not self._sizing.fits(
             gang.total, hosts.capacity - seat.share.line[-1].used
         ):
             return False

@@ -35,6 +35,7 @@ class Sizing:
     def __init__(self, settings: SchedulerSettings) -> None:
         # Fair allows a minimum of zero, but no container is smaller than this.
         self.minimum = Resource(max(settings.minimum.memory_mib, 1), settings.minimum.vcores)
+        self.least_mib, self.least_vcores = self.minimum.memory_mib, self.minimum.vcores
         self.counts_vcores = settings.counts_vcores
         self.largest_node: Resource | None = None
         self._settings = settings

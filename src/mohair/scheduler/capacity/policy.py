@@ -116,7 +116,7 @@ class Capacity(Policy):
             return 2, 0, share.mib, 0, queue.order
         if not self.settings.counts_vcores:
             ratio = share.mib / share.guarantee.memory_mib
-        elif share.named.named:
+        elif share.named is not NOTHING:
             ratio = round(self.tree.sizing.shares(share.used, total)[0] / figures.guaranteed_share, 7)
         else:
             ratio = max(share.mib / total.memory_mib, share.vcores / total.vcores) / figures.guaranteed_share
@@ -163,7 +163,7 @@ class Capacity(Policy):
     def surely_allowed(self, seat: Seat, size: Resource) -> int:
         figures: Figures = seat.share.figures
         user, assured = seat.user, figures.assured
-        if spec_of(seat.share.queue).user_weights or user.named.named:
+        if spec_of(seat.share.queue).user_weights or user.named is not NOTHING:
             return 0
         count = (assured.memory_mib - user.mib) // size.memory_mib
         return (
@@ -239,7 +239,7 @@ class Capacity(Policy):
         figures: Figures = share.figures
         counts_vcores = self.settings.counts_vcores
         mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
-        if counts_vcores and (user.named.named or extra.named):
+        if counts_vcores and (user.named is not NOTHING or extra.named):
             return (user.used + extra).fits_in(figures.assured)
         if mib <= figures.assured.memory_mib and vcores <= figures.assured.vcores:
             return True

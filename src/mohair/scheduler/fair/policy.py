@@ -17,11 +17,23 @@ from mohair.scheduler.tree import Tree
 
 
 def spec_of(queue: Queue) -> FairQueue:
-    return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
+    return queue.spec  # type: ignore[return-value]
+
+
+class Figures:
+    """What ranking needs to know of a share."""
+
+    def __init__(self, share: Share) -> None:
+        spec = spec_of(share.queue)
+        self.path = spec.path
+        self.weight = spec.weight
+        self.has_minimum = spec.minimum != NOTHING
+        self.ranked_by_drf = share.parent is not None and spec_of(share.parent.queue).policy == "drf"
+        self.ranks_by_drf = spec.policy == "drf"
 
 
 class Fair(Policy):
-    """A share's `guarantee` is its minResources, and its `figures` its spec and whether DRF ranks it."""
+    """A share's `guarantee` is its minResources."""
 
     name = "FairScheduler"
     ever_holds = True
@@ -35,6 +47,7 @@ class Fair(Policy):
         self._fair_shares: dict[Queue, Resource] = {}
         self._seat_measures: dict[Queue, list[float]] = {}  # Of the share that each seat in the leaf has.
         self._total = NOTHING
+        self._total_mib = self._total_vcores = 1.0  # To divide by.
         self._most_holds = 0
         self.user_max_running = own.user_max_running_apps
         self.starvation = Starvation(self, own.preemption) if own.preemption else None
@@ -62,15 +75,16 @@ class Fair(Policy):
             )
 
     def refigure(self, partition: Partition) -> None:
-        self._total = partition.hosts.capacity
+        self._total = total = partition.hosts.capacity
+        self._total_mib, self._total_vcores = float(total.memory_mib or 1), float(total.vcores or 1)
         self._most_holds = math.ceil(len(partition.hosts.by_id) * self._own.reservable_nodes - 1e-6)
         self._forget_shares()
         for share in self.tree.shares(partition.label):
             least, most = shares.bounds(spec_of(share.queue), self._total)
             share.set_bounds(least, most, counts_vcores=True)
-            share.ranks_by_use = True
-            self.ranks_by_pending |= share.guarantee != NOTHING
-            share.figures = spec_of(share.queue), bool(share.parent and spec_of(share.parent.queue).policy == "drf")
+            share.ranks_by_use = spec_of(share.queue).policy != "fifo" or not share.queue.spec.leaf
+            share.figures = Figures(share)
+            self.ranks_by_pending |= least != NOTHING
 
     def running_changed(self, queue: Queue) -> None:
         self._seat_measures.pop(queue, None)
@@ -113,25 +127,24 @@ class Fair(Policy):
 
     def rank_share(self, share: Share) -> Any:
         """Those under their minimum go first, the furthest under before the rest; then by use over weight."""
-        figures: tuple[FairQueue, bool] = share.figures
-        spec, by_drf = figures
-        least, weight = share.guarantee, spec.weight
-        if by_drf:
+        figures: Figures = share.figures
+        path, weight = figures.path, figures.weight
+        if figures.ranked_by_drf:
             first, second = self._dominant(share)
-            if least != NOTHING and (need := self._dominant_need(share)):
-                return 0, *need, spec.path
+            if figures.has_minimum and (need := self._dominant_need(share)):
+                return 0, *need, path
         else:
             first, second = float(share.mib), 0.0
-            if share.mib < least.memory_mib:
-                return 0, share.mib / min(least.memory_mib, share.mib + share.pending_mib), 0, spec.path
-        return (1, first / weight, second / weight, spec.path) if weight else (2, first, second, spec.path)
+            if figures.has_minimum and share.mib < share.guarantee.memory_mib:
+                return 0, share.mib / min(share.guarantee.memory_mib, share.mib + share.pending_mib), 0, path
+        return (1, first / weight, second / weight, path) if weight else (2, first, second, path)
 
     def rank_seat(self, seat: Seat) -> Any:
-        policy = spec_of(seat.share.queue).policy
-        if policy == "drf":
+        figures: Figures = seat.share.figures
+        if figures.ranks_by_drf:
             first, second = self._dominant(seat)
             return first, second, seat.claimant.serial
-        return seat.mib if policy == "fair" else 0, 0, seat.claimant.serial
+        return seat.mib if seat.share.ranks_by_use else 0, 0, seat.claimant.serial
 
     def master_limit(self, seat: Seat, size: Resource) -> Limit | None:
         share, fraction = seat.share, spec_of(seat.share.queue).master_share
@@ -217,11 +230,10 @@ class Fair(Policy):
         self._seat_measures.clear()
 
     def _dominant(self, contender: Contender) -> tuple[float, float]:
-        total = self._total
-        if contender.named.named:
-            first, second, *_ = self.tree.sizing.shares(contender.used, total)
-            return first, second
-        memory, vcores = contender.mib / (total.memory_mib or 1), contender.vcores / (total.vcores or 1)
+        if contender.named is not NOTHING:
+            fractions = self.tree.sizing.shares(contender.used, self._total)
+            return fractions[0], fractions[1]
+        memory, vcores = contender.mib / self._total_mib, contender.vcores / self._total_vcores
         return (memory, vcores) if memory >= vcores else (vcores, memory)
 
     def _dominant_need(self, share: Share) -> tuple[float, float] | None:
