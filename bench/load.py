@@ -146,7 +146,7 @@ def measure(bench: Workbench) -> Iterator[Row]:
     yield from _compare(bench, "FIFO", {}, None)
     if not bench.quick:
         with hadoop(bench, {}) as generator:
-            stock = generator.drive(_FLAT_OUT, 20, 12)
+            stock = generator.drive(_FLAT_OUT, 18, 10)
         yield from _compare(bench, "Capacity", _LAYOUT, stock)
 
 
@@ -156,11 +156,11 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
         f"{_MANAGER}nodemanagers.heartbeat-interval-ms": "200" if bench.quick else "3000",
     }
     with hadoop(bench, shared | _TUNED, _TUNED_JAVA) as generator:
-        tuned = generator.drive(_FLAT_OUT, 35, 18)
+        tuned = generator.drive(_FLAT_OUT, 35, 15)
     with mohair(bench, shared | queues) as generator:
-        gentle = generator.drive(stock.containers_per_s, 4, 8) if stock else None
-        paced = generator.drive(tuned.containers_per_s, 5, 9)
-        ours = generator.drive(_FLAT_OUT, 9, 18)
+        gentle = generator.drive(stock.containers_per_s, 4, 6) if stock else None
+        paced = generator.drive(tuned.containers_per_s, 5, 8)
+        ours = generator.drive(_FLAT_OUT, 9, 15)
 
     yield Row(
         f"{scheduler}: containers a second",
