@@ -35,7 +35,7 @@ from mohair.model.tracking import NodeHello
 from tests.interop.hadoop import java
 
 # Nodes, load, the rounds that warm Hadoop up, and those that are timed.
-CASES = [(1000, 0.9, 200, 100), (10_000, 0.9, 25, 12), (1000, 1.2, 150, 80)]
+CASES = [(1000, 0.9, 170, 80), (10_000, 0.9, 20, 10), (1000, 1.2, 140, 70)]
 QUICK_CASE = (100, 1.2, 16, 4)
 OUR_WARMUP = 20  # Past the longest life of a container.
 FOR_SPEED = ("-XX:+UseParallelGC", "-Xms4g", "-Xmx4g", "-Xmn2g", "-XX:+UseTransparentHugePages", "-XX:+AlwaysPreTouch")

@@ -8,8 +8,9 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-Two costs do grow, and are left out. Planning a gang's turn goes through every node, and while a large ask has a turn
-under the default scheduler, each application that comes or goes makes it look at all that wait.
+Three costs do grow, and have no row. Planning a gang's turn goes through every node. Reaching an application behind
+those of a user at their limit steps over each of them. And while a large ask has a turn under the default scheduler,
+each application that comes or goes makes it look at all that wait.
 """
 
 import gc

@@ -15,6 +15,7 @@ NOT_RUN = {
     ("nodes", "health-checker"): "tests/node/test_health.py",
     ("recovery", "--zookeeper"): "tests/recovery/test_standby.py",
     ("scheduling", "yarn rmadmin"): "tests/interop/test_conduct.py",
+    ("scheduling", "MOHAIR_COMPILE"): "tests/scheduler/test_compiled.py, which builds the same wheel",
     ("scheduling", "mohair why"): "tests/scheduler, whose transcripts hold such answers",
 }
 
