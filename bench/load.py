@@ -21,11 +21,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from bench.compiled import compiled_copy
 from bench.table import Row
 from bench.workbench import Workbench
 from mohair.config.discovery import MANAGER_PORTS
@@ -127,12 +128,12 @@ def hadoop(bench: Workbench, settings: Settings, java_options: Sequence[str] = (
 
 
 @contextlib.contextmanager
-def mohair(bench: Workbench, settings: Settings) -> Iterator[Generator]:
+def mohair(bench: Workbench, settings: Settings, **env: str) -> Iterator[Generator]:
     daemons = Daemons(home := bench.directory("mohair"))
     (home / "logs").mkdir()
     settings = settings | dict.fromkeys(MANAGER_PORTS, "127.0.0.1:0")
     command = [sys.executable, "-m", "mohair", "manager", *(f"--set={key}={value}" for key, value in settings.items())]
-    daemons.start("manager", command, MOHAIR_HOME=str(home), HADOOP_CONF_DIR="")
+    daemons.start("manager", command, MOHAIR_HOME=str(home), HADOOP_CONF_DIR="", **env)
     with daemons.started["manager"] as manager:
         try:
             daemons.wait("the manager", lambda: "is up at" in daemons.log("manager").read_text())
@@ -162,7 +163,7 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
         paced = generator.drive(tuned.containers_per_s, 5, 8)
         ours = generator.drive(_FLAT_OUT, 9, 15)
 
-    yield Row(
+    rate = Row(
         f"{scheduler}: containers a second",
         ours.containers_per_s,
         stock=stock.containers_per_s if stock else None,
@@ -170,6 +171,7 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
         more_is_better=True,
         goal_times=2,
     )
+    yield rate
     yield Row(
         "- for each core that the manager uses",
         ours.containers_per_core,
@@ -180,7 +182,16 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
     yield Row("- heartbeats answered a second", ours.beats_per_s, tuned=tuned.beats_per_s, more_is_better=True)
     yield Row("- Mohair's deciding thread (% of a core)", 100 * ours.busiest_thread_cores)
     yield Row("- the generator, at most (% of a core)", 100 * max(ours.generator_cores, tuned.generator_cores))
-    name = f"{scheduler}: p99 of `allocate` at"
-    yield Row(f"{name} Hadoop's best rate (ms)", paced.allocate_p99_ms, tuned=tuned.allocate_p99_ms, goal_figure=50)
+    name = "- p99 of `allocate` at"
+    latency = Row(f"{name} Hadoop's best rate (ms)", paced.allocate_p99_ms, tuned=tuned.allocate_p99_ms, goal_figure=50)
+    yield latency
     if stock and gentle:
         yield Row(f"{name} its rate as it ships (ms)", gentle.allocate_p99_ms, stock=stock.allocate_p99_ms)
+    if bench.quick:
+        return
+
+    with mohair(bench, shared | queues, PYTHONPATH=str(compiled_copy(bench.scratch))) as generator:
+        paced = generator.drive(tuned.containers_per_s, 5, 8)
+        ours = generator.drive(_FLAT_OUT, 9, 15)
+    yield replace(rate, measure=f"{scheduler}, compiled: containers a second", mohair=ours.containers_per_s)
+    yield replace(latency, mohair=paced.allocate_p99_ms)
