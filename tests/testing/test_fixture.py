@@ -67,3 +67,9 @@ def test_a_hundred_starts_in_a_row_each_run_a_job():
     for _ in range(100):
         with YarnCluster() as cluster, cluster.client() as client, contextlib.closing(Master(client)) as master:
             assert master.run("true").exit_status == 0
+
+
+@pytest.mark.parametrize("nodes", [0, "2"])
+def test_a_cluster_needs_a_whole_number_of_nodes(nodes):
+    with pytest.raises(InputError, match="a whole number from 1"):
+        YarnCluster(nodes=nodes)

@@ -49,7 +49,8 @@ class Cluster:
         await workers.prepare()
 
         async def start_nodes() -> None:
-            await workers.start(listeners, [manager.addresses[discovery.TRACKER_ADDRESS]], manager.times, self._door)
+            await workers.open(listeners, [manager.addresses[discovery.TRACKER_ADDRESS]], manager.times, self._door)
+            await workers.join()
 
         await manager.serve_web(*(listeners[name] for name in (WEB_ADDRESS, *workers.web_ports)))
         term = await manager.start(store, listeners, start_nodes)  # No client sees a cluster without its nodes.

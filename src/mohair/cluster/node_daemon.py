@@ -126,7 +126,7 @@ class _Node:
             told, self._manager_web = {entry.key: entry.value for entry in answer.settings}, answer.web_url
         try:
             await asyncio.to_thread(self._write_client_files, told)
-            await asyncio.to_thread(self._workers.share_client_files)
+            await asyncio.to_thread(self._workers.disk.share_client_files)
         except OSError as error:
             log.error("cannot write the containers' client files in %s: %s", self._home.conf, error.strerror)
 

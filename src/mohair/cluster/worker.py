@@ -1,12 +1,9 @@
 """The nodes of one process: those of a local cluster, or the one of `mohair node`."""
 
 import asyncio
-import hashlib
-import os
 import socket
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.cluster.home import Home
+from mohair.cluster.node_disk import NodeDisk
 from mohair.config.site import NODE_ADDRESS, NODE_WEB_ADDRESS, ClusterSettings
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
@@ -36,10 +34,9 @@ from mohair.node.logs import LogFiles
 from mohair.node.service import NodeService
 from mohair.node.workspace import Workspace, clear_node
 from mohair.system import host
-from mohair.system.accounts import make_passage
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
-from mohair.system.files import remove_tree, replace_private
+from mohair.system.files import remove_tree
 
 _TIDY_FIRST_S = 2.0
 _TIDY_EVERY_S = 600.0
@@ -53,7 +50,7 @@ class Apart(Struct, frozen=True):
 
 
 class Workers:
-    """What `prepare` and `start` set up they register with `stack`. With a `count` of 0 they do nothing.
+    """`prepare`, `open` and `join`, in turn. What they set up they register with `stack`.
 
     Unless `end_containers` has been called by the time it unwinds, containers run on, for the next agent.
     """
@@ -61,8 +58,8 @@ class Workers:
     def __init__(self, home: Home, lock: int, settings: ClusterSettings, count: int, stack: AsyncExitStack) -> None:
         self.agents: list[Agent] = []
         self.warnings: list[str] = []
-        self._log_dir = settings.log_dir or home.container_logs
-        self.logs = LogFiles(self._log_dir)
+        self.disk = NodeDisk(home, settings)
+        self.logs = LogFiles(self.disk.logs)
         self.web_ports = [f"node {index} web" for index in range(count)]
         self._home = home
         self._lock = lock
@@ -76,10 +73,6 @@ class Workers:
         self._cgroup: Cgroup | None = None
         self._apart: Apart | None = None
         self._as_submitters = settings.node.submitters is not None
-        # Clusters that are given the same directory must not clear each other's files.
-        name = f"mohair-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}"
-        self._files = settings.local_dir / name if settings.local_dir else home.node_files
-        self._conf = self._files / "conf" if self._as_submitters else home.conf
 
     def ports(self) -> dict[str, str]:
         """The name of each port that is needed, with the key of the setting that may fix it."""
@@ -89,31 +82,18 @@ class Workers:
         return keys | {name: "" if index else NODE_WEB_ADDRESS for index, name in enumerate(self.web_ports)}
 
     async def prepare(self) -> None:
-        if not self._count:
-            return
         self._finding_gpus = asyncio.get_running_loop().run_in_executor(None, self._gpus_by_node)
         await asyncio.to_thread(self._prepare_machine)
         self._stack.push_async_callback(self._clear_own_files)
         self.ledger = await asyncio.to_thread(Ledger, self._home.node_files / "nodes.db")
         self._stack.push_async_callback(self.ledger.close)
-        if (former := await self.ledger.fact("files", str)) != str(self._files):
+        if (former := await self.ledger.fact("files", str)) != str(self.disk.files):
             if former and await self.ledger.may_have_running():
                 raise InputError(
                     f"this node still has containers in {former}; set yarn.nodemanager.local-dirs as it was, "
                     "and change it once they have ended"
                 )
-            await self.ledger.put_fact("files", str(self._files))
-
-    async def start(
-        self,
-        listeners: Mapping[str, socket.socket],
-        managers: Sequence[Address],
-        times: CallTimes,
-        door: Door | None = None,
-    ) -> None:
-        """Returns when every node has joined. `listeners` has those of `ports`, and the caller serves the web ones."""
-        await self.open(listeners, managers, times, door or Door(), None)
-        await self.join()
+            await self.ledger.put_fact("files", str(self.disk.files))
 
     async def open(
         self,
@@ -121,19 +101,17 @@ class Workers:
         managers: Sequence[Address],
         times: CallTimes,
         door: Door,
-        apart: Apart | None,
+        apart: Apart | None = None,
     ) -> None:
-        """The first half of `start`, which needs no manager."""
-        if not self._count:
-            return
+        """It needs no manager. `listeners` has those of `ports`, and the caller serves the web ones."""
         self._apart = apart
         self._cgroup = await asyncio.to_thread(limits.claim_cgroup, self._settings.node.isolation, bool(apart))
-        await asyncio.to_thread(self.share_client_files)
+        await asyncio.to_thread(self.disk.share_client_files)
         # Containers that are adopted hold links into the caches of earlier agents, so each has a new one.
-        self._cache_root = self._files / "cache" / f"{now_ms()}"
-        cache = FileCache(self._cache_root, self._settings.retention.cache_mib, self._conf)
+        self._cache_root = self.disk.caches / f"{now_ms()}"
+        cache = FileCache(self._cache_root, self._settings.retention.cache_mib, self.disk.conf)
         self._stack.push_async_callback(cache.close)
-        written = dict.fromkeys((self._files, self._log_dir, self._home.node_files))
+        written = dict.fromkeys((self.disk.files, self.disk.logs, self._home.node_files))
         health = Health(self._settings.node.health, list(written), self._tell_news)
         self._stack.push_async_callback(health.close)
         servers = AsyncExitStack()
@@ -160,6 +138,7 @@ class Workers:
         self._chores.start(self._clear_old_caches([each for agent in self.agents for each in agent.running.values()]))
 
     async def join(self) -> None:
+        """Returns when every node has joined."""
         for link in self._links:
             await link.start()
             if serve := self._unserved.pop(link, None):
@@ -168,15 +147,6 @@ class Workers:
     async def end_containers(self) -> None:
         self._ending = True
         await asyncio.gather(*(agent.close() for agent in self.agents))
-
-    def share_client_files(self) -> None:
-        """Submitters cannot enter the state directory, so their containers get copies. Blocks."""
-        if self._as_submitters:
-            self._conf.mkdir(exist_ok=True)
-            self._conf.chmod(0o755)
-            for path in self._home.conf.glob("*"):
-                replace_private(self._conf / path.name, path.read_bytes())
-                (self._conf / path.name).chmod(0o644)
 
     def _prepare_machine(self) -> None:
         processes.program("bash")
@@ -189,19 +159,7 @@ class Workers:
                 )
             if not self._settings.access.secret_file:
                 self.warnings.append("without a secret file only root may connect, so submitters' masters cannot run")
-        self._home.node_files.mkdir(0o700, exist_ok=True)
-        directories = {"yarn.nodemanager.local-dirs": self._files, "yarn.nodemanager.log-dirs": self._log_dir}
-        for directory in directories.values():
-            make_passage(directory, self._as_submitters)
-            if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
-                self.warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
-        if self._as_submitters:
-            users.require_reachable(directories)
-            if not users.can_reach(python := Path(sys.executable).resolve().parent):
-                self.warnings.append(
-                    f"submitters cannot reach this agent's Python, in {python}, so detached jobs and all that "
-                    "ship files will fail here; install Mohair with a Python that every user may run"
-                )
+        self.warnings += self.disk.prepare()
 
     def _gpus_by_node(self) -> list[list[int]]:
         settings = self._settings.node
@@ -214,7 +172,7 @@ class Workers:
     def _make_agent(
         self, index: int, devices: list[int], listeners: Mapping[str, socket.socket], cache: FileCache, health: Health
     ) -> Agent:
-        name, settings, root = f"node {index}", self._settings.node, self._files / str(index)
+        name, settings, root = f"node {index}", self._settings.node, self.disk.files / str(index)
         bound = Address(*listeners[name].getsockname())
         address = Address(self._apart.host, bound.port) if self._apart else bound
         settings = replace(
@@ -225,7 +183,7 @@ class Workers:
             http_port=listeners[f"{name} web"].getsockname()[1],
             shuffle_port=listeners[f"{name} shuffle"].getsockname()[1] if settings.shuffles else 0,
         )
-        workspace = Workspace(root, address, settings, self._conf, cache, self.logs)
+        workspace = Workspace(root, address, settings, self.disk.conf, cache, self.logs)
         held = limits.Limits(settings, self._cgroup, root, self.logs)
         return Agent(address, Premises(index, settings, self.ledger, workspace, held, gpus.GpuPool(devices)), health)
 
@@ -243,34 +201,24 @@ class Workers:
             return
         await self._clear_nodes_from(0, in_ledger=False)
         # A manager elsewhere lives on, and so do its tokens: the ledger still keeps them from being used twice.
-        for path in (self._files / "cache",) if self._apart else (self._files, self._home.node_files):
+        for path in (self.disk.caches,) if self._apart else (self.disk.files, self._home.node_files):
             await asyncio.to_thread(remove_tree, path)
 
     async def _clear_nodes_from(self, first: int, in_ledger: bool = True) -> None:
-        for root in await asyncio.to_thread(lambda: list(self._files.glob("[0-9]*"))):
-            if root.name.isdigit() and int(root.name) >= first:
-                await limits.clear_cgroups(self._cgroup, root)
-                await clear_node(root)
+        for root in await asyncio.to_thread(self.disk.nodes_from, first):
+            await limits.clear_cgroups(self._cgroup, root)
+            await clear_node(root)
         if in_ledger:
             await self.ledger.drop_nodes_from(first)
 
     async def _clear_old_caches(self, adopted: list[NodeContainer]) -> None:
         """What earlier agents fetched goes as the containers that use it end."""
-
-        def clear(in_use: set[Path]) -> None:
-            for old in set(self._cache_root.parent.glob("*")) - {self._cache_root}:
-                for entry in set(old.glob("*")) - in_use:
-                    remove_tree(entry)
-                with suppress(OSError):
-                    old.rmdir()
-
         endings = {asyncio.create_task(each.ended.wait()): each for each in adopted if each.record.files}
         try:
             while True:
                 fetched = (fetch for container in endings.values() for fetch in container.record.files.values())
-                await asyncio.to_thread(
-                    clear, {Path(f.detail).parent for f in fetched if f.state is FetchState.COMPLETED}
-                )
+                in_use = {Path(fetch.detail).parent for fetch in fetched if fetch.state is FetchState.COMPLETED}
+                await asyncio.to_thread(self.disk.clear_caches, self._cache_root, in_use)
                 if not endings:
                     return
                 for done in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
