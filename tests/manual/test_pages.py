@@ -34,6 +34,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_the_architecture_page_names_every_package_and_only_files_that_exist():
+    text, source = (ROOT / "docs" / "architecture.md").read_text(), ROOT / "src" / "mohair"
+    assert [path.parent for path in source.glob("*/__init__.py") if f"`{path.parent.name}`" not in text] == []
+    named = re.findall(r"`(\w+/[\w/.]+)`", text)
+    assert [name for name in named if not (source / name).exists() and not (ROOT / name).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
