@@ -129,6 +129,9 @@ def recount(state):
     assert set(hosts) - draining == usable
     for partition in state.scheduler.tree.partitions.values():
         assert partition.hosts.capacity == sum((host.capacity for host in partition.hosts.by_id.values()), NOTHING)
+        here, sizing = partition.hosts, state.scheduler.tree.sizing
+        loads = {host: sizing.shares(host.capacity - host.free, here.capacity) for host in here.by_id.values()}
+        assert list(here.least_used_first()) == sorted(loads, key=loads.get)
     for node in state.nodes.values():
         here = [grant for grant in grants if grant.placement.host.id == node.id]
         assert set(node.grants) == {grant.id for grant in here}
@@ -167,6 +170,10 @@ def recount_queues(scheduler, placements):
             below = list(share.seats or share.children)
             assert share.pending_mib == sum(each.pending_mib for each in below)
             assert set(share.waiting.members()) == {each for each in below if each.pending_mib}
+            if groups := share.waiting.groups:
+                ranked = sorted((each for each in below if each.rank is not None), key=lambda each: each.rank)
+                assert all(each.group == each.likeness() for each in ranked)
+                assert groups.ranks == {a.group: [b.rank for b in ranked if b.group == a.group] for a in ranked}
             filed = {(want.size, demand) for want, demands in share.wants.kinds().items() for demand in demands}
             assert filed == {(demand.size, demand) for seat in share.seats for demand in seat.all_demands()}
             for user in share.users.values():

@@ -44,6 +44,47 @@ def test_a_user_at_their_limit_is_passed_by_and_served_again_in_order():
     assert [bool(world.held(app)) for app in anns[:5]] == [True, False, True, True, False]
 
 
+def test_a_later_user_is_reached_from_behind_many_stretches_of_one_at_their_limit(monkeypatch):
+    monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 2)
+    world = World(2, scheduler=capacity({"root.a.user-limit-factor": 0.25}))
+    apps = [world.running(queue="a", user="bob" if number in (9, 15) else "ann") for number in range(18)]
+    for app in apps:
+        world.allocate(app, ask())
+    assert [number for number, app in enumerate(apps) if world.held(app)] == [0, 1, 2, 9, 15]
+    assert len(world.state.scheduler.tree.queues["root.a"].shares[""].waiting.groups.ranks) == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_while_a_large_ask_has_a_turn_one_application_speaks_for_those_like_it(seed, monkeypatch):
+    monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 2)
+
+    def play(blacklist):
+        dice, world, states, likenesses = random.Random(seed), World(2), [], set()
+        apps = [world.running(timeout_ms=dice.choice([0, 0, 5000])) for _ in range(25)]
+        for app in apps:
+            asked = ask(dice.choice([1, 1, 2]), dice.choice([1024, 3072, 7168]))
+            world.allocate(app, asked, blacklist_added=blacklist)
+        while running := [container for app in apps for container in world.held(app)]:
+            states.append([(container, world.node_of(container)) for container in running])
+            if groups := world.state.scheduler.tree.queues["root.default"].shares[""].waiting.groups:
+                likenesses |= groups.ranks.keys()
+            world.allocate((ending := dice.choice(running)).application)
+            world.exits(ending, 0)
+        return states, likenesses
+
+    states, likenesses = play(())
+    assert len(likenesses) >= 6
+    # One that refuses a host, even one that is not there, is like no other.
+    assert play(("absent",)) == (states, set())
+
+
+@pytest.mark.parametrize("count", [1, 8, 9, 40])
+def test_a_gang_is_packed_on_the_first_hosts_that_have_room_however_many_it_takes(count):
+    world = World(40)
+    world.allocate(app := world.running(), ask(count, 8192, gang="all"))
+    assert [world.node_of(container) for container in world.held(app)] == world.nodes[:count]
+
+
 def test_fair_preemption_takes_what_several_starved_applications_lack_and_no_more():
     top = "<defaultFairSharePreemptionTimeout>0</defaultFairSharePreemptionTimeout>"
     top += "<defaultFairSharePreemptionThreshold>1</defaultFairSharePreemptionThreshold>"
@@ -74,7 +115,7 @@ def test_a_ranking_keeps_its_order_and_skips_only_the_hopeless(seed, monkeypatch
         ceiling, in_order = dice.randint(1, 4), sorted(keys, key=keys.get)
         hopeful = [each for each in in_order if each.needs_mib < ceiling or each.epoch != epoch]
         offered, tried = [], []
-        for each in waiting.hopefuls(keys.get, ceiling, epoch):
+        for each in waiting.hopefuls(keys.get, ceiling, epoch, set()):
             offered.append(each)
             if each.needs_mib < ceiling or each.epoch != epoch:
                 tried.append(each)

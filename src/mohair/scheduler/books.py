@@ -51,8 +51,13 @@ class Contender(Account):
         super().__init__()
         self.pending_mib = 0
         self.rank: Any = None  # `Ranking`'s own.
+        self.group: object = None  # Its `likeness` when it was ranked, if the `Ranking` keeps groups.
         self.needs_mib = 0
         self.epoch = 0
+
+    def likeness(self) -> object:
+        """What it has in common with those that a search may pass by together with it. None if there are none."""
+        return None
 
 
 class User(Account):
@@ -91,7 +96,8 @@ class Share(Contender):
         self.max_mib = AMPLE
         self.max_vcores = AMPLE
         self.bounded = False  # Whether its maximum is less than the partition.
-        self.ranks_by_use = False  # Whether what its children use bears on their order.
+        self.ranks_by_use = False  # Whether what its children use bears on their order, or on their likeness.
+        self.groups_by_ask = False  # Whether its seats are alike by what they ask for, and not by their user.
         self.figures: Any = None  # The policy's own.
 
     @property
@@ -271,6 +277,18 @@ class Seat(Contender):
         self.gangs: dict[str, Gang] = {}
         self.holds = 0
         self.held = NOTHING
+
+    def likeness(self) -> object:
+        """Its user, or else all that decides whether it gets a container while a large ask has a turn."""
+        if not self.share.groups_by_ask:
+            return self.user
+        if len(self.demands) != 1 or self.gangs:
+            return None
+        demand, claimant = self.demands[0], self.claimant
+        if demand.preferred or demand.closed or demand.rule or claimant.blacklist:
+            return None
+        length = None if self.mib else (claimant.timeout_ms, claimant.ends_ms)
+        return demand.size, length, demand.for_master, claimant.promise if demand.for_master else None
 
     def all_demands(self) -> list[Demand]:
         return self.demands + [demand for gang in self.gangs.values() for demand, _ in gang.members]

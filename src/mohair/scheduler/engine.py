@@ -358,6 +358,7 @@ class Scheduler:
             self._turns.end_all(partition)
             for share in self.tree.shares(partition.label):
                 share.bounded = not self.tree.sizing.fits(partition.hosts.capacity, share.maximum)
+                share.groups_by_ask = self.policy.gives_lone_turns
                 for member in share.waiting.members():
                     share.waiting.put(member)
         self._admission.reconsider()

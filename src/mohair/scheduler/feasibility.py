@@ -88,10 +88,10 @@ def _fit_on(
     """Beside the master: where it is, or else on any kind of node where it might go."""
     rooms = {host: host.capacity for host in hosts}
     if not master or (claimant.master and claimant.master.host not in rooms):
-        return bool(pack(members, rooms, sizing))
+        return bool(pack(members, rooms.items(), sizing))
     kinds = {room: host for host, room in rooms.items() if sizing.fits(master, room)}
     places = [claimant.master.host] if claimant.master else kinds.values()
-    return any(pack(members, rooms | {host: rooms[host] - master}, sizing) for host in places)
+    return any(pack(members, (rooms | {host: rooms[host] - master}).items(), sizing) for host in places)
 
 
 def _require(ledger: Ledger, seat: Seat, members: Members) -> None:

@@ -24,6 +24,8 @@ class Fifo(Policy):
         self._leaf = QueueSpec(path=f"root.{settings.queue or 'default'}")
         super().__init__(settings, tree, QueueSpec(path="root", leaf=False, children=(self._leaf,)))
         self.spreads = self.gives_lone_turns = settings.queue is not None
+        # The order is fixed, but a seat's likeness follows what it asks for and uses, and is noted as it is ranked.
+        self.ranks_by_pending = self.gives_lone_turns
 
     def choose_queue(self, applicant: Applicant) -> str:
         if self.settings.queue and applicant.queue not in (self._leaf.name, self._leaf.path):
@@ -37,7 +39,7 @@ class Fifo(Policy):
         for share in self.tree.shares(partition.label):
             share.guarantee = share.maximum = partition.hosts.capacity
             share.max_mib = share.max_vcores = AMPLE  # Only the nodes limit it, whatever policy came before.
-            share.ranks_by_use = False
+            share.ranks_by_use = self.gives_lone_turns and share.queue.spec.leaf
 
     def rank_seat(self, seat: Seat) -> int:
         return seat.claimant.serial

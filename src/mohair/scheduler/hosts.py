@@ -1,7 +1,7 @@
 """The usable nodes of one partition, indexed so that finding room does not visit those without it."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Iterable, Iterator
 
 from mohair.model.ids import NodeId
 from mohair.model.resources import NOTHING, Resource
@@ -67,6 +67,26 @@ class _Ladder:
         return self.amounts[height] if height < len(self.amounts) else AMPLE
 
 
+class _ByLoad:
+    """Hosts by the share that they have in use, then by age. The `changed` are put right when it is read."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self._entries: dict[Host, tuple[list[float], int, Host]] = {
+            host: ([], number, host) for number, host in enumerate(hosts)
+        }
+        self._order = list(self._entries.values())
+        self.changed = dict.fromkeys(self._entries)
+
+    def ordered(self, sizing: Sizing, total: Resource) -> Iterator[Host]:
+        for host in self.changed:
+            before = self._entries[host]
+            del self._order[bisect_left(self._order, before)]
+            self._entries[host] = sizing.shares(host.capacity - host.free, total), before[1], host
+            insort(self._order, self._entries[host])
+        self.changed.clear()
+        return (host for _, _, host in self._order)
+
+
 class Hosts:
     """Slots are in the order of joining. A host is open if it is not held and has room for the least size."""
 
@@ -83,8 +103,10 @@ class Hosts:
         # For each amount of named resources that some hosts have free, a bit for each of their slots.
         self._by_named: dict[Resource, int] = {}
         self._named_of: dict[Host, Resource] = {}
+        self._by_load: _ByLoad | None = None  # Made when it is first wanted, and again after the nodes change.
 
     def add(self, host: Host) -> None:
+        self._by_load = None
         if not self._vacant:
             self._vacant.append(len(self._slots))
             self._slots.append(None)
@@ -99,6 +121,7 @@ class Hosts:
         self.reindex(host)
 
     def remove(self, host: Host) -> None:
+        self._by_load = None
         del self.by_id[host.id]
         self.capacity -= host.capacity
         for location in (*host.names, host.rack):
@@ -117,6 +140,13 @@ class Hosts:
         self._vcores.set(slot, host.vcores)
         if host.capacity.named:
             self._file_named(host, host.named)
+        if self._by_load is not None:
+            self._by_load.changed[host] = None
+
+    def least_used_first(self) -> Iterator[Host]:
+        if self._by_load is None:
+            self._by_load = _ByLoad(self.by_id.values())
+        return self._by_load.ordered(self.sizing, self.capacity)
 
     def named_room_for(self, size: Resource) -> int:
         """How many would fit, on any host, if only their named resources counted."""
@@ -162,7 +192,13 @@ class Hosts:
                 begin = slot + 1
 
     def unheld(self, start: int, only_open: bool) -> Iterator[Host]:
-        marks = self._open if only_open else self._unheld
+        return self._marked(self._open if only_open else self._unheld, start)
+
+    def open_with(self, mib: int) -> Iterator[Host]:
+        """Every open host that has so much memory free, and perhaps some with a little less."""
+        return self._marked(self._memory.rung(mib), 0)
+
+    def _marked(self, marks: bytearray, start: int) -> Iterator[Host]:
         for begin, end in (start, len(marks)), (0, start):
             while (begin := marks.find(1, begin, end) + 1) > 0:
                 if host := self._slots[begin - 1]:

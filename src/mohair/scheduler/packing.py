@@ -1,10 +1,11 @@
 """Fitting all the members of a gang onto hosts at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from mohair.model.resources import Resource
 from mohair.scheduler.books import Demand, Host
-from mohair.scheduler.sizing import Sizing
+from mohair.scheduler.sizing import AMPLE, Sizing
 
 Members = Sequence[tuple[Demand, int]]
 Packing = list[tuple[Demand, Host]]
@@ -12,12 +13,20 @@ Packing = list[tuple[Demand, Host]]
 # Roles of different sizes make this bin packing. Where the greedy way fails, a gang this small is searched.
 _SEARCHED_MEMBERS = 64
 _SEARCH_STEPS = 5000
+_FIRST_HOSTS = 8
 
 
-def pack(members: Members, rooms: dict[Host, Resource], sizing: Sizing) -> Packing | None:
-    """Earlier hosts in `rooms` are preferred, after those that a member names."""
+def pack(members: Members, offers: Iterable[tuple[Host, Resource]], sizing: Sizing) -> Packing | None:
+    """Earlier hosts are preferred, after those that a member names. It reads little more of `offers` than it needs."""
     roles = sorted(members, key=lambda member: _difficulty(member[0]), reverse=True)
-    if (packing := _greedily(roles, dict(rooms), sizing)) or len(roles) == 1:
+    # Unless a role has an order of its own, what fits on the first few hosts is what it would be given among all.
+    most = AMPLE if any(demand.size.named or demand.preferred for demand, _ in roles) else _FIRST_HOSTS
+    unread = iter(offers)
+    rooms = dict(islice(unread, most))
+    while not (packing := _greedily(roles, dict(rooms), sizing)) and len(rooms) == most:
+        most *= 4
+        rooms.update(islice(unread, most - len(rooms)))
+    if packing or len(roles) == 1:
         return packing
     singly = [demand for demand, count in roles for _ in range(min(count, _SEARCHED_MEMBERS + 1))]
     return _Search(singly, dict(rooms), sizing).run() if len(singly) <= _SEARCHED_MEMBERS else None

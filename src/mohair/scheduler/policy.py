@@ -45,7 +45,7 @@ class Policy(ABC):
     # Whether a leaf is known by the last part of its path, and whether a move must stay within its limits.
     has_short_names = False
     limits_moves = False
-    # Whether what a queue asks for, and not only what it uses, bears on its place in the order.
+    # Whether what a queue asks for, and not only what it uses, bears on its place in the order or its likeness.
     ranks_by_pending = False
     # Rounding may take a worker over its queue's maximum allocation.
     rounds_past_queue_maximum = False

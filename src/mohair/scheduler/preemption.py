@@ -48,7 +48,7 @@ def for_gang(gang: Gang, may_take: Callable[[Placement, list[Placement]], bool])
     }
     rooms = {host: sum((p.size for p in theirs), host.free) for host, theirs in candidates.items()}
     needs: defaultdict[Host, Resource] = defaultdict(Resource)
-    for demand, host in pack(gang.members, rooms, hosts.sizing) or ():
+    for demand, host in pack(gang.members, rooms.items(), hosts.sizing) or ():
         needs[host] += demand.size
     victims: list[Placement] = []
     for host, needed in needs.items():

@@ -11,7 +11,7 @@ from typing import Final
 from mohair.model.queues import NO_LABEL
 from mohair.model.resources import Resource
 from mohair.scheduler import promises
-from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Seat, Share, User
+from mohair.scheduler.books import Demand, Gang, Host, Partition, Placement, Seat, Share
 from mohair.scheduler.ledger import TAGGED_GANG, Ledger
 from mohair.scheduler.locality import may_go_anywhere, nearby
 from mohair.scheduler.packing import pack
@@ -25,6 +25,7 @@ _SERVED: Final = -1
 _OUT_OF_ROOM: Final = -2
 # After so many of a leaf's applications in vain, it is cheaper to look at the kinds of thing that the rest want.
 _LONG_BACKLOG = 8
+_NONE_BARRED: Final[set[object]] = set()
 
 
 class Search:
@@ -43,7 +44,7 @@ class Search:
         # These three are of the present walk.
         self._ceiling_mib = _STALLED  # Every open host has less free.
         self._withheld_mib = self._withheld_vcores = 0  # Room that queues which ran out keep from later ones.
-        self._barred: set[User] = set()  # Over their limits, with no hold or gang that could be an exception.
+        self._barred: set[object] = set()  # Likenesses of the present leaf's seats that need not be tried.
         self._no_room: set[tuple[Resource, bool]] = set()  # Sizes that found no host, with earmarks or without.
 
     def run(self) -> None:
@@ -59,7 +60,6 @@ class Search:
                 return
             self._ceiling_mib = hosts.ceiling_mib()
             self._withheld_mib = self._withheld_vcores = 0
-            self._barred.clear()
             if not (self._walk(self._root, AMPLE, AMPLE) or self._trade()):
                 return
 
@@ -112,7 +112,7 @@ class Search:
     def _walk_queues(self, parent: Share, room_mib: int, room_vcores: int) -> int:
         """Returns the least that a child needs, unless one is `_SERVED`."""
         epoch, ceiling_mib, needs_mib = self._ledger.epoch, self._ceiling_mib, _STALLED
-        for child in parent.waiting.hopefuls(self._policy.rank_share, ceiling_mib, epoch):
+        for child in parent.waiting.hopefuls(self._policy.rank_share, ceiling_mib, epoch, _NONE_BARRED):
             if child.needs_mib < ceiling_mib or child.epoch != epoch:
                 assert isinstance(child, Share)
                 if room_mib < self._sizing.least_mib or room_vcores < self._sizing.least_vcores:
@@ -130,11 +130,15 @@ class Search:
         """Returns the least that a seat needs, unless one is `_SERVED`."""
         epoch, ceiling_mib, needs_mib = self._ledger.epoch, self._ceiling_mib, _STALLED
         tried = barred_mib = 0
-        for seat in leaf.waiting.hopefuls(self._policy.rank_seat, ceiling_mib, epoch):
+        barred = self._barred
+        barred.clear()
+        for seat in leaf.waiting.hopefuls(self._policy.rank_seat, ceiling_mib, epoch, barred):
+            if barred and seat.group in barred:
+                continue
             needed = seat.needs_mib
             if needed < ceiling_mib or seat.epoch != epoch:
                 assert isinstance(seat, Seat)
-                if seat.user in self._barred:
+                if seat.user in barred:
                     continue
                 if tried == _LONG_BACKLOG and self._is_hopeless(leaf):
                     return 0
@@ -146,8 +150,10 @@ class Search:
                     self._withheld_mib += max(room_mib, 0)
                     self._withheld_vcores += max(room_vcores, 0) if self._sizing.counts_vcores else 0
                     return self._out_of_room(leaf, needs_mib)
-                if seat.user in self._barred and (barred_mib := barred_mib + seat.user.pending_mib) == leaf.pending_mib:
+                if seat.user in barred and (barred_mib := barred_mib + seat.user.pending_mib) == leaf.pending_mib:
                     return needs_mib
+            if leaf.groups_by_ask and self._turns.treats_alike(self._partition) and (likeness := seat.likeness()):
+                barred.add(likeness)
             if needed < needs_mib:
                 needs_mib = needed
         return needs_mib
@@ -209,7 +215,7 @@ class Search:
         has_charged_holds = policy.charges_holds and seat.holds > 0
         over_user = policy.user_limit(seat) is not None
         if over_user and (not has_charged_holds or policy.user_limit(seat, seat.held * -1)):
-            if not (seat.user.holds or self._partition.gangs or self._partition.queue_turns):
+            if not (seat.user.holds or self._partition.gangs or self._partition.queue_turns):  # Each makes exceptions.
                 self._barred.add(seat.user)
             return needs_mib
         steady = True
@@ -354,7 +360,9 @@ class Search:
         ):
             return False
         earmarks = turns.earmarks_against(seat, gang)
-        rooms = {host: left_beside(earmarks.get(host), host.free) for host in hosts.unheld(0, only_open=True)}
+        # How long `pack` searches for several roles depends on how many hosts it is given, so those get them all.
+        least_mib = gang.sizes[0].memory_mib if len(gang.members) == 1 else 1
+        rooms = ((host, left_beside(earmarks.get(host), host.free)) for host in hosts.open_with(least_mib))
         if not (packing := pack(gang.members, rooms, hosts.sizing)):
             return False
         members: dict[Placement, None] = {}

@@ -6,7 +6,7 @@ Others may use kept room only if they have declared that they will be gone befor
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.books import Claimant, Demand, Gang, Host, Partition, Seat, Share, Turn
@@ -89,6 +89,11 @@ class Turns:
         turn = partition.turn
         return turn.earmarks if turn and not (turn.gang.lone or turn.exempt or self.borrows(turn.gang)) else {}
 
+    def treats_alike(self, partition: Partition) -> bool:
+        """Whether a large ask has a turn, under which a seat fares no better than an earlier one of its likeness."""
+        turn = partition.turn
+        return bool(turn and turn.gang.lone and all(each.master or not each.demands for each in turn.exempt))
+
     def bars(self, turn: Turn, seat: Seat, gang: Gang | None = None) -> bool:
         """Whether the seat, for this gang or for single containers, must keep out of the turn's room."""
         claimant, theirs, policy = seat.claimant, turn.gang, self._ledger.policy
@@ -164,25 +169,10 @@ class Turns:
 
     def _begin_on_hosts(self, gang: Gang) -> None:
         partition, claimant, sizing = gang.seat.share.partition, gang.seat.claimant, self._ledger.tree.sizing
-        total = partition.hosts.capacity
-        # Hosts with the most free will be ready soonest.
-        hosts = sorted(partition.hosts.by_id.values(), key=lambda host: sizing.shares(host.capacity - host.free, total))
         turn = Turn(gang)
-        # Its own containers may be waiting for it, so it cannot wait for them.
-        rooms = {
-            host: host.capacity - sum((p.size for p in host.placements if p.seat is gang.seat), NOTHING)
-            if gang.seat.mib
-            else host.capacity
-            for host in hosts
-        }
         # Others' workers end by themselves. Masters end only if their workers are let in, so they come last.
-        own = claimant.master
-        among_masters = {
-            host: room - host.masters + (own.size if own and own.host is host else NOTHING)
-            for host, room in rooms.items()
-        }
-        if not (packing := pack(gang.members, among_masters, sizing)):
-            if not (packing := pack(gang.members, rooms, sizing)):
+        if not (packing := pack(gang.members, _rooms_to_come(gang.seat, masters_stay=True), sizing)):
+            if not (packing := pack(gang.members, _rooms_to_come(gang.seat, masters_stay=False), sizing)):
                 return
             turn.exempt = {p.claimant for _, host in packing for p in host.placements if p.for_master} - {claimant}
         earmarks: defaultdict[Host, Resource] = defaultdict(Resource)
@@ -191,6 +181,18 @@ class Turns:
             if host.hold:
                 self._ledger.unhold(host.hold)
         turn.earmarks, partition.turn = dict(earmarks), turn
+
+
+def _rooms_to_come(seat: Seat, masters_stay: bool) -> Iterator[tuple[Host, Resource]]:
+    """What each host will have for the seat once others have gone. The least used, which are ready soonest, first."""
+    own = seat.claimant.master
+    for host in seat.share.partition.hosts.least_used_first():
+        room = host.capacity
+        if seat.mib:  # Its own containers may be waiting for it, so it cannot wait for them.
+            room -= sum((p.size for p in host.placements if p.seat is seat), NOTHING)
+        if masters_stay:
+            room = room - host.masters + (own.size if own and own.host is host else NOTHING)
+        yield host, room
 
 
 def maximum_against(ledger: Ledger, seat: Seat, extra: Resource) -> tuple[Share, Limit] | None:
