@@ -8,15 +8,22 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-Three costs do grow, and have no row. Planning a gang's turn goes through every node. Reaching an application behind
-those of a user at their limit steps over each of them. And while a large ask has a turn under the default scheduler,
-each application that comes or goes makes it look at all that wait.
+The last three rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
+and a decision is one job ending and one coming. Behind a user at their limit, it is a container of another user's
+later application. With gangs, ten of four containers wait for a full cluster, and it is one starting and the next
+taking its turn.
+
+Some costs do grow, and have no row. Planning for a gang that asks for GPUs, names hosts or fits nowhere goes through
+every node, and so do preempting for a gang and the first plan after the nodes change. A gang of several roles that
+cannot start looks at every node with any room. And while a large ask has a turn under the default scheduler, waiting
+applications are tried one by one if they have several asks, or name or refuse hosts, or each want a different size or
+declare a different length.
 """
 
 import gc
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -26,12 +33,16 @@ from bench.workbench import Workbench
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import Resource
+from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.books import Claimant, Placement
 from mohair.scheduler.engine import Scheduler
 
 NODE = Resource(32 * 1024, 32)
+QUARTER = Resource(8 * 1024, 1)
 MEAN_MIB = 4608
 GOAL = 1.5
+
+Decision = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -97,9 +108,7 @@ class Cluster:
         """The time that they took."""
         running, began = self.running, time.process_time()
         for _ in range(count):
-            at = self.dice.randrange(len(running))
-            running[at], running[-1] = running[-1], running[at]
-            self.scheduler.release(ended := running.pop())
+            self.scheduler.release(ended := take_any(running, self.dice))
             running += self.scheduler.place()
             self.ask(ended.claimant if backlog else self.dice.choice(self.claimants), 1)
             running += self.scheduler.place()
@@ -115,6 +124,91 @@ def decision_ratio(policy: str, shapes: list[Shape], backlog: bool, decisions: i
     gc.collect()
     # In turns, so that a change in the machine's speed falls on both.
     turns = [[cluster.decide(decisions // 10, backlog) for cluster in clusters] for _ in range(10)]
+    before, after = map(sum, zip(*turns, strict=True))
+    return after / before
+
+
+def take_any(running: list[Placement], dice: Random) -> Placement:
+    at = dice.randrange(len(running))
+    running[at], running[-1] = running[-1], running[at]
+    return running.pop()
+
+
+def coming_and_going(waiting: int) -> Decision:
+    """Jobs of one container fill 100 nodes, and so some ask always has a turn. One ends, and another comes."""
+    scheduler, dice, numbers = Scheduler(SchedulerSettings()), Random(0), itertools.count()
+    for number in range(100):
+        scheduler.add_node(NodeId(f"node{number}", 1), "/rack", NODE)
+
+    def come() -> None:
+        user, size = traits(number := next(numbers))
+        claimant = scheduler.admit(ApplicationId(1, number), user, (), Submission())
+        scheduler.update(claimant, scheduler.check(claimant, [Ask(AskKey(), size, 1)]))
+
+    def decide() -> None:
+        scheduler.release(ended := take_any(running, dice))
+        scheduler.remove(ended.claimant)
+        running.extend(scheduler.place())
+        come()
+        running.extend(scheduler.place())
+
+    for _ in range(100 * NODE.memory_mib // MEAN_MIB + waiting):
+        come()
+    running = scheduler.place()
+    return decide
+
+
+def behind_a_limit(ahead: int) -> Decision:
+    """One user's applications wait at their limit. A container of another user's later one ends, and it asks again."""
+    cluster = Cluster("capacity", Shape(queues=(1,), applications=ahead, one_user=True))
+    cluster.fill(cluster.claimants, 1.2, 2)
+    cluster.running.clear()
+    cluster.fill([cluster.scheduler.admit(ApplicationId(1, ahead), "bob", (), Submission(queue="root.q0"))], 0.01)
+    return lambda: cluster.decide(1, backlog=True)
+
+
+def gangs_in_turn(nodes: int) -> Decision:
+    """Ten gangs of four wait for a full cluster. Four containers end, a gang starts, and the next has its turn."""
+    cluster = Cluster("capacity", Shape(nodes=nodes, queues=(1,), applications=11))
+    scheduler, (filler, *others) = cluster.scheduler, cluster.claimants
+    scheduler.update(filler, scheduler.check(filler, [Ask(AskKey(), QUARTER, 4 * nodes)]))
+    running = scheduler.place()
+
+    def ask(claimant: Claimant) -> None:
+        scheduler.update(claimant, scheduler.check(claimant, [Ask(AskKey(gang="all"), QUARTER, 4)]))
+
+    def decide() -> None:
+        for _ in range(4):
+            scheduler.release(take_any(running, cluster.dice))
+        running.extend(started := scheduler.place())
+        ask(started[0].claimant)
+        running.extend(scheduler.place())
+
+    for claimant in others:
+        ask(claimant)
+    return decide
+
+
+# Each is made with 1,000 and with 10,000 of what grows, and makes so many decisions.
+OBSTACLES = [
+    ("Default scheduler, while large asks have turns: ten times the waiting jobs, to 10,000", coming_and_going, 1000),
+    ("Capacity, behind a user who is at their limit: ten times their applications, to 10,000", behind_a_limit, 2000),
+    ("Capacity, while gangs have turns: ten times the nodes, to 10,000", gangs_in_turn, 1000),
+]
+
+
+def obstacle_ratio(make: Callable[[int], Decision], least: int, decisions: int) -> float:
+    def cost(decide: Decision, count: int) -> float:
+        began = time.process_time()
+        for _ in range(count):
+            decide()
+        return time.process_time() - began
+
+    pair = make(least), make(10 * least)
+    for decide in pair:
+        cost(decide, decisions)
+    gc.collect()
+    turns = [[cost(decide, decisions // 10) for decide in pair] for _ in range(10)]
     before, after = map(sum, zip(*turns, strict=True))
     return after / before
 
@@ -145,3 +239,6 @@ def measure(bench: Workbench) -> Iterator[Row]:
                 yield Row(f"{policy.title()} {state}: ten times the {grown}", ratio, goal_figure=GOAL)
         before, after = (preemption_cost(policy, sized(Shape(nodes=nodes))) for nodes in (1000, 10_000))
         yield Row(f"{policy.title()} preemption: ten times the nodes, to 10,000", after / before, goal_figure=GOAL)
+    for name, make, decisions in OBSTACLES:
+        ratio = obstacle_ratio(make, 100, 10) if bench.quick else obstacle_ratio(make, 1000, decisions)
+        yield Row(name, ratio, goal_figure=GOAL)
