@@ -16,6 +16,7 @@ def test_logs_during_and_after_a_run(master):
     assert output(cluster.logs(application, follow=True)) == b"one\ntwo\nthree\n"
 
 
+@pytest.mark.parametrize("either_conf", ["mohair"], indirect=True)
 @pytest.mark.parametrize("states", [["NEW", "NEW", "RUNNING"], ["DECOMMISSIONING"]])
 def test_logs_come_from_a_node_that_is_rejoining_or_draining(master, monkeypatch, states):
     master.run(TO_THE_LOG + "echo kept")
