@@ -9,7 +9,7 @@ from mohair.client.cluster import AsyncClusterClient
 from mohair.client.logs.reader import LogReader
 from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerState, LogChunk
+from mohair.model.records import ContainerState, LogChunk, NodeState
 from mohair.net.tasks import Background
 
 _QUIET_S = 1.0
@@ -87,16 +87,19 @@ class Follower:
                 return await self._reader.read(container, node, wait=_QUIET_S)
             except MohairError as error:
                 if clock() >= deadline:
-                    if not isinstance(error, UnreachableError) or not await self._runs(container):
+                    if not await self._may_come_back(container, node, error):
                         return await self._last_try(container, node)
                     if next(rounds) == 1:
                         self._note(f"the output of {container} is held up: {error}")
                     deadline = clock() + _ASK_AGAIN_S
             await asyncio.sleep(_QUIET_S)
 
-    async def _runs(self, container: ContainerId) -> bool:
+    async def _may_come_back(self, container: ContainerId, node: NodeId, error: MohairError) -> bool:
         with suppress(MohairError):
-            reports = await self._cluster.containers(container.attempt)
+            # A new manager may not know of the container until its node has joined again.
+            if node in [each.id for each in await self._cluster.nodes([NodeState.NEW])]:
+                return True
+            reports = await self._cluster.containers(container.attempt) if isinstance(error, UnreachableError) else []
             return any(each.id == container and each.state is not ContainerState.COMPLETE for each in reports)
         return False
 
