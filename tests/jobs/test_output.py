@@ -1,56 +1,35 @@
-"""The follower beside a manager that has just taken over."""
-
 import asyncio
+import math
 from types import SimpleNamespace
 
 import pytest
 
-from mohair.client import ContainerId, ContainerNotFoundError, LogChunk, NodeId, UnreachableError
 from mohair.jobs import output
 
-CONTAINER, NODE = ContainerId.parse("container_1_0001_01_000001"), NodeId("node", 1)
 
+@pytest.mark.parametrize(
+    ("quiet_s", "written"), [(math.inf, [b"a\n", b"bc\n", b"d"]), (0, [b"a\nb", b"c", b"\nd"])], ids=["busy", "paused"]
+)
+def test_a_partial_line_is_held_back_unless_its_instance_pauses(monkeypatch, quiet_s, written):
+    monkeypatch.setattr(output, "_QUIET_S", quiet_s)
+    pieces, heard = [b"a\nb", b"c", b"\nd", b""], []
 
-class NewManager:
-    """As cluster and as log reader. It knows no container, and fails so many reads before the node is back."""
+    async def read(container, node, wait):
+        return [SimpleNamespace(file="stdout", data=pieces.pop(0))], not pieces
 
-    def __init__(self, error, failures, awaited):
-        self.error, self.failures, self.awaited = error, failures, awaited
-
-    async def is_mohair(self):
+    async def is_mohair():
         return True
 
-    async def nodes(self, states):
-        return [SimpleNamespace(id=NODE)] * self.awaited
-
-    async def containers(self, attempt):
-        return []
-
-    async def read(self, container, node, wait=0):
-        self.failures -= 1
-        if self.failures >= 0:
-            raise self.error("not yet")
-        return [LogChunk(container, "stdout", 0, b"all of it")], True
-
-    def forget(self, container):
-        pass
-
-
-@pytest.mark.parametrize("error", [UnreachableError, ContainerNotFoundError])
-@pytest.mark.parametrize("awaited", [True, False])
-def test_output_is_waited_for_only_while_its_node_is(monkeypatch, error, awaited):
-    monkeypatch.setattr(output, "LogReader", lambda cluster: cluster)
-    monkeypatch.setattr(output, "_QUIET_S", 0)
-    written, notes = [], []
-
     async def write(stream, data):
-        written.append(data)
+        heard.append(data)
 
-    async def follow():
-        follower = output.Follower(NewManager(error, 5, awaited), write, notes.append, whole_lines=False)
-        follower.follow(CONTAINER, NODE)
+    async def run():
+        reader = SimpleNamespace(read=read, forget=lambda container: None)
+        monkeypatch.setattr(output, "LogReader", lambda cluster: reader)
+        cluster = SimpleNamespace(is_mohair=is_mohair)
+        follower = output.Follower(cluster, write, pytest.fail, whole_lines=True)
+        follower.follow("container", "node")
         await follower.drain()
 
-    asyncio.run(follow())
-    assert written == [b"all of it"] * awaited
-    assert any("cut short" in note for note in notes) is not awaited
+    asyncio.run(run())
+    assert heard == written
