@@ -1,8 +1,8 @@
 """A thousand applications in a hundred leaf queues keep containers of 1 to 8 GiB running, ordered by dominant
 share. The load is their demand over the cluster's memory, and above 1 the backlog never drains.
-`tests/interop/java/Churn.java` gives the workload in full. Both sides run on one thread, after a warm-up, with no
-RPC or tokens. Hadoop places at each node's heartbeat; Mohair places after each application's call and each node's
-report, as its manager does.
+`tests/interop/java/Churn.java` gives the workload in full. Its rows are containers a second, with the share of memory
+in use. Both sides run on one thread, after a warm-up, with no RPC or tokens. Hadoop places at each node's heartbeat;
+Mohair places after each application's call and each node's report, as its manager does.
 
 Hadoop's figure is always its Capacity scheduler's, which is several times as fast as its Fair one here, with no
 limit on grants for each heartbeat, no wait for locality, and a large young heap. *Plain* is Mohair as it installs
@@ -100,8 +100,8 @@ def measure(bench: Workbench) -> Iterator[Row]:
         for build, copy in copies.items():
             for policy in ("capacity", "fair"):
                 mohair = ours(copy, policy, nodes, load, rounds)
-                what = f"{nodes:,} nodes at load {load}, {policy.title()}, {build} (containers a second"
-                what += f"; {mohair['used']:.0%} of memory in use, and on Hadoop {hadoop['used']:.0%})"
+                what = f"{nodes:,} nodes at load {load}, {policy.title()}, {build}"
+                what += f" ({mohair['used']:.0%} used; Hadoop {hadoop['used']:.0%})"
                 yield Row(what, mohair["per_s"], tuned=hadoop["per_s"], more_is_better=True, goal_times=4)
     nodes, load, *_ = cases[0]
     mohair, hadoop = our_bytes(nodes, load), hadoops(bench.classes, FOR_WEIGHING, nodes, load, OUR_WARMUP, 1)

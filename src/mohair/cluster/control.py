@@ -16,9 +16,7 @@ from msgspec.structs import replace
 
 from mohair import __version__
 from mohair.cluster.home import Home, Recipe, Running
-from mohair.config import site
 from mohair.config.discovery import LOCAL_MARK
-from mohair.config.queue_files import read_configuration
 from mohair.model.errors import MohairError
 from mohair.system.common import PYTHON_VARIABLES
 
@@ -46,6 +44,9 @@ def make_recipe(
     conf: Path | None, settings: Mapping[str, str], nodes: int, origin: str
 ) -> tuple[Recipe, tuple[str, ...]]:
     """Checks the settings here, where their files and lines are known. Also returns the warnings."""
+    from mohair.config import site
+    from mohair.config.queue_files import read_configuration
+
     properties, file = read_configuration(conf, settings, origin)
     warnings = site.read_cluster(properties, nodes, file.tree).warnings
     expanded = {

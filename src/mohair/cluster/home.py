@@ -6,19 +6,20 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from mohair.cluster.client_files import write_files
 from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOCAL_MARK, LOOPBACK, RUNNING_FILE, WEB_ADDRESS
 from mohair.config.properties import Properties
-from mohair.config.queue_files import QueueFile
-from mohair.config.site import PROXY_ADDRESS, ClusterSettings, read_cluster
 from mohair.model.errors import InputError, MohairError, StoreError
 from mohair.system.files import replace_private
+
+if TYPE_CHECKING:  # A command that finds its cluster running reads no settings.
+    from mohair.config.queue_files import QueueFile
+    from mohair.config.site import ClusterSettings
 
 FORMAT_VERSION = 1
 
@@ -47,11 +48,15 @@ class Recipe(_Versioned, frozen=True):
     directory: str | None = None
     overrides: dict[str, str] = {}
 
-    def interpret(self, origin: str) -> ClusterSettings:
+    def interpret(self, origin: str) -> "ClusterSettings":
+        from mohair.config.site import read_cluster
+
         return read_cluster(self._properties(origin), self.nodes, self.allocations)
 
-    def with_queues(self, file: QueueFile) -> "Recipe":
+    def with_queues(self, file: "QueueFile") -> "Recipe":
         """The file's queues in place of these. If they would not start, the InputError has the file's line."""
+        from mohair.config.site import read_cluster
+
         properties = file.over(self._properties("the cluster's settings"))
         read_cluster(properties, self.nodes, file.tree or file.allocations)
         return replace(self, settings=properties.expanded(), allocations=file.allocations)
@@ -194,6 +199,9 @@ class Home:
 
     def write_client_files(self, settings: dict[str, str], addresses: dict[str, str], local: bool = True) -> None:
         """Unless the cluster is `local`, they are to be copied to other machines."""
+        from mohair.cluster.client_files import write_files
+        from mohair.config.site import PROXY_ADDRESS
+
         everything = _CLIENT_DEFAULTS | settings | addresses
         if local:
             everything |= {HOSTNAME: LOOPBACK, LOCAL_MARK: str(self.path)}
