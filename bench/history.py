@@ -20,7 +20,7 @@ from mohair.model.ids import ApplicationId, AttemptId
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, AttemptState, FinalStatus
 from mohair.store.database import Database
 from mohair.system.common import now_ms
-from tests.support import Master, Mohair
+from tests.support import ONE_GIB, Master, Mohair
 from tests.web.support import APPS, Web
 
 REPEATS = 20
@@ -74,9 +74,16 @@ def list_for_ever(address: str, count: int) -> None:
 
 def grants_ms(master: Master, seconds: float) -> list[float]:
     """From an ask to its grant, over and over."""
+
+    def ask_and_release() -> None:
+        master.manager.ask(ONE_GIB)
+        (container,) = master.manager.allocate(wait=60).granted
+        master.manager.release(container.id)
+
     times, deadline = [], time.monotonic() + seconds
     while time.monotonic() < deadline:
-        times.append(elapsed_ms(lambda: master.manager.release(master.obtain().id)))
+        times.append(elapsed_ms(ask_and_release))
+        time.sleep(0.005)
     return times
 
 
