@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import churning
-from bench.compiled import ROOT, compiled_copy
+from bench.compiled import compiled_copy
 from bench.table import Row
 from bench.workbench import Workbench
 from mohair.manager import events
@@ -32,7 +32,7 @@ from mohair.model.ids import AttemptId, NodeId
 from mohair.model.requests import Ask, Submission
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeHello
-from tests.interop.hadoop import java
+from tests.interop.hadoop import ROOT, java
 
 # Nodes, load, the rounds that warm Hadoop up, and those that are timed.
 CASES = [(1000, 0.9, 170, 80), (10_000, 0.9, 20, 10), (1000, 1.2, 140, 70)]

@@ -6,7 +6,7 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from tests.interop.hadoop import ROOT
 
 
 @cache

@@ -3,14 +3,13 @@
 import re
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from textwrap import dedent
 
 import click
 
 from mohair.cli import mohair
+from tests.interop.hadoop import ROOT
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from click.shell_completion import CompletionItem
 
 from mohair.cli.terminal import branches, inert
 from mohair.model.errors import MohairError
+from mohair.model.records import ApplicationState
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -79,14 +81,15 @@ async def applications(cluster: AsyncClusterClient) -> dict[str, str]:
 
 @_from_the_cluster
 async def unfinished_applications(cluster: AsyncClusterClient) -> dict[str, str]:
-    return {str(each.id): each.name for each in await cluster.applications() if not each.state.ended}
+    unfinished = [state for state in ApplicationState if not state.ended]
+    return {str(each.id): each.name for each in await cluster.applications(unfinished)}
 
 
 @_from_the_cluster
 async def queues(cluster: AsyncClusterClient) -> dict[str, str]:
     leaves = [queue for queue, _ in branches(await cluster.queue()) if not queue.children]
-    names = [leaf.name for leaf in leaves]
-    return {leaf.name if names.count(leaf.name) == 1 else leaf.path: leaf.path for leaf in leaves}
+    names = Counter(leaf.name for leaf in leaves)
+    return {leaf.name if names[leaf.name] == 1 else leaf.path: leaf.path for leaf in leaves}
 
 
 @_from_the_cluster
