@@ -75,7 +75,7 @@ def test_a_detached_job(shell):
 
 
 def test_gangs_gpus_and_queues(shell, up):
-    said = shell(re.sub(r"application_\w+", '"$(mohair run --detach -- true)"', block("README", "--gang")))
+    said = shell(re.sub(r"application_\w+", "1", block("README", "--gang")))  # The gang, which has ended by then.
     assert ranks(said) == TRAINED
     assert "the cluster now has the queues of capacity-scheduler.xml" in said
     again = "mohair queues apply capacity-scheduler.xml; mohair run --queue etl --gpus 1 -- python train.py"
