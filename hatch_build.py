@@ -14,8 +14,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # What a grant and a release pass through. mypyc cannot compile a module that defines a msgspec Struct.
 COMPILED = [
-    *("admission", "books", "engine", "hosts", "ledger", "locality", "ranking", "search", "sizing", "tree", "turns"),
-    *("wants", "policy", "fifo", "capacity/policy", "fair/policy"),
+    *("accounting", "admission", "engine", "sizing", "state", "tree"),
+    *("allocator/backfill", "allocator/locality", "allocator/search"),
+    *("indexes/ask_index", "indexes/free_index", "indexes/ranking"),
+    *("policies/base", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 
 _SETUP = """\

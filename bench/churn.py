@@ -26,12 +26,12 @@ from bench import churning
 from bench.compiled import compiled_copy
 from bench.table import Row
 from bench.workbench import Workbench
-from mohair.manager import events
-from mohair.manager.core import Manager
+from mohair.manager.core import events
+from mohair.manager.core.engine import Manager
 from mohair.model.ids import AttemptId, NodeId
 from mohair.model.requests import Ask, Submission
 from mohair.model.settings import ManagerSettings
-from mohair.model.tracking import NodeHello
+from mohair.model.tracking import NodeRegistration
 from tests.interop.hadoop import ROOT, java
 
 # Nodes, load, the rounds that warm Hadoop up, and those that are timed.
@@ -71,7 +71,11 @@ def our_bytes(nodes: int, load: float) -> dict[str, float]:
     manager, paths = Manager(ManagerSettings(scheduler=churning.settings("capacity")), 1), churning.leaves(10, 10)
     tracemalloc.start()
     for number in range(nodes):
-        step(events.NodeJoined(NodeHello(NodeId(f"node{number}", 1), 2, churning.NODE, rack=f"/rack{number // 40}")))
+        step(
+            events.NodeJoined(
+                NodeRegistration(NodeId(f"node{number}", 1), 2, churning.NODE, rack=f"/rack{number // 40}")
+            )
+        )
     with_nodes = live_bytes()
     attempts = [AttemptId(step(events.NewApplication()), 1) for _ in range(churning.APPLICATIONS)]
     for number, attempt in enumerate(attempts):
@@ -84,7 +88,7 @@ def our_bytes(nodes: int, load: float) -> dict[str, float]:
         step(events.Allocate(attempt, 0, asks=(ask,)))
     full = live_bytes()
     tracemalloc.stop()
-    running = sum(len(host.placements) for host in manager.state.scheduler.tree.hosts.values())
+    running = sum(len(host.assignments) for host in manager.state.scheduler.tree.nodes.values())
     return {
         "container_bytes": (full - with_applications) / running,
         "app_bytes": (with_applications - with_nodes) / len(attempts),

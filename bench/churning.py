@@ -12,8 +12,8 @@ from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.books import Placement
 from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.state import Assignment
 
 APPLICATIONS = 1000
 NODE = Resource(128 * 1024, 32)
@@ -78,21 +78,21 @@ class Churn:
         self.round = self.released = 0
         for number in range(nodes):
             self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
-        self.claimants, self.sizes, paths = [], [], leaves(10, 10)
+        self.scheduler_apps, self.sizes, paths = [], [], leaves(10, 10)
         for number in range(APPLICATIONS):
             user, size = traits(number)
             submission = Submission(queue=paths[number % 100])
-            self.claimants.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
+            self.scheduler_apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
             self.sizes.append(size)
         self.to_ask = [width(nodes, load)] * APPLICATIONS
         self.collected = [0] * APPLICATIONS
-        self.granted: list[list[Placement]] = [[] for _ in range(APPLICATIONS)]
+        self.granted: list[list[Assignment]] = [[] for _ in range(APPLICATIONS)]
         # A ring by round, of the containers that end on each node.
-        self.ending: list[list[list[Placement]]] = [[[] for _ in range(nodes)] for _ in range(LONGEST_LIFE + 1)]
+        self.ending: list[list[list[Assignment]]] = [[[] for _ in range(nodes)] for _ in range(LONGEST_LIFE + 1)]
 
     def play(self, rounds: int) -> float:
         """Returns the mean share of the memory in use."""
-        used, hosts = 0.0, self.scheduler.tree.hosts.values()
+        used, hosts = 0.0, self.scheduler.tree.nodes.values()
         for _ in range(rounds):
             self.scheduler.set_time(self.round * 1000)
             for number in range(APPLICATIONS):
@@ -104,30 +104,30 @@ class Churn:
         return used / rounds
 
     def call(self, number: int) -> None:
-        claimant, collected = self.claimants[number], self.granted[number]
+        scheduler_app, collected = self.scheduler_apps[number], self.granted[number]
         for count, placement in enumerate(collected, self.collected[number]):
             life = 5 + (number + 7 * count) % 11
-            self.ending[(self.round + life) % len(self.ending)][placement.host.slot].append(placement)
+            self.ending[(self.round + life) % len(self.ending)][placement.node.slot].append(placement)
         self.collected[number] += len(collected)
         collected.clear()
         if self.to_ask[number]:
-            demand = claimant.demands.get(KEY)
+            demand = scheduler_app.asks.get(KEY)
             ask = Ask(KEY, self.sizes[number], self.to_ask[number] + (demand.count if demand else 0))
             self.to_ask[number] = 0
-            self.scheduler.update(claimant, self.scheduler.check(claimant, [ask]))
+            self.scheduler.update(scheduler_app, self.scheduler.check(scheduler_app, [ask]))
             self.place()
 
-    def report(self, due: list[Placement]) -> None:
+    def report(self, due: list[Assignment]) -> None:
         for placement in due:
             self.scheduler.release(placement)
-            self.to_ask[placement.seat.claimant.id.number] += 1
+            self.to_ask[placement.app_partition.app.id.number] += 1
         self.released += len(due)
         due.clear()
         self.place()
 
     def place(self) -> None:
         for placement in self.scheduler.place():
-            self.granted[placement.seat.claimant.id.number].append(placement)
+            self.granted[placement.app_partition.app.id.number].append(placement)
 
 
 def main(policy: str, nodes: str, load: str, warmup: str, rounds: str) -> None:

@@ -34,8 +34,8 @@ from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.books import Claimant, Placement
 from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.state import Assignment, SchedulerApp
 
 NODE = Resource(32 * 1024, 32)
 QUARTER = Resource(8 * 1024, 1)
@@ -81,28 +81,28 @@ class Cluster:
         for number in range(shape.nodes):
             self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
         paths = leaves(*shape.queues)
-        self.claimants = []
+        self.scheduler_apps = []
         for number in range(shape.applications):
             user = "ann" if shape.one_user else traits(number)[0]
             submission = Submission(queue=paths[number % len(paths)])
-            self.claimants.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
-        self.running: list[Placement] = []
+            self.scheduler_apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
+        self.running: list[Assignment] = []
 
-    def fill(self, claimants: list[Claimant], load: float, extra_each: int = 0) -> None:
+    def fill(self, scheduler_apps: list[SchedulerApp], load: float, extra_each: int = 0) -> None:
         """They all ask before any is served."""
-        each, odd = divmod(round(load * self.shape.nodes * NODE.memory_mib / MEAN_MIB), len(claimants))
-        for place, claimant in enumerate(claimants):
-            self.ask(claimant, each + (place < odd) + extra_each)
+        each, odd = divmod(round(load * self.shape.nodes * NODE.memory_mib / MEAN_MIB), len(scheduler_apps))
+        for place, scheduler_app in enumerate(scheduler_apps):
+            self.ask(scheduler_app, each + (place < odd) + extra_each)
         self.running += self.scheduler.place()
 
-    def ask(self, claimant: Claimant, count: int) -> None:
-        size = traits(claimant.id.number)[1]
+    def ask(self, scheduler_app: SchedulerApp, count: int) -> None:
+        size = traits(scheduler_app.id.number)[1]
         if self.shape.numbered_asks:
             asks = [Ask(AskKey(allocation_id=next(self.ids)), size, 1) for _ in range(count)]
         else:
-            demand = claimant.demands.get(AskKey())
+            demand = scheduler_app.asks.get(AskKey())
             asks = [Ask(AskKey(), size, count + (demand.count if demand else 0))]
-        self.scheduler.update(claimant, self.scheduler.check(claimant, asks))
+        self.scheduler.update(scheduler_app, self.scheduler.check(scheduler_app, asks))
 
     def decide(self, count: int, backlog: bool) -> float:
         """The time that they took."""
@@ -110,7 +110,7 @@ class Cluster:
         for _ in range(count):
             self.scheduler.release(ended := take_any(running, self.dice))
             running += self.scheduler.place()
-            self.ask(ended.claimant if backlog else self.dice.choice(self.claimants), 1)
+            self.ask(ended.app if backlog else self.dice.choice(self.scheduler_apps), 1)
             running += self.scheduler.place()
         return time.process_time() - began
 
@@ -118,8 +118,8 @@ class Cluster:
 def decision_ratio(policy: str, shapes: list[Shape], backlog: bool, decisions: int) -> float:
     clusters = [Cluster(policy, shape) for shape in shapes]
     for cluster in clusters:
-        extra = cluster.shape.numbered_asks // len(cluster.claimants) or 2 * backlog
-        cluster.fill(cluster.claimants, 1.2 if backlog else 0.8, extra)
+        extra = cluster.shape.numbered_asks // len(cluster.scheduler_apps) or 2 * backlog
+        cluster.fill(cluster.scheduler_apps, 1.2 if backlog else 0.8, extra)
         cluster.decide(decisions, backlog)
     gc.collect()
     # In turns, so that a change in the machine's speed falls on both.
@@ -128,7 +128,7 @@ def decision_ratio(policy: str, shapes: list[Shape], backlog: bool, decisions: i
     return after / before
 
 
-def take_any(running: list[Placement], dice: Random) -> Placement:
+def take_any(running: list[Assignment], dice: Random) -> Assignment:
     at = dice.randrange(len(running))
     running[at], running[-1] = running[-1], running[at]
     return running.pop()
@@ -142,12 +142,12 @@ def coming_and_going(waiting: int) -> Decision:
 
     def come() -> None:
         user, size = traits(number := next(numbers))
-        claimant = scheduler.admit(ApplicationId(1, number), user, (), Submission())
-        scheduler.update(claimant, scheduler.check(claimant, [Ask(AskKey(), size, 1)]))
+        scheduler_app = scheduler.admit(ApplicationId(1, number), user, (), Submission())
+        scheduler.update(scheduler_app, scheduler.check(scheduler_app, [Ask(AskKey(), size, 1)]))
 
     def decide() -> None:
         scheduler.release(ended := take_any(running, dice))
-        scheduler.remove(ended.claimant)
+        scheduler.remove(ended.app)
         running.extend(scheduler.place())
         come()
         running.extend(scheduler.place())
@@ -161,7 +161,7 @@ def coming_and_going(waiting: int) -> Decision:
 def behind_a_limit(ahead: int) -> Decision:
     """One user's applications wait at their limit. A container of another user's later one ends, and it asks again."""
     cluster = Cluster("capacity", Shape(queues=(1,), applications=ahead, one_user=True))
-    cluster.fill(cluster.claimants, 1.2, 2)
+    cluster.fill(cluster.scheduler_apps, 1.2, 2)
     cluster.running.clear()
     cluster.fill([cluster.scheduler.admit(ApplicationId(1, ahead), "bob", (), Submission(queue="root.q0"))], 0.01)
     return lambda: cluster.decide(1, backlog=True)
@@ -170,22 +170,22 @@ def behind_a_limit(ahead: int) -> Decision:
 def gangs_in_turn(nodes: int) -> Decision:
     """Ten gangs of four wait for a full cluster. Four containers end, a gang starts, and the next has its turn."""
     cluster = Cluster("capacity", Shape(nodes=nodes, queues=(1,), applications=11))
-    scheduler, (filler, *others) = cluster.scheduler, cluster.claimants
+    scheduler, (filler, *others) = cluster.scheduler, cluster.scheduler_apps
     scheduler.update(filler, scheduler.check(filler, [Ask(AskKey(), QUARTER, 4 * nodes)]))
     running = scheduler.place()
 
-    def ask(claimant: Claimant) -> None:
-        scheduler.update(claimant, scheduler.check(claimant, [Ask(AskKey(gang="all"), QUARTER, 4)]))
+    def ask(scheduler_app: SchedulerApp) -> None:
+        scheduler.update(scheduler_app, scheduler.check(scheduler_app, [Ask(AskKey(gang="all"), QUARTER, 4)]))
 
     def decide() -> None:
         for _ in range(4):
             scheduler.release(take_any(running, cluster.dice))
         running.extend(started := scheduler.place())
-        ask(started[0].claimant)
+        ask(started[0].app)
         running.extend(scheduler.place())
 
-    for claimant in others:
-        ask(claimant)
+    for scheduler_app in others:
+        ask(scheduler_app)
     return decide
 
 
@@ -217,8 +217,8 @@ def preemption_cost(policy: str, shape: Shape) -> float:
     cluster = Cluster(policy, shape, preempts=True)
     paths = leaves(*shape.queues)
     early = set(paths[: len(paths) // 2])
-    cluster.fill([each for each in cluster.claimants if each.queue.spec.path in early], 1.1)
-    cluster.fill([each for each in cluster.claimants if each.queue.spec.path not in early], 0.5)
+    cluster.fill([each for each in cluster.scheduler_apps if each.queue.spec.path in early], 1.1)
+    cluster.fill([each for each in cluster.scheduler_apps if each.queue.spec.path not in early], 0.5)
     gc.collect()
     began = time.process_time()
     cluster.scheduler.preempt()

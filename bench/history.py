@@ -15,10 +15,10 @@ import psutil
 from bench.table import Row, rounded
 from bench.workbench import Workbench
 from mohair.client import ClusterClient
-from mohair.cluster.home import Home
 from mohair.model.ids import ApplicationId, AttemptId
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, AttemptState, FinalStatus
 from mohair.store.database import Database
+from mohair.store.state_dir import StateDir
 from mohair.system.common import now_ms
 from tests.support import ONE_GIB, Master, Mohair
 from tests.web.support import APPS, Web
@@ -32,7 +32,7 @@ PAGES = {
 }
 
 
-def fill(home: Home, count: int) -> None:
+def fill(home: StateDir, count: int) -> None:
     home.prepare()
     with contextlib.closing(Database(home.database)) as database, database.transaction():
         for number in range(1, count + 1):
@@ -88,7 +88,7 @@ def grants_ms(master: Master, seconds: float) -> list[float]:
 
 
 def figures(scratch: Path, count: int) -> dict[str, float]:
-    home = Home(scratch / f"home{count}")
+    home = StateDir(scratch / f"home{count}")
     fill(home, count)
     mohair = Mohair(scratch, MOHAIR_HOME=str(home.path))
     mohair("up", "--detach", f"--set=yarn.resourcemanager.max-completed-applications={2 * count}")

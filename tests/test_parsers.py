@@ -13,27 +13,28 @@ import tracemalloc
 
 import pytest
 
-from mohair.client.identity import short_name
-from mohair.client.trust import tls_context
-from mohair.cluster.control import make_recipe
+from mohair.auth.identity import short_name
+from mohair.auth.trust import tls_context
 from mohair.config.access import read_secret
+from mohair.config.cluster_config import make_config
 from mohair.config.discovery import read_endpoints
 from mohair.config.properties import as_xml
 from mohair.config.queue_files import read_queue_file
 from mohair.jobs.spec_files import read_job
+from mohair.manager.lifetimes import read_expiry_ms
+from mohair.manager.security.delegation import claims_of
 from mohair.model.errors import MohairError
 from mohair.model.ids import Address, ApplicationId, ContainerId
 from mohair.model.protection import Protection
 from mohair.model.units import parse_mib, parse_ms
-from mohair.server.delegation import claims_of
-from mohair.server.lifetimes import read_expiry_ms
 from mohair.sim.notes import Notes
 from mohair.sim.runner import Runner
 from mohair.sim.traces import read_trace
 from mohair.sim.traces.nodes import read_nodes
 from mohair.sim.traces.reading import Reading
+from mohair.staging import tickets
 from mohair.system.files import write_private
-from mohair.wire import credentials, digest, frames, pb, secret, shuffle, staging
+from mohair.wire import credentials, digest, frames, pb, secret, shuffle
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ClientHandshake, ServerHandshake
 from mohair.wire.login import Login
 from mohair.wire.protection import DigestLayer
@@ -173,7 +174,7 @@ def as_json(value):
 
 
 TRACE = in_file("trace", lambda path: read_trace(path, Reading(Runner(), Notes(), {}, 0, False)))
-QUEUE_FILE = in_file("queues.xml", lambda path: make_recipe(None, {}, 1, "")[0].with_queues(read_queue_file(path)))
+QUEUE_FILE = in_file("queues.xml", lambda path: make_config(None, {}, 1, "")[0].with_queues(read_queue_file(path)))
 SITE = {
     "yarn.resourcemanager.address": "127.0.0.1:8032",
     "yarn.nodemanager.resource.memory-mb": "${size}",
@@ -266,8 +267,8 @@ PARSERS = {
         plain(claims_of),
     ),
     "a staging ticket": (
-        staging.signed(staging.Ticket(staging.Right.SWEEP), b"k").encode(),
-        text(lambda shown: staging.checked(shown, b"k")),
+        tickets.signed(tickets.Ticket(tickets.Right.SWEEP), b"k").encode(),
+        text(lambda shown: tickets.checked(shown, b"k")),
     ),
     "a shuffle's query": (b"job=job_1_0001&reduce=2&map=attempt_1_0001_m_000000_0", text(shuffle.read_fetch)),
     "a secret": (b"s" * 40, in_file("secret", read_secret)),
@@ -287,7 +288,7 @@ PARSERS = {
     "an expiry": (b"2030-01-31T18:00:00.000+0000", text(read_expiry_ms)),
     "a cluster's settings": (
         as_xml(SITE).encode(),
-        in_file("yarn-site.xml", lambda path: make_recipe(path.parent, {}, 1, "")),
+        in_file("yarn-site.xml", lambda path: make_config(path.parent, {}, 1, "")),
     ),
     "a client's settings": (
         as_xml(SITE).encode(),

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from mohair.manager import lifecycles
+from mohair.manager.core import lifecycles
 
 PAGE = Path(__file__).parents[1] / "docs" / "architecture.md"
 

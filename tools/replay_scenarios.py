@@ -15,16 +15,16 @@ from typing import Any
 
 from mohair.config.properties import Properties
 from mohair.config.queues import CLASS, CLASSES, read_scheduler
-from mohair.manager import effects, events, reports
-from mohair.manager.core import Manager
-from mohair.manager.state import Application
+from mohair.manager.core import effects, events, reports
+from mohair.manager.core.engine import Manager
+from mohair.manager.core.state import Application
 from mohair.model.errors import MohairError, YarnError
 from mohair.model.ids import NodeId
 from mohair.model.records import AttemptState, ContainerState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, Submission
 from mohair.model.resources import Resource
 from mohair.model.settings import ManagerSettings
-from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello
+from mohair.model.tracking import DEFAULT_RACK, Heartbeat, NodeRegistration
 from mohair.wire.errors import to_java
 
 Step = dict[str, Any]
@@ -60,7 +60,9 @@ class Stage:
         for node in scenario["nodes"]:
             size, rack = Resource(node["mb"], node["vcores"]), self.racks[node["host"]]
             self.step(
-                events.NodeJoined(NodeHello(NodeId(node["host"], 1), 2, size, rack=rack, label=node.get("label", "")))
+                events.NodeJoined(
+                    NodeRegistration(NodeId(node["host"], 1), 2, size, rack=rack, label=node.get("label", ""))
+                )
             )
 
     def step(self, event: events.Event[Any]) -> Any:
@@ -105,10 +107,10 @@ class Stage:
         elif name := step.get("finish"):
             attempt = self.apps[name].attempts[-1]
             self.step(events.FinishMaster(attempt.id, FinalStatus.SUCCEEDED))
-            if grant := self.apps[name].grants.get(attempt.master_container):
-                node = self.core.state.nodes[grant.placement.host.id]
+            if grant := self.apps[name].containers.get(attempt.master_container):
+                node = self.core.state.nodes[grant.assignment.node.id]
                 status = ContainerStatus(grant.id, ContainerState.COMPLETE, 0)
-                self.step(events.NodeHeartbeat(NodeBeat(node.id, node.last_orders.response_id, (status,))))
+                self.step(events.NodeHeartbeat(Heartbeat(node.id, node.last_response.response_id, (status,))))
 
     def submit(self, name: str, size: Resource, step: Step) -> None:
         app_id, user = self.step(events.NewApplication()), step.get("user", "alice")
@@ -154,7 +156,7 @@ class Stage:
 
     def facts_of(self, name: str, app: Application) -> Step:
         report = reports.application(app, self.now_ms)
-        workers = (grant.placement for grant in app.grants.values() if not grant.placement.for_master)
+        workers = (grant.assignment for grant in app.containers.values() if not grant.assignment.for_master)
         return {
             "state": report.state,
             "queue": report.queue,
@@ -162,8 +164,12 @@ class Stage:
             "mb": report.used.memory_mib,
             "vcores": report.used.vcores,
             "preempted": self.preempted[name],
-            "reserved_mb": sum(seat.held.memory_mib for seat in app.claimant.seats.values()) if app.claimant else 0,
-            "hosts": dict(Counter(placement.host.id.host for placement in workers)),
+            "reserved_mb": sum(
+                app_partition.reserved.memory_mib for app_partition in app.scheduler_app.partitions.values()
+            )
+            if app.scheduler_app
+            else 0,
+            "hosts": dict(Counter(placement.node.id.host for placement in workers)),
         }
 
 

@@ -8,11 +8,11 @@ their types.
 __version__ = "0.1.0"
 
 _HOMES = {
-    "connect": "cluster.connecting",
+    "connect": "local.connecting",
     **dict.fromkeys(("Job", "Role"), "jobs.spec"),
     **dict.fromkeys(("Application", "Connection", "JobStatus", "KeyValueStore", "current"), "jobs.handle"),
     **dict.fromkeys(("Instance", "RoleStatus"), "jobs.plan"),
-    **dict.fromkeys(("JobEndedError", "JobFailedError"), "jobs.remote"),
+    **dict.fromkeys(("JobEndedError", "JobFailedError"), "jobs.control_client"),
     **dict.fromkeys(("InputError", "MohairError", "WaitTimeoutError"), "model.errors"),
 }
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from mohair.client import Launch, Submission
+from mohair.manager.security.rpc_rules import RULES
 from mohair.model.errors import AccessDeniedError, MohairError, UnsupportedCallError
 from mohair.model.ids import AttemptId, ContainerId
-from mohair.server.guard import RULES
 from mohair.web.routes import ROUTES
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
@@ -31,7 +31,7 @@ ANY_USER = re.compile(
 )
 ANY_USERS_CALLS = re.compile(
     "getNewApplication|getApplicationReport|getApplications|getCluster.*|getQueue.*|getResourceTypeInfo"
-    "|get(Node|Label|Attribute)s?To.*|mohairAwaitState|.*Tokens?|.*Ticket.*"
+    "|get(Node|Label|Attribute)s?To.*|mohair(AwaitState|Capabilities)|.*Tokens?|.*Ticket.*"
 )
 
 
@@ -123,7 +123,7 @@ def test_another_user_is_refused_or_told_nothing_private_by_every_call(secured, 
             except UnsupportedCallError:
                 continue
             except AccessDeniedError:
-                assert call.name in RULES, f"give {call.name} a rule in server/guard.py"
+                assert call.name in RULES, f"give {call.name} a rule in manager/security/rpc_rules.py"
                 continue
             except MohairError as error:
                 answer = str(error)
@@ -149,11 +149,11 @@ def test_who_may_kill(secured, people, name, may):
     people.ann.call(calls.KILL, application_id=basics.application_id(job.application))
     assert reply.status == (200 if may else 403)
 
-    def story():
+    def detail():
         return [(e["user"], e["action"], e["outcome"]) for e in secured.audit() if e["subject"] == str(job.application)]
 
-    until(lambda: len(story()) == 3)
-    assert story() == [
+    until(lambda: len(detail()) == 3)
+    assert detail() == [
         ("ann", "submitApplication", "done"),
         (name, f"PUT {APPS}/{{application}}/state", "done" if may else "denied"),
         ("ann", "forceKillApplication", "done"),

@@ -1,14 +1,14 @@
 import asyncio
 import json
 
-from mohair.server.audit import AuditLog, Entry
+from mohair.manager.security.audit import AuditEntry, AuditLog
 
 
 def test_entries_are_single_lines_in_private_files_of_which_ten_are_kept(tmp_path):
     async def write():
         audit = AuditLog(tmp_path / "audit.log", file_bytes=1)
         for number in range(12):
-            audit.add(Entry("eve\n\udc80" + "x" * 9999, "", "kill", str(number)))
+            audit.add(AuditEntry("eve\n\udc80" + "x" * 9999, "", "kill", str(number)))
             await audit.close()
 
     asyncio.run(write())

@@ -3,12 +3,13 @@
 import pytest
 
 from mohair.client import Submission
-from mohair.client.session import Session
-from mohair.cluster import finding
-from mohair.cluster.home import Home, Recipe
 from mohair.config.access import SECRET_FILE
+from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import CLIENT_ADDRESS, WEB_ADDRESS, read_endpoints
 from mohair.config.properties import as_xml
+from mohair.local import finding
+from mohair.net.session import Session
+from mohair.store.state_dir import StateDir
 from mohair.testing import YarnCluster
 from mohair.wire import calls
 from tests.access.support import new_secret
@@ -28,7 +29,7 @@ ROOTS_ADMINS = "yarn.scheduler.capacity.root.acl_administer_queue"
     ],
 )
 def test_an_open_root_queue_matters_where_there_is_a_secret(settings, warned):
-    assert bool(Recipe(settings=settings).interpret("test").queue_warnings) == warned
+    assert bool(ClusterConfig(settings=settings).interpret("test").queue_warnings) == warned
 
 
 def test_applying_queues_that_let_everyone_in_warns(tmp_path):
@@ -62,7 +63,7 @@ def test_a_manager_that_is_down_is_not_replaced_by_a_local_cluster(tmp_path, mon
     monkeypatch.setenv("MOHAIR_HOME", str(tmp_path))
     for name in ("HADOOP_CONF_DIR", "YARN_CONF_DIR"):
         monkeypatch.delenv(name, raising=False)
-    (home := Home(tmp_path / "manager")).prepare()
+    (home := StateDir(tmp_path / "manager")).prepare()
     home.write_client_files({}, {CLIENT_ADDRESS: "127.0.0.1:1", WEB_ADDRESS: "127.0.0.1:2"}, local=False)
     with finding.found(None, print) as found:
         assert found == (home.conf, False)

@@ -57,12 +57,12 @@ def test_a_joining_node_is_given_keys_that_an_onlooker_does_not_see(secured):
         async with await asyncio.start_server(relay, "127.0.0.1") as server:
             address = replace(secured.address(calls.TRACKER), port=server.sockets[0].getsockname()[1])
             with contextlib.closing(Channel(address, calls.TRACKER, secured.root)) as channel:
-                hello = {
+                registration = {
                     "node_id": basics.node_id(address),
                     "resource": {"memory": 1024, "virtual_cores": 1},
                 }
-                welcome = await channel.call(calls.JOIN, calls.JOIN.request(**hello))
-                await channel.call(calls.LEAVE, calls.LEAVE.request(node_id=hello["node_id"]))
+                welcome = await channel.call(calls.JOIN, calls.JOIN.request(**registration))
+                await channel.call(calls.LEAVE, calls.LEAVE.request(node_id=registration["node_id"]))
                 return welcome
 
     welcome = asyncio.run(join())

@@ -54,8 +54,8 @@ def test_a_reservation_from_start_to_end(broker):
     assert (more.status, warm.status, left.status) == ("RELEASED",) * 3
     events = list(me.events())
     assert [event.number for event in events] == list(range(1, 12))
-    story = [(event.status, event.echo) for event in events if event.reservation.id == held.id]
-    assert story == [("PENDING", True), ("ALLOCATED", False), ("RELEASED", True)]
+    history = [(event.status, event.echo) for event in events if event.reservation.id == held.id]
+    assert history == [("PENDING", True), ("ALLOCATED", False), ("RELEASED", True)]
     with refused(102):
         me.reserve([gib(node)])
 

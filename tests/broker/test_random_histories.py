@@ -116,14 +116,14 @@ class Histories(RuleBasedStateMachine):
             world.step(inputs.Unregister(ANN, handle))
         world.wait(15)
         assert not any((world.containers, world.orders, world.masters, world.state.claimed))
-        stories = defaultdict(list)
+        histories = defaultdict(list)
         for event in (event for told in world.events.values() for event in told):
-            stories[event.reservation.id].append(event.reservation)
-        assert sorted(stories) == sorted(self.accepted)
-        for story in stories.values():
-            assert [report.status.ended for report in story] == [False] * (len(story) - 1) + [True]
-            assert all(part.status.ended for part in story[-1].parts)
-            for report in story:
+            histories[event.reservation.id].append(event.reservation)
+        assert sorted(histories) == sorted(self.accepted)
+        for history in histories.values():
+            assert [report.status.ended for report in history] == [False] * (len(history) - 1) + [True]
+            assert all(part.status.ended for part in history[-1].parts)
+            for report in history:
                 if report.gang:
                     assert report.status != "PARTIAL"
                     assert len({bool(part.containers) for part in report.parts}) == 1

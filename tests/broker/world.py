@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from mohair.broker import Ask, BrokerError, Ended, Granted, Limits, Node, Refused, Status
-from mohair.broker.core import books, effects, inputs, reports
+from mohair.broker.core import effects, indexes, inputs, reports
 from mohair.broker.core.engine import Core
 from mohair.broker.core.records import Caller
 from mohair.broker.settings import read_settings
@@ -181,7 +181,7 @@ class World:
         live = list(state.reservations.values())
         parts = [part for reservation in live for part in reservation.parts]
         used = [holding for part in parts for holding in part.holdings]
-        idle = [holding for queue in state.queues.values() for holding in books.all_idle(queue)]
+        idle = [holding for queue in state.queues.values() for holding in indexes.all_idle(queue)]
         wants = [want for part in parts for want in part.wants]
         assert sorted(holding.container for holding in used + idle) == sorted(self.containers)
         assert sorted(want.order.number for want in wants) == sorted(self.orders)

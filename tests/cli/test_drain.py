@@ -1,7 +1,7 @@
 import pytest
 
 from mohair import __version__
-from mohair.cluster.home import Home
+from mohair.store.state_dir import StateDir
 from tests.recovery.test_crashes import crash
 from tests.support import until
 
@@ -20,7 +20,7 @@ def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_u
         "is draining, with 2 containers left, for at most 1h"
         in own_mohair("drain", "localhost", "--reason", "new disk").stderr
     )
-    crash(Home(tmp_path / "home"))
+    crash(StateDir(tmp_path / "home"))
     own_mohair("up", "--detach")
     assert all(part in own_mohair("nodes").stdout for part in ("new disk; for at most 1h", __version__, "ISOLATION"))
     waiting = own_mohair("run", "--detach", "true").stdout.strip()

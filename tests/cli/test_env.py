@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from mohair.cluster.client_files import variables, write_files
+from mohair.config.client_files import variables, write_files
 from mohair.config.properties import read_directory
 
 

@@ -8,8 +8,8 @@ import stat
 import pytest
 
 from mohair.client import ClusterClient, UnreachableError
-from mohair.cluster.home import Home
 from mohair.config.properties import as_xml, read_directory
+from mohair.store.state_dir import StateDir
 from tests.support import is_alive, pid_in, until
 
 MEMORY = "yarn.nodemanager.resource.memory-mb"
@@ -17,7 +17,7 @@ MEMORY = "yarn.nodemanager.resource.memory-mb"
 
 @pytest.fixture
 def home(tmp_path):
-    return Home(tmp_path / "home")
+    return StateDir(tmp_path / "home")
 
 
 def test_commands_that_race_share_one_private_cluster(own_mohair, home):

@@ -9,12 +9,12 @@ import threading
 import pytest
 
 from mohair import client
-from mohair.client.identity import short_name
-from mohair.client.session import Session
+from mohair.auth.identity import short_name
 from mohair.config import storage
 from mohair.config.discovery import read_endpoints
 from mohair.model.ids import ApplicationId
 from mohair.net import failover
+from mohair.net.session import Session
 from tests.client.aids import closed_port, conf_with
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.client.identity import Identity
+from mohair.auth.identity import Identity
 from mohair.config.discovery import read_endpoints
 from mohair.config.security import MANAGER_PRINCIPAL, NAMENODE_PRINCIPAL
 from mohair.model.errors import InputError

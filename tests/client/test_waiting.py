@@ -13,7 +13,7 @@ from mohair.client import (
     QueueReport,
     Resource,
 )
-from mohair.client.waiting import explain, with_amounts
+from mohair.client.explain_hadoop import explain, with_amounts
 from mohair.model.requests import Ask
 
 REPORT = ApplicationReport(

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from mohair.cluster.control import make_recipe
-from mohair.cluster.home import Home, Recipe
+from mohair.config.cluster_config import ClusterConfig, make_config
 from mohair.config.properties import as_xml, read_directory
 from mohair.config.queue_files import read_queue_file
 from mohair.config.queues import ALLOCATION_FILE, CLASS, CLASSES
 from mohair.model.errors import InputError
+from mohair.store.state_dir import StateDir
 from tests.config.queue_support import HALVES, keys
 
 SETTINGS = keys(HALVES, "root.acl_submit_applications= ")
@@ -27,8 +27,8 @@ def write(tmp_path):
     return write
 
 
-def paths(recipe):
-    return [queue.path for queue in recipe.interpret("test").manager.scheduler.queues.root.walk()]
+def paths(cluster_config):
+    return [queue.path for queue in cluster_config.interpret("test").manager.scheduler.queues.root.walk()]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -76,44 +76,49 @@ def test_a_file_that_is_no_queue_file_is_refused(write, text, message):
 def test_a_recipe_keeps_the_allocation_file_with_its_includes(write, tmp_path):
     write("more.xml", '<allocations><queue name="a&amp;b"/></allocations>')
     write("fair-scheduler.xml", FAIR.replace("<queue", '<xi:include href="more.xml"/><queue'))
-    home = Home(tmp_path)
-    home.save_recipe(make_recipe(tmp_path, LARGE_NODE, 1, "--set")[0])
+    home = StateDir(tmp_path)
+    home.save_cluster_config(make_config(tmp_path, LARGE_NODE, 1, "--set")[0])
     (tmp_path / "more.xml").unlink()
-    assert paths(home.recipe()) == ["root", "root.a&b", "root.f"]
+    assert paths(home.cluster_config()) == ["root", "root.a&b", "root.f"]
 
 
 def test_a_path_from_another_machine_is_looked_for_in_the_directory(write, tmp_path):
     write("yarn-site.xml", as_xml(LARGE_NODE | {CLASS: CLASSES["fair"], ALLOCATION_FILE: "/no/such/pools.xml"}))
     with pytest.raises(InputError, match="no such file here"):
-        make_recipe(tmp_path, {}, 1, "--set")
+        make_config(tmp_path, {}, 1, "--set")
     write("pools.xml", FAIR)
-    recipe, (warning,) = make_recipe(tmp_path, {}, 1, "--set")
-    assert (paths(recipe), "is not here" in warning) == (["root", "root.f"], True)
+    cluster_config, (warning,) = make_config(tmp_path, {}, 1, "--set")
+    assert (paths(cluster_config), "is not here" in warning) == (["root", "root.f"], True)
 
 
 def test_new_queues_replace_the_old_and_are_judged_by_the_clusters_settings(write):
     large = write("large.xml", as_xml(keys("root.queues=c; root.c.capacity=100; root.c.maximum-allocation-mb=9000")))
-    old = Recipe(settings=SETTINGS | LARGE_NODE)
+    old = ClusterConfig(settings=SETTINGS | LARGE_NODE)
     with pytest.raises(InputError, match=r"large.xml, line 4: .* over the cluster's maximum"):
         old.with_queues(read_queue_file(large))
-    roomy = Recipe(settings=old.settings | {"yarn.scheduler.maximum-allocation-mb": "9000"})
+    roomy = ClusterConfig(settings=old.settings | {"yarn.scheduler.maximum-allocation-mb": "9000"})
     assert paths(roomy.with_queues(read_queue_file(large))) == ["root", "root.c"]
     new = old.with_queues(read_queue_file(write("fair.xml", FAIR)))
-    assert new == Recipe(settings=LARGE_NODE | {CLASS: CLASSES["fair"]}, allocations=FAIR)
+    assert new == ClusterConfig(settings=LARGE_NODE | {CLASS: CLASSES["fair"]}, allocations=FAIR)
 
 
 def test_named_resources_reach_nodes_and_clients(write, tmp_path):
     types = {"yarn.resource-types": "disk", "yarn.resource-types.disk.units": "Gi"}
     write("resource-types.xml", as_xml(types))
     write("node-resources.xml", as_xml({f"yarn.nodemanager.resource-type.{name}": "2Ti" for name in ("disk", "tape")}))
-    recipe, (warning,) = make_recipe(tmp_path, {}, 1, "--set")
-    assert recipe.interpret("test").node.capacity.named == (("disk", 2048),)
+    cluster_config, (warning,) = make_config(tmp_path, {}, 1, "--set")
+    assert cluster_config.interpret("test").node.capacity.named == (("disk", 2048),)
     assert "add tape to yarn.resource-types" in warning
-    Home(tmp_path).write_client_files(recipe.settings, {"yarn.resourcemanager.webapp.address": "127.0.0.1:1"})
+    StateDir(tmp_path).write_client_files(
+        cluster_config.settings, {"yarn.resourcemanager.webapp.address": "127.0.0.1:1"}
+    )
     assert read_directory(tmp_path / "conf", "resource-types.xml").expanded() == types
 
 
 def test_the_readers_are_not_imported_until_there_are_queues():
-    code = "import sys, mohair.cli, mohair.cluster.home as h; h.Recipe().interpret(''); print(*sys.modules)"
+    code = (
+        "import sys, mohair.cli, mohair.config.cluster_config as c;"
+        " c.ClusterConfig().interpret(''); print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"yaml", "mohair.config.queues.capacity", "mohair.config.queues.fair"} & set(loaded)

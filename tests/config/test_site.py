@@ -2,7 +2,7 @@ import pytest
 
 from mohair.config.discovery import read_endpoints
 from mohair.config.properties import Properties, as_xml
-from mohair.config.site import read_cluster
+from mohair.config.yarn_site import read_cluster
 from mohair.model.errors import InputError
 from mohair.model.resources import Resource
 from mohair.system import host

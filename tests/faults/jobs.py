@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.errors import (
     ApplicationNotFoundError,
     AttemptNotFoundError,

@@ -69,7 +69,7 @@ class Judge:
             assert report.final_status != "SUCCEEDED" or len(job.done) >= job.tasks
         assert not run.manager.saved
         assert not state.unsaved_ends
-        assert all(host.free == host.capacity for host in state.scheduler.tree.hosts.values())
+        assert all(host.free == host.capacity for host in state.scheduler.tree.nodes.values())
         for node in run.nodes.values():
             assert (node.running, node.unacknowledged, node.applications) == ({}, {}, {}), node.id
 

@@ -4,12 +4,12 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from mohair.manager import effects, events
-from mohair.manager.core import Manager
+from mohair.manager.core import effects, events
+from mohair.manager.core.engine import Manager
+from mohair.manager.core.validate import validate
 from mohair.model.errors import ContainerAlreadyStartedError, StandbyError, UnreachableError, YarnError
 from mohair.model.saved import SavedApplication
 from tests.faults.network import Process
-from tests.manager.world import recount
 
 
 class Server:
@@ -50,7 +50,7 @@ class Server:
     def step(self, event):
         answer, made = self._core.step(self._run.clock.now_ms, event)
         self.steps += 1
-        recount(self.state)
+        validate(self.state)
         for effect in made:
             self._perform(effect)
         if self._run.dice.random() < self.frailty * (5 if self._writes else 1):
@@ -83,9 +83,9 @@ class Server:
                 self._once_saved(lambda: self.step(events.EndSaved(report.id)))
             case effects.RecordApplication():
                 self._save(effect)
-            case effects.RecordNode(node, hello):
+            case effects.RecordNode(node, registration):
                 self._save(effect)
-                if not hello:
+                if not registration:
                     self._run.judge.node_given_up(node, self.state.nodes[node].state)
             case effects.RecordContainer(report):
                 self._run.judge.recorded(report)
@@ -99,7 +99,7 @@ class Server:
     def _launch(self, order):
         container, error = order.container, None
         node = self._run.nodes[container.node]
-        while (live := self.state.live_attempt(container.id.attempt)) and container.id in live[0].grants:
+        while (live := self.state.live_attempt(container.id.attempt)) and container.id in live[0].containers:
             try:
                 yield self._run.network.call(self.name, node, node.starting(container, self.life))
             except (UnreachableError, StandbyError):
@@ -139,16 +139,16 @@ class Server:
 
     def _write(self, write):
         match write:
-            case effects.SaveSubmission(report, submission, standing):
-                self.saved[report.id] = SavedApplication(report, (), submission, standing)
+            case effects.SaveSubmission(report, submission, scheduling_state):
+                self.saved[report.id] = SavedApplication(report, (), submission, scheduling_state)
             case effects.RecordApplication(report, _, None):
                 self.saved.pop(report.id, None)
                 self.ended[report.id] = report
-            case effects.RecordApplication(report, attempts, standing):
+            case effects.RecordApplication(report, attempts, scheduling_state):
                 self.saved[report.id] = replace(
-                    self.saved[report.id], report=report, attempts=attempts, standing=standing
+                    self.saved[report.id], report=report, attempts=attempts, scheduling_state=scheduling_state
                 )
             case effects.RecordNode(node, None):
                 self.nodes.pop(node, None)
-            case effects.RecordNode(node, hello):
-                self.nodes[node] = hello
+            case effects.RecordNode(node, registration):
+                self.nodes[node] = registration

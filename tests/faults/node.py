@@ -1,9 +1,9 @@
 """A node that keeps the agent's promises: its records outlive a crash, and it runs nothing past its lease."""
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.errors import ContainerAlreadyStartedError, InvalidContainerError, StandbyError, UnreachableError
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
-from mohair.model.tracking import NodeAction, NodeBeat, NodeHello, Resident
+from mohair.model.tracking import Heartbeat, NodeAction, NodeRegistration, RunningContainer
 from tests.faults.network import Process
 
 
@@ -66,19 +66,21 @@ class Node:
     def _report(self):
         while True:
             self._term, self._unreported = None, []
-            residents = tuple(Resident(c.id, c.size, c.key, tags=c.tags) for c in self.running.values())
+            residents = tuple(RunningContainer(c.id, c.size, c.key, tags=c.tags) for c in self.running.values())
             statuses = self._statuses(self.unacknowledged.values())
-            hello = NodeHello(self.id, 0, self._capacity, statuses, tuple(self.applications), residents=residents)
+            registration = NodeRegistration(
+                self.id, 0, self._capacity, statuses, tuple(self.applications), running=residents
+            )
             term = self._run.manager.life
             try:
-                orders = yield from self._call(events.NodeJoined(hello))
+                orders = yield from self._call(events.NodeJoined(registration))
             except UnreachableError:
                 continue
             self._term = term
             while orders.action is NodeAction.NORMAL:
                 self._obey(orders)
                 yield 100 if self._unreported else 1500
-                beat, self._unreported = NodeBeat(self.id, orders.response_id, self._statuses(self._unreported)), []
+                beat, self._unreported = Heartbeat(self.id, orders.response_id, self._statuses(self._unreported)), []
                 orders = None
                 while not orders:
                     try:

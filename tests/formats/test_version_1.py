@@ -11,11 +11,11 @@ import pytest
 from mohair.client import ApplicationId, AsyncClusterClient, ContainerId, FinalStatus, InputError, NodeId
 from mohair.config.discovery import LOCAL_MARK, RUNNING_FILE
 from mohair.jobs import keys
-from mohair.jobs.journal import Journal
-from mohair.jobs.packing import packed
+from mohair.jobs.checkpoint import CheckpointStore
+from mohair.jobs.env_archive import packed
 from mohair.jobs.plan import Instance, Outcome
 from mohair.model.errors import StoreError
-from mohair.server.staging_store import Folder, StagingStore, user_key
+from mohair.staging.store import Folder, StagingStore, user_key
 from tests.client.aids import conf_with
 
 APP = ApplicationId(1700000000000, 1)
@@ -46,7 +46,7 @@ def test_the_key_to_jobs(home):
 
 
 def test_a_masters_books_and_store(home, cluster):
-    books, store = asyncio.run(Journal(cluster, APP, pytest.fail).load(required=True))
+    books, store = asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
     roster, container = books.rosters["worker"], ContainerId.parse("container_1700000000000_0001_01_000002")
     assert (roster.size, roster.waiting, roster.succeeded, roster.failures_by_rank) == (5, 2, 1, {3: 2})
     assert books.running == (Instance("worker", 0, container, NodeId("node1", 8041)),)
@@ -56,7 +56,7 @@ def test_a_masters_books_and_store(home, cluster):
 
     (home / f"staging/v1/{APP}/files/books.json").write_text('{"format": 2, "books": []}')
     with pytest.raises(StoreError, match=r"books\.json has the format 2"):
-        asyncio.run(Journal(cluster, APP, pytest.fail).load(required=True))
+        asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
 
 
 def test_a_staged_file_is_not_uploaded_again(home, cluster, tmp_path):

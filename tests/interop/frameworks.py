@@ -44,7 +44,7 @@ def up(mohair, settings=(), node_mib=8192):
     )
 
 
-def recipe(mohair, script, **variables):
+def cluster_config(mohair, script, **variables):
     """What a script prints in a shell that `mohair env` has prepared."""
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
     env = mohair.env | path | {name: str(value) for name, value in variables.items()}

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.interop.frameworks import job_jar, nodes_used, recipe, up
+from tests.interop.frameworks import cluster_config, job_jar, nodes_used, up
 from tests.interop.hadoop import JAVA_SOURCES
 from tests.interop.reference.daemons import CACHE
 
@@ -49,7 +49,7 @@ def flink(tmp_path_factory):
 )
 def test_a_count(flink, isolated, script, jobs):
     up(isolated, node_mib=4096)
-    recipe(isolated, script, **flink)
+    cluster_config(isolated, script, **flink)
     (app,) = isolated.json("apps")
     logs = isolated("logs", "-f", app["id"])  # `flink run` may return before the job has ended.
     assert sorted(re.findall(r"^(?:\d> )?(\(\d,\d+\))$", logs.stdout + logs.stderr, re.MULTILINE)) == sorted(

@@ -10,7 +10,7 @@ from mohair.client import ClusterClient, FileKind
 from mohair.config.discovery import read_endpoints
 from mohair.testing import YarnCluster
 from tests.interop import hadoop
-from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
+from tests.interop.frameworks import cluster_config, has_the_counts, job_jar, nodes_used, up, write_words
 from tests.interop.reference.extras import REALM
 from tests.node.test_localization import make_tar
 from tests.support import SMALL_NODE, Master
@@ -61,9 +61,11 @@ def test_mapreduce_spark_and_mohair_run_stage_on_plain_hdfs(isolated, probes, tm
     with hadoop.real_hadoop(tmp_path / "hadoop", "--hdfs", "--nodes=0"):
         up(isolated, hdfs_settings(tmp_path / "hadoop" / "conf"))
         run = 'java -cp "job.jar:$HADOOP_CLASSPATH" WordCount /in /out'
-        recipe(isolated, f"{SHELL} -put in /in; {run}; {SHELL} -get /out out")
+        cluster_config(isolated, f"{SHELL} -put in /in; {run}; {SHELL} -get /out out")
         assert has_the_counts(tmp_path / "out")
-        recipe(isolated, f"spark-submit --master yarn --deploy-mode cluster {hadoop.ROOT}/examples/spark_shuffle.py")
+        cluster_config(
+            isolated, f"spark-submit --master yarn --deploy-mode cluster {hadoop.ROOT}/examples/spark_shuffle.py"
+        )
         mapreduce, spark = sorted(app["id"] for app in isolated.json("apps"))
         assert "sums: [(0, 166833), (1, 166167), (2, 166500)]" in isolated("logs", "-f", spark).stdout
         assert len(nodes_used(isolated, mapreduce)) == len(nodes_used(isolated, spark)) == 2
@@ -92,6 +94,6 @@ def test_spark_stages_on_kerberised_hdfs(secure_hadoop, own_mohair, tmp_path):
     conf = shutil.copytree(tmp_path / "home" / "conf", tmp_path / "conf")
     shutil.copy(secure_hadoop.conf / "core-site.xml", conf)
     submit = f"HADOOP_CONF_DIR={conf} spark-submit --master yarn --deploy-mode cluster {options} job.py"
-    recipe(own_mohair, submit, **login)
+    cluster_config(own_mohair, submit, **login)
     (app,) = own_mohair.json("apps")
     assert "sum: 4950" in own_mohair("logs", "-f", app["id"]).stdout

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.frameworks import has_the_counts, job_jar, nodes_used, recipe, up, write_words
+from tests.interop.frameworks import cluster_config, has_the_counts, job_jar, nodes_used, up, write_words
 from tests.interop.reference.daemons import classpath
 from tests.manual.pages import block
 
@@ -15,10 +15,10 @@ RUN = 'java -cp "job.jar:$HADOOP_CLASSPATH" '
 @pytest.mark.interop
 def test_a_word_count_shuffles_between_two_nodes(own_mohair, probes, tmp_path):
     start = block("frameworks", "mohair up").replace("/opt/hadoop-jars/*", classpath())
-    recipe(own_mohair, f"mohair down\n{start}")
+    cluster_config(own_mohair, f"mohair down\n{start}")
     write_words(tmp_path / "in")
     job_jar(tmp_path / "job.jar", probes, "WordCount")
-    assert "map 100% reduce 100%" in recipe(own_mohair, block("frameworks", "WordCount in out"))
+    assert "map 100% reduce 100%" in cluster_config(own_mohair, block("frameworks", "WordCount in out"))
     assert has_the_counts(tmp_path / "out")
     (app,) = own_mohair.json("apps")
     assert len(nodes_used(own_mohair, app["id"])) == 2
@@ -35,7 +35,7 @@ def test_a_gigabyte_is_shuffled_in_little_memory_and_failed_tasks_are_retried(is
     (tmp_path / "in").write_text("".join(f"{part * each} {(part + 1) * each}\n" for part in range(4)))
     job_jar(tmp_path / "job.jar", probes, "Bulk")
 
-    counters = dict(re.findall(r"^([A-Z_]+) (\d+)$", recipe(isolated, RUN + "Bulk in out"), re.MULTILINE))
+    counters = dict(re.findall(r"^([A-Z_]+) (\d+)$", cluster_config(isolated, RUN + "Bulk in out"), re.MULTILINE))
 
     assert int(counters["REDUCE_SHUFFLE_BYTES"]) > 1 << 30
     assert (counters["NUM_FAILED_MAPS"], counters["NUM_FAILED_REDUCES"]) == ("1", "1")
@@ -51,5 +51,5 @@ def test_the_command_says_why_a_master_failed(isolated, probes, tmp_path):
     up(isolated, {"yarn.app.mapreduce.am.command-opts": "-XX:+NoSuchOption"})
     write_words(tmp_path / "in")
     job_jar(tmp_path / "job.jar", probes, "WordCount")
-    said = recipe(isolated, f"! {RUN} WordCount in out")
+    said = cluster_config(isolated, f"! {RUN} WordCount in out")
     assert ("Unrecognized VM option" in said, "Retrying connect" in said) == (True, False), said

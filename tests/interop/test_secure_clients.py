@@ -10,8 +10,8 @@ import pytest
 
 from mohair import client
 from mohair.client import ClusterClient, ExitStatus, FileKind, Launch, Submission
-from mohair.client.logs.reader import LogReader
 from mohair.config.discovery import read_endpoints
+from mohair.logs.reader import LogReader
 from mohair.wire import credentials
 from tests.client.aids import TO_THE_LOG, closed_port, output
 from tests.support import ONE_GIB, Master, Mohair, until

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.frameworks import recipe
+from tests.interop.frameworks import cluster_config
 from tests.interop.hadoop import ROOT
 from tests.manual.pages import block
 
 pytestmark = pytest.mark.interop
 
 SUMS = "sums: [(0, 166833), (1, 166167), (2, 166500)]"
-RECIPE = 'mohair up --detach; eval "$(mohair env)"; spark-submit --master yarn "$@"'
+CLUSTER_CONFIG = 'mohair up --detach; eval "$(mohair env)"; spark-submit --master yarn "$@"'
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,11 @@ def spark_submit(own_mohair, scripts, tmp_path):
     def submit(*options, job=ROOT / "examples" / "spark_shuffle.py"):
         staging = ("--conf", f"spark.yarn.stagingDir=file://{tmp_path}")
         done = subprocess.run(
-            ["bash", "-ec", RECIPE, "-", *staging, *options, job], env=env, cwd=tmp_path, capture_output=True, text=True
+            ["bash", "-ec", CLUSTER_CONFIG, "-", *staging, *options, job],
+            env=env,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stderr[-5000:]
         (app,) = own_mohair.json("apps")
@@ -48,7 +52,7 @@ def spark_submit(own_mohair, scripts, tmp_path):
 def in_a_clone(own_mohair, tmp_path):
     """Runs a script beside the examples. Spark stages its jars in the user's home, so that is the test's own."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    return lambda script: recipe(own_mohair, script, JAVA_TOOL_OPTIONS=f"-Duser.home={tmp_path}")
+    return lambda script: cluster_config(own_mohair, script, JAVA_TOOL_OPTIONS=f"-Duser.home={tmp_path}")
 
 
 def test_client_mode_as_the_readme_has_it(in_a_clone):

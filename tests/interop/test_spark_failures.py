@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.interop.frameworks import nodes_used, recipe, up
+from tests.interop.frameworks import cluster_config, nodes_used, up
 
 pytestmark = pytest.mark.long
 
@@ -42,7 +42,7 @@ def test_a_job_outlives_the_killing_of_its(isolated, tmp_path, ending, attempts)
     pyspark = pytest.importorskip("pyspark")
     (tmp_path / "job.py").write_text(JOB.format(ending=ending))
     up(isolated)
-    recipe(isolated, f"export PYSPARK_PYTHON=$(which python)\n{SUBMIT}", JARS=f"{pyspark.__path__[0]}/jars")
+    cluster_config(isolated, f"export PYSPARK_PYTHON=$(which python)\n{SUBMIT}", JARS=f"{pyspark.__path__[0]}/jars")
     (app,) = isolated.json("apps")
     assert SUMS in isolated("logs", "-f", app["id"]).stdout
     status = isolated.json("status", app["id"])

@@ -5,14 +5,14 @@ import shutil
 
 import pytest
 
-from tests.interop.frameworks import has_the_counts, nodes_used, recipe, up, write_words
+from tests.interop.frameworks import cluster_config, has_the_counts, nodes_used, up, write_words
 from tests.interop.reference.daemons import fetched
 
 pytestmark = pytest.mark.long
 
 # The others are among Hadoop's, in other versions.
 OWN_JARS = ("tez-", "hadoop-shim", "protobuf-java", "RoaringBitmap", "async-http-", "netty-reactive", "reactive-")
-RECIPE = """
+CLUSTER_CONFIG = """
 tar czf tez.tar.gz -C tez .
 java -cp "tez/*:$HADOOP_CLASSPATH" org.apache.tez.examples.OrderedWordCount \
   -Dtez.runtime.optimize.local.fetch=false -Dtez.runtime.shuffle.keep-alive.enabled=$KEEP $PWD/in $PWD/out 2
@@ -33,7 +33,7 @@ def test_an_ordered_word_count_fetches_over_http(jars, isolated, tmp_path, keep_
     settings = {"tez.lib.uris": f"file://{tmp_path}/tez.tar.gz", "tez.am.tez-ui.webservice.enable": "false"}
     up(isolated, settings, node_mib=2048)  # The two first tasks do not both fit beside the master.
 
-    recipe(isolated, RECIPE, KEEP=keep_alive)
+    cluster_config(isolated, CLUSTER_CONFIG, KEEP=keep_alive)
 
     assert has_the_counts(tmp_path / "out")
     (app,) = isolated.json("apps")

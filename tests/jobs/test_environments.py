@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mohair.jobs.packing import packed
+from mohair.jobs.env_archive import packed
 
 
 def archive(path, **members):

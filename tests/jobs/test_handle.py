@@ -10,7 +10,7 @@ import mohair
 from mohair import InputError, Job
 from mohair.client import AccessDeniedError, ApplicationId, UnreachableError
 from mohair.client.cluster import AsyncClusterClient
-from mohair.jobs.control import Link
+from mohair.jobs.control_protocol import Link
 from mohair.model.ids import Address
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.manager import applications, effects, events
+from mohair.manager.core import applications, effects, events
 from mohair.model.errors import ApplicationNotFoundError, InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.requests import Submission

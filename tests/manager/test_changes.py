@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.manager.events import FailAttempt, Move, SetLifetime, SetPriority, SignalContainer
+from mohair.manager.core.events import FailAttempt, Move, SetLifetime, SetPriority, SignalContainer
 from mohair.model.errors import AccessDeniedError, YarnError
 from mohair.model.records import Signal
 from tests.manager.world import World, ask

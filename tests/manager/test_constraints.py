@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from mohair.manager.events import Kill, RegisterMaster
+from mohair.manager.core.events import Kill, RegisterMaster
 from mohair.model.constraints import AllOf, AnyOf, Cardinality
 from mohair.model.errors import InvalidResourceRequestError, YarnError
 from tests.manager.test_recovery import rejoin, successor

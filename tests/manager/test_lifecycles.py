@@ -2,8 +2,8 @@ import types
 
 import pytest
 
-from mohair.manager import lifecycles
-from mohair.manager.lifecycles import Trigger
+from mohair.manager.core import lifecycles
+from mohair.manager.core.lifecycles import Trigger
 
 TABLES = [lifecycles.APPLICATION, lifecycles.ATTEMPT, lifecycles.CONTAINER, lifecycles.NODE]
 

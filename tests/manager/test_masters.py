@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model import errors
 from mohair.model.records import FinalStatus
 from tests.manager.world import World, ask

@@ -1,8 +1,8 @@
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus
 from mohair.model.resources import Resource
-from mohair.model.tracking import NodeBeat, NodeHello
+from mohair.model.tracking import Heartbeat, NodeRegistration
 from tests.manager.world import World, ask
 
 
@@ -33,9 +33,9 @@ def test_a_repeated_beat_gets_the_same_orders_and_a_gap_only_makes_the_node_join
     app = world.running()
     (container,) = world.allocate(app, ask()).granted
     world.allocate(app, releases=(container.id,))
-    beat = events.NodeHeartbeat(NodeBeat(container.node, 0))
+    beat = events.NodeHeartbeat(Heartbeat(container.node, 0))
     assert world.step(beat).kill == world.step(beat).kill == (container.id,)
-    assert world.step(events.NodeHeartbeat(NodeBeat(container.node, 7))).action == "RESYNC"
+    assert world.step(events.NodeHeartbeat(Heartbeat(container.node, 7))).action == "RESYNC"
     assert world.state.nodes[container.node].state == "RUNNING"
 
 
@@ -60,8 +60,8 @@ def test_a_strangers_container_is_killed_and_its_files_go():
 
 
 def test_a_node_below_the_minimum_is_turned_away():
-    hello = NodeHello(NodeId("tiny", 1), 2, Resource(1024, 0))
-    assert World().step(events.NodeJoined(hello)).action == "SHUTDOWN"
+    registration = NodeRegistration(NodeId("tiny", 1), 2, Resource(1024, 0))
+    assert World().step(events.NodeJoined(registration)).action == "SHUTDOWN"
 
 
 def test_a_node_that_has_missed_its_beats_gets_no_grants_and_expires_on_time():
@@ -82,8 +82,8 @@ def test_a_node_whose_disk_is_full_keeps_its_containers_and_gets_no_more_until_t
     world = World()
     app, (node,) = world.running(), world.nodes
     (running,) = world.allocate(app, ask()).granted
-    world.step(events.NodeHeartbeat(NodeBeat(node, 0, health="no space on /data", full=True)))
+    world.step(events.NodeHeartbeat(Heartbeat(node, 0, health="no space on /data", full=True)))
     assert (world.allocate(app, ask()).granted, world.held(app)) == ((), [running.id])
     assert f"The node {node} is unhealthy (no space on /data)." in world.why(app)
-    world.step(events.NodeHeartbeat(NodeBeat(node, 1)))
+    world.step(events.NodeHeartbeat(Heartbeat(node, 1)))
     assert len(world.allocate(app).granted) == 1

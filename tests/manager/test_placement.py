@@ -1,13 +1,13 @@
 import pytest
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.ids import NodeId
 from mohair.model.records import FinalStatus
 from mohair.model.requests import ExecutionType
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.model.tracking import NodeHello
+from mohair.model.tracking import NodeRegistration
 from tests.manager.world import NODE, World, ask
 from tests.scheduler.policies import capacity
 
@@ -122,6 +122,6 @@ def test_a_user_whose_next_master_is_kept_back_still_counts_towards_the_user_lim
 def test_an_ask_may_name_one_of_the_nodes_on_a_host():
     world = World(nodes=0)
     for port in (1, 2, 3):
-        world.step(events.NodeJoined(NodeHello(NodeId("host", port), 9, NODE)))
+        world.step(events.NodeJoined(NodeRegistration(NodeId("host", port), 9, NODE)))
     strict = ask(2, location="host:2"), ask(2, location="/default-rack", relax=False), ask(2, relax=False)
     assert [str(each.node) for each in world.allocate(world.running(), *strict).granted] == ["host:2"] * 2

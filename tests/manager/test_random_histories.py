@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from mohair.manager import effects, events
+from mohair.manager.core import effects, events
 from mohair.model.constraints import Cardinality
 from mohair.model.errors import YarnError
 from mohair.model.records import FinalStatus
@@ -49,7 +49,7 @@ def play(seed):
         return one_of([each.id for each in world.state.applications.values() if not each.attempts])
 
     def container():
-        return one_of([grant for each in world.state.applications.values() for grant in each.grants])
+        return one_of([grant for each in world.state.applications.values() for grant in each.containers])
 
     def answer_a_launch():
         launches = [] if world.obliging else [e for e in world.effects if isinstance(e, effects.LaunchMaster)]
@@ -63,7 +63,7 @@ def play(seed):
 
     def resize():
         held, size = container(), Resource(dice.choice([1024, 2048, 6144]), dice.randint(1, 2))
-        version = world.state.applications[held.application].grants[held].version
+        version = world.state.applications[held.application].containers[held].version
         world.allocate(held.application, resizes=(Resize(held, version, dice.choice(list(ResizeKind)), size),))
 
     def constrained():
@@ -116,9 +116,9 @@ def play(seed):
 def test_the_books_always_recount(seed):
     world = play(seed)
     assert len(world.state.recently_ended) == len(world.state.applications) > 0
-    assert all(host.free == host.capacity for host in world.state.scheduler.tree.hosts.values())
+    assert all(host.free == host.capacity for host in world.state.scheduler.tree.nodes.values())
     world.pass_ms(60_000)
-    assert world.state.alarms.next_ms() is None
+    assert world.state.timers.next_ms() is None
 
 
 def test_a_history_replays_exactly():

@@ -2,12 +2,12 @@
 
 import pytest
 
-from mohair.manager import effects, events, reports
+from mohair.manager.core import effects, events, reports
 from mohair.model.errors import InputError, MasterNotRegisteredError, StandbyError
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
 from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
-from mohair.model.tracking import Resident
+from mohair.model.tracking import RunningContainer
 from tests.manager.world import NODE, World, ask
 from tests.scheduler.policies import capacity, fair
 
@@ -18,29 +18,33 @@ def successor(old, **settings):
     saved, nodes = {}, {}
     for effect in old.effects:
         match effect:
-            case effects.SaveSubmission(report, submission, standing):
-                saved[report.id] = SavedApplication(report, (), submission, standing)
+            case effects.SaveSubmission(report, submission, scheduling_state):
+                saved[report.id] = SavedApplication(report, (), submission, scheduling_state)
             case effects.RecordApplication(report, _, None):
                 saved.pop(report.id, None)
-            case effects.RecordApplication(report, attempts, standing):
-                saved[report.id] = SavedApplication(report, attempts, saved[report.id].submission, standing)
-            case effects.RecordNode(node, hello):
-                nodes[node] = hello
+            case effects.RecordApplication(report, attempts, scheduling_state):
+                saved[report.id] = SavedApplication(report, attempts, saved[report.id].submission, scheduling_state)
+            case effects.RecordNode(node, registration):
+                nodes[node] = registration
     new = World(nodes=0, **{"scheduler": old.state.settings.scheduler} | settings)
     new.now_ms = old.now_ms + 1000
-    new.step(events.Recover(1, list(reversed(saved.values())), [hello for hello in nodes.values() if hello]))
+    new.step(
+        events.Recover(
+            1, list(reversed(saved.values())), [registration for registration in nodes.values() if registration]
+        )
+    )
     return new
 
 
 def rejoin(new, old, node, ended=None, without=()):
     """With all that the old manager had granted there, running unless it has `ended` with a code."""
     ended = ended or {}
-    held = [reports.container(old.state, grant) for grant in old.state.nodes[node].grants.values()]
+    held = [reports.container(old.state, grant) for grant in old.state.nodes[node].containers.values()]
     running = [each for each in held if each.id not in ended and each.id not in without]
     statuses = [ContainerStatus(each.id, ContainerState.RUNNING) for each in running]
     statuses += [ContainerStatus(each, ContainerState.COMPLETE, code) for each, code in ended.items()]
-    residents = tuple(Resident(each.id, each.size, each.key, tags=each.tags) for each in running)
-    new.join(node.host, NODE, tuple(statuses), residents=residents)
+    residents = tuple(RunningContainer(each.id, each.size, each.key, tags=each.tags) for each in running)
+    new.join(node.host, NODE, tuple(statuses), running=residents)
 
 
 def test_running_containers_go_on_and_exit_codes_arrive():
@@ -79,7 +83,7 @@ def test_a_gang_is_still_one_for_preemption():
     new = successor(old)
     for node in old.nodes:
         rejoin(new, old, node)
-    one, other = (grant.placement for grant in new.state.applications[app].grants.values())
+    one, other = (grant.assignment for grant in new.state.applications[app].containers.values())
     assert list(one.gang) == list(other.gang) == [one, other]
 
 

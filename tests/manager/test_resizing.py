@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.manager.events import Kill
+from mohair.manager.core.events import Kill
 from mohair.model.requests import Resize, ResizeKind
 from mohair.model.resources import GPU, Resource
 from tests.manager.world import World, ask

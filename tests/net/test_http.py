@@ -11,8 +11,8 @@ import pytest
 import uvloop
 
 from mohair.model.errors import InputError
-from mohair.net.http import HttpServer
-from mohair.net.http_guard import Rules
+from mohair.net.http_middleware import HttpRules
+from mohair.net.http_server import HttpServer
 from mohair.net.listening import listen
 
 needs_root = pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root, to be another user")
@@ -26,7 +26,7 @@ async def echo(scope, receive, send):
 
 @contextlib.contextmanager
 def serving(load=lambda: echo, **rules):
-    loop, server = uvloop.new_event_loop(), HttpServer(load, Rules(**rules))
+    loop, server = uvloop.new_event_loop(), HttpServer(load, HttpRules(**rules))
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     with listen([0]) as listener:

@@ -15,11 +15,11 @@ from mohair.model.ids import Address
 from mohair.model.protection import Protection
 from mohair.model.records import Token
 from mohair.net.client import Channel
-from mohair.net.crowd import Crowd
-from mohair.net.http import HttpServer
-from mohair.net.http_guard import Rules
-from mohair.net.limits import Limits
+from mohair.net.http_middleware import HttpRules
+from mohair.net.http_server import HttpServer
+from mohair.net.limits import ConnectionLimits
 from mohair.net.listening import listen
+from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.server import RpcServer
 from mohair.wire import calls, frames, pb
 from mohair.wire.handshake import Access, ClientHandshake
@@ -78,7 +78,7 @@ class Scene:
             self.served.append(caller.host)
             return QUICK.response()
 
-        server = self.server = RpcServer(Access(True, lambda identifier: b"password"), Limits(**limits))
+        server = self.server = RpcServer(Access(True, lambda identifier: b"password"), ConnectionLimits(**limits))
         server.owner_of = bytes.decode
         server.route(QUICK, quick)
         server.route(LARGE, lambda request, caller: pb.ReadLogsResponse(pieces=[{"data": bytes(1 << 20)}]))
@@ -103,7 +103,7 @@ class Scene:
             await application(scope, receive, send)
 
         leaving = None
-        server = HttpServer(lambda: watched, Rules(tls=tls, limits=Limits(**limits)))
+        server = HttpServer(lambda: watched, HttpRules(tls=tls, limits=ConnectionLimits(**limits)))
         await server.start(self.listener)
         self.stack.push_async_callback(server.close)
 
@@ -128,10 +128,10 @@ class Scene:
 
 
 def test_the_heaviest_party_loses():
-    crowd = Crowd(10)
-    assert crowd.enter("a1", "a", 3) == crowd.enter("b1", "b", 4) == crowd.enter("a2", "a", 3) == []
-    assert crowd.enter("c1", "c", 2) == ["a1"]
-    assert crowd.enter("c1", "c", 11) == ["c1"]
+    quota = PerPeerQuota(10)
+    assert quota.enter("a1", "a", 3) == quota.enter("b1", "b", 4) == quota.enter("a2", "a", 3) == []
+    assert quota.enter("c1", "c", 2) == ["a1"]
+    assert quota.enter("c1", "c", 11) == ["c1"]
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ import threading
 from msgspec.structs import replace
 
 from mohair.client import Launch, NodeClient, Resource
-from mohair.client.pool import node_login
 from mohair.model.errors import StandbyError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import Container, MasterKey
 from mohair.model.requests import AskKey
-from mohair.model.tracking import NodeAction, NodeKeys, NodeOrders
+from mohair.model.tracking import HeartbeatResponse, NodeAction, NodeKeys
 from mohair.net.client import Channel
+from mohair.net.pool import node_login
 from mohair.net.server import RpcServer
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb
@@ -41,7 +41,7 @@ class Manager:
     def __init__(self):
         self.keys = NodeKeys(1, key(1), key(2))
         self.mood, self.expiry_ms = "active", 600_000
-        self.hellos, self.beats, self.ends, self.grown, self.left = [], 0, {}, {}, False
+        self.registrations, self.beats, self.ends, self.grown, self.left = [], 0, {}, {}, False
         self.last_beat = self.known_key_ids = None
         self._orders, self._knows_node = [], False
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -74,9 +74,9 @@ class Manager:
 
     def restart(self, **changes):
         """Returns the node's new registration."""
-        self.keys, seen = replace(self.keys, **changes), len(self.hellos)
+        self.keys, seen = replace(self.keys, **changes), len(self.registrations)
         self._knows_node = False
-        return until(lambda: self.hellos[seen:])[-1]
+        return until(lambda: self.registrations[seen:])[-1]
 
     async def _attend(self):
         if self.mood == "standby":
@@ -86,27 +86,29 @@ class Manager:
 
     async def _join(self, request, caller):
         await self._attend()
-        hello, self._knows_node = tracking.read_hello(request), True
-        self._note(hello.statuses)
-        self.hellos.append(hello)
-        return tracking.welcome(NodeOrders(), self.keys, self.expiry_ms)
+        registration, self._knows_node = tracking.read_registration(request), True
+        self._note(registration.statuses)
+        self.registrations.append(registration)
+        return tracking.registration_response(HeartbeatResponse(), self.keys, self.expiry_ms)
 
     async def _beat(self, request, caller):
         await self._attend()
         if not self._knows_node:
-            return tracking.orders(NodeOrders(action=NodeAction.RESYNC))
-        self.last_beat = beat = tracking.read_beat(request)
+            return tracking.heartbeat_response(HeartbeatResponse(action=NodeAction.RESYNC))
+        self.last_beat = beat = tracking.read_heartbeat(request)
         self._note(beat.statuses)
         self.grown |= {each.id: each.size for each in beat.grown}
         self.beats += 1
         given = self._orders.pop(0) if self._orders else {}
-        reply = tracking.orders(NodeOrders(response_id=beat.response_id + 1, interval_ms=30, **given))
+        reply = tracking.heartbeat_response(
+            HeartbeatResponse(response_id=beat.response_id + 1, interval_ms=30, **given)
+        )
         self.known_key_ids = (
             request.last_known_container_token_master_key.key_id,
             request.last_known_nm_token_master_key.key_id,
         )
         if self.known_key_ids != (self.keys.container_key.id, self.keys.node_key.id):
-            keys = tracking.welcome(NodeOrders(), self.keys)
+            keys = tracking.registration_response(HeartbeatResponse(), self.keys)
             reply.container_token_master_key.CopyFrom(keys.container_token_master_key)
             reply.nm_token_master_key.CopyFrom(keys.nm_token_master_key)
         return reply
@@ -143,13 +145,13 @@ class Node:
 
     def start(self):
         """Returns its registration."""
-        seen = len(self.manager.hellos)
+        seen = len(self.manager.registrations)
         with open(self.directory / "node.log", "ab") as log:
             self.process = self.command.start(*self.arguments, stdout=log, stderr=log)
-        until(lambda: self.manager.hellos[seen:] or self.process.poll() is not None)
+        until(lambda: self.manager.registrations[seen:] or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
-        self.id = self.manager.hellos[-1].node
-        return self.manager.hellos[-1]
+        self.id = self.manager.registrations[-1].node
+        return self.manager.registrations[-1]
 
     def kill(self, how=signal.SIGKILL):
         self.process.send_signal(how)

@@ -15,7 +15,7 @@ from mohair.client import FileKind, InputError
 from mohair.config.properties import as_xml
 from mohair.model.ids import ApplicationId
 from mohair.model.requests import LocalFile
-from mohair.node.cache import FileCache
+from mohair.node.localizer.cache import FileCache
 from tests.node.test_localization import make_tar
 
 
@@ -59,7 +59,7 @@ def fetchers():
     found = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            found += [child] * ("mohair.node.fetcher" in child.cmdline())
+            found += [child] * ("mohair.node.localizer.fetcher" in child.cmdline())
     return found
 
 

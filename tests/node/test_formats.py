@@ -11,10 +11,10 @@ from mohair.client import ContainerAlreadyStartedError, FileKind, Launch, LocalF
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.requests import AskKey, ExecutionType, Retry, Visibility
 from mohair.model.resources import GPU
-from mohair.model.tracking import NodeKeys, Resident
+from mohair.model.tracking import NodeKeys, RunningContainer
 from mohair.node import processes
-from mohair.node.lease import Term, read_term
-from mohair.node.ledger import Fetch, FetchState, Ledger, Record, Tenant
+from mohair.node.lease import LeaseRecord, read_term
+from mohair.node.state_store import Fetch, FetchState, NodeApplication, Record, StateStore
 from mohair.node.workspace import read_launch
 from mohair.system import host
 from mohair.system.accounts import Account
@@ -29,7 +29,7 @@ RETRY = Retry(3, (1, 2), pause_ms=10, window_ms=20)
 KEY = AskKey(3, 44, ExecutionType.OPPORTUNISTIC, "g")
 # Every field has another value than its default.
 RECORD = Record(
-    Resident(UNACKNOWLEDGED, Resource(2048, 2, ((GPU, 1),)), KEY, 5, 2, ("t",)),
+    RunningContainer(UNACKNOWLEDGED, Resource(2048, 2, ((GPU, 1),)), KEY, 5, 2, ("t",)),
     user="ann",
     account=ANN,
     boot="an earlier boot",
@@ -60,13 +60,13 @@ def lay_out(files):
         db.executescript((files / "nodes.sql").read_text())
 
 
-def with_ledger(path, work):
+def with_state_store(path, work):
     async def use():
-        ledger = Ledger(path)
+        state_store = StateStore(path)
         try:
-            return await work(ledger)
+            return await work(state_store)
         finally:
-            await ledger.close()
+            await state_store.close()
 
     return asyncio.run(use())
 
@@ -86,16 +86,16 @@ def test_an_agent_carries_on_from_format_one(tmp_path):
 
 def test_nothing_of_format_one_is_lost(tmp_path):
     lay_out(tmp_path)
-    saved = with_ledger(tmp_path / "nodes.db", lambda ledger: ledger.load(0))
+    saved = with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(0))
     assert saved.keys == NodeKeys(1, key(1), key(2), (key(3),), (key(4),))
     assert saved.records[-1] == RECORD
-    assert with_ledger(tmp_path / "nodes.db", lambda ledger: ledger.load(1)).tenants == [
-        Tenant(APPLICATION, "ann", ANN, b"token", key(2))
+    assert with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(1)).tenants == [
+        NodeApplication(APPLICATION, "ann", ANN, b"token", key(2))
     ]
     records = tmp_path / "0" / "records"
     assert read_launch(records / str(UNACKNOWLEDGED)) == LAUNCH
     assert processes.recorded_family(records / str(EXITED)).cgroup == "/nonexistent/memory"
-    assert read_term(tmp_path / "0") == Term(4194303, 1e9, 600)
+    assert read_term(tmp_path / "0") == LeaseRecord(4194303, 1e9, 600)
 
 
 def test_processes_keep_the_mark_by_which_a_later_release_finds_them():

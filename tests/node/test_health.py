@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from mohair.config.properties import Properties
-from mohair.config.site import read_cluster
+from mohair.config.yarn_site import read_cluster
 from mohair.model.errors import InputError
 from mohair.model.settings import HealthScript, HealthSettings
 from mohair.node.health import Health

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from mohair.client import FileKind, Resource, YarnError, local_file
-from mohair.node.logs import LogFiles
+from mohair.logs.files import LogFiles
 from mohair.system import host
 from mohair.system.accounts import can_act_as_others
 from tests.node.rig import Node
@@ -25,7 +25,7 @@ ANN, BOB = "daemon", "bin"  # Every Linux has them.
 
 def test_the_kernel_holds_a_container_to_its_size(own_node, tmp_path):
     node = own_node({"yarn.nodemanager.linux-container-executor.cgroups.strict-resource-usage": True})
-    if node.manager.hellos[0].isolation != "cgroups v1":
+    if node.manager.registrations[0].isolation != "cgroups v1":
         pytest.skip("needs version 1 of cgroups, and the right to make them")
     app = node.application()
     escape = f"(ulimit -S -x unlimited; setsid -f sh -c 'echo $$ >{tmp_path}/escaped; exec sleep 300')"

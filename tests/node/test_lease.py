@@ -15,7 +15,9 @@ from tests.support import is_alive, until
 
 
 def guards(node):
-    return [each.pid for each in psutil.Process(node.process.pid).children() if "mohair.node.guard" in each.cmdline()]
+    return [
+        each.pid for each in psutil.Process(node.process.pid).children() if "mohair.node.watchdog" in each.cmdline()
+    ]
 
 
 def test_a_node_finds_the_active_manager_and_ends_its_containers_when_there_is_none(own_node):
@@ -23,7 +25,7 @@ def test_a_node_finds_the_active_manager_and_ends_its_containers_when_there_is_n
     app, (second, first) = node.application(), node.managers
     container, pid = app.hold()
     first.mood, second.mood, node.manager = "standby", "active", second
-    assert [each.id for each in until(lambda: second.hellos)[0].residents] == [container.id]
+    assert [each.id for each in until(lambda: second.registrations)[0].running] == [container.id]
     assert is_alive(pid)
 
     second.expiry_ms = 1500

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from mohair.client import FileKind, InputError, Visibility, local_file
 from mohair.model.ids import ApplicationId
-from mohair.node.cache import FileCache
-from mohair.node.unpack import Unpacker
+from mohair.node.localizer.cache import FileCache
+from mohair.node.localizer.unpack import Unpacker
 
 APP, OTHER_APP = ApplicationId(1, 1), ApplicationId(1, 2)
 

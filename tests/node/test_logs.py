@@ -1,8 +1,8 @@
 import os
 
+from mohair.logs.files import LogFiles
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.settings import RetentionSettings
-from mohair.node.logs import LogFiles
 
 
 def write(logs, number, **files):

@@ -23,7 +23,7 @@ from mohair.model.requests import AskKey, Retry
 from mohair.model.resources import GPU
 from mohair.node import processes
 from mohair.node.lease import read_term
-from mohair.node.ledger import Ledger
+from mohair.node.state_store import StateStore
 from mohair.system.files import replace_private
 from tests.node.test_shuffle import TOKEN, sign
 from tests.support import is_alive, until
@@ -55,19 +55,23 @@ def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
     node.manager.order(acknowledged=(acknowledged.id,))
     with app.client() as client:
         assert client.status(acknowledged.id, node.id).exit_status == 4
-    first = node.manager.hellos[0]
+    first = node.manager.registrations[0]
 
     node.kill()
     node.manager.ends.clear()
     app.release(meanwhile)
     until(lambda: not is_alive(meanwhile_pid))
-    hello = node.start()
+    registration = node.start()
 
-    assert (hello.node, hello.http_port, hello.applications) == (first.node, first.http_port, (app.id,))
-    assert {each.id for each in hello.statuses} == {
+    assert (registration.node, registration.http_port, registration.applications) == (
+        first.node,
+        first.http_port,
+        (app.id,),
+    )
+    assert {each.id for each in registration.statuses} == {
         each.id for each in (lasting, meanwhile, stopped, hog, retried, unacknowledged)
     }
-    (resident,) = (each for each in hello.residents if each.id == lasting.id)
+    (resident,) = (each for each in registration.running if each.id == lasting.id)
     assert {"key": resident.key, "version": resident.version, "tags": resident.tags} == described
     assert resident.size == WITH_GPU
     assert resident.created_ms > 0
@@ -189,8 +193,10 @@ def test_a_new_manager_is_told_everything_and_old_grants_are_refused(node):
     node.manager.order(kill=(barred.id,))
     with pytest.raises(ContainerAlreadyStartedError):
         app.start("true", barred)
-    hello = node.manager.restart(manager_id=node.manager.keys.manager_id + 1)
-    states = {each.id: (each.state, each.exit_status) for each in hello.statuses if each.id.application == app.id}
+    registration = node.manager.restart(manager_id=node.manager.keys.manager_id + 1)
+    states = {
+        each.id: (each.state, each.exit_status) for each in registration.statuses if each.id.application == app.id
+    }
     assert states == {running.id: ("RUNNING", -1000), ended.id: ("COMPLETE", 3)}
     node.manager.next_beat()
     with pytest.raises(InvalidContainerError, match="allocated by a previous RM"):
@@ -236,11 +242,11 @@ def test_what_is_wrong_at_the_start_is_said_and_destroys_nothing(own_node):
 )
 def test_a_ledger_that_cannot_be_read_is_left_as_it_is(tmp_path, harm, complaint):
     async def load():
-        ledger = Ledger(path)
+        state_store = StateStore(path)
         try:
-            return await ledger.load(0)
+            return await state_store.load(0)
         finally:
-            await ledger.close()
+            await state_store.close()
 
     path = tmp_path / "nodes.db"
     assert asyncio.run(load()).records == []

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from mohair.client import ClusterClient, Launch, Submission, YarnError
-from mohair.cluster.home import Home
+from mohair.store.state_dir import StateDir
 from tests.support import is_alive, pid_in, until
 
 NODE = ("--set=yarn.nodemanager.resource.memory-mb=4096", "--set=yarn.nodemanager.resource.cpu-vcores=8")
@@ -25,7 +25,7 @@ def crash(home):
 
 
 def test_jobs_go_on_exit_codes_arrive_and_those_that_wait_keep_their_places(own_mohair, tmp_path):
-    home = Home(tmp_path / "home")
+    home = StateDir(tmp_path / "home")
     own_mohair("up", "--detach", *NODE)
 
     def run(name, *options, code=0):
@@ -66,7 +66,7 @@ def test_an_attached_command_waits_for_the_cluster_to_come_back(own_mohair, tmp_
     own_mohair("up", "--detach")
     with own_mohair.start("run", "--", *waits("gate", 3)) as job:
         pid_in(tmp_path / "gate0.pid")
-        crash(Home(tmp_path / "home"))
+        crash(StateDir(tmp_path / "home"))
         own_mohair("up", "--detach")
         (tmp_path / "gate").touch()
         assert job.wait() == 3, job.stderr.read()
@@ -99,5 +99,5 @@ def test_a_full_disk_refuses_submissions_and_loses_nothing(small_disk, own_mohai
         until(lambda: not is_alive(pid))
         (small_disk / "filler").unlink()
         assert cluster.wait(app, 60).final_status == "SUCCEEDED"
-    crash(Home(small_disk))
+    crash(StateDir(small_disk))
     assert own_mohair.json("status", app)["final_status"] == "SUCCEEDED"

@@ -10,11 +10,11 @@ import pytest
 from msgspec.structs import replace
 
 from mohair.config.standby import read_ensemble
+from mohair.manager.startup import begin_term
 from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.requests import Launch, Submission
-from mohair.model.saved import Standing
-from mohair.server.startup import begin_term
+from mohair.model.saved import SavedSchedulingState
 from mohair.store import replica
 from mohair.store.database import Database
 from mohair.store.election import elected
@@ -24,7 +24,7 @@ from tests.store.test_database import report
 pytestmark = pytest.mark.interop
 
 SECRET = b"s" * 32
-STANDING = Standing(queue_path="root.default")
+SCHEDULING_STATE = SavedSchedulingState(queue_path="root.default")
 
 
 def candidate(place, secret=SECRET, service="manager"):
@@ -33,10 +33,10 @@ def candidate(place, secret=SECRET, service="manager"):
 
 def as_leader(place, path, work=lambda database: None):
     async def lead():
-        async with candidate(place) as tenure:
+        async with candidate(place) as leadership:
             with contextlib.closing(Database(path)) as database:
                 with database.transaction():
-                    replica.Replica(tenure).lead(database)
+                    replica.Replica(leadership).lead(database)
                 with database.transaction():
                     return work(database)
 
@@ -63,10 +63,10 @@ def test_a_standby_gets_what_the_active_one_saved_and_drops_what_it_removed(plac
     monkeypatch.setattr(replica, "ENDED_KEPT", 2)
     one, other, job = tmp_path / "one.db", tmp_path / "other.db", Submission(master=Launch("true"))
     with contextlib.closing(Database(one)) as alone, alone.transaction():
-        alone.put_fact("a/b c", [1])
-        alone.put_fact("ports", {"web": 1})
+        alone.put_value("a/b c", [1])
+        alone.put_value("ports", {"web": 1})
         for number in (1, 2):
-            alone.put_submission(report(number), job, STANDING)
+            alone.put_submission(report(number), job, SCHEDULING_STATE)
     as_leader(place, one)
 
     def carry_on(database):
@@ -74,15 +74,15 @@ def test_a_standby_gets_what_the_active_one_saved_and_drops_what_it_removed(plac
             [(1, job), (2, job)],
             [(2, job), (1, job)],
         )
-        assert (database.fact("a/b c", list), database.fact("ports", dict)) == ([1], None)
-        database.put_fact("a/b c", None)
+        assert (database.get_value("a/b c", list), database.get_value("ports", dict)) == ([1], None)
+        database.put_value("a/b c", None)
         for number in (1, 2, 3):
             database.put_application(report(number, finished_ms=number), ())
-        database.put_submission(report(4), job, STANDING)
+        database.put_submission(report(4), job, SCHEDULING_STATE)
 
     def look(database):
         ended = [each.id.number for each in database.ended_applications(ApplicationFilter())]
-        return ended, [each.number for each in database.unfinished()], database.fact("a/b c", list)
+        return ended, [each.number for each in database.unfinished()], database.get_value("a/b c", list)
 
     as_leader(place, other, carry_on)
     assert as_leader(place, one, look) == ([3, 2], [4], None)
@@ -91,21 +91,23 @@ def test_a_standby_gets_what_the_active_one_saved_and_drops_what_it_removed(plac
 def test_what_zookeeper_cannot_take_is_refused_and_leaves_no_trace(place, tmp_path):
     huge = Submission(master=Launch("true", tokens=os.urandom(1 << 20)))
     with pytest.raises(StoreError, match="ZooKeeper takes 900,000"):
-        as_leader(place, tmp_path / "state.db", lambda database: database.put_submission(report(1), huge, STANDING))
+        as_leader(
+            place, tmp_path / "state.db", lambda database: database.put_submission(report(1), huge, SCHEDULING_STATE)
+        )
 
     def submit_many(database):
         for number in range(2, 12):
             large = replace(huge, master=Launch("true", tokens=os.urandom(300_000)))
-            database.put_submission(report(number), large, STANDING)
+            database.put_submission(report(number), large, SCHEDULING_STATE)
 
     as_leader(place, tmp_path / "state.db", submit_many)
     assert len(as_leader(place, tmp_path / "other.db", Database.unfinished)) == 10
 
 
 def test_strangers_newer_formats_and_lost_state_are_refused(place, tmp_path):
-    async def enter(work=lambda tenure: None, **who):
-        async with candidate(place, **who) as tenure:
-            work(tenure)
+    async def enter(work=lambda leadership: None, **who):
+        async with candidate(place, **who) as leadership:
+            work(leadership)
 
     as_leader(place, tmp_path / "state.db")
     with pytest.raises(StoreError, match="for those with another secret"):
@@ -113,16 +115,16 @@ def test_strangers_newer_formats_and_lost_state_are_refused(place, tmp_path):
     with pytest.raises(StoreError, match="is a manager's"):
         asyncio.run(enter(service="broker"))
     with contextlib.closing(Database(tmp_path / "busy.db")) as busy, busy.transaction():
-        busy.put_submission(report(1), Submission(), STANDING)
+        busy.put_submission(report(1), Submission(), SCHEDULING_STATE)
     with pytest.raises(StoreError, match="has unfinished applications of its own"):
         as_leader(place, tmp_path / "busy.db")
-    asyncio.run(enter(lambda tenure: tenure.client.set(tenure.path("facts/whole"), b"garbage")))
+    asyncio.run(enter(lambda leadership: leadership.client.set(leadership.path("facts/whole"), b"garbage")))
     with pytest.raises(StoreError, match="is damaged"):
         as_leader(place, tmp_path / "state.db")
-    asyncio.run(enter(lambda tenure: tenure.client.delete(tenure.path("facts"), recursive=True)))
+    asyncio.run(enter(lambda leadership: leadership.client.delete(leadership.path("facts"), recursive=True)))
     with pytest.raises(StoreError, match="ZooKeeper has nothing at"):
         as_leader(place, tmp_path / "state.db")
-    asyncio.run(enter(lambda tenure: tenure.client.set(tenure.ensemble.path, b'{"format": 2}')))
+    asyncio.run(enter(lambda leadership: leadership.client.set(leadership.ensemble.path, b'{"format": 2}')))
     with pytest.raises(StoreError, match="has format 2"):
         asyncio.run(enter())
 
@@ -131,16 +133,16 @@ def test_format_one_opens_whole(place, tmp_path):
     """Each line of the sample is a znode's name and its data, before compression. Never regenerate it."""
 
     async def lay_out():
-        async with candidate(place) as tenure:
-            tenure.client.set(tenure.ensemble.path, b'{"format":1,"service":"manager"}')
+        async with candidate(place) as leadership:
+            leadership.client.set(leadership.ensemble.path, b'{"format":1,"service":"manager"}')
             for line in (Path(__file__).parents[1] / "store" / "format_1_zookeeper.txt").read_text().splitlines():
                 name, _, data = line.partition(" ")
-                tenure.client.create(tenure.path(name), zlib.compress(data.encode()), makepath=True)
+                leadership.client.create(leadership.path(name), zlib.compress(data.encode()), makepath=True)
 
     def check(database):
         inheritance = begin_term(database, now_ms=4000).inheritance
         [unfinished], [node] = inheritance.applications, inheritance.nodes
-        assert (unfinished.submission.master.command, unfinished.standing.admitted) == ("true", True)
+        assert (unfinished.submission.master.command, unfinished.scheduling_state.admitted) == ("true", True)
         assert node.capacity.vcores == 8
         [finished] = database.ended_applications(ApplicationFilter())
         assert [each.exit_status for each in database.containers(finished.attempt)] == [0, 3]

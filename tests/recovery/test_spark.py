@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mohair.cluster.home import Home
+from mohair.store.state_dir import StateDir
 from tests.recovery.rack import Rack, loopback_addresses
 from tests.recovery.test_crashes import crash
 from tests.support import until
@@ -58,7 +58,7 @@ def _on_loopback(monkeypatch):
 
 
 def test_spark_carries_on_when_a_local_cluster_is_killed(own_mohair, tmp_path):
-    home = Home(tmp_path / "home")
+    home = StateDir(tmp_path / "home")
     own_mohair("up", "--detach")
 
     def restart():

@@ -1,7 +1,7 @@
 import pytest
 
 from mohair.model.resources import GPU, NOTHING, Resource
-from mohair.scheduler.capacity.amounts import application_limits, divide, master_limit
+from mohair.scheduler.policies.capacity.amounts import application_limits, divide, master_limit
 from tests.config.queue_support import DOMINANT, HALVES, capacity
 
 TOTAL = Resource(40960, 40)

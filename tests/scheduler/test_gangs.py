@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU, Resource

@@ -4,8 +4,8 @@ import pytest
 
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.resources import Resource
-from mohair.scheduler.capacity.amounts import divide
-from mohair.scheduler.capacity.mappings import choose, regrow
+from mohair.scheduler.policies.capacity.amounts import divide
+from mohair.scheduler.policies.capacity.mappings import choose, regrow
 from tests.config.queue_support import HALVES, applicant, capacity
 
 V2 = "auto-queue-creation-v2"

@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from mohair.manager import effects, events
+from mohair.manager.core import effects, events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU, NOTHING, Resource
-from mohair.scheduler import search
+from mohair.scheduler.allocator import search
 from tests.manager.world import World, ask
 from tests.scheduler.policies import DOMINANT, EVERY, PREEMPTS, capacity, fair
 
@@ -64,9 +64,9 @@ class Load:
         elif held := world.held(app_id):
             world.allocate(app_id)
             world.exits(self.dice.choice(held), 0)
-        elif app.state == "RUNNING" and not app.claimant.demands:
+        elif app.state == "RUNNING" and not app.scheduler_app.asks:
             world.step(events.FinishMaster(world.attempt(app_id).id, FinalStatus.SUCCEEDED))
-            if app.claimant.master:
+            if app.scheduler_app.master:
                 world.exits(world.attempt(app_id).master_container, 0)
         else:
             assert world.why(app_id).startswith("Waiting")
@@ -80,15 +80,17 @@ class Load:
 
     def check(self):
         world, scheduler = self.world, self.world.state.scheduler
-        for share in scheduler.tree.shares(""):
-            assert scheduler.tree.sizing.fits(sum((seat.used for seat in share.all_seats()), NOTHING), share.maximum)
+        for share in scheduler.tree.queue_partitions(""):
+            assert scheduler.tree.sizing.fits(
+                sum((app_partition.used for app_partition in share.all_apps()), NOTHING), share.maximum
+            )
         for app_id, asked in self.jobs.items():
             if asked.key.gang:
                 made = world.attempt(app_id).containers_made - bool(world.attempt(app_id).master_container)
                 assert made in (0, asked.count)
         # What a search has learnt must never hide a grant: forgetting it all finds nothing new.
         before = len(world.effects)
-        scheduler._ledger.unsettle()
+        scheduler._accounting.unsettle()
         world.step(events.Tick())
         assert all(isinstance(effect, effects.WakeAt) for effect in world.effects[before:])
 

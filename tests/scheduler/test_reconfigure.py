@@ -1,6 +1,6 @@
 import pytest
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.errors import AccessDeniedError, InputError
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
@@ -55,7 +55,7 @@ def test_with_acls_only_the_owner_and_administrators_may_kill():
 
 def test_the_limits_of_the_last_scheduler_do_not_outlive_it():
     world = World(scheduler=capacity())
-    world.state.scheduler.freshen()
+    world.state.scheduler.refresh_limits()
     world.step(events.Reconfigure(SchedulerSettings()))
     world.join("second")
     assert len(world.allocate(world.running(), ask(16)).granted) == 16

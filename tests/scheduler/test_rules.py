@@ -2,7 +2,7 @@ import pytest
 
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queues import Ceiling
-from mohair.scheduler.fair.rules import choose, regrow
+from mohair.scheduler.policies.fair.rules import choose, regrow
 from tests.config.queue_support import applicant, fair
 
 QUEUES = """<queue name="a"/><queueMaxAppsDefault>4</queueMaxAppsDefault>

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mohair.model.resources import GPU, Resource
-from mohair.scheduler.fair.shares import NO_VCORE_LIMIT, bounds, divide
+from mohair.scheduler.policies.fair.shares import NO_VCORE_LIMIT, bounds, divide
 from mohair.scheduler.sizing import UNLIMITED
 from tests.config.queue_support import fair
 

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from mohair.model.resources import Resource
-from mohair.scheduler import ranking
-from mohair.scheduler.books import Contender
+from mohair.scheduler.indexes import ranking
+from mohair.scheduler.state import Schedulable
 from tests.manager.world import World, ask
 from tests.scheduler.policies import DOMINANT, EVERY, capacity, fair
 
@@ -51,7 +51,7 @@ def test_a_later_user_is_reached_from_behind_many_stretches_of_one_at_their_limi
     for app in apps:
         world.allocate(app, ask())
     assert [number for number, app in enumerate(apps) if world.held(app)] == [0, 1, 2, 9, 15]
-    assert len(world.state.scheduler.tree.queues["root.a"].shares[""].waiting.groups.ranks) == 1
+    assert len(world.state.scheduler.tree.queues["root.a"].partitions[""].waiting.groups.ranks) == 1
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -66,7 +66,7 @@ def test_while_a_large_ask_has_a_turn_one_application_speaks_for_those_like_it(s
             world.allocate(app, asked, blacklist_added=blacklist)
         while running := [container for app in apps for container in world.held(app)]:
             states.append([(container, world.node_of(container)) for container in running])
-            if groups := world.state.scheduler.tree.queues["root.default"].shares[""].waiting.groups:
+            if groups := world.state.scheduler.tree.queues["root.default"].partitions[""].waiting.groups:
                 likenesses |= groups.ranks.keys()
             world.allocate((ending := dice.choice(running)).application)
             world.exits(ending, 0)
@@ -101,7 +101,7 @@ def test_fair_preemption_takes_what_several_starved_applications_lack_and_no_mor
 @pytest.mark.parametrize("seed", range(5))
 def test_a_ranking_keeps_its_order_and_skips_only_the_hopeless(seed, monkeypatch):
     monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 4)
-    dice, waiting, everyone, keys = random.Random(seed), ranking.Ranking(), [Contender() for _ in range(60)], {}
+    dice, waiting, everyone, keys = random.Random(seed), ranking.Ranking(), [Schedulable() for _ in range(60)], {}
     epoch = skipped = 0
     for _ in range(500):
         member = dice.choice(everyone)

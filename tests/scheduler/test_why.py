@@ -2,7 +2,7 @@
 
 import pytest
 
-from mohair.manager import events
+from mohair.manager.core import events
 from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from mohair.manager.core.validate import validate
 from mohair.sim import simulate
 from mohair.sim.shell import Shell
-from tests.manager.world import recount
 from tests.sim.support import job, task
 
 PREEMPTS = {"yarn.resourcemanager.scheduler.monitor.enable": "true"}
@@ -175,7 +175,7 @@ FAIR = "<allocations><defaultFairSharePreemptionTimeout>5</defaultFairSharePreem
 def test_the_books_hold_and_random_jobs_all_finish(files, monkeypatch, like, policy, seed):
     def checked(shell, *args, **named):
         answer = step(shell, *args, **named)
-        recount(shell.state)
+        validate(shell.state)
         return answer
 
     step, dice = Shell.step, random.Random(seed)

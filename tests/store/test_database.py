@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from mohair.manager.startup import begin_term
 from mohair.model.errors import StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState
 from mohair.model.requests import Launch, Submission
-from mohair.model.saved import Standing
-from mohair.server.startup import begin_term
+from mohair.model.saved import SavedSchedulingState
 from mohair.store.database import Database
 
 
@@ -33,7 +33,7 @@ def test_format_one_opens_whole(tmp_path):
     with contextlib.closing(Database(tmp_path / "state.db")) as database, database.transaction():
         inheritance = begin_term(database, now_ms=4000).inheritance
         [unfinished], [node] = inheritance.applications, inheritance.nodes
-        assert (unfinished.submission.master.command, unfinished.standing.admitted) == ("true", True)
+        assert (unfinished.submission.master.command, unfinished.scheduling_state.admitted) == ("true", True)
         assert (inheritance.epoch, node.capacity.vcores) == (1, 8)
         assert begin_term(database, now_ms=5000, recovers=False).signer.node_keys.manager_id == 5000
         crashed, finished = database.ended_applications(ApplicationFilter())
@@ -62,7 +62,7 @@ def test_a_submission_is_erased_from_the_disk_when_its_application_ends(database
         database.put_submission(
             report(1),
             Submission(master=Launch("true", env={"SECRET": "hunter2" * 2000})),
-            Standing(queue_path="root.default"),
+            SavedSchedulingState(queue_path="root.default"),
         )
     assert on_disk()
     with database.transaction():

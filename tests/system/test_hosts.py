@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from mohair.system import portable
-from mohair.system.common import NOBODY, Family
+from mohair.system.common import NOBODY, ProcessTree
 from mohair.system.files import remove_tree
 from tests.support import pid_in, until
 
@@ -27,7 +27,7 @@ def test_a_marked_process_is_found_after_it_leaves_its_session_and_parent(host, 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
         assert shell.stdout.readline().strip() == host.start_time(shell.pid)
         escaped = pid_in(tmp_path / "pid")
-    family = Family(mark)
+    family = ProcessTree(mark)
     try:
         assert host.members([family]) == {family: [escaped]}
         assert 0 < host.own_share_bytes(escaped) <= host.memory_use(escaped).resident_bytes

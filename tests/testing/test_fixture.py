@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mohair.client import ClusterClient, InputError, Launch, Resource
-from mohair.cluster.home import Home
+from mohair.store.state_dir import StateDir
 from mohair.testing import YarnCluster
 from tests.support import Master, is_alive, pid_in, until
 
@@ -33,7 +33,7 @@ def test_the_fixture_is_ready_and_honours_its_settings(yarn_cluster):
 def test_nothing_is_left_behind(tmp_path):
     elsewhere = {"yarn.nodemanager.local-dirs": str(tmp_path / "local")}
     with YarnCluster(settings=elsewhere) as cluster, cluster.client() as client:
-        home = Home(cluster.conf_dir.parent)
+        home = StateDir(cluster.conf_dir.parent)
         master = Master(client, leave_running=True)
         master.nodes.start(master.obtain(), Launch(f"echo \\$\\$ >{tmp_path}/pid; sleep 300"))
         pids = [pid_in(tmp_path / "pid"), home.running().pid]
@@ -48,7 +48,7 @@ def test_the_cluster_goes_when_its_owner_is_killed():
         "from mohair.testing import YarnCluster; c = YarnCluster().start(); print(c.conf_dir, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
-        home = Home(Path(os.fsdecode(owner.stdout.readline().strip())).parent)
+        home = StateDir(Path(os.fsdecode(owner.stdout.readline().strip())).parent)
         pid = home.running().pid
         owner.kill()
     until(lambda: not is_alive(pid))

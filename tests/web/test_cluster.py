@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from mohair.client import ClusterClient, Launch, Resource
 from mohair.model.resources import GPU
-from mohair.net.http import HttpServer
+from mohair.net.http_server import HttpServer
 from mohair.net.listening import listen
 from mohair.testing import YarnCluster
 from mohair.web import routes

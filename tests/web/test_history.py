@@ -8,7 +8,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from mohair.cluster.home import Home
+from mohair.manager.startup import begin_term
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import (
@@ -21,9 +21,9 @@ from mohair.model.records import (
 )
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
-from mohair.model.saved import Standing
-from mohair.server.startup import begin_term
+from mohair.model.saved import SavedSchedulingState
 from mohair.store import database
+from mohair.store.state_dir import StateDir
 from mohair.system.common import now_ms
 from tests.web.support import APPS, XML, Web, attempt_of
 
@@ -70,9 +70,11 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
     report = replace(next(made_up(1)), state=ApplicationState.RUNNING, finished_ms=0)
     attempt = AttemptId(report.id, 1)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
-        standing = Standing(queue_path="root.default")
-        store.put_submission(report, Submission(), standing)
-        store.put_application(report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),), standing)
+        scheduling_state = SavedSchedulingState(queue_path="root.default")
+        store.put_submission(report, Submission(), scheduling_state)
+        store.put_application(
+            report, (AttemptReport(id=attempt, state=AttemptState.RUNNING, started_ms=0),), scheduling_state
+        )
         for number, state, finished_ms in ((1, ContainerState.RUNNING, 0), (2, ContainerState.COMPLETE, 3000)):
             held = ContainerReport(id=ContainerId(attempt, number), state=state, created_ms=1000, size=Resource(512, 2))
             store.put_containers([replace(held, finished_ms=finished_ms)])
@@ -83,7 +85,7 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
 
 @pytest.mark.slow
 def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, tmp_path):
-    home = Home(tmp_path / "home")
+    home = StateDir(tmp_path / "home")
     any_port = "--set=yarn.resourcemanager.webapp.address=127.0.0.1:0"
     assert "its web pages are at http://127.0.0.1:" in own_mohair("up", "--detach", "--nodes=2", any_port).stderr
     mapped = psutil.Process(home.running().pid).memory_maps() if psutil.LINUX else []

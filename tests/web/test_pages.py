@@ -1,7 +1,7 @@
 import pytest
 
+from mohair.manager.metrics import Slot
 from mohair.model.resources import NOTHING, Resource
-from mohair.server.tally import Slot
 from mohair.web.ui import charts, rendering
 from tests.web.support import attempt_of, first_container_of
 

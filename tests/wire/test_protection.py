@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mohair.logs.hadoop import formats
 from mohair.model.errors import AuthenticationError, ProtocolError
 from mohair.model.ids import ApplicationId
 from mohair.model.protection import Protection
-from mohair.wire import logfiles
 from mohair.wire.protection import DigestLayer, Rc4, choose
 
 AUTHENTICATION, INTEGRITY, PRIVACY = Protection
@@ -47,6 +47,6 @@ def test_a_damaged_file_of_logs_is_refused_in_words(body, indexed):
     if indexed:
         data = b"\xac\xed\0\5" + body + (len(body) + 4).to_bytes(4) + hashlib.sha256(str(APPLICATION).encode()).digest()
     else:
-        data = body + bytes(12) + logfiles._TFILE_MAGIC
+        data = body + bytes(12) + formats._TFILE_MAGIC
     with contextlib.suppress(ProtocolError):
-        assert not list(logfiles.chunks(lambda at, length: data[at : at + length], len(data), APPLICATION, Counter()))
+        assert not list(formats.chunks(lambda at, length: data[at : at + length], len(data), APPLICATION, Counter()))

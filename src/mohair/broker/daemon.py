@@ -71,8 +71,8 @@ def serve(
             while ensemble:
                 from mohair.store.election import elected
 
-                async with elected(ensemble, "broker", f"{socket.gethostname()}:{port}", None) as tenure:
-                    await serve_until(tenure.holds, tenure.ended)
+                async with elected(ensemble, "broker", f"{socket.gethostname()}:{port}", None) as leadership:
+                    await serve_until(leadership.holds, leadership.ended)
             await serve_until(lambda: True, asyncio.Event())
 
     uvloop.run(run())

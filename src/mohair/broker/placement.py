@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mohair.broker.core.errors import BrokerError, Code
-from mohair.cluster.home import Home, Recipe
+from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import LOCAL_MARK
 from mohair.config.properties import Properties, read_directory
 from mohair.config.queue_files import FAIR_FILE, read_queue_file
@@ -18,7 +18,8 @@ from mohair.config.queues import ALLOCATION_FILE, CLASS, read_scheduler
 from mohair.model.errors import InputError, YarnError
 from mohair.model.queues import Applicant
 from mohair.scheduler.engine import Scheduler
-from mohair.scheduler.policy import Policy
+from mohair.scheduler.policies.base import Policy
+from mohair.store.state_dir import StateDir
 from mohair.system.common import groups_of
 
 _GROUPS_KEPT_S = 300  # As Hadoop keeps them.
@@ -36,7 +37,7 @@ class Placement:
     def __init__(self, conf: Path | None, named: str) -> None:
         self._site = read_directory(conf, "core-site.xml", "yarn-site.xml") if conf else Properties()
         # A local cluster keeps its allocations with its settings, and not among the client's files.
-        self._home = Home(Path(local)) if not named and (local := self._site.text(LOCAL_MARK)) else None
+        self._home = StateDir(Path(local)) if not named and (local := self._site.text(LOCAL_MARK)) else None
         self._path = Path(named).absolute() if named else None if self._home else _allocation_file(conf, self._site)
         self._stamp = self._read_stamp()
         self._policy = self._read()
@@ -77,17 +78,17 @@ class Placement:
             return
         self._answers, self._answers_since = {}, time.monotonic()
 
-    def _read_stamp(self) -> Recipe | tuple[int, int] | None:
+    def _read_stamp(self) -> ClusterConfig | tuple[int, int] | None:
         if self._home:
-            return running.recipe if (running := self._home.running()) else self._home.recipe()
+            return running.cluster_config if (running := self._home.running()) else self._home.cluster_config()
         with suppress(OSError):
             if self._path:
                 return (status := self._path.stat()).st_mtime_ns, status.st_size
         return None
 
     def _read(self) -> Policy | None:
-        if isinstance(recipe := self._stamp, Recipe) and recipe.allocations:
-            return Scheduler(recipe.interpret("the cluster's settings").manager.scheduler).policy
+        if isinstance(cluster_config := self._stamp, ClusterConfig) and cluster_config.allocations:
+            return Scheduler(cluster_config.interpret("the cluster's settings").manager.scheduler).policy
         if not self._path:
             return None
         file = read_queue_file(self._path)

@@ -19,7 +19,7 @@ from mohair.broker.feed import Feed
 from mohair.broker.metrics import ServiceMeters, exposition
 from mohair.broker.shell import Shell
 from mohair.broker.tracking import new_id
-from mohair.net.http_guard import Scope
+from mohair.net.http_middleware import Scope
 
 # After a write, a stream pauses this long for each event in it, so that a busy one makes few large writes.
 _GATHER_S = 0.001

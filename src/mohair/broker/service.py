@@ -18,8 +18,8 @@ from mohair.broker.credentials import Callers
 from mohair.broker.metrics import ServiceMeters
 from mohair.broker.routes import ROUTES, Call, NotFoundError, Route
 from mohair.broker.shell import Shell
-from mohair.net.http import HttpServer
-from mohair.net.http_guard import Receive, Rules, Scope, Send
+from mohair.net.http_middleware import HttpRules, Receive, Scope, Send
+from mohair.net.http_server import HttpServer
 
 _FAREWELL_S = 2  # For the streams to carry their last events.
 _STATUSES = {
@@ -45,7 +45,7 @@ async def serving(
 ) -> AsyncIterator[None]:
     """`users` has each token's user. Nobody is served until the broker has started."""
     callers = Callers(users, shell.settings.admins)
-    server = HttpServer(lambda: _Application(shell, callers, is_active), Rules(credential=callers.tokens or None))
+    server = HttpServer(lambda: _Application(shell, callers, is_active), HttpRules(credential=callers.tokens or None))
     await shell.start(note)
     try:
         await server.start(listener)

@@ -41,7 +41,7 @@ from mohair.broker.placement import Placement
 from mohair.broker.process import OwnProcess
 from mohair.broker.yarn import YarnConnector
 from mohair.broker.yarn_master import first_line
-from mohair.cluster.finding import found
+from mohair.local.finding import found
 from mohair.model.errors import MohairError
 from mohair.net.tasks import Background
 from mohair.system.common import now_ms

@@ -29,7 +29,9 @@ from mohair.client import (
     UnsupportedCallError,
     WaitTimeoutError,
 )
+from mohair.client.cluster import session_of
 from mohair.config.properties import read_directory
+from mohair.model.capabilities import Capability
 from mohair.system import host
 
 APPLICATION_TYPE = "MOHAIR_BROKER"
@@ -60,7 +62,7 @@ class YarnConnector:
 
     async def open(self) -> None:
         self._is_mohair = await self._cluster.is_mohair()
-        self._table.by_port |= self._is_mohair
+        self._table.by_port |= await session_of(self._cluster).can(Capability.NODE_PORTS)
         for report in await self._cluster.applications([state for state in ApplicationState if not state.ended]):
             if report.type == APPLICATION_TYPE and await asyncio.to_thread(self._is_left_over, report):
                 await self._cluster.kill(report.id, "left by a broker that has gone")

@@ -10,18 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 from mohair.cli.terminal import note
-from mohair.client.cluster import AsyncClusterClient
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.config.discovery import LOOPBACK
 from mohair.jobs import failures, keys
-from mohair.jobs.control import Event
-from mohair.jobs.desk import Desk, address_towards
+from mohair.jobs.control_protocol import Event
+from mohair.jobs.control_server import ControlServer, address_towards
 from mohair.jobs.master import JobMaster
 from mohair.jobs.output import Follower
 from mohair.jobs.plan import UNFOLLOWED_FILE, Outcome
 from mohair.jobs.prepare import Prepared, prepare
 from mohair.jobs.spec import Job
-from mohair.jobs.submit import Mode, Site, Submitted, submit
+from mohair.jobs.submit import ClusterTarget, Mode, Submitted, submit
 from mohair.jobs.terminal import upload_progress
+from mohair.model.capabilities import Capability
 from mohair.model.errors import AttemptNotFoundError, InvalidTokenError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, FinalStatus
@@ -37,7 +38,7 @@ _LINES_IN_SIGHT = 5
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def run_detached(site: Site, job: Job) -> ApplicationId:
+def run_detached(site: ClusterTarget, job: Job) -> ApplicationId:
     async def send(cluster: AsyncClusterClient) -> ApplicationId:
         async with cluster:
             return (await submit(cluster, site, job, prepared, Mode.DETACHED, upload_progress)).id
@@ -46,7 +47,7 @@ def run_detached(site: Site, job: Job) -> ApplicationId:
     return asyncio.run(send(AsyncClusterClient(site.conf, user=job.user)))
 
 
-def run_attached(site: Site, job: Job) -> int:
+def run_attached(site: ClusterTarget, job: Job) -> int:
     logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
     prepared = prepare(job, site.local, note)
     several = len(prepared) > 1 or any(role.needs.instances != 1 for role in prepared.values())
@@ -59,7 +60,7 @@ def run_attached(site: Site, job: Job) -> int:
 
 
 class _Attached:
-    def __init__(self, cluster: AsyncClusterClient, site: Site, several: bool) -> None:
+    def __init__(self, cluster: AsyncClusterClient, site: ClusterTarget, several: bool) -> None:
         self._cluster = cluster
         self._site = site
         self._follower = Follower(cluster, self._write, note, whole_lines=several)
@@ -115,12 +116,12 @@ class _Attached:
     async def _conduct(self, job: Submitted) -> Outcome:
         """As the job's master."""
         host = LOOPBACK if self._site.local else await asyncio.to_thread(address_towards, job.nodes)
-        read_output = None if await self._cluster.is_mohair() else self._follower.drain
+        read_output = None if await session_of(self._cluster).can(Capability.NODE_LOGS) else self._follower.drain
         async with await self._cluster.master(job.id) as manager:
             master = JobMaster(
                 job.plan,
                 manager,
-                Desk(host, job.id, job.key),
+                ControlServer(host, job.id, job.key),
                 keys.with_key(manager.credentials, job.key),
                 self._hear,
             )
@@ -131,10 +132,10 @@ class _Attached:
 
     async def _follow(self, job: Submitted) -> Outcome:
         """Where the master must run in a container."""
-        from mohair.jobs.remote import JobEndedError, Remote
+        from mohair.jobs.control_client import ControlClient, JobEndedError
 
         outcome = None
-        with closing(Remote(self._cluster, job.id, job.key)) as remote, suppress(JobEndedError):
+        with closing(ControlClient(self._cluster, job.id, job.key)) as remote, suppress(JobEndedError):
             if job.plan.start_timeout_ms and (late := await self._kill_if_late(job)):
                 return late
             try:
@@ -177,7 +178,8 @@ class _Attached:
     async def _explain_wait(self, app_id: ApplicationId) -> None:
         """Until the first instance starts: the reason after a short wait, and again when it has changed."""
         with suppress(MohairError):  # The master will meet the same trouble, and report it.
-            said, pause_s = "", _SHORT_WAIT_S if await self._cluster.is_mohair() else _HADOOPS_SHORT_WAIT_S
+            gives_reasons = await session_of(self._cluster).can(Capability.PENDING_REASONS)
+            said, pause_s = "", _SHORT_WAIT_S if gives_reasons else _HADOOPS_SHORT_WAIT_S
             while True:
                 await wait_for_event(self._started, pause_s)
                 reason = "" if self._started.is_set() else await self._cluster.why(app_id)

@@ -26,7 +26,7 @@ def doctor(conf: Path | None, as_json: bool) -> None:
     """
     import asyncio
 
-    from mohair.client.checkup import Finding, check
+    from mohair.client.doctor import Finding, check
 
     async def run(directory: Path) -> list[Finding]:
         findings = []

@@ -9,13 +9,14 @@ import click
 
 from mohair.cli import options
 from mohair.cli.terminal import note
-from mohair.cluster import control, finding
-from mohair.cluster.client_files import variables
-from mohair.cluster.home import Home, Running
+from mohair.config.client_files import variables
+from mohair.config.cluster_config import make_config
 from mohair.config.discovery import default_home
 from mohair.config.site_node import MOST_NODES
+from mohair.local import control, finding
 from mohair.model.errors import MohairError
 from mohair.model.units import count_of
+from mohair.store.state_dir import RunningCluster, StateDir
 
 
 @click.command()
@@ -32,13 +33,13 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
     Examples:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
                mohair up --detach --set yarn.nodemanager.resource-type.yarn.io/gpu=4    # pretend GPUs
     """
-    recipe, warnings = control.make_recipe(conf, dict(settings), nodes, "--set")
+    cluster_config, warnings = make_config(conf, dict(settings), nodes, "--set")
     for warning in warnings:
         note(f"warning: {warning}")
-    home = Home(default_home())
+    home = StateDir(default_home())
     with ExitStack() as locks:
 
-        def announce(running: Running) -> None:
+        def announce(running: RunningCluster) -> None:
             locks.close()
             for warning in running.warnings:
                 note(f"warning: {warning}")
@@ -49,21 +50,21 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
                 note("it has the default settings and queue, and not those of the last cluster")
 
         drops_settings = not (conf or settings) and _had_settings(home)
-        running, start_lock = locks.enter_context(control.claiming(home, recipe))
+        running, start_lock = locks.enter_context(control.claiming(home, cluster_config))
         if running:
             note(f"the local cluster is already up at {running.address}, and stays until `mohair down`")
             note(f"its web pages are at {running.web_url}")
         elif detach:
-            announce(control.spawn(home, recipe, control.Lifetime.KEPT, start_lock)[0])
+            announce(control.spawn(home, cluster_config, control.Lifetime.KEPT, start_lock)[0])
         else:
-            from mohair.cluster.daemon import serve
+            from mohair.local.daemon import serve
 
-            serve(home, recipe, control.Lifetime.KEPT, announce)
+            serve(home, cluster_config, control.Lifetime.KEPT, announce)
 
 
-def _had_settings(home: Home) -> bool:
+def _had_settings(home: StateDir) -> bool:
     try:
-        return bool(home.recipe().settings)
+        return bool(home.cluster_config().settings)
     except MohairError:  # A damaged file is for the cluster to report.
         return False
 
@@ -75,7 +76,11 @@ def down() -> None:
     \b
     Example:  MOHAIR_HOME=/scratch/mohair mohair down
     """
-    note("the local cluster has stopped" if control.stop(Home(default_home())) else "the local cluster is not running")
+    note(
+        "the local cluster has stopped"
+        if control.stop(StateDir(default_home()))
+        else "the local cluster is not running"
+    )
 
 
 @click.command()
@@ -85,7 +90,7 @@ def env() -> None:
     \b
     Example:  eval "$(mohair env)"
     """
-    home = Home(default_home())
+    home = StateDir(default_home())
     with finding.local_cluster(home, note):
-        for name, value in variables(home.conf, home.recipe().settings, os.environ).items():
+        for name, value in variables(home.conf, home.cluster_config().settings, os.environ).items():
             click.echo(f"export {name}={shlex.quote(value)}")

@@ -6,11 +6,11 @@ import click
 
 from mohair.cli import options
 from mohair.cli.terminal import note
-from mohair.cluster import control
-from mohair.cluster.home import Home
 from mohair.config.access import BIND_HOST
+from mohair.config.cluster_config import make_config
 from mohair.config.discovery import HOSTNAME, manager_home
 from mohair.config.standby import standby_keys
+from mohair.store.state_dir import StateDir
 
 
 @click.command()
@@ -37,13 +37,13 @@ def manager(
     \b
     Example:  mohair manager --host head.example.org --secret-file /etc/mohair/secret
     """
-    from mohair.cluster.manager_daemon import serve
+    from mohair.manager.daemon import serve
 
     given = {key: value for key, value in ((HOSTNAME, host), (BIND_HOST, bind)) if value}
     given = (
         dict(settings) | given | standby_keys(host, peers, zookeeper) | options.access_settings(secret_file, insecure)
     )
-    recipe, warnings = control.make_recipe(conf, given, 0, "--set")
+    cluster_config, warnings = make_config(conf, given, 0, "--set")
     for warning in warnings:
         note(f"warning: {warning}")
-    serve(Home(manager_home()), recipe, note)
+    serve(StateDir(manager_home()), cluster_config, note)

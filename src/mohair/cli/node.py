@@ -6,13 +6,13 @@ import click
 
 from mohair.cli import options
 from mohair.cli.terminal import note
-from mohair.cluster.home import Home
 from mohair.config.discovery import TRACKER_ADDRESS, USUAL_PORTS, default_home
 from mohair.config.queue_files import read_configuration
-from mohair.config.site import read_cluster
 from mohair.config.site_node import NODE_BIND_HOST, NODE_HOSTNAME
+from mohair.config.yarn_site import read_cluster
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
+from mohair.store.state_dir import StateDir
 
 
 @click.command()
@@ -41,7 +41,7 @@ def node(
     \b
     Example:  mohair node --join head.example.org --secret-file /etc/mohair/secret
     """
-    from mohair.cluster.node_daemon import serve
+    from mohair.node.daemon import serve
 
     managers = [Address.parse(each, USUAL_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
     if not managers or not all(manager.port for manager in managers):
@@ -52,4 +52,4 @@ def node(
     understood = read_cluster(properties, 1, queues.tree, joins=True)
     for warning in understood.warnings:
         note(f"warning: {warning}")
-    serve(Home(default_home() / "node"), properties.expanded(), understood, list(dict.fromkeys(managers)), note)
+    serve(StateDir(default_home() / "node"), properties.expanded(), understood, list(dict.fromkeys(managers)), note)

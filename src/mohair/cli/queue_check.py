@@ -10,7 +10,7 @@ from mohair.cli.terminal import branches, note, print_json, print_table
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile, read_any_file, read_configuration
 from mohair.config.queues import read_scheduler
-from mohair.config.site import read_cluster
+from mohair.config.yarn_site import read_cluster
 from mohair.model.errors import InputError
 from mohair.model.resources import Resource
 from mohair.model.units import count_of, format_mib
@@ -65,7 +65,7 @@ def check(
 
 def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_json: bool) -> None:
     from mohair.config.queues.figures import figures
-    from mohair.config.queues.quirks import quirks, standing_quirks
+    from mohair.config.queues.quirks import quirks, static_quirks
 
     properties = file.over(cluster)
     settings = read_scheduler(properties, file.tree)
@@ -73,7 +73,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
     for key in file.settings:
         if key not in properties.consulted and not key.startswith("yarn.scheduler.capacity."):
             properties.warn(key, "is not a setting of the scheduler; check its spelling, or move it to yarn-site.xml")
-    rows, notes = figures(settings, total), standing_quirks(settings)
+    rows, notes = figures(settings, total), static_quirks(settings)
     warnings = _warn([*properties.warnings, *quirks(settings, total)])
     if as_json:
         print_json({"loads": True, "queues": rows, "warnings": warnings, "notes": notes})

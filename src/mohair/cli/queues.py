@@ -12,14 +12,17 @@ from msgspec import json, structs
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
 from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
-from mohair.cluster.home import Home, Recipe
+from mohair.client.cluster import session_of
+from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import read_endpoints
 from mohair.config.queue_files import QueueFile, read_queue_file
 from mohair.config.queues import CALCULATOR, CLASS, CLASSES, DOMINANT
 from mohair.config.queues.resources import TYPES
+from mohair.model.capabilities import Capability
 from mohair.model.errors import InputError, YarnError
 from mohair.model.records import QueueReport
 from mohair.model.resources import GPU, NOTHING, Resource
+from mohair.store.state_dir import StateDir
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -42,8 +45,8 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
 
     async def fetch(cluster: AsyncClusterClient) -> dict[str, QueueReport]:
         root = await cluster.queue()
-        if not await cluster.is_mohair():
-            from mohair.client.waiting import with_amounts
+        if not await session_of(cluster).can(Capability.QUEUE_AMOUNTS):
+            from mohair.client.explain_hadoop import with_amounts
 
             return {"": with_amounts(root, await cluster.nodes())}
         labels = {node.label for node in await cluster.nodes() if node.label} if root.labels else ()
@@ -80,26 +83,26 @@ def apply(file: Path, conf: Path | None) -> None:
     """
     queue_file = read_queue_file(file)
     with target(conf) as (directory, local):
-        if local and (running := Home(directory.parent).running()):
-            present = running.recipe
-        elif with_client(directory, lambda cluster: cluster.is_mohair()):
-            present = Recipe(nodes=0, settings=read_endpoints(directory).properties.expanded())
+        if local and (running := StateDir(directory.parent).running()):
+            present = running.cluster_config
+        elif with_client(directory, lambda cluster: session_of(cluster).can(Capability.QUEUE_UPLOAD)):
+            present = ClusterConfig(nodes=0, settings=read_endpoints(directory).properties.expanded())
         else:
             raise InputError(f"{directory} names a cluster that is Hadoop's; use `yarn rmadmin -refreshQueues` there")
         nodes = with_client(directory, lambda cluster: cluster.nodes())
         added = _for_gpus(queue_file, present) if any(node.capacity.get(GPU) for node in nodes) else {}
-        recipe = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
-        before, after = present.interpret("with these queues").warnings, recipe.interpret("with these queues")
+        cluster_config = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
+        before, after = present.interpret("with these queues").warnings, cluster_config.interpret("with these queues")
         for warning in (*queue_file.warnings, *after.warnings, *after.queue_warnings):
             if warning not in before:
                 note(f"warning: {warning}")
-        _send(directory, recipe, file)
+        _send(directory, cluster_config, file)
     for key, value in added.items():
         note(f"so that the GPUs still count, {key} is {value}")
     note(f"the cluster now has the queues of {file}")
 
 
-def _for_gpus(file: QueueFile, present: Recipe) -> dict[str, str]:
+def _for_gpus(file: QueueFile, present: ClusterConfig) -> dict[str, str]:
     """Mohair's own scheduler counts GPUs unasked. Hadoop's need these settings, or no job could have one any more."""
     if GPU not in present.interpret("the cluster's settings").manager.scheduler.resource_types:
         return {}
@@ -110,17 +113,19 @@ def _for_gpus(file: QueueFile, present: Recipe) -> dict[str, str]:
     return added
 
 
-def _send(directory: Path, recipe: Recipe, file: Path) -> None:
+def _send(directory: Path, cluster_config: ClusterConfig, file: Path) -> None:
     import asyncio
     from contextlib import closing
 
-    from mohair.client.draining import operators_line
-    from mohair.client.session import Session
+    from mohair.client.draining import admin_channel
+    from mohair.net.session import Session
     from mohair.wire import calls, pb
 
     async def send() -> None:
-        with closing(operators_line(Session(read_endpoints(directory)))) as channel:
-            await channel.call(calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(recipe=json.encode(recipe)))
+        with closing(admin_channel(Session(read_endpoints(directory)))) as channel:
+            await channel.call(
+                calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(cluster_config=json.encode(cluster_config))
+            )
 
     try:
         asyncio.run(send())

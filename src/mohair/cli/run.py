@@ -69,10 +69,10 @@ def run(conf: Path | None, detach: bool, command: tuple[str, ...], **flags: Any)
                mohair run job.yaml
     """
     from mohair.cli.attached import run_attached, run_detached
-    from mohair.cluster.connecting import job_site
+    from mohair.local.connecting import cluster_target
 
     job = _job(command, flags)
-    with job_site(conf, note) as site:
+    with cluster_target(conf, note) as site:
         if detach:
             click.echo(run_detached(site, job))
         else:

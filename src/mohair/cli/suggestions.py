@@ -60,18 +60,18 @@ def _ask(conf: str | None, fetch: Fetch) -> dict[str, str]:
     import logging
 
     from mohair.client.cluster import AsyncClusterClient
-    from mohair.cluster.finding import locate
-    from mohair.cluster.home import Home
+    from mohair.local.finding import locate
+    from mohair.store.state_dir import StateDir
 
     async def ask(cluster: AsyncClusterClient) -> dict[str, str]:
         async with asyncio.timeout(_PATIENCE_S), cluster:
             return await fetch(cluster)
 
     place = locate(conf)
-    if isinstance(place, Home) and not place.running():
+    if isinstance(place, StateDir) and not place.running():
         return {}
     logging.disable()  # A warning would land in the middle of the user's line.
-    return asyncio.run(ask(AsyncClusterClient(place.conf if isinstance(place, Home) else place)))
+    return asyncio.run(ask(AsyncClusterClient(place.conf if isinstance(place, StateDir) else place)))
 
 
 @_from_the_cluster

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from mohair.cli.terminal import note
-from mohair.cluster import finding
+from mohair.local import finding
 from mohair.model.errors import InputError, MohairError
 from mohair.model.ids import ApplicationId
 

@@ -129,7 +129,7 @@ def show(file: Path) -> None:
     """
     from msgspec.structs import replace
 
-    from mohair.client.identity import read_credentials
+    from mohair.auth.identity import read_credentials
     from mohair.wire import credentials, tokens
 
     found = [each for each in read_credentials(file).tokens.values() if each.kind == tokens.MANAGER_DELEGATION]
@@ -144,7 +144,7 @@ def _call(
     import asyncio
     from contextlib import closing
 
-    from mohair.client.session import Session
+    from mohair.net.session import Session
     from mohair.wire.secret import login
 
     async def ask() -> "Response":

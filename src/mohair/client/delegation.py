@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from mohair.client.session import Session
 from mohair.config import storage
 from mohair.config.security import MANAGER_PRINCIPAL
 from mohair.model.errors import AuthenticationError, InputError, UnsupportedCallError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import Token
+from mohair.net.session import Session
 from mohair.net.threads import in_thread
 from mohair.wire import calls, credentials, pb, tokens
 from mohair.wire.convert import basics

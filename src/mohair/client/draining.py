@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from mohair.client.session import Session
 from mohair.config.discovery import ADMIN_ADDRESS, USUAL_PORTS, find_endpoints, manager_addresses
 from mohair.model.errors import UnsupportedCallError
 from mohair.model.records import NodeReport, NodeState
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
+from mohair.net.session import Session
 from mohair.wire import calls, errors, pb
 from mohair.wire.convert import basics, reports
 
@@ -30,7 +30,7 @@ async def undo(conf: Path, nodes: Sequence[str]) -> list[NodeReport]:
 
 
 async def _send(conf: Path, request: pb.DrainRequest, wait: bool) -> list[NodeReport]:
-    with closing(Session(find_endpoints(conf))) as session, closing(operators_line(session)) as line:
+    with closing(Session(find_endpoints(conf))) as session, closing(admin_channel(session)) as line:
         try:
             named = set(map(basics.read_node_id, (await line.call(calls.DRAIN, request)).nodes))
         except UnsupportedCallError:
@@ -45,7 +45,7 @@ async def _send(conf: Path, request: pb.DrainRequest, wait: bool) -> list[NodeRe
             await asyncio.sleep(_POLL_S)
 
 
-def operators_line(session: Session) -> Failover:
+def admin_channel(session: Session) -> Failover:
     addresses = manager_addresses(session.properties, ADMIN_ADDRESS, USUAL_PORTS[ADMIN_ADDRESS])
     channels = [Channel(at, calls.ADMIN, session.identity.manager_login(at)) for at in addresses]
     return Failover(channels, "the manager's port for operators")

@@ -9,9 +9,8 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from mohair.auth.identity import Identity, held_credentials
 from mohair.client.arguments import checked
-from mohair.client.identity import Identity, held_credentials
-from mohair.client.pool import NodeTokens
 from mohair.client.recovery import find_lost
 from mohair.config.discovery import Endpoints, find_endpoints
 from mohair.model.errors import (
@@ -29,6 +28,7 @@ from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import Resource
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
+from mohair.net.pool import NodeTokens
 from mohair.net.tasks import Background, first_of
 from mohair.wire import calls, credentials, errors, pb, tokens
 from mohair.wire.convert import basics, containers, requests
@@ -231,7 +231,7 @@ class AsyncMasterClient:
                 continue
             if loop.time() >= deadline:
                 return allocation
-            news = self._channel.await_news(calls.AWAIT_NEWS, pb.AwaitRequest(), deadline - loop.time())
+            news = self._channel.long_poll(calls.AWAIT_UPDATES, pb.AwaitRequest(), deadline - loop.time())
             await first_of(news, self._has_unsent.wait())
 
     @checked

@@ -10,7 +10,6 @@ from typing import Self
 from msgspec.structs import replace
 
 from mohair.client.arguments import checked
-from mohair.client.pool import ChannelPool, NodeTokens, node_login
 from mohair.model.errors import (
     ContainerAlreadyStartedError,
     ContainerNotFoundError,
@@ -23,6 +22,7 @@ from mohair.model.errors import (
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerState, ContainerStatus, Token
 from mohair.model.requests import Launch
+from mohair.net.pool import ChannelPool, NodeTokens, node_login
 from mohair.wire import calls, pb
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics, containers, requests

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 
-from mohair.client.pool import ChannelPool, NodeTokens, node_login
 from mohair.model.errors import MohairError
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
+from mohair.net.pool import ChannelPool, NodeTokens, node_login
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, containers
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mohair.config.xml import Element, read_bytes, read_xml
 from mohair.model.errors import InputError
-from mohair.model.roster import HostLists, canonical
+from mohair.model.node_overrides import HostLists, canonical
 
 _NAME = re.compile(r"[\w.-]{1,255}(?::\d{1,5})?", re.ASCII)
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from mohair.client.cluster import AsyncClusterClient
 from mohair.dask.options import WORKER
-from mohair.jobs.control import Reply
+from mohair.jobs.control_protocol import Reply
 from mohair.model.ids import ApplicationId
 from mohair.model.records import NodeState
 from mohair.model.resources import NOTHING, Resource

@@ -8,7 +8,7 @@ import google.protobuf
 
 NAME = "mohair-master"
 
-_PACKAGES = ("client", "config", "jobs", "model", "net", "system", "wire")
+_PACKAGES = ("auth", "client", "config", "jobs", "logs", "model", "net", "staging", "storage", "system", "wire")
 _MAIN = b"from mohair.jobs.managed import main\n\nmain()\n"
 
 # Takes the interpreters to try. It is plain sh, and asks each in a way that Python 2 would understand too.

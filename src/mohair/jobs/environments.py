@@ -62,7 +62,7 @@ def environment(python: str, directory: str, local: bool, note: Callable[[str], 
             raise InputError(f"{python} is not a Python environment: it has no working {_PYTHON}")
         if local:
             return _in_place(os.path.join(path, "bin"))
-        from mohair.jobs.packing import packed
+        from mohair.jobs.env_archive import packed
 
         return Environment(_ACTIVATE, str(packed(Path(path), note)))
     if path.lower().endswith(".pex"):

@@ -8,9 +8,9 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 
+from mohair.jobs.effects import Member, Note, Order
 from mohair.jobs.failures import NEVER_FITS
 from mohair.jobs.grants import Grants
-from mohair.jobs.orders import Member, Note, Order
 from mohair.jobs.plan import Outcome, Plan
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from mohair.jobs.orders import Ask, Order, Release, Withdraw
+from mohair.jobs.effects import Ask, Order, Release, Withdraw
 from mohair.model.ids import ContainerId
 from mohair.model.records import Container
 

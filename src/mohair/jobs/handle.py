@@ -13,13 +13,13 @@ from msgspec import Struct
 from mohair.client.blocking import run_blocking
 from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs import fields, keys
-from mohair.jobs.control import Reply, Request, Verb
-from mohair.jobs.desk import check_entry
+from mohair.jobs.control_client import PATIENCE_S, ControlClient, JobEndedError, ended
+from mohair.jobs.control_protocol import Reply, Request, Verb
+from mohair.jobs.control_server import check_entry
 from mohair.jobs.plan import APPLICATION_TYPE, RoleStatus
 from mohair.jobs.prepare import prepare
-from mohair.jobs.remote import PATIENCE_S, JobEndedError, Remote, ended
 from mohair.jobs.spec import Job
-from mohair.jobs.submit import Mode, Site, submit
+from mohair.jobs.submit import ClusterTarget, Mode, submit
 from mohair.jobs.terminal import note, upload_progress
 from mohair.model.errors import AccessDeniedError, InputError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import Address, ApplicationId, ContainerId
@@ -39,7 +39,7 @@ class JobStatus(Struct, frozen=True, kw_only=True):
 class KeyValueStore(MutableMapping[str, bytes]):
     """A job's `kv`, which its owner and its instances share. It lasts as long as the job. Text is stored as UTF-8."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: ControlClient) -> None:
         self._remote = remote
 
     def wait(self, key: str, timeout: float | None = None) -> bytes:
@@ -78,7 +78,7 @@ class Application:
     id: str
     kv: KeyValueStore
 
-    def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, remote: Remote) -> None:
+    def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, remote: ControlClient) -> None:
         self.id = str(application)
         self.kv = KeyValueStore(remote)
         self._cluster = cluster
@@ -138,12 +138,12 @@ class Application:
 class Connection:
     """To a cluster, from `mohair.connect`. Closing it leaves its jobs running."""
 
-    def __init__(self, site: Site, user: str | None, release: Callable[[], None]) -> None:
+    def __init__(self, site: ClusterTarget, user: str | None, release: Callable[[], None]) -> None:
         self._site = site
         self._user = user
         self._release = release
         self._clients = {user: AsyncClusterClient(site.conf, user=user)}
-        self._remotes: weakref.WeakSet[Remote] = weakref.WeakSet()
+        self._remotes: weakref.WeakSet[ControlClient] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
         return self
@@ -186,7 +186,7 @@ class Connection:
         self._release()
 
     def _handle(self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes) -> Application:
-        self._remotes.add(remote := Remote(cluster, application, key))
+        self._remotes.add(remote := ControlClient(cluster, application, key))
         return Application(cluster, application, remote)
 
 
@@ -197,7 +197,7 @@ def current() -> Application:
     application = ContainerId.parse(os.environ.get("CONTAINER_ID", "")).application
     cluster = AsyncClusterClient(os.environ.get("MOHAIR_CONF_DIR"))
     master = Address.parse(os.environ["MOHAIR_MASTER"]) if "MOHAIR_MASTER" in os.environ else None
-    return Application(cluster, application, Remote(cluster, application, key, master))
+    return Application(cluster, application, ControlClient(cluster, application, key, master))
 
 
 def _status(report: ApplicationReport, roles: dict[str, RoleStatus]) -> JobStatus:

@@ -56,7 +56,7 @@ _NOT_EXPORTABLE = re.compile(
 )
 
 
-class Surroundings(Struct, frozen=True):
+class CallerEnvironment(Struct, frozen=True):
     """The caller's, for a job on the caller's own machine."""
 
     directory: str
@@ -67,7 +67,7 @@ class Surroundings(Struct, frozen=True):
 def command_launch(
     command: Sequence[str],
     env: Mapping[str, str],
-    surroundings: Surroundings | None = None,
+    surroundings: CallerEnvironment | None = None,
     *,
     enter: bool = True,
     gang: bool = False,

@@ -8,9 +8,9 @@ from contextlib import suppress
 from mohair.client.cluster import AsyncClusterClient
 from mohair.client.master import AsyncMasterClient
 from mohair.jobs import keys
-from mohair.jobs.control import Event
-from mohair.jobs.desk import Desk
-from mohair.jobs.journal import Journal
+from mohair.jobs.checkpoint import CheckpointStore
+from mohair.jobs.control_protocol import Event
+from mohair.jobs.control_server import ControlServer
 from mohair.jobs.launch import from_pieces
 from mohair.jobs.master import JobMaster
 from mohair.jobs.plan import PLAN_VARIABLE, UNFOLLOWED_FILE, Plan, unpack
@@ -36,17 +36,19 @@ async def _run(plan: Plan) -> None:
                 return await cluster.staged_bytes(application, UNFOLLOWED_FILE) is None
             return False
 
-        desk = Desk(os.environ["NM_HOST"], application, key, follower_is_due if plan.followed else None)
+        control_server = ControlServer(
+            os.environ["NM_HOST"], application, key, follower_is_due if plan.followed else None
+        )
 
         def tell(event: Event) -> None:
             if plan.followed:
-                desk.publish(event)
+                control_server.publish(event)
             # A follower that reads this log gives the outcome itself.
             if line := event.outcome.summary if event.outcome and not plan.followed else event.note:
                 print(f"mohair: {line}", file=sys.stderr)
 
-        journal = Journal(cluster, application, lambda line: tell(Event(note=line)))
-        master = JobMaster(plan, manager, desk, keys.with_key(held, key), tell, journal)
-        await master.run((lambda: desk.see_off_follower(_READING_S)) if plan.followed else None)
+        journal = CheckpointStore(cluster, application, lambda line: tell(Event(note=line)))
+        master = JobMaster(plan, manager, control_server, keys.with_key(held, key), tell, journal)
+        await master.run((lambda: control_server.see_off_follower(_READING_S)) if plan.followed else None)
         with suppress(MohairError):  # A later job sweeps up.
             await cluster.unstage(application)

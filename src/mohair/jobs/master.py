@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AGENT_RESTART_MS, AsyncNodeClient
-from mohair.jobs.control import Event
-from mohair.jobs.desk import Desk
+from mohair.jobs.control_protocol import Event
+from mohair.jobs.control_server import ControlServer
+from mohair.jobs.controller import JobController
+from mohair.jobs.effects import Ask, Note, Order, Release, Start, Stop, Withdraw
 from mohair.jobs.failures import NEVER_FITS
-from mohair.jobs.orders import Ask, Note, Order, Release, Start, Stop, Withdraw
 from mohair.jobs.plan import Instance, Outcome, Plan
-from mohair.jobs.tally import Tally
 from mohair.model.errors import InvalidResourceRequestError, MohairError, StoreError
 from mohair.model.ids import ContainerId
 from mohair.model.records import Allocation, Container, FinalStatus
@@ -27,7 +27,7 @@ from mohair.model.units import count_of
 from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
-    from mohair.jobs.journal import Journal
+    from mohair.jobs.checkpoint import CheckpointStore
 
 _BEAT_S = 2.0
 _GANG_PORTS = range(20_000, 30_000)  # Below those that systems hand out by themselves.
@@ -40,14 +40,14 @@ class JobMaster:
         self,
         plan: Plan,
         manager: AsyncMasterClient,
-        desk: Desk,
+        control_server: ControlServer,
         credentials: bytes,
         tell: Callable[[Event], None],
-        journal: "Journal | None" = None,
+        journal: "CheckpointStore | None" = None,
     ) -> None:
         self._plan = plan
         self._manager = manager
-        self._desk = desk
+        self._control_server = control_server
         self._credentials = credentials
         self._tell = tell
         self._journal = journal
@@ -67,8 +67,8 @@ class JobMaster:
                 try:
                     await self._conduct()
                 except InvalidResourceRequestError as error:  # The cluster has shrunk since the job was accepted.
-                    self._tally.end(Outcome(FinalStatus.FAILED, NEVER_FITS, str(error)))
-                outcome = self._tally.outcome
+                    self._controller.end(Outcome(FinalStatus.FAILED, NEVER_FITS, str(error)))
+                outcome = self._controller.outcome
                 assert outcome
                 self._tell(Event(outcome=outcome))
                 if read_output:
@@ -76,39 +76,43 @@ class JobMaster:
             await self._manager.finish(outcome.status, f"{outcome.summary}\n{outcome.last_output}".strip())
             return outcome
         finally:
-            await self._desk.close()
+            await self._control_server.close()
 
     async def _take_office(self) -> None:
-        registration = await self._manager.register(host=self._desk.address.host, rpc_port=self._desk.address.port)
-        self._tally = tally = Tally(self._plan, self._manager.has_gangs)
-        self._desk.counts_vcores = registration.counts_vcores
+        registration = await self._manager.register(
+            host=self._control_server.address.host, rpc_port=self._control_server.address.port
+        )
+        self._controller = controller = JobController(self._plan, self._manager.has_gangs)
+        self._control_server.counts_vcores = registration.counts_vcores
         store: dict[str, bytes] = {}
         if self._journal and self._manager.attempt.number > 1:
             alive = {container.id for container in registration.inherited}
             try:
                 books, store = await self._journal.load(required=bool(alive))
             except StoreError as error:
-                tally.end(Outcome(FinalStatus.FAILED, 1, f"The job's master was restarted, and {error}."))
+                controller.end(Outcome(FinalStatus.FAILED, 1, f"The job's master was restarted, and {error}."))
             else:
                 if books:
-                    tally.resume(books, alive, now_ms())
-                kept = [instance for instance in tally.running.values() if instance.container in alive]
+                    controller.resume(books, alive, now_ms())
+                kept = [instance for instance in controller.running.values() if instance.container in alive]
                 self._note(f"the job's master was restarted, and took back {count_of(len(kept), 'running instance')}")
                 for instance in kept:
                     self._tell(Event(started=(instance.container, instance.node)))
-        await self._desk.open(tally, store, self._see_change)
+        await self._control_server.open(controller, store, self._see_change)
 
     async def _conduct(self) -> None:
         news = None
         try:
             while True:
                 await self._settle()
-                if self._tally.outcome:
+                if self._controller.outcome:
                     return
                 # Only now, since a call tells the manager that it may forget the last one's news.
-                news = news or asyncio.create_task(self._manager.allocate(progress=self._tally.progress, wait=_BEAT_S))
+                news = news or asyncio.create_task(
+                    self._manager.allocate(progress=self._controller.progress, wait=_BEAT_S)
+                )
                 change = asyncio.create_task(self._changed.wait())
-                due_ms = self._tally.next_decision_ms(self._decided_ms)
+                due_ms = self._controller.next_decision_ms(self._decided_ms)
                 timeout = (due_ms - now_ms()) / 1000 if due_ms else None
                 await asyncio.wait((news, change), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 change.cancel()
@@ -126,9 +130,11 @@ class JobMaster:
         seen, self._seen = self._seen, []
         while True:
             self._decided_ms = now_ms()
-            orders = self._tally.decide(self._decided_ms)
+            orders = self._controller.decide(self._decided_ms)
             if self._journal:
-                await self._journal.save(self._tally.books(), self._desk.store, self._desk.store_version)
+                await self._journal.save(
+                    self._controller.books(), self._control_server.store, self._control_server.store_version
+                )
             if not orders:
                 break
             await asyncio.gather(*map(self._obey, orders))
@@ -143,14 +149,14 @@ class JobMaster:
 
     def _hear(self, allocation: Allocation) -> None:
         for container in allocation.granted:
-            self._tally.granted(self._roles.get(container.key), container, now_ms())
+            self._controller.granted(self._roles.get(container.key), container, now_ms())
             self._due[container.key] -= 1
             if self._due[container.key] <= 0:
                 self._forget_ask(container.key)
         for status in allocation.completed:
             self._nodes.forget(status.id)
-            self._tally.completed(status, now_ms())
-        if newly := (set(allocation.warned) - self._warned) & self._tally.running.keys():
+            self._controller.completed(status, now_ms())
+        if newly := (set(allocation.warned) - self._warned) & self._controller.running.keys():
             self._note(f"{count_of(len(newly), 'instance')} will be preempted, unless another queue's need passes")
         self._warned = set(allocation.warned)
 
@@ -164,7 +170,7 @@ class JobMaster:
                     self._forget_ask(key)
             case Start(waves):
                 shared = {"MOHAIR_APPLICATION": str(self._manager.attempt.application)}
-                shared["MOHAIR_MASTER"] = str(self._desk.address)
+                shared["MOHAIR_MASTER"] = str(self._control_server.address)
                 if self._plan.gang:
                     first, _, env = waves[0][0]
                     shared["MASTER_PORT"] = str(await asyncio.to_thread(_gang_port, env["MASTER_ADDR"], first.id))
@@ -194,15 +200,15 @@ class JobMaster:
         del self._due[key]
 
     async def _start(self, container: Container, role: str, env: dict[str, str]) -> None:
-        if container.id not in self._tally.running:  # An earlier wave has failed, or it was scaled away.
-            self._tally.not_started(container.id, "", now_ms())
+        if container.id not in self._controller.running:  # An earlier wave has failed, or it was scaled away.
+            self._controller.not_started(container.id, "", now_ms())
             return
         launch = self._plan.roles[role].launch
         launch = replace(launch, env=launch.env | env, tokens=self._credentials)
         try:
             await self._nodes.start(container, launch, timeout=AGENT_RESTART_MS / 1000)
         except MohairError as error:
-            self._tally.not_started(container.id, str(error), now_ms())
+            self._controller.not_started(container.id, str(error), now_ms())
         else:
             self._tell(Event(started=(container.id, container.node)))
 
@@ -219,13 +225,13 @@ class JobMaster:
         async def beat() -> None:
             with suppress(MohairError):
                 while True:
-                    await self._manager.allocate(progress=self._tally.progress, wait=_BEAT_S)
+                    await self._manager.allocate(progress=self._controller.progress, wait=_BEAT_S)
 
         for name in self._plan.roles:
             await self._obey(Withdraw(name))
         beating = asyncio.create_task(beat())
         try:
-            books = self._tally.books()
+            books = self._controller.books()
             await asyncio.gather(*map(self._stop, books.running + books.stopping))
             await read_output()
         finally:

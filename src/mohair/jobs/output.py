@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.client.logs.reader import LogReader
+from mohair.logs.reader import LogReader
 from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ContainerState, LogChunk, NodeState

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.client.files import local_file
-from mohair.jobs.launch import Surroundings, command_launch
+from mohair.jobs.launch import CallerEnvironment, command_launch
 from mohair.jobs.spec import Job, Needs, needs
 from mohair.model.errors import InputError
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, Launch
@@ -36,12 +36,12 @@ def prepare(job: Job, local: bool, note: Callable[[str], None]) -> dict[str, Pre
         raise InputError("the current directory no longer exists") from None
     if not os.path.isdir(directory):
         raise InputError(f"directory: there is none at {directory}")
-    surroundings = Surroundings(directory, dict(os.environ), _umask()) if local else None
+    surroundings = CallerEnvironment(directory, dict(os.environ), _umask()) if local else None
     return {name: _prepare(role, directory, surroundings, bool(job.gang), note) for name, role in needs(job).items()}
 
 
 def _prepare(
-    role: Needs, directory: str, surroundings: Surroundings | None, gang: bool, note: Callable[[str], None]
+    role: Needs, directory: str, surroundings: CallerEnvironment | None, gang: bool, note: Callable[[str], None]
 ) -> Prepared:
     sources: dict[str, Source] = {}
     setup, field = "", ""

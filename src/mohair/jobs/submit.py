@@ -10,13 +10,14 @@ from pathlib import Path, PurePath
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.client.cluster import AsyncClusterClient
+from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.client.files import Progress
 from mohair.jobs import keys
 from mohair.jobs.launch import command_launch, in_pieces
 from mohair.jobs.plan import APPLICATION_TYPE, GANG_PATIENCE_MS, PLAN_VARIABLE, Plan, RolePlan, pack
 from mohair.jobs.prepare import Prepared
 from mohair.jobs.spec import Job, Needs
+from mohair.model.capabilities import Capability
 from mohair.model.errors import InputError, InvalidResourceRequestError, MohairError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
@@ -41,7 +42,7 @@ class Mode(Enum):
     ATTACHED = auto()  # The caller is the master. Where it cannot be, the job is FOLLOWED instead.
 
 
-class Site(Struct, frozen=True):
+class ClusterTarget(Struct, frozen=True):
     """Where jobs go: the directory of a cluster's client files, and that of its user's key."""
 
     conf: Path
@@ -58,7 +59,7 @@ class Submitted(Struct, frozen=True):
 
 async def submit(
     cluster: AsyncClusterClient,
-    site: Site,
+    site: ClusterTarget,
     job: Job,
     prepared: dict[str, Prepared],
     mode: Mode,
@@ -77,7 +78,7 @@ async def submit(
         usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
     roles = {name: _role(each, job, usual_mib, maximum, nodes, site.local) for name, each in prepared.items()}
     capacity = sum((node.capacity for node in nodes), NOTHING)
-    if job.gang and nodes and not await cluster.is_mohair():  # Mohair's manager refuses these itself.
+    if job.gang and nodes and not await session_of(cluster).can(Capability.GANGS):  # Or it refuses these itself.
         _require_room(roles, capacity)
     key = await asyncio.to_thread(keys.job_key, site.home, app_id)
     try:
@@ -158,7 +159,7 @@ def _submission(
 
 
 async def _master(
-    cluster: AsyncClusterClient, site: Site, job: Job, app_id: ApplicationId, progress: Progress | None
+    cluster: AsyncClusterClient, site: ClusterTarget, job: Job, app_id: ApplicationId, progress: Progress | None
 ) -> Launch:
     if site.local and not job.master_python:
         python_env = {name: os.environ[name] for name in PYTHON_VARIABLES if name in os.environ}

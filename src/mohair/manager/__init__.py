@@ -1,13 +1,14 @@
-"""The lives of applications, attempts, containers and nodes.
+"""The manager's live shell. It may use the clock, the store and the network, and changes the core only by `step`.
 
-`core.Manager.step` takes the time and one of `events`, and returns the answer and a list of `effects`
-for a shell to carry out. What comes of an effect (a save, a launch, a timer) returns as another event.
-A refused call raises a `YarnError` and changes nothing.
+A call arrives at one of four services, each on its own port: for clients, masters, nodes (`tracker_service`) and
+operators (`admin_service`). The service turns it into an event. `shell` gives that to the core with the time, carries
+out the effects, and returns the answer, which the service turns into a reply.
 
-- `state` holds the data, `lifecycles` the legal moves, and `alarms` the deadlines.
-- `applications`, `changes`, `masters`, `nodes`, `containers`, `resizing` and `preemption` have the rules.
-- `roster` has operators' labels and drains, and `recovery` takes over from an earlier manager.
-- `reports` and `load` read the state without changing it.
+- `actions`, `lookup` and `links` are what the services share with the web routes. `tally` counts for the metrics.
+- `launching` starts masters. `startup` and `aftermath` take over what the last manager left.
+- `security` puts `guard`, `rights`, `delegation`, `keys` and `audit` round the ports.
+- The three `staging_` modules keep the files that clients ship.
 
-Pure: it uses only `model` and `scheduler`, and has no I/O, clock or randomness.
+Keys, tokens, nodes and the roster are facts in the store, and have its version. The audit log and the staging tree
+carry their own. `tests/server/test_formats.py` has a frozen sample of each.
 """

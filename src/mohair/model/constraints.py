@@ -48,7 +48,7 @@ Constraint = Cardinality | AllOf | AnyOf
 UNCONSTRAINED = AllOf()
 
 
-class Rule(Struct, frozen=True):
+class PlacementConstraint(Struct, frozen=True):
     """What a scheduling request has and a plain ask lacks: its containers' tags, and where they may go."""
 
     tags: tuple[str, ...] = ()

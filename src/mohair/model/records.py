@@ -227,7 +227,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     acls: dict[str, str] = {}  # The manager's own; clients are not sent them.
 
 
-class Story(NamedTuple):
+class ApplicationDetail(NamedTuple):
     """An application with its attempts, of which the last is the current one."""
 
     report: ApplicationReport

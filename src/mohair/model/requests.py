@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from mohair.model.constraints import Rule
+from mohair.model.constraints import PlacementConstraint
 from mohair.model.ids import ContainerId
 from mohair.model.resources import Resource
 
@@ -46,7 +46,7 @@ class Ask(Struct, frozen=True, gc=False):
     relax_locality: bool = True
     label: str = ""
     spread: bool = False
-    rule: Rule | None = None
+    rule: PlacementConstraint | None = None
 
 
 class ResizeKind(StrEnum):

@@ -7,7 +7,7 @@ from mohair.model.requests import Submission
 from mohair.model.resources import NOTHING, Resource
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class SavedSchedulingState(Struct, frozen=True, kw_only=True, rename={"worker_headroom": "promise"}):  # The stored key.
     """What the manager has worked out about an unfinished application, and does not report.
 
     `working_ms` is when a worker was first seen on a node. `failures` are the numbers of the attempts that
@@ -17,7 +17,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     queue_path: str
     admitted: bool = False
     master_size: Resource | None = None
-    promise: tuple[Resource, int] | None = None
+    worker_headroom: tuple[Resource, int] | None = None
     working_ms: int = 0
     failures: tuple[int, ...] = ()
     spent_ms: Resource = NOTHING
@@ -27,4 +27,4 @@ class SavedApplication(Struct, frozen=True):
     report: ApplicationReport
     attempts: tuple[AttemptReport, ...]
     submission: Submission
-    standing: Standing
+    scheduling_state: SavedSchedulingState

@@ -16,7 +16,7 @@ GANG_TAG = "mohair.gang="
 _FORMER_KEYS = 2
 
 
-class Resident(Struct, frozen=True):
+class RunningContainer(Struct, frozen=True):
     """A running container as its token describes it, from which a new manager takes it into its books."""
 
     id: ContainerId
@@ -27,7 +27,7 @@ class Resident(Struct, frozen=True):
     tags: tuple[str, ...] = ()
 
 
-class NodeHello(Struct, frozen=True):
+class NodeRegistration(Struct, frozen=True, rename={"running": "residents"}):  # The stored key.
     """A node's registration, with the containers and applications that it already has."""
 
     node: NodeId
@@ -37,7 +37,7 @@ class NodeHello(Struct, frozen=True):
     applications: tuple[ApplicationId, ...] = ()
     rack: str = DEFAULT_RACK
     label: str = ""
-    residents: tuple[Resident, ...] = ()
+    running: tuple[RunningContainer, ...] = ()
     version: str = ""
     isolation: str = ""
 
@@ -68,7 +68,7 @@ def _former(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
     return tuple(key for key in earlier if key.id != newest.id)[:_FORMER_KEYS]
 
 
-class NodeBeat(Struct, frozen=True, gc=False):
+class Heartbeat(Struct, frozen=True, gc=False):
     """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase.
 
     One that is `full` lacks disk space and nothing else. It gets no new work, and keeps what runs.
@@ -90,7 +90,7 @@ class NodeAction(StrEnum):
     SHUTDOWN = "SHUTDOWN"
 
 
-class NodeOrders(Struct, frozen=True, kw_only=True, gc=False):
+class HeartbeatResponse(Struct, frozen=True, kw_only=True, gc=False):
     """The answer to a beat. The ends of the `acknowledged` containers have reached their masters."""
 
     action: NodeAction = NodeAction.NORMAL

@@ -49,7 +49,7 @@ class Channel:
             connection.fail(silence)  # Its host may be gone without a word, and the next call must not wait too.
             raise silence from None
 
-    async def await_news(
+    async def long_poll(
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
     ) -> bool:
         """Wait for news, `timeout` at most, and say if there is any. Hadoop cannot say: there it is a pause."""

@@ -56,10 +56,10 @@ class Failover:
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
         return await self._persist(lambda channel: channel.call(call, request))
 
-    async def await_news(
+    async def long_poll(
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
     ) -> bool:
-        return await self._persist(lambda channel: channel.await_news(call, request, timeout))
+        return await self._persist(lambda channel: channel.long_poll(call, request, timeout))
 
     async def find(self) -> Channel:
         return await self._persist(lambda channel: asyncio.sleep(0, channel))

@@ -12,10 +12,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mohair.model.errors import AccessDeniedError
-from mohair.net.crowd import Crowd
-from mohair.net.http_guard import DISTRUST, Application, CutShortError, Guard, Receive, Rules, Scope, Send
-from mohair.net.limits import Complaints
+from mohair.net.http_middleware import DISTRUST, AsgiApp, CutShortError, HttpRules, Receive, RequestFilter, Scope, Send
+from mohair.net.limits import RateLimitedLog
 from mohair.net.listening import is_loopback, require_own_user
+from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.tasks import Background
 
 HEAD_LIMIT_BYTES = 64 << 10
@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class Connections:
-    def __init__(self, application: Application, rules: Rules, unguarded: Mapping[str, Application]) -> None:
-        guarded = Guard(application, rules)
+    def __init__(self, application: AsgiApp, rules: HttpRules, unguarded: Mapping[str, AsgiApp]) -> None:
+        guarded = RequestFilter(application, rules)
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             chosen = (each for prefix, each in unguarded.items() if scope["path"].startswith(prefix))
@@ -47,11 +47,11 @@ class Connections:
         )
         self.config.load()
         self.state = ServerState()
-        self.open = Crowd[asyncio.Transport](rules.limits.connections)
-        self._strangers = Crowd[asyncio.Task[None]](rules.limits.strangers)
-        self.hoarders = Crowd[asyncio.Transport](rules.limits.held_bytes)
+        self.open = PerPeerQuota[asyncio.Transport](rules.limits.connections)
+        self._strangers = PerPeerQuota[asyncio.Task[None]](rules.limits.strangers)
+        self.hoarders = PerPeerQuota[asyncio.Transport](rules.limits.held_bytes)
         self._handshakes = Background()
-        self._complaints = Complaints(log)
+        self._complaints = RateLimitedLog(log)
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
         errors.setLevel(logging.ERROR)

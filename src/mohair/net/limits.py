@@ -9,7 +9,7 @@ from msgspec import Struct
 from mohair.model.units import MIB
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class ConnectionLimits(Struct, frozen=True, kw_only=True):
     """Counts are for a port. A stranger is a connection that has not finished its handshake.
 
     held_bytes: of unfinished requests and unread replies.
@@ -25,7 +25,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     calls_per_caller: int = 8192
 
 
-class Complaints:
+class RateLimitedLog:
     """A line a second at most, so that nobody can fill the log by being refused."""
 
     def __init__(self, log: logging.Logger) -> None:

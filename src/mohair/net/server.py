@@ -14,11 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.model.errors import MohairError, ProtocolError, UnsupportedCallError, YarnError
-from mohair.net.crowd import Crowd
-from mohair.net.door import Door
-from mohair.net.limits import Complaints, Limits
+from mohair.net.limits import ConnectionLimits, RateLimitedLog
+from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.listening import require_own_user
-from mohair.net.tasks import Background, Bells
+from mohair.net.peer_quota import PerPeerQuota
+from mohair.net.tasks import Background, Notifier
 from mohair.net.timing import CallTimes
 from mohair.system.common import user_name
 from mohair.wire import frames, pb, secret, tokens
@@ -57,20 +57,20 @@ Handler = Callable[[Any, Caller], Any]
 class RpcServer:
     """`owner_of` names a token's user. It is asked at each call, and raises once the token is no longer good."""
 
-    def __init__(self, access: Access, limits: Limits | None = None) -> None:
+    def __init__(self, access: Access, limits: ConnectionLimits | None = None) -> None:
         self.access = access
         self.owner_of: Callable[[bytes], str] | None = None
-        self.limits = limits = limits or Limits()
-        self.door = Door()
+        self.limits = limits = limits or ConnectionLimits()
+        self.listener_policy = ListenerPolicy()
         self.routes: dict[tuple[str, str], tuple[type[Message], Handler]] = {}
         self.connections: set[_Connection] = set()
-        self.strangers = Crowd[_Connection](limits.strangers)
-        self.admitted = Crowd[_Connection](limits.connections, old_worth_more=True)
-        self.hoarders = Crowd[_Connection](limits.held_bytes)
+        self.strangers = PerPeerQuota[_Connection](limits.strangers)
+        self.admitted = PerPeerQuota[_Connection](limits.connections, old_worth_more=True)
+        self.hoarders = PerPeerQuota[_Connection](limits.held_bytes)
         self.in_flight: Counter[Hashable] = Counter()
-        self.complaints = Complaints(log)
+        self.complaints = RateLimitedLog(log)
         self.calls = Background()
-        self.departures = Bells()
+        self.departures = Notifier()
         self.times = CallTimes()
         self._listener: asyncio.Server | None = None
 
@@ -80,13 +80,15 @@ class RpcServer:
         """A handler that needs no waiting should not be async: it is then answered without a task."""
         self.routes[call.protocol, call.name] = call.request, handler
 
-    async def start(self, listener: socket.socket, times: CallTimes | None = None, door: Door | None = None) -> None:
+    async def start(
+        self, listener: socket.socket, times: CallTimes | None = None, listener_policy: ListenerPolicy | None = None
+    ) -> None:
         """Several servers may count their calls in the same `times`."""
-        self.times, self.door = times or self.times, door or self.door
-        self.door.require_rule_for(listener.getsockname()[0])
-        self.access = replace(self.access, protections=self.door.protections)
+        self.times, self.listener_policy = times or self.times, listener_policy or self.listener_policy
+        self.listener_policy.require_rule_for(listener.getsockname()[0])
+        self.access = replace(self.access, protections=self.listener_policy.protections)
         if self.access.without_token:  # The secret takes the place of a caller's word.
-            self.access = replace(self.access, secret=self.door.secret)
+            self.access = replace(self.access, secret=self.listener_policy.secret)
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 
@@ -128,7 +130,7 @@ class _Connection(asyncio.Protocol):
         try:
             if not theirs:
                 raise YarnError("the peer has already gone")
-            if not server.door.is_shared:
+            if not server.listener_policy.is_shared:
                 require_own_user(ours, theirs)
         except YarnError as error:
             self._refuse(frames.refusal(frames.NO_CALL, error, fatal=True))
@@ -137,10 +139,10 @@ class _Connection(asyncio.Protocol):
         server = self._server
         for timer in filter(None, (self._timer, self._watch)):
             timer.cancel()
-        for crowd in (server.strangers, server.admitted, server.hoarders):
-            crowd.leave(self)
+        for quota in (server.strangers, server.admitted, server.hoarders):
+            quota.leave(self)
         server.connections.discard(self)
-        server.departures.ring(None)
+        server.departures.notify(None)
         if self._caller:
             self._caller.hung_up.set_result(None)
 

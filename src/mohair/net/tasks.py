@@ -39,13 +39,13 @@ class Background:
             log.error("a background task failed", exc_info=task.exception())
 
 
-class Bells:
+class Notifier:
     """Lets tasks wait for news of one subject among many."""
 
     def __init__(self) -> None:
         self._waiters: dict[Hashable, set[asyncio.Event]] = {}
 
-    def ring(self, subject: Hashable) -> None:
+    def notify(self, subject: Hashable) -> None:
         if waiters := self._waiters.get(subject):
             for waiter in waiters:
                 waiter.set()

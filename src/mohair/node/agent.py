@@ -20,19 +20,19 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, ExitStatus, MasterKey
 from mohair.model.requests import Launch
 from mohair.model.resources import Resource
-from mohair.model.tracking import NodeBeat, NodeHello, NodeKeys, NodeOrders, Resident
-from mohair.net.tasks import Background, Bells
+from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeKeys, NodeRegistration, RunningContainer
+from mohair.net.tasks import Background, Notifier
 from mohair.node import users
-from mohair.node.container import NodeContainer, Premises
+from mohair.node.container import NodeContainer, NodeContext
 from mohair.node.health import Health
-from mohair.node.ledger import Fetch, Record, Tenant, already_started, kept
 from mohair.node.shuffle import Shuffle
+from mohair.node.state_store import Fetch, NodeApplication, Record, already_started, kept
 from mohair.system import host
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 from mohair.wire import credentials
 from mohair.wire.shuffle import SERVICE
-from mohair.wire.tokens import Permit
+from mohair.wire.tokens import TokenClaims
 
 _KILLED = int(ExitStatus.KILLED_BY_MANAGER), "Container Killed by ResourceManager"
 _START_NEWS_S = 0.05  # Nothing waits for news of a start, and a container that ends sooner is spared a heartbeat.
@@ -43,24 +43,24 @@ log = logging.getLogger(__name__)
 class Agent:
     """`news` is set when the manager should hear from us. Containers start only while `joined` is set."""
 
-    def __init__(self, node: NodeId, premises: Premises, health: Health) -> None:
+    def __init__(self, node: NodeId, context: NodeContext, health: Health) -> None:
         self.id = node
         self.started_ms = now_ms()
         self.keys: NodeKeys | None = None
-        self.news = asyncio.Event()
+        self.updates = asyncio.Event()
         self.joined = asyncio.Event()
         self.running: dict[ContainerId, NodeContainer] = {}
-        self.tenants: dict[ApplicationId, Tenant] = {}
+        self.apps: dict[ApplicationId, NodeApplication] = {}
         self.health = health
-        self.workspace = premises.workspace
-        self.settings = premises.settings
+        self.workspace = context.workspace
+        self.settings = context.settings
         self.shuffle = Shuffle(self.settings.shuffle_port) if self.settings.shuffle_port else None
-        self._premises = premises
-        self._ledger, self._index = premises.ledger, premises.index
+        self._context = context
+        self._state_store, self._index = context.state_store, context.index
         self._watching = Background()
         self._work = Background()
         self._admitting: set[ContainerId] = set()
-        self._admissions = Bells()
+        self._admissions = Notifier()
         self._unreported: list[ContainerStatus] = []
         self._unacknowledged: dict[ContainerId, Record] = {}
         self._unsaved: set[ContainerId] = set()  # Their records' files are all that a later agent would have.
@@ -70,35 +70,37 @@ class Agent:
     @property
     def applications(self) -> dict[ApplicationId, str]:
         """With their users."""
-        return {application: tenant.user for application, tenant in self.tenants.items()}
+        return {application: tenant.user for application, tenant in self.apps.items()}
 
     async def recover(self) -> None:
         """Reads what an earlier agent left. Nothing is ended or removed until `resume`, so it may safely fail."""
-        saved = await self._ledger.load(self._index)
+        saved = await self._state_store.load(self._index)
         self.keys = saved.keys
         for tenant in saved.tenants:
             self._house(tenant)
         for record in saved.records:
             container_id = record.resident.id
-            self.tenants.setdefault(
-                container_id.application, Tenant(container_id.application, record.user, record.account)
+            self.apps.setdefault(
+                container_id.application, NodeApplication(container_id.application, record.user, record.account)
             )
             if record.ended:
                 self._unacknowledged[container_id] = record
             else:
-                self.running[container_id] = NodeContainer(record, self._premises)
+                self.running[container_id] = NodeContainer(record, self._context)
         await asyncio.gather(*(container.adopt() for container in self.running.values()))
 
     async def resume(self) -> None:
-        await self.workspace.clear_all_but(self.running, self.tenants)
-        await self._premises.limits.clear_all_but(self.running)
-        self._watching.start(self._premises.limits.run())
+        await self.workspace.clear_all_but(self.running, self.apps)
+        await self._context.limits.clear_all_but(self.running)
+        self._watching.start(self._context.limits.run())
         if self.running:
             log.info("%s carries on with %d containers", self.id, len(self.running))
         for container in self.running.values():
             self._work.start(self._see_through(container, None))
 
-    async def start(self, permit: Permit, resident: Resident, launch: Launch, node_key: MasterKey | None) -> None:
+    async def start(
+        self, permit: TokenClaims, resident: RunningContainer, launch: Launch, node_key: MasterKey | None
+    ) -> None:
         """When it returns, the container is on record, and a later agent would start it if this one could not."""
         if self._closing:
             raise YarnError(f"The node {self.id} is shutting down")
@@ -116,7 +118,7 @@ class Agent:
             raise YarnError(f"The node {self.id} cannot start {resident.id}: {error}") from None
         finally:
             self._admitting.remove(resident.id)
-            self._admissions.ring(None)
+            self._admissions.notify(None)
 
     def status(self, container_id: ContainerId) -> ContainerStatus:
         """Of one that runs, or whose end has not been acknowledged."""
@@ -128,7 +130,7 @@ class Agent:
         """The container if it runs, and its record if it ended lately."""
         await self._until_admitted([container_id])
         known = self.running.get(container_id) or self._unacknowledged.get(container_id)
-        if known := known or await self._ledger.find(self._index, container_id):
+        if known := known or await self._state_store.find(self._index, container_id):
             return known
         raise ContainerNotFoundError(f"Container {container_id} is not handled by this NodeManager")
 
@@ -143,28 +145,28 @@ class Agent:
         await container.resize(size, version)
         if container.record.grown:
             self._grown.add(container_id)
-            self.news.set()
+            self.updates.set()
 
-    async def hello(self) -> NodeHello:
+    async def registration(self) -> NodeRegistration:
         """Call it with `joined` clear, so that no container starts unseen by the manager that answers."""
         await self._until_admitted(self._admitting)
         self._unreported.clear()
         self._grown = {container.id for container in self.running.values() if container.record.grown}
         settings = self.settings
-        return NodeHello(
+        return NodeRegistration(
             self.id,
             settings.http_port,
             settings.capacity,
             tuple(each.status for known in (self.running, self._unacknowledged) for each in known.values()),
-            tuple(self.tenants),
+            tuple(self.apps),
             settings.rack,
             settings.label,
             tuple(container.record.resident for container in self.running.values()),
             __version__,
-            self._premises.limits.mode,
+            self._context.limits.mode,
         )
 
-    def beat(self, response_id: int, to_hadoop: bool = False) -> NodeBeat:
+    def beat(self, response_id: int, to_hadoop: bool = False) -> Heartbeat:
         """It has all that run, and what has ended or grown since the last.
 
         Hadoop's manager would go on sending work to a node that is full, so there it is unhealthy.
@@ -172,7 +174,7 @@ class Agent:
         is_full = self.health.only_lacks_space and not to_hadoop
         ended, self._unreported = self._unreported, []
         grown, self._grown = [self.running[each].record.resident for each in self._grown if each in self.running], set()
-        return NodeBeat(
+        return Heartbeat(
             self.id,
             response_id,
             (*(container.status for container in self.running.values()), *ended),
@@ -186,9 +188,9 @@ class Agent:
     async def trust(self, keys: NodeKeys) -> None:
         if keys != self.keys:
             self.keys = keys
-            await kept(self._ledger.put_keys(self._index, keys))
+            await kept(self._state_store.put_keys(self._index, keys))
 
-    def obey(self, orders: NodeOrders) -> None:
+    def obey(self, orders: HeartbeatResponse) -> None:
         if acknowledged := [each for each in orders.acknowledged if each in self._unacknowledged]:
             self._retire(acknowledged)
         for container_id in orders.kill:
@@ -199,7 +201,7 @@ class Agent:
         for change in orders.resized:
             self._work.start(self._resize_as_ordered(change))
         for application in orders.ended_applications:
-            if application in self.tenants:
+            if application in self.apps:
                 self._work.start(self._end_application(application))
 
     async def end_containers(self, exit_status: int, diagnostics: str, grace_s: float | None = None) -> None:
@@ -219,16 +221,18 @@ class Agent:
         await self._work.cancel()
         await self._watching.cancel()
 
-    async def _admit(self, permit: Permit, resident: Resident, launch: Launch, key: MasterKey | None) -> NodeContainer:
+    async def _admit(
+        self, permit: TokenClaims, resident: RunningContainer, launch: Launch, key: MasterKey | None
+    ) -> NodeContainer:
         application, rules = resident.id.application, self.settings.submitters
         if launch.tokens:  # Either of these raises if it is not what it should be.
             credentials.load(launch.tokens)
         if SERVICE in launch.service_data:
             Shuffle.secret_in(launch.service_data[SERVICE])
         account = await asyncio.to_thread(users.account_for, permit.user, rules) if rules else None
-        known = self.tenants.get(application)
+        known = self.apps.get(application)
         shuffle_data = launch.service_data.get(SERVICE, known.shuffle_data if known else None)
-        tenant = Tenant(application, permit.user, account, shuffle_data, key)
+        tenant = NodeApplication(application, permit.user, account, shuffle_data, key)
         record = Record(
             resident,
             permit.user,
@@ -237,20 +241,20 @@ class Agent:
             permit.expires_ms - now_ms(),
             launch.limit_memory,
             launch.retry,
-            self._premises.limits.cgroup_for(resident.id),
+            self._context.limits.cgroup_for(resident.id),
             dict.fromkeys(launch.files, Fetch()),
         )
         keep_launch = partial(self.workspace.keep_launch, resident.id, launch)  # So what is on record can be started.
         try:
-            await self._ledger.admit(self._index, record, tenant if tenant != known else None, keep_launch)
+            await self._state_store.admit(self._index, record, tenant if tenant != known else None, keep_launch)
         except StoreError:
             await asyncio.to_thread(remove_tree, self.workspace.records_dir(resident.id))
             raise
         self._house(tenant)
-        return NodeContainer(record, self._premises)
+        return NodeContainer(record, self._context)
 
-    def _house(self, tenant: Tenant) -> None:
-        self.tenants[tenant.id] = tenant
+    def _house(self, tenant: NodeApplication) -> None:
+        self.apps[tenant.id] = tenant
         if self.shuffle and tenant.shuffle_data is not None:
             directory = self.workspace.application_dir(tenant.id, tenant.user)
             self.shuffle.admit(tenant.id, tenant.shuffle_data, directory, tenant.account)
@@ -261,7 +265,7 @@ class Agent:
             await self._admissions.until(None, lambda: awaited.isdisjoint(self._admitting), None)
 
     async def _see_through(self, container: NodeContainer, launch: Launch | None) -> None:
-        telling = asyncio.get_running_loop().call_later(_START_NEWS_S, self.news.set)
+        telling = asyncio.get_running_loop().call_later(_START_NEWS_S, self.updates.set)
         await container.run(launch)
         telling.cancel()
         del self.running[container.id]
@@ -269,7 +273,7 @@ class Agent:
         self._unacknowledged[container.id] = container.record
         if not container.end_is_saved:
             self._unsaved.add(container.id)
-        self.news.set()
+        self.updates.set()
         await asyncio.to_thread(self.workspace.vacate, container.record, container.end_is_saved)
 
     async def _kill(self, container_id: ContainerId) -> None:
@@ -277,8 +281,8 @@ class Agent:
         if container := self.running.get(container_id):
             container.stop(*_KILLED)
         else:  # Its token is still good, and must not start it now.
-            barred = Record(Resident(container_id, Resource()), verdict=_KILLED, ended=True)
-            await kept(self._ledger.bar(self._index, barred))
+            barred = Record(RunningContainer(container_id, Resource()), verdict=_KILLED, ended=True)
+            await kept(self._state_store.bar(self._index, barred))
 
     async def _resize_as_ordered(self, change: Container) -> None:
         with suppress(YarnError):  # It has ended, or its master got here first with the same change.
@@ -289,7 +293,7 @@ class Agent:
             for container in left:
                 container.stop(ExitStatus.KILLED_AFTER_APPLICATION, "Container killed on application-finish event")
             await left[0].ended.wait()
-        if tenant := self.tenants.pop(application, None):
+        if tenant := self.apps.pop(application, None):
             self._retire([each for each in self._unacknowledged if each.application == application], application)
             self.workspace.cache.forget(application)
             if self.shuffle:
@@ -298,7 +302,7 @@ class Agent:
 
     def _retire(self, containers: Iterable[ContainerId], application: ApplicationId | None = None) -> None:
         records = [replace(self._unacknowledged.pop(each), files={}) for each in dict.fromkeys(containers)]
-        written = self._ledger.retire(self._index, records, application)
+        written = self._state_store.retire(self._index, records, application)
         unsaved = [record for record in records if record.resident.id in self._unsaved]
         self._unsaved.difference_update(record.resident.id for record in unsaved)
 

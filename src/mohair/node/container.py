@@ -17,8 +17,8 @@ from mohair.model.settings import NodeSettings
 from mohair.net.tasks import Background, first_of, wait_for_event
 from mohair.node import processes
 from mohair.node.gpus import GpuPool
-from mohair.node.ledger import Fetch, FetchState, Ledger, Record, kept
-from mohair.node.limits import Limits
+from mohair.node.limits import ResourceEnforcer
+from mohair.node.state_store import Fetch, FetchState, Record, StateStore, kept
 from mohair.node.workspace import Workspace, read_launch
 from mohair.system import host
 from mohair.system.common import now_ms
@@ -36,29 +36,29 @@ CUT_OFF = ExitStatus.ABORTED, "The node lost touch with its manager, and ended i
 log = logging.getLogger(__name__)
 
 
-class Premises(Struct, frozen=True):
+class NodeContext(Struct, frozen=True):
     """What the containers of a node share. `index` is the node's in the ledger."""
 
     index: int
     settings: NodeSettings
-    ledger: Ledger
+    state_store: StateStore
     workspace: Workspace
-    limits: Limits
+    limits: ResourceEnforcer
     gpus: GpuPool
 
 
 class NodeContainer:
     """`status` turns COMPLETE only when no process is left, so its logs are then whole."""
 
-    def __init__(self, record: Record, premises: Premises) -> None:
+    def __init__(self, record: Record, context: NodeContext) -> None:
         self.id = record.resident.id
         self.user = record.user
         self.record = record
         self.ended = asyncio.Event()
         self.end_is_saved = False
-        self._on = premises
-        self._records = premises.workspace.records_dir(self.id)
-        self._grace_s = premises.settings.kill_grace_ms / 1000
+        self._on = context
+        self._records = context.workspace.records_dir(self.id)
+        self._grace_s = context.settings.kill_grace_ms / 1000
         self._stopping = asyncio.Event()
         self._wrapper: processes.Wrapper | None = None
         self._exited = False  # A stop that comes after that is too late to be the cause.
@@ -121,7 +121,7 @@ class NodeContainer:
         self.ended.set()
 
     def save(self) -> asyncio.Future[object]:
-        return self._on.ledger.save(self._on.index, self.record)
+        return self._on.state_store.save(self._on.index, self.record)
 
     def stop(self, exit_status: int, diagnostics: str, grace_s: float | None = None) -> None:
         if not self._exited:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
-from mohair.net.tasks import Bells
+from mohair.net.tasks import Notifier
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class GpuPool:
     def __init__(self, devices: Sequence[int]) -> None:
         self._own = frozenset(devices)
         self._free = sorted(devices)
-        self._returns = Bells()
+        self._returns = Notifier()
 
     async def take(self, count: int, taken: list[int]) -> None:
         """The manager frees a killed container's room at once, so its devices may have to be waited for."""
@@ -72,4 +72,4 @@ class GpuPool:
 
     def give_back(self, devices: list[int]) -> None:
         self._free = sorted(self._own.intersection(self._free + devices))
-        self._returns.ring(None)
+        self._returns.notify(None)

@@ -31,7 +31,7 @@ _FILE_BYTES = 256
 log = logging.getLogger(__name__)
 
 
-class Term(Struct, frozen=True):
+class LeaseRecord(Struct, frozen=True):
     """`holder` is the agent's pid."""
 
     holder: int = 0
@@ -47,20 +47,20 @@ class Term(Struct, frozen=True):
         return self.from_s + self.expiry_s * _GUARD_SHARE
 
 
-def read_term(root: Path) -> Term:
+def read_term(root: Path) -> LeaseRecord:
     """One from before the machine last started binds nothing, since nothing from then still runs."""
     path = root / FILE
     try:
         while (data := path.read_bytes()) != path.read_bytes():  # It is rewritten in place.
             pass
         if not (fields := data.strip(b"\0").decode().split()):
-            return Term()
+            return LeaseRecord()
         if (version := int(fields[0])) != 1:
             raise StoreError(f"{path} has format {version}, and this Mohair reads 1: upgrade it")
         _, boot, holder, from_s, expiry_s = fields
-        return Term(int(holder), float(from_s), float(expiry_s)) if boot == host.boot_id() else Term()
+        return LeaseRecord(int(holder), float(from_s), float(expiry_s)) if boot == host.boot_id() else LeaseRecord()
     except FileNotFoundError:
-        return Term()
+        return LeaseRecord()
     except (OSError, ValueError):
         raise StoreError(f"{path} is damaged; if it is removed, the node's containers carry on") from None
 
@@ -75,7 +75,7 @@ class Lease:
         self._root = root
         make_passage(root, shared)
         earlier = read_term(root)
-        self._term = self._written = Term(os.getpid(), earlier.from_s, earlier.expiry_s)
+        self._term = self._written = LeaseRecord(os.getpid(), earlier.from_s, earlier.expiry_s)
         self._guard: subprocess.Popen[bytes] | None = None
 
     @property
@@ -88,7 +88,7 @@ class Lease:
         return max(self._term.kills_s - uptime_s(), 0) / 2
 
     async def renew(self, sent_s: float, expiry_ms: int) -> None:
-        term, written = Term(os.getpid(), sent_s, expiry_ms / 1000), self._written
+        term, written = LeaseRecord(os.getpid(), sent_s, expiry_ms / 1000), self._written
         if term.expiry_s != written.expiry_s or abs(term.from_s - written.from_s) > term.expiry_s * _UNWRITTEN_SHARE:
             try:
                 await in_thread(self._write, term)
@@ -118,7 +118,7 @@ class Lease:
             self._write(self._term)
         # It holds no pipe of ours but its input, by which it knows that we are alive.
         self._guard = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mohair.node.guard", self._root, str(os.getpid())],
+            [sys.executable, "-P", "-m", "mohair.node.watchdog", self._root, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -126,7 +126,7 @@ class Lease:
             start_new_session=True,
         )
 
-    def _write(self, term: Term) -> None:
+    def _write(self, term: LeaseRecord) -> None:
         """In place, so that it works on a full disk."""
         text = f"1 {host.boot_id()} {term.holder} {term.from_s} {term.expiry_s}".ljust(_FILE_BYTES - 1) + "\n"
         try:

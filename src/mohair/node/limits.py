@@ -10,18 +10,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mohair.logs.files import LogFiles
 from mohair.model.errors import InputError
 from mohair.model.ids import ContainerId
 from mohair.model.records import ExitStatus
 from mohair.model.settings import Isolation, NodeSettings
 from mohair.model.units import MIB, format_mib
 from mohair.node import memory, processes
-from mohair.node.ledger import Record
-from mohair.node.logs import LogFiles
 from mohair.node.memory import Overrun
+from mohair.node.state_store import Record
 from mohair.system import cgroups, host
 from mohair.system.cgroups import Cgroup
-from mohair.system.common import Family
+from mohair.system.common import ProcessTree
 
 # The kernel's limit is never lower, or the shell itself could not start. Smaller containers are polled too.
 _LEAST_LIMIT_MIB = 32
@@ -52,11 +52,11 @@ async def clear_cgroups(parent: Cgroup | None, root: Path, kept: Collection[Cont
         prefix = _prefix(root)
         for name in await asyncio.to_thread(parent.children, prefix) - {f"{prefix}{each}" for each in kept}:
             stale = parent.child(name)
-            await processes.end_all(Family(0, cgroup=stale.memory), 0)
+            await processes.end_all(ProcessTree(0, cgroup=stale.memory), 0)
             await asyncio.to_thread(stale.remove)
 
 
-class Limits:
+class ResourceEnforcer:
     """`parent` is the group in which containers' groups are made, and `root` tells this node's from others'."""
 
     def __init__(self, settings: NodeSettings, parent: Cgroup | None, root: Path, logs: LogFiles) -> None:
@@ -65,7 +65,7 @@ class Limits:
         self._parent = parent
         self._root = root
         self._logs = logs
-        self._watched: dict[Family, _Watched] = {}
+        self._watched: dict[ProcessTree, _Watched] = {}
         self._busy = asyncio.Event()
 
     def cgroup_for(self, container: ContainerId) -> Cgroup | None:
@@ -94,7 +94,7 @@ class Limits:
         return None
 
     @contextmanager
-    def watch(self, family: Family, record: Record) -> Iterator[asyncio.Future[Overrun]]:
+    def watch(self, family: ProcessTree, record: Record) -> Iterator[asyncio.Future[Overrun]]:
         """The future gets a result if the container goes over a limit."""
         overrun: asyncio.Future[Overrun] = asyncio.get_running_loop().create_future()
         self._watched[family] = _Watched(record, overrun)
@@ -120,7 +120,7 @@ class Limits:
     def _is_limited(self, record: Record) -> bool:
         return self._settings.check_memory and record.limit_memory
 
-    def _survey(self, watched: dict[Family, _Watched], with_logs: bool) -> list[tuple[_Watched, Overrun]]:
+    def _survey(self, watched: dict[ProcessTree, _Watched], with_logs: bool) -> list[tuple[_Watched, Overrun]]:
         polled = [family for family, each in watched.items() if self._needs_polling(each.record)]
         living = host.members(polled) if polled else {}
         found = []

@@ -31,7 +31,7 @@ from mohair.model.errors import MohairError, StoreError
 from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
-from mohair.system.common import Family
+from mohair.system.common import ProcessTree
 
 SCRIPT = "launch_container.sh"
 CUT_OFF = "cut_off"  # The guard leaves this among the records of a container that it kills.
@@ -92,13 +92,13 @@ class Child:
             env=env,
             start_new_session=True,
         )
-        self.family = Family(mark, self._process.pid, directory, account.uid if account else None)
+        self.family = ProcessTree(mark, self._process.pid, directory, account.uid if account else None)
 
     async def exited(self) -> None:
         assert self._process.stdout
         await _readable(self._process.stdout.fileno())
         if self.family.cgroup:  # The pipe is closed only from inside it, so the process table need not be searched.
-            self.family = Family(0, cgroup=self.family.cgroup)
+            self.family = ProcessTree(0, cgroup=self.family.cgroup)
 
     def reap(self) -> int:
         """Its exit code. Call this last: until then its pid, which names the session, cannot be reused."""
@@ -115,7 +115,7 @@ class Child:
 class Adopted:
     """A wrapper that an earlier agent started. It is nobody's child now, so its exit code comes from its record."""
 
-    def __init__(self, record: Path, family: Family, started: str) -> None:
+    def __init__(self, record: Path, family: ProcessTree, started: str) -> None:
         self.family = family
         self._record = record
         self._started = started
@@ -147,7 +147,7 @@ Wrapper = Child | Adopted
 
 def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> Adopted | None:
     """None if that run never began, and now it never will. Blocks."""
-    record, family = records / f"run.{run}", Family(_mark(records), uid=uid)
+    record, family = records / f"run.{run}", ProcessTree(_mark(records), uid=uid)
     if not same_boot:  # Its pid means nothing now, and what was written last may be lost or garbled.
         return Adopted(record, family, "")
     try:
@@ -170,9 +170,9 @@ def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> Adopted 
     return Adopted(record, _completed(family, found), found.started if found else "")
 
 
-def recorded_family(records: Path) -> Family:
+def recorded_family(records: Path) -> ProcessTree:
     """The processes of whichever run came last, as far as its record can be read. Blocks."""
-    family = Family(_mark(records))
+    family = ProcessTree(_mark(records))
     with suppress(OSError, ValueError, StoreError):
         last = max(records.glob("run.*"), key=lambda path: int(path.suffix[1:]))
         owner = (records / SCRIPT).stat().st_uid
@@ -180,7 +180,7 @@ def recorded_family(records: Path) -> Family:
     return family
 
 
-async def end_all(family: Family, grace_s: float) -> None:
+async def end_all(family: ProcessTree, grace_s: float) -> None:
     """Ask every process to end, and kill those that are left after the grace."""
     loop = asyncio.get_running_loop()
     began, pause_s = loop.time(), 0.001
@@ -194,7 +194,7 @@ async def end_all(family: Family, grace_s: float) -> None:
         how = signal.SIGKILL if loop.time() >= began + grace_s else None
 
 
-def send(family: Family, how: int | None, spared: Collection[int | None] = ()) -> list[int]:
+def send(family: ProcessTree, how: int | None, spared: Collection[int | None] = ()) -> list[int]:
     """Returns those that were there to be signalled. Blocks."""
     living = [pid for pid in host.members([family])[family] if pid not in spared]
     for pid in living if how else ():
@@ -240,7 +240,7 @@ def _code_of(run: _Run) -> int | None:
     return int(run.outcome) if run.outcome.isascii() and run.outcome.isdigit() else None
 
 
-def _completed(family: Family, run: _Run | None) -> Family:
+def _completed(family: ProcessTree, run: _Run | None) -> ProcessTree:
     if not run:
         return family
     alive = not run.outcome and host.start_time(run.pid) == run.started

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
+from mohair.logs.service import LogService
 from mohair.model.errors import (
     AccessDeniedError,
     ContainerNotFoundError,
@@ -20,8 +21,7 @@ from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.node.container import NodeContainer
-from mohair.node.ledger import FetchState, Record, already_started
-from mohair.node.log_service import LogService
+from mohair.node.state_store import FetchState, Record, already_started
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, shuffle, tokens
 from mohair.wire.convert import basics, containers, requests
@@ -59,7 +59,7 @@ class NodeService:
         return self._verifier().node_password(identifier, self._key_in_use)
 
     def _key_in_use(self, attempt: AttemptId) -> MasterKey | None:
-        tenant = self._agent.tenants.get(attempt.application)
+        tenant = self._agent.apps.get(attempt.application)
         return tenant.node_key if tenant else None
 
     async def _start(self, request: pb.StartContainersRequestProto, caller: Caller) -> pb.StartContainersResponseProto:
@@ -72,7 +72,7 @@ class NodeService:
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
         permits = [verifier.permit(basics.read_token(each.container_token)) for each in request.start_container_request]
 
-        async def start(permit: tokens.Permit, each: pb.StartContainerRequestProto) -> None:
+        async def start(permit: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
             self._require_joined()
             try:
                 self._check_permit(attempt, permit, "start container")
@@ -83,7 +83,7 @@ class NodeService:
                     raise already_started(permit.container) from None
                 raise
             _check_files(each.container_launch_context.localResources)
-            resident = containers.read_resident(basics.read_token(each.container_token))
+            resident = containers.read_running(basics.read_token(each.container_token))
             _check_guaranteed(resident.id, resident.key.execution_type)
             await agent.start(permit, resident, requests.read_launch(each.container_launch_context), node_key)
 
@@ -124,9 +124,9 @@ class NodeService:
     async def _resize_all(self, shown: Iterable[pb.TokenProto], caller: Caller, response: Resized) -> Resized:
         attempt, verifier = _attempt_of(caller), self._verifier()
 
-        async def resize(permit: tokens.Permit, token: pb.TokenProto) -> None:
+        async def resize(permit: tokens.TokenClaims, token: pb.TokenProto) -> None:
             self._check_permit(attempt, permit, "increase container resource")
-            wanted = containers.read_resident(basics.read_token(token))
+            wanted = containers.read_running(basics.read_token(token))
             _check_guaranteed(wanted.id, wanted.key.execution_type)
             await self._agent.resize(wanted.id, wanted.size, wanted.version)
 
@@ -185,7 +185,7 @@ class NodeService:
         if not self._agent.joined.is_set():
             raise NodeNotReadyError(f"The node {self._agent.id} is not in touch with its manager")
 
-    def _check_permit(self, attempt: AttemptId, permit: tokens.Permit, deed: str) -> None:
+    def _check_permit(self, attempt: AttemptId, permit: tokens.TokenClaims, deed: str) -> None:
         refusal = f"Unauthorized request to {deed}."
         if permit.container.application != attempt.application:
             raise InvalidTokenError(

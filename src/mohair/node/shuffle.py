@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from mohair.model.errors import InputError, InvalidAuxServiceError, ProtocolError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import MIB
-from mohair.net.http_guard import Receive, Scope, Send
+from mohair.net.http_middleware import Receive, Scope, Send
 from mohair.system.accounts import Account, acting_as
 from mohair.wire import credentials, shuffle
 from mohair.wire.shuffle import Fetch, Segment

@@ -12,16 +12,16 @@ from urllib.parse import quote
 
 from msgspec import DecodeError, json
 
+from mohair.logs.files import LogFiles
 from mohair.model.errors import InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.requests import Launch
 from mohair.model.settings import NodeSettings
 from mohair.node import processes
-from mohair.node.cache import FileCache
-from mohair.node.ledger import Record, Tenant
-from mohair.node.logs import LogFiles
+from mohair.node.localizer.cache import FileCache
+from mohair.node.localizer.unpack import inside
 from mohair.node.script import launch_script
-from mohair.node.unpack import inside
+from mohair.node.state_store import NodeApplication, Record
 from mohair.system.accounts import acting_as, hand_over, make_directory, make_passage
 from mohair.system.files import remove_tree, write_private
 from mohair.wire import credentials, shuffle
@@ -136,7 +136,7 @@ class Workspace:
         if with_records:
             remove_tree(self.records_dir(record.resident.id))
 
-    def evict(self, tenant: Tenant) -> None:
+    def evict(self, tenant: NodeApplication) -> None:
         remove_tree(self.application_dir(tenant.id, tenant.user))
 
     async def clear_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:

@@ -20,18 +20,18 @@ from mohair.model.queues import Applicant
 from mohair.model.requests import ANYWHERE, Ask, Submission
 from mohair.model.resources import Resource
 from mohair.scheduler import feasibility
-from mohair.scheduler.books import Claimant, Demand, Queue
-from mohair.scheduler.ledger import TAGGED_GANG, Ledger
+from mohair.scheduler.accounting import TAGGED_GANG, Accounting
+from mohair.scheduler.state import PendingAsk, Queue, SchedulerApp
 
 
 class Admission:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._tree = ledger.tree
+    def __init__(self, accounting: Accounting) -> None:
+        self._accounting = accounting
+        self._tree = accounting.tree
         self._serials = count()
         self.running_by_user: Counter[str] = Counter()
         # Those kept back by a limit on running applications. One leaf's and user's all wait for the same.
-        self._held_back: defaultdict[tuple[Queue, str], dict[Claimant, None]] = defaultdict(dict)
+        self._held_back: defaultdict[tuple[Queue, str], dict[SchedulerApp, None]] = defaultdict(dict)
 
     def next_serial(self) -> int:
         return next(self._serials)
@@ -39,7 +39,7 @@ class Admission:
     def find_queue(
         self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission
     ) -> tuple[Queue, Applicant]:
-        policy = self._ledger.policy
+        policy = self._accounting.policy
         applicant = Applicant(
             id=str(app_id), user=user, groups=groups, queue=submission.queue, name=submission.name, tags=submission.tags
         )
@@ -55,64 +55,64 @@ class Admission:
             self._tree.adopt(policy.root)
         return self._tree.queues[path], applicant
 
-    def take(self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission) -> Claimant:
+    def take(self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission) -> SchedulerApp:
         """Raises, having changed nothing, if the application is refused."""
-        policy, sizing, limit = self._ledger.policy, self._tree.sizing, queue.spec
-        claimant = Claimant(app_id, self.next_serial(), applicant.user, queue, submission)
+        policy, sizing, limit = self._accounting.policy, self._tree.sizing, queue.spec
+        app = SchedulerApp(app_id, self.next_serial(), applicant.user, queue, submission)
         if not (policy.settings.queues or policy.settings.queue):
-            claimant.queue_name = submission.queue  # Hadoop's FIFO takes any name.
-        claimant.label = claimant.master_label = self._label(queue, submission.label)
-        claimant.priority = policy.priority(queue, submission.priority)
+            app.queue_name = submission.queue  # Hadoop's FIFO takes any name.
+        app.label = app.master_label = self._label(queue, submission.label)
+        app.priority = policy.priority(queue, submission.priority)
         if submission.master:
-            claimant.master_size = sizing.normalize(submission.master_size, limit)
+            app.master_size = sizing.normalize(submission.master_size, limit)
         if submission.master_label:
-            claimant.master_label = self._label(queue, submission.master_label)
-        claimant.first_gang = tagged_gang(submission.tags)
+            app.master_label = self._label(queue, submission.master_label)
+        app.first_gang = tagged_gang(submission.tags)
         if submission.worker_size:
-            claimant.promise = (
+            app.worker_headroom = (
                 sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
                 max(submission.gang_size, 1),
             )
         policy.check_entry(queue, applicant, self._check_access(queue, applicant))
         try:
-            feasibility.check_promise(self._ledger, claimant)
-            feasibility.check_tag(self._ledger, claimant)
+            feasibility.check_promise(self._accounting, app)
+            feasibility.check_tag(self._accounting, app)
         except InvalidResourceRequestError:
-            self._ledger.unseat(claimant)
+            self._accounting.unseat(app)
             raise
-        self.enter(claimant)
-        return claimant
+        self.enter(app)
+        return app
 
-    def enter(self, claimant: Claimant, begun: bool = False) -> None:
+    def enter(self, app: SchedulerApp, begun: bool = False) -> None:
         """Count it in its queue. One that has `begun` elsewhere is past the limits already."""
-        queue = claimant.queue
-        for each in queue.line:
+        queue = app.queue
+        for each in queue.ancestry:
             each.applications += 1
-        queue.by_user[claimant.user] += 1
+        queue.by_user[app.user] += 1
         if begun:
-            self._count_running(claimant, 1)
-            self._count_admitted(claimant, 1)
-            self._ledger.review(claimant)
+            self._count_running(app, 1)
+            self._count_admitted(app, 1)
+            self._accounting.review(app)
         else:
-            self._held_back[queue, claimant.user][claimant] = None
-            self._start_running([(queue, claimant.user)])
+            self._held_back[queue, app.user][app] = None
+            self._start_running([(queue, app.user)])
 
-    def leave(self, claimant: Claimant) -> None:
+    def leave(self, app: SchedulerApp) -> None:
         """It must hold nothing and ask for nothing."""
-        queue = claimant.queue
-        for each in queue.line:
+        queue = app.queue
+        for each in queue.ancestry:
             each.applications -= 1
-        queue.by_user[claimant.user] -= 1
-        if not queue.by_user[claimant.user]:
-            del queue.by_user[claimant.user]
-        self._held_back[queue, claimant.user].pop(claimant, None)
-        if claimant.running and not claimant.admitted:
-            self._set_unadmitted(claimant, False)
-        if claimant.admitted:
-            self._count_admitted(claimant, -1)
-        self._ledger.unseat(claimant)
-        if claimant.running:
-            self._count_running(claimant, -1)
+        queue.by_user[app.user] -= 1
+        if not queue.by_user[app.user]:
+            del queue.by_user[app.user]
+        self._held_back[queue, app.user].pop(app, None)
+        if app.running and not app.admitted:
+            self._set_unadmitted(app, False)
+        if app.admitted:
+            self._count_admitted(app, -1)
+        self._accounting.unseat(app)
+        if app.running:
+            self._count_running(app, -1)
 
     def refill(self, queue: Queue) -> None:
         """An application has left this queue, and others may take its place."""
@@ -130,47 +130,47 @@ class Admission:
         queue.unadmitted.sort(key=_precedence)
         self.admit_masters(queue)
 
-    def check_asks(self, claimant: Claimant, asks: Sequence[Ask]) -> list[Ask]:
+    def check_asks(self, app: SchedulerApp, asks: Sequence[Ask]) -> list[Ask]:
         """The asks with their sizes rounded and their labels filled in. One invalid ask refuses them all."""
-        checked, normalize, limit = [], self._tree.sizing.normalize, claimant.queue.spec
+        checked, normalize, limit = [], self._tree.sizing.normalize, app.queue.spec
         for ask in asks:
             if ask.label and ask.location != ANYWHERE:
                 raise InvalidLabelError(
                     f"Invalid resource request: only the row for * may have a label, not {ask.location}"
                 )
             size, label = (
-                normalize(ask.size, limit, self._ledger.policy.rounds_past_queue_maximum),
-                self._label(claimant.queue, ask.label) if ask.label else claimant.label,
+                normalize(ask.size, limit, self._accounting.policy.rounds_past_queue_maximum),
+                self._label(app.queue, ask.label) if ask.label else app.label,
             )
-            if (known := claimant.demands.get(ask.key)) and (ask.rule or known.rule):
+            if (known := app.asks.get(ask.key)) and (ask.rule or known.rule):
                 _check_revision(known, ask, size)
-            if ask.rule and claimant.first_gang:
+            if ask.rule and app.first_gang:
                 raise InvalidResourceRequestError(f"The workers of a {TAGGED_GANG} cannot be scheduling requests")
             checked.append(ask if size == ask.size and label == ask.label else replace(ask, size=size, label=label))
-        if claimant.first_gang or any(ask.key.gang for ask in checked):
-            feasibility.check_gangs(self._ledger, claimant, checked)
+        if app.first_gang or any(ask.key.gang for ask in checked):
+            feasibility.check_gangs(self._accounting, app, checked)
         return checked
 
     def running_limit(self, queue: Queue, user: str) -> tuple[Queue | None, int] | None:
         """The queue, or None for the user, whose limit on running applications is reached, and that limit."""
-        for each in queue.line:
+        for each in queue.ancestry:
             if each.spec.max_running_apps is not None and each.running >= each.spec.max_running_apps:
                 return each, each.spec.max_running_apps
-        limits = self._ledger.policy.user_max_running
+        limits = self._accounting.policy.user_max_running
         limit = limits.get(user, limits.get(None))
         return (None, limit) if limit is not None and self.running_by_user[user] >= limit else None
 
     def admit_masters(self, queue: Queue) -> None:
         """A small master passes a large one that waits."""
-        least, policy = self._tree.sizing.minimum, self._ledger.policy
+        least, policy = self._tree.sizing.minimum, self._accounting.policy
         refused: set[object] = set()
-        for claimant in list(queue.unadmitted):
-            if (kind := (claimant.user, claimant.master_size, claimant.master_label)) in refused:
+        for app in list(queue.unadmitted):
+            if (kind := (app.user, app.master_size, app.master_label)) in refused:
                 continue
-            if not (limit := policy.admission_limit(claimant)):
-                self._set_unadmitted(claimant, False)
-                self._count_admitted(claimant, 1)
-                self._ledger.review(claimant)
+            if not (limit := policy.admission_limit(app)):
+                self._set_unadmitted(app, False)
+                self._count_admitted(app, 1)
+                self._accounting.review(app)
                 refused.clear()
             elif (
                 not limit.per_user
@@ -183,7 +183,7 @@ class Admission:
 
     def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
         """The verdict of the queue's ACLs. If those are enabled, a refusal is raised."""
-        settings = self._ledger.policy.settings
+        settings = self._accounting.policy.settings
         allowed = not settings.queues or may_submit(queue, applicant.user, applicant.groups)
         if not allowed and settings.acls_enabled:
             raise AccessDeniedError(
@@ -194,15 +194,15 @@ class Admission:
     def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
         """The longest waiting goes first."""
         while keys := [key for key in keys if self._pruned(key) and not self.running_limit(*key)]:
-            claimant = min((next(iter(self._held_back[key])) for key in keys), key=lambda each: each.serial)
-            del self._held_back[claimant.queue, claimant.user][claimant]
-            self._count_running(claimant, 1)
-            if claimant.master_size:
-                self._set_unadmitted(claimant, True)
-                self.admit_masters(claimant.queue)
+            app = min((next(iter(self._held_back[key])) for key in keys), key=lambda each: each.serial)
+            del self._held_back[app.queue, app.user][app]
+            self._count_running(app, 1)
+            if app.master_size:
+                self._set_unadmitted(app, True)
+                self.admit_masters(app.queue)
             else:  # An unmanaged master takes no room, so no limit on masters applies.
-                self._count_admitted(claimant, 1)
-                self._ledger.review(claimant)
+                self._count_admitted(app, 1)
+                self._accounting.review(app)
 
     def _pruned(self, key: tuple[Queue, str]) -> bool:
         """Whether any are held back under the key, which is dropped if not."""
@@ -210,32 +210,32 @@ class Admission:
             self._held_back.pop(key, None)
         return key in self._held_back
 
-    def _count_running(self, claimant: Claimant, step: int) -> None:
-        claimant.running = step > 0
-        for queue in claimant.queue.line:
+    def _count_running(self, app: SchedulerApp, step: int) -> None:
+        app.running = step > 0
+        for queue in app.queue.ancestry:
             queue.running += step
-        self.running_by_user[claimant.user] += step
-        if not self.running_by_user[claimant.user]:
-            del self.running_by_user[claimant.user]
-        self._ledger.policy.running_changed(claimant.queue)
-        self._ledger.unsettle()
+        self.running_by_user[app.user] += step
+        if not self.running_by_user[app.user]:
+            del self.running_by_user[app.user]
+        self._accounting.policy.running_changed(app.queue)
+        self._accounting.unsettle()
 
-    def _set_unadmitted(self, claimant: Claimant, unadmitted: bool) -> None:
-        self._ledger.seat(claimant, claimant.master_label).user.unadmitted += 1 if unadmitted else -1
+    def _set_unadmitted(self, app: SchedulerApp, unadmitted: bool) -> None:
+        self._accounting.app_partition(app, app.master_label).user.unadmitted += 1 if unadmitted else -1
         if unadmitted:
-            insort(claimant.queue.unadmitted, claimant, key=_precedence)
+            insort(app.queue.unadmitted, app, key=_precedence)
         else:
-            claimant.queue.unadmitted.remove(claimant)
+            app.queue.unadmitted.remove(app)
 
-    def _count_admitted(self, claimant: Claimant, step: int) -> None:
-        claimant.admitted = step > 0
-        seat = self._ledger.seat(claimant, claimant.master_label)
-        if claimant.master_size:
-            seat.share.admitted_masters += claimant.master_size * step
-            seat.user.admitted_masters += claimant.master_size * step
+    def _count_admitted(self, app: SchedulerApp, step: int) -> None:
+        app.admitted = step > 0
+        app_partition = self._accounting.app_partition(app, app.master_label)
+        if app.master_size:
+            app_partition.leaf.admitted_masters += app.master_size * step
+            app_partition.user.admitted_masters += app.master_size * step
 
     def _label(self, queue: Queue, asked: str) -> str:
-        policy = self._ledger.policy
+        policy = self._accounting.policy
         if not policy.settings.labels_enabled:
             if asked:
                 raise InvalidLabelError(
@@ -253,25 +253,25 @@ class Admission:
         return label
 
 
-def check_volume(claimant: Claimant, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
+def check_volume(app: SchedulerApp, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
     """Refuses what would leave it more than `most` rows. They are counted only when they might be so many."""
-    if (bound := claimant.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
-        rows = {(d.key, at) for d in claimant.demands.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
+    if (bound := app.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
+        rows = {(d.key, at) for d in app.asks.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
         rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
         rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
-        if (bound := len(rows) + len(claimant.blacklist.union(blacklisted))) > most:
+        if (bound := len(rows) + len(app.blacklist.union(blacklisted))) > most:
             raise InvalidResourceRequestError(
-                f"{claimant.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
+                f"{app.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
                 "(mohair.application.max-asks). Give containers that are alike one ask with a count"
             )
-    claimant.rows_bound = bound
+    app.rows_bound = bound
 
 
-def _precedence(claimant: Claimant) -> tuple[int, int]:
-    return -claimant.priority, claimant.serial
+def _precedence(app: SchedulerApp) -> tuple[int, int]:
+    return -app.priority, app.serial
 
 
-def _check_revision(known: Demand, ask: Ask, size: Resource) -> None:
+def _check_revision(known: PendingAsk, ask: Ask, size: Resource) -> None:
     if (known.rule, known.size) != (ask.rule, size):
         raise YarnError(
             f"Invalid updated SchedulingRequest: one with priority {ask.key.priority} and allocation id "
@@ -280,7 +280,9 @@ def _check_revision(known: Demand, ask: Ask, size: Resource) -> None:
 
 
 def may_submit(queue: Queue, user: str, groups: tuple[str, ...]) -> bool:
-    return any(acl.admits(user, groups) for each in queue.line for acl in (each.spec.submit_acl, each.spec.admin_acl))
+    return any(
+        acl.admits(user, groups) for each in queue.ancestry for acl in (each.spec.submit_acl, each.spec.admin_acl)
+    )
 
 
 def tagged_gang(tags: Sequence[str]) -> int:

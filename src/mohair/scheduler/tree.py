@@ -7,10 +7,10 @@ from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
 from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.resources import Resource
-from mohair.scheduler.books import Host, Partition, Queue, Share
-from mohair.scheduler.census import Census
-from mohair.scheduler.hosts import Hosts
+from mohair.scheduler.indexes.allocation_tags import AllocationTags
+from mohair.scheduler.indexes.free_index import FreeIndex
 from mohair.scheduler.sizing import Sizing
+from mohair.scheduler.state import Partition, Queue, QueuePartition, SchedulerNode
 
 
 class Tree:
@@ -25,15 +25,15 @@ class Tree:
         self.sizing = sizing
         self.queues: dict[str, Queue] = {}
         self.partitions: dict[str, Partition] = {}
-        self.hosts: dict[NodeId, Host] = {}
-        self.census = Census()
+        self.nodes: dict[NodeId, SchedulerNode] = {}
+        self.tags = AllocationTags()
         self.dropped_labels: set[str] = set()
         self.stale = True
         self._shapes: Counter[Resource] = Counter()
         self.partition(NO_LABEL)
 
-    def shares(self, label: str) -> list[Share]:
-        return [queue.shares[label] for queue in self.queues.values()]
+    def queue_partitions(self, label: str) -> list[QueuePartition]:
+        return [queue.partitions[label] for queue in self.queues.values()]
 
     def called(self, name: str, by_short_name: bool) -> list[Queue]:
         """The queues that a person may mean: by a path, with or without `root.`, and then by its last part."""
@@ -46,25 +46,25 @@ class Tree:
 
     def partition(self, label: str) -> Partition:
         if label not in self.partitions:
-            self.partitions[label] = Partition(label, Hosts(self.sizing), self.census)
+            self.partitions[label] = Partition(label, FreeIndex(self.sizing), self.tags)
             self._add_shares()
         return self.partitions[label]
 
-    def add_host(self, host: Host) -> None:
-        self.hosts[host.id] = host
-        self.partition(host.label).hosts.add(host)
+    def add_host(self, host: SchedulerNode) -> None:
+        self.nodes[host.id] = host
+        self.partition(host.label).nodes.add(host)
         self.dropped_labels.discard(host.label)
         self._shapes[host.full_capacity or host.capacity] += 1
         self._resize()
 
-    def remove_host(self, host: Host) -> None:
-        del self.hosts[host.id]
-        self.partitions[host.label].hosts.remove(host)
+    def remove_host(self, host: SchedulerNode) -> None:
+        del self.nodes[host.id]
+        self.partitions[host.label].nodes.remove(host)
         self._shapes -= Counter([host.full_capacity or host.capacity])
         self._resize()
 
-    def set_capacity(self, host: Host, capacity: Resource) -> None:
-        hosts, change = self.partitions[host.label].hosts, capacity - host.capacity
+    def set_capacity(self, host: SchedulerNode, capacity: Resource) -> None:
+        hosts, change = self.partitions[host.label].nodes, capacity - host.capacity
         hosts.remove(host)
         host.capacity = capacity
         host.mib += change.memory_mib
@@ -76,9 +76,9 @@ class Tree:
     def use_sizing(self, sizing: Sizing) -> None:
         self.sizing = sizing
         for partition in self.partitions.values():
-            partition.hosts.sizing = sizing
-        for host in self.hosts.values():
-            self.partitions[host.label].hosts.reindex(host)
+            partition.nodes.sizing = sizing
+        for host in self.nodes.values():
+            self.partitions[host.label].nodes.reindex(host)
         self._resize()
 
     def check(self, root: QueueSpec) -> None:
@@ -96,11 +96,11 @@ class Tree:
 
         def add(spec: QueueSpec, above: tuple[Queue, ...]) -> Queue:
             queue = known.get(spec.path)
-            if not queue or queue.line[1:] != above:
+            if not queue or queue.ancestry[1:] != above:
                 queue = Queue(spec)
-            queue.spec, queue.order, queue.line = spec, len(self.queues), (queue, *above)
+            queue.spec, queue.order, queue.ancestry = spec, len(self.queues), (queue, *above)
             self.queues[spec.path] = queue
-            queue.children = {child.path: add(child, queue.line) for child in spec.children}
+            queue.children = {child.path: add(child, queue.ancestry) for child in spec.children}
             return queue
 
         self.root = add(root, ())
@@ -109,9 +109,9 @@ class Tree:
     def _add_shares(self) -> None:
         for label, partition in self.partitions.items():
             for queue in self.queues.values():
-                if label not in queue.shares:
-                    parent = queue.line[1].shares[label] if len(queue.line) > 1 else None
-                    queue.shares[label] = Share(queue, partition, parent)
+                if label not in queue.partitions:
+                    parent = queue.ancestry[1].partitions[label] if len(queue.ancestry) > 1 else None
+                    queue.partitions[label] = QueuePartition(queue, partition, parent)
         self.stale = True
 
     def _resize(self) -> None:

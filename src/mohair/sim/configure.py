@@ -20,7 +20,7 @@ from mohair.config.queues import (
     scheduler_kind,
 )
 from mohair.config.queues.resources import TYPES
-from mohair.config.site import read_user_groups
+from mohair.config.yarn_site import read_user_groups
 from mohair.model.errors import InputError
 from mohair.model.queues import CapacitySettings, FairSettings
 from mohair.model.settings import ManagerSettings, SchedulerSettings

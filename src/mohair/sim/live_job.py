@@ -1,6 +1,6 @@
 """One job from its submission to its end, and the accounts that are kept of it."""
 
-from mohair.manager.state import Application
+from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.resources import GPU
 from mohair.sim.masters import PLANS, Line
@@ -38,14 +38,14 @@ class LiveJob:
         gauge.count_jobs(0, 1, job.submit_ms)
 
     def note_holdings(self, now_ms: int) -> None:
-        assert self.app.claimant
+        assert self.app.scheduler_app
         mib = vcores = gpus = 0
-        for seat in self.app.claimant.seats.values():
-            mib += seat.mib
-            vcores += seat.vcores
-            if seat.named.named:
-                gpus += seat.named.get(GPU)
-        count, (old_mib, old_vcores, old_gpus, old_count) = len(self.app.grants), self._held
+        for app_partition in self.app.scheduler_app.partitions.values():
+            mib += app_partition.mib
+            vcores += app_partition.vcores
+            if app_partition.named.named:
+                gpus += app_partition.named.get(GPU)
+        count, (old_mib, old_vcores, old_gpus, old_count) = len(self.app.containers), self._held
         if count != old_count or mib != old_mib or vcores != old_vcores or gpus != old_gpus:
             self._held = mib, vcores, gpus, count
             self._gauge.hold(mib - old_mib, vcores - old_vcores, gpus - old_gpus, count - old_count, now_ms)

@@ -4,17 +4,17 @@ import re
 from collections.abc import Callable, Sequence
 from heapq import heappop
 
-from mohair.manager import events, reports
+from mohair.manager.core import events, reports
 from mohair.model.errors import YarnError
 from mohair.model.requests import Launch, Submission
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Claimant
-from mohair.sim.agenda import Agenda
-from mohair.sim.conductor import Conductor
+from mohair.scheduler.state import SchedulerApp
+from mohair.sim.event_queue import EventQueue
+from mohair.sim.job_table import JobTable
 from mohair.sim.live_job import LiveJob
+from mohair.sim.master_driver import MasterDriver
 from mohair.sim.meter import Meter
-from mohair.sim.results import Era, JobState, Played
-from mohair.sim.roll import Roll
+from mohair.sim.results import CapacityInterval, JobState, Played
 from mohair.sim.scenario import Scenario
 from mohair.sim.shell import Shell
 from mohair.sim.workload import Job
@@ -30,52 +30,52 @@ class Replay:
     def __init__(self, jobs: Sequence[Job], scenario: Scenario, on_progress: Callable[[int], None]) -> None:
         self._jobs = jobs
         self._scenario = scenario
-        self._agenda = Agenda(jobs[0].submit_ms)
+        self._event_queue = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        self.shell = Shell(scenario, self._agenda)
-        self._roll = Roll(jobs, scenario, self._agenda, self.shell, on_progress)
-        self._conductor = Conductor(self._agenda, self.shell, self._roll)
+        self.shell = Shell(scenario, self._event_queue)
+        self._roll = JobTable(jobs, scenario, self._event_queue, self.shell, on_progress)
+        self._driver = MasterDriver(self._event_queue, self.shell, self._roll)
         self._obstacles: dict[object, str | None] = {}
-        self._eras: list[Era] = []
+        self._eras: list[CapacityInterval] = []
 
     def run(self) -> Played:
-        agenda, meter, roll, conductor = self._agenda, self._meter, self._roll, self._conductor
+        event_queue, meter, roll, driver = self._event_queue, self._meter, self._roll, self._driver
         for at_ms, count in self._scenario.losses:
-            agenda.at(max(at_ms, agenda.now_ms), self._lose_nodes, count)
-        agenda.at(agenda.now_ms, self._arrive, 0)
+            event_queue.at(max(at_ms, event_queue.now_ms), self._lose_nodes, count)
+        event_queue.at(event_queue.now_ms, self._arrive, 0)
         while len(roll.results) < len(self._jobs):
-            if not conductor.busy and roll.live and self._is_stalled():
+            if not driver.busy and roll.live and self._is_stalled():
                 self._give_up()
                 continue
-            at_ms, _, action, subject = heappop(agenda.heap)
+            at_ms, _, action, subject = heappop(event_queue.heap)
             if at_ms >= meter.next_ms:
                 meter.advance(at_ms)
-            agenda.now_ms = at_ms
+            event_queue.now_ms = at_ms
             action(subject)
         results, paths = zip(*(roll.results[number] for number in range(len(self._jobs))), strict=True)
-        usage = meter.close(agenda.now_ms)
+        usage = meter.close(event_queue.now_ms)
         return Played(
             scheduler=self.shell.scheduler.policy.name,
             counts_vcores=self.shell.scheduler.tree.sizing.counts_vcores,
             jobs=list(results),
             paths=list(paths),
             start_ms=meter.start_ms,
-            end_ms=agenda.now_ms,
+            end_ms=event_queue.now_ms,
             step_ms=meter.step_ms,
             usage=usage,
             eras=[*self._eras, self.shell.era(usage)],
-            containers=conductor.containers,
+            containers=driver.containers,
         )
 
     def _arrive(self, number: int) -> None:
         if live := self._submit(number, self._jobs[number]):
             self._roll.live[number] = live
             if obstacle := self._obstacle(live):
-                self._conductor.abort(live, JobState.REJECTED, obstacle)
+                self._driver.abort(live, JobState.REJECTED, obstacle)
             else:
-                self._conductor.begin(live)
+                self._driver.begin(live)
         if number + 1 < len(self._jobs):
-            self._agenda.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
+            self._event_queue.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
 
     def _submit(self, number: int, job: Job) -> LiveJob | None:
         submission = Submission(
@@ -92,22 +92,22 @@ class Replay:
         except YarnError as error:
             self._roll.turn_away(number, job, str(error))
             return None
-        if not (app := self.shell.state.applications[app_id]).claimant:
+        if not (app := self.shell.state.applications[app_id]).scheduler_app:
             self._roll.turn_away(number, job, app.diagnostics)
             return None
-        return LiveJob(number, job, app, self._meter.gauge(app.claimant.queue.spec.path))
+        return LiveJob(number, job, app, self._meter.gauge(app.scheduler_app.queue.spec.path))
 
     def _obstacle(self, live: LiveJob) -> str | None:
         """Left to wait, a job that can never fit would hold up its queue for the whole run."""
-        claimant, sizes = live.app.claimant, dict.fromkeys(tasks.shape.size for tasks in live.job.tasks)
-        assert claimant
-        return next(filter(None, (self._obstacle_to(claimant, size) for size in sizes)), None)
+        scheduler_app, sizes = live.app.scheduler_app, dict.fromkeys(tasks.shape.size for tasks in live.job.tasks)
+        assert scheduler_app
+        return next(filter(None, (self._obstacle_to(scheduler_app, size) for size in sizes)), None)
 
-    def _obstacle_to(self, claimant: Claimant, size: Resource) -> str | None:
-        key = claimant.queue, claimant.user, claimant.label, claimant.master_size, size
+    def _obstacle_to(self, scheduler_app: SchedulerApp, size: Resource) -> str | None:
+        key = scheduler_app.queue, scheduler_app.user, scheduler_app.label, scheduler_app.master_size, size
         if key not in self._obstacles:
             try:
-                why = self.shell.scheduler.obstacle(claimant, size)
+                why = self.shell.scheduler.obstacle(scheduler_app, size)
                 self._obstacles[key] = why and f"This can never fit: {why}"
             except YarnError as error:
                 self._obstacles[key] = str(error)
@@ -120,19 +120,19 @@ class Replay:
         self.shell.lose_nodes(count)
         for live in list(self._roll.live.values()):
             if obstacle := self._obstacle(live):
-                self._conductor.abort(live, JobState.STUCK, obstacle)
+                self._driver.abort(live, JobState.STUCK, obstacle)
 
     def _is_stalled(self) -> bool:
         wake_ms = self.shell.wake_ms
-        return not self.shell.resting and (wake_ms is None or wake_ms > self._conductor.progress_ms + _PATIENCE_MS)
+        return not self.shell.resting and (wake_ms is None or wake_ms > self._driver.progress_ms + _PATIENCE_MS)
 
     def _give_up(self) -> None:
         """On the oldest job that holds anything, or else the oldest. The others may then be able to go on."""
         jobs = self._roll.live.values()
-        any_holds = any(share.mib for share in self.shell.scheduler.tree.root.shares.values())
-        live = next((live for live in jobs if not any_holds or live.app.grants), None) or next(iter(jobs))
-        why = reports.explained(self.shell.state, live.app, self._agenda.now_ms).diagnostics
+        any_holds = any(share.mib for share in self.shell.scheduler.tree.root.partitions.values())
+        live = next((live for live in jobs if not any_holds or live.app.containers), None) or next(iter(jobs))
+        why = reports.explained(self.shell.state, live.app, self._event_queue.now_ms).diagnostics
         why = re.sub(r" It starts [^.]*(?:\.\S[^.]*)*\.", "", why)
-        self._conductor.abort(
+        self._driver.abort(
             live, JobState.STUCK, f"{why} No task was running, so it was given up to let the rest go on."
         )

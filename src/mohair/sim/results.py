@@ -48,7 +48,7 @@ class JobResult(Struct, frozen=True, kw_only=True):
         return None if self.end_s is None else round(self.end_s - self.submit_s, 3)
 
 
-class Era(Struct, frozen=True):
+class CapacityInterval(Struct, frozen=True):
     """What the cluster had, and each queue was guaranteed, up to a time."""
 
     until_ms: int
@@ -67,5 +67,5 @@ class Played(Struct, frozen=True, kw_only=True):
     end_ms: int
     step_ms: int
     usage: dict[str, list[Levels]]
-    eras: list[Era]
+    eras: list[CapacityInterval]
     containers: int

@@ -5,7 +5,7 @@ from random import Random
 from msgspec import Struct
 
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Placement
+from mohair.scheduler.state import Assignment
 
 
 class Pace(Struct, frozen=True):
@@ -87,8 +87,8 @@ class Allowance:
         self._given = NOTHING
         self._count = self._remote = 0
 
-    def is_used_up_by(self, placement: Placement, pace: Pace) -> bool:
-        demand, host = placement.demand, placement.host
+    def is_used_up_by(self, placement: Assignment, pace: Pace) -> bool:
+        demand, host = placement.ask, placement.node
         self._count += 1
         self._remote += not (demand.names(host) or host.rack in demand.preferred)
         self._given += placement.size

@@ -14,9 +14,16 @@ from msgspec.structs import replace
 from mohair.model.errors import StoreError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, first_of_epoch
-from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerReport, FinalStatus, Story
+from mohair.model.records import (
+    ApplicationDetail,
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    ContainerReport,
+    FinalStatus,
+)
 from mohair.model.requests import Submission
-from mohair.model.saved import SavedApplication, Standing
+from mohair.model.saved import SavedApplication, SavedSchedulingState
 from mohair.store.opening import open_or_create
 
 T = TypeVar("T")
@@ -24,7 +31,7 @@ T = TypeVar("T")
 # Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
 FORMAT_VERSION = 1
 
-REPLICA_FACT = "local/replica"  # The path in ZooKeeper that this database follows.
+REPLICA_KEY = "local/replica"  # The path in ZooKeeper that this database follows.
 
 _SCHEMA = f"""
 BEGIN;
@@ -56,7 +63,7 @@ _MOST_TERMS = 32
 CONTAINERS_FOLLOWED = 200
 
 
-class Kind(NamedTuple):
+class ApplicationCategory(NamedTuple):
     """What applications are counted by. `type` is in lower case."""
 
     state: ApplicationState
@@ -68,8 +75,10 @@ def _key(app_id: ApplicationId) -> tuple[int, int]:
     return app_id.cluster_timestamp, app_id.number
 
 
-def _story(report: bytes, attempts: bytes) -> Story:
-    return Story(json.decode(report, type=ApplicationReport), json.decode(attempts, type=tuple[AttemptReport, ...]))
+def _detail(report: bytes, attempts: bytes) -> ApplicationDetail:
+    return ApplicationDetail(
+        json.decode(report, type=ApplicationReport), json.decode(attempts, type=tuple[AttemptReport, ...])
+    )
 
 
 def _sieve(wanted: ApplicationFilter) -> tuple[str, list[object]]:
@@ -88,13 +97,16 @@ def _sieve(wanted: ApplicationFilter) -> tuple[str, list[object]]:
     return " AND ".join(conditions), values
 
 
-class Follower(Protocol):
+class Mirror(Protocol):
     """Is told of each change that must outlive this machine, and then whether its transaction went through."""
 
-    def put_fact(self, name: str, value: object) -> None: ...
+    def put_value(self, name: str, value: object) -> None: ...
     def put_submission(self, application: ApplicationId, submission: Submission) -> None: ...
     def put_application(
-        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None
+        self,
+        report: ApplicationReport,
+        attempts: tuple[AttemptReport, ...],
+        scheduling_state: SavedSchedulingState | None,
     ) -> None: ...
     def put_containers(self, application: ApplicationId, reports: list[Raw]) -> None: ...
     def commit(self) -> None: ...
@@ -106,7 +118,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.follower: Follower | None = None
+        self.follower: Mirror | None = None
         self._with_new_containers: set[ApplicationId] = set()
         self._erased = False
         with self._explained():
@@ -134,41 +146,46 @@ class Database:
                 self._erased = False
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def fact(self, name: str, kind: type[T]) -> T | None:
+    def get_value(self, name: str, kind: type[T]) -> T | None:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.decode(row[0], type=kind) if row else None
 
-    def facts(self, prefix: str, kind: type[T]) -> dict[str, T]:
+    def get_values(self, prefix: str, kind: type[T]) -> dict[str, T]:
         rows = self._db.execute("SELECT name, value FROM facts WHERE substr(name, 1, ?) = ?", (len(prefix), prefix))
         return {name: json.decode(value, type=kind) for name, value in rows}
 
-    def put_fact(self, name: str, value: object) -> None:
+    def put_value(self, name: str, value: object) -> None:
         """None removes it."""
         if self.follower:
-            self.follower.put_fact(name, value)
+            self.follower.put_value(name, value)
         if value is None:
             self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
         else:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.encode(value)))
 
-    def put_submission(self, report: ApplicationReport, submission: Submission, standing: Standing) -> None:
-        self.put_application(report, (), standing)
+    def put_submission(
+        self, report: ApplicationReport, submission: Submission, scheduling_state: SavedSchedulingState
+    ) -> None:
+        self.put_application(report, (), scheduling_state)
         if self.follower:
             self.follower.put_submission(report.id, submission)
         self._db.execute("REPLACE INTO submissions VALUES (?, ?, ?)", (*_key(report.id), json.encode(submission)))
 
     def put_application(
-        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None = None
+        self,
+        report: ApplicationReport,
+        attempts: tuple[AttemptReport, ...],
+        scheduling_state: SavedSchedulingState | None = None,
     ) -> None:
         """With no `standing` it is over, and its submission is erased."""
         if self.follower:
-            self.follower.put_application(report, attempts, standing)
+            self.follower.put_application(report, attempts, scheduling_state)
         key = _key(report.id)
         brief = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
         row = (*key, *brief, searched_text(report).encode(), json.encode(report), json.encode(attempts))
         self._db.execute("REPLACE INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if standing:
-            self._db.execute("REPLACE INTO standings VALUES (?, ?, ?)", (*key, json.encode(standing)))
+        if scheduling_state:
+            self._db.execute("REPLACE INTO standings VALUES (?, ?, ?)", (*key, json.encode(scheduling_state)))
         else:
             self._db.execute(f"DELETE FROM standings WHERE {_THE_APPLICATION}", key)
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
@@ -185,12 +202,12 @@ class Database:
             if report.id.number - first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
                 self._with_new_containers.add(report.id.application)
 
-    def application(self, app_id: ApplicationId) -> Story | None:
+    def application(self, app_id: ApplicationId) -> ApplicationDetail | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"
         row = self._db.execute(query, _key(app_id)).fetchone()
-        return _story(*row) if row else None
+        return _detail(*row) if row else None
 
-    def stretch(self, wanted: ApplicationFilter, most: int) -> tuple[list[Story], ApplicationId | None]:
+    def stretch(self, wanted: ApplicationFilter, most: int) -> tuple[list[ApplicationDetail], ApplicationId | None]:
         """The next few that have ended, newest first, and the id to go on `after` unless there are no more."""
         top = _key(wanted.after) if wanted.after else (FOREVER_MS, 0)
         below = "FROM applications INDEXED BY applications_in_brief WHERE (cluster, number) < (?, ?)"
@@ -202,23 +219,26 @@ class Database:
             f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first} LIMIT ?"
         )
         rows = self._db.execute(query, (*top, *(floor or (-FOREVER_MS, 0)), *values, most))
-        stories = [_story(*row) for row in rows]
-        last = stories[-1].report.id if len(stories) == most else ApplicationId(*floor) if floor else None
-        return [story for story in stories if wanted.admits(story.report)], last
+        details = [_detail(*row) for row in rows]
+        last = details[-1].report.id if len(details) == most else ApplicationId(*floor) if floor else None
+        return [detail for detail in details if wanted.admits(detail.report)], last
 
     def ended_applications(self, wanted: ApplicationFilter) -> list[ApplicationReport]:
         """All at once, newest first."""
         found: list[ApplicationReport] = []
         while True:
-            stories, last = self.stretch(wanted, _STRETCH)
-            found += (story.report for story in stories)
+            details, last = self.stretch(wanted, _STRETCH)
+            found += (detail.report for detail in details)
             if not last or (wanted.limit is not None and len(found) >= wanted.limit):
                 return found[: wanted.limit]
             wanted = replace(wanted, after=last)
 
-    def ended_counts(self) -> Counter[Kind]:
+    def ended_counts(self) -> Counter[ApplicationCategory]:
         rows = self._db.execute("SELECT state, final_status, type, count(*) FROM applications GROUP BY 1, 2, 3")
-        kinds = ((Kind(ApplicationState(state), FinalStatus(status), kind), n) for state, status, kind, n in rows)
+        kinds = (
+            (ApplicationCategory(ApplicationState(state), FinalStatus(status), kind), n)
+            for state, status, kind, n in rows
+        )
         return Counter({kind: count for kind, count in kinds if kind.state.ended})
 
     def unfinished(self) -> list[ApplicationId]:
@@ -232,11 +252,11 @@ class Database:
             FROM submissions JOIN applications USING (cluster, number) JOIN standings USING (cluster, number)"""
         return [
             SavedApplication(
-                *_story(report, attempts),
+                *_detail(report, attempts),
                 json.decode(submission, type=Submission),
-                json.decode(standing, type=Standing),
+                json.decode(scheduling_state, type=SavedSchedulingState),
             )
-            for report, attempts, submission, standing in self._db.execute(query)
+            for report, attempts, submission, scheduling_state in self._db.execute(query)
         ]
 
     def containers(

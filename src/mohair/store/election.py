@@ -48,26 +48,26 @@ class _Label(Struct, frozen=True):
 
 
 @asynccontextmanager
-async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | None) -> AsyncIterator["Tenure"]:
+async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | None) -> AsyncIterator["Leadership"]:
     """Waits, for as long as it takes, to be the active one. The body must have stopped serving when it ends.
 
     With a `secret`, only those who have it can read or change what is stored.
     """
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # It warns of each failed try.
     while True:
-        tenure = Tenure(ensemble, secret)
+        leadership = Leadership(ensemble, secret)
         try:
             with suppress(*OUT_OF_TOUCH, DeposedError):
-                await tenure.win(service, name)
-            if tenure.holds():
-                yield tenure
+                await leadership.win(service, name)
+            if leadership.holds():
+                yield leadership
                 return
         finally:
-            await tenure.resign()
+            await leadership.resign()
         await asyncio.sleep(_RETRY_S)
 
 
-class Tenure:
+class Leadership:
     """One candidacy, in a session of its own. `holds` and `commit` are for any thread."""
 
     def __init__(self, ensemble: Ensemble, secret: bytes | None) -> None:

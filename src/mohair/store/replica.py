@@ -20,11 +20,11 @@ from msgspec.structs import replace
 from mohair.model.errors import DeposedError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, Story
+from mohair.model.records import ApplicationDetail, ApplicationReport, AttemptReport, ContainerReport
 from mohair.model.requests import Submission
-from mohair.model.saved import Standing
-from mohair.store.database import REPLICA_FACT, Database
-from mohair.store.election import OUT_OF_TOUCH, Tenure
+from mohair.model.saved import SavedSchedulingState
+from mohair.store.database import REPLICA_KEY, Database
+from mohair.store.election import OUT_OF_TOUCH, Leadership
 
 ENDED_KEPT = 1000
 
@@ -36,36 +36,36 @@ _DIAGNOSTICS_KEPT = 4000
 _RETRY_S = 0.1
 
 
-class _Application(Struct, frozen=True):
+class _Application(Struct, frozen=True, rename={"scheduling_state": "standing"}):  # The stored key.
     report: ApplicationReport
     attempts: tuple[AttemptReport, ...]
-    standing: Standing | None
+    scheduling_state: SavedSchedulingState | None
 
 
 class Replica:
     """A `database.Follower`. It sends a transaction's changes once the database has committed them."""
 
-    def __init__(self, tenure: Tenure) -> None:
-        self._tenure = tenure
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
         self._present: set[str] = set()
         self._ended: deque[ApplicationId] = deque()
         self._changes: dict[str, bytes | None] = {}
 
-    def lead(self, database: Database) -> list[Story]:
+    def lead(self, database: Database) -> list[ApplicationDetail]:
         """Brings one into line with the other. Returns the applications that have ended under another manager."""
         try:
-            with self._tenure.explained():
+            with self._leadership.explained():
                 stored = self._read()
                 ended = self._restore(database, stored) if _WHOLE in stored else self._move_in(database)
         except OUT_OF_TOUCH:
             raise DeposedError("ZooKeeper did not answer") from None
         except zlib.error as error:
-            raise StoreError(f"{self._tenure.ensemble} in ZooKeeper is damaged: {error}") from None
-        database.put_fact(REPLICA_FACT, self._tenure.ensemble.path)
+            raise StoreError(f"{self._leadership.ensemble} in ZooKeeper is damaged: {error}") from None
+        database.put_value(REPLICA_KEY, self._leadership.ensemble.path)
         database.follower = self
         return ended
 
-    def put_fact(self, name: str, value: object) -> None:
+    def put_value(self, name: str, value: object) -> None:
         if not name.startswith(_LOCAL):
             self._put(f"facts/{quote(name, safe='')}", value)
 
@@ -73,11 +73,14 @@ class Replica:
         self._put(f"submissions/{application}", submission)
 
     def put_application(
-        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], standing: Standing | None
+        self,
+        report: ApplicationReport,
+        attempts: tuple[AttemptReport, ...],
+        scheduling_state: SavedSchedulingState | None,
     ) -> None:
         brief = tuple(replace(each, diagnostics=each.diagnostics[-_DIAGNOSTICS_KEPT:]) for each in attempts)
-        self._put(f"applications/{report.id}", _Application(report, brief, standing))
-        if not standing:
+        self._put(f"applications/{report.id}", _Application(report, brief, scheduling_state))
+        if not scheduling_state:
             self._put(f"submissions/{report.id}", None)
             self._ended.append(report.id)
             while len(self._ended) > ENDED_KEPT:
@@ -101,7 +104,7 @@ class Replica:
             for batch in _batches(changes):
                 self._send(batch)
         except exceptions.KazooException as error:
-            self._tenure.lapse()
+            self._leadership.lapse()
             raise DeposedError(f"ZooKeeper refused a write: {error!r}") from error
 
     def _put(self, name: str, value: object) -> None:
@@ -116,9 +119,9 @@ class Replica:
             with suppress(*OUT_OF_TOUCH, exceptions.NodeExistsError, exceptions.NoNodeError):
                 for name in batch if unsure else ():
                     self._note(name, self._exists(name))
-                self._tenure.commit(partial(self._fill, batch))
+                self._leadership.commit(partial(self._fill, batch))
                 break
-            if not self._tenure.holds():
+            if not self._leadership.holds():
                 raise DeposedError("ZooKeeper did not answer")
             unsure = True
             time.sleep(_RETRY_S)
@@ -127,74 +130,74 @@ class Replica:
 
     def _fill(self, batch: Mapping[str, bytes | None], transaction: TransactionRequest) -> None:
         for name, data in batch.items():
-            path = self._tenure.path(name)
+            path = self._leadership.path(name)
             if data is not None:
                 (transaction.set_data if name in self._present else transaction.create)(path, data)
             elif name in self._present:
                 transaction.delete(path)
 
     def _exists(self, name: str) -> bool:
-        return bool(self._tenure.client.exists_async(self._tenure.path(name)).get(timeout=1))
+        return bool(self._leadership.client.exists_async(self._leadership.path(name)).get(timeout=1))
 
     def _note(self, name: str, present: bool) -> None:
         (self._present.add if present else self._present.discard)(name)
 
     def _read(self) -> dict[str, bytes]:
-        client, timeout_s = self._tenure.client, self._tenure.ensemble.timeout_ms / 1000
+        client, timeout_s = self._leadership.client, self._leadership.ensemble.timeout_ms / 1000
         for folder in _FOLDERS:
-            client.ensure_path_async(self._tenure.path(folder)).get(timeout=timeout_s)
-            children = client.get_children_async(self._tenure.path(folder)).get(timeout=timeout_s)
+            client.ensure_path_async(self._leadership.path(folder)).get(timeout=timeout_s)
+            children = client.get_children_async(self._leadership.path(folder)).get(timeout=timeout_s)
             self._present.update(f"{folder}/{child}" for child in children)
-        reads = {name: client.get_async(self._tenure.path(name)) for name in self._present}
+        reads = {name: client.get_async(self._leadership.path(name)) for name in self._present}
         return {name: zlib.decompress(read.get(timeout=timeout_s)[0]) for name, read in reads.items()}
 
-    def _restore(self, database: Database, stored: dict[str, bytes]) -> list[Story]:
+    def _restore(self, database: Database, stored: dict[str, bytes]) -> list[ApplicationDetail]:
         unfinished = set(database.unfinished())
-        if unfinished and not database.fact(REPLICA_FACT, str):
+        if unfinished and not database.get_value(REPLICA_KEY, str):
             raise StoreError(
-                f"{database.path} has unfinished applications of its own, and {self._tenure.ensemble} in ZooKeeper "
+                f"{database.path} has unfinished applications of its own, and {self._leadership.ensemble} in ZooKeeper "
                 "has another cluster's. Name another path, or let them finish without ZooKeeper"
             )
         facts = {unquote(name[6:]): Raw(data) for name, data in stored.items() if name.startswith("facts/")}
-        for name in database.facts("", Raw) | facts:
+        for name in database.get_values("", Raw) | facts:
             if not name.startswith(_LOCAL):
-                database.put_fact(name, facts.get(name))
+                database.put_value(name, facts.get(name))
         found = [json.decode(data, type=_Application) for name, data in stored.items() if name.startswith("app")]
         news = []
         for each in sorted(found, key=lambda each: each.report.finished_ms):
             submission = stored.get(f"submissions/{each.report.id}")
-            if each.standing and not submission:  # Half of one that was never acknowledged.
+            if each.scheduling_state and not submission:  # Half of one that was never acknowledged.
                 self._put(f"applications/{each.report.id}", None)
                 continue
-            if each.standing and submission:
-                database.put_submission(each.report, json.decode(submission, type=Submission), each.standing)
+            if each.scheduling_state and submission:
+                database.put_submission(each.report, json.decode(submission, type=Submission), each.scheduling_state)
             else:
                 self._put(f"submissions/{each.report.id}", None)
                 self._ended.append(each.report.id)
-                news += [Story(each.report, each.attempts)] * (each.report.id in unfinished)
-            if each.standing or each.report.id in unfinished or not database.application(each.report.id):
+                news += [ApplicationDetail(each.report, each.attempts)] * (each.report.id in unfinished)
+            if each.scheduling_state or each.report.id in unfinished or not database.application(each.report.id):
                 kept = stored.get(f"containers/{each.report.id}", b"[]")
                 database.put_containers(json.decode(kept, type=list[ContainerReport]))
-            database.put_application(each.report, each.attempts, each.standing)
+            database.put_application(each.report, each.attempts, each.scheduling_state)
             unfinished.discard(each.report.id)
         for application in unfinished:  # They ended so long ago that nobody knows how.
             database.forget(application)
         return news
 
-    def _move_in(self, database: Database) -> list[Story]:
-        if database.fact(REPLICA_FACT, str) == self._tenure.ensemble.path:
+    def _move_in(self, database: Database) -> list[ApplicationDetail]:
+        if database.get_value(REPLICA_KEY, str) == self._leadership.ensemble.path:
             raise StoreError(
-                f"ZooKeeper has nothing at {self._tenure.ensemble}, where this manager has kept its state. If that "
+                f"ZooKeeper has nothing at {self._leadership.ensemble}, where this manager has kept its state. If that "
                 "is lost, name a new path, and start the manager that was active last first: it has a whole copy"
             )
         self._changes = dict.fromkeys(self._present)
-        for name, value in database.facts("", Raw).items():
+        for name, value in database.get_values("", Raw).items():
             if name != "whole":
-                self.put_fact(name, value)
+                self.put_value(name, value)
         for report in reversed(database.ended_applications(ApplicationFilter(limit=ENDED_KEPT))):
-            self.put_application(report, story.attempts if (story := database.application(report.id)) else (), None)
+            self.put_application(report, detail.attempts if (detail := database.application(report.id)) else (), None)
         for saved in database.saved():
-            self.put_application(saved.report, saved.attempts, saved.standing)
+            self.put_application(saved.report, saved.attempts, saved.scheduling_state)
             self._put(f"submissions/{saved.report.id}", saved.submission)
         self.commit()
         self._put(_WHOLE, True)

@@ -18,7 +18,7 @@ NOBODY = -1
 PYTHON_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
-class Family(Struct, frozen=True):
+class ProcessTree(Struct, frozen=True):
     """A container's processes: those that carry its mark, those in the session that `leader` began, and those in
     its `cgroup`. Anyone can copy a mark, so with a `uid` it counts only on that user's processes. A mark of
     0 is none.

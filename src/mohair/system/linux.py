@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mohair.model.units import MIB
 from mohair.system import cgroups
-from mohair.system.common import NOBODY, Family, MemoryUse, physical_memory_mib
+from mohair.system.common import NOBODY, MemoryUse, ProcessTree, physical_memory_mib
 
 # A process is marked through its limit on file locks, which the kernel has not enforced since 2.4. Unlike
 # a session, a parent or a variable, a limit is still there after setsid, a double fork and `env -i`.
@@ -24,7 +24,7 @@ _PAGE_BYTES = resource.getpagesize()
 _TCP_LISTEN = 10
 
 
-def members(families: Collection[Family]) -> dict[Family, list[int]]:
+def members(families: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
     """The living processes of each family."""
     found = {family: cgroups.members(family.cgroup) if family.cgroup else set() for family in families}
     by_mark = {family.mark: family for family in families if family.mark}
@@ -47,7 +47,7 @@ def members(families: Collection[Family]) -> dict[Family, list[int]]:
     return {family: sorted(pids) for family, pids in found.items()}
 
 
-def _marked(pid: int, by_mark: Mapping[int, Family], uids: Collection[int | None]) -> Family | None:
+def _marked(pid: int, by_mark: Mapping[int, ProcessTree], uids: Collection[int | None]) -> ProcessTree | None:
     try:
         family = by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
     except PermissionError:  # Even root may lack the capability to ask about another user's.

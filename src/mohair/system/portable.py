@@ -12,13 +12,13 @@ from functools import cache
 
 import psutil
 
-from mohair.system.common import Family, MemoryUse, physical_memory_mib
+from mohair.system.common import MemoryUse, ProcessTree, physical_memory_mib
 
 MARK_SHELL = 'export MOHAIR_MARK="$1"; started=$(LC_ALL=C TZ=UTC ps -o lstart= -p $$ | tr -d " ")'
 
 
-def members(families: Collection[Family]) -> dict[Family, list[int]]:
-    found: dict[Family, set[int]] = {family: set() for family in families}
+def members(families: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
+    found: dict[ProcessTree, set[int]] = {family: set() for family in families}
     by_mark = {str(family.mark): family for family in families}
     by_leader = {family.leader: family for family in families}
     for process in psutil.process_iter():

@@ -13,13 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from mohair.manager.security.audit import AuditEntry
+from mohair.manager.security.authorization import Permission
 from mohair.model.errors import InputError, InvalidTokenError
 from mohair.model.ids import ApplicationId
-from mohair.server.audit import Entry
-from mohair.server.rights import Need
 from mohair.system.common import user_name
 from mohair.web import query
-from mohair.web.site import Handler, Routes, Site
+from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.ui.rendering import page
 from mohair.wire import credentials
 
@@ -56,7 +56,7 @@ _FOR_ANY_USER = frozenset(
 _CHANGING_NOTHING = ("/new-application", "/validate")
 
 
-async def answer(site: Site, route: str, handler: Handler, request: Request) -> Response:
+async def answer(site: RequestContext, route: str, handler: Handler, request: Request) -> Response:
     """`route` is the method and the path as they are in the table."""
     if route in _WITHOUT_A_TOKEN:
         return await handler(site, request)
@@ -68,14 +68,16 @@ async def answer(site: Site, route: str, handler: Handler, request: Request) -> 
             return RedirectResponse(f"/login?then={quote(wanted)}", 303)
         raise HTTPException(401, str(error), {"www-authenticate": "Bearer"}) from None
     reads, security = route.startswith("GET "), site.security
-    entry = request.state.audited = Entry(user, request.client.host if request.client else "", route)
+    entry = request.state.audited = AuditEntry(user, request.client.host if request.client else "", route)
     with nullcontext() if reads or route.endswith(_CHANGING_NOTHING) else security.audit.recording(entry):
-        person = await security.rights.person(user)
+        principal = await security.authorizer.principal(user)
         entry.subject = request.path_params.get("application", "")
-        if route not in _FOR_ANY_USER and not person.is_admin:
+        if route not in _FOR_ANY_USER and not principal.is_admin:
             for application in _named(request) or [None]:
-                await security.rights.require(person, Need.VIEW if reads else Need.MODIFY, application)
-        response = await handler(replace(site, person=person), request)
+                await security.authorizer.require(
+                    principal, Permission.VIEW if reads else Permission.MODIFY, application
+                )
+        response = await handler(replace(site, principal=principal), request)
         if response.status_code >= 400:
             entry.outcome = "failed"
         return response
@@ -90,7 +92,7 @@ def _named(request: Request) -> list[ApplicationId | None]:
     ]
 
 
-def _user(site: Site, request: Request) -> str:
+def _user(site: RequestContext, request: Request) -> str:
     """Where no token is demanded, a name is what the caller says it is, as on RPC."""
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     shown = [bearer if scheme.lower() == "bearer" else None, *map(request.headers.get, _HEADERS)]
@@ -101,13 +103,13 @@ def _user(site: Site, request: Request) -> str:
     return site.security.tokens.verify(credentials.from_url(text))
 
 
-async def _form(site: Site, request: Request) -> Response:
+async def _form(site: RequestContext, request: Request) -> Response:
     if not site.security.demands_tokens:
         return RedirectResponse("/cluster", 303)
     return page(request, "login.html", trouble="")
 
 
-async def _sign_in(site: Site, request: Request) -> Response:
+async def _sign_in(site: RequestContext, request: Request) -> Response:
     text = parse_qs((await request.body())[:8192].decode("latin-1")).get("token", [""])[0]
     try:
         site.security.tokens.verify(token := credentials.from_url(text))
@@ -120,7 +122,7 @@ async def _sign_in(site: Site, request: Request) -> Response:
     return response
 
 
-async def _sign_out(site: Site, request: Request) -> Response:
+async def _sign_out(site: RequestContext, request: Request) -> Response:
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)
     return response

@@ -12,14 +12,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from mohair import __version__
-from mohair.manager import load, reports
+from mohair.manager.core import load, reports
+from mohair.manager.metrics import CAUSES
 from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import MIB
 from mohair.net.timing import Histogram
-from mohair.server.tally import CAUSES
 from mohair.system.common import now_ms
-from mohair.web.site import Routes, Site
+from mohair.web.context import RequestContext, Routes
 
 # Placement rules can make queues without end. Those nearest the root are shown, and they count the rest.
 MOST_QUEUES = 100
@@ -63,34 +63,34 @@ def _amounts(name: str, meaning: str, labels: _Labels, values: Mapping[_Labels, 
 
 
 class _Cluster(Collector):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: RequestContext) -> None:
         self._site = site
 
     def collect(self) -> Iterator[Metric]:
-        state, tally, calls = self._site.state, self._site.shell.tally, self._site.call_times
+        state, metrics, calls = self._site.state, self._site.shell.metrics, self._site.call_times
         nodes = Counter(reports.shown_state(state, node) for node in state.nodes.values())
         apps = Counter(app.state for app in state.applications.values())
-        waiting = (ms for each, ms in tally.unstarted.items() if load.is_waiting(state.applications[each]))
+        waiting = (ms for each, ms in metrics.unstarted.items() if load.is_waiting(state.applications[each]))
         oldest_ms = next(waiting, None)
         yield _gauge("build_info", "Always 1.", ("version",), {(__version__,): 1})
         yield _gauge("nodes", "Nodes, by state.", ("state",), {(each,): nodes[each] for each in NodeState})
         yield from _amounts("capacity", "What the usable nodes have.", (), {(): load.capacity(state)})
         unfinished: dict[_Labels, float] = {(each,): apps[each] for each in ApplicationState if not each.ended}
         yield _gauge("applications", "Unfinished applications, by state.", ("state",), unfinished)
-        yield _counter("applications_submitted", "Applications submitted.", (), {(): tally.submitted})
-        ended: dict[_Labels, float] = {(each,): tally.ended[each] for each in ApplicationState if each.ended}
+        yield _counter("applications_submitted", "Applications submitted.", (), {(): metrics.submitted})
+        ended: dict[_Labels, float] = {(each,): metrics.ended[each] for each in ApplicationState if each.ended}
         yield _counter("applications_ended", "Applications ended, by state.", ("state",), ended)
-        yield _counter("containers_granted", "Containers handed to masters.", (), {(): tally.granted})
-        ends: dict[_Labels, float] = {(cause,): tally.container_ends[cause] for cause in CAUSES}
+        yield _counter("containers_granted", "Containers handed to masters.", (), {(): metrics.granted})
+        ends: dict[_Labels, float] = {(cause,): metrics.container_ends[cause] for cause in CAUSES}
         yield _counter("containers_ended", "Containers ended, by cause.", ("cause",), ends)
         yield _histogram(
-            "wait_seconds", "Until an application's first container but its master.", (), {(): tally.waits}
+            "wait_seconds", "Until an application's first container but its master.", (), {(): metrics.waits}
         )
         longest_s = max(now_ms() - oldest_ms, 0) / 1000 if oldest_ms else 0
         yield _gauge(
             "longest_wait_seconds", "The age of the oldest application that waits for its first.", (), {(): longest_s}
         )
-        yield _histogram("scheduling_seconds", "Dealing with one event, placing included.", (), {(): tally.steps})
+        yield _histogram("scheduling_seconds", "Dealing with one event, placing included.", (), {(): metrics.steps})
         durations: dict[_Labels, Histogram] = {(method,): each for method, each in calls.durations.items()}
         yield _histogram("rpc_seconds", "From a call to its answer.", ("method",), durations)
         failures: dict[_Labels, float] = {(method,): calls.failures[method] for method in calls.durations}
@@ -99,19 +99,19 @@ class _Cluster(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         scheduler = self._site.state.scheduler
-        scheduler.freshen()
-        queues = sorted(scheduler.tree.queues.values(), key=lambda queue: (len(queue.line), queue.spec.dynamic))
+        scheduler.refresh_limits()
+        queues = sorted(scheduler.tree.queues.values(), key=lambda queue: (len(queue.ancestry), queue.spec.dynamic))
         loads = load.Loads(self._site.state)
         amounts: dict[_Labels, Resource] = {}
         containers: dict[_Labels, float] = {}
         applications: dict[_Labels, float] = {}
         for queue in queues[:MOST_QUEUES]:
-            path, shares = queue.spec.path, queue.shares.values()
+            path, shares = queue.spec.path, queue.partitions.values()
             whole = load.total(loads.queues[path])
             amounts[path, "used"], amounts[path, "pending"] = whole.used, whole.pending
             amounts[path, "guarantee"] = sum(map(scheduler.policy.entitlement, shares), NOTHING)
             amounts[path, "maximum"] = sum(
-                (s.maximum.combine(s.partition.hosts.capacity, min) for s in shares), NOTHING
+                (s.maximum.combine(s.partition.nodes.capacity, min) for s in shares), NOTHING
             )
             containers[path, "running"], containers[path, "pending"] = whole.containers, whole.pending_containers
             applications[(path,)] = queue.applications
@@ -121,7 +121,7 @@ class _Cluster(Collector):
         yield _gauge("queues_not_shown", "Queues with no series of their own.", (), {(): len(queues[MOST_QUEUES:])})
 
 
-async def _metrics(site: Site, request: Request) -> Response:
+async def _metrics(site: RequestContext, request: Request) -> Response:
     registry = CollectorRegistry()
     registry.register(_Cluster(site))
     ProcessCollector(registry=registry)
@@ -129,9 +129,9 @@ async def _metrics(site: Site, request: Request) -> Response:
     return Response(encode(registry), headers={"content-type": media})
 
 
-async def _health(site: Site, request: Request) -> Response:
+async def _health(site: RequestContext, request: Request) -> Response:
     problems = []
-    if not site.state.scheduler.tree.hosts:
+    if not site.state.scheduler.tree.nodes:
         problems.append("there is no usable node")
     if failure := site.shell.store.failure:
         problems.append(f"the history cannot be written: {failure}")

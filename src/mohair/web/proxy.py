@@ -17,12 +17,12 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from mohair.config.discovery import LOOPBACK
+from mohair.manager.links import has_page
 from mohair.model.errors import InputError
 from mohair.model.records import ApplicationState
-from mohair.net.http_guard import CutShortError, host_name
-from mohair.server.links import has_page
+from mohair.net.http_middleware import CutShortError, host_name
 from mohair.web import JOBS_HOST, RULES, query
-from mohair.web.site import Routes, Site
+from mohair.web.context import RequestContext, Routes
 
 PREFIX = "/proxy/"
 VIA = "1.1 mohair"
@@ -50,8 +50,8 @@ def under_name(request: Request, name: str) -> str:
     return f"{request.url.scheme}://{name}{host[len(host_name(host)) :]}{_raw_target(request)}"
 
 
-async def _proxy(site: Site, request: Request) -> Response:
-    report, _ = await site.lookup.application(query.application_id(request))
+async def _proxy(site: RequestContext, request: Request) -> Response:
+    report, _ = await site.queries.application(query.application_id(request))
     target = _address(report.tracking_url)
     if target and report.state is ApplicationState.FINISHED:
         return RedirectResponse(target.geturl(), 302)  # What a master names as it leaves is its history page.
@@ -83,7 +83,7 @@ async def _proxy(site: Site, request: Request) -> Response:
     return StreamingResponse(answer.body(), answer.status, headers)
 
 
-async def _sent_here(site: Site, request: Request) -> Response:
+async def _sent_here(site: RequestContext, request: Request) -> Response:
     """Where Hadoop's filter in a master sends a browser that came to it directly."""
     return RedirectResponse(PREFIX + _raw_target(request).split("/", 3)[-1], 302)
 
@@ -120,13 +120,13 @@ def _head(request: Request, target: SplitResult, user: str, body_bytes: int) -> 
     return "\r\n".join([line, *map(": ".join, headers.items()), "", ""]).encode("latin-1")
 
 
-def _relocated(location: str, target: SplitResult, base: str, site: Site) -> str:
+def _relocated(location: str, target: SplitResult, base: str, site: RequestContext) -> str:
     """A redirect within the master's site stays within the proxy."""
     try:
         url = urlsplit(location)
     except ValueError:
         return location
-    if url.netloc not in ("", target.netloc, str(site.lookup.links.web)) or not (
+    if url.netloc not in ("", target.netloc, str(site.queries.links.web)) or not (
         url.netloc or url.path.startswith("/")
     ):
         return location

@@ -12,10 +12,10 @@ from starlette.routing import Route
 
 from mohair.config.discovery import LOOPBACK
 from mohair.model.errors import MohairError, StandbyError
-from mohair.net.http_guard import Application, Message, Receive, Scope, Send, host_name
+from mohair.net.http_middleware import AsgiApp, Message, Receive, Scope, Send, host_name
 from mohair.web import JOBS_HOST, access, metrics, proxy
+from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.rest import applications, changes, cluster, documents, history, logs, node, queue_settings, scheduler
-from mohair.web.site import Handler, Routes, Site
 from mohair.web.ui import pages, rendering
 
 _SUBJECTS = (
@@ -48,7 +48,7 @@ _OWN_HEADERS = {
 }
 
 
-def application(present: Callable[[], Site | None]) -> Application:
+def application(present: Callable[[], RequestContext | None]) -> AsgiApp:
     """`present` gives nothing while this manager is not the active one."""
 
     async def answer(route: str, handler: Handler, request: Request) -> Response:
@@ -59,7 +59,7 @@ def application(present: Callable[[], Site | None]) -> Application:
     return assemble([(method, path, partial(answer, f"{method} {path}", handler)) for method, path, handler in ROUTES])
 
 
-def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> Application:
+def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> AsgiApp:
     routes = [Route(path, handler, methods=[method], name=path) for method, path, handler in table]
     inner = Starlette(
         routes=routes, exception_handlers=dict.fromkeys((MohairError, HTTPException, Exception), _refusal)

@@ -165,9 +165,10 @@ REPLACE_LABELS = Call(
 GROUPS = Call(ADMIN, "getGroupsForUser", pb.GetGroupsForUserRequestProto, pb.GetGroupsForUserResponseProto)
 
 # Mohair's own. Hadoop answers that it has no such method, and callers then poll.
+CAPABILITIES = Call(CLIENT, "mohairCapabilities", pb.CapabilitiesRequest, pb.CapabilitiesResponse)
 AWAIT_STATE = Call(CLIENT, "mohairAwaitState", pb.AwaitRequest, pb.AwaitResponse)
-AWAIT_NEWS = Call(MASTER, "mohairAwaitNews", pb.AwaitRequest, pb.AwaitResponse)
-AWAIT_ORDERS = Call(TRACKER, "mohairAwaitOrders", pb.AwaitRequest, pb.AwaitResponse)
+AWAIT_UPDATES = Call(MASTER, "mohairAwaitNews", pb.AwaitRequest, pb.AwaitResponse)
+AWAIT_COMMANDS = Call(TRACKER, "mohairAwaitOrders", pb.AwaitRequest, pb.AwaitResponse)
 DRAIN = Call(ADMIN, "mohairDrain", pb.DrainRequest, pb.DrainResponse)
 READ_LOGS = Call(LOGS, "mohairReadLogs", pb.ReadLogsRequest, pb.ReadLogsResponse)
 LOG_FILES = Call(LOGS, "mohairLogFiles", pb.LogFilesRequest, pb.LogFilesResponse)

@@ -1280,12 +1280,12 @@ class TokenEntry(_message.Message):
     def __init__(self, number: _Optional[int] = ..., owner: _Optional[str] = ..., issued_ms: _Optional[int] = ..., expires_ms: _Optional[int] = ..., limit_ms: _Optional[int] = ...) -> None: ...
 
 class RefreshQueuesRequestProto(_message.Message):
-    __slots__ = ("sub_cluster_id", "recipe")
+    __slots__ = ("sub_cluster_id", "cluster_config")
     SUB_CLUSTER_ID_FIELD_NUMBER: _ClassVar[int]
-    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_CONFIG_FIELD_NUMBER: _ClassVar[int]
     sub_cluster_id: str
-    recipe: bytes
-    def __init__(self, sub_cluster_id: _Optional[str] = ..., recipe: _Optional[bytes] = ...) -> None: ...
+    cluster_config: bytes
+    def __init__(self, sub_cluster_id: _Optional[str] = ..., cluster_config: _Optional[bytes] = ...) -> None: ...
 
 class RefreshQueuesResponseProto(_message.Message):
     __slots__ = ()
@@ -2256,6 +2256,16 @@ class StagingResponse(_message.Message):
 class Unread(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class CapabilitiesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class CapabilitiesResponse(_message.Message):
+    __slots__ = ("capabilities",)
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetDelegationTokenRequestProto(_message.Message):
     __slots__ = ("renewer",)

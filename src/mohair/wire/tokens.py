@@ -26,7 +26,7 @@ HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 _TERMS = attrgetter("id.attempt", "size", "key", "version", "tags")
 
 
-class Permit(Struct, frozen=True):
+class TokenClaims(Struct, frozen=True):
     """What a genuine container token allows."""
 
     container: ContainerId
@@ -131,7 +131,7 @@ class Verifier(Struct, frozen=True):
     ) -> bytes:
         return _password(identifier, self.node_key(identifier, in_use))
 
-    def permit(self, token: Token) -> Permit:
+    def permit(self, token: Token) -> TokenClaims:
         claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
         container = basics.read_container_id(claims.containerId)
         key = _among((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
@@ -140,7 +140,7 @@ class Verifier(Struct, frozen=True):
         if claims.nmHostAddr != str(self.node):
             raise InvalidTokenError(f"The token of {container} is for {claims.nmHostAddr}, and this is {self.node}")
         size = basics.read_resource(claims.resource)
-        return Permit(container, claims.appSubmitter, size, claims.expiryTimeStamp, claims.rmIdentifier)
+        return TokenClaims(container, claims.appSubmitter, size, claims.expiryTimeStamp, claims.rmIdentifier)
 
 
 def attempt_of(identifier: bytes) -> AttemptId:

@@ -1,6 +1,6 @@
 """Frees gangs that each hold a piece of what the other needs, where the cluster has no gangs of its own."""
 
-from mohair.broker.core import admission, books
+from mohair.broker.core import admission, indexes
 from mohair.broker.core.records import Cause, Status
 from mohair.broker.core.state import Reservation, State
 
@@ -31,7 +31,7 @@ def bring_back_gangs(state: State) -> None:
 
 def _back_off(state: State, gang: Reservation) -> None:
     for part in gang.parts:
-        books.strip(state, part, cache=False)
+        indexes.strip(state, part, cache=False)
         part.status, part.grant, part.node = Status.PENDING, None, part.ask.node
     gang.granted = 0
     del state.watched[gang]

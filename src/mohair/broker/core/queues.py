@@ -1,6 +1,6 @@
 """Each queue's master, from its first reservation until it is idle or lost."""
 
-from mohair.broker.core import books, statuses, supply
+from mohair.broker.core import indexes, statuses, supply
 from mohair.broker.core.effects import StartMaster, StopMaster
 from mohair.broker.core.inputs import EmptyCache, Heard, MasterLost, MasterStarted
 from mohair.broker.core.meters import QueueMeters
@@ -57,16 +57,16 @@ def empty_cache(state: State, call: EmptyCache) -> int:
 def sweep(state: State) -> None:
     now_ms = state.now_ms
     for queue in list(state.queues.values()):
-        for holding in list(books.all_idle(queue)):
+        for holding in list(indexes.all_idle(queue)):
             if state.evicts(queue.name, holding.node, holding.size, now_ms - holding.idle_since_ms):
-                books.evict(state, holding)
+                indexes.evict(state, holding)
         idle = queue.sizing and not queue.reservations and now_ms - queue.used_ms > state.settings.queue_expiry_ms
         if idle and not state.settings.is_core(queue.name):
             close(state, queue, Status.RELEASED, Cause.BROKER, "")
 
 
 def _empty(state: State, queue: Queue) -> int:
-    idle = list(books.all_idle(queue))
+    idle = list(indexes.all_idle(queue))
     for holding in idle:
-        books.evict(state, holding)
+        indexes.evict(state, holding)
     return len(idle)

@@ -6,7 +6,7 @@ The cluster does not say why an order waits. Where the books do not prove the ca
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from mohair.broker.core import books, supply
+from mohair.broker.core import indexes, supply
 from mohair.broker.core.records import Locality
 from mohair.broker.core.sizing import total
 from mohair.broker.core.state import Holding, Part, State
@@ -40,9 +40,9 @@ def _thin_caches(state: State, on_node: dict[str, list[Part]]) -> None:
     for part in late:
         if part in cramped:
             node = part.node if part.ask.locality is Locality.MUST else _most_idle_node(state)
-            _evict_for(state, part, books.all_idle_on(state, node or part.node))
+            _evict_for(state, part, indexes.all_idle_on(state, node or part.node))
         elif part.reservation not in cramped_gangs:
-            _evict_for(state, part, books.all_idle(part.reservation.queue))
+            _evict_for(state, part, indexes.all_idle(part.reservation.queue))
 
 
 def _most_idle_node(state: State) -> str | None:
@@ -67,7 +67,7 @@ def _evict_for(state: State, part: Part, idle: Iterable[Holding]) -> None:
     lacking = _missing(part)
     for holding in sorted(idle, key=lambda each: each.idle_since_ms):
         if supply.eases(holding, lacking):
-            books.evict(state, holding)
+            indexes.evict(state, holding)
             lacking, part.relieved_ms = lacking - holding.size, state.now_ms
 
 

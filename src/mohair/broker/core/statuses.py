@@ -1,6 +1,6 @@
 """How the fate of a part decides that of its reservation."""
 
-from mohair.broker.core import books
+from mohair.broker.core import indexes
 from mohair.broker.core.records import Cause, PartReport, Status
 from mohair.broker.core.state import Part, Reservation, State
 
@@ -32,7 +32,7 @@ def part_granted(state: State, part: Part) -> None:
 def part_failed(state: State, part: Part, status: Status, reason: str) -> None:
     """One of its containers was refused, preempted or lost. The others are not trusted to the cache."""
     reservation, rejected = part.reservation, status is Status.REJECTED
-    books.strip(state, part, cache=False)
+    indexes.strip(state, part, cache=False)
     reservation.granted -= part.status is Status.ALLOCATED
     reservation.live -= 1
     part.status, reservation.reason = status, reason
@@ -58,7 +58,7 @@ def end(
     cut_off = status is Status.LOST and queue.master not in state.by_master
     for part in reservation.parts:
         if not part.status.ended:
-            books.strip(state, part, cache)
+            indexes.strip(state, part, cache)
             part.status = Status.LOST if cut_off else Status.RELEASED
     reservation.status, reservation.reason, reservation.queued = status, reason, False
     del state.reservations[reservation.id], queue.reservations[reservation]

@@ -8,7 +8,7 @@ of its own, a gang takes all from the cache or nothing, since half of one could 
 from collections.abc import Iterator
 from itertools import islice
 
-from mohair.broker.core import books, statuses
+from mohair.broker.core import indexes, statuses
 from mohair.broker.core.cluster import Ended, Granted, News, Order, Refused, Warned
 from mohair.broker.core.effects import Place
 from mohair.broker.core.records import Locality, Status
@@ -49,7 +49,7 @@ def place(state: State, reservation: Reservation) -> None:
 
 
 def start_afresh(state: State, part: Part, node: str, cache: bool) -> None:
-    books.strip(state, part, cache)
+    indexes.strip(state, part, cache)
     part.node = node
     if orders := _take_or_order(state, part):
         state.effects.append(Place(part.reservation.queue.master, orders, False))
@@ -60,27 +60,27 @@ def hear(state: State, queue: Queue, news: News) -> None:
     match news:
         case Granted(order, container, node, size) if container not in queue.holdings:
             if not (want := queue.wants.get(order)):
-                books.shelve(state, books.add_holding(state, queue, container, node, size))
+                indexes.shelve(state, indexes.add_holding(state, queue, container, node, size))
                 return
             # A cluster that does not count vcores shows one, whatever was asked.
             if (size := size.combine(want.order.size, max)) != want.order.size:
                 sizing_of(queue).learn(want.order.size, size)
-            books.remove_want(state, want)
-            _give(state, want.part, books.add_holding(state, queue, container, node, size))
+            indexes.remove_want(state, want)
+            _give(state, want.part, indexes.add_holding(state, queue, container, node, size))
         case Refused(order, reason) if want := queue.wants.get(order):
-            books.remove_want(state, want)
+            indexes.remove_want(state, want)
             statuses.part_failed(state, want.part, Status.REJECTED, reason)
         case Warned(container) if holding := queue.holdings.get(container):
             holding.doomed = True
             if not holding.part:
-                books.evict(state, holding)
+                indexes.evict(state, holding)
         case Ended(container, preempted, reason) if holding := queue.holdings.get(container):
-            books.remove_holding(state, holding)
+            indexes.remove_holding(state, holding)
             if holding.part:
                 holding.part.holdings.remove(holding)
                 statuses.part_failed(state, holding.part, Status.PREEMPTED if preempted else Status.LOST, reason)
             else:
-                books.unshelve(holding)
+                indexes.unshelve(holding)
 
 
 def hand_over(state: State) -> None:
@@ -90,14 +90,14 @@ def hand_over(state: State) -> None:
         return
     for holding in freed:
         state.crowded[holding.node] = None
-        while holding in books.idle_on(holding.queue, holding.node, holding.size) and (want := _first(holding)):
+        while holding in indexes.idle_on(holding.queue, holding.node, holding.size) and (want := _first(holding)):
             if want.together:
                 _serve_gang(state, want.part.reservation)
-                if holding in books.idle_on(holding.queue, holding.node, holding.size) and want in want.part.wants:
-                    books.evict(state, holding)
+                if holding in indexes.idle_on(holding.queue, holding.node, holding.size) and want in want.part.wants:
+                    indexes.evict(state, holding)
             else:
-                books.cancel(state, want)
-                books.unshelve(holding)
+                indexes.cancel(state, want)
+                indexes.unshelve(holding)
                 _give(state, want.part, holding)
 
 
@@ -107,9 +107,9 @@ def make_room(state: State) -> None:
     for node in filter(None, map(state.nodes.get, crowded)):
         if state.claimed.get(node.name, NOTHING).fits_in(node.capacity):
             continue
-        for holding in sorted(books.all_idle_on(state, node.name), key=lambda each: each.idle_since_ms):
+        for holding in sorted(indexes.all_idle_on(state, node.name), key=lambda each: each.idle_since_ms):
             if eases(holding, state.claimed[node.name] - node.capacity):
-                books.evict(state, holding)
+                indexes.evict(state, holding)
 
 
 def eases(holding: Holding, shortage: Resource) -> bool:
@@ -126,7 +126,7 @@ def steer(state: State) -> None:
             continue  # Its gang has a turn in the cluster, which it would lose.
         missing = sum((want.order.size for want in part.wants), NOTHING)
         if spot := _find_whole(state, part, {}):
-            books.strip(state, part, cache=True)
+            indexes.strip(state, part, cache=True)
             _take_whole(state, part, spot)
         elif (
             _is_steered(part) and not _has_room(state, part, part.node, missing) and (node := _roomy_node(state, part))
@@ -168,9 +168,9 @@ def _take(part: Part, plan: Plan) -> Plan:
     """Takes what the cache has on the part's node, and returns the rest."""
     missing: Plan = ()
     for size, count in plan:
-        found = list(islice(books.idle_on(part.reservation.queue, part.node, size), count))
+        found = list(islice(indexes.idle_on(part.reservation.queue, part.node, size), count))
         for holding in found:
-            books.unshelve(holding)
+            indexes.unshelve(holding)
             holding.part = part
         part.holdings += found
         if len(found) < count:
@@ -187,7 +187,7 @@ def _take_whole(state: State, part: Part, spot: _Spot) -> None:
 def _order(state: State, part: Part, plan: Plan, together: bool) -> list[Order]:
     part.progress_ms = state.now_ms
     anywhere = part.ask.locality is not Locality.MUST and not _is_steered(part)
-    return [books.add_want(state, part, size, anywhere, together) for size, count in plan for _ in range(count)]
+    return [indexes.add_want(state, part, size, anywhere, together) for size, count in plan for _ in range(count)]
 
 
 def _give(state: State, part: Part, holding: Holding) -> None:
@@ -213,12 +213,12 @@ def _serve_gang(state: State, reservation: Reservation) -> bool:
     if len(spots) < len(reservation.parts):
         for part in reservation.parts:
             for size, count in part.plan:
-                for holding in list(islice(books.idle_on(reservation.queue, part.node, size), count)):
-                    books.evict(state, holding)
+                for holding in list(islice(indexes.idle_on(reservation.queue, part.node, size), count)):
+                    indexes.evict(state, holding)
         return False
     for part, spot in zip(reservation.parts, spots, strict=True):
         if part.wants:
-            books.strip(state, part, cache=False)
+            indexes.strip(state, part, cache=False)
         _take_whole(state, part, spot)
     return True
 
@@ -228,7 +228,7 @@ def _find_whole(state: State, part: Part, taken: _Taken) -> _Spot | None:
     queue = part.reservation.queue
     for node, plan in _spots(state, part):
         for size, count in plan:
-            if len(books.idle_on(queue, node, size)) < count + taken.get((node, size), 0):
+            if len(indexes.idle_on(queue, node, size)) < count + taken.get((node, size), 0):
                 break
         else:
             for size, count in plan:

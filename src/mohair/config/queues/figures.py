@@ -14,8 +14,8 @@ from mohair.model.queues import (
 )
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.capacity import amounts
-from mohair.scheduler.fair import shares
+from mohair.scheduler.policies.capacity import amounts
+from mohair.scheduler.policies.fair import shares
 from mohair.scheduler.sizing import measure
 
 Figures = dict[str, int | float | str | bool]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mohair.config.queues.values import BadValueError, Keys, names
 from mohair.model.queues import CapacityQueue, QueueMapping
-from mohair.scheduler.capacity.mappings import flaw_in
+from mohair.scheduler.policies.capacity.mappings import flaw_in
 
 _BY_NAME = "yarn.scheduler.queue-placement-rules.app-name"
 _TARGETS = {

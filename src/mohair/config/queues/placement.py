@@ -4,7 +4,7 @@ from mohair.config.queues.fair_values import Fields, refusal
 from mohair.config.queues.values import Keys
 from mohair.config.xml import Element
 from mohair.model.queues import PlacementRule
-from mohair.scheduler.fair.rules import is_valid_name, rooted
+from mohair.scheduler.policies.fair.rules import is_valid_name, rooted
 
 _SECONDARY = "secondaryGroupExistingQueue"
 _NAMES = ("specified", "user", "primaryGroup", _SECONDARY, "nestedUserQueue", "default", "reject")

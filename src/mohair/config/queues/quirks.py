@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from mohair.model.queues import NO_LABEL, CapacitySettings, FairSettings
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.capacity.amounts import divide
-from mohair.scheduler.fair.shares import bounds
+from mohair.scheduler.policies.capacity.amounts import divide
+from mohair.scheduler.policies.fair.shares import bounds
 
 _FLOAT_ERROR = 3e-7  # Of a product of a few 32-bit floats, as a fraction.
 
@@ -18,7 +18,7 @@ def quirks(settings: SchedulerSettings, total: Resource) -> list[str]:
     return list(_fair(settings.queues, total)) if settings.queues else []
 
 
-def standing_quirks(settings: SchedulerSettings) -> list[str]:
+def static_quirks(settings: SchedulerSettings) -> list[str]:
     """Those that come with the scheduler, and matter only to some applications."""
     if isinstance(settings.queues, CapacitySettings) and settings.queues.node_locality_delay > 0:
         return [

@@ -6,17 +6,17 @@ from collections.abc import Collection
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager import load
+from mohair.manager.core import load
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError, InputError
 from mohair.model.queues import MEMORY, VCORES, CapacitySettings
-from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, Story
+from mohair.model.records import ApplicationDetail, ApplicationReport, ApplicationState, AttemptReport
 from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING
-from mohair.scheduler.books import Demand
+from mohair.scheduler.state import PendingAsk
 from mohair.web import query
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
-from mohair.web.site import Routes, Site
 
 APPS = "/ws/v1/cluster/apps"
 APP = f"{APPS}/{{application}}"
@@ -24,10 +24,10 @@ APP = f"{APPS}/{{application}}"
 _OPTIONAL = ("resourceRequests", "timeouts", "appNodeLabelExpression", "amNodeLabelExpression", "resourceInfo")
 
 
-async def story_of(site: Site, request: Request) -> Story:
+async def detail_of(site: RequestContext, request: Request) -> ApplicationDetail:
     app_id = query.application_id(request)
     try:
-        return await site.lookup.application(app_id)
+        return await site.queries.application(app_id)
     except ApplicationNotFoundError:
         raise ApplicationNotFoundError(f"app with id: {app_id} not found") from None
 
@@ -37,7 +37,7 @@ def require_lifetime(kind: str) -> None:
         raise InputError(f"Invalid timeout type {kind} specified. It should be one of [LIFETIME]")
 
 
-async def _list(site: Site, request: Request) -> Response:
+async def _list(site: RequestContext, request: Request) -> Response:
     wanted, left_out = query.application_filter(request), _left_out(request)
     if isinstance(site.state.scheduler.policy.settings.queues, CapacitySettings):
         specs = [queue.spec for queue in site.state.scheduler.tree.queues.values()]
@@ -46,72 +46,72 @@ async def _list(site: Site, request: Request) -> Response:
     return await listing(request, "apps", "app", site.applications(wanted), lambda s: _app(site, s, left_out))
 
 
-async def _one(site: Site, request: Request) -> Response:
-    return reply(request, "app", _app(site, site.shown(await story_of(site, request)), _left_out(request)))
+async def _one(site: RequestContext, request: Request) -> Response:
+    return reply(request, "app", _app(site, site.shown(await detail_of(site, request)), _left_out(request)))
 
 
-async def _statistics(site: Site, request: Request) -> Response:
+async def _statistics(site: RequestContext, request: Request) -> Response:
     states, types = query.states(request), {each.lower() for each in query.items(request, "applicationTypes")}
     if len(types) > 1:
         raise InputError(f"# of applicationTypes = {len(types)}, we temporarily support at most one applicationType")
     kind = types.pop() if types else "*"
     counts: Counter[ApplicationState] = Counter()
-    for each, count in (await site.lookup.counts()).items():
+    for each, count in (await site.queries.counts()).items():
         counts[each.state] += count * (kind in ("*", each.type))
     rows = [{"state": s, "type": kind, "count": counts[s]} for s in ApplicationState if not states or s in states]
     return reply(request, "appStatInfo", {"statItem": rows})
 
 
-async def _state(site: Site, request: Request) -> Response:
-    return reply(request, "appstate", {"state": (await story_of(site, request)).report.state}, wrapped=False)
+async def _state(site: RequestContext, request: Request) -> Response:
+    return reply(request, "appstate", {"state": (await detail_of(site, request)).report.state}, wrapped=False)
 
 
-async def _queue(site: Site, request: Request) -> Response:
-    return reply(request, "appqueue", {"queue": (await story_of(site, request)).report.queue}, wrapped=False)
+async def _queue(site: RequestContext, request: Request) -> Response:
+    return reply(request, "appqueue", {"queue": (await detail_of(site, request)).report.queue}, wrapped=False)
 
 
-async def _priority(site: Site, request: Request) -> Response:
-    report, _ = await story_of(site, request)
+async def _priority(site: RequestContext, request: Request) -> Response:
+    report, _ = await detail_of(site, request)
     return reply(request, "applicationpriority", {"priority": report.priority}, wrapped=False)
 
 
-async def _timeouts(site: Site, request: Request) -> Response:
-    report, _ = await story_of(site, request)
+async def _timeouts(site: RequestContext, request: Request) -> Response:
+    report, _ = await detail_of(site, request)
     return reply(request, "timeouts", {"timeout": [records.lifetime(report.expires_ms)]})
 
 
-async def _timeout(site: Site, request: Request) -> Response:
-    report, _ = await story_of(site, request)
+async def _timeout(site: RequestContext, request: Request) -> Response:
+    report, _ = await detail_of(site, request)
     require_lifetime(request.path_params["kind"])
     return reply(request, "timeout", records.lifetime(report.expires_ms))
 
 
-async def _attempts(site: Site, request: Request) -> Response:
-    report, attempts = await story_of(site, request)
+async def _attempts(site: RequestContext, request: Request) -> Response:
+    report, attempts = await detail_of(site, request)
     return reply(request, "appAttempts", document(appAttempt=[_listed_attempt(site, report, a) for a in attempts]))
 
 
-async def one_attempt(site: Site, request: Request, wrapped: bool = True) -> Response:
-    story = await story_of(site, request)
+async def one_attempt(site: RequestContext, request: Request, wrapped: bool = True) -> Response:
+    detail = await detail_of(site, request)
     return reply(
-        request, "appAttempt", records.attempt(site, story, story.attempt(query.attempt_id(request))), wrapped=wrapped
+        request, "appAttempt", records.attempt(site, detail, detail.attempt(query.attempt_id(request))), wrapped=wrapped
     )
 
 
-async def _containers(site: Site, request: Request) -> Response:
-    story = await story_of(site, request)
-    attempt = story.attempt(query.attempt_id(request))
-    source = site.lookup.containers if attempt.state.ended else site.lookup.live_containers
-    batches = source(story, attempt.id, query.container_after(request), query.limit(request))
+async def _containers(site: RequestContext, request: Request) -> Response:
+    detail = await detail_of(site, request)
+    attempt = detail.attempt(query.attempt_id(request))
+    source = site.queries.containers if attempt.state.ended else site.queries.live_containers
+    batches = source(detail, attempt.id, query.container_after(request), query.limit(request))
     return await listing(request, "containers", "container", batches, records.container, wrapped=False)
 
 
-async def one_container(site: Site, request: Request, wrapped: bool = True) -> Response:
-    story, container = await story_of(site, request), query.container_id(request)
-    story.attempt(query.attempt_id(request))
-    if container.application != story.report.id:
-        raise ContainerNotFoundError(f"{container} is not a container of {story.report.id}")
-    return reply(request, "container", records.container(await site.lookup.container(container)), wrapped=wrapped)
+async def one_container(site: RequestContext, request: Request, wrapped: bool = True) -> Response:
+    detail, container = await detail_of(site, request), query.container_id(request)
+    detail.attempt(query.attempt_id(request))
+    if container.application != detail.report.id:
+        raise ContainerNotFoundError(f"{container} is not a container of {detail.report.id}")
+    return reply(request, "container", records.container(await site.queries.container(container)), wrapped=wrapped)
 
 
 def _left_out(request: Request) -> list[str]:
@@ -122,8 +122,8 @@ def _left_out(request: Request) -> list[str]:
     return [known[each.lower()] for each in asked]
 
 
-def _app(site: Site, story: Story, left_out: Collection[str]) -> Document:
-    report, attempts = story
+def _app(site: RequestContext, detail: ApplicationDetail, left_out: Collection[str]) -> Document:
+    report, attempts = detail
     master = attempts[-1] if attempts and attempts[-1].master_container else None
     tracked = report.state.ended or report.state is ApplicationState.RUNNING
     lost = report.preempted
@@ -136,7 +136,7 @@ def _app(site: Site, story: Story, left_out: Collection[str]) -> Document:
         finalStatus=report.final_status,
         progress=records.percent(report.progress),
         trackingUI="History" if report.state.ended else "ApplicationMaster" if tracked else "UNASSIGNED",
-        trackingUrl=site.lookup.links.tracking(report) if tracked else None,
+        trackingUrl=site.queries.links.tracking(report) if tracked else None,
         diagnostics=report.diagnostics,
         clusterId=site.state.started_ms,
         applicationType=report.type,
@@ -146,7 +146,7 @@ def _app(site: Site, story: Story, left_out: Collection[str]) -> Document:
         launchTime=report.launched_ms,
         finishedTime=report.finished_ms,
         elapsedTime=records.elapsed_ms(report.submitted_ms, report.finished_ms),
-        amContainerLogs=site.lookup.master_log_url(master, report.user) if master else None,
+        amContainerLogs=site.queries.master_log_url(master, report.user) if master else None,
         amHostHttpAddress=master.master_http_address if master else None,
         amRPCAddress=f"{report.host}:{report.rpc_port}" if report.host and report.rpc_port >= 0 else None,
         masterNodeId=str(master.master_node or "") if master else "",
@@ -173,16 +173,18 @@ def _app(site: Site, story: Story, left_out: Collection[str]) -> Document:
     return fields
 
 
-def _present_use(site: Site, report: ApplicationReport) -> Document:
+def _present_use(site: RequestContext, report: ApplicationReport) -> Document:
     state = site.state
     app = state.applications.get(report.id)
-    if not app or not app.claimant or not (loads := load.of_application(app)):
+    if not app or not app.scheduler_app or not (loads := load.of_application(app)):
         gone = dict.fromkeys(
             ("allocatedMB", "allocatedVCores", "reservedMB", "reservedVCores", "runningContainers"), -1
         )
         return gone | {"queueUsagePercentage": 0.0, "clusterUsagePercentage": 0.0}
     whole, policy = load.total(loads), state.scheduler.policy
-    guarantee = sum((policy.entitlement(seat.share) for seat in app.claimant.seats.values()), NOTHING)
+    guarantee = sum(
+        (policy.entitlement(app_partition.leaf) for app_partition in app.scheduler_app.partitions.values()), NOTHING
+    )
     usages = [records.usage(site, label, each, (NOTHING, NOTHING)) for label, each in loads.items()]
     return document(
         allocatedMB=whole.used.memory_mib,
@@ -192,12 +194,12 @@ def _present_use(site: Site, report: ApplicationReport) -> Document:
         runningContainers=whole.containers,
         queueUsagePercentage=records.percent(load.fraction(state, whole.used, guarantee)),
         clusterUsagePercentage=records.percent(load.fraction(state, whole.used, load.capacity(state))),
-        resourceRequests=[row for demand in app.claimant.demands.values() for row in _requests(site, demand)],
+        resourceRequests=[row for demand in app.scheduler_app.asks.values() for row in _requests(site, demand)],
         resourceInfo={"resourceUsagesByPartition": usages} if policy.has_labels else None,
     )
 
 
-def _requests(site: Site, demand: Demand) -> list[Document]:
+def _requests(site: RequestContext, demand: PendingAsk) -> list[Document]:
     return [
         {
             "priority": demand.key.priority,
@@ -206,14 +208,14 @@ def _requests(site: Site, demand: Demand) -> list[Document]:
             "capability": records.resource(site, demand.size),
             "numContainers": count,
             "relaxLocality": location not in demand.closed,
-            "nodeLabelExpression": demand.seat.share.partition.label,
+            "nodeLabelExpression": demand.app_partition.leaf.partition.label,
             "executionTypeRequest": {"executionType": demand.key.execution_type, "enforceExecutionType": False},
         }
         for location, count in (demand.preferred | {ANYWHERE: demand.count}).items()
     ]
 
 
-def _listed_attempt(site: Site, report: ApplicationReport, attempt: AttemptReport) -> Document:
+def _listed_attempt(site: RequestContext, report: ApplicationReport, attempt: AttemptReport) -> Document:
     live = site.state.live_attempt(attempt.id)
     return document(
         id=attempt.id.number,
@@ -222,8 +224,8 @@ def _listed_attempt(site: Site, report: ApplicationReport, attempt: AttemptRepor
         containerId=str(attempt.master_container or ""),
         nodeHttpAddress=attempt.master_http_address,
         nodeId=str(attempt.master_node or ""),
-        logsLink=site.lookup.master_log_url(attempt, report.user),
-        blacklistedNodes=",".join(sorted(live[0].claimant.blacklist)) if live and live[0].claimant else "",
+        logsLink=site.queries.master_log_url(attempt, report.user),
+        blacklistedNodes=",".join(sorted(live[0].scheduler_app.blacklist)) if live and live[0].scheduler_app else "",
         nodesBlacklistedBySystem="" if attempt.master_container else None,
         appAttemptId=str(attempt.id),
         exportPorts="",

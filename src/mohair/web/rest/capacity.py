@@ -3,15 +3,15 @@
 import math
 
 from mohair.config.queues.values import INT_MAX
-from mohair.manager import load
+from mohair.manager.core import load
 from mohair.model.queues import ANY_LABEL, NO_LABEL, Acl, CapacityQueue, Portion, Quota
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Queue, Share
-from mohair.scheduler.capacity import amounts
-from mohair.scheduler.capacity.policy import Capacity, spec_of
+from mohair.scheduler.policies.capacity import amounts
+from mohair.scheduler.policies.capacity.policy import Capacity, spec_of
+from mohair.scheduler.state import Queue, QueuePartition
+from mohair.web.context import RequestContext
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, Typed, document
-from mohair.web.site import Site
 
 # Of what every queue has, the root has only these.
 _ROOTS_OWN = (
@@ -33,7 +33,7 @@ _TEMPLATES = {
 
 
 class CapacityTree:
-    def __init__(self, site: Site, loads: load.Loads) -> None:
+    def __init__(self, site: RequestContext, loads: load.Loads) -> None:
         policy = site.state.scheduler.policy
         assert isinstance(policy, Capacity)
         self._site = site
@@ -48,8 +48,8 @@ class CapacityTree:
         return Typed(type="capacityScheduler", queueCapacityVectorInfo=vector, **own)
 
     def _queue(self, queue: Queue) -> Document:
-        spec, plain, loads = spec_of(queue), queue.shares[NO_LABEL], self._loads.queues[queue.spec.path]
-        shares = [s for label, s in sorted(queue.shares.items()) if not label or spec.labels & {label, ANY_LABEL}]
+        spec, plain, loads = spec_of(queue), queue.partitions[NO_LABEL], self._loads.queues[queue.spec.path]
+        shares = [s for label, s in sorted(queue.partitions.items()) if not label or spec.labels & {label, ANY_LABEL}]
         capacities, whole, quota = list(map(self._capacities, shares)), load.total(loads), _quota(plain)
         usages = [self._usage(share, loads[share.partition.label]) for share in shares]
         children = list(map(self._queue, queue.children.values()))
@@ -90,7 +90,7 @@ class CapacityTree:
         )
         return Typed(type="capacitySchedulerLeafQueueInfo", **fields, **self._leaf(queue)) if spec.leaf else fields
 
-    def _capacities(self, share: Share) -> Document:
+    def _capacities(self, share: QueuePartition) -> Document:
         own: amounts.Amounts = share.figures.amounts
         quota, state = _quota(share), self._site.state
         weights = sum(_quota(sibling).weight or 0 for sibling in (share.parent.children if share.parent else (share,)))
@@ -106,7 +106,7 @@ class CapacityTree:
             "usedCapacity": records.percent(load.fraction(state, share.used, share.guarantee)),
             "maxCapacity": records.percent(own.maximum_capacity),
             "absoluteCapacity": records.percent(own.absolute_capacity),
-            "absoluteUsedCapacity": records.percent(load.fraction(state, share.used, share.partition.hosts.capacity)),
+            "absoluteUsedCapacity": records.percent(load.fraction(state, share.used, share.partition.nodes.capacity)),
             "absoluteMaxCapacity": records.percent(own.absolute_maximum_capacity),
             "maxAMLimitPercentage": records.percent(own.master_share if share.queue.spec.leaf else 0),
             "weight": -1.0 if quota.weight is None else float(quota.weight),
@@ -118,10 +118,10 @@ class CapacityTree:
         }
 
     def _leaf(self, queue: Queue) -> Document:
-        spec, plain, policy = spec_of(queue), queue.shares[NO_LABEL], self._policy
+        spec, plain, policy = spec_of(queue), queue.partitions[NO_LABEL], self._policy
         whole, users = load.total(self._loads.queues[spec.path]), self._loads.users.get(spec.path, {})
         most, most_each = amounts.application_limits(
-            policy.settings, spec, [share.figures.amounts for share in queue.shares.values()]
+            policy.settings, spec, [share.figures.amounts for share in queue.partitions.values()]
         )
         for_masters, for_one_users = self._master_limits(plain)
         return document(
@@ -147,26 +147,28 @@ class CapacityTree:
         )
 
     def _user(self, queue: Queue, name: str, loads: dict[str, load.Load]) -> Document:
-        whole, plain = load.total(loads), queue.shares[NO_LABEL]
-        seat = next((seat for seat in plain.seats if seat.user.name == name), None)
-        usages = [self._usage(queue.shares[label], each) for label, each in sorted(loads.items())]
+        whole, plain = load.total(loads), queue.partitions[NO_LABEL]
+        app_partition = next((app_partition for app_partition in plain.apps if app_partition.user.name == name), None)
+        usages = [self._usage(queue.partitions[label], each) for label, each in sorted(loads.items())]
         return {
             "username": name,
             "resourcesUsed": self._resource(whole.used),
             "numPendingApplications": whole.inactive,
             "numActiveApplications": whole.active,
             "AMResourceUsed": self._resource(whole.masters),
-            "userResourceLimit": self._resource(self._policy.limit_for_user(seat) if seat else NOTHING),
+            "userResourceLimit": self._resource(
+                self._policy.limit_for_user(app_partition) if app_partition else NOTHING
+            ),
             "resources": {"resourceUsagesByPartition": usages},
             "userWeight": float(spec_of(queue).user_weights.get(name, 1)),
             "isActive": whole.pending_containers > 0,
         }
 
-    def _usage(self, share: Share, held: load.Load) -> Document:
+    def _usage(self, share: QueuePartition, held: load.Load) -> Document:
         limits = self._master_limits(share) if share.queue.spec.leaf else None
         return records.usage(self._site, share.partition.label, held, limits)
 
-    def _master_limits(self, share: Share) -> tuple[Resource, Resource]:
+    def _master_limits(self, share: QueuePartition) -> tuple[Resource, Resource]:
         """The queue's, and that of one user among those who are there now."""
         spec, own = spec_of(share.queue), share.figures.amounts
         current = NOTHING if share.partition.label else self._policy.current_limit(share)
@@ -188,7 +190,7 @@ class CapacityTree:
         return records.resource(self._site, amount)
 
 
-def _quota(share: Share) -> Quota:
+def _quota(share: QueuePartition) -> Quota:
     return spec_of(share.queue).quotas.get(share.partition.label) or Quota()
 
 
@@ -203,5 +205,5 @@ def _text(acl: Acl) -> str:
 def _creation_method(queue: Queue) -> str:
     if not queue.spec.dynamic:
         return "static"
-    creation = spec_of(queue.line[1]).creation
+    creation = spec_of(queue.ancestry[1]).creation
     return "dynamicLegacy" if creation and not creation.flexible else "dynamicFlexible"

@@ -6,24 +6,24 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager import load, reports
-from mohair.manager.state import Node
+from mohair.manager.core import load, reports
+from mohair.manager.core.state import Node
+from mohair.manager.queries import in_batches
 from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
 from mohair.model.queues import NO_LABEL
 from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import NOTHING
-from mohair.server.lookup import in_batches
 from mohair.system.common import user_name
 from mohair.web import query
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
-from mohair.web.site import Routes, Site
 
 _CLUSTER = "/ws/v1/cluster"
 
 
-async def _info(site: Site, request: Request) -> Response:
+async def _info(site: RequestContext, request: Request) -> Response:
     fields = document(
         id=site.state.started_ms,
         startedOn=site.state.started_ms,
@@ -36,16 +36,16 @@ async def _info(site: Site, request: Request) -> Response:
     return reply(request, "clusterInfo", fields)
 
 
-async def _user_info(site: Site, request: Request) -> Response:
+async def _user_info(site: RequestContext, request: Request) -> Response:
     fields = {"rmLoginUser": user_name(), "requestedUser": query.user(request)}
     return reply(request, "clusterUserInfo", fields, wrapped=False)
 
 
-async def _metrics(site: Site, request: Request) -> Response:
+async def _metrics(site: RequestContext, request: Request) -> Response:
     """As in Hadoop, the plain amounts are those of the nodes without a label."""
-    state, tally, loads = site.state, site.shell.tally, load.Loads(site.state)
+    state, metrics, loads = site.state, site.shell.metrics, load.Loads(site.state)
     plain, everywhere = loads.queues["root"][NO_LABEL], loads.cluster
-    total = state.scheduler.tree.partitions[NO_LABEL].hosts.capacity
+    total = state.scheduler.tree.partitions[NO_LABEL].nodes.capacity
     free = (total - plain.used - plain.reserved).combine(NOTHING, max)
     nodes = Counter(reports.shown_state(state, node) for node in state.nodes.values())
     unfinished = Counter(app.state for app in state.applications.values() if not app.state.ended)
@@ -56,12 +56,12 @@ async def _metrics(site: Site, request: Request) -> Response:
         "totalReservedResourcesAcrossPartition": everywhere.reserved,
     }
     fields = document(
-        appsSubmitted=tally.submitted,
-        appsCompleted=tally.ended[ApplicationState.FINISHED],
+        appsSubmitted=metrics.submitted,
+        appsCompleted=metrics.ended[ApplicationState.FINISHED],
         appsPending=unfinished.total() - unfinished[ApplicationState.RUNNING],
         appsRunning=unfinished[ApplicationState.RUNNING],
-        appsFailed=tally.ended[ApplicationState.FAILED],
-        appsKilled=tally.ended[ApplicationState.KILLED],
+        appsFailed=metrics.ended[ApplicationState.FAILED],
+        appsKilled=metrics.ended[ApplicationState.KILLED],
         reservedMB=plain.reserved.memory_mib,
         availableMB=free.memory_mib,
         allocatedMB=plain.used.memory_mib,
@@ -93,7 +93,7 @@ async def _metrics(site: Site, request: Request) -> Response:
     return reply(request, "clusterMetrics", fields)
 
 
-async def _nodes(site: Site, request: Request) -> Response:
+async def _nodes(site: RequestContext, request: Request) -> Response:
     named = query.items(request, "states")
     states = {query.one_of(NodeState, each, "node state", query.IllegalArgumentError) for each in named}
     after = _node_id(text) if (text := request.query_params.get("after")) else None
@@ -104,16 +104,16 @@ async def _nodes(site: Site, request: Request) -> Response:
     return await listing(request, "nodes", "node", batches, lambda each: _node(site, nodes[each]))
 
 
-async def _one_node(site: Site, request: Request) -> Response:
+async def _one_node(site: RequestContext, request: Request) -> Response:
     return reply(request, "node", _node(site, _named_node(site, request)))
 
 
-async def _labels(site: Site, request: Request) -> Response:
+async def _labels(site: RequestContext, request: Request) -> Response:
     rows = [_label(site, label) | _partition(site, nodes) for label, nodes in _nodes_by_label(site).items() if label]
     return reply(request, "nodeLabelsInfo", document(nodeLabelInfo=rows), wrapped=False)
 
 
-async def _labels_in_full(site: Site, request: Request) -> Response:
+async def _labels_in_full(site: RequestContext, request: Request) -> Response:
     rows = [
         _label(site, label) | _partition(site, nodes) | {"activeNMs": len(nodes)}
         for label, nodes in _nodes_by_label(site).items()
@@ -121,18 +121,18 @@ async def _labels_in_full(site: Site, request: Request) -> Response:
     return reply(request, "nodeLabelsInfo", {"nodeLabelInfo": rows}, wrapped=False)
 
 
-async def _labels_of_node(site: Site, request: Request) -> Response:
+async def _labels_of_node(site: RequestContext, request: Request) -> Response:
     label = _named_node(site, request).label
     return reply(request, "nodeLabelsInfo", {"nodeLabelInfo": [_label(site, label)]} if label else {}, wrapped=False)
 
 
-async def _labels_by_node(site: Site, request: Request) -> Response:
+async def _labels_by_node(site: RequestContext, request: Request) -> Response:
     labelled = (node for node in site.state.nodes.values() if node.present and node.label)
     found: dict[str, object] = {str(node.id): {"nodeLabelInfo": [_label(site, node.label)]} for node in labelled}
     return reply(request, "nodeToLabelsInfo", {"nodeToLabels": records.entries(found)} if found else {}, wrapped=False)
 
 
-async def _label_mappings(site: Site, request: Request) -> Response:
+async def _label_mappings(site: RequestContext, request: Request) -> Response:
     wanted = query.items(request, "labels")
     rows = [
         {"key": _label(site, label), "value": {"nodes": [str(node.id) for node in nodes]} | _partition(site, nodes)}
@@ -149,14 +149,14 @@ def _node_id(text: str) -> NodeId:
         raise query.IllegalArgumentError(f"Invalid NodeId [{text}]. Expected host:port") from None
 
 
-def _named_node(site: Site, request: Request) -> Node:
+def _named_node(site: RequestContext, request: Request) -> Node:
     node_id = _node_id(request.path_params["node"])
     if node := site.state.nodes.get(node_id):
         return node
     raise HTTPException(404, f"nodeId, {node_id}, is not found")
 
 
-def _node(site: Site, node: Node) -> Document:
+def _node(site: RequestContext, node: Node) -> Document:
     report = reports.node(site.state, node)
     free = report.capacity - report.used if report.state is NodeState.RUNNING else NOTHING
     return document(
@@ -187,20 +187,20 @@ def _node(site: Site, node: Node) -> Document:
     )
 
 
-def _nodes_by_label(site: Site) -> dict[str, list[Node]]:
-    found: dict[str, list[Node]] = {label: [] for label in (NO_LABEL, *site.state.roster.labels)}
+def _nodes_by_label(site: RequestContext) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = {label: [] for label in (NO_LABEL, *site.state.node_overrides.labels)}
     for node in site.state.nodes.values():
         if node.state is NodeState.RUNNING:
             found.setdefault(node.label, []).append(node)
     return dict(sorted(found.items()))
 
 
-def _label(site: Site, label: str) -> Document:
+def _label(site: RequestContext, label: str) -> Document:
     shared = site.state.scheduler.shared_labels
     return {"name": label or records.DEFAULT_PARTITION, "exclusivity": label not in shared}
 
 
-def _partition(site: Site, nodes: list[Node]) -> Document:
+def _partition(site: RequestContext, nodes: list[Node]) -> Document:
     capacity = sum((node.capacity for node in nodes), NOTHING)
     return {"partitionInfo": {"resourceAvailable": records.resource(site, capacity)}}
 

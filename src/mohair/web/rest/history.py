@@ -5,50 +5,50 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager import load
+from mohair.manager.core import load
 from mohair.model.errors import InputError
 from mohair.model.records import ApplicationReport
 from mohair.model.resources import GPU
 from mohair.web import query
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
-from mohair.web.rest.applications import one_attempt, one_container, story_of
+from mohair.web.rest.applications import detail_of, one_attempt, one_container
 from mohair.web.rest.documents import Document, document, listing, reply
-from mohair.web.site import Routes, Site
 
 _APPS = "/ws/v1/applicationhistory/apps"
 _ATTEMPTS = f"{_APPS}/{{application}}/appattempts"
 
 
-async def _list(site: Site, request: Request) -> Response:
+async def _list(site: RequestContext, request: Request) -> Response:
     wanted = query.application_filter(request)
     for unfinished in sorted(state for state in wanted.states if not state.ended):
         raise InputError(f"Invalid application-state {unfinished} specified. It should be a final state")
     batches = site.applications(wanted)
     return await listing(
-        request, "apps", "app", batches, lambda story: _app(site, story.report), wrapped=False, empty={"app": []}
+        request, "apps", "app", batches, lambda detail: _app(site, detail.report), wrapped=False, empty={"app": []}
     )
 
 
-async def _one(site: Site, request: Request) -> Response:
-    return reply(request, "app", _app(site, (await story_of(site, request)).report), wrapped=False)
+async def _one(site: RequestContext, request: Request) -> Response:
+    return reply(request, "app", _app(site, (await detail_of(site, request)).report), wrapped=False)
 
 
-async def _attempts(site: Site, request: Request) -> Response:
-    story = await story_of(site, request)
-    rows = [records.attempt(site, story, attempt) for attempt in story.attempts]
+async def _attempts(site: RequestContext, request: Request) -> Response:
+    detail = await detail_of(site, request)
+    rows = [records.attempt(site, detail, attempt) for attempt in detail.attempts]
     return reply(request, "appAttempts", {"appAttempt": rows}, wrapped=False)
 
 
-async def _containers(site: Site, request: Request) -> Response:
-    story = await story_of(site, request)
-    attempt = story.attempt(query.attempt_id(request))
-    batches = site.lookup.containers(story, attempt.id, query.container_after(request), query.limit(request))
+async def _containers(site: RequestContext, request: Request) -> Response:
+    detail = await detail_of(site, request)
+    attempt = detail.attempt(query.attempt_id(request))
+    batches = site.queries.containers(detail, attempt.id, query.container_after(request), query.limit(request))
     return await listing(
         request, "containers", "container", batches, records.container, wrapped=False, empty={"container": []}
     )
 
 
-def _app(site: Site, report: ApplicationReport) -> Document:
+def _app(site: RequestContext, report: ApplicationReport) -> Document:
     app = site.state.applications.get(report.id)
     reserved = load.total(load.of_application(app) if app else {}).reserved
     lost, ended = report.preempted, report.state.ended
@@ -66,7 +66,7 @@ def _app(site: Site, report: ApplicationReport) -> Document:
         progress=100.0 if ended else records.percent(report.progress),
         diagnosticsInfo=report.diagnostics,
         originalTrackingUrl=report.tracking_url,
-        trackingUrl=site.lookup.links.tracking(report),
+        trackingUrl=site.queries.links.tracking(report),
         finalAppStatus=report.final_status,
         submittedTime=report.submitted_ms,
         startedTime=report.submitted_ms,

@@ -8,14 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from mohair.node.logs import LogFile
+from mohair.logs.files import LogFile
+from mohair.logs.sources import ContainerLogs
 from mohair.web import query
-from mohair.web.logs import ContainerLogs
+from mohair.web.context import NodeRequestContext, NodeRoutes
 from mohair.web.rest.documents import document, prefers_xml, reply
-from mohair.web.site import NodeRoutes, NodeSite
 
 
-async def _list(site: NodeSite, request: Request) -> Response:
+async def _list(site: NodeRequestContext, request: Request) -> Response:
     logs = await site.logs_of(query.container_id(request))
     rows = [
         {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": _modified(file)}
@@ -29,7 +29,7 @@ async def _list(site: NodeSite, request: Request) -> Response:
     return reply(request, "containerLogsInfo", info)
 
 
-async def _file(site: NodeSite, request: Request) -> Response:
+async def _file(site: NodeRequestContext, request: Request) -> Response:
     """Between Hadoop's header and trailer, unless it is asked for by `Range` or as `format=raw`."""
     logs, name = await site.logs_of(query.container_id(request)), request.path_params["file"]
     if not (file := (await logs.files()).get(name)):

@@ -7,17 +7,17 @@ from enum import StrEnum
 from starlette.requests import Request
 from starlette.responses import Response
 
+from mohair.logs.sources import LogsHere
+from mohair.manager.links import log_url
+from mohair.manager.queries import in_batches
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ContainerState, ContainerStatus
 from mohair.node.agent import Agent
-from mohair.server.links import log_url
-from mohair.server.lookup import in_batches
 from mohair.web import query
-from mohair.web.logs import LogsHere
+from mohair.web.context import NodeRequestContext, NodeRoutes
 from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
-from mohair.web.site import NodeRoutes, NodeSite
 
 _NODE = "/ws/v1/node"
 
@@ -33,7 +33,7 @@ class _Phase(StrEnum):
     FINISHED = "FINISHED"
 
 
-async def _info(site: NodeSite, request: Request) -> Response:
+async def _info(site: NodeRequestContext, request: Request) -> Response:
     agent = site.agent_for(request)
     settings = agent.settings
     types = (f"{name} (unit={unit})" if unit else name for name, unit in site.resource_units().items())
@@ -55,21 +55,21 @@ async def _info(site: NodeSite, request: Request) -> Response:
     return reply(request, "nodeInfo", fields)
 
 
-async def _applications(site: NodeSite, request: Request) -> Response:
+async def _applications(site: NodeRequestContext, request: Request) -> Response:
     agent, user = site.agent_for(request), request.query_params.get("user")
     phase = query.one_of(_Phase, request.query_params.get("state") or "RUNNING", "state", query.IllegalArgumentError)
     wanted = [each for each, owner in agent.applications.items() if phase == "RUNNING" and user in (None, "", owner)]
     return reply(request, "apps", document(app=[_application(agent, each) for each in wanted]))
 
 
-async def _one_application(site: NodeSite, request: Request) -> Response:
+async def _one_application(site: NodeRequestContext, request: Request) -> Response:
     agent, app_id = site.agent_for(request), query.application_id(request)
     if app_id not in agent.applications:
         raise ApplicationNotFoundError(f"app with id {app_id} not found")
     return reply(request, "app", _application(agent, app_id))
 
 
-async def _containers(site: NodeSite, request: Request) -> Response:
+async def _containers(site: NodeRequestContext, request: Request) -> Response:
     agent, after = site.agent_for(request), query.container_after(request)
     running = [each for key, each in sorted(agent.running.items()) if not after or key > after][: query.limit(request)]
 
@@ -80,7 +80,7 @@ async def _containers(site: NodeSite, request: Request) -> Response:
     return await listing(request, "containers", "container", batches(), dict)
 
 
-async def _one_container(site: NodeSite, request: Request) -> Response:
+async def _one_container(site: NodeRequestContext, request: Request) -> Response:
     agent, container = site.agent_for(request), query.container_id(request)
     if container.application not in agent.applications:
         raise ContainerNotFoundError(f"container with id, {container}, not found")

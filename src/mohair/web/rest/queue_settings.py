@@ -8,10 +8,10 @@ from mohair.config.properties import as_setting
 from mohair.config.queues import CAPACITY_PREFIX
 from mohair.model.errors import InputError
 from mohair.model.queues import CapacitySettings
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import bodies
 from mohair.web.rest.bodies import Entries, listed
 from mohair.web.rest.documents import reply
-from mohair.web.site import Routes, Site
 
 _PATH = "/ws/v1/cluster/scheduler-conf"
 
@@ -30,11 +30,11 @@ class _Change(Struct, rename="kebab"):
     global_updates: Entries[_Value] = field(default_factory=Entries)
 
 
-async def _read(site: Site, request: Request) -> Response:
+async def _read(site: RequestContext, request: Request) -> Response:
     return _only_for_capacity(site) or _configuration(request, site.queues.capacity_settings)
 
 
-async def _validate(site: Site, request: Request) -> Response:
+async def _validate(site: RequestContext, request: Request) -> Response:
     change = await bodies.read(request, _Change, "sched-conf")
     if refusal := _only_for_capacity(site):
         return refusal
@@ -46,11 +46,11 @@ async def _validate(site: Site, request: Request) -> Response:
     return _configuration(request, settings)
 
 
-async def _write(site: Site, request: Request) -> Response:
+async def _write(site: RequestContext, request: Request) -> Response:
     return PlainTextResponse("Queues are changed with `mohair queues apply FILE`, and not through this route.", 400)
 
 
-def _only_for_capacity(site: Site) -> Response | None:
+def _only_for_capacity(site: RequestContext) -> Response | None:
     if isinstance(site.state.scheduler.policy.settings.queues, CapacitySettings):
         return None
     return PlainTextResponse("This route is for the Capacity scheduler, and this cluster runs another.", 400)

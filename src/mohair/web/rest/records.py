@@ -2,14 +2,14 @@
 
 from mohair import __version__
 from mohair.config.queues.values import LONG_MAX
-from mohair.manager.load import Load
+from mohair.manager import lifetimes
+from mohair.manager.core.load import Load
 from mohair.model.queues import as_amounts
-from mohair.model.records import NO_NODE, AttemptReport, ContainerReport, Story
+from mohair.model.records import NO_NODE, ApplicationDetail, AttemptReport, ContainerReport
 from mohair.model.resources import GPU, Resource
-from mohair.server import lifetimes
 from mohair.system.common import now_ms
+from mohair.web.context import RequestContext
 from mohair.web.rest.documents import Document, document
-from mohair.web.site import Site
 
 # Tools choose what to ask by this version, so it is the one whose routes these are.
 HADOOP_VERSION = "3.5.0"
@@ -34,7 +34,7 @@ def entries(values: dict[str, object] | dict[str, int]) -> Document:
     return document(entry=[{"key": key, "value": value} for key, value in values.items()])
 
 
-def resource(site: Site, value: Resource) -> Document:
+def resource(site: RequestContext, value: Resource) -> Document:
     amounts = as_amounts(value)
     rows = [
         {
@@ -50,7 +50,7 @@ def resource(site: Site, value: Resource) -> Document:
     return {"memory": value.memory_mib, "vCores": value.vcores, "resourceInformations": {"resourceInformation": rows}}
 
 
-def usage(site: Site, label: str, load: Load, master_limits: tuple[Resource, Resource] | None) -> Document:
+def usage(site: RequestContext, label: str, load: Load, master_limits: tuple[Resource, Resource] | None) -> Document:
     """The limits are the queue's and one user's. A parent queue has none."""
     amounts = {"used": load.used, "reserved": load.reserved, "pending": load.pending}
     if master_limits:
@@ -63,12 +63,12 @@ def lifetime(expires_ms: int) -> Document:
     return {"type": "LIFETIME", "expiryTime": text, "remainingTimeInSeconds": left_s}
 
 
-def attempt(site: Site, story: Story, value: AttemptReport) -> Document:
+def attempt(site: RequestContext, detail: ApplicationDetail, value: AttemptReport) -> Document:
     return document(
         appAttemptId=str(value.id),
         host=value.host,
         rpcPort=value.rpc_port,
-        trackingUrl=site.lookup.links.tracking(story.report, value.tracking_url),
+        trackingUrl=site.queries.links.tracking(detail.report, value.tracking_url),
         originalTrackingUrl=value.tracking_url,
         diagnosticsInfo=value.diagnostics,
         appAttemptState=value.state,

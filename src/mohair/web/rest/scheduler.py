@@ -7,20 +7,20 @@ from starlette.responses import Response
 
 from mohair.config.queues.figures import POLICY_NAMES
 from mohair.config.queues.values import INT_MAX
-from mohair.manager import load
+from mohair.manager.core import load
 from mohair.model.queues import NO_LABEL, CapacitySettings, FairQueue, FairSettings
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.books import Queue
-from mohair.scheduler.fair.policy import Fair
+from mohair.scheduler.policies.fair.policy import Fair
+from mohair.scheduler.state import Queue
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
 from mohair.web.rest.capacity import CapacityTree
 from mohair.web.rest.documents import Document, Typed, document, reply
-from mohair.web.site import Routes, Site
 
 
-async def _scheduler(site: Site, request: Request) -> Response:
+async def _scheduler(site: RequestContext, request: Request) -> Response:
     scheduler = site.state.scheduler
-    scheduler.freshen()
+    scheduler.refresh_limits()
     loads = load.Loads(site.state)
     match scheduler.policy.settings.queues:
         case CapacitySettings():
@@ -33,7 +33,7 @@ async def _scheduler(site: Site, request: Request) -> Response:
     return reply(request, "scheduler", {"schedulerInfo": info})
 
 
-def _fifo(site: Site, whole: load.Load) -> Typed:
+def _fifo(site: RequestContext, whole: load.Load) -> Typed:
     scheduler, total_mib = site.state.scheduler, load.capacity(site.state).memory_mib
     return Typed(
         type="fifoScheduler",
@@ -42,7 +42,7 @@ def _fifo(site: Site, whole: load.Load) -> Typed:
         qstate="RUNNING",
         minQueueMemoryCapacity=scheduler.tree.sizing.minimum.memory_mib,
         maxQueueMemoryCapacity=scheduler.maximum().memory_mib,
-        numNodes=len(scheduler.tree.hosts),
+        numNodes=len(scheduler.tree.nodes),
         usedNodeCapacity=whole.used.memory_mib,
         availNodeCapacity=total_mib - whole.used.memory_mib,
         totalNodeCapacity=total_mib,
@@ -50,9 +50,9 @@ def _fifo(site: Site, whole: load.Load) -> Typed:
     )
 
 
-def _fair_queue(site: Site, loads: load.Loads, queue: Queue, steady: Resource) -> Document:
+def _fair_queue(site: RequestContext, loads: load.Loads, queue: Queue, steady: Resource) -> Document:
     """`steady` is its share if every queue were busy."""
-    scheduler, spec, share = site.state.scheduler, queue.spec, queue.shares[NO_LABEL]
+    scheduler, spec, share = site.state.scheduler, queue.spec, queue.partitions[NO_LABEL]
     policy, whole, cluster = scheduler.policy, load.total(loads.queues[spec.path]), load.capacity(site.state)
     assert isinstance(policy, Fair)
     assert isinstance(spec, FairQueue)

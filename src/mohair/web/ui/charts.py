@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
+from mohair.manager.metrics import REMEMBERED_MS, SLOT_MS, Slot
 from mohair.model.resources import GPU, NOTHING, Resource
-from mohair.server.tally import REMEMBERED_MS, SLOT_MS, Slot
 from mohair.web.ui.rendering import memory
 
 _COLUMNS = 300

@@ -9,8 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from mohair.manager import load, reports
-from mohair.manager.state import Application, Node
+from mohair.manager import actions
+from mohair.manager.core import load, reports
+from mohair.manager.core.state import Application, Node
+from mohair.manager.links import has_page
 from mohair.model.errors import (
     ApplicationNotFoundError,
     AttemptNotFoundError,
@@ -20,12 +22,10 @@ from mohair.model.errors import (
 )
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ContainerId, NodeId
-from mohair.model.records import ApplicationState, ContainerReport, FinalStatus, Story
-from mohair.server import actions
-from mohair.server.links import has_page
+from mohair.model.records import ApplicationDetail, ApplicationState, ContainerReport, FinalStatus
 from mohair.system.common import now_ms
 from mohair.web import query
-from mohair.web.site import Handler, Routes, Site
+from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.ui import charts, views
 from mohair.web.ui.rendering import page
 
@@ -47,7 +47,7 @@ _TABS = {
 }
 
 
-async def _overview(site: Site, request: Request) -> Response:
+async def _overview(site: RequestContext, request: Request) -> Response:
     state, now = site.state, now_ms()
     past = await _rows(site, ApplicationFilter(states=_ENDED, limit=_IN_BRIEF))
     waiting: list[Application] = []
@@ -57,8 +57,8 @@ async def _overview(site: Site, request: Request) -> Response:
             (waiting if load.is_waiting(app) else running).append(app)
 
     def brief(apps: list[Application]) -> list[views.Row]:
-        stories = (site.shown(Story(reports.explained(state, app, now), ())) for app in apps[:_IN_BRIEF])
-        return [views.Row.of(state, story.report) for story in stories]
+        details = (site.shown(ApplicationDetail(reports.explained(state, app, now), ())) for app in apps[:_IN_BRIEF])
+        return [views.Row.of(state, detail.report) for detail in details]
 
     # One that ran for long is news when it ends, though it is far down the list by id.
     latest = brief([state.applications[each] for each in islice(reversed(state.recently_ended), _IN_BRIEF)])
@@ -75,15 +75,15 @@ async def _overview(site: Site, request: Request) -> Response:
         capacity=capacity,
         held=load.Loads(state).cluster,
         measures=charts.measures(capacity),
-        history=charts.UseOverTime(site.shell.tally.use, state.started_ms, now),
+        history=charts.UseOverTime(site.shell.metrics.use, state.started_ms, now),
     )
 
 
-async def _applications(site: Site, request: Request) -> Response:
+async def _applications(site: RequestContext, request: Request) -> Response:
     wanted, tab = query.application_filter(request), request.query_params.get("show", "")
     if shown := _TABS.get(tab):
         wanted = replace(wanted, states=shown.states, final_statuses=shown.final_statuses)
-    rows, kinds = await _rows(site, replace(wanted, limit=PAGE_LENGTH + 1)), await site.lookup.counts()
+    rows, kinds = await _rows(site, replace(wanted, limit=PAGE_LENGTH + 1)), await site.queries.counts()
     counts = {"": kinds.total()} | {
         name: sum(
             count
@@ -105,16 +105,16 @@ async def _applications(site: Site, request: Request) -> Response:
     )
 
 
-async def _application(site: Site, request: Request) -> Response:
-    story = await _story(site, request)
-    report, attempts = story
+async def _application(site: RequestContext, request: Request) -> Response:
+    detail = await _detail(site, request)
+    report, attempts = detail
     number = query.number(request, "attempt")
     attempt = next((each for each in reversed(attempts) if number in (None, each.id.number)), None)
     if number is not None and not attempt:
         raise AttemptNotFoundError(f"{report.id} has no attempt {number}.")
     containers: list[ContainerReport] = []
     if attempt:
-        async for batch in site.lookup.containers(story, attempt.id, query.container_after(request), PAGE_LENGTH + 1):
+        async for batch in site.queries.containers(detail, attempt.id, query.container_after(request), PAGE_LENGTH + 1):
             containers += batch
     more, containers = len(containers) > PAGE_LENGTH, containers[:PAGE_LENGTH]
     start_ms = min([report.submitted_ms, *(each.created_ms for each in containers)])
@@ -125,7 +125,7 @@ async def _application(site: Site, request: Request) -> Response:
     if named := request.query_params.get("container"):
         if (container := ContainerId.parse(named)).application != report.id:
             raise ContainerNotFoundError(f"{container} is not a container of {report.id}.")
-        chosen: ContainerReport | None = await site.lookup.container(container)
+        chosen: ContainerReport | None = await site.queries.container(container)
     else:
         master = attempt.master_container if attempt else None
         best = min(bars, key=lambda bar: (bar.status != "failed", bar.container.id == master), default=None)
@@ -144,34 +144,34 @@ async def _application(site: Site, request: Request) -> Response:
     )
 
 
-async def _kill(site: Site, request: Request) -> Response:
-    report, _ = await _story(site, request)
+async def _kill(site: RequestContext, request: Request) -> Response:
+    report, _ = await _detail(site, request)
     await actions.kill(site.shell, report.id, query.user(request))
     return RedirectResponse(f"/cluster/app/{report.id}", 303)
 
 
-async def _container_logs(site: Site, request: Request) -> Response:
-    container = await site.lookup.container(query.container_id(request))
-    report, _ = await site.lookup.application(container.id.application)
+async def _container_logs(site: RequestContext, request: Request) -> Response:
+    container = await site.queries.container(query.container_id(request))
+    report, _ = await site.queries.application(container.id.application)
     file = request.path_params.get("rest", "").removeprefix(report.user).removeprefix("/")  # The user comes first.
     log = await _log(site, container, _LONG_TAIL_BYTES, request.query_params.get("file", file))
     return page(request, "container.html", report=report, log=log)
 
 
-async def _queues(site: Site, request: Request) -> Response:
+async def _queues(site: RequestContext, request: Request) -> Response:
     scheduler, loads = site.state.scheduler, load.Loads(site.state)
-    scheduler.freshen()
+    scheduler.refresh_limits()
     trees = {
         label: list(islice(views.branches(site.state, loads, scheduler.tree.root, label), _MOST_QUEUES))
         for label, partition in sorted(scheduler.tree.partitions.items())
-        if partition.hosts.by_id or not label
+        if partition.nodes.by_id or not label
     }
     settings = scheduler.policy.settings
     kind = scheduler.policy.name.removesuffix("Scheduler") if settings.queues else ""
     return page(request, "queues.html", trees=trees, kind=kind, total=len(scheduler.tree.queues))
 
 
-async def _nodes(site: Site, request: Request) -> Response:
+async def _nodes(site: RequestContext, request: Request) -> Response:
     state, after = site.state, NodeId.parse(text) if (text := request.query_params.get("after")) else None
     ids = sorted(each for each in state.nodes if not after or each > after)
     return page(
@@ -184,7 +184,7 @@ async def _nodes(site: Site, request: Request) -> Response:
     )
 
 
-async def _static(site: Site, request: Request) -> Response:
+async def _static(site: RequestContext, request: Request) -> Response:
     if (name := request.path_params["name"]) not in _STATIC:
         raise HTTPException(404)
     headers = {"etag": f'"{zlib.crc32(_STATIC[name])}"', "cache-control": "no-cache"}
@@ -194,37 +194,37 @@ async def _static(site: Site, request: Request) -> Response:
 
 
 def _leading_to(path: str) -> Handler:
-    async def redirect(site: Site, request: Request) -> Response:
+    async def redirect(site: RequestContext, request: Request) -> Response:
         return RedirectResponse(path, 302)
 
     return redirect
 
 
-async def _to_state(site: Site, request: Request) -> Response:
+async def _to_state(site: RequestContext, request: Request) -> Response:
     state = query.one_of(ApplicationState, request.path_params["state"], "application-state")
     return RedirectResponse(f"/cluster/apps?states={state}", 302)
 
 
-async def _to_attempt(site: Site, request: Request) -> Response:
+async def _to_attempt(site: RequestContext, request: Request) -> Response:
     attempt = query.attempt_id(request)
     return RedirectResponse(f"/cluster/app/{attempt.application}?attempt={attempt.number}", 302)
 
 
-async def _rows(site: Site, wanted: ApplicationFilter) -> list[views.Row]:
+async def _rows(site: RequestContext, wanted: ApplicationFilter) -> list[views.Row]:
     return [views.Row.of(site.state, each.report) async for batch in site.applications(wanted) for each in batch]
 
 
-async def _story(site: Site, request: Request) -> Story:
+async def _detail(site: RequestContext, request: Request) -> ApplicationDetail:
     app_id = query.application_id(request)
     try:
-        return await site.lookup.application(app_id)
+        return await site.queries.application(app_id)
     except ApplicationNotFoundError:
         raise ApplicationNotFoundError(
             f"There is no {app_id} here. It may be another cluster's, or older than the history that is kept."
         ) from None
 
 
-async def _log(site: Site, container: ContainerReport, most_bytes: int, only: str = "") -> dict[str, object]:
+async def _log(site: RequestContext, container: ContainerReport, most_bytes: int, only: str = "") -> dict[str, object]:
     trouble, elsewhere = "", False
     try:
         tails, others = await views.tails(site.logs_by(container), most_bytes, only)
@@ -244,13 +244,13 @@ async def _log(site: Site, container: ContainerReport, most_bytes: int, only: st
     }
 
 
-def _card(site: Site, node: Node) -> dict[str, object]:
+def _card(site: RequestContext, node: Node) -> dict[str, object]:
     agent = site.agents.get(node.id)
     holders = {device: each.id for each in agent.running.values() for device in each.devices} if agent else {}
     return {
         "report": reports.node(site.state, node),
         "measures": charts.measures(node.capacity),
-        "grants": list(islice(node.grants.values(), 2 * _IN_BRIEF)),
+        "grants": list(islice(node.containers.values(), 2 * _IN_BRIEF)),
         "gpus": {device: holders.get(device) for device in (agent.settings.gpus or () if agent else ())},
     }
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from mohair.manager import load
-from mohair.manager.state import State
+from mohair.logs.sources import ContainerLogs
+from mohair.manager.core import load
+from mohair.manager.core.state import State
+from mohair.manager.metrics import cause_of_end
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.model.resources import Resource
-from mohair.scheduler.books import Queue
-from mohair.server.tally import cause_of_end
-from mohair.web.logs import ContainerLogs
+from mohair.scheduler.state import Queue
 from mohair.web.ui.charts import hundredths
 
 _MOST_FILES = 8
@@ -121,8 +121,8 @@ class Branch(Struct, frozen=True):
 
 def branches(state: State, loads: load.Loads, queue: Queue, label: str) -> Iterator[Branch]:
     """The queue and all beneath it, parents first."""
-    share, held = queue.shares[label], loads.queues[queue.spec.path][label]
-    whole = share.partition.hosts.capacity
+    share, held = queue.partitions[label], loads.queues[queue.spec.path][label]
+    whole = share.partition.nodes.capacity
     guarantee, maximum = state.scheduler.policy.entitlement(share), share.maximum.combine(whole, min)
     marks = tuple(hundredths(load.fraction(state, each, whole), 1) for each in (held.used, guarantee, maximum))
     yield Branch(queue, held, guarantee, maximum, marks)

@@ -5,7 +5,15 @@ import re
 from collections.abc import Iterable, Mapping
 
 from mohair.model import constraints
-from mohair.model.constraints import UNBOUNDED, UNCONSTRAINED, AnyOf, Cardinality, Constraint, Rule, all_of
+from mohair.model.constraints import (
+    UNBOUNDED,
+    UNCONSTRAINED,
+    AnyOf,
+    Cardinality,
+    Constraint,
+    PlacementConstraint,
+    all_of,
+)
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import NodeReport, NodeState
@@ -40,7 +48,7 @@ def read_scheduling_request(message: pb.SchedulingRequestProto, units: Mapping[s
         basics.read_resource(message.resourceSizing.resources, units),
         message.resourceSizing.numAllocations,
         label=reader.label or "",
-        rule=Rule(_read_tags(message.allocationTags), constraint),
+        rule=PlacementConstraint(_read_tags(message.allocationTags), constraint),
     )
 
 

@@ -6,7 +6,7 @@ from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, Inval
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, Signal, Token
 from mohair.model.requests import AskKey
-from mohair.model.tracking import Resident
+from mohair.model.tracking import RunningContainer
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics
 
@@ -48,11 +48,11 @@ def read_container(message: pb.ContainerProto) -> Container:
     )
 
 
-def read_resident(token: Token) -> Resident:
+def read_running(token: Token) -> RunningContainer:
     """From a container token that has been verified."""
     claims = pb.ContainerTokenIdentifierProto.FromString(token.identifier)
     execution_type = basics.EXECUTION_TYPE.read[claims.executionType]
-    return Resident(
+    return RunningContainer(
         basics.read_container_id(claims.containerId),
         basics.read_resource(claims.resource),
         AskKey(claims.priority.priority, claims.allocation_request_id, execution_type),

@@ -2,12 +2,19 @@
 
 from mohair.model.records import ContainerState, ContainerStatus, MasterKey
 from mohair.model.requests import AskKey
-from mohair.model.tracking import DEFAULT_RACK, NodeBeat, NodeHello, NodeKeys, NodeOrders, Resident
+from mohair.model.tracking import (
+    DEFAULT_RACK,
+    Heartbeat,
+    HeartbeatResponse,
+    NodeKeys,
+    NodeRegistration,
+    RunningContainer,
+)
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers
 
 
-def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
+def registration(value: NodeRegistration) -> pb.RegisterNodeManagerRequestProto:
     message = pb.RegisterNodeManagerRequestProto(
         node_id=basics.node_id(value.node),
         http_port=value.http_port,
@@ -18,9 +25,9 @@ def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
         nm_version=value.version or None,
         isolation=value.isolation or None,
     )
-    residents = {resident.id: resident for resident in value.residents}
+    residents = {resident.id: resident for resident in value.running}
     for status in value.statuses:
-        resident = residents.get(status.id) or Resident(status.id, status.size)
+        resident = residents.get(status.id) or RunningContainer(status.id, status.size)
         message.container_statuses.add(
             container_id=basics.container_id(status.id),
             container_state=basics.CONTAINER_STATE.name[status.state],
@@ -37,14 +44,14 @@ def hello(value: NodeHello) -> pb.RegisterNodeManagerRequestProto:
     return message
 
 
-def read_hello(message: pb.RegisterNodeManagerRequestProto) -> NodeHello:
+def read_registration(message: pb.RegisterNodeManagerRequestProto) -> NodeRegistration:
     statuses = tuple(map(_read_status, message.container_statuses))
     residents = (
         _read_resident(each)
         for each, status in zip(message.container_statuses, statuses, strict=True)
         if status.state is not ContainerState.COMPLETE
     )
-    return NodeHello(
+    return NodeRegistration(
         basics.read_node_id(message.node_id),
         message.http_port,
         basics.read_resource(message.resource),
@@ -68,9 +75,9 @@ def _read_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
     )
 
 
-def _read_resident(message: pb.NMContainerStatusProto) -> Resident:
+def _read_resident(message: pb.NMContainerStatusProto) -> RunningContainer:
     execution_type = basics.EXECUTION_TYPE.read[message.executionType]
-    return Resident(
+    return RunningContainer(
         basics.read_container_id(message.container_id),
         basics.read_resource(message.resource),
         AskKey(message.priority.priority, message.allocation_request_id, execution_type),
@@ -80,7 +87,9 @@ def _read_resident(message: pb.NMContainerStatusProto) -> Resident:
     )
 
 
-def welcome(value: NodeOrders, keys: NodeKeys, expiry_ms: int = 0) -> pb.RegisterNodeManagerResponseProto:
+def registration_response(
+    value: HeartbeatResponse, keys: NodeKeys, expiry_ms: int = 0
+) -> pb.RegisterNodeManagerResponseProto:
     message = pb.RegisterNodeManagerResponseProto(
         nodeAction=value.action,
         rm_identifier=keys.manager_id,
@@ -96,15 +105,15 @@ def put_key(message: pb.MasterKeyProto, value: MasterKey) -> None:
     message.key_id, message.bytes = value.id, value.secret
 
 
-def read_welcome(message: pb.RegisterNodeManagerResponseProto) -> tuple[NodeOrders, NodeKeys]:
+def read_registration_response(message: pb.RegisterNodeManagerResponseProto) -> tuple[HeartbeatResponse, NodeKeys]:
     container_key, node_key = (
         MasterKey(key.key_id, key.bytes) for key in (message.container_token_master_key, message.nm_token_master_key)
     )
-    value = NodeOrders(action=basics.NODE_ACTION.read[message.nodeAction], reason=message.diagnostics_message)
+    value = HeartbeatResponse(action=basics.NODE_ACTION.read[message.nodeAction], reason=message.diagnostics_message)
     return value, NodeKeys(message.rm_identifier, container_key, node_key)
 
 
-def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatRequestProto:
+def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatRequestProto:
     message = pb.NodeHeartbeatRequestProto()
     status, health = message.node_status, message.node_status.nodeHealthStatus
     basics.put_node_id(status.node_id, value.node)
@@ -123,10 +132,10 @@ def beat(value: NodeBeat, keys: NodeKeys | None = None) -> pb.NodeHeartbeatReque
     return message
 
 
-def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
+def read_heartbeat(message: pb.NodeHeartbeatRequestProto) -> Heartbeat:
     status = message.node_status
     health, statuses, grown = status.nodeHealthStatus, status.containersStatuses, status.increased_containers
-    return NodeBeat(
+    return Heartbeat(
         basics.read_node_id(status.node_id),
         status.response_id,
         tuple(map(containers.read_status, statuses)) if statuses else (),
@@ -138,7 +147,7 @@ def read_beat(message: pb.NodeHeartbeatRequestProto) -> NodeBeat:
     )
 
 
-def orders(value: NodeOrders) -> pb.NodeHeartbeatResponseProto:
+def heartbeat_response(value: HeartbeatResponse) -> pb.NodeHeartbeatResponseProto:
     message = pb.NodeHeartbeatResponseProto()
     message.response_id, message.nextHeartBeatInterval = value.response_id, value.interval_ms
     message.nodeAction = basics.NODE_ACTION.number[value.action]
@@ -168,8 +177,8 @@ def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> 
     ).after(held)
 
 
-def read_orders(message: pb.NodeHeartbeatResponseProto) -> NodeOrders:
-    return NodeOrders(
+def read_heartbeat_response(message: pb.NodeHeartbeatResponseProto) -> HeartbeatResponse:
+    return HeartbeatResponse(
         action=basics.NODE_ACTION.read[message.nodeAction],
         response_id=message.response_id,
         kill=tuple(map(basics.read_container_id, message.containers_to_cleanup)),

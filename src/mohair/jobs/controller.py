@@ -1,0 +1,289 @@
+"""A job master's decisions: what to ask for, which instance goes where, what is retried, and how it ends.
+
+The master reports what has happened, then calls `decide` and carries out its orders until there are none.
+`decide` compares what is wanted with what there is, so a report that comes twice or late does no harm.
+"""
+
+from collections.abc import Collection
+from graphlib import TopologicalSorter
+
+from msgspec import Struct
+
+from mohair.jobs import failures
+from mohair.jobs.effects import Member, Note, Order, Start, Stop
+from mohair.jobs.gang import Gang
+from mohair.jobs.grants import Grants
+from mohair.jobs.plan import UNLIMITED, Instance, Outcome, Plan, RoleStatus
+from mohair.jobs.role_state import RoleState
+from mohair.model.errors import InputError
+from mohair.model.ids import ContainerId
+from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, FinalStatus
+from mohair.model.units import count_of, format_ms
+
+_FALSE_STARTS = 3  # How often an instance's container may be lost before it has run, at no charge.
+_QUICK_RETRIES = 3
+_LONGEST_PAUSE_MS = 30_000
+_MISSING_MS = 10_000  # How long a new master waits to hear how a container of the last one ended.
+
+
+class Checkpoint(Struct, frozen=True):
+    """What a master's successor must know."""
+
+    rosters: dict[str, RoleState]  # The stored key.
+    running: tuple[Instance, ...]
+    stopping: tuple[Instance, ...]
+    started_ms: int
+    outcome: Outcome | None
+
+
+class JobController:
+    """`outcome` is set, once, when the job is over. `has_gangs` is whether the manager has."""
+
+    def __init__(self, plan: Plan, has_gangs: bool) -> None:
+        self.outcome: Outcome | None = None
+        self.running: dict[ContainerId, Instance] = {}
+        self._plan = plan
+        self._role_states = {name: RoleState(role.instances) for name, role in plan.roles.items()}
+        self._depths: dict[str, int] = {}
+        for name in TopologicalSorter({name: role.depends for name, role in plan.roles.items()}).static_order():
+            self._depths[name] = max((self._depths[other] + 1 for other in plan.roles[name].depends), default=0)
+        self._started_ms = 0
+        self._stopping: dict[ContainerId, Instance] = {}
+        self._missing: set[ContainerId] = set()
+        self._missing_until_ms = 0
+        self._orders: list[Order] = []
+        self._grants = Grants(self._orders.append)
+        self._gang = Gang(plan, has_gangs, self._grants, self._orders.append)
+
+    @property
+    def progress(self) -> float:
+        counted = self._awaited()
+        return sum(role_state.finished for role_state in counted) / max(
+            sum(role_state.size for role_state in counted), 1
+        )
+
+    def status(self) -> dict[str, RoleStatus]:
+        running: dict[str, list[Instance]] = {name: [] for name in self._role_states}
+        for instance in sorted(self.running.values(), key=lambda instance: instance.rank):
+            running[instance.role].append(instance)
+        return {
+            name: RoleStatus(
+                instances=role_state.size,
+                waiting=role_state.waiting,
+                running=tuple(running[name]),
+                succeeded=role_state.succeeded,
+                failures=role_state.failures,
+                last_failure=role_state.last_failure,
+            )
+            for name, role_state in self._role_states.items()
+        }
+
+    def books(self) -> Checkpoint:
+        """Valid until the next call of anything else."""
+        running, stopping = tuple(self.running.values()), tuple(self._stopping.values())
+        return Checkpoint(self._role_states, running, stopping, self._started_ms, self.outcome)
+
+    def resume(self, books: Checkpoint, alive: Collection[ContainerId], now_ms: int) -> None:
+        """Take over from an earlier master. `alive` are the containers that the manager says still run."""
+        self._role_states, self._started_ms, self.outcome = books.rosters, books.started_ms, books.outcome
+        self.running = {instance.container: instance for instance in books.running}
+        self._missing, self._missing_until_ms = self.running.keys() - alive, now_ms + _MISSING_MS
+        for instance in books.stopping:
+            if instance.container in alive:
+                self._stop(instance)
+        for container in alive:
+            if container not in self.running and container not in self._stopping:
+                self._grants.release(container)
+
+    def granted(self, role: str | None, container: Container, now_ms: int) -> None:
+        """`role` is None for one that nobody asked for."""
+        self._grants.add(role, container, now_ms)
+
+    def completed(self, status: ContainerStatus, now_ms: int) -> None:
+        if status.id in self._missing and status.exit_status == ExitStatus.ABORTED:
+            self.not_started(status.id, status.diagnostics, now_ms)
+        self._missing.discard(status.id)
+        if instance := self.running.pop(status.id, None):
+            self._ended(instance, status, now_ms)
+        elif not self._stopping.pop(status.id, None):
+            self._grants.ended(status.id)
+
+    def not_started(self, container: ContainerId, why: str, now_ms: int) -> None:
+        """Its node is gone, or its grant is no longer good. That is not the instance's doing."""
+        self._missing.discard(container)
+        self._stopping.pop(container, None)
+        self._grants.release(container)
+        if not (instance := self.running.pop(container, None)):
+            return
+        false_starts = self._role_states[instance.role].false_starts_by_rank
+        false_starts[instance.rank] = false_starts.get(instance.rank, 0) + 1
+        if false_starts[instance.rank] > _FALSE_STARTS:
+            self._ended(instance, ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.INVALID, why), now_ms)
+        else:
+            self._orders.append(Note(f"{self._who(instance)} could not be started, and gets another container: {why}"))
+            self._try_again(instance)
+
+    def scale(self, role: str | None, count: int) -> None:
+        """Those that wait go first, then the highest ranks."""
+        role = self._scalable(role)
+        role_state = self._role_states[role]
+        if count >= role_state.size:
+            role_state.grow(count - role_state.size)
+            return
+        excess = role_state.shrink(role_state.size - count)
+        for instance in self.status()[role].running[::-1][:excess]:
+            self.dismiss(instance.container)
+
+    def dismiss(self, container: ContainerId) -> None:
+        """Stop this instance, and make its role one smaller."""
+        if instance := self.running.get(container):
+            self._role_states[self._scalable(instance.role)].free(instance.rank)
+            self._stop(self.running.pop(container))
+
+    def end(self, outcome: Outcome) -> None:
+        self.outcome = self.outcome or outcome
+
+    def decide(self, now_ms: int) -> list[Order]:
+        if now_ms >= self._missing_until_ms:
+            for container in sorted(self._missing):
+                self.not_started(container, "it was lost with the last master", now_ms)
+        awaited = self._awaited()
+        if any(role_state.finished for role_state in awaited) and all(
+            role_state.finished == role_state.size for role_state in awaited
+        ):
+            self.end(Outcome(FinalStatus.SUCCEEDED, 0))
+        if (self._started_ms or not self._grants.held) and now_ms >= self._deadline_ms() > 0:
+            self._time_out()
+        if not self.outcome:
+            (self._advance_gang if self._plan.gang else self._advance_roles)(now_ms)
+        if not self._started_ms and now_ms >= self._deadline_ms() > 0:
+            self._time_out()
+        orders = [order for order in self._orders if not self.outcome or isinstance(order, Note)]
+        self._orders.clear()
+        return orders
+
+    def next_decision_ms(self, now_ms: int) -> int | None:
+        """When `decide` may have something new to say, though nothing has happened."""
+        times = [self._deadline_ms(), self._gang.paused_until_ms]
+        times += [role_state.paused_until_ms for role_state in self._role_states.values()]
+        times += [self._grants.last_ms + self._plan.gang_patience_ms] * bool(self._grants.held)
+        times += [self._missing_until_ms] * bool(self._missing)
+        return min((time for time in times if time > now_ms), default=None)
+
+    def _advance_roles(self, now_ms: int) -> None:
+        # A rank that is being stopped may be one that waits, and must not run twice at once.
+        busy = {instance.role for instance in self._stopping.values()}
+        for name in self._depths:
+            role_state, needed = (
+                self._role_states[name],
+                [self._role_states[other] for other in self._plan.roles[name].depends],
+            )
+            role_state.opened = role_state.opened or all(other.opened and not other.waiting for other in needed)
+        wave = []
+        for name, container in self._grants.take_all():
+            if self._role_states[name].waiting and name not in busy:
+                wave.append((container, name, self._assign(name, container, now_ms)))
+            else:
+                self._grants.release(container.id)
+        if wave:
+            self._orders.append(Start([wave]))
+        for name, role_state in self._role_states.items():
+            wanted = role_state.waiting * role_state.opened
+            held_back = name in busy or now_ms < role_state.paused_until_ms
+            self._grants.want(name, min(wanted, self._grants.asked[name]) if held_back else wanted)
+
+    def _advance_gang(self, now_ms: int) -> None:
+        """A new try waits until the last one has gone, so that no member meets one of those."""
+        wanted = {name: role_state.waiting for name, role_state in self._role_states.items() if role_state.waiting}
+        paused = any(now_ms < role_state.paused_until_ms for role_state in self._role_states.values())
+        if not wanted or self._stopping or paused:
+            return
+        if self._gang.is_whole(wanted):
+            waves: dict[int, list[Member]] = {}
+            for container, name, env in self._gang.take_members():
+                env |= self._assign(name, container, now_ms)
+                waves.setdefault(self._depths[name], []).append((container, name, env))
+            self._orders.append(Start([waves[depth] for depth in sorted(waves)]))
+        elif hopeless := self._gang.gather(wanted, now_ms):
+            self.end(hopeless)
+
+    def _assign(self, role: str, container: Container, now_ms: int) -> dict[str, str]:
+        role_state = self._role_states[role]
+        instance = self.running[container.id] = Instance(role, role_state.take(), container.id, container.node)
+        self._started_ms = self._started_ms or now_ms
+        return {"MOHAIR_ROLE": role, "MOHAIR_RANK": str(instance.rank), "MOHAIR_SIZE": str(role_state.size)}
+
+    def _ended(self, instance: Instance, status: ContainerStatus, now_ms: int) -> None:
+        role, role_state = self._plan.roles[instance.role], self._role_states[instance.role]
+        if status.exit_status == 0:
+            role_state.succeeded += 1
+            self._retire(instance)
+            return
+        failure = failures.of_instance(self._who(instance), status)
+        role_state.failures += 1
+        role_state.last_failure = f"{failure.summary}\n{failure.last_output}".strip()
+        own = role_state.failures_by_rank[instance.rank] = role_state.failures_by_rank.get(instance.rank, 0) + 1
+        if self._plan.gang:
+            own = sum(each.failures for each in self._role_states.values())
+        budgets = ((own, role.retries), (role_state.failures, role.max_restarts))
+        for used, allowed in budgets:
+            if allowed == UNLIMITED or used <= allowed:
+                again = "Starting the whole gang again" if self._plan.gang else "Trying again"
+                tries = f"({used} of {allowed})" if allowed != UNLIMITED else f"({count_of(used, 'failure')} so far)"
+                self._orders.append(Note(f"{failure.summary} {again} {tries}."))
+                if own > _QUICK_RETRIES:  # Or a program that cannot start would be launched as fast as can be.
+                    role_state.paused_until_ms = now_ms + min(100 << min(own - _QUICK_RETRIES, 16), _LONGEST_PAUSE_MS)
+                self._try_again(instance)
+                return
+        if role.allow_failures:
+            self._orders.append(Note(f"{failure.summary} Going on without it."))
+            self._retire(instance)
+        else:
+            self.end(failure)
+
+    def _retire(self, instance: Instance) -> None:
+        role_state = self._role_states[instance.role]
+        if self._plan.roles[instance.role].daemon:
+            role_state.free(instance.rank)
+        else:
+            role_state.finished += 1
+            role_state.forget(instance.rank)
+
+    def _try_again(self, instance: Instance) -> None:
+        if not self._plan.gang:
+            self._role_states[instance.role].again.append(instance.rank)
+            return
+        while self.running:
+            self._stop(self.running.popitem()[1])
+        for role_state in self._role_states.values():
+            role_state.start_over()
+
+    def _stop(self, instance: Instance) -> None:
+        self._stopping[instance.container] = instance
+        self._orders.append(Stop(instance))
+
+    def _awaited(self) -> list[RoleState]:
+        return [role_state for name, role_state in self._role_states.items() if not self._plan.roles[name].daemon]
+
+    def _deadline_ms(self) -> int:
+        plan = self._plan
+        if self._started_ms:
+            return plan.timeout_ms and self._started_ms + plan.timeout_ms
+        return plan.start_timeout_ms and plan.submitted_ms + plan.start_timeout_ms
+
+    def _time_out(self) -> None:
+        why = "was still running after" if self._started_ms else "had not started within"
+        limit = format_ms(self._plan.timeout_ms if self._started_ms else self._plan.start_timeout_ms)
+        self.end(Outcome(FinalStatus.KILLED, failures.TIMED_OUT, f"Killed because it {why} {limit}."))
+
+    def _scalable(self, role: str | None) -> str:
+        if self._plan.gang:
+            raise InputError("a gang cannot be scaled")
+        if role is None and len(self._role_states) == 1:
+            return next(iter(self._role_states))
+        if role is None or role not in self._role_states:
+            raise InputError(f"role must be one of {', '.join(self._role_states)}, not {role!r}")
+        return role
+
+    def _who(self, instance: Instance) -> str:
+        return f"Instance {instance.rank}{f' of {instance.role}' * (len(self._role_states) > 1)}"

@@ -1,0 +1,32 @@
+"""`mohair.connect`: a connection for jobs, to the cluster that the command would use."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from mohair.config.discovery import default_home
+from mohair.jobs.submit import ClusterTarget
+from mohair.local.finding import found
+
+if TYPE_CHECKING:
+    from mohair.jobs.handle import Connection
+
+
+@contextmanager
+def cluster_target(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[ClusterTarget]:
+    with found(conf, note) as (directory, local):
+        yield ClusterTarget(directory, local, directory.parent if local else default_home())
+
+
+def connect(conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> "Connection":
+    """To the cluster that `conf` names, else YARN_CONF_DIR or HADOOP_CONF_DIR, else the local one.
+
+    The local one is started if need be, and stays at least until the connection is closed.
+    """
+    from mohair.jobs.handle import Connection
+    from mohair.jobs.terminal import note
+
+    with ExitStack() as held:
+        site = held.enter_context(cluster_target(conf, note))
+        return Connection(site, user, held.pop_all().close)

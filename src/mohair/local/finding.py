@@ -1,0 +1,49 @@
+"""Which cluster a command or a program means, and starting the local one if that is it."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mohair.config import discovery
+from mohair.config.cluster_config import ClusterConfig
+from mohair.local import control
+from mohair.store.state_dir import StateDir
+
+
+def locate(conf: str | os.PathLike[str] | None) -> StateDir | Path:
+    """A local cluster's home, whether or not it runs, or the directory of another cluster's client files."""
+    home, manager = StateDir(discovery.default_home()), StateDir(discovery.manager_home())
+    named = discovery.named_directory(conf)
+    if not named and manager.conf.exists() and not home.running():
+        # An outage must not start a local cluster in the manager's place, unless this home has had one.
+        named = manager.conf if manager.is_occupied() or not home.database.exists() else None
+    if not named or named == home.conf:
+        return home
+    endpoints = discovery.read_endpoints(named)
+    if endpoints.home:
+        return StateDir(endpoints.home)
+    address, running = str(endpoints.client).replace("localhost", discovery.LOOPBACK), home.running()
+    return home if running and running.address == address else named
+
+
+@contextmanager
+def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
+    """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
+    place = locate(conf)
+    if isinstance(place, StateDir):
+        with local_cluster(place, note):
+            yield place.conf, True
+    else:
+        yield place, False
+
+
+@contextmanager
+def local_cluster(home: StateDir, note: Callable[[str], None]) -> Iterator[None]:
+    with control.using(home) as (running, started):
+        if started:
+            own = " with the settings of the last `mohair up`" * (running.cluster_config != ClusterConfig())
+            note(f"started the local cluster at {running.address}{own}; it leaves once it has been idle for a while")
+            for warning in running.warnings:
+                note(f"warning: {warning}")
+        yield

@@ -1,0 +1,69 @@
+"""A container's log files, on this machine's disk or on a node in another process."""
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+
+from mohair.logs.files import LogFile, LogFiles
+from mohair.manager.node_calls import NodeCalls
+from mohair.model.ids import ContainerId, NodeId
+from mohair.web.text import visible
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics
+
+_PIECE_BYTES = 256 << 10
+
+
+class ContainerLogs(ABC):
+    def __init__(self, container: ContainerId, node: NodeId, running: bool) -> None:
+        self.container = container
+        self.node = node
+        self.running = running
+
+    async def files(self) -> dict[str, LogFile]:
+        """By the name that is shown. A request only ever picks one of these, so no text of its becomes a path."""
+        found = sorted(await self._list(), key=lambda file: file.name)
+        return {" ".join(visible(file.name).splitlines()): file for file in found}
+
+    async def pieces(self, file: LogFile, start: int, end: int) -> AsyncIterator[bytes]:
+        while start < end:
+            if not (data := await self._read(file.name, start, min(end - start, _PIECE_BYTES))):
+                return  # It has been truncated or removed meanwhile.
+            yield data
+            start += len(data)
+
+    @abstractmethod
+    async def _list(self) -> list[LogFile]: ...
+
+    @abstractmethod
+    async def _read(self, name: str, offset: int, length: int) -> bytes: ...
+
+
+class LogsHere(ContainerLogs):
+    def __init__(self, container: ContainerId, node: NodeId, running: bool, disk: LogFiles) -> None:
+        super().__init__(container, node, running)
+        self._disk = disk
+
+    async def _list(self) -> list[LogFile]:
+        return list((await asyncio.to_thread(self._disk.files, self.container)).values())
+
+    async def _read(self, name: str, offset: int, length: int) -> bytes:
+        return await asyncio.to_thread(self._disk.read_file, self.container, name, offset, length)
+
+
+class LogsElsewhere(ContainerLogs):
+    def __init__(self, container: ContainerId, node: NodeId, running: bool, nodes: NodeCalls) -> None:
+        super().__init__(container, node, running)
+        self._nodes = nodes
+
+    async def _list(self) -> list[LogFile]:
+        files = (await self._ask(pb.LogFilesRequest())).files
+        return [LogFile(os.fsdecode(file.name), file.size_bytes, file.modified_ms) for file in files]
+
+    async def _read(self, name: str, offset: int, length: int) -> bytes:
+        return (await self._ask(pb.LogFilesRequest(file=os.fsencode(name), offset=offset, length=length))).data
+
+    async def _ask(self, request: pb.LogFilesRequest) -> pb.LogFilesResponse:
+        request.container.CopyFrom(basics.container_id(self.container))
+        return await self._nodes.call(self.node, calls.LOG_FILES, request)

@@ -1,0 +1,73 @@
+"""What an application's owner or an administrator may change while it is unfinished."""
+
+from mohair.manager.core import applications
+from mohair.manager.core.effects import Notify
+from mohair.manager.core.events import FailAttempt, Move, SetLifetime, SetPriority, SignalContainer
+from mohair.manager.core.state import Application, Deadline, State
+from mohair.model.errors import ApplicationNotFoundError, YarnError
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationState
+
+_ACTIVE = (ApplicationState.ACCEPTED, ApplicationState.RUNNING)
+
+
+def move(state: State, event: Move) -> str:
+    app = _modifiable(state, event.application, event)
+    if app.state not in _ACTIVE or not app.scheduler_app:
+        raise YarnError(f"App in {app.state} state cannot be moved.")
+    placements = [grant.assignment for grant in app.containers.values()]
+    state.scheduler.move(app.scheduler_app, placements, event.queue, event.user, event.groups)
+    applications.announce(state, app)
+    return app.scheduler_app.queue_name
+
+
+def set_priority(state: State, event: SetPriority) -> int:
+    app = _modifiable(state, event.application, event)
+    if app.state.ended or not app.scheduler_app:
+        return app.scheduler_app.priority if app.scheduler_app else 0
+    if app.state not in _ACTIVE:
+        raise YarnError(f"Application in {app.state} state cannot update priority.")
+    state.scheduler.set_priority(app.scheduler_app, event.priority)
+    applications.announce(state, app)
+    return app.scheduler_app.priority
+
+
+def set_lifetime(state: State, event: SetLifetime) -> int:
+    app = _modifiable(state, event.application, event)
+    if app.state.ended:
+        return event.expires_ms
+    if app.state not in _ACTIVE or not app.scheduler_app:
+        raise YarnError(f"Application is in {app.state} state can not update timeout.")
+    if event.expires_ms <= state.now_ms:
+        raise YarnError(f"Expire time is less than current time, for {app.id}")
+    longest_ms = app.scheduler_app.queue.spec.longest_lifetime_ms
+    app.expires_ms = min(event.expires_ms, app.submitted_ms + longest_ms) if longest_ms else event.expires_ms
+    state.set_timer(Deadline.LIFETIME, app.id, app.expires_ms - state.now_ms)
+    applications.announce(state, app)
+    return app.expires_ms
+
+
+def fail_attempt(state: State, event: FailAttempt) -> None:
+    """It counts as one of the application's failures. One that is over already is left as it is."""
+    app = _modifiable(state, event.attempt.application, event)
+    if state.live_attempt(event.attempt) and not app.state.ended:
+        applications.master_gone(state, app, "Attempt failed by user.")
+
+
+def signal(state: State, event: SignalContainer) -> None:
+    known = event.container.application in state.applications
+    grant = known and _modifiable(state, event.container.application, event).containers.get(event.container)
+    if not grant:
+        raise YarnError(f"Trying to signal an absent container {event.container}")
+    node = state.nodes[grant.assignment.node.id]
+    node.to_signal[grant.id, event.signal] = None
+    state.effects.append(Notify(node.id))
+
+
+def _modifiable(
+    state: State, app_id: ApplicationId, event: Move | SetPriority | SetLifetime | FailAttempt | SignalContainer
+) -> Application:
+    if not (app := state.applications.get(app_id)):
+        raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
+    applications.check_may_modify(state, app, event.user, event.groups)
+    return app

@@ -1,0 +1,115 @@
+"""The manager's one way in."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mohair.manager.core import (
+    applications,
+    changes,
+    containers,
+    events,
+    masters,
+    node_admin,
+    nodes,
+    preemption,
+    recovery,
+    resizing,
+)
+from mohair.manager.core.effects import Effect, WakeAt
+from mohair.manager.core.state import Deadline, State
+from mohair.model.settings import ManagerSettings
+
+Answer = TypeVar("Answer")
+
+_ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
+    Deadline.MASTER_SILENT: applications.master_silent,
+    Deadline.GRANT_UNUSED: applications.grants_unused,
+    Deadline.GROWTH_UNUSED: resizing.growth_unused,
+    Deadline.DRAIN: lambda state, node: nodes.conform(state, state.nodes[node]),
+    Deadline.NOT_STARTED: applications.not_started,
+    Deadline.LIFETIME: applications.outlived,
+    Deadline.OVERRAN: applications.overran,
+    Deadline.PREEMPTION: preemption.take_round,
+    Deadline.SCHEDULER_WAKES: lambda state, _: None,  # Every step ends by placing.
+    Deadline.RECOVERY: recovery.stop_waiting,
+    Deadline.NODE_SILENT: nodes.node_silent,
+}
+
+
+def _tick(state: State, event: events.Tick) -> None:
+    for deadline, subject in state.timers.pop_due(state.now_ms):
+        state.preemption_settled = False
+        _ON_DEADLINE[deadline](state, subject)
+
+
+def _clock_jumped(state: State, event: events.ClockJumped) -> None:
+    state.timers.shift(event.by_ms)
+    state.unstarted = {grant: due_ms + event.by_ms for grant, due_ms in state.unstarted.items()}
+
+
+_ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
+    events.Recover: recovery.recover,
+    events.NewApplication: applications.issue_id,
+    events.Submit: applications.submit,
+    events.SubmissionSaved: applications.accept,
+    events.EndSaved: applications.end_saved,
+    events.Kill: applications.kill,
+    events.Move: changes.move,
+    events.SetPriority: changes.set_priority,
+    events.SetLifetime: changes.set_lifetime,
+    events.FailAttempt: changes.fail_attempt,
+    events.SignalContainer: changes.signal,
+    events.MasterLaunched: applications.master_launched,
+    events.RegisterMaster: masters.register,
+    events.Allocate: masters.allocate,
+    events.FinishMaster: masters.finish,
+    events.NodeJoined: nodes.join,
+    events.NodeHeartbeat: nodes.heartbeat,
+    events.WorkersDone: containers.done,
+    events.NodeLeft: nodes.leave,
+    events.RestoreNodeOverrides: node_admin.restore,
+    events.AddLabels: node_admin.add_labels,
+    events.RemoveLabels: node_admin.remove_labels,
+    events.AssignLabels: node_admin.assign_labels,
+    events.DrainNodes: node_admin.drain,
+    events.UndrainNodes: node_admin.undrain,
+    events.HostsListed: node_admin.take_host_lists,
+    events.CutDrainsShort: node_admin.cut_drains_short,
+    events.Reconfigure: lambda state, event: state.scheduler.reconfigure(event.settings),
+    events.Tick: _tick,
+    events.ClockJumped: _clock_jumped,
+}
+
+
+_SPEND_THE_WAKE = (events.Tick, events.ClockJumped)
+
+
+class Manager:
+    """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`.
+
+    One that is not `durable` has a shell that saves nothing, and is spared the records that it would drop.
+    """
+
+    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool = True) -> None:
+        self.state = State(settings, started_ms, durable)
+        self._wake_ms: int | None = None
+
+    def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
+        state = self.state
+        state.now_ms, state.effects, state.preemption_settled = now_ms, [], False
+        state.scheduler.set_time(now_ms)
+        answer: Answer = _ON_EVENT[type(event)](state, event)
+        if state.recovering:
+            recovery.settle(state)
+        applications.place(state)
+        if state.scheduler.wake_ms is not None:
+            state.timers.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
+        if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:
+            preemption.plan_round(state)
+        if type(event) in _SPEND_THE_WAKE:
+            self._wake_ms = None
+        due_ms = state.timers.next_ms()
+        if due_ms is not None and (self._wake_ms is None or due_ms < self._wake_ms):
+            self._wake_ms = due_ms
+            state.effects.append(WakeAt(due_ms))
+        return answer, state.effects

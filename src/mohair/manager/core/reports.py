@@ -1,0 +1,226 @@
+"""Reads the manager's state into the records that clients see."""
+
+from msgspec.structs import replace
+
+from mohair.manager.core.state import Application, Attempt, ManagedContainer, Node, State
+from mohair.model.records import (
+    ApplicationReport,
+    AttemptReport,
+    Container,
+    ContainerReport,
+    ContainerState,
+    ContainerStatus,
+    NodeReport,
+    NodeState,
+)
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.saved import SavedSchedulingState
+from mohair.model.tracking import GANG_TAG
+from mohair.model.units import format_ms
+from mohair.scheduler.state import SchedulerApp
+
+_ABSENCES = {
+    NodeState.UNHEALTHY: "unhealthy",
+    NodeState.LOST: "lost",
+    NodeState.DECOMMISSIONING: "draining",
+    NodeState.DECOMMISSIONED: "decommissioned",
+}
+_NAMED = 3
+
+
+def application(app: Application, now_ms: int) -> ApplicationReport:
+    attempt = app.attempts[-1] if app.attempts else None
+    spent = in_seconds(_spent_ms(app, now_ms))
+    return ApplicationReport(
+        id=app.id,
+        name=app.submission.name,
+        user=app.user,
+        queue=app.scheduler_app.queue_name if app.scheduler_app else app.submission.queue,
+        type=app.submission.type,
+        state=app.state,
+        final_status=app.final_status,
+        progress=attempt.progress if attempt else 0.0,
+        diagnostics=app.diagnostics,
+        submitted_ms=app.submitted_ms,
+        launched_ms=app.launched_ms,
+        finished_ms=app.finished_ms,
+        expires_ms=app.expires_ms,
+        attempt=attempt.id if attempt else None,
+        host=attempt.host if attempt else "N/A",
+        rpc_port=attempt.rpc_port if attempt else -1,
+        tracking_url=attempt.tracking_url if attempt else "N/A",
+        tags=app.submission.tags,
+        unmanaged=app.unmanaged,
+        priority=app.scheduler_app.priority if app.scheduler_app else 0,
+        container_count=len(app.containers),
+        used=app.scheduler_app.used if app.scheduler_app else NOTHING,
+        memory_mib_seconds=spent.memory_mib,
+        vcore_seconds=spent.vcores,
+        named_seconds=spent.named,
+        label=app.scheduler_app.label if app.scheduler_app else app.submission.label,
+        master_label=app.scheduler_app.master_label if app.scheduler_app else app.submission.master_label,
+        preempted=app.preempted,
+        acls=app.submission.acls,
+    )
+
+
+def _spent_ms(app: Application, now_ms: int) -> Resource:
+    held_ms: dict[Resource, int] = {}  # By size, since thousands of containers have only a few.
+    for grant in app.containers.values():
+        size = grant.assignment.size
+        held_ms[size] = held_ms.get(size, 0) + now_ms - grant.created_ms
+    spent_ms = app.spent_ms
+    for size, ms in held_ms.items():
+        spent_ms += size * ms
+    return spent_ms
+
+
+def in_seconds(spent_ms: Resource) -> Resource:
+    return spent_ms.combine(NOTHING, lambda amount, _: amount // 1000)
+
+
+def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
+    """The report of one that is waiting says why. That is worked out only here, when someone asks."""
+    report = application(app, now_ms)
+    if app.state.ended or not app.scheduler_app or not _is_waiting(state, app.scheduler_app):
+        return report
+    if state.recovering:
+        return replace(report, diagnostics=_recovering(state))
+    absent = _absent_nodes(state, now_ms)
+    if state.scheduler.tree.nodes:
+        return replace(report, diagnostics=f"{state.scheduler.explain(app.scheduler_app)}{absent}".strip())
+    return replace(
+        report,
+        diagnostics=f"Waiting for a node: there are no usable nodes.{absent} It starts when there is.",
+    )
+
+
+def _is_waiting(state: State, scheduler_app: SchedulerApp) -> bool:
+    return bool(scheduler_app.asks) or not scheduler_app.admitted or state.scheduler.is_growing(scheduler_app)
+
+
+def _recovering(state: State) -> str:
+    whom = "nodes" if state.awaited_nodes else "masters"
+    return (
+        f"Waiting for the manager, which has restarted and gives its {whom} up to "
+        f"{format_ms(state.settings.recovery_wait_ms)} to come back. Waiting applications keep their places."
+    )
+
+
+def _absent_nodes(state: State, now_ms: int) -> str:
+    if len(state.nodes) == len(state.scheduler.tree.nodes) and not (
+        state.node_overrides.drains or state.quiet_nodes or state.full_nodes or state.awaited_nodes
+    ):
+        return ""
+    absent = [(node.id, absence) for node in state.nodes.values() if (absence := _absence(state, node, now_ms))]
+    named = "".join(f" The node {node} {absence}." for node, absence in absent[:_NAMED])
+    return named + (f" {len(absent) - _NAMED} more cannot be used." if absent[_NAMED:] else "")
+
+
+def _absence(state: State, node: Node, now_ms: int) -> str:
+    if node.state is NodeState.NEW:
+        return "has not come back since the manager restarted"
+    if node.id in state.quiet_nodes:
+        silence = format_ms((now_ms - node.seen_ms) // 1000 * 1000)
+        return f"has not been heard from for {silence}, and gets no work until it is"
+    if not (word := _ABSENCES.get(shown_state(state, node))):
+        return ""
+    return f"is {word} ({cause})" if (cause := _cause(state, node)) else f"is {word}"
+
+
+def shown_state(state: State, node: Node) -> NodeState:
+    """Hadoop has no state for one that is full but keeps its containers."""
+    return NodeState.UNHEALTHY if node.state is NodeState.RUNNING and node.id in state.full_nodes else node.state
+
+
+def _cause(state: State, node: Node) -> str:
+    """Why it is out of use, or else what its last health check said."""
+    if node.state is NodeState.LOST:
+        return f"silent for over {format_ms(state.settings.node_expiry_ms)}"
+    if not node.drain or node.state not in (NodeState.DECOMMISSIONING, NodeState.DECOMMISSIONED):
+        return node.health
+    timeout_ms = node.drain.timeout_ms if node.present else None
+    limit = f"for at most {format_ms(timeout_ms)}" if timeout_ms else ""
+    return "; ".join(filter(None, (node.drain.reason, limit, node.health if node.present else "")))
+
+
+def scheduling_state(app: Application) -> SavedSchedulingState:
+    assert app.scheduler_app
+    return SavedSchedulingState(
+        queue_path=app.scheduler_app.queue.spec.path,
+        admitted=app.scheduler_app.admitted,
+        master_size=app.scheduler_app.master_size,
+        worker_headroom=app.scheduler_app.worker_headroom,
+        working_ms=app.working_ms,
+        failures=tuple(attempt.id.number for attempt in app.attempts if attempt.counts_as_failure),
+        spent_ms=app.spent_ms,
+    )
+
+
+def attempts(app: Application) -> tuple[AttemptReport, ...]:
+    return tuple(map(_attempt, app.attempts))
+
+
+def _attempt(attempt: Attempt) -> AttemptReport:
+    return AttemptReport(
+        id=attempt.id,
+        state=attempt.state,
+        started_ms=attempt.started_ms,
+        finished_ms=attempt.finished_ms,
+        master_container=attempt.master_container,
+        master_node=attempt.master_node,
+        master_http_address=attempt.master_http_address,
+        host=attempt.host,
+        rpc_port=attempt.rpc_port,
+        tracking_url=attempt.tracking_url,
+        diagnostics=attempt.diagnostics,
+    )
+
+
+def container(state: State, grant: ManagedContainer) -> Container:
+    placement = grant.assignment
+    node, demand = state.nodes[placement.node.id], placement.ask
+    tags: tuple[str, ...] = ()
+    if demand.rule:
+        tags = demand.rule.tags
+    elif placement.gang:
+        tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",)
+    return Container(grant.id, node.id, placement.size, demand.key, grant.version, node.http_address, None, tags)
+
+
+def container_report(state: State, grant: ManagedContainer, end: ContainerStatus | None = None) -> ContainerReport:
+    """With no link to its logs, which depends on where they are when it is read."""
+    placement = grant.assignment
+    node = state.nodes[placement.node.id]
+    return ContainerReport(
+        id=grant.id,
+        node=node.id,
+        size=placement.size,
+        priority=placement.ask.key.priority,
+        state=ContainerState.COMPLETE if end else ContainerState.RUNNING,
+        created_ms=grant.created_ms,
+        finished_ms=state.now_ms if end else 0,
+        exit_status=end.exit_status if end else 0,
+        diagnostics=end.diagnostics if end else "",
+        http_address=f"http://{node.http_address}",
+    )
+
+
+def node(state: State, node: Node) -> NodeReport:
+    host = state.scheduler.tree.nodes.get(node.id)
+    timeout_ms = node.drain.timeout_ms if node.drain and node.present else None
+    return NodeReport(
+        id=node.id,
+        state=shown_state(state, node),
+        rack=node.rack,
+        label=node.label,
+        capacity=node.capacity,
+        used=host.capacity - host.free if host else NOTHING,
+        container_count=len(node.containers),
+        http_address=node.http_address,
+        health=_cause(state, node),
+        version=node.version,
+        isolation=node.isolation,
+        drain_timeout_s=None if timeout_ms is None else timeout_ms // 1000,
+        health_reported_ms=node.seen_ms,
+    )

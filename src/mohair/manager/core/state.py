@@ -1,0 +1,240 @@
+"""All that the manager knows.
+
+Dictionaries with None values are ordered sets: the order of effects must not depend on hashing.
+"""
+
+from collections import deque
+from enum import IntEnum, auto
+from typing import Self
+
+from msgspec import Struct
+
+from mohair.manager.core.effects import Effect
+from mohair.manager.core.events import AllocateAnswer
+from mohair.manager.core.lifecycles import ManagedContainerState
+from mohair.manager.core.timers import Timers
+from mohair.model.constraints import Constraint
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.node_overrides import Drain, NodeOverrides
+from mohair.model.records import (
+    ApplicationState,
+    AttemptState,
+    ContainerStatus,
+    FinalStatus,
+    NodeReport,
+    NodeState,
+    Preempted,
+    Signal,
+)
+from mohair.model.requests import ResizeKind, Submission
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import ManagerSettings
+from mohair.model.tracking import HeartbeatResponse, NodeRegistration
+from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.state import Assignment, SchedulerApp
+
+NEVER_MS = 1 << 62
+
+_PRESENT = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
+
+
+class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
+    MASTER_SILENT = auto()
+    NODE_SILENT = auto()
+    GRANT_UNUSED = auto()
+    GROWTH_UNUSED = auto()
+    DRAIN = auto()
+    NOT_STARTED = auto()
+    LIFETIME = auto()
+    OVERRAN = auto()
+    SCHEDULER_WAKES = auto()
+    PREEMPTION = auto()
+    RECOVERY = auto()
+
+
+Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
+
+
+class ManagedContainer(Struct, eq=False, gc=False):
+    """A live container. It belongs to the application, not the attempt, which it may outlive.
+
+    Its size is its placement's. Until its node has taken up an increase, `confirmed` is the size to go back to.
+    """
+
+    id: ContainerId
+    assignment: Assignment
+    created_ms: int
+    state: ManagedContainerState = ManagedContainerState.ALLOCATED
+    version: int = 0
+    confirmed: Resource | None = None
+
+
+class Attempt(Struct, eq=False):
+    id: AttemptId
+    started_ms: int
+    state: AttemptState = AttemptState.SCHEDULED
+    finished_ms: int = 0
+    master_container: ContainerId | None = None
+    master_node: NodeId | None = None
+    master_http_address: str = ""
+    host: str = "N/A"
+    rpc_port: int = -1
+    tracking_url: str = "N/A"
+    progress: float = 0.0
+    diagnostics: str = ""
+    counts_as_failure: bool = False
+    containers_made: int = 0
+    last_answer: AllocateAnswer | None = None  # None until the master registers.
+    answered_id: int | None = None
+    nodes_with_token: set[NodeId] = set()
+    constraints: dict[str, Constraint] = {}
+
+
+class Application(Struct, eq=False, kw_only=True):
+    """`claimant` is None if no queue took it. The last attempt is the current one."""
+
+    id: ApplicationId
+    user: str
+    submission: Submission
+    unmanaged: bool
+    scheduler_app: SchedulerApp | None
+    submitted_ms: int
+    state: ApplicationState = ApplicationState.NEW_SAVING
+    final_status: FinalStatus = FinalStatus.UNDEFINED
+    diagnostics: str = ""
+    launched_ms: int = 0
+    finished_ms: int = 0
+    expires_ms: int = 0
+    attempts: list[Attempt] = []
+    containers: dict[ContainerId, ManagedContainer] = {}
+    # News for the master: grants that it has not fetched, and ends that it has not been told.
+    newly_allocated: dict[ContainerId, ManagedContainer] = {}
+    completed_unsent: list[tuple[NodeId, ContainerStatus]] = []
+    # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
+    completed_unacked: list[tuple[NodeId, ContainerStatus]] = []
+    resized: dict[ContainerId, ResizeKind] = {}
+    node_changes_told: int = 0
+    warned: tuple[ContainerId, ...] = ()
+    newly_warned: bool = False
+    nodes_used: dict[NodeId, None] = {}
+    spent_ms: Resource = NOTHING  # Size times milliseconds, over the containers that have ended.
+    preempted: Preempted = Preempted()
+    working_ms: int = 0
+    # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.
+    epoch: int = 0
+    claimed: set[ContainerId] | None = None
+    released_before_recovery: set[ContainerId] = set()
+    adopted_gangs: dict[str, dict[Assignment, None]] = {}
+
+    def is_master(self, container: ContainerId) -> bool:
+        return any(attempt.master_container == container for attempt in self.attempts)
+
+
+class Node(Struct, eq=False, kw_only=True):
+    """The scheduler has the node while it is NEW or RUNNING, and while it drains unless it was unhealthy before.
+
+    `label` is its `own_label` unless the roster gives it one. `beats` numbers the answers, and does not start
+    again when it joins again. `expected` are the containers that it is thought to have, and has not listed since
+    it began to join. The fields after that wait for its next beat.
+    """
+
+    id: NodeId
+    http_address: str
+    capacity: Resource
+    rack: str
+    label: str
+    seen_ms: int
+    state: NodeState = NodeState.RUNNING
+    own_label: str = ""
+    version: str = ""
+    isolation: str = ""
+    healthy: bool = True
+    health: str = ""
+    drain: Drain | None = None
+    beats: int = 0
+    answered_id: int | None = None
+    last_response: HeartbeatResponse = HeartbeatResponse()
+    containers: dict[ContainerId, ManagedContainer] = {}
+    expected: dict[ContainerId, None] = {}
+    to_kill: dict[ContainerId, None] = {}
+    to_signal: dict[tuple[ContainerId, Signal], None] = {}
+    to_resize: dict[ContainerId, None] = {}
+    acknowledged: dict[ContainerId, None] = {}
+    ended_applications: dict[ApplicationId, None] = {}
+
+    @classmethod
+    def from_registration(
+        cls, registration: NodeRegistration, now_ms: int, state: NodeState = NodeState.RUNNING
+    ) -> Self:
+        return cls(
+            id=registration.node,
+            http_address=f"{registration.node.host}:{registration.http_port}",
+            capacity=registration.capacity,
+            rack=registration.rack,
+            label=registration.label,
+            own_label=registration.label,
+            seen_ms=now_ms,
+            state=state,
+        )
+
+    @property
+    def present(self) -> bool:
+        return self.state in _PRESENT
+
+    @property
+    def has_commands(self) -> bool:
+        """Any that should not wait for its next beat."""
+        return bool(self.to_kill or self.ended_applications or self.to_signal or self.to_resize)
+
+
+class NodeChange(Struct):
+    """The first master to hear of it has the `report` made, and the others get the same."""
+
+    number: int
+    report: NodeReport | None = None
+
+
+class State:
+    """`preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
+
+    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool) -> None:
+        self.settings = settings
+        self.durable = durable
+        self.started_ms = started_ms
+        self.scheduler = Scheduler(settings.scheduler)
+        self.timers: Timers[tuple[Deadline, Subject]] = Timers()
+        self.applications: dict[ApplicationId, Application] = {}
+        self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
+        # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
+        self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
+        # When each grant that its node has not reported will expire, in order. They share one alarm.
+        self.unstarted: dict[ManagedContainer, int] = {}
+        self.quiet_nodes: dict[NodeId, None] = {}
+        self.full_nodes: dict[NodeId, None] = {}
+        self.recovering = False
+        self.awaited_nodes: list[NodeId] = []
+        self.awaited_masters: list[Attempt] = []
+        self.ids_issued = 0
+        self.nodes: dict[NodeId, Node] = {}
+        self.node_overrides = NodeOverrides()
+        self.included_hosts: frozenset[str] = frozenset()
+        # Each node's last change of state, in order. Masters are told those that they have not seen.
+        self.node_changes: dict[NodeId, NodeChange] = {}
+        self.node_change_count = 0
+        self.warned_applications: list[Application] = []
+        self.preemption_settled = False
+        self.now_ms = started_ms
+        self.effects: list[Effect] = []
+
+    def set_timer(self, deadline: Deadline, subject: Subject, after_ms: int) -> None:
+        if after_ms < NEVER_MS:
+            self.timers.set((deadline, subject), self.now_ms + after_ms)
+
+    def cancel_timer(self, deadline: Deadline, subject: Subject) -> None:
+        self.timers.cancel((deadline, subject))
+
+    def live_attempt(self, attempt_id: AttemptId) -> tuple[Application, Attempt] | None:
+        app = self.applications.get(attempt_id.application)
+        if app and app.attempts and app.attempts[-1].id == attempt_id and not app.attempts[-1].state.ended:
+            return app, app.attempts[-1]
+        return None

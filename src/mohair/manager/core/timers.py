@@ -1,0 +1,52 @@
+"""Deadlines that are mostly put off or cancelled before they are due."""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from itertools import count
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Timers(Generic[Key]):
+    """Putting off and cancelling touch only the dictionary; the heap is corrected as entries surface."""
+
+    def __init__(self) -> None:
+        self._due_ms: dict[Key, int] = {}
+        self._heap: list[tuple[int, int, Key]] = []
+        self._order = count()  # Breaks ties, so that a run replays exactly.
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._due_ms
+
+    def set(self, key: Key, due_ms: int) -> None:
+        earlier_ms = self._due_ms.get(key)
+        self._due_ms[key] = due_ms
+        if earlier_ms is None or due_ms < earlier_ms:
+            heapq.heappush(self._heap, (due_ms, next(self._order), key))
+
+    def cancel(self, key: Key) -> None:
+        self._due_ms.pop(key, None)
+        if len(self._heap) > 2 * len(self._due_ms) + 64:
+            self._rebuild()
+
+    def shift(self, by_ms: int) -> None:
+        self._due_ms = {key: due_ms + by_ms for key, due_ms in self._due_ms.items()}
+        self._rebuild()
+
+    def next_ms(self) -> int | None:
+        """No alarm is due before this."""
+        return self._heap[0][0] if self._heap else None
+
+    def pop_due(self, now_ms: int) -> Iterator[Key]:
+        while self._heap and self._heap[0][0] <= now_ms:
+            key = heapq.heappop(self._heap)[2]
+            due_ms = self._due_ms.pop(key, None)
+            if due_ms is not None and due_ms > now_ms:
+                self.set(key, due_ms)
+            elif due_ms is not None:
+                yield key
+
+    def _rebuild(self) -> None:
+        self._heap = [(due_ms, next(self._order), key) for key, due_ms in self._due_ms.items()]
+        heapq.heapify(self._heap)

@@ -1,0 +1,44 @@
+"""A manager that is active only while it is elected."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from mohair.manager.history_repair import close_containers
+from mohair.manager.host import ManagerHost
+from mohair.model.errors import DeposedError, StandbyError
+from mohair.model.settings import Ensemble
+from mohair.store.database import Database
+from mohair.store.election import Leadership, elected
+from mohair.store.replica import Replica
+from mohair.store.writer import Store
+from mohair.system.common import now_ms
+
+log = logging.getLogger(__name__)
+
+
+async def run_while_leader(
+    manager: ManagerHost, database: Path, ensemble: Ensemble, secret: bytes | None, on_active: Callable[[], None]
+) -> None:
+    """Until it is cancelled, or cannot start a term. Either way it hands over at once."""
+    while True:
+        async with elected(ensemble, "manager", manager.links.root, secret) as leadership:
+            # A store for each term, so that what one could not save is never written in the next.
+            store = Store(await asyncio.to_thread(Database, database))
+            try:
+                with suppress(DeposedError, StandbyError):
+                    await store.run(partial(_catch_up, leadership))
+                    (await manager.start(store)).shell.is_active = leadership.holds
+                    on_active()
+                    await leadership.ended.wait()
+            finally:
+                await manager.stop()
+                await store.close()
+
+
+def _catch_up(leadership: Leadership, database: Database) -> None:
+    for detail in Replica(leadership).lead(database):
+        close_containers(database, detail.attempts, detail.report.finished_ms or now_ms())

@@ -1,0 +1,72 @@
+"""Putting the history in order after a manager that stopped while applications ran."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from mohair.manager.core.reports import in_seconds
+from mohair.model.ids import NodeId
+from mohair.model.records import (
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    ContainerReport,
+    ContainerState,
+    ContainerStatus,
+    ExitStatus,
+    FinalStatus,
+)
+from mohair.model.resources import NOTHING
+from mohair.model.saved import SavedApplication
+from mohair.store.database import Database
+
+_CUT_SHORT = "The cluster stopped unexpectedly before this had ended."
+_UNSEEN = "It ended, or never started, while the manager was changing."
+
+
+def charged_for_history(database: Database, saved: SavedApplication) -> SavedApplication:
+    """Its standing is from its last change of state, which may be days ago. Its containers' history is later."""
+    spent_ms = NOTHING
+    for container in _containers(database, saved.attempts):
+        spent_ms += container.size * max(container.finished_ms - container.created_ms, 0)
+    if spent_ms.memory_mib <= saved.scheduling_state.spent_ms.memory_mib:
+        return saved
+    return replace(saved, scheduling_state=replace(saved.scheduling_state, spent_ms=spent_ms))
+
+
+def record_previous_epoch_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
+    known = database.container(status.id) or ContainerReport(
+        id=status.id, node=node, size=status.size, state=ContainerState.RUNNING, created_ms=now_ms
+    )
+    if known.state is not ContainerState.COMPLETE:
+        ended = replace(known, state=ContainerState.COMPLETE, exit_status=status.exit_status)
+        database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=status.diagnostics)])
+
+
+def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:
+    """Ends those of an ended application that the history still has as running."""
+    for container in _containers(database, attempts):
+        if container.state is not ContainerState.COMPLETE:
+            ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
+            database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
+
+
+def cut_short(database: Database, saved: SavedApplication, now_ms: int) -> None:
+    close_containers(database, saved.attempts, now_ms, _CUT_SHORT)
+    report, scheduling_state = saved.report, charged_for_history(database, saved).scheduling_state
+    last_state = AttemptState.FINISHED if report.state.ended else AttemptState.FAILED
+    attempts = tuple(a if a.state.ended else replace(a, state=last_state, finished_ms=now_ms) for a in saved.attempts)
+    if not report.state.ended:
+        report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
+        report = replace(report, finished_ms=now_ms, diagnostics=_CUT_SHORT)
+    spent = in_seconds(scheduling_state.spent_ms)
+    usage = {"memory_mib_seconds": spent.memory_mib, "vcore_seconds": spent.vcores, "named_seconds": spent.named}
+    database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)
+
+
+def _containers(database: Database, attempts: Sequence[AttemptReport]) -> Iterator[ContainerReport]:
+    for attempt in attempts:
+        batch = database.containers(attempt.id, limit=1000)
+        while batch:
+            yield from batch
+            batch = database.containers(attempt.id, batch[-1].id, 1000)

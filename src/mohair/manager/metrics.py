@@ -1,0 +1,106 @@
+"""What has happened since the manager started, counted from the effects that pass through its shell."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from mohair.manager.core.effects import RecordContainer
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, ExitStatus
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.saved import SavedApplication
+from mohair.net.timing import Histogram
+
+SLOT_MS = 2000
+REMEMBERED_MS = 3_600_000
+
+_WAITS_S = (0.01, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 36_000.0)
+_CAUSES = {
+    0: "succeeded",
+    ExitStatus.PREEMPTED: "preempted",
+    ExitStatus.OVER_MEMORY: "over_memory",
+    ExitStatus.OVER_VIRTUAL_MEMORY: "over_memory",
+    ExitStatus.ABORTED: "stopped",
+    ExitStatus.KILLED_BY_MASTER: "stopped",
+    ExitStatus.KILLED_BY_MANAGER: "stopped",
+    ExitStatus.KILLED_AFTER_APPLICATION: "stopped",
+}
+CAUSES = (*dict.fromkeys(_CAUSES.values()), "failed")
+
+
+def cause_of_end(container: ContainerReport) -> str:
+    return _CAUSES.get(container.exit_status, "failed")
+
+
+class Slot(Struct, gc=False):
+    """A moment in which use changed: the most that there was in it, and what it left."""
+
+    start_ms: int
+    peak: Resource
+    last: Resource
+
+
+class Metrics:
+    """`use` has only the slots in which something happened, so an idle cluster does no work to keep it."""
+
+    def __init__(self) -> None:
+        self.submitted = 0
+        self.ended: Counter[ApplicationState] = Counter()
+        self.granted = 0
+        self.container_ends: Counter[str] = Counter()
+        self.steps = Histogram()
+        self.waits = Histogram(_WAITS_S)
+        self.use: deque[Slot] = deque(maxlen=REMEMBERED_MS // SLOT_MS + 1)
+        self.unstarted: dict[ApplicationId, int] = {}  # When each with no worker yet was submitted, oldest first.
+        self.unfinished: dict[ApplicationId, ApplicationState] = {}
+
+    def note_submission(self, report: ApplicationReport) -> None:
+        self.submitted += 1
+        self.unstarted[report.id] = report.submitted_ms
+        self.unfinished[report.id] = report.state
+
+    def note_unsaved(self, application: ApplicationId) -> None:
+        self.unfinished.pop(application, None)
+        self.unstarted.pop(application, None)
+
+    def note_recovery(self, saved: SavedApplication) -> None:
+        if not saved.report.state.ended:
+            self.unfinished[saved.report.id] = saved.report.state
+            if not saved.scheduling_state.working_ms:
+                self.unstarted[saved.report.id] = saved.report.submitted_ms
+
+    def note_application(self, report: ApplicationReport) -> bool:
+        """Whether its state is news."""
+        if not report.state.ended:
+            before, self.unfinished[report.id] = self.unfinished.get(report.id), report.state
+            return before is not report.state
+        if self.unfinished.pop(report.id, None):
+            self.unstarted.pop(report.id, None)
+        elif not report.attempt:  # No queue took it, so it was never saved.
+            self.submitted += 1
+        else:
+            return False
+        self.ended[report.state] += 1
+        return True
+
+    def note_containers(self, records: Iterable[RecordContainer], now_ms: int) -> None:
+        """Those of one step."""
+        used = before = self.use[-1].last if self.use else NOTHING
+        for record in records:
+            report = record.report
+            if report.state is ContainerState.COMPLETE:
+                self.container_ends[cause_of_end(report)] += 1
+                used -= report.size
+                continue
+            self.granted += 1
+            used += report.size
+            if self.unstarted and not record.for_master and (since_ms := self.unstarted.pop(report.id.application, 0)):
+                self.waits.add(max(report.created_ms - since_ms, 0) / 1000)
+        start_ms = now_ms - now_ms % SLOT_MS
+        if not self.use or self.use[-1].start_ms < start_ms:
+            self.use.append(Slot(start_ms, before, before))
+        slot = self.use[-1]
+        slot.last = used
+        if not used.fits_in(slot.peak):
+            slot.peak = slot.peak.combine(used, max)

@@ -1,0 +1,156 @@
+"""Answers about applications: from the core's memory while they are in it, and then from the history."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from mohair.manager.core import reports
+from mohair.manager.core.state import Application
+from mohair.manager.links import Links, log_url
+from mohair.manager.shell import Shell
+from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.records import (
+    NO_NODE,
+    ApplicationDetail,
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    ContainerReport,
+    FinalStatus,
+)
+from mohair.store.database import ApplicationCategory, Database
+from mohair.system.common import now_ms
+
+T = TypeVar("T")
+
+# Long lists come in batches of about this many, and other work gets its turn between them.
+BATCH = 100
+
+
+async def in_batches(items: list[T]) -> AsyncIterator[list[T]]:
+    for start in range(0, len(items), BATCH):
+        yield items[start : start + BATCH]
+        await asyncio.sleep(0)
+
+
+class Queries:
+    def __init__(self, shell: Shell, links: Links) -> None:
+        self.links = links
+        self._state = shell.state
+        self._store = shell.store
+        self._unsaved_outcomes = shell.unsaved_outcomes
+        self._require_active = shell.require_active
+
+    def state_of(self, app: Application) -> ApplicationState:
+        return self._unsaved_outcomes.get(app.id, app.state)
+
+    def report(self, app: Application) -> ApplicationReport:
+        """As on Hadoop, an outcome is not shown until it is saved."""
+        report = reports.explained(self._state, app, now_ms())
+        if (state := self.state_of(app)) is app.state:
+            return report
+        why = f"It has ended, and that cannot be saved: {self._store.failure}" if self._store.failure else ""
+        return replace(report, state=state, final_status=FinalStatus.UNDEFINED, finished_ms=0, diagnostics=why)
+
+    async def application(self, app_id: ApplicationId) -> ApplicationDetail:
+        self._require_active()
+        if app := self._state.applications.get(app_id):
+            return self._detail(app)
+        if past := await self._store.run(lambda database: database.application(app_id)):
+            return past
+        raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
+
+    async def applications(self, wanted: ApplicationFilter) -> AsyncIterator[list[ApplicationDetail]]:
+        """Newest first. The history is read a stretch at a time, so its length costs no memory."""
+        self._require_active()
+        in_memory = sorted(each for each in self._state.applications if not wanted.after or each < wanted.after)
+        while wanted.limit != 0:
+            past: list[ApplicationDetail] = []
+            floor = None  # The id down to which this batch is complete, unless it is the last.
+            if wanted.admits_ended:
+                past, floor = await self._store.run(partial(Database.stretch, wanted=wanted, most=BATCH))
+            else:
+                await asyncio.sleep(0)
+            if len(in_memory) > BATCH and (not floor or floor < in_memory[-BATCH]):
+                floor = in_memory[-BATCH]
+            found = {detail.report.id: detail for detail in past if not floor or detail.report.id >= floor}
+            while in_memory and (not floor or in_memory[-1] >= floor):
+                app = self._state.applications.get(in_memory.pop())
+                if app and wanted.admits(replace(reports.application(app, now_ms()), state=self.state_of(app))):
+                    found[app.id] = self._detail(app)
+            if batch := [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]:
+                yield batch
+            if not floor:
+                return
+            wanted = replace(wanted, after=floor, limit=wanted.limit and wanted.limit - len(batch))
+
+    async def counts(self) -> Counter[ApplicationCategory]:
+        unfinished = Counter(
+            ApplicationCategory(app.state, app.final_status, app.submission.type.lower())
+            for app in self._state.applications.values()
+            if not app.state.ended
+        )
+        return unfinished + await self._store.run(Database.ended_counts)
+
+    async def live_containers(
+        self, detail: ApplicationDetail, attempt: AttemptId, after: ContainerId | None = None, limit: int | None = None
+    ) -> AsyncIterator[list[ContainerReport]]:
+        """Those that an attempt's master has now, the inherited among them, oldest first."""
+        live = self._state.live_attempt(attempt)
+        grants = live[0].containers if live else {}
+        ids = [each for each in grants if not after or each > after][:limit]
+        async for batch in in_batches(ids):
+            still_there = (grants[each] for each in batch if each in grants)
+            yield [self._linked(reports.container_report(self._state, g), detail.report.user) for g in still_there]
+
+    async def containers(
+        self, detail: ApplicationDetail, attempt: AttemptId, after: ContainerId | None = None, limit: int | None = None
+    ) -> AsyncIterator[list[ContainerReport]]:
+        """All that the attempt's master has been given, running or not, oldest first."""
+        while most := BATCH if limit is None else min(limit, BATCH):
+            batch = await self._store.run(partial(Database.containers, attempt=attempt, after=after, limit=most))
+            if batch:
+                yield [self._linked(container, detail.report.user) for container in batch]
+            if len(batch) < most:
+                return
+            after, limit = batch[-1].id, limit and limit - most
+
+    async def container(self, container_id: ContainerId) -> ContainerReport:
+        user = (await self.application(container_id.application)).report.user
+        app = self._state.applications.get(container_id.application)
+        if app and (grant := app.containers.get(container_id)):
+            return self._linked(reports.container_report(self._state, grant), user)
+        if past := await self._store.run(lambda database: database.container(container_id)):
+            return self._linked(past, user)
+        raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
+
+    def master_log_url(self, attempt: AttemptReport, user: str) -> str:
+        if not attempt.master_container:
+            return ""
+        return log_url(
+            self._holder_of_logs(attempt.master_node, attempt.master_http_address),
+            attempt.master_container,
+            user,
+            self.links.scheme,
+        )
+
+    def _detail(self, app: Application) -> ApplicationDetail:
+        return ApplicationDetail(self.report(app), reports.attempts(app))
+
+    def _linked(self, container: ContainerReport, user: str) -> ContainerReport:
+        if container.node == NO_NODE:
+            return container
+        holder = self._holder_of_logs(container.node, container.http_address.removeprefix("http://"))
+        return replace(container, log_url=log_url(holder, container.id, user, self.links.scheme))
+
+    def _holder_of_logs(self, node_id: NodeId | None, http_address: str) -> str:
+        """A node may have come back on other ports, or not at all. This machine's logs are on our port too."""
+        if node_id and (node := self._state.nodes.get(node_id)) and node.present:
+            return node.http_address
+        return str(self.links.web) if not node_id or node_id.host == self.links.web.host else http_address

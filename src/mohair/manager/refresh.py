@@ -1,0 +1,125 @@
+"""Changing the queues of a running cluster."""
+
+import asyncio
+import hashlib
+import logging
+from pathlib import Path
+from typing import Self
+
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
+
+from mohair.config.cluster_config import ClusterConfig, make_config
+from mohair.config.queue_files import QueueFile
+from mohair.config.queues import CAPACITY_PREFIX, CLASS
+from mohair.config.queues.resources import TYPES
+from mohair.manager.core import events
+from mohair.manager.shell import Shell
+from mohair.model.errors import InputError
+from mohair.store.database import Database
+from mohair.store.state_dir import StateDir
+
+_FACT = "queues"
+_VERSIONS_REMEMBERED = 100
+
+log = logging.getLogger(__name__)
+
+
+class _Queues(Struct, frozen=True):
+    settings: dict[str, str]
+    allocations: str | None
+
+    @classmethod
+    def of(cls, cluster_config: ClusterConfig) -> Self:
+        """The queues, with the types of resource that they count."""
+        keys = [key for key in cluster_config.settings if key == TYPES or key.startswith((CAPACITY_PREFIX, CLASS))]
+        return cls({key: cluster_config.settings[key] for key in keys}, cluster_config.allocations)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.encode(self, order="sorted")).hexdigest()[:16]
+
+    def put_in(self, cluster_config: ClusterConfig) -> ClusterConfig:
+        return cluster_config.with_queues(QueueFile(settings=self.settings, allocations=self.allocations))
+
+
+class _Applied(Struct, frozen=True):
+    """Queues that were changed while a manager ran. `replaced` has the digests of those before them."""
+
+    queues: _Queues
+    replaced: tuple[str, ...]
+
+
+def with_applied_queues(database: Database, given: ClusterConfig) -> ClusterConfig:
+    """A manager whose files have the queues from before a change, as a standby's may, takes the change too."""
+    if (
+        not (applied := database.get_value(_FACT, _Applied))
+        or (own := _Queues.of(given).digest) == applied.queues.digest
+    ):
+        return given
+    if own not in applied.replaced:
+        database.put_value(_FACT, None)
+        return given
+    log.warning("using the queues that were last applied to this cluster, which are newer than this manager's files")
+    return applied.queues.put_in(given)
+
+
+def _remember(database: Database, old: ClusterConfig, new: ClusterConfig) -> None:
+    before = database.get_value(_FACT, _Applied)
+    replaced = (*(before.replaced if before else ()), _Queues.of(old).digest)
+    database.put_value(_FACT, _Applied(_Queues.of(new), replaced[:1] + replaced[1:][-_VERSIONS_REMEMBERED:]))
+
+
+class Refresher:
+    def __init__(self, home: StateDir, cluster_config: ClusterConfig, shell: Shell) -> None:
+        self._home = home
+        self._cluster_config = cluster_config
+        self._shell = shell
+        self._one_at_a_time = asyncio.Lock()
+
+    async def refresh(self, sent: bytes) -> None:
+        """If the new queues are refused, the old ones run on and nothing is saved."""
+        async with self._one_at_a_time:
+            cluster_config = await asyncio.to_thread(self._with_new_queues, sent)
+            settings = await asyncio.to_thread(cluster_config.interpret, "the queue file")
+            if not cluster_config.nodes:  # A local cluster has only the settings that are saved in its home.
+                self._shell.state.scheduler.vet(settings.manager.scheduler)
+                await self._shell.store.run(lambda database: _remember(database, self._cluster_config, cluster_config))
+            self._shell.step(events.Reconfigure(settings.manager.scheduler))
+            self._cluster_config = cluster_config
+            for warning in settings.queue_warnings:
+                log.warning("%s", warning)
+            await asyncio.to_thread(self._save, cluster_config)
+
+    @property
+    def capacity_settings(self) -> dict[str, str]:
+        return {key: value for key, value in self._cluster_config.settings.items() if key.startswith(CAPACITY_PREFIX)}
+
+    async def vet(self, capacity_settings: dict[str, str]) -> None:
+        """Raises `InputError` if these could not take the place of the running ones."""
+        cluster_config = await asyncio.to_thread(
+            self._cluster_config.with_queues, QueueFile(settings=capacity_settings)
+        )
+        settings = await asyncio.to_thread(cluster_config.interpret, "the queue file")
+        self._shell.state.scheduler.vet(settings.manager.scheduler)
+
+    def _with_new_queues(self, sent: bytes) -> ClusterConfig:
+        old = self._cluster_config
+        if sent:
+            try:
+                new = json.decode(sent, type=ClusterConfig)
+            except DecodeError as error:
+                raise InputError(f"the settings that were sent cannot be read: {error}") from None
+        elif old.directory:
+            new, _ = make_config(Path(old.directory), old.overrides, old.nodes, "--set")
+        else:
+            raise InputError(
+                "this cluster was started without --conf, so it has no files to read; use `mohair queues apply FILE`"
+            )
+        return _Queues.of(new).put_in(old)
+
+    def _save(self, cluster_config: ClusterConfig) -> None:
+        self._home.save_cluster_config(cluster_config)
+        if running := self._home.running():
+            self._home.set_running(replace(running, cluster_config=cluster_config))
+            self._home.write_client_files(cluster_config.settings, running.addresses)

@@ -1,0 +1,256 @@
+"""The manager's port for clients."""
+
+from collections.abc import Awaitable, Iterator
+
+from msgspec.structs import replace
+
+from mohair.manager import actions, lifetimes
+from mohair.manager.core import events, load
+from mohair.manager.queries import Queries
+from mohair.manager.rpc.cluster_calls import ClusterCalls
+from mohair.manager.rpc.queue_info import QueueDescriber
+from mohair.manager.shell import Shell
+from mohair.model.capabilities import Capability
+from mohair.model.errors import ContainerNotFoundError, YarnError
+from mohair.model.filters import ApplicationFilter
+from mohair.model.ids import ApplicationId
+from mohair.model.records import (
+    ApplicationReport,
+    ApplicationState,
+    AttemptReport,
+    AttemptState,
+    ContainerState,
+    QueueReport,
+)
+from mohair.net.server import Caller, RpcServer
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics, containers, requests
+from mohair.wire.convert import reports as messages
+from mohair.wire.handshake import Access
+
+_DEEPEST_QUEUE = 64
+_LIFETIME = "APP_TIMEOUT_LIFETIME"
+
+
+def _lifetime(expires_ms: int) -> pb.AppTimeoutsMapProto:
+    timeout = pb.ApplicationTimeoutProto(
+        application_timeout_type=_LIFETIME,
+        expire_time=lifetimes.expiry_text(expires_ms),
+        remaining_time=lifetimes.remaining_s(expires_ms),
+    )
+    return pb.AppTimeoutsMapProto(application_timeout_type=_LIFETIME, application_timeout=timeout)
+
+
+_UNLIMITED = _lifetime(0)
+
+
+class ClientService:
+    def __init__(self, shell: Shell, queries: Queries, capabilities: frozenset[Capability]) -> None:
+        self._queries = queries
+        self._shell = shell
+        self._state = shell.state
+        self.server = server = RpcServer(Access(without_token=True))
+        server.route(calls.CAPABILITIES, lambda *_: pb.CapabilitiesResponse(capabilities=sorted(capabilities)))
+        server.route(calls.NEW_APPLICATION, self._new_application)
+        server.route(calls.SUBMIT, self._submit)
+        server.route(calls.KILL, self._kill)
+        server.route(calls.FAIL_ATTEMPT, self._fail_attempt)
+        server.route(calls.SIGNAL, self._signal)
+        server.route(calls.MOVE, self._move)
+        server.route(calls.SET_PRIORITY, self._set_priority)
+        server.route(calls.SET_LIFETIME, self._set_lifetime)
+        server.route(calls.APPLICATION, self._application)
+        server.route(calls.AWAIT_STATE, self._await_state)
+        server.route(calls.APPLICATIONS, self._applications)
+        server.route(calls.ATTEMPT, self._attempt)
+        server.route(calls.ATTEMPTS, self._attempts)
+        server.route(calls.CONTAINER, self._container)
+        server.route(calls.CONTAINERS, self._containers)
+        server.route(calls.QUEUE, self._queue)
+        ClusterCalls(shell).route(server)
+
+    def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
+        return pb.GetNewApplicationResponseProto(
+            application_id=basics.application_id(actions.new_id(self._shell)),
+            maximumCapability=basics.resource(self._state.scheduler.maximum()),
+        )
+
+    async def _submit(
+        self, request: pb.SubmitApplicationRequestProto, caller: Caller
+    ) -> pb.SubmitApplicationResponseProto:
+        context = request.application_submission_context
+        if not context.HasField("application_id"):
+            raise YarnError("The submission has no application id; getNewApplication gives one")
+        app_id = basics.read_application_id(context.application_id)
+        submission = requests.read_submission(context, self._state.scheduler.policy.settings.resource_types)
+        await actions.submit(self._shell, app_id, caller.user or "nobody", submission)
+        if submission.attached:
+            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id, caller.user or "nobody"))
+        return pb.SubmitApplicationResponseProto()
+
+    def _abandon(self, app_id: ApplicationId, user: str) -> None:
+        if (app := self._state.applications.get(app_id)) and app.user == user:
+            self._shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
+
+    async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
+        app_id = basics.read_application_id(request.application_id)
+        await self._queries.application(app_id)
+        await actions.kill(self._shell, app_id, caller.user, request.diagnostics)
+        return pb.KillApplicationResponseProto(is_kill_completed=True)
+
+    async def _fail_attempt(
+        self, request: pb.FailApplicationAttemptRequestProto, caller: Caller
+    ) -> pb.FailApplicationAttemptResponseProto:
+        attempt = basics.read_attempt_id(request.application_attempt_id)
+        (await self._queries.application(attempt.application)).attempt(attempt)
+        await actions.fail_attempt(self._shell, attempt, caller.user)
+        return pb.FailApplicationAttemptResponseProto()
+
+    async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
+        if not request.HasField("command"):
+            raise YarnError("The request names no signal")
+        container, signal = basics.read_container_id(request.container_id), containers.SIGNAL.read[request.command]
+        self._shell.step(
+            events.SignalContainer(container, signal, caller.user, await self._shell.groups_of(caller.user))
+        )
+        return pb.SignalContainerResponseProto()
+
+    async def _move(
+        self, request: pb.MoveApplicationAcrossQueuesRequestProto, caller: Caller
+    ) -> pb.MoveApplicationAcrossQueuesResponseProto:
+        report, _ = await self._queries.application(basics.read_application_id(request.application_id))
+        await actions.move(self._shell, report, caller.user, request.target_queue)
+        return pb.MoveApplicationAcrossQueuesResponseProto()
+
+    async def _set_priority(
+        self, request: pb.UpdateApplicationPriorityRequestProto, caller: Caller
+    ) -> pb.UpdateApplicationPriorityResponseProto:
+        report, _ = await self._queries.application(basics.read_application_id(request.applicationId))
+        priority = await actions.set_priority(self._shell, report, caller.user, request.applicationPriority.priority)
+        return pb.UpdateApplicationPriorityResponseProto(applicationPriority={"priority": priority})
+
+    async def _set_lifetime(
+        self, request: pb.UpdateApplicationTimeoutsRequestProto, caller: Caller
+    ) -> pb.UpdateApplicationTimeoutsResponseProto:
+        report, _ = await self._queries.application(basics.read_application_id(request.applicationId))
+        if not request.application_timeouts:
+            raise YarnError("At least one ApplicationTimeoutType should be configured for updating timeouts.")
+        wanted_ms = lifetimes.read_expiry_ms(request.application_timeouts[-1].expire_time)
+        expiry = lifetimes.expiry_text(await actions.set_lifetime(self._shell, report, caller.user, wanted_ms))
+        return pb.UpdateApplicationTimeoutsResponseProto(
+            application_timeouts=[{"application_timeout_type": _LIFETIME, "expire_time": expiry}]
+        )
+
+    def _application(
+        self, request: pb.GetApplicationReportRequestProto, caller: Caller
+    ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
+        app_id = basics.read_application_id(request.application_id)
+        if not (app := self._state.applications.get(app_id)):
+            return self._past_application(app_id)
+        response = pb.GetApplicationReportResponseProto()
+        self._put_report(message := response.application_report, self._queries.report(app))
+        attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
+        if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
+            basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt.id))
+        return response
+
+    async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
+        response = pb.GetApplicationReportResponseProto()
+        self._put_report(response.application_report, (await self._queries.application(app_id)).report)
+        return response
+
+    def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
+        messages.put_application(message, report)
+        message.trackingUrl = self._queries.links.tracking(report)
+        if not report.state.ended and (app := self._state.applications.get(report.id)) and app.scheduler_app:
+            usage, scheduler = message.app_resource_Usage, self._state.scheduler
+            if report.container_count:
+                usage.queue_usage_percentage, usage.cluster_usage_percentage = scheduler.percentages(app.scheduler_app)
+            if app.scheduler_app.asks and any(demand.reservations for demand in app.scheduler_app.asks.values()):
+                whole = load.total(load.of_application(app))
+                usage.num_reserved_containers = whole.reserved_containers
+                usage.reserved_resources.CopyFrom(basics.resource(whole.reserved))
+                usage.needed_resources.CopyFrom(basics.resource(report.used + whole.reserved))
+        message.appTimeouts.add().CopyFrom(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
+
+    def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:
+        message = messages.attempt(attempt)
+        message.tracking_url = self._queries.links.tracking(report, attempt.tracking_url)
+        return message
+
+    async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
+        app_id, seen = (basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen])
+        app = self._state.applications.get(app_id)
+        return await self._shell.long_poll(
+            app_id, lambda: not app or self._queries.state_of(app) is not seen, request.wait_ms
+        )
+
+    async def _applications(
+        self, request: pb.GetApplicationsRequestProto, caller: Caller
+    ) -> pb.GetApplicationsResponseProto:
+        response, wanted = pb.GetApplicationsResponseProto(), requests.read_filter(request)
+        if request.scope == pb.ApplicationsRequestScopeProto.Value("OWN"):
+            if wanted.users and caller.user not in wanted.users:
+                return response
+            wanted = replace(wanted, users=frozenset([caller.user]))
+        async for batch in self._queries.applications(wanted):
+            for detail in batch:
+                self._put_report(response.applications.add(), detail.report)
+        return response
+
+    async def _attempts(
+        self, request: pb.GetApplicationAttemptsRequestProto, caller: Caller
+    ) -> pb.GetApplicationAttemptsResponseProto:
+        report, attempts = await self._queries.application(basics.read_application_id(request.application_id))
+        return pb.GetApplicationAttemptsResponseProto(
+            application_attempts=(self._attempt_message(report, attempt) for attempt in attempts)
+        )
+
+    async def _attempt(
+        self, request: pb.GetApplicationAttemptReportRequestProto, caller: Caller
+    ) -> pb.GetApplicationAttemptReportResponseProto:
+        attempt_id = basics.read_attempt_id(request.application_attempt_id)
+        detail = await self._queries.application(attempt_id.application)
+        message = self._attempt_message(detail.report, detail.attempt(attempt_id))
+        return pb.GetApplicationAttemptReportResponseProto(application_attempt_report=message)
+
+    async def _containers(self, request: pb.GetContainersRequestProto, caller: Caller) -> pb.GetContainersResponseProto:
+        attempt_id = basics.read_attempt_id(request.application_attempt_id)
+        detail = await self._queries.application(attempt_id.application)
+        detail.attempt(attempt_id)
+        response = pb.GetContainersResponseProto()
+        listing = self._queries.containers if request.include_ended else self._queries.live_containers
+        async for batch in listing(detail, attempt_id):
+            response.containers.extend(map(messages.container, batch))
+        return response
+
+    async def _container(
+        self, request: pb.GetContainerReportRequestProto, caller: Caller
+    ) -> pb.GetContainerReportResponseProto:
+        if not request.HasField("container_id"):
+            raise ContainerNotFoundError("Invalid container id: null")
+        container_id = basics.read_container_id(request.container_id)
+        (await self._queries.application(container_id.application)).attempt(container_id.attempt)
+        report = await self._queries.container(container_id)
+        if report.state is ContainerState.COMPLETE:  # Hadoop's manager forgets a container as it ends.
+            raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
+        return pb.GetContainerReportResponseProto(container_report=messages.container(report))
+
+    def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
+        if not (queue := self._state.scheduler.report(request.label, request.queueName)):
+            return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
+        depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
+        message = messages.queue(queue, depth)
+        QueueDescriber(self._state).describe(message)
+        if request.includeApplications:
+            states = frozenset(state for state in ApplicationState if not state.ended)
+            wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
+            for report in filter(wanted.admits, map(self._queries.report, self._state.applications.values())):
+                self._put_report(message.applications.add(), report)
+        return pb.GetQueueInfoResponseProto(queueInfo=message)
+
+
+def _walk(queue: QueueReport) -> Iterator[QueueReport]:
+    yield queue
+    for child in queue.children:
+        yield from _walk(child)

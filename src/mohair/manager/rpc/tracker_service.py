@@ -1,0 +1,75 @@
+"""The manager's port for nodes."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from mohair.manager.core import events, nodes
+from mohair.manager.links import Links
+from mohair.manager.security.audit import AuditEntry
+from mohair.manager.security.context import ManagerSecurity
+from mohair.manager.shell import Shell
+from mohair.model.tracking import NodeAction
+from mohair.net.limits import ConnectionLimits
+from mohair.net.server import Caller, RpcServer
+from mohair.system.common import now_ms
+from mohair.wire import calls, pb
+from mohair.wire.convert import basics, tracking
+from mohair.wire.handshake import Access
+
+_MOST_NODES = 32_768  # Each keeps one connection.
+
+
+class TrackerService:
+    """Whoever joins is handed the keys, so this relies on the port's rule: the cluster's user, or its secret."""
+
+    def __init__(
+        self, shell: Shell, security: ManagerSecurity, client_settings: Callable[[], dict[str, str]], links: Links
+    ) -> None:
+        self._security = security
+        self._shell = shell
+        self._client_settings = client_settings
+        self._links = links
+        self.server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MOST_NODES))
+        self.server.route(calls.JOIN, self._join)
+        self.server.route(calls.HEARTBEAT, self._heartbeat)
+        self.server.route(calls.AWAIT_COMMANDS, self._await_orders)
+        self.server.route(calls.LEAVE, self._leave)
+        self.server.route(calls.CLIENT_SETTINGS, self._describe)
+
+    def _describe(self, request: pb.ClientSettingsRequest, caller: Caller) -> pb.ClientSettingsResponse:
+        settings = [pb.StringStringMapProto(key=key, value=value) for key, value in self._client_settings().items()]
+        return pb.ClientSettingsResponse(settings=settings, web_url=self._links.root)
+
+    def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
+        registration = tracking.read_registration(request)
+        orders = self._shell.step(events.NodeJoined(registration))
+        self._security.keys.forget(registration.node)
+        outcome = "denied" if orders.action is NodeAction.SHUTDOWN else "done"
+        self._security.audit.add(
+            AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome)
+        )
+        return tracking.registration_response(
+            orders, self._shell.signer.node_keys, self._shell.state.settings.node_expiry_ms
+        )
+
+    def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
+        beat = tracking.read_heartbeat(request)
+        orders = self._shell.step(events.NodeHeartbeat(beat))
+        if orders.resized:  # A node takes a new size only from a token.
+            orders = replace(orders, resized=tuple(self._shell.signed(each, now_ms()) for each in orders.resized))
+        reply = tracking.heartbeat_response(orders)
+        if orders.action is NodeAction.NORMAL:
+            self._security.keys.tell_node(beat.node, request, reply)
+        return reply
+
+    async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
+        node = basics.read_node_id(request.node)
+        return await self._shell.long_poll(node, lambda: nodes.has_commands(self._shell.state, node), request.wait_ms)
+
+    def _leave(
+        self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller
+    ) -> pb.UnRegisterNodeManagerResponseProto:
+        self._shell.step(events.NodeLeft(node := basics.read_node_id(request.node_id)))
+        self._security.audit.add(AuditEntry(caller.user, caller.host, calls.LEAVE.name, str(node)))
+        return pb.UnRegisterNodeManagerResponseProto()

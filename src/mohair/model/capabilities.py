@@ -1,0 +1,20 @@
+"""What a manager can do beyond Hadoop's protocol, as its reply to `mohairCapabilities` lists it."""
+
+from enum import StrEnum, auto
+
+
+class Capability(StrEnum):
+    """One feature that clients may rely on. Hadoop has none of them."""
+
+    GANGS = auto()  # It grants a gang whole, and refuses one that could never fit.
+    PENDING_REASONS = auto()  # A waiting application's diagnostics say why it waits.
+    NODE_LOGS = auto()  # Nodes keep containers' logs, and serve them over RPC.
+    NODE_PORTS = auto()  # An ask's location may be HOST:PORT.
+    QUEUE_AMOUNTS = auto()  # A queue's report has amounts, for each label.
+    QUEUE_UPLOAD = auto()  # `refreshQueues` accepts the new settings in its request.
+    STAGING = auto()  # The managers store shipped files. A local cluster shares its disk instead.
+
+
+def capabilities_of(stores_files: bool) -> frozenset[Capability]:
+    """The capabilities of a Mohair manager, with or without a staging store."""
+    return frozenset(each for each in Capability if stores_files or each is not Capability.STAGING)

@@ -1,0 +1,127 @@
+"""Which HTTP requests get through.
+
+On loopback the caller is known by the owner of its socket. That user's browser also runs other people's
+pages, so a request must name this machine as its host, which defeats a name that was pointed here, and
+must not come from a page of another origin.
+"""
+
+import hmac
+import ssl
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from msgspec import Struct
+
+from mohair.model.units import MIB
+from mohair.net.limits import ConnectionLimits
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+# In a request's `state`: why its connection is not trusted, or None if it is the server's own user's.
+DISTRUST = "mohair.distrust"
+
+LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
+
+
+class HttpRules(Struct, frozen=True):
+    """Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name.
+
+    So does `anyone`, if that is set, and then it is for the application to ask who they are.
+    """
+
+    body_limit_bytes: int = MIB
+    credential: str | tuple[str, ...] | None = None
+    host_names: tuple[str, ...] = LOCAL_NAMES
+    anyone: bool = False
+    tls: ssl.SSLContext | None = None
+    limits: ConnectionLimits = ConnectionLimits(connections=1024, handshake_s=30.0)
+
+
+class CutShortError(Exception):
+    """Ends a reply that has begun by closing its connection, so that the caller cannot take a part for the whole."""
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class RequestFilter:
+    """The application behind it gets each body whole, in one message. Refusals are a line of plain text."""
+
+    def __init__(self, application: AsgiApp, rules: HttpRules) -> None:
+        self._application = application
+        self._rules = rules
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        try:
+            if not self._rules.anyone:
+                self._check_caller(scope, headers)
+            _check_origin(scope["method"], headers)
+            unread = [await self._read_body(headers, receive)]
+        except _RefusedError as refusal:
+            await _refuse(send, refusal)
+            return
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        if unread[0]["type"] == "http.request":
+            await self._application(scope, replay, send)
+
+    def _check_caller(self, scope: Scope, headers: dict[str, str]) -> None:
+        credential = self._rules.credential
+        scheme, _, shown = headers.get("authorization", "").partition(" ")
+        if credential and scheme.lower() == "bearer":
+            accepted = (credential,) if isinstance(credential, str) else credential
+            if not any(
+                each and hmac.compare_digest(shown.strip().encode("latin-1"), each.encode()) for each in accepted
+            ):
+                raise _RefusedError(401, "the bearer credential is wrong")
+        elif distrust := scope["state"][DISTRUST]:
+            if credential:
+                raise _RefusedError(401, "send this service's credential as `Authorization: Bearer ...`")
+            raise _RefusedError(403, distrust)
+        elif host_name(headers.get("host", "")) not in (*self._rules.host_names, scope["server"][0]):
+            raise _RefusedError(403, "the Host header must be 127.0.0.1 or localhost")
+
+    async def _read_body(self, headers: dict[str, str], receive: Receive) -> Message:
+        limit = self._rules.body_limit_bytes
+        body = bytearray()
+        while max(len(body), int(headers.get("content-length", 0))) <= limit:
+            message = await receive()
+            body += message.get("body", b"")
+            if not message.get("more_body") and len(body) <= limit:
+                return {**message, "body": bytes(body)}
+        raise _RefusedError(413, f"a request's body may have at most {limit:,} bytes")
+
+
+def host_name(header: str) -> str:
+    """Without the port, which is another at the far end of a tunnel."""
+    name, colon, port = header.lower().rpartition(":")
+    return name if colon and port.isdigit() else header.lower()
+
+
+def _check_origin(method: str, headers: dict[str, str]) -> None:
+    """Another site may link here. It may not post, fetch, frame or embed."""
+    origin = headers.get("origin")
+    foreign = origin is not None and origin.lower().partition("://")[2] != headers.get("host", "").lower()
+    if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+        foreign |= method != "GET" or headers.get("sec-fetch-dest") != "document"
+    if foreign:
+        raise _RefusedError(403, "a page from another origin may not use this service")
+
+
+async def _refuse(send: Send, refusal: _RefusedError) -> None:
+    body = f"{refusal}\n".encode()
+    headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"content-length", b"%d" % len(body))]
+    if refusal.status == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
+    await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,156 @@
+"""One caller's lines to a cluster's servers: its managers, its NameNodes and its web ports."""
+
+import functools
+import socket
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from mohair.auth.identity import Identity
+from mohair.config import storage
+from mohair.config.discovery import HA, Endpoints, manager_addresses
+from mohair.config.security import NAMENODE_PRINCIPAL
+from mohair.model.capabilities import Capability, capabilities_of
+from mohair.model.errors import ApplicationNotFoundError, UnreachableError, UnsupportedCallError
+from mohair.model.ids import Address
+from mohair.model.records import Token
+from mohair.net.client import Channel
+from mohair.net.failover import Failover
+from mohair.wire import calls, pb, tokens
+
+if TYPE_CHECKING:
+    from mohair.net.http_client import HttpClient
+    from mohair.staging.client import Staging
+    from mohair.storage.opening import FileSystems
+
+_NAMENODE_PATIENCE_S = 120  # Enough for any failover.
+
+
+class Session:
+    """Nothing is connected, or imported, until it is used."""
+
+    def __init__(self, endpoints: Endpoints, user: str | None = None) -> None:
+        self.endpoints = endpoints
+        self.properties = endpoints.properties
+        self.identity = identity = Identity(endpoints, user)
+        self.manager = Failover(
+            [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
+            "an active manager" if len(endpoints.clients) > 1 else "the manager",
+            ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
+            endpoints.patience_s,
+            probe=None if endpoints.home else _ask_for_metrics,
+            may_return=endpoints.may_return,
+        )
+        self._namenodes: dict[str, Failover] = {}
+        self._capabilities: frozenset[Capability] | None = None
+
+    async def capabilities(self) -> frozenset[Capability]:
+        """What the manager can do beyond Hadoop's protocol. It is asked once."""
+        if self._capabilities is None:
+            try:
+                listed = (await self.manager.call(calls.CAPABILITIES, pb.CapabilitiesRequest())).capabilities
+                self._capabilities = frozenset(each for each in Capability if each in listed)
+            except UnsupportedCallError:
+                self._capabilities = await self._unlisted_capabilities()
+        return self._capabilities
+
+    async def can(self, capability: Capability) -> bool:
+        """Whether the manager has this capability."""
+        return capability in await self.capabilities()
+
+    def namenode(self, authority: str) -> Failover:
+        if authority not in self._namenodes:
+            identity, token = self.identity, self.held_hdfs_token(authority)
+            addresses = [namenode.address for namenode in storage.namenodes(self.properties, authority)]
+            self._namenodes[authority] = Failover(
+                [Channel(at, calls.NAMENODE, identity.login(at, NAMENODE_PRINCIPAL, token)) for at in addresses],
+                f"hdfs://{authority}",
+                self._advice("core-site.xml"),
+                _NAMENODE_PATIENCE_S if len(addresses) > 1 else 0,
+                probe=_ask_for_root,
+            )
+        return self._namenodes[authority]
+
+    def held_hdfs_token(self, authority: str) -> Token | None:
+        if not self.identity.security.kerberos:
+            return None
+        return self.identity.token(tokens.HDFS_DELEGATION, lambda: self.hdfs_service(authority))
+
+    def hdfs_service(self, authority: str) -> str:
+        """The name by which Hadoop looks up a file system's token. It may block."""
+        if self.properties.items(f"dfs.ha.namenodes.{authority}"):
+            return f"ha-hdfs:{authority}"
+        return self.service(storage.namenodes(self.properties, authority)[0].address)
+
+    def service(self, address: Address) -> str:
+        if self.properties.flag("hadoop.security.token.service.use_ip", True):
+            with suppress(OSError, UnicodeError):
+                return f"{socket.gethostbyname(address.host)}:{address.port}"
+        return str(address).lower()
+
+    def manager_json(self, path: str) -> Any:
+        """From the active manager's REST API. It blocks."""
+        from mohair.net.http_client import error_message
+
+        scheme = storage.web_scheme(self.properties, "yarn")
+        key, port = ("https.address", 8090) if scheme == "https" else ("address", 8088)
+        webs = manager_addresses(self.properties, f"yarn.resourcemanager.webapp.{key}", port)
+        active, failures = self.manager.active and self.manager.active.address, []
+        for _, web in sorted(zip(self.endpoints.clients, webs, strict=True), key=lambda pair: pair[0] != active):
+            try:
+                status, body = self.web.json(self.web.url(f"{scheme}://{web}/ws/v1/cluster/{path}"))
+            except UnreachableError as error:
+                failures.append(str(error))
+                continue
+            if status == 200 and isinstance(body, dict):
+                return body
+            failures.append(f"{web} is a standby" if status == 307 else f"{web} answers: {error_message(status, body)}")
+        raise UnreachableError("; ".join(failures))
+
+    @functools.cached_property
+    def web(self) -> "HttpClient":
+        from mohair.net.http_client import HttpClient
+
+        return HttpClient(self.identity, self.endpoints.directory)
+
+    @functools.cached_property
+    def file_systems(self) -> "FileSystems":
+        from mohair.storage.opening import FileSystems
+
+        return FileSystems(self)
+
+    @functools.cached_property
+    def staging(self) -> "Staging":
+        from mohair.staging.client import Staging
+
+        return Staging(self)
+
+    @property
+    def has_staged(self) -> bool:
+        return "staging" in vars(self)
+
+    def close(self) -> None:
+        for servers in (self.manager, *self._namenodes.values()):
+            servers.close()
+
+    async def _unlisted_capabilities(self) -> frozenset[Capability]:
+        """Tell Hadoop from a manager of Mohair 0.1, which lists nothing either and may outlast its clients' upgrade."""
+        try:
+            with suppress(ApplicationNotFoundError):
+                await self.manager.call(calls.AWAIT_STATE, pb.AwaitRequest())
+        except UnsupportedCallError:
+            return frozenset()
+        return capabilities_of(stores_files=not self.endpoints.home)
+
+    def _advice(self, file: str) -> str:
+        if self.endpoints.home:
+            return ""
+        path = self.endpoints.directory / file
+        return f". Check that the cluster is up, and the addresses in {path}; `mohair doctor` helps"
+
+
+async def _ask_for_metrics(channel: Channel) -> object:
+    return await channel.call(calls.METRICS, pb.GetClusterMetricsRequestProto())
+
+
+async def _ask_for_root(channel: Channel) -> object:
+    return await channel.call(calls.FILE_INFO, pb.GetFileInfoRequestProto(src="/"))

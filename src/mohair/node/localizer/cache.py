@@ -1,0 +1,164 @@
+"""Localized files, fetched once and shared by the containers that may see them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, suppress
+from itertools import chain, count, islice
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mohair.model.errors import InputError, MohairError
+from mohair.model.ids import ApplicationId
+from mohair.model.requests import LocalFile, Visibility
+from mohair.model.units import MIB
+from mohair.net.tasks import Background
+from mohair.node.localizer.downloads import LINGER_S, Downloads, Requester
+from mohair.node.localizer.unpack import Unpacker, load_decoders
+from mohair.staging import tickets
+from mohair.system.accounts import Account, acting_as, make_directory, make_passage
+from mohair.system.files import remove_tree
+
+# One source may be as large as the cache, and at least this large however small that is.
+_LEAST_LIMIT_MIB = 10_240
+_MOST_SOURCES = 2000
+_WEB = ("http", "https")
+_SCHEMES = ("file", "hdfs", *_WEB)
+
+_Key = tuple[LocalFile, ApplicationId | str]
+
+
+class _Entry(Struct):
+    path: Path
+    unpacker: Unpacker
+    fetched: asyncio.Future[None]
+    application: ApplicationId  # Whose tokens or ticket fetched it.
+    users: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.fetched.done() and not self.fetched.exception()
+
+
+class FileCache:
+    """Entries in use are never removed. The rest go, least recently used first, while it is over its size.
+
+    `conf` has the client files, which say how to reach HDFS and which certificates to trust.
+    """
+
+    def __init__(self, root: Path, size_mib: int, conf: Path | None = None) -> None:
+        self._downloads = Downloads(conf)
+        self._lingering = Background()
+        self._root = root
+        self._size_mib = size_mib
+        self._entries: dict[_Key, _Entry] = {}
+        self._serials = count()
+        self._threads = ThreadPoolExecutor(4, "localizer")  # Its own, so that launches never queue behind it.
+        self._removals = Background()
+
+    @asynccontextmanager
+    async def use(
+        self,
+        file: LocalFile,
+        application: ApplicationId,
+        user: str,
+        tokens: bytes = b"",
+        account: Account | None = None,
+    ) -> AsyncIterator[Path]:
+        """A file that is said to be public was still read with one user's rights, so it is for that user alone."""
+        key = _identity(file), application if file.visibility is Visibility.APPLICATION else user
+        # Another application's fetch may fail just because that has ended, and then we make our own.
+        while (other := self._entries.get(key)) and other.application != application and not other.is_whole:
+            await asyncio.wait([other.fetched])
+            await asyncio.sleep(0)  # Its users remove it.
+        entry = self._entries.pop(key, None) or self._begin(file, application, Requester(user, tokens, account))
+        self._entries[key] = entry  # At the end, as the most recently used.
+        entry.users += 1
+        try:
+            await asyncio.shield(entry.fetched)
+            self._trim()
+            yield entry.path
+        finally:
+            entry.users -= 1
+            if not entry.users and not entry.is_whole:
+                self._remove(key)
+            self._trim()
+
+    def forget(self, application: ApplicationId) -> None:
+        for key in [key for key, entry in self._entries.items() if key[1] == application and not entry.users]:
+            self._remove(key)
+
+    async def close(self) -> None:
+        await self._removals.drain()
+        await self._lingering.cancel()
+        await asyncio.to_thread(self._downloads.dismiss)
+        self._threads.shutdown(wait=False)
+
+    def _begin(self, file: LocalFile, application: ApplicationId, requester: Requester) -> _Entry:
+        name = Path(file.path).name  # Kept, since programs follow the link and look at the suffix.
+        path = self._root / str(next(self._serials)) / (name if name.strip(".") else "file")
+        unpacker = Unpacker(max(self._size_mib, _LEAST_LIMIT_MIB) * MIB)
+        fetched = asyncio.wrap_future(self._threads.submit(self._fetch, unpacker, file, requester, path))
+        if file.scheme != "file":
+            fetched.add_done_callback(lambda _: self._lingering.start(self._dismiss()))
+        return _Entry(path, unpacker, fetched, application)
+
+    def _fetch(self, unpacker: Unpacker, file: LocalFile, requester: Requester, path: Path) -> None:
+        try:
+            if file.scheme not in _SCHEMES:
+                raise InputError(f"this node fetches only URLs of these kinds: {', '.join(_SCHEMES)}")
+            make_passage(self._root, shared=bool(requester.account))
+            make_directory(path.parent, requester.account)
+            if requester.account:
+                load_decoders()
+            if file.scheme == "file":
+                with acting_as(requester.account):
+                    unpacker.fetch(file, path)
+            else:
+                with closing(self._downloads.pieces(file, requester, unpacker.abandoned)) as pieces:
+                    first = list(islice(pieces, 1))  # That starts a process, which must be done as ourselves.
+                    with acting_as(requester.account):
+                        unpacker.receive(file, chain(first, pieces), path)
+        except (OSError, ValueError) as error:
+            why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error
+            raise InputError(f"Cannot localize {_shown(file)}: {why}") from None
+
+    async def _dismiss(self) -> None:
+        await asyncio.sleep(2 * LINGER_S)
+        await asyncio.to_thread(self._downloads.dismiss, LINGER_S)
+
+    def _trim(self) -> None:
+        excess = sum(entry.unpacker.held_bytes for entry in self._entries.values()) - self._size_mib * MIB
+        for key, entry in list(self._entries.items()) if excess > 0 or len(self._entries) > _MOST_SOURCES else ():
+            if (excess > 0 or len(self._entries) > _MOST_SOURCES) and not entry.users:
+                excess -= entry.unpacker.held_bytes
+                self._remove(key)
+
+    def _remove(self, key: _Key) -> None:
+        entry = self._entries.pop(key)
+        entry.unpacker.abandoned.set()
+
+        async def delete() -> None:
+            with suppress(MohairError):
+                await entry.fetched
+            await asyncio.to_thread(remove_tree, entry.path.parent)
+
+        self._removals.start(delete())
+
+
+def _identity(file: LocalFile) -> LocalFile:
+    """What a staging store holds is known by its content, whichever application brought it."""
+    with suppress(MohairError):
+        if file.scheme in _WEB and (shipped := tickets.shipped(file.path)):
+            return LocalFile(f"{shipped.digest}/{shipped.name}", 0, 0, file.kind, pattern=file.pattern, scheme="")
+    return replace(file, size_bytes=0)
+
+
+def _shown(file: LocalFile) -> str:
+    """Without the ticket that a staged file's path holds."""
+    if file.scheme in _WEB and file.path.startswith(tickets.HTTP_PREFIX):
+        return f"the shipped file {file.path.rpartition('/')[2]}"
+    authority = f"//{file.host}:{file.port}".removesuffix(":-1") if file.host else ""
+    return f"{file.scheme}:{authority}{file.path}"

@@ -1,0 +1,174 @@
+"""The process that reads hdfs: and http(s): sources for one caller. `downloads` starts it, and says how it speaks."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import ssl
+import sys
+import time
+from collections.abc import Iterator
+from http.client import HTTPException
+from pathlib import Path
+from urllib import request
+from urllib.error import HTTPError, URLError
+from urllib.parse import quote
+
+from msgspec import json
+
+from mohair.auth.trust import tls_context
+from mohair.config.discovery import LOOPBACK, Endpoints, read_endpoints
+from mohair.config.properties import Properties
+from mohair.config.storage import parse_location
+from mohair.model.errors import AuthenticationError, FileSystemError, MohairError, UnreachableError
+from mohair.model.ids import Address
+from mohair.model.requests import LocalFile
+from mohair.model.units import MIB
+from mohair.node.localizer.downloads import Piece
+from mohair.node.localizer.unpack import require_unchanged
+from mohair.staging import tickets
+from mohair.storage.base import Entry, FileSystem
+from mohair.wire.errors import printable
+from mohair.wire.tokens import HDFS_DELEGATION
+
+Pieces = Iterator[tuple[Piece, bytes]]
+
+_HDFS_READ_BYTES = 16 * MIB
+_MANAGERS_PATIENCE_S = 600.0  # A job must not fail because its manager is restarting.
+_WEB_TIMEOUT_S = 30.0
+
+_failed: set[str] = set()  # Stores that are tried last, since a dead machine takes long to be found so.
+
+
+def main() -> None:
+    for line in sys.stdin.buffer:
+        file = json.decode(line, type=LocalFile)
+        try:
+            for kind, data in _from_hdfs(file) if file.scheme == "hdfs" else _from_web(file):
+                _send(kind, data)
+            _send(Piece.END, b"")
+        except (MohairError, ValueError) as error:
+            _send(Piece.ERROR, printable(str(error)).encode())
+
+
+def _send(kind: Piece, data: bytes) -> None:
+    sys.stdout.buffer.writelines((bytes([kind]), len(data).to_bytes(4), data))
+    sys.stdout.buffer.flush()
+
+
+def _conf() -> Path:
+    return Path(os.environ["HADOOP_CONF_DIR"] or "/nonexistent")
+
+
+def _authority(file: LocalFile) -> str:
+    return f"{file.host}:{file.port}" if file.port >= 0 else file.host
+
+
+def _from_hdfs(file: LocalFile) -> Pieces:
+    files = _hdfs(_authority(file))
+    if not (entry := files.stat(file.path)):
+        raise FileSystemError("No such file or directory")
+    require_unchanged(file, entry.modified_ms)
+    yield from _tree(files, file.path, "", entry)
+
+
+def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
+    yield Piece.DIRECTORY if entry.is_directory else Piece.FILE, name.encode()
+    if entry.is_directory:
+        for child in files.entries(path):
+            yield from _tree(files, f"{path.rstrip('/')}/{child.name}", f"{name}/{child.name}".lstrip("/"), child)
+        return
+    for offset in range(0, entry.size_bytes, _HDFS_READ_BYTES):
+        length = min(_HDFS_READ_BYTES, entry.size_bytes - offset)
+        if len(data := files.read(path, offset, length)) != length:
+            raise FileSystemError(f"{path} was cut short while it was being read")
+        yield from ((Piece.BYTES, data[start : start + MIB]) for start in range(0, length, MIB))
+
+
+@functools.cache
+def _hdfs(authority: str) -> FileSystem:
+    """A job that has a token for HDFS is to prove itself with it, whatever the cluster's own servers ask for."""
+    from mohair.auth.identity import held_credentials
+    from mohair.net.session import Session
+
+    properties = read_endpoints(_conf()).properties if _conf().exists() else Properties()
+    secure = any(token.kind == HDFS_DELEGATION for token in held_credentials().tokens.values())
+    properties.update({"hadoop.security.authentication": "kerberos" if secure else "simple"}, "the job's tokens")
+    session = Session(Endpoints(_conf(), properties, (Address(LOOPBACK, 0),)))  # No manager is called.
+
+    async def opened() -> FileSystem:
+        try:
+            return await session.file_systems.at(parse_location(properties, f"hdfs://{authority}/"))
+        except AuthenticationError:
+            if secure:
+                raise
+            raise AuthenticationError("its file system demands Kerberos, and the job has no token for it") from None
+        finally:
+            session.close()
+
+    return asyncio.run(opened())
+
+
+def _from_web(file: LocalFile) -> Pieces:
+    """A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache."""
+    origin = f"{file.scheme}://{_authority(file)}"
+    if not (shipped := tickets.shipped(file.path)):
+        yield from _download(origin + quote(file.path), request.ProxyHandler())
+        return
+    deadline = time.monotonic() + _MANAGERS_PATIENCE_S
+    while True:
+        failures: dict[str, MohairError] = {}
+        for store in sorted(dict.fromkeys((origin, *shipped.ticket.stores)), key=_failed.__contains__):
+            try:
+                yield from _checked(_download(store + file.path, request.ProxyHandler({})), shipped.digest)
+                return
+            except MohairError as error:
+                failures[store] = error
+                _failed.add(store)
+        if time.monotonic() > deadline or not any(isinstance(each, UnreachableError) for each in failures.values()):
+            raise FileSystemError("; ".join(f"{store}: {error}" for store, error in failures.items()))
+        yield Piece.FILE, b""  # So that the agent knows that we are alive.
+        time.sleep(1)
+
+
+def _checked(pieces: Pieces, digest: str) -> Pieces:
+    content = hashlib.sha256()
+    for kind, data in pieces:
+        content.update(data)
+        yield kind, data
+    if not content.hexdigest().startswith(digest):
+        raise FileSystemError("its copy has changed")
+
+
+def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
+    opener = request.OpenerDirector()  # The usual one would follow a redirect to FTP.
+    schemes = request.HTTPHandler(), request.HTTPSHandler(context=_trusted()), request.UnknownHandler()
+    replies = request.HTTPRedirectHandler(), request.HTTPDefaultErrorHandler(), request.HTTPErrorProcessor()
+    for handler in (proxies, *schemes, *replies):
+        opener.add_handler(handler)
+    try:
+        with opener.open(url, timeout=_WEB_TIMEOUT_S) as reply:
+            yield Piece.FILE, b""
+            while data := reply.read(MIB):
+                yield Piece.BYTES, data
+            if reply.length:
+                raise UnreachableError(f"the server hung up {reply.length} bytes before its end")
+    except HTTPError as error:
+        raise FileSystemError(f"HTTP {error.code} {error.reason}") from None
+    except (OSError, HTTPException) as error:
+        cause = error.reason if isinstance(error, URLError) else error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            raise FileSystemError(
+                f"the server's certificate is not trusted ({cause.verify_message}); name a JKS or PEM file in the "
+                "node's ssl.client.truststore.location"
+            ) from None
+        raise UnreachableError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
+
+
+@functools.cache
+def _trusted() -> ssl.SSLContext:
+    return tls_context(_conf())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""Copies a source into the cache, unpacking it if it is an archive. Nothing is written outside the target.
+
+The standard library's extraction filters do not suit: one refuses the absolute links that packed Python
+environments hold, the other follows hard links anywhere, and Python 3.11 gained both only in a patch.
+"""
+
+import os
+import re
+import threading
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import import_module
+from itertools import groupby
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from mohair.model.errors import InputError
+from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, LocalFile
+from mohair.model.units import MIB, format_mib
+from mohair.node.localizer.downloads import Piece
+
+MOST_ENTRIES = 1_000_000
+
+_BLOCK_BYTES = 4096
+_FILE_MODE = 0o500  # As in Hadoop. Being executable also makes up for the modes that a zip lacks.
+
+
+def inside(root: Path, name: str) -> Path:
+    """`name` under `root`, with its parent made. Refuses a name that leads out, or through a link."""
+    relative = PurePosixPath(name)
+    if relative.is_absolute() or ".." in relative.parts or "\0" in name:
+        raise InputError(f"the name {name!r} leads outside its directory")
+    path = root
+    for part in relative.parts[:-1]:
+        path /= part
+        if path.is_symlink():
+            raise InputError(f"the name {name!r} leads through a link")
+        path.mkdir(0o700, exist_ok=True)
+    return root / relative
+
+
+def load_decoders() -> None:
+    """They are imported on first use, which a thread that is acting as a user may not be able to do."""
+    for name in ("tarfile", "zipfile", "gzip", "bz2", "lzma", "encodings.cp437"):
+        with suppress(ImportError):
+            import_module(name)
+
+
+def require_unchanged(file: LocalFile, modified_ms: int) -> None:
+    if modified_ms != file.modified_ms:
+        raise InputError(f"it changed on its file system (expected time {file.modified_ms}, was {modified_ms})")
+
+
+def _is_packed(file: LocalFile, source: Path) -> bool:
+    """As in Hadoop, the type says whether to unpack, and the suffix says how."""
+    return file.kind is not FileKind.FILE and source.is_file() and source.name.lower().endswith(ARCHIVE_SUFFIXES)
+
+
+class Unpacker:
+    """Does one source. It counts the bytes that it writes, and stops soon after `abandoned` is set."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.written_bytes = 0
+        self.abandoned = threading.Event()
+        self._limit_bytes = limit_bytes
+        self._entries = 0
+
+    @property
+    def held_bytes(self) -> int:
+        """Roughly what it takes of the disk, where even an empty file has a cost."""
+        return self.written_bytes + self._entries * _BLOCK_BYTES
+
+    def fetch(self, file: LocalFile, target: Path) -> None:
+        source = Path(file.path)
+        require_unchanged(file, source.stat().st_mtime_ns // 1_000_000)
+        if _is_packed(file, source):
+            self._unpack(file, source, target)
+        else:
+            self._copy(source, target)
+
+    def receive(self, file: LocalFile, pieces: Iterable[tuple[Piece, bytes]], target: Path) -> None:
+        """The directory that `target` is in must be for it alone."""
+        arrivals = target.with_name("arriving" if target.name != "arriving" else "coming")
+        arrivals.mkdir(0o700)
+        source = arrivals / target.name
+        path = source
+        for kind, run in groupby(pieces, key=lambda piece: piece[0]):
+            if kind is Piece.BYTES:
+                self._fill(path, (data for _, data in run))
+                continue
+            for _, name in run:
+                path = inside(arrivals, f"{target.name}/{name.decode()}")
+                if kind is Piece.DIRECTORY:
+                    self._make_directory(path)
+                else:
+                    self._fill(path, ())
+        if _is_packed(file, source):
+            self.written_bytes = 0
+            self._unpack(file, source, target)
+            source.unlink()
+        else:
+            source.rename(target)
+        arrivals.rmdir()
+
+    def _unpack(self, file: LocalFile, source: Path, target: Path) -> None:
+        from tarfile import TarError
+        from zipfile import BadZipFile
+
+        name = source.name.lower()
+        try:
+            if not name.endswith((".zip", ".jar")):
+                self._untar(source, target)
+            elif file.kind is FileKind.PATTERN and name.endswith(".jar"):
+                self._unzip(source, target, file.pattern)
+                self._copy(source, target / source.name)
+            else:
+                self._unzip(source, target, None)
+        except (TarError, BadZipFile, zlib.error, EOFError, RuntimeError, re.error) as error:
+            raise InputError(f"it cannot be unpacked: {error}") from None
+
+    def _copy(self, source: Path, target: Path) -> None:
+        if source.is_dir():
+            self._count()
+            target.mkdir(0o700)
+            for child in source.iterdir():
+                if child.exists():  # Links are followed, and one that dangles has nothing to copy.
+                    self._copy(child, target / child.name)
+        elif source.is_file():
+            with source.open("rb") as stream:
+                self._write(stream, target)
+        else:
+            raise InputError(f"{source} is neither a file nor a directory")
+
+    def _unzip(self, source: Path, target: Path, pattern: str | None) -> None:
+        import zipfile
+
+        target.mkdir(0o700)
+        with zipfile.ZipFile(source) as archive:
+            for entry in archive.infolist():
+                if pattern is None or re.fullmatch(pattern, entry.filename):
+                    path = inside(target, entry.filename)
+                    if entry.is_dir():
+                        self._make_directory(path)
+                    else:
+                        with archive.open(entry) as stream:
+                            self._write(stream, path)
+
+    def _untar(self, source: Path, target: Path) -> None:
+        import tarfile
+
+        target.mkdir(0o700)
+        with tarfile.open(source) as archive:
+            for entry in archive:
+                path = inside(target, entry.name)
+                if entry.isdir():
+                    self._make_directory(path)
+                elif entry.issym():
+                    self._make_way(path)
+                    path.symlink_to(entry.linkname)
+                elif entry.islnk():
+                    self._make_way(path)
+                    os.link(inside(target, entry.linkname), path, follow_symlinks=False)
+                elif entry.isfile() and (stream := archive.extractfile(entry)):
+                    self._write(stream, path)
+
+    def _make_directory(self, path: Path) -> None:
+        self._count()
+        path.mkdir(0o700, exist_ok=True)
+
+    def _make_way(self, path: Path) -> None:
+        self._count()
+        path.unlink(missing_ok=True)
+
+    def _write(self, stream: IO[bytes], path: Path) -> None:
+        self._fill(path, iter(lambda: stream.read(MIB), b""))
+
+    def _fill(self, path: Path, blocks: Iterable[bytes]) -> None:
+        self._make_way(path)
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, _FILE_MODE)) as out:
+            for block in blocks:
+                self.written_bytes += out.write(block)
+                self._check()
+
+    def _count(self) -> None:
+        self._entries += 1
+        self._check()
+
+    def _check(self) -> None:
+        if self.abandoned.is_set():
+            raise InputError("nobody wants it any more")
+        if self.written_bytes > self._limit_bytes or self._entries > MOST_ENTRIES:
+            raise InputError(
+                f"it comes to more than {format_mib(self._limit_bytes // MIB)} or {MOST_ENTRIES} files; "
+                "the size is set by yarn.nodemanager.localizer.cache.target-size-mb"
+            )

@@ -1,0 +1,157 @@
+"""What a scheduling policy supplies: where an application goes, who is next, and the limits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.resources import NOTHING, Resource, excess
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.sizing import AMPLE
+from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, SchedulerApp
+from mohair.scheduler.tree import Tree
+
+HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
+
+
+class Limit(NamedTuple):
+    """A limit that stands in the way: the setting that makes it, and the room under it."""
+
+    setting: str
+    value: str
+    limit: Resource
+    used: Resource
+    per_user: bool = False
+
+
+class Policy(ABC):
+    """The defaults are those of a policy without limits. The switches are the ways Hadoop's three differ."""
+
+    name: str
+    # An ask that is over a queue's maximum stops the rest of the leaf, and keeps the room from later queues.
+    blocks_in_order = False
+    # An ask that finds no node stops the application's later priorities.
+    keeps_priority_order = True
+    # Containers go to one node after another, rather than filling each.
+    spreads = True
+    # Whether nodes are held at all, whether that counts towards use, and whether a full node may be held.
+    ever_holds = False
+    charges_holds = False
+    holds_full_hosts = False
+    # A large ask takes a turn, as a gang does, instead of holding a node.
+    gives_lone_turns = False
+    has_labels = False
+    has_priorities = False
+    # Whether a leaf is known by the last part of its path, and whether a move must stay within its limits.
+    has_short_names = False
+    limits_moves = False
+    # Whether what a queue asks for, and not only what it uses, bears on its place in the order or its likeness.
+    ranks_by_pending = False
+    # Rounding may take a worker over its queue's maximum allocation.
+    rounds_past_queue_maximum = False
+    # The time between rounds of preemption, or None if it is off; and from a warning to the kill.
+    preemption_interval_ms: int | None = None
+    preemption_warning_ms = 0
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree, root: QueueSpec) -> None:
+        self.settings = settings
+        self.tree = tree
+        self.root = root
+        self.user_max_running: dict[str | None, int] = {}
+        # Set when a refusal depended on the cluster's free room, so that any release may lift it.
+        self.unsteady = False
+
+    @abstractmethod
+    def choose_queue(self, applicant: Applicant) -> str:
+        """The path of a leaf, which it adds to `root` if a rule creates it. Raises `QueueRefusedError`."""
+
+    def regrow(self, path: str) -> None:
+        """Add to `root` a leaf that a rule created under the last queue file, if it still may."""
+
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        """Raises if the queue does not take one more. `allowed` is the verdict of its ACLs."""
+
+    def priority(self, queue: Queue, asked: int | None) -> int:
+        return 0
+
+    def default_label(self, queue: Queue) -> str:
+        return ""
+
+    def may_use_label(self, queue: Queue, label: str) -> bool:
+        return False
+
+    @abstractmethod
+    def refigure(self, partition: Partition) -> None:
+        """Set the bounds and `ranks_by_use` of every share, after the nodes or the queues changed."""
+
+    def running_changed(self, queue: Queue) -> None:
+        """An application in this leaf began or ceased to count as running."""
+
+    @abstractmethod
+    def rank_app_partition(self, app_partition: AppPartition) -> Any:
+        """Lower goes first. It may depend on what `refigure` sets, and where that says so on the seat's own use."""
+
+    def rank_share(self, share: QueuePartition) -> Any:
+        return share.queue.order
+
+    def admission_limit(self, app: SchedulerApp) -> Limit | None:
+        """A limit on masters that is tested before the application may ask for anything."""
+        return None
+
+    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
+        """A limit on masters that is tested as the master is placed."""
+        return None
+
+    def user_limit(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Limit | None:
+        """The user's limit, if it would let them have no more once they had `extra`."""
+        return None
+
+    def surely_allowed(self, app_partition: AppPartition, size: Resource) -> int:
+        """How many of this size it could take, one after another, before `user_limit` need be asked."""
+        return AMPLE
+
+    def user_ceiling(self, app_partition: AppPartition) -> Limit | None:
+        """The highest that the user's limit can ever be."""
+        return None
+
+    def may_hold(self, demand: PendingAsk) -> bool:
+        """Whether one more node may be held for it."""
+        return False
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        """How long an ask waits for a host that it names before it takes its rack, and before any."""
+        return 0, 0
+
+    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
+        """Whether the leaf, even with `extra`, would be within what preemption defends."""
+        return False
+
+    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
+        """Words to follow "It starts when enough is freed"."""
+        return ", or preemption makes room" * self.is_owed(share, size)
+
+    def victims(self, now_ms: int) -> Iterable[Assignment]:
+        """The containers and holds that should make way, as things stand."""
+        return ()
+
+    def is_timing(self) -> bool:
+        """Whether the last round left a timeout running, after which it may choose victims."""
+        return False
+
+    def headroom(self, app_partition: AppPartition) -> Resource:
+        return excess(app_partition.leaf.partition.nodes.capacity, app_partition.leaf.ancestry[-1].used)
+
+    def entitlement(self, share: QueuePartition) -> Resource:
+        """What reports call its guarantee."""
+        return share.guarantee
+
+    def steady_share(self, share: QueuePartition) -> Resource:
+        """What it gets when every queue is busy."""
+        return share.guarantee
+
+    def maximum_setting(self, share: QueuePartition) -> str:
+        return ""
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        """The setting that limits the running applications of the queue, or else of the user."""
+        return ""

@@ -1,0 +1,203 @@
+"""Which leaf an application goes to: the one that it names, or the one that a mapping gives it."""
+
+from msgspec.structs import replace
+
+from mohair.model.errors import QueueRefusedError, YarnError
+from mohair.model.queues import ANY_NAME, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueMapping
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.explain.phrases import listed
+
+_VARIABLES = frozenset(("%user", "%primary_group", "%secondary_group", "%application", "%specified", "%default"))
+
+
+class _NoQueueError(Exception):
+    """Says why a path leads to no leaf."""
+
+
+def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applicant) -> tuple[str, CapacityQueue]:
+    """The leaf's full path, and the tree with any queues that had to be created."""
+    queues = settings.queues
+    assert isinstance(queues, CapacitySettings)
+    mapped = None
+    if queues.mappings and (applicant.queue == "default" or queues.mappings_override):
+        mapped = _Mapper(root, applicant).first_of(queues.mappings)
+    name, who = mapped or applicant.queue, f"Application {applicant.id} submitted by user {applicant.user}"
+    if queue := _named(root, name):
+        queue = queue.children[0] if queue.reservable else queue
+        if not queue.leaf:
+            raise QueueRefusedError(f"{who} to non-leaf queue : {name}. Name one of the queues under it", queue.path)
+        if queue.dynamic and not mapped and not _is_flexible(root.nearest(queue.path.rpartition(".")[0])):
+            raise QueueRefusedError(f"{who} to {name} is prohibited: only a mapping may lead there", queue.path)
+        return queue.path, root
+    if _is_ambiguous(root, name):
+        raise QueueRefusedError(f"{who} to ambiguous queue: {name} please use full queue path instead.")
+    try:
+        return name, _create(queues, root, name, for_mapping=bool(mapped))
+    except _NoQueueError as error:
+        if mapped:
+            raise QueueRefusedError(f"{who} to queue : {name} failed : {error}", mapped) from None
+        leaves = [queue.path for queue in root.walk() if queue.leaf]
+        known = f". The queues are {listed(leaves, len(leaves))}" if leaves else ""
+        raise QueueRefusedError(f"{who} to unknown queue: {name}{known}") from None
+
+
+def regrow(settings: SchedulerSettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
+    """The tree with the leaf `path`, which an earlier tree had created; None if this one does not allow it."""
+    assert isinstance(settings.queues, CapacitySettings)
+    if queue := root.find(path):
+        return root if queue.leaf else None
+    try:
+        return _create(settings.queues, root, path, for_mapping=True)
+    except _NoQueueError:
+        return None
+
+
+def flaw_in(root: CapacityQueue, target: str) -> str | None:
+    """Why a mapping to `target` can never work. Hadoop refuses a file that has one."""
+    parts = target.split(".")
+    fixed = next((at for at, part in enumerate(parts) if part in _VARIABLES), len(parts))
+    try:
+        if "" in parts[:fixed]:
+            return "a part of the path is empty"
+        if fixed == len(parts):
+            _leaf_path(root, target, create=True)
+        elif fixed:
+            path = _rooted(root, ".".join(parts[:fixed]))
+            queue = root.nearest(path)
+            if queue.leaf:
+                return f"{queue.path} is a leaf, so nothing can go under it"
+            if queue.path != path and not (queue.creation and queue.path == path.rpartition(".")[0]):
+                return f"{path} does not exist, and nothing creates it"
+    except _NoQueueError as error:
+        return str(error)
+    return None
+
+
+def _named(root: CapacityQueue, name: str) -> CapacityQueue | None:
+    if "." in name or name == root.path:
+        return root.find(name)
+    found = root.by_short_name.get(name, [])
+    return found[0] if len(found) == 1 else None
+
+
+def _is_ambiguous(root: CapacityQueue, name: str) -> bool:
+    return "." not in name and len(root.by_short_name.get(name, [])) > 1
+
+
+def _is_flexible(queue: CapacityQueue) -> bool:
+    return queue.creation is not None and queue.creation.flexible
+
+
+def _rooted(root: CapacityQueue, name: str) -> str:
+    """A path may start from any queue whose name is unique."""
+    first, dot, rest = name.partition(".")
+    if not (start := _named(root, first)):
+        raise _NoQueueError(
+            f"several queues are named {first}" if _is_ambiguous(root, first) else f"no queue is named {first}"
+        )
+    return start.path + dot + rest
+
+
+def _leaf_path(root: CapacityQueue, target: str, create: bool) -> str:
+    if "" in target.split("."):
+        raise _NoQueueError("a part of the path is empty")
+    path = _rooted(root, target)
+    queue = root.nearest(path)
+    missing = path.count(".") - queue.path.count(".")
+    if not missing and not queue.leaf:
+        raise _NoQueueError(f"{path} is not a leaf")
+    if missing and not (create and queue.creation and missing <= (2 if queue.creation.flexible else 1)):
+        raise _NoQueueError(f"{path} does not exist, and {queue.path} does not create it")
+    return path
+
+
+def _create(settings: CapacitySettings, root: CapacityQueue, path: str, for_mapping: bool) -> CapacityQueue:
+    parent = root.nearest(path)
+    names = path[len(parent.path) + 1 :].split(".")
+    if not path.startswith(f"{parent.path}.") or "" in names:
+        raise _NoQueueError(f"{path} cannot be created")
+    for depth, name in enumerate(names, 1):
+        creation = parent.creation
+        if not creation or not (creation.flexible or for_mapping):
+            raise _NoQueueError(f"{parent.path} does not create queues")
+        kinds = creation.leaves if depth == len(names) else creation.parents
+        if not (template := kinds.get(name) or kinds.get(ANY_NAME)):
+            raise _NoQueueError(f"{path} is deeper than {parent.path} creates, or its template is unusable")
+        if len(parent.children) >= creation.most_children:
+            raise _NoQueueError(f"{parent.path} already has its limit of {creation.most_children} queues")
+        siblings = [child.quotas[NO_LABEL] for child in parent.children]
+        if creation.flexible and settings.legacy_mode and siblings and all(q.weight is None for q in siblings):
+            raise _NoQueueError(f"the queues under {parent.path} do not have weights")
+        if creation.within_guarantee and _exceeds(parent, template):
+            raise _NoQueueError(f"the queues under {parent.path} have reached its guaranteed capacity")
+        parent = replace(template, path=f"{parent.path}.{name}")
+        root = root.grafted(parent)
+    return root
+
+
+def _exceeds(parent: CapacityQueue, template: CapacityQueue) -> bool:
+    count, each, whole = len(parent.children) + 1, template.quotas[NO_LABEL], parent.quotas[NO_LABEL].least
+    if each.least and whole:
+        return count * each.least.memory_mib > whole.memory_mib
+    return count * each.percent > 100.001
+
+
+def _clean(name: str) -> str:
+    return name.replace(".", "_dot_")
+
+
+class _Mapper:
+    def __init__(self, root: CapacityQueue, applicant: Applicant) -> None:
+        self._root = root
+        self._applicant = applicant
+        self._values = {
+            "%user": _clean(applicant.user),
+            "%specified": "" if applicant.queue == "default" else applicant.queue,
+            "%application": applicant.name,
+            "%default": "root.default",
+        }
+        if applicant.groups:
+            self._values["%primary_group"] = _clean(applicant.groups[0])
+
+    def first_of(self, mappings: tuple[QueueMapping, ...]) -> str | None:
+        for mapping in filter(self._matches, mappings):
+            if mapping.action == "set-default":
+                self._values["%default"] = self._in_text(mapping.target)
+                continue
+            if mapping.action == "place":
+                if path := self._reach(mapping.target, mapping.create):
+                    return path
+                if mapping.fallback == "skip":
+                    continue
+                if mapping.fallback == "placeDefault" and (path := self._reach("%default", create=False)):
+                    return path
+            why = f"it leads to {self._in_path(mapping.target)}, which is no leaf" if mapping.target else "it says so"
+            raise YarnError(f"Application submission have been rejected by a mapping rule: {why}")
+        return None
+
+    def _matches(self, mapping: QueueMapping) -> bool:
+        if mapping.matches is None:
+            return True
+        applicant = self._applicant
+        names = {"user": (applicant.user,), "group": applicant.groups, "application": (applicant.name,)}
+        return self._in_text(mapping.matches) in names[mapping.subject]
+
+    def _reach(self, target: str, create: bool) -> str | None:
+        try:
+            return _leaf_path(self._root, self._in_path(target), create)
+        except _NoQueueError:
+            return None
+
+    def _in_text(self, text: str) -> str:
+        for variable, value in self._values.items():
+            text = text.replace(variable, value)
+        return text
+
+    def _in_path(self, target: str) -> str:
+        parts: list[str] = []
+        for part in target.split("."):
+            if part == "%secondary_group":
+                groups = map(_clean, self._applicant.groups[1:])
+                part = next((group for group in groups if _named(self._root, ".".join([*parts, group]))), "")
+            parts.append(self._values.get(part, "" if part in _VARIABLES else part))
+        return ".".join(parts)

@@ -1,0 +1,307 @@
+"""Hadoop's Capacity scheduler: its order, and its limits on applications, masters and users."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from mohair.model.errors import QueueRefusedError
+from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
+from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.floats import f32
+from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
+from mohair.scheduler.policies.capacity import amounts, mappings, preemption
+from mohair.scheduler.policies.capacity.amounts import Amounts
+from mohair.scheduler.sizing import round_up
+from mohair.scheduler.state import (
+    AppPartition,
+    Assignment,
+    Partition,
+    PendingAsk,
+    Queue,
+    QueuePartition,
+    SchedulerApp,
+    User,
+)
+from mohair.scheduler.tree import Tree
+
+PREFIX = "yarn.scheduler.capacity."
+
+
+class Figures:
+    """A share's."""
+
+    def __init__(self, amounts: Amounts, guaranteed_share: float) -> None:
+        self.amounts = amounts
+        self.guaranteed_share = guaranteed_share
+        self.priority = 0  # Zero unless its parent orders by it.
+        self.base = NOTHING  # Its guarantee, or the least container if that is more.
+        self.user_cap = NOTHING  # What user-limit-factor allows.
+        self.assured = NOTHING  # What any one user may have, however many others there are.
+        self.ceiling = NOTHING  # The cap, rounded up.
+
+
+def spec_of(queue: Queue) -> CapacityQueue:
+    return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
+
+
+class Capacity(Policy):
+    name = "CapacityScheduler"
+    blocks_in_order = True
+    ever_holds = True
+    charges_holds = True
+    has_labels = True
+    has_priorities = True
+    has_short_names = True
+    rounds_past_queue_maximum = True
+    root: CapacityQueue
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree, own: CapacitySettings) -> None:
+        super().__init__(settings, tree, own.root)
+        self._own = own
+        self._amounts: dict[str, dict[str, Amounts]] = {}  # By label, then by path.
+        self.user_max_running = own.user_max_running_apps
+        if own.preemption:
+            self.preemption_interval_ms = own.preemption.interval_ms
+            self.preemption_warning_ms = own.preemption.warning_ms
+
+    def choose_queue(self, applicant: Applicant) -> str:
+        path, self.root = mappings.choose(self.settings, self.root, applicant)
+        return path
+
+    def regrow(self, path: str) -> None:
+        self.root = mappings.regrow(self.settings, self.root, path) or self.root
+
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        path, user = queue.spec.path, applicant.user
+        for label in spec_of(queue).quotas.keys() - self._amounts.keys():  # Labels that no node has yet.
+            self._amounts[label] = amounts.divide(self.settings, self.root, label, NOTHING)
+        under_labels = [divided[path] for divided in self._amounts.values()]
+        most, most_each = amounts.application_limits(self.settings, spec_of(queue), under_labels)
+        if queue.spec.stopped:
+            why = "is STOPPED"
+        elif queue.applications >= most:
+            why = f"already has {queue.applications} applications, the most that its maximum-applications allows"
+        elif queue.by_user[user] >= most_each:
+            why = f"already has {queue.by_user[user]} applications from user {user}, the most that one user may have"
+        else:
+            return
+        raise QueueRefusedError(f"Queue {path} {why}. Cannot accept submission of application: {applicant.id}", path)
+
+    def priority(self, queue: Queue, asked: int | None) -> int:
+        wanted = spec_of(queue).default_application_priority if asked is None else asked
+        return min(wanted, self.settings.max_application_priority)
+
+    def default_label(self, queue: Queue) -> str:
+        return spec_of(queue).default_label
+
+    def may_use_label(self, queue: Queue, label: str) -> bool:
+        return not spec_of(queue).labels.isdisjoint((label, ANY_LABEL))
+
+    def refigure(self, partition: Partition) -> None:
+        total, sizing = partition.nodes.capacity, self.tree.sizing
+        if partition.label == NO_LABEL:  # It comes first, and the others follow.
+            self._amounts.clear()
+        divided = self._amounts[partition.label] = amounts.divide(self.settings, self.root, partition.label, total)
+        for share in self.tree.queue_partitions(partition.label):
+            own = divided[share.queue.spec.path]
+            share.set_bounds(own.guarantee, own.maximum, sizing.counts_vcores)
+            share.ranks_by_use = not share.queue.spec.leaf or spec_of(share.queue).ordering == "fair"
+            share.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
+            if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
+                figures.priority = spec_of(share.queue).priority
+            if share.queue.spec.leaf:
+                figures.base = self._greater(share, own.guarantee, sizing.minimum)
+                figures.user_cap = self._user_cap(share)
+                figures.assured = figures.ceiling = self._rounded_up(figures.user_cap)
+                if spec_of(share.queue).user_limit_percent < 100:
+                    figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
+
+    def rank_share(self, share: QueuePartition) -> Any:
+        """The least of its guarantee in use goes first, then the larger guarantee."""
+        figures: Figures = share.figures
+        queue, total = share.queue, share.partition.nodes.capacity
+        if not share.guarantee.memory_mib:
+            return 2, 0, share.mib, 0, queue.order
+        if not self.settings.counts_vcores:
+            ratio = share.mib / share.guarantee.memory_mib
+        elif share.named is not NOTHING:
+            ratio = round(self.tree.sizing.shares(share.used, total)[0] / figures.guaranteed_share, 7)
+        else:
+            ratio = max(share.mib / total.memory_mib, share.vcores / total.vcores) / figures.guaranteed_share
+            ratio = int(ratio * 1e7 + 0.5) / 1e7  # Hadoop's 32-bit floats see ties that ours would not.
+        return ratio >= 1, -figures.priority, ratio, -figures.guaranteed_share, queue.order
+
+    def rank_app_partition(self, app_partition: AppPartition) -> Any:
+        app = app_partition.app
+        return app_partition.mib if app_partition.leaf.ranks_by_use else -app.priority, app.serial
+
+    def admission_limit(self, app: SchedulerApp) -> Limit | None:
+        app_partition, sizing = app.partitions[app.master_label], self.tree.sizing
+        share, size, spec = app_partition.leaf, app.master_size or NOTHING, spec_of(app.queue)
+        if share.admitted_masters == NOTHING:
+            return None
+        own: Amounts = share.figures.amounts
+        setting = f"{PREFIX}{spec.path}.maximum-am-resource-percent"
+        current = self.current_limit(share) if share.partition.label == NO_LABEL else NOTHING
+        limit = amounts.master_limit(self.settings, own, current)
+        if not sizing.fits(share.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, share.admitted_masters)
+        fraction = own.master_share
+        if spec.user_limit_factor != -1:
+            active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in share.users.values())
+            part = max(spec.user_limit_percent / 100, 1 / max(active, 1)) * spec.user_weights.get(app.user, 1)
+            fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
+        limit = self._lesser(share, self._rounded_up(share.guarantee.scaled(fraction, math.ceil)), limit)
+        if not sizing.fits(app_partition.user.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, app_partition.user.admitted_masters, per_user=True)
+        return None
+
+    def user_limit(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Limit | None:
+        share, user = app_partition.leaf, app_partition.user
+        if not spec_of(share.queue).user_weights and self._plainly_within(share, user, extra):
+            return None
+        limit = self.limit_for_user(app_partition, extra)
+        if not self._is_less(share, limit, user.used + extra):
+            return None
+        if limit == self._weighted(app_partition, share.figures.ceiling):
+            return Limit(*self._factor_setting(share), limit, user.used, per_user=True)
+        setting = f"{PREFIX}{share.queue.spec.path}.minimum-user-limit-percent"
+        return Limit(setting, f"{spec_of(share.queue).user_limit_percent:g}", limit, user.used, per_user=True)
+
+    def surely_allowed(self, app_partition: AppPartition, size: Resource) -> int:
+        figures: Figures = app_partition.leaf.figures
+        user, assured = app_partition.user, figures.assured
+        if spec_of(app_partition.leaf.queue).user_weights or user.named is not NOTHING:
+            return 0
+        count = (assured.memory_mib - user.mib) // size.memory_mib
+        return (
+            min(count, (assured.vcores - user.vcores) // (size.vcores or 1)) if self.settings.counts_vcores else count
+        )
+
+    def user_ceiling(self, app_partition: AppPartition) -> Limit:
+        share, total = app_partition.leaf, app_partition.leaf.partition.nodes.capacity
+        ceiling = self._weighted(app_partition, share.figures.ceiling)
+        if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
+            ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
+        else:
+            ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
+        return Limit(*self._factor_setting(share), ceiling, NOTHING, per_user=True)
+
+    def limit_for_user(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Resource:
+        share, weights = app_partition.leaf, spec_of(app_partition.leaf.queue).user_weights
+        # A master that is kept back counts as an unmet ask, if its user has another application there.
+        active = [user for user in share.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
+        in_use, weight = extra, 0.0
+        for user in active or [app_partition.user]:
+            in_use += user.used
+            weight += weights.get(user.name, 1.0)
+        return self._weighted(app_partition, self._user_share(share, share.used + extra, in_use, weight or 1))
+
+    def current_limit(self, share: QueuePartition) -> Resource:
+        """The queue's maximum, cut to what its ancestors have left after the use of others."""
+        limit, used = share.maximum, share.used
+        for above in share.ancestry[1:]:
+            limit = lesser(limit, above.maximum - above.used + used)
+        return self._rounded_down(excess(limit, NOTHING))
+
+    def may_hold(self, demand: PendingAsk) -> bool:
+        return True
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        rack = max(self._own.node_locality_delay, 0)
+        anywhere = rack + max(self._own.rack_locality_additional_delay, 0)
+        return min(rack * HEARTBEAT_MS // node_count, HEARTBEAT_MS), min(
+            anywhere * HEARTBEAT_MS // node_count, HEARTBEAT_MS
+        )
+
+    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
+        wanted = share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+        return bool(self._own.preemption) and self.tree.sizing.fits(wanted, share.guarantee)
+
+    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
+        sizing, total = self.tree.sizing, share.partition.nodes.capacity
+        if self._own.preemption and not sizing.fits(sizing.minimum, total.scaled(self._own.preemption.per_round)):
+            return "; preemption cannot help, since total_preemption_per_round comes to less than one container"
+        return super().preemption_hint(share, size)
+
+    def victims(self, now_ms: int) -> Iterable[Assignment]:
+        for partition in self.tree.partitions.values() if self._own.preemption else ():
+            assert self._own.preemption
+            yield from preemption.victims(self.tree.root.partitions[partition.label], self._own.preemption, self)
+
+    def headroom(self, app_partition: AppPartition) -> Resource:
+        share = app_partition.leaf
+        room = lesser(
+            excess(self.limit_for_user(app_partition), app_partition.user.used),
+            excess(self.current_limit(share), share.used),
+        )
+        return lesser(self._rounded_down(room), super().headroom(app_partition))
+
+    def maximum_setting(self, share: QueuePartition) -> str:
+        label = share.partition.label
+        under_label = f"accessible-node-labels.{label}." if label else ""
+        return f"{PREFIX}{share.queue.spec.path}.{under_label}maximum-capacity"
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
+
+    def _plainly_within(self, share: QueuePartition, user: User, extra: Resource) -> bool:
+        """In every resource, within what is assured, or else within the cap and the minimum percent of the use."""
+        figures: Figures = share.figures
+        counts_vcores = self.settings.counts_vcores
+        mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
+        if counts_vcores and (user.named is not NOTHING or extra.named):
+            return (user.used + extra).fits_in(figures.assured)
+        if mib <= figures.assured.memory_mib and vcores <= figures.assured.vcores:
+            return True
+        part = spec_of(share.queue).user_limit_percent / 100
+        return bool(
+            mib <= min((share.mib + extra.memory_mib) * part, figures.ceiling.memory_mib)
+            and (not vcores or vcores <= min((share.vcores + extra.vcores) * part, figures.ceiling.vcores))
+        )
+
+    def _factor_setting(self, share: QueuePartition) -> tuple[str, str]:
+        return f"{PREFIX}{share.queue.spec.path}.user-limit-factor", f"{spec_of(share.queue).user_limit_factor:g}"
+
+    def _user_cap(self, share: QueuePartition) -> Resource:
+        factor = spec_of(share.queue).user_limit_factor
+        if factor == -1 or share.guarantee == NOTHING:
+            return self._rounded_down(share.maximum)
+        figures: Figures = share.figures
+        return figures.base.scaled(f32(factor))
+
+    def _user_share(
+        self, share: QueuePartition, queue_use: Resource, active_use: Resource, active_weight: float
+    ) -> Resource:
+        """An equal part of what the active users have, at least the minimum percent, and at most the cap."""
+        figures: Figures = share.figures
+        least, percent = self.tree.sizing.minimum, spec_of(share.queue).user_limit_percent
+        current = figures.base if self._is_less(share, queue_use, figures.base) else queue_use + least
+        equal = active_use + least if active_weight == 1 else (active_use + least).scaled(1 / active_weight, math.ceil)
+        floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
+        return self._rounded_up(self._lesser(share, self._greater(share, equal, floor), figures.user_cap))
+
+    def _weighted(self, app_partition: AppPartition, limit: Resource) -> Resource:
+        weight = spec_of(app_partition.leaf.queue).user_weights.get(app_partition.user.name, 1)
+        return limit if weight == 1 else self._rounded_down(limit.scaled(weight))
+
+    def _is_less(self, share: QueuePartition, one: Resource, other: Resource) -> bool:
+        sizing, total = self.tree.sizing, share.partition.nodes.capacity
+        return sizing.shares(one, total) < sizing.shares(other, total)
+
+    def _greater(self, share: QueuePartition, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(share, one, other) else one
+
+    def _lesser(self, share: QueuePartition, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(share, other, one) else one
+
+    def _rounded_up(self, amount: Resource) -> Resource:
+        step = self.tree.sizing.minimum
+        return Resource(
+            round_up(amount.memory_mib, step.memory_mib), round_up(amount.vcores, step.vcores), amount.named
+        )
+
+    def _rounded_down(self, amount: Resource) -> Resource:
+        step = self.tree.sizing.minimum
+        return amount - Resource(amount.memory_mib % step.memory_mib, amount.vcores % step.vcores)

@@ -1,0 +1,189 @@
+"""Capacity's choice of victims: work out each queue's ideal share, and take a part of what is over it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from operator import methodcaller
+from typing import TYPE_CHECKING, cast
+
+from mohair.model.queues import CapacityPreemption, CapacityQueue
+from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.scheduler.preemption import (
+    for_gang,
+    is_behind_a_gang,
+    pending,
+    placements_by_app_partition,
+    size_together,
+    together,
+)
+from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User
+
+if TYPE_CHECKING:
+    from mohair.scheduler.policies.capacity.policy import Capacity
+
+
+def victims(root: QueuePartition, settings: CapacityPreemption, policy: "Capacity") -> Iterator[Assignment]:
+    if not root.pending_mib:
+        return
+    sizing, total = policy.tree.sizing, root.partition.nodes.capacity
+    if for_a_gang := _for_a_gang(root, policy):
+        yield from for_a_gang
+        return
+    wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in root.leaves()}
+    ideal = _Ideal(wanted)
+    kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
+    if sizing.counts_vcores:
+        kinds.append(lambda amount: amount.vcores)
+    kinds += [methodcaller("get", name) for name, _ in total.named]
+    ideals = [ideal.divide(root, kind(total), kind) for kind in kinds]
+    over = {
+        leaf: [max(kind(leaf.used) - each[leaf], 0) for kind, each in zip(kinds, ideals, strict=True)]
+        for leaf in wanted
+        if _preemptable(leaf)
+    }
+    budget = total.scaled(settings.per_round)
+    over_mib = sum(amounts[0] for amounts in over.values())
+    scale = min(budget.memory_mib / over_mib, 1) if over_mib else 1
+    by_app_partition = None
+    for leaf, amounts in over.items():
+        dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
+        if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
+            continue
+        owed = [math.ceil(int(amount * scale) * settings.pace) or bool(amount) for amount in amounts]
+        by_app_partition = by_app_partition or placements_by_app_partition(root.partition)
+        taken: set[Assignment] = set()
+        masters = leaf.masters
+        for victim in _in_order(leaf, by_app_partition, policy):
+            size = size_together(victim)
+            if victim in taken or not any(left > 0 and kind(size) for kind, left in zip(kinds, owed, strict=True)):
+                continue
+            if victim.for_master and victim.node.reservation is not victim:
+                # Masters go only while they hold more than their share of the guarantee.
+                if sizing.fits(masters, leaf.guarantee.scaled(leaf.figures.amounts.master_share)):
+                    break
+                masters -= size
+            # A gang, or one GPU, may be more than a round allows, and would then be safe for ever.
+            if (
+                victim.gang is None
+                and victim.node.reservation is not victim
+                and not sizing.fits(Resource(size.memory_mib, size.vcores), budget)
+            ):
+                continue
+            taken.update(together(victim))
+            owed = [left - kind(size) for kind, left in zip(kinds, owed, strict=True)]
+            budget -= size
+            yield victim
+
+
+def _for_a_gang(root: QueuePartition, policy: "Capacity") -> list[Assignment]:
+    """For the first gang that is within its queue's guarantee, from queues that are over theirs."""
+    sizing, total = policy.tree.sizing, root.partition.nodes.capacity
+
+    def may_take(candidate: Assignment, victims: list[Assignment]) -> bool:
+        leaf = candidate.app_partition.leaf
+        left = leaf.used - sum((victim.size for victim in victims if victim.app_partition.leaf is leaf), NOTHING)
+        return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
+
+    for gang in filter(lambda gang: not is_behind_a_gang(gang.app_partition), root.partition.gangs):
+        ceiling, wanted = policy.user_ceiling(gang.app_partition), gang.app_partition.user.used + gang.all_but_last
+        if policy.is_owed(gang.app_partition.leaf, gang.total) and sizing.fits(wanted, ceiling.limit):
+            return for_gang(gang, may_take)
+    return []
+
+
+def _preemptable(share: QueuePartition) -> bool:
+    return cast(CapacityQueue, share.queue.spec).preemptable
+
+
+def _pending(leaf: QueuePartition, policy: "Capacity") -> Resource:
+    """What its users are waiting for, as far as their limits would let them have it."""
+    by_user: defaultdict[User, Resource] = defaultdict(Resource)
+    limits: dict[User, Resource] = {}
+    for app_partition in leaf.waiting.members():
+        by_user[app_partition.user] += excess(pending(app_partition, NOTHING), app_partition.reserved)
+        limits[app_partition.user] = limits.get(app_partition.user) or policy.limit_for_user(app_partition)
+    rooms = (lesser(excess(limits[user], user.used), asked) for user, asked in by_user.items())
+    return sum(rooms, NOTHING)
+
+
+def _in_order(
+    leaf: QueuePartition, by_app_partition: dict[AppPartition, list[Assignment]], policy: "Capacity"
+) -> list[Assignment]:
+    """Borrowers of a label first and masters last; between them the last served, and gangs after the rest."""
+
+    def kind(victim: Assignment) -> int:
+        if victim.node.reservation is victim:
+            return 1
+        return (
+            0
+            if victim.app_partition is not victim.ask.app_partition
+            else 3
+            if victim.for_master
+            else 1 + (victim.gang is not None)
+        )
+
+    def within_application(victim: Assignment) -> tuple[bool, int, int]:
+        return victim.node.reservation is not victim, -victim.key.priority, -victim.serial
+
+    app_partitions = sorted(leaf.apps, key=policy.rank_app_partition, reverse=True)
+    return sorted(
+        (
+            victim
+            for app_partition in app_partitions
+            for victim in sorted(by_app_partition[app_partition], key=within_application)
+        ),
+        key=kind,
+    )
+
+
+class _Ideal:
+    """Each queue's guarantee as far as it is wanted, then the spare in proportion to the guarantees."""
+
+    def __init__(self, wanted: dict[QueuePartition, Resource]) -> None:
+        self._wanted = wanted
+
+    def divide(
+        self, share: QueuePartition, amount: float, kind: Callable[[Resource], int]
+    ) -> dict[QueuePartition, float]:
+        if share.queue.spec.leaf:
+            return {share: amount}
+        children = share.children
+        most = {
+            child: min(sum(kind(self._wanted[leaf]) for leaf in child.leaves()), kind(child.maximum))
+            for child in children
+        }
+        given: dict[QueuePartition, float] = {}
+        for child in children:
+            safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
+            given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
+        spare = amount - sum(given.values())
+        for guaranteed in (True, False):
+            weights = {
+                c: kind(c.guarantee) or 1
+                for c in children
+                if bool(kind(c.guarantee)) == guaranteed and given[c] < most[c]
+            }
+            spare = _level(given, most, weights, spare)
+        return {leaf: part for child in children for leaf, part in self.divide(child, given[child], kind).items()}
+
+
+def _level(
+    given: dict[QueuePartition, float],
+    most: dict[QueuePartition, int],
+    weights: dict[QueuePartition, int],
+    spare: float,
+) -> float:
+    """Raise those lowest against their weights until the spare is gone or all are content. Returns the rest."""
+    if spare <= 0 or not weights:
+        return spare
+
+    def at(level: float) -> dict[QueuePartition, float]:
+        return {share: max(given[share], min(level * weight, most[share])) for share, weight in weights.items()}
+
+    before = sum(given[share] for share in weights)
+    low, high = 0.0, max(most[share] / weight for share, weight in weights.items())
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(at(middle).values()) - before <= spare else (low, middle)
+    given.update((share, round(amount, 3)) for share, amount in at(low).items())
+    return spare - (sum(given[share] for share in weights) - before)

@@ -1,0 +1,262 @@
+"""Hadoop's Fair scheduler. Grants follow an order; the shares feed only limits, holds and preemption."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from mohair.model.errors import QueueRefusedError
+from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings
+from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
+from mohair.scheduler.policies.fair import rules, shares
+from mohair.scheduler.policies.fair.preemption import Starvation
+from mohair.scheduler.sizing import measure
+from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, Schedulable
+from mohair.scheduler.tree import Tree
+
+
+def spec_of(queue: Queue) -> FairQueue:
+    return queue.spec  # type: ignore[return-value]
+
+
+class Figures:
+    """What ranking needs to know of a share."""
+
+    def __init__(self, share: QueuePartition) -> None:
+        spec = spec_of(share.queue)
+        self.path = spec.path
+        self.weight = spec.weight
+        self.has_minimum = spec.minimum != NOTHING
+        self.ranked_by_drf = share.parent is not None and spec_of(share.parent.queue).policy == "drf"
+        self.ranks_by_drf = spec.policy == "drf"
+
+
+class Fair(Policy):
+    """A share's `guarantee` is its minResources."""
+
+    name = "FairScheduler"
+    ever_holds = True
+    holds_full_hosts = True
+    limits_moves = True
+    root: FairQueue
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree, own: FairSettings) -> None:
+        super().__init__(settings, tree, own.root)
+        self._own = own
+        self._fair_shares: dict[Queue, Resource] = {}
+        self._app_partition_measures: dict[Queue, list[float]] = {}  # Of the share that each seat in the leaf has.
+        self._total = NOTHING
+        self._total_mib = self._total_vcores = 1.0  # To divide by.
+        self._most_holds = 0
+        self.user_max_running = own.user_max_running_apps
+        self.starvation = Starvation(self, own.preemption) if own.preemption else None
+        if own.preemption:
+            self.preemption_interval_ms = own.preemption.interval_ms
+            self.preemption_warning_ms = own.preemption.warning_ms
+
+    def choose_queue(self, applicant: Applicant) -> str:
+        path, self.root = rules.choose(self.settings, self.root, applicant)
+        return path
+
+    def regrow(self, path: str) -> None:
+        self.root = rules.regrow(self.settings, self.root, path) or self.root
+
+    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+        path = queue.spec.path
+        if not allowed:  # Unlike Capacity, Fair heeds its ACLs even when they are not enabled.
+            raise QueueRefusedError(
+                f"User {applicant.user} does not have permission to submit {applicant.id} to queue {path}", path
+            )
+        maximum = queue.partitions[NO_LABEL].maximum
+        if self._total != NOTHING and not (maximum.memory_mib and maximum.vcores):
+            raise QueueRefusedError(
+                f"Cannot submit application {applicant.id} to queue {path}: its maxResources is zero", path
+            )
+
+    def refigure(self, partition: Partition) -> None:
+        self._total = total = partition.nodes.capacity
+        self._total_mib, self._total_vcores = float(total.memory_mib or 1), float(total.vcores or 1)
+        self._most_holds = math.ceil(len(partition.nodes.by_id) * self._own.reservable_nodes - 1e-6)
+        self._forget_shares()
+        for share in self.tree.queue_partitions(partition.label):
+            least, most = shares.bounds(spec_of(share.queue), self._total)
+            share.set_bounds(least, most, counts_vcores=True)
+            share.ranks_by_use = spec_of(share.queue).policy != "fifo" or not share.queue.spec.leaf
+            share.figures = Figures(share)
+            self.ranks_by_pending |= least != NOTHING
+
+    def running_changed(self, queue: Queue) -> None:
+        self._app_partition_measures.pop(queue, None)
+        if queue.running <= 1:  # It may have woken or gone idle.
+            self._forget_shares()
+
+    def fair_share(self, queue: Queue) -> Resource:
+        """Its part of the cluster among the queues that have a running application. Demand plays no part."""
+        if len(queue.ancestry) == 1:
+            return self._total
+        if queue not in self._fair_shares:
+            self._divide(queue.ancestry[1])
+        return self._fair_shares[queue]
+
+    def share_of_app_partition(self, app_partition: AppPartition) -> Resource:
+        queue = app_partition.leaf.queue
+        whole, policy = self.fair_share(queue), spec_of(queue).policy
+        if policy == "fifo":
+            first = next((each for each in app_partition.leaf.apps if each.app.running), None)
+            return whole if app_partition is first else NOTHING
+        parts = queue.running or 1
+        if policy == "fair":
+            return Resource(-(-whole.memory_mib // parts))
+        return (
+            whole.scaled(1 / parts, math.ceil)
+            if whole.named
+            else Resource(-(-whole.memory_mib // parts), -(-whole.vcores // parts))
+        )
+
+    def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
+        return self._measure(queue, used) < self._measure(queue, share)
+
+    def is_below_share(self, app_partition: AppPartition, used: Resource) -> bool:
+        queue = app_partition.leaf.queue
+        if (due := self._app_partition_measures.get(queue)) is None:
+            due = self._measure(queue, self.share_of_app_partition(app_partition))
+            if spec_of(queue).policy != "fifo":
+                self._app_partition_measures[queue] = due
+        return self._measure(queue, used) < due
+
+    def rank_share(self, share: QueuePartition) -> Any:
+        """Those under their minimum go first, the furthest under before the rest; then by use over weight."""
+        figures: Figures = share.figures
+        path, weight = figures.path, figures.weight
+        if figures.ranked_by_drf:
+            first, second = self._dominant(share)
+            if figures.has_minimum and (need := self._dominant_need(share)):
+                return 0, *need, path
+        else:
+            first, second = float(share.mib), 0.0
+            if figures.has_minimum and share.mib < share.guarantee.memory_mib:
+                return 0, share.mib / min(share.guarantee.memory_mib, share.mib + share.pending_mib), 0, path
+        return (1, first / weight, second / weight, path) if weight else (2, first, second, path)
+
+    def rank_app_partition(self, app_partition: AppPartition) -> Any:
+        figures: Figures = app_partition.leaf.figures
+        if figures.ranks_by_drf:
+            first, second = self._dominant(app_partition)
+            return first, second, app_partition.app.serial
+        return app_partition.mib if app_partition.leaf.ranks_by_use else 0, 0, app_partition.app.serial
+
+    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
+        share, fraction = app_partition.leaf, spec_of(app_partition.leaf.queue).master_share
+        if fraction is None:
+            return None
+        # Where the share of a resource is zero, as that of vcores is under `fair`, the free room stands in.
+        fair, free = self.fair_share(share.queue), lesser(super().headroom(app_partition), share.maximum)
+        limit = fair.combine(free, lambda own, stand_in: own or stand_in).scaled(fraction, math.ceil)
+        if (share.masters + size).fits_in(limit):
+            return None
+        self.unsteady |= not fair.memory_mib or share.masters.memory_mib + size.memory_mib <= limit.memory_mib
+        return Limit(f"maxAMShare of {share.queue.spec.path}", f"{fraction:g}", limit, share.masters)
+
+    def may_hold(self, demand: PendingAsk) -> bool:
+        app_partition, threshold = demand.app_partition, self._own.reservation_threshold
+        return (
+            app_partition.reservation_count < self._most_holds
+            and self.is_below_share(app_partition, app_partition.used)
+            and (threshold == NOTHING or not self.is_below(app_partition.leaf.queue, demand.size, threshold))
+        )
+
+    def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
+        thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
+        if min(thresholds) < 0:
+            return 0, 0
+        rack, anywhere = (int(min(threshold, 1) * HEARTBEAT_MS) for threshold in thresholds)
+        return rack, rack + anywhere
+
+    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
+        spec, wanted = spec_of(share.queue), share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+        defended = [
+            (spec.fair_share_timeout_ms, self.fair_share(share.queue)),
+            (spec.min_share_timeout_ms, share.guarantee),
+        ]
+        return bool(self.starvation) and any(
+            timeout_ms is not None and not self.is_below(share.queue, amount, wanted) for timeout_ms, amount in defended
+        )
+
+    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
+        if size.named and spec_of(share.queue).policy != "drf":  # Its share is of memory alone.
+            return ""
+        return super().preemption_hint(share, size)
+
+    def victims(self, now_ms: int) -> Iterable[Assignment]:
+        return self.starvation.victims(now_ms) if self.starvation else ()
+
+    def is_timing(self) -> bool:
+        return bool(self.starvation and self.starvation.timing)
+
+    def headroom(self, app_partition: AppPartition) -> Resource:
+        share, hosts = app_partition.leaf, app_partition.leaf.partition.nodes
+        free = super().headroom(app_partition)
+        for host in {host for name in app_partition.app.blacklist for host in hosts.by_location.get(name, ())}:
+            free -= host.free
+        room, unused = lesser(free, share.maximum - share.used), self.fair_share(share.queue) - share.used
+        if spec_of(share.queue).policy != "drf":
+            unused = Resource(unused.memory_mib, room.vcores, room.named)
+        return excess(lesser(room, unused), NOTHING)
+
+    def entitlement(self, share: QueuePartition) -> Resource:
+        return self.fair_share(share.queue).combine(share.guarantee, max)
+
+    def steady_share(self, share: QueuePartition) -> Resource:
+        if not (parent := share.parent):
+            return self._total
+        return self.steady_parts(parent.queue, self.steady_share(parent))[share.queue]
+
+    def steady_parts(self, parent: Queue, whole: Resource) -> dict[Queue, Resource]:
+        return self._parts(parent, whole, list(parent.children.values()))
+
+    def maximum_setting(self, share: QueuePartition) -> str:
+        return f"maxResources of {share.queue.spec.path}"
+
+    def running_setting(self, queue: Queue | None, user: str) -> str:
+        return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
+
+    def _measure(self, queue: Queue, amount: Resource) -> list[float]:
+        """What the leaf's policy compares amounts by."""
+        return measure(amount, self._total, dominant=spec_of(queue).policy == "drf")
+
+    def _forget_shares(self) -> None:
+        self._fair_shares.clear()
+        self._app_partition_measures.clear()
+
+    def _dominant(self, contender: Schedulable) -> tuple[float, float]:
+        if contender.named is not NOTHING:
+            fractions = self.tree.sizing.shares(contender.used, self._total)
+            return fractions[0], fractions[1]
+        memory, vcores = contender.mib / self._total_mib, contender.vcores / self._total_vcores
+        return (memory, vcores) if memory >= vcores else (vcores, memory)
+
+    def _dominant_need(self, share: QueuePartition) -> tuple[float, float] | None:
+        """How far it is towards its minimum, if it is under that in its dominant resource."""
+        used, least, total = share.used, share.guarantee, self._total
+        kinds = [(used.memory_mib, least.memory_mib, total.memory_mib), (used.vcores, least.vcores, total.vcores)]
+        kinds += [(used.get(name), least.get(name), whole) for name, whole in total.named]
+        first, second, *_ = sorted(kinds, key=lambda kind: -kind[0] / (kind[2] or 1))
+        return (first[0] / first[1], second[0] / second[1] if second[1] else math.inf) if first[0] < first[1] else None
+
+    def _divide(self, parent: Queue) -> None:
+        active = [child for child in parent.children.values() if child.running]
+        parts = self._parts(parent, self.fair_share(parent), active)
+        self._fair_shares |= dict.fromkeys(parent.children.values(), NOTHING) | parts
+
+    def _parts(self, parent: Queue, whole: Resource, children: list[Queue]) -> dict[Queue, Resource]:
+        claims = [(spec_of(child).weight, child.partitions[NO_LABEL]) for child in children]
+        memory = shares.divide(whole.memory_mib, [(w, s.guarantee.memory_mib, s.maximum.memory_mib) for w, s in claims])
+        parts = [Resource(amount) for amount in memory]
+        if spec_of(parent).policy == "drf":
+            vcores = shares.divide(whole.vcores, [(w, s.guarantee.vcores, s.maximum.vcores) for w, s in claims])
+            parts = [part + Resource(0, amount) for part, amount in zip(parts, vcores, strict=True)]
+            for name, amount in whole.named:
+                named = shares.divide(amount, [(w, s.guarantee.get(name), s.maximum.get(name)) for w, s in claims])
+                parts = [part + Resource(named=((name, each),)) for part, each in zip(parts, named, strict=True)]
+        return dict(zip(children, parts, strict=True))

@@ -1,0 +1,55 @@
+"""One queue, served in order of arrival: Hadoop's FIFO scheduler, and Mohair's default."""
+
+from mohair.model.errors import QueueRefusedError
+from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.policies.base import Limit, Policy
+from mohair.scheduler.sizing import AMPLE
+from mohair.scheduler.state import AppPartition, Partition
+from mohair.scheduler.tree import Tree
+
+
+class Fifo(Policy):
+    """A later ask that fits passes an earlier one that does not.
+
+    Hadoop's takes any queue name and has no limits. The default also spreads a job over the nodes, keeps
+    masters to their share, and stops newcomers from starving a large ask.
+    """
+
+    name = "FifoScheduler"
+    keeps_priority_order = False
+
+    def __init__(self, settings: SchedulerSettings, tree: Tree) -> None:
+        self._leaf = QueueSpec(path=f"root.{settings.queue or 'default'}")
+        super().__init__(settings, tree, QueueSpec(path="root", leaf=False, children=(self._leaf,)))
+        self.spreads = self.gives_lone_turns = settings.queue is not None
+        # The order is fixed, but a seat's likeness follows what it asks for and uses, and is noted as it is ranked.
+        self.ranks_by_pending = self.gives_lone_turns
+
+    def choose_queue(self, applicant: Applicant) -> str:
+        if self.settings.queue and applicant.queue not in (self._leaf.name, self._leaf.path):
+            raise QueueRefusedError(
+                f"Application {applicant.id} submitted by user {applicant.user} to unknown queue: "
+                f"{applicant.queue}. The only queue is {self._leaf.path}"
+            )
+        return self._leaf.path
+
+    def refigure(self, partition: Partition) -> None:
+        for share in self.tree.queue_partitions(partition.label):
+            share.guarantee = share.maximum = partition.nodes.capacity
+            share.max_mib = share.max_vcores = AMPLE  # Only the nodes limit it, whatever policy came before.
+            share.ranks_by_use = self.gives_lone_turns and share.queue.spec.leaf
+
+    def rank_app_partition(self, app_partition: AppPartition) -> int:
+        return app_partition.app.serial
+
+    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
+        share, fraction = app_partition.leaf, self.settings.master_share
+        # The first master is exempt, or a small cluster would let nothing start.
+        if fraction >= 1 or share.masters == NOTHING:
+            return None
+        limit = share.maximum.scaled(fraction)
+        if self.tree.sizing.fits(share.masters + size, limit):
+            return None
+        return Limit("the default scheduler's share for masters", f"{fraction:g}", limit, share.masters)

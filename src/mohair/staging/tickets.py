@@ -1,0 +1,82 @@
+"""Tickets to the managers' staging stores, and the paths in which they are shown.
+
+    /staging/v1/TICKET                      DELETE removes all of the ticket's application
+    /staging/v1/TICKET/cache/DIGEST/NAME    a shipped file: GET, PUT, or POST to take one that its user sent before
+    /staging/v1/TICKET/files/NAME           a small file that changes: GET or PUT
+    /staging/v1/TICKET/files/DIGEST/NAME    GET that as a node does, without its stamp
+
+An upload gives its `size` in the query. A store checks a ticket with nothing but the cluster's key, so a standby
+manager can do so too. Anyone can read one, and so learn of the other stores.
+"""
+
+import hmac
+import re
+from base64 import b64decode, urlsafe_b64encode
+from enum import IntEnum
+
+from msgspec import DecodeError, Struct, json
+
+from mohair.model.errors import InvalidTokenError
+
+HTTP_PREFIX = "/staging/"
+PREFIX = f"{HTTP_PREFIX}v1/"
+NAME = r"[\w-][\w.-]{0,200}"
+DIGEST = r"[0-9a-f]{32}"
+STAMP_BYTES = 8  # A small file starts with a number that rises, since a store may have missed a version.
+
+_FROM_URL = str.maketrans("-_", "+/")
+_SHIPPED = re.compile(rf"{PREFIX}([\w.-]+)/(?:cache|files)/({DIGEST})/({NAME})", re.ASCII)
+
+
+class Right(IntEnum):
+    FETCH = 1  # What nodes fetch.
+    WRITE = 2  # All of the application's.
+    SWEEP = 3  # A manager's own, with which it asks another what that holds.
+
+
+class Ticket(Struct, frozen=True):
+    """`stores` are the origins of the managers' web ports."""
+
+    right: Right
+    application: str = ""
+    user: str = ""
+    stores: tuple[str, ...] = ()
+
+
+class Shipped(Struct, frozen=True):
+    ticket: Ticket
+    digest: str
+    name: str
+
+
+def signed(ticket: Ticket, key: bytes) -> str:
+    body = _text(json.encode(ticket))
+    return f"{body}.{_proof(body, key)}"
+
+
+def checked(text: str, key: bytes) -> Ticket:
+    body, _, proof = text.partition(".")
+    if not text.isascii() or not hmac.compare_digest(proof, _proof(body, key)):
+        raise InvalidTokenError("the ticket is not from this cluster")
+    return read(text)
+
+
+def read(text: str) -> Ticket:
+    try:
+        return json.decode(b64decode(text.partition(".")[0].translate(_FROM_URL) + "=="), type=Ticket)
+    except (ValueError, DecodeError, RecursionError):
+        raise InvalidTokenError("the ticket is damaged") from None
+
+
+def shipped(path: str) -> Shipped | None:
+    """What a URL's path names, if it is a file in a staging store."""
+    match = _SHIPPED.fullmatch(path)
+    return Shipped(read(match[1]), match[2], match[3]) if match else None
+
+
+def _proof(body: str, key: bytes) -> str:
+    return _text(hmac.digest(key, b"mohair staging ticket " + body.encode(), "sha256"))
+
+
+def _text(data: bytes) -> str:
+    return urlsafe_b64encode(data).decode().rstrip("=")

@@ -1,0 +1,97 @@
+"""HDFS over its web API, which needs only the standard library."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from http.client import HTTPResponse
+from typing import Any
+from urllib.parse import quote
+
+from mohair.model.errors import FileSystemError, UnreachableError
+from mohair.model.records import Token
+from mohair.net.http_client import HttpClient, content, error_message
+from mohair.storage.base import Entry
+from mohair.wire import credentials
+
+
+class WebHdfs:
+    """`namenodes` are their web addresses, the active one first. `named` is for a cluster without Kerberos."""
+
+    def __init__(
+        self, authority: str, namenodes: Sequence[str], web: HttpClient, token: Token | None, named: bool
+    ) -> None:
+        self._prefix = f"hdfs://{authority}"
+        self._namenodes = list(namenodes)
+        self._web = web
+        self._proof = {"delegation": credentials.for_url(token)} if token else {}
+        self._named = named
+
+    def stat(self, path: str) -> Entry | None:
+        found = self._call("look at", "GET", path, op="GETFILESTATUS")
+        return _entry(found["FileStatus"], path.rpartition("/")[2]) if found else None
+
+    def entries(self, directory: str) -> list[Entry]:
+        found = self._call("list", "GET", directory, op="LISTSTATUS")
+        return [_entry(each, each["pathSuffix"]) for each in found["FileStatuses"]["FileStatus"]] if found else []
+
+    def make_directory(self, path: str) -> None:
+        self._call("make", "PUT", path, op="MKDIRS", permission="700")
+
+    def write(self, path: str, chunks: Iterable[bytes]) -> None:
+        with self._at_datanode("write", "PUT", path, chunks, op="CREATE", overwrite="true", permission="600"):
+            pass
+
+    def read(self, path: str, offset: int, length: int) -> bytes:
+        with self._at_datanode("read", "GET", path, None, op="OPEN", offset=offset, length=length) as reply:
+            return reply.read()
+
+    def rename(self, source: str, target: str, overwrite: bool) -> None:
+        options = {"renameoptions": "OVERWRITE"} if overwrite else {}
+        self._call("move", "PUT", source, op="RENAME", destination=target, **options)
+
+    def touch(self, path: str, at_ms: int) -> None:
+        self._call("touch", "PUT", path, op="SETTIMES", modificationtime=at_ms)
+
+    def delete(self, path: str) -> None:
+        self._call("remove", "DELETE", path, op="DELETE", recursive="true")
+
+    @contextmanager
+    def _at_datanode(
+        self, verb: str, method: str, path: str, body: Iterable[bytes] | None, **query: object
+    ) -> Iterator[HTTPResponse]:
+        """The NameNode says where the bytes go, in an address that carries a token of its own."""
+        if not (where := self._call(verb, method, path, **query)):
+            raise FileSystemError(f"cannot {verb} {self._prefix}{path}: it does not exist")
+        with self._web.open(where["Location"], method, body) as reply:
+            if reply.status >= 300:
+                raise FileSystemError(
+                    f"cannot {verb} {self._prefix}{path}: {error_message(reply.status, content(reply))}"
+                )
+            yield reply
+
+    def _call(self, verb: str, method: str, path: str, **query: object) -> dict[str, Any] | None:
+        """None if there is no such file."""
+        failures = []
+        for namenode in self._namenodes:
+            url = self._web.url(f"{namenode}/webhdfs/v1{quote(path)}", query | self._proof, self._named)
+            try:
+                with self._web.open(url, method) as reply:
+                    status, body, onward = reply.status, content(reply), reply.getheader("Location")
+            except UnreachableError as error:
+                failures.append(str(error))
+                continue
+            if status == 307 and onward:
+                return {"Location": onward}
+            if status == 200 and (isinstance(body, dict) or method != "GET"):
+                return body or None
+            if status == 404 and "FileNotFoundException" in str(body):
+                return None
+            if "StandbyException" not in str(body):
+                raise FileSystemError(f"cannot {verb} {self._prefix}{path}: {error_message(status, body)}")
+            failures.append(f"{namenode} is a standby")
+        raise UnreachableError(
+            f"cannot use WebHDFS: {'; '.join(failures)}. With `pip install hdfs-native` it is not needed"
+        )
+
+
+def _entry(status: dict[str, Any], name: str) -> Entry:
+    return Entry(name, status["type"] == "DIRECTORY", status["length"], status["modificationTime"])

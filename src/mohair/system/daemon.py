@@ -1,0 +1,56 @@
+"""What each of the cluster's daemons sets up for itself."""
+
+import asyncio
+import gc
+import resource
+import signal
+from contextlib import suppress
+
+from mohair.system.log_format import start_logging
+
+LOCAL_OPEN_FILES = 10_240
+SERVER_OPEN_FILES = 65_536
+
+_M_MMAP_THRESHOLD = -3
+_LARGE_BLOCK_BYTES = 768 << 10
+
+
+def set_up_process(logs_as_json: bool, open_files: int) -> None:
+    start_logging(logs_as_json)
+    allow_open_files(open_files)
+    _return_large_blocks()
+    # By default the collector takes 15% of a busy manager of 5,000 nodes, in pauses of 100 ms.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def allow_open_files(count: int) -> None:
+    """Or as many as the system lets us. A Mac allows only 256 at first."""
+    with suppress(ValueError, OSError):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
+def _return_large_blocks() -> None:
+    """Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB.
+
+    Left to itself, glibc would come to keep a spare block of that size for every thread.
+    """
+    with suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+
+
+def stop_signal() -> asyncio.Event:
+    """It is set when the process is told to stop."""
+    told_to_stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
+            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+    # Started with `&` or nohup, we ignore some. Containers would inherit that, and not a handler that does nothing.
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, lambda: None)
+    return told_to_stop

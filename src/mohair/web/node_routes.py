@@ -1,0 +1,64 @@
+"""The web port of a node in a process of its own.
+
+A node cannot tell whose token is whose, so on a secured cluster it serves nothing, and sends those who want
+logs to the manager.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from urllib.parse import quote
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from mohair.logs.sources import ContainerLogs, LogsHere
+from mohair.model.errors import AccessDeniedError
+from mohair.model.ids import ContainerId
+from mohair.model.queues import MEMORY, VCORES
+from mohair.net.http_middleware import AsgiApp
+from mohair.node.agent import Agent
+from mohair.web import query
+from mohair.web.rest import logs, node
+from mohair.web.routes import assemble
+
+
+class _OneNode(Struct, frozen=True):
+    agent: Agent
+    secured: bool
+    manager_web: Callable[[], str]
+
+    def agent_for(self, request: Request) -> Agent:
+        return self.agent
+
+    def resource_units(self) -> dict[str, str]:
+        return {MEMORY: "Mi", VCORES: ""} | {name: "" for name, _ in self.agent.settings.capacity.named}
+
+    async def logs_of(self, container: ContainerId) -> ContainerLogs:
+        return LogsHere(container, self.agent.id, container in self.agent.running, self.agent.workspace.logs)
+
+
+async def _to_manager(site: _OneNode, request: Request) -> Response:
+    """Hadoop's manager has no page for logs, so there the list of files stands in for one."""
+    if manager := site.manager_web():
+        return RedirectResponse(f"{manager}{quote(request.scope['path'])}?{request.url.query}".removesuffix("?"))
+    if site.secured:
+        return await _refuse(site, request)
+    named = "container" in request.path_params
+    return RedirectResponse("/ws/v1/node" + (f"/containers/{query.container_id(request)}/logs" if named else ""))
+
+
+async def _refuse(site: _OneNode, request: Request) -> Response:
+    raise AccessDeniedError("On a cluster with a secret, only the manager's web port answers")
+
+
+def application(agent: Agent, secured: bool, manager_web: Callable[[], str]) -> AsgiApp:
+    site = _OneNode(agent, secured, manager_web)
+    pages = ("/", "/node", "/node/containerlogs/{container}", "/node/containerlogs/{container}/{rest:path}")
+    return assemble(
+        [
+            *((method, path, partial(_refuse if secured else handler, site)) for method, path, handler in node.ROUTES),
+            *((method, path, partial(_to_manager if secured else each, site)) for method, path, each in logs.ROUTES),
+            *(("GET", path, partial(_to_manager, site)) for path in pages),
+        ]
+    )

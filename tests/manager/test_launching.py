@@ -1,0 +1,25 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from mohair.client import Container, ContainerId, Launch, NodeId, Resource, UnreachableError
+from mohair.manager import launcher
+from mohair.model.records import MasterKey
+from mohair.model.tracking import NodeKeys
+from mohair.wire.tokens import Signer
+from tests.client.aids import closed_port
+
+KEY = MasterKey(1, b"key")
+
+
+def test_a_silent_node_is_tried_only_while_the_launch_is_worth_it(monkeypatch):
+    monkeypatch.setattr(launcher, "_RECONSIDER_S", 0.01)
+    answers = iter([True, True])
+    with closed_port() as address:
+        container = Container(ContainerId.parse("container_1_1_1_1"), NodeId.parse(address), Resource(1, 1))
+        order = SimpleNamespace(container=container, user="ann", launch=Launch("true"))
+        launch = launcher.launch(order, Signer(KEY, NodeKeys(1, KEY, KEY)), 1000, lambda: next(answers, False))
+        with pytest.raises(UnreachableError, match=address):
+            asyncio.run(launch)
+    assert list(answers) == []

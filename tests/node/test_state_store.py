@@ -1,0 +1,45 @@
+import asyncio
+import threading
+
+from mohair.client import ContainerAlreadyStartedError, Resource
+from mohair.model.errors import StoreError
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.tracking import RunningContainer
+from mohair.node.state_store import Record
+from tests.node.test_formats import with_state_store
+
+
+def record(number):
+    return Record(RunningContainer(ContainerId(AttemptId(ApplicationId(1, 1), 1), number), Resource()))
+
+
+def admit_together(path, *admissions):
+    """They all arrive while the ledger is busy with container 0. Returns their outcomes, and the statements run."""
+
+    async def admit(state_store):
+        busy, free, statements = threading.Event(), threading.Event(), []
+        earlier = state_store.admit(0, record(0), None, lambda: (busy.set(), free.wait()))
+        busy.wait()
+        waiting = [state_store.admit(0, record(number), None, first) for number, first in admissions]
+        state_store._db.set_trace_callback(statements.append)
+        free.set()
+        return (await asyncio.gather(earlier, *waiting, return_exceptions=True))[1:], statements
+
+    return with_state_store(path, admit)
+
+
+def test_containers_that_start_together_share_one_synced_transaction(tmp_path):
+    outcomes, statements = admit_together(tmp_path / "nodes.db", *((number, lambda: None) for number in (1, 2, 3)))
+    assert outcomes == [None] * 3
+    assert [each for each in statements if each.startswith("PRAGMA")] == ["PRAGMA synchronous = FULL"]
+
+
+def test_one_that_fails_among_others_fails_alone_and_is_not_on_record(tmp_path):
+    def no_room():
+        raise StoreError("no room")
+
+    admissions = (1, lambda: None), (2, no_room), (0, lambda: None), (3, lambda: None)
+    outcomes, _ = admit_together(tmp_path / "nodes.db", *admissions)
+    assert [outcome and type(outcome) for outcome in outcomes] == [None, StoreError, ContainerAlreadyStartedError, None]
+    saved = with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(0))
+    assert saved.records == [record(0), record(1), record(3)]
