@@ -1,84 +1,18 @@
-"""The clients for code without asyncio.
+"""The clients for code without asyncio, each derived from its twin by `mohair.net.blocking`."""
 
-Every call runs on one shared loop in a background thread. So these are safe to use from many threads,
-and from inside another running loop, as in a notebook.
-"""
-
-import asyncio
-import functools
-import inspect
 import os
-import threading
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from collections.abc import Iterator, Mapping
+from typing import Self
 
 from mohair.client.cluster import AsyncClusterClient
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AsyncNodeClient
 from mohair.model.ids import ApplicationId, AttemptId, NodeId
 from mohair.model.records import LogChunk, Token
-
-P = ParamSpec("P")
-T = TypeVar("T")
-Inner = TypeVar("Inner", AsyncClusterClient, AsyncMasterClient, AsyncNodeClient)
-
-_loops: dict[int, asyncio.AbstractEventLoop] = {}  # By pid, since a forked child has no threads.
+from mohair.net.blocking import Blocking, blocking_method, inner_property, run_blocking
 
 
-def _loop() -> asyncio.AbstractEventLoop:
-    if (pid := os.getpid()) not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(pid, loop) is loop:
-            threading.Thread(target=loop.run_forever, name="mohair", daemon=True).start()
-        else:
-            loop.close()
-    return _loops[pid]
-
-
-def run_blocking(call: Coroutine[Any, Any, T]) -> T:
-    future = asyncio.run_coroutine_threadsafe(call, _loop())
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # After Ctrl-C, the call must not go on behind the caller's back.
-
-
-class _Blocking(Generic[Inner]):
-    _inner: Inner
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Hang up, as the client for asyncio does."""
-        run_blocking(self._inner.close())
-
-
-@overload
-def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]: ...
-@overload
-def _blocking(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]: ...
-def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        async def on_loop() -> Any:
-            outcome = method(self._inner, *args, **kwargs)
-            return await outcome if inspect.isawaitable(outcome) else outcome
-
-        return run_blocking(on_loop())
-
-    return wrapper
-
-
-def _shared(attribute: Any) -> Any:
-    """The inner client's property."""
-    return property(functools.wraps(attribute.fget)(lambda self: attribute.fget(self._inner)))
-
-
-class MasterClient(_Blocking[AsyncMasterClient]):
+class MasterClient(Blocking[AsyncMasterClient]):
     """`AsyncMasterClient`, blocking. Get one from `ClusterClient.master` or `in_container`."""
 
     def __init__(self, inner: AsyncMasterClient) -> None:
@@ -89,23 +23,23 @@ class MasterClient(_Blocking[AsyncMasterClient]):
         """For a managed master, from the token file and the configuration that its node gave it."""
         return cls(AsyncMasterClient.in_container())
 
-    attempt: AttemptId = _shared(AsyncMasterClient.attempt)
-    has_gangs: bool = _shared(AsyncMasterClient.has_gangs)
-    node_tokens: Mapping[NodeId, Token] = _shared(AsyncMasterClient.node_tokens)
-    credentials: bytes = _shared(AsyncMasterClient.credentials)
+    attempt: AttemptId = inner_property(AsyncMasterClient.attempt)
+    has_gangs: bool = inner_property(AsyncMasterClient.has_gangs)
+    node_tokens: Mapping[NodeId, Token] = inner_property(AsyncMasterClient.node_tokens)
+    credentials: bytes = inner_property(AsyncMasterClient.credentials)
 
-    register = _blocking(AsyncMasterClient.register)
-    ask = _blocking(AsyncMasterClient.ask)
-    ask_gang = _blocking(AsyncMasterClient.ask_gang)
-    cancel = _blocking(AsyncMasterClient.cancel)
-    wanted = _blocking(AsyncMasterClient.wanted)
-    avoid = _blocking(AsyncMasterClient.avoid)
-    release = _blocking(AsyncMasterClient.release)
-    allocate = _blocking(AsyncMasterClient.allocate)
-    finish = _blocking(AsyncMasterClient.finish)
+    register = blocking_method(AsyncMasterClient.register)
+    ask = blocking_method(AsyncMasterClient.ask)
+    ask_gang = blocking_method(AsyncMasterClient.ask_gang)
+    cancel = blocking_method(AsyncMasterClient.cancel)
+    wanted = blocking_method(AsyncMasterClient.wanted)
+    avoid = blocking_method(AsyncMasterClient.avoid)
+    release = blocking_method(AsyncMasterClient.release)
+    allocate = blocking_method(AsyncMasterClient.allocate)
+    finish = blocking_method(AsyncMasterClient.finish)
 
 
-class NodeClient(_Blocking[AsyncNodeClient]):
+class NodeClient(Blocking[AsyncNodeClient]):
     """`AsyncNodeClient`, blocking."""
 
     def __init__(
@@ -113,38 +47,38 @@ class NodeClient(_Blocking[AsyncNodeClient]):
     ) -> None:
         self._inner = AsyncNodeClient(tokens, max_connections=max_connections, leave_running=leave_running)
 
-    start = _blocking(AsyncNodeClient.start)
-    stop = _blocking(AsyncNodeClient.stop)
-    status = _blocking(AsyncNodeClient.status)
-    forget = _blocking(AsyncNodeClient.forget)
+    start = blocking_method(AsyncNodeClient.start)
+    stop = blocking_method(AsyncNodeClient.stop)
+    status = blocking_method(AsyncNodeClient.status)
+    forget = blocking_method(AsyncNodeClient.forget)
 
 
-class ClusterClient(_Blocking[AsyncClusterClient]):
+class ClusterClient(Blocking[AsyncClusterClient]):
     """`AsyncClusterClient`, blocking."""
 
     def __init__(self, conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> None:
         self._inner = AsyncClusterClient(conf, user=user)
 
-    user: str = _shared(AsyncClusterClient.user)
+    user: str = inner_property(AsyncClusterClient.user)
 
-    is_mohair = _blocking(AsyncClusterClient.is_mohair)
-    info = _blocking(AsyncClusterClient.info)
-    new_application = _blocking(AsyncClusterClient.new_application)
-    submit = _blocking(AsyncClusterClient.submit)
-    application = _blocking(AsyncClusterClient.application)
-    applications = _blocking(AsyncClusterClient.applications)
-    attempts = _blocking(AsyncClusterClient.attempts)
-    containers = _blocking(AsyncClusterClient.containers)
-    nodes = _blocking(AsyncClusterClient.nodes)
-    queue = _blocking(AsyncClusterClient.queue)
-    why = _blocking(AsyncClusterClient.why)
-    kill = _blocking(AsyncClusterClient.kill)
-    wait = _blocking(AsyncClusterClient.wait)
-    stage = _blocking(AsyncClusterClient.stage)
-    stage_bytes = _blocking(AsyncClusterClient.stage_bytes)
-    staged_bytes = _blocking(AsyncClusterClient.staged_bytes)
-    unstage = _blocking(AsyncClusterClient.unstage)
-    credentials = _blocking(AsyncClusterClient.credentials)
+    is_mohair = blocking_method(AsyncClusterClient.is_mohair)
+    info = blocking_method(AsyncClusterClient.info)
+    new_application = blocking_method(AsyncClusterClient.new_application)
+    submit = blocking_method(AsyncClusterClient.submit)
+    application = blocking_method(AsyncClusterClient.application)
+    applications = blocking_method(AsyncClusterClient.applications)
+    attempts = blocking_method(AsyncClusterClient.attempts)
+    containers = blocking_method(AsyncClusterClient.containers)
+    nodes = blocking_method(AsyncClusterClient.nodes)
+    queue = blocking_method(AsyncClusterClient.queue)
+    why = blocking_method(AsyncClusterClient.why)
+    kill = blocking_method(AsyncClusterClient.kill)
+    wait = blocking_method(AsyncClusterClient.wait)
+    stage = blocking_method(AsyncClusterClient.stage)
+    stage_bytes = blocking_method(AsyncClusterClient.stage_bytes)
+    staged_bytes = blocking_method(AsyncClusterClient.staged_bytes)
+    unstage = blocking_method(AsyncClusterClient.unstage)
+    credentials = blocking_method(AsyncClusterClient.credentials)
 
     def master(self, application: ApplicationId | str, *, timeout: float = 60) -> MasterClient:
         """A client with which to act as the master of an unmanaged application."""

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from mohair.client.blocking import run_blocking
 from mohair.client.cluster import AsyncClusterClient
 from mohair.jobs import fields, keys
 from mohair.jobs.control_client import PATIENCE_S, ControlClient, JobEndedError, ended
@@ -24,6 +23,7 @@ from mohair.jobs.terminal import note, upload_progress
 from mohair.model.errors import AccessDeniedError, InputError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import Address, ApplicationId, ContainerId
 from mohair.model.records import ApplicationReport, ApplicationState, FinalStatus
+from mohair.net.blocking import run_blocking
 
 
 class JobStatus(Struct, frozen=True, kw_only=True):
