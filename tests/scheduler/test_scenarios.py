@@ -3,8 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.config.queue_support import CORPUS, needs_corpus
-
 TOOL = Path(__file__).parents[2] / "tools" / "replay_scenarios.py"
 
 
@@ -13,9 +11,8 @@ def replay(path):
     return done.returncode, done.stdout.splitlines()
 
 
-@needs_corpus
 def test_every_recorded_scenario_but_the_quirks_agrees():
-    code, lines = replay(CORPUS / "scheduling" / "scenarios.json")
+    code, lines = replay(Path(__file__).with_name("scenarios.json"))
     assert code == 0, lines
 
 

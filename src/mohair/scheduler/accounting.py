@@ -50,6 +50,19 @@ class Accounting:
         self.epoch += 1
         self.changed = True
 
+    def shift_time(self, by_ms: int) -> None:
+        if self.wake_ms is not None:
+            self.wake_ms += by_ms
+        for app in {each.app for root in self.tree.root.partitions.values() for each in root.all_apps()}:
+            if app.ends_ms is not None:
+                app.ends_ms += by_ms
+            for ask in app.asks.values():
+                ask.since_ms += by_ms
+            for app_partition in app.partitions.values():
+                self._add_pending(app_partition, 0)  # Its end time is part of its equivalence class.
+        self.version += 1
+        self.unsettle()
+
     def app_partition(self, app: SchedulerApp, label: str) -> AppPartition:
         if not (app_partition := app.partitions.get(label)):
             self.tree.partition(label)

@@ -76,6 +76,12 @@ class Scheduler:
             self._accounting.wake_ms = None
             self._accounting.unsettle()
 
+    def shift_time(self, by_ms: int) -> None:
+        """Move every time that the scheduler keeps, after a jump of the clock that is not to count as waiting."""
+        self._accounting.shift_time(by_ms)
+        self.preemption.shift_time(by_ms)
+        self.policy.shift_time(by_ms)
+
     def vet(self, settings: SchedulerSettings) -> Policy:
         """Raises `InputError` if a new queue file cannot be taken now. Changes nothing."""
         policy = _policy(settings, self.tree)

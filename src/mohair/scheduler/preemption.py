@@ -16,6 +16,9 @@ class Preemption:
         self.warned: dict[Assignment, int] = {}
         self._accounting = accounting
 
+    def shift_time(self, by_ms: int) -> None:
+        self.warned = {victim: since_ms + by_ms for victim, since_ms in self.warned.items()}
+
     def round(self) -> list[Assignment]:
         """The containers whose time is up. A gang is among them whole or not at all."""
         now_ms, policy = self._accounting.now_ms, self._accounting.policy

@@ -134,6 +134,9 @@ class Policy(ABC):
         """The containers and holds that should make way, as things stand."""
         return ()
 
+    def shift_time(self, by_ms: int) -> None:
+        """Move the times that it keeps, after a jump of the clock."""
+
     def is_timing(self) -> bool:
         """Whether the last round left a timeout running, after which it may choose victims."""
         return False

@@ -191,6 +191,10 @@ class Fair(Policy):
     def victims(self, now_ms: int) -> Iterable[Assignment]:
         return self.starvation.victims(now_ms) if self.starvation else ()
 
+    def shift_time(self, by_ms: int) -> None:
+        if starvation := self.starvation:
+            starvation.since_ms = {starved: since_ms + by_ms for starved, since_ms in starvation.since_ms.items()}
+
     def is_timing(self) -> bool:
         return bool(self.starvation and self.starvation.timing)
 
