@@ -6,6 +6,7 @@ import os
 import platform
 import shutil
 import subprocess
+import sys
 import tempfile
 import traceback
 from pathlib import Path
@@ -49,7 +50,9 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     parts = {PARTS[name]: importlib.import_module(f"bench.{name}") for name in names}
     compileall.compile_dir(Path(mohair.__file__).parent, quiet=1)  # As an installer does.
     failed = []
-    click.echo("These runs are cut short, so the figures mean nothing.\n\n" * quick + HEADER)
+    if quick:
+        click.echo("These runs are cut short, so the figures mean nothing.\n")
+    click.echo(HEADER)
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
         bench = Workbench(Path(scratch), quick)
         for title, part in parts.items():
@@ -77,4 +80,7 @@ def machine() -> str:
 
 
 if __name__ == "__main__":
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    if clean != os.environ:  # Users have none of these set, and some change what is measured.
+        os.execve(sys.executable, sys.orig_argv, clean)
     main(prog_name="python -m bench")

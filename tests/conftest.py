@@ -11,6 +11,8 @@ from tests.support import SMALL_NODE, Master, Mohair
 
 pytest_plugins = ["pytester"]
 
+os.environ.pop("PYTHONUNBUFFERED", None)  # It would hide what users see when a command's output is buffered.
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

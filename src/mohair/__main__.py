@@ -6,6 +6,7 @@ import sys
 
 
 def main() -> None:
+    """Run the `mohair` command."""
     # With a standard stream closed, the first file that we open would take its place and get the output.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -18,7 +19,17 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
+        _discard_unwritable_output()
         gc.freeze()  # Or Python would walk them all once more on its way out.
+
+
+def _discard_unwritable_output() -> None:
+    """Drop what is buffered for a closed or full stream. Python would flush it again, fail, and exit with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 if __name__ == "__main__":

@@ -138,6 +138,17 @@ def test_everything_is_freed_when_the_command_is_ended(mohair, tmp_path, number)
     until(lambda: mohair.json("nodes")[0]["container_count"] == 0)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [(["run", "sh", "-c", "exit 3"], 3), (["run", "--no-such-option"], 2), (["status", "x"], 2), (["kill", "9999"], 1)],
+)
+def test_the_exit_code_is_kept_when_notes_cannot_be_written(mohair, arguments, code):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as closed_pipe:
+        mohair(*arguments, code=code, stderr=closed_pipe)
+
+
 def test_a_closed_pipe_ends_the_job_quietly(mohair):
     script = "trap 'echo oops >&2; exit' TERM; while echo y; do sleep 0.01; done"
     with mohair.start("run", "sh", "-c", script) as process:

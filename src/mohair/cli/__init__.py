@@ -4,8 +4,8 @@ Results go to standard output, and notes to standard error. A command's module i
 imports the network stack only when it runs, so that `--help`, completion and `up --detach` are quick.
 """
 
-import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -14,7 +14,7 @@ from mohair import __version__
 from mohair.cli.terminal import note
 from mohair.model.errors import InputError, MohairError
 
-WRONG_CALL = 2
+USAGE_ERROR = 2
 INTERRUPTED = 130
 
 # The headings of `--help`, and each command under them with its module.
@@ -35,7 +35,7 @@ _SECTIONS = {
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 # Other tools' words for what is here. By spelling alone, click would take --cpus for --gpus, and start for status.
-_OUR_COMMANDS = {
+_SUGGESTED_COMMANDS = {
     **dict.fromkeys(("submit", "exec"), "run"),
     **dict.fromkeys(("list", "ls", "ps", "jobs", "application"), "apps"),
     **dict.fromkeys(("cancel", "rm"), "kill"),
@@ -44,27 +44,29 @@ _OUR_COMMANDS = {
     "help": "--help",
     "version": "--version",
 }
-_OUR_OPTIONS = {"--cpus": "--vcores", "--cpu": "--vcores", "--cores": "--vcores", "-d": "--detach"}
+_SUGGESTED_OPTIONS = {"--cpus": "--vcores", "--cpu": "--vcores", "--cores": "--vcores", "-d": "--detach"}
 
 
-def _summarized(command: click.Command) -> click.Command:
-    """Click would cut each summary to 45 letters in a shell's menu."""
+def _with_full_summary(command: click.Command) -> click.Command:
+    """Give a command and its subcommands their whole summaries, which click would cut to 45 letters."""
     command.short_help = command.get_short_help_str(200)
     for each in getattr(command, "commands", {}).values():
-        _summarized(each)
+        _with_full_summary(each)
     return command
 
 
 class _Commands(click.Group):
+    """The top-level group, which imports each command when it is named."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in _OUR_COMMANDS and not ctx.resilient_parsing:
-            ctx.fail(f"No such command '{cmd_name}'. Did you mean '{_OUR_COMMANDS[cmd_name]}'?")
+        if cmd_name in _SUGGESTED_COMMANDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{cmd_name}'. Did you mean '{_SUGGESTED_COMMANDS[cmd_name]}'?")
         # For an unknown name all are loaded, so that click can suggest the nearest.
         for name in [cmd_name] if cmd_name in _MODULES else _MODULES:
-            self.add_command(_summarized(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)))
+            self.add_command(_with_full_summary(getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)))
         return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -85,25 +87,28 @@ def mohair() -> None:
     """
 
 
-def _in_our_words(error: click.ClickException) -> click.ClickException:
+def _with_suggestion(error: click.ClickException) -> click.ClickException:
+    """Name Mohair's option where the user gave another tool's."""
     if isinstance(error, click.NoSuchOption) and error.ctx:
-        ours = _OUR_OPTIONS.get(error.option_name)
+        ours = _SUGGESTED_OPTIONS.get(error.option_name)
         if any(ours in parameter.opts for parameter in error.ctx.command.params):
             return click.UsageError(f"No such option '{error.option_name}'. Did you mean '{ours}'?", error.ctx)
     return error
 
 
 def main() -> None:
+    """Run the command, and turn an error into one line and an exit code."""
     try:
         sys.exit(mohair(prog_name="mohair", standalone_mode=False))
     except click.Abort:
         sys.exit(INTERRUPTED)
     except click.ClickException as error:
-        _in_our_words(error).show()
+        with suppress(OSError):
+            _with_suggestion(error).show()
         sys.exit(error.exit_code)
     except MohairError as error:
         note(str(error))
-        sys.exit(WRONG_CALL if isinstance(error, InputError) else 1)
+        sys.exit(USAGE_ERROR if isinstance(error, InputError) else 1)
     except OSError as error:
         note(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-        os._exit(1)  # Flushing a standard output that is full would only fail again, with a traceback.
+        sys.exit(1)

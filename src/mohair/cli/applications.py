@@ -1,4 +1,4 @@
-"""`apps`, `status`, `kill` and `why`."""
+"""The commands `apps`, `status`, `kill` and `why`."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ _CONTAINERS_SHOWN = 50
 
 
 def _state(report: ApplicationReport) -> str:
-    """YARN calls a job FINISHED if its master said goodbye, even to say that it had failed."""
-    if _is_held_up(report):
+    """The state to list: the final status once there is one, since YARN calls even a failed job FINISHED."""
+    if _is_waiting(report):
         return "WAITING"
     return report.state if report.final_status is FinalStatus.UNDEFINED else report.final_status
 
 
-def _is_held_up(report: ApplicationReport) -> bool:
-    """YARN calls a job RUNNING once its master is, though none of its work has a container."""
+def _is_waiting(report: ApplicationReport) -> bool:
+    """Whether no worker has a container yet. YARN calls such a job RUNNING once its master is."""
     masters = 0 if report.unmanaged else 1
     return not report.state.ended and report.container_count <= masters and report.diagnostics.startswith("Waiting for")
 
 
-def _took(began_ms: int, ended_ms: int) -> str:
+def _elapsed(began_ms: int, ended_ms: int) -> str:
     return format_ms(max((ended_ms or now_ms()) - began_ms, 0))
 
 
@@ -57,7 +57,7 @@ def apps(conf: Path | None, as_json: bool) -> None:
         note("there are no applications yet; `mohair run -- COMMAND` starts one")
     else:
         rows = [
-            (r.id, _state(r), r.user, r.queue, moment(r.submitted_ms), _took(r.submitted_ms, r.finished_ms), r.name)
+            (r.id, _state(r), r.user, r.queue, moment(r.submitted_ms), _elapsed(r.submitted_ms, r.finished_ms), r.name)
             for r in reports
         ]
         print_table([("ID", "STATE", "USER", "QUEUE", "SUBMITTED", "TIME", "NAME"), *rows])
@@ -97,7 +97,7 @@ def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -
             ("User", report.user),
             ("Queue", report.queue),
             ("Submitted", moment(report.submitted_ms)),
-            ("Time", _took(report.submitted_ms, report.finished_ms)),
+            ("Time", _elapsed(report.submitted_ms, report.finished_ms)),
             ("Attempts", len(attempts)),
             *([("Tracking URL", report.tracking_url)] if report.tracking_url not in ("", "N/A") else []),
         ]
@@ -106,7 +106,14 @@ def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -
         print_text(f"\n{inert(report.diagnostics)}")
     if containers:
         rows = [
-            (c.id, c.node, c.size, c.state, c.exit_status if c.finished_ms else "-", _took(c.created_ms, c.finished_ms))
+            (
+                c.id,
+                c.node,
+                c.size,
+                c.state,
+                c.exit_status if c.finished_ms else "-",
+                _elapsed(c.created_ms, c.finished_ms),
+            )
             for c in containers[-_CONTAINERS_SHOWN:]
         ]
         click.echo()

@@ -1,4 +1,4 @@
-"""`run`: seeing a job through, with its output, Ctrl-C and its exit code."""
+"""How `mohair run` sees a job through: its output, Ctrl-C and its exit code."""
 
 import asyncio
 import logging
@@ -30,28 +30,31 @@ from mohair.model.units import format_ms
 from mohair.net.tasks import first_of, wait_for_event
 
 _SHORT_WAIT_S = 1.0
-_HADOOPS_SHORT_WAIT_S = 15.0  # It takes seconds to start anything.
+_HADOOP_SHORT_WAIT_S = 15.0  # It takes seconds to start anything.
 _LONG_WAIT_S = 30.0
-_PATIENCE_S = 5.0
+_KILL_TIMEOUT_S = 5.0
 _RECENT_BYTES = 8192
 _LINES_IN_SIGHT = 5
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
-def run_detached(site: ClusterTarget, job: Job) -> ApplicationId:
+def run_detached(target: ClusterTarget, job: Job) -> ApplicationId:
+    """Submit the job, and return its id without waiting."""
+
     async def send(cluster: AsyncClusterClient) -> ApplicationId:
         async with cluster:
-            return (await submit(cluster, site, job, prepared, Mode.DETACHED, upload_progress)).id
+            return (await submit(cluster, target, job, prepared, Mode.DETACHED, upload_progress)).id
 
-    prepared = prepare(job, site.local, note)
-    return asyncio.run(send(AsyncClusterClient(site.conf, user=job.user)))
+    prepared = prepare(job, target.local, note)
+    return asyncio.run(send(AsyncClusterClient(target.conf, user=job.user)))
 
 
-def run_attached(site: ClusterTarget, job: Job) -> int:
+def run_attached(target: ClusterTarget, job: Job) -> int:
+    """Run the job to its end, streaming its output, and return its exit code."""
     logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
-    prepared = prepare(job, site.local, note)
+    prepared = prepare(job, target.local, note)
     several = len(prepared) > 1 or any(role.needs.instances != 1 for role in prepared.values())
-    attached = _Attached(AsyncClusterClient(site.conf, user=job.user), site, several)
+    attached = _AttachedRun(AsyncClusterClient(target.conf, user=job.user), target, several)
     outcome = asyncio.run(attached.run(job, prepared))
     if outcome.summary:
         is_above = not several or attached.has_just_shown(outcome.last_output.partition("\n")[2])
@@ -59,10 +62,12 @@ def run_attached(site: ClusterTarget, job: Job) -> int:
     return outcome.exit_code
 
 
-class _Attached:
-    def __init__(self, cluster: AsyncClusterClient, site: ClusterTarget, several: bool) -> None:
+class _AttachedRun:
+    """One attached job, from its submission to its outcome."""
+
+    def __init__(self, cluster: AsyncClusterClient, target: ClusterTarget, several: bool) -> None:
         self._cluster = cluster
-        self._site = site
+        self._site = target
         self._follower = Follower(cluster, self._write, note, whole_lines=several)
         self._writer = ThreadPoolExecutor(1, "output")  # A pager may keep a write waiting for long.
         self._interruption: Outcome | None = None
@@ -72,7 +77,7 @@ class _Attached:
         self._recent = b""
 
     def has_just_shown(self, lines: str) -> bool:
-        """Whether they came in one piece, and other instances have not pushed them out of sight."""
+        """Whether these lines were printed together, and so lately that they are still on the screen."""
         _, found, since = self._recent.rpartition(f"{lines}\n".encode(errors="replace"))
         return bool(lines and found) and since.count(b"\n") <= _LINES_IN_SIGHT
 
@@ -85,9 +90,9 @@ class _Attached:
             if not any(role.instances for role in submitted.plan.roles.values()):
                 note(f"{submitted.id} has no instances, and waits until it is scaled")
             explaining = asyncio.create_task(self._explain_wait(submitted.id))
-            seeing = asyncio.create_task((self._follow if submitted.plan.followed else self._conduct)(submitted))
+            running = asyncio.create_task((self._follow if submitted.plan.followed else self._run_master)(submitted))
             try:
-                await first_of(seeing, self._interrupted.wait())
+                await first_of(running, self._interrupted.wait())
                 explaining.cancel()
                 if self._interruption:
                     await self._kill(submitted.id, self._interruption.summary)
@@ -102,19 +107,19 @@ class _Attached:
             finally:
                 explaining.cancel()
                 await self._follower.close()
-        return self._interruption or seeing.result()
+        return self._interruption or running.result()
 
     async def _kill(self, app_id: ApplicationId, reason: str) -> None:
-        """We may be gone before the manager answers, and the user should know what is left."""
+        """Kill the job, warning the user if the manager is slow, since we may exit before it answers."""
         unanswered = f"the manager has not answered, so {app_id} may run on; `mohair kill {app_id}` ends it"
-        warning = asyncio.get_running_loop().call_later(_PATIENCE_S - 1, note, unanswered)
+        warning = asyncio.get_running_loop().call_later(_KILL_TIMEOUT_S - 1, note, unanswered)
         try:
             await self._cluster.kill(app_id, reason)
         finally:
             warning.cancel()
 
-    async def _conduct(self, job: Submitted) -> Outcome:
-        """As the job's master."""
+    async def _run_master(self, job: Submitted) -> Outcome:
+        """Act as the job's master, in this process."""
         host = LOOPBACK if self._site.local else await asyncio.to_thread(address_towards, job.nodes)
         read_output = None if await session_of(self._cluster).can(Capability.NODE_LOGS) else self._follower.drain
         async with await self._cluster.master(job.id) as manager:
@@ -123,7 +128,7 @@ class _Attached:
                 manager,
                 ControlServer(host, job.id, job.key),
                 keys.with_key(manager.credentials, job.key),
-                self._hear,
+                self._on_event,
             )
             try:
                 return await master.run(read_output)
@@ -131,19 +136,19 @@ class _Attached:
                 return failures.of_application(await self._cluster.wait(job.id, _LONG_WAIT_S))
 
     async def _follow(self, job: Submitted) -> Outcome:
-        """Where the master must run in a container."""
+        """Follow a job whose master runs in a container."""
         from mohair.jobs.control_client import ControlClient, JobEndedError
 
         outcome = None
-        with closing(ControlClient(self._cluster, job.id, job.key)) as remote, suppress(JobEndedError):
+        with closing(ControlClient(self._cluster, job.id, job.key)) as control, suppress(JobEndedError):
             if job.plan.start_timeout_ms and (late := await self._kill_if_late(job)):
                 return late
             try:
-                async for event in remote.events():
-                    self._hear(event)
+                async for event in control.events():
+                    self._on_event(event)
                     outcome = event.outcome
                 await self._follower.drain()
-                await remote.goodbye()
+                await control.goodbye()
             except UnreachableError as error:
                 await self._cluster.application(job.id)  # It may be the cluster that is lost.
                 await self._cluster.stage_bytes(job.id, UNFOLLOWED_FILE, b"1\n")
@@ -154,7 +159,7 @@ class _Attached:
         return outcome or failures.of_application(report)
 
     async def _kill_if_late(self, job: Submitted) -> Outcome | None:
-        """A master that waits for a container is not there to keep the time."""
+        """Enforce the start timeout, which a master that still waits for its container cannot do."""
         try:
             await self._cluster.wait(job.id, job.plan.start_timeout_ms / 1000, state=ApplicationState.RUNNING)
         except WaitTimeoutError:
@@ -163,7 +168,7 @@ class _Attached:
             return Outcome(FinalStatus.KILLED, failures.TIMED_OUT, summary)
         return None
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if event.started:
             self._started.set()
             self._follower.follow(*event.started)
@@ -176,24 +181,24 @@ class _Attached:
         upload_progress(name, sent_bytes, size_bytes)
 
     async def _explain_wait(self, app_id: ApplicationId) -> None:
-        """Until the first instance starts: the reason after a short wait, and again when it has changed."""
+        """Print why the job waits, after a short while and whenever that changes, until an instance starts."""
         with suppress(MohairError):  # The master will meet the same trouble, and report it.
             gives_reasons = await session_of(self._cluster).can(Capability.PENDING_REASONS)
-            said, pause_s = "", _SHORT_WAIT_S if gives_reasons else _HADOOPS_SHORT_WAIT_S
+            last_reason, pause_s = "", _SHORT_WAIT_S if gives_reasons else _HADOOP_SHORT_WAIT_S
             while True:
                 await wait_for_event(self._started, pause_s)
                 reason = "" if self._started.is_set() else await self._cluster.why(app_id)
                 if self._started.is_set():
                     return
-                if reason not in ("", said):
+                if reason not in ("", last_reason):
                     note(f"{app_id}: {reason}")
-                    said, pause_s = reason, _LONG_WAIT_S
+                    last_reason, pause_s = reason, _LONG_WAIT_S
 
     def _on_signal(self, number: signal.Signals) -> None:
         if self._interruption:
             os._exit(128 + number)  # The user will not wait. The cluster sees us go, and cleans up.
         self._interrupt(128 + number, f"Killed on {number.name}.")
-        asyncio.get_running_loop().call_later(_PATIENCE_S, os._exit, 128 + number)  # Our reader may be stalled.
+        asyncio.get_running_loop().call_later(_KILL_TIMEOUT_S, os._exit, 128 + number)  # Our reader may be stalled.
 
     def _interrupt(self, exit_code: int, summary: str) -> None:
         self._interruption = self._interruption or Outcome(FinalStatus.KILLED, exit_code, summary)
@@ -207,7 +212,7 @@ class _Attached:
         except OSError as error:
             self._muted.add(stream)
             if isinstance(error, BrokenPipeError):
-                self._muted.update(_DESCRIPTORS)  # As under SIGPIPE, the job's last words are not heard.
+                self._muted.update(_DESCRIPTORS)  # As under SIGPIPE, the job's remaining output is dropped.
                 self._interrupt(128 + signal.SIGPIPE, "")
             else:
                 self._interrupt(1, f"Killed because its {stream} cannot be written: {error.strerror}.")

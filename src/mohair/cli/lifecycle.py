@@ -1,4 +1,4 @@
-"""`up`, `down` and `env`."""
+"""The commands `up`, `down` and `env`."""
 
 import os
 import shlex
@@ -76,11 +76,8 @@ def down() -> None:
     \b
     Example:  MOHAIR_HOME=/scratch/mohair mohair down
     """
-    note(
-        "the local cluster has stopped"
-        if control.stop(StateDir(default_home()))
-        else "the local cluster is not running"
-    )
+    stopped = control.stop(StateDir(default_home()))
+    note("the local cluster has stopped" if stopped else "the local cluster is not running")
 
 
 @click.command()

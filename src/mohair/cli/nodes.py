@@ -1,4 +1,4 @@
-"""`nodes` and `drain`."""
+"""The commands `nodes` and `drain`."""
 
 from pathlib import Path
 
@@ -87,9 +87,9 @@ def drain(
         if undo:
             reports = asyncio.run(draining.undo(directory, nodes))
         else:
-            reports = asyncio.run(
-                draining.drain(directory, nodes, 0 if now else -1 if forever else timeout, reason, wait)
-            )
+            if now or forever:
+                timeout = 0 if now else -1
+            reports = asyncio.run(draining.drain(directory, nodes, timeout, reason, wait))
     for node in reports:
         if node.state is NodeState.DECOMMISSIONING:
             limit = f", for at most {format_ms(node.drain_timeout_s * 1000)}" if node.drain_timeout_s else ""

@@ -25,14 +25,14 @@ def _parsed(name: str, parse: Callable[[str], object]) -> Any:
     return Parsed()
 
 
-def between(least: int, most: int) -> Any:
-    """A whole number. `--help` does not show the bounds, which only catch slips."""
+def between(minimum: int, maximum: int) -> Any:
+    """The type of a whole number within bounds. `--help` does not show them, since they only catch slips."""
 
     class Between(click.ParamType):  # type: ignore[type-arg]
         name = "n"
 
         def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-            return click.IntRange(least, most).convert(value, param, ctx)
+            return click.IntRange(minimum, maximum).convert(value, param, ctx)
 
     return Between()
 
@@ -49,10 +49,9 @@ def _parse_application(text: str) -> ApplicationId | int:
 
 
 def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:
-    """The settings that these two options stand for."""
-    return ({SECRET_FILE: str(secret_file.absolute())} if secret_file else {}) | (
-        {INSECURE: "true"} if insecure else {}
-    )
+    """The settings that --secret-file and --insecure stand for."""
+    settings = {SECRET_FILE: str(secret_file.absolute())} if secret_file else {}
+    return settings | {INSECURE: "true"} if insecure else settings
 
 
 SIZE = _parsed("size", parse_mib)

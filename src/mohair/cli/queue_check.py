@@ -1,4 +1,4 @@
-"""`queues check`: what Hadoop would make of a file, with no cluster."""
+"""The command `queues check`: what Hadoop would make of a file, with no cluster."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -86,7 +86,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
     for queue, drawn in branches(settings.queues.root):
         row = rows[queue.path]
         amounts = [_amount(row, "guaranteed"), _amount(row, "maximum")]
-        table.append([drawn, *amounts, *(_cell(row, key) for key in columns), "stopped" * queue.stopped])
+        table.append([drawn, *amounts, *(_cell(row, key) for key in columns), "stopped" if queue.stopped else ""])
     print_table(table)
 
 
@@ -132,8 +132,10 @@ def _cell(row: Mapping[str, object], key: str) -> str:
 def _flat(values: Mapping[str, object], above: str) -> Iterator[tuple[str, object]]:
     for key, value in values.items():
         name = f"{above} {key}".strip()
-        if not isinstance(value, dict):
-            yield name, "unset" if value == -1 else str(value).lower() if isinstance(value, bool) else value
+        if isinstance(value, bool):
+            yield name, str(value).lower()
+        elif not isinstance(value, dict):
+            yield name, "unset" if value == -1 else value
         elif "error" in value:
             yield name, "cannot be read"
         else:

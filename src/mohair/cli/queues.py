@@ -1,4 +1,4 @@
-"""`queues` and `queues apply`."""
+"""The commands `queues` and `queues apply`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from msgspec import json, structs
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
 from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
-from mohair.client.cluster import session_of
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import read_endpoints
 from mohair.config.queue_files import QueueFile, read_queue_file
@@ -42,6 +41,8 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: {"conf": conf, "as_json": as_json}}
         return
+
+    from mohair.client.cluster import session_of
 
     async def fetch(cluster: AsyncClusterClient) -> dict[str, QueueReport]:
         root = await cluster.queue()
@@ -81,6 +82,8 @@ def apply(file: Path, conf: Path | None) -> None:
     \b
     Example:  mohair queues apply capacity-scheduler.xml
     """
+    from mohair.client.cluster import session_of
+
     queue_file = read_queue_file(file)
     with target(conf) as (directory, local):
         if local and (running := StateDir(directory.parent).running()):
@@ -91,19 +94,19 @@ def apply(file: Path, conf: Path | None) -> None:
             raise InputError(f"{directory} names a cluster that is Hadoop's; use `yarn rmadmin -refreshQueues` there")
         nodes = with_client(directory, lambda cluster: cluster.nodes())
         added = _for_gpus(queue_file, present) if any(node.capacity.get(GPU) for node in nodes) else {}
-        cluster_config = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
-        before, after = present.interpret("with these queues").warnings, cluster_config.interpret("with these queues")
+        config = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
+        before, after = present.interpret("with these queues").warnings, config.interpret("with these queues")
         for warning in (*queue_file.warnings, *after.warnings, *after.queue_warnings):
             if warning not in before:
                 note(f"warning: {warning}")
-        _send(directory, cluster_config, file)
+        _send(directory, config, file)
     for key, value in added.items():
         note(f"so that the GPUs still count, {key} is {value}")
     note(f"the cluster now has the queues of {file}")
 
 
 def _for_gpus(file: QueueFile, present: ClusterConfig) -> dict[str, str]:
-    """Mohair's own scheduler counts GPUs unasked. Hadoop's need these settings, or no job could have one any more."""
+    """The settings to add so that GPUs still count. Mohair's own scheduler needs none, and Hadoop's do."""
     if GPU not in present.interpret("the cluster's settings").manager.scheduler.resource_types:
         return {}
     types = [name.strip() for name in (present.settings | file.settings).get(TYPES, "").split(",") if name.strip()]
@@ -113,7 +116,7 @@ def _for_gpus(file: QueueFile, present: ClusterConfig) -> dict[str, str]:
     return added
 
 
-def _send(directory: Path, cluster_config: ClusterConfig, file: Path) -> None:
+def _send(directory: Path, config: ClusterConfig, file: Path) -> None:
     import asyncio
     from contextlib import closing
 
@@ -123,9 +126,7 @@ def _send(directory: Path, cluster_config: ClusterConfig, file: Path) -> None:
 
     async def send() -> None:
         with closing(admin_channel(Session(read_endpoints(directory)))) as channel:
-            await channel.call(
-                calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(cluster_config=json.encode(cluster_config))
-            )
+            await channel.call(calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(cluster_config=json.encode(config)))
 
     try:
         asyncio.run(send())

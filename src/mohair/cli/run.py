@@ -1,4 +1,4 @@
-"""`run`: its options."""
+"""The command `run`: its options, and the job that they describe."""
 
 import os
 import sys
@@ -14,17 +14,19 @@ from mohair.model.errors import InputError
 if TYPE_CHECKING:
     from mohair.jobs.spec import Job
 
-_MOST = 1_000_000
+_MAX_COUNT = 1_000_000
 _JOB_FILES = (".yaml", ".yml", ".json")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("-n", "--instances", type=options.between(1, _MOST), help="How many to run. Default: 1.")
+@click.option("-n", "--instances", type=options.between(1, _MAX_COUNT), help="How many to run. Default: 1.")
 @click.option("--memory", type=options.SIZE, help="For each, such as 2GiB. One that uses more is killed.")
-@click.option("--vcores", type=options.between(1, _MOST), help="For each. Default: 1.")
-@click.option("--gpus", type=options.between(0, _MOST), help="For each, in CUDA_VISIBLE_DEVICES.")
+@click.option("--vcores", type=options.between(1, _MAX_COUNT), help="For each. Default: 1.")
+@click.option("--gpus", type=options.between(0, _MAX_COUNT), help="For each, in CUDA_VISIBLE_DEVICES.")
 @click.option("--gang", is_flag=True, help="Start all together or none. If one fails, stop the rest.")
-@click.option("--priority", type=options.between(-_MOST, _MOST), help="Higher goes first, if the queue allows.")
+@click.option(
+    "--priority", type=options.between(-_MAX_COUNT, _MAX_COUNT), help="Higher goes first, if the queue allows."
+)
 @click.option("--label", metavar="LABEL", help="Run on the nodes with this label.")
 @click.option("--queue", metavar="QUEUE", shell_complete=suggestions.queues, help="The queue to wait in.")
 @click.option("--name", metavar="NAME", help="The name in listings.")
@@ -51,7 +53,7 @@ _JOB_FILES = (".yaml", ".yml", ".json")
     type=click.Path(readable=False),
     help="Ship a Python environment: current, a directory, an archive or a pex.",
 )
-@click.option("--retries", type=options.between(0, _MOST), help="More tries for an instance that fails.")
+@click.option("--retries", type=options.between(0, _MAX_COUNT), help="More tries for an instance that fails.")
 @click.option("--start-timeout", type=options.DURATION, help="Give up if none has started by then.")
 @click.option("--timeout", type=options.DURATION, help="Kill the job this long after it starts.")
 @click.option("--detach", is_flag=True, help="Print the application's id and return.")
@@ -72,15 +74,15 @@ def run(conf: Path | None, detach: bool, command: tuple[str, ...], **flags: Any)
     from mohair.local.connecting import cluster_target
 
     job = _job(command, flags)
-    with cluster_target(conf, note) as site:
+    with cluster_target(conf, note) as target:
         if detach:
-            click.echo(run_detached(site, job))
+            click.echo(run_detached(target, job))
         else:
-            sys.exit(run_attached(site, job))
+            sys.exit(run_attached(target, job))
 
 
 def _job(command: tuple[str, ...], flags: dict[str, Any]) -> "Job":
-    """Options go on top of a file's own top-level fields."""
+    """Build the job from the command or the job file, with the options on top of a file's top-level fields."""
     from mohair.jobs.spec import Job, given
 
     wanted = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
@@ -97,20 +99,22 @@ def _job(command: tuple[str, ...], flags: dict[str, Any]) -> "Job":
     for name in wanted.keys() & {"files", "archives"}:
         own = written.get(name, ())
         entries = [f"{path}#{target}" for target, path in own.items()] if isinstance(own, dict) else own
-        wanted[name] = [*entries, *map(_from_here, wanted[name])]
+        wanted[name] = [*entries, *map(_absolute, wanted[name])]
     if wanted.get("python", "current") != "current":
-        wanted["python"] = _from_here(wanted["python"])
+        wanted["python"] = _absolute(wanted["python"])
     return Job(**written | wanted)
 
 
 def _refuse_overridden(wanted: dict[str, Any], roles: list[dict[str, Any]], path: str) -> None:
-    """A role's own field wins over an option."""
+    """Refuse an option that would have no effect, because every role's own field wins over it."""
     scalars = (name for name in wanted if name not in ("env", "files", "archives"))
-    idle = [f"--{name}" for name in scalars if all(name in role for role in roles)]
-    idle += [f"--env {name}" for name in wanted["env"] if all(name in role.get("env", ()) for role in roles)]
-    if idle:
-        raise InputError(f"{idle[0]} would have no effect, since every role in {path} has its own; change it there")
+    overridden = [f"--{name}" for name in scalars if all(name in role for role in roles)]
+    overridden += [f"--env {name}" for name in wanted["env"] if all(name in role.get("env", ()) for role in roles)]
+    if overridden:
+        raise InputError(
+            f"{overridden[0]} would have no effect, since every role in {path} has its own; change it there"
+        )
 
 
-def _from_here(path: str) -> str:
+def _absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(path)

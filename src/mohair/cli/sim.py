@@ -1,4 +1,4 @@
-"""`sim`: its options, and its progress bar."""
+"""The command `sim`: its options, and its progress bar."""
 
 import sys
 import time
@@ -16,8 +16,8 @@ _PATH = click.Path(path_type=Path)
 _BAR_WIDTH = 30
 
 
-class _Bar:
-    """Drawn only on a terminal, and only once a run has taken a second."""
+class _ProgressBar:
+    """A progress bar, drawn only on a terminal and only once a run has taken a second."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -37,7 +37,7 @@ class _Bar:
             click.echo("\r\x1b[K", err=True, nl=False)
 
 
-def _loss(text: str) -> tuple[int, float]:
+def _parse_loss(text: str) -> tuple[int, float]:
     count, _, when = (part.strip() for part in text.partition("@"))
     if not count.isdecimal() or len(count) > 9:
         raise InputError(f"--lose-nodes {text}: write a count, or a count and a time such as 20@6h")
@@ -90,12 +90,12 @@ def sim(
 
     if not (nearest := next(path for path in (out, *out.absolute().parents) if path.exists())).is_dir():
         raise InputError(f"--out {out}: {nearest} is a file, and a directory is needed")
-    bar = _Bar()
+    bar = _ProgressBar()
     try:
         simulation = simulate(
             trace,
             nodes=int(nodes) if nodes and nodes.removeprefix("-").isdecimal() and len(nodes) < 20 else nodes,
-            lose_nodes=list(map(_loss, lose_nodes)),
+            lose_nodes=list(map(_parse_loss, lose_nodes)),
             columns={role.lower(): name for role, name in columns},
             progress=bar.draw,
             **given,

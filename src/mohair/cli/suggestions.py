@@ -18,44 +18,44 @@ from mohair.model.records import ApplicationState
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
-Fetch = Callable[["AsyncClusterClient"], Awaitable[dict[str, str]]]  # Each word, and what it is.
+FetchWords = Callable[["AsyncClusterClient"], Awaitable[dict[str, str]]]  # Each word, and what it is.
 Suggest = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
-_PATIENCE_S = 1.5
-_MOST = 100
+_TIMEOUT_S = 1.5
+_MAX_SUGGESTIONS = 100
 # A shell puts the word on its command line unquoted, and other people chose these names.
 _PLAIN_WORD = re.compile(r"\w[\w.:@-]*")
 
 
-def command_words(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    """A shell offers either our words or files, so programs come only where no file here would do."""
-    if not context.params.get("command") and _PLAIN_WORD.fullmatch(begun) and not _names_in(".", begun):
-        programs = {name for directory in os.get_exec_path() for name in _names_in(directory, begun)}
+def command_words(context: click.Context, parameter: click.Parameter, prefix: str) -> list[CompletionItem]:
+    """Complete the job's command: with programs where no file here matches, since a shell offers one or the other."""
+    if not context.params.get("command") and _PLAIN_WORD.fullmatch(prefix) and not _names_in(".", prefix):
+        programs = {name for directory in os.get_exec_path() for name in _names_in(directory, prefix)}
         return [CompletionItem(name) for name in sorted(programs) if _PLAIN_WORD.fullmatch(name)]
-    return [CompletionItem(begun, type="file")]
+    return [CompletionItem(prefix, type="file")]
 
 
-def _names_in(directory: str, begun: str) -> list[str]:
+def _names_in(directory: str, prefix: str) -> list[str]:
     try:
-        return [name for name in os.listdir(directory) if name.startswith(begun)]
+        return [name for name in os.listdir(directory) if name.startswith(prefix)]
     except OSError:
         return []
 
 
-def _from_the_cluster(fetch: Fetch) -> Suggest:
-    def suggest(context: click.Context, parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+def _from_the_cluster(fetch: FetchWords) -> Suggest:
+    def suggest(context: click.Context, parameter: click.Parameter, prefix: str) -> list[CompletionItem]:
         try:
             words = _ask(context.params.get("conf"), fetch)
         except (MohairError, OSError):  # A timeout too.
             return []
         typed = set(map(str, context.params.get(parameter.name or "") or ())) if parameter.nargs == -1 else ()
-        fitting = [w for w in words if w.startswith(begun) and w not in typed and _PLAIN_WORD.fullmatch(w)]
-        return [CompletionItem(word, help=" ".join(inert(words[word]).split())) for word in fitting[-_MOST:]]
+        fitting = [w for w in words if w.startswith(prefix) and w not in typed and _PLAIN_WORD.fullmatch(w)]
+        return [CompletionItem(word, help=" ".join(inert(words[word]).split())) for word in fitting[-_MAX_SUGGESTIONS:]]
 
     return suggest
 
 
-def _ask(conf: str | None, fetch: Fetch) -> dict[str, str]:
+def _ask(conf: str | None, fetch: FetchWords) -> dict[str, str]:
     import asyncio
     import logging
 
@@ -64,7 +64,7 @@ def _ask(conf: str | None, fetch: Fetch) -> dict[str, str]:
     from mohair.store.state_dir import StateDir
 
     async def ask(cluster: AsyncClusterClient) -> dict[str, str]:
-        async with asyncio.timeout(_PATIENCE_S), cluster:
+        async with asyncio.timeout(_TIMEOUT_S), cluster:
             return await fetch(cluster)
 
     place = locate(conf)

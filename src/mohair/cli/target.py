@@ -22,6 +22,7 @@ def target(conf: Path | None) -> AbstractContextManager[tuple[Path, bool]]:
 
 
 def with_client(conf: Path | None, work: "Callable[[AsyncClusterClient], Awaitable[T]]") -> T:
+    """Run `work` with a client of the cluster that the command means."""
     with target(conf) as (directory, _):
         import asyncio
         import logging
@@ -37,12 +38,15 @@ def with_client(conf: Path | None, work: "Callable[[AsyncClusterClient], Awaitab
 
 
 async def full_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> ApplicationId:
-    """Numbers begin again whenever a manager starts, so one stands for the unfinished application, or else the last."""
+    """Expand an application's number to its id.
+
+    Numbers begin again whenever a manager starts, so one stands for the unfinished application, or else the last.
+    """
     if isinstance(given, ApplicationId):
         return given
-    alike = [report for report in await cluster.applications() if report.id.number == given]
-    if not alike:
+    matches = [report for report in await cluster.applications() if report.id.number == given]
+    if not matches:
         raise MohairError(f"no application's id ends in {given:04d}; `mohair apps` lists them")
-    if len(unfinished := [report for report in alike if not report.state.ended]) > 1:
+    if len(unfinished := [report for report in matches if not report.state.ended]) > 1:
         raise InputError(f"{given} could be {' or '.join(str(report.id) for report in unfinished)}; give the whole id")
-    return max(unfinished or alike, key=lambda report: report.id.cluster_timestamp).id
+    return max(unfinished or matches, key=lambda report: report.id.cluster_timestamp).id

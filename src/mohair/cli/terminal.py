@@ -22,11 +22,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def inert(text: str) -> str:
-    """Names and diagnostics come from other people, and must not drive the terminal."""
+    """Escape control characters, since names and diagnostics come from others and must not drive the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def note(text: str) -> None:
+    """Print a line on standard error, if that can be written."""
     with suppress(OSError):
         click.echo(f"mohair: {inert(text)}", err=True)
 
@@ -60,6 +61,7 @@ def print_json(value: object) -> None:
 
 
 def plain(value: object) -> object:
+    """Convert one of our values for `json.dumps`."""
     if isinstance(value, ApplicationId | AttemptId | ContainerId | Address):
         return str(value)
     if isinstance(value, Resource):
@@ -69,4 +71,5 @@ def plain(value: object) -> object:
 
 
 def moment(at_ms: int) -> str:
+    """Format a time as a local date, or as `-` if it is zero."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_ms / 1000)) if at_ms else "-"

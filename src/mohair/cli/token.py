@@ -1,4 +1,4 @@
-"""`token`: making the cluster secret, and issuing, showing and revoking users' tokens."""
+"""The command `token`: making the cluster secret, and issuing, showing and revoking users' tokens."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mohair.wire.calls import Call, Request, Response
 
 _FILE = click.Path(path_type=Path, dir_okay=False)
-_LONGEST_MS = 3650 * 86_400_000
+_MAX_LIFETIME_MS = 3650 * 86_400_000
 
 
 @click.group()
@@ -60,7 +60,7 @@ def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, 
     from mohair.wire import calls, credentials, pb
     from mohair.wire.convert import basics
 
-    if not 0 < lifetime <= _LONGEST_MS:
+    if not 0 < lifetime <= _MAX_LIFETIME_MS:
         raise InputError("--lifetime must be more than zero, and at most 3650d")
     _write_new(out, b"")  # First, so that no token is made that could not be kept.
     try:
