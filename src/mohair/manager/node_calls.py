@@ -1,6 +1,7 @@
 """The manager's own calls to nodes, for containers' logs."""
 
 from mohair.manager.core.state import State
+from mohair.manager.queries import Queries
 from mohair.model.errors import UnreachableError
 from mohair.model.ids import NodeId
 from mohair.net.listener_policy import ListenerPolicy
@@ -12,8 +13,8 @@ _CONNECTIONS = 1024
 
 
 class NodeCalls:
-    def __init__(self, state: State, listener_policy: ListenerPolicy) -> None:
-        self._state = state
+    def __init__(self, queries: Queries | State, listener_policy: ListenerPolicy) -> None:
+        self._state = queries if isinstance(queries, State) else queries._state
         self._login = listener_policy.login()
         self._pool = ChannelPool(calls.LOGS, _CONNECTIONS)
 

@@ -1,43 +1,27 @@
 """The manager's port for operators: queues, labels and drains. Each call returns once its result is durable."""
 
-import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 
-from mohair.config.host_lists import read_host_lists
 from mohair.manager.core import events, node_admin
-from mohair.manager.core.events import Answer
+from mohair.manager.node_overrides import change_overrides, host_lists
+from mohair.manager.node_overrides import restore_node_overrides as restore_node_overrides
+from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
-from mohair.model.errors import MohairError, StoreError, YarnError
-from mohair.model.node_overrides import HostLists, NodeOverrides
+from mohair.model.errors import YarnError
 from mohair.net.server import Caller, RpcServer
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 from mohair.wire.handshake import Access
 
-_FACT = "roster"
 _LONGEST_REASON = 200
-
-log = logging.getLogger(__name__)
-
-
-async def restore_node_overrides(shell: Shell) -> None:
-    """Before any node joins."""
-    if saved := await shell.store.run(lambda database: database.get_value(_FACT, NodeOverrides)):
-        if saved.version != NodeOverrides().version:
-            raise StoreError("the saved labels and drains of nodes are from a newer version of Mohair")
-        shell.step(events.RestoreNodeOverrides(saved))
-    if saved or shell.state.settings.included_hosts_file or shell.state.settings.excluded_hosts_file:
-        try:
-            await _change(shell, events.HostsListed(await _host_lists(shell), starting=True))
-        except MohairError as error:  # Running jobs need a manager more than they need the lists.
-            log.warning("the files of included and excluded hosts are not in force: %s", error)
 
 
 class AdminService:
     """`refresh` is given the settings that came with the call, or nothing if the files are to be read again."""
 
-    def __init__(self, shell: Shell, refresh: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(
+        self, shell: Shell, refresh: Callable[[bytes], Awaitable[None]], queries: Queries | None = None
+    ) -> None:
         self._shell = shell
         self._refresh = refresh
         self.server = server = RpcServer(Access(without_token=True))
@@ -57,13 +41,13 @@ class AdminService:
     async def _refresh_nodes(self, request: pb.RefreshNodesRequestProto, _: Caller) -> pb.RefreshNodesResponseProto:
         shell, kind = self._shell, pb.DecommissionTypeProto.Name(request.decommissionType)
         if kind == "FORCEFUL":
-            await _change(shell, events.CutDrainsShort())
+            await change_overrides(shell, events.CutDrainsShort())
         elif kind == "GRACEFUL":
             given = request.HasField("decommissionTimeout")
             timeout_ms = request.decommissionTimeout * 1000 if given else shell.state.settings.drain_timeout_ms
-            await _change(shell, events.HostsListed(await _host_lists(shell), timeout_ms, gracefully=True))
+            await change_overrides(shell, events.HostsListed(await host_lists(shell), timeout_ms, gracefully=True))
         else:
-            await _change(shell, events.HostsListed(await _host_lists(shell)))
+            await change_overrides(shell, events.HostsListed(await host_lists(shell)))
         return pb.RefreshNodesResponseProto()
 
     async def _groups(self, request: pb.GetGroupsForUserRequestProto, _: Caller) -> pb.GetGroupsForUserResponseProto:
@@ -79,7 +63,7 @@ class AdminService:
             request.timeout_ms if request.HasField("timeout_ms") else self._shell.state.settings.drain_timeout_ms
         )
         drain = events.DrainNodes(names, None if timeout_ms is None or timeout_ms < 0 else timeout_ms, reason)
-        nodes = await _change(self._shell, events.UndrainNodes(names) if request.undo else drain)
+        nodes = await change_overrides(self._shell, events.UndrainNodes(names) if request.undo else drain)
         return pb.DrainResponse(nodes=map(basics.node_id, nodes))
 
     async def _add_labels(
@@ -87,13 +71,13 @@ class AdminService:
     ) -> pb.AddToClusterNodeLabelsResponseProto:
         labels = {name.strip(): True for name in request.deprecatedNodeLabels}
         labels |= {label.name.strip(): label.isExclusive for label in request.nodeLabels}
-        await _change(self._shell, events.AddLabels(labels))
+        await change_overrides(self._shell, events.AddLabels(labels))
         return pb.AddToClusterNodeLabelsResponseProto()
 
     async def _remove_labels(
         self, request: pb.RemoveFromClusterNodeLabelsRequestProto, _: Caller
     ) -> pb.RemoveFromClusterNodeLabelsResponseProto:
-        await _change(self._shell, events.RemoveLabels(tuple(name.strip() for name in request.nodeLabels)))
+        await change_overrides(self._shell, events.RemoveLabels(tuple(name.strip() for name in request.nodeLabels)))
         return pb.RemoveFromClusterNodeLabelsResponseProto()
 
     async def _replace_labels(
@@ -105,17 +89,5 @@ class AdminService:
             if len(given) > 1:
                 raise YarnError(f"{len(given)} labels specified on host={node.host}, and a node can have only one")
             labels[str(node) if node.port else node.host] = "".join(given)
-        await _change(self._shell, events.AssignLabels(labels, request.failOnUnknownNodes))
+        await change_overrides(self._shell, events.AssignLabels(labels, request.failOnUnknownNodes))
         return pb.ReplaceLabelsOnNodeResponseProto()
-
-
-async def _host_lists(shell: Shell) -> HostLists:
-    settings = shell.state.settings
-    return await asyncio.to_thread(read_host_lists, settings.included_hosts_file, settings.excluded_hosts_file)
-
-
-async def _change(shell: Shell, event: events.Event[Answer]) -> Answer:
-    answer, changed = shell.step(event), node_admin.worth_saving(shell.state, shell.state.node_overrides)
-    shell.store.keep(_FACT, lambda database: database.put_value(_FACT, changed))
-    await shell.flush()
-    return answer

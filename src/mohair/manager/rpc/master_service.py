@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from mohair.manager.core import events, masters
 from mohair.manager.core.events import Answer
 from mohair.manager.core.state import Application
+from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import AttemptNotFoundError, InvalidMasterRequestError, StoreError
 from mohair.model.ids import AttemptId, ContainerId, NodeId
@@ -21,7 +22,7 @@ _DIAGNOSTICS_LIMIT = 64 << 10  # Hadoop's. It too keeps the end.
 
 
 class MasterService:
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, queries: Queries | None = None) -> None:
         self._shell = shell
         # The shell's signer is replaced when the keys roll.
         self.server = RpcServer(

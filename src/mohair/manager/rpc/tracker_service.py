@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mohair.manager.core import events, nodes
 from mohair.manager.links import Links
+from mohair.manager.queries import Queries
 from mohair.manager.security.audit import AuditEntry
 from mohair.manager.security.context import ManagerSecurity
 from mohair.manager.shell import Shell
@@ -24,12 +25,16 @@ class TrackerService:
     """Whoever joins is handed the keys, so this relies on the port's rule: the cluster's user, or its secret."""
 
     def __init__(
-        self, shell: Shell, security: ManagerSecurity, client_settings: Callable[[], dict[str, str]], links: Links
+        self,
+        shell: Shell,
+        security: ManagerSecurity,
+        client_settings: Callable[[], dict[str, str]],
+        queries: Queries | Links,
     ) -> None:
         self._security = security
         self._shell = shell
         self._client_settings = client_settings
-        self._links = links
+        self._links = queries if isinstance(queries, Links) else queries.links
         self.server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MOST_NODES))
         self.server.route(calls.JOIN, self._join)
         self.server.route(calls.HEARTBEAT, self._heartbeat)

@@ -1,0 +1,54 @@
+"""Factories for the web servers of a manager and of a node.
+
+The routes are imported at the first request, so that a cluster which is never looked at starts sooner and is smaller.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from mohair.net.http_middleware import AsgiApp, HttpRules
+from mohair.net.http_server import HttpServer
+from mohair.net.listener_policy import ListenerPolicy
+from mohair.web import RULES
+
+if TYPE_CHECKING:  # A manager's process need not load the node's code, nor a node's the manager's.
+    from mohair.manager.web_backend import WebBackend
+    from mohair.node.agent import Agent
+
+
+def manager_server(
+    policy: ListenerPolicy,
+    backend: Callable[[], WebBackend | None],
+    unguarded: Mapping[str, Callable[[], AsgiApp]],
+    agents: Callable[[], Iterable[Agent]] = tuple,
+) -> HttpServer:
+    """Make a manager's web server. `agents` gives the nodes in its process, whose web ports it serves too."""
+
+    def load() -> AsgiApp:
+        from mohair.web.context import RequestContext
+        from mohair.web.routes import application
+
+        def context() -> RequestContext | None:
+            if not (b := backend()):
+                return None
+            local = {agent.id: agent for agent in agents()}
+            return RequestContext(b.shell, b.queries, local, b.security, b.refresher, b.call_times, b.is_elected)
+
+        return application(context)
+
+    return HttpServer(load, replace(RULES, anyone=policy.is_shared, tls=policy.tls), unguarded)
+
+
+def node_server(policy: ListenerPolicy, agent: Agent, manager_web: Callable[[], str]) -> HttpServer:
+    """Make the web server of `mohair node`. `manager_web` gives the address of a Mohair manager's pages, or ""."""
+
+    def load() -> AsgiApp:
+        from mohair.web.node_routes import application
+
+        return application(agent, policy.secret is not None, manager_web)
+
+    return HttpServer(load, HttpRules(body_limit_bytes=0, anyone=policy.is_shared, tls=policy.tls))
