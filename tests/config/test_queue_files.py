@@ -40,11 +40,13 @@ def paths(cluster_config):
         "".join(f'{key}: "{value}"\n' for key, value in SETTINGS.items()),
         "yarn:\n scheduler.capacity.root:\n  queues: [a, b]\n  a: &q {capacity: 50}\n"
         "  b: *q\n  acl_submit_applications: ' '",
+        "half: &half {capacity: 50}\nyarn.scheduler.capacity.root:\n queues: a,b\n a: {<<: *half}\n b: {<<: *half}\n"
+        " acl_submit_applications: ' '",
         json.dumps({"items": [{"properties": SETTINGS, "properties_attributes": dict.fromkeys(SETTINGS, "true")}]}),
         json.dumps([{"Classification": "capacity-scheduler", "Properties": SETTINGS}], indent="\t"),
         json.dumps({"property": [{"name": key, "value": value} for key, value in SETTINGS.items()]}),
     ],
-    ids=["xml", "lines", "yaml", "nested-yaml", "ambari", "emr", "rest"],
+    ids=["xml", "lines", "yaml", "nested-yaml", "merged-yaml", "ambari", "emr", "rest"],
 )
 def test_every_form_gives_the_same_settings(write, text, encoding):
     assert read_queue_file(write("queues", text, encoding)).settings == SETTINGS | {CLASS: CLASSES["capacity"]}
@@ -57,7 +59,7 @@ def test_every_form_gives_the_same_settings(write, text, encoding):
         ("a=b\nwhat", "line 2: this is not a setting"),
         ('{\n"a": }', "line 2: not valid JSON"),
         ("a: b\n c: d", "line 2: not valid YAML"),
-        ("\0\1", "is not XML, JSON"),
+        ("\0\1", "file: it is not text"),
         ("[" * 100_000, "nested more than"),
         ("a: " + "[" * 3000, "nested more than"),
         (BOMB, "aliases counted"),

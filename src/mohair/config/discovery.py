@@ -7,27 +7,41 @@ from pathlib import Path
 from msgspec import Struct
 
 from mohair.config.properties import Properties, read_directory
+from mohair.model.declarations import RM, Setting
 from mohair.model.errors import InputError, UnreachableError
 from mohair.model.ids import Address
 
 LOOPBACK = "127.0.0.1"
 
 HOSTNAME = "yarn.resourcemanager.hostname"
+"""The manager's host, for each address below that is not set. It is `mohair manager`'s `--host`."""
 CLIENT_ADDRESS = "yarn.resourcemanager.address"
+"""For clients."""
 MASTER_ADDRESS = "yarn.resourcemanager.scheduler.address"
+"""For masters."""
 TRACKER_ADDRESS = "yarn.resourcemanager.resource-tracker.address"
+"""For nodes."""
 ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
-USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
+"""For administrators."""
 WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
+"""For [the pages](web.md) and [REST](rest.md)."""
+USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
 MANAGER_PORTS = USUAL_PORTS | {WEB_ADDRESS: 8088}
-HA, HA_IDS = "yarn.resourcemanager.ha.enabled", "yarn.resourcemanager.ha.rm-ids"
+
+HA = "yarn.resourcemanager.ha.enabled"
+HA_ENABLED = Setting(HA, False)
+"""Whether there are [standbys](#standbys). `--peer` sets it."""
+HA_IDS = "yarn.resourcemanager.ha.rm-ids"
+"""The managers' ids. Each has its own host or addresses, under the keys above with `.ID` added."""
+_MAX_WAIT_MS = Setting(f"{RM}connect.max-wait.ms", 900_000, min=-1)
+"""How long clients and masters wait for a manager that saves its state to come back; -1 is for ever."""
+_RECOVERS = Setting(f"{RM}recovery.enabled", False)  # Hadoop's default. A Mohair manager's files say if it is true.
 
 # In the client files that a local cluster writes. It names the cluster's state directory.
 LOCAL_MARK = "mohair.local.home"
 RUNNING_FILE = "running.json"
 
 _BRIEF_OUTAGE_S = 30.0
-_USUAL_WAIT_MS = 900_000
 
 
 class Endpoints(Struct, frozen=True):
@@ -53,14 +67,14 @@ class Endpoints(Struct, frozen=True):
     @property
     def recovers(self) -> bool:
         """Whether applications outlive a manager."""
-        return self.properties.flag(HA, False) or self.properties.flag("yarn.resourcemanager.recovery.enabled", False)
+        return self.properties.get(HA_ENABLED) or self.properties.get(_RECOVERS)
 
     @property
     def patience_s(self) -> float:
         """How long a manager that has gone is waited for. One that saves no state may only be cut off."""
         if self.home:  # Its files give Hadoop's clients little patience, since they cannot ask `may_return`.
-            return _USUAL_WAIT_MS / 1000
-        wait_ms = self.properties.whole("yarn.resourcemanager.connect.max-wait.ms", _USUAL_WAIT_MS, least=-1)
+            return _MAX_WAIT_MS.default / 1000
+        wait_ms = self.properties.get(_MAX_WAIT_MS)
         return min(math.inf if wait_ms < 0 else wait_ms / 1000, math.inf if self.recovers else _BRIEF_OUTAGE_S)
 
     def may_return(self) -> bool:
@@ -110,12 +124,12 @@ def refuse_unsupported(properties: Properties, is_local: bool) -> None:
     """For a cluster that Mohair itself is to run. Its clients can do both."""
     if (properties.text("hadoop.security.authentication") or "simple").lower() != "simple":
         raise properties.refuse("hadoop.security.authentication", "and only simple is supported")
-    if is_local and properties.flag(HA, False):
+    if is_local and properties.get(HA_ENABLED):
         raise properties.refuse(HA, "and a local cluster has no standby; `mohair manager` can have one")
 
 
 def manager_addresses(properties: Properties, key: str, usual_port: int) -> tuple[Address, ...]:
-    if not properties.flag(HA, False):
+    if not properties.get(HA_ENABLED):
         return (_connectable(properties, key, usual_port) or Address(LOOPBACK, usual_port),)
     if not (ids := properties.items(HA_IDS)):
         raise properties.refuse(HA, f"so {HA_IDS} must name the managers")

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from mohair.config.properties import Properties, as_setting
 from mohair.config.queues import CAPACITY_PREFIX, MAPPING_RULES, ROOT_QUEUES
-from mohair.config.xml import DEPTH_LIMIT
+from mohair.config.xml import DEPTH_LIMIT, VALUE_LIMIT
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
 
 YAML_LIMIT_MIB = 1  # Its parser is slow.
-VALUE_LIMIT = 200_000  # An alias counts each time that it is used.
 
 _KEY = re.compile(r"(?:yarn|mohair)\.[^\s\"':=,]+")
 _PAIR = re.compile(r"\s*([^\s=:\"'{\[]+)\s*=(.*)")
@@ -77,21 +76,14 @@ def _json(text: str, path: Path) -> object:
 
 
 def _yaml(text: str, path: Path) -> object:
-    import yaml
-
-    from mohair.config.yaml_loaders import BaseLoader
+    from mohair.config.yaml import load_yaml  # PyYAML is slow to import.
 
     if len(text) > YAML_LIMIT_MIB * MIB:
         raise InputError(f"{path} is over the limit of {YAML_LIMIT_MIB} MiB for YAML; write it as XML or JSON")
     try:
-        # This loader makes only strings, lists and dicts, so 010 and `no` stay as they are written.
-        return list(yaml.load_all(text, BaseLoader))
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        why = f"not valid YAML: {error.problem}; check the indentation, and put the value in quotes"
-        raise InputError(f"{path}, line {line}: {why}") from None
-    except (yaml.YAMLError, ValueError, OverflowError):
-        raise InputError(f"{path} is not XML, JSON, YAML or KEY=VALUE lines; give a queue file") from None
+        return load_yaml(text)
+    except InputError as error:
+        raise InputError(f"{path}{',' if str(error).startswith('line') else ':'} {error}") from None
 
 
 class _Search:

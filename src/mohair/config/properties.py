@@ -4,15 +4,22 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from pathlib import Path
+from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.config.xml import Element, escape, read_xml
+from mohair.model.declarations import Setting, T, declared_fields
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.system.common import user_name
 
+S = TypeVar("S", bound=Struct)
+
+_MAX_INTEGER = (1 << 62) // 1000
 _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
 _SUBSTITUTION_LIMIT = 20  # Hadoop's.
 _VALUE_LIMIT = 1 << 20
@@ -91,7 +98,19 @@ class Properties:
         text = self.text(key)
         return None if text is None else tuple(filter(None, map(str.strip, re.split("[,\n]", text))))
 
-    def whole(self, key: str, default: int, least: int = 1, most: int = (1 << 62) // 1000) -> int:
+    def get(self, setting: Setting[T], name: str = "") -> T:
+        """The value of a setting that is declared as a constant. `name` takes the place of NAME in its key."""
+        return self._value(setting, name, type(setting.default), setting.default)
+
+    def fill(self, defaults: S, name: str = "") -> S:
+        """A copy of `defaults`, with the value of each field that declares a setting read from here."""
+        values = {}
+        for field, setting, kind, optional in declared_fields(type(defaults)):
+            value = self._value(setting, name, kind, getattr(defaults, field))
+            values[field] = None if optional and value == -setting.scale else value
+        return replace(defaults, **values)
+
+    def whole(self, key: str, default: int, least: int = 1, most: int = _MAX_INTEGER) -> int:
         if (text := self.text(key)) is None:
             return default
         if not re.fullmatch(r"[+-]?\d{1,20}", text, re.ASCII):
@@ -124,6 +143,33 @@ class Properties:
             return Address.parse(text, default_port)
         except InputError:
             raise self.refuse(key, "which is not of the form host:port") from None
+
+    def _value(self, setting: Setting[Any], name: str, kind: type, value: T) -> T:
+        for key in filter(None, (setting.fallback, setting.key.replace("NAME", name))):
+            if (text := self.text(key)) and (parsed := self._parse(key, text, setting, kind)) != ():
+                value = parsed
+        return value
+
+    def _parse(self, key: str, text: str, setting: Setting[Any], kind: type) -> Any:
+        if kind is bool:
+            return self.flag(key, False)
+        if kind is int:
+            minimum = 1 if setting.min is None else setting.min
+            return self.whole(key, 0, minimum, setting.max or _MAX_INTEGER) * setting.scale
+        if kind is float:
+            number = self.number(key, 0, setting.min or 0)
+            if setting.max and number > setting.max:
+                raise self.refuse(key, f"and must be from {setting.min or 0} to {setting.max}")
+            return number * setting.scale
+        if kind is tuple:
+            return self.items(key)
+        if kind is Path and not text.startswith("/"):
+            raise self.refuse(key, "which is not an absolute path")
+        if choices := tuple(kind) if issubclass(kind, StrEnum) else setting.choices:
+            text = text.lower()
+            if text not in choices:
+                raise self.refuse(key, f"and must be {', '.join(choices[:-1])} or {choices[-1]}")
+        return kind(text)
 
     def _load(self, parent: Element) -> None:
         for element in parent.children:

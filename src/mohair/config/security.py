@@ -3,14 +3,20 @@
 from msgspec import Struct
 
 from mohair.config.properties import Properties
+from mohair.model.declarations import Setting
 from mohair.model.protection import Protection
 
 MANAGER_PRINCIPAL = "yarn.resourcemanager.principal"
 NAMENODE_PRINCIPAL = "dfs.namenode.kerberos.principal"
 
 PROTECTION = "hadoop.rpc.protection"
-
-_AUTHENTICATION = "hadoop.security.authentication"
+"""Any of `authentication`, `integrity` and `privacy`. Default: All three on servers, and the first on clients."""
+AUTHENTICATION = Setting("hadoop.security.authentication", "simple", choices=("simple", "kerberos"))
+"""Or `kerberos`, which is [only for clients](hadoop.md)."""
+_MAY_FALL_BACK = Setting("ipc.client.fallback-to-simple-auth-allowed", False)
+"""Whether a Kerberos client may use a server that has no Kerberos."""
+TOKEN_SERVICE_BY_IP = Setting("hadoop.security.token.service.use_ip", True)
+"""Whether a token names its server by IP address, and not by host name."""
 
 
 class Security(Struct, frozen=True):
@@ -20,11 +26,8 @@ class Security(Struct, frozen=True):
 
 
 def read_security(properties: Properties) -> Security:
-    method = (properties.text(_AUTHENTICATION) or "simple").lower()
-    if method not in ("simple", "kerberos"):
-        raise properties.refuse(_AUTHENTICATION, "and must be simple or kerberos")
-    may_fall_back = properties.flag("ipc.client.fallback-to-simple-auth-allowed", False)
-    return Security(method == "kerberos", read_protections(properties), may_fall_back)
+    kerberos = properties.get(AUTHENTICATION) == "kerberos"
+    return Security(kerberos, read_protections(properties), properties.get(_MAY_FALL_BACK))
 
 
 def read_protections(properties: Properties) -> tuple[Protection, ...]:

@@ -2,19 +2,37 @@
 
 import re
 from collections.abc import Iterator
+from typing import Annotated
 
 from msgspec import Struct
 
 from mohair.config.properties import Properties
+from mohair.model.declarations import Setting
 from mohair.model.errors import InputError
 from mohair.model.ids import Address, ApplicationId
 
-STAGING_DIRECTORY = "mohair.staging-dir"
+STAGING_LIMIT = "mohair.staging.limit-mb"
 STAGING_DAYS = "mohair.staging-days"
 AGGREGATION = "yarn.log-aggregation-enable"
 
+STAGING_DIRECTORY = "mohair.staging-dir"
+"""Stage in a directory of your name under this path or URL, and not in [the usual place](hadoop.md#files)."""
+WEBHDFS_ONLY = Setting("mohair.webhdfs", False)
+"""Use WebHDFS even with the `hdfs` extra. It is also used without that, and when a client is given a `user`."""
+LOG_AGGREGATION = Setting(AGGREGATION, False)
+"""Whether Hadoop's nodes copy an application's logs to the file system when it ends."""
+
 _NAMENODE_PORT = 8020
 _REMOTE_LOGS = "yarn.nodemanager.remote-app-log-dir"
+
+
+class StagingSettings(Struct, frozen=True):
+    """How much room shipped files may take, and how long they are kept."""
+
+    limit_mib: Annotated[int, Setting(STAGING_LIMIT)] = 51_200
+    """How much the running jobs may hold [on the managers](jobs.md#on-many-machines), between them."""
+    unused_days: Annotated[float, Setting(STAGING_DAYS)] = 7
+    """How long an unused upload is kept."""
 
 
 class Location(Struct, frozen=True):

@@ -11,6 +11,7 @@ from mohair.model.units import MIB
 SIZE_LIMIT_MIB = 16  # A file together with all that it includes.
 DEPTH_LIMIT = 64
 FILE_LIMIT = 256
+VALUE_LIMIT = 200_000  # For JSON and YAML, where an alias counts each time that it is used.
 
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 _PLAINLY = {

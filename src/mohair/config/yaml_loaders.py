@@ -14,9 +14,5 @@ class _Shallow(yaml.scanner.Scanner):
         super().fetch_flow_collection_start(kind)
 
 
-class BaseLoader(yaml.BaseLoader, _Shallow):
-    pass
-
-
 class SafeLoader(yaml.SafeLoader, _Shallow):
     pass

@@ -11,6 +11,7 @@ from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
 from mohair.config.site_node import MOST_NODES, NODE_HOSTNAME, read_node
 from mohair.config.standby import Standby, read_standby
+from mohair.config.storage import StagingSettings
 from mohair.config.xml import Element
 from mohair.model.errors import InputError
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings
@@ -42,6 +43,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     node: NodeSettings
     node_labels: dict[int, str]
     retention: RetentionSettings
+    staging: StagingSettings
     ports: dict[str, int]
     local_dir: Path | None
     log_dir: Path | None
@@ -78,6 +80,7 @@ def read_cluster(
         node=read_node(properties, node_count, manager.scheduler),
         node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
         retention=_retention(properties),
+        staging=properties.fill(StagingSettings()),
         ports=_ports(properties, node_count, is_local, warnings),
         local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
         log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),

@@ -1,0 +1,30 @@
+"""Settings with the defaults that Hadoop gives them, for reading a Hadoop cluster's files or imitating one.
+
+Mohair's own servers share those that have help. They ignore the others, or declare them with other defaults.
+"""
+
+from mohair.model.declarations import NM, Setting
+
+LOG_RETAIN_S = Setting(f"{NM}log.retain-seconds", 10_800, min=0)
+PMEM_CHECK = Setting(f"{NM}pmem-check-enabled", True)
+VMEM_CHECK = Setting(f"{NM}vmem-check-enabled", True)
+PORT_IN_NODE_NAME = Setting("yarn.scheduler.include-port-in-node-name", False)
+
+# -1 stands for unset, and the node then decides.
+NODE_MEMORY_MIB = Setting(f"{NM}resource.memory-mb", -1, min=-1)
+"""A node's memory. Default: 80% of the machine, divided among the nodes."""
+NODE_VCORES = Setting(f"{NM}resource.cpu-vcores", -1, min=-1, max=(1 << 23) - 1)  # 256 nodes still fit an int.
+"""A node's vcores. Default: The machine's cores, and at least 8."""
+
+MIN_MIB = Setting("yarn.scheduler.minimum-allocation-mb", 1024, min=0)
+"""The smallest container's memory, and except under Fair the step to which sizes are rounded up."""
+MIN_VCORES = Setting("yarn.scheduler.minimum-allocation-vcores", 1, min=0)
+"""The same for vcores."""
+MAX_MIB = Setting("yarn.scheduler.maximum-allocation-mb", 8192)
+"""The largest container's memory."""
+MAX_VCORES = Setting("yarn.scheduler.maximum-allocation-vcores", 4)
+"""The same for vcores."""
+INCREMENT_MIB = Setting("yarn.scheduler.increment-allocation-mb", 1024)
+"""The step to which Fair rounds memory up. `yarn.resource-types.NAME.increment-allocation` wins, for any resource."""
+INCREMENT_VCORES = Setting("yarn.scheduler.increment-allocation-vcores", 1)
+"""The same for vcores."""
