@@ -31,18 +31,18 @@ mohair.__main__.main()
 
 def write_trace(path: Path, containers: int, span_ms: int, gap_ms: int, task_ms: int) -> None:
     """With a busy half of the day."""
-    dice, made, number = random.Random(1), 0, 0
+    rng, made, number = random.Random(1), 0, 0
     with path.open("w") as file:
         while made < containers:
-            phase = dice.random()
-            if dice.random() * 1.4 > 1 + 0.4 * math.sin(2 * math.pi * phase):
+            phase = rng.random()
+            if rng.random() * 1.4 > 1 + 0.4 * math.sin(2 * math.pi * phase):
                 continue
-            count = min(math.ceil(dice.lognormvariate(math.log(MEAN_TASKS) - 1.125, 1.5)), 10_000, containers - made)
-            memory_mib, typical_ms = dice.choice([1024, 2048, 2048, 4096]), dice.uniform(0.2, 1.8) * task_ms
+            count = min(math.ceil(rng.lognormvariate(math.log(MEAN_TASKS) - 1.125, 1.5)), 10_000, containers - made)
+            memory_mib, typical_ms = rng.choice([1024, 2048, 2048, 4096]), rng.uniform(0.2, 1.8) * task_ms
             tasks = [
                 {
                     "container.type": "reduce" if index >= count * 0.9 else "map",
-                    "container.duration.ms": int(typical_ms * dice.uniform(0.5, 1.5)),
+                    "container.duration.ms": int(typical_ms * rng.uniform(0.5, 1.5)),
                     "container.memory-mb": memory_mib,
                 }
                 for index in range(count)
@@ -50,8 +50,8 @@ def write_trace(path: Path, containers: int, span_ms: int, gap_ms: int, task_ms:
             job = {
                 "job.id": f"job_{number}",
                 "job.start.ms": int(phase * span_ms) + number * gap_ms,
-                "job.queue.name": dice.choice(QUEUES),
-                "job.user": f"user{dice.randrange(50)}",
+                "job.queue.name": rng.choice(QUEUES),
+                "job.user": f"user{rng.randrange(50)}",
                 "job.tasks": tasks,
             }
             print(json.dumps(job), file=file)

@@ -12,6 +12,8 @@ import time
 import tracemalloc
 
 import pytest
+from mohair.sim.runner import SlsSettings
+from mohair.sim.traces.reading import TraceBuilder
 
 from mohair.auth.identity import short_name
 from mohair.auth.trust import tls_context
@@ -28,10 +30,8 @@ from mohair.model.ids import Address, ApplicationId, ContainerId
 from mohair.model.protection import Protection
 from mohair.model.units import parse_mib, parse_ms
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
 from mohair.sim.traces import read_trace
 from mohair.sim.traces.nodes import read_nodes
-from mohair.sim.traces.reading import Reading
 from mohair.staging import tickets
 from mohair.system.files import write_private
 from mohair.wire import credentials, digest, frames, pb, secret, shuffle
@@ -173,7 +173,7 @@ def as_json(value):
     return json.dumps(value).encode()
 
 
-TRACE = in_file("trace", lambda path: read_trace(path, Reading(Runner(), Notes(), {}, 0, False)))
+TRACE = in_file("trace", lambda path: read_trace(path, TraceBuilder(SlsSettings(), Notes(), {}, 0, False)))
 QUEUE_FILE = in_file("queues.xml", lambda path: make_config(None, {}, 1, "")[0].with_queues(read_queue_file(path)))
 SITE = {
     "yarn.resourcemanager.address": "127.0.0.1:8032",
@@ -304,7 +304,7 @@ PARSERS = {
     ),
     "nodes": (
         b'host,memory,vcores,gres\n"g[01-02,07]",64GiB,8,gpu:v100:1\n',
-        in_file("nodes", lambda path: read_nodes(path, Runner(), Notes())),
+        in_file("nodes", lambda path: read_nodes(path, SlsSettings(), Notes())),
     ),
     "an SLS trace": (as_json(SLS), TRACE),
     "a Rumen trace": (

@@ -2,9 +2,9 @@ import json
 
 from mohair.sim import simulate
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import read_trace
-from mohair.sim.traces.reading import Reading
+from mohair.sim.traces.builder import TraceBuilder
 
 
 def task(seconds=10, count=1, **keys):
@@ -46,9 +46,9 @@ class Files:
         """The first run's results, by job. A node has 10 GiB."""
         return {each.job: each for each in simulate(self.trace(*jobs), nodes=nodes, **options).runs[0].jobs}
 
-    def read(self, content, skips=False, seed=0, runner=None, **columns):
+    def read(self, content, skips=False, seed=0, sls_settings=None, **columns):
         path = self.write("trace", content if isinstance(content, str | bytes) else json.dumps(content))
-        return read_trace(path, Reading(runner or Runner(), Notes(), columns, seed, skips))
+        return read_trace(path, TraceBuilder(sls_settings or SlsSettings(), Notes(), columns, seed, skips))
 
 
 def durations(job):

@@ -178,16 +178,14 @@ def test_the_books_hold_and_random_jobs_all_finish(files, monkeypatch, like, pol
         validate(shell.state)
         return answer
 
-    step, dice = Shell.step, random.Random(seed)
+    step, rng = Shell.step, random.Random(seed)
     monkeypatch.setattr(Shell, "step", checked)
     jobs = []
     for number in range(10):
-        kind, at = dice.choice(["mapreduce", "dag", "gang", "stream"]), dice.randrange(100)
-        keys = [{"type": phase, "request_delay": dice.randrange(9000)} for phase in ("map", "reduce")]
-        tasks = [
-            task(dice.randint(1, 90), dice.randint(1, 6), host=f"/r/h{dice.randrange(4)}", **each) for each in keys
-        ]
-        queue = "a" if policy == "default" else dice.choice("ab")
+        kind, at = rng.choice(["mapreduce", "dag", "gang", "stream"]), rng.randrange(100)
+        keys = [{"type": phase, "request_delay": rng.randrange(9000)} for phase in ("map", "reduce")]
+        tasks = [task(rng.randint(1, 90), rng.randint(1, 6), host=f"/r/h{rng.randrange(4)}", **each) for each in keys]
+        queue = "a" if policy == "default" else rng.choice("ab")
         jobs.append(job(str(number), *tasks, at=at, queue=queue, kind=kind, job_end_ms=(at + 400) * 1000))
     conf = files.site("conf/yarn-site.xml", PREEMPTS | {"yarn.scheduler.fair.preemption": "true"}).parent
     queues = {

@@ -9,7 +9,7 @@ from mohair import InputError
 from mohair.model.resources import GPU, Resource
 from mohair.sim import simulate
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces.nodes import read_nodes
 from mohair.sim.workload import Machine, Shape
 from tests.sim.support import durations, job, task
@@ -46,7 +46,7 @@ EVERY_KEY = {
 
 
 def test_every_key_is_read(files):
-    trace = files.read(EVERY_KEY, runner=Runner(resource_types=frozenset({"fpga"})))
+    trace = files.read(EVERY_KEY, sls_settings=SlsSettings(resource_types=frozenset({"fpga"})))
     (read,) = trace.jobs
     assert (read.id, read.kind, read.user, read.queue, read.label) == ("j", "dag", "ann", "root.a", "fast")
     assert (read.submit_ms, read.end_ms, read.master_size) == (5000, 9000, Resource(2048, 2, ((GPU, 1),)))
@@ -134,15 +134,19 @@ def test_a_bad_file_is_named(files, content, message):
 
 def test_node_files_and_the_runners_defaults(files):
     racks = [{"rack": "r", "nodes": [{"node": "a", "vcores": 2, "labels": "x(exclusive=false), y"}, {}]}]
-    assert read_nodes(files.write("nodes", json.dumps(racks)), Runner(), Notes()) == [
+    assert read_nodes(files.write("nodes", json.dumps(racks)), SlsSettings(), Notes()) == [
         Machine("a", Resource(10240, 2), "/r", "x", shares_label=True)
     ]
     table = files.write("nodes", "sn;cpu_milli;memory_gib;gpu;count\nn;2500;4;1;2\n")
-    assert [each.capacity for each in read_nodes(table, Runner(), Notes())] == [Resource(4096, 3, ((GPU, 1),))] * 2
+    assert [each.capacity for each in read_nodes(table, SlsSettings(), Notes())] == [Resource(4096, 3, ((GPU, 1),))] * 2
     for text in "nodes,gpus\n3,1\nTotal,3", 'host,gres\n"g[01-02,07]",gpu:v100:1':
-        assert [each.capacity.get(GPU) for each in read_nodes(files.write("nodes", text), Runner(), Notes())] == [1] * 3
-    runner = files.site("conf/sls-runner.xml", {"yarn.sls.nm.memory.mb": 5120, "yarn.sls.container.memory.mb": 2048})
-    assert files.play(job("j", task(count=4)), conf=runner.parent)["j"].end_s == 20
+        assert [each.capacity.get(GPU) for each in read_nodes(files.write("nodes", text), SlsSettings(), Notes())] == [
+            1
+        ] * 3
+    sls_settings = files.site(
+        "conf/sls-runner.xml", {"yarn.sls.nm.memory.mb": 5120, "yarn.sls.container.memory.mb": 2048}
+    )
+    assert files.play(job("j", task(count=4)), conf=sls_settings.parent)["j"].end_s == 20
 
 
 def test_the_cluster_is_the_hosts_that_the_trace_names_or_counts(files):

@@ -70,7 +70,7 @@ def job(options: dict[str, Any]) -> Job:
             env=options["worker_env"],
             max_restarts=options["worker_restarts"],
             daemon=True,
-            depends=[SCHEDULER] * (options["deploy_mode"] == "remote"),
+            depends=[SCHEDULER] if options["deploy_mode"] == "remote" else [],
         )
     }
     if options["deploy_mode"] == "remote":

@@ -13,7 +13,7 @@ from mohair.model.resources import NOTHING, Resource
 async def most_workers(
     cluster: AsyncClusterClient, application: ApplicationId, size: Resource, status: Reply
 ) -> tuple[int, Resource] | None:
-    """With the size of one, as the cluster rounds it. None if it cannot be told."""
+    """How many workers fit, with the size of one as the cluster rounds it. None if that cannot be told."""
     report, nodes = await cluster.application(application), await cluster.nodes([NodeState.RUNNING])
     if not nodes or not report.attempt:
         return None

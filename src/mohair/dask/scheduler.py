@@ -8,7 +8,10 @@ import distributed
 
 
 class Scheduler(distributed.Scheduler):
-    """A restart forgets every task and then waits for the workers, which adapting would take away as idle."""
+    """A scheduler that does not adapt during a restart.
+
+    A restart forgets every task and then waits for the workers, which adapting would take away as idle.
+    """
 
     _awaited = 0
 

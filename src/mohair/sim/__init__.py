@@ -1,9 +1,9 @@
 """Replays a trace through the manager's own core, on a virtual clock. The names in `__all__` are public.
 
-`traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue
-file. `replay` then submits the jobs and `conductor` plays them: `masters` says what each asks for, `timing`
-when news travels, and `shell` holds the core. `roll` keeps the accounts, and `summary` and `report` say
-what came of it. Only `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
+`traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue file.
+`replay` then submits the jobs, and `master_driver` acts for their masters: `masters` says what each asks for, `timing`
+when the manager hears of it, and `shell` holds the core. `job_table` and `meter` record what happens, and `summary`
+and `report` present it. Only `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
 """
 
 from mohair.sim.outcome import Run, Simulation

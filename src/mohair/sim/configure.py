@@ -1,4 +1,4 @@
-"""From settings, a queue file and a trace to a scenario."""
+"""Makes a scenario from settings, a queue file and a trace."""
 
 import re
 from collections.abc import Sequence
@@ -22,27 +22,28 @@ from mohair.config.queues import (
 from mohair.config.queues.resources import TYPES
 from mohair.config.yarn_site import read_user_groups
 from mohair.model.errors import InputError
+from mohair.model.queue_names import relative_path
 from mohair.model.queues import CapacitySettings, FairSettings
 from mohair.model.settings import ManagerSettings, SchedulerSettings
 from mohair.model.units import count_of
-from mohair.sim import runner
+from mohair.sim import sls_settings
 from mohair.sim.notes import Notes
 from mohair.sim.scenario import Scenario
-from mohair.sim.timing import Heartbeats, Pace
-from mohair.sim.traces.reading import JOB_LIMIT
-from mohair.sim.workload import Job, Machine
+from mohair.sim.timing import AssignmentLimit, Heartbeats
+from mohair.sim.traces.builder import JOB_LIMIT
+from mohair.sim.workload import Machine, TraceJob
 
-_MOST_MADE_QUEUES = 2000
+_MAX_MADE_QUEUES = 2000
 _ASSUMED = "the simulator's defaults"
 _FAIR = "yarn.scheduler.fair."
 _PREEMPTS = f"{_FAIR}preemption"
-_MOST_PRIORITY = "yarn.cluster.max-application-priority"
-_MOST_WARNINGS = 5
+_MAX_PRIORITY = "yarn.cluster.max-application-priority"
+_MAX_WARNINGS = 5
 
 
 def read_site(conf: Path | None) -> tuple[Properties, QueueFile]:
-    """A directory may hold nothing but the runner's file."""
-    own = conf / runner.FILE if conf and (conf / runner.FILE).is_file() else None
+    """Read the cluster's settings and `sls-runner.xml` from a directory, which may hold only the latter."""
+    own = conf / sls_settings.FILE if conf and (conf / sls_settings.FILE).is_file() else None
     alone = own and not any((own.parent / name).exists() for name in (*FILES, FAIR_FILE))
     properties, allocations = read_configuration(None if alone else conf, {}, _ASSUMED)
     if own:
@@ -51,20 +52,25 @@ def read_site(conf: Path | None) -> tuple[Properties, QueueFile]:
 
 
 class Configurer:
-    """`is_real` says that the site's settings are a cluster's own, so that what they leave out is Hadoop's default."""
+    """Makes scenarios, assuming what the given files leave out and noting what it assumed.
 
-    def __init__(self, jobs: Sequence[Job], machines: Sequence[Machine], is_real: bool, notes: Notes) -> None:
+    `is_real` says that the settings are a cluster's own, so that what they leave out is Hadoop's default.
+    """
+
+    def __init__(self, jobs: Sequence[TraceJob], machines: Sequence[Machine], is_real: bool, notes: Notes) -> None:
         self._jobs = jobs
         self._machines = machines
         self._is_real = is_real
         self._notes = notes
 
-    def scenario(self, name: str, properties: Properties, file: QueueFile, beats: Heartbeats | None) -> Scenario:
+    def scenario(self, name: str, properties: Properties, file: QueueFile, heartbeats: Heartbeats | None) -> Scenario:
         kind, paths = scheduler_kind(properties), {}
         self._fit_cluster(properties)
         ranked = self._fit_queues(properties, file)
         queues = list(dict.fromkeys(job.queue for job in self._jobs))
-        plain = len(queues) == 1 and not beats and not ranked and not any(machine.label for machine in self._machines)
+        plain = (
+            len(queues) == 1 and not heartbeats and not ranked and not any(machine.label for machine in self._machines)
+        )
         has_queues = file.allocations is not None or any(
             key.startswith(f"{CAPACITY_PREFIX}root.") for key in properties
         )
@@ -74,10 +80,10 @@ class Configurer:
             paths = dict.fromkeys(queues, "default")
             self._notes.add("There is one queue, under Mohair's default, a kind of FIFO. --queues sets others.")
         scheduler = read_scheduler(properties, file.tree)
-        for warning in list(dict.fromkeys(properties.warnings))[:_MOST_WARNINGS]:
+        for warning in list(dict.fromkeys(properties.warnings))[:_MAX_WARNINGS]:
             self._notes.add(warning)
         if ranked and not (scheduler.max_application_priority and isinstance(scheduler.queues, CapacitySettings)):
-            self._notes.add(f"Jobs' priorities count only under Capacity, and up to {_MOST_PRIORITY}.")
+            self._notes.add(f"Jobs' priorities count only under Capacity, and up to {_MAX_PRIORITY}.")
         shared = frozenset(machine.label for machine in self._machines if machine.shares_label)
         scheduler = replace(scheduler, shared_labels=scheduler.shared_labels | shared)
         return Scenario(
@@ -85,11 +91,11 @@ class Configurer:
             settings=ManagerSettings(scheduler=scheduler, user_groups=read_user_groups(properties)),
             machines=self._machines,
             queue_paths=paths,
-            heartbeats=beats and replace(beats, pace=_pace(properties, scheduler)),
+            heartbeats=heartbeats and replace(heartbeats, assignment_limit=_assignment_limit(properties, scheduler)),
         )
 
     def _fit_cluster(self, properties: Properties) -> None:
-        """What a queue file alone cannot say, and a cluster with these nodes would have set."""
+        """Assume the settings that a queue file cannot hold, and that a cluster with these nodes would have."""
         largest = reduce(lambda a, b: a.combine(b, max), {machine.capacity for machine in self._machines})
         sizes = {tasks.shape.size for job in self._jobs for tasks in job.tasks}
         declared = properties.items(TYPES) or ()
@@ -118,16 +124,16 @@ class Configurer:
         if any(key.endswith("-application-lifetime") for key in properties):
             self._notes.add("Queues' limits on a job's lifetime are not simulated.")
         priorities = {job.priority or 0 for job in self._jobs}
-        if len(priorities) > 1 and not self._is_real and _MOST_PRIORITY not in properties:
-            properties.assume({_MOST_PRIORITY: str(min(max(*priorities, 0), (1 << 31) - 1))}, _ASSUMED)
+        if len(priorities) > 1 and not self._is_real and _MAX_PRIORITY not in properties:
+            properties.assume({_MAX_PRIORITY: str(min(max(*priorities, 0), (1 << 31) - 1))}, _ASSUMED)
         return len(priorities) > 1
 
     def _make_queues(self, properties: Properties, queues: list[str]) -> dict[str, str]:
-        """Equal Capacity leaves, each of which may fill the cluster. Returns the path for each of the names."""
-        if len(queues) > _MOST_MADE_QUEUES:
-            raise InputError(f"the trace names {len(queues):,} queues; over {_MOST_MADE_QUEUES:,}, give a queue file")
+        """Add equal Capacity leaves, each of which may fill the cluster, and return the path for each name."""
+        if len(queues) > _MAX_MADE_QUEUES:
+            raise InputError(f"the trace names {len(queues):,} queues; over {_MAX_MADE_QUEUES:,}, give a queue file")
         leaves: dict[str, str] = {}
-        for queue in dict.fromkeys(queue.removeprefix("root.") for queue in queues):
+        for queue in dict.fromkeys(relative_path(queue) for queue in queues):
             wanted = re.sub(r"[^A-Za-z0-9_-]", "_", queue)[:60]
             free = wanted and wanted != "root" and wanted not in leaves.values()
             leaves[queue] = wanted if free else f"{wanted}__{len(leaves)}"
@@ -147,25 +153,30 @@ class Configurer:
             f"Made the {count_of(len(leaves), 'queue')} that the trace names, under the Capacity scheduler, "
             "with equal guarantees and no limit but that masters leave half. --queues sets others."
         )
-        return {queue: f"root.{leaves[queue.removeprefix('root.')]}" for queue in queues}
+        return {queue: f"root.{leaves[relative_path(queue)]}" for queue in queues}
 
 
-def _pace(properties: Properties, scheduler: SchedulerSettings) -> Pace:
-    def most(key: str, default: int) -> int | None:
+def _assignment_limit(properties: Properties, scheduler: SchedulerSettings) -> AssignmentLimit:
+    """How many containers Hadoop's scheduler would assign to a node at one heartbeat."""
+
+    def positive(key: str, default: int) -> int | None:
         return limit if (limit := properties.whole(key, default, least=-(1 << 31))) > 0 else None
 
     if isinstance(scheduler.queues, FairSettings):
         if not properties.flag(f"{_FAIR}assignmultiple", False):
-            return Pace(most=1)
+            return AssignmentLimit(1)
         return (
-            Pace(up_to_half=True)
+            AssignmentLimit(up_to_half=True)
             if properties.flag(f"{_FAIR}dynamic.max.assign", True)
-            else Pace(most(f"{_FAIR}max.assign", -1))
+            else AssignmentLimit(positive(f"{_FAIR}max.assign", -1))
         )
-    beat = f"{CAPACITY_PREFIX}per-node-heartbeat."
+    heartbeat = f"{CAPACITY_PREFIX}per-node-heartbeat."
     threaded = properties.flag(f"{CAPACITY_PREFIX}schedule-asynchronously.enable", True)
     if not isinstance(scheduler.queues, CapacitySettings) or threaded:
-        return Pace()
-    if not properties.flag(f"{beat}multiple-assignments-enabled", True):
-        return Pace(most=1)
-    return Pace(most(f"{beat}maximum-container-assignments", 100), most(f"{beat}maximum-offswitch-assignments", 1) or 1)
+        return AssignmentLimit()
+    if not properties.flag(f"{heartbeat}multiple-assignments-enabled", True):
+        return AssignmentLimit(1)
+    return AssignmentLimit(
+        positive(f"{heartbeat}maximum-container-assignments", 100),
+        positive(f"{heartbeat}maximum-offswitch-assignments", 1) or 1,
+    )

@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class EventQueue:
-    """What is due at one time happens in the order in which it was planned."""
+    """The planned events, in order of time. Those that are due together run in the order in which they were added."""
 
     def __init__(self, now_ms: int) -> None:
         self.now_ms = now_ms

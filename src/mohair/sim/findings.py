@@ -5,17 +5,21 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mohair.sim.results import Played
+from mohair.model.queue_names import full_path, relative_path
+from mohair.sim.results import ReplayResult
 from mohair.sim.scenario import Scenario
 from mohair.sim.summary import Change, Summary, compare, summarise
 from mohair.sim.workload import Trace
 
 
 class RunFindings(Struct, frozen=True):
-    """`queue_names` has how each queue's path is shown, and `groups` that name for each job."""
+    """One run's results and figures.
+
+    `queue_names` has how each queue's path is shown, and `groups` that name for each job.
+    """
 
     name: str
-    played: Played
+    result: ReplayResult
     queue_names: dict[str, str]
     groups: list[str]
     summary: Summary
@@ -23,7 +27,7 @@ class RunFindings(Struct, frozen=True):
 
 
 class Findings(Struct, frozen=True, kw_only=True):
-    """`scenario` is the first run's. The others differ from it only in their queues."""
+    """The inputs and all the runs. `scenario` is the first run's. The others differ from it only in their queues."""
 
     source: Path
     inputs: Sequence[Path]
@@ -34,11 +38,9 @@ class Findings(Struct, frozen=True, kw_only=True):
     notes: Sequence[str]
 
 
-def findings_of(scenario: Scenario, played: Played, first: RunFindings | None) -> RunFindings:
-    made = {path if "." in path else f"root.{path}": name for name, path in scenario.queue_paths.items()}
-    names = {path: made.get(path, path).removeprefix("root.") for path in played.usage}
-    groups = [
-        names.get(path) or job.queue.removeprefix("root.") for path, job in zip(played.paths, played.jobs, strict=True)
-    ]
-    changes = compare(first.played.jobs, played.jobs, first.groups) if first else []
-    return RunFindings(scenario.name, played, names, groups, summarise(played, groups), changes)
+def findings_of(scenario: Scenario, result: ReplayResult, first: RunFindings | None) -> RunFindings:
+    made = {full_path(path): name for name, path in scenario.queue_paths.items()}
+    names = {path: relative_path(made.get(path, path)) for path in result.usage}
+    groups = [names.get(path) or relative_path(job.queue) for path, job in zip(result.paths, result.jobs, strict=True)]
+    changes = compare(first.result.jobs, result.jobs, first.groups) if first else []
+    return RunFindings(scenario.name, result, names, groups, summarise(result, groups), changes)

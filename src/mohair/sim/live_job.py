@@ -3,36 +3,39 @@
 from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.resources import GPU
-from mohair.sim.masters import PLANS, Line
+from mohair.sim.masters import MASTER_MODELS, TaskGroup
 from mohair.sim.meter import Gauge
 from mohair.sim.results import JobResult, JobState
-from mohair.sim.workload import Job
+from mohair.sim.workload import TraceJob
 
 HEARTBEATS = "heartbeats"
 
-_FIRST_LOOK_MS = 1000
+_FIRST_SAMPLE_MS = 1000
 
 
 class LiveJob:
-    """`attempt` is None while it has no registered master. `running` has the task that each container runs."""
+    """A job that has been submitted and has not ended.
 
-    def __init__(self, number: int, job: Job, app: Application, gauge: Gauge) -> None:
+    `attempt` is None while it has no registered master. `running` has the task that each container runs.
+    """
+
+    def __init__(self, number: int, job: TraceJob, app: Application, gauge: Gauge) -> None:
         self.number = number
         self.job = job
         self.app = app
-        self.plan = PLANS[job.kind](job)
+        self.plan = MASTER_MODELS[job.kind](job)
         self.attempt: AttemptId | None = None
         self.response_id = 0
-        self.running: dict[ContainerId, tuple[Line, int]] = {}
+        self.running: dict[ContainerId, tuple[TaskGroup, int]] = {}
         self.start_ms: int | None = None
         self.over = False
         self.restarts = 0
-        # When a call, an action and a look at why it waits are already planned.
-        self.calls_ms = self.acts_ms = self.timer_ms = self.look_ms = -1
+        # When a call, an action and a sample of why it waits are already planned.
+        self.calls_ms = self.acts_ms = self.timer_ms = self.sample_ms = -1
         self._gauge = gauge
         self._held = (0, 0, 0, 0)
         self._waited_ms: dict[str, int] = {}
-        self._cause = ""
+        self._reason = ""
         self._wanting_since_ms = self._counted_ms = job.submit_ms
         self._wanting = True
         gauge.count_jobs(0, 1, job.submit_ms)
@@ -56,23 +59,25 @@ class LiveJob:
 
     def begin_wanting(self, now_ms: int) -> None:
         if not self._wanting:
-            self._wanting, self._cause = True, ""
+            self._wanting, self._reason = True, ""
             self._wanting_since_ms = self._counted_ms = now_ms
 
-    def note_cause(self, cause: str | None, now_ms: int) -> int | None:
-        """The time since the last look is put down to what was seen then. Returns when to look again, if it waits.
+    def note_reason(self, reason: str | None, now_ms: int) -> int | None:
+        """Record why the job waits now, and return when to sample that again, if it waits.
 
-        Looks get rarer as a wait grows, so that a long one costs few.
+        The time since the last sample is put down to what was seen then. Samples get rarer as a wait grows, so that a
+        long one costs few.
         """
-        if self._wanting and (since_ms := now_ms - self._counted_ms) and (blamed := self._cause or cause):
+        if self._wanting and (since_ms := now_ms - self._counted_ms) and (blamed := self._reason or reason):
             self._waited_ms[blamed] = self._waited_ms.get(blamed, 0) + since_ms
-        self._cause, self._counted_ms, self._wanting = cause or "", now_ms, cause is not None
-        return now_ms + max(now_ms - self._wanting_since_ms, _FIRST_LOOK_MS) if cause else None
+        self._reason, self._counted_ms, self._wanting = reason or "", now_ms, reason is not None
+        return now_ms + max(now_ms - self._wanting_since_ms, _FIRST_SAMPLE_MS) if reason else None
 
     def result(self, now_ms: int, queue: str, state: JobState, reason: str) -> JobResult:
         self.over = True
-        self.note_cause(None, now_ms)
-        self._gauge.count_jobs(-(self.start_ms is not None), -(self.start_ms is None), now_ms)
+        self.note_reason(None, now_ms)
+        running, waiting = (0, -1) if self.start_ms is None else (-1, 0)
+        self._gauge.count_jobs(running, waiting, now_ms)
         return job_result(
             self.job,
             queue=queue,
@@ -87,7 +92,7 @@ class LiveJob:
 
 
 def job_result(
-    job: Job,
+    job: TraceJob,
     queue: str,
     state: JobState,
     reason: str,
@@ -109,6 +114,6 @@ def job_result(
         tasks=job.task_count,
         preempted=preempted,
         restarts=restarts,
-        waited_s={str(cause): ms / 1000 for cause, ms in (waited_ms or {}).items()},
+        waited_s={str(reason): ms / 1000 for reason, ms in (waited_ms or {}).items()},
         reason=reason,
     )

@@ -9,19 +9,19 @@ from mohair.model.errors import InputError
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import count_of
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
-from mohair.sim.traces.reading import NODE_LIMIT
-from mohair.sim.workload import Job, Kind, Machine, Trace
+from mohair.sim.sls_settings import SlsSettings
+from mohair.sim.traces.builder import NODE_LIMIT
+from mohair.sim.workload import JobKind, Machine, Trace, TraceJob
 
 _USUAL_LOAD = 0.5
 _RACK_SIZE = 40
 
 
-def choose_machines(trace: Trace, count: int | None, runner: Runner, notes: Notes) -> list[Machine]:
-    """The hosts that the trace names come first."""
+def choose_machines(trace: Trace, count: int | None, sls_settings: SlsSettings, notes: Notes) -> list[Machine]:
+    """Make `count` nodes, or enough for the trace. The hosts that it names come first."""
     if count is not None and not 1 <= count <= NODE_LIMIT:
         raise InputError(f"a simulated cluster has from 1 to {NODE_LIMIT:,} nodes, not {count}")
-    size = _node_size(trace.jobs, runner)
+    size = _node_size(trace.jobs, sls_settings)
     if count is None and trace.racks:
         count = len(trace.racks)
         notes.add(f"The cluster is the {count_of(count, 'host')} that the trace names, each with {size}.")
@@ -31,7 +31,7 @@ def choose_machines(trace: Trace, count: int | None, runner: Runner, notes: Note
             f"Chose {count_of(count, 'node')} of {size}: enough for the largest job, and to be at most "
             f"{_USUAL_LOAD:.0%} busy on average. --nodes sets others."
         )
-    elif not runner.sizes_nodes:
+    elif not sls_settings.sizes_nodes:
         notes.add(f"Each node has {size}. A node file, or yarn.sls.nm.memory.mb and .vcores, sets another size.")
     named = list(trace.racks.items())[:count]
     others = [(f"node-{number}", f"/rack-{number // _RACK_SIZE}") for number in range(len(named), count)]
@@ -39,37 +39,45 @@ def choose_machines(trace: Trace, count: int | None, runner: Runner, notes: Note
     return _labelled(machines, trace.jobs, notes)
 
 
-def _node_size(jobs: Sequence[Job], runner: Runner) -> Resource:
-    """Unless it was set, a node grows until it holds any task beside its master. Named resources always do."""
-    memory_mib, vcores, named = runner.node.memory_mib, runner.node.vcores, NOTHING
+def _node_size(jobs: Sequence[TraceJob], sls_settings: SlsSettings) -> Resource:
+    """The size of each node.
+
+    Unless it was set, it grows to hold any task beside its master, as named resources always do.
+    """
+    memory_mib, vcores, named = sls_settings.node.memory_mib, sls_settings.node.vcores, NOTHING
     for size, master in {(tasks.shape.size, job.master_size or NOTHING) for job in jobs for tasks in job.tasks}:
         memory_mib = max(memory_mib, -(-size.memory_mib // 1024) * 1024 + master.memory_mib)
         vcores = max(vcores, size.vcores + master.vcores)
         named = named.combine(Resource(named=(size + master).named), max)
     if named.get(GPU):
-        named = named.combine(Resource(named=((GPU, runner.node_gpus),)), max)
-    named = named.combine(Resource(named=runner.node.named), lambda needed, given: given or needed)
+        named = named.combine(Resource(named=((GPU, sls_settings.node_gpus),)), max)
+    named = named.combine(Resource(named=sls_settings.node.named), lambda needed, given: given or needed)
     return Resource(
-        *((runner.node.memory_mib, runner.node.vcores) if runner.sizes_nodes else (memory_mib, vcores)), named.named
+        *(
+            (sls_settings.node.memory_mib, sls_settings.node.vcores)
+            if sls_settings.sizes_nodes
+            else (memory_mib, vcores)
+        ),
+        named.named,
     )
 
 
-def _enough_for_each_label(jobs: Sequence[Job], node: Resource) -> int:
+def _enough_for_each_label(jobs: Sequence[TraceJob], node: Resource) -> int:
     by_label = defaultdict(list)
     for job in jobs:
         by_label[job.label].append(job)
     return max(_enough(labelled, node) for labelled in by_label.values()) * len(by_label)
 
 
-def _enough(jobs: Sequence[Job], node: Resource) -> int:
-    """For the largest job, for the usual load, and for the most that ran at once if the trace says when jobs ended."""
+def _enough(jobs: Sequence[TraceJob], node: Resource) -> int:
+    """How many nodes suffice for the largest job, for the usual load, and for the most that the trace ran at once."""
     all_ms, largest, end_ms = 0.0, 1.0, 0
     changes: list[tuple[int, float]] = []
     for job in jobs:
         parts = [(_part_of(node, tasks.shape.size), tasks.durations_ms) for tasks in job.tasks]
         master = _part_of(node, job.master_size) if job.master_size else 0
         at_once = sum(part * len(durations_ms) for part, durations_ms in parts)
-        if job.kind is Kind.STREAM:
+        if job.kind is JobKind.STREAM:
             longest_ms = job.end_ms - job.submit_ms
             busy_ms = (at_once + master) * longest_ms
         else:
@@ -79,20 +87,20 @@ def _enough(jobs: Sequence[Job], node: Resource) -> int:
             average = busy_ms / max(job.end_ms - job.submit_ms, longest_ms)
             changes += [(job.submit_ms, average), (job.end_ms, -average)]
         all_ms += busy_ms
-        largest = max(largest, (at_once if job.kind is Kind.GANG else max(part for part, _ in parts)) + master)
+        largest = max(largest, (at_once if job.kind is JobKind.GANG else max(part for part, _ in parts)) + master)
         end_ms = max(end_ms, job.submit_ms + longest_ms)
     peak = max(accumulate(change for _, change in sorted(changes)), default=0)
     return math.ceil(round(max(largest, peak, all_ms / (end_ms - jobs[0].submit_ms) / _USUAL_LOAD), 6))
 
 
 def _part_of(node: Resource, size: Resource) -> float:
-    """What one takes of a node that is filled with its like."""
+    """The fraction of a node that one container takes, when the node is filled with that size."""
     pairs = [(node.memory_mib, size.memory_mib), (node.vcores, size.vcores)]
     pairs += [(node.get(name), amount) for name, amount in size.named]
     return 1 / max(min((whole // part for whole, part in pairs if part), default=1), 1)
 
 
-def _labelled(machines: list[Machine], jobs: Sequence[Job], notes: Notes) -> list[Machine]:
+def _labelled(machines: list[Machine], jobs: Sequence[TraceJob], notes: Notes) -> list[Machine]:
     if (labels := sorted({job.label for job in jobs})) == [""]:
         return machines
     notes.add(

@@ -1,4 +1,4 @@
-"""Plays every job's master and its tasks: launch, asks, grants, exits and losses."""
+"""Acts for every job's master and tasks: their launch, asks, grants, exits and losses."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,43 +13,47 @@ from mohair.sim.event_queue import EventQueue
 from mohair.sim.job_table import JobTable
 from mohair.sim.live_job import LiveJob
 from mohair.sim.results import JobState
+from mohair.sim.scenario import Scenario
 from mohair.sim.shell import Shell
+from mohair.sim.workload import TraceJob
 
 # Queues can take room from each other for ever, so a job is given up after this many restarts for each task.
-_MOST_RESTARTS = 1000
+_MAX_RESTARTS = 1000
 
 
 class MasterDriver:
-    """`busy` counts running tasks and masters' planned actions: at zero, only preemption can still free room.
+    """Turns the manager's effects into the masters' next calls.
 
+    `busy` counts running tasks and masters' planned actions: at zero, only preemption can still free room.
     `progress_ms` is when a job last came, asked, or had a task start or end.
     """
 
-    def __init__(self, event_queue: EventQueue, shell: Shell, roll: JobTable) -> None:
+    def __init__(
+        self, jobs: Sequence[TraceJob], scenario: Scenario, event_queue: EventQueue, on_progress: Callable[[int], None]
+    ) -> None:
         self.busy = self.containers = 0
         self.progress_ms = event_queue.now_ms
-        self._event_queue = event_queue
-        self._shell = shell
-        self._timing = shell.timing
-        self._roll = roll
+        self._events = event_queue
         self._by_subject: dict[object, LiveJob] = {}
         self._exits: dict[int, list[tuple[LiveJob, ContainerId]]] = {}
-        shell.on_effects = self._on_effects
+        self.shell = Shell(scenario, event_queue, self._on_effects)
+        self.job_table = JobTable(jobs, scenario, event_queue, self.shell, on_progress)
+        self._timing = self.shell.timing
 
     def begin(self, live: LiveJob) -> None:
-        self._by_subject[live.app.id], self.progress_ms = live, self._event_queue.now_ms
-        self._shell.step(events.SubmissionSaved(live.app.id))
-        self._roll.plan_look(live)
+        self._by_subject[live.app.id], self.progress_ms = live, self._events.now_ms
+        self.shell.step(events.SubmissionSaved(live.app.id))
+        self.job_table.plan_sample(live)
         if live.app.unmanaged:
             self._launch(live)
 
     def abort(self, live: LiveJob, state: JobState, reason: str) -> None:
         self._close(live, state, reason)
-        self._shell.step(events.Kill(live.app.id, reason))
+        self.shell.step(events.Kill(live.app.id, reason))
         self._forget(live)
 
     def _on_effects(self, effects: list[Effect], revokes: bool) -> None:
-        now_ms, last = self._event_queue.now_ms, None
+        now_ms, last = self._events.now_ms, None
         for effect in effects:
             if type(effect) is Notify:
                 if (live := self._by_subject.get(effect.subject)) and live is not last:
@@ -64,31 +68,32 @@ class MasterDriver:
 
     def _later(self, at_ms: int, action: Callable[[LiveJob], None], live: LiveJob) -> None:
         self.busy += 1
-        self._event_queue.at(at_ms, self._perform, (action, live))
+        self._events.at(at_ms, self._perform, (action, live))
 
     def _perform(self, planned: tuple[Callable[[LiveJob], None], LiveJob]) -> None:
         self.busy -= 1
-        if not planned[1].over:
-            planned[0](planned[1])
+        action, live = planned
+        if not live.over:
+            action(live)
 
     def _launch(self, live: LiveJob) -> None:
         attempt = live.app.attempts[-1]
         self._notice_restart(live)
         if live.attempt or not (live.app.unmanaged or attempt.master_container):
             return  # This master was lost before it could start.
-        self._shell.step(events.RegisterMaster(attempt.id))
+        self.shell.step(events.RegisterMaster(attempt.id))
         live.attempt, live.response_id, self._by_subject[attempt.id] = attempt.id, 0, live
-        live.note_cause(None, self._event_queue.now_ms)
+        live.note_reason(None, self._events.now_ms)
         live.plan.due = dict.fromkeys(live.plan.opened)
-        self._plan_action(live, self._timing.master_calls(live.job.submit_ms, self._event_queue.now_ms))
+        self._plan_action(live, self._timing.master_calls(live.job.submit_ms, self._events.now_ms))
 
     def _notice_restart(self, live: LiveJob) -> None:
-        """Finished tasks are kept when a master is lost, and the rest run again."""
+        """Handle the loss of a job's master: its finished tasks are kept, and the rest run again."""
         if live.attempt and live.attempt != live.app.attempts[-1].id:
             del self._by_subject[live.attempt]
             live.attempt = None
             self._lose_tasks(live, list(live.running))
-            self._roll.plan_look(live)
+            self.job_table.plan_sample(live)
 
     def _plan_action(self, live: LiveJob, at_ms: int) -> None:
         if live.acts_ms != at_ms:
@@ -96,8 +101,8 @@ class MasterDriver:
             self._later(at_ms, self._act, live)
 
     def _act(self, live: LiveJob) -> None:
-        """The master ends the job if it is done, or else asks for what it now wants."""
-        plan, now_ms = live.plan, self._event_queue.now_ms
+        """Let the master end the job if it is done, or else ask for what it now wants."""
+        plan, now_ms = live.plan, self._events.now_ms
         live.acts_ms = -1
         self._notice_restart(live)
         if not live.attempt:
@@ -108,32 +113,32 @@ class MasterDriver:
         plan.advance(now_ms)
         if (timer_ms := plan.next_ms()) is not None and timer_ms != live.timer_ms:
             live.timer_ms = timer_ms
-            self._later(self._timing.master_beat(live.job.submit_ms, timer_ms), self._act, live)
+            self._later(self._timing.master_heartbeat(live.job.submit_ms, timer_ms), self._act, live)
         if plan.due:
             self._ask(live)
 
     def _ask(self, live: LiveJob) -> None:
         app, plan = live.app, live.plan
         coming = Counter(app.containers[container].assignment.key for container in app.newly_allocated)
-        asks = [ask for line in plan.due for ask in line.asks(line.waiting - coming[line.key], self._shell.racks)]
-        plan.due, self.progress_ms = {}, self._event_queue.now_ms
-        self._shell.scheduler.paused = not self._timing.grants_at_once
+        asks = [ask for group in plan.due for ask in group.asks(group.waiting - coming[group.key], self.shell.racks)]
+        plan.due, self.progress_ms = {}, self._events.now_ms
+        self.shell.scheduler.paused = not self._timing.grants_at_once
         try:
             self._call(live, tuple(asks))
         except YarnError as error:
             self.abort(live, JobState.REJECTED if live.start_ms is None else JobState.STUCK, str(error))
-        if self._shell.scheduler.paused:
-            self._shell.place()
+        if self.shell.scheduler.paused:
+            self.shell.place()
         if plan.unstarted:
-            self._roll.plan_look(live)
+            self.job_table.plan_sample(live)
 
     def _plan_call(self, live: LiveJob) -> None:
-        if live.calls_ms != (at_ms := self._timing.master_calls(live.job.submit_ms, self._event_queue.now_ms)):
+        if live.calls_ms != (at_ms := self._timing.master_calls(live.job.submit_ms, self._events.now_ms)):
             live.calls_ms = at_ms
             self._later(at_ms, self._fetch, live)
 
     def _fetch(self, live: LiveJob) -> None:
-        if live.calls_ms == self._event_queue.now_ms:
+        if live.calls_ms == self._events.now_ms:
             live.calls_ms = -1
         self._notice_restart(live)
         if live.attempt and (live.app.newly_allocated or live.app.completed_unsent):
@@ -142,62 +147,62 @@ class MasterDriver:
     def _call(self, live: LiveJob, asks: tuple[Ask, ...] = (), releases: tuple[ContainerId, ...] = ()) -> None:
         assert live.attempt
         call = events.Allocate(live.attempt, live.response_id, asks=asks, releases=releases, wants_headroom=False)
-        answer = self._shell.step(call)
+        answer = self.shell.step(call)
         live.response_id = answer.response_id
         if answer.allocation.granted:
             self._start_tasks(live, answer.allocation.granted)
         if answer.allocation.completed and not releases:
-            self._take_losses(live, answer.allocation)
+            self._handle_losses(live, answer.allocation)
 
     def _start_tasks(self, live: LiveJob, granted: Sequence[Container]) -> None:
-        now_ms, plan, exits, reports_at = self._event_queue.now_ms, live.plan, self._exits, self._timing.task_reported
+        now_ms, plan, exits, reports_at = self._events.now_ms, live.plan, self._exits, self._timing.task_reported
         start_ms = now_ms + self._timing.master_lag_ms
         if live.start_ms is None:
             live.note_start(start_ms, now_ms)
         for container in granted:
-            line = plan.lines[container.key.allocation_id]
-            task = line.take()
-            live.running[container.id] = line, task
-            if (end_ms := reports_at(container.node.port, start_ms, line.tasks.durations_ms[task])) not in exits:
+            group = plan.groups[container.key.allocation_id]
+            task = group.take()
+            live.running[container.id] = group, task
+            if (end_ms := reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])) not in exits:
                 exits[end_ms] = []
-                self._event_queue.at(end_ms, self._report_exits, end_ms)
+                self._events.at(end_ms, self._report_exits, end_ms)
             exits[end_ms].append((live, container.id))
         self.busy += len(granted)
         self.containers += len(granted)
         self.progress_ms = now_ms
         plan.unstarted -= len(granted)
         if not plan.unstarted:
-            live.note_cause(None, now_ms)
+            live.note_reason(None, now_ms)
 
     def _report_exits(self, now_ms: int) -> None:
         ended: list[ContainerId] = []
-        stirred: dict[LiveJob, bool] = {}
+        affected: dict[LiveJob, bool] = {}
         for live, container in self._exits.pop(now_ms):
             if container in live.app.containers and not live.over:  # Unless it was taken away, or its job has ended.
                 ended.append(container)
-                stirred[live] = live.plan.finish(*live.running.pop(container))
+                affected[live] = live.plan.finish(*live.running.pop(container))
         if not ended:
             return
         self.progress_ms = now_ms
         self.busy -= len(ended)
-        self._shell.end_workers(ended)
-        for live, must_act in stirred.items():
+        self.shell.end_workers(ended)
+        for live, must_act in affected.items():
             live.note_holdings(now_ms)
             if must_act:
-                hears_ms = self._timing.master_calls(live.job.submit_ms, now_ms)
-                self._plan_action(live, hears_ms + self._timing.master_lag_ms)
+                informed_ms = self._timing.master_calls(live.job.submit_ms, now_ms)
+                self._plan_action(live, informed_ms + self._timing.master_lag_ms)
 
-    def _take_losses(self, live: LiveJob, allocation: Allocation) -> None:
+    def _handle_losses(self, live: LiveJob, allocation: Allocation) -> None:
         self._lose_tasks(live, [status.id for status in allocation.completed if status.id in live.running])
         if live.plan.restarts_whole and (rest := tuple(live.running)):
             self._lose_tasks(live, rest)
             self._call(live, releases=rest)
         # A grant that went before it was fetched used up an ask, and the answer does not say which.
-        live.plan.due = {line: None for line in live.plan.opened if line.waiting}
-        if live.restarts > _MOST_RESTARTS * live.job.task_count:
+        live.plan.due = {group: None for group in live.plan.opened if group.waiting}
+        if live.restarts > _MAX_RESTARTS * live.job.task_count:
             self.abort(live, JobState.STUCK, f"Its tasks were restarted {live.restarts} times, and would go on being.")
         else:
-            self._plan_action(live, self._event_queue.now_ms + self._timing.master_lag_ms)
+            self._plan_action(live, self._events.now_ms + self._timing.master_lag_ms)
 
     def _lose_tasks(self, live: LiveJob, containers: Sequence[ContainerId]) -> None:
         self.busy -= len(containers)
@@ -212,18 +217,18 @@ class MasterDriver:
             return
         self._close(live, JobState.FINISHED, "")
         master = live.app.scheduler_app and live.app.scheduler_app.master
-        self._shell.step(events.FinishMaster(live.attempt, FinalStatus.SUCCEEDED))
+        self.shell.step(events.FinishMaster(live.attempt, FinalStatus.SUCCEEDED))
         if master:
             self.busy += 1
-            exit_ms = self._timing.node_reports(master.node.id.port, self._event_queue.now_ms)
-            self._event_queue.at(exit_ms, self._master_exits, live)
+            exit_ms = self._timing.node_reports(master.node.id.port, self._events.now_ms)
+            self._events.at(exit_ms, self._master_exits, live)
         else:
             self._forget(live)
 
     def _master_exits(self, live: LiveJob) -> None:
         self.busy -= 1
         if (container := live.app.attempts[-1].master_container) and (grant := live.app.containers.get(container)):
-            self._shell.beat(grant.assignment.node.id, container)
+            self.shell.heartbeat(grant.assignment.node.id, container)
         self._forget(live)
 
     def _forget(self, live: LiveJob) -> None:
@@ -233,4 +238,4 @@ class MasterDriver:
     def _close(self, live: LiveJob, state: JobState, reason: str) -> None:
         self.busy -= len(live.running)
         live.running.clear()
-        self._roll.close(live, state, reason)
+        self.job_table.close(live, state, reason)

@@ -4,10 +4,10 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 
 from mohair.model.requests import Ask, AskKey
-from mohair.sim.workload import Job, Kind, Tasks
+from mohair.sim.workload import JobKind, Tasks, TraceJob
 
 
-class Line:
+class TaskGroup:
     """A job's tasks of one shape, which are asked for under one key and run in their order."""
 
     __slots__ = ("again", "key", "next", "tasks")
@@ -33,7 +33,7 @@ class Line:
         self.again.append(task)
 
     def asks(self, count: int, racks: Mapping[str, str]) -> Iterator[Ask]:
-        """Only a task's first run prefers its host, if the cluster has it."""
+        """The asks for `count` tasks. Only a task's first run prefers its host, if the cluster has it."""
         size = self.tasks.shape.size
         if self.tasks.hosts and not self.next:
             hosts = [host for host in self.tasks.hosts if host in racks]
@@ -42,86 +42,86 @@ class Line:
         yield Ask(self.key, size, count)
 
 
-class Plan:
-    """Asks for everything at once, and ends with its last task.
+class MasterModel:
+    """A master that asks for everything at once, and ends with its last task.
 
-    `due` has the lines whose count the manager is to be told. `unfinished` counts the tasks of those that
-    have been opened, and `unstarted` the ones among them that have no container.
+    `due` has the groups whose count the manager is to be told. `unfinished` counts the tasks of those that have been
+    opened, and `unstarted` the ones among them that have no container.
     """
 
     restarts_whole = False
 
-    def __init__(self, job: Job) -> None:
-        gang = "gang" * self.restarts_whole
-        self.lines = [Line(tasks, number, gang) for number, tasks in enumerate(job.tasks)]
-        self.opened: list[Line] = []
-        self.due: dict[Line, None] = {}
+    def __init__(self, job: TraceJob) -> None:
+        gang = "gang" if self.restarts_whole else ""
+        self.groups = [TaskGroup(tasks, number, gang) for number, tasks in enumerate(job.tasks)]
+        self.opened: list[TaskGroup] = []
+        self.due: dict[TaskGroup, None] = {}
         self.unfinished = self.unstarted = 0
         self._job = job
-        self._closed = deque(sorted(self.lines, key=self._order))
+        self._closed = deque(sorted(self.groups, key=self._order))
 
     def advance(self, now_ms: int) -> None:
-        """Open the lines whose time has come."""
+        """Open the groups whose time has come."""
         while self._closed and self._may_open(self._closed[0], now_ms):
-            line = self._closed.popleft()
-            self.opened.append(line)
-            self.due[line] = None
-            self.unfinished += line.waiting
-            self.unstarted += line.waiting
+            group = self._closed.popleft()
+            self.opened.append(group)
+            self.due[group] = None
+            self.unfinished += group.waiting
+            self.unstarted += group.waiting
 
-    def finish(self, line: Line, task: int) -> bool:
-        """Returns whether the master now has something to do."""
+    def finish(self, group: TaskGroup, task: int) -> bool:
+        """Note that a task has finished, and return whether the master now has something to do."""
         self.unfinished -= 1
         return not self.unfinished
 
-    def lose(self, line: Line, task: int) -> None:
-        """It is run again in full."""
-        line.put_back(task)
-        self.due[line] = None
+    def lose(self, group: TaskGroup, task: int) -> None:
+        """Note that a task was lost, so that it runs again in full."""
+        group.put_back(task)
+        self.due[group] = None
         self.unstarted += 1
 
     def is_done(self, now_ms: int) -> bool:
         return not self.unfinished and not self._closed
 
     def next_ms(self) -> int | None:
-        """When it has something to do whatever happens."""
+        """When the master next has something to do, whatever else happens."""
         return None
 
-    def _order(self, line: Line) -> int:
+    def _order(self, group: TaskGroup) -> int:
         return 0
 
-    def _may_open(self, line: Line, now_ms: int) -> bool:
+    def _may_open(self, group: TaskGroup, now_ms: int) -> bool:
         return True
 
 
-class MapReduce(Plan):
-    """The reduces are asked for when the last map has finished. Any task that is not a reduce is a map."""
+class MapReduceMaster(MasterModel):
+    """A master that asks for the reduces when the last map has finished. Any task that is not a reduce is a map."""
 
-    def _order(self, line: Line) -> int:
-        return line.tasks.shape.reduces
+    def _order(self, group: TaskGroup) -> int:
+        return group.tasks.shape.reduces
 
-    def _may_open(self, line: Line, now_ms: int) -> bool:
-        return not self.unfinished or self._order(line) == self._order(self.opened[-1])
+    def _may_open(self, group: TaskGroup, now_ms: int) -> bool:
+        return not self.unfinished or self._order(group) == self._order(self.opened[-1])
 
 
-class Dag(Plan):
-    """There are no edges: each task is asked for when its delay has passed."""
+class DagMaster(MasterModel):
+    """A master that asks for each task when its delay has passed. The trace has no edges."""
 
     def next_ms(self) -> int | None:
         return self._job.submit_ms + self._order(self._closed[0]) if self._closed else None
 
-    def _order(self, line: Line) -> int:
-        return line.tasks.shape.delay_ms
+    def _order(self, group: TaskGroup) -> int:
+        return group.tasks.shape.delay_ms
 
-    def _may_open(self, line: Line, now_ms: int) -> bool:
-        return self._job.submit_ms + self._order(line) <= now_ms
+    def _may_open(self, group: TaskGroup, now_ms: int) -> bool:
+        return self._job.submit_ms + self._order(group) <= now_ms
 
 
-class Stream(Plan):
-    """Asks again for each task that ends, until the job's end."""
+class StreamMaster(MasterModel):
+    """A master that asks again for each task that ends, until the job's end."""
 
-    def finish(self, line: Line, task: int) -> bool:
-        self.lose(line, task)
+    def finish(self, group: TaskGroup, task: int) -> bool:
+        self.lose(group, task)
         return True
 
     def is_done(self, now_ms: int) -> bool:
@@ -131,10 +131,15 @@ class Stream(Plan):
         return self._job.end_ms
 
 
-class Gang(Plan):
-    """All start together. If one is lost, all that are unfinished start again."""
+class GangMaster(MasterModel):
+    """A master whose tasks start together. If one is lost, all that are unfinished start again."""
 
     restarts_whole = True
 
 
-PLANS: dict[Kind, type[Plan]] = {Kind.MAPREDUCE: MapReduce, Kind.DAG: Dag, Kind.STREAM: Stream, Kind.GANG: Gang}
+MASTER_MODELS: dict[JobKind, type[MasterModel]] = {
+    JobKind.MAPREDUCE: MapReduceMaster,
+    JobKind.DAG: DagMaster,
+    JobKind.STREAM: StreamMaster,
+    JobKind.GANG: GangMaster,
+}

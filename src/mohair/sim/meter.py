@@ -5,11 +5,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 _FIRST_STEP_MS = 1000
-_MOST_STEPS = 1024
+_MAX_STEPS = 1024
 
 
 class Levels(NamedTuple):
-    """`waiting_jobs` are those with no task started yet."""
+    """What a queue holds, and its jobs. `waiting_jobs` are those with no task started yet."""
 
     memory_mib: float = 0
     vcores: float = 0
@@ -20,7 +20,10 @@ class Levels(NamedTuple):
 
 
 class Gauge:
-    """Has `Levels` as integers. The integral of one up to any time is its level times that time, less its offset."""
+    """One queue's `Levels`, as integers.
+
+    The integral of one up to any time is its level times that time, less its offset.
+    """
 
     __slots__ = ("_levels", "_offsets", "integrals")
 
@@ -30,7 +33,7 @@ class Gauge:
         self.integrals = [self._levels.copy()] * past_steps
 
     def hold(self, memory_mib: int, vcores: int, gpus: int, containers: int, now_ms: int) -> None:
-        """So much more, or less. Written out, since it runs twice for every container."""
+        """Add to what the queue holds, or take from it. It is written out, since it runs twice for every container."""
         levels, offsets = self._levels, self._offsets
         levels[0] += memory_mib
         offsets[0] += memory_mib * now_ms
@@ -52,7 +55,7 @@ class Gauge:
 
 
 class Meter:
-    """Steps hold exact averages, so nothing falls between them. They double in length as the run grows."""
+    """Every queue's gauge, averaged over equal steps. The averages are exact, and the steps double as the run grows."""
 
     def __init__(self, start_ms: int) -> None:
         self.start_ms = start_ms
@@ -67,8 +70,8 @@ class Meter:
         return self._gauges[queue]
 
     def advance(self, now_ms: int) -> None:
-        """Call it before any change at a time from `next_ms` on."""
-        while now_ms - self.start_ms > self.step_ms * _MOST_STEPS:
+        """Close the steps up to now. Call it before any change at a time from `next_ms` on."""
+        while now_ms - self.start_ms > self.step_ms * _MAX_STEPS:
             self.step_ms *= 2
             self._marks = (self._marks + 1) // 2
             for gauge in self._gauges.values():

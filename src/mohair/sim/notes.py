@@ -2,7 +2,7 @@
 
 
 class Notes:
-    """Each is kept once, in the order in which it was first made."""
+    """Remarks on a run, each kept once, in the order in which they were first made."""
 
     def __init__(self) -> None:
         self._texts: dict[str, None] = {}

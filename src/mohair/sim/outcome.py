@@ -19,13 +19,16 @@ class Run:
 
     def __init__(self, findings: RunFindings) -> None:
         self.name = findings.name
-        self.jobs = findings.played.jobs
+        self.jobs = findings.result.jobs
         self.summary = findings.summary
         self.changes = findings.changes
 
 
 class Simulation:
-    """`notes` say what was assumed or left out. As text, it is the summary that `mohair sim` prints."""
+    """The runs of one trace.
+
+    `notes` say what was assumed or left out. As text, it is the summary that `mohair sim` prints.
+    """
 
     runs: Sequence[Run]
     notes: Sequence[str]
@@ -41,7 +44,7 @@ class Simulation:
         return as_text(self._findings)
 
     def write(self, directory: str | os.PathLike[str]) -> None:
-        """The report, the summary and each run's tables. With several runs, those go in a directory for each."""
+        """Write the report, the summary and each run's tables. With several runs, those go in a directory for each."""
         from mohair.sim.report.files import write_all
 
         write_all(self._findings, Path(directory))

@@ -10,41 +10,38 @@ from mohair.model.requests import Launch, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.state import SchedulerApp
 from mohair.sim.event_queue import EventQueue
-from mohair.sim.job_table import JobTable
 from mohair.sim.live_job import LiveJob
 from mohair.sim.master_driver import MasterDriver
 from mohair.sim.meter import Meter
-from mohair.sim.results import CapacityInterval, JobState, Played
+from mohair.sim.results import CapacityInterval, JobState, ReplayResult
 from mohair.sim.scenario import Scenario
-from mohair.sim.shell import Shell
-from mohair.sim.workload import Job
+from mohair.sim.workload import TraceJob
 
 _LAUNCH = Launch("")
 # With nothing running, preemption is given this long to free room.
-_PATIENCE_MS = 3_600_000
+_STALL_TIMEOUT_MS = 3_600_000
 
 
 class Replay:
-    """`on_progress` is told how many jobs have ended."""
+    """One trace under one scenario. `on_progress` is told how many jobs have ended."""
 
-    def __init__(self, jobs: Sequence[Job], scenario: Scenario, on_progress: Callable[[int], None]) -> None:
+    def __init__(self, jobs: Sequence[TraceJob], scenario: Scenario, on_progress: Callable[[int], None]) -> None:
         self._jobs = jobs
         self._scenario = scenario
-        self._event_queue = EventQueue(jobs[0].submit_ms)
+        self._events = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        self.shell = Shell(scenario, self._event_queue)
-        self._roll = JobTable(jobs, scenario, self._event_queue, self.shell, on_progress)
-        self._driver = MasterDriver(self._event_queue, self.shell, self._roll)
+        self._driver = MasterDriver(jobs, scenario, self._events, on_progress)
+        self.shell, self._job_table = self._driver.shell, self._driver.job_table
         self._obstacles: dict[object, str | None] = {}
-        self._eras: list[CapacityInterval] = []
+        self._intervals: list[CapacityInterval] = []
 
-    def run(self) -> Played:
-        event_queue, meter, roll, driver = self._event_queue, self._meter, self._roll, self._driver
+    def run(self) -> ReplayResult:
+        event_queue, meter, job_table, driver = self._events, self._meter, self._job_table, self._driver
         for at_ms, count in self._scenario.losses:
             event_queue.at(max(at_ms, event_queue.now_ms), self._lose_nodes, count)
         event_queue.at(event_queue.now_ms, self._arrive, 0)
-        while len(roll.results) < len(self._jobs):
-            if not driver.busy and roll.live and self._is_stalled():
+        while len(job_table.results) < len(self._jobs):
+            if not driver.busy and job_table.live and self._is_stalled():
                 self._give_up()
                 continue
             at_ms, _, action, subject = heappop(event_queue.heap)
@@ -52,9 +49,9 @@ class Replay:
                 meter.advance(at_ms)
             event_queue.now_ms = at_ms
             action(subject)
-        results, paths = zip(*(roll.results[number] for number in range(len(self._jobs))), strict=True)
+        results, paths = zip(*(job_table.results[number] for number in range(len(self._jobs))), strict=True)
         usage = meter.close(event_queue.now_ms)
-        return Played(
+        return ReplayResult(
             scheduler=self.shell.scheduler.policy.name,
             counts_vcores=self.shell.scheduler.tree.sizing.counts_vcores,
             jobs=list(results),
@@ -63,21 +60,21 @@ class Replay:
             end_ms=event_queue.now_ms,
             step_ms=meter.step_ms,
             usage=usage,
-            eras=[*self._eras, self.shell.era(usage)],
+            intervals=[*self._intervals, self.shell.interval(usage)],
             containers=driver.containers,
         )
 
     def _arrive(self, number: int) -> None:
         if live := self._submit(number, self._jobs[number]):
-            self._roll.live[number] = live
+            self._job_table.live[number] = live
             if obstacle := self._obstacle(live):
                 self._driver.abort(live, JobState.REJECTED, obstacle)
             else:
                 self._driver.begin(live)
         if number + 1 < len(self._jobs):
-            self._event_queue.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
+            self._events.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
 
-    def _submit(self, number: int, job: Job) -> LiveJob | None:
+    def _submit(self, number: int, job: TraceJob) -> LiveJob | None:
         submission = Submission(
             name=job.name or job.id,
             queue=self._scenario.queue_paths.get(job.queue, job.queue),
@@ -90,15 +87,15 @@ class Replay:
         try:
             self.shell.step(events.Submit(app_id, job.user, submission, groups.get(job.user, ())))
         except YarnError as error:
-            self._roll.turn_away(number, job, str(error))
+            self._job_table.reject(number, job, str(error))
             return None
         if not (app := self.shell.state.applications[app_id]).scheduler_app:
-            self._roll.turn_away(number, job, app.diagnostics)
+            self._job_table.reject(number, job, app.diagnostics)
             return None
         return LiveJob(number, job, app, self._meter.gauge(app.scheduler_app.queue.spec.path))
 
     def _obstacle(self, live: LiveJob) -> str | None:
-        """Left to wait, a job that can never fit would hold up its queue for the whole run."""
+        """Why the job can never fit, if so. Left to wait, it would hold up its queue for the whole run."""
         scheduler_app, sizes = live.app.scheduler_app, dict.fromkeys(tasks.shape.size for tasks in live.job.tasks)
         assert scheduler_app
         return next(filter(None, (self._obstacle_to(scheduler_app, size) for size in sizes)), None)
@@ -115,23 +112,23 @@ class Replay:
 
     def _lose_nodes(self, count: int) -> None:
         queues = self.shell.scheduler.tree.queues
-        self._eras.append(self.shell.era(path for path in queues if queues[path].spec.leaf))
+        self._intervals.append(self.shell.interval(path for path in queues if queues[path].spec.leaf))
         self._obstacles.clear()
         self.shell.lose_nodes(count)
-        for live in list(self._roll.live.values()):
+        for live in list(self._job_table.live.values()):
             if obstacle := self._obstacle(live):
                 self._driver.abort(live, JobState.STUCK, obstacle)
 
     def _is_stalled(self) -> bool:
         wake_ms = self.shell.wake_ms
-        return not self.shell.resting and (wake_ms is None or wake_ms > self._driver.progress_ms + _PATIENCE_MS)
+        return not self.shell.cordoned and (wake_ms is None or wake_ms > self._driver.progress_ms + _STALL_TIMEOUT_MS)
 
     def _give_up(self) -> None:
-        """On the oldest job that holds anything, or else the oldest. The others may then be able to go on."""
-        jobs = self._roll.live.values()
-        any_holds = any(share.mib for share in self.shell.scheduler.tree.root.partitions.values())
+        """End the oldest job that holds anything, or else the oldest, so that the others may go on."""
+        jobs = self._job_table.live.values()
+        any_holds = any(root.mib for root in self.shell.scheduler.tree.root.partitions.values())
         live = next((live for live in jobs if not any_holds or live.app.containers), None) or next(iter(jobs))
-        why = reports.explained(self.shell.state, live.app, self._event_queue.now_ms).diagnostics
+        why = reports.explained(self.shell.state, live.app, self._events.now_ms).diagnostics
         why = re.sub(r" It starts [^.]*(?:\.\S[^.]*)*\.", "", why)
         self._driver.abort(
             live, JobState.STUCK, f"{why} No task was running, so it was given up to let the rest go on."

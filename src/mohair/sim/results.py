@@ -17,10 +17,10 @@ class JobState(StrEnum):
 
 
 class JobResult(Struct, frozen=True, kw_only=True):
-    """Times are seconds from the trace's zero. `start_s` is when its first task began.
+    """What became of one job.
 
-    `waited_s` is how long it had asked for something and not had it, by the reason. `queue` is as the trace
-    has it, unless a rule placed the job elsewhere.
+    Times are seconds from the trace's zero. `start_s` is when its first task began. `waited_s` is how long it had asked
+    for something and not had it, by the reason. `queue` is as the trace has it, unless a rule placed the job elsewhere.
     """
 
     job: str
@@ -39,12 +39,12 @@ class JobResult(Struct, frozen=True, kw_only=True):
 
     @property
     def wait_s(self) -> float | None:
-        """From submission to the first task."""
+        """Seconds from submission to the first task."""
         return None if self.start_s is None else round(self.start_s - self.submit_s, 3)
 
     @property
     def total_s(self) -> float | None:
-        """From submission to the end."""
+        """Seconds from submission to the end."""
         return None if self.end_s is None else round(self.end_s - self.submit_s, 3)
 
 
@@ -56,8 +56,11 @@ class CapacityInterval(Struct, frozen=True):
     guarantees: dict[str, Resource]
 
 
-class Played(Struct, frozen=True, kw_only=True):
-    """`jobs` and `paths`, the queues that they were placed in, are in the trace's order. `usage` is by path."""
+class ReplayResult(Struct, frozen=True, kw_only=True):
+    """All that one replay recorded.
+
+    `jobs` and `paths`, the queues that they were placed in, are in the trace's order. `usage` is by path.
+    """
 
     scheduler: str
     counts_vcores: bool
@@ -67,5 +70,5 @@ class Played(Struct, frozen=True, kw_only=True):
     end_ms: int
     step_ms: int
     usage: dict[str, list[Levels]]
-    eras: list[CapacityInterval]
+    intervals: list[CapacityInterval]
     containers: int

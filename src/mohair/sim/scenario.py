@@ -10,7 +10,9 @@ from mohair.sim.workload import Machine
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
-    """`losses` has times and how many nodes go then. `queue_paths` has the queues that were made for a trace's names.
+    """A cluster, its settings, and what happens to it.
+
+    `losses` has times and how many nodes go then. `queue_paths` has the queues that were made for a trace's names.
 
     Without `heartbeats`, time passes as on a Mohair cluster: exactly, unless it is `coarse`.
     """

@@ -1,4 +1,4 @@
-"""Reads the inputs, and plays the trace once for each queue file."""
+"""Reads the inputs, and replays the trace once for each queue file."""
 
 import gc
 import math
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from mohair.config.queue_files import read_queue_file
 from mohair.model.errors import InputError
+from mohair.model.queue_names import resolve
 from mohair.model.resources import GPU
 from mohair.model.units import count_of
 from mohair.sim.configure import Configurer, read_site
@@ -22,25 +23,25 @@ from mohair.sim.machines import choose_machines
 from mohair.sim.notes import Notes
 from mohair.sim.outcome import Simulation
 from mohair.sim.replay import Replay
-from mohair.sim.results import Played
-from mohair.sim.runner import read_runner
+from mohair.sim.results import ReplayResult
 from mohair.sim.scenario import Scenario
+from mohair.sim.sls_settings import read_sls_settings
 from mohair.sim.timing import Heartbeats
 from mohair.sim.traces import read_trace
+from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.fields import LARGEST
 from mohair.sim.traces.nodes import read_nodes
-from mohair.sim.traces.reading import Reading
 from mohair.sim.workload import Trace
 
 StrPath = str | os.PathLike[str]
 
-_MOST_EXACT_TASKS = 1_000_000
-_MOST_NAMED = 8
+_MAX_EXACT_TASKS = 1_000_000
+_MAX_NAMED = 8
 
 
 @contextmanager
 def _collecting_rarely() -> Iterator[None]:
-    """A run makes many objects and few cycles, and the collector would walk them again and again."""
+    """Run the garbage collector rarely: a run makes many objects and few cycles."""
     thresholds = gc.get_threshold()
     gc.set_threshold(max(thresholds[0], 100_000), *thresholds[1:])
     try:
@@ -64,9 +65,10 @@ def simulate(
     skip_invalid: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Simulation:
-    """The arguments are those of `mohair sim`. Raises `InputError` for a bad one, or a bad file.
+    """Replay a trace under each queue file. The arguments are those of `mohair sim`.
 
-    `lose_nodes` has pairs of a count and the second at which they go. `progress` is told the fraction done.
+    `lose_nodes` has pairs of a count and the second at which they go. `progress` is told the fraction done. Raises
+    `InputError` for a bad argument or a bad file.
     """
     _check_types(nodes=nodes, queues=queues, seed=seed, arrival_rate=arrival_rate, lose_nodes=lose_nodes)
     _check(like, arrival_rate, lose_nodes)
@@ -74,28 +76,31 @@ def simulate(
     paths = [Path(queues)] if isinstance(queues, str | os.PathLike) else list(map(Path, queues))
     site, own_file = read_site(Path(conf) if conf else None)
     files = [read_queue_file(path) for path in paths]
-    runner = read_runner(site)
-    listed = None if nodes is None or isinstance(nodes, int) else read_nodes(Path(nodes), runner, notes)
+    sls_settings = read_sls_settings(site)
+    listed = None if nodes is None or isinstance(nodes, int) else read_nodes(Path(nodes), sls_settings, notes)
     for size in {machine.capacity for machine in listed or ()}:
-        runner = replace(runner, resource_types=runner.resource_types.union(dict(size.named)))
-    if most_gpus := max((machine.capacity.get(GPU) for machine in listed or ()), default=0):
-        runner = replace(runner, node_gpus=most_gpus)
-    workload = read_trace(source, Reading(runner, notes, columns or {}, seed, skip_invalid))
-    machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, runner, notes)
-    _hasten(workload, arrival_rate)
+        sls_settings = replace(sls_settings, resource_types=sls_settings.resource_types.union(dict(size.named)))
+    if max_gpus := max((machine.capacity.get(GPU) for machine in listed or ()), default=0):
+        sls_settings = replace(sls_settings, node_gpus=max_gpus)
+    workload = read_trace(source, TraceBuilder(sls_settings, notes, columns or {}, seed, skip_invalid))
+    machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, sls_settings, notes)
+    _scale_arrivals(workload, arrival_rate)
     if (lost := sum(count for count, _ in lose_nodes)) > len(machines):
         raise InputError(f"cannot lose {lost} of {count_of(len(machines), 'node')}")
 
     configurer = Configurer(workload.jobs, machines, conf is not None, notes)
-    beats = Heartbeats(runner.node_beat_ms, runner.master_beat_ms) if like == "hadoop" else None
+    heartbeats = (
+        Heartbeats(sls_settings.node_heartbeat_ms, sls_settings.master_heartbeat_ms) if like == "hadoop" else None
+    )
     scenarios = [
-        configurer.scenario(name, file.over(site), file, beats) for name, file in zip(_names(paths), files, strict=True)
-    ] or [configurer.scenario("run", site, own_file, beats)]
+        configurer.scenario(name, file.over(site), file, heartbeats)
+        for name, file in zip(_names(paths), files, strict=True)
+    ] or [configurer.scenario("run", site, own_file, heartbeats)]
     losses = [(round(at_s * 1000), count) for count, at_s in lose_nodes]
-    if coarse := not beats and sum(job.task_count for job in workload.jobs) > _MOST_EXACT_TASKS:
+    if coarse := not heartbeats and sum(job.task_count for job in workload.jobs) > _MAX_EXACT_TASKS:
         notes.add("The trace is large, so the end of a task is rounded up, by at most 1 s and 1% of its length.")
     scenarios = [replace(scenario, losses=losses, coarse=coarse, seed=seed) for scenario in scenarios]
-    runs = _play(workload, scenarios, notes, progress or (lambda fraction: None))
+    runs = _replay_all(workload, scenarios, notes, progress or (lambda fraction: None))
     return Simulation(
         Findings(
             source=source,
@@ -134,7 +139,7 @@ def _check(like: str, arrival_rate: float, lose_nodes: Sequence[tuple[int, float
             raise InputError(f"cannot lose {count} nodes at {at_s} s; give a count from 1 and a time from 0")
 
 
-def _play(
+def _replay_all(
     workload: Trace, scenarios: Sequence[Scenario], notes: Notes, progress: Callable[[float], None]
 ) -> list[RunFindings]:
     runs: list[RunFindings] = []
@@ -144,42 +149,43 @@ def _play(
 
     for scenario in scenarios:
         replay = Replay(workload.jobs, scenario, on_progress)
-        if away := replay.shell.turned_away:
+        if away := replay.shell.refusals:
             notes.add(f"{count_of(len(away), 'node')} could not join. {away[0]}.")
-        played = replay.run()
-        if any(at_ms > played.end_ms for at_ms, _ in scenario.losses):
+        result = replay.run()
+        if any(at_ms > result.end_ms for at_ms, _ in scenario.losses):
             notes.add("The last job ended before all the nodes that were to be lost had gone.")
-        _note_missing_queues(scenario, replay, played, notes)
-        runs.append(findings_of(scenario, played, runs[0] if runs else None))
+        _note_missing_queues(scenario, replay, result, notes)
+        runs.append(findings_of(scenario, result, runs[0] if runs else None))
     return runs
 
 
-def _note_missing_queues(scenario: Scenario, replay: Replay, played: Played, notes: Notes) -> None:
-    """A trace from one cluster is often tried with queues from another."""
+def _note_missing_queues(scenario: Scenario, replay: Replay, result: ReplayResult, notes: Notes) -> None:
+    """Note the trace's queues that the scenario lacks, as when they come from different clusters."""
+
     leaves = [path for path, queue in replay.shell.scheduler.tree.queues.items() if queue.spec.leaf]
-    known = {name for path in leaves for name in (path, path.removeprefix("root."), path.rpartition(".")[2])}
-    unplaced = {job.queue for job, path in zip(played.jobs, played.paths, strict=True) if not path}
-    if missing := sorted(unplaced - known - scenario.queue_paths.keys()):
+    unplaced = {job.queue for job, path in zip(result.jobs, result.paths, strict=True) if not path}
+    if missing := sorted(name for name in unplaced - scenario.queue_paths.keys() if not resolve(name, leaves)):
         notes.add(
-            f"The trace uses queues that {scenario.name} does not have: {_some(missing)}. It has {_some(leaves)}. "
+            f"The trace uses queues that {scenario.name} does not have: {_first_few(missing)}. "
+            f"It has {_first_few(leaves)}. "
             "Add them, or a rule that places those jobs."
         )
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join([*names[:_MOST_NAMED], *["..."] * (len(names) > _MOST_NAMED)])
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MAX_NAMED], "..."] if len(names) > _MAX_NAMED else names)
 
 
-def _hasten(workload: Trace, rate: float) -> None:
-    """The gaps between submissions shrink, and the jobs stay as long as they were."""
+def _scale_arrivals(workload: Trace, rate: float) -> None:
+    """Divide the gaps between submissions by `rate`. The jobs stay as long as they were."""
     first_ms = workload.jobs[0].submit_ms
-    for job in workload.jobs if rate != 1 else ():
+    for job in workload.jobs:
         shift_ms = first_ms + math.floor((job.submit_ms - first_ms) / rate) - job.submit_ms
         job.submit_ms, job.end_ms = job.submit_ms + shift_ms, job.end_ms and job.end_ms + shift_ms
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
-    """Each is also a directory's name. Files of one name are told apart by their directories, or by number."""
+    """A name for each run and its directory. Files of one name are told apart by their directories, or by number."""
     for parts in [path.stem for path in paths], [path.resolve().parent.name for path in paths]:
         names = [re.sub(r"[^\w-]+", "-", part).strip("-")[:80] or "queues" for part in parts]
         if len({name.lower() for name in names}) == len(names):

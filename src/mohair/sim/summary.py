@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from mohair.model.resources import GPU, Resource
 from mohair.sim.meter import Levels
-from mohair.sim.results import JobResult, JobState, Played
+from mohair.sim.results import JobResult, JobState, ReplayResult
 
 # A smaller change is within what another seed or another week would bring.
 _NOTABLE_PART, _NOTABLE_S = 0.05, 1.0
@@ -23,7 +23,7 @@ RESOURCES: dict[str, tuple[Callable[[Levels], float], Callable[[Resource], int]]
 
 
 class Spread(Struct, frozen=True):
-    """Seconds. The 95th percentile is by nearest rank."""
+    """A distribution of times, in seconds. The 95th percentile is by nearest rank."""
 
     mean: float
     median: float
@@ -32,7 +32,10 @@ class Spread(Struct, frozen=True):
 
 
 class QueueSummary(Struct, frozen=True, kw_only=True):
-    """`wait_s` is from submission to the first task, and `total_s` to the end. Both are of the finished jobs."""
+    """The figures of one queue's jobs.
+
+    `wait_s` is from submission to the first task, and `total_s` to the end. Both are of the finished jobs.
+    """
 
     jobs: int
     finished: int
@@ -43,7 +46,10 @@ class QueueSummary(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """`utilisation` has a fraction for each resource, over the makespan: the first submission to the last end."""
+    """The figures of one run.
+
+    `utilisation` has a fraction for each resource, over the makespan: the first submission to the last end.
+    """
 
     makespan_s: float
     utilisation: dict[str, float]
@@ -64,55 +70,55 @@ class Change(Struct, frozen=True, kw_only=True):
     total_s: tuple[float, float]
 
 
-def summarise(played: Played, groups: Sequence[str]) -> Summary:
-    """`groups` names the queue of each job."""
-    by_queue = _grouped(groups, played.jobs)
-    end_ms = max((round(job.end_s * 1000) for job in played.jobs if job.end_s is not None), default=played.start_ms)
+def summarise(result: ReplayResult, groups: Sequence[str]) -> Summary:
+    """Work out a run's figures. `groups` names the queue of each job."""
+    by_queue = _grouped(groups, result.jobs)
+    end_ms = max((round(job.end_s * 1000) for job in result.jobs if job.end_s is not None), default=result.start_ms)
     utilisation = {}
     for name, (level, amount) in RESOURCES.items():
-        offered, since_ms = 0, played.start_ms
-        for era in played.eras:
-            offered += amount(era.capacity) * max(min(era.until_ms, end_ms) - since_ms, 0)
-            since_ms = era.until_ms
-        steps = math.ceil((end_ms - played.start_ms) / played.step_ms)
-        if offered and (name != "vcores" or played.counts_vcores):
-            used = sum(level(each) for series in played.usage.values() for each in series[:steps]) * played.step_ms
+        offered, since_ms = 0, result.start_ms
+        for interval in result.intervals:
+            offered += amount(interval.capacity) * max(min(interval.until_ms, end_ms) - since_ms, 0)
+            since_ms = interval.until_ms
+        steps = math.ceil((end_ms - result.start_ms) / result.step_ms)
+        if offered and (name != "vcores" or result.counts_vcores):
+            used = sum(level(each) for series in result.usage.values() for each in series[:steps]) * result.step_ms
             utilisation[name] = round(used / offered, 4)
     return Summary(
-        makespan_s=(end_ms - played.start_ms) / 1000,
+        makespan_s=(end_ms - result.start_ms) / 1000,
         utilisation=utilisation,
-        containers=played.containers,
-        overall=_of(played.jobs),
+        containers=result.containers,
+        overall=_of(result.jobs),
         queues={name: _of(by_queue[name]) for name in sorted(by_queue)},
     )
 
 
 def compare(before: Sequence[JobResult], after: Sequence[JobResult], groups: Sequence[str]) -> list[Change]:
-    """By the queues that the jobs had before, and then by user. Those that gain most come first."""
+    """Compare two runs, by the queues that the jobs had before and then by user. Those that gain most come first."""
     changes: list[Change] = []
     subjects: dict[Literal["queue", "user"], Sequence[str]] = {"queue": groups, "user": [job.user for job in before]}
     for subject, names in subjects.items():
-        olds, news = _grouped(names, before), _grouped(names, after)
-        found = (_change(subject, name, olds[name], news[name]) for name in sorted(olds))
+        old, new = _grouped(names, before), _grouped(names, after)
+        found = (_change(subject, name, old[name], new[name]) for name in sorted(old))
         changes += sorted(found, key=lambda change: (-change.more_finished, change.total_s[1] - change.total_s[0]))
     return changes
 
 
-def _change(subject: Literal["queue", "user"], name: str, olds: list[JobResult], news: list[JobResult]) -> Change:
-    both = [pair for pair in zip(olds, news, strict=True) if all(job.state is JobState.FINISHED for job in pair)]
+def _change(subject: Literal["queue", "user"], name: str, before: list[JobResult], after: list[JobResult]) -> Change:
+    both = [pair for pair in zip(before, after, strict=True) if all(job.state is JobState.FINISHED for job in pair)]
 
     def means(figure: Callable[[JobResult], float | None]) -> tuple[float, float]:
         old, new = (round(fmean([figure(pair[side]) or 0 for pair in both] or [0]), 3) for side in (0, 1))
         return old, new
 
     old_s, new_s = means(lambda job: job.total_s)
-    more = len(_finished(news)) - len(_finished(olds))
+    more = len(_finished(after)) - len(_finished(before))
     gain = more or (old_s - new_s if abs(new_s - old_s) >= max(old_s * _NOTABLE_PART, _NOTABLE_S) else 0)
     return Change(
         subject=subject,
         name=name,
         verdict="gains" if gain > 0 else "loses" if gain < 0 else "same",
-        jobs=len(olds),
+        jobs=len(before),
         more_finished=more,
         wait_s=means(lambda job: job.wait_s),
         total_s=(old_s, new_s),

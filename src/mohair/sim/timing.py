@@ -1,4 +1,4 @@
-"""When news travels: at once, as on a Mohair cluster, or with heartbeats, as on Hadoop."""
+"""When the manager and masters hear of things: at once, as on a Mohair cluster, or at heartbeats, as on Hadoop."""
 
 from random import Random
 
@@ -8,25 +8,25 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.state import Assignment
 
 
-class Pace(Struct, frozen=True):
+class AssignmentLimit(Struct, frozen=True):
     """How much Hadoop's scheduler puts on a node at one heartbeat. None is no limit.
 
-    `most_remote` counts only containers that are not on a host or rack that their ask names.
+    `max_remote` counts only containers that are not on a host or rack that their ask names.
     """
 
-    most: int | None = None
-    most_remote: int | None = None
+    max_count: int | None = None
+    max_remote: int | None = None
     up_to_half: bool = False
 
 
 class Heartbeats(Struct, frozen=True):
     node_ms: int
     master_ms: int
-    pace: Pace = Pace()
+    assignment_limit: AssignmentLimit = AssignmentLimit()
 
 
 class Timing:
-    """Mohair's own delays are tens of milliseconds, and are left out."""
+    """No delays: Mohair's own are tens of milliseconds, and are left out."""
 
     # Whether a master's asks can be granted in the call that makes them.
     grants_at_once = True
@@ -41,7 +41,7 @@ class Timing:
         """When a master next calls the manager, after something that happened then."""
         return at_ms
 
-    def master_beat(self, submit_ms: int, at_ms: int) -> int:
+    def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
         """When a master first sees that this time has come."""
         return at_ms
 
@@ -50,7 +50,7 @@ class Timing:
 
 
 class CoarseTiming(Timing):
-    """Ends that are close together are reported together, which is much less work. None is late by over 1%."""
+    """Timing that reports ends which are close together at once, to save work. None is late by over 1%."""
 
     def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
         step_ms = 1000 if duration_ms >= 100_000 else 100 if duration_ms >= 10_000 else 1
@@ -58,14 +58,17 @@ class CoarseTiming(Timing):
 
 
 class HadoopTiming(Timing):
-    """As in SLS, a master beats in step with its submission, and acts on a reply at the beat after."""
+    """Timing by heartbeats.
+
+    As in SLS, a master's are in step with its submission, and it acts on a reply at the next.
+    """
 
     grants_at_once = False
 
     def __init__(self, heartbeats: Heartbeats, node_count: int, seed: int) -> None:
-        dice = Random(seed)
+        rng = Random(seed)
         self._node_ms = heartbeats.node_ms
-        self._phases_ms = [dice.randrange(heartbeats.node_ms) for _ in range(node_count)]
+        self._phases_ms = [rng.randrange(heartbeats.node_ms) for _ in range(node_count)]
         self.master_lag_ms = heartbeats.master_ms
 
     def node_reports(self, node: int, at_ms: int) -> int:
@@ -74,11 +77,11 @@ class HadoopTiming(Timing):
     def master_calls(self, submit_ms: int, at_ms: int) -> int:
         return at_ms + self.master_lag_ms - (at_ms - submit_ms) % self.master_lag_ms
 
-    def master_beat(self, submit_ms: int, at_ms: int) -> int:
+    def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
         return self.master_calls(submit_ms, at_ms - 1)
 
 
-class Allowance:
+class HeartbeatAssignments:
     """What one node has been given at the heartbeat of `at_ms`."""
 
     def __init__(self, at_ms: int, free: Resource) -> None:
@@ -87,13 +90,13 @@ class Allowance:
         self._given = NOTHING
         self._count = self._remote = 0
 
-    def is_used_up_by(self, placement: Assignment, pace: Pace) -> bool:
-        demand, host = placement.ask, placement.node
+    def is_used_up_by(self, assignment: Assignment, limit: AssignmentLimit) -> bool:
+        ask, node = assignment.ask, assignment.node
         self._count += 1
-        self._remote += not (demand.names(host) or host.rack in demand.preferred)
-        self._given += placement.size
+        self._remote += not (ask.names(node) or node.rack in ask.preferred)
+        self._given += assignment.size
         return (
-            (pace.most is not None and self._count >= pace.most)
-            or (pace.most_remote is not None and self._remote >= pace.most_remote)
-            or (pace.up_to_half and not (self._given * 2).fits_in(self._free))
+            (limit.max_count is not None and self._count >= limit.max_count)
+            or (limit.max_remote is not None and self._remote >= limit.max_remote)
+            or (limit.up_to_half and not (self._given * 2).fits_in(self._free))
         )

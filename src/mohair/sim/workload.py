@@ -14,7 +14,7 @@ MAP_PRIORITY = 20
 REDUCE_PRIORITY = 10
 
 
-class Kind(StrEnum):
+class JobKind(StrEnum):
     """How a job's master behaves."""
 
     MAPREDUCE = "mapreduce"
@@ -51,13 +51,16 @@ class Tasks(Struct, eq=False):
         return self
 
 
-class Job(Struct, kw_only=True):
-    """Without a `master_size` its master is unmanaged, and takes no room. Only a stream acts on `end_ms`."""
+class TraceJob(Struct, kw_only=True):
+    """One job of a trace.
+
+    Without a `master_size` its master is unmanaged, and takes no room. Only a stream acts on `end_ms`.
+    """
 
     id: str
     submit_ms: int
     tasks: Sequence[Tasks]
-    kind: Kind = Kind.MAPREDUCE
+    kind: JobKind = JobKind.MAPREDUCE
     user: str = "default"
     queue: str = "default"
     name: str = ""
@@ -82,10 +85,13 @@ class Machine(Struct, frozen=True):
 
 
 class Trace(Struct, kw_only=True):
-    """`jobs` are in the order of submission, with times from `zero_ms`. `racks` has each host that it names."""
+    """A whole trace.
+
+    `jobs` are in the order of submission, with times from `zero_ms`. `racks` has each host that it names.
+    """
 
     format: str
-    jobs: list[Job]
+    jobs: list[TraceJob]
     racks: dict[str, str] = {}
     zero_ms: int = 0
     skipped: int = 0

@@ -10,12 +10,12 @@ from mohair.sim.report.words import span
 
 WIDTH, HEIGHT = 1000, 100
 
-_MOST_POINTS = 300
+_MAX_POINTS = 300
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, *(60 * n for n in (1, 2, 5, 10, 15, 30)), *(3600 * n for n in (1, 2, 3, 6, 12)))
 _WAIT_TICKS_S = (0, 10, 60, 600, 3600, 6 * 3600, 2 * 86400, 30 * 86400)
 
 
-class Tick(NamedTuple):
+class AxisTick(NamedTuple):
     percent: float
     label: str
 
@@ -31,11 +31,11 @@ class Timeline:
         )
         first_s = -(-start_ms // (step_s * 1000)) * step_s
         seconds = range(first_s, math.ceil(start_ms / 1000 + length_s * 0.96), step_s)
-        self.ticks = [Tick(round(self._x(at_s * 1000) / WIDTH * 100, 2), span(at_s)) for at_s in seconds]
+        self.ticks = [AxisTick(round(self._x(at_s * 1000) / WIDTH * 100, 2), span(at_s)) for at_s in seconds]
 
     def area(self, values: Sequence[float], step_ms: int, top: float) -> str:
-        """Of averages over equal steps from the start."""
-        group = math.ceil(len(values) / _MOST_POINTS) or 1
+        """The SVG path of an area chart, from averages over equal steps."""
+        group = math.ceil(len(values) / _MAX_POINTS) or 1
         stairs = [
             (self._start_ms + (at + group) * step_ms, fmean(values[at : at + group]))
             for at in range(0, len(values), group)
@@ -43,7 +43,7 @@ class Timeline:
         return f"M0 {HEIGHT}{self._stairs(stairs, top)}V{HEIGHT}"
 
     def line(self, stairs: Sequence[tuple[int, float]], top: float) -> str:
-        """Each value holds until its time, and the last to the end."""
+        """The SVG path of a step line. Each value holds until its time, and the last to the end."""
         return f"M0 {_y(stairs[0][1], top):g}{self._stairs(stairs, top)}H{WIDTH}"
 
     def _stairs(self, stairs: Sequence[tuple[int, float]], top: float) -> str:
@@ -57,18 +57,18 @@ class Timeline:
 
 
 class WaitAxis:
-    """Logarithmic, but with room for zero."""
+    """An axis of waiting times, logarithmic but with room for zero."""
 
     def __init__(self, longest_s: float) -> None:
         self._extent = math.log1p(max(longest_s, 10)) * 1.04
         self.ticks = [
-            Tick(round(math.log1p(at_s) / self._extent * 100, 2), span(at_s))
+            AxisTick(round(math.log1p(at_s) / self._extent * 100, 2), span(at_s))
             for at_s in _WAIT_TICKS_S
             if math.log1p(at_s) <= self._extent
         ]
 
     def curve(self, waits_s: Sequence[float]) -> str:
-        """The part of the jobs that had started after each wait."""
+        """The SVG path of the fraction of the jobs that had started after each wait."""
         ordered, path, last = sorted(waits_s), "", None
         for x in range(0, WIDTH + 1, 4):
             y = _y(bisect_right(ordered, math.expm1(x / WIDTH * self._extent)), len(ordered))
@@ -78,7 +78,7 @@ class WaitAxis:
 
 
 def round_up(amount: float) -> float:
-    """To a figure that makes a good top for an axis."""
+    """Round up to a figure that makes a good top for an axis."""
     power = 10.0 ** math.floor(math.log10(amount)) if amount > 0 else 1.0
     return next(step * power for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if step * power >= amount - 1e-9)
 

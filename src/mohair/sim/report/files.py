@@ -62,7 +62,7 @@ class _Earlier(Struct):
 
 
 def _earlier_tables(directory: Path) -> list[Path]:
-    """Those of the last simulation that was written here, which must not be taken for this one's."""
+    """The tables of the last simulation that was written here, which must not be taken for this one's."""
     try:
         runs = json.decode((directory / "summary.json").read_bytes(), type=_Earlier).runs
     except (OSError, DecodeError):
@@ -80,7 +80,7 @@ def _csv(rows: Iterable[Iterable[object]], file: TextIO) -> None:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Format a CSV cell, so that a spreadsheet does not run text that starts like a formula."""
     if isinstance(value, str):
         text = value.replace("\r", " ").replace("\0", " ")
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
@@ -89,24 +89,24 @@ def _cell(value: object) -> object:
 
 def _jobs(run: RunFindings) -> Iterator[Iterable[object]]:
     yield _JOB_COLUMNS
-    for job in run.played.jobs:
+    for job in run.result.jobs:
         yield [words.main_reason(job) if name == "waited_for" else getattr(job, name) for name in _JOB_COLUMNS]
 
 
 def _job_runtimes(run: RunFindings, trace: Trace) -> Iterator[Iterable[object]]:
     yield _SLS_COLUMNS
-    ends = sorted((round(job.end_s * 1000), at) for at, job in enumerate(run.played.jobs) if job.end_s is not None)
+    ends = sorted((round(job.end_s * 1000), at) for at, job in enumerate(run.result.jobs) if job.end_s is not None)
     for end_ms, at in ends:
         job, zero_ms = trace.jobs[at], trace.zero_ms
         yield ApplicationId(0, at + 1), job.submit_ms, job.end_ms, zero_ms + job.submit_ms, zero_ms + end_ms
 
 
 def _track(run: RunFindings, trace: Trace) -> str:
-    """SLS counts memory in GiB here."""
-    played, rows = run.played, []
-    for step, levels in enumerate(zip(*played.usage.values(), strict=True)):
-        at_ms, total = played.start_ms + step * played.step_ms, Levels(*map(sum, zip(*levels, strict=True)))
-        capacity = next((era.capacity for era in played.eras if at_ms < era.until_ms), NOTHING)
+    """The lines of SLS's `realtimetrack.json`, which counts memory in GiB."""
+    result, rows = run.result, []
+    for step, levels in enumerate(zip(*result.usage.values(), strict=True)):
+        at_ms, total = result.start_ms + step * result.step_ms, Levels(*map(sum, zip(*levels, strict=True)))
+        capacity = next((interval.capacity for interval in result.intervals if at_ms < interval.until_ms), NOTHING)
         row = {
             "time": trace.zero_ms + at_ms,
             "running.applications": round(total.running_jobs),
@@ -116,7 +116,7 @@ def _track(run: RunFindings, trace: Trace) -> str:
             "cluster.available.memory": max(capacity.memory_mib - total.memory_mib, 0) / 1024,
             "cluster.available.vcores": max(capacity.vcores - total.vcores, 0),
         }
-        for path, own in zip(played.usage, levels, strict=True):
+        for path, own in zip(result.usage, levels, strict=True):
             row |= {
                 f"queue.{path}.allocated.memory": own.memory_mib / 1024,
                 f"queue.{path}.allocated.vcores": own.vcores,
@@ -136,7 +136,7 @@ def _summary(findings: Findings) -> str:
         "seed": findings.scenario.seed,
         "notes": [note.encode(errors="replace").decode() for note in findings.notes],
         "runs": [
-            {"name": run.name, "scheduler": run.played.scheduler, "summary": run.summary, "changes": run.changes}
+            {"name": run.name, "scheduler": run.result.scheduler, "summary": run.summary, "changes": run.changes}
             for run in findings.runs
         ],
     }

@@ -16,9 +16,9 @@ from mohair.sim.report.charts import Timeline, WaitAxis, axis_top
 from mohair.sim.results import JobResult
 from mohair.sim.summary import RESOURCES, Change
 
-_MOST_QUEUES = 12
-_MOST_CHANGES = 12
-_MOST_JOBS = 10
+_MAX_QUEUES = 12
+_MAX_CHANGES = 12
+_MAX_JOBS = 10
 _FAVOUR = {"gpus": 0.2, "memory": 0.05, "vcores": 0}
 
 
@@ -31,7 +31,7 @@ def as_page(findings: Findings) -> str:
         lstrip_blocks=True,
     )
     runs = findings.runs
-    timeline = Timeline(runs[0].played.start_ms, max(run.played.end_ms for run in runs))
+    timeline = Timeline(runs[0].result.start_ms, max(run.result.end_ms for run in runs))
     resource = _scarcest(runs)
     queues = _busiest(runs, resource)
     wait_axis = WaitAxis(
@@ -51,27 +51,30 @@ def as_page(findings: Findings) -> str:
         more_queues=len({name for run in runs for name in run.queue_names.values()}) - len(queues),
         largest_changes=_largest_changes,
         worst_served=_worst_served,
-        most_jobs=_MOST_JOBS,
+        max_jobs=_MAX_JOBS,
     )
 
 
 def _scarcest(runs: Sequence[RunFindings]) -> str:
-    """GPUs if they were used about as much as any, or else memory. Fair does not share out vcores unless told to."""
+    """The resource to chart: GPUs if they were used about as much as any, or else memory.
+
+    Fair does not share out vcores unless told to.
+    """
     use = runs[0].summary.utilisation
     shared = [name for name in use if name != "vcores" or all(map(_shares_vcores, runs))]
     return max(shared, key=lambda name: use[name] + _FAVOUR[name], default="memory")
 
 
 def _shares_vcores(run: RunFindings) -> bool:
-    return any(amount.vcores for amount in run.played.eras[0].guarantees.values())
+    return any(amount.vcores for amount in run.result.intervals[0].guarantees.values())
 
 
 def _busiest(runs: Sequence[RunFindings], resource: str) -> list[str]:
     used: defaultdict[str, float] = defaultdict(float)
     for run in runs:
-        for path, series in run.played.usage.items():
-            used[run.queue_names[path]] += sum(map(RESOURCES[resource][0], series)) * run.played.step_ms
-    return sorted(heapq.nlargest(_MOST_QUEUES, used, key=used.__getitem__))
+        for path, series in run.result.usage.items():
+            used[run.queue_names[path]] += sum(map(RESOURCES[resource][0], series)) * run.result.step_ms
+    return sorted(heapq.nlargest(_MAX_QUEUES, used, key=used.__getitem__))
 
 
 def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Timeline) -> list[dict[str, Any] | None]:
@@ -80,8 +83,10 @@ def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Tim
     figures = []
     for run in runs:
         path = next((path for path, name in run.queue_names.items() if name == queue), "")
-        guarantee = [(era.until_ms, amount(era.guarantees.get(path, NOTHING))) for era in run.played.eras]
-        figures.append((list(map(level, run.played.usage.get(path, ()))), guarantee, run.played.step_ms))
+        guarantee = [
+            (interval.until_ms, amount(interval.guarantees.get(path, NOTHING))) for interval in run.result.intervals
+        ]
+        figures.append((list(map(level, run.result.usage.get(path, ()))), guarantee, run.result.step_ms))
     top, write = axis_top(resource, max(max(*used, *(each for _, each in owed), 0) for used, owed, _ in figures))
     return [
         {
@@ -97,12 +102,12 @@ def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Tim
 
 def _backlog(runs: Sequence[RunFindings], timeline: Timeline) -> list[dict[str, Any]]:
     series = [
-        [sum(each.waiting_jobs for each in step) for step in zip(*run.played.usage.values(), strict=True)]
+        [sum(each.waiting_jobs for each in step) for step in zip(*run.result.usage.values(), strict=True)]
         for run in runs
     ]
     top, write = axis_top("jobs", max((value for values in series for value in values), default=0))
     return [
-        {"area": timeline.area(values, run.played.step_ms, top), "line": "", "labels": (write(top), write(top / 2))}
+        {"area": timeline.area(values, run.result.step_ms, top), "line": "", "labels": (write(top), write(top / 2))}
         for run, values in zip(runs, series, strict=True)
     ]
 
@@ -111,7 +116,7 @@ def _curves(runs: Sequence[RunFindings], queues: Sequence[str], axis: WaitAxis) 
     curves: dict[str, list[str]] = {queue: [] for queue in queues}
     for run in runs:
         waits_s = defaultdict(list)
-        for queue, job in zip(run.groups, run.played.jobs, strict=True):
+        for queue, job in zip(run.groups, run.result.jobs, strict=True):
             if job.end_s is not None:
                 waits_s[queue].append(job.wait_s or 0)
         for queue in queues:
@@ -120,14 +125,14 @@ def _curves(runs: Sequence[RunFindings], queues: Sequence[str], axis: WaitAxis) 
 
 
 def _largest_changes(run: RunFindings, subject: str) -> list[tuple[Change, float]]:
-    """Each with the change in its mean job, as a part of what that was."""
+    """The largest changes, each with the change in its mean job as a fraction of what that was."""
     changes = [change for change in run.changes if change.subject == subject]
     kept = heapq.nlargest(
-        _MOST_CHANGES, changes, key=lambda each: (abs(each.more_finished), abs(each.total_s[1] - each.total_s[0]))
+        _MAX_CHANGES, changes, key=lambda each: (abs(each.more_finished), abs(each.total_s[1] - each.total_s[0]))
     )
     return [(each, each.total_s[1] / each.total_s[0] - 1 if each.total_s[0] else 0) for each in changes if each in kept]
 
 
 def _worst_served(run: RunFindings) -> list[JobResult]:
-    waited = (job for job in run.played.jobs if job.end_s is not None and job.waited_s)
-    return heapq.nlargest(_MOST_JOBS, waited, key=lambda job: (job.wait_s, sum(job.waited_s.values())))
+    waited = (job for job in run.result.jobs if job.end_s is not None and job.waited_s)
+    return heapq.nlargest(_MAX_JOBS, waited, key=lambda job: (job.wait_s, sum(job.waited_s.values())))

@@ -5,37 +5,38 @@ from collections.abc import Iterator, Sequence
 from mohair.sim.findings import Findings, RunFindings
 from mohair.sim.report import words
 
-_MOST_ROWS = 20
-_MOST_REASONS = 3
+_MAX_ROWS = 20
+_MAX_REASONS = 3
 
 
 def as_text(findings: Findings) -> str:
     runs = findings.runs
-    heading = [["", *(run.name for run in runs)]] * (len(runs) > 1)
-    blocks = [words.setting(findings), _table([*heading, *words.headline_rows(runs)])]
-    for run in runs:
-        blocks.append("\n".join([f"With {run.name}:"] * (len(runs) > 1) + list(_details(run))))
+    rows = words.headline_rows(runs)
+    if len(runs) == 1:
+        return "\n\n".join([words.setting(findings), _table(rows), "\n".join(_details(runs[0]))])
+    blocks = [words.setting(findings), _table([["", *(run.name for run in runs)], *rows])]
+    blocks += ["\n".join([f"With {run.name}:", *_details(run)]) for run in runs]
     return "\n\n".join(blocks + [words.verdict(run, runs[0]) for run in runs[1:]])
 
 
 def _details(run: RunFindings) -> Iterator[str]:
     queues = run.summary.queues
-    busiest = set(sorted(queues, key=lambda name: -queues[name].jobs)[:_MOST_ROWS])
+    busiest = set(sorted(queues, key=lambda name: -queues[name].jobs)[:_MAX_ROWS])
     rows = [["QUEUE", "JOBS", "MEDIAN WAIT", "P95", "WORST", "PREEMPTED", "MOSTLY WAITED FOR"]]
     for name, queue in queues.items():
         if name in busiest:
             reason = next(iter(queue.waited_s), "-")
             rows.append([name[:60], f"{queue.jobs:,}", *words.spread(queue.wait_s), f"{queue.preempted:,}", reason])
     yield _table(rows)
-    if len(queues) > _MOST_ROWS:
-        yield f"summary.json has {len(queues) - _MOST_ROWS} more queues."
+    if len(queues) > _MAX_ROWS:
+        yield f"summary.json has {len(queues) - _MAX_ROWS} more queues."
     if reasons := words.reasons(run.summary.overall):
         yield f"Jobs waited for: {', '.join(f'{cause} {part:.0%}' for cause, part in reasons)}."
     unfinished = words.unfinished(run)
-    for job in unfinished[:_MOST_REASONS]:
+    for job in unfinished[:_MAX_REASONS]:
         yield f"Job {_one_line(job.job)[:80]} is {job.state}: {_one_line(job.reason)}"
-    if len(unfinished) > _MOST_REASONS:
-        yield f"{len(unfinished) - _MOST_REASONS:,} more did not finish. The run's jobs.csv, under --out, says why."
+    if len(unfinished) > _MAX_REASONS:
+        yield f"{len(unfinished) - _MAX_REASONS:,} more did not finish. The run's jobs.csv, under --out, says why."
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

@@ -17,7 +17,7 @@ _MINUTES, _HOURS, _DAYS = ("m", "s", 1, 60), ("h", "m", 60, 60), ("d", "h", 3600
 
 
 def span(seconds: float | None) -> str:
-    """To two units at most."""
+    """Format a duration, to two units at most."""
     if seconds is None:
         return "-"
     if seconds < 59.5:
@@ -30,19 +30,22 @@ def span(seconds: float | None) -> str:
 def setting(findings: Findings) -> str:
     scenario, trace = findings.scenario, findings.trace
     total = sum((size * count for size, count in Counter(m.capacity for m in scenario.machines).items()), NOTHING)
-    parts = [f"{len(trace.jobs):,} job{'s' * (len(trace.jobs) > 1)} from {findings.source.name} ({trace.format})"]
-    parts.append(f"on {count_of(len(scenario.machines), 'node')} ({total})")
-    asides = [f"arriving {findings.arrival_rate:g} times as fast"] * (findings.arrival_rate != 1)
-    asides += [f"losing {count} at {span(at_ms / 1000)}" for at_ms, count in scenario.losses]
-    asides += ["with Hadoop's heartbeats"] * bool(scenario.heartbeats)
-    return ", ".join([" ".join(parts), *asides]) + "."
+    jobs = "1 job" if len(trace.jobs) == 1 else f"{len(trace.jobs):,} jobs"
+    nodes = count_of(len(scenario.machines), "node")
+    parts = [f"{jobs} from {findings.source.name} ({trace.format}) on {nodes} ({total})"]
+    if findings.arrival_rate != 1:
+        parts.append(f"arriving {findings.arrival_rate:g} times as fast")
+    parts += [f"losing {count} at {span(at_ms / 1000)}" for at_ms, count in scenario.losses]
+    if scenario.heartbeats:
+        parts.append("with Hadoop's heartbeats")
+    return ", ".join(parts) + "."
 
 
 def headline_rows(runs: Sequence[RunFindings]) -> list[list[str]]:
-    """A label, and then a cell for each run."""
+    """The rows of the main table: a label, and then a cell for each run."""
     summaries = [run.summary for run in runs]
     rows = [
-        ["Scheduler", *(run.played.scheduler.removesuffix("Scheduler") for run in runs)],
+        ["Scheduler", *(run.result.scheduler.removesuffix("Scheduler") for run in runs)],
         ["Jobs finished", *(f"{each.overall.finished:,} of {each.overall.jobs:,}" for each in summaries)],
         ["Makespan", *(span(each.makespan_s) for each in summaries)],
     ]
@@ -60,7 +63,7 @@ def spread(figures: Spread | None) -> list[str]:
 
 
 def reasons(queue: QueueSummary) -> list[tuple[str, float]]:
-    """Each with its part of all the waiting, largest first."""
+    """The reasons for waiting, each with its fraction of all the waiting, largest first."""
     total = sum(queue.waited_s.values())
     return [(cause, seconds / total) for cause, seconds in queue.waited_s.items() if seconds >= total / 200]
 
@@ -70,11 +73,11 @@ def main_reason(job: JobResult) -> str:
 
 
 def unfinished(run: RunFindings) -> list[JobResult]:
-    return [job for job in run.played.jobs if job.state is not JobState.FINISHED]
+    return [job for job in run.result.jobs if job.state is not JobState.FINISHED]
 
 
 def verdict(run: RunFindings, first: RunFindings) -> str:
-    """By queue, or by user if there is only one queue."""
+    """One sentence on who gains and loses: by queue, or by user if there is only one queue."""
     by_queue = [change for change in run.changes if change.subject == "queue"]
     changes = by_queue if len(by_queue) > 1 else [change for change in run.changes if change.subject == "user"]
     gainers = [change for change in changes if change.verdict == "gains"]
@@ -112,7 +115,7 @@ def _who(changes: Sequence[Change], verb: str) -> str:
         return f"nobody {verb}s"
     if len(changes) == 1:
         return f"{changes[0].name} {verb}s ({effect(changes[0])})"
-    names = [f"{each.name} ({_briefly(each)})" for each in changes[:_NAMED]] + [f"{len(changes) - _NAMED} more"] * (
-        len(changes) > _NAMED
-    )
+    names = [f"{each.name} ({_briefly(each)})" for each in changes[:_NAMED]]
+    if len(changes) > _NAMED:
+        names.append(f"{len(changes) - _NAMED} more")
     return f"{', '.join(names[:-1])} and {names[-1]} {verb}"

@@ -7,9 +7,9 @@ from xml.parsers import expat
 from mohair.model.errors import InputError
 from mohair.model.resources import Resource
 from mohair.sim.traces import fields
-from mohair.sim.traces.reading import JOB_TASK_LIMIT, Reading
-from mohair.sim.traces.source import LINE_LIMIT_MIB, Source
-from mohair.sim.workload import Job, Kind, Shape, Tasks
+from mohair.sim.traces.builder import JOB_TASK_LIMIT, TraceBuilder
+from mohair.sim.traces.source import LINE_LIMIT_MIB, TextSource
+from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
 _STEP_MIB = 1024
 _LARGEST_MIB = 8192
@@ -33,24 +33,24 @@ def is_one(value: dict[str, Any]) -> bool:
     return "startedtime" in value or "submitted_ms" in value
 
 
-def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) -> None:
-    reading.notes.add(_MODEL)
+def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBuilder) -> None:
+    builder.notes.add(_MODEL)
     idle = 0
     for line, value in values:
         app: dict[str, Any] = {}
         try:
             app = {_OUR_NAMES.get(key, key): each for key, each in fields.record(value, "an application").items()}
-            if job := _job(app, reading):
-                reading.add(job)
+            if job := _job(app, builder):
+                builder.add(job)
             idle += not job
         except InputError as error:
-            reading.refuse(source.at(line), app.get("id", ""), error)
+            builder.refuse(source.at(line), app.get("id", ""), error)
     if idle:
-        reading.notes.add(f"Left out {idle} that used nothing, or whose use is not known.")
+        builder.notes.add(f"Left out {idle} that used nothing, or whose use is not known.")
 
 
-def in_xml(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each `<app>`, with the text of its own children."""
+def in_xml(source: TextSource) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each `<app>` of an XML reply, with the text of its own children."""
     parser = expat.ParserCreate()
     path: list[str] = []
     apps: list[tuple[int, dict[str, str]]] = []
@@ -86,7 +86,7 @@ def in_xml(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
     yield from apps
 
 
-def _job(app: dict[str, Any], reading: Reading) -> Job | None:
+def _job(app: dict[str, Any], builder: TraceBuilder) -> TraceJob | None:
     def amount(key: str) -> int:
         return max(fields.whole(app.get(key.lower(), 0), key, -1, 1 << 62), 0)
 
@@ -100,15 +100,15 @@ def _job(app: dict[str, Any], reading: Reading) -> Job | None:
     vcores = amount("vcoreSeconds") * 1000 / run_ms or amount("allocatedVCores")
     if not memory_mib:
         return None
-    master = None if str(app.get("unmanagedapplication")).strip().lower() == "true" else reading.runner.master
+    master = None if str(app.get("unmanagedapplication")).strip().lower() == "true" else builder.sls_settings.master
     if master and memory_mib < master.memory_mib + _STEP_MIB / 2:
         master = None  # It had no more than a master, and one container stands for that.
     if master:
         memory_mib, vcores = memory_mib - master.memory_mib, vcores - master.vcores
-    return Job(
-        id=fields.text(app.get("id", len(reading.jobs)), "id"),
+    return TraceJob(
+        id=fields.text(app.get("id", len(builder.jobs)), "id"),
         name=fields.text(app.get("name", ""), "name"),
-        kind=Kind.DAG,
+        kind=JobKind.DAG,
         user=fields.text(app.get("user", "default"), "user"),
         queue=fields.text(app.get("queue", "default"), "queue"),
         priority=fields.whole(app.get("priority", 0), "priority", -(1 << 31), 1 << 31),
@@ -121,7 +121,7 @@ def _job(app: dict[str, Any], reading: Reading) -> Job | None:
 
 
 def _containers(memory_mib: float, vcores: float, run_ms: int) -> Tasks:
-    """They come to that much memory on average. All but one last for the whole run."""
+    """Containers that come to this much memory on average. All but one last for the whole run."""
     if memory_mib < _STEP_MIB:
         return Tasks(Shape(Resource(max(round(memory_mib), 1), 1))).add(run_ms)
     each_mib = round(memory_mib / max(vcores, 1) / _STEP_MIB) * _STEP_MIB

@@ -37,7 +37,10 @@ class Column(NamedTuple):
 
 
 def find_columns(headings: Sequence[str], roles: Roles, chosen: Mapping[str, str]) -> dict[str, Column]:
-    """`chosen` gives roles their headings, which may end in a unit, as `submit=arrived:ms` does."""
+    """Find the column for each role.
+
+    `chosen` gives roles their headings, which may end in a unit, as `submit=arrived:ms` does.
+    """
     names = {plain_name(heading): index for index, heading in reversed(list(enumerate(headings)))}
     columns: dict[str, Column] = {}
     for role, choice in chosen.items():
@@ -87,8 +90,8 @@ class Row:
     def text(self, role: str, default: str = "") -> str:
         return self._cells.get(role) or default
 
-    def whole(self, role: str, default: int, least: int = 0, most: int = fields.LARGEST) -> int:
-        """Rounded up, since a part of a core or a GPU takes a whole one."""
+    def whole(self, role: str, default: int, minimum: int = 0, maximum: int = fields.LARGEST) -> int:
+        """A whole number, rounded up, since a part of a core or a GPU takes a whole one."""
         if role not in self:
             return default
         cell, column = self._cells[role], self._columns[role]
@@ -98,7 +101,7 @@ class Row:
             return fields.memory_mib(cell.rstrip("cn"), column.heading) * each
         if role == "gpus" and (re.search(r"[a-z)][=:]", cell) or cell == "(null)"):
             return int(found[1]) if (found := re.search(r"gpu(?::[a-z][\w.-]*)?[=:](\d{1,6})", cell)) else 0
-        return math.ceil(round(self._rows.number(cell, column.heading, least, most) * column.unit, 6))
+        return math.ceil(round(self._rows.number(cell, column.heading, minimum, maximum) * column.unit, 6))
 
     def time_ms(self, role: str) -> int:
         return self._rows.time_ms(*self._timed(role))

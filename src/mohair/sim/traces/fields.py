@@ -37,22 +37,22 @@ def items(value: object, key: str) -> list[Any]:
     return value
 
 
-def number(value: object, key: str, least: float = 0, most: float = LARGEST) -> float:
+def number(value: object, key: str, minimum: float = 0, maximum: float = LARGEST) -> float:
     try:
         amount = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):
         amount = math.nan
     if math.isnan(amount):
         raise InputError(f"{key} is {shown(value)}, which is not a number")
-    if not least <= amount <= most:
-        raise InputError(f"{key} is {shown(value)}, and must be from {least:,.0f} to {most:,.0f}")
+    if not minimum <= amount <= maximum:
+        raise InputError(f"{key} is {shown(value)}, and must be from {minimum:,.0f} to {maximum:,.0f}")
     return amount
 
 
-def whole(value: object, key: str, least: int = 0, most: int = LARGEST) -> int:
-    if type(value) is int and least <= value <= most:
+def whole(value: object, key: str, minimum: int = 0, maximum: int = LARGEST) -> int:
+    if type(value) is int and minimum <= value <= maximum:
         return value
-    return round(number(value, key, least, most))
+    return round(number(value, key, minimum, maximum))
 
 
 def text(value: object, key: str) -> str:

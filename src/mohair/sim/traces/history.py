@@ -8,8 +8,8 @@ from pathlib import Path
 from mohair.model.errors import InputError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.records import ApplicationReport, ContainerReport
-from mohair.sim.traces.reading import Reading
-from mohair.sim.workload import Job, Kind, Shape, Tasks
+from mohair.sim.traces.builder import TraceBuilder
+from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 from mohair.store.database import Database
 
 _MODEL = (
@@ -19,8 +19,8 @@ _MODEL = (
 )
 
 
-def read(path: Path, reading: Reading) -> None:
-    reading.notes.add(_MODEL)
+def read(path: Path, builder: TraceBuilder) -> None:
+    builder.notes.add(_MODEL)
     # From a copy, so that a running cluster is not disturbed and an older format is not upgraded in place.
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, path.name)
@@ -32,14 +32,14 @@ def read(path: Path, reading: Reading) -> None:
             with closing(Database(copy)) as database, database.transaction():
                 for report in reversed(database.ended_applications(ApplicationFilter())):
                     if report.attempt and (job := _job(report, database.containers(report.attempt))):
-                        reading.add(job)
+                        builder.add(job)
         except sqlite3.Error as error:
             raise InputError(f"{path} cannot be read as Mohair's history: {error}") from None
         except StoreError as error:
             raise InputError(str(error).replace(str(copy), str(path))) from None
 
 
-def _job(report: ApplicationReport, containers: list[ContainerReport]) -> Job | None:
+def _job(report: ApplicationReport, containers: list[ContainerReport]) -> TraceJob | None:
     if not containers:
         return None
     master = None if report.unmanaged or len(containers) == 1 else containers.pop(0)
@@ -48,13 +48,13 @@ def _job(report: ApplicationReport, containers: list[ContainerReport]) -> Job | 
     by_shape: dict[Shape, Tasks] = {}
     for each in containers:
         shape = Shape(
-            each.size, each.priority, delay_ms=(each.created_ms - began_ms) * (each.created_ms >= first_end_ms)
+            each.size, each.priority, delay_ms=each.created_ms - began_ms if each.created_ms >= first_end_ms else 0
         )
         by_shape.setdefault(shape, Tasks(shape)).add(max((each.finished_ms or report.finished_ms) - each.created_ms, 1))
-    return Job(
+    return TraceJob(
         id=str(report.id),
         name=report.name,
-        kind=Kind.DAG,
+        kind=JobKind.DAG,
         user=report.user,
         queue=report.queue,
         priority=report.priority,

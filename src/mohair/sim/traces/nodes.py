@@ -9,12 +9,12 @@ from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
 from mohair.model.tracking import DEFAULT_RACK
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import fields
+from mohair.sim.traces.builder import NODE_LIMIT
 from mohair.sim.traces.columns import RESOURCE_ROLES, Row, describe, find_columns
-from mohair.sim.traces.reading import NODE_LIMIT
 from mohair.sim.traces.rows import Rows
-from mohair.sim.traces.source import Source, opened
+from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Machine
 
 _ROLES = {
@@ -28,10 +28,10 @@ _LONGEST_NAME = 1000
 _LABEL = re.compile(r"([^,()\s]+)\s*(\(\s*exclusive\s*=\s*false\s*\))?", re.IGNORECASE)
 
 
-def read_nodes(path: Path, runner: Runner, notes: Notes) -> list[Machine]:
+def read_nodes(path: Path, sls_settings: SlsSettings, notes: Notes) -> list[Machine]:
     machines: list[Machine] = []
     with opened(path) as source:
-        for machine in (_in_json if source.head.lstrip()[:1] in ("{", "[") else _in_table)(source, runner, notes):
+        for machine in (_in_json if source.head.lstrip()[:1] in ("{", "[") else _in_table)(source, sls_settings, notes):
             machines.append(machine)
             if len(machines) > NODE_LIMIT:
                 raise InputError(f"{path} is over the limit of {NODE_LIMIT:,} nodes")
@@ -40,14 +40,16 @@ def read_nodes(path: Path, runner: Runner, notes: Notes) -> list[Machine]:
     return machines
 
 
-def _in_json(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]:
+def _in_json(source: TextSource, sls_settings: SlsSettings, notes: Notes) -> Iterator[Machine]:
     for line, value in source.values():
         try:
             rack = fields.record(value, "a rack")
             if "num.nodes" in rack:
                 count = fields.whole(rack["num.nodes"], "num.nodes", 1, NODE_LIMIT)
                 racks = fields.whole(rack.get("num.racks", 1), "num.racks", 1)
-                yield from (Machine(f"node{number}", runner.node, f"/rack{number % racks}") for number in range(count))
+                yield from (
+                    Machine(f"node{number}", sls_settings.node, f"/rack{number % racks}") for number in range(count)
+                )
                 continue
             if isinstance(listed := rack.get("nodes", None if rack else []), dict):
                 yield from filter(None, map(_reported, fields.items(listed.get("node", []), "node")))
@@ -56,7 +58,7 @@ def _in_json(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]:
                 if "node" not in node:
                     raise InputError(f"a node has no name: {fields.shown(node)}")
                 label, shared = _label(fields.text(node.get("labels", ""), "labels"), notes)
-                size = fields.resource(node, "", runner.node, runner.resource_types)
+                size = fields.resource(node, "", sls_settings.node, sls_settings.resource_types)
                 name = fields.text(node["node"], "node")
                 yield Machine(name, size, _rack(fields.text(rack.get("rack", ""), "rack")), label, shared)
         except InputError as error:
@@ -64,7 +66,7 @@ def _in_json(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]:
 
 
 def _reported(value: object) -> Machine | None:
-    """None for a node that takes no containers."""
+    """The machine in a REST reply's node, or None if it takes no containers."""
     node = fields.record(value, "a node")
     if node.get("state", "RUNNING") != "RUNNING":
         return None
@@ -84,7 +86,7 @@ def _reported(value: object) -> Machine | None:
     return Machine(name, as_resource(amounts), _rack(fields.text(node.get("rack", ""), "rack")), label)
 
 
-def _in_table(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]:
+def _in_table(source: TextSource, sls_settings: SlsSettings, notes: Notes) -> Iterator[Machine]:
     if not (rows := Rows.find(source, lambda cells: len(find_columns(cells, _ROLES, {})) >= 2)):
         raise InputError(
             f"{source.path} is neither JSON nor a table with headings such as node, memory, vcores and gpus"
@@ -101,14 +103,14 @@ def _in_table(source: Source, runner: Runner, notes: Notes) -> Iterator[Machine]
             if len(name) > _LONGEST_NAME:  # Each of its copies would have it.
                 raise InputError(f"a node's name has over {_LONGEST_NAME} characters")
             count = row.whole("count", _hosts_in(name), 0, NODE_LIMIT)
-            rest = row.size(runner.node), _rack(row.text("rack")), *_label(row.text("label"), notes)
+            rest = row.size(sls_settings.node), _rack(row.text("rack")), *_label(row.text("label"), notes)
         except InputError as error:
             raise InputError(f"{source.at(line)}: {error}") from None
         yield from (Machine(f"{name}-{copy}" if count > 1 else name, *rest) for copy in range(count))
 
 
 def _hosts_in(name: str) -> int:
-    """Slurm writes ten as `gpu[01-08,11,12]`."""
+    """Expand a range of hosts, such as Slurm's `gpu[01-08,11,12]`."""
     listed = re.search(r"\[([\d,-]+)\]", name)
     spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", listed[1]) if listed else [("0", "")]
     return sum(int(last or first) - int(first) + 1 for first, last in spans)

@@ -9,7 +9,7 @@ from itertools import islice
 from mohair.model.errors import InputError
 from mohair.model.units import parse_ms
 from mohair.sim.traces import fields
-from mohair.sim.traces.source import Source
+from mohair.sim.traces.source import TextSource
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 30
@@ -20,20 +20,20 @@ _CLOCK = re.compile(r"(?:(?:(\d{1,6})-)?(\d{1,6}):)?(\d\d):(\d\d(?:\.\d+)?)")
 
 
 def plain_name(heading: str) -> str:
-    """`Submit Time (s)`, `submitTime_s` and `submit_time_s` are one name."""
+    """Normalize a heading, so that `Submit Time (s)`, `submitTime_s` and `submit_time_s` are one name."""
     return re.sub(r"[\W_]+", "", heading.lower())
 
 
 class Rows:
     """A table that starts at the first line that `starts` accepts. Titles may come before it."""
 
-    def __init__(self, source: Source, delimiter: str, skipped: int) -> None:
+    def __init__(self, source: TextSource, delimiter: str, skipped: int) -> None:
         self._source = source
         self._delimiter = delimiter
         self._skipped = skipped
 
     @classmethod
-    def find(cls, source: Source, starts: Callable[[list[str]], bool]) -> "Rows | None":
+    def find(cls, source: TextSource, starts: Callable[[list[str]], bool]) -> "Rows | None":
         for skipped, line in enumerate(source.head.split("\n", _TITLE_LINES)[:_TITLE_LINES]):
             for delimiter in (*sorted(_DELIMITERS, key=line.count, reverse=True)[:2], " "):
                 if starts(_trimmed(next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))):
@@ -59,10 +59,10 @@ class Rows:
                 f"{self._source.at(reader.line_num + self._skipped)}: {error}; is a quote left open?"
             ) from None
 
-    def number(self, cell: str, key: str, least: float = 0, most: float = fields.LARGEST) -> float:
-        """A comma is a decimal point or groups thousands, unless it might be either."""
+    def number(self, cell: str, key: str, minimum: float = 0, maximum: float = fields.LARGEST) -> float:
+        """Read a number. A comma is a decimal point or groups thousands, unless it might be either."""
         if cell.isdecimal():
-            return fields.number(cell, key, least, most)
+            return fields.number(cell, key, minimum, maximum)
         digits = re.sub(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3})", "", cell)
         if grouped := _GROUPED.fullmatch(digits):
             mark, lone = grouped[1], digits.count(",") + digits.count(".") == 1
@@ -72,9 +72,9 @@ class Rows:
             if mark == "," or not lone:
                 digits = digits.replace(mark, "")
         try:
-            return fields.number(digits.replace(",", "."), key, least, most)
+            return fields.number(digits.replace(",", "."), key, minimum, maximum)
         except InputError:
-            return fields.number(cell, key, least, most)  # Fails again, naming the cell as it was written.
+            return fields.number(cell, key, minimum, maximum)  # Fails again, naming the cell as it was written.
 
     def duration_ms(self, cell: str, key: str, unit_ms: float) -> int:
         if clock := _CLOCK.fullmatch(cell):
@@ -88,7 +88,10 @@ class Rows:
         return round(self.number(cell, key, 0, fields.LARGEST / unit_ms) * unit_ms)
 
     def time_ms(self, cell: str, key: str, unit_ms: float) -> int:
-        """A date with no zone is taken as UTC. A number too large for seconds is since 1970, in a smaller unit."""
+        """Read a time.
+
+        A date with no zone is taken as UTC. A number too large for seconds is since 1970, in a smaller unit.
+        """
         if (digits := cell.partition(".")[0]).isdecimal() and cell.count(".") < 2:
             if unit_ms == 1000 and len(digits) in (13, 16, 19):
                 return int(digits[:13])

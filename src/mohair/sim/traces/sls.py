@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mohair.model.errors import InputError
 from mohair.model.requests import ExecutionType
 from mohair.sim.traces import fields
-from mohair.sim.traces.reading import JOB_LIMIT, NODE_LIMIT, Reading, check_tasks, task_count
-from mohair.sim.traces.source import Source
-from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Job, Kind, Shape, Tasks
+from mohair.sim.traces.builder import JOB_LIMIT, NODE_LIMIT, TraceBuilder, check_tasks, task_count
+from mohair.sim.traces.source import TextSource
+from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, JobKind, Shape, Tasks, TraceJob
 
 _TASK = "container."
 _START, _END, _HOST = "container.start.ms", "container.end.ms", "container.host"
@@ -35,29 +35,29 @@ class _Layout(NamedTuple):
     shapes: dict[tuple[Any, ...], Shape]
 
 
-def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) -> None:
-    reader = _Reader(reading)
+def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBuilder) -> None:
+    reader = _Reader(builder)
     for line, value in values:
         job: dict[str, Any] = {}
         try:
             job = fields.record(value, "a job")
             if "num.nodes" in job:
                 racks = fields.whole(job.get("num.racks", 1), "num.racks", 1, NODE_LIMIT)
-                reading.name_hosts(fields.whole(job["num.nodes"], "num.nodes", 1, NODE_LIMIT), cycle(range(racks)))
+                builder.name_hosts(fields.whole(job["num.nodes"], "num.nodes", 1, NODE_LIMIT), cycle(range(racks)))
             if job and ("num.nodes" not in job or "job.tasks" in job):
                 reader.add(job)
         except InputError as error:
-            reading.refuse(source.at(line), job.get("job.id", len(reading.jobs)), error)
+            builder.refuse(source.at(line), job.get("job.id", len(builder.jobs)), error)
     if reader.ignored:
         listed = ", ".join(sorted(reader.ignored)[:8])
-        reading.notes.add(f"Ignored {listed}. To count a resource, declare it in yarn.resource-types.")
+        builder.notes.add(f"Ignored {listed}. To count a resource, declare it in yarn.resource-types.")
 
 
-def kind_of(value: object, key: str) -> Kind:
+def kind_of(value: object, key: str) -> JobKind:
     try:
-        return Kind(fields.text(value, key).lower())
+        return JobKind(fields.text(value, key).lower())
     except ValueError:
-        raise InputError(f"{key} is {fields.shown(value)}, and must be one of {', '.join(Kind)}") from None
+        raise InputError(f"{key} is {fields.shown(value)}, and must be one of {', '.join(JobKind)}") from None
 
 
 def execution_type(value: object, key: str) -> ExecutionType:
@@ -68,38 +68,38 @@ def execution_type(value: object, key: str) -> ExecutionType:
 
 
 class _Reader:
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, builder: TraceBuilder) -> None:
         self.ignored: set[str] = set()
-        self._reading = reading
-        self._runner = reading.runner
+        self._builder = builder
+        self._sls_settings = builder.sls_settings
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._hosts: dict[str, str] = {}
 
     def add(self, job: dict[str, Any]) -> None:
-        reading, type_key = self._reading, "yarn.sls.am.type" if "yarn.sls.am.type" in job else "am.type"
+        builder, type_key = self._builder, "yarn.sls.am.type" if "yarn.sls.am.type" in job else "am.type"
         for key in job.keys() - _JOB_KEYS:
-            if not key.startswith("am.") or not fields.resource_name(key[3:], self._runner.resource_types):
+            if not key.startswith("am.") or not fields.resource_name(key[3:], self._sls_settings.resource_types):
                 self._ignore(key)
-        made = Job(
-            id=fields.text(job.get("job.id", len(reading.jobs)), "job.id"),
-            kind=kind_of(job.get(type_key, Kind.MAPREDUCE), type_key),
+        made = TraceJob(
+            id=fields.text(job.get("job.id", len(builder.jobs)), "job.id"),
+            kind=kind_of(job.get(type_key, JobKind.MAPREDUCE), type_key),
             user=fields.text(job.get("job.user", "default"), "job.user"),
             queue=fields.text(job.get("job.queue.name", "default"), "job.queue.name"),
             submit_ms=fields.whole(job.get("job.start.ms", 0), "job.start.ms"),
             end_ms=fields.whole(job.get("job.end.ms", 0), "job.end.ms"),
             label=fields.text(job.get("job.label.expression", ""), "job.label.expression"),
-            master_size=fields.resource(job, "am.", self._runner.master, self._runner.resource_types),
+            master_size=fields.resource(job, "am.", self._sls_settings.master, self._sls_settings.resource_types),
             tasks=self._tasks(fields.items(job.get("job.tasks", []), "job.tasks")),
         )
-        if made.kind is Kind.STREAM and made.end_ms <= made.submit_ms:
+        if made.kind is JobKind.STREAM and made.end_ms <= made.submit_ms:
             raise InputError("a stream runs until its job.end.ms, which must be after its job.start.ms")
-        if made.kind is not Kind.DAG and any(tasks.shape.delay_ms for tasks in made.tasks):
-            reading.notes.add("Only dag jobs heed container.request.delay.")
+        if made.kind is not JobKind.DAG and any(tasks.shape.delay_ms for tasks in made.tasks):
+            builder.notes.add("Only dag jobs heed container.request.delay.")
         copies = fields.whole(job.get("job.count", 1), "job.count", -fields.LARGEST, JOB_LIMIT)
         if copies <= 1:
-            reading.add(made)
+            builder.add(made)
         for copy in range(copies) if copies > 1 else ():
-            reading.add(replace(made, id=f"{made.id}_{copy}" if "job.id" in job else str(len(reading.jobs))))
+            builder.add(replace(made, id=f"{made.id}_{copy}" if "job.id" in job else str(len(builder.jobs))))
 
     def _tasks(self, listed: list[Any]) -> list[Tasks]:
         by_shape: dict[Shape, Tasks] = {}
@@ -125,7 +125,7 @@ class _Reader:
         shaping = []
         for key, own in spelt.items():
             name = key.removeprefix(_TASK)
-            if key in _SHAPING or (name != key and fields.resource_name(name, self._runner.resource_types)):
+            if key in _SHAPING or (name != key and fields.resource_name(name, self._sls_settings.resource_types)):
                 shaping.append(own)
             elif key not in (*_DURATIONS, _START, _END, _HOST, "count"):
                 self._ignore(own)
@@ -149,7 +149,7 @@ class _Reader:
         reduces = fields.text(given.get(kind, ""), kind).lower() == "reduce"
         usual_priority = REDUCE_PRIORITY if reduces else MAP_PRIORITY
         shape = Shape(
-            size=fields.resource(given, _TASK, self._runner.container, self._runner.resource_types),
+            size=fields.resource(given, _TASK, self._sls_settings.container, self._sls_settings.resource_types),
             priority=fields.whole(given.get(priority, usual_priority), priority, -_INT_MAX, _INT_MAX),
             reduces=reduces,
             delay_ms=fields.whole(given.get(delay, 0), delay),
@@ -162,9 +162,9 @@ class _Reader:
 
     def _host(self, value: object) -> str:
         if type(value) is not str:
-            return "" if value is None else self._reading.host(fields.text(value, _HOST))
+            return "" if value is None else self._builder.host(fields.text(value, _HOST))
         if value not in self._hosts:
-            self._hosts[value] = self._reading.host(fields.text(value, _HOST))
+            self._hosts[value] = self._builder.host(fields.text(value, _HOST))
         return self._hosts[value]
 
 

@@ -26,8 +26,8 @@ _OTHER_PACKINGS = {
 }
 
 
-class Source:
-    """`head` is how the text starts, for telling its format. It is not used up by looking."""
+class TextSource:
+    """An open trace. `head` is how the text starts, for telling its format. It is not used up by looking."""
 
     def __init__(self, path: Path, text: io.TextIOWrapper) -> None:
         self.path = path
@@ -88,14 +88,14 @@ class Source:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Source]:
+def opened(path: Path) -> Iterator[TextSource]:
     try:
         with path.open("rb") as file:
             if packing := _OTHER_PACKINGS.get(file.peek(4)[:4]):
                 raise InputError(f"{path} is {packing}; give plain text, or gzip")
             data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = json.detect_encoding(data.peek(4)[:4])
-            yield Source(path, io.TextIOWrapper(data, encoding))
+            yield TextSource(path, io.TextIOWrapper(data, encoding))
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

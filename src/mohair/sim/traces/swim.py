@@ -5,33 +5,33 @@ import re
 
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
-from mohair.sim.traces.reading import Reading
+from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.rows import Rows
-from mohair.sim.traces.source import Source
-from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Job, Shape, Tasks
+from mohair.sim.traces.source import TextSource
+from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Shape, Tasks, TraceJob
 
-_MAP_BYTES, _MOST_MAPS = 128 * MIB, 100
-_REDUCE_BYTES, _MOST_REDUCES = 1024 * MIB, 25
+_MAP_BYTES, _MAX_MAPS = 128 * MIB, 100
+_REDUCE_BYTES, _MAX_REDUCES = 1024 * MIB, 25
 _START_MS = 5000
 _BYTES_A_SECOND = 32 * MIB
 _COLUMNS = ("the job", "the submit time", "the gap", "the input", "the shuffle", "the output")
 _MODEL = (
-    f"SWIM gives only bytes. Each job has a map for each {_MAP_BYTES // MIB} MiB of input (at most {_MOST_MAPS}) and a "
-    f"reduce for each {_REDUCE_BYTES // MIB} MiB of shuffle (at most {_MOST_REDUCES}). A task takes "
+    f"SWIM gives only bytes. Each job has a map for each {_MAP_BYTES // MIB} MiB of input (at most {_MAX_MAPS}) and a "
+    f"reduce for each {_REDUCE_BYTES // MIB} MiB of shuffle (at most {_MAX_REDUCES}). A task takes "
     f"{_START_MS // 1000} s, and a second for each {_BYTES_A_SECOND // MIB} MiB that it reads or writes."
 )
 
 
-def find(source: Source) -> Rows | None:
+def find(source: TextSource) -> Rows | None:
     def starts(cells: list[str]) -> bool:
         return len(cells) == len(_COLUMNS) and all(re.fullmatch(r"\d[\d,.eE+ ]*", cell) for cell in cells[1:])
 
     return Rows.find(source, starts)
 
 
-def read(source: Source, rows: Rows, reading: Reading) -> None:
-    reading.notes.add(_MODEL)
-    size = reading.runner.container
+def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
+    builder.notes.add(_MODEL)
+    size = builder.sls_settings.container
     maps, reduces = Shape(size, MAP_PRIORITY), Shape(size, REDUCE_PRIORITY, reduces=True)
     for line, cells in rows:
         try:
@@ -40,13 +40,15 @@ def read(source: Source, rows: Rows, reading: Reading) -> None:
             taken, shuffled, made = (rows.number(cells[at], _COLUMNS[at], 0, 1 << 56) for at in (3, 4, 5))
             if not all(amount.is_integer() for amount in (taken, shuffled, made)):
                 raise InputError(f"bytes are whole numbers, and it has {', '.join(cells[3:])}")
-            tasks = [_phase(maps, min(taken / _MAP_BYTES, _MOST_MAPS), taken + (shuffled or made))]
+            tasks = [_phase(maps, min(taken / _MAP_BYTES, _MAX_MAPS), taken + (shuffled or made))]
             if shuffled:
-                tasks.append(_phase(reduces, min(shuffled / _REDUCE_BYTES, _MOST_REDUCES), shuffled + made))
+                tasks.append(_phase(reduces, min(shuffled / _REDUCE_BYTES, _MAX_REDUCES), shuffled + made))
             submit_ms = rows.duration_ms(cells[1] or "?", _COLUMNS[1], 1000)
-            reading.add(Job(id=cells[0], submit_ms=submit_ms, master_size=reading.runner.master, tasks=tasks))
+            builder.add(
+                TraceJob(id=cells[0], submit_ms=submit_ms, master_size=builder.sls_settings.master, tasks=tasks)
+            )
         except InputError as error:
-            reading.refuse(source.at(line), cells[0], error)
+            builder.refuse(source.at(line), cells[0], error)
 
 
 def _phase(shape: Shape, parts: float, moved_bytes: float) -> Tasks:

@@ -9,10 +9,10 @@ from mohair.model.errors import InputError
 from mohair.model.requests import ExecutionType
 from mohair.model.resources import Resource
 from mohair.sim.traces import fields
-from mohair.sim.traces.reading import JOB_LIMIT, JOB_TASK_LIMIT, NODE_LIMIT, Reading, check_tasks
+from mohair.sim.traces.builder import JOB_LIMIT, JOB_TASK_LIMIT, NODE_LIMIT, TraceBuilder, check_tasks
 from mohair.sim.traces.sls import execution_type, kind_of
-from mohair.sim.traces.source import Source
-from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, Job, Kind, Shape, Tasks
+from mohair.sim.traces.source import TextSource
+from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, JobKind, Shape, Tasks, TraceJob
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -20,24 +20,24 @@ Record = dict[str, Any]
 _LEAST_MIB = 1024
 
 
-def read(source: Source, values: Iterable[tuple[int, Any]], reading: Reading) -> None:
+def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBuilder) -> None:
     for line, value in values:
         try:
-            _Generator(fields.record(value, "the description"), reading).run()
+            _Generator(fields.record(value, "the description"), builder).run()
         except InputError as error:
             raise InputError(f"{source.at(line)}: {error}") from None
 
 
 class _Generator:
-    def __init__(self, description: Record, reading: Reading) -> None:
+    def __init__(self, description: Record, builder: TraceBuilder) -> None:
         self._description = description
-        self._reading = reading
-        self._dice = Random(
-            f"{fields.whole(description.get('rand_seed', 0), 'rand_seed', -(1 << 63), 1 << 63)}/{reading.seed}"
+        self._builder = builder
+        self._rng = Random(
+            f"{fields.whole(description.get('rand_seed', 0), 'rand_seed', -(1 << 63), 1 << 63)}/{builder.seed}"
         )
         nodes = fields.whole(description.get("num_nodes", 0), "num_nodes", 0, NODE_LIMIT)
         per_rack = fields.whole(description.get("nodes_per_rack", nodes or 1), "nodes_per_rack", 1)
-        self._hosts = reading.name_hosts(nodes, (number // per_rack for number in range(nodes))) or [""]
+        self._hosts = builder.name_hosts(nodes, (number // per_rack for number in range(nodes))) or [""]
 
     def run(self) -> None:
         workloads = _records(self._description, "workloads")
@@ -45,29 +45,32 @@ class _Generator:
             workload = self._pick(workloads, [each.get("workload_weight", 1) for each in workloads], "workload_weight")
             classes = _records(workload, "job_classes")
             chosen = self._pick(classes, [each.get("class_weight", 1) for each in classes], "class_weight")
-            self._reading.add(self._job(workload, chosen if "tasks" in chosen else _from_older_form(chosen)))
+            self._builder.add(self._job(workload, chosen if "tasks" in chosen else _from_older_form(chosen)))
 
-    def _job(self, workload: Record, job_class: Record) -> Job:
-        kind, submit_ms = kind_of(job_class.get("type", Kind.MAPREDUCE), "type"), self._start_ms(workload)
+    def _job(self, workload: Record, job_class: Record) -> TraceJob:
+        kind, submit_ms = kind_of(job_class.get("type", JobKind.MAPREDUCE), "type"), self._start_ms(workload)
         tasks = [made for group in _records(job_class, "tasks") if (made := self._tasks(group)).durations_ms]
         check_tasks(sum(len(each.durations_ms) for each in tasks))
         if "reservation" in job_class:
-            self._reading.notes.add("Reservations and their deadlines are not simulated.")
-        duration_s = self._drawer(job_class, "duration", None if kind is Kind.STREAM else 0)()
-        return Job(
-            id=f"job_{len(self._reading.jobs)}",
+            self._builder.notes.add("Reservations and their deadlines are not simulated.")
+        duration_s = self._drawer(job_class, "duration", None if kind is JobKind.STREAM else 0)()
+        return TraceJob(
+            id=f"job_{len(self._builder.jobs)}",
             name=fields.text(job_class.get("class_name", ""), "class_name"),
             kind=kind,
             user=fields.text(job_class.get("user_name", "default"), "user_name"),
             queue=fields.text(workload.get("queue_name", "default"), "queue_name"),
             submit_ms=submit_ms,
             end_ms=submit_ms + _ms(duration_s),
-            master_size=self._reading.runner.master,
+            master_size=self._builder.sls_settings.master,
             tasks=tasks,
         )
 
     def _tasks(self, group: Record) -> Tasks:
-        """Every job has at least one task of each group, unless the group's count is a plain zero."""
+        """Draw a job's tasks.
+
+        Every job has at least one task of each group, unless the group's count is a plain zero.
+        """
         reduces = fields.text(group.get("type", ""), "type").lower() == "reduce"
         memory, vcores = self._drawer(group, "max_memory", _LEAST_MIB)(), self._drawer(group, "max_vcores", 1)()
         shape = Shape(
@@ -78,20 +81,20 @@ class _Generator:
         )
         tasks, draw_time, count = Tasks(shape), self._drawer(group, "time"), self._drawer(group, "count", 1)()
         for _ in range(max(fields.whole(max(count, 0), "count", 0, JOB_TASK_LIMIT), count > 0)):
-            tasks.add(_ms(draw_time()), 1, self._dice.choice(self._hosts))
+            tasks.add(_ms(draw_time()), 1, self._rng.choice(self._hosts))
         return tasks
 
     def _start_ms(self, workload: Record) -> int:
         steps = _records(workload, "time_distribution")
         times = [fields.whole(step.get("time"), "time", 0, fields.LARGEST // 1000) for step in steps]
         at = self._pick(list(range(len(steps))), [step.get("weight", 0) for step in steps], "weight")
-        return 1000 * self._dice.randrange(times[at], max([times[at] + 1, *times[at + 1 : at + 2]]))
+        return 1000 * self._rng.randrange(times[at], max([times[at] + 1, *times[at + 1 : at + 2]]))
 
     def _pick(self, choices: list[T], weights: list[Any], key: str) -> T:
         amounts = [fields.number(weight, key) for weight in weights]
         if len(amounts) != len(choices) or not any(amounts):
             raise InputError(f"each choice needs a {key}, and one must be above zero")
-        return self._dice.choices(choices, amounts)[0]
+        return self._rng.choices(choices, amounts)[0]
 
     def _drawer(self, owner: Record, key: str, default: float | None = None) -> Callable[[], float]:
         given = owner.get(key, default)
@@ -106,11 +109,11 @@ class _Generator:
         deviation = fields.number(spec["std"], f"std of {key}") or mean / 6
         distribution = fields.text(spec.get("dist", "LOGNORM"), "dist").upper()
         if distribution == "NORM":
-            return lambda: max(self._dice.normalvariate(mean, deviation), mean / 1000)
+            return lambda: max(self._rng.normalvariate(mean, deviation), mean / 1000)
         if distribution != "LOGNORM":
             raise InputError(f"dist of {key} is {fields.shown(spec['dist'])}, and must be LOGNORM or NORM")
         variance = math.log1p(min(deviation / mean, 1e6) ** 2)
-        return lambda: self._dice.lognormvariate(math.log(mean) - variance / 2, math.sqrt(variance))
+        return lambda: self._rng.lognormvariate(math.log(mean) - variance / 2, math.sqrt(variance))
 
 
 def _records(owner: Record, key: str) -> list[Record]:

@@ -7,13 +7,13 @@ from itertools import chain, islice
 
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU, Resource
-from mohair.sim.runner import Runner
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import fields
+from mohair.sim.traces.builder import JOB_TASK_LIMIT, TraceBuilder
 from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Row, describe, find_columns
-from mohair.sim.traces.reading import JOB_TASK_LIMIT, Reading
 from mohair.sim.traces.rows import Rows, plain_name
-from mohair.sim.traces.source import Source
-from mohair.sim.workload import Job, Kind, Shape, Tasks
+from mohair.sim.traces.source import TextSource
+from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
 ROLES = {
     "job": "job jobid id jobname name",
@@ -37,7 +37,7 @@ _SLURM_STEP = re.compile(r"([\d_+]+)\.(?:batch|extern|interactive|\d+)")
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
 
 
-def find(source: Source, chosen: Mapping[str, str]) -> Rows | None:
+def find(source: TextSource, chosen: Mapping[str, str]) -> Rows | None:
     """The table, if a line near the top has two headings that mean something."""
     if unknown := [role for role in chosen if role not in ROLES]:
         raise InputError(f"--column {unknown[0]}=...: there is no such role; use one of {', '.join(ROLES)}")
@@ -46,14 +46,14 @@ def find(source: Source, chosen: Mapping[str, str]) -> Rows | None:
     )
 
 
-def read(source: Source, rows: Rows, reading: Reading) -> None:
+def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
     lines = iter(rows)
     line, headings = next(lines)
-    columns = find_columns(headings, ROLES, reading.columns)
+    columns = find_columns(headings, ROLES, builder.columns)
     sample = list(islice(lines, _SAMPLE))
-    if "queue" not in reading.columns and _holds_waits([Row(rows, columns, cells) for _, cells in sample]):
+    if "queue" not in builder.columns and _holds_waits([Row(rows, columns, cells) for _, cells in sample]):
         del columns["queue"]
-    _check(columns, headings, source.at(line), reading)
+    _check(columns, headings, source.at(line), builder)
     last_id, unstarted = None, 0
     for line, cells in chain(sample, lines):
         row = Row(rows, columns, cells)
@@ -65,15 +65,15 @@ def read(source: Source, rows: Rows, reading: Reading) -> None:
             if len(cells) > len(headings):
                 raise InputError(f"it has {len(cells)} cells under {len(headings)} headings")
             if cells != headings:  # Files that were joined repeat them.
-                reading.add(_job(row, columns, reading))
+                builder.add(_job(row, columns, builder))
         except InputError as error:
-            reading.refuse(source.at(line), row.text("job"), error)
+            builder.refuse(source.at(line), row.text("job"), error)
     if unstarted:
-        reading.notes.add(f"{unstarted:,} never started. Each runs for its duration, or else for as long as it waited.")
+        builder.notes.add(f"{unstarted:,} never started. Each runs for its duration, or else for as long as it waited.")
 
 
 def _holds_waits(sample: list[Row]) -> bool:
-    """Some traces of GPU clusters call the seconds in the queue `queue`."""
+    """Whether the `queue` column holds the seconds spent queueing, as in some traces of GPU clusters."""
     rows = [row for row in sample if all(role in row for role in ("queue", "submit", "start"))]
     try:
         return bool(rows) and all(
@@ -87,32 +87,32 @@ def _has_times(columns: Mapping[str, Column]) -> bool:
     return ("submit" in columns or "start" in columns) and ("duration" in columns or "end" in columns)
 
 
-def _check(columns: Mapping[str, Column], headings: list[str], where: str, reading: Reading) -> None:
+def _check(columns: Mapping[str, Column], headings: list[str], where: str, builder: TraceBuilder) -> None:
     listed = ", ".join(headings[:30])[:400]
-    for role, choice in reading.columns.items():
+    for role, choice in builder.columns.items():
         if role not in columns:
             raise InputError(f"{where}: there is no column {choice!r} for {role}; there are {listed}")
     if not _has_times(columns):
         role = "duration" if "submit" in columns or "start" in columns else "submit"
         raise InputError(f"{where}: no column gives each job's {role}; add --column {role}=NAME, from {listed}")
-    reading.notes.add(f"Columns: {describe(columns, headings)}")
+    builder.notes.add(f"Columns: {describe(columns, headings)}")
     if "gpumilli" in map(plain_name, headings) or ("gpus" in columns and columns["gpus"].unit < 1):
-        reading.notes.add("A part of a GPU is counted as a whole one.")
+        builder.notes.add("A part of a GPU is counted as a whole one.")
 
 
-def _job(row: Row, columns: Mapping[str, Column], reading: Reading) -> Job:
+def _job(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> TraceJob:
     submit_ms = row.time_ms("submit" if "submit" in columns else "start")
     if "duration" in row or "end" not in columns:
         duration_ms = row.duration_ms("duration")
     elif (duration_ms := row.time_ms("end") - (row.time_ms("start") if "start" in row else submit_ms)) < 0:
         raise InputError(f"it ends at {row.text('end')}, before it starts")
-    size, count = _members(row, columns, reading.runner)
+    size, count = _members(row, columns, builder.sls_settings)
     gang = _FLAGS.get(row.text("gang").lower()) if "gang" in row else bool(size.named) or "nodes" in row
     if gang is None:
         raise InputError(f"{columns['gang'].heading} is {row.text('gang')!r}, and must be true or false")
-    return Job(
-        id=row.text("job", str(len(reading.jobs))),
-        kind=Kind.GANG if gang and count > 1 else Kind.DAG,
+    return TraceJob(
+        id=row.text("job", str(len(builder.jobs))),
+        kind=JobKind.GANG if gang and count > 1 else JobKind.DAG,
         user=row.text("user", "default"),
         queue=row.text("queue", "default"),
         label=row.text("label"),
@@ -123,9 +123,9 @@ def _job(row: Row, columns: Mapping[str, Column], reading: Reading) -> Job:
     )
 
 
-def _members(row: Row, columns: Mapping[str, Column], runner: Runner) -> tuple[Resource, int]:
+def _members(row: Row, columns: Mapping[str, Column], sls_settings: SlsSettings) -> tuple[Resource, int]:
     """The size of one container, and how many there are."""
-    default = runner.container
+    default = sls_settings.container
     size = row.size(default)
     size = Resource(size.memory_mib or default.memory_mib, size.vcores or default.vcores, size.named)
     if "instances" in row:
@@ -134,7 +134,7 @@ def _members(row: Row, columns: Mapping[str, Column], runner: Runner) -> tuple[R
     if "nodes" in row:
         count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
     else:
-        count = max(math.ceil(gpus / runner.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
+        count = max(math.ceil(gpus / sls_settings.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
     if count == 1:
         return size, 1
     part = size.scaled(1 / count, math.ceil)

@@ -10,49 +10,54 @@ from mohair.model.resources import GPU, Resource
 
 FILE = "sls-runner.xml"
 
-_MOST = 1 << 40
+_MAX = 1 << 40
 
 
-class Runner(Struct, frozen=True, kw_only=True):
-    """`sizes_nodes` says that `node` was set, and is not to be grown to fit the trace."""
+class SlsSettings(Struct, frozen=True, kw_only=True):
+    """The default sizes and heartbeat intervals.
+
+    `sizes_nodes` says that `node` was set, and is not to be grown to fit the trace.
+    """
 
     node: Resource = Resource(10240, 10)
     sizes_nodes: bool = False
     node_gpus: int = 8
     master: Resource = Resource(1024, 1)
     container: Resource = Resource(1024, 1)
-    node_beat_ms: int = 1000
-    master_beat_ms: int = 1000
+    node_heartbeat_ms: int = 1000
+    master_heartbeat_ms: int = 1000
     resource_types: frozenset[str] = frozenset()
 
 
-def read_runner(properties: Properties) -> Runner:
-    usual, types = Runner(), frozenset(read_types(Keys(properties, "")))
+def read_sls_settings(properties: Properties) -> SlsSettings:
+    usual, types = SlsSettings(), frozenset(read_types(Keys(properties, "")))
 
     def size(prefix: str, memory_key: str, default: Resource) -> Resource:
         keys = {MEMORY: memory_key, VCORES: VCORES} | {name: name for name in types}
         known = as_amounts(default)
         return as_resource(
             {
-                name: properties.whole(prefix + key, known.get(name, 0), least=name not in types, most=_MOST)
+                name: properties.whole(prefix + key, known.get(name, 0), least=name not in types, most=_MAX)
                 for name, key in keys.items()
             }
         )
 
     # A real cluster's files size its nodes too. They say -1 for "unset".
     real = Resource(
-        properties.whole("yarn.nodemanager.resource.memory-mb", -1, -1, _MOST),
-        properties.whole("yarn.nodemanager.resource.cpu-vcores", -1, -1, _MOST),
+        properties.whole("yarn.nodemanager.resource.memory-mb", -1, -1, _MAX),
+        properties.whole("yarn.nodemanager.resource.cpu-vcores", -1, -1, _MAX),
     )
     node = size("yarn.sls.nm.", "memory.mb", real.combine(usual.node, lambda own, other: own if own > 0 else other))
-    real_beat_ms = properties.whole("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_beat_ms)
-    return Runner(
+    real_heartbeat_ms = properties.whole(
+        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_heartbeat_ms
+    )
+    return SlsSettings(
         node=node,
         node_gpus=node.get(GPU) or usual.node_gpus,
         sizes_nodes=node != usual.node or "yarn.sls.nm.memory.mb" in properties,
         master=size("yarn.sls.am.container.", "memory", usual.master),
         container=size("yarn.sls.container.", "memory.mb", usual.container),
-        node_beat_ms=properties.whole("yarn.sls.nm.heartbeat.interval.ms", real_beat_ms),
-        master_beat_ms=properties.whole("yarn.sls.am.heartbeat.interval.ms", usual.master_beat_ms),
+        node_heartbeat_ms=properties.whole("yarn.sls.nm.heartbeat.interval.ms", real_heartbeat_ms),
+        master_heartbeat_ms=properties.whole("yarn.sls.am.heartbeat.interval.ms", usual.master_heartbeat_ms),
         resource_types=types,
     )

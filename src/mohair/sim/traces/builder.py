@@ -7,9 +7,9 @@ from mohair.model.errors import InputError
 from mohair.model.tracking import DEFAULT_RACK
 from mohair.model.units import count_of
 from mohair.sim.notes import Notes
-from mohair.sim.runner import Runner
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import fields
-from mohair.sim.workload import Job, Kind, Trace
+from mohair.sim.workload import JobKind, Trace, TraceJob
 
 JOB_LIMIT = 2_000_000
 TASK_LIMIT = 50_000_000
@@ -21,24 +21,28 @@ _CALENDAR_MS = 10**11
 
 
 class LimitError(InputError):
-    """Skipping the job would not help."""
+    """The trace is over a limit, so skipping the job would not help."""
 
 
-class Reading:
-    def __init__(self, runner: Runner, notes: Notes, columns: Mapping[str, str], seed: int, skips: bool) -> None:
-        self.runner = runner
+class TraceBuilder:
+    """Collects the jobs that a reader finds."""
+
+    def __init__(
+        self, sls_settings: SlsSettings, notes: Notes, columns: Mapping[str, str], seed: int, skips: bool
+    ) -> None:
+        self.sls_settings = sls_settings
         self.notes = notes
         self.columns = columns
         self.seed = seed
         self.racks: dict[str, str] = {}
-        self.jobs: list[Job] = []
+        self.jobs: list[TraceJob] = []
         self._skips = skips
         self._skipped: list[str] = []
         self._tasks = 0
 
-    def add(self, job: Job) -> None:
+    def add(self, job: TraceJob) -> None:
         self._tasks += job.task_count
-        for tasks in job.tasks if job.kind is Kind.STREAM else ():
+        for tasks in job.tasks if job.kind is JobKind.STREAM else ():
             self._tasks += sum((job.end_ms - job.submit_ms) // duration_ms for duration_ms in tasks.durations_ms)
         if len(self.jobs) >= JOB_LIMIT or self._tasks > TASK_LIMIT:
             raise LimitError(f"the trace is over the limit of {JOB_LIMIT:,} jobs and {TASK_LIMIT:,} tasks")
@@ -46,7 +50,7 @@ class Reading:
         self.jobs.append(job)
 
     def refuse(self, where: str, job: object, error: InputError) -> None:
-        """Stops the run, unless bad jobs are to be skipped."""
+        """Reject a bad job, which stops the run unless bad jobs are to be skipped."""
         message = f"{where}: job {str(job)[:80]}: {error}" if job != "" else f"{where}: {error}"
         if isinstance(error, LimitError):
             raise InputError(message) from None
@@ -55,7 +59,7 @@ class Reading:
         self._skipped.append("" if self._skipped else message)
 
     def host(self, path: str) -> str:
-        """Of `/rack/host`."""
+        """The host of `/rack/host`."""
         rack, _, name = path.rpartition("/")
         if name and name not in self.racks:
             if len(self.racks) >= NODE_LIMIT:
@@ -80,7 +84,7 @@ class Reading:
 
 
 def task_count(value: object, key: str) -> int:
-    """As in SLS, less than one is one."""
+    """Read a count of tasks. As in SLS, less than one is one."""
     return max(fields.whole(value, key, -fields.LARGEST, JOB_TASK_LIMIT), 1)
 
 
