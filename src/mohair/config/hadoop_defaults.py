@@ -28,3 +28,13 @@ INCREMENT_MIB = Setting("yarn.scheduler.increment-allocation-mb", 1024)
 """The step to which Fair rounds memory up. `yarn.resource-types.NAME.increment-allocation` wins, for any resource."""
 INCREMENT_VCORES = Setting("yarn.scheduler.increment-allocation-vcores", 1)
 """The same for vcores."""
+
+# How many containers Hadoop grants at one heartbeat. A count below 1 is no limit.
+_FAIR, _HEARTBEAT, _INT_MIN = "yarn.scheduler.fair.", "yarn.scheduler.capacity.per-node-heartbeat.", -(1 << 31)
+FAIR_ASSIGN_MULTIPLE = Setting(f"{_FAIR}assignmultiple", False)
+FAIR_DYNAMIC_MAX_ASSIGN = Setting(f"{_FAIR}dynamic.max.assign", True)
+FAIR_MAX_ASSIGN = Setting(f"{_FAIR}max.assign", -1, min=_INT_MIN)
+CAPACITY_ASYNC = Setting("yarn.scheduler.capacity.schedule-asynchronously.enable", True)
+CAPACITY_ASSIGN_MULTIPLE = Setting(f"{_HEARTBEAT}multiple-assignments-enabled", True)
+CAPACITY_MAX_ASSIGN = Setting(f"{_HEARTBEAT}maximum-container-assignments", 100, min=_INT_MIN)
+CAPACITY_MAX_OFF_SWITCH = Setting(f"{_HEARTBEAT}maximum-offswitch-assignments", 1, min=_INT_MIN)
