@@ -1,169 +1,82 @@
-"""HTTP calls to a broker's service, from any thread, over connections that are kept.
-
-The standard library's client spends longer on a reply's headers than the broker does on the call, so this
-writes to a socket and has httptools read the reply.
-"""
+"""JSON calls to a broker's service over HTTP. They block, and may be made from any thread."""
 
 import functools
 import os
-import socket
-from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, suppress
-from typing import Any, NamedTuple
-from urllib.parse import SplitResult, urlsplit
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
 
-import httptools
 import msgspec
 
 from mohair.broker import api
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.credentials import TOKEN, TOKEN_FORM
-from mohair.model.errors import AccessDeniedError, InputError, ProtocolError, UnreachableError
+from mohair.model.errors import AccessDeniedError, AuthenticationError, InputError, ProtocolError, UnreachableError
+from mohair.net.http import ConnectError, HttpClient, failure_reason
+from mohair.net.http import Connection as Connection
+from mohair.net.http_codec import Origin, Request, split_url
+
+T = TypeVar("T")
 
 CALL_TIMEOUT_S = 60  # Longer than a queue's master usually has to start.
 
 _CONNECT_TIMEOUT_S = 2
-_PORTS = {"http": 80, "https": 443}
+_FAILURES = (UnreachableError, AuthenticationError, ProtocolError)
 
 _decoder = functools.cache(msgspec.json.Decoder)
 
 
-class Connection:
-    """One exchange at a time. It fails with `OSError`. The `on_` methods are for the parser."""
-
-    def __init__(self, peer: socket.socket, url: SplitResult) -> None:
-        self.url = url
-        self._socket = peer
-        self._parser = httptools.HttpResponseParser(self)
-        self._status = 0
-        self._pieces: list[bytes] = []
-        self._whole = False
-
-    def send(self, request: bytes, timeout: float) -> int:
-        """Returns the reply's status."""
-        self._status, self._whole = 0, False
-        if self._socket.gettimeout() != timeout:
-            self._socket.settimeout(timeout)
-        self._socket.sendall(request)
-        while not self._status:
-            self._receive()
-        return self._status
-
-    def body(self) -> Iterator[bytes]:
-        while self._pieces or not self._whole:
-            if not self._pieces:
-                self._receive()
-            pieces, self._pieces = self._pieces, []
-            yield b"".join(pieces)
-
-    def interrupt(self) -> None:
-        """From another thread."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def on_headers_complete(self) -> None:
-        self._status = self._parser.get_status_code()
-
-    def on_body(self, piece: bytes) -> None:
-        self._pieces.append(piece)
-
-    def on_message_complete(self) -> None:
-        self._whole = True
-
-    def _receive(self) -> None:
-        if not (data := self._socket.recv(1 << 16)):
-            raise ConnectionError("it hung up")
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            raise ConnectionError("it does not speak HTTP") from None
-
-
-class _Place(NamedTuple):
-    url: str
-    parts: SplitResult
-    address: tuple[str, int]
-
-
-def _place(given: str) -> _Place:
-    url = (given if "://" in given else f"http://{given}").rstrip("/")
-    try:
-        parts = urlsplit(url)
-        address = (parts.hostname or "").encode("idna").decode(), parts.port or _PORTS[parts.scheme]
-        if parts.scheme not in _PORTS or not parts.hostname or not all("!" <= each <= "~" for each in url):
-            raise ValueError
-    except (KeyError, ValueError):
-        raise InputError(f"{given!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}") from None
-    return _Place(url, parts, address)
-
-
 class Transport:
-    """Paths are the library's own, made of ids that have been checked.
+    """The HTTP end of a remote broker. Paths are the library's own, made of ids that have been checked.
 
-    Of several brokers only the active one listens, so each connection goes to the first that takes it.
+    `url` may list several brokers. Only the active one listens, so a call goes to the first that takes a connection.
     """
 
     def __init__(self, url: str | None, token: str | None) -> None:
-        self.url = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
-        self._places = [_place(each.strip()) for each in self.url.split(",")]
-        self.url = ",".join(place.url for place in self._places)
-        self._headers = "Content-Type: application/json\r\n"
+        given = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
+        urls = [_parse(each.strip()) for each in given.split(",")]
+        self.url = ",".join(f"{origin}{prefix}" for origin, prefix in urls)
+        self._prefixes = dict(urls)
+        self._origins = list(self._prefixes)  # The one that last answered is first.
+        self._headers = {"content-type": "application/json"}
         if token := (token or os.environ.get("MOHAIR_BROKER_TOKEN", "")).strip():
             if not TOKEN.fullmatch(token):
                 raise InputError(f"the broker's token is malformed; one has {TOKEN_FORM}")
-            self._headers += f"Authorization: Bearer {token}\r\n"
-        self._idle: deque[Connection] = deque()
+            self._headers["authorization"] = f"Bearer {token}"
+        self._http = HttpClient()
 
     def call(
         self, method: str, path: str, body: object = None, gives: Any = bytes, timeout: float = CALL_TIMEOUT_S
     ) -> Any:
-        """Every call may be repeated, so one that fails on a kept connection is tried on another."""
+        """Make a call, and decode its answer as the type `gives`. Each of the broker's calls is safe to repeat."""
         content = b"" if body is None else msgspec.json.encode(body)
-        while True:
-            try:
-                connection, kept = self._idle.pop(), True
-            except IndexError:
-                connection, kept = self.connect(timeout), False
-            try:
-                status = connection.send(self._request(connection, method, path, content), timeout)
-                answer = b"".join(connection.body())
-                break
-            except BaseException as error:
-                connection.close()
-                if not isinstance(error, OSError):
-                    raise
-                if not kept or isinstance(error, TimeoutError):
-                    raise self._unreachable(error) from None
-        self._idle.append(connection)
+
+        def exchange(origin: Origin, connect_timeout: float) -> tuple[int, bytes]:
+            request = Request(origin, self._prefixes[origin] + path, method, self._headers, content)
+            with self._http.send(request, timeout, connect_timeout, idempotent=True) as response:
+                return response.status, response.read()
+
+        status, answer = self._at_active(exchange, timeout)
         if status >= 300:
             raise self._refusal(status, answer)
         return answer if gives is bytes else self.decode(answer or b"null", gives)
 
-    def stream(self, connection: Connection, path: str) -> Iterator[bytes]:
-        """It closes the connection."""
-        with closing(connection):
-            try:
-                if (
-                    status := connection.send(self._request(connection, "GET", path, b""), api.KEEP_ALIVE_S * 2)
-                ) >= 300:
-                    raise self._refusal(status, b"".join(connection.body()))
-                yield from connection.body()
-            except OSError as error:
-                raise self._unreachable(error) from None
-
     def connect(self, timeout: float) -> Connection:
-        *others, last = self._places
-        for place in others:
-            with suppress(OSError):
-                return self._connect_to(place, min(timeout, _CONNECT_TIMEOUT_S))
+        """Open a connection for `stream`. Another thread may `interrupt` it."""
+        return self._at_active(self._http.connect, timeout)
+
+    def stream(self, connection: Connection, path: str) -> Iterator[bytes]:
+        """Yield the body of a GET as it arrives, and then close the connection."""
+        request = Request(connection.origin, self._prefixes[connection.origin] + path, headers=self._headers)
         try:
-            return self._connect_to(last, timeout)
-        except OSError as error:
+            with connection.send(request, api.KEEP_ALIVE_S * 2) as response:
+                if response.status < 300:
+                    yield from response
+                    return
+                answer = response.read()
+        except _FAILURES as error:
             raise self._unreachable(error) from None
+        raise self._refusal(response.status, answer)
 
     def decode(self, data: bytes, kind: Any) -> Any:
         try:
@@ -172,29 +85,28 @@ class Transport:
             raise ProtocolError(f"{self.url} does not answer as a broker does: {error}") from None
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        self._http.close()
 
-    def _connect_to(self, place: _Place, timeout: float) -> Connection:
-        peer = socket.create_connection(place.address, timeout)
-        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if place.parts.scheme == "https":
-            import ssl
+    def _at_active(self, attempt: Callable[[Origin, float], T], timeout: float) -> T:
+        """Call `attempt` with each broker and the time it has to connect, until one takes the connection."""
+        origins = self._origins
+        for origin in origins:
+            is_last = origin is origins[-1]
+            try:
+                result = attempt(origin, timeout if is_last else min(timeout, _CONNECT_TIMEOUT_S))
+                break
+            except _FAILURES as error:
+                if is_last or not isinstance(error, ConnectError | AuthenticationError):
+                    raise self._unreachable(error) from None
+        if origin is not origins[0]:
+            self._origins = sorted(origins, key=lambda each: each is not origin)
+        return result
 
-            peer = ssl.create_default_context().wrap_socket(peer, server_hostname=place.address[0])
-        self._places = sorted(self._places, key=lambda each: each is not place)
-        return Connection(peer, place.parts)
-
-    def _request(self, connection: Connection, method: str, path: str, content: bytes) -> bytes:
-        head = f"{method} {connection.url.path}{path} HTTP/1.1\r\nHost: {connection.url.netloc}\r\n"
-        return f"{head}{self._headers}Content-Length: {len(content)}\r\n\r\n".encode() + content
-
-    def _unreachable(self, error: OSError) -> UnreachableError:
-        return UnreachableError(f"cannot reach the broker at {self.url}: {error.strerror or error}")
+    def _unreachable(self, error: Exception) -> UnreachableError:
+        return UnreachableError(f"cannot reach the broker at {self.url}: {failure_reason(error)}")
 
     def _refusal(self, status: int, body: bytes) -> Exception:
-        """The service refuses in JSON, and the guard at its door in a line of text."""
+        """The error for a refusal, which is JSON from the service and a line of text from its request filter."""
         with suppress(ProtocolError):
             failure = self.decode(body, api.Failure)
             return BrokerError(next((code for code in Code if code == failure.code), Code.INTERNAL), failure.message)
@@ -204,3 +116,12 @@ class Transport:
         if status == 413:
             return BrokerError(Code.ILLEGAL_ARGUMENT, line)
         return ProtocolError(f"{self.url} does not answer as a broker does: {status} {line}")
+
+
+def _parse(given: str) -> tuple[Origin, str]:
+    """Split a broker's URL into its server and the prefix of its paths."""
+    with suppress(InputError):
+        origin, target = split_url(given if "://" in given else f"http://{given}")
+        if all("!" <= each <= "~" for each in given):
+            return origin, target.partition("?")[0].rstrip("/")
+    raise InputError(f"{given!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}")

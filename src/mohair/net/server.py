@@ -57,9 +57,11 @@ Handler = Callable[[Any, Caller], Any]
 class RpcServer:
     """`owner_of` names a token's user. It is asked at each call, and raises once the token is no longer good."""
 
-    def __init__(self, access: Access, limits: ConnectionLimits | None = None) -> None:
+    def __init__(
+        self, access: Access, limits: ConnectionLimits | None = None, owner_of: Callable[[bytes], str] | None = None
+    ) -> None:
         self.access = access
-        self.owner_of: Callable[[bytes], str] | None = None
+        self.owner_of = owner_of
         self.limits = limits = limits or ConnectionLimits()
         self.listener_policy = ListenerPolicy()
         self.routes: dict[tuple[str, str], tuple[type[Message], Handler]] = {}

@@ -12,22 +12,22 @@ from urllib.parse import urlsplit
 from mohair.model.errors import FileSystemError, InputError, MohairError, UnreachableError
 from mohair.model.requests import FileKind, LocalFile, Visibility
 from mohair.model.units import MIB
-from mohair.net.http_client import HttpClient
+from mohair.net.backoff import backoff
+from mohair.net.hadoop_web import HadoopWeb
 from mohair.net.threads import in_thread
 from mohair.staging import tickets
 
 T = TypeVar("T")
 
 _GRACE_S = 2.0
-_PAUSE_S = 0.5
 _SHIPPING_PATIENCE_S = 15.0  # A person may be waiting.
 _READING_PATIENCE_S = 600.0  # A master that cannot read its predecessor's state fails its job.
 
 
 class ManagerStores:
-    """For one application."""
+    """One application's files, in the stores that its tickets name."""
 
-    def __init__(self, web: HttpClient, fetch_ticket: str, write_ticket: str) -> None:
+    def __init__(self, web: HadoopWeb, fetch_ticket: str, write_ticket: str) -> None:
         self.tickets = fetch_ticket, write_ticket
         self._web = web
         self._stores = tickets.read(write_ticket).stores
@@ -37,6 +37,7 @@ class ManagerStores:
     async def ship(
         self, source: BufferedIOBase, name: str, kind: FileKind, report: Callable[[int, int], None]
     ) -> LocalFile:
+        """Upload a file to each store that lacks its content. `report` is told the bytes sent and the size."""
         content = await in_thread(hashlib.file_digest, source, "sha256")
         path, size, furthest = f"/cache/{content.hexdigest()[:32]}/{name}", source.tell(), 0
 
@@ -58,6 +59,7 @@ class ManagerStores:
         return self._file(holders[0], path, size, kind, Visibility.PRIVATE)  # A node keeps it for the next job.
 
     async def write(self, name: str, data: bytes) -> LocalFile:
+        """Save a small file, with a stamp by which `read` tells the newest copy."""
         self._stamp = max(self._stamp + 1, time.time_ns())
         body = self._stamp.to_bytes(tickets.STAMP_BYTES) + data
         await self._everywhere(
@@ -78,20 +80,20 @@ class ManagerStores:
     async def remove(self) -> None:
         await self._everywhere("remove the job's files", lambda store: self._call(store, "DELETE", ""))
 
-    async def _everywhere(self, deed: str, work: Callable[[str], T], patience_s: float = 0) -> list[T]:
-        """What it came to at the stores that did it. `patience_s` is for when none can be reached."""
-        deadline = time.monotonic() + patience_s
+    async def _everywhere(self, action: str, work: Callable[[str], T], patience_s: float = 0) -> list[T]:
+        """Run `work` at every store, and return the successes. If none can be reached, retry for `patience_s`."""
+        deadline, pauses = time.monotonic() + patience_s, backoff(0.25, 1)
         while True:
             outcomes = await self._outcomes(work)
             if done := [outcome for outcome in outcomes if not isinstance(outcome, MohairError)]:
                 return done
             if time.monotonic() >= deadline or not all(isinstance(each, UnreachableError) for each in outcomes):
                 kind = InputError if any(isinstance(each, InputError) for each in outcomes) else FileSystemError
-                raise kind(f"cannot {deed}: {'; '.join(dict.fromkeys(map(str, outcomes)))}")
-            await asyncio.sleep(_PAUSE_S)
+                raise kind(f"cannot {action}: {'; '.join(dict.fromkeys(map(str, outcomes)))}")
+            await asyncio.sleep(next(pauses))
 
     async def _outcomes(self, work: Callable[[str], T]) -> list[T | MohairError]:
-        """A store far slower than the first is left to it, and is then passed over until it has finished."""
+        """Run `work` once at each store. One far slower than the first is not awaited, and is skipped until done."""
         began = time.monotonic()
         ready = [store for store in self._stores if store not in self._late or self._late[store].done()]
         tasks = {store: asyncio.create_task(_outcome(work, store)) for store in ready or self._stores}
@@ -116,7 +118,7 @@ class ManagerStores:
         )
 
     def _call(self, store: str, method: str, path: str, body: Iterable[bytes] | None = None) -> bytes | None:
-        """None if there is no such file."""
+        """Make a request of one store, and return the body. None if there is no such file."""
         with self._web.open(f"{store}{tickets.PREFIX}{self.tickets[1]}{path}", method, body) as reply:
             status, answer = reply.status, reply.read()
         if status in (200, 404):

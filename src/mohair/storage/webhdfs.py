@@ -2,27 +2,31 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import quote
 
 from mohair.model.errors import FileSystemError, UnreachableError
 from mohair.model.records import Token
-from mohair.net.http_client import HttpClient, content, error_message
+from mohair.net.hadoop_web import HadoopWeb, content, error_message
+from mohair.net.http import Response
 from mohair.storage.base import Entry
 from mohair.wire import credentials
 
 
 class WebHdfs:
-    """`namenodes` are their web addresses, the active one first. `named` is for a cluster without Kerberos."""
+    """A `FileSystem` on WebHDFS.
+
+    `namenodes` are their web addresses, the active one first. `named` sends the user's name, for a cluster without
+    Kerberos.
+    """
 
     def __init__(
-        self, authority: str, namenodes: Sequence[str], web: HttpClient, token: Token | None, named: bool
+        self, authority: str, namenodes: Sequence[str], web: HadoopWeb, token: Token | None, named: bool
     ) -> None:
         self._prefix = f"hdfs://{authority}"
         self._namenodes = list(namenodes)
         self._web = web
-        self._proof = {"delegation": credentials.for_url(token)} if token else {}
+        self._delegation = {"delegation": credentials.for_url(token)} if token else {}
         self._named = named
 
     def stat(self, path: str) -> Entry | None:
@@ -57,40 +61,41 @@ class WebHdfs:
     @contextmanager
     def _at_datanode(
         self, verb: str, method: str, path: str, body: Iterable[bytes] | None, **query: object
-    ) -> Iterator[HTTPResponse]:
-        """The NameNode says where the bytes go, in an address that carries a token of its own."""
+    ) -> Iterator[Response]:
+        """Make a request of the DataNode that the NameNode redirects to, at a URL that has a token of its own."""
         if not (where := self._call(verb, method, path, **query)):
-            raise FileSystemError(f"cannot {verb} {self._prefix}{path}: it does not exist")
+            raise self._error(verb, path, "it does not exist")
         with self._web.open(where["Location"], method, body) as reply:
             if reply.status >= 300:
-                raise FileSystemError(
-                    f"cannot {verb} {self._prefix}{path}: {error_message(reply.status, content(reply))}"
-                )
+                raise self._error(verb, path, error_message(reply.status, content(reply)))
             yield reply
 
     def _call(self, verb: str, method: str, path: str, **query: object) -> dict[str, Any] | None:
-        """None if there is no such file."""
+        """Call the active NameNode, and return its JSON or its redirect. None if there is no such file."""
         failures = []
         for namenode in self._namenodes:
-            url = self._web.url(f"{namenode}/webhdfs/v1{quote(path)}", query | self._proof, self._named)
+            url = self._web.url(f"{namenode}/webhdfs/v1{quote(path)}", query | self._delegation, self._named)
             try:
                 with self._web.open(url, method) as reply:
-                    status, body, onward = reply.status, content(reply), reply.getheader("Location")
+                    status, body, location = reply.status, content(reply), reply.headers.get("location")
             except UnreachableError as error:
                 failures.append(str(error))
                 continue
-            if status == 307 and onward:
-                return {"Location": onward}
+            if status == 307 and location:
+                return {"Location": location}
             if status == 200 and (isinstance(body, dict) or method != "GET"):
                 return body or None
             if status == 404 and "FileNotFoundException" in str(body):
                 return None
             if "StandbyException" not in str(body):
-                raise FileSystemError(f"cannot {verb} {self._prefix}{path}: {error_message(status, body)}")
+                raise self._error(verb, path, error_message(status, body))
             failures.append(f"{namenode} is a standby")
         raise UnreachableError(
             f"cannot use WebHDFS: {'; '.join(failures)}. With `pip install hdfs-native` it is not needed"
         )
+
+    def _error(self, verb: str, path: str, why: str) -> FileSystemError:
+        return FileSystemError(f"cannot {verb} {self._prefix}{path}: {why}")
 
 
 def _entry(status: dict[str, Any], name: str) -> Entry:

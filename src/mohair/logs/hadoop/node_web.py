@@ -8,20 +8,22 @@ from urllib.parse import quote
 from mohair.model.errors import AccessDeniedError, ProtocolError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import LogChunk
-from mohair.net.http_client import HttpClient, content, error_message
+from mohair.net.hadoop_web import HadoopWeb, content, error_message
 
 READ_BYTES = 8 << 20
 _SLACK_BYTES = 4096
-_HEADER_LINES = 20
+_HEADING_BYTES = 4096
 
 
 class WebNode:
-    def __init__(self, web: HttpClient, address: str) -> None:
+    """Reads containers' logs from one NodeManager's web port."""
+
+    def __init__(self, web: HadoopWeb, address: str) -> None:
         self._web = web
         self._base = f"{address}/ws/v1/node"
 
     def holds(self, application: ApplicationId) -> bool:
-        """A node knows an application from its first container there until it lets go of the logs."""
+        """Whether the node knows an application, as it does from the first container until it lets go of the logs."""
         return self._get(f"apps/{application}") is not None
 
     def runs(self, container: ContainerId) -> bool:
@@ -29,21 +31,20 @@ class WebNode:
         return found is not None and found.get("container", found).get("state") != "DONE"
 
     def sizes(self, container: ContainerId) -> dict[str, int] | None:
-        """None if the node will not say: the container has not started, or the application is forgotten."""
+        """The size of each log file. None if the container has not started, or its application is forgotten."""
         status, body = self._web.json(self._web.url(f"{self._base}/containers/{container}/logs"))
         if status == 403 or (status != 200 and "not authorized" in str(body)):
-            raise AccessDeniedError(
-                f"{self._base} keeps the logs of {container} from you: {error_message(status, body)}"
-            )
+            why = error_message(status, body)
+            raise AccessDeniedError(f"{self._base} keeps the logs of {container} from you: {why}")
         if status != 200:
             return None
-        listings = _many(
-            body.get("containerLogsInfo") if isinstance(body, dict) and "containerId" not in body else body
-        )
-        local = (each for each in listings if each.get("logAggregationType") == "LOCAL")
-        return {f["fileName"]: int(f["fileSize"]) for each in local for f in _many(each.get("containerLogInfo"))}
+        if isinstance(body, dict) and "containerId" not in body:
+            body = body.get("containerLogsInfo")
+        local = (each for each in _as_list(body) if each.get("logAggregationType") == "LOCAL")
+        return {f["fileName"]: int(f["fileSize"]) for each in local for f in _as_list(each.get("containerLogInfo"))}
 
     def read(self, container: ContainerId, sizes: Mapping[str, int], offsets: Mapping[str, int]) -> list[LogChunk]:
+        """Read what each file has beyond its offset, up to `READ_BYTES`."""
         chunks = []
         for name, size in sorted(sizes.items()):
             offset = offsets.get(name, 0)
@@ -53,7 +54,7 @@ class WebNode:
         return chunks
 
     def _read(self, container: ContainerId, name: str, offset: int, size: int) -> bytes:
-        """The node serves only the tail of a file. It says how long the file was, and so where that began."""
+        """Read a file from an offset. The node serves only a tail, and the length in its heading locates that."""
         tail = size - offset + _SLACK_BYTES
         while True:
             url = self._web.url(f"{self._base}/containers/{container}/logs/{quote(name, '')}", {"size": -tail})
@@ -61,18 +62,16 @@ class WebNode:
                 if reply.status in (307, 404):
                     return b""
                 if reply.status != 200:
-                    raise UnreachableError(
-                        f"{self._base} withholds {name}: {error_message(reply.status, content(reply))}"
-                    )
-                header = b""
-                while not (found := re.search(rb"\nLogLength:(\d+)\nLogContents:\n\Z", header)):
-                    if not (line := reply.readline(4096)) or header.count(b"\n") > _HEADER_LINES:
-                        raise ProtocolError(f"{self._base} sent {name} without its heading")
-                    header += line
-                size = int(found[1])
+                    why = error_message(reply.status, content(reply))
+                    raise UnreachableError(f"{self._base} withholds {name}: {why}")
+                data = reply.read(_HEADING_BYTES)
+                if not (heading := re.search(rb"\nLogLength:(\d+)\nLogContents:\n", data)):
+                    raise ProtocolError(f"{self._base} sent {name} without its heading")
+                size = int(heading[1])
                 if (start := max(size - tail, 0)) <= offset:
-                    reply.read(offset - start)
-                    return reply.read(min(max(size - offset, 0), READ_BYTES))
+                    begin = heading.end() + offset - start
+                    end = begin + min(max(size - offset, 0), READ_BYTES)
+                    return (data + reply.read(end - len(data)))[begin:end]
             tail = (size - offset) * 2  # It grew by more than the slack.
 
     def _get(self, path: str) -> dict[str, Any] | None:
@@ -85,6 +84,6 @@ class WebNode:
         return body
 
 
-def _many(value: Any) -> list[dict[str, Any]]:
-    """Hadoop's JSON has a lone member in place of a list of one."""
+def _as_list(value: Any) -> list[dict[str, Any]]:
+    """The objects of a JSON list. Hadoop writes a lone member in place of a list of one."""
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]

@@ -1,18 +1,16 @@
-"""The process that reads hdfs: and http(s): sources for one caller. `downloads` starts it, and says how it speaks."""
+"""The process that reads hdfs: and http(s): sources for one user. `downloads` starts it, and defines its protocol."""
 
 import asyncio
 import functools
 import hashlib
 import os
-import ssl
+import string
 import sys
 import time
 from collections.abc import Iterator
-from http.client import HTTPException
 from pathlib import Path
-from urllib import request
-from urllib.error import HTTPError, URLError
-from urllib.parse import quote
+from urllib.parse import quote, urljoin
+from urllib.request import getproxies, proxy_bypass
 
 from msgspec import json
 
@@ -20,10 +18,13 @@ from mohair.auth.trust import tls_context
 from mohair.config.discovery import LOOPBACK, Endpoints, read_endpoints
 from mohair.config.properties import Properties
 from mohair.config.storage import parse_location
-from mohair.model.errors import AuthenticationError, FileSystemError, MohairError, UnreachableError
+from mohair.model.errors import AuthenticationError, FileSystemError, MohairError, ProtocolError, UnreachableError
 from mohair.model.ids import Address
 from mohair.model.requests import LocalFile
 from mohair.model.units import MIB
+from mohair.net.backoff import backoff
+from mohair.net.http import HttpClient, failure_reason
+from mohair.net.http_codec import Origin, Request, split_url
 from mohair.node.localizer.downloads import Piece
 from mohair.node.localizer.unpack import require_unchanged
 from mohair.staging import tickets
@@ -36,6 +37,8 @@ Pieces = Iterator[tuple[Piece, bytes]]
 _HDFS_READ_BYTES = 16 * MIB
 _MANAGERS_PATIENCE_S = 600.0  # A job must not fail because its manager is restarting.
 _WEB_TIMEOUT_S = 30.0
+_MAX_REDIRECTS = 10
+_HEADERS = {"accept-encoding": "identity", "user-agent": "mohair"}
 
 _failed: set[str] = set()  # Stores that are tried last, since a dead machine takes long to be found so.
 
@@ -87,7 +90,7 @@ def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
 
 @functools.cache
 def _hdfs(authority: str) -> FileSystem:
-    """A job that has a token for HDFS is to prove itself with it, whatever the cluster's own servers ask for."""
+    """Open an HDFS. A job that has a token for it logs in with that, whatever the cluster's own servers ask for."""
     from mohair.auth.identity import held_credentials
     from mohair.net.session import Session
 
@@ -110,17 +113,20 @@ def _hdfs(authority: str) -> FileSystem:
 
 
 def _from_web(file: LocalFile) -> Pieces:
-    """A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache."""
+    """Download from a web server, or from whichever manager's staging store has the file.
+
+    A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache.
+    """
     origin = f"{file.scheme}://{_authority(file)}"
     if not (shipped := tickets.shipped(file.path)):
-        yield from _download(origin + quote(file.path), request.ProxyHandler())
+        yield from _download(origin + quote(file.path), use_proxies=True)
         return
     deadline = time.monotonic() + _MANAGERS_PATIENCE_S
-    while True:
+    for pause_s in backoff(0.25, 2):
         failures: dict[str, MohairError] = {}
         for store in sorted(dict.fromkeys((origin, *shipped.ticket.stores)), key=_failed.__contains__):
             try:
-                yield from _checked(_download(store + file.path, request.ProxyHandler({})), shipped.digest)
+                yield from _checked(_download(store + file.path, use_proxies=False), shipped.digest)
                 return
             except MohairError as error:
                 failures[store] = error
@@ -128,7 +134,7 @@ def _from_web(file: LocalFile) -> Pieces:
         if time.monotonic() > deadline or not any(isinstance(each, UnreachableError) for each in failures.values()):
             raise FileSystemError("; ".join(f"{store}: {error}" for store, error in failures.items()))
         yield Piece.FILE, b""  # So that the agent knows that we are alive.
-        time.sleep(1)
+        time.sleep(pause_s)
 
 
 def _checked(pieces: Pieces, digest: str) -> Pieces:
@@ -140,34 +146,31 @@ def _checked(pieces: Pieces, digest: str) -> Pieces:
         raise FileSystemError("its copy has changed")
 
 
-def _download(url: str, proxies: request.ProxyHandler) -> Pieces:
-    opener = request.OpenerDirector()  # The usual one would follow a redirect to FTP.
-    schemes = request.HTTPHandler(), request.HTTPSHandler(context=_trusted()), request.UnknownHandler()
-    replies = request.HTTPRedirectHandler(), request.HTTPDefaultErrorHandler(), request.HTTPErrorProcessor()
-    for handler in (proxies, *schemes, *replies):
-        opener.add_handler(handler)
-    try:
-        with opener.open(url, timeout=_WEB_TIMEOUT_S) as reply:
-            yield Piece.FILE, b""
-            while data := reply.read(MIB):
-                yield Piece.BYTES, data
-            if reply.length:
-                raise UnreachableError(f"the server hung up {reply.length} bytes before its end")
-    except HTTPError as error:
-        raise FileSystemError(f"HTTP {error.code} {error.reason}") from None
-    except (OSError, HTTPException) as error:
-        cause = error.reason if isinstance(error, URLError) else error
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            raise FileSystemError(
-                f"the server's certificate is not trusted ({cause.verify_message}); name a JKS or PEM file in the "
-                "node's ssl.client.truststore.location"
-            ) from None
-        raise UnreachableError(getattr(cause, "strerror", None) or str(cause) or type(cause).__name__) from None
+def _download(url: str, use_proxies: bool) -> Pieces:
+    """GET a URL, following redirects. No request carries a credential, so none can leak to another host."""
+    for _ in range(_MAX_REDIRECTS + 1):
+        request = Request(*split_url(url), headers=_HEADERS)
+        try:
+            with _http(use_proxies).send(request, _WEB_TIMEOUT_S, _WEB_TIMEOUT_S) as response:
+                if 200 <= response.status < 300:
+                    yield Piece.FILE, b""
+                    while data := response.read(MIB):
+                        yield Piece.BYTES, data
+                    return
+        except (UnreachableError, ProtocolError) as error:
+            raise UnreachableError(failure_reason(error)) from None
+        if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
+            raise FileSystemError(f"HTTP {response.status} {response.reason}")
+        url = urljoin(url, quote(response.headers["location"], string.punctuation, "latin-1"))
+    raise FileSystemError(f"it was redirected more than {_MAX_REDIRECTS} times")
 
 
 @functools.cache
-def _trusted() -> ssl.SSLContext:
-    return tls_context(_conf())
+def _http(use_proxies: bool) -> HttpClient:
+    def proxy_for(origin: Origin) -> str | None:
+        return getproxies().get(origin.scheme) if use_proxies and not proxy_bypass(origin.authority) else None
+
+    return HttpClient(lambda: tls_context(_conf()), proxy_for)
 
 
 if __name__ == "__main__":
