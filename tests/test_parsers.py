@@ -12,8 +12,6 @@ import time
 import tracemalloc
 
 import pytest
-from mohair.sim.runner import SlsSettings
-from mohair.sim.traces.reading import TraceBuilder
 
 from mohair.auth.identity import short_name
 from mohair.auth.trust import tls_context
@@ -22,7 +20,7 @@ from mohair.config.cluster_config import make_config
 from mohair.config.discovery import read_endpoints
 from mohair.config.properties import as_xml
 from mohair.config.queue_files import read_queue_file
-from mohair.jobs.spec_files import read_job
+from mohair.jobs.spec import Job
 from mohair.manager.lifetimes import read_expiry_ms
 from mohair.manager.security.delegation import claims_of
 from mohair.model.errors import MohairError
@@ -30,7 +28,9 @@ from mohair.model.ids import Address, ApplicationId, ContainerId
 from mohair.model.protection import Protection
 from mohair.model.units import parse_mib, parse_ms
 from mohair.sim.notes import Notes
+from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import read_trace
+from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.nodes import read_nodes
 from mohair.staging import tickets
 from mohair.system.files import write_private
@@ -300,7 +300,7 @@ PARSERS = {
     "Fair's file": (FAIR, QUEUE_FILE),
     "a job": (
         b"command: [echo, hi]\ninstances: 2\nmemory: 2 GiB\nenv: {A: '1'}\ntimeout: 10s\n",
-        in_file("job.yaml", read_job),
+        in_file("job.yaml", Job.from_file),
     ),
     "nodes": (
         b'host,memory,vcores,gres\n"g[01-02,07]",64GiB,8,gpu:v100:1\n',

@@ -20,13 +20,13 @@ class Files(dict):
 def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_books():
     async def run():
         files, notes = Files(), []
-        journal = CheckpointStore(files, ApplicationId(1, 1), notes.append)
-        await journal.save(Checkpoint({}, (), (), 1, None), {}, 0)
+        checkpoints = CheckpointStore(files, ApplicationId(1, 1), notes.append)
+        await checkpoints.save(Checkpoint({}, (), (), 1, None), {}, 0)
         files.broken = True
-        await journal.save(Checkpoint({}, (), (), 1, None), {"a": b"b"}, 1)
+        await checkpoints.save(Checkpoint({}, (), (), 1, None), {"a": b"b"}, 1)
         files.broken = False
-        await journal.save(later := Checkpoint({}, (), (), 2, None), {"a": b"b"}, 1)
-        assert (await journal.load(required=True), len(notes)) == ((later, {"a": b"b"}), 1)
+        await checkpoints.save(later := Checkpoint({}, (), (), 2, None), {"a": b"b"}, 1)
+        assert (await checkpoints.load(required=True), len(notes)) == ((later, {"a": b"b"}), 1)
 
     asyncio.run(run())
 
@@ -34,10 +34,10 @@ def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_bo
 def test_what_could_not_be_saved_is_saved_later_though_nothing_has_changed(monkeypatch):
     async def save_at(ms):
         monkeypatch.setattr("mohair.jobs.checkpoint.now_ms", lambda: ms)
-        await journal.save(books, {}, 0)
+        await checkpoints.save(books, {}, 0)
         files.broken = False
-        return (await journal.load(required=False))[0]
+        return (await checkpoints.load(required=False))[0]
 
     files, books = Files(), Checkpoint({}, (), (), 1, None)
-    journal, files.broken = CheckpointStore(files, ApplicationId(1, 1), print), True
+    checkpoints, files.broken = CheckpointStore(files, ApplicationId(1, 1), print), True
     assert [asyncio.run(save_at(ms)) for ms in (0, 1, 60_000)] == [None, None, books]

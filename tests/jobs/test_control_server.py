@@ -5,7 +5,7 @@ import pytest
 from mohair.client import ApplicationId, InputError, UnreachableError
 from mohair.jobs import control_server, terminal
 from mohair.jobs.control_client import ControlClient
-from mohair.jobs.control_protocol import Link, Request, Verb
+from mohair.jobs.control_protocol import ControlConnection, Request, Verb
 from mohair.jobs.controller import JobController
 from mohair.jobs.plan import Plan
 
@@ -34,7 +34,7 @@ def test_a_job_is_killed_when_its_follower_has_gone(monkeypatch):
     monkeypatch.setattr(control_server, "_RETURN_S", 0)
 
     async def leave(served, changed):
-        link = await Link.open(served.address, APPLICATION, KEY)
+        link = await ControlConnection.open(served.address, APPLICATION, KEY)
         await link.call(Request(Verb.FOLLOW))
         link.close()
         await changed.wait()
@@ -56,7 +56,7 @@ def test_a_job_is_killed_when_its_follower_never_comes_unless_that_is_kept_out(m
 
 def test_a_message_out_of_its_place_in_the_conversation_is_not_obeyed():
     async def repeat(served, changed):
-        link = await Link.open(served.address, APPLICATION, KEY)
+        link = await ControlConnection.open(served.address, APPLICATION, KEY)
         first = link._sending
         await link.call(Request(Verb.KEYS))
         link._sending = first

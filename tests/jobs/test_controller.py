@@ -21,7 +21,7 @@ from mohair.client import (
     Resource,
 )
 from mohair.jobs.controller import Checkpoint, JobController
-from mohair.jobs.effects import Ask, Note, Release, Start, Stop, Withdraw
+from mohair.jobs.effects import AskFor, Note, Release, Start, Stop, Withdraw
 from mohair.jobs.plan import Plan, RolePlan
 from mohair.model.resources import GPU
 
@@ -45,10 +45,10 @@ class World:
 
     def settle(self, after_ms=0):
         self.now_ms += after_ms
-        while orders := self.controller.decide(self.now_ms):
-            for order in orders:
-                match order:
-                    case Ask(counts, together):
+        while effects := self.controller.decide(self.now_ms):
+            for effect in effects:
+                match effect:
+                    case AskFor(counts, together):
                         self.together = together
                         self.asked |= {name: self.asked[name] + count for name, count in counts.items()}
                     case Withdraw(name):
@@ -82,9 +82,9 @@ class World:
         self.settle()
 
     def restart(self, alive):
-        books = json.decode(json.encode(self.controller.books()), type=Checkpoint)
+        checkpoint = json.decode(json.encode(self.controller.checkpoint()), type=Checkpoint)
         self.controller, self.asked = JobController(self.plan, False), dict.fromkeys(self.asked, 0)
-        self.controller.resume(books, alive, self.now_ms)
+        self.controller.resume(checkpoint, alive, self.now_ms)
         self.settle()
 
     def seen(self, variable="MOHAIR_RANK"):

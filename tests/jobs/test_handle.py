@@ -10,7 +10,7 @@ import mohair
 from mohair import InputError, Job
 from mohair.client import AccessDeniedError, ApplicationId, UnreachableError
 from mohair.client.cluster import AsyncClusterClient
-from mohair.jobs.control_protocol import Link
+from mohair.jobs.control_protocol import ControlConnection
 from mohair.model.ids import Address
 
 
@@ -52,9 +52,9 @@ def test_the_store_and_the_controls_of_a_master_that_runs_from_its_bundle(cluste
         address = Address(report.host, report.rpc_port)
         assert address.host == "127.0.0.1"
         with pytest.raises(AccessDeniedError):
-            asyncio.run(Link.open(address, report.id, b"another key"))
+            asyncio.run(ControlConnection.open(address, report.id, b"another key"))
         with pytest.raises(UnreachableError, match="something else answers"):
-            asyncio.run(Link.open(address, ApplicationId(report.id.cluster_timestamp, 9999), b""))
+            asyncio.run(ControlConnection.open(address, ApplicationId(report.id.cluster_timestamp, 9999), b""))
 
         app.scale(2)
         app.wait(60)

@@ -13,17 +13,17 @@ from mohair.system.common import now_ms
 FORMAT_VERSION = 1
 
 _PAUSE_MS = 15_000
-_BOOKS, _STORE = "books.json", "store.json"
+_CHECKPOINT, _STORE = "books.json", "store.json"
 
 
-class _Heading(Struct, frozen=True):
+class _Versioned(Struct, frozen=True):
     format: int
 
 
-class _Page(_Heading, frozen=True):
+class _File(_Versioned, frozen=True):
     """The store has a file of its own, since it is large and changes at other times."""
 
-    books: Checkpoint | None = None
+    books: Checkpoint | None = None  # The stored key.
     store: dict[str, bytes] = {}
 
 
@@ -32,42 +32,42 @@ class CheckpointStore:
         self._cluster = cluster
         self._application = application
         self._note = note
-        self._saved_books = b""
+        self._saved_checkpoint = b""
         self._saved_store_version = 0
         self._failing = False
         self._again_ms = 0
 
     async def load(self, required: bool) -> tuple[Checkpoint | None, dict[str, bytes]]:
         try:
-            books, store = await self._read(_BOOKS), await self._read(_STORE)
+            saved, store = await self._read(_CHECKPOINT), await self._read(_STORE)
         except (MohairError, DecodeError) as error:
             raise StoreError(f"cannot read what the last one saved: {error}") from None
-        if required and not books.books:
+        if required and not saved.books:
             raise StoreError("cannot find what the last one saved")
-        return books.books, store.store
+        return saved.books, store.store
 
-    async def save(self, books: Checkpoint, store: dict[str, bytes], store_version: int) -> None:
+    async def save(self, checkpoint: Checkpoint, store: dict[str, bytes], store_version: int) -> None:
         """Writes only what has changed. The job goes on if it cannot, and it tries again after a pause."""
-        page = json.encode(_Page(FORMAT_VERSION, books))
+        data = json.encode(_File(FORMAT_VERSION, checkpoint))
         try:
-            if page != self._saved_books or (self._failing and now_ms() >= self._again_ms):
-                self._saved_books = page
-                await self._cluster.stage_bytes(self._application, _BOOKS, page)
+            if data != self._saved_checkpoint or (self._failing and now_ms() >= self._again_ms):
+                self._saved_checkpoint = data
+                await self._cluster.stage_bytes(self._application, _CHECKPOINT, data)
                 if self._failing:  # The store may have missed a change too.
                     self._failing, self._saved_store_version = False, -1
             if store_version != self._saved_store_version:
                 self._saved_store_version = store_version
                 await self._cluster.stage_bytes(
-                    self._application, _STORE, json.encode(_Page(FORMAT_VERSION, None, store))
+                    self._application, _STORE, json.encode(_File(FORMAT_VERSION, None, store))
                 )
         except MohairError as error:
             if not self._failing:
                 self._note(f"if the job's master were restarted now, it would run instances again: {error}")
             self._failing, self._again_ms = True, now_ms() + _PAUSE_MS
 
-    async def _read(self, name: str) -> _Page:
+    async def _read(self, name: str) -> _File:
         if not (data := await self._cluster.staged_bytes(self._application, name)):
-            return _Page(FORMAT_VERSION)
-        if (version := json.decode(data, type=_Heading).format) != FORMAT_VERSION:
+            return _File(FORMAT_VERSION)
+        if (version := json.decode(data, type=_Versioned).format) != FORMAT_VERSION:
             raise StoreError(f"{name} has the format {version}, and this Mohair reads {FORMAT_VERSION}")
-        return json.decode(data, type=_Page)
+        return json.decode(data, type=_File)

@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.jobs.control_protocol import LONGEST_WAIT_S, Event, Link, Reply, Request, Verb
+from mohair.jobs.control_protocol import LONGEST_WAIT_S, ControlConnection, Event, Reply, Request, Verb
 from mohair.jobs.failures import of_application
 from mohair.jobs.plan import APPLICATION_TYPE
 from mohair.model.errors import InputError, MohairError, UnreachableError, WaitTimeoutError
 from mohair.model.ids import Address, ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, FinalStatus
+from mohair.net.backoff import backoff
 
 PATIENCE_S = 60.0
 
@@ -55,8 +56,8 @@ class ControlClient:
         self._key = key
         self._address = address
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._idle: dict[Link, asyncio.TimerHandle] = {}
-        self._following: Link | None = None
+        self._idle: dict[ControlConnection, asyncio.TimerHandle] = {}
+        self._following: ControlConnection | None = None
 
     async def call(self, request: Request, timeout: float = PATIENCE_S) -> Reply:
         """Waits up to `timeout` for there to be a master. Every request is harmless if it is made twice."""
@@ -91,11 +92,13 @@ class ControlClient:
         heard: Counter[Address | None] = Counter()
         while True:
             patience_s = math.inf if heard else _FIRST_CONTACT_S
-            self._following = link = await self._connect(math.inf, patience_s)
+            self._following = connection = await self._connect(math.inf, patience_s)
             master = self._address
             with suppress(UnreachableError):
                 while True:
-                    events = (await link.call(Request(Verb.FOLLOW, count=heard[master], wait_s=LONGEST_WAIT_S))).events
+                    events = (
+                        await connection.call(Request(Verb.FOLLOW, count=heard[master], wait_s=LONGEST_WAIT_S))
+                    ).events
                     heard[master] += len(events)
                     for event in events:
                         yield event
@@ -108,8 +111,8 @@ class ControlClient:
                 await self._following.call(Request(Verb.GOODBYE))
 
     def close(self) -> None:
-        for link in list(self._idle):
-            self._hang_up(link)
+        for connection in list(self._idle):
+            self._hang_up(connection)
         if self._following:
             self._following.close()
 
@@ -119,27 +122,27 @@ class ControlClient:
             self._loop, self._idle = loop, {}
         while True:
             if self._idle:
-                link, closing = self._idle.popitem()
+                connection, closing = self._idle.popitem()
                 closing.cancel()
             else:
-                link = await self._connect(deadline)
+                connection = await self._connect(deadline)
             with suppress(UnreachableError):
-                reply = await link.call(request)
-                self._idle[link] = loop.call_later(_IDLE_S, self._hang_up, link)
+                reply = await connection.call(request)
+                self._idle[connection] = loop.call_later(_IDLE_S, self._hang_up, connection)
                 return reply
             await asyncio.sleep(_FIRST_PAUSE_S)
 
-    def _hang_up(self, link: Link) -> None:
-        self._idle.pop(link).cancel()
-        link.close()
+    def _hang_up(self, connection: ControlConnection) -> None:
+        self._idle.pop(connection).cancel()
+        connection.close()
 
-    async def _connect(self, deadline: float, patience_s: float = math.inf) -> Link:
+    async def _connect(self, deadline: float, patience_s: float = math.inf) -> ControlConnection:
         """`patience_s` is for a master that the manager says is running."""
         loop = asyncio.get_running_loop()
         if self._address:
             with suppress(UnreachableError):
-                return await Link.open(self._address, self._application, self._key)
-        pause_s, give_up = _FIRST_PAUSE_S, math.inf
+                return await ControlConnection.open(self._address, self._application, self._key)
+        pauses_s, give_up = backoff(_FIRST_PAUSE_S, 1.0), math.inf
         while True:
             try:
                 left_s = min(max(deadline - loop.time(), 0), PATIENCE_S)
@@ -156,9 +159,8 @@ class ControlClient:
             self._address = Address(report.host.rpartition("/")[2], max(report.rpc_port, 0))
             give_up = min(give_up, loop.time() + patience_s)
             try:
-                return await Link.open(self._address, self._application, self._key)
+                return await ControlConnection.open(self._address, self._application, self._key)
             except UnreachableError:
                 if loop.time() >= min(deadline, give_up):
                     raise
-            await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, 1.0)
+            await asyncio.sleep(next(pauses_s))

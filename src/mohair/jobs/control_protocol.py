@@ -54,7 +54,7 @@ class Request(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
-    """One of these."""
+    """A job event. Exactly one field is set."""
 
     started: tuple[ContainerId, NodeId] | None = None
     note: str = ""
@@ -70,7 +70,7 @@ class Reply(Struct, frozen=True):
     events: tuple[Event, ...] = ()
 
 
-class Link:
+class ControlConnection:
     """Any failure after the greeting is an UnreachableError, and leaves the link closed."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -79,26 +79,26 @@ class Link:
 
     @classmethod
     async def open(cls, address: Address, application: ApplicationId, key: bytes) -> Self:
-        link = None
+        connection = None
         try:
             async with asyncio.timeout(_ANSWER_S):
-                link = cls(*await asyncio.open_connection(address.host, address.port))
-                if await link._reader.readexactly(len(_greeting(application))) != _greeting(application):
+                connection = cls(*await asyncio.open_connection(address.host, address.port))
+                if await connection._reader.readexactly(len(_greeting(application))) != _greeting(application):
                     raise OSError("something else answers there")
-                theirs, ours = await link._reader.readexactly(_CHALLENGE_BYTES), os.urandom(_CHALLENGE_BYTES)
-                link._sending, link._receiving = _chains(key, theirs + ours)
-                link._writer.write(ours + _sign(link._sending, b""))
-                proof = await link._reader.readexactly(_SIGNATURE_BYTES)
+                theirs, ours = await connection._reader.readexactly(_CHALLENGE_BYTES), os.urandom(_CHALLENGE_BYTES)
+                connection._sending, connection._receiving = _chains(key, theirs + ours)
+                connection._writer.write(ours + _sign(connection._sending, b""))
+                proof = await connection._reader.readexactly(_SIGNATURE_BYTES)
         except BaseException as error:
-            if link:
-                link.close()
+            if connection:
+                connection.close()
             if not isinstance(error, OSError | EOFError | UnicodeError):
                 raise
             raise UnreachableError(f"cannot reach the master of {application} at {address}: {_why(error)}") from None
-        if not hmac.compare_digest(proof, _sign(link._receiving, b"")):
-            link.close()
+        if not hmac.compare_digest(proof, _sign(connection._receiving, b"")):
+            connection.close()
             raise AccessDeniedError(f"the master of {application} answers only to the key that it was submitted with")
-        return link
+        return connection
 
     async def admit(self, application: ApplicationId, key: bytes) -> bool:
         """The master's side of `open`."""

@@ -1,4 +1,4 @@
-"""The master's port: the key-value store, the owner's controls, and news for a `mohair run` that follows."""
+"""The master's port: the key-value store, the owner's controls, and events for a `mohair run` that follows."""
 
 import asyncio
 import socket
@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 from mohair.config.discovery import LOOPBACK
-from mohair.jobs.control_protocol import LONGEST_WAIT_S, Event, Link, Reply, Request, Verb
+from mohair.jobs.control_protocol import LONGEST_WAIT_S, ControlConnection, Event, Reply, Request, Verb
 from mohair.jobs.controller import JobController
 from mohair.jobs.plan import Outcome
 from mohair.model.errors import InputError, UnreachableError
 from mohair.model.ids import Address, ApplicationId
 from mohair.model.records import FinalStatus, NodeReport
 from mohair.model.units import MIB
+from mohair.net.addresses import own_address_towards
 from mohair.net.tasks import Background, Notifier
 
 KEY_LIMIT = 1024
@@ -47,7 +48,7 @@ class ControlServer:
         self._key = key
         self._stored_bytes = 0
         self._events: list[Event] = []
-        self._followers: set[Link] = set()
+        self._followers: set[ControlConnection] = set()
         self._follower_is_due = follower_is_due
         self._follower_left = False
         self._notifier = Notifier()
@@ -57,13 +58,13 @@ class ControlServer:
     async def open(
         self, controller: JobController, store: dict[str, bytes], changed: Callable[[], Awaitable[None]]
     ) -> None:
-        """`changed` returns once the master has seen, and saved, a change to the tally or the store."""
+        """`changed` returns once the master has seen, and saved, a change to the controller or the store."""
         self._controller, self._changed = controller, changed
         for name, value in store.items():
             self._put(name, value)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._serving.start(self._serve(Link(reader, writer)))
+            self._serving.start(self._serve(ControlConnection(reader, writer)))
 
         self._server = await asyncio.start_server(accept, sock=self._listener, backlog=1024)
         if self._follower_is_due:
@@ -82,17 +83,17 @@ class ControlServer:
         if await self._notifier.until(_EVENTS, lambda: self._follower_left or bool(self._followers), _RETURN_S):
             await self._notifier.until(_EVENTS, lambda: self._follower_left, timeout)
 
-    async def _serve(self, link: Link) -> None:
-        with closing(link), suppress(UnreachableError):
-            admitted = await link.admit(self._application, self._key)
+    async def _serve(self, connection: ControlConnection) -> None:
+        with closing(connection), suppress(UnreachableError):
+            admitted = await connection.admit(self._application, self._key)
             while admitted:
-                request = await link.receive(Request)
+                request = await connection.receive(Request)
                 try:
-                    link.send(await self._answer(request, link))
+                    connection.send(await self._answer(request, connection))
                 except InputError as error:
-                    link.send(Reply(refusal=str(error)))
-        if link in self._followers:
-            self._followers.remove(link)
+                    connection.send(Reply(refusal=str(error)))
+        if connection in self._followers:
+            self._followers.remove(connection)
             if not await self._notifier.until(_EVENTS, lambda: bool(self._followers), _RETURN_S):
                 await self._give_up_on_follower()
 
@@ -107,7 +108,7 @@ class ControlServer:
         self._see_follower_leave()
         await self._changed()
 
-    async def _answer(self, request: Request, link: Link) -> Reply:
+    async def _answer(self, request: Request, connection: ControlConnection) -> Reply:
         name, wait_s, previous = request.name or "", min(request.wait_s, LONGEST_WAIT_S), None
         match request.verb:
             case Verb.GET:
@@ -118,7 +119,7 @@ class ControlServer:
             case Verb.STATUS:
                 return Reply(roles=self._controller.status(), counts_vcores=self.counts_vcores)
             case Verb.FOLLOW:
-                self._followers.add(link)
+                self._followers.add(connection)
                 self._notifier.notify(_EVENTS)
                 await self._notifier.until(_EVENTS, lambda: len(self._events) > request.count, wait_s)
                 return Reply(events=tuple(self._events[request.count : request.count + 10_000]))
@@ -158,11 +159,7 @@ class ControlServer:
 
 def address_towards(nodes: list[NodeReport]) -> str:
     """This machine's, as the nodes would see it. It may block, and sends nothing."""
-    for node in nodes[:3]:
-        with suppress(OSError, UnicodeError), socket.socket(type=socket.SOCK_DGRAM) as probe:
-            probe.connect((node.id.host, node.id.port))
-            return str(probe.getsockname()[0])
-    return LOOPBACK
+    return own_address_towards(node.id for node in nodes[:3]) or LOOPBACK
 
 
 def check_entry(name: str, value: bytes) -> None:

@@ -1,6 +1,6 @@
 """A job master's decisions: what to ask for, which instance goes where, what is retried, and how it ends.
 
-The master reports what has happened, then calls `decide` and carries out its orders until there are none.
+The master reports what has happened, then calls `decide` and carries out its effects until there are none.
 `decide` compares what is wanted with what there is, so a report that comes twice or late does no harm.
 """
 
@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 from msgspec import Struct
 
 from mohair.jobs import failures
-from mohair.jobs.effects import Member, Note, Order, Start, Stop
+from mohair.jobs.effects import Effect, Member, Note, Start, Stop
 from mohair.jobs.gang import Gang
 from mohair.jobs.grants import Grants
 from mohair.jobs.plan import UNLIMITED, Instance, Outcome, Plan, RoleStatus
@@ -43,7 +43,7 @@ class JobController:
         self.outcome: Outcome | None = None
         self.running: dict[ContainerId, Instance] = {}
         self._plan = plan
-        self._role_states = {name: RoleState(role.instances) for name, role in plan.roles.items()}
+        self._roles = {name: RoleState(role.instances) for name, role in plan.roles.items()}
         self._depths: dict[str, int] = {}
         for name in TopologicalSorter({name: role.depends for name, role in plan.roles.items()}).static_order():
             self._depths[name] = max((self._depths[other] + 1 for other in plan.roles[name].depends), default=0)
@@ -51,19 +51,17 @@ class JobController:
         self._stopping: dict[ContainerId, Instance] = {}
         self._missing: set[ContainerId] = set()
         self._missing_until_ms = 0
-        self._orders: list[Order] = []
-        self._grants = Grants(self._orders.append)
-        self._gang = Gang(plan, has_gangs, self._grants, self._orders.append)
+        self._effects: list[Effect] = []
+        self._grants = Grants(self._effects.append)
+        self._gang = Gang(plan, has_gangs, self._grants, self._effects.append)
 
     @property
     def progress(self) -> float:
         counted = self._awaited()
-        return sum(role_state.finished for role_state in counted) / max(
-            sum(role_state.size for role_state in counted), 1
-        )
+        return sum(role.finished for role in counted) / max(sum(role.size for role in counted), 1)
 
     def status(self) -> dict[str, RoleStatus]:
-        running: dict[str, list[Instance]] = {name: [] for name in self._role_states}
+        running: dict[str, list[Instance]] = {name: [] for name in self._roles}
         for instance in sorted(self.running.values(), key=lambda instance: instance.rank):
             running[instance.role].append(instance)
         return {
@@ -75,20 +73,20 @@ class JobController:
                 failures=role_state.failures,
                 last_failure=role_state.last_failure,
             )
-            for name, role_state in self._role_states.items()
+            for name, role_state in self._roles.items()
         }
 
-    def books(self) -> Checkpoint:
+    def checkpoint(self) -> Checkpoint:
         """Valid until the next call of anything else."""
         running, stopping = tuple(self.running.values()), tuple(self._stopping.values())
-        return Checkpoint(self._role_states, running, stopping, self._started_ms, self.outcome)
+        return Checkpoint(self._roles, running, stopping, self._started_ms, self.outcome)
 
-    def resume(self, books: Checkpoint, alive: Collection[ContainerId], now_ms: int) -> None:
+    def resume(self, checkpoint: Checkpoint, alive: Collection[ContainerId], now_ms: int) -> None:
         """Take over from an earlier master. `alive` are the containers that the manager says still run."""
-        self._role_states, self._started_ms, self.outcome = books.rosters, books.started_ms, books.outcome
-        self.running = {instance.container: instance for instance in books.running}
+        self._roles, self._started_ms, self.outcome = checkpoint.rosters, checkpoint.started_ms, checkpoint.outcome
+        self.running = {instance.container: instance for instance in checkpoint.running}
         self._missing, self._missing_until_ms = self.running.keys() - alive, now_ms + _MISSING_MS
-        for instance in books.stopping:
+        for instance in checkpoint.stopping:
             if instance.container in alive:
                 self._stop(instance)
         for container in alive:
@@ -115,18 +113,18 @@ class JobController:
         self._grants.release(container)
         if not (instance := self.running.pop(container, None)):
             return
-        false_starts = self._role_states[instance.role].false_starts_by_rank
+        false_starts = self._roles[instance.role].false_starts_by_rank
         false_starts[instance.rank] = false_starts.get(instance.rank, 0) + 1
         if false_starts[instance.rank] > _FALSE_STARTS:
             self._ended(instance, ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.INVALID, why), now_ms)
         else:
-            self._orders.append(Note(f"{self._who(instance)} could not be started, and gets another container: {why}"))
+            self._effects.append(Note(f"{self._who(instance)} could not be started, and gets another container: {why}"))
             self._try_again(instance)
 
     def scale(self, role: str | None, count: int) -> None:
         """Those that wait go first, then the highest ranks."""
         role = self._scalable(role)
-        role_state = self._role_states[role]
+        role_state = self._roles[role]
         if count >= role_state.size:
             role_state.grow(count - role_state.size)
             return
@@ -137,20 +135,18 @@ class JobController:
     def dismiss(self, container: ContainerId) -> None:
         """Stop this instance, and make its role one smaller."""
         if instance := self.running.get(container):
-            self._role_states[self._scalable(instance.role)].free(instance.rank)
+            self._roles[self._scalable(instance.role)].free(instance.rank)
             self._stop(self.running.pop(container))
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = self.outcome or outcome
 
-    def decide(self, now_ms: int) -> list[Order]:
+    def decide(self, now_ms: int) -> list[Effect]:
         if now_ms >= self._missing_until_ms:
             for container in sorted(self._missing):
                 self.not_started(container, "it was lost with the last master", now_ms)
         awaited = self._awaited()
-        if any(role_state.finished for role_state in awaited) and all(
-            role_state.finished == role_state.size for role_state in awaited
-        ):
+        if any(role.finished for role in awaited) and all(role.finished == role.size for role in awaited):
             self.end(Outcome(FinalStatus.SUCCEEDED, 0))
         if (self._started_ms or not self._grants.held) and now_ms >= self._deadline_ms() > 0:
             self._time_out()
@@ -158,44 +154,43 @@ class JobController:
             (self._advance_gang if self._plan.gang else self._advance_roles)(now_ms)
         if not self._started_ms and now_ms >= self._deadline_ms() > 0:
             self._time_out()
-        orders = [order for order in self._orders if not self.outcome or isinstance(order, Note)]
-        self._orders.clear()
-        return orders
+        effects = [effect for effect in self._effects if not self.outcome or isinstance(effect, Note)]
+        self._effects.clear()
+        return effects
 
     def next_decision_ms(self, now_ms: int) -> int | None:
         """When `decide` may have something new to say, though nothing has happened."""
         times = [self._deadline_ms(), self._gang.paused_until_ms]
-        times += [role_state.paused_until_ms for role_state in self._role_states.values()]
-        times += [self._grants.last_ms + self._plan.gang_patience_ms] * bool(self._grants.held)
-        times += [self._missing_until_ms] * bool(self._missing)
+        times += [role_state.paused_until_ms for role_state in self._roles.values()]
+        if self._grants.held:
+            times.append(self._grants.last_ms + self._plan.gang_patience_ms)
+        if self._missing:
+            times.append(self._missing_until_ms)
         return min((time for time in times if time > now_ms), default=None)
 
     def _advance_roles(self, now_ms: int) -> None:
         # A rank that is being stopped may be one that waits, and must not run twice at once.
         busy = {instance.role for instance in self._stopping.values()}
         for name in self._depths:
-            role_state, needed = (
-                self._role_states[name],
-                [self._role_states[other] for other in self._plan.roles[name].depends],
-            )
+            role_state, needed = self._roles[name], [self._roles[other] for other in self._plan.roles[name].depends]
             role_state.opened = role_state.opened or all(other.opened and not other.waiting for other in needed)
         wave = []
         for name, container in self._grants.take_all():
-            if self._role_states[name].waiting and name not in busy:
+            if self._roles[name].waiting and name not in busy:
                 wave.append((container, name, self._assign(name, container, now_ms)))
             else:
                 self._grants.release(container.id)
         if wave:
-            self._orders.append(Start([wave]))
-        for name, role_state in self._role_states.items():
-            wanted = role_state.waiting * role_state.opened
+            self._effects.append(Start([wave]))
+        for name, role_state in self._roles.items():
+            wanted = role_state.waiting if role_state.opened else 0
             held_back = name in busy or now_ms < role_state.paused_until_ms
             self._grants.want(name, min(wanted, self._grants.asked[name]) if held_back else wanted)
 
     def _advance_gang(self, now_ms: int) -> None:
         """A new try waits until the last one has gone, so that no member meets one of those."""
-        wanted = {name: role_state.waiting for name, role_state in self._role_states.items() if role_state.waiting}
-        paused = any(now_ms < role_state.paused_until_ms for role_state in self._role_states.values())
+        wanted = {name: role_state.waiting for name, role_state in self._roles.items() if role_state.waiting}
+        paused = any(now_ms < role_state.paused_until_ms for role_state in self._roles.values())
         if not wanted or self._stopping or paused:
             return
         if self._gang.is_whole(wanted):
@@ -203,18 +198,18 @@ class JobController:
             for container, name, env in self._gang.take_members():
                 env |= self._assign(name, container, now_ms)
                 waves.setdefault(self._depths[name], []).append((container, name, env))
-            self._orders.append(Start([waves[depth] for depth in sorted(waves)]))
+            self._effects.append(Start([waves[depth] for depth in sorted(waves)]))
         elif hopeless := self._gang.gather(wanted, now_ms):
             self.end(hopeless)
 
     def _assign(self, role: str, container: Container, now_ms: int) -> dict[str, str]:
-        role_state = self._role_states[role]
+        role_state = self._roles[role]
         instance = self.running[container.id] = Instance(role, role_state.take(), container.id, container.node)
         self._started_ms = self._started_ms or now_ms
         return {"MOHAIR_ROLE": role, "MOHAIR_RANK": str(instance.rank), "MOHAIR_SIZE": str(role_state.size)}
 
     def _ended(self, instance: Instance, status: ContainerStatus, now_ms: int) -> None:
-        role, role_state = self._plan.roles[instance.role], self._role_states[instance.role]
+        role, role_state = self._plan.roles[instance.role], self._roles[instance.role]
         if status.exit_status == 0:
             role_state.succeeded += 1
             self._retire(instance)
@@ -224,25 +219,25 @@ class JobController:
         role_state.last_failure = f"{failure.summary}\n{failure.last_output}".strip()
         own = role_state.failures_by_rank[instance.rank] = role_state.failures_by_rank.get(instance.rank, 0) + 1
         if self._plan.gang:
-            own = sum(each.failures for each in self._role_states.values())
+            own = sum(each.failures for each in self._roles.values())
         budgets = ((own, role.retries), (role_state.failures, role.max_restarts))
         for used, allowed in budgets:
             if allowed == UNLIMITED or used <= allowed:
                 again = "Starting the whole gang again" if self._plan.gang else "Trying again"
                 tries = f"({used} of {allowed})" if allowed != UNLIMITED else f"({count_of(used, 'failure')} so far)"
-                self._orders.append(Note(f"{failure.summary} {again} {tries}."))
+                self._effects.append(Note(f"{failure.summary} {again} {tries}."))
                 if own > _QUICK_RETRIES:  # Or a program that cannot start would be launched as fast as can be.
                     role_state.paused_until_ms = now_ms + min(100 << min(own - _QUICK_RETRIES, 16), _LONGEST_PAUSE_MS)
                 self._try_again(instance)
                 return
         if role.allow_failures:
-            self._orders.append(Note(f"{failure.summary} Going on without it."))
+            self._effects.append(Note(f"{failure.summary} Going on without it."))
             self._retire(instance)
         else:
             self.end(failure)
 
     def _retire(self, instance: Instance) -> None:
-        role_state = self._role_states[instance.role]
+        role_state = self._roles[instance.role]
         if self._plan.roles[instance.role].daemon:
             role_state.free(instance.rank)
         else:
@@ -251,19 +246,19 @@ class JobController:
 
     def _try_again(self, instance: Instance) -> None:
         if not self._plan.gang:
-            self._role_states[instance.role].again.append(instance.rank)
+            self._roles[instance.role].again.append(instance.rank)
             return
         while self.running:
             self._stop(self.running.popitem()[1])
-        for role_state in self._role_states.values():
+        for role_state in self._roles.values():
             role_state.start_over()
 
     def _stop(self, instance: Instance) -> None:
         self._stopping[instance.container] = instance
-        self._orders.append(Stop(instance))
+        self._effects.append(Stop(instance))
 
     def _awaited(self) -> list[RoleState]:
-        return [role_state for name, role_state in self._role_states.items() if not self._plan.roles[name].daemon]
+        return [role_state for name, role_state in self._roles.items() if not self._plan.roles[name].daemon]
 
     def _deadline_ms(self) -> int:
         plan = self._plan
@@ -279,11 +274,11 @@ class JobController:
     def _scalable(self, role: str | None) -> str:
         if self._plan.gang:
             raise InputError("a gang cannot be scaled")
-        if role is None and len(self._role_states) == 1:
-            return next(iter(self._role_states))
-        if role is None or role not in self._role_states:
-            raise InputError(f"role must be one of {', '.join(self._role_states)}, not {role!r}")
+        if role is None and len(self._roles) == 1:
+            return next(iter(self._roles))
+        if role is None or role not in self._roles:
+            raise InputError(f"role must be one of {', '.join(self._roles)}, not {role!r}")
         return role
 
     def _who(self, instance: Instance) -> str:
-        return f"Instance {instance.rank}{f' of {instance.role}' * (len(self._role_states) > 1)}"
+        return f"Instance {instance.rank} of {instance.role}" if len(self._roles) > 1 else f"Instance {instance.rank}"

@@ -1,4 +1,4 @@
-"""What a job's tally tells its master to do."""
+"""What a job's controller tells its master to do."""
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from mohair.model.records import Container
 Member = tuple[Container, str, dict[str, str]]  # With its role and its variables.
 
 
-class Ask(Struct, frozen=True):
+class AskFor(Struct, frozen=True):
     """For more containers, by role. If `together`, they are a gang that the manager grants whole."""
 
     counts: dict[str, int]
@@ -40,4 +40,4 @@ class Note(Struct, frozen=True):
     text: str
 
 
-Order = Ask | Withdraw | Start | Stop | Release | Note
+Effect = AskFor | Withdraw | Start | Stop | Release | Note

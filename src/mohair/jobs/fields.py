@@ -120,7 +120,8 @@ def known(value: object, names: Collection[str], where: str) -> dict[str, Any]:
     for key in value:
         if key not in names:
             advice = hint(str(key), names, 0.6) or f"; the fields are {', '.join(names)}"
-            raise InputError(f"{where}{'.' * bool(where)}{str(key)[:80]} is not a field{advice}")
+            prefix = f"{where}." if where else ""
+            raise InputError(f"{prefix}{str(key)[:80]} is not a field{advice}")
     return {key: item for key, item in value.items() if item is not None and not isinstance(item, Null)}
 
 

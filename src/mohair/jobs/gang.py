@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 
-from mohair.jobs.effects import Member, Note, Order
+from mohair.jobs.effects import Effect, Member, Note
 from mohair.jobs.failures import NEVER_FITS
 from mohair.jobs.grants import Grants
 from mohair.jobs.plan import Outcome, Plan
@@ -20,11 +20,11 @@ from mohair.model.units import format_mib, format_ms
 class Gang:
     """`has_gangs` is whether the manager has. `wanted` is always the whole gang, by role."""
 
-    def __init__(self, plan: Plan, has_gangs: bool, grants: Grants, order: Callable[[Order], None]) -> None:
+    def __init__(self, plan: Plan, has_gangs: bool, grants: Grants, emit: Callable[[Effect], None]) -> None:
         self.paused_until_ms = 0
         self._plan = plan
         self._grants = grants
-        self._order = order
+        self._emit = emit
         places = {(role.label, role.on, role.strict) for role in plan.roles.values() if role.instances}
         self._granted_whole = has_gangs and len(places) == 1 and not any(label for label, _, _ in places)
         self._backoffs = 0
@@ -50,8 +50,8 @@ class Gang:
 
     def take_members(self) -> list[Member]:
         """In the order of their ranks, with the variables that PyTorch reads."""
-        order = {name: index for index, name in enumerate(self._plan.roles)}
-        held = sorted(self._grants.take_all(), key=lambda grant: (order[grant[0]], grant[1].node))
+        emit = {name: index for index, name in enumerate(self._plan.roles)}
+        held = sorted(self._grants.take_all(), key=lambda grant: (emit[grant[0]], grant[1].node))
         shared = {"MASTER_ADDR": held[0][1].node.host, "WORLD_SIZE": str(len(held))}
         neighbours: Counter[str] = Counter()
         members = []
@@ -84,6 +84,6 @@ class Gang:
         pause_ms = round(patience_ms * min(2**self._backoffs, 16) * (1 + jitter) / 4)
         self._backoffs += 1
         came = f"Only {len(held)} of the gang's {size} containers came, and no more for {format_ms(patience_ms)}"
-        self._order(Note(f"{came}. Giving them back, and asking again in {format_ms(pause_ms)}."))
+        self._emit(Note(f"{came}. Giving them back, and asking again in {format_ms(pause_ms)}."))
         self._grants.give_all_back()
         self.paused_until_ms = now_ms + pause_ms

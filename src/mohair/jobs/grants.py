@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Callable
 
-from mohair.jobs.effects import Ask, Order, Release, Withdraw
+from mohair.jobs.effects import AskFor, Effect, Release, Withdraw
 from mohair.model.ids import ContainerId
 from mohair.model.records import Container
 
 
 class Grants:
-    """`asked` is by role, and each of `held` has its role. `order` is given what the manager must be told."""
+    """`asked` is by role, and each of `held` has its role. `emit` is given what the manager must be told."""
 
-    def __init__(self, order: Callable[[Order], None]) -> None:
+    def __init__(self, emit: Callable[[Effect], None]) -> None:
         self.asked: Counter[str] = Counter()
         self.held: dict[ContainerId, tuple[str, Container]] = {}
         self.last_ms = 0
         self._released: set[ContainerId] = set()
-        self._order = order
+        self._emit = emit
 
     def add(self, role: str | None, container: Container, now_ms: int) -> None:
         if role is None or not self.asked[role]:
@@ -27,7 +27,7 @@ class Grants:
         self.last_ms = now_ms
 
     def ended(self, container: ContainerId) -> None:
-        """One that had no instance."""
+        """Handle the end of a container that never ran an instance."""
         if container in self._released:
             self._released.remove(container)
         elif not self.held.pop(container, None):
@@ -35,16 +35,16 @@ class Grants:
 
     def want(self, role: str, count: int) -> None:
         if count < self.asked[role]:
-            self._order(Withdraw(role))
+            self._emit(Withdraw(role))
             self.asked[role] = 0
         if count > self.asked[role]:
-            self._order(Ask({role: count - self.asked[role]}))
+            self._emit(AskFor({role: count - self.asked[role]}))
             self.asked[role] = count
 
     def want_together(self, counts: dict[str, int]) -> None:
         if not self.asked.total():
             self.asked.update(counts)
-            self._order(Ask(counts, together=True))
+            self._emit(AskFor(counts, together=True))
 
     def take_all(self) -> list[tuple[str, Container]]:
         taken = list(self.held.values())
@@ -58,7 +58,7 @@ class Grants:
 
     def release(self, container: ContainerId) -> None:
         self._released.add(container)
-        self._order(Release(container))
+        self._emit(Release(container))
 
     def _withdraw_all(self) -> None:
         for role in list(self.asked):

@@ -17,7 +17,7 @@ from mohair.jobs.control_protocol import Reply, Request, Verb
 from mohair.jobs.control_server import check_entry
 from mohair.jobs.plan import APPLICATION_TYPE, RoleStatus
 from mohair.jobs.prepare import prepare
-from mohair.jobs.spec import Job
+from mohair.jobs.spec import Job, job_from
 from mohair.jobs.submit import ClusterTarget, Mode, submit
 from mohair.jobs.terminal import note, upload_progress
 from mohair.model.errors import AccessDeniedError, InputError, MohairError, UnreachableError, WaitTimeoutError
@@ -138,11 +138,11 @@ class Application:
 class Connection:
     """To a cluster, from `mohair.connect`. Closing it leaves its jobs running."""
 
-    def __init__(self, site: ClusterTarget, user: str | None, release: Callable[[], None]) -> None:
-        self._site = site
+    def __init__(self, cluster_target: ClusterTarget, user: str | None, release: Callable[[], None]) -> None:
+        self._target = cluster_target
         self._user = user
         self._release = release
-        self._clients = {user: AsyncClusterClient(site.conf, user=user)}
+        self._clients = {user: AsyncClusterClient(cluster_target.conf, user=user)}
         self._remotes: weakref.WeakSet[ControlClient] = weakref.WeakSet()
 
     def __enter__(self) -> Self:
@@ -156,22 +156,20 @@ class Connection:
         if isinstance(job, str | os.PathLike):
             job = Job.from_file(job)
         elif isinstance(job, Mapping):
-            from mohair.jobs.spec_files import job_of
-
-            job = job_of(dict(job))
+            job = job_from(dict(job))
         if not isinstance(job, Job):
             raise fields.wrong("job", "a mohair.Job, a dict of its fields, or the path of its file", job)
         if (user := job.user or self._user) not in self._clients:
-            self._clients[user] = AsyncClusterClient(self._site.conf, user=user)
-        cluster, prepared = self._clients[user], prepare(job, self._site.local, note)
-        submitted = run_blocking(submit(cluster, self._site, job, prepared, Mode.DETACHED, upload_progress))
+            self._clients[user] = AsyncClusterClient(self._target.conf, user=user)
+        cluster, prepared = self._clients[user], prepare(job, self._target.local, note)
+        submitted = run_blocking(submit(cluster, self._target, job, prepared, Mode.DETACHED, upload_progress))
         return self._handle(cluster, submitted.id, submitted.key)
 
     def application(self, application: ApplicationId | str) -> Application:
         """The handle of a job that was submitted before, by any process."""
         cluster = self._clients[self._user]
         app_id = run_blocking(cluster.application(application)).id
-        return self._handle(cluster, app_id, keys.job_key(self._site.home, app_id))
+        return self._handle(cluster, app_id, keys.job_key(self._target.home, app_id))
 
     def close(self) -> None:
         """Hang up. Its handles stop working, and a local cluster that it started may leave once it is idle."""

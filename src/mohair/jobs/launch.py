@@ -67,13 +67,13 @@ class CallerEnvironment(Struct, frozen=True):
 def command_launch(
     command: Sequence[str],
     env: Mapping[str, str],
-    surroundings: CallerEnvironment | None = None,
+    caller: CallerEnvironment | None = None,
     *,
     enter: bool = True,
     gang: bool = False,
     last_setup: str = "",
 ) -> Launch:
-    """With `surroundings` the command has that environment, and unless `enter` is false, that directory.
+    """With `caller` the command has that environment, and unless `enter` is false, that directory.
 
     `last_setup` is shell text that runs once the variables are set. Its output goes to descriptors 3 and 4.
     """
@@ -83,13 +83,13 @@ def command_launch(
                 f"a script, an argument or a variable must be under 128 KiB; ship {word[:40]!r}... as a file instead"
             )
     setup = [f"unset ${{!{_SCRIPT}_*}}", "export MOHAIR_CONF_DIR=$HADOOP_CONF_DIR"]
-    if surroundings:
+    if caller:
         kept = _KEPT + _KEPT_IN_A_GANG * gang
         if enter:
-            setup.append(f"cd -- {quote(surroundings.directory)} 2>&4 || exit 126")
-        setup.append(f"umask {surroundings.umask:03o}")
+            setup.append(f"cd -- {quote(caller.directory)} 2>&4 || exit 126")
+        setup.append(f"umask {caller.umask:03o}")
         setup.append(f"for _name in $(compgen -e); do case $_name in {'|'.join(kept)}) ;; *) unset $_name;; esac; done")
-        env = {name: value for name, value in surroundings.env.items() if name not in (*kept, "_")} | dict(env)
+        env = {name: value for name, value in caller.env.items() if name not in (*kept, "_")} | dict(env)
     odd: list[str] = []
     for name, value in env.items():
         if _NOT_EXPORTABLE.fullmatch(name):

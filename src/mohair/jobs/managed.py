@@ -47,8 +47,8 @@ async def _run(plan: Plan) -> None:
             if line := event.outcome.summary if event.outcome and not plan.followed else event.note:
                 print(f"mohair: {line}", file=sys.stderr)
 
-        journal = CheckpointStore(cluster, application, lambda line: tell(Event(note=line)))
-        master = JobMaster(plan, manager, control_server, keys.with_key(held, key), tell, journal)
+        checkpoints = CheckpointStore(cluster, application, lambda line: tell(Event(note=line)))
+        master = JobMaster(plan, manager, control_server, keys.with_key(held, key), tell, checkpoints)
         await master.run((lambda: control_server.see_off_follower(_READING_S)) if plan.followed else None)
         with suppress(MohairError):  # A later job sweeps up.
             await cluster.unstage(application)

@@ -1,4 +1,4 @@
-"""The application master of a job. It reports to the tally, and carries out its orders."""
+"""The application master of a job. It reports to the controller, and carries out its effects."""
 
 import asyncio
 import errno
@@ -16,7 +16,7 @@ from mohair.client.node import AGENT_RESTART_MS, AsyncNodeClient
 from mohair.jobs.control_protocol import Event
 from mohair.jobs.control_server import ControlServer
 from mohair.jobs.controller import JobController
-from mohair.jobs.effects import Ask, Note, Order, Release, Start, Stop, Withdraw
+from mohair.jobs.effects import AskFor, Effect, Note, Release, Start, Stop, Withdraw
 from mohair.jobs.failures import NEVER_FITS
 from mohair.jobs.plan import Instance, Outcome, Plan
 from mohair.model.errors import InvalidResourceRequestError, MohairError, StoreError
@@ -29,12 +29,15 @@ from mohair.system.common import now_ms
 if TYPE_CHECKING:
     from mohair.jobs.checkpoint import CheckpointStore
 
-_BEAT_S = 2.0
+_HEARTBEAT_S = 2.0
 _GANG_PORTS = range(20_000, 30_000)  # Below those that systems hand out by themselves.
 
 
 class JobMaster:
-    """`tell` is given the events. `credentials` are for every instance. With a `journal` it can be restarted."""
+    """A job's master, which gives its events to `tell`.
+
+    `credentials` are for every instance. With `checkpoints` it can be restarted.
+    """
 
     def __init__(
         self,
@@ -43,14 +46,14 @@ class JobMaster:
         control_server: ControlServer,
         credentials: bytes,
         tell: Callable[[Event], None],
-        journal: "CheckpointStore | None" = None,
+        checkpoints: "CheckpointStore | None" = None,
     ) -> None:
         self._plan = plan
         self._manager = manager
         self._control_server = control_server
         self._credentials = credentials
         self._tell = tell
-        self._journal = journal
+        self._checkpoints = checkpoints
         # Finishing the application ends whatever still runs.
         self._nodes = AsyncNodeClient(manager.node_tokens, leave_running=True)
         self._roles: dict[AskKey, str] = {}
@@ -63,9 +66,9 @@ class JobMaster:
         """`read_output` is awaited between the end of the instances and that of the application."""
         try:
             async with self._nodes:
-                await self._take_office()
+                await self._register()
                 try:
-                    await self._conduct()
+                    await self._loop()
                 except InvalidResourceRequestError as error:  # The cluster has shrunk since the job was accepted.
                     self._controller.end(Outcome(FinalStatus.FAILED, NEVER_FITS, str(error)))
                 outcome = self._controller.outcome
@@ -78,66 +81,66 @@ class JobMaster:
         finally:
             await self._control_server.close()
 
-    async def _take_office(self) -> None:
+    async def _register(self) -> None:
         registration = await self._manager.register(
             host=self._control_server.address.host, rpc_port=self._control_server.address.port
         )
         self._controller = controller = JobController(self._plan, self._manager.has_gangs)
         self._control_server.counts_vcores = registration.counts_vcores
         store: dict[str, bytes] = {}
-        if self._journal and self._manager.attempt.number > 1:
+        if self._checkpoints and self._manager.attempt.number > 1:
             alive = {container.id for container in registration.inherited}
             try:
-                books, store = await self._journal.load(required=bool(alive))
+                checkpoint, store = await self._checkpoints.load(required=bool(alive))
             except StoreError as error:
                 controller.end(Outcome(FinalStatus.FAILED, 1, f"The job's master was restarted, and {error}."))
             else:
-                if books:
-                    controller.resume(books, alive, now_ms())
+                if checkpoint:
+                    controller.resume(checkpoint, alive, now_ms())
                 kept = [instance for instance in controller.running.values() if instance.container in alive]
                 self._note(f"the job's master was restarted, and took back {count_of(len(kept), 'running instance')}")
                 for instance in kept:
                     self._tell(Event(started=(instance.container, instance.node)))
         await self._control_server.open(controller, store, self._see_change)
 
-    async def _conduct(self) -> None:
-        news = None
+    async def _loop(self) -> None:
+        allocation = None
         try:
             while True:
-                await self._settle()
+                await self._reconcile()
                 if self._controller.outcome:
                     return
-                # Only now, since a call tells the manager that it may forget the last one's news.
-                news = news or asyncio.create_task(
-                    self._manager.allocate(progress=self._controller.progress, wait=_BEAT_S)
+                # Only now, since a call tells the manager that it may forget the last one's updates.
+                allocation = allocation or asyncio.create_task(
+                    self._manager.allocate(progress=self._controller.progress, wait=_HEARTBEAT_S)
                 )
                 change = asyncio.create_task(self._changed.wait())
                 due_ms = self._controller.next_decision_ms(self._decided_ms)
                 timeout = (due_ms - now_ms()) / 1000 if due_ms else None
-                await asyncio.wait((news, change), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+                await asyncio.wait((allocation, change), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
                 change.cancel()
-                if news.done():
-                    self._hear(news.result())
-                    news = None
+                if allocation.done():
+                    self._on_allocation(allocation.result())
+                    allocation = None
         finally:
-            if news:
-                news.cancel()
-                await asyncio.gather(news, return_exceptions=True)
+            if allocation:
+                allocation.cancel()
+                await asyncio.gather(allocation, return_exceptions=True)
 
-    async def _settle(self) -> None:
+    async def _reconcile(self) -> None:
         """Nothing is started, and no change is confirmed, before it has been saved."""
         self._changed.clear()
         seen, self._seen = self._seen, []
         while True:
             self._decided_ms = now_ms()
-            orders = self._controller.decide(self._decided_ms)
-            if self._journal:
-                await self._journal.save(
-                    self._controller.books(), self._control_server.store, self._control_server.store_version
+            effects = self._controller.decide(self._decided_ms)
+            if self._checkpoints:
+                await self._checkpoints.save(
+                    self._controller.checkpoint(), self._control_server.store, self._control_server.store_version
                 )
-            if not orders:
+            if not effects:
                 break
-            await asyncio.gather(*map(self._obey, orders))
+            await asyncio.gather(*map(self._apply, effects))
         for waiter in seen:
             if not waiter.done():
                 waiter.set_result(None)
@@ -147,7 +150,7 @@ class JobMaster:
         self._changed.set()
         await waiter
 
-    def _hear(self, allocation: Allocation) -> None:
+    def _on_allocation(self, allocation: Allocation) -> None:
         for container in allocation.granted:
             self._controller.granted(self._roles.get(container.key), container, now_ms())
             self._due[container.key] -= 1
@@ -160,10 +163,10 @@ class JobMaster:
             self._note(f"{count_of(len(newly), 'instance')} will be preempted, unless another queue's need passes")
         self._warned = set(allocation.warned)
 
-    async def _obey(self, order: Order) -> None:
-        match order:
-            case Ask():
-                self._ask(order)
+    async def _apply(self, effect: Effect) -> None:
+        match effect:
+            case AskFor():
+                self._ask(effect)
             case Withdraw(name):
                 for key in [key for key, role in self._roles.items() if role == name]:
                     self._manager.cancel(key)
@@ -183,16 +186,16 @@ class JobMaster:
             case Note(text):
                 self._note(text)
             case _:
-                assert_never(order)
+                assert_never(effect)
 
-    def _ask(self, order: Ask) -> None:
-        wanted = [(self._plan.roles[name], count) for name, count in order.counts.items()]
-        if order.together:
+    def _ask(self, effect: AskFor) -> None:
+        wanted = [(self._plan.roles[name], count) for name, count in effect.counts.items()]
+        if effect.together:
             sizes, first = [(role.size, count) for role, count in wanted], wanted[0][0]
             keys = self._manager.ask_gang(sizes, on=first.on, strict=first.strict)
         else:
             keys = [self._manager.ask(r.size, count, on=r.on, strict=r.strict, label=r.label) for r, count in wanted]
-        for key, (name, count) in zip(keys, order.counts.items(), strict=True):
+        for key, (name, count) in zip(keys, effect.counts.items(), strict=True):
             self._roles[key], self._due[key] = name, count
 
     def _forget_ask(self, key: AskKey) -> None:
@@ -222,21 +225,21 @@ class JobMaster:
     async def _linger(self, read_output: Callable[[], Awaitable[None]]) -> None:
         """Hadoop's nodes let go of the logs when the application ends."""
 
-        async def beat() -> None:
+        async def heartbeat() -> None:
             with suppress(MohairError):
                 while True:
-                    await self._manager.allocate(progress=self._controller.progress, wait=_BEAT_S)
+                    await self._manager.allocate(progress=self._controller.progress, wait=_HEARTBEAT_S)
 
         for name in self._plan.roles:
-            await self._obey(Withdraw(name))
-        beating = asyncio.create_task(beat())
+            await self._apply(Withdraw(name))
+        heartbeats = asyncio.create_task(heartbeat())
         try:
-            books = self._controller.books()
-            await asyncio.gather(*map(self._stop, books.running + books.stopping))
+            checkpoint = self._controller.checkpoint()
+            await asyncio.gather(*map(self._stop, checkpoint.running + checkpoint.stopping))
             await read_output()
         finally:
-            beating.cancel()
-            await asyncio.wait([beating])
+            heartbeats.cancel()
+            await asyncio.wait([heartbeats])
 
     def _note(self, text: str) -> None:
         self._tell(Event(note=text))

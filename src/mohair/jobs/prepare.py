@@ -29,19 +29,20 @@ class Prepared(Struct, frozen=True):
 
 
 def prepare(job: Job, local: bool, note: Callable[[str], None]) -> dict[str, Prepared]:
-    """A `local` cluster is on the caller's machine, and its instances take on the caller's surroundings."""
+    """A `local` cluster is on the caller's machine, and its instances take on the caller's environment
+    ."""
     try:
         directory = os.path.abspath(job.directory or os.curdir)
     except FileNotFoundError:
         raise InputError("the current directory no longer exists") from None
     if not os.path.isdir(directory):
         raise InputError(f"directory: there is none at {directory}")
-    surroundings = CallerEnvironment(directory, dict(os.environ), _umask()) if local else None
-    return {name: _prepare(role, directory, surroundings, bool(job.gang), note) for name, role in needs(job).items()}
+    caller = CallerEnvironment(directory, dict(os.environ), _umask()) if local else None
+    return {name: _prepare(role, directory, caller, bool(job.gang), note) for name, role in needs(job).items()}
 
 
 def _prepare(
-    role: Needs, directory: str, surroundings: CallerEnvironment | None, gang: bool, note: Callable[[str], None]
+    role: Needs, directory: str, caller: CallerEnvironment | None, gang: bool, note: Callable[[str], None]
 ) -> Prepared:
     sources: dict[str, Source] = {}
     setup, field = "", ""
@@ -50,7 +51,7 @@ def _prepare(
             from mohair.jobs.environments import NAME, environment
 
             field = "python"
-            python = environment(os.path.expanduser(role.python), directory, bool(surroundings), note)
+            python = environment(os.path.expanduser(role.python), directory, bool(caller), note)
             setup = python.setup
             if python.source:
                 _add(sources, NAME, python.source, python.kind, directory)
@@ -60,7 +61,7 @@ def _prepare(
                 _add(sources, name, path, kind, directory)
     except InputError as error:
         raise InputError(f"{role.where}{field}: {error}" if role.where else str(error)) from None
-    for word in role.command if sources or not surroundings else ():
+    for word in role.command if sources or not caller else ():
         path = os.path.join(directory, word)
         if _is_beneath(word) and os.path.isfile(path) and PurePath(word).parts[0] not in sources:
             sources[os.path.normpath(word)] = Source(local_file(path).path)
@@ -70,7 +71,7 @@ def _prepare(
                 f"cannot ship {sources[name].path} as {name}: that is inside {outer}, which is shipped too"
             )
     command = role.command or ("bash", "-c", role.script)
-    launch = command_launch(command, role.env, surroundings, enter=not sources, gang=gang, last_setup=setup)
+    launch = command_launch(command, role.env, caller, enter=not sources, gang=gang, last_setup=setup)
     return Prepared(role, replace(launch, limit_memory=role.memory is not None), sources)
 
 

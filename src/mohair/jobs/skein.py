@@ -5,7 +5,6 @@ import re
 from typing import Any
 
 from mohair.jobs import fields
-from mohair.jobs.spec import given, job_from
 from mohair.model.errors import InputError
 
 _SAME = ("name", "queue", "user", "tags", "max_attempts")
@@ -46,10 +45,7 @@ def translate(document: object) -> dict[str, Any]:
     if not roles:
         raise InputError("services or master.script must be given")
     job = {name: spec[name] for name in _SAME if spec.get(name)} | {"label": spec.get("node_label"), "roles": roles}
-    try:
-        return given(job_from({"name": "skein", "max_attempts": 1} | job))
-    except InputError as error:
-        raise InputError(re.sub("^roles", "services", str(error))) from None
+    return {"name": "skein", "max_attempts": 1} | job
 
 
 def _service(value: object, where: str) -> dict[str, Any]:

@@ -7,11 +7,12 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, structs
 
-from mohair.jobs import fields
+from mohair.jobs import fields, skein
 from mohair.model.errors import InputError
 
 ONLY_ROLE = "main"
@@ -81,10 +82,17 @@ class Job(_Work, frozen=True, kw_only=True):
 
     @staticmethod
     def from_file(path: str | os.PathLike[str]) -> "Job":
-        """YAML or JSON, Mohair's or Skein's. Its relative paths start from its own folder."""
-        from mohair.jobs.spec_files import read_job
+        """Read a job from YAML or JSON, Mohair's or Skein's. Its relative paths start from its own folder."""
+        from mohair.jobs.spec_files import read_document
 
-        return read_job(path)
+        try:
+            job = job_from(read_document(path))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        directory = Path(path).absolute().parent / os.path.expanduser(job.directory or "")
+        return job_from(given(job) | {"directory": directory})
 
 
 class Needs(Struct, frozen=True, kw_only=True):
@@ -114,7 +122,14 @@ class Needs(Struct, frozen=True, kw_only=True):
 
 
 def job_from(document: object) -> Job:
-    return Job(**fields.known(document, Job.__struct_fields__, ""))
+    """Make a job from its fields, or from Skein's."""
+    if not skein.is_skein(document):
+        return Job(**fields.known(document, Job.__struct_fields__, ""))
+    translated = skein.translate(document)
+    try:
+        return Job(**fields.known(translated, Job.__struct_fields__, ""))
+    except InputError as error:
+        raise InputError(re.sub("^roles", "services", str(error))) from None
 
 
 def given(work: _Work) -> dict[str, Any]:

@@ -8,8 +8,7 @@ from pathlib import Path
 import yaml
 
 from mohair.config.yaml_loaders import SafeLoader
-from mohair.jobs import fields, skein
-from mohair.jobs.spec import Job, given, job_from
+from mohair.jobs import fields
 from mohair.model.errors import InputError
 from mohair.model.units import MIB
 
@@ -20,29 +19,19 @@ VALUE_LIMIT = 200_000  # An alias counts each time that it is used.
 _TOO_DEEP = f"it is nested more than {DEPTH_LIMIT} deep"
 
 
-def read_job(path: str | os.PathLike[str]) -> Job:
+def read_document(path: str | os.PathLike[str]) -> object:
+    """Read a job file as dictionaries, lists and text. The caller adds the path to an `InputError`."""
     try:
         with open(path, "rb") as file:
             data = file.read(SIZE_LIMIT_MIB * MIB + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    try:
         if len(data) > SIZE_LIMIT_MIB * MIB:
             raise InputError(f"it is over the limit of {SIZE_LIMIT_MIB} MiB")
         document = _json(data) if Path(path).suffix.lower() == ".json" else _yaml(data)
-        if document is None:
-            raise InputError("it is empty")
-        job = job_of(document)
     except RecursionError:
-        raise InputError(f"{path}: {_TOO_DEEP}") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return job_from(given(job) | {"directory": Path(path).absolute().parent / os.path.expanduser(job.directory or "")})
-
-
-def job_of(document: object) -> Job:
-    """Mohair's fields, or Skein's."""
-    return job_from(skein.translate(document) if skein.is_skein(document) else document)
+        raise InputError(_TOO_DEEP) from None
+    if document is None:
+        raise InputError("it is empty")
+    return document
 
 
 def _json(data: bytes) -> object:

@@ -59,28 +59,28 @@ class Submitted(Struct, frozen=True):
 
 async def submit(
     cluster: AsyncClusterClient,
-    site: ClusterTarget,
+    where: ClusterTarget,
     job: Job,
     prepared: dict[str, Prepared],
     mode: Mode,
     progress: Progress | None = None,
 ) -> Submitted:
     # Asking also settles where files are staged, which a managed master must be told.
-    info = await cluster.info() if mode is not Mode.ATTACHED or not site.local else None
+    info = await cluster.info() if mode is not Mode.ATTACHED or not where.local else None
     mode = Mode.FOLLOWED if mode is Mode.ATTACHED and info and info.kerberos else mode
     managed = mode is not Mode.ATTACHED
     app_id, maximum = await cluster.new_application()
     nodes = await cluster.nodes([NodeState.RUNNING])
     usual_mib = min(_USUAL_MIB, maximum.memory_mib)
-    if site.local and nodes:  # Elsewhere the figure may be enforced.
+    if where.local and nodes:  # Elsewhere the figure may be enforced.
         per_node = -(-sum(each.needs.instances for each in prepared.values()) // len(nodes)) or 1
-        room_mib = min(node.capacity.memory_mib for node in nodes) - MASTER_SIZE.memory_mib * managed
+        room_mib = min(node.capacity.memory_mib for node in nodes) - (MASTER_SIZE.memory_mib if managed else 0)
         usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
-    roles = {name: _role(each, job, usual_mib, maximum, nodes, site.local) for name, each in prepared.items()}
+    roles = {name: _role(each, job, usual_mib, maximum, nodes, where.local) for name, each in prepared.items()}
     capacity = sum((node.capacity for node in nodes), NOTHING)
     if job.gang and nodes and not await session_of(cluster).can(Capability.GANGS):  # Or it refuses these itself.
         _require_room(roles, capacity)
-    key = await asyncio.to_thread(keys.job_key, site.home, app_id)
+    key = await asyncio.to_thread(keys.job_key, where.home, app_id)
     try:
         for name, each in prepared.items():
             files = {
@@ -88,7 +88,7 @@ async def submit(
                 for target, source in each.sources.items()
             }
             roles[name] = replace(roles[name], launch=replace(each.launch, files=files))
-        master = await _master(cluster, site, job, app_id, progress) if managed else None
+        master = await _master(cluster, where, job, app_id, progress) if managed else None
         plan = Plan(
             roles=roles,
             gang=bool(job.gang),
@@ -112,7 +112,7 @@ async def submit(
                     await cluster.kill(app_id, "Killed because its submission was interrupted.")
             raise
     except MohairError:
-        if not site.local:
+        if not where.local:
             with suppress(MohairError):
                 await cluster.unstage(app_id)
         raise
@@ -159,9 +159,9 @@ def _submission(
 
 
 async def _master(
-    cluster: AsyncClusterClient, site: ClusterTarget, job: Job, app_id: ApplicationId, progress: Progress | None
+    cluster: AsyncClusterClient, where: ClusterTarget, job: Job, app_id: ApplicationId, progress: Progress | None
 ) -> Launch:
-    if site.local and not job.master_python:
+    if where.local and not job.master_python:
         python_env = {name: os.environ[name] for name in PYTHON_VARIABLES if name in os.environ}
         return command_launch([sys.executable, "-P", "-m", "mohair.jobs"], python_env)
     import tempfile
@@ -181,8 +181,9 @@ def _role(
     named = sorted(pair for pair in (role.resources | ({GPU: role.gpus} if role.gpus else {})).items() if pair[1])
     size = Resource(role.memory or usual_mib, role.vcores, tuple(named))
     if not size.fits_in(maximum):
+        who = f"an instance of {role.where[:-1]}" if role.where else "an instance"
         raise InputError(
-            f"this can never fit: an instance{f' of {role.where[:-1]}' * bool(role.where)} needs {size}, "
+            f"this can never fit: {who} needs {size}, "
             f"and the most a container can have is {beside(maximum, size)}{_remedy(size, maximum, nodes, local)}"
         )
     places = _places(role, nodes)

@@ -19,7 +19,7 @@ def upload_progress(name: str, sent_bytes: int, size_bytes: int) -> None:
         return
     if (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules:
         bar = "#" * (_WIDTH * sent_bytes // size_bytes)
-        end = "\n" * (sent_bytes == size_bytes)
+        end = "\n" if sent_bytes == size_bytes else ""
         _write(f"\r{name} [{bar:-<{_WIDTH}}] {sent_bytes * 100 // size_bytes:3}% of {size}{end}")
     elif not sent_bytes:
         note(f"uploading {name} ({size})")
