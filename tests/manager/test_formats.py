@@ -7,8 +7,8 @@ import sqlite3
 from pathlib import Path
 
 from mohair.config.access import AccessSettings
+from mohair.manager.node_overrides import restore_node_overrides
 from mohair.manager.security.audit import AuditEntry, AuditLog
-from mohair.manager.security.delegation import Delegation
 from mohair.manager.startup import start_shell
 from mohair.model.ids import NodeId
 from mohair.model.node_overrides import Drain
@@ -49,8 +49,9 @@ def test_a_manager_takes_up_the_keys_tokens_and_roster_of_format_1(tmp_path):
     async def start():
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback((store := Store(Database(tmp_path / "state.db"))).close)
-            stack.push_async_callback((shell := await start_shell(ManagerSettings(), store)).close)
-            await (tokens := Delegation(shell, AccessSettings(), "")).load()
+            shell, tokens = await start_shell(ManagerSettings(), store, AccessSettings())
+            stack.push_async_callback(shell.close)
+            await restore_node_overrides(shell)
             return shell, tokens
 
     shell, tokens = asyncio.run(start())

@@ -3,6 +3,7 @@ import contextlib
 
 import pytest
 
+from mohair.config.access import AccessSettings
 from mohair.manager import actions
 from mohair.manager.links import Links
 from mohair.manager.queries import Queries
@@ -22,7 +23,8 @@ def test_an_outcome_is_not_shown_until_it_is_saved(tmp_path, monkeypatch):
     async def run():
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback((store := Store(Database(tmp_path / "state.db"))).close)
-            stack.push_async_callback((shell := await start_shell(ManagerSettings(), store)).close)
+            shell, _ = await start_shell(ManagerSettings(), store, AccessSettings())
+            stack.push_async_callback(shell.close)
             queries, app = Queries(shell, Links(Address("localhost", 1))), actions.new_id(shell)
             await actions.submit(shell, app, "ann", Submission())
             with monkeypatch.context() as patch:

@@ -33,6 +33,9 @@ class World:
     def step(self, event):
         answer, made = self.core.step(self.now_ms, event)
         validate(self.state)
+        sizing = self.state.scheduler.tree.sizing
+        for node in self.state.nodes.values():  # No invariant of a live manager's: recovery may overcommit a node.
+            assert sizing.fits(sum((c.assignment.size for c in node.containers.values()), NOTHING), node.capacity)
         self.effects += made
         self.wake_ms = next((e.at_ms for e in made if isinstance(e, effects.WakeAt)), self.wake_ms)
         for effect in made if self.obliging else ():

@@ -1,7 +1,7 @@
 import pytest
 
 from mohair.manager.core import events
-from mohair.model.errors import AccessDeniedError, InputError
+from mohair.model.errors import InputError
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
 from tests.scheduler.policies import capacity, fair
@@ -36,21 +36,6 @@ def test_a_queue_that_a_rule_made_outlives_a_new_file():
     app = world.running(user="carol")
     world.step(events.Reconfigure(fair("<weight>2</weight>")))
     assert (world.report(app).queue, len(world.allocate(app, ask()).granted)) == ("root.carol", 1)
-
-
-def test_with_acls_only_the_owner_and_administrators_may_kill():
-    acls = {
-        "yarn.acl.enable": "true",
-        "yarn.admin.acl": "yarn",
-        "root.acl_administer_queue": " ",
-        "root.a.acl_administer_queue": " ops",
-    }
-    world = World(scheduler=capacity(acls))
-    app = world.running(queue="a")
-    with pytest.raises(AccessDeniedError):
-        world.step(events.Kill(app, "", "bob", ("staff",)))
-    world.step(events.Kill(app, "", "bob", ("ops",)))
-    assert world.report(app).state == "KILLED"
 
 
 def test_the_limits_of_the_last_scheduler_do_not_outlive_it():

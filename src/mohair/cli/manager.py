@@ -1,4 +1,4 @@
-"""`manager`."""
+"""The `mohair manager` command."""
 
 from pathlib import Path
 
@@ -38,12 +38,11 @@ def manager(
     Example:  mohair manager --host head.example.org --secret-file /etc/mohair/secret
     """
     from mohair.manager.daemon import serve
+    from mohair.web.servers import manager_server
 
     given = {key: value for key, value in ((HOSTNAME, host), (BIND_HOST, bind)) if value}
-    given = (
-        dict(settings) | given | standby_keys(host, peers, zookeeper) | options.access_settings(secret_file, insecure)
-    )
-    cluster_config, warnings = make_config(conf, given, 0, "--set")
+    given |= standby_keys(host, peers, zookeeper) | options.access_settings(secret_file, insecure)
+    cluster_config, warnings = make_config(conf, dict(settings) | given, 0, "--set")
     for warning in warnings:
         note(f"warning: {warning}")
-    serve(StateDir(manager_home()), cluster_config, note)
+    serve(StateDir(manager_home()), cluster_config, manager_server, note)

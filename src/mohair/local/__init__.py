@@ -1,10 +1,7 @@
-"""The processes: `mohair manager`, `mohair node`, and the local cluster, which is both in one.
+"""The local cluster: a manager and its nodes in one process, which a command starts when it needs one.
 
-It owns the event loop, signals, ports and the state directory, and decides nothing about jobs.
-
-`manager` puts a manager together for each of its terms, `worker` the nodes, and `assembly` the two for the local
-cluster. Each process has its `daemon` module, and `standby` ties terms to an election.
-
-`home` is a state directory and its locks, and `control` starts and stops the local cluster from outside. Those two
-import little, as every command needs them.
+- `cluster` puts the two together, and `daemon` is the process around them: signals, locks, and leaving when idle.
+- `control` starts and stops that process from outside, and `finding` chooses between it and a configured cluster.
+  Every command needs these two, so they import little.
+- `connecting` is `mohair.connect`.
 """

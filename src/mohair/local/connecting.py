@@ -20,7 +20,7 @@ def cluster_target(conf: str | os.PathLike[str] | None, note: Callable[[str], No
 
 
 def connect(conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> "Connection":
-    """To the cluster that `conf` names, else YARN_CONF_DIR or HADOOP_CONF_DIR, else the local one.
+    """Connect to the cluster that `conf` names, else YARN_CONF_DIR or HADOOP_CONF_DIR, else the local one.
 
     The local one is started if need be, and stays at least until the connection is closed.
     """
@@ -28,5 +28,5 @@ def connect(conf: str | os.PathLike[str] | None = None, *, user: str | None = No
     from mohair.jobs.terminal import note
 
     with ExitStack() as held:
-        site = held.enter_context(cluster_target(conf, note))
-        return Connection(site, user, held.pop_all().close)
+        target = held.enter_context(cluster_target(conf, note))
+        return Connection(target, user, held.pop_all().close)

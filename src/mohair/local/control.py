@@ -22,64 +22,69 @@ from mohair.system.common import PYTHON_VARIABLES
 STOP_TIMEOUT_S = 60.0
 
 _LOG_LIMIT_BYTES = 10 << 20
+_MAX_STARTS = 8  # Enough for a manager that crashes as it recovers to give up the applications to blame.
 
 
 class Lifetime(StrEnum):
+    """How long a local cluster stays."""
+
     EMBEDDED = auto()  # Until it has been idle for a while.
     KEPT = auto()  # Until `mohair down`.
     OWNED = auto()  # Until its standard input closes, as it does however its owner ends. Leaves no files.
 
 
-class SpawnRequest(Struct, frozen=True):
+class SpawnRequest(Struct, frozen=True, rename={"state_dir": "home"}):
     """The line that a new cluster process reads. It answers with a `RunningCluster`, or with an error's text."""
 
-    home: str
+    state_dir: str
     cluster_config: ClusterConfig
     lifetime: Lifetime
     start_lock: int
 
 
 @contextmanager
-def using(home: StateDir) -> Iterator[tuple[RunningCluster, bool]]:
-    """The running cluster, which will not leave meanwhile, and whether it had to be started."""
-    home.prepare()
-    with home.locked("use", fcntl.LOCK_SH):
-        with home.locked("start") as start_lock:
-            found = home.running()
-            running = found or spawn(home, home.cluster_config(), Lifetime.EMBEDDED, start_lock)[0]
+def using(state_dir: StateDir) -> Iterator[tuple[RunningCluster, bool]]:
+    """Yield the running cluster, which will not leave meanwhile, and whether it had to be started.
+
+    One that has crashed is started again, and recovers its jobs.
+    """
+    state_dir.prepare()
+    with state_dir.locked("use", fcntl.LOCK_SH):
+        with state_dir.locked("start") as start_lock:
+            found = state_dir.running()
+            running = found or spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)[0]
         _require_our_version(running)
-        if not (home.conf / "yarn-site.xml").exists():
-            home.write_client_files(running.cluster_config.settings, running.addresses)
+        if not (state_dir.conf / "yarn-site.xml").exists():
+            state_dir.write_client_files(running.cluster_config.settings, running.addresses)
         yield running, not found
 
 
 @contextmanager
-def claiming(home: StateDir, cluster_config: ClusterConfig) -> Iterator[tuple[RunningCluster | None, int]]:
-    """The cluster that already runs with this recipe, now kept; or else None and the lock to start one under."""
-    home.prepare()
-    with home.locked("use", fcntl.LOCK_SH), home.locked("start") as start_lock:
-        if running := home.running():
+def claiming(state_dir: StateDir, config: ClusterConfig) -> Iterator[tuple[RunningCluster | None, int]]:
+    """Yield the cluster that already runs with this config, now kept; or else None and the lock to start one under."""
+    state_dir.prepare()
+    with state_dir.locked("use", fcntl.LOCK_SH), state_dir.locked("start") as start_lock:
+        if running := state_dir.running():
             _require_our_version(running)
-            _require_cluster_config(running, cluster_config)
-            home.set_running(replace(running, embedded=False))
+            _require_same_config(running, config)
+            state_dir.set_running(replace(running, embedded=False))
         yield running, start_lock
 
 
 def spawn(
-    home: StateDir, cluster_config: ClusterConfig, lifetime: Lifetime, start_lock: int
+    state_dir: StateDir, config: ClusterConfig, lifetime: Lifetime, start_lock: int, starts_left: int = _MAX_STARTS
 ) -> tuple[RunningCluster, subprocess.Popen[bytes]]:
-    """Returns when the nodes have joined. The process shares the lock, in case we die before that."""
+    """Start a cluster process, and return when its nodes have joined.
+
+    It shares the lock, in case we die before that.
+    """
     # The cluster outlives this command and serves others, so it gets no more of our environment than it needs.
-    wanted = (
-        *cluster_config.interpret(str(home.path)).node.inherited_variables,
-        *PYTHON_VARIABLES,
-        "PATH",
-        "CUDA_VISIBLE_DEVICES",
-    )
+    inherited = config.interpret(str(state_dir.path)).node.inherited_variables
+    wanted = (*inherited, *PYTHON_VARIABLES, "PATH", "CUDA_VISIBLE_DEVICES")
     with suppress(OSError):
-        if home.log.stat().st_size > _LOG_LIMIT_BYTES:
-            home.log.replace(home.log.with_suffix(".log.1"))
-    with open(home.log, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
+        if state_dir.log.stat().st_size > _LOG_LIMIT_BYTES:
+            state_dir.log.replace(state_dir.log.with_suffix(".log.1"))
+    with open(state_dir.log, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "mohair.local.daemon"],
             stdin=subprocess.PIPE,
@@ -93,7 +98,7 @@ def spawn(
     assert process.stdin
     assert process.stdout
     with process.stdout, suppress(BrokenPipeError, DecodeError):
-        process.stdin.write(json.encode(SpawnRequest(str(home.path), cluster_config, lifetime, start_lock)) + b"\n")
+        process.stdin.write(json.encode(SpawnRequest(str(state_dir.path), config, lifetime, start_lock)) + b"\n")
         process.stdin.flush()
         answer = json.decode(process.stdout.readline(), type=RunningCluster | str)
         if isinstance(answer, RunningCluster):
@@ -102,30 +107,33 @@ def spawn(
         process.wait()
         raise MohairError(f"the local cluster did not start: {answer}")
     process.kill()
-    process.wait()
-    last_line = home.log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise MohairError(f"the local cluster did not start, and {home.log} ends with: {last_line}")
+    if process.wait() == os.EX_SOFTWARE and starts_left > 1:
+        return spawn(state_dir, config, lifetime, start_lock, starts_left - 1)
+    last_line = state_dir.log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise MohairError(f"the local cluster did not start, and {state_dir.log} ends with: {last_line}")
 
 
-def stop(home: StateDir) -> bool:
-    """Whether there was a cluster to stop. Returns when it has gone, and its containers with it."""
-    if not home.database.exists():
+def stop(state_dir: StateDir) -> bool:
+    """Stop the cluster and its containers, wait until it has gone, and return whether there was one."""
+    if not state_dir.database.exists():
         return False
-    with home.locked("start") as start_lock:
-        if home.crashed():  # Its containers run on, and the next cluster is what ends them.
-            spawn(home, home.cluster_config(), Lifetime.EMBEDDED, start_lock)
-        if pid := home.occupant():
+    with state_dir.locked("start") as start_lock:
+        if state_dir.crashed():  # Its containers run on, and the next cluster is what ends them.
+            spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
+        if pid := state_dir.occupant():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-        await_vacancy(home)
+        wait_until_stopped(state_dir)
         return pid is not None
 
 
-def await_vacancy(home: StateDir) -> None:
+def wait_until_stopped(state_dir: StateDir) -> None:
     deadline = time.monotonic() + STOP_TIMEOUT_S
-    while home.is_occupied():
+    while state_dir.is_occupied():
         if time.monotonic() > deadline:
-            raise MohairError(f"the cluster in {home.path} has not stopped in {STOP_TIMEOUT_S:g}s; see {home.log}")
+            raise MohairError(
+                f"the cluster in {state_dir.path} has not stopped in {STOP_TIMEOUT_S:g}s; see {state_dir.log}"
+            )
         time.sleep(0.005)
 
 
@@ -137,21 +145,17 @@ def _require_our_version(running: RunningCluster) -> None:
         )
 
 
-def _require_cluster_config(running: RunningCluster, cluster_config: ClusterConfig) -> None:
-    already = (
-        "the local cluster, which an earlier command started, is"
-        if running.embedded
-        else "the local cluster is already"
-    )
-    theirs, ours = ({"--nodes": str(each.nodes)} | each.settings for each in (running.cluster_config, cluster_config))
-    differing = sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key))
-    if differing:
-        key = differing[0]
+def _require_same_config(running: RunningCluster, config: ClusterConfig) -> None:
+    already = "the local cluster is already"
+    if running.embedded:
+        already = "the local cluster, which an earlier command started, is"
+    theirs, ours = ({"--nodes": str(each.nodes)} | each.settings for each in (running.cluster_config, config))
+    if key := min((key for key in theirs | ours if theirs.get(key) != ours.get(key)), default=None):
         raise MohairError(
             f"{already} running with other settings: {key} is {theirs.get(key, 'unset')}, "
             f"not {ours.get(key, 'unset')}. Stop it first with `mohair down`"
         )
-    if running.cluster_config.allocations != cluster_config.allocations:
+    if running.cluster_config.allocations != config.allocations:
         raise MohairError(
             f"{already} running with another allocation file. "
             "Change it with `mohair queues apply`, or stop it first with `mohair down`"

@@ -12,24 +12,24 @@ from mohair.store.state_dir import StateDir
 
 
 def locate(conf: str | os.PathLike[str] | None) -> StateDir | Path:
-    """A local cluster's home, whether or not it runs, or the directory of another cluster's client files."""
-    home, manager = StateDir(discovery.default_home()), StateDir(discovery.manager_home())
+    """A local cluster's state directory, whether or not it runs, or the directory of another's client files."""
+    state_dir, manager = StateDir(discovery.default_home()), StateDir(discovery.manager_home())
     named = discovery.named_directory(conf)
-    if not named and manager.conf.exists() and not home.running():
-        # An outage must not start a local cluster in the manager's place, unless this home has had one.
-        named = manager.conf if manager.is_occupied() or not home.database.exists() else None
-    if not named or named == home.conf:
-        return home
+    if not named and manager.conf.exists() and not state_dir.running():
+        # An outage must not start a local cluster in the manager's place, unless there has been one here.
+        named = manager.conf if manager.is_occupied() or not state_dir.database.exists() else None
+    if not named or named == state_dir.conf:
+        return state_dir
     endpoints = discovery.read_endpoints(named)
     if endpoints.home:
         return StateDir(endpoints.home)
-    address, running = str(endpoints.client).replace("localhost", discovery.LOOPBACK), home.running()
-    return home if running and running.address == address else named
+    address, running = str(endpoints.client).replace("localhost", discovery.LOOPBACK), state_dir.running()
+    return state_dir if running and running.address == address else named
 
 
 @contextmanager
 def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
-    """The directory of the cluster's client files, and whether it is a local one, which will not leave meanwhile."""
+    """Yield the directory of the cluster's client files, and whether it is local. A local one stays meanwhile."""
     place = locate(conf)
     if isinstance(place, StateDir):
         with local_cluster(place, note):
@@ -39,10 +39,11 @@ def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> I
 
 
 @contextmanager
-def local_cluster(home: StateDir, note: Callable[[str], None]) -> Iterator[None]:
-    with control.using(home) as (running, started):
+def local_cluster(state_dir: StateDir, note: Callable[[str], None]) -> Iterator[None]:
+    """Keep the local cluster running meanwhile, starting it if need be."""
+    with control.using(state_dir) as (running, started):
         if started:
-            own = " with the settings of the last `mohair up`" * (running.cluster_config != ClusterConfig())
+            own = "" if running.cluster_config == ClusterConfig() else " with the settings of the last `mohair up`"
             note(f"started the local cluster at {running.address}{own}; it leaves once it has been idle for a while")
             for warning in running.warnings:
                 note(f"warning: {warning}")

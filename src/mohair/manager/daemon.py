@@ -13,11 +13,11 @@ from mohair.config.access import CERTIFICATE_FILE
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import CLIENT_ADDRESS, HOSTNAME, LOOPBACK, MANAGER_PORTS, WEB_ADDRESS
 from mohair.config.standby import NO_ZOOKEEPER, ZOOKEEPER, require_kazoo
-from mohair.config.yarn_site import ClusterSettings
 from mohair.manager.host import ManagerHost
+from mohair.manager.web_backend import WebFactory
 from mohair.model.errors import InputError
 from mohair.net import listening
-from mohair.net.listener_policy import ListenerPolicy, choose_listener_policy
+from mohair.net.listener_policy import choose_listener_policy
 from mohair.net.tasks import first_of
 from mohair.store.database import REPLICA_KEY, Database
 from mohair.store.state_dir import StateDir
@@ -27,69 +27,51 @@ from mohair.system import daemon
 log = logging.getLogger(__name__)
 
 
-def serve(home: StateDir, cluster_config: ClusterConfig, note: Callable[[str], None]) -> None:
+def serve(state_dir: StateDir, config: ClusterConfig, make_web: WebFactory, note: Callable[[str], None]) -> None:
     """Run a manager until it is told to stop. Applications are left running, for the next one."""
-    settings = cluster_config.interpret(str(home.path))
+    settings = config.interpret(str(state_dir.path))
     if settings.standby:
         require_kazoo()
-    named = (
-        (cluster_config.settings.get(HOSTNAME) or cluster_config.settings.get(CLIENT_ADDRESS) or LOOPBACK)
-        .partition(":")[0]
-        .strip()
-    )
-    listener_policy = choose_listener_policy(settings.access, settings.access.bind_host or named)
+    address = config.settings.get(HOSTNAME) or config.settings.get(CLIENT_ADDRESS) or LOOPBACK
+    named = address.partition(":")[0].strip()
+    policy = choose_listener_policy(settings.access, settings.access.bind_host or named)
     host = socket.getfqdn() if named == listening.EVERY_INTERFACE else named
-    for warning in listener_policy.warnings:
+    for warning in policy.warnings:
         note(f"warning: {warning}")
-    if listener_policy.secret and not listener_policy.tls and not listening.is_loopback(listener_policy.interface):
+    if policy.secret and not policy.tls and not listening.is_loopback(policy.interface):
         note(f"warning: tokens and shipped files reach the web port in the clear; set {CERTIFICATE_FILE} for HTTPS")
-    home.occupy_as("manager")
+    state_dir.occupy_as("manager")
     daemon.set_up_process(settings.logs_as_json, daemon.SERVER_OPEN_FILES)
-    leaves_zookeeper = cluster_config.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
+    leaves_zookeeper = config.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
     uvloop.run(
-        _serve(
-            ManagerHost(home, cluster_config, settings, listener_policy, host),
-            home,
-            settings,
-            listener_policy,
-            leaves_zookeeper,
-            note,
-        )
+        _serve(ManagerHost(state_dir, config, settings, policy, make_web, host), state_dir, leaves_zookeeper, note)
     )
 
 
 async def _serve(
-    manager: ManagerHost,
-    home: StateDir,
-    settings: ClusterSettings,
-    listener_policy: ListenerPolicy,
-    leaves_zookeeper: bool,
-    note: Callable[[str], None],
+    manager: ManagerHost, state_dir: StateDir, leaves_zookeeper: bool, note: Callable[[str], None]
 ) -> None:
+    settings, policy = manager.settings, manager.listener_policy
     told_to_stop = daemon.stop_signal()
     async with AsyncExitStack() as stack:
         web_port = settings.ports.get(WEB_ADDRESS, MANAGER_PORTS[WEB_ADDRESS])
-        web = stack.enter_context(listening.listen([web_port], listener_policy.interface))
-        store = Store(await asyncio.to_thread(Database, home.database))
+        web = stack.enter_context(listening.listen([web_port], policy.interface))
+        store = Store(await asyncio.to_thread(Database, state_dir.database))
         stack.push_async_callback(store.close)
         stack.push_async_callback(manager.close)
-        if standby := settings.standby:
-            manager.peers = [f"{listener_policy.scheme}://{peer}" for peer in standby.peers]
         await manager.serve_web(web)
-        note(f"its client files, for HADOOP_CONF_DIR, are in {home.conf}")
+        note(f"its client files, for HADOOP_CONF_DIR, are in {state_dir.conf}")
         note(f"its web pages are at {manager.links.root}")
 
         def say_up() -> None:
             note(f"the manager is up at {manager.addresses[CLIENT_ADDRESS]}")
 
-        if standby:
+        if standby := settings.standby:
             from mohair.manager.ha import run_while_leader
 
             await asyncio.to_thread(manager.write_files)  # Clients need them before it is ever active.
-            await first_of(
-                told_to_stop.wait(),
-                run_while_leader(manager, home.database, standby.ensemble, listener_policy.secret, say_up),
-            )
+            election = run_while_leader(manager, state_dir.database, standby.ensemble, policy.secret, say_up)
+            await first_of(told_to_stop.wait(), election)
         else:
             await store.run(partial(_leave_zookeeper, on_purpose=leaves_zookeeper))
             await manager.start(store)
@@ -99,7 +81,10 @@ async def _serve(
 
 
 def _leave_zookeeper(database: Database, on_purpose: bool) -> None:
-    """Its state may be old, and another manager may be active with the same keys."""
+    """Refuse to start alone on a store that was replicated, unless that is meant.
+
+    Its state may be old, and another manager may be active with the same keys.
+    """
     if (path := database.get_value(REPLICA_KEY, str)) and not on_purpose:
         raise InputError(
             f"this manager has kept its state at {path} in ZooKeeper, so give --zookeeper. To go on without, stop "

@@ -1,4 +1,4 @@
-"""A manager that is active only while it is elected."""
+"""High availability: a manager that is active only while it is elected."""
 
 import asyncio
 import logging
@@ -23,15 +23,18 @@ log = logging.getLogger(__name__)
 async def run_while_leader(
     manager: ManagerHost, database: Path, ensemble: Ensemble, secret: bytes | None, on_active: Callable[[], None]
 ) -> None:
-    """Until it is cancelled, or cannot start a term. Either way it hands over at once."""
+    """Stand for election again and again, and be active while elected.
+
+    It ends when it is cancelled or cannot become active, and either way hands over at once.
+    """
     while True:
         async with elected(ensemble, "manager", manager.links.root, secret) as leadership:
-            # A store for each term, so that what one could not save is never written in the next.
+            # A store for each active period, so that what one could not save is never written in the next.
             store = Store(await asyncio.to_thread(Database, database))
             try:
                 with suppress(DeposedError, StandbyError):
                     await store.run(partial(_catch_up, leadership))
-                    (await manager.start(store)).shell.is_active = leadership.holds
+                    await manager.start(store, leadership=leadership)
                     on_active()
                     await leadership.ended.wait()
             finally:
@@ -40,5 +43,6 @@ async def run_while_leader(
 
 
 def _catch_up(leadership: Leadership, database: Database) -> None:
+    """Bring the local store up to date with ZooKeeper's."""
     for detail in Replica(leadership).lead(database):
         close_containers(database, detail.attempts, detail.report.finished_ms or now_ms())

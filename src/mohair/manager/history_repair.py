@@ -1,4 +1,4 @@
-"""Putting the history in order after a manager that stopped while applications ran."""
+"""Repairs the history after a manager that stopped while applications ran."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,12 +20,14 @@ from mohair.model.resources import NOTHING
 from mohair.model.saved import SavedApplication
 from mohair.store.database import Database
 
-_CUT_SHORT = "The cluster stopped unexpectedly before this had ended."
 _UNSEEN = "It ended, or never started, while the manager was changing."
 
 
-def charged_for_history(database: Database, saved: SavedApplication) -> SavedApplication:
-    """Its standing is from its last change of state, which may be days ago. Its containers' history is later."""
+def with_usage_from_history(database: Database, saved: SavedApplication) -> SavedApplication:
+    """The application with its usage brought up to date from its containers' history.
+
+    Its scheduling state is from its last change of state, which may be days ago.
+    """
     spent_ms = NOTHING
     for container in _containers(database, saved.attempts):
         spent_ms += container.size * max(container.finished_ms - container.created_ms, 0)
@@ -35,6 +37,7 @@ def charged_for_history(database: Database, saved: SavedApplication) -> SavedApp
 
 
 def record_previous_epoch_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
+    """Record the end of a container that an earlier manager granted."""
     known = database.container(status.id) or ContainerReport(
         id=status.id, node=node, size=status.size, state=ContainerState.RUNNING, created_ms=now_ms
     )
@@ -44,21 +47,22 @@ def record_previous_epoch_end(database: Database, node: NodeId, status: Containe
 
 
 def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:
-    """Ends those of an ended application that the history still has as running."""
+    """End the containers of an ended application that the history still has as running."""
     for container in _containers(database, attempts):
         if container.state is not ContainerState.COMPLETE:
             ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
             database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
 
 
-def cut_short(database: Database, saved: SavedApplication, now_ms: int) -> None:
-    close_containers(database, saved.attempts, now_ms, _CUT_SHORT)
-    report, scheduling_state = saved.report, charged_for_history(database, saved).scheduling_state
+def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, why: str) -> None:
+    """End an application in the store without recovering it. One that had an outcome keeps it."""
+    close_containers(database, saved.attempts, now_ms, why)
+    report, scheduling_state = saved.report, with_usage_from_history(database, saved).scheduling_state
     last_state = AttemptState.FINISHED if report.state.ended else AttemptState.FAILED
     attempts = tuple(a if a.state.ended else replace(a, state=last_state, finished_ms=now_ms) for a in saved.attempts)
     if not report.state.ended:
         report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
-        report = replace(report, finished_ms=now_ms, diagnostics=_CUT_SHORT)
+        report = replace(report, finished_ms=now_ms, diagnostics=why)
     spent = in_seconds(scheduling_state.spent_ms)
     usage = {"memory_mib_seconds": spent.memory_mib, "vcore_seconds": spent.vcores, "named_seconds": spent.named}
     database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)

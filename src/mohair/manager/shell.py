@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import suppress
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
@@ -13,13 +13,15 @@ from mohair.client.node import AGENT_RESTART_MS
 from mohair.manager.core import effects, events
 from mohair.manager.core.applications import attempts_allowed
 from mohair.manager.core.engine import Manager
+from mohair.manager.core.event_log import EventLog
+from mohair.manager.core.validate import BoundedValidator
+from mohair.manager.crashes import Leadership, crash
 from mohair.manager.history_repair import close_containers, record_previous_epoch_end
 from mohair.manager.launcher import launch
 from mohair.manager.metrics import Metrics
-from mohair.model.errors import MohairError, StandbyError, StoreError
+from mohair.model.errors import MohairError, StandbyError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, Container
-from mohair.model.settings import ManagerSettings
 from mohair.model.units import count_of
 from mohair.net.tasks import Background, Notifier
 from mohair.store.writer import Store
@@ -33,20 +35,30 @@ Answer = TypeVar("Answer")
 NODE_KEY = "node/"
 
 _JUMP_MS = 1000
-_LONGEST_TIMER_S = 3600.0
+_MAX_TIMER_S = 3600.0
+_VALIDATE_EVERY_S = 60.0
+_VALIDATION_BUDGET = 500
 
 log = logging.getLogger(__name__)
 
 
 class Shell:
-    """Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock.
+    """Gives events to the core, and performs the effects that it returns.
 
-    Once `is_active` is false another manager may be in charge, and every step is refused.
+    Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock. Once the shell is
+    closed or its `leadership` has lapsed, another manager may be in charge, and every step is refused.
+    `add_tokens` returns the credentials with which an application's master is launched, given the submitter's.
     """
 
-    def __init__(self, settings: ManagerSettings, store: Store, signer: Signer) -> None:
-        self._core = Manager(settings, signer.node_keys.manager_id)
-        self.state = self._core.state
+    def __init__(
+        self,
+        core: Manager,
+        store: Store,
+        signer: Signer,
+        add_tokens: Callable[[ApplicationId, bytes], bytes] | None,
+        leadership: Leadership | None,
+    ) -> None:
+        self.state = core.state
         self.store = store
         self.signer = signer
         self.notifier = Notifier()
@@ -54,121 +66,170 @@ class Shell:
         self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
         # A crash would undo these, so clients are still shown the state that each had before.
         self.unsaved_outcomes: dict[ApplicationId, ApplicationState] = {}
-        self.is_active: Callable[[], bool] = lambda: True
-        self.add_tokens: Callable[[effects.LaunchMaster], effects.LaunchMaster] = lambda order: order
-        self._inherited: set[ApplicationId] = set()
-        self._work = Background()
+        self._core = core
+        self._add_tokens = add_tokens
+        self._leadership = leadership
+        self._closed = False
+        self._recovered: set[ApplicationId] = set()
+        self._tasks = Background()
         self._timer: asyncio.TimerHandle | None = None
-        self._clock_offset_ms = now_ms() - int(time.monotonic() * 1000)
+        self._started_s = time.monotonic()
+        self._clock_offset_ms = now_ms() - int(self._started_s * 1000)
+        self._recent = EventLog()
+        self._validator = BoundedValidator(core.state, _VALIDATION_BUDGET)
+        self._validate_at_s = self._started_s + _VALIDATE_EVERY_S
 
-    def recover(self, inheritance: events.Recover) -> None:
-        for saved in inheritance.applications:
+    def recover(self, event: events.Recover) -> None:
+        """Take over what the last manager left. The state is validated as soon as the recovery is over."""
+        for saved in event.applications:
             self.metrics.note_recovery(saved)
-            self._inherited.add(saved.report.id)
-        self.step(inheritance)
-        if count := len(inheritance.applications):
-            log.info("carrying on with %s", count_of(count, "unfinished application"))
+            self._recovered.add(saved.report.id)
+            self._validate_at_s = 0
+        self.step(event)
+        if count := len(event.applications):
+            log.info("recovering %s", count_of(count, "unfinished application"))
 
     def require_active(self) -> None:
-        if not self.is_active():
+        if self._closed or (self._leadership and not self._leadership.holds()):
             raise StandbyError("This manager is no longer the active one")
 
     def step(self, event: events.Event[Answer]) -> Answer:
+        """Apply an event and return its answer. A refusal is a `MohairError`; any other error ends the process."""
         self.require_active()
         now, began = now_ms(), time.monotonic()
         if abs(jump_ms := now - int(began * 1000) - self._clock_offset_ms) > _JUMP_MS:
             self._clock_offset_ms += jump_ms
             self.step(events.ClockJumped(jump_ms))
-        answer, to_do = self._core.step(now, event)
+            now = self.state.now_ms
+        try:
+            answer, to_do = self._core.step(now, event)
+        except MohairError:
+            raise
+        except Exception as error:
+            self._crash(error, event)
         self.metrics.steps.add(time.monotonic() - began)
-        records = []
-        for effect in to_do:  # One step may have thousands of the first two.
-            if type(effect) is effects.Notify:
-                self.notifier.notify(effect.subject)
-            elif type(effect) is effects.RecordContainer:
-                records.append(effect)
-            else:
-                self._perform(effect)
-        if records:
-            self.metrics.note_containers(records, self.state.now_ms)
-            self.store.add_containers([record.report for record in records])
+        try:
+            if began >= self._validate_at_s and not self.state.recovering:
+                self._validate_at_s = began + _VALIDATE_EVERY_S
+                self._validator.run()
+            if to_do:
+                self._perform_all(to_do)
+        except Exception as error:
+            self._crash(error, event)
+        if to_do or type(event) is not events.NodeHeartbeat:  # Quiet heartbeats would crowd out all else.
+            self._recent.add(now, event)
         return answer
 
     async def flush(self) -> None:
-        """Returns when all that has happened is durable, and may be shown. Raises `StoreError` if it cannot be."""
+        """Wait until all that has happened is durable, and may be shown. Raises `StoreError` if it cannot be."""
         outcomes = list(self.unsaved_outcomes)
         await self.store.flush()
         for app_id in outcomes:
             self._show_outcome(app_id)
 
+    def use_signer(self, signer: Signer) -> None:
+        """Sign with these keys from now on."""
+        self.signer = signer
+
     def signed(self, container: Container, issued_ms: int) -> Container:
+        """The container with its token."""
         app, valid_ms = self.state.applications[container.id.application], self.state.settings.grant_expiry_ms
         token = self.signer.container_token(container, app.user, issued_ms, valid_ms, app.is_master(container.id))
         return replace(container, token=token)
 
     async def groups_of(self, user: str) -> tuple[str, ...]:
-        """Looked up only where a queue file or an ACL may go by them."""
-        scheduler, fixed = self.state.scheduler.policy.settings, self.state.settings.user_groups
+        """The user's groups. The system is asked only where a queue file or an ACL may go by them."""
+        scheduler, fixed = self.state.scheduler_settings, self.state.settings.user_groups
         if user in fixed or not (scheduler.queues or scheduler.acls_enabled):
             return fixed.get(user, ())
         return await asyncio.to_thread(groups_of, user)
 
     async def long_poll(self, subject: Hashable, has_updates: Callable[[], bool], wait_ms: int) -> pb.AwaitResponse:
-        return pb.AwaitResponse(
-            news=await self.notifier.until(subject, has_updates, min(wait_ms / 1000, LONGEST_WAIT_S))
-        )
+        """Answer once there are updates about the subject, or the wait is over."""
+        wait_s = min(wait_ms / 1000, LONGEST_WAIT_S)
+        return pb.AwaitResponse(news=await self.notifier.until(subject, has_updates, wait_s))
 
     async def close(self) -> None:
-        self.is_active = lambda: False
-        await self._work.cancel()
+        self._closed = True
+        await self._tasks.cancel()
         if self._timer:
             self._timer.cancel()
+
+    def _crash(self, error: Exception, event: object) -> NoReturn:
+        crash(error, event, self._recent, time.monotonic() - self._started_s, self.store, self._leadership)
+
+    def _perform_all(self, to_do: list[effects.Effect]) -> None:
+        """Perform a step's effects. Nothing reaches the disk until all else has succeeded."""
+        records, submissions = [], []
+        for effect in to_do:  # One step may have thousands of the first two.
+            if type(effect) is effects.Notify:
+                self.notifier.notify(effect.subject)
+            elif type(effect) is effects.RecordContainer:
+                records.append(effect)
+            elif type(effect) is effects.SaveSubmission:
+                submissions.append(effect)
+            else:
+                self._perform(effect)
+        if records:
+            self.metrics.note_containers(records, self.state.now_ms)
+            self.store.add_containers([record.report for record in records])
+        for submission in submissions:
+            self._save_submission(submission)
 
     def _perform(self, effect: effects.Effect) -> None:
         match effect:
             case effects.RecordPreviousEpochEnd(node, status):
                 self.store.write_soon(lambda database: record_previous_epoch_end(database, node, status, now_ms()))
-            case effects.RecordApplication(report, attempts, scheduling_state):
+            case effects.RecordApplication(report, attempts, scheduling):
                 if report.state.ended and (before := self.metrics.unfinished.get(report.id)):
                     self.unsaved_outcomes[report.id] = before
                 if self.metrics.note_application(report):
                     fields = {"state": report.state, "queue": report.queue, "user": report.user}
                     log.info("%s is %s", report.id, report.state, extra={"application": report.id, **fields})
-                self.store.keep(
-                    report.id, lambda database: database.put_application(report, attempts, scheduling_state)
-                )
-                if report.state.ended or not scheduling_state:
-                    self._work.start(self._report_end(effect))
+                self.store.keep(report.id, lambda database: database.put_application(report, attempts, scheduling))
+                if report.state.ended or not scheduling:
+                    self._start(self._report_end(effect), effect)
             case effects.RecordNode(node, registration):
                 self.store.keep(node, lambda database: database.put_value(f"{NODE_KEY}{node}", registration))
-            case effects.SaveSubmission(report, submission, scheduling_state):
-                self.metrics.note_submission(report)
-                # Handed to the store now, so that no later record can be overtaken by it.
-                saved = self.store.run(lambda database: database.put_submission(report, submission, scheduling_state))
-                self._work.start(self._report_save(report.id, saved))
             case effects.LaunchMaster():
-                self._work.start(self._launch(effect))
+                self._start(self._launch(effect), effect)
             case effects.WakeAt(at_ms):
                 if self._timer:
                     self._timer.cancel()
-                delay_s = min((at_ms + 1 - now_ms()) / 1000, _LONGEST_TIMER_S)
+                delay_s = min((at_ms + 1 - now_ms()) / 1000, _MAX_TIMER_S)
                 self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self._tell, events.Tick())
             case _:
-                raise AssertionError(f"unknown effect {effect}")
+                raise AssertionError(f"unknown effect {type(effect).__name__}")
 
-    async def _report_save(self, application: ApplicationId, saved: asyncio.Future[None]) -> None:
+    def _start(self, work: Coroutine[None, None, None], effect: effects.Effect) -> None:
+        """Perform an effect in the background. The core waits for its outcome, so it must not fail unnoticed."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and isinstance(error := task.exception(), Exception):
+                self._crash(error, effect)
+
+        self._tasks.start(work).add_done_callback(check)
+
+    def _save_submission(self, effect: effects.SaveSubmission) -> None:
+        report = effect.report
+        self.metrics.note_submission(report)
+        # Handed to the store now, so that no later record can be overtaken by it.
+        saved = self.store.run(lambda db: db.put_submission(report, effect.submission, effect.scheduling_state))
+        self._start(self._report_save(report.id, saved), effect)
+
+    async def _report_save(self, app_id: ApplicationId, saved: asyncio.Future[None]) -> None:
         try:
             await saved
-        except StoreError as error:
-            self.metrics.note_unsaved(application)
-            self._tell(events.SubmissionSaved(application, str(error)))
+        except Exception as error:  # The transaction was rolled back, so only this submission is harmed.
+            self.metrics.note_unsaved(app_id)
+            self._tell(events.SubmissionSaved(app_id, _explain(error, f"saving {app_id}")))
         else:
-            self._tell(events.SubmissionSaved(application))
+            self._tell(events.SubmissionSaved(app_id))
 
     async def _report_end(self, record: effects.RecordApplication) -> None:
         app_id, is_last = record.report.id, not record.scheduling_state
-        if is_last and app_id in self._inherited:
-            self._inherited.remove(app_id)
+        if is_last and app_id in self._recovered:
+            self._recovered.remove(app_id)
             self.store.write_soon(lambda database: close_containers(database, record.attempts, now_ms()))
         await self.store.until_saved()
         self._show_outcome(app_id)
@@ -179,26 +240,37 @@ class Shell:
         if self.unsaved_outcomes.pop(app_id, None):
             self.notifier.notify(app_id)
 
-    async def _launch(self, order: effects.LaunchMaster) -> None:
-        container, state = order.container.id, self.state
+    async def _launch(self, effect: effects.LaunchMaster) -> None:
+        container, state = effect.container.id, self.state
 
-        def is_worth_it() -> bool:
+        def is_wanted() -> bool:
             if not (live := state.live_attempt(container.attempt)) or container not in live[0].containers:
                 return False
-            return now_ms() < give_up_ms or attempts_allowed(state, live[0]) == 1
+            return time.monotonic() < give_up_s or attempts_allowed(state, live[0]) == 1
 
         await self.store.until_saved()
-        give_up_ms = now_ms() + AGENT_RESTART_MS
-        if not is_worth_it():
+        give_up_s = time.monotonic() + AGENT_RESTART_MS / 1000
+        if not is_wanted():
             return
         try:
-            await launch(self.add_tokens(order), self.signer, state.settings.grant_expiry_ms, is_worth_it)
-        except MohairError as error:
-            self._tell(events.MasterLaunched(container.attempt, str(error)))
+            if self._add_tokens:
+                tokens = self._add_tokens(container.application, effect.launch.tokens)
+                effect = replace(effect, launch=replace(effect.launch, tokens=tokens))
+            await launch(effect, self.signer, state.settings.grant_expiry_ms, is_wanted)
+        except Exception as error:  # A launch is the submitter's data, and changes no state.
+            self._tell(events.MasterLaunched(container.attempt, _explain(error, f"launching {container}")))
         else:
             self._tell(events.MasterLaunched(container.attempt))
 
     def _tell(self, event: events.Event[None]) -> None:
-        """For news that has no caller to be turned away."""
+        """Apply an event that has no caller to be turned away if this manager is no longer active."""
         with suppress(StandbyError):
             self.step(event)
+
+
+def _explain(error: Exception, action: str) -> str:
+    """What to tell the application's owner of an effect that failed. An unexpected error is logged too."""
+    if isinstance(error, MohairError):
+        return str(error)
+    log.error("%s failed", action, exc_info=error)
+    return f"an internal error, of which the manager's log has more: {type(error).__name__}"

@@ -1,12 +1,17 @@
-"""What a starting manager makes of what the last one left in the store."""
+"""Loads what the last manager left in the store, and decides what of it to recover."""
+
+import logging
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mohair.config.access import AccessSettings
+from mohair.manager.core.engine import Manager
 from mohair.manager.core.events import Recover
-from mohair.manager.history_repair import charged_for_history, cut_short
-from mohair.manager.rpc.admin_service import restore_node_overrides
-from mohair.manager.security.delegation import new_key
+from mohair.manager.crashes import Leadership, barred_applications
+from mohair.manager.history_repair import fail_unfinished, with_usage_from_history
+from mohair.manager.security.delegation import Delegation, load_tokens, new_key
+from mohair.manager.security.keys import SIGNER_KEY
 from mohair.manager.shell import NODE_KEY, Shell
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeKeys, NodeRegistration
@@ -15,43 +20,61 @@ from mohair.store.writer import Store
 from mohair.system.common import now_ms
 from mohair.wire.tokens import Signer
 
+_NOT_RECOVERED = "The cluster stopped unexpectedly before this had ended."
+_BARRED = "The manager kept stopping with an internal error while it had this application. Its log has more."
+
+log = logging.getLogger(__name__)
+
 
 class RecoveredState(Struct, frozen=True):
+    """The keys of a starting manager, and its core's first event."""
+
     signer: Signer
     inheritance: Recover
 
 
-async def start_shell(settings: ManagerSettings, store: Store) -> Shell:
-    term = await store.run(lambda database: begin_term(database, now_ms(), settings.recovers))
-    shell = Shell(settings, store, term.signer)
-    shell.recover(term.inheritance)
-    await restore_node_overrides(shell)
-    return shell
+async def start_shell(
+    settings: ManagerSettings,
+    store: Store,
+    access: AccessSettings,
+    service: str = "",
+    demands_tokens: bool = False,
+    leadership: Leadership | None = None,
+) -> tuple[Shell, Delegation]:
+    """Make a core, its shell and its delegation tokens from what is in the store. `service` is as for `Delegation`."""
+    recovered = await store.run(lambda database: begin_term(database, now_ms(), settings.recovers))
+    core = Manager(settings, recovered.signer.node_keys.manager_id)
+    tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
+    shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
+    shell.recover(recovered.inheritance)
+    return shell, tokens
 
 
 def begin_term(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
-    signer = _signer(database, now_ms)
-    saved = database.saved()
-    if not recovers:
-        for application in saved:
-            cut_short(database, application, now_ms)
-        saved = []
-    # It tells this manager's containers from its forerunners', so it can start again when none of theirs is left.
-    epoch = (database.get_value("epoch", int) or 0) + 1 if saved else 0
+    """Load the saved state and begin a new epoch. Applications that are not to be recovered are failed."""
+    signer, unfinished, kept = _signer(database, now_ms), database.saved(), []
+    barred = barred_applications(database, unfinished)
+    for saved in unfinished:
+        if saved.report.id in barred:
+            log.error("failing %s, since the manager kept crashing with it", saved.report.id)
+            fail_unfinished(database, saved, now_ms, _BARRED)
+        elif recovers:
+            kept.append(with_usage_from_history(database, saved))
+        else:
+            fail_unfinished(database, saved, now_ms, _NOT_RECOVERED)
+    # It tells this manager's containers from earlier ones', so it can start again when none of those is left.
+    epoch = (database.get_value("epoch", int) or 0) + 1 if kept else 0
     database.put_value("epoch", epoch)
-    nodes = database.get_values(NODE_KEY, NodeRegistration)
-    return RecoveredState(
-        signer, Recover(epoch, [charged_for_history(database, each) for each in saved], list(nodes.values()))
-    )
+    nodes = list(database.get_values(NODE_KEY, NodeRegistration).values())
+    return RecoveredState(signer, Recover(epoch, kept, nodes, barred))
 
 
 def _signer(database: Database, now_ms: int) -> Signer:
     """The saved keys, or new ones, under a start time that no earlier manager has had."""
-    last = database.get_value("signer", Signer)
-    if last:
+    if last := database.get_value(SIGNER_KEY, Signer):
         keys = replace(last.node_keys, manager_id=max(now_ms, last.node_keys.manager_id + 1))
         signer = replace(last, node_keys=keys)
     else:
         signer = Signer(new_key(), NodeKeys(now_ms, new_key(), new_key()))
-    database.put_value("signer", signer)
+    database.put_value(SIGNER_KEY, signer)
     return signer

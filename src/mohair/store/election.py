@@ -125,6 +125,14 @@ class Leadership:
                 await asyncio.wait_for(_outcome(self._write_lease(0)), self._lease_s / _RENEWALS)
         await asyncio.to_thread(self._hang_up)
 
+    def resign_now(self) -> None:
+        """Resign without the event loop, for a process that is about to exit. It blocks."""
+        held, self._ends_s = self.holds(), 0.0
+        if held:
+            with suppress(*OUT_OF_TOUCH):
+                self._write_lease(0).get(timeout=self._lease_s / _RENEWALS)
+        self._hang_up()
+
     @contextmanager
     def explained(self) -> Iterator[None]:
         try:

@@ -66,6 +66,10 @@ class Store:
             self._send()
         return asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
 
+    def run_now(self, work: Callable[[Database], T], timeout_s: float) -> T:
+        """As `run`, but it blocks, and sends none of the gathered writes. For a process that is about to exit."""
+        return self._thread.submit(self._transact, work).result(timeout_s)
+
     async def flush(self) -> None:
         """Returns when all that was to be kept is durable, or raises `StoreError`."""
         if failure := await asyncio.shield(self._send()):

@@ -5,6 +5,7 @@ not a GET. Any other is for admins. The exceptions are listed here, so a new rou
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import nullcontext
 from urllib.parse import parse_qs, quote
 
@@ -43,76 +44,70 @@ _FOR_ANY_USER = frozenset(
         *(f"GET /cluster{rest}" for rest in ("/cluster", "/apps/{state}", "/scheduler", "/nodes")),
         *("GET /", "GET /applicationhistory", "GET /node", "GET /metrics", "GET /proxy/redirect/{rest:path}"),
         *("GET /ws/v1/node", "GET /ws/v1/node/info"),
-        # These cut down the applications that the user may not view.
-        *(
-            f"GET {_CLUSTER}/apps",
-            f"GET {_APP}",
-            "GET /ws/v1/applicationhistory/apps",
-            "GET /cluster",
-            "GET /cluster/apps",
-        ),
+        # These redact the applications that the user may not view.
+        *(f"GET {_CLUSTER}/apps", f"GET {_APP}", "GET /ws/v1/applicationhistory/apps"),
+        *("GET /cluster", "GET /cluster/apps"),
     }
 )
 _CHANGING_NOTHING = ("/new-application", "/validate")
 
 
-async def answer(site: RequestContext, route: str, handler: Handler, request: Request) -> Response:
-    """`route` is the method and the path as they are in the table."""
+async def answer(context: RequestContext, route: str, handler: Handler, request: Request) -> Response:
+    """Authenticate, authorize and audit a request, and run its handler. `route` is the method and the pattern."""
     if route in _WITHOUT_A_TOKEN:
-        return await handler(site, request)
+        return await handler(context, request)
     try:
-        request.state.user = user = _user(site, request)
+        request.state.user = user = _user(context, request)
     except (InvalidTokenError, InputError) as error:
         if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             wanted = f"{quote(request.scope['path'])}?{request.url.query}".removesuffix("?")
             return RedirectResponse(f"/login?then={quote(wanted)}", 303)
         raise HTTPException(401, str(error), {"www-authenticate": "Bearer"}) from None
-    reads, security = route.startswith("GET "), site.security
+    reads, security = route.startswith("GET "), context.security
     entry = request.state.audited = AuditEntry(user, request.client.host if request.client else "", route)
     with nullcontext() if reads or route.endswith(_CHANGING_NOTHING) else security.audit.recording(entry):
-        principal = await security.authorizer.principal(user)
         entry.subject = request.path_params.get("application", "")
-        if route not in _FOR_ANY_USER and not principal.is_admin:
-            for application in _named(request) or [None]:
-                await security.authorizer.require(
-                    principal, Permission.VIEW if reads else Permission.MODIFY, application
-                )
-        response = await handler(replace(site, principal=principal), request)
+        permission = Permission.VIEW if reads else Permission.MODIFY
+        if route in _FOR_ANY_USER:
+            permission = Permission.NOTHING
+        principal = await security.authorizer.authorize(user, permission, _named(request))
+        response = await handler(replace(context, principal=principal), request)
         if response.status_code >= 400:
             entry.outcome = "failed"
         return response
 
 
-def _named(request: Request) -> list[ApplicationId | None]:
-    given = request.path_params
-    return [
-        *([query.application_id(request)] if "application" in given else []),
-        *([query.attempt_id(request).application] if "attempt" in given else []),
-        *([query.container_id(request).application] if "container" in given else []),
-    ]
+def _named(request: Request) -> Iterator[ApplicationId]:
+    """The applications that the path names, themselves or by an attempt or a container."""
+    if "application" in request.path_params:
+        yield query.application_id(request)
+    if "attempt" in request.path_params:
+        yield query.attempt_id(request).application
+    if "container" in request.path_params:
+        yield query.container_id(request).application
 
 
-def _user(site: RequestContext, request: Request) -> str:
-    """Where no token is demanded, a name is what the caller says it is, as on RPC."""
+def _user(context: RequestContext, request: Request) -> str:
+    """The caller's name. Where no token is demanded, it is what the caller says it is, as on RPC."""
+    if not context.security.demands_tokens:
+        return request.query_params.get("user.name") or user_name()
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     shown = [bearer if scheme.lower() == "bearer" else None, *map(request.headers.get, _HEADERS)]
-    if not site.security.demands_tokens:
-        return request.query_params.get("user.name") or user_name()
     if not (text := next(filter(None, shown), None) or request.cookies.get(COOKIE)):
         raise InvalidTokenError("Send what `mohair token show` prints, as `Authorization: Bearer ...`")
-    return site.security.tokens.verify(credentials.from_url(text))
+    return context.security.tokens.verify(credentials.from_url(text))
 
 
-async def _form(site: RequestContext, request: Request) -> Response:
-    if not site.security.demands_tokens:
+async def _form(context: RequestContext, request: Request) -> Response:
+    if not context.security.demands_tokens:
         return RedirectResponse("/cluster", 303)
     return page(request, "login.html", trouble="")
 
 
-async def _sign_in(site: RequestContext, request: Request) -> Response:
+async def _sign_in(context: RequestContext, request: Request) -> Response:
     text = parse_qs((await request.body())[:8192].decode("latin-1")).get("token", [""])[0]
     try:
-        site.security.tokens.verify(token := credentials.from_url(text))
+        context.security.tokens.verify(token := credentials.from_url(text))
     except (InvalidTokenError, InputError) as error:
         return page(request, "login.html", 401, trouble=str(error))
     then = request.query_params.get("then", "")
@@ -122,7 +117,7 @@ async def _sign_in(site: RequestContext, request: Request) -> Response:
     return response
 
 
-async def _sign_out(site: RequestContext, request: Request) -> Response:
+async def _sign_out(context: RequestContext, request: Request) -> Response:
     response = RedirectResponse("/login", 303)
     response.delete_cookie(COOKIE)
     return response

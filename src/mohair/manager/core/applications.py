@@ -9,10 +9,10 @@ from mohair.manager.core.effects import LaunchMaster, Notify, RecordApplication,
 from mohair.manager.core.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.core.lifecycles import APPLICATION, ATTEMPT, CONTAINER, ManagedContainerState, Trigger
 from mohair.manager.core.state import Application, Attempt, Deadline, ManagedContainer, State
-from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, QueueRefusedError, YarnError
+from mohair.model.errors import ApplicationNotFoundError, QueueRefusedError, YarnError
 from mohair.model.filters import FOREVER_MS
 from mohair.model.ids import ApplicationId, AttemptId, NodeId, first_of_epoch
-from mohair.model.queues import Acl, QueueSpec
+from mohair.model.queues import QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.units import format_ms
 from mohair.scheduler.state import Assignment
@@ -35,6 +35,8 @@ def issue_id(state: State, event: NewApplication) -> ApplicationId:
 def submit(state: State, event: Submit) -> None:
     if event.application in state.applications:
         return  # Clients repeat the call when its answer is lost.
+    if event.application in state.barred:
+        raise YarnError(f"The manager kept stopping with an internal error at {event.application}. Its log has more")
     scheduler_app, refusal, submission = None, None, event.submission
     _check_tags(state, submission.tags)
     if submission.master and submission.master.acls:  # They outlast the launch, which is dropped at the end.
@@ -125,21 +127,7 @@ def kill(state: State, event: Kill) -> None:
     if event.application not in state.applications:
         raise ApplicationNotFoundError(f"Trying to kill an absent application {event.application}")
     app = state.applications[event.application]
-    if event.user is not None:
-        check_may_modify(state, app, event.user, event.groups)
     _abort(state, app, Trigger.KILLED, event.reason)
-
-
-def check_may_modify(state: State, app: Application, user: str, groups: tuple[str, ...]) -> None:
-    settings = state.scheduler.policy.settings
-    if settings.acls_enabled and user != app.user:
-        acls = [
-            settings.admin_acl,
-            Acl.parse(app.submission.acls.get("MODIFY_APP", "")),
-            *(queue.spec.admin_acl for queue in (app.scheduler_app.queue.ancestry if app.scheduler_app else ())),
-        ]
-        if not any(acl.admits(user, groups) for acl in acls):
-            raise AccessDeniedError(f"User {user} cannot perform operation MODIFY_APP on {app.id}")
 
 
 def place(state: State) -> None:
@@ -279,12 +267,8 @@ def outlived(state: State, app_id: ApplicationId) -> None:
 
 
 def _record(state: State, app: Application) -> None:
-    retired = app.attempts[-1].state.ended if app.attempts else app.state.ended
-    report, scheduling_state = (
-        reports.application(app, state.now_ms),
-        None if retired else reports.scheduling_state(app),
-    )
-    state.effects.append(RecordApplication(report, reports.attempts(app), scheduling_state))
+    scheduling = None if app.retired else reports.scheduling_state(app)
+    state.effects.append(RecordApplication(reports.application(app, state.now_ms), reports.attempts(app), scheduling))
 
 
 def _check_tags(state: State, tags: tuple[str, ...]) -> None:
@@ -379,4 +363,4 @@ def attempts_allowed(state: State, app: Application) -> int:
 def _recent_failures(state: State, app: Application) -> int:
     window_ms = app.submission.failure_window_ms
     since_ms = state.now_ms - window_ms if window_ms else 0
-    return sum(attempt.counts_as_failure and attempt.finished_ms >= since_ms for attempt in app.attempts)
+    return sum(each.counts_as_failure and each.finished_ms + each.slept_ms >= since_ms for each in app.attempts)

@@ -12,7 +12,7 @@ _ACTIVE = (ApplicationState.ACCEPTED, ApplicationState.RUNNING)
 
 
 def move(state: State, event: Move) -> str:
-    app = _modifiable(state, event.application, event)
+    app = _find(state, event.application)
     if app.state not in _ACTIVE or not app.scheduler_app:
         raise YarnError(f"App in {app.state} state cannot be moved.")
     placements = [grant.assignment for grant in app.containers.values()]
@@ -22,7 +22,7 @@ def move(state: State, event: Move) -> str:
 
 
 def set_priority(state: State, event: SetPriority) -> int:
-    app = _modifiable(state, event.application, event)
+    app = _find(state, event.application)
     if app.state.ended or not app.scheduler_app:
         return app.scheduler_app.priority if app.scheduler_app else 0
     if app.state not in _ACTIVE:
@@ -33,7 +33,7 @@ def set_priority(state: State, event: SetPriority) -> int:
 
 
 def set_lifetime(state: State, event: SetLifetime) -> int:
-    app = _modifiable(state, event.application, event)
+    app = _find(state, event.application)
     if app.state.ended:
         return event.expires_ms
     if app.state not in _ACTIVE or not app.scheduler_app:
@@ -41,7 +41,8 @@ def set_lifetime(state: State, event: SetLifetime) -> int:
     if event.expires_ms <= state.now_ms:
         raise YarnError(f"Expire time is less than current time, for {app.id}")
     longest_ms = app.scheduler_app.queue.spec.longest_lifetime_ms
-    app.expires_ms = min(event.expires_ms, app.submitted_ms + longest_ms) if longest_ms else event.expires_ms
+    limit_ms = max(app.submitted_ms + longest_ms, app.expires_ms)  # A sleep of the machine may have put it off.
+    app.expires_ms = min(event.expires_ms, limit_ms) if longest_ms else event.expires_ms
     state.set_timer(Deadline.LIFETIME, app.id, app.expires_ms - state.now_ms)
     applications.announce(state, app)
     return app.expires_ms
@@ -49,25 +50,21 @@ def set_lifetime(state: State, event: SetLifetime) -> int:
 
 def fail_attempt(state: State, event: FailAttempt) -> None:
     """It counts as one of the application's failures. One that is over already is left as it is."""
-    app = _modifiable(state, event.attempt.application, event)
+    app = _find(state, event.attempt.application)
     if state.live_attempt(event.attempt) and not app.state.ended:
         applications.master_gone(state, app, "Attempt failed by user.")
 
 
 def signal(state: State, event: SignalContainer) -> None:
-    known = event.container.application in state.applications
-    grant = known and _modifiable(state, event.container.application, event).containers.get(event.container)
-    if not grant:
+    app = state.applications.get(event.container.application)
+    if not app or not (grant := app.containers.get(event.container)):
         raise YarnError(f"Trying to signal an absent container {event.container}")
     node = state.nodes[grant.assignment.node.id]
     node.to_signal[grant.id, event.signal] = None
     state.effects.append(Notify(node.id))
 
 
-def _modifiable(
-    state: State, app_id: ApplicationId, event: Move | SetPriority | SetLifetime | FailAttempt | SignalContainer
-) -> Application:
+def _find(state: State, app_id: ApplicationId) -> Application:
     if not (app := state.applications.get(app_id)):
         raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
-    applications.check_may_modify(state, app, event.user, event.groups)
     return app

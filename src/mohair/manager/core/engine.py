@@ -16,7 +16,9 @@ from mohair.manager.core import (
     resizing,
 )
 from mohair.manager.core.effects import Effect, WakeAt
-from mohair.manager.core.state import Deadline, State
+from mohair.manager.core.state import Deadline, InvariantError, State
+from mohair.model.errors import MohairError
+from mohair.model.filters import FOREVER_MS
 from mohair.model.settings import ManagerSettings
 
 Answer = TypeVar("Answer")
@@ -43,8 +45,17 @@ def _tick(state: State, event: events.Tick) -> None:
 
 
 def _clock_jumped(state: State, event: events.ClockJumped) -> None:
-    state.timers.shift(event.by_ms)
-    state.unstarted = {grant: due_ms + event.by_ms for grant, due_ms in state.unstarted.items()}
+    """Put off every deadline, and every time from which one is worked out. Times that are only history stay."""
+    by_ms = event.by_ms
+    state.timers.shift(by_ms)
+    state.unstarted = {grant: due_ms + by_ms for grant, due_ms in state.unstarted.items()}
+    node_admin.shift_drains(state, by_ms)
+    for app in state.applications.values():
+        if app.expires_ms and not app.state.ended:
+            app.expires_ms = min(app.expires_ms + by_ms, FOREVER_MS)
+        for attempt in app.attempts:
+            if attempt.counts_as_failure:
+                attempt.slept_ms += by_ms
 
 
 _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
@@ -81,7 +92,8 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
 }
 
 
-_SPEND_THE_WAKE = (events.Tick, events.ClockJumped)
+_RESET_THE_WAKE = (events.Tick, events.ClockJumped)
+_REFUSABLE = (events.Request, events.Recover)  # A manager that refuses to recover does not start.
 
 
 class Manager:
@@ -95,18 +107,31 @@ class Manager:
         self._wake_ms: int | None = None
 
     def step(self, now_ms: int, event: events.Event[Answer]) -> tuple[Answer, list[Effect]]:
+        """Apply an event, place what can be placed, and return the answer with the effects to perform.
+
+        A `MohairError` is a refusal, and nothing has changed. After any other error the state must not be used.
+        """
         state = self.state
         state.now_ms, state.effects, state.preemption_settled = now_ms, [], False
+        if type(event) is events.ClockJumped:  # First, or the scheduler would take its deadlines to have passed.
+            state.scheduler.shift_time(event.by_ms)
         state.scheduler.set_time(now_ms)
-        answer: Answer = _ON_EVENT[type(event)](state, event)
-        if state.recovering:
-            recovery.settle(state)
-        applications.place(state)
-        if state.scheduler.wake_ms is not None:
-            state.timers.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
-        if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:
-            preemption.plan_round(state)
-        if type(event) in _SPEND_THE_WAKE:
+        accepted = False
+        try:
+            answer: Answer = _ON_EVENT[type(event)](state, event)
+            accepted = True
+            if state.recovering:
+                recovery.settle(state)
+            applications.place(state)
+            if state.scheduler.wake_ms is not None:
+                state.timers.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)
+            if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:
+                preemption.plan_round(state)
+        except MohairError as error:
+            if accepted or state.effects or not isinstance(event, _REFUSABLE):
+                raise InvariantError(f"{type(event).__name__} was refused when it could no longer be") from error
+            raise
+        if type(event) in _RESET_THE_WAKE:
             self._wake_ms = None
         due_ms = state.timers.next_ms()
         if due_ms is not None and (self._wake_ms is None or due_ms < self._wake_ms):

@@ -18,7 +18,11 @@ Answer = TypeVar("Answer")
 
 
 class Event(Struct, Generic[Answer], frozen=True):
-    pass
+    """Something that has happened. The core must cope with it: an error in its step is a bug."""
+
+
+class Request(Event[Answer], frozen=True):
+    """An event that the core may refuse, by raising a `MohairError` before it has changed anything."""
 
 
 class Recover(Event[None], frozen=True):
@@ -27,13 +31,14 @@ class Recover(Event[None], frozen=True):
     epoch: int
     applications: Sequence[SavedApplication]
     nodes: Sequence[NodeRegistration]
+    barred: frozenset[ApplicationId] = frozenset()
 
 
 class NewApplication(Event[ApplicationId], frozen=True):
     pass
 
 
-class Submit(Event[None], frozen=True):
+class Submit(Request[None], frozen=True):
     application: ApplicationId
     user: str
     submission: Submission
@@ -49,7 +54,7 @@ class EndSaved(Event[None], frozen=True):
     application: ApplicationId
 
 
-class Kill(Event[None], frozen=True):
+class Kill(Request[None], frozen=True):
     """Without a `user` it is the manager's own doing, and needs no permission."""
 
     application: ApplicationId
@@ -58,7 +63,7 @@ class Kill(Event[None], frozen=True):
     groups: tuple[str, ...] = ()
 
 
-class Move(Event[str], frozen=True):
+class Move(Request[str], frozen=True):
     """Answered with the queue's path."""
 
     application: ApplicationId
@@ -67,38 +72,38 @@ class Move(Event[str], frozen=True):
     groups: tuple[str, ...] = ()
 
 
-class SetPriority(Event[int], frozen=True):
+class SetPriority(Request[int], frozen=True):
     """Answered with the priority that it has now, which the cluster's maximum may have cut."""
 
     application: ApplicationId
     priority: int
-    user: str
+    user: str = ""
     groups: tuple[str, ...] = ()
 
 
-class SetLifetime(Event[int], frozen=True):
+class SetLifetime(Request[int], frozen=True):
     """Answered with the time at which it will be killed. One that has ended is left as it was."""
 
     application: ApplicationId
     expires_ms: int
-    user: str
+    user: str = ""
     groups: tuple[str, ...] = ()
 
 
-class FailAttempt(Event[None], frozen=True):
+class FailAttempt(Request[None], frozen=True):
     attempt: AttemptId
-    user: str
+    user: str = ""
     groups: tuple[str, ...] = ()
 
 
-class SignalContainer(Event[None], frozen=True):
+class SignalContainer(Request[None], frozen=True):
     container: ContainerId
     signal: Signal
-    user: str
+    user: str = ""
     groups: tuple[str, ...] = ()
 
 
-class Reconfigure(Event[None], frozen=True):
+class Reconfigure(Request[None], frozen=True):
     settings: SchedulerSettings
 
 
@@ -107,7 +112,7 @@ class MasterLaunched(Event[None], frozen=True):
     error: str | None = None
 
 
-class RegisterMaster(Event[Registration], frozen=True):
+class RegisterMaster(Request[Registration], frozen=True):
     """`held` comes from a Mohair master that had registered with an earlier manager.
 
     Each of `constraints` holds for the scheduling requests that have its tag and no other.
@@ -133,7 +138,7 @@ class AllocateAnswer(Struct, frozen=True):
     changed_nodes: tuple[NodeReport, ...] = ()
 
 
-class Allocate(Event[AllocateAnswer], frozen=True):
+class Allocate(Request[AllocateAnswer], frozen=True):
     attempt: AttemptId
     response_id: int
     progress: float = 0.0
@@ -146,7 +151,7 @@ class Allocate(Event[AllocateAnswer], frozen=True):
     resizes: tuple[Resize, ...] = ()
 
 
-class FinishMaster(Event[None], frozen=True):
+class FinishMaster(Request[None], frozen=True):
     attempt: AttemptId
     status: FinalStatus
     diagnostics: str = ""
@@ -171,30 +176,30 @@ class NodeLeft(Event[None], frozen=True):
     node: NodeId
 
 
-class RestoreNodeOverrides(Event[None], frozen=True):
+class RestoreNodeOverrides(Request[None], frozen=True):
     """After each event that follows, the shell saves what is `roster.worth_saving`. This one brings it back."""
 
     node_overrides: NodeOverrides
 
 
-class AddLabels(Event[None], frozen=True):
+class AddLabels(Request[None], frozen=True):
     """With whether each is exclusive."""
 
     labels: dict[str, bool]
 
 
-class RemoveLabels(Event[None], frozen=True):
+class RemoveLabels(Request[None], frozen=True):
     labels: tuple[str, ...]
 
 
-class AssignLabels(Event[None], frozen=True):
+class AssignLabels(Request[None], frozen=True):
     """By the name of a node. An empty label is none."""
 
     labels: dict[str, str]
     only_known_nodes: bool = False
 
 
-class DrainNodes(Event[tuple[NodeId, ...]], frozen=True):
+class DrainNodes(Request[tuple[NodeId, ...]], frozen=True):
     """Answered with the nodes that have those names."""
 
     names: tuple[str, ...]
@@ -202,11 +207,11 @@ class DrainNodes(Event[tuple[NodeId, ...]], frozen=True):
     reason: str = ""
 
 
-class UndrainNodes(Event[tuple[NodeId, ...]], frozen=True):
+class UndrainNodes(Request[tuple[NodeId, ...]], frozen=True):
     names: tuple[str, ...]
 
 
-class HostsListed(Event[None], frozen=True):
+class HostsListed(Request[None], frozen=True):
     """The files of hosts have been read. A host's own timeout counts only if this is done `gracefully`."""
 
     lists: HostLists
@@ -215,7 +220,7 @@ class HostsListed(Event[None], frozen=True):
     starting: bool = False
 
 
-class CutDrainsShort(Event[None], frozen=True):
+class CutDrainsShort(Request[None], frozen=True):
     pass
 
 

@@ -9,7 +9,7 @@ from mohair.manager.core import events, nodes
 from mohair.manager.core.state import Node, State
 from mohair.model.errors import YarnError
 from mohair.model.ids import NodeId
-from mohair.model.node_overrides import Drain, NodeOverrides, canonical, names_of
+from mohair.model.node_overrides import Drain, NodeOverrides, canonical, entry_for, names_of
 from mohair.model.queues import CapacityQueue
 from mohair.model.records import NodeState
 
@@ -115,6 +115,15 @@ def cut_drains_short(state: State, event: events.CutDrainsShort) -> None:
         name: replace(order, timeout_ms=0) for name, order in state.node_overrides.drains.items() if name in draining
     }
     _adopt(state, replace(state.node_overrides, drains=state.node_overrides.drains | cut))
+
+
+def shift_drains(state: State, by_ms: int) -> None:
+    """Have every drain begin so much later, after the clock has jumped."""
+    drains = {name: replace(each, began_ms=each.began_ms + by_ms) for name, each in state.node_overrides.drains.items()}
+    state.node_overrides = replace(state.node_overrides, drains=drains)
+    for node in state.nodes.values():
+        if node.drain:
+            node.drain = entry_for(drains, node.id)
 
 
 def draining_nodes(state: State) -> list[Node]:

@@ -37,6 +37,7 @@ _NOT_FOUND = "The container had not started when the manager changed, or its nod
 
 
 def recover(state: State, event: Recover) -> None:
+    state.barred = event.barred
     for registration in event.nodes:
         state.nodes[registration.node] = Node.from_registration(registration, state.now_ms, NodeState.NEW)
         state.scheduler.add_node(registration.node, registration.rack, registration.capacity, registration.label)

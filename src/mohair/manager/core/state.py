@@ -16,6 +16,8 @@ from mohair.manager.core.timers import Timers
 from mohair.model.constraints import Constraint
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.node_overrides import Drain, NodeOverrides
+from mohair.model.queue_names import parent_path
+from mohair.model.queues import Acl
 from mohair.model.records import (
     ApplicationState,
     AttemptState,
@@ -28,7 +30,7 @@ from mohair.model.records import (
 )
 from mohair.model.requests import ResizeKind, Submission
 from mohair.model.resources import NOTHING, Resource
-from mohair.model.settings import ManagerSettings
+from mohair.model.settings import ManagerSettings, SchedulerSettings
 from mohair.model.tracking import HeartbeatResponse, NodeRegistration
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.state import Assignment, SchedulerApp
@@ -36,6 +38,10 @@ from mohair.scheduler.state import Assignment, SchedulerApp
 NEVER_MS = 1 << 62
 
 _PRESENT = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
+
+
+class InvariantError(AssertionError):
+    """The manager has a bug, and its state can no longer be trusted."""
 
 
 class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
@@ -83,6 +89,7 @@ class Attempt(Struct, eq=False):
     progress: float = 0.0
     diagnostics: str = ""
     counts_as_failure: bool = False
+    slept_ms: int = 0  # How long the machine has slept since it failed, which does not age the failure.
     containers_made: int = 0
     last_answer: AllocateAnswer | None = None  # None until the master registers.
     answered_id: int | None = None
@@ -125,6 +132,11 @@ class Application(Struct, eq=False, kw_only=True):
     claimed: set[ContainerId] | None = None
     released_before_recovery: set[ContainerId] = set()
     adopted_gangs: dict[str, dict[Assignment, None]] = {}
+
+    @property
+    def retired(self) -> bool:
+        """Whether it is over and holds nothing. Its outcome may be known earlier, while its master still runs."""
+        return self.attempts[-1].state.ended if self.attempts else self.state.ended
 
     def is_master(self, container: ContainerId) -> bool:
         return any(attempt.master_container == container for attempt in self.attempts)
@@ -214,6 +226,7 @@ class State:
         self.recovering = False
         self.awaited_nodes: list[NodeId] = []
         self.awaited_masters: list[Attempt] = []
+        self.barred: frozenset[ApplicationId] = frozenset()  # Earlier managers kept crashing with these.
         self.ids_issued = 0
         self.nodes: dict[NodeId, Node] = {}
         self.node_overrides = NodeOverrides()
@@ -225,6 +238,25 @@ class State:
         self.preemption_settled = False
         self.now_ms = started_ms
         self.effects: list[Effect] = []
+
+    @property
+    def idle_since_ms(self) -> int | None:
+        """When the last application ended or the manager started, or None while any is unfinished."""
+        if len(self.applications) > len(self.recently_ended):
+            return None
+        return self.applications[self.recently_ended[-1]].finished_ms if self.recently_ended else self.started_ms
+
+    @property
+    def scheduler_settings(self) -> SchedulerSettings:
+        """Those now in force. The ones in `settings` are from the start."""
+        return self.scheduler.policy.settings
+
+    def admin_acls(self, path: str) -> list[Acl]:
+        """The admin ACLs of a queue and of those above it. Of a queue that is gone, those that are left count."""
+        tree = self.scheduler.tree
+        while path and path not in tree.queues:
+            path = parent_path(path)
+        return [queue.spec.admin_acl for queue in tree.queues.get(path, tree.root).ancestry]
 
     def set_timer(self, deadline: Deadline, subject: Subject, after_ms: int) -> None:
         if after_ms < NEVER_MS:

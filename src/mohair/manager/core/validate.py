@@ -1,40 +1,116 @@
-"""Recounts, slowly and from the live containers alone, every total that the manager keeps."""
+"""Checks the manager's totals and indexes against its live containers, in linear time. It changes nothing."""
 
 from collections.abc import Iterable
 
-from mohair.manager.core.state import ManagedContainer, State
+from mohair.manager.core.state import Application, InvariantError, ManagedContainer, Node, State
+from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.records import NodeState
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.state import Assignment
 from mohair.scheduler.validate import validate as validate_scheduler
 
 
 def validate(state: State) -> None:
-    """Raise `AssertionError` at the first figure that differs from its recount."""
-    containers = [each for app in state.applications.values() for each in app.containers.values()]
-    usable = state.scheduler.tree.nodes
-    draining = {node.id for node in state.nodes.values() if node.state is NodeState.DECOMMISSIONING}
-    running = {node.id for node in state.nodes.values() if node.state in (NodeState.NEW, NodeState.RUNNING)}
-    assert set(usable) - draining == running
-    assert {each for node in usable.values() for each in node.assignments} == {each.assignment for each in containers}
+    """Raise `AssertionError`, with what differs, at the first invariant that does not hold."""
+    _expect("the scheduler", "unknown nodes", state.scheduler.tree.nodes.keys() - state.nodes.keys(), set())
     for node in state.nodes.values():
-        here = [each for each in containers if each.assignment.node.id == node.id]
-        assert set(node.containers) == {each.id for each in here}
-        if scheduled := usable.get(node.id):
-            assert scheduled.free == (NOTHING if node.id in draining else node.capacity - _total(here))
-            assert scheduled.node_label == node.label
-            assert state.scheduler.tree.sizing.fits(_total(here), node.capacity)
-        else:
-            assert not here
+        _validate_node(state, node)
     for app in state.applications.values():
-        if app.scheduler_app:
-            assert app.scheduler_app.master in (None, *(each.assignment for each in app.containers.values()))
-            assert app.scheduler_app.used == _total(app.containers.values())
-        assert set(app.newly_allocated) <= set(app.containers)
-        assert all(attempt.state.ended for attempt in app.attempts[:-1])
-        retired = app.id in state.recently_ended
-        assert retired == (app.attempts[-1].state.ended if app.attempts else app.state.ended)
-        assert not retired or (app.state.ended and not app.containers)
+        _validate_app(state, app)
+    retired = {app.id for app in state.applications.values() if app.retired}
+    _expect("the manager", "recently ended applications", set(state.recently_ended), retired)
+    ended = {each.id for each in state.unstarted if each.id not in state.nodes[each.assignment.node.id].containers}
+    _expect("the manager", "ended containers that are still to start", ended, set())
     validate_scheduler(state.scheduler)
+
+
+class BoundedValidator:
+    """Validates a live manager, looking at about `budget` nodes, applications, asks and containers in a call.
+
+    A state within the budget is checked whole. Of a larger one each call checks the next few nodes and
+    applications, and never the scheduler's totals.
+    """
+
+    def __init__(self, state: State, budget: int) -> None:
+        self._state = state
+        self._budget = budget
+        self._unchecked: list[NodeId | ApplicationId] = []
+
+    def run(self) -> None:
+        state, left = self._state, self._budget
+        if self._is_small():
+            validate(state)
+            return
+        self._unchecked = self._unchecked or [*state.nodes, *state.applications]
+        while self._unchecked and left > 0:
+            key = self._unchecked.pop()
+            found = state.applications.get(key) if isinstance(key, ApplicationId) else state.nodes.get(key)
+            if found and len(found.containers) <= self._budget:
+                left -= 1 + len(found.containers)
+                if isinstance(found, Node):
+                    _validate_node(state, found)
+                else:
+                    _validate_app(state, found)
+
+    def _is_small(self) -> bool:
+        state, tree = self._state, self._state.scheduler.tree
+        unfinished = len(state.applications) - len(state.recently_ended)
+        size = len(state.nodes) + len(tree.queues) * len(tree.partitions) + unfinished
+        if size <= self._budget:
+            apps = state.applications.values()
+            size += sum(len(app.containers) + len(app.scheduler_app.asks) for app in apps if app.scheduler_app)
+        return size <= self._budget
+
+
+def _validate_node(state: State, node: Node) -> None:
+    containers, scheduled = node.containers.values(), state.scheduler.tree.nodes.get(node.id)
+    draining = node.state is NodeState.DECOMMISSIONING
+    if not draining:
+        _expect(node.id, "being schedulable", bool(scheduled), node.state in (NodeState.NEW, NodeState.RUNNING))
+    for container in containers:
+        app = state.applications.get(container.id.application)
+        _expect(container.id, "being in its application", bool(app and container.id in app.containers), True)
+    _expect(
+        node.id,
+        "containers",
+        {each.assignment for each in containers},
+        {*scheduled.assignments} if scheduled else set(),
+    )
+    if scheduled:
+        _expect(node.id, "free room", scheduled.free, NOTHING if draining else node.capacity - _total(containers))
+        _expect(node.id, "label", scheduled.node_label, node.label)
+
+
+def _validate_app(state: State, app: Application) -> None:
+    for container in app.containers.values():
+        on_node = state.nodes[container.assignment.node.id].containers.get(container.id)
+        _expect(container.id, "being on its node", on_node is container, True)
+    if app.scheduler_app:
+        _expect(app.id, "used resources", app.scheduler_app.used, _total(app.containers.values()))
+        if master := app.scheduler_app.master:
+            _expect(
+                app.id, "master being live", any(each.assignment is master for each in app.containers.values()), True
+            )
+    _expect(app.id, "ended containers that are still to fetch", app.newly_allocated.keys() - app.containers, set())
+    _expect(
+        app.id, "earlier attempts that live", {each.id for each in app.attempts[:-1] if not each.state.ended}, set()
+    )
+    if app.retired:
+        _expect(app.id, "having ended with its last attempt", app.state.ended, True)
+        _expect(app.id, "containers after its end", set(app.containers), set())
+
+
+def _expect(subject: object, what: str, found: object, expected: object) -> None:
+    if found == expected:
+        return
+    if isinstance(found, set) and isinstance(expected, set):
+        extra, missing = ([_name(each) for each in side][:5] for side in (found - expected, expected - found))
+        raise InvariantError(f"{subject}: {what}: extra {extra}, missing {missing}")
+    raise InvariantError(f"{subject}: {what}: found {found}, expected {expected}")
+
+
+def _name(member: object) -> str:
+    return f"{member.size} of {member.app.id}" if isinstance(member, Assignment) else str(member)
 
 
 def _total(containers: Iterable[ManagedContainer]) -> Resource:

@@ -1,23 +1,27 @@
-"""What a user may do, by the cluster's, the queues' and the applications' ACLs. RPC and the web both ask here."""
+"""The one authorizer: what a user may do, by the cluster's, the queues' and the applications' ACLs.
 
+RPC (`rpc_rules`) and the web (`web.access`) only say which permission a request needs. The core checks none, but for
+the scheduler's test of who may enter a queue.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.config.queues.values import acl
 from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError
 from mohair.model.ids import ApplicationId
+from mohair.model.queues import Acl
 from mohair.model.records import ApplicationDetail, ApplicationReport
-from mohair.scheduler.tree import Tree
 from mohair.system.common import user_name
 
 
 class Permission(StrEnum):
-    """VIEW and MODIFY are of one application, and their values are the names of its ACLs."""
+    """What a request needs. VIEW and MODIFY are of one application, and their values name its ACLs."""
 
     NOTHING = "NOTHING"  # But to have been let in.
     VIEW = "VIEW_APP"
@@ -26,28 +30,27 @@ class Permission(StrEnum):
 
 
 class Principal(Struct, frozen=True):
-    """Where ACLs are off, everyone is an admin."""
+    """A user who has been let in. Where ACLs are off, everyone is an admin."""
 
     name: str
     groups: tuple[str, ...]
     is_admin: bool
-    queues: Tree
+    queue_admins: Callable[[str], list[Acl]]
 
-    def oversees(self, owner: str, queue: str) -> bool:
-        """An application's queue may have been removed since, and then those above it count."""
+    def owns_or_administers(self, owner: str, queue: str) -> bool:
+        """Whether this is an application's owner, or an admin of the cluster, of its queue or of one above that."""
         if self.is_admin or owner == self.name:
             return True
-        known = self.queues.queues
-        while queue and queue not in known:
-            queue = queue.rpartition(".")[0]
-        line = known[queue].ancestry if queue else (self.queues.root,)
-        return any(each.spec.admin_acl.admits(self.name, self.groups) for each in line)
+        return any(acl.admits(self.name, self.groups) for acl in self.queue_admins(queue))
 
-    def may(self, need: Permission, report: ApplicationReport) -> bool:
-        return self.oversees(report.user, report.queue) or acl(report.acls.get(need, "")).admits(self.name, self.groups)
+    def may(self, permission: Permission, report: ApplicationReport) -> bool:
+        """Whether this user may view, or modify, the application."""
+        if self.owns_or_administers(report.user, report.queue):
+            return True
+        return Acl.parse(report.acls.get(permission, "")).admits(self.name, self.groups)
 
     def shown(self, detail: ApplicationDetail) -> ApplicationDetail:
-        """Anyone may know who holds how much. The rest needs the right to view."""
+        """An application as this user may see it. Anyone may know who holds how much; the rest needs VIEW."""
         if self.may(Permission.VIEW, detail.report):
             return detail
         return ApplicationDetail(
@@ -56,6 +59,8 @@ class Principal(Struct, frozen=True):
 
 
 class Authorizer:
+    """Decides who may do what, by the ACLs now in force."""
+
     def __init__(self, shell: Shell, queries: Queries) -> None:
         self._shell = shell
         self._queries = queries
@@ -63,31 +68,37 @@ class Authorizer:
 
     @property
     def enabled(self) -> bool:
-        return self._shell.state.scheduler.policy.settings.acls_enabled
+        return self._shell.state.scheduler_settings.acls_enabled
 
     async def principal(self, user: str) -> Principal:
         groups = await self._shell.groups_of(user) if self.enabled else ()
-        scheduler = self._shell.state.scheduler
-        is_admin = (
-            not self.enabled or user == self._own_user or scheduler.policy.settings.admin_acl.admits(user, groups)
-        )
-        return Principal(user, groups, is_admin, scheduler.tree)
+        state = self._shell.state
+        is_admin = not self.enabled or user == self._own_user or state.scheduler_settings.admin_acl.admits(user, groups)
+        return Principal(user, groups, is_admin, state.admin_acls)
 
-    async def require(self, principal: Principal, need: Permission, application: ApplicationId | None = None) -> None:
-        if principal.is_admin or need is Permission.NOTHING:
-            return
-        if need is Permission.ADMIN or not application:
-            raise AccessDeniedError(f"User {principal.name} doesn't have permission to do this: see yarn.admin.acl")
-        if not principal.may(need, (await self._queries.application(application)).report):
-            raise AccessDeniedError(f"User {principal.name} cannot perform operation {need} on {application}")
+    async def authorize(self, user: str, permission: Permission, applications: Iterable[ApplicationId]) -> Principal:
+        """Raise `AccessDeniedError` unless the user has the permission on each application.
+
+        With no application, any permission is an admin's alone.
+        """
+        principal = await self.principal(user)
+        if principal.is_admin or permission is Permission.NOTHING:
+            return principal
+        if permission is Permission.ADMIN or not (named := list(applications)):
+            raise AccessDeniedError(f"User {user} doesn't have permission to do this: see yarn.admin.acl")
+        for app_id in named:
+            if not await self._allows(principal, permission, app_id):
+                raise AccessDeniedError(f"User {user} cannot perform operation {permission} on {app_id}")
+        return principal
 
     async def may_view(self, principal: Principal, application: ApplicationId) -> bool:
-        return principal.is_admin or principal.may(
-            Permission.VIEW, (await self._queries.application(application)).report
-        )
+        return principal.is_admin or await self._allows(principal, Permission.VIEW, application)
 
     async def require_unclaimed(self, user: str, application: ApplicationId) -> None:
-        """A second submission under an id is taken for a repeat of the first, so it must be the same user's."""
+        """Refuse a submission under another user's id, which would be taken for a repeat of theirs."""
         with suppress(ApplicationNotFoundError):
             if self.enabled and (await self._queries.application(application)).report.user != user:
                 raise AccessDeniedError(f"{application} is another user's; getNewApplication gives a fresh id")
+
+    async def _allows(self, principal: Principal, permission: Permission, application: ApplicationId) -> bool:
+        return principal.may(permission, (await self._queries.application(application)).report)

@@ -8,32 +8,35 @@ import asyncio
 import hmac
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.config.access import AccessSettings
 from mohair.manager.core.state import Application
-from mohair.manager.shell import Shell
 from mohair.model.errors import InputError, InvalidTokenError, ProtocolError, YarnError
 from mohair.model.filters import FOREVER_MS
 from mohair.model.ids import ApplicationId
 from mohair.model.records import MasterKey, Token
 from mohair.store.database import Database
+from mohair.store.writer import Store
 from mohair.system.common import now_ms
 from mohair.wire import credentials, frames, pb
 from mohair.wire.tokens import MANAGER_DELEGATION
 
-MOST_TOKENS_EACH = 1000
+MAX_TOKENS_EACH = 1000
 
-_LEDGER_FACT = "delegation keys"
-_TOKEN_FACT = "delegation token "
+_RING_KEY = "delegation keys"
+_TOKEN_KEY = "delegation token "
 _NAME = re.compile(r"[\w][\w.@$-]{0,127}")
 
 
 class Issued(Struct, frozen=True, kw_only=True):
-    """It can be renewed until `limit_ms`. One that was fetched with another is revoked with that `parent`."""
+    """The record of a user's token.
+
+    It can be renewed until `limit_ms`. One that was fetched with another is revoked with that `parent`.
+    """
 
     number: int
     owner: str
@@ -45,42 +48,52 @@ class Issued(Struct, frozen=True, kw_only=True):
     parent: int = 0
 
 
-class _Ledger(Struct, frozen=True):
-    """`keys` are by when each came into use, oldest first."""
+class _KeyRing(Struct, frozen=True):
+    """The last token's number, and the signing keys with the time at which each came into use, oldest first."""
 
     last_number: int = 0
     keys: tuple[tuple[int, MasterKey], ...] = ()
 
 
-class Delegation:
-    """`service` is the addresses by which Hadoop's clients pick a token for this cluster."""
+def load_tokens(database: Database) -> tuple[_KeyRing, list[Issued]]:
+    """Read the saved keys and tokens. A new cluster gets its first key."""
+    if not (ring := database.get_value(_RING_KEY, _KeyRing)):
+        database.put_value(_RING_KEY, ring := _KeyRing(keys=((now_ms(), new_key()),)))
+    return ring, list(database.get_values(_TOKEN_KEY, Issued).values())
 
-    def __init__(self, shell: Shell, settings: AccessSettings, service: str) -> None:
-        self.issued: dict[int, Issued] = {}
-        self._shell = shell
+
+class Delegation:
+    """Issues, checks, renews and revokes delegation tokens. Each change is saved before it takes effect.
+
+    `service` is the addresses by which Hadoop's clients pick a token for this cluster.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        applications: Mapping[ApplicationId, Application],
+        settings: AccessSettings,
+        service: str,
+        loaded: tuple[_KeyRing, list[Issued]],
+    ) -> None:
+        self._ring, found = loaded
+        self.issued = {each.number: each for each in found}
+        self._store = store
+        self._applications = applications
         self._settings = settings
         self._service = service
-        self._ledger = _Ledger()
         self._changing = asyncio.Lock()
 
-    async def load(self) -> None:
-        def read(database: Database) -> tuple[_Ledger, Iterable[Issued]]:
-            if not (ledger := database.get_value(_LEDGER_FACT, _Ledger)):
-                database.put_value(_LEDGER_FACT, ledger := _Ledger(keys=((now_ms(), new_key()),)))
-            return ledger, database.get_values(_TOKEN_FACT, Issued).values()
-
-        self._ledger, found = await self._shell.store.run(read)
-        self.issued = {each.number: each for each in found}
-
     def password(self, identifier: bytes) -> bytes:
+        """The password of a token that is still good."""
         self.owner_of(identifier)
         return self._password(identifier)
 
     def owner_of(self, identifier: bytes) -> str:
-        """Of a token whose password has been proved, unless it is no longer good."""
+        """The user of a token whose password has been proved. Raises if it is no longer good."""
         claims = claims_of(identifier)
         if not (number := claims.sequenceNumber):
-            app = self._shell.state.applications.get(_application_in(claims))
+            app = self._applications.get(_application_in(claims))
             if not app or app.state.ended:
                 raise InvalidTokenError("This token was an application's, and that application has ended")
             return app.user
@@ -97,50 +110,52 @@ class Delegation:
         return self.owner_of(token.identifier)
 
     async def issue(self, owner: str, renewer: str, life_ms: int, parent: Issued | None) -> tuple[Token, Issued]:
-        """With no `life_ms`, it lasts as Hadoop's do: a while, unless it is renewed."""
+        """Make a user's token. With no `life_ms`, it lasts as Hadoop's do: a while, unless it is renewed."""
         if not _NAME.fullmatch(owner) or len(renewer) > 256:
             raise InputError(f"{owner[:130]!r} is not a user's name, or the renewer's is too long")
         async with self._changing:
             now = now_ms()
             if parent and parent.number not in self.issued:
                 raise InvalidTokenError(f"Token {parent.number} has been revoked")
-            if sum(each.owner == owner for each in self.issued.values()) >= MOST_TOKENS_EACH:
-                raise YarnError(f"{owner} has {MOST_TOKENS_EACH} tokens, which is the limit; revoke some")
+            if sum(each.owner == owner for each in self.issued.values()) >= MAX_TOKENS_EACH:
+                raise YarnError(f"{owner} has {MAX_TOKENS_EACH} tokens, which is the limit; revoke some")
             limit_ms = min(now + (life_ms or self._settings.token_life_ms), parent.limit_ms if parent else FOREVER_MS)
             issued = Issued(
-                number=self._ledger.last_number + 1,
+                number=self._ring.last_number + 1,
                 owner=owner,
                 renewer=renewer,
                 issued_ms=now,
                 expires_ms=limit_ms if life_ms else min(limit_ms, now + self._settings.token_renewal_ms),
                 limit_ms=limit_ms,
-                key_id=self._ledger.keys[-1][1].id,
+                key_id=self._ring.keys[-1][1].id,
                 parent=parent.number if parent else 0,
             )
-            await self._save(replace(self._ledger, last_number=issued.number), {issued.number: issued})
+            await self._save(replace(self._ring, last_number=issued.number), {issued.number: issued})
         return self._token(owner, renewer, now, limit_ms, issued.number, issued.key_id), issued
 
     async def renew(self, number: int) -> int:
+        """Extend a token, and return when it now expires."""
         async with self._changing:
             if not (issued := self.issued.get(number)):
                 raise InvalidTokenError(f"Token {number} has been revoked")
             expires_ms = max(issued.expires_ms, min(issued.limit_ms, now_ms() + self._settings.token_renewal_ms))
-            await self._save(self._ledger, {number: replace(issued, expires_ms=expires_ms)})
+            await self._save(self._ring, {number: replace(issued, expires_ms=expires_ms)})
             return expires_ms
 
     async def revoke(self, numbers: set[int]) -> list[Issued]:
+        """Revoke these tokens and all that were fetched with them, and return their records."""
         async with self._changing:
             gone: dict[int, Issued] = {}
             for number, each in sorted(self.issued.items()):  # A parent comes before its children.
                 if number in numbers or each.parent in gone:
                     gone[number] = each
-            await self._save(self._ledger, dict.fromkeys(gone))
+            await self._save(self._ring, dict.fromkeys(gone))
             return list(gone.values())
 
     async def roll(self) -> None:
-        """New tokens get a new key. An old one is kept for as long as a token that it signed is good."""
+        """Sign new tokens with a new key. An old one is kept for as long as a token that it signed is good."""
         async with self._changing:
-            now, apps = now_ms(), self._shell.state.applications.values()
+            now, apps = now_ms(), self._applications.values()
             expired: set[int] = set()
             parents: set[int] = set()  # Their records are the way from a revoked token to all that it bought.
             for number, each in sorted(self.issued.items(), reverse=True):
@@ -150,11 +165,12 @@ class Delegation:
                     parents.add(each.parent)
             needed = {each.key_id for each in self.issued.values() if each.number not in expired}
             needed |= {self._key_at(app.submitted_ms).id for app in apps if not app.state.ended}
-            *older, last = self._ledger.keys  # An application may yet be submitted under the last.
+            *older, last = self._ring.keys  # An application may yet be submitted under the last.
             keys = (*(each for each in older if each[1].id in needed), last, (now, new_key()))
-            await self._save(replace(self._ledger, keys=keys), dict.fromkeys(expired))
+            await self._save(replace(self._ring, keys=keys), dict.fromkeys(expired))
 
     def for_application(self, app: Application) -> Token:
+        """An application's own token."""
         key = self._key_at(app.submitted_ms)
         return self._token(app.user, str(app.id), app.submitted_ms, FOREVER_MS, 0, key.id)
 
@@ -166,11 +182,11 @@ class Delegation:
             for alias, token in held.tokens.items()
             if token.kind != MANAGER_DELEGATION or ours.isdisjoint(token.service.split(","))
         }
-        token = self.for_application(self._shell.state.applications[application])
+        token = self.for_application(self._applications[application])
         return credentials.dump(replace(held, tokens=kept | {self._service: token}))
 
     def _key_at(self, at_ms: int) -> MasterKey:
-        keys = self._ledger.keys
+        keys = self._ring.keys
         return next((key for since_ms, key in reversed(keys) if since_ms <= at_ms), keys[0][1])
 
     def _token(self, owner: str, renewer: str, issued_ms: int, limit_ms: int, number: int, key_id: int) -> Token:
@@ -187,19 +203,19 @@ class Delegation:
 
     def _password(self, identifier: bytes) -> bytes:
         key_id = claims_of(identifier).masterKeyId
-        for _, key in self._ledger.keys:
+        for _, key in self._ring.keys:
             if key.id == key_id:
                 return hmac.digest(key.secret, identifier, "sha256")
         raise InvalidTokenError("The token was signed with a key that this cluster does not have")
 
-    async def _save(self, ledger: _Ledger, changes: dict[int, Issued | None]) -> None:
+    async def _save(self, ring: _KeyRing, changes: dict[int, Issued | None]) -> None:
         def write(database: Database) -> None:
-            database.put_value(_LEDGER_FACT, ledger)
+            database.put_value(_RING_KEY, ring)
             for number, issued in changes.items():
-                database.put_value(f"{_TOKEN_FACT}{number}", issued)
+                database.put_value(f"{_TOKEN_KEY}{number}", issued)
 
-        await self._shell.store.run(write)
-        self._ledger = ledger
+        await self._store.run(write)
+        self._ring = ring
         for number, issued in changes.items():
             if issued:
                 self.issued[number] = issued
