@@ -41,7 +41,7 @@ def as_page(findings: Findings) -> str:
         findings=findings,
         runs=runs,
         words=words,
-        reasons=[*PendingReason, HEARTBEATS],
+        all_reasons=[*PendingReason, HEARTBEATS],
         resource=words.RESOURCE_NAMES[resource],
         timeline=timeline,
         usage={queue: _usage(runs, queue, resource, timeline) for queue in queues},
