@@ -13,7 +13,7 @@ HALVES = {
 PREEMPTS = {"yarn.resourcemanager.scheduler.monitor.enable": "true"}
 
 
-def _read(kind, keys, allocations=None):
+def read(kind, keys, allocations=None):
     properties = Properties()
     full = {key if key.startswith(("yarn.", "mohair.")) else CAPACITY_PREFIX + key: str(v) for key, v in keys.items()}
     properties.update({CLASS: CLASSES[kind], "yarn.scheduler.maximum-allocation-vcores": "8"} | full, "test")
@@ -22,15 +22,15 @@ def _read(kind, keys, allocations=None):
 
 def capacity(keys=None):
     """Two queues of half each, which may borrow, with `keys` on top."""
-    return _read("capacity", HALVES | (keys or {}))
+    return read("capacity", HALVES | (keys or {}))
 
 
 def fair(a="", top="", keys=None):
-    return _read("fair", keys or {}, f"<allocations>{top}<queue name='a'>{a}</queue><queue name='b'/></allocations>")
+    return read("fair", keys or {}, f"<allocations>{top}<queue name='a'>{a}</queue><queue name='b'/></allocations>")
 
 
 def fifo():
-    return _read("fifo", {})
+    return read("fifo", {})
 
 
 # Each with the names of two queues to submit to.

@@ -2,8 +2,11 @@ import pytest
 
 from mohair.manager.core import events
 from mohair.model.errors import InputError
+from mohair.model.ids import NodeId
+from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 from tests.manager.world import World, ask
+from tests.scheduler.cluster import Cluster
 from tests.scheduler.policies import capacity, fair
 
 
@@ -44,3 +47,10 @@ def test_the_limits_of_the_last_scheduler_do_not_outlive_it():
     world.step(events.Reconfigure(SchedulerSettings()))
     world.join("second")
     assert len(world.allocate(world.running(), ask(16)).granted) == 16
+
+
+def test_fair_divides_the_whole_cluster_after_a_scheduler_that_had_labels():
+    cluster = Cluster(capacity({"yarn.node-labels.enabled": "true"}))
+    cluster.scheduler.add_node(NodeId("red", 1), "/r", Resource(8192, 8), "red")
+    cluster.scheduler.reconfigure(fair())
+    assert cluster.scheduler.headroom(cluster.admit("a")).memory_mib == 16384

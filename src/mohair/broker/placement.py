@@ -18,7 +18,6 @@ from mohair.config.queues import ALLOCATION_FILE, CLASS, read_scheduler
 from mohair.model.errors import InputError, YarnError
 from mohair.model.queues import Applicant
 from mohair.scheduler.engine import Scheduler
-from mohair.scheduler.policies.base import Policy
 from mohair.store.state_dir import StateDir
 from mohair.system.common import groups_of
 
@@ -55,12 +54,10 @@ class Placement:
             return queue
         groups = groups_of(user)
         try:
-            path = policy.choose_queue(Applicant(id="a reservation", user=user, groups=groups, queue=queue))
+            path, allowed = policy.route(Applicant(id="a reservation", user=user, groups=groups, queue=queue))
         except YarnError as error:
             raise BrokerError(Code.NO_PLACEMENT, f"no queue takes {user}, who asked for {queue}: {error}") from None
-        names = path.split(".")
-        line = filter(None, (policy.root.find(".".join(names[: depth + 1])) for depth in range(len(names))))
-        if not any(acl.admits(user, groups) for each in line for acl in (each.submit_acl, each.admin_acl)):
+        if not allowed:
             raise BrokerError(Code.USER_NOT_ALLOWED, f"{user} may not use the queue {path}")
         if len(answers) < _ANSWERS_KEPT:
             answers[user, queue] = path
@@ -86,13 +83,13 @@ class Placement:
                 return (status := self._path.stat()).st_mtime_ns, status.st_size
         return None
 
-    def _read(self) -> Policy | None:
+    def _read(self) -> Scheduler | None:
         if isinstance(cluster_config := self._stamp, ClusterConfig) and cluster_config.allocations:
-            return Scheduler(cluster_config.interpret("the cluster's settings").manager.scheduler).policy
+            return Scheduler(cluster_config.interpret("the cluster's settings").manager.scheduler)
         if not self._path:
             return None
         file = read_queue_file(self._path)
-        return Scheduler(read_scheduler(file.over(self._site), file.tree)).policy
+        return Scheduler(read_scheduler(file.over(self._site), file.tree))
 
 
 def _allocation_file(conf: Path | None, site: Properties) -> Path | None:

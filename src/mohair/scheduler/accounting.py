@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
@@ -73,14 +73,14 @@ class Accounting:
             share.apps[app_partition] = None
         return app_partition
 
-    def unseat(self, app: SchedulerApp) -> None:
-        """It must hold nothing and ask for nothing."""
-        for app_partition in app.partitions.values():
+    def unseat(self, app: SchedulerApp, keep: Container[str] = ()) -> None:
+        """Remove an application from every partition but those to `keep`. It must use and ask for nothing there."""
+        for label in [label for label in app.partitions if label not in keep]:
+            app_partition = app.partitions.pop(label)
             del app_partition.leaf.apps[app_partition]
             app_partition.user.app_count -= 1
             if not app_partition.user.app_count:
                 del app_partition.leaf.users[app.user]
-        app.partitions.clear()
 
     def update(self, app: SchedulerApp, asks: Iterable[Ask]) -> None:
         before_mib: dict[PendingAsk, int] = {}

@@ -3,7 +3,7 @@
 import re
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from mohair.model.errors import (
     YarnError,
 )
 from mohair.model.ids import ApplicationId
-from mohair.model.queues import Applicant
+from mohair.model.queues import Applicant, QueueSpec
 from mohair.model.requests import ANYWHERE, Ask, Submission
 from mohair.model.resources import Resource
 from mohair.scheduler import feasibility
@@ -36,27 +36,21 @@ class Admission:
     def next_serial(self) -> int:
         return next(self._serials)
 
-    def find_queue(
-        self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission
-    ) -> tuple[Queue, Applicant]:
-        policy = self._accounting.policy
-        applicant = Applicant(
-            id=str(app_id), user=user, groups=groups, queue=submission.queue, name=submission.name, tags=submission.tags
-        )
+    def route(self, applicant: Applicant, submission: Submission) -> tuple[str, QueueSpec]:
+        """The policy's `route`. A bad size, or a queue's ACL, fails the call even where the queue is refused."""
         try:
-            path = policy.choose_queue(applicant)
-        except QueueRefusedError as refusal:  # A bad size, or a closed door, fails the call all the same.
+            return self._accounting.policy.route(applicant)
+        except QueueRefusedError as refusal:
             if submission.master:
                 self._tree.sizing.normalize(submission.master_size)
             if refusal.queue in self._tree.queues:
                 self._check_access(self._tree.queues[refusal.queue], applicant)
             raise
-        if path not in self._tree.queues:
-            self._tree.adopt(policy.root)
-        return self._tree.queues[path], applicant
 
-    def take(self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission) -> SchedulerApp:
-        """Raises, having changed nothing, if the application is refused."""
+    def new_app(
+        self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission
+    ) -> SchedulerApp:
+        """Check a submission against its queue, and make the application that `enter` takes. A refusal is raised."""
         policy, sizing, limit = self._accounting.policy, self._tree.sizing, queue.spec
         app = SchedulerApp(app_id, self.next_serial(), applicant.user, queue, submission)
         if not (policy.settings.queues or policy.settings.queue):
@@ -80,7 +74,6 @@ class Admission:
         except InvalidResourceRequestError:
             self._accounting.unseat(app)
             raise
-        self.enter(app)
         return app
 
     def enter(self, app: SchedulerApp, begun: bool = False) -> None:
@@ -88,6 +81,8 @@ class Admission:
         queue = app.queue
         for each in queue.ancestry:
             each.applications += 1
+            each.submissions += 1
+        queue.apps[app] = None
         queue.by_user[app.user] += 1
         if begun:
             self._count_running(app, 1)
@@ -102,6 +97,7 @@ class Admission:
         queue = app.queue
         for each in queue.ancestry:
             each.applications -= 1
+        del queue.apps[app]
         queue.by_user[app.user] -= 1
         if not queue.by_user[app.user]:
             del queue.by_user[app.user]
@@ -148,7 +144,12 @@ class Admission:
                 raise InvalidResourceRequestError(f"The workers of a {TAGGED_GANG} cannot be scheduling requests")
             checked.append(ask if size == ask.size and label == ask.label else replace(ask, size=size, label=label))
         if app.first_gang or any(ask.key.gang for ask in checked):
-            feasibility.check_gangs(self._accounting, app, checked)
+            known_labels = list(app.partitions)
+            try:
+                feasibility.check_gangs(self._accounting, app, checked)
+            except InvalidResourceRequestError:
+                self._accounting.unseat(app, keep=known_labels)
+                raise
         return checked
 
     def running_limit(self, queue: Queue, user: str) -> tuple[Queue | None, int] | None:
@@ -184,7 +185,9 @@ class Admission:
     def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
         """The verdict of the queue's ACLs. If those are enabled, a refusal is raised."""
         settings = self._accounting.policy.settings
-        allowed = not settings.queues or may_submit(queue, applicant.user, applicant.groups)
+        allowed = not settings.queues or may_submit(
+            (each.spec for each in queue.ancestry), applicant.user, applicant.groups
+        )
         if not allowed and settings.acls_enabled:
             raise AccessDeniedError(
                 f"User {applicant.user} does not have permission to submit {applicant.id} to queue {queue.spec.path}"
@@ -279,10 +282,9 @@ def _check_revision(known: PendingAsk, ask: Ask, size: Resource) -> None:
         )
 
 
-def may_submit(queue: Queue, user: str, groups: tuple[str, ...]) -> bool:
-    return any(
-        acl.admits(user, groups) for each in queue.ancestry for acl in (each.spec.submit_acl, each.spec.admin_acl)
-    )
+def may_submit(ancestry: Iterable[QueueSpec], user: str, groups: tuple[str, ...]) -> bool:
+    """Whether an ACL of a queue, or of one above it, lets the user submit."""
+    return any(acl.admits(user, groups) for spec in ancestry for acl in (spec.submit_acl, spec.admin_acl))
 
 
 def tagged_gang(tags: Sequence[str]) -> int:

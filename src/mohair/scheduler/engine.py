@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
-from mohair.model.queues import NO_LABEL, CapacitySettings, FairSettings
+from mohair.model.queue_names import full_path, resolve
+from mohair.model.queues import NO_LABEL, Acl, Applicant, CapacitySettings, FairSettings, QueueSpec
 from mohair.model.records import QueueReport
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
@@ -13,7 +14,7 @@ from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import RunningContainer
 from mohair.scheduler import feasibility, moving, recovery, reports
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.admission import Admission, check_volume
+from mohair.scheduler.admission import Admission, check_volume, may_submit
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.search import Search
 from mohair.scheduler.explain import pending_reason
@@ -24,7 +25,7 @@ from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Growth
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import Assignment, PendingAsk, SchedulerApp, SchedulerNode
-from mohair.scheduler.tree import Tree
+from mohair.scheduler.tree import Tree, ancestry_of, pruned
 
 
 def _policy(settings: SchedulerSettings, tree: Tree) -> Policy:
@@ -65,6 +66,10 @@ class Scheduler:
     @property
     def policy(self) -> Policy:
         return self._accounting.policy
+
+    @property
+    def settings(self) -> SchedulerSettings:
+        return self._accounting.policy.settings
 
     @property
     def wake_ms(self) -> int | None:
@@ -156,9 +161,41 @@ class Scheduler:
 
     def admit(self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission) -> SchedulerApp:
         """Raises `QueueRefusedError` if the application is to fail, and another `YarnError` if the call is."""
-        queue, applicant = self._admission.find_queue(app_id, user, groups, submission)
+        applicant = Applicant(
+            id=str(app_id), user=user, groups=groups, queue=submission.queue, name=submission.name, tags=submission.tags
+        )
         self.refresh_limits()
-        return self._admission.take(app_id, queue, applicant, submission)
+        (path, root), former_root = self._admission.route(applicant, submission), self.policy.root
+        if is_new := path not in self.tree.queues:  # Its limits can be tested only once it is among its siblings.
+            self._use_queues(root)
+        try:
+            app = self._admission.new_app(app_id, self.tree.queues[path], applicant, submission)
+        except YarnError:
+            if is_new:
+                self._use_queues(former_root)
+            raise
+        if is_new:
+            self._apply_limits()
+        self._admission.enter(app)
+        return app
+
+    def retract(self, app: SchedulerApp) -> None:
+        """Undo `admit`: remove an application that never began, and the queues that were created only for it."""
+        self.remove(app)
+        for queue in app.queue.ancestry:
+            queue.submissions -= 1
+        if unused := [queue for queue in app.queue.ancestry if queue.spec.dynamic and not queue.submissions]:
+            self._use_queues(pruned(self.policy.root, unused[-1].spec.path))
+            self._apply_limits()
+
+    def route(self, applicant: Applicant) -> tuple[str, bool]:
+        """The leaf that an application would go to, and whether its ACLs admit the user. It changes nothing."""
+        path, root = self.policy.route(applicant)
+        return path, may_submit(ancestry_of(root, path), applicant.user, applicant.groups)
+
+    def admin_acls(self, path: str) -> list[Acl]:
+        """The ACLs of those who administer a queue: its own and its ancestors', as far as those exist."""
+        return [spec.admin_acl for spec in ancestry_of(self.policy.root, full_path(path))]
 
     def readmit(self, applications: Sequence[SavedApplication]) -> list[SchedulerApp]:
         """Raises `InputError` if the queue of one is gone."""
@@ -360,23 +397,37 @@ class Scheduler:
     def report(self, label: str = NO_LABEL, name: str = "root") -> QueueReport | None:
         """Of the queue that is so called, and all beneath it."""
         self.refresh_limits()
-        for queue in self.tree.called(name, by_short_name=True):
+        for path in resolve(name, self.tree.queues):
+            queue = self.tree.queues[path]
             return reports.queue_report(self.policy, queue.partitions[label if label in queue.partitions else NO_LABEL])
         return None
 
     def refresh_limits(self) -> None:
         """Brings the shares' figures up to date: when next needed, so that ten thousand nodes can join cheaply."""
-        if not self.tree.stale:
-            return
+        if self.tree.stale:
+            self._recompute_limits()
+            self._apply_limits()
+
+    def _use_queues(self, root: QueueSpec) -> None:
+        self.policy.root = root
+        self.tree.adopt(root)
+        self._recompute_limits()
+
+    def _recompute_limits(self) -> None:
+        """Work out the figures that follow from the queues and the nodes. It decides nothing, so can be undone."""
         self.tree.stale = False
         for partition in self.tree.partitions.values():
             self.policy.refigure(partition)
-            self._turns.end_all(partition)
             for share in self.tree.queue_partitions(partition.label):
                 share.bounded = not self.tree.sizing.fits(partition.nodes.capacity, share.maximum)
                 share.groups_by_ask = self.policy.gives_lone_turns
                 for member in share.waiting.members():
                     share.waiting.put(member)
+
+    def _apply_limits(self) -> None:
+        """Act on new limits: gangs plan afresh, and applications that were kept back may start."""
+        for partition in self.tree.partitions.values():
+            self._turns.end_all(partition)
         self._admission.reconsider()
         self._accounting.unsettle()
 

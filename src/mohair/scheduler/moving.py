@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mohair.model.errors import AccessDeniedError, YarnError
+from mohair.model.queue_names import resolve
 from mohair.model.queues import Applicant
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.admission import Admission, may_submit
@@ -14,13 +15,14 @@ def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str,
     policy = accounting.policy
     if not policy.settings.queues:
         raise YarnError(f"{policy.name} does not support moving apps between queues")
-    named = [queue for queue in accounting.tree.called(name, policy.has_short_names) if queue.spec.leaf]
-    if not named or (len(named) > 1 and named[0].spec.path not in (name, f"root.{name}")):
+    queues = accounting.tree.queues
+    named = [queues[path] for path in resolve(name, queues, policy.has_short_names) if queues[path].spec.leaf]
+    if len(named) != 1:
         raise YarnError(f"Target queue {name} not found or is not a leaf queue.")
     target = named[0]
     if target is app.queue:
         return target
-    if policy.settings.acls_enabled and not may_submit(target, user, groups):
+    if policy.settings.acls_enabled and not may_submit((each.spec for each in target.ancestry), user, groups):
         raise AccessDeniedError(f"User {user} cannot submit applications to {name} while moving {app.id}")
     policy.check_entry(target, Applicant(id=str(app.id), user=app.user, groups=(), queue=name), allowed=True)
     for label in (app.label, *app.partitions):

@@ -129,7 +129,9 @@ class Queue:
         self.order = 0
         self.children: dict[str, Queue] = {}
         self.partitions: dict[str, QueuePartition] = {}
+        self.apps: dict[SchedulerApp, None] = {}  # Only a leaf has any.
         self.applications = 0
+        self.submissions = 0  # Every application that has entered it, even those that have left.
         self.running = 0
         self.by_user: Counter[str] = Counter()
         self.unadmitted: list[SchedulerApp] = []  # Running, but kept back by a limit on masters. The next is first.

@@ -1,10 +1,14 @@
 """The queues and the partitions, and keeping them in step with the queue file and the nodes."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import reduce
+
+from msgspec.structs import replace
 
 from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
+from mohair.model.queue_names import parent_path
 from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.resources import Resource
 from mohair.scheduler.indexes.allocation_tags import AllocationTags
@@ -34,15 +38,6 @@ class Tree:
 
     def queue_partitions(self, label: str) -> list[QueuePartition]:
         return [queue.partitions[label] for queue in self.queues.values()]
-
-    def called(self, name: str, by_short_name: bool) -> list[Queue]:
-        """The queues that a person may mean: by a path, with or without `root.`, and then by its last part."""
-        by_path = [self.queues[path] for path in (name, f"root.{name}") if path in self.queues]
-        return by_path + [
-            queue
-            for queue in self.queues.values()
-            if by_short_name and queue.spec.name == name and queue not in by_path
-        ]
 
     def partition(self, label: str) -> Partition:
         if label not in self.partitions:
@@ -117,3 +112,17 @@ class Tree:
     def _resize(self) -> None:
         self.sizing.largest_node = reduce(lambda a, b: a.combine(b, max), self._shapes) if self._shapes else None
         self.stale = True
+
+
+def pruned(spec: QueueSpec, path: str) -> QueueSpec:
+    """A copy of a tree without the queue at `path`."""
+    if not path.startswith(f"{spec.path}."):
+        return spec
+    return replace(spec, children=tuple(pruned(child, path) for child in spec.children if child.path != path))
+
+
+def ancestry_of(root: QueueSpec, path: str) -> Iterator[QueueSpec]:
+    """The queues that exist from `path` up to the root."""
+    while path:
+        yield (spec := root.nearest(path))
+        path = parent_path(spec.path)

@@ -62,8 +62,11 @@ class Policy(ABC):
         self.unsteady = False
 
     @abstractmethod
-    def choose_queue(self, applicant: Applicant) -> str:
-        """The path of a leaf, which it adds to `root` if a rule creates it. Raises `QueueRefusedError`."""
+    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
+        """The path of the applicant's leaf, and `root` with any queues that a rule would create for it.
+
+        It changes nothing, and raises `QueueRefusedError` if no queue will do.
+        """
 
     def regrow(self, path: str) -> None:
         """Add to `root` a leaf that a rule created under the last queue file, if it still may."""

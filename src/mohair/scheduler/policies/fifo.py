@@ -27,13 +27,13 @@ class Fifo(Policy):
         # The order is fixed, but a seat's likeness follows what it asks for and uses, and is noted as it is ranked.
         self.ranks_by_pending = self.gives_lone_turns
 
-    def choose_queue(self, applicant: Applicant) -> str:
+    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
         if self.settings.queue and applicant.queue not in (self._leaf.name, self._leaf.path):
             raise QueueRefusedError(
                 f"Application {applicant.id} submitted by user {applicant.user} to unknown queue: "
                 f"{applicant.queue}. The only queue is {self._leaf.path}"
             )
-        return self._leaf.path
+        return self._leaf.path, self.root
 
     def refigure(self, partition: Partition) -> None:
         for share in self.tree.queue_partitions(partition.label):

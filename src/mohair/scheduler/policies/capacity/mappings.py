@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mohair.model.errors import QueueRefusedError, YarnError
+from mohair.model.queue_names import ROOT, parent_path
 from mohair.model.queues import ANY_NAME, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueMapping
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.explain.phrases import listed
@@ -26,7 +27,7 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applican
         queue = queue.children[0] if queue.reservable else queue
         if not queue.leaf:
             raise QueueRefusedError(f"{who} to non-leaf queue : {name}. Name one of the queues under it", queue.path)
-        if queue.dynamic and not mapped and not _is_flexible(root.nearest(queue.path.rpartition(".")[0])):
+        if queue.dynamic and not mapped and not _is_flexible(root.nearest(parent_path(queue.path))):
             raise QueueRefusedError(f"{who} to {name} is prohibited: only a mapping may lead there", queue.path)
         return queue.path, root
     if _is_ambiguous(root, name):
@@ -66,7 +67,7 @@ def flaw_in(root: CapacityQueue, target: str) -> str | None:
             queue = root.nearest(path)
             if queue.leaf:
                 return f"{queue.path} is a leaf, so nothing can go under it"
-            if queue.path != path and not (queue.creation and queue.path == path.rpartition(".")[0]):
+            if queue.path != path and not (queue.creation and queue.path == parent_path(path)):
                 return f"{path} does not exist, and nothing creates it"
     except _NoQueueError as error:
         return str(error)
@@ -74,7 +75,7 @@ def flaw_in(root: CapacityQueue, target: str) -> str | None:
 
 
 def _named(root: CapacityQueue, name: str) -> CapacityQueue | None:
-    if "." in name or name == root.path:
+    if "." in name or name == ROOT:
         return root.find(name)
     found = root.by_short_name.get(name, [])
     return found[0] if len(found) == 1 else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
-from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings
+from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueSpec
 from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32
@@ -65,9 +65,8 @@ class Capacity(Policy):
             self.preemption_interval_ms = own.preemption.interval_ms
             self.preemption_warning_ms = own.preemption.warning_ms
 
-    def choose_queue(self, applicant: Applicant) -> str:
-        path, self.root = mappings.choose(self.settings, self.root, applicant)
-        return path
+    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
+        return mappings.choose(self.settings, self.root, applicant)
 
     def regrow(self, path: str) -> None:
         self.root = mappings.regrow(self.settings, self.root, path) or self.root

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
-from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings
+from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings, QueueSpec
 from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
@@ -55,9 +55,8 @@ class Fair(Policy):
             self.preemption_interval_ms = own.preemption.interval_ms
             self.preemption_warning_ms = own.preemption.warning_ms
 
-    def choose_queue(self, applicant: Applicant) -> str:
-        path, self.root = rules.choose(self.settings, self.root, applicant)
-        return path
+    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
+        return rules.choose(self.settings, self.root, applicant)
 
     def regrow(self, path: str) -> None:
         self.root = rules.regrow(self.settings, self.root, path) or self.root
@@ -75,12 +74,14 @@ class Fair(Policy):
             )
 
     def refigure(self, partition: Partition) -> None:
-        self._total = total = partition.nodes.capacity
-        self._total_mib, self._total_vcores = float(total.memory_mib or 1), float(total.vcores or 1)
-        self._most_holds = math.ceil(len(partition.nodes.by_id) * self._own.reservable_nodes - 1e-6)
-        self._forget_shares()
+        total = partition.nodes.capacity
+        if partition.label == NO_LABEL:  # Any other is empty, and was left by an earlier policy.
+            self._total = total
+            self._total_mib, self._total_vcores = float(total.memory_mib or 1), float(total.vcores or 1)
+            self._most_holds = math.ceil(len(partition.nodes.by_id) * self._own.reservable_nodes - 1e-6)
+            self._forget_shares()
         for share in self.tree.queue_partitions(partition.label):
-            least, most = shares.bounds(spec_of(share.queue), self._total)
+            least, most = shares.bounds(spec_of(share.queue), total)
             share.set_bounds(least, most, counts_vcores=True)
             share.ranks_by_use = spec_of(share.queue).policy != "fifo" or not share.queue.spec.leaf
             share.figures = Figures(share)

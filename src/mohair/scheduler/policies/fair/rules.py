@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mohair.model.errors import QueueRefusedError, YarnError
+from mohair.model.queue_names import full_path
 from mohair.model.queues import DEPTH_LIMIT, Applicant, FairQueue, FairSettings, PlacementRule
 from mohair.model.settings import SchedulerSettings
 
@@ -53,7 +54,7 @@ def _apply(rule: PlacementRule, root: FairQueue, applicant: Applicant) -> str | 
         if not above or ((parent := root.find(above)) and parent.leaf):
             return None
     for name in _names(rule, applicant):
-        path = f"{above}.{name}" if above else rooted(name)
+        path = f"{above}.{name}" if above else full_path(name)
         if rule.create or ((queue := root.find(path)) and not queue.dynamic):
             return path
     return None
