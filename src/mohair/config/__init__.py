@@ -1,8 +1,11 @@
-"""Reads Hadoop's configuration files into `model`'s settings. It reads files and the environment, and writes none.
+"""Reads Hadoop's configuration files into typed settings. `model.declarations` says how to add a setting.
 
-The files:     `xml` and `forms` parse them into `properties`, which remembers where each value came from and which
-               were asked for. A refusal names the file and line, and a key that nobody asked for gets a warning.
-For clients:   `discovery` finds a cluster, and `security` and `storage` say how to use it.
-For servers:   `site`, with `site_node`, `access`, `standby` and `host_lists`.
-For queues:    `queue_files` finds them and `queues` reads them. `site_figures` is for `mohair queues check`.
+The files:     `xml`, `yaml` and `forms` parse them into `properties`, which remembers where each value came from and
+               which were asked for. A refusal names the file and line, and a key that nobody asked for gets a warning
+               with one of the `hints`.
+For clients:   `discovery` finds a cluster, and `security`, `storage` and `hadoop_defaults` say how to use it.
+               `client_files` writes the files by which others find one, and is the only module here that writes.
+For servers:   `cluster_config` is the text that they start from. `yarn_site` reads it, with `yarn_site_node`, `access`
+               and `standby`. `host_lists` reads the files of included and excluded hosts.
+For queues:    `queue_files` finds them and `queues` reads them. `yarn_site_figures` is for `mohair queues check`.
 """

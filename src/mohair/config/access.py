@@ -1,90 +1,84 @@
-"""Who may use a cluster's ports, and how long its keys and tokens last. docs/security.md lists the settings."""
+"""The servers' security settings: who may use their ports, and how long keys and tokens last."""
 
 import stat
 from pathlib import Path
+from typing import Annotated
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION, read_protections
+from mohair.model.declarations import DAY_MS, RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.protection import Protection
 
 SECRET_FILE = "mohair.security.secret-file"
 INSECURE = "mohair.security.insecure"
 CERTIFICATE_FILE = "mohair.web.certificate-file"
-KEY_FILE = "mohair.web.key-file"
-BIND_HOST = "yarn.resourcemanager.bind-host"
+BIND_HOST = f"{RM}bind-host"
 
-SHORTEST_SECRET = 32
-_LONGEST_SECRET = 4096
-_DAY_MS = 86_400_000
-_MANAGER = "yarn.resourcemanager."
-_ROLLED = ("am-rm-tokens", "container-tokens", "nm-tokens")
+_KEY_FILE = "mohair.web.key-file"
+_MIN_SECRET_BYTES, _MAX_SECRET_BYTES = 32, 4096
+_TOKEN_KINDS = ("am-rm-tokens", "container-tokens", "nm-tokens")
 
 
 class AccessSettings(Struct, frozen=True, kw_only=True):
-    """`protections` are those that a connection with a token may choose from."""
+    """How a server's ports are secured. `protections` are those that a connection with a token may choose from."""
 
-    secret_file: Path | None = None
-    insecure: bool = False
-    bind_host: str | None = None
+    secret_file: Annotated[Path | None, Setting(SECRET_FILE)] = None
+    """The cluster's secret. It is `--secret-file`."""
+    insecure: Annotated[bool, Setting(INSECURE)] = False
+    """Listen beyond loopback with no secret. It is `--insecure`."""
+    bind_host: Annotated[str | None, Setting(BIND_HOST)] = None
+    """`mohair manager`'s `--bind`. Default: The address of its host name."""
     protections: tuple[Protection, ...] = tuple(Protection)
-    certificate_file: Path | None = None
-    key_file: Path | None = None
-    key_life_ms: int = _DAY_MS
-    token_renewal_ms: int = _DAY_MS
-    token_life_ms: int = 7 * _DAY_MS
+    certificate_file: Annotated[Path | None, Setting(CERTIFICATE_FILE)] = None
+    """The web port's certificate, in PEM, read at the start. It may hold the key too."""
+    key_file: Annotated[Path | None, Setting(_KEY_FILE)] = None
+    """Its private key."""
+    token_renewal_ms: Annotated[int, Setting(f"{RM}delegation.token.renew-interval")] = DAY_MS
+    """How long a token from Hadoop's call lasts unless it is renewed, in ms. The default is a day."""
+    token_life_ms: Annotated[int, Setting(f"{RM}delegation.token.max-lifetime")] = 7 * DAY_MS
+    """How long it lasts at most, in ms. The default is a week."""
+    key_life_ms: Annotated[int, Setting(f"{RM}delegation.key.update-interval", min=1000)] = DAY_MS
+    """How often all the signing keys roll over, in ms. Keep it above a grant's expiry."""
+
+
+_KEY_ROLLING_MS = Setting(f"{RM}NAME.master-key-rolling-interval-secs", 0, scale=1000)
+"""The same in seconds, for `am-rm-tokens`, `container-tokens` or `nm-tokens`. Of the four, the shortest that is set
+counts. Default: None."""
 
 
 def read_access(properties: Properties) -> AccessSettings:
-    """No file is opened, since the settings may be another machine's."""
-    default = AccessSettings()
-    secret, certificate, key = (_path(properties, name) for name in (SECRET_FILE, CERTIFICATE_FILE, KEY_FILE))
-    if (insecure := properties.flag(INSECURE, False)) and secret:
+    """Read the security settings. No file is opened, since they may be another machine's."""
+    intervals_ms = [ms for kind in _TOKEN_KINDS if (ms := properties.get(_KEY_ROLLING_MS, kind))]
+    access = properties.fill(AccessSettings(key_life_ms=intervals_ms[0]) if intervals_ms else AccessSettings())
+    if access.insecure and access.secret_file:
         raise InputError("give either a secret file or --insecure, not both")
-    if key and not certificate:
-        raise properties.refuse(KEY_FILE, f"and {CERTIFICATE_FILE} is not set")
-    lives_ms = [
-        *(properties.whole(f"{_MANAGER}{kind}.master-key-rolling-interval-secs", 0) * 1000 for kind in _ROLLED),
-        properties.whole(f"{_MANAGER}delegation.key.update-interval", 0, least=1000),
-    ]
-    return AccessSettings(
-        secret_file=secret,
-        insecure=insecure,
-        bind_host=properties.text(BIND_HOST),
-        protections=read_protections(properties) if properties.text(PROTECTION) else default.protections,
-        certificate_file=certificate,
-        key_file=key,
-        key_life_ms=min(filter(None, lives_ms), default=default.key_life_ms),
-        token_renewal_ms=properties.whole(f"{_MANAGER}delegation.token.renew-interval", default.token_renewal_ms),
-        token_life_ms=properties.whole(f"{_MANAGER}delegation.token.max-lifetime", default.token_life_ms),
-    )
+    if access.key_file and not access.certificate_file:
+        raise properties.refuse(_KEY_FILE, f"and {CERTIFICATE_FILE} is not set")
+    protections = read_protections(properties) if properties.text(PROTECTION) else access.protections
+    return replace(access, protections=protections, key_life_ms=min([access.key_life_ms, *intervals_ms]))
 
 
 def read_secret(path: Path) -> bytes:
-    """Without what an editor may have put round it, so that copies of one secret agree."""
+    """Read a secret, without the blanks or encoding that an editor may have added, so that copies agree."""
     try:
         if not stat.S_ISREG(mode := path.stat().st_mode):
             raise InputError(f"the secret file {path} is not a plain file")
         if mode & stat.S_IRWXO:
             raise InputError(f"every user may open the secret file {path}; run chmod 600 on it")
         with path.open("rb") as file:
-            data = file.read(_LONGEST_SECRET + 1)
+            data = file.read(_MAX_SECRET_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read the secret file {path}: {error.strerror}") from None
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        data = data.decode("utf-16", errors="replace").encode() if len(data) <= _LONGEST_SECRET else data
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")) and len(data) <= _MAX_SECRET_BYTES:
+        data = data.decode("utf-16", errors="replace").encode()
     secret = data.removeprefix(b"\xef\xbb\xbf").strip()
-    if len(secret) < SHORTEST_SECRET or len(data) > _LONGEST_SECRET:
+    if len(secret) < _MIN_SECRET_BYTES or len(data) > _MAX_SECRET_BYTES:
         raise InputError(
-            f"the secret in {path} must have from {SHORTEST_SECRET} to {_LONGEST_SECRET} characters; "
+            f"the secret in {path} must have from {_MIN_SECRET_BYTES} to {_MAX_SECRET_BYTES} characters; "
             "`mohair token secret FILE` makes one"
         )
     return secret
-
-
-def _path(properties: Properties, key: str) -> Path | None:
-    if (text := properties.text(key)) and not text.startswith("/"):
-        raise properties.refuse(key, "which is not an absolute path")
-    return Path(text) if text else None

@@ -10,6 +10,7 @@ from mohair.model.resources import GPU
 from mohair.system.files import replace_private
 
 _CLASSPATH = "yarn.application.classpath"
+_VARIABLE = r"\$(\w+)|\$\{(\w+)\}|\{\{(\w+)\}\}"
 _MAPREDUCE_STAGING, _TEZ_STAGING = "yarn.app.mapreduce.am.staging-dir", "tez.staging-dir"
 
 # Without it, MapReduce's and Tez's commands say nothing, even when a job fails.
@@ -23,9 +24,12 @@ log4j.appender.stderr.layout.ConversionPattern=%d{ISO8601} %p %c{1}: %m%n
 
 
 def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -> None:
-    """Each part of Hadoop reads its own file after the others, and its built-in defaults just before that."""
+    """Write a directory of client files, with each setting in the file whose reader needs it.
 
-    def those(*prefixes: str) -> dict[str, str]:
+    Each part of Hadoop reads its own file after the others, and its built-in defaults just before that.
+    """
+
+    def with_prefix(*prefixes: str) -> dict[str, str]:
         return {key: value for key, value in settings.items() if key.startswith(prefixes)}
 
     # With no history server named, a client says why a master failed, and does not look for one for half a minute.
@@ -38,13 +42,14 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
         mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = str(staging), str(staging / "tez")
     files = {
         "core-site.xml": {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))},
-        "hdfs-site.xml": those("dfs."),
+        "hdfs-site.xml": with_prefix("dfs."),
         "yarn-site.xml": dict(settings),
-        "mapred-site.xml": mapreduce | those("mapreduce.", "yarn.app."),
-        "tez-site.xml": tez | those("tez."),
-        "resource-types.xml": those(TYPES) or {TYPES: GPU},
+        "mapred-site.xml": mapreduce | with_prefix("mapreduce.", "yarn.app."),
+        "tez-site.xml": tez | with_prefix("tez."),
+        "resource-types.xml": with_prefix(TYPES) or {TYPES: GPU},
     }
-    files |= {"ssl-client.xml": trust} if (trust := those("ssl.client.")) else {}
+    if trust := with_prefix("ssl.client."):
+        files["ssl-client.xml"] = trust
     conf.mkdir(0o700, exist_ok=True)
     for name, content in files.items():
         replace_private(conf / name, as_xml(content).encode())
@@ -52,14 +57,12 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
 
 
 def variables(conf: Path, settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    """What a shell with the environment `env` needs to export."""
-    wanted = {"HADOOP_CONF_DIR": str(conf)}
+    """The variables that a shell with the environment `env` must export to use the files in `conf`."""
+    exports = {"HADOOP_CONF_DIR": str(conf)}
     if env.get("YARN_CONF_DIR"):  # It would win over the other.
-        wanted["YARN_CONF_DIR"] = str(conf)
+        exports["YARN_CONF_DIR"] = str(conf)
     if (entries := settings.get(_CLASSPATH)) and not env.get("HADOOP_CLASSPATH"):  # Flink finds Hadoop's jars by it.
-        known = {**env, **wanted}
-        text = re.sub(
-            r"\$(\w+)|\$\{(\w+)\}|\{\{(\w+)\}\}", lambda found: known.get(found[found.lastindex or 0], ""), entries
-        )
-        wanted["HADOOP_CLASSPATH"] = ":".join(filter(None, map(str.strip, text.split(","))))
-    return wanted
+        known = {**env, **exports}
+        text = re.sub(_VARIABLE, lambda found: known.get(found[1] or found[2] or found[3], ""), entries)
+        exports["HADOOP_CLASSPATH"] = ":".join(filter(None, map(str.strip, text.split(","))))
+    return exports

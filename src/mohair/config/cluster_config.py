@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 
 
 class Versioned(Struct, frozen=True, kw_only=True):
+    """The part of a saved file that every release can read: the version of its format."""
+
     format: int = FORMAT_VERSION
 
 
@@ -35,12 +37,13 @@ class ClusterConfig(Versioned, frozen=True):
     overrides: dict[str, str] = {}
 
     def interpret(self, origin: str) -> "ClusterSettings":
+        """Read the typed settings. `origin` says in messages where they came from."""
         from mohair.config.yarn_site import read_cluster
 
         return read_cluster(self._properties(origin), self.nodes, self.allocations)
 
     def with_queues(self, file: "QueueFile") -> "ClusterConfig":
-        """The file's queues in place of these. If they would not start, the InputError has the file's line."""
+        """A copy with the file's queues in place of these. If they would not start, the error has the file's line."""
         from mohair.config.yarn_site import read_cluster
 
         properties = file.over(self._properties("the cluster's settings"))
@@ -56,19 +59,21 @@ class ClusterConfig(Versioned, frozen=True):
 def make_config(
     conf: Path | None, settings: Mapping[str, str], nodes: int, origin: str
 ) -> tuple[ClusterConfig, tuple[str, ...]]:
-    """Checks the settings here, where their files and lines are known. Also returns the warnings."""
+    """Read a directory with `settings` on top, and return the config and the warnings.
+
+    The settings are checked here, where their files and lines are known.
+    """
     from mohair.config import yarn_site
     from mohair.config.queue_files import read_configuration
 
     properties, file = read_configuration(conf, settings, origin)
     warnings = yarn_site.read_cluster(properties, nodes, file.tree).warnings
-    expanded = {
-        key: value for key, value in properties.expanded().items() if key not in (LOCAL_MARK, yarn_site.PROXY_ADDRESS)
-    }
-    return ClusterConfig(
+    ignored = (LOCAL_MARK, yarn_site.PROXY_ADDRESS)  # A local cluster's client files have these.
+    config = ClusterConfig(
         nodes=nodes,
-        settings=expanded,
+        settings={key: value for key, value in properties.expanded().items() if key not in ignored},
         allocations=file.allocations,
         directory=str(conf.absolute()) if conf else None,
         overrides=dict(settings),
-    ), warnings
+    )
+    return config, warnings

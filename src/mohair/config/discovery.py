@@ -1,4 +1,4 @@
-"""Which cluster a client means."""
+"""Finds the cluster that a client means, and the addresses of its managers."""
 
 import math
 import os
@@ -45,9 +45,9 @@ _BRIEF_OUTAGE_S = 30.0
 
 
 class Endpoints(Struct, frozen=True):
-    """What a directory of client files says. There is an address for each manager, active or standby.
+    """A cluster as its client files describe it, with an address for each manager, active or standby.
 
-    `home` is set if this is a local cluster.
+    `state_dir` is set if it is a local cluster.
     """
 
     directory: Path
@@ -61,7 +61,7 @@ class Endpoints(Struct, frozen=True):
 
     @property
     def masters(self) -> tuple[Address, ...]:
-        """Read on demand: files meant only for watching a cluster may lack them."""
+        """The managers' addresses for masters. They are read on demand, since files for watching may lack them."""
         return manager_addresses(self.properties, MASTER_ADDRESS, USUAL_PORTS[MASTER_ADDRESS])
 
     @property
@@ -71,19 +71,22 @@ class Endpoints(Struct, frozen=True):
 
     @property
     def patience_s(self) -> float:
-        """How long a manager that has gone is waited for. One that saves no state may only be cut off."""
-        if self.home:  # Its files give Hadoop's clients little patience, since they cannot ask `may_return`.
+        """How long to wait for a manager that has gone. One that saves no state may only be cut off for a while."""
+        if self.home:  # Its files give Hadoop's clients a short wait, since they cannot ask `may_return`.
             return _MAX_WAIT_MS.default / 1000
         wait_ms = self.properties.get(_MAX_WAIT_MS)
         return min(math.inf if wait_ms < 0 else wait_ms / 1000, math.inf if self.recovers else _BRIEF_OUTAGE_S)
 
     def may_return(self) -> bool:
-        """A local cluster leaves its file behind only if it crashes."""
+        """Whether a manager that has gone may come back. A local cluster leaves its file behind only if it crashes."""
         return not self.home or (self.home / RUNNING_FILE).exists()
 
 
 def default_home() -> Path:
-    """The same on a Mac, whose usual directory has a space in it that Spark's commands do not quote."""
+    """The local cluster's state directory.
+
+    It is the same on a Mac, whose usual directory has a space in it that Spark's commands do not quote.
+    """
     if home := os.environ.get("MOHAIR_HOME"):
         return Path(home).expanduser().absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser().absolute() / "mohair"
@@ -101,6 +104,7 @@ def named_directory(given: str | os.PathLike[str] | None) -> Path | None:
 
 
 def read_endpoints(directory: Path) -> Endpoints:
+    """Read a directory of client files."""
     properties = read_directory(directory, "core-site.xml", "yarn-site.xml")
     if (directory / "hdfs-site.xml").exists():
         properties.load(directory / "hdfs-site.xml")
@@ -110,6 +114,7 @@ def read_endpoints(directory: Path) -> Endpoints:
 
 
 def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
+    """Read the client files that `given` or the environment names, or else those of the running local cluster."""
     named, local = named_directory(given), default_home() / "conf"
     if not named and not local.exists():
         raise InputError("no cluster is named: set HADOOP_CONF_DIR, or start the local one with `mohair up`")
@@ -120,29 +125,26 @@ def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
     return endpoints
 
 
-def refuse_unsupported(properties: Properties, is_local: bool) -> None:
-    """For a cluster that Mohair itself is to run. Its clients can do both."""
-    if (properties.text("hadoop.security.authentication") or "simple").lower() != "simple":
-        raise properties.refuse("hadoop.security.authentication", "and only simple is supported")
-    if is_local and properties.get(HA_ENABLED):
-        raise properties.refuse(HA, "and a local cluster has no standby; `mohair manager` can have one")
+def manager_addresses(properties: Properties, key: str, default_port: int) -> tuple[Address, ...]:
+    """Where a client connects for the service under `key`: one address for each manager."""
+    ids = manager_ids(properties) if properties.get(HA_ENABLED) else ("",)
+    addresses = (address_of(properties, key, default_port, manager) for manager in ids)
+    return tuple(Address(LOOPBACK, each.port) if each.host == "0.0.0.0" else each for each in addresses)
 
 
-def manager_addresses(properties: Properties, key: str, usual_port: int) -> tuple[Address, ...]:
-    if not properties.get(HA_ENABLED):
-        return (_connectable(properties, key, usual_port) or Address(LOOPBACK, usual_port),)
+def manager_ids(properties: Properties) -> tuple[str, ...]:
+    """The ids of the managers of a cluster that has standbys."""
     if not (ids := properties.items(HA_IDS)):
         raise properties.refuse(HA, f"so {HA_IDS} must name the managers")
-    addresses = []
-    for manager in ids:
-        if not (address := _connectable(properties, key, usual_port, f".{manager}")):
-            raise properties.refuse(HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
-        addresses.append(address)
-    return tuple(addresses)
+    return ids
 
 
-def _connectable(properties: Properties, key: str, port: int, suffix: str = "") -> Address | None:
-    address = properties.address(key + suffix, port)
-    if not address and (hostname := properties.address(HOSTNAME + suffix, port)):
-        address = Address(hostname.host, port)
-    return Address(LOOPBACK, address.port) if address and address.host == "0.0.0.0" else address
+def address_of(properties: Properties, key: str, port: int, manager: str = "") -> Address:
+    """One manager's address under `key`, or else its host name with `port`."""
+    suffix = f".{manager}" if manager else ""
+    if address := properties.address(key + suffix, port):
+        return address
+    hostname = properties.address(HOSTNAME + suffix, port)
+    if manager and not hostname:
+        raise properties.refuse(HA_IDS, f"and neither {HOSTNAME}{suffix} nor {key}{suffix} is set")
+    return Address(hostname.host if hostname else LOOPBACK, port)

@@ -19,6 +19,7 @@ _NEWLINE = re.compile(r"\r\n?|\n")
 
 
 def read_form(text: str, path: Path) -> Properties:
+    """Read settings from text in any of these forms. `path` is for messages."""
     properties = Properties()
     _, first = next(_lines(text), (1, ""))
     for key, value, line in _from_lines(text, path) if _PAIR.match(first) else _from_document(text, path, properties):
@@ -30,13 +31,14 @@ def read_form(text: str, path: Path) -> Properties:
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without blanks and comments. A backslash at the end joins the next line on."""
+    """Yield the numbered lines, without blanks and comments. A backslash at the end joins the next line on."""
     numbered = enumerate(_NEWLINE.split(text), 1)
     for number, line in numbered:
         if line.strip()[:1] not in ("", "#", "!"):
             pieces = [line]
             while pieces[-1].endswith("\\"):
-                pieces[-1:] = pieces[-1][:-1], next(numbered, (0, ""))[1].lstrip()
+                _, following = next(numbered, (0, ""))
+                pieces += pieces.pop()[:-1], following.lstrip()
             yield number, "".join(pieces)
 
 
@@ -60,7 +62,7 @@ def _from_document(text: str, path: Path, properties: Properties) -> Iterator[tu
         if not line.lstrip().startswith("#"):
             lines |= {key: number for key in _KEY.findall(line) if key not in lines}
     seen = False
-    for group in _Search(path).groups(document, "", 0):
+    for group in _KeyFinder(path).groups(document, "", 0):
         if seen and ROOT_QUEUES in group:
             properties.warnings.append(f"{path} holds more than one set of queues, and only the first is read")
             continue
@@ -86,16 +88,16 @@ def _yaml(text: str, path: Path) -> object:
         raise InputError(f"{path}{',' if str(error).startswith('line') else ':'} {error}") from None
 
 
-class _Search:
-    """Each tool wraps the settings in its own way, so they are known by their keys, wherever they are."""
+class _KeyFinder:
+    """Finds settings in a document by their keys, at any depth, since each tool wraps them in its own way."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._left = VALUE_LIMIT
+        self._values_left = VALUE_LIMIT
 
     def groups(self, node: object, prefix: str, depth: int) -> Iterator[dict[str, str]]:
-        """`prefix` is the start of a key that is spelt out level by level."""
-        self._spend(1, depth)
+        """Yield the settings of each mapping. `prefix` is the start of a key that is spelt out level by level."""
+        self._count(1, depth)
         if isinstance(node, list):
             for item in node:
                 yield from self.groups(item, "", depth + 1)
@@ -104,7 +106,9 @@ class _Search:
             entries = {name: node["value"]} if isinstance(name, str) and "value" in node else node
             group = {}
             for part, value in entries.items():
-                key = part if _KEY.fullmatch(part) else prefix and prefix + part
+                key = prefix + part if prefix else ""
+                if _KEY.fullmatch(part):
+                    key = part
                 if key and (text := self._text(value, depth)) is not None:
                     group[key] = text
                 elif part != "properties_attributes":  # Ambari's, with the same keys and other values.
@@ -113,15 +117,15 @@ class _Search:
 
     def _text(self, value: object, depth: int) -> str | None:
         items = value if isinstance(value, list) else [value]
-        self._spend(len(items), depth)
+        self._count(len(items), depth)
         if not all(isinstance(item, str | bool) for item in items):
             return None
-        self._spend(sum(len(str(item)) for item in items) // 100, depth)
+        self._count(sum(len(str(item)) for item in items) // 100, depth)
         return as_setting(items)
 
-    def _spend(self, count: int, depth: int) -> None:
-        self._left -= count
+    def _count(self, count: int, depth: int) -> None:
+        self._values_left -= count
         if depth > DEPTH_LIMIT:
             raise InputError(f"{self._path} is nested more than {DEPTH_LIMIT} deep")
-        if self._left < 0:
+        if self._values_left < 0:
             raise InputError(f"{self._path} holds over {VALUE_LIMIT} values, aliases counted")

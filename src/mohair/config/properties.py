@@ -27,15 +27,18 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 class Property(Struct, frozen=True):
+    """One value, with its file and line. A later file cannot replace a `final` one."""
+
     value: str
     origin: str
     final: bool = False
 
 
 class Properties:
-    """Later values replace earlier ones. `consulted` collects the keys that anyone has asked for.
+    """Keys and their values, of which a later one replaces an earlier.
 
-    `warnings` collects what the readers find odd and still accept.
+    `consulted` collects the keys that anyone has asked for, and `warnings` what the readers find odd and still
+    accept.
     """
 
     def __init__(self) -> None:
@@ -51,6 +54,7 @@ class Properties:
         return iter(self._properties)
 
     def load(self, source: Path | Element) -> None:
+        """Add the properties of an XML file."""
         root = read_xml(source) if isinstance(source, Path) else source
         if root.tag.lower() != "configuration":
             why = f"{root.origin}: the outer element is <{root.tag}>, and should be <configuration>"
@@ -67,17 +71,20 @@ class Properties:
             self._assumed.discard(key)
 
     def assume(self, values: Mapping[str, str], origin: str) -> None:
-        """Defaults that read like settings, and are not passed on with them."""
+        """Add defaults that read like settings, but that `expanded` leaves out."""
         self.update(values, origin)
         self._assumed.update(values)
 
     def expanded(self) -> dict[str, str]:
+        """All the settings, with their variables replaced."""
         return {key: self._expand(key) for key in self if key not in self._assumed}
 
     def origin(self, key: str) -> str:
+        """Where a key was set, such as a file and line."""
         return self._properties[key].origin
 
     def refuse(self, key: str, why: str) -> InputError:
+        """Make the error for a bad value. `why` ends the sentence "KEY is 'VALUE', ...", and should give the fix."""
         value = self._expand(key)
         shown = " ".join(value.split())[:100] + "..." if len(value) > 100 else value
         return InputError(f"{self.origin(key)}: {key} is {shown!r}, {why}")
@@ -85,16 +92,21 @@ class Properties:
     def warn(self, key: str, what: str) -> None:
         self.warnings.append(f"{self.origin(key)}: {key} {what}")
 
+    def accept(self, *keys: str) -> None:
+        """Count these keys as consulted, so that they get no warning, though nothing here needs their values."""
+        self.consulted.update(keys)
+
     def raw(self, key: str) -> str | None:
-        """With its blanks, which mean something in an ACL."""
+        """A value with its blanks, which mean something in an ACL."""
         self.consulted.add(key)
         return self._expand(key) if key in self._properties else None
 
     def text(self, key: str) -> str | None:
-        """None if the key is unset or blank."""
+        """A value without blanks round it, or None if the key is unset or blank."""
         return (self.raw(key) or "").strip() or None
 
     def items(self, key: str) -> tuple[str, ...] | None:
+        """A value as a list, with commas or line ends between its items."""
         text = self.text(key)
         return None if text is None else tuple(filter(None, map(str.strip, re.split("[,\n]", text))))
 
@@ -193,7 +205,7 @@ class Properties:
                 self._properties[key] = Property(value, element.origin, final)
 
     def _expand(self, key: str) -> str:
-        """As in Hadoop, a variable that is undefined, or that names its own setting, stays as it is."""
+        """Replace a value's variables. As in Hadoop, one that is undefined, or names its own key, stays as it is."""
         value = self._properties[key].value
         for _ in range(_SUBSTITUTION_LIMIT):
             grown = 0
@@ -228,7 +240,7 @@ def _holds_property(element: Element) -> bool:
 
 
 def as_setting(value: object) -> str:
-    """A Python value, as a file would have it."""
+    """Write a Python value as a configuration file would have it."""
     if isinstance(value, list | tuple):
         return ",".join(map(as_setting, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -243,7 +255,7 @@ def as_xml(values: Mapping[str, str]) -> str:
 
 
 def read_directory(directory: Path, *names: str, or_else: str | None = None) -> Properties:
-    """Those of the named files that exist. There must be one, or else the file `or_else`, which is not read."""
+    """Read those of the named files that exist. There must be one, or else the file `or_else`, which is not read."""
     if not directory.is_dir():
         what = "is a file; name the directory that holds it" if directory.exists() else "does not exist"
         raise InputError(f"the configuration directory {directory} {what}")

@@ -1,4 +1,4 @@
-"""Finding and loading queue files. Whether one is valid depends on the cluster, and `queues` decides that."""
+"""Finds and loads queue files. Whether one is valid depends on the cluster, and `queues` decides that."""
 
 import json
 import re
@@ -23,24 +23,19 @@ from mohair.model.errors import InputError
 CAPACITY_FILE = "capacity-scheduler.xml"
 FAIR_FILE = "fair-scheduler.xml"
 FILES = (
-    "core-site.xml",
-    "hdfs-site.xml",
-    "mapred-site.xml",
-    "yarn-site.xml",
-    "resource-types.xml",
-    "node-resources.xml",
-    CAPACITY_FILE,
+    *("core-site.xml", "hdfs-site.xml", "mapred-site.xml", "yarn-site.xml"),
+    *("resource-types.xml", "node-resources.xml", CAPACITY_FILE),
 )
 
-_ROOT_CREATES = tuple(
-    f"{CAPACITY_PREFIX}root.{kind}.enabled" for kind in ("auto-create-child-queue", "auto-queue-creation-v2")
-)
+_AUTO_CREATION = ("auto-create-child-queue", "auto-queue-creation-v2")
+_DECLARE_QUEUES = (ROOT_QUEUES, *(f"{CAPACITY_PREFIX}root.{kind}.enabled" for kind in _AUTO_CREATION))
 
 
 class QueueFile(Struct, frozen=True, kw_only=True):
-    """`settings` has the scheduler class that the file implies, and `allocations` is the text of a Fair file.
+    """A loaded queue file, of either scheduler.
 
-    The rest is for messages: where each setting is, the elements with their lines, and what was odd.
+    `settings` has the scheduler class that the file implies, and `allocations` is the text of a Fair file. The rest
+    is for messages: where each setting is, the elements with their lines, and what was odd.
     """
 
     settings: dict[str, str] = {}
@@ -70,7 +65,7 @@ def read_queue_file(path: Path) -> QueueFile:
 
 
 def read_any_file(path: Path) -> QueueFile | Properties:
-    """The file's queues, or its settings if it is a site file. What it holds decides, more than its name."""
+    """Read a file's queues, or its settings if it is a site file. What it holds decides, more than its name."""
     data = read_bytes(path)
     text = _decoded(data)
     if text.lstrip().startswith("<"):
@@ -96,7 +91,7 @@ def read_any_file(path: Path) -> QueueFile | Properties:
 
 
 def read_configuration(conf: Path | None, settings: Mapping[str, str], origin: str) -> tuple[Properties, QueueFile]:
-    """A directory's files with `settings` on top, and its allocation file, which is empty unless one is used."""
+    """Read a directory's files with `settings` on top, and its allocation file, which is empty unless one is used."""
     properties = read_directory(conf, *FILES, or_else=FAIR_FILE) if conf else Properties()
     properties.update(settings, origin)
     kind = scheduler_kind(properties)
@@ -120,24 +115,19 @@ def _fair(root: Element, text: str, path: Path) -> QueueFile:
     if doctype := re.search(r"^[ \t]*<!DOCTYPE|\?>[ \t]*<!DOCTYPE", text, re.MULTILINE):
         line = text.count("\n", 0, doctype.end()) + 1
         raise InputError(f"{path}, line {line}: Hadoop allows no DOCTYPE in an allocation file; remove it")
-    stands_alone = "include" not in text and "\ufffd" not in text
-    return QueueFile(
-        settings={CLASS: CLASSES["fair"]},
-        allocations=text if stands_alone else as_text(root),
-        origins={CLASS: str(path)},
-        tree=root,
-    )
+    if "include" in text or "\ufffd" in text:  # The text must stand alone.
+        text = as_text(root)
+    return QueueFile(settings={CLASS: CLASSES["fair"]}, allocations=text, origins={CLASS: str(path)}, tree=root)
 
 
 def _declares_queues(settings: Properties | Mapping[str, str]) -> bool:
-    return any(key in settings for key in (ROOT_QUEUES, *_ROOT_CREATES))
+    return any(key in settings for key in _DECLARE_QUEUES)
 
 
 def _require_queues(properties: Properties, path: Path) -> None:
     if not _declares_queues(properties):
-        first = next(
-            (properties.origin(key) for key in properties if key.startswith(CAPACITY_PREFIX)), f"{path}, line 1"
-        )
+        origins = (properties.origin(key) for key in properties if key.startswith(CAPACITY_PREFIX))
+        first = next(origins, f"{path}, line 1")
         raise InputError(f"{first}: there are no queues; list those under root in {ROOT_QUEUES}")
 
 
@@ -149,36 +139,37 @@ def _is_capacity_file(properties: Properties, path: Path) -> bool:
     return _declares_queues(properties) or ("site" not in path.name and (only_its_own or "capacity" in path.name))
 
 
-def _local(properties: Properties, key: str, directory: Path) -> Path:
+def _named_file(properties: Properties, key: str, directory: Path) -> Path:
     """The file that a key names. A copy of a real cluster's directory names it by its path over there."""
     path = directory / (properties.text(key) or "").removeprefix("file://")
     try:
-        if not path.is_file() and (beside := directory / path.name).is_file():
-            properties.warn(key, f"names a file that is not here, so {beside} is read")
-            return beside
+        if not path.is_file() and (local := directory / path.name).is_file():
+            properties.warn(key, f"names a file that is not here, so {local} is read")
+            return local
     except OSError as error:
         raise properties.refuse(key, f"which cannot be read ({error.strerror}); name a file") from None
     return path
 
 
 def _inline_rules(properties: Properties, directory: Path) -> None:
+    """Load the file of JSON mapping rules, if one is named, into the key that holds their text."""
     key = f"{MAPPING_RULES}-file"
     in_json = properties.text(f"{CAPACITY_PREFIX}mapping-rule-format") == "json"
     if in_json and MAPPING_RULES not in properties and properties.text(key):
-        if not (path := _local(properties, key, directory)).is_file():
+        if not (path := _named_file(properties, key, directory)).is_file():
             raise properties.refuse(key, f"and there is no such file; put it in {directory}")
         properties.update({MAPPING_RULES: _decoded(read_bytes(path))}, f"{path}, line 1")
 
 
 def _allocation_file(properties: Properties, conf: Path | None, kind: str | None) -> Path | None:
-    usual = conf / FAIR_FILE if conf and (conf / FAIR_FILE).exists() else None
+    default = conf / FAIR_FILE if conf and (conf / FAIR_FILE).exists() else None
     if kind not in ("fair", None):
-        if usual:
-            properties.warnings.append(f"{usual} is not read; to use it, set {CLASS} to {CLASSES['fair']}")
+        if default:
+            properties.warnings.append(f"{default} is not read; to use it, set {CLASS} to {CLASSES['fair']}")
         return None
     if not (named := properties.text(ALLOCATION_FILE)):
-        return usual
-    if (path := _local(properties, ALLOCATION_FILE, conf or Path())).is_file():
+        return default
+    if (path := _named_file(properties, ALLOCATION_FILE, conf or Path())).is_file():
         return path
     if named.startswith("/") or "://" in named:
         raise properties.refuse(ALLOCATION_FILE, f"and there is no such file here; put it in {conf or Path.cwd()}")

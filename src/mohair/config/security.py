@@ -20,6 +20,8 @@ TOKEN_SERVICE_BY_IP = Setting("hadoop.security.token.service.use_ip", True)
 
 
 class Security(Struct, frozen=True):
+    """How a client authenticates. With `may_fall_back`, a Kerberos client accepts a server that has none."""
+
     kerberos: bool
     protections: tuple[Protection, ...]
     may_fall_back: bool

@@ -1,33 +1,35 @@
-"""What Hadoop takes from a site file. It fails late, so a value that it cannot read holds its own error."""
+"""The values that Hadoop takes from a site file, for `mohair queues check`."""
 
 import re
 from collections.abc import Callable
 from functools import partial
 
-from mohair.config.discovery import HA, HA_IDS, HOSTNAME, MANAGER_PORTS
+from mohair.config.discovery import HA_ENABLED, HA_IDS, HOSTNAME, MANAGER_PORTS
+from mohair.config.hadoop_defaults import MAX_MIB, MAX_VCORES, MIN_MIB, MIN_VCORES, NODE_MEMORY_MIB, NODE_VCORES
 from mohair.config.properties import Properties
 from mohair.config.queues import CLASS, CLASSES
 from mohair.config.queues.resources import read_node_amounts, read_types
 from mohair.config.queues.values import BadValueError, Keys, names, whole
+from mohair.config.site_node import NODE_HOSTNAME
+from mohair.model.declarations import RM
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES
 
-_MANAGER = "yarn.resourcemanager."
-_PORTS = {key.removeprefix(_MANAGER): port for key, port in MANAGER_PORTS.items()}
+_PORTS = {key.removeprefix(RM): port for key, port in MANAGER_PORTS.items()}
 _SIZES = {
-    "node_mb": ("yarn.nodemanager.resource.memory-mb", -1),
-    "node_vcores": ("yarn.nodemanager.resource.cpu-vcores", -1),
-    "minimum_mb": ("yarn.scheduler.minimum-allocation-mb", 1024),
-    "minimum_vcores": ("yarn.scheduler.minimum-allocation-vcores", 1),
-    "maximum_mb": ("yarn.scheduler.maximum-allocation-mb", 8192),
-    "maximum_vcores": ("yarn.scheduler.maximum-allocation-vcores", 4),
+    "node_mb": NODE_MEMORY_MIB,
+    "node_vcores": NODE_VCORES,
+    "minimum_mb": MIN_MIB,
+    "minimum_vcores": MIN_VCORES,
+    "maximum_mb": MAX_MIB,
+    "maximum_vcores": MAX_VCORES,
 }
 # Those of Hadoop's defaults that other values refer to.
 _DEFAULTS = {
     HOSTNAME: "0.0.0.0",
-    "yarn.nodemanager.hostname": "0.0.0.0",
-    **{_MANAGER + name: f"${{{HOSTNAME}}}:{port}" for name, port in _PORTS.items()},
-    **{key: str(default) for key, default in _SIZES.values()},
+    NODE_HOSTNAME: "0.0.0.0",
+    **{RM + name: f"${{{HOSTNAME}}}:{port}" for name, port in _PORTS.items()},
+    **{size.key: str(size.default) for size in _SIZES.values()},
 }
 # What java.net.URI takes for a host: no underscore, and a last part that starts with a letter.
 _PART = r"[A-Za-z0-9-]*(?<!-)"
@@ -38,7 +40,11 @@ _ADDRESS = re.compile(
 
 
 def site_figures(properties: Properties) -> dict[str, object]:
-    """Each error is also added to the warnings."""
+    """Read each value as Hadoop would.
+
+    Hadoop fails only when it uses a bad value, so such a value holds its own error, which is also added to the
+    warnings.
+    """
     properties.assume({key: value for key, value in _DEFAULTS.items() if key not in properties}, "Hadoop's defaults")
     site = Keys(properties, "")
 
@@ -49,12 +55,12 @@ def site_figures(properties: Properties) -> dict[str, object]:
             properties.warnings.append(str(error))
             return {"error": str(error)}
 
-    ha = site.flag(HA, False)
+    ha = site.value(HA_ENABLED)
     ids = site.get(HA_IDS, names, list[str]()) if ha else [""]
     return {
         "ha": ha,
         "scheduler_class": attempt(lambda: site.get(CLASS, str.strip, CLASSES["capacity"])),
-        **{name: attempt(partial(site.get, key, whole, default)) for name, (key, default) in _SIZES.items()},
+        **{name: attempt(partial(site.get, size.key, whole, size.default)) for name, size in _SIZES.items()},
         "resource_types": attempt(lambda: dict(sorted(({MEMORY: "Mi", VCORES: ""} | read_types(site)).items()))),
         "node_resources": attempt(lambda: _node_resources(site)),
         "resource_managers": {
@@ -79,9 +85,10 @@ def _address(site: Keys, name: str, manager: str) -> str:
         return f"{match[2]}:{int(match[3] or _PORTS[name])}"
 
     if not manager or (name == "webapp.address" and site.get("yarn.http.policy", str.upper, "") == "HTTPS_ONLY"):
-        return site.get(_MANAGER + name, parse, f"0.0.0.0:{_PORTS[name]}")
+        return site.get(RM + name, parse, f"0.0.0.0:{_PORTS[name]}")
     hostname = f"{HOSTNAME}.{manager}"
-    found = site.get(f"{_MANAGER}{name}.{manager}", parse, None)
-    if not (found := found or site.get(hostname, lambda host: parse(f"{host.strip()}:{_PORTS[name]}"), None)):
+    found = site.get(f"{RM}{name}.{manager}", parse, None)
+    found = found or site.get(hostname, lambda host: parse(f"{host.strip()}:{_PORTS[name]}"), None)
+    if not found:
         raise site.refuse(hostname, f"and the manager {manager} needs an address; set it")
     return found

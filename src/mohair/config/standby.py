@@ -1,4 +1,4 @@
-"""Standby managers, from Hadoop's keys for high availability."""
+"""Reads the settings of standby managers, from Hadoop's keys for high availability."""
 
 import re
 from collections.abc import Sequence
@@ -7,31 +7,43 @@ from importlib.util import find_spec
 from msgspec import Struct
 
 from mohair.config.access import BIND_HOST
-from mohair.config.discovery import HA, HA_IDS, HOSTNAME, MANAGER_PORTS, WEB_ADDRESS
+from mohair.config.discovery import (
+    HA,
+    HA_ENABLED,
+    HA_IDS,
+    HOSTNAME,
+    MANAGER_PORTS,
+    WEB_ADDRESS,
+    address_of,
+    manager_ids,
+)
 from mohair.config.properties import Properties
+from mohair.model.declarations import RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.model.settings import Ensemble
 
 ZOOKEEPER = "hadoop.zk.address"
-NO_ZOOKEEPER = "none"
+"""`--zookeeper`, as `HOST[:PORT],…[/PATH]`, at port 2181 unless it says. Or `yarn.resourcemanager.zk-address`."""
+_CLUSTER_ID = Setting(f"{RM}cluster-id", "cluster")
+"""With no PATH, the state is under `/mohair/` and this name."""
+_OWN_ID = f"{RM}ha.id"
+"""Which of the managers this is. Default: The one with this `--host`."""
 
-_OWN_ID = "yarn.resourcemanager.ha.id"
-_OLD_ZOOKEEPER = "yarn.resourcemanager.zk-address"
-_TIMEOUTS = ("hadoop.zk.timeout-ms", "yarn.resourcemanager.zk-timeout-ms")
-_CLUSTER_ID = "yarn.resourcemanager.cluster-id"
+NO_ZOOKEEPER = "none"
+_OLD_ZOOKEEPER = f"{RM}zk-address"
 _PATH = re.compile(r"(?!/zookeeper(/|$))(/\w[\w.-]*)+", re.ASCII)
 
 
 class Standby(Struct, frozen=True):
-    """`peers` are the other managers' web addresses."""
+    """Where a manager stands for election. `peers` are the other managers' web addresses."""
 
     ensemble: Ensemble
     peers: tuple[Address, ...]
 
 
 def standby_keys(host: str | None, peers: Sequence[str], zookeeper: str | None) -> dict[str, str]:
-    """What the flags of `mohair manager` stand for. Every manager that is given the same hosts gets the same ids."""
+    """The settings that `mohair manager`'s flags stand for. Managers that are given the same hosts get the same ids."""
     keys = {ZOOKEEPER: zookeeper} if zookeeper else {}
     if not peers:
         return keys
@@ -48,53 +60,53 @@ def require_kazoo() -> None:
         raise InputError("ZooKeeper needs the extra named zookeeper, or `pip install kazoo`")
 
 
-def read_ensemble(text: str, usual_path: str, timeout_ms: int = Ensemble(()).timeout_ms) -> Ensemble:
+def read_ensemble(text: str, default_path: str, timeout_ms: int = Ensemble(()).timeout_ms) -> Ensemble:
+    """Read `HOST[:PORT],…[/PATH]`."""
     hosts, slash, path = text.strip().partition("/")
-    path = (slash + path).rstrip("/") or usual_path
+    path = (slash + path).rstrip("/") or default_path
     if not _PATH.fullmatch(path) or not (named := [host for host in hosts.split(",") if host.strip()]):
-        raise InputError(f"{text!r} does not name ZooKeeper; that looks like zk1:2181,zk2:2181,zk3:2181{usual_path}")
+        raise InputError(f"{text!r} does not name ZooKeeper; that looks like zk1:2181,zk2:2181,zk3:2181{default_path}")
     return Ensemble(tuple(Address.parse(host, 2181) for host in named), path, timeout_ms)
 
 
 def read_standby(properties: Properties) -> Standby | None:
-    """It also sets this manager's own addresses under the plain keys, and every manager's in full for clients."""
+    """Read the settings for an election, or return None if ZooKeeper is not named.
+
+    It also sets this manager's own addresses under the plain keys, and every manager's in full for clients.
+    """
     key = ZOOKEEPER if properties.text(ZOOKEEPER) or not properties.text(_OLD_ZOOKEEPER) else _OLD_ZOOKEEPER
-    servers, enabled = properties.text(key), properties.flag(HA, False)
+    servers, enabled = properties.text(key), properties.get(HA_ENABLED)
     if not servers or servers.lower() == NO_ZOOKEEPER:
         if enabled:
             raise InputError(f"standby managers (--peer, or {HA}) need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
         return None
-    timeout_ms = Ensemble(()).timeout_ms
-    for each in reversed(_TIMEOUTS):
-        timeout_ms = properties.whole(each, timeout_ms, least=500, most=600_000)
     try:
-        ensemble = read_ensemble(servers, f"/mohair/{properties.text(_CLUSTER_ID) or 'cluster'}", timeout_ms)
+        ensemble = read_ensemble(servers, f"/mohair/{properties.get(_CLUSTER_ID)}")
     except InputError as error:
         raise InputError(f"{properties.origin(key)}: {error}") from None
-    return Standby(ensemble, _spell_out(properties) if enabled else ())
+    return Standby(properties.fill(ensemble), _expand_addresses(properties) if enabled else ())
 
 
-def _spell_out(properties: Properties) -> tuple[Address, ...]:
-    if not (ids := properties.items(HA_IDS)):
-        raise properties.refuse(HA, f"so {HA_IDS} must name the managers")
+def _expand_addresses(properties: Properties) -> tuple[Address, ...]:
+    """Set those keys, and return the other managers' web addresses."""
+    ids = manager_ids(properties)
     addresses = {each: {key: _address(properties, key, each) for key in MANAGER_PORTS} for each in ids}
     own = _own_id(properties, {each: found[WEB_ADDRESS].host for each, found in addresses.items()})
     settings = {f"{key}.{each}": str(address) for each, found in addresses.items() for key, address in found.items()}
     settings |= {key: str(address) for key, address in addresses[own].items()}
     settings[HOSTNAME] = addresses[own][WEB_ADDRESS].host
-    if bind_host := {each: properties.text(f"{BIND_HOST}.{each}") for each in ids}[own]:
+    properties.accept(*(f"{BIND_HOST}.{each}" for each in ids))
+    if bind_host := properties.text(f"{BIND_HOST}.{own}"):
         settings[BIND_HOST] = bind_host
     properties.update(settings, properties.origin(HA))
     return tuple(found[WEB_ADDRESS] for each, found in addresses.items() if each != own)
 
 
 def _address(properties: Properties, key: str, manager: str) -> Address:
-    """A port under the plain key is every manager's."""
+    """One manager's address. A port under the plain key is every manager's."""
     shared = properties.address(key, MANAGER_PORTS[key])
-    port = shared.port if shared else MANAGER_PORTS[key]
-    host = properties.address(f"{HOSTNAME}.{manager}", port)
-    if not (address := properties.address(f"{key}.{manager}", port) or (host and Address(host.host, port))):
-        raise properties.refuse(HA_IDS, f"and neither {HOSTNAME}.{manager} nor {key}.{manager} is set")
+    properties.accept(f"{HOSTNAME}.{manager}")
+    address = address_of(properties, key, shared.port if shared else MANAGER_PORTS[key], manager)
     if not address.port:
         raise properties.refuse(HA, f"so {key} needs a fixed port, which clients can find on every manager")
     return address

@@ -1,4 +1,4 @@
-"""Where a cluster keeps files: its file systems, and the directories for staging and for gathered logs."""
+"""Where a cluster keeps files: its file systems, and the directories for staging and for aggregated logs."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ STAGING_DAYS = "mohair.staging-days"
 AGGREGATION = "yarn.log-aggregation-enable"
 
 STAGING_DIRECTORY = "mohair.staging-dir"
-"""Stage in a directory of your name under this path or URL, and not in [the usual place](hadoop.md#files)."""
+"""Stage in a directory of your name under this path or URL, and not in [the default place](hadoop.md#files)."""
 WEBHDFS_ONLY = Setting("mohair.webhdfs", False)
 """Use WebHDFS even with the `hdfs` extra. It is also used without that, and when a client is given a `user`."""
 LOG_AGGREGATION = Setting(AGGREGATION, False)
@@ -50,6 +50,8 @@ class Location(Struct, frozen=True):
 
 
 class NameNode(Struct, frozen=True):
+    """An HDFS NameNode's RPC address, and the origin of its web port."""
+
     address: Address
     web: str
 
@@ -64,7 +66,7 @@ def default_file_system(properties: Properties) -> Location:
 
 
 def location(properties: Properties, key: str) -> Location | None:
-    """A setting that is a URL, or an absolute path on the default file system."""
+    """Read a setting that is a URL, or an absolute path on the default file system."""
     if not (text := properties.text(key)):
         return None
     if not (found := _parse(text, default_file_system(properties))):
@@ -79,40 +81,42 @@ def parse_location(properties: Properties, url: str) -> Location:
 
 
 def namenodes(properties: Properties, authority: str) -> list[NameNode]:
-    if not (ids := properties.items(f"dfs.ha.namenodes.{authority}")):
-        suffix = f".{authority}" * (authority in (properties.items("dfs.nameservices") or ()))
-        address = properties.address(f"dfs.namenode.rpc-address{suffix}", _NAMENODE_PORT) if suffix else None
-        return [_namenode(properties, address or Address.parse(authority, _NAMENODE_PORT), suffix)]
+    """The NameNodes behind a URL's authority, which is an address or the name of a service."""
+    ids = properties.items(f"dfs.ha.namenodes.{authority}")
+    if not ids and authority not in (properties.items("dfs.nameservices") or ()):
+        return [_namenode(properties, Address.parse(authority, _NAMENODE_PORT), "")]
     found = []
-    for suffix in (f".{authority}.{name}" for name in ids):
-        if not (address := properties.address(key := f"dfs.namenode.rpc-address{suffix}", _NAMENODE_PORT)):
+    for suffix in [f".{authority}.{name}" for name in ids] if ids else [f".{authority}"]:
+        key = f"dfs.namenode.rpc-address{suffix}"
+        address = properties.address(key, _NAMENODE_PORT)
+        if ids and not address:
             raise properties.refuse(f"dfs.ha.namenodes.{authority}", f"and {key} is not set")
-        found.append(_namenode(properties, address, suffix))
+        found.append(_namenode(properties, address or Address.parse(authority, _NAMENODE_PORT), suffix))
     return found
 
 
 def web_scheme(properties: Properties, service: str) -> str:
-    """`service` is `yarn` or `dfs`. One that serves both is spoken to in HTTPS."""
+    """The scheme of the web ports of `yarn` or `dfs`. A service that serves both is spoken to in HTTPS."""
     return "https" if "HTTPS" in (properties.text(f"{service}.http.policy") or "").upper() else "http"
 
 
 def log_roots(properties: Properties) -> dict[str, Location]:
-    """The directory under which nodes gather logs, for each format that they may write."""
-    usual = location(properties, _REMOTE_LOGS) or default_file_system(properties) / "tmp/logs"
+    """The directory under which nodes aggregate logs, for each format that they may write."""
+    default = location(properties, _REMOTE_LOGS) or default_file_system(properties) / "tmp/logs"
     return {
-        name: location(properties, f"yarn.log-aggregation.{name}.remote-app-log-dir") or usual
+        name: location(properties, f"yarn.log-aggregation.{name}.remote-app-log-dir") or default
         for name in properties.items("yarn.log-aggregation.file-formats") or ("TFile",)
     }
 
 
 def log_directories(properties: Properties, application: ApplicationId, user: str) -> Iterator[Location]:
-    """Where an application's gathered logs may be, in the layouts of Hadoop 3.3 and later, and of earlier ones."""
-    usual = properties.text(f"{_REMOTE_LOGS}-suffix") or "logs"
+    """Yield where an application's aggregated logs may be, in the layouts of Hadoop 3.3 and later, and before."""
+    default = properties.text(f"{_REMOTE_LOGS}-suffix") or "logs"
     for name, root in log_roots(properties).items():
         own = properties.text(f"yarn.log-aggregation.{name}.remote-app-log-dir-suffix")
-        suffix = own or f"{usual}-{name.lower()}"
+        suffix = own or f"{default}-{name.lower()}"
         yield root / user / f"bucket-{suffix}" / f"{application.number % 10_000:04d}" / application
-        for older in dict.fromkeys((suffix, usual)):
+        for older in dict.fromkeys((suffix, default)):
             yield root / user / older / application
 
 
@@ -121,8 +125,8 @@ def _parse(text: str, default: Location) -> Location | None:
     if not match:
         return None
     scheme = (match[1] or default.scheme).lower()
-    authority = "" if scheme == "file" else match[2] or default.authority * (scheme == default.scheme)
-    return Location(scheme, authority, match[3] or "/")
+    authority = match[2] or (default.authority if scheme == default.scheme else "")
+    return Location(scheme, "" if scheme == "file" else authority, match[3] or "/")
 
 
 def _namenode(properties: Properties, address: Address, suffix: str) -> NameNode:

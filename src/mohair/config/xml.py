@@ -14,7 +14,7 @@ FILE_LIMIT = 256
 VALUE_LIMIT = 200_000  # For JSON and YAML, where an alias counts each time that it is used.
 
 _ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
-_PLAINLY = {
+_EXPLANATIONS = {
     "not well-formed (invalid token)": "a stray & or <, or a character that is not UTF-8; write &amp; or &lt;",
     "junk after document element": "there is more than one outer element; put all inside one, such as <configuration>",
     "mismatched tag": "mismatched tag; close each element before the one round it",
@@ -24,7 +24,7 @@ _PLAINLY = {
 
 
 class Element(Struct):
-    """`tag` has no namespace prefix. `origin` is the file and line, for messages."""
+    """An XML element. `tag` has no namespace prefix, and `origin` is the file and line, for messages."""
 
     tag: str
     attributes: dict[str, str]
@@ -34,24 +34,24 @@ class Element(Struct):
 
 
 def read_xml(path: Path, data: bytes | None = None) -> Element:
-    """`data` is the file's, if it has been read: a pipe can be read only once."""
+    """Read a file with all that it includes. Pass its `data` if that has been read: a pipe can be read only once."""
     return _Reader().read(path, (), data)
 
 
 def parse_xml(text: str, name: str) -> Element:
-    """Text that stands alone: nothing is included. `name` is for messages."""
+    """Parse text that stands alone, so that nothing is included. `name` is for messages."""
     if len(text) > SIZE_LIMIT_MIB * MIB:
         raise InputError(f"{name} is over the limit of {SIZE_LIMIT_MIB} MiB")
     return _parse(text, name)
 
 
-def read_bytes(path: Path, most: int = SIZE_LIMIT_MIB * MIB) -> bytes:
+def read_bytes(path: Path, max_bytes: int = SIZE_LIMIT_MIB * MIB) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(most + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > most:
+    if len(data) > max_bytes:
         raise InputError(f"{path} is over the limit of {SIZE_LIMIT_MIB} MiB, included files counted")
     return data
 
@@ -61,13 +61,15 @@ def escape(text: str) -> str:
 
 
 def as_text(element: Element) -> str:
-    """XML that reads back as the same tree, on other lines."""
+    """Write XML that reads back as the same tree, though on other lines."""
     values = {name: escape(value).replace('"', "&quot;") for name, value in element.attributes.items()}
     attributes = "".join(f' {name}="{value}"' for name, value in values.items())
     return f"<{element.tag}{attributes}>{escape(element.text)}{''.join(map(as_text, element.children))}</{element.tag}>"
 
 
 class _Reader:
+    """Follows XInclude, counting bytes and files over the whole tree."""
+
     def __init__(self) -> None:
         self._bytes_left = SIZE_LIMIT_MIB * MIB
         self._files_left = FILE_LIMIT
@@ -133,7 +135,7 @@ def _parse(data: bytes | str, path: Path | str) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         why = expat.ErrorString(error.code)
-        raise InputError(f"{path}, line {error.lineno}: not valid XML: {_PLAINLY.get(why, why)}") from None
+        raise InputError(f"{path}, line {error.lineno}: not valid XML: {_EXPLANATIONS.get(why, why)}") from None
     except InputError:
         raise
     except (LookupError, ValueError) as error:

@@ -1,41 +1,58 @@
-"""The settings of a local cluster, from Hadoop's keys. docs/settings.md lists them."""
+"""Reads all the settings of a manager and its nodes, and warns of the keys that have no effect."""
 
 from pathlib import Path
+from typing import Annotated
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.config import discovery
 from mohair.config.access import AccessSettings, read_access
 from mohair.config.hints import hint
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
+from mohair.config.security import AUTHENTICATION
 from mohair.config.site_node import MOST_NODES, NODE_HOSTNAME, read_node
 from mohair.config.standby import Standby, read_standby
 from mohair.config.storage import StagingSettings
 from mohair.config.xml import Element
+from mohair.model.declarations import NM, RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings
 
-NODE_ADDRESS = "yarn.nodemanager.address"
-NODE_WEB_ADDRESS = "yarn.nodemanager.webapp.address"
 PROXY_ADDRESS = "yarn.web-proxy.address"
 
-_NODE = "yarn.nodemanager."
-_MANAGER = "yarn.resourcemanager."
+NODE_ADDRESS = f"{NM}address"
+"""The port on which a node serves masters. Default: The last one, or any."""
+NODE_WEB_ADDRESS = f"{NM}webapp.address"
+"""The first node's port for REST and logs. Default: The last one, or any."""
+_LOCAL_DIRS = f"{NM}local-dirs"
+"""For containers' working directories. Only the first is used. Default: In `MOHAIR_HOME`."""
+_LOG_DIRS = f"{NM}log-dirs"
+"""For containers' logs. Only the first is used. Default: In `MOHAIR_HOME`."""
+_NODE_LABEL = Setting("mohair.node.NAME.label", "")
+"""The label of one node of a local cluster. NAME is its number, from 0."""
+_USER_GROUPS = "hadoop.user.group.static.mapping.overrides"
+"""Users' groups, as `ann=eng,ops;bob=ops`. Default: The system's groups."""
+_LOG_FORMAT = Setting("mohair.log.format", "text", choices=("text", "json"))
+"""Or `json`, for [the cluster's own log](web.md#the-clusters-log)."""
+
 _LOOPBACK_NAMES = (discovery.LOOPBACK, "localhost", "0.0.0.0")
-_LATE_BEAT_MS = 3000
-_DAY_MS = 86_400_000
+_LATE_HEARTBEAT_MS = 3000
+_MAX_WARNINGS = 50
 
 # Keys that are for clients and frameworks to read, so that the servers' ignoring them is no surprise.
 _FOR_CLIENTS = (
-    *("ssl.client.", "mohair.webhdfs"),
-    *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "tez.", "yarn.app."),
-    *("yarn.application.classpath", "yarn.client.", "yarn.resourcemanager.connect.", "mohair.staging"),
+    *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "ssl.client.", "tez.", "yarn.app."),
+    *("yarn.application.classpath", "yarn.client.", f"{RM}connect.", "mohair.staging-dir", "mohair.webhdfs"),
 )
 
 
 class ClusterSettings(Struct, frozen=True, kw_only=True):
-    """`ports` has those that were asked for, by the key of their address; 0 is any free one."""
+    """Everything that a manager's or a node's process is configured with.
+
+    `ports` has those that were asked for, by the key of their address; 0 is any free one.
+    """
 
     manager: ManagerSettings
     standby: Standby | None
@@ -47,13 +64,14 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     ports: dict[str, int]
     local_dir: Path | None
     log_dir: Path | None
-    idle_s: float
     logs_as_json: bool
-    warnings: tuple[str, ...]
+    idle_s: Annotated[float, Setting("mohair.embedded.idle-seconds")] = 60
+    """How long an embedded cluster stays up with nothing to do."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def queue_warnings(self) -> tuple[str, ...]:
-        """For whenever these queues are taken up."""
+        """The warnings to give whenever these queues come into force."""
         queues = self.manager.scheduler.queues
         if self.access.secret_file and queues and queues.root.admin_acl.everyone:
             return ("every user may see and kill every application: give the root queue an admin ACL",)
@@ -63,90 +81,55 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
 def read_cluster(
     properties: Properties, node_count: int, allocations: str | Element | None = None, joins: bool = False
 ) -> ClusterSettings:
-    """A node that `joins` has its manager elsewhere."""
+    """Read the settings of a process with `node_count` nodes. It has a manager too, unless it `joins` one."""
     is_local = node_count > 0 and not joins
     if not 0 <= node_count <= MOST_NODES:
         raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
-    discovery.refuse_unsupported(properties, is_local)
+    if (properties.text(AUTHENTICATION.key) or "simple").lower() != "simple":
+        raise properties.refuse(AUTHENTICATION.key, "and only simple is supported")
+    if is_local and properties.get(discovery.HA_ENABLED):
+        raise properties.refuse(discovery.HA, "and a local cluster has no standby; `mohair manager` can have one")
     standby = None if node_count else read_standby(properties)
     if properties.text(discovery.LOCAL_MARK):
-        properties.text(PROXY_ADDRESS)  # These are a local cluster's own client files.
-    warnings: list[str] = []
+        properties.accept(PROXY_ADDRESS)  # These are a local cluster's own client files.
     manager = _manager(properties, allocations)
-    return ClusterSettings(
+    computed = ClusterSettings(
         manager=manager,
         standby=standby,
         access=read_access(properties),
-        node=read_node(properties, node_count, manager.scheduler),
-        node_labels={n: label for n in range(node_count) if (label := properties.text(f"mohair.node.{n}.label"))},
-        retention=_retention(properties),
+        node=read_node(properties, node_count, manager),
+        node_labels={n: label for n in range(node_count) if (label := properties.get(_NODE_LABEL, str(n)))},
+        retention=properties.fill(RetentionSettings()),
         staging=properties.fill(StagingSettings()),
-        ports=_ports(properties, node_count, is_local, warnings),
-        local_dir=_directory(properties, f"{_NODE}local-dirs", warnings),
-        log_dir=_directory(properties, f"{_NODE}log-dirs", warnings),
-        idle_s=properties.number("mohair.embedded.idle-seconds", 60),
-        logs_as_json=_logs_as_json(properties),
-        warnings=(*warnings, *dict.fromkeys(properties.warnings), *_without_effect(properties, joins)),
+        ports=_ports(properties, node_count, is_local),
+        local_dir=_directory(properties, _LOCAL_DIRS),
+        log_dir=_directory(properties, _LOG_DIRS),
+        logs_as_json=properties.get(_LOG_FORMAT) == "json",
     )
+    settings = properties.fill(computed)
+    return replace(settings, warnings=(*dict.fromkeys(properties.warnings), *_unused_key_warnings(properties, joins)))
 
 
 def _manager(properties: Properties, allocations: str | Element | None) -> ManagerSettings:
-    default = ManagerSettings()
-    properties.text(f"{_MANAGER}placement-constraints.handler")  # They are always on.
-    attempts = properties.whole(f"{_MANAGER}am.max-attempts", default.default_attempts)
-    node_expiry_ms = properties.whole("yarn.nm.liveness-monitor.expiry-interval-ms", default.node_expiry_ms)
-    heartbeat_ms = properties.whole(f"{_MANAGER}nodemanagers.heartbeat-interval-ms", default.heartbeat_ms)
-    drain_s = properties.whole(f"{_MANAGER}nodemanager-graceful-decommission-timeout-secs", 3600, least=-1)
-    return ManagerSettings(
+    properties.accept(f"{RM}placement-constraints.handler")  # They are always on.
+    manager = properties.fill(ManagerSettings())
+    quiet_ms = manager.heartbeat_ms + _LATE_HEARTBEAT_MS
+    return replace(
+        manager,
         scheduler=read_scheduler(properties, allocations),
-        default_attempts=attempts,
-        most_attempts=properties.whole(f"{_MANAGER}am.global.max-attempts", attempts),
-        master_expiry_ms=properties.whole("yarn.am.liveness-monitor.expiry-interval-ms", default.master_expiry_ms),
-        node_expiry_ms=node_expiry_ms,
-        grant_expiry_ms=properties.whole(
-            f"{_MANAGER}rm.container-allocation.expiry-interval-ms", default.grant_expiry_ms
-        ),
-        recovers=properties.flag(f"{_MANAGER}recovery.enabled", default.recovers),
-        recovery_wait_ms=properties.whole(
-            f"{_MANAGER}work-preserving-recovery.scheduling-wait-ms", default.recovery_wait_ms
-        ),
-        most_tags=properties.whole(f"{_MANAGER}application.max-tags", default.most_tags, least=0),
-        longest_tag=properties.whole(f"{_MANAGER}application.max-tag.length", default.longest_tag),
-        most_asks=properties.whole("mohair.application.max-asks", default.most_asks),
-        drain_timeout_ms=None if drain_s < 0 else drain_s * 1000,
-        included_hosts_file=properties.text(f"{_MANAGER}nodes.include-path") or "",
-        excluded_hosts_file=properties.text(f"{_MANAGER}nodes.exclude-path") or "",
         user_groups=read_user_groups(properties),
-        heartbeat_ms=max(min(heartbeat_ms, node_expiry_ms // 3), 1),
-        quiet_ms=quiet_ms if (quiet_ms := heartbeat_ms + _LATE_BEAT_MS) < node_expiry_ms else None,
+        heartbeat_ms=max(min(manager.heartbeat_ms, manager.node_expiry_ms // 3), 1),
+        quiet_ms=quiet_ms if quiet_ms < manager.node_expiry_ms else None,
     )
 
 
 def read_user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
-    entries = (properties.text("hadoop.user.group.static.mapping.overrides") or "").split(";")
+    entries = (properties.text(_USER_GROUPS) or "").split(";")
     pairs = (entry.partition("=")[::2] for entry in entries if entry.strip())
     return {user.strip(): tuple(filter(None, map(str.strip, groups.split(",")))) for user, groups in pairs}
 
 
-def _retention(properties: Properties) -> RetentionSettings:
-    default = RetentionSettings()
-    return RetentionSettings(
-        history_age_ms=properties.whole("mohair.history.days", default.history_age_ms // _DAY_MS, most=36500) * _DAY_MS,
-        history_count=properties.whole(f"{_MANAGER}max-completed-applications", default.history_count, least=0),
-        log_age_ms=properties.whole(f"{_NODE}log.retain-seconds", default.log_age_ms // 1000, least=0) * 1000,
-        log_mib=properties.whole("mohair.logs.size-mb", default.log_mib),
-        cache_mib=properties.whole(f"{_NODE}localizer.cache.target-size-mb", default.cache_mib, least=0),
-    )
-
-
-def _logs_as_json(properties: Properties) -> bool:
-    key = "mohair.log.format"
-    if (named := (properties.text(key) or "text").lower()) not in ("text", "json"):
-        raise properties.refuse(key, "and must be text or json")
-    return named == "json"
-
-
-def _ports(properties: Properties, node_count: int, is_local: bool, warnings: list[str]) -> dict[str, int]:
+def _ports(properties: Properties, node_count: int, is_local: bool) -> dict[str, int]:
     ports: dict[str, int] = {}
     for key in (*discovery.MANAGER_PORTS, NODE_ADDRESS, NODE_WEB_ADDRESS, discovery.HOSTNAME, NODE_HOSTNAME):
         text = properties.text(key) or ""
@@ -156,7 +139,7 @@ def _ports(properties: Properties, node_count: int, is_local: bool, warnings: li
         if not (address := properties.address(key, discovery.MANAGER_PORTS.get(key, 0))):
             continue
         if is_local and address.host not in _LOOPBACK_NAMES:
-            warnings.append(f"{properties.origin(key)}: {key} names {address.host}, but only loopback is served")
+            properties.warn(key, f"names {address.host}, but only loopback is served")
         if address.port and address.port in ports.values():
             raise properties.refuse(key, "and another address has that port")
         if key.endswith("address"):
@@ -166,24 +149,24 @@ def _ports(properties: Properties, node_count: int, is_local: bool, warnings: li
     return ports
 
 
-def _directory(properties: Properties, key: str, warnings: list[str]) -> Path | None:
+def _directory(properties: Properties, key: str) -> Path | None:
     if not (named := properties.items(key)):
         return None
     path = Path(named[0].removeprefix("file://"))
     if not path.is_absolute():
         raise properties.refuse(key, "which is not an absolute path")
     if len(named) > 1:
-        warnings.append(f"{properties.origin(key)}: only the first of {key} is used")
+        properties.warnings.append(f"{properties.origin(key)}: only the first of {key} is used")
     return path
 
 
-def _without_effect(properties: Properties, joins: bool) -> list[str]:
+def _unused_key_warnings(properties: Properties, joins: bool) -> list[str]:
     known = sorted(properties.consulted)
-    for_others = (*_FOR_CLIENTS, _MANAGER, "yarn.scheduler.", "yarn.web-proxy.") if joins else _FOR_CLIENTS
-    ignored = [key for key in properties if key not in properties.consulted and not key.startswith(for_others)]
+    for_others = (*_FOR_CLIENTS, RM, "yarn.scheduler.", "yarn.web-proxy.") if joins else _FOR_CLIENTS
+    unused = [key for key in properties if key not in properties.consulted and not key.startswith(for_others)]
     warnings = []
-    for key in ignored[:50]:
+    for key in unused[:_MAX_WARNINGS]:
         warnings.append(f"{properties.origin(key)}: {key} has no effect on Mohair's servers{hint(key, known, 0.85)}")
-    if ignored[50:]:
-        warnings.append(f"{len(ignored) - 50} more settings have no effect")
+    if len(unused) > _MAX_WARNINGS:
+        warnings.append(f"{len(unused) - _MAX_WARNINGS} more settings have no effect")
     return warnings

@@ -1,4 +1,4 @@
-"""Where a container may go, given the tags of those that are already placed."""
+"""Placement constraints: where a container may go, given the tags of those that are already placed."""
 
 from msgspec import Struct
 
@@ -9,9 +9,9 @@ OWN, OTHERS, EVERYONES, BY_ID, BY_TAG = "self", "not-self", "all", "app-id/", "a
 
 
 class Cardinality(Struct, frozen=True):
-    """For each of `tags`, the node or rack must already have from `least` to `most` containers with that tag.
+    """A bound on how many containers with each of `tags` a node, or a rack, already has.
 
-    Affinity is at least one, and anti-affinity at most none.
+    Affinity is at least one, and anti-affinity at most none. `owners` says whose containers are counted.
     """
 
     tags: tuple[str, ...]
@@ -23,14 +23,18 @@ class Cardinality(Struct, frozen=True):
     def __str__(self) -> str:
         if self.most == UNBOUNDED:
             count = f"at least {self.least}"
+        elif self.least:
+            count = f"{self.least} to {self.most}"
         else:
-            count = f"{self.least} to {self.most}" if self.least else f"at most {self.most}" if self.most else "none"
+            count = f"at most {self.most}" if self.most else "none"
         whose = {OWN: "its containers", OTHERS: "other applications' containers", EVERYONES: "the containers"}
         owned = whose.get(self.owners, f"the containers of {self.owners}")
         return f"a {'rack' if self.per_rack else 'node'} with {count} of {owned} tagged {' and '.join(self.tags)}"
 
 
 class AllOf(Struct, frozen=True):
+    """A constraint that holds if every part does. With no parts it allows any node."""
+
     parts: tuple["Constraint", ...] = ()
 
     def __str__(self) -> str:
@@ -38,6 +42,8 @@ class AllOf(Struct, frozen=True):
 
 
 class AnyOf(Struct, frozen=True):
+    """A constraint that holds if any part does."""
+
     parts: tuple["Constraint", ...]
 
     def __str__(self) -> str:
@@ -49,14 +55,15 @@ UNCONSTRAINED = AllOf()
 
 
 class PlacementConstraint(Struct, frozen=True):
-    """What a scheduling request has and a plain ask lacks: its containers' tags, and where they may go."""
+    """The tags of an ask's containers, and where they may go. It makes the ask a scheduling request."""
 
     tags: tuple[str, ...] = ()
     constraint: Constraint = UNCONSTRAINED
 
 
 def all_of(*constraints: Constraint) -> Constraint:
-    parts = tuple({part: None for part in constraints if part != UNCONSTRAINED})
+    """Combine constraints, leaving out repeats and those that allow any node."""
+    parts = tuple(dict.fromkeys(part for part in constraints if part != UNCONSTRAINED))
     return parts[0] if len(parts) == 1 else AllOf(parts)
 
 

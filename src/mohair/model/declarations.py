@@ -15,7 +15,7 @@ with "Default: ...", where the default is computed.
 
 from collections.abc import Iterator
 from types import UnionType
-from typing import Any, Generic, TypeVar, get_args, get_origin
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ DAY_MS = 86_400_000
 _ON_THE_FIELD: Any = None
 
 
-class Setting(Generic[T]):
+class Setting(NamedTuple, Generic[T]):
     """A configuration key and the values that it accepts.
 
     `NAME` in a key stands for a name that the reader supplies. The `fallback` key counts where this one is unset.
@@ -34,19 +34,13 @@ class Setting(Generic[T]):
     integer starts at 1 and a float at 0. An integer field that may be None is None for -1.
     """
 
-    def __init__(
-        self,
-        key: str,
-        default: T = _ON_THE_FIELD,
-        *,
-        min: int | None = None,  # noqa: A002
-        max: int | None = None,  # noqa: A002
-        scale: int = 1,
-        choices: tuple[str, ...] = (),
-        fallback: str = "",
-    ) -> None:
-        self.key, self.fallback, self.default = key, fallback, default
-        self.min, self.max, self.scale, self.choices = min, max, scale, choices
+    key: str
+    default: T = _ON_THE_FIELD
+    min: int | None = None
+    max: int | None = None
+    scale: int = 1
+    choices: tuple[str, ...] = ()
+    fallback: str = ""
 
 
 def declared_fields(struct: type) -> Iterator[tuple[str, Setting[Any], type, bool]]:

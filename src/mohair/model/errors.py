@@ -2,7 +2,7 @@
 
 
 class MohairError(Exception):
-    """The base of all that follow. The message is written for a person."""
+    """The base of all Mohair's errors. The message is written for a person."""
 
 
 class InputError(MohairError, ValueError):
@@ -26,7 +26,7 @@ class StoreError(MohairError):
 
 
 class DeposedError(StoreError):
-    """This process is not the active one any more, or cannot show that it is."""
+    """This process is no longer the active one, or cannot show that it is."""
 
 
 class FileSystemError(MohairError):

@@ -1,4 +1,4 @@
-"""Which applications a listing is to hold."""
+"""The filter that selects the applications of a listing."""
 
 from itertools import accumulate
 
@@ -11,11 +11,15 @@ FOREVER_MS = (1 << 63) - 1
 
 
 def searched_text(report: ApplicationReport) -> str:
+    """The text in which a listing's search words are looked for, case-folded."""
     return "\n".join((str(report.id), report.name, report.user, report.queue, report.type, *report.tags)).casefold()
 
 
 def _queue_names(report: ApplicationReport) -> list[str]:
-    """Paths and short names. As on Hadoop, an application is in its queue's parents too until it ends."""
+    """The paths and short names of the queues that an application is in.
+
+    As on Hadoop, it is in its queue's parents too until it ends.
+    """
     names = report.queue.split(".")
     if report.state.ended:
         return [report.queue, names[-1]]
@@ -23,9 +27,10 @@ def _queue_names(report: ApplicationReport) -> list[str]:
 
 
 class ApplicationFilter(Struct, frozen=True, kw_only=True):
-    """An empty set admits everything. `types` and `tags` are in lower case; ranges include both ends.
+    """Which applications to list. An empty set matches everything.
 
-    Each of `words` must be somewhere in the `searched_text`. Listings are newest first, and start `after` an id.
+    `types` and `tags` are in lower case, and ranges include both ends. Each of `words` must be somewhere in the
+    `searched_text`. Listings are newest first, and start `after` an id.
     """
 
     states: frozenset[ApplicationState] = frozenset()
@@ -43,6 +48,7 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
 
     @property
     def admits_ended(self) -> bool:
+        """Whether an application that has ended could match."""
         return not self.states or any(state.ended for state in self.states)
 
     def admits(self, report: ApplicationReport) -> bool:

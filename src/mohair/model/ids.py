@@ -1,4 +1,4 @@
-"""Ids, which print and parse as Hadoop's do."""
+"""The ids of applications, attempts, containers and nodes, which print and parse as Hadoop's do."""
 
 import re
 from typing import Self
@@ -24,7 +24,7 @@ def _numbers(text: str, pattern: str, kind: str, example: str) -> list[int]:
 
 
 class ApplicationId(_Id, frozen=True):
-    """`cluster_timestamp` is when the manager that issued it started."""
+    """An application's id. `cluster_timestamp` is when the manager that issued it started."""
 
     cluster_timestamp: int
     number: int
@@ -34,13 +34,13 @@ class ApplicationId(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `application_1700000000000_0001`."""
+        """Read an id such as `application_1700000000000_0001`."""
         pattern = r"application_(\d{1,18})_(\d{1,9})"
         return cls(*_numbers(text, pattern, "an application", "application_1700000000000_0001"))
 
 
 class AttemptId(_Id, frozen=True):
-    """One try of an application's master, from 1."""
+    """The id of one run of an application's master. Attempts are numbered from 1."""
 
     application: ApplicationId
     number: int
@@ -51,26 +51,26 @@ class AttemptId(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `appattempt_1700000000000_0001_000001`."""
+        """Read an id such as `appattempt_1700000000000_0001_000001`."""
         pattern = r"appattempt_(\d{1,18})_(\d{1,9})_(\d{1,9})"
         timestamp, app, number = _numbers(text, pattern, "an attempt", "appattempt_1700000000000_0001_000001")
         return cls(ApplicationId(timestamp, app), number)
 
 
 class ContainerId(_Id, frozen=True):
-    """`number` counts within the attempt, and has the `epoch` in its high bits."""
+    """A container's id. `number` counts within the attempt, and has the `epoch` in its high bits."""
 
     attempt: AttemptId
     number: int
 
     @property
     def application(self) -> ApplicationId:
-        """The one that it belongs to."""
+        """The application that the container belongs to."""
         return self.attempt.application
 
     @property
     def epoch(self) -> int:
-        """How many times the manager had restarted when it granted this."""
+        """How many times the manager had restarted when it granted the container."""
         return self.number >> _EPOCH_SHIFT
 
     def __str__(self) -> str:
@@ -81,7 +81,7 @@ class ContainerId(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From text such as `container_1700000000000_0001_01_000001`."""
+        """Read an id such as `container_1700000000000_0001_01_000001`."""
         pattern = r"container_(?:e(\d{1,6})_)?(\d{1,18})_(\d{1,9})_(\d{1,9})_(\d{1,12})"
         example = "container_1700000000000_0001_01_000001"
         epoch, timestamp, app, attempt, number = _numbers(text, pattern, "a container", example)
@@ -89,6 +89,7 @@ class ContainerId(_Id, frozen=True):
 
 
 def first_of_epoch(epoch: int) -> int:
+    """The number from which a manager counts its containers after `epoch` restarts."""
     return epoch << _EPOCH_SHIFT
 
 
@@ -103,7 +104,7 @@ class Address(_Id, frozen=True):
 
     @classmethod
     def parse(cls, text: str, default_port: int | None = None) -> Self:
-        """From `host:port`, or from `host` if there is a `default_port`."""
+        """Read `host:port`, or `host` alone if there is a `default_port`."""
         match = re.fullmatch(r"(?!\d+(?::|$))([\w.-]+)(?::(\d{1,5}))?", text.strip(), re.ASCII)
         if match:
             port = int(match[2]) if match[2] else default_port

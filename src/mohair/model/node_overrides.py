@@ -1,4 +1,4 @@
-"""What operators have decided about nodes. It outlives both the nodes and the manager.
+"""What operators have decided about nodes: labels, drains and host lists. These outlive nodes and managers.
 
 A node is named by its host, which means every node there, or by its host and port.
 """
@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class Drain(Struct, frozen=True, omit_defaults=True):
-    """The node gets no new work, and is decommissioned when its work is done, or else after `timeout_ms`.
+    """An order to decommission a node gracefully.
 
-    One that is `listed` came from the files of hosts, and goes when they no longer name it.
+    The node gets no new work, and is decommissioned when its work is done, or else after `timeout_ms`. A drain that
+    is `listed` came from the host lists, and ends when they no longer name the node.
     """
 
     began_ms: int
@@ -26,7 +27,10 @@ class Drain(Struct, frozen=True, omit_defaults=True):
 
 
 class NodeOverrides(Struct, frozen=True, kw_only=True):
-    """`labels` says of each whether it is exclusive. One that is `assigned` replaces the node's own."""
+    """The labels and drains that operators have set, as they are saved.
+
+    `labels` says of each label whether it is exclusive. A label `assigned` to a node replaces the node's own.
+    """
 
     version: int = 1
     labels: dict[str, bool] = {}
@@ -35,22 +39,26 @@ class NodeOverrides(Struct, frozen=True, kw_only=True):
 
 
 class HostLists(Struct, frozen=True):
-    """Hadoop's files of hosts. With no `included`, all are. An `excluded` one may have a timeout of its own."""
+    """Hadoop's lists of included and excluded hosts.
+
+    With none `included`, all are. An `excluded` host may have a drain timeout of its own, in seconds.
+    """
 
     included: frozenset[str] = frozenset()
     excluded: dict[str, int | None] = {}
 
 
 def canonical(name: str) -> str:
-    """No name is looked up, but a machine's two names for itself are one."""
+    """Normalize a node's name: lower case, with `localhost` as 127.0.0.1. No name is looked up."""
     host, colon, port = name.strip().lower().partition(":")
     return f"{'127.0.0.1' if host == 'localhost' else host}{colon}{port}"
 
 
 def names_of(node: NodeId) -> tuple[str, str]:
-    """The narrower first."""
+    """The two names of a node: its host and port, and then its host alone."""
     return canonical(str(node)), canonical(node.host)
 
 
 def entry_for(entries: Mapping[str, T], node: NodeId) -> T | None:
+    """The entry for a node, or else for its host."""
     return next((entries[name] for name in names_of(node) if name in entries), None) if entries else None

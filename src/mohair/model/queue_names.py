@@ -28,7 +28,7 @@ def parent_path(path: str) -> str:
 def resolve(name: str, paths: Collection[str], by_short_name: bool = True) -> list[str]:
     """The paths that `name` may mean: the one that it spells, or else all whose last part it is.
 
-    None means that there is no such queue, and several that the name is ambiguous.
+    An empty list means that there is no such queue, and several paths that the name is ambiguous.
     """
     if (path := full_path(name)) in paths:
         return [path]

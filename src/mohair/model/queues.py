@@ -5,17 +5,24 @@ Defaults and inheritance are already applied, so each queue holds its own effect
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mohair.model.declarations import RM, Setting
+from mohair.model.queue_names import parent_path, short_name
 from mohair.model.resources import NOTHING, Resource
 
 NO_LABEL = ""
 ANY_LABEL = "*"
 ANY_NAME = "*"
 DEPTH_LIMIT = 64  # Of a queue's path, so that a submission cannot exhaust the stack.
+MAX_CREATED_CHILDREN = 1000  # Of one parent, unless it sets another limit.
+CAPACITY_PREEMPTION = f"{RM}monitor.capacity.preemption."
+
+_FAIR = "yarn.scheduler.fair."
+_MAX_MS = (1 << 63) - 1
 
 # The names of the first two resources, where a file lists them beside the named ones.
 MEMORY = "memory-mb"
@@ -23,22 +30,26 @@ VCORES = "vcores"
 
 
 def as_amounts(resource: Resource) -> dict[str, int]:
+    """A resource as a mapping from each type's name to its amount."""
     return {MEMORY: resource.memory_mib, VCORES: resource.vcores, **dict(resource.named)}
 
 
 def as_resource(amounts: Mapping[str, int]) -> Resource:
+    """The inverse of `as_amounts`. A type that is missing is zero."""
     named = sorted(pair for pair in amounts.items() if pair[1] and pair[0] not in (MEMORY, VCORES))
     return Resource(amounts.get(MEMORY, 0), amounts.get(VCORES, 0), tuple(named))
 
 
 class Acl(Struct, frozen=True):
+    """An access control list: everyone, or some users and groups."""
+
     everyone: bool = False
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Users, a space, and groups, each between commas. Either may be `*`."""
+        """Read Hadoop's form: users, a space, and groups, each with commas between. Either may be `*`."""
         parts = text.partition(" ")[::2]
         if "*" in map(str.strip, parts):
             return cls(everyone=True)
@@ -50,7 +61,7 @@ class Acl(Struct, frozen=True):
 
 
 class Applicant(Struct, frozen=True, kw_only=True):
-    """What placement rules may go by. The primary group comes first, and `id` is for messages."""
+    """A submission as the queue placement rules see it. The primary group is first, and `id` is for messages."""
 
     id: str
     user: str
@@ -61,11 +72,11 @@ class Applicant(Struct, frozen=True, kw_only=True):
 
 
 class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
-    """The ACLs are the queue's own: access at any level from root down counts.
+    """One queue's configuration, with the queues under it: the part that all schedulers share.
 
-    A parent may have no children yet. A `dynamic` queue was made by a placement rule.
-    `barred_resources` are the named ones whose maximum allocation is zero, which a `Resource` cannot say.
-    The lifetimes are those of its applications, and zero is no limit.
+    The ACLs are the queue's own, and access at any level from root down counts. A parent may have no children yet. A
+    `dynamic` queue was made by a placement rule. `barred_resources` are the named ones whose maximum allocation is
+    zero, which a `Resource` cannot say. The lifetimes are those of its applications, and zero is no limit.
     """
 
     path: str
@@ -83,21 +94,21 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def name(self) -> str:
-        return self.path.rpartition(".")[2]
+        return short_name(self.path)
 
     def walk(self) -> Iterator[Self]:
-        """Itself, then all beneath it, parents first."""
+        """Yield this queue and all beneath it, parents first."""
         yield self
         for child in self.children:
             yield from child.walk()
 
     @cached_property
     def by_name(self) -> dict[str, Self]:
-        """As their parent lists them. A Capacity file may put dots in such a name."""
+        """The children, by the names under which their parent lists them. In a Capacity file these may have dots."""
         return {child.path[len(self.path) + 1 :]: child for child in self.children}
 
     def nearest(self, path: str) -> Self:
-        """Of a root: the queue at this full path, or else its nearest ancestor."""
+        """The queue at a full path, or else its nearest ancestor. Call it on the root."""
         queue, name = self, ""
         for part in path.split(".", 2 * DEPTH_LIMIT)[1:]:
             name += part
@@ -105,12 +116,13 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
         return queue
 
     def find(self, path: str) -> Self | None:
+        """The queue at a full path, or None. Call it on the root."""
         queue = self.nearest(path)
         return queue if queue.path == path else None
 
     def grafted(self, queue: Self) -> Self:
-        """A copy with one more queue, whose parent must exist. Other branches are shared."""
-        if queue.path.rpartition(".")[0] == self.path:
+        """A copy of the tree with one more queue, whose parent must exist. Other branches are shared."""
+        if parent_path(queue.path) == self.path:
             return replace(self, children=(*self.children, queue))
         branch = next(child for child in self.children if queue.path.startswith(f"{child.path}."))
         return replace(self, children=tuple(c.grafted(queue) if c is branch else c for c in self.children))
@@ -124,10 +136,10 @@ class Portion(Struct, frozen=True):
 
 
 class Quota(Struct, frozen=True, kw_only=True):
-    """A queue's capacity under one label. Hadoop reads the same text in two ways.
+    """A Capacity queue's guarantee and maximum under one label.
 
-    Its legacy mode goes by `percent`, `weight` or the absolute `least`, and by `maximum_percent` or `most`.
-    Otherwise only the vectors count.
+    Hadoop reads the same text in two ways. Its legacy mode goes by `percent`, `weight` or the absolute
+    `min_resources`, and by `maximum_percent` or `max_resources`. Otherwise only the vectors count.
     """
 
     percent: float = 0
@@ -141,7 +153,7 @@ class Quota(Struct, frozen=True, kw_only=True):
 
 
 class Creation(Struct, frozen=True, kw_only=True):
-    """What a parent makes on demand: each queue as it would be, by its name or else under ANY_NAME.
+    """The templates of the queues that a Capacity parent creates on demand, by name or else under ANY_NAME.
 
     `flexible` is auto-queue-creation-v2. The older kind makes only leaves, and only for a mapping.
     """
@@ -149,12 +161,12 @@ class Creation(Struct, frozen=True, kw_only=True):
     flexible: bool
     leaves: "dict[str, CapacityQueue]"
     parents: "dict[str, CapacityQueue]" = {}
-    most_children: int = 1000
+    most_children: int = MAX_CREATED_CHILDREN
     within_guarantee: bool = False
 
 
 class QueueMapping(Struct, frozen=True, kw_only=True):
-    """`matches` is None for everyone. `target` may hold variables such as %user."""
+    """One of Capacity's placement rules. `matches` is None for everyone, and `target` may hold variables (%user)."""
 
     subject: Literal["user", "group", "application"]
     matches: str | None
@@ -165,10 +177,11 @@ class QueueMapping(Struct, frozen=True, kw_only=True):
 
 
 class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
-    """`ordering` is fifo or fair for a leaf, and utilization or priority-utilization for a parent.
+    """A queue of the Capacity scheduler.
 
-    `quotas` has the labels that the file gives it a capacity under. A `reservable` queue is a parent that
-    passes applications on to its only child.
+    `ordering` is fifo or fair for a leaf, and utilization or priority-utilization for a parent. `quotas` has the
+    labels that the file gives it a capacity under. A `reservable` queue is a parent that passes applications on to
+    its only child.
     """
 
     ordering: str = "fifo"
@@ -187,7 +200,7 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
 
     @cached_property
     def by_short_name(self) -> dict[str, list[Self]]:
-        """Of a root: every queue, by the last part of its path."""
+        """Every queue of the tree, by the last part of its path. Call it on the root."""
         found: dict[str, list[Self]] = {}
         for queue in self.walk():
             found.setdefault(queue.name, []).append(queue)
@@ -195,17 +208,25 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
 
 
 class CapacityPreemption(Struct, frozen=True, kw_only=True):
-    """The fractions are max_ignored_over_capacity, natural_termination_factor and total_preemption_per_round."""
+    """How the Capacity scheduler preempts."""
 
-    interval_ms: int = 3000
-    warning_ms: int = 15_000
-    dead_zone: float = 0.1
-    pace: float = 0.2
-    per_round: float = 0.1
+    interval_ms: Annotated[int, Setting(f"{CAPACITY_PREEMPTION}monitoring_interval", min=1, max=_MAX_MS)] = 3000
+    """Between rounds, in ms."""
+    warning_ms: Annotated[int, Setting(f"{CAPACITY_PREEMPTION}max_wait_before_kill", min=0, max=_MAX_MS)] = 15_000
+    """From warning to kill, in ms."""
+    dead_zone: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}max_ignored_over_capacity")] = 0.1
+    """The excess that is ignored, as a fraction of a queue's guarantee."""
+    pace: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}natural_termination_factor")] = 0.2
+    """The fraction of the excess that a round takes."""
+    per_round: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}total_preemption_per_round")] = 0.1
+    """The largest fraction of the cluster that a round takes."""
 
 
 class CapacitySettings(Struct, frozen=True, kw_only=True):
-    """The delays are counts of missed offers. `user_max_running_apps` has the default under the key None."""
+    """The Capacity scheduler's queues, and its settings as a whole.
+
+    The delays are counts of missed offers. `user_max_running_apps` has the default under the key None.
+    """
 
     root: CapacityQueue
     node_locality_delay: int = 40
@@ -220,7 +241,10 @@ class CapacitySettings(Struct, frozen=True, kw_only=True):
 
 
 class Ceiling(Struct, frozen=True, kw_only=True):
-    """Amounts by resource, or fractions of the cluster if `relative`. `others` of None is no limit."""
+    """A limit in a Fair file: amounts by resource, or fractions of the cluster if it is `relative`.
+
+    `others` is for the resources that `values` lacks, and None is no limit.
+    """
 
     values: dict[str, float] = {}
     others: float | None = None
@@ -228,7 +252,10 @@ class Ceiling(Struct, frozen=True, kw_only=True):
 
 
 class PlacementRule(Struct, frozen=True, kw_only=True):
-    """`name` is Hadoop's, and `queue` is for the default rule. `parent` chooses the queue to go under."""
+    """One of Fair's placement rules, under Hadoop's `name`.
+
+    `queue` is for the default rule. `parent` chooses the queue to go under.
+    """
 
     name: str
     create: bool = True
@@ -237,7 +264,10 @@ class PlacementRule(Struct, frozen=True, kw_only=True):
 
 
 class FairQueue(QueueSpec, frozen=True, kw_only=True):
-    """`policy` is fair, drf or fifo. A `master_share` or a timeout of None is no limit, or never."""
+    """A queue of the Fair scheduler.
+
+    `policy` is fair, drf or fifo. A `master_share` of None is no limit, and a timeout of None is never.
+    """
 
     policy: str = "fair"
     weight: float = 1
@@ -251,7 +281,7 @@ class FairQueue(QueueSpec, frozen=True, kw_only=True):
     child_maximum: Ceiling | None = None
 
     def offspring(self, name: str, template: "FairQueue") -> "FairQueue":
-        """A child that sets nothing: it has the file's defaults, and what passes down from this queue."""
+        """Make a child that sets nothing: it has the file's defaults, and what it inherits from this queue."""
         return replace(
             template,
             path=f"{self.path}.{name}",
@@ -265,21 +295,29 @@ class FairQueue(QueueSpec, frozen=True, kw_only=True):
 
 
 class FairPreemption(Struct, frozen=True, kw_only=True):
-    interval_ms: int = 500
-    warning_ms: int = 15_000
-    utilization_threshold: float = 0.8
+    """How the Fair scheduler preempts."""
+
+    utilization_threshold: Annotated[float, Setting(f"{_FAIR}preemption.cluster-utilization-threshold")] = 0.8
+    """The fraction of the cluster that must be in use first."""
+    interval_ms: Annotated[int, Setting(f"{_FAIR}update-interval-ms", max=_MAX_MS)] = 500
+    """Between rounds."""
+    warning_ms: Annotated[int, Setting(f"{_FAIR}waitTimeBeforeKill", min=0)] = 15_000
+    """From warning to kill, in ms."""
 
 
 class FairSettings(Struct, frozen=True, kw_only=True):
-    """The thresholds are fractions of the node count, and below zero nothing waits for its host.
+    """The Fair scheduler's queues, and its settings as a whole.
 
     `user_max_running_apps` has the default under the key None. `template` has the defaults of a queue.
     """
 
     root: FairQueue
-    node_locality_threshold: float = -1
-    rack_locality_threshold: float = -1
-    reservable_nodes: float = 0.05
+    node_locality_threshold: Annotated[float, Setting(f"{_FAIR}locality.threshold.node")] = -1
+    """The fraction of nodes to pass over while waiting for a host. Below zero, nothing waits."""
+    rack_locality_threshold: Annotated[float, Setting(f"{_FAIR}locality.threshold.rack")] = -1
+    """The same for a rack."""
+    reservable_nodes: Annotated[float, Setting(f"{_FAIR}reservable-nodes")] = 0.05
+    """The fraction of nodes that one application may reserve."""
     reservation_threshold: Resource = NOTHING
     user_max_running_apps: dict[str | None, int] = {}
     preemption: FairPreemption | None = None

@@ -1,4 +1,4 @@
-"""What a cluster tells its clients and masters."""
+"""What a cluster tells its clients and masters: states, reports, containers and tokens."""
 
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
@@ -14,7 +14,10 @@ NO_NODE = NodeId("", 0)
 
 
 class ApplicationState(StrEnum):
-    """FINISHED says only that its master said goodbye. Its `FinalStatus` says how it went."""
+    """Where an application is in its life.
+
+    FINISHED says only that its master unregistered. Its `FinalStatus` says how it went.
+    """
 
     NEW = "NEW"
     NEW_SAVING = "NEW_SAVING"
@@ -27,7 +30,7 @@ class ApplicationState(StrEnum):
 
     @property
     def ended(self) -> bool:
-        """Whether the state is a last one."""
+        """Whether the state is final."""
         return self in ("FINISHED", "FAILED", "KILLED")
 
 
@@ -42,7 +45,7 @@ class FinalStatus(StrEnum):
 
 
 class AttemptState(StrEnum):
-    """Hadoop's states, of which Mohair's manager passes over a few."""
+    """Where an attempt is in its life. These are Hadoop's states, of which Mohair's manager skips a few."""
 
     NEW = "NEW"
     SUBMITTED = "SUBMITTED"
@@ -58,7 +61,7 @@ class AttemptState(StrEnum):
 
     @property
     def ended(self) -> bool:
-        """Whether the state is a last one."""
+        """Whether the state is final."""
         return self in ("FINISHED", "FAILED", "KILLED")
 
 
@@ -71,7 +74,7 @@ class ContainerState(StrEnum):
 
 
 class NodeState(StrEnum):
-    """Only a RUNNING node is given new containers."""
+    """A node's state, as the manager sees it. Only a RUNNING node is given new containers."""
 
     NEW = "NEW"
     RUNNING = "RUNNING"
@@ -99,7 +102,7 @@ class ExitStatus(IntEnum):
 
 
 class Signal(StrEnum):
-    """SIGQUIT, SIGTERM and SIGKILL."""
+    """The signals that a container can be sent: SIGQUIT, SIGTERM and SIGKILL."""
 
     OUTPUT_THREAD_DUMP = "OUTPUT_THREAD_DUMP"
     GRACEFUL_SHUTDOWN = "GRACEFUL_SHUTDOWN"
@@ -107,7 +110,7 @@ class Signal(StrEnum):
 
 
 class Token(Struct, frozen=True, gc=False):
-    """Proof for one kind of server. Pass it on as it is."""
+    """A credential for one kind of server. Pass it on as it is."""
 
     identifier: bytes
     password: bytes
@@ -129,7 +132,7 @@ class MasterKey(Struct, frozen=True):
 
 
 class Container(Struct, frozen=True, gc=False):
-    """Room granted on a node. `version` rises whenever the size changes."""
+    """A container: resources granted on one node. `version` rises whenever the size changes."""
 
     id: ContainerId
     node: NodeId
@@ -142,7 +145,7 @@ class Container(Struct, frozen=True, gc=False):
 
 
 class ContainerStatus(Struct, frozen=True, gc=False):
-    """`exit_status` is the process's own, or an `ExitStatus`."""
+    """A container's state, and how it ended. `exit_status` is the process's own, or an `ExitStatus`."""
 
     id: ContainerId
     state: ContainerState
@@ -152,7 +155,7 @@ class ContainerStatus(Struct, frozen=True, gc=False):
 
 
 class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
-    """One that has not been placed yet is on `NO_NODE`, and has no size."""
+    """What the manager knows of a container. One that has not been placed yet is on `NO_NODE`, and has no size."""
 
     id: ContainerId
     node: NodeId = NO_NODE
@@ -168,7 +171,7 @@ class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
-    """`host`, `rpc_port` and `tracking_url` are as its master registered them."""
+    """What the manager knows of an attempt. `host`, `rpc_port` and `tracking_url` are as its master gave them."""
 
     id: AttemptId
     state: AttemptState
@@ -194,7 +197,7 @@ class Preempted(Struct, frozen=True, omit_defaults=True):
 
 
 class ApplicationReport(Struct, frozen=True, kw_only=True):
-    """Times are milliseconds since 1970, and zero until they have come."""
+    """What the manager knows of an application. Times are milliseconds since 1970, and zero until they have come."""
 
     id: ApplicationId
     name: str
@@ -241,7 +244,7 @@ class ApplicationDetail(NamedTuple):
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):
-    """`health` says what is wrong with it, if anything."""
+    """What the manager knows of a node. `health` says what is wrong with it, if anything."""
 
     id: NodeId
     state: NodeState
@@ -259,7 +262,10 @@ class NodeReport(Struct, frozen=True, kw_only=True):
 
 
 class QueueReport(Struct, frozen=True, kw_only=True):
-    """`capacity` and `maximum_capacity` are fractions of the parent; `used_capacity` is one of `capacity`."""
+    """A queue's limits and use, with those of the queues under it.
+
+    `capacity` and `maximum_capacity` are fractions of the parent, and `used_capacity` is a fraction of `capacity`.
+    """
 
     name: str
     path: str
@@ -281,7 +287,7 @@ class QueueReport(Struct, frozen=True, kw_only=True):
 
 
 class Registration(Struct, frozen=True, kw_only=True):
-    """What a master learns when it registers. `inherited` still run from earlier attempts."""
+    """What a master learns when it registers. The `inherited` containers still run from earlier attempts."""
 
     queue: str
     maximum: Resource
@@ -291,7 +297,7 @@ class Registration(Struct, frozen=True, kw_only=True):
 
 
 class Allocation(Struct, frozen=True, kw_only=True, gc=False):
-    """What has happened since a master's last `allocate`. The `warned` are about to be preempted."""
+    """What has happened since a master's last `allocate`. The `warned` containers are about to be preempted."""
 
     granted: tuple[Container, ...] = ()
     completed: tuple[ContainerStatus, ...] = ()

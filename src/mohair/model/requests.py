@@ -21,7 +21,7 @@ class ExecutionType(StrEnum):
 
 
 class AskKey(Struct, frozen=True, order=True, gc=False):
-    """What tells one of a master's asks from another. Keys sort in the order they are served."""
+    """The identity of one of a master's asks. Keys sort in the order in which they are served."""
 
     priority: int = 0
     allocation_id: int = 0
@@ -30,7 +30,7 @@ class AskKey(Struct, frozen=True, order=True, gc=False):
 
 
 class Ask(Struct, frozen=True, gc=False):
-    """How many containers are still wanted at one location: a total, which replaces the last one.
+    """A request for containers at one location. `count` is the total still wanted, and replaces the last one.
 
     The rows for a host, its rack and `*` under one key describe the same containers, and `*` has the
     count. A row that does not `relax_locality` is served only through the narrower rows within it.
@@ -50,6 +50,8 @@ class Ask(Struct, frozen=True, gc=False):
 
 
 class ResizeKind(StrEnum):
+    """The ways in which a master may ask to change a container."""
+
     INCREASE_RESOURCE = "INCREASE_RESOURCE"
     DECREASE_RESOURCE = "DECREASE_RESOURCE"
     PROMOTE_EXECUTION_TYPE = "PROMOTE_EXECUTION_TYPE"
@@ -57,7 +59,7 @@ class ResizeKind(StrEnum):
 
 
 class Resize(Struct, frozen=True):
-    """`version` is the container's, as the master knows it."""
+    """A request to change a container's size or execution type. `version` is the one that the master knows."""
 
     container: ContainerId
     version: int
@@ -67,7 +69,7 @@ class Resize(Struct, frozen=True):
 
 
 class ResizeRefusal(Struct, frozen=True):
-    """`version` is the container's present one, or -1 if there is no such container."""
+    """Why a resize was refused. `version` is the container's present one, or -1 if there is no such container."""
 
     request: Resize
     reason: str
@@ -75,7 +77,7 @@ class ResizeRefusal(Struct, frozen=True):
 
 
 class FileKind(StrEnum):
-    """An ARCHIVE is unpacked. So are the entries of a PATTERN jar that match its `pattern`."""
+    """How a node treats a fetched file. It unpacks an ARCHIVE, and the entries of a PATTERN jar that match."""
 
     FILE = "FILE"
     ARCHIVE = "ARCHIVE"
@@ -108,10 +110,10 @@ class LocalFile(Struct, frozen=True):
 
 
 class Retry(Struct, frozen=True):
-    """The node runs a failed command again, in the same container, after `pause_ms`.
+    """When a node runs a container's failed command again, in the same container.
 
-    It does so `times` at most, or for ever if that is -1, and counts only those within `window_ms` if that is
-    set. `exit_codes` are the failures that it is done for, or None for all.
+    It does so after `pause_ms`, and `times` at most, or for ever if that is -1. If `window_ms` is set, only the
+    retries within it count. `exit_codes` are the failures to retry, or None for all.
     """
 
     times: int
@@ -138,7 +140,7 @@ class Launch(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True, kw_only=True):
-    """An application. Without a `master` to launch it is unmanaged: the submitter acts as its master.
+    """An application to submit. Without a `master` to launch it is unmanaged: the submitter acts as its master.
 
     Zero means "the cluster's default" for `max_attempts`, and "no limit" for the times. `master_places`
     are the rows of the master's own ask: each a location, and whether it relaxes locality. `acls` says who
@@ -149,7 +151,7 @@ class Submission(Struct, frozen=True, kw_only=True):
         clear of masters, and refuses the application if there can never be any.
     gang_size: how many of those must run at once.
     timeout_ms: the application is killed this long after its first worker is granted. It may then use
-        room that is kept for a gang, if it will be gone in time.
+        room that is reserved for a gang, if it will be gone in time.
     start_timeout_ms: the application is killed if it has been granted no worker by then.
     attached: the application is killed when the connection that submitted it closes.
     """

@@ -13,7 +13,10 @@ Named = tuple[tuple[str, int], ...]
 
 
 class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
-    """`named` holds other types, such as `yarn.io/gpu`: sorted by name, with no zeros."""
+    """An amount of memory, vcores and named resources.
+
+    `named` holds the other types, such as `yarn.io/gpu`: sorted by name, with no zeros.
+    """
 
     memory_mib: int = 0
     vcores: int = 0
@@ -43,7 +46,7 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         return 0
 
     def scaled(self, factor: float, whole: Callable[[float], int] = int) -> "Resource":
-        """`whole` rounds each product, by default down."""
+        """Multiply each amount by `factor`. `whole` rounds each product, by default down."""
         return self.combine(NOTHING, lambda amount, _: whole(round(amount * factor, 9)))
 
     def fits_in(self, room: "Resource") -> bool:
@@ -62,7 +65,7 @@ NOTHING = Resource()
 
 
 def lesser(one: Resource, other: Resource) -> Resource:
-    """Of each type."""
+    """The component-wise minimum."""
     if one.named or other.named:
         return one.combine(other, min)
     memory_mib = one.memory_mib if one.memory_mib < other.memory_mib else other.memory_mib
@@ -70,13 +73,13 @@ def lesser(one: Resource, other: Resource) -> Resource:
 
 
 def excess(amount: Resource, other: Resource) -> Resource:
-    """The difference, but of no type less than nothing."""
+    """The component-wise difference, never below zero."""
     left = amount - other
     return left if left.memory_mib >= 0 and left.vcores >= 0 and not left.named else left.combine(NOTHING, max)
 
 
 def beside(amount: Resource, other: Resource) -> str:
-    """As text, naming too what `other` has and `amount` lacks."""
+    """Format `amount` for a comparison with `other`, naming too the resources that only `other` has."""
     lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not amount.get(name))
     return f"{amount}{''.join(lacking)}"
 

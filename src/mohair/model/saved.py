@@ -1,4 +1,4 @@
-"""What a manager leaves to the next one. Containers are not among it: their nodes report those."""
+"""What a manager saves of each application, for recovery. Containers are not saved: their nodes report them."""
 
 from msgspec import Struct
 
@@ -24,6 +24,8 @@ class SavedSchedulingState(Struct, frozen=True, kw_only=True, rename={"worker_he
 
 
 class SavedApplication(Struct, frozen=True):
+    """All that a restarted manager needs to take over an unfinished application."""
+
     report: ApplicationReport
     attempts: tuple[AttemptReport, ...]
     submission: Submission

@@ -1,30 +1,37 @@
-"""Typed settings. The defaults are Mohair's own; `config.site` fills these in from Hadoop's keys."""
+"""The typed settings of the scheduler, the manager and a node, with Mohair's defaults.
+
+`declarations` says how a field declares its key. A field with no key is computed by `config.yarn_site`.
+"""
 
 from enum import StrEnum, auto
+from typing import Annotated
 
 from msgspec import Struct, field
 
+from mohair.model.declarations import DAY_MS, NM, RM, Setting
 from mohair.model.ids import Address
 from mohair.model.queues import Acl, CapacitySettings, FairSettings
 from mohair.model.resources import GPU, Resource
 from mohair.model.tracking import DEFAULT_RACK
 
-_TEN_MINUTES_MS = 600_000
-_WEEK_MS = 7 * 86_400_000
+HEALTH_SCRIPT = f"{NM}health-checker."
+
+_DISK = f"{NM}disk-health-checker."
+_ATTEMPTS = f"{RM}am.max-attempts"
 
 # Hadoop's default list, with MapReduce's home, and the variable that keeps Spark's containers on loopback.
 INHERITED_VARIABLES = (
     *("JAVA_HOME", "HADOOP_COMMON_HOME", "HADOOP_HDFS_HOME", "HADOOP_CONF_DIR", "HADOOP_YARN_HOME"),
-    *("HADOOP_HOME", "CLASSPATH_PREPEND_DISTCACHE", "PATH", "LANG", "TZ", "SPARK_LOCAL_IP"),
-    "HADOOP_MAPRED_HOME",
+    *("HADOOP_HOME", "CLASSPATH_PREPEND_DISTCACHE", "PATH", "LANG", "TZ", "SPARK_LOCAL_IP", "HADOOP_MAPRED_HOME"),
 )
 
 
 class SchedulerSettings(Struct, frozen=True, kw_only=True):
-    """Sizes are rounded up to a multiple of `increment`, or else of `minimum`.
+    """What the scheduler may grant, and the queues that it divides the cluster among.
 
-    `maximum` is further cut to the largest node, and a named resource that it lacks has no other limit.
-    `resource_types` has the units of the named resources. Unless `counts_vcores`, only memory is counted.
+    Sizes are rounded up to a multiple of `increment`, or else of `minimum`. `maximum` is further cut to the largest
+    node, and a named resource that it lacks has no other limit. `resource_types` has the units of the named
+    resources. Unless `counts_vcores`, only memory is counted.
 
     Without `queues` the order is FIFO. Then `queue` is the name of the one queue under root, or None to
     accept any name, and `master_share` is the fraction of the cluster that masters may hold.
@@ -36,115 +43,198 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True):
     counts_vcores: bool = True
     resource_types: dict[str, str] = field(default_factory=lambda: {GPU: ""})
     queues: CapacitySettings | FairSettings | None = None
-    acls_enabled: bool = False
-    admin_acl: Acl = Acl(everyone=True)
-    max_application_priority: int = 0
-    labels_enabled: bool = False
-    shared_labels: frozenset[str] = frozenset()
+    acls_enabled: Annotated[bool, Setting("yarn.acl.enable")] = False
+    """Whether Capacity checks ACLs; Fair always does. With [a secret](security.md) the default is true."""
+    admin_acl: Annotated[Acl, Setting("yarn.admin.acl")] = Acl(everyone=True)
+    """The administrators. Default: `*`, or with a secret the manager's own user."""
+    max_application_priority: Annotated[int, Setting("yarn.cluster.max-application-priority")] = 0
+    """Higher priorities are cut to this."""
+    labels_enabled: Annotated[bool, Setting("yarn.node-labels.enabled")] = False
+    """Whether nodes may have labels."""
+    shared_labels: Annotated[frozenset[str], Setting("mohair.node-labels.shared")] = frozenset()
+    """The labels that are not exclusive."""
     queue: str | None = "default"
     master_share: float = 0.5
 
 
 class Ensemble(Struct, frozen=True):
-    """A place in ZooKeeper. Whoever is active there may go on for `timeout_ms` without hearing from it."""
+    """ZooKeeper's servers, and the path there under which a cluster or a broker keeps its state."""
 
     servers: tuple[Address, ...]
     path: str = ""
-    timeout_ms: int = 10_000
+    timeout_ms: Annotated[int, Setting("hadoop.zk.timeout-ms", min=500, max=600_000, fallback=f"{RM}zk-timeout-ms")] = (
+        10_000
+    )
+    """How long the active manager may go on without hearing from ZooKeeper."""
 
     def __str__(self) -> str:
         return ",".join(map(str, self.servers)) + self.path
 
 
 class ManagerSettings(Struct, frozen=True, kw_only=True):
+    """The limits and timeouts of the manager's core."""
+
     scheduler: SchedulerSettings = SchedulerSettings()
-    default_attempts: int = 2
-    most_attempts: int = 2
-    master_expiry_ms: int = _TEN_MINUTES_MS
-    node_expiry_ms: int = _TEN_MINUTES_MS
-    grant_expiry_ms: int = _TEN_MINUTES_MS
-    heartbeat_ms: int = 1000
+    default_attempts: Annotated[int, Setting(_ATTEMPTS)] = 2
+    """An application's attempts, unless it asks for another number."""
+    most_attempts: Annotated[int, Setting(f"{RM}am.global.max-attempts", fallback=_ATTEMPTS)] = default_attempts
+    """The most attempts that it may ask for."""
+    master_expiry_ms: Annotated[int, Setting("yarn.am.liveness-monitor.expiry-interval-ms")] = 600_000
+    """How long a master may be silent."""
+    node_expiry_ms: Annotated[int, Setting("yarn.nm.liveness-monitor.expiry-interval-ms")] = 600_000
+    """How long a node may be silent."""
+    grant_expiry_ms: Annotated[int, Setting(f"{RM}rm.container-allocation.expiry-interval-ms")] = 600_000
+    """How long a granted container may go unstarted."""
+    heartbeat_ms: Annotated[int, Setting(f"{RM}nodemanagers.heartbeat-interval-ms")] = 1000
+    """Between a node's idle heartbeats. Updates never wait for one. A node that is 3 s late gets no grants."""
     quiet_ms: int | None = None  # A node that has been silent for so long gets no grants.
-    recovers: bool = True
-    recovery_wait_ms: int = 10_000
-    most_tags: int = 10
-    longest_tag: int = 100
-    most_asks: int = 50_000
-    drain_timeout_ms: int | None = 3_600_000
-    included_hosts_file: str = ""
-    excluded_hosts_file: str = ""
+    recovers: Annotated[bool, Setting(f"{RM}recovery.enabled")] = True
+    """Whether applications [outlive a restart](recovery.md)."""
+    recovery_wait_ms: Annotated[int, Setting(f"{RM}work-preserving-recovery.scheduling-wait-ms")] = 10_000
+    """How long a restarted manager waits for its nodes before it grants anything."""
+    most_tags: Annotated[int, Setting(f"{RM}application.max-tags", min=0)] = 10
+    """How many tags an application may have."""
+    longest_tag: Annotated[int, Setting(f"{RM}application.max-tag.length")] = 100
+    """How many characters a tag may have."""
+    most_asks: Annotated[int, Setting("mohair.application.max-asks")] = 50_000
+    """How many [pending asks](protocol.md#pending-asks) an application may have."""
+    drain_timeout_ms: Annotated[
+        int | None, Setting(f"{RM}nodemanager-graceful-decommission-timeout-secs", min=-1, scale=1000)
+    ] = 3_600_000
+    """How long a drain may take; -1 is for ever."""
+    included_hosts_file: Annotated[str, Setting(f"{RM}nodes.include-path")] = ""
+    """A file of the only hosts that may join."""
+    excluded_hosts_file: Annotated[str, Setting(f"{RM}nodes.exclude-path")] = ""
+    """A file of [hosts to keep out](scheduling.md#draining-a-node)."""
     user_groups: dict[str, tuple[str, ...]] = {}  # For these users the system is not asked.
 
 
 class Isolation(StrEnum):
+    """How a node enforces containers' limits. AUTO is cgroups where they can be used, and else polling."""
+
     AUTO = auto()
     CGROUPS = auto()
     POLLING = auto()
 
 
 class SubmitterSettings(Struct, frozen=True):
-    """An account below `least_uid` is the system's, and runs nothing unless it is among `system_users`."""
+    """Which accounts may run containers, on a node that runs them as their submitters."""
 
-    least_uid: int = 1000
-    system_users: tuple[str, ...] = ()
+    least_uid: Annotated[int, Setting("mohair.node.min-user-id")] = 1000
+    """An account with a lower uid is the system's, and runs nothing unless it is listed in the next setting."""
+    system_users: Annotated[tuple[str, ...], Setting("mohair.node.allowed-system-users")] = ()
+    """The system's accounts that may run containers."""
 
 
 class HealthScript(Struct, frozen=True):
-    path: str
-    arguments: tuple[str, ...] = ()
-    interval_ms: int = _TEN_MINUTES_MS
-    timeout_ms: int = 2 * _TEN_MINUTES_MS
+    """An operator's script that says whether a node is healthy."""
+
+    path: Annotated[str, Setting(f"{HEALTH_SCRIPT}NAME.path")] = ""
+    """The script's absolute path."""
+    arguments: Annotated[tuple[str, ...], Setting(f"{HEALTH_SCRIPT}NAME.opts")] = ()
+    """Its arguments, with commas between."""
+    interval_ms: Annotated[int, Setting(f"{HEALTH_SCRIPT}NAME.interval-ms", fallback=f"{HEALTH_SCRIPT}interval-ms")] = (
+        600_000
+    )
+    """Between its runs."""
+    timeout_ms: Annotated[int, Setting(f"{HEALTH_SCRIPT}NAME.timeout-ms", fallback=f"{HEALTH_SCRIPT}timeout-ms")] = (
+        1_200_000
+    )
+    """How long one run may take."""
 
 
 class HealthSettings(Struct, frozen=True, kw_only=True):
-    """A disk that has been found bad is good again only within the `return_` marks."""
+    """How a node checks its own health."""
 
-    checks_disks: bool = True
-    disk_interval_ms: int = 10_000
-    most_used_percent: float = 100
-    return_used_percent: float = 100
-    least_free_mib: int = 0
-    return_free_mib: int = 0
+    checks_disks: Annotated[bool, Setting(f"{_DISK}enable")] = True
+    """Check the state, working and log directories."""
+    disk_interval_ms: Annotated[int, Setting(f"{_DISK}interval-ms")] = 10_000
+    """Between those checks. Hadoop's default is two minutes."""
+    most_used_percent: Annotated[float, Setting(f"{_DISK}max-disk-utilization-per-disk-percentage", max=100)] = 100
+    """With a fuller disk, the node takes no new work. Hadoop's default is 90."""
+    return_used_percent: Annotated[
+        float, Setting(f"{_DISK}disk-utilization-watermark-low-per-disk-percentage", max=100)
+    ] = 100
+    """A disk that was too full is good again at this. Default: The same."""
+    least_free_mib: Annotated[int, Setting(f"{_DISK}min-free-space-per-disk-mb", min=0)] = 0
+    """With less free space, the node takes no new work."""
+    return_free_mib: Annotated[int, Setting(f"{_DISK}min-free-space-per-disk-watermark-high-mb", min=0)] = 0
+    """A disk that had too little is good again at this. Default: The same."""
     scripts: tuple[HealthScript, ...] = ()
-    scripts_first: bool = False
+    scripts_first: Annotated[bool, Setting(f"{HEALTH_SCRIPT}run-before-startup")] = False
+    """Wait for the scripts before joining."""
 
 
 class NodeSettings(Struct, frozen=True, kw_only=True):
-    """`virtual_memory_ratio` is None where virtual memory is not checked, and `gpus` where they are to be found.
+    """What a node has, and how it runs containers.
 
-    With `submitters`, containers run as their users. `expiry_ms` is assumed of a manager that does not tell its own.
-    A `supervised` agent expects to be started again, and leaves its containers running when it is told to stop.
+    `gpus` is None where they are to be discovered. With `submitters`, containers run as their users. `expiry_ms` is
+    assumed of a manager that does not tell its own.
     """
 
     capacity: Resource
-    check_memory: bool = True
-    virtual_memory_ratio: float | None = None
-    monitor_interval_ms: int = 250
-    kill_grace_ms: int = 2000
-    inherited_variables: tuple[str, ...] = INHERITED_VARIABLES
-    user_home: str | None = None
     gpus: tuple[int, ...] | None = None
-    rack: str = DEFAULT_RACK
-    label: str = ""
+    label: Annotated[str, Setting(f"{NM}node-labels.provider.configured-node-partition")] = ""
+    """Every node's label."""
+    rack: Annotated[str, Setting("mohair.node.rack")] = DEFAULT_RACK
+    """The node's rack."""
+    isolation: Annotated[Isolation, Setting("mohair.node.isolation")] = Isolation.AUTO
+    """Or `cgroups`, or `polling`: how [limits](nodes.md#limits) are enforced."""
+    check_memory: Annotated[bool, Setting(f"{NM}pmem-check-enabled")] = True
+    """Kill a container that is over its memory."""
+    check_virtual_memory: Annotated[bool, Setting(f"{NM}vmem-check-enabled")] = False
+    """The same for virtual memory."""
+    vmem_pmem_ratio: Annotated[float, Setting(f"{NM}vmem-pmem-ratio", min=1)] = 2.1
+    """A container's virtual memory, as a multiple of its size."""
+    monitor_interval_ms: Annotated[int, Setting(f"{NM}container-monitor.interval-ms")] = 250
+    """How often memory is read."""
+    caps_cpu: Annotated[bool, Setting(f"{NM}linux-container-executor.cgroups.strict-resource-usage")] = False
+    """Cap a container's CPU even when the node is idle."""
+    check_logs: Annotated[bool, Setting(f"{NM}container-log-monitor.enable")] = True
+    """End a container whose logs are too large. Hadoop's default is false."""
+    max_log_bytes: Annotated[int, Setting(f"{NM}container-log-monitor.total-size-limit-bytes")] = 10_000_000_000
+    """How large they may be."""
+    log_interval_ms: Annotated[int, Setting(f"{NM}container-log-monitor.interval-ms")] = 5000
+    """How often they are measured."""
+    kill_grace_ms: Annotated[int, Setting(f"{NM}sleep-delay-before-sigkill.ms", min=0)] = 2000
+    """From SIGTERM to SIGKILL."""
+    retry_pause_ms: Annotated[int, Setting(f"{NM}container-retry-minimum-interval-ms")] = 1000
+    """The shortest pause before a container's command is retried."""
+    inherited_variables: Annotated[tuple[str, ...], Setting(f"{NM}env-whitelist")] = INHERITED_VARIABLES
+    """What containers inherit from the cluster. `HADOOP_HOME` stands in for the other `HADOOP_*_HOME`s.
+    Default: Hadoop's list, `HADOOP_MAPRED_HOME` and `SPARK_LOCAL_IP`."""
+    user_home: Annotated[str | None, Setting(f"{NM}user-home-dir")] = None
+    """Containers' `HOME`. Default: The user's home."""
+    supervised: Annotated[bool, Setting(f"{NM}recovery.supervised")] = False
+    """On SIGTERM, `mohair node` [leaves its containers running](nodes.md#stopping-and-restarting)."""
     http_port: int = 0
     shuffles: bool = True
     shuffle_port: int = 0
-    isolation: Isolation = Isolation.AUTO
-    caps_cpu: bool = False
     submitters: SubmitterSettings | None = None
     health: HealthSettings = HealthSettings()
-    log_limit_bytes: int = 10_000_000_000
-    log_interval_ms: int = 5000
-    retry_pause_ms: int = 1000
-    expiry_ms: int = _TEN_MINUTES_MS
-    supervised: bool = False
+    expiry_ms: int = ManagerSettings().node_expiry_ms
+
+    @property
+    def virtual_memory_ratio(self) -> float | None:
+        """The ratio to enforce, or None if virtual memory is not checked."""
+        return self.vmem_pmem_ratio if self.check_virtual_memory else None
+
+    @property
+    def log_limit_bytes(self) -> int:
+        """The limit to enforce on a container's logs, or 0 for none."""
+        return self.max_log_bytes if self.check_logs else 0
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):
     """How much is kept of what has ended."""
 
-    history_age_ms: int = 4 * _WEEK_MS
-    history_count: int = 10_000
-    log_age_ms: int = 4 * _WEEK_MS
-    log_mib: int = 10_240
-    cache_mib: int = 10_240
+    history_count: Annotated[int, Setting(f"{RM}max-completed-applications", min=0)] = 10_000
+    """How many applications the history keeps."""
+    history_age_ms: Annotated[int, Setting("mohair.history.days", max=36_500, scale=DAY_MS)] = 28 * DAY_MS
+    """How long it keeps them."""
+    log_age_ms: Annotated[int, Setting(f"{NM}log.retain-seconds", min=0, scale=1000)] = 28 * DAY_MS
+    """How long a node keeps containers' logs. The default is 28 days."""
+    log_mib: Annotated[int, Setting("mohair.logs.size-mb")] = 10_240
+    """How much it keeps of them."""
+    cache_mib: Annotated[int, Setting(f"{NM}localizer.cache.target-size-mb", min=0)] = 10_240
+    """The size of its file cache. Files in use are never removed."""

@@ -1,4 +1,4 @@
-"""What a node and the manager tell each other."""
+"""What a node and the manager tell each other: registrations, heartbeats and their responses."""
 
 from enum import StrEnum
 
@@ -13,11 +13,12 @@ DEFAULT_RACK = "/default-rack"
 # Begins a tag that the members of one gang share in their tokens, so that a later manager knows them for a gang.
 GANG_TAG = "mohair.gang="
 
-_FORMER_KEYS = 2
+_PREVIOUS_KEYS = 2
+_STORED_NAMES = {"previous_container_keys": "former_container_keys", "previous_node_keys": "former_node_keys"}
 
 
 class RunningContainer(Struct, frozen=True):
-    """A running container as its token describes it, from which a new manager takes it into its books."""
+    """A running container as its token describes it, from which a restarted manager recovers it."""
 
     id: ContainerId
     size: Resource
@@ -42,8 +43,8 @@ class NodeRegistration(Struct, frozen=True, rename={"running": "residents"}):  #
     isolation: str = ""
 
 
-class NodeKeys(Struct, frozen=True):
-    """What a node needs to check tokens without asking. `manager_id` is the manager's start time."""
+class NodeKeys(Struct, frozen=True, rename=_STORED_NAMES):
+    """The keys with which a node checks tokens offline. `manager_id` is the manager's start time."""
 
     manager_id: int
     container_key: MasterKey
@@ -52,26 +53,23 @@ class NodeKeys(Struct, frozen=True):
     former_node_keys: tuple[MasterKey, ...] = ()
 
     def after(self, held: "NodeKeys | None") -> "NodeKeys":
-        """These, and the last of those that were `held`, whose tokens may still be about."""
+        """These keys, with the latest of those that were `held` before, whose tokens may still be in use."""
         if not held:
             return self
-        return NodeKeys(
-            self.manager_id,
-            self.container_key,
-            self.node_key,
-            _former(self.container_key, held.container_key, *held.former_container_keys),
-            _former(self.node_key, held.node_key, *held.former_node_keys),
-        )
+        container_keys = _previous(self.container_key, held.container_key, *held.former_container_keys)
+        node_keys = _previous(self.node_key, held.node_key, *held.former_node_keys)
+        return NodeKeys(self.manager_id, self.container_key, self.node_key, container_keys, node_keys)
 
 
-def _former(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
-    return tuple(key for key in earlier if key.id != newest.id)[:_FORMER_KEYS]
+def _previous(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
+    return tuple(key for key in earlier if key.id != newest.id)[:_PREVIOUS_KEYS]
 
 
 class Heartbeat(Struct, frozen=True, gc=False):
-    """`statuses` has every running container, and each finished one once. The `grown` have taken up an increase.
+    """A node's periodic report to the manager.
 
-    One that is `full` lacks disk space and nothing else. It gets no new work, and keeps what runs.
+    `statuses` has every running container, and each finished one once. The `increased` containers have taken up a
+    larger size. A node that is `full` lacks disk space and nothing else: it gets no new work, and keeps what runs.
     """
 
     node: NodeId
@@ -85,13 +83,15 @@ class Heartbeat(Struct, frozen=True, gc=False):
 
 
 class NodeAction(StrEnum):
+    """What the manager tells a node to do next."""
+
     NORMAL = "NORMAL"
     RESYNC = "RESYNC"  # Register again.
     SHUTDOWN = "SHUTDOWN"
 
 
 class HeartbeatResponse(Struct, frozen=True, kw_only=True, gc=False):
-    """The answer to a beat. The ends of the `acknowledged` containers have reached their masters."""
+    """The manager's commands to a node. The exits of the `acknowledged` containers have reached their masters."""
 
     action: NodeAction = NodeAction.NORMAL
     response_id: int = 0
@@ -105,5 +105,5 @@ class HeartbeatResponse(Struct, frozen=True, kw_only=True, gc=False):
 
 
 def next_response_id(response_id: int) -> int:
-    """Masters and nodes number their calls, and Hadoop wraps the number at 31 bits."""
+    """The number of a master's or a node's next call. Hadoop wraps it at 31 bits."""
     return (response_id + 1) & 0x7FFFFFFF

@@ -17,7 +17,7 @@ _MS_PER_UNIT = {"ms": 1, "s": 1000, "sec": 1000, "m": 60_000, "min": 60_000, "h"
 
 
 def parse_mib(text: str) -> int:
-    """`2GiB`, `2 GB` and `2g` are all 2048, as they are to Hadoop and Spark. A bare number is MiB."""
+    """Read a size in MiB. `2GiB`, `2 GB` and `2g` are all 2048, as to Hadoop and Spark. A bare number is MiB."""
     match = re.fullmatch(rf"{_NUMBER} *(?:([kmgt])i?b?)?", text.strip().lower(), re.ASCII)
     if not match or not float(match[1]):
         raise InputError(f"{text!r} is not a size; write one above zero, such as 512MiB or 2GiB")
@@ -25,7 +25,7 @@ def parse_mib(text: str) -> int:
 
 
 def parse_ms(text: str) -> int:
-    """`500ms`, `30s`, `1h30m`. A bare number is seconds."""
+    """Read a duration such as `500ms`, `30s` or `1h30m`, in milliseconds. A bare number is seconds."""
     plain = text.strip().lower()
     if re.fullmatch(_NUMBER, plain, re.ASCII):
         plain += "s"
@@ -38,11 +38,12 @@ def parse_ms(text: str) -> int:
 
 
 def format_mib(mib: int) -> str:
-    """Exact, so that two different sizes in one message never look the same."""
+    """Format a size exactly, so that two different sizes in one message never look the same."""
     return f"{mib / 1024:.12g} GiB" if mib >= 1024 and mib % 256 == 0 else f"{mib} MiB"
 
 
 def format_ms(ms: int) -> str:
+    """Format a duration, such as `1.5s` or `1h2m5s`."""
     if ms < 60_000:
         return f"{round(ms / 1000, 1):g}s"
     minutes, seconds = divmod(ms // 1000, 60)
@@ -51,4 +52,5 @@ def format_ms(ms: int) -> str:
 
 
 def count_of(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 node` or `2 nodes`."""
     return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -11,9 +11,10 @@ Both:      `values` and `resources` read as Java does. `figures` and `quirks` ar
 from msgspec.structs import replace
 
 from mohair.config.access import SECRET_FILE
+from mohair.config.hadoop_defaults import MAX_MIB, MAX_VCORES, MIN_MIB, MIN_VCORES
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import TYPES, read_types
-from mohair.config.queues.values import Keys, acl, long, names, whole
+from mohair.config.queues.values import Keys, long, whole
 from mohair.config.xml import Element
 from mohair.model.queues import MEMORY, VCORES, Acl, as_amounts, as_resource
 from mohair.model.resources import Resource
@@ -21,23 +22,25 @@ from mohair.model.settings import SchedulerSettings
 from mohair.system.common import user_name
 
 CLASS = "yarn.resourcemanager.scheduler.class"
+"""Hadoop's `CapacityScheduler`, `FairScheduler` or `FifoScheduler`."""
 CAPACITY_PREFIX = "yarn.scheduler.capacity."
 ROOT_QUEUES = f"{CAPACITY_PREFIX}root.queues"
 MAPPING_RULES = f"{CAPACITY_PREFIX}mapping-rule-json"
 ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file"
+"""Fair's queues, relative to `DIR`. If the path does not exist, a file of that name in `DIR` is read.
+Default: `fair-scheduler.xml`."""
 CALCULATOR = f"{CAPACITY_PREFIX}resource-calculator"
 DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 
 _PACKAGE = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"
 CLASSES = {kind: f"{_PACKAGE}.{kind}.{kind.title()}Scheduler" for kind in ("capacity", "fair", "fifo")}
 
-_HADOOP = SchedulerSettings(
-    minimum=Resource(1024, 1), maximum=Resource(8192, 4), counts_vcores=False, resource_types={}
-)
+_MINIMUM, _MAXIMUM = Resource(MIN_MIB.default, MIN_VCORES.default), Resource(MAX_MIB.default, MAX_VCORES.default)
+_HADOOP = SchedulerSettings(minimum=_MINIMUM, maximum=_MAXIMUM, counts_vcores=False, resource_types={})
 
 
 def scheduler_kind(properties: Properties) -> str | None:
-    """A key of CLASSES, or None if no scheduler is configured."""
+    """Which scheduler is configured: a key of CLASSES, or None."""
     if not (named := properties.text(CLASS)):
         return "capacity" if any(key.startswith(CAPACITY_PREFIX) for key in properties) else None
     for kind in CLASSES:
@@ -47,29 +50,29 @@ def scheduler_kind(properties: Properties) -> str | None:
 
 
 def read_scheduler(properties: Properties, allocations: str | Element | None = None) -> SchedulerSettings:
-    """`allocations` is the Fair scheduler's file, which is ignored under another scheduler."""
+    """Read the scheduler's settings. `allocations` is Fair's file, which is ignored under another scheduler."""
     kind = scheduler_kind(properties) or (None if allocations is None else "fair")
     site = Keys(properties, "")
-    settings = _common(site, _HADOOP if kind else SchedulerSettings(), least=0 if kind == "fair" else 1)
+    settings = _common(site, _HADOOP if kind else SchedulerSettings(), floor=0 if kind == "fair" else 1)
     if kind == "capacity":
         from mohair.config.queues.capacity import read_capacity
 
-        return read_capacity(site, settings)
+        return read_capacity(site, site.at(CAPACITY_PREFIX), settings)
     if kind == "fair":
         from mohair.config.queues.fair import read_fair
 
-        return read_fair(site, settings, allocations)
+        return read_fair(site, settings, allocations, site.get(ALLOCATION_FILE, str.strip, "fair-scheduler.xml"))
     return replace(settings, queue=None, master_share=1.0) if kind else settings
 
 
-def _common(site: Keys, base: SchedulerSettings, least: int) -> SchedulerSettings:
+def _common(site: Keys, base: SchedulerSettings, floor: int) -> SchedulerSettings:
+    """Read what every scheduler has. `floor` is the lowest that a minimum allocation may be."""
     types = base.resource_types | read_types(site)
     minimum, maximum = as_amounts(base.minimum), as_amounts(base.maximum)
-    for name, unit in ((MEMORY, "mb"), (VCORES, "vcores")):
-        low, high = (f"yarn.scheduler.{end}-allocation-{unit}" for end in ("minimum", "maximum"))
+    for name, low, high in ((MEMORY, MIN_MIB.key, MAX_MIB.key), (VCORES, MIN_VCORES.key, MAX_VCORES.key)):
         minimum[name], maximum[name] = site.get(low, whole, minimum[name]), site.get(high, whole, maximum[name])
-        if minimum[name] < least:
-            raise site.refuse(low, f"and must be at least {least}")
+        if minimum[name] < floor:
+            raise site.refuse(low, f"and must be at least {floor}")
         if (by_type := site.get(f"{TYPES}.{name}.maximum-allocation", whole, -1)) != -1:
             high, maximum[name] = f"{TYPES}.{name}.maximum-allocation", by_type
         if minimum[name] > maximum[name]:
@@ -77,17 +80,9 @@ def _common(site: Keys, base: SchedulerSettings, least: int) -> SchedulerSetting
             raise site.refuse(low if site.has(low) else high, why)
     for name in types:
         maximum[name] = max(site.get(f"{TYPES}.{name}.maximum-allocation", long, 0), 0)
-    # Hadoop's default, that everyone is an admin, would make nothing of tokens.
-    secured = bool(site.properties.text(SECRET_FILE))
-    admins = site.get("yarn.admin.acl", acl, Acl() if secured else base.admin_acl)
-    return replace(
-        base,
-        minimum=as_resource(minimum),
-        maximum=as_resource(maximum),
-        resource_types=types,
-        acls_enabled=site.flag("yarn.acl.enable", secured),
-        admin_acl=replace(admins, users=admins.users | {user_name()}) if secured else admins,
-        max_application_priority=site.get("yarn.cluster.max-application-priority", whole, 0),
-        labels_enabled=site.flag("yarn.node-labels.enabled", False),
-        shared_labels=frozenset(site.get("mohair.node-labels.shared", names, ())),
-    )
+    base = replace(base, minimum=as_resource(minimum), maximum=as_resource(maximum), resource_types=types)
+    if not site.properties.text(SECRET_FILE):
+        return site.fill(base)
+    # Hadoop's default, that everyone is an admin, would make tokens pointless.
+    secured = site.fill(replace(base, acls_enabled=True, admin_acl=Acl()))
+    return replace(secured, admin_acl=replace(secured.admin_acl, users=secured.admin_acl.users | {user_name()}))

@@ -2,7 +2,7 @@
 
 import re
 
-from mohair.config.queues import CAPACITY_PREFIX
+from mohair.config.hadoop_defaults import CAPACITY_ASYNC
 from mohair.config.queues.values import BadValueError, Keys, long, names, whole
 from mohair.model.queues import CapacityQueue
 
@@ -15,9 +15,9 @@ _SORTING = "multi-node-sorting.policy"
 
 
 def check_extras(top: Keys, root: CapacityQueue) -> None:
-    """The keys stay unconsulted, so that they are still warned of."""
+    """Refuse the values that Hadoop would. The keys stay unconsulted, so that they are still warned of."""
     consulted = set(top.properties.consulted)
-    threaded = top.flag("schedule-asynchronously.enable", True)
+    threaded = top.at("").value(CAPACITY_ASYNC)
     for name in _COUNTS:
         if threaded or not name.startswith("schedule-"):
             top.get(name, long, None)
@@ -27,7 +27,7 @@ def check_extras(top: Keys, root: CapacityQueue) -> None:
 
 
 def _check_queue(top: Keys, queue: CapacityQueue) -> None:
-    keys = top.at(f"{CAPACITY_PREFIX}{queue.path}.")
+    keys = top.within(queue.path)
     owner = keys if keys.has(_SORTING) else top
     if (policy := owner.get(_SORTING, str.strip, None)) and not top.has(f"{_SORTING}.{policy}.class"):
         raise owner.refuse(_SORTING, f"which has no class; set {top.key(f'{_SORTING}.{policy}.class')}")

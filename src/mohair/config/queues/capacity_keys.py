@@ -1,18 +1,19 @@
 """Warnings about the Capacity scheduler's keys that nothing read: misspelt, misplaced, or of no queue."""
 
 from mohair.config.hints import hint
-from mohair.config.queues import CAPACITY_PREFIX
 from mohair.config.queues.values import Keys
+from mohair.model.queue_names import parent_path
 from mohair.model.queues import ANY_NAME, CapacityQueue
 
-_MOST_WARNINGS = 50
+_MAX_WARNINGS = 50
 _V1, _V2 = "auto-create-child-queue", "auto-queue-creation-v2"
 _TEMPLATES = ("leaf-queue-template.", *(f"{_V2}.{kind}template." for kind in ("", "leaf-", "parent-")))
 
 # What may follow a queue's path and have more after it, and so is not the name of a child.
 SECTIONS = frozenset(
-    (_V1, _V2, "accessible-node-labels", "user-settings", "leaf-queue-template", "ordering-policy")
-) | {"intra-queue-preemption", "multi-node-sorting"}
+    {_V1, _V2, "accessible-node-labels", "user-settings", "leaf-queue-template", "ordering-policy"}
+    | {"intra-queue-preemption", "multi-node-sorting"}
+)
 
 _FOR_LEAVES = (
     *("user-limit-factor", "minimum-user-limit-percent", "maximum-applications", "maximum-am-resource-percent"),
@@ -44,22 +45,23 @@ _UNSUPPORTED = (
 
 
 def warn_of_unread(top: Keys, root: CapacityQueue) -> None:
+    """Warn of each key under the scheduler's prefix that has no effect, with the likely reason."""
     properties, count = top.properties, 0
     for name in top.under(""):
-        queue = root.nearest(name.rpartition(".")[0]) if name.startswith("root.") else None
+        queue = root.nearest(parent_path(name)) if name.startswith("root.") else None
         rest = name[len(queue.path) + 1 :] if queue else name
         # This is read, so that a bad value is refused, and then not used.
         unused = queue and not queue.leaf and rest == "maximum-am-resource-percent"
-        if unused or CAPACITY_PREFIX + name not in properties.consulted:
-            properties.consulted.add(CAPACITY_PREFIX + name)
+        if unused or top.key(name) not in properties.consulted:
+            properties.accept(top.key(name))
             count += 1
-            if count <= _MOST_WARNINGS:
-                top.warn(name, _of_queue(rest, queue) if queue else _of_scheduler(name, root))
-    if count > _MOST_WARNINGS:
-        properties.warnings.append(f"{count - _MOST_WARNINGS} more keys of the Capacity scheduler have no effect")
+            if count <= _MAX_WARNINGS:
+                top.warn(name, _explain_queue_key(top, rest, queue) if queue else _explain_scheduler_key(name, root))
+    if count > _MAX_WARNINGS:
+        properties.warnings.append(f"{count - _MAX_WARNINGS} more keys of the Capacity scheduler have no effect")
 
 
-def _of_scheduler(name: str, root: CapacityQueue) -> str:
+def _explain_scheduler_key(name: str, root: CapacityQueue) -> str:
     if name.startswith(_UNSUPPORTED):
         return "has no effect on Mohair"
     if name in _FOR_ALL:
@@ -71,7 +73,7 @@ def _of_scheduler(name: str, root: CapacityQueue) -> str:
     return f"is not a setting{hint(name, _FOR_ALL)}"
 
 
-def _of_queue(rest: str, queue: CapacityQueue) -> str:
+def _explain_queue_key(top: Keys, rest: str, queue: CapacityQueue) -> str:
     first, dot, _ = rest.partition(".")
     if rest.startswith(_UNSUPPORTED):
         return "has no effect on Mohair"
@@ -80,7 +82,7 @@ def _of_queue(rest: str, queue: CapacityQueue) -> str:
     if rest in _FOR_QUEUES:
         return f"has no effect with the other settings of {queue.path} as they are"
     if rest in _FOR_ALL:
-        return f"is a setting of the whole scheduler; write {CAPACITY_PREFIX}{rest}"
+        return f"is a setting of the whole scheduler; write {top.key(rest)}"
     for template in _TEMPLATES:
         if template in rest:
             inner = rest.partition(template)[2]
@@ -88,6 +90,6 @@ def _of_queue(rest: str, queue: CapacityQueue) -> str:
                 return f"has no effect in this template{hint(inner, _FOR_QUEUES)}"
             return f"has no effect: {queue.path} does not create queues of that kind"
     if dot and first not in SECTIONS and not queue.creation and not hint(first, SECTIONS):
-        fix = hint(first, queue.by_name) or f"; add {first} to {CAPACITY_PREFIX}{queue.path}.queues"
+        fix = hint(first, queue.by_name) or f"; add {first} to {top.key(queue.path)}.queues"
         return f"is for the queue {queue.path}.{first}, which does not exist{fix}"
     return f"is not a setting{hint(rest, _FOR_QUEUES) or hint(rest.rpartition('.')[2], _FOR_QUEUES)}"

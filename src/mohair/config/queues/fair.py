@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mohair.config.queues import ALLOCATION_FILE
-from mohair.config.queues.fair_values import Fields, ceiling, policy, refusal, seconds_as_ms
+from mohair.config.hadoop_defaults import INCREMENT_MIB, INCREMENT_VCORES
+from mohair.config.queues.fair_values import Fields, policy, refusal, resource_limit, seconds_as_ms
 from mohair.config.queues.placement import read_rules
 from mohair.config.queues.resources import TYPES, convert, with_unit
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, acl, decimal, long, number, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, decimal, number
 from mohair.config.xml import Element, parse_xml
+from mohair.model.declarations import Setting
+from mohair.model.queue_names import ROOT
 from mohair.model.queues import (
     MEMORY,
     VCORES,
@@ -23,6 +25,11 @@ from mohair.model.queues import (
 )
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
+
+_RESERVATION_MULTIPLE = Setting("yarn.scheduler.reservation-threshold.increment-multiple", 2.0)
+"""The smallest ask for which Fair reserves a node, in increments."""
+_PREEMPTS = Setting("yarn.scheduler.fair.preemption", False)
+"""Whether Fair preempts."""
 
 _QUEUES = ("queue", "pool")
 _IN_QUEUE = (
@@ -39,55 +46,51 @@ _AT_TOP = (
 )
 
 
-def read_fair(site: Keys, settings: SchedulerSettings, allocations: str | Element | None) -> SchedulerSettings:
-    keys, name = site.at("yarn.scheduler.fair."), site.get(ALLOCATION_FILE, str.strip, "fair-scheduler.xml")
+def read_fair(
+    site: Keys, settings: SchedulerSettings, allocations: str | Element | None, file_name: str
+) -> SchedulerSettings:
+    """Add Fair's settings and queues to `settings`. `file_name` is for messages about `allocations`."""
     if not isinstance(allocations, Element):
-        allocations = parse_xml("<allocations/>" if allocations is None else allocations, name)
+        allocations = parse_xml("<allocations/>" if allocations is None else allocations, file_name)
     if allocations.tag != "allocations":
         raise refusal(allocations, "is the outer element; write <allocations>")
     reader = _FileReader(allocations, settings, site.properties.warnings)
     increment = _increment(site, settings)
-    multiple = site.get("yarn.scheduler.reservation-threshold.increment-multiple", number, 2)
+    multiple = site.value(_RESERVATION_MULTIPLE)
     queues = FairSettings(
         root=reader.root(),
-        node_locality_threshold=keys.get("locality.threshold.node", number, -1),
-        rack_locality_threshold=keys.get("locality.threshold.rack", number, -1),
-        reservable_nodes=keys.get("reservable-nodes", number, 0.05),
         reservation_threshold=as_resource({name: int(n * multiple) for name, n in as_amounts(increment).items()}),
         user_max_running_apps=reader.user_limits(),
-        preemption=_preemption(keys),
+        preemption=_preemption(site),
         template=reader.template,
-        rules=read_rules(keys, reader.top),
+        rules=read_rules(site, reader.top),
     )
-    return replace(settings, counts_vcores=True, increment=increment, queues=queues)
+    return replace(settings, counts_vcores=True, increment=increment, queues=site.fill(queues))
 
 
 def _increment(site: Keys, settings: SchedulerSettings) -> Resource:
-    older = {MEMORY: ("mb", 1024), VCORES: ("vcores", 1)}
+    older = {MEMORY: INCREMENT_MIB, VCORES: INCREMENT_VCORES}
     steps = {}
     for name, unit in {MEMORY: "Mi", VCORES: "", **settings.resource_types}.items():
         key = f"{TYPES}.{name}.increment-allocation"
         if name in older and not site.has(key):
-            key = f"yarn.scheduler.increment-allocation-{older[name][0]}"
+            key = older[name].key
 
         def parse(text: str, unit: str = unit) -> int:
             amount, given = with_unit(text)
             return convert(amount, given or unit, unit)
 
-        steps[name] = site.get(key, parse, older[name][1] if name in older else 0)
-        if steps[name] < (name in older):
+        steps[name] = site.get(key, parse, older[name].default if name in older else 0)
+        if steps[name] < (1 if name in older else 0):
             raise site.refuse(key, "and must be at least 1")
     return as_resource(steps)
 
 
-def _preemption(keys: Keys) -> FairPreemption | None:
-    default = FairPreemption()
-    preemption = FairPreemption(
-        interval_ms=interval if (interval := keys.get("update-interval-ms", long, 0)) > 0 else default.interval_ms,
-        warning_ms=max(keys.get("waitTimeBeforeKill", whole, default.warning_ms), 0),
-        utilization_threshold=keys.get("preemption.cluster-utilization-threshold", number, 0.8),
-    )
-    return preemption if keys.flag("preemption", False) else None
+def _preemption(site: Keys) -> FairPreemption | None:
+    preemption = site.fill(FairPreemption())
+    if preemption.interval_ms <= 0:
+        preemption = replace(preemption, interval_ms=FairPreemption().interval_ms)
+    return preemption if site.value(_PREEMPTS) else None
 
 
 def _master_share(text: str) -> float | None:
@@ -109,29 +112,33 @@ def _default_policy(text: str) -> str:
 
 
 def _flattened(element: Element) -> Iterator[Element]:
-    """An included file may have an <allocations> of its own."""
+    """Yield an element's children, looking through the <allocations> that an included file may have."""
     for child in element.children:
         yield from _flattened(child) if child.tag == "allocations" else [child]
 
 
 class _FileReader:
+    """Reads an allocation file. `top` has its outermost elements, and `template` its defaults for a queue."""
+
     def __init__(self, allocations: Element, settings: SchedulerSettings, warnings: list[str]) -> None:
         self._settings = settings
         self._warnings = warnings
         self.top = top = Fields(_flattened(allocations), warnings)
         top.warn_of_others(_AT_TOP, _IN_QUEUE, "inside a <queue>")
         top.get("reservation-planner reservation-agent reservation-policy", str, None)
-        self.template = FairQueue(
-            path="root",
-            policy=top.get("defaultQueueSchedulingPolicy defaultQueueSchedulingMode", _default_policy, "fair"),
+        default = FairQueue(path=ROOT)
+        self.template = replace(
+            default,
+            policy=top.get("defaultQueueSchedulingPolicy defaultQueueSchedulingMode", _default_policy, default.policy),
             max_running_apps=top.get("queueMaxAppsDefault", _count, None),
-            master_share=top.get("queueMaxAMShareDefault", _master_share, 0.5),
-            maximum=top.get("queueMaxResourcesDefault", self._ceiling, Ceiling()),
+            master_share=top.get("queueMaxAMShareDefault", _master_share, default.master_share),
+            maximum=top.get("queueMaxResourcesDefault", self._limit, Ceiling()),
         )
 
     def root(self) -> FairQueue:
         top, listed = self.top, self.top.all(*_QUEUES)
         older_timeout = top.get("fairSharePreemptionTimeout", seconds_as_ms, None)
+        threshold = top.get("defaultFairSharePreemptionThreshold", _threshold, self.template.fair_share_threshold)
         root = replace(
             self.template,
             leaf=False,
@@ -139,9 +146,9 @@ class _FileReader:
             admin_acl=Acl(everyone=True),
             min_share_timeout_ms=top.get("defaultMinSharePreemptionTimeout", seconds_as_ms, None),
             fair_share_timeout_ms=top.get("defaultFairSharePreemptionTimeout", seconds_as_ms, older_timeout),
-            fair_share_threshold=top.get("defaultFairSharePreemptionThreshold", _threshold, 0.5),
+            fair_share_threshold=threshold,
         )
-        declared = [element for element in listed if element.attributes.get("name", "").lower() == "root"]
+        declared = [element for element in listed if element.attributes.get("name", "").lower() == ROOT]
         if declared and len(listed) > 1:
             raise refusal(declared[0], "is root, and has other queues beside it; move them inside it")
         return self._queue(declared or [Element("queue", {}, "", children=listed)], root)
@@ -155,14 +162,13 @@ class _FileReader:
         return {user: limit for user, limit in limits.items() if limit is not None}
 
     def _queue(self, elements: list[Element], base: FairQueue) -> FairQueue:
-        """A queue that is declared twice has the fields of both."""
+        """Read a queue, with all that is under it. One that is declared twice has the fields of both."""
         fields = Fields((child for element in elements for child in _flattened(element)), self._warnings)
         fields.warn_of_others(_IN_QUEUE, _AT_TOP, "directly under <allocations>")
         for element in filter(_is_parent, elements):
             if found := [field for field in element.children if field.tag in ("maxAMShare", "reservation")]:
-                raise refusal(
-                    found[0], f"is only for leaves, and {base.path} is a parent; move it to the queues under it"
-                )
+                why = f"is only for leaves, and {base.path} is a parent; move it to the queues under it"
+                raise refusal(found[0], why)
         queue = self._with_fields(fields, base)
         queue = replace(queue, leaf=base.leaf and not fields.all("reservation") and not any(map(_is_parent, elements)))
         if queue.policy == "fifo" and not queue.leaf:
@@ -176,24 +182,25 @@ class _FileReader:
                 raise refusal(element, f"has the name {name!r}; give it one with no dot, and nest it in its parent")
             by_name.setdefault(name, []).append(element)
         children = tuple(self._queue(each, queue.offspring(name, self.template)) for name, each in by_name.items())
-        for child in (child for child in children if (queue.policy, child.policy) == ("fair", "drf")):
-            what = f"{child.path} is drf under a fair parent. Mohair keeps it, but Hadoop never creates it"
-            fields.warn(by_name[child.name][0], f"{what}; make {queue.path} drf too")
+        for child in children:
+            if (queue.policy, child.policy) == ("fair", "drf"):
+                what = f"{child.path} is drf under a fair parent. Mohair keeps it, but Hadoop never creates it"
+                fields.warn(by_name[child.name][0], f"{what}; make {queue.path} drf too")
         return replace(queue, children=children)
 
     def _with_fields(self, fields: Fields, base: FairQueue) -> FairQueue:
-        least, largest = (self._absolute(fields, tag) for tag in ("minResources", "maxContainerAllocation"))
+        minimum, largest = (self._absolute(fields, tag) for tag in ("minResources", "maxContainerAllocation"))
         if largest:
             cluster = as_amounts(self._settings.maximum)
             given = {n: largest.values.get(n, largest.others) for n in (MEMORY, VCORES, *self._settings.resource_types)}
             amounts = {name: int(min(n, cluster.get(name, n))) for name, n in given.items() if n is not None}
             barred = frozenset(name for name in self._settings.resource_types if given[name] == 0)
             base = replace(base, maximum_allocation=as_resource(cluster | amounts), barred_resources=barred)
-        fields.get("aclAdministerReservations aclListReservations aclSubmitReservations", acl, None)
+        fields.get("aclAdministerReservations aclListReservations aclSubmitReservations", Acl.parse, None)
         return replace(
             base,
-            submit_acl=fields.get("aclSubmitApps", acl, base.submit_acl),
-            admin_acl=fields.get("aclAdministerApps", acl, base.admin_acl),
+            submit_acl=fields.get("aclSubmitApps", Acl.parse, base.submit_acl),
+            admin_acl=fields.get("aclAdministerApps", Acl.parse, base.admin_acl),
             max_running_apps=fields.get("maxRunningApps", _count, base.max_running_apps),
             policy=fields.get("schedulingPolicy schedulingMode", policy, base.policy),
             weight=fields.get("weight", number, base.weight),
@@ -202,20 +209,20 @@ class _FileReader:
             fair_share_timeout_ms=fields.get("fairSharePreemptionTimeout", seconds_as_ms, base.fair_share_timeout_ms),
             fair_share_threshold=fields.get("fairSharePreemptionThreshold", _threshold, base.fair_share_threshold),
             preemptable=fields.get("allowPreemptionFrom", str.strip, "true").lower() == "true" and base.preemptable,
-            minimum=as_resource({name: int(n) for name, n in least.values.items()}) if least else NOTHING,
-            maximum=fields.get("maxResources", self._ceiling, base.maximum),
-            child_maximum=fields.get("maxChildResources", self._ceiling, None),
+            minimum=as_resource({name: int(n) for name, n in minimum.values.items()}) if minimum else NOTHING,
+            maximum=fields.get("maxResources", self._limit, base.maximum),
+            child_maximum=fields.get("maxChildResources", self._limit, None),
         )
 
     def _absolute(self, fields: Fields, tag: str) -> Ceiling | None:
-        amount = fields.get(tag, self._ceiling, None)
+        amount = fields.get(tag, self._limit, None)
         if amount and amount.relative:
             fields.warn(fields.all(tag)[-1], "is ignored because it is a percentage; write amounts")
             return None
         return amount
 
-    def _ceiling(self, text: str) -> Ceiling:
-        return ceiling(text, self._settings.resource_types)
+    def _limit(self, text: str) -> Ceiling:
+        return resource_limit(text, self._settings.resource_types)
 
 
 def _is_parent(element: Element) -> bool:

@@ -1,11 +1,12 @@
-"""Reading the elements of an allocation file, and the four ways in which it writes resources."""
+"""Reads the elements of an allocation file, and the four ways in which it writes resources."""
 
 import re
 from collections.abc import Callable, Collection, Iterable
 
 from mohair.config.hints import hint
-from mohair.config.queues.values import INT_MAX, BadValueError, Default, Value, long, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Default, long, whole
 from mohair.config.xml import Element
+from mohair.model.declarations import T
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, Ceiling
 
@@ -23,9 +24,9 @@ class Fields:
     def all(self, *tags: str) -> list[Element]:
         return [element for element in self._elements if element.tag in tags]
 
-    def get(self, tags: str, parse: Callable[[str], Value], default: Default) -> Value | Default:
-        """`tags` has the element's names, with spaces between them."""
-        value: Value | Default = default
+    def get(self, tags: str, parse: Callable[[str], T], default: Default) -> T | Default:
+        """Parse the last element that has one of `tags`, which are separated by spaces."""
+        value: T | Default = default
         for element in self.all(*tags.split()):
             try:
                 if not element.text:
@@ -39,6 +40,7 @@ class Fields:
         self._warnings.append(f"{element.origin}: <{element.tag}> {what}")
 
     def warn_of_others(self, known: Collection[str], elsewhere: Collection[str], where: str) -> None:
+        """Warn of elements that are not `known`. Those of `elsewhere` are said to belong `where`."""
         for element in [element for element in self._elements if element.tag not in known][:50]:
             if element.tag in elsewhere:
                 self.warn(element, f"is ignored here; it belongs {where}")
@@ -62,7 +64,8 @@ def seconds_as_ms(text: str) -> int:
     return max(long(text), 0) * 1000
 
 
-def ceiling(text: str, types: Collection[str]) -> Ceiling:
+def resource_limit(text: str, types: Collection[str]) -> Ceiling:
+    """Parse an amount in any of its forms. `types` are the named resources that it may mention."""
     text = text.strip().rstrip(",")
     if "=" in text:
         return _by_name(text, types)
@@ -71,18 +74,19 @@ def ceiling(text: str, types: Collection[str]) -> Ceiling:
         if len(parts) == 1:
             return Ceiling(others=_fraction(parts[0]), relative=True)
         words = {MEMORY: "memory", VCORES: "cpu"}
-        return Ceiling(values={n: _fraction(_with(parts, w), w) for n, w in words.items()}, others=0, relative=True)
+        fractions = {name: _fraction(_part_with(parts, word), word) for name, word in words.items()}
+        return Ceiling(values=fractions, others=0, relative=True)
     if len(parts) != 2:
         parts = re.findall(r"-?\d+(?:\.\d*)?\s*[a-z]+\s*", text.lower()[:1000])
     values: dict[str, float] = {}
     for name, unit in ((MEMORY, "mb"), (VCORES, "vcores")):
-        if len(parts) != 2 or not (match := re.match(rf"(\d+)(?:\.\d*)?\s*{unit}", _with(parts, unit))):
+        if len(parts) != 2 or not (match := re.match(rf"(\d+)(?:\.\d*)?\s*{unit}", _part_with(parts, unit))):
             raise BadValueError(f"which is not an amount of memory and one of vcores; {_EXAMPLES}")
         values[name] = whole(match[1])
     return Ceiling(values=values, others=0)
 
 
-def _with(parts: list[str], word: str) -> str:
+def _part_with(parts: list[str], word: str) -> str:
     if not (found := [part for part in parts if word in part]):
         raise BadValueError(f"which has no amount in {word}; {_EXAMPLES}")
     return found[0]
@@ -99,9 +103,8 @@ def _by_name(text: str, types: Collection[str]) -> Ceiling:
     for pair in text.split(","):
         name, _, value = map(str.strip, pair.partition("="))
         if name not in (MEMORY, VCORES, *types):
-            raise BadValueError(
-                f"and {name!r} is not a resource; write memory-mb, vcores or one in yarn.resource-types"
-            )
+            fix = "write memory-mb, vcores or one in yarn.resource-types"
+            raise BadValueError(f"and {name!r} is not a resource; {fix}")
         if not relative and not re.fullmatch(r"\+?\d+", value, re.ASCII):
             raise BadValueError(f"and {value!r} is not an amount; write a whole number from 0 up, with no unit")
         values[name] = _fraction(value) if relative else long(value)

@@ -2,16 +2,7 @@
 
 from collections.abc import Iterator
 
-from mohair.model.queues import (
-    NO_LABEL,
-    CapacityQueue,
-    CapacitySettings,
-    FairQueue,
-    FairSettings,
-    QueueSpec,
-    as_amounts,
-    as_resource,
-)
+from mohair.model.queues import NO_LABEL, CapacityQueue, CapacitySettings, FairQueue, QueueSpec, as_amounts, as_resource
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.policies.capacity import amounts
@@ -24,22 +15,20 @@ POLICY_NAMES = {"fair": "fair", "drf": "DRF", "fifo": "FIFO"}
 
 
 def figures(settings: SchedulerSettings, total: Resource) -> dict[str, Figures]:
-    """By path, parents first. The figures are those of the nodes that have no label."""
+    """Each queue's figures by its path, parents first, for the nodes that have no label."""
     if isinstance(queues := settings.queues, CapacitySettings):
         labels = {label for queue in queues.root.walk() for label in queue.quotas}
         by_label = {k: amounts.divide(settings, queues.root, k, NOTHING if k else total) for k in labels}
         return dict(_capacity(settings, queues.root, by_label, total, total))
-    if isinstance(queues, FairSettings):
-        return dict(_fair(queues.root, total.memory_mib, total))
-    return {}
+    return dict(_fair(queues.root, total.memory_mib, total)) if queues else {}
 
 
-def _common(queue: QueueSpec, least: Resource, most: Resource) -> Figures:
+def _common(queue: QueueSpec, minimum: Resource, maximum: Resource) -> Figures:
     return {
-        "guaranteed_mb": least.memory_mib,
-        "maximum_mb": most.memory_mib,
-        "guaranteed_vcores": least.vcores,
-        "maximum_vcores": most.vcores,
+        "guaranteed_mb": minimum.memory_mib,
+        "maximum_mb": maximum.memory_mib,
+        "guaranteed_vcores": minimum.vcores,
+        "maximum_vcores": maximum.vcores,
         "state": "STOPPED" if queue.stopped else "RUNNING",
         "leaf": queue.leaf,
     }
@@ -53,8 +42,8 @@ def _capacity(
     limit: Resource,
 ) -> Iterator[tuple[str, Figures]]:
     own, steps = by_label[NO_LABEL][queue.path], as_amounts(settings.minimum)
-    most = as_resource({name: n - n % (steps.get(name) or 1) for name, n in as_amounts(own.maximum).items()})
-    limit = min(most, limit, key=lambda amount: measure(amount, total, settings.counts_vcores))
+    maximum = as_resource({name: n - n % (steps.get(name) or 1) for name, n in as_amounts(own.maximum).items()})
+    limit = min(maximum, limit, key=lambda amount: measure(amount, total, settings.counts_vcores))
     row = _common(queue, own.guarantee, own.maximum)
     if queue.leaf:
         under_labels = (by_label[label][queue.path] for label in queue.quotas)
@@ -72,6 +61,6 @@ def _fair(queue: FairQueue, share_mib: int, total: Resource) -> Iterator[tuple[s
     row |= {"weight": float(queue.weight), "steady_share_mb": share_mib, "max_running_apps": running}
     yield queue.path, row | {"policy": POLICY_NAMES[queue.policy]}
     bounded = ((child.weight, *shares.bounds(child, total)) for child in queue.children)
-    claims = [(weight, least.memory_mib, most.memory_mib) for weight, least, most in bounded]
+    claims = [(weight, minimum.memory_mib, maximum.memory_mib) for weight, minimum, maximum in bounded]
     for child, share in zip(queue.children, shares.divide(share_mib, claims), strict=True):
         yield from _fair(child, share, total)

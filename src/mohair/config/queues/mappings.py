@@ -42,9 +42,9 @@ def read_mappings(top: Keys, root: CapacityQueue) -> tuple[QueueMapping, ...]:
     def read(keys: Keys, name: str, parse: Callable[[str], list[QueueMapping]]) -> tuple[QueueMapping, ...]:
         mappings = tuple(keys.get(name, parse, ()))
         for mapping in mappings:
-            if mapping.action == "place" and (flaw := flaw_in(root, mapping.target)):
-                why = f"and the mapping to {mapping.target!r} cannot work: {flaw}; map to a leaf, or declare the queue"
-                raise keys.refuse(name, why)
+            if mapping.action == "place" and (problem := flaw_in(root, mapping.target)):
+                why = f"and the mapping to {mapping.target!r} cannot work: {problem}"
+                raise keys.refuse(name, f"{why}; map to a leaf, or declare the queue")
         return mappings
 
     syntax = top.get("mapping-rule-format", str, "legacy")
@@ -115,6 +115,5 @@ def _mapping(rule: _Rule) -> QueueMapping:
             raise BadValueError(f"and a {rule.policy} rule names no queue; give it a {field}")
     if rule.policy not in _TARGETS:
         raise BadValueError(f"and {rule.policy!r} is not a policy; use one of {', '.join(_POLICIES)}")
-    return replace(
-        mapping, target=("" if rule.parent_queue is None else f"{rule.parent_queue}.") + _TARGETS[rule.policy]
-    )
+    parent = "" if rule.parent_queue is None else f"{rule.parent_queue}."
+    return replace(mapping, target=parent + _TARGETS[rule.policy])

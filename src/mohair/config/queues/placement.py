@@ -3,24 +3,33 @@
 from mohair.config.queues.fair_values import Fields, refusal
 from mohair.config.queues.values import Keys
 from mohair.config.xml import Element
+from mohair.model.declarations import Setting
+from mohair.model.queue_names import full_path
 from mohair.model.queues import PlacementRule
-from mohair.scheduler.policies.fair.rules import is_valid_name, rooted
+from mohair.scheduler.policies.fair.rules import is_valid_name
+
+_UNDECLARED = Setting("yarn.scheduler.fair.allow-undeclared-pools", True)
+"""Where the file has no placement rules, whether a submission may create its queue."""
+_BY_USER = Setting("yarn.scheduler.fair.user-as-default-queue", True)
+"""Where it has none, whether a submission that names no queue goes to one named for its user."""
+_ALLOWS_UNREACHABLE = Setting("yarn.scheduler.fair.no-terminal-rule.check", False)
+"""Accept placement rules that can never be reached."""
 
 _SECONDARY = "secondaryGroupExistingQueue"
 _NAMES = ("specified", "user", "primaryGroup", _SECONDARY, "nestedUserQueue", "default", "reject")
 
 
-def read_rules(keys: Keys, top: Fields) -> tuple[PlacementRule, ...]:
+def read_rules(site: Keys, top: Fields) -> tuple[PlacementRule, ...]:
+    """Read the file's placement rules, or else make those that the site's settings stand for."""
     policy = next(reversed(top.all("queuePlacementPolicy")), None)
     if policy and not (policy.children or policy.text):
         raise refusal(policy, "is empty; give it rules, or remove it")
     if not policy or not (elements := _rules_in(policy, top)):
-        create, by_user = keys.flag("allow-undeclared-pools", True), keys.flag("user-as-default-queue", True)
-        named = (PlacementRule(name=name, create=create) for name in ("specified", "user")[: 1 + by_user])
-        return (*named, PlacementRule(name="default"))
+        create, names = site.value(_UNDECLARED), ("specified", "user") if site.value(_BY_USER) else ("specified",)
+        return (*(PlacementRule(name=name, create=create) for name in names), PlacementRule(name="default"))
     rules = tuple(_nested(element, top) for element in elements)
     for rule, following in zip(rules, elements[1:], strict=False):
-        if _always_decides(rule) and not keys.flag("no-terminal-rule.check", False):
+        if _always_decides(rule) and not site.value(_ALLOWS_UNREACHABLE):
             raise refusal(following, 'can never be reached; remove it, or give the rule before it create="false"')
     if not _always_decides(rules[-1]):
         raise refusal(elements[-1], 'is the last, and may place nothing; add <rule name="default"/> or name="reject"')
@@ -54,7 +63,7 @@ def _rule(element: Element, parent: PlacementRule | None) -> PlacementRule:
     return PlacementRule(
         name="user" if name == "nestedUserQueue" else name,
         create=name != _SECONDARY and element.attributes.get("create", "").lower() in ("", "true"),
-        queue=rooted(queue if is_valid_name(queue) else "default"),
+        queue=full_path(queue if is_valid_name(queue) else "default"),
         parent=parent,
     )
 

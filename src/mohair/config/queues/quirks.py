@@ -1,4 +1,4 @@
-"""Where a valid file meets one of Hadoop's accidents. docs/queue-files.md lists them."""
+"""Finds where a valid file meets one of Hadoop's quirks. docs/queue-files.md lists them."""
 
 from collections.abc import Iterator
 
@@ -12,18 +12,17 @@ _FLOAT_ERROR = 3e-7  # Of a product of a few 32-bit floats, as a fraction.
 
 
 def quirks(settings: SchedulerSettings, total: Resource) -> list[str]:
-    """Those that particular queues run into."""
+    """Describe the quirks that particular queues run into, on a cluster of this size."""
     if isinstance(settings.queues, CapacitySettings):
         return list(_capacity(settings, settings.queues, total))
     return list(_fair(settings.queues, total)) if settings.queues else []
 
 
 def static_quirks(settings: SchedulerSettings) -> list[str]:
-    """Those that come with the scheduler, and matter only to some applications."""
+    """Describe the quirks that come with the scheduler, and matter only to some applications."""
     if isinstance(settings.queues, CapacitySettings) and settings.queues.node_locality_delay > 0:
-        return [
-            "only for jobs that insist on a rack: Hadoop never starts them unless node-locality-delay is 0; Mohair does"
-        ]
+        what = "Hadoop never starts them unless node-locality-delay is 0; Mohair does"
+        return [f"only for jobs that insist on a rack: {what}"]
     return []
 
 
@@ -44,7 +43,8 @@ def _capacity(settings: SchedulerSettings, queues: CapacitySettings, total: Reso
 
 def _fair(queues: FairSettings, total: Resource) -> Iterator[str]:
     for queue in queues.root.walk():
-        if (most := bounds(queue, total)[1]).memory_mib and not most.vcores:
+        _, maximum = bounds(queue, total)
+        if maximum.memory_mib and not maximum.vcores:
             yield f"{queue.path} has a maximum of 0 vcores, so nothing can run in it; give <maxResources> some vcores"
         if queue.leaf and queue.minimum != NOTHING and queue.min_share_timeout_ms is not None:
             yield (

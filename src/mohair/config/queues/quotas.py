@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec.structs import replace
 
 from mohair.config.queues.resources import convert
 from mohair.config.queues.values import BadValueError, Keys, long, number
 from mohair.model.errors import InputError
+from mohair.model.queue_names import ROOT
 from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityQueue, Portion, Quota, as_resource
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
@@ -18,67 +20,68 @@ LABELS = "accessible-node-labels"
 
 _ABSOLUTE = re.compile(r"\[[\w.,\-= /]+\]\n?", re.ASCII)
 _VECTOR = re.compile(r"\[[\w.,\-%/]+(?:=[\w.,\-%/]+)+\]\n?", re.ASCII)
+_KINDS: dict[str, Literal["absolute", "percent", "weight"]] = {"%": "percent", "w": "weight"}
 _PRECISION = f32(0.0005)
-_MOST_WEIGHT = 10_000
+_MAX_WEIGHT = 10_000
 
 
-def setting(label: str, name: str = "capacity") -> str:
+def label_key(label: str, name: str = "capacity") -> str:
+    """The key of a queue's setting under a label."""
     return f"{LABELS}.{label}.{name}" if label else name
 
 
 def labels_in(keys: Keys) -> list[str]:
+    """The labels under which a queue has any setting, with NO_LABEL first."""
     return sorted({NO_LABEL, *(rest.partition(".")[0] for rest in keys.under(f"{LABELS}."))})
 
 
 def read_quota(keys: Keys, label: str, settings: SchedulerSettings, parent: CapacityQueue | None) -> Quota:
-    low, high = setting(label), setting(label, "maximum-capacity")
+    """Read a queue's capacity and maximum under one label, in every form that they may be taken for."""
+    low, high = label_key(label), label_key(label, "maximum-capacity")
     resources = (MEMORY, VCORES, *settings.resource_types)
     is_root = parent is None
-    least, most = (_read_absolute(keys, name, resources) for name in (low, high))
+    minimum, maximum = (_read_absolute(keys, name, resources) for name in (low, high))
     quota = Quota(
         percent=100 if is_root else keys.get(low, _percent, 0),
         weight=keys.get(low, _weight, None),
-        least=least,
+        least=minimum,
         maximum_percent=100 if is_root and label else keys.get(high, _label_maximum if label else _maximum, 100),
-        most=None if most == NOTHING else most,
+        most=None if maximum == NOTHING else maximum,
         vector={} if is_root else keys.get(low, lambda text: _vector(text, resources), {}),
         maximum_vector={} if is_root else keys.get(high, lambda text: _vector(text, resources), {}),
     )
-    keys.get(high, str, None)  # Root's is often written out under a label, where it means nothing.
-    if len(portions := set(quota.vector.values())) == 1 and (portion := portions.pop()).kind == "weight":
-        quota = replace(quota, weight=portion.value)
+    keys.properties.accept(keys.key(high))  # Root's is often written out under a label, where it means nothing.
+    match list(set(quota.vector.values())):
+        case [entry] if entry.kind == "weight":  # The same weight for every resource.
+            quota = replace(quota, weight=entry.value)
     above = parent.quotas[label].most if parent and label in parent.quotas else None
     if quota.most and above and _exceeds(quota.most, above, settings):
         raise keys.refuse(high, f"which is over its parent's maximum of {above}; lower it, or raise the parent's")
-    if least not in (None, NOTHING) and not quota.most:
+    if minimum not in (None, NOTHING) and not quota.most:
         quota = replace(quota, most=above)
-    if least and quota.most and _exceeds(least, quota.most, settings):
+    if minimum and quota.most and _exceeds(minimum, quota.most, settings):
         raise keys.refuse(low, f"which is over its maximum of {quota.most}; lower it, or raise the maximum")
     return quota
 
 
 def check_children(
-    keys: Sequence[Keys],
-    own: Keys,
-    parent: CapacityQueue,
-    children: Sequence[CapacityQueue],
-    settings: SchedulerSettings,
+    keys: list[Keys], own: Keys, parent: CapacityQueue, children: list[CapacityQueue], settings: SchedulerSettings
 ) -> None:
-    """The rules of Hadoop's legacy mode. `keys` are the children's, and `own` the parent's."""
+    """Check that capacities add up as Hadoop's legacy mode requires. `keys` are the children's, `own` the parent's."""
 
     def refuse(label: str, why: str) -> InputError:
-        first = next((each for each in keys if each.has(setting(label))), None)
-        origin = own.properties.origin(first.key(setting(label)) if first else own.key("queues"))
-        return InputError(f"{origin}: the queues under {parent.path}{label and f', for the label {label},'} {why}")
+        first = next((each for each in keys if each.has(label_key(label))), None)
+        origin = own.properties.origin(first.key(label_key(label)) if first else own.key("queues"))
+        scope = f", for the label {label}," if label else ""
+        return InputError(f"{origin}: the queues under {parent.path}{scope} {why}")
 
     forms, own_forms = _forms(children, parent), _forms([parent], parent)
     if len(forms) > 1:
-        raise refuse(
-            NO_LABEL, f"mix {' and '.join(sorted(forms))}; use one form, or turn legacy-queue-mode.enabled off"
-        )
-    if len(own_forms) > 1 and parent.path != "root":
+        fix = "use one form, or turn legacy-queue-mode.enabled off"
+        raise refuse(NO_LABEL, f"mix {' and '.join(sorted(forms))}; {fix}")
+    if len(own_forms) > 1 and parent.path != ROOT:
         raise refuse(NO_LABEL, "have a parent that mixes forms of capacity between its labels; use one form")
-    if ("amounts" in forms) != ("amounts" in own_forms) and parent.path != "root":
+    if ("amounts" in forms) != ("amounts" in own_forms) and parent.path != ROOT:
         raise refuse(NO_LABEL, "and their parent must all have absolute amounts, or none; use one form for both")
     allows_zero = own.flag("allow-zero-capacity-sum", False)
     strict = own_forms <= {"percentages"} and not allows_zero
@@ -93,7 +96,7 @@ def check_children(
         listed = ", ".join(f"{c.name} {q.percent:g}" for c, q in list(zip(children, quotas, strict=True))[:20])
         if abs(f32(1 - total)) <= _PRECISION:
             if strict and not quota.percent:
-                raise refuse(label, f"have capacities and their parent has none; set {own.key(setting(label))}")
+                raise refuse(label, f"have capacities and their parent has none; set {own.key(label_key(label))}")
         elif total > _PRECISION or (strict and fraction(quota.percent) > _PRECISION):
             fix = "make them add up to 100"
             if label and total <= _PRECISION:
@@ -102,6 +105,7 @@ def check_children(
 
 
 def _forms(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> set[str]:
+    """The forms of capacity that these queues use, under their parent's labels."""
     forms = set()
     for quota in (queue.quotas[label] for queue in queues for label in parent.quotas if label in queue.quotas):
         if quota.percent > 0:
@@ -115,7 +119,10 @@ def _forms(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> set[str]:
 
 
 def _exceeds(amount: Resource, limit: Resource, settings: SchedulerSettings) -> bool:
-    """Hadoop compares before any node has joined, when neither of two crossing amounts is the larger."""
+    """Whether an amount is over a limit, to Hadoop.
+
+    It compares before any node has joined, when neither of two crossing amounts is the larger.
+    """
     if settings.counts_vcores:
         return amount != limit and limit.fits_in(amount)
     return amount.memory_mib > limit.memory_mib
@@ -150,8 +157,8 @@ def _maximum(text: str) -> float:
 def _weight(text: str) -> float | None:
     if not text.endswith("w") or (weight := number(text.partition("w")[0])) == -1:
         return None
-    if not 0 <= weight <= _MOST_WEIGHT:
-        raise BadValueError(f"which is out of range; write a weight from 0w to {_MOST_WEIGHT}w")
+    if not 0 <= weight <= _MAX_WEIGHT:
+        raise BadValueError(f"which is out of range; write a weight from 0w to {_MAX_WEIGHT}w")
     return weight
 
 
@@ -195,7 +202,5 @@ def _vector(text: str, resources: Sequence[str]) -> dict[str, Portion]:
             amount = number(value.removesuffix(suffix))
             if suffix and suffix in RESOURCE_UNITS:
                 amount = convert(int(amount), suffix, "Mi")
-            vector[resource] = Portion(
-                "percent" if suffix == "%" else "weight" if suffix == "w" else "absolute", amount
-            )
+            vector[resource] = Portion(_KINDS.get(suffix, "absolute"), amount)
     return vector

@@ -9,13 +9,17 @@ from mohair.model.resources import GPU
 from mohair.model.units import RESOURCE_UNITS
 
 TYPES = "yarn.resource-types"
+"""The named resources. Under `.NAME.units` each may have a unit, and under `.NAME.maximum-allocation` a limit."""
 NODE_AMOUNT = "yarn.nodemanager.resource-type."
+"""How much of a named resource a node has, such as `4` or `16Gi`.
+Default: 0, but for `yarn.io/gpu` the machine's, divided among the nodes."""
 
 _NAME = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?<![.-])/)?[A-Za-z][\w.-]*", re.ASCII)
 _UNIT_HINT = f"use one of {', '.join(filter(None, RESOURCE_UNITS))}, or none"
 
 
 def convert(amount: int, unit: str, to_unit: str) -> int:
+    """Convert an amount between two of Hadoop's units, rounding towards zero."""
     if unit not in RESOURCE_UNITS:
         raise BadValueError(f"and {unit} is not a unit; {_UNIT_HINT}")
     if abs(converted := int(Fraction(amount * RESOURCE_UNITS[unit], RESOURCE_UNITS[to_unit]))) > LONG_MAX:
@@ -24,13 +28,14 @@ def convert(amount: int, unit: str, to_unit: str) -> int:
 
 
 def with_unit(text: str) -> tuple[int, str]:
+    """Split text such as `16Gi` into its amount and its unit."""
     if not (match := re.fullmatch(r"([+-]?\d+) ?([A-Za-z]*)", text.strip(), re.ASCII)):
         raise BadValueError("which is not an amount; write a whole number and perhaps a unit, such as 4 or 16Gi")
     return long(match[1]), match[2]
 
 
 def read_types(site: Keys) -> dict[str, str]:
-    """The declared types, with their units."""
+    """Read the declared named resources, with their units."""
     types: dict[str, str] = {}
     for name in site.get(TYPES, names, list[str]()):
         if name in ("memory", MEMORY, VCORES):
@@ -50,7 +55,7 @@ def read_types(site: Keys) -> dict[str, str]:
 
 
 def read_node_amounts(site: Keys, types: dict[str, str]) -> dict[str, int]:
-    """Every amount that is set, in its type's unit, whether or not the type is declared."""
+    """Read each amount that a node is given, in its type's unit, whether or not the type is declared."""
     amounts = {}
     for name in site.under(NODE_AMOUNT):
 
