@@ -25,16 +25,18 @@ from mohair.wire import calls, frames, pb
 from mohair.wire.handshake import Access, ClientHandshake
 from mohair.wire.login import Login
 
-GREETING = ClientHandshake(calls.CLIENT, "ann", b"c" * 16, "").open()
+HANDSHAKE = ClientHandshake(calls.CLIENT, "ann", b"c" * 16, "").open()
 QUICK, LARGE, ENDLESS = calls.METRICS, calls.READ_LOGS, calls.AWAIT_STATE
 BRIEF_S = 0.2
 GET = b"GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
+CHUNKED = GET[:-2] + b"Transfer-Encoding: chunked\r\n\r\n"
+STREAMED = CHUNKED.replace(b"/ ", b"/streamed ")
 
 
 def on_a_loop(test):
     async def play(**arguments):
         async with contextlib.AsyncExitStack() as stack, asyncio.timeout(90):
-            await test(Scene(stack), **arguments)
+            await test(Rig(stack), **arguments)
 
     def run(**arguments):
         uvloop.run(play(**arguments))
@@ -60,8 +62,8 @@ async def is_cut_off(reader):
     return True
 
 
-class Scene:
-    """A second machine is another loopback address."""
+class Rig:
+    """A server on loopback, and its clients. A second machine is another loopback address."""
 
     def __init__(self, stack):
         self.stack = stack
@@ -102,8 +104,14 @@ class Scene:
                 leaving.add_done_callback(lambda _: self.released.set())
             await application(scope, receive, send)
 
+        async def streamed(scope, receive, send):
+            while (message := await receive()).get("more_body"):
+                self.served.append(message["body"])
+            await application(scope, receive, send)
+
         leaving = None
-        server = HttpServer(lambda: watched, HttpRules(tls=tls, limits=ConnectionLimits(**limits)))
+        rules = HttpRules(tls=tls, limits=ConnectionLimits(**limits))
+        server = HttpServer(lambda: watched, rules, {"/streamed": lambda: streamed})
         await server.start(self.listener)
         self.stack.push_async_callback(server.close)
 
@@ -127,7 +135,7 @@ class Scene:
         return (await reader.readline()).startswith(b"HTTP/1.1 200")
 
 
-def test_the_heaviest_party_loses():
+def test_the_heaviest_peer_loses():
     quota = PerPeerQuota(10)
     assert quota.enter("a1", "a", 3) == quota.enter("b1", "b", 4) == quota.enter("a2", "a", 3) == []
     assert quota.enter("c1", "c", 2) == ["a1"]
@@ -136,110 +144,110 @@ def test_the_heaviest_party_loses():
 
 @pytest.mark.parametrize(
     ("data", "limit"),
-    [(b"", "handshake_s"), (GREETING[:9], "handshake_s"), (GREETING + request(QUICK)[:-1], "stall_s")],
+    [(b"", "handshake_s"), (HANDSHAKE[:9], "handshake_s"), (HANDSHAKE + request(QUICK)[:-1], "stall_s")],
     ids=["silent", "half a handshake", "half a call"],
 )
 @on_a_loop
-async def test_one_who_stops_short_is_cut_off(scene, data, limit):
-    await scene.rpc(**{limit: BRIEF_S})
-    reader, _ = await scene.connect(data)
+async def test_a_client_that_stops_short_is_cut_off(rig, data, limit):
+    await rig.rpc(**{limit: BRIEF_S})
+    reader, _ = await rig.connect(data)
     assert await is_cut_off(reader)
-    assert not scene.served
+    assert not rig.served
 
 
 @on_a_loop
-async def test_a_frame_that_drips_is_cut_off_and_an_idle_connection_is_not(scene):
-    await scene.rpc(stall_s=BRIEF_S)
-    _, idle = await scene.connect(GREETING, "127.0.0.1")
-    _, dripping = await scene.connect(GREETING + (1 << 20).to_bytes(4))
+async def test_a_frame_that_drips_is_cut_off_and_an_idle_connection_is_not(rig):
+    await rig.rpc(stall_s=BRIEF_S)
+    _, idle = await rig.connect(HANDSHAKE, "127.0.0.1")
+    _, dripping = await rig.connect(HANDSHAKE + (1 << 20).to_bytes(4))
     await until(lambda: dripping.is_closing() or dripping.write(b"x"))
     idle.write(request(QUICK))
-    await until(lambda: scene.served)
+    await until(lambda: rig.served)
 
 
 @on_a_loop
-async def test_strangers_make_way_for_another_machine(scene):
-    await scene.rpc(strangers=4)
-    _, slow = await scene.connect(GREETING[:3], "127.0.0.1")
-    silent = [(await scene.connect())[0] for _ in range(20)]
+async def test_unfinished_handshakes_make_way_for_another_machine(rig):
+    await rig.rpc(handshakes=4)
+    _, slow = await rig.connect(HANDSHAKE[:3], "127.0.0.1")
+    silent = [(await rig.connect())[0] for _ in range(20)]
     assert all([await is_cut_off(reader) for reader in silent[:17]])
-    slow.write(GREETING[3:] + request(QUICK))
-    await until(lambda: scene.served)
+    slow.write(HANDSHAKE[3:] + request(QUICK))
+    await until(lambda: rig.served)
 
 
 @on_a_loop
-async def test_a_user_who_fills_the_port_is_refused_and_another_is_not(scene):
-    await scene.rpc(connections=3)
-    first, *_, last = channels = [scene.channel("eve") for _ in range(4)]
+async def test_a_user_who_fills_the_port_is_refused_and_another_is_not(rig):
+    await rig.rpc(connections=3)
+    first, *_, last = channels = [rig.channel("eve") for _ in range(4)]
     for channel in channels[:3]:
         await channel.call(QUICK, QUICK.request())
     with pytest.raises(YarnError, match="has its 3 connections"):
         await last.call(QUICK, QUICK.request())
-    assert await scene.serves_another()
+    assert await rig.serves_another()
     await first.call(QUICK, QUICK.request())
-    await until(lambda: len(scene.server.connections) == 3)
+    await until(lambda: len(rig.server.connections) == 3)
 
 
 @pytest.mark.parametrize("level", Protection)
 @on_a_loop
-async def test_calls_in_flight_wait_their_turn_on_a_connection(scene, level):
-    await scene.rpc(calls_per_connection=5)
-    eve = scene.channel("eve", level)
+async def test_calls_in_flight_are_limited_on_a_connection(rig, level):
+    await rig.rpc(calls_per_connection=5)
+    eve = rig.channel("eve", level)
     waiting = asyncio.gather(*(eve.call(ENDLESS, ENDLESS.request()) for _ in range(200)))
-    await until(lambda: len(scene.server.calls) >= 5)
-    assert await scene.serves_another()
-    assert len(scene.server.calls) == 5
-    scene.released.set()
+    await until(lambda: len(rig.server.calls) >= 5)
+    assert await rig.serves_another()
+    assert len(rig.server.calls) == 5
+    rig.released.set()
     assert len(await waiting) == 200
 
 
 @on_a_loop
-async def test_a_users_calls_in_flight_are_limited_over_all_connections(scene):
-    await scene.rpc(calls_per_caller=3)
-    waiting = asyncio.gather(*(scene.channel("eve").call(ENDLESS, ENDLESS.request()) for _ in range(3)))
-    await until(lambda: len(scene.server.calls) == 3)
+async def test_a_users_calls_in_flight_are_limited_over_all_connections(rig):
+    await rig.rpc(calls_per_caller=3)
+    waiting = asyncio.gather(*(rig.channel("eve").call(ENDLESS, ENDLESS.request()) for _ in range(3)))
+    await until(lambda: len(rig.server.calls) == 3)
     with pytest.raises(YarnError, match="3 calls in flight"):
-        await scene.channel("eve").call(QUICK, QUICK.request())
-    assert await scene.serves_another()
-    scene.released.set()
+        await rig.channel("eve").call(QUICK, QUICK.request())
+    assert await rig.serves_another()
+    rig.released.set()
     await waiting
-    assert not scene.server.in_flight
+    assert not rig.server.in_flight
 
 
 @pytest.mark.parametrize(
     ("data", "limit"),
     [
         (request(LARGE) * 1000, {"stall_s": BRIEF_S}),
-        (request(LARGE) * 1000, {"held_bytes": 1 << 16}),
-        ((1 << 20).to_bytes(4) + bytes(1 << 17), {"held_bytes": 1 << 16}),
+        (request(LARGE) * 1000, {"buffered_bytes": 1 << 16}),
+        ((1 << 20).to_bytes(4) + bytes(1 << 17), {"buffered_bytes": 1 << 16}),
     ],
     ids=["unread for long", "much unread", "much unfinished"],
 )
 @on_a_loop
-async def test_one_for_whom_much_is_held_is_cut_off(scene, data, limit):
-    await scene.rpc(**limit)
-    _, writer = await scene.connect(GREETING)
+async def test_a_client_with_much_buffered_is_cut_off(rig, data, limit):
+    await rig.rpc(**limit)
+    _, writer = await rig.connect(HANDSHAKE)
     writer.transport.pause_reading()
-    await until(lambda: scene.server.connections)
+    await until(lambda: rig.server.connections)
     writer.write(data)
-    await until(lambda: not scene.server.connections)
-    assert sum(scene.server.times.durations[LARGE.name].counts) < 100
-    assert await scene.serves_another()
+    await until(lambda: not rig.server.connections)
+    assert sum(rig.server.times.durations[LARGE.name].counts) < 100
+    assert await rig.serves_another()
 
 
 @on_a_loop
-async def test_a_flood_of_calls_does_not_go_before_anothers_one(scene):
-    await scene.rpc()
+async def test_a_flood_of_calls_does_not_go_before_anothers_one(rig):
+    await rig.rpc()
     with contextlib.ExitStack() as stack:
         flood, other = (
-            stack.enter_context(socket.create_connection(scene.listener.getsockname(), source_address=(host, 0)))
+            stack.enter_context(socket.create_connection(rig.listener.getsockname(), source_address=(host, 0)))
             for host in ("127.0.0.2", "127.0.0.1")
         )
-        await until(lambda: len(scene.server.connections) == 2)
-        flood.sendall(GREETING + request(QUICK) * 400)  # Both are there before the server next looks.
-        other.sendall(GREETING + request(QUICK))
-        await until(lambda: len(scene.served) == 401)
-    assert scene.served.index("127.0.0.1") < 200
+        await until(lambda: len(rig.server.connections) == 2)
+        flood.sendall(HANDSHAKE + request(QUICK) * 400)  # Both are there before the server next looks.
+        other.sendall(HANDSHAKE + request(QUICK))
+        await until(lambda: len(rig.served) == 401)
+    assert rig.served.index("127.0.0.1") < 200
 
 
 @pytest.mark.parametrize(
@@ -249,34 +257,79 @@ async def test_a_flood_of_calls_does_not_go_before_anothers_one(scene):
         (GET[:-2], {"handshake_s": BRIEF_S}),
         (GET + b"\r\n", {"handshake_s": BRIEF_S}),
         (GET[:-2] + b"Content-Length: 9\r\n\r\nhalf", {"stall_s": BRIEF_S}),
-        (GET[:-2] + b"Content-Length: 9999\r\n\r\n" + bytes(2000), {"held_bytes": 1000}),
+        (GET[:-2] + b"Content-Length: 9999\r\n\r\n" + bytes(2000), {"buffered_bytes": 1000}),
         (GET * 1000, {}),
+        (STREAMED + b"1\r\nx\r\n", {"stall_s": BRIEF_S}),
+        (CHUNKED + b"0\r\nTrailer: " + b"x" * 2000, {"buffered_bytes": 1000}),
+        (STREAMED + b"0\r\nTrailer: " + b"x" * 2000, {"buffered_bytes": 1000}),
     ],
-    ids=["silent", "half a head", "silent later", "half a body", "much unfinished", "many ahead"],
+    ids=[
+        *("silent", "half a head", "silent later", "half a body", "much unfinished", "many ahead"),
+        *("half a stream", "long trailers", "long trailers on a stream"),
+    ],
 )
 @on_a_loop
-async def test_a_web_client_that_holds_things_up_is_cut_off(scene, data, limit):
-    await scene.http(**{"handshake_s": 600, "stall_s": 600} | limit)
-    assert await is_cut_off((await scene.connect(data))[0])
+async def test_a_web_client_that_holds_things_up_is_cut_off(rig, data, limit):
+    await rig.http(**{"handshake_s": 600, "stall_s": 600} | limit)
+    assert await is_cut_off((await rig.connect(data))[0])
+
+
+@pytest.mark.parametrize(
+    ("data", "limit"), [(GET[:-2] + b"A: ", "handshake_s"), (CHUNKED + b"fffff\r\n", "stall_s")], ids=["head", "body"]
+)
+@on_a_loop
+async def test_a_web_request_that_drips_is_cut_off(rig, data, limit):
+    await rig.http(**{"handshake_s": 600, "stall_s": 600, limit: BRIEF_S})
+    reader, writer = await rig.connect(data)
+    await until(lambda: reader.at_eof() or writer.is_closing() or writer.write(b"x"))
+    assert await is_cut_off(reader)
 
 
 @on_a_loop
-async def test_a_web_client_that_does_not_read_is_cut_off(scene):
-    await scene.http(stall_s=BRIEF_S)
-    (await scene.connect(GET.replace(b"/ ", b"/endless ")))[1].transport.pause_reading()
-    await scene.released.wait()
-    assert await scene.serves_a_page()
+async def test_a_web_client_that_finishes_a_refused_request_may_not_then_idle(rig):
+    await rig.http(handshake_s=BRIEF_S, stall_s=600)
+    reader, writer = await rig.connect(GET[:-2] + b"Origin: null\r\nContent-Length: 1\r\n\r\n")
+    assert b"403" in await reader.readline()
+    writer.write(b"x")
+    assert await is_cut_off(reader)
+
+
+@on_a_loop
+async def test_a_streamed_body_may_pass_the_limit_on_buffers_while_it_is_read(rig):
+    await rig.http(buffered_bytes=1000)
+    reader, writer = await rig.connect(STREAMED, "127.0.0.1")
+    for _ in range(5):
+        writer.write(b"200\r\n" + bytes(0x200) + b"\r\n")
+        await until(lambda: rig.served)
+        rig.served.clear()
+    writer.write(b"0\r\n\r\n")
+    assert b"200" in await reader.readline()
+
+
+@on_a_loop
+async def test_web_requests_sent_ahead_within_the_limit_are_all_answered(rig):
+    await rig.http()
+    reader, _ = await rig.connect(GET * 129, "127.0.0.1")
+    assert all([b"HTTP/1.1 200" in await reader.readuntil(b"served") for _ in range(129)])
+
+
+@on_a_loop
+async def test_a_web_client_that_does_not_read_is_cut_off(rig):
+    await rig.http(stall_s=BRIEF_S)
+    (await rig.connect(GET.replace(b"/ ", b"/endless ")))[1].transport.pause_reading()
+    await rig.released.wait()
+    assert await rig.serves_a_page()
 
 
 @pytest.mark.parametrize("secure", [False, True])
 @on_a_loop
-async def test_a_full_web_port_makes_way_for_another_machine(scene, secure):
+async def test_a_full_web_port_makes_way_for_another_machine(rig, secure):
     server = client = None
     if secure:
         authority, server, client = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
         authority.issue_cert("127.0.0.1").configure_cert(server)
         authority.configure_trust(client)
-    await scene.http(server, connections=4, strangers=4, handshake_s=600)
-    silent = [(await scene.connect())[0] for _ in range(20)]
+    await rig.http(server, connections=4, handshakes=4, handshake_s=600)
+    silent = [(await rig.connect())[0] for _ in range(20)]
     assert all([await is_cut_off(reader) for reader in silent[:16]])
-    assert await scene.serves_a_page(ssl=client)
+    assert await rig.serves_a_page(ssl=client)

@@ -20,7 +20,7 @@ CONTAINER = Container(ContainerId(ATTEMPT, 2), NodeId("here", 1), Resource(1024,
 VERIFIER = tokens.Verifier(CONTAINER.node, KEYS)
 
 
-def test_a_container_token_carries_its_grant_and_the_managers_start_time():
+def test_a_container_token_carries_its_container_and_the_managers_start_time():
     permit = VERIFIER.permit(SIGNER.container_token(CONTAINER, "ann", 5000, 600))
     assert permit == tokens.TokenClaims(CONTAINER.id, "ann", CONTAINER.size, expires_ms=5600, manager_id=1700)
 

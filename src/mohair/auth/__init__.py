@@ -1,1 +1,5 @@
-"""TODO."""
+"""How a client proves who it is, and which servers it trusts.
+
+`identity` picks the caller's name and its login for each server, `kerberos` calls the system's GSSAPI library, and
+`trust` loads the certificates for HTTPS.
+"""

@@ -25,7 +25,10 @@ _CREDENTIALS_BYTES = 16 << 20
 
 
 class Identity:
-    """`user` is taken at its word where there is no Kerberos, and is someone to act for where there is."""
+    """One caller's name, tokens and logins.
+
+    `user` is taken at its word where there is no Kerberos, and is someone to act for where there is.
+    """
 
     def __init__(self, endpoints: Endpoints, user: str | None = None) -> None:
         self._properties = endpoints.properties
@@ -50,6 +53,7 @@ class Identity:
 
     @functools.cached_property
     def real_user(self) -> str:
+        """Who is really calling, whomever they act for."""
         if not self.security.kerberos:
             return _owner(self.manager_token) if self.manager_token else self._named or user_name()
         for token in self.held.tokens.values():
@@ -61,7 +65,10 @@ class Identity:
 
     @functools.cached_property
     def manager_token(self) -> Token | None:
-        """Without Kerberos it must name these managers, as in Java, since the file may be for another cluster."""
+        """The caller's delegation token for the manager, if it has one.
+
+        Without Kerberos it must name these managers, as in Java, since the file may be for another cluster.
+        """
         if self.security.kerberos:
             return self.token(MANAGER_DELEGATION)
         if not os.path.exists(os.environ.get(_TOKEN_FILE, "")) and not self._properties.text(SECRET_FILE):
@@ -74,7 +81,7 @@ class Identity:
 
     @functools.cached_property
     def proof(self) -> Login | None:
-        """For a Mohair cluster that has a secret: the caller's token, or else the secret, if they can read it."""
+        """The login for a Mohair cluster with a secret: the caller's token, or else the secret if it is readable."""
         if self.security.kerberos:
             return None
         if self.manager_token:
@@ -88,7 +95,7 @@ class Identity:
         return self._given or os.environ.get("HADOOP_USER_NAME") or ""
 
     def manager_login(self, address: Address) -> Login:
-        """For the clients' port, or the operators'."""
+        """The login for a manager's client port or admin port."""
         return self.proof or self.login(address, MANAGER_PRINCIPAL, self.manager_token)
 
     def viewers(self) -> dict[str, str]:
@@ -103,6 +110,7 @@ class Identity:
         return tokens[0] if tokens else None
 
     def login(self, address: Address, principal_key: str, token: Token | None) -> Login:
+        """The login for a Hadoop server: a name, or under Kerberos the token if there is one and else a ticket."""
         security = self.security
         if not security.kerberos:
             return Login(user=self.user, real_user=self.real_user if self.acting_for else "")
@@ -121,14 +129,14 @@ class Identity:
         return Login(token=token, protections=self.security.protections)
 
     def principal(self, key: str, host: str) -> str:
-        """A server's, as the settings have it. It may block."""
+        """A server's Kerberos principal, from the setting `key`. It may block."""
         if not (principal := self._properties.text(key)):
             file = "hdfs-site.xml" if key.startswith("dfs.") else "yarn-site.xml"
             raise InputError(f"this cluster uses Kerberos, and {key} is not set; use the cluster's own {file}")
         return principal.replace("_HOST", canonical_name(host)) if "_HOST" in principal else principal
 
     def _context(self, address: Address, key: str, offered: str) -> SecurityContext:
-        """The server names itself, and an impostor could name any service whose key it has."""
+        """Start Kerberos with the service that the server names, if the settings agree: an impostor could name any."""
         from mohair.auth.kerberos import GssContext
 
         if pattern := self._properties.text(f"{key}.pattern"):
@@ -136,7 +144,9 @@ class Identity:
                 return GssContext(offered)
             raise AuthenticationError(f"{address} says that it is {offered}, and {key}.pattern is {pattern}")
         name, at, realm = (self._properties.text(key) or "").replace("_HOST", address.host.lower()).partition("@")
-        if offered != name and offered != (name := self.principal(key, address.host).partition("@")[0]):
+        if offered != name:
+            name = self.principal(key, address.host).partition("@")[0]
+        if offered != name:
             raise AuthenticationError(
                 f"{address} says that it is {offered}, and by {key} it should be {name}; correct that setting, or "
                 "name the host as the cluster does"
@@ -148,29 +158,29 @@ class Identity:
 
 
 def held_credentials() -> credentials.Credentials:
-    """What a container was given, or a user got from `mohair token`."""
+    """Read the caller's token file, which a container was given or a user got from `mohair token`."""
     location = os.environ.get(_TOKEN_FILE)
     return read_credentials(Path(location), f", which {_TOKEN_FILE} names") if location else credentials.Credentials()
 
 
-def read_credentials(path: Path, whence: str = "") -> credentials.Credentials:
+def read_credentials(path: Path, named_by: str = "") -> credentials.Credentials:
     try:
         with path.open("rb") as file:
             return credentials.load(file.read(_CREDENTIALS_BYTES))
     except (OSError, InputError) as error:
         why = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"cannot read {path}{whence}: {why}") from None
+        raise InputError(f"cannot read {path}{named_by}: {why}") from None
 
 
 def service_names(address: Address) -> Iterator[str]:
-    """What a token's service may call this address. Asking for the second may block."""
+    """Yield the names that a token's service may have for this address. Asking for the second may block."""
     yield str(address).lower()
     with suppress(OSError, UnicodeError):
         yield f"{socket.gethostbyname(address.host)}:{address.port}"
 
 
 def canonical_name(host: str) -> str:
-    """As Java finds it: by the host's address, and then that address's name. It may block."""
+    """A host's canonical name, found as Java does: by its address, and then that address's name. It may block."""
     with suppress(OSError, UnicodeError):
         return socket.gethostbyaddr(socket.gethostbyname(host))[0].lower()
     return host.lower()
@@ -180,7 +190,7 @@ _RULE = re.compile(r"RULE:\[(\d{1,3}):([^\]]*)\](?:\((.*?)\)(?=s/|/|\s|$))?(?:s/
 
 
 def short_name(principal: str, rules: str) -> str:
-    """By the first of Hadoop's `auth_to_local` rules that fits, or else the principal's first part."""
+    """A principal's user name: by the first of Hadoop's `auth_to_local` rules that fits, or else its first part."""
     name, _, realm = principal.partition("@")
     parts = name.split("/")
     fields = {str(number): field for number, field in enumerate([realm, *parts])}

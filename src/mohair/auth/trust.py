@@ -1,4 +1,4 @@
-"""Which certificates HTTPS believes: the system's, and those that Hadoop's own client would."""
+"""Which certificates HTTPS trusts: the system's, and those that Hadoop's own client would."""
 
 import ssl
 import struct
@@ -14,7 +14,10 @@ _TRUSTED_ENTRY = 2
 
 
 def tls_context(conf: Path) -> ssl.SSLContext:
-    """A store that is absent, as on a laptop with a copy of the files, or is locked (PKCS #12), adds nothing."""
+    """A client's TLS context, with the trust store that `conf`'s ssl-client.xml names.
+
+    A store that is absent, as on a laptop with a copy of the files, or is locked (PKCS #12), adds nothing.
+    """
     context = ssl.create_default_context()
     # As in Java, any certificate in the store is an anchor, and one that keytool made is well enough formed.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -35,7 +38,7 @@ def tls_context(conf: Path) -> ssl.SSLContext:
 
 
 def _trusted_in(store: BytesIO) -> Iterator[bytes]:
-    """Java's JKS format keeps certificates in the clear. Its password only guards against changes."""
+    """Yield the trusted certificates of a JKS file. They are in the clear: its password only detects changes."""
 
     def number(form: str) -> int:
         return int(struct.unpack(form, store.read(struct.calcsize(form)))[0])

@@ -1,8 +1,11 @@
-"""Sockets and asyncio, with no knowledge of what the calls mean. It may use `wire`, `config` and `system`.
+"""Sockets and asyncio, as client and as server.
 
-- `server` and `client` are `wire`'s two ends, and `failover` finds the active one among several servers.
-- `http` serves an ASGI application, within the bounds of `http_guard` and `http_connections`.
-- `listening` opens a port, and `door` says whom it admits. `limits` and `crowd` say how much, and cut off the
-  heaviest client first.
-- `tasks`, `threads` and `timing` are small aids for all who run on the event loop.
+- RPC: `server` and `client` are `wire`'s two ends. `failover` finds the active one among several servers, `pool`
+  bounds a master's connections to nodes, and `session` holds one caller's connections to a cluster.
+- HTTP as a client: `http_client` is the one client, on the bytes of `http_codec`. `hadoop_web` adds SPNEGO to it.
+- HTTP as a server: `http_server` serves an ASGI application, within the limits of `http_connections` and behind the
+  checks of `http_middleware`.
+- Ports: `listening` opens one, and `listener_policy` says whom it admits. `limits` says how much, and `peer_quota`
+  cuts off the heaviest client first.
+- `backoff`, `tasks`, `threads` and `timing` are helpers for all who run on the event loop.
 """

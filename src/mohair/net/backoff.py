@@ -4,12 +4,12 @@ import random
 from collections.abc import Iterator
 
 
-def backoff(first_s: float, longest_s: float) -> Iterator[float]:
-    """Yield pauses that double from `first_s` to `longest_s`, for ever.
+def backoff(first_s: float, max_s: float) -> Iterator[float]:
+    """Yield pauses that double from `first_s` to `max_s`, for ever.
 
     Each is cut at random by up to half, so that peers which lost a server together do not return together.
     """
     ceiling_s = first_s
     while True:
         yield ceiling_s * random.uniform(0.5, 1)
-        ceiling_s = min(ceiling_s * 2, longest_s)
+        ceiling_s = min(ceiling_s * 2, max_s)

@@ -28,7 +28,7 @@ _Reply = pb.RpcResponseHeaderProto
 
 
 class Channel:
-    """One protocol at one address, as one caller. It connects when needed."""
+    """Calls one protocol at one address, as one caller. It connects when needed."""
 
     def __init__(self, address: Address, protocol: str, caller: AnyLogin) -> None:
         self.address = address
@@ -37,7 +37,7 @@ class Channel:
         self._connection: _Connection | None = None
         self._connecting = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._can_wait = True
+        self._can_long_poll = True
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
         connection = await self.connect()
@@ -45,22 +45,22 @@ class Channel:
             async with asyncio.timeout(CALL_TIMEOUT_S):
                 return (await connection.call(call, request)).read(call.response)
         except TimeoutError:
-            silence = UnreachableError(f"{self.address} did not answer {call.name} in {CALL_TIMEOUT_S:g}s")
-            connection.fail(silence)  # Its host may be gone without a word, and the next call must not wait too.
-            raise silence from None
+            timeout = UnreachableError(f"{self.address} did not answer {call.name} in {CALL_TIMEOUT_S:g}s")
+            connection.fail(timeout)  # Its host may be gone without a word, and the next call must not wait too.
+            raise timeout from None
 
     async def long_poll(
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
     ) -> bool:
-        """Wait for news, `timeout` at most, and say if there is any. Hadoop cannot say: there it is a pause."""
+        """Wait up to `timeout` for updates, and say if there are any. Hadoop has no such call: there it is a pause."""
         timeout = max(min(timeout, LONGEST_WAIT_S), 0)
-        if not self._can_wait:
+        if not self._can_long_poll:
             return await asyncio.sleep(min(timeout, _POLL_S), False)
         request.wait_ms = round(timeout * 1000) + 1
         try:
             return (await self.call(call, request)).news
         except UnsupportedCallError:
-            self._can_wait = False
+            self._can_long_poll = False
             return False
 
     def close(self) -> None:
@@ -75,18 +75,18 @@ class Channel:
             if not self._connection or self._connection.failure:
                 self._connection = connection = _Connection(self.address, self._protocol, self.caller)
                 try:
-                    await self._shake_hands(connection)
+                    await self._open(connection)
                 except BaseException:
                     self.close()
                     raise
             return self._connection
 
-    async def _shake_hands(self, connection: "_Connection") -> None:
+    async def _open(self, connection: "_Connection") -> None:
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 loop = asyncio.get_running_loop()
                 await loop.create_connection(lambda: connection, self.address.host, self.address.port)
-                await connection.shake_hands()
+                await connection.handshake()
         except MohairError:
             raise
         except TimeoutError:
@@ -103,6 +103,8 @@ class Channel:
 
 
 class _Connection(asyncio.Protocol):
+    """One TCP connection of a `Channel`. Once it has a `failure`, every call on it raises that."""
+
     def __init__(self, address: Address, protocol: str, caller: AnyLogin) -> None:
         self.awaits_kerberos = False
         self.failure: MohairError | None = None
@@ -111,7 +113,7 @@ class _Connection(asyncio.Protocol):
         self._handshake = ClientHandshake(protocol, caller, self._client_id, os.urandom(16).hex())
         self._reader = frames.FrameReader(frames.FRAME_LIMIT * 2)
         self._unwrapped = frames.FrameReader(frames.FRAME_LIMIT * 2)
-        self._greetings: asyncio.Queue[frames.Frame | MohairError] = asyncio.Queue()
+        self._handshake_replies: asyncio.Queue[frames.Frame | MohairError] = asyncio.Queue()
         self._unsent = b""
         self._call_ids = count()
         self._waiting: dict[int, asyncio.Future[frames.Frame]] = {}
@@ -136,7 +138,7 @@ class _Connection(asyncio.Protocol):
         except MohairError as error:
             self.fail(error)
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
         assert self._transport
         opening = self._handshake.open()
         if self._handshake.done:
@@ -146,7 +148,7 @@ class _Connection(asyncio.Protocol):
         else:
             self._transport.write(opening)
         while not self._handshake.done:
-            if isinstance(frame := await self._greetings.get(), MohairError):
+            if isinstance(frame := await self._handshake_replies.get(), MohairError):
                 raise frame
             self.awaits_kerberos = bool(self._handshake.login.kerberos)
             receive = self._handshake.receive
@@ -175,7 +177,7 @@ class _Connection(asyncio.Protocol):
 
     def fail(self, error: MohairError) -> None:
         self.failure = self.failure or error
-        self._greetings.put_nowait(self.failure)
+        self._handshake_replies.put_nowait(self.failure)
         for waiter in self._waiting.values():
             if not waiter.done():
                 waiter.set_exception(self.failure)
@@ -196,7 +198,7 @@ class _Connection(asyncio.Protocol):
         if error and (header.status == _Reply.FATAL or not self._handshake.done):
             raise self._explained(error)
         if not self._handshake.done:
-            self._greetings.put_nowait(frame)
+            self._handshake_replies.put_nowait(frame)
         elif (waiter := self._waiting.get(header.callId)) and not waiter.done():
             if error:
                 waiter.set_exception(error)
@@ -204,6 +206,7 @@ class _Connection(asyncio.Protocol):
                 waiter.set_result(frame)
 
     def _explained(self, refusal: MohairError) -> MohairError:
+        """Add advice to a refused handshake, where the cause is a known one."""
         if "SIMPLE authentication is not enabled" in str(refusal) and "KERBEROS" in str(refusal):
             return AuthenticationError(
                 f"{self._address} demands Kerberos, and hadoop.security.authentication is not kerberos here; "

@@ -1,42 +1,66 @@
-"""uvicorn's HTTP, without its process management, and with limits on what one client can hold up."""
+"""The connections of a web port: uvicorn's HTTP, without its process management, and with limits on each client.
+
+uvicorn's own limits will not do. It has none on a request's head, in bytes or in time; any byte puts off its
+keep-alive timer; and when `limit_concurrency` is reached it refuses everyone, not the peer that has the most.
+"""
 
 import asyncio
 import logging
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Literal, cast
 
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mohair.model.errors import AccessDeniedError
-from mohair.net.http_middleware import DISTRUST, AsgiApp, CutShortError, HttpRules, Receive, RequestFilter, Scope, Send
+from mohair.net.http_middleware import (
+    PEER_REJECTION,
+    AsgiApp,
+    CutShortError,
+    HttpRules,
+    Message,
+    Receive,
+    RequestFilter,
+    Scope,
+    Send,
+)
 from mohair.net.limits import RateLimitedLog
 from mohair.net.listening import is_loopback, require_own_user
 from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.tasks import Background
 
-HEAD_LIMIT_BYTES = 64 << 10
-_MOST_PIPELINED = 128
+_HEAD_LIMIT_BYTES = 64 << 10
+_MAX_PIPELINED = 128
+_CONNECTION = "mohair.connection"  # Its key in a request's `state`.
+_HEAD_TOO_LARGE = (
+    b"HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
+    + f"a request's address and headers may have at most {_HEAD_LIMIT_BYTES:,} bytes".encode()
+)
+
+_Awaited = Literal["request", "head", "body"] | None
 
 log = logging.getLogger(__name__)
 
 
 class Connections:
-    def __init__(self, application: AsgiApp, rules: HttpRules, unguarded: Mapping[str, AsgiApp]) -> None:
-        guarded = RequestFilter(application, rules)
+    """What a port's connections share: the applications, and the quotas. `HttpServer` explains the arguments."""
 
-        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-            chosen = (each for prefix, each in unguarded.items() if scope["path"].startswith(prefix))
-            await next(chosen, guarded)(scope, receive, send)
-
+    def __init__(self, application: AsgiApp, rules: HttpRules, unfiltered: Mapping[str, AsgiApp]) -> None:
         self.rules = rules
-        self.streamed = tuple(unguarded)
+        self.transports: set[asyncio.Transport] = set()
+        self.open = PerPeerQuota[asyncio.Transport](rules.limits.connections)
+        self.buffered = PerPeerQuota[asyncio.Transport](rules.limits.buffered_bytes)
+        self._handshaking = PerPeerQuota[asyncio.Task[None]](rules.limits.handshakes)
+        self._handshakes = Background()
+        self._filtered, self._unfiltered = RequestFilter(application, rules), unfiltered
+        self._log = RateLimitedLog(log)
+        self.state = ServerState()
         self.config = Config(
-            dispatch,
-            http=_Connection,
+            self._serve,
+            http=_Protocol,
             interface="asgi3",
             ws="none",
             lifespan="off",
@@ -46,12 +70,6 @@ class Connections:
             timeout_keep_alive=max(int(rules.limits.handshake_s), 1),
         )
         self.config.load()
-        self.state = ServerState()
-        self.open = PerPeerQuota[asyncio.Transport](rules.limits.connections)
-        self._strangers = PerPeerQuota[asyncio.Task[None]](rules.limits.strangers)
-        self.hoarders = PerPeerQuota[asyncio.Transport](rules.limits.held_bytes)
-        self._handshakes = Background()
-        self._complaints = RateLimitedLog(log)
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
         errors.setLevel(logging.ERROR)
@@ -60,157 +78,210 @@ class Connections:
     def accept(self) -> asyncio.Protocol:
         return _Connection(self)
 
-    async def accept_securely(self, listener: socket.socket) -> None:
-        """The loop's own server would shake hands before it told us of a connection, and we could not count it."""
+    async def accept_tls(self, listener: socket.socket) -> None:
+        """Accept TLS connections for ever. The loop's own server would hide them until their handshakes were over."""
         loop = asyncio.get_running_loop()
         listener.setblocking(False)
         while True:
             try:
                 peer, (host, _) = await loop.sock_accept(listener)
             except OSError as error:
-                self._complaints.add(f"cannot accept a web client: {error.strerror}")
+                self._log.add(f"cannot accept a web client: {error.strerror}")
                 await asyncio.sleep(0.1)
                 continue
-            handshake = self._handshakes.start(self._shake_hands(peer))
-            handshake.add_done_callback(self._strangers.leave)
+            handshake = self._handshakes.start(self._handshake(peer))
+            handshake.add_done_callback(self._handshaking.leave)
             await asyncio.sleep(0)  # So that it has begun, and has its socket to close if it is cancelled.
-            for loser in () if handshake.done() else self._strangers.enter(handshake, host):
-                self._complaints.add("cut off a web client: there are too many unfinished handshakes")
-                loser.cancel()
+            if not handshake.done():
+                for evicted in self._handshaking.enter(handshake, host):
+                    self._log.add("cut off a web client: there are too many unfinished handshakes")
+                    evicted.cancel()
 
-    async def _shake_hands(self, peer: socket.socket) -> None:
+    def cut_off(self, transports: list[asyncio.Transport], why: str) -> None:
+        for transport in transports:
+            self._log.add(f"cut off a web client: {why}")
+            transport.abort()
+
+    async def close(self, grace_s: float) -> None:
+        await self._handshakes.cancel()
+        tasks = self.state.tasks
+        if grace_s and tasks:
+            await asyncio.wait(tasks, timeout=grace_s)
+        for transport in list(self.transports):
+            transport.close()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _handshake(self, peer: socket.socket) -> None:
         with suppress(OSError):
             await asyncio.get_running_loop().connect_accepted_socket(
                 self.accept, peer, ssl=self.rules.tls, ssl_handshake_timeout=self.rules.limits.handshake_s
             )
 
-    def cut_off(self, losers: list[asyncio.Transport], why: str) -> None:
-        for transport in losers:
-            self._complaints.add(f"cut off a web client: {why}")
-            transport.abort()
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The ASGI application that uvicorn calls. It picks ours, and tells the connection how the request goes."""
+        connection: _Connection = scope["state"].pop(_CONNECTION)
 
-    async def close(self, grace_s: float) -> None:
-        await self._handshakes.cancel()
-        if grace_s and self.state.tasks:
-            await asyncio.wait(self.state.tasks, timeout=grace_s)
-        for connection in list(self.state.connections):
-            connection.transport.close()
-        for task in self.state.tasks:
-            task.cancel()
-        await asyncio.gather(*self.state.tasks, return_exceptions=True)
+        async def receive_streamed() -> Message:
+            if (message := await receive()).get("more_body"):
+                connection.body_consumed()
+            return message
+
+        try:
+            for prefix, application in self._unfiltered.items():
+                if scope["path"].startswith(prefix):
+                    return await application(scope, receive_streamed, send)
+            return await self._filtered(scope, receive, send)
+        finally:
+            connection.request_answered()
 
 
-class _Connection(HttpToolsProtocol):
-    def __init__(self, port: Connections) -> None:
-        super().__init__(port.config, port.state, {})
-        self._port = port
-        self._limits = port.rules.limits
-        self._head_bytes: int | None = 0  # None within a body.
-        self._body_bytes = 0
-        self._timer: asyncio.TimerHandle | None = None
-        self._watch: asyncio.TimerHandle | None = None
+class _Protocol(HttpToolsProtocol):
+    """uvicorn's protocol, which also says where each request's head and body end.
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(cast(asyncio.Transport, transport))
-        self._host = _host(transport)
-        self.app_state[DISTRUST] = None if self._port.rules.anyone else _distrust(transport)
-        self._allow_idling()
-        self._step_up()
+    Only the parser knows that, so these two callbacks of httptools are all that is overridden.
+    """
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        for timer in filter(None, (self._timer, self._watch)):
-            timer.cancel()
-        self._port.open.leave(self.transport)
-        self._port.hoarders.leave(self.transport)
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        """The parser gets no byte past the limit, so a head that ends just beyond it is refused too."""
-        start = 0
-        while start < len(data) and not self.transport.is_closing():
-            if not (room := HEAD_LIMIT_BYTES - (self._head_bytes or 0)):
-                self.send_400_response(f"a request's address and headers may have at most {HEAD_LIMIT_BYTES:,} bytes")
-                return
-            piece = data[start : start + min(room, HEAD_LIMIT_BYTES // 8)]
-            start += len(piece)
-            if self._head_bytes is not None:
-                self._head_bytes += len(piece)
-            super().data_received(piece)
-            if len(self.pipeline) > _MOST_PIPELINED:
-                self._port.cut_off([self.transport], "it has sent too many requests ahead")
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._look(None)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._watch:
-            self._watch.cancel()
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._allow(self._limits.handshake_s)
+    def __init__(self, port: Connections, connection: "_Connection", rejection: str | None) -> None:
+        super().__init__(port.config, port.state, {_CONNECTION: connection, PEER_REJECTION: rejection})
+        self._connection = connection
 
     def on_headers_complete(self) -> None:
-        self._head_bytes, self._body_bytes = None, 0
         super().on_headers_complete()
-        self._allow(self._limits.stall_s)
-        self._step_up()
-
-    def on_body(self, body: bytes) -> None:
-        super().on_body(body)
-        if self.scope["path"].startswith(self._port.streamed) and not self.cycle.response_complete:
-            self._allow(self._limits.stall_s)
-            self._step_up()
-        else:
-            self._body_bytes += len(body)
-            losers = self._port.hoarders.enter(self.transport, self._host, self._body_bytes)
-            self._port.cut_off(losers, "too much is held in unfinished requests")
+        self._connection.head_received()
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        self._allow(None)
-        self._port.hoarders.leave(self.transport)
         super().on_message_complete()
+        self._connection.request_received()
 
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        if self.cycle.response_complete:  # uvicorn's own timer is put off by any byte, and waits for what is unsent.
-            self._allow_idling()
 
-    def _allow_idling(self) -> None:
-        """Browsers leave connections open, so to end one is no news."""
-        self._allow(None)
-        self._timer = self.loop.call_later(self._limits.handshake_s, self._end_idling)
+class _Connection(asyncio.Protocol):
+    """Stands between a client's transport and uvicorn's protocol, and applies the port's limits."""
 
-    def _end_idling(self) -> None:
-        """The end of a reply may still be on its way to a slow reader."""
-        self.transport.close()
-        self._timer = self.loop.call_later(self._limits.stall_s, self.transport.abort)
+    def __init__(self, port: Connections) -> None:
+        self._port = port
+        self._limits = port.rules.limits
+        self._in_body = False
+        self._buffered_bytes = 0  # Of the request that is arriving.
+        self._unanswered = 0  # Requests whose heads have come.
+        self._awaited: _Awaited = None  # What `_deadline` is for.
+        self._deadline: asyncio.TimerHandle | None = None
+        self._stall_timer: asyncio.TimerHandle | None = None
 
-    def _step_up(self) -> None:
-        """When the port is full, the machine with the most connections loses the one that has been quiet longest."""
-        self._port.cut_off(self._port.open.enter(self.transport, self._host), "the port is full")
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport, self._loop = cast(asyncio.Transport, transport), asyncio.get_running_loop()
+        self._host: str = (transport.get_extra_info("peername") or ("",))[0]
+        self._http = _Protocol(self._port, self, None if self._port.rules.anyone else _rejection(transport))
+        self._http.connection_made(self._transport)
+        self._port.transports.add(self._transport)
+        self._update_limits()
+        self._mark_active()
 
-    def _allow(self, seconds: float | None) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if seconds is not None:
-            self._timer = self.loop.call_later(seconds, self._port.cut_off, [self.transport], "its request is too slow")
+    def connection_lost(self, exc: Exception | None) -> None:
+        for timer in filter(None, (self._deadline, self._stall_timer)):
+            timer.cancel()
+        self._port.transports.discard(self._transport)
+        self._port.open.leave(self._transport)
+        self._port.buffered.leave(self._transport)
+        self._http.connection_lost(exc)
+        del self._http  # It refers to us.
 
-    def _look(self, unsent_before: int | None) -> None:
-        if (unsent := self.transport.get_write_buffer_size()) == unsent_before:
-            self._port.cut_off([self.transport], "it does not read its reply")
+    def data_received(self, data: bytes) -> None:
+        """Feed the parser in slices, so that it gets no byte past a head's limit and few requests past theirs."""
+        start = 0
+        while start < len(data) and not self._transport.is_closing():
+            room = _HEAD_LIMIT_BYTES if self._in_body else _HEAD_LIMIT_BYTES - self._buffered_bytes
+            if not room:
+                self._transport.write(_HEAD_TOO_LARGE)
+                self._transport.close()
+                break
+            piece = data[start : start + min(room, _HEAD_LIMIT_BYTES // 8)]
+            start += len(piece)
+            self._buffered_bytes += len(piece)
+            self._http.data_received(piece)
+            if self._unanswered > _MAX_PIPELINED + 1:
+                self._port.cut_off([self._transport], "it has sent too many requests ahead")
+        self._update_limits()
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+        self._check_stall(None)
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+        if self._stall_timer:
+            self._stall_timer.cancel()
+
+    def head_received(self) -> None:
+        self._in_body = True
+        self._unanswered += 1
+        self._mark_active()
+
+    def request_received(self) -> None:
+        self._in_body, self._buffered_bytes = False, 0
+        self._await(None)
+
+    def body_consumed(self) -> None:
+        """Note that a streamed body has been read so far, which frees its bytes and starts its deadline again."""
+        if not self._transport.is_closing():
+            self._buffered_bytes = 0
+            self._await(None)
+            self._update_limits()
+            self._mark_active()
+
+    def request_answered(self) -> None:
+        self._unanswered -= 1
+        if self._transport in self._port.transports:
+            self._update_limits()
+
+    def _update_limits(self) -> None:
+        """Set the deadline for what the client must send next, and charge it for its unfinished request."""
+        if self._in_body:
+            self._await("body")
+        elif self._buffered_bytes:
+            self._await("head")
         else:
-            self._watch = self.loop.call_later(self._limits.stall_s, self._look, unsent)
+            self._await(None if self._unanswered else "request")
+        if self._buffered_bytes:
+            evicted = self._port.buffered.enter(self._transport, self._host, self._buffered_bytes)
+            self._port.cut_off(evicted, "too much is held in unfinished requests")
+        else:
+            self._port.buffered.leave(self._transport)
+
+    def _await(self, what: _Awaited) -> None:
+        """Start the deadline for `what`, unless it is running already."""
+        if what == self._awaited:
+            return
+        self._awaited = what
+        if self._deadline:
+            self._deadline.cancel()
+        if what == "request":
+            self._deadline = self._loop.call_later(self._limits.handshake_s, self._close_idle)
+        elif what:
+            delay_s = self._limits.handshake_s if what == "head" else self._limits.stall_s
+            self._deadline = self._loop.call_later(
+                delay_s, self._port.cut_off, [self._transport], "its request is slow"
+            )
+
+    def _close_idle(self) -> None:
+        """Close with no log line, since browsers leave connections open. A slow reader has time to finish a reply."""
+        self._transport.close()
+        self._deadline = self._loop.call_later(self._limits.stall_s, self._transport.abort)
+
+    def _mark_active(self) -> None:
+        """When the port is full, the machine with the most connections loses the one that has been quiet longest."""
+        self._port.cut_off(self._port.open.enter(self._transport, self._host), "the port is full")
+
+    def _check_stall(self, unsent_before: int | None) -> None:
+        if (unsent := self._transport.get_write_buffer_size()) == unsent_before:
+            self._port.cut_off([self._transport], "it does not read its reply")
+        else:
+            self._stall_timer = self._loop.call_later(self._limits.stall_s, self._check_stall, unsent)
 
 
-def _host(transport: asyncio.BaseTransport) -> str:
-    return str((transport.get_extra_info("peername") or ("",))[0])
-
-
-def _distrust(transport: asyncio.BaseTransport) -> str | None:
+def _rejection(transport: asyncio.BaseTransport) -> str | None:
+    """Why the peer is not to be trusted without a credential. None if it is this user, on this machine."""
     ours, theirs = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
     if not theirs or not is_loopback(theirs[0]):
         return "this service serves only its own machine"

@@ -1,4 +1,4 @@
-"""Which HTTP requests get through.
+"""The filter that decides which HTTP requests reach an application.
 
 On loopback the caller is known by the owner of its socket. That user's browser also runs other people's
 pages, so a request must name this machine as its host, which defeats a name that was pointed here, and
@@ -22,14 +22,15 @@ Send = Callable[[Message], Awaitable[None]]
 AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 # In a request's `state`: why its connection is not trusted, or None if it is the server's own user's.
-DISTRUST = "mohair.distrust"
+PEER_REJECTION = "mohair.peer_rejection"
 
 LOCAL_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
 
 class HttpRules(Struct, frozen=True):
-    """Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name.
+    """Whom a web port admits, and its limits.
 
+    Whoever shows a `credential` as a bearer token gets in, from any user or machine and under any host name.
     So does `anyone`, if that is set, and then it is for the application to ask who they are.
     """
 
@@ -52,7 +53,10 @@ class _RefusedError(Exception):
 
 
 class RequestFilter:
-    """The application behind it gets each body whole, in one message. Refusals are a line of plain text."""
+    """ASGI middleware that checks a request's caller, origin and size.
+
+    The application behind it gets each body whole, in one message. Refusals are a line of plain text.
+    """
 
     def __init__(self, application: AsgiApp, rules: HttpRules) -> None:
         self._application = application
@@ -80,14 +84,13 @@ class RequestFilter:
         scheme, _, shown = headers.get("authorization", "").partition(" ")
         if credential and scheme.lower() == "bearer":
             accepted = (credential,) if isinstance(credential, str) else credential
-            if not any(
-                each and hmac.compare_digest(shown.strip().encode("latin-1"), each.encode()) for each in accepted
-            ):
+            token = shown.strip().encode("latin-1")
+            if not any(each and hmac.compare_digest(token, each.encode()) for each in accepted):
                 raise _RefusedError(401, "the bearer credential is wrong")
-        elif distrust := scope["state"][DISTRUST]:
+        elif rejection := scope["state"][PEER_REJECTION]:
             if credential:
                 raise _RefusedError(401, "send this service's credential as `Authorization: Bearer ...`")
-            raise _RefusedError(403, distrust)
+            raise _RefusedError(403, rejection)
         elif host_name(headers.get("host", "")) not in (*self._rules.host_names, scope["server"][0]):
             raise _RefusedError(403, "the Host header must be 127.0.0.1 or localhost")
 
@@ -103,13 +106,13 @@ class RequestFilter:
 
 
 def host_name(header: str) -> str:
-    """Without the port, which is another at the far end of a tunnel."""
+    """The name in a Host header, without the port, which differs at the far end of a tunnel."""
     name, colon, port = header.lower().rpartition(":")
     return name if colon and port.isdigit() else header.lower()
 
 
 def _check_origin(method: str, headers: dict[str, str]) -> None:
-    """Another site may link here. It may not post, fetch, frame or embed."""
+    """Refuse a cross-origin request. Another site may link here, but may not post, fetch, frame or embed."""
     origin = headers.get("origin")
     foreign = origin is not None and origin.lower().partition("://")[2] != headers.get("host", "").lower()
     if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):

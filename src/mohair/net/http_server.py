@@ -16,9 +16,10 @@ if TYPE_CHECKING:
 
 
 class HttpServer:
-    """`load` makes the application. It is called once, on another thread, so it may import what it likes.
+    """An HTTP server for one application, behind a `RequestFilter`.
 
-    A request whose path starts with a prefix in `unguarded` goes straight to that application, which must
+    `load` makes the application. It is called once, on another thread, so it may import what it likes.
+    A request whose path starts with a prefix in `unfiltered` goes straight to that application, which must
     check its callers itself. Its body is streamed, and may be of any size so long as it keeps coming.
     """
 
@@ -37,14 +38,14 @@ class HttpServer:
         self._connections: Connections | None = None
 
     async def start(self, listener: socket.socket) -> None:
-        """May be called for several ports, which then share the application."""
+        """Serve on a listening socket. Called again, it adds a port that shares the application."""
         host, _ = listener.getsockname()
         if not is_loopback(host) and not (self._rules.credential or self._rules.anyone):
             raise InputError(f"listening on {host} lets other machines in, and so needs a credential")
         self._opening.start(self._open(listener))
 
     async def close(self, grace_s: float = 0) -> None:
-        """Requests that are not answered within the grace are cancelled."""
+        """Stop serving, and cancel the requests that are not answered within `grace_s`."""
         await self._opening.cancel()
         for listener in self._listeners:
             listener.close()
@@ -52,11 +53,11 @@ class HttpServer:
             await self._connections.close(grace_s)
 
     async def _open(self, listener: socket.socket) -> None:
-        loop, knocked = asyncio.get_running_loop(), asyncio.Event()
+        loop, connected = asyncio.get_running_loop(), asyncio.Event()
         descriptor = listener.fileno()
-        loop.add_reader(descriptor, knocked.set)
+        loop.add_reader(descriptor, connected.set)
         try:
-            await knocked.wait()
+            await connected.wait()
         finally:
             loop.remove_reader(descriptor)
         try:
@@ -67,11 +68,11 @@ class HttpServer:
                 listener.shutdown(socket.SHUT_RDWR)  # Or they would wait there for ever.
             raise
         if self._rules.tls:
-            await self._connections.accept_securely(listener)
+            await self._connections.accept_tls(listener)
         else:
             self._listeners.append(await loop.create_server(self._connections.accept, sock=listener, backlog=1024))
 
     def _prepare(self) -> "Connections":
-        from mohair.net.http_connections import Connections
+        from mohair.net.http_connections import Connections  # uvicorn is slow to import, and large.
 
         return Connections(self._load(), self._rules, {prefix: load() for prefix, load in self._unguarded.items()})

@@ -1,4 +1,4 @@
-"""What a port puts up with. docs/security.md states these."""
+"""A port's limits, which docs/security.md states, and the log of those who pass them."""
 
 import logging
 import math
@@ -10,32 +10,33 @@ from mohair.model.units import MIB
 
 
 class ConnectionLimits(Struct, frozen=True, kw_only=True):
-    """Counts are for a port. A stranger is a connection that has not finished its handshake.
+    """The limits of one port.
 
-    held_bytes: of unfinished requests and unread replies.
+    handshakes: connections that have not finished theirs.
+    buffered_bytes: of unfinished requests and unread replies.
     stall_s: for a request to arrive once it has begun, and for a reply to be read any further.
     """
 
     connections: int = 4096
-    strangers: int = 1024
+    handshakes: int = 1024
     handshake_s: float = 10.0
     stall_s: float = 60.0
-    held_bytes: int = 256 * MIB
+    buffered_bytes: int = 256 * MIB
     calls_per_connection: int = 1024
     calls_per_caller: int = 8192
 
 
 class RateLimitedLog:
-    """A line a second at most, so that nobody can fill the log by being refused."""
+    """Logs a line a second at most, so that nobody can fill the log by being refused."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._last = -math.inf
-        self._unsaid = 0
+        self._dropped = 0
 
     def add(self, what: str) -> None:
         if (now := time.monotonic()) < self._last + 1:
-            self._unsaid += 1
+            self._dropped += 1
             return
-        self._log.info("%s%s", " ".join(what.split())[:500], f" (after {self._unsaid} more)" * bool(self._unsaid))
-        self._last, self._unsaid = now, 0
+        self._log.info("%s%s", " ".join(what.split())[:500], f" (after {self._dropped} more)" if self._dropped else "")
+        self._last, self._dropped = now, 0

@@ -21,6 +21,8 @@ from mohair.wire.handshake import AnyLogin
 
 
 class ListenerPolicy(Struct, frozen=True, kw_only=True):
+    """The interface that a process's ports listen on, whom they admit, and how they protect their traffic."""
+
     interface: str = LOOPBACK
     secret: bytes | None = None
     insecure: bool = False
@@ -28,11 +30,11 @@ class ListenerPolicy(Struct, frozen=True, kw_only=True):
     tls: ssl.SSLContext | None = None
 
     def __repr__(self) -> str:
-        return f"<door on {self.interface}>"
+        return f"<listener policy for {self.interface}>"
 
     @property
     def is_shared(self) -> bool:
-        """Whether other users and machines may knock."""
+        """Whether other users and machines may connect."""
         return self.insecure or self.secret is not None
 
     @property
@@ -50,6 +52,7 @@ class ListenerPolicy(Struct, frozen=True, kw_only=True):
         return secret.login(self.secret) if self.secret else user_name()
 
     def require_rule_for(self, interface: str) -> None:
+        """Refuse to listen beyond loopback without a secret or --insecure."""
         if not self.is_shared and not is_loopback(interface):
             raise InputError(
                 f"listening on {interface} lets other machines in: give --secret-file "
@@ -58,20 +61,20 @@ class ListenerPolicy(Struct, frozen=True, kw_only=True):
 
 
 def choose_listener_policy(settings: AccessSettings, host: str = LOOPBACK) -> ListenerPolicy:
-    """It reads files and looks the host up, and so blocks."""
+    """Build the policy that the settings describe. It reads files and looks the host up, and so blocks."""
     try:
         interface = socket.gethostbyname(host)
     except (OSError, UnicodeError):
         raise InputError(f"cannot listen on {host}: that name has no IPv4 address") from None
-    listener_policy = ListenerPolicy(
+    policy = ListenerPolicy(
         interface=interface,
         secret=read_secret(settings.secret_file) if settings.secret_file else None,
         insecure=settings.insecure,
         protections=settings.protections,
         tls=_tls(settings),
     )
-    listener_policy.require_rule_for(interface)
-    return listener_policy
+    policy.require_rule_for(interface)
+    return policy
 
 
 def _tls(settings: AccessSettings) -> ssl.SSLContext | None:

@@ -23,7 +23,7 @@ CANNOT_TELL_USERS = "this system cannot tell which user a connection is from, so
 
 
 def listen(ports: Iterable[int], interface: str = LOOPBACK) -> socket.socket:
-    """At the first of the ports that is free; 0 is any."""
+    """Listen at the first of the ports that is free. Port 0 is any."""
     failure = ""
     for port in ports:
         try:
@@ -41,24 +41,25 @@ def is_loopback(address: str) -> bool:
 
 
 def addresses_of(interface: str) -> list[str]:
-    """Those at which a port on this interface is reached, as far as the system will say."""
+    """The addresses at which a port on this interface is reached, as far as the system will say."""
     if interface != EVERY_INTERFACE:
         return [interface]
     found = [LOOPBACK]
-    with suppress(OSError), socket.socket() as asker:
+    with suppress(OSError), socket.socket() as probe:
         for _, name in socket.if_nameindex():
             with suppress(OSError):
-                found.append(socket.inet_ntoa(fcntl.ioctl(asker, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24]))
+                found.append(socket.inet_ntoa(fcntl.ioctl(probe, _SIOCGIFADDR, name.encode().ljust(40, b"\0"))[20:24]))
     return found
 
 
 def can_tell_users(listener: socket.socket) -> bool:
+    """Whether this system can say which user a loopback connection is from."""
     with socket.create_connection(listener.getsockname()) as probe:
         return host.peer_uid(listener.getsockname(), probe.getsockname()) is not None
 
 
 def require_own_user(ours: tuple[str, int], theirs: tuple[str, int]) -> None:
-    """Submitting a job is running a command as the cluster's user, so only that user may connect."""
+    """Refuse a connection from another local user, since submitting a job is running a command as this one."""
     uid = host.peer_uid(ours, theirs)
     if uid is None:
         _warn_once()

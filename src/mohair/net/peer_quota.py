@@ -1,4 +1,4 @@
-"""Sharing out a limited thing, such as connections or memory, so that whoever has the most is the one to lose."""
+"""A quota on something limited, such as connections or memory, under which the heaviest user loses first."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -7,41 +7,38 @@ Member = TypeVar("Member")
 
 
 class PerPeerQuota(Generic[Member]):
-    """Members come in parties: the connections from one machine, say. Together they may weigh `limit`.
+    """Members that together may weigh `limit`. Each belongs to a peer, as connections do to a machine or a user.
 
-    Past that, the heaviest party loses its oldest member, or its newest if the old are `worth_more`.
+    Past the limit, the heaviest peer loses its oldest member, or with `evict_newest` its newest.
     """
 
-    def __init__(self, limit: int, old_worth_more: bool = False) -> None:
+    def __init__(self, limit: int, evict_newest: bool = False) -> None:
         self._limit = limit
-        self._old_worth_more = old_worth_more
+        self._evict_newest = evict_newest
         self._total = 0
-        self._party_of: dict[Member, Hashable] = {}
+        self._peer_of: dict[Member, Hashable] = {}
         self._members: dict[Hashable, dict[Member, int]] = {}
         self._weights: dict[Hashable, int] = {}
 
-    def __contains__(self, member: Member) -> bool:
-        return member in self._party_of
-
-    def enter(self, member: Member, party: Hashable, weight: int = 1) -> list[Member]:
-        """Those who have been put out to make room, perhaps this one. Entering again makes a member the newest."""
+    def enter(self, member: Member, peer: Hashable, weight: int = 1) -> list[Member]:
+        """Add a member, or make it the newest, and return those evicted to make room. It may be one of them."""
         self.leave(member)
-        self._party_of[member] = party
-        self._members.setdefault(party, {})[member] = weight
-        self._weights[party] = self._weights.get(party, 0) + weight
+        self._peer_of[member] = peer
+        self._members.setdefault(peer, {})[member] = weight
+        self._weights[peer] = self._weights.get(peer, 0) + weight
         self._total += weight
-        losers = []
+        evicted = []
         while self._total > self._limit:
             members = self._members[max(self._weights, key=self._weights.__getitem__)]
-            losers.append(next(reversed(members) if self._old_worth_more else iter(members)))
-            self.leave(losers[-1])
-        return losers
+            evicted.append(next(reversed(members) if self._evict_newest else iter(members)))
+            self.leave(evicted[-1])
+        return evicted
 
     def leave(self, member: Member) -> None:
-        if member in self._party_of:
-            party = self._party_of.pop(member)
-            weight = self._members[party].pop(member)
+        if member in self._peer_of:
+            peer = self._peer_of.pop(member)
+            weight = self._members[peer].pop(member)
             self._total -= weight
-            self._weights[party] -= weight
-            if not self._members[party]:
-                del self._members[party], self._weights[party]
+            self._weights[peer] -= weight
+            if not self._members[peer]:
+                del self._members[peer], self._weights[peer]

@@ -1,4 +1,4 @@
-"""A bounded set of connections to nodes, and what a master shows on them."""
+"""A bounded set of connections to nodes, and the tokens with which a master logs in on them."""
 
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Mapping
@@ -35,7 +35,10 @@ def node_login(tokens: Mapping[NodeId, Token], node: NodeId) -> Login:
 
 
 class ChannelPool:
-    """When it is full, the idle channel that was used longest ago is closed; if none is idle, callers wait."""
+    """Up to `size` channels to nodes.
+
+    When it is full, the idle channel that was used longest ago is closed. If none is idle, callers wait.
+    """
 
     def __init__(self, protocol: str, size: int) -> None:
         self._protocol = protocol

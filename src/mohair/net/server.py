@@ -26,9 +26,9 @@ from mohair.wire.calls import Call, Request, Response
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ServerHandshake
 
 _LINGER_S = 1.0
-_FRAMES_PER_TURN = 64  # Then other connections get theirs.
+_FRAMES_PER_PASS = 64  # Then the event loop serves other connections.
 
-_SETTLED = (Message, Exception)
+_IMMEDIATE = (Message, Exception)  # What a handler gives when it needs no task.
 
 _NOT_HTTP = (
     b"HTTP/1.1 404 Not Found\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\n"
@@ -39,9 +39,10 @@ log = logging.getLogger(__name__)
 
 
 class Caller(Struct):
-    """`token_identifier` has been proved, and so has the cluster secret if `is_cluster`.
+    """Who is making a call.
 
-    With neither, `user` is only what the caller says.
+    `token_identifier` has been proved, and so has the cluster secret if `is_cluster`. With neither, `user` is only
+    what the caller says.
     """
 
     user: str
@@ -55,7 +56,10 @@ Handler = Callable[[Any, Caller], Any]
 
 
 class RpcServer:
-    """`owner_of` names a token's user. It is asked at each call, and raises once the token is no longer good."""
+    """Answers the calls that are routed to it, on one port.
+
+    `owner_of` names a token's user. It is asked at each call, and raises once the token is no longer good.
+    """
 
     def __init__(
         self, access: Access, limits: ConnectionLimits | None = None, owner_of: Callable[[bytes], str] | None = None
@@ -66,26 +70,26 @@ class RpcServer:
         self.listener_policy = ListenerPolicy()
         self.routes: dict[tuple[str, str], tuple[type[Message], Handler]] = {}
         self.connections: set[_Connection] = set()
-        self.strangers = PerPeerQuota[_Connection](limits.strangers)
-        self.admitted = PerPeerQuota[_Connection](limits.connections, old_worth_more=True)
-        self.hoarders = PerPeerQuota[_Connection](limits.held_bytes)
+        self.handshaking = PerPeerQuota[_Connection](limits.handshakes)
+        self.admitted = PerPeerQuota[_Connection](limits.connections, evict_newest=True)
+        self.buffered = PerPeerQuota[_Connection](limits.buffered_bytes)
         self.in_flight: Counter[Hashable] = Counter()
-        self.complaints = RateLimitedLog(log)
+        self.peer_log = RateLimitedLog(log)
         self.calls = Background()
-        self.departures = Notifier()
+        self.disconnections = Notifier()
         self.times = CallTimes()
         self._listener: asyncio.Server | None = None
 
     def route(
         self, call: Call[Request, Response], handler: Callable[[Request, Caller], Response | Awaitable[Response]]
     ) -> None:
-        """A handler that needs no waiting should not be async: it is then answered without a task."""
+        """Serve a method. A handler that needs no waiting should not be async: it is then answered without a task."""
         self.routes[call.protocol, call.name] = call.request, handler
 
     async def start(
         self, listener: socket.socket, times: CallTimes | None = None, listener_policy: ListenerPolicy | None = None
     ) -> None:
-        """Several servers may count their calls in the same `times`."""
+        """Serve on a listening socket. Several servers may count their calls in the same `times`."""
         self.times, self.listener_policy = times or self.times, listener_policy or self.listener_policy
         self.listener_policy.require_rule_for(listener.getsockname()[0])
         self.access = replace(self.access, protections=self.listener_policy.protections)
@@ -95,7 +99,8 @@ class RpcServer:
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 
     async def until_deserted(self, timeout: float) -> None:
-        await self.departures.until(None, lambda: not self.connections, timeout)
+        """Wait until every client has disconnected, or for `timeout`."""
+        await self.disconnections.until(None, lambda: not self.connections, timeout)
 
     async def close(self) -> None:
         if self._listener:
@@ -106,6 +111,8 @@ class RpcServer:
 
 
 class _Connection(asyncio.Protocol):
+    """One client's connection. `_peer` is whom the quotas charge: its machine, then its token's user or attempt."""
+
     def __init__(self, server: RpcServer) -> None:
         self._server = server
         self._reader = frames.FrameReader(frames.HANDSHAKE_FRAME_LIMIT)
@@ -114,10 +121,10 @@ class _Connection(asyncio.Protocol):
         self._opened = False
         self._caller: Caller | None = None
         self._in_flight = 0
-        self._backed_up = False
+        self._write_paused = False
         self._refused = False
         self._frames_seen = 0
-        self._watch: asyncio.TimerHandle | None = None
+        self._stall_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -126,9 +133,9 @@ class _Connection(asyncio.Protocol):
         self._timer = self._loop.call_later(server.limits.handshake_s, self.cut_off, "its handshake took too long")
         ours, theirs = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
         self._host: str = theirs[0] if theirs else ""
-        self._party: Hashable = self._host
-        for loser in server.strangers.enter(self, self._party):
-            loser.cut_off("there are too many unfinished handshakes")
+        self._peer: Hashable = self._host
+        for evicted in server.handshaking.enter(self, self._peer):
+            evicted.cut_off("there are too many unfinished handshakes")
         try:
             if not theirs:
                 raise YarnError("the peer has already gone")
@@ -139,12 +146,12 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         server = self._server
-        for timer in filter(None, (self._timer, self._watch)):
+        for timer in filter(None, (self._timer, self._stall_timer)):
             timer.cancel()
-        for quota in (server.strangers, server.admitted, server.hoarders):
+        for quota in (server.handshaking, server.admitted, server.buffered):
             quota.leave(self)
         server.connections.discard(self)
-        server.departures.notify(None)
+        server.disconnections.notify(None)
         if self._caller:
             self._caller.hung_up.set_result(None)
 
@@ -153,19 +160,19 @@ class _Connection(asyncio.Protocol):
         self._transport.close()
 
     def cut_off(self, why: str) -> None:
-        self._server.complaints.add(f"cut off {self._host}: {why}")
+        self._server.peer_log.add(f"cut off {self._host}: {why}")
         self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if not self._refused:
             self._reader.buffer += data
-            self._work()
+            self._process()
 
     def pause_writing(self) -> None:
-        self._backed_up = True
+        self._write_paused = True
 
     def resume_writing(self) -> None:
-        self._backed_up = False
+        self._write_paused = False
         self._loop.call_soon(self._resume)
 
     def _resume(self) -> None:
@@ -173,31 +180,31 @@ class _Connection(asyncio.Protocol):
             return
         if not self._transport.is_reading() and not self._must_wait():
             self._transport.resume_reading()
-            self._work()
-        self._weigh()
+            self._process()
+        self._charge_buffers()
 
     def _must_wait(self) -> bool:
-        return self._backed_up or self._in_flight >= self._server.limits.calls_per_connection
+        return self._write_paused or self._in_flight >= self._server.limits.calls_per_connection
 
-    def _work(self) -> None:
+    def _process(self) -> None:
         try:
-            turns = _FRAMES_PER_TURN if self._opened or self._open() else 0
-            while turns and self._advance():
-                turns -= 1
+            frames_left = _FRAMES_PER_PASS if self._opened or self._open() else 0
+            while frames_left and self._advance():
+                frames_left -= 1
                 if self._transport.is_closing():
                     return
-                if not turns or self._must_wait():
+                if not frames_left or self._must_wait():
                     self._transport.pause_reading()
                     self._loop.call_soon(self._resume)
                     break
         except (ProtocolError, YarnError) as error:
-            self._server.complaints.add(f"closed a connection from {self._host}: {error}")
+            self._server.peer_log.add(f"closed a connection from {self._host}: {error}")
             self._refuse(self._handshake.wrapped(frames.refusal(frames.NO_CALL, error, fatal=True)))
-        if self._watch or self._backed_up or self._reader.buffer or self._unwrapped.buffer:
-            self._weigh()
+        if self._stall_timer or self._write_paused or self._reader.buffer or self._unwrapped.buffer:
+            self._charge_buffers()
 
     def _advance(self) -> bool:
-        """Deals with one frame or one wrapping, if any is whole. What comes out of the wrappings is one stream."""
+        """Handle one frame or one SASL wrapping, and say if any was whole. What is unwrapped forms one stream."""
         if self._unwrapped.buffer and (frame := self._unwrapped.take()):
             self._receive(frame)
         elif not self._reader.buffer or not (frame := self._reader.take()):
@@ -208,32 +215,34 @@ class _Connection(asyncio.Protocol):
             self._receive(frame)
         return True
 
-    def _weigh(self) -> None:
-        """Counts what is held for this peer, and while anything is, sees that it moves."""
-        unsent = self._transport.get_write_buffer_size() if self._backed_up else 0
+    def _charge_buffers(self) -> None:
+        """Charge the peer for the bytes buffered for it, and while there are any, watch for a stall."""
+        unsent = self._transport.get_write_buffer_size() if self._write_paused else 0
         held, server = len(self._reader.buffer) + len(self._unwrapped.buffer) + unsent, self._server
         if not held or self._transport.is_closing():
-            server.hoarders.leave(self)
-            if self._watch:
-                self._watch.cancel()
-                self._watch = None
+            server.buffered.leave(self)
+            if self._stall_timer:
+                self._stall_timer.cancel()
+                self._stall_timer = None
             return
-        for loser in server.hoarders.enter(self, self._party, held):
-            loser.cut_off("too much is held in unfinished requests and unread replies")
-        if not self._watch:
-            self._watch = self._loop.call_later(server.limits.stall_s, self._look, self._progress())
+        for evicted in server.buffered.enter(self, self._peer, held):
+            evicted.cut_off("too much is held in unfinished requests and unread replies")
+        if not self._stall_timer:
+            self._stall_timer = self._loop.call_later(server.limits.stall_s, self._check_stall, *self._progress())
 
     def _progress(self) -> tuple[int, int]:
         return self._frames_seen, self._transport.get_write_buffer_size()
 
-    def _look(self, before: tuple[int, int]) -> None:
-        self._watch = None
+    def _check_stall(self, frames_before: int, unsent_before: int) -> None:
+        self._stall_timer = None
         frames_seen, unsent = self._progress()
-        it_is_we_who_wait = self._in_flight >= self._server.limits.calls_per_connection
-        if frames_seen == before[0] and (0 < before[1] <= unsent or not (before[1] or unsent or it_is_we_who_wait)):
+        is_throttled = self._in_flight >= self._server.limits.calls_per_connection
+        is_not_reading = 0 < unsent_before <= unsent
+        is_not_sending = not unsent_before and not unsent and not is_throttled
+        if frames_seen == frames_before and (is_not_reading or is_not_sending):
             self.cut_off("it does not read its replies" if unsent else "it does not finish its request")
         else:
-            self._weigh()
+            self._charge_buffers()
 
     def _open(self) -> bool:
         buffer = self._reader.buffer
@@ -262,16 +271,16 @@ class _Connection(asyncio.Protocol):
     def _admit(self) -> None:
         server, identifier = self._server, self._handshake.token_identifier
         caller = Caller(self._handshake.user, identifier, self._loop.create_future(), host=self._host)
-        if identifier is not None and secret.is_shown_by(identifier):
+        if identifier is not None and secret.is_secret_login(identifier):
             caller.user, caller.token_identifier = secret.user_in(identifier) or user_name(), None
-            caller.is_cluster, self._party = True, (self._host, secret.KIND)
+            caller.is_cluster, self._peer = True, (self._host, secret.KIND)
         elif identifier is not None:
-            self._party = (server.owner_of(identifier),) if server.owner_of else tokens.attempt_of(identifier)
-        for loser in server.admitted.enter(self, self._party):
-            if loser is self:
+            self._peer = (server.owner_of(identifier),) if server.owner_of else tokens.attempt_of(identifier)
+        for evicted in server.admitted.enter(self, self._peer):
+            if evicted is self:
                 raise YarnError(f"This port has its {server.limits.connections} connections, and the most are yours")
-            loser.cut_off("the port is full, and it had the most connections")
-        server.strangers.leave(self)
+            evicted.cut_off("the port is full, and it had the most connections")
+        server.handshaking.leave(self)
         self._timer.cancel()
         self._reader.limit = self._unwrapped.limit = frames.FRAME_LIMIT
         self._caller = caller
@@ -287,16 +296,16 @@ class _Connection(asyncio.Protocol):
             return
         request, began = frame.read(route[0]), time.perf_counter()
         try:
-            if server.in_flight and server.in_flight.get(self._party, 0) >= server.limits.calls_per_caller:
+            if server.in_flight and server.in_flight.get(self._peer, 0) >= server.limits.calls_per_caller:
                 raise YarnError(f"You have {server.limits.calls_per_caller} calls in flight, which is the limit")
             outcome = route[1](request, caller)
         except Exception as error:
             outcome = error
-        if isinstance(outcome, _SETTLED):
+        if isinstance(outcome, _IMMEDIATE):
             self._answer(call_id, method, began, outcome)
         else:
             self._in_flight += 1
-            server.in_flight[self._party] += 1
+            server.in_flight[self._peer] += 1
             server.calls.start(self._finish(call_id, method, began, outcome))
 
     def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> None:
@@ -314,9 +323,9 @@ class _Connection(asyncio.Protocol):
             self._answer(call_id, method, began, error)
         self._in_flight -= 1
         in_flight = self._server.in_flight
-        in_flight[self._party] -= 1
-        if not in_flight[self._party]:
-            del in_flight[self._party]
+        in_flight[self._peer] -= 1
+        if not in_flight[self._peer]:
+            del in_flight[self._peer]
         self._resume()
 
     def _send(self, frame: bytes) -> None:
@@ -327,9 +336,9 @@ class _Connection(asyncio.Protocol):
         if data and not self._refused and not self._transport.is_closing():
             self._transport.write(data)
 
-    def _refuse(self, last_words: bytes) -> None:
-        """Closing with input unread would reset the connection, and the peer would never see why."""
-        self._write(last_words)
+    def _refuse(self, refusal: bytes) -> None:
+        """Send a refusal, and close a little later: closing with input unread would reset the connection at once."""
+        self._write(refusal)
         self._refused = True
         self._reader.buffer.clear()
         self._unwrapped.buffer.clear()

@@ -1,4 +1,4 @@
-"""Small aids for asyncio."""
+"""Helpers for asyncio: background tasks, notifications and races."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ class Background:
 
 
 class Notifier:
-    """Lets tasks wait for news of one subject among many."""
+    """Lets tasks wait for updates on one subject among many."""
 
     def __init__(self) -> None:
         self._waiters: dict[Hashable, set[asyncio.Event]] = {}
@@ -51,7 +51,7 @@ class Notifier:
                 waiter.set()
 
     async def until(self, subject: Hashable, condition: Callable[[], bool], timeout: float | None) -> bool:
-        """Whether the condition came true in time. It is checked now and at each ring."""
+        """Wait for a condition, and say if it came true in time. It is checked now and at each `notify`."""
         waiter = asyncio.Event()
         waiters = self._waiters.setdefault(subject, set())
         waiters.add(waiter)
@@ -74,9 +74,9 @@ async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
             await event.wait()
 
 
-async def first_of(*racers: Awaitable[object]) -> None:
+async def first_of(*awaitables: Awaitable[object]) -> None:
     """Wait for one to finish, raise what it raised, and cancel the rest."""
-    tasks = [asyncio.ensure_future(racer) for racer in racers]
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -1,4 +1,4 @@
-"""Blocking work that may never return, such as a call to a KDC that is down."""
+"""Threads for blocking work that may never return, such as a call to a KDC that is down."""
 
 import asyncio
 import threading
@@ -16,6 +16,7 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
 
 
 def started(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    """Start `work` on a daemon thread of its own."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

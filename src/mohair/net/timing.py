@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 
-QUICK_S = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0)
+_DEFAULT_BOUNDS_S = (0.0001, 0.001, 0.01, 0.1, 1.0, 10.0)
 
 
 class Histogram:
-    """`counts` has one for each bound, and a last one for all that is over them."""
+    """Durations in buckets. `counts` has one for each bound, and a last one for all that is over them."""
 
-    def __init__(self, bounds_s: tuple[float, ...] = QUICK_S) -> None:
+    def __init__(self, bounds_s: tuple[float, ...] = _DEFAULT_BOUNDS_S) -> None:
         self.bounds_s = bounds_s
         self.counts = [0] * (len(bounds_s) + 1)
         self.total_s = 0.0
@@ -20,7 +20,7 @@ class Histogram:
 
 
 class CallTimes:
-    """By method. Only those that are served are counted, so a caller cannot make it grow."""
+    """RPC durations and failures by method. Only served methods are counted, so a caller cannot make it grow."""
 
     def __init__(self) -> None:
         self.durations: defaultdict[str, Histogram] = defaultdict(Histogram)

@@ -1,5 +1,5 @@
 """The file systems that a cluster's nodes can read.
 
 `base` says what is needed of one, and has the one that is mounted here. `native` and `webhdfs` are two ways to
-HDFS, and `opening` picks. `managers` is no file system, but the stores of a Mohair cluster that has none.
+HDFS, and `opening` picks one for a location.
 """

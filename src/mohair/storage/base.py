@@ -13,6 +13,8 @@ from mohair.model.errors import FileSystemError, MohairError
 
 
 class Entry(Struct, frozen=True):
+    """A file or a directory."""
+
     name: str
     is_directory: bool
     size_bytes: int
@@ -20,12 +22,12 @@ class Entry(Struct, frozen=True):
 
 
 class FileSystem(Protocol):
-    """Every method blocks, and raises a `MohairError` if it fails. What it makes is its owner's alone."""
+    """A file system. Every method blocks, and raises a `MohairError` if it fails. What it makes is private."""
 
     def stat(self, path: str) -> Entry | None: ...
 
     def entries(self, directory: str) -> list[Entry]:
-        """There are none in a directory that does not exist."""
+        """List a directory. One that does not exist is empty."""
 
     def make_directory(self, path: str) -> None: ...
 
@@ -34,16 +36,17 @@ class FileSystem(Protocol):
     def read(self, path: str, offset: int, length: int) -> bytes: ...
 
     def rename(self, source: str, target: str, overwrite: bool) -> None:
-        """In one step. Without `overwrite`, a target that exists stays as it is, and so does the source."""
+        """Rename atomically. Without `overwrite`, a target that exists stays as it is, and so does the source."""
 
     def touch(self, path: str, at_ms: int) -> None: ...
 
     def delete(self, path: str) -> None:
-        """With all that is in it, if it exists."""
+        """Remove a file or a whole directory, if it exists."""
 
 
 @contextmanager
 def explained(verb: str, path: str, kinds: tuple[type[Exception], ...] = (OSError,)) -> Iterator[None]:
+    """Turn these kinds of error into a `FileSystemError` that says what was being done."""
     try:
         yield
     except MohairError:
@@ -54,6 +57,8 @@ def explained(verb: str, path: str, kinds: tuple[type[Exception], ...] = (OSErro
 
 
 class Mounted:
+    """The `FileSystem` that is mounted on this machine."""
+
     def stat(self, path: str) -> Entry | None:
         with explained("look at", path), suppress(FileNotFoundError):
             status = os.stat(path)
@@ -94,4 +99,7 @@ class Mounted:
 
     def delete(self, path: str) -> None:
         with explained("remove", path), suppress(FileNotFoundError):
-            (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
+            if os.path.isdir(path):
+                shutil.rmtree(path)
+            else:
+                os.remove(path)

@@ -19,8 +19,10 @@ T = TypeVar("T")
 
 
 class NativeHdfs:
+    """A `FileSystem` on hdfs-native."""
+
     def __init__(self, authority: str, conf: Path, properties: Properties) -> None:
-        """It reads the files too, but knows nothing of their variables."""
+        # The package reads `conf` too, but does not expand its variables.
         settings = {key: properties.text(key) or "" for key in properties if key.startswith(("dfs.", "fs.", "hadoop."))}
         self._prefix = f"hdfs://{authority}"
         self._client = self._do("open", "/", lambda: Client(self._prefix, settings, str(conf)))
@@ -61,7 +63,7 @@ class NativeHdfs:
         self._do("remove", path, lambda: self._client.delete(path, recursive=True))
 
     def _do(self, verb: str, path: str, call: Callable[[], T]) -> T:
-        """The package has no time limits of its own."""
+        """Make one call with a time limit, since the package has none of its own."""
         outcome = started(call)
         if wait([outcome], CALL_TIMEOUT_S).not_done:
             raise UnreachableError(

@@ -8,10 +8,10 @@ from mohair.net.session import Session
 from mohair.net.threads import in_thread
 from mohair.storage.base import FileSystem, Mounted
 
-WEB_ONLY = "mohair.webhdfs"
-
 
 class FileSystems:
+    """Opens a session's file systems, each once."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._open: dict[str, FileSystem] = {}
@@ -32,7 +32,7 @@ class FileSystems:
         session, identity = self._session, self._session.identity
         # Our own call comes first, because it fails in seconds and says why.
         active = await session.namenode(authority).find()
-        if identity.is_ambient and not session.properties.flag(WEB_ONLY, False) and find_spec("hdfs_native"):
+        if identity.is_ambient and not session.properties.get(storage.WEBHDFS_ONLY) and find_spec("hdfs_native"):
             from mohair.storage.native import NativeHdfs
 
             return await in_thread(NativeHdfs, authority, session.endpoints.directory, session.properties)

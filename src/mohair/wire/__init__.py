@@ -3,8 +3,8 @@
 - `frames` cuts the stream, `handshake` opens it, `login` and `digest` authenticate it, and `protection` signs or
   encrypts it. `calls` lists the methods, and `errors` their exceptions.
 - `pb` has the messages of `protos/`, and `convert` turns them into `model`'s values and back. No core sees one.
-- `tokens`, `credentials`, `secret` and `staging` sign, check and carry proofs.
-- `shuffle` is MapReduce's fetch, and `logfiles` and `java` read the files that Hadoop gathers logs in.
+- `tokens` signs and checks tokens, `credentials` stores them, and `secret` makes one of the cluster secret.
+- `shuffle` is MapReduce's fetch, and `java` reads what Java serializes in aggregated logs.
 
 Pure: it uses only `model`, and callers bring the sockets, the time and the random bytes.
 """

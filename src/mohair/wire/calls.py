@@ -20,6 +20,8 @@ LOGS = "mohair.Logs"
 
 
 class Call(Struct, Generic[Request, Response], frozen=True):
+    """An RPC method, and the types of its messages."""
+
     protocol: str
     name: str
     request: type[Request]

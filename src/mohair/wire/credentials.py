@@ -22,7 +22,7 @@ class Credentials(Struct, frozen=True):
 
 
 def dump(credentials: Credentials) -> bytes:
-    """Version 0, which every Hadoop reads."""
+    """Encode credentials in version 0, which every Hadoop reads."""
     out = _MAGIC + b"\0" + vint(len(credentials.tokens))
     for alias, token in credentials.tokens.items():
         out += _items(alias.encode()) + _token(token)
@@ -31,7 +31,7 @@ def dump(credentials: Credentials) -> bytes:
 
 
 def load(data: bytes) -> Credentials:
-    """Bytes after the end are ignored, since Spark pads with zeros. No bytes are no credentials."""
+    """Decode credentials, which may be empty. Bytes after the end are ignored, since Spark pads with zeros."""
     if not data:
         return Credentials()
     try:
@@ -56,11 +56,12 @@ def load_token(data: bytes) -> Token:
 
 
 def for_containers(held: Credentials) -> Credentials:
-    """What a master passes on: all but the token that makes it the master."""
+    """The credentials that a master passes on: all but the token that makes it the master."""
     return Credentials({alias: t for alias, t in held.tokens.items() if t.kind != MASTER_TOKEN}, held.secrets)
 
 
 def for_url(token: Token) -> str:
+    """Encode a token as text, as Hadoop does for a URL."""
     return urlsafe_b64encode(_token(token)).decode().rstrip("=")
 
 
@@ -77,7 +78,7 @@ def _token(token: Token) -> bytes:
 
 
 def vint(number: int) -> bytes:
-    """Hadoop's, not protobuf's: past 127, the first byte counts down from 0x90 by the bytes that follow."""
+    """Encode Hadoop's variable-length integer. Past 127, its first byte is 0x90 less the bytes that follow."""
     if number < 128:
         return bytes([number])
     length = (number.bit_length() + 7) // 8

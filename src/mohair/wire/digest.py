@@ -16,12 +16,14 @@ from mohair.wire.protection import DigestLayer, Layer, choose
 REALM = "default"
 
 _FIELD = re.compile(r'(?:^|,)\s*([\w-]{1,32})=(?:"((?:[^"\\]|\\.)*+)"|([^,"]*+))')
-_LONGEST = 4096  # The RFC's limit.
+_MAX_BYTES = 4096  # The RFC's limit.
 _QOPS = {Protection.AUTHENTICATION: "auth", Protection.INTEGRITY: "auth-int", Protection.PRIVACY: "auth-conf"}
 
 
 def challenge(nonce: str, offered: Sequence[Protection] = tuple(Protection)) -> bytes:
-    qops, cipher = ",".join(_QOPS[level] for level in offered), 'cipher="rc4",' * (Protection.PRIVACY in offered)
+    """The server's opening message."""
+    qops = ",".join(_QOPS[level] for level in offered)
+    cipher = 'cipher="rc4",' if Protection.PRIVACY in offered else ""
     return f'realm="{REALM}",nonce="{nonce}",qop="{qops}",charset=utf-8,{cipher}algorithm=md5-sess'.encode()
 
 
@@ -40,6 +42,7 @@ class Answer(Struct, frozen=True):
 
 
 def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequence[Protection]) -> Answer:
+    """The client's answer to a challenge."""
     offer = _fields(challenged)
     qops, ciphers = (re.split(r"\s*,\s*", offer.get(name, "auth")) for name in ("qop", "cipher"))
     level = choose(wanted, [level for level, qop in _QOPS.items() if qop in qops])
@@ -54,13 +57,13 @@ def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequ
     }
     response, proof, session = _digests(fields, token.password, _QOPS[level])
     quoted = ",".join(f'{name}="{value}"' for name, value in fields.items())
-    cipher = ',cipher="rc4"' * (level is Protection.PRIVACY)
+    cipher = ',cipher="rc4"' if level is Protection.PRIVACY else ""
     text = f"charset=utf-8,{quoted},nc=00000001,response={response},qop={_QOPS[level]}{cipher}"
     return Answer(text.encode(), proof, level, session)
 
 
 def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) -> tuple[bytes, Answer]:
-    """The identifier of the token that the client has proved, and on what terms."""
+    """Check a client's response, and return the identifier of the token that it proves and what was agreed."""
     fields = _fields(response)
     try:
         identifier = b64decode(fields["username"], validate=True)
@@ -77,7 +80,7 @@ def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) 
 
 
 def _fields(text: bytes) -> dict[str, str]:
-    found = _FIELD.findall(text[:_LONGEST].decode(errors="replace"))
+    found = _FIELD.findall(text[:_MAX_BYTES].decode(errors="replace"))
     return {name: re.sub(r"\\(.)", r"\1", quoted) or bare for name, quoted, bare in found}
 
 

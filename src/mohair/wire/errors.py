@@ -52,7 +52,7 @@ def java_class_of(error: errors.MohairError) -> str:
 
 
 def to_java(error: errors.MohairError, fatal: bool) -> tuple[str, str]:
-    """The class and the message. Hadoop denies a connection outright, and a call inside a `YarnException`."""
+    """An error's Java class and message. Hadoop denies a connection outright, and a call inside a `YarnException`."""
     if type(error) is errors.AccessDeniedError and not fatal:
         return _YARN + "YarnException", f"{_ACCESS_DENIED}: {printable(str(error))}"
     return java_class_of(error), printable(str(error))
@@ -76,5 +76,5 @@ def from_java(java_class: str, message: str) -> errors.YarnError:
 
 
 def printable(text: str) -> str:
-    """Protobuf takes only valid Unicode, which a file name or an argument need not be."""
+    """Escape what is not valid Unicode, which protobuf refuses and a file name or an argument may hold."""
     return text.encode(errors="backslashreplace").decode()

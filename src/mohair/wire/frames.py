@@ -34,7 +34,7 @@ class FrameReader:
         self.buffer = bytearray()
 
     def take(self) -> "Frame | None":
-        """The next, if it is whole."""
+        """Remove and return the next frame, if it is whole."""
         buffer = self.buffer
         if len(buffer) < 4:
             return None
@@ -61,7 +61,7 @@ class Frame(Struct, gc=False):
         return parse(kind, self.take())
 
     def take(self) -> bytes:
-        """The next message, unread."""
+        """Return the next message's bytes, unparsed."""
         data, at = self.data, self.at
         length = shift = 0
         while at < len(data) and shift < 35:
@@ -111,7 +111,7 @@ def reply(call_id: int, response: Message) -> bytes:
 
 
 def refusal(call_id: int, error: YarnError | ProtocolError, fatal: bool = False) -> bytes:
-    """A fatal refusal ends the connection, and fails every call on it."""
+    """Encode an error reply. A fatal one ends the connection, and fails every call on it."""
     java_class, message = errors.to_java(error, fatal)
     header = _Reply(
         callId=call_id & 0xFFFFFFFF,

@@ -38,8 +38,9 @@ class Access(Struct, frozen=True):
 
 
 class ServerHandshake:
-    """Once `done`, the caller is `token_identifier` if it proved one, and otherwise says it is `user`.
+    """The server's side of the handshake.
 
+    Once `done`, the caller is `token_identifier` if it proved one, and otherwise says it is `user`.
     From the context on, if there is a `layer`, everything passes through `wrapped` and `unwrapped`.
     """
 
@@ -49,7 +50,7 @@ class ServerHandshake:
         self.token_identifier: bytes | None = None
         self.layer: Layer | None = None
         self._access = access
-        self._on_their_word = access.without_token and not access.secret
+        self._allows_simple = access.without_token and not access.secret
         self._levels = sorted({*access.protections, *([Protection.PRIVACY] if access.secret else [])})
         self._nonce = nonce
         self._in_sasl = False
@@ -62,7 +63,7 @@ class ServerHandshake:
             self._go_simple()
 
     def receive(self, call_id: int, frame: Frame) -> bytes:
-        """What to send back, which may be nothing."""
+        """Take one frame, and return what to send back, which may be nothing."""
         if call_id == frames.SASL and self._in_sasl:
             answer = self._negotiate(frame.read(_Sasl))
             return frames.reply(frames.SASL, answer) if answer else b""
@@ -99,7 +100,7 @@ class ServerHandshake:
         if message.auths[0].method != "TOKEN" or not takes_tokens:
             raise AccessDeniedError(f"{message.auths[0].method[:40]} authentication is not enabled")
         identifier, answer = digest.verify(message.token, self._nonce, self._password)
-        allowed = [Protection.PRIVACY] if secret.is_shown_by(identifier) else self._levels
+        allowed = [Protection.PRIVACY] if secret.is_secret_login(identifier) else self._levels
         if answer.protection not in allowed:
             raise AccessDeniedError(f"hadoop.rpc.protection must be {' or '.join(map(str, allowed))} here")
         self.token_identifier, self.layer, self._in_sasl = identifier, answer.layer(as_client=False), False
@@ -107,7 +108,7 @@ class ServerHandshake:
 
     def _password(self, identifier: bytes) -> bytes:
         access = self._access
-        if secret.is_shown_by(identifier):
+        if secret.is_secret_login(identifier):
             if not access.secret:
                 raise InvalidTokenError("This server was started without a cluster secret, or this port is for masters")
             return secret.password(access.secret, identifier)
@@ -119,19 +120,20 @@ class ServerHandshake:
         offer = _Sasl(state=_Sasl.NEGOTIATE)
         challenge = digest.challenge(self._nonce, self._levels)
         offer.auths.add(method="TOKEN", mechanism="DIGEST-MD5", protocol="", serverId=digest.REALM, challenge=challenge)
-        if self._on_their_word:
+        if self._allows_simple:
             offer.auths.add(method="SIMPLE", mechanism="")
         return offer
 
     def _go_simple(self) -> None:
-        if not self._on_their_word:
+        if not self._allows_simple:
             raise AccessDeniedError("SIMPLE authentication is not enabled.  Available:[TOKEN]")
         self._in_sasl = False
 
 
 class ClientHandshake:
-    """Send what `open` returns, then what `receive` returns for each reply, until `done`.
+    """The client's side of the handshake.
 
+    Send what `open` returns, then what `receive` returns for each reply, until `done`.
     From then on everything must pass through `layer`, if there is one. Under Kerberos `receive` may block.
     """
 
@@ -204,7 +206,7 @@ def as_login(caller: AnyLogin) -> Login:
 
 
 def wrapped(layer: Layer | None, frame: bytes) -> bytes:
-    """A protected frame travels whole, its length included, inside a SASL message."""
+    """Protect a client's frame, if there is a layer. It travels whole, its length included, inside a SASL message."""
     return _sasl(_Sasl(state=_Sasl.WRAP, token=layer.wrap(frame))) if layer else frame
 
 

@@ -7,7 +7,7 @@ from mohair.model.errors import ProtocolError
 
 _WIDTHS = {"B": 1, "Z": 1, "C": 2, "S": 2, "I": 4, "F": 4, "J": 8, "D": 8}
 _FIRST_HANDLE = 0x7E0000
-_WRITES_MORE = 1
+_HAS_WRITE_METHOD = 1
 _END = object()
 
 
@@ -24,11 +24,11 @@ class Stream:
             self._piece, self._at = next(self._source, b""), 0
         return bool(self._piece)
 
-    def pieces(self, length: int, most: int) -> Iterator[bytes]:
+    def pieces(self, length: int, max_bytes: int) -> Iterator[bytes]:
         while length > 0:
             if not self.has_more():
                 raise ProtocolError("it ends early")
-            piece = self._piece[self._at : self._at + min(length, most)]
+            piece = self._piece[self._at : self._at + min(length, max_bytes)]
             self._at += len(piece)
             length -= len(piece)
             yield piece
@@ -40,7 +40,7 @@ class Stream:
         return int.from_bytes(self.take(width))
 
     def text(self) -> str:
-        """Java spells a character past U+FFFF as two."""
+        """Read a string in Java's modified UTF-8, which spells a character past U+FFFF as two."""
         halves = self.take(self.number(2)).decode(errors="surrogatepass")
         return halves.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
@@ -58,6 +58,8 @@ def read_objects(stream: Stream) -> list[dict[str, Any]]:
 
 
 class _Graph:
+    """Reads serialized objects. `handles` has all that later items may refer to."""
+
     def __init__(self, stream: Stream) -> None:
         self.handles: list[Any] = []
         self._stream = stream
@@ -88,7 +90,7 @@ class _Graph:
                 raise ProtocolError(f"its index has an item of the unknown kind {code:#x}")
 
     def _class(self) -> list[tuple[list[tuple[str, str]], int]]:
-        """The fields and flags of each of its ancestors, and then its own."""
+        """Read a class description: the fields and flags of each of its ancestors, and then its own."""
         stream = self._stream
         stream.text()
         stream.take(8)
@@ -96,7 +98,8 @@ class _Graph:
         self.handles.append(layers)
         flags, fields = stream.number(1), []
         for _ in range(stream.number(2)):
-            fields.append((kind := chr(stream.number(1)), stream.text()))
+            kind = chr(stream.number(1))
+            fields.append((kind, stream.text()))
             if kind not in _WIDTHS:
                 self.value()
         self._skip_to_end()
@@ -109,7 +112,7 @@ class _Graph:
         for fields, flags in layers:
             for kind, name in fields:
                 values[name] = self._stream.number(_WIDTHS[kind]) if kind in _WIDTHS else self.value()
-            if flags & _WRITES_MORE:  # As a list or a map does, with its members.
+            if flags & _HAS_WRITE_METHOD:  # As a list or a map does, with its members.
                 self._skip_to_end()
         return values
 

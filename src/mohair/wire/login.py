@@ -25,7 +25,7 @@ class SecurityContext(Layer, Protocol):
 
 
 class Login(Struct, frozen=True, kw_only=True):
-    """A token if there is one, else Kerberos if that is given, else `user`'s bare word.
+    """How to log in: by a token if there is one, else by Kerberos if that is given, else by `user`'s name alone.
 
     kerberos: starts a context with the service that the server says it is, such as `yarn/host`.
     real_user: who is really calling, if `user` is someone that they act for.
@@ -41,6 +41,8 @@ class Login(Struct, frozen=True, kw_only=True):
 
 
 class Mechanism(Protocol):
+    """The client's side of a SASL mechanism."""
+
     def respond(self, challenge: bytes) -> bytes: ...
 
     def finish(self, proof: bytes) -> Layer | None:
@@ -48,6 +50,8 @@ class Mechanism(Protocol):
 
 
 class TokenMechanism:
+    """DIGEST-MD5, with a token's password."""
+
     def __init__(self, token: Token, offer: pb.RpcSaslProto.SaslAuth, cnonce: str, wanted: Sequence[Protection]):
         self._token = token
         self._uri = f"{offer.protocol}/{offer.serverId}"
@@ -68,7 +72,7 @@ class TokenMechanism:
 
 
 class KerberosMechanism:
-    """RFC 4752: tokens until the context is established, then one round to agree on the protection."""
+    """GSSAPI (RFC 4752): tokens until the context is established, then one round to agree on the protection."""
 
     def __init__(self, context: SecurityContext, wanted: Sequence[Protection]) -> None:
         self._context = context
@@ -86,4 +90,4 @@ class KerberosMechanism:
         if not self._level:
             raise ProtocolError("it reported success before it had proved who it is")
         self._context.private = self._level is Protection.PRIVACY
-        return self._context if self._level > 1 else None
+        return self._context if self._level > Protection.AUTHENTICATION else None

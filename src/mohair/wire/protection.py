@@ -18,7 +18,7 @@ class Layer(Protocol):
 
 
 def choose(wanted: Sequence[Protection], offered: Collection[Protection]) -> Protection:
-    """The first that is wanted and offered. Failing that a stronger one will do, but never a weaker."""
+    """Pick the first wanted level that is offered. Failing that a stronger one will do, but never a weaker."""
     for level in (*wanted, *(level for level in Protection if level > min(wanted))):
         if level in offered:
             return level
@@ -29,11 +29,11 @@ def choose(wanted: Sequence[Protection], offered: Collection[Protection]) -> Pro
 
 
 class DigestLayer:
-    """RFC 2831, sections 2.3 and 2.4, with the cipher `rc4`. `session` is the RFC's H(A1)."""
+    """DIGEST-MD5's `Layer` (RFC 2831, sections 2.3 and 2.4), with the cipher `rc4`. `session` is the RFC's H(A1)."""
 
     def __init__(self, session: bytes, private: bool, as_client: bool = True) -> None:
-        outward, inward = ("client-to-server", "server-to-client")[:: 1 if as_client else -1]
-        self._out, self._in = _Direction(session, outward, private), _Direction(session, inward, private)
+        up, down = _Direction(session, "client-to-server", private), _Direction(session, "server-to-client", private)
+        self._out, self._in = (up, down) if as_client else (down, up)
 
     def wrap(self, data: bytes) -> bytes:
         mac, trailer = self._out.sign(data)
@@ -67,7 +67,7 @@ def _rc4(key: bytes) -> Callable[[bytes], bytes]:
         from cryptography.exceptions import UnsupportedAlgorithm
         from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
         from cryptography.hazmat.primitives.ciphers import Cipher
-    except ImportError:
+    except ImportError:  # In a managed master's bundle.
         return Rc4(key).crypt
     try:
         return Cipher(ARC4(key), None).encryptor().update
@@ -76,7 +76,7 @@ def _rc4(key: bytes) -> Callable[[bytes], bytes]:
 
 
 class Rc4:
-    """For a managed master on a node that has a bare Python. It is slow, and a master's messages are small."""
+    """RC4 in plain Python, for a managed master's bundle. It is slow, but a master's messages are small."""
 
     def __init__(self, key: bytes) -> None:
         self._box = box = list(range(256))

@@ -1,4 +1,4 @@
-"""The cluster secret, dressed as a token, so that DIGEST-MD5 proves it both ways without its ever being sent."""
+"""The cluster secret, in the form of a token, so that DIGEST-MD5 proves it both ways without its ever being sent."""
 
 import hmac
 
@@ -13,7 +13,7 @@ _PREFIX = b"\0mohair secret 1\0"
 
 
 def login(secret: bytes, user: str = "") -> Login:
-    """Its holder may act as any user. With none named, that is the one who runs the server."""
+    """The login of the secret's holder, who may act as any user. With none named, that is the server's own."""
     identifier = _PREFIX + user.encode(errors="replace")
     return Login(token=Token(identifier, password(secret, identifier), KIND), protections=(Protection.PRIVACY,))
 
@@ -22,7 +22,7 @@ def password(secret: bytes, identifier: bytes) -> bytes:
     return hmac.digest(secret, identifier, "sha256")
 
 
-def is_shown_by(identifier: bytes) -> bool:
+def is_secret_login(identifier: bytes) -> bool:
     return identifier.startswith(_PREFIX)
 
 

@@ -17,12 +17,14 @@ SERVICE = "mapreduce_shuffle"
 # Both ends send these, and refuse any other.
 VERSION_HEADERS = ((b"name", b"mapreduce"), (b"version", b"1.0.0"))
 
-_MOST_MAPS = 1000
+_MAX_MAPS = 1000
 _INDEX_ENTRY = struct.Struct(">qqq")
 _INDEX_CHECKSUM_BYTES = 8
 
 
 class Fetch(Struct, frozen=True):
+    """A reducer's request for its part of these maps' output."""
+
     application: ApplicationId
     reduce: int
     maps: tuple[str, ...]
@@ -41,23 +43,24 @@ def port_bytes(port: int) -> bytes:
 
 
 def read_fetch(query: str) -> Fetch:
-    """A map's id becomes a directory's name, so it may hold nothing but word characters."""
+    """Parse a fetch's query. A map's id becomes a directory's name, so it may hold nothing but word characters."""
     given = {name: ",".join(values) for name, values in parse_qs(query).items()}
     job = re.fullmatch(r"job_(\d{1,18})_(\d{1,9})", given.get("job", ""), re.ASCII)
     if not job or not re.fullmatch(r"\d{1,9}", given.get("reduce", ""), re.ASCII):
         raise ProtocolError("a fetch needs one job and one reduce")
     maps = tuple(given.get("map", "").split(","))
-    if len(maps) > _MOST_MAPS or not all(re.fullmatch(r"\w{1,200}", each, re.ASCII) for each in maps):
-        raise ProtocolError(f"a fetch needs the ids of from 1 to {_MOST_MAPS} maps")
+    if len(maps) > _MAX_MAPS or not all(re.fullmatch(r"\w{1,200}", each, re.ASCII) for each in maps):
+        raise ProtocolError(f"a fetch needs the ids of from 1 to {_MAX_MAPS} maps")
     return Fetch(ApplicationId(int(job[1]), int(job[2])), int(given["reduce"]), maps)
 
 
 def signature(secret: bytes, text: bytes) -> bytes:
-    """A request signs the port, path and query, and the reply signs that signature."""
+    """Sign with the job's shuffle secret. A request signs its port, path and query, and the reply that signature."""
     return b64encode(hmac.digest(secret, text, "sha1"))
 
 
 def read_segment(index: bytes, reduce: int) -> Segment:
+    """Find a reduce's segment in a map's index file."""
     entries, checksum = index[:-_INDEX_CHECKSUM_BYTES], index[-_INDEX_CHECKSUM_BYTES:]
     if len(entries) % _INDEX_ENTRY.size or zlib.crc32(entries) != int.from_bytes(checksum):
         raise ProtocolError("its index is damaged")
@@ -69,5 +72,5 @@ def read_segment(index: bytes, reduce: int) -> Segment:
 
 
 def segment_header(map_id: str, segment: Segment, reduce: int) -> bytes:
-    """The two lengths are in the opposite order to the index's."""
+    """Encode what precedes a segment in a reply. The two lengths are in the opposite order to the index's."""
     return vint(len(map_id)) + map_id.encode() + vint(segment.stored_bytes) + vint(segment.raw_bytes) + vint(reduce)

@@ -23,7 +23,7 @@ CONTAINER_TOKEN = "ContainerToken"
 MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
 HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
-_TERMS = attrgetter("id.attempt", "size", "key", "version", "tags")
+_SHARED_CLAIMS = attrgetter("id.attempt", "size", "key", "version", "tags")
 
 
 class TokenClaims(Struct, frozen=True):
@@ -37,15 +37,17 @@ class TokenClaims(Struct, frozen=True):
 
 
 class KeySet(Struct, frozen=True):
+    """One key for each kind of token."""
+
     master_key: MasterKey
     container_key: MasterKey
     node_key: MasterKey
 
 
-class Signer(Struct, frozen=True):
+class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_key", "next_keys": "coming"}):
     """The manager's side: it issues all three kinds, and checks masters' tokens.
 
-    Its keys have been in use `since_ms`. Those that are `coming` are being announced to the nodes.
+    Its keys have been in use `since_ms`. `next_keys` are being announced to the nodes.
     """
 
     master_key: MasterKey
@@ -55,6 +57,7 @@ class Signer(Struct, frozen=True):
     coming: KeySet | None = None
 
     def rolled(self, now_ms: int) -> "Signer":
+        """The signer once the next keys are in use."""
         assert self.coming
         node_keys = NodeKeys(self.node_keys.manager_id, self.coming.container_key, self.coming.node_key)
         return Signer(self.coming.master_key, node_keys, now_ms, self.master_key)
@@ -81,9 +84,9 @@ class Signer(Struct, frozen=True):
     def container_tokens(
         self, containers: Iterable[Container], user: str, issued_ms: int, valid_ms: int, for_master: bool = False
     ) -> Iterator[Token]:
-        """Those granted for one ask differ only in their number and node, so the other claims are written once."""
+        """Yield a token for each container. Those of one ask differ only in number and node, and share the rest."""
         key = self.node_keys.container_key
-        for (attempt, size, ask, version, tags), alike in groupby(containers, _TERMS):
+        for (attempt, size, ask, version, tags), alike in groupby(containers, _SHARED_CLAIMS):
             claims = pb.ContainerTokenIdentifierProto(
                 appSubmitter=user,
                 expiryTimeStamp=issued_ms + valid_ms,
@@ -107,7 +110,7 @@ class Signer(Struct, frozen=True):
     def master_password(self, identifier: bytes) -> bytes:
         key_id = _claims(pb.AMRMTokenIdentifierProto, identifier).keyId
         keys = self.master_key, self.former_master_key, self.coming.master_key if self.coming else None
-        return _password(identifier, _among(keys, key_id))
+        return _password(identifier, _find_key(keys, key_id))
 
 
 class Verifier(Struct, frozen=True):
@@ -119,12 +122,12 @@ class Verifier(Struct, frozen=True):
     def node_key(
         self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
     ) -> MasterKey:
-        """The one that signed it. As in Hadoop, that which an attempt has `in_use` stays good however old it is."""
+        """The key that signed a node token. As in Hadoop, the one that an attempt has `in_use` never grows too old."""
         claims = _claims(pb.NMTokenIdentifierProto, identifier)
         if (named := basics.read_node_id(claims.nodeId)) != self.node:
             raise InvalidTokenError(f"The node token is for {named}, and this is {self.node}")
         used = in_use(basics.read_attempt_id(claims.appAttemptId))
-        return _among((self.keys.node_key, *self.keys.former_node_keys, used), claims.keyId)
+        return _find_key((self.keys.node_key, *self.keys.former_node_keys, used), claims.keyId)
 
     def node_password(
         self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
@@ -132,9 +135,10 @@ class Verifier(Struct, frozen=True):
         return _password(identifier, self.node_key(identifier, in_use))
 
     def permit(self, token: Token) -> TokenClaims:
+        """Check a container token, and return what it allows."""
         claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
         container = basics.read_container_id(claims.containerId)
-        key = _among((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
+        key = _find_key((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
         if not hmac.compare_digest(_password(token.identifier, key), token.password):
             raise InvalidTokenError(f"The token of {container} has the wrong password")
         if claims.nmHostAddr != str(self.node):
@@ -144,7 +148,7 @@ class Verifier(Struct, frozen=True):
 
 
 def attempt_of(identifier: bytes) -> AttemptId:
-    """Master tokens and node tokens both open with the attempt."""
+    """The attempt that a master token or a node token is for. Both have it as their first field."""
     attempt = pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId
     return basics.read_attempt_id(attempt)
 
@@ -156,7 +160,7 @@ def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:
         raise InvalidTokenError("The token's identifier cannot be read") from None
 
 
-def _among(keys: Iterable[MasterKey | None], key_id: int) -> MasterKey:
+def _find_key(keys: Iterable[MasterKey | None], key_id: int) -> MasterKey:
     if found := next((key for key in keys if key and key.id == key_id), None):
         return found
     raise InvalidTokenError(f"The token was signed with key {key_id}, which is not in use here")
@@ -174,5 +178,5 @@ def _password(identifier: bytes, key: MasterKey) -> bytes:
 
 @functools.lru_cache(16)
 def _keyed(secret: bytes) -> hmac.HMAC:
-    """`hmac.digest` would prepare the key each time, and give up the interpreter's lock to do it."""
+    """A prepared HMAC, to be copied. `hmac.digest` would prepare the key each time, and release the GIL to do it."""
     return hmac.new(secret, digestmod="sha1")

@@ -23,15 +23,15 @@ from mohair.wire import pb
 from mohair.wire.convert import basics, reports
 
 # A constraint is tested on every node that has room, and tags travel in every token.
-MOST_TARGETS = 64
-MOST_TAGS = 32
-LONGEST_TAG = 255
-MOST_REGISTERED = 1000
+_MAX_TARGETS = 64
+_MAX_TAGS = 32
+_MAX_TAG_LENGTH = 255
+_MAX_REGISTERED = 1000
 
 _Target = pb.PlacementConstraintTargetProto
 _Composite = pb.CompositePlacementConstraintProto
 _LABEL_KEY = "yarn_node_partition/"
-_OWNERS = re.compile(r"(self|not-self|all)/*|(app-id/|app-tag/)([^/]+)/*")
+_NAMESPACE = re.compile(r"(self|not-self|all)/*|(app-id/|app-tag/)([^/]+)/*")
 _RESIZE_KIND = basics.Names(ResizeKind, pb.ContainerUpdateTypeProto)
 _NODE_UPDATES = {NodeState.RUNNING: "NODE_USABLE", NodeState.DECOMMISSIONING: "NODE_DECOMMISSIONING"}
 
@@ -61,8 +61,8 @@ def read_registered_constraints(messages: Iterable[pb.PlacementConstraintMapEntr
         registered[tags[0]] = reader.read(message.placement_constraint)
         if reader.label is not None:
             raise YarnError("A node partition goes in the scheduling request's own constraint, not in a registered one")
-        if len(registered) > MOST_REGISTERED:
-            raise YarnError(f"A master may register {MOST_REGISTERED} placement constraints at most")
+        if len(registered) > _MAX_REGISTERED:
+            raise YarnError(f"A master may register {_MAX_REGISTERED} placement constraints at most")
     return registered
 
 
@@ -92,7 +92,7 @@ def resize_refusal(value: ResizeRefusal) -> pb.UpdateContainerErrorProto:
 
 @functools.lru_cache(16_384)
 def changed_node(value: NodeReport) -> pb.NodeReportProto:
-    """To be copied, not changed. After a restart every master hears of every node."""
+    """A node update, to be copied and not changed. It is cached, since after a restart every master gets them all."""
     message = reports.node(value)
     message.MergeFrom(pb.NodeReportProto(node_update_type=_NODE_UPDATES.get(value.state, "NODE_UNUSABLE")))
     return message
@@ -100,37 +100,37 @@ def changed_node(value: NodeReport) -> pb.NodeReportProto:
 
 def _read_tags(tags: Iterable[str]) -> tuple[str, ...]:
     distinct = tuple(sorted(set(tags)))
-    if len(distinct) > MOST_TAGS or any(len(tag) > LONGEST_TAG for tag in distinct):
-        raise YarnError(f"There may be {MOST_TAGS} allocation tags in one place, of {LONGEST_TAG} characters each")
+    if len(distinct) > _MAX_TAGS or any(len(tag) > _MAX_TAG_LENGTH for tag in distinct):
+        raise YarnError(f"There may be {_MAX_TAGS} allocation tags in one place, of {_MAX_TAG_LENGTH} characters each")
     if any(tag.startswith(GANG_TAG) for tag in distinct):
         raise YarnError(f"Allocation tags that start with {GANG_TAG} are the manager's own")
     return distinct
 
 
 class _ConstraintReader:
-    """A target that names a node partition is no part of the constraint, and is left in `label`."""
+    """Reads one placement constraint. A target that names a node partition is no part of it, and goes to `label`."""
 
     def __init__(self) -> None:
         self.label: str | None = None
         self._parts = 0
 
-    def read(self, message: pb.PlacementConstraintProto, is_a_choice: bool = False) -> Constraint:
+    def read(self, message: pb.PlacementConstraintProto, inside_or: bool = False) -> Constraint:
         self._count()
         if message.HasField("simpleConstraint"):
             simple = message.simpleConstraint
-            return all_of(*(self._target(simple, target, is_a_choice) for target in simple.targetExpressions))
+            return all_of(*(self._target(simple, target, inside_or) for target in simple.targetExpressions))
         kind, children = message.compositeConstraint.compositeType, message.compositeConstraint.childConstraints
         if kind == _Composite.AND:
-            return all_of(*(self.read(child, is_a_choice) for child in children))
+            return all_of(*(self.read(child, inside_or) for child in children))
         if kind == _Composite.OR and children:
-            return AnyOf(tuple(self.read(child, is_a_choice=True) for child in children))
+            return AnyOf(tuple(self.read(child, inside_or=True) for child in children))
         raise YarnError("Unsupported placement constraint: parts may be joined by AND, or by an OR that is not delayed")
 
-    def _target(self, simple: pb.SimplePlacementConstraintProto, target: _Target, is_a_choice: bool) -> Constraint:
+    def _target(self, simple: pb.SimplePlacementConstraintProto, target: _Target, inside_or: bool) -> Constraint:
         self._count()
         if target.targetType == _Target.NODE_ATTRIBUTE and target.targetKey == _LABEL_KEY:
             labels = {*target.targetValues, *([] if self.label is None else [self.label])} or {""}
-            if len(labels) > 1 or is_a_choice:
+            if len(labels) > 1 or inside_or:
                 raise YarnError("Unsupported placement constraint: it may name one node partition, outside any OR")
             self.label = labels.pop()
             return UNCONSTRAINED
@@ -138,19 +138,19 @@ class _ConstraintReader:
             raise YarnError("Unsupported placement constraint: a target must name allocation tags or a node partition")
         if simple.scope not in ("node", "rack"):
             raise YarnError(f"Unsupported placement constraint: the scope is node or rack, not {simple.scope[:80]!r}")
-        least, most = max(simple.minCardinality, 0), min(simple.maxCardinality, UNBOUNDED)
-        if least > most:
-            raise YarnError(f"A placement constraint cannot be met by from {least} to {most} containers")
-        return Cardinality(_read_tags(target.targetValues), least, most, simple.scope == "rack", _owners(target))
+        low, high = max(simple.minCardinality, 0), min(simple.maxCardinality, UNBOUNDED)
+        if low > high:
+            raise YarnError(f"A placement constraint cannot be met by from {low} to {high} containers")
+        return Cardinality(_read_tags(target.targetValues), low, high, simple.scope == "rack", _namespace(target))
 
     def _count(self) -> None:
         self._parts += 1
-        if self._parts > MOST_TARGETS:
-            raise YarnError(f"A placement constraint may have {MOST_TARGETS} parts at most")
+        if self._parts > _MAX_TARGETS:
+            raise YarnError(f"A placement constraint may have {_MAX_TARGETS} parts at most")
 
 
-def _owners(target: _Target) -> str:
-    if match := _OWNERS.fullmatch(target.targetKey or constraints.OWN):
+def _namespace(target: _Target) -> str:
+    if match := _NAMESPACE.fullmatch(target.targetKey or constraints.OWN):
         if match[2] != constraints.BY_ID:
             return match[1] or match[2] + match[3]
         try:

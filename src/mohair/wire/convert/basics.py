@@ -1,4 +1,4 @@
-"""Ids, sizes and tokens."""
+"""Conversions of ids, enums, resources and tokens."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -21,7 +21,7 @@ _STANDARD_UNITS = {"memory-mb": "Mi", "vcores": ""}
 
 
 class Names(Generic[E]):
-    """One of our enums and its twin on the wire, where the same names have a prefix."""
+    """Maps one of our enums to its counterpart on the wire, where the same names have a prefix."""
 
     def __init__(self, ours: type[E], theirs: object, prefix: str = "") -> None:
         assert isinstance(theirs, EnumTypeWrapper)
@@ -109,7 +109,7 @@ def put_resource(message: pb.ResourceProto, value: Resource) -> None:
 
 
 def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = None) -> Resource:
-    """Amounts of named resources are brought to the cluster's `units`, if those are given."""
+    """Read a resource. Amounts of named resources are converted to the cluster's `units`, if those are given."""
     if not message.resource_value_map:
         return Resource(message.memory, message.virtual_cores)
     entries = [each for each in message.resource_value_map if each.value and each.key not in _STANDARD_UNITS]
@@ -118,7 +118,7 @@ def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = N
 
 
 def _amount(entry: pb.ResourceInformationProto, unit: str | None) -> int:
-    """Rounded down, as on Hadoop."""
+    """An entry's amount in `unit`, rounded down as on Hadoop."""
     if unit is None or not entry.HasField("units"):
         return entry.value
     if entry.units not in RESOURCE_UNITS:
@@ -127,10 +127,8 @@ def _amount(entry: pb.ResourceInformationProto, unit: str | None) -> int:
 
 
 def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:
-    return [
-        pb.ResourceTypeInfoProto(name=n, units=units, type="COUNTABLE")
-        for n, units in (_STANDARD_UNITS | named).items()
-    ]
+    units = _STANDARD_UNITS | named
+    return [pb.ResourceTypeInfoProto(name=name, units=unit, type="COUNTABLE") for name, unit in units.items()]
 
 
 def token(value: Token) -> pb.TokenProto:

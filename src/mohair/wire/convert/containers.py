@@ -1,4 +1,4 @@
-"""Grants, their statuses, and the failure of one container in a call about many."""
+"""Conversions of containers, their statuses, and the failure of one container in a call about many."""
 
 from collections.abc import Mapping
 
@@ -49,7 +49,7 @@ def read_container(message: pb.ContainerProto) -> Container:
 
 
 def read_running(token: Token) -> RunningContainer:
-    """From a container token that has been verified."""
+    """Read a running container from its token, which must have been verified."""
     claims = pb.ContainerTokenIdentifierProto.FromString(token.identifier)
     execution_type = basics.EXECUTION_TYPE.read[claims.executionType]
     return RunningContainer(
@@ -71,7 +71,7 @@ def put_status(message: pb.ContainerStatusProto, value: ContainerStatus) -> None
     basics.put_container_id(message.container_id, value.id)
     basics.put_resource(message.capability, value.size)
     message.state, message.exit_status = basics.CONTAINER_STATE.number[value.state], value.exit_status
-    message.diagnostics = value.diagnostics and errors.printable(value.diagnostics)
+    message.diagnostics = errors.printable(value.diagnostics) if value.diagnostics else ""
 
 
 def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:

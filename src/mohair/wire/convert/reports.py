@@ -1,4 +1,4 @@
-"""Reports on applications, attempts, containers, nodes and queues."""
+"""Conversions of the reports on applications, attempts, containers, nodes and queues."""
 
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, NodeReport, QueueReport
 from mohair.model.resources import NOTHING, Resource
@@ -178,7 +178,7 @@ def read_node(message: pb.NodeReportProto) -> NodeReport:
 
 
 def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
-    """With `depth` generations of children."""
+    """Convert a queue, with `depth` generations of children."""
     return pb.QueueInfoProto(
         queueName=value.name,
         queuePath=value.path,
@@ -206,7 +206,7 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
 
 
 def read_queue(message: pb.QueueInfoProto) -> QueueReport:
-    # Hadoop's, where Mohair has fields of its own.
+    # Hadoop gives its figures in the statistics. Mohair has fields of its own.
     figures = pb.QueueStatisticsProto() if message.HasField("used") else message.queueStatistics
     fair_maximum = Resource(message.maxResourceMemory, message.maxResourceVCore)
     return QueueReport(

@@ -1,4 +1,4 @@
-"""Submissions, asks, launches and filters."""
+"""Conversions of submissions, asks, launches and filters."""
 
 from collections.abc import Iterable, Mapping
 
@@ -10,9 +10,9 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.wire import pb
 from mohair.wire.convert import basics
 
-_LONGEST_TYPE = 20  # Hadoop cuts an application's type to this.
-_LONGEST_TOKEN_SETTINGS = 12_800  # Hadoop's.
-_MOST_MASTER_ROWS = 1000
+_MAX_TYPE_LENGTH = 20  # Hadoop cuts an application's type to this.
+_MAX_TOKENS_CONF_BYTES = 12_800  # Hadoop's.
+_MAX_MASTER_ROWS = 1000
 _JAVA_PLUG_INS = ("APPLICATION_PLACEMENT_TYPE_CLASS", "MULTI_NODE_SORTING_POLICY_CLASS")
 
 
@@ -32,7 +32,7 @@ def ask(value: Ask) -> pb.ResourceRequestProto:
 
 
 def read_ask(message: pb.ResourceRequestProto, units: Mapping[str, str] | None = None) -> Ask:
-    """An opportunistic ask is a guaranteed one, as it is to Hadoop by default."""
+    """Read an ask. An opportunistic one is a guaranteed one, as it is to Hadoop by default."""
     if not message.HasField("capability"):
         raise InvalidResourceRequestError("Invalid resource request, it has no capability")
     return Ask(
@@ -153,8 +153,9 @@ def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmis
         timeout_ms=value.timeout_ms or None,
         priority=None if value.priority is None else pb.PriorityProto(priority=value.priority),
     )
-    for place, relaxed in value.master_places or [(ANYWHERE, True)] * bool(value.master_label):
-        row = Ask(AskKey(), value.master_size, 1, place, relaxed, value.master_label * (place == ANYWHERE))
+    default_places = [(ANYWHERE, True)] if value.master_label else []  # Only a row can carry the master's label.
+    for place, relaxed in value.master_places or default_places:
+        row = Ask(AskKey(), value.master_size, 1, place, relaxed, value.master_label if place == ANYWHERE else "")
         message.am_container_resource_request.append(ask(row))
     if value.lifetime_ms:
         seconds = -(-value.lifetime_ms // 1000)
@@ -170,7 +171,7 @@ def read_submission(message: pb.ApplicationSubmissionContextProto, units: Mappin
     return Submission(
         name=message.application_name,
         queue=message.queue or "default",
-        type=message.applicationType[:_LONGEST_TYPE],
+        type=message.applicationType[:_MAX_TYPE_LENGTH],
         tags=tuple(dict.fromkeys(message.applicationTags)),
         master=None if message.unmanaged_am else read_launch(message.am_container_spec),
         master_size=_master_size(message, units),
@@ -196,8 +197,8 @@ def _check_submission(message: pb.ApplicationSubmissionContextProto) -> None:
         raise YarnError("The submission has no launch context for its master")
     if message.HasField("reservation_id"):
         raise YarnError("Reservation is not enabled, so a submission cannot name one")
-    if len(message.am_container_spec.tokens_conf) > _LONGEST_TOKEN_SETTINGS:
-        raise YarnError(f"The submission's tokens_conf is over the limit of {_LONGEST_TOKEN_SETTINGS} bytes")
+    if len(message.am_container_spec.tokens_conf) > _MAX_TOKENS_CONF_BYTES:
+        raise YarnError(f"The submission's tokens_conf is over the limit of {_MAX_TOKENS_CONF_BYTES} bytes")
     for entry in message.application_timeouts:
         if entry.timeout <= 0:
             raise YarnError(f"Invalid application timeout, value={entry.timeout} for type=LIFETIME")
@@ -214,8 +215,8 @@ def _master_size(message: pb.ApplicationSubmissionContextProto, units: Mapping[s
             raise InvalidResourceRequestError(
                 f"Invalid resource request, the master needs one resource request with {ANYWHERE}, not {len(anywhere)}"
             )
-        if len(rows) > _MOST_MASTER_ROWS:
-            raise InvalidResourceRequestError(f"The master may have {_MOST_MASTER_ROWS} resource requests at most")
+        if len(rows) > _MAX_MASTER_ROWS:
+            raise InvalidResourceRequestError(f"The master may have {_MAX_MASTER_ROWS} resource requests at most")
         if any(row.node_label_expression.strip() for row in rows if row.resource_name != ANYWHERE):
             raise InvalidLabelError(f"Invalid resource request: only the row for {ANYWHERE} may have a label")
         return read_ask(anywhere[0], units).size

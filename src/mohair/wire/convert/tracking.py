@@ -1,4 +1,4 @@
-"""What passes between a node and the manager."""
+"""Conversions of what passes between a node and the manager: registrations, heartbeats and keys."""
 
 from mohair.model.records import ContainerState, ContainerStatus, MasterKey
 from mohair.model.requests import AskKey
@@ -25,29 +25,29 @@ def registration(value: NodeRegistration) -> pb.RegisterNodeManagerRequestProto:
         nm_version=value.version or None,
         isolation=value.isolation or None,
     )
-    residents = {resident.id: resident for resident in value.running}
+    running = {container.id: container for container in value.running}
     for status in value.statuses:
-        resident = residents.get(status.id) or RunningContainer(status.id, status.size)
+        container = running.get(status.id) or RunningContainer(status.id, status.size)
         message.container_statuses.add(
             container_id=basics.container_id(status.id),
             container_state=basics.CONTAINER_STATE.name[status.state],
             resource=basics.resource(status.size),
-            priority=pb.PriorityProto(priority=resident.key.priority),
+            priority=pb.PriorityProto(priority=container.key.priority),
             diagnostics=errors.printable(status.diagnostics),
             container_exit_status=status.exit_status,
-            creation_time=resident.created_ms,
-            version=resident.version,
-            executionType=resident.key.execution_type,
-            allocation_request_id=resident.key.allocation_id,
-            allocation_tags=resident.tags,
+            creation_time=container.created_ms,
+            version=container.version,
+            executionType=container.key.execution_type,
+            allocation_request_id=container.key.allocation_id,
+            allocation_tags=container.tags,
         )
     return message
 
 
 def read_registration(message: pb.RegisterNodeManagerRequestProto) -> NodeRegistration:
     statuses = tuple(map(_read_status, message.container_statuses))
-    residents = (
-        _read_resident(each)
+    running = (
+        _read_running(each)
         for each, status in zip(message.container_statuses, statuses, strict=True)
         if status.state is not ContainerState.COMPLETE
     )
@@ -59,7 +59,7 @@ def read_registration(message: pb.RegisterNodeManagerRequestProto) -> NodeRegist
         tuple(map(basics.read_application_id, message.runningApplications)),
         message.rack or DEFAULT_RACK,
         next((label.name for label in message.nodeLabels.nodeLabels), ""),
-        tuple(residents),
+        tuple(running),
         message.nm_version,
         message.isolation,
     )
@@ -75,7 +75,7 @@ def _read_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
     )
 
 
-def _read_resident(message: pb.NMContainerStatusProto) -> RunningContainer:
+def _read_running(message: pb.NMContainerStatusProto) -> RunningContainer:
     execution_type = basics.EXECUTION_TYPE.read[message.executionType]
     return RunningContainer(
         basics.read_container_id(message.container_id),
@@ -167,6 +167,7 @@ def heartbeat_response(value: HeartbeatResponse) -> pb.NodeHeartbeatResponseProt
 
 
 def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> NodeKeys:
+    """The node's keys after a heartbeat response, which may carry new ones."""
     container_key, node_key = message.container_token_master_key, message.nm_token_master_key
     if not container_key.bytes and not node_key.bytes:
         return held
