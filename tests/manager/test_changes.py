@@ -1,7 +1,7 @@
 import pytest
 
 from mohair.manager.core.events import FailAttempt, Move, SetLifetime, SetPriority, SignalContainer
-from mohair.model.errors import AccessDeniedError, YarnError
+from mohair.model.errors import YarnError
 from mohair.model.records import Signal
 from tests.manager.world import World, ask
 from tests.scheduler.policies import capacity, fair, fifo
@@ -53,7 +53,7 @@ def test_a_raised_priority_goes_first_and_is_cut_to_the_maximum():
     full, early, late = (world.running(queue="a") for _ in range(3))
     for app, count in (full, 8), (early, 1), (late, 1):
         world.allocate(app, ask(count))
-    assert world.step(SetPriority(late, 9, "ann")) == 5
+    assert world.step(SetPriority(late, 9)) == 5
     world.exits(world.held(full)[0], 0)
     assert (len(world.held(early)), len(world.held(late))) == (0, 1)
 
@@ -61,21 +61,11 @@ def test_a_raised_priority_goes_first_and_is_cut_to_the_maximum():
 def test_a_new_lifetime_replaces_the_old():
     world = World()
     app = world.running(lifetime_ms=1000)
-    assert world.step(SetLifetime(app, world.now_ms + 5000, "ann")) == world.report(app).expires_ms
+    assert world.step(SetLifetime(app, world.now_ms + 5000)) == world.report(app).expires_ms
     world.pass_ms(4999)
     assert world.report(app).state == "RUNNING"
     world.pass_ms(1)
     assert world.report(app).state == "KILLED"
-
-
-def test_only_the_owner_and_administrators_change_an_application():
-    keys = {"yarn.acl.enable": "true", "yarn.admin.acl": "boss", "root.acl_administer_queue": " "}
-    world = World(scheduler=capacity(keys))
-    app = world.running(queue="a")
-    for change in Move(app, "b", "bob"), SetPriority(app, 1, "bob"), SetLifetime(app, 1 << 50, "bob"):
-        with pytest.raises(AccessDeniedError):
-            world.step(change)
-    assert world.step(Move(app, "b", "boss")) == "root.b"
 
 
 @pytest.mark.parametrize(
@@ -102,17 +92,14 @@ def test_an_attempt_that_still_waits_for_its_master_can_be_failed():
     world = World(nodes=0)
     app = world.submit(managed=True)
     for _ in range(2):
-        world.step(FailAttempt(world.attempt(app).id, "ann"))
+        world.step(FailAttempt(world.attempt(app).id))
     assert "failed 2 times due to Attempt failed by user" in world.report(app).diagnostics
 
 
-def test_an_applications_own_acl_lets_others_signal_it():
-    world = World(scheduler=capacity({"yarn.acl.enable": True, "yarn.admin.acl": "", "root.acl_administer_queue": " "}))
-    app = world.running(queue="a", acls={"MODIFY_APP": "bob ops"})
-    (container,) = world.allocate(app, ask()).granted
-    with pytest.raises(AccessDeniedError):
-        world.step(SignalContainer(container.id, Signal.FORCEFUL_SHUTDOWN, "eve"))
-    world.step(SignalContainer(container.id, Signal.OUTPUT_THREAD_DUMP, "eve", ("ops",)))
+def test_a_signal_goes_to_the_containers_node():
+    world = World()
+    (container,) = world.allocate(world.running(), ask()).granted
+    world.step(SignalContainer(container.id, Signal.OUTPUT_THREAD_DUMP))
     assert world.beat(container.node).signals == ((container.id, Signal.OUTPUT_THREAD_DUMP),)
 
 

@@ -13,13 +13,13 @@ from tests.client.aids import closed_port
 KEY = MasterKey(1, b"key")
 
 
-def test_a_silent_node_is_tried_only_while_the_launch_is_worth_it(monkeypatch):
-    monkeypatch.setattr(launcher, "_RECONSIDER_S", 0.01)
+def test_a_silent_node_is_tried_only_while_the_launch_is_wanted(monkeypatch):
+    monkeypatch.setattr(launcher, "_CHECK_EVERY_S", 0.01)
     answers = iter([True, True])
     with closed_port() as address:
         container = Container(ContainerId.parse("container_1_1_1_1"), NodeId.parse(address), Resource(1, 1))
-        order = SimpleNamespace(container=container, user="ann", launch=Launch("true"))
-        launch = launcher.launch(order, Signer(KEY, NodeKeys(1, KEY, KEY)), 1000, lambda: next(answers, False))
+        effect = SimpleNamespace(container=container, user="ann", launch=Launch("true"))
+        launch = launcher.launch(effect, Signer(KEY, NodeKeys(1, KEY, KEY)), 1000, lambda: next(answers, False))
         with pytest.raises(UnreachableError, match=address):
             asyncio.run(launch)
     assert list(answers) == []

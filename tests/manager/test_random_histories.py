@@ -85,7 +85,7 @@ def play(seed):
         (1, label),
         (1, lambda: world.step(events.DrainNodes((host(),), dice.choice([0, 3000, None])))),
         (3, lambda: world.step(events.UndrainNodes((host(),)))),
-        (1, lambda: world.step(events.FailAttempt(world.attempt(app()).id, "ann"))),
+        (1, lambda: world.step(events.FailAttempt(world.attempt(app()).id))),
         (3, submit),
         (4, lambda: world.step(events.SubmissionSaved(unsaved(), dice.choice([None] * 9 + ["no"])))),
         (4, answer_a_launch),

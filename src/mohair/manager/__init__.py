@@ -1,14 +1,14 @@
-"""The manager's live shell. It may use the clock, the store and the network, and changes the core only by `step`.
+"""The ResourceManager: a pure `core` that decides, and around it all that uses the clock, the store and the network.
 
-A call arrives at one of four services, each on its own port: for clients, masters, nodes (`tracker_service`) and
-operators (`admin_service`). The service turns it into an event. `shell` gives that to the core with the time, carries
-out the effects, and returns the answer, which the service turns into a reply.
+A call arrives at a service in `rpc`, past `security`, and becomes an event. `shell` gives that to the core with the
+time, performs the effects, and returns the answer, which the service turns into a reply. Nothing else changes the core.
 
-- `actions`, `lookup` and `links` are what the services share with the web routes. `tally` counts for the metrics.
-- `launching` starts masters. `startup` and `aftermath` take over what the last manager left.
-- `security` puts `guard`, `rights`, `delegation`, `keys` and `audit` round the ports.
-- The three `staging_` modules keep the files that clients ship.
+- `host` puts a manager together, with `ports` and `startup`. `daemon` is its process, and `ha` ties it to an election.
+- `actions`, `queries`, `links` and `lifetimes` are what the services share with the web, which gets a `web_backend`.
+- `launcher` starts masters, `node_calls` reads from nodes, and `metrics` counts what has happened.
+- `refresh` changes the queues, and `node_overrides` saves labels and drains.
+- `crashes` stops a manager that finds a bug in itself, and `history_repair` mends what a stopped one left.
 
-Keys, tokens, nodes and the roster are facts in the store, and have its version. The audit log and the staging tree
-carry their own. `tests/server/test_formats.py` has a frozen sample of each.
+Keys, tokens, nodes and node overrides are values in the store, and have its version. The audit log carries its own.
+`tests/manager/test_formats.py` has a frozen sample of each.
 """

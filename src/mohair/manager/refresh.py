@@ -1,4 +1,4 @@
-"""Changing the queues of a running cluster."""
+"""Changes the queues of a running cluster."""
 
 import asyncio
 import hashlib
@@ -19,28 +19,30 @@ from mohair.model.errors import InputError
 from mohair.store.database import Database
 from mohair.store.state_dir import StateDir
 
-_FACT = "queues"
+_KEY = "queues"
 _VERSIONS_REMEMBERED = 100
 
 log = logging.getLogger(__name__)
 
 
 class _Queues(Struct, frozen=True):
+    """The part of a cluster's config that a refresh replaces."""
+
     settings: dict[str, str]
     allocations: str | None
 
     @classmethod
-    def of(cls, cluster_config: ClusterConfig) -> Self:
+    def of(cls, config: ClusterConfig) -> Self:
         """The queues, with the types of resource that they count."""
-        keys = [key for key in cluster_config.settings if key == TYPES or key.startswith((CAPACITY_PREFIX, CLASS))]
-        return cls({key: cluster_config.settings[key] for key in keys}, cluster_config.allocations)
+        keys = [key for key in config.settings if key == TYPES or key.startswith((CAPACITY_PREFIX, CLASS))]
+        return cls({key: config.settings[key] for key in keys}, config.allocations)
 
     @property
     def digest(self) -> str:
         return hashlib.sha256(json.encode(self, order="sorted")).hexdigest()[:16]
 
-    def put_in(self, cluster_config: ClusterConfig) -> ClusterConfig:
-        return cluster_config.with_queues(QueueFile(settings=self.settings, allocations=self.allocations))
+    def put_in(self, config: ClusterConfig) -> ClusterConfig:
+        return config.with_queues(QueueFile(settings=self.settings, allocations=self.allocations))
 
 
 class _Applied(Struct, frozen=True):
@@ -51,60 +53,58 @@ class _Applied(Struct, frozen=True):
 
 
 def with_applied_queues(database: Database, given: ClusterConfig) -> ClusterConfig:
-    """A manager whose files have the queues from before a change, as a standby's may, takes the change too."""
-    if (
-        not (applied := database.get_value(_FACT, _Applied))
-        or (own := _Queues.of(given).digest) == applied.queues.digest
-    ):
+    """The config with the queues last applied to the cluster, if its own are older, as a standby's may be."""
+    applied = database.get_value(_KEY, _Applied)
+    if not applied or (own := _Queues.of(given).digest) == applied.queues.digest:
         return given
     if own not in applied.replaced:
-        database.put_value(_FACT, None)
+        database.put_value(_KEY, None)
         return given
     log.warning("using the queues that were last applied to this cluster, which are newer than this manager's files")
     return applied.queues.put_in(given)
 
 
 def _remember(database: Database, old: ClusterConfig, new: ClusterConfig) -> None:
-    before = database.get_value(_FACT, _Applied)
+    before = database.get_value(_KEY, _Applied)
     replaced = (*(before.replaced if before else ()), _Queues.of(old).digest)
-    database.put_value(_FACT, _Applied(_Queues.of(new), replaced[:1] + replaced[1:][-_VERSIONS_REMEMBERED:]))
+    database.put_value(_KEY, _Applied(_Queues.of(new), replaced[:1] + replaced[1:][-_VERSIONS_REMEMBERED:]))
 
 
 class Refresher:
-    def __init__(self, home: StateDir, cluster_config: ClusterConfig, shell: Shell) -> None:
-        self._home = home
-        self._cluster_config = cluster_config
+    """Applies new queues, one refresh at a time, and saves them for the next start."""
+
+    def __init__(self, state_dir: StateDir, config: ClusterConfig, shell: Shell) -> None:
+        self._state_dir = state_dir
+        self._config = config
         self._shell = shell
         self._one_at_a_time = asyncio.Lock()
 
     async def refresh(self, sent: bytes) -> None:
-        """If the new queues are refused, the old ones run on and nothing is saved."""
+        """Apply the config that was sent, or read the files again. If that is refused, nothing changes."""
         async with self._one_at_a_time:
-            cluster_config = await asyncio.to_thread(self._with_new_queues, sent)
-            settings = await asyncio.to_thread(cluster_config.interpret, "the queue file")
-            if not cluster_config.nodes:  # A local cluster has only the settings that are saved in its home.
+            config = await asyncio.to_thread(self._with_new_queues, sent)
+            settings = await asyncio.to_thread(config.interpret, "the queue file")
+            if not config.nodes:  # A local cluster has only the settings that are in its state directory.
                 self._shell.state.scheduler.vet(settings.manager.scheduler)
-                await self._shell.store.run(lambda database: _remember(database, self._cluster_config, cluster_config))
+                await self._shell.store.run(lambda database: _remember(database, self._config, config))
             self._shell.step(events.Reconfigure(settings.manager.scheduler))
-            self._cluster_config = cluster_config
+            self._config = config
             for warning in settings.queue_warnings:
                 log.warning("%s", warning)
-            await asyncio.to_thread(self._save, cluster_config)
+            await asyncio.to_thread(self._save, config)
 
     @property
     def capacity_settings(self) -> dict[str, str]:
-        return {key: value for key, value in self._cluster_config.settings.items() if key.startswith(CAPACITY_PREFIX)}
+        return {key: value for key, value in self._config.settings.items() if key.startswith(CAPACITY_PREFIX)}
 
     async def vet(self, capacity_settings: dict[str, str]) -> None:
-        """Raises `InputError` if these could not take the place of the running ones."""
-        cluster_config = await asyncio.to_thread(
-            self._cluster_config.with_queues, QueueFile(settings=capacity_settings)
-        )
-        settings = await asyncio.to_thread(cluster_config.interpret, "the queue file")
+        """Raise `InputError` if these settings could not take the place of the running ones."""
+        config = await asyncio.to_thread(self._config.with_queues, QueueFile(settings=capacity_settings))
+        settings = await asyncio.to_thread(config.interpret, "the queue file")
         self._shell.state.scheduler.vet(settings.manager.scheduler)
 
     def _with_new_queues(self, sent: bytes) -> ClusterConfig:
-        old = self._cluster_config
+        old = self._config
         if sent:
             try:
                 new = json.decode(sent, type=ClusterConfig)
@@ -118,8 +118,8 @@ class Refresher:
             )
         return _Queues.of(new).put_in(old)
 
-    def _save(self, cluster_config: ClusterConfig) -> None:
-        self._home.save_cluster_config(cluster_config)
-        if running := self._home.running():
-            self._home.set_running(replace(running, cluster_config=cluster_config))
-            self._home.write_client_files(cluster_config.settings, running.addresses)
+    def _save(self, config: ClusterConfig) -> None:
+        self._state_dir.save_cluster_config(config)
+        if running := self._state_dir.running():
+            self._state_dir.set_running(replace(running, cluster_config=config))
+            self._state_dir.write_client_files(config.settings, running.addresses)

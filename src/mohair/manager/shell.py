@@ -139,7 +139,7 @@ class Shell:
 
     async def groups_of(self, user: str) -> tuple[str, ...]:
         """The user's groups. The system is asked only where a queue file or an ACL may go by them."""
-        scheduler, fixed = self.state.scheduler_settings, self.state.settings.user_groups
+        scheduler, fixed = self.state.scheduler.settings, self.state.settings.user_groups
         if user in fixed or not (scheduler.queues or scheduler.acls_enabled):
             return fixed.get(user, ())
         return await asyncio.to_thread(groups_of, user)

@@ -1,13 +1,14 @@
-"""The lives of applications, attempts, containers and nodes.
+"""The manager's core: the lives of applications, attempts, containers and nodes.
 
-`core.Manager.step` takes the time and one of `events`, and returns the answer and a list of `effects`
-for a shell to carry out. What comes of an effect (a save, a launch, a timer) returns as another event.
-A refused call raises a `YarnError` and changes nothing.
+`engine.Manager.step` takes the time and one of `events`, and returns the answer and a list of `effects` for a shell
+to perform. What comes of an effect (a save, a launch, a timer) returns as another event. A refused request raises a
+`MohairError` and changes nothing. Any other exception is a bug, after which the state must not be used.
 
-- `state` holds the data, `lifecycles` the legal moves, and `alarms` the deadlines.
+- `state` holds the data, `lifecycles` the legal moves, and `timers` the deadlines.
 - `applications`, `changes`, `masters`, `nodes`, `containers`, `resizing` and `preemption` have the rules.
-- `roster` has operators' labels and drains, and `recovery` takes over from an earlier manager.
-- `reports` and `load` read the state without changing it.
+- `node_admin` has operators' labels and drains, and `recovery` takes over from an earlier manager.
+- `reports` and `views` read the state without changing it.
+- `validate` checks the state's invariants, and `event_log` keeps the last events for the log of a crash.
 
 Pure: it uses only `model` and `scheduler`, and has no I/O, clock or randomness.
 """

@@ -24,7 +24,7 @@ RECENTLY_ENDED = 1000
 _OVERRUN_GRACE_MS = 1000
 
 # The cluster's doing and not the master's, so these do not use up an attempt.
-_BLAMELESS = (ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_MANAGER)
+_CLUSTERS_FAULT = (ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_MANAGER)
 
 
 def issue_id(state: State, event: NewApplication) -> ApplicationId:
@@ -33,6 +33,7 @@ def issue_id(state: State, event: NewApplication) -> ApplicationId:
 
 
 def submit(state: State, event: Submit) -> None:
+    """Take a submission and ask for it to be saved. One that no queue takes is failed, as on Hadoop."""
     if event.application in state.applications:
         return  # Clients repeat the call when its answer is lost.
     if event.application in state.barred:
@@ -54,7 +55,7 @@ def submit(state: State, event: Submit) -> None:
         unmanaged=event.submission.master is None,
         scheduler_app=scheduler_app,
         submitted_ms=state.now_ms,
-        node_changes_told=state.node_change_count,
+        node_changes_sent=state.node_change_count,
     )
     if refusal:
         _abort(state, app, Trigger.FAILED, refusal)
@@ -64,13 +65,14 @@ def submit(state: State, event: Submit) -> None:
 
 
 def accept(state: State, event: SubmissionSaved) -> None:
+    """Go on with a submission whose save has ended, or forget it if that failed."""
     app = state.applications.get(event.application)
     if not app or not app.scheduler_app or app.state.ended:
         return
     if event.error:  # The submitter gets the error, and may send the same again.
         APPLICATION.advance(app, Trigger.FAILED)
         app.diagnostics = event.error
-        state.scheduler.remove(app.scheduler_app)
+        state.scheduler.retract(app.scheduler_app)
         del state.applications[app.id]
         state.effects.append(Notify(app.id))
     else:
@@ -78,6 +80,7 @@ def accept(state: State, event: SubmissionSaved) -> None:
 
 
 def begin(state: State, app: Application) -> None:
+    """Accept a saved application: set its deadlines and start its first attempt."""
     APPLICATION.advance(app, Trigger.SAVED)
     if app.submission.lifetime_ms:
         app.expires_ms = min(app.submitted_ms + app.submission.lifetime_ms, FOREVER_MS)
@@ -86,34 +89,41 @@ def begin(state: State, app: Application) -> None:
 
 
 def set_deadlines(state: State, app: Application, not_before_ms: int) -> None:
-    """`not_before_ms` puts off the one for starting, since a worker may be running unseen."""
+    """Set the timers for an application's start, its run time and its lifetime.
+
+    `not_before_ms` puts off the first, since a worker may be running unseen.
+    """
     submission = app.submission
     if submission.start_timeout_ms and not app.working_ms:
         due_ms = max(app.submitted_ms + submission.start_timeout_ms, not_before_ms)
-        state.timers.set((Deadline.NOT_STARTED, app.id), due_ms)
-    if submission.timeout_ms and app.working_ms and (Deadline.OVERRAN, app.id) not in state.timers:
-        state.timers.set((Deadline.OVERRAN, app.id), app.working_ms + submission.timeout_ms + _OVERRUN_GRACE_MS)
+        state.timers.set((Deadline.START_TIMEOUT, app.id), due_ms)
+    if submission.timeout_ms and app.working_ms and (Deadline.RUN_TIMEOUT, app.id) not in state.timers:
+        state.timers.set((Deadline.RUN_TIMEOUT, app.id), app.working_ms + submission.timeout_ms + _OVERRUN_GRACE_MS)
     if app.expires_ms:
         state.timers.set((Deadline.LIFETIME, app.id), app.expires_ms)
 
 
 def note_work(state: State, app: Application) -> None:
-    """A node has one of its workers. The next manager must know, for its time limits and its first gang."""
+    """Note that a node has one of the application's workers.
+
+    The next manager must know, for its time limits and its first gang.
+    """
     if state.durable and not app.working_ms and not app.state.ended:
         app.working_ms = state.now_ms
-        state.cancel_timer(Deadline.NOT_STARTED, app.id)
+        state.cancel_timer(Deadline.START_TIMEOUT, app.id)
         set_deadlines(state, app, state.now_ms)
         _record(state, app)
 
 
 def end_saved(state: State, event: EndSaved) -> None:
+    """Tell the nodes that hold an application's files that it is over, now that a crash cannot undo that."""
     for node_id in state.unsaved_ends.pop(event.application, ()):
         state.nodes[node_id].ended_applications[event.application] = None
         state.effects.append(Notify(node_id))
 
 
 def note_files(state: State, node_id: NodeId, app_id: ApplicationId) -> None:
-    """The node holds files of this application, so it must hear when that is over."""
+    """Note that a node holds files of this application, and so must hear when that is over."""
     app = state.applications.get(app_id)
     if app_id in state.unsaved_ends:
         state.unsaved_ends[app_id][node_id] = None
@@ -131,26 +141,27 @@ def kill(state: State, event: Kill) -> None:
 
 
 def place(state: State) -> None:
-    """Grants all that can be granted now."""
-    for placement in state.scheduler.place():
-        _placed(state, placement)
+    """Grant all that can be granted now."""
+    for assignment in state.scheduler.place():
+        _placed(state, assignment)
         state.preemption_settled = False
     if state.scheduler.grown:
         resizing.note_growth(state)
 
 
-def _placed(state: State, placement: Assignment) -> None:
-    app = state.applications[placement.app.id]
+def _placed(state: State, assignment: Assignment) -> None:
+    """Make a container of an assignment. A worker waits for its master's next call, and a master is launched."""
+    app = state.applications[assignment.app.id]
     attempt = app.attempts[-1]
-    grant = containers.create(state, app, placement)
-    if not placement.for_master:
-        app.newly_allocated[grant.id] = grant
+    container = containers.create(state, app, assignment)
+    if not assignment.for_master:
+        app.newly_allocated[container.id] = container
         state.effects.append(Notify(attempt.id))
-        if app.submission.timeout_ms and (Deadline.OVERRAN, app.id) not in state.timers:
-            state.set_timer(Deadline.OVERRAN, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)
+        if app.submission.timeout_ms and (Deadline.RUN_TIMEOUT, app.id) not in state.timers:
+            state.set_timer(Deadline.RUN_TIMEOUT, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)
         return
     ATTEMPT.advance(attempt, Trigger.MASTER_GRANTED)
-    attempt.master_container = grant.id
+    attempt.master_container = container.id
     launch = app.submission.master
     assert launch
     variables = {
@@ -158,13 +169,14 @@ def _placed(state: State, placement: Assignment) -> None:
         "APPLICATION_WEB_PROXY_BASE": f"/proxy/{app.id}",
         "MAX_APP_ATTEMPTS": str(attempts_allowed(state, app)),
     }
-    container = containers.hand_over(state, app, grant)
-    attempt.master_node, attempt.master_http_address = container.node, container.http_address
+    granted = containers.hand_over(state, app, container)
+    attempt.master_node, attempt.master_http_address = granted.node, granted.http_address
     _record(state, app)
-    state.effects.append(LaunchMaster(container, app.user, replace(launch, env=launch.env | variables)))
+    state.effects.append(LaunchMaster(granted, app.user, replace(launch, env=launch.env | variables)))
 
 
 def master_launched(state: State, event: MasterLaunched) -> None:
+    """Take the outcome of a `LaunchMaster`."""
     if not (live := state.live_attempt(event.attempt)):
         return
     app, attempt = live
@@ -174,38 +186,44 @@ def master_launched(state: State, event: MasterLaunched) -> None:
         master_gone(state, app, f"Error launching {attempt.id}. Got exception: {event.error}")
 
 
-def seen_running(state: State, grant: ManagedContainer) -> None:
-    CONTAINER.advance(grant, Trigger.SEEN_RUNNING)
-    state.unstarted.pop(grant, None)
-    if not (app := state.applications[grant.id.attempt.application]).working_ms and not grant.assignment.for_master:
+def seen_running(state: State, container: ManagedContainer) -> None:
+    """Note that a node has reported a container, which therefore no longer expires."""
+    CONTAINER.advance(container, Trigger.SEEN_RUNNING)
+    state.unstarted.pop(container, None)
+    app = state.applications[container.id.attempt.application]
+    if not app.working_ms and not container.assignment.for_master:
         note_work(state, app)
 
 
-def exited(state: State, grant: ManagedContainer, status: ContainerStatus) -> None:
-    container_ended(state, grant, replace(status, id=grant.id, size=grant.assignment.size), Trigger.EXITED)
+def exited(state: State, container: ManagedContainer, status: ContainerStatus) -> None:
+    """End a container whose node has reported its exit."""
+    container_ended(state, container, replace(status, id=container.id, size=container.assignment.size), Trigger.EXITED)
 
 
-def container_ended(state: State, grant: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
-    app = state.applications[grant.id.application]
-    containers.end(state, app, grant, status, trigger)
-    if grant.assignment.for_master:
+def container_ended(state: State, container: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
+    """End a container, and its attempt if it is the master's."""
+    app = state.applications[container.id.application]
+    containers.end(state, app, container, status, trigger)
+    if container.assignment.for_master:
         master_exited(state, app, status)
 
 
 def master_exited(state: State, app: Application, status: ContainerStatus, never_ran: bool = False) -> None:
+    """End the attempt whose master's container has ended."""
     diagnostics = (
         f"AM Container for {status.id.attempt} exited with  exitCode: {status.exit_status}\n"
         f"Failing this attempt.Diagnostics: {status.diagnostics}"
     )
-    master_gone(state, app, diagnostics, status.exit_status not in _BLAMELESS, never_ran)
+    master_gone(state, app, diagnostics, status.exit_status not in _CLUSTERS_FAULT, never_ran)
 
 
-def revoke(state: State, grant: ManagedContainer, reason: str) -> None:
-    container_ended(state, grant, containers.aborted(grant, reason), Trigger.REVOKED)
+def revoke(state: State, container: ManagedContainer, reason: str) -> None:
+    """Take a container back, and have its node kill it."""
+    container_ended(state, container, containers.aborted(container, reason), Trigger.REVOKED)
 
 
 def master_gone(state: State, app: Application, diagnostics: str, blamed: bool = True, never_ran: bool = False) -> None:
-    """The attempt is over. Unless its master had unregistered it has failed, and another may follow."""
+    """End the current attempt. Unless its master had unregistered it has failed, and another may follow."""
     attempt = app.attempts[-1]
     if attempt.state is not AttemptState.FINISHING:
         attempt.diagnostics, attempt.counts_as_failure = diagnostics, blamed
@@ -227,41 +245,47 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
 def conclude(state: State, app: Application, status: FinalStatus, diagnostics: str) -> None:
     """Set the outcome that clients see, once the application has moved to a final state."""
     app.final_status, app.diagnostics, app.finished_ms = status, diagnostics, state.now_ms
-    for deadline in (Deadline.NOT_STARTED, Deadline.LIFETIME, Deadline.OVERRAN):
+    for deadline in (Deadline.START_TIMEOUT, Deadline.LIFETIME, Deadline.RUN_TIMEOUT):
         state.cancel_timer(deadline, app.id)
 
 
 def announce(state: State, app: Application) -> None:
+    """Save the application's state, and wake those who wait for it."""
     _record(state, app)
     state.effects.append(Notify(app.id))
 
 
-def master_silent(state: State, attempt_id: AttemptId) -> None:
+def master_expired(state: State, attempt_id: AttemptId) -> None:
+    """End an attempt whose master has not been heard from in time."""
     app = state.applications[attempt_id.application]
     master_gone(state, app, f"ApplicationMaster for attempt {attempt_id} timed out")
 
 
-def grants_unused(state: State, subject: None) -> None:
-    for grant in list(takewhile(lambda grant: state.unstarted[grant] <= state.now_ms, state.unstarted)):
-        if grant in state.unstarted:  # Unless it went along with its master.
-            revoke(state, grant, "Container expired since it was unused")
+def containers_expired(state: State, subject: None) -> None:
+    """Take back the containers that were not started in time."""
+    for container in list(takewhile(lambda each: state.unstarted[each] <= state.now_ms, state.unstarted)):
+        if container in state.unstarted:  # Unless it went along with its master.
+            revoke(state, container, "Container expired since it was unused")
     if state.unstarted:
-        state.timers.set((Deadline.GRANT_UNUSED, None), next(iter(state.unstarted.values())))
+        state.timers.set((Deadline.CONTAINER_EXPIRY, None), next(iter(state.unstarted.values())))
 
 
-def not_started(state: State, app_id: ApplicationId) -> None:
+def start_timed_out(state: State, app_id: ApplicationId) -> None:
+    """Kill an application whose `start_timeout_ms` is over."""
     app = state.applications[app_id]
     limit = format_ms(app.submission.start_timeout_ms)
     _abort(state, app, Trigger.KILLED, f"Killed because it had not started within {limit}")
 
 
-def overran(state: State, app_id: ApplicationId) -> None:
+def run_timed_out(state: State, app_id: ApplicationId) -> None:
+    """Kill an application whose `timeout_ms` is over."""
     app = state.applications[app_id]
     limit = format_ms(app.submission.timeout_ms)
     _abort(state, app, Trigger.KILLED, f"Killed because it was still running after {limit}")
 
 
-def outlived(state: State, app_id: ApplicationId) -> None:
+def lifetime_expired(state: State, app_id: ApplicationId) -> None:
+    """Kill an application whose lifetime is over."""
     reason = "Application is killed by ResourceManager as it has exceeded the lifetime period."
     _abort(state, state.applications[app_id], Trigger.KILLED, reason)
 
@@ -282,6 +306,7 @@ def _check_tags(state: State, tags: tuple[str, ...]) -> None:
 
 
 def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
+    """The lifetime asked for, or the queue's default, cut to the queue's maximum. Zero is no limit."""
     return min(filter(None, (asked_ms or queue.default_lifetime_ms, queue.longest_lifetime_ms)), default=0)
 
 
@@ -300,18 +325,20 @@ def _start_attempt(state: State, app: Application) -> None:
 def mark_launched(state: State, app: Application, attempt: Attempt) -> None:
     app.launched_ms = app.launched_ms or state.now_ms
     if ATTEMPT.advance(attempt, Trigger.MASTER_LAUNCHED):
-        state.set_timer(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
+        state.set_timer(Deadline.MASTER_EXPIRY, attempt.id, state.settings.master_expiry_ms)
 
 
 def _end_attempt(state: State, app: Application, trigger: Trigger) -> bool:
-    if not app.attempts or not ATTEMPT.advance(attempt := app.attempts[-1], trigger):
+    """End the current attempt, and return whether there was one to end."""
+    if not app.attempts or not ATTEMPT.advance(app.attempts[-1], trigger):
         return False
+    attempt = app.attempts[-1]
     assert app.scheduler_app
     attempt.finished_ms = state.now_ms
     attempt.last_answer = app.claimed = None
     if attempt.state is AttemptState.FINISHED:
         attempt.progress = 1.0
-    state.cancel_timer(Deadline.MASTER_SILENT, attempt.id)
+    state.cancel_timer(Deadline.MASTER_EXPIRY, attempt.id)
     state.scheduler.withdraw(app.scheduler_app)
     state.effects.append(Notify(attempt.id))
     return True
@@ -322,7 +349,7 @@ def _fail(state: State, app: Application, why: str) -> None:
 
 
 def _abort(state: State, app: Application, trigger: Trigger, diagnostics: str) -> None:
-    """Fail or kill. An application whose master has unregistered keeps its outcome, and loses the rest."""
+    """Fail or kill an application. One whose master has unregistered keeps its outcome, and loses the rest."""
     concluded = APPLICATION.advance(app, trigger)
     if concluded:
         conclude(state, app, FinalStatus(app.state), diagnostics)
@@ -331,18 +358,17 @@ def _abort(state: State, app: Application, trigger: Trigger, diagnostics: str) -
 
 
 def _revoke_all(state: State, app: Application, keep_running: bool = False) -> None:
-    for grant in list(app.containers.values()):
-        if not keep_running or grant.state is not ManagedContainerState.RUNNING or grant.assignment.for_master:
-            status = containers.aborted(grant, "Container of a completed application")
-            containers.end(state, app, grant, status, Trigger.REVOKED)
+    for container in list(app.containers.values()):
+        if not keep_running or container.state is not ManagedContainerState.RUNNING or container.assignment.for_master:
+            status = containers.aborted(container, "Container of a completed application")
+            containers.end(state, app, container, status, Trigger.REVOKED)
     # A successor that inherits containers must also hear of the ends that the last master may have missed.
-    app.completed_unsent, app.completed_unacked = (
-        (app.completed_unacked + app.completed_unsent if keep_running else []),
-        [],
-    )
+    app.completed_unsent = app.completed_unacked + app.completed_unsent if keep_running else []
+    app.completed_unacked = []
 
 
 def _retire(state: State, app: Application) -> None:
+    """Release all that an ended application holds, and save its last record."""
     _revoke_all(state, app)
     if app.scheduler_app:
         state.scheduler.remove(app.scheduler_app)

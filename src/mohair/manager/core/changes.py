@@ -1,4 +1,4 @@
-"""What an application's owner or an administrator may change while it is unfinished."""
+"""Changes to an unfinished application. The shell's authorizer has decided that the caller may make them."""
 
 from mohair.manager.core import applications
 from mohair.manager.core.effects import Notify
@@ -15,8 +15,8 @@ def move(state: State, event: Move) -> str:
     app = _find(state, event.application)
     if app.state not in _ACTIVE or not app.scheduler_app:
         raise YarnError(f"App in {app.state} state cannot be moved.")
-    placements = [grant.assignment for grant in app.containers.values()]
-    state.scheduler.move(app.scheduler_app, placements, event.queue, event.user, event.groups)
+    held = [container.assignment for container in app.containers.values()]
+    state.scheduler.move(app.scheduler_app, held, event.queue, event.user, event.groups)
     applications.announce(state, app)
     return app.scheduler_app.queue_name
 
@@ -49,7 +49,7 @@ def set_lifetime(state: State, event: SetLifetime) -> int:
 
 
 def fail_attempt(state: State, event: FailAttempt) -> None:
-    """It counts as one of the application's failures. One that is over already is left as it is."""
+    """Fail an attempt, which counts as one of the failures. One that is over already is left as it is."""
     app = _find(state, event.attempt.application)
     if state.live_attempt(event.attempt) and not app.state.ended:
         applications.master_gone(state, app, "Attempt failed by user.")
@@ -57,10 +57,10 @@ def fail_attempt(state: State, event: FailAttempt) -> None:
 
 def signal(state: State, event: SignalContainer) -> None:
     app = state.applications.get(event.container.application)
-    if not app or not (grant := app.containers.get(event.container)):
+    if not app or not (container := app.containers.get(event.container)):
         raise YarnError(f"Trying to signal an absent container {event.container}")
-    node = state.nodes[grant.assignment.node.id]
-    node.to_signal[grant.id, event.signal] = None
+    node = state.nodes[container.assignment.node.id]
+    node.to_signal[container.id, event.signal] = None
     state.effects.append(Notify(node.id))
 
 

@@ -10,7 +10,7 @@ from mohair.model.tracking import NodeRegistration
 
 
 class SaveSubmission(Struct, frozen=True):
-    """Make it durable, then send `SubmissionSaved`. Nothing is scheduled for it until then."""
+    """Make a submission durable, then send `SubmissionSaved`. Nothing is scheduled for it until then."""
 
     report: ApplicationReport
     submission: Submission
@@ -18,7 +18,10 @@ class SaveSubmission(Struct, frozen=True):
 
 
 class RecordApplication(Struct, frozen=True):
-    """Save it soon. With no `standing` it is the last: erase the submission, and send `EndSaved` when durable."""
+    """Save an application soon.
+
+    With no `scheduling_state` it is the last record: erase the submission, and send `EndSaved` when durable.
+    """
 
     report: ApplicationReport
     attempts: tuple[AttemptReport, ...]
@@ -26,21 +29,21 @@ class RecordApplication(Struct, frozen=True):
 
 
 class RecordNode(Struct, frozen=True):
-    """Save soon that it is part of the cluster, or with no `hello` that it is not."""
+    """Save soon that a node is part of the cluster, or with no `registration` that it is not."""
 
     node: NodeId
     registration: NodeRegistration | None
 
 
 class RecordContainer(Struct, frozen=True, gc=False):
-    """It has been handed over, or has ended."""
+    """Write to the history that a container has been handed over, or has ended."""
 
     report: ContainerReport
     for_master: bool
 
 
 class RecordPreviousEpochEnd(Struct, frozen=True):
-    """Of a container that an earlier manager granted, and of which this one knows only how it ended."""
+    """Write to the history the end of an earlier manager's container, of which nothing else is known."""
 
     node: NodeId
     status: ContainerStatus
@@ -55,7 +58,7 @@ class LaunchMaster(Struct, frozen=True):
 
 
 class Notify(Struct, frozen=True, gc=False):
-    """An application changed state, an attempt has news to fetch, or a node has orders."""
+    """Wake those who wait: an application changed state, an attempt has updates, or a node has commands."""
 
     subject: ApplicationId | AttemptId | NodeId
 

@@ -1,4 +1,4 @@
-"""The manager's one way in."""
+"""The entry to the manager's core: one step for each event."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,17 +24,17 @@ from mohair.model.settings import ManagerSettings
 Answer = TypeVar("Answer")
 
 _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
-    Deadline.MASTER_SILENT: applications.master_silent,
-    Deadline.GRANT_UNUSED: applications.grants_unused,
-    Deadline.GROWTH_UNUSED: resizing.growth_unused,
-    Deadline.DRAIN: lambda state, node: nodes.conform(state, state.nodes[node]),
-    Deadline.NOT_STARTED: applications.not_started,
-    Deadline.LIFETIME: applications.outlived,
-    Deadline.OVERRAN: applications.overran,
-    Deadline.PREEMPTION: preemption.take_round,
+    Deadline.MASTER_EXPIRY: applications.master_expired,
+    Deadline.CONTAINER_EXPIRY: applications.containers_expired,
+    Deadline.INCREASE_EXPIRY: resizing.increase_expired,
+    Deadline.DRAIN: lambda state, node: nodes.reconcile_node(state, state.nodes[node]),
+    Deadline.START_TIMEOUT: applications.start_timed_out,
+    Deadline.LIFETIME: applications.lifetime_expired,
+    Deadline.RUN_TIMEOUT: applications.run_timed_out,
+    Deadline.PREEMPTION: preemption.run_round,
     Deadline.SCHEDULER_WAKES: lambda state, _: None,  # Every step ends by placing.
     Deadline.RECOVERY: recovery.stop_waiting,
-    Deadline.NODE_SILENT: nodes.node_silent,
+    Deadline.NODE_EXPIRY: nodes.node_silent,
 }
 
 
@@ -48,7 +48,7 @@ def _clock_jumped(state: State, event: events.ClockJumped) -> None:
     """Put off every deadline, and every time from which one is worked out. Times that are only history stay."""
     by_ms = event.by_ms
     state.timers.shift(by_ms)
-    state.unstarted = {grant: due_ms + by_ms for grant, due_ms in state.unstarted.items()}
+    state.unstarted = {container: due_ms + by_ms for container, due_ms in state.unstarted.items()}
     node_admin.shift_drains(state, by_ms)
     for app in state.applications.values():
         if app.expires_ms and not app.state.ended:
@@ -82,8 +82,8 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.AddLabels: node_admin.add_labels,
     events.RemoveLabels: node_admin.remove_labels,
     events.AssignLabels: node_admin.assign_labels,
-    events.DrainNodes: node_admin.drain,
-    events.UndrainNodes: node_admin.undrain,
+    events.DrainNodes: node_admin.start_drains,
+    events.UndrainNodes: node_admin.undo_drains,
     events.HostsListed: node_admin.take_host_lists,
     events.CutDrainsShort: node_admin.cut_drains_short,
     events.Reconfigure: lambda state, event: state.scheduler.reconfigure(event.settings),
@@ -97,7 +97,7 @@ _REFUSABLE = (events.Request, events.Recover)  # A manager that refuses to recov
 
 
 class Manager:
-    """`started_ms` names this run of the manager in ids and tokens. A shell may read `state`.
+    """The manager's core. `started_ms` names this run of it in ids and tokens. A shell may read `state`.
 
     One that is not `durable` has a shell that saves nothing, and is spared the records that it would drop.
     """
@@ -121,7 +121,7 @@ class Manager:
             answer: Answer = _ON_EVENT[type(event)](state, event)
             accepted = True
             if state.recovering:
-                recovery.settle(state)
+                recovery.end_if_complete(state)
             applications.place(state)
             if state.scheduler.wake_ms is not None:
                 state.timers.set((Deadline.SCHEDULER_WAKES, None), state.scheduler.wake_ms)

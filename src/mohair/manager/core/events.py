@@ -26,7 +26,10 @@ class Request(Event[Answer], frozen=True):
 
 
 class Recover(Event[None], frozen=True):
-    """The first event, if an earlier manager left anything. `epoch` is higher than any of theirs."""
+    """The first event, with what an earlier manager left.
+
+    `epoch` is higher than any before it, and the `barred` ids may not be submitted.
+    """
 
     epoch: int
     applications: Sequence[SavedApplication]
@@ -35,7 +38,7 @@ class Recover(Event[None], frozen=True):
 
 
 class NewApplication(Event[ApplicationId], frozen=True):
-    pass
+    """Issue an application id."""
 
 
 class Submit(Request[None], frozen=True):
@@ -46,16 +49,20 @@ class Submit(Request[None], frozen=True):
 
 
 class SubmissionSaved(Event[None], frozen=True):
+    """The outcome of a `SaveSubmission`."""
+
     application: ApplicationId
     error: str | None = None
 
 
 class EndSaved(Event[None], frozen=True):
+    """An application's last record is durable."""
+
     application: ApplicationId
 
 
 class Kill(Request[None], frozen=True):
-    """Without a `user` it is the manager's own doing, and needs no permission."""
+    """Kill an application, with this as its diagnostics."""
 
     application: ApplicationId
     reason: str
@@ -64,7 +71,7 @@ class Kill(Request[None], frozen=True):
 
 
 class Move(Request[str], frozen=True):
-    """Answered with the queue's path."""
+    """Move an application to a queue that `user` may submit to. Answered with the queue's path."""
 
     application: ApplicationId
     queue: str
@@ -73,7 +80,7 @@ class Move(Request[str], frozen=True):
 
 
 class SetPriority(Request[int], frozen=True):
-    """Answered with the priority that it has now, which the cluster's maximum may have cut."""
+    """Change an application's priority. Answered with the new one, which the cluster's maximum may have cut."""
 
     application: ApplicationId
     priority: int
@@ -82,7 +89,7 @@ class SetPriority(Request[int], frozen=True):
 
 
 class SetLifetime(Request[int], frozen=True):
-    """Answered with the time at which it will be killed. One that has ended is left as it was."""
+    """Change when an application is killed. Answered with that time. One that has ended is left as it was."""
 
     application: ApplicationId
     expires_ms: int
@@ -108,12 +115,16 @@ class Reconfigure(Request[None], frozen=True):
 
 
 class MasterLaunched(Event[None], frozen=True):
+    """The outcome of a `LaunchMaster`."""
+
     attempt: AttemptId
     error: str | None = None
 
 
 class RegisterMaster(Request[Registration], frozen=True):
-    """`held` comes from a Mohair master that had registered with an earlier manager.
+    """A master registers.
+
+    `held` comes from a Mohair master that had registered with an earlier manager.
 
     Each of `constraints` holds for the scheduling requests that have its tag and no other.
     """
@@ -127,7 +138,7 @@ class RegisterMaster(Request[Registration], frozen=True):
 
 
 class AllocateAnswer(Struct, frozen=True):
-    """`new_nodes` are those for which the attempt has not had a token yet."""
+    """The answer to `Allocate`. `new_nodes` are those for which the attempt has not had a token yet."""
 
     response_id: int
     allocation: Allocation
@@ -163,11 +174,11 @@ class NodeJoined(Event[HeartbeatResponse], frozen=True):
 
 
 class NodeHeartbeat(Event[HeartbeatResponse], frozen=True):
-    beat: Heartbeat
+    heartbeat: Heartbeat
 
 
 class WorkersDone(Event[None], frozen=True):
-    """These have exited, and their nodes and masters know. A shell that plays both saves their exchanges."""
+    """Containers have exited, and their nodes and masters know. A shell that plays both is spared their calls."""
 
     containers: Sequence[ContainerId]
 
@@ -177,13 +188,13 @@ class NodeLeft(Event[None], frozen=True):
 
 
 class RestoreNodeOverrides(Request[None], frozen=True):
-    """After each event that follows, the shell saves what is `roster.worth_saving`. This one brings it back."""
+    """Bring back the labels and drains. The shell saves what is `worth_saving` after each of the events below."""
 
     node_overrides: NodeOverrides
 
 
 class AddLabels(Request[None], frozen=True):
-    """With whether each is exclusive."""
+    """Add node labels. Maps each name to its exclusivity."""
 
     labels: dict[str, bool]
 
@@ -193,14 +204,14 @@ class RemoveLabels(Request[None], frozen=True):
 
 
 class AssignLabels(Request[None], frozen=True):
-    """By the name of a node. An empty label is none."""
+    """Give labels to nodes. Maps a node's name to its label, or to an empty one for none."""
 
     labels: dict[str, str]
     only_known_nodes: bool = False
 
 
 class DrainNodes(Request[tuple[NodeId, ...]], frozen=True):
-    """Answered with the nodes that have those names."""
+    """Start to drain nodes. Answered with the nodes that have those names."""
 
     names: tuple[str, ...]
     timeout_ms: int | None
@@ -221,7 +232,7 @@ class HostsListed(Request[None], frozen=True):
 
 
 class CutDrainsShort(Request[None], frozen=True):
-    pass
+    """Decommission at once every node that is draining."""
 
 
 class Tick(Event[None], frozen=True):

@@ -14,6 +14,8 @@ State = TypeVar("State", bound=StrEnum)
 
 
 class Trigger(StrEnum):
+    """What can move an application, an attempt, a container or a node to another state."""
+
     SAVED = auto()
     MASTER_GRANTED = auto()
     MASTER_LAUNCHED = auto()
@@ -28,14 +30,14 @@ class Trigger(StrEnum):
     EXITED = auto()
     REVOKED = auto()
     REJOINED = auto()
-    SICKENED = auto()
-    RECOVERED = auto()
-    FELL_SILENT = auto()
+    UNHEALTHY = auto()
+    HEALTHY = auto()
+    EXPIRED = auto()
     CHANGED = auto()
     LEFT = auto()
-    DRAINED = auto()
-    TAKEN_BACK = auto()
-    RETIRED = auto()
+    DRAIN_STARTED = auto()
+    RECOMMISSIONED = auto()
+    DECOMMISSIONED = auto()
 
 
 class ManagedContainerState(StrEnum):
@@ -53,7 +55,7 @@ class Stateful(Protocol[State]):
 
 
 class Lifecycle(Generic[State]):
-    """States without moves are final. News arrives late in a cluster, so those ignore every trigger."""
+    """A state machine. States without moves are final, and ignore every trigger, since reports arrive late."""
 
     def __init__(
         self, moves: Mapping[State, Mapping[Trigger, State]], ignored: Mapping[tuple[State, Trigger], str]
@@ -70,7 +72,7 @@ class Lifecycle(Generic[State]):
         return False
 
 
-_T, _App, _Att = Trigger, ApplicationState, AttemptState
+_T, _App, _Att, _Con = Trigger, ApplicationState, AttemptState, ManagedContainerState
 
 _APPLICATION_ENDS = {_T.FAILED: _App.FAILED, _T.KILLED: _App.KILLED}
 APPLICATION = Lifecycle[ApplicationState](
@@ -102,36 +104,40 @@ ATTEMPT = Lifecycle[AttemptState](
     },
 )
 
-_CONTAINER_ENDS = {_T.EXITED: ManagedContainerState.COMPLETED, _T.REVOKED: ManagedContainerState.REVOKED}
+_CONTAINER_ENDS = {_T.EXITED: _Con.COMPLETED, _T.REVOKED: _Con.REVOKED}
 CONTAINER = Lifecycle[ManagedContainerState](
     {
-        ManagedContainerState.ALLOCATED: {_T.FETCHED: ManagedContainerState.ACQUIRED, **_CONTAINER_ENDS},
-        ManagedContainerState.ACQUIRED: {_T.SEEN_RUNNING: ManagedContainerState.RUNNING, **_CONTAINER_ENDS},
-        ManagedContainerState.RUNNING: _CONTAINER_ENDS,
+        _Con.ALLOCATED: {_T.FETCHED: _Con.ACQUIRED, **_CONTAINER_ENDS},
+        _Con.ACQUIRED: {_T.SEEN_RUNNING: _Con.RUNNING, **_CONTAINER_ENDS},
+        _Con.RUNNING: _CONTAINER_ENDS,
     },
     ignored={
-        (ManagedContainerState.ALLOCATED, _T.SEEN_RUNNING): "no token was issued, so the node is mistaken",
-        (ManagedContainerState.RUNNING, _T.SEEN_RUNNING): "every heartbeat lists it again",
+        (_Con.ALLOCATED, _T.SEEN_RUNNING): "no token was issued, so the node is mistaken",
+        (_Con.RUNNING, _T.SEEN_RUNNING): "every heartbeat lists it again",
     },
 )
 
-_NODE_ENDS = {_T.FELL_SILENT: NodeState.LOST, _T.CHANGED: NodeState.REBOOTED, _T.LEFT: NodeState.SHUTDOWN}
+_NODE_ENDS = {_T.EXPIRED: NodeState.LOST, _T.CHANGED: NodeState.REBOOTED, _T.LEFT: NodeState.SHUTDOWN}
 NODE = Lifecycle[NodeState](
     {
-        NodeState.NEW: {_T.REJOINED: NodeState.RUNNING, _T.FELL_SILENT: NodeState.LOST, _T.LEFT: NodeState.SHUTDOWN},
-        NodeState.RUNNING: {_T.SICKENED: NodeState.UNHEALTHY, _T.DRAINED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
-        NodeState.UNHEALTHY: {_T.RECOVERED: NodeState.RUNNING, _T.DRAINED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
+        NodeState.NEW: {_T.REJOINED: NodeState.RUNNING, _T.EXPIRED: NodeState.LOST, _T.LEFT: NodeState.SHUTDOWN},
+        NodeState.RUNNING: {
+            _T.UNHEALTHY: NodeState.UNHEALTHY,
+            _T.DRAIN_STARTED: NodeState.DECOMMISSIONING,
+            **_NODE_ENDS,
+        },
+        NodeState.UNHEALTHY: {_T.HEALTHY: NodeState.RUNNING, _T.DRAIN_STARTED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
         NodeState.DECOMMISSIONING: {
-            _T.TAKEN_BACK: NodeState.RUNNING,
-            _T.RETIRED: NodeState.DECOMMISSIONED,
+            _T.RECOMMISSIONED: NodeState.RUNNING,
+            _T.DECOMMISSIONED: NodeState.DECOMMISSIONED,
             **_NODE_ENDS,
         },
     },
     ignored={
-        (NodeState.RUNNING, _T.RECOVERED): "every heartbeat reports the health again",
-        (NodeState.UNHEALTHY, _T.SICKENED): "every heartbeat reports the health again",
-        (NodeState.DECOMMISSIONING, _T.SICKENED): "it gets no new work either way",
-        (NodeState.DECOMMISSIONING, _T.RECOVERED): "it gets no new work either way",
-        (NodeState.DECOMMISSIONING, _T.DRAINED): "only its timeout has changed",
+        (NodeState.RUNNING, _T.HEALTHY): "every heartbeat reports the health again",
+        (NodeState.UNHEALTHY, _T.UNHEALTHY): "every heartbeat reports the health again",
+        (NodeState.DECOMMISSIONING, _T.UNHEALTHY): "it gets no new work either way",
+        (NodeState.DECOMMISSIONING, _T.HEALTHY): "it gets no new work either way",
+        (NodeState.DECOMMISSIONING, _T.DRAIN_STARTED): "only its timeout has changed",
     },
 )

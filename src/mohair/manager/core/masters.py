@@ -24,6 +24,7 @@ from mohair.model.tracking import next_response_id
 
 
 def register(state: State, event: RegisterMaster) -> Registration:
+    """Register a master, and tell it of the containers that it inherits."""
     app, attempt = _live(state, event.attempt)
     assert app.scheduler_app
     # An unmanaged master has no second attempt, so one that keeps its containers may take its own place.
@@ -41,23 +42,21 @@ def register(state: State, event: RegisterMaster) -> Registration:
     attempt.last_answer, attempt.answered_id = AllocateAnswer(0, Allocation()), None
     if event.held is not None:
         recovery.reconcile(state, app, event.held)
-    inherited = [
-        grant
-        for grant in app.containers.values()
-        if grant.id.attempt != attempt.id or (again and grant.id not in app.newly_allocated)
-    ]
-    attempt.nodes_with_token.update(grant.assignment.node.id for grant in inherited)
+    held = app.containers.values()
+    inherited = [c for c in held if c.id.attempt != attempt.id or (again and c.id not in app.newly_allocated)]
+    attempt.nodes_with_token.update(container.assignment.node.id for container in inherited)
     applications.announce(state, app)
     return Registration(
         queue=app.scheduler_app.queue_name,
         maximum=state.scheduler.maximum(app.scheduler_app),
         counts_vcores=state.scheduler.tree.sizing.counts_vcores,
-        inherited=tuple(reports.container(state, grant) for grant in inherited),
+        inherited=tuple(reports.container(state, container) for container in inherited),
         acls=app.submission.acls,
     )
 
 
 def allocate(state: State, event: Allocate) -> AllocateAnswer:
+    """Apply a master's asks and releases, and answer with its updates. A repeated call gets the same answer."""
     app, attempt = _live(state, event.attempt)
     last = attempt.last_answer
     if last is None:
@@ -86,6 +85,7 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
 
 
 def finish(state: State, event: FinishMaster) -> None:
+    """Unregister a master, which sets the application's outcome."""
     known = state.applications.get(event.attempt.application)
     if known and known.state.ended:
         return
@@ -109,10 +109,10 @@ def finish(state: State, event: FinishMaster) -> None:
 
 def has_updates(state: State, attempt_id: AttemptId) -> bool:
     """Whether `allocate` would say anything, if only that the attempt is over."""
-    live = state.live_attempt(attempt_id)
-    return not live or bool(
-        live[0].newly_allocated or live[0].completed_unsent or live[0].resized or live[0].newly_warned
-    )
+    if not (live := state.live_attempt(attempt_id)):
+        return True
+    app = live[0]
+    return bool(app.newly_allocated or app.completed_unsent or app.resized or app.newly_warned)
 
 
 def _live(state: State, attempt_id: AttemptId) -> tuple[Application, Attempt]:
@@ -123,11 +123,12 @@ def _live(state: State, attempt_id: AttemptId) -> tuple[Application, Attempt]:
 
 
 def _heard_from(state: State, attempt: Attempt, tracking_url: str = "") -> None:
-    state.set_timer(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
+    state.set_timer(Deadline.MASTER_EXPIRY, attempt.id, state.settings.master_expiry_ms)
     attempt.tracking_url = tracking_url.strip() or attempt.tracking_url
 
 
 def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) -> tuple[ResizeRefusal, ...]:
+    """Check all of an `allocate` call, then apply it, and return the resizes that were refused."""
     assert app.scheduler_app
     if event.asks or event.blacklist_added:
         state.scheduler.check_volume(app.scheduler_app, event.asks, event.blacklist_added, state.settings.most_asks)
@@ -152,40 +153,42 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
     if app.epoch and event.releases:
         recovery.release_unseen(state, app, [each for each in event.releases if each not in app.containers])
     for released in event.releases:
-        if grant := app.containers.get(released):
-            applications.revoke(state, grant, "Container released by application")
+        if container := app.containers.get(released):
+            applications.revoke(state, container, "Container released by application")
     return resizing.request(state, app, event.resizes) if event.resizes else ()
 
 
 def _constrained(attempt: Attempt, ask: Ask) -> Ask:
-    """With the constraint that the master registered for its tag."""
+    """The ask with the constraint that the master registered for its tag."""
     if ask.rule and len(ask.rule.tags) == 1 and (registered := attempt.constraints.get(ask.rule.tags[0])):
         return replace(ask, rule=PlacementConstraint(ask.rule.tags, all_of(ask.rule.constraint, registered)))
     return ask
 
 
 def _changed_nodes(state: State, app: Application) -> tuple[NodeReport, ...]:
-    told, app.node_changes_told = app.node_changes_told, state.node_change_count
-    news = []
+    """The nodes whose state has changed since the master was last told."""
+    last_sent, app.node_changes_sent = app.node_changes_sent, state.node_change_count
+    changed = []
     for node, change in reversed(state.node_changes.items()):
-        if change.number <= told:
+        if change.number <= last_sent:
             break
         change.report = change.report or reports.node(state, state.nodes[node])
-        news.append(change.report)
-    return tuple(news)
+        changed.append(change.report)
+    return tuple(changed)
 
 
 def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
+    """Hand a master its updates. Its call proves that the last answer arrived, so nodes may forget those ends."""
     assert app.scheduler_app
     for node_id, status in app.completed_unacked:
         if node := state.nodes.get(node_id):
             node.acknowledged[status.id] = None
     app.completed_unacked, app.completed_unsent = app.completed_unsent, []
-    granted = tuple([containers.hand_over(state, app, grant) for grant in app.newly_allocated.values()])
+    granted = tuple([containers.hand_over(state, app, each) for each in app.newly_allocated.values()])
     app.newly_allocated.clear()
     app.newly_warned = False
     if granted and app.submission.start_timeout_ms:
-        state.cancel_timer(Deadline.NOT_STARTED, app.id)
+        state.cancel_timer(Deadline.START_TIMEOUT, app.id)
     new_nodes = tuple({c.node: None for c in granted if c.node not in attempt.nodes_with_token})
     attempt.nodes_with_token.update(new_nodes)
     allocation = Allocation(
@@ -196,5 +199,5 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
         node_count=len(state.scheduler.tree.nodes),
     )
     resized = resizing.hand_over(state, app) if app.resized else ()
-    nodes = _changed_nodes(state, app) if app.node_changes_told != state.node_change_count else ()
+    nodes = _changed_nodes(state, app) if app.node_changes_sent != state.node_change_count else ()
     return AllocateAnswer(response_id, allocation, new_nodes, state.now_ms, resized, (), nodes)

@@ -1,4 +1,4 @@
-"""Nodes joining, reporting and leaving."""
+"""Nodes registering, sending heartbeats, draining and leaving."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,89 +18,89 @@ _LOST_NODE = "Container released on a *lost* node"
 
 
 def join(state: State, event: NodeJoined) -> HeartbeatResponse:
+    """Register a node, or tell it to shut down. One that comes back unchanged keeps its containers."""
     registration, minimum = event.registration, state.scheduler.tree.sizing.minimum
     if not minimum.fits_in(registration.capacity):
         reason = f"Node {registration.node} has {registration.capacity}, less than the minimum allocation of {minimum}"
         return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=reason)
     node, drain = state.nodes.get(registration.node), entry_for(state.node_overrides.drains, registration.node)
     if drain and node and node.state is NodeState.DECOMMISSIONED:
-        return _dismissal(node)
+        return _shutdown(node)
     if state.included_hosts and not drain and state.included_hosts.isdisjoint(names_of(registration.node)):
         reason = f"{registration.node.host} is not in the file of included hosts"
         return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=reason)
-    if (
-        node
-        and node.present
-        and (node.capacity, node.rack, node.own_label) == (registration.capacity, registration.rack, registration.label)
-    ):
+    shape = registration.capacity, registration.rack, registration.label
+    if node and node.present and (node.capacity, node.rack, node.own_label) == shape:
         node.http_address = f"{node.id.host}:{registration.http_port}"
         node.last_response, node.answered_id = HeartbeatResponse(), None
-        node.expected = {
-            grant.id: None for grant in node.containers.values() if grant.state is ManagedContainerState.RUNNING
-        }
+        node.expected = {c.id: None for c in node.containers.values() if c.state is ManagedContainerState.RUNNING}
     else:
-        node = _enter(state, registration, node)
+        node = _register_anew(state, registration, node)
     node.version, node.isolation = registration.version, registration.isolation
     state.effects.append(RecordNode(node.id, replace(registration, statuses=(), applications=(), running=())))
     _heard_from(state, node, registration.statuses)
     for app_id in registration.applications:
         applications.note_files(state, node.id, app_id)
-    conform(state, node)
-    return HeartbeatResponse() if node.present else _dismissal(node)
+    reconcile_node(state, node)
+    return HeartbeatResponse() if node.present else _shutdown(node)
 
 
 def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
-    beat = event.beat
-    node = state.nodes.get(beat.node)
+    """Take a node's report, and answer with its commands."""
+    request = event.heartbeat
+    node = state.nodes.get(request.node)
     if node and node.drain and node.state is NodeState.DECOMMISSIONED:
-        return _dismissal(node)
+        return _shutdown(node)
     if not node or not node.present:
-        return HeartbeatResponse(action=NodeAction.RESYNC, reason=f"Node {beat.node} is not registered")
+        return HeartbeatResponse(action=NodeAction.RESYNC, reason=f"Node {request.node} is not registered")
     last = node.last_response
-    if beat.response_id == node.answered_id:
-        _heard_from(state, node, beat.statuses)  # The answer renews its lease.
-        return last  # The node never got it, and has sent the same beat again.
-    if beat.response_id != last.response_id:
-        # Hadoop gives the node up. But this may be a beat that the network held back, and joining again is enough.
-        reason = f"Node {node.id} sent response id {beat.response_id}, not {last.response_id}"
+    if request.response_id == node.answered_id:
+        _heard_from(state, node, request.statuses)  # The answer renews its lease.
+        return last  # The node never got it, and has sent the same heartbeat again.
+    if request.response_id != last.response_id:
+        # Hadoop gives the node up. But the network may have held this back, and registering again is enough.
+        reason = f"Node {node.id} sent response id {request.response_id}, not {last.response_id}"
         return HeartbeatResponse(action=NodeAction.RESYNC, reason=reason)
-    _heard_from(state, node, beat.statuses)
-    if node.expected and beat.response_id:
-        # The hello that lacked them may have been an old one. This beat echoes a new number, so it is not.
+    _heard_from(state, node, request.statuses)
+    if node.expected and request.response_id:
+        # The registration that lacked them may have been an old one. This echoes a new number, so it is not.
         missing, node.expected = node.expected, {}
         _revoke(state, node, [node.containers[each] for each in missing if each in node.containers])
-    if beat.healthy != node.healthy or beat.health != node.health:
-        _update_health(state, node, beat.healthy, beat.health)
-    if beat.full or node.id in state.full_nodes:
-        _update_fullness(state, node, beat.full)
+    if request.healthy != node.healthy or request.health != node.health:
+        _update_health(state, node, request.healthy, request.health)
+    if request.full or node.id in state.full_nodes:
+        _update_fullness(state, node, request.full)
     if node.drain:
-        conform(state, node)
+        reconcile_node(state, node)
         if not node.present:
-            return _dismissal(node)
-    node.answered_id, node.beats = beat.response_id, next_response_id(node.beats)
-    node.last_response = _orders(state, node)
+            return _shutdown(node)
+    node.answered_id, node.responses = request.response_id, next_response_id(node.responses)
+    node.last_response = _response(state, node)
     return node.last_response
 
 
 def leave(state: State, event: NodeLeft) -> None:
     if node := state.nodes.get(event.node):
-        _lose(state, node, Trigger.LEFT)
+        _deactivate(state, node, Trigger.LEFT)
 
 
 def node_silent(state: State, node_id: NodeId) -> None:
-    """Hadoop grants only at a node's beat. We need none, so one that has missed a few must be passed over."""
+    """Cordon a node that has missed a few heartbeats, or give up one that has expired.
+
+    Hadoop grants only at a node's heartbeat. We need none, so a silent node must be passed over.
+    """
     node, quiet_ms = state.nodes[node_id], state.settings.quiet_ms
     if quiet_ms and node.present and node.id not in state.quiet_nodes:
         state.quiet_nodes[node.id] = None
-        state.set_timer(Deadline.NODE_SILENT, node.id, state.settings.node_expiry_ms - quiet_ms)
+        state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.node_expiry_ms - quiet_ms)
         if node.id in state.scheduler.tree.nodes:
             state.scheduler.cordon(node.id)
     else:
-        _lose(state, node, Trigger.FELL_SILENT)
+        _deactivate(state, node, Trigger.EXPIRED)
 
 
-def conform(state: State, node: Node) -> None:
-    """Gives it the label that the roster has for it, and starts, ends or undoes its drain."""
+def reconcile_node(state: State, node: Node) -> None:
+    """Apply the node overrides to a node: give it its label, and start, end or undo its drain."""
     scheduler = state.scheduler
     if node.label != (label := _label_for(state, node)):
         node.label = label
@@ -108,13 +108,13 @@ def conform(state: State, node: Node) -> None:
             scheduler.relabel_node(node.id, label)
     before, node.drain = node.drain, entry_for(state.node_overrides.drains, node.id)
     if node.drain and node.present:
-        if NODE.advance(node, Trigger.DRAINED) and node.id in scheduler.tree.nodes:
+        if NODE.advance(node, Trigger.DRAIN_STARTED) and node.id in scheduler.tree.nodes:
             scheduler.drain_node(node.id)
         if node.drain != before:
             _note_change(state, node)
-        _retire_if_drained(state, node)
+        _decommission_if_drained(state, node)
     elif node.state is NodeState.DECOMMISSIONING:
-        NODE.advance(node, Trigger.TAKEN_BACK)
+        NODE.advance(node, Trigger.RECOMMISSIONED)
         state.cancel_timer(Deadline.DRAIN, node.id)
         if node.id in scheduler.tree.nodes:
             scheduler.reopen_node(node.id)
@@ -125,32 +125,32 @@ def conform(state: State, node: Node) -> None:
 
 
 def has_commands(state: State, node_id: NodeId) -> bool:
+    """Whether a heartbeat would tell the node anything, if only to register again."""
     node = state.nodes.get(node_id)
     return not node or not node.present or node.has_commands
 
 
-def _orders(state: State, node: Node) -> HeartbeatResponse:
+def _response(state: State, node: Node) -> HeartbeatResponse:
+    """Make a heartbeat response, which takes all the commands that wait for the node."""
     if not node.acknowledged and not node.has_commands:
-        return HeartbeatResponse(response_id=node.beats, interval_ms=state.settings.heartbeat_ms)
-    orders = HeartbeatResponse(
-        response_id=node.beats,
+        return HeartbeatResponse(response_id=node.responses, interval_ms=state.settings.heartbeat_ms)
+    response = HeartbeatResponse(
+        response_id=node.responses,
         kill=tuple(node.to_kill),
         acknowledged=tuple(node.acknowledged),
         ended_applications=tuple(node.ended_applications),
         signals=tuple(node.to_signal),
-        resized=tuple(
-            [reports.container(state, node.containers[each]) for each in node.to_resize if each in node.containers]
-        ),
+        resized=tuple([reports.container(state, node.containers[c]) for c in node.to_resize if c in node.containers]),
         interval_ms=state.settings.heartbeat_ms,
     )
     node.to_kill, node.acknowledged, node.ended_applications = {}, {}, {}
     node.to_signal, node.to_resize = {}, {}
-    return orders
+    return response
 
 
 def _heard_from(state: State, node: Node, statuses: Sequence[ContainerStatus]) -> None:
     node.seen_ms = state.now_ms
-    state.set_timer(Deadline.NODE_SILENT, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
+    state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
     if node.id in state.quiet_nodes:
         del state.quiet_nodes[node.id]
         if node.id not in state.full_nodes:
@@ -160,78 +160,82 @@ def _heard_from(state: State, node: Node, statuses: Sequence[ContainerStatus]) -
 
 
 def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
+    """Apply what a node says of its containers. One that the manager does not know is to be killed."""
     ended_masters: list[tuple[ManagedContainer, ContainerStatus]] = []
     stale: list[ContainerId] = []
     acquired, complete = ManagedContainerState.ACQUIRED, ContainerState.COMPLETE
     for status in statuses:
         if node.expected:
             node.expected.pop(status.id, None)
-        if not (grant := node.containers.get(status.id)):
+        if not (container := node.containers.get(status.id)):
             if status.state is complete:
                 stale.append(status.id)
             else:
                 node.to_kill[status.id] = None
             applications.note_files(state, node.id, status.id.application)
             continue
-        if grant.state is acquired:
-            applications.seen_running(state, grant)
+        if container.state is acquired:
+            applications.seen_running(state, container)
         if status.state is not complete:
-            if grant.version:
-                resizing.seen(state, grant, status.size)
-        elif grant.assignment.for_master:
-            ended_masters.append((grant, status))
+            if container.version:
+                resizing.seen(state, container, status.size)
+        elif container.assignment.for_master:
+            ended_masters.append((container, status))
         else:
-            applications.exited(state, grant, status)
-    for grant, status in ended_masters:  # Last, since a master's end takes its workers along.
-        if grant.id in node.containers:
-            applications.exited(state, grant, status)
+            applications.exited(state, container, status)
+    for container, status in ended_masters:  # Last, since a master's end takes its workers along.
+        if container.id in node.containers:
+            applications.exited(state, container, status)
     if stale:
         _acknowledge(state, node, stale)
 
 
-def _enter(state: State, registration: NodeRegistration, before: Node | None) -> Node:
-    node = Node.from_registration(registration, state.now_ms)
+def _register_anew(state: State, registration: NodeRegistration, before: Node | None) -> Node:
+    """Add a node that is new, was away, or has changed, in place of what was known of it."""
+    node = Node.from_registration(registration, state.now_ms, NodeState.RUNNING)
     is_first = not before or before.state is NodeState.NEW
     if before and is_first:
         NODE.advance(before, Trigger.REJOINED)
         node.expected = before.expected
         state.scheduler.remove_node(node.id)
     elif before:
-        node.beats = before.beats
-        _lose(state, before, Trigger.CHANGED)
+        node.responses = before.responses
+        _deactivate(state, before, Trigger.CHANGED)
         node.to_kill = before.to_kill  # A master may still hold their tokens.
     state.nodes[node.id], node.label = node, _label_for(state, node)
     state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     _note_change(state, node)
     if is_first:
-        recovery.take_over(state, node, registration)
+        recovery.adopt_containers(state, node, registration)
         recovery.give_up_on(state, node)
     return node
 
 
 def _acknowledge(state: State, node: Node, ended: list[ContainerId]) -> None:
-    """Of ends that are not news. The node's record is the only one that would outlive this manager."""
+    """Let the node forget completed containers, except those whose exit the master has not yet received.
+
+    The node's record is the only one that would outlive this manager.
+    """
     undelivered: set[ContainerId] = set()
-    for app_id in {container.application for container in ended}:
+    for app_id in {container_id.application for container_id in ended}:
         if app := state.applications.get(app_id):
-            undelivered.update(
-                status.id for _, status in (*app.completed_unacked, *app.completed_unsent) if not app.state.ended
-            )
+            if not app.state.ended:
+                undelivered.update(status.id for _, status in (*app.completed_unacked, *app.completed_unsent))
             undelivered.update(attempt.master_container for attempt in app.attempts if attempt.master_container)
-    for container in ended:
-        if container not in undelivered and container.application not in state.unsaved_ends:
-            node.acknowledged[container] = None
+    for container_id in ended:
+        if container_id not in undelivered and container_id.application not in state.unsaved_ends:
+            node.acknowledged[container_id] = None
 
 
 def _update_health(state: State, node: Node, healthy: bool, health: str) -> None:
     node.healthy, node.health = healthy, health
-    if not NODE.advance(node, Trigger.RECOVERED if healthy else Trigger.SICKENED):
+    if not NODE.advance(node, Trigger.HEALTHY if healthy else Trigger.UNHEALTHY):
         return
     _note_change(state, node)
     if healthy:
         state.scheduler.add_node(node.id, node.rack, node.capacity, node.label)
     else:
-        _withdraw(state, node)
+        _remove_from_scheduler(state, node)
 
 
 def _update_fullness(state: State, node: Node, full: bool) -> None:
@@ -248,8 +252,11 @@ def _label_for(state: State, node: Node) -> str:
     return node.own_label if assigned is None else assigned
 
 
-def _retire_if_drained(state: State, node: Node) -> None:
-    """An application that has run on it may still need its files, such as the output of a map."""
+def _decommission_if_drained(state: State, node: Node) -> None:
+    """Decommission a draining node if it is idle or its time is up, or else set the timer for that.
+
+    An application that has run on it may still need its files, such as the output of a map.
+    """
     assert node.drain
     busy = node.containers or any(node.id in app.nodes_used for app in state.applications.values())
     timeout_ms = node.drain.timeout_ms
@@ -257,11 +264,11 @@ def _retire_if_drained(state: State, node: Node) -> None:
     if busy and left_ms > 0:
         state.set_timer(Deadline.DRAIN, node.id, left_ms)
     else:
-        _lose(state, node, Trigger.RETIRED)
+        _deactivate(state, node, Trigger.DECOMMISSIONED)
         state.effects.append(Notify(node.id))
 
 
-def _dismissal(node: Node) -> HeartbeatResponse:
+def _shutdown(node: Node) -> HeartbeatResponse:
     reason = f": {node.drain.reason}" if node.drain and node.drain.reason else ""
     return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=f"Node {node.id} is decommissioned{reason}")
 
@@ -272,10 +279,11 @@ def _note_change(state: State, node: Node) -> None:
     state.node_changes[node.id] = NodeChange(state.node_change_count)
 
 
-def _lose(state: State, node: Node, trigger: Trigger) -> None:
+def _deactivate(state: State, node: Node, trigger: Trigger) -> None:
+    """Take a node out of the cluster, and with it its containers."""
     awaited = node.state is NodeState.NEW
     if NODE.advance(node, trigger):
-        state.cancel_timer(Deadline.NODE_SILENT, node.id)
+        state.cancel_timer(Deadline.NODE_EXPIRY, node.id)
         state.quiet_nodes.pop(node.id, None)
         state.full_nodes.pop(node.id, None)
         state.cancel_timer(Deadline.DRAIN, node.id)
@@ -284,15 +292,15 @@ def _lose(state: State, node: Node, trigger: Trigger) -> None:
         if awaited:
             recovery.give_up_on(state, node, _LOST_NODE)
         if node.id in state.scheduler.tree.nodes:
-            _withdraw(state, node)
+            _remove_from_scheduler(state, node)
 
 
-def _withdraw(state: State, node: Node) -> None:
+def _remove_from_scheduler(state: State, node: Node) -> None:
     _revoke(state, node, list(node.containers.values()))
     state.scheduler.remove_node(node.id)
 
 
-def _revoke(state: State, node: Node, grants: list[ManagedContainer]) -> None:
-    for grant in grants:
-        if grant.id in node.containers:  # Unless it went along with its master.
-            applications.revoke(state, grant, _LOST_NODE)
+def _revoke(state: State, node: Node, containers: list[ManagedContainer]) -> None:
+    for container in containers:
+        if container.id in node.containers:  # Unless it went along with its master.
+            applications.revoke(state, container, _LOST_NODE)

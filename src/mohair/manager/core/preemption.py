@@ -1,21 +1,25 @@
 """Rounds of preemption: warning masters, and ending the containers whose time is up."""
 
-from mohair.manager.core import applications
+from mohair.manager.core import applications, containers
 from mohair.manager.core.effects import Notify
 from mohair.manager.core.lifecycles import Trigger
 from mohair.manager.core.state import Deadline, State
-from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
+from mohair.model.records import ExitStatus
 
 
 def plan_round(state: State) -> None:
-    """Rounds come only while someone waits or stands warned, and stop once the next would only repeat the last."""
+    """Set the timer for the next round.
+
+    Rounds come only while someone waits or stands warned, and stop once the next would only repeat the last.
+    """
     scheduler, interval_ms = state.scheduler, state.scheduler.policy.preemption_interval_ms
     wanted = scheduler.preemption.warned or (interval_ms and scheduler.is_anyone_waiting())
     if wanted and not state.preemption_settled and (Deadline.PREEMPTION, None) not in state.timers:
         state.set_timer(Deadline.PREEMPTION, None, interval_ms or 0)
 
 
-def take_round(state: State, subject: None) -> None:
+def run_round(state: State, subject: None) -> None:
+    """Run one round: warn the masters of new victims, and end those whose time is up."""
     due = set(state.scheduler.preempt())
     warned = state.scheduler.preemption.warned
     state.preemption_settled = not (warned or state.scheduler.policy.is_timing())
@@ -25,18 +29,13 @@ def take_round(state: State, subject: None) -> None:
             app.warned = ()
     state.warned_applications = affected
     for app in affected:
-        before, app.warned = (
-            app.warned,
-            tuple(grant.id for grant in app.containers.values() if grant.assignment in warned),
-        )
+        before = app.warned
+        app.warned = tuple(each.id for each in app.containers.values() if each.assignment in warned)
         if not set(before).issuperset(app.warned):
             app.newly_warned = True
             state.effects.append(Notify(app.attempts[-1].id))
         # Newest first, so that workers go before a master that would take them along.
-        for grant in [grant for grant in reversed(app.containers.values()) if grant.assignment in due]:
-            if grant.id in app.containers:
-                reason = "Container preempted by scheduler"
-                status = ContainerStatus(
-                    grant.id, ContainerState.COMPLETE, ExitStatus.PREEMPTED, reason, grant.assignment.size
-                )
-                applications.container_ended(state, grant, status, Trigger.REVOKED)
+        for container in [each for each in reversed(app.containers.values()) if each.assignment in due]:
+            if container.id in app.containers:
+                status = containers.aborted(container, "Container preempted by scheduler", ExitStatus.PREEMPTED)
+                applications.container_ended(state, container, status, Trigger.REVOKED)

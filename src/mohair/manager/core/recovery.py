@@ -1,4 +1,4 @@
-"""Carrying on from where the last manager stopped.
+"""Recovery: carrying on from where the last manager stopped.
 
 The store has the applications, their attempts and the list of nodes. The nodes have the containers, running or
 ended, and the masters have their asks. So a new manager loads the first, has the nodes join and the masters
@@ -37,12 +37,13 @@ _NOT_FOUND = "The container had not started when the manager changed, or its nod
 
 
 def recover(state: State, event: Recover) -> None:
+    """Load the saved nodes and applications, and pause the scheduler until nodes and masters are back."""
     state.barred = event.barred
     for registration in event.nodes:
         state.nodes[registration.node] = Node.from_registration(registration, state.now_ms, NodeState.NEW)
         state.scheduler.add_node(registration.node, registration.rack, registration.capacity, registration.label)
         state.scheduler.cordon(registration.node)
-        state.set_timer(Deadline.NODE_SILENT, registration.node, state.settings.node_expiry_ms)
+        state.set_timer(Deadline.NODE_EXPIRY, registration.node, state.settings.node_expiry_ms)
         state.awaited_nodes.append(registration.node)
     in_order = sorted(event.applications, key=lambda saved: (saved.report.submitted_ms, saved.report.id))
     for saved, scheduler_app in zip(in_order, state.scheduler.readmit(in_order), strict=True):
@@ -54,7 +55,8 @@ def recover(state: State, event: Recover) -> None:
         state.set_timer(Deadline.RECOVERY, None, state.settings.recovery_wait_ms)
 
 
-def settle(state: State) -> None:
+def end_if_complete(state: State) -> None:
+    """End the recovery if every awaited master has asked again and every awaited node has registered."""
     masters = state.awaited_masters
     while masters and (masters[-1].state.ended or (masters[-1].last_answer and masters[-1].last_answer.response_id)):
         masters.pop()
@@ -63,6 +65,7 @@ def settle(state: State) -> None:
 
 
 def stop_waiting(state: State, subject: None) -> None:
+    """End the recovery, and let the scheduler place again."""
     state.cancel_timer(Deadline.RECOVERY, None)
     state.awaited_masters.clear()
     state.recovering = state.scheduler.paused = False
@@ -76,81 +79,86 @@ def awaits_nodes(state: State) -> bool:
     return bool(state.awaited_nodes)
 
 
-def take_over(state: State, node: Node, registration: NodeRegistration) -> None:
-    """At a node's first joining: what an earlier manager granted goes into the books. The rest will be killed."""
-    for resident in registration.running:
-        if app := _heir(state, resident.id):
-            _adopt(state, app, node, resident)
+def adopt_containers(state: State, node: Node, registration: NodeRegistration) -> None:
+    """Adopt what an earlier manager granted on a node that registers for the first time. The rest will be killed."""
+    for running in registration.running:
+        if app := _owner_of_recovered(state, running.id):
+            _adopt(state, app, node, running)
     # A master's end takes its workers along, so it comes last.
     for status in sorted(registration.statuses, key=lambda status: _is_master(state, status.id)):
-        if status.state is ContainerState.COMPLETE and (app := _heir(state, status.id)):
+        if status.state is ContainerState.COMPLETE and (app := _owner_of_recovered(state, status.id)):
             node.expected.pop(status.id, None)
             state.effects.append(RecordPreviousEpochEnd(node.id, status))
             if _is_master(state, status.id):
                 applications.master_exited(state, app, status)
             else:
                 applications.note_work(state, app)
-                _tell(state, app, node.id, status)
+                _report_end(state, app, node.id, status)
 
 
 def give_up_on(state: State, node: Node, why: str | None = None) -> None:
-    """On the containers that were expected on it. Without a `why` it has joined, and does not have them."""
+    """End the containers that were expected on a node. Without a `why` it has registered, and lacks them."""
     expected, node.expected = node.expected, {}
-    for container in expected:
-        if (app := _heir(state, container)) and container not in app.containers:
-            status = ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.ABORTED, why or _NOT_FOUND)
+    for container_id in expected:
+        if (app := _owner_of_recovered(state, container_id)) and container_id not in app.containers:
+            status = _aborted(container_id, why or _NOT_FOUND)
             state.effects.append(RecordPreviousEpochEnd(node.id, status))
-            if _is_master(state, container):
+            if _is_master(state, container_id):
                 never_ran = not why and app.attempts[-1].state is AttemptState.ALLOCATED
                 applications.master_exited(state, app, status, never_ran)
             else:
-                _lose(state, app, node.id, status)
+                _report_lost(state, app, node.id, status)
 
 
 def check_may_register(state: State, app: Application, attempt: Attempt) -> None:
-    """A master that inherits containers is told of them once, so all of them must be known by then.
+    """Put off a master that inherits containers until all of them are known, since it is told of them only once.
 
-    One that is saved as registered has most likely been told, and waits only as long as placing does.
+    One that is saved as registered has most likely been told, and waits only as long as placing does. This is the one
+    refusal that leaves a trace: the master counts as heard from, or it would expire for our delay.
     """
     inherits = app.epoch and app.submission.keep_containers and attempt.id.number > 1
     if inherits and (state.recovering or attempt.state is not AttemptState.RUNNING) and awaits_nodes(state):
-        state.set_timer(Deadline.MASTER_SILENT, attempt.id, state.settings.master_expiry_ms)
+        state.set_timer(Deadline.MASTER_EXPIRY, attempt.id, state.settings.master_expiry_ms)
         raise StandbyError("The manager has restarted, and is waiting for nodes that may hold this job's containers")
 
 
 def reconcile(state: State, app: Application, held: Mapping[ContainerId, NodeId]) -> None:
-    """A Mohair master that registers again lists its containers. Each is accounted for, and no other is kept."""
-    app.claimed = {container for container in held if _is_former(app, container)}
-    for grant in list(app.containers.values()):
-        if not grant.assignment.for_master and _is_former(app, grant.id) and grant.id not in held:
-            applications.revoke(state, grant, "Container released by application")
+    """Account for each container that a Mohair master lists as it registers again, and keep no other."""
+    app.claimed = {container_id for container_id in held if _is_previous_epoch(app, container_id)}
+    for container in list(app.containers.values()):
+        if not container.assignment.for_master and _is_previous_epoch(app, container.id) and container.id not in held:
+            applications.revoke(state, container, "Container released by application")
     known = {*app.containers, *(status.id for _, status in app.completed_unsent)}
-    for container, node_id in held.items():
-        if container in known or container not in app.claimed or _is_master(state, container):
+    for container_id, node_id in held.items():
+        if container_id in known or container_id not in app.claimed or _is_master(state, container_id):
             continue
         if (node := state.nodes.get(node_id)) and node.state is NodeState.NEW:
-            node.expected[container] = None
+            node.expected[container_id] = None
         else:
-            status = ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.ABORTED, _NOT_FOUND)
-            _lose(state, app, node_id, status)
+            _report_lost(state, app, node_id, _aborted(container_id, _NOT_FOUND))
 
 
 def first_response_id(app: Application) -> int:
-    """A Mohair master echoes any number, so it gets ones that no late call to an earlier manager will have."""
+    """Where a master's response ids start.
+
+    A Mohair master echoes any number, so it gets ones that no late call to an earlier manager will have.
+    """
     return 0 if app.claimed is None else app.epoch << 24
 
 
 def release_unseen(state: State, app: Application, released: list[ContainerId]) -> None:
-    """Hadoop's client repeats a release until it hears of the end. Should the container turn up, it is killed."""
+    """Report as ended the released containers that no node has reported yet.
+
+    Hadoop's client repeats a release until it hears of the end. Should the container turn up, it is killed.
+    """
     known = {status.id for _, status in (*app.completed_unacked, *app.completed_unsent)}
-    for container in released:
-        if _is_former(app, container) and container not in known and not _is_master(state, container):
-            reason = "Container released by application"
-            _lose(state, app, NO_NODE, ContainerStatus(container, ContainerState.COMPLETE, ExitStatus.ABORTED, reason))
+    for container_id in released:
+        if _is_previous_epoch(app, container_id) and container_id not in known and not _is_master(state, container_id):
+            _report_lost(state, app, NO_NODE, _aborted(container_id, "Container released by application"))
 
 
 def _application(saved: SavedApplication, epoch: int) -> Application:
-    report, scheduling_state = saved.report, saved.scheduling_state
+    report, scheduling = saved.report, saved.scheduling_state
     app = Application(
         id=report.id,
         user=report.user,
@@ -164,10 +172,10 @@ def _application(saved: SavedApplication, epoch: int) -> Application:
         launched_ms=report.launched_ms,
         finished_ms=report.finished_ms,
         expires_ms=report.expires_ms,
-        attempts=[_attempt(each, epoch, each.id.number in scheduling_state.failures) for each in saved.attempts],
-        spent_ms=scheduling_state.spent_ms,
+        attempts=[_attempt(each, epoch, each.id.number in scheduling.failures) for each in saved.attempts],
+        spent_ms=scheduling.spent_ms,
         preempted=report.preempted,
-        working_ms=scheduling_state.working_ms,
+        working_ms=scheduling.working_ms,
         epoch=epoch,
     )
     if app.attempts:
@@ -194,6 +202,7 @@ def _attempt(report: AttemptReport, epoch: int, counts_as_failure: bool) -> Atte
 
 
 def _resume(state: State, app: Application) -> None:
+    """Take up a loaded application where it stood."""
     assert app.scheduler_app
     if app.state is ApplicationState.NEW_SAVING:
         applications.begin(state, app)
@@ -206,7 +215,7 @@ def _resume(state: State, app: Application) -> None:
         return
     if attempt.state is AttemptState.RUNNING:
         state.awaited_masters.append(attempt)
-    patience_ms = state.settings.master_expiry_ms
+    expiry_ms = state.settings.master_expiry_ms
     if attempt.master_node and attempt.master_container:
         node = state.nodes.get(attempt.master_node)
         if not node:  # Its loss was saved, and what came of that was not.
@@ -214,57 +223,63 @@ def _resume(state: State, app: Application) -> None:
             return
         node.expected[attempt.master_container] = app.nodes_used[node.id] = None
     elif app.submission.attached:
-        patience_ms = min(patience_ms, _ATTACHED_WAIT_MS)
-    state.set_timer(Deadline.MASTER_SILENT, attempt.id, patience_ms)
+        expiry_ms = min(expiry_ms, _ATTACHED_WAIT_MS)
+    state.set_timer(Deadline.MASTER_EXPIRY, attempt.id, expiry_ms)
 
 
-def _is_former(app: Application, container: ContainerId) -> bool:
-    return container.application == app.id and container.epoch < app.epoch
+def _is_previous_epoch(app: Application, container_id: ContainerId) -> bool:
+    return container_id.application == app.id and container_id.epoch < app.epoch
 
 
-def _is_master(state: State, container: ContainerId) -> bool:
-    app = state.applications.get(container.application)
-    return bool(app and app.is_master(container))
+def _is_master(state: State, container_id: ContainerId) -> bool:
+    app = state.applications.get(container_id.application)
+    return bool(app and app.is_master(container_id))
 
 
-def _heir(state: State, container: ContainerId) -> Application | None:
+def _owner_of_recovered(state: State, container_id: ContainerId) -> Application | None:
     """The application whose present attempt still wants this container of an earlier manager's."""
-    app = state.applications.get(container.application)
-    if not app or not _is_former(app, container) or (attempt := app.attempts[-1]).state.ended:
+    app = state.applications.get(container_id.application)
+    if not app or not _is_previous_epoch(app, container_id) or app.attempts[-1].state.ended:
         return None
-    if app.is_master(container):
-        return app if container == attempt.master_container else None
-    if container in app.released_before_recovery or (app.claimed is not None and container not in app.claimed):
+    attempt = app.attempts[-1]
+    if app.is_master(container_id):
+        return app if container_id == attempt.master_container else None
+    if container_id in app.released_before_recovery or (app.claimed is not None and container_id not in app.claimed):
         return None
-    return app if container.attempt == attempt.id or app.submission.keep_containers else None
+    return app if container_id.attempt == attempt.id or app.submission.keep_containers else None
 
 
-def _adopt(state: State, app: Application, node: Node, resident: RunningContainer) -> None:
+def _adopt(state: State, app: Application, node: Node, running: RunningContainer) -> None:
+    """Charge a running container of an earlier manager's to its application."""
     assert app.scheduler_app
-    for_master = app.is_master(resident.id)
-    gang = next((tag for tag in resident.tags if tag.startswith(GANG_TAG)), None)
-    mates = app.adopted_gangs.setdefault(gang, {}) if gang else None
-    placement = state.scheduler.adopt(app.scheduler_app, node.id, resident, for_master, mates)
-    grant = ManagedContainer(
-        resident.id, placement, resident.created_ms or state.now_ms, ManagedContainerState.RUNNING, resident.version
-    )
-    app.containers[grant.id] = node.containers[grant.id] = grant
+    for_master = app.is_master(running.id)
+    gang = next((tag for tag in running.tags if tag.startswith(GANG_TAG)), None)
+    members = app.adopted_gangs.setdefault(gang, {}) if gang else None
+    assignment = state.scheduler.adopt(app.scheduler_app, node.id, running, for_master, members)
+    created_ms = running.created_ms or state.now_ms
+    container = ManagedContainer(running.id, assignment, created_ms, ManagedContainerState.RUNNING, running.version)
+    app.containers[container.id] = node.containers[container.id] = container
     app.nodes_used[node.id] = None
-    containers.record(state, grant)
+    containers.record(state, container)
     if not for_master:
         applications.note_work(state, app)
     elif app.attempts[-1].state is AttemptState.ALLOCATED:
         applications.mark_launched(state, app, app.attempts[-1])
 
 
-def _lose(state: State, app: Application, node: NodeId, status: ContainerStatus) -> None:
+def _report_lost(state: State, app: Application, node: NodeId, status: ContainerStatus) -> None:
+    """Tell the master that a container is gone, and make sure that it is not adopted if it turns up."""
     if app.claimed is not None:
         app.claimed.discard(status.id)
     elif awaits_nodes(state):
         app.released_before_recovery.add(status.id)
-    _tell(state, app, node, status)
+    _report_end(state, app, node, status)
 
 
-def _tell(state: State, app: Application, node: NodeId, status: ContainerStatus) -> None:
+def _report_end(state: State, app: Application, node: NodeId, status: ContainerStatus) -> None:
     app.completed_unsent.append((node, status))
     state.effects.append(Notify(app.attempts[-1].id))
+
+
+def _aborted(container_id: ContainerId, reason: str) -> ContainerStatus:
+    return ContainerStatus(container_id, ContainerState.COMPLETE, ExitStatus.ABORTED, reason)

@@ -22,71 +22,80 @@ _OUTSTANDING = "UPDATE_OUTSTANDING_ERROR"
 
 
 def request(state: State, app: Application, resizes: Sequence[Resize]) -> tuple[ResizeRefusal, ...]:
-    """Each stands or falls alone."""
+    """Apply a master's resizes, each of which stands or falls alone, and return those refused."""
     refusals, taken = [], set()
     for resize in resizes:
-        grant = app.containers.get(resize.container)
-        if not grant or grant.state is ManagedContainerState.ALLOCATED:
+        container = app.containers.get(resize.container)
+        if not container or container.state is ManagedContainerState.ALLOCATED:
             refusals.append(ResizeRefusal(resize, "INVALID_CONTAINER_ID", -1))
-        elif resize.version != grant.version:
-            refusals.append(ResizeRefusal(resize, "INCORRECT_CONTAINER_VERSION_ERROR", grant.version))
-        elif grant.id in taken or grant.id in app.resized:
-            refusals.append(ResizeRefusal(resize, _OUTSTANDING, grant.version))
-        elif reason := _take(state, app, grant, resize):
-            refusals.append(ResizeRefusal(resize, reason, grant.version))
+        elif resize.version != container.version:
+            refusals.append(ResizeRefusal(resize, "INCORRECT_CONTAINER_VERSION_ERROR", container.version))
+        elif container.id in taken or container.id in app.resized:
+            refusals.append(ResizeRefusal(resize, _OUTSTANDING, container.version))
+        elif reason := _take(state, app, container, resize):
+            refusals.append(ResizeRefusal(resize, reason, container.version))
         else:
-            taken.add(grant.id)
+            taken.add(container.id)
     return tuple(refusals)
 
 
 def note_growth(state: State) -> None:
+    """Note the containers that the scheduler has just made larger."""
     grown, state.scheduler.grown = state.scheduler.grown, []
-    for placement, before in grown:
-        grant = next(
-            each for each in state.nodes[placement.node.id].containers.values() if each.assignment is placement
-        )
-        grant.confirmed = grant.confirmed or before
-        _note(state, state.applications[grant.id.application], grant, before, ResizeKind.INCREASE_RESOURCE)
+    for assignment, before in grown:
+        on_node = state.nodes[assignment.node.id].containers.values()
+        container = next(each for each in on_node if each.assignment is assignment)
+        container.confirmed = container.confirmed or before
+        _note(state, state.applications[container.id.application], container, before, ResizeKind.INCREASE_RESOURCE)
 
 
 def hand_over(state: State, app: Application) -> tuple[tuple[ResizeKind, Container], ...]:
-    """As on Hadoop, a version rises when the master is told, so that its next request cannot cross the news."""
+    """Give a master its resized containers.
+
+    As on Hadoop, a version rises only now, so that the next request cannot cross the update.
+    """
     resized, app.resized = app.resized, {}
-    news = []
-    for grant, kind in ((app.containers[each], kind) for each, kind in resized.items() if each in app.containers):
-        grant.version += 1
+    updates = []
+    for container_id, kind in resized.items():
+        if not (container := app.containers.get(container_id)):
+            continue
+        container.version += 1
         if kind is ResizeKind.DECREASE_RESOURCE:
-            _tell_node(state, grant)
-        if grant.confirmed:
-            state.set_timer(Deadline.GROWTH_UNUSED, grant.id, state.settings.grant_expiry_ms)
-        news.append((kind, reports.container(state, grant)))
-    return tuple(news)
+            _tell_node(state, container)
+        if container.confirmed:
+            state.set_timer(Deadline.INCREASE_EXPIRY, container.id, state.settings.grant_expiry_ms)
+        updates.append((kind, reports.container(state, container)))
+    return tuple(updates)
 
 
-def seen(state: State, grant: ManagedContainer, size: Resource) -> None:
-    """Its node runs it at this size. It may have been started with an old token after the node was told."""
-    ours = grant.assignment.size
-    if grant.confirmed and ours.fits_in(size):
-        _confirm(state, grant)
-    if not size.fits_in(ours) and grant.id not in state.applications[grant.id.application].resized:
-        state.nodes[grant.assignment.node.id].to_resize[grant.id] = None
+def seen(state: State, container: ManagedContainer, size: Resource) -> None:
+    """Note the size at which a node runs a container.
+
+    It may have been started with an old token after the node was told.
+    """
+    ours = container.assignment.size
+    if container.confirmed and ours.fits_in(size):
+        _confirm(state, container)
+    if not size.fits_in(ours) and container.id not in state.applications[container.id.application].resized:
+        state.nodes[container.assignment.node.id].to_resize[container.id] = None
 
 
-def growth_unused(state: State, container: ContainerId) -> None:
-    app = state.applications[container.application]
-    grant = app.containers[container]
-    assert grant.confirmed
-    _shrink(state, app, grant, grant.confirmed)
+def increase_expired(state: State, container_id: ContainerId) -> None:
+    """Take back an increase that the node has not taken up in time."""
+    app = state.applications[container_id.application]
+    container = app.containers[container_id]
+    assert container.confirmed
+    _shrink(state, app, container, container.confirmed)
 
 
-def _take(state: State, app: Application, grant: ManagedContainer, resize: Resize) -> str | None:
-    """Returns why not."""
+def _take(state: State, app: Application, container: ManagedContainer, resize: Resize) -> str | None:
+    """Apply one resize, or return why not."""
     assert app.scheduler_app
     if resize.kind is ResizeKind.PROMOTE_EXECUTION_TYPE:
         return None  # Every container is guaranteed already.
     if resize.kind is ResizeKind.DEMOTE_EXECUTION_TYPE:
         return "OPPORTUNISTIC_CONTAINERS_NOT_SUPPORTED"
-    present = grant.assignment.size
+    present = container.assignment.size
     if resize.size is None:
         return _OUT_OF_RANGE
     if resize.size.named not in ((), present.named):
@@ -98,39 +107,39 @@ def _take(state: State, app: Application, grant: ManagedContainer, resize: Resiz
     size = Resource(rounded.memory_mib, rounded.vcores, present.named)
     if resize.kind is ResizeKind.INCREASE_RESOURCE:
         size = size.combine(present, max)
-        if not state.scheduler.tree.sizing.fits(size, state.nodes[grant.assignment.node.id].capacity):
+        if not state.scheduler.tree.sizing.fits(size, state.nodes[container.assignment.node.id].capacity):
             return _OUT_OF_RANGE
-        state.scheduler.grow(grant.assignment, size)
+        state.scheduler.grow(container.assignment, size)
     elif size.fits_in(present):
-        _shrink(state, app, grant, size)
+        _shrink(state, app, container, size)
     else:
         return _OUT_OF_RANGE
     return None
 
 
-def _shrink(state: State, app: Application, grant: ManagedContainer, size: Resource) -> None:
-    before = grant.assignment.size
-    state.scheduler.shrink(grant.assignment, size)
-    if grant.confirmed and size.fits_in(grant.confirmed):
-        _confirm(state, grant)
-    elif grant.confirmed:
-        grant.confirmed = grant.confirmed.combine(size, min)
-    _note(state, app, grant, before, ResizeKind.DECREASE_RESOURCE)
+def _shrink(state: State, app: Application, container: ManagedContainer, size: Resource) -> None:
+    before = container.assignment.size
+    state.scheduler.shrink(container.assignment, size)
+    if container.confirmed and size.fits_in(container.confirmed):
+        _confirm(state, container)
+    elif container.confirmed:
+        container.confirmed = container.confirmed.combine(size, min)
+    _note(state, app, container, before, ResizeKind.DECREASE_RESOURCE)
 
 
-def _confirm(state: State, grant: ManagedContainer) -> None:
-    grant.confirmed = None
-    state.cancel_timer(Deadline.GROWTH_UNUSED, grant.id)
+def _confirm(state: State, container: ManagedContainer) -> None:
+    container.confirmed = None
+    state.cancel_timer(Deadline.INCREASE_EXPIRY, container.id)
 
 
-def _note(state: State, app: Application, grant: ManagedContainer, before: Resource, kind: ResizeKind) -> None:
+def _note(state: State, app: Application, container: ManagedContainer, before: Resource, kind: ResizeKind) -> None:
     # Use is worked out as the last size times the whole life, so the past is set right here.
-    app.spent_ms += (before - grant.assignment.size) * (state.now_ms - grant.created_ms)
-    app.resized[grant.id] = kind
+    app.spent_ms += (before - container.assignment.size) * (state.now_ms - container.created_ms)
+    app.resized[container.id] = kind
     state.effects.append(Notify(app.attempts[-1].id))
 
 
-def _tell_node(state: State, grant: ManagedContainer) -> None:
-    node = state.nodes[grant.assignment.node.id]
-    node.to_resize[grant.id] = None
+def _tell_node(state: State, container: ManagedContainer) -> None:
+    node = state.nodes[container.assignment.node.id]
+    node.to_resize[container.id] = None
     state.effects.append(Notify(node.id))

@@ -16,8 +16,6 @@ from mohair.manager.core.timers import Timers
 from mohair.model.constraints import Constraint
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.node_overrides import Drain, NodeOverrides
-from mohair.model.queue_names import parent_path
-from mohair.model.queues import Acl
 from mohair.model.records import (
     ApplicationState,
     AttemptState,
@@ -30,7 +28,7 @@ from mohair.model.records import (
 )
 from mohair.model.requests import ResizeKind, Submission
 from mohair.model.resources import NOTHING, Resource
-from mohair.model.settings import ManagerSettings, SchedulerSettings
+from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import HeartbeatResponse, NodeRegistration
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.state import Assignment, SchedulerApp
@@ -45,14 +43,16 @@ class InvariantError(AssertionError):
 
 
 class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
-    MASTER_SILENT = auto()
-    NODE_SILENT = auto()
-    GRANT_UNUSED = auto()
-    GROWTH_UNUSED = auto()
+    """What a timer is for."""
+
+    MASTER_EXPIRY = auto()
+    NODE_EXPIRY = auto()
+    CONTAINER_EXPIRY = auto()
+    INCREASE_EXPIRY = auto()
     DRAIN = auto()
-    NOT_STARTED = auto()
+    START_TIMEOUT = auto()
     LIFETIME = auto()
-    OVERRAN = auto()
+    RUN_TIMEOUT = auto()
     SCHEDULER_WAKES = auto()
     PREEMPTION = auto()
     RECOVERY = auto()
@@ -64,7 +64,7 @@ Subject = ApplicationId | AttemptId | ContainerId | NodeId | None
 class ManagedContainer(Struct, eq=False, gc=False):
     """A live container. It belongs to the application, not the attempt, which it may outlive.
 
-    Its size is its placement's. Until its node has taken up an increase, `confirmed` is the size to go back to.
+    Its size is its assignment's. Until its node has taken up an increase, `confirmed` is the size to go back to.
     """
 
     id: ContainerId
@@ -76,6 +76,8 @@ class ManagedContainer(Struct, eq=False, gc=False):
 
 
 class Attempt(Struct, eq=False):
+    """One try of an application's master. Hadoop's RMAppAttempt."""
+
     id: AttemptId
     started_ms: int
     state: AttemptState = AttemptState.SCHEDULED
@@ -98,7 +100,10 @@ class Attempt(Struct, eq=False):
 
 
 class Application(Struct, eq=False, kw_only=True):
-    """`claimant` is None if no queue took it. The last attempt is the current one."""
+    """An application, Hadoop's RMApp.
+
+    `scheduler_app` is None if no queue took it. The last attempt is the current one.
+    """
 
     id: ApplicationId
     user: str
@@ -114,13 +119,13 @@ class Application(Struct, eq=False, kw_only=True):
     expires_ms: int = 0
     attempts: list[Attempt] = []
     containers: dict[ContainerId, ManagedContainer] = {}
-    # News for the master: grants that it has not fetched, and ends that it has not been told.
+    # Updates for the master: containers that it has not fetched, and ends that it has not been sent.
     newly_allocated: dict[ContainerId, ManagedContainer] = {}
     completed_unsent: list[tuple[NodeId, ContainerStatus]] = []
     # Ends in the last answer. The next `allocate` proves that it arrived, and then nodes may forget them.
     completed_unacked: list[tuple[NodeId, ContainerStatus]] = []
     resized: dict[ContainerId, ResizeKind] = {}
-    node_changes_told: int = 0
+    node_changes_sent: int = 0
     warned: tuple[ContainerId, ...] = ()
     newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
@@ -143,11 +148,12 @@ class Application(Struct, eq=False, kw_only=True):
 
 
 class Node(Struct, eq=False, kw_only=True):
-    """The scheduler has the node while it is NEW or RUNNING, and while it drains unless it was unhealthy before.
+    """A node, Hadoop's RMNode.
 
-    `label` is its `own_label` unless the roster gives it one. `beats` numbers the answers, and does not start
-    again when it joins again. `expected` are the containers that it is thought to have, and has not listed since
-    it began to join. The fields after that wait for its next beat.
+    The scheduler has it while it is NEW or RUNNING, and while it drains unless it was unhealthy before. `label` is
+    its `own_label` unless the overrides give it one. `responses` numbers the heartbeat responses, and does not start
+    again when it registers again. `expected` are the containers that it is thought to have, and has not listed since
+    it began to register. The fields after that wait for its next heartbeat.
     """
 
     id: NodeId
@@ -163,7 +169,7 @@ class Node(Struct, eq=False, kw_only=True):
     healthy: bool = True
     health: str = ""
     drain: Drain | None = None
-    beats: int = 0
+    responses: int = 0
     answered_id: int | None = None
     last_response: HeartbeatResponse = HeartbeatResponse()
     containers: dict[ContainerId, ManagedContainer] = {}
@@ -175,9 +181,7 @@ class Node(Struct, eq=False, kw_only=True):
     ended_applications: dict[ApplicationId, None] = {}
 
     @classmethod
-    def from_registration(
-        cls, registration: NodeRegistration, now_ms: int, state: NodeState = NodeState.RUNNING
-    ) -> Self:
+    def from_registration(cls, registration: NodeRegistration, now_ms: int, state: NodeState) -> Self:
         return cls(
             id=registration.node,
             http_address=f"{registration.node.host}:{registration.http_port}",
@@ -195,19 +199,19 @@ class Node(Struct, eq=False, kw_only=True):
 
     @property
     def has_commands(self) -> bool:
-        """Any that should not wait for its next beat."""
+        """Whether it has commands that should not wait for its next heartbeat."""
         return bool(self.to_kill or self.ended_applications or self.to_signal or self.to_resize)
 
 
 class NodeChange(Struct):
-    """The first master to hear of it has the `report` made, and the others get the same."""
+    """A change of a node's state. The first master to hear of it has the `report` made, and the others get the same."""
 
     number: int
     report: NodeReport | None = None
 
 
 class State:
-    """`preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
+    """The manager's state. `preemption_settled`, `now_ms` and `effects` belong to the step in progress."""
 
     def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool) -> None:
         self.settings = settings
@@ -219,7 +223,7 @@ class State:
         self.recently_ended: deque[ApplicationId] = deque()  # Still in `applications`, oldest first.
         # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
         self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
-        # When each grant that its node has not reported will expire, in order. They share one alarm.
+        # When each container that its node has not reported will expire, in order. They share one timer.
         self.unstarted: dict[ManagedContainer, int] = {}
         self.quiet_nodes: dict[NodeId, None] = {}
         self.full_nodes: dict[NodeId, None] = {}
@@ -246,18 +250,6 @@ class State:
             return None
         return self.applications[self.recently_ended[-1]].finished_ms if self.recently_ended else self.started_ms
 
-    @property
-    def scheduler_settings(self) -> SchedulerSettings:
-        """Those now in force. The ones in `settings` are from the start."""
-        return self.scheduler.policy.settings
-
-    def admin_acls(self, path: str) -> list[Acl]:
-        """The admin ACLs of a queue and of those above it. Of a queue that is gone, those that are left count."""
-        tree = self.scheduler.tree
-        while path and path not in tree.queues:
-            path = parent_path(path)
-        return [queue.spec.admin_acl for queue in tree.queues.get(path, tree.root).ancestry]
-
     def set_timer(self, deadline: Deadline, subject: Subject, after_ms: int) -> None:
         if after_ms < NEVER_MS:
             self.timers.set((deadline, subject), self.now_ms + after_ms)
@@ -266,6 +258,7 @@ class State:
         self.timers.cancel((deadline, subject))
 
     def live_attempt(self, attempt_id: AttemptId) -> tuple[Application, Attempt] | None:
+        """The application and the attempt, if that is its current one and has not ended."""
         app = self.applications.get(attempt_id.application)
         if app and app.attempts and app.attempts[-1].id == attempt_id and not app.attempts[-1].state.ended:
             return app, app.attempts[-1]

@@ -9,7 +9,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Timers(Generic[Key]):
-    """Putting off and cancelling touch only the dictionary; the heap is corrected as entries surface."""
+    """Deadlines by key.
+
+    Putting off and cancelling touch only the dictionary; the heap is corrected as entries surface.
+    """
 
     def __init__(self) -> None:
         self._due_ms: dict[Key, int] = {}
@@ -35,10 +38,11 @@ class Timers(Generic[Key]):
         self._rebuild()
 
     def next_ms(self) -> int | None:
-        """No alarm is due before this."""
+        """A time before which no deadline is due, if there is any."""
         return self._heap[0][0] if self._heap else None
 
     def pop_due(self, now_ms: int) -> Iterator[Key]:
+        """Yield and forget each key that is due. The caller may set and cancel meanwhile."""
         while self._heap and self._heap[0][0] <= now_ms:
             key = heapq.heappop(self._heap)[2]
             due_ms = self._due_ms.pop(key, None)

@@ -19,10 +19,10 @@ from mohair.wire.convert import basics
 
 
 class TokenService:
-    def __init__(self, shell: Shell, tokens: Delegation, rights: Authorizer, audit: AuditLog) -> None:
+    def __init__(self, shell: Shell, tokens: Delegation, authorizer: Authorizer, audit: AuditLog) -> None:
         self._shell = shell
         self._tokens = tokens
-        self._rights = rights
+        self._authorizer = authorizer
         self._audit = audit
 
     def admit_to(self, server: RpcServer) -> None:
@@ -59,6 +59,7 @@ class TokenService:
         return pb.IssueTokenResponse(token=basics.token(token), entry=_entry(issued))
 
     async def _make(self, caller: Caller, owner: str, renewer: str, life_ms: int) -> tuple[Token, Issued]:
+        """Issue a token, and audit that."""
         with self._audit.recording(AuditEntry(caller.user, caller.host, "issueToken", detail=f"for {owner}")) as entry:
             parent = None
             if caller.token_identifier is not None:
@@ -74,17 +75,17 @@ class TokenService:
         self, request: pb.RenewDelegationTokenRequestProto, caller: Caller
     ) -> pb.RenewDelegationTokenResponseProto:
         with self._audit.recording(AuditEntry(caller.user, caller.host, "renewToken")) as entry:
-            number = await self._shown(request.token, caller, entry)
+            number = await self._number_of(request.token, caller, entry)
             return pb.RenewDelegationTokenResponseProto(newExpiryTime=await self._tokens.renew(number))
 
     async def _cancel(
         self, request: pb.CancelDelegationTokenRequestProto, caller: Caller
     ) -> pb.CancelDelegationTokenResponseProto:
         with self._audit.recording(AuditEntry(caller.user, caller.host, "revokeToken")) as entry:
-            await self._tokens.revoke({await self._shown(request.token, caller, entry)})
+            await self._tokens.revoke({await self._number_of(request.token, caller, entry)})
         return pb.CancelDelegationTokenResponseProto()
 
-    async def _shown(self, message: pb.TokenProto, caller: Caller, entry: AuditEntry) -> int:
+    async def _number_of(self, message: pb.TokenProto, caller: Caller, entry: AuditEntry) -> int:
         """The number of a token that its owner, its renewer or an admin has sent."""
         token = basics.read_token(message)
         self._tokens.verify(token)
@@ -104,12 +105,12 @@ class TokenService:
         with self._audit.recording(AuditEntry(caller.user, caller.host, "revokeToken", subject, detail)):
             if not request.numbers and not request.owner:
                 raise InputError("name the tokens to revoke, or their user")
-            gone = await self._tokens.revoke(
-                {each.number for each in await self._chosen(request, caller, expired=True)}
-            )
+            chosen = await self._chosen(request, caller, expired=True)
+            gone = await self._tokens.revoke({each.number for each in chosen})
         return pb.TokensResponse(tokens=map(_entry, gone))
 
     async def _chosen(self, request: pb.TokensRequest, caller: Caller, expired: bool = False) -> list[Issued]:
+        """The tokens that a request names. One who is no admin can name only their own."""
         owner, numbers, now = request.owner, set(request.numbers), now_ms()
         if not await self._is_admin(caller):
             if owner not in ("", caller.user):
@@ -122,12 +123,13 @@ class TokenService:
             and (not numbers or each.number in numbers)
             and (expired or each.expires_ms > now)
         ]
-        for missing in sorted(numbers - {each.number for each in found}):
-            raise InputError(f"there is no token {missing}" + f" of {owner}" * bool(owner))
+        if missing := numbers - {each.number for each in found}:
+            whose = f" of {owner}" if owner else ""
+            raise InputError(f"there is no token {min(missing)}{whose}")
         return found
 
     async def _is_admin(self, caller: Caller) -> bool:
-        return caller.is_cluster or (await self._rights.principal(caller.user)).is_admin
+        return caller.is_cluster or (await self._authorizer.principal(caller.user)).is_admin
 
 
 def _entry(issued: Issued) -> pb.TokenEntry:

@@ -1,1 +1,6 @@
-"""TODO."""
+"""Who may use a manager, and for what.
+
+- `authorization` is the one authorizer. `rpc_rules` says what each call needs of it, and writes to the `audit` log.
+- `delegation` keeps users' and applications' tokens, and `keys` rolls over the keys that sign all tokens.
+- `context` puts these together for an active manager.
+"""

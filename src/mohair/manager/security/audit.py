@@ -1,4 +1,4 @@
-"""Who changed what: a line of JSON for each change, and for each that was refused."""
+"""The audit log: a line of JSON for each change, and for each that was refused."""
 
 import asyncio
 import logging
@@ -19,13 +19,13 @@ FORMAT_VERSION = 1
 
 _FILE_BYTES = 16 * MIB
 _OLD_FILES = 9
-_LONGEST_FIELD = 500
+_MAX_FIELD = 500
 
 log = logging.getLogger(__name__)
 
 
 class AuditEntry(Struct):
-    """`detail` must never be given a token, a command or an environment."""
+    """Who did what. `detail` must never be given a token, a command or an environment."""
 
     user: str
     host: str
@@ -36,6 +36,8 @@ class AuditEntry(Struct):
 
 
 class AuditLog:
+    """Appends entries to a file in the background, and rotates it when it is full."""
+
     def __init__(self, path: Path, file_bytes: int = _FILE_BYTES) -> None:
         self._path = path
         self._file_bytes = file_bytes
@@ -44,7 +46,7 @@ class AuditLog:
         self._is_writing = False
 
     def add(self, entry: AuditEntry) -> None:
-        fields = {name: printable(getattr(entry, name)[:_LONGEST_FIELD]) for name in entry.__struct_fields__}
+        fields = {name: printable(getattr(entry, name)[:_MAX_FIELD]) for name in entry.__struct_fields__}
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         self._lines.append(json.encode({"format": FORMAT_VERSION, "time": time, **fields}) + b"\n")
         if not self._is_writing:
@@ -53,7 +55,10 @@ class AuditLog:
 
     @contextmanager
     def recording(self, entry: AuditEntry) -> Iterator[AuditEntry]:
-        """The entry is added at the end, with how it went. An error's words may quote anything, and are left out."""
+        """Add the entry when the block ends, with its outcome.
+
+        An error's words may quote anything, and are left out.
+        """
         try:
             yield entry
         except BaseException as error:
@@ -78,6 +83,8 @@ class AuditLog:
         with open(self._path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
             is_full = file.tell() >= self._file_bytes
-        for age in reversed(range(_OLD_FILES)) if is_full else ():
+        if not is_full:
+            return
+        for age in reversed(range(_OLD_FILES)):
             with suppress(FileNotFoundError):
                 os.replace(f"{self._path}.{age}" if age else self._path, f"{self._path}.{age + 1}")

@@ -68,13 +68,13 @@ class Authorizer:
 
     @property
     def enabled(self) -> bool:
-        return self._shell.state.scheduler_settings.acls_enabled
+        return self._shell.state.scheduler.settings.acls_enabled
 
     async def principal(self, user: str) -> Principal:
         groups = await self._shell.groups_of(user) if self.enabled else ()
-        state = self._shell.state
-        is_admin = not self.enabled or user == self._own_user or state.scheduler_settings.admin_acl.admits(user, groups)
-        return Principal(user, groups, is_admin, state.admin_acls)
+        scheduler = self._shell.state.scheduler
+        is_admin = not self.enabled or user == self._own_user or scheduler.settings.admin_acl.admits(user, groups)
+        return Principal(user, groups, is_admin, scheduler.admin_acls)
 
     async def authorize(self, user: str, permission: Permission, applications: Iterable[ApplicationId]) -> Principal:
         """Raise `AccessDeniedError` unless the user has the permission on each application.
