@@ -91,4 +91,4 @@ def test_a_site_file_loads_and_a_bad_value_holds_its_own_error(tmp_path):
 @pytest.mark.parametrize("delay", [0, 40])
 def test_the_quirk_of_strict_racks_is_a_note_while_it_applies(tmp_path, delay):
     (tmp_path / "q.xml").write_text(as_xml(keys(HALVES, f"node-locality-delay={delay}")))
-    assert ["rack" in note for note in verdict(tmp_path / "q.xml")["notes"]] == [True] * bool(delay)
+    assert ["rack" in note for note in verdict(tmp_path / "q.xml")["notes"]] == ([True] if delay else [])

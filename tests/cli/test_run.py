@@ -36,7 +36,9 @@ def test_arguments_and_variables_arrive_byte_for_byte(either_conf, tmp_path, det
     mohair = Mohair(tmp_path, MOHAIR_HOME=str(tmp_path / "unused"), HADOOP_CONF_DIR=str(either_conf))
     program = f"import json, os, sys; json.dump([os.environ['V'], *sys.argv[1:]], open({str(tmp_path / 'out')!r}, 'w'))"
     value = "".join(AWKWARD[:-1])
-    done = mohair("run", *["--detach"] * detach, "--env", f"V={value}", "--", sys.executable, "-c", program, *AWKWARD)
+    done = mohair(
+        "run", *(["--detach"] if detach else []), "--env", f"V={value}", "--", sys.executable, "-c", program, *AWKWARD
+    )
     if detach:
         until(lambda: mohair.json("status", done.stdout.strip())["final_status"] == "SUCCEEDED")
     assert json.loads((tmp_path / "out").read_text()) == [value, *AWKWARD]

@@ -13,10 +13,11 @@ COMMANDS = dict(commands())
 
 def described(parameter):
     if isinstance(parameter, click.Argument):
-        return parameter.name.upper() + "..." * (parameter.nargs == -1) + " (optional)" * (not parameter.required)
+        name = f"{parameter.name.upper()}..." if parameter.nargs == -1 else parameter.name.upper()
+        return name if parameter.required else f"{name} (optional)"
     kind = "|".join(getattr(parameter.type, "choices", ["VALUE"]))
-    traits = " (required)" * parameter.required + " (repeats)" * parameter.multiple
-    return ", ".join(parameter.opts) + f" {kind}" * (not parameter.is_flag) + traits
+    parts = {kind: not parameter.is_flag, "(required)": parameter.required, "(repeats)": parameter.multiple}
+    return " ".join([", ".join(parameter.opts), *(part for part, applies in parts.items() if applies)])
 
 
 def test_the_commands_and_options_are_those_that_were_promised():

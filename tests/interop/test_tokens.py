@@ -50,7 +50,7 @@ def test_spark_runs_as_the_tokens_user(tmp_path, monkeypatch, mode, settings, pa
     spark._jsc.sc().killAndReplaceExecutor("1")
     while not spark._jsc.sc().getExecutorIds().contains("2"): time.sleep(0.1)
 """
-    job.write_text((ROOT / "examples" / "spark_shuffle.py").read_text() + later * bool(pause_s))
+    job.write_text((ROOT / "examples" / "spark_shuffle.py").read_text() + (later if pause_s else ""))
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.setenv("PATH", f"{scripts}:{os.environ['PATH']}")
     with secured_cluster(tmp_path, settings) as cluster:

@@ -161,7 +161,7 @@ def test_a_rack(shell, own_mohair, tmp_path, page):
     with contextlib.ExitStack() as daemons:
         for step in (line.partition("#")[0].strip() for line in steps.splitlines()):
             if step.split()[1] in ("manager", "node"):
-                command = step.split() + NODE * ("--join" in step)
+                command = step.split() + (NODE if "--join" in step else [])
                 daemons.callback(Daemon(tmp_path, host, command, env=own_mohair.env).start().stop)
                 until(lambda: is_listening(host, 8032))
             else:

@@ -17,7 +17,7 @@ def traces():
     for pattern in "sls/*.json", "rest/apps*", "traces/*":
         for path in sorted(CORPUS.glob(pattern)):
             if not path.name.startswith(NOT_TRACES):
-                yield pytest.param(path, id=path.name, marks=[pytest.mark.slow] * path.name.startswith(LARGE))
+                yield pytest.param(path, id=path.name, marks=[pytest.mark.slow] if path.name.startswith(LARGE) else [])
 
 
 @needs_corpus

@@ -67,7 +67,8 @@ class Describer:
     def python(self):
         lines = []
         for module, name, value in exported():
-            lines += [f"# {module}", ""] * (module != self._module)
+            if module != self._module:
+                lines += [f"# {module}", ""]
             self._module = module
             if (home := next(iter(self._homes[value]))) != module:
                 lines.append(f"{name} = {home}.{name}")
@@ -106,7 +107,7 @@ class Describer:
             yield from self._parameters(inspect.signature(cls), hints)
             return
         if issubclass(cls, enum.Enum):
-            yield from (member.name + f" = {member.value!r}" * (member.value != member.name) for member in cls)
+            yield from (each.name if each.value == each.name else f"{each.name} = {each.value!r}" for each in cls)
         elif name not in HANDED_OUT and _is_ours(cls.__init__):
             yield self._function("__init__", cls.__init__)
         own = {field for base in filter(_is_ours, cls.__mro__) for field in inspect.get_annotations(base)}
@@ -118,12 +119,13 @@ class Describer:
         function = function_of(member)
         if isinstance(member, property):
             return f"{name}: {self.type_name(self._hints(function)['return'])}"
-        return "static " * isinstance(member, classmethod | staticmethod) + self._function(name, function)
+        text = self._function(name, function)
+        return f"static {text}" if isinstance(member, classmethod | staticmethod) else text
 
     def _function(self, name, function):
         hints, is_async = self._hints(function), inspect.iscoroutinefunction(function)
         parameters = list(self._parameters(inspect.signature(function), hints))
-        start, end = f"{'async ' * is_async}def {name}(", f") -> {self.type_name(hints['return'])}"
+        start, end = f"{'async ' if is_async else ''}def {name}(", f") -> {self.type_name(hints['return'])}"
         if len(line := f"{start}{', '.join(parameters)}{end}") <= 116:
             return line
         return "\n".join([start, *(f"    {each}," for each in parameters), end])

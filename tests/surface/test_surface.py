@@ -71,8 +71,10 @@ def test_the_routes_are_those_pinned():
     for route in sorted(BROKER_ROUTES, key=lambda route: (route.path, route.method)):
         takes, gives = (shown(kind) if kind else "nothing" for kind in (route.takes, route.gives))
         address = f"{route.path}?{'&'.join(route.query)}".removesuffix("?")
-        lines.append(f"{address} {route.method}: takes {takes}, gives {gives}{', for admins' * route.for_admins}")
+        lines.append(
+            f"{address} {route.method}: takes {takes}, gives {gives}{', for admins' if route.for_admins else ''}"
+        )
     for name, body in sorted(vars(api).items()):
         if inspect.isclass(body) and issubclass(body, msgspec.Struct) and body.__module__ == api.__name__:
-            lines += ["", *describer.of_class(name, body)] * (not name.startswith("_"))
+            lines += [] if name.startswith("_") else ["", *describer.of_class(name, body)]
     assert_pinned("routes.txt", "\n".join(lines) + "\n")

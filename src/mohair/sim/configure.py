@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mohair.config import hadoop_defaults as hadoop
 from mohair.config.properties import Properties
 from mohair.config.queue_files import FAIR_FILE, FILES, QueueFile, read_configuration
 from mohair.config.queues import (
@@ -21,6 +22,7 @@ from mohair.config.queues import (
 )
 from mohair.config.queues.resources import TYPES
 from mohair.config.yarn_site import read_user_groups
+from mohair.model.declarations import Setting
 from mohair.model.errors import InputError
 from mohair.model.queue_names import relative_path
 from mohair.model.queues import CapacitySettings, FairSettings
@@ -35,8 +37,7 @@ from mohair.sim.workload import Machine, TraceJob
 
 _MAX_MADE_QUEUES = 2000
 _ASSUMED = "the simulator's defaults"
-_FAIR = "yarn.scheduler.fair."
-_PREEMPTS = f"{_FAIR}preemption"
+_PREEMPTS = "yarn.scheduler.fair.preemption"
 _MAX_PRIORITY = "yarn.cluster.max-application-priority"
 _MAX_WARNINGS = 5
 
@@ -159,24 +160,17 @@ class Configurer:
 def _assignment_limit(properties: Properties, scheduler: SchedulerSettings) -> AssignmentLimit:
     """How many containers Hadoop's scheduler would assign to a node at one heartbeat."""
 
-    def positive(key: str, default: int) -> int | None:
-        return limit if (limit := properties.whole(key, default, least=-(1 << 31))) > 0 else None
+    def positive(setting: Setting[int]) -> int | None:
+        return limit if (limit := properties.get(setting)) > 0 else None
 
     if isinstance(scheduler.queues, FairSettings):
-        if not properties.flag(f"{_FAIR}assignmultiple", False):
+        if not properties.get(hadoop.FAIR_ASSIGN_MULTIPLE):
             return AssignmentLimit(1)
-        return (
-            AssignmentLimit(up_to_half=True)
-            if properties.flag(f"{_FAIR}dynamic.max.assign", True)
-            else AssignmentLimit(positive(f"{_FAIR}max.assign", -1))
-        )
-    heartbeat = f"{CAPACITY_PREFIX}per-node-heartbeat."
-    threaded = properties.flag(f"{CAPACITY_PREFIX}schedule-asynchronously.enable", True)
-    if not isinstance(scheduler.queues, CapacitySettings) or threaded:
+        if properties.get(hadoop.FAIR_DYNAMIC_MAX_ASSIGN):
+            return AssignmentLimit(up_to_half=True)
+        return AssignmentLimit(positive(hadoop.FAIR_MAX_ASSIGN))
+    if properties.get(hadoop.CAPACITY_ASYNC) or not isinstance(scheduler.queues, CapacitySettings):
         return AssignmentLimit()
-    if not properties.flag(f"{heartbeat}multiple-assignments-enabled", True):
+    if not properties.get(hadoop.CAPACITY_ASSIGN_MULTIPLE):
         return AssignmentLimit(1)
-    return AssignmentLimit(
-        positive(f"{heartbeat}maximum-container-assignments", 100),
-        positive(f"{heartbeat}maximum-offswitch-assignments", 1) or 1,
-    )
+    return AssignmentLimit(positive(hadoop.CAPACITY_MAX_ASSIGN), positive(hadoop.CAPACITY_MAX_OFF_SWITCH) or 1)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from mohair.config.hadoop_defaults import NODE_MEMORY_MIB, NODE_VCORES
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import read_types
 from mohair.config.queues.values import Keys
@@ -43,10 +44,7 @@ def read_sls_settings(properties: Properties) -> SlsSettings:
         )
 
     # A real cluster's files size its nodes too. They say -1 for "unset".
-    real = Resource(
-        properties.whole("yarn.nodemanager.resource.memory-mb", -1, -1, _MAX),
-        properties.whole("yarn.nodemanager.resource.cpu-vcores", -1, -1, _MAX),
-    )
+    real = Resource(properties.get(NODE_MEMORY_MIB), properties.get(NODE_VCORES))
     node = size("yarn.sls.nm.", "memory.mb", real.combine(usual.node, lambda own, other: own if own > 0 else other))
     real_heartbeat_ms = properties.whole(
         "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_heartbeat_ms
