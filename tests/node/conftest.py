@@ -20,7 +20,7 @@ def own_node(tmp_path):
 
 @pytest.fixture(scope="session")
 def node(tmp_path_factory):
-    """One that tests share, and so leave as it is."""
+    """A node that tests share, and so must leave as it is."""
     settings = {
         "yarn.nodemanager.resource-type.yarn.io/gpu": 2,
         "yarn.nodemanager.container-log-monitor.total-size-limit-bytes": 1 << 20,

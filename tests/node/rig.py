@@ -5,6 +5,8 @@ import itertools
 import os
 import signal
 import socket
+import subprocess
+import sys
 import threading
 
 from msgspec.structs import replace
@@ -36,20 +38,20 @@ def key(number):
 
 
 class Manager:
-    """`mood` is "active", "standby" or "silent". It acknowledges no end by itself."""
+    """A stand-in manager, whose `mode` is "active", "standby" or "silent". It acknowledges no end by itself."""
 
     def __init__(self):
         self.keys = NodeKeys(1, key(1), key(2))
-        self.mood, self.expiry_ms = "active", 600_000
-        self.registrations, self.beats, self.ends, self.grown, self.left = [], 0, {}, {}, False
-        self.last_beat = self.known_key_ids = None
-        self._orders, self._knows_node = [], False
+        self.mode, self.expiry_ms = "active", 600_000
+        self.registrations, self.heartbeats, self.ends, self.grown, self.left = [], 0, {}, {}, False
+        self.last_heartbeat = self.known_key_ids = None
+        self._commands, self._knows_node = [], False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._server = RpcServer(Access(without_token=True))
-        for call, handler in ((calls.JOIN, self._join), (calls.HEARTBEAT, self._beat), (calls.LEAVE, self._leave)):
+        for call, handler in ((calls.JOIN, self._join), (calls.HEARTBEAT, self._heartbeat), (calls.LEAVE, self._leave)):
             self._server.route(call, handler)
         self.run(self._server.start(self._listener))
 
@@ -60,48 +62,48 @@ class Manager:
         self.run(self._server.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def order(self, **orders):
-        """Returns when the node has beaten again after getting them."""
-        self._orders.append(orders)
-        until(lambda: not self._orders)
-        if "action" not in orders:
-            self.next_beat()
+    def command(self, **commands):
+        """Put commands in the next heartbeat response, and wait until the node has acted on them."""
+        self._commands.append(commands)
+        until(lambda: not self._commands)
+        if "action" not in commands:
+            self.next_heartbeat()
 
-    def next_beat(self):
-        seen = self.beats
-        until(lambda: self.beats > seen + 1)
-        return self.last_beat
+    def next_heartbeat(self):
+        seen = self.heartbeats
+        until(lambda: self.heartbeats > seen + 1)
+        return self.last_heartbeat
 
     def restart(self, **changes):
-        """Returns the node's new registration."""
+        """Forget the node, as a restarted manager does, and return its new registration."""
         self.keys, seen = replace(self.keys, **changes), len(self.registrations)
         self._knows_node = False
         return until(lambda: self.registrations[seen:])[-1]
 
-    async def _attend(self):
-        if self.mood == "standby":
+    async def _wait_until_active(self):
+        if self.mode == "standby":
             raise StandbyError("This manager is a standby")
-        if self.mood == "silent":
+        if self.mode == "silent":
             await asyncio.Event().wait()
 
     async def _join(self, request, caller):
-        await self._attend()
+        await self._wait_until_active()
         registration, self._knows_node = tracking.read_registration(request), True
-        self._note(registration.statuses)
+        self._record_ends(registration.statuses)
         self.registrations.append(registration)
         return tracking.registration_response(HeartbeatResponse(), self.keys, self.expiry_ms)
 
-    async def _beat(self, request, caller):
-        await self._attend()
+    async def _heartbeat(self, request, caller):
+        await self._wait_until_active()
         if not self._knows_node:
             return tracking.heartbeat_response(HeartbeatResponse(action=NodeAction.RESYNC))
-        self.last_beat = beat = tracking.read_heartbeat(request)
-        self._note(beat.statuses)
-        self.grown |= {each.id: each.size for each in beat.grown}
-        self.beats += 1
-        given = self._orders.pop(0) if self._orders else {}
+        self.last_heartbeat = heartbeat = tracking.read_heartbeat(request)
+        self._record_ends(heartbeat.statuses)
+        self.grown |= {each.id: each.size for each in heartbeat.grown}
+        self.heartbeats += 1
+        given = self._commands.pop(0) if self._commands else {}
         reply = tracking.heartbeat_response(
-            HeartbeatResponse(response_id=beat.response_id + 1, interval_ms=30, **given)
+            HeartbeatResponse(response_id=heartbeat.response_id + 1, interval_ms=30, **given)
         )
         self.known_key_ids = (
             request.last_known_container_token_master_key.key_id,
@@ -117,19 +119,22 @@ class Manager:
         self.left = True
         return pb.UnRegisterNodeManagerResponseProto()
 
-    def _note(self, statuses):
+    def _record_ends(self, statuses):
         self.ends |= {status.id: status for status in statuses if status.state == "COMPLETE"}
 
 
 class Node:
-    def __init__(self, directory, settings=(), standbys=0):
+    """A `mohair node` process with its managers. `prelude` is Python that each agent runs before it starts."""
+
+    def __init__(self, directory, settings=(), standbys=0, prelude=""):
+        self._prelude = prelude
         self.directory = directory
         self.command = Mohair(directory, MOHAIR_HOME=str(directory / "home"))
         self.files = directory / "home" / "node" / "node-files"
         self.managers = [Manager() for _ in range(1 + standbys)]
         self.manager = self.managers[-1]
         for standby in self.managers[:-1]:
-            standby.mood = "standby"
+            standby.mode = "standby"
         self.settings = SMALL_NODE | QUICK | dict(settings)
         self.process = None
         self._applications = itertools.count(1)
@@ -144,10 +149,12 @@ class Node:
         return (self.directory / "node.log").read_text()
 
     def start(self):
-        """Returns its registration."""
+        """Start an agent, and return its registration."""
         seen = len(self.manager.registrations)
         with open(self.directory / "node.log", "ab") as log:
-            self.process = self.command.start(*self.arguments, stdout=log, stderr=log)
+            main = f"{self._prelude}\nimport runpy; runpy.run_module('mohair', run_name='__main__')"
+            command = [sys.executable, "-c", main, *self.arguments]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.directory, env=self.command.env)
         until(lambda: self.manager.registrations[seen:] or self.process.poll() is not None)
         assert self.process.poll() is None, self.log
         self.id = self.manager.registrations[-1].node
@@ -158,9 +165,9 @@ class Node:
         return self.process.wait()
 
     def close(self):
-        """One that is down is started once more, so that nothing of it is left."""
+        """Stop the agent. One that is down is first started once more, so that nothing of it is left."""
         for manager in self.managers:
-            manager.mood = "active" if manager is self.manager else "standby"
+            manager.mode = "active" if manager is self.manager else "standby"
         if self.process and self.process.poll() is not None and list(self.files.glob("*/records/*")):
             self.start()
         if self.process and self.process.poll() is None:
@@ -175,7 +182,7 @@ class Node:
 
 
 class Application:
-    """Its master, with a node token under the manager's keys of now."""
+    """An application's master, with a node token under the manager's present keys."""
 
     def __init__(self, node, attempt, user):
         self.id, self._node, self._attempt, self._user = attempt.application, node, attempt, user
@@ -192,7 +199,7 @@ class Application:
         return self.signed(Container(container_id, self._node.id, size, AskKey()), **fields)
 
     def client(self):
-        """A new one, which remembers nothing."""
+        """Make a new client, which remembers nothing."""
         return NodeClient(self._tokens, leave_running=True)
 
     def start(self, command, container=None, **launch):
@@ -202,7 +209,7 @@ class Application:
         return container
 
     def hold(self, container=None, before=":", then="exit 7", **launch):
-        """Starts one that waits for `release`, and returns it with the pid of its shell."""
+        """Start a container that waits for `release`, and return it with the pid of its shell."""
         container = container or self.grant()
         base = self._node.directory / str(container.id)
         wait = f"echo $$ >{base}.pid; until [ -e {base}.go ]; do sleep 0.02; done"

@@ -45,7 +45,7 @@ def test_signals_reach_the_command(node, tmp_path):
     assert app.end(container).exit_status == 143
     send(app, container, Signal.GRACEFUL_SHUTDOWN)
     container, _ = app.hold(before="trap '' TERM")
-    node.manager.order(signals=((container.id, Signal.FORCEFUL_SHUTDOWN),))
+    node.manager.command(signals=((container.id, Signal.FORCEFUL_SHUTDOWN),))
     assert app.end(container).exit_status == 137
 
 
@@ -63,7 +63,7 @@ def test_a_container_grows_and_shrinks(node, tmp_path, call):
     pid_in(tmp_path / "pid")
     with app.client() as client:
         assert client.status(container.id, node.id).size == large
-    node.manager.order(resized=(app.signed(container, size=Resource(60, 1), version=2),))
+    node.manager.command(resized=(app.signed(container, size=Resource(60, 1), version=2),))
     assert (app.end(container).exit_status, app.end(container).size) == (-104, Resource(60, 1))
     assert "recently stopped" in resize(app, container, call, size=large, version=3)
     assert "is not handled by this NodeManager" in resize(app, app.grant(), call, version=1)

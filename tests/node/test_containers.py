@@ -69,7 +69,7 @@ time.sleep(300)
         master.nodes.start(sharing, Launch(python(tmp_path, forks)))
         pid_in(tmp_path / "pid")
         hog = f"{PYTHON} -c 'import time; time.sleep(300)'"
-        # Each of these dies by a survey that has looked at the workers too.
+        # Each of these is killed by a check that has looked at the forked processes too.
         for status in [master.run(hog, Resource(1, 1)) for _ in range(2)]:
             assert status.exit_status == -104
             assert "The largest process had" in status.diagnostics

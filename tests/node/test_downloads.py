@@ -59,7 +59,8 @@ def fetchers():
     found = []
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.Error):
-            found += [child] * ("mohair.node.localizer.fetcher" in child.cmdline())
+            if "mohair.node.localizer.fetcher" in child.cmdline():
+                found.append(child)
     return found
 
 

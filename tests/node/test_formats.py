@@ -13,8 +13,8 @@ from mohair.model.requests import AskKey, ExecutionType, Retry, Visibility
 from mohair.model.resources import GPU
 from mohair.model.tracking import NodeKeys, RunningContainer
 from mohair.node import processes
-from mohair.node.lease import LeaseRecord, read_term
-from mohair.node.state_store import Fetch, FetchState, NodeApplication, Record, StateStore
+from mohair.node.lease import LeaseRecord, read_lease
+from mohair.node.state_store import ContainerRecord, Localization, LocalizationState, NodeApplication, StateStore
 from mohair.node.workspace import read_launch
 from mohair.system import host
 from mohair.system.accounts import Account
@@ -28,7 +28,7 @@ ANN = Account("ann", 1000, 1001, (1001, 27), "/home/ann")
 RETRY = Retry(3, (1, 2), pause_ms=10, window_ms=20)
 KEY = AskKey(3, 44, ExecutionType.OPPORTUNISTIC, "g")
 # Every field has another value than its default.
-RECORD = Record(
+RECORD = ContainerRecord(
     RunningContainer(UNACKNOWLEDGED, Resource(2048, 2, ((GPU, 1),)), KEY, 5, 2, ("t",)),
     user="ann",
     account=ANN,
@@ -37,13 +37,16 @@ RECORD = Record(
     limit_memory=False,
     retry=RETRY,
     cgroup=Cgroup(1, "/nonexistent/memory", "/nonexistent/cpu"),
-    files={"lib": Fetch(FetchState.COMPLETED, "/nonexistent/lib"), "late": Fetch(FetchState.FAILED, "No such file")},
+    files={
+        "lib": Localization(LocalizationState.COMPLETED, "/nonexistent/lib"),
+        "late": Localization(LocalizationState.FAILED, "No such file"),
+    },
     devices=[1],
     grown=True,
     run=1,
     retries=1,
     failures_ms=[6],
-    verdict=(3, "It failed"),
+    exit_reason=(3, "It failed"),
     ended=True,
 )
 FILE = LocalFile("/lib.jar", 7, 8, FileKind.PATTERN, Visibility.PRIVATE, "a.*", "hdfs", "namenode", 8020)
@@ -51,7 +54,7 @@ LAUNCH = Launch("true", {"A": "b"}, {"lib": FILE}, b"HDTS\0\0\0", {"s": b"data"}
 
 
 def lay_out(files):
-    """As an agent left it on this machine, since it last started."""
+    """Write the sample files as an agent would have left them on this machine, since it last started."""
     for sample in (path for path in SAMPLE.rglob("*") if path.is_file()):
         text = sample.read_text().replace("@BOOT@", host.boot_id()).replace("@FILES@", str(files))
         (path := files / sample.relative_to(SAMPLE)).parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -89,14 +92,14 @@ def test_nothing_of_format_one_is_lost(tmp_path):
     saved = with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(0))
     assert saved.keys == NodeKeys(1, key(1), key(2), (key(3),), (key(4),))
     assert saved.records[-1] == RECORD
-    assert with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(1)).tenants == [
+    assert with_state_store(tmp_path / "nodes.db", lambda state_store: state_store.load(1)).apps == [
         NodeApplication(APPLICATION, "ann", ANN, b"token", key(2))
     ]
     records = tmp_path / "0" / "records"
     assert read_launch(records / str(UNACKNOWLEDGED)) == LAUNCH
-    assert processes.recorded_family(records / str(EXITED)).cgroup == "/nonexistent/memory"
-    assert read_term(tmp_path / "0") == LeaseRecord(4194303, 1e9, 600)
+    assert processes.recorded_tree(records / str(EXITED)).cgroup == "/nonexistent/memory"
+    assert read_lease(tmp_path / "0") == LeaseRecord(4194303, 1e9, 600)
 
 
 def test_processes_keep_the_mark_by_which_a_later_release_finds_them():
-    assert processes.recorded_family(Path("/nonexistent/records/container")).mark == 43407541299697866
+    assert processes.recorded_tree(Path("/nonexistent/records/container")).mark == 43407541299697866

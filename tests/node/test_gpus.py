@@ -39,6 +39,6 @@ def test_without_a_driver_there_are_none(monkeypatch, caplog, code, warns):
 
 
 def test_no_device_goes_to_two_nodes():
-    assert gpus.divide([0, 1, 3], each=0, node_count=2) == [[0, 1], [3]]
-    assert gpus.divide([], each=2, node_count=2) == [[0, 1], [2, 3]]
-    assert gpus.divide([4, 5, 6], each=1, node_count=2) == [[4], [5]]
+    assert gpus.divide([0, 1, 3], per_node=0, node_count=2) == [[0, 1], [3]]
+    assert gpus.divide([], per_node=2, node_count=2) == [[0, 1], [2, 3]]
+    assert gpus.divide([4, 5, 6], per_node=1, node_count=2) == [[4], [5]]

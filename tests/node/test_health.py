@@ -44,8 +44,8 @@ def test_a_node_says_why_it_is_unhealthy_and_returns_by_itself(tmp_path):
     }
     with YarnCluster(settings=settings) as yarn, yarn.client() as cluster:
         (tmp_path / "finding").write_text("all is well\nERROR GPU 3 has fallen off the bus\n")
-        (sick,) = until(lambda: [node for node in cluster.nodes() if node.state == "UNHEALTHY"])
-        assert sick.health == "ERROR GPU 3 has fallen off the bus"
+        (unhealthy,) = until(lambda: [node for node in cluster.nodes() if node.state == "UNHEALTHY"])
+        assert unhealthy.health == "ERROR GPU 3 has fallen off the bus"
         (tmp_path / "finding").unlink()
         assert until(lambda: [node for node in cluster.nodes() if node.state == "RUNNING"])[0].health == ""
 
@@ -58,7 +58,7 @@ def test_a_node_says_why_it_is_unhealthy_and_returns_by_itself(tmp_path):
         (r"printf 'ERROR a\r\nfine\nERROR \377'", "ERROR a ERROR \ufffd"),
     ],
 )
-def test_what_a_script_prints_is_judged_as_in_hadoop(tmp_path, text, report):
+def test_what_a_script_prints_is_read_as_in_hadoop(tmp_path, text, report):
     scripts = (HealthScript(script(tmp_path / "check", text)),)
     assert first_report(HealthSettings(scripts=scripts, scripts_first=True)) == report
 
@@ -71,7 +71,7 @@ def test_a_script_that_hangs_or_is_missing_is_a_fault(tmp_path):
     )
 
 
-def test_a_disk_is_judged_by_its_marks(tmp_path):
+def test_a_disk_is_checked_against_its_thresholds(tmp_path):
     total_mib = shutil.disk_usage(tmp_path).total >> 20
     assert first_report(HealthSettings(), tmp_path) == ""
     assert "% full, and may be 0% at most" in first_report(HealthSettings(most_used_percent=0), tmp_path)
@@ -92,7 +92,7 @@ def test_containers_are_spared_only_if_space_is_all_that_is_wrong(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("key", "value", "complaint"),
+    ("key", "value", "message"),
     [
         (f"{SCRIPTS}scripts", "gpu", "gpu.path is not set"),
         (f"{SCRIPTS}script.path", "check.sh", "not an absolute path"),
@@ -101,8 +101,8 @@ def test_containers_are_spared_only_if_space_is_all_that_is_wrong(tmp_path):
         ("mohair.node.min-user-id", "0", "min-user-id"),
     ],
 )
-def test_a_wrong_setting_is_named(key, value, complaint):
+def test_a_wrong_setting_is_named(key, value, message):
     properties = Properties()
     properties.update({key: value}, "--set")
-    with pytest.raises(InputError, match=complaint):
+    with pytest.raises(InputError, match=message):
         read_cluster(properties, 1)

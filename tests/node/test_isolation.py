@@ -123,7 +123,7 @@ def test_users_are_kept_apart_and_cannot_borrow_roots_rights(open_directory, own
     assert logs.read(status.id, {}, 100) == []
     assert logs.read_file(status.id, "stdout", 0, 100) == b""
     assert shuffle_status(bob) == 500
-    node.manager.order(ended_applications=(bob.id,))
+    node.manager.command(ended_applications=(bob.id,))
     until(lambda: not list(base.glob(f"local/*/0/usercache/{BOB}/appcache/*")))
     assert sorted((path.name, path.stat().st_uid) for path in roots.iterdir()) == [
         ("file.out", 0),

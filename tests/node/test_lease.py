@@ -14,7 +14,7 @@ from tests.node.rig import key
 from tests.support import is_alive, until
 
 
-def guards(node):
+def watchdogs(node):
     return [
         each.pid for each in psutil.Process(node.process.pid).children() if "mohair.node.watchdog" in each.cmdline()
     ]
@@ -24,60 +24,60 @@ def test_a_node_finds_the_active_manager_and_ends_its_containers_when_there_is_n
     node = own_node(standbys=1)
     app, (second, first) = node.application(), node.managers
     container, pid = app.hold()
-    first.mood, second.mood, node.manager = "standby", "active", second
+    first.mode, second.mode, node.manager = "standby", "active", second
     assert [each.id for each in until(lambda: second.registrations)[0].running] == [container.id]
     assert is_alive(pid)
 
     second.expiry_ms = 1500
     second.restart()
-    second.mood = "silent"
+    second.mode = "silent"
     until(lambda: not is_alive(pid))
-    first.mood, node.manager = "active", first
+    first.mode, node.manager = "active", first
     first.restart()
     assert (app.end(container).exit_status, "lost touch" in app.end(container).diagnostics) == (-100, True)
     assert app.run("exit 3").exit_status == 3
 
     container, pid = app.hold()
-    first.order(action=NodeAction.SHUTDOWN, reason="It is decommissioned")
+    first.command(action=NodeAction.SHUTDOWN, reason="It is decommissioned")
     until(lambda: not is_alive(pid))
     assert "It is decommissioned" in app.end(container).diagnostics  # It has joined again by itself.
 
 
-def test_the_guard_kills_for_an_agent_that_is_dead(own_node):
+def test_the_watchdog_enforces_the_lease_of_a_dead_agent(own_node):
     node = own_node()
     app = node.application()
     container, pid = app.hold(before="trap '' TERM")
-    (guard,) = guards(node)
+    (watchdog,) = watchdogs(node)
     node.kill()
     lease = node.files / "0" / FILE
     *start, from_s, expiry_s = lease.read_text().split()
     with lease.open("r+") as file:
         file.write(" ".join([*start, str(float(from_s) - float(expiry_s)), expiry_s]).ljust(255))
-    until(lambda: not is_alive(pid) and not is_alive(guard))
+    until(lambda: not is_alive(pid) and not is_alive(watchdog))
     node.start()
     assert (app.end(container).exit_status, "lost touch" in app.end(container).diagnostics) == (-100, True)
     assert app.run("exit 3").exit_status == 3
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("fault", ["partition", signal.SIGKILL, signal.SIGSTOP, "partition and no guard"])
+@pytest.mark.parametrize("fault", ["partition", signal.SIGKILL, signal.SIGSTOP, "partition and no watchdog"])
 def test_containers_end_before_the_manager_could_declare_the_node_lost(own_node, fault):
     node = own_node()
     node.manager.expiry_ms = 8000
     node.manager.restart()
     app = node.application()
     container, pid = app.hold(before="trap '' TERM")
-    if fault == "partition and no guard":
-        os.kill(*guards(node), signal.SIGKILL)
-    node.manager.next_beat()
+    if fault == "partition and no watchdog":
+        os.kill(*watchdogs(node), signal.SIGKILL)
+    node.manager.next_heartbeat()
     heard = time.monotonic()
     if isinstance(fault, str):
-        node.manager.mood = "silent"
+        node.manager.mode = "silent"
     else:
         node.process.send_signal(fault)
     until(lambda: not is_alive(pid))
     assert 6 < time.monotonic() - heard < 7.6
-    node.manager.mood = "active"
+    node.manager.mode = "active"
     if fault == signal.SIGKILL:
         node.process.wait()
         node.start()

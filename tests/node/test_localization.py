@@ -78,9 +78,9 @@ def test_a_file_that_cannot_be_had_fails_its_container_and_says_which(master, tm
     [
         lambda outside: [("../outside/victim", b"x")],
         lambda outside: [(f"{outside}/victim", b"x")],
-        lambda outside: [("door", tarfile.SYMTYPE, outside), ("door/victim", b"x")],
+        lambda outside: [("link", tarfile.SYMTYPE, outside), ("link/victim", b"x")],
         lambda outside: [("alias", tarfile.LNKTYPE, outside / "victim"), ("alias", b"x")],
-        lambda outside: [("door", tarfile.SYMTYPE, outside), ("alias", tarfile.LNKTYPE, "door/victim")],
+        lambda outside: [("link", tarfile.SYMTYPE, outside), ("alias", tarfile.LNKTYPE, "link/victim")],
     ],
 )
 def test_an_archive_cannot_reach_outside_its_target(tmp_path, entries):

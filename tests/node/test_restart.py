@@ -22,7 +22,7 @@ from mohair.model.errors import MohairError, StoreError
 from mohair.model.requests import AskKey, Retry
 from mohair.model.resources import GPU
 from mohair.node import processes
-from mohair.node.lease import read_term
+from mohair.node.lease import read_lease
 from mohair.node.state_store import StateStore
 from mohair.system.files import replace_private
 from tests.node.test_shuffle import TOKEN, sign
@@ -52,7 +52,7 @@ def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
     retried, _ = app.hold(then=f"echo ran >>{tmp_path}/runs; exit 9", retry=Retry(2))
     unacknowledged, acknowledged = app.start("exit 3"), app.start("exit 4")
     app.end(unacknowledged), app.end(acknowledged)
-    node.manager.order(acknowledged=(acknowledged.id,))
+    node.manager.command(acknowledged=(acknowledged.id,))
     with app.client() as client:
         assert client.status(acknowledged.id, node.id).exit_status == 4
     first = node.manager.registrations[0]
@@ -71,10 +71,10 @@ def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
     assert {each.id for each in registration.statuses} == {
         each.id for each in (lasting, meanwhile, stopped, hog, retried, unacknowledged)
     }
-    (resident,) = (each for each in registration.running if each.id == lasting.id)
-    assert {"key": resident.key, "version": resident.version, "tags": resident.tags} == described
-    assert resident.size == WITH_GPU
-    assert resident.created_ms > 0
+    (running,) = (each for each in registration.running if each.id == lasting.id)
+    assert {"key": running.key, "version": running.version, "tags": running.tags} == described
+    assert running.size == WITH_GPU
+    assert running.created_ms > 0
     assert [app.end(each).exit_status for each in (meanwhile, unacknowledged)] == [7, 3]
     for repeated in (lasting, meanwhile, unacknowledged, acknowledged):
         with pytest.raises(ContainerAlreadyStartedError):
@@ -91,7 +91,7 @@ def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
     assert not is_alive(stopped_pid)
     assert app.end(lasting).diagnostics.endswith("last words")
     assert (tmp_path / "runs").read_text() == "ran\n" * 3
-    node.manager.order(ended_applications=(app.id,))
+    node.manager.command(ended_applications=(app.id,))
     until(
         lambda: (
             not [path for kind in ("0/records/*", "0/*/*/appcache/*", "cache/*/*") for path in node.files.glob(kind)]
@@ -100,13 +100,8 @@ def test_containers_go_on_under_the_next_agent(own_node, tmp_path, isolation):
 
 
 def shuffle_status(app):
-    port = int.from_bytes(
-        bytes.fromhex(
-            app.run("base64 -d <<<$NM_AUX_SERVICE_mapreduce_shuffle | od -An -tx1; false").diagnostics.rpartition("\n")[
-                2
-            ]
-        )
-    )
+    output = app.run("base64 -d <<<$NM_AUX_SERVICE_mapreduce_shuffle | od -An -tx1; false").diagnostics
+    port = int.from_bytes(bytes.fromhex(output.rpartition("\n")[2]))
     path = f"/mapOutput?job={str(app.id).replace('application', 'job')}&reduce=0&map=m_0"
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         connection.request(
@@ -115,7 +110,7 @@ def shuffle_status(app):
         return connection.getresponse().status
 
 
-def test_one_that_was_recorded_and_not_yet_spawned_starts_once(own_node, tmp_path):
+def test_a_container_that_was_recorded_and_not_yet_spawned_starts_once(own_node, tmp_path):
     node = own_node({"yarn.nodemanager.resource-type.yarn.io/gpu": 1, "yarn.nodemanager.recovery.supervised": True})
     app = node.application()
     holder, holder_pid = app.hold(app.grant(WITH_GPU))
@@ -137,7 +132,7 @@ def test_one_that_was_recorded_and_not_yet_spawned_starts_once(own_node, tmp_pat
 
 @pytest.mark.long
 def test_kills_at_any_moment_start_nothing_twice_and_lose_no_exit_code(own_node, tmp_path):
-    node, chance, enough = own_node(), random.Random(1), threading.Event()
+    node, rng, enough = own_node(), random.Random(1), threading.Event()
     app = node.application()
     (tmp_path / "shipped").write_text("3")
     command, files = (
@@ -156,8 +151,8 @@ def test_kills_at_any_moment_start_nothing_twice_and_lose_no_exit_code(own_node,
         starters = [pool.submit(keep_starting) for _ in range(3)]
         try:
             for _ in range(40):
-                time.sleep(chance.uniform(0.1, 1))
-                node.manager.order(acknowledged=tuple(node.manager.ends))
+                time.sleep(rng.uniform(0.1, 1))
+                node.manager.command(acknowledged=tuple(node.manager.ends))
                 node.kill()
                 node.start()
         finally:
@@ -172,7 +167,7 @@ def test_a_wrapper_that_comes_too_late_runs_nothing(tmp_path):
     (tmp_path / processes.SCRIPT).write_text(f"touch {tmp_path}/ran")
     assert processes.adopt(tmp_path, 0, None, same_boot=True) is None
     assert processes.adopt(tmp_path, 0, None, same_boot=True) is None
-    late = processes.Child(tmp_path, 0, tmp_path, {}, None, None)
+    late = processes.ChildWrapper(tmp_path, 0, tmp_path, {}, None, None)
     asyncio.run(late.exited())
     assert not (tmp_path / "ran").exists()
     with pytest.raises(MohairError, match="Cannot write"):
@@ -182,23 +177,23 @@ def test_a_wrapper_that_comes_too_late_runs_nothing(tmp_path):
 def test_after_the_machine_restarts_no_pid_is_trusted_and_nothing_runs_again(tmp_path):
     assert processes.adopt(tmp_path, 0, None, same_boot=False).reap() is None
     (tmp_path / "run.0").write_text(f"1 {os.getpid()} {processes.host.start_time(os.getpid())}\n\n")
-    assert processes.adopt(tmp_path, 0, None, same_boot=True).family.leader == os.getpid()
-    assert processes.adopt(tmp_path, 0, None, same_boot=False).family.leader is None
+    assert processes.adopt(tmp_path, 0, None, same_boot=True).tree.leader == os.getpid()
+    assert processes.adopt(tmp_path, 0, None, same_boot=False).tree.leader is None
 
 
 def test_a_new_manager_is_told_everything_and_old_grants_are_refused(node):
     app = node.application()
-    (running, _), ended, unused, barred = app.hold(), app.start("exit 3"), app.grant(), app.grant()
+    (running, _), ended, unused, blocked = app.hold(), app.start("exit 3"), app.grant(), app.grant()
     app.end(ended)
-    node.manager.order(kill=(barred.id,))
+    node.manager.command(kill=(blocked.id,))
     with pytest.raises(ContainerAlreadyStartedError):
-        app.start("true", barred)
+        app.start("true", blocked)
     registration = node.manager.restart(manager_id=node.manager.keys.manager_id + 1)
     states = {
         each.id: (each.state, each.exit_status) for each in registration.statuses if each.id.application == app.id
     }
     assert states == {running.id: ("RUNNING", -1000), ended.id: ("COMPLETE", 3)}
-    node.manager.next_beat()
+    node.manager.next_heartbeat()
     with pytest.raises(InvalidContainerError, match="allocated by a previous RM"):
         app.start("true", unused)
     with pytest.raises(ContainerAlreadyStartedError):
@@ -207,7 +202,7 @@ def test_a_new_manager_is_told_everything_and_old_grants_are_refused(node):
     assert app.end(running).exit_status == 7
 
 
-def test_what_is_wrong_at_the_start_is_said_and_destroys_nothing(own_node):
+def test_a_fault_at_start_up_is_reported_and_destroys_nothing(own_node):
     node = own_node()
     app = node.application()
     container, pid = app.hold()
@@ -232,7 +227,7 @@ def test_what_is_wrong_at_the_start_is_said_and_destroys_nothing(own_node):
 
 
 @pytest.mark.parametrize(
-    ("harm", "complaint"),
+    ("damage", "message"),
     [
         ("PRAGMA user_version = 2", "has format 2, and this Mohair reads 1: upgrade it"),
         ("INSERT INTO containers VALUES (0, 'c', '{\"resident\": 1', NULL)", "is damaged"),
@@ -240,7 +235,7 @@ def test_what_is_wrong_at_the_start_is_said_and_destroys_nothing(own_node):
         (b"not a database" * 99, "is damaged"),
     ],
 )
-def test_a_ledger_that_cannot_be_read_is_left_as_it_is(tmp_path, harm, complaint):
+def test_a_state_store_that_cannot_be_read_is_left_as_it_is(tmp_path, damage, message):
     async def load():
         state_store = StateStore(path)
         try:
@@ -250,22 +245,22 @@ def test_a_ledger_that_cannot_be_read_is_left_as_it_is(tmp_path, harm, complaint
 
     path = tmp_path / "nodes.db"
     assert asyncio.run(load()).records == []
-    if isinstance(harm, bytes):
-        path.write_bytes(harm)
+    if isinstance(damage, bytes):
+        path.write_bytes(damage)
     else:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-            db.execute(harm)
-    harmed = path.read_bytes()
-    with pytest.raises(StoreError, match=complaint) as raised:
+            db.execute(damage)
+    damaged = path.read_bytes()
+    with pytest.raises(StoreError, match=message) as raised:
         asyncio.run(load())
     assert str(path) in str(raised.value)
-    assert path.read_bytes() == harmed
+    assert path.read_bytes() == damaged
 
 
 def test_other_files_of_a_newer_format_are_refused(tmp_path):
     for name in ("lease", "run.0"):
         (tmp_path / name).write_text("2 something new\n")
-    for read in (lambda: read_term(tmp_path), lambda: processes.adopt(tmp_path, 0, None, same_boot=True)):
+    for read in (lambda: read_lease(tmp_path), lambda: processes.adopt(tmp_path, 0, None, same_boot=True)):
         with pytest.raises(StoreError, match="has format 2"):
             read()
 
@@ -295,15 +290,15 @@ def test_files_that_a_restart_writes_again_need_no_room(small_disk):
     assert {each.name for each in small_disk.iterdir()} == {"filler", path.name}
 
 
-def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
+def test_a_full_disk_is_reported_and_loses_no_exit_code(small_disk, own_node):
     node = own_node({"yarn.nodemanager.disk-health-checker.interval-ms": 20})
     app = node.application()
     (before, _), (during, pid) = app.hold(), app.hold()
     with contextlib.suppress(OSError):
         Path(small_disk / "filler").write_bytes(bytes(4 << 20))
-    until(lambda: "No space left on device" in node.manager.next_beat().health)
-    assert node.manager.last_beat.healthy
-    assert node.manager.last_beat.full
+    until(lambda: "No space left on device" in node.manager.next_heartbeat().health)
+    assert node.manager.last_heartbeat.healthy
+    assert node.manager.last_heartbeat.full
     with pytest.raises(YarnError, match=r"cannot write in .*: No space left on device"):
         app.start("true", refused := app.grant())
     app.release(before)
@@ -316,7 +311,7 @@ def test_a_full_disk_is_said_and_loses_no_exit_code(small_disk, own_node):
     node.manager.expiry_ms = 0  # As Hadoop's, which knows no full nodes.
     node.start()
     assert [app.end(each).exit_status for each in (before, during)] == [7, 7]
-    assert not node.manager.next_beat().healthy
+    assert not node.manager.next_heartbeat().healthy
     (small_disk / "filler").unlink()
-    until(lambda: node.manager.next_beat().healthy)
+    until(lambda: node.manager.next_heartbeat().healthy)
     assert app.end(app.start("exit 2", refused)).exit_status == 2

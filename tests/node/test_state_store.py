@@ -5,22 +5,22 @@ from mohair.client import ContainerAlreadyStartedError, Resource
 from mohair.model.errors import StoreError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.tracking import RunningContainer
-from mohair.node.state_store import Record
+from mohair.node.state_store import ContainerRecord
 from tests.node.test_formats import with_state_store
 
 
 def record(number):
-    return Record(RunningContainer(ContainerId(AttemptId(ApplicationId(1, 1), 1), number), Resource()))
+    return ContainerRecord(RunningContainer(ContainerId(AttemptId(ApplicationId(1, 1), 1), number), Resource()))
 
 
 def admit_together(path, *admissions):
-    """They all arrive while the ledger is busy with container 0. Returns their outcomes, and the statements run."""
+    """Admit containers that all arrive while the store is busy with container 0. Returns outcomes and statements."""
 
     async def admit(state_store):
         busy, free, statements = threading.Event(), threading.Event(), []
         earlier = state_store.admit(0, record(0), None, lambda: (busy.set(), free.wait()))
         busy.wait()
-        waiting = [state_store.admit(0, record(number), None, first) for number, first in admissions]
+        waiting = [state_store.admit(0, record(number), None, save_launch) for number, save_launch in admissions]
         state_store._db.set_trace_callback(statements.append)
         free.set()
         return (await asyncio.gather(earlier, *waiting, return_exceptions=True))[1:], statements
@@ -34,7 +34,7 @@ def test_containers_that_start_together_share_one_synced_transaction(tmp_path):
     assert [each for each in statements if each.startswith("PRAGMA")] == ["PRAGMA synchronous = FULL"]
 
 
-def test_one_that_fails_among_others_fails_alone_and_is_not_on_record(tmp_path):
+def test_an_admission_that_fails_among_others_fails_alone_and_is_not_saved(tmp_path):
     def no_room():
         raise StoreError("no room")
 

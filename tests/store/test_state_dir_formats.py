@@ -25,21 +25,21 @@ APPLIED_QUEUES_1 = {
 
 
 @pytest.fixture
-def home(tmp_path):
-    home = StateDir(tmp_path / "home")
-    home.prepare()
-    return home
+def state_dir(tmp_path):
+    state_dir = StateDir(tmp_path / "home")
+    state_dir.prepare()
+    return state_dir
 
 
-def test_a_cluster_comes_back_with_its_settings(own_mohair, home):
-    (home.path / "settings.json").write_text(SETTINGS_1)
+def test_a_cluster_comes_back_with_its_settings(own_mohair, state_dir):
+    (state_dir.path / "settings.json").write_text(SETTINGS_1)
     assert [node["capacity"]["memory_mib"] for node in own_mohair.json("nodes")] == [3072, 3072]
 
 
-def test_a_running_clusters_record(home):
-    (home.path / "running.json").write_text(RUNNING_1)
-    with home.locked("cluster"):
-        running = home.running()
+def test_the_record_of_a_running_cluster_is_read(state_dir):
+    (state_dir.path / "running.json").write_text(RUNNING_1)
+    with state_dir.locked("cluster"):
+        running = state_dir.running()
     assert (running.pid, running.address, running.embedded, running.cluster_config.nodes) == (
         7,
         "127.0.0.1:8032",
@@ -48,14 +48,14 @@ def test_a_running_clusters_record(home):
     )
 
 
-def test_queues_that_were_applied_to_a_manager(home):
-    with contextlib.closing(Database(home.database)) as database:
+def test_queues_that_were_applied_to_a_manager_are_read(state_dir):
+    with contextlib.closing(Database(state_dir.database)) as database:
         database.put_value("queues", APPLIED_QUEUES_1)
         cluster_config = with_applied_queues(database, ClusterConfig(nodes=0))
     assert cluster_config.settings["yarn.scheduler.capacity.root.queues"] == "etl"
 
 
-def test_a_newer_format_is_refused(home):
-    (home.path / "settings.json").write_text('{"format": 2, "nodes": "many"}')
+def test_a_newer_format_is_refused(state_dir):
+    (state_dir.path / "settings.json").write_text('{"format": 2, "nodes": "many"}')
     with pytest.raises(StoreError, match="has format 2, and this Mohair reads 1"):
-        home.cluster_config()
+        state_dir.cluster_config()

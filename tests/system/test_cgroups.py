@@ -24,7 +24,7 @@ def service(tmp_path):
     return group
 
 
-def test_in_version_2_the_agent_steps_aside_and_limits_its_siblings(service, tmp_path):
+def test_in_version_2_the_agent_moves_into_a_leaf_and_limits_its_siblings(service, tmp_path):
     parent = cgroups.claim(tmp_path)
     assert parent == Cgroup(2, str(service), str(service))
     assert (service / "agent" / "cgroup.procs").read_text() == str(os.getpid())
@@ -43,18 +43,18 @@ def test_in_version_2_the_agent_steps_aside_and_limits_its_siblings(service, tmp
         "cpu.weight": "300",
         "cpu.max": "150000 100000",
     }
-    assert child.entrances == [f"{path}/cgroup.procs"]
+    assert child.join_files == [f"{path}/cgroup.procs"]
     (path / "inner").mkdir()
     (path / "cgroup.procs").write_text("11\n0\n")
     (path / "inner" / "cgroup.procs").write_text("12\n")
     assert cgroups.members(child.memory) == {11, 12}
-    for events, overran in (
+    for events, killed in (
         ("max 9\noom 0\noom_kill 0", False),
         ("oom 0\noom_kill 1", False),
         ("oom 1\noom_kill 1", True),
     ):
         (path / "memory.events").write_text(events)
-        assert child.overran() is overran
+        assert child.was_oom_killed() is killed
 
 
 @pytest.mark.parametrize(

@@ -27,20 +27,20 @@ def test_a_marked_process_is_found_after_it_leaves_its_session_and_parent(host, 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as shell:
         assert shell.stdout.readline().strip() == host.start_time(shell.pid)
         escaped = pid_in(tmp_path / "pid")
-    family = ProcessTree(mark)
+    tree = ProcessTree(mark)
     try:
-        assert host.members([family]) == {family: [escaped]}
-        assert 0 < host.own_share_bytes(escaped) <= host.memory_use(escaped).resident_bytes
+        assert host.members([tree]) == {tree: [escaped]}
+        assert 0 < host.proportional_bytes(escaped) <= host.memory_use(escaped).resident_bytes
         assert "os.setsid" in host.command_line(escaped)
     finally:
         os.kill(escaped, signal.SIGKILL)
-    until(lambda: not host.members([family])[family])
+    until(lambda: not host.members([tree])[tree])
 
 
 @linux_only
 @pytest.mark.parametrize("way", ["peer_uid", "_search_proc_net"])
 @pytest.mark.parametrize("java_style", [False, True])
-def test_the_user_behind_a_connection(way, java_style):
+def test_the_user_behind_a_connection_is_known_until_it_closes(way, java_style):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         ours = listener.getsockname()
         try:

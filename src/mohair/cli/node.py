@@ -1,4 +1,4 @@
-"""`node`."""
+"""The `mohair node` command."""
 
 from pathlib import Path
 
@@ -42,6 +42,7 @@ def node(
     Example:  mohair node --join head.example.org --secret-file /etc/mohair/secret
     """
     from mohair.node.daemon import serve
+    from mohair.web.servers import node_server
 
     managers = [Address.parse(each, USUAL_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
     if not managers or not all(manager.port for manager in managers):
@@ -49,7 +50,8 @@ def node(
     given = {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
     given = dict(settings) | given | options.access_settings(secret_file, insecure)
     properties, queues = read_configuration(conf, given, "--set")
-    understood = read_cluster(properties, 1, queues.tree, joins=True)
-    for warning in understood.warnings:
+    cluster_settings = read_cluster(properties, 1, queues.tree, joins=True)
+    for warning in cluster_settings.warnings:
         note(f"warning: {warning}")
-    serve(StateDir(default_home() / "node"), properties.expanded(), understood, list(dict.fromkeys(managers)), note)
+    state_dir = StateDir(default_home() / "node")
+    serve(state_dir, properties.expanded(), cluster_settings, list(dict.fromkeys(managers)), node_server, note)

@@ -1,4 +1,4 @@
-"""Whether a node is fit for work. It says why not, and says so no longer once the cause has gone."""
+"""Checks a node's disks and runs its health scripts. A fault is reported until its cause has gone."""
 
 import asyncio
 import errno
@@ -21,7 +21,7 @@ from mohair.net.threads import in_thread
 from mohair.system.common import now_ms
 
 _STUCK_S = 120.0
-_LONGEST_REPORT = 1000
+_MAX_REPORT_CHARS = 1000
 _READ_BYTES = MIB
 
 log = logging.getLogger(__name__)
@@ -33,12 +33,12 @@ class _Fault(Struct, frozen=True):
 
 
 class Health:
-    """The nodes of one process share it. `on_change` is called when the report changes."""
+    """The machine's health, which the nodes of one process share. `on_change` is called when the report changes."""
 
     def __init__(self, settings: HealthSettings, directories: Sequence[Path], on_change: Callable[[], None]) -> None:
         self.checked_ms = now_ms()
         self._settings = settings
-        self._directories = directories
+        self._directories = directories if settings.checks_disks else ()
         self._on_change = on_change
         self._faults: dict[Path | HealthScript, _Fault] = {}
         self._checks = Background()
@@ -49,7 +49,7 @@ class Health:
 
     @property
     def only_lacks_space(self) -> bool:
-        """Then what runs may go on."""
+        """Whether every fault is a full disk, in which case running containers may go on."""
         return not self.is_good and all(fault.is_lack_of_space for fault in self._faults.values())
 
     @property
@@ -57,9 +57,9 @@ class Health:
         return "; ".join(fault.cause for fault in self._faults.values())
 
     async def start(self) -> None:
-        """Returns when the disks have been checked once, and the scripts too if the settings say so."""
+        """Start the checks. It returns once the disks have been checked, and the scripts if the settings say so."""
         settings = self._settings
-        for directory in self._directories if settings.checks_disks else ():
+        for directory in self._directories:
             await self._check(directory)
             self._checks.start(self._repeat(directory, settings.disk_interval_ms, at_once=False))
         for script in settings.scripts:
@@ -77,18 +77,22 @@ class Health:
             await asyncio.sleep(interval_ms / 1000)
 
     async def _check(self, subject: Path | HealthScript) -> None:
-        if isinstance(subject, HealthScript):
-            cause = await _script_fault(subject)
-            self._note(subject, _Fault(cause) if cause else None)
-            return
-        loop = asyncio.get_running_loop()
-        stuck = loop.call_later(_STUCK_S, self._note, subject, _Fault(f"{subject} has not answered in {_STUCK_S:g}s"))
+        """Check a disk or run a script. A check that breaks is itself a fault, and is tried again like any other."""
         try:
-            self._note(subject, await in_thread(_disk_fault, subject, self._settings, subject in self._faults))
+            fault = await (self._check_disk(subject) if isinstance(subject, Path) else _script_fault(subject))
+        except Exception as error:
+            fault = _Fault(f"the check of {subject if isinstance(subject, Path) else subject.path} failed: {error!r}")
+        self._set_fault(subject, fault)
+
+    async def _check_disk(self, directory: Path) -> _Fault | None:
+        no_answer = _Fault(f"{directory} has not answered in {_STUCK_S:g}s")
+        stuck = asyncio.get_running_loop().call_later(_STUCK_S, self._set_fault, directory, no_answer)
+        try:
+            return await in_thread(_disk_fault, directory, self._settings, directory in self._faults)
         finally:
             stuck.cancel()
 
-    def _note(self, subject: Path | HealthScript, fault: _Fault | None) -> None:
+    def _set_fault(self, subject: Path | HealthScript, fault: _Fault | None) -> None:
         self.checked_ms = now_ms()
         if fault == (before := self._faults.get(subject)):
             return
@@ -102,53 +106,54 @@ class Health:
 
 
 def _disk_fault(directory: Path, settings: HealthSettings, was_bad: bool) -> _Fault | None:
-    """A disk that was bad is held to the stricter marks, so that the node does not come and go."""
+    """Check a directory's disk. One that was bad is held to stricter thresholds, so that the node does not flap."""
     try:
         with tempfile.TemporaryFile(dir=directory, buffering=0) as probe:  # First, since a full disk may also fail.
             probe.write(bytes(4096))
         use = shutil.disk_usage(directory)
-        most_used = settings.return_used_percent if was_bad else settings.most_used_percent
-        least_free = settings.return_free_mib if was_bad else settings.least_free_mib
-        if use.total and (used := 100 - 100 * use.free / use.total) > most_used:
-            cause = f"the disk of {directory} is {used:.0f}% full, and may be {most_used:g}% at most"
+        max_used = settings.return_used_percent if was_bad else settings.most_used_percent
+        min_free = settings.return_free_mib if was_bad else settings.least_free_mib
+        if use.total and (used := 100 - 100 * use.free / use.total) > max_used:
+            cause = f"the disk of {directory} is {used:.0f}% full, and may be {max_used:g}% at most"
             return _Fault(cause, is_lack_of_space=True)
-        if use.free < least_free * MIB:
-            free, needed = format_mib(use.free // MIB), format_mib(least_free)
+        if use.free < min_free * MIB:
+            free, needed = format_mib(use.free // MIB), format_mib(min_free)
             return _Fault(f"the disk of {directory} has {free} free, and needs {needed}", is_lack_of_space=True)
     except OSError as error:
         return _Fault(f"cannot write in {directory}: {error.strerror}", error.errno in (errno.ENOSPC, errno.EDQUOT))
     return None
 
 
-async def _script_fault(script: HealthScript) -> str:
-    """As in Hadoop, what counts is a line that begins with ERROR, and a script that fails says nothing."""
+async def _script_fault(script: HealthScript) -> _Fault | None:
+    """Run a script. As in Hadoop, a line that begins with ERROR is a fault, unless the script exits with non-zero."""
     try:
-        process = await asyncio.to_thread(_run, script)
+        process = await asyncio.to_thread(_start_script, script)
     except OSError as error:
-        return f"the health script {script.path} cannot be run: {error.strerror}"
+        return _Fault(f"the health script {script.path} cannot be run: {error.strerror}")
     try:
         async with asyncio.timeout(script.timeout_ms / 1000):
-            complaint, code = await in_thread(_complaint, process)
-        return "" if code else complaint
+            errors, code = await in_thread(_read_errors, process)
+        return _Fault(errors) if errors and not code else None
     except TimeoutError:
-        return f"the health script {script.path} timed out after {script.timeout_ms / 1000:g}s"
+        return _Fault(f"the health script {script.path} timed out after {script.timeout_ms / 1000:g}s")
     finally:
         if process.returncode is None:
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def _run(script: HealthScript) -> subprocess.Popen[bytes]:
+def _start_script(script: HealthScript) -> subprocess.Popen[bytes]:
     null = subprocess.DEVNULL
     command = [script.path, *script.arguments]
     return subprocess.Popen(command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd="/", start_new_session=True)
 
 
-def _complaint(process: subprocess.Popen[bytes]) -> tuple[str, int]:
+def _read_errors(process: subprocess.Popen[bytes]) -> tuple[str, int]:
+    """Return a script's ERROR lines and its exit code. Blocks."""
     found = ""
     with process:
         assert process.stdout
         while line := process.stdout.readline(_READ_BYTES):
             if line.startswith(b"ERROR"):
-                found = f"{found} {line.decode(errors='replace').strip()}".strip()[:_LONGEST_REPORT]
+                found = f"{found} {line.decode(errors='replace').strip()}".strip()[:_MAX_REPORT_CHARS]
     return found, process.returncode

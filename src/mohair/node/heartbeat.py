@@ -1,4 +1,4 @@
-"""A node's conversation with whichever manager is active: join, then report and obey."""
+"""Registers a node with the active manager and exchanges heartbeats with it, as Hadoop's NodeStatusUpdater does."""
 
 import asyncio
 import logging
@@ -7,19 +7,16 @@ from contextlib import suppress
 from operator import methodcaller
 from typing import TypeVar
 
-from mohair.model.errors import (
-    AccessDeniedError,
-    InvalidTokenError,
-    MohairError,
-    UnreachableError,
-)
+from mohair.model.errors import AccessDeniedError, InvalidTokenError, MohairError, UnreachableError
 from mohair.model.ids import Address
 from mohair.model.records import ExitStatus
 from mohair.model.tracking import HeartbeatResponse, NodeAction
+from mohair.net.backoff import backoff
 from mohair.net.client import Channel
 from mohair.net.tasks import Background, wait_for_event
 from mohair.node.agent import Agent
-from mohair.node.container import CUT_OFF
+from mohair.node.container import LEASE_EXPIRED
+from mohair.node.critical_tasks import CriticalTasks
 from mohair.node.lease import Lease
 from mohair.system.common import uptime_s
 from mohair.wire import calls, pb
@@ -29,16 +26,16 @@ from mohair.wire.handshake import AnyLogin
 T = TypeVar("T")
 
 _FIRST_PAUSE_S = 0.05
-_LONGEST_PAUSE_S = 1.0
+_MAX_PAUSE_S = 1.0
 _REFUSED_PAUSE_S = 2.0
-_LONGEST_CALL_S = 10.0
-_FAREWELL_S = 3.0
+_MAX_CALL_S = 10.0
+_UNREGISTER_TIMEOUT_S = 3.0
 
 log = logging.getLogger(__name__)
 
 
 class HeartbeatLoop:
-    """Beats go out at the manager's interval, and at once when either side has news for the other.
+    """Sends heartbeats at the manager's interval, and at once when either side has an update for the other.
 
     A node in its manager's own process needs no `lease`. `on_join` may ask the manager for more.
     """
@@ -47,43 +44,44 @@ class HeartbeatLoop:
         self,
         agent: Agent,
         managers: Sequence[Address],
-        caller: AnyLogin,
-        lease: Lease | None = None,
-        on_join: Callable[[Channel], Awaitable[None]] | None = None,
+        login: AnyLogin,
+        critical: CriticalTasks,
+        lease: Lease | None,
+        on_join: Callable[[Channel], Awaitable[None]] | None,
     ) -> None:
         self._agent = agent
-        self._channels = [Channel(manager, calls.TRACKER, caller) for manager in managers]  # The active one first.
+        self._channels = [Channel(manager, calls.TRACKER, login) for manager in managers]  # The active one first.
+        self._critical = critical
         self._lease = lease
         self._on_join = on_join
         self._expiry_ms = agent.settings.expiry_ms
         self._has_been_answered = False
-        self._is_member = False
-        self._is_hadoops = False
-        self._refusal: str | None = None
+        self._manager_is_hadoop = False
+        self._refusal: str | None = None  # Why the manager does not want the node, until it has registered again.
         self._leaving = False
-        self._talking = Background()
-        self._listening = Background()
-        self._fencing = Background()
+        self._heartbeats = Background()
+        self._long_poll = Background()
+        self._lease_checks = Background()
 
-    async def fence(self) -> None:
-        """From now on, containers end with the lease. That of an earlier agent may have ended already."""
+    async def enforce_lease(self) -> None:
+        """From now on, end the containers when the lease does. That of an earlier agent may have ended already."""
         if self._lease:
-            await self._lease.post_guard()
-            self._fencing.start(self._fence(self._lease))
+            await self._lease.ensure_watchdog()
+            self._critical.watch(self._lease_checks.start(self._check_lease(self._lease)))
 
     async def start(self) -> None:
-        """Returns when a manager has answered, however long that takes. Raises if our credentials are refused."""
-        await self._join()
-        self._talking.start(self._talk())
+        """Register, however long it takes a manager to answer. Raises if our credentials are refused."""
+        await self._register()
+        self._critical.watch(self._heartbeats.start(self._run()))
 
     async def close(self) -> None:
-        """For when the containers have ended: the manager is told how, and then that the node has left."""
+        """Report how the containers ended, and then unregister. They must have ended."""
         self._leaving = True
         self._agent.updates.set()
         with suppress(MohairError, TimeoutError):
-            async with asyncio.timeout(_FAREWELL_S):
+            async with asyncio.timeout(_UNREGISTER_TIMEOUT_S):
                 if self._agent.joined.is_set():
-                    await self._talking.drain()
+                    await self._heartbeats.drain()
                     leave = pb.UnRegisterNodeManagerRequestProto(node_id=basics.node_id(self._agent.id))
                     await self._channels[0].call(calls.LEAVE, leave)
         await self.abandon()
@@ -91,101 +89,106 @@ class HeartbeatLoop:
             await self._lease.close()
 
     async def abandon(self) -> None:
-        for tasks in (self._talking, self._listening, self._fencing):
+        """Stop without telling the manager. The watchdog stays, to enforce the lease."""
+        for tasks in (self._heartbeats, self._long_poll, self._lease_checks):
             await tasks.cancel()
         for channel in self._channels:
             channel.close()
 
-    async def _talk(self) -> None:
+    async def _run(self) -> None:
         while True:
-            while not self._is_member:
-                await asyncio.sleep(_REFUSED_PAUSE_S)
-                await self._join()
-            orders = await self._beat_while_known()
+            pauses = backoff(_REFUSED_PAUSE_S, _REFUSED_PAUSE_S)
+            while self._refusal is not None:
+                await asyncio.sleep(next(pauses))
+                await self._register()
+            response = await self._send_heartbeats()
             if self._leaving:
                 return
-            if orders.action is NodeAction.SHUTDOWN:
-                await self._dismissed(orders.reason)
+            if response.action is NodeAction.SHUTDOWN:
+                await self._on_refused(response.reason)
             else:
-                log.warning("joining again: %s", orders.reason)
-                await self._join()
+                log.warning("joining again: %s", response.reason)
+                await self._register()
 
-    async def _join(self) -> None:
+    async def _register(self) -> None:
         agent = self._agent
         agent.joined.clear()
 
         async def register(channel: Channel) -> tuple[pb.RegisterNodeManagerResponseProto, float]:
             registration, sent_s = tracking.registration(await agent.registration()), uptime_s()
-            welcome = await channel.call(calls.JOIN, registration)
-            if self._on_join and tracking.read_registration_response(welcome)[0].action is NodeAction.NORMAL:
+            reply = await channel.call(calls.JOIN, registration)
+            if self._on_join and tracking.read_registration_response(reply)[0].action is NodeAction.NORMAL:
                 await self._on_join(channel)
-            return welcome, sent_s
+            return reply, sent_s
 
-        welcome, sent_s = await self._persist(register)
-        orders, keys = tracking.read_registration_response(welcome)
-        if orders.action is NodeAction.SHUTDOWN:
-            await self._dismissed(orders.reason)
+        reply, sent_s = await self._call_until_answered(register)
+        response, keys = tracking.read_registration_response(reply)
+        if response.action is NodeAction.SHUTDOWN:
+            await self._on_refused(response.reason)
             return
-        self._is_member, self._refusal = True, None
-        self._is_hadoops = not welcome.expiry_ms  # Only ours tells it.
-        self._expiry_ms = welcome.expiry_ms or agent.settings.expiry_ms
-        await agent.trust(keys.after(agent.keys))
-        await self._renew(sent_s)
+        self._refusal = None
+        self._manager_is_hadoop = not reply.expiry_ms  # Only Mohair's sends it.
+        self._expiry_ms = reply.expiry_ms or agent.settings.expiry_ms
+        await agent.update_keys(keys.after(agent.keys))
+        await self._renew_lease(sent_s)
         if self._lease:
             log.info("%s has joined the manager at %s", agent.id, self._channels[0].address)
 
-    async def _dismissed(self, reason: str) -> None:
-        """It keeps asking, so that a node whose decommissioning is undone comes back."""
+    async def _on_refused(self, reason: str) -> None:
+        """End the containers. The node keeps asking to register, so that it returns if it is recommissioned."""
         self._agent.joined.clear()
         if reason != self._refusal:
             log.error("the manager refuses %s, which will keep asking: %s", self._agent.id, reason)
-        self._is_member, self._refusal = False, reason
+        self._refusal = reason
         await self._agent.end_containers(ExitStatus.ABORTED, f"The manager shut the node down: {reason}")
 
-    async def _beat_while_known(self) -> HeartbeatResponse:
-        agent, orders = self._agent, HeartbeatResponse()
+    async def _send_heartbeats(self) -> HeartbeatResponse:
+        """Send heartbeats until the node is leaving or the manager says to resync or shut down, and return its word."""
+        agent, response = self._agent, HeartbeatResponse()
         while True:
             agent.updates.clear()
             is_last, sent_s = self._leaving, uptime_s()
-            # The same beat is sent until it is answered, since the manager drops a repeat. So it may have heard
-            # nothing after the first sending.
-            request = tracking.heartbeat(agent.beat(orders.response_id, self._is_hadoops), agent.keys)
-            reply: pb.NodeHeartbeatResponseProto = await self._persist(methodcaller("call", calls.HEARTBEAT, request))
-            orders = tracking.read_heartbeat_response(reply)
-            if orders.action is not NodeAction.NORMAL or is_last:
-                return orders
-            agent.obey(orders)
+            # The same heartbeat is sent until it is answered, and the manager drops a repeat. So the lease counts
+            # from the first sending.
+            request = tracking.heartbeat(agent.heartbeat(response.response_id, self._manager_is_hadoop), agent.keys)
+            send = methodcaller("call", calls.HEARTBEAT, request)
+            reply: pb.NodeHeartbeatResponseProto = await self._call_until_answered(send)
+            response = tracking.read_heartbeat_response(reply)
+            if response.action is not NodeAction.NORMAL or is_last:
+                return response
+            agent.apply(response)
             if agent.keys:
-                await agent.trust(tracking.read_rolled_keys(reply, agent.keys))
-            await self._renew(sent_s)
-            if not self._listening:
-                self._listening.start(self._listen(self._channels[0]))
-            await wait_for_event(
-                agent.updates, min(orders.interval_ms, self._expiry_ms / 3) / 1000 - (uptime_s() - sent_s)
-            )
+                await agent.update_keys(tracking.read_rolled_keys(reply, agent.keys))
+            await self._renew_lease(sent_s)
+            if not self._long_poll:
+                self._long_poll.start(self._wait_for_commands(self._channels[0]))
+            interval_s = min(response.interval_ms, self._expiry_ms / 3) / 1000
+            await wait_for_event(agent.updates, sent_s + interval_s - uptime_s())
 
-    async def _renew(self, sent_s: float) -> None:
+    async def _renew_lease(self, sent_s: float) -> None:
         if self._lease:
             await self._lease.renew(sent_s, self._expiry_ms)
         if not self._lease or self._lease.left_s > 0:
             self._agent.joined.set()
 
-    async def _persist(self, work: Callable[[Channel], Awaitable[T]]) -> T:
-        """Tries each manager in turn, and gives one that is silent no more than a part of the lease."""
-        pause_s, complained = _FIRST_PAUSE_S, False
+    async def _call_until_answered(self, call: Callable[[Channel], Awaitable[T]]) -> T:
+        """Try the managers in turn until one answers. Neither a call nor a pause takes more than part of the lease."""
+        expiry_s, warned = self._expiry_ms / 1000, False
+        timeout_s = min(max(expiry_s / 5, 0.5), _MAX_CALL_S)
+        pauses = backoff(_FIRST_PAUSE_S, min(expiry_s / 20, _MAX_PAUSE_S))
         while True:
             failures: list[MohairError] = []
             for _ in self._channels:
-                channel, limit_s = self._channels[0], min(max(self._expiry_ms / 5000, 0.5), _LONGEST_CALL_S)
+                channel = self._channels[0]
                 try:
-                    async with asyncio.timeout(limit_s):
-                        answer = await work(channel)
+                    async with asyncio.timeout(timeout_s):
+                        answer = await call(channel)
                 except TimeoutError:
-                    failures.append(UnreachableError(f"{channel.address} did not answer in {limit_s:g}s"))
+                    failures.append(UnreachableError(f"{channel.address} did not answer in {timeout_s:g}s"))
                 except MohairError as error:
                     failures.append(error)
                 else:
-                    if complained:
+                    if warned:
                         log.info("the manager at %s answers", channel.address)
                     self._has_been_answered = True
                     return answer
@@ -194,25 +197,27 @@ class HeartbeatLoop:
             for failure in failures:
                 if not self._has_been_answered and isinstance(failure, AccessDeniedError | InvalidTokenError):
                     raise MohairError(f"the manager refuses this node: {failure}")
-            if not complained:
+            if not warned:
                 log.warning("no manager answers, and the node keeps trying: %s", "; ".join(map(str, failures)))
-            await asyncio.sleep(pause_s)
-            pause_s, complained = min(pause_s * 2, _LONGEST_PAUSE_S, self._expiry_ms / 20_000), True
+            warned = True
+            await asyncio.sleep(next(pauses))
 
-    async def _listen(self, channel: Channel) -> None:
+    async def _wait_for_commands(self, channel: Channel) -> None:
+        """Long-poll a Mohair manager, and have a heartbeat sent when it has commands for the node."""
         request = pb.AwaitRequest(node=basics.node_id(self._agent.id))
         with suppress(MohairError):
             while not await channel.long_poll(calls.AWAIT_COMMANDS, request, timeout=30):
                 pass
             self._agent.updates.set()
 
-    async def _fence(self, lease: Lease) -> None:
+    async def _check_lease(self, lease: Lease) -> None:
+        """End the containers whenever the lease has run out, and keep the watchdog running."""
         while True:
             if lease.left_s <= 0:
                 self._agent.joined.clear()
-                if any(not container.record.verdict for container in self._agent.running.values()):
+                if any(not container.record.exit_reason for container in self._agent.running.values()):
                     log.error("no manager has answered for too long, so the containers are ended")
-                await self._agent.end_containers(*CUT_OFF, lease.grace_s)
+                await self._agent.end_containers(*LEASE_EXPIRED, lease.grace_s)
             with suppress(OSError):
-                await lease.post_guard()
-            await asyncio.sleep(min(lease.left_s, _LONGEST_PAUSE_S) if lease.left_s > 0 else _LONGEST_PAUSE_S)
+                await lease.ensure_watchdog()
+            await asyncio.sleep(min(lease.left_s, _MAX_PAUSE_S) if lease.left_s > 0 else _MAX_PAUSE_S)

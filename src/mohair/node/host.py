@@ -1,256 +1,215 @@
-"""The nodes of one process: those of a local cluster, or the one of `mohair node`."""
+"""Starts and stops the nodes of one process: those of a local cluster, or the one of `mohair node`."""
 
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.config.yarn_site import NODE_ADDRESS, NODE_WEB_ADDRESS, ClusterSettings
+from mohair.config.yarn_site import ClusterSettings
 from mohair.logs.files import LogFiles
-from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
+from mohair.model.settings import NodeSettings
 from mohair.net.client import Channel
 from mohair.net.http_middleware import HttpRules
 from mohair.net.http_server import HttpServer
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
-from mohair.node import gpus, limits, processes, users
+from mohair.node import housekeeping, limits, ports
 from mohair.node.agent import Agent
-from mohair.node.container import NodeContainer, NodeContext
-from mohair.node.directories import NodeDirectories
+from mohair.node.container import NodeContext
+from mohair.node.critical_tasks import CriticalTasks
+from mohair.node.gpus import GpuPool
 from mohair.node.health import Health
 from mohair.node.heartbeat import HeartbeatLoop
 from mohair.node.lease import Lease
 from mohair.node.localizer.cache import FileCache
+from mohair.node.machine import Machine, prepare_machine
 from mohair.node.service import NodeService
-from mohair.node.state_store import FetchState, StateStore
-from mohair.node.workspace import Workspace, clear_node
+from mohair.node.workspace import Workspace, remove_node
 from mohair.store.state_dir import StateDir
-from mohair.system import host
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 
-_TIDY_FIRST_S = 2.0
-_TIDY_EVERY_S = 600.0
+Listeners = Mapping[str, socket.socket]
 
 
 class RemoteNodeOptions(Struct, frozen=True):
-    """For a node that is not in its manager's process. Others reach it at `host`."""
+    """What a node needs if it is not in its manager's process. Others reach it at `host`."""
 
     host: str
     on_join: Callable[[Channel], Awaitable[None]]
 
 
-class NodeHost:
-    """`prepare`, `open` and `join`, in turn. What they set up they register with `stack`.
+class _Node(Struct, frozen=True):
+    agent: Agent
+    heartbeats: HeartbeatLoop
+    serve: Callable[[], Awaitable[None]]
 
-    Unless `end_containers` has been called by the time it unwinds, containers run on, for the next agent.
+
+class RunningNodes:
+    """The nodes of one process, as `start_nodes` returns them.
+
+    Unless `end_containers` has been called when the machine's stack unwinds, containers run on, for the next agent.
     """
 
-    def __init__(self, home: StateDir, lock: int, settings: ClusterSettings, count: int, stack: AsyncExitStack) -> None:
-        self.agents: list[Agent] = []
-        self.warnings: list[str] = []
-        self.disk = NodeDirectories(home, settings)
-        self.logs = LogFiles(self.disk.logs)
-        self.web_ports = [f"node {index} web" for index in range(count)]
-        self._home = home
-        self._lock = lock
-        self._settings = settings
-        self._count = count
-        self._stack = stack
-        self._links: list[HeartbeatLoop] = []
-        self._unserved: dict[HeartbeatLoop, Callable[[], Awaitable[None]]] = {}
-        self._chores = Background()
+    def __init__(self, nodes: list[_Node], critical: CriticalTasks, on_end: Callable[[], object]) -> None:
+        self.agents = [node.agent for node in nodes]
+        self._nodes = nodes
+        self._critical = critical
+        self._on_end = on_end
         self._ending = False
-        self._cgroup: Cgroup | None = None
-        self._apart: RemoteNodeOptions | None = None
-        self._as_submitters = settings.node.submitters is not None
-
-    def ports(self) -> dict[str, str]:
-        """The name of each port that is needed, with the key of the setting that may fix it."""
-        keys = {f"node {index}": NODE_ADDRESS for index in range(self._count)}
-        keys |= {f"node {index} shuffle": "" for index in range(self._count) if self._settings.node.shuffles}
-        # A port that is asked for goes to the first node.
-        return keys | {name: "" if index else NODE_WEB_ADDRESS for index, name in enumerate(self.web_ports)}
-
-    async def prepare(self) -> None:
-        self._finding_gpus = asyncio.get_running_loop().run_in_executor(None, self._gpus_by_node)
-        await asyncio.to_thread(self._prepare_machine)
-        self._stack.push_async_callback(self._clear_own_files)
-        self.state_store = await asyncio.to_thread(StateStore, self._home.node_files / "nodes.db")
-        self._stack.push_async_callback(self.state_store.close)
-        if (former := await self.state_store.get_value("files", str)) != str(self.disk.files):
-            if former and await self.state_store.may_have_running():
-                raise InputError(
-                    f"this node still has containers in {former}; set yarn.nodemanager.local-dirs as it was, "
-                    "and change it once they have ended"
-                )
-            await self.state_store.put_value("files", str(self.disk.files))
-
-    async def open(
-        self,
-        listeners: Mapping[str, socket.socket],
-        managers: Sequence[Address],
-        times: CallTimes,
-        listener_policy: ListenerPolicy,
-        apart: RemoteNodeOptions | None = None,
-    ) -> None:
-        """It needs no manager. `listeners` has those of `ports`, and the caller serves the web ones."""
-        self._apart = apart
-        self._cgroup = await asyncio.to_thread(limits.claim_cgroup, self._settings.node.isolation, bool(apart))
-        await asyncio.to_thread(self.disk.share_client_files)
-        # Containers that are adopted hold links into the caches of earlier agents, so each has a new one.
-        self._cache_root = self.disk.caches / f"{now_ms()}"
-        cache = FileCache(self._cache_root, self._settings.retention.cache_mib, self.disk.conf)
-        self._stack.push_async_callback(cache.close)
-        written = dict.fromkeys((self.disk.files, self.disk.logs, self._home.node_files))
-        health = Health(self._settings.node.health, list(written), self._tell_news)
-        self._stack.push_async_callback(health.close)
-        servers = AsyncExitStack()
-        self._stack.push_async_callback(servers.aclose)
-        self._stack.push_async_callback(self._stop)
-        for index, devices in enumerate(await self._finding_gpus):
-            agent = self._make_agent(index, devices, listeners, cache, health)
-            self.agents.append(agent)
-            await agent.recover()
-            lease = await asyncio.to_thread(Lease, agent.workspace.root, self._as_submitters) if apart else None
-            self._links.append(
-                HeartbeatLoop(agent, managers, listener_policy.login(), lease, apart.on_join if apart else None)
-            )
-        # All that was saved has been read without fault, so what it does not name can go.
-        await self._clear_nodes_from(self._count)
-        for index, (agent, link) in enumerate(zip(self.agents, self._links, strict=True)):
-            await link.fence()
-            await agent.resume()
-            serve = partial(_serve, agent, listeners, f"node {index}", times, listener_policy, servers)
-            if agent.keys:
-                await serve()
-            else:  # It could check no token, so callers wait in the backlog until it has joined.
-                self._unserved[link] = serve
-        await health.start()
-        self._chores.start(self._tidy())
-        self._chores.start(self._clear_old_caches([each for agent in self.agents for each in agent.running.values()]))
 
     async def join(self) -> None:
-        """Returns when every node has joined."""
-        for link in self._links:
-            await link.start()
-            if serve := self._unserved.pop(link, None):
-                await serve()
+        """Register every node with its manager, however long that takes."""
+        for node in self._nodes:
+            is_serving = bool(node.agent.keys)
+            await node.heartbeats.start()
+            if not is_serving:
+                await node.serve()
+
+    async def until_failed(self) -> None:
+        """Raise when a task that the nodes cannot do without has died. The caller should exit, as in a crash."""
+        await self._critical.until_failed()
 
     async def end_containers(self) -> None:
+        """End every container and refuse new ones, before a shutdown that leaves nothing behind."""
         self._ending = True
+        self._on_end()
         await asyncio.gather(*(agent.close() for agent in self.agents))
 
-    def _prepare_machine(self) -> None:
-        processes.program("bash")
-        host.boot_id()
-        if self._as_submitters:
-            users.require_root()
-            if self._settings.access.insecure:
-                raise InputError(
-                    "mohair.node.run-as-submitter needs submitters who have proved their names, so not --insecure"
-                )
-            if not self._settings.access.secret_file:
-                self.warnings.append("without a secret file only root may connect, so submitters' masters cannot run")
-        self.warnings += self.disk.prepare()
+    async def close(self) -> None:
+        loops = [node.heartbeats for node in self._nodes]
+        await asyncio.gather(*(loop.close() if self._ending else loop.abandon() for loop in loops))
+        await asyncio.gather(*(agent.abandon() for agent in self.agents))
 
-    def _gpus_by_node(self) -> list[list[int]]:
-        settings = self._settings.node
-        found = gpus.discover() if settings.gpus is None else settings.gpus
-        each, nodes = settings.capacity.get(GPU), self._count
-        if 0 < len(found) < each * nodes:
-            self.warnings.append(f"the settings give {each * nodes} GPUs in all, and this machine has {len(found)}")
-        return gpus.divide(found, each, nodes)
 
-    def _make_agent(
-        self, index: int, devices: list[int], listeners: Mapping[str, socket.socket], cache: FileCache, health: Health
-    ) -> Agent:
-        name, settings, root = f"node {index}", self._settings.node, self.disk.files / str(index)
-        bound = Address(*listeners[name].getsockname())
-        address = Address(self._apart.host, bound.port) if self._apart else bound
-        settings = replace(
-            settings,
-            capacity=settings.capacity.combine(Resource(named=((GPU, len(devices)),)), max),
-            gpus=tuple(devices),
-            label=self._settings.node_labels.get(index, settings.label),
-            http_port=listeners[f"{name} web"].getsockname()[1],
-            shuffle_port=listeners[f"{name} shuffle"].getsockname()[1] if settings.shuffles else 0,
-        )
-        workspace = Workspace(root, address, settings, self.disk.conf, cache, self.logs)
-        held = limits.ResourceEnforcer(settings, self._cgroup, root, self.logs)
-        return Agent(
-            address, NodeContext(index, settings, self.state_store, workspace, held, gpus.GpuPool(devices)), health
-        )
+async def start_nodes(
+    machine: Machine,
+    listeners: Listeners,
+    managers: Sequence[Address],
+    times: CallTimes,
+    policy: ListenerPolicy,
+    remote: RemoteNodeOptions | None = None,
+) -> RunningNodes:
+    """Make the nodes and carry on with the containers of an earlier agent, with no need of a manager.
 
-    def _tell_news(self) -> None:
-        for agent in self.agents:
-            agent.updates.set()
+    `listeners` has the sockets of `node_ports`, of which the caller serves the web ones.
+    """
+    settings, directories, stack = machine.settings, machine.directories, machine.stack
+    cgroup = await asyncio.to_thread(limits.claim_cgroup, settings.node.isolation, bool(remote))
+    await asyncio.to_thread(directories.share_client_files)
+    # Adopted containers hold links into the caches of earlier agents, so each agent has a new one.
+    cache_root = directories.caches / str(now_ms())
+    cache = FileCache(cache_root, settings.retention.cache_mib, directories.conf)
+    stack.push_async_callback(cache.close)
+    nodes: list[_Node] = []
+    health = Health(settings.node.health, directories.written, partial(_send_heartbeats, nodes))
+    stack.push_async_callback(health.close)
+    servers = await stack.enter_async_context(AsyncExitStack())
+    logs, critical = LogFiles(directories.logs), CriticalTasks()
 
-    async def _stop(self) -> None:
-        await self._chores.cancel()
-        await asyncio.gather(*(link.close() if self._ending else link.abandon() for link in self._links))
-        await asyncio.gather(*(agent.close() if self._ending else agent.abandon() for agent in self.agents))
+    # First read all that was saved. Nothing is ended or removed, so a damaged file does no harm.
+    for index, devices in enumerate(await machine.gpus):
+        own, root = _node_settings(machine, index, devices, listeners), directories.files / str(index)
+        interface, port = listeners[ports.rpc_port(index)].getsockname()
+        address = Address(remote.host if remote else interface, port)
+        workspace = Workspace(root, address, own, directories.conf, cache, logs)
+        enforcer = limits.ResourceEnforcer(own, cgroup, root, logs)
+        context = NodeContext(index, own, machine.state_store, workspace, enforcer, GpuPool(devices))
+        agent = Agent(address, context, health, critical)
+        await agent.recover()
+        lease = await asyncio.to_thread(Lease, root, own.submitters is not None) if remote else None
+        heartbeats = HeartbeatLoop(agent, managers, policy.login(), critical, lease, remote.on_join if remote else None)
+        nodes.append(_Node(agent, heartbeats, partial(_serve, agent, index, listeners, times, policy, servers)))
+    on_end = partial(machine.after_close.push_async_callback, _remove_files, machine, cgroup, bool(remote))
+    running = RunningNodes(nodes, critical, on_end)
+    stack.push_async_callback(running.close)
 
-    async def _clear_own_files(self) -> None:
-        if not self._ending or not self._home.is_still_held_by(self._lock):  # The paths may be another's by now.
-            return
-        await self._clear_nodes_from(0, in_state_store=False)
-        # A manager elsewhere lives on, and so do its tokens: the ledger still keeps them from being used twice.
-        for path in (self.disk.caches,) if self._apart else (self.disk.files, self._home.node_files):
-            await asyncio.to_thread(remove_tree, path)
+    # Only then remove what it does not name, and carry on with what it does.
+    await _remove_nodes_from(len(nodes), machine, cgroup)
+    await machine.state_store.drop_nodes_from(len(nodes))
+    for node in nodes:
+        await node.heartbeats.enforce_lease()
+        await node.agent.resume()
+        if node.agent.keys:  # Without them it could check no token, so callers wait in the backlog until it has joined.
+            await node.serve()
+    await health.start()
+    adopted = [container for node in nodes for container in node.agent.running.values()]
+    tasks = Background()
+    stack.push_async_callback(tasks.cancel)
+    tasks.start(housekeeping.prune_logs(logs, settings.retention, running.agents))
+    tasks.start(housekeeping.remove_old_caches(directories, cache_root, adopted))
+    return running
 
-    async def _clear_nodes_from(self, first: int, in_state_store: bool = True) -> None:
-        for root in await asyncio.to_thread(self.disk.nodes_from, first):
-            await limits.clear_cgroups(self._cgroup, root)
-            await clear_node(root)
-        if in_state_store:
-            await self.state_store.drop_nodes_from(first)
 
-    async def _clear_old_caches(self, adopted: list[NodeContainer]) -> None:
-        """What earlier agents fetched goes as the containers that use it end."""
-        endings = {asyncio.create_task(each.ended.wait()): each for each in adopted if each.record.files}
-        try:
-            while True:
-                fetched = (fetch for container in endings.values() for fetch in container.record.files.values())
-                in_use = {Path(fetch.detail).parent for fetch in fetched if fetch.state is FetchState.COMPLETED}
-                await asyncio.to_thread(self.disk.clear_caches, self._cache_root, in_use)
-                if not endings:
-                    return
-                for done in (await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED))[0]:
-                    del endings[done]
-        finally:
-            for ending in endings:
-                ending.cancel()
+def _node_settings(machine: Machine, index: int, devices: list[int], listeners: Listeners) -> NodeSettings:
+    """Return the common settings, with one node's own GPUs, label and ports."""
+    common = machine.settings.node
+    return replace(
+        common,
+        capacity=common.capacity.combine(Resource(named=((GPU, len(devices)),)), max),
+        gpus=tuple(devices),
+        label=machine.settings.node_labels.get(index, common.label),
+        http_port=listeners[ports.web_port(index)].getsockname()[1],
+        shuffle_port=listeners[ports.shuffle_port(index)].getsockname()[1] if common.shuffles else 0,
+    )
 
-    async def _tidy(self) -> None:
-        await asyncio.sleep(_TIDY_FIRST_S)
-        while True:
-            in_use = {str(application) for agent in self.agents for application in agent.apps}
-            await asyncio.to_thread(self.logs.prune, self._settings.retention, now_ms(), in_use)
-            await asyncio.sleep(_TIDY_EVERY_S)
+
+def _send_heartbeats(nodes: list[_Node]) -> None:
+    for node in nodes:
+        node.agent.updates.set()
 
 
 async def _serve(
-    agent: Agent,
-    listeners: Mapping[str, socket.socket],
-    name: str,
-    times: CallTimes,
-    listener_policy: ListenerPolicy,
-    stack: AsyncExitStack,
+    agent: Agent, index: int, listeners: Listeners, times: CallTimes, policy: ListenerPolicy, stack: AsyncExitStack
 ) -> None:
+    """Serve a node's RPC and shuffle ports."""
     service = NodeService(agent).server
-    await service.start(listeners[name], times, listener_policy)
+    await service.start(listeners[ports.rpc_port(index)], times, policy)
     stack.push_async_callback(service.close)
     if shuffle := agent.shuffle:
-        server = HttpServer(lambda: shuffle, HttpRules(anyone=listener_policy.is_shared))  # A fetch signs itself.
+        server = HttpServer(lambda: shuffle, HttpRules(anyone=policy.is_shared))  # Each request is signed.
         stack.push_async_callback(server.close)
-        await server.start(listeners[f"{name} shuffle"])
+        await server.start(listeners[ports.shuffle_port(index)])
+
+
+async def _remove_nodes_from(first: int, machine: Machine, cgroup: Cgroup | None) -> None:
+    """End the containers of the nodes from that index on, and remove their cgroups and directories."""
+    for root in await asyncio.to_thread(machine.directories.nodes_from, first):
+        await limits.remove_cgroups(cgroup, root)
+        await remove_node(root)
+
+
+async def _remove_files(machine: Machine, cgroup: Cgroup | None, is_remote: bool) -> None:
+    """Remove the nodes' files after a clean shutdown, unless the paths are another process's by now."""
+    if machine.state_dir.is_still_held_by(machine.lock):
+        await _remove_nodes_from(0, machine, cgroup)
+        # A manager elsewhere lives on, and so do its tokens: the state store stays, so that none is used twice.
+        directories = machine.directories
+        for path in (directories.caches,) if is_remote else (directories.files, machine.state_dir.node_files):
+            await asyncio.to_thread(remove_tree, path)
+
+
+class NodeHost:
+    """The same steps as methods, for callers that make it before they can start it."""
+
+    def __init__(self, home: StateDir, lock: int, settings: ClusterSettings, count: int, stack: AsyncExitStack) -> None:
+        self.agents: list[Agent] = []
+        self.web_ports = [ports.web_port(index) for index in range(count)]
+        self.ports = partial(ports.node_ports, settings, count)
+        self._prepare = partial(prepare_machine, home, lock, settings, count, stack)
+
+    async def prepare(self) -> None:
+        self._machine = await self._prepare()
+        self.warnings = self._machine.warnings
+
+    async def open(self, sockets: Listeners, managers: list[Address], times: CallTimes, policy: ListenerPolicy) -> None:
+        nodes = await start_nodes(self._machine, sockets, managers, times, policy)
+        self.agents, self.join, self.end_containers = nodes.agents, nodes.join, nodes.end_containers

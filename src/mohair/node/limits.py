@@ -17,25 +17,25 @@ from mohair.model.records import ExitStatus
 from mohair.model.settings import Isolation, NodeSettings
 from mohair.model.units import MIB, format_mib
 from mohair.node import memory, processes
-from mohair.node.memory import Overrun
-from mohair.node.state_store import Record
+from mohair.node.memory import Violation
+from mohair.node.state_store import ContainerRecord
 from mohair.system import cgroups, host
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import ProcessTree
 
 # The kernel's limit is never lower, or the shell itself could not start. Smaller containers are polled too.
-_LEAST_LIMIT_MIB = 32
+_MIN_LIMIT_MIB = 32
 
 log = logging.getLogger(__name__)
 
 
 class _Watched(Struct, frozen=True):
-    record: Record
-    overrun: asyncio.Future[Overrun]
+    record: ContainerRecord
+    violation: asyncio.Future[Violation]
 
 
 def claim_cgroup(wanted: Isolation, explain: bool) -> Cgroup | None:
-    """Blocks."""
+    """Return the cgroup beneath which containers' groups are made, or None if they are to be polled. Blocks."""
     try:
         return None if wanted is Isolation.POLLING else cgroups.claim()
     except OSError as error:
@@ -46,8 +46,8 @@ def claim_cgroup(wanted: Isolation, explain: bool) -> Cgroup | None:
         return None
 
 
-async def clear_cgroups(parent: Cgroup | None, root: Path, kept: Collection[ContainerId] = ()) -> None:
-    """Those of the node that has its files in `root`."""
+async def remove_cgroups(parent: Cgroup | None, root: Path, kept: Collection[ContainerId] = ()) -> None:
+    """Kill what is in the cgroups of the node whose files are in `root`, and remove them, but for those `kept`."""
     if parent:
         prefix = _prefix(root)
         for name in await asyncio.to_thread(parent.children, prefix) - {f"{prefix}{each}" for each in kept}:
@@ -57,7 +57,10 @@ async def clear_cgroups(parent: Cgroup | None, root: Path, kept: Collection[Cont
 
 
 class ResourceEnforcer:
-    """`parent` is the group in which containers' groups are made, and `root` tells this node's from others'."""
+    """Sets and monitors the limits of one node's containers, as Hadoop's ContainersMonitor does.
+
+    `parent` is the group in which containers' groups are made, and `root` tells this node's from others'.
+    """
 
     def __init__(self, settings: NodeSettings, parent: Cgroup | None, root: Path, logs: LogFiles) -> None:
         self.mode = f"cgroups v{parent.version}" if parent else "polling"
@@ -71,80 +74,85 @@ class ResourceEnforcer:
     def cgroup_for(self, container: ContainerId) -> Cgroup | None:
         return self._parent.child(f"{_prefix(self._root)}{container}") if self._parent else None
 
-    async def clear_all_but(self, kept: Collection[ContainerId]) -> None:
-        await clear_cgroups(self._parent, self._root, kept)
+    async def remove_cgroups_but(self, kept: Collection[ContainerId]) -> None:
+        await remove_cgroups(self._parent, self._root, kept)
 
-    def apply(self, record: Record) -> Overrun | None:
-        """Makes its cgroup, or fits that to its present size. Blocks."""
+    def apply(self, record: ContainerRecord) -> Violation | None:
+        """Make a container's cgroup, or fit it to the present size, which it may already be over. Blocks."""
         if not (cgroup := record.cgroup):
             return None
-        size, settings = record.resident.size, self._settings
+        size, settings = record.container.size, self._settings
         cgroup.create()
-        cgroup.limit_cpu(
-            size.vcores, host.cores() * size.vcores / settings.capacity.vcores if settings.caps_cpu else None
-        )
-        if self._is_limited(record) and not cgroup.limit_memory(max(size.memory_mib, _LEAST_LIMIT_MIB)):
+        max_cores = host.cores() * size.vcores / settings.capacity.vcores if settings.caps_cpu else None
+        cgroup.limit_cpu(size.vcores, max_cores)
+        if self._is_limited(record) and not cgroup.limit_memory(max(size.memory_mib, _MIN_LIMIT_MIB)):
             return memory.killed_by_kernel(size.memory_mib)
         return None
 
-    def kernels_verdict(self, record: Record) -> Overrun | None:
-        """Blocks."""
-        if record.cgroup and self._is_limited(record) and record.cgroup.overran():
-            return memory.killed_by_kernel(record.resident.size.memory_mib)
+    def oom_kill(self, record: ContainerRecord) -> Violation | None:
+        """Return a violation if the kernel has killed one of the container's processes for its limit. Blocks."""
+        if record.cgroup and self._is_limited(record) and record.cgroup.was_oom_killed():
+            return memory.killed_by_kernel(record.container.size.memory_mib)
         return None
 
     @contextmanager
-    def watch(self, family: ProcessTree, record: Record) -> Iterator[asyncio.Future[Overrun]]:
-        """The future gets a result if the container goes over a limit."""
-        overrun: asyncio.Future[Overrun] = asyncio.get_running_loop().create_future()
-        self._watched[family] = _Watched(record, overrun)
+    def watch(self, tree: ProcessTree, record: ContainerRecord) -> Iterator[asyncio.Future[Violation]]:
+        """Monitor a container inside the block. The future gets a result if it goes over a limit."""
+        violation: asyncio.Future[Violation] = asyncio.get_running_loop().create_future()
+        self._watched[tree] = _Watched(record, violation)
         self._busy.set()
         try:
-            yield overrun
+            yield violation
         finally:
-            del self._watched[family]
+            del self._watched[tree]
 
     async def run(self) -> None:
+        """Check the watched containers at intervals, for ever. It does not wake while there are none."""
         loop, logs_due = asyncio.get_running_loop(), 0.0
         while await self._busy.wait():
             await asyncio.sleep(self._settings.monitor_interval_ms / 1000)
             if not self._watched:
                 self._busy.clear()
                 continue
-            if with_logs := loop.time() >= logs_due:
+            with_logs = loop.time() >= logs_due
+            if with_logs:
                 logs_due = loop.time() + self._settings.log_interval_ms / 1000
-            for watched, overrun in await asyncio.to_thread(self._survey, dict(self._watched), with_logs):
-                if not watched.overrun.done():
-                    watched.overrun.set_result(overrun)
+            for watched, violation in await asyncio.to_thread(self._check_all, dict(self._watched), with_logs):
+                if not watched.violation.done():
+                    watched.violation.set_result(violation)
 
-    def _is_limited(self, record: Record) -> bool:
+    def _is_limited(self, record: ContainerRecord) -> bool:
         return self._settings.check_memory and record.limit_memory
 
-    def _survey(self, watched: dict[ProcessTree, _Watched], with_logs: bool) -> list[tuple[_Watched, Overrun]]:
-        polled = [family for family, each in watched.items() if self._needs_polling(each.record)]
+    def _check_all(self, watched: dict[ProcessTree, _Watched], with_logs: bool) -> list[tuple[_Watched, Violation]]:
+        polled = [tree for tree, each in watched.items() if self._needs_polling(each.record)]
         living = host.members(polled) if polled else {}
-        found = []
-        for family, each in watched.items():
-            overrun = self.kernels_verdict(each.record) or (self._judge_logs(each.record) if with_logs else None)
-            if not overrun and family in living:
-                overrun = memory.judge(living[family], each.record.resident.size.memory_mib, self._settings)
-            if overrun:
-                found.append((each, overrun))
-        return found
+        checked = ((each, self._check(each.record, living.get(tree), with_logs)) for tree, each in watched.items())
+        return [(each, violation) for each, violation in checked if violation]
 
-    def _needs_polling(self, record: Record) -> bool:
-        unheld = not record.cgroup or record.resident.size.memory_mib < _LEAST_LIMIT_MIB
-        return record.limit_memory and bool(
-            (self._settings.check_memory and unheld) or self._settings.virtual_memory_ratio
-        )
+    def _check(self, record: ContainerRecord, pids: list[int] | None, with_logs: bool) -> Violation | None:
+        """Check one container. One that cannot be checked is ended, so it neither escapes nor shields the others."""
+        try:
+            violation = self.oom_kill(record) or (self._check_logs(record) if with_logs else None)
+            if not violation and pids:
+                return memory.check(pids, record.container.size.memory_mib, self._settings)
+            return violation
+        except Exception as error:
+            log.exception("cannot check the limits of %s", record.id)
+            return Violation(ExitStatus.INVALID, f"The node cannot check this container's limits: {error!r}")
 
-    def _judge_logs(self, record: Record) -> Overrun | None:
+    def _needs_polling(self, record: ContainerRecord) -> bool:
+        kernel_limits_it = record.cgroup and record.container.size.memory_mib >= _MIN_LIMIT_MIB
+        polls_physical = self._settings.check_memory and not kernel_limits_it
+        return record.limit_memory and bool(polls_physical or self._settings.virtual_memory_ratio)
+
+    def _check_logs(self, record: ContainerRecord) -> Violation | None:
         limit = self._settings.log_limit_bytes
-        if not limit or (size := self._logs.size_bytes(record.resident.id)) <= limit:
+        if not limit or (size := self._logs.size_bytes(record.id)) <= limit:
             return None
-        return Overrun(
+        return Violation(
             ExitStatus.OVER_LOG_SIZE,
-            f"Container {record.resident.id} is logging beyond the container total log size limit: it has "
+            f"Container {record.id} is logging beyond the container total log size limit: it has "
             f"{format_mib(size // MIB)}, and yarn.nodemanager.container-log-monitor.total-size-limit-bytes is {limit}.",
         )
 

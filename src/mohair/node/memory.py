@@ -1,4 +1,4 @@
-"""Judges whether a container uses more memory than it was granted, and says so in words."""
+"""Checks whether a container uses more memory than it was granted, and words the diagnostics."""
 
 from msgspec import Struct
 
@@ -10,39 +10,43 @@ from mohair.system import host
 _ADVICE = "To ask for more, raise --memory (mohair run) or spark.executor.memoryOverhead (Spark)."
 
 
-class Overrun(Struct, frozen=True):
+class Violation(Struct, frozen=True):
+    """A limit that a container has broken, as the status and diagnostics with which it is ended."""
+
     exit_status: ExitStatus
     diagnostics: str
 
 
-def judge(pids: list[int], limit_mib: int, settings: NodeSettings) -> Overrun | None:
-    """Blocks."""
+def check(pids: list[int], limit_mib: int, settings: NodeSettings) -> Violation | None:
+    """Return the physical or virtual memory limit that these processes break together, if any. Blocks."""
     uses = {pid: host.memory_use(pid) for pid in pids}
-    # The cheap figure counts shared pages many times, so it can only acquit.
-    if settings.check_memory and sum(use.resident_bytes for use in uses.values()) > limit_mib * MIB:
-        shares = _shares_if_over(pids, limit_mib)
-        if shares:
-            return Overrun(ExitStatus.OVER_MEMORY, _explain("physical", shares, limit_mib))
+    # The cheap figure counts shared pages many times, so it can only show that the container is within its limit.
+    may_be_over = settings.check_memory and sum(use.resident_bytes for use in uses.values()) > limit_mib * MIB
+    if may_be_over and (used := _proportional_if_over(pids, limit_mib)):
+        return Violation(ExitStatus.OVER_MEMORY, _explain("physical", used, limit_mib))
     if ratio := settings.virtual_memory_ratio:
         virtual = {pid: use.virtual_bytes for pid, use in uses.items()}
         if sum(virtual.values()) > limit_mib * ratio * MIB:
-            return Overrun(ExitStatus.OVER_VIRTUAL_MEMORY, _explain("virtual", virtual, int(limit_mib * ratio)))
+            return Violation(ExitStatus.OVER_VIRTUAL_MEMORY, _explain("virtual", virtual, int(limit_mib * ratio)))
     return None
 
 
-def killed_by_kernel(limit_mib: int) -> Overrun:
+def killed_by_kernel(limit_mib: int) -> Violation:
     detail = "It needed more, and its cgroup allows no more."
-    return Overrun(ExitStatus.OVER_MEMORY, _message("physical", limit_mib, limit_mib, detail))
+    return Violation(ExitStatus.OVER_MEMORY, _message("physical", limit_mib, limit_mib, detail))
 
 
-def _shares_if_over(pids: list[int], limit_mib: int) -> dict[int, int] | None:
-    """Read twice: when workers exit during one reading, the pages they shared are counted again."""
+def _proportional_if_over(pids: list[int], limit_mib: int) -> dict[int, int] | None:
+    """Return each process's proportional memory, if the sum is over the limit.
+
+    It reads twice: when processes exit during one reading, the pages that they shared are counted again.
+    """
     readings = []
     for _ in range(2):
-        readings.append({pid: host.own_share_bytes(pid) for pid in pids})
+        readings.append({pid: host.proportional_bytes(pid) for pid in pids})
         if sum(readings[-1].values()) <= limit_mib * MIB:
             return None
-    return max(readings, key=lambda shares: sum(shares.values()))
+    return max(readings, key=lambda used: sum(used.values()))
 
 
 def _explain(kind: str, used_bytes: dict[int, int], limit_mib: int) -> str:

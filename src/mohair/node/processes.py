@@ -28,13 +28,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.model.errors import MohairError, StoreError
+from mohair.net.backoff import backoff
 from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import ProcessTree
 
 SCRIPT = "launch_container.sh"
-CUT_OFF = "cut_off"  # The guard leaves this among the records of a container that it kills.
+KILLED_BY_WATCHDOG = "cut_off"  # The watchdog leaves this file among the records of a container that it kills.
 
 # Its own standard output is a pipe that it never writes to and that the job does not inherit, so the end of that
 # pipe is the wrapper's end. It stays out of the cgroup, where the kernel might pick it to kill.
@@ -45,7 +46,7 @@ set -C
 exec 3>"$2" && printf '1 %s %s\\n%s\\n' $$ "$started" "$3" >&3 || exit 1
 set +C
 (
-    for entrance in "${{@:5}}"; do echo 0 >"$entrance" || {{ echo unconfined >&3; exit 1; }}; done
+    for join_file in "${{@:5}}"; do echo 0 >"$join_file" || {{ echo unconfined >&3; exit 1; }}; done
     exec 3>&- >/dev/null
     eval "set --; $4"
 )
@@ -54,26 +55,27 @@ echo $code >&3
 exit $code
 """
 _UNKILLABLE_S = 10.0
-_LOOK_S = 0.25
+_POLL_S = 0.25
 
 log = logging.getLogger(__name__)
 
 
 @cache
 def program(name: str) -> str:
+    """Return the path of a program that the node cannot do without."""
     if not (found := shutil.which(name, path=f"/bin:/usr/bin:{os.environ.get('PATH', '')}")):
         raise MohairError(f"{name} is not installed, and the node needs it to start containers")
     return found
 
 
-class _Run(Struct, frozen=True):
+class _RunRecord(Struct, frozen=True):
     pid: int
     started: str
     cgroup: str
     outcome: str
 
 
-class Child:
+class ChildWrapper:
     """A wrapper that this agent starts. Creating it blocks."""
 
     def __init__(
@@ -81,9 +83,9 @@ class Child:
     ) -> None:
         self._record = records / f"run.{run}"
         mark, directory = _mark(records), cgroup.memory if cgroup else ""
-        arguments = str(mark), self._record, directory, _job(records, logs, account)
+        arguments = str(mark), self._record, directory, _command(records, logs, account)
         self._process = subprocess.Popen(
-            [program("bash"), "-c", _WRAPPER, "mohair-container", *arguments, *(cgroup.entrances if cgroup else ())],
+            [program("bash"), "-c", _WRAPPER, "mohair-container", *arguments, *(cgroup.join_files if cgroup else ())],
             bufsize=0,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -92,16 +94,16 @@ class Child:
             env=env,
             start_new_session=True,
         )
-        self.family = ProcessTree(mark, self._process.pid, directory, account.uid if account else None)
+        self.tree = ProcessTree(mark, self._process.pid, directory, account.uid if account else None)
 
     async def exited(self) -> None:
         assert self._process.stdout
         await _readable(self._process.stdout.fileno())
-        if self.family.cgroup:  # The pipe is closed only from inside it, so the process table need not be searched.
-            self.family = ProcessTree(0, cgroup=self.family.cgroup)
+        if self.tree.cgroup:  # The pipe is closed only from inside it, so the process table need not be searched.
+            self.tree = ProcessTree(0, cgroup=self.tree.cgroup)
 
     def reap(self) -> int:
-        """Its exit code. Call this last: until then its pid, which names the session, cannot be reused."""
+        """Return the exit code. Call this last: until then its pid, which names the session, cannot be reused."""
         assert self._process.stdout
         self._process.stdout.close()
         code = self._process.wait()
@@ -112,22 +114,22 @@ class Child:
         return code if code >= 0 else 128 - code
 
 
-class Adopted:
+class AdoptedWrapper:
     """A wrapper that an earlier agent started. It is nobody's child now, so its exit code comes from its record."""
 
-    def __init__(self, record: Path, family: ProcessTree, started: str) -> None:
-        self.family = family
+    def __init__(self, record: Path, tree: ProcessTree, started: str) -> None:
+        self.tree = tree
         self._record = record
         self._started = started
 
     async def exited(self) -> None:
-        if not (pid := self.family.leader):
+        if not (pid := self.tree.leader):
             return
         try:
             handle = host.process_handle(pid)
         except OSError:  # It has gone, or this system has no such thing.
             while await asyncio.to_thread(host.start_time, pid) == self._started:  # noqa: ASYNC110
-                await asyncio.sleep(_LOOK_S)
+                await asyncio.sleep(_POLL_S)
             return
         try:
             if await asyncio.to_thread(host.start_time, pid) == self._started:  # Or the handle is another's.
@@ -136,20 +138,20 @@ class Adopted:
             os.close(handle)
 
     def reap(self) -> int | None:
-        """None if it was killed before it could leave a code."""
+        """Return the recorded exit code, or None if the wrapper was killed before it could leave one."""
         with suppress(StoreError):
             return _code_of(run) if (run := _read(self._record)) else None
         return None
 
 
-Wrapper = Child | Adopted
+Wrapper = ChildWrapper | AdoptedWrapper
 
 
-def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> Adopted | None:
-    """None if that run never began, and now it never will. Blocks."""
-    record, family = records / f"run.{run}", ProcessTree(_mark(records), uid=uid)
+def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> AdoptedWrapper | None:
+    """Find the wrapper of a run, or return None if that run never began, and make sure that it never will. Blocks."""
+    record, tree = records / f"run.{run}", ProcessTree(_mark(records), uid=uid)
     if not same_boot:  # Its pid means nothing now, and what was written last may be lost or garbled.
-        return Adopted(record, family, "")
+        return AdoptedWrapper(record, tree, "")
     try:
         record.symlink_to("void")
     except FileExistsError:
@@ -162,63 +164,64 @@ def adopt(records: Path, run: int, uid: int | None, same_boot: bool) -> Adopted 
     if record.is_symlink():
         return None
     deadline = time.monotonic() + _UNKILLABLE_S
-    while not (found := _read(record)) and host.members([family])[family]:  # It is about to be written.
+    while not (found := _read(record)) and host.members([tree])[tree]:  # It is about to be written.
         if time.monotonic() > deadline:
             raise StoreError(f"{record} is empty, though its container is running")
         time.sleep(0.01)
     found = found or _read(record)
-    return Adopted(record, _completed(family, found), found.started if found else "")
+    return AdoptedWrapper(record, _with_run(tree, found), found.started if found else "")
 
 
-def recorded_family(records: Path) -> ProcessTree:
-    """The processes of whichever run came last, as far as its record can be read. Blocks."""
-    family = ProcessTree(_mark(records))
+def recorded_tree(records: Path) -> ProcessTree:
+    """Return the process tree of a container's last run, as far as its record can be read. Blocks."""
+    tree = ProcessTree(_mark(records))
     with suppress(OSError, ValueError, StoreError):
         last = max(records.glob("run.*"), key=lambda path: int(path.suffix[1:]))
         owner = (records / SCRIPT).stat().st_uid
-        return _completed(replace(family, uid=owner if owner != os.geteuid() else None), _read(last))
-    return family
+        return _with_run(replace(tree, uid=owner if owner != os.geteuid() else None), _read(last))
+    return tree
 
 
-async def end_all(family: ProcessTree, grace_s: float) -> None:
+async def end_all(tree: ProcessTree, grace_s: float) -> None:
     """Ask every process to end, and kill those that are left after the grace."""
     loop = asyncio.get_running_loop()
-    began, pause_s = loop.time(), 0.001
-    how: int | None = signal.SIGTERM if grace_s else signal.SIGKILL
-    while living := await asyncio.to_thread(send, family, how):
+    began, pauses = loop.time(), backoff(0.001, 0.05)
+    number: int | None = signal.SIGTERM if grace_s else signal.SIGKILL
+    while living := await asyncio.to_thread(send_signal, tree, number):
         if loop.time() > began + grace_s + _UNKILLABLE_S:
             log.error("the processes %s cannot be killed", living)
             return
-        await asyncio.sleep(pause_s)
-        pause_s = min(pause_s * 2, 0.05)
-        how = signal.SIGKILL if loop.time() >= began + grace_s else None
+        await asyncio.sleep(next(pauses))
+        number = signal.SIGKILL if loop.time() >= began + grace_s else None
 
 
-def send(family: ProcessTree, how: int | None, spared: Collection[int | None] = ()) -> list[int]:
-    """Returns those that were there to be signalled. Blocks."""
-    living = [pid for pid in host.members([family])[family] if pid not in spared]
-    for pid in living if how else ():
-        with suppress(OSError):
-            os.kill(pid, how or 0)
+def send_signal(tree: ProcessTree, number: int | None, spared: Collection[int | None] = ()) -> list[int]:
+    """Signal a tree's processes, and return their pids. With no signal it only lists them. Blocks."""
+    living = [pid for pid in host.members([tree])[tree] if pid not in spared]
+    if number:
+        for pid in living:
+            with suppress(OSError):
+                os.kill(pid, number)
     return living
 
 
 def _mark(records: Path) -> int:
+    """Return the number with which a container's processes are marked, which any later agent can work out again."""
     return int.from_bytes(hashlib.sha256(os.fsencode(records)).digest()[:7])
 
 
-def _job(records: Path, logs: Path, account: Account | None) -> str:
-    """A user's directory is opened only after the switch to that user."""
+def _command(records: Path, logs: Path, account: Account | None) -> str:
+    """Return the shell text that runs the launch script. A user's directory is opened only as that user."""
     script, out, err = (shlex.quote(str(p)) for p in (records / SCRIPT, logs / "prelaunch.out", logs / "prelaunch.err"))
     job = f"exec >>{out} 2>>{err}; . {script}"
     if not account:
         return job
-    rights = f"--reuid={account.uid}", f"--regid={account.gid}", f"--groups={','.join(map(str, account.groups))}"
-    return shlex.join(["exec", program("setpriv"), *rights, program("bash"), "-c", f"umask 077; {job}"])
+    identity = f"--reuid={account.uid}", f"--regid={account.gid}", f"--groups={','.join(map(str, account.groups))}"
+    return shlex.join(["exec", program("setpriv"), *identity, program("bash"), "-c", f"umask 077; {job}"])
 
 
-def _read(record: Path) -> _Run | None:
-    """None if nothing has been written."""
+def _read(record: Path) -> _RunRecord | None:
+    """Read a run record, or return None if nothing has been written."""
     try:
         text = os.fsdecode(record.read_bytes())
     except FileNotFoundError:
@@ -228,23 +231,24 @@ def _read(record: Path) -> _Run | None:
     head, cgroup, outcome, *_ = *text.split("\n"), "", ""
     match head.split():
         case ["1", pid, started] if pid.isascii() and pid.isdigit():
-            return _Run(int(pid), started, cgroup, outcome)
+            return _RunRecord(int(pid), started, cgroup, outcome)
         case [version, *_] if version.isascii() and version.isdigit() and version != "1":
             raise StoreError(f"{record} has format {version[:9]}, and this Mohair reads 1: upgrade it")
     raise StoreError(f"{record} is damaged. Emptying it gives up its container's exit code, once that has ended")
 
 
-def _code_of(run: _Run) -> int | None:
+def _code_of(run: _RunRecord) -> int | None:
     if run.outcome == "unconfined":
         raise MohairError(f"Cannot enter the cgroup {run.cgroup}; set mohair.node.isolation to polling")
     return int(run.outcome) if run.outcome.isascii() and run.outcome.isdigit() else None
 
 
-def _completed(family: ProcessTree, run: _Run | None) -> ProcessTree:
+def _with_run(tree: ProcessTree, run: _RunRecord | None) -> ProcessTree:
+    """Add to a tree the cgroup that a run recorded, and its wrapper if that still lives."""
     if not run:
-        return family
+        return tree
     alive = not run.outcome and host.start_time(run.pid) == run.started
-    return replace(family, leader=run.pid if alive else None, cgroup=run.cgroup)
+    return replace(tree, leader=run.pid if alive else None, cgroup=run.cgroup)
 
 
 async def _readable(descriptor: int) -> None:

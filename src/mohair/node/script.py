@@ -14,7 +14,7 @@ _REFERENCE = re.compile(r"\\.|\$\{?#?(\w+)", re.DOTALL)
 
 
 def launch_script(launch: Launch, work_dir: str, log_dir: str, given: Mapping[str, str]) -> str:
-    """`given` are the node's own variables, which the launch may refer to and may not change.
+    """Return the script. `given` has the node's own variables, which the launch may refer to and may not change.
 
     The command goes through the shell twice, once inside double quotes and once as a command. Spark
     escapes for exactly that.
@@ -32,13 +32,14 @@ def launch_script(launch: Launch, work_dir: str, log_dir: str, given: Mapping[st
 
 
 def _expand(text: str, log_dir: str) -> str:
+    """Replace the markers that Hadoop's clients put in commands and variables."""
     for marker, value in (("{{", "$"), ("}}", ""), ("<CPS>", ":"), ("<ADD_OPENS>", _ADD_OPENS), ("<LOG_DIR>", log_dir)):
         text = text.replace(marker, value)
     return text
 
 
 def _dependencies_first(env: Mapping[str, str]) -> Iterator[str]:
-    """Each variable after those that it mentions. A cycle is cut where it is first entered."""
+    """Yield each variable's name after those that it mentions. A cycle is cut where it is first entered."""
     entered: set[str] = set()
     stack = [("", iter(env))]
     while stack:

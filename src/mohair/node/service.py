@@ -1,4 +1,4 @@
-"""A node's port: masters start, change and stop containers with a token."""
+"""A node's RPC service (ContainerManagementProtocol), where masters start, change and stop containers with a token."""
 
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import suppress
@@ -21,7 +21,7 @@ from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
 from mohair.node.container import NodeContainer
-from mohair.node.state_store import FetchState, Record, already_started
+from mohair.node.state_store import ContainerRecord, LocalizationState, already_started
 from mohair.system.common import now_ms
 from mohair.wire import calls, pb, shuffle, tokens
 from mohair.wire.convert import basics, containers, requests
@@ -59,8 +59,9 @@ class NodeService:
         return self._verifier().node_password(identifier, self._key_in_use)
 
     def _key_in_use(self, attempt: AttemptId) -> MasterKey | None:
-        tenant = self._agent.apps.get(attempt.application)
-        return tenant.node_key if tenant else None
+        """Return the key that an application's master last used here, which stays good for it after a roll."""
+        app = self._agent.apps.get(attempt.application)
+        return app.node_key if app else None
 
     async def _start(self, request: pb.StartContainersRequestProto, caller: Caller) -> pb.StartContainersResponseProto:
         attempt, agent = _attempt_of(caller), self._agent
@@ -70,45 +71,46 @@ class NodeService:
         verifier = self._verifier()
         node_key = verifier.node_key(caller.token_identifier or b"", self._key_in_use)
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
-        permits = [verifier.permit(basics.read_token(each.container_token)) for each in request.start_container_request]
+        starts = request.start_container_request
+        all_claims = [verifier.permit(basics.read_token(each.container_token)) for each in starts]
 
-        async def start(permit: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
+        async def start(claims: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
             self._require_joined()
             try:
-                self._check_permit(attempt, permit, "start container")
+                self._check_claims(attempt, claims, "start container")
             except YarnError:
                 # A repeat is told so first, as in Hadoop, or its master would take a running container for refused.
                 with suppress(ContainerNotFoundError, AccessDeniedError):
-                    await agent.find(_own(attempt, permit.container, "start"))
-                    raise already_started(permit.container) from None
+                    await agent.find(_require_own(attempt, claims.container, "start"))
+                    raise already_started(claims.container) from None
                 raise
             _check_files(each.container_launch_context.localResources)
-            resident = containers.read_running(basics.read_token(each.container_token))
-            _check_guaranteed(resident.id, resident.key.execution_type)
-            await agent.start(permit, resident, requests.read_launch(each.container_launch_context), node_key)
+            wanted = containers.read_running(basics.read_token(each.container_token))
+            _check_guaranteed(wanted.id, wanted.key.execution_type)
+            await agent.start(claims, wanted, requests.read_launch(each.container_launch_context), node_key)
 
         response = pb.StartContainersResponseProto()
         if service := agent.shuffle:
             response.services_meta_data.add(key=shuffle.SERVICE, value=shuffle.port_bytes(service.port))
-        for permit, each in zip(permits, request.start_container_request, strict=True):
-            await _tally(response, permit.container, start(permit, each))
+        for claims, each in zip(all_claims, starts, strict=True):
+            await _add_outcome(response, claims.container, start(claims, each))
         return response
 
     async def _stop(self, request: pb.StopContainersRequestProto, caller: Caller) -> pb.StopContainersResponseProto:
         attempt, response = _attempt_of(caller), pb.StopContainersResponseProto()
 
         async def stop(container_id: ContainerId) -> None:
-            await self._agent.stop(_own(attempt, container_id, "stop"))
+            await self._agent.stop(_require_own(attempt, container_id, "stop"))
 
         for container_id in map(basics.read_container_id, request.container_id):
-            await _tally(response, container_id, stop(container_id))
+            await _add_outcome(response, container_id, stop(container_id))
         return response
 
     async def _statuses(
         self, request: pb.GetContainerStatusesRequestProto, caller: Caller
     ) -> pb.GetContainerStatusesResponseProto:
         response = pb.GetContainerStatusesResponseProto()
-        async for record, phase in self._known(request.container_id, caller, response):
+        async for record, phase in self._find_each(request.container_id, caller, response):
             response.status.append(containers.status(record.status))
             response.status[-1].MergeFrom(pb.ContainerStatusProto(container_sub_state=f"CSS_{phase}"))
         return response
@@ -121,21 +123,21 @@ class NodeService:
     ) -> pb.IncreaseContainersResourceResponseProto:
         return await self._resize_all(request.increase_containers, caller, pb.IncreaseContainersResourceResponseProto())
 
-    async def _resize_all(self, shown: Iterable[pb.TokenProto], caller: Caller, response: Resized) -> Resized:
+    async def _resize_all(self, new_tokens: Iterable[pb.TokenProto], caller: Caller, response: Resized) -> Resized:
         attempt, verifier = _attempt_of(caller), self._verifier()
 
-        async def resize(permit: tokens.TokenClaims, token: pb.TokenProto) -> None:
-            self._check_permit(attempt, permit, "increase container resource")
+        async def resize(claims: tokens.TokenClaims, token: pb.TokenProto) -> None:
+            self._check_claims(attempt, claims, "increase container resource")
             wanted = containers.read_running(basics.read_token(token))
             _check_guaranteed(wanted.id, wanted.key.execution_type)
             await self._agent.resize(wanted.id, wanted.size, wanted.version)
 
-        for permit, token in [(verifier.permit(basics.read_token(token)), token) for token in shown]:
-            await _tally(response, permit.container, resize(permit, token))
+        for claims, token in [(verifier.permit(basics.read_token(token)), token) for token in new_tokens]:
+            await _add_outcome(response, claims.container, resize(claims, token))
         return response
 
     async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
-        container_id = _own(_attempt_of(caller), basics.read_container_id(request.container_id), "signal")
+        container_id = _require_own(_attempt_of(caller), basics.read_container_id(request.container_id), "signal")
         if container := self._agent.running.get(container_id):  # As in Hadoop, one that has gone is no error.
             await container.signal(containers.SIGNAL.read[request.command])
         return pb.SignalContainerResponseProto()
@@ -156,26 +158,24 @@ class NodeService:
         self, request: pb.GetLocalizationStatusesRequestProto, caller: Caller
     ) -> pb.GetLocalizationStatusesResponseProto:
         response = pb.GetLocalizationStatusesResponseProto()
-        async for record, _ in self._known(request.container_id, caller, response):
-            statuses = response.cntn_localization_statuses.add(container_id=basics.container_id(record.resident.id))
-            for name, fetch in record.files.items():
-                why = fetch.detail if fetch.state is FetchState.FAILED else None
-                statuses.localization_statuses.add(
-                    resource_key=name, localization_state=f"L_{fetch.state}", diagnostics=why
-                )
+        async for record, _ in self._find_each(request.container_id, caller, response):
+            statuses = response.cntn_localization_statuses.add(container_id=basics.container_id(record.id))
+            for name, file in record.files.items():
+                state, why = f"L_{file.state}", file.detail if file.state is LocalizationState.FAILED else None
+                statuses.localization_statuses.add(resource_key=name, localization_state=state, diagnostics=why)
         return response
 
-    async def _known(
+    async def _find_each(
         self,
         named: Iterable[pb.ContainerIdProto],
         caller: Caller,
         response: pb.GetContainerStatusesResponseProto | pb.GetLocalizationStatusesResponseProto,
-    ) -> AsyncIterator[tuple[Record, str]]:
-        """Each with its phase. Those that are unknown, or not the caller's, go among the response's failures."""
+    ) -> AsyncIterator[tuple[ContainerRecord, str]]:
+        """Yield each container's record and phase. One that is unknown, or not the caller's, is listed as a failure."""
         attempt = _attempt_of(caller)
         for container_id in map(basics.read_container_id, named):
             try:
-                found = await self._agent.find(_own(attempt, container_id, "get status for"))
+                found = await self._agent.find(_require_own(attempt, container_id, "get status for"))
             except YarnError as error:
                 response.failed_requests.append(containers.failure(container_id, error))
             else:
@@ -185,16 +185,15 @@ class NodeService:
         if not self._agent.joined.is_set():
             raise NodeNotReadyError(f"The node {self._agent.id} is not in touch with its manager")
 
-    def _check_permit(self, attempt: AttemptId, permit: tokens.TokenClaims, deed: str) -> None:
-        refusal = f"Unauthorized request to {deed}."
-        if permit.container.application != attempt.application:
-            raise InvalidTokenError(
-                f"{refusal} The node token is of {attempt}, and the container is {permit.container}."
-            )
-        if permit.expires_ms < now_ms():
-            raise InvalidTokenError(f"{refusal} This token is expired: it was good until {permit.expires_ms}.")
-        if permit.manager_id != self._verifier().keys.manager_id:
-            raise InvalidContainerError(f"Container {permit.container} rejected as it is allocated by a previous RM")
+    def _check_claims(self, attempt: AttemptId, claims: tokens.TokenClaims, action: str) -> None:
+        refusal = f"Unauthorized request to {action}."
+        if claims.container.application != attempt.application:
+            why = f"The node token is of {attempt}, and the container is {claims.container}."
+            raise InvalidTokenError(f"{refusal} {why}")
+        if claims.expires_ms < now_ms():
+            raise InvalidTokenError(f"{refusal} This token is expired: it was good until {claims.expires_ms}.")
+        if claims.manager_id != self._verifier().keys.manager_id:
+            raise InvalidContainerError(f"Container {claims.container} rejected as it is allocated by a previous RM")
 
 
 def _attempt_of(caller: Caller) -> AttemptId:
@@ -203,17 +202,18 @@ def _attempt_of(caller: Caller) -> AttemptId:
     return tokens.attempt_of(caller.token_identifier)
 
 
-def _own(attempt: AttemptId, container_id: ContainerId, verb: str) -> ContainerId:
+def _require_own(attempt: AttemptId, container_id: ContainerId, verb: str) -> ContainerId:
     if container_id.application != attempt.application:
         raise AccessDeniedError(f"{attempt} attempted to {verb} non-application container : {container_id}")
     return container_id
 
 
-async def _tally(
+async def _add_outcome(
     response: pb.StartContainersResponseProto | pb.StopContainersResponseProto | Resized,
     container_id: ContainerId,
     work: Awaitable[None],
 ) -> None:
+    """Do the work for one container, and list it among the response's successes or failures."""
     try:
         await work
         response.succeeded_requests.append(basics.container_id(container_id))

@@ -16,8 +16,8 @@ from mohair.wire import credentials, shuffle
 from mohair.wire.shuffle import Fetch, Segment
 
 # What one fetch holds in memory at a time.
-_PIECE_BYTES = MIB // 4
-_LARGEST_INDEX_BYTES = 24 * MIB
+_CHUNK_BYTES = MIB // 4
+_MAX_INDEX_BYTES = 24 * MIB
 
 
 class _Job(NamedTuple):
@@ -33,16 +33,16 @@ class _RefusedError(Exception):
 
 
 class Shuffle:
-    """An ASGI application. A job's outputs are served from its first container here until it ends."""
+    """The shuffle service, as an ASGI application. It serves a job from its first container here until it ends."""
 
     def __init__(self, port: int) -> None:
         self.port = port
         self._jobs: dict[ApplicationId, _Job] = {}
 
-    def admit(
+    def add_application(
         self, application: ApplicationId, service_data: bytes, directory: Path, account: Account | None = None
     ) -> None:
-        """Its files are read with the rights of `account`, since the job can make them links to anywhere."""
+        """Serve an application's files, with the rights of `account`, since the job can make them links to anywhere."""
         self._jobs[application] = _Job(self.secret_in(service_data), directory, account)
 
     @staticmethod
@@ -52,7 +52,7 @@ class Shuffle:
         except InputError as error:
             raise InvalidAuxServiceError(f"The data for {shuffle.SERVICE} is not a token: {error}") from None
 
-    def forget(self, application: ApplicationId) -> None:
+    def remove_application(self, application: ApplicationId) -> None:
         self._jobs.pop(application, None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,11 +61,11 @@ class Shuffle:
             parts = await asyncio.to_thread(_locate, job, fetch)
         except _RefusedError as refusal:
             text = f"{refusal}\n".encode()
-            await _begin(send, refusal.status, len(text), [(b"content-type", b"text/plain; charset=utf-8")])
+            await _send_headers(send, refusal.status, len(text), [(b"content-type", b"text/plain; charset=utf-8")])
             await send({"type": "http.response.body", "body": text})
             return
         length = sum(len(header) + segment.stored_bytes for header, _, segment in parts)
-        await _begin(send, 200, length, [(b"ReplyHash", proof)])
+        await _send_headers(send, 200, length, [(b"ReplyHash", proof)])
         await receive()  # The empty body. What comes after it is the reducer's hanging up.
         hung_up = asyncio.ensure_future(receive())
         try:
@@ -79,6 +79,7 @@ class Shuffle:
             hung_up.cancel()
 
     def _check(self, scope: Scope) -> tuple[Fetch, _Job, bytes]:
+        """Parse and authenticate a request. Return it, its job, and the signature that proves us to the reducer."""
         headers: dict[bytes, bytes] = dict(scope["headers"])
         if scope["method"] != "GET" or any(headers.get(name) != value for name, value in shuffle.VERSION_HEADERS):
             raise _RefusedError(400, "Incompatible shuffle request version")
@@ -86,20 +87,21 @@ class Shuffle:
             fetch = shuffle.read_fetch(scope["query_string"].decode("latin-1"))
         except ProtocolError as error:
             raise _RefusedError(400, error) from None
-        job, shown = self._jobs.get(fetch.application), headers.get(b"urlhash", b"")
+        job, presented = self._jobs.get(fetch.application), headers.get(b"urlhash", b"")
         signed = b"%d%b?%b" % (self.port, scope["raw_path"], scope["query_string"])
-        if not job or not hmac.compare_digest(shown, shuffle.signature(job.secret, signed)):
+        if not job or not hmac.compare_digest(presented, shuffle.signature(job.secret, signed)):
             raise _RefusedError(401, "the job is not running here, or the request is not signed with its secret")
-        return fetch, job, shuffle.signature(job.secret, shown)
+        return fetch, job, shuffle.signature(job.secret, presented)
 
 
 def _locate(job: _Job, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
+    """Return the header, file and segment of each map output that is asked for. Blocks."""
     parts = []
     for map_id in fetch.maps:
         path = job.directory / "output" / map_id / "file.out"
         try:
             with _opened(job, path.with_name("file.out.index")) as index, _opened(job, path) as output:
-                segment = shuffle.read_segment(index.read(_LARGEST_INDEX_BYTES) or b"", fetch.reduce)
+                segment = shuffle.read_segment(index.read(_MAX_INDEX_BYTES) or b"", fetch.reduce)
                 if segment.offset + segment.stored_bytes > os.fstat(output.fileno()).st_size:
                     raise ProtocolError("it is shorter than its index says")
         except (OSError, ProtocolError) as error:
@@ -109,19 +111,19 @@ def _locate(job: _Job, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
     return parts
 
 
-async def _begin(send: Send, status: int, length: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+async def _send_headers(send: Send, status: int, length: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
     every = [*shuffle.VERSION_HEADERS, (b"content-length", b"%d" % length), *headers]
     await send({"type": "http.response.start", "status": status, "headers": every})
 
 
 async def _stream(job: _Job, path: Path, segment: Segment, send: Send, is_unwanted: Callable[[], bool]) -> None:
-    """`send` waits while the reducer is behind, so no more than a piece is held."""
+    """Send one segment. `send` waits while the reducer is behind, so no more than a chunk is held."""
     end = segment.offset + segment.stored_bytes
-    for offset in range(segment.offset, end, _PIECE_BYTES):
+    for offset in range(segment.offset, end, _CHUNK_BYTES):
         if is_unwanted():
             return
-        piece = await asyncio.to_thread(_read, job, path, offset, min(_PIECE_BYTES, end - offset))
-        await send({"type": "http.response.body", "body": piece, "more_body": True})
+        chunk = await asyncio.to_thread(_read, job, path, offset, min(_CHUNK_BYTES, end - offset))
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
 
 
 def _read(job: _Job, path: Path, offset: int, length: int) -> bytes:
@@ -130,6 +132,6 @@ def _read(job: _Job, path: Path, offset: int, length: int) -> bytes:
 
 
 def _opened(job: _Job, path: Path) -> BinaryIO:
-    """A pipe in a file's place does not hold the thread."""
+    """Open a file as the job's user, and without blocking, so that a pipe in its place does not hold the thread."""
     with acting_as(job.account):
         return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))

@@ -1,4 +1,4 @@
-"""What the nodes of one process must still know after a crash, in SQLite."""
+"""What the nodes of one process must still know after a crash, in SQLite, as in Hadoop's NMStateStore."""
 
 import asyncio
 import logging
@@ -28,9 +28,10 @@ from mohair.system.common import now_ms
 T = TypeVar("T")
 
 # Raise it, and add a migration, when a table or a stored struct changes in any way but a new field with a default.
-# It stands for the launches that `workspace` keeps too, since those are read only for a container that is on record.
+# It stands for the launches that `workspace` keeps too, since those are read only for a container that has a row here.
 FORMAT_VERSION = 1
 
+# The names are the stored ones: `facts` has values by key, and `tenants` has applications.
 # A container's row outlives its acknowledgement, until `forget_ms`: while it is there, the container cannot start.
 _SCHEMA = f"""
 BEGIN;
@@ -43,32 +44,33 @@ COMMIT;
 """
 _PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
 _ADD_CONTAINER = "INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)"
-_LEAST_KEPT_MS = 600_000
+_MIN_KEPT_MS = 600_000
 
 log = logging.getLogger(__name__)
 
 
-class FetchState(StrEnum):
+class LocalizationState(StrEnum):
     PENDING = "PENDING"
     COMPLETED = "COMPLETED"
     FAILED = "FAILED"
 
 
-class Fetch(Struct, frozen=True, array_like=True):
-    """One of a container's files. `detail` is its path in the cache, or why it failed."""
+class Localization(Struct, frozen=True, array_like=True):
+    """The state of one of a container's files. `detail` is its path in the cache, or why it failed."""
 
-    state: FetchState = FetchState.PENDING
+    state: LocalizationState = LocalizationState.PENDING
     detail: str = ""
 
 
-class Record(Struct, omit_defaults=True):
-    """A container. `verdict` is the first cause of its end, and is known before `ended` if it was told to stop.
+class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident", "exit_reason": "verdict"}):
+    """What is saved of a container.
 
-    `boot` is the machine's when it was admitted, and `token_ms` how long its token was then still good. `run`
-    counts its wrappers, and `failures_ms` has the times of those `retries` that are within its retry window.
+    `exit_reason` is the first cause of its end, and is known before `ended` if it was told to stop. `boot` is the
+    machine's boot id when it was admitted, and `token_ms` how long its token was then still good. `run` counts its
+    wrappers, and `failures_ms` has the times of those `retries` that are within its retry window.
     """
 
-    resident: RunningContainer
+    container: RunningContainer
     user: str = ""
     account: Account | None = None
     boot: str = ""
@@ -76,20 +78,24 @@ class Record(Struct, omit_defaults=True):
     limit_memory: bool = True
     retry: Retry | None = None
     cgroup: Cgroup | None = None
-    files: dict[str, Fetch] = {}
+    files: dict[str, Localization] = {}
     devices: list[int] = []
     grown: bool = False
     run: int = 0
     retries: int = 0
     failures_ms: list[int] = []
-    verdict: tuple[int, str] | None = None
+    exit_reason: tuple[int, str] | None = None
     ended: bool = False
 
     @property
+    def id(self) -> ContainerId:
+        return self.container.id
+
+    @property
     def status(self) -> ContainerStatus:
-        if self.ended and self.verdict:
-            return ContainerStatus(self.resident.id, ContainerState.COMPLETE, *self.verdict, self.resident.size)
-        return ContainerStatus(self.resident.id, ContainerState.RUNNING, size=self.resident.size)
+        if self.ended and self.exit_reason:
+            return ContainerStatus(self.id, ContainerState.COMPLETE, *self.exit_reason, self.container.size)
+        return ContainerStatus(self.id, ContainerState.RUNNING, size=self.container.size)
 
 
 class NodeApplication(Struct, frozen=True, omit_defaults=True):
@@ -102,12 +108,12 @@ class NodeApplication(Struct, frozen=True, omit_defaults=True):
     node_key: MasterKey | None = None
 
 
-class Saved(Struct):
-    """`records` are the containers that run, and those whose ends have not been acknowledged."""
+class RecoveredNode(Struct):
+    """What a node had saved. `records` has the containers that run, and those whose ends were not acknowledged."""
 
     keys: NodeKeys | None
-    tenants: list[NodeApplication]
-    records: list[Record]
+    apps: list[NodeApplication]
+    records: list[ContainerRecord]
 
 
 class _Work(Struct, frozen=True):
@@ -117,7 +123,7 @@ class _Work(Struct, frozen=True):
 
 
 class StateStore:
-    """Work is done on one thread, in the order it was asked for. Creating it blocks.
+    """The nodes' database. Work is done on one thread, in the order it was asked for. Creating it blocks.
 
     All that is waiting shares a transaction, so containers that start together wait for the disk once.
     Every write survives the agent's crash. A `durable` one, and all before it, survives the machine's too.
@@ -125,9 +131,9 @@ class StateStore:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._thread = ThreadPoolExecutor(1, "state-store")
         self._waiting: deque[_Work] = deque()
-        with self._explained():
+        with self._as_store_errors():
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA cache_size = -512"
@@ -138,41 +144,45 @@ class StateStore:
         self._thread.shutdown()
 
     def get_value(self, name: str, kind: type[T]) -> asyncio.Future[T | None]:
-        return self._run(lambda: self._fact(name, kind))
+        return self._run(lambda: self._read_value(name, kind))
 
     def put_value(self, name: str, value: object) -> asyncio.Future[object]:
         row = name, json.encode(value)
         return self._run(lambda: self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", row), durable=True)
 
     def may_have_running(self) -> asyncio.Future[bool]:
-        def look() -> bool:
+        """Say whether any container that was admitted since the machine started is not known to have ended."""
+
+        def read() -> bool:
             rows = self._db.execute("SELECT record FROM containers WHERE forget_ms IS NULL").fetchall()
-            records = (json.decode(data, type=Record) for (data,) in rows)
+            records = (json.decode(data, type=ContainerRecord) for (data,) in rows)
             return any(not record.ended and record.boot == host.boot_id() for record in records)
 
-        return self._run(look)
+        return self._run(read)
 
     def drop_nodes_from(self, first: int) -> asyncio.Future[object]:
-        tables = "containers", "tenants"
-        return self._run(lambda: [self._db.execute(f"DELETE FROM {t} WHERE node >= ?", (first,)) for t in tables])
+        def write() -> None:
+            for table in ("containers", "tenants"):
+                self._db.execute(f"DELETE FROM {table} WHERE node >= ?", (first,))
 
-    def load(self, node: int) -> asyncio.Future[Saved]:
+        return self._run(write)
+
+    def load(self, node: int) -> asyncio.Future[RecoveredNode]:
         def read(query: str, kind: type[T]) -> list[T]:
             return [json.decode(data, type=kind) for (data,) in self._db.execute(query, (node,))]
 
-        return self._run(
-            lambda: Saved(
-                self._fact(f"keys {node}", NodeKeys),
-                read("SELECT tenant FROM tenants WHERE node = ?", NodeApplication),
-                read("SELECT record FROM containers WHERE node = ? AND forget_ms IS NULL", Record),
-            )
-        )
+        def read_all() -> RecoveredNode:
+            apps = read("SELECT tenant FROM tenants WHERE node = ?", NodeApplication)
+            records = read("SELECT record FROM containers WHERE node = ? AND forget_ms IS NULL", ContainerRecord)
+            return RecoveredNode(self._read_value(f"keys {node}", NodeKeys), apps, records)
 
-    def find(self, node: int, container: ContainerId) -> asyncio.Future[Record | None]:
-        def read() -> Record | None:
+        return self._run(read_all)
+
+    def find(self, node: int, container: ContainerId) -> asyncio.Future[ContainerRecord | None]:
+        def read() -> ContainerRecord | None:
             query = "SELECT record FROM containers WHERE node = ? AND id = ?"
             row = self._db.execute(query, (node, str(container))).fetchone()
-            return json.decode(row[0], type=Record) if row else None
+            return json.decode(row[0], type=ContainerRecord) if row else None
 
         return self._run(read)
 
@@ -180,43 +190,48 @@ class StateStore:
         return self.put_value(f"keys {node}", keys)
 
     def admit(
-        self, node: int, record: Record, tenant: NodeApplication | None, first: Callable[[], None]
+        self, node: int, record: ContainerRecord, app: NodeApplication | None, save_launch: Callable[[], None]
     ) -> asyncio.Future[None]:
-        """It succeeds only once for a container, and only if `first` does. That may block, and may be repeated."""
+        """Durably add a container, with its application if that has changed.
+
+        It succeeds only once for a container, and only if `save_launch` does. That may block, and may be repeated.
+        """
         row = _row(node, record, None)
 
         def write() -> None:
             if not self._db.execute(_ADD_CONTAINER, row).rowcount:
-                raise already_started(record.resident.id)
-            first()
-            if tenant:
-                self._db.execute("REPLACE INTO tenants VALUES (?, ?, ?)", (node, str(tenant.id), json.encode(tenant)))
+                raise already_started(record.id)
+            save_launch()
+            if app:
+                self._db.execute("REPLACE INTO tenants VALUES (?, ?, ?)", (node, str(app.id), json.encode(app)))
 
         return self._run(write, durable=True)
 
-    def bar(self, node: int, record: Record) -> asyncio.Future[object]:
-        """Keeps one that has not started from ever starting."""
-        row = _row(node, record, now_ms() + _LEAST_KEPT_MS)
+    def block_start(self, node: int, record: ContainerRecord) -> asyncio.Future[object]:
+        """Keep a container that has not started from ever starting."""
+        row = _row(node, record, now_ms() + _MIN_KEPT_MS)
         return self._run(lambda: self._db.execute(_ADD_CONTAINER, row))
 
-    def save(self, node: int, record: Record) -> asyncio.Future[object]:
+    def save(self, node: int, record: ContainerRecord) -> asyncio.Future[object]:
         row = _row(node, record, None)
         return self._run(lambda: self._db.execute(_PUT_CONTAINER, row))
 
-    def retire(self, node: int, records: Iterable[Record], tenant: ApplicationId | None = None) -> asyncio.Future[None]:
-        """For ends that are acknowledged, and an application that is over."""
+    def retire(
+        self, node: int, records: Iterable[ContainerRecord], app: ApplicationId | None = None
+    ) -> asyncio.Future[None]:
+        """Mark containers as acknowledged, drop an application that is over, and delete rows that have expired."""
         now = now_ms()
-        rows = [_row(node, record, now + max(record.token_ms, _LEAST_KEPT_MS)) for record in records]
+        rows = [_row(node, record, now + max(record.token_ms, _MIN_KEPT_MS)) for record in records]
 
         def write() -> None:
             self._db.execute("DELETE FROM containers WHERE forget_ms < ?", (now,))
             self._db.executemany(_PUT_CONTAINER, rows)
-            if tenant:
-                self._db.execute("DELETE FROM tenants WHERE node = ? AND id = ?", (node, str(tenant)))
+            if app:
+                self._db.execute("DELETE FROM tenants WHERE node = ? AND id = ?", (node, str(app)))
 
         return self._run(write)
 
-    def _fact(self, name: str, kind: type[T]) -> T | None:
+    def _read_value(self, name: str, kind: type[T]) -> T | None:
         row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.decode(row[0], type=kind) if row else None
 
@@ -229,12 +244,12 @@ class StateStore:
     def _do_waiting(self) -> None:
         if batch := [self._waiting.popleft() for _ in range(len(self._waiting))]:
             results = self._transact(batch)
-            batch[0].outcome.get_loop().call_soon_threadsafe(_settle, batch, results)
+            batch[0].outcome.get_loop().call_soon_threadsafe(_set_results, batch, results)
 
     def _transact(self, batch: list[_Work]) -> list[object]:
-        """The result of each, or its exception. If one fails they are done apart, so that it fails alone."""
+        """Do a batch, and return each result or exception. If one fails they are redone apart, so it fails alone."""
         try:
-            with self._explained():
+            with self._as_store_errors():
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if any(w.durable for w in batch) else 'NORMAL'}")
                 with self._db:
                     return [work.do() for work in batch]
@@ -242,7 +257,7 @@ class StateStore:
             return [error] if len(batch) == 1 else [self._transact([work])[0] for work in batch]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.OperationalError) as error:
@@ -254,8 +269,8 @@ class StateStore:
             ) from None
 
 
-async def kept(write: asyncio.Future[T]) -> bool:
-    """For a write that the node carries on without."""
+async def best_effort(write: asyncio.Future[T]) -> bool:
+    """Await a write that the node can carry on without. Log its failure, and say whether it succeeded."""
     try:
         await write
     except StoreError as error:
@@ -268,7 +283,7 @@ def already_started(container: ContainerId) -> ContainerAlreadyStartedError:
     return ContainerAlreadyStartedError(f"Attempt to relaunch the same container with id {container}.")
 
 
-def _settle(batch: list[_Work], results: list[object]) -> None:
+def _set_results(batch: list[_Work], results: list[object]) -> None:
     for work, result in zip(batch, results, strict=True):
         if work.outcome.cancelled():
             continue
@@ -278,5 +293,5 @@ def _settle(batch: list[_Work], results: list[object]) -> None:
             work.outcome.set_result(result)
 
 
-def _row(node: int, record: Record, forget_ms: int | None) -> tuple[int, str, bytes, int | None]:
-    return node, str(record.resident.id), json.encode(record), forget_ms
+def _row(node: int, record: ContainerRecord, forget_ms: int | None) -> tuple[int, str, bytes, int | None]:
+    return node, str(record.id), json.encode(record), forget_ms

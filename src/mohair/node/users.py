@@ -13,6 +13,7 @@ _NOBODY = 65534
 
 
 def account_for(user: str, rules: SubmitterSettings) -> Account:
+    """Return a submitter's account, or raise if the rules let no container run under it."""
     account = account_of(user)
     if account.name != user:  # A directory that ignores case would let one name pass for another.
         raise InputError(f"User {user} not found on this node")
@@ -31,12 +32,13 @@ def require_root() -> None:
 
 
 def can_reach(directory: Path) -> bool:
+    """Say whether a user with no rights of their own can enter a directory."""
     with acting_as(Account("nobody", _NOBODY, _NOBODY, (), "")):
         return os.path.exists(f"{directory}/.")
 
 
 def require_reachable(directories: Mapping[str, Path]) -> None:
-    """Each is named by its setting. Users must be able to pass through it, and not to change the way there."""
+    """Check that users can pass through each directory and cannot change the way there. The keys are settings."""
     for key, directory in directories.items():
         if not can_reach(directory):
             raise InputError(

@@ -21,8 +21,8 @@ from mohair.node import processes
 from mohair.node.localizer.cache import FileCache
 from mohair.node.localizer.unpack import inside
 from mohair.node.script import launch_script
-from mohair.node.state_store import NodeApplication, Record
-from mohair.system.accounts import acting_as, hand_over, make_directory, make_passage
+from mohair.node.state_store import ContainerRecord, NodeApplication
+from mohair.system.accounts import acting_as, chown_to, make_directory, make_passage
 from mohair.system.files import remove_tree, write_private
 from mohair.wire import credentials, shuffle
 
@@ -32,11 +32,11 @@ _LAUNCH = "launch.json"
 
 
 class Workspace:
-    """Under `root`: usercache/USER/appcache/APPLICATION/CONTAINER to work in, and records/CONTAINER.
+    """A node's tree under `root`: usercache/USER/appcache/APPLICATION/CONTAINER to work in, and records/CONTAINER.
 
     Where containers run as their submitters, the directories down to appcache and the records are root's, so no
     user can change a path there. Inside a user's directory, root works only with that user's rights, or to remove.
-    Its methods block, but for the names of directories and `clear_all_but`.
+    Its methods block, but for the names of directories and `remove_all_but`.
     """
 
     def __init__(
@@ -49,9 +49,8 @@ class Workspace:
         self._node = node
         self._http_port = settings.http_port
         port = settings.shuffle_port
-        self._services = (
-            {f"NM_AUX_SERVICE_{shuffle.SERVICE}": b64encode(shuffle.port_bytes(port)).decode()} if port else {}
-        )
+        shuffle_data = b64encode(shuffle.port_bytes(port)).decode()
+        self._services = {f"NM_AUX_SERVICE_{shuffle.SERVICE}": shuffle_data} if port else {}
         self._home, self._own_home = settings.user_home, os.path.expanduser("~")
         self._inherited = _inherited(settings, conf_dir, node.host)
 
@@ -64,8 +63,8 @@ class Workspace:
     def records_dir(self, container: ContainerId) -> Path:
         return self.root / "records" / str(container)
 
-    def keep_launch(self, container: ContainerId, launch: Launch) -> None:
-        """It has the user's environment and tokens, so it is in a file that goes with the container."""
+    def save_launch(self, container: ContainerId, launch: Launch) -> None:
+        """Save a launch. It has the user's environment and tokens, so it is in a file that goes with the container."""
         records = self.records_dir(container)
         try:
             make_passage(records, self._shared)
@@ -73,15 +72,16 @@ class Workspace:
         except OSError as error:
             raise StoreError(f"cannot write in {self.root}: {error.strerror}") from None
 
-    def prepare(self, record: Record, launch: Launch) -> None:
-        """The record has the cached copy of each of the launch's files, and its GPUs."""
-        container, user, account = record.resident.id, record.user, record.account
+    def prepare(self, record: ContainerRecord, launch: Launch) -> None:
+        """Make a container's directories, links, tokens and script. The record has its cached files and its GPUs."""
+        container, user, account = record.id, record.user, record.account
         work, records = self.work_dir(container, user), self.records_dir(container)
         logs, own_dir = self.logs.directory(container), self._user_dir(user)
         make_passage(work.parent.parent, self._shared)
         make_directory(work.parent, account)
         if account:
-            make_directory(own_dir := own_dir / "filecache", account)
+            own_dir /= "filecache"
+            make_directory(own_dir, account)
         self.logs.make_directory(container, account)
         if record.run:  # An earlier agent may have been half way through this.
             remove_tree(work)
@@ -115,31 +115,32 @@ class Workspace:
         script = launch_script(launch, str(work), str(logs), {name: str(value) for name, value in given.items()})
         write_private(records / processes.SCRIPT, os.fsencode(script))
         for path in (tokens, records / processes.SCRIPT):
-            hand_over(path, account)
+            chown_to(path, account)
 
-    def spawn(self, record: Record) -> processes.Child:
-        records, logs = self.records_dir(record.resident.id), self.logs.directory(record.resident.id)
-        return processes.Child(records, record.run, logs, self._inherited, record.cgroup, record.account)
+    def spawn(self, record: ContainerRecord) -> processes.ChildWrapper:
+        records, logs = self.records_dir(record.id), self.logs.directory(record.id)
+        return processes.ChildWrapper(records, record.run, logs, self._inherited, record.cgroup, record.account)
 
-    def link_late(self, record: Record, name: str, source: str) -> None:
-        """As in Hadoop, what the running container has under that name stays."""
-        work = self.work_dir(record.resident.id, record.user)
+    def link_late(self, record: ContainerRecord, name: str, source: str) -> None:
+        """Link a file into a running container's directory. As in Hadoop, what it has under that name stays."""
+        work = self.work_dir(record.id, record.user)
         with acting_as(record.account):
             if not os.path.lexists(inside(work, name)):
                 _link(work, name, Path(source))
 
-    def vacate(self, record: Record, with_records: bool) -> None:
-        """The records go last, so that a later agent finds what is left through them."""
+    def remove_dirs(self, record: ContainerRecord, with_records: bool) -> None:
+        """Remove a container's cgroup and files. The records go last, so that a later agent finds the rest by them."""
         if record.cgroup:
             record.cgroup.remove()
-        remove_tree(self.work_dir(record.resident.id, record.user))
+        remove_tree(self.work_dir(record.id, record.user))
         if with_records:
-            remove_tree(self.records_dir(record.resident.id))
+            remove_tree(self.records_dir(record.id))
 
-    def evict(self, tenant: NodeApplication) -> None:
-        remove_tree(self.application_dir(tenant.id, tenant.user))
+    def remove_app_dir(self, app: NodeApplication) -> None:
+        remove_tree(self.application_dir(app.id, app.user))
 
-    async def clear_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
+    async def remove_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
+        """End the processes and remove the directories of every container and application but these."""
         wanted = {*map(str, containers), *map(str, applications)}
 
         def unwanted(pattern: str) -> list[Path]:
@@ -162,29 +163,30 @@ class Workspace:
 
 
 def read_launch(records: Path) -> Launch | None:
-    """None if it has been removed or damaged. Blocks."""
+    """Read a saved launch, or return None if it has been removed or damaged. Blocks."""
     with suppress(OSError, DecodeError):
         return json.decode((records / _LAUNCH).read_bytes(), type=Launch)
     return None
 
 
-async def clear_node(root: Path) -> None:
-    """Ends the containers of a node that is no more, and removes its files."""
+async def remove_node(root: Path) -> None:
+    """End the containers of a node that is no more, and remove its files."""
     await _end_recorded(await asyncio.to_thread(lambda: list(root.glob("records/*"))))
     await asyncio.to_thread(remove_tree, root)
 
 
 async def _end_recorded(directories: list[Path]) -> None:
-    families = await asyncio.to_thread(lambda: [processes.recorded_family(records) for records in directories])
-    await asyncio.gather(*(processes.end_all(family, 0) for family in families))
+    trees = await asyncio.to_thread(lambda: [processes.recorded_tree(records) for records in directories])
+    await asyncio.gather(*(processes.end_all(tree, 0) for tree in trees))
 
 
 def _inherited(settings: NodeSettings, conf_dir: Path, host: str) -> dict[str, str]:
+    """Return the variables that containers inherit from the agent."""
     ours = {"SPARK_LOCAL_IP": host, **os.environ}  # Or Spark's containers listen wherever they like.
     if "JAVA_HOME" not in ours and (java := shutil.which("java")):
         ours["JAVA_HOME"] = str(Path(java).resolve().parents[1])  # Spark's commands start with it.
-    for name in _HADOOP_HOMES if "HADOOP_HOME" in ours else ():
-        ours.setdefault(name, ours["HADOOP_HOME"])
+    if "HADOOP_HOME" in ours:
+        ours = dict.fromkeys(_HADOOP_HOMES, ours["HADOOP_HOME"]) | ours
     inherited = {name: ours[name] for name in settings.inherited_variables if name in ours}
     return inherited | {"HADOOP_CONF_DIR": str(conf_dir)}
 

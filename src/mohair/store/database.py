@@ -1,4 +1,4 @@
-"""The tables, and the queries on them. Records are stored as the JSON of `model`'s structs."""
+"""The manager's tables, and the queries on them. Records are stored as the JSON of `model`'s structs."""
 
 import sqlite3
 from collections import Counter
@@ -33,6 +33,7 @@ FORMAT_VERSION = 1
 
 REPLICA_KEY = "local/replica"  # The path in ZooKeeper that this database follows.
 
+# The names are the stored ones: `facts` has values by key, and `standings` has scheduling states.
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -55,12 +56,12 @@ COMMIT;
 """
 _THE_APPLICATION = "cluster = ? AND number = ?"
 
-# One stretch of a listing passes over at most this many applications, so that a write never waits long behind it.
+# One page of a listing passes over at most this many applications, so that a write never waits long behind it.
 _STRETCH = 5000
-_MOST_TERMS = 32
+_MAX_TERMS = 32
 
-# Of each application, a follower is told of this many containers, so that a standby can find their logs.
-CONTAINERS_FOLLOWED = 200
+# Of each application, a mirror is told of this many containers, so that a standby can find their logs.
+_MIRRORED_CONTAINERS = 200
 
 
 class ApplicationCategory(NamedTuple):
@@ -76,37 +77,33 @@ def _key(app_id: ApplicationId) -> tuple[int, int]:
 
 
 def _detail(report: bytes, attempts: bytes) -> ApplicationDetail:
-    return ApplicationDetail(
-        json.decode(report, type=ApplicationReport), json.decode(attempts, type=tuple[AttemptReport, ...])
-    )
+    decoded = json.decode(report, type=ApplicationReport)
+    return ApplicationDetail(decoded, json.decode(attempts, type=tuple[AttemptReport, ...]))
 
 
-def _sieve(wanted: ApplicationFilter) -> tuple[str, list[object]]:
-    """A condition on the brief index that lets through all that the filter admits, and little else."""
+def _prefilter(wanted: ApplicationFilter) -> tuple[str, list[object]]:
+    """Return an SQL condition, on indexed columns only, that passes all that the filter admits and little else."""
     conditions = ["finished_ms > 0", "submitted_ms BETWEEN ? AND ?", "finished_ms BETWEEN ? AND ?"]
     values: list[object] = [*wanted.submitted_ms, *wanted.finished_ms]
     for column, choices in (("state", wanted.states), ("final_status", wanted.final_statuses)):
         if choices:
             conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
             values += choices
-    each_needed = [[text] for text in (*wanted.words[:_MOST_TERMS], wanted.name) if text]
+    each_needed = [[text] for text in (*wanted.words[:_MAX_TERMS], wanted.name) if text]
     for texts in (wanted.types, wanted.users, wanted.queues, wanted.tags, *each_needed):
-        if 0 < len(texts) <= _MOST_TERMS:
+        if 0 < len(texts) <= _MAX_TERMS:
             conditions.append(f"({' OR '.join(['instr(searched, ?)'] * len(texts))})")
             values += (text.casefold().encode() for text in texts)
     return " AND ".join(conditions), values
 
 
 class Mirror(Protocol):
-    """Is told of each change that must outlive this machine, and then whether its transaction went through."""
+    """A copy of what must outlive this machine. It is told of each change, and then whether that was committed."""
 
     def put_value(self, name: str, value: object) -> None: ...
     def put_submission(self, application: ApplicationId, submission: Submission) -> None: ...
     def put_application(
-        self,
-        report: ApplicationReport,
-        attempts: tuple[AttemptReport, ...],
-        scheduling_state: SavedSchedulingState | None,
+        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], scheduling: SavedSchedulingState | None
     ) -> None: ...
     def put_containers(self, application: ApplicationId, reports: list[Raw]) -> None: ...
     def commit(self) -> None: ...
@@ -114,33 +111,37 @@ class Mirror(Protocol):
 
 
 class Database:
-    """Use it from one thread at a time, and inside `transaction`."""
+    """The manager's SQLite file. Use it from one thread at a time, and inside `transaction`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.follower: Mirror | None = None
+        self._mirror: Mirror | None = None
         self._with_new_containers: set[ApplicationId] = set()
         self._erased = False
-        with self._explained():
+        with self._as_store_errors():
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
 
     def close(self) -> None:
         self._db.close()
 
+    def mirror_to(self, mirror: Mirror) -> None:
+        """From now on, tell the mirror of each change. The two must agree when this is called."""
+        self._mirror = mirror
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._explained():
+        with self._as_store_errors():
             try:
                 with self._db:
                     yield
-                    self._tell_of_containers()
+                    self._mirror_containers()
             except BaseException:
-                if self.follower:
-                    self.follower.roll_back()
+                if self._mirror:
+                    self._mirror.roll_back()
                 raise
-            if self.follower:
-                self.follower.commit()
+            if self._mirror:
+                self._mirror.commit()
             if self._erased:
                 # A submission holds its user's environment, which must not linger in the log either.
                 self._erased = False
@@ -155,20 +156,18 @@ class Database:
         return {name: json.decode(value, type=kind) for name, value in rows}
 
     def put_value(self, name: str, value: object) -> None:
-        """None removes it."""
-        if self.follower:
-            self.follower.put_value(name, value)
+        """Store a value under a key. None removes the key."""
+        if self._mirror:
+            self._mirror.put_value(name, value)
         if value is None:
             self._db.execute("DELETE FROM facts WHERE name = ?", (name,))
         else:
             self._db.execute("REPLACE INTO facts VALUES (?, ?)", (name, json.encode(value)))
 
-    def put_submission(
-        self, report: ApplicationReport, submission: Submission, scheduling_state: SavedSchedulingState
-    ) -> None:
-        self.put_application(report, (), scheduling_state)
-        if self.follower:
-            self.follower.put_submission(report.id, submission)
+    def put_submission(self, report: ApplicationReport, submission: Submission, state: SavedSchedulingState) -> None:
+        self.put_application(report, (), state)
+        if self._mirror:
+            self._mirror.put_submission(report.id, submission)
         self._db.execute("REPLACE INTO submissions VALUES (?, ?, ?)", (*_key(report.id), json.encode(submission)))
 
     def put_application(
@@ -177,12 +176,12 @@ class Database:
         attempts: tuple[AttemptReport, ...],
         scheduling_state: SavedSchedulingState | None = None,
     ) -> None:
-        """With no `standing` it is over, and its submission is erased."""
-        if self.follower:
-            self.follower.put_application(report, attempts, scheduling_state)
+        """Store an application. With no `scheduling_state` it is over, and its submission is erased."""
+        if self._mirror:
+            self._mirror.put_application(report, attempts, scheduling_state)
         key = _key(report.id)
-        brief = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
-        row = (*key, *brief, searched_text(report).encode(), json.encode(report), json.encode(attempts))
+        columns = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
+        row = (*key, *columns, searched_text(report).encode(), json.encode(report), json.encode(attempts))
         self._db.execute("REPLACE INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if scheduling_state:
             self._db.execute("REPLACE INTO standings VALUES (?, ?, ?)", (*key, json.encode(scheduling_state)))
@@ -191,16 +190,17 @@ class Database:
             self._erased |= self._db.execute(f"DELETE FROM submissions WHERE {_THE_APPLICATION}", key).rowcount > 0
 
     def put_containers(self, reports: Sequence[ContainerReport]) -> None:
-        """In one statement, since each gives up the interpreter's lock, and a busy manager is slow to return it."""
+        """Store containers in one statement, since each gives up the GIL, and a busy manager is slow to return it."""
         query = """
             REPLACE INTO containers SELECT
                 json_extract(value, '$.id[0][0][0]'), json_extract(value, '$.id[0][0][1]'),
                 json_extract(value, '$.id[0][1]'), json_extract(value, '$.id[1]'), CAST(value AS BLOB)
             FROM json_each(CAST(? AS TEXT))"""
         self._db.execute(query, (json.encode(reports),))
-        for report in reports if self.follower else ():
-            if report.id.number - first_of_epoch(report.id.epoch) <= CONTAINERS_FOLLOWED:
-                self._with_new_containers.add(report.id.application)
+        if self._mirror:
+            for report in reports:
+                if report.id.number - first_of_epoch(report.id.epoch) <= _MIRRORED_CONTAINERS:
+                    self._with_new_containers.add(report.id.application)
 
     def application(self, app_id: ApplicationId) -> ApplicationDetail | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"
@@ -208,23 +208,23 @@ class Database:
         return _detail(*row) if row else None
 
     def stretch(self, wanted: ApplicationFilter, most: int) -> tuple[list[ApplicationDetail], ApplicationId | None]:
-        """The next few that have ended, newest first, and the id to go on `after` unless there are no more."""
+        """Return a page of ended applications, newest first, and the id to go on `after` unless there are no more."""
         top = _key(wanted.after) if wanted.after else (FOREVER_MS, 0)
         below = "FROM applications INDEXED BY applications_in_brief WHERE (cluster, number) < (?, ?)"
         newest_first = "ORDER BY cluster DESC, number DESC"
         query = f"SELECT cluster, number {below} {newest_first} LIMIT 1 OFFSET {_STRETCH - 1}"
         floor = self._db.execute(query, top).fetchone()
-        condition, values = _sieve(wanted)
-        query = (
-            f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first} LIMIT ?"
-        )
-        rows = self._db.execute(query, (*top, *(floor or (-FOREVER_MS, 0)), *values, most))
+        condition, values = _prefilter(wanted)
+        query = f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first}"
+        rows = self._db.execute(f"{query} LIMIT ?", (*top, *(floor or (-FOREVER_MS, 0)), *values, most))
         details = [_detail(*row) for row in rows]
-        last = details[-1].report.id if len(details) == most else ApplicationId(*floor) if floor else None
+        last = ApplicationId(*floor) if floor else None
+        if len(details) == most:
+            last = details[-1].report.id
         return [detail for detail in details if wanted.admits(detail.report)], last
 
     def ended_applications(self, wanted: ApplicationFilter) -> list[ApplicationReport]:
-        """All at once, newest first."""
+        """Return every ended application that the filter admits, newest first."""
         found: list[ApplicationReport] = []
         while True:
             details, last = self.stretch(wanted, _STRETCH)
@@ -235,18 +235,15 @@ class Database:
 
     def ended_counts(self) -> Counter[ApplicationCategory]:
         rows = self._db.execute("SELECT state, final_status, type, count(*) FROM applications GROUP BY 1, 2, 3")
-        kinds = (
-            (ApplicationCategory(ApplicationState(state), FinalStatus(status), kind), n)
-            for state, status, kind, n in rows
-        )
-        return Counter({kind: count for kind, count in kinds if kind.state.ended})
+        counts = {ApplicationCategory(ApplicationState(state), FinalStatus(end), of): n for state, end, of, n in rows}
+        return Counter({category: count for category, count in counts.items() if category.state.ended})
 
     def unfinished(self) -> list[ApplicationId]:
-        """Those whose last attempt had not ended when the manager last wrote."""
+        """List the applications whose last attempt had not ended when the manager last wrote."""
         return [ApplicationId(*row) for row in self._db.execute("SELECT cluster, number FROM submissions")]
 
     def saved(self) -> list[SavedApplication]:
-        """The unfinished, with all that is needed to carry on."""
+        """Return the unfinished applications, with all that is needed to carry on with them."""
         query = """
             SELECT report, attempts, submission, standing
             FROM submissions JOIN applications USING (cluster, number) JOIN standings USING (cluster, number)"""
@@ -265,10 +262,8 @@ class Database:
         query = f"""
             SELECT report FROM containers WHERE {_THE_APPLICATION} AND attempt = ? AND serial > ?
             ORDER BY serial LIMIT ?"""
-        rows = self._db.execute(
-            query, (*_key(attempt.application), attempt.number, after.number if after else -1, limit)
-        )
-        return [json.decode(report, type=ContainerReport) for (report,) in rows]
+        values = *_key(attempt.application), attempt.number, after.number if after else -1, limit
+        return [json.decode(report, type=ContainerReport) for (report,) in self._db.execute(query, values)]
 
     def container(self, container: ContainerId) -> ContainerReport | None:
         found = self.containers(container.attempt, replace(container, number=container.number - 1), 1)
@@ -289,15 +284,15 @@ class Database:
         for table in ("applications", "containers"):
             self._db.executemany(f"DELETE FROM {table} WHERE {_THE_APPLICATION}", old)
 
-    def _tell_of_containers(self) -> None:
-        while self.follower and self._with_new_containers:
+    def _mirror_containers(self) -> None:
+        while self._mirror and self._with_new_containers:
             app_id = self._with_new_containers.pop()
             query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} ORDER BY attempt DESC, serial LIMIT ?"
-            rows = self._db.execute(query, (*_key(app_id), CONTAINERS_FOLLOWED))
-            self.follower.put_containers(app_id, [Raw(report) for (report,) in rows])
+            rows = self._db.execute(query, (*_key(app_id), _MIRRORED_CONTAINERS))
+            self._mirror.put_containers(app_id, [Raw(report) for (report,) in rows])
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:

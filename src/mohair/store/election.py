@@ -1,10 +1,10 @@
-"""One active process among several, by ZooKeeper.
+"""Leader election by ZooKeeper: one active process among several.
 
-kazoo's lock elects. Two things more make sure that two are never active, even if the last one is only frozen or
+kazoo's lock elects. Two more things make sure that two are never active, even if the last leader is only frozen or
 cut off, or its lock was deleted by hand:
 
-- The winner raises the version of `term`, and every write checks that version. So the last one can write no more.
-- The active one may serve only under a lease, which it renews by such a write and counts from when it sent that.
+- The winner raises the version of `term`, and every write checks that version. So the last leader can write no more.
+- The leader may serve only under a lease, which it renews by such a write and counts from when it sent that.
   The winner waits until the last renewal that it saw has run out. Clocks need not agree, only run at one rate.
 """
 
@@ -30,26 +30,26 @@ from mohair.system.common import uptime_s
 # Raise it, and add a migration, when a znode or a stored struct changes in any way but a new default.
 FORMAT_VERSION = 1
 
-OUT_OF_TOUCH = (
+CONNECTION_ERRORS = (
     *(exceptions.ConnectionLoss, exceptions.SessionExpiredError, exceptions.SessionMovedError),
     *(exceptions.OperationTimeoutError, exceptions.ConnectionClosedError, KazooTimeoutError),
 )
 
-_RENEWALS = 6  # In each lease.
+_RENEWALS_PER_LEASE = 6
 _CLOCK_SLACK = 1.02
 _RETRY_S = 0.2
 
 log = logging.getLogger(__name__)
 
 
-class _Label(Struct, frozen=True):
+class _RootData(Struct, frozen=True):
     format: int
     service: str = ""
 
 
 @asynccontextmanager
 async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | None) -> AsyncIterator["Leadership"]:
-    """Waits, for as long as it takes, to be the active one. The body must have stopped serving when it ends.
+    """Wait, for as long as it takes, to be the leader. The body must have stopped serving when it ends.
 
     With a `secret`, only those who have it can read or change what is stored.
     """
@@ -57,7 +57,7 @@ async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | N
     while True:
         leadership = Leadership(ensemble, secret)
         try:
-            with suppress(*OUT_OF_TOUCH, DeposedError):
+            with suppress(*CONNECTION_ERRORS, DeposedError):
                 await leadership.win(service, name)
             if leadership.holds():
                 yield leadership
@@ -68,7 +68,7 @@ async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | N
 
 
 class Leadership:
-    """One candidacy, in a session of its own. `holds` and `commit` are for any thread."""
+    """One candidacy for leader, in a ZooKeeper session of its own. `holds` and `commit` are for any thread."""
 
     def __init__(self, ensemble: Ensemble, secret: bytes | None) -> None:
         self.ensemble = ensemble
@@ -94,18 +94,22 @@ class Leadership:
     def holds(self) -> bool:
         return uptime_s() < self._ends_s
 
-    def lapse(self) -> None:
+    def expire(self) -> None:
         self._ends_s = 0.0
 
     def commit(self, fill: Callable[[TransactionRequest], object]) -> None:
-        """Blocks. Raises `DeposedError`, or the error of the operation that failed, or one of `OUT_OF_TOUCH`."""
+        """Write a transaction that goes through only if we still lead. Blocks.
+
+        Raises `DeposedError`, or the error of the operation that failed, or one of `CONNECTION_ERRORS`.
+        """
         if not self.holds():
             raise DeposedError("its lease has run out")
         self._check(self._fenced(fill).get(timeout=max(self._ends_s - uptime_s(), 0)))
 
     async def win(self, service: str, name: str) -> None:
+        """Wait to be elected and for the last leader's lease to run out, and then keep renewing our own."""
         await self._connect()
-        with self.explained():
+        with self.as_store_errors():
             await asyncio.to_thread(self._prepare, service, name)
             log.info("standing by, in the election at %s", self.ensemble)
             await asyncio.to_thread(self._lock.acquire)
@@ -114,30 +118,30 @@ class Leadership:
         self._renewing = asyncio.create_task(self._keep_renewing())
 
     async def resign(self) -> None:
-        """Says that its lease is over, so that the next need not wait."""
+        """Leave the election, and record that our lease is over, so that the next leader need not wait."""
         held, self._ends_s = self.holds(), 0.0
         if self._renewing:
             self._renewing.cancel()
         if self._lock:
             self._lock.cancel()
         if held:
-            with suppress(TimeoutError, *OUT_OF_TOUCH):
-                await asyncio.wait_for(_outcome(self._write_lease(0)), self._lease_s / _RENEWALS)
-        await asyncio.to_thread(self._hang_up)
+            with suppress(TimeoutError, *CONNECTION_ERRORS):
+                await asyncio.wait_for(_result_of(self._write_lease(0)), self._lease_s / _RENEWALS_PER_LEASE)
+        await asyncio.to_thread(self._disconnect)
 
     def resign_now(self) -> None:
         """Resign without the event loop, for a process that is about to exit. It blocks."""
         held, self._ends_s = self.holds(), 0.0
         if held:
-            with suppress(*OUT_OF_TOUCH):
-                self._write_lease(0).get(timeout=self._lease_s / _RENEWALS)
-        self._hang_up()
+            with suppress(*CONNECTION_ERRORS):
+                self._write_lease(0).get(timeout=self._lease_s / _RENEWALS_PER_LEASE)
+        self._disconnect()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def as_store_errors(self) -> Iterator[None]:
         try:
             yield
-        except OUT_OF_TOUCH:
+        except CONNECTION_ERRORS:
             raise
         except (exceptions.NoAuthError, exceptions.AuthFailedError):
             raise StoreError(f"ZooKeeper keeps {self.ensemble} for those with another secret") from None
@@ -150,19 +154,19 @@ class Leadership:
         warned = False
         while not connected.is_set():
             await asyncio.sleep(0.01 if uptime_s() - began < 1 else _RETRY_S)
-            if not warned and (warned := uptime_s() - began > self._lease_s):
+            if not warned and uptime_s() - began > self._lease_s:
+                warned = True
                 log.warning("cannot reach ZooKeeper at %s, and will keep trying", self.ensemble)
 
     def _prepare(self, service: str, name: str) -> None:
-        client, root = self.client, self.ensemble.path
+        client, root, ours = self.client, self.ensemble.path, json.encode(_RootData(FORMAT_VERSION, service))
         if parent := root.rpartition("/")[0]:
             client.ensure_path(parent, security.OPEN_ACL_UNSAFE)  # Other clusters may be beside this one.
         with suppress(exceptions.NodeExistsError):
-            client.create(root, json.encode(_Label(FORMAT_VERSION, service)))
-        if not (label := client.get(root))[0]:  # An administrator has made it for us.
-            client.set(root, json.encode(_Label(FORMAT_VERSION, service)))
-            label = client.get(root)
-        found = json.decode(label[0], type=_Label)
+            client.create(root, ours)
+        if not client.get(root)[0]:  # An administrator has made it for us.
+            client.set(root, ours)
+        found = json.decode(client.get(root)[0], type=_RootData)
         if found.format > FORMAT_VERSION:
             raise StoreError(
                 f"{self.ensemble} in ZooKeeper has format {found.format}, "
@@ -182,7 +186,7 @@ class Leadership:
         return self._term < 0
 
     def _begin_term(self) -> float:
-        """Returns how long the last one may still be serving."""
+        """Fence off the last leader's writes, and return how long it may still be serving."""
         transaction = self.client.transaction()
         transaction.check(f"{self._lock.path}/{self._lock.node}", -1)
         transaction.set_data(self.path("term"), self._lock.data)
@@ -198,25 +202,26 @@ class Leadership:
     async def _keep_renewing(self) -> None:
         try:
             while self.holds():
-                await asyncio.sleep(min(self._lease_s / _RENEWALS, self._ends_s - uptime_s()))
-                with suppress(TimeoutError, *OUT_OF_TOUCH):
+                await asyncio.sleep(min(self._lease_s / _RENEWALS_PER_LEASE, self._ends_s - uptime_s()))
+                with suppress(TimeoutError, *CONNECTION_ERRORS):
                     await asyncio.wait_for(self._renew(), self._ends_s - uptime_s())
             log.warning("no longer active: its lease of %gs from ZooKeeper has ended", self._lease_s)
         except (DeposedError, exceptions.KazooException) as error:
             log.warning("no longer active: %s", str(error) or repr(error))
-        self.lapse()
+        self.expire()
         self.ended.set()
 
     async def _renew(self) -> None:
         sent_s = uptime_s()
-        self._check(await _outcome(self._write_lease(self.ensemble.timeout_ms)))
-        if self.holds() or not self._renewing:  # One that has been seen to lapse stays so.
+        self._check(await _result_of(self._write_lease(self.ensemble.timeout_ms)))
+        if self.holds() or not self._renewing:  # A lease that has been seen to expire is not revived.
             self._ends_s = sent_s + self._lease_s
 
     def _write_lease(self, lease_ms: int) -> Any:
         return self._fenced(lambda transaction: transaction.set_data(self.path("lease"), b"%d" % lease_ms))
 
     def _fenced(self, fill: Callable[[TransactionRequest], object]) -> Any:
+        """Send a transaction that first checks the term and our lock."""
         transaction = self.client.transaction()
         transaction.check(self.path("term"), self._term)
         transaction.check(f"{self._lock.path}/{self._lock.node}", -1)
@@ -224,21 +229,22 @@ class Leadership:
         return transaction.commit_async()
 
     def _check(self, outcomes: list[object]) -> None:
+        """Raise the error of a fenced transaction, if it has one."""
         for at, outcome in enumerate(outcomes):
             if isinstance(outcome, Exception) and not isinstance(outcome, exceptions.RolledBackError):
                 if at < 2:
-                    self.lapse()
+                    self.expire()
                     raise DeposedError("another has been elected" if at == 0 else "its ZooKeeper session has ended")
                 raise outcome
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         self.client.stop()
         self.client.close()
 
 
-async def _outcome(result: Any) -> Any:
-    """Of one of kazoo's calls, without taking up a thread that a busy process may not have."""
+async def _result_of(result: Any) -> Any:
+    """Await one of kazoo's calls, without taking up a thread that a busy process may not have."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
-    result.rawlink(lambda _: loop.is_closed() or loop.call_soon_threadsafe(done.set))
+    result.rawlink(lambda _: None if loop.is_closed() else loop.call_soon_threadsafe(done.set))
     await done.wait()
     return result.get_nowait()

@@ -8,7 +8,7 @@ from mohair.model.errors import StoreError
 
 
 def open_or_create(path: Path, schema: str, version: int) -> sqlite3.Connection:
-    """`schema` sets `user_version`. The connection is for one thread at a time."""
+    """Open a database, or create it with `schema`, which sets `user_version`. Use it from one thread at a time."""
     if not path.exists():
         _create(path, schema)
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as untouched:
@@ -21,7 +21,7 @@ def open_or_create(path: Path, schema: str, version: int) -> sqlite3.Connection:
 
 
 def _create(path: Path, schema: str) -> None:
-    """It appears whole, so one that is empty has been damaged."""
+    """Create the file atomically, so that one which is found empty is known to be damaged."""
     partial = path.with_suffix(".new")
     for stale in (partial, Path(f"{path}-wal")):
         stale.unlink(missing_ok=True)

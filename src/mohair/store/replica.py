@@ -1,7 +1,7 @@
 """The part of the database that a standby needs, kept in ZooKeeper. All of this blocks, on the store's thread.
 
-ZooKeeper has the truth, and a manager's own database is made to agree with it at the start of each term. It has
-the facts, the unfinished applications and the last that ended, each with its first containers.
+ZooKeeper has the truth, and a manager's own database is made to agree with it whenever it is elected. It has
+the stored values, the unfinished applications and the last that ended, each with its first containers.
 """
 
 import time
@@ -24,14 +24,14 @@ from mohair.model.records import ApplicationDetail, ApplicationReport, AttemptRe
 from mohair.model.requests import Submission
 from mohair.model.saved import SavedSchedulingState
 from mohair.store.database import REPLICA_KEY, Database
-from mohair.store.election import OUT_OF_TOUCH, Leadership
+from mohair.store.election import CONNECTION_ERRORS, Leadership
 
 ENDED_KEPT = 1000
 
-_LOCAL = ("local/", "ports")
+_LOCAL = ("local/", "ports")  # Keys that are each manager's own.
 _FOLDERS = ("facts", "applications", "submissions", "containers")
-_WHOLE = "facts/whole"  # Written last, when a cluster first moves in.
-_MOST_BYTES = 900_000  # ZooKeeper hangs up on a request of more than a megabyte.
+_COMPLETE_MARK = "facts/whole"  # Written last, when a database is first copied in.
+_MAX_BYTES = 900_000  # ZooKeeper hangs up on a request of more than a megabyte.
 _DIAGNOSTICS_KEPT = 4000
 _RETRY_S = 0.1
 
@@ -43,7 +43,7 @@ class _Application(Struct, frozen=True, rename={"scheduling_state": "standing"})
 
 
 class Replica:
-    """A `database.Follower`. It sends a transaction's changes once the database has committed them."""
+    """The database's `Mirror` in ZooKeeper. It sends a transaction's changes once the database has committed them."""
 
     def __init__(self, leadership: Leadership) -> None:
         self._leadership = leadership
@@ -52,17 +52,17 @@ class Replica:
         self._changes: dict[str, bytes | None] = {}
 
     def lead(self, database: Database) -> list[ApplicationDetail]:
-        """Brings one into line with the other. Returns the applications that have ended under another manager."""
+        """Make the database and ZooKeeper agree, and start mirroring. Returns the applications that ended elsewhere."""
         try:
-            with self._leadership.explained():
+            with self._leadership.as_store_errors():
                 stored = self._read()
-                ended = self._restore(database, stored) if _WHOLE in stored else self._move_in(database)
-        except OUT_OF_TOUCH:
+                ended = self._restore(database, stored) if _COMPLETE_MARK in stored else self._initialize(database)
+        except CONNECTION_ERRORS:
             raise DeposedError("ZooKeeper did not answer") from None
         except zlib.error as error:
             raise StoreError(f"{self._leadership.ensemble} in ZooKeeper is damaged: {error}") from None
         database.put_value(REPLICA_KEY, self._leadership.ensemble.path)
-        database.follower = self
+        database.mirror_to(self)
         return ended
 
     def put_value(self, name: str, value: object) -> None:
@@ -73,14 +73,11 @@ class Replica:
         self._put(f"submissions/{application}", submission)
 
     def put_application(
-        self,
-        report: ApplicationReport,
-        attempts: tuple[AttemptReport, ...],
-        scheduling_state: SavedSchedulingState | None,
+        self, report: ApplicationReport, attempts: tuple[AttemptReport, ...], scheduling: SavedSchedulingState | None
     ) -> None:
-        brief = tuple(replace(each, diagnostics=each.diagnostics[-_DIAGNOSTICS_KEPT:]) for each in attempts)
-        self._put(f"applications/{report.id}", _Application(report, brief, scheduling_state))
-        if not scheduling_state:
+        shortened = tuple(replace(each, diagnostics=each.diagnostics[-_DIAGNOSTICS_KEPT:]) for each in attempts)
+        self._put(f"applications/{report.id}", _Application(report, shortened, scheduling))
+        if not scheduling:
             self._put(f"submissions/{report.id}", None)
             self._ended.append(report.id)
             while len(self._ended) > ENDED_KEPT:
@@ -98,27 +95,28 @@ class Replica:
         self._changes = {}
 
     def commit(self) -> None:
-        """Raises `DeposedError` if it cannot, for then the database is ahead of the truth."""
+        """Send the changes. Raises `DeposedError` if it cannot, for then the database is ahead of ZooKeeper."""
         changes, self._changes = self._changes, {}
         try:
             for batch in _batches(changes):
                 self._send(batch)
         except exceptions.KazooException as error:
-            self._leadership.lapse()
+            self._leadership.expire()
             raise DeposedError(f"ZooKeeper refused a write: {error!r}") from error
 
     def _put(self, name: str, value: object) -> None:
         data = None if value is None else zlib.compress(json.encode(value), 1)
-        if data and len(data) > _MOST_BYTES:
-            raise StoreError(f"it takes {len(data):,} bytes when compressed, and ZooKeeper takes {_MOST_BYTES:,}")
+        if data and len(data) > _MAX_BYTES:
+            raise StoreError(f"it takes {len(data):,} bytes when compressed, and ZooKeeper takes {_MAX_BYTES:,}")
         self._changes[name] = data
 
     def _send(self, batch: Mapping[str, bytes | None]) -> None:
         unsure = False  # A try that went unanswered may have got through.
         while True:
-            with suppress(*OUT_OF_TOUCH, exceptions.NodeExistsError, exceptions.NoNodeError):
-                for name in batch if unsure else ():
-                    self._note(name, self._exists(name))
+            with suppress(*CONNECTION_ERRORS, exceptions.NodeExistsError, exceptions.NoNodeError):
+                if unsure:
+                    for name in batch:
+                        self._set_present(name, self._exists(name))
                 self._leadership.commit(partial(self._fill, batch))
                 break
             if not self._leadership.holds():
@@ -126,21 +124,27 @@ class Replica:
             unsure = True
             time.sleep(_RETRY_S)
         for name, data in batch.items():
-            self._note(name, data is not None)
+            self._set_present(name, data is not None)
 
     def _fill(self, batch: Mapping[str, bytes | None], transaction: TransactionRequest) -> None:
         for name, data in batch.items():
             path = self._leadership.path(name)
-            if data is not None:
-                (transaction.set_data if name in self._present else transaction.create)(path, data)
-            elif name in self._present:
+            if name not in self._present:
+                if data is not None:
+                    transaction.create(path, data)
+            elif data is None:
                 transaction.delete(path)
+            else:
+                transaction.set_data(path, data)
 
     def _exists(self, name: str) -> bool:
         return bool(self._leadership.client.exists_async(self._leadership.path(name)).get(timeout=1))
 
-    def _note(self, name: str, present: bool) -> None:
-        (self._present.add if present else self._present.discard)(name)
+    def _set_present(self, name: str, present: bool) -> None:
+        if present:
+            self._present.add(name)
+        else:
+            self._present.discard(name)
 
     def _read(self) -> dict[str, bytes]:
         client, timeout_s = self._leadership.client, self._leadership.ensemble.timeout_ms / 1000
@@ -152,18 +156,19 @@ class Replica:
         return {name: zlib.decompress(read.get(timeout=timeout_s)[0]) for name, read in reads.items()}
 
     def _restore(self, database: Database, stored: dict[str, bytes]) -> list[ApplicationDetail]:
+        """Make the database agree with ZooKeeper, and return the applications that ended under another manager."""
         unfinished = set(database.unfinished())
         if unfinished and not database.get_value(REPLICA_KEY, str):
             raise StoreError(
                 f"{database.path} has unfinished applications of its own, and {self._leadership.ensemble} in ZooKeeper "
                 "has another cluster's. Name another path, or let them finish without ZooKeeper"
             )
-        facts = {unquote(name[6:]): Raw(data) for name, data in stored.items() if name.startswith("facts/")}
-        for name in database.get_values("", Raw) | facts:
+        values = {unquote(name): Raw(data) for name, data in _in_folder(stored, "facts/").items()}
+        for name in database.get_values("", Raw) | values:
             if not name.startswith(_LOCAL):
-                database.put_value(name, facts.get(name))
-        found = [json.decode(data, type=_Application) for name, data in stored.items() if name.startswith("app")]
-        news = []
+                database.put_value(name, values.get(name))
+        found = [json.decode(data, type=_Application) for data in _in_folder(stored, "applications/").values()]
+        ended_elsewhere = []
         for each in sorted(found, key=lambda each: each.report.finished_ms):
             submission = stored.get(f"submissions/{each.report.id}")
             if each.scheduling_state and not submission:  # Half of one that was never acknowledged.
@@ -174,7 +179,8 @@ class Replica:
             else:
                 self._put(f"submissions/{each.report.id}", None)
                 self._ended.append(each.report.id)
-                news += [ApplicationDetail(each.report, each.attempts)] * (each.report.id in unfinished)
+                if each.report.id in unfinished:
+                    ended_elsewhere.append(ApplicationDetail(each.report, each.attempts))
             if each.scheduling_state or each.report.id in unfinished or not database.application(each.report.id):
                 kept = stored.get(f"containers/{each.report.id}", b"[]")
                 database.put_containers(json.decode(kept, type=list[ContainerReport]))
@@ -182,9 +188,10 @@ class Replica:
             unfinished.discard(each.report.id)
         for application in unfinished:  # They ended so long ago that nobody knows how.
             database.forget(application)
-        return news
+        return ended_elsewhere
 
-    def _move_in(self, database: Database) -> list[ApplicationDetail]:
+    def _initialize(self, database: Database) -> list[ApplicationDetail]:
+        """Copy the database into a path that holds no cluster yet."""
         if database.get_value(REPLICA_KEY, str) == self._leadership.ensemble.path:
             raise StoreError(
                 f"ZooKeeper has nothing at {self._leadership.ensemble}, where this manager has kept its state. If that "
@@ -200,18 +207,22 @@ class Replica:
             self.put_application(saved.report, saved.attempts, saved.scheduling_state)
             self._put(f"submissions/{saved.report.id}", saved.submission)
         self.commit()
-        self._put(_WHOLE, True)
+        self._put(_COMPLETE_MARK, True)
         self.commit()
         return []
 
 
+def _in_folder(stored: dict[str, bytes], prefix: str) -> dict[str, bytes]:
+    return {name.removeprefix(prefix): data for name, data in stored.items() if name.startswith(prefix)}
+
+
 def _batches(changes: Mapping[str, bytes | None]) -> Iterator[dict[str, bytes | None]]:
-    """In their order, so that any first few of them make sense alone."""
+    """Split changes into requests that ZooKeeper takes, in their order, so that any first few make sense alone."""
     batch: dict[str, bytes | None] = {}
     size = 0
     for name, data in changes.items():
         weight = len(data or b"") + 300
-        if batch and size + weight > _MOST_BYTES:
+        if batch and size + weight > _MAX_BYTES:
             yield batch
             batch, size = {}, 0
         batch[name], size = data, size + weight

@@ -1,4 +1,4 @@
-"""A local cluster's state directory. docs/local-cluster.md describes each file."""
+"""A state directory: its files, and the locks on it. docs/local-cluster.md describes each file."""
 
 import fcntl
 import os
@@ -25,7 +25,7 @@ _CLIENT_DEFAULTS = {
 
 
 class RunningCluster(Versioned, frozen=True, rename={"cluster_config": "recipe"}):  # The stored key.
-    """An `embedded` cluster leaves when it has been idle for a while."""
+    """What running.json says of a local cluster. An `embedded` one exits when it has been idle for a while."""
 
     pid: int
     version: str
@@ -48,11 +48,11 @@ Stored = TypeVar("Stored", bound=Versioned)
 
 
 class StateDir:
-    """Three locks order the processes that share it:
+    """The directory of a local cluster, a manager or a node. Three locks order the processes that share it:
 
     start.lock is held while a cluster is looked for and, if there is none, started.
     cluster.lock is held by the cluster for all its life, so it is what says that one is running.
-    use.lock is shared by commands at work. An idle embedded cluster leaves only if it can take it whole.
+    use.lock is shared by commands at work. An idle embedded cluster exits only if it can take it exclusively.
     """
 
     def __init__(self, path: Path) -> None:
@@ -69,7 +69,7 @@ class StateDir:
         self._running = path / RUNNING_FILE
 
     def prepare(self) -> None:
-        """Make it private. In a directory that holds other things too, only our own files are."""
+        """Make the directory, and make it private. If it holds other things too, only our own files are private."""
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             status = self.path.stat()
@@ -116,7 +116,7 @@ class StateDir:
         return lock
 
     def occupy_as(self, role: str) -> int:
-        """For a manager or a node, whose home is a directory within MOHAIR_HOME."""
+        """Take cluster.lock for a manager or a node, whose directory is within MOHAIR_HOME. Raises if it is held."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self.prepare()
         with self.locked("start"):
@@ -125,10 +125,11 @@ class StateDir:
             return self.occupy()
 
     def occupant(self) -> int | None:
+        """Return the pid of the process that holds cluster.lock, if any does."""
         return int(self._cluster_lock.read_text()) if self.is_occupied() else None
 
     def is_still_held_by(self, lock: int) -> bool:
-        """False once the directory has been deleted, even if another has been made in its place."""
+        """Say whether `lock` is still this directory's: not once that was deleted, even if another took its place."""
         try:
             return os.path.samestat(os.fstat(lock), self._cluster_lock.stat())
         except OSError:
@@ -138,7 +139,7 @@ class StateDir:
         return self._running.exists() and not self.is_occupied()
 
     def running(self) -> RunningCluster | None:
-        """None also while a cluster is starting or stopping."""
+        """Return the record of the cluster that runs here. There is none while it is starting or stopping."""
         return _load(self._running, RunningCluster) if self._running.exists() and self.is_occupied() else None
 
     def set_running(self, running: RunningCluster | None) -> None:
@@ -148,14 +149,15 @@ class StateDir:
             self._running.unlink(missing_ok=True)
 
     def cluster_config(self) -> ClusterConfig:
-        """That of the last cluster that ran here."""
+        """Return the config of the last cluster that ran here, or the default."""
         return _load(self._cluster_config, ClusterConfig) or ClusterConfig()
 
     def save_cluster_config(self, cluster_config: ClusterConfig) -> None:
         replace_private(self._cluster_config, json.format(json.encode(cluster_config)))
 
     def write_client_files(self, settings: dict[str, str], addresses: dict[str, str], local: bool = True) -> None:
-        """Unless the cluster is `local`, they are to be copied to other machines."""
+        """Write Hadoop's client files. Unless the cluster is `local`, they are to be copied to other machines."""
+        # Imported here, since every command loads this module and few write these files.
         from mohair.config.client_files import write_files
         from mohair.config.yarn_site import PROXY_ADDRESS
 

@@ -14,16 +14,17 @@ from mohair.store.database import Database
 T = TypeVar("T")
 Write = Callable[[Database], None]
 
-_GATHER_S = 0.1
-_MOST_GATHERED = 10_000
+_BATCH_S = 0.1
+_MAX_BATCH = 10_000
 _RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 class Store:
-    """Work is done in the order it was asked for, so a read sees every write before it that succeeded.
+    """The database, for the event loop.
 
+    Work is done in the order it was asked for, so a read sees every write before it that succeeded.
     `failure` is why nothing can be written, until it can be again.
     """
 
@@ -33,36 +34,36 @@ class Store:
         self._thread = ThreadPoolExecutor(1, "store")
         self._history: list[Write] = []
         self._containers: list[ContainerReport] | None = None  # Those of the last write in `_history`.
-        self._kept: dict[Hashable, Write] = {}
-        self._unsaved: dict[Hashable, Write] = {}  # The thread's own: what was to be kept, and failed.
+        self._required: dict[Hashable, Write] = {}
+        self._unsaved: dict[Hashable, Write] = {}  # The thread's own: required writes that failed.
         self._timer: asyncio.TimerHandle | None = None
-        self._mended = asyncio.Event()
+        self._writable = asyncio.Event()
         self._closed = False
 
     def write_soon(self, write: Write) -> None:
-        """For history, on which nothing depends. It is dropped if the disk is full."""
+        """Queue a write of history, on which nothing depends. It is dropped if the disk is full."""
         self._history.append(write)
         self._containers = None
-        self._send_in(_GATHER_S)
+        self._send_in(_BATCH_S)
 
     def add_containers(self, reports: list[ContainerReport]) -> None:
-        """As `write_soon`. Those that come one after another are written by one statement."""
+        """Queue containers for the history. Those that come one after another are written by one statement."""
         if self._containers is None:
             batch: list[ContainerReport] = []
             self.write_soon(lambda database: database.put_containers(batch))
             self._containers = batch
         self._containers += reports
-        if len(self._containers) >= _MOST_GATHERED:  # A loop that is flooded with calls is late with its timers.
+        if len(self._containers) >= _MAX_BATCH:  # A loop that is flooded with calls is late with its timers.
             self._send()
 
     def keep(self, subject: Hashable, write: Write) -> None:
-        """Written soon, and tried until it succeeds or a later write about the same subject replaces it."""
-        self._kept[subject] = write
-        self._send_in(_GATHER_S)
+        """Queue a required write, which is tried until it succeeds or a later one on the same subject replaces it."""
+        self._required[subject] = write
+        self._send_in(_BATCH_S)
 
     def run(self, work: Callable[[Database], T]) -> asyncio.Future[T]:
-        """What the work wrote is durable when the future is done."""
-        if self._history or self._kept:
+        """Do work in a transaction of its own. What it wrote is durable when the future is done."""
+        if self._history or self._required:
             self._send()
         return asyncio.get_running_loop().run_in_executor(self._thread, self._transact, work)
 
@@ -71,15 +72,16 @@ class Store:
         return self._thread.submit(self._transact, work).result(timeout_s)
 
     async def flush(self) -> None:
-        """Returns when all that was to be kept is durable, or raises `StoreError`."""
+        """Return when every required write is durable, or raise `StoreError`."""
         if failure := await asyncio.shield(self._send()):
             raise StoreError(str(failure))
 
     async def until_saved(self) -> None:
+        """Return when every required write is durable, however long that takes."""
         try:
             await self.flush()
         except StoreError:
-            await self._mended.wait()
+            await self._writable.wait()
 
     async def close(self) -> None:
         with suppress(StoreError):  # It has been logged.
@@ -97,19 +99,19 @@ class Store:
     def _send(self) -> asyncio.Future[StoreError | None]:
         if self._timer:
             self._timer.cancel()
-        sent = asyncio.get_running_loop().run_in_executor(self._thread, self._write_all, self._kept, self._history)
+        sent = asyncio.get_running_loop().run_in_executor(self._thread, self._write_all, self._required, self._history)
         sent.add_done_callback(self._note_outcome)
-        self._kept, self._history, self._containers, self._timer = {}, [], None, None
+        self._required, self._history, self._containers, self._timer = {}, [], None, None
         return sent
 
     def _note_outcome(self, sent: asyncio.Future[StoreError | None]) -> None:
         if failure := sent.result():
-            self._mended.clear()
+            self._writable.clear()
             self._send_in(_RETRY_S)
             if str(failure) != self.failure and not isinstance(failure, DeposedError):
                 log.error("%s. What runs goes on, and nothing new starts until it can be saved", failure)
         else:
-            self._mended.set()
+            self._writable.set()
             if self.failure:
                 log.warning("the store can be written again")
         self.failure = str(failure) if failure else None
@@ -118,10 +120,12 @@ class Store:
         with self._database.transaction():
             return work(self._database)
 
-    def _write_all(self, kept: dict[Hashable, Write], history: list[Write]) -> StoreError | None:
-        self._unsaved |= kept
+    def _write_all(self, required: dict[Hashable, Write], history: list[Write]) -> StoreError | None:
+        self._unsaved |= required
         try:
-            self._transact(lambda database: [write(database) for write in (*self._unsaved.values(), *history)])
+            with self._database.transaction():
+                for write in (*self._unsaved.values(), *history):
+                    write(self._database)
         except StoreError as error:
             return error
         self._unsaved.clear()

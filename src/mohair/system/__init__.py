@@ -1,8 +1,9 @@
-"""The one seam between Mohair and the operating system's own ways. It knows nothing of YARN or of asyncio.
+"""The operating system, behind one interface. It knows nothing of YARN.
 
 `linux` and `portable` offer the same names, and `host` is the one for this machine. They read the process
 table, so call them off the event loop; only `peer_uid` is quick enough to be on it. `common` and `files`
 hold for any POSIX system. `cgroups` and `accounts` can be imported anywhere, and say when they cannot be used.
+`daemon` sets up a server's process, with its log in a `log_format`.
 """
 
 import sys

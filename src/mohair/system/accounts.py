@@ -26,7 +26,7 @@ class Account(Struct, frozen=True):
 
 
 def account_of(user: str) -> Account:
-    """It may ask a directory service, and so block."""
+    """Look up a user's account. It may ask a directory service, and so block."""
     try:
         entry = pwd.getpwnam(user)
     except (KeyError, ValueError):
@@ -36,18 +36,18 @@ def account_of(user: str) -> Account:
 
 
 def make_directory(path: Path, account: Account | None) -> None:
-    """A private one, which is the account's. No user may be able to write to its parent."""
+    """Make a private directory for the account, or for us. No user may be able to write to its parent."""
     path.mkdir(0o700, exist_ok=True)
-    hand_over(path, account)
+    chown_to(path, account)
 
 
-def hand_over(path: Path, account: Account | None) -> None:
+def chown_to(path: Path, account: Account | None) -> None:
     if account:
         os.chown(path, account.uid, account.gid, follow_symlinks=False)
 
 
 def make_passage(path: Path, shared: bool) -> None:
-    """One of ours, with its parents. If it is `shared`, users can pass through it and cannot list it."""
+    """Make a directory of ours, with its parents. If it is `shared`, users can pass through it and cannot list it."""
     if not path.is_dir():
         make_passage(path.parent, shared)
         with suppress(FileExistsError):
@@ -62,7 +62,7 @@ def can_act_as_others() -> bool:
 
 @contextmanager
 def acting_as(account: Account | None) -> Iterator[None]:
-    """This thread alone has the account's rights, so the kernel judges every path, link and race as the user's.
+    """Give this thread alone the account's rights, so the kernel checks every path, link and race as the user's.
 
     Inside it, start no thread or process, and import nothing.
     """
@@ -78,6 +78,7 @@ def acting_as(account: Account | None) -> Iterator[None]:
 
 
 def _become(uid: int, gid: int, groups: tuple[int, ...]) -> None:
+    """Set this thread's effective ids and its groups."""
     import ctypes
 
     set_groups, set_gid, set_uid = _SYSTEM_CALLS[platform.machine()]

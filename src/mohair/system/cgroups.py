@@ -30,7 +30,7 @@ class Cgroup(Struct, frozen=True):
         return list(dict.fromkeys(filter(None, (self.memory, self.cpu))))
 
     @property
-    def entrances(self) -> list[str]:
+    def join_files(self) -> list[str]:
         """The files to which a process of one thread writes 0 to join. Version 1 moves a thread more cheaply."""
         return [f"{directory}/{'tasks' if self.version == 1 else 'cgroup.procs'}" for directory in self.directories]
 
@@ -46,18 +46,18 @@ class Cgroup(Struct, frozen=True):
                 os.mkdir(directory)
 
     def limit_memory(self, mib: int) -> bool:
-        """Swap is no way round it. False if the group holds too much to shrink that far."""
+        """Limit the group's memory, swap included. Returns False if it holds too much to shrink that far."""
         limit = str(mib * MIB)
         if self.version == 2:
             _write(f"{self.memory}/memory.max", limit)
-            _write_if_there(f"{self.memory}/memory.swap.max", "0")
+            _write_if_exists(f"{self.memory}/memory.swap.max", "0")
             return True
         with_swap = f"{self.memory}/memory.memsw.limit_in_bytes"
         try:
-            _write_if_there(with_swap, "-1")  # It may never be below the other.
+            _write_if_exists(with_swap, "-1")  # It may never be below the other.
             _write(f"{self.memory}/memory.limit_in_bytes", limit)
-            if not _write_if_there(with_swap, limit):
-                _write_if_there(f"{self.memory}/memory.swappiness", "0")
+            if not _write_if_exists(with_swap, limit):
+                _write_if_exists(f"{self.memory}/memory.swappiness", "0")
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
@@ -65,7 +65,7 @@ class Cgroup(Struct, frozen=True):
         return True
 
     def limit_cpu(self, vcores: int, cores: float | None) -> None:
-        """Busy groups share the processors by their vcores. With `cores` it gets no more even when they are idle."""
+        """Weight the group by its vcores. With `cores`, it gets no more than that even when processors are idle."""
         if not self.cpu:
             return
         quota_us = max(round(cores * _PERIOD_US), 1000) if cores else None
@@ -79,8 +79,8 @@ class Cgroup(Struct, frozen=True):
                 _write(f"{self.cpu}/cpu.cfs_period_us", str(_PERIOD_US))
                 _write(f"{self.cpu}/cpu.cfs_quota_us", str(quota_us))
 
-    def overran(self) -> bool:
-        """Whether the kernel has killed a process for the group's limit, and not for the machine's want of memory."""
+    def was_oom_killed(self) -> bool:
+        """Say whether the kernel has killed a process for the group's own limit, and not the machine's."""
         with suppress(OSError):
             if self.version == 2:
                 events = _counters(f"{self.memory}/memory.events")
@@ -91,7 +91,7 @@ class Cgroup(Struct, frozen=True):
         return False
 
     def remove(self) -> None:
-        """With any groups that its processes made. One that still holds a process stays."""
+        """Remove the group, with any that its processes made. One that still holds a process stays."""
         for directory in self.directories:
             try:
                 os.rmdir(directory)
@@ -102,7 +102,7 @@ class Cgroup(Struct, frozen=True):
 
 
 def members(directory: str) -> set[int]:
-    """Those of a group and of all beneath it."""
+    """Return the pids in a group and in all beneath it."""
     found: set[int] = set()
     with suppress(OSError):
         # A directory has two links, and one more for each child.
@@ -113,7 +113,7 @@ def members(directory: str) -> set[int]:
 
 
 def claim(proc: Path = Path("/proc/self")) -> Cgroup:
-    """The group in which we may make groups and limit their memory, or an OSError that says why there is none."""
+    """Return the group in which we may make groups and limit their memory, or raise OSError with why there is none."""
     own = _own_directories(proc)
     if "memory" in own:
         _require_writable(own["memory"])
@@ -136,7 +136,7 @@ def claim(proc: Path = Path("/proc/self")) -> Cgroup:
 
 
 def _own_directories(proc: Path) -> dict[str, str]:
-    """By controller. Version 2 has the empty name."""
+    """Return the directory of our own group for each controller. Version 2 has the empty name."""
     paths: dict[str, str] = {}
     for line in _read(f"{proc}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -171,7 +171,7 @@ def _write(path: str, text: str) -> None:
         file.write(text.encode())
 
 
-def _write_if_there(path: str, text: str) -> bool:
-    if there := os.path.exists(path):
+def _write_if_exists(path: str, text: str) -> bool:
+    if exists := os.path.exists(path):
         _write(path, text)
-    return there
+    return exists

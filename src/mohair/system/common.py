@@ -1,4 +1,4 @@
-"""What is the same on every POSIX system."""
+"""Clocks, users and process records that are the same on every POSIX system."""
 
 import getpass
 import grp
@@ -19,9 +19,9 @@ PYTHON_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LI
 
 
 class ProcessTree(Struct, frozen=True):
-    """A container's processes: those that carry its mark, those in the session that `leader` began, and those in
-    its `cgroup`. Anyone can copy a mark, so with a `uid` it counts only on that user's processes. A mark of
-    0 is none.
+    """A container's processes: those that carry its `mark`, are in the session of `leader`, or are in its `cgroup`.
+
+    Anyone can copy a mark, so with a `uid` it counts only on that user's processes. A mark of 0 is none.
     """
 
     mark: int
@@ -31,7 +31,7 @@ class ProcessTree(Struct, frozen=True):
 
 
 class MemoryUse(Struct, frozen=True):
-    """`resident_bytes` counts shared pages in full."""
+    """A process's memory. `resident_bytes` counts shared pages in full."""
 
     resident_bytes: int
     virtual_bytes: int
@@ -42,7 +42,7 @@ def now_ms() -> int:
 
 
 def uptime_s() -> float:
-    """On a clock that all processes share, that is never set, and that goes on while the machine sleeps."""
+    """Read a clock that all processes share, that is never set, and that goes on while the machine sleeps."""
     return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
@@ -54,7 +54,7 @@ def user_name() -> str:
 
 
 def groups_of(user: str) -> tuple[str, ...]:
-    """The primary one first. It may ask a directory service, and so block."""
+    """Return the names of a user's groups, the primary one first. It may ask a directory service, and so block."""
     try:
         primary = pwd.getpwnam(user).pw_gid
         ids = dict.fromkeys([primary, *os.getgrouplist(user, primary)])

@@ -1,4 +1,4 @@
-"""What each of the cluster's daemons sets up for itself."""
+"""Process-wide set-up for the cluster's daemons: logging, limits, memory and signals."""
 
 import asyncio
 import gc
@@ -25,7 +25,7 @@ def set_up_process(logs_as_json: bool, open_files: int) -> None:
 
 
 def allow_open_files(count: int) -> None:
-    """Or as many as the system lets us. A Mac allows only 256 at first."""
+    """Raise the limit on open files to `count`, or as near as the system allows. A Mac starts at 256."""
     with suppress(ValueError, OSError):
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < count:
@@ -33,9 +33,10 @@ def allow_open_files(count: int) -> None:
 
 
 def _return_large_blocks() -> None:
-    """Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB.
+    """Have glibc give large blocks back to the system as soon as they are freed.
 
-    Left to itself, glibc would come to keep a spare block of that size for every thread.
+    Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB. Left to itself, glibc would come
+    to keep a spare block of that size for every thread.
     """
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
@@ -44,13 +45,13 @@ def _return_large_blocks() -> None:
 
 
 def stop_signal() -> asyncio.Event:
-    """It is set when the process is told to stop."""
-    told_to_stop = asyncio.Event()
+    """Handle the signals that mean stop, and return an event that they set."""
+    requested = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
-            asyncio.get_running_loop().add_signal_handler(number, told_to_stop.set)
+            asyncio.get_running_loop().add_signal_handler(number, requested.set)
     # Started with `&` or nohup, we ignore some. Containers would inherit that, and not a handler that does nothing.
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
         if signal.getsignal(number) == signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, lambda: None)
-    return told_to_stop
+    return requested

@@ -1,4 +1,4 @@
-"""File operations that have to be done just so."""
+"""Writing private files, replacing them atomically, and removing trees."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def replace_private(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part. With no change it needs no room on the disk."""
+    """Replace a file atomically. If the content is unchanged it writes nothing, and so needs no room on the disk."""
     with suppress(OSError):
         if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
@@ -36,6 +36,7 @@ def replace_private(path: Path, data: bytes) -> None:
 
 
 def remove_tree(path: Path) -> None:
+    """Remove a directory with all that is in it, as far as that can be done. It may be missing."""
     try:
         shutil.rmtree(path)
     except (OSError, RecursionError):

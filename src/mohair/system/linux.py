@@ -24,14 +24,14 @@ _PAGE_BYTES = resource.getpagesize()
 _TCP_LISTEN = 10
 
 
-def members(families: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
-    """The living processes of each family."""
-    found = {family: cgroups.members(family.cgroup) if family.cgroup else set() for family in families}
-    by_mark = {family.mark: family for family in families if family.mark}
-    by_leader = {family.leader: family for family in families}
-    uids = {family.uid for family in families} - {None}
+def members(trees: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
+    """Return the pids of each tree's living processes."""
+    found = {tree: cgroups.members(tree.cgroup) if tree.cgroup else set() for tree in trees}
+    by_mark = {tree.mark: tree for tree in trees if tree.mark}
+    by_leader = {tree.leader: tree for tree in trees}
+    uids = {tree.uid for tree in trees} - {None}
     seen: set[str] = set()
-    # List again, since a process may fork and exit between the listing and the look.
+    # List again, since a process may fork and exit between the listing and the check.
     for _ in range(8 if by_mark or any(by_leader) else 0):
         fresh = set(os.listdir("/proc")) - seen
         if not fresh:
@@ -39,44 +39,44 @@ def members(families: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
         seen |= fresh
         for pid in map(int, filter(str.isdigit, fresh)):
             try:
-                family = by_leader.get(os.getsid(pid)) or _marked(pid, by_mark, uids)
-                if family and not _is_zombie(pid):
-                    found[family].add(pid)
+                tree = by_leader.get(os.getsid(pid)) or _tree_by_mark(pid, by_mark, uids)
+                if tree and not _is_zombie(pid):
+                    found[tree].add(pid)
             except OSError:
                 continue  # Gone, or another user's.
-    return {family: sorted(pids) for family, pids in found.items()}
+    return {tree: sorted(pids) for tree, pids in found.items()}
 
 
-def _marked(pid: int, by_mark: Mapping[int, ProcessTree], uids: Collection[int | None]) -> ProcessTree | None:
+def _tree_by_mark(pid: int, by_mark: Mapping[int, ProcessTree], uids: Collection[int | None]) -> ProcessTree | None:
     try:
-        family = by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
+        tree = by_mark.get(resource.prlimit(pid, _RLIMIT_LOCKS)[0])
     except PermissionError:  # Even root may lack the capability to ask about another user's.
         if not uids:
             return None
         mark = _read(pid, "limits").partition("Max file locks")[2].split()[:1]
-        family = by_mark.get(int(mark[0])) if mark and mark[0].isdigit() else None
-    if family and family.uid is not None:
-        return family if _read(pid, "status").partition("\nUid:")[2].split()[:1] == [str(family.uid)] else None
-    return family
+        tree = by_mark.get(int(mark[0])) if mark and mark[0].isdigit() else None
+    if tree and tree.uid is not None:
+        return tree if _read(pid, "status").partition("\nUid:")[2].split()[:1] == [str(tree.uid)] else None
+    return tree
 
 
 @cache
 def boot_id() -> str:
-    """It changes when the machine restarts."""
+    """Return an id that changes when the machine restarts."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return "unknown"
 
 
 def process_handle(pid: int) -> int:
-    """A descriptor that becomes readable when the process ends."""
+    """Open a descriptor that becomes readable when the process ends."""
     if not hasattr(os, "pidfd_open"):
         raise OSError("this Python was built without pidfd_open")
     return os.pidfd_open(pid)
 
 
 def start_time(pid: int) -> str | None:
-    """With the pid, this names one process for good."""
+    """Return when a process started, or None if it has gone. With the pid, that names one process for good."""
     with suppress(OSError):
         return _stat(pid)[19]
     return None
@@ -89,8 +89,8 @@ def memory_use(pid: int) -> MemoryUse:
     return MemoryUse(0, 0)
 
 
-def own_share_bytes(pid: int) -> int:
-    """Resident memory with each shared page divided among its users. Dear, as it walks the page tables.
+def proportional_bytes(pid: int) -> int:
+    """Return resident memory with each shared page divided among its users (PSS). Slow: it walks the page tables.
 
     Pages of mapped files are left out where the kernel tells them apart, since it can drop them at will.
     """
@@ -124,21 +124,21 @@ def cores() -> int:
 def peer_uid(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
     """The owner of the other end of a loopback connection, or None if this system cannot tell."""
     try:
-        return _ask_socket_table(ours, theirs)
+        return _query_sock_diag(ours, theirs)
     except OSError:
         return _search_proc_net(ours, theirs)
 
 
-def _ask_socket_table(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
-    """One look-up by sock_diag(7), however many sockets there are."""
-    netlink_sock_diag, by_family, request_flag, no_cookie = 4, 20, 1, 0xFFFFFFFF
+def _query_sock_diag(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
+    """Find a socket's owner with one look-up by sock_diag(7), however many sockets there are."""
+    netlink_sock_diag, by_tree, request_flag, no_cookie = 4, 20, 1, 0xFFFFFFFF
     ends = struct.pack("!HH16s16s", theirs[1], ours[1], socket.inet_aton(theirs[0]), socket.inet_aton(ours[0]))
     query = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, 0xFFFFFFFF) + ends
     query += struct.pack("=III", 0, no_cookie, no_cookie)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, netlink_sock_diag) as table:
-        table.send(struct.pack("=IHHII", 16 + len(query), by_family, request_flag, 0, 0) + query)
+        table.send(struct.pack("=IHHII", 16 + len(query), by_tree, request_flag, 0, 0) + query)
         answer = table.recv(4096)
-    if struct.unpack_from("=H", answer, 4)[0] != by_family:
+    if struct.unpack_from("=H", answer, 4)[0] != by_tree:
         raise OSError("no such socket, or no sock_diag in this kernel")
     uid, inode = struct.unpack_from("=II", answer, 80)
     # A socket that its process has closed has no inode, and is shown as root's.
@@ -146,7 +146,7 @@ def _ask_socket_table(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
 
 
 def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
-    def spelt(end: tuple[str, int]) -> str:
+    def as_hex(end: tuple[str, int]) -> str:
         return f"{struct.unpack('=I', socket.inet_aton(end[0]))[0]:08X}:{end[1]:04X}"
 
     rows: list[list[str]] = []
@@ -154,7 +154,7 @@ def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | No
         with suppress(OSError):
             rows += map(str.split, Path("/proc/net", name).read_text().splitlines()[1:])
     for _, local, remote, _, _, _, _, uid, _, inode, *_ in rows:
-        if local.endswith(spelt(theirs)) and remote.endswith(spelt(ours)) and inode != "0":
+        if local.endswith(as_hex(theirs)) and remote.endswith(as_hex(ours)) and inode != "0":
             return int(uid)
     return NOBODY if rows else None
 

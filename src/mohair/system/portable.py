@@ -17,17 +17,17 @@ from mohair.system.common import MemoryUse, ProcessTree, physical_memory_mib
 MARK_SHELL = 'export MOHAIR_MARK="$1"; started=$(LC_ALL=C TZ=UTC ps -o lstart= -p $$ | tr -d " ")'
 
 
-def members(families: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
-    found: dict[ProcessTree, set[int]] = {family: set() for family in families}
-    by_mark = {str(family.mark): family for family in families}
-    by_leader = {family.leader: family for family in families}
+def members(trees: Collection[ProcessTree]) -> dict[ProcessTree, list[int]]:
+    found: dict[ProcessTree, set[int]] = {tree: set() for tree in trees}
+    by_mark = {str(tree.mark): tree for tree in trees}
+    by_leader = {tree.leader: tree for tree in trees}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            family = by_leader.get(os.getsid(process.pid)) or by_mark.get(process.environ().get("MOHAIR_MARK", ""))
-            if family and process.pid not in found[family]:
-                kin = [process, *process.children(recursive=True)]
-                found[family].update(each.pid for each in kin if _is_alive(each))
-    return {family: sorted(pids) for family, pids in found.items()}
+            tree = by_leader.get(os.getsid(process.pid)) or by_mark.get(process.environ().get("MOHAIR_MARK", ""))
+            if tree and process.pid not in found[tree]:
+                processes = [process, *process.children(recursive=True)]
+                found[tree].update(each.pid for each in processes if _is_alive(each))
+    return {tree: sorted(pids) for tree, pids in found.items()}
 
 
 def start_time(pid: int) -> str | None:
@@ -52,8 +52,8 @@ def memory_use(pid: int) -> MemoryUse:
     return MemoryUse(0, 0)
 
 
-def own_share_bytes(pid: int) -> int:
-    """Shared pages are not counted at all, which errs on the side of the job."""
+def proportional_bytes(pid: int) -> int:
+    """Return a process's unshared memory. Leaving shared pages out errs on the side of the job."""
     with suppress(psutil.Error):
         return int(psutil.Process(pid).memory_full_info().uss)
     return memory_use(pid).resident_bytes

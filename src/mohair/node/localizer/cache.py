@@ -22,8 +22,8 @@ from mohair.system.accounts import Account, acting_as, make_directory, make_pass
 from mohair.system.files import remove_tree
 
 # One source may be as large as the cache, and at least this large however small that is.
-_LEAST_LIMIT_MIB = 10_240
-_MOST_SOURCES = 2000
+_MIN_LIMIT_MIB = 10_240
+_MAX_SOURCES = 2000
 _WEB = ("http", "https")
 _SCHEMES = ("file", "hdfs", *_WEB)
 
@@ -38,13 +38,14 @@ class _Entry(Struct):
     users: int = 0
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.fetched.done() and not self.fetched.exception()
 
 
 class FileCache:
-    """Entries in use are never removed. The rest go, least recently used first, while it is over its size.
+    """The localized files of a machine's nodes.
 
+    Entries in use are never removed. The rest go, least recently used first, while it is over its size.
     `conf` has the client files, which say how to reach HDFS and which certificates to trust.
     """
 
@@ -60,20 +61,18 @@ class FileCache:
 
     @asynccontextmanager
     async def use(
-        self,
-        file: LocalFile,
-        application: ApplicationId,
-        user: str,
-        tokens: bytes = b"",
-        account: Account | None = None,
+        self, file: LocalFile, app_id: ApplicationId, user: str, tokens: bytes = b"", account: Account | None = None
     ) -> AsyncIterator[Path]:
-        """A file that is said to be public was still read with one user's rights, so it is for that user alone."""
-        key = _identity(file), application if file.visibility is Visibility.APPLICATION else user
+        """Fetch a file unless it is here, and keep it for the length of the block.
+
+        A file that is said to be public was still read with one user's rights, so it is for that user alone.
+        """
+        key = _identity(file), app_id if file.visibility is Visibility.APPLICATION else user
         # Another application's fetch may fail just because that has ended, and then we make our own.
-        while (other := self._entries.get(key)) and other.application != application and not other.is_whole:
+        while (other := self._entries.get(key)) and other.application != app_id and not other.is_complete:
             await asyncio.wait([other.fetched])
             await asyncio.sleep(0)  # Its users remove it.
-        entry = self._entries.pop(key, None) or self._begin(file, application, Requester(user, tokens, account))
+        entry = self._entries.pop(key, None) or self._start_fetch(file, app_id, Requester(user, tokens, account))
         self._entries[key] = entry  # At the end, as the most recently used.
         entry.users += 1
         try:
@@ -82,27 +81,28 @@ class FileCache:
             yield entry.path
         finally:
             entry.users -= 1
-            if not entry.users and not entry.is_whole:
+            if not entry.users and not entry.is_complete:
                 self._remove(key)
             self._trim()
 
     def forget(self, application: ApplicationId) -> None:
+        """Remove the files that were for this application alone."""
         for key in [key for key, entry in self._entries.items() if key[1] == application and not entry.users]:
             self._remove(key)
 
     async def close(self) -> None:
         await self._removals.drain()
         await self._lingering.cancel()
-        await asyncio.to_thread(self._downloads.dismiss)
+        await asyncio.to_thread(self._downloads.close_idle)
         self._threads.shutdown(wait=False)
 
-    def _begin(self, file: LocalFile, application: ApplicationId, requester: Requester) -> _Entry:
+    def _start_fetch(self, file: LocalFile, application: ApplicationId, requester: Requester) -> _Entry:
         name = Path(file.path).name  # Kept, since programs follow the link and look at the suffix.
         path = self._root / str(next(self._serials)) / (name if name.strip(".") else "file")
-        unpacker = Unpacker(max(self._size_mib, _LEAST_LIMIT_MIB) * MIB)
+        unpacker = Unpacker(max(self._size_mib, _MIN_LIMIT_MIB) * MIB)
         fetched = asyncio.wrap_future(self._threads.submit(self._fetch, unpacker, file, requester, path))
         if file.scheme != "file":
-            fetched.add_done_callback(lambda _: self._lingering.start(self._dismiss()))
+            fetched.add_done_callback(lambda _: self._lingering.start(self._close_idle_fetchers()))
         return _Entry(path, unpacker, fetched, application)
 
     def _fetch(self, unpacker: Unpacker, file: LocalFile, requester: Requester, path: Path) -> None:
@@ -117,24 +117,30 @@ class FileCache:
                 with acting_as(requester.account):
                     unpacker.fetch(file, path)
             else:
-                with closing(self._downloads.pieces(file, requester, unpacker.abandoned)) as pieces:
-                    first = list(islice(pieces, 1))  # That starts a process, which must be done as ourselves.
+                with closing(self._downloads.frames(file, requester, unpacker.abandoned)) as frames:
+                    first = list(islice(frames, 1))  # That starts a process, which must be done as ourselves.
                     with acting_as(requester.account):
-                        unpacker.receive(file, chain(first, pieces), path)
+                        unpacker.receive(file, chain(first, frames), path)
         except (OSError, ValueError) as error:
             why = error.strerror if isinstance(error, OSError) and error.filename == file.path else error
-            raise InputError(f"Cannot localize {_shown(file)}: {why}") from None
+            raise InputError(f"Cannot localize {_display_name(file)}: {why}") from None
 
-    async def _dismiss(self) -> None:
+    async def _close_idle_fetchers(self) -> None:
         await asyncio.sleep(2 * LINGER_S)
-        await asyncio.to_thread(self._downloads.dismiss, LINGER_S)
+        await asyncio.to_thread(self._downloads.close_idle, LINGER_S)
 
     def _trim(self) -> None:
-        excess = sum(entry.unpacker.held_bytes for entry in self._entries.values()) - self._size_mib * MIB
-        for key, entry in list(self._entries.items()) if excess > 0 or len(self._entries) > _MOST_SOURCES else ():
-            if (excess > 0 or len(self._entries) > _MOST_SOURCES) and not entry.users:
-                excess -= entry.unpacker.held_bytes
-                self._remove(key)
+        excess_bytes = sum(entry.unpacker.disk_bytes for entry in self._entries.values()) - self._size_mib * MIB
+        excess_count = len(self._entries) - _MAX_SOURCES
+        evicted: list[_Key] = []
+        for key, entry in self._entries.items():
+            if excess_bytes <= 0 and len(evicted) >= excess_count:
+                break
+            if not entry.users:
+                excess_bytes -= entry.unpacker.disk_bytes
+                evicted.append(key)
+        for key in evicted:
+            self._remove(key)
 
     def _remove(self, key: _Key) -> None:
         entry = self._entries.pop(key)
@@ -149,15 +155,15 @@ class FileCache:
 
 
 def _identity(file: LocalFile) -> LocalFile:
-    """What a staging store holds is known by its content, whichever application brought it."""
+    """Return a file's part of its cache key. A shipped file is known by its content, whoever brought it."""
     with suppress(MohairError):
         if file.scheme in _WEB and (shipped := tickets.shipped(file.path)):
             return LocalFile(f"{shipped.digest}/{shipped.name}", 0, 0, file.kind, pattern=file.pattern, scheme="")
     return replace(file, size_bytes=0)
 
 
-def _shown(file: LocalFile) -> str:
-    """Without the ticket that a staged file's path holds."""
+def _display_name(file: LocalFile) -> str:
+    """Name a file for an error message, without the ticket that a shipped file's path holds."""
     if file.scheme in _WEB and file.path.startswith(tickets.HTTP_PREFIX):
         return f"the shipped file {file.path.rpartition('/')[2]}"
     authority = f"//{file.host}:{file.port}".removesuffix(":-1") if file.host else ""

@@ -1,7 +1,7 @@
 """Brings files from other machines, through `fetcher` processes that have a job's tokens and none of ours.
 
 Libraries for HDFS take their caller from the environment, have no time limits, and are large. A process of its
-own settles all three. It answers each line of JSON with pieces: a letter, a length in four bytes, and the bytes.
+own settles all three. It answers each line of JSON with frames: a letter, a length in four bytes, and the bytes.
 """
 
 import os
@@ -20,19 +20,30 @@ from msgspec import Struct, json
 
 from mohair.model.errors import InputError
 from mohair.model.requests import LocalFile
-from mohair.system.accounts import Account, hand_over
+from mohair.system.accounts import Account, chown_to
 from mohair.system.common import PYTHON_VARIABLES
 from mohair.wire.credentials import Credentials, dump
 
 LINGER_S = 1.0  # A launch's files come one after another, and share a process.
 
-_SILENCE_S = 300.0
-_LOOK_S = 0.2
-_PASSED_ON = (*PYTHON_VARIABLES, "PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "http_proxy", "https_proxy", "no_proxy")
+_READ_TIMEOUT_S = 300.0
+_POLL_S = 0.2
+_INHERITED_VARIABLES = (
+    *PYTHON_VARIABLES,
+    "PATH",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+)
 
 
 class Piece(IntEnum):
-    """Names are relative to the source, whose own is empty. A file that is named again begins again."""
+    """The kind of a frame that a fetcher sends.
+
+    Names are relative to the source, whose own is empty. A file that is named again begins again.
+    """
 
     DIRECTORY = ord("D")
     FILE = ord("F")
@@ -42,35 +53,38 @@ class Piece(IntEnum):
 
 
 class Requester(Struct, frozen=True):
+    """Whose rights a file is fetched with."""
+
     user: str
     tokens: bytes = b""
     account: Account | None = None
 
 
 class Downloads:
-    """Its methods block, and may be called on any thread. `conf` has the cluster's client files."""
+    """A pool of fetcher processes. Its methods block, on any thread. `conf` has the cluster's client files."""
 
     def __init__(self, conf: Path | None) -> None:
         self._conf = conf
         self._idle: dict[_Fetcher, float] = {}
         self._lock = threading.Lock()
 
-    def pieces(
+    def frames(
         self, file: LocalFile, requester: Requester, abandoned: threading.Event
     ) -> Generator[tuple[Piece, bytes], None, None]:
+        """Yield the frames of one source, from an idle fetcher of the same requester or from a new one."""
         with self._lock:
             if fetcher := next((each for each in self._idle if each.requester == requester), None):
                 del self._idle[fetcher]
         fetcher = fetcher or _Fetcher(requester, self._conf)
         try:
-            yield from fetcher.pieces(file, abandoned)
+            yield from fetcher.frames(file, abandoned)
         except BaseException:
             fetcher.close()
             raise
         with self._lock:
             self._idle[fetcher] = time.monotonic()
 
-    def dismiss(self, idle_s: float = 0) -> None:
+    def close_idle(self, idle_s: float = 0) -> None:
         with self._lock:
             stale = [fetcher for fetcher, since in self._idle.items() if time.monotonic() - since >= idle_s]
             for fetcher in stale:
@@ -84,18 +98,17 @@ class _Fetcher:
         self.requester = requester
         self._tokens = tempfile.NamedTemporaryFile(prefix="mohair-tokens-", buffering=0)  # noqa: SIM115
         self._tokens.write(requester.tokens or dump(Credentials()))
-        env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+        env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ} | {
             "HADOOP_USER_NAME": requester.user,
             "HADOOP_TOKEN_FILE_LOCATION": self._tokens.name,
             "HADOOP_CONF_DIR": str(conf or ""),
             "KRB5CCNAME": "MEMORY:none",
         }
-        command = [sys.executable, "-P", "-m", "mohair.node.localizer.fetcher"]
         if account := requester.account:
-            hand_over(Path(self._tokens.name), account)
+            chown_to(Path(self._tokens.name), account)
             env["HOME"] = account.home
         self._process = subprocess.Popen(
-            command,
+            [sys.executable, "-P", "-m", "mohair.node.localizer.fetcher"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -108,12 +121,15 @@ class _Fetcher:
             extra_groups=account.groups if account else None,
         )
 
-    def pieces(self, file: LocalFile, abandoned: threading.Event) -> Iterator[tuple[Piece, bytes]]:
+    def frames(self, file: LocalFile, abandoned: threading.Event) -> Iterator[tuple[Piece, bytes]]:
         assert self._process.stdin
         with suppress(BrokenPipeError):  # The first read says so.
             self._process.stdin.write(json.encode(file) + b"\n")
-        while (kind := Piece((head := self._read(5, abandoned))[0])) is not Piece.END:
-            data = self._read(int.from_bytes(head[1:]), abandoned)
+        while True:
+            head = self._read(5, abandoned)
+            kind, data = Piece(head[0]), self._read(int.from_bytes(head[1:]), abandoned)
+            if kind is Piece.END:
+                return
             if kind is Piece.ERROR:
                 raise InputError(data.decode())
             yield kind, data
@@ -124,14 +140,14 @@ class _Fetcher:
 
     def _read(self, length: int, abandoned: threading.Event) -> bytes:
         assert self._process.stdout
-        data, ready, deadline = bytearray(), select.poll(), time.monotonic() + _SILENCE_S
+        data, ready, deadline = bytearray(), select.poll(), time.monotonic() + _READ_TIMEOUT_S
         ready.register(self._process.stdout, select.POLLIN)
         while len(data) < length:
             if abandoned.is_set():
                 raise InputError("nobody wants it any more")
             if time.monotonic() > deadline:
-                raise InputError(f"its server has sent nothing for {_SILENCE_S:g}s")
-            if ready.poll(_LOOK_S * 1000):
+                raise InputError(f"its server has sent nothing for {_READ_TIMEOUT_S:g}s")
+            if ready.poll(_POLL_S * 1000):
                 if not (more := self._process.stdout.read(length - len(data))):
                     raise InputError("the process that fetched it has died; the node's log may say why")
                 data += more

@@ -20,14 +20,14 @@ from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, LocalFile
 from mohair.model.units import MIB, format_mib
 from mohair.node.localizer.downloads import Piece
 
-MOST_ENTRIES = 1_000_000
+_MAX_ENTRIES = 1_000_000
 
 _BLOCK_BYTES = 4096
 _FILE_MODE = 0o500  # As in Hadoop. Being executable also makes up for the modes that a zip lacks.
 
 
 def inside(root: Path, name: str) -> Path:
-    """`name` under `root`, with its parent made. Refuses a name that leads out, or through a link."""
+    """Return `name` under `root`, with its parent made. Refuses a name that leads out, or through a link."""
     relative = PurePosixPath(name)
     if relative.is_absolute() or ".." in relative.parts or "\0" in name:
         raise InputError(f"the name {name!r} leads outside its directory")
@@ -41,7 +41,7 @@ def inside(root: Path, name: str) -> Path:
 
 
 def load_decoders() -> None:
-    """They are imported on first use, which a thread that is acting as a user may not be able to do."""
+    """Import the archive modules now, since a thread that is acting as a user may not be able to read them."""
     for name in ("tarfile", "zipfile", "gzip", "bz2", "lzma", "encodings.cp437"):
         with suppress(ImportError):
             import_module(name)
@@ -53,12 +53,12 @@ def require_unchanged(file: LocalFile, modified_ms: int) -> None:
 
 
 def _is_packed(file: LocalFile, source: Path) -> bool:
-    """As in Hadoop, the type says whether to unpack, and the suffix says how."""
+    """Say whether to unpack a source. As in Hadoop, its type says whether, and its suffix says how."""
     return file.kind is not FileKind.FILE and source.is_file() and source.name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 class Unpacker:
-    """Does one source. It counts the bytes that it writes, and stops soon after `abandoned` is set."""
+    """Writes one source into the cache. It counts the bytes that it writes, and stops soon after `abandoned` is set."""
 
     def __init__(self, limit_bytes: int) -> None:
         self.written_bytes = 0
@@ -67,11 +67,12 @@ class Unpacker:
         self._entries = 0
 
     @property
-    def held_bytes(self) -> int:
-        """Roughly what it takes of the disk, where even an empty file has a cost."""
+    def disk_bytes(self) -> int:
+        """Roughly what the source takes of the disk, where even an empty file has a cost."""
         return self.written_bytes + self._entries * _BLOCK_BYTES
 
     def fetch(self, file: LocalFile, target: Path) -> None:
+        """Copy or unpack a source that is on this machine."""
         source = Path(file.path)
         require_unchanged(file, source.stat().st_mtime_ns // 1_000_000)
         if _is_packed(file, source):
@@ -79,22 +80,22 @@ class Unpacker:
         else:
             self._copy(source, target)
 
-    def receive(self, file: LocalFile, pieces: Iterable[tuple[Piece, bytes]], target: Path) -> None:
-        """The directory that `target` is in must be for it alone."""
+    def receive(self, file: LocalFile, frames: Iterable[tuple[Piece, bytes]], target: Path) -> None:
+        """Write or unpack a source from a fetcher's frames. The directory that `target` is in must be for it alone."""
         arrivals = target.with_name("arriving" if target.name != "arriving" else "coming")
         arrivals.mkdir(0o700)
         source = arrivals / target.name
         path = source
-        for kind, run in groupby(pieces, key=lambda piece: piece[0]):
+        for kind, run in groupby(frames, key=lambda frame: frame[0]):
             if kind is Piece.BYTES:
-                self._fill(path, (data for _, data in run))
+                self._write_blocks(path, (data for _, data in run))
                 continue
             for _, name in run:
                 path = inside(arrivals, f"{target.name}/{name.decode()}")
                 if kind is Piece.DIRECTORY:
                     self._make_directory(path)
                 else:
-                    self._fill(path, ())
+                    self._write_blocks(path, ())
         if _is_packed(file, source):
             self.written_bytes = 0
             self._unpack(file, source, target)
@@ -121,7 +122,7 @@ class Unpacker:
 
     def _copy(self, source: Path, target: Path) -> None:
         if source.is_dir():
-            self._count()
+            self._count_entry()
             target.mkdir(0o700)
             for child in source.iterdir():
                 if child.exists():  # Links are followed, and one that dangles has nothing to copy.
@@ -156,41 +157,41 @@ class Unpacker:
                 if entry.isdir():
                     self._make_directory(path)
                 elif entry.issym():
-                    self._make_way(path)
+                    self._clear_path(path)
                     path.symlink_to(entry.linkname)
                 elif entry.islnk():
-                    self._make_way(path)
+                    self._clear_path(path)
                     os.link(inside(target, entry.linkname), path, follow_symlinks=False)
                 elif entry.isfile() and (stream := archive.extractfile(entry)):
                     self._write(stream, path)
 
     def _make_directory(self, path: Path) -> None:
-        self._count()
+        self._count_entry()
         path.mkdir(0o700, exist_ok=True)
 
-    def _make_way(self, path: Path) -> None:
-        self._count()
+    def _clear_path(self, path: Path) -> None:
+        self._count_entry()
         path.unlink(missing_ok=True)
 
     def _write(self, stream: IO[bytes], path: Path) -> None:
-        self._fill(path, iter(lambda: stream.read(MIB), b""))
+        self._write_blocks(path, iter(lambda: stream.read(MIB), b""))
 
-    def _fill(self, path: Path, blocks: Iterable[bytes]) -> None:
-        self._make_way(path)
+    def _write_blocks(self, path: Path, blocks: Iterable[bytes]) -> None:
+        self._clear_path(path)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, _FILE_MODE)) as out:
             for block in blocks:
                 self.written_bytes += out.write(block)
                 self._check()
 
-    def _count(self) -> None:
+    def _count_entry(self) -> None:
         self._entries += 1
         self._check()
 
     def _check(self) -> None:
         if self.abandoned.is_set():
             raise InputError("nobody wants it any more")
-        if self.written_bytes > self._limit_bytes or self._entries > MOST_ENTRIES:
+        if self.written_bytes > self._limit_bytes or self._entries > _MAX_ENTRIES:
             raise InputError(
-                f"it comes to more than {format_mib(self._limit_bytes // MIB)} or {MOST_ENTRIES} files; "
+                f"it comes to more than {format_mib(self._limit_bytes // MIB)} or {_MAX_ENTRIES} files; "
                 "the size is set by yarn.nodemanager.localizer.cache.target-size-mb"
             )
