@@ -87,7 +87,7 @@ class ClusterClient(Blocking[AsyncClusterClient]):
     def logs(self, application: ApplicationId | str, *, follow: bool = False) -> Iterator[LogChunk]:
         """The output of every container so far, or with `follow`, until the application is over.
 
-        If some cannot be had, `LogsMissingError` comes after all the rest.
+        If some is unavailable, `LogsMissingError` comes after all the rest.
         """
         chunks = self._inner.logs(application, follow=follow)
 

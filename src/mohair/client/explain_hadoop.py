@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mohair.client.cluster import AsyncClusterClient, session_of
+from mohair.model.queue_names import resolve
+from mohair.net.session import Session
 from mohair.model.errors import MohairError, UnreachableError
 from mohair.model.records import ApplicationReport, ApplicationState, NodeReport, NodeState, QueueReport
 from mohair.model.requests import ANYWHERE, Ask, AskKey
@@ -13,38 +14,38 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of, format_mib
 from mohair.net.threads import in_thread
 
-_NAMED = 3
+_MAX_NAMED = 3
+
+Nodes = Sequence[NodeReport]
+Applications = Sequence[ApplicationReport]
 
 
-async def why(cluster: AsyncClusterClient, report: ApplicationReport) -> str:
-    nodes = await cluster.nodes([NodeState.RUNNING])
-    root = with_amounts(await cluster.queue(), nodes)
-    running = await cluster.applications([ApplicationState.RUNNING])
+async def why(
+    session: Session, report: ApplicationReport, root: QueueReport, nodes: Nodes, running: Applications
+) -> str:
+    """Fetch an application's asks from the manager's web port, and explain its wait even if that fails."""
+    root = with_amounts(root, nodes)
     try:
-        asks = _asks(await in_thread(session_of(cluster).manager_json, f"apps/{report.id}"))
+        asks = _asks(await in_thread(session.manager_json, f"apps/{report.id}"))
     except MohairError as error:
-        unknown = f"What it has asked for is not known: {error}."
-        if report.state is ApplicationState.RUNNING and not any(q.pending.memory_mib for q in _line(root, report)[-1:]):
+        ancestry = _ancestry(root, report.queue)
+        if report.state is ApplicationState.RUNNING and not (ancestry and ancestry[-1].pending.memory_mib):
             return ""
-        return "\n".join([unknown, *_lines(report, [], root, nodes, running)])
+        return "\n".join([f"What it has asked for is not known: {error}.", *_lines(report, [], root, nodes, running)])
     return explain(report, asks, root, nodes, running)
 
 
 def explain(
-    report: ApplicationReport,
-    asks: Sequence[Ask],
-    root: QueueReport,
-    nodes: Sequence[NodeReport],
-    running: Sequence[ApplicationReport],
+    report: ApplicationReport, asks: Sequence[Ask], root: QueueReport, nodes: Nodes, running: Applications
 ) -> str:
-    """Empty if it is not waiting."""
+    """Say in a few lines what an application waits for, or nothing if it is not waiting."""
     if not asks and report.state is ApplicationState.RUNNING:
         return ""
     return "\n".join(_lines(report, asks, root, nodes, running))
 
 
-def with_amounts(root: QueueReport, nodes: Sequence[NodeReport]) -> QueueReport:
-    """Hadoop gives a queue's share as a fraction. This adds the memory that it comes to, on unlabelled nodes."""
+def with_amounts(root: QueueReport, nodes: Nodes) -> QueueReport:
+    """Add each queue's guarantee and maximum as memory on the unlabelled nodes. Hadoop gives only fractions."""
     total = sum(node.capacity.memory_mib for node in nodes if node.state is NodeState.RUNNING and not node.label)
 
     def fill(queue: QueueReport, guarantee: float, maximum: float) -> QueueReport:
@@ -54,8 +55,8 @@ def with_amounts(root: QueueReport, nodes: Sequence[NodeReport]) -> QueueReport:
             if queue.scheduler == "FairScheduler":  # Its fractions are of the whole, and its maxima are amounts.
                 children.append(fill(child, total * child.capacity, min(maximum, child.maximum.memory_mib or maximum)))
             else:
-                share = child.weight / weights if child.weight > 0 else child.capacity
-                children.append(fill(child, guarantee * share, maximum * child.maximum_capacity))
+                fraction = child.weight / weights if child.weight > 0 else child.capacity
+                children.append(fill(child, guarantee * fraction, maximum * child.maximum_capacity))
         amounts = Resource(round(guarantee)), Resource(round(maximum))
         return replace(queue, guarantee=amounts[0], maximum=amounts[1], children=tuple(children))
 
@@ -76,22 +77,20 @@ def _asks(reply: dict[str, Any]) -> list[Ask]:
     return asks
 
 
-def _line(queue: QueueReport, report: ApplicationReport) -> list[QueueReport]:
-    """From this queue down to the application's, which an older Hadoop names without its parents."""
-    for child in queue.children:
-        if below := _line(child, report):
-            return [queue, *below]
-    return [queue] if report.queue in (queue.path, queue.name) and not queue.children else []
+def _ancestry(root: QueueReport, name: str) -> list[QueueReport]:
+    """The queues from the root down to the leaf of this name, which an older Hadoop gives without its parents."""
+
+    def branches(queue: QueueReport) -> list[list[QueueReport]]:
+        return [[queue, *below] for child in queue.children for below in branches(child)] or [[queue]]
+
+    by_leaf = {branch[-1].path: branch for branch in branches(root)}
+    return next((by_leaf[path] for path in resolve(name, by_leaf)), [])
 
 
 def _lines(
-    report: ApplicationReport,
-    asks: Sequence[Ask],
-    root: QueueReport,
-    nodes: Sequence[NodeReport],
-    running: Sequence[ApplicationReport],
+    report: ApplicationReport, asks: Sequence[Ask], root: QueueReport, nodes: Nodes, running: Applications
 ) -> Iterator[str]:
-    line, starting = _line(root, report), report.state is not ApplicationState.RUNNING
+    ancestry, starting = _ancestry(root, report.queue), report.state is not ApplicationState.RUNNING
     if "AM resource limit exceeded" in report.diagnostics or "MaxAMShare" in report.diagnostics:
         yield (
             f"Its master is waiting because other masters hold all that masters may in {report.queue}. "
@@ -100,31 +99,32 @@ def _lines(
     elif starting and not asks:
         yield "It is waiting for its master to start and register."
     else:
-        for ask in asks[:_NAMED]:
+        for ask in asks[:_MAX_NAMED]:
             what = "its master's container" if starting else count_of(ask.count, "container")
-            yield f"It is waiting for {what} of {ask.size}. {_obstacle(ask, line, nodes)}"
-    for queue in line[-1:]:
-        used, guarantee, maximum = (
-            format_mib(each.memory_mib) for each in (queue.used, queue.guarantee, queue.maximum)
+            yield f"It is waiting for {what} of {ask.size}. {_obstacle(ask, ancestry, nodes)}"
+    if ancestry:
+        queue = ancestry[-1]
+        used, guarantee, maximum, pending = (
+            format_mib(each.memory_mib) for each in (queue.used, queue.guarantee, queue.maximum, queue.pending)
         )
-        wanted = f" Its applications want {format_mib(queue.pending.memory_mib)} more." * (queue.pending != NOTHING)
+        wanted = f" Its applications want {pending} more." if queue.pending != NOTHING else ""
         yield f"{queue.path} is using {used}, of a share of {guarantee} and a maximum of {maximum}.{wanted}"
     holders = sorted((each for each in running if each.used.memory_mib), key=lambda each: -each.used.memory_mib)
-    if named := [f"{each.id} of {each.user} ({format_mib(each.used.memory_mib)})" for each in holders[:_NAMED]]:
+    if named := [f"{each.id} of {each.user} ({format_mib(each.used.memory_mib)})" for each in holders[:_MAX_NAMED]]:
         yield f"The most is held by {', '.join(named)}."
     if report.diagnostics.strip():
         yield f"Hadoop says: {report.diagnostics.strip()}"
 
 
-def _obstacle(ask: Ask, line: Sequence[QueueReport], nodes: Sequence[NodeReport]) -> str:
-    """By memory, which every scheduler counts."""
+def _obstacle(ask: Ask, ancestry: Sequence[QueueReport], nodes: Nodes) -> str:
+    """The first thing in the way of an ask, judged by memory, which every scheduler counts."""
     usable, need = [node for node in nodes if node.label == ask.label], ask.size.memory_mib
     if not usable:
-        return f"No node {f'labelled {ask.label} ' * bool(ask.label)}is running."
+        return f"No node labelled {ask.label} is running." if ask.label else "No node is running."
     if need > (largest := max(node.capacity.memory_mib for node in usable)):
         return f"No node is that large: the largest has {format_mib(largest)}."
-    for queue in line[:0:-1] if not ask.label else ():
-        if queue.used.memory_mib + need > queue.maximum.memory_mib < line[0].maximum.memory_mib:
+    for queue in () if ask.label else reversed(ancestry[1:]):
+        if queue.used.memory_mib + need > queue.maximum.memory_mib < ancestry[0].maximum.memory_mib:
             return f"That would take {queue.path} past its maximum of {format_mib(queue.maximum.memory_mib)}."
     if need > (free := max((node.capacity - node.used).memory_mib for node in usable)):
         return f"No node has that much free: the most is {format_mib(max(free, 0))}."

@@ -1,4 +1,4 @@
-"""One caller's lines to a cluster's servers: its managers, its NameNodes and its web ports."""
+"""One caller's connections to a cluster's servers: its managers, its NameNodes and its web ports."""
 
 import functools
 import socket
@@ -19,23 +19,23 @@ from mohair.wire import calls, pb, tokens
 
 if TYPE_CHECKING:
     from mohair.net.http_client import HttpClient
-    from mohair.staging.client import Staging
     from mohair.storage.opening import FileSystems
 
 _NAMENODE_PATIENCE_S = 120  # Enough for any failover.
 
 
 class Session:
-    """Nothing is connected, or imported, until it is used."""
+    """A caller's identity and channels for one cluster. Nothing is connected, or imported, until it is used."""
 
     def __init__(self, endpoints: Endpoints, user: str | None = None) -> None:
         self.endpoints = endpoints
         self.properties = endpoints.properties
         self.identity = identity = Identity(endpoints, user)
+        standby_advice = ". A standby refuses connections too" if self.properties.flag(HA, False) else ""
         self.manager = Failover(
             [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
-            ". A standby refuses connections too" * self.properties.flag(HA, False) + self._advice("yarn-site.xml"),
+            standby_advice + self._advice("yarn-site.xml"),
             endpoints.patience_s,
             probe=None if endpoints.home else _ask_for_metrics,
             may_return=endpoints.may_return,
@@ -58,6 +58,7 @@ class Session:
         return capability in await self.capabilities()
 
     def namenode(self, authority: str) -> Failover:
+        """The channel to an HDFS file system's active NameNode."""
         if authority not in self._namenodes:
             identity, token = self.identity, self.held_hdfs_token(authority)
             addresses = [namenode.address for namenode in storage.namenodes(self.properties, authority)]
@@ -71,6 +72,7 @@ class Session:
         return self._namenodes[authority]
 
     def held_hdfs_token(self, authority: str) -> Token | None:
+        """The delegation token that the caller already has for a file system, under Kerberos."""
         if not self.identity.security.kerberos:
             return None
         return self.identity.token(tokens.HDFS_DELEGATION, lambda: self.hdfs_service(authority))
@@ -82,13 +84,14 @@ class Session:
         return self.service(storage.namenodes(self.properties, authority)[0].address)
 
     def service(self, address: Address) -> str:
+        """The name by which Hadoop looks up the token for a server. It may block."""
         if self.properties.flag("hadoop.security.token.service.use_ip", True):
             with suppress(OSError, UnicodeError):
                 return f"{socket.gethostbyname(address.host)}:{address.port}"
         return str(address).lower()
 
     def manager_json(self, path: str) -> Any:
-        """From the active manager's REST API. It blocks."""
+        """Get a resource from the active manager's REST API. It blocks."""
         from mohair.net.http_client import error_message
 
         scheme = storage.web_scheme(self.properties, "yarn")
@@ -117,16 +120,6 @@ class Session:
         from mohair.storage.opening import FileSystems
 
         return FileSystems(self)
-
-    @functools.cached_property
-    def staging(self) -> "Staging":
-        from mohair.staging.client import Staging
-
-        return Staging(self)
-
-    @property
-    def has_staged(self) -> bool:
-        return "staging" in vars(self)
 
     def close(self) -> None:
         for servers in (self.manager, *self._namenodes.values()):

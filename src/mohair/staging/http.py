@@ -1,4 +1,4 @@
-"""A staging store over HTTP, as `wire.staging` lays it out. A standby manager serves it too."""
+"""A staging store over HTTP, at the paths that `tickets` lists. A standby manager serves it too."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ _HEADERS = [(b"content-type", b"application/octet-stream"), (b"x-content-type-op
 
 
 class StagingHttp:
-    """An ASGI application. `report` tells another manager about this one, and about the applications that it names."""
+    """The store's ASGI application. `report` answers another manager that is sweeping its own store."""
 
     def __init__(self, store: StagingStore, key: bytes, report: Callable[[list[str]], Awaitable[object]]) -> None:
         self._store = store
@@ -49,14 +49,15 @@ class StagingHttp:
             status, body = 507, str(error).encode()
         except OSError as error:
             status, body = 500, f"the manager's disk failed: {error.strerror}".encode()
-        await _begin(send, status, len(body))
+        await _start_response(send, status, len(body))
         await send({"type": "http.response.body", "body": body})
 
     async def _answer(self, scope: Scope, receive: Receive) -> bytes | tuple[Path, int]:
         """The reply's body, or the file and the offset from which to read it."""
         if not (match := _PATH.fullmatch(scope["path"])):
             raise FileNotFoundError
-        ticket, (digest, for_node, name) = tickets.checked(match[1], self._key), match.groups()[1:]
+        ticket = tickets.checked(match[1], self._key)
+        digest, for_node, name = match.groups()[1:]
         store, folder, method = self._store, Folder(ticket.user, ticket.application), scope["method"]
         if ticket.right is Right.SWEEP:
             asked = parse_qs(scope["query_string"].decode("latin-1")).get("about", [""])[0]
@@ -75,16 +76,16 @@ class StagingHttp:
             if not await asyncio.to_thread(store.take_up, folder, digest, _size(scope)):
                 raise FileNotFoundError
         elif method == "PUT" and digest:
-            await self._upload(_size(scope), receive, partial(store.keep_shipped, folder=folder, digest=digest))
+            await self._upload(_size(scope), receive, partial(store.commit_shipped, folder=folder, digest=digest))
         elif method == "PUT" and name:
             if _size(scope) > SMALL_FILE_MIB * MIB:
                 raise InputError(f"such a file may have {SMALL_FILE_MIB} MiB")
-            await self._upload(_size(scope), receive, partial(store.keep_small, folder=folder, name=name))
+            await self._upload(_size(scope), receive, partial(store.commit_small, folder=folder, name=name))
         else:
             raise InputError(f"{method} means nothing here")
         return b""
 
-    async def _upload(self, size_bytes: int, receive: Receive, keep: Callable[[Upload], None]) -> None:
+    async def _upload(self, size_bytes: int, receive: Receive, commit: Callable[[Upload], None]) -> None:
         upload = await asyncio.to_thread(self._store.begin, size_bytes)
         try:
             more = True
@@ -92,7 +93,7 @@ class StagingHttp:
                 message = await receive()
                 await asyncio.to_thread(upload.add, message.get("body", b""))
                 more = message.get("more_body", False)
-            await asyncio.to_thread(keep, upload)
+            await asyncio.to_thread(commit, upload)
         finally:
             await asyncio.shield(asyncio.to_thread(self._store.end, upload))
 
@@ -103,15 +104,15 @@ def _size(scope: Scope) -> int:
     return int(size[1])
 
 
-async def _begin(send: Send, status: int, length: int) -> None:
+async def _start_response(send: Send, status: int, length: int) -> None:
     headers = [*_HEADERS, (b"content-length", b"%d" % length)]
     await send({"type": "http.response.start", "status": status, "headers": headers})
 
 
 async def _send_file(path: Path, offset: int, receive: Receive, send: Send) -> None:
-    """`send` waits while the reader is behind, so no more than a piece is held."""
+    """Stream a file from `offset`. `send` waits while the reader is behind, so only one piece is in memory."""
     with await asyncio.to_thread(path.open, "rb") as file:
-        await _begin(send, 200, max(os.fstat(file.fileno()).st_size - file.seek(offset), 0))
+        await _start_response(send, 200, max(os.fstat(file.fileno()).st_size - file.seek(offset), 0))
         await receive()  # The empty body. What comes after it is the reader's hanging up.
         hung_up = asyncio.ensure_future(receive())
         try:

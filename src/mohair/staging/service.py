@@ -1,7 +1,7 @@
-"""A manager's part in shipping files: it gives out tickets while it is active, and looks after its store always.
+"""A manager's part in staging: it issues tickets while it is active, and sweeps its store even as a standby.
 
 A client uploads to every manager that answers. Each also copies from the others what it has missed, and asks the
-active one which applications are over.
+active one which applications have ended.
 """
 
 import asyncio
@@ -9,17 +9,18 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from enum import StrEnum, auto
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import DecodeError, Struct, json
 
 from mohair.config.properties import Properties
 from mohair.config.storage import STAGING_DAYS
-from mohair.manager.queries import Queries
-from mohair.model.errors import ApplicationNotFoundError, MohairError
+from mohair.config.discovery import read_endpoints
+from mohair.net.session import Session
+from mohair.model.records import ApplicationDetail, ApplicationState
+from mohair.staging.cache import DAY_S, Liveness, has_expired, liveness_of
+from mohair.model.errors import MohairError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import MIB
 from mohair.net.http_middleware import AsgiApp
@@ -31,11 +32,7 @@ from mohair.staging.tickets import Right, Ticket
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
-if TYPE_CHECKING:
-    from mohair.net.http_client import HttpClient
-
 _SWEEP_S = 30.0
-_DAY_S = 86_400  # Also how long files wait for their application to be submitted.
 _ASKED_AT_ONCE = 100
 
 log = logging.getLogger(__name__)
@@ -51,23 +48,28 @@ def read_staging(properties: Properties) -> StagingSettings:
     return StagingSettings(properties.whole(LIMIT, usual.limit_mib), properties.number(STAGING_DAYS, usual.unused_days))
 
 
-class Fate(StrEnum):
-    LIVING = auto()
-    OVER = auto()
-    UNKNOWN = auto()
+class ApplicationFinder(Protocol):
+    """What staging needs of the active manager's queries."""
+
+    async def application(self, application: ApplicationId, /) -> ApplicationDetail: ...
 
 
-class Report(Struct, frozen=True):
-    """Asked about no application, a manager says what it holds. A standby knows no fates."""
+class Report(Struct, frozen=True, rename={"listings": "holdings", "liveness": "fates"}):
+    """One manager's answer to another.
 
-    holdings: list[Holding] = []
-    fates: dict[str, Fate] = {}
+    It has the liveness of the applications that were asked about, which a standby does not know. If none was,
+    it lists the store.
+    """
+
+    listings: list[Holding] = []
+    liveness: dict[str, Liveness] = {}
 
 
 class StagingService:
-    """`own` and `peers` are the origins of the managers' web ports, which all have `key`.
+    """Runs one manager's staging store.
 
-    `conf` has the client files, for the certificates to trust.
+    `own` and `peers` are the origins of the managers' web ports, which all have `key`. `conf` has the client
+    files, for the certificates to trust.
     """
 
     def __init__(
@@ -79,16 +81,17 @@ class StagingService:
         self._own = own
         self._peers = peers
         self._conf = conf
-        self._queries: Queries | None = None
+        self._queries: ApplicationFinder | None = None
 
     def http(self) -> AsgiApp:
-        """For the web port, under `staging.DOOR` and with no guard."""
+        """The store's HTTP routes, to serve under `tickets.HTTP_PREFIX` without the web port's request filter."""
         from mohair.staging.http import StagingHttp
 
         return StagingHttp(self._store, self._key, self._report)
 
     @contextmanager
-    def active(self, clients: RpcServer, queries: Queries) -> Iterator[None]:
+    def active(self, clients: RpcServer, queries: ApplicationFinder) -> Iterator[None]:
+        """Issue tickets and answer for applications, for as long as this manager is the active one."""
         clients.route(calls.STAGING_TICKETS, self._tickets)
         self._queries = queries
         try:
@@ -97,33 +100,35 @@ class StagingService:
             self._queries = None
 
     async def run(self) -> None:
+        """Sweep at intervals, until cancelled."""
         while True:
             await asyncio.sleep(_SWEEP_S)
             try:
                 await self.sweep()
             except (MohairError, OSError) as error:
-                log.error("cannot look after the shipped files: %s", error)
+                log.error("cannot sweep the staging store: %s", error)
 
     async def sweep(self) -> None:
-        ours = {holding.folder: holding for holding in await asyncio.to_thread(self._store.holdings)}
-        theirs = {peer: (await self._ask(peer, [])).holdings for peer in self._peers}
-        fates = await self._fates(sorted({each.folder.application for each in chain(ours.values(), *theirs.values())}))
-        for folder, holding in ours.items():
-            fate = fates.get(folder.application)
-            if fate is Fate.OVER or (fate is Fate.UNKNOWN and holding.idle_s > _DAY_S):
+        """Remove what has expired, and copy from the other managers the files of live applications."""
+        ours = {listing.folder: listing for listing in await asyncio.to_thread(self._store.holdings)}
+        theirs = [(peer, listing) for peer in self._peers for listing in (await self._ask(peer, [])).listings]
+        folders = {*ours, *(listing.folder for _, listing in theirs)}
+        liveness = await self._liveness(sorted({folder.application for folder in folders}))
+        for folder, listing in ours.items():
+            if has_expired(liveness.get(folder.application), listing.idle_s):
                 await asyncio.to_thread(self._store.remove, folder)
-        await asyncio.to_thread(self._store.forget_unused, self._settings.unused_days * _DAY_S)
-        for peer, holdings in theirs.items():
-            for holding in (each for each in holdings if fates.get(each.folder.application) is Fate.LIVING):
-                held = ours[holding.folder].sizes if holding.folder in ours else {}
-                for digest in holding.sizes.keys() - held.keys():
+        await asyncio.to_thread(self._store.evict_unused, self._settings.unused_days * DAY_S)
+        for peer, listing in theirs:
+            folder = listing.folder
+            if liveness.get(folder.application) is Liveness.LIVE:
+                for digest in listing.sizes.keys() - (ours[folder].sizes if folder in ours else ()):
                     try:
-                        await in_thread(self._copy, peer, holding.folder, digest, holding.sizes[digest])
+                        await in_thread(self._copy, peer, folder, digest, listing.sizes[digest])
                     except MohairError as error:
-                        log.warning("cannot copy a file of %s from %s: %s", holding.folder.application, peer, error)
+                        log.warning("cannot copy a file of %s from %s: %s", folder.application, peer, error)
 
     def _tickets(self, request: pb.StagingRequest, caller: Caller) -> pb.StagingResponse:
-        """Each user has a folder of their own for an application, so anyone may ask about any."""
+        """Issue tickets to the caller's folder. Each user has a folder for an application, so anyone may ask."""
         if not request.HasField("application"):
             return pb.StagingResponse()
         folder = Folder(user_key(caller.user), str(basics.read_application_id(request.application)))
@@ -137,23 +142,29 @@ class StagingService:
     async def _report(self, applications: list[str]) -> Report:
         if not applications:
             return Report(await asyncio.to_thread(self._store.holdings))
-        queries = self._queries
-        return Report(fates={name: await _fate(queries, name) for name in applications} if queries else {})
+        if not (queries := self._queries):
+            return Report()
 
-    async def _fates(self, applications: list[str]) -> dict[str, Fate]:
-        fates: dict[str, Fate] = {}
+        async def state_of(application: ApplicationId) -> ApplicationState:
+            return (await queries.application(application)).report.state
+
+        return Report(liveness={name: await liveness_of(name, state_of) for name in applications})
+
+    async def _liveness(self, applications: list[str]) -> dict[str, Liveness]:
+        """Ask whichever manager is active. Applications are left out if none answers."""
+        liveness: dict[str, Liveness] = {}
         for start in range(0, len(applications), _ASKED_AT_ONCE):
-            some = applications[start : start + _ASKED_AT_ONCE]
-            found = (await self._report(some)).fates
+            batch = applications[start : start + _ASKED_AT_ONCE]
+            found = (await self._report(batch)).liveness
             for peer in self._peers:
-                found = found or (await self._ask(peer, some)).fates
-            fates |= found
-        return fates
+                found = found or (await self._ask(peer, batch)).liveness
+            liveness |= found
+        return liveness
 
     async def _ask(self, peer: str, applications: list[str]) -> Report:
         def ask() -> Report:
             ticket = tickets.signed(Ticket(Right.SWEEP), self._key)
-            with self._web.open(f"{peer}{tickets.PREFIX}{ticket}?about={'+'.join(applications)}") as reply:
+            with self._session.web.open(f"{peer}{tickets.PREFIX}{ticket}?about={'+'.join(applications)}") as reply:
                 return json.decode(reply.read(), type=Report)
 
         with suppress(MohairError, DecodeError):  # It is down, and there will be another sweep.
@@ -163,26 +174,16 @@ class StagingService:
     def _copy(self, peer: str, folder: Folder, digest: str, size_bytes: int) -> None:
         if self._store.take_up(folder, digest, size_bytes):
             return
+        url = f"{peer}{tickets.PREFIX}{self._ticket(Right.FETCH, folder)}/cache/{digest}/-"
         upload = self._store.begin(size_bytes)
         try:
-            with self._web.open(f"{peer}{tickets.PREFIX}{self._ticket(Right.FETCH, folder)}/cache/{digest}/-") as reply:
+            with self._session.web.open(url) as reply:
                 while reply.status == 200 and (piece := reply.read(MIB)):
                     upload.add(piece)
-            self._store.keep_shipped(upload, folder, digest)
+            self._store.commit_shipped(upload, folder, digest)
         finally:
             self._store.end(upload)
 
     @functools.cached_property
-    def _web(self) -> "HttpClient":
-        from mohair.config.discovery import read_endpoints
-        from mohair.net.session import Session
-
-        return Session(read_endpoints(self._conf)).web
-
-
-async def _fate(queries: Queries, application: str) -> Fate:
-    try:
-        detail = await queries.application(ApplicationId.parse(application))
-    except ApplicationNotFoundError:
-        return Fate.UNKNOWN
-    return Fate.OVER if detail.report.state.ended else Fate.LIVING
+    def _session(self) -> Session:
+        return Session(read_endpoints(self._conf))

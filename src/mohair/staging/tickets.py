@@ -1,4 +1,4 @@
-"""Tickets to the managers' staging stores, and the paths in which they are shown.
+"""Tickets to the managers' staging stores, and the URL paths that carry them.
 
     /staging/v1/TICKET                      DELETE removes all of the ticket's application
     /staging/v1/TICKET/cache/DIGEST/NAME    a shipped file: GET, PUT, or POST to take one that its user sent before
@@ -29,13 +29,15 @@ _SHIPPED = re.compile(rf"{PREFIX}([\w.-]+)/(?:cache|files)/({DIGEST})/({NAME})",
 
 
 class Right(IntEnum):
+    """What a ticket allows."""
+
     FETCH = 1  # What nodes fetch.
     WRITE = 2  # All of the application's.
-    SWEEP = 3  # A manager's own, with which it asks another what that holds.
+    SWEEP = 3  # A manager's own, with which it asks another for its listing.
 
 
 class Ticket(Struct, frozen=True):
-    """`stores` are the origins of the managers' web ports."""
+    """Access to one user's files of one application. `stores` are the origins of the managers' web ports."""
 
     right: Right
     application: str = ""
@@ -44,24 +46,29 @@ class Ticket(Struct, frozen=True):
 
 
 class Shipped(Struct, frozen=True):
+    """The parts of a staged file's URL path."""
+
     ticket: Ticket
     digest: str
     name: str
 
 
 def signed(ticket: Ticket, key: bytes) -> str:
-    body = _text(json.encode(ticket))
-    return f"{body}.{_proof(body, key)}"
+    """Encode and sign a ticket, as text that is safe in a URL."""
+    body = _base64(json.encode(ticket))
+    return f"{body}.{_signature(body, key)}"
 
 
 def checked(text: str, key: bytes) -> Ticket:
-    body, _, proof = text.partition(".")
-    if not text.isascii() or not hmac.compare_digest(proof, _proof(body, key)):
+    """Decode a ticket, or raise `InvalidTokenError` if it was not signed with `key`."""
+    body, _, signature = text.partition(".")
+    if not text.isascii() or not hmac.compare_digest(signature, _signature(body, key)):
         raise InvalidTokenError("the ticket is not from this cluster")
     return read(text)
 
 
 def read(text: str) -> Ticket:
+    """Decode a ticket without checking its signature."""
     try:
         return json.decode(b64decode(text.partition(".")[0].translate(_FROM_URL) + "=="), type=Ticket)
     except (ValueError, DecodeError, RecursionError):
@@ -74,9 +81,9 @@ def shipped(path: str) -> Shipped | None:
     return Shipped(read(match[1]), match[2], match[3]) if match else None
 
 
-def _proof(body: str, key: bytes) -> str:
-    return _text(hmac.digest(key, b"mohair staging ticket " + body.encode(), "sha256"))
+def _signature(body: str, key: bytes) -> str:
+    return _base64(hmac.digest(key, b"mohair staging ticket " + body.encode(), "sha256"))
 
 
-def _text(data: bytes) -> str:
+def _base64(data: bytes) -> str:
     return urlsafe_b64encode(data).decode().rstrip("=")
