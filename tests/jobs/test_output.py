@@ -4,32 +4,49 @@ from types import SimpleNamespace
 
 import pytest
 
+from mohair.client import UnreachableError
 from mohair.jobs import output
+
+
+@pytest.fixture
+def follow(monkeypatch):
+    """Follows one container whose reads bring these pieces or errors. Returns what is written, and the notes."""
+
+    def follow(*pieces):
+        written, notes = [], []
+
+        async def reads(container, node):
+            for piece in pieces:
+                if isinstance(piece, Exception):
+                    raise piece
+                yield [SimpleNamespace(file="stdout", data=piece)], not piece
+
+        async def write(stream, data):
+            written.append(data)
+
+        async def run():
+            follower = output.Follower(None, write, notes.append, whole_lines=True)
+            follower.follow("container", "node")
+            follower.follow("container", "node")
+            await follower.drain()
+
+        monkeypatch.setattr(output, "session_of", lambda _: SimpleNamespace(can=lambda _: asyncio.sleep(0, True)))
+        monkeypatch.setattr(output, "LogFollower", lambda *_, note: SimpleNamespace(follow=reads))
+        asyncio.run(run())
+        return written, notes
+
+    return follow
 
 
 @pytest.mark.parametrize(
     ("quiet_s", "written"), [(math.inf, [b"a\n", b"bc\n", b"d"]), (0, [b"a\nb", b"c", b"\nd"])], ids=["busy", "paused"]
 )
-def test_a_partial_line_is_held_back_unless_its_instance_pauses(monkeypatch, quiet_s, written):
+def test_a_partial_line_is_held_back_unless_its_instance_pauses(monkeypatch, follow, quiet_s, written):
     monkeypatch.setattr(output, "_QUIET_S", quiet_s)
-    pieces, heard = [b"a\nb", b"c", b"\nd", b""], []
+    assert follow(b"a\nb", b"c", b"\nd", b"") == (written, [])
 
-    async def read(container, node, wait):
-        return [SimpleNamespace(file="stdout", data=pieces.pop(0))], not pieces
 
-    async def is_mohair():
-        return True
-
-    async def write(stream, data):
-        heard.append(data)
-
-    async def run():
-        reader = SimpleNamespace(read=read, forget=lambda container: None)
-        monkeypatch.setattr(output, "LogReader", lambda cluster: reader)
-        cluster = SimpleNamespace(is_mohair=is_mohair)
-        follower = output.Follower(cluster, write, pytest.fail, whole_lines=True)
-        follower.follow("container", "node")
-        await follower.drain()
-
-    asyncio.run(run())
-    assert heard == written
+def test_when_the_node_is_lost_the_partial_line_is_written_with_a_note(monkeypatch, follow):
+    monkeypatch.setattr(output, "_QUIET_S", math.inf)
+    written, notes = follow(b"a\nb", UnreachableError("gone"))
+    assert (written, notes) == ([b"a\n", b"b"], ["the output of container may be cut short: gone"])

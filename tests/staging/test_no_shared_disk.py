@@ -186,7 +186,7 @@ def test_a_detached_job_outlives_its_client_its_manager_and_its_master(rack):
     rack.nodes[0].crash()
     partly = rack.client.start("logs", "--only", "stdout", application, stderr=subprocess.PIPE)
     out, err = partly.communicate()
-    assert (0 < out.count("ran") < 4, "cannot be had" in err, partly.returncode) == (True, True, 1)
+    assert (0 < out.count("ran") < 4, "are unavailable" in err, partly.returncode) == (True, True, 1)
     rack.nodes[0].serve("node", NODE, "--join", rack.manager.address)
 
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from mohair.client import FileKind, InputError
 from mohair.config.discovery import read_endpoints
 from mohair.config.properties import as_xml
+from mohair.config.storage import StagingSettings
 from mohair.model.errors import ApplicationNotFoundError, FileSystemError, InvalidTokenError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState
@@ -24,7 +25,7 @@ from mohair.net.session import Session
 from mohair.node.localizer.cache import FileCache
 from mohair.staging import tickets
 from mohair.staging.manager_stores import ManagerStores
-from mohair.staging.service import StagingService, StagingSettings
+from mohair.staging.service import StagingService
 from mohair.wire import pb
 from mohair.wire.convert import basics
 from tests.support import until
@@ -45,7 +46,7 @@ class Managers:
         self._listeners = [listening.listen([0]) for _ in range(2)]
         self._ports = [listener.getsockname()[1] for listener in self._listeners]
         self.services, self._servers = {}, {}
-        self._terms = contextlib.ExitStack()
+        self._active = contextlib.ExitStack()
 
     async def __aenter__(self):
         for index in range(2):
@@ -60,7 +61,7 @@ class Managers:
         own, peer = (f"http://127.0.0.1:{self._ports[each]}" for each in (index, 1 - index))
         service = StagingService(self.root / str(index), StagingSettings(limit_mib=3), b"key", own, [peer], self.root)
         if not index:
-            self._terms.enter_context(service.active(self, self))
+            self._active.enter_context(service.active(self, self))
         if self._listeners[index].fileno() < 0:
             self._listeners[index] = listening.listen([self._ports[index]])
         self.services[index], self._servers[index] = service, HttpServer(service.http, unguarded={"/": service.http})
@@ -139,9 +140,9 @@ def test_a_job_does_not_fail_with_another_that_was_fetching_the_same_content(pla
                 return path
 
         cache = FileCache(tmp_path / "cache", 100)
-        ended, living = await managers.ship(APP), await managers.ship(NEXT)
+        ended, live = await managers.ship(APP), await managers.ship(NEXT)
         await managers.client(APP).remove()
-        failure, path = await asyncio.gather(use(ended, APP), use(living, NEXT), return_exceptions=True)
+        failure, path = await asyncio.gather(use(ended, APP), use(live, NEXT), return_exceptions=True)
         assert (type(failure), path.read_bytes(), await use(ended, APP)) == (InputError, CONTENT, path)
         await cache.close()
 
@@ -160,13 +161,13 @@ def test_a_damaged_copy_is_passed_over(play, tmp_path):
 def test_the_latest_version_of_a_small_file_is_read_though_a_store_missed_it(play):
     async def scenario(managers):
         master = managers.client(APP)
-        assert await master.read("books") is None
-        await master.write("books", b"zz old")
+        assert await master.read("state") is None
+        await master.write("state", b"zz old")
         await managers.stop(0)
-        file = await master.write("books", b"new")
+        file = await master.write("state", b"new")
         await managers.start(0)
-        assert (await managers.client(APP).read("books"), await managers.fetch(file)) == (b"new", b"new")
-        assert await managers.client(APP, "bob").read("books") is None
+        assert (await managers.client(APP).read("state"), await managers.fetch(file)) == (b"new", b"new")
+        assert await managers.client(APP, "bob").read("state") is None
 
     play(scenario)
 

@@ -1,16 +1,17 @@
-"""Tries, one at a time, each thing that a job will need of a cluster."""
+"""`mohair doctor`: tries, one at a time, each thing that a job will need of a cluster."""
 
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Literal
 
 from msgspec import Struct
 
 from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.config import storage
-from mohair.logs.reader import LogReader
+from mohair.config.hadoop_defaults import LOG_RETAIN_S
+from mohair.logs.hadoop.reader import WebLogReader
 from mohair.model.capabilities import Capability
 from mohair.model.errors import FileSystemError, MohairError, UnreachableError
 from mohair.model.ids import ApplicationId
@@ -19,6 +20,7 @@ from mohair.model.resources import NOTHING
 from mohair.model.units import count_of
 from mohair.net.client import CONNECT_TIMEOUT_S
 from mohair.net.threads import in_thread
+from mohair.staging.client import MANAGERS, Staging
 from mohair.system.common import now_ms
 from mohair.wire import credentials, tokens
 
@@ -26,21 +28,23 @@ _STEP_S = 3 * CONNECT_TIMEOUT_S
 
 
 class Finding(Struct, frozen=True):
+    """The outcome of one step."""
+
     step: str
     outcome: Literal["ok", "failed", "skipped"]
     detail: str
 
 
 async def check(conf: str | os.PathLike[str]) -> AsyncIterator[Finding]:
-    """Nothing is submitted. One small file is staged, and removed."""
+    """Run every step, and yield what each finds. Nothing is submitted; one small file is staged, and removed."""
     try:
         cluster = AsyncClusterClient(conf)
     except MohairError as error:
         yield Finding("Settings", "failed", str(error))
         return
     async with cluster:
-        checkup, failed = _Checkup(cluster), set()
-        for step, needs, run in checkup.steps():
+        failed = set()
+        for step, needs, run in _Checks(cluster).steps():
             if needs in failed:
                 failed.add(step)
                 yield Finding(step, "skipped", f"it needs {needs.lower()}")
@@ -53,22 +57,25 @@ async def check(conf: str | os.PathLike[str]) -> AsyncIterator[Finding]:
                 yield Finding(step, "failed", detail)
 
 
-class _Checkup:
+class _Checks:
+    """The steps. Each returns what it found, or raises why it failed."""
+
     def __init__(self, cluster: AsyncClusterClient) -> None:
         self._cluster = cluster
         self._session = session_of(cluster)
         self._identity = self._session.identity
+        self._staging = Staging(self._session)
 
     def steps(self) -> list[tuple[str, str, Callable[[], Awaitable[str]]]]:
-        """Each with the one that it cannot do without."""
-        tokens = [("Tokens", "Manager", self._tokens)] * self._identity.security.kerberos
+        """Each step's name, the name of the step that it needs, and its method."""
+        tokens = [("Tokens", "Manager", self._tokens)] if self._identity.security.kerberos else []
         return [
             ("Settings", "", self._settings),
             ("Login", "Settings", self._login),
             ("Manager", "Login", self._manager),
             ("Nodes", "Manager", self._nodes),
             *tokens,
-            ("Staging", "Login", self._staging),
+            ("Staging", "Login", self._staged_file),
             ("Live logs", "Nodes", self._live_logs),
             ("Kept logs", "Manager", self._kept_logs),
         ]
@@ -92,7 +99,7 @@ class _Checkup:
 
     async def _manager(self) -> str:
         active = await self._session.manager.find()
-        return f"{'Mohair' if await self._cluster.is_mohair() else 'Hadoop'}, active at {active.address}"
+        return f"{'Mohair' if await self._session.capabilities() else 'Hadoop'}, active at {active.address}"
 
     async def _nodes(self) -> str:
         if not (nodes := await self._cluster.nodes([NodeState.RUNNING])):
@@ -103,38 +110,37 @@ class _Checkup:
         fetched = credentials.load(await self._cluster.credentials()).tokens.values()
         return ", ".join(token.kind for token in fetched)
 
-    async def _staging(self) -> str:
-        cluster, scratch, data = self._cluster, ApplicationId(now_ms(), 0), os.urandom(16)
-        root = await self._session.staging.root()
+    async def _staged_file(self) -> str:
+        scratch, data = ApplicationId(now_ms(), 0), os.urandom(16)
+        root = await self._staging.root()
         try:
-            await cluster.stage_bytes(scratch, "checkup", data)
-            if await cluster.staged_bytes(scratch, "checkup") != data:
+            await self._staging.write(scratch, "doctor", data)
+            if await self._staging.read(scratch, "doctor") != data:
                 raise FileSystemError(f"a file in {root} did not read back as it was written")
         finally:
             with suppress(MohairError):
-                await cluster.unstage(scratch)
-        if root.scheme == "mohair":
+                await self._staging.remove(scratch)
+        if root == MANAGERS:
             return "wrote and read a file that the managers keep"
         ways = {"NativeHdfs": "by hdfs-native", "WebHdfs": "by WebHDFS"}
-        way = ways.get(type(await self._session.file_systems.at(root)).__name__, "which the nodes are taken to share")
+        way = ways.get(type(await self._staging.file_systems.at(root)).__name__, "which the nodes are taken to share")
         return f"wrote and read a file in {root}, {way}"
 
     async def _live_logs(self) -> str:
         if await self._session.can(Capability.NODE_LOGS):
             return "served by the nodes, over RPC"
         node = (await self._cluster.nodes([NodeState.RUNNING]))[0]
-        with closing(LogReader(self._cluster)) as reader:
-            await in_thread((await reader.web_node(node.id)).holds, ApplicationId(0, 1))
+        await WebLogReader(self._cluster, self._session).call(node.id, lambda web: web.holds(ApplicationId(0, 1)))
         return f"a node's web port answers at {node.http_address}"
 
     async def _kept_logs(self) -> str:
         properties = self._session.properties
         if await self._session.can(Capability.NODE_LOGS):
             return "kept by the nodes"
-        if not properties.flag(storage.AGGREGATION, False):
-            hours = properties.whole("yarn.nodemanager.log.retain-seconds", 10_800, least=0) / 3600
-            return f"kept by the nodes for {hours:g} hours, since {storage.AGGREGATION} is off"
+        if not properties.get(storage.LOG_AGGREGATION):
+            hours = properties.get(LOG_RETAIN_S) / 3600
+            return f"kept by the nodes for {hours:g} hours, since {storage.LOG_AGGREGATION.key} is off"
         places = dict.fromkeys(root / self._identity.user for root in storage.log_roots(properties).values())
         for place in places:
-            await in_thread((await self._session.file_systems.at(place)).entries, place.path)
-        return f"gathered in {' and '.join(map(str, places))}"
+            await in_thread((await self._staging.file_systems.at(place)).entries, place.path)
+        return f"aggregated in {' and '.join(map(str, places))}"

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from mohair.model.queue_names import resolve
-from mohair.net.session import Session
 from mohair.model.errors import MohairError, UnreachableError
+from mohair.model.queue_names import resolve
 from mohair.model.records import ApplicationReport, ApplicationState, NodeReport, NodeState, QueueReport
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import count_of, format_mib
+from mohair.net.session import Session
 from mohair.net.threads import in_thread
 
 _MAX_NAMED = 3

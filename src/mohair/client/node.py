@@ -22,6 +22,7 @@ from mohair.model.errors import (
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerState, ContainerStatus, Token
 from mohair.model.requests import Launch
+from mohair.net.backoff import backoff
 from mohair.net.pool import ChannelPool, NodeTokens, node_login
 from mohair.wire import calls, pb
 from mohair.wire.calls import Call, Request, Response
@@ -30,9 +31,7 @@ from mohair.wire.convert import basics, containers, requests
 AGENT_RESTART_MS = 15_000  # How long a start is worth trying, if the container could go elsewhere.
 
 _STOPS_REMEMBERED = 10_000
-_QUIET_S = 10.0  # An agent restarts in less.
-_FIRST_PAUSE_S = 0.05
-_LONGEST_PAUSE_S = 1.0
+_WARN_AFTER_S = 10.0  # An agent restarts in less.
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +64,7 @@ class AsyncNodeClient:
 
     @checked
     async def start(self, container: Container, launch: Launch, *, timeout: float = 60) -> dict[str, bytes]:
-        """Returns the metadata of the node's services. If this raises, it may be tried again.
+        """Start a container, and return the metadata of the node's services. If this raises, it may be tried again.
 
         A node that does not answer is tried again for `timeout` seconds, or until this client is closed.
         """
@@ -75,12 +74,12 @@ class AsyncNodeClient:
             raise ContainerAlreadyStartedError(f"Container {container.id} is already started")
         # A task of its own, so that the outcome is noted even if the caller is cancelled.
         task = self._starting[container.id] = asyncio.create_task(self._start(container, launch, timeout))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        task.add_done_callback(lambda done: None if done.cancelled() else done.exception())  # Marks a failure as seen.
         return await asyncio.shield(task)
 
     @checked
     async def stop(self, container_id: ContainerId, node: NodeId) -> None:
-        """Stops any container of the application. A start that is under way is waited for, then undone."""
+        """Stop any container of the application. A start that is under way is waited for, then undone."""
         if starting := self._starting.get(container_id):
             await asyncio.wait([starting])
         if container_id in self._stopped:
@@ -95,7 +94,7 @@ class AsyncNodeClient:
 
     @checked
     async def status(self, container_id: ContainerId, node: NodeId) -> ContainerStatus:
-        """The node's word on any container of the application."""
+        """Ask its node for the status of any container of the application."""
         request = pb.GetContainerStatusesRequestProto(container_id=[basics.container_id(container_id)])
         response = await self._call(node, calls.STATUSES, request)
         for failure in response.failed_requests:
@@ -107,7 +106,7 @@ class AsyncNodeClient:
 
     @checked
     def forget(self, container_id: ContainerId) -> None:
-        """Closing will not stop this one. A master that runs very many should forget those that have ended."""
+        """Leave a container out of what `close` stops. A master that runs very many should forget the ended ones."""
         self._started.pop(container_id, None)
 
     async def close(self) -> None:
@@ -131,7 +130,7 @@ class AsyncNodeClient:
             request.start_container_request.add(
                 container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
             )
-            response = await self._deliver(container.node, request, timeout)
+            response = await self._send_start(container.node, request, timeout)
             self._started[container.id] = container.node
             return {entry.key: entry.value for entry in response.services_meta_data}
         except UnreachableError:
@@ -145,13 +144,13 @@ class AsyncNodeClient:
         finally:
             del self._starting[container.id]
 
-    async def _deliver(
+    async def _send_start(
         self, node: NodeId, request: pb.StartContainersRequestProto, timeout: float
     ) -> pb.StartContainersResponseProto:
-        """A node's agent may be restarting. It starts a container only once, so asking again is safe."""
-        loop, pause_s, may_have_arrived = asyncio.get_running_loop(), _FIRST_PAUSE_S, False
-        deadline, warn_at = loop.time() + timeout, loop.time() + _QUIET_S
-        while True:
+        """Send a start until the node answers, since its agent may be restarting. It starts a container only once."""
+        loop, may_have_arrived = asyncio.get_running_loop(), False
+        deadline, warn_at = loop.time() + timeout, loop.time() + _WARN_AFTER_S
+        for pause_s in backoff(0.05, 1):
             try:
                 response = await self._call(node, calls.START, request)
                 self._silent.discard(node)
@@ -164,7 +163,6 @@ class AsyncNodeClient:
                     log.warning("still trying to start a container: %s. Is that node up, and its --host right?", error)
                 may_have_arrived |= isinstance(error, UnreachableError)
             await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)
         for failure in map(containers.read_failure, response.failed_requests):
             if not (may_have_arrived and isinstance(failure, ContainerAlreadyStartedError)):
                 raise failure

@@ -2,50 +2,52 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from itertools import count
 
-from mohair.client.cluster import AsyncClusterClient
-from mohair.logs.reader import LogReader
-from mohair.model.errors import MohairError, UnreachableError
+from mohair.client.cluster import AsyncClusterClient, session_of
+from mohair.logs.follower import LogFollower, LogReader, RpcLogReader
+from mohair.model.capabilities import Capability
+from mohair.model.errors import MohairError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerState, LogChunk, NodeState
+from mohair.model.records import LogChunk
 from mohair.net.tasks import Background
 
-_QUIET_S = 1.0
-_ASK_AGAIN_S = 3.0
-_NODE_PATIENCE_S = 30.0
-_LONGEST_LINE_BYTES = 4 << 20
+_QUIET_S = 1.0  # After which a partial line is written.
+_TRICKLE_BYTES = 4096  # A read that brings less than this is of an instance that has all but paused.
+_MAX_LINE_BYTES = 4 << 20
+_STREAMS = {"stdout": "stdout", "stderr": "stderr", "prelaunch.err": "stderr"}  # By log file.
 
 # Takes the name of a stream, "stdout" or "stderr", and bytes for it.
 Write = Callable[[str, bytes], Awaitable[None]]
 
 
 class Follower:
-    """With `whole_lines`, instances do not break into each other's lines, unless one pauses in mid-line."""
+    """Passes containers' stdout and stderr to `write`, and any trouble in reading them to `note`.
+
+    With `whole_lines`, instances do not break into each other's lines, unless one pauses in mid-line.
+    """
 
     def __init__(
         self, cluster: AsyncClusterClient, write: Write, note: Callable[[str], None], whole_lines: bool
     ) -> None:
         self._cluster = cluster
-        self._reader = LogReader(cluster)
         self._write = write
         self._note = note
         self._whole_lines = whole_lines
+        self._logs: LogFollower | None = None
         self._following = Background()
         self._known: set[ContainerId] = set()
 
     def follow(self, container: ContainerId, node: NodeId) -> None:
-        """A restarted master names again the containers that it has taken back."""
+        """Start to pass on a container's output. A repeat is ignored, as when a restarted master names it again."""
         if container not in self._known:
             self._known.add(container)
             self._following.start(self._follow(container, node))
 
     async def follow_all(self, application: ApplicationId) -> None:
-        """With no master to say which containers there are. Returns when the application is over."""
+        """Pass on all of an application's output until it ends, where no master says which containers there are."""
         try:
             async for chunk in self._cluster.logs(application, follow=True):
-                if stream := _stream_of(chunk.file):
+                if stream := _STREAMS.get(chunk.file):
                     await self._write(stream, chunk.data)
         except MohairError as error:
             self._note(f"the output may be cut short: {error}")
@@ -56,61 +58,40 @@ class Follower:
 
     async def close(self) -> None:
         await self._following.cancel()
-        self._reader.close()
+        if self._logs:
+            self._logs.close()
 
     async def _follow(self, container: ContainerId, node: NodeId) -> None:
+        now = asyncio.get_running_loop().time
         held = {"stdout": b"", "stderr": b""}
-        loop = asyncio.get_running_loop()
-        held_since = dict.fromkeys(held, loop.time())
-        complete = False
-        while not complete:
-            chunks, complete = await self._read(container, node)
+        held_since = dict.fromkeys(held, now())
+
+        async def pass_on(chunks: list[LogChunk], complete: bool) -> None:
             for stream, before in held.items():
-                data = before + b"".join(chunk.data for chunk in chunks if _stream_of(chunk.file) == stream)
+                data = before + b"".join(chunk.data for chunk in chunks if _STREAMS.get(chunk.file) == stream)
                 cut = data.rfind(b"\n") + 1
                 if cut or not before:
-                    held_since[stream] = loop.time()
-                stale = len(data) - len(before) < 4096 and loop.time() - held_since[stream] >= _QUIET_S
-                if complete or stale or not self._whole_lines or len(data) - cut > _LONGEST_LINE_BYTES:
+                    held_since[stream] = now()
+                paused = len(data) - len(before) < _TRICKLE_BYTES and now() - held_since[stream] >= _QUIET_S
+                if complete or paused or not self._whole_lines or len(data) - cut > _MAX_LINE_BYTES:
                     cut = len(data)
                 held[stream] = data[cut:]
                 if cut:
                     await self._write(stream, data[:cut])
-        self._reader.forget(container)
 
-    async def _read(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk], bool]:
-        """A container runs on while its node's agent restarts, so we wait as long as the manager does."""
-        clock, rounds = asyncio.get_running_loop().time, count()
-        deadline = clock() + (0 if await self._cluster.is_mohair() else _NODE_PATIENCE_S)
-        while True:
-            try:
-                return await self._reader.read(container, node, wait=_QUIET_S)
-            except MohairError as error:
-                if clock() >= deadline:
-                    if not await self._may_come_back(container, node, error):
-                        return await self._last_try(container, node)
-                    if next(rounds) == 1:
-                        self._note(f"the output of {container} is held up: {error}")
-                    deadline = clock() + _ASK_AGAIN_S
-            await asyncio.sleep(_QUIET_S)
-
-    async def _may_come_back(self, container: ContainerId, node: NodeId, error: MohairError) -> bool:
-        with suppress(MohairError):
-            # A new manager may not know of the container until its node has joined again.
-            if node in [each.id for each in await self._cluster.nodes([NodeState.NEW])]:
-                return True
-            reports = await self._cluster.containers(container.attempt) if isinstance(error, UnreachableError) else []
-            return any(each.id == container and each.state is not ContainerState.COMPLETE for each in reports)
-        return False
-
-    async def _last_try(self, container: ContainerId, node: NodeId) -> tuple[list[LogChunk], bool]:
-        """The node may have come back just now, with the news that the container is over."""
         try:
-            return await self._reader.read(container, node)
+            on_mohair = await session_of(self._cluster).can(Capability.NODE_LOGS)
+            self._logs = self._logs or LogFollower(self._cluster, _reader(self._cluster, on_mohair), note=self._note)
+            async for chunks, complete in self._logs.follow(container, node):
+                await pass_on(chunks, complete)
         except MohairError as error:
             self._note(f"the output of {container} may be cut short: {error}")
-            return [], True
+            await pass_on([], complete=True)
 
 
-def _stream_of(file: str) -> str | None:
-    return {"stdout": "stdout", "stderr": "stderr", "prelaunch.err": "stderr"}.get(file)
+def _reader(cluster: AsyncClusterClient, on_mohair: bool) -> LogReader:
+    if on_mohair:
+        return RpcLogReader(session_of(cluster))
+    from mohair.logs.hadoop.reader import PollingLogReader
+
+    return PollingLogReader(cluster, session_of(cluster))

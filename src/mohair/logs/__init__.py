@@ -1,6 +1,7 @@
 """Containers' output, on Mohair and on Hadoop.
 
-Mohair's nodes serve it over RPC, and keep it. Hadoop's serve it on their web ports (`web_node`) until the
-application ends, and then most move it to a file system (`gathered`). `reader` hides that for one container,
-and `following` finds an application's containers.
+On a node:       `files` keeps the logs on disk, and `service` serves them over RPC.
+For web pages:   `sources` lists and reads one container's files, on this machine or on another node.
+For clients:     `follower` follows one container's output, and `application` uses it for all of an application's.
+Only on Hadoop:  `hadoop` reads from the nodes' web ports, and from the files in which they aggregate logs.
 """

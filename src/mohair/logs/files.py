@@ -1,14 +1,14 @@
-"""Containers' log files on disk. Every method but `directory` blocks."""
+"""Containers' log files on disk. Every method of `LogFiles` but `directory` blocks."""
 
 import os
 import stat
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from mohair.model.ids import ContainerId
+from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.model.settings import RetentionSettings
 from mohair.model.units import MIB
@@ -16,7 +16,7 @@ from mohair.system.accounts import Account, make_directory, make_passage
 from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
-_OURS = ".mohair"  # The root may be one that Hadoop uses too, and only what is marked is ever removed.
+_MARKER = ".mohair"  # The root may be one that Hadoop uses too, and only what is marked is ever removed.
 
 
 class LogFile(Struct, frozen=True):
@@ -26,7 +26,7 @@ class LogFile(Struct, frozen=True):
 
 
 class LogFiles:
-    """Laid out as in Hadoop: ROOT/APPLICATION/CONTAINER/FILE. The nodes of one process share a root."""
+    """A log directory, laid out as Hadoop's is: ROOT/APPLICATION/CONTAINER/FILE. One process's nodes share it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -37,14 +37,14 @@ class LogFiles:
     def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
         make_passage(directory.parent, shared=bool(account))
-        (directory.parent / _OURS).touch(0o600)
+        (directory.parent / _MARKER).touch(0o600)
         make_directory(directory, account)
 
     def size_bytes(self, container: ContainerId) -> int:
-        return _survey(self.directory(container))[1]
+        return _usage(self.directory(container))[1]
 
     def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
-        """What lies past the offsets. The smallest backlog goes first, so that no file starves another."""
+        """Read what lies past the offsets. The smallest backlog goes first, so that no file starves another."""
         backlogs = []
         for name, size in self._sizes(container).items():
             offset = offsets.get(name, 0)
@@ -71,8 +71,8 @@ class LogFiles:
     def prune(self, retention: RetentionSettings, now_ms: int, in_use: Container[str]) -> None:
         """Remove whole applications: the old ones, then the oldest until the rest are within the size."""
         kept_bytes = 0
-        surveyed = [(*_survey(mark.parent), mark.parent) for mark in self._root.glob(f"application_*/{_OURS}")]
-        for written_ms, size_bytes, path in sorted(surveyed, reverse=True):
+        applications = [(*_usage(mark.parent), mark.parent) for mark in self._root.glob(f"application_*/{_MARKER}")]
+        for written_ms, size_bytes, path in sorted(applications, reverse=True):
             stale = written_ms < now_ms - retention.log_age_ms
             if path.name not in in_use and (stale or kept_bytes + size_bytes > retention.log_mib * MIB):
                 remove_tree(path)
@@ -80,7 +80,7 @@ class LogFiles:
                 kept_bytes += size_bytes
 
     def files(self, container: ContainerId) -> dict[str, LogFile]:
-        """Only plain files count."""
+        """A container's plain files, by name."""
         found = {}
         with suppress(OSError), self._opened(container) as directory, os.scandir(directory) as entries:
             for entry in entries:
@@ -90,6 +90,7 @@ class LogFiles:
         return found
 
     def read_file(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
+        """Read part of a file, or nothing if it cannot be read."""
         with suppress(OSError), self._opened(container, name) as file:
             return os.pread(file, length, offset)
         return b""
@@ -99,7 +100,7 @@ class LogFiles:
 
     @contextmanager
     def _opened(self, container: ContainerId, *names: str) -> Iterator[int]:
-        """A step at a time and through no link, since a job can put one in place of its file or its directory."""
+        """Open a container's directory, or a file in it, through no link: a job can put one in place of either."""
         with ExitStack() as opened:
             at = os.open(self._root, os.O_RDONLY)
             opened.callback(os.close, at)
@@ -113,13 +114,18 @@ class LogFiles:
             yield at
 
 
+def node_with_logs(node: NodeId, live: Collection[NodeId]) -> NodeId | None:
+    """The live node that has the logs written on `node`: itself, or else any on its host, since those share them."""
+    return node if node in live else next((each for each in live if each.host == node.host), None)
+
+
 def _belongs(file: os.stat_result, directory: os.stat_result) -> bool:
-    """A hard link to another user's file does not."""
+    """Whether a file is a plain one that the container may show, and no hard link to another user's."""
     return stat.S_ISREG(file.st_mode) and directory.st_uid in (file.st_uid, os.geteuid())
 
 
-def _survey(application: Path) -> tuple[int, int]:
-    """When it was last written, and its size."""
+def _usage(application: Path) -> tuple[int, int]:
+    """When a directory tree was last written, in milliseconds, and its size in bytes."""
     written_s, size_bytes = 0.0, 0
     for path in _paths(application):
         with suppress(OSError):
@@ -129,7 +135,7 @@ def _survey(application: Path) -> tuple[int, int]:
 
 
 def _paths(top: Path) -> Iterator[str]:
-    """`os.walk` would hold the names of all an application's containers at once."""
+    """Yield every path in a tree. `os.walk` alone would hold the names of all an application's containers at once."""
     yield str(top)
     with suppress(OSError), os.scandir(top) as entries:
         for entry in entries:

@@ -4,29 +4,39 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from typing import Protocol
 
 from mohair.logs.files import LogFile, LogFiles
-from mohair.manager.node_calls import NodeCalls
 from mohair.model.ids import ContainerId, NodeId
-from mohair.web.text import visible
+from mohair.model.text import visible
 from mohair.wire import calls, pb
+from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics
 
 _PIECE_BYTES = 256 << 10
 
 
+class NodeCaller(Protocol):
+    """The manager's means to call the node that has some logs."""
+
+    async def call(self, node: NodeId, call: Call[Request, Response], request: Request, /) -> Response: ...
+
+
 class ContainerLogs(ABC):
+    """One container's log files, as the web pages and REST routes read them."""
+
     def __init__(self, container: ContainerId, node: NodeId, running: bool) -> None:
         self.container = container
         self.node = node
         self.running = running
 
     async def files(self) -> dict[str, LogFile]:
-        """By the name that is shown. A request only ever picks one of these, so no text of its becomes a path."""
+        """The files, by the names that are shown. A request only picks one of these, so it never names a path."""
         found = sorted(await self._list(), key=lambda file: file.name)
         return {" ".join(visible(file.name).splitlines()): file for file in found}
 
     async def pieces(self, file: LogFile, start: int, end: int) -> AsyncIterator[bytes]:
+        """Read a range of a file, a piece at a time."""
         while start < end:
             if not (data := await self._read(file.name, start, min(end - start, _PIECE_BYTES))):
                 return  # It has been truncated or removed meanwhile.
@@ -41,6 +51,8 @@ class ContainerLogs(ABC):
 
 
 class LogsHere(ContainerLogs):
+    """Logs on this machine's disk."""
+
     def __init__(self, container: ContainerId, node: NodeId, running: bool, disk: LogFiles) -> None:
         super().__init__(container, node, running)
         self._disk = disk
@@ -53,7 +65,9 @@ class LogsHere(ContainerLogs):
 
 
 class LogsElsewhere(ContainerLogs):
-    def __init__(self, container: ContainerId, node: NodeId, running: bool, nodes: NodeCalls) -> None:
+    """Logs that a node in another process serves over RPC."""
+
+    def __init__(self, container: ContainerId, node: NodeId, running: bool, nodes: NodeCaller) -> None:
         super().__init__(container, node, running)
         self._nodes = nodes
 

@@ -13,7 +13,6 @@ from mohair.auth.identity import service_names
 from mohair.config import discovery
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import WEB_ADDRESS
-from mohair.config.properties import Properties
 from mohair.config.security import PROTECTION
 from mohair.config.yarn_site import PROXY_ADDRESS, ClusterSettings
 from mohair.manager.crashes import Leadership
@@ -214,14 +213,12 @@ class ManagerHost:
         self._state_dir.write_client_files(self._config.settings, self.client_settings, local=self._is_local)
 
     def _make_staging(self) -> "StagingService":
-        from mohair.staging.service import StagingService, read_staging
+        from mohair.staging.service import StagingService
 
-        properties = Properties()
-        properties.update(self._config.settings, str(self._state_dir.path))
         key, state_dir, standby = self.listener_policy.secret or b"", self._state_dir, self.settings.standby
         peers = [f"{self.listener_policy.scheme}://{peer}" for peer in standby.peers] if standby else []
         return StagingService(
-            state_dir.path / "shipped", read_staging(properties), key, self.links.root, peers, state_dir.conf
+            state_dir.path / "shipped", self.settings.staging, key, self.links.root, peers, state_dir.conf
         )
 
     def _token_service(self) -> str:

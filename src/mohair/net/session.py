@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from mohair.auth.identity import Identity
 from mohair.config import storage
-from mohair.config.discovery import HA, Endpoints, manager_addresses
-from mohair.config.security import NAMENODE_PRINCIPAL
+from mohair.config.discovery import HA_ENABLED, Endpoints, manager_addresses
+from mohair.config.security import NAMENODE_PRINCIPAL, TOKEN_SERVICE_BY_IP
 from mohair.model.capabilities import Capability, capabilities_of
 from mohair.model.errors import ApplicationNotFoundError, UnreachableError, UnsupportedCallError
 from mohair.model.ids import Address
@@ -18,8 +18,7 @@ from mohair.net.failover import Failover
 from mohair.wire import calls, pb, tokens
 
 if TYPE_CHECKING:
-    from mohair.net.http_client import HttpClient
-    from mohair.storage.opening import FileSystems
+    from mohair.net.hadoop_web import HadoopWeb
 
 _NAMENODE_PATIENCE_S = 120  # Enough for any failover.
 
@@ -31,7 +30,7 @@ class Session:
         self.endpoints = endpoints
         self.properties = endpoints.properties
         self.identity = identity = Identity(endpoints, user)
-        standby_advice = ". A standby refuses connections too" if self.properties.flag(HA, False) else ""
+        standby_advice = ". A standby refuses connections too" if self.properties.get(HA_ENABLED) else ""
         self.manager = Failover(
             [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
@@ -85,19 +84,20 @@ class Session:
 
     def service(self, address: Address) -> str:
         """The name by which Hadoop looks up the token for a server. It may block."""
-        if self.properties.flag("hadoop.security.token.service.use_ip", True):
+        if self.properties.get(TOKEN_SERVICE_BY_IP):
             with suppress(OSError, UnicodeError):
                 return f"{socket.gethostbyname(address.host)}:{address.port}"
         return str(address).lower()
 
     def manager_json(self, path: str) -> Any:
         """Get a resource from the active manager's REST API. It blocks."""
-        from mohair.net.http_client import error_message
+        from mohair.net.hadoop_web import error_message
 
         scheme = storage.web_scheme(self.properties, "yarn")
         key, port = ("https.address", 8090) if scheme == "https" else ("address", 8088)
         webs = manager_addresses(self.properties, f"yarn.resourcemanager.webapp.{key}", port)
-        active, failures = self.manager.active and self.manager.active.address, []
+        active = self.manager.active.address if self.manager.active else None
+        failures = []
         for _, web in sorted(zip(self.endpoints.clients, webs, strict=True), key=lambda pair: pair[0] != active):
             try:
                 status, body = self.web.json(self.web.url(f"{scheme}://{web}/ws/v1/cluster/{path}"))
@@ -110,20 +110,17 @@ class Session:
         raise UnreachableError("; ".join(failures))
 
     @functools.cached_property
-    def web(self) -> "HttpClient":
-        from mohair.net.http_client import HttpClient
+    def web(self) -> "HadoopWeb":
+        """The caller's client for web ports."""
+        from mohair.net.hadoop_web import HadoopWeb
 
-        return HttpClient(self.identity, self.endpoints.directory)
-
-    @functools.cached_property
-    def file_systems(self) -> "FileSystems":
-        from mohair.storage.opening import FileSystems
-
-        return FileSystems(self)
+        return HadoopWeb(self.identity, self.endpoints.directory)
 
     def close(self) -> None:
         for servers in (self.manager, *self._namenodes.values()):
             servers.close()
+        if "web" in vars(self):
+            self.web.close()
 
     async def _unlisted_capabilities(self) -> frozenset[Capability]:
         """Tell Hadoop from a manager of Mohair 0.1, which lists nothing either and may outlast its clients' upgrade."""

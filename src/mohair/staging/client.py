@@ -186,7 +186,7 @@ class Staging:
         files = await self.file_systems.at(root)
         if time.time() >= self._next_sweep_s:
             self._next_sweep_s = time.time() + DAY_S
-            keep_s = self._session.properties.number(storage.STAGING_DAYS, 7) * DAY_S
+            keep_s = self._session.properties.fill(storage.StagingSettings()).unused_days * DAY_S
             with suppress(MohairError):  # Another client may be sweeping too, and the next will try again.
                 await self._sweep(files, root, keep_s)
         try:

@@ -14,20 +14,19 @@ from typing import Protocol
 
 from msgspec import DecodeError, Struct, json
 
-from mohair.config.properties import Properties
-from mohair.config.storage import STAGING_DAYS
 from mohair.config.discovery import read_endpoints
-from mohair.net.session import Session
-from mohair.model.records import ApplicationDetail, ApplicationState
-from mohair.staging.cache import DAY_S, Liveness, has_expired, liveness_of
+from mohair.config.storage import StagingSettings
 from mohair.model.errors import MohairError
 from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationDetail, ApplicationState
 from mohair.model.units import MIB
 from mohair.net.http_middleware import AsgiApp
 from mohair.net.server import Caller, RpcServer
+from mohair.net.session import Session
 from mohair.net.threads import in_thread
 from mohair.staging import tickets
-from mohair.staging.store import LIMIT, Folder, Holding, StagingStore, user_key
+from mohair.staging.cache import DAY_S, Liveness, has_expired, liveness_of
+from mohair.staging.store import Folder, Holding, StagingStore, user_key
 from mohair.staging.tickets import Right, Ticket
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
@@ -36,16 +35,6 @@ _SWEEP_S = 30.0
 _ASKED_AT_ONCE = 100
 
 log = logging.getLogger(__name__)
-
-
-class StagingSettings(Struct, frozen=True):
-    limit_mib: int = 51_200
-    unused_days: float = 7
-
-
-def read_staging(properties: Properties) -> StagingSettings:
-    usual = StagingSettings()
-    return StagingSettings(properties.whole(LIMIT, usual.limit_mib), properties.number(STAGING_DAYS, usual.unused_days))
 
 
 class ApplicationFinder(Protocol):
@@ -124,7 +113,7 @@ class StagingService:
                 for digest in listing.sizes.keys() - (ours[folder].sizes if folder in ours else ()):
                     try:
                         await in_thread(self._copy, peer, folder, digest, listing.sizes[digest])
-                    except MohairError as error:
+                    except (MohairError, OSError) as error:
                         log.warning("cannot copy a file of %s from %s: %s", folder.application, peer, error)
 
     def _tickets(self, request: pb.StagingRequest, caller: Caller) -> pb.StagingResponse:

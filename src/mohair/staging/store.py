@@ -17,13 +17,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from mohair.config.storage import STAGING_LIMIT
 from mohair.model.errors import FileSystemError, InputError
 from mohair.model.units import MIB, format_mib
 from mohair.staging.cache import DIGEST_DIGITS
 from mohair.staging.tickets import DIGEST
 from mohair.system.files import remove_tree
-
-LIMIT = "mohair.staging.limit-mb"
 
 _BLOCK_BYTES = 4096  # What any file is counted as, besides its length.
 _SPARE_BYTES = 256 * MIB  # Of the disk, for the manager's own state.
@@ -165,7 +164,7 @@ class StagingStore:
         self._used_bytes = sum(path.stat().st_size + _BLOCK_BYTES for path in kept)
         shortfall, unused = wanted - min(self._limit_bytes - self._used_bytes, free), self._unused()
         if shortfall > sum(status.st_size + _BLOCK_BYTES for _, status in unused):
-            limit = f"{LIMIT} allows {format_mib(self._limit_bytes // MIB)} for all running jobs"
+            limit = f"{STAGING_LIMIT} allows {format_mib(self._limit_bytes // MIB)} for all running jobs"
             cause = "its disk is nearly full" if free < self._limit_bytes - self._used_bytes else limit
             raise StoreFullError(f"the manager has no room for {format_mib(-(-size_bytes // MIB))} more: {cause}")
         for path, status in unused:

@@ -1,10 +1,12 @@
-"""The logs that Hadoop's nodes have moved to a file system: a file, or a few, from each node."""
+"""Aggregated logs, which Hadoop's nodes have moved to a file system: a file, or a few, from each node."""
 
+import asyncio
 import functools
 import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, closing
 from itertools import islice
 
 from mohair.config import storage
@@ -14,43 +16,70 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.net.session import Session
 from mohair.net.threads import in_thread
+from mohair.storage.opening import FileSystems
 
 # How long after an application's end its logs are waited for. It usually takes a second or two.
-GATHERING_S = 30.0
+AGGREGATION_S = 30.0
 POLL_S = 0.25
 
 Files = dict[storage.Location, int]  # With their sizes.
 
 
-async def list_files(session: Session, application: ApplicationId, user: str, node: NodeId | None = None) -> Files:
-    """The finished ones."""
-    found: Files = {}
-    for directory in storage.log_directories(session.properties, application, user):
-        entries = await in_thread((await session.file_systems.at(directory)).entries, directory.path)
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            wanted = not node or f"{entry.name}_".startswith(f"{node.host}_{node.port}_")
-            if wanted and not entry.is_directory and not entry.name.endswith((".tmp", "-checksum", ".crc")):
-                found[directory / entry.name] = entry.size_bytes
-        if found:
-            break
-    return found
+class AggregatedLogs:
+    """Finds and reads the aggregated files of a cluster."""
 
+    def __init__(self, session: Session) -> None:
+        self._properties = session.properties
+        self._file_systems = FileSystems(session)
 
-async def read_files(session: Session, application: ApplicationId, files: Files) -> AsyncIterator[LogChunk]:
-    """A file that cannot be read does not keep back the others."""
-    offsets: Counter[tuple[ContainerId, str]] = Counter()
-    failures = []
-    for file, size in files.items():
-        read = functools.partial((await session.file_systems.at(file)).read, file.path)
-        chunks = formats.chunks(read, size, application, offsets)
-        try:
-            while batch := await in_thread(_batch, chunks):
-                for chunk in batch:
-                    yield chunk
-        except ProtocolError as error:
-            failures.append(f"{file} cannot be read: {error}")
-    if failures:
-        raise LogsMissingError("; ".join(failures))
+    async def files(self, application: ApplicationId, user: str, node: NodeId | None = None) -> Files:
+        """List an application's finished files, from all nodes or from one."""
+        found: Files = {}
+        for directory in storage.log_directories(self._properties, application, user):
+            entries = await in_thread((await self._file_systems.at(directory)).entries, directory.path)
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                wanted = not node or f"{entry.name}_".startswith(f"{node.host}_{node.port}_")
+                if wanted and not entry.is_directory and not entry.name.endswith((".tmp", "-checksum", ".crc")):
+                    found[directory / entry.name] = entry.size_bytes
+            if found:
+                break
+        return found
+
+    async def read(self, application: ApplicationId, files: Files) -> AsyncIterator[LogChunk]:
+        """Yield all that the files hold. For any that cannot be read, `LogsMissingError` comes after the rest."""
+        offsets: Counter[tuple[ContainerId, str]] = Counter()
+        failures = []
+        for file, size in files.items():
+            read = functools.partial((await self._file_systems.at(file)).read, file.path)
+            chunks = formats.chunks(read, size, application, offsets)
+            try:
+                while batch := await in_thread(_batch, chunks):
+                    for chunk in batch:
+                        yield chunk
+            except ProtocolError as error:
+                failures.append(f"{file} cannot be read: {error}")
+        if failures:
+            raise LogsMissingError("; ".join(failures))
+
+    async def spool(self, application: ApplicationId, user: str, node: NodeId) -> "Spool":
+        """Wait for a node to aggregate its logs, and copy them to this machine."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + AGGREGATION_S
+        while True:
+            with ExitStack() as cleanup:
+                spool = cleanup.enter_context(closing(Spool()))
+                try:
+                    if not (files := await self.files(application, user, node)):
+                        advice = f"`mohair logs {application}` may get them later"
+                        raise LogsMissingError(f"{node} has not aggregated its logs; {advice}")
+                    async for chunk in self.read(application, files):
+                        await in_thread(spool.add, chunk)
+                    cleanup.pop_all()
+                    return spool
+                except LogsMissingError:  # A file of the indexed kind is there before it is finished.
+                    if now() >= deadline:
+                        raise
+            await asyncio.sleep(POLL_S)
 
 
 def _batch(chunks: Iterator[LogChunk]) -> list[LogChunk]:
@@ -58,16 +87,14 @@ def _batch(chunks: Iterator[LogChunk]) -> list[LogChunk]:
 
 
 def unread(chunk: LogChunk, offsets: Mapping[str, int]) -> LogChunk | None:
+    """The part of a chunk that lies past its file's offset, if any does."""
     skip = max(offsets.get(chunk.file, 0) - chunk.offset, 0)
-    return (
-        LogChunk(chunk.container, chunk.file, chunk.offset + skip, chunk.data[skip:])
-        if skip < len(chunk.data)
-        else None
-    )
+    data = chunk.data[skip:]
+    return LogChunk(chunk.container, chunk.file, chunk.offset + skip, data) if data else None
 
 
 class Spool:
-    """A local copy of one node's file, which can be read only from its start, for reading by container."""
+    """A local copy of one node's aggregated logs, indexed by container. The original can only be read in order."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -79,6 +106,7 @@ class Spool:
         self._file.flush()
 
     def next_chunk(self, container: ContainerId, offsets: Mapping[str, int]) -> LogChunk | None:
+        """The first of a container's output that lies past the offsets, if any does."""
         for name, offset, at, length in self._index[container]:
             if offset + length > offsets.get(name, 0):
                 return unread(LogChunk(container, name, offset, os.pread(self._file.fileno(), length, at)), offsets)

@@ -1,4 +1,4 @@
-"""The two formats in which Hadoop's nodes gather an application's logs: TFile, and the indexed one.
+"""The two formats in which Hadoop's nodes aggregate an application's logs: TFile, and the indexed one.
 
 Both are read a piece at a time through `read(offset, length)`, so a file may be of any size.
 """
@@ -14,7 +14,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import LogChunk
 from mohair.wire.java import Stream, read_objects
 
-Read = Callable[[int, int], bytes]
+ReadAt = Callable[[int, int], bytes]
 _Piece = tuple[str, str, bytes]  # A container, one of its files, and the next bytes of that.
 
 _PIECE_BYTES = 1 << 20
@@ -22,9 +22,12 @@ _TFILE_MAGIC = bytes.fromhex("d111d36891b5d7b639df414092bae150")
 
 
 def chunks(
-    read: Read, size: int, application: ApplicationId, offsets: Counter[tuple[ContainerId, str]]
+    read: ReadAt, size: int, application: ApplicationId, offsets: Counter[tuple[ContainerId, str]]
 ) -> Iterator[LogChunk]:
-    """`offsets` are carried from one file to the next, since a long application's logs are gathered in turns."""
+    """Decode one aggregated file.
+
+    `offsets` are carried from one file to the next, since rolling aggregation writes several.
+    """
     tail = read(max(size - 36, 0), 36)
     if tail.endswith(_TFILE_MAGIC):
         pieces = _tfile(read, size, int.from_bytes(tail[-28:-20]))
@@ -41,7 +44,7 @@ def chunks(
         raise ProtocolError(f"it is damaged ({error})") from None
 
 
-def _tfile(read: Read, size: int, index_at: int) -> Iterator[_Piece]:
+def _tfile(read: ReadAt, size: int, index_at: int) -> Iterator[_Piece]:
     index = Stream(_region(read, index_at, size - index_at, "none"))
     named = {_name(index): (_name(index), *_extent(index)) for _ in range(_vint(index))}
     compression, offset, length = named["data:BCFile.index"]
@@ -60,7 +63,7 @@ def _tfile(read: Read, size: int, index_at: int) -> Iterator[_Piece]:
 
 
 def _value(block: Stream) -> Iterator[bytes]:
-    """In parts, of which all but the last have their length negated."""
+    """Read a TFile value, which is in parts. All but the last have their length negated."""
     while (length := _vint(block)) < 0:
         yield from block.pieces(-length, _PIECE_BYTES)
     yield from block.pieces(length, _PIECE_BYTES)
@@ -76,7 +79,7 @@ def _extent(stream: Stream) -> tuple[int, int]:
 
 
 def _vint(stream: Stream) -> int:
-    """TFile's own: the lower the first byte, the more bytes follow, and what is left of it is the top."""
+    """Read TFile's variable-length integer. The lower the first byte, the more follow; it also has the top bits."""
     first = int.from_bytes(stream.take(1), signed=True)
     for least, bias, following in ((-32, 0, 0), (-72, 52, 1), (-104, 88, 2), (-120, 112, 3)):
         if first >= least:
@@ -84,7 +87,7 @@ def _vint(stream: Stream) -> int:
     return int.from_bytes(stream.take(first + 129), signed=True)
 
 
-def _indexed(read: Read, end: int, length: int) -> Iterator[_Piece]:
+def _indexed(read: ReadAt, end: int, length: int) -> Iterator[_Piece]:
     objects = read_objects(Stream(_region(read, end - length, length, "none")))
     compression = next((each["compressName"] for each in objects if "compressName" in each), "none")
     files: list[dict[str, Any]] = [each for each in objects if "startIndex" in each]
@@ -93,7 +96,8 @@ def _indexed(read: Read, end: int, length: int) -> Iterator[_Piece]:
             yield file["containerId"], file["fileName"], data
 
 
-def _region(read: Read, offset: int, length: int, compression: str) -> Iterable[bytes]:
+def _region(read: ReadAt, offset: int, length: int, compression: str) -> Iterable[bytes]:
+    """Read a range of the file in pieces, and decompress it."""
     if compression not in ("none", "gz"):
         raise ProtocolError(f"it is compressed with {compression}, and Mohair reads only gz")
     if offset < 0:

@@ -93,6 +93,7 @@ def _hdfs(authority: str) -> FileSystem:
     """Open an HDFS. A job that has a token for it logs in with that, whatever the cluster's own servers ask for."""
     from mohair.auth.identity import held_credentials
     from mohair.net.session import Session
+    from mohair.storage.opening import FileSystems
 
     properties = read_endpoints(_conf()).properties if _conf().exists() else Properties()
     secure = any(token.kind == HDFS_DELEGATION for token in held_credentials().tokens.values())
@@ -101,7 +102,7 @@ def _hdfs(authority: str) -> FileSystem:
 
     async def opened() -> FileSystem:
         try:
-            return await session.file_systems.at(parse_location(properties, f"hdfs://{authority}/"))
+            return await FileSystems(session).at(parse_location(properties, f"hdfs://{authority}/"))
         except AuthenticationError:
             if secure:
                 raise

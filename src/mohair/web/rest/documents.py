@@ -10,8 +10,8 @@ from starlette.responses import Response, StreamingResponse
 
 from mohair.config.xml import escape
 from mohair.model import errors
+from mohair.model.text import visible
 from mohair.web.query import IllegalArgumentError
-from mohair.web.text import visible
 
 T = TypeVar("T")
 Document = dict[str, Any]

@@ -11,9 +11,9 @@ from starlette.responses import HTMLResponse
 
 from mohair import __version__
 from mohair.model.resources import GPU, Resource
+from mohair.model.text import visible
 from mohair.model.units import count_of
 from mohair.system.common import now_ms
-from mohair.web.text import visible
 
 
 def duration(ms: int) -> str:

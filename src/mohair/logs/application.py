@@ -1,0 +1,71 @@
+"""All of an application's output on Mohair, whose manager lists every container and whose nodes keep their logs."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
+
+from mohair.logs.files import node_with_logs
+from mohair.logs.follower import LIVE_NODE_STATES, SHORT_PATIENCE_S, ClusterReports, LogFollower, Read, RpcLogReader
+from mohair.model.errors import LogsMissingError, UnreachableError
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.records import ContainerState, LogChunk
+from mohair.model.units import count_of
+from mohair.net.session import Session
+
+_POLL_S = 0.1
+
+
+async def application_logs(
+    cluster: ClusterReports, session: Session, application: ApplicationId, follow: bool
+) -> AsyncIterator[LogChunk]:
+    """Yield each container's output in turn, and with `follow`, go round again until the application has ended."""
+    finished: set[ContainerId] = set()
+    missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.
+    with closing(LogFollower(cluster, _LiveNodeReader(cluster, session), SHORT_PATIENCE_S)) as follower:
+        while True:
+            # Asked first: if all had ended by then, what is read afterwards is whole.
+            report, attempts = await cluster.application(application), await cluster.attempts(application)
+            containers = [each for attempt in attempts for each in await cluster.containers(attempt.id)]
+            failures: dict[NodeId, str] = {}  # A node that fails is not tried again in this round.
+            for container in (each for each in containers if each.id not in finished):
+                if container.node in failures:
+                    missing[container.id] = failures[container.node]
+                    continue
+                ended = container.state is ContainerState.COMPLETE
+                try:
+                    async for chunks, _ in follower.follow(container.id, container.node, to_the_end=ended):
+                        for chunk in chunks:
+                            yield chunk
+                except UnreachableError as error:
+                    missing[container.id] = failures[container.node] = str(error)
+                    continue
+                missing.pop(container.id, None)
+                if ended:
+                    finished.add(container.id)
+            if not follow or (report.state.ended and all(attempt.state.ended for attempt in attempts)):
+                break
+            await asyncio.sleep(_POLL_S)
+    if missing:
+        first = next(iter(missing.values()))
+        raise LogsMissingError(f"the logs of {count_of(len(missing), 'container')} are unavailable: {first}")
+
+
+class _LiveNodeReader(RpcLogReader):
+    """Calls only nodes that the manager lists, since an old container's node may have gone, or changed its port."""
+
+    def __init__(self, cluster: ClusterReports, session: Session) -> None:
+        super().__init__(session)
+        self._cluster = cluster
+        self._holders: dict[NodeId, NodeId] = {}
+
+    async def read(self, container: ContainerId, node: NodeId, offsets: Mapping[str, int], wait_s: float) -> Read:
+        if node not in self._holders:
+            live = [each.id for each in await self._cluster.nodes(LIVE_NODE_STATES)]
+            if not (holder := node_with_logs(node, live)):
+                raise UnreachableError(f"those of {container} are on {node.host}, where no node is running")
+            self._holders |= {each: each for each in live} | {node: holder}
+        try:
+            return await super().read(container, self._holders[node], offsets, wait_s)
+        except UnreachableError:
+            del self._holders[node]
+            raise
