@@ -12,7 +12,7 @@ from mohair.net.http_server import HttpServer
 from mohair.net.listening import listen
 from mohair.testing import YarnCluster
 from mohair.web import routes
-from mohair.web.metrics import MOST_QUEUES
+from mohair.web.metrics import MAX_QUEUES
 from tests.support import SMALL_NODE, Master, Mohair, until
 from tests.web.support import APPS, XML, Web
 
@@ -156,13 +156,13 @@ def test_a_master_does_not_end_a_wait(team, team_cluster, tmp_path):
 def test_many_queues_make_no_more_series():
     with YarnCluster(settings=SMALL_NODE | {"yarn.resourcemanager.scheduler.class": "FairScheduler"}) as cluster:
         web = Web.of(cluster.conf_dir)
-        for number in range(MOST_QUEUES + 9):
+        for number in range(MAX_QUEUES + 9):
             web.submit("", queue=f"q{number}", **{"unmanaged-AM": True})
         found = samples(web)
-        assert len({key[1] for key in found if key[0] == "mohair_queue_applications"}) == MOST_QUEUES
+        assert len({key[1] for key in found if key[0] == "mohair_queue_applications"}) == MAX_QUEUES
         assert (found[("mohair_queues_not_shown",)], found["mohair_queue_applications", "root"]) == (
             10,
-            MOST_QUEUES + 9,
+            MAX_QUEUES + 9,
         )
         root = web.json(f"{CLUSTER}/scheduler")["scheduler"]["schedulerInfo"]["rootQueue"]
         assert {each["steadyFairResources"]["memory"] for each in root["childQueues"]["queue"]} == {76}

@@ -42,6 +42,7 @@ from mohair.staging.tickets import HTTP_PREFIX
 from mohair.store.state_dir import StateDir
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
+from mohair.wire.handshake import Access
 
 if TYPE_CHECKING:
     from mohair.staging.service import StagingService
@@ -194,10 +195,11 @@ class ManagerHost:
         await serve(MasterService(shell, queries).server, discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
-        clients = ClientService(shell, queries, capabilities_of(stores_files=bool(self._staging))).server
+        clients, operators = RpcServer(Access(without_token=True)), RpcServer(Access(without_token=True))
+        ClientService(clients, shell, queries, capabilities_of(stores_files=bool(self._staging)))
         if self._staging:
             self._stack.enter_context(self._staging.active(clients, queries))
-        operators = AdminService(shell, refresher.refresh, queries).server
+        AdminService(operators, shell, refresher.refresh, queries)
         await serve(security.for_operators(operators), discovery.ADMIN_ADDRESS)
         await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
         tasks = Background()

@@ -1,4 +1,4 @@
-"""When an application is to be killed, as Hadoop's clients write and read it."""
+"""The time at which an application is to be killed, in the form that Hadoop's clients write and read."""
 
 from datetime import UTC, datetime
 

@@ -1,4 +1,4 @@
-"""Where a browser is sent for an application or a container."""
+"""The web addresses of applications and containers."""
 
 from urllib.parse import quote
 
@@ -9,6 +9,7 @@ from mohair.model.records import ApplicationReport
 
 
 def has_page(registered_url: str) -> bool:
+    """Whether a master has registered a page of its own."""
     return registered_url not in ("", "N/A")
 
 
@@ -17,6 +18,8 @@ def log_url(http_address: str, container: ContainerId, user: str, scheme: str = 
 
 
 class Links(Struct, frozen=True):
+    """Makes links to the manager's web port."""
+
     web: Address
     scheme: str = "http"
 
@@ -28,7 +31,7 @@ class Links(Struct, frozen=True):
         return f"{self.root}/cluster/app/{application}"
 
     def tracking(self, report: ApplicationReport, registered_url: str | None = None) -> str:
-        """It leads to the master's own page while there is one, and otherwise to ours.
+        """The tracking URL, which leads to the master's own page while there is one, and otherwise to ours.
 
         As in Hadoop, an unmanaged master's page is given as it was registered.
         """

@@ -1,4 +1,4 @@
-"""What has happened since the manager started, counted from the effects that pass through its shell."""
+"""Counts what has happened since the manager started, from the effects that pass through its shell."""
 
 from collections import Counter, deque
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from mohair.model.saved import SavedApplication
 from mohair.net.timing import Histogram
 
 SLOT_MS = 2000
-REMEMBERED_MS = 3_600_000
+USE_HISTORY_MS = 3_600_000
 
 _WAITS_S = (0.01, 0.1, 1.0, 10.0, 60.0, 600.0, 3600.0, 36_000.0)
 _CAUSES = {
@@ -34,7 +34,7 @@ def cause_of_end(container: ContainerReport) -> str:
 
 
 class Slot(Struct, gc=False):
-    """A moment in which use changed: the most that there was in it, and what it left."""
+    """A period of `SLOT_MS` in which use changed: the peak in it, and the use at its end."""
 
     start_ms: int
     peak: Resource
@@ -42,7 +42,10 @@ class Slot(Struct, gc=False):
 
 
 class Metrics:
-    """`use` has only the slots in which something happened, so an idle cluster does no work to keep it."""
+    """The counters behind /metrics, and the use over time that the overview page draws.
+
+    `use` has only the slots in which something changed, so an idle cluster does no work to keep it.
+    """
 
     def __init__(self) -> None:
         self.submitted = 0
@@ -51,7 +54,7 @@ class Metrics:
         self.container_ends: Counter[str] = Counter()
         self.steps = Histogram()
         self.waits = Histogram(_WAITS_S)
-        self.use: deque[Slot] = deque(maxlen=REMEMBERED_MS // SLOT_MS + 1)
+        self.use: deque[Slot] = deque(maxlen=USE_HISTORY_MS // SLOT_MS + 1)
         self.unstarted: dict[ApplicationId, int] = {}  # When each with no worker yet was submitted, oldest first.
         self.unfinished: dict[ApplicationId, ApplicationState] = {}
 
@@ -61,6 +64,7 @@ class Metrics:
         self.unfinished[report.id] = report.state
 
     def note_unsaved(self, application: ApplicationId) -> None:
+        """Forget a submission that could not be saved."""
         self.unfinished.pop(application, None)
         self.unstarted.pop(application, None)
 
@@ -71,7 +75,7 @@ class Metrics:
                 self.unstarted[saved.report.id] = saved.report.submitted_ms
 
     def note_application(self, report: ApplicationReport) -> bool:
-        """Whether its state is news."""
+        """Note an application's state, and return whether it has changed."""
         if not report.state.ended:
             before, self.unfinished[report.id] = self.unfinished.get(report.id), report.state
             return before is not report.state
@@ -84,19 +88,22 @@ class Metrics:
         self.ended[report.state] += 1
         return True
 
-    def note_containers(self, records: Iterable[RecordContainer], now_ms: int) -> None:
-        """Those of one step."""
-        used = before = self.use[-1].last if self.use else NOTHING
+    def note_containers(self, records: Iterable[RecordContainer]) -> None:
+        """Count the containers that one step handed over or ended."""
         for record in records:
             report = record.report
             if report.state is ContainerState.COMPLETE:
                 self.container_ends[cause_of_end(report)] += 1
-                used -= report.size
-                continue
-            self.granted += 1
-            used += report.size
-            if self.unstarted and not record.for_master and (since_ms := self.unstarted.pop(report.id.application, 0)):
-                self.waits.add(max(report.created_ms - since_ms, 0) / 1000)
+            elif not record.resized:
+                self.granted += 1
+                if self.unstarted and not record.for_master and (since := self.unstarted.pop(report.id.application, 0)):
+                    self.waits.add(max(report.created_ms - since, 0) / 1000)
+
+    def note_use(self, used: Resource, now_ms: int) -> None:
+        """Note the scheduler's own total after a step. A sum of grants and ends would drift from it."""
+        before = self.use[-1].last if self.use else NOTHING
+        if used == before:
+            return
         start_ms = now_ms - now_ms % SLOT_MS
         if not self.use or self.use[-1].start_ms < start_ms:
             self.use.append(Slot(start_ms, before, before))

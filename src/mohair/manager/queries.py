@@ -1,8 +1,8 @@
-"""Answers about applications: from the core's memory while they are in it, and then from the history."""
+"""The one object through which RPC, REST, the pages and the metrics read the cluster."""
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from mohair.manager.core import reports
 from mohair.manager.core.state import Application
+from mohair.manager.core.views import Views
 from mohair.manager.links import Links, log_url
 from mohair.manager.shell import Shell
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
@@ -29,7 +30,7 @@ from mohair.system.common import now_ms
 
 T = TypeVar("T")
 
-# Long lists come in batches of about this many, and other work gets its turn between them.
+# Long lists come in batches of about this many, and other work runs between them.
 BATCH = 100
 
 
@@ -39,24 +40,37 @@ async def in_batches(items: list[T]) -> AsyncIterator[list[T]]:
         await asyncio.sleep(0)
 
 
-class Queries:
+class Queries(Views):
+    """Adds the history, the clock and links to the core's views.
+
+    An application is read from the core while it is in memory, and then from the history. As on Hadoop, its outcome
+    is not shown until that is saved.
+    """
+
     def __init__(self, shell: Shell, links: Links) -> None:
+        super().__init__(shell.state)
         self.links = links
-        self._state = shell.state
         self._store = shell.store
         self._unsaved_outcomes = shell.unsaved_outcomes
         self._require_active = shell.require_active
 
-    def state_of(self, app: Application) -> ApplicationState:
-        return self._unsaved_outcomes.get(app.id, app.state)
+    @property
+    def store_failure(self) -> str | None:
+        """Why the history cannot be written, if it cannot."""
+        return self._store.failure
 
-    def report(self, app: Application) -> ApplicationReport:
-        """As on Hadoop, an outcome is not shown until it is saved."""
-        report = reports.explained(self._state, app, now_ms())
-        if (state := self.state_of(app)) is app.state:
-            return report
-        why = f"It has ended, and that cannot be saved: {self._store.failure}" if self._store.failure else ""
-        return replace(report, state=state, final_status=FinalStatus.UNDEFINED, finished_ms=0, diagnostics=why)
+    def state_of(self, app_id: ApplicationId) -> ApplicationState | None:
+        """The state of an application, if it is in memory."""
+        return self._shown_state(app) if (app := self._state.applications.get(app_id)) else None
+
+    def report(self, app_id: ApplicationId) -> ApplicationReport | None:
+        """The report of an application, if it is in memory."""
+        return self._report(app) if (app := self._state.applications.get(app_id)) else None
+
+    def watch(self, app_id: ApplicationId) -> Callable[[], ApplicationReport]:
+        """Give the latest report of an application, with any unsaved outcome, even after it has left memory."""
+        app = self._state.applications[app_id]
+        return lambda: reports.application(app, now_ms())
 
     async def application(self, app_id: ApplicationId) -> ApplicationDetail:
         self._require_active()
@@ -67,7 +81,7 @@ class Queries:
         raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
 
     async def applications(self, wanted: ApplicationFilter) -> AsyncIterator[list[ApplicationDetail]]:
-        """Newest first. The history is read a stretch at a time, so its length costs no memory."""
+        """List applications, newest first. The history is read in batches, so its length costs no memory."""
         self._require_active()
         in_memory = sorted(each for each in self._state.applications if not wanted.after or each < wanted.after)
         while wanted.limit != 0:
@@ -82,7 +96,7 @@ class Queries:
             found = {detail.report.id: detail for detail in past if not floor or detail.report.id >= floor}
             while in_memory and (not floor or in_memory[-1] >= floor):
                 app = self._state.applications.get(in_memory.pop())
-                if app and wanted.admits(replace(reports.application(app, now_ms()), state=self.state_of(app))):
+                if app and wanted.admits(replace(reports.application(app, now_ms()), state=self._shown_state(app))):
                     found[app.id] = self._detail(app)
             if batch := [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]:
                 yield batch
@@ -91,6 +105,7 @@ class Queries:
             wanted = replace(wanted, after=floor, limit=wanted.limit and wanted.limit - len(batch))
 
     async def counts(self) -> Counter[ApplicationCategory]:
+        """Count all applications, those in the history too."""
         unfinished = Counter(
             ApplicationCategory(app.state, app.final_status, app.submission.type.lower())
             for app in self._state.applications.values()
@@ -101,31 +116,31 @@ class Queries:
     async def live_containers(
         self, detail: ApplicationDetail, attempt: AttemptId, after: ContainerId | None = None, limit: int | None = None
     ) -> AsyncIterator[list[ContainerReport]]:
-        """Those that an attempt's master has now, the inherited among them, oldest first."""
+        """List the containers that an attempt's master has now, inherited ones included, oldest first."""
         live = self._state.live_attempt(attempt)
-        grants = live[0].containers if live else {}
-        ids = [each for each in grants if not after or each > after][:limit]
+        containers = live[0].containers if live else {}
+        ids = [each for each in containers if not after or each > after][:limit]
         async for batch in in_batches(ids):
-            still_there = (grants[each] for each in batch if each in grants)
-            yield [self._linked(reports.container_report(self._state, g), detail.report.user) for g in still_there]
+            still_there = (containers[each] for each in batch if each in containers)
+            yield [self._linked(reports.container_report(self._state, c), detail.report.user) for c in still_there]
 
     async def containers(
         self, detail: ApplicationDetail, attempt: AttemptId, after: ContainerId | None = None, limit: int | None = None
     ) -> AsyncIterator[list[ContainerReport]]:
-        """All that the attempt's master has been given, running or not, oldest first."""
-        while most := BATCH if limit is None else min(limit, BATCH):
-            batch = await self._store.run(partial(Database.containers, attempt=attempt, after=after, limit=most))
+        """List all containers that an attempt's master has been given, running or not, oldest first."""
+        while size := BATCH if limit is None else min(limit, BATCH):
+            batch = await self._store.run(partial(Database.containers, attempt=attempt, after=after, limit=size))
             if batch:
                 yield [self._linked(container, detail.report.user) for container in batch]
-            if len(batch) < most:
+            if len(batch) < size:
                 return
-            after, limit = batch[-1].id, limit and limit - most
+            after, limit = batch[-1].id, limit and limit - size
 
     async def container(self, container_id: ContainerId) -> ContainerReport:
         user = (await self.application(container_id.application)).report.user
         app = self._state.applications.get(container_id.application)
-        if app and (grant := app.containers.get(container_id)):
-            return self._linked(reports.container_report(self._state, grant), user)
+        if app and (live := app.containers.get(container_id)):
+            return self._linked(reports.container_report(self._state, live), user)
         if past := await self._store.run(lambda database: database.container(container_id)):
             return self._linked(past, user)
         raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
@@ -133,24 +148,32 @@ class Queries:
     def master_log_url(self, attempt: AttemptReport, user: str) -> str:
         if not attempt.master_container:
             return ""
-        return log_url(
-            self._holder_of_logs(attempt.master_node, attempt.master_http_address),
-            attempt.master_container,
-            user,
-            self.links.scheme,
-        )
+        return self._log_url(attempt.master_container, attempt.master_node, attempt.master_http_address, user)
+
+    def _shown_state(self, app: Application) -> ApplicationState:
+        return self._unsaved_outcomes.get(app.id, app.state)
+
+    def _report(self, app: Application) -> ApplicationReport:
+        report = reports.explained(self._state, app, now_ms())
+        if (state := self._shown_state(app)) is app.state:
+            return report
+        why = f"It has ended, and that cannot be saved: {self._store.failure}" if self._store.failure else ""
+        return replace(report, state=state, final_status=FinalStatus.UNDEFINED, finished_ms=0, diagnostics=why)
 
     def _detail(self, app: Application) -> ApplicationDetail:
-        return ApplicationDetail(self.report(app), reports.attempts(app))
+        return ApplicationDetail(self._report(app), reports.attempts(app))
 
     def _linked(self, container: ContainerReport, user: str) -> ContainerReport:
         if container.node == NO_NODE:
             return container
-        holder = self._holder_of_logs(container.node, container.http_address.removeprefix("http://"))
-        return replace(container, log_url=log_url(holder, container.id, user, self.links.scheme))
+        address = container.http_address.removeprefix("http://")
+        return replace(container, log_url=self._log_url(container.id, container.node, address, user))
 
-    def _holder_of_logs(self, node_id: NodeId | None, http_address: str) -> str:
-        """A node may have come back on other ports, or not at all. This machine's logs are on our port too."""
-        if node_id and (node := self._state.nodes.get(node_id)) and node.present:
-            return node.http_address
-        return str(self.links.web) if not node_id or node_id.host == self.links.web.host else http_address
+    def _log_url(self, container: ContainerId, node: NodeId | None, http_address: str, user: str) -> str:
+        """Link to a container's logs. Its node may have come back on other ports, or not at all."""
+        holder = node and self.node_with_logs(node)
+        if not node or (holder != node and node.host == self.links.web.host):
+            http_address = str(self.links.web)  # This machine's logs are on our port too.
+        elif holder:
+            http_address = self._state.nodes[holder].http_address
+        return log_url(http_address, container, user, self.links.scheme)

@@ -24,6 +24,7 @@ from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, Container
 from mohair.model.units import count_of
 from mohair.net.tasks import Background, Notifier
+from mohair.scheduler import views
 from mohair.store.writer import Store
 from mohair.system.common import groups_of, now_ms
 from mohair.wire import pb
@@ -171,8 +172,9 @@ class Shell:
             else:
                 self._perform(effect)
         if records:
-            self.metrics.note_containers(records, self.state.now_ms)
+            self.metrics.note_containers(records)
             self.store.add_containers([record.report for record in records])
+        self.metrics.note_use(views.used(self.state.scheduler), self.state.now_ms)
         for submission in submissions:
             self._save_submission(submission)
 

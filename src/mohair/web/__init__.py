@@ -1,8 +1,8 @@
-"""Everything that a cluster serves over HTTP. Only this file is imported before the first request.
+"""Everything that a cluster serves over HTTP. Only this file and `servers` are imported before the first request.
 
-`routes` puts together `rest` (Hadoop's routes), `ui` (the pages), `proxy` and `metrics`, and `access` lets callers
-in to each. `node_site` is the part that a node serves alone. A route sees the cluster through a `site.Site`: it
-may read the manager's state, and changes it only through `server.actions`.
+`servers` makes the servers of a manager and of a node. `routes` puts together `rest` (Hadoop's routes), `ui` (the
+pages), `proxy` and `metrics`, and `access` admits callers to each. `node_routes` is the part that a node serves alone.
+A route is given a `RequestContext`: it reads frozen views through its `queries`, and acts through its `actions`.
 """
 
 from mohair.net.http_middleware import LOCAL_NAMES, HttpRules

@@ -1,7 +1,8 @@
-"""What a route may see of the cluster."""
+"""The request context: what a route may see of the cluster, and do to it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Protocol
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from functools import cached_property
+from typing import Protocol, Self
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
@@ -9,24 +10,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from mohair.logs.sources import ContainerLogs, LogsElsewhere, LogsHere
-from mohair.manager.core.state import State
+from mohair.manager.actions import Actions
+from mohair.manager.metrics import Metrics
 from mohair.manager.queries import Queries
+from mohair.manager.refresh import Refresher
 from mohair.manager.security.authorization import Principal
 from mohair.manager.security.context import ManagerSecurity
-from mohair.manager.shell import Shell
+from mohair.manager.web_backend import WebBackend
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.queues import MEMORY, VCORES
 from mohair.model.records import NO_NODE, ApplicationDetail, ContainerReport, ContainerState
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
-
-
-class QueueSettings(Protocol):
-    @property
-    def capacity_settings(self) -> dict[str, str]: ...
-
-    async def vet(self, capacity_settings: dict[str, str]) -> None: ...
+from mohair.scheduler.views import SchedulerView
 
 
 class NodeRequestContext(Protocol):
@@ -39,23 +36,31 @@ class NodeRequestContext(Protocol):
     async def logs_of(self, container: ContainerId) -> ContainerLogs: ...
 
 
-class RequestContext(Struct, frozen=True):
-    """`agents` are the nodes in this process, which keep their logs in one place. `person` is who is asking."""
+class RequestContext(Struct, frozen=True, dict=True):
+    """Made for one request. `agents` are the nodes in this process, and `principal` is who is asking."""
 
-    shell: Shell
     queries: Queries
-    agents: dict[NodeId, Agent]
+    actions: Actions
+    metrics: Metrics
     security: ManagerSecurity
-    queues: QueueSettings
+    refresher: Refresher
     call_times: CallTimes
     is_elected: bool
+    agents: dict[NodeId, Agent]
     principal: Principal | None = None
 
-    @property
-    def state(self) -> State:
-        return self.shell.state
+    @classmethod
+    def of(cls, backend: WebBackend, agents: Iterable[Agent]) -> Self:
+        shell, queries, by_id = backend.shell, backend.queries, {agent.id: agent for agent in agents}
+        parts = backend.security, backend.refresher, backend.call_times, backend.is_elected
+        return cls(queries, Actions(shell, queries), shell.metrics, *parts, by_id)
+
+    @cached_property
+    def scheduler(self) -> SchedulerView:
+        return self.queries.scheduler()
 
     def shown(self, detail: ApplicationDetail) -> ApplicationDetail:
+        """As much of an application as the caller may view."""
         assert self.principal
         return self.principal.shown(detail)
 
@@ -71,19 +76,18 @@ class RequestContext(Struct, frozen=True):
         return next((agent for agent in agents if agent.settings.http_port == port), agents[0])
 
     def resource_units(self) -> dict[str, str]:
-        return {MEMORY: "Mi", VCORES: "", **self.state.scheduler.policy.settings.resource_types}
+        return {MEMORY: "Mi", VCORES: "", **self.queries.scheduler_settings.resource_types}
 
     async def logs_of(self, container: ContainerId) -> ContainerLogs:
         return self.logs_by(await self.queries.container(container))
 
     def logs_by(self, report: ContainerReport) -> ContainerLogs:
-        """A node that this machine had in an earlier run left its logs with those of the present ones."""
+        """Find a container's logs. The nodes in this process share a directory, with those of its earlier runs."""
         node, running = report.node, report.state is not ContainerState.COMPLETE
-        ours = next(iter(self.agents.values()), None)
-        if ours and (
-            node in self.agents or (node not in self.state.nodes and node.host in (ours.id.host, NO_NODE.host))
-        ):
-            return LogsHere(report.id, node, running, ours.workspace.logs)
+        if ours := next(iter(self.agents.values()), None):
+            was_ours = node.host in (ours.id.host, NO_NODE.host) and not self.queries.is_present(node)
+            if was_ours or node in self.agents:
+                return LogsHere(report.id, node, running, ours.workspace.logs)
         return LogsElsewhere(report.id, node, running, self.security.nodes)
 
 

@@ -23,7 +23,7 @@ from mohair.web.rest import logs, node
 from mohair.web.routes import assemble
 
 
-class _OneNode(Struct, frozen=True):
+class _NodeOnlyContext(Struct, frozen=True):
     agent: Agent
     secured: bool
     manager_web: Callable[[], str]
@@ -38,27 +38,26 @@ class _OneNode(Struct, frozen=True):
         return LogsHere(container, self.agent.id, container in self.agent.running, self.agent.workspace.logs)
 
 
-async def _to_manager(site: _OneNode, request: Request) -> Response:
-    """Hadoop's manager has no page for logs, so there the list of files stands in for one."""
-    if manager := site.manager_web():
+async def _to_manager(context: _NodeOnlyContext, request: Request) -> Response:
+    """Redirect to the manager's page. Hadoop's manager has none for logs, so there the list of files stands in."""
+    if manager := context.manager_web():
         return RedirectResponse(f"{manager}{quote(request.scope['path'])}?{request.url.query}".removesuffix("?"))
-    if site.secured:
-        return await _refuse(site, request)
+    if context.secured:
+        return await _refuse(context, request)
     named = "container" in request.path_params
     return RedirectResponse("/ws/v1/node" + (f"/containers/{query.container_id(request)}/logs" if named else ""))
 
 
-async def _refuse(site: _OneNode, request: Request) -> Response:
+async def _refuse(context: _NodeOnlyContext, request: Request) -> Response:
     raise AccessDeniedError("On a cluster with a secret, only the manager's web port answers")
 
 
 def application(agent: Agent, secured: bool, manager_web: Callable[[], str]) -> AsgiApp:
-    site = _OneNode(agent, secured, manager_web)
+    context = _NodeOnlyContext(agent, secured, manager_web)
     pages = ("/", "/node", "/node/containerlogs/{container}", "/node/containerlogs/{container}/{rest:path}")
-    return assemble(
-        [
-            *((method, path, partial(_refuse if secured else handler, site)) for method, path, handler in node.ROUTES),
-            *((method, path, partial(_to_manager if secured else each, site)) for method, path, each in logs.ROUTES),
-            *(("GET", path, partial(_to_manager, site)) for path in pages),
-        ]
-    )
+    table = [
+        *((method, path, _refuse if secured else handler) for method, path, handler in node.ROUTES),
+        *((method, path, _to_manager if secured else handler) for method, path, handler in logs.ROUTES),
+        *(("GET", path, _to_manager) for path in pages),
+    ]
+    return assemble([(method, path, partial(handler, context)) for method, path, handler in table])

@@ -1,4 +1,4 @@
-"""Reading ids and filters from a request's address. The refusals keep Hadoop's words where it has any."""
+"""Reads ids and filters from a request's URL. The refusals keep Hadoop's words where it has any."""
 
 import re
 from enum import StrEnum
@@ -13,7 +13,7 @@ from mohair.model.records import ApplicationState, FinalStatus
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
-_MOST_WORDS = 16
+_MAX_WORDS = 16
 
 
 class IllegalArgumentError(InputError):
@@ -33,12 +33,12 @@ def container_id(request: Request) -> ContainerId:
 
 
 def user(request: Request) -> str:
-    """As `access` found them."""
+    """The caller's name, as `access` established it."""
     return str(request.state.user)
 
 
 def items(request: Request, *names: str) -> list[str]:
-    """A parameter may be repeated, or hold several values between commas."""
+    """The values of these parameters. Each may be repeated, or hold several values between commas."""
     values = (value for name in names for value in request.query_params.getlist(name))
     return [item for value in values for item in map(str.strip, value.split(",")) if item]
 
@@ -54,18 +54,18 @@ def states(request: Request) -> frozenset[ApplicationState]:
     return frozenset(one_of(ApplicationState, each, "application-state") for each in items(request, "state", "states"))
 
 
-def number(request: Request, name: str, least: int = -FOREVER_MS) -> int | None:
+def number(request: Request, name: str, minimum: int = -FOREVER_MS) -> int | None:
     if not (text := request.query_params.get(name, "").strip()):
         return None
     if not re.fullmatch(r"[-+]?\d{1,19}", text, re.ASCII) or abs(int(text)) > FOREVER_MS:
         raise InputError(f"{name} value must be a number!")
-    if int(text) < least:
-        raise InputError(f"{name} value must be at least {least}")
+    if int(text) < minimum:
+        raise InputError(f"{name} value must be at least {minimum}")
     return int(text)
 
 
 def limit(request: Request) -> int | None:
-    return number(request, "limit", least=1)
+    return number(request, "limit", minimum=1)
 
 
 def container_after(request: Request) -> ContainerId | None:
@@ -93,13 +93,13 @@ def application_filter(request: Request) -> ApplicationFilter:
 
 
 def _words(text: str) -> tuple[str, ...]:
-    if len(words := text.split()) > _MOST_WORDS:
-        raise InputError(f"a search may have at most {_MOST_WORDS} words")
+    if len(words := text.split()) > _MAX_WORDS:
+        raise InputError(f"a search may have at most {_MAX_WORDS} words")
     return tuple(words)
 
 
 def _period(request: Request, name: str) -> tuple[int, int]:
-    begin, end = number(request, f"{name}Begin", least=0) or 0, number(request, f"{name}End", least=0)
+    begin, end = number(request, f"{name}Begin", minimum=0) or 0, number(request, f"{name}End", minimum=0)
     if end is not None and end < begin:
         raise InputError(f"{name}End must be greater than {name}Begin")
     return begin, FOREVER_MS if end is None else end

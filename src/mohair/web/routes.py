@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.datastructures import MutableHeaders
@@ -18,24 +19,11 @@ from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.rest import applications, changes, cluster, documents, history, logs, node, queue_settings, scheduler
 from mohair.web.ui import pages, rendering
 
-_SUBJECTS = (
-    access,
-    changes,
-    applications,
-    cluster,
-    scheduler,
-    queue_settings,
-    node,
-    logs,
-    history,
-    metrics,
-    proxy,
-    pages,
-)
-ROUTES: Routes = [route for subject in _SUBJECTS for route in subject.ROUTES]
+_REST = (changes, applications, cluster, scheduler, queue_settings, node, logs, history)
+ROUTES: Routes = [route for module in (access, *_REST, metrics, proxy, pages) for route in module.ROUTES]
 
 # On all but what the proxy passes on. No script runs but our own file, whatever a name or a log holds.
-_OWN_HEADERS = {
+_SECURITY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -48,44 +36,44 @@ _OWN_HEADERS = {
 }
 
 
-def application(present: Callable[[], RequestContext | None]) -> AsgiApp:
-    """`present` gives nothing while this manager is not the active one."""
+def application(new_context: Callable[[], RequestContext | None]) -> AsgiApp:
+    """Make a manager's application. `new_context` gives None while this manager is not the active one."""
 
     async def answer(route: str, handler: Handler, request: Request) -> Response:
-        if not (site := present()):
+        if not (context := new_context()):
             raise StandbyError("This manager is a standby, or is starting or stopping.")
-        return await access.answer(site, route, handler, request)
+        return await access.answer(context, route, handler, request)
 
     return assemble([(method, path, partial(answer, f"{method} {path}", handler)) for method, path, handler in ROUTES])
 
 
 def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> AsgiApp:
+    """Make an application from a table of routes, with our security headers and our forms of error."""
     routes = [Route(path, handler, methods=[method], name=path) for method, path, handler in table]
-    inner = Starlette(
-        routes=routes, exception_handlers=dict.fromkeys((MohairError, HTTPException, Exception), _refusal)
-    )
+    error_handlers: dict[Any, Any] = dict.fromkeys((MohairError, HTTPException, Exception), _refusal)
+    inner = Starlette(routes=routes, exception_handlers=error_handlers)
     inner.router.redirect_slashes = False
 
     async def outer(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_own_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in _OWN_HEADERS.items():
+                for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
-        if diversion := _diversion(Request(scope)):
-            await diversion(scope, receive, send)
+        if intercepted := _isolate_masters(Request(scope)):
+            await intercepted(scope, receive, send)
         elif scope["path"].startswith(proxy.PREFIX):
             await inner(scope, receive, send)
         else:
-            await inner({**scope, "path": scope["path"].rstrip("/") or "/"}, receive, send_with_own_headers)
+            await inner({**scope, "path": scope["path"].rstrip("/") or "/"}, receive, send_with_headers)
 
     return outer
 
 
-def _diversion(request: Request) -> Response | None:
-    """Keeps masters' pages away from all the rest."""
+def _isolate_masters(request: Request) -> Response | None:
+    """Answer a request that would mix masters' pages with the cluster's own. None lets it through."""
     if request.headers.get("via") == proxy.VIA:
         return PlainTextResponse("A master may not name the cluster's own pages as its own.", 403)
     is_shared = request.scope["path"].startswith((proxy.PREFIX, "/static/"))
@@ -97,18 +85,19 @@ def _diversion(request: Request) -> Response | None:
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
-    """In the form that the route's callers read."""
+    """Report an error in the form that the route's callers read."""
+    path, status = request.scope["path"], documents.status_of(error)
     if isinstance(error, HTTPException):
         message = error.detail
     else:
         message = str(error) if isinstance(error, MohairError) else "An internal error. The cluster's log has more."
-    if request.scope["path"].startswith("/ws/"):
+    if path.startswith("/ws/"):
         response = documents.refusal(request, error, message)
-    elif request.scope["path"] == "/health":
-        response = metrics.health([message], documents.status_of(error))
-    elif request.scope["path"] == "/metrics":
-        response = PlainTextResponse(message, documents.status_of(error))
+    elif path == "/health":
+        response = metrics.health([message], status)
+    elif path == "/metrics":
+        response = PlainTextResponse(message, status)
     else:
-        response = rendering.refusal(request, documents.status_of(error), message)
+        response = rendering.refusal(request, status, message)
     response.headers.update(getattr(error, "headers", None) or {})
     return response

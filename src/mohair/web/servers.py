@@ -32,13 +32,7 @@ def manager_server(
         from mohair.web.context import RequestContext
         from mohair.web.routes import application
 
-        def context() -> RequestContext | None:
-            if not (b := backend()):
-                return None
-            local = {agent.id: agent for agent in agents()}
-            return RequestContext(b.shell, b.queries, local, b.security, b.refresher, b.call_times, b.is_elected)
-
-        return application(context)
+        return application(lambda: RequestContext.of(active, agents()) if (active := backend()) else None)
 
     return HttpServer(load, replace(RULES, anyone=policy.is_shared, tls=policy.tls), unguarded)
 

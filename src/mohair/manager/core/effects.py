@@ -40,6 +40,7 @@ class RecordContainer(Struct, frozen=True, gc=False):
 
     report: ContainerReport
     for_master: bool
+    resized: bool = False
 
 
 class RecordPreviousEpochEnd(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Reads the manager's state into the records that clients see."""
+"""Builds the records of applications, containers and nodes that are saved, and that clients see."""
 
 from msgspec.structs import replace
 
@@ -19,23 +19,23 @@ from mohair.model.tracking import GANG_TAG
 from mohair.model.units import format_ms
 from mohair.scheduler.state import SchedulerApp
 
-_ABSENCES = {
+_UNUSABLE_STATES = {
     NodeState.UNHEALTHY: "unhealthy",
     NodeState.LOST: "lost",
     NodeState.DECOMMISSIONING: "draining",
     NodeState.DECOMMISSIONED: "decommissioned",
 }
-_NAMED = 3
+_MAX_NODES_NAMED = 3
 
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
     attempt = app.attempts[-1] if app.attempts else None
-    spent = in_seconds(_spent_ms(app, now_ms))
+    scheduled, spent = app.scheduler_app, in_seconds(_spent_ms(app, now_ms))
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
         user=app.user,
-        queue=app.scheduler_app.queue_name if app.scheduler_app else app.submission.queue,
+        queue=scheduled.queue_name if scheduled else app.submission.queue,
         type=app.submission.type,
         state=app.state,
         final_status=app.final_status,
@@ -51,24 +51,25 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         tracking_url=attempt.tracking_url if attempt else "N/A",
         tags=app.submission.tags,
         unmanaged=app.unmanaged,
-        priority=app.scheduler_app.priority if app.scheduler_app else 0,
+        priority=scheduled.priority if scheduled else 0,
         container_count=len(app.containers),
-        used=app.scheduler_app.used if app.scheduler_app else NOTHING,
+        used=scheduled.used if scheduled else NOTHING,
         memory_mib_seconds=spent.memory_mib,
         vcore_seconds=spent.vcores,
         named_seconds=spent.named,
-        label=app.scheduler_app.label if app.scheduler_app else app.submission.label,
-        master_label=app.scheduler_app.master_label if app.scheduler_app else app.submission.master_label,
+        label=scheduled.label if scheduled else app.submission.label,
+        master_label=scheduled.master_label if scheduled else app.submission.master_label,
         preempted=app.preempted,
         acls=app.submission.acls,
     )
 
 
 def _spent_ms(app: Application, now_ms: int) -> Resource:
+    """Size times milliseconds, over all the containers that it has had."""
     held_ms: dict[Resource, int] = {}  # By size, since thousands of containers have only a few.
-    for grant in app.containers.values():
-        size = grant.assignment.size
-        held_ms[size] = held_ms.get(size, 0) + now_ms - grant.created_ms
+    for each in app.containers.values():
+        size = each.assignment.size
+        held_ms[size] = held_ms.get(size, 0) + now_ms - each.created_ms
     spent_ms = app.spent_ms
     for size, ms in held_ms.items():
         spent_ms += size * ms
@@ -80,19 +81,17 @@ def in_seconds(spent_ms: Resource) -> Resource:
 
 
 def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
-    """The report of one that is waiting says why. That is worked out only here, when someone asks."""
+    """An application's report, whose diagnostics say why it waits. That is worked out only when someone asks."""
     report = application(app, now_ms)
     if app.state.ended or not app.scheduler_app or not _is_waiting(state, app.scheduler_app):
         return report
     if state.recovering:
         return replace(report, diagnostics=_recovering(state))
-    absent = _absent_nodes(state, now_ms)
+    unusable = _unusable_nodes(state, now_ms)
     if state.scheduler.tree.nodes:
-        return replace(report, diagnostics=f"{state.scheduler.explain(app.scheduler_app)}{absent}".strip())
-    return replace(
-        report,
-        diagnostics=f"Waiting for a node: there are no usable nodes.{absent} It starts when there is.",
-    )
+        return replace(report, diagnostics=f"{state.scheduler.explain(app.scheduler_app)}{unusable}".strip())
+    why = f"Waiting for a node: there are no usable nodes.{unusable} It starts when there is."
+    return replace(report, diagnostics=why)
 
 
 def _is_waiting(state: State, scheduler_app: SchedulerApp) -> bool:
@@ -107,34 +106,36 @@ def _recovering(state: State) -> str:
     )
 
 
-def _absent_nodes(state: State, now_ms: int) -> str:
+def _unusable_nodes(state: State, now_ms: int) -> str:
+    """Sentences that name the first few nodes which get no work, each with a space before it."""
     if len(state.nodes) == len(state.scheduler.tree.nodes) and not (
         state.node_overrides.drains or state.quiet_nodes or state.full_nodes or state.awaited_nodes
     ):
         return ""
-    absent = [(node.id, absence) for node in state.nodes.values() if (absence := _absence(state, node, now_ms))]
-    named = "".join(f" The node {node} {absence}." for node, absence in absent[:_NAMED])
-    return named + (f" {len(absent) - _NAMED} more cannot be used." if absent[_NAMED:] else "")
+    unusable = [(node.id, why) for node in state.nodes.values() if (why := _why_unusable(state, node, now_ms))]
+    named = "".join(f" The node {node} {why}." for node, why in unusable[:_MAX_NODES_NAMED])
+    more = len(unusable) - _MAX_NODES_NAMED
+    return f"{named} {more} more cannot be used." if more > 0 else named
 
 
-def _absence(state: State, node: Node, now_ms: int) -> str:
+def _why_unusable(state: State, node: Node, now_ms: int) -> str:
     if node.state is NodeState.NEW:
         return "has not come back since the manager restarted"
     if node.id in state.quiet_nodes:
         silence = format_ms((now_ms - node.seen_ms) // 1000 * 1000)
         return f"has not been heard from for {silence}, and gets no work until it is"
-    if not (word := _ABSENCES.get(shown_state(state, node))):
+    if not (word := _UNUSABLE_STATES.get(shown_state(state, node))):
         return ""
-    return f"is {word} ({cause})" if (cause := _cause(state, node)) else f"is {word}"
+    return f"is {word} ({cause})" if (cause := _health(state, node)) else f"is {word}"
 
 
 def shown_state(state: State, node: Node) -> NodeState:
-    """Hadoop has no state for one that is full but keeps its containers."""
+    """The state in a node's report. Hadoop has none for a node whose disk is full, and that keeps its containers."""
     return NodeState.UNHEALTHY if node.state is NodeState.RUNNING and node.id in state.full_nodes else node.state
 
 
-def _cause(state: State, node: Node) -> str:
-    """Why it is out of use, or else what its last health check said."""
+def _health(state: State, node: Node) -> str:
+    """Why a node is out of use, or else what its last health check said."""
     if node.state is NodeState.LOST:
         return f"silent for over {format_ms(state.settings.node_expiry_ms)}"
     if not node.drain or node.state not in (NodeState.DECOMMISSIONING, NodeState.DECOMMISSIONED):
@@ -145,6 +146,7 @@ def _cause(state: State, node: Node) -> str:
 
 
 def scheduling_state(app: Application) -> SavedSchedulingState:
+    """What the next manager needs besides the application's report."""
     assert app.scheduler_app
     return SavedSchedulingState(
         queue_path=app.scheduler_app.queue.spec.path,
@@ -177,28 +179,29 @@ def _attempt(attempt: Attempt) -> AttemptReport:
     )
 
 
-def container(state: State, grant: ManagedContainer) -> Container:
-    placement = grant.assignment
-    node, demand = state.nodes[placement.node.id], placement.ask
+def container(state: State, managed: ManagedContainer) -> Container:
+    """A container as its master is given it, but with no token."""
+    assignment = managed.assignment
+    node, ask = state.nodes[assignment.node.id], assignment.ask
     tags: tuple[str, ...] = ()
-    if demand.rule:
-        tags = demand.rule.tags
-    elif placement.gang:
-        tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(placement.gang)).serial}",)
-    return Container(grant.id, node.id, placement.size, demand.key, grant.version, node.http_address, None, tags)
+    if ask.rule:
+        tags = ask.rule.tags
+    elif assignment.gang:
+        tags = (f"{GANG_TAG}{state.started_ms}.{next(iter(assignment.gang)).serial}",)
+    return Container(managed.id, node.id, assignment.size, ask.key, managed.version, node.http_address, None, tags)
 
 
-def container_report(state: State, grant: ManagedContainer, end: ContainerStatus | None = None) -> ContainerReport:
-    """With no link to its logs, which depends on where they are when it is read."""
-    placement = grant.assignment
-    node = state.nodes[placement.node.id]
+def container_report(state: State, managed: ManagedContainer, end: ContainerStatus | None = None) -> ContainerReport:
+    """A container's report, with no link to its logs, since that depends on where they are when it is read."""
+    assignment = managed.assignment
+    node = state.nodes[assignment.node.id]
     return ContainerReport(
-        id=grant.id,
+        id=managed.id,
         node=node.id,
-        size=placement.size,
-        priority=placement.ask.key.priority,
+        size=assignment.size,
+        priority=assignment.ask.key.priority,
         state=ContainerState.COMPLETE if end else ContainerState.RUNNING,
-        created_ms=grant.created_ms,
+        created_ms=managed.created_ms,
         finished_ms=state.now_ms if end else 0,
         exit_status=end.exit_status if end else 0,
         diagnostics=end.diagnostics if end else "",
@@ -207,7 +210,7 @@ def container_report(state: State, grant: ManagedContainer, end: ContainerStatus
 
 
 def node(state: State, node: Node) -> NodeReport:
-    host = state.scheduler.tree.nodes.get(node.id)
+    scheduled = state.scheduler.tree.nodes.get(node.id)
     timeout_ms = node.drain.timeout_ms if node.drain and node.present else None
     return NodeReport(
         id=node.id,
@@ -215,10 +218,10 @@ def node(state: State, node: Node) -> NodeReport:
         rack=node.rack,
         label=node.label,
         capacity=node.capacity,
-        used=host.capacity - host.free if host else NOTHING,
+        used=scheduled.capacity - scheduled.free if scheduled else NOTHING,
         container_count=len(node.containers),
         http_address=node.http_address,
-        health=_cause(state, node),
+        health=_health(state, node),
         version=node.version,
         isolation=node.isolation,
         drain_timeout_s=None if timeout_ms is None else timeout_ms // 1000,

@@ -1,30 +1,29 @@
-"""The manager's port for operators: queues, labels and drains. Each call returns once its result is durable."""
+"""The manager's RPC service for operators: queues, labels and drains. A call returns once its result is durable."""
 
 from collections.abc import Awaitable, Callable
 
-from mohair.manager.core import events, node_admin
+from mohair.manager.core import events
 from mohair.manager.node_overrides import change_overrides, host_lists
-from mohair.manager.node_overrides import restore_node_overrides as restore_node_overrides
 from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import YarnError
+from mohair.model.records import NodeState
 from mohair.net.server import Caller, RpcServer
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
-from mohair.wire.handshake import Access
 
-_LONGEST_REASON = 200
+_MAX_REASON_CHARS = 200
 
 
 class AdminService:
     """`refresh` is given the settings that came with the call, or nothing if the files are to be read again."""
 
     def __init__(
-        self, shell: Shell, refresh: Callable[[bytes], Awaitable[None]], queries: Queries | None = None
+        self, server: RpcServer, shell: Shell, refresh: Callable[[bytes], Awaitable[None]], queries: Queries
     ) -> None:
         self._shell = shell
         self._refresh = refresh
-        self.server = server = RpcServer(Access(without_token=True))
+        self._queries = queries
         server.route(calls.REFRESH_QUEUES, self._refresh_queues)
         server.route(calls.REFRESH_NODES, self._refresh_nodes)
         server.route(calls.DRAINING_NODES, self._draining_nodes)
@@ -44,7 +43,7 @@ class AdminService:
             await change_overrides(shell, events.CutDrainsShort())
         elif kind == "GRACEFUL":
             given = request.HasField("decommissionTimeout")
-            timeout_ms = request.decommissionTimeout * 1000 if given else shell.state.settings.drain_timeout_ms
+            timeout_ms = request.decommissionTimeout * 1000 if given else self._queries.settings.drain_timeout_ms
             await change_overrides(shell, events.HostsListed(await host_lists(shell), timeout_ms, gracefully=True))
         else:
             await change_overrides(shell, events.HostsListed(await host_lists(shell)))
@@ -54,14 +53,12 @@ class AdminService:
         return pb.GetGroupsForUserResponseProto(groups=await self._shell.groups_of(request.user))
 
     def _draining_nodes(self, request: object, _: Caller) -> pb.CheckForDecommissioningNodesResponseProto:
-        found = (basics.node_id(node.id) for node in node_admin.draining_nodes(self._shell.state))
+        found = map(basics.node_id, self._queries.node_ids({NodeState.DECOMMISSIONING}))
         return pb.CheckForDecommissioningNodesResponseProto(decommissioningNodes=found)
 
     async def _drain(self, request: pb.DrainRequest, _: Caller) -> pb.DrainResponse:
-        names, reason = tuple(request.nodes), " ".join(request.reason.split())[:_LONGEST_REASON]
-        timeout_ms = (
-            request.timeout_ms if request.HasField("timeout_ms") else self._shell.state.settings.drain_timeout_ms
-        )
+        names, reason = tuple(request.nodes), " ".join(request.reason.split())[:_MAX_REASON_CHARS]
+        timeout_ms = request.timeout_ms if request.HasField("timeout_ms") else self._queries.settings.drain_timeout_ms
         drain = events.DrainNodes(names, None if timeout_ms is None or timeout_ms < 0 else timeout_ms, reason)
         nodes = await change_overrides(self._shell, events.UndrainNodes(names) if request.undo else drain)
         return pb.DrainResponse(nodes=map(basics.node_id, nodes))

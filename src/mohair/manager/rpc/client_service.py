@@ -1,34 +1,26 @@
-"""The manager's port for clients."""
+"""The manager's RPC service for clients (Hadoop's ApplicationClientProtocol)."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable
 
 from msgspec.structs import replace
 
-from mohair.manager import actions, lifetimes
-from mohair.manager.core import events, load
+from mohair.manager import lifetimes
+from mohair.manager.actions import Actions
+from mohair.manager.core import events
 from mohair.manager.queries import Queries
 from mohair.manager.rpc.cluster_calls import ClusterCalls
-from mohair.manager.rpc.queue_info import QueueDescriber
+from mohair.manager.rpc.queue_info import add_figures
 from mohair.manager.shell import Shell
 from mohair.model.capabilities import Capability
 from mohair.model.errors import ContainerNotFoundError, YarnError
-from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
-from mohair.model.records import (
-    ApplicationReport,
-    ApplicationState,
-    AttemptReport,
-    AttemptState,
-    ContainerState,
-    QueueReport,
-)
+from mohair.model.queues import DEPTH_LIMIT
+from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerState
 from mohair.net.server import Caller, RpcServer
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.convert import reports as messages
-from mohair.wire.handshake import Access
 
-_DEEPEST_QUEUE = 64
 _LIFETIME = "APP_TIMEOUT_LIFETIME"
 
 
@@ -45,11 +37,10 @@ _UNLIMITED = _lifetime(0)
 
 
 class ClientService:
-    def __init__(self, shell: Shell, queries: Queries, capabilities: frozenset[Capability]) -> None:
+    def __init__(self, server: RpcServer, shell: Shell, queries: Queries, capabilities: frozenset[Capability]) -> None:
         self._queries = queries
         self._shell = shell
-        self._state = shell.state
-        self.server = server = RpcServer(Access(without_token=True))
+        self._actions = Actions(shell, queries)
         server.route(calls.CAPABILITIES, lambda *_: pb.CapabilitiesResponse(capabilities=sorted(capabilities)))
         server.route(calls.NEW_APPLICATION, self._new_application)
         server.route(calls.SUBMIT, self._submit)
@@ -67,12 +58,12 @@ class ClientService:
         server.route(calls.CONTAINER, self._container)
         server.route(calls.CONTAINERS, self._containers)
         server.route(calls.QUEUE, self._queue)
-        ClusterCalls(shell).route(server)
+        ClusterCalls(shell, queries).route(server)
 
     def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto(
-            application_id=basics.application_id(actions.new_id(self._shell)),
-            maximumCapability=basics.resource(self._state.scheduler.maximum()),
+            application_id=basics.application_id(self._actions.new_id()),
+            maximumCapability=basics.resource(self._queries.scheduler().max_allocation),
         )
 
     async def _submit(
@@ -81,21 +72,22 @@ class ClientService:
         context = request.application_submission_context
         if not context.HasField("application_id"):
             raise YarnError("The submission has no application id; getNewApplication gives one")
-        app_id = basics.read_application_id(context.application_id)
-        submission = requests.read_submission(context, self._state.scheduler.policy.settings.resource_types)
-        await actions.submit(self._shell, app_id, caller.user or "nobody", submission)
+        app_id, user = basics.read_application_id(context.application_id), caller.user or "nobody"
+        submission = requests.read_submission(context, self._queries.scheduler_settings.resource_types)
+        await self._actions.submit(app_id, user, submission)
         if submission.attached:
-            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id, caller.user or "nobody"))
+            caller.hung_up.add_done_callback(lambda _: self._abandon(app_id, user))
         return pb.SubmitApplicationResponseProto()
 
     def _abandon(self, app_id: ApplicationId, user: str) -> None:
-        if (app := self._state.applications.get(app_id)) and app.user == user:
+        """Kill an attached application, whose submitter has hung up."""
+        if (report := self._queries.report(app_id)) and report.user == user:
             self._shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
         app_id = basics.read_application_id(request.application_id)
         await self._queries.application(app_id)
-        await actions.kill(self._shell, app_id, caller.user, request.diagnostics)
+        await self._actions.kill(app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=True)
 
     async def _fail_attempt(
@@ -103,30 +95,28 @@ class ClientService:
     ) -> pb.FailApplicationAttemptResponseProto:
         attempt = basics.read_attempt_id(request.application_attempt_id)
         (await self._queries.application(attempt.application)).attempt(attempt)
-        await actions.fail_attempt(self._shell, attempt, caller.user)
+        await self._actions.fail_attempt(attempt)
         return pb.FailApplicationAttemptResponseProto()
 
     async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
         if not request.HasField("command"):
             raise YarnError("The request names no signal")
         container, signal = basics.read_container_id(request.container_id), containers.SIGNAL.read[request.command]
-        self._shell.step(
-            events.SignalContainer(container, signal, caller.user, await self._shell.groups_of(caller.user))
-        )
+        self._shell.step(events.SignalContainer(container, signal))
         return pb.SignalContainerResponseProto()
 
     async def _move(
         self, request: pb.MoveApplicationAcrossQueuesRequestProto, caller: Caller
     ) -> pb.MoveApplicationAcrossQueuesResponseProto:
         report, _ = await self._queries.application(basics.read_application_id(request.application_id))
-        await actions.move(self._shell, report, caller.user, request.target_queue)
+        await self._actions.move(report, caller.user, request.target_queue)
         return pb.MoveApplicationAcrossQueuesResponseProto()
 
     async def _set_priority(
         self, request: pb.UpdateApplicationPriorityRequestProto, caller: Caller
     ) -> pb.UpdateApplicationPriorityResponseProto:
         report, _ = await self._queries.application(basics.read_application_id(request.applicationId))
-        priority = await actions.set_priority(self._shell, report, caller.user, request.applicationPriority.priority)
+        priority = await self._actions.set_priority(report, request.applicationPriority.priority)
         return pb.UpdateApplicationPriorityResponseProto(applicationPriority={"priority": priority})
 
     async def _set_lifetime(
@@ -136,7 +126,7 @@ class ClientService:
         if not request.application_timeouts:
             raise YarnError("At least one ApplicationTimeoutType should be configured for updating timeouts.")
         wanted_ms = lifetimes.read_expiry_ms(request.application_timeouts[-1].expire_time)
-        expiry = lifetimes.expiry_text(await actions.set_lifetime(self._shell, report, caller.user, wanted_ms))
+        expiry = lifetimes.expiry_text(await self._actions.set_lifetime(report, wanted_ms))
         return pb.UpdateApplicationTimeoutsResponseProto(
             application_timeouts=[{"application_timeout_type": _LIFETIME, "expire_time": expiry}]
         )
@@ -145,13 +135,13 @@ class ClientService:
         self, request: pb.GetApplicationReportRequestProto, caller: Caller
     ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
         app_id = basics.read_application_id(request.application_id)
-        if not (app := self._state.applications.get(app_id)):
+        if not (report := self._queries.report(app_id)):
             return self._past_application(app_id)
         response = pb.GetApplicationReportResponseProto()
-        self._put_report(message := response.application_report, self._queries.report(app))
-        attempt = app.attempts[-1] if app.unmanaged and app.attempts else None
-        if attempt and attempt.state is AttemptState.LAUNCHED and caller.user == app.user:
-            basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt.id))
+        self._put_report(message := response.application_report, report)
+        attempt = report.attempt if report.unmanaged and caller.user == report.user else None
+        if attempt and report.state is not ApplicationState.RUNNING and self._queries.awaits_registration(attempt):
+            basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt))
         return response
 
     async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
@@ -162,15 +152,14 @@ class ClientService:
     def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
         messages.put_application(message, report)
         message.trackingUrl = self._queries.links.tracking(report)
-        if not report.state.ended and (app := self._state.applications.get(report.id)) and app.scheduler_app:
-            usage, scheduler = message.app_resource_Usage, self._state.scheduler
+        if not report.state.ended and (use := self._queries.reported_use(report.id)):
+            usage = message.app_resource_Usage
             if report.container_count:
-                usage.queue_usage_percentage, usage.cluster_usage_percentage = scheduler.percentages(app.scheduler_app)
-            if app.scheduler_app.asks and any(demand.reservations for demand in app.scheduler_app.asks.values()):
-                whole = load.total(load.of_application(app))
-                usage.num_reserved_containers = whole.reserved_containers
-                usage.reserved_resources.CopyFrom(basics.resource(whole.reserved))
-                usage.needed_resources.CopyFrom(basics.resource(report.used + whole.reserved))
+                usage.queue_usage_percentage, usage.cluster_usage_percentage = use.queue_percent, use.cluster_percent
+            if use.load:
+                usage.num_reserved_containers = use.load.reserved_containers
+                usage.reserved_resources.CopyFrom(basics.resource(use.load.reserved))
+                usage.needed_resources.CopyFrom(basics.resource(report.used + use.load.reserved))
         message.appTimeouts.add().CopyFrom(_lifetime(report.expires_ms) if report.expires_ms else _UNLIMITED)
 
     def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:
@@ -179,11 +168,8 @@ class ClientService:
         return message
 
     async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
-        app_id, seen = (basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen])
-        app = self._state.applications.get(app_id)
-        return await self._shell.long_poll(
-            app_id, lambda: not app or self._queries.state_of(app) is not seen, request.wait_ms
-        )
+        app_id, seen = basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen]
+        return await self._shell.long_poll(app_id, lambda: self._queries.state_of(app_id) is not seen, request.wait_ms)
 
     async def _applications(
         self, request: pb.GetApplicationsRequestProto, caller: Caller
@@ -237,20 +223,13 @@ class ClientService:
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        if not (queue := self._state.scheduler.report(request.label, request.queueName)):
+        if not (queue := self._queries.queue_report(request.queueName, request.label)):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
-        depth = (_DEEPEST_QUEUE if request.recursive else 1) if request.includeChildQueues else 0
-        message = messages.queue(queue, depth)
-        QueueDescriber(self._state).describe(message)
+        depth = DEPTH_LIMIT if request.recursive else 1
+        message = messages.queue(queue, depth if request.includeChildQueues else 0)
+        add_figures(message, self._queries.queue(queue.path))
         if request.includeApplications:
-            states = frozenset(state for state in ApplicationState if not state.ended)
-            wanted = ApplicationFilter(states=states, queues=frozenset(each.path for each in _walk(queue)))
-            for report in filter(wanted.admits, map(self._queries.report, self._state.applications.values())):
-                self._put_report(message.applications.add(), report)
+            for report in map(self._queries.report, self._queries.applications_in(queue.path)):
+                if report and not report.state.ended:
+                    self._put_report(message.applications.add(), report)
         return pb.GetQueueInfoResponseProto(queueInfo=message)
-
-
-def _walk(queue: QueueReport) -> Iterator[QueueReport]:
-    yield queue
-    for child in queue.children:
-        yield from _walk(child)

@@ -1,13 +1,13 @@
-"""A client's questions about the cluster itself: nodes, labels, rights, and the parts of Hadoop that are off."""
+"""Answers a client's calls about the cluster itself: nodes, labels, queue ACLs, and the features that are off."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from typing import NoReturn
 
-from mohair.manager.core import node_admin, reports
-from mohair.manager.core.state import Node
+from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import FeatureOffError, YarnError
+from mohair.model.queues import QueueSpec
 from mohair.model.records import NodeState
 from mohair.net.server import Caller, RpcServer
 from mohair.wire import calls, pb
@@ -24,15 +24,15 @@ _REFUSED = {
 
 
 class ClusterCalls:
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, queries: Queries) -> None:
         self._shell = shell
-        self._state = shell.state
+        self._queries = queries
 
     def route(self, server: RpcServer) -> None:
         server.route(calls.NODES, self._nodes)
         server.route(calls.METRICS, self._metrics)
         server.route(calls.RESOURCE_TYPES, self._resource_types)
-        server.route(calls.QUEUE_RIGHTS, self._queue_rights)
+        server.route(calls.QUEUE_RIGHTS, self._queue_acls)
         server.route(calls.LABELS, self._labels)
         server.route(calls.NODES_TO_LABELS, self._nodes_to_labels)
         server.route(calls.LABELS_TO_NODES, self._labels_to_nodes)
@@ -43,16 +43,12 @@ class ClusterCalls:
             server.route(calls.Call(calls.CLIENT, method, pb.Unread, pb.Unread), _refusing(kind, reason))
 
     def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
-        states = {basics.NODE_STATE.read[state] for state in request.nodeStates} or set(NodeState)
-        found = (
-            reports.node(self._state, node)
-            for node in self._state.nodes.values()
-            if reports.shown_state(self._state, node) in states
-        )
+        states = {basics.NODE_STATE.read[state] for state in request.nodeStates}
+        found = map(self._queries.node, self._queries.node_ids(states))
         return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
 
     def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
-        count = Counter(reports.shown_state(self._state, node) for node in self._state.nodes.values())
+        count = self._queries.node_counts()
         metrics = pb.YarnClusterMetricsProto(
             num_node_managers=count[NodeState.RUNNING] + count[NodeState.UNHEALTHY] + count[NodeState.DECOMMISSIONING],
             num_active_nms=count[NodeState.RUNNING],
@@ -67,43 +63,43 @@ class ClusterCalls:
 
     def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
         return pb.GetAllResourceTypeInfoResponseProto(
-            resource_type_info=basics.resource_types(self._state.scheduler.policy.settings.resource_types)
+            resource_type_info=basics.resource_types(self._queries.scheduler_settings.resource_types)
         )
 
-    async def _queue_rights(self, request: object, caller: Caller) -> pb.GetQueueUserAclsInfoResponseProto:
+    async def _queue_acls(self, request: object, caller: Caller) -> pb.GetQueueUserAclsInfoResponseProto:
         user, groups = caller.user, await self._shell.groups_of(caller.user)
-        scheduler, response = self._state.scheduler, pb.GetQueueUserAclsInfoResponseProto()
-        for queue in scheduler.tree.queues.values():
-            unguarded = not scheduler.policy.settings.queues
-            rights = {
-                "QACL_SUBMIT_APPLICATIONS": any(each.spec.submit_acl.admits(user, groups) for each in queue.ancestry),
-                "QACL_ADMINISTER_QUEUE": any(each.spec.admin_acl.admits(user, groups) for each in queue.ancestry),
-            }
-            held = [right for right, granted in rights.items() if granted or unguarded]
-            response.queueUserAcls.add(queueName=queue.spec.path, userAcls=held)
+        response = pb.GetQueueUserAclsInfoResponseProto()
+
+        def add(queue: QueueSpec, inherited: Collection[str]) -> None:
+            acls = {"QACL_SUBMIT_APPLICATIONS": queue.submit_acl, "QACL_ADMINISTER_QUEUE": queue.admin_acl}
+            held = [name for name, acl in acls.items() if has_no_acls or name in inherited or acl.admits(user, groups)]
+            response.queueUserAcls.add(queueName=queue.path, userAcls=held)
+            for child in queue.children:
+                add(child, held)
+
+        has_no_acls = not self._queries.scheduler_settings.queues
+        add(self._queries.scheduler().root, ())
         return response
 
     def _labels(self, request: object, caller: Caller) -> pb.GetClusterNodeLabelsResponseProto:
-        known = node_admin.known_labels(self._state)
+        known = self._queries.known_labels()
         return pb.GetClusterNodeLabelsResponseProto(
             deprecatedNodeLabels=known,
             nodeLabels=[pb.NodeLabelProto(name=name, isExclusive=exclusive) for name, exclusive in known.items()],
         )
 
     def _nodes_to_labels(self, request: object, caller: Caller) -> pb.GetNodesToLabelsResponseProto:
-        entries = (pb.NodeIdToLabelsProto(nodeId=basics.node_id(n.id), nodeLabels=[n.label]) for n in self._labelled())
+        labels = self._queries.node_labels()
+        entries = (pb.NodeIdToLabelsProto(nodeId=basics.node_id(node), nodeLabels=[labels[node]]) for node in labels)
         return pb.GetNodesToLabelsResponseProto(nodeToLabels=entries)
 
     def _labels_to_nodes(self, request: pb.GetLabelsToNodesRequestProto, _: Caller) -> pb.GetLabelsToNodesResponseProto:
         found, wanted = defaultdict(list), set(request.nodeLabels)
-        for node in self._labelled():
-            if not wanted or node.label in wanted:
-                found[node.label].append(basics.node_id(node.id))
+        for node, label in self._queries.node_labels().items():
+            if not wanted or label in wanted:
+                found[label].append(basics.node_id(node))
         entries = (pb.LabelsToNodeIdsProto(nodeLabels=label, nodeId=nodes) for label, nodes in found.items())
         return pb.GetLabelsToNodesResponseProto(labelsToNodes=entries)
-
-    def _labelled(self) -> list[Node]:
-        return [node for node in self._state.nodes.values() if node.label and node.present]
 
 
 def _refusing(kind: type[YarnError], reason: str) -> Callable[[object, Caller], NoReturn]:

@@ -1,10 +1,9 @@
-"""The manager's port for application masters. The token says which attempt is calling."""
+"""The manager's RPC service for masters (Hadoop's ApplicationMasterProtocol). A token says which attempt calls."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from mohair.manager.core import events, masters
+from mohair.manager.core import events
 from mohair.manager.core.events import Answer
-from mohair.manager.core.state import Application
 from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import AttemptNotFoundError, InvalidMasterRequestError, StoreError
@@ -18,12 +17,13 @@ from mohair.wire import calls, errors, pb, tokens
 from mohair.wire.convert import allocating, basics, containers, requests
 from mohair.wire.handshake import Access
 
-_DIAGNOSTICS_LIMIT = 64 << 10  # Hadoop's. It too keeps the end.
+_MAX_DIAGNOSTICS_CHARS = 64 << 10  # Hadoop's. It too keeps the end.
 
 
 class MasterService:
-    def __init__(self, shell: Shell, queries: Queries | None = None) -> None:
+    def __init__(self, shell: Shell, queries: Queries) -> None:
         self._shell = shell
+        self._queries = queries
         # The shell's signer is replaced when the keys roll.
         self.server = RpcServer(
             Access(without_token=False, password_for=lambda each: shell.signer.master_password(each))
@@ -39,37 +39,39 @@ class MasterService:
         attempt = _attempt_of(caller)
         constraints = allocating.read_registered_constraints(request.placement_constraints)
         held = containers.read_held(request.held) if request.HasField("held") else None
-        welcome = self._enrol(
+        registration = self._step_attempt(
             events.RegisterMaster(attempt, request.host, request.rpc_port, request.tracking_url, held, constraints)
         )
         response = pb.RegisterApplicationMasterResponseProto(
-            maximumCapability=basics.resource(welcome.maximum),
-            application_ACLs=requests.acls(welcome.acls),
-            queue=welcome.queue,
-            scheduler_resource_types=["MEMORY", "CPU"] if welcome.counts_vcores else ["MEMORY"],
-            resource_types=basics.resource_types(self._shell.state.scheduler.policy.settings.resource_types),
+            maximumCapability=basics.resource(registration.maximum),
+            application_ACLs=requests.acls(registration.acls),
+            queue=registration.queue,
+            scheduler_resource_types=["MEMORY", "CPU"] if registration.counts_vcores else ["MEMORY"],
+            resource_types=basics.resource_types(self._queries.scheduler_settings.resource_types),
             has_gangs=True,
         )
-        for container in welcome.inherited:
+        for container in registration.inherited:
             signed = self._shell.signed(container, now_ms())
             response.containers_from_previous_attempts.append(containers.container(signed))
-        nodes = {container.node for container in welcome.inherited}
-        self._put_node_tokens(response.nm_tokens_from_previous_attempts.add, attempt, nodes)
+        nodes = {container.node for container in registration.inherited}
+        user, _ = self._queries.user_and_priority(attempt)
+        self._put_node_tokens(response.nm_tokens_from_previous_attempts.add, attempt, user, nodes)
         return response
 
     def _allocate(self, request: pb.AllocateRequestProto, caller: Caller) -> pb.AllocateResponseProto:
-        shell, attempt = self._shell, _attempt_of(caller)
-        answer = shell.step(_read_allocate(request, attempt, shell.state.scheduler.policy.settings.resource_types))
-        app, news = shell.state.applications[attempt.application], answer.allocation
-        response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=news.node_count)
-        basics.put_resource(response.limit, news.headroom)
-        response.application_priority.priority = app.scheduler_app.priority if app.scheduler_app else 0
+        shell, queries, attempt = self._shell, self._queries, _attempt_of(caller)
+        answer = shell.step(_read_allocate(request, attempt, queries.scheduler_settings.resource_types))
+        updates = answer.allocation
+        response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=updates.node_count)
+        basics.put_resource(response.limit, updates.headroom)
+        user, response.application_priority.priority = queries.user_and_priority(attempt)
         granted, completed = response.allocated_containers, response.completed_container_statuses
-        valid_ms = shell.state.settings.grant_expiry_ms
-        signed = shell.signer.container_tokens(news.granted, app.user, answer.issued_ms, valid_ms)
-        for container, token in zip(news.granted, signed, strict=True):
+        signed = shell.signer.container_tokens(
+            updates.granted, user, answer.issued_ms, queries.settings.grant_expiry_ms
+        )
+        for container, token in zip(updates.granted, signed, strict=True):
             containers.put_container(granted.add(), container, token)
-        for status in news.completed:
+        for status in updates.completed:
             containers.put_status(completed.add(), status)
         for kind, container in answer.resized:
             resized = containers.container(shell.signed(container, answer.issued_ms))
@@ -78,65 +80,64 @@ class MasterService:
             response.update_errors.append(allocating.resize_refusal(refusal))
         for node in answer.changed_nodes:
             response.updated_nodes.append(allocating.changed_node(node))
-        if news.warned:
-            response.preempt.CopyFrom(self._preemption(news.warned))
+        if updates.warned:
+            response.preempt.CopyFrom(self._preemption(attempt, updates.warned))
         nodes: Collection[NodeId] = answer.new_nodes
-        if shell.signer.former_master_key and shell.state.live_attempt(attempt):
-            nodes = sorted({*nodes, *self._renew(response, app, caller)})
-        self._put_node_tokens(response.nm_tokens.add, attempt, nodes)
+        if shell.signer.former_master_key and queries.is_live(attempt):
+            nodes = sorted({*nodes, *self._renew(response, attempt, caller)})
+        self._put_node_tokens(response.nm_tokens.add, attempt, user, nodes)
         return response
 
-    def _renew(self, response: pb.AllocateResponseProto, app: Application, caller: Caller) -> set[NodeId]:
-        """After the keys have rolled. Returns the nodes for which the master may hold only an old token.
+    def _renew(self, response: pb.AllocateResponseProto, attempt: AttemptId, caller: Caller) -> set[NodeId]:
+        """Renew the master's token after the keys have rolled, and return the nodes whose tokens may be old too.
 
         It goes by what the caller has proved and keeps no record, so a reply that is lost loses nothing.
         """
         assert caller.token_identifier is not None
         signer, nodes = self._shell.signer, {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
         if not signer.is_current(caller.token_identifier):
-            basics.put_token(response.am_rm_token, signer.master_token(app.attempts[-1].id))
-            nodes |= {grant.assignment.node.id for grant in app.containers.values()}
+            basics.put_token(response.am_rm_token, signer.master_token(attempt))
+            nodes |= self._queries.nodes_in_use(attempt)
         return nodes
 
-    def _preemption(self, warned: tuple[ContainerId, ...]) -> pb.PreemptionMessageProto:
-        """Hadoop's Fair scheduler names containers. Its Capacity scheduler would take others as large instead."""
-        state, listed = self._shell.state, [{"id": basics.container_id(each)} for each in warned]
-        if not isinstance(state.scheduler.policy.settings.queues, CapacitySettings):
+    def _preemption(self, attempt: AttemptId, warned: tuple[ContainerId, ...]) -> pb.PreemptionMessageProto:
+        """Warn of preemption. Hadoop's Fair scheduler names containers; Capacity would take others as large instead."""
+        listed = [{"id": basics.container_id(each)} for each in warned]
+        if not isinstance(self._queries.scheduler_settings.queues, CapacitySettings):
             return pb.PreemptionMessageProto(strictContract={"container": listed})
-        grants, least = state.applications[warned[0].application].containers, state.scheduler.tree.sizing.minimum
-        mib = sum(grants[each].assignment.size.memory_mib for each in warned if each in grants)
-        room = requests.ask(Ask(AskKey(-1, -1), least, -(-mib // least.memory_mib)))
+        mib, unit = self._queries.memory_mib(attempt, warned), self._queries.scheduler().min_allocation
+        room = requests.ask(Ask(AskKey(-1, -1), unit, -(-mib // unit.memory_mib)))
         return pb.PreemptionMessageProto(contract={"container": listed, "resource": [{"resource": room}]})
 
     async def _long_poll(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         attempt = _attempt_of(caller)
-        state = self._shell.state
         # A master that waits must still be heard from in time.
-        wait_ms = min(request.wait_ms, state.settings.master_expiry_ms // 3)
-        return await self._shell.long_poll(attempt, lambda: masters.has_updates(state, attempt), wait_ms)
+        wait_ms = min(request.wait_ms, self._queries.settings.master_expiry_ms // 3)
+        return await self._shell.long_poll(attempt, lambda: self._queries.has_updates(attempt), wait_ms)
 
     async def _finish(
         self, request: pb.FinishApplicationMasterRequestProto, caller: Caller
     ) -> pb.FinishApplicationMasterResponseProto:
         stated = request.HasField("final_application_status")
         status = basics.FINAL_STATUS.read[request.final_application_status] if stated else FinalStatus.FAILED
-        diagnostics = request.diagnostics[-_DIAGNOSTICS_LIMIT:]
-        self._enrol(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
+        diagnostics = request.diagnostics[-_MAX_DIAGNOSTICS_CHARS:]
+        self._step_attempt(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
         try:
             await self._shell.flush()
         except StoreError:  # Masters repeat the call until they hear yes.
             return pb.FinishApplicationMasterResponseProto(isUnregistered=False)
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)
 
-    def _enrol(self, event: events.Event[Answer]) -> Answer:
-        """Registering and unregistering have their own error on Hadoop for an attempt that is over."""
+    def _step_attempt(self, event: events.Event[Answer]) -> Answer:
+        """Register or unregister a master. On Hadoop these have their own error for an attempt that is over."""
         try:
             return self._shell.step(event)
         except AttemptNotFoundError as error:
             raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
-    def _put_node_tokens(self, add: Callable[[], pb.NMTokenProto], attempt: AttemptId, nodes: Iterable[NodeId]) -> None:
-        user = self._shell.state.applications[attempt.application].user
+    def _put_node_tokens(
+        self, add: Callable[[], pb.NMTokenProto], attempt: AttemptId, user: str, nodes: Iterable[NodeId]
+    ) -> None:
         for node in nodes:
             message = add()
             basics.put_node_id(message.nodeId, node)

@@ -1,11 +1,10 @@
-"""The manager's port for nodes."""
+"""The manager's RPC service for nodes (Hadoop's ResourceTracker)."""
 
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from mohair.manager.core import events, nodes
-from mohair.manager.links import Links
+from mohair.manager.core import events
 from mohair.manager.queries import Queries
 from mohair.manager.security.audit import AuditEntry
 from mohair.manager.security.context import ManagerSecurity
@@ -18,59 +17,53 @@ from mohair.wire import calls, pb
 from mohair.wire.convert import basics, tracking
 from mohair.wire.handshake import Access
 
-_MOST_NODES = 32_768  # Each keeps one connection.
+_MAX_NODES = 32_768  # Each keeps one connection.
 
 
 class TrackerService:
-    """Whoever joins is handed the keys, so this relies on the port's rule: the cluster's user, or its secret."""
+    """Hands the keys to whoever joins, so it relies on the listener policy: the cluster's user, or its secret."""
 
     def __init__(
-        self,
-        shell: Shell,
-        security: ManagerSecurity,
-        client_settings: Callable[[], dict[str, str]],
-        queries: Queries | Links,
+        self, shell: Shell, security: ManagerSecurity, client_settings: Callable[[], dict[str, str]], queries: Queries
     ) -> None:
         self._security = security
         self._shell = shell
         self._client_settings = client_settings
-        self._links = queries if isinstance(queries, Links) else queries.links
-        self.server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MOST_NODES))
+        self._queries = queries
+        self.server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MAX_NODES))
         self.server.route(calls.JOIN, self._join)
         self.server.route(calls.HEARTBEAT, self._heartbeat)
-        self.server.route(calls.AWAIT_COMMANDS, self._await_orders)
+        self.server.route(calls.AWAIT_COMMANDS, self._await_commands)
         self.server.route(calls.LEAVE, self._leave)
-        self.server.route(calls.CLIENT_SETTINGS, self._describe)
+        self.server.route(calls.CLIENT_SETTINGS, self._give_client_settings)
 
-    def _describe(self, request: pb.ClientSettingsRequest, caller: Caller) -> pb.ClientSettingsResponse:
+    def _give_client_settings(self, request: pb.ClientSettingsRequest, caller: Caller) -> pb.ClientSettingsResponse:
         settings = [pb.StringStringMapProto(key=key, value=value) for key, value in self._client_settings().items()]
-        return pb.ClientSettingsResponse(settings=settings, web_url=self._links.root)
+        return pb.ClientSettingsResponse(settings=settings, web_url=self._queries.links.root)
 
     def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
         registration = tracking.read_registration(request)
-        orders = self._shell.step(events.NodeJoined(registration))
+        response = self._shell.step(events.NodeJoined(registration))
         self._security.keys.forget(registration.node)
-        outcome = "denied" if orders.action is NodeAction.SHUTDOWN else "done"
-        self._security.audit.add(
-            AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome)
-        )
-        return tracking.registration_response(
-            orders, self._shell.signer.node_keys, self._shell.state.settings.node_expiry_ms
-        )
+        outcome = "denied" if response.action is NodeAction.SHUTDOWN else "done"
+        entry = AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome)
+        self._security.audit.add(entry)
+        keys = self._shell.signer.node_keys
+        return tracking.registration_response(response, keys, self._queries.settings.node_expiry_ms)
 
     def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
-        beat = tracking.read_heartbeat(request)
-        orders = self._shell.step(events.NodeHeartbeat(beat))
-        if orders.resized:  # A node takes a new size only from a token.
-            orders = replace(orders, resized=tuple(self._shell.signed(each, now_ms()) for each in orders.resized))
-        reply = tracking.heartbeat_response(orders)
-        if orders.action is NodeAction.NORMAL:
-            self._security.keys.tell_node(beat.node, request, reply)
+        heartbeat = tracking.read_heartbeat(request)
+        response = self._shell.step(events.NodeHeartbeat(heartbeat))
+        if response.resized:  # A node takes a new size only from a token.
+            response = replace(response, resized=tuple(self._shell.signed(each, now_ms()) for each in response.resized))
+        reply = tracking.heartbeat_response(response)
+        if response.action is NodeAction.NORMAL:
+            self._security.keys.tell_node(heartbeat.node, request, reply)
         return reply
 
-    async def _await_orders(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
+    async def _await_commands(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         node = basics.read_node_id(request.node)
-        return await self._shell.long_poll(node, lambda: nodes.has_commands(self._shell.state, node), request.wait_ms)
+        return await self._shell.long_poll(node, lambda: self._queries.has_commands(node), request.wait_ms)
 
     def _leave(
         self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller

@@ -1,5 +1,5 @@
 """Hadoop's REST routes, with the shapes of its version 3.5.0. docs/rest.md lists the differences.
 
 `documents` writes replies and `bodies` reads requests, each in JSON or XML. `records`, `capacity` and `submission`
-have shapes, and every other module has the `ROUTES` of one subject.
+define documents, and every other module has the `ROUTES` of one subject.
 """

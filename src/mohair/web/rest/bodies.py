@@ -1,4 +1,4 @@
-"""Requests' bodies, in JSON or XML, read into typed structs."""
+"""Reads requests' bodies, in JSON or XML, into typed structs."""
 
 from typing import Generic, TypeVar
 
@@ -9,7 +9,7 @@ from starlette.requests import Request
 
 from mohair.config.xml import Element, parse_xml
 from mohair.model.errors import InputError
-from mohair.web.rest.documents import require_acceptable
+from mohair.web.rest.documents import accepted_media
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class Entry(Struct, Generic[T]):
 
 
 class Entries(Struct, Generic[T], forbid_unknown_fields=True):
-    """How Hadoop writes a map."""
+    """A map, as Hadoop writes one."""
 
     entry: list[Entry[T]] | Entry[T] = []
 
@@ -32,19 +32,19 @@ class Entries(Struct, Generic[T], forbid_unknown_fields=True):
 
 
 def listed(value: list[T] | T) -> list[T]:
-    """A list of one may be written without its brackets, and in XML cannot be told from its item."""
+    """Make it a list. A list of one may be written without its brackets, and in XML looks like its item."""
     return value if isinstance(value, list) else [value]
 
 
 async def read(request: Request, kind: type[T], root: str) -> T:
-    """JSON may have the root's name round it or not. A number may be written as text."""
-    require_acceptable(request)
+    """Read a request's body. JSON may have the root's name round it or not. A number may be written as text."""
+    accepted_media(request)  # Refuse now, before the route changes anything.
     media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media not in ("application/json", "application/xml", "text/xml"):
         raise HTTPException(415, "send the body with a Content-Type of application/json or application/xml")
     try:
         text = (await request.body()).decode("utf-8-sig")
-        tree = json.decode(text) if media == "application/json" else _plain(parse_xml(text, "the body")) or {}
+        tree = json.decode(text) if media == "application/json" else _from_xml(parse_xml(text, "the body")) or {}
         if isinstance(tree, dict) and list(tree) == [root] and isinstance(tree[root], dict):
             tree = tree[root]
         return msgspec.convert(_without_nulls(tree), kind, strict=False)
@@ -58,17 +58,17 @@ async def read(request: Request, kind: type[T], root: str) -> T:
 
 
 def _without_nulls(tree: object) -> object:
-    """Many clients write null for each field that they do not set. In a map's entry it is a value."""
+    """Drop the nulls that many clients write for unset fields. In a map's entry null is a value."""
     if isinstance(tree, dict):
         return {name: _without_nulls(each) for name, each in tree.items() if each is not None or name == "value"}
     return list(map(_without_nulls, tree)) if isinstance(tree, list) else tree
 
 
-def _plain(element: Element) -> object:
+def _from_xml(element: Element) -> object:
     if not element.children:
         return element.text
     fields: dict[str, list[object]] = {}
     for child in element.children:
         if child.children or child.text.strip() or child.tag == "value":  # An empty element sets nothing.
-            fields.setdefault(child.tag, []).append(_plain(child))
-    return {tag: values if values[1:] else values[0] for tag, values in fields.items()}
+            fields.setdefault(child.tag, []).append(_from_xml(child))
+    return {tag: values if len(values) > 1 else values[0] for tag, values in fields.items()}

@@ -1,4 +1,4 @@
-"""Replies in JSON or XML, from one tree of dictionaries. In XML a list is its element, repeated."""
+"""Writes replies in JSON or XML, from one tree of dictionaries. In XML a list is its element, repeated."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
@@ -39,13 +39,13 @@ class Typed(Document):
 
 
 def document(**fields: object) -> Document:
-    """As in Hadoop, a field that is None or an empty list is left out."""
+    """Make a document. As in Hadoop, a field that is None or an empty list is left out."""
     return {name: value for name, value in fields.items() if value is not None and value != []}
 
 
-def reply(request: Request, root: str, body: Document | str, *, wrapped: bool = True, status: int = 200) -> Response:
-    """Hadoop's JSON has the root's name round some replies, and not round others."""
-    return _encoded(_chosen_media(request), root, body, wrapped, status)
+def reply(request: Request, root: str, body: Document, *, wrapped: bool = True) -> Response:
+    """Reply in the caller's form. Hadoop's JSON has the root's name round some replies, and not round others."""
+    return _encoded(accepted_media(request), root, body, wrapped)
 
 
 async def listing(
@@ -56,13 +56,13 @@ async def listing(
     shape: Callable[[T], Document],
     *,
     wrapped: bool = True,
-    empty: Document | str | None = None,
+    keep_empty: bool = False,
 ) -> Response:
-    """A list of any length, sent as it is read. `empty` is what stands for none in JSON, if that is not {}."""
-    media = _chosen_media(request)
+    """Reply with a list of any length, sent as it is read. An empty list is left out unless `keep_empty`."""
+    media = accepted_media(request)
     first = await anext((batch async for batch in batches if batch), None)
     if first is None:
-        return _encoded(media, root, {} if empty is None else empty, wrapped)
+        return _encoded(media, root, {item: []} if keep_empty else {}, wrapped)
     if media == _XML:
         head, between, tail = f"{_PROLOGUE}<{root}>", "", f"</{root}>"
     else:
@@ -98,6 +98,7 @@ def status_of(error: Exception) -> int:
 
 
 def refusal(request: Request, error: Exception, message: str) -> Response:
+    """Report an error as Hadoop's RemoteException."""
     status = status_of(error)
     java_class = _JAVA_CLASSES.get(status, "javax.ws.rs.WebApplicationException")
     if isinstance(error, IllegalArgumentError):
@@ -107,15 +108,11 @@ def refusal(request: Request, error: Exception, message: str) -> Response:
 
 
 def prefers_xml(request: Request) -> bool:
-    return _chosen_media(request) == _XML
+    return accepted_media(request) == _XML
 
 
-def require_acceptable(request: Request) -> None:
-    """For a route that changes something, to call before it does."""
-    _chosen_media(request)
-
-
-def _chosen_media(request: Request) -> str:
+def accepted_media(request: Request) -> str:
+    """The media type of the reply. Raises if the caller accepts neither JSON nor XML."""
     if media := _preferred_media(request):
         return media
     raise HTTPException(406, "this route answers in application/json or application/xml")
@@ -134,7 +131,7 @@ def _preferred_media(request: Request) -> str | None:
     return max(offers)[-1] if offers else None
 
 
-def _encoded(media: str, root: str, body: Document | str, wrapped: bool, status: int = 200) -> Response:
+def _encoded(media: str, root: str, body: Document, wrapped: bool, status: int = 200) -> Response:
     if media == _XML:
         return Response(_PROLOGUE + _as_xml(root, body), status, media_type=media)
     return Response(json.encode({root: body} if wrapped else body), status, media_type=media)

@@ -5,10 +5,9 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager.core import load
 from mohair.model.errors import InputError
-from mohair.model.records import ApplicationReport
-from mohair.model.resources import GPU
+from mohair.model.records import ApplicationDetail
+from mohair.model.resources import GPU, NOTHING
 from mohair.web import query
 from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
@@ -19,39 +18,37 @@ _APPS = "/ws/v1/applicationhistory/apps"
 _ATTEMPTS = f"{_APPS}/{{application}}/appattempts"
 
 
-async def _list(site: RequestContext, request: Request) -> Response:
+async def _list(context: RequestContext, request: Request) -> Response:
     wanted = query.application_filter(request)
-    for unfinished in sorted(state for state in wanted.states if not state.ended):
-        raise InputError(f"Invalid application-state {unfinished} specified. It should be a final state")
-    batches = site.applications(wanted)
-    return await listing(
-        request, "apps", "app", batches, lambda detail: _app(site, detail.report), wrapped=False, empty={"app": []}
-    )
+    if unfinished := [state for state in wanted.states if not state.ended]:
+        raise InputError(f"Invalid application-state {min(unfinished)} specified. It should be a final state")
+    batches = context.applications(wanted)
+    return await listing(request, "apps", "app", batches, partial(_app, context), wrapped=False, keep_empty=True)
 
 
-async def _one(site: RequestContext, request: Request) -> Response:
-    return reply(request, "app", _app(site, (await detail_of(site, request)).report), wrapped=False)
+async def _one(context: RequestContext, request: Request) -> Response:
+    return reply(request, "app", _app(context, await detail_of(context, request)), wrapped=False)
 
 
-async def _attempts(site: RequestContext, request: Request) -> Response:
-    detail = await detail_of(site, request)
-    rows = [records.attempt(site, detail, attempt) for attempt in detail.attempts]
+async def _attempts(context: RequestContext, request: Request) -> Response:
+    detail = await detail_of(context, request)
+    rows = [records.attempt(context, detail, attempt) for attempt in detail.attempts]
     return reply(request, "appAttempts", {"appAttempt": rows}, wrapped=False)
 
 
-async def _containers(site: RequestContext, request: Request) -> Response:
-    detail = await detail_of(site, request)
+async def _containers(context: RequestContext, request: Request) -> Response:
+    detail = await detail_of(context, request)
     attempt = detail.attempt(query.attempt_id(request))
-    batches = site.queries.containers(detail, attempt.id, query.container_after(request), query.limit(request))
-    return await listing(
-        request, "containers", "container", batches, records.container, wrapped=False, empty={"container": []}
-    )
+    batches = context.queries.containers(detail, attempt.id, query.container_after(request), query.limit(request))
+    return await listing(request, "containers", "container", batches, records.container, wrapped=False, keep_empty=True)
 
 
-def _app(site: RequestContext, report: ApplicationReport) -> Document:
-    app = site.state.applications.get(report.id)
-    reserved = load.total(load.of_application(app) if app else {}).reserved
-    lost, ended = report.preempted, report.state.ended
+def _app(context: RequestContext, detail: ApplicationDetail) -> Document:
+    report = detail.report
+    use = context.queries.reported_use(report.id)
+    reserved = use.load.reserved if use and use.load else NOTHING
+    preempted, ended = report.preempted, report.state.ended
+    preempted_seconds = _seconds(preempted.memory_mib_ms // 1000, preempted.vcore_ms // 1000)
     return document(
         appId=str(report.id),
         currentAppAttemptId=str(report.attempt) if report.attempt else None,
@@ -66,7 +63,7 @@ def _app(site: RequestContext, report: ApplicationReport) -> Document:
         progress=100.0 if ended else records.percent(report.progress),
         diagnosticsInfo=report.diagnostics,
         originalTrackingUrl=report.tracking_url,
-        trackingUrl=site.queries.links.tracking(report),
+        trackingUrl=context.queries.links.tracking(report),
         finalAppStatus=report.final_status,
         submittedTime=report.submitted_ms,
         startedTime=report.submitted_ms,
@@ -85,9 +82,7 @@ def _app(site: RequestContext, report: ApplicationReport) -> Document:
         appNodeLabelExpression=report.label or records.DEFAULT_PARTITION,
         amNodeLabelExpression=report.master_label or records.DEFAULT_PARTITION,
         aggregateResourceAllocation=_seconds(report.memory_mib_seconds, report.vcore_seconds) if ended else None,
-        aggregatePreemptedResourceAllocation=(
-            _seconds(lost.memory_mib_ms // 1000, lost.vcore_ms // 1000) if ended else None
-        ),
+        aggregatePreemptedResourceAllocation=preempted_seconds if ended else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Containers' logs, from a node or from the history. They outlast the container, and the cluster too."""
+"""The routes for containers' logs, from a node or from the history. Logs outlast their container and the cluster."""
 
 import re
 from collections.abc import AsyncIterator
@@ -15,8 +15,8 @@ from mohair.web.context import NodeRequestContext, NodeRoutes
 from mohair.web.rest.documents import document, prefers_xml, reply
 
 
-async def _list(site: NodeRequestContext, request: Request) -> Response:
-    logs = await site.logs_of(query.container_id(request))
+async def _list(context: NodeRequestContext, request: Request) -> Response:
+    logs = await context.logs_of(query.container_id(request))
     rows = [
         {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": _modified(file)}
         for name, file in (await logs.files()).items()
@@ -29,9 +29,9 @@ async def _list(site: NodeRequestContext, request: Request) -> Response:
     return reply(request, "containerLogsInfo", info)
 
 
-async def _file(site: NodeRequestContext, request: Request) -> Response:
-    """Between Hadoop's header and trailer, unless it is asked for by `Range` or as `format=raw`."""
-    logs, name = await site.logs_of(query.container_id(request)), request.path_params["file"]
+async def _file(context: NodeRequestContext, request: Request) -> Response:
+    """Send a log file between Hadoop's header and trailer, unless it is asked for by `Range` or as `format=raw`."""
+    logs, name = await context.logs_of(query.container_id(request)), request.path_params["file"]
     if not (file := (await logs.files()).get(name)):
         return PlainTextResponse(f"{logs.container} has no log file of that name", 404)
     form = request.query_params.get("format", "text")
@@ -54,7 +54,7 @@ async def _file(site: NodeRequestContext, request: Request) -> Response:
 
 
 def _range(header: str, size_bytes: int) -> tuple[int, int] | None:
-    """One range. HTTP lets a server answer any other kind with the whole."""
+    """Read a Range header that has one range. HTTP lets a server answer any other kind with the whole."""
     if not (match := re.fullmatch(r"bytes=(?:(\d{1,19})-(\d{0,19})|-(\d{1,19}))", header.strip(), re.ASCII)):
         return None
     first, last, from_end = match.groups()

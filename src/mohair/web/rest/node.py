@@ -22,8 +22,8 @@ from mohair.web.rest.documents import Document, document, listing, reply
 _NODE = "/ws/v1/node"
 
 
-class _Phase(StrEnum):
-    """Hadoop's. A Mohair node lists an application only while it is RUNNING."""
+class _ApplicationState(StrEnum):
+    """The states of an application on Hadoop's node. A Mohair node lists an application only while it is RUNNING."""
 
     NEW = "NEW"
     INITING = "INITING"
@@ -33,10 +33,10 @@ class _Phase(StrEnum):
     FINISHED = "FINISHED"
 
 
-async def _info(site: NodeRequestContext, request: Request) -> Response:
-    agent = site.agent_for(request)
+async def _info(context: NodeRequestContext, request: Request) -> Response:
+    agent = context.agent_for(request)
     settings = agent.settings
-    types = (f"{name} (unit={unit})" if unit else name for name, unit in site.resource_units().items())
+    types = (f"{name} (unit={unit})" if unit else name for name, unit in context.resource_units().items())
     fields = document(
         healthReport=agent.health.report,
         totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * (settings.virtual_memory_ratio or 2.1)),
@@ -55,22 +55,23 @@ async def _info(site: NodeRequestContext, request: Request) -> Response:
     return reply(request, "nodeInfo", fields)
 
 
-async def _applications(site: NodeRequestContext, request: Request) -> Response:
-    agent, user = site.agent_for(request), request.query_params.get("user")
-    phase = query.one_of(_Phase, request.query_params.get("state") or "RUNNING", "state", query.IllegalArgumentError)
-    wanted = [each for each, owner in agent.applications.items() if phase == "RUNNING" and user in (None, "", owner)]
+async def _applications(context: NodeRequestContext, request: Request) -> Response:
+    agent, user = context.agent_for(request), request.query_params.get("user")
+    asked = request.query_params.get("state") or "RUNNING"
+    state = query.one_of(_ApplicationState, asked, "state", query.IllegalArgumentError)
+    wanted = [each for each, owner in agent.applications.items() if state == "RUNNING" and user in (None, "", owner)]
     return reply(request, "apps", document(app=[_application(agent, each) for each in wanted]))
 
 
-async def _one_application(site: NodeRequestContext, request: Request) -> Response:
-    agent, app_id = site.agent_for(request), query.application_id(request)
+async def _one_application(context: NodeRequestContext, request: Request) -> Response:
+    agent, app_id = context.agent_for(request), query.application_id(request)
     if app_id not in agent.applications:
         raise ApplicationNotFoundError(f"app with id {app_id} not found")
     return reply(request, "app", _application(agent, app_id))
 
 
-async def _containers(site: NodeRequestContext, request: Request) -> Response:
-    agent, after = site.agent_for(request), query.container_after(request)
+async def _containers(context: NodeRequestContext, request: Request) -> Response:
+    agent, after = context.agent_for(request), query.container_after(request)
     running = [each for key, each in sorted(agent.running.items()) if not after or key > after][: query.limit(request)]
 
     async def batches() -> AsyncIterator[list[Document]]:
@@ -80,8 +81,8 @@ async def _containers(site: NodeRequestContext, request: Request) -> Response:
     return await listing(request, "containers", "container", batches(), dict)
 
 
-async def _one_container(site: NodeRequestContext, request: Request) -> Response:
-    agent, container = site.agent_for(request), query.container_id(request)
+async def _one_container(context: NodeRequestContext, request: Request) -> Response:
+    agent, container = context.agent_for(request), query.container_id(request)
     if container.application not in agent.applications:
         raise ContainerNotFoundError(f"container with id, {container}, not found")
     status, user = agent.status(container), agent.applications[container.application]

@@ -7,6 +7,7 @@ from starlette.responses import PlainTextResponse, Response
 from mohair.config.properties import as_setting
 from mohair.config.queues import CAPACITY_PREFIX
 from mohair.model.errors import InputError
+from mohair.model.queue_names import ROOT, parent_path, short_name
 from mohair.model.queues import CapacitySettings
 from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import bodies
@@ -30,28 +31,28 @@ class _Change(Struct, rename="kebab"):
     global_updates: Entries[_Value] = field(default_factory=Entries)
 
 
-async def _read(site: RequestContext, request: Request) -> Response:
-    return _only_for_capacity(site) or _configuration(request, site.queues.capacity_settings)
+async def _read(context: RequestContext, request: Request) -> Response:
+    return _only_for_capacity(context) or _configuration(request, context.refresher.capacity_settings)
 
 
-async def _validate(site: RequestContext, request: Request) -> Response:
+async def _validate(context: RequestContext, request: Request) -> Response:
     change = await bodies.read(request, _Change, "sched-conf")
-    if refusal := _only_for_capacity(site):
+    if refusal := _only_for_capacity(context):
         return refusal
     try:
-        settings = _changed(site.queues.capacity_settings, change)
-        await site.queues.vet(settings)
+        settings = _changed(context.refresher.capacity_settings, change)
+        await context.refresher.vet(settings)
     except InputError as error:
         return PlainTextResponse(f"CapacityScheduler configuration validation failed:{error}", 400)
     return _configuration(request, settings)
 
 
-async def _write(site: RequestContext, request: Request) -> Response:
+async def _write(context: RequestContext, request: Request) -> Response:
     return PlainTextResponse("Queues are changed with `mohair queues apply FILE`, and not through this route.", 400)
 
 
-def _only_for_capacity(site: RequestContext) -> Response | None:
-    if isinstance(site.state.scheduler.policy.settings.queues, CapacitySettings):
+def _only_for_capacity(context: RequestContext) -> Response | None:
+    if isinstance(context.queries.scheduler_settings.queues, CapacitySettings):
         return None
     return PlainTextResponse("This route is for the Capacity scheduler, and this cluster runs another.", 400)
 
@@ -65,9 +66,9 @@ def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
     settings = dict(old)
 
     def siblings(path: str) -> tuple[str, list[str], str]:
-        parent, _, name = path.rpartition(".")
-        key = f"{CAPACITY_PREFIX}{parent}.queues"
-        return key, [each for each in map(str.strip, settings.get(key, "").split(",")) if each], name
+        """The key that lists the queue's parent's children, the names in it, and the queue's own name."""
+        key = f"{CAPACITY_PREFIX}{parent_path(path)}.queues"
+        return key, [each for each in map(str.strip, settings.get(key, "").split(",")) if each], short_name(path)
 
     def put(prefix: str, entries: Entries[_Value]) -> None:
         for key, value in entries.as_dict().items():
@@ -85,7 +86,7 @@ def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
             del settings[own]
     for queue in listed(change.add_queue):
         key, names, name = siblings(queue.queue_name)
-        if name in names or not queue.queue_name.startswith("root."):
+        if name in names or not queue.queue_name.startswith(f"{ROOT}."):
             raise InputError(f"Can't add {queue.queue_name}: it exists, or its path does not start with root.")
         settings[key] = ",".join([*names, name])
     for queue in (*listed(change.add_queue), *listed(change.update_queue)):

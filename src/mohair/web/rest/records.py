@@ -1,12 +1,14 @@
-"""The shapes that several routes share."""
+"""The documents that several routes share."""
+
+from collections.abc import Mapping
 
 from mohair import __version__
 from mohair.config.queues.values import LONG_MAX
 from mohair.manager import lifetimes
-from mohair.manager.core.load import Load
 from mohair.model.queues import as_amounts
 from mohair.model.records import NO_NODE, ApplicationDetail, AttemptReport, ContainerReport
 from mohair.model.resources import GPU, Resource
+from mohair.scheduler.views import Load
 from mohair.system.common import now_ms
 from mohair.web.context import RequestContext
 from mohair.web.rest.documents import Document, document
@@ -30,11 +32,12 @@ def elapsed_ms(started_ms: int, finished_ms: int) -> int:
     return max((finished_ms or now_ms()) - started_ms, 0) if started_ms else 0
 
 
-def entries(values: dict[str, object] | dict[str, int]) -> Document:
+def entries(values: Mapping[str, object]) -> Document:
+    """A map, as Hadoop writes one."""
     return document(entry=[{"key": key, "value": value} for key, value in values.items()])
 
 
-def resource(site: RequestContext, value: Resource) -> Document:
+def resource(context: RequestContext, value: Resource) -> Document:
     amounts = as_amounts(value)
     rows = [
         {
@@ -45,17 +48,20 @@ def resource(site: RequestContext, value: Resource) -> Document:
             "units": units,
             "value": amounts.get(name, 0),
         }
-        for name, units in site.resource_units().items()
+        for name, units in context.resource_units().items()
     ]
     return {"memory": value.memory_mib, "vCores": value.vcores, "resourceInformations": {"resourceInformation": rows}}
 
 
-def usage(site: RequestContext, label: str, load: Load, master_limits: tuple[Resource, Resource] | None) -> Document:
-    """The limits are the queue's and one user's. A parent queue has none."""
-    amounts = {"used": load.used, "reserved": load.reserved, "pending": load.pending}
-    if master_limits:
-        amounts |= {"amUsed": load.masters, "amLimit": master_limits[0], "userAmLimit": master_limits[1]}
-    return {"partitionName": label, **{name: resource(site, amount) for name, amount in amounts.items()}}
+def usages(context: RequestContext, loads: dict[str, Load], limits: dict[str, tuple[Resource, Resource]]) -> Document:
+    """Loads by label. `limits` are those on the masters of the queue and of one user, and a parent queue has none."""
+    rows = []
+    for label, load in loads.items():
+        amounts = {"used": load.used, "reserved": load.reserved, "pending": load.pending}
+        if limits:
+            amounts |= {"amUsed": load.masters, "amLimit": limits[label][0], "userAmLimit": limits[label][1]}
+        rows.append({"partitionName": label, **{name: resource(context, amount) for name, amount in amounts.items()}})
+    return {"resourceUsagesByPartition": rows}
 
 
 def lifetime(expires_ms: int) -> Document:
@@ -63,12 +69,12 @@ def lifetime(expires_ms: int) -> Document:
     return {"type": "LIFETIME", "expiryTime": text, "remainingTimeInSeconds": left_s}
 
 
-def attempt(site: RequestContext, detail: ApplicationDetail, value: AttemptReport) -> Document:
+def attempt(context: RequestContext, detail: ApplicationDetail, value: AttemptReport) -> Document:
     return document(
         appAttemptId=str(value.id),
         host=value.host,
         rpcPort=value.rpc_port,
-        trackingUrl=site.queries.links.tracking(detail.report, value.tracking_url),
+        trackingUrl=context.queries.links.tracking(detail.report, value.tracking_url),
         originalTrackingUrl=value.tracking_url,
         diagnosticsInfo=value.diagnostics,
         appAttemptState=value.state,

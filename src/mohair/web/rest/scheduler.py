@@ -1,87 +1,72 @@
 """/ws/v1/cluster/scheduler. Mohair's own default scheduler answers as Hadoop's FIFO one does."""
 
-import math
-
 from starlette.requests import Request
 from starlette.responses import Response
 
 from mohair.config.queues.figures import POLICY_NAMES
 from mohair.config.queues.values import INT_MAX
-from mohair.manager.core import load
 from mohair.model.queues import NO_LABEL, CapacitySettings, FairQueue, FairSettings
-from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.policies.fair.policy import Fair
-from mohair.scheduler.state import Queue
+from mohair.model.resources import NOTHING
+from mohair.scheduler.views import QueueView
 from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
 from mohair.web.rest.capacity import CapacityTree
 from mohair.web.rest.documents import Document, Typed, document, reply
 
 
-async def _scheduler(site: RequestContext, request: Request) -> Response:
-    scheduler = site.state.scheduler
-    scheduler.refresh_limits()
-    loads = load.Loads(site.state)
-    match scheduler.policy.settings.queues:
+async def _scheduler(context: RequestContext, request: Request) -> Response:
+    match context.queries.scheduler_settings.queues:
         case CapacitySettings():
-            info = CapacityTree(site, loads).root()
+            info = CapacityTree(context).root()
         case FairSettings():
-            root = _fair_queue(site, loads, scheduler.tree.root, load.capacity(site.state))
-            info = Typed(type="fairScheduler", rootQueue=root)
+            info = Typed(type="fairScheduler", rootQueue=_fair_queue(context, context.queries.queue()))
         case _:
-            info = _fifo(site, loads.cluster)
+            info = _fifo(context)
     return reply(request, "scheduler", {"schedulerInfo": info})
 
 
-def _fifo(site: RequestContext, whole: load.Load) -> Typed:
-    scheduler, total_mib = site.state.scheduler, load.capacity(site.state).memory_mib
+def _fifo(context: RequestContext) -> Typed:
+    scheduler, load = context.scheduler, context.queries.queue().load
+    total_mib = scheduler.capacity.memory_mib
     return Typed(
         type="fifoScheduler",
         capacity=1.0,
-        usedCapacity=whole.used.memory_mib / (total_mib or 1),
+        usedCapacity=load.used.memory_mib / (total_mib or 1),
         qstate="RUNNING",
-        minQueueMemoryCapacity=scheduler.tree.sizing.minimum.memory_mib,
-        maxQueueMemoryCapacity=scheduler.maximum().memory_mib,
-        numNodes=len(scheduler.tree.nodes),
-        usedNodeCapacity=whole.used.memory_mib,
-        availNodeCapacity=total_mib - whole.used.memory_mib,
+        minQueueMemoryCapacity=scheduler.min_allocation.memory_mib,
+        maxQueueMemoryCapacity=scheduler.max_allocation.memory_mib,
+        numNodes=scheduler.usable_nodes,
+        usedNodeCapacity=load.used.memory_mib,
+        availNodeCapacity=total_mib - load.used.memory_mib,
         totalNodeCapacity=total_mib,
-        numContainers=whole.containers,
+        numContainers=load.containers,
     )
 
 
-def _fair_queue(site: RequestContext, loads: load.Loads, queue: Queue, steady: Resource) -> Document:
-    """`steady` is its share if every queue were busy."""
-    scheduler, spec, share = site.state.scheduler, queue.spec, queue.partitions[NO_LABEL]
-    policy, whole, cluster = scheduler.policy, load.total(loads.queues[spec.path]), load.capacity(site.state)
-    assert isinstance(policy, Fair)
+def _fair_queue(context: RequestContext, queue: QueueView) -> Document:
+    spec, load, plain = queue.spec, queue.load, queue.partitions[NO_LABEL]
     assert isinstance(spec, FairQueue)
-    fair, maximum = policy.fair_share(queue), share.maximum.combine(cluster, min)
-    master_limit = NOTHING
-    if spec.leaf and queue.running:
-        room = fair.combine(maximum, lambda own, stand_in: own or stand_in)
-        master_limit = maximum if spec.master_share is None else room.scaled(spec.master_share, math.ceil)
+    assert queue.fair
     amounts = {
-        "minResources": share.guarantee,
-        "maxResources": maximum,
-        "usedResources": whole.used,
-        "amUsedResources": whole.masters if spec.leaf else NOTHING,
-        "amMaxResources": master_limit,
-        "demandResources": (whole.used + whole.pending).combine(share.maximum, min),
-        "steadyFairResources": steady,
-        "fairResources": fair,
-        "clusterResources": cluster,
-        "reservedResources": whole.reserved,
-        "maxContainerAllocation": scheduler.tree.sizing.maximum(spec),
+        "minResources": plain.guarantee,
+        "maxResources": plain.reachable,
+        "usedResources": load.used,
+        "amUsedResources": load.masters if spec.leaf else NOTHING,
+        "amMaxResources": queue.fair.master_limit,
+        "demandResources": (load.used + load.pending).combine(plain.maximum, min),
+        "steadyFairResources": queue.fair.steady,
+        "fairResources": queue.fair.instantaneous,
+        "clusterResources": plain.capacity,
+        "reservedResources": load.reserved,
+        "maxContainerAllocation": queue.max_allocation,
     }
-    divided = policy.steady_parts(queue, steady).items() if queue.children else ()
-    children = [_fair_queue(site, loads, child, part) for child, part in divided]
+    children = [_fair_queue(context, child) for child in queue.children]
     fields = document(
         maxApps=INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
-        **{name: records.resource(site, amount) for name, amount in amounts.items()},
-        pendingContainers=whole.pending_containers,
-        allocatedContainers=whole.containers,
-        reservedContainers=whole.reserved_containers,
+        **{name: records.resource(context, amount) for name, amount in amounts.items()},
+        pendingContainers=load.pending_containers,
+        allocatedContainers=load.containers,
+        reservedContainers=load.reserved_containers,
         queueName=spec.path,
         schedulingPolicy=POLICY_NAMES[spec.policy],
         preemptable=spec.preemptable,
@@ -89,7 +74,8 @@ def _fair_queue(site: RequestContext, loads: load.Loads, queue: Queue, steady: R
     )
     if not spec.leaf:
         return fields
-    return Typed(type="fairSchedulerLeafQueueInfo", **fields, numPendingApps=whole.inactive, numActiveApps=whole.active)
+    counts = {"numPendingApps": load.inactive_apps, "numActiveApps": load.active_apps}
+    return Typed(type="fairSchedulerLeafQueueInfo", **fields, **counts)
 
 
 ROUTES: Routes = [("GET", "/ws/v1/cluster/scheduler", _scheduler)]

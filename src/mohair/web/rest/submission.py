@@ -1,4 +1,4 @@
-"""A submission as REST has it."""
+"""The body of a submission by REST, and its conversion to a `Submission`."""
 
 import base64
 import binascii
@@ -19,7 +19,7 @@ from mohair.wire import credentials
 Int = Annotated[int, Meta(ge=-(1 << 31), le=(1 << 31) - 1)]
 Long = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
-_LONGEST_TYPE = 20
+_MAX_TYPE_CHARS = 20
 
 
 class _Amount(Struct):
@@ -84,8 +84,8 @@ class _Launch(Struct, rename="kebab"):
         if not (command := " ".join(listed(self.commands.command))).strip():
             raise InputError("am-container-spec has no commands.command, and unmanaged-AM is not true")
         acls = self.application_acls.as_dict()
-        for unknown in sorted(acls.keys() - {"VIEW_APP", "MODIFY_APP"}):
-            raise InputError(f"application-acls has {unknown!r}; write VIEW_APP or MODIFY_APP")
+        if unknown := acls.keys() - {"VIEW_APP", "MODIFY_APP"}:
+            raise InputError(f"application-acls has {min(unknown)!r}; write VIEW_APP or MODIFY_APP")
         return Launch(
             command=command,
             env={name: str(value) for name, value in self.environment.as_dict().items()},
@@ -100,8 +100,8 @@ class _Tags(Struct, forbid_unknown_fields=True):
     tag: list[str] | str = []
 
 
-class Context(Struct, rename="kebab"):
-    """Fields that Mohair has no use for, such as the log aggregation context, are passed over."""
+class SubmissionBody(Struct, rename="kebab"):
+    """Hadoop's application-submission-context. Fields that Mohair has no use for are ignored."""
 
     application_id: str = ""
     application_name: str = ""
@@ -122,7 +122,7 @@ class Context(Struct, rename="kebab"):
         return Submission(
             name=self.application_name,
             queue=self.queue or "default",
-            type=self.application_type[:_LONGEST_TYPE],
+            type=self.application_type[:_MAX_TYPE_CHARS],
             tags=tuple(dict.fromkeys(tag.lower() for tag in listed(self.application_tags.tag))),
             master=None if self.unmanaged else self.am_container_spec.read(),
             master_size=self.resource.read(),
@@ -136,12 +136,12 @@ class Context(Struct, rename="kebab"):
 
 
 def _token(data: bytes) -> Token:
-    """A token alone is written as it is in a credentials file, so it is read as a file of one with no alias."""
+    """Decode a token. It is written as in a credentials file, so it is read as a file of one with no alias."""
     return credentials.load(b"HDTS\0\1\0" + data + b"\0").tokens[""]
 
 
 def _decoded(text: str, name: str) -> bytes:
-    """Either alphabet, with or without its padding."""
+    """Decode base64 in either alphabet, with or without its padding."""
     try:
         return base64.b64decode("".join(text.split()).rstrip("=").encode() + b"==", b"-_")
     except binascii.Error:

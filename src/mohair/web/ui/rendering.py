@@ -1,4 +1,4 @@
-"""The templates, and how amounts and times are written in them."""
+"""Renders the templates, and writes the amounts and times in them."""
 
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from mohair import __version__
+from mohair.model.queue_names import relative_path
 from mohair.model.resources import GPU, Resource
 from mohair.model.text import visible
 from mohair.model.units import count_of
@@ -17,7 +18,7 @@ from mohair.system.common import now_ms
 
 
 def duration(ms: int) -> str:
-    """In at most two units."""
+    """Write a length of time in at most two units."""
     if ms < 10_000:
         return f"{max(ms, 0) / 1000:.1f}s"
     minutes, seconds = divmod(ms // 1000, 60)
@@ -54,26 +55,27 @@ def _amount(value: Resource) -> str:
 
 
 def _link(request: Request, /, **changes: object) -> str:
-    """This page with some parameters changed, or removed if they are None."""
+    """Link to this page with some parameters changed, or removed if they are None."""
     kept = [(name, value) for name, value in request.query_params.multi_items() if name not in changes]
     given = [(name, value) for name, value in (*kept, *changes.items()) if value not in (None, "")]
     return f"{quote(request.scope['path'])}?{urlencode(given)}".removesuffix("?")
 
 
-def _finish(value: object) -> object:
+def _finalize(value: object) -> object:
     return value if isinstance(value, Markup) else visible(str(value))
 
 
 _templates = Environment(
     loader=PackageLoader("mohair.web.ui"),
     autoescape=True,
-    finalize=_finish,
+    finalize=_finalize,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
 _templates.filters |= {"ago": _ago, "amount": _amount, "bytes": _bytes, "duration": duration, "count_of": count_of}
+_templates.filters["relative_path"] = relative_path
 _templates.globals |= {"link": _link, "version": __version__}
 for _name in _templates.list_templates():  # Now, on the thread that loads the routes, and not later on the event loop.
     _templates.get_template(_name)
@@ -85,4 +87,4 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
 
 def refusal(request: Request, status: int, message: str) -> HTMLResponse:
     phrase = HTTPStatus(status).phrase
-    return page(request, "error.html", status, title=phrase.capitalize(), message=message * (message != phrase))
+    return page(request, "error.html", status, title=phrase.capitalize(), message="" if message == phrase else message)

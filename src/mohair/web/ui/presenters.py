@@ -1,28 +1,25 @@
-"""What the pages show, worked out from the cluster's records."""
+"""Turns the cluster's views and records into what the pages show."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec import Struct
 
 from mohair.logs.sources import ContainerLogs
-from mohair.manager.core import load
-from mohair.manager.core.state import State
 from mohair.manager.metrics import cause_of_end
+from mohair.manager.queries import Queries
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
-from mohair.model.resources import Resource
-from mohair.scheduler.state import Queue
+from mohair.scheduler.views import PartitionView, SchedulerView
 from mohair.web.ui.charts import hundredths
 
-_MOST_FILES = 8
+_MAX_FILES = 8
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _APPLICATION_ID = re.compile(r"(application_\d{1,18}_\d{1,9})", re.ASCII)
 _OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
 
 
 class Row(Struct, frozen=True):
-    """`reason` is why an unfinished application lacks something. `names` are of those that it mentions, by id."""
+    """An application in a list. `reason` is why it waits, and `names` are of the applications that that mentions."""
 
     report: ApplicationReport
     status: str
@@ -30,25 +27,23 @@ class Row(Struct, frozen=True):
     names: dict[str, str] = {}
 
     @classmethod
-    def of(cls, state: State, report: ApplicationReport) -> "Row":
-        app = state.applications.get(report.id)
-        if report.state.ended or not app:
+    def of(cls, queries: Queries, report: ApplicationReport) -> "Row":
+        if report.state.ended:
             return cls(report, _OUTCOMES.get(report.final_status, "finished"))
-        status = (
-            "waiting" if load.is_waiting(app) else "running" if app.state is ApplicationState.RUNNING else "starting"
-        )
-        reason = report.diagnostics if load.wants_more(app) else ""
-        mentioned = (state.applications.get(ApplicationId.parse(each)) for each in _APPLICATION_ID.findall(reason))
-        return cls(report, status, reason, {str(each.id): each.submission.name for each in mentioned if each})
+        status = "running" if report.state is ApplicationState.RUNNING else "starting"
+        reason = report.diagnostics if queries.wants_more(report.id) else ""
+        mentioned = map(ApplicationId.parse, _APPLICATION_ID.findall(reason))
+        names = {str(each): name for each in mentioned if (name := queries.name_of(each)) is not None}
+        return cls(report, "waiting" if queries.is_waiting(report.id) else status, reason, names)
 
     @property
-    def gist(self) -> str:
+    def summary(self) -> str:
         """The reason's first sentence."""
         return "".join(self.reason.partition(". ")[:2]).rstrip()
 
     @property
     def details(self) -> list[str]:
-        """The rest of it, cut so that each id is a piece."""
+        """The rest of the reason, cut so that each id is a piece."""
         return _APPLICATION_ID.split(self.reason.partition(". ")[2])
 
 
@@ -69,7 +64,7 @@ class Bar(Struct, frozen=True):
 
 
 def container_status(container: ContainerReport) -> tuple[str, str]:
-    """Its colour, and its words."""
+    """The CSS class and the words of a container's status."""
     if container.state is not ContainerState.COMPLETE:
         return "running", "running"
     cause = cause_of_end(container)
@@ -80,51 +75,38 @@ def container_status(container: ContainerReport) -> tuple[str, str]:
 
 
 class Tail(Struct, frozen=True):
+    """The end of a log file. `cut` says that there is more before it."""
+
     name: str
     size_bytes: int
     text: str
     cut: bool
 
 
-async def tails(logs: ContainerLogs, most_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
+async def tails(logs: ContainerLogs, max_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
     """The ends of the files that have anything in them, and the names of those for which there is no room."""
     files = await logs.files()
     names = [only] if only in files else [name for name, file in files.items() if file.size_bytes]
     names.sort(key=lambda name: ("stdout" not in name, "stderr" not in name))
     found = []
-    for name in names[:_MOST_FILES]:
+    for name in names[:_MAX_FILES]:
         file = files[name]
-        start = max(file.size_bytes - most_bytes, 0)
+        start = max(file.size_bytes - max_bytes, 0)
         data = b"".join([piece async for piece in logs.pieces(file, start, file.size_bytes)])
         text = data.decode(errors="replace")
-        found.append(
-            Tail(name, file.size_bytes, as_on_a_terminal(text.partition("\n")[2] or text if start else text), start > 0)
-        )
-    return found, names[_MOST_FILES:100]
+        if start:  # The first line is only part of one.
+            text = text.partition("\n")[2] or text
+        found.append(Tail(name, file.size_bytes, _as_on_a_terminal(text), start > 0))
+    return found, names[_MAX_FILES:100]
 
 
-def as_on_a_terminal(text: str) -> str:
-    """Without colours, and with only the last drawing of a progress bar."""
+def _as_on_a_terminal(text: str) -> str:
+    """Drop colours, and all but the last drawing of a progress bar."""
     lines = _ESCAPE_SEQUENCE.sub("", text).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-class Branch(Struct, frozen=True):
-    """A queue under one label. `marks` are its use, guarantee and maximum, as parts of all that has that label."""
-
-    queue: Queue
-    held: load.Load
-    guarantee: Resource
-    maximum: Resource
-    marks: tuple[float, ...]
-
-
-def branches(state: State, loads: load.Loads, queue: Queue, label: str) -> Iterator[Branch]:
-    """The queue and all beneath it, parents first."""
-    share, held = queue.partitions[label], loads.queues[queue.spec.path][label]
-    whole = share.partition.nodes.capacity
-    guarantee, maximum = state.scheduler.policy.entitlement(share), share.maximum.combine(whole, min)
-    marks = tuple(hundredths(load.fraction(state, each, whole), 1) for each in (held.used, guarantee, maximum))
-    yield Branch(queue, held, guarantee, maximum, marks)
-    for child in queue.children.values():
-        yield from branches(state, loads, child, label)
+def queue_marks(scheduler: SchedulerView, queue: PartitionView) -> list[float]:
+    """A queue's use, guarantee and maximum, in hundredths of its partition."""
+    amounts = queue.load.used, queue.entitlement, queue.reachable
+    return [hundredths(scheduler.fraction(amount, queue.capacity), 1) for amount in amounts]

@@ -1,0 +1,223 @@
+"""Answers questions about the manager's state with frozen values, so that nothing outside the core holds its records.
+
+Applications, containers and nodes are given as `reports` has them, and queues as the scheduler's views.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+from msgspec import Struct
+
+from mohair.manager.core import masters, node_admin, nodes, reports
+from mohair.manager.core.state import Application, State
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
+from mohair.model.queue_names import ROOT
+from mohair.model.queues import NO_LABEL
+from mohair.model.records import ApplicationState, AttemptState, ContainerReport, NodeReport, NodeState, QueueReport
+from mohair.model.resources import NOTHING, Resource
+from mohair.model.settings import SchedulerSettings
+from mohair.scheduler import views
+from mohair.scheduler.state import SchedulerApp
+from mohair.scheduler.views import AppView, Load, QueueView, SchedulerView
+
+
+class LabelView(Struct, frozen=True):
+    """A node label, with the running nodes that have it."""
+
+    name: str
+    nodes: tuple[NodeId, ...]
+    capacity: Resource
+
+
+class ReportedUse(Struct, frozen=True, gc=False):
+    """What Hadoop's report of an application adds to ours. `load` is given only if it has node reservations."""
+
+    queue_percent: float
+    cluster_percent: float
+    load: Load | None
+
+
+class Views:
+    """Reads the state and never changes it. A question about one queue, node or application visits no other."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.settings = state.settings
+        self.started_ms = state.started_ms
+        self._nodes_by_host: dict[str, list[NodeId]] = {}
+        self._nodes_indexed = 0
+
+    # The scheduler and its queues
+
+    @property
+    def scheduler_settings(self) -> SchedulerSettings:
+        """Those in force, which differ from `settings` once a queue file has been applied."""
+        return self._state.scheduler.policy.settings
+
+    def scheduler(self) -> SchedulerView:
+        return views.scheduler_view(self._state.scheduler)
+
+    def loads(self) -> dict[str, Load]:
+        """The load of the whole cluster, by label."""
+        return views.merged(map(self._loads_of, views.apps_in(self._state.scheduler.tree.root)))
+
+    def queue(self, path: str = ROOT, with_limits: bool = False) -> QueueView:
+        return views.queue_view(self._state.scheduler, path, self._loads_of, with_limits)
+
+    def queue_report(self, name: str, label: str) -> QueueReport | None:
+        """The report of the queue that a client calls `name`."""
+        return self._state.scheduler.report(label, name)
+
+    def applications_in(self, path: str) -> list[ApplicationId]:
+        """Those in a queue or beneath it, in the order of their submission."""
+        apps = views.apps_in(self._state.scheduler.tree.queues[path])
+        return [app.id for app in sorted(apps, key=lambda app: app.serial)]
+
+    # Nodes and labels
+
+    @property
+    def node_count(self) -> int:
+        return len(self._state.nodes)
+
+    def node_counts(self) -> Counter[NodeState]:
+        return Counter(reports.shown_state(self._state, node) for node in self._state.nodes.values())
+
+    def node_ids(self, states: Collection[NodeState] = ()) -> list[NodeId]:
+        """The nodes in any of these states, or else all, in the order of their first joining."""
+        state = self._state
+        return [node.id for node in state.nodes.values() if not states or reports.shown_state(state, node) in states]
+
+    def has_node(self, node: NodeId) -> bool:
+        return node in self._state.nodes
+
+    def is_present(self, node_id: NodeId) -> bool:
+        """Whether the node is in the cluster now, though it may be unhealthy or draining."""
+        return bool((node := self._state.nodes.get(node_id)) and node.present)
+
+    def node(self, node: NodeId) -> NodeReport:
+        return reports.node(self._state, self._state.nodes[node])
+
+    def has_commands(self, node: NodeId) -> bool:
+        return nodes.has_commands(self._state, node)
+
+    def containers_on(self, node: NodeId, limit: int) -> list[ContainerReport]:
+        containers = islice(self._state.nodes[node].containers.values(), limit)
+        return [reports.container_report(self._state, each) for each in containers]
+
+    def node_with_logs(self, node: NodeId) -> NodeId | None:
+        """The present node that has the logs written on `node`: itself, or another on its host, which shares them."""
+        if self.is_present(node):
+            return node
+        for known in islice(self._state.nodes, self._nodes_indexed, None):  # Nodes are added, and never removed.
+            self._nodes_by_host.setdefault(known.host, []).append(known)
+        self._nodes_indexed = len(self._state.nodes)
+        return next(filter(self.is_present, self._nodes_by_host.get(node.host, ())), None)
+
+    def known_labels(self) -> dict[str, bool]:
+        """Every label that operators, nodes or settings name, and whether it is exclusive."""
+        return node_admin.known_labels(self._state)
+
+    def is_exclusive(self, label: str) -> bool:
+        return label not in self._state.scheduler.shared_labels
+
+    def node_labels(self) -> dict[NodeId, str]:
+        """The label of each present node that has one."""
+        return {node.id: node.label for node in self._state.nodes.values() if node.label and node.present}
+
+    def labels(self) -> list[LabelView]:
+        """The empty label, those that operators added, and those of running nodes, by name."""
+        members: dict[str, dict[NodeId, Resource]] = {label: {} for label in self._state.node_overrides.labels}
+        members[NO_LABEL] = {}
+        for node in self._state.nodes.values():
+            if node.state is NodeState.RUNNING:
+                members.setdefault(node.label, {})[node.id] = node.capacity
+        return [LabelView(label, tuple(each), sum(each.values(), NOTHING)) for label, each in sorted(members.items())]
+
+    # Applications that are in memory: the unfinished, and those that ended lately
+
+    def application_counts(self) -> Counter[ApplicationState]:
+        """How many unfinished applications are in each state."""
+        return Counter(app.state for app in self._state.applications.values() if not app.state.ended)
+
+    def unfinished(self) -> list[ApplicationId]:
+        return [app.id for app in self._state.applications.values() if not app.state.ended]
+
+    def recently_ended(self, limit: int) -> list[ApplicationId]:
+        """The last to have ended, latest first."""
+        return list(islice(reversed(self._state.recently_ended), limit))
+
+    def in_memory(self, app_id: ApplicationId) -> bool:
+        return app_id in self._state.applications
+
+    def is_unissued(self, app_id: ApplicationId) -> bool:
+        """Whether this manager is yet to give out the id."""
+        return app_id.cluster_timestamp == self.started_ms and app_id.number > self._state.ids_issued
+
+    def name_of(self, app_id: ApplicationId) -> str | None:
+        return app.submission.name if (app := self._state.applications.get(app_id)) else None
+
+    def wants_more(self, app_id: ApplicationId) -> bool:
+        """Whether it has asks that are not met, or is held back by a limit."""
+        app = self._state.applications.get(app_id)
+        if not app or not app.scheduler_app or app.state.ended:
+            return False
+        return bool(app.scheduler_app.asks) or not app.scheduler_app.admitted
+
+    def is_waiting(self, app_id: ApplicationId) -> bool:
+        """Whether it wants more and has no worker. YARN calls it RUNNING all the same if its master has registered."""
+        if not self.wants_more(app_id):
+            return False
+        return all(each.assignment.for_master for each in self._state.applications[app_id].containers.values())
+
+    def present_use(self, app_id: ApplicationId) -> AppView | None:
+        """What it holds and asks for, or None if it has not begun to be scheduled or has left the scheduler."""
+        app = self._state.applications.get(app_id)
+        if not app or not app.scheduler_app or not app.scheduler_app.partitions:
+            return None
+        return views.app_view(self._state.scheduler, app.scheduler_app, self._loads_of(app.scheduler_app))
+
+    def reported_use(self, app_id: ApplicationId) -> ReportedUse | None:
+        """The little of `present_use` that getApplicationReport needs, for clients poll that."""
+        app = self._state.applications.get(app_id)
+        if not app or not (scheduled := app.scheduler_app):
+            return None
+        queue, cluster = self._state.scheduler.percentages(scheduled) if app.containers else (0.0, 0.0)
+        reserves = scheduled.asks and any(ask.reservations for ask in scheduled.asks.values())
+        return ReportedUse(queue, cluster, views.total(self._loads_of(scheduled).values()) if reserves else None)
+
+    # Attempts, as their masters' calls need them
+
+    def is_live(self, attempt: AttemptId) -> bool:
+        return self._state.live_attempt(attempt) is not None
+
+    def awaits_registration(self, attempt: AttemptId) -> bool:
+        live = self._state.live_attempt(attempt)
+        return live is not None and live[1].state is AttemptState.LAUNCHED
+
+    def has_updates(self, attempt: AttemptId) -> bool:
+        return masters.has_updates(self._state, attempt)
+
+    def user_and_priority(self, attempt: AttemptId) -> tuple[str, int]:
+        app = self._state.applications[attempt.application]
+        return app.user, app.scheduler_app.priority if app.scheduler_app else 0
+
+    def blacklist(self, attempt: AttemptId) -> list[str]:
+        live = self._state.live_attempt(attempt)
+        return sorted(live[0].scheduler_app.blacklist) if live and live[0].scheduler_app else []
+
+    def nodes_in_use(self, attempt: AttemptId) -> set[NodeId]:
+        return {each.assignment.node.id for each in self._application(attempt).containers.values()}
+
+    def memory_mib(self, attempt: AttemptId, containers: Iterable[ContainerId]) -> int:
+        """The memory of those of these containers that it still has."""
+        live = self._application(attempt).containers
+        return sum(live[each].assignment.size.memory_mib for each in containers if each in live)
+
+    def _application(self, attempt: AttemptId) -> Application:
+        return self._state.applications[attempt.application]
+
+    def _loads_of(self, scheduled: SchedulerApp) -> dict[str, Load]:
+        app = self._state.applications[scheduled.id]
+        granted = (each.assignment for each in app.containers.values())
+        return views.app_loads(scheduled, app.state, granted, len(app.containers))
