@@ -46,7 +46,7 @@ def test_serving_beyond_loopback_needs_credentials(monkeypatch):
         daemon.serve(None, "127.0.0.1", 0, None, None, {}, print, print)
 
 
-def test_the_example(mohair):
+def test_the_example_answers_its_queries(mohair):
     done = subprocess.run([sys.executable, EXAMPLE], env=mohair.env, capture_output=True, text=True, check=True)
     assert sum(json.loads(line)["total"] for line in done.stdout.splitlines()) == sum(
         row % 97 for row in range(100_000)

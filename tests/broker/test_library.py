@@ -66,9 +66,9 @@ def test_waiting_raises_what_went_wrong(broker, cluster):
         me.reserve([gib("full")]).wait(0.01)
     with pytest.raises(ReservationEndedError, match=r"a part of the reservation .* is REJECTED: not here"):
         me.reserve([gib("full"), gib("picky")]).wait(60)
-    for strike, status in ((cluster.preempt, "PREEMPTED"), (cluster.kill_master_of, "LOST")):
+    for fail, status in ((cluster.preempt, "PREEMPTED"), (cluster.kill_master_of, "LOST")):
         held = me.reserve([gib("roomy")]).wait(60)
-        strike(held.parts[0].containers[0])
+        fail(held.parts[0].containers[0])
         next(event for event in me.events(60) if event.reservation.id == held.id and event.status.ended)
         with pytest.raises(ReservationEndedError) as caught:
             held.wait()
@@ -95,7 +95,7 @@ def test_a_callback_that_could_never_run_is_refused(broker):
             broker.client().on_event(callback)
 
 
-def test_what_has_ended_does_not_stand_for_its_namesake(broker):
+def test_an_ended_reservation_cannot_touch_a_new_one_with_its_id(broker):
     me = broker.client()
     (first := me.reserve([gib("roomy")], id="query").wait(60)).release()
     second = me.reserve([gib("roomy")], id="query")
@@ -123,6 +123,7 @@ def test_a_forked_child_is_refused_and_leaves_its_parents_room_alone(broker, mon
         {"asks": gib("roomy")},
         {"asks": [object()]},
         {"asks": [Ask("roomy", 1 << 80)]},
+        {"asks": [Ask("roomy", 10**5000)]},
         {"asks": [Ask("roomy", "2 elephants")]},
         {"id": "../x"},
         {"id": 7},
@@ -175,7 +176,7 @@ def test_threads_share_a_client(broker):
     assert [event.number for event in me.events()] == list(range(1, 301))
 
 
-def test_the_asyncio_form(make, cluster):
+def test_the_asyncio_form_has_the_same_calls(make, cluster):
     async def use():
         heard = asyncio.Queue()
         async with make(AsyncBroker) as broker, broker.client() as me:
@@ -191,6 +192,27 @@ def test_the_asyncio_form(make, cluster):
         return [event.number async for event in me.events()]
 
     assert asyncio.run(use()) == list(range(1, 9))
+
+
+def test_the_blocking_form_works_inside_a_running_loop_and_outlives_it(broker):
+    async def use():
+        me = broker.client()
+        me.reserve([gib("roomy")]).wait(60).release()
+        events = me.events(60)
+        next(events)
+        return events
+
+    assert next(asyncio.run(use())).status == "ALLOCATED"
+
+
+def test_a_warm_reservation_does_not_wait_for_the_brokers_loop(cluster):
+    with Broker(connector=cluster) as broker, broker.client() as me:
+        me.reserve([gib("roomy")]).wait(60).release()
+        cluster.loop.call_soon_threadsafe((go_on := threading.Event()).wait)
+        try:
+            me.reserve([gib("roomy")]).wait(0).release()
+        finally:
+            go_on.set()
 
 
 def test_an_asyncio_client_outside_its_block_says_so(cluster):

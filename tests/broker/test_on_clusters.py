@@ -97,7 +97,7 @@ def placeholder(container):
     return None
 
 
-def test_07_17_20_22_24_a_gang_is_granted_expanded_cached_and_returned(start, cluster):
+def test_a_gang_is_granted_expanded_cached_and_returned(start, cluster):
     broker, me, left, right = start({"cache.eviction.timeout.policy.idle.timeout.ms": 3_600_000})
     asks = [Ask(left, "2 GiB", 1), Ask(right, vcores=1)]
     held = me.reserve(asks, gang=True).wait(60)
@@ -119,7 +119,7 @@ def test_07_17_20_22_24_a_gang_is_granted_expanded_cached_and_returned(start, cl
     assert cluster.wait(application.id, 60).final_status is FinalStatus.SUCCEEDED
 
 
-def test_03_04_05_refusals(start, kind):
+def test_impossible_asks_and_unknown_queues_are_refused(start, kind):
     _, me, left, _ = start()
     with refused(175):
         me.reserve([gib("elsewhere")])
@@ -130,7 +130,7 @@ def test_03_04_05_refusals(start, kind):
             me.reserve([gib(left)], queue="unheard-of")
 
 
-def test_23_26_a_full_node_holds_up_only_those_who_must_have_it(start):
+def test_a_full_node_holds_up_only_those_who_must_have_it(start):
     _, me, left, right = start()
     filler = me.reserve([gib(left, 4)]).wait(60)
     strict = me.reserve([gib(left, 2)])
@@ -143,7 +143,7 @@ def test_23_26_a_full_node_holds_up_only_those_who_must_have_it(start):
     assert set(strict.parts[0].containers) < set(filler.parts[0].containers)
 
 
-def test_27_gangs_that_want_the_same_room_take_turns(start, kind):
+def test_gangs_that_want_the_same_room_both_get_it(start, kind):
     """On Hadoop each is handed one node by its own queue, and then waits for the other."""
     delays = {f"gang.anti.deadlock.{key}.ms": 3000 for key in ("no.allocation.limit", "backoff.max.delay")}
     _, me, left, right = start(delays | {"gang.anti.deadlock.backoff.min.delay.ms": 2000})
@@ -156,23 +156,23 @@ def test_27_gangs_that_want_the_same_room_take_turns(start, kind):
     assert any(gang.report.was_backed_off for gang in gangs) == (kind != "mohair")
 
 
-def test_31_a_killed_master_loses_its_queue_alone(start, cluster):
+def test_a_killed_master_loses_its_queue_alone(start, cluster):
     _, me, left, right = start()
-    doomed, spared = me.reserve([gib(left)]).wait(60), me.reserve([gib(right)], queue="etl").wait(60)
+    killed, spared = me.reserve([gib(left)]).wait(60), me.reserve([gib(right)], queue="etl").wait(60)
     cluster.kill(unfinished(cluster)[0].id)
-    until(lambda: doomed.status == "LOST")
-    assert "ApplicationMasterService" not in doomed.report.reason
+    until(lambda: killed.status == "LOST")
+    assert "ApplicationMasterService" not in killed.report.reason
     assert (me.reserve([gib(left)]).wait(60).status, spared.status) == ("ALLOCATED", "ALLOCATED")
 
 
-def test_21_34_a_placeholder_that_dies_loses_its_part(start, cluster):
+def test_a_placeholder_that_dies_loses_its_part(start, cluster):
     _, me, left, _ = start()
     held = me.reserve([gib(left, 2)]).wait(60)
     until(lambda: placeholder(held.parts[0].containers[0])).kill()
     until(lambda: held.status == "LOST" and not in_use(cluster))
 
 
-def test_34_a_placeholder_that_cannot_start_loses_its_part(start, cluster, monkeypatch):
+def test_a_placeholder_that_cannot_start_loses_its_part(start, cluster, monkeypatch):
     monkeypatch.setattr("mohair.broker.yarn_master._PLACEHOLDER", Launch("true", service_data={"unheard-of": b""}))
     _, me, left, _ = start()
     held = me.reserve([gib(left)])
@@ -180,13 +180,13 @@ def test_34_a_placeholder_that_cannot_start_loses_its_part(start, cluster, monke
     assert "did not start" in held.report.reason
 
 
-def test_30_an_idle_master_leaves(start, cluster):
+def test_an_idle_master_leaves(start, cluster):
     _, me, left, _ = start({"queue.expire.ms": 1, "cache.eviction.run.interval.timeout.ms": 100, "core.queues": "etl"})
     me.reserve([gib(left)]).wait(60).release()
     until(lambda: [report.queue.removeprefix("root.") for report in unfinished(cluster)] == ["etl"])
 
 
-def test_the_next_broker_clears_what_a_killed_one_left_and_spares_the_living(start, conf, cluster):
+def test_the_next_broker_clears_what_a_killed_one_left_and_spares_running_ones(start, conf, cluster):
     _, me, left, _ = start()
     alive = me.reserve([gib(left)], queue="etl").wait(60)
     script = (
@@ -199,7 +199,7 @@ def test_the_next_broker_clears_what_a_killed_one_left_and_spares_the_living(sta
     assert (len(unfinished(cluster)), alive.status) == (1, "ALLOCATED")
 
 
-def test_a_named_broker_replaces_its_namesake_alone(start, cluster):
+def test_a_named_broker_replaces_only_one_of_the_same_name(start, cluster):
     held = {}
     for name in ("Ours", "theirs"):
         _, me, left, _ = start({"cluster.id": name})
@@ -210,7 +210,7 @@ def test_a_named_broker_replaces_its_namesake_alone(start, cluster):
 
 
 @pytest.mark.parametrize("kind", [ON_FAIR], indirect=True)
-def test_32_a_reservation_outlives_its_masters_token(start, conf):
+def test_a_reservation_outlives_its_masters_token(start, conf):
     """Meanwhile the node's memory check has many looks at a container that has no memory to speak of."""
     _, me, left, _ = start()
     held = me.reserve([Ask(left, vcores=1)]).wait(60)
@@ -225,7 +225,7 @@ def test_32_a_reservation_outlives_its_masters_token(start, conf):
     assert (me.reserve([gib(left)]).wait(60).status, held.status) == ("ALLOCATED", "ALLOCATED")
 
 
-def test_21_a_preempted_container_is_reported_as_such():
+def test_a_preempted_container_is_reported_as_such():
     monitor = "yarn.resourcemanager.monitor.capacity.preemption"
     settings = (
         {"yarn.resourcemanager.scheduler.monitor.enable": True}

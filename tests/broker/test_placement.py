@@ -28,7 +28,7 @@ def save(path, text):
     os.replace(path.with_suffix(".new"), path)
 
 
-def test_03_placement_and_the_acl_come_from_the_allocation_file_as_it_now_is(tmp_path, caplog):
+def test_placement_and_the_acl_come_from_the_allocation_file_as_it_now_is(tmp_path, caplog):
     (tmp_path / "yarn-site.xml").write_text(as_xml({CLASS: CLASSES["fair"]}))
     save(file := tmp_path / "fair-scheduler.xml", ALLOCATIONS.format("ann"))
     with Broker(tmp_path, connector=PretendCluster(), settings={"yarn.nodes.refresh.ms": 10}) as broker:

@@ -1,6 +1,6 @@
 """Whatever happens, nothing leaks, no gang is seen in part, and each reservation ends once.
 
-`World.validate` compares the books with the cluster's after every step.
+`World.validate` checks the state, and compares it with the cluster's, after every step.
 """
 
 import contextlib
@@ -43,9 +43,9 @@ class Histories(RuleBasedStateMachine):
         self.handles = [self.world.me, self.world.register("other")]
         self.accepted = []
 
-    @rule(wishes=st.lists(st.tuples(st.lists(ASKS, min_size=1, max_size=3), QUEUES, st.booleans(), PICK), max_size=3))
-    def reserve(self, wishes):
-        for asks, queue, gang, client in wishes:
+    @rule(calls=st.lists(st.tuples(st.lists(ASKS, min_size=1, max_size=3), QUEUES, st.booleans(), PICK), max_size=3))
+    def reserve(self, calls):
+        for asks, queue, gang, client in calls:
             with contextlib.suppress(BrokerError):
                 self.accepted.append(self.world.reserve(*asks, by=pick(self.handles, client), queue=queue, gang=gang))
 
@@ -86,11 +86,11 @@ class Histories(RuleBasedStateMachine):
 
     @precondition(lambda self: self.world.containers)
     @rule(which=PICK, how=st.sampled_from(["warn", "preempt", "lose", "lose its node", "lose its master"]))
-    def strike(self, which, how):
+    def fail(self, which, how):
         world = self.world
         container, (master, node, _) = pick(world.containers.items(), which)
         if how == "warn":
-            world.step(inputs.Heard(master, [Warned(container)]))
+            world.step(inputs.MasterUpdates(master, [Warned(container)]))
         elif how == "lose its master":
             world.step(inputs.MasterLost(master, "killed"))
         elif how == "lose its node":
@@ -107,7 +107,7 @@ class Histories(RuleBasedStateMachine):
             self.world.step(inputs.AdminRelease(queues=[queue], cache=cache))
         else:
             self.world.step(inputs.Unregister(ANN, self.handles.pop(client % 2)))
-            self.handles.append(self.world.register(f"client-{len(self.world.farewells)}"))
+            self.handles.append(self.world.register(f"client-{len(self.world.closed)}"))
 
     def teardown(self):
         if not (world := getattr(self, "world", None)):

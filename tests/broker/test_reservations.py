@@ -1,4 +1,4 @@
-"""Clients, admission and the status table. The numbered tests here and beside it are the acceptance scenarios."""
+"""Clients, admission and the status table."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def backed_off(world, **options):
     return name
 
 
-def test_01_registering_again(world):
+def test_registering_again_gives_the_same_handle_or_a_conflict(world):
     first = world.register("one", "Host:1")
     world.register("two", "host:2")
     assert world.register("one", "host:1") == first
@@ -32,7 +32,7 @@ def test_01_registering_again(world):
         world.register("one", "host:2")
 
 
-def test_02_a_new_client_at_a_used_address_is_a_restart(world):
+def test_a_new_client_at_a_used_address_is_a_restart(world):
     old = world.register("one", "host:1")
     held = world.obtain(gib("a"), by=old)
     assert world.register("other", "host:1", caller=BOB) != old
@@ -60,8 +60,8 @@ def test_02_a_new_client_at_a_used_address_is_a_restart(world):
         ["a"],
     ],
 )
-def test_03_malformed_reservations(world, asks):
-    """Placement and the ACL, 401 and 400, are in test_placement.py."""
+def test_a_malformed_reservation_is_refused(world, asks):
+    """QueuePlacement and the ACL, 401 and 400, are in test_placement.py."""
     with refused(177):
         world.reserve(*asks, name="", by="nobody")
     with refused(102):
@@ -70,7 +70,7 @@ def test_03_malformed_reservations(world, asks):
         world.reserve(*asks)
 
 
-def test_04_what_no_node_could_hold_leaves_no_trace(world):
+def test_what_no_node_could_hold_leaves_no_trace(world):
     with refused(175):
         world.reserve(gib("a"), gib("nowhere"))
     with refused(173):
@@ -80,7 +80,7 @@ def test_04_what_no_node_could_hold_leaves_no_trace(world):
     assert not any((world.events[world.me], world.state.reservations, world.sent, world.masters))
 
 
-def test_05_only_chunks_can_exceed_the_clusters_maximum():
+def test_only_chunks_can_exceed_the_clusters_maximum():
     limits = Limits(maximum=Resource(4096, 4))
     uncut, cut = World(UNCUT, limits), World({}, limits)
     with refused(308):
@@ -92,7 +92,7 @@ def test_05_only_chunks_can_exceed_the_clusters_maximum():
     assert [order.size for order in cut.sent] == [Resource(1024, 0)] * 6
 
 
-def test_06_a_non_gang_is_announced_part_by_part(world):
+def test_a_non_gang_is_announced_part_by_part(world):
     name = world.reserve(gib("a", id="left"), gib("b", id="right"))
     world.grant(*world.orders_of(name, 0))
     assert world.news() == [(name, "PARTIAL", ("left",))]
@@ -100,7 +100,7 @@ def test_06_a_non_gang_is_announced_part_by_part(world):
     assert world.news() == [(name, "ALLOCATED", ("right",))]
 
 
-def test_07_a_gang_is_announced_whole(world):
+def test_a_gang_is_announced_whole(world):
     name = world.reserve(gib("a"), gib("b"), gang=True)
     world.grant(*world.orders_of(name, 0))
     seen = world.step(inputs.LookUp(ANN, world.me, name))
@@ -110,7 +110,7 @@ def test_07_a_gang_is_announced_whole(world):
     assert world.news() == [(name, "ALLOCATED", ("0", "1"))]
 
 
-def test_08_a_rejected_part_ends_its_gang(world):
+def test_a_rejected_part_ends_its_gang(world):
     name = world.reserve(gib("a"), gib("b"), gang=True)
     world.grant(*world.orders_of(name, 0))
     world.refuse(*world.orders_of(name, 1))
@@ -121,7 +121,7 @@ def test_08_a_rejected_part_ends_its_gang(world):
 
 
 @pytest.mark.parametrize("status", ["PREEMPTED", "LOST"])
-def test_09_a_gang_that_loses_a_part_before_it_is_whole_ends(world, status):
+def test_a_gang_that_loses_a_part_before_it_is_whole_ends(world, status):
     name = world.reserve(gib("a"), gib("b"), gang=True)
     world.grant(*world.orders_of(name, 0))
     world.take(*world.containers, preempted=status == "PREEMPTED")
@@ -129,7 +129,7 @@ def test_09_a_gang_that_loses_a_part_before_it_is_whole_ends(world, status):
     assert not world.orders
 
 
-def test_10_a_non_gang_ends_with_its_last_live_part(world):
+def test_a_non_gang_ends_with_its_last_live_part(world):
     name = world.reserve(gib("a"), gib("b"))
     world.grant(*world.orders_of(name, 0))
     world.refuse(*world.orders_of(name, 1))
@@ -140,7 +140,7 @@ def test_10_a_non_gang_ends_with_its_last_live_part(world):
 
 
 @pytest.mark.parametrize(("gang", "status"), [(True, "PREEMPTED"), (False, "LOST")], ids=["11", "12"])
-def test_11_12_an_allocated_pair_outlives_one_part(world, gang, status):
+def test_an_allocated_pair_outlives_one_part(world, gang, status):
     name = world.obtain(gib("a"), gib("b"), gang=gang)
     world.take(*world.containers_of(name, 0), preempted=gang)
     assert world.news()[-1] == (name, None, ("0",))
@@ -149,19 +149,19 @@ def test_11_12_an_allocated_pair_outlives_one_part(world, gang, status):
     assert world.news() == [(name, status, ())]
 
 
-def test_13_releasing_is_idempotent(world):
+def test_releasing_is_idempotent(world):
     name = world.obtain(gib("a"))
     [container] = world.containers
     world.news()
     assert world.release(name).parts[0].status == "RELEASED"
     assert world.release(name) is None
-    world.step(inputs.Heard(world.master_of("default"), [Ended(container, preempted=True)]))
+    world.step(inputs.MasterUpdates(world.master_of("default"), [Ended(container, preempted=True)]))
     told = [(event.status, event.echo) for event in world.events[world.me]]
     assert told == [("PENDING", True), ("ALLOCATED", False), ("RELEASED", True)]
     assert not world.news()
 
 
-def test_14_only_the_owner_may_release():
+def test_only_the_owner_may_release():
     world = World(UNCUT | {f"{key}.tight": value for key, value in ONE_AND_ONE.items()})
     stranger = world.register("stranger")
     allocated = world.obtain(gib("a"))
@@ -176,7 +176,7 @@ def test_14_only_the_owner_may_release():
     assert [world.release(name).status for name in (allocated, queued, held_back)] == ["RELEASED"] * 3
 
 
-def test_15_an_admin_releases_by_id_and_by_handle(world):
+def test_an_admin_releases_by_id_and_by_handle(world):
     other = world.register("other")
     mine, kept = world.reserve(gib("a")), world.reserve(gib("a"))
     theirs = [world.reserve(gib("a"), by=other, queue=queue) for queue in ("default", "etl")]
@@ -190,7 +190,7 @@ def test_15_an_admin_releases_by_id_and_by_handle(world):
         world.reserve(gib("a"), by=other)
 
 
-def test_16_an_admin_releases_a_queue_uncached():
+def test_an_admin_releases_a_queue_uncached():
     world = World(ONE_AND_ONE | {"throttling.maximum.placed.reservations": 2, "core.queues": "default"})
     names = [world.obtain(gib("a")), backed_off(world), world.reserve(gib("a"))]
     assert world.report(names[2]).queued
@@ -201,7 +201,7 @@ def test_16_an_admin_releases_a_queue_uncached():
     world.obtain(gib("a"))
 
 
-def test_17_only_an_allocated_reservation_can_be_expanded(world):
+def test_only_an_allocated_reservation_can_be_expanded(world):
     parent = world.reserve(gib("a"), queue="etl")
     with refused(172):
         world.expand(parent, gib("a"))
@@ -218,7 +218,7 @@ def test_17_only_an_allocated_reservation_can_be_expanded(world):
     assert (report.status, report.queue, report.parent) == ("ALLOCATED", "root.etl", parent)
 
 
-def test_18_an_expansion_ends_with_its_parent_and_its_owner_is_told(world):
+def test_an_expansion_ends_with_its_parent_and_its_owner_is_told(world):
     parent, other = world.obtain(gib("a")), world.register("other")
     expansion = world.expand(parent, gib("a"), by=other)
     with refused(150):
@@ -228,7 +228,7 @@ def test_18_an_expansion_ends_with_its_parent_and_its_owner_is_told(world):
     assert world.events[other][-1].cause == "PARENT"
 
 
-def test_19_only_live_expansions_count_against_the_node(world):
+def test_only_live_expansions_count_against_the_node(world):
     parent = world.obtain(gib("a", 2))
     expansion = world.expand(parent, gib("a", 6))
     with refused(174):
@@ -238,7 +238,7 @@ def test_19_only_live_expansions_count_against_the_node(world):
 
 
 @pytest.mark.parametrize("ending", ["release", "loss"])
-def test_29_the_throttle_is_first_in_first_out(ending):
+def test_the_throttle_is_first_in_first_out(ending):
     world = World(ONE_AND_ONE)
     first, second = world.obtain(gib("a")), world.reserve(gib("a"))
     assert (world.report(second).status, world.report(second).queued, world.orders) == ("PENDING", True, {})
@@ -251,7 +251,7 @@ def test_29_the_throttle_is_first_in_first_out(ending):
 
 
 @pytest.mark.parametrize("ending", ["release", "loss"])
-def test_30_an_idle_master_leaves_unless_its_queue_is_core(ending):
+def test_an_idle_master_leaves_unless_its_queue_is_core(ending):
     world = World({"core.queues": "root.core"})
     world.release(world.obtain(gib("b"), queue="core"))
     name = world.obtain(gib("a"))
@@ -264,7 +264,7 @@ def test_30_an_idle_master_leaves_unless_its_queue_is_core(ending):
 
 
 @pytest.mark.parametrize("throttles", [True, False])
-def test_31_a_lost_master_loses_its_queue_and_no_other(throttles):
+def test_a_lost_master_loses_its_queue_and_no_other(throttles):
     world = World(ONE_AND_ONE | {"throttling.enabled": throttles, "throttling.maximum.placed.reservations": 3})
     apart, parent = world.obtain(gib("b"), queue="etl"), world.obtain(gib("a"))
     names = [parent, world.expand(parent, gib("a")), backed_off(world), world.reserve(gib("a"))]
@@ -276,11 +276,11 @@ def test_31_a_lost_master_loses_its_queue_and_no_other(throttles):
     assert (world.stopped, world.status(apart)) == ([("default", True)], "ALLOCATED")
     fresh = world.obtain(gib("a"))
     world.step(inputs.MasterLost(dead, "again"))
-    world.step(inputs.Heard(dead, [Granted(1, "late", "a", Resource(1024, 0))]))
+    world.step(inputs.MasterUpdates(dead, [Granted(1, "late", "a", Resource(1024, 0))]))
     assert world.status(fresh) == "ALLOCATED"
 
 
-def test_33_a_silent_client_loses_its_reservations(world):
+def test_a_client_whose_lease_expires_loses_its_reservations(world):
     """A stream that drops and resumes is in test_service.py."""
     handle = world.register("remote", leased=True)
     name = world.obtain(gib("a"), by=handle)
@@ -289,8 +289,8 @@ def test_33_a_silent_client_loses_its_reservations(world):
     world.wait(30)
     assert world.status(name) == "ALLOCATED"
     world.wait(1)
-    assert (world.status(name), world.containers, world.state.meters.clients_lost) == ("RELEASED", {}, 1)
-    assert world.farewells == {handle: "the client was silent for 30s"}
+    assert (world.status(name), world.containers, world.state.metrics.clients_lost) == ("RELEASED", {}, 1)
+    assert world.closed == {handle: "the client was silent for 30s"}
 
 
 def test_a_repeated_call_is_answered_alike_and_a_conflicting_one_refused(world):

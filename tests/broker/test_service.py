@@ -34,9 +34,9 @@ def url(cluster):
 
 
 @pytest.fixture
-def patient(cluster, monkeypatch):
-    """A service whose leases no slow machine can outlast, though its clients beat twenty times a second."""
-    monkeypatch.setattr("mohair.broker.remote._BEATS_PER_LEASE", LEASE_S * 20)
+def lasting(cluster, monkeypatch):
+    """A service whose leases no slow machine can outlast, though its clients renew them twenty times a second."""
+    monkeypatch.setattr("mohair.broker.http_backend._HEARTBEATS_PER_LEASE", LEASE_S * 20)
     with service(cluster, {"client.lease.ms": LEASE_S * 1000}) as url:
         yield url
 
@@ -47,7 +47,7 @@ def skip_a_lease(monkeypatch):
     skipped = []
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
     clock.monotonic_ns = lambda: int(clock.monotonic() * 1e9)
-    for module in ("remote", "shell"):
+    for module in ("http_backend", "shell"):
         monkeypatch.setattr(f"mohair.broker.{module}.time", clock)
     return lambda: skipped.append(LEASE_S)
 
@@ -210,7 +210,7 @@ def test_the_description_is_whole_and_true(url):
     assert set(report) == set(schemas["ReservationReport"]["properties"])
 
 
-def test_33_a_client_that_is_cut_off_for_a_while_misses_nothing(cluster):
+def test_a_client_that_is_cut_off_for_a_while_misses_nothing(cluster):
     with service(cluster) as url, on_a_thread(Relay(url)) as relay, Broker.connect(relay.url) as broker:
         me = broker.client()
         held = [me.reserve([gib("roomy")]).wait(60) for _ in range(3)]
@@ -225,16 +225,20 @@ def test_33_a_client_that_is_cut_off_for_a_while_misses_nothing(cluster):
         assert [event.number for event in me.events()] == list(range(1, 10))
 
 
-def test_33_a_client_that_stays_cut_off_is_dropped_and_knows_it(skip_a_lease, patient):
-    with on_a_thread(Relay(patient)) as relay, Broker.connect(patient) as watcher, Broker.connect(relay.url) as broker:
+def test_a_client_that_stays_cut_off_is_dropped_and_knows_it(skip_a_lease, lasting):
+    with (
+        on_a_thread(Relay(lasting)) as relay,
+        Broker.connect(lasting) as watcher,
+        Broker.connect(relay.url) as broker,
+    ):
         held = broker.client().reserve([gib("full")])
         relay.cut()
-        # More than once, since a last beat may still be on its way.
+        # More than once, since a last heartbeat may still be on its way.
         until(lambda: skip_a_lease() or (held.status == "LOST" and not watcher.overview().reservations))
         assert "mohair_broker_clients_lost_total 1.0" in watcher.metrics()
 
 
-def test_what_a_failed_or_cancelled_call_may_have_left_is_released(patient):
+def test_what_a_failed_or_cancelled_call_may_have_left_is_released(lasting):
     async def cancelled(url):
         async with AsyncBroker.connect(url) as broker, broker.client() as me:
             call = asyncio.create_task(me.reserve([gib("full")]))
@@ -242,8 +246,8 @@ def test_what_a_failed_or_cancelled_call_may_have_left_is_released(patient):
             call.cancel()
             return await anext(event.reservation async for event in me.events() if event.status.ended)
 
-    assert asyncio.run(cancelled(patient)).reason == ""
-    with on_a_thread(Relay(patient)) as relay, Broker.connect(relay.url) as broker, broker.client() as me:
+    assert asyncio.run(cancelled(lasting)).reason == ""
+    with on_a_thread(Relay(lasting)) as relay, Broker.connect(relay.url) as broker, broker.client() as me:
         held = me.reserve([gib("full")])
         relay.cut()
         with pytest.raises(UnreachableError, match="cannot reach the broker"):
@@ -252,7 +256,7 @@ def test_what_a_failed_or_cancelled_call_may_have_left_is_released(patient):
         until(lambda: held.status == "RELEASED")
 
 
-def test_a_credentials_file(tmp_path):
+def test_a_credentials_file_must_be_private_and_well_formed(tmp_path):
     (file := tmp_path / "tokens").write_bytes(f"\ufeff# who\r\n\r\nann\t{TOKENS['ann']}  # her\r\n".encode())
     file.chmod(0o644)
     with pytest.raises(InputError, match="chmod 600"):

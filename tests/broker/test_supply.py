@@ -18,7 +18,7 @@ def sizes(orders):
     return sorted((order.size.memory_mib, order.size.vcores) for order in orders)
 
 
-def test_20_a_part_is_cut_into_chunks():
+def test_a_part_is_cut_into_chunks():
     world = World({"resource.normalizing.standard.vcores": 2, "resource.normalizing.standard.mbs": 512})
     name = world.reserve(Ask("a", memory=3000, vcores=3))
     assert sizes(world.sent) == [(0, 2)] * 2 + [(512, 0)] * 6
@@ -31,7 +31,7 @@ def test_20_a_part_is_cut_into_chunks():
     assert (part.node, part.vcores, part.memory_mib, set(part.containers)) == ("a", 4, 3072, set(world.containers))
 
 
-def test_21_a_preempted_chunk_takes_its_part_with_it(world):
+def test_a_preempted_chunk_takes_its_part_with_it(world):
     name = world.obtain(Ask("a", "2 GiB", 2))
     world.news()
     world.take(world.containers_of(name)[1], preempted=True)
@@ -40,7 +40,7 @@ def test_21_a_preempted_chunk_takes_its_part_with_it(world):
 
 @pytest.mark.parametrize("limits", [FAIR, CAPACITY, MOHAIR], ids=["fair", "capacity", "mohair"])
 @pytest.mark.parametrize("gang", [False, True])
-def test_22_what_was_released_is_reused_on_its_node_and_in_its_queue(limits, gang):
+def test_what_was_released_is_reused_on_its_node_and_in_its_queue(limits, gang):
     world, ask = World({}, limits), Ask("a", "2 GiB", 1)
     first = world.obtain(ask, gang=gang)
     containers, asked = world.report(first).parts[0].containers, len(world.sent)
@@ -54,7 +54,7 @@ def test_22_what_was_released_is_reused_on_its_node_and_in_its_queue(limits, gan
 
 
 @pytest.mark.parametrize("limits", [FAIR, MOHAIR], ids=["one by one", "as a gang of the cluster's"])
-def test_23_a_release_goes_straight_to_whoever_has_waited_longest(limits):
+def test_a_release_goes_straight_to_whoever_has_waited_longest(limits):
     world = World({}, limits)
     first = world.obtain(gib("a", 8), gang=True)
     second, third = world.reserve(gib("a", 8), gang=True), world.reserve(gib("a", 8), gang=True)
@@ -64,7 +64,7 @@ def test_23_a_release_goes_straight_to_whoever_has_waited_longest(limits):
     assert list(world.orders) == world.orders_of(third)
 
 
-def test_24_idle_containers_go_back(world):
+def test_idle_containers_go_back(world):
     world.wait(1)
     world.release(world.obtain(gib("a", 2)))
     world.wait(29)
@@ -84,7 +84,7 @@ def test_24_idle_containers_go_back(world):
     assert (world.status(world.reserve(gib("b"))), world.news()) == ("PENDING", [])
 
 
-def test_25_caching_needs_normalizing():
+def test_caching_needs_normalizing():
     world = World({"resource.normalizing.enabled.root.raw": False})
     assert world.warnings == ["caching is off for root.raw, because it needs resource.normalizing.enabled"]
     for queue, status in (("raw", "PENDING"), ("default", "ALLOCATED")):
@@ -94,7 +94,7 @@ def test_25_caching_needs_normalizing():
 
 @pytest.mark.parametrize("locality", ["PREFERRED", "DONT_CARE"])
 @pytest.mark.parametrize("maximum", [NODE, Resource(2048, 2)], ids=["in one container", "in several"])
-def test_26_only_must_waits_for_a_full_node(locality, maximum):
+def test_only_must_waits_for_a_full_node(locality, maximum):
     world = World({}, Limits(maximum=maximum))
     world.foreign["a"] = Resource(6144, 6)  # Since the nodes were listed.
     relaxed = world.reserve(Ask("a", "3 GiB", 3, locality))
@@ -118,7 +118,7 @@ def deadlocked(world):
     return sorted(gangs, key=lambda gang: world.status(gang) != "BACKED_OFF")
 
 
-def test_27_one_of_two_deadlocked_gangs_backs_off_and_returns(world):
+def test_one_of_two_deadlocked_gangs_backs_off_and_returns(world):
     victim, winner = deadlocked(world)
     assert (world.status(victim), world.news()) == ("BACKED_OFF", [])
     world.schedule()
@@ -130,10 +130,10 @@ def test_27_one_of_two_deadlocked_gangs_backs_off_and_returns(world):
     assert (report.status, report.placed_ms, report.was_backed_off) == ("PENDING", 0, True)
     world.release(winner)
     assert world.status(victim) == "ALLOCATED"
-    assert (world.state.meters.backed_off_reservations, world.state.meters.backed_off_parts) == (1, 2)
+    assert (world.state.metrics.backed_off_reservations, world.state.metrics.backed_off_parts) == (1, 2)
 
 
-def test_28_during_a_back_off():
+def test_new_gangs_wait_during_a_back_off():
     world = World(UNCUT | {"gang.anti.deadlock.backoff.max.delay.ms": 10_000})
     victim, winner = deadlocked(world)
     world.release(winner)
@@ -221,7 +221,7 @@ def test_an_ask_that_finds_its_preferred_node_full_after_all_turns_to_the_cache(
 
 def test_a_container_marked_for_preemption_is_not_cached(world):
     name = world.obtain(gib("a", 2))
-    world.step(inputs.Heard(world.master_of("default"), [Warned(world.containers_of(name)[0])]))
+    world.step(inputs.MasterUpdates(world.master_of("default"), [Warned(world.containers_of(name)[0])]))
     world.release(name)
     assert len(world.containers) == 1
 
@@ -230,7 +230,7 @@ def test_a_grant_that_crosses_its_cancellation_is_cached(world):
     world.release(world.reserve(gib("a")))
     [order], master = world.sent, world.master_of("default")
     world.containers["late"] = master, "a", order.size
-    world.step(inputs.Heard(master, [Granted(order.number, "late", "a", order.size)]))
+    world.step(inputs.MasterUpdates(master, [Granted(order.number, "late", "a", order.size)]))
     assert world.containers_of(world.reserve(gib("a"))) == ["late"]
 
 

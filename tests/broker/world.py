@@ -1,4 +1,4 @@
-"""The core with a made-up cluster and clock. Every step ends by recounting the books."""
+"""The core with a made-up cluster and clock. Every step ends by validating the state."""
 
 import contextlib
 import itertools
@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from mohair.broker import Ask, BrokerError, Ended, Granted, Limits, Node, Refused, Status
-from mohair.broker.core import effects, indexes, inputs, reports
+from mohair.broker import Ask, BrokerError, Ended, Granted, Limits, Node, Refused
+from mohair.broker.core import effects, inputs, reports
 from mohair.broker.core.engine import Core
 from mohair.broker.core.records import Caller
+from mohair.broker.core.validate import validate
 from mohair.broker.settings import read_settings
 from mohair.model.resources import NOTHING, Resource
 
@@ -36,21 +37,21 @@ def refused(code):
 
 
 class World:
-    """`orders` and `containers` are the cluster's own records, kept from the effects alone."""
+    """A core and its cluster. `orders` and `containers` are the cluster's own records, kept from the effects alone."""
 
     def __init__(self, settings=None, limits=FAIR, evicts=None):
         chosen, self.warnings = read_settings(settings or {})
         self.core = Core(chosen, random.Random(1).random, evicts)
         self.state, self.limits, self.now_ms = self.core.state, limits, 0
         self.masters, self.stopped, self.orders, self.gangs, self.containers = {}, [], {}, {}, {}
-        self.events, self.farewells, self.sent = defaultdict(list), {}, []
+        self.events, self.closed, self.sent = defaultdict(list), {}, []
         self.foreign = {}  # What other applications use on each node.
         self._numbers, self._seen = itertools.count(1), Counter()
         self.list_nodes("a", "b")
         self.me = self.register("me")
 
-    def step(self, happened):
-        answer, done = self.core.step(self.now_ms, happened)
+    def step(self, given):
+        answer, done = self.core.step(self.now_ms, given)
         for effect in done:
             self._perform(effect)
         self.validate()
@@ -90,7 +91,7 @@ class World:
         return self.step(inputs.Release(caller, by or self.me, name))
 
     def report(self, name):
-        """As an admin sees it while it lives, and afterwards as its owner last did."""
+        """A reservation as an admin sees it while it lives, and afterwards as its owner last did."""
         if live := self.state.reservations.get(name):
             return reports.for_admin(live)
         return [e.reservation for told in self.events.values() for e in told if e.reservation.id == name][-1]
@@ -105,17 +106,17 @@ class World:
         return [(e.reservation.id, e.status if e.status_changed else None, e.parts) for e in fresh if e.is_news]
 
     def orders_of(self, name, part=0):
-        return [want.order.number for want in self.state.reservations[name].parts[part].wants]
+        return [request.order.number for request in self.state.reservations[name].parts[part].requests]
 
     def containers_of(self, name, part=0):
-        return [holding.container for holding in self.state.reservations[name].parts[part].holdings]
+        return [held.name for held in self.state.reservations[name].parts[part].containers]
 
     def room(self, node):
         held = [size for _, where, size in self.containers.values() if where == node]
         return NODE - sum(held, self.foreign.get(node, NOTHING))
 
     def grant(self, *numbers):
-        """All or none. Returns whether there was room."""
+        """Grant all these orders or none, and return whether there was room."""
         rooms, placed = {node: self.room(node) for node in self.nodes}, []
         for master, order in map(self.orders.get, numbers):
             size = order.size.combine(self.limits.minimum, max)
@@ -128,7 +129,7 @@ class World:
         for master, granted in placed:
             del self.orders[granted.order]
             self.containers[granted.container] = master, granted.node, granted.size
-        self.step(inputs.Heard(placed[0][0], [granted for _, granted in placed]))
+        self.step(inputs.MasterUpdates(placed[0][0], [granted for _, granted in placed]))
         return True
 
     def together_with(self, number):
@@ -142,11 +143,11 @@ class World:
         numbers, master = self.together_with(number), self.orders[number][0]
         for each in numbers:
             del self.orders[each]
-        self.step(inputs.Heard(master, [Refused(each, "no") for each in numbers]))
+        self.step(inputs.MasterUpdates(master, [Refused(each, "no") for each in numbers]))
 
     def take(self, container, preempted=False):
         master, _, _ = self.containers.pop(container)
-        self.step(inputs.Heard(master, [Ended(container, preempted, "gone")]))
+        self.step(inputs.MasterUpdates(master, [Ended(container, preempted, "gone")]))
 
     def master_of(self, queue):
         return next((number for number, name in self.masters.items() if name == queue), None)
@@ -155,17 +156,17 @@ class World:
         match effect:
             case effects.Notify(handle, event):
                 assert event.number == len(self.events[handle]) + 1
-                assert handle not in self.farewells
+                assert handle not in self.closed
                 self.events[handle].append(event)
             case effects.CloseStream(handle, reason):
-                self.farewells[handle] = reason
+                self.closed[handle] = reason
             case effects.StartMaster(master, queue):
                 self.masters[master] = queue
             case effects.StopMaster(master, failure):
                 self.stopped.append((self.masters.pop(master), bool(failure)))
                 self.orders = {k: v for k, v in self.orders.items() if v[0] != master}
                 self.containers = {k: v for k, v in self.containers.items() if v[0] != master}
-            case effects.Place(master, orders, gang):
+            case effects.PlaceOrders(master, orders, gang):
                 assert master in self.masters
                 self.sent += orders
                 self.orders |= {order.number: (master, order) for order in orders}
@@ -177,41 +178,9 @@ class World:
                 del self.containers[container]
 
     def validate(self):
-        state, claimed = self.state, defaultdict(Resource)
-        live = list(state.reservations.values())
-        parts = [part for reservation in live for part in reservation.parts]
-        used = [holding for part in parts for holding in part.holdings]
-        idle = [holding for queue in state.queues.values() for holding in indexes.all_idle(queue)]
-        wants = [want for part in parts for want in part.wants]
-        assert sorted(holding.container for holding in used + idle) == sorted(self.containers)
-        assert sorted(want.order.number for want in wants) == sorted(self.orders)
-        assert sorted(state.by_master) == sorted(self.masters)
-        for each in (*used, *idle, *(want.order for want in wants)):
-            claimed[each.node] += each.size
-        assert claimed == state.claimed
-        for holding in idle:
-            assert not holding.part
-            assert not holding.doomed
-            for line in ((holding.node, holding.size), (None, holding.size)):
-                waiting = holding.queue.waiting.get(line, ())
-                assert all(want.together or want.order.locality == "PREFERRED" for want in waiting)
-        for part in parts:
-            assert all(holding.part is part and holding.node == part.node for holding in part.holdings)
-            placed = not part.reservation.queued and part.reservation.status is not Status.BACKED_OFF
-            assert bool(part.wants) == (placed and part.status is Status.PENDING)
-            if part.status is Status.ALLOCATED:
-                assert part.size.fits_in(sum((holding.size for holding in part.holdings), NOTHING))
-            assert not (part.holdings and (part.status.ended or not placed))
-        for reservation in live:
-            assert reservation.live == sum(not part.status.ended for part in reservation.parts) > 0
-            assert reservation.granted == sum(part.status is Status.ALLOCATED for part in reservation.parts)
-            assert (reservation in state.backed_off) == (reservation.status is Status.BACKED_OFF)
-            assert not reservation.parent or reservation.parent in live
-        for queue in state.queues.values():
-            assert list(queue.reservations) == [each for each in live if each.queue is queue]
-            assert list(queue.line) == [each for each in queue.reservations if each.queued]
-            assert not queue.line or queue.placed == queue.settings.most_placed
-            assert sum(map(len, queue.waiting.values())) == len(queue.wants)
-        assert sum(len(queue.holdings) for queue in state.queues.values()) == len(self.containers)
-        assert sum(len(client.reservations) for client in state.clients.values()) == len(live)
-        assert {*state.watched, *state.backed_off, *state.victims} <= {*live}
+        """Check the core against itself, and then against the cluster's records."""
+        validate(self.state)
+        queues = self.state.queues.values()
+        assert sorted(name for queue in queues for name in queue.containers) == sorted(self.containers)
+        assert sorted(number for queue in queues for number in queue.requests) == sorted(self.orders)
+        assert sorted(self.state.by_master) == sorted(self.masters)

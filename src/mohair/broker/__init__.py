@@ -2,16 +2,17 @@
 
 Deciding:     `core` is pure. `shell` acts for it, with `placement`, and fills each client's `feed` of events.
 The cluster:  only through a `connector`, which is `yarn` with `yarn_master` unless it is replaced.
-The library:  `blocking` and `asynchronous` share `tracking`. They reach a shell in their own process, or a
-              service through `remote` and `transport`.
-The service:  `daemon` runs `service`, whose `routes` take and give the bodies in `api`.
+The library:  `asynchronous` has each call, and `blocking` is derived from it. They reach a shell in their own
+              `process` through `backends`, or a service through `http_backend` and `transport`.
+The service:  `daemon` runs `service`, whose `routes` take and give the bodies in `api`. Beside them are
+              `credentials`, `metrics`, `openapi` and `status_page`.
 """
 
 from mohair.broker.asynchronous import AsyncBroker, AsyncClient, AsyncReservation
 from mohair.broker.blocking import Broker, Client, Reservation
 from mohair.broker.connector import Connector, Master
 from mohair.broker.core.cluster import Ended, Granted, Limits, Order, Refused, Warned
-from mohair.broker.core.errors import BrokerError, Code
+from mohair.broker.core.errors import BrokerError, Code, ReservationEndedError
 from mohair.broker.core.records import (
     Ask,
     Cause,
@@ -25,7 +26,6 @@ from mohair.broker.core.records import (
     ReservationReport,
     Status,
 )
-from mohair.broker.tracking import ReservationEndedError
 
 __all__ = [
     "Ask",

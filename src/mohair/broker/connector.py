@@ -1,28 +1,28 @@
-"""What the broker needs of a cluster."""
+"""The interfaces through which the broker uses a cluster."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from mohair.broker.core.cluster import Limits, News, Order
+from mohair.broker.core.cluster import Limits, MasterUpdate, Order
 from mohair.broker.core.records import Node
 
 
 class Master(Protocol):
-    """Holds one queue's containers."""
+    """The application master that holds one queue's containers."""
 
     limits: Limits
 
-    async def run(self, tell: Callable[[Sequence[News]], None]) -> None:
-        """Pass on the news until cancelled. Returning or raising means that all it held is lost."""
+    async def run(self, tell: Callable[[Sequence[MasterUpdate]], None]) -> None:
+        """Pass updates to `tell` until cancelled. Returning or raising means that all it held is lost."""
 
     def place(self, orders: Sequence[Order], gang: bool) -> None:
-        """`gang` is set only if the limits say that the cluster has gangs."""
+        """Ask the cluster for containers. `gang` is set only if the limits say that the cluster has gangs."""
 
     def cancel(self, order: int) -> None:
-        """The order may have been met or refused already."""
+        """Withdraw an order, which may have been met or refused already."""
 
     def give_back(self, container: str) -> None:
-        """The container may have ended already."""
+        """Return a container, which may have ended already."""
 
     async def stop(self, failure: str) -> None:
         """Give everything back and leave. `failure` is empty unless the master was lost."""
@@ -35,10 +35,13 @@ class Connector(Protocol):
         """Clear away whatever an earlier broker left behind."""
 
     async def nodes(self) -> Sequence[Node]:
-        """Those that are running. It is called every few seconds."""
+        """List the running nodes. This is called every few seconds."""
 
     async def start_master(self, queue: str) -> Master:
-        """A `BrokerError` reaches the callers who wait for it. If this is cancelled, it must leave nothing."""
+        """Start the master for a queue.
+
+        A `BrokerError` reaches the callers who wait for it. If this is cancelled, it must leave nothing.
+        """
 
     async def close(self) -> None:
-        """The last call. Every master has been stopped."""
+        """Disconnect. This is the last call, and every master has been stopped."""

@@ -1,4 +1,4 @@
-"""Who is calling the service. The HTTP guard has let them in; this gives them a name."""
+"""Identifies the service's callers, whom the HTTP request filter has already let in."""
 
 import hashlib
 import re
@@ -14,7 +14,10 @@ TOKEN_FORM = "16 to 512 letters, digits and ._~+/=-"
 
 
 class Callers:
-    """`users` has each token's user. A caller with no token is the broker's own user, who is always an admin."""
+    """Finds a request's caller from its token.
+
+    `users` has each token's user. A caller with no token is the broker's own user, who is always an admin.
+    """
 
     def __init__(self, users: dict[str, str], admins: tuple[str, ...]) -> None:
         self.tokens = tuple(users)
@@ -28,7 +31,10 @@ class Callers:
 
 
 def read_credentials(path: Path) -> dict[str, str]:
-    """Each line has a user and a token. No message quotes a line, since that would show its token."""
+    """Read a file with a user and a token on each line, and return each token's user.
+
+    No message quotes a line, since that would show its token.
+    """
     try:
         text = read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:

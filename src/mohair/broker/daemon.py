@@ -20,6 +20,7 @@ from mohair.config.discovery import LOOPBACK
 from mohair.config.standby import read_ensemble, require_kazoo
 from mohair.model.errors import InputError
 from mohair.net.listening import is_loopback, listen
+from mohair.net.tasks import first_of
 
 
 def serve(
@@ -32,9 +33,10 @@ def serve(
     note: Callable[[str], None],
     announce: Callable[[str], None],
 ) -> None:
-    """The port is taken first, so that a second broker fails before it clears away the first one's applications.
+    """Run the service until a signal, or until a fault stops the broker.
 
-    A standby takes it when it is elected.
+    The port is taken first, so that a second broker fails before it kills the first one's applications. A standby
+    takes it when it is elected.
     """
     settings, warnings = read_settings(given, "--set")
     ensemble = read_ensemble(zookeeper, "/mohair/broker", settings.election_timeout_ms) if zookeeper else None
@@ -57,10 +59,13 @@ def serve(
 
     async def serve_until(is_active: Callable[[], bool], ended: asyncio.Event) -> None:
         with listen([api.USUAL_PORT if port is None else port], interface) as listener:
-            async with serving(Shell(settings, conf), listener, users, note, is_active):
+            shell = Shell(settings, conf)
+            async with serving(shell, listener, users, note, is_active):
                 announce(f"http://{LOOPBACK if interface == '0.0.0.0' else interface}:{listener.getsockname()[1]}")
                 note("the broker is ready; Ctrl-C stops it and gives everything back")
-                await ended.wait()
+                await first_of(ended.wait(), shell.failed.wait())
+        if shell.failed.is_set():
+            raise shell.stopped_error()
 
     async def run() -> None:
         task, loop = asyncio.current_task(), asyncio.get_running_loop()

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -14,7 +14,7 @@ from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Event, ReservationReport, Status
 
 
-class Latest:
+class LatestReport:
     """The newest report on one reservation. A reply and an event can overtake one another."""
 
     __slots__ = ("answered", "report")
@@ -25,9 +25,10 @@ class Latest:
 
 
 class Feed:
-    """Keeps the last few events. `closed` says why there will be no more.
+    """One client's most recent events, and the latest report on each reservation that is tracked.
 
-    Waiters name a subject: a reservation's id, or None for the stream itself.
+    `closed` says why there will be no more. Waiters name a subject: a reservation's id, or None for the stream
+    itself.
     """
 
     def __init__(self, kept: int) -> None:
@@ -35,7 +36,7 @@ class Feed:
         self.last = 0
         self._events: deque[Event] = deque(maxlen=kept)
         self._lock = threading.Lock()
-        self._tracked: dict[str, Latest] = {}
+        self._tracked: dict[str, LatestReport] = {}
         self._wakers: dict[str | None, list[Callable[[], object]]] = {}
 
     @property
@@ -54,16 +55,16 @@ class Feed:
                 self._wake(None)
 
     def close(self, reason: str) -> None:
-        """A reservation whose end has not been heard of is LOST."""
+        """End the feed. A tracked reservation that has not ended becomes LOST."""
         with self._lock:
             if self.closed is None:
                 self.closed = reason
                 for latest in list(self._tracked.values()):
-                    self._cut_off(latest)
+                    self._mark_lost(latest)
                 self._wake(None)
 
     def after(self, number: int | None) -> list[Event]:
-        """With None, all that are kept."""
+        """The events after this number, or with None all that are kept. Raises if some are no longer kept."""
         with self._lock:
             if number is None:
                 return list(self._events)
@@ -73,45 +74,47 @@ class Feed:
                 raise BrokerError(Code.EVENTS_MISSED, f"the events from {missed} are no longer kept")
             return list(islice(reversed(self._events), count))[::-1]
 
-    def track(self, reservation: str) -> Latest:
-        """Call this before reserving, and `answer` or `untrack` afterwards."""
+    def track(self, reservation: str) -> LatestReport:
+        """Start following a reservation. Call this before reserving, and `answer` or `untrack` afterwards."""
         with self._lock:
-            return self._tracked.setdefault(reservation, Latest())
+            return self._tracked.setdefault(reservation, LatestReport())
 
-    def untrack(self, reservation: str, latest: Latest) -> None:
+    def untrack(self, reservation: str, latest: LatestReport) -> None:
+        """Stop following a reservation whose call has failed, unless an earlier call for it succeeded."""
         with self._lock:
             if not latest.answered:
                 self._tracked.pop(reservation, None)
 
-    def answer(self, report: ReservationReport, latest: Latest | None = None) -> None:
+    def answer(self, report: ReservationReport, latest: LatestReport | None = None) -> None:
+        """Record the report that a call returned."""
         with self._lock:
             if latest := latest or self._tracked.get(report.id):
                 latest.answered = True
                 self._update(latest, report)
                 if self.closed is not None:
-                    self._cut_off(latest)
+                    self._mark_lost(latest)
 
-    def wait(self, subject: str | None, condition: Callable[[], bool], timeout: float | None) -> bool:
+    async def until(
+        self, subject: str | None, condition: Callable[[], bool], timeout: float | None, block: bool = False
+    ) -> bool:
+        """Wait for `condition`, and return whether it came true in time. With `block`, this never suspends."""
         if condition():
             return True
-        rung, began = threading.Event(), time.monotonic()
-        with self._waking(subject, rung.set):
-            while not condition():
-                left = None if timeout is None else min(began + timeout - time.monotonic(), threading.TIMEOUT_MAX)
-                if not rung.wait(left):
-                    break
-                rung.clear()
-        return condition()
-
-    async def until(self, subject: str | None, condition: Callable[[], bool], timeout: float | None) -> bool:
-        if condition():
-            return True
-        rung, loop = asyncio.Event(), asyncio.get_running_loop()
-        with self._waking(subject, lambda: loop.call_soon_threadsafe(rung.set)), suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
+        if block:
+            began, signal = time.monotonic(), threading.Event()
+            with self._waking(subject, signal.set):
                 while not condition():
-                    await rung.wait()
-                    rung.clear()
+                    left = None if timeout is None else min(began + timeout - time.monotonic(), threading.TIMEOUT_MAX)
+                    if not signal.wait(left):
+                        break
+                    signal.clear()
+        else:
+            woken, loop = asyncio.Event(), asyncio.get_running_loop()
+            with self._waking(subject, lambda: loop.call_soon_threadsafe(woken.set)), suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while not condition():
+                        await woken.wait()
+                        woken.clear()
         return condition()
 
     @contextmanager
@@ -131,14 +134,59 @@ class Feed:
             with suppress(RuntimeError):  # Its loop has been closed.
                 waker()
 
-    def _update(self, latest: Latest, report: ReservationReport) -> None:
+    def _update(self, latest: LatestReport, report: ReservationReport) -> None:
         if not latest.report or report.version >= latest.report.version:
             latest.report = report
         if latest.answered and latest.report.status.ended:
             self._tracked.pop(report.id, None)
         self._wake(report.id)
 
-    def _cut_off(self, latest: Latest) -> None:
+    def _mark_lost(self, latest: LatestReport) -> None:
         if (report := latest.report) and not report.status.ended:
             parts = tuple(part if part.status.ended else replace(part, status=Status.LOST) for part in report.parts)
             self._update(latest, replace(report, status=Status.LOST, parts=parts, reason=self.closed))
+
+
+class FeedCursor:
+    """A reader's place in a feed. With no number to start `after`, it starts at the oldest event still kept."""
+
+    def __init__(self, feed: Feed, after: int | None = None) -> None:
+        self.feed = feed
+        self._after = after
+        self._unread: deque[Event] = deque()
+        self._lock = threading.Lock()
+
+    def is_ready(self) -> bool:
+        return bool(self._unread) or self.feed.last > (self._after or 0) or self.feed.closed is not None
+
+    def is_finished(self) -> bool:
+        return self.feed.closed is not None and not self._unread and self.feed.last == (self._after or 0)
+
+    def take(self) -> Event | None:
+        """Return the next event, if there is one. After raising for missed events, it goes on from the oldest kept."""
+        with self._lock:
+            if not self._unread:
+                try:
+                    self._unread.extend(self.feed.after(self._after))
+                except BrokerError:
+                    self._after = None
+                    raise
+                self._after = self._unread[-1].number if self._unread else self._after
+            return self._unread.popleft() if self._unread else None
+
+
+class FeedIterator(AsyncIterator[Event]):
+    """The events from a cursor, until the feed closes or none has come for `timeout`.
+
+    It is not a generator, since an event loop that happened to run on a blocking reader's thread would adopt that.
+    """
+
+    def __init__(self, cursor: FeedCursor, timeout: float | None, block: bool) -> None:
+        self._cursor, self._timeout, self._block = cursor, timeout, block
+
+    async def __anext__(self) -> Event:
+        cursor = self._cursor
+        while not cursor.is_finished() and await cursor.feed.until(None, cursor.is_ready, self._timeout, self._block):
+            if event := cursor.take():
+                return event
+        raise StopAsyncIteration

@@ -1,16 +1,16 @@
-"""The broker's gauges, counters and timers, for Prometheus."""
+"""The broker's gauges, counters and histograms, for Prometheus."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from mohair.broker.core import reports
-from mohair.broker.core.meters import BOUNDS, Timer
+from mohair.broker.core.metrics import BOUNDS_S
 from mohair.broker.core.state import State
 from mohair.broker.shell import Shell
+from mohair.net.timing import Histogram
 
 _PREFIX = "mohair_broker_"
 _QUEUE_GAUGES = {
@@ -25,53 +25,55 @@ _QUEUE_GAUGES = {
 }
 
 
-class ServiceMeters:
-    def __init__(self) -> None:
-        self.calls: dict[str, Timer] = {}
-        self.deliveries = Timer()
+class ServiceMetrics:
+    """What the HTTP service measures, beside the core. `calls` are the names of its routes."""
+
+    def __init__(self, calls: Iterable[str]) -> None:
+        self.calls = {name: Histogram(BOUNDS_S) for name in calls}
+        self.deliveries = Histogram(BOUNDS_S)
         self.streams = 0
         self.broken_streams = 0
 
 
-class _Gathered(Collector):
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
+class _Snapshot(list[Metric]):
+    """Metric families, in the form that `generate_latest` takes."""
 
     def collect(self) -> list[Metric]:
-        return self._families
+        return self
 
 
-def exposition(shell: Shell, service: ServiceMeters | None = None) -> bytes:
-    registry = CollectorRegistry()
-    families = shell.read(lambda state: list(_of_core(state)))
-    registry.register(_Gathered(families + list(_of_service(service) if service else ())))
-    return generate_latest(registry)
+def exposition(shell: Shell, service: ServiceMetrics | None = None) -> bytes:
+    """All the metrics, in Prometheus's text format."""
+    families = shell.read(lambda state: _Snapshot(_of_core(state)))
+    if service:
+        families += _of_service(service)
+    return generate_latest(families)
 
 
 def _of_core(state: State) -> Iterator[Metric]:
-    meters, queues = state.meters, reports.queues(state)
+    metrics, queues = state.metrics, reports.queues(state)
     yield _gauge("queues", "Queues that have a master", len(queues))
     yield _gauge("reservations", "Live reservations", len(state.reservations))
     yield _gauge("clients", "Registered clients", len(state.clients))
-    yield _counter("clients_lost", "Clients dropped for their silence", meters.clients_lost)
-    yield _counter("events", "Events for clients, echoes included", meters.events)
-    yield _counter("backed_off_reservations", "Gangs made to give everything back", meters.backed_off_reservations)
-    yield _counter("backed_off_parts", "The parts of those gangs", meters.backed_off_parts)
+    yield _counter("clients_lost", "Clients dropped because their lease expired", metrics.clients_lost)
+    yield _counter("events", "Events for clients, echoes included", metrics.events)
+    yield _counter("backed_off_reservations", "Gangs made to give everything back", metrics.backed_off_reservations)
+    yield _counter("backed_off_parts", "The parts of those gangs", metrics.backed_off_parts)
     for field, (name, meaning) in _QUEUE_GAUGES.items():
         family = GaugeMetricFamily(_PREFIX + name, meaning, labels=["queue"])
         for queue in queues:
             family.add_metric([queue.name], getattr(queue, field))
         yield family
     for what in ("reservation", "part"):
-        timers = {name: getattr(each, f"{what}_latency") for name, each in meters.queues.items()}
-        yield _histogram(f"queue_{what}_allocation", f"From the call until a {what} is ALLOCATED", "queue", timers)
+        histograms = {name: getattr(each, f"{what}_latency") for name, each in metrics.queues.items()}
+        yield _histogram(f"queue_{what}_allocation", f"From the call until a {what} is ALLOCATED", "queue", histograms)
 
 
-def _of_service(meters: ServiceMeters) -> Iterator[Metric]:
-    yield _histogram("call", "The time taken to answer a call", "call", meters.calls)
-    yield _histogram("delivery", "The time taken to write events to a stream", None, {"": meters.deliveries})
-    yield _gauge("streams", "Open event streams", meters.streams)
-    yield _counter("broken_streams", "Event streams that were dropped before their end", meters.broken_streams)
+def _of_service(metrics: ServiceMetrics) -> Iterator[Metric]:
+    yield _histogram("call", "The time taken to answer a call", "call", metrics.calls)
+    yield _histogram("delivery", "The time taken to write events to a stream", None, {"": metrics.deliveries})
+    yield _gauge("streams", "Open event streams", metrics.streams)
+    yield _counter("broken_streams", "Event streams that were dropped before their end", metrics.broken_streams)
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
@@ -82,9 +84,9 @@ def _counter(name: str, meaning: str, value: float) -> Metric:
     return CounterMetricFamily(_PREFIX + name, meaning, value)
 
 
-def _histogram(name: str, meaning: str, label: str | None, timers: Mapping[str, Timer]) -> Metric:
+def _histogram(name: str, meaning: str, label: str | None, histograms: Mapping[str, Histogram]) -> Metric:
     family = HistogramMetricFamily(f"{_PREFIX}{name}_seconds", meaning, labels=[label] if label else [])
-    for value, timer in timers.items():
-        buckets = list(zip([*map(str, BOUNDS), "+Inf"], accumulate(timer.buckets), strict=True))
-        family.add_metric([value] if label else [], buckets, timer.total_s)
+    for value, histogram in histograms.items():
+        buckets = list(zip([*map(str, BOUNDS_S), "+Inf"], accumulate(histogram.counts), strict=True))
+        family.add_metric([value] if label else [], buckets, histogram.total_s)
     return family

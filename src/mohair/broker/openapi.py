@@ -1,4 +1,4 @@
-"""The service's description, from its routes and the types of their bodies."""
+"""The service's OpenAPI description, from its routes and the types of their bodies."""
 
 import inspect
 import re
@@ -35,19 +35,19 @@ def _operation(route: Route, schemas: dict[Any, Any]) -> dict[str, Any]:
         return {"content": {media_type: {"schema": schemas[kind]}}}
 
     refusal = content(api.Failure)["content"] | {"text/plain": {"schema": {"type": "string"}}}
-    responses: dict[str, Any] = {"default": {"description": "Refused; in text, if at the door", "content": refusal}}
+    responses: dict[str, Any] = {"default": {"description": "Refused, in JSON or in text", "content": refusal}}
     if route.gives:
         responses["200"] = {"description": "Done", **content(route.gives, route.media_type)}
     if not route.gives or route.answer is release:
         responses["204"] = {"description": "Done, with nothing to tell"}
-    places = dict.fromkeys(re.findall(r"\{(\w+)\}", route.path), "path") | dict.fromkeys(route.query, "query")
+    parameters = dict.fromkeys(re.findall(r"\{(\w+)\}", route.path), "path") | dict.fromkeys(route.query, "query")
     return {
         "operationId": route.answer.__name__,
         "description": inspect.getdoc(route.answer),
         "tags": ["admins" if route.for_admins else "clients"],
         "parameters": [
-            {"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}}
-            for name, place in places.items()
+            {"name": name, "in": where, "required": where == "path", "schema": {"type": "string"}}
+            for name, where in parameters.items()
         ],
         **({"requestBody": {"required": True, **content(route.takes)}} if route.takes else {}),
         "responses": responses,

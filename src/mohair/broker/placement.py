@@ -21,35 +21,39 @@ from mohair.scheduler.engine import Scheduler
 from mohair.store.state_dir import StateDir
 from mohair.system.common import groups_of
 
-_GROUPS_KEPT_S = 300  # As Hadoop keeps them.
-_ANSWERS_KEPT = 100_000
+_GROUPS_CACHE_S = 300  # As Hadoop keeps them.
+_MAX_ANSWERS = 100_000
 
 log = logging.getLogger(__name__)
 
 
-class Placement:
-    """By the `named` file, or else the cluster's Fair allocations. With neither, a queue is taken as it is given.
+class QueuePlacement:
+    """The placement rules and ACLs of the `named` file, or else of the cluster's Fair allocations.
 
-    All but `known` may block.
+    With neither, a queue is taken as it is given. Every method but `cached` may block.
     """
 
     def __init__(self, conf: Path | None, named: str) -> None:
         self._site = read_directory(conf, "core-site.xml", "yarn-site.xml") if conf else Properties()
         # A local cluster keeps its allocations with its settings, and not among the client's files.
-        self._home = StateDir(Path(local)) if not named and (local := self._site.text(LOCAL_MARK)) else None
-        self._path = Path(named).absolute() if named else None if self._home else _allocation_file(conf, self._site)
+        self._state_dir = StateDir(Path(local)) if not named and (local := self._site.text(LOCAL_MARK)) else None
+        self._path = Path(named).absolute() if named else None
+        if not named and not self._state_dir:
+            self._path = _allocation_file(conf, self._site)
         self._stamp = self._read_stamp()
         self._policy = self._read()
         self._answers: dict[tuple[str, str], str] = {}
         self._answers_since = time.monotonic()
 
-    def known(self, user: str, queue: str) -> str | None:
+    def cached(self, user: str, queue: str) -> str | None:
+        """The queue that `choose` gave for this request, or None if it has yet to be called."""
         if not self._policy:
             return queue
         return self._answers.get((user, queue)) if isinstance(user, str) and isinstance(queue, str) else None
 
-    def decide(self, user: str, queue: str) -> str:
-        answers, policy = self._answers, self._policy  # In this order, so that an old verdict is never kept as new.
+    def choose(self, user: str, queue: str) -> str:
+        """The queue that the rules give a user who asks for `queue`. Raises if none does, or its ACLs refuse."""
+        answers, policy = self._answers, self._policy  # In this order, so that an old answer is never kept as new.
         if not policy:
             return queue
         groups = groups_of(user)
@@ -59,28 +63,31 @@ class Placement:
             raise BrokerError(Code.NO_PLACEMENT, f"no queue takes {user}, who asked for {queue}: {error}") from None
         if not allowed:
             raise BrokerError(Code.USER_NOT_ALLOWED, f"{user} may not use the queue {path}")
-        if len(answers) < _ANSWERS_KEPT:
+        if len(answers) < _MAX_ANSWERS:
             answers[user, queue] = path
         return path
 
     def refresh(self) -> None:
-        """A file that has been changed for the worse leaves the old rules standing."""
+        """Read the rules again if they have changed, and drop stale answers. A broken file leaves the old rules."""
         if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
                 self._policy = self._read()
             except InputError as error:
                 log.warning("the queue rules are unchanged: %s", error)
-        elif time.monotonic() - self._answers_since < _GROUPS_KEPT_S:
+        elif time.monotonic() - self._answers_since < _GROUPS_CACHE_S:
             return
         self._answers, self._answers_since = {}, time.monotonic()
 
     def _read_stamp(self) -> ClusterConfig | tuple[int, int] | None:
-        if self._home:
-            return running.cluster_config if (running := self._home.running()) else self._home.cluster_config()
+        """A value that changes when the rules do."""
+        if self._state_dir:
+            running = self._state_dir.running()
+            return running.cluster_config if running else self._state_dir.cluster_config()
         with suppress(OSError):
             if self._path:
-                return (status := self._path.stat()).st_mtime_ns, status.st_size
+                status = self._path.stat()
+                return status.st_mtime_ns, status.st_size
         return None
 
     def _read(self) -> Scheduler | None:
@@ -93,7 +100,7 @@ class Placement:
 
 
 def _allocation_file(conf: Path | None, site: Properties) -> Path | None:
-    """A copy of a cluster's files may name it by its path over there, or lack it."""
+    """Find Fair's allocation file. A copy of a cluster's files may name it by its path over there, or lack it."""
     if not conf or not (site.text(CLASS) or "").endswith("FairScheduler"):
         return None
     named = conf / (site.text(ALLOCATION_FILE) or FAIR_FILE).removeprefix("file://")

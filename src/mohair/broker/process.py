@@ -1,4 +1,4 @@
-"""A broker belongs to the process that made it."""
+"""Ties a broker to the process that made it."""
 
 import os
 
@@ -6,7 +6,10 @@ from mohair.model.errors import InputError
 
 
 class OwnProcess:
-    """A forked child has a copy of the books and shares the sockets, so it would hand out room a second time."""
+    """Detects a fork.
+
+    A forked child has a copy of the state and shares the sockets, so it would hand out room a second time.
+    """
 
     def __init__(self) -> None:
         self._pid = os.getpid()

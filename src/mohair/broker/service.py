@@ -13,15 +13,14 @@ from starlette.routing import compile_path
 from mohair.broker import api, openapi
 from mohair.broker.core import checks
 from mohair.broker.core.errors import BrokerError, Code
-from mohair.broker.core.meters import Timer
 from mohair.broker.credentials import Callers
-from mohair.broker.metrics import ServiceMeters
-from mohair.broker.routes import ROUTES, Call, NotFoundError, Route
+from mohair.broker.metrics import ServiceMetrics
+from mohair.broker.routes import ROUTES, ApiRequest, NotFoundError, Route
 from mohair.broker.shell import Shell
 from mohair.net.http_middleware import HttpRules, Receive, Scope, Send
 from mohair.net.http_server import HttpServer
 
-_FAREWELL_S = 2  # For the streams to carry their last events.
+_LAST_EVENTS_S = 2  # For the streams to carry their last events.
 _STATUSES = {
     Code.INTERNAL: 500,
     Code.UNKNOWN_HANDLE: 404,
@@ -43,9 +42,12 @@ async def serving(
     note: Callable[[str], None] = log.info,
     is_active: Callable[[], bool] = lambda: True,
 ) -> AsyncIterator[None]:
-    """`users` has each token's user. Nobody is served until the broker has started."""
+    """Start the broker, and then serve it on `listener` for the length of the block.
+
+    `users` has each token's user.
+    """
     callers = Callers(users, shell.settings.admins)
-    server = HttpServer(lambda: _Application(shell, callers, is_active), HttpRules(credential=callers.tokens or None))
+    server = HttpServer(lambda: _BrokerApp(shell, callers, is_active), HttpRules(credential=callers.tokens or None))
     await shell.start(note)
     try:
         await server.start(listener)
@@ -54,24 +56,23 @@ async def serving(
         try:
             await shell.stop()
         finally:
-            await server.close(_FAREWELL_S)
+            await server.close(_LAST_EVENTS_S)
 
 
-class _Application:
-    """Plain ASGI, since a framework's layers would take longer than the call that they carry."""
+class _BrokerApp:
+    """The service as plain ASGI, since a framework's layers would take longer than the call that they carry."""
 
     def __init__(self, shell: Shell, callers: Callers, is_active: Callable[[], bool]) -> None:
         self._is_active = is_active
         self._shell = shell
         self._callers = callers
-        self._meters = ServiceMeters()
-        self._meters.calls = {route.answer.__name__: Timer() for route in ROUTES}
+        self._metrics = ServiceMetrics(route.answer.__name__ for route in ROUTES)
         self._routes = [(compile_path(route.path)[0], route) for route in ROUTES]
         self._description = openapi.description()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            answer = await self._answer(scope, (await receive())["body"])  # The guard has read it whole.
+            answer = await self._answer(scope, (await receive())["body"])  # The middleware has read it whole.
             status = 204 if answer is None else 200
         except BrokerError as error:
             status = 404 if isinstance(error, NotFoundError) else _STATUSES.get(error.code, 400)
@@ -93,22 +94,22 @@ class _Application:
         method, path = "GET" if scope["method"] == "HEAD" else scope["method"], scope["path"]
         for pattern, route in self._routes:
             if route.method == method and (match := pattern.match(path)):
-                return await self._follow(route, match.groupdict(), scope, body)
+                return await self._dispatch(route, match.groupdict(), scope, body)
         if (method, path) == ("GET", "/openapi.json"):
             return self._description
-        raise NotFoundError(Code.ILLEGAL_ARGUMENT, f"there is no {method} {checks.shown(path)}; see /openapi.json")
+        raise NotFoundError(f"there is no {method} {checks.shown(path)}; see /openapi.json")
 
-    async def _follow(self, route: Route, names: dict[str, str], scope: Scope, body: bytes) -> object:
+    async def _dispatch(self, route: Route, names: dict[str, str], scope: Scope, body: bytes) -> object:
         began = time.perf_counter()
         try:
-            # The last such header, which is the one that the guard has checked.
+            # The last such header, which is the one that the request filter has checked.
             caller = self._callers.identify(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
             if route.for_admins and not caller.admin:
                 raise BrokerError(Code.NOT_OWNER, f"this is for admins, and {caller.name} is not in admin.users")
             given = _decode(body, route.takes) if route.takes else None
-            return await route.answer(Call(self._shell, self._meters, scope, caller, given, **names))
+            return await route.answer(ApiRequest(self._shell, self._metrics, scope, caller, given, **names))
         finally:
-            self._meters.calls[route.answer.__name__].observe(time.perf_counter() - began)
+            self._metrics.calls[route.answer.__name__].add(time.perf_counter() - began)
 
 
 def _decode(body: bytes, kind: type) -> object:

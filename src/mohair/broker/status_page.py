@@ -14,7 +14,7 @@ from mohair.system.common import now_ms
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 
-_MOST_ROWS = 500
+_MAX_ROWS = 500
 
 
 def render(overview: Overview, filtered: bool) -> str:
@@ -22,7 +22,7 @@ def render(overview: Overview, filtered: bool) -> str:
         overview=overview,
         filtered=filtered,
         owners={each: client for client in overview.clients for each in client.reservations},
-        most=_MOST_ROWS,
+        max_rows=_MAX_ROWS,
         version=__version__,
         now=time.strftime("%Y-%m-%d %H:%M:%S %Z"),
         age=lambda then_ms: format_ms(max(now_ms() - then_ms, 0)),

@@ -14,24 +14,17 @@ from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Node
 from mohair.broker.core.settings import Settings
 from mohair.broker.yarn_master import NodeTable, YarnMaster, first_line
-from mohair.client import (
-    ApplicationId,
-    ApplicationNotFoundError,
-    ApplicationReport,
-    ApplicationState,
-    AsyncClusterClient,
-    MohairError,
-    NodeState,
-    Registration,
-    Resource,
-    Submission,
-    UnreachableError,
-    UnsupportedCallError,
-    WaitTimeoutError,
-)
-from mohair.client.cluster import session_of
+from mohair.client.cluster import AsyncClusterClient, session_of
+from mohair.config import hadoop_defaults
 from mohair.config.properties import read_directory
+from mohair.model import errors
 from mohair.model.capabilities import Capability
+from mohair.model.declarations import Setting
+from mohair.model.errors import MohairError
+from mohair.model.ids import ApplicationId
+from mohair.model.records import ApplicationReport, ApplicationState, NodeState, Registration
+from mohair.model.requests import Submission
+from mohair.model.resources import Resource
 from mohair.system import host
 
 APPLICATION_TYPE = "MOHAIR_BROKER"
@@ -46,15 +39,15 @@ log = logging.getLogger(__name__)
 
 
 class YarnConnector:
-    """Making one reads files, and so may block."""
+    """A `Connector` for a YARN cluster. Making one reads files, and so may block."""
 
     def __init__(self, conf: Path, settings: Settings) -> None:
         self._settings = settings
         self._site = read_directory(conf, "core-site.xml", "yarn-site.xml")
         self._cluster = AsyncClusterClient(conf, user=settings.cluster_user or None)
-        self._table = NodeTable(by_port=self._site.flag("yarn.scheduler.include-port-in-node-name", False))
-        self._is_mohair = False
-        self._strays: set[ApplicationId] = set()
+        self._table = NodeTable(by_port=self._site.get(hadoop_defaults.PORT_IN_NODE_NAME))
+        self._is_mohair = False  # It decides the default minimum size, which differs between the two.
+        self._to_kill: set[ApplicationId] = set()
         # Hadoop takes only short tags in ASCII, and may put them in lower case.
         deployment = settings.cluster_id or f"on {socket.gethostname()}"
         self._tag = f"mohair.broker={hashlib.sha256(deployment.encode(errors='replace')).hexdigest()[:16]}"
@@ -69,7 +62,7 @@ class YarnConnector:
 
     async def nodes(self) -> Sequence[Node]:
         reports = await self._cluster.nodes([NodeState.RUNNING])
-        for application in list(self._strays):
+        for application in list(self._to_kill):
             await self._discard(application)
         return self._table.update(reports)
 
@@ -107,7 +100,11 @@ class YarnConnector:
         await self._cluster.close()
 
     def _is_left_over(self, report: ApplicationReport) -> bool:
-        """A named deployment has one broker. Without a name, several may share a machine, so the living are spared."""
+        """Whether an application belongs to an earlier broker of this deployment.
+
+        A named deployment has one broker. Without a name, several may share a machine, so those still running are
+        spared.
+        """
         if self._tag not in report.tags or report.user != self._cluster.user:
             return False
         process = next((tag for tag in report.tags if tag.startswith(_PROCESS_TAG)), "")
@@ -115,29 +112,34 @@ class YarnConnector:
         return bool(self._settings.cluster_id) or not pid.isdecimal() or _process_tag(int(pid)) != process
 
     async def _discard(self, application: ApplicationId) -> None:
-        """If the cluster cannot be reached now, this is tried again with each list of nodes."""
-        self._strays.add(application)
+        """Kill an application. If the cluster cannot be reached now, this is tried again with each list of nodes."""
+        self._to_kill.add(application)
         try:
             await self._cluster.kill(application, "its broker has no more use for it")
-        except UnreachableError:
+        except errors.UnreachableError:
             return
         except MohairError as error:
-            if not isinstance(error, ApplicationNotFoundError):
+            if not isinstance(error, errors.ApplicationNotFoundError):
                 log.warning("could not kill %s: %s", application, first_line(error))
-        self._strays.discard(application)
+        self._to_kill.discard(application)
 
     def _limits(self, registration: Registration, gangs: bool) -> Limits:
-        """No manager tells its minimum, so it is read from the client's files. The core corrects one that is low."""
+        """Work out the sizes that a queue grants.
+
+        No manager tells its minimum, so it is read from the client's files. The core corrects one that is too low.
+        """
         site, scheduler = self._site, self._site.text("yarn.resourcemanager.scheduler.class") or ""
-        usual_mib = 1 if self._is_mohair and not scheduler and registration.counts_vcores else 1024
-        minimum_mib = site.whole("yarn.scheduler.minimum-allocation-mb", usual_mib, 0)
-        minimum_vcores = site.whole("yarn.scheduler.minimum-allocation-vcores", 1, 0)
+        unconfigured = self._is_mohair and not scheduler and registration.counts_vcores
+        minimum = hadoop_defaults.MIN_MIB
+        minimum_mib = 1 if unconfigured and not site.text(minimum.key) else site.get(minimum)
+        minimum_vcores = site.get(hadoop_defaults.MIN_VCORES)
         increment = Resource(minimum_mib, minimum_vcores)
         if scheduler.endswith("FairScheduler"):
-            increment = Resource(self._increment("memory-mb", "mb", 1024), self._increment("vcores", "vcores", 1))
+            step_mib = self._increment("memory-mb", hadoop_defaults.INCREMENT_MIB)
+            increment = Resource(step_mib, self._increment("vcores", hadoop_defaults.INCREMENT_VCORES))
         if self._is_mohair:
             minimum_mib = max(minimum_mib, 1)
-        elif any(site.flag(f"yarn.nodemanager.{kind}-check-enabled", True) for kind in ("pmem", "vmem")):
+        elif site.get(hadoop_defaults.PMEM_CHECK) or site.get(hadoop_defaults.VMEM_CHECK):
             minimum_mib = max(minimum_mib, _PLACEHOLDER_MIB)
         return Limits(
             maximum=Resource(registration.maximum.memory_mib, registration.maximum.vcores),
@@ -147,28 +149,26 @@ class YarnConnector:
             gangs=gangs,
         )
 
-    def _increment(self, resource: str, old_unit: str, usual: int) -> int:
+    def _increment(self, resource: str, older: Setting[int]) -> int:
+        """Fair's step for one resource type, or else the value of the `older` setting."""
         text = self._site.text(f"yarn.resource-types.{resource}.increment-allocation") or ""
-        return (
-            int(text)
-            if text.isdecimal()
-            else self._site.whole(f"yarn.scheduler.increment-allocation-{old_unit}", usual)
-        )
+        return int(text) if text.isdecimal() else self._site.get(older)
 
 
 def _process_tag(pid: int) -> str:
-    """For a process that has ended, it differs from what it was, even if the pid is in use again."""
+    """The tag that names a broker's process. It changes when the process ends, even if the pid is used again."""
     started = host.start_time(pid) if host.command_line(pid) else None
     return f"{_PROCESS_TAG}{pid}-{started}".lower()
 
 
 def _refusal(error: MohairError, stage: Code, queue: str) -> BrokerError:
+    """The error for a master that could not start. `stage` is the code unless the error shows a better one."""
     why = first_line(error)
-    if isinstance(error, UnreachableError):
+    if isinstance(error, errors.UnreachableError):
         stage = Code.CANNOT_CONNECT
-    elif isinstance(error, WaitTimeoutError):
+    elif isinstance(error, errors.WaitTimeoutError):
         stage = Code.MASTER_TIMED_OUT
-    elif isinstance(error, UnsupportedCallError):
+    elif isinstance(error, errors.UnsupportedCallError):
         stage, why = Code.NO_MASTER_TOKEN, "under Kerberos the broker must act for a user; set yarn.hadoop.user.name"
     elif _DENIED.search(why):
         stage = Code.USER_NOT_ALLOWED

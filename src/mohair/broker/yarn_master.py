@@ -5,37 +5,26 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from mohair.broker.core.cluster import Ended, Granted, Limits, News, Order, Refused, Warned
+from mohair.broker.core.cluster import Ended, Granted, Limits, MasterUpdate, Order, Refused, Warned
 from mohair.broker.core.records import Locality, Node
 from mohair.broker.core.settings import Settings
-from mohair.client import (
-    Allocation,
-    AskKey,
-    AsyncMasterClient,
-    AsyncNodeClient,
-    AttemptNotFoundError,
-    Container,
-    ExitStatus,
-    FinalStatus,
-    InvalidResourceRequestError,
-    Launch,
-    MohairError,
-    NodeId,
-    NodeReport,
-    Resource,
-    UnreachableError,
-)
-from mohair.model.resources import NOTHING
+from mohair.client import AsyncMasterClient, AsyncNodeClient
+from mohair.model.errors import AttemptNotFoundError, InvalidResourceRequestError, MohairError, UnreachableError
+from mohair.model.ids import NodeId
+from mohair.model.records import Allocation, Container, ExitStatus, FinalStatus, NodeReport
+from mohair.model.requests import AskKey, Launch
+from mohair.model.resources import NOTHING, Resource
+from mohair.net.backoff import backoff
 from mohair.net.tasks import Background
 
 _PLACEHOLDER = Launch("exec sleep 315360000", limit_memory=False)  # Ten years.
 _PRIORITIES = {Locality.MUST: 1, Locality.PREFERRED: 2, Locality.DONT_CARE: 3}
 _WAIT_S = 10
-_RETRY_S = 0.5
+_RETRY_S = 0.25, 2  # The first pause while the manager is unreachable, and the longest.
 
 
 def first_line(error: object) -> str:
-    """Hadoop's messages often go on with a stack trace."""
+    """An error's first line, since Hadoop's messages often go on with a stack trace."""
     return str(error).strip().partition("\n")[0][:500]
 
 
@@ -50,6 +39,7 @@ class NodeTable:
         return str(node) if self.by_port else node.host
 
     def update(self, reports: Sequence[NodeReport]) -> list[Node]:
+        """Replace the table, and return its nodes as the core sees them."""
         self.reports = {}
         for report in reports:
             self.reports.setdefault(self.name(report.id), []).append(report)
@@ -60,7 +50,10 @@ class NodeTable:
 
 
 class YarnMaster:
-    """`discard` kills its application. The master client renews its token in place, so there is no end to its term."""
+    """A `Master` that is an unmanaged YARN application.
+
+    `discard` kills the application. The master client renews its token in place, so it can run for ever.
+    """
 
     def __init__(
         self,
@@ -73,41 +66,42 @@ class YarnMaster:
         self.limits = limits
         self._client = client
         self._table = table
-        self._patience_s = settings.cluster_timeout_ms / 1000
+        self._timeout_s = settings.cluster_timeout_ms / 1000
         self._discard = discard
         self._nodes = AsyncNodeClient(client.node_tokens, leave_running=True)
         self._launchers = asyncio.Semaphore(settings.launchers)
         self._work = Background()
-        self._tell: Callable[[Sequence[News]], None] = lambda news: None
+        self._tell: Callable[[Sequence[MasterUpdate]], None] = lambda updates: None
         self._keys: dict[int, AskKey] = {}
         self._orders: dict[AskKey, deque[int]] = {}
         self._held: dict[str, Container] = {}
         self._launched: set[str] = set()
 
-    async def run(self, tell: Callable[[Sequence[News]], None]) -> None:
+    async def run(self, tell: Callable[[Sequence[MasterUpdate]], None]) -> None:
         self._tell = tell
         loop = asyncio.get_running_loop()
-        failing_since = None
+        failing_since, pauses = None, backoff(*_RETRY_S)
         while True:
             try:
-                news = self._read(await self._client.allocate(wait=0 if failing_since else _WAIT_S))
+                updates = self._updates(await self._client.allocate(wait=0 if failing_since else _WAIT_S))
             except InvalidResourceRequestError as error:
                 dropped = [key for key in self._orders if not self._client.wanted(key)]
-                news = [Refused(order, first_line(error)) for key in dropped for order in self._forget(key)]
+                updates = [Refused(order, first_line(error)) for key in dropped for order in self._forget(key)]
             except AttemptNotFoundError:  # Hadoop's words for it are about a cache of its own.
                 raise MohairError("its application was killed, or the cluster has stopped or restarted") from None
             except UnreachableError:
                 failing_since = failing_since or loop.time()
-                if loop.time() - failing_since >= self._patience_s:
+                if loop.time() - failing_since >= self._timeout_s:
                     raise
-                await asyncio.sleep(_RETRY_S)
+                await asyncio.sleep(next(pauses))
                 continue
-            failing_since = None
-            if news:
-                tell(news)
+            if failing_since:
+                failing_since, pauses = None, backoff(*_RETRY_S)
+            if updates:
+                tell(updates)
 
     def place(self, orders: Sequence[Order], gang: bool) -> None:
-        """Each order outside a gang is an ask of its own, so that it can be cancelled alone."""
+        """Ask for containers. Each order outside a gang is an ask of its own, so that it can be cancelled alone."""
         for batch in [orders] if gang else ([order] for order in orders):
             try:
                 self._ask(batch, gang)
@@ -120,7 +114,7 @@ class YarnMaster:
             self._forget(key)
 
     def give_back(self, container: str) -> None:
-        """The manager is told at once. The node is too, since it would hear only at its next heartbeat."""
+        """Release a container, and stop it on its node, which would otherwise hear only at its next heartbeat."""
         if held := self._held.pop(container, None):
             self._client.release(held.id)
             if container in self._launched:
@@ -167,8 +161,9 @@ class YarnMaster:
             del self._keys[number]
         return numbers
 
-    def _read(self, allocation: Allocation) -> list[News]:
-        news: list[News] = []
+    def _updates(self, allocation: Allocation) -> list[MasterUpdate]:
+        """Turn an `allocate` response into updates for the core, and launch what was granted."""
+        updates: list[MasterUpdate] = []
         for container in allocation.granted:
             if not (numbers := self._orders.get(container.key)):  # Cancelled while the answer was on its way.
                 self._client.release(container.id)
@@ -179,15 +174,16 @@ class YarnMaster:
                 del self._orders[container.key]
             self._held[name] = container
             self._work.start(self._launch(name, container))
-            news.append(Granted(order, name, self._table.name(container.node), Resource(size.memory_mib, size.vcores)))
-        news += [Warned(name) for name in map(str, allocation.warned) if name in self._held]
+            node = self._table.name(container.node)
+            updates.append(Granted(order, name, node, Resource(size.memory_mib, size.vcores)))
+        updates += [Warned(name) for name in map(str, allocation.warned) if name in self._held]
         for status in allocation.completed:
             self._nodes.forget(status.id)
             if self._held.pop(name := str(status.id), None):
                 self._launched.discard(name)
                 why = first_line(status.diagnostics) or f"exit status {status.exit_status}"
-                news.append(Ended(name, status.exit_status == ExitStatus.PREEMPTED, f"{name} ended: {why}"))
-        return news
+                updates.append(Ended(name, status.exit_status == ExitStatus.PREEMPTED, f"{name} ended: {why}"))
+        return updates
 
     async def _launch(self, name: str, container: Container) -> None:
         async with self._launchers:

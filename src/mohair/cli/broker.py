@@ -1,4 +1,4 @@
-"""`mohair broker`: the service, and the commands that look after one."""
+"""`mohair broker`: the service, and the commands that administer one."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,7 +79,8 @@ def status(url: str | None, as_json: bool) -> None:
     queues = [(q.name, q.placed, q.queued, q.waiting, q.cached, f"{q.hit_ratio_1m:.0%}") for q in overview.queues]
     clients = [(c.handle, c.caller, c.address or "-", len(c.reservations)) for c in overview.clients]
     reservations = [
-        (r.id, r.status + " (queued)" * r.queued, r.user, r.queue, len(r.parts)) for r in overview.reservations
+        (r.id, f"{r.status} (queued)" if r.queued else r.status, r.user, r.queue, len(r.parts))
+        for r in overview.reservations
     ]
     print_text(f"{count_of(len(overview.nodes), 'node')}, {count_of(len(reservations), 'reservation')}")
     for heads, rows in (

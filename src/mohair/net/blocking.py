@@ -1,7 +1,10 @@
 """Derives a blocking class from one for asyncio.
 
-Every call runs on one shared event loop in a background thread. So a blocking object is safe to use from many
-threads, and from inside another running loop, as in a notebook.
+There are two ways. With `blocking_method`, every call runs on one shared event loop in a background thread. So a
+blocking object is safe to use from many threads, and from inside another running loop, as in a notebook.
+
+Where that hop costs too much, `inline_method` runs the call on the caller's own thread. The inner object must then
+be safe for threads itself, and wait by blocking, so that its coroutines never suspend.
 """
 
 import asyncio
@@ -9,7 +12,7 @@ import functools
 import inspect
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 
@@ -19,6 +22,7 @@ class Closeable(Protocol):
 
 P = ParamSpec("P")
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 Inner = TypeVar("Inner", bound=Closeable)
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # By pid, since a forked child has no threads.
@@ -42,6 +46,15 @@ def run_blocking(call: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()  # After Ctrl-C, the call must not go on behind the caller's back.
+
+
+def run_inline(call: Awaitable[T]) -> T:
+    """Run a coroutine that never suspends, on this thread and with no event loop."""
+    try:
+        next(call.__await__())
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise RuntimeError(f"{call!r} waits for an event loop, and has none")
 
 
 class Blocking(Generic[Inner]):
@@ -78,6 +91,43 @@ def blocking_method(method: Callable[..., Any]) -> Callable[..., Any]:
         return run_blocking(on_loop())
 
     return wrapper
+
+
+@overload
+def inline_method(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]: ...
+@overload
+def inline_method(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], T]: ...
+def inline_method(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that runs the inner object's `method`, a coroutine function or a plain one, with `run_inline`."""
+    return inline_factory(method, None)
+
+
+def inline_factory(
+    method: Callable[Concatenate[Any, P], object], wrap: type[T] | None
+) -> Callable[Concatenate[Any, P], T]:
+    """An `inline_method` whose result is an object for asyncio, which it passes to the blocking class `wrap`."""
+    is_async = inspect.iscoroutinefunction(method)
+
+    @functools.wraps(method)
+    def wrapper(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        outcome: Any = method(self._inner, *args, **kwargs)
+        result = run_inline(outcome) if is_async else outcome
+        return wrap(result) if wrap else result  # type: ignore[call-arg]
+
+    if wrap:
+        wrapper.__annotations__ = method.__annotations__ | {"return": wrap}
+        wrapper.__dict__["__signature__"] = inspect.signature(method).replace(return_annotation=wrap)
+    return wrapper
+
+
+def described_as(twin: object) -> Callable[[F], F]:
+    """Give a method that is written by hand the docstring of its twin for asyncio."""
+
+    def describe(method: F) -> F:
+        method.__doc__ = twin.__doc__
+        return method
+
+    return describe
 
 
 def inner_property(attribute: Any) -> Any:

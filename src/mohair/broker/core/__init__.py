@@ -1,7 +1,12 @@
-"""The broker's decisions. `Core.step` takes the time and an input, and returns an answer and effects.
+"""The broker's decisions. `Core.step` takes the time and one of `inputs`, and returns an answer and `effects`.
 
-A reservation has parts, each on one node. A part is made of containers: `sizing` says which, and `supply`
-finds them in the cache or asks the cluster. `statuses` follows what becomes of them. `admission` lets
-reservations in, `deadlock` frees those that block one another, and `clients` and `queues` keep the owners
-and the masters. Nothing here has a socket, a clock or randomness of its own.
+Nothing here has a socket, a clock or randomness of its own.
+
+A reservation has parts, each on one node. A part is made of containers: `chunks` says which, and `supply` finds
+them in the cache or orders them from the cluster. `statuses` follows what becomes of them. `admission` lets
+reservations in after `checks`, `deadlock` and `stalls` free those that block one another, and `clients` and
+`queues` keep the owners and the masters.
+
+The records are in `state`, whose `indexes` are recomputed by `validate`. Clients see `records`, which `reports`
+makes, and a connector speaks in the types of `cluster`.
 """

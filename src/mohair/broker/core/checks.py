@@ -1,21 +1,21 @@
-"""Whether asks are well formed, and could ever be granted. Nothing here changes the books."""
+"""Checks that asks are well formed, and could ever be granted. Nothing here changes the state."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from mohair.broker.core.chunks import ChunkPlanner, Plan, total
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Ask, Locality
-from mohair.broker.core.sizing import Plan, Sizing, total
+from mohair.broker.core.settings import MAX_INT
 from mohair.broker.core.state import Part, Queue, State
 from mohair.model.errors import InputError
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.units import parse_mib
 
-MOST_ASKS = 10_000
+MAX_ASKS = 10_000
 
 _ID = re.compile(r"[A-Za-z0-9][\w:.-]{0,127}", re.ASCII)
-_LARGEST = (1 << 31) - 1
 _LOCALITIES = {locality.value: locality for locality in Locality}
 _NODE_TOTAL = Code.OVER_NODE_VCORES, Code.OVER_NODE_MEMORY
 _MAXIMUM = Code.OVER_MAXIMUM_VCORES, Code.OVER_MAXIMUM_MEMORY
@@ -29,7 +29,12 @@ def illegal(message: str) -> BrokerError:
 
 
 def shown(value: object) -> str:
-    return text if len(text := repr(value)) <= 80 else text[:77] + "..."
+    """A caller's value for a message: its `repr`, cut short."""
+    try:
+        text = repr(value)
+    except ValueError:  # An integer with too many digits.
+        return "too long to show"
+    return text if len(text) <= 80 else text[:77] + "..."
 
 
 def require_id(value: object, what: str) -> None:
@@ -43,9 +48,9 @@ def require_name(value: object, what: str) -> None:
 
 
 def read_asks(state: State, asks: Sequence[Ask]) -> list[Ask]:
-    """Each with its id, its memory in MiB, and its node's own name."""
-    if not isinstance(asks, list | tuple) or not 0 < len(asks) <= MOST_ASKS:
-        raise illegal(f"asks must be a list of 1 to {MOST_ASKS:,} asks")
+    """Check the asks, and return each with its id, its memory in MiB, and its node's own name."""
+    if not isinstance(asks, list | tuple) or not 0 < len(asks) <= MAX_ASKS:
+        raise illegal(f"asks must be a list of 1 to {MAX_ASKS:,} asks")
     read = [_read_ask(state, ask, position) for position, ask in enumerate(asks)]
     if len(read) > 1 and len({ask.id for ask in read}) < len(read):
         raise illegal("two of the asks have the same id")
@@ -57,53 +62,49 @@ def size_of(ask: Ask) -> Resource:
     return Resource(ask.memory, ask.vcores)
 
 
-def require_nodes(state: State, asks: Sequence[Ask], beside: Sequence[Part]) -> None:
+def require_nodes(state: State, asks: Sequence[Ask], related: Sequence[Part]) -> None:
+    """Refuse asks whose nodes are unknown, or too small for them and the `related` parts together."""
     for ask in asks:
         if ask.node not in state.nodes:
-            known = ", ".join([*state.nodes][:3]) + ", ..." * (len(state.nodes) > 3)
+            known = ", ".join([*state.nodes][:3]) + (", ..." if len(state.nodes) > 3 else "")
             raise BrokerError(Code.UNKNOWN_NODE, f"no node is named {shown(ask.node)}; there are: {known or 'none'}")
-    sized = [(ask, size_of(ask)) for ask in asks] + [(part.ask, part.size) for part in beside]
+    sized = [(ask, size_of(ask)) for ask in asks] + [(part.ask, part.size) for part in related]
     _require_room(state, sized, "the asks")
 
 
-def plan(state: State, queue: Queue, asks: Sequence[Ask], beside: Sequence[Part]) -> list[Plan]:
-    """The containers for each ask. If chunks would overfill a node by what they add, larger ones are tried."""
-    sizing = queue.sizing
-    assert sizing
+def plan(state: State, queue: Queue, asks: Sequence[Ask], related: Sequence[Part]) -> list[Plan]:
+    """Choose the containers for each ask. If chunks would overfill a node by what they add, larger ones are tried."""
+    planner = queue.planner
+    assert planner
     if not queue.settings.normalizes:
-        return _plan(state, sizing, asks, beside, lambda ask: sizing.whole(size_of(ask)))
+        return _checked(state, planner, asks, related, [planner.whole(size_of(ask)) for ask in asks])
     try:
-        return _plan(
-            state,
-            sizing,
-            asks,
-            beside,
-            lambda ask: (sizing.chunks if ask.locality is Locality.MUST else sizing.fewest)(size_of(ask)),
-        )
+        plans = [(planner.chunks if ask.locality is Locality.MUST else planner.fewest)(size_of(ask)) for ask in asks]
+        return _checked(state, planner, asks, related, plans)
     except BrokerError as error:
         if error.code in _MAXIMUM:
             raise
-    return _plan(state, sizing, asks, beside, lambda ask: sizing.fewest(size_of(ask)))
+    return _checked(state, planner, asks, related, [planner.fewest(size_of(ask)) for ask in asks])
 
 
-def _plan(
-    state: State, sizing: Sizing, asks: Sequence[Ask], beside: Sequence[Part], cut: Callable[[Ask], Plan]
+def _checked(
+    state: State, planner: ChunkPlanner, asks: Sequence[Ask], related: Sequence[Part], plans: list[Plan]
 ) -> list[Plan]:
-    plans = [cut(ask) for ask in asks]
+    """Return the plans, or refuse them if a container is over the maximum or a node would be overfilled."""
     for ask, containers in zip(asks, plans, strict=True):
         capacity = state.nodes[ask.node].capacity
         for size, _ in containers:
-            if not size.fits_in(sizing.limits.maximum):
-                raise _excess(size, sizing.limits.maximum, _MAXIMUM, "a container would have", "the maximum is")
-            if ask.locality is Locality.MUST and not sizing.counted(size).fits_in(capacity):
+            if not size.fits_in(planner.limits.maximum):
+                raise _excess(size, planner.limits.maximum, _MAXIMUM, "a container would have", "the maximum is")
+            if ask.locality is Locality.MUST and not planner.counted(size).fits_in(capacity):
                 raise _excess(size, capacity, _NODE_CONTAINER, "a container would have", f"{ask.node} has")
-    planned = [*zip(asks, plans, strict=True), *((part.ask, part.plan) for part in beside)]
-    _require_room(state, [(ask, sizing.counted(total(each))) for ask, each in planned], "once rounded up, the asks")
+    planned = [*zip(asks, plans, strict=True), *((part.ask, part.plan) for part in related)]
+    _require_room(state, [(ask, planner.counted(total(each))) for ask, each in planned], "once rounded up, the asks")
     return plans
 
 
 def _require_room(state: State, sized: Iterable[tuple[Ask, Resource]], what: str) -> None:
-    """What must be on a node has to fit it together. What may go anywhere has to fit some node."""
+    """Refuse what could never fit: all that must be on a node together, and the rest each on some node."""
     sums: dict[str, Resource] = {}
     for ask, size in sized:
         if not (node := state.nodes.get(ask.node)):
@@ -117,7 +118,11 @@ def _require_room(state: State, sized: Iterable[tuple[Ask, Resource]], what: str
 
 
 def _excess(size: Resource, room: Resource, codes: tuple[Code, Code], before: str, after: str) -> BrokerError:
-    return BrokerError(codes[size.vcores <= room.vcores], f"{before} {size}, and {after} {room}")
+    """The error for a size that is over `room`. `codes` has the code for vcores, then that for memory."""
+    vcores_code, memory_code = codes
+    return BrokerError(
+        vcores_code if size.vcores > room.vcores else memory_code, f"{before} {size}, and {after} {room}"
+    )
 
 
 def _read_ask(state: State, ask: Ask, position: int) -> Ask:
@@ -128,8 +133,8 @@ def _read_ask(state: State, ask: Ask, position: int) -> Ask:
     except InputError as error:
         raise illegal(f"asks[{position}].memory: {error}") from None
     for name, amount in (("memory", memory), ("vcores", ask.vcores)):
-        if type(amount) is not int or not 0 <= amount <= _LARGEST:
-            raise illegal(f"asks[{position}].{name} is {shown(amount)}; use a whole number from 0 to {_LARGEST}")
+        if type(amount) is not int or not 0 <= amount <= MAX_INT:
+            raise illegal(f"asks[{position}].{name} is {shown(amount)}; use a whole number from 0 to {MAX_INT}")
     if not memory and not ask.vcores:
         raise illegal(f"asks[{position}] has neither memory nor vcores")
     if not isinstance(ask.locality, str) or not (locality := _LOCALITIES.get(ask.locality)):
@@ -142,7 +147,10 @@ def _read_ask(state: State, ask: Ask, position: int) -> Ask:
 
 
 def node_name(state: State, given: str) -> str:
-    """A service knows a machine by its own port there, so any port will do for a host's only node."""
+    """The name by which the broker knows a node.
+
+    A service knows a machine by its own port there, so any port will do for a host's only node.
+    """
     if given in state.nodes:
         return given
     return state.only_node_of_host.get(host_of(given), given)

@@ -1,4 +1,7 @@
-"""Who owns reservations. Ids and addresses are each caller's own, so one cannot displace another's clients."""
+"""Registers and drops the clients that own reservations.
+
+Ids and addresses are each caller's own, so one caller cannot displace another's clients.
+"""
 
 from mohair.broker.core import checks, statuses
 from mohair.broker.core.effects import CloseStream, OpenStream
@@ -10,6 +13,7 @@ from mohair.model.units import format_ms
 
 
 def register(state: State, call: Register) -> str:
+    """Register a client, and return its handle. A new id at a used address replaces the client that was there."""
     checks.require_id(call.client_id, "the client's id")
     if call.address != "":
         checks.require_name(call.address, "address")
@@ -39,7 +43,8 @@ def unregister(state: State, call: Unregister) -> None:
         drop(state, client, Cause.CLIENT, "the client has closed")
 
 
-def heard_from(state: State, caller: Caller, handle: str) -> Client:
+def renew_lease(state: State, caller: Caller, handle: str) -> Client:
+    """Return the caller's client with this handle, and record that it has called."""
     client = state.clients.get(handle)
     if not client or client.caller != caller.name:
         raise BrokerError(Code.UNKNOWN_HANDLE, "this client is not registered; register again, and reserve afresh")
@@ -47,15 +52,16 @@ def heard_from(state: State, caller: Caller, handle: str) -> Client:
     return client
 
 
-def drop_silent(state: State) -> None:
+def drop_expired(state: State) -> None:
     lease_ms = state.settings.lease_ms
     for client in [c for c in state.clients.values() if c.leased and state.now_ms - c.heard_ms > lease_ms]:
-        state.meters.clients_lost += 1
+        state.metrics.clients_lost += 1
         drop(state, client, Cause.BROKER, f"the client was silent for {format_ms(lease_ms)}")
 
 
 def drop(state: State, client: Client, cause: Cause, reason: str, cache: bool = True) -> None:
+    """Release all that a client has, forget it, and close its stream."""
     statuses.end_all(state, list(client.reservations), Status.RELEASED, cause, reason, cache)
     del state.clients[client.handle], state.by_client_id[client.caller, client.id]
     state.by_address.pop((client.caller, client.address), None)
-    state.farewells.append(CloseStream(client.handle, reason))
+    state.stream_closes.append(CloseStream(client.handle, reason))

@@ -14,13 +14,13 @@ class StartMaster(Struct, frozen=True):
 
 
 class StopMaster(Struct, frozen=True):
-    """The cluster takes back all that it holds. `failure` is empty for an orderly stop."""
+    """Stop a master, so that the cluster takes back all that it holds. `failure` is empty for an orderly stop."""
 
     master: int
     failure: str = ""
 
 
-class Place(Struct, frozen=True):
+class PlaceOrders(Struct, frozen=True):
     master: int
     orders: Sequence[Order]
     gang: bool
@@ -37,6 +37,8 @@ class GiveBack(Struct, frozen=True):
 
 
 class Notify(Struct, frozen=True, gc=False):
+    """Add an event to a client's stream."""
+
     handle: str
     event: Event
 
@@ -50,5 +52,5 @@ class CloseStream(Struct, frozen=True):
     reason: str
 
 
-ForCluster = StartMaster | StopMaster | Place | Cancel | GiveBack
-Effect = ForCluster | Notify | OpenStream | CloseStream
+ClusterEffect = StartMaster | StopMaster | PlaceOrders | Cancel | GiveBack
+Effect = ClusterEffect | Notify | OpenStream | CloseStream

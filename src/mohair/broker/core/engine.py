@@ -1,4 +1,4 @@
-"""The core's one way in."""
+"""The core's entry point, which passes each input to its handler."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from mohair.broker.core import admission, checks, clients, deadlock, inputs, queues, reports, stalls, statuses, supply
 from mohair.broker.core.effects import Effect
 from mohair.broker.core.records import Cause, Status
-from mohair.broker.core.settings import Settings, full_name
+from mohair.broker.core.settings import Settings
 from mohair.broker.core.state import EvictionPolicy, State
+from mohair.model.queue_names import full_path
 
 Answer = TypeVar("Answer")
 
@@ -16,11 +17,11 @@ _BY_ADMIN = "an admin released it"
 
 
 def _admin_release(state: State, call: inputs.AdminRelease) -> list[str]:
-    unknown = [f"the queue {name} has no master" for name in call.queues if full_name(name) not in state.queues]
+    unknown = [f"the queue {name} has no master" for name in call.queues if full_path(name) not in state.queues]
     unknown += [f"there is no reservation {each}" for each in call.reservations if each not in state.reservations]
     unknown += [f"there is no client with the handle {each}" for each in call.handles if each not in state.clients]
     for name in call.queues:
-        if (queue := state.queues.get(full_name(name))) and call.cache:
+        if (queue := state.queues.get(full_path(name))) and call.cache:
             statuses.end_all(state, list(queue.reservations), Status.RELEASED, Cause.ADMIN, _BY_ADMIN)
         elif queue:
             queues.close(state, queue, Status.RELEASED, Cause.ADMIN, _BY_ADMIN)
@@ -31,22 +32,23 @@ def _admin_release(state: State, call: inputs.AdminRelease) -> list[str]:
     return unknown
 
 
-def _nodes_listed(state: State, news: inputs.NodesListed) -> None:
-    if state.nodes.keys() != (names := {node.name: checks.host_of(node.name) for node in news.nodes}).keys():
-        per_host = Counter(names.values())
-        state.only_node_of_host = {host: name for name, host in names.items() if per_host[host] == 1}
-    state.nodes = {node.name: node for node in news.nodes}
-    supply.steer(state)
+def _nodes_listed(state: State, listed: inputs.NodesListed) -> None:
+    before, state.nodes = state.nodes, {node.name: node for node in listed.nodes}
+    if state.nodes.keys() != before.keys():
+        hosts = {name: checks.host_of(name) for name in state.nodes}
+        per_host = Counter(hosts.values())
+        state.only_node_of_host = {host: name for name, host in hosts.items() if per_host[host] == 1}
+    supply.move_stalled_parts(state)
 
 
 def _tick(state: State, _: inputs.Tick) -> None:
-    clients.drop_silent(state)
+    clients.drop_expired(state)
     deadlock.bring_back_gangs(state)
     deadlock.back_off_stalled_gangs(state)
     if (late_ms := state.now_ms - state.swept_ms) >= state.settings.sweep_interval_ms:
         state.swept_ms = state.now_ms - late_ms % state.settings.sweep_interval_ms
         queues.sweep(state)
-    stalls.relieve(state)
+    stalls.relieve_stalls(state)
 
 
 def _stop(state: State, _: inputs.Stop) -> None:
@@ -57,31 +59,31 @@ def _stop(state: State, _: inputs.Stop) -> None:
         clients.drop(state, client, Cause.BROKER, reason)
 
 
-def _vet(state: State, call: inputs.Vet) -> None:
-    admission.vet(state, call)
+def _precheck(state: State, given: inputs.Precheck) -> None:
+    admission.precheck(state, given.call)
 
 
 def _renew(state: State, call: inputs.Renew) -> None:
-    clients.heard_from(state, call.caller, call.handle)
+    clients.renew_lease(state, call.caller, call.handle)
 
 
 _ON_INPUT: dict[type, Callable[[State, Any], Any]] = {
     inputs.Register: clients.register,
     inputs.Unregister: clients.unregister,
     inputs.Renew: _renew,
-    inputs.Vet: _vet,
+    inputs.Precheck: _precheck,
     inputs.Reserve: admission.reserve,
     inputs.Expand: admission.expand,
     inputs.Release: admission.release,
     inputs.LookUp: admission.look_up,
     inputs.ListNodes: lambda state, _: list(state.nodes),
-    inputs.Survey: lambda state, _: reports.overview(state),
+    inputs.GetOverview: lambda state, _: reports.overview(state),
     inputs.AdminRelease: _admin_release,
     inputs.EmptyCache: queues.empty_cache,
-    inputs.OpenQueue: lambda state, call: inputs.Starting(queues.opened(state, call.queue).master),
+    inputs.OpenQueue: lambda state, call: inputs.Starting(queues.get_or_open(state, call.queue).master),
     inputs.MasterStarted: queues.master_started,
     inputs.MasterLost: queues.master_lost,
-    inputs.Heard: queues.heard,
+    inputs.MasterUpdates: queues.master_updates,
     inputs.NodesListed: _nodes_listed,
     inputs.Tick: _tick,
     inputs.Stop: _stop,
@@ -89,25 +91,30 @@ _ON_INPUT: dict[type, Callable[[State, Any], Any]] = {
 
 
 class Core:
-    """Send a `Tick` a few times a second. A shell may read `state`."""
+    """The broker's state machine. Send it a `Tick` a few times a second. A shell may read `state`."""
 
-    def __init__(self, settings: Settings, draw: Callable[[], float], evicts: EvictionPolicy | None = None) -> None:
-        self.state = State(settings, draw, evicts)
+    def __init__(self, settings: Settings, random: Callable[[], float], evicts: EvictionPolicy | None) -> None:
+        self.state = State(settings, random, evicts)
 
-    def step(self, now_ms: int, happened: inputs.Input[Answer]) -> tuple[Answer, list[Effect]]:
-        """Raises `BrokerError`, having changed nothing, if a call is refused."""
+    def step(self, now_ms: int, given: inputs.BrokerInput[Answer]) -> tuple[Answer, list[Effect]]:
+        """Apply one input, and return its answer and effects.
+
+        A call that is refused raises `BrokerError`, having changed nothing. After any other exception the state
+        cannot be trusted.
+        """
         state = self.state
         state.now_ms = now_ms
-        answer: Answer = _ON_INPUT[type(happened)](state, happened)
+        answer: Answer = _ON_INPUT[type(given)](state, given)
         # Only now, so that nothing is handed to a reservation that the same step goes on to end.
-        while state.freed or state.thinned:
+        while state.freed or state.backlogs_to_check:
             supply.hand_over(state)
-            admission.advance_lines(state)
-        if state.crowded:
+            admission.advance_backlogs(state)
+        if state.nodes_to_check:
             supply.make_room(state)
-        if state.changes:
+        if state.pending_events:
             reports.publish(state)
         effects, state.effects = state.effects, []
-        effects += state.farewells
-        state.farewells.clear()
+        if state.stream_closes:
+            effects += state.stream_closes
+            state.stream_closes.clear()
         return answer, effects

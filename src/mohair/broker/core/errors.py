@@ -1,8 +1,9 @@
-"""Why the broker refuses a call. The numbers are those of Cloudera's Llama."""
+"""The broker's errors. The numbers of its codes are those of Cloudera's Llama."""
 
 from enum import IntEnum
 from typing import Self
 
+from mohair.broker.core.records import ReservationReport, Status
 from mohair.model.errors import MohairError
 
 
@@ -61,3 +62,19 @@ class BrokerError(MohairError):
 
     def __str__(self) -> str:
         return f"{self.message} (code {self.code:d})"
+
+
+class ReservationEndedError(MohairError):
+    """A reservation that was waited for will never be whole. `status` is that of what ended: it, or a part of it."""
+
+    status: Status
+    report: ReservationReport
+
+    def __init__(self, status: Status, report: ReservationReport) -> None:
+        super().__init__(status, report)
+        self.status = status
+        self.report = report
+
+    def __str__(self) -> str:
+        what = "the" if self.report.status.ended else "a part of the"
+        return f"{what} reservation {self.report.id} is {self.status}: {self.report.reason or 'its client released it'}"

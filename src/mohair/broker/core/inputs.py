@@ -1,28 +1,28 @@
-"""What can happen to the broker. `Input[T]` is answered with a `T`. Masters are known by number."""
+"""What can happen to the broker: its clients' calls, its masters' updates and time. Masters are known by number."""
 
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from mohair.broker.core.cluster import Limits, News
+from mohair.broker.core.cluster import Limits, MasterUpdate
 from mohair.broker.core.records import Ask, Caller, Node, Overview, ReservationReport
 
 Answer = TypeVar("Answer")
 
 
-class Input(Struct, Generic[Answer], frozen=True):
-    pass
+class BrokerInput(Struct, Generic[Answer], frozen=True):
+    """An input to the core. A `BrokerInput[T]` is answered with a `T`."""
 
 
 class Starting(Struct, frozen=True):
-    """Nothing was done. Call again once this master has started."""
+    """The answer when a queue has no master yet. Nothing was done; call again once this one has started."""
 
     master: int
 
 
-class Register(Input[str], frozen=True):
-    """Answered with the client's handle, which is `fresh_handle` if it is new. A `leased` one must keep calling."""
+class Register(BrokerInput[str], frozen=True):
+    """Register a client. The answer is its handle, `fresh_handle` if it is new. A `leased` one must keep calling."""
 
     caller: Caller
     client_id: str
@@ -31,28 +31,18 @@ class Register(Input[str], frozen=True):
     leased: bool
 
 
-class Unregister(Input[None], frozen=True):
+class Unregister(BrokerInput[None], frozen=True):
     caller: Caller
     handle: str
 
 
-class Renew(Input[None], frozen=True):
+class Renew(BrokerInput[None], frozen=True):
     caller: Caller
     handle: str
 
 
-class Vet(Input[None], frozen=True):
-    """The checks on a reservation that come before its user's queue is worked out."""
-
-    caller: Caller
-    handle: str
-    id: str
-    user: str
-    queue: str
-
-
-class Reserve(Input[ReservationReport | Starting], frozen=True):
-    """With no `user`, it is for the caller."""
+class Reserve(BrokerInput[ReservationReport | Starting], frozen=True):
+    """Make a reservation. With no `user`, it is for the caller."""
 
     caller: Caller
     handle: str
@@ -63,7 +53,13 @@ class Reserve(Input[ReservationReport | Starting], frozen=True):
     gang: bool
 
 
-class Expand(Input[ReservationReport], frozen=True):
+class Precheck(BrokerInput[None], frozen=True):
+    """Make the checks on a reservation that come before its user's queue is chosen."""
+
+    call: Reserve
+
+
+class Expand(BrokerInput[ReservationReport], frozen=True):
     caller: Caller
     handle: str
     id: str
@@ -71,30 +67,30 @@ class Expand(Input[ReservationReport], frozen=True):
     ask: Ask
 
 
-class Release(Input[ReservationReport | None], frozen=True):
-    """Answered with None if it had already ended."""
+class Release(BrokerInput[ReservationReport | None], frozen=True):
+    """Release a reservation. The answer is None if it had already ended."""
 
     caller: Caller
     handle: str
     id: str
 
 
-class LookUp(Input[ReservationReport | None], frozen=True):
+class LookUp(BrokerInput[ReservationReport | None], frozen=True):
     caller: Caller
     handle: str
     id: str
 
 
-class ListNodes(Input[list[str]], frozen=True):
+class ListNodes(BrokerInput[list[str]], frozen=True):
     pass
 
 
-class Survey(Input[Overview], frozen=True):
+class GetOverview(BrokerInput[Overview], frozen=True):
     pass
 
 
-class AdminRelease(Input[list[str]], frozen=True):
-    """Answered with a line for each item that is unknown."""
+class AdminRelease(BrokerInput[list[str]], frozen=True):
+    """Release for an admin. The answer has a line for each item that is unknown."""
 
     queues: Sequence[str] = ()
     reservations: Sequence[str] = ()
@@ -102,38 +98,41 @@ class AdminRelease(Input[list[str]], frozen=True):
     cache: bool = True
 
 
-class EmptyCache(Input[int], frozen=True):
-    """Of these queues, or of all. Answered with the number of containers that went back."""
+class EmptyCache(BrokerInput[int], frozen=True):
+    """Empty the caches of these queues, or of all. The answer is the number of containers that went back."""
 
     queues: Sequence[str] | None = None
 
 
-class OpenQueue(Input[Starting], frozen=True):
+class OpenQueue(BrokerInput[Starting], frozen=True):
     queue: str
 
 
-class MasterStarted(Input[None], frozen=True):
+class MasterStarted(BrokerInput[None], frozen=True):
     master: int
     limits: Limits
 
 
-class MasterLost(Input[None], frozen=True):
+class MasterLost(BrokerInput[None], frozen=True):
     master: int
     reason: str
 
 
-class Heard(Input[None], frozen=True):
+class MasterUpdates(BrokerInput[None], frozen=True):
     master: int
-    news: Sequence[News]
+    updates: Sequence[MasterUpdate]
 
 
-class NodesListed(Input[None], frozen=True):
+class NodesListed(BrokerInput[None], frozen=True):
     nodes: Sequence[Node]
 
 
-class Tick(Input[None], frozen=True):
+class Tick(BrokerInput[None], frozen=True):
     pass
 
 
-class Stop(Input[None], frozen=True):
+class Stop(BrokerInput[None], frozen=True):
     pass
+
+
+READ_ONLY = ListNodes, GetOverview, LookUp  # A step for one of these is never half applied.

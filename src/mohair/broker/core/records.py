@@ -8,7 +8,7 @@ from mohair.model.resources import Resource
 
 
 class Status(StrEnum):
-    """That of a reservation, or of one of its parts."""
+    """The status of a reservation, or of one of its parts."""
 
     PENDING = "PENDING"
     PARTIAL = "PARTIAL"
@@ -21,7 +21,7 @@ class Status(StrEnum):
 
     @property
     def ended(self) -> bool:
-        """Whether it is a last one."""
+        """Whether this status is final."""
         return self in _FINAL
 
 
@@ -70,7 +70,7 @@ class PartReport(Struct, frozen=True, gc=False):
 
 
 class ReservationReport(Struct, frozen=True, gc=False):
-    """`version` is the number of the last event about it. An expansion has a `parent`."""
+    """A reservation at one moment. `version` is the number of its last event. An expansion has a `parent`."""
 
     id: str
     status: Status
@@ -102,7 +102,7 @@ class Event(Struct, frozen=True, gc=False):
 
     @property
     def status(self) -> Status:
-        """The reservation's, after this event."""
+        """The reservation's status after this event."""
         return self.reservation.status
 
     @property
@@ -120,7 +120,7 @@ class Caller(Struct, frozen=True):
 
 
 class Node(Struct, frozen=True):
-    """`used` counts all that the cluster has granted there, to anyone."""
+    """A running node. `used` counts all that the cluster has granted there, to anyone."""
 
     name: str
     capacity: Resource
@@ -128,7 +128,7 @@ class Node(Struct, frozen=True):
 
 
 class ClientReport(Struct, frozen=True):
-    """`caller` is the user who registered it, and `heard_ms` the time of its last call."""
+    """A client, for admins. `caller` is the user who registered it, and `heard_ms` the time of its last call."""
 
     handle: str
     id: str
@@ -139,7 +139,10 @@ class ClientReport(Struct, frozen=True):
 
 
 class QueueReport(Struct, frozen=True, kw_only=True):
-    """`waiting` and `cached` count containers. The ratios are those found in the cache, of those needed."""
+    """A queue that has a master, for admins.
+
+    `waiting` and `cached` count containers. The ratios are those found in the cache, of those needed.
+    """
 
     name: str
     core: bool

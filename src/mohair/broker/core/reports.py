@@ -1,4 +1,4 @@
-"""The books as others see them."""
+"""Makes the frozen reports and events that clients and admins see."""
 
 from msgspec.structs import replace
 
@@ -13,30 +13,30 @@ from mohair.broker.core.records import (
     ReservationReport,
     Status,
 )
-from mohair.broker.core.settings import full_name
 from mohair.broker.core.state import Part, Queue, Reservation, State
+from mohair.model.queue_names import full_path
 
 FILTERS = ("queue", "node", "handle", "reservation")
 
 
 def publish(state: State) -> list[ReservationReport]:
-    """One event for each reservation that has changed."""
+    """Send one event for each reservation that has changed, and return their reports."""
     published = []
-    for reservation, change in state.changes.items():
-        client, cause = reservation.client, change.cause
+    for reservation, todo in state.pending_events.items():
+        client, cause = reservation.client, todo.cause
         client.events += 1
         reservation.version = client.events
         report = for_owner(reservation)
-        event = Event(client.events, report, change.status_changed, tuple(change.parts), cause, cause is Cause.CLIENT)
+        event = Event(client.events, report, todo.status_changed, tuple(todo.parts), cause, cause is Cause.CLIENT)
         state.effects.append(Notify(client.handle, event))
         published.append(report)
-    state.meters.events += len(published)
-    state.changes.clear()
+    state.metrics.events += len(published)
+    state.pending_events.clear()
     return published
 
 
 def for_owner(reservation: Reservation) -> ReservationReport:
-    """A gang shows none of its grants until it has had them all."""
+    """A reservation as its client sees it. A gang shows none of its grants until it has had them all."""
     if not reservation.gang or reservation.allocated_ms >= 0:
         return for_admin(reservation)
     parts = [
@@ -46,6 +46,7 @@ def for_owner(reservation: Reservation) -> ReservationReport:
 
 
 def for_admin(reservation: Reservation) -> ReservationReport:
+    """A reservation as it really is."""
     return _report(reservation, reservation.status, [_part(part) for part in reservation.parts])
 
 
@@ -58,12 +59,12 @@ def overview(state: State) -> Overview:
     return Overview(tuple(state.nodes.values()), queues(state), tuple(clients), tuple(reservations))
 
 
-def narrowed(whole: Overview, by: str, value: str) -> Overview | None:
-    """With only the reservations of one of `FILTERS`. None if there is no such thing."""
+def filtered(whole: Overview, by: str, value: str) -> Overview | None:
+    """The overview with only the reservations that match one of `FILTERS`. None if `value` names nothing."""
     owned = {client.handle: set(client.reservations) for client in whole.clients}
     match by:
-        case "queue" if any(queue.name == full_name(value) for queue in whole.queues):
-            kept = [each for each in whole.reservations if each.queue == full_name(value)]
+        case "queue" if any(queue.name == full_path(value) for queue in whole.queues):
+            kept = [each for each in whole.reservations if each.queue == full_path(value)]
         case "node" if any(node.name == value for node in whole.nodes):
             kept = [each for each in whole.reservations if any((p.node or p.ask.node) == value for p in each.parts)]
         case "handle" if value in owned:
@@ -76,7 +77,7 @@ def narrowed(whole: Overview, by: str, value: str) -> Overview | None:
 
 
 def queues(state: State) -> tuple[QueueReport, ...]:
-    return tuple(_queue(state, queue) for queue in state.queues.values() if queue.sizing)
+    return tuple(_queue(state, queue) for queue in state.queues.values() if queue.planner)
 
 
 def _queue(state: State, queue: Queue) -> QueueReport:
@@ -87,11 +88,11 @@ def _queue(state: State, queue: Queue) -> QueueReport:
         reservations=len(queue.reservations),
         parts=sum(reservation.live for reservation in queue.reservations),
         placed=queue.placed,
-        queued=len(queue.line),
-        waiting=len(queue.wants),
-        cached=sum(len(shelf) for by_node in queue.idle.values() for shelf in by_node.values()),
-        hit_ratio_1m=queue.meters.hit_ratio(state.now_ms, 60),
-        hit_ratio_5m=queue.meters.hit_ratio(state.now_ms, 300),
+        queued=len(queue.backlog),
+        waiting=len(queue.requests),
+        cached=sum(len(idle) for by_node in queue.idle.values() for idle in by_node.values()),
+        hit_ratio_1m=queue.metrics.hit_ratio(state.now_ms, 60),
+        hit_ratio_5m=queue.metrics.hit_ratio(state.now_ms, 300),
     )
 
 

@@ -1,4 +1,4 @@
-"""The broker's books. Dictionaries with no values are ordered sets, so that a run replays exactly."""
+"""The broker's mutable records. Dictionaries with no values are ordered sets, so that a run replays exactly."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -6,16 +6,18 @@ from itertools import count
 
 from msgspec import Struct, field
 
+from mohair.broker.core.chunks import ChunkPlanner, Plan
 from mohair.broker.core.cluster import Order
 from mohair.broker.core.effects import CloseStream, Effect
-from mohair.broker.core.meters import Meters, QueueMeters
+from mohair.broker.core.metrics import BrokerMetrics, QueueMetrics
 from mohair.broker.core.records import Ask, Cause, Node, PartReport, Status
-from mohair.broker.core.settings import QueueSettings, Settings
-from mohair.broker.core.sizing import Plan, Sizing
+from mohair.broker.core.settings import QueueOptions, Settings
 from mohair.model.resources import NOTHING, Resource
 
 
 class Client(Struct, eq=False):
+    """A registered client. `events` counts those that it has been sent."""
+
     handle: str
     id: str
     address: str
@@ -26,33 +28,37 @@ class Client(Struct, eq=False):
     reservations: "dict[Reservation, None]" = {}
 
 
-class Holding(Struct, eq=False):
-    """A container of ours. It is idle if it has no `part`. A `doomed` one is about to be preempted."""
+class HeldContainer(Struct, eq=False):
+    """A container of ours. It is idle if it has no `part`. A `warned` one is about to be preempted."""
 
-    container: str
+    name: str
     queue: "Queue"
     node: str
     size: Resource
     part: "Part | None" = None
     idle_since_ms: int = 0
-    doomed: bool = False
+    warned: bool = False
 
 
-class Want(Struct, eq=False):
-    """An order that the cluster has not yet met. `together` marks a member of one of the cluster's own gangs."""
+class PendingRequest(Struct, eq=False):
+    """An order that the cluster has not yet met, and the part that it is for."""
 
     order: Order
     part: "Part"
     anywhere: bool
-    together: bool
+    in_cluster_gang: bool
 
     @property
-    def line(self) -> tuple[str | None, Resource]:
+    def key(self) -> tuple[str | None, Resource]:
+        """The node, or None for any, and the size of the containers that could meet it."""
         return None if self.anywhere else self.order.node, self.order.size
 
 
 class Part(Struct, eq=False):
-    """`report` is as it was asked, and `grant` is set once it has all its containers. They are all on `node`."""
+    """One ask of a reservation, with its containers, which are all on `node`.
+
+    `report` is as it was asked, and `grant` is set once it has all its containers.
+    """
 
     reservation: "Reservation"
     report: PartReport
@@ -63,16 +69,21 @@ class Part(Struct, eq=False):
     grant: PartReport | None = None
     progress_ms: int = 0
     relieved_ms: int = 0  # When idle containers last went back for its sake.
-    holdings: list[Holding] = []
-    wants: dict[Want, None] = {}
+    containers: list[HeldContainer] = []
+    requests: dict[PendingRequest, None] = {}
 
     @property
     def ask(self) -> Ask:
         return self.report.ask
 
+    @property
+    def missing(self) -> Resource:
+        """The total of what it has ordered and not yet been granted."""
+        return sum((request.order.size for request in self.requests), NOTHING)
+
 
 class Reservation(Struct, eq=False):
-    """`granted` and `live` count its parts that are ALLOCATED, and that have not ended."""
+    """A live reservation. `granted` counts its parts that are ALLOCATED, and `live` those that have not ended."""
 
     id: str
     client: Client
@@ -94,31 +105,31 @@ class Reservation(Struct, eq=False):
 
 
 class Queue(Struct, eq=False):
-    """One master's term in a queue. It has no `sizing` until the master has started.
+    """A queue, for as long as it has one master. It has no `planner` until the master has started.
 
-    `line` has the reservations that the throttle keeps back. `idle` is by size and node, oldest first, and
-    `waiting` has the wants by `Want.line`, oldest first.
+    `backlog` has the reservations that the throttle keeps back. `idle` is by size and node, oldest first, and
+    `waiting` has the requests by `PendingRequest.key`, oldest first.
     """
 
     name: str
     master: int
-    settings: QueueSettings
-    meters: QueueMeters
+    settings: QueueOptions
+    metrics: QueueMetrics
     used_ms: int
-    sizing: Sizing | None = None
+    planner: ChunkPlanner | None = None
     reservations: dict[Reservation, None] = {}
-    line: OrderedDict[Reservation, None] = field(default_factory=OrderedDict)
-    holdings: dict[str, Holding] = {}
-    idle: dict[Resource, dict[str, OrderedDict[Holding, None]]] = {}
-    wants: dict[int, Want] = {}
-    waiting: dict[tuple[str | None, Resource], OrderedDict[Want, None]] = {}
+    backlog: OrderedDict[Reservation, None] = field(default_factory=OrderedDict)
+    containers: dict[str, HeldContainer] = {}
+    idle: dict[Resource, dict[str, OrderedDict[HeldContainer, None]]] = {}
+    requests: dict[int, PendingRequest] = {}
+    waiting: dict[tuple[str | None, Resource], OrderedDict[PendingRequest, None]] = {}
 
     @property
     def placed(self) -> int:
-        return len(self.reservations) - len(self.line)
+        return len(self.reservations) - len(self.backlog)
 
 
-class Change(Struct):
+class PendingEvent(Struct):
     """What this step has done to one reservation, to be told in one event."""
 
     cause: Cause
@@ -130,16 +141,19 @@ EvictionPolicy = Callable[[str, str, Resource, int], bool]
 
 
 class State:
-    """`draw` gives a number from 0 up to 1. `evicts` gets an idle container's queue, node, size and time idle."""
+    """All that the core knows.
 
-    def __init__(self, settings: Settings, draw: Callable[[], float], evicts: EvictionPolicy | None) -> None:
+    `random` gives a number from 0 up to 1. `evicts` gets an idle container's queue, node, size and time idle.
+    """
+
+    def __init__(self, settings: Settings, random: Callable[[], float], evicts: EvictionPolicy | None) -> None:
         self.settings = settings
-        self.draw = draw
+        self.random = random
         self.evicts = evicts or (lambda queue, node, size, idle_ms: idle_ms >= settings.cache_idle_ms)
         self.now_ms = 0
         self.swept_ms = 0
         self.numbers = count(1)
-        self.meters = Meters()
+        self.metrics = BrokerMetrics()
         self.nodes: dict[str, Node] = {}
         self.only_node_of_host: dict[str, str] = {}
         self.clients: dict[str, Client] = {}
@@ -151,27 +165,29 @@ class State:
         # What all the queues hold and have ordered on each node.
         self.claimed: dict[str, Resource] = {}
         # Gangs that are gathering their parts one by one, and when any of them last got something.
-        self.watched: dict[Reservation, None] = {}
+        self.gathering_gangs: dict[Reservation, None] = {}
         self.gang_progress_ms = 0
         # When each backed-off gang returns. The victims are those that had been placed.
         self.backed_off: dict[Reservation, int] = {}
         self.victims: dict[Reservation, None] = {}
         # What is left to do before this step ends.
         self.effects: list[Effect] = []
-        self.changes: dict[Reservation, Change] = {}
-        self.freed: list[Holding] = []
-        self.crowded: dict[str, None] = {}
-        self.thinned: dict[Queue, None] = {}
-        self.farewells: list[CloseStream] = []
+        self.pending_events: dict[Reservation, PendingEvent] = {}
+        self.freed: list[HeldContainer] = []
+        self.nodes_to_check: dict[str, None] = {}  # Where idle containers may be in an order's way.
+        self.backlogs_to_check: dict[Queue, None] = {}  # Where the throttle may have a free slot.
+        self.stream_closes: list[CloseStream] = []  # These follow the clients' last events.
 
     def claim(self, node: str, size: Resource) -> None:
+        """Add to what we hold or have ordered on a node. A negative size subtracts."""
         if (claimed := self.claimed.pop(node, NOTHING) + size) != NOTHING:
             self.claimed[node] = claimed
 
-    def note(self, reservation: Reservation, cause: Cause, status_changed: bool, *parts: Part) -> None:
-        if not (change := self.changes.get(reservation)):
-            change = self.changes[reservation] = Change(cause)
-        change.cause = cause
-        change.status_changed |= status_changed
+    def add_event(self, reservation: Reservation, cause: Cause, status_changed: bool, *parts: Part) -> None:
+        """Record a change for the reservation's next event."""
+        if not (event := self.pending_events.get(reservation)):
+            event = self.pending_events[reservation] = PendingEvent(cause)
+        event.cause = cause
+        event.status_changed |= status_changed
         for part in parts:
-            change.parts[part.report.id] = None
+            event.parts[part.report.id] = None

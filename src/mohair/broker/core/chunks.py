@@ -1,8 +1,8 @@
-"""Which containers make up a part.
+"""Decides which containers make up a part.
 
-Parts of any size are cut into the same two chunks, one for CPU and one for memory, so that what one
-reservation leaves in the cache can serve the next. A cluster's minimum may add memory to the first or a
-vcore to the second. That counts towards the ask, and where the two come out alike there is one whole chunk.
+Parts of any size are cut into the same two chunks, one for CPU and one for memory, so that what one reservation
+leaves in the cache can serve the next. A cluster's minimum may add memory to the first or a vcore to the second. That
+counts towards the ask, and where the two come out alike there is one whole chunk.
 """
 
 from msgspec.structs import replace
@@ -12,11 +12,13 @@ from mohair.model.resources import Resource
 
 Plan = tuple[tuple[Resource, int], ...]  # Sizes, each with a count.
 
-_MOST_CHUNKS = 1024
-_PLANS_KEPT = 1000
+_MAX_CHUNKS = 1024
+_MAX_PLANS = 1000
 
 
-class Sizing:
+class ChunkPlanner:
+    """Turns a part's size into containers that one queue can grant."""
+
     def __init__(self, limits: Limits, chunk_mib: int, chunk_vcores: int) -> None:
         self.limits = limits
         self._chunks = Resource(0, chunk_vcores), Resource(chunk_mib, 0)
@@ -24,31 +26,33 @@ class Sizing:
         self._plans: dict[Resource, Plan] = {}
 
     def learn(self, asked: Resource, granted: Resource) -> None:
-        """Hadoop does not tell its minimum, so a grant may show that it rounds further than was thought."""
-        if len(self._granted_as) > _PLANS_KEPT:
+        """Remember what a size was granted as. Hadoop does not tell its minimum, so it may round further."""
+        if len(self._granted_as) > _MAX_PLANS:
             self._granted_as.clear()
         self._granted_as[asked] = granted
         self._plans.clear()
 
     def rounded(self, size: Resource) -> Resource:
-        """What is within the maximum is not rounded past it."""
+        """The size that the cluster would grant. What is within the maximum is not rounded past it."""
         limits = self.limits
         stepped = size.combine(limits.minimum, max).combine(limits.increment, _round_up)
         stepped = stepped.combine(limits.maximum.combine(size, max), min)
         return self._granted_as.get(stepped, stepped)
 
     def whole(self, size: Resource) -> Plan:
+        """Plan one container."""
         return ((self.rounded(size), 1),)
 
     def fewest(self, size: Resource) -> Plan:
-        """As few equal containers as the cluster's maximum allows."""
-        most = self.limits.maximum
-        count = max(_covering(size.memory_mib, most.memory_mib), _covering(size.vcores, most.vcores), 1)
-        return ((self.rounded(Resource(_covering(size.memory_mib, count), _covering(size.vcores, count))), count),)
+        """Plan as few equal containers as the cluster's maximum allows."""
+        maximum = self.limits.maximum
+        count = max(_ceil_div(size.memory_mib, maximum.memory_mib), _ceil_div(size.vcores, maximum.vcores), 1)
+        return ((self.rounded(Resource(_ceil_div(size.memory_mib, count), _ceil_div(size.vcores, count))), count),)
 
     def chunks(self, size: Resource) -> Plan:
+        """Plan standard chunks, or the fewest containers if there would be too many."""
         if not (plan := self._plans.get(size)):
-            if len(self._plans) > _PLANS_KEPT:
+            if len(self._plans) > _MAX_PLANS:
                 self._plans.clear()
             plan = self._plans[size] = self._cut(size)
         return plan
@@ -60,12 +64,12 @@ class Sizing:
     def _cut(self, size: Resource) -> Plan:
         cpu, memory = map(self.rounded, self._chunks)
         if memory.vcores:
-            memories = _covering(size.memory_mib, memory.memory_mib)
-            cpus = _covering(size.vcores - memories * memory.vcores, cpu.vcores)
+            memories = _ceil_div(size.memory_mib, memory.memory_mib)
+            cpus = _ceil_div(size.vcores - memories * memory.vcores, cpu.vcores)
         else:
-            cpus = _covering(size.vcores, cpu.vcores)
-            memories = _covering(size.memory_mib - cpus * cpu.memory_mib, memory.memory_mib)
-        if cpus + memories > _MOST_CHUNKS:
+            cpus = _ceil_div(size.vcores, cpu.vcores)
+            memories = _ceil_div(size.memory_mib - cpus * cpu.memory_mib, memory.memory_mib)
+        if cpus + memories > _MAX_CHUNKS:
             return self.fewest(size)
         counts = {cpu: cpus + memories} if cpu == memory else {cpu: cpus, memory: memories}
         return tuple((chunk, count) for chunk, count in counts.items() if count)
@@ -79,9 +83,9 @@ def total(plan: Plan) -> Resource:
     return Resource(memory_mib, vcores)
 
 
-def _covering(amount: int, each: int) -> int:
+def _ceil_div(amount: int, each: int) -> int:
     return max(-(-amount // max(each, 1)), 0)
 
 
 def _round_up(amount: int, step: int) -> int:
-    return _covering(amount, step) * max(step, 1)
+    return _ceil_div(amount, step) * max(step, 1)
