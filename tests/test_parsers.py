@@ -42,8 +42,8 @@ from tests.web.support import QUEUES
 from tests.wire.test_tokens import ATTEMPT, CONTAINER, SIGNER, VERIFIER
 
 # Far above what any input here needs, and far below what a runaway takes. The time is the process's, not the clock's.
-MOST_CPU_S = 10
-MOST_BYTES = 256 << 20
+MAX_CPU_S = 10
+MAX_BYTES = 256 << 20
 
 AWKWARD = [
     *(
@@ -336,8 +336,8 @@ def test_any_bytes_give_a_result_or_our_own_error(name, count, tmp_path, monkeyp
             try:
                 with contextlib.suppress(MohairError):
                     parse(data, tmp_path)
-                assert time.process_time() - began < MOST_CPU_S
-                assert tracemalloc.get_traced_memory()[1] < MOST_BYTES
+                assert time.process_time() - began < MAX_CPU_S
+                assert tracemalloc.get_traced_memory()[1] < MAX_BYTES
             except Exception as error:
                 error.add_note(f"the input: {RUNS.sub(lambda run: run[1] + b'...', data)[:2000]!r}")
                 raise

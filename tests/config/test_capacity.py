@@ -34,7 +34,7 @@ def test_some_settings_pass_down_the_tree_and_some_do_not():
     assert a.submit_acl == Acl(users=frozenset({"ann", "bo"}), groups=frozenset({"ops"}))
 
 
-def test_settings_of_the_whole_scheduler():
+def test_resource_types_preemption_and_user_limits_are_read():
     settings = capacity(
         HALVES,
         DOMINANT,

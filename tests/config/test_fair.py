@@ -10,7 +10,7 @@ def rules(inside):
     return f"<queuePlacementPolicy>{inside}</queuePlacementPolicy>"
 
 
-def test_defaults_and_what_passes_down():
+def test_a_queue_has_the_files_defaults_and_what_it_inherits():
     queues = fair(
         """<queueMaxAppsDefault>7</queueMaxAppsDefault><userMaxAppsDefault>2</userMaxAppsDefault>
         <user name="ann"><maxRunningApps>5</maxRunningApps></user>
@@ -26,7 +26,7 @@ def test_defaults_and_what_passes_down():
     assert queues.user_max_running_apps == {None: 2, "ann": 5}
 
 
-def test_site_settings():
+def test_the_site_file_sets_increments_and_preemption():
     settings = fair("", "yarn.resource-types.memory-mb.increment-allocation=2Gi; yarn.scheduler.fair.preemption=true")
     assert (settings.increment, settings.queues.reservation_threshold) == (Resource(2048, 1), Resource(4096, 2))
     assert (settings.counts_vcores, settings.queues.preemption) == (True, FairPreemption())

@@ -20,7 +20,7 @@ def test_xml_gives_hosts_their_own_timeouts(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "complaint"),
+    ("name", "data", "message"),
     [
         ("hosts", b"a\n<b>", "line 2: '<b>' is not a host"),
         ("hosts", "a".encode("utf-16"), "is not UTF-8"),
@@ -28,6 +28,6 @@ def test_xml_gives_hosts_their_own_timeouts(tmp_path):
         ("hosts.xml", b"<host><name>a</name><timeout>1h</timeout></host>", "the timeout is '1h'"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, data, complaint):
-    with pytest.raises(InputError, match=complaint):
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, data, message):
+    with pytest.raises(InputError, match=message):
         excluded(tmp_path, name, data)

@@ -74,14 +74,14 @@ def test_a_file_past_the_size_limit_is_refused(read):
         read(b" " * (xml.SIZE_LIMIT_MIB << 20) + CLEAN.encode())
 
 
-def test_includes_and_their_fallbacks(read, tmp_path):
+def test_an_include_is_read_or_else_its_fallback(read, tmp_path):
     (tmp_path / "more.xml").write_text(as_xml({"b": "2"}))
     fallback = '<xi:fallback><property name="c" value="3"/></xi:fallback>'
     includes = INCLUDE.format("more.xml", "") + INCLUDE.format("gone.xml", fallback)
     assert read(f"<configuration>{includes}</configuration>") == {"b": "2", "c": "3"}
 
 
-def test_variables(read, monkeypatch):
+def test_variables_expand_unless_they_are_undefined(read, monkeypatch):
     monkeypatch.setenv("SET", "yes")
     values = {"a": "${b}/${env.SET}/${env.NOT_SET:-no}", "b": "B", "self": "${self}", "odd": "${undefined}"}
     assert read(as_xml(values)) == values | {"a": "B/yes/no"}

@@ -55,7 +55,8 @@ def test_every_form_gives_the_same_settings(write, text, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no setting of YARN's"),
+        ("\n", "the file is empty"),
+        ("a=b", "no setting of YARN's"),
         ("a=b\nwhat", "line 2: this is not a setting"),
         ('{\n"a": }', "line 2: not valid JSON"),
         ("a: b\n c: d", "line 2: not valid YAML"),
@@ -68,20 +69,20 @@ def test_every_form_gives_the_same_settings(write, text, encoding):
         (as_xml(keys("root.default.capacity=100")), "line 3: there are no queues"),
         (as_xml(LARGE_NODE), "holds no queues"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_file_that_is_no_queue_file_is_refused(write, text, message):
     with pytest.raises(InputError, match=message):
         read_queue_file(write("file", text))
 
 
-def test_a_recipe_keeps_the_allocation_file_with_its_includes(write, tmp_path):
+def test_a_cluster_config_keeps_the_allocation_file_with_its_includes(write, tmp_path):
     write("more.xml", '<allocations><queue name="a&amp;b"/></allocations>')
     write("fair-scheduler.xml", FAIR.replace("<queue", '<xi:include href="more.xml"/><queue'))
-    home = StateDir(tmp_path)
-    home.save_cluster_config(make_config(tmp_path, LARGE_NODE, 1, "--set")[0])
+    state_dir = StateDir(tmp_path)
+    state_dir.save_cluster_config(make_config(tmp_path, LARGE_NODE, 1, "--set")[0])
     (tmp_path / "more.xml").unlink()
-    assert paths(home.cluster_config()) == ["root", "root.a&b", "root.f"]
+    assert paths(state_dir.cluster_config()) == ["root", "root.a&b", "root.f"]
 
 
 def test_a_path_from_another_machine_is_looked_for_in_the_directory(write, tmp_path):

@@ -24,12 +24,12 @@ def test_a_bad_id_shows_a_good_one(text):
 @pytest.mark.parametrize(
     ("text", "mib"), [("2GiB", 2048), ("2 GB", 2048), ("2g", 2048), ("1.5G", 1536), ("300", 300), (" 1kib ", 1)]
 )
-def test_sizes(text, mib):
+def test_a_size_reads_in_any_usual_unit(text, mib):
     assert parse_mib(text) == mib
 
 
 @pytest.mark.parametrize(("text", "ms"), [("30s", 30_000), ("1h30m", 5_400_000), ("2", 2000), ("250MS", 250)])
-def test_durations(text, ms):
+def test_a_duration_reads_in_any_usual_unit(text, ms):
     assert parse_ms(text) == ms
 
 

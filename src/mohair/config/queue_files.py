@@ -68,6 +68,8 @@ def read_any_file(path: Path) -> QueueFile | Properties:
     """Read a file's queues, or its settings if it is a site file. What it holds decides, more than its name."""
     data = read_bytes(path)
     text = _decoded(data)
+    if not text.strip():
+        raise InputError(f"{path}, line 1: the file is empty")
     if text.lstrip().startswith("<"):
         root = read_xml(path, data)
         if root.tag == "allocations":

@@ -114,6 +114,8 @@ def _health(properties: Properties) -> HealthSettings:
             raise properties.refuse(key, "which is not an absolute path")
         elif name not in _SCRIPTS.default:
             raise properties.refuse(_SCRIPTS.key, f"and {key} is not set")
+        elif script.arguments:
+            properties.warn(f"{HEALTH_SCRIPT}{name}.opts", f"has no effect, since {key} is not set")
     health = properties.fill(HealthSettings(scripts=tuple(scripts)))
     return replace(  # A watermark is never looser than its limit.
         health,

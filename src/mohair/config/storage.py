@@ -12,14 +12,12 @@ from mohair.model.errors import InputError
 from mohair.model.ids import Address, ApplicationId
 
 STAGING_LIMIT = "mohair.staging.limit-mb"
-STAGING_DAYS = "mohair.staging-days"
-AGGREGATION = "yarn.log-aggregation-enable"
 
 STAGING_DIRECTORY = "mohair.staging-dir"
-"""Stage in a directory of your name under this path or URL, and not in [the default place](hadoop.md#files)."""
+"""Stage in a directory of your name under this path or URL, and not in [the usual place](hadoop.md#files)."""
 WEBHDFS_ONLY = Setting("mohair.webhdfs", False)
 """Use WebHDFS even with the `hdfs` extra. It is also used without that, and when a client is given a `user`."""
-LOG_AGGREGATION = Setting(AGGREGATION, False)
+LOG_AGGREGATION = Setting("yarn.log-aggregation-enable", False)
 """Whether Hadoop's nodes copy an application's logs to the file system when it ends."""
 
 _NAMENODE_PORT = 8020
@@ -31,7 +29,7 @@ class StagingSettings(Struct, frozen=True):
 
     limit_mib: Annotated[int, Setting(STAGING_LIMIT)] = 51_200
     """How much the running jobs may hold [on the managers](jobs.md#on-many-machines), between them."""
-    unused_days: Annotated[float, Setting(STAGING_DAYS)] = 7
+    unused_days: Annotated[float, Setting("mohair.staging-days")] = 7
     """How long an unused upload is kept."""
 
 

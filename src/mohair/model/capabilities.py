@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 class Capability(StrEnum):
     """One feature that clients may rely on. Hadoop has none of them."""
 
+    APPLICATION_TOKENS = auto()  # It issues an unmanaged master its application's own token.
+    DRAINING = auto()  # The admin port has the call behind `mohair drain`.
     GANGS = auto()  # It grants a gang whole, and refuses one that could never fit.
     PENDING_REASONS = auto()  # A waiting application's diagnostics say why it waits.
     NODE_LOGS = auto()  # Nodes keep containers' logs, and serve them over RPC.

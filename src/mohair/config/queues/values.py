@@ -64,9 +64,6 @@ def names(text: str) -> list[str]:
     return [name for name in map(str.strip, text.split(",")) if name]
 
 
-acl = Acl.parse
-
-
 class Keys:
     """A view of the settings under some prefixes, of which the first that has a key wins."""
 
