@@ -16,7 +16,7 @@ import ssl
 import time
 import weakref
 from base64 import b64encode
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
@@ -107,6 +107,8 @@ class Response:
 
     def read(self, limit: int = 1 << 62) -> bytes:
         """Read `limit` bytes, or fewer at the end of the body."""
+        if self._parser.done and len(self._unread) <= limit:
+            return self._next_piece()
         pieces = []
         while limit > 0 and (piece := self._next_piece()):
             pieces.append(piece[:limit])
@@ -206,7 +208,7 @@ class HttpClient:
             _close_oldest(self._idle, _MAX_IDLE)
 
 
-async def fetch(request: Request, timeout: float, source: str) -> tuple[int, dict[str, str], AsyncIterator[bytes]]:
+async def fetch(request: Request, timeout: float, source: str) -> tuple[int, Mapping[str, str], AsyncIterator[bytes]]:
     """Send a request on a connection of its own, and return the response's status, headers and body.
 
     `timeout` bounds the wait for the head, and then each silence. It connects from the local address `source` if the

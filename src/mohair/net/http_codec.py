@@ -4,6 +4,7 @@ It is our own because a managed master's bundle can carry nothing compiled, and 
 the event loop and spends longer on a response's headers than the broker does on the whole call.
 """
 
+import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -15,11 +16,14 @@ from mohair.model.errors import InputError, ProtocolError
 HEAD_LIMIT_BYTES = 256 << 10
 
 _PORTS = {"http": 80, "https": 443}
+_CACHED_HEAD_BYTES = 256
+_CHUNKED = -1  # As a body's length.
 _UNTIL_CLOSED = 1 << 62  # The length of a body whose end is marked by closing the connection.
+_HEAD_END = re.compile(rb"\n\r?\n")
 _VISIBLE = re.compile(r"[!-~]+")
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) ([1-5]\d\d)(?: (.*))?", re.ASCII)
-_HEADER_LINE = re.compile(r"(?:([\w!#$%&'*+.^`|~-]+):|[ \t])([\t -~\x80-\xff]*)", re.ASCII)
-_CHUNK_LINE = re.compile(r"([0-9a-fA-F]{1,15})[ \t]*(?:;.*)?")
+_HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+):([\t -~\x80-\xff]*)", re.ASCII)
+_CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})[ \t]*(?:;.*)?")
 _LENGTH = re.compile(r"[0-9]{1,18}")
 
 
@@ -84,19 +88,17 @@ class ResponseParser:
     Once `done`, `keep_alive` says whether the connection can take another request.
     """
 
+    status = 0
+    reason = ""
+    headers: Mapping[str, str]
+    done = keep_alive = False
+    _chunk_line = ""  # Of a chunked body, the next line: "size", "end" or "trailer".
+    _body_left = 0  # Of the body, or of its present chunk.
+    _unparsed = b""
+    _overhead_bytes = 0  # Parsed since the last byte of the body.
+
     def __init__(self, method: str) -> None:
-        self.status = 0
-        self.reason = ""
-        self.headers: dict[str, str] = {}
-        self.done = self.keep_alive = False
         self._method = method
-        self._expecting = "status"  # The kind of the next line.
-        self._code = 0
-        self._header_name = ""
-        self._chunked = False
-        self._body_left = 0  # Of the body, or of its present chunk.
-        self._partial_line = b""
-        self._line_bytes = 0  # Since the last byte of the body.
 
     def feed(self, data: bytes) -> bytes:
         """Take what was received, which is empty at the end of the stream, and return the body's bytes among it.
@@ -105,81 +107,96 @@ class ResponseParser:
         """
         if not data:
             self._end_of_stream()
-        data, at, body = self._partial_line + data, 0, []
+        searched = len(self._unparsed) - 2
+        data, at, body = self._unparsed + data, 0, []
         while at < len(data) and not self.done:
             if self._body_left:
                 body.append(piece := data[at : at + self._body_left])
                 at += len(piece)
                 self._body_left -= len(piece)
-                self._line_bytes = 0
-                self.done = not self._body_left and not self._chunked
-            elif (end := data.find(b"\n", at)) >= 0:
-                self._line_bytes += end + 1 - at
-                self._take_line(data[at:end].decode("latin-1").removesuffix("\r"))
-                at = end + 1
+                self._overhead_bytes = 0
+                self.done = not self._body_left and not self._chunk_line
+                continue
+            if not self.status and (found := _HEAD_END.search(data, max(at, searched))):
+                end = found.end()
+                self._take_head(data[at:end])
+            elif self.status and (end := data.find(b"\n", at) + 1):
+                self._take_chunk_line(data[at : end - 1].removesuffix(b"\r"))
             else:
                 break
-        self._partial_line = rest = data[at:]
-        if self._line_bytes + len(rest) > HEAD_LIMIT_BYTES:
+            self._overhead_bytes += end - at
+            at = end
+        self._unparsed = rest = data[at:]
+        if self._overhead_bytes + len(rest) > HEAD_LIMIT_BYTES:
             raise ProtocolError("the server sent too many headers")
-        if self._expecting == "status" and not b"HTTP/".startswith(rest[:5]):
-            raise _not_http()
-        if self.done and rest:
+        if rest and self.done:
             self.keep_alive = False
+        elif not self.status and not b"HTTP/".startswith(rest[:5]):
+            raise _not_http()
         return b"".join(body)
 
     def _end_of_stream(self) -> None:
         if self._body_left > _UNTIL_CLOSED // 2:
             self.done = True
-        elif self._body_left and not self._chunked:
+        elif self._body_left and not self._chunk_line:
             raise ConnectionError(f"the server hung up {self._body_left} bytes before its end")
         else:
             raise ConnectionError("the server hung up")
 
-    def _take_line(self, line: str) -> None:
-        match self._expecting:
-            case "status" if found := _STATUS_LINE.fullmatch(line):
-                self.keep_alive, self._code, self.reason = found[1] == "1", int(found[2]), found[3] or ""
-                self.headers, self._header_name, self._expecting = {}, "", "header"
-            case "header" if not line:
-                self._end_head()
-            case "header" if found := _HEADER_LINE.fullmatch(line):
-                # A line with no name continues the one before it.
-                self._header_name = name = (found[1] or self._header_name).lower()
-                value = found[2].strip(" \t")
-                if name in self.headers:
-                    value = (", " if found[1] else " ").join((self.headers[name], value))
-                self.headers[name] = value
-            case "chunk size" if found := _CHUNK_LINE.fullmatch(line):
-                self._body_left = int(found[1], 16)
-                self._expecting = "chunk end" if self._body_left else "trailer"
-            case "chunk end" if not line:
-                self._expecting = "chunk size"
-            case "trailer":
-                self.done = not line
-            case _:
-                raise _not_http()
-
-    def _end_head(self) -> None:
-        if self._code < 200:  # An interim response: the real one follows.
-            self._expecting = "status"
+    def _take_head(self, head: bytes) -> None:
+        parse = _parse_short_head if len(head) <= _CACHED_HEAD_BYTES else _parse_head
+        status, self.reason, self.headers, self.keep_alive, length = parse(head)
+        if status < 200:  # An interim response: the real one follows.
             return
-        headers, self.status, self._expecting = self.headers, self._code, "chunk size"
-        if "close" in headers.get("connection", "").lower():
-            self.keep_alive = False
-        if self._method in ("HEAD", "CONNECT") or self.status in (204, 304):
+        self.status = status
+        if not length or self._method in ("HEAD", "CONNECT"):
             self.done = True
-        elif coding := headers.get("transfer-encoding"):
-            if coding.lower() != "chunked" or "content-length" in headers:
-                raise _not_http()
-            self._chunked = True
-        elif "content-length" not in headers:
-            self._body_left, self.keep_alive = _UNTIL_CLOSED, False
-        elif _LENGTH.fullmatch(length := headers["content-length"]):
-            self._body_left = int(length)
-            self.done = not self._body_left
+        elif length == _CHUNKED:
+            self._chunk_line = "size"
+        else:
+            self._body_left = length
+
+    def _take_chunk_line(self, line: bytes) -> None:
+        if self._chunk_line == "size" and (found := _CHUNK_SIZE.fullmatch(line)):
+            self._body_left = int(found[1], 16)
+            self._chunk_line = "end" if self._body_left else "trailer"
+        elif self._chunk_line == "end" and not line:
+            self._chunk_line = "size"
+        elif self._chunk_line == "trailer":
+            self.done = not line
         else:
             raise _not_http()
+
+
+def _parse_head(head: bytes) -> tuple[int, str, Mapping[str, str], bool, int]:
+    """Return a response's status, reason and headers, whether its connection stays open, and its body's length."""
+    unfolded = re.sub(r"\r?\n[ \t]+", " ", head.decode("latin-1"))
+    first, *lines, _, _ = re.split(r"\r?\n", unfolded)
+    if not (start := _STATUS_LINE.fullmatch(first)):
+        raise _not_http()
+    values: dict[str, list[str]] = {}
+    for line in lines:
+        if not (found := _HEADER_LINE.fullmatch(line)):
+            raise _not_http()
+        values.setdefault(found[1].lower(), []).append(found[2].strip(" \t"))
+    status, headers = int(start[2]), {name: ", ".join(each) for name, each in values.items()}
+    coding, declared = headers.get("transfer-encoding"), headers.get("content-length")
+    if status in (204, 304):
+        length = 0
+    elif not coding and declared is None:
+        length = _UNTIL_CLOSED
+    elif coding and coding.lower() == "chunked" and declared is None:
+        length = _CHUNKED
+    elif not coding and declared and _LENGTH.fullmatch(declared):
+        length = int(declared)
+    else:
+        raise _not_http()
+    keep_alive = start[1] == "1" and length != _UNTIL_CLOSED and "close" not in headers.get("connection", "").lower()
+    return status, start[3] or "", headers, keep_alive, length
+
+
+# The broker's few heads come again and again, and parsing them would be most of its client's work.
+_parse_short_head = functools.lru_cache(64)(_parse_head)
 
 
 def _not_http() -> ProtocolError:

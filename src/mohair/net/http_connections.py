@@ -165,8 +165,9 @@ class _Connection(asyncio.Protocol):
         self._in_body = False
         self._buffered_bytes = 0  # Of the request that is arriving.
         self._unanswered = 0  # Requests whose heads have come.
-        self._awaited: _Awaited = None  # What `_deadline` is for.
-        self._deadline: asyncio.TimerHandle | None = None
+        self._awaited: _Awaited = None  # What the client must send by `_deadline`.
+        self._deadline = 0.0
+        self._timer: asyncio.Handle | None = None
         self._stall_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -179,7 +180,7 @@ class _Connection(asyncio.Protocol):
         self._mark_active()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        for timer in filter(None, (self._deadline, self._stall_timer)):
+        for timer in filter(None, (self._timer, self._stall_timer)):
             timer.cancel()
         self._port.transports.discard(self._transport)
         self._port.open.leave(self._transport)
@@ -251,23 +252,24 @@ class _Connection(asyncio.Protocol):
 
     def _await(self, what: _Awaited) -> None:
         """Start the deadline for `what`, unless it is running already."""
-        if what == self._awaited:
-            return
+        if what and what != self._awaited:
+            self._deadline = self._loop.time() + (self._limits.stall_s if what == "body" else self._limits.handshake_s)
+            self._timer = self._timer or self._loop.call_soon(self._check_deadline)
         self._awaited = what
-        if self._deadline:
-            self._deadline.cancel()
-        if what == "request":
-            self._deadline = self._loop.call_later(self._limits.handshake_s, self._close_idle)
-        elif what:
-            delay_s = self._limits.handshake_s if what == "head" else self._limits.stall_s
-            self._deadline = self._loop.call_later(
-                delay_s, self._port.cut_off, [self._transport], "its request is slow"
-            )
 
-    def _close_idle(self) -> None:
-        """Close with no log line, since browsers leave connections open. A slow reader has time to finish a reply."""
-        self._transport.close()
-        self._deadline = self._loop.call_later(self._limits.stall_s, self._transport.abort)
+    def _check_deadline(self) -> None:
+        """Enforce the deadline. It wakes in time for any that is set meanwhile, so no request needs its own timer."""
+        self._timer, limits = None, self._limits
+        if not self._awaited:
+            return
+        if (left_s := self._deadline - self._loop.time()) > 0:
+            self._timer = self._loop.call_later(min(left_s, limits.handshake_s, limits.stall_s), self._check_deadline)
+        elif self._awaited == "request":
+            # Browsers leave connections open, so this is not logged. A slow reader has time to finish its reply.
+            self._transport.close()
+            self._timer = self._loop.call_later(limits.stall_s, self._transport.abort)
+        else:
+            self._port.cut_off([self._transport], "its request is too slow")
 
     def _mark_active(self) -> None:
         """When the port is full, the machine with the most connections loses the one that has been quiet longest."""
