@@ -66,3 +66,14 @@ def test_fair_gives_its_least_and_steady_shares(tmp_path):
     assert (root.minResourceMemory, root.steadyFairShareMemory) == (0, 8192)
     assert (alone.minResourceMemory, alone.steadyFairShareMemory, alone.maxRunningApp) == (1024, 6144, 7)
     assert alone in root.childQueues
+
+
+def test_fifo_lists_its_applications_under_whatever_queue_they_named():
+    with (
+        YarnCluster(settings=SMALL_NODE | {"yarn.resourcemanager.scheduler.class": "FifoScheduler"}) as cluster,
+        cluster.client() as client,
+        contextlib.closing(Master(client)) as master,
+    ):
+        request = pb.GetQueueInfoRequestProto(queueName="default", includeApplications=True)
+        listed = call(cluster, calls.QUEUE, request).queueInfo.applications
+        assert [basics.read_application_id(each.applicationId) for each in listed] == [master.application]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from mohair.manager.core.reports import in_seconds
-from mohair.model.ids import NodeId
+from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import (
     ApplicationState,
     AttemptReport,
@@ -16,24 +16,29 @@ from mohair.model.records import (
     ExitStatus,
     FinalStatus,
 )
-from mohair.model.resources import NOTHING
+from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
 from mohair.store.database import Database
 
 _UNSEEN = "It ended, or never started, while the manager was changing."
 
 
-def with_usage_from_history(database: Database, saved: SavedApplication) -> SavedApplication:
-    """The application with its usage brought up to date from its containers' history.
+def usage_from_history(
+    database: Database, saved: SavedApplication, now_ms: int
+) -> tuple[SavedApplication, dict[ContainerId, Resource]]:
+    """The application with the usage of its ended containers brought up to date, and that of each running one.
 
     Its scheduling state is from its last change of state, which may be days ago.
     """
-    spent_ms = NOTHING
+    spent_ms, running_ms = NOTHING, {}
     for container in _containers(database, saved.attempts):
-        spent_ms += container.size * max(container.finished_ms - container.created_ms, 0)
-    if spent_ms.memory_mib <= saved.scheduling_state.spent_ms.memory_mib:
-        return saved
-    return replace(saved, scheduling_state=replace(saved.scheduling_state, spent_ms=spent_ms))
+        if container.state is ContainerState.COMPLETE:
+            spent_ms += container.size * max(container.finished_ms - container.created_ms, 0)
+        else:
+            running_ms[container.id] = container.size * max(now_ms - container.created_ms, 0)
+    if spent_ms.memory_mib > saved.scheduling_state.spent_ms.memory_mib:
+        saved = replace(saved, scheduling_state=replace(saved.scheduling_state, spent_ms=spent_ms))
+    return saved, running_ms
 
 
 def record_previous_epoch_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
@@ -57,13 +62,13 @@ def close_containers(database: Database, attempts: Sequence[AttemptReport], now_
 def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, why: str) -> None:
     """End an application in the store without recovering it. One that had an outcome keeps it."""
     close_containers(database, saved.attempts, now_ms, why)
-    report, scheduling_state = saved.report, with_usage_from_history(database, saved).scheduling_state
+    report, scheduling_state = saved.report, usage_from_history(database, saved, now_ms)[0].scheduling_state
     last_state = AttemptState.FINISHED if report.state.ended else AttemptState.FAILED
     attempts = tuple(a if a.state.ended else replace(a, state=last_state, finished_ms=now_ms) for a in saved.attempts)
     if not report.state.ended:
         report = replace(report, state=ApplicationState.FAILED, final_status=FinalStatus.FAILED)
         report = replace(report, finished_ms=now_ms, diagnostics=why)
-    spent = in_seconds(scheduling_state.spent_ms)
+    spent = in_seconds(scheduling_state.spent_ms + scheduling_state.resize_ms)
     usage = {"memory_mib_seconds": spent.memory_mib, "vcore_seconds": spent.vcores, "named_seconds": spent.named}
     database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)
 

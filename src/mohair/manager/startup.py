@@ -9,7 +9,7 @@ from mohair.config.access import AccessSettings
 from mohair.manager.core.engine import Manager
 from mohair.manager.core.events import Recover
 from mohair.manager.crashes import Leadership, barred_applications
-from mohair.manager.history_repair import fail_unfinished, with_usage_from_history
+from mohair.manager.history_repair import fail_unfinished, usage_from_history
 from mohair.manager.security.delegation import Delegation, load_tokens, new_key
 from mohair.manager.security.keys import SIGNER_KEY
 from mohair.manager.shell import NODE_KEY, Shell
@@ -52,21 +52,23 @@ async def start_shell(
 
 def begin_term(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
     """Load the saved state and begin a new epoch. Applications that are not to be recovered are failed."""
-    signer, unfinished, kept = _signer(database, now_ms), database.saved(), []
+    signer, unfinished, kept, running_ms = _signer(database, now_ms), database.saved(), [], {}
     barred = barred_applications(database, unfinished)
     for saved in unfinished:
         if saved.report.id in barred:
             log.error("failing %s, since the manager kept crashing with it", saved.report.id)
             fail_unfinished(database, saved, now_ms, _BARRED)
         elif recovers:
-            kept.append(with_usage_from_history(database, saved))
+            updated, own_running_ms = usage_from_history(database, saved, now_ms)
+            kept.append(updated)
+            running_ms.update(own_running_ms)
         else:
             fail_unfinished(database, saved, now_ms, _NOT_RECOVERED)
     # It tells this manager's containers from earlier ones', so it can start again when none of those is left.
     epoch = (database.get_value("epoch", int) or 0) + 1 if kept else 0
     database.put_value("epoch", epoch)
     nodes = list(database.get_values(NODE_KEY, NodeRegistration).values())
-    return RecoveredState(signer, Recover(epoch, kept, nodes, barred))
+    return RecoveredState(signer, Recover(epoch, kept, nodes, barred, running_ms))
 
 
 def _signer(database: Database, now_ms: int) -> Signer:

@@ -11,7 +11,8 @@ class SavedSchedulingState(Struct, frozen=True, kw_only=True, rename={"worker_he
     """What the manager has worked out about an unfinished application, and does not report.
 
     `working_ms` is when a worker was first seen on a node. `failures` are the numbers of the attempts that
-    count against its limit. `spent_ms` is size times milliseconds, over the containers that have ended.
+    count against its limit. `spent_ms` is size times milliseconds, over the containers that have ended, each at
+    its last size. `resize_ms` corrects the total for the other sizes that any container has had.
     """
 
     queue_path: str
@@ -21,6 +22,7 @@ class SavedSchedulingState(Struct, frozen=True, kw_only=True, rename={"worker_he
     working_ms: int = 0
     failures: tuple[int, ...] = ()
     spent_ms: Resource = NOTHING
+    resize_ms: Resource = NOTHING
 
 
 class SavedApplication(Struct, frozen=True):

@@ -41,7 +41,7 @@ def end(state: State, app: Application, container: ManagedContainer, status: Con
     handed_over = container.state is not ManagedContainerState.ALLOCATED
     _free(state, app, container, trigger)
     if status.exit_status == ExitStatus.PREEMPTED:
-        app.preempted = _with_victim(app.preempted, container.assignment, state.now_ms - container.created_ms)
+        app.preempted = _with_victim(app.preempted, container, state.now_ms)
     app.newly_allocated.pop(container.id, None)
     if not container.assignment.for_master:
         # Even of one that it never fetched: its ask was used up, and it may want to ask again.
@@ -79,11 +79,13 @@ def record(state: State, container: ManagedContainer, status: ContainerStatus | 
         state.effects.append(RecordContainer(report, container.assignment.for_master))
 
 
-def _with_victim(before: Preempted, victim: Assignment, held_ms: int) -> Preempted:
+def _with_victim(before: Preempted, container: ManagedContainer, now_ms: int) -> Preempted:
+    victim = container.assignment
+    spent_ms = victim.size * (now_ms - container.created_ms) + container.resize_ms
     return Preempted(
         masters=before.masters + int(victim.for_master),
         workers=before.workers + int(not victim.for_master),
         size=before.size + victim.size,
-        memory_mib_ms=before.memory_mib_ms + victim.size.memory_mib * held_ms,
-        vcore_ms=before.vcore_ms + victim.size.vcores * held_ms,
+        memory_mib_ms=before.memory_mib_ms + spent_ms.memory_mib,
+        vcore_ms=before.vcore_ms + spent_ms.vcores,
     )

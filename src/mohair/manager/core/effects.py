@@ -36,7 +36,7 @@ class RecordNode(Struct, frozen=True):
 
 
 class RecordContainer(Struct, frozen=True, gc=False):
-    """Write to the history that a container has been handed over, or has ended."""
+    """Write to the history that a container has been handed over, has been `resized`, or has ended."""
 
     report: ContainerReport
     for_master: bool

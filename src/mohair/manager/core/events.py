@@ -10,6 +10,7 @@ from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.node_overrides import HostLists, NodeOverrides
 from mohair.model.records import Allocation, Container, FinalStatus, NodeReport, Registration, Signal
 from mohair.model.requests import Ask, Resize, ResizeKind, ResizeRefusal, Submission
+from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeRegistration
@@ -28,13 +29,15 @@ class Request(Event[Answer], frozen=True):
 class Recover(Event[None], frozen=True):
     """The first event, with what an earlier manager left.
 
-    `epoch` is higher than any before it, and the `barred` ids may not be submitted.
+    `epoch` is higher than any before it, and the `barred` ids may not be submitted. `running_ms` is size times
+    milliseconds so far, for each container that the history has as running.
     """
 
     epoch: int
     applications: Sequence[SavedApplication]
     nodes: Sequence[NodeRegistration]
     barred: frozenset[ApplicationId] = frozenset()
+    running_ms: dict[ContainerId, Resource] = {}
 
 
 class NewApplication(Event[ApplicationId], frozen=True):

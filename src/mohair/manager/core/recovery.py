@@ -50,6 +50,8 @@ def recover(state: State, event: Recover) -> None:
         app = state.applications[saved.report.id] = _application(saved, event.epoch)
         app.scheduler_app = scheduler_app
         _resume(state, app)
+    for container_id, spent_ms in event.running_ms.items():
+        state.applications[container_id.application].unadopted_ms[container_id] = spent_ms
     if in_order:
         state.recovering = state.scheduler.paused = True
         state.set_timer(Deadline.RECOVERY, None, state.settings.recovery_wait_ms)
@@ -174,6 +176,7 @@ def _application(saved: SavedApplication, epoch: int) -> Application:
         expires_ms=report.expires_ms,
         attempts=[_attempt(each, epoch, each.id.number in scheduling.failures) for each in saved.attempts],
         spent_ms=scheduling.spent_ms,
+        resize_ms=scheduling.resize_ms,
         preempted=report.preempted,
         working_ms=scheduling.working_ms,
         epoch=epoch,
@@ -260,6 +263,7 @@ def _adopt(state: State, app: Application, node: Node, running: RunningContainer
     container = ManagedContainer(running.id, assignment, created_ms, ManagedContainerState.RUNNING, running.version)
     app.containers[container.id] = node.containers[container.id] = container
     app.nodes_used[node.id] = None
+    app.unadopted_ms.pop(container.id, None)
     containers.record(state, container)
     if not for_master:
         applications.note_work(state, app)

@@ -71,6 +71,8 @@ def _spent_ms(app: Application, now_ms: int) -> Resource:
         size = each.assignment.size
         held_ms[size] = held_ms.get(size, 0) + now_ms - each.created_ms
     spent_ms = app.spent_ms
+    if app.resize_ms is not NOTHING or app.unadopted_ms:
+        spent_ms = sum(app.unadopted_ms.values(), spent_ms + app.resize_ms)
     for size, ms in held_ms.items():
         spent_ms += size * ms
     return spent_ms
@@ -156,6 +158,7 @@ def scheduling_state(app: Application) -> SavedSchedulingState:
         working_ms=app.working_ms,
         failures=tuple(attempt.id.number for attempt in app.attempts if attempt.counts_as_failure),
         spent_ms=app.spent_ms,
+        resize_ms=app.resize_ms,
     )
 
 

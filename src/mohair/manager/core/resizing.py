@@ -7,7 +7,7 @@ node. The master then takes the new token there, and if it does not in time, the
 from collections.abc import Sequence
 
 from mohair.manager.core import reports
-from mohair.manager.core.effects import Notify
+from mohair.manager.core.effects import Notify, RecordApplication, RecordContainer
 from mohair.manager.core.lifecycles import ManagedContainerState
 from mohair.manager.core.state import Application, Deadline, ManagedContainer, State
 from mohair.model.errors import InvalidResourceRequestError
@@ -65,6 +65,11 @@ def hand_over(state: State, app: Application) -> tuple[tuple[ResizeKind, Contain
         if container.confirmed:
             state.set_timer(Deadline.INCREASE_EXPIRY, container.id, state.settings.grant_expiry_ms)
         updates.append((kind, reports.container(state, container)))
+        report = reports.container_report(state, container)
+        state.effects.append(RecordContainer(report, container.assignment.for_master, resized=True))
+    if updates:  # To save `resize_ms`.
+        saved = reports.application(app, state.now_ms), reports.attempts(app), reports.scheduling_state(app)
+        state.effects.append(RecordApplication(*saved))
     return tuple(updates)
 
 
@@ -133,8 +138,9 @@ def _confirm(state: State, container: ManagedContainer) -> None:
 
 
 def _note(state: State, app: Application, container: ManagedContainer, before: Resource, kind: ResizeKind) -> None:
-    # Use is worked out as the last size times the whole life, so the past is set right here.
-    app.spent_ms += (before - container.assignment.size) * (state.now_ms - container.created_ms)
+    correction_ms = (before - container.assignment.size) * (state.now_ms - container.created_ms)
+    container.resize_ms += correction_ms
+    app.resize_ms += correction_ms
     app.resized[container.id] = kind
     state.effects.append(Notify(app.attempts[-1].id))
 

@@ -73,6 +73,7 @@ class ManagedContainer(Struct, eq=False, gc=False):
     state: ManagedContainerState = ManagedContainerState.ALLOCATED
     version: int = 0
     confirmed: Resource | None = None
+    resize_ms: Resource = NOTHING  # Its part of its application's.
 
 
 class Attempt(Struct, eq=False):
@@ -130,6 +131,8 @@ class Application(Struct, eq=False, kw_only=True):
     newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
     spent_ms: Resource = NOTHING  # Size times milliseconds, over the containers that have ended.
+    resize_ms: Resource = NOTHING  # A container is charged its last size for its whole life, and this corrects that.
+    unadopted_ms: dict[ContainerId, Resource] = {}  # What those of an earlier manager had spent, until each is adopted.
     preempted: Preempted = Preempted()
     working_ms: int = 0
     # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.
