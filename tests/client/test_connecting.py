@@ -1,4 +1,4 @@
-"""Finding a manager, being someone, and web ports, with no Hadoop."""
+"""Finding a manager, user names, and web ports, with no Hadoop."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ def test_the_active_manager_is_found_past_a_dead_one_and_a_silent_one(shared_clu
             assert cluster.is_mohair()
 
 
-def test_a_stranger_on_a_standbys_port_is_passed_by(shared_cluster, tmp_path):
+def test_another_service_on_a_standbys_port_is_skipped(shared_cluster, tmp_path):
     endpoints = read_endpoints(shared_cluster.conf_dir)
     with client.ClusterClient(conf_with(tmp_path, managers(endpoints.masters[0], endpoints.client))) as cluster:
         assert cluster.nodes()
@@ -85,12 +85,12 @@ def test_a_bad_setting_is_named(tmp_path, settings, words):
     ("principal", "name"),
     [("Ann@AD.EXAMPLE", "ann"), ("nn/host@EXAMPLE", "hdfs"), ("Bob@EXAMPLE", "Bob"), ("etl/host@EXAMPLE", "etl")],
 )
-def test_short_names(principal, name):
+def test_auth_to_local_rules_give_a_principals_short_name(principal, name):
     rules = r"RULE:[1:$1@$0](.*@AD\.EXAMPLE)s/@.*///L RULE:[2:$1@$0]((nn|dn)@EXAMPLE)s/.*/hdfs/" "\nDEFAULT"
     assert short_name(principal, rules) == name
 
 
-def test_where_files_and_logs_are(tmp_path):
+def test_namenodes_and_log_directories_come_from_the_settings(tmp_path):
     settings = {
         "fs.defaultFS": "hdfs://main/",
         "dfs.ha.namenodes.main": "a",

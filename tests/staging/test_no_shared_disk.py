@@ -102,7 +102,7 @@ class Rack:
         self.client.env |= {"HADOOP_CONF_DIR": "/mnt/conf", "HADOOP_TOKEN_FILE_LOCATION": "/mnt/token"}
 
     def release(self):
-        """Lets go of instances that wait for /mnt/go."""
+        """Lets the instances finish that wait for /mnt/go."""
         for node in self.nodes:
             (node.disk / "go").touch()
 
@@ -165,7 +165,7 @@ def test_files_reach_both_nodes_and_output_flows_on_past_a_restarted_agent(rack)
 
 
 def test_a_detached_job_outlives_its_client_its_manager_and_its_master(rack):
-    """The second wave needs the files again, and the second master needs its own code and its books."""
+    """The second wave needs the files again, and the second master needs its own code and its saved state."""
     (rack.client.disk / "job.sh").write_text("echo ran $MOHAIR_RANK; until test -e /mnt/go; do sleep 0.1; done")
     application = rack.client("run", "--detach", "-n", "4", "--memory", "1500", "--", "sh", "job.sh").strip()
     (rack.client.disk / "job.sh").unlink()

@@ -1,4 +1,4 @@
-"""`logs`."""
+"""`mohair logs`: prints an application's output, as text or as JSON."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _LAUNCH_RECORDS = ("directory.info", "launch_container.sh", "prelaunch.out")
 
 
 class _TextLogs:
-    """The bytes as they are, under a heading wherever the source changes, as tail(1) has it."""
+    """Renders the bytes as they are, under a heading wherever the source changes, as tail(1) has it."""
 
     def __init__(self, headings: bool) -> None:
         self._headings = headings
@@ -35,7 +35,8 @@ class _TextLogs:
     def render(self, chunk: LogChunk) -> bytes:
         heading = ""
         if self._headings and self._source != (chunk.container, chunk.file):
-            heading = "\n" * self._in_line + f"==> {chunk.container}/{inert(chunk.file)} <==\n"
+            line_end = "\n" if self._in_line else ""
+            heading = f"{line_end}==> {chunk.container}/{inert(chunk.file)} <==\n"
         self._source, self._in_line = (chunk.container, chunk.file), not chunk.data.endswith(b"\n")
         return heading.encode(errors="backslashreplace") + chunk.data
 
@@ -44,7 +45,7 @@ class _TextLogs:
 
 
 class _JsonLogs:
-    """One array, with an element to a line, so that it can also be read as it comes."""
+    """Renders one JSON array, with an element to a line, so that it can also be read as it comes."""
 
     def __init__(self) -> None:
         self._decoders: defaultdict[tuple[ContainerId, str], codecs.IncrementalDecoder] = defaultdict(
@@ -75,20 +76,20 @@ def logs(application: ApplicationId | int, follow: bool, only: str | None, conf:
     \b
     Example:  mohair logs -f "$(mohair run --detach -- ./train.sh)"
     """
-    form = _JsonLogs() if as_json else _TextLogs(headings=not only)
+    renderer = _JsonLogs() if as_json else _TextLogs(headings=not only)
 
     async def show(cluster: AsyncClusterClient) -> None:
         app_id, any_output = await full_id(cluster, application), False
         async for chunk in cluster.logs(app_id, follow=follow):
-            if chunk.file == only if only else chunk.file not in _LAUNCH_RECORDS:
+            if chunk.file == only or (not only and chunk.file not in _LAUNCH_RECORDS):
                 any_output = True
-                click.echo(form.render(chunk), nl=False)
+                click.echo(renderer.render(chunk), nl=False)
         if not any_output:
             note(f"{app_id} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
 
     try:
         with_client(conf, show)
     except LogsMissingError:
-        click.echo(form.ending(), nl=False)
+        click.echo(renderer.ending(), nl=False)
         raise
-    click.echo(form.ending(), nl=False)
+    click.echo(renderer.ending(), nl=False)

@@ -1,12 +1,12 @@
 """Clients for any YARN cluster, Mohair or Hadoop. They know one only by its client files and its ports.
 
-The public ones:  `cluster` submits and watches, `master` asks for containers, and `node` starts them. `blocking`
-                  has the same without asyncio, and `arguments` checks what they are given.
-Their lines:      a `session` holds one caller's, under an `identity`; `pool` those to nodes, and `web` those in HTTP.
-Security:         `kerberos`, `delegation` for containers' tokens, and `trust` for HTTPS.
-Files:            `staging` puts them in `storage` for the nodes, and `logs` fetches what containers wrote.
-Only for Hadoop:  `recovery` finds what a failover lost, and `waiting` works out why an application waits.
-For commands:     `checkup` is `mohair doctor`, and `draining` is `mohair drain`.
+Public:           `cluster` submits and watches, `master` asks for containers, and `node` starts them. `blocking` has
+                  the same without asyncio, `arguments` checks what they are given, and `files` describes a local file.
+Security:         `delegation` fetches the tokens that containers need.
+Only for Hadoop:  `recovery` finds the containers that a failover lost, and `explain_hadoop` explains a wait.
+For commands:     `doctor` is `mohair doctor`, and `draining` is `mohair drain`.
+
+A caller's connections are in `mohair.net.session`. Files go through `mohair.staging`, and output through `mohair.logs`.
 
 A job's master is shipped with this package, so it may need no compiled code but msgspec and protobuf.
 """

@@ -15,21 +15,18 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def checked(method: Method) -> Method:
+    """Decorate a function so that each argument is converted to its annotated type, or raises `InputError`."""
     signature = inspect.signature(method)
 
     @functools.cache
     def annotations() -> dict[str, Any]:
         return typing.get_type_hints(method)
 
-    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    def plain(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
             if kind := annotations().get(name):
                 bound.arguments[name] = _convert(value, kind, f"{method.__name__.lstrip('_')}: {name}")
-        return bound
-
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        bound = bind(args, kwargs)
         return method(*bound.args, **bound.kwargs)
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ class MasterClient(Blocking[AsyncMasterClient]):
 
     @classmethod
     def in_container(cls) -> Self:
-        """For a managed master, from the token file and the configuration that its node gave it."""
+        """Make a managed master's client, from the token file and the configuration that its node gave it."""
         return cls(AsyncMasterClient.in_container())
 
     attempt: AttemptId = inner_property(AsyncMasterClient.attempt)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from mohair.config import storage
 from mohair.config.security import MANAGER_PRINCIPAL
-from mohair.model.errors import AuthenticationError, InputError, UnsupportedCallError
+from mohair.model.capabilities import Capability
+from mohair.model.errors import AuthenticationError, InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import Token
 from mohair.net.session import Session
@@ -17,7 +18,11 @@ from mohair.wire.convert import basics
 
 
 async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> credentials.Credentials:
-    """Fresh ones, since the manager cancels them when the application ends. A token cannot buy another."""
+    """Get delegation tokens for the manager and for HDFS, including the file systems of `also`.
+
+    They are new each time, since the manager cancels them when the application ends. A caller who has only tokens
+    cannot get more, and passes on its own.
+    """
     identity, properties = session.identity, session.properties
     if not identity.security.kerberos:
         return credentials.Credentials()
@@ -29,7 +34,7 @@ async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> cred
     managers = await in_thread(lambda: ",".join(map(session.service, session.endpoints.clients)))
     fetched = {managers: _token(await session.manager.call(calls.MANAGER_TOKEN, request), managers)}
     places = [storage.default_file_system(properties), *also]
-    with suppress(InputError):  # Nodes gather logs as the user. An odd setting for that must not stop the job.
+    with suppress(InputError):  # Nodes aggregate logs as the user. An odd setting for that must not stop the job.
         places += storage.log_roots(properties).values()
     for authority in dict.fromkeys(place.authority for place in places if place.scheme == "hdfs"):
         service = await in_thread(session.hdfs_service, authority)
@@ -39,15 +44,12 @@ async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> cred
 
 
 async def for_containers(session: Session, application: ApplicationId, given: bytes) -> credentials.Credentials:
-    """What an unmanaged master passes on. Where Mohair demands tokens, that includes the application's own."""
+    """The tokens that an unmanaged master passes on: those given, and on a secured Mohair the application's own."""
     held = credentials.load(given)
-    if not session.identity.proof:
+    if not (session.identity.proof and await session.can(Capability.APPLICATION_TOKENS)):
         return held
-    try:
-        request = pb.IssueTokenRequest(application=basics.application_id(application))
-        token = basics.read_token((await session.manager.call(calls.ISSUE_TOKEN, request)).token)
-    except UnsupportedCallError:
-        return held
+    request = pb.IssueTokenRequest(application=basics.application_id(application))
+    token = basics.read_token((await session.manager.call(calls.ISSUE_TOKEN, request)).token)
     return replace(held, tokens=held.tokens | {token.service: token})
 
 

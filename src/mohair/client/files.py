@@ -1,4 +1,4 @@
-"""Describing files for a node to fetch."""
+"""Describes a file of this machine for a node to fetch."""
 
 import os
 from collections.abc import Callable
@@ -13,7 +13,7 @@ Progress = Callable[[str, int, int], None]
 def local_file(
     path: str | os.PathLike[str], kind: FileKind = FileKind.FILE, *, visibility: Visibility = Visibility.APPLICATION
 ) -> LocalFile:
-    """A file or directory as it is now, on a file system that the nodes share with this machine."""
+    """Describe a file or directory as it is now, on a file system that the nodes share with this machine."""
     absolute = os.path.abspath(path)
     try:
         absolute.encode()

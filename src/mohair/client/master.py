@@ -1,4 +1,4 @@
-"""An application master's conversation with the manager."""
+"""The client with which an application master asks the manager for containers."""
 
 import asyncio
 import itertools
@@ -39,10 +39,10 @@ _ENDS_REMEMBERED = 100_000
 
 
 class AsyncMasterClient:
-    """An application master's line to the manager. Get one from `AsyncClusterClient.master` or `in_container`.
+    """An application master's client for the manager. Get one from `AsyncClusterClient.master` or `in_container`.
 
     `ask`, `cancel` and `release` take effect at the next `allocate`, or at once if one is waiting.
-    Call `allocate` at least every few minutes, or the manager takes the master for dead.
+    Call `allocate` at least every few minutes, or the manager expires the master.
 
     A failover needs nothing of the caller. The client registers with the new manager and tells it what the old
     one knew. A grant that had not been started is lost, and is reported as completed with `ExitStatus.ABORTED`.
@@ -65,16 +65,16 @@ class AsyncMasterClient:
         self._maximum: Resource | None = None
         self._allocation_ids = itertools.count(1)
         self._wanted: Counter[AskKey] = Counter()
-        self._rows: dict[AskKey, list[Ask]] = {}
+        self._rows: dict[AskKey, list[Ask]] = {}  # Each ask, as one request for each location.
         self._avoided: set[str] = set()
         self._held: dict[ContainerId, NodeId] = {}
         self._released: set[ContainerId] = set()
-        self._settled: OrderedDict[ContainerId, None] = OrderedDict()  # Whose end the caller must not hear again.
+        self._reported_ends: OrderedDict[ContainerId, None] = OrderedDict()  # Not to be reported again.
         self._lost: list[ContainerStatus] = []
         self._warned: set[ContainerId] = set()
         self._unsent = pb.AllocateRequestProto()
         self._unanswered: pb.AllocateRequestProto | None = None
-        self._suspects: list[list[pb.ResourceRequestProto]] = []
+        self._asks_to_isolate: list[list[pb.ResourceRequestProto]] = []  # Refused together, so sent singly.
         self._response_id = 0
         self._has_unsent = asyncio.Event()
         self._allocating = asyncio.Lock()
@@ -82,7 +82,7 @@ class AsyncMasterClient:
 
     @property
     def attempt(self) -> AttemptId:
-        """The one that this is the master of."""
+        """The attempt that this is the master of."""
         return self._attempt
 
     @property
@@ -92,17 +92,17 @@ class AsyncMasterClient:
 
     @property
     def node_tokens(self) -> Mapping[NodeId, Token]:
-        """For node clients. Pass it on and not a copy: it is kept up to date, and also carries the `credentials`."""
+        """The tokens for node clients. Pass this and not a copy: it is kept up to date, and carries `credentials`."""
         return self._node_tokens
 
     @property
     def credentials(self) -> bytes:
-        """What a container gets if its `Launch` has no `tokens`."""
+        """The tokens that a container gets if its `Launch` has no `tokens`."""
         return self._node_tokens.credentials
 
     @classmethod
     def in_container(cls) -> Self:
-        """For a managed master, from the token file and the configuration that its node gave it."""
+        """Make a managed master's client, from the token file and the configuration that its node gave it."""
         held = held_credentials()
         for token in held.tokens.values():
             if token.kind == tokens.MASTER_TOKEN:
@@ -117,7 +117,7 @@ class AsyncMasterClient:
 
     @checked
     async def register(self, *, host: str = "", rpc_port: int = -1, tracking_url: str = "") -> Registration:
-        """The first call. What it is given is shown in the application's report."""
+        """Register with the manager, as the first call. The arguments are shown in the application's report."""
         request = pb.RegisterApplicationMasterRequestProto(host=host, rpc_port=rpc_port, tracking_url=tracking_url)
         response = await self._channel.call(calls.REGISTER, request)
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
@@ -188,8 +188,9 @@ class AsyncMasterClient:
     @checked
     def cancel(self, key: AskKey) -> None:
         """Withdraw what is left of an ask. Containers that were already on their way are given back."""
-        for each in [each for each in self._rows if each.gang == key.gang] if key.gang else self._rows.keys() & {key}:
-            self._send_rows(each, 0)
+        keys = [each for each in self._rows if each.gang == key.gang] if key.gang else self._rows.keys() & {key}
+        for each in keys:
+            self._queue_ask(each, 0)
             self._drop(each)
 
     def wanted(self, key: AskKey) -> int:
@@ -215,7 +216,7 @@ class AsyncMasterClient:
 
     @checked
     async def allocate(self, *, progress: float = 0.0, wait: float = 0.0) -> Allocation:
-        """Send what is pending and fetch the news, waiting up to `wait` seconds for there to be some.
+        """Send what is pending and fetch updates, waiting up to `wait` seconds for there to be some.
 
         If the call is cancelled or the connection fails, the next one fetches what this would have.
         """
@@ -227,16 +228,16 @@ class AsyncMasterClient:
             newly_warned, self._warned = not self._warned.issuperset(allocation.warned), set(allocation.warned)
             if allocation.granted or allocation.completed or newly_warned:
                 return allocation
-            if self._suspects:
+            if self._asks_to_isolate:
                 continue
             if loop.time() >= deadline:
                 return allocation
-            news = self._channel.long_poll(calls.AWAIT_UPDATES, pb.AwaitRequest(), deadline - loop.time())
-            await first_of(news, self._has_unsent.wait())
+            updates = self._channel.long_poll(calls.AWAIT_UPDATES, pb.AwaitRequest(), deadline - loop.time())
+            await first_of(updates, self._has_unsent.wait())
 
     @checked
     async def finish(self, status: FinalStatus = FinalStatus.SUCCEEDED, diagnostics: str = "") -> None:
-        """The last call. It ends the application, and any containers that still run."""
+        """End the application, and any containers that still run. It is the last call."""
         request = pb.FinishApplicationMasterRequestProto(
             diagnostics=errors.printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
         )
@@ -265,21 +266,22 @@ class AsyncMasterClient:
             raise InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
 
     def _add(self, ask: Ask, on: Sequence[NodeReport], strict: bool, by_port: bool) -> None:
+        """Record an ask as Hadoop wants it: one request for each host, each rack, and anywhere."""
         relaxed = {str(node.id) if by_port else node.id.host: True for node in on}
         relaxed |= {node.rack: not strict for node in on}
         relaxed[ANYWHERE] = not strict
         self._rows[ask.key] = [
-            replace(ask, location=place, relax_locality=relax, label=ask.label * (place == ANYWHERE))
+            replace(ask, location=place, relax_locality=relax, label=ask.label if place == ANYWHERE else "")
             for place, relax in relaxed.items()
         ]
         self._wanted[ask.key] = ask.count
-        self._send_rows(ask.key, ask.count)
+        self._queue_ask(ask.key, ask.count)
 
     async def _exchange(self, progress: float) -> Allocation:
-        # A request that went unanswered is sent again as it was, and the manager replays its answer.
+        """Make one allocate call. An unanswered request is sent again as it was, and the manager replays its answer."""
         if self._unanswered is None:
-            if self._suspects:
-                self._unanswered = pb.AllocateRequestProto(ask=self._suspects.pop(0))
+            if self._asks_to_isolate:
+                self._unanswered = pb.AllocateRequestProto(ask=self._asks_to_isolate.pop(0))
             else:
                 self._unanswered, self._unsent = self._unsent, pb.AllocateRequestProto()
                 self._has_unsent.clear()
@@ -291,7 +293,7 @@ class AsyncMasterClient:
                 await self._register_again(self._registration)
                 return await self._exchange(progress)
             refused, self._unanswered = self._unanswered, None
-            if self._salvage(refused, error):
+            if self._requeue_refused(refused, error):
                 return Allocation()
             raise
         self._unanswered, self._response_id = None, response.response_id
@@ -303,46 +305,46 @@ class AsyncMasterClient:
         ended, self._lost = [*map(containers.read_status, response.completed_container_statuses), *self._lost], []
         return Allocation(
             granted=granted,
-            completed=tuple(status for status in ended if self._settle(status.id)),
+            completed=tuple(status for status in ended if self._note_end(status.id)),
             warned=tuple({basics.read_container_id(each.id): None for each in warned}),
             headroom=basics.read_resource(response.limit),
             node_count=response.num_cluster_nodes,
         )
 
     async def _register_again(self, registration: pb.RegisterApplicationMasterRequestProto) -> None:
-        """The manager is a new one. It knows the application and its running containers, and nothing else."""
+        """Register with a new manager, which knows the application and its running containers, and nothing else."""
         # First, so that all is in place even if the caller is cancelled while the manager answers.
-        self._response_id, self._unanswered, self._suspects = 0, None, []
+        self._response_id, self._unanswered, self._asks_to_isolate = 0, None, []
         self._unsent = pb.AllocateRequestProto(release=map(basics.container_id, self._released))
         self.avoid(self._avoided)
         for key, count in self._wanted.items():
-            self._send_rows(key, count)
+            self._queue_ask(key, count)
         await self._recovery.cancel()
         if self._has_gangs:  # A Mohair manager accounts for each of them.
             registration.held.CopyFrom(containers.held(self._held))
         else:
-            self._recovery.start(find_lost(self._held, self._node_tokens, self._lose))
+            self._recovery.start(find_lost(self._held, self._node_tokens, self._report_lost))
         with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
             self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
 
-    def _lose(self, status: ContainerStatus) -> None:
+    def _report_lost(self, status: ContainerStatus) -> None:
         if status.id in self._held:
             self._lost.append(status)
             self.release(status.id)  # In case its start was on the way.
 
-    def _settle(self, container_id: ContainerId) -> bool:
-        """Whether its end is news. A new manager repeats ends that the old one had reported."""
+    def _note_end(self, container_id: ContainerId) -> bool:
+        """Forget a container, and say whether its end is still to be reported. A new manager repeats old ends."""
         self._held.pop(container_id, None)
         self._released.discard(container_id)
-        if container_id in self._settled:
+        if container_id in self._reported_ends:
             return False
-        self._settled[container_id] = None
-        if len(self._settled) > _ENDS_REMEMBERED:
-            self._settled.popitem(last=False)
+        self._reported_ends[container_id] = None
+        if len(self._reported_ends) > _ENDS_REMEMBERED:
+            self._reported_ends.popitem(last=False)
         return True
 
-    def _salvage(self, refused: pb.AllocateRequestProto, error: YarnError) -> bool:
-        """The manager refuses a request whole. Keep for the next one what was not at fault.
+    def _requeue_refused(self, refused: pb.AllocateRequestProto, error: YarnError) -> bool:
+        """Keep for the next request what was not at fault in one that the manager refused whole.
 
         Returns true if it is not yet known which of several asks was, and they are to be sent one by one.
         """
@@ -351,9 +353,10 @@ class AsyncMasterClient:
             for row in refused.ask:
                 asks.setdefault(row.gang or row.allocation_request_id, []).append(row)
             if len(asks) > 1:
-                self._suspects += asks.values()
-            for row in refused.ask if len(asks) == 1 else ():
-                self._drop(requests.read_ask(row).key)
+                self._asks_to_isolate += asks.values()
+            else:
+                for row in refused.ask:
+                    self._drop(requests.read_ask(row).key)
             refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=refused.blacklist_request)
         elif isinstance(error, InvalidContainerReleaseError):
             ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self._attempt]
@@ -367,16 +370,16 @@ class AsyncMasterClient:
         return len(asks) > 1
 
     def _accept(self, container: Container) -> bool:
-        """Hadoop can grant more than was asked, and a cancellation can cross a grant."""
+        """Count a grant, or release it if it is surplus: Hadoop can grant too many, and a cancellation can cross it."""
         if container.key not in self._wanted:
             self.release(container.id)
-            self._settle(container.id)  # The caller never saw it come.
+            self._note_end(container.id)  # The caller never saw it come.
             return False
         self._held[container.id] = container.node
         self._wanted[container.key] -= 1
         if not self._wanted[container.key]:
             if len(self._rows[container.key]) > 1:
-                self._send_rows(container.key, 0)  # The rows of the hosts that were not used.
+                self._queue_ask(container.key, 0)  # The rows of the hosts that were not used.
             self._drop(container.key)
         return True
 
@@ -384,7 +387,7 @@ class AsyncMasterClient:
         self._wanted.pop(key, None)
         self._rows.pop(key, None)
 
-    def _send_rows(self, key: AskKey, count: int) -> None:
+    def _queue_ask(self, key: AskKey, count: int) -> None:
         for row in self._rows[key]:
             self._unsent.ask.append(requests.ask(row))
             self._unsent.ask[-1].num_containers = count
@@ -399,4 +402,5 @@ class AsyncMasterClient:
 def _role(
     size: Resource, count: int, on: Sequence[NodeReport], strict: bool
 ) -> tuple[Resource, int, Sequence[NodeReport], bool]:
+    """Check the types in one role of a gang."""
     return size, count, on, strict

@@ -18,13 +18,13 @@ from mohair.wire.convert import basics, containers
 
 _CONNECTIONS = 32
 _RETRY_S = 5.0
-_NODE_EXPIRY_S = 600.0  # After which Hadoop's manager, too, takes a silent node for lost.
+_NODE_EXPIRY_S = 600.0  # After which Hadoop's manager, too, counts a silent node as lost.
 
 
 async def find_lost(
     held: Mapping[ContainerId, NodeId], tokens: NodeTokens, on_lost: Callable[[ContainerStatus], None]
 ) -> None:
-    """`held` may shrink meanwhile."""
+    """Ask the nodes about each held container, and report the lost ones. `held` may shrink meanwhile."""
     by_node: defaultdict[NodeId, list[ContainerId]] = defaultdict(list)
     for container, node in held.items():
         by_node[node].append(container)

@@ -16,7 +16,7 @@ from mohair.wire import calls, pb, tokens
 from mohair.wire.convert import basics
 
 
-class Ending(Protocol):
+class HasEndEvent(Protocol):
     """What the log service needs of a running container."""
 
     ended: asyncio.Event
@@ -25,7 +25,7 @@ class Ending(Protocol):
 class NodeLogService:
     """Serves one node's logs. `running` is the node's own table, and is read at each call."""
 
-    def __init__(self, logs: LogFiles, running: Mapping[ContainerId, Ending]) -> None:
+    def __init__(self, logs: LogFiles, running: Mapping[ContainerId, HasEndEvent]) -> None:
         self._logs = logs
         self._running = running
 

@@ -1,6 +1,7 @@
 """Reasons drawn from Hadoop's figures."""
 
 import pytest
+from msgspec.structs import replace
 
 from mohair.client import (
     ApplicationId,
@@ -51,6 +52,15 @@ def tree(maximum):
 )
 def test_the_first_obstacle_is_named(mib, options, maximum, words):
     assert words in explain(REPORT, [Ask(AskKey(), Resource(mib, 1), 2, **options)], tree(maximum), NODES, [])
+
+
+@pytest.mark.parametrize("queue", ["small", "root.small", "root.team.small", "team.small"])
+def test_the_queue_is_found_by_any_of_its_names(queue):
+    small = tree(1).children[0]
+    team = replace(small, name="team", path="root.team", children=(replace(small, path="root.team.small"),))
+    root = replace(tree(1), children=(team, small))
+    words = explain(replace(REPORT, queue=queue), [Ask(AskKey(), Resource(1024, 1), 1)], root, NODES, [])
+    assert ("root.team.small" if "team" in queue else "root.small") + " is using" in words
 
 
 def test_one_that_asks_for_nothing_is_not_waiting():
