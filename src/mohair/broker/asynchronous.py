@@ -70,9 +70,11 @@ class AsyncReservation:
         if self.report.status is not Status.ALLOCATED:
             await self._client._feed.until(self.id, self._is_decided, timeout, self._client._backend.blocks)
         report = self.report
-        for status in (report.status, *[part.status for part in report.parts]):
-            if status.ended:
-                raise ReservationEndedError(status, report)
+        if report.status.ended:
+            raise ReservationEndedError(report.status, report)
+        for part in report.parts:
+            if part.status.ended:
+                raise ReservationEndedError(part.status, report)
         if report.status is not Status.ALLOCATED:
             raise WaitTimeoutError(f"the reservation {report.id} is still {report.status} after {timeout:g}s")
         return self

@@ -52,7 +52,8 @@ class Feed:
                 self._events.append(event)
                 if latest := self._tracked.get(event.reservation.id):
                     self._update(latest, event.reservation)
-                self._wake(None)
+                if self._wakers:
+                    self._wake(None)
 
     def close(self, reason: str) -> None:
         """End the feed. A tracked reservation that has not ended becomes LOST."""
@@ -139,7 +140,8 @@ class Feed:
             latest.report = report
         if latest.answered and latest.report.status.ended:
             self._tracked.pop(report.id, None)
-        self._wake(report.id)
+        if self._wakers:
+            self._wake(report.id)
 
     def _mark_lost(self, latest: LatestReport) -> None:
         if (report := latest.report) and not report.status.ended:

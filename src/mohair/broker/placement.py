@@ -41,24 +41,24 @@ class QueuePlacement:
         if not named and not self._state_dir:
             self._path = _allocation_file(conf, self._site)
         self._stamp = self._read_stamp()
-        self._policy = self._read()
+        self._scheduler = self._read()
         self._answers: dict[tuple[str, str], str] = {}
         self._answers_since = time.monotonic()
 
     def cached(self, user: str, queue: str) -> str | None:
         """The queue that `choose` gave for this request, or None if it has yet to be called."""
-        if not self._policy:
+        if not self._scheduler:
             return queue
         return self._answers.get((user, queue)) if isinstance(user, str) and isinstance(queue, str) else None
 
     def choose(self, user: str, queue: str) -> str:
         """The queue that the rules give a user who asks for `queue`. Raises if none does, or its ACLs refuse."""
-        answers, policy = self._answers, self._policy  # In this order, so that an old answer is never kept as new.
-        if not policy:
+        answers, scheduler = self._answers, self._scheduler  # In this order, so that no old answer is kept as new.
+        if not scheduler:
             return queue
         groups = groups_of(user)
         try:
-            path, allowed = policy.route(Applicant(id="a reservation", user=user, groups=groups, queue=queue))
+            path, allowed = scheduler.route(Applicant(id="a reservation", user=user, groups=groups, queue=queue))
         except YarnError as error:
             raise BrokerError(Code.NO_PLACEMENT, f"no queue takes {user}, who asked for {queue}: {error}") from None
         if not allowed:
@@ -72,7 +72,7 @@ class QueuePlacement:
         if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
-                self._policy = self._read()
+                self._scheduler = self._read()
             except InputError as error:
                 log.warning("the queue rules are unchanged: %s", error)
         elif time.monotonic() - self._answers_since < _GROUPS_CACHE_S:

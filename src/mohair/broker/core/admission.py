@@ -14,7 +14,7 @@ def precheck(state: State, call: Reserve) -> Client:
     """Check a reservation's caller, user and queue name, and return its client."""
     if not call.id:
         raise BrokerError(Code.NO_RESERVATION_ID, "the reservation has no id; choose one that is unique")
-    client = clients.renew_lease(state, call.caller, call.handle)
+    client = clients.renew_lease(state, call)
     if call.user:
         checks.require_name(call.user, "user")
     checks.require_name(call.queue, "queue")
@@ -44,7 +44,7 @@ def expand(state: State, call: Expand) -> ReservationReport:
     """Admit an expansion, which is a reservation of one part in its parent's queue."""
     if not call.id:
         raise BrokerError(Code.NO_EXPANSION_ID, "the expansion has no id; choose one that is unique")
-    client = clients.renew_lease(state, call.caller, call.handle)
+    client = clients.renew_lease(state, call)
     checks.require_id(call.id, "id")
     checks.require_id(call.parent, "parent")
     asks = checks.read_asks(state, [call.ask])
@@ -111,7 +111,7 @@ def _admit(state: State, reservation: Reservation, asks: list[Ask], related: Seq
     reservation.queued = _is_throttled(queue)
     plans = checks.plan(state, queue, asks, related)
     reservation.parts = [
-        Part(reservation, PartReport(ask.id, ask, Status.PENDING), checks.size_of(ask), ask.node, plan)
+        Part(reservation, ask, PartReport(ask.id, ask, Status.PENDING), checks.size_of(ask), ask.node, plan)
         for ask, plan in zip(asks, plans, strict=True)
     ]
     reservation.live = len(asks)
@@ -137,10 +137,8 @@ def _is_throttled(queue: Queue) -> bool:
     if not options.throttles or (not queue.backlog and queue.placed < options.max_placed):
         return False
     if len(queue.backlog) >= options.max_queued:
-        message = (
-            f"{queue.name} has its limit of {options.max_placed} reservations placed and {len(queue.backlog)} queued"
-        )
-        raise BrokerError(Code.QUEUE_FULL, message)
+        limit = f"{options.max_placed} reservations placed and {len(queue.backlog)} queued"
+        raise BrokerError(Code.QUEUE_FULL, f"{queue.name} has its limit of {limit}")
     return True
 
 
@@ -164,7 +162,7 @@ def _may_act_for(state: State, caller: Caller, user: str) -> bool:
 
 
 def _own_reservation(state: State, call: Release | LookUp) -> Reservation | None:
-    client = clients.renew_lease(state, call.caller, call.handle)
+    client = clients.renew_lease(state, call)
     reservation = state.reservations.get(call.id)
     if reservation and reservation.client is not client:
         raise BrokerError(Code.NOT_OWNER, f"{call.id} is another client's reservation")

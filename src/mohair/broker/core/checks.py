@@ -49,7 +49,7 @@ def require_name(value: object, what: str) -> None:
 
 def read_asks(state: State, asks: Sequence[Ask]) -> list[Ask]:
     """Check the asks, and return each with its id, its memory in MiB, and its node's own name."""
-    if not isinstance(asks, list | tuple) or not 0 < len(asks) <= MAX_ASKS:
+    if not isinstance(asks, (list, tuple)) or not 0 < len(asks) <= MAX_ASKS:
         raise illegal(f"asks must be a list of 1 to {MAX_ASKS:,} asks")
     read = [_read_ask(state, ask, position) for position, ask in enumerate(asks)]
     if len(read) > 1 and len({ask.id for ask in read}) < len(read):
@@ -64,11 +64,13 @@ def size_of(ask: Ask) -> Resource:
 
 def require_nodes(state: State, asks: Sequence[Ask], related: Sequence[Part]) -> None:
     """Refuse asks whose nodes are unknown, or too small for them and the `related` parts together."""
+    sized = []
     for ask in asks:
         if ask.node not in state.nodes:
             known = ", ".join([*state.nodes][:3]) + (", ..." if len(state.nodes) > 3 else "")
             raise BrokerError(Code.UNKNOWN_NODE, f"no node is named {shown(ask.node)}; there are: {known or 'none'}")
-    sized = [(ask, size_of(ask)) for ask in asks] + [(part.ask, part.size) for part in related]
+        sized.append((ask, size_of(ask)))
+    sized += [(part.ask, part.size) for part in related]
     _require_room(state, sized, "the asks")
 
 
@@ -91,15 +93,18 @@ def _checked(
     state: State, planner: ChunkPlanner, asks: Sequence[Ask], related: Sequence[Part], plans: list[Plan]
 ) -> list[Plan]:
     """Return the plans, or refuse them if a container is over the maximum or a node would be overfilled."""
+    sized = []
     for ask, containers in zip(asks, plans, strict=True):
+        sized.append((ask, planner.counted(total(containers))))
         capacity = state.nodes[ask.node].capacity
         for size, _ in containers:
             if not size.fits_in(planner.limits.maximum):
                 raise _excess(size, planner.limits.maximum, _MAXIMUM, "a container would have", "the maximum is")
             if ask.locality is Locality.MUST and not planner.counted(size).fits_in(capacity):
                 raise _excess(size, capacity, _NODE_CONTAINER, "a container would have", f"{ask.node} has")
-    planned = [*zip(asks, plans, strict=True), *((part.ask, part.plan) for part in related)]
-    _require_room(state, [(ask, planner.counted(total(each))) for ask, each in planned], "once rounded up, the asks")
+    for part in related:
+        sized.append((part.ask, planner.counted(total(part.plan))))
+    _require_room(state, sized, "once rounded up, the asks")
     return plans
 
 
@@ -119,10 +124,8 @@ def _require_room(state: State, sized: Iterable[tuple[Ask, Resource]], what: str
 
 def _excess(size: Resource, room: Resource, codes: tuple[Code, Code], before: str, after: str) -> BrokerError:
     """The error for a size that is over `room`. `codes` has the code for vcores, then that for memory."""
-    vcores_code, memory_code = codes
-    return BrokerError(
-        vcores_code if size.vcores > room.vcores else memory_code, f"{before} {size}, and {after} {room}"
-    )
+    code = codes[0] if size.vcores > room.vcores else codes[1]
+    return BrokerError(code, f"{before} {size}, and {after} {room}")
 
 
 def _read_ask(state: State, ask: Ask, position: int) -> Ask:

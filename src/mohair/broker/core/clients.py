@@ -3,11 +3,13 @@
 Ids and addresses are each caller's own, so one caller cannot displace another's clients.
 """
 
+from typing import Any
+
 from mohair.broker.core import checks, statuses
 from mohair.broker.core.effects import CloseStream, OpenStream
 from mohair.broker.core.errors import BrokerError, Code
-from mohair.broker.core.inputs import Register, Unregister
-from mohair.broker.core.records import Caller, Cause, Status
+from mohair.broker.core.inputs import ClientCall, Register, Unregister
+from mohair.broker.core.records import Cause, Status
 from mohair.broker.core.state import Client, State
 from mohair.model.units import format_ms
 
@@ -43,10 +45,10 @@ def unregister(state: State, call: Unregister) -> None:
         drop(state, client, Cause.CLIENT, "the client has closed")
 
 
-def renew_lease(state: State, caller: Caller, handle: str) -> Client:
+def renew_lease(state: State, call: ClientCall[Any]) -> Client:
     """Return the caller's client with this handle, and record that it has called."""
-    client = state.clients.get(handle)
-    if not client or client.caller != caller.name:
+    client = state.clients.get(call.handle)
+    if not client or client.caller != call.caller.name:
         raise BrokerError(Code.UNKNOWN_HANDLE, "this client is not registered; register again, and reserve afresh")
     client.heard_ms = state.now_ms
     return client

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from mohair.broker.core import admission, checks, clients, deadlock, inputs, queues, reports, stalls, statuses, supply
 from mohair.broker.core.effects import Effect
+from mohair.broker.core.inputs import Answer
 from mohair.broker.core.records import Cause, Status
 from mohair.broker.core.settings import Settings
 from mohair.broker.core.state import EvictionPolicy, State
 from mohair.model.queue_names import full_path
-
-Answer = TypeVar("Answer")
 
 _BY_ADMIN = "an admin released it"
 
@@ -64,7 +63,7 @@ def _precheck(state: State, given: inputs.Precheck) -> None:
 
 
 def _renew(state: State, call: inputs.Renew) -> None:
-    clients.renew_lease(state, call.caller, call.handle)
+    clients.renew_lease(state, call)
 
 
 _ON_INPUT: dict[type, Callable[[State, Any], Any]] = {

@@ -15,6 +15,13 @@ class BrokerInput(Struct, Generic[Answer], frozen=True):
     """An input to the core. A `BrokerInput[T]` is answered with a `T`."""
 
 
+class ClientCall(BrokerInput[Answer], frozen=True):
+    """A call by a registered client."""
+
+    caller: Caller
+    handle: str
+
+
 class Starting(Struct, frozen=True):
     """The answer when a queue has no master yet. Nothing was done; call again once this one has started."""
 
@@ -31,21 +38,17 @@ class Register(BrokerInput[str], frozen=True):
     leased: bool
 
 
-class Unregister(BrokerInput[None], frozen=True):
-    caller: Caller
-    handle: str
+class Unregister(ClientCall[None], frozen=True):
+    """Release all that a client has, and forget it."""
 
 
-class Renew(BrokerInput[None], frozen=True):
-    caller: Caller
-    handle: str
+class Renew(ClientCall[None], frozen=True):
+    """Renew a client's lease, as each of its calls does."""
 
 
-class Reserve(BrokerInput[ReservationReport | Starting], frozen=True):
+class Reserve(ClientCall[ReservationReport | Starting], frozen=True):
     """Make a reservation. With no `user`, it is for the caller."""
 
-    caller: Caller
-    handle: str
     id: str
     user: str
     queue: str
@@ -59,34 +62,28 @@ class Precheck(BrokerInput[None], frozen=True):
     call: Reserve
 
 
-class Expand(BrokerInput[ReservationReport], frozen=True):
-    caller: Caller
-    handle: str
+class Expand(ClientCall[ReservationReport], frozen=True):
     id: str
     parent: str
     ask: Ask
 
 
-class Release(BrokerInput[ReservationReport | None], frozen=True):
+class Release(ClientCall[ReservationReport | None], frozen=True):
     """Release a reservation. The answer is None if it had already ended."""
 
-    caller: Caller
-    handle: str
     id: str
 
 
-class LookUp(BrokerInput[ReservationReport | None], frozen=True):
-    caller: Caller
-    handle: str
+class LookUp(ClientCall[ReservationReport | None], frozen=True):
     id: str
 
 
 class ListNodes(BrokerInput[list[str]], frozen=True):
-    pass
+    """Name the nodes that were last listed."""
 
 
 class GetOverview(BrokerInput[Overview], frozen=True):
-    pass
+    """Report all that the broker holds."""
 
 
 class AdminRelease(BrokerInput[list[str]], frozen=True):
@@ -128,11 +125,11 @@ class NodesListed(BrokerInput[None], frozen=True):
 
 
 class Tick(BrokerInput[None], frozen=True):
-    pass
+    """Do whatever has come due."""
 
 
 class Stop(BrokerInput[None], frozen=True):
-    pass
+    """Release everything, and stop every master."""
 
 
 READ_ONLY = ListNodes, GetOverview, LookUp  # A step for one of these is never half applied.

@@ -39,9 +39,7 @@ def for_owner(reservation: Reservation) -> ReservationReport:
     """A reservation as its client sees it. A gang shows none of its grants until it has had them all."""
     if not reservation.gang or reservation.allocated_ms >= 0:
         return for_admin(reservation)
-    parts = [
-        replace(part.report, status=part.status) if part.status.ended else part.report for part in reservation.parts
-    ]
+    parts = [replace(p.report, status=p.status) if p.status.ended else p.report for p in reservation.parts]
     return _report(reservation, Status.PENDING if reservation.status is Status.PARTIAL else reservation.status, parts)
 
 

@@ -61,6 +61,7 @@ class Part(Struct, eq=False):
     """
 
     reservation: "Reservation"
+    ask: Ask
     report: PartReport
     size: Resource
     node: str
@@ -71,10 +72,6 @@ class Part(Struct, eq=False):
     relieved_ms: int = 0  # When idle containers last went back for its sake.
     containers: list[HeldContainer] = []
     requests: dict[PendingRequest, None] = {}
-
-    @property
-    def ask(self) -> Ask:
-        return self.report.ask
 
     @property
     def missing(self) -> Resource:
@@ -190,4 +187,4 @@ class State:
         event.cause = cause
         event.status_changed |= status_changed
         for part in parts:
-            event.parts[part.report.id] = None
+            event.parts[part.ask.id] = None

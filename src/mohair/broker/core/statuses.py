@@ -15,7 +15,7 @@ def part_granted(state: State, part: Part) -> None:
         vcores += held.size.vcores
     containers = tuple([held.name for held in part.containers])
     part.status = Status.ALLOCATED
-    part.grant = PartReport(part.report.id, part.ask, part.status, part.node, memory_mib, vcores, now_ms, containers)
+    part.grant = PartReport(part.ask.id, part.ask, part.status, part.node, memory_mib, vcores, now_ms, containers)
     reservation.granted += 1
     metrics.part_latency.add(waited_s)
     if reservation.granted == len(reservation.parts):
