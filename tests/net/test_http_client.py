@@ -16,7 +16,7 @@ from mohair.broker.transport import Transport
 from mohair.model.errors import AuthenticationError, FileSystemError, InputError, ProtocolError, UnreachableError
 from mohair.model.requests import LocalFile
 from mohair.net import hadoop_web
-from mohair.net.http import ConnectError, HttpClient, fetch
+from mohair.net.http_client import ConnectError, HttpClient, fetch
 from mohair.net.http_codec import Request, split_url
 from mohair.node.localizer import fetcher
 
@@ -136,7 +136,7 @@ def test_a_forked_child_does_not_use_its_parents_connection(client, monkeypatch)
 
 
 def test_few_connections_are_kept(client, monkeypatch):
-    monkeypatch.setattr("mohair.net.http._MAX_IDLE", 1)
+    monkeypatch.setattr("mohair.net.http_client._MAX_IDLE", 1)
     with serving() as (first, seen), serving() as (second, _):
         for url in (first, second, first):
             call(client, url)

@@ -21,8 +21,8 @@ VERIFIER = tokens.Verifier(CONTAINER.node, KEYS)
 
 
 def test_a_container_token_carries_its_container_and_the_managers_start_time():
-    permit = VERIFIER.permit(SIGNER.container_token(CONTAINER, "ann", 5000, 600))
-    assert permit == tokens.TokenClaims(CONTAINER.id, "ann", CONTAINER.size, expires_ms=5600, manager_id=1700)
+    claims = VERIFIER.permit(SIGNER.container_token(CONTAINER, "ann", 5000, 600))
+    assert claims == tokens.TokenClaims(CONTAINER.id, "ann", CONTAINER.size, expires_ms=5600, manager_id=1700)
 
 
 def test_a_container_token_cannot_be_enlarged_or_taken_elsewhere():

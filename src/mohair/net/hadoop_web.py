@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 from mohair.auth.identity import Identity, canonical_name
 from mohair.auth.trust import tls_context
 from mohair.model.errors import AuthenticationError, ProtocolError
-from mohair.net.http import HttpClient, Response
+from mohair.net.http_client import HttpClient, Response
 from mohair.net.http_codec import Origin, Request, split_url
 
 _JSON_LIMIT_BYTES = 64 << 20

@@ -16,6 +16,7 @@ from mohair.net.backoff import backoff
 from mohair.net.hadoop_web import HadoopWeb
 from mohair.net.threads import in_thread
 from mohair.staging import tickets
+from mohair.staging.cache import DIGEST_DIGITS
 
 T = TypeVar("T")
 
@@ -39,7 +40,7 @@ class ManagerStores:
     ) -> LocalFile:
         """Upload a file to each store that lacks its content. `report` is told the bytes sent and the size."""
         content = await in_thread(hashlib.file_digest, source, "sha256")
-        path, size, furthest = f"/cache/{content.hexdigest()[:32]}/{name}", source.tell(), 0
+        path, size, furthest = f"/cache/{content.hexdigest()[:DIGEST_DIGITS]}/{name}", source.tell(), 0
 
         def chunks() -> Iterator[bytes]:
             nonlocal furthest
@@ -65,7 +66,7 @@ class ManagerStores:
         await self._everywhere(
             f"save {name}", lambda at: self._call(at, "PUT", f"/files/{name}?size={len(body)}", [body])
         )
-        path = f"/files/{hashlib.sha256(data).hexdigest()[:32]}/{name}"
+        path = f"/files/{hashlib.sha256(data).hexdigest()[:DIGEST_DIGITS]}/{name}"
         return self._file(self._stores[0], path, len(data), FileKind.FILE, Visibility.APPLICATION)
 
     async def read(self, name: str) -> bytes | None:

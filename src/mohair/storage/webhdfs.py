@@ -8,7 +8,7 @@ from urllib.parse import quote
 from mohair.model.errors import FileSystemError, UnreachableError
 from mohair.model.records import Token
 from mohair.net.hadoop_web import HadoopWeb, content, error_message
-from mohair.net.http import Response
+from mohair.net.http_client import Response
 from mohair.storage.base import Entry
 from mohair.wire import credentials
 

@@ -17,7 +17,7 @@ from mohair.manager.links import has_page
 from mohair.model.errors import AuthenticationError, InputError, MohairError, ProtocolError, UnreachableError
 from mohair.model.records import ApplicationState
 from mohair.net import http_codec
-from mohair.net.http import failure_reason, fetch
+from mohair.net.http_client import failure_reason, fetch
 from mohair.net.http_middleware import CutShortError, host_name
 from mohair.web import JOBS_HOST, RULES, query
 from mohair.web.context import RequestContext, Routes

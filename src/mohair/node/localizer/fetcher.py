@@ -23,7 +23,7 @@ from mohair.model.ids import Address
 from mohair.model.requests import LocalFile
 from mohair.model.units import MIB
 from mohair.net.backoff import backoff
-from mohair.net.http import HttpClient, failure_reason
+from mohair.net.http_client import HttpClient, failure_reason
 from mohair.net.http_codec import Origin, Request, split_url
 from mohair.node.localizer.downloads import Piece
 from mohair.node.localizer.unpack import require_unchanged
