@@ -14,9 +14,10 @@ from mohair.broker.core.records import Event, Overview, ReservationReport
 from mohair.broker.core.settings import Settings
 from mohair.broker.feed import Feed
 from mohair.broker.process import OwnProcess
-from mohair.broker.transport import Connection, Transport
+from mohair.broker.transport import Transport
 from mohair.model.errors import MohairError, ProtocolError, UnreachableError
 from mohair.net.backoff import backoff
+from mohair.net.http_client import Connection
 
 T = TypeVar("T")
 

@@ -12,8 +12,7 @@ from mohair.broker import api
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.credentials import TOKEN, TOKEN_FORM
 from mohair.model.errors import AccessDeniedError, AuthenticationError, InputError, ProtocolError, UnreachableError
-from mohair.net.http_client import ConnectError, HttpClient, failure_reason
-from mohair.net.http_client import Connection as Connection
+from mohair.net.http_client import ConnectError, Connection, HttpClient, failure_reason
 from mohair.net.http_codec import Origin, Request, split_url
 
 T = TypeVar("T")
