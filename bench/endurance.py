@@ -106,10 +106,10 @@ async def churn(manager: AsyncMasterClient, nodes: AsyncNodeClient, count: int) 
         if more := min(count, ended + AT_ONCE) - asked:
             manager.ask(SIZE, more)
             asked += more
-        news = await manager.allocate(wait=5)
-        await asyncio.gather(*(nodes.start(container, Launch("true")) for container in news.granted))
-        for status in news.completed:
+        allocation = await manager.allocate(wait=5)
+        await asyncio.gather(*(nodes.start(container, Launch("true")) for container in allocation.granted))
+        for status in allocation.completed:
             if status.exit_status:
                 raise RuntimeError(f"{status.id} ended with {status.exit_status}: {status.diagnostics}")
             nodes.forget(status.id)
-        ended += len(news.completed)
+        ended += len(allocation.completed)

@@ -9,7 +9,7 @@ keep that rate shows seconds. Hadoop's latency is that of its run at the same ra
 
 Capacity has 20 equal queues. FIFO has no queues or limits, and is Hadoop's fastest scheduler here; Fair is its
 slowest. At its best Hadoop has 35 s to warm up, no logging, the parallel collector with 8 GiB, two handlers a port,
-and under Capacity 100 grants at a heartbeat in place of its scheduling thread. Its nodes then beat every 3 s, and so
+and under Capacity 100 grants at a heartbeat in place of its scheduling thread. Its nodes then report every 3 s, and so
 do Mohair's. Mohair also saves each container's start and end in its history, which Hadoop does not.
 
 Hadoop spreads its work over the cores. Mohair decides on one thread, and its rate is what that thread can do.

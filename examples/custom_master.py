@@ -14,10 +14,10 @@ def conduct(manager: MasterClient) -> None:
         manager.register()
         manager.ask(Resource(memory_mib=512, vcores=1), count=3)
         while len(statuses) < 3:
-            news = manager.allocate(progress=len(statuses) / 3, wait=10)
-            for container in news.granted:
+            allocation = manager.allocate(progress=len(statuses) / 3, wait=10)
+            for container in allocation.granted:
                 nodes.start(container, Launch("echo hello from $CONTAINER_ID"))
-            statuses += [status.exit_status for status in news.completed]
+            statuses += [status.exit_status for status in allocation.completed]
         outcome = FinalStatus.FAILED if any(statuses) else FinalStatus.SUCCEEDED
         manager.finish(outcome, f"exit statuses: {statuses}")
 

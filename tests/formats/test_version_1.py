@@ -46,16 +46,16 @@ def test_the_key_to_jobs(home):
 
 
 def test_a_masters_books_and_store(home, cluster):
-    books, store = asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
-    roster, container = books.rosters["worker"], ContainerId.parse("container_1700000000000_0001_01_000002")
-    assert (roster.size, roster.waiting, roster.succeeded, roster.failures_by_rank) == (5, 2, 1, {3: 2})
-    assert books.running == (Instance("worker", 0, container, NodeId("node1", 8041)),)
-    assert ([each.rank for each in books.stopping], books.started_ms) == ([1], 1700000001000)
-    assert books.outcome == Outcome(FinalStatus.FAILED, 1, "It failed.", "its last words")
+    checkpoint, store = asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
+    role, container = checkpoint.rosters["worker"], ContainerId.parse("container_1700000000000_0001_01_000002")
+    assert (role.size, role.waiting, role.succeeded, role.failures_by_rank) == (5, 2, 1, {3: 2})
+    assert checkpoint.running == (Instance("worker", 0, container, NodeId("node1", 8041)),)
+    assert ([each.rank for each in checkpoint.stopping], checkpoint.started_ms) == ([1], 1700000001000)
+    assert checkpoint.outcome == Outcome(FinalStatus.FAILED, 1, "It failed.", "its last words")
     assert store == {"address": b"node1:80\xff"}
 
     (home / f"staging/v1/{APP}/files/books.json").write_text('{"format": 2, "books": []}')
-    with pytest.raises(StoreError, match=r"books\.json has the format 2"):
+    with pytest.raises(StoreError, match=r"checkpoint\.json has the format 2"):
         asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
 
 

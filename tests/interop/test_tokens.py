@@ -40,7 +40,7 @@ def test_javas_client_gets_renews_and_cancels_tokens_under_each_protection(probe
     ],
 )
 def test_spark_runs_as_the_tokens_user(tmp_path, monkeypatch, mode, settings, pause_s):
-    """With a pause it outlasts three turns of the keys, and then replaces its executors."""
+    """With a pause it outlasts three key rollovers, and then replaces its executors."""
     scripts, job = Path(sys.executable).parent, tmp_path / "job.py"
     if not (scripts / "spark-submit").exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PySpark")

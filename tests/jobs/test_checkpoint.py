@@ -34,10 +34,10 @@ def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_bo
 def test_what_could_not_be_saved_is_saved_later_though_nothing_has_changed(monkeypatch):
     async def save_at(ms):
         monkeypatch.setattr("mohair.jobs.checkpoint.now_ms", lambda: ms)
-        await checkpoints.save(books, {}, 0)
+        await checkpoints.save(checkpoint, {}, 0)
         files.broken = False
         return (await checkpoints.load(required=False))[0]
 
-    files, books = Files(), Checkpoint({}, (), (), 1, None)
+    files, checkpoint = Files(), Checkpoint({}, (), (), 1, None)
     checkpoints, files.broken = CheckpointStore(files, ApplicationId(1, 1), print), True
-    assert [asyncio.run(save_at(ms)) for ms in (0, 1, 60_000)] == [None, None, books]
+    assert [asyncio.run(save_at(ms)) for ms in (0, 1, 60_000)] == [None, None, checkpoint]

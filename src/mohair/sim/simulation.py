@@ -74,9 +74,9 @@ def simulate(
     _check(like, arrival_rate, lose_nodes)
     notes, source = Notes(), Path(trace)
     paths = [Path(queues)] if isinstance(queues, str | os.PathLike) else list(map(Path, queues))
-    site, own_file = read_site(Path(conf) if conf else None)
+    properties, own_file = read_site(Path(conf) if conf else None)
     files = [read_queue_file(path) for path in paths]
-    sls_settings = read_sls_settings(site)
+    sls_settings = read_sls_settings(properties)
     listed = None if nodes is None or isinstance(nodes, int) else read_nodes(Path(nodes), sls_settings, notes)
     for size in {machine.capacity for machine in listed or ()}:
         sls_settings = replace(sls_settings, resource_types=sls_settings.resource_types.union(dict(size.named)))
@@ -93,9 +93,9 @@ def simulate(
         Heartbeats(sls_settings.node_heartbeat_ms, sls_settings.master_heartbeat_ms) if like == "hadoop" else None
     )
     scenarios = [
-        configurer.scenario(name, file.over(site), file, heartbeats)
+        configurer.scenario(name, file.over(properties), file, heartbeats)
         for name, file in zip(_names(paths), files, strict=True)
-    ] or [configurer.scenario("run", site, own_file, heartbeats)]
+    ] or [configurer.scenario("run", properties, own_file, heartbeats)]
     losses = [(round(at_s * 1000), count) for count, at_s in lose_nodes]
     if coarse := not heartbeats and sum(job.task_count for job in workload.jobs) > _MAX_EXACT_TASKS:
         notes.add("The trace is large, so the end of a task is rounded up, by at most 1 s and 1% of its length.")
