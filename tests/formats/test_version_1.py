@@ -45,7 +45,7 @@ def test_the_key_to_jobs(home):
         keys.job_key(home, APP)
 
 
-def test_a_masters_books_and_store(home, cluster):
+def test_a_masters_checkpoint_and_store(home, cluster):
     checkpoint, store = asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
     role, container = checkpoint.rosters["worker"], ContainerId.parse("container_1700000000000_0001_01_000002")
     assert (role.size, role.waiting, role.succeeded, role.failures_by_rank) == (5, 2, 1, {3: 2})
@@ -55,7 +55,7 @@ def test_a_masters_books_and_store(home, cluster):
     assert store == {"address": b"node1:80\xff"}
 
     (home / f"staging/v1/{APP}/files/books.json").write_text('{"format": 2, "books": []}')
-    with pytest.raises(StoreError, match=r"checkpoint\.json has the format 2"):
+    with pytest.raises(StoreError, match=r"books\.json has the format 2"):
         asyncio.run(CheckpointStore(cluster, APP, pytest.fail).load(required=True))
 
 
