@@ -1,10 +1,14 @@
 """The frozen views that RPC, REST, the pages and the metrics read."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from mohair.manager.core import events
 from mohair.manager.core.views import Views
-from mohair.model.ids import NodeId
+from mohair.manager.links import Links
+from mohair.manager.queries import Queries
+from mohair.model.ids import Address, NodeId
 from mohair.model.resources import Resource
 from mohair.model.tracking import NodeRegistration
 from mohair.scheduler import views
@@ -48,7 +52,8 @@ def test_an_application_that_a_running_limit_holds_back_counts_as_pending():
 
 def test_logs_are_found_on_a_node_that_came_back_on_another_port():
     world = World(nodes=2)
-    first, cluster = world.nodes[0], Views(world.state)
+    shell = SimpleNamespace(state=world.state, store=None, unsaved_outcomes={}, require_active=None)
+    first, cluster = world.nodes[0], Queries(shell, Links(Address("localhost", 1)))
     assert cluster.node_with_logs(first) == first
     world.step(events.NodeLeft(first))
     assert cluster.node_with_logs(first) is None

@@ -4,10 +4,12 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from mohair.logs.files import node_with_logs
 from mohair.manager.core import reports
 from mohair.manager.core.state import Application
 from mohair.manager.core.views import Views
@@ -53,6 +55,8 @@ class Queries(Views):
         self._store = shell.store
         self._unsaved_outcomes = shell.unsaved_outcomes
         self._require_active = shell.require_active
+        self._nodes_by_host: dict[str, list[NodeId]] = {}
+        self._nodes_indexed = 0
 
     @property
     def store_failure(self) -> str | None:
@@ -145,6 +149,14 @@ class Queries(Views):
             return self._linked(past, user)
         raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
 
+    def node_with_logs(self, node: NodeId) -> NodeId | None:
+        """The present node that has the logs written on `node`."""
+        if self.node_count > self._nodes_indexed:  # Nodes are added, and never removed.
+            for known in islice(self._state.nodes, self._nodes_indexed, None):
+                self._nodes_by_host.setdefault(known.host, []).append(known)
+            self._nodes_indexed = self.node_count
+        return node_with_logs(node, list(filter(self.is_present, self._nodes_by_host.get(node.host, ()))))
+
     def master_log_url(self, attempt: AttemptReport, user: str) -> str:
         if not attempt.master_container:
             return ""
@@ -171,7 +183,7 @@ class Queries(Views):
 
     def _log_url(self, container: ContainerId, node: NodeId | None, http_address: str, user: str) -> str:
         """Link to a container's logs. Its node may have come back on other ports, or not at all."""
-        holder = node and self.node_with_logs(node)
+        holder = node if not node or self.is_present(node) else self.node_with_logs(node)
         if not node or (holder != node and node.host == self.links.web.host):
             http_address = str(self.links.web)  # This machine's logs are on our port too.
         elif holder:

@@ -45,8 +45,6 @@ class Views:
         self._state = state
         self.settings = state.settings
         self.started_ms = state.started_ms
-        self._nodes_by_host: dict[str, list[NodeId]] = {}
-        self._nodes_indexed = 0
 
     # The scheduler and its queues
 
@@ -104,15 +102,6 @@ class Views:
     def containers_on(self, node: NodeId, limit: int) -> list[ContainerReport]:
         containers = islice(self._state.nodes[node].containers.values(), limit)
         return [reports.container_report(self._state, each) for each in containers]
-
-    def node_with_logs(self, node: NodeId) -> NodeId | None:
-        """The present node that has the logs written on `node`: itself, or another on its host, which shares them."""
-        if self.is_present(node):
-            return node
-        for known in islice(self._state.nodes, self._nodes_indexed, None):  # Nodes are added, and never removed.
-            self._nodes_by_host.setdefault(known.host, []).append(known)
-        self._nodes_indexed = len(self._state.nodes)
-        return next(filter(self.is_present, self._nodes_by_host.get(node.host, ())), None)
 
     def known_labels(self) -> dict[str, bool]:
         """Every label that operators, nodes or settings name, and whether it is exclusive."""
