@@ -58,7 +58,7 @@ def test_capacity_gives_what_is_reserved_and_its_configuration():
         assert (own.effectiveMinCapacity.memory, own.effectiveMaxCapacity.memory) == (8192, 16384)
 
 
-def test_fair_gives_its_least_and_steady_shares(tmp_path):
+def test_fair_gives_its_minimum_and_steady_shares(tmp_path):
     (file := tmp_path / "fair-scheduler.xml").write_text(ALLOCATIONS)
     fair = {"yarn.resourcemanager.scheduler.class": "FairScheduler", "yarn.scheduler.fair.allocation.file": file}
     with YarnCluster(settings=SMALL_NODE | fair) as cluster:

@@ -46,7 +46,7 @@ def test_a_submission_brings_its_files_environment_and_credentials(web, tmp_path
     assert (held.tokens["mine"], held.secrets) == (Token(b"id", b"pw", "kind", "svc"), {"s": b"hush"})
 
 
-def test_a_submission_in_xml_as_an_editor_saves_it(web):
+def test_an_xml_submission_is_accepted_as_an_editor_saves_it(web):
     app = web.submission("")["application-id"]
     body = f"""\ufeff<?xml version="1.0" encoding="UTF-8"?>\r
         <application-submission-context>\r
@@ -107,7 +107,7 @@ def test_a_wrong_submission_is_refused_by_its_field(web, change, words):
         (XML, b'<!DOCTYPE a [<!ENTITY e "x">]><a>&e;</a>', 400),
     ],
 )
-def test_an_unreadable_body(web, media, body, status):
+def test_an_unreadable_body_is_refused(web, media, body, status):
     reply = web(APPS, "POST", body, Content_Type=media)
     assert (reply.status, list(reply.json)) == (status, ["RemoteException"])
 
@@ -122,11 +122,11 @@ def test_an_unreadable_body(web, media, body, status):
         ("text/plain, application/json;q=0", b'{"RemoteException":{"exception":"NotAcceptableException"'),
     ],
 )
-def test_the_form_goes_by_accept(web, accept, start):
+def test_the_accept_header_chooses_json_or_xml(web, accept, start):
     assert web("/ws/v1/cluster/info/", Accept=accept).body.startswith(start)
 
 
-def test_filters_and_pages(web):
+def test_applications_are_filtered_and_paged(web):
     tag = uuid.uuid4().hex
     more = {"application-tags": {"tag": tag.upper()}, **UNMANAGED}
     first, second, third = (
@@ -188,7 +188,7 @@ def test_an_id_that_was_guessed_is_not_issued(web, shared_cluster):
     assert web.json(f"{APPS}/{app}")["app"]["name"] == "mine"
 
 
-def test_text_stays_text(web):
+def test_markup_and_control_characters_are_shown_as_text(web):
     app = web.submit("", **{"application-name": HOSTILE + "\r\n"}, **UNMANAGED)
     web.kill(app)
     assert web.json(f"{APPS}/{app}")["app"]["name"] == HOSTILE + "\r\n"
@@ -224,7 +224,7 @@ def test_moving_and_changing_need_the_owner_or_an_administrator(team):
     assert team(f"{APPS}/{app}/queue", "PUT", {"queue": "default"}).text == "App in KILLED state cannot be moved."
 
 
-def test_a_container_through_its_life(web, master):
+def test_a_containers_record_follows_it_from_grant_to_exit(web, master):
     first, second = master.obtain(), master.obtain(Resource(512, 2))
     attempt = f"apps/{master.application}/appattempts/{attempt_of(master.application)}"
     path = f"/ws/v1/cluster/{attempt}/containers"

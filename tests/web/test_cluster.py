@@ -36,7 +36,7 @@ def busy(team_cluster):
         yield container
 
 
-def test_the_queue_tree_and_the_totals(team, busy):
+def test_the_queue_tree_and_the_totals_show_use_and_asks(team, busy):
     root = team.json(f"{CLUSTER}/scheduler")["scheduler"]["schedulerInfo"]
     default, parent = root["queues"]["queue"]
     assert (default["usedCapacity"], default["absoluteUsedCapacity"], default["absoluteCapacity"]) == (100, 50, 50)
@@ -73,7 +73,7 @@ def test_each_node_answers_for_itself(team, busy):
     assert re.search(f'<b>GPU [01]</b><a href="/cluster/container/{busy.id}">', team("/cluster/nodes").text)
 
 
-def test_labels(team):
+def test_the_label_routes_agree_on_a_labelled_node(team):
     (node,) = (each["id"] for each in team.json(f"{CLUSTER}/nodes")["nodes"]["node"] if "nodeLabels" in each)
     label = {"name": "fast", "exclusivity": True}
     assert team.json(f"{CLUSTER}/nodes/{node}/get-labels") == {"nodeLabelInfo": [label]}
@@ -169,7 +169,7 @@ def test_many_queues_make_no_more_series():
         assert "<th>Fair share</th>" in web("/cluster/scheduler").text
 
 
-def test_the_log_in_json(team, team_cluster):
+def test_the_json_log_has_fields_for_a_change_of_state(team, team_cluster):
     app = team.submit("", **{"unmanaged-AM": True})
     team.kill(app)
     entries = map(json.loads, (team_cluster.conf_dir.parent / "cluster.log").read_text().splitlines())

@@ -28,7 +28,7 @@ from mohair.system.common import now_ms
 from tests.web.support import APPS, XML, Web, attempt_of
 
 
-def made_up(count):
+def random_reports(count):
     choose = random.Random(0).choice
     for number in range(1, count + 1):
         yield ApplicationReport(
@@ -58,7 +58,7 @@ def made_up(count):
 )
 def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
     monkeypatch.setattr(database, "_STRETCH", 20)
-    reports, wanted = list(made_up(300)), ApplicationFilter(**wanted)
+    reports, wanted = list(random_reports(300)), ApplicationFilter(**wanted)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
         for report in reports:
             store.put_application(report, ())
@@ -66,8 +66,8 @@ def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
         assert store.ended_applications(wanted) == expected != []
 
 
-def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
-    report = replace(next(made_up(1)), state=ApplicationState.RUNNING, finished_ms=0)
+def test_an_application_that_is_not_recovered_is_charged_for_all_its_containers(tmp_path):
+    report = replace(next(random_reports(1)), state=ApplicationState.RUNNING, finished_ms=0)
     attempt = AttemptId(report.id, 1)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
         scheduling_state = SavedSchedulingState(queue_path="root.default")
@@ -85,21 +85,21 @@ def test_one_that_a_crash_cut_short_is_charged_for_all_that_it_held(tmp_path):
 
 @pytest.mark.slow
 def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, tmp_path):
-    home = StateDir(tmp_path / "home")
+    state_dir = StateDir(tmp_path / "home")
     any_port = "--set=yarn.resourcemanager.webapp.address=127.0.0.1:0"
     assert "its web pages are at http://127.0.0.1:" in own_mohair("up", "--detach", "--nodes=2", any_port).stderr
-    mapped = psutil.Process(home.running().pid).memory_maps() if psutil.LINUX else []
+    mapped = psutil.Process(state_dir.running().pid).memory_maps() if psutil.LINUX else []
     assert not [each.path for each in mapped if "httptools" in each.path or "markupsafe" in each.path]
     own_mohair("run", "-n", "2", "--name=job", "--", "echo", "still here")
     (app,) = (each["id"] for each in own_mohair.json("apps"))
     own_mohair("down")
-    with contextlib.closing(database.Database(home.database)) as store, store.transaction():
-        old = [replace(report, name="old") for report in made_up(250)]
+    with contextlib.closing(database.Database(state_dir.database)) as store, store.transaction():
+        old = [replace(report, name="old") for report in random_reports(250)]
         for report in old:
             store.put_application(report, ())
     own_mohair("up", "--detach", any_port)
 
-    web = Web.of(home.conf)
+    web = Web.of(state_dir.conf)
     assert web.json(f"{APPS}/{app}")["app"]["finalStatus"] == "SUCCEEDED"
     containers = web.json(f"{APPS}/{app}/appattempts/{attempt_of(app)}/containers")["container"]
     assert len({each["assignedNodeId"] for each in containers}) == 2
@@ -118,7 +118,7 @@ def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, t
     assert f'rel="next" href="/cluster/apps?after={expected[49]}"' in web("/cluster/apps").text
 
     assert web("/health").status == 200
-    with contextlib.closing(sqlite3.connect(home.database)) as damage:
+    with contextlib.closing(sqlite3.connect(state_dir.database)) as damage:
         damage.execute("DROP TABLE applications")
     assert "not saved yet" in web(f"{APPS}/{live[0]}/state?user.name=ann", "PUT", {"state": "KILLED"}).text
     assert (web("/health").status, "history cannot be written" in web("/health").text) == (503, True)

@@ -23,12 +23,12 @@ def logs(master):
         ("bytes=1-2,4-5", 200, "0123456789", None),
     ],
 )
-def test_ranges(web, logs, asked, status, body, answered):
+def test_a_range_header_selects_bytes_of_a_log(web, logs, asked, status, body, answered):
     reply = web(f"{logs}/out?format=raw", Range=asked)
     assert (reply.status, reply.text, reply.headers["content-range"]) == (status, body, answered)
 
 
-def test_hadoops_framing_and_sizes(web, logs):
+def test_a_log_has_hadoops_framing_and_heeds_size(web, logs):
     for size, content in {"": "0123456789", "3": "012", "-3": "789", "-99": "0123456789", "0": ""}.items():
         assert f"LogLength:10\nLogContents:\n{content}End of LogType:out.\n*" in web(f"{logs}/out?size={size}").text
     assert web(f"{logs}/out?size=much").status == 400

@@ -52,7 +52,7 @@ def test_the_chart_keeps_a_brief_peak_and_carries_a_level_on():
     assert history.line(charts.measures(whole)[0], whole) == "M0 50.0H50.0V0.0H53.33V100.0H100"
 
 
-def test_durations():
+def test_a_duration_is_written_in_at_most_two_units():
     assert list(map(rendering.duration, (-1, 1250, 59_999, 60_000, 3_661_000, 90_000_000))) == [
         *("0.0s", "1.2s", "59s", "1m", "1h 1m", "1d 1h")
     ]

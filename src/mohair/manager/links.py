@@ -1,5 +1,6 @@
 """The web addresses of applications and containers."""
 
+from functools import cached_property
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -17,13 +18,13 @@ def log_url(http_address: str, container: ContainerId, user: str, scheme: str = 
     return f"{scheme}://{http_address}/node/containerlogs/{container}/{quote(user, safe='')}"
 
 
-class Links(Struct, frozen=True):
+class Links(Struct, frozen=True, dict=True):
     """Makes links to the manager's web port."""
 
     web: Address
     scheme: str = "http"
 
-    @property
+    @cached_property
     def root(self) -> str:
         return f"{self.scheme}://{self.web}"
 

@@ -275,7 +275,7 @@ def _fair_shares(policy: Fair, queue: Queue, steady: Resource) -> FairShares:
     if spec.leaf and queue.running:
         limit = lesser(plain.maximum, plain.partition.nodes.capacity)
         if spec.master_share is not None:  # The maximum stands in for any resource that is not shared out.
-            limit = share.combine(limit, lambda own, most: own or most).scaled(spec.master_share, math.ceil)
+            limit = share.combine(limit, lambda own, maximum: own or maximum).scaled(spec.master_share, math.ceil)
     return FairShares(share, steady, limit)
 
 

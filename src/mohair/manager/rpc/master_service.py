@@ -65,12 +65,12 @@ class MasterService:
         response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=updates.node_count)
         basics.put_resource(response.limit, updates.headroom)
         user, response.application_priority.priority = queries.user_and_priority(attempt)
-        granted, completed = response.allocated_containers, response.completed_container_statuses
-        signed = shell.signer.container_tokens(
-            updates.granted, user, answer.issued_ms, queries.settings.grant_expiry_ms
-        )
-        for container, token in zip(updates.granted, signed, strict=True):
-            containers.put_container(granted.add(), container, token)
+        if updates.granted:
+            add, valid_ms = response.allocated_containers.add, queries.settings.grant_expiry_ms
+            signed = shell.signer.container_tokens(updates.granted, user, answer.issued_ms, valid_ms)
+            for container, token in zip(updates.granted, signed, strict=True):
+                containers.put_container(add(), container, token)
+        completed = response.completed_container_statuses
         for status in updates.completed:
             containers.put_status(completed.add(), status)
         for kind, container in answer.resized:
@@ -85,7 +85,8 @@ class MasterService:
         nodes: Collection[NodeId] = answer.new_nodes
         if shell.signer.former_master_key and queries.is_live(attempt):
             nodes = sorted({*nodes, *self._renew(response, attempt, caller)})
-        self._put_node_tokens(response.nm_tokens.add, attempt, user, nodes)
+        if nodes:
+            self._put_node_tokens(response.nm_tokens.add, attempt, user, nodes)
         return response
 
     def _renew(self, response: pb.AllocateResponseProto, attempt: AttemptId, caller: Caller) -> set[NodeId]:

@@ -8,7 +8,7 @@ const live = document.getElementById("live");
 const offline = document.getElementById("offline");
 let paused = false;
 let timer;
-let turn = 0;
+let requestCount = 0;
 
 const atEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 8;
 
@@ -73,11 +73,11 @@ function showEnds(within) {
 
 async function refresh() {
   clearTimeout(timer);
-  const mine = ++turn;
+  const mine = ++requestCount;
   const began = performance.now();
   const reply = await fetch(location.href).catch(() => null);
   const text = await reply?.text().catch(() => null);
-  if (mine !== turn) return;
+  if (mine !== requestCount) return;
   offline.hidden = Boolean(text);
   live.classList.toggle("offline", !text);
   const page = text && new DOMParser().parseFromString(text, "text/html");
