@@ -11,7 +11,6 @@ from mohair.model.ids import ContainerId
 from mohair.net.backoff import backoff
 from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
-from mohair.node.agent import Agent
 from mohair.wire import calls, pb, tokens
 from mohair.wire.convert import basics
 
@@ -71,8 +70,3 @@ def _readable_by(caller: Caller, named: pb.ContainerIdProto) -> ContainerId:
     if identifier is not None and tokens.attempt_of(identifier).application != container.application:
         raise AccessDeniedError(f"This node token is not of the application of {container}")
     return container
-
-
-class LogService(NodeLogService):
-    def __init__(self, agent: Agent) -> None:
-        super().__init__(agent.workspace.logs, agent.running)

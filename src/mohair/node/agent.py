@@ -69,7 +69,7 @@ class Agent:
     @property
     def applications(self) -> dict[ApplicationId, str]:
         """The user of each application that has files here."""
-        return {application: app.user for application, app in self.apps.items()}
+        return {app_id: app.user for app_id, app in self.apps.items()}
 
     async def recover(self) -> None:
         """Read what an earlier agent left. Nothing is ended or removed until `resume`, so it may safely fail."""
@@ -96,10 +96,11 @@ class Agent:
         for container in self.running.values():
             self._critical.watch(self._tasks.start(self._supervise(container, None)))
 
-    async def start(
-        self, claims: TokenClaims, wanted: RunningContainer, launch: Launch, node_key: MasterKey | None
-    ) -> None:
-        """Start a container. On return it is saved, and a later agent would start it if this one could not."""
+    async def start(self, claims: TokenClaims, wanted: RunningContainer, launch: Launch, key: MasterKey | None) -> None:
+        """Start a container. On return it is saved, and a later agent would start it if this one could not.
+
+        `key` is the one that signed its master's node token.
+        """
         if self._closing:
             raise YarnError(f"The node {self.id} is shutting down")
         if any(wanted.id in known for known in (self.running, self._admitting, self._unacknowledged)):
@@ -109,7 +110,7 @@ class Agent:
                 raise InvalidAuxServiceError(f"The auxService:{service} does not exist")
         self._admitting.add(wanted.id)
         try:
-            container = await self._admit(claims, wanted, launch, node_key)
+            container = await self._admit(claims, wanted, launch, key)
             self.running[wanted.id] = container
             self._critical.watch(self._tasks.start(self._supervise(container, launch)))
         except (InputError, StoreError) as error:

@@ -88,8 +88,8 @@ class NodeContainer:
 
     async def adopt(self) -> None:
         """Find the wrapper that an earlier agent started, if any. It ends and starts nothing."""
-        record, uid = self.record, self.record.account.uid if self.record.account else None
-        same_boot = record.boot == host.boot_id()
+        record = self.record
+        uid, same_boot = record.account.uid if record.account else None, record.boot == host.boot_id()
         self._wrapper = await asyncio.to_thread(processes.adopt, self._records, record.run, uid, same_boot)
         self._context.gpus.mark_taken(record.devices)
         if not self._wrapper:
@@ -228,7 +228,7 @@ class NodeContainer:
             if self._wrapper and not self._exited:
                 try:
                     if violation := await asyncio.to_thread(self._context.enforcer.apply, self.record):
-                        self.stop(violation.exit_status, violation.diagnostics, 0)
+                        self.stop(*violation, grace_s=0)
                 except OSError as error:
                     log.error("cannot set the limits of %s: %s", self.id, error)
 
@@ -237,7 +237,7 @@ class NodeContainer:
         with self._context.enforcer.watch(wrapper.tree, self.record) as violation:
             await first_of(wrapper.exited(), self._stopping.wait(), violation)
         if not violation.cancelled():
-            self.stop(violation.result().exit_status, violation.result().diagnostics, 0)
+            self.stop(*violation.result(), grace_s=0)
         self._exited = True
         if self.record.exit_reason:
             await best_effort(self.save())  # Or after a crash, what we did to it would pass for its own end.
@@ -250,7 +250,7 @@ class NodeContainer:
         """Reap the wrapper, and work out the run's exit status and diagnostics. Blocks."""
         code, record = wrapper.reap(), self.record
         if violation := self._context.enforcer.oom_kill(record):
-            return violation.exit_status, violation.diagnostics
+            return violation
         if code == 0:
             return 0, ""
         if (self._records / processes.KILLED_BY_WATCHDOG).exists():

@@ -1,7 +1,6 @@
 """Notices the death of a task without which a node would look alive, and neither report nor enforce."""
 
 import asyncio
-from typing import NoReturn
 
 from mohair.model.errors import MohairError
 
@@ -16,7 +15,7 @@ class CriticalTasks:
     def watch(self, task: asyncio.Task[None]) -> None:
         task.add_done_callback(self._on_done)
 
-    async def until_failed(self) -> NoReturn:
+    async def until_failed(self) -> None:
         await self._failed.wait()
         raise MohairError(f"the node stops after an internal error, and its containers run on: {self._error!r}")
 

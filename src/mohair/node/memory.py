@@ -1,6 +1,6 @@
 """Checks whether a container uses more memory than it was granted, and words the diagnostics."""
 
-from msgspec import Struct
+from typing import NamedTuple
 
 from mohair.model.records import ExitStatus
 from mohair.model.settings import NodeSettings
@@ -10,7 +10,7 @@ from mohair.system import host
 _ADVICE = "To ask for more, raise --memory (mohair run) or spark.executor.memoryOverhead (Spark)."
 
 
-class Violation(Struct, frozen=True):
+class Violation(NamedTuple):
     """A limit that a container has broken, as the status and diagnostics with which it is ended."""
 
     exit_status: ExitStatus

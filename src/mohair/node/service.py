@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from mohair.logs.service import LogService
+from mohair.logs.service import NodeLogService
 from mohair.model.errors import (
     AccessDeniedError,
     ContainerNotFoundError,
@@ -45,7 +45,7 @@ class NodeService:
         self.server.route(calls.SIGNAL_AT_NODE, self._signal)
         self.server.route(calls.LOCALIZE, self._localize)
         self.server.route(calls.LOCALIZATIONS, self._localizations)
-        LogService(agent).route(self.server)
+        NodeLogService(agent.workspace.logs, agent.running).route(self.server)
         upgrades: tuple[calls.Call[Any, Any], ...] = calls.REINITIALIZE, calls.RESTART, calls.ROLL_BACK, calls.COMMIT
         for call in upgrades:
             self.server.route(call, partial(_refuse_upgrade, call.name))

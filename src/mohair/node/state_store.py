@@ -2,16 +2,13 @@
 
 import asyncio
 import logging
-import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec import Struct, json
 
 from mohair.model.errors import ContainerAlreadyStartedError, StoreError
@@ -19,7 +16,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ContainerState, ContainerStatus, MasterKey
 from mohair.model.requests import Retry
 from mohair.model.tracking import NodeKeys, RunningContainer
-from mohair.store.opening import open_or_create
+from mohair.store.opening import as_store_errors, open_or_create
 from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
@@ -42,9 +39,11 @@ CREATE INDEX containers_by_end ON containers (forget_ms);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_PRAGMAS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA cache_size = -512"
 _PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
 _ADD_CONTAINER = "INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)"
 _MIN_KEPT_MS = 600_000
+_IF_DAMAGED = "If it is moved away, the node starts afresh and ends the containers that it had"
 
 log = logging.getLogger(__name__)
 
@@ -133,11 +132,9 @@ class StateStore:
         self.path = path
         self._thread = ThreadPoolExecutor(1, "state-store")
         self._waiting: deque[_Work] = deque()
-        with self._as_store_errors():
+        with as_store_errors(path, _IF_DAMAGED, (TypeError, UnicodeDecodeError)):
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
-            self._db.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA cache_size = -512"
-            )
+            self._db.executescript(_PRAGMAS)
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
@@ -249,24 +246,12 @@ class StateStore:
     def _transact(self, batch: list[_Work]) -> list[object]:
         """Do a batch, and return each result or exception. If one fails they are redone apart, so it fails alone."""
         try:
-            with self._as_store_errors():
+            with as_store_errors(self.path, _IF_DAMAGED, (TypeError, UnicodeDecodeError)):
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if any(w.durable for w in batch) else 'NORMAL'}")
                 with self._db:
                     return [work.do() for work in batch]
         except Exception as error:
             return [error] if len(batch) == 1 else [self._transact([work])[0] for work in batch]
-
-    @contextmanager
-    def _as_store_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.OperationalError) as error:
-            raise StoreError(f"cannot use {self.path}: {getattr(error, 'strerror', None) or error}") from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError, TypeError, UnicodeDecodeError) as error:
-            raise StoreError(
-                f"{self.path} is damaged ({error}), and has been left as it is. "
-                "If it is moved away, the node starts afresh and ends the containers that it had"
-            ) from None
 
 
 async def best_effort(write: asyncio.Future[T]) -> bool:

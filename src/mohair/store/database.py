@@ -1,17 +1,14 @@
 """The manager's tables, and the queries on them. Records are stored as the JSON of `model`'s structs."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
 
-import msgspec
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from mohair.model.errors import StoreError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, first_of_epoch
 from mohair.model.records import (
@@ -24,7 +21,7 @@ from mohair.model.records import (
 )
 from mohair.model.requests import Submission
 from mohair.model.saved import SavedApplication, SavedSchedulingState
-from mohair.store.opening import open_or_create
+from mohair.store.opening import as_store_errors, open_or_create
 
 T = TypeVar("T")
 
@@ -54,6 +51,7 @@ CREATE TABLE containers (
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_IF_DAMAGED = "Restore it from a copy, or move it aside to start with no applications and no history"
 _THE_APPLICATION = "cluster = ? AND number = ?"
 
 # One page of a listing passes over at most this many applications, so that a write never waits long behind it.
@@ -118,7 +116,7 @@ class Database:
         self._mirror: Mirror | None = None
         self._with_new_containers: set[ApplicationId] = set()
         self._erased = False
-        with self._as_store_errors():
+        with as_store_errors(self.path, _IF_DAMAGED):
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
 
@@ -131,7 +129,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._as_store_errors():
+        with as_store_errors(self.path, _IF_DAMAGED):
             try:
                 with self._db:
                     yield
@@ -290,15 +288,3 @@ class Database:
             query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} ORDER BY attempt DESC, serial LIMIT ?"
             rows = self._db.execute(query, (*_key(app_id), _MIRRORED_CONTAINERS))
             self._mirror.put_containers(app_id, [Raw(report) for (report,) in rows])
-
-    @contextmanager
-    def _as_store_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise StoreError(f"cannot use {self.path}: {error}") from error
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise StoreError(
-                f"{self.path} is damaged ({error}); restore it from a copy, "
-                "or move it aside to start with no applications and no history"
-            ) from error

@@ -168,10 +168,8 @@ class Leadership:
             client.set(root, ours)
         found = json.decode(client.get(root)[0], type=_RootData)
         if found.format > FORMAT_VERSION:
-            raise StoreError(
-                f"{self.ensemble} in ZooKeeper has format {found.format}, "
-                f"and this Mohair reads {FORMAT_VERSION}: upgrade it"
-            )
+            versions = f"has format {found.format}, and this Mohair reads {FORMAT_VERSION}"
+            raise StoreError(f"{self.ensemble} in ZooKeeper {versions}: upgrade it")
         if found.service != service:
             raise StoreError(f"{self.ensemble} in ZooKeeper is a {found.service}'s; give the {service} its own path")
         for each in ("term", "lease"):

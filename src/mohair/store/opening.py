@@ -1,8 +1,11 @@
 """Opening an SQLite file of ours, without changing one that turns out to be damaged or newer."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+from msgspec import DecodeError
 
 from mohair.model.errors import StoreError
 
@@ -18,6 +21,18 @@ def open_or_create(path: Path, schema: str, version: int) -> sqlite3.Connection:
     if found < 1:
         raise sqlite3.DatabaseError("it has been emptied")
     return sqlite3.connect(path, check_same_thread=False)
+
+
+@contextmanager
+def as_store_errors(path: Path, advice: str, damage: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    """Raise a database's failures as `StoreError`. `advice` is for damage, of which `damage` has more signs."""
+    signs: tuple[type[Exception], ...] = sqlite3.Error, DecodeError, *damage
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        raise StoreError(f"cannot use {path}: {getattr(error, 'strerror', None) or error}") from error
+    except signs as error:
+        raise StoreError(f"{path} is damaged ({error}), and has been left as it is. {advice}") from error
 
 
 def _create(path: Path, schema: str) -> None:

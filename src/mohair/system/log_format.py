@@ -20,9 +20,8 @@ class _JsonLines(logging.Formatter):
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
-        return json.encode(
-            {name: text.encode(errors="backslashreplace").decode() for name, text in entry.items()}
-        ).decode()
+        encodable = {name: text.encode(errors="backslashreplace").decode() for name, text in entry.items()}
+        return json.encode(encodable).decode()
 
 
 def start_logging(as_json: bool) -> None:

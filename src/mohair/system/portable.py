@@ -65,8 +65,7 @@ def command_line(pid: int) -> str:
     return ""
 
 
-def memory_mib() -> int:
-    return physical_memory_mib()
+memory_mib = physical_memory_mib
 
 
 def cores() -> int:
