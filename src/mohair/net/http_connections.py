@@ -16,17 +16,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
 from mohair.model.errors import AccessDeniedError
-from mohair.net.http_middleware import (
-    PEER_REJECTION,
-    AsgiApp,
-    CutShortError,
-    HttpRules,
-    Message,
-    Receive,
-    RequestFilter,
-    Scope,
-    Send,
-)
+from mohair.net import http_middleware
+from mohair.net.http_middleware import AsgiApp, CutShortError, HttpRules, Message, Receive, RequestFilter, Scope, Send
 from mohair.net.limits import RateLimitedLog
 from mohair.net.listening import is_loopback, require_own_user
 from mohair.net.peer_quota import PerPeerQuota
@@ -144,7 +135,7 @@ class _Protocol(HttpToolsProtocol):
     """
 
     def __init__(self, port: Connections, connection: "_Connection", rejection: str | None) -> None:
-        super().__init__(port.config, port.state, {_CONNECTION: connection, PEER_REJECTION: rejection})
+        super().__init__(port.config, port.state, {_CONNECTION: connection, http_middleware.PEER_REJECTION: rejection})
         self._connection = connection
 
     def on_headers_complete(self) -> None:
