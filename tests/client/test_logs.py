@@ -1,7 +1,11 @@
+import sys
+
 import pytest
 from msgspec.structs import replace
 
-from mohair.client import AsyncClusterClient, Launch, NodeState
+from mohair.client import AsyncClusterClient, ContainerId, Launch, NodeState
+from mohair.logs.files import LogFiles
+from mohair.model.settings import RetentionSettings
 from tests.client.aids import TO_THE_LOG, output
 from tests.support import until
 
@@ -27,3 +31,18 @@ def test_logs_come_from_a_node_that_is_rejoining_or_draining(master, monkeypatch
 
     monkeypatch.setattr(AsyncClusterClient, "nodes", nodes)
     assert output(master.cluster.logs(master.application)) == b"kept\n"
+
+
+def test_a_log_directory_deeper_than_pythons_stack_is_measured_and_pruned(tmp_path):
+    logs, container = LogFiles(tmp_path), ContainerId.parse("container_1_0001_01_000001")
+    logs.make_directory(container)
+    deepest = logs.directory(container)
+    for _ in range(min(sys.getrecursionlimit() + 100, 1500)):
+        deepest /= "a"
+        deepest.mkdir()
+    (deepest / "file").touch()
+    before = logs.size_bytes(container)
+    (deepest / "file").write_bytes(bytes(1000))
+    assert logs.size_bytes(container) == before + 1000
+    logs.prune(RetentionSettings(), sys.maxsize, in_use=())
+    assert not any(tmp_path.iterdir())

@@ -124,10 +124,10 @@ def _belongs(file: os.stat_result, directory: os.stat_result) -> bool:
     return stat.S_ISREG(file.st_mode) and directory.st_uid in (file.st_uid, os.geteuid())
 
 
-def _usage(application: Path) -> tuple[int, int]:
+def _usage(top: Path) -> tuple[int, int]:
     """When a directory tree was last written, in milliseconds, and its size in bytes."""
     written_s, size_bytes = 0.0, 0
-    for path in _paths(application):
+    for path in _paths(top):
         with suppress(OSError):
             status = os.lstat(path)
             written_s, size_bytes = max(written_s, status.st_mtime), size_bytes + status.st_size
@@ -135,12 +135,17 @@ def _usage(application: Path) -> tuple[int, int]:
 
 
 def _paths(top: Path) -> Iterator[str]:
-    """Yield every path in a tree. `os.walk` alone would hold the names of all an application's containers at once."""
+    """Yield every path in a tree, without recursion: a job can nest directories deeper than Python's stack.
+
+    The top's entries are taken one at a time, so as not to hold the names of all an application's containers.
+    """
     yield str(top)
     with suppress(OSError), os.scandir(top) as entries:
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
+        for child in entries:
+            pending = [child]
+            while pending:
+                entry = pending.pop()
                 yield entry.path
-                continue
-            for directory, _, names in os.walk(entry.path):
-                yield from (os.path.join(directory, name) for name in (".", *names))
+                with suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        pending += os.scandir(entry)

@@ -91,9 +91,8 @@ class HadoopLogs:
         holders = await self._await_aggregation(report) if self._reader.aggregates else await self._holders()
         if self._reader.aggregates:
             try:
-                async for whole in self._aggregated.read(
-                    report.id, await self._aggregated.files(report.id, report.user)
-                ):
+                files = await self._aggregated.files(report.id, report.user)
+                async for whole in self._aggregated.read(report.id, files):
                     self._known.add(whole.container)
                     self._unread.pop(whole.container, None)
                     offsets = self._follower.offsets[whole.container]
