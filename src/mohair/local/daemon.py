@@ -15,7 +15,7 @@ from msgspec import json
 from mohair import __version__
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.yarn_site import ClusterSettings
-from mohair.local.cluster import start_cluster
+from mohair.local.cluster import LocalCluster, start_cluster
 from mohair.local.control import Lifetime, SpawnRequest, wait_until_stopped
 from mohair.manager.core.state import State
 from mohair.model.errors import MohairError
@@ -75,8 +75,18 @@ async def _serve(
         # A directory that has been deleted may be another cluster's by now, and then nothing is to be removed.
         stack.callback(lambda: state_dir.set_running(None) if state_dir.is_still_held_by(lock) else None)
         on_ready(running)
-        await first_of(told_to_stop.wait(), _until_unwanted(cluster.state, state_dir, lock, embedded, settings.idle_s))
+        unwanted = _until_unwanted(cluster.state, state_dir, lock, embedded, settings.idle_s)
+        await first_of(told_to_stop.wait(), unwanted, _exit_on_failure(cluster))
         log.info("stopping")
+
+
+async def _exit_on_failure(cluster: LocalCluster) -> None:
+    """Exit as in a crash if a node fails. Stopping in good order would kill the jobs, which the next start recovers."""
+    try:
+        await cluster.nodes.until_failed()
+    except MohairError as error:
+        log.critical("%s", error)
+        os._exit(os.EX_SOFTWARE)
 
 
 async def _until_unwanted(state: State, state_dir: StateDir, lock: int, embedded: bool, idle_s: float) -> None:

@@ -42,7 +42,6 @@ from mohair.staging.tickets import HTTP_PREFIX
 from mohair.store.state_dir import StateDir
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
-from mohair.wire.handshake import Access
 
 if TYPE_CHECKING:
     from mohair.staging.service import StagingService
@@ -195,12 +194,12 @@ class ManagerHost:
         await serve(MasterService(shell, queries).server, discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
-        clients, operators = RpcServer(Access(without_token=True)), RpcServer(Access(without_token=True))
+        clients, operators = security.make_server(), security.make_server()
         ClientService(clients, shell, queries, capabilities_of(stores_files=bool(self._staging)))
         if self._staging:
             self._stack.enter_context(self._staging.active(clients, queries))
         AdminService(operators, shell, refresher.refresh, queries)
-        await serve(security.for_operators(operators), discovery.ADMIN_ADDRESS)
+        await serve(security.protect(operators), discovery.ADMIN_ADDRESS)
         await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
         tasks = Background()
         tasks.start(self._prune_history(store))

@@ -27,11 +27,14 @@ from mohair.model.records import (
     ExitStatus,
     NodeState,
 )
+from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.tracking import GANG_TAG, NodeRegistration, RunningContainer
 
 # The command that an attached application belongs to may have died with the manager.
 _ATTACHED_WAIT_MS = 60_000
+
+_SMALLEST = Resource(1, 0)
 
 _NOT_FOUND = "The container had not started when the manager changed, or its node has lost it"
 
@@ -84,7 +87,9 @@ def awaits_nodes(state: State) -> bool:
 def adopt_containers(state: State, node: Node, registration: NodeRegistration) -> None:
     """Adopt what an earlier manager granted on a node that registers for the first time. The rest will be killed."""
     for running in registration.running:
-        if app := _owner_of_recovered(state, running.id):
+        app = _owner_of_recovered(state, running.id)
+        # No manager granted a size below the smallest that there can be, or one container twice.
+        if app and running.id not in app.containers and _SMALLEST.fits_in(running.size):
             _adopt(state, app, node, running)
     # A master's end takes its workers along, so it comes last.
     for status in sorted(registration.statuses, key=lambda status: _is_master(state, status.id)):

@@ -4,8 +4,6 @@ Only a holder of the cluster secret makes a token from nothing. A user's token b
 neither outlast it nor survive its revocation, and an application's token buys none.
 """
 
-from msgspec.structs import replace
-
 from mohair.manager.security.audit import AuditEntry, AuditLog
 from mohair.manager.security.authorization import Authorizer
 from mohair.manager.security.delegation import Delegation, Issued, claims_of
@@ -24,12 +22,6 @@ class TokenService:
         self._tokens = tokens
         self._authorizer = authorizer
         self._audit = audit
-
-    def admit_to(self, server: RpcServer) -> None:
-        server.access, server.owner_of = (
-            replace(server.access, password_for=self._tokens.password),
-            self._tokens.owner_of,
-        )
 
     def route(self, server: RpcServer) -> None:
         server.route(calls.MANAGER_TOKEN, self._get)

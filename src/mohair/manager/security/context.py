@@ -14,6 +14,7 @@ from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.server import Caller, RpcServer
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
+from mohair.wire.handshake import Access
 
 
 class ManagerSecurity:
@@ -38,15 +39,18 @@ class ManagerSecurity:
         self._access = RpcAccess(self.authorizer, audit)
         self._token_service = TokenService(shell, self.tokens, self.authorizer, audit)
 
+    def make_server(self) -> RpcServer:
+        """A server for clients or operators, which takes delegation tokens. It has no routes yet."""
+        return RpcServer(Access(without_token=True, password_for=self.tokens.password), owner_of=self.tokens.owner_of)
+
     def for_clients(self, server: RpcServer) -> RpcServer:
         """Add the calls for tokens and logs to the clients' port, and protect it."""
         self._token_service.route(server)
         server.route(calls.READ_LOGS, self._relay_logs)
-        return self.for_operators(server)
+        return self.protect(server)
 
-    def for_operators(self, server: RpcServer) -> RpcServer:
+    def protect(self, server: RpcServer) -> RpcServer:
         """Put the authorizer and the audit log in front of every route that the server has."""
-        self._token_service.admit_to(server)
         return self._access.protect(server)
 
     async def _relay_logs(self, request: pb.ReadLogsRequest, caller: Caller) -> pb.ReadLogsResponse:
