@@ -1,5 +1,6 @@
 """Walks every route and method, so that one which is added must be put in a list here, or be closed."""
 
+import contextlib
 import http.server
 import re
 import threading
@@ -11,6 +12,7 @@ from mohair.client import Launch, Submission
 from mohair.manager.security.rpc_rules import RULES
 from mohair.model.errors import AccessDeniedError, MohairError, UnsupportedCallError
 from mohair.model.ids import AttemptId, ContainerId
+from mohair.system.common import user_name
 from mohair.web.routes import ROUTES
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
@@ -158,6 +160,41 @@ def test_who_may_kill(secured, people, name, may):
         (name, f"PUT {APPS}/{{application}}/state", "done" if may else "denied"),
         ("ann", "forceKillApplication", "done"),
     ]
+
+
+@pytest.mark.parametrize("by_rest", [False, True], ids=["rpc", "rest"])
+@pytest.mark.parametrize("name", [user_name(), "ada", "mo", "eve"], ids=["the cluster's own", "admin", "acl", "other"])
+def test_rpc_and_rest_agree_on_who_may_change_an_application(secured, people, name, by_rest):
+    """yarn.admin.acl names only ada's group, and the cluster's own user is an admin all the same."""
+    job, user = submit(people.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", MODIFY_APP="mo"), secured.user(name)
+    app, path, later = (
+        basics.application_id(job.application),
+        f"{APPS}/{job.application}",
+        "2099-01-01T00:00:00.000+0000",
+    )
+    lifetime = [{"application_timeout_type": "APP_TIMEOUT_LIFETIME", "expire_time": later}]
+    by_call = [
+        (calls.MOVE, {"application_id": app, "target_queue": "default"}),
+        (calls.SET_PRIORITY, {"applicationId": app, "applicationPriority": {"priority": 1}}),
+        (calls.SET_LIFETIME, {"applicationId": app, "application_timeouts": lifetime}),
+        (calls.SIGNAL, {"container_id": basics.container_id(job.container), "command": "OUTPUT_THREAD_DUMP"}),
+        (calls.KILL, {"application_id": app}),
+    ]
+    by_route = {
+        "queue": {"queue": "default"},
+        "priority": {"priority": 1},
+        "timeout": {"timeout": {"type": "LIFETIME", "expiryTime": later}},
+        "state": {"state": "KILLED"},
+    }
+    if by_rest:
+        statuses = [user.web(f"{path}/{route}", "PUT", body).status for route, body in by_route.items()]
+        assert statuses == [403 if name == "eve" else 200] * 4
+    else:
+        for call, fields in by_call:
+            with pytest.raises(AccessDeniedError, match="MODIFY_APP") if name == "eve" else contextlib.nullcontext():
+                user.call(call, **fields)
+    assert (people.ann.web(f"{path}/state").json["state"] == "KILLED") == (name != "eve")
+    people.ann.call(calls.KILL, application_id=app)
 
 
 def test_a_queue_takes_only_whom_it_names_and_only_an_admin_operates(people):

@@ -90,14 +90,17 @@ def _suspect(error: BaseException, event: object) -> ApplicationId | None:
 
     Any step may place any application's containers, so the event alone would often blame a bystander.
     """
-    for frame, _ in reversed(list(traceback.walk_tb((error.__cause__ or error).__traceback__))):
-        if isinstance(app := frame.f_locals.get("app"), Application | SchedulerApp):
-            return app.id
-        if isinstance(saved := frame.f_locals.get("saved"), SavedApplication):
-            return saved.report.id
-    for name in ("application", "attempt", "container"):
-        if isinstance(named := getattr(event, name, None), AttemptId | ContainerId):
-            return named.application
-        if isinstance(named, ApplicationId):
-            return named
+    frames = [frame for frame, _ in traceback.walk_tb((error.__cause__ or error).__traceback__)]
+    clues = [frame.f_locals.get(name) for frame in reversed(frames) for name in ("app", "saved", "subject")]
+    clues += [getattr(event, name, None) for name in ("application", "attempt", "container")]
+    for clue in clues:
+        match clue:
+            case ApplicationId():
+                return clue
+            case AttemptId() | ContainerId():
+                return clue.application
+            case Application() | SchedulerApp():
+                return clue.id
+            case SavedApplication():
+                return clue.report.id
     return None

@@ -27,14 +27,12 @@ from mohair.model.records import (
     ExitStatus,
     NodeState,
 )
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING
 from mohair.model.saved import SavedApplication
 from mohair.model.tracking import GANG_TAG, NodeRegistration, RunningContainer
 
 # The command that an attached application belongs to may have died with the manager.
 _ATTACHED_WAIT_MS = 60_000
-
-_SMALLEST = Resource(1, 0)
 
 _NOT_FOUND = "The container had not started when the manager changed, or its node has lost it"
 
@@ -88,8 +86,8 @@ def adopt_containers(state: State, node: Node, registration: NodeRegistration) -
     """Adopt what an earlier manager granted on a node that registers for the first time. The rest will be killed."""
     for running in registration.running:
         app = _owner_of_recovered(state, running.id)
-        # No manager granted a size below the smallest that there can be, or one container twice.
-        if app and running.id not in app.containers and _SMALLEST.fits_in(running.size):
+        # No manager granted a negative size, or one container twice.
+        if app and running.id not in app.containers and running.size.combine(NOTHING, min) == NOTHING:
             _adopt(state, app, node, running)
     # A master's end takes its workers along, so it comes last.
     for status in sorted(registration.statuses, key=lambda status: _is_master(state, status.id)):
