@@ -46,18 +46,16 @@ def submit(user, command, **acls):
 
 
 @pytest.fixture(scope="module")
-def people(secured):
+def users(secured):
     return SimpleNamespace(**{name: secured.user(name) for name in ("ann", "ada", "eve", "quinn", "vic", "mo")})
 
 
 @pytest.fixture(scope="module", params=["running", "ended"])
-def anns(request, people):
+def anns(request, users):
     """One that has failed has the end of its output in its diagnostics."""
     running = request.param == "running"
-    job = submit(
-        people.ann, f"echo {PRIVATE} > <LOG_DIR>/stderr; {'sleep 600' if running else 'false'}", VIEW_APP="vic"
-    )
-    with people.ann.client() as client:
+    job = submit(users.ann, f"echo {PRIVATE} > <LOG_DIR>/stderr; {'sleep 600' if running else 'false'}", VIEW_APP="vic")
+    with users.ann.client() as client:
         assert running or PRIVATE in client.wait(job.application, 60).diagnostics
         yield job
         client.kill(job.application)
@@ -92,16 +90,16 @@ def test_without_a_token_no_route_answers(secured, anns):
         assert str(anns.application) not in reply.text
 
 
-def test_another_user_is_refused_or_shown_nothing_private_on_every_route(people, anns):
+def test_another_user_is_refused_or_shown_nothing_private_on_every_route(users, anns):
     for method, path, _ in ROUTES:
-        route, reply = f"{method} {path}", people.eve.web(filled(path, anns), method, {"state": "KILLED"})
+        route, reply = f"{method} {path}", users.eve.web(filled(path, anns), method, {"state": "KILLED"})
         assert (reply.status == 403) != bool(NO_TOKEN.fullmatch(route) or ANY_USER.fullmatch(route)), route
         assert PRIVATE not in reply.text, route
 
 
 @pytest.mark.parametrize("name", ["ann", "ada", "quinn", "vic"])
-def test_the_owner_admins_and_viewers_read_all_of_an_application(people, anns, name):
-    user, shown = getattr(people, name), ""
+def test_the_owner_admins_and_viewers_read_all_of_an_application(users, anns, name):
+    user, shown = getattr(users, name), ""
     for method, path, _ in ROUTES:
         if method == "GET" and re.search("application}|attempt}|container}", path):
             reply = user.web(filled(path, anns))
@@ -112,16 +110,16 @@ def test_the_owner_admins_and_viewers_read_all_of_an_application(people, anns, n
         assert PRIVATE.encode() in b"".join(each.data for each in client.logs(anns.application))
 
 
-def test_ones_own_page_does_not_show_anothers_container(people, anns):
-    own = submit(people.eve, f"echo {PRIVATE} > <LOG_DIR>/out")
-    assert people.eve.web(f"/cluster/app/{own.application}?container={anns.container}").status == 404
+def test_ones_own_page_does_not_show_anothers_container(users, anns):
+    own = submit(users.eve, f"echo {PRIVATE} > <LOG_DIR>/out")
+    assert users.eve.web(f"/cluster/app/{own.application}?container={anns.container}").status == 404
 
 
-def test_another_user_is_refused_or_told_nothing_private_by_every_call(secured, people, anns):
+def test_another_user_is_refused_or_told_nothing_private_by_every_call(secured, users, anns):
     for call in ALL_CALLS:
         for port in (calls.CLIENT, calls.ADMIN):
             try:
-                answer = str(call_at(secured.address(port), people.eve.token, call, about(call, anns)))
+                answer = str(call_at(secured.address(port), users.eve.token, call, about(call, anns)))
             except UnsupportedCallError:
                 continue
             except AccessDeniedError:
@@ -131,24 +129,24 @@ def test_another_user_is_refused_or_told_nothing_private_by_every_call(secured, 
                 answer = str(error)
             assert ANY_USERS_CALLS.fullmatch(call.name), call.name
             assert PRIVATE not in answer, call.name
-    viewable = people.eve.call(calls.APPLICATIONS, scope="VIEWABLE").applications
+    viewable = users.eve.call(calls.APPLICATIONS, scope="VIEWABLE").applications
     assert {each.user for each in viewable} <= {"eve"}
-    seen = people.vic.call(calls.APPLICATIONS, scope="VIEWABLE").applications
+    seen = users.vic.call(calls.APPLICATIONS, scope="VIEWABLE").applications
     assert basics.application_id(anns.application) in [each.applicationId for each in seen]
 
 
-def test_a_users_token_opens_neither_a_node_nor_the_masters_port(secured, people, anns):
-    node = basics.read_node_id(people.ann.call(calls.NODES, nodeStates=["NS_RUNNING"]).nodeReports[0].nodeId)
+def test_a_users_token_opens_neither_a_node_nor_the_masters_port(secured, users, anns):
+    node = basics.read_node_id(users.ann.call(calls.NODES, nodeStates=["NS_RUNNING"]).nodeReports[0].nodeId)
     for address, call in ((node, calls.READ_LOGS), (secured.address(calls.MASTER), calls.ALLOCATE)):
         with pytest.raises(MohairError, match="refuses your token"):
-            call_at(address, people.ann.token, call, about(call, anns))
+            call_at(address, users.ann.token, call, about(call, anns))
 
 
 @pytest.mark.parametrize(("name", "may"), [("ada", True), ("quinn", True), ("mo", True), ("vic", False)])
-def test_who_may_kill(secured, people, name, may):
-    job = submit(people.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", VIEW_APP="vic", MODIFY_APP="mo")
-    reply = getattr(people, name).web(f"{APPS}/{job.application}/state", "PUT", {"state": "KILLED"})
-    people.ann.call(calls.KILL, application_id=basics.application_id(job.application))
+def test_who_may_kill(secured, users, name, may):
+    job = submit(users.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", VIEW_APP="vic", MODIFY_APP="mo")
+    reply = getattr(users, name).web(f"{APPS}/{job.application}/state", "PUT", {"state": "KILLED"})
+    users.ann.call(calls.KILL, application_id=basics.application_id(job.application))
     assert reply.status == (200 if may else 403)
 
     def detail():
@@ -164,9 +162,9 @@ def test_who_may_kill(secured, people, name, may):
 
 @pytest.mark.parametrize("by_rest", [False, True], ids=["rpc", "rest"])
 @pytest.mark.parametrize("name", [user_name(), "ada", "mo", "eve"], ids=["the cluster's own", "admin", "acl", "other"])
-def test_rpc_and_rest_agree_on_who_may_change_an_application(secured, people, name, by_rest):
+def test_rpc_and_rest_agree_on_who_may_change_an_application(secured, users, name, by_rest):
     """yarn.admin.acl names only ada's group, and the cluster's own user is an admin all the same."""
-    job, user = submit(people.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", MODIFY_APP="mo"), secured.user(name)
+    job, user = submit(users.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", MODIFY_APP="mo"), secured.user(name)
     app, path, later = (
         basics.application_id(job.application),
         f"{APPS}/{job.application}",
@@ -193,51 +191,49 @@ def test_rpc_and_rest_agree_on_who_may_change_an_application(secured, people, na
         for call, fields in by_call:
             with pytest.raises(AccessDeniedError, match="MODIFY_APP") if name == "eve" else contextlib.nullcontext():
                 user.call(call, **fields)
-    assert (people.ann.web(f"{path}/state").json["state"] == "KILLED") == (name != "eve")
-    people.ann.call(calls.KILL, application_id=app)
+    assert (users.ann.web(f"{path}/state").json["state"] == "KILLED") == (name != "eve")
+    users.ann.call(calls.KILL, application_id=app)
 
 
-def test_a_queue_takes_only_whom_it_names_and_only_an_admin_operates(people):
-    with people.eve.client() as client, pytest.raises(MohairError, match="does not have permission to submit"):
+def test_a_queue_takes_only_whom_it_names_and_only_an_admin_operates(users):
+    with users.eve.client() as client, pytest.raises(MohairError, match="does not have permission to submit"):
         client.submit(Submission(queue="other"))
     with pytest.raises(AccessDeniedError, match=r"yarn\.admin\.acl"):
-        people.quinn.call(calls.GROUPS, user="ada")
-    assert people.ada.call(calls.GROUPS, user="ada").groups == ["wheel"]
+        users.quinn.call(calls.GROUPS, user="ada")
+    assert users.ada.call(calls.GROUPS, user="ada").groups == ["wheel"]
 
 
-def test_a_browser_signs_in_and_out(secured, people):
+def test_a_browser_signs_in_and_out(secured, users):
     sent_to = secured.web("/cluster/apps?show=failed", Accept="text/html").headers["location"]
     assert 'name="token"' in secured.web(sent_to).text
     assert secured.web(sent_to, "POST", "token=wrong").status == 401
-    reply = secured.web(sent_to, "POST", f"token={people.ann.text}")
+    reply = secured.web(sent_to, "POST", f"token={users.ann.text}")
     assert reply.headers["location"] == "/cluster/apps?show=failed"
     assert "HttpOnly" in reply.headers["set-cookie"]
     cookie = reply.headers["set-cookie"].partition(";")[0]
     assert "Sign out ann" in secured.web("/cluster", Cookie=cookie).text
     assert secured.web(f"{APPS}/new-application", "POST", Cookie=cookie, Origin="http://127.0.0.1:1").status == 403
     assert (
-        secured.web("/login?then=//127.0.0.1:1/", "POST", f"token={people.ann.text}").headers["location"] == "/cluster"
+        secured.web("/login?then=//127.0.0.1:1/", "POST", f"token={users.ann.text}").headers["location"] == "/cluster"
     )
     assert "Max-Age=0" in secured.web("/logout", "POST", Cookie=cookie).headers["set-cookie"]
 
 
-def test_a_masters_page_runs_no_script_and_gets_no_token(secured, people):
+def test_a_masters_page_runs_no_script_and_gets_no_token(secured, users):
     class Page(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(str(self.headers).encode())
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Page) as server, people.ann.client() as client:
+    with http.server.HTTPServer(("127.0.0.1", 0), Page) as server, users.ann.client() as client:
         threading.Thread(target=server.handle_request, daemon=True).start()
         app = client.submit(Submission())
         with client.master(app) as master:
             master.register(tracking_url=f"http://127.0.0.1:{server.server_port}")
-            assert people.eve.web(f"/proxy/{app}/").status == 403
-            reply = people.ann.web(
-                f"/proxy/{app}/", Cookie=f"mohair-token={people.ann.text}", Sec_Fetch_Dest="document"
-            )
+            assert users.eve.web(f"/proxy/{app}/").status == 403
+            reply = users.ann.web(f"/proxy/{app}/", Cookie=f"mohair-token={users.ann.text}", Sec_Fetch_Dest="document")
         client.kill(app)
     assert "proxy-user=ann" in reply.text
-    assert people.ann.text not in reply.text
+    assert users.ann.text not in reply.text
     assert reply.headers["content-security-policy"].startswith("default-src 'none'; style-src")

@@ -51,7 +51,7 @@ def get(host, port, path, user=None, tls=None):
 
 
 class SlowNode:
-    """It beats only when the test says, and so holds back each turn of the keys. Being unhealthy, it gets no work."""
+    """A node that sends heartbeats only when told, and so holds back new keys. Being unhealthy, it gets no work."""
 
     def __init__(self, secured):
         self._call = partial(secured.call, secured.root)
@@ -162,7 +162,7 @@ def test_a_restart_keeps_applications_tokens_and_revocations_and_no_log_has_a_se
     assert not any(credentials.for_url(token)[:120] in logged for token in tokens)
 
 
-def test_a_second_manager_in_one_home_is_refused(rack):
+def test_a_second_manager_in_one_state_directory_is_refused(rack):
     second = Daemon(
         rack.directory / "second",
         "",
@@ -192,7 +192,7 @@ def test_beyond_loopback_it_needs_a_secret_or_warns(own_mohair):
         assert "warning: --insecure: anyone who can reach 0.0.0.0" in manager.log
         web = Web("127.0.0.1:8088")
         (node,) = until(lambda: (web("/ws/v1/cluster/nodes").json.get("nodes") or {}).get("node"))
-        # With no cluster named, commands find the manager in their home.
+        # With no cluster named, commands find the manager in their MOHAIR_HOME.
         assert len(own_mohair.json("nodes")) == 1
         assert not (own_mohair.directory / "home" / "state.db").exists()
         app = web.submit("echo hello > <LOG_DIR>/stdout")

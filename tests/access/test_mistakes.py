@@ -63,10 +63,10 @@ def test_a_manager_that_is_down_is_not_replaced_by_a_local_cluster(tmp_path, mon
     monkeypatch.setenv("MOHAIR_HOME", str(tmp_path))
     for name in ("HADOOP_CONF_DIR", "YARN_CONF_DIR"):
         monkeypatch.delenv(name, raising=False)
-    (home := StateDir(tmp_path / "manager")).prepare()
-    home.write_client_files({}, {CLIENT_ADDRESS: "127.0.0.1:1", WEB_ADDRESS: "127.0.0.1:2"}, local=False)
+    (state_dir := StateDir(tmp_path / "manager")).prepare()
+    state_dir.write_client_files({}, {CLIENT_ADDRESS: "127.0.0.1:1", WEB_ADDRESS: "127.0.0.1:2"}, local=False)
     with finding.found(None, print) as found:
-        assert found == (home.conf, False)
+        assert found == (state_dir.conf, False)
 
 
 def test_commands_wait_for_a_manager_as_long_as_masters_do(tmp_path):

@@ -16,17 +16,17 @@ MEMORY = "yarn.nodemanager.resource.memory-mb"
 
 
 @pytest.fixture
-def home(tmp_path):
+def state_dir(tmp_path):
     return StateDir(tmp_path / "home")
 
 
-def test_commands_that_race_share_one_private_cluster(own_mohair, home):
+def test_commands_that_race_share_one_private_cluster(own_mohair, state_dir):
     racers = [own_mohair.start("run", "echo", "hi") for _ in range(4)]
     outputs = [racer.communicate() for racer in racers]
     assert [out for out, _ in outputs] == ["hi\n"] * 4
     assert sum("started the local cluster" in err for _, err in outputs) == 1
     assert len(own_mohair.json("apps")) == 4
-    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (home.path, *home.path.iterdir()))
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (state_dir.path, *state_dir.path.iterdir()))
 
 
 def test_history_logs_and_settings_outlast_the_cluster(own_mohair):
@@ -42,28 +42,28 @@ def test_history_logs_and_settings_outlast_the_cluster(own_mohair):
     assert own_mohair("logs", "--only", "stdout", app["id"]).stdout == "kept\n" * 2
 
 
-def test_an_embedded_cluster_leaves_when_idle_unless_it_is_kept(own_mohair, home, tmp_path):
+def test_an_embedded_cluster_leaves_when_idle_unless_it_is_kept(own_mohair, state_dir, tmp_path):
     impatient = ("--set", "mohair.embedded.idle-seconds=0")
     own_mohair("up", "--detach", *impatient)
     own_mohair("down")
     own_mohair("run", "--detach", "sh", "-c", "echo $$ >pid; until [ -e go ]; do sleep 0.02; done")
-    job, pid = pid_in(tmp_path / "pid"), home.running().pid
+    job, pid = pid_in(tmp_path / "pid"), state_dir.running().pid
     assert is_alive(job)
     (tmp_path / "go").touch()
     until(lambda: not is_alive(pid))
     assert own_mohair.json("apps")[0]["final_status"] == "SUCCEEDED"
     own_mohair("up", "--detach", *impatient)
-    pid = home.running().pid
+    pid = state_dir.running().pid
     own_mohair("run", "true")
     assert "started" not in own_mohair("nodes").stderr
-    assert home.running().pid == pid
+    assert state_dir.running().pid == pid
 
 
-def test_up_refuses_other_settings_and_another_version(own_mohair, home):
+def test_up_refuses_other_settings_and_another_version(own_mohair, state_dir):
     own_mohair("up", "--detach", "--set", f"{MEMORY}=3000")
     assert "already up" in own_mohair("up", "--set", f"{MEMORY}=3000").stderr
     assert f"{MEMORY} is 3000, not unset" in own_mohair("up", code=1).stderr
-    record = home.path / "running.json"
+    record = state_dir.path / "running.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"version": "0.0.1"}))
     assert "is Mohair 0.0.1" in own_mohair("apps", code=1).stderr
 
@@ -78,12 +78,12 @@ def test_up_in_the_foreground_stops_on_ctrl_c_and_takes_its_jobs_along(own_mohai
     assert (cluster.returncode, job.returncode, is_alive(pid)) == (0, 143, False)
 
 
-def test_without_recovery_the_next_cluster_clears_up_and_says_what_happened(own_mohair, home, tmp_path):
+def test_without_recovery_the_next_cluster_clears_up_and_says_what_happened(own_mohair, state_dir, tmp_path):
     app = own_mohair("run", "--detach", "sh", "-c", "echo said; echo $$ >pid; exec sleep 300").stdout.strip()
-    pid, before = pid_in(tmp_path / "pid"), home.running()
+    pid, before = pid_in(tmp_path / "pid"), state_dir.running()
     until(lambda: "said" in own_mohair("logs", app).stdout)
     os.kill(before.pid, signal.SIGKILL)
-    until(lambda: not home.is_occupied())
+    until(lambda: not state_dir.is_occupied())
     assert is_alive(pid)
     own_mohair("up", "--detach", "--set=yarn.resourcemanager.recovery.enabled=false")
     status = own_mohair.json("status", app)
@@ -96,24 +96,24 @@ def test_without_recovery_the_next_cluster_clears_up_and_says_what_happened(own_
 
 
 @pytest.mark.parametrize("detach", [False, True])
-def test_the_callers_environment_reaches_no_other_job_and_no_file(own_mohair, home, detach):
+def test_the_callers_environment_reaches_no_other_job_and_no_file(own_mohair, state_dir, detach):
     secret = {"API_KEY": "hunter2hunter2", "TZ": "Asia/Tokyo"}
     own_mohair("run", *["--detach"] * detach, "true", env=secret)
     own_mohair("logs", "-f", own_mohair.json("apps")[0]["id"])
     own_mohair.env.pop("TZ", None)
     assert not any(value in own_mohair("run", "env").stdout for value in secret.values())
     own_mohair("down")
-    assert not [path for path in home.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert not [path for path in state_dir.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
-def test_settings_reach_the_client_files_which_still_mean_the_local_cluster(own_mohair, home, tmp_path):
+def test_settings_reach_the_client_files_which_still_mean_the_local_cluster(own_mohair, state_dir, tmp_path):
     (tmp_path / "yarn-site.xml").write_text(as_xml({MEMORY: "3000", "yarn.nodemanager.resource.memory": "1"}))
     errors = own_mohair("up", "--detach", "--conf", tmp_path, "--set", "fs.custom=<&>").stderr
     assert "yarn-site.xml, line 3: yarn.nodemanager.resource.memory has no effect" in errors
-    assert own_mohair("env").stdout == f"export HADOOP_CONF_DIR={home.conf}\n"
-    assert read_directory(home.conf, "core-site.xml").expanded() == {"fs.custom": "<&>"}
+    assert own_mohair("env").stdout == f"export HADOOP_CONF_DIR={state_dir.conf}\n"
+    assert read_directory(state_dir.conf, "core-site.xml").expanded() == {"fs.custom": "<&>"}
     own_mohair("down")
-    pointed = {"HADOOP_CONF_DIR": str(home.conf), "MOHAIR_HOME": str(tmp_path / "elsewhere")}
+    pointed = {"HADOOP_CONF_DIR": str(state_dir.conf), "MOHAIR_HOME": str(tmp_path / "elsewhere")}
     assert own_mohair("run", "pwd", env=pointed).stdout == f"{tmp_path.resolve()}\n"
 
 
@@ -130,45 +130,45 @@ def test_a_state_directory_with_an_awkward_name_works(own_mohair, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["conf", "node-files", "logs"])
-def test_someones_own_files_are_never_overwritten(own_mohair, home, name):
-    (home.path / name).mkdir(parents=True)
+def test_someones_own_files_are_never_overwritten(own_mohair, state_dir, name):
+    (state_dir.path / name).mkdir(parents=True)
     for command in ("up", "apps"):
         assert "is not Mohair's" in own_mohair(command, code=2).stderr
 
 
-def test_a_cluster_whose_directory_is_replaced_leaves_without_harming_the_next(own_mohair, home):
+def test_a_cluster_whose_directory_is_replaced_leaves_without_harming_the_next(own_mohair, state_dir):
     own_mohair("up", "--detach")
-    old = home.running().pid
+    old = state_dir.running().pid
     os.kill(old, signal.SIGSTOP)
-    shutil.rmtree(home.path)
+    shutil.rmtree(state_dir.path)
     own_mohair("up", "--detach")
     os.kill(old, signal.SIGCONT)
     until(lambda: not is_alive(old))
     assert own_mohair("run", "echo", "hi").stdout == "hi\n"
-    assert home.running().pid != old
+    assert state_dir.running().pid != old
 
 
-def test_down_works_whatever_has_become_of_the_cluster(own_mohair, home, tmp_path):
+def test_down_works_whatever_has_become_of_the_cluster(own_mohair, state_dir, tmp_path):
     own_mohair("run", "--detach", "sh", "-c", "echo $$ >pid; exec sleep 300")
     job = pid_in(tmp_path / "pid")
-    os.kill(home.running().pid, signal.SIGKILL)
-    until(lambda: not home.is_occupied())
+    os.kill(state_dir.running().pid, signal.SIGKILL)
+    until(lambda: not state_dir.is_occupied())
     own_mohair("down")
     assert not is_alive(job)
     own_mohair("up", "--detach")
-    shutil.rmtree(home.conf)
+    shutil.rmtree(state_dir.conf)
     own_mohair("nodes")
-    (home.path / "running.json").write_text("{")
+    (state_dir.path / "running.json").write_text("{")
     assert "has stopped" in own_mohair("down").stderr
     with pytest.raises(UnreachableError, match="is not running"):
-        ClusterClient(home.conf)
+        ClusterClient(state_dir.conf)
 
 
 @pytest.mark.slow
-def test_fifty_detached_jobs_submitted_at_once_all_finish(own_mohair, home):
+def test_fifty_detached_jobs_submitted_at_once_all_finish(own_mohair, state_dir):
     submitters = [own_mohair.start("run", "--detach", "-n", "2", "--vcores", "3", "true") for _ in range(50)]
     apps = [submitter.communicate()[0].strip() for submitter in submitters]
-    with ClusterClient(home.conf) as cluster:
+    with ClusterClient(state_dir.conf) as cluster:
         assert [cluster.wait(app, 300).final_status for app in apps] == ["SUCCEEDED"] * 50
 
 

@@ -83,7 +83,7 @@ class Master:
         except AttemptNotFoundError:
             exit_with(1)
         else:
-            yield self._run.dice.choice([0, 0, 2000])
+            yield self._run.rng.choice([0, 0, 2000])
             exit_with(0)
 
     def _register(self, again):
@@ -105,12 +105,12 @@ class Master:
             asks = tuple(Ask(key, job.size, self._wanted[key]) for key in self._unsent)
             event = events.Allocate(self._attempt, self._response_id, asks=asks, releases=tuple(self._released))
             try:
-                term, answer = yield from persist(run, self._host, manager, self._allocating(event))
+                manager_id, answer = yield from persist(run, self._host, manager, self._allocating(event))
             except InvalidResourceRequestError:  # Too few nodes are left.
                 yield 2000
                 continue
             self._response_id, self._unsent = answer.response_id, []
-            self._take(answer.allocation, term)
+            self._take(answer.allocation, manager_id)
             yield 100 if answer.allocation.completed else 1000
         finish = events.FinishMaster(self._attempt, FinalStatus.SUCCEEDED)
         yield from persist(run, self._host, manager, manager.answering_once_saved(job.id, finish))
@@ -118,36 +118,36 @@ class Master:
 
     def _allocating(self, event):
         manager = self._run.manager
-        return lambda reply: reply((manager.life, manager.step(event)))
+        return lambda reply: reply((manager.started_ms, manager.step(event)))
 
-    def _take(self, allocation, term):
+    def _take(self, allocation, manager_id):
         run = self._run
-        run.judge.granted(allocation.granted)
+        run.checker.granted(allocation.granted)
         for container in allocation.granted:
             self._held[container.id] = container.node
-            if container.key not in self._wanted or run.dice.random() < 0.05:
+            if container.key not in self._wanted or run.rng.random() < 0.05:
                 self._release(container.id)
             else:
-                self._processes.append(Process(run.clock, self._start(container, term)))
+                self._processes.append(Process(run.clock, self._start(container, manager_id)))
             if container.key in self._wanted:
                 self._wanted[container.key] -= 1
         for key in {container.key for container in allocation.granted} & self._wanted.keys():
-            run.judge.gang_is_whole(key, self._wanted[key])
+            run.checker.gang_is_whole(key, self._wanted[key])
         self._wanted = {key: left for key, left in self._wanted.items() if left > 0}
         for status in allocation.completed:
             self._released.pop(status.id, None)
             if self._held.pop(status.id, None):
-                run.judge.told(status)
+                run.checker.told(status)
                 if status.exit_status == 0:
                     self._job.done.add(status.id)
-            elif status.id.attempt == self._attempt and status.exit_status and not run.judge.was_granted(status.id):
+            elif status.id.attempt == self._attempt and status.exit_status and not run.checker.was_granted(status.id):
                 self._unsent = list(self._wanted)  # It was lost before we fetched it, and used up an ask.
 
-    def _start(self, container, term):
+    def _start(self, container, manager_id):
         node = self._run.nodes[container.node]
         while container.id in self._held:
             try:
-                yield self._run.network.call(self._host, node, node.starting(container, term))
+                yield self._run.network.call(self._host, node, node.starting(container, manager_id))
             except (UnreachableError, StandbyError):
                 yield 500
                 continue
@@ -160,4 +160,4 @@ class Master:
     def _release(self, container_id):
         if container_id in self._held:
             self._released[container_id] = None
-            self._run.judge.released.add(container_id)
+            self._run.checker.released.add(container_id)

@@ -18,8 +18,8 @@ class Server:
     name = "manager"
 
     def __init__(self, run, settings):
-        self.life = None
-        self.frailty = 0.0  # The chance of a crash after a step, or after a save and before its answer.
+        self.started_ms = None
+        self.crash_rate = 0.0  # The chance of a crash after a step, or after a save and before its answer.
         self.saved, self.ended, self.nodes = {}, {}, {}
         self.steps = self.crashes = 0
         self._run = run
@@ -28,24 +28,24 @@ class Server:
         self.start()
 
     def start(self):
-        self.life = self._run.clock.now_ms
-        self._core = Manager(self._settings, self.life)
+        self.started_ms = self._run.clock.now_ms
+        self._core = Manager(self._settings, self.started_ms)
         self.state = self._core.state
         self._writes, self._waiting, self._launches = [], [], []
         self._wake_ms = None
         self.step(events.Recover(next(self._epochs), list(self.saved.values()), list(self.nodes.values())))
 
     def crash(self):
-        if self.life is None:
+        if self.started_ms is None:
             return
-        dice = self._run.dice
-        for write in self._writes[: dice.randint(0, len(self._writes))]:
+        rng = self._run.rng
+        for write in self._writes[: rng.randint(0, len(self._writes))]:
             self._write(write)
         for launch in self._launches:
             launch.alive = False
-        self.life = None
+        self.started_ms = None
         self.crashes += 1
-        self._run.clock.after(dice.choice([300, 300, 3000]), self.start)
+        self._run.clock.after(rng.choice([300, 300, 3000]), self.start)
 
     def step(self, event):
         answer, made = self._core.step(self._run.clock.now_ms, event)
@@ -53,7 +53,7 @@ class Server:
         validate(self.state)
         for effect in made:
             self._perform(effect)
-        if self._run.dice.random() < self.frailty * (5 if self._writes else 1):
+        if self._run.rng.random() < self.crash_rate * (5 if self._writes else 1):
             self._later(0, self.crash)
         return answer
 
@@ -65,7 +65,7 @@ class Server:
             self.step(event)
             app = self.state.applications.get(app_id)
             outcome = app.final_status if app and app.state.ended else None
-            self._once_saved(lambda: reply(self._run.judge.promised(app_id, outcome)))
+            self._once_saved(lambda: reply(self._run.checker.promised(app_id, outcome)))
 
         return serve
 
@@ -86,11 +86,11 @@ class Server:
             case effects.RecordNode(node, registration):
                 self._save(effect)
                 if not registration:
-                    self._run.judge.node_given_up(node, self.state.nodes[node].state)
+                    self._run.checker.node_given_up(node, self.state.nodes[node].state)
             case effects.RecordContainer(report):
-                self._run.judge.recorded(report)
+                self._run.checker.recorded(report)
             case effects.LaunchMaster(container):
-                self._run.judge.granted([container])
+                self._run.checker.granted([container])
                 self._once_saved(lambda: self._launches.append(Process(self._run.clock, self._launch(effect))))
             case effects.WakeAt(at_ms):
                 self._wake_ms = at_ms
@@ -101,7 +101,7 @@ class Server:
         node = self._run.nodes[container.node]
         while (live := self.state.live_attempt(container.id.attempt)) and container.id in live[0].containers:
             try:
-                yield self._run.network.call(self.name, node, node.starting(container, self.life))
+                yield self._run.network.call(self.name, node, node.starting(container, self.started_ms))
             except (UnreachableError, StandbyError):
                 yield 500
                 continue
@@ -113,12 +113,12 @@ class Server:
         self.step(events.MasterLaunched(container.id.attempt, error))
 
     def _later(self, ms, action):
-        life = self.life
-        self._run.clock.after(ms, lambda: life == self.life and action())
+        started_ms = self.started_ms
+        self._run.clock.after(ms, lambda: started_ms == self.started_ms and action())
 
     def _save(self, write):
         if not self._writes:
-            self._later(self._run.dice.choice([1, 20, 100, 100, 800]), self._commit)
+            self._later(self._run.rng.choice([1, 20, 100, 100, 800]), self._commit)
         self._writes.append(write)
 
     def _once_saved(self, action):
@@ -131,7 +131,7 @@ class Server:
         writes, waiting, self._writes, self._waiting = self._writes, self._waiting, [], []
         for write in writes:
             self._write(write)
-        if self._run.dice.random() < 10 * self.frailty:
+        if self._run.rng.random() < 10 * self.crash_rate:
             self.crash()
             return
         for action in waiting:

@@ -48,26 +48,26 @@ class Process:
 
 
 class Network:
-    """A server has a `name`, and a `life` that is None while it is down and differs after each restart."""
+    """A server has a `name`, and a `started_ms` that is None while it is down and differs after each restart."""
 
-    def __init__(self, clock, dice):
+    def __init__(self, clock, rng):
         self.loss = self.lateness = self.repetition = 0.0
         self.cut_off = set()
         self._clock = clock
-        self._dice = dice
+        self._rng = rng
 
     def call(self, source, server, serve):
-        """`serve` is given a function to answer with. Like a connection, a call is bound to one life."""
+        """`serve` is given a function to answer with. Like a connection, a call is bound to one started_ms."""
 
         def begin(resume):
-            life, waiting = server.life, [resume]
+            started_ms, waiting = server.started_ms, [resume]
 
             def finish(outcome):
                 if waiting:
                     waiting.pop()(outcome)
 
             def arrive(reply):
-                if life is not None and life == server.life:
+                if started_ms is not None and started_ms == server.started_ms:
                     try:
                         serve(reply)
                     except MohairError as error:
@@ -77,13 +77,13 @@ class Network:
                 self._carry(source, server.name, action)
 
             send(lambda: arrive(lambda answer=None: send(lambda: finish(answer))))
-            if self._dice.random() < self.repetition:
-                self._clock.after(self._dice.randrange(3 * CALL_TIMEOUT_MS), lambda: arrive(lambda answer=None: None))
-            self._clock.after(CALL_TIMEOUT_MS if life is not None else 200, lambda: finish(UnreachableError()))
+            if self._rng.random() < self.repetition:
+                self._clock.after(self._rng.randrange(3 * CALL_TIMEOUT_MS), lambda: arrive(lambda answer=None: None))
+            self._clock.after(CALL_TIMEOUT_MS if started_ms is not None else 200, lambda: finish(UnreachableError()))
 
         return begin
 
     def _carry(self, one, other, action):
-        if (one == other or self.cut_off.isdisjoint((one, other))) and self._dice.random() >= self.loss:
-            late = self._dice.random() < self.lateness
-            self._clock.after(self._dice.randrange(1, 3 * CALL_TIMEOUT_MS if late else 20), action)
+        if (one == other or self.cut_off.isdisjoint((one, other))) and self._rng.random() >= self.loss:
+            late = self._rng.random() < self.lateness
+            self._clock.after(self._rng.randrange(1, 3 * CALL_TIMEOUT_MS if late else 20), action)

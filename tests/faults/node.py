@@ -10,7 +10,7 @@ from tests.faults.network import Process
 class Node:
     def __init__(self, run, node_id, capacity, lease_ms):
         self.id, self.name = node_id, node_id.host
-        self.life = None
+        self.started_ms = None
         self.running, self.unacknowledged, self.applications = {}, {}, {}
         self._run = run
         self._capacity = capacity
@@ -22,23 +22,23 @@ class Node:
         self.start()
 
     def start(self):
-        self.life, self._term = self._run.clock.now_ms, None
+        self.started_ms, self._manager_id = self._run.clock.now_ms, None
         self._agent = Process(self._run.clock, self._report())
 
     def crash(self, for_ms, whole_machine):
-        if self.life is not None:
-            self.life, self._agent.alive = None, False
+        if self.started_ms is not None:
+            self.started_ms, self._agent.alive = None, False
             if whole_machine:
                 self._end_all()
             self._run.clock.after(for_ms, self.start)
 
-    def starting(self, container, term):
+    def starting(self, container, manager_id):
         def serve(reply):
-            if self._term is None or self._run.clock.now_ms >= self._lease_ends_ms:
+            if self._manager_id is None or self._run.clock.now_ms >= self._lease_ends_ms:
                 raise StandbyError
             if container.id in self._started:
                 raise ContainerAlreadyStartedError
-            if term != self._term:
+            if manager_id != self._manager_id:
                 raise InvalidContainerError
             self._started.add(container.id)
             self.running[container.id] = container
@@ -54,7 +54,7 @@ class Node:
                 master.die()
             status = self.unacknowledged[container_id] = ContainerStatus(container_id, ContainerState.COMPLETE, code)
             self._unreported.append(status)
-            self._run.judge.exits[container_id] = code
+            self._run.checker.exits[container_id] = code
 
     def _end_all(self):
         for container_id in list(self.running):
@@ -65,45 +65,48 @@ class Node:
 
     def _report(self):
         while True:
-            self._term, self._unreported = None, []
+            self._manager_id, self._unreported = None, []
             residents = tuple(RunningContainer(c.id, c.size, c.key, tags=c.tags) for c in self.running.values())
             statuses = self._statuses(self.unacknowledged.values())
             registration = NodeRegistration(
                 self.id, 0, self._capacity, statuses, tuple(self.applications), running=residents
             )
-            term = self._run.manager.life
+            manager_id = self._run.manager.started_ms
             try:
-                orders = yield from self._call(events.NodeJoined(registration))
+                response = yield from self._call(events.NodeJoined(registration))
             except UnreachableError:
                 continue
-            self._term = term
-            while orders.action is NodeAction.NORMAL:
-                self._obey(orders)
+            self._manager_id = manager_id
+            while response.action is NodeAction.NORMAL:
+                self._apply(response)
                 yield 100 if self._unreported else 1500
-                beat, self._unreported = Heartbeat(self.id, orders.response_id, self._statuses(self._unreported)), []
-                orders = None
-                while not orders:
+                heartbeat, self._unreported = (
+                    Heartbeat(self.id, response.response_id, self._statuses(self._unreported)),
+                    [],
+                )
+                response = None
+                while not response:
                     try:
-                        orders = yield from self._call(events.NodeHeartbeat(beat))
+                        response = yield from self._call(events.NodeHeartbeat(heartbeat))
                     except UnreachableError:
                         yield 300
 
     def _call(self, event):
         manager, clock = self._run.manager, self._run.clock
         ends_ms = clock.now_ms + self._lease_ms
-        orders = yield self._run.network.call(self.name, manager, manager.answering(event))
-        if orders.action is NodeAction.NORMAL:
+        response = yield self._run.network.call(self.name, manager, manager.answering(event))
+        if response.action is NodeAction.NORMAL:
             self._lease_ends_ms = ends_ms
             clock.after(ends_ms - clock.now_ms, lambda: self._lease_ends_ms == ends_ms and self._end_all())
-        return orders
+        return response
 
-    def _obey(self, orders):
-        for container_id in orders.acknowledged:
+    def _apply(self, response):
+        for container_id in response.acknowledged:
             self.unacknowledged.pop(container_id, None)
-        for container_id in orders.kill:
+        for container_id in response.kill:
             self._started.add(container_id)
             self.end(container_id, ExitStatus.KILLED_BY_MANAGER)
-        for application in orders.ended_applications:
+        for application in response.ended_applications:
             for container_id in [each for each in self.running if each.application == application]:
                 self.end(container_id, ExitStatus.KILLED_AFTER_APPLICATION)
             self.unacknowledged = {c: end for c, end in self.unacknowledged.items() if c.application != application}

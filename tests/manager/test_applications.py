@@ -93,10 +93,10 @@ def test_a_finished_master_keeps_its_containers_until_it_exits():
     world.step(events.FinishMaster(world.attempt(app).id, FinalStatus.SUCCEEDED, "bye"))
     assert (world.report(app).state, world.attempt(app).state) == ("FINISHED", "FINISHING")
     assert world.report(app).container_count == 2
-    orders = world.exits(world.attempt(app).master_container, 1)
+    response = world.exits(world.attempt(app).master_container, 1)
     once_saved = world.beat(worker.node)
     assert (world.report(app).final_status, world.attempt(app).state) == ("SUCCEEDED", "FINISHED")
-    assert (orders.kill, orders.ended_applications, once_saved.ended_applications) == ((worker.id,), (), (app,))
+    assert (response.kill, response.ended_applications, once_saved.ended_applications) == ((worker.id,), (), (app,))
 
 
 @pytest.mark.parametrize("keep", [False, True])

@@ -7,6 +7,8 @@ from mohair.model.records import ExitStatus
 from tests.manager.world import World, ask
 from tests.scheduler.policies import PREEMPTS, capacity
 
+MONITOR = "yarn.resourcemanager.monitor.capacity.preemption"
+AT_ONCE = {f"{MONITOR}.total_preemption_per_round": 1, f"{MONITOR}.natural_termination_factor": 1}
 HOUR_MS = 3_600_000
 jumps = pytest.mark.parametrize("by_ms", [HOUR_MS, -600_000], ids=["a sleep", "a clock set back"])
 
@@ -18,13 +20,12 @@ def jump(world, by_ms):
 
 @jumps
 def test_a_container_warned_of_preemption_keeps_its_15_seconds(by_ms):
-    world = World(scheduler=capacity(PREEMPTS))
+    world = World(scheduler=capacity(PREEMPTS | AT_ONCE))
     borrower, owner = world.running(queue="a"), world.running(queue="b")
     world.allocate(borrower, ask(8))
     world.allocate(owner, ask(4))
-    for container in world.held(borrower):
-        world.runs(container)
-    assert any(world.pass_ms(1000) or world.allocate(borrower).warned for _ in range(30))
+    world.pass_ms(3000)
+    assert world.allocate(borrower).warned
     jump(world, by_ms)
     world.pass_ms(14_999)
     assert len(world.held(borrower)) == 8

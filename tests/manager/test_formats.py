@@ -41,10 +41,10 @@ STAGED = {
 }
 
 
-def test_a_manager_takes_up_the_keys_tokens_and_roster_of_format_1(tmp_path):
+def test_a_manager_takes_up_the_keys_tokens_and_node_overrides_of_format_1(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((HERE.parent / "store" / "format_1.sql").read_text())
-        database.executescript((HERE / "format_1_facts.sql").read_text())
+        database.executescript((HERE / "format_1_values.sql").read_text())
 
     async def start():
         async with contextlib.AsyncExitStack() as stack:

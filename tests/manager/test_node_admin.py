@@ -39,8 +39,8 @@ def test_a_draining_node_finishes_its_work_and_gets_no_more(settings, queue, _):
     assert [container.node.host for container in world.allocate(app).granted] == ["host1"] * 2
     assert world.exits(second.id, 0).action == "NORMAL", "the application may still need its files"
     world.step(events.Kill(app, ""))
-    orders = world.beat(first.node)
-    assert (orders.action, orders.reason) == ("SHUTDOWN", "Node host0:1 is decommissioned: new disk")
+    response = world.beat(first.node)
+    assert (response.action, response.reason) == ("SHUTDOWN", "Node host0:1 is decommissioned: new disk")
     assert join(world, "host0").action == "SHUTDOWN"
 
 
@@ -70,7 +70,7 @@ def test_undoing_a_drain_gives_the_room_back_unless_the_node_has_sickened():
     assert "The node host1:1 is unhealthy (disk full)." in world.why(app)
 
 
-def test_why_says_that_a_lost_node_fell_silent():
+def test_why_says_that_a_lost_node_expired():
     world = World(node_expiry_ms=5000)
     app = world.running()
     world.pass_ms(5000)
@@ -112,13 +112,13 @@ def test_the_files_of_hosts_govern_only_their_own_drains():
     world.step(events.HostsListed(lists, 60_000, gracefully=True))
     world.pass_ms(5000)
     assert states(world) == ["DECOMMISSIONING", "DECOMMISSIONED", "RUNNING", "DECOMMISSIONING"]
-    assert "included hosts" in join(world, "stranger").reason
+    assert "included hosts" in join(world, "unknown").reason
     with pytest.raises(YarnError, match="the files of hosts keep host3 out"):
         world.step(events.UndrainNodes(("host3",)))
     world.step(events.HostsListed(lists, starting=True))
     assert states(world)[3] == "DECOMMISSIONING"
     world.step(events.HostsListed(HostLists()))
-    assert [join(world, host).action for host in ("host1", "stranger")] == ["NORMAL"] * 2
+    assert [join(world, host).action for host in ("host1", "unknown")] == ["NORMAL"] * 2
     assert states(world) == ["DECOMMISSIONING", *["RUNNING"] * 4]
 
 
@@ -144,7 +144,7 @@ def test_a_shared_label_lends_its_nodes():
     assert len(world.allocate(world.running(queue="a"), ask(2)).granted) == 2
 
 
-def test_the_roster_has_a_limit():
+def test_the_node_overrides_have_a_limit():
     world = World(scheduler=LABELLED)
     with pytest.raises(YarnError, match="100 kB"):
         world.step(events.AddLabels({f"{number:0200}": True for number in range(500)}))

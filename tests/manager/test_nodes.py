@@ -28,7 +28,7 @@ def test_an_unhealthy_node_gets_nothing_until_it_recovers():
     assert len(world.allocate(app).granted) == 1
 
 
-def test_a_repeated_beat_gets_the_same_orders_and_a_gap_only_makes_the_node_join_again():
+def test_a_repeated_heartbeat_gets_the_same_commands_and_a_gap_only_makes_the_node_join_again():
     world = World()
     app = world.running()
     (container,) = world.allocate(app, ask()).granted
@@ -47,16 +47,16 @@ def test_a_node_that_joins_again_keeps_the_containers_it_still_has():
     world.runs(gone.id)
     world.join("host0", statuses=(ContainerStatus(kept.id, ContainerState.RUNNING),))
     world.runs(kept.id)
-    assert not world.allocate(app).completed  # The hello and that beat may both be old ones.
+    assert not world.allocate(app).completed  # The registration and that heartbeat may both be old ones.
     world.runs(kept.id)
     assert [status.id for status in world.allocate(app).completed] == [gone.id]
 
 
-def test_a_strangers_container_is_killed_and_its_files_go():
+def test_an_unknown_container_is_killed_and_its_files_go():
     world = World()
-    stranger = ContainerId(AttemptId(ApplicationId(1, 1), 1), 1)
-    orders = world.beat(world.nodes[0], ContainerStatus(stranger, ContainerState.RUNNING))
-    assert (orders.kill, orders.ended_applications) == ((stranger,), (stranger.application,))
+    unknown = ContainerId(AttemptId(ApplicationId(1, 1), 1), 1)
+    response = world.beat(world.nodes[0], ContainerStatus(unknown, ContainerState.RUNNING))
+    assert (response.kill, response.ended_applications) == ((unknown,), (unknown.application,))
 
 
 def test_a_node_below_the_minimum_is_turned_away():
@@ -64,7 +64,7 @@ def test_a_node_below_the_minimum_is_turned_away():
     assert World().step(events.NodeJoined(registration)).action == "SHUTDOWN"
 
 
-def test_a_node_that_has_missed_its_beats_gets_no_grants_and_expires_on_time():
+def test_a_node_that_has_missed_its_heartbeats_gets_no_grants_and_expires_on_time():
     world = World(nodes=2, quiet_ms=4000, node_expiry_ms=10_000)
     app, (back, gone) = world.running(), world.nodes
     world.pass_ms(4000)

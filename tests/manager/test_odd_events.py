@@ -28,7 +28,9 @@ NODES = [NodeId(f"host{number}", 1) for number in range(3)]
 POLICIES = [
     SchedulerSettings(labels_enabled=True),
     fifo(),
-    capacity(PREEMPTS | {"root.auto-queue-creation-v2.enabled": True, "root.a.capacity": "1w", "root.b.capacity": "1w"}),
+    capacity(
+        PREEMPTS | {"root.auto-queue-creation-v2.enabled": True, "root.a.capacity": "1w", "root.b.capacity": "1w"}
+    ),
     capacity(DOMINANT | PREEMPTS | {"yarn.node-labels.enabled": True, "yarn.cluster.max-application-priority": 5}),
     fair(keys={"yarn.scheduler.fair.preemption": True}),
 ]
@@ -39,7 +41,9 @@ class Fuzzer:
 
     def __init__(self, seed):
         self.rng, self.now_ms, self.epoch, self.refusals = random.Random(seed), 1_000_000, 0, 0
-        self.settings = ManagerSettings(scheduler=POLICIES[seed % len(POLICIES)], grant_expiry_ms=30_000, quiet_ms=50_000)
+        self.settings = ManagerSettings(
+            scheduler=POLICIES[seed % len(POLICIES)], grant_expiry_ms=30_000, quiet_ms=50_000
+        )
         self.saved, self.nodes, self.containers = {}, {}, []
         self.restart()
 
@@ -77,7 +81,9 @@ class Fuzzer:
                     follow_ups.append(events.EndSaved(report.id))
                 case effects.RecordApplication(report, attempts, scheduling):
                     saved = self.saved[report.id]
-                    self.saved[report.id] = replace(saved, report=report, attempts=attempts, scheduling_state=scheduling)
+                    self.saved[report.id] = replace(
+                        saved, report=report, attempts=attempts, scheduling_state=scheduling
+                    )
                 case effects.RecordNode(node, None):
                     self.nodes.pop(node, None)
                 case effects.RecordNode(node, registration):

@@ -1,4 +1,4 @@
-"""Whatever happens in whatever order, the books recount, and in the end nothing is held."""
+"""Whatever happens in whatever order, the state validates, and in the end nothing is held."""
 
 import contextlib
 import random
@@ -25,7 +25,7 @@ POLICIES = [SchedulerSettings(labels_enabled=True), capacity(LABELLED | PREEMPTS
 
 
 def play(seed):
-    dice = random.Random(seed)
+    rng = random.Random(seed)
     world = World(
         nodes=3,
         scheduler=POLICIES[seed % 3],
@@ -40,7 +40,7 @@ def play(seed):
     def one_of(things):
         if not things:
             raise NothingToChooseError
-        return dice.choice(things)
+        return rng.choice(things)
 
     def app():
         return one_of([each.id for each in list(world.state.applications.values())[-5:] if each.attempts])
@@ -54,57 +54,55 @@ def play(seed):
     def answer_a_launch():
         launches = [] if world.obliging else [e for e in world.effects if isinstance(e, effects.LaunchMaster)]
         answered.append(one_of([launch for launch in launches if launch not in answered]))
-        world.step(events.MasterLaunched(answered[-1].container.id.attempt, dice.choice([None] * 4 + ["no"])))
+        world.step(events.MasterLaunched(answered[-1].container.id.attempt, rng.choice([None] * 4 + ["no"])))
 
     def submit():
-        fields = {"keep_containers": dice.random() < 0.5, "start_timeout_ms": dice.choice([0, 0, 4000])}
-        worker = dice.choice([None, Resource(4096, 4)])
-        world.submit(dice.random() < 0.6, max_attempts=3, worker_size=worker, **fields)
+        fields = {"keep_containers": rng.random() < 0.5, "start_timeout_ms": rng.choice([0, 0, 4000])}
+        worker = rng.choice([None, Resource(4096, 4)])
+        world.submit(rng.random() < 0.6, max_attempts=3, worker_size=worker, **fields)
 
     def resize():
-        held, size = container(), Resource(dice.choice([1024, 2048, 6144]), dice.randint(1, 2))
+        held, size = container(), Resource(rng.choice([1024, 2048, 6144]), rng.randint(1, 2))
         version = world.state.applications[held.application].containers[held].version
-        world.allocate(held.application, resizes=(Resize(held, version, dice.choice(list(ResizeKind)), size),))
+        world.allocate(held.application, resizes=(Resize(held, version, rng.choice(list(ResizeKind)), size),))
 
     def constrained():
-        constraint = Cardinality((dice.choice("ab"),), *dice.choice([(0, 0), (0, 1), (1, 9)]), owners="all")
-        world.allocate(
-            app(), tagged(dice.randrange(3), dice.choice("ab"), constraint, allocation_id=dice.randint(1, 3))
-        )
+        constraint = Cardinality((rng.choice("ab"),), *rng.choice([(0, 0), (0, 1), (1, 9)]), owners="all")
+        world.allocate(app(), tagged(rng.randrange(3), rng.choice("ab"), constraint, allocation_id=rng.randint(1, 3)))
 
     def label():
         world.step(events.AddLabels({"red": False}))
-        world.step(events.AssignLabels({host(): dice.choice(["red", "", ""])}))
+        world.step(events.AssignLabels({host(): rng.choice(["red", "", ""])}))
 
     def host():
-        return dice.choice(world.nodes).host
+        return rng.choice(world.nodes).host
 
     moves = [
         (5, resize),
         (4, constrained),
         (1, label),
-        (1, lambda: world.step(events.DrainNodes((host(),), dice.choice([0, 3000, None])))),
+        (1, lambda: world.step(events.DrainNodes((host(),), rng.choice([0, 3000, None])))),
         (3, lambda: world.step(events.UndrainNodes((host(),)))),
         (1, lambda: world.step(events.FailAttempt(world.attempt(app()).id))),
         (3, submit),
-        (4, lambda: world.step(events.SubmissionSaved(unsaved(), dice.choice([None] * 9 + ["no"])))),
+        (4, lambda: world.step(events.SubmissionSaved(unsaved(), rng.choice([None] * 9 + ["no"])))),
         (4, answer_a_launch),
         (8, lambda: world.register(app())),
         (
             10,
-            lambda: world.allocate(app(), ask(dice.randrange(4), dice.choice([512, 4096]), priority=dice.randrange(2))),
+            lambda: world.allocate(app(), ask(rng.randrange(4), rng.choice([512, 4096]), priority=rng.randrange(2))),
         ),
         (3, lambda: world.allocate((held := container()).application, releases=(held,))),
         (6, lambda: world.runs(container())),
-        (4, lambda: world.exits(container(), dice.choice([0, 1, -102]))),
+        (4, lambda: world.exits(container(), rng.choice([0, 1, -102]))),
         (1, lambda: world.step(events.FinishMaster(world.attempt(app()).id, FinalStatus.SUCCEEDED))),
         (1, lambda: world.step(events.Kill(app(), ""))),
-        (3, lambda: world.beat(dice.choice(world.nodes), healthy=dice.random() < 0.8)),
-        (1, lambda: world.step(events.NodeLeft(dice.choice(world.nodes)))),
-        (3, lambda: world.join(dice.choice(world.nodes).host, Resource(dice.choice([8192, 8192, 4096]), 8))),
-        (3, lambda: world.pass_ms(dice.randrange(2000))),
+        (3, lambda: world.beat(rng.choice(world.nodes), healthy=rng.random() < 0.8)),
+        (1, lambda: world.step(events.NodeLeft(rng.choice(world.nodes)))),
+        (3, lambda: world.join(rng.choice(world.nodes).host, Resource(rng.choice([8192, 8192, 4096]), 8))),
+        (3, lambda: world.pass_ms(rng.randrange(2000))),
     ]
-    for move in dice.choices([move for _, move in moves], [weight for weight, _ in moves], k=400):
+    for move in rng.choices([move for _, move in moves], [weight for weight, _ in moves], k=400):
         with contextlib.suppress(YarnError, NothingToChooseError):
             move()
     for each in list(world.state.applications):
@@ -113,7 +111,7 @@ def play(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_the_books_always_recount(seed):
+def test_the_state_is_always_valid(seed):
     world = play(seed)
     assert len(world.state.recently_ended) == len(world.state.applications) > 0
     assert all(host.free == host.capacity for host in world.state.scheduler.tree.nodes.values())

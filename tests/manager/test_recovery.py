@@ -122,7 +122,7 @@ def test_a_release_that_crossed_the_change_is_answered_and_carried_out():
     assert new.beat(container.node).kill == (container.id,)
 
 
-def test_an_heir_registers_only_when_every_node_has_said_what_it_inherits():
+def test_a_later_attempt_registers_only_when_every_node_has_said_what_it_inherits():
     old = World(nodes=2)
     app = old.running(managed=True, keep_containers=True)
     (worker,) = old.allocate(app, ask(mib=8192)).granted

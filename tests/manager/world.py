@@ -1,4 +1,4 @@
-"""A shell for the manager's core with a made-up clock, which recounts the books after every step."""
+"""A shell for the manager's core with a made-up clock, which validates the state after every step."""
 
 from collections import Counter
 
@@ -61,9 +61,9 @@ class World:
         return node
 
     def beat(self, node, *statuses, healthy=True, health=""):
-        orders = self.step(events.NodeHeartbeat(Heartbeat(node, self._response_ids[node], statuses, healthy, health)))
-        self._response_ids[node] = orders.response_id
-        return orders
+        response = self.step(events.NodeHeartbeat(Heartbeat(node, self._response_ids[node], statuses, healthy, health)))
+        self._response_ids[node] = response.response_id
+        return response
 
     def node_of(self, container_id):
         return self.state.applications[container_id.application].containers[container_id].assignment.node.id

@@ -19,13 +19,13 @@ def waits(name, code=0):
     return "sh", "-c", f"echo $$ >>{name}$MOHAIR_RANK.pid; until [ -e {name} ]; do sleep 0.02; done; exit {code}"
 
 
-def crash(home):
-    os.kill(home.running().pid, signal.SIGKILL)
-    until(lambda: not home.is_occupied())
+def crash(state_dir):
+    os.kill(state_dir.running().pid, signal.SIGKILL)
+    until(lambda: not state_dir.is_occupied())
 
 
 def test_jobs_go_on_exit_codes_arrive_and_those_that_wait_keep_their_places(own_mohair, tmp_path):
-    home = StateDir(tmp_path / "home")
+    state_dir = StateDir(tmp_path / "home")
     own_mohair("up", "--detach", *NODE)
 
     def run(name, *options, code=0):
@@ -37,7 +37,7 @@ def test_jobs_go_on_exit_codes_arrive_and_those_that_wait_keep_their_places(own_
     waiting = [run(name, "--memory=2GiB") for name in ("first", "second")]
     until(lambda: all("Waiting" in own_mohair.json("status", app)["diagnostics"] for app in waiting))
 
-    crash(home)
+    crash(state_dir)
     (tmp_path / "ends").touch()
     until(lambda: not is_alive(pids[2]))
     own_mohair("up", "--detach", *NODE)

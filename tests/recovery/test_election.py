@@ -104,7 +104,7 @@ def test_what_zookeeper_cannot_take_is_refused_and_leaves_no_trace(place, tmp_pa
     assert len(as_leader(place, tmp_path / "other.db", Database.unfinished)) == 10
 
 
-def test_strangers_newer_formats_and_lost_state_are_refused(place, tmp_path):
+def test_other_secrets_newer_formats_and_lost_state_are_refused(place, tmp_path):
     async def enter(work=lambda leadership: None, **who):
         async with candidate(place, **who) as leadership:
             work(leadership)

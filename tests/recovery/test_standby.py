@@ -54,7 +54,7 @@ def test_jobs_and_applied_queues_outlive_a_kill_and_a_freeze(place, tmp_path):
         assert (first.start().process.wait(60), "so give --zookeeper" in first.log) == (2, True)
 
 
-def test_35_a_standby_broker_takes_over_and_clears_what_the_last_one_held(place, shared_cluster, tmp_path):
+def test_a_standby_broker_takes_over_and_clears_what_the_last_one_held(place, shared_cluster, tmp_path):
     def broker(host):
         command = [sys.executable, "-m", "mohair", "broker", "--host", host, "--conf", shared_cluster.conf_dir]
         return Daemon(

@@ -33,7 +33,7 @@ class Lifetime(StrEnum):
     OWNED = auto()  # Until its standard input closes, as it does however its owner ends. Leaves no files.
 
 
-class SpawnRequest(Struct, frozen=True, rename={"state_dir": "home"}):
+class SpawnRequest(Struct, frozen=True, rename={"state_dir": "home", "cluster_config": "recipe"}):
     """The line that a new cluster process reads. It answers with a `RunningCluster`, or with an error's text."""
 
     state_dir: str

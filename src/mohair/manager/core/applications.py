@@ -299,8 +299,8 @@ def _check_tags(state: State, tags: tuple[str, ...]) -> None:
     if len(tags) > state.settings.most_tags:
         raise YarnError(f"Too many applicationTags, a maximum of only {state.settings.most_tags} are allowed!")
     for tag in tags:
-        if len(tag) > (longest := state.settings.longest_tag):
-            raise YarnError(f"Tag {tag[:200]} is too long, maximum allowed length of a tag is {longest}")
+        if len(tag) > (max_length := state.settings.longest_tag):
+            raise YarnError(f"Tag {tag[:200]} is too long, maximum allowed length of a tag is {max_length}")
         if not (tag.isascii() and tag.isprintable()):
             raise YarnError(f"A tag can only have ASCII characters! Invalid tag - {tag!r}")
 

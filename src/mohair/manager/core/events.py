@@ -69,8 +69,6 @@ class Kill(Request[None], frozen=True):
 
     application: ApplicationId
     reason: str
-    user: str | None = None
-    groups: tuple[str, ...] = ()
 
 
 class Move(Request[str], frozen=True):
@@ -87,8 +85,6 @@ class SetPriority(Request[int], frozen=True):
 
     application: ApplicationId
     priority: int
-    user: str = ""
-    groups: tuple[str, ...] = ()
 
 
 class SetLifetime(Request[int], frozen=True):
@@ -96,21 +92,15 @@ class SetLifetime(Request[int], frozen=True):
 
     application: ApplicationId
     expires_ms: int
-    user: str = ""
-    groups: tuple[str, ...] = ()
 
 
 class FailAttempt(Request[None], frozen=True):
     attempt: AttemptId
-    user: str = ""
-    groups: tuple[str, ...] = ()
 
 
 class SignalContainer(Request[None], frozen=True):
     container: ContainerId
     signal: Signal
-    user: str = ""
-    groups: tuple[str, ...] = ()
 
 
 class Reconfigure(Request[None], frozen=True):

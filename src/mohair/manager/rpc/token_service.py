@@ -4,10 +4,10 @@ Only a holder of the cluster secret makes a token from nothing. A user's token b
 neither outlast it nor survive its revocation, and an application's token buys none.
 """
 
+from mohair.manager.queries import Queries
 from mohair.manager.security.audit import AuditEntry, AuditLog
 from mohair.manager.security.authorization import Authorizer
 from mohair.manager.security.delegation import Delegation, Issued, claims_of
-from mohair.manager.shell import Shell
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError, InputError
 from mohair.model.records import Token
 from mohair.net.server import Caller, RpcServer
@@ -17,8 +17,8 @@ from mohair.wire.convert import basics
 
 
 class TokenService:
-    def __init__(self, shell: Shell, tokens: Delegation, authorizer: Authorizer, audit: AuditLog) -> None:
-        self._shell = shell
+    def __init__(self, queries: Queries, tokens: Delegation, authorizer: Authorizer, audit: AuditLog) -> None:
+        self._queries = queries
         self._tokens = tokens
         self._authorizer = authorizer
         self._audit = audit
@@ -40,11 +40,11 @@ class TokenService:
     async def _issue(self, request: pb.IssueTokenRequest, caller: Caller) -> pb.IssueTokenResponse:
         if request.HasField("application"):
             app_id = basics.read_application_id(request.application)
-            if not (app := self._shell.state.applications.get(app_id)):
+            if not (report := self._queries.report(app_id)):
                 raise ApplicationNotFoundError(f"{app_id} is unknown, or has ended")
-            if app.user != caller.user:
+            if report.user != caller.user:
                 raise AccessDeniedError(f"{app_id} is another user's")
-            return pb.IssueTokenResponse(token=basics.token(self._tokens.for_application(app)))
+            return pb.IssueTokenResponse(token=basics.token(self._tokens.for_application(app_id)))
         if request.lifetime_ms <= 0:
             raise InputError("a token's lifetime must be more than zero")
         token, issued = await self._make(caller, request.owner or caller.user, "", request.lifetime_ms)

@@ -37,7 +37,7 @@ class ManagerSecurity:
         self.nodes = NodeCalls(queries, listener_policy)
         self._queries = queries
         self._access = RpcAccess(self.authorizer, audit)
-        self._token_service = TokenService(shell, self.tokens, self.authorizer, audit)
+        self._token_service = TokenService(queries, self.tokens, self.authorizer, audit)
 
     def make_server(self) -> RpcServer:
         """A server for clients or operators, which takes delegation tokens. It has no routes yet."""

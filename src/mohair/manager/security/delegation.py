@@ -169,8 +169,9 @@ class Delegation:
             keys = (*(each for each in older if each[1].id in needed), last, (now, new_key()))
             await self._save(replace(self._ring, keys=keys), dict.fromkeys(expired))
 
-    def for_application(self, app: Application) -> Token:
+    def for_application(self, app_id: ApplicationId) -> Token:
         """An application's own token."""
+        app = self._applications[app_id]
         key = self._key_at(app.submitted_ms)
         return self._token(app.user, str(app.id), app.submitted_ms, FOREVER_MS, 0, key.id)
 
@@ -182,8 +183,7 @@ class Delegation:
             for alias, token in held.tokens.items()
             if token.kind != MANAGER_DELEGATION or ours.isdisjoint(token.service.split(","))
         }
-        token = self.for_application(self._applications[application])
-        return credentials.dump(replace(held, tokens=kept | {self._service: token}))
+        return credentials.dump(replace(held, tokens=kept | {self._service: self.for_application(application)}))
 
     def _key_at(self, at_ms: int) -> MasterKey:
         keys = self._ring.keys

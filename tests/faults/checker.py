@@ -5,7 +5,7 @@ from mohair.model.records import ContainerState, ExitStatus, NodeState
 _BY_DESIGN = ("completed application", "preempted", "expired since it was unused")
 
 
-class Judge:
+class Checker:
     def __init__(self, run):
         self.exits = {}
         self.released = set()
@@ -55,7 +55,7 @@ class Judge:
         if status.exit_status != truth and (has_started or status.exit_status != ExitStatus.ABORTED):
             assert self._had_cause(status), f"{status.id} ended with {truth}, and its master heard {status}"
 
-    def verdict(self):
+    def check_outcome(self):
         run, state = self._run, self._run.manager.state
         for job in run.jobs:
             assert job.acknowledged, f"{job.id} was never taken"
