@@ -9,7 +9,6 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.config.yarn_site import ClusterSettings
 from mohair.logs.files import LogFiles
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
@@ -29,10 +28,9 @@ from mohair.node.health import Health
 from mohair.node.heartbeat import HeartbeatLoop
 from mohair.node.lease import Lease
 from mohair.node.localizer.cache import FileCache
-from mohair.node.machine import Machine, prepare_machine
+from mohair.node.machine import Machine
 from mohair.node.service import NodeService
 from mohair.node.workspace import Workspace, remove_node
-from mohair.store.state_dir import StateDir
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
@@ -195,21 +193,3 @@ async def _remove_files(machine: Machine, cgroup: Cgroup | None, is_remote: bool
         directories = machine.directories
         for path in (directories.caches,) if is_remote else (directories.files, machine.state_dir.node_files):
             await asyncio.to_thread(remove_tree, path)
-
-
-class NodeHost:
-    """The same steps as methods, for callers that make it before they can start it."""
-
-    def __init__(self, home: StateDir, lock: int, settings: ClusterSettings, count: int, stack: AsyncExitStack) -> None:
-        self.agents: list[Agent] = []
-        self.web_ports = [ports.web_port(index) for index in range(count)]
-        self.ports = partial(ports.node_ports, settings, count)
-        self._prepare = partial(prepare_machine, home, lock, settings, count, stack)
-
-    async def prepare(self) -> None:
-        self._machine = await self._prepare()
-        self.warnings = self._machine.warnings
-
-    async def open(self, sockets: Listeners, managers: list[Address], times: CallTimes, policy: ListenerPolicy) -> None:
-        nodes = await start_nodes(self._machine, sockets, managers, times, policy)
-        self.agents, self.join, self.end_containers = nodes.agents, nodes.join, nodes.end_containers
