@@ -140,9 +140,8 @@ class ManagerHost:
                 self.settings = await asyncio.to_thread(self._config.interpret, str(self._state_dir.path))
             if not listeners:
                 keys, fixed = {key: key for key in discovery.USUAL_PORTS}, discovery.USUAL_PORTS | self.settings.ports
-                listeners = await store.run(
-                    lambda db: open_ports(db, keys, fixed, self.listener_policy.interface, self._stack)
-                )
+                interface = self.listener_policy.interface
+                listeners = await store.run(lambda database: open_ports(database, keys, fixed, interface, self._stack))
             for key in discovery.USUAL_PORTS:
                 self.addresses[key] = Address(self._host, listeners[key].getsockname()[1])
             self._active = await self._activate(store, listeners, before_clients, leadership)

@@ -33,9 +33,8 @@ def add_labels(state: State, event: events.AddLabels) -> None:
     known = known_labels(state)
     for label, exclusive in event.labels.items():
         if not _LABEL.fullmatch(label):
-            raise YarnError(
-                f"{label[:300]!r} cannot be a label; use up to 255 letters, digits, - and _, and start with neither"
-            )
+            rule = "use up to 255 letters, digits, - and _, and start with neither"
+            raise YarnError(f"{label[:300]!r} cannot be a label; {rule}")
         if known.get(label, exclusive) != exclusive:
             raise YarnError(f"Exclusivity cannot be modified for an existing label: {label}")
     _apply(state, replace(state.node_overrides, labels=state.node_overrides.labels | event.labels))

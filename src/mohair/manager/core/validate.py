@@ -70,12 +70,8 @@ def _validate_node(state: State, node: Node) -> None:
     for container in containers:
         app = state.applications.get(container.id.application)
         _expect(container.id, "being in its application", bool(app and container.id in app.containers), True)
-    _expect(
-        node.id,
-        "containers",
-        {each.assignment for each in containers},
-        {*scheduled.assignments} if scheduled else set(),
-    )
+    assignments = set(scheduled.assignments) if scheduled else set()
+    _expect(node.id, "containers", {each.assignment for each in containers}, assignments)
     if scheduled:
         _expect(node.id, "free room", scheduled.free, NOTHING if draining else node.capacity - _total(containers))
         _expect(node.id, "label", scheduled.node_label, node.label)
@@ -88,13 +84,9 @@ def _validate_app(state: State, app: Application) -> None:
     if app.scheduler_app:
         _expect(app.id, "used resources", app.scheduler_app.used, _total(app.containers.values()))
         if master := app.scheduler_app.master:
-            _expect(
-                app.id, "master being live", any(each.assignment is master for each in app.containers.values()), True
-            )
+            _expect(app.id, "master being live", master in (c.assignment for c in app.containers.values()), True)
     _expect(app.id, "ended containers that are still to fetch", app.newly_allocated.keys() - app.containers, set())
-    _expect(
-        app.id, "earlier attempts that live", {each.id for each in app.attempts[:-1] if not each.state.ended}, set()
-    )
+    _expect(app.id, "live earlier attempts", {each.id for each in app.attempts[:-1] if not each.state.ended}, set())
     if app.retired:
         _expect(app.id, "having ended with its last attempt", app.state.ended, True)
         _expect(app.id, "containers after its end", set(app.containers), set())
