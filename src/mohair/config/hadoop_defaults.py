@@ -28,6 +28,8 @@ INCREMENT_MIB = Setting("yarn.scheduler.increment-allocation-mb", 1024)
 """The step to which Fair rounds memory up. `yarn.resource-types.NAME.increment-allocation` wins, for any resource."""
 INCREMENT_VCORES = Setting("yarn.scheduler.increment-allocation-vcores", 1)
 """The same for vcores."""
+FAIR_PREEMPTION = Setting("yarn.scheduler.fair.preemption", False)
+"""Whether Fair preempts."""
 
 # How many containers Hadoop grants at one heartbeat. A count below 1 is no limit.
 _FAIR, _HEARTBEAT, _INT_MIN = "yarn.scheduler.fair.", "yarn.scheduler.capacity.per-node-heartbeat.", -(1 << 31)

@@ -23,7 +23,7 @@ _MAX_INTEGER = (1 << 62) // 1000
 _VARIABLE = re.compile(r"\$\{([^}$ ]+)\}")
 _SUBSTITUTION_LIMIT = 20  # Hadoop's.
 _VALUE_LIMIT = 1 << 20
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NOT_IN_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"  # Slow to compile, and seldom needed.
 
 
 class Property(Struct, frozen=True):
@@ -65,7 +65,7 @@ class Properties:
 
     def update(self, values: Mapping[str, str], origin: str) -> None:
         for key, value in values.items():
-            if _NOT_IN_XML.search(key + value):
+            if not (key + value).isprintable() and re.search(_NOT_IN_XML, key + value):
                 raise InputError(f"{origin}: {key!r} holds a character that a configuration file cannot")
             self._properties[key] = Property(value, origin)
             self._assumed.discard(key)

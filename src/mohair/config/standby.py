@@ -32,7 +32,7 @@ _OWN_ID = f"{RM}ha.id"
 
 NO_ZOOKEEPER = "none"
 _OLD_ZOOKEEPER = f"{RM}zk-address"
-_PATH = re.compile(r"(?!/zookeeper(/|$))(/\w[\w.-]*)+", re.ASCII)
+_PATH = r"(?!/zookeeper(/|$))(/\w[\w.-]*)+"
 
 
 class Standby(Struct, frozen=True):
@@ -64,7 +64,8 @@ def read_ensemble(text: str, default_path: str, timeout_ms: int = Ensemble(()).t
     """Read `HOST[:PORT],…[/PATH]`."""
     hosts, slash, path = text.strip().partition("/")
     path = (slash + path).rstrip("/") or default_path
-    if not _PATH.fullmatch(path) or not (named := [host for host in hosts.split(",") if host.strip()]):
+    named = [host for host in hosts.split(",") if host.strip()]
+    if not named or not re.fullmatch(_PATH, path, re.ASCII):
         raise InputError(f"{text!r} does not name ZooKeeper; that looks like zk1:2181,zk2:2181,zk3:2181{default_path}")
     return Ensemble(tuple(Address.parse(host, 2181) for host in named), path, timeout_ms)
 

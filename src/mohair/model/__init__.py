@@ -1,6 +1,6 @@
 """The values that every other package speaks in. They are frozen, and decide nothing.
 
-    Everywhere              `ids`, `resources`, `units`, `errors`, `queue_names`
+    Everywhere              `ids`, `resources`, `units`, `errors`, `queue_names`, `text`
     To and from a cluster   `requests`, `constraints` and `filters` go in; `records` and `capabilities` come out
     Between its daemons     `tracking`
     Saved by the manager    `saved`, `node_overrides`

@@ -15,7 +15,9 @@ with "Default: ...", where the default is computed.
 
 from collections.abc import Iterator
 from types import UnionType
-from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Generic, TypeVar, get_args, get_origin
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -26,7 +28,7 @@ DAY_MS = 86_400_000
 _ON_THE_FIELD: Any = None
 
 
-class Setting(NamedTuple, Generic[T]):
+class Setting(Struct, Generic[T], frozen=True):
     """A configuration key and the values that it accepts.
 
     `NAME` in a key stands for a name that the reader supplies. The `fallback` key counts where this one is unset.
@@ -47,6 +49,6 @@ def declared_fields(struct: type) -> Iterator[tuple[str, Setting[Any], type, boo
     """Yield each field that declares a setting: its name, the setting, its plain type, and whether it may be None."""
     for name, annotation in struct.__annotations__.items():
         for setting in getattr(annotation, "__metadata__", ()):
-            kind = get_args(annotation)[0]
+            kind = annotation.__origin__
             optional = isinstance(kind, UnionType)
             yield name, setting, get_args(kind)[0] if optional else get_origin(kind) or kind, optional

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from mohair.config.hadoop_defaults import INCREMENT_MIB, INCREMENT_VCORES
+from mohair.config.hadoop_defaults import FAIR_PREEMPTION, INCREMENT_MIB, INCREMENT_VCORES
 from mohair.config.queues.fair_values import Fields, policy, refusal, resource_limit, seconds_as_ms
 from mohair.config.queues.placement import read_rules
 from mohair.config.queues.resources import TYPES, convert, with_unit
@@ -28,8 +28,6 @@ from mohair.model.settings import SchedulerSettings
 
 _RESERVATION_MULTIPLE = Setting("yarn.scheduler.reservation-threshold.increment-multiple", 2.0)
 """The smallest ask for which Fair reserves a node, in increments."""
-_PREEMPTS = Setting("yarn.scheduler.fair.preemption", False)
-"""Whether Fair preempts."""
 
 _QUEUES = ("queue", "pool")
 _IN_QUEUE = (
@@ -90,7 +88,7 @@ def _preemption(site: Keys) -> FairPreemption | None:
     preemption = site.fill(FairPreemption())
     if preemption.interval_ms <= 0:
         preemption = replace(preemption, interval_ms=FairPreemption().interval_ms)
-    return preemption if site.value(_PREEMPTS) else None
+    return preemption if site.value(FAIR_PREEMPTION) else None
 
 
 def _master_share(text: str) -> float | None:

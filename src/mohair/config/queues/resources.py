@@ -1,7 +1,6 @@
 """Named resources: their types and units, and how much of each a node has."""
 
 import re
-from fractions import Fraction
 
 from mohair.config.queues.values import LONG_MAX, BadValueError, Keys, long, names
 from mohair.model.queues import MEMORY, VCORES
@@ -14,7 +13,7 @@ NODE_AMOUNT = "yarn.nodemanager.resource-type."
 """How much of a named resource a node has, such as `4` or `16Gi`.
 Default: 0, but for `yarn.io/gpu` the machine's, divided among the nodes."""
 
-_NAME = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?<![.-])/)?[A-Za-z][\w.-]*", re.ASCII)
+_NAME = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?<![.-])/)?[A-Za-z][\w.-]*"
 _UNIT_HINT = f"use one of {', '.join(filter(None, RESOURCE_UNITS))}, or none"
 
 
@@ -22,9 +21,10 @@ def convert(amount: int, unit: str, to_unit: str) -> int:
     """Convert an amount between two of Hadoop's units, rounding towards zero."""
     if unit not in RESOURCE_UNITS:
         raise BadValueError(f"and {unit} is not a unit; {_UNIT_HINT}")
-    if abs(converted := int(Fraction(amount * RESOURCE_UNITS[unit], RESOURCE_UNITS[to_unit]))) > LONG_MAX:
+    size = abs(amount) * RESOURCE_UNITS[unit] // RESOURCE_UNITS[to_unit]
+    if size > LONG_MAX:
         raise BadValueError("which is too large; write a smaller amount")
-    return converted
+    return size if amount >= 0 else -size
 
 
 def with_unit(text: str) -> tuple[int, str]:
@@ -42,7 +42,7 @@ def read_types(site: Keys) -> dict[str, str]:
             raise site.refuse(TYPES, f"and {name} is built in; take it out of the list")
         if name in types:
             raise site.refuse(TYPES, f"which has {name} twice; list it once")
-        if not _NAME.fullmatch(name):
+        if not re.fullmatch(_NAME, name, re.ASCII):
             raise site.refuse(TYPES, f"and {name!r} is not a resource name; write one such as {GPU}")
         types[name] = unit = site.get(f"{TYPES}.{name}.units", str, "")
         if unit not in RESOURCE_UNITS:
