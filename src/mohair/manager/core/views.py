@@ -10,7 +10,7 @@ from itertools import islice
 from msgspec import Struct
 
 from mohair.manager.core import masters, node_admin, nodes, reports
-from mohair.manager.core.state import Application, State
+from mohair.manager.core.state import State
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.queue_names import ROOT
 from mohair.model.queues import NO_LABEL
@@ -196,15 +196,12 @@ class Views:
         return sorted(live[0].scheduler_app.blacklist) if live and live[0].scheduler_app else []
 
     def nodes_in_use(self, attempt: AttemptId) -> set[NodeId]:
-        return {each.assignment.node.id for each in self._application(attempt).containers.values()}
+        return {each.assignment.node.id for each in self._state.applications[attempt.application].containers.values()}
 
     def memory_mib(self, attempt: AttemptId, containers: Iterable[ContainerId]) -> int:
         """The memory of those of these containers that it still has."""
-        live = self._application(attempt).containers
+        live = self._state.applications[attempt.application].containers
         return sum(live[each].assignment.size.memory_mib for each in containers if each in live)
-
-    def _application(self, attempt: AttemptId) -> Application:
-        return self._state.applications[attempt.application]
 
     def _loads_of(self, scheduled: SchedulerApp) -> dict[str, Load]:
         app = self._state.applications[scheduled.id]

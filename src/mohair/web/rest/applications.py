@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,13 +23,14 @@ APP = f"{APPS}/{{application}}"
 _OPTIONAL = ("resourceRequests", "timeouts", "appNodeLabelExpression", "amNodeLabelExpression", "resourceInfo")
 
 
-async def detail_of(context: RequestContext, request: Request) -> ApplicationDetail:
+async def detail_of(
+    context: RequestContext, request: Request, not_found: str = "app with id: {} not found"
+) -> ApplicationDetail:
     """The application that the path names."""
-    app_id = query.application_id(request)
     try:
-        return await context.queries.application(app_id)
+        return await context.queries.application(app_id := query.application_id(request))
     except ApplicationNotFoundError:
-        raise ApplicationNotFoundError(f"app with id: {app_id} not found") from None
+        raise ApplicationNotFoundError(not_found.format(app_id)) from None
 
 
 def require_lifetime(kind: str) -> None:
@@ -63,17 +65,9 @@ async def _statistics(context: RequestContext, request: Request) -> Response:
     return reply(request, "appStatInfo", {"statItem": rows})
 
 
-async def _state(context: RequestContext, request: Request) -> Response:
-    return reply(request, "appstate", {"state": (await detail_of(context, request)).report.state}, wrapped=False)
-
-
-async def _queue(context: RequestContext, request: Request) -> Response:
-    return reply(request, "appqueue", {"queue": (await detail_of(context, request)).report.queue}, wrapped=False)
-
-
-async def _priority(context: RequestContext, request: Request) -> Response:
+async def _one_field(context: RequestContext, request: Request, root: str, name: str) -> Response:
     report, _ = await detail_of(context, request)
-    return reply(request, "applicationpriority", {"priority": report.priority}, wrapped=False)
+    return reply(request, root, {name: getattr(report, name)}, wrapped=False)
 
 
 async def _timeouts(context: RequestContext, request: Request) -> Response:
@@ -225,9 +219,9 @@ ROUTES: Routes = [
     ("GET", APPS, _list),
     ("GET", "/ws/v1/cluster/appstatistics", _statistics),
     ("GET", APP, _one),
-    ("GET", f"{APP}/state", _state),
-    ("GET", f"{APP}/queue", _queue),
-    ("GET", f"{APP}/priority", _priority),
+    ("GET", f"{APP}/state", partial(_one_field, root="appstate", name="state")),
+    ("GET", f"{APP}/queue", partial(_one_field, root="appqueue", name="queue")),
+    ("GET", f"{APP}/priority", partial(_one_field, root="applicationpriority", name="priority")),
     ("GET", f"{APP}/timeouts", _timeouts),
     ("GET", f"{APP}/timeouts/{{kind}}", _timeout),
     ("GET", f"{APP}/appattempts", _attempts),

@@ -10,13 +10,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from mohair.manager.links import has_page
-from mohair.model.errors import (
-    ApplicationNotFoundError,
-    AttemptNotFoundError,
-    ContainerNotFoundError,
-    UnreachableError,
-    YarnError,
-)
+from mohair.model.errors import AttemptNotFoundError, ContainerNotFoundError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import ApplicationDetail, ApplicationState, ContainerReport, FinalStatus
@@ -24,8 +18,9 @@ from mohair.scheduler.views import total
 from mohair.system.common import now_ms
 from mohair.web import query
 from mohair.web.context import Handler, RequestContext, Routes
+from mohair.web.rest.applications import detail_of
 from mohair.web.ui import charts, presenters
-from mohair.web.ui.presenters import Bar, Row
+from mohair.web.ui.presenters import Bar, LogPanel, Row
 from mohair.web.ui.rendering import page
 
 PAGE_LENGTH = 50
@@ -35,6 +30,7 @@ _MAX_CONTAINERS_ON_CARD = 16
 _MAX_QUEUES = 500
 _TAIL_BYTES = 32 << 10
 _LONG_TAIL_BYTES = 128 << 10
+_NOT_FOUND = "There is no {} here. It may be another cluster's, or older than the history that is kept."
 _MEDIA = {"mohair.css": "text/css", "mohair.js": "text/javascript", "mohair.svg": "image/svg+xml"}
 _STATIC = {name: (files("mohair.web.ui") / "static" / name).read_bytes() for name in _MEDIA}
 _ENDED = frozenset(state for state in ApplicationState if state.ended)
@@ -83,7 +79,7 @@ async def _applications(context: RequestContext, request: Request) -> Response:
     if shown := _TABS.get(tab):
         wanted = replace(wanted, states=shown.states, final_statuses=shown.final_statuses)
     rows, kinds = await _rows(context, replace(wanted, limit=PAGE_LENGTH + 1)), await context.queries.counts()
-    counts = {"": kinds.total()} | {
+    counts = {
         name: sum(
             count
             for kind, count in kinds.items()
@@ -98,14 +94,14 @@ async def _applications(context: RequestContext, request: Request) -> Response:
         rows=rows[:PAGE_LENGTH],
         more=len(rows) > PAGE_LENGTH,
         tab=tab if shown else "",
-        counts=counts,
+        counts={"": kinds.total(), **counts},
         queues=sorted({*leaves, *wanted.queues}),
         narrowed=replace(query.application_filter(request), after=None) != ApplicationFilter(),
     )
 
 
 async def _application(context: RequestContext, request: Request) -> Response:
-    detail = await _detail(context, request)
+    detail = await detail_of(context, request, _NOT_FOUND)
     report, attempts = detail
     number = query.number(request, "attempt")
     attempt = next((each for each in reversed(attempts) if number in (None, each.id.number)), None)
@@ -141,12 +137,12 @@ async def _application(context: RequestContext, request: Request) -> Response:
         more=more,
         span_ms=max(ends_ms) - start_ms,
         has_page=has_page(report.tracking_url) and report.state in ("RUNNING", "FINISHED"),
-        log=await _log(context, chosen, _TAIL_BYTES) if chosen else None,
+        log=await LogPanel.of(context.logs_by(chosen), chosen, _TAIL_BYTES) if chosen else None,
     )
 
 
 async def _kill(context: RequestContext, request: Request) -> Response:
-    report, _ = await _detail(context, request)
+    report, _ = await detail_of(context, request, _NOT_FOUND)
     await context.actions.kill(report.id, query.user(request))
     return RedirectResponse(f"/cluster/app/{report.id}", 303)
 
@@ -155,7 +151,9 @@ async def _container_logs(context: RequestContext, request: Request) -> Response
     container = await context.queries.container(query.container_id(request))
     report, _ = await context.queries.application(container.id.application)
     file = request.path_params.get("rest", "").removeprefix(report.user).removeprefix("/")  # The user comes first.
-    log = await _log(context, container, _LONG_TAIL_BYTES, request.query_params.get("file", file))
+    log = await LogPanel.of(
+        context.logs_by(container), container, _LONG_TAIL_BYTES, request.query_params.get("file", file)
+    )
     return page(request, "container.html", report=report, log=log)
 
 
@@ -214,39 +212,6 @@ async def _to_attempt(context: RequestContext, request: Request) -> Response:
 
 async def _rows(context: RequestContext, wanted: ApplicationFilter) -> list[Row]:
     return [Row.of(context.queries, each.report) async for batch in context.applications(wanted) for each in batch]
-
-
-async def _detail(context: RequestContext, request: Request) -> ApplicationDetail:
-    app_id = query.application_id(request)
-    try:
-        return await context.queries.application(app_id)
-    except ApplicationNotFoundError:
-        raise ApplicationNotFoundError(
-            f"There is no {app_id} here. It may be another cluster's, or older than the history that is kept."
-        ) from None
-
-
-async def _log(
-    context: RequestContext, container: ContainerReport, max_bytes: int, only: str = ""
-) -> dict[str, object]:
-    """What the pages show of a container's logs."""
-    error_text, elsewhere = "", False
-    try:
-        tails, others = await presenters.tails(context.logs_by(container), max_bytes, only)
-    except UnreachableError as error:
-        tails, others, error_text = [], [], str(error)
-    except YarnError:  # It is Hadoop's node, which has a page of its own.
-        tails, others, elsewhere = [], [], True
-    status, words = presenters.container_status(container)
-    return {
-        "container": container,
-        "status": status,
-        "words": words,
-        "tails": tails,
-        "others": others,
-        "elsewhere": elsewhere,
-        "error": error_text,
-    }
 
 
 def _card(context: RequestContext, node: NodeId) -> dict[str, object]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from mohair.logs.sources import ContainerLogs
 from mohair.manager.metrics import cause_of_end
 from mohair.manager.queries import Queries
+from mohair.model.errors import UnreachableError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerReport, ContainerState, FinalStatus
 from mohair.scheduler.views import PartitionView, SchedulerView
@@ -83,7 +84,29 @@ class Tail(Struct, frozen=True):
     cut: bool
 
 
-async def tails(logs: ContainerLogs, max_bytes: int, only: str = "") -> tuple[list[Tail], list[str]]:
+class LogPanel(Struct, frozen=True):
+    """What the pages show of a container's logs. `elsewhere` says that only its node's own page has them."""
+
+    container: ContainerReport
+    status: str
+    words: str
+    tails: list[Tail] = []
+    others: list[str] = []
+    error: str = ""
+    elsewhere: bool = False
+
+    @classmethod
+    async def of(cls, logs: ContainerLogs, container: ContainerReport, max_bytes: int, only: str = "") -> "LogPanel":
+        status, words = container_status(container)
+        try:
+            return cls(container, status, words, *await _tails(logs, max_bytes, only))
+        except UnreachableError as error:
+            return cls(container, status, words, error=str(error))
+        except YarnError:  # It is Hadoop's node.
+            return cls(container, status, words, elsewhere=True)
+
+
+async def _tails(logs: ContainerLogs, max_bytes: int, only: str) -> tuple[list[Tail], list[str]]:
     """The ends of the files that have anything in them, and the names of those for which there is no room."""
     files = await logs.files()
     names = [only] if only in files else [name for name, file in files.items() if file.size_bytes]
