@@ -151,9 +151,8 @@ async def _container_logs(context: RequestContext, request: Request) -> Response
     container = await context.queries.container(query.container_id(request))
     report, _ = await context.queries.application(container.id.application)
     file = request.path_params.get("rest", "").removeprefix(report.user).removeprefix("/")  # The user comes first.
-    log = await LogPanel.of(
-        context.logs_by(container), container, _LONG_TAIL_BYTES, request.query_params.get("file", file)
-    )
+    file = request.query_params.get("file", file)
+    log = await LogPanel.of(context.logs_by(container), container, _LONG_TAIL_BYTES, file)
     return page(request, "container.html", report=report, log=log)
 
 
