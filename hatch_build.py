@@ -14,9 +14,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # What a grant and a release pass through. mypyc cannot compile a module that defines a msgspec Struct.
 COMPILED = [
-    *("accounting", "admission", "engine", "sizing", "state", "tree"),
-    *("allocator/backfill", "allocator/locality", "allocator/search"),
-    *("indexes/ask_index", "indexes/free_index", "indexes/ranking"),
+    *("accounting", "admission", "engine", "schedulable", "sizing", "state", "tree"),
+    *("allocator/app_search", "allocator/backfill", "allocator/locality", "allocator/placer", "allocator/search"),
+    *("indexes/ask_index", "indexes/free_index", "indexes/ranking", "indexes/search_cache"),
     *("policies/base", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 

@@ -88,7 +88,7 @@ def our_bytes(nodes: int, load: float) -> dict[str, float]:
         step(events.Allocate(attempt, 0, asks=(ask,)))
     full = live_bytes()
     tracemalloc.stop()
-    running = sum(len(host.assignments) for host in manager.state.scheduler.tree.nodes.values())
+    running = sum(len(node.assignments) for node in manager.state.scheduler.tree.nodes.values())
     return {
         "container_bytes": (full - with_applications) / running,
         "app_bytes": (with_applications - with_nodes) / len(attempts),

@@ -17,7 +17,7 @@ from mohair.scheduler.state import Assignment
 
 APPLICATIONS = 1000
 NODE = Resource(128 * 1024, 32)
-LONGEST_LIFE = 15
+MAX_LIFE = 15
 KEY = AskKey(priority=1)
 
 
@@ -44,7 +44,7 @@ def settings(
         for width in reversed(widths):
             queues = "".join(f"<queue name='q{number}'>{queues}</queue>" for number in range(width))
         defaults = "<defaultQueueSchedulingPolicy>drf</defaultQueueSchedulingPolicy>"
-        defaults += "<defaultFairSharePreemptionTimeout>0</defaultFairSharePreemptionTimeout>" * preempts
+        defaults += "<defaultFairSharePreemptionTimeout>0</defaultFairSharePreemptionTimeout>" if preempts else ""
         return read_scheduler(properties, f"<allocations>{defaults}{queues}</allocations>")
     keys = {
         "resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
@@ -78,56 +78,56 @@ class Churn:
         self.round = self.released = 0
         for number in range(nodes):
             self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
-        self.scheduler_apps, self.sizes, paths = [], [], leaves(10, 10)
+        self.apps, self.sizes, paths = [], [], leaves(10, 10)
         for number in range(APPLICATIONS):
             user, size = traits(number)
             submission = Submission(queue=paths[number % 100])
-            self.scheduler_apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
+            self.apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
             self.sizes.append(size)
         self.to_ask = [width(nodes, load)] * APPLICATIONS
         self.collected = [0] * APPLICATIONS
         self.granted: list[list[Assignment]] = [[] for _ in range(APPLICATIONS)]
         # A ring by round, of the containers that end on each node.
-        self.ending: list[list[list[Assignment]]] = [[[] for _ in range(nodes)] for _ in range(LONGEST_LIFE + 1)]
+        self.ending: list[list[list[Assignment]]] = [[[] for _ in range(nodes)] for _ in range(MAX_LIFE + 1)]
 
     def play(self, rounds: int) -> float:
-        """Returns the mean share of the memory in use."""
-        used, hosts = 0.0, self.scheduler.tree.nodes.values()
+        """Play so many rounds, and return the mean share of the memory in use."""
+        used, nodes = 0.0, self.scheduler.tree.nodes.values()
         for _ in range(rounds):
             self.scheduler.set_time(self.round * 1000)
             for number in range(APPLICATIONS):
                 self.call(number)
             for due in self.ending[self.round % len(self.ending)]:
                 self.report(due)
-            used += 1 - sum([host.mib for host in hosts]) / len(hosts) / NODE.memory_mib
+            used += 1 - sum([node.mib for node in nodes]) / len(nodes) / NODE.memory_mib
             self.round += 1
         return used / rounds
 
     def call(self, number: int) -> None:
-        scheduler_app, collected = self.scheduler_apps[number], self.granted[number]
-        for count, placement in enumerate(collected, self.collected[number]):
+        app, collected = self.apps[number], self.granted[number]
+        for count, assignment in enumerate(collected, self.collected[number]):
             life = 5 + (number + 7 * count) % 11
-            self.ending[(self.round + life) % len(self.ending)][placement.node.slot].append(placement)
+            self.ending[(self.round + life) % len(self.ending)][assignment.node.slot].append(assignment)
         self.collected[number] += len(collected)
         collected.clear()
         if self.to_ask[number]:
-            demand = scheduler_app.asks.get(KEY)
-            ask = Ask(KEY, self.sizes[number], self.to_ask[number] + (demand.count if demand else 0))
+            pending = app.asks.get(KEY)
+            ask = Ask(KEY, self.sizes[number], self.to_ask[number] + (pending.count if pending else 0))
             self.to_ask[number] = 0
-            self.scheduler.update(scheduler_app, self.scheduler.check(scheduler_app, [ask]))
+            self.scheduler.update(app, self.scheduler.check(app, [ask]))
             self.place()
 
     def report(self, due: list[Assignment]) -> None:
-        for placement in due:
-            self.scheduler.release(placement)
-            self.to_ask[placement.app_partition.app.id.number] += 1
+        for assignment in due:
+            self.scheduler.release(assignment)
+            self.to_ask[assignment.app_partition.app.id.number] += 1
         self.released += len(due)
         due.clear()
         self.place()
 
     def place(self) -> None:
-        for placement in self.scheduler.place():
-            self.granted[placement.app_partition.app.id.number].append(placement)
+        for assignment in self.scheduler.place():
+            self.granted[assignment.app_partition.app.id.number].append(assignment)
 
 
 def main(policy: str, nodes: str, load: str, warmup: str, rounds: str) -> None:

@@ -8,16 +8,16 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-The last three rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
-and a decision is one job ending and one coming. Behind a user at their limit, it is a container of another user's
-later application. With gangs, ten of four containers wait for a full cluster, and it is one starting and the next
-taking its turn.
+The last four rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
+or gangs of 1 to 8 GPUs for 800 GPUs, and a decision is one job ending and one coming. Behind a user at their limit, it
+is a container of another user's later application. With gangs, ten of four containers wait for a full cluster, and it
+is one starting and room being reserved for the next.
 
 Some costs do grow, and have no row. Planning for a gang that asks for GPUs, names hosts or fits nowhere goes through
-every node, and so do preempting for a gang and the first plan after the nodes change. A gang of several roles that
-cannot start looks at every node with any room. And while a large ask has a turn under the default scheduler, waiting
-applications are tried one by one if they have several asks, or name or refuse hosts, or each want a different size or
-declare a different length.
+every node, and so do preempting for a gang and the first plan after the nodes change. A gang that cannot start looks at
+every node with any room, and an ask that is short of vcores at every node that has its memory. And beside the default
+scheduler's starvation reservation, waiting applications are tried one by one if they have several asks, or name or
+refuse hosts, or each want a different size or declare a different length.
 """
 
 import gc
@@ -25,6 +25,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from bench.churning import leaves, settings, traits
@@ -32,13 +33,17 @@ from bench.table import Row
 from bench.workbench import Workbench
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.requests import Ask, AskKey, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.preemption import together
 from mohair.scheduler.state import Assignment, SchedulerApp
 
 NODE = Resource(32 * 1024, 32)
 QUARTER = Resource(8 * 1024, 1)
+GPU_NODE = Resource(32 * 1024, 32, ((GPU, 8),))
+ONE_GPU = Resource(2048, 2, ((GPU, 1),))
+GPU_GANGS_THAT_FIT = 213
 MEAN_MIB = 4608
 GOAL = 1.5
 
@@ -76,41 +81,41 @@ STEPS = [
 
 class Cluster:
     def __init__(self, policy: str, shape: Shape, preempts: bool = False) -> None:
-        self.shape, self.dice, self.ids = shape, Random(0), itertools.count()
+        self.shape, self.rng, self.ids = shape, Random(0), itertools.count()
         self.scheduler = Scheduler(settings(policy, shape.queues, preempts, user_part=0.5 if shape.one_user else 1))
         for number in range(shape.nodes):
             self.scheduler.add_node(NodeId(f"node{number}", 1), f"/rack{number // 40}", NODE)
         paths = leaves(*shape.queues)
-        self.scheduler_apps = []
+        self.apps = []
         for number in range(shape.applications):
             user = "ann" if shape.one_user else traits(number)[0]
             submission = Submission(queue=paths[number % len(paths)])
-            self.scheduler_apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
+            self.apps.append(self.scheduler.admit(ApplicationId(1, number), user, (), submission))
         self.running: list[Assignment] = []
 
-    def fill(self, scheduler_apps: list[SchedulerApp], load: float, extra_each: int = 0) -> None:
-        """They all ask before any is served."""
-        each, odd = divmod(round(load * self.shape.nodes * NODE.memory_mib / MEAN_MIB), len(scheduler_apps))
-        for place, scheduler_app in enumerate(scheduler_apps):
-            self.ask(scheduler_app, each + (place < odd) + extra_each)
+    def fill(self, apps: list[SchedulerApp], load: float, extra_each: int = 0) -> None:
+        """Have all the applications ask for their part of the load before any is served."""
+        each, odd = divmod(round(load * self.shape.nodes * NODE.memory_mib / MEAN_MIB), len(apps))
+        for place, app in enumerate(apps):
+            self.ask(app, each + (place < odd) + extra_each)
         self.running += self.scheduler.place()
 
-    def ask(self, scheduler_app: SchedulerApp, count: int) -> None:
-        size = traits(scheduler_app.id.number)[1]
+    def ask(self, app: SchedulerApp, count: int) -> None:
+        size = traits(app.id.number)[1]
         if self.shape.numbered_asks:
             asks = [Ask(AskKey(allocation_id=next(self.ids)), size, 1) for _ in range(count)]
         else:
-            demand = scheduler_app.asks.get(AskKey())
-            asks = [Ask(AskKey(), size, count + (demand.count if demand else 0))]
-        self.scheduler.update(scheduler_app, self.scheduler.check(scheduler_app, asks))
+            pending = app.asks.get(AskKey())
+            asks = [Ask(AskKey(), size, count + (pending.count if pending else 0))]
+        self.scheduler.update(app, self.scheduler.check(app, asks))
 
     def decide(self, count: int, backlog: bool) -> float:
-        """The time that they took."""
+        """Make so many decisions, and return the CPU time that they took."""
         running, began = self.running, time.process_time()
         for _ in range(count):
-            self.scheduler.release(ended := take_any(running, self.dice))
+            self.scheduler.release(ended := take_any(running, self.rng))
             running += self.scheduler.place()
-            self.ask(ended.app if backlog else self.dice.choice(self.scheduler_apps), 1)
+            self.ask(ended.app if backlog else self.rng.choice(self.apps), 1)
             running += self.scheduler.place()
         return time.process_time() - began
 
@@ -118,82 +123,94 @@ class Cluster:
 def decision_ratio(policy: str, shapes: list[Shape], backlog: bool, decisions: int) -> float:
     clusters = [Cluster(policy, shape) for shape in shapes]
     for cluster in clusters:
-        extra = cluster.shape.numbered_asks // len(cluster.scheduler_apps) or 2 * backlog
-        cluster.fill(cluster.scheduler_apps, 1.2 if backlog else 0.8, extra)
+        extra = cluster.shape.numbered_asks // len(cluster.apps) or 2 * backlog
+        cluster.fill(cluster.apps, 1.2 if backlog else 0.8, extra)
         cluster.decide(decisions, backlog)
     gc.collect()
-    # In turns, so that a change in the machine's speed falls on both.
-    turns = [[cluster.decide(decisions // 10, backlog) for cluster in clusters] for _ in range(10)]
-    before, after = map(sum, zip(*turns, strict=True))
+    # Alternately, so that a change in the machine's speed falls on both.
+    rounds = [[cluster.decide(decisions // 10, backlog) for cluster in clusters] for _ in range(10)]
+    before, after = map(sum, zip(*rounds, strict=True))
     return after / before
 
 
-def take_any(running: list[Assignment], dice: Random) -> Assignment:
-    at = dice.randrange(len(running))
+def take_any(running: list[Assignment], rng: Random) -> Assignment:
+    at = rng.randrange(len(running))
     running[at], running[-1] = running[-1], running[at]
     return running.pop()
 
 
-def coming_and_going(waiting: int) -> Decision:
-    """Jobs of one container fill 100 nodes, and so some ask always has a turn. One ends, and another comes."""
-    scheduler, dice, numbers = Scheduler(SchedulerSettings()), Random(0), itertools.count()
+def coming_and_going(waiting: int, gpu_gangs: bool = False) -> Decision:
+    """Jobs of one container, or of one gang, fill 100 nodes, so room is always reserved. One ends, and one comes."""
+    scheduler, rng, numbers = Scheduler(SchedulerSettings()), Random(0), itertools.count()
+    running: list[Assignment] = []  # One of each job.
     for number in range(100):
-        scheduler.add_node(NodeId(f"node{number}", 1), "/rack", NODE)
+        scheduler.add_node(NodeId(f"node{number}", 1), "/rack", GPU_NODE if gpu_gangs else NODE)
 
     def come() -> None:
         user, size = traits(number := next(numbers))
-        scheduler_app = scheduler.admit(ApplicationId(1, number), user, (), Submission())
-        scheduler.update(scheduler_app, scheduler.check(scheduler_app, [Ask(AskKey(), size, 1)]))
+        app = scheduler.admit(ApplicationId(1, number), user, (), Submission())
+        ask = Ask(AskKey(gang="all"), ONE_GPU, 2 ** (number % 4)) if gpu_gangs else Ask(AskKey(), size, 1)
+        scheduler.update(app, scheduler.check(app, [ask]))
+
+    def place() -> None:
+        running.extend({each.app: each for each in scheduler.place()}.values())
 
     def decide() -> None:
-        scheduler.release(ended := take_any(running, dice))
+        ended = take_any(running, rng)
+        for member in together(ended):
+            scheduler.release(member)
         scheduler.remove(ended.app)
-        running.extend(scheduler.place())
+        place()
         come()
-        running.extend(scheduler.place())
+        place()
 
-    for _ in range(100 * NODE.memory_mib // MEAN_MIB + waiting):
+    for _ in range(waiting + (GPU_GANGS_THAT_FIT if gpu_gangs else 100 * NODE.memory_mib // MEAN_MIB)):
         come()
-    running = scheduler.place()
+    place()
     return decide
 
 
 def behind_a_limit(ahead: int) -> Decision:
     """One user's applications wait at their limit. A container of another user's later one ends, and it asks again."""
     cluster = Cluster("capacity", Shape(queues=(1,), applications=ahead, one_user=True))
-    cluster.fill(cluster.scheduler_apps, 1.2, 2)
+    cluster.fill(cluster.apps, 1.2, 2)
     cluster.running.clear()
     cluster.fill([cluster.scheduler.admit(ApplicationId(1, ahead), "bob", (), Submission(queue="root.q0"))], 0.01)
     return lambda: cluster.decide(1, backlog=True)
 
 
-def gangs_in_turn(nodes: int) -> Decision:
-    """Ten gangs of four wait for a full cluster. Four containers end, a gang starts, and the next has its turn."""
+def waiting_gangs(nodes: int) -> Decision:
+    """Ten gangs of four wait for a full cluster. Four containers end, a gang starts, and the next reserves room."""
     cluster = Cluster("capacity", Shape(nodes=nodes, queues=(1,), applications=11))
-    scheduler, (filler, *others) = cluster.scheduler, cluster.scheduler_apps
+    scheduler, (filler, *others) = cluster.scheduler, cluster.apps
     scheduler.update(filler, scheduler.check(filler, [Ask(AskKey(), QUARTER, 4 * nodes)]))
     running = scheduler.place()
 
-    def ask(scheduler_app: SchedulerApp) -> None:
-        scheduler.update(scheduler_app, scheduler.check(scheduler_app, [Ask(AskKey(gang="all"), QUARTER, 4)]))
+    def ask(app: SchedulerApp) -> None:
+        scheduler.update(app, scheduler.check(app, [Ask(AskKey(gang="all"), QUARTER, 4)]))
 
     def decide() -> None:
         for _ in range(4):
-            scheduler.release(take_any(running, cluster.dice))
+            scheduler.release(take_any(running, cluster.rng))
         running.extend(started := scheduler.place())
         ask(started[0].app)
         running.extend(scheduler.place())
 
-    for scheduler_app in others:
-        ask(scheduler_app)
+    for app in others:
+        ask(app)
     return decide
 
 
 # Each is made with 1,000 and with 10,000 of what grows, and makes so many decisions.
 OBSTACLES = [
-    ("Default scheduler, while large asks have turns: ten times the waiting jobs, to 10,000", coming_and_going, 1000),
+    ("Default scheduler, while large asks reserve room: ten times the waiting jobs, to 10,000", coming_and_going, 1000),
     ("Capacity, behind a user who is at their limit: ten times their applications, to 10,000", behind_a_limit, 2000),
-    ("Capacity, while gangs have turns: ten times the nodes, to 10,000", gangs_in_turn, 1000),
+    ("Capacity, while gangs reserve room: ten times the nodes, to 10,000", waiting_gangs, 1000),
+    (
+        "Default scheduler, while gangs wait for GPUs: ten times the waiting gangs, to 10,000",
+        partial(coming_and_going, gpu_gangs=True),
+        300,
+    ),
 ]
 
 
@@ -208,8 +225,8 @@ def obstacle_ratio(make: Callable[[int], Decision], least: int, decisions: int) 
     for decide in pair:
         cost(decide, decisions)
     gc.collect()
-    turns = [[cost(decide, decisions // 10) for decide in pair] for _ in range(10)]
-    before, after = map(sum, zip(*turns, strict=True))
+    rounds = [[cost(decide, decisions // 10) for decide in pair] for _ in range(10)]
+    before, after = map(sum, zip(*rounds, strict=True))
     return after / before
 
 
@@ -217,8 +234,8 @@ def preemption_cost(policy: str, shape: Shape) -> float:
     cluster = Cluster(policy, shape, preempts=True)
     paths = leaves(*shape.queues)
     early = set(paths[: len(paths) // 2])
-    cluster.fill([each for each in cluster.scheduler_apps if each.queue.spec.path in early], 1.1)
-    cluster.fill([each for each in cluster.scheduler_apps if each.queue.spec.path not in early], 0.5)
+    cluster.fill([each for each in cluster.apps if each.queue.spec.path in early], 1.1)
+    cluster.fill([each for each in cluster.apps if each.queue.spec.path not in early], 0.5)
     gc.collect()
     began = time.process_time()
     cluster.scheduler.preempt()

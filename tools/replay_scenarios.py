@@ -30,12 +30,12 @@ from mohair.wire.errors import to_java
 Step = dict[str, Any]
 
 # Hadoop's headroom and the wording of its diagnostics are a guide only, and are not compared.
-FACTS = ("state", "queue", "containers", "mb", "vcores", "preempted", "reserved_mb", "hosts")
+FIELDS = ("state", "queue", "containers", "mb", "vcores", "preempted", "reserved_mb", "hosts")
 QUIET_ROUNDS = 12
 NEVER_MS = 1 << 50
 
 
-class Stage:
+class Player:
     """A shell around the manager's core in which saves and launches succeed, and masters call each second."""
 
     def __init__(self, scenario: Step) -> None:
@@ -85,7 +85,7 @@ class Stage:
         if not step.get("hold"):
             self.scheduler.paused = False
             self.settle(preempting="preempt" in step)
-            outcome["apps"] = self.facts()
+            outcome["apps"] = self.figures()
         return outcome
 
     def act(self, step: Step) -> None:
@@ -107,9 +107,9 @@ class Stage:
         elif name := step.get("finish"):
             attempt = self.apps[name].attempts[-1]
             self.step(events.FinishMaster(attempt.id, FinalStatus.SUCCEEDED))
-            if grant := self.apps[name].containers.get(attempt.master_container):
-                node = self.core.state.nodes[grant.assignment.node.id]
-                status = ContainerStatus(grant.id, ContainerState.COMPLETE, 0)
+            if container := self.apps[name].containers.get(attempt.master_container):
+                node = self.core.state.nodes[container.assignment.node.id]
+                status = ContainerStatus(container.id, ContainerState.COMPLETE, 0)
                 self.step(events.NodeHeartbeat(Heartbeat(node.id, node.last_response.response_id, (status,))))
 
     def submit(self, name: str, size: Resource, step: Step) -> None:
@@ -129,8 +129,8 @@ class Stage:
     def allocate(self, name: str, **fields: Any) -> None:
         attempt = self.apps[name].attempts[-1]
         response_id = attempt.last_answer.response_id if attempt.last_answer else 0
-        news = self.step(events.Allocate(attempt.id, response_id, **fields)).allocation
-        self.preempted[name] += sum(status.exit_status == ExitStatus.PREEMPTED for status in news.completed)
+        updates = self.step(events.Allocate(attempt.id, response_id, **fields)).allocation
+        self.preempted[name] += sum(status.exit_status == ExitStatus.PREEMPTED for status in updates.completed)
 
     def settle(self, preempting: bool) -> None:
         """Pass seconds until nothing changes. Victims are killed at once in a preempt step, and never otherwise."""
@@ -145,18 +145,18 @@ class Stage:
                     self.step(events.RegisterMaster(app.attempts[-1].id))
                 elif state is AttemptState.RUNNING:
                     self.allocate(name)
-            after = {name: facts | {"reserved_mb": 0} for name, facts in self.facts().items()}
+            after = {name: figures | {"reserved_mb": 0} for name, figures in self.figures().items()}
             before, quiet = after, quiet + 1 if after == before else 0
             if quiet >= QUIET_ROUNDS:
                 return
         raise MohairError("it never settles")
 
-    def facts(self) -> dict[str, Step]:
-        return {name: self.facts_of(name, app) for name, app in self.apps.items()}
+    def figures(self) -> dict[str, Step]:
+        return {name: self.figures_of(name, app) for name, app in self.apps.items()}
 
-    def facts_of(self, name: str, app: Application) -> Step:
+    def figures_of(self, name: str, app: Application) -> Step:
         report = reports.application(app, self.now_ms)
-        workers = (grant.assignment for grant in app.containers.values() if not grant.assignment.for_master)
+        workers = (container.assignment for container in app.containers.values() if not container.assignment.for_master)
         return {
             "state": report.state,
             "queue": report.queue,
@@ -164,12 +164,10 @@ class Stage:
             "mb": report.used.memory_mib,
             "vcores": report.used.vcores,
             "preempted": self.preempted[name],
-            "reserved_mb": sum(
-                app_partition.reserved.memory_mib for app_partition in app.scheduler_app.partitions.values()
-            )
+            "reserved_mb": sum(app_part.reserved.memory_mib for app_part in app.scheduler_app.partitions.values())
             if app.scheduler_app
             else 0,
-            "hosts": dict(Counter(placement.node.id.host for placement in workers)),
+            "hosts": dict(Counter(assignment.node.id.host for assignment in workers)),
         }
 
 
@@ -178,10 +176,10 @@ def _text(value: object) -> str:
 
 
 def differences(scenario: Step) -> Iterator[str]:
-    """Those of the first step that has any. After that the two clusters are not comparable."""
-    stage = Stage(scenario)
+    """The differences from Hadoop at the first step that has any. After that the two clusters are not comparable."""
+    player = Player(scenario)
     for number, step in enumerate(scenario["steps"], 1):
-        ours, theirs = stage.play(step), step.get("expect", {})
+        ours, theirs = player.play(step), step.get("expect", {})
         found = []
         if "expect" in step and ours.get("error_class") != theirs.get("error_class"):
             found.append(
@@ -190,9 +188,9 @@ def differences(scenario: Step) -> Iterator[str]:
         for name, expected in theirs.get("apps", {}).items():
             actual = ours["apps"].get(name, {})
             found += [
-                f"{name} has {fact} {actual.get(fact)}, and on Hadoop {expected[fact]}"
-                for fact in FACTS
-                if fact in expected and actual.get(fact) != expected[fact]
+                f"{name} has {field} {actual.get(field)}, and on Hadoop {expected[field]}"
+                for field in FIELDS
+                if field in expected and actual.get(field) != expected[field]
             ]
         if found:
             yield from (f"step {number}: {difference}" for difference in found)
@@ -217,9 +215,8 @@ def main() -> None:
         agreeing += not found
         failed |= bool(found) and not scenario.get("quirk")
         if found:
-            print(
-                f"{scenario['name']} differs{' (a quirk of Hadoop)' * bool(scenario.get('quirk'))}", *found, sep="\n  "
-            )
+            note = " (a quirk of Hadoop)" if scenario.get("quirk") else ""
+            print(f"{scenario['name']} differs{note}", *found, sep="\n  ")
     print(f"{agreeing} of {len(scenarios)} agree")
     sys.exit(failed)
 

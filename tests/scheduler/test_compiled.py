@@ -11,7 +11,7 @@ from bench.compiled import ROOT, compiled_copy
 @pytest.mark.timeout(600)
 def test_the_compiled_scheduler_passes_the_same_tests(tmp_path):
     options = {"cwd": ROOT, "env": os.environ | {"PYTHONPATH": str(compiled_copy(tmp_path))}, "text": True}
-    where = "from mohair.scheduler import search; print(search.__file__, end='')"
+    where = "from mohair.scheduler.allocator import search; print(search.__file__, end='')"
     assert subprocess.check_output([sys.executable, "-c", where], **options).endswith(".so")
     tests = [
         "tests/scheduler",

@@ -65,7 +65,7 @@ def test_one_master_may_have_many_gangs():
 
 @every_policy
 @pytest.mark.parametrize("one_master", [False, True])
-def test_a_gang_waits_only_for_what_ran_when_its_turn_came(settings, a, b, one_master):
+def test_a_gang_waits_only_for_what_ran_when_room_was_reserved_for_it(settings, a, b, one_master):
     world = World(scheduler=settings)
     stream = asking(world, ask(100 if one_master else 8), queue=b)
     before = world.held(stream)
@@ -101,7 +101,7 @@ def test_detached_gangs_do_not_block_each_other_with_their_masters():
 
 
 @every_policy
-def test_a_small_job_fills_a_gap_only_if_it_will_be_gone_in_time(settings, a, b):
+def test_a_small_job_backfills_only_if_it_will_be_gone_in_time(settings, a, b):
     world = World(scheduler=settings)
     asking(world, ask(4), queue=a, timeout_ms=60_000)
     world.pass_ms(20_000)
@@ -113,7 +113,7 @@ def test_a_small_job_fills_a_gap_only_if_it_will_be_gone_in_time(settings, a, b)
     assert len(world.held(gang)) == 8
 
 
-def test_no_gap_is_filled_while_the_jobs_in_the_way_might_end_at_any_moment():
+def test_nothing_is_backfilled_while_the_jobs_in_the_way_might_end_at_any_moment():
     world = World()
     asking(world, ask(4))
     asking(world, ask(8, gang="g"))
@@ -130,7 +130,7 @@ def test_what_the_gang_does_not_need_stays_open_to_others():
 @pytest.mark.parametrize(
     "settings", [capacity({"root.a.maximum-capacity": 50}), fair("<maxResources>50%</maxResources>")]
 )
-def test_a_gang_takes_its_turn_under_its_queues_maximum_and_other_queues_go_on(settings):
+def test_a_gang_reserves_room_under_its_queues_maximum_and_other_queues_go_on(settings):
     world = World(scheduler=settings)
     stream = asking(world, ask(100), queue="a")
     gang = asking(world, ask(4, gang="g"), queue="a")
@@ -204,12 +204,13 @@ def test_gpu_jobs_are_packed():
     assert [len(world.held(asking(world, ask(1, gpus=gpus)))) for gpus in (2, 1, 4)] == [1, 1, 1]
 
 
-def test_by_default_newcomers_cannot_starve_a_large_ask():
-    world = World()
-    early = asking(world, ask(4))
-    large = asking(world, ask(1, vcores=8))
+@pytest.mark.parametrize("kind", ["vcores", "gpus"])
+def test_by_default_newcomers_cannot_starve_a_large_ask(kind):
+    world = World(1, Resource(8192, 8, ((GPU, 8),)))
+    early = asking(world, ask(4, **{kind: 1}))
+    large = asking(world, ask(1, **{kind: 8}))
     for container in world.held(early):
-        assert not world.held(asking(world, ask()))
+        assert not world.held(asking(world, ask(**{kind: 1})))
         world.exits(container, 0)
     assert world.held(large)
 

@@ -5,7 +5,7 @@ import pytest
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.resources import Resource
 from mohair.scheduler.policies.capacity.amounts import divide
-from mohair.scheduler.policies.capacity.mappings import choose, regrow
+from mohair.scheduler.policies.capacity.mappings import choose, recreate_queue
 from tests.config.queue_support import HALVES, applicant, capacity
 
 V2 = "auto-queue-creation-v2"
@@ -87,9 +87,9 @@ def test_created_queues_take_their_templates():
         1,
         80,
     )
-    assert regrow(settings, settings.queues.root, path) == root
-    assert regrow(settings, root, "root.p.team.too.deep") is None
-    assert regrow(settings, root, "root.a.x") is None
+    assert recreate_queue(settings, settings.queues.root, path) == root
+    assert recreate_queue(settings, root, "root.p.team.too.deep") is None
+    assert recreate_queue(settings, root, "root.a.x") is None
 
 
 def test_creation_stops_at_the_limit():

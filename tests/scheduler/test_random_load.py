@@ -1,4 +1,4 @@
-"""Random jobs on every policy. The world recounts the books after each step; the rest is checked here."""
+"""Random jobs on every policy. The world validates the state after each step; the rest is checked here."""
 
 import contextlib
 import random
@@ -9,7 +9,6 @@ from mohair.manager.core import effects, events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import FinalStatus
 from mohair.model.resources import GPU, NOTHING, Resource
-from mohair.scheduler.allocator import search
 from tests.manager.world import World, ask
 from tests.scheduler.policies import DOMINANT, EVERY, PREEMPTS, capacity, fair
 
@@ -32,29 +31,29 @@ class Load:
     """Masters that ask once, and finish when they have had all that they asked for."""
 
     def __init__(self, seed, settings, queues):
-        self.dice, self.queues = random.Random(seed), queues
+        self.rng, self.queues = random.Random(seed), queues
         self.has_gpus = GPU in settings.resource_types
         self.world = World(3, Resource(8192, 8, ((GPU, 2),) * self.has_gpus), scheduler=settings, **NEVER)
         self.jobs = {}
 
     def submit(self):
-        dice = self.dice
-        count, gang, managed = dice.choice([1, 1, 2, 5, 9]), dice.random() < 0.4, dice.random() < 0.4
-        gpus = dice.choice([0, 0, 0, 1]) * self.has_gpus
-        asked = ask(count, dice.choice([1024, 1024, 2048, 4096]), dice.choice([1, 1, 3]), gpus=gpus, gang="g" * gang)
+        rng = self.rng
+        count, gang, managed = rng.choice([1, 1, 2, 5, 9]), rng.random() < 0.4, rng.random() < 0.4
+        gpus = rng.choice([0, 0, 0, 1]) * self.has_gpus
+        asked = ask(count, rng.choice([1024, 1024, 2048, 4096]), rng.choice([1, 1, 3]), gpus=gpus, gang="g" * gang)
         with contextlib.suppress(InvalidResourceRequestError):
             app = self.world.submit(
                 managed,
-                dice.choice(["ann", "bob"]),
-                queue=dice.choice(self.queues),
+                rng.choice(["ann", "bob"]),
+                queue=rng.choice(self.queues),
                 max_attempts=1,
                 worker_size=asked.size,
                 gang_size=count * gang,
-                timeout_ms=dice.choice([0, 0, 3000, 30_000]),
+                timeout_ms=rng.choice([0, 0, 3000, 30_000]),
             )
             self.jobs[app] = asked
 
-    def turn(self, app_id):
+    def advance(self, app_id):
         world, app = self.world, self.world.state.applications[app_id]
         if world.attempt(app_id).state.ended:
             del self.jobs[app_id]
@@ -63,7 +62,7 @@ class Load:
             world.allocate(app_id, self.jobs[app_id])
         elif held := world.held(app_id):
             world.allocate(app_id)
-            world.exits(self.dice.choice(held), 0)
+            world.exits(self.rng.choice(held), 0)
         elif app.state == "RUNNING" and not app.scheduler_app.asks:
             world.step(events.FinishMaster(world.attempt(app_id).id, FinalStatus.SUCCEEDED))
             if app.scheduler_app.master:
@@ -75,14 +74,14 @@ class Load:
     def drain(self):
         for _ in range(200):
             for app in list(self.jobs):
-                self.turn(app)
+                self.advance(app)
         assert {str(app): self.world.why(app) for app in self.jobs} == {}
 
     def check(self):
         world, scheduler = self.world, self.world.state.scheduler
-        for share in scheduler.tree.queue_partitions(""):
+        for queue in scheduler.tree.queue_partitions(""):
             assert scheduler.tree.sizing.fits(
-                sum((app_partition.used for app_partition in share.all_apps()), NOTHING), share.maximum
+                sum((app_part.used for app_part in queue.all_apps()), NOTHING), queue.maximum
             )
         for app_id, asked in self.jobs.items():
             if asked.key.gang:
@@ -90,7 +89,7 @@ class Load:
                 assert made in (0, asked.count)
         # What a search has learnt must never hide a grant: forgetting it all finds nothing new.
         before = len(world.effects)
-        scheduler._accounting.unsettle()
+        scheduler.tree.cache.invalidate()
         world.step(events.Tick())
         assert all(isinstance(effect, effects.WakeAt) for effect in world.effects[before:])
 
@@ -101,38 +100,24 @@ def test_limits_hold_throughout_and_all_finishes_once_the_load_stops(policy, see
     settings, *queues = POLICIES[policy]
     load = Load(seed, settings, queues)
     for _ in range(150):
-        if load.dice.random() < 0.15 or not load.jobs:
+        if load.rng.random() < 0.15 or not load.jobs:
             load.submit()
-        elif load.dice.random() < 0.1:
+        elif load.rng.random() < 0.1:
             load.world.pass_ms(2000)
         else:
-            load.turn(load.dice.choice(list(load.jobs)))
+            load.advance(load.rng.choice(list(load.jobs)))
     load.drain()
 
 
 @pytest.mark.parametrize("policy", ["dominant", "fair", "preempting"])
 @pytest.mark.parametrize("seed", range(3))
-def test_the_books_hold_while_applications_are_moved(policy, seed):
+def test_the_state_stays_valid_while_applications_are_moved(policy, seed):
     settings, *queues = POLICIES[policy]
     load = Load(seed, settings, queues)
     for _ in range(100):
-        if load.dice.random() < 0.2 or not load.jobs:
+        if load.rng.random() < 0.2 or not load.jobs:
             load.submit()
-        elif not (app := load.world.state.applications[load.dice.choice(list(load.jobs))]).state.ended:
-            load.world.step(events.Move(app.id, load.dice.choice(queues), app.user))
-            load.turn(app.id)
+        elif not (app := load.world.state.applications[load.rng.choice(list(load.jobs))]).state.ended:
+            load.world.step(events.Move(app.id, load.rng.choice(queues), app.user))
+            load.advance(app.id)
     load.drain()
-
-
-@pytest.mark.parametrize("policy", ["default", "limited", "drf"])
-def test_giving_up_on_a_backlog_hides_no_grant(policy, monkeypatch):
-    def grants(patience):
-        monkeypatch.setattr(search, "_LONG_BACKLOG", patience)
-        settings, *queues = POLICIES[policy]
-        load = Load(0, settings, queues)
-        for _ in range(25):
-            load.submit()
-        load.drain()
-        return [effect.report for effect in load.world.effects if isinstance(effect, effects.RecordContainer)]
-
-    assert grants(0) == grants(-1)

@@ -2,7 +2,7 @@ import pytest
 
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queues import Ceiling
-from mohair.scheduler.policies.fair.rules import choose, regrow
+from mohair.scheduler.policies.fair.rules import choose, recreate_queue
 from tests.config.queue_support import applicant, fair
 
 QUEUES = """<queue name="a"/><queueMaxAppsDefault>4</queueMaxAppsDefault>
@@ -40,7 +40,7 @@ def test_a_created_queue_has_the_defaults_and_its_parents_limits():
     x = root.find(path)
     assert (x.dynamic, x.max_running_apps, x.min_share_timeout_ms) == (True, 4, 3000)
     assert x.maximum == Ceiling(others=0.5, relative=True)
-    assert regrow(fair(QUEUES), root, path) is root
+    assert recreate_queue(fair(QUEUES), root, path) is root
 
 
 @pytest.mark.parametrize("queue", ["p", "a.x", "p..x", "x." * 100 + "x"])

@@ -45,5 +45,5 @@ def test_shares_are_hadoops(amount, claims, expected):
 def test_shares_keep_within_their_bounds_and_use_what_they_can(amount, rows):
     claims = [(weight, least, least + more) for weight, least, more in rows]
     shares = divide(amount, claims)
-    assert all(least <= share <= most for share, (_, least, most) in zip(shares, claims, strict=True))
+    assert all(least <= queue <= most for queue, (_, least, most) in zip(shares, claims, strict=True))
     assert sum(shares) >= min(amount, sum(most for _, _, most in claims))

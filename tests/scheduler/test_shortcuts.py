@@ -4,10 +4,14 @@ import random
 
 import pytest
 
-from mohair.model.resources import Resource
+from mohair.model.ids import NodeId
+from mohair.model.requests import Launch
+from mohair.model.resources import GPU, Resource
+from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.indexes import ranking
-from mohair.scheduler.state import Schedulable
+from mohair.scheduler.schedulable import Schedulable
 from tests.manager.world import World, ask
+from tests.scheduler.cluster import Cluster
 from tests.scheduler.policies import DOMINANT, EVERY, capacity, fair
 
 LIMITED = {
@@ -44,8 +48,8 @@ def test_a_user_at_their_limit_is_passed_by_and_served_again_in_order():
     assert [bool(world.held(app)) for app in anns[:5]] == [True, False, True, True, False]
 
 
-def test_a_later_user_is_reached_from_behind_many_stretches_of_one_at_their_limit(monkeypatch):
-    monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 2)
+def test_a_later_user_is_reached_from_behind_many_blocks_of_one_at_their_limit(monkeypatch):
+    monkeypatch.setattr(ranking, "_MAX_BLOCK", 2)
     world = World(2, scheduler=capacity({"root.a.user-limit-factor": 0.25}))
     apps = [world.running(queue="a", user="bob" if number in (9, 15) else "ann") for number in range(18)]
     for app in apps:
@@ -55,31 +59,31 @@ def test_a_later_user_is_reached_from_behind_many_stretches_of_one_at_their_limi
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_while_a_large_ask_has_a_turn_one_application_speaks_for_those_like_it(seed, monkeypatch):
-    monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 2)
+def test_beside_a_starvation_reservation_one_application_speaks_for_its_class(seed, monkeypatch):
+    monkeypatch.setattr(ranking, "_MAX_BLOCK", 2)
 
     def play(blacklist):
-        dice, world, states, likenesses = random.Random(seed), World(2), [], set()
-        apps = [world.running(timeout_ms=dice.choice([0, 0, 5000])) for _ in range(25)]
+        rng, world, states, classes = random.Random(seed), World(2), [], set()
+        apps = [world.running(timeout_ms=rng.choice([0, 0, 5000])) for _ in range(25)]
         for app in apps:
-            asked = ask(dice.choice([1, 1, 2]), dice.choice([1024, 3072, 7168]))
+            asked = ask(rng.choice([1, 1, 2]), rng.choice([1024, 3072, 7168]))
             world.allocate(app, asked, blacklist_added=blacklist)
         while running := [container for app in apps for container in world.held(app)]:
             states.append([(container, world.node_of(container)) for container in running])
             if groups := world.state.scheduler.tree.queues["root.default"].partitions[""].waiting.groups:
-                likenesses |= groups.ranks.keys()
-            world.allocate((ending := dice.choice(running)).application)
+                classes |= groups.ranks.keys()
+            world.allocate((ending := rng.choice(running)).application)
             world.exits(ending, 0)
-        return states, likenesses
+        return states, classes
 
-    states, likenesses = play(())
-    assert len(likenesses) >= 6
+    states, classes = play(())
+    assert len(classes) >= 6
     # One that refuses a host, even one that is not there, is like no other.
     assert play(("absent",)) == (states, set())
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 40])
-def test_a_gang_is_packed_on_the_first_hosts_that_have_room_however_many_it_takes(count):
+def test_a_gang_is_packed_on_the_first_nodes_that_have_room_however_many_it_takes(count):
     world = World(40)
     world.allocate(app := world.running(), ask(count, 8192, gang="all"))
     assert [world.node_of(container) for container in world.held(app)] == world.nodes[:count]
@@ -99,29 +103,84 @@ def test_fair_preemption_takes_what_several_starved_applications_lack_and_no_mor
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_ranking_keeps_its_order_and_skips_only_the_hopeless(seed, monkeypatch):
-    monkeypatch.setattr(ranking, "_LONGEST_STRETCH", 4)
-    dice, waiting, everyone, keys = random.Random(seed), ranking.Ranking(), [Schedulable() for _ in range(60)], {}
-    epoch = skipped = 0
+def test_a_ranking_keeps_its_order_and_skips_only_what_cannot_fit(seed, monkeypatch):
+    monkeypatch.setattr(ranking, "_MAX_BLOCK", 4)
+    rng, waiting, everyone, keys = random.Random(seed), ranking.Ranking(), [Schedulable() for _ in range(60)], {}
+    skipped = 0
     for _ in range(500):
-        member = dice.choice(everyone)
-        if dice.random() < 0.3:
+        member = rng.choice(everyone)
+        if rng.random() < 0.3:
             waiting.discard(member)
             keys.pop(member, None)
         else:
             waiting.put(member)
-            member.needs_mib, keys[member] = 0, dice.random()
-        epoch += dice.random() < 0.05
-        ceiling, in_order = dice.randint(1, 4), sorted(keys, key=keys.get)
-        hopeful = [each for each in in_order if each.needs_mib < ceiling or each.epoch != epoch]
+            member.needs_mib, keys[member] = 0, rng.random()
+        if rng.random() < 0.05:
+            for each in everyone:
+                each.needs_mib = 0
+        ceiling, in_order = rng.randint(1, 4), sorted(keys, key=keys.get)
+        may_fit = [each for each in in_order if each.needs_mib < ceiling]
         offered, tried = [], []
-        for each in waiting.hopefuls(keys.get, ceiling, epoch, set()):
+        for each in waiting.candidates(keys.get, ceiling, set()):
             offered.append(each)
-            if each.needs_mib < ceiling or each.epoch != epoch:
+            if each.needs_mib < ceiling:
                 tried.append(each)
-                each.needs_mib, each.epoch = dice.choice([0, *range(ceiling, 30)]), epoch
-        assert tried == hopeful
+                each.needs_mib = rng.choice([0, *range(ceiling, 30)])
+        assert tried == may_fit
         assert min((each.needs_mib for each in offered), default=0) == min((m.needs_mib for m in keys), default=0)
         assert list(waiting.ordered(keys.get)) == in_order
         skipped += len(in_order) - len(offered)
     assert skipped > 1000
+
+
+def test_a_later_ask_passes_one_that_no_longer_fits_its_queue():
+    cluster = Cluster(fair("<maxResources>14336 mb, 16 vcores</maxResources>"), nodes=2)
+    cluster.ask(app := cluster.admit("a"), ask(2, 5120))
+    other = cluster.admit("a")
+    assert cluster.ask(app, ask(1, 4096, priority=1), ask(priority=2)) == []
+    assert [each.app for each in cluster.ask(other, ask())] == [other, app]
+
+
+def test_a_queue_at_its_maximum_withholds_nothing_from_the_others():
+    cluster = Cluster(
+        capacity(DOMINANT | {"root.a.capacity": 25, "root.b.capacity": 75, "root.a.maximum-capacity": 25})
+    )
+    cluster.ask(big := cluster.admit("b"), ask(1, 1024, 7))
+    cluster.scheduler.add_node(NodeId("n1", 1), "/r", Resource(8192, 2))
+    cluster.scheduler.update(big, cluster.scheduler.check(big, [ask(1, 1024, 2)]))
+    assert [each.size for each in cluster.ask(cluster.admit("a"), ask(2, 4096))] == [
+        Resource(4096, 1),
+        Resource(1024, 2),
+    ]
+
+
+def test_a_long_backlog_hides_no_grant_in_a_queue_that_is_over_its_gpus():
+    cluster = Cluster(fair("<maxResources>50%</maxResources>", keys={"yarn.resource-types": GPU}), nodes=0)
+    for host in "mn":
+        cluster.scheduler.add_node(NodeId(host, 1), "/r", Resource(8192, 8, ((GPU, 2),)))
+    cluster.ask(cluster.admit("a"), ask(gpus=2))
+    cluster.scheduler.remove_node(NodeId("n", 1))
+    for _ in range(9):
+        assert cluster.ask(cluster.admit("a"), ask(gpus=1)) == []
+    assert len(cluster.ask(cluster.admit("a"), ask())) == 1
+
+
+def test_a_gang_that_has_become_unlike_a_later_one_no_longer_speaks_for_it():
+    cluster = Cluster(SchedulerSettings())
+    cluster.ask(cluster.admit(), ask())
+    for app in (first := cluster.admit(), second := cluster.admit()):
+        cluster.ask(app, ask(8, gang="all"))
+    cluster.scheduler.update_blacklist(first, ["n0"], [])
+    assert cluster.ask(cluster.admit(), ask()) == []
+    assert cluster.scheduler.tree.partitions[""].gang_reservation.gang.app_partition.app is second
+
+
+def test_a_release_in_another_queue_lifts_a_limit_on_masters_that_goes_by_the_free_vcores():
+    cluster = Cluster(fair())
+    (worker,) = cluster.ask(cluster.admit("b"), ask(vcores=5))
+    apps = [cluster.admit("a", master=Launch("true"), master_size=Resource(1024, 1)) for _ in range(2)]
+    for app in apps:
+        cluster.scheduler.ask_for_master(app)
+    assert [each.app for each in cluster.scheduler.place()] == apps[:1]
+    cluster.scheduler.release(worker)
+    assert [each.app for each in cluster.scheduler.place()] == apps[1:]

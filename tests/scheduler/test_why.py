@@ -98,7 +98,7 @@ def test_no_nodes_and_unhealthy_nodes():
     assert says(world, world.submit(managed=True), "no usable nodes", "host0:1 is unhealthy")
 
 
-def test_labels():
+def test_a_wait_for_a_labelled_node_is_explained():
     world = World(scheduler=capacity(LABELS))
     world.join("big", label="gpu")
     app = world.running(queue="a")
@@ -109,7 +109,7 @@ def test_labels():
     assert says(world, app, "root.a.accessible-node-labels.gpu.maximum-capacity", "50% of the nodes labelled gpu")
 
 
-def test_locality():
+def test_a_wait_for_a_named_host_is_explained():
     world = World(nodes=2)
     for host, parts in (
         ("absent", ["insists on absent", "no node that it allows"]),
@@ -129,7 +129,7 @@ def test_the_wait_for_a_preferred_host_is_bounded():
     assert (len(world.held(app)), world.why(app)) == (9, "")
 
 
-def test_fragmentation():
+def test_fragmented_room_is_explained():
     world = World(nodes=2)
     world.allocate(world.running(), ask(2, 5120))
     app = world.running()
@@ -137,14 +137,14 @@ def test_fragmentation():
     assert says(world, app, "6 GiB, 14 vcores is free, but fragmented over 2 nodes", "most on one is 3 GiB", HOLDER)
 
 
-def test_a_gangs_turn():
+def test_a_gang_reservation_is_explained_to_all_whom_it_concerns():
     world = World()
     holder, gang, second, small = (world.running() for _ in range(4))
     for app, asked in ((holder, ask(2)), (gang, ask(8, gang="g")), (second, ask(7, gang="g")), (small, ask())):
         world.allocate(app, asked)
-    assert says(world, gang, "a gang of 8 x (1 GiB, 1 vcore)", "6 GiB, 6 vcores is free", "It is its turn", HOLDER)
-    assert says(world, second, f"the turn of {gang}")
-    assert says(world, small, f"the turn of {gang}")
+    assert says(world, gang, "a gang of 8 x (1 GiB, 1 vcore)", "6 GiB, 6 vcores is free", "It is next", HOLDER)
+    assert says(world, second, f"{gang} is next")
+    assert says(world, small, f"{gang} is next")
     assert world.why(holder) == ""
 
 

@@ -1,4 +1,4 @@
-"""Every change to who asks for what and who holds what."""
+"""Every change to who asks for what and who holds what, with the totals and indexes that follow from it."""
 
 from bisect import insort
 from collections import Counter
@@ -8,15 +8,15 @@ from operator import attrgetter
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.policies.base import Policy
+from mohair.scheduler.schedulable import Schedulable, Usage
 from mohair.scheduler.state import (
     AppPartition,
     Assignment,
     Gang,
+    Members,
     PendingAsk,
-    Schedulable,
     SchedulerApp,
     SchedulerNode,
-    Usage,
     User,
 )
 from mohair.scheduler.tree import Tree
@@ -27,361 +27,356 @@ _BY_KEY = attrgetter("key")
 
 
 class Accounting:
-    """`changed` says that a search may find something, and a new `epoch` voids what searches have learnt.
-
-    `version` rises with every grant and release. `freed` are the held hosts on which room has come free.
-    `wake_ms` is when an ask will next stop waiting for a host that it prefers.
-    """
+    """Makes the changes that others decide on. It tests no limit."""
 
     def __init__(self, tree: Tree, policy: Policy) -> None:
         self.tree = tree
+        self.cache = tree.cache
         self.policy = policy
         self.now_ms = 0
-        self.changed = False
-        self.epoch = 1
-        self.version = 0
-        self.wake_ms: int | None = None
-        self.freed: dict[SchedulerNode, None] = {}
-        self.pace: Callable[[Assignment], bool] | None = None
+        self.wake_ms: int | None = None  # When an ask will next stop waiting for a node that it prefers.
+        self.freed: dict[SchedulerNode, None] = {}  # Reserved nodes on which room has come free.
+        self.assignment_limit: Callable[[Assignment], bool] | None = None
         self._serial = -1
-
-    def unsettle(self) -> None:
-        """Something has changed that may help anyone."""
-        self.epoch += 1
-        self.changed = True
 
     def shift_time(self, by_ms: int) -> None:
         if self.wake_ms is not None:
             self.wake_ms += by_ms
-        for app in {each.app for root in self.tree.root.partitions.values() for each in root.all_apps()}:
-            if app.ends_ms is not None:
-                app.ends_ms += by_ms
-            for ask in app.asks.values():
-                ask.since_ms += by_ms
-            for app_partition in app.partitions.values():
-                self._add_pending(app_partition, 0)  # Its end time is part of its equivalence class.
-        self.version += 1
-        self.unsettle()
+        for queue in self.tree.queues.values():
+            for app in queue.apps:
+                if app.ends_ms is not None:
+                    app.ends_ms += by_ms
+                for ask in app.asks.values():
+                    ask.since_ms += by_ms
+                self.rebuild_pending(app)  # Its end time is part of its equivalence class.
+        self.cache.invalidate()
 
     def app_partition(self, app: SchedulerApp, label: str) -> AppPartition:
-        if not (app_partition := app.partitions.get(label)):
+        """The application's record in a partition, which is made if it has none there yet."""
+        if not (app_part := app.partitions.get(label)):
             self.tree.partition(label)
-            share = app.queue.partitions[label]
-            user = share.users[app.user] = share.users.get(app.user) or User(app.user)
+            leaf = app.queue.partitions[label]
+            user = leaf.users[app.user] = leaf.users.get(app.user) or User(app.user)
             user.app_count += 1
-            app_partition = app.partitions[label] = AppPartition(app, share, user)
-            share.apps[app_partition] = None
-        return app_partition
+            app_part = app.partitions[label] = AppPartition(app, leaf, user)
+            leaf.apps[app_part] = None
+        return app_part
 
-    def unseat(self, app: SchedulerApp, keep: Container[str] = ()) -> None:
+    def remove_app(self, app: SchedulerApp, keep: Container[str] = ()) -> None:
         """Remove an application from every partition but those to `keep`. It must use and ask for nothing there."""
         for label in [label for label in app.partitions if label not in keep]:
-            app_partition = app.partitions.pop(label)
-            del app_partition.leaf.apps[app_partition]
-            app_partition.user.app_count -= 1
-            if not app_partition.user.app_count:
-                del app_partition.leaf.users[app.user]
+            app_part = app.partitions.pop(label)
+            del app_part.leaf.apps[app_part]
+            app_part.user.app_count -= 1
+            if not app_part.user.app_count:
+                del app_part.leaf.users[app.user]
 
-    def update(self, app: SchedulerApp, asks: Iterable[Ask]) -> None:
+    def update(self, app: SchedulerApp, rows: Iterable[Ask]) -> None:
+        """Merge the rows of an allocate call into the application's pending asks."""
         before_mib: dict[PendingAsk, int] = {}
         has_gangs = app.first_gang > 0
-        for ask in asks:
-            if not (demand := app.asks.get(ask.key)):
-                demand = app.asks[ask.key] = PendingAsk(ask.key, ask.size, self.app_partition(app, ask.label))
-            before_mib.setdefault(demand, demand.pending_mib)
-            has_gangs = has_gangs or bool(ask.key.gang)
-            if ask.location == ANYWHERE:
-                wanted = max(ask.count, 0)
-                if demand.reservations:
-                    same = ask.size == demand.size and ask.label == demand.app_partition.leaf.partition.label
-                    self.trim_holds(demand, wanted if same else 0)
-                if not demand.count:
-                    demand.since_ms = self.now_ms
-                demand.app_partition = self.app_partition(app, ask.label)
-                demand.size, demand.count, demand.spread, demand.rule = ask.size, wanted, ask.spread, ask.rule
-            if ask.location != ANYWHERE or demand.closed or not ask.relax_locality:
-                demand.locate(ask)
-            if not demand.count and not demand.preferred:
-                del app.asks[ask.key]
-        app_partition = app.partitions.get(app.label)
-        if app_partition and len(app.partitions) == 1 and app.admitted and not (has_gangs or app_partition.gangs):
-            self._amend(app_partition, before_mib)
+        for row in rows:
+            if not (ask := app.asks.get(row.key)):
+                ask = app.asks[row.key] = PendingAsk(row.key, row.size, self.app_partition(app, row.label))
+            before_mib.setdefault(ask, ask.pending_mib)
+            has_gangs = has_gangs or bool(row.key.gang)
+            if row.location == ANYWHERE:
+                wanted = max(row.count, 0)
+                if ask.reservations:
+                    same = row.size == ask.size and row.label == ask.app_partition.leaf.partition.label
+                    self.trim_reservations(ask, wanted if same else 0)
+                if not ask.count:
+                    ask.since_ms = self.now_ms
+                ask.app_partition = self.app_partition(app, row.label)
+                ask.size, ask.count, ask.spread, ask.rule = row.size, wanted, row.spread, row.rule
+            if row.location != ANYWHERE or ask.closed or not row.relax_locality:
+                ask.locate(row)
+            if not ask.count and not ask.preferred:
+                del app.asks[row.key]
+        app_part = app.partitions.get(app.label)
+        if app_part and len(app.partitions) == 1 and app.admitted and not (has_gangs or app_part.gangs):
+            self._amend_pending(app_part, before_mib)
         else:
-            self.review(app)
+            self.rebuild_pending(app)
 
     def ask_for_master(self, app: SchedulerApp) -> None:
         assert app.master_size
-        app_partition = self.app_partition(app, app.master_label)
-        demand = PendingAsk(MASTER_KEY, app.master_size, app_partition, for_master=True)
-        demand.count, demand.since_ms = 1, self.now_ms
+        ask = PendingAsk(MASTER_KEY, app.master_size, self.app_partition(app, app.master_label), for_master=True)
+        ask.count, ask.since_ms = 1, self.now_ms
         for location, relaxed in app.master_places:
-            demand.locate(Ask(MASTER_KEY, demand.size, 1, location, relaxed))
-        app.asks[MASTER_KEY] = demand
-        self.review(app)
+            ask.locate(Ask(MASTER_KEY, ask.size, 1, location, relaxed))
+        app.asks[MASTER_KEY] = ask
+        self.rebuild_pending(app)
 
     def withdraw(self, app: SchedulerApp) -> None:
-        for demand in app.asks.values():
-            self.trim_holds(demand, 0)
-            demand.count = 0
+        """Drop all of an application's asks, with their node reservations, and its blacklist."""
+        for ask in app.asks.values():
+            self.trim_reservations(ask, 0)
+            ask.count = 0
         app.asks.clear()
         app.blacklist.clear()
-        self.review(app)
+        self.rebuild_pending(app)
 
-    def review(self, app: SchedulerApp) -> None:
-        """Work out afresh what each of its seats is waiting for."""
-        for app_partition in app.partitions.values():
-            for demand in app_partition.all_asks():
-                app_partition.leaf.ask_index.forget(demand)
-            wanted = (
-                [d for d in app.asks.values() if d.count and d.app_partition is app_partition] if app.admitted else []
-            )
-            app_partition.asks = sorted(wanted, key=_BY_KEY)
-            if app.first_gang or app_partition.gangs or any(demand.key.gang for demand in wanted):
-                self._form_gangs(app_partition)
-            wanted = app_partition.all_asks()
-            for demand in wanted:
-                app_partition.leaf.ask_index.note(demand)
-            self._add_pending(app_partition, sum(demand.pending_mib for demand in wanted) - app_partition.pending_mib)
-        self.changed = True
+    def rebuild_pending(self, app: SchedulerApp) -> None:
+        """Work out afresh, from its asks, what an application is waiting for in each partition."""
+        for app_part in app.partitions.values():
+            for ask in app_part.all_asks():
+                app_part.leaf.ask_index.discard(ask)
+            asks = [ask for ask in app.asks.values() if ask.count and ask.app_partition is app_part]
+            app_part.asks = sorted(asks, key=_BY_KEY) if app.admitted else []
+            if app.first_gang or app_part.gangs or any(ask.key.gang for ask in asks):
+                self._form_gangs(app_part)
+            asks = app_part.all_asks()
+            for ask in asks:
+                app_part.leaf.ask_index.put(ask)
+            self._add_pending(app_part, sum(ask.pending_mib for ask in asks) - app_part.pending_mib)
+            self.cache.invalidate_app(app_part)
 
     def grant(
-        self,
-        demand: PendingAsk,
-        host: SchedulerNode,
-        app_partition: AppPartition,
-        gang: dict[Assignment, None] | None = None,
+        self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition, gang: dict[Assignment, None] | None = None
     ) -> Assignment:
-        """`seat` is the demand's own, unless it is borrowing in another partition."""
-        placement = self.lodge(demand, host, app_partition, gang)
-        if demand.preferred:
-            for location in (*host.names, host.rack):
-                if (left := demand.preferred.pop(location, 0) - 1) > 0:
-                    demand.preferred[location] = left
-        self.settle(demand, app_partition, 1)
-        return placement
+        """Give an ask one container. `app_part` is the ask's own, unless it is borrowing in another partition."""
+        assignment = self.charge_node(ask, node, app_part, gang)
+        if ask.preferred:
+            for location in (*node.names, node.rack):
+                if (left := ask.preferred.pop(location, 0) - 1) > 0:
+                    ask.preferred[location] = left
+        self.charge_queues(ask, app_part, 1)
+        return assignment
 
-    def lodge(
-        self,
-        demand: PendingAsk,
-        host: SchedulerNode,
-        app_partition: AppPartition,
-        gang: dict[Assignment, None] | None = None,
+    def charge_node(
+        self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition, gang: dict[Assignment, None] | None
     ) -> Assignment:
-        """The first half of a grant, which takes the room on the host."""
-        placement = Assignment(app_partition, host, demand, self._next_serial(), gang)
-        host.assignments[placement] = None
-        if self.pace and gang is None:
-            host.cordoned = self.pace(placement)
-        self._charge_host(placement, 1)
-        return placement
+        """The first half of a grant, which takes the room on the node."""
+        assignment = Assignment(app_part, node, ask, self._next_serial(), gang)
+        node.assignments[assignment] = None
+        if gang is not None:
+            gang[assignment] = None
+        elif self.assignment_limit:
+            node.cordoned = self.assignment_limit(assignment)
+        self._add_to_node(assignment, 1)
+        return assignment
 
-    def settle(self, demand: PendingAsk, app_partition: AppPartition, count: int) -> None:
-        """The second half, which charges the queues, and so is best done for many containers at once."""
-        app, asking = app_partition.app, demand.app_partition
-        self._charge_app_partition(app_partition, demand.size, count)
-        self._add_pending(asking, -demand.size.memory_mib * count)
-        demand.count -= count
-        if demand.reservations:
-            self.trim_holds(demand, demand.count)
-        if not demand.count:
-            if demand in asking.asks:  # A gang's members are not.
-                asking.asks.remove(demand)
-            asking.leaf.ask_index.forget(demand)
-            if not demand.preferred or demand.for_master:
-                del app.asks[demand.key]
-        if app.timeout_ms and app.ends_ms is None and not demand.for_master:
+    def charge_queues(self, ask: PendingAsk, app_part: AppPartition, count: int) -> None:
+        """The second half of a grant, which charges the queues, and so is best done for many containers at once."""
+        app, asking = app_part.app, ask.app_partition
+        self._add_to_app(app_part, ask.size, count)
+        self._add_pending(asking, -ask.size.memory_mib * count)
+        if asking is not app_part:
+            self.cache.invalidate_app(asking)
+        ask.count -= count
+        if ask.reservations:
+            self.trim_reservations(ask, ask.count)
+        if not ask.count:
+            if ask in asking.asks:  # A gang's members are not.
+                asking.asks.remove(ask)
+            asking.leaf.ask_index.discard(ask)
+            if not ask.preferred or ask.for_master:
+                del app.asks[ask.key]
+        if app.timeout_ms and app.ends_ms is None and not ask.for_master:
             app.ends_ms = self.now_ms + app.timeout_ms
 
-    def occupy(self, demand: PendingAsk, host: SchedulerNode, gang: dict[Assignment, None] | None) -> Assignment:
-        """For a container that runs already, and that nobody is asking for."""
-        placement = Assignment(demand.app_partition, host, demand, self._next_serial(), gang)
-        host.assignments[placement] = None
+    def occupy(self, ask: PendingAsk, node: SchedulerNode, gang: dict[Assignment, None] | None) -> Assignment:
+        """Charge for a container that runs already, and that nobody is asking for."""
+        assignment = Assignment(ask.app_partition, node, ask, self._next_serial(), gang)
+        node.assignments[assignment] = None
         if gang is not None:
-            gang[placement] = None
-        self.charge(placement, 1)
-        return placement
+            gang[assignment] = None
+        self.charge(assignment, 1)
+        return assignment
 
-    def release(self, placement: Assignment) -> None:
-        host = placement.node
-        del host.assignments[placement]
-        if placement.gang is not None:
-            del placement.gang[placement]
-        self.charge(placement, -1)
-        if host.reservation:
-            self.freed[host] = None
-        if placement.size.named or placement.ask.for_master or self.policy.unsteady:
-            self.policy.unsteady = False
-            self.epoch += 1
-        self.changed = True
+    def release(self, assignment: Assignment) -> None:
+        node = assignment.node
+        del node.assignments[assignment]
+        if assignment.gang is not None:
+            del assignment.gang[assignment]
+        self._add_to_node(assignment, -1)
+        self._add_to_app(assignment.app_partition, assignment.size, -1)
+        if node.reservation:
+            self.freed[node] = None
+        self.cache.note_release(assignment)
 
-    def resize(self, placement: Assignment, size: Resource) -> None:
-        self.charge(placement, -1)
-        placement.size = size
-        self.charge(placement, 1)
-        if placement.node.reservation:
-            self.freed[placement.node] = None
-        self.unsettle()
+    def resize(self, assignment: Assignment, size: Resource) -> None:
+        self.charge(assignment, -1)
+        assignment.size = size
+        self.charge(assignment, 1)
+        if assignment.node.reservation:
+            self.freed[assignment.node] = None
+        self.cache.invalidate()
 
-    def hold(self, demand: PendingAsk, host: SchedulerNode) -> None:
-        host.reservation = hold = Assignment(demand.app_partition, host, demand, self._next_serial(), None)
-        demand.reservations[hold] = demand.app_partition.leaf.partition.reservations.setdefault(hold.size, {})[hold] = (
-            None
-        )
-        self._charge_hold(hold, 1)
+    def reserve(self, ask: PendingAsk, node: SchedulerNode) -> None:
+        """Close a node to others until it has room for one container of this ask."""
+        node.reservation = reservation = Assignment(ask.app_partition, node, ask, self._next_serial(), None)
+        ask.reservations[reservation] = None
+        ask.app_partition.leaf.partition.reservations.setdefault(ask.size, {})[reservation] = None
+        self._add_reservation(reservation, 1)
 
-    def unhold(self, hold: Assignment) -> None:
-        hold.node.reservation = None
-        by_size = hold.app_partition.leaf.partition.reservations
-        del hold.ask.reservations[hold], by_size[hold.size][hold]
-        if not by_size[hold.size]:
-            del by_size[hold.size]
-        self._charge_hold(hold, -1)
-        self.changed = True
+    def unreserve(self, node: SchedulerNode) -> None:
+        """End the node's reservation, if it has one."""
+        if reservation := node.reservation:
+            node.reservation = None
+            by_size = reservation.app_partition.leaf.partition.reservations
+            del reservation.ask.reservations[reservation], by_size[reservation.size][reservation]
+            if not by_size[reservation.size]:
+                del by_size[reservation.size]
+            self._add_reservation(reservation, -1)
 
-    def trim_holds(self, demand: PendingAsk, keep: int) -> None:
-        while len(demand.reservations) > keep:
-            self.unhold(next(reversed(demand.reservations)))
+    def trim_reservations(self, ask: PendingAsk, keep: int) -> None:
+        """End an ask's newest node reservations, until it has no more than `keep`."""
+        while len(ask.reservations) > keep:
+            self.unreserve(next(reversed(ask.reservations)).node)
 
-    def charge(self, placement: Assignment, sign: int) -> None:
-        self._charge_host(placement, sign)
-        self._charge_app_partition(placement.app_partition, placement.size, sign)
+    def charge(self, assignment: Assignment, sign: int) -> None:
+        """Add an assignment to the totals of its node, application, user and queues; with a `sign` of -1, subtract."""
+        self._add_to_node(assignment, sign)
+        self._add_to_app(assignment.app_partition, assignment.size, sign)
 
-    def _amend(self, app_partition: AppPartition, before_mib: dict[PendingAsk, int]) -> None:
-        """What `review` would do, for a seat with no gangs, without going through the demands that are as they were."""
+    def _amend_pending(self, app_part: AppPartition, before_mib: dict[PendingAsk, int]) -> None:
+        """Do as `rebuild_pending` would where there are no gangs, going through only the asks that have changed.
+
+        The growth benchmark's rows for waiting asks need it.
+        """
         more_mib = 0
-        for demand, mib in before_mib.items():
-            more_mib += demand.pending_mib - mib
-            if demand.count:
-                app_partition.leaf.ask_index.note(demand)
+        for ask, mib in before_mib.items():
+            more_mib += ask.pending_mib - mib
+            if ask.count:
+                app_part.leaf.ask_index.put(ask)
                 if not mib:
-                    insort(app_partition.asks, demand, key=_BY_KEY)
+                    insort(app_part.asks, ask, key=_BY_KEY)
             elif mib:
-                app_partition.leaf.ask_index.forget(demand)
-                app_partition.asks.remove(demand)
-        self._add_pending(app_partition, more_mib)
-        self.changed = True
+                app_part.leaf.ask_index.discard(ask)
+                app_part.asks.remove(ask)
+        self._add_pending(app_part, more_mib)
+        self.cache.invalidate_app(app_part)
 
     def _next_serial(self) -> int:
         self._serial += 1
         return self._serial
 
-    def _charge_host(self, placement: Assignment, sign: int) -> None:
-        host, size, demand = placement.node, placement.size, placement.ask
-        host.mib -= sign * size.memory_mib
-        host.vcores -= sign * size.vcores
+    def _add_to_node(self, assignment: Assignment, sign: int) -> None:
+        node, size, ask = assignment.node, assignment.size, assignment.ask
+        node.mib -= sign * size.memory_mib
+        node.vcores -= sign * size.vcores
         if size.named:
-            host.named -= Resource(named=size.named) * sign
-        placement.app_partition.leaf.partition.nodes.reindex(host)
-        if demand.for_master:
-            self._charge_master(placement, sign)
-        elif demand.rule:
-            self.tree.tags.count(placement.app, host, demand.rule.tags, sign)
-        self.version += 1
+            node.named -= Resource(named=size.named) * sign
+        assignment.app_partition.leaf.partition.nodes.reindex(node)
+        if ask.for_master:
+            self._add_master(assignment, sign)
+        elif ask.rule:
+            self.tree.tags.count(assignment.app, node, ask.rule.tags, sign)
 
-    def _charge_app_partition(self, app_partition: AppPartition, size: Resource, times: int) -> None:
+    def _add_to_app(self, app_part: AppPartition, size: Resource, times: int) -> None:
         mib, vcores = times * size.memory_mib, times * size.vcores
-        app_partition.mib += mib
-        app_partition.vcores += vcores
-        self._charge_line(app_partition, mib, vcores)
+        app_part.mib += mib
+        app_part.vcores += vcores
+        self._add_to_queues(app_part, mib, vcores)
         if size.named:
-            _charge_named([app_partition, app_partition.user, *app_partition.leaf.ancestry], size * times)
+            _add_named([app_part, app_part.user, *app_part.leaf.ancestry], size * times)
+        if app_part.gangs:
+            _split_classes(app_part)
 
-    def _charge_hold(self, hold: Assignment, sign: int) -> None:
-        app_partition, size = hold.app_partition, hold.size * sign
-        charged = size if self.policy.charges_holds else NOTHING
-        app_partition.reservation_count += sign
-        app_partition.user.reservation_count += sign
-        app_partition.reserved += size
-        self._charge_line(app_partition, charged.memory_mib, charged.vcores)
+    def _add_reservation(self, reservation: Assignment, sign: int) -> None:
+        app_part, size = reservation.app_partition, reservation.size * sign
+        charged = size if self.policy.charges_reservations else NOTHING
+        app_part.reservation_count += sign
+        app_part.user.reservation_count += sign
+        app_part.reserved += size
+        self._add_to_queues(app_part, charged.memory_mib, charged.vcores)
         if charged.named:
-            _charge_named([app_partition.user, *app_partition.leaf.ancestry], charged)
-        app_partition.leaf.partition.nodes.reindex(hold.node)
+            _add_named([app_part.user, *app_part.leaf.ancestry], charged)
+        reservation.node.is_reserved = sign > 0
+        app_part.leaf.partition.nodes.reindex(reservation.node)
 
-    def _charge_line(self, app_partition: AppPartition, mib: int, vcores: int) -> None:
-        """Charges its user and its queues, and voids what searches have learnt of them."""
-        app_partition.user.mib += mib
-        app_partition.user.vcores += vcores
-        below: Schedulable = app_partition
-        for share in app_partition.leaf.ancestry:
-            share.mib += mib
-            share.vcores += vcores
-            if below.rank is not None and (share.ranks_by_use or below.needs_mib):
-                share.waiting.put(below)
-            below.needs_mib = 0
-            below = share
-        below.needs_mib = 0
+    def _add_to_queues(self, app_part: AppPartition, mib: int, vcores: int) -> None:
+        """Charge an application's user and queues, and have those whose order goes by use ranked again."""
+        app_part.user.mib += mib
+        app_part.user.vcores += vcores
+        member: Schedulable = app_part
+        for queue in app_part.leaf.ancestry:
+            queue.mib += mib
+            queue.vcores += vcores
+            if member.rank is not None and queue.ranks_by_use:
+                queue.waiting.put(member)
+            member = queue
+        self.cache.invalidate_app(app_part)
 
-    def _charge_master(self, placement: Assignment, sign: int) -> None:
-        app, size = placement.app, placement.size * sign
-        app.master = placement if sign > 0 else None
-        placement.node.masters += size
-        for share in placement.app_partition.leaf.ancestry:
-            share.masters += size
+    def _add_master(self, assignment: Assignment, sign: int) -> None:
+        app, size = assignment.app, assignment.size * sign
+        app.master = assignment if sign > 0 else None
+        assignment.node.masters += size
+        for queue in assignment.app_partition.leaf.ancestry:
+            queue.masters += size
         if app.worker_headroom:
-            for share in self.app_partition(app, app.label).leaf.ancestry:
-                share.worker_headrooms += Counter({app.worker_headroom: sign})
+            for queue in self.app_partition(app, app.label).leaf.ancestry:
+                queue.worker_headrooms += Counter({app.worker_headroom: sign})
 
-    def _add_pending(self, app_partition: AppPartition, mib: int) -> None:
-        app_partition.user.pending_mib += mib
-        below: Schedulable = app_partition
+    def _add_pending(self, app_part: AppPartition, mib: int) -> None:
+        app_part.user.pending_mib += mib
+        member: Schedulable = app_part
         reorders = self.policy.ranks_by_pending
-        for share in app_partition.leaf.ancestry:
-            below.pending_mib += mib
-            if not below.pending_mib:
-                share.waiting.discard(below)
-            elif reorders or below.needs_mib or below.pending_mib == mib:
-                share.waiting.put(below)
-            below.needs_mib = 0
-            below = share
-        below.needs_mib = 0
-        below.pending_mib += mib
+        for queue in app_part.leaf.ancestry:
+            member.pending_mib += mib
+            if not member.pending_mib:
+                queue.waiting.discard(member)
+            elif reorders or member.pending_mib == mib:
+                queue.waiting.put(member)
+            member = queue
+        member.pending_mib += mib
 
-    def _form_gangs(self, app_partition: AppPartition) -> None:
-        """Moves gangs' members out of the seat's demands."""
-        members = gang_members(app_partition.asks, app_partition.app.first_gang)
-        app_partition.asks = [
-            d for d in app_partition.asks if not d.key.gang and (d.for_master or not app_partition.app.first_gang)
-        ]
-        partition = app_partition.leaf.partition
-        for name in [name for name, gang in app_partition.gangs.items() if not _is_still(gang, members.get(name))]:
-            gone = app_partition.gangs.pop(name)
-            del partition.gangs[gone], partition.alike[gone.likeness][gone]
-            if not partition.alike[gone.likeness]:
-                del partition.alike[gone.likeness]
+    def _form_gangs(self, app_part: AppPartition) -> None:
+        """Move gangs' members out of `app_part.asks`. A gang that is unchanged keeps its place among those waiting."""
+        first_gang, partition = app_part.app.first_gang, app_part.leaf.partition
+        members = gang_members(app_part.asks, first_gang)
+        app_part.asks = [ask for ask in app_part.asks if not ask.key.gang and (ask.for_master or not first_gang)]
+        for name in [name for name, gang in app_part.gangs.items() if not _is_unchanged(gang, members.get(name))]:
+            gone = app_part.gangs.pop(name)
+            del partition.gangs[gone]
+            _leave_class(gone)
+        _split_classes(app_part)
         for name in members:
-            if name not in app_partition.gangs:
-                gang = app_partition.gangs[name] = Gang(name, app_partition, self._next_serial(), members[name])
-                gang.likeness = _likeness(gang)
-                partition.gangs[gang] = partition.alike.setdefault(gang.likeness, {})[gang] = None
+            if name not in app_part.gangs:
+                gang = app_part.gangs[name] = Gang(name, app_part, self._next_serial(), members[name])
+                gang.group = gang.equivalence_class()
+                partition.gangs[gang] = None
+                partition.gangs_by_class.setdefault(gang.group, {})[gang] = None
 
 
-def _charge_named(accounts: list[Usage], amount: Resource) -> None:
+def _split_classes(app_part: AppPartition) -> None:
+    """Give a class of its own to each gang that a change to its application has made unlike the rest of its class."""
+    for gang in app_part.gangs.values():
+        if gang.group not in (gang.serial, gang.equivalence_class()):
+            _leave_class(gang)
+            gang.group = gang.serial
+            app_part.leaf.partition.gangs_by_class[gang.group] = {gang: None}
+
+
+def _leave_class(gang: Gang) -> None:
+    by_class = gang.app_partition.leaf.partition.gangs_by_class
+    del by_class[gang.group][gang]
+    if not by_class[gang.group]:
+        del by_class[gang.group]
+
+
+def _add_named(usages: list[Usage], amount: Resource) -> None:
     named = Resource(named=amount.named)
-    for account in accounts:
-        total = account.named + named
-        account.named = total if total.named else NOTHING
+    for usage in usages:
+        total = usage.named + named
+        usage.named = total if total.named else NOTHING
 
 
-def _is_still(gang: Gang, members: list[tuple[PendingAsk, int]] | None) -> bool:
-    """A demand may have been given a new size, and be the same demand."""
-    return gang.members == members and gang.sizes == [demand.size for demand, _ in gang.members]
+def _is_unchanged(gang: Gang, members: Members | None) -> bool:
+    """Whether a gang still has these members. An ask may have been given a new size, and be the same ask."""
+    return gang.members == members and gang.sizes == [ask.size for ask, _ in gang.members]
 
 
-def _likeness(gang: Gang) -> object:
-    app_partition, app = gang.app_partition, gang.app_partition.app
-    if app_partition.mib or app.timeout_ms or app.blacklist or any(demand.closed for demand, _ in gang.members):
-        return gang.serial
-    return app_partition.user, *[(demand.size, count, demand.spread) for demand, count in gang.members]
-
-
-def gang_members(demands: Iterable[PendingAsk], first_gang: int) -> dict[str, list[tuple[PendingAsk, int]]]:
-    """Each gang among the demands. That of the first `first_gang` workers exists once so many are wanted."""
-    gangs: dict[str, list[tuple[PendingAsk, int]]] = {}
+def gang_members(asks: Iterable[PendingAsk], first_gang: int) -> dict[str, Members]:
+    """Each gang among the asks, by name. That of the first `first_gang` workers exists once so many are wanted."""
+    gangs: dict[str, Members] = {}
     first, lacking = [], first_gang
-    for demand in demands:
-        if demand.key.gang:
-            gangs.setdefault(demand.key.gang, []).append((demand, demand.count))
-        elif lacking and not demand.for_master:
-            first.append((demand, min(demand.count, lacking)))
+    for ask in asks:
+        if ask.key.gang:
+            gangs.setdefault(ask.key.gang, []).append((ask, ask.count))
+        elif lacking and not ask.for_master:
+            first.append((ask, min(ask.count, lacking)))
             lacking -= first[-1][1]
     return gangs | {TAGGED_GANG: first} if first and not lacking else gangs

@@ -1,4 +1,4 @@
-"""Which applications and asks are taken, and when an application may begin to ask."""
+"""Decides which applications and asks are taken, and when an application may begin to ask."""
 
 import re
 from bisect import insort
@@ -25,6 +25,11 @@ from mohair.scheduler.state import PendingAsk, Queue, SchedulerApp
 
 
 class Admission:
+    """Passes each application through two gates: it becomes `running`, and then `admitted`.
+
+    The first is the limits on running applications, and the second Capacity's limit on masters.
+    """
+
     def __init__(self, accounting: Accounting) -> None:
         self._accounting = accounting
         self._tree = accounting.tree
@@ -37,7 +42,7 @@ class Admission:
         return next(self._serials)
 
     def route(self, applicant: Applicant, submission: Submission) -> tuple[str, QueueSpec]:
-        """The policy's `route`. A bad size, or a queue's ACL, fails the call even where the queue is refused."""
+        """Ask the policy for a queue. A bad size, or a queue's ACL, fails the call even where the policy refuses."""
         try:
             return self._accounting.policy.route(applicant)
         except QueueRefusedError as refusal:
@@ -51,33 +56,30 @@ class Admission:
         self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission
     ) -> SchedulerApp:
         """Check a submission against its queue, and make the application that `enter` takes. A refusal is raised."""
-        policy, sizing, limit = self._accounting.policy, self._tree.sizing, queue.spec
+        policy, sizing = self._accounting.policy, self._tree.sizing
         app = SchedulerApp(app_id, self.next_serial(), applicant.user, queue, submission)
         if not (policy.settings.queues or policy.settings.queue):
             app.queue_name = submission.queue  # Hadoop's FIFO takes any name.
         app.label = app.master_label = self._label(queue, submission.label)
         app.priority = policy.priority(queue, submission.priority)
         if submission.master:
-            app.master_size = sizing.normalize(submission.master_size, limit)
+            app.master_size = sizing.normalize(submission.master_size, queue.spec)
         if submission.master_label:
             app.master_label = self._label(queue, submission.master_label)
         app.first_gang = tagged_gang(submission.tags)
         if submission.worker_size:
-            app.worker_headroom = (
-                sizing.normalize(submission.worker_size, limit, policy.rounds_past_queue_maximum),
-                max(submission.gang_size, 1),
-            )
+            size = sizing.normalize(submission.worker_size, queue.spec, policy.rounds_past_queue_maximum)
+            app.worker_headroom = size, max(submission.gang_size, 1)
         policy.check_entry(queue, applicant, self._check_access(queue, applicant))
         try:
-            feasibility.check_promise(self._accounting, app)
-            feasibility.check_tag(self._accounting, app)
+            feasibility.check_submission(self._accounting, app)
         except InvalidResourceRequestError:
-            self._accounting.unseat(app)
+            self._accounting.remove_app(app)
             raise
         return app
 
     def enter(self, app: SchedulerApp, begun: bool = False) -> None:
-        """Count it in its queue. One that has `begun` elsewhere is past the limits already."""
+        """Count an application in its queue. One that has `begun` elsewhere is past the limits already."""
         queue = app.queue
         for each in queue.ancestry:
             each.applications += 1
@@ -87,13 +89,13 @@ class Admission:
         if begun:
             self._count_running(app, 1)
             self._count_admitted(app, 1)
-            self._accounting.review(app)
+            self._accounting.rebuild_pending(app)
         else:
             self._held_back[queue, app.user][app] = None
             self._start_running([(queue, app.user)])
 
     def leave(self, app: SchedulerApp) -> None:
-        """It must hold nothing and ask for nothing."""
+        """Take an application out of its queue. It must hold nothing and ask for nothing."""
         queue = app.queue
         for each in queue.ancestry:
             each.applications -= 1
@@ -106,38 +108,36 @@ class Admission:
             self._set_unadmitted(app, False)
         if app.admitted:
             self._count_admitted(app, -1)
-        self._accounting.unseat(app)
+        self._accounting.remove_app(app)
         if app.running:
             self._count_running(app, -1)
 
     def refill(self, queue: Queue) -> None:
-        """An application has left this queue, and others may take its place."""
+        """Let others take the place of an application that has left this queue."""
         self._start_running(list(self._held_back))
         self.admit_masters(queue)
 
     def reconsider(self) -> None:
-        """The limits may have changed."""
+        """Let in whoever new limits have room for."""
         self._start_running(list(self._held_back))
         for queue in self._tree.queues.values():
             self.admit_masters(queue)
 
     def reorder(self, queue: Queue) -> None:
-        """The priority of one of its applications has changed."""
+        """Sort a queue's unadmitted applications again, after the priority of one has changed."""
         queue.unadmitted.sort(key=_precedence)
         self.admit_masters(queue)
 
     def check_asks(self, app: SchedulerApp, asks: Sequence[Ask]) -> list[Ask]:
         """The asks with their sizes rounded and their labels filled in. One invalid ask refuses them all."""
-        checked, normalize, limit = [], self._tree.sizing.normalize, app.queue.spec
+        checked, rounds_past_maximum = [], self._accounting.policy.rounds_past_queue_maximum
         for ask in asks:
             if ask.label and ask.location != ANYWHERE:
                 raise InvalidLabelError(
                     f"Invalid resource request: only the row for * may have a label, not {ask.location}"
                 )
-            size, label = (
-                normalize(ask.size, limit, self._accounting.policy.rounds_past_queue_maximum),
-                self._label(app.queue, ask.label) if ask.label else app.label,
-            )
+            size = self._tree.sizing.normalize(ask.size, app.queue.spec, rounds_past_maximum)
+            label = self._label(app.queue, ask.label) if ask.label else app.label
             if (known := app.asks.get(ask.key)) and (ask.rule or known.rule):
                 _check_revision(known, ask, size)
             if ask.rule and app.first_gang:
@@ -148,7 +148,7 @@ class Admission:
             try:
                 feasibility.check_gangs(self._accounting, app, checked)
             except InvalidResourceRequestError:
-                self._accounting.unseat(app, keep=known_labels)
+                self._accounting.remove_app(app, keep=known_labels)
                 raise
         return checked
 
@@ -162,8 +162,8 @@ class Admission:
         return (None, limit) if limit is not None and self.running_by_user[user] >= limit else None
 
     def admit_masters(self, queue: Queue) -> None:
-        """A small master passes a large one that waits."""
-        least, policy = self._tree.sizing.minimum, self._accounting.policy
+        """Admit the queue's applications that its limits on masters allow. A small master passes a large one."""
+        minimum, fits, policy = self._tree.sizing.minimum, self._tree.sizing.fits, self._accounting.policy
         refused: set[object] = set()
         for app in list(queue.unadmitted):
             if (kind := (app.user, app.master_size, app.master_label)) in refused:
@@ -171,19 +171,15 @@ class Admission:
             if not (limit := policy.admission_limit(app)):
                 self._set_unadmitted(app, False)
                 self._count_admitted(app, 1)
-                self._accounting.review(app)
+                self._accounting.rebuild_pending(app)
                 refused.clear()
-            elif (
-                not limit.per_user
-                and not policy.settings.labels_enabled
-                and not self._tree.sizing.fits(limit.used + least, limit.limit)
-            ):
-                return
-            else:
+            elif limit.per_user or policy.settings.labels_enabled or fits(limit.used + minimum, limit.limit):
                 refused.add(kind)
+            else:
+                return  # Not even the smallest would fit.
 
     def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
-        """The verdict of the queue's ACLs. If those are enabled, a refusal is raised."""
+        """Whether the queue's ACLs admit the applicant. If those are enabled, a refusal is raised."""
         settings = self._accounting.policy.settings
         allowed = not settings.queues or may_submit(
             (each.spec for each in queue.ancestry), applicant.user, applicant.groups
@@ -195,8 +191,8 @@ class Admission:
         return allowed
 
     def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
-        """The longest waiting goes first."""
-        while keys := [key for key in keys if self._pruned(key) and not self.running_limit(*key)]:
+        """Start held-back applications of these leaves and users, longest waiting first, while the limits allow."""
+        while keys := [key for key in keys if self._any_held_back(key) and not self.running_limit(*key)]:
             app = min((next(iter(self._held_back[key])) for key in keys), key=lambda each: each.serial)
             del self._held_back[app.queue, app.user][app]
             self._count_running(app, 1)
@@ -205,9 +201,9 @@ class Admission:
                 self.admit_masters(app.queue)
             else:  # An unmanaged master takes no room, so no limit on masters applies.
                 self._count_admitted(app, 1)
-                self._accounting.review(app)
+                self._accounting.rebuild_pending(app)
 
-    def _pruned(self, key: tuple[Queue, str]) -> bool:
+    def _any_held_back(self, key: tuple[Queue, str]) -> bool:
         """Whether any are held back under the key, which is dropped if not."""
         if not self._held_back.get(key):
             self._held_back.pop(key, None)
@@ -221,7 +217,7 @@ class Admission:
         if not self.running_by_user[app.user]:
             del self.running_by_user[app.user]
         self._accounting.policy.running_changed(app.queue)
-        self._accounting.unsettle()
+        self._accounting.cache.invalidate()
 
     def _set_unadmitted(self, app: SchedulerApp, unadmitted: bool) -> None:
         self._accounting.app_partition(app, app.master_label).user.unadmitted += 1 if unadmitted else -1
@@ -232,12 +228,13 @@ class Admission:
 
     def _count_admitted(self, app: SchedulerApp, step: int) -> None:
         app.admitted = step > 0
-        app_partition = self._accounting.app_partition(app, app.master_label)
+        app_part = self._accounting.app_partition(app, app.master_label)
         if app.master_size:
-            app_partition.leaf.admitted_masters += app.master_size * step
-            app_partition.user.admitted_masters += app.master_size * step
+            app_part.leaf.admitted_masters += app.master_size * step
+            app_part.user.admitted_masters += app.master_size * step
 
     def _label(self, queue: Queue, asked: str) -> str:
+        """The label that an ask gets: its own, or the queue's default. Raises if the queue may not use it."""
         policy = self._accounting.policy
         if not policy.settings.labels_enabled:
             if asked:
@@ -256,15 +253,15 @@ class Admission:
         return label
 
 
-def check_volume(app: SchedulerApp, asks: Sequence[Ask], blacklisted: Sequence[str], most: int) -> None:
-    """Refuses what would leave it more than `most` rows. They are counted only when they might be so many."""
-    if (bound := app.rows_bound + 2 * len(asks) + len(blacklisted)) > most:
+def check_volume(app: SchedulerApp, asks: Sequence[Ask], blacklisted: Sequence[str], max_rows: int) -> None:
+    """Refuse a call that would leave an application too many rows. They are counted only when they might be so many."""
+    if (bound := app.rows_bound + 2 * len(asks) + len(blacklisted)) > max_rows:
         rows = {(d.key, at) for d in app.asks.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
         rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
         rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
-        if (bound := len(rows) + len(app.blacklist.union(blacklisted))) > most:
+        if (bound := len(rows) + len(app.blacklist.union(blacklisted))) > max_rows:
             raise InvalidResourceRequestError(
-                f"{app.id} would have {bound} asks and blacklisted places pending, and the limit is {most} "
+                f"{app.id} would have {bound} asks and blacklisted places pending, and the limit is {max_rows} "
                 "(mohair.application.max-asks). Give containers that are alike one ask with a count"
             )
     app.rows_bound = bound
@@ -275,6 +272,7 @@ def _precedence(app: SchedulerApp) -> tuple[int, int]:
 
 
 def _check_revision(known: PendingAsk, ask: Ask, size: Resource) -> None:
+    """Refuse a change to anything but the count of a pending scheduling request."""
     if (known.rule, known.size) != (ask.rule, size):
         raise YarnError(
             f"Invalid updated SchedulingRequest: one with priority {ask.key.priority} and allocation id "
@@ -288,6 +286,7 @@ def may_submit(ancestry: Iterable[QueueSpec], user: str, groups: tuple[str, ...]
 
 
 def tagged_gang(tags: Sequence[str]) -> int:
+    """The N of a `mohair.gang=N` tag, or zero if there is none."""
     for tag in tags:
         name, _, number = tag.partition("=")
         if name.strip().lower() == TAGGED_GANG:

@@ -8,7 +8,7 @@ _FLOAT = struct.Struct("f")
 
 
 def f32(x: float) -> float:
-    """The nearest of them."""
+    """The nearest 32-bit float."""
     try:
         rounded: float = _FLOAT.unpack(_FLOAT.pack(x))[0]
     except OverflowError:

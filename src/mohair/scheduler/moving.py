@@ -1,4 +1,4 @@
-"""Taking an application to another queue, with all that it holds and asks for."""
+"""Takes an application to another queue, with all that it holds and asks for."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from mohair.scheduler.state import Assignment, Queue, SchedulerApp
 
 
 def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str, groups: tuple[str, ...]) -> Queue:
-    """The leaf that `name` means, if `user` may move the claimant there. No queue is created for a move."""
+    """The leaf that `name` means, if `user` may move the application there. No queue is created for a move."""
     policy = accounting.policy
     if not policy.settings.queues:
         raise YarnError(f"{policy.name} does not support moving apps between queues")
@@ -31,9 +31,9 @@ def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str,
     for queue in target.ancestry if policy.limits_moves else ():
         if queue in app.queue.ancestry:
             break
-        most, share = queue.spec.max_running_apps, queue.partitions[app.label]
-        full = most is not None and queue.running >= most
-        if full or not (share.used + app.used).fits_in(share.maximum):
+        max_running, own = queue.spec.max_running_apps, queue.partitions[app.label]
+        full = max_running is not None and queue.running >= max_running
+        if full or not (own.used + app.used).fits_in(own.maximum):
             raise YarnError(
                 f"Moving {app.id} to queue {target.spec.path} would violate queue "
                 f"{'maxRunningApps' if full else 'maxShare'} constraints on queue {queue.spec.path}"
@@ -44,21 +44,21 @@ def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str,
 def move(
     accounting: Accounting, admission: Admission, app: SchedulerApp, held: Sequence[Assignment], target: Queue
 ) -> None:
-    """One that has begun stays past the limits on applications and masters. Its gangs wait afresh."""
-    demands, source = app.asks, app.queue
-    for demand in demands.values():
-        accounting.trim_holds(demand, 0)
+    """Move an application, whose gangs then wait afresh. One that has begun stays running and admitted."""
+    asks, source = app.asks, app.queue
+    for ask in asks.values():
+        accounting.trim_reservations(ask, 0)
     app.asks = {}
-    accounting.review(app)
-    for placement in held:
-        accounting.charge(placement, -1)
+    accounting.rebuild_pending(app)
+    for assignment in held:
+        accounting.charge(assignment, -1)
     admission.leave(app)
-    app.queue, app.queue_name, app.asks = target, target.spec.path, demands
-    for demand in (*demands.values(), *(placement.ask for placement in held)):
-        demand.app_partition = accounting.app_partition(app, demand.app_partition.leaf.partition.label)
-    for placement in held:
-        placement.app_partition = accounting.app_partition(app, placement.node.label)
-        accounting.charge(placement, 1)
+    app.queue, app.queue_name, app.asks = target, target.spec.path, asks
+    for ask in (*asks.values(), *(assignment.ask for assignment in held)):
+        ask.app_partition = accounting.app_partition(app, ask.app_partition.leaf.partition.label)
+    for assignment in held:
+        assignment.app_partition = accounting.app_partition(app, assignment.node.label)
+        accounting.charge(assignment, 1)
     admission.enter(app, begun=bool(held))
     admission.refill(source)
-    accounting.unsettle()
+    accounting.cache.invalidate()

@@ -1,4 +1,4 @@
-"""Putting back into the books what an earlier manager had admitted and granted. No limit is asked again."""
+"""Restores what a previous manager had admitted and granted. No limit is tested again."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,13 +12,13 @@ from mohair.scheduler.admission import Admission, tagged_gang
 from mohair.scheduler.state import Assignment, PendingAsk, SchedulerApp
 
 
-def grow_queues(accounting: Accounting, applications: Sequence[SavedApplication]) -> None:
-    """Makes again the queues that rules had made. Raises if the queue file has no place for an application."""
+def recreate_queues(accounting: Accounting, applications: Sequence[SavedApplication]) -> None:
+    """Create again the queues that rules had made. Raises if the queue file has no place for an application."""
     tree = accounting.tree
     for path in {saved.scheduling_state.queue_path: None for saved in applications}:
         if path not in tree.queues:
-            accounting.policy.regrow(path)
-    tree.adopt(accounting.policy.root)
+            accounting.policy.recreate_queue(path)
+    tree.set_queues(accounting.policy.root)
     for saved in applications:
         if not (queue := tree.queues.get(saved.scheduling_state.queue_path)) or not queue.spec.leaf:
             raise InputError(
@@ -32,7 +32,7 @@ def grow_queues(accounting: Accounting, applications: Sequence[SavedApplication]
 def readmit(
     accounting: Accounting, admission: Admission, applications: Sequence[SavedApplication]
 ) -> list[SchedulerApp]:
-    """They are in the order of their submission."""
+    """Enter saved applications, which are in the order of their submission, into their queues."""
     apps = [_app(accounting, admission, saved) for saved in applications]
     # Those that had been let in come first, or one that waited might take their place under a limit.
     for begun in (True, False):
@@ -45,31 +45,31 @@ def readmit(
 def adopt(
     accounting: Accounting,
     app: SchedulerApp,
-    node: NodeId,
-    resident: RunningContainer,
+    node_id: NodeId,
+    container: RunningContainer,
     for_master: bool,
     gang: dict[Assignment, None] | None,
 ) -> Assignment:
-    host = accounting.tree.nodes[node]
-    app_partition = accounting.app_partition(app, host.label)
-    demand = PendingAsk(MASTER_KEY if for_master else resident.key, resident.size, app_partition, for_master)
-    if tags := tuple(tag for tag in resident.tags if not tag.startswith(GANG_TAG)):
-        demand.rule = PlacementConstraint(tags)
-    placement = accounting.occupy(demand, host, gang)
+    node = accounting.tree.nodes[node_id]
+    app_part = accounting.app_partition(app, node.label)
+    ask = PendingAsk(MASTER_KEY if for_master else container.key, container.size, app_part, for_master)
+    if tags := tuple(tag for tag in container.tags if not tag.startswith(GANG_TAG)):
+        ask.rule = PlacementConstraint(tags)
+    assignment = accounting.occupy(ask, node, gang)
     if not for_master and app.first_gang:
         app.first_gang = 0
-        accounting.review(app)
-    return placement
+        accounting.rebuild_pending(app)
+    return assignment
 
 
 def requeue_gangs(accounting: Accounting, apps: Iterable[SchedulerApp]) -> None:
-    """Their gangs wait afresh, in this order."""
+    """Have these applications' gangs wait afresh, in this order."""
     for app in apps:
-        if any(app_partition.gangs for app_partition in app.partitions.values()):
-            demands, app.asks = app.asks, {}
-            accounting.review(app)
-            app.asks = demands
-            accounting.review(app)
+        if any(app_part.gangs for app_part in app.partitions.values()):
+            asks, app.asks = app.asks, {}
+            accounting.rebuild_pending(app)
+            app.asks = asks
+            accounting.rebuild_pending(app)
 
 
 def _app(accounting: Accounting, admission: Admission, saved: SavedApplication) -> SchedulerApp:

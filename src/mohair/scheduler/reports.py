@@ -7,55 +7,55 @@ from mohair.scheduler.policies.base import Policy
 from mohair.scheduler.state import AppPartition, QueuePartition
 
 
-def queue_report(policy: Policy, share: QueuePartition) -> QueueReport:
-    spec, total, parent = share.queue.spec, share.partition.nodes.capacity, share.parent or share
-    guarantee, maximum = policy.entitlement(share), lesser(share.maximum, total)
-    children = tuple(queue_report(policy, child) for child in share.children)
+def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
+    spec, total, parent = queue.spec, queue.partition.nodes.capacity, queue.parent or queue
+    guarantee, maximum = policy.entitlement(queue), lesser(queue.maximum, total)
+    children = tuple(queue_report(policy, child) for child in queue.children)
     asked = (
-        [_asked(app_partition) for app_partition in share.waiting.members()]
+        [_asked(app_part) for app_part in queue.waiting.members()]
         if spec.leaf
         else [child.pending for child in children]
     )
     return QueueReport(
         name=spec.name,
         path=spec.path,
-        capacity=_fraction(share, guarantee, policy.entitlement(parent)),
-        maximum_capacity=_fraction(share, maximum, lesser(parent.maximum, total)),
-        used_capacity=_fraction(share, share.used, guarantee),
+        capacity=_fraction(queue, guarantee, policy.entitlement(parent)),
+        maximum_capacity=_fraction(queue, maximum, lesser(parent.maximum, total)),
+        used_capacity=_fraction(queue, queue.used, guarantee),
         running=not spec.stopped,
         guarantee=guarantee,
         maximum=maximum,
-        used=share.used,
+        used=queue.used,
         pending=sum(asked, NOTHING),
-        applications=share.queue.applications,
+        applications=queue.queue.applications,
         scheduler=policy.name,
         labels=tuple(sorted(spec.labels)) if isinstance(spec, CapacityQueue) else (),
-        preemptable=bool(policy.preemption_interval_ms) and _is_preemptable(share),
+        preemptable=bool(policy.preemption_interval_ms) and _is_preemptable(queue),
         weight=spec.weight if isinstance(spec, FairQueue) else -1,
         max_running_apps=spec.max_running_apps,
         children=children,
     )
 
 
-def percentages(policy: Policy, app_partition: AppPartition) -> tuple[float, float]:
-    """What it uses of its queue's guarantee, and of the partition."""
-    share, used = app_partition.leaf, app_partition.used
-    return 100 * _fraction(share, used, policy.entitlement(share)), 100 * _of_partition(share, used)
+def percentages(policy: Policy, app_part: AppPartition) -> tuple[float, float]:
+    """What an application uses of its queue's guarantee, and of the partition."""
+    queue, used = app_part.leaf, app_part.used
+    return 100 * _fraction(queue, used, policy.entitlement(queue)), 100 * _of_partition(queue, used)
 
 
-def _asked(app_partition: AppPartition) -> Resource:
-    return sum((demand.size * demand.count for demand in app_partition.all_asks()), NOTHING)
+def _asked(app_part: AppPartition) -> Resource:
+    return sum((ask.size * ask.count for ask in app_part.all_asks()), NOTHING)
 
 
-def _is_preemptable(share: QueuePartition) -> bool:
-    return isinstance(share.queue.spec, CapacityQueue | FairQueue) and share.queue.spec.preemptable
+def _is_preemptable(queue: QueuePartition) -> bool:
+    return isinstance(queue.spec, CapacityQueue | FairQueue) and queue.spec.preemptable
 
 
-def _of_partition(share: QueuePartition, amount: Resource) -> float:
-    hosts = share.partition.nodes
-    return hosts.sizing.shares(amount, hosts.capacity)[0]
+def _of_partition(queue: QueuePartition, amount: Resource) -> float:
+    nodes = queue.partition.nodes
+    return nodes.sizing.shares(amount, nodes.capacity)[0]
 
 
-def _fraction(share: QueuePartition, part: Resource, whole: Resource) -> float:
-    of_whole = _of_partition(share, whole)
-    return _of_partition(share, part) / of_whole if of_whole else 0.0
+def _fraction(queue: QueuePartition, part: Resource, whole: Resource) -> float:
+    of_whole = _of_partition(queue, whole)
+    return _of_partition(queue, part) / of_whole if of_whole else 0.0

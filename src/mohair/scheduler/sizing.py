@@ -16,7 +16,7 @@ def round_up(amount: int, step: int) -> int:
 
 
 def measure(amount: Resource, total: Resource, dominant: bool) -> list[float]:
-    """Orders amounts as Hadoop's calculators do: by memory, or by their shares, of which an empty cluster has none."""
+    """A key that orders amounts as Hadoop's calculators do: by memory, or by their dominant shares of the total."""
     if not dominant:
         return [float(amount.memory_mib)]
     return _fractions(amount, total) if total.memory_mib else [0.0]
@@ -30,12 +30,12 @@ def _fractions(amount: Resource, total: Resource) -> list[float]:
 
 
 class Sizing:
-    """Named resources always count, even where Hadoop would count only memory and drop them from the ask."""
+    """Rounds and compares sizes. Named resources always count, even where Hadoop would count only memory."""
 
     def __init__(self, settings: SchedulerSettings) -> None:
         # Fair allows a minimum of zero, but no container is smaller than this.
         self.minimum = Resource(max(settings.minimum.memory_mib, 1), settings.minimum.vcores)
-        self.least_mib, self.least_vcores = self.minimum.memory_mib, self.minimum.vcores
+        self.min_mib, self.min_vcores = self.minimum.memory_mib, self.minimum.vcores
         self.counts_vcores = settings.counts_vcores
         self.largest_node: Resource | None = None
         self._settings = settings
@@ -43,6 +43,7 @@ class Sizing:
         self._normalized: dict[object, Resource] = {}
 
     def maximum(self, queue: QueueSpec | None = None) -> Resource:
+        """The largest size that may be asked for, which is no more than the largest node."""
         limit = (queue and queue.maximum_allocation) or self._settings.maximum
         named = dict.fromkeys(self._settings.resource_types, UNLIMITED) | dict(limit.named)
         named = {name: amount for name, amount in named.items() if not queue or name not in queue.barred_resources}
@@ -59,13 +60,16 @@ class Sizing:
         return max(min(counts), 0)
 
     def shares(self, amount: Resource, total: Resource) -> list[float]:
-        """Its fraction of each resource that counts, largest first."""
+        """An amount's fraction of each resource that counts, largest first."""
         if not self.counts_vcores:
             return [amount.memory_mib / (total.memory_mib or 1)]
         return _fractions(amount, total)
 
     def normalize(self, size: Resource, queue: QueueSpec | None = None, round_past_queue: bool = False) -> Resource:
-        """The size that an ask is granted as. Like Hadoop, this checks the size before it rounds."""
+        """The size that an ask is granted as. Like Hadoop, this checks the size before it rounds.
+
+        Churn at load 0.9 needs the answers to be remembered.
+        """
         key = size, queue and (queue.maximum_allocation, queue.barred_resources), round_past_queue, self.largest_node
         if not (known := self._normalized.get(key)):
             if len(self._normalized) > 1000:

@@ -13,17 +13,18 @@ from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.resources import Resource
 from mohair.scheduler.indexes.allocation_tags import AllocationTags
 from mohair.scheduler.indexes.free_index import FreeIndex
+from mohair.scheduler.indexes.search_cache import SearchCache
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import Partition, Queue, QueuePartition, SchedulerNode
 
 
 class Tree:
-    """`queues` has parents before their children. While `stale`, guarantees and maximums are out of date.
+    """The queues, the partitions and the nodes. `queues` has parents before their children.
 
     A partition is never removed, but one whose label is in `dropped_labels` may not be asked for.
     """
 
-    root: Queue  # From the first `adopt` on.
+    root: Queue  # From the first `set_queues` on.
 
     def __init__(self, sizing: Sizing) -> None:
         self.sizing = sizing
@@ -32,52 +33,53 @@ class Tree:
         self.nodes: dict[NodeId, SchedulerNode] = {}
         self.tags = AllocationTags()
         self.dropped_labels: set[str] = set()
-        self.stale = True
-        self._shapes: Counter[Resource] = Counter()
+        self.cache = SearchCache()
+        self._node_sizes: Counter[Resource] = Counter()
         self.partition(NO_LABEL)
 
     def queue_partitions(self, label: str) -> list[QueuePartition]:
         return [queue.partitions[label] for queue in self.queues.values()]
 
     def partition(self, label: str) -> Partition:
+        """The partition of a label, which is made if there is none yet."""
         if label not in self.partitions:
             self.partitions[label] = Partition(label, FreeIndex(self.sizing), self.tags)
-            self._add_shares()
+            self._add_queue_partitions()
         return self.partitions[label]
 
-    def add_host(self, host: SchedulerNode) -> None:
-        self.nodes[host.id] = host
-        self.partition(host.label).nodes.add(host)
-        self.dropped_labels.discard(host.label)
-        self._shapes[host.full_capacity or host.capacity] += 1
-        self._resize()
+    def add_node(self, node: SchedulerNode) -> None:
+        self.nodes[node.id] = node
+        self.partition(node.label).nodes.add(node)
+        self.dropped_labels.discard(node.label)
+        self._node_sizes[node.full_capacity or node.capacity] += 1
+        self._update_largest_node()
 
-    def remove_host(self, host: SchedulerNode) -> None:
-        del self.nodes[host.id]
-        self.partitions[host.label].nodes.remove(host)
-        self._shapes -= Counter([host.full_capacity or host.capacity])
-        self._resize()
+    def remove_node(self, node: SchedulerNode) -> None:
+        del self.nodes[node.id]
+        self.partitions[node.label].nodes.remove(node)
+        self._node_sizes -= Counter([node.full_capacity or node.capacity])
+        self._update_largest_node()
 
-    def set_capacity(self, host: SchedulerNode, capacity: Resource) -> None:
-        hosts, change = self.partitions[host.label].nodes, capacity - host.capacity
-        hosts.remove(host)
-        host.capacity = capacity
-        host.mib += change.memory_mib
-        host.vcores += change.vcores
-        host.named += Resource(named=change.named)
-        hosts.add(host)
-        self.stale = True
+    def set_capacity(self, node: SchedulerNode, capacity: Resource) -> None:
+        nodes, change = self.partitions[node.label].nodes, capacity - node.capacity
+        nodes.remove(node)
+        node.capacity = capacity
+        node.mib += change.memory_mib
+        node.vcores += change.vcores
+        node.named += Resource(named=change.named)
+        nodes.add(node)
+        self.cache.invalidate_limits()
 
     def use_sizing(self, sizing: Sizing) -> None:
         self.sizing = sizing
         for partition in self.partitions.values():
             partition.nodes.sizing = sizing
-        for host in self.nodes.values():
-            self.partitions[host.label].nodes.reindex(host)
-        self._resize()
+        for node in self.nodes.values():
+            self.partitions[node.label].nodes.reindex(node)
+        self._update_largest_node()
 
     def check(self, root: QueueSpec) -> None:
-        """Raises unless `adopt` can take this tree without stranding an application."""
+        """Raise `InputError` unless `set_queues` can take this tree without stranding an application."""
         leaves = {spec.path for spec in root.walk() if spec.leaf}
         for path, queue in self.queues.items():
             if queue.spec.leaf and queue.applications and path not in leaves:
@@ -86,7 +88,8 @@ class Tree:
                     "keep it until they end, or kill them"
                 )
 
-    def adopt(self, root: QueueSpec) -> None:
+    def set_queues(self, root: QueueSpec) -> None:
+        """Make the queues those of this tree. One that stays in its place keeps its state."""
         known, self.queues = self.queues, {}
 
         def add(spec: QueueSpec, above: tuple[Queue, ...]) -> Queue:
@@ -99,19 +102,22 @@ class Tree:
             return queue
 
         self.root = add(root, ())
-        self._add_shares()
+        self._add_queue_partitions()
 
-    def _add_shares(self) -> None:
+    def _add_queue_partitions(self) -> None:
         for label, partition in self.partitions.items():
             for queue in self.queues.values():
                 if label not in queue.partitions:
                     parent = queue.ancestry[1].partitions[label] if len(queue.ancestry) > 1 else None
                     queue.partitions[label] = QueuePartition(queue, partition, parent)
-        self.stale = True
+                queue.partitions[label].spec = queue.spec
+        self.cache.invalidate_limits()
 
-    def _resize(self) -> None:
-        self.sizing.largest_node = reduce(lambda a, b: a.combine(b, max), self._shapes) if self._shapes else None
-        self.stale = True
+    def _update_largest_node(self) -> None:
+        self.sizing.largest_node = (
+            reduce(lambda a, b: a.combine(b, max), self._node_sizes) if self._node_sizes else None
+        )
+        self.cache.invalidate_limits()
 
 
 def pruned(spec: QueueSpec, path: str) -> QueueSpec:

@@ -1,52 +1,137 @@
-"""Recounts, slowly and from the assignments alone, every total and index that the scheduler keeps."""
+"""Recounts every total, index and cache that the scheduler keeps, from its assignments and asks alone.
 
-from collections.abc import Iterable
+It takes time in proportion to the state, changes nothing, and works under `python -O`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.engine import Scheduler
-from mohair.scheduler.state import Assignment, QueuePartition
+from mohair.scheduler.schedulable import Usage
+from mohair.scheduler.state import AppPartition, Assignment, Partition, Queue, QueuePartition, SchedulerNode
 
 
 def validate(scheduler: Scheduler) -> None:
-    """Raise `AssertionError` at the first figure that differs from its recount."""
-    tree = scheduler.tree
-    assignments = [each for node in tree.nodes.values() for each in node.assignments]
-    reservations = [node.reservation for node in tree.nodes.values() if node.reservation]
-    charged = assignments + reservations if scheduler.policy.charges_holds else assignments
-    for node in tree.nodes.values():
-        assert node.masters == _total(each for each in node.assignments if each.for_master)
+    """Raise `AssertionError` at the first figure that differs from its recount, naming its owner and both values."""
+    tree, recount = scheduler.tree, _Recount(scheduler)
     for partition in tree.partitions.values():
-        index = partition.nodes
-        assert index.capacity == sum((node.capacity for node in index.by_id.values()), NOTHING)
-        loads = {node: tree.sizing.shares(node.capacity - node.free, index.capacity) for node in index.by_id.values()}
-        assert list(index.least_used_first()) == sorted(loads, key=loads.__getitem__)
-        listed = {each for sized in partition.reservations.values() for each in sized}
-        assert listed == {each for each in reservations if each.node.label == partition.label}
-        for queue in tree.queue_partitions(partition.label):
-            beneath = [each for each in assignments if queue in each.app_partition.leaf.ancestry]
-            assert queue.masters == _total(each for each in beneath if each.for_master)
-            _validate_queue(queue, charged, reservations)
+        _validate_partition(partition, [node for node in tree.nodes.values() if node.label == partition.label])
+    for queue in reversed(tree.queues.values()):  # Children first, since a parent is checked against them.
+        _validate_counts(queue)
+        for part in queue.partitions.values():
+            recount.validate_queue(part)
+    tags = Counter(
+        (place, tag, each.app)
+        for node in tree.nodes.values()
+        for each in node.assignments
+        if each.ask.rule
+        for tag in each.ask.rule.tags
+        for place in (node, node.rack)
+    )
+    counted = {(*key, app, count) for key, owners in tree.tags.counts.items() for app, count in owners.items()}
+    _expect_members("the cluster", "allocation tags", counted, {(*key, count) for key, count in tags.items()})
 
 
-def _validate_queue(queue: QueuePartition, charged: list[Assignment], reservations: list[Assignment]) -> None:
-    assert queue.used == _total(each for each in charged if queue in each.app_partition.leaf.ancestry)
-    below = [*queue.apps, *queue.children]
-    assert queue.pending_mib == sum(each.pending_mib for each in below)
-    assert set(queue.waiting.members()) == {each for each in below if each.pending_mib}
-    if groups := queue.waiting.groups:
-        ranked = sorted((each for each in below if each.rank is not None), key=lambda each: each.rank)
-        assert all(each.group == each.likeness() for each in ranked)
-        assert groups.ranks == {a.group: [b.rank for b in ranked if b.group == a.group] for a in ranked}
-    filed = {(kind.size, ask) for kind, asks in queue.ask_index.kinds().items() for ask in asks}
-    assert filed == {(ask.size, ask) for app in queue.apps for ask in app.all_asks()}
-    for user in queue.users.values():
-        assert user.reservation_count == sum(each.app_partition.user is user for each in reservations)
-        assert user.used == _total(each for each in charged if each.app_partition.user is user)
-    for app in queue.apps:
-        own = [each for each in reservations if each.app_partition is app]
-        assert app.pending_mib == sum(ask.count * ask.size.memory_mib for ask in app.all_asks())
-        assert app.asks == sorted(app.asks, key=lambda ask: ask.key)
-        assert (app.reservation_count, app.reserved) == (len(own), _total(own))
+def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> None:
+    name, index = f"the partition {partition.label!r}", partition.nodes
+    _expect_members(name, "nodes", index.by_id.values(), nodes)
+    _expect(name, "capacity", index.capacity, sum((node.capacity for node in nodes), NOTHING))
+    listed = [each for sized in partition.reservations.values() for each in sized]
+    _expect_members(name, "node reservations", listed, [node.reservation for node in nodes if node.reservation])
+    classed = [gang for gangs in partition.gangs_by_class.values() for gang in gangs]
+    _expect_members(name, "gangs by class", classed, partition.gangs)
+    for node in nodes:
+        name = f"the node {node.id}"
+        _expect(name, "free room", node.free, node.capacity - _total(node.assignments))
+        _expect(name, "masters", node.masters, _total(each for each in node.assignments if each.for_master))
+        _expect(name, "is_reserved", node.is_reserved, node.reservation is not None)
+        for what, filed, actual in index.entries_of(node):
+            _expect(name, f"{what} in the free index", filed, actual)
+
+
+def _validate_counts(queue: Queue) -> None:
+    name, apps, children = f"the queue {queue.spec.path}", queue.apps, queue.children.values()
+    _expect(name, "applications", queue.applications, len(apps) + sum(child.applications for child in children))
+    running = sum(app.running for app in apps) + sum(child.running for child in children)
+    _expect(name, "running applications", queue.running, running)
+    _expect(name, "applications by user", queue.by_user, Counter(app.user for app in apps))
+    _expect_members(name, "unadmitted", queue.unadmitted, [app for app in apps if app.running and not app.admitted])
+
+
+class _Recount:
+    """The totals of every application, user and queue, added up in one pass over the nodes."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._policy, self._cache = scheduler.policy, scheduler.tree.cache
+        self._used: defaultdict[Usage, Resource] = defaultdict(Resource)
+        self._masters: defaultdict[Usage, Resource] = defaultdict(Resource)
+        self._reservations: defaultdict[Usage, list[Assignment]] = defaultdict(list)
+        for node in scheduler.tree.nodes.values():
+            for each in node.assignments:
+                self._used[each.app_partition] += each.size
+                if each.for_master:
+                    self._masters[each.app_partition] += each.size
+            if node.reservation:
+                self._reservations[node.reservation.app_partition].append(node.reservation)
+
+    def validate_queue(self, queue: QueuePartition) -> None:
+        """Check a queue's applications and users, and then the queue against those and its children."""
+        name, children = f"the queue {queue.spec.path} in the partition {queue.partition.label!r}", queue.children
+        members: list[AppPartition | QueuePartition] = [*queue.apps, *children]
+        by_user = defaultdict(list)
+        for app_part in queue.apps:
+            self._validate_app(app_part)
+            by_user[app_part.user].append(app_part)
+        _expect_members(name, "users", queue.users.values(), by_user)
+        for user, own in by_user.items():
+            whose = f"the user {user.name} of {name}"
+            _expect(whose, "use", user.used, sum(map(self._charged, own), NOTHING))
+            _expect(whose, "pending MiB", user.pending_mib, sum(each.pending_mib for each in own))
+            _expect(whose, "node reservations", user.reservation_count, sum(each.reservation_count for each in own))
+        _expect(name, "use", queue.used, sum((each.used for each in (*by_user, *children)), NOTHING))
+        masters = [self._masters[each] for each in queue.apps] + [child.masters for child in children]
+        _expect(name, "masters", queue.masters, sum(masters, NOTHING))
+        _expect(name, "pending MiB", queue.pending_mib, sum(each.pending_mib for each in members))
+        _expect_members(name, "waiting", queue.waiting.members(), [each for each in members if each.pending_mib])
+        if self._cache.limits_valid:  # Ranks follow from the limits.
+            rank = self._policy.rank_app if queue.spec.leaf else self._policy.rank_queue
+            for what, filed, actual in queue.waiting.entries(rank):
+                _expect(name, what, filed, actual)
+        needy = [each for each in members if each.needs_mib]
+        _expect_members(name, "cached needs", [each for each in needy if each in self._cache.remembered], needy)
+        index = queue.ask_index
+        asks = [ask for app_part in queue.apps for ask in app_part.all_asks()]
+        _expect_members(name, "indexed asks", index.filed.keys() | index.unfiled.keys(), asks)
+        for ask in index.filed.keys() - index.unfiled.keys():
+            _expect(name, "shape of an indexed ask", index.filed[ask], ask.shape())
+
+    def _validate_app(self, app_part: AppPartition) -> None:
+        partition, reservations = app_part.leaf.partition, self._reservations[app_part]
+        name = f"{app_part.app.id} in the partition {partition.label!r}"
+        _expect(name, "use", app_part.used, self._used[app_part])
+        _expect(name, "node reservations", app_part.reservation_count, len(reservations))
+        _expect(name, "reserved room", app_part.reserved, _total(reservations))
+        _expect(name, "pending MiB", app_part.pending_mib, sum(ask.pending_mib for ask in app_part.all_asks()))
+        keys = [ask.key for ask in app_part.asks]
+        _expect(name, "order of asks", keys, sorted(keys))
+        for gang in app_part.gangs.values():
+            _expect(name, f"listing of the gang {gang.name!r}", gang in partition.gangs, True)
+            if gang.group != gang.serial:
+                _expect(name, f"class of the gang {gang.name!r}", gang.group, gang.equivalence_class())
+
+    def _charged(self, app_part: AppPartition) -> Resource:
+        return app_part.used + app_part.reserved if self._policy.charges_reservations else app_part.used
+
+
+def _expect(owner: str, what: str, kept: object, recounted: object) -> None:
+    if kept != recounted:
+        raise AssertionError(f"{what} of {owner}: the scheduler has {kept}, and a recount gives {recounted}")
+
+
+def _expect_members(owner: str, what: str, kept: Collection[object], recounted: Collection[object]) -> None:
+    if len(kept) != len(recounted) or set(kept) != set(recounted):
+        _expect(owner, what, len(kept), f"{len(recounted)}, of which it lacks {len(set(recounted) - set(kept))}")
 
 
 def _total(assignments: Iterable[Assignment]) -> Resource:

@@ -170,7 +170,7 @@ def used(scheduler: Scheduler) -> Resource:
     amount = NOTHING
     for root in scheduler.tree.root.partitions.values():
         amount = root.used if amount is NOTHING else amount + root.used
-        if root.partition.reservations and scheduler.policy.charges_holds:
+        if root.partition.reservations and scheduler.policy.charges_reservations:
             for size, reservations in root.partition.reservations.items():
                 amount -= size * len(reservations)
     return amount

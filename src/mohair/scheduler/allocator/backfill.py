@@ -1,8 +1,8 @@
-"""Keeps room for a waiting gang, so that smaller jobs cannot starve it.
+"""Reserves room for a waiting gang, so that smaller jobs cannot starve it, and lets short jobs use it meanwhile.
 
-The gang that has waited longest earmarks the hosts it will run on, and waits only for what runs there
-already. A gang that its queue's or its user's limit keeps out takes a turn under that limit instead.
-Others may use kept room only if they have declared that they will be gone before the gang could start.
+The gang that has waited longest reserves room on the nodes it will run on, and waits only for what runs there
+already. A gang that its queue's or its user's limit keeps out reserves what is left under that limit instead.
+Others may backfill reserved room only if their timeouts say that they will be gone before the gang could start.
 """
 
 from collections import defaultdict
@@ -19,209 +19,209 @@ from mohair.scheduler.state import (
     Partition,
     PendingAsk,
     QueuePartition,
-    SchedulerApp,
     SchedulerNode,
 )
 
 
 class Backfill:
+    """Begins and ends gang reservations, and says whom each keeps out."""
+
     def __init__(self, accounting: Accounting) -> None:
         self._accounting = accounting
-        self._start_ms: dict[GangReservation, int] = {}
-        self._version = -1
+        self._tree = accounting.tree
 
     def limit_on(self, gang: Gang) -> tuple[QueuePartition, Limit] | None:
-        """The limit of a queue or of the user that keeps the gang out, and the share that it belongs to."""
-        app_partition, policy = gang.app_partition, self._accounting.policy
-        sizing, capacity = self._accounting.tree.sizing, app_partition.leaf.partition.nodes.capacity
-        if obstacle := maximum_against(self._accounting, app_partition, gang.total):
+        """The limit of a queue or of the user that keeps the gang out, and the queue that it belongs to."""
+        app_part, policy, fits = gang.app_partition, self._accounting.policy, self._tree.sizing.fits
+        if obstacle := maximum_against(self._accounting, app_part, gang.total):
             return obstacle
         # As for one container, the user must be within their part of the queue before. But that part shrinks
         # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
-        limit, ceiling = policy.user_limit(app_partition), policy.user_ceiling(app_partition)
-        if not limit and ceiling and not sizing.fits(app_partition.user.used + gang.all_but_last, ceiling.limit):
-            limit = ceiling._replace(used=app_partition.user.used)
-        return (app_partition.leaf, limit) if limit and not sizing.fits(capacity, limit.limit) else None
+        limit, ceiling = policy.user_limit(app_part), policy.user_ceiling(app_part)
+        if not limit and ceiling and not fits(app_part.user.used + gang.all_but_last, ceiling.limit):
+            limit = ceiling._replace(used=app_part.user.used)
+        return (
+            (app_part.leaf, limit) if limit and not fits(app_part.leaf.partition.nodes.capacity, limit.limit) else None
+        )
 
-    def assign(self, partition: Partition) -> None:
-        """End the turns of gangs that no longer wait, and give turns to those that are next."""
-        for turn in partition.gang_reservations:
-            if turn.gang.lone:
-                demand = turn.gang.members[0][0]
-                over = bool(partition.gangs) or demand not in demand.app_partition.asks
-                over = over or bool(demand.rule and not all(map(demand.permits, turn.earmarks)))
-            else:
-                over = turn.gang not in partition.gangs
-            if over:
-                self.end(partition, turn)
-        # Of gangs that are alike, the first speaks for the rest.
-        for gang in sorted((next(iter(alike)) for alike in partition.alike.values()), key=lambda gang: gang.serial):
+    def update(self, partition: Partition) -> None:
+        """End the reservations of gangs that no longer wait, and reserve for those that are next."""
+        for reservation in partition.gang_reservations:
+            if not _is_wanted(reservation, partition):
+                self.end(reservation)
+        # The first of a class speaks for the rest, which growth's row of GPUs needs.
+        firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
+        for gang in sorted(firsts, key=lambda gang: gang.serial):
             if obstacle := self.limit_on(gang):
                 if partition.gang_reservation and partition.gang_reservation.gang is gang:
-                    self.end(partition, partition.gang_reservation)  # Other queues should not wait for its own.
-                if not obstacle[0].gang_reservation and not self._never_under(gang, obstacle[1]):
-                    self._begin_under_limit(gang, *obstacle)
-            elif not partition.gang_reservation and not self.queue_turn_against(gang.app_partition, gang):
-                self._begin_on_hosts(gang)
+                    self.end(partition.gang_reservation)  # Other queues should not wait for its own.
+                if not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
+                    self._reserve_under_limit(gang, *obstacle)
+            elif not partition.gang_reservation and not self.queue_reservation_against(gang.app_partition, gang):
+                self._reserve_on_nodes(gang)
 
-    def offer_lone(self, demand: PendingAsk) -> None:
-        """A single container has found no room."""
-        partition = demand.app_partition.leaf.partition
+    def reserve_for_starving(self, ask: PendingAsk) -> None:
+        """Reserve room for one container that has found none, unless a gang waits or room is reserved already."""
+        partition = ask.app_partition.leaf.partition
         if not partition.gang_reservation and not partition.gangs:
-            self._begin_on_hosts(Gang("", demand.app_partition, -1, [(demand, 1)], lone=True))
+            self._reserve_on_nodes(Gang("", ask.app_partition, -1, [(ask, 1)], is_single=True))
 
-    def end(self, partition: Partition, turn: GangReservation) -> None:
-        if turn.queue:
-            turn.queue.gang_reservation = None
-            partition.queue_gang_reservations.remove(turn)
+    def end(self, reservation: GangReservation) -> None:
+        partition = reservation.gang.app_partition.leaf.partition
+        if reservation.queue:
+            reservation.queue.gang_reservation = None
+            partition.queue_gang_reservations.remove(reservation)
         else:
             partition.gang_reservation = None
-        self._accounting.unsettle()
+        self._accounting.cache.invalidate()
 
-    def end_all(self, partition: Partition) -> None:
-        """The nodes or the queues have changed, and the plans may no longer be the best or even possible."""
-        for turn in partition.gang_reservations:
-            self.end(partition, turn)
+    def end_all(self) -> None:
+        """End every gang reservation, after a change to the nodes or the queues that may have spoilt the plans."""
+        for partition in self._tree.partitions.values():
+            for reservation in partition.gang_reservations:
+                self.end(reservation)
 
-    def queue_turn_against(self, app_partition: AppPartition, gang: Gang | None = None) -> GangReservation | None:
-        for share in app_partition.leaf.ancestry:
-            if (
-                (turn := share.gang_reservation)
-                and turn.user in (None, app_partition.user)
-                and self.bars(turn, app_partition, gang)
-            ):
-                return turn
+    def queue_reservation_against(self, app_part: AppPartition, gang: Gang | None = None) -> GangReservation | None:
+        """The reservation under a queue's or a user's limit that keeps the application, or this gang of its, out."""
+        for queue in app_part.leaf.ancestry:
+            reservation = queue.gang_reservation
+            if reservation and reservation.user in (None, app_part.user) and self._bars(reservation, app_part, gang):
+                return reservation
         return None
 
-    def earmarks_against(self, app_partition: AppPartition, gang: Gang | None = None) -> dict[SchedulerNode, Resource]:
-        turn = app_partition.leaf.partition.gang_reservation
-        return turn.earmarks if turn and self.bars(turn, app_partition, gang) else {}
+    def room_against(self, app_part: AppPartition, gang: Gang | None = None) -> dict[SchedulerNode, Resource]:
+        """The reserved room on nodes that the application, or this gang of its, may not use."""
+        reservation = app_part.leaf.partition.gang_reservation
+        return reservation.room if reservation and self._bars(reservation, app_part, gang) else {}
 
-    def earmarks_against_all(self, partition: Partition) -> dict[SchedulerNode, Resource]:
-        """Those that `bars` holds against every other application that has declared no length."""
-        turn = partition.gang_reservation
-        return turn.earmarks if turn and not (turn.gang.lone or turn.exempt or self.borrows(turn.gang)) else {}
+    def room_against_all(self, partition: Partition) -> dict[SchedulerNode, Resource]:
+        """The reserved room on nodes that no other application may use unless it has a timeout."""
+        reservation = partition.gang_reservation
+        if not reservation or reservation.gang.is_single or reservation.exempt or self.borrows(reservation.gang):
+            return {}
+        return reservation.room
 
-    def treats_alike(self, partition: Partition) -> bool:
-        """Whether a large ask has a turn, under which a seat fares no better than an earlier one of its likeness."""
-        turn = partition.gang_reservation
-        return bool(turn and turn.gang.lone and all(each.master or not each.asks for each in turn.exempt))
-
-    def bars(self, turn: GangReservation, app_partition: AppPartition, gang: Gang | None = None) -> bool:
-        """Whether the seat, for this gang or for single containers, must keep out of the turn's room."""
-        app, theirs, policy = app_partition.app, turn.gang, self._accounting.policy
-        if gang is theirs or app in turn.exempt or (gang and turn.queue and gang.serial < theirs.serial):
+    def failure_implies_class(self, partition: Partition) -> bool:
+        """Whether one application's failure to place implies failure for later ones of its equivalence class."""
+        reservation = partition.gang_reservation
+        if not reservation or not reservation.gang.is_single:
             return False
-        # A job that has begun may need more before it can end, and a single container is not worth that risk.
-        if theirs.lone and (app_partition.mib or app.serial <= theirs.app_partition.app.serial):
-            return False
-        # Preemption would only take this room back from the gang.
-        if not turn.queue and policy.is_owed(app_partition.leaf) and self.borrows(theirs):
-            return app_partition.leaf is theirs.app_partition.leaf
-        if not app.timeout_ms or app is theirs.app_partition.app:
-            return True
-        return (app.ends_ms or self._accounting.now_ms + app.timeout_ms) > self.earliest_start_ms(turn)
+        return all(app.master or not app.asks for app in reservation.exempt)
 
     def borrows(self, gang: Gang) -> bool:
-        """Whether, once it ran, preemption could take its room for another queue."""
+        """Whether, once the gang ran, preemption could take its room for another queue."""
         policy = self._accounting.policy
         return policy.preemption_interval_ms is not None and not policy.is_owed(gang.app_partition.leaf, gang.total)
 
-    def master_placed(self, app: SchedulerApp, host: SchedulerNode, app_partition: AppPartition) -> None:
-        """One that has filled a gap is now in the way, and goes only once its workers have run."""
-        turn = app_partition.leaf.partition.gang_reservation
-        if (
-            turn
-            and host in turn.earmarks
-            and not self._accounting.tree.sizing.fits(turn.earmarks[host], host.capacity - host.masters)
-        ):
-            turn.exempt.add(app)
-        for share in app_partition.leaf.ancestry:
-            if share.gang_reservation and share.gang_reservation.user in (None, app_partition.user):
-                share.gang_reservation.exempt.add(app)
+    def master_placed(self, app_part: AppPartition, node: SchedulerNode) -> None:
+        """Exempt an application whose master has backfilled: it is in the way now, until its workers have run."""
+        on_nodes = app_part.leaf.partition.gang_reservation
+        if on_nodes and not self._tree.sizing.fits(on_nodes.room.get(node, NOTHING), node.capacity - node.masters):
+            on_nodes.exempt.add(app_part.app)
+        for queue in app_part.leaf.ancestry:
+            if queue.gang_reservation and queue.gang_reservation.user in (None, app_part.user):
+                queue.gang_reservation.exempt.add(app_part.app)
 
-    def earliest_start_ms(self, turn: GangReservation) -> int:
-        """When the jobs in the way will have made room, if those that declared no length were to end now."""
-        if self._version != self._accounting.version:
-            self._version, self._start_ms = self._accounting.version, {}
-        if turn not in self._start_ms:
-            if turn.queue:
-                app_partitions = [
-                    app_partition for app_partition in turn.queue.all_apps() if turn.user in (None, app_partition.user)
-                ]
-                obstacle = self.limit_on(turn.gang)
-                room = obstacle[1].limit - obstacle[1].used if obstacle else turn.gang.total
-                times = [self._when_free(turn.gang.total, room, [(s.app, s.used) for s in app_partitions])]
-            else:
-                times = [
-                    self._when_free(earmark, host.free, [(p.app, p.size) for p in host.assignments])
-                    for host, earmark in turn.earmarks.items()
-                ]
-            self._start_ms[turn] = max(times)
-        return self._start_ms[turn]
+    def earliest_start_ms(self, reservation: GangReservation) -> int:
+        """When the jobs in the way will have made room, if those with no timeout were to end now."""
+        return self._accounting.cache.derived(reservation, lambda: self._start_ms(reservation))
 
-    def _when_free(self, needed: Resource, room: Resource, holders: Iterable[tuple[SchedulerApp, Resource]]) -> int:
+    def _start_ms(self, reservation: GangReservation) -> int:
+        if not reservation.queue:
+            return max(
+                self._when_free(kept, node.free, [(each.app.ends_ms or 0, each.size) for each in node.assignments])
+                for node, kept in reservation.room.items()
+            )
+        in_the_way = [each for each in reservation.queue.all_apps() if reservation.user in (None, each.user)]
+        obstacle, total = self.limit_on(reservation.gang), reservation.gang.total
+        room = obstacle[1].limit - obstacle[1].used if obstacle else total
+        return self._when_free(total, room, [(each.app.ends_ms or 0, each.used) for each in in_the_way])
+
+    def _when_free(self, needed: Resource, room: Resource, ends: Iterable[tuple[int, Resource]]) -> int:
+        """When the room will have grown to what is needed, given when each amount that is in use ends."""
         at_ms = 0
-        for app, size in sorted(holders, key=lambda holder: holder[0].ends_ms or 0):
-            if self._accounting.tree.sizing.fits(needed, room):
+        for ends_ms, size in sorted(ends, key=lambda end: end[0]):
+            if self._tree.sizing.fits(needed, room):
                 break
-            room, at_ms = room + size, app.ends_ms or 0
+            room, at_ms = room + size, ends_ms
         return at_ms
 
-    def _never_under(self, gang: Gang, limit: Limit) -> bool:
-        """The cluster or the queue has shrunk since the gang was accepted, and nobody should wait for it."""
+    def _bars(self, reservation: GangReservation, app_part: AppPartition, gang: Gang | None) -> bool:
+        """Whether the application, for this gang or for single containers, must keep out of the reserved room."""
+        app, theirs, policy = app_part.app, reservation.gang, self._accounting.policy
+        if gang is theirs or app in reservation.exempt or (gang and reservation.queue and gang.serial < theirs.serial):
+            return False
+        # A job that has begun may need more before it can end, and a single container is not worth that risk.
+        if theirs.is_single and (app_part.mib or app.serial <= theirs.app_partition.app.serial):
+            return False
+        # Preemption would only take this room back from the gang.
+        if not reservation.queue and policy.is_owed(app_part.leaf) and self.borrows(theirs):
+            return app_part.leaf is theirs.app_partition.leaf
+        if not app.timeout_ms or app is theirs.app_partition.app:
+            return True
+        return (app.ends_ms or self._accounting.now_ms + app.timeout_ms) > self.earliest_start_ms(reservation)
+
+    def _can_never_fit(self, gang: Gang, limit: Limit) -> bool:
+        """Whether the cluster or the queue has shrunk since the gang was accepted, so nobody should wait for it."""
         if limit.per_user:
             ceiling = self._accounting.policy.user_ceiling(gang.app_partition)
-            return bool(ceiling and not self._accounting.tree.sizing.fits(gang.all_but_last, ceiling.limit))
-        return not self._accounting.tree.sizing.fits(gang.total, limit.limit)
+            return bool(ceiling and not self._tree.sizing.fits(gang.all_but_last, ceiling.limit))
+        return not self._tree.sizing.fits(gang.total, limit.limit)
 
-    def _begin_under_limit(self, gang: Gang, share: QueuePartition, limit: Limit) -> None:
-        turn = share.gang_reservation = GangReservation(
-            gang, share, gang.app_partition.user if limit.per_user else None
-        )
-        if not self._accounting.tree.sizing.fits(share.masters + gang.total, limit.limit):
-            turn.exempt = {app_partition.app for app_partition in share.all_apps() if app_partition.app.master}
-            turn.exempt.discard(gang.app_partition.app)
-        share.partition.queue_gang_reservations.append(turn)
+    def _reserve_under_limit(self, gang: Gang, queue: QueuePartition, limit: Limit) -> None:
+        reservation = GangReservation(gang, queue, gang.app_partition.user if limit.per_user else None)
+        if not self._tree.sizing.fits(queue.masters + gang.total, limit.limit):
+            reservation.exempt = {each.app for each in queue.all_apps() if each.app.master} - {gang.app_partition.app}
+        queue.gang_reservation = reservation
+        queue.partition.queue_gang_reservations.append(reservation)
 
-    def _begin_on_hosts(self, gang: Gang) -> None:
-        partition, app, sizing = gang.app_partition.leaf.partition, gang.app_partition.app, self._accounting.tree.sizing
-        turn = GangReservation(gang)
+    def _reserve_on_nodes(self, gang: Gang) -> None:
+        app_part, sizing, reservation = gang.app_partition, self._tree.sizing, GangReservation(gang)
         # Others' workers end by themselves. Masters end only if their workers are let in, so they come last.
-        if not (packing := pack(gang.members, _rooms_to_come(gang.app_partition, masters_stay=True), sizing)):
-            if not (packing := pack(gang.members, _rooms_to_come(gang.app_partition, masters_stay=False), sizing)):
+        if not (packing := pack(gang.members, _rooms_to_come(app_part, masters_stay=True), sizing)):
+            if not (packing := pack(gang.members, _rooms_to_come(app_part, masters_stay=False), sizing)):
                 return
-            turn.exempt = {p.app for _, host in packing for p in host.assignments if p.for_master} - {app}
-        earmarks: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
-        for demand, host in packing:
-            earmarks[host] += demand.size
-            if host.reservation:
-                self._accounting.unhold(host.reservation)
-        turn.earmarks, partition.gang_reservation = dict(earmarks), turn
+            in_the_way = {each.app for _, node in packing for each in node.assignments if each.for_master}
+            reservation.exempt = in_the_way - {app_part.app}
+        room: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
+        for ask, node in packing:
+            room[node] += ask.size
+            self._accounting.unreserve(node)
+        reservation.room, app_part.leaf.partition.gang_reservation = dict(room), reservation
 
 
-def _rooms_to_come(app_partition: AppPartition, masters_stay: bool) -> Iterator[tuple[SchedulerNode, Resource]]:
-    """What each host will have for the seat once others have gone. The least used, which are ready soonest, first."""
-    own = app_partition.app.master
-    for host in app_partition.leaf.partition.nodes.least_used_first():
-        room = host.capacity
-        if app_partition.mib:  # Its own containers may be waiting for it, so it cannot wait for them.
-            room -= sum((p.size for p in host.assignments if p.app_partition is app_partition), NOTHING)
+def _is_wanted(reservation: GangReservation, partition: Partition) -> bool:
+    """Whether its gang still waits. A starving ask also gives way to any gang, and must still permit its node."""
+    if not reservation.gang.is_single:
+        return reservation.gang in partition.gangs
+    ask = reservation.gang.members[0][0]
+    if partition.gangs or ask not in ask.app_partition.asks:
+        return False
+    return not ask.rule or all(map(ask.permits, reservation.room))
+
+
+def _rooms_to_come(app_part: AppPartition, masters_stay: bool) -> Iterator[tuple[SchedulerNode, Resource]]:
+    """What each node will have for the application once others have gone. The least used, ready soonest, are first."""
+    own = app_part.app.master
+    for node in app_part.leaf.partition.nodes.least_used_first():
+        room = node.capacity
+        if app_part.mib:  # Its own containers may be waiting for it, so it cannot wait for them.
+            room -= sum((each.size for each in node.assignments if each.app_partition is app_part), NOTHING)
         if masters_stay:
-            room = room - host.masters + (own.size if own and own.node is host else NOTHING)
-        yield host, room
+            room = room - node.masters + (own.size if own and own.node is node else NOTHING)
+        yield node, room
 
 
 def maximum_against(
-    accounting: Accounting, app_partition: AppPartition, extra: Resource
+    accounting: Accounting, app_part: AppPartition, extra: Resource
 ) -> tuple[QueuePartition, Limit] | None:
     """The nearest queue that `extra` would take over a maximum that is less than the cluster."""
-    for share in app_partition.leaf.ancestry:
-        if share.bounded and not accounting.tree.sizing.fits(share.used + extra, share.maximum):
-            return share, Limit(accounting.policy.maximum_setting(share), "", share.maximum, share.used)
+    for queue in app_part.leaf.ancestry:
+        if queue.bounded and not accounting.tree.sizing.fits(queue.used + extra, queue.maximum):
+            return queue, Limit(accounting.policy.maximum_setting(queue), "", queue.maximum, queue.used)
     return None
 
 
-def left_beside(earmark: Resource | None, free: Resource) -> Resource:
-    """What is left for others on a host."""
-    return excess(free, earmark) if earmark else free
+def left_beside(kept: Resource | None, free: Resource) -> Resource:
+    """What is left of a node's free room beside what is kept there for a gang."""
+    return excess(free, kept) if kept else free

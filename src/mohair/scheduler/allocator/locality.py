@@ -1,4 +1,4 @@
-"""How far from the hosts that it names an ask may go, having waited as long as it has."""
+"""Delay scheduling: how far from the nodes that it names an ask may go, having waited as long as it has."""
 
 from collections.abc import Iterator
 
@@ -7,34 +7,35 @@ from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.state import PendingAsk, SchedulerNode
 
 
-def nearby(accounting: Accounting, demand: PendingAsk) -> Iterator[SchedulerNode]:
-    """The hosts that it names, and then, if it has waited enough for those, the rest of its racks."""
-    hosts = demand.app_partition.leaf.partition.nodes
+def nearby(accounting: Accounting, ask: PendingAsk) -> Iterator[SchedulerNode]:
+    """The nodes that an ask names, and then, if it has waited enough for those, the rest of its racks."""
+    nodes = ask.app_partition.leaf.partition.nodes
     named = False
-    for name in demand.preferred:
-        if name[:1] != "/" and (there := hosts.by_location.get(name)):
+    for name in ask.preferred:
+        if not name.startswith("/") and (there := nodes.by_location.get(name)):
             named = True
             yield from there
-    if not named or _has_waited(accounting, demand, accounting.policy.locality_delays_ms(len(hosts.by_id))[0]):
-        for rack in demand.preferred:
-            if rack.startswith("/") and rack not in demand.closed:
-                yield from hosts.by_location.get(rack, ())
+    if not named or _has_waited(accounting, ask, accounting.policy.locality_delays_ms(len(nodes.by_id))[0]):
+        for rack in ask.preferred:
+            if rack.startswith("/") and rack not in ask.closed:
+                yield from nodes.by_location.get(rack, ())
 
 
-def may_go_anywhere(accounting: Accounting, demand: PendingAsk) -> bool:
-    """Nothing waits for a place that the cluster does not have."""
-    if ANYWHERE in demand.closed:
+def may_go_anywhere(accounting: Accounting, ask: PendingAsk) -> bool:
+    """Whether an ask may take any node by now. Nothing waits for a place that the cluster does not have."""
+    if ANYWHERE in ask.closed:
         return False
-    if not demand.preferred:
+    if not ask.preferred:
         return True
-    hosts = demand.app_partition.leaf.partition.nodes
-    if not any(hosts.by_location.get(place) for place in demand.preferred):
+    nodes = ask.app_partition.leaf.partition.nodes
+    if not any(nodes.by_location.get(place) for place in ask.preferred):
         return True
-    return _has_waited(accounting, demand, accounting.policy.locality_delays_ms(len(hosts.by_id))[1])
+    return _has_waited(accounting, ask, accounting.policy.locality_delays_ms(len(nodes.by_id))[1])
 
 
-def _has_waited(accounting: Accounting, demand: PendingAsk, delay_ms: int) -> bool:
-    due_ms = demand.since_ms + delay_ms
+def _has_waited(accounting: Accounting, ask: PendingAsk, delay_ms: int) -> bool:
+    """Whether an ask has waited so long. If not, the scheduler is to wake when it has."""
+    due_ms = ask.since_ms + delay_ms
     if due_ms > accounting.now_ms:
         accounting.wake_ms = min(accounting.wake_ms or due_ms, due_ms)
     return due_ms <= accounting.now_ms

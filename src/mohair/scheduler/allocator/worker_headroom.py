@@ -11,7 +11,8 @@ from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import PendingAsk, SchedulerNode
 
 
-def fit_among(size: Resource, count: int, rooms: Iterable[Resource], sizing: Sizing) -> bool:
+def _fit_among(size: Resource, count: int, rooms: Iterable[Resource], sizing: Sizing) -> bool:
+    """Whether so many containers of a size fit in these rooms."""
     for room in rooms:
         count -= sizing.how_many(size, room)
         if count <= 0:
@@ -20,23 +21,24 @@ def fit_among(size: Resource, count: int, rooms: Iterable[Resource], sizing: Siz
 
 
 def kept_in_queues(master: PendingAsk, sizing: Sizing) -> bool:
-    """Whether the queues' maximums would still have room for every promise."""
+    """Whether, with one more master, the queues' maximums would still have every application's worker headroom."""
     return all(
-        sizing.fits(share.masters + master.size + size * count, share.maximum)
-        for share in master.app_partition.leaf.ancestry
-        for size, count in (*share.worker_headrooms, *_own(master))
-        if sizing.fits(master.size + size * count, share.maximum)  # Else the queue has shrunk, and none can help.
+        sizing.fits(queue.masters + master.size + size * count, queue.maximum)
+        for queue in master.app_partition.leaf.ancestry
+        for size, count in (*queue.worker_headrooms, *_own(master))
+        if sizing.fits(master.size + size * count, queue.maximum)  # Else the queue has shrunk, and none can help.
     )
 
 
-def kept_on_hosts(master: PendingAsk, chosen: SchedulerNode, sizing: Sizing) -> bool:
+def kept_on_nodes(master: PendingAsk, chosen: SchedulerNode, sizing: Sizing) -> bool:
+    """Whether, with one more master on the chosen node, the nodes would still have everyone's worker headroom."""
     root = master.app_partition.leaf.ancestry[-1]
     for size, count in (*root.worker_headrooms, *_own(master)):
         rooms = (
-            host.capacity - host.masters - master.size if host is chosen else host.capacity - host.masters
-            for host in root.partition.nodes.by_id.values()
+            node.capacity - node.masters - master.size if node is chosen else node.capacity - node.masters
+            for node in root.partition.nodes.by_id.values()
         )
-        if not fit_among(size, count, rooms, sizing):
+        if not _fit_among(size, count, rooms, sizing):
             return False
     return True
 

@@ -1,4 +1,4 @@
-"""Naming who holds room, and where an ask wants to go."""
+"""Phrases that name who holds room, and where an ask wants to go."""
 
 import heapq
 from collections import defaultdict
@@ -11,13 +11,13 @@ _NAMED = 3
 
 
 def listed(names: list[str], count: int, separator: str = ", ") -> str:
-    """The first few of `count`."""
+    """Join the first few of `count` names, and say how many more there are."""
     more = [f"and {count - _NAMED} more"] if count > _NAMED else []
     return separator.join([*names[:_NAMED], *more])
 
 
 def holders(holdings: Iterable[tuple[SchedulerApp, Resource]]) -> str:
-    """The largest, GPUs before memory, in brackets and with a space before them. Empty if there are none."""
+    """Name the largest holders, GPUs before memory, in brackets and with a space before. Empty if there are none."""
     sizes: defaultdict[SchedulerApp, Resource] = defaultdict(Resource)
     for app, size in holdings:
         sizes[app] += size
@@ -29,10 +29,10 @@ def holders(holdings: Iterable[tuple[SchedulerApp, Resource]]) -> str:
     return f" ({listed(names, len(sizes), '; ')})" if names else ""
 
 
-def holders_on(hosts: Iterable[SchedulerNode], asking: AppPartition, scarce: set[str]) -> str:
-    """Only of those types that are `scarce`, unless one is the empty name."""
-    placements = (p for host in hosts for p in host.assignments if not (p.for_master and p.app_partition is asking))
-    return holders((p.app, p.size) for p in placements if "" in scarce or any(map(p.size.get, scarce)))
+def holders_on(nodes: Iterable[SchedulerNode], asking: AppPartition, scarce: set[str]) -> str:
+    """Name those who hold the `scarce` types on these nodes. The empty name stands for any type."""
+    assignments = (p for node in nodes for p in node.assignments if not (p.for_master and p.app_partition is asking))
+    return holders((p.app, p.size) for p in assignments if "" in scarce or any(map(p.size.get, scarce)))
 
 
 def scarce_type(size: Resource, room: Resource) -> str:
@@ -42,7 +42,8 @@ def scarce_type(size: Resource, room: Resource) -> str:
     return next((name for name, amount in size.named if amount > room.get(name)), "")
 
 
-def places(demand: PendingAsk) -> str:
-    allowed = [place for place in demand.preferred if place not in demand.closed]
+def places(ask: PendingAsk) -> str:
+    """Name the narrowest places that an ask allows."""
+    allowed = [place for place in ask.preferred if place not in ask.closed]
     narrowest = [place for place in allowed if not place.startswith("/")] or allowed
     return listed(narrowest, len(narrowest)) or "no place at all"

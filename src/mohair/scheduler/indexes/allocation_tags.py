@@ -1,42 +1,48 @@
 """Counts tagged containers by node and by rack, and tests placement constraints against the counts."""
 
-from __future__ import annotations
-
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mohair.model import constraints
 from mohair.model.constraints import AllOf, Cardinality, Constraint
+from mohair.model.ids import ApplicationId
+from mohair.scheduler.indexes.free_index import IndexedNode
 
-if TYPE_CHECKING:
-    from mohair.scheduler.state import SchedulerApp, SchedulerNode
+
+class Owner(Protocol):
+    """An application, as a constraint's namespace can name it."""
+
+    id: ApplicationId
+    tags: tuple[str, ...]
 
 
 class AllocationTags:
     def __init__(self) -> None:
-        self._counts: dict[tuple[SchedulerNode | str, str], Counter[SchedulerApp]] = {}
+        self.counts: dict[tuple[IndexedNode | str, str], Counter[Owner]] = {}  # By node or rack, and tag.
 
-    def count(self, app: SchedulerApp, host: SchedulerNode, tags: tuple[str, ...], sign: int) -> None:
-        for key in ((place, tag) for place in (host, host.rack) for tag in tags):
-            owners = self._counts.setdefault(key, Counter())
+    def count(self, app: Owner, node: IndexedNode, tags: tuple[str, ...], sign: int) -> None:
+        """Add a container's tags, or with a `sign` of -1 remove them."""
+        for key in ((place, tag) for place in (node, node.rack) for tag in tags):
+            owners = self.counts.setdefault(key, Counter())
             owners[app] += sign
             if not owners[app]:
                 del owners[app]
             if not owners:
-                del self._counts[key]
+                del self.counts[key]
 
-    def allows(self, constraint: Constraint, app: SchedulerApp, host: SchedulerNode) -> bool:
+    def allows(self, constraint: Constraint, app: Owner, node: IndexedNode) -> bool:
+        """Whether the constraint lets the application have one more container on the node."""
         if isinstance(constraint, Cardinality):
-            place = host.rack if constraint.per_rack else host
+            place = node.rack if constraint.per_rack else node
             return all(
                 constraint.least <= self._present(place, tag, constraint.owners, app) <= constraint.most
                 for tag in constraint.tags
             )
-        verdicts = (self.allows(part, app, host) for part in constraint.parts)
-        return all(verdicts) if isinstance(constraint, AllOf) else any(verdicts)
+        results = (self.allows(part, app, node) for part in constraint.parts)
+        return all(results) if isinstance(constraint, AllOf) else any(results)
 
-    def _present(self, place: SchedulerNode | str, tag: str, whose: str, app: SchedulerApp) -> int:
-        if not (owners := self._counts.get((place, tag))):
+    def _present(self, place: IndexedNode | str, tag: str, whose: str, app: Owner) -> int:
+        if not (owners := self.counts.get((place, tag))):
             return 0
         if whose == constraints.OWN:
             return owners[app]

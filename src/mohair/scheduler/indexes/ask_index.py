@@ -1,17 +1,18 @@
-"""The kinds of container that one leaf's applications wait for, which are few however long its backlog is."""
+"""One leaf's pending asks by shape. The shapes are few, however long the backlog is.
 
-from __future__ import annotations
+The growth benchmark's row for gangs that wait for GPUs needs it.
+"""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 from mohair.model.resources import Resource
 
-if TYPE_CHECKING:
-    from mohair.scheduler.state import PendingAsk
+A = TypeVar("A")
 
 
-class Want(NamedTuple):
-    """A `timed` one's application has declared its length."""
+class AskShape(NamedTuple):
+    """What decides whether any node has room for an ask. A `timed` one's application has a timeout."""
 
     size: Resource
     for_master: bool
@@ -19,37 +20,34 @@ class Want(NamedTuple):
     timed: bool
 
 
-class AskIndex:
-    """Demands are filed only when the kinds are asked for, so a leaf with no backlog pays next to nothing."""
+class AskIndex(Generic[A]):
+    """Asks are filed only when the shapes are read, so a leaf with no backlog pays next to nothing."""
 
     def __init__(self) -> None:
-        self._kinds: dict[Want, dict[PendingAsk, None]] = {}
-        self._filed: dict[PendingAsk, Want] = {}
-        self._unfiled: dict[PendingAsk, None] = {}
+        self.filed: dict[A, AskShape] = {}
+        self.unfiled: dict[A, None] = {}
+        self._by_shape: dict[AskShape, dict[A, None]] = {}
 
-    def note(self, demand: PendingAsk) -> None:
-        """It waits, and may have a new size."""
-        self._unfiled[demand] = None
+    def put(self, ask: A) -> None:
+        """Add an ask, or note that its shape may have changed."""
+        self.unfiled[ask] = None
 
-    def forget(self, demand: PendingAsk) -> None:
-        self._unfiled.pop(demand, None)
-        self._unfile(demand)
+    def discard(self, ask: A) -> None:
+        self.unfiled.pop(ask, None)
+        if ask in self.filed:
+            self._unfile(ask)
 
-    def kinds(self) -> dict[Want, dict[PendingAsk, None]]:
-        for demand in self._unfiled:
-            self._unfile(demand)
-            want = Want(
-                demand.size, demand.for_master, bool(demand.key.gang), bool(demand.app_partition.app.timeout_ms)
-            )
-            self._filed[demand] = want
-            self._kinds.setdefault(want, {})[demand] = None
-        self._unfiled.clear()
-        return self._kinds
+    def by_shape(self, shape_of: Callable[[A], AskShape]) -> dict[AskShape, dict[A, None]]:
+        for ask in self.unfiled:
+            if ask in self.filed:
+                self._unfile(ask)
+            shape = self.filed[ask] = shape_of(ask)
+            self._by_shape.setdefault(shape, {})[ask] = None
+        self.unfiled.clear()
+        return self._by_shape
 
-    def _unfile(self, demand: PendingAsk) -> None:
-        if demand in self._filed:
-            want = self._filed.pop(demand)
-            alike = self._kinds[want]
-            del alike[demand]
-            if not alike:
-                del self._kinds[want]
+    def _unfile(self, ask: A) -> None:
+        shape = self.filed.pop(ask)
+        del self._by_shape[shape][ask]
+        if not self._by_shape[shape]:
+            del self._by_shape[shape]

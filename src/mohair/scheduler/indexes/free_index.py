@@ -1,40 +1,64 @@
-"""The usable nodes of one partition, indexed so that finding room does not visit those without it."""
+"""The usable nodes of one partition, indexed so that finding room does not visit those without it.
+
+The growth benchmark's rows for ten times the nodes need it.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
 
 from mohair.model.ids import NodeId
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.sizing import AMPLE, Sizing
-from mohair.scheduler.state import SchedulerNode
 
-_MOST_RUNGS = 64
+_MAX_THRESHOLDS = 64
 
 
-class _Ladder:
-    """For each amount that has been asked for, a byte for each slot: does that host have so much free?
+class IndexedNode:
+    """What the index reads of a node. `mib`, `vcores` and `named` are what is free on it."""
 
-    Finding the next such host is then one `bytearray.find`, and a grant changes only the rungs it crosses.
+    def __init__(self, node_id: NodeId, rack: str, capacity: Resource) -> None:
+        self.id = node_id
+        self.names = node_id.host, str(node_id)  # An ask may call it by either.
+        self.rack = rack
+        self.capacity = capacity
+        self.mib = capacity.memory_mib
+        self.vcores = capacity.vcores
+        self.named = Resource(named=capacity.named) if capacity.named else NOTHING
+        self.slot = 0  # Its place in the index.
+        self.is_reserved = False
+        self.cordoned = False  # It gets no grant meanwhile.
+
+    @property
+    def free(self) -> Resource:
+        return Resource(self.mib, self.vcores, self.named.named)
+
+
+N = TypeVar("N", bound=IndexedNode)
+
+
+class _Thresholds:
+    """For each amount of memory that has been asked for, a byte for each slot: does that node have so much free?
+
+    Finding the next such node is then one `bytearray.find`, and a grant changes only the thresholds that it crosses.
     """
 
     def __init__(self) -> None:
         self.amounts: list[int] = []
-        self._rungs: list[bytearray] = []
-        self._levels: list[int] = []  # For each slot, how much is free,
-        self._heights: list[int] = []  # and how many rungs that reaches.
+        self.marks: list[bytearray] = []
+        self.levels: list[int] = []  # For each slot, how much is free,
+        self._heights: list[int] = []  # and how many thresholds that reaches.
         self._counts = [0]  # Of the slots at each height.
 
     def add_slot(self) -> None:
-        self._levels.append(0)
+        self.levels.append(0)
         self._heights.append(0)
         self._counts[0] += 1
-        for rung in self._rungs:
-            rung.append(0)
+        for marks in self.marks:
+            marks.append(0)
 
     def set(self, slot: int, level: int) -> None:
-        self._levels[slot] = level
-        if not self.amounts:
-            return
+        self.levels[slot] = level
         before = self._heights[slot]
         after = len(self.amounts) if level >= self.amounts[-1] else bisect_right(self.amounts, level)
         if before != after:
@@ -43,184 +67,187 @@ class _Ladder:
             self._counts[after] += 1
             rises = after > before
             for at in range(before if rises else after, after if rises else before):
-                self._rungs[at][slot] = rises
+                self.marks[at][slot] = rises
 
-    def rung(self, amount: int) -> bytearray:
-        """Marks every host that has the amount, and once there are very many rungs, some with a little less."""
+    def at_least(self, amount: int) -> bytearray:
+        """Marks every node that has the amount, and once there are very many thresholds, some with a little less."""
         at = bisect_right(self.amounts, amount)
-        if at and (self.amounts[at - 1] == amount or len(self.amounts) >= _MOST_RUNGS):
-            return self._rungs[at - 1]
+        if at and (self.amounts[at - 1] == amount or len(self.amounts) >= _MAX_THRESHOLDS):
+            return self.marks[at - 1]
         self.amounts.insert(at, amount)
-        self._rungs.insert(at, bytearray([level >= amount for level in self._levels]))
-        self._heights = [bisect_right(self.amounts, level) for level in self._levels]
+        self.marks.insert(at, bytearray([level >= amount for level in self.levels]))
+        self._heights = [bisect_right(self.amounts, level) for level in self.levels]
         self._counts = [self._heights.count(height) for height in range(len(self.amounts) + 1)]
-        return self._rungs[at]
+        return self.marks[at]
 
-    def any_on_a_rung(self) -> bool:
-        return self._counts[0] < len(self._levels)
+    def any_marked(self) -> bool:
+        return self._counts[0] < len(self.levels)
 
     def ceiling(self) -> int:
-        """Every host has less than this."""
+        """The lowest threshold that no node reaches."""
         height = len(self.amounts)
         while height and not self._counts[height]:
             height -= 1
         return self.amounts[height] if height < len(self.amounts) else AMPLE
 
 
-class _ByLoad:
-    """Hosts by the share that they have in use, then by age. The `changed` are put right when it is read."""
+class _ByLoad(Generic[N]):
+    """Nodes by the fraction that they have in use, then by age. The `changed` are put right when it is read.
 
-    def __init__(self, hosts: Iterable[SchedulerNode]) -> None:
-        self._entries: dict[SchedulerNode, tuple[list[float], int, SchedulerNode]] = {
-            host: ([], number, host) for number, host in enumerate(hosts)
-        }
-        self._order = list(self._entries.values())
-        self.changed = dict.fromkeys(self._entries)
+    The growth benchmark's row for gangs on ten times the nodes needs it.
+    """
 
-    def ordered(self, sizing: Sizing, total: Resource) -> Iterator[SchedulerNode]:
-        for host in self.changed:
-            before = self._entries[host]
+    def __init__(self, nodes: Iterable[N]) -> None:
+        self.entries: dict[N, tuple[list[float], int, N]] = {node: ([], age, node) for age, node in enumerate(nodes)}
+        self.changed = dict.fromkeys(self.entries)
+        self._order = list(self.entries.values())
+
+    def ordered(self, sizing: Sizing, total: Resource) -> Iterator[N]:
+        for node in self.changed:
+            before = self.entries[node]
             del self._order[bisect_left(self._order, before)]
-            self._entries[host] = sizing.shares(host.capacity - host.free, total), before[1], host
-            insort(self._order, self._entries[host])
+            self.entries[node] = sizing.shares(node.capacity - node.free, total), before[1], node
+            insort(self._order, self.entries[node])
         self.changed.clear()
-        return (host for _, _, host in self._order)
+        return (node for _, _, node in self._order)
 
 
-class FreeIndex:
-    """Slots are in the order of joining. A host is open if it is not held and has room for the least size."""
+class FreeIndex(Generic[N]):
+    """Nodes in slots, in the order of joining. A new node takes the slot that was last vacated, if there is one.
+
+    A node is *available* if it is neither reserved nor cordoned, and *open* if it also has room for the minimum size.
+    """
 
     def __init__(self, sizing: Sizing) -> None:
-        self.by_id: dict[NodeId, SchedulerNode] = {}
-        self.by_location: dict[str, dict[SchedulerNode, None]] = {}
+        self.by_id: dict[NodeId, N] = {}
+        self.by_location: dict[str, dict[N, None]] = {}
         self.capacity = NOTHING
         self.sizing = sizing
-        self._slots: list[SchedulerNode | None] = []
+        self._slots: list[N | None] = []
         self._vacant: list[int] = []
-        self._memory, self._vcores = _Ladder(), _Ladder()
-        self._open = self._memory.rung(1)
-        self._unheld = bytearray()
-        # For each amount of named resources that some hosts have free, a bit for each of their slots.
+        self._memory = _Thresholds()
+        self._open = self._memory.at_least(1)
+        self._available = bytearray()
+        # For each amount of named resources that some nodes have free, a bit for each of their slots.
         self._by_named: dict[Resource, int] = {}
-        self._named_of: dict[SchedulerNode, Resource] = {}
-        self._by_load: _ByLoad | None = None  # Made when it is first wanted, and again after the nodes change.
+        self._named_of: dict[N, Resource] = {}
+        self._by_load: _ByLoad[N] | None = None  # Made when it is first wanted, and again after the nodes change.
 
-    def add(self, host: SchedulerNode) -> None:
+    def add(self, node: N) -> None:
         self._by_load = None
         if not self._vacant:
             self._vacant.append(len(self._slots))
             self._slots.append(None)
-            self._unheld.append(0)
+            self._available.append(0)
             self._memory.add_slot()
-            self._vcores.add_slot()
-        host.slot = self._vacant.pop()
-        self._slots[host.slot] = self.by_id[host.id] = host
-        self.capacity += host.capacity
-        for location in (*host.names, host.rack):
-            self.by_location.setdefault(location, {})[host] = None
-        self.reindex(host)
+        node.slot = self._vacant.pop()
+        self._slots[node.slot] = self.by_id[node.id] = node
+        self.capacity += node.capacity
+        for location in (*node.names, node.rack):
+            self.by_location.setdefault(location, {})[node] = None
+        self.reindex(node)
 
-    def remove(self, host: SchedulerNode) -> None:
+    def remove(self, node: N) -> None:
         self._by_load = None
-        del self.by_id[host.id]
-        self.capacity -= host.capacity
-        for location in (*host.names, host.rack):
-            del self.by_location[location][host]
-        self._slots[host.slot], self._unheld[host.slot] = None, 0
-        self._memory.set(host.slot, 0)
-        self._file_named(host, NOTHING)
-        self._vacant.append(host.slot)
+        del self.by_id[node.id]
+        self.capacity -= node.capacity
+        for location in {*node.names, node.rack}:  # A rack may have the host's name.
+            del self.by_location[location][node]
+            if not self.by_location[location]:
+                del self.by_location[location]
+        self._slots[node.slot], self._available[node.slot] = None, 0
+        self._memory.set(node.slot, 0)
+        self._file_named(node, NOTHING)
+        self._vacant.append(node.slot)
 
-    def reindex(self, host: SchedulerNode) -> None:
-        sizing, slot = self.sizing, host.slot
-        self._unheld[slot] = is_open = host.reservation is None and not host.cordoned
-        if host.mib < sizing.least_mib or (sizing.counts_vcores and host.vcores < sizing.least_vcores):
+    def reindex(self, node: N) -> None:
+        """Take in a change to a node's free room, or to whether it is available."""
+        sizing, slot = self.sizing, node.slot
+        self._available[slot] = is_open = not (node.is_reserved or node.cordoned)
+        if node.mib < sizing.min_mib or (sizing.counts_vcores and node.vcores < sizing.min_vcores):
             is_open = False
-        self._memory.set(slot, host.mib if is_open else 0)
-        self._vcores.set(slot, host.vcores)
-        if host.capacity.named:
-            self._file_named(host, host.named)
+        self._memory.set(slot, node.mib if is_open else 0)
+        if node.capacity.named:
+            self._file_named(node, node.named)
         if self._by_load is not None:
-            self._by_load.changed[host] = None
+            self._by_load.changed[node] = None
 
-    def least_used_first(self) -> Iterator[SchedulerNode]:
+    def entries_of(self, node: N) -> Iterator[tuple[str, object, object]]:
+        """For validation, each thing that is filed about a node: its name, its value, and what that should be."""
+        slot, memory, available = node.slot, self._memory, not (node.is_reserved or node.cordoned)
+        level = node.mib if available and self.has_room(node, self.sizing.minimum) else 0
+        yield "occupant of the slot", self._slots[slot], node
+        yield "availability", bool(self._available[slot]), available
+        yield "open memory", memory.levels[slot], level
+        yield "thresholds", [marks[slot] for marks in memory.marks], [level >= amount for amount in memory.amounts]
+        yield "free named resources", self._named_of.get(node, NOTHING), node.named
+        if self._by_load is not None and node not in self._by_load.changed:
+            yield "load", self._by_load.entries[node][0], self.sizing.shares(node.capacity - node.free, self.capacity)
+
+    def least_used_first(self) -> Iterator[N]:
         if self._by_load is None:
             self._by_load = _ByLoad(self.by_id.values())
         return self._by_load.ordered(self.sizing, self.capacity)
 
-    def named_room_for(self, size: Resource) -> int:
-        """How many would fit, on any host, if only their named resources counted."""
-        return sum(
-            slots.bit_count() * min([free.get(name) // each for name, each in size.named])
-            for free, slots in self._by_named.items()
-        )
-
     def any_open(self) -> bool:
-        return self._memory.any_on_a_rung()
+        return self._memory.any_marked()
 
-    def any_unheld(self) -> bool:
-        return 1 in self._unheld
+    def any_available(self) -> bool:
+        return 1 in self._available
 
     def ceiling_mib(self) -> int:
-        """Every open host has less memory free than this."""
+        """An amount of memory that no open node has free."""
         return self._memory.ceiling()
 
-    def has_room(self, host: SchedulerNode, size: Resource) -> bool:
-        if host.mib < size.memory_mib or (host.vcores < size.vcores and self.sizing.counts_vcores):
+    def has_room(self, node: N, size: Resource) -> bool:
+        if node.mib < size.memory_mib or (node.vcores < size.vcores and self.sizing.counts_vcores):
             return False
-        return not size.named or Resource(named=size.named).fits_in(host.named)
+        return not size.named or Resource(named=size.named).fits_in(node.named)
 
-    def find(self, size: Resource, start: int, accept: Callable[[SchedulerNode], bool] | None) -> SchedulerNode | None:
-        """The first open host with room, going round from slot `start`."""
+    def find(self, size: Resource, start: int, accept: Callable[[N], bool] | None) -> N | None:
+        """The first open node with room, going round from slot `start`. For named resources, the tightest fit."""
         if size.named:
             return self._tightest(size, accept)
-        memory = self._memory.rung(size.memory_mib)
-        vcores = self._vcores.rung(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
-        begin, end = start, len(memory)
+        marks = self._memory.at_least(size.memory_mib)
+        begin, end = start, len(marks)
         while True:
-            slot = memory.find(1, begin, end)
+            slot = marks.find(1, begin, end)
             if slot < 0:
                 if not start:
                     return None
                 begin, end, start = 0, start, 0
-            elif vcores is not None and not vcores[slot]:
-                found = vcores.find(1, slot, end)
-                begin = end if found < 0 else found
-            elif (host := self._slots[slot]) and self.has_room(host, size) and (not accept or accept(host)):
-                return host
+            elif (node := self._slots[slot]) and self.has_room(node, size) and (not accept or accept(node)):
+                return node
             else:
                 begin = slot + 1
 
-    def unheld(self, start: int, only_open: bool) -> Iterator[SchedulerNode]:
-        return self._marked(self._open if only_open else self._unheld, start)
-
-    def open_with(self, mib: int) -> Iterator[SchedulerNode]:
-        """Every open host that has so much memory free, and perhaps some with a little less."""
-        return self._marked(self._memory.rung(mib), 0)
-
-    def _marked(self, marks: bytearray, start: int) -> Iterator[SchedulerNode]:
+    def available(self, start: int, only_open: bool) -> Iterator[N]:
+        """The available nodes, going round from slot `start`."""
+        marks = self._open if only_open else self._available
         for begin, end in (start, len(marks)), (0, start):
             while (begin := marks.find(1, begin, end) + 1) > 0:
-                if host := self._slots[begin - 1]:
-                    yield host
+                if node := self._slots[begin - 1]:
+                    yield node
 
-    def _tightest(self, size: Resource, accept: Callable[[SchedulerNode], bool] | None) -> SchedulerNode | None:
-        """GPUs are packed, so that a job that needs a whole node finds one."""
+    def _tightest(self, size: Resource, accept: Callable[[N], bool] | None) -> N | None:
+        """The node with the least free of the first named resource, so that a job that needs a whole node finds one."""
         name, wanted = size.named[0][0], Resource(named=size.named)
-        for _, slots in sorted(
-            [(free.get(name), slots) for free, slots in self._by_named.items() if wanted.fits_in(free)]
-        ):
+        fitting = [(free.get(name), slots) for free, slots in self._by_named.items() if wanted.fits_in(free)]
+        for _, slots in sorted(fitting):
             while slots:
                 slot = (slots & -slots).bit_length() - 1
                 slots &= slots - 1
-                host = self._slots[slot]
-                if host and self._open[slot] and self.has_room(host, size) and (not accept or accept(host)):
-                    return host
+                node = self._slots[slot]
+                if node and self._open[slot] and self.has_room(node, size) and (not accept or accept(node)):
+                    return node
         return None
 
-    def _file_named(self, host: SchedulerNode, free: Resource) -> None:
-        if (before := self._named_of.pop(host, None)) and (rest := self._by_named.pop(before) ^ 1 << host.slot):
-            self._by_named[before] = rest
+    def _file_named(self, node: N, free: Resource) -> None:
+        bit = 1 << node.slot
+        if before := self._named_of.pop(node, None):
+            self._by_named[before] ^= bit
+            if not self._by_named[before]:
+                del self._by_named[before]
         if free.named:
-            self._named_of[host] = free
-            self._by_named[free] = self._by_named.get(free, 0) | 1 << host.slot
+            self._named_of[node] = free
+            self._by_named[free] = self._by_named.get(free, 0) | bit

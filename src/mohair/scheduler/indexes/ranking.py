@@ -1,36 +1,39 @@
-"""Who is next among a queue's waiting children, kept in order rather than sorted for each grant."""
+"""Who is next among a queue's waiting children, kept in order rather than sorted for each grant.
 
-from __future__ import annotations
+Rows of the growth benchmark need its shortcuts. Blocks, and skipping them by their least need: applications in one
+queue. Leaping over excluded groups: behind a user at their limit, and the default scheduler's waiting jobs.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from operator import attrgetter
+from typing import Any
 
-if TYPE_CHECKING:
-    from mohair.scheduler.state import Schedulable
+from mohair.scheduler.schedulable import Schedulable
 
-_LONGEST_STRETCH = 48
+_MAX_BLOCK = 48
+_NEED = attrgetter("needs_mib")
 
 Rank = Callable[[Any], Any]
 
 
-class _Stretch:
-    """Neighbours in the order. `modest` is the one that needs the least, if a search has passed them all by."""
+class _Block:
+    """Neighbours in the order. `least_needy` is known from when a search has passed them all until one changes."""
 
     def __init__(self, ranks: list[Any], members: list[Schedulable]) -> None:
         self.ranks = ranks
         self.members = members
-        self.modest: Schedulable | None = None
+        self.least_needy: Schedulable | None = None
 
 
 class _Groups:
-    """The ranks of the members in each group, in order."""
+    """The ranks of the members in each equivalence class, in order. A member's `group` is the class it is under."""
 
     def __init__(self) -> None:
         self.ranks: dict[object, list[Any]] = {}
 
     def add(self, member: Schedulable) -> None:
-        member.group = member.likeness()
+        member.group = member.equivalence_class()
         insort(self.ranks.setdefault(member.group, []), member.rank)
 
     def remove(self, member: Schedulable) -> None:
@@ -39,31 +42,31 @@ class _Groups:
         if not ranks:
             del self.ranks[member.group]
 
-    def next_rank(self, start: Any, barred: set[object]) -> Any:
-        """The first from `start` on that is in no barred group, or None."""
-        ahead = [ranks for group, ranks in self.ranks.items() if group not in barred and ranks[-1] >= start]
+    def next_rank(self, start: Any, excluded: set[object]) -> Any:
+        """The first rank from `start` on that is in no excluded group, or None."""
+        ahead = [ranks for group, ranks in self.ranks.items() if group not in excluded and ranks[-1] >= start]
         return min([ranks[bisect_left(ranks, start)] for ranks in ahead], default=None)
 
 
 class Ranking:
-    """Members that have changed are set aside, and ranked again only when the order is next wanted.
+    """A sorted set. Members that have changed are set aside, and ranked again only when the order is next wanted.
 
     A member's `rank` is its key while it is in the order, and None otherwise. No two keys may be equal.
-    The order is cut into stretches, so that neither a change nor a search has to go through a long one.
+    The order is cut into blocks, so that neither a change nor a search has to go through a long one.
     """
 
     def __init__(self) -> None:
-        self._stretches = [_Stretch([], [])]
-        self._cuts: list[Any] = []  # The key at which each stretch but the first begins.
+        self._blocks = [_Block([], [])]
+        self._cuts: list[Any] = []  # The key at which each block but the first begins.
         self._unranked: dict[Schedulable, None] = {}
         self.groups: _Groups | None = None  # Kept only once a search has had a use for them.
 
     def members(self) -> list[Any]:
-        """In no order."""
-        return [member for stretch in self._stretches for member in stretch.members] + [*self._unranked]
+        """The ranked in their order, and then the rest."""
+        return [member for block in self._blocks for member in block.members] + [*self._unranked]
 
     def put(self, member: Schedulable) -> None:
-        """Add it, or note that its place or its need may have changed."""
+        """Add a member, or note that its place or its need may have changed."""
         if member.rank is not None:
             self._unrank(member)
         self._unranked[member] = None
@@ -75,49 +78,63 @@ class Ranking:
             self._unranked.pop(member, None)
 
     def ordered(self, rank: Rank) -> Iterator[Any]:
-        """Good until the next change."""
+        """Every member, in order. The iterator is good until the next change."""
         self._rank_all(rank)
-        for stretch in self._stretches:
-            yield from stretch.members
+        for block in self._blocks:
+            yield from block.members
 
-    def hopefuls(self, rank: Rank, ceiling_mib: int, epoch: int, barred: set[object]) -> Iterable[Schedulable]:
-        """In order, but without some that need `ceiling_mib` or more. Of those, it has the one that needs least.
+    def candidates(self, rank: Rank, ceiling_mib: int, excluded: set[object]) -> Iterable[Schedulable]:
+        """The members in order, skipping blocks in which all need `ceiling_mib` or more.
 
-        It also leaves out some whose group is in `barred`, to which the caller may add as it goes.
+        The least needy of those skipped comes last, so the caller learns the least need of all. It may also skip
+        members whose group is in `excluded`, to which the caller may add as it goes.
         """
-        first = self._stretches[0]
+        first = self._blocks[0]
         if self._unranked:
             if len(self._unranked) == 1 and not first.members:
-                return [*self._unranked]
+                return [*self._unranked]  # One alone needs no rank, as in churn at load 0.9.
             self._rank_all(rank)
-        return self._skipping(ceiling_mib, epoch, barred) if self._cuts else first.members
+        return self._skipping(ceiling_mib, excluded) if self._cuts else first.members
 
-    def _skipping(self, ceiling_mib: int, epoch: int, barred: set[object]) -> Iterator[Schedulable]:
+    def entries(self, rank: Rank) -> Iterator[tuple[str, object, object]]:
+        """For validation, each thing that is filed: its name, its value, and what that should be."""
+        ranked = [member for block in self._blocks for member in block.members]
+        yield "ranks", [key for block in self._blocks for key in block.ranks], sorted(map(rank, ranked))
+        for block in self._blocks if self._cuts else ():
+            if block.least_needy:
+                yield "least need in a block", block.least_needy.needs_mib, min(map(_NEED, block.members))
+        if self.groups is not None:
+            classes: dict[object, list[Any]] = {}
+            for member in ranked:
+                classes.setdefault(member.equivalence_class(), []).append(member.rank)
+            yield "ranks by class", self.groups.ranks, classes
+
+    def _skipping(self, ceiling_mib: int, excluded: set[object]) -> Iterator[Schedulable]:
         skipped: Schedulable | None = None
         which = steps = 0
-        while which < len(self._stretches):
-            stretch = self._stretches[which]
+        while which < len(self._blocks):
+            block = self._blocks[which]
             which += 1
-            modest = stretch.modest
-            if modest is None or modest.needs_mib < ceiling_mib or modest.epoch != epoch:
-                stretch.modest = None
-                yield from stretch.members
-                stretch.modest = _most_modest(stretch.members, epoch)
-                steps += len(stretch.members)
+            least_needy = block.least_needy
+            if least_needy is None or least_needy.needs_mib < ceiling_mib:
+                block.least_needy = None
+                yield from block.members
+                block.least_needy = min(block.members, key=_NEED)
+                steps += len(block.members)
                 # A leap costs a look at each group, so it is earned by as many steps.
-                if barred and which < len(self._stretches) and steps >= len(self._grouped().ranks):
-                    rank = self._grouped().next_rank(self._cuts[which - 1], barred)
-                    which, steps = len(self._stretches) if rank is None else bisect_right(self._cuts, rank), 0
-            elif skipped is None or modest.needs_mib < skipped.needs_mib:
-                skipped = modest
+                if excluded and which < len(self._blocks) and steps >= len(self._grouped().ranks):
+                    rank = self._grouped().next_rank(self._cuts[which - 1], excluded)
+                    which, steps = len(self._blocks) if rank is None else bisect_right(self._cuts, rank), 0
+            elif skipped is None or least_needy.needs_mib < skipped.needs_mib:
+                skipped = least_needy
         if skipped is not None:
             yield skipped
 
     def _grouped(self) -> _Groups:
         if self.groups is None:
             self.groups = _Groups()
-            for stretch in self._stretches:
-                for member in stretch.members:
+            for block in self._blocks:
+                for member in block.members:
                     self.groups.add(member)
         return self.groups
 
@@ -125,44 +142,33 @@ class Ranking:
         if self.groups is not None:
             self.groups.remove(member)
         which = bisect_right(self._cuts, member.rank) if self._cuts else 0
-        stretch = self._stretches[which]
-        at = bisect_left(stretch.ranks, member.rank)
-        del stretch.ranks[at], stretch.members[at]
+        block = self._blocks[which]
+        at = bisect_left(block.ranks, member.rank)
+        del block.ranks[at], block.members[at]
         member.rank = None
-        if stretch.modest is member:
-            stretch.modest = None
-        if not stretch.members and self._cuts:
-            del self._stretches[which], self._cuts[max(which - 1, 0)]
+        if block.least_needy is member:
+            block.least_needy = None
+        if not block.members and self._cuts:
+            del self._blocks[which], self._cuts[max(which - 1, 0)]
 
     def _rank_all(self, rank: Rank) -> None:
         for member in self._unranked:
             member.rank = key = rank(member)
             which = bisect_right(self._cuts, key) if self._cuts else 0
-            stretch = self._stretches[which]
-            at = bisect_left(stretch.ranks, key)
-            stretch.ranks.insert(at, key)
-            stretch.members.insert(at, member)
-            stretch.modest = None
+            block = self._blocks[which]
+            at = bisect_left(block.ranks, key)
+            block.ranks.insert(at, key)
+            block.members.insert(at, member)
+            block.least_needy = None
             if self.groups is not None:
                 self.groups.add(member)
-            if len(stretch.members) > _LONGEST_STRETCH:
+            if len(block.members) > _MAX_BLOCK:
                 self._halve(which)
         self._unranked.clear()
 
     def _halve(self, which: int) -> None:
-        stretch = self._stretches[which]
-        half = len(stretch.members) // 2
-        self._cuts.insert(which, stretch.ranks[half])
-        self._stretches.insert(which + 1, _Stretch(stretch.ranks[half:], stretch.members[half:]))
-        del stretch.ranks[half:], stretch.members[half:]
-
-
-def _most_modest(members: list[Schedulable], epoch: int) -> Schedulable | None:
-    """None if what one of them needs is not known."""
-    modest = members[0]
-    for member in members:
-        if member.epoch != epoch:
-            return None
-        if member.needs_mib < modest.needs_mib:
-            modest = member
-    return modest
+        block = self._blocks[which]
+        half = len(block.members) // 2
+        self._cuts.insert(which, block.ranks[half])
+        self._blocks.insert(which + 1, _Block(block.ranks[half:], block.members[half:]))
+        del block.ranks[half:], block.members[half:]

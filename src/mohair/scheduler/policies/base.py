@@ -25,7 +25,7 @@ class Limit(NamedTuple):
 
 
 class Policy(ABC):
-    """The defaults are those of a policy without limits. The switches are the ways Hadoop's three differ."""
+    """A scheduling policy, by default without limits. The switches are the ways in which Hadoop's three differ."""
 
     name: str
     # An ask that is over a queue's maximum stops the rest of the leaf, and keeps the room from later queues.
@@ -34,18 +34,18 @@ class Policy(ABC):
     keeps_priority_order = True
     # Containers go to one node after another, rather than filling each.
     spreads = True
-    # Whether nodes are held at all, whether that counts towards use, and whether a full node may be held.
-    ever_holds = False
-    charges_holds = False
-    holds_full_hosts = False
-    # A large ask takes a turn, as a gang does, instead of holding a node.
-    gives_lone_turns = False
+    # Whether nodes are reserved at all, whether that counts towards use, and whether a full node may be reserved.
+    reserves_nodes = False
+    charges_reservations = False
+    reserves_full_nodes = False
+    # An ask that finds no node gets a starvation reservation: room is kept for it as for a gang.
+    reserves_for_starving = False
     has_labels = False
     has_priorities = False
     # Whether a leaf is known by the last part of its path, and whether a move must stay within its limits.
     has_short_names = False
     limits_moves = False
-    # Whether what a queue asks for, and not only what it uses, bears on its place in the order or its likeness.
+    # Whether what a queue asks for, and not only what it uses, bears on its place in the order or on its class.
     ranks_by_pending = False
     # Rounding may take a worker over its queue's maximum allocation.
     rounds_past_queue_maximum = False
@@ -58,8 +58,6 @@ class Policy(ABC):
         self.tree = tree
         self.root = root
         self.user_max_running: dict[str | None, int] = {}
-        # Set when a refusal depended on the cluster's free room, so that any release may lift it.
-        self.unsteady = False
 
     @abstractmethod
     def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
@@ -68,11 +66,11 @@ class Policy(ABC):
         It changes nothing, and raises `QueueRefusedError` if no queue will do.
         """
 
-    def regrow(self, path: str) -> None:
+    def recreate_queue(self, path: str) -> None:
         """Add to `root` a leaf that a rule created under the last queue file, if it still may."""
 
     def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
-        """Raises if the queue does not take one more. `allowed` is the verdict of its ACLs."""
+        """Raise if the queue does not take one more application. `allowed` is whether its ACLs admit the user."""
 
     def priority(self, queue: Queue, asked: int | None) -> int:
         return 0
@@ -84,57 +82,61 @@ class Policy(ABC):
         return False
 
     @abstractmethod
-    def refigure(self, partition: Partition) -> None:
-        """Set the bounds and `ranks_by_use` of every share, after the nodes or the queues changed."""
+    def recompute_limits(self, partition: Partition) -> None:
+        """Set the bounds and `ranks_by_use` of every queue, after the nodes or the queues have changed."""
 
     def running_changed(self, queue: Queue) -> None:
-        """An application in this leaf began or ceased to count as running."""
+        """Note that an application in this leaf began or ceased to count as running."""
 
     @abstractmethod
-    def rank_app_partition(self, app_partition: AppPartition) -> Any:
-        """Lower goes first. It may depend on what `refigure` sets, and where that says so on the seat's own use."""
+    def rank_app(self, app_part: AppPartition) -> Any:
+        """An application's key in its leaf's order, where lower goes first.
 
-    def rank_share(self, share: QueuePartition) -> Any:
-        return share.queue.order
+        It may depend on what `recompute_limits` sets, and where `ranks_by_use` says so on the application's own use.
+        """
+
+    def rank_queue(self, queue: QueuePartition) -> Any:
+        """A queue's key among its siblings, on the same terms as `rank_app`."""
+        return queue.queue.order
 
     def admission_limit(self, app: SchedulerApp) -> Limit | None:
         """A limit on masters that is tested before the application may ask for anything."""
         return None
 
-    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
+    def master_limit(self, app_part: AppPartition, size: Resource) -> Limit | None:
         """A limit on masters that is tested as the master is placed."""
         return None
 
-    def user_limit(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Limit | None:
+    def user_limit(self, app_part: AppPartition, extra: Resource = NOTHING) -> Limit | None:
         """The user's limit, if it would let them have no more once they had `extra`."""
         return None
 
-    def surely_allowed(self, app_partition: AppPartition, size: Resource) -> int:
-        """How many of this size it could take, one after another, before `user_limit` need be asked."""
+    def count_within_user_limit(self, app_part: AppPartition, size: Resource) -> int:
+        """How many of this size an application could take in a row before `user_limit` need be asked."""
         return AMPLE
 
-    def user_ceiling(self, app_partition: AppPartition) -> Limit | None:
+    def user_ceiling(self, app_part: AppPartition) -> Limit | None:
         """The highest that the user's limit can ever be."""
         return None
 
-    def may_hold(self, demand: PendingAsk) -> bool:
-        """Whether one more node may be held for it."""
+    def may_reserve(self, ask: PendingAsk) -> bool:
+        """Whether one more node may be reserved for the ask."""
         return False
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
-        """How long an ask waits for a host that it names before it takes its rack, and before any."""
+        """How long an ask waits for a node that it names before it takes its rack, and before it takes any."""
         return 0, 0
 
-    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
+    def is_owed(self, queue: QueuePartition, extra: Resource = NOTHING) -> bool:
         """Whether the leaf, even with `extra`, would be within what preemption defends."""
         return False
 
-    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
+    def preemption_hint(self, queue: QueuePartition, size: Resource) -> str:
         """Words to follow "It starts when enough is freed"."""
-        return ", or preemption makes room" * self.is_owed(share, size)
+        return ", or preemption makes room" if self.is_owed(queue, size) else ""
 
     def victims(self, now_ms: int) -> Iterable[Assignment]:
-        """The containers and holds that should make way, as things stand."""
+        """The containers and node reservations that should make way, as things stand."""
         return ()
 
     def shift_time(self, by_ms: int) -> None:
@@ -144,18 +146,20 @@ class Policy(ABC):
         """Whether the last round left a timeout running, after which it may choose victims."""
         return False
 
-    def headroom(self, app_partition: AppPartition) -> Resource:
-        return excess(app_partition.leaf.partition.nodes.capacity, app_partition.leaf.ancestry[-1].used)
+    def headroom(self, app_part: AppPartition) -> Resource:
+        """How much more the application could have, as its master is told."""
+        return excess(app_part.leaf.partition.nodes.capacity, app_part.leaf.ancestry[-1].used)
 
-    def entitlement(self, share: QueuePartition) -> Resource:
-        """What reports call its guarantee."""
-        return share.guarantee
+    def entitlement(self, queue: QueuePartition) -> Resource:
+        """What reports call a queue's guarantee."""
+        return queue.guarantee
 
-    def steady_share(self, share: QueuePartition) -> Resource:
-        """What it gets when every queue is busy."""
-        return share.guarantee
+    def steady_share(self, queue: QueuePartition) -> Resource:
+        """What a queue gets when every queue is busy."""
+        return queue.guarantee
 
-    def maximum_setting(self, share: QueuePartition) -> str:
+    def maximum_setting(self, queue: QueuePartition) -> str:
+        """The name of the setting that makes a queue's maximum."""
         return ""
 
     def running_setting(self, queue: Queue | None, user: str) -> str:

@@ -11,10 +11,10 @@ from mohair.scheduler.tree import Tree
 
 
 class Fifo(Policy):
-    """A later ask that fits passes an earlier one that does not.
+    """First in, first out, but a later ask that fits passes an earlier one that does not.
 
-    Hadoop's takes any queue name and has no limits. The default also spreads a job over the nodes, keeps
-    masters to their share, and stops newcomers from starving a large ask.
+    Hadoop's takes any queue name and has no limits. The default also spreads a job over the nodes, keeps masters to
+    their share, and stops newcomers from starving a large ask.
     """
 
     name = "FifoScheduler"
@@ -23,9 +23,9 @@ class Fifo(Policy):
     def __init__(self, settings: SchedulerSettings, tree: Tree) -> None:
         self._leaf = QueueSpec(path=f"root.{settings.queue or 'default'}")
         super().__init__(settings, tree, QueueSpec(path="root", leaf=False, children=(self._leaf,)))
-        self.spreads = self.gives_lone_turns = settings.queue is not None
-        # The order is fixed, but a seat's likeness follows what it asks for and uses, and is noted as it is ranked.
-        self.ranks_by_pending = self.gives_lone_turns
+        self.spreads = self.reserves_for_starving = settings.queue is not None
+        # The order is fixed, but an application's class follows what it asks for and uses, and is noted with its rank.
+        self.ranks_by_pending = self.reserves_for_starving
 
     def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
         if self.settings.queue and applicant.queue not in (self._leaf.name, self._leaf.path):
@@ -35,21 +35,22 @@ class Fifo(Policy):
             )
         return self._leaf.path, self.root
 
-    def refigure(self, partition: Partition) -> None:
-        for share in self.tree.queue_partitions(partition.label):
-            share.guarantee = share.maximum = partition.nodes.capacity
-            share.max_mib = share.max_vcores = AMPLE  # Only the nodes limit it, whatever policy came before.
-            share.ranks_by_use = self.gives_lone_turns and share.queue.spec.leaf
+    def recompute_limits(self, partition: Partition) -> None:
+        for queue in self.tree.queue_partitions(partition.label):
+            queue.guarantee = queue.maximum = partition.nodes.capacity
+            queue.max_mib = queue.max_vcores = AMPLE  # Only the nodes limit it, whatever policy came before.
+            queue.is_capped = False
+            queue.ranks_by_use = self.reserves_for_starving and queue.spec.leaf
 
-    def rank_app_partition(self, app_partition: AppPartition) -> int:
-        return app_partition.app.serial
+    def rank_app(self, app_part: AppPartition) -> int:
+        return app_part.app.serial
 
-    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
-        share, fraction = app_partition.leaf, self.settings.master_share
+    def master_limit(self, app_part: AppPartition, size: Resource) -> Limit | None:
+        queue, fraction = app_part.leaf, self.settings.master_share
         # The first master is exempt, or a small cluster would let nothing start.
-        if fraction >= 1 or share.masters == NOTHING:
+        if fraction >= 1 or queue.masters == NOTHING:
             return None
-        limit = share.maximum.scaled(fraction)
-        if self.tree.sizing.fits(share.masters + size, limit):
+        limit = queue.maximum.scaled(fraction)
+        if self.tree.sizing.fits(queue.masters + size, limit):
             return None
-        return Limit("the default scheduler's share for masters", f"{fraction:g}", limit, share.masters)
+        return Limit("the default scheduler's share for masters", f"{fraction:g}", limit, queue.masters)

@@ -30,7 +30,7 @@ _NO_PORTION = Portion("absolute", 0)
 
 
 class Amounts(Struct, frozen=True, kw_only=True):
-    """The capacities are fractions of the parent, and the absolute ones are fractions of the partition."""
+    """A queue's part of a partition. The capacities are fractions of its parent, the absolute ones of the whole."""
 
     guarantee: Resource = NOTHING
     maximum: Resource = NOTHING
@@ -44,8 +44,8 @@ class Amounts(Struct, frozen=True, kw_only=True):
 def divide(settings: SchedulerSettings, root: CapacityQueue, label: str, total: Resource) -> dict[str, Amounts]:
     """Every queue's part of the partition `label`, which holds `total`."""
     assert isinstance(settings.queues, CapacitySettings)
-    partition = _Partition(label, total, settings.counts_vcores)
-    share_out = partition.by_one_form if settings.queues.legacy_mode else partition.by_vectors
+    divider = _Divider(label, total, settings.counts_vcores)
+    share_out = divider.by_one_form if settings.queues.legacy_mode else divider.by_vectors
     most = fraction(root.quotas[label].maximum_percent) if label in root.quotas else 1
     top = Amounts(guarantee=total, maximum=total, capacity=1, absolute_capacity=1)
     found = {root.path: replace(top, maximum_capacity=most, absolute_maximum_capacity=max(most, 0))}
@@ -83,12 +83,12 @@ def application_limits(settings: SchedulerSettings, leaf: CapacityQueue, amounts
 
 def master_limit(settings: SchedulerSettings, amounts: Amounts, current_limit: Resource) -> Resource:
     """What a leaf's masters may hold. Hadoop's `current_limit` is NOTHING under a label."""
-    guarantee, share, steps = amounts.guarantee, min(max(amounts.master_share, -1e6), 1e6), as_amounts(settings.minimum)
+    guarantee, queue, steps = amounts.guarantee, min(max(amounts.master_share, -1e6), 1e6), as_amounts(settings.minimum)
     dominant = settings.counts_vcores
     borrows = guarantee.fits_in(current_limit) if dominant else guarantee.memory_mib <= current_limit.memory_mib
     limit = {}
     for name, amount in as_amounts(current_limit if borrows else guarantee).items():
-        whole = math.ceil(f32(amount * share)) if dominant else int(amount * share + 0.5)
+        whole = math.ceil(f32(amount * queue)) if dominant else int(amount * queue + 0.5)
         limit[name] = whole + -whole % (steps.get(name) or 1)
     return as_resource(limit)
 
@@ -97,8 +97,8 @@ def _scaled(amount: Resource, scale: Callable[[str, int], float]) -> Resource:
     return as_resource({name: int(scale(name, value)) for name, value in as_amounts(amount).items()})
 
 
-class _Partition:
-    """Each way of sharing out yields the children that have a capacity under the label."""
+class _Divider:
+    """Divides a parent's amounts. Each way of doing so yields the children that have a capacity under the label."""
 
     def __init__(self, label: str, total: Resource, dominant: bool) -> None:
         self._label = label
@@ -106,7 +106,7 @@ class _Partition:
         self._dominant = dominant
 
     def by_one_form(self, parent: CapacityQueue, above: Amounts) -> Iterator[tuple[str, Amounts]]:
-        """Hadoop's legacy mode, in which siblings all have percentages, all weights or all amounts."""
+        """Divide as in Hadoop's legacy mode, in which siblings all have percentages, all weights or all amounts."""
         quotas = self._quotas(parent)
         if parent.creation and not parent.creation.flexible:
             quotas = dict(self._while_room_lasts(quotas, above))
@@ -116,7 +116,7 @@ class _Partition:
         there, asked = as_amounts(above.guarantee), as_amounts(wanted)
         ratios = {name: f32(f32(there.get(name, 0)) / f32(asked[name])) for name in asked if short and asked[name]}
         own = parent.quotas.get(self._label)
-        ceiling = (own and own.most) or above.maximum
+        ceiling = own.most if own and own.most else above.maximum
         for path, quota in quotas.items():
             if quota.least is not None:
                 least = _scaled(quota.least, lambda name, n: f32(f32(n) * ratios[name]) if name in ratios else n)
@@ -127,6 +127,7 @@ class _Partition:
                 yield path, self._from_fractions(capacity, fraction(quota.maximum_percent), above)
 
     def by_vectors(self, parent: CapacityQueue, above: Amounts) -> Iterator[tuple[str, Amounts]]:
+        """Divide each resource by itself, where a queue may have an amount of one and a weight of another."""
         quotas = {path: quota for path, quota in self._quotas(parent).items() if quota.vector}
         least: dict[str, dict[str, int]] = {path: {} for path in quotas}
         most: dict[str, dict[str, int]] = {path: {} for path in quotas}
@@ -150,12 +151,12 @@ class _Partition:
         return {child.path: child.quotas[self._label] for child in parent.children if self._label in child.quotas}
 
     def _while_room_lasts(self, quotas: dict[str, Quota], above: Amounts) -> Iterator[tuple[str, Quota]]:
-        """A leaf from the older kind of template has all that it says, or no guarantee."""
+        """The quotas of leaves from the older kind of template, which have all that it says or no guarantee."""
         taken = 0.0
         for path, quota in quotas.items():
             part = self._ratio(quota.least, above.guarantee) if quota.least else quota.percent / 100
             if taken + part > 1.0001:
-                yield path, replace(quota, percent=0, least=quota.least and NOTHING)
+                yield path, replace(quota, percent=0, least=NOTHING if quota.least else None)
             else:
                 taken += part
                 yield path, quota

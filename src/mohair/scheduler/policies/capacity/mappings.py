@@ -42,7 +42,7 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applican
         raise QueueRefusedError(f"{who} to unknown queue: {name}{known}") from None
 
 
-def regrow(settings: SchedulerSettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
+def recreate_queue(settings: SchedulerSettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
     """The tree with the leaf `path`, which an earlier tree had created; None if this one does not allow it."""
     assert isinstance(settings.queues, CapacitySettings)
     if queue := root.find(path):
@@ -63,7 +63,7 @@ def flaw_in(root: CapacityQueue, target: str) -> str | None:
         if fixed == len(parts):
             _leaf_path(root, target, create=True)
         elif fixed:
-            path = _rooted(root, ".".join(parts[:fixed]))
+            path = _from_root(root, ".".join(parts[:fixed]))
             queue = root.nearest(path)
             if queue.leaf:
                 return f"{queue.path} is a leaf, so nothing can go under it"
@@ -75,6 +75,10 @@ def flaw_in(root: CapacityQueue, target: str) -> str | None:
 
 
 def _named(root: CapacityQueue, name: str) -> CapacityQueue | None:
+    """The queue that a full path or a unique short name means.
+
+    Unlike `queue_names.resolve`, and as in Hadoop, `a` is ambiguous where there are `root.a` and `root.b.a`.
+    """
     if "." in name or name == ROOT:
         return root.find(name)
     found = root.by_short_name.get(name, [])
@@ -89,8 +93,8 @@ def _is_flexible(queue: CapacityQueue) -> bool:
     return queue.creation is not None and queue.creation.flexible
 
 
-def _rooted(root: CapacityQueue, name: str) -> str:
-    """A path may start from any queue whose name is unique."""
+def _from_root(root: CapacityQueue, name: str) -> str:
+    """The full path of one that starts from any queue whose name is unique."""
     first, dot, rest = name.partition(".")
     if not (start := _named(root, first)):
         raise _NoQueueError(
@@ -100,9 +104,10 @@ def _rooted(root: CapacityQueue, name: str) -> str:
 
 
 def _leaf_path(root: CapacityQueue, target: str, create: bool) -> str:
+    """The full path of a mapping's target. Raises unless that is a leaf, or may be created as one."""
     if "" in target.split("."):
         raise _NoQueueError("a part of the path is empty")
-    path = _rooted(root, target)
+    path = _from_root(root, target)
     queue = root.nearest(path)
     missing = path.count(".") - queue.path.count(".")
     if not missing and not queue.leaf:
@@ -113,6 +118,7 @@ def _leaf_path(root: CapacityQueue, target: str, create: bool) -> str:
 
 
 def _create(settings: CapacitySettings, root: CapacityQueue, path: str, for_mapping: bool) -> CapacityQueue:
+    """The tree with the leaf `path`, and any parents that it lacks, made from the templates."""
     parent = root.nearest(path)
     names = path[len(parent.path) + 1 :].split(".")
     if not path.startswith(f"{parent.path}.") or "" in names:
@@ -137,6 +143,7 @@ def _create(settings: CapacitySettings, root: CapacityQueue, path: str, for_mapp
 
 
 def _exceeds(parent: CapacityQueue, template: CapacityQueue) -> bool:
+    """Whether one more queue from the template would take the children over their parent's guarantee."""
     count, each, whole = len(parent.children) + 1, template.quotas[NO_LABEL], parent.quotas[NO_LABEL].least
     if each.least and whole:
         return count * each.least.memory_mib > whole.memory_mib
@@ -148,6 +155,8 @@ def _clean(name: str) -> str:
 
 
 class _Mapper:
+    """Applies the mappings to one application."""
+
     def __init__(self, root: CapacityQueue, applicant: Applicant) -> None:
         self._root = root
         self._applicant = applicant
@@ -161,6 +170,7 @@ class _Mapper:
             self._values["%primary_group"] = _clean(applicant.groups[0])
 
     def first_of(self, mappings: tuple[QueueMapping, ...]) -> str | None:
+        """The path that the first mapping to decide gives, or None if none does. Raises if that one rejects."""
         for mapping in filter(self._matches, mappings):
             if mapping.action == "set-default":
                 self._values["%default"] = self._in_text(mapping.target)

@@ -29,27 +29,27 @@ PREFIX = "yarn.scheduler.capacity."
 
 
 class Figures:
-    """A share's."""
+    """What Capacity works out for one queue in one partition, whenever the limits are recomputed."""
 
     def __init__(self, amounts: Amounts, guaranteed_share: float) -> None:
         self.amounts = amounts
         self.guaranteed_share = guaranteed_share
         self.priority = 0  # Zero unless its parent orders by it.
-        self.base = NOTHING  # Its guarantee, or the least container if that is more.
+        self.base = NOTHING  # Its guarantee, or the smallest container if that is more.
         self.user_cap = NOTHING  # What user-limit-factor allows.
         self.assured = NOTHING  # What any one user may have, however many others there are.
         self.ceiling = NOTHING  # The cap, rounded up.
 
 
-def spec_of(queue: Queue) -> CapacityQueue:
+def spec_of(queue: Queue | QueuePartition) -> CapacityQueue:
     return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
 
 
 class Capacity(Policy):
     name = "CapacityScheduler"
     blocks_in_order = True
-    ever_holds = True
-    charges_holds = True
+    reserves_nodes = True
+    charges_reservations = True
     has_labels = True
     has_priorities = True
     has_short_names = True
@@ -68,20 +68,20 @@ class Capacity(Policy):
     def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
         return mappings.choose(self.settings, self.root, applicant)
 
-    def regrow(self, path: str) -> None:
-        self.root = mappings.regrow(self.settings, self.root, path) or self.root
+    def recreate_queue(self, path: str) -> None:
+        self.root = mappings.recreate_queue(self.settings, self.root, path) or self.root
 
     def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
         path, user = queue.spec.path, applicant.user
         for label in spec_of(queue).quotas.keys() - self._amounts.keys():  # Labels that no node has yet.
             self._amounts[label] = amounts.divide(self.settings, self.root, label, NOTHING)
         under_labels = [divided[path] for divided in self._amounts.values()]
-        most, most_each = amounts.application_limits(self.settings, spec_of(queue), under_labels)
+        max_apps, max_each = amounts.application_limits(self.settings, spec_of(queue), under_labels)
         if queue.spec.stopped:
             why = "is STOPPED"
-        elif queue.applications >= most:
+        elif queue.applications >= max_apps:
             why = f"already has {queue.applications} applications, the most that its maximum-applications allows"
-        elif queue.by_user[user] >= most_each:
+        elif queue.by_user[user] >= max_each:
             why = f"already has {queue.by_user[user]} applications from user {user}, the most that one user may have"
         else:
             return
@@ -97,203 +97,208 @@ class Capacity(Policy):
     def may_use_label(self, queue: Queue, label: str) -> bool:
         return not spec_of(queue).labels.isdisjoint((label, ANY_LABEL))
 
-    def refigure(self, partition: Partition) -> None:
+    def recompute_limits(self, partition: Partition) -> None:
         total, sizing = partition.nodes.capacity, self.tree.sizing
         if partition.label == NO_LABEL:  # It comes first, and the others follow.
             self._amounts.clear()
         divided = self._amounts[partition.label] = amounts.divide(self.settings, self.root, partition.label, total)
-        for share in self.tree.queue_partitions(partition.label):
-            own = divided[share.queue.spec.path]
-            share.set_bounds(own.guarantee, own.maximum, sizing.counts_vcores)
-            share.ranks_by_use = not share.queue.spec.leaf or spec_of(share.queue).ordering == "fair"
-            share.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
-            if share.parent and spec_of(share.parent.queue).ordering == "priority-utilization":
-                figures.priority = spec_of(share.queue).priority
-            if share.queue.spec.leaf:
-                figures.base = self._greater(share, own.guarantee, sizing.minimum)
-                figures.user_cap = self._user_cap(share)
+        for queue in self.tree.queue_partitions(partition.label):
+            own = divided[queue.spec.path]
+            queue.set_bounds(own.guarantee, own.maximum, sizing.counts_vcores, is_capped=True)
+            queue.ranks_by_use = not queue.spec.leaf or spec_of(queue).ordering == "fair"
+            queue.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
+            if queue.parent and spec_of(queue.parent).ordering == "priority-utilization":
+                figures.priority = spec_of(queue).priority
+            if queue.spec.leaf:
+                figures.base = self._greater(queue, own.guarantee, sizing.minimum)
+                figures.user_cap = self._user_cap(queue)
                 figures.assured = figures.ceiling = self._rounded_up(figures.user_cap)
-                if spec_of(share.queue).user_limit_percent < 100:
-                    figures.assured = self._user_share(share, NOTHING, NOTHING, math.inf)
+                if spec_of(queue).user_limit_percent < 100:
+                    figures.assured = self._user_share(queue, NOTHING, NOTHING, math.inf)
 
-    def rank_share(self, share: QueuePartition) -> Any:
-        """The least of its guarantee in use goes first, then the larger guarantee."""
-        figures: Figures = share.figures
-        queue, total = share.queue, share.partition.nodes.capacity
-        if not share.guarantee.memory_mib:
-            return 2, 0, share.mib, 0, queue.order
+    def rank_queue(self, queue: QueuePartition) -> Any:
+        """The queue with the least of its guarantee in use goes first, then the one with the larger guarantee."""
+        figures: Figures = queue.figures
+        order, total = queue.queue.order, queue.partition.nodes.capacity
+        if not queue.guarantee.memory_mib:
+            return 2, 0, queue.mib, 0, order
         if not self.settings.counts_vcores:
-            ratio = share.mib / share.guarantee.memory_mib
-        elif share.named is not NOTHING:
-            ratio = round(self.tree.sizing.shares(share.used, total)[0] / figures.guaranteed_share, 7)
+            ratio = queue.mib / queue.guarantee.memory_mib
+        elif queue.named is not NOTHING:
+            ratio = round(self.tree.sizing.shares(queue.used, total)[0] / figures.guaranteed_share, 7)
         else:
-            ratio = max(share.mib / total.memory_mib, share.vcores / total.vcores) / figures.guaranteed_share
+            ratio = max(queue.mib / total.memory_mib, queue.vcores / total.vcores) / figures.guaranteed_share
             ratio = int(ratio * 1e7 + 0.5) / 1e7  # Hadoop's 32-bit floats see ties that ours would not.
-        return ratio >= 1, -figures.priority, ratio, -figures.guaranteed_share, queue.order
+        return ratio >= 1, -figures.priority, ratio, -figures.guaranteed_share, order
 
-    def rank_app_partition(self, app_partition: AppPartition) -> Any:
-        app = app_partition.app
-        return app_partition.mib if app_partition.leaf.ranks_by_use else -app.priority, app.serial
+    def rank_app(self, app_part: AppPartition) -> Any:
+        app = app_part.app
+        return app_part.mib if app_part.leaf.ranks_by_use else -app.priority, app.serial
 
     def admission_limit(self, app: SchedulerApp) -> Limit | None:
-        app_partition, sizing = app.partitions[app.master_label], self.tree.sizing
-        share, size, spec = app_partition.leaf, app.master_size or NOTHING, spec_of(app.queue)
-        if share.admitted_masters == NOTHING:
+        app_part, sizing = app.partitions[app.master_label], self.tree.sizing
+        queue, size, spec = app_part.leaf, app.master_size or NOTHING, spec_of(app.queue)
+        if queue.admitted_masters == NOTHING:
             return None
-        own: Amounts = share.figures.amounts
+        own: Amounts = queue.figures.amounts
         setting = f"{PREFIX}{spec.path}.maximum-am-resource-percent"
-        current = self.current_limit(share) if share.partition.label == NO_LABEL else NOTHING
+        current = self.current_limit(queue) if queue.partition.label == NO_LABEL else NOTHING
         limit = amounts.master_limit(self.settings, own, current)
-        if not sizing.fits(share.admitted_masters + size, limit):
-            return Limit(setting, f"{own.master_share:g}", limit, share.admitted_masters)
+        if not sizing.fits(queue.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, queue.admitted_masters)
         fraction = own.master_share
         if spec.user_limit_factor != -1:
-            active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in share.users.values())
+            active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in queue.users.values())
             part = max(spec.user_limit_percent / 100, 1 / max(active, 1)) * spec.user_weights.get(app.user, 1)
             fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
-        limit = self._lesser(share, self._rounded_up(share.guarantee.scaled(fraction, math.ceil)), limit)
-        if not sizing.fits(app_partition.user.admitted_masters + size, limit):
-            return Limit(setting, f"{own.master_share:g}", limit, app_partition.user.admitted_masters, per_user=True)
+        limit = self._lesser(queue, self._rounded_up(queue.guarantee.scaled(fraction, math.ceil)), limit)
+        if not sizing.fits(app_part.user.admitted_masters + size, limit):
+            return Limit(setting, f"{own.master_share:g}", limit, app_part.user.admitted_masters, per_user=True)
         return None
 
-    def user_limit(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Limit | None:
-        share, user = app_partition.leaf, app_partition.user
-        if not spec_of(share.queue).user_weights and self._plainly_within(share, user, extra):
+    def user_limit(self, app_part: AppPartition, extra: Resource = NOTHING) -> Limit | None:
+        queue, user = app_part.leaf, app_part.user
+        if not spec_of(queue).user_weights and self._plainly_within(queue, user, extra):
             return None
-        limit = self.limit_for_user(app_partition, extra)
-        if not self._is_less(share, limit, user.used + extra):
+        limit = self.limit_for_user(app_part, extra)
+        if not self._is_less(queue, limit, user.used + extra):
             return None
-        if limit == self._weighted(app_partition, share.figures.ceiling):
-            return Limit(*self._factor_setting(share), limit, user.used, per_user=True)
-        setting = f"{PREFIX}{share.queue.spec.path}.minimum-user-limit-percent"
-        return Limit(setting, f"{spec_of(share.queue).user_limit_percent:g}", limit, user.used, per_user=True)
+        if limit == self._weighted(app_part, queue.figures.ceiling):
+            return Limit(*self._factor_setting(queue), limit, user.used, per_user=True)
+        setting = f"{PREFIX}{queue.spec.path}.minimum-user-limit-percent"
+        return Limit(setting, f"{spec_of(queue).user_limit_percent:g}", limit, user.used, per_user=True)
 
-    def surely_allowed(self, app_partition: AppPartition, size: Resource) -> int:
-        figures: Figures = app_partition.leaf.figures
-        user, assured = app_partition.user, figures.assured
-        if spec_of(app_partition.leaf.queue).user_weights or user.named is not NOTHING:
+    def count_within_user_limit(self, app_part: AppPartition, size: Resource) -> int:
+        figures: Figures = app_part.leaf.figures
+        user, assured = app_part.user, figures.assured
+        if spec_of(app_part.leaf).user_weights or user.named is not NOTHING:
             return 0
         count = (assured.memory_mib - user.mib) // size.memory_mib
         return (
             min(count, (assured.vcores - user.vcores) // (size.vcores or 1)) if self.settings.counts_vcores else count
         )
 
-    def user_ceiling(self, app_partition: AppPartition) -> Limit:
-        share, total = app_partition.leaf, app_partition.leaf.partition.nodes.capacity
-        ceiling = self._weighted(app_partition, share.figures.ceiling)
+    def user_ceiling(self, app_part: AppPartition) -> Limit:
+        queue, total = app_part.leaf, app_part.leaf.partition.nodes.capacity
+        ceiling = self._weighted(app_part, queue.figures.ceiling)
         if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
             ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
         else:
             ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
-        return Limit(*self._factor_setting(share), ceiling, NOTHING, per_user=True)
+        return Limit(*self._factor_setting(queue), ceiling, NOTHING, per_user=True)
 
-    def limit_for_user(self, app_partition: AppPartition, extra: Resource = NOTHING) -> Resource:
-        share, weights = app_partition.leaf, spec_of(app_partition.leaf.queue).user_weights
+    def limit_for_user(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
+        """What the application's user may have in its leaf, given who else is active there and `extra` more use."""
+        queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
         # A master that is kept back counts as an unmet ask, if its user has another application there.
-        active = [user for user in share.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
+        active = [user for user in queue.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
         in_use, weight = extra, 0.0
-        for user in active or [app_partition.user]:
+        for user in active or [app_part.user]:
             in_use += user.used
             weight += weights.get(user.name, 1.0)
-        return self._weighted(app_partition, self._user_share(share, share.used + extra, in_use, weight or 1))
+        return self._weighted(app_part, self._user_share(queue, queue.used + extra, in_use, weight or 1))
 
-    def current_limit(self, share: QueuePartition) -> Resource:
+    def current_limit(self, queue: QueuePartition) -> Resource:
         """The queue's maximum, cut to what its ancestors have left after the use of others."""
-        limit, used = share.maximum, share.used
-        for above in share.ancestry[1:]:
+        limit, used = queue.maximum, queue.used
+        for above in queue.ancestry[1:]:
             limit = lesser(limit, above.maximum - above.used + used)
         return self._rounded_down(excess(limit, NOTHING))
 
-    def may_hold(self, demand: PendingAsk) -> bool:
+    def may_reserve(self, ask: PendingAsk) -> bool:
         return True
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
         rack = max(self._own.node_locality_delay, 0)
         anywhere = rack + max(self._own.rack_locality_additional_delay, 0)
-        return min(rack * HEARTBEAT_MS // node_count, HEARTBEAT_MS), min(
-            anywhere * HEARTBEAT_MS // node_count, HEARTBEAT_MS
-        )
+        rack_ms, anywhere_ms = (min(missed * HEARTBEAT_MS // node_count, HEARTBEAT_MS) for missed in (rack, anywhere))
+        return rack_ms, anywhere_ms
 
-    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
-        wanted = share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
-        return bool(self._own.preemption) and self.tree.sizing.fits(wanted, share.guarantee)
+    def is_owed(self, queue: QueuePartition, extra: Resource = NOTHING) -> bool:
+        wanted = queue.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+        return bool(self._own.preemption) and self.tree.sizing.fits(wanted, queue.guarantee)
 
-    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
-        sizing, total = self.tree.sizing, share.partition.nodes.capacity
+    def preemption_hint(self, queue: QueuePartition, size: Resource) -> str:
+        sizing, total = self.tree.sizing, queue.partition.nodes.capacity
         if self._own.preemption and not sizing.fits(sizing.minimum, total.scaled(self._own.preemption.per_round)):
             return "; preemption cannot help, since total_preemption_per_round comes to less than one container"
-        return super().preemption_hint(share, size)
+        return super().preemption_hint(queue, size)
 
     def victims(self, now_ms: int) -> Iterable[Assignment]:
-        for partition in self.tree.partitions.values() if self._own.preemption else ():
-            assert self._own.preemption
-            yield from preemption.victims(self.tree.root.partitions[partition.label], self._own.preemption, self)
+        if self._own.preemption:
+            for root in self.tree.root.partitions.values():
+                yield from preemption.victims(root, self._own.preemption, self, self.limit_for_user)
 
-    def headroom(self, app_partition: AppPartition) -> Resource:
-        share = app_partition.leaf
+    def headroom(self, app_part: AppPartition) -> Resource:
+        queue = app_part.leaf
         room = lesser(
-            excess(self.limit_for_user(app_partition), app_partition.user.used),
-            excess(self.current_limit(share), share.used),
+            excess(self.limit_for_user(app_part), app_part.user.used), excess(self.current_limit(queue), queue.used)
         )
-        return lesser(self._rounded_down(room), super().headroom(app_partition))
+        return lesser(self._rounded_down(room), super().headroom(app_part))
 
-    def maximum_setting(self, share: QueuePartition) -> str:
-        label = share.partition.label
+    def maximum_setting(self, queue: QueuePartition) -> str:
+        label = queue.partition.label
         under_label = f"accessible-node-labels.{label}." if label else ""
-        return f"{PREFIX}{share.queue.spec.path}.{under_label}maximum-capacity"
+        return f"{PREFIX}{queue.spec.path}.{under_label}maximum-capacity"
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
 
-    def _plainly_within(self, share: QueuePartition, user: User, extra: Resource) -> bool:
-        """In every resource, within what is assured, or else within the cap and the minimum percent of the use."""
-        figures: Figures = share.figures
+    def _plainly_within(self, queue: QueuePartition, user: User, extra: Resource) -> bool:
+        """Whether a user is clearly within their limit, without working it out. For churn.
+
+        That is so if each resource is within what is assured, or else within the cap and the minimum percent of the
+        use.
+        """
+        figures: Figures = queue.figures
         counts_vcores = self.settings.counts_vcores
         mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
         if counts_vcores and (user.named is not NOTHING or extra.named):
             return (user.used + extra).fits_in(figures.assured)
         if mib <= figures.assured.memory_mib and vcores <= figures.assured.vcores:
             return True
-        part = spec_of(share.queue).user_limit_percent / 100
+        part = spec_of(queue).user_limit_percent / 100
         return bool(
-            mib <= min((share.mib + extra.memory_mib) * part, figures.ceiling.memory_mib)
-            and (not vcores or vcores <= min((share.vcores + extra.vcores) * part, figures.ceiling.vcores))
+            mib <= min((queue.mib + extra.memory_mib) * part, figures.ceiling.memory_mib)
+            and (not vcores or vcores <= min((queue.vcores + extra.vcores) * part, figures.ceiling.vcores))
         )
 
-    def _factor_setting(self, share: QueuePartition) -> tuple[str, str]:
-        return f"{PREFIX}{share.queue.spec.path}.user-limit-factor", f"{spec_of(share.queue).user_limit_factor:g}"
+    def _factor_setting(self, queue: QueuePartition) -> tuple[str, str]:
+        return f"{PREFIX}{queue.spec.path}.user-limit-factor", f"{spec_of(queue).user_limit_factor:g}"
 
-    def _user_cap(self, share: QueuePartition) -> Resource:
-        factor = spec_of(share.queue).user_limit_factor
-        if factor == -1 or share.guarantee == NOTHING:
-            return self._rounded_down(share.maximum)
-        figures: Figures = share.figures
+    def _user_cap(self, queue: QueuePartition) -> Resource:
+        factor = spec_of(queue).user_limit_factor
+        if factor == -1 or queue.guarantee == NOTHING:
+            return self._rounded_down(queue.maximum)
+        figures: Figures = queue.figures
         return figures.base.scaled(f32(factor))
 
     def _user_share(
-        self, share: QueuePartition, queue_use: Resource, active_use: Resource, active_weight: float
+        self, queue: QueuePartition, queue_use: Resource, active_use: Resource, active_weight: float
     ) -> Resource:
-        """An equal part of what the active users have, at least the minimum percent, and at most the cap."""
-        figures: Figures = share.figures
-        least, percent = self.tree.sizing.minimum, spec_of(share.queue).user_limit_percent
-        current = figures.base if self._is_less(share, queue_use, figures.base) else queue_use + least
-        equal = active_use + least if active_weight == 1 else (active_use + least).scaled(1 / active_weight, math.ceil)
+        """A user's limit: an equal part of what the active have, at least the minimum percent, and at most the cap."""
+        figures: Figures = queue.figures
+        minimum, percent = self.tree.sizing.minimum, spec_of(queue).user_limit_percent
+        current = figures.base if self._is_less(queue, queue_use, figures.base) else queue_use + minimum
+        equal = (
+            active_use + minimum if active_weight == 1 else (active_use + minimum).scaled(1 / active_weight, math.ceil)
+        )
         floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
-        return self._rounded_up(self._lesser(share, self._greater(share, equal, floor), figures.user_cap))
+        return self._rounded_up(self._lesser(queue, self._greater(queue, equal, floor), figures.user_cap))
 
-    def _weighted(self, app_partition: AppPartition, limit: Resource) -> Resource:
-        weight = spec_of(app_partition.leaf.queue).user_weights.get(app_partition.user.name, 1)
+    def _weighted(self, app_part: AppPartition, limit: Resource) -> Resource:
+        weight = spec_of(app_part.leaf).user_weights.get(app_part.user.name, 1)
         return limit if weight == 1 else self._rounded_down(limit.scaled(weight))
 
-    def _is_less(self, share: QueuePartition, one: Resource, other: Resource) -> bool:
-        sizing, total = self.tree.sizing, share.partition.nodes.capacity
+    def _is_less(self, queue: QueuePartition, one: Resource, other: Resource) -> bool:
+        sizing, total = self.tree.sizing, queue.partition.nodes.capacity
         return sizing.shares(one, total) < sizing.shares(other, total)
 
-    def _greater(self, share: QueuePartition, one: Resource, other: Resource) -> Resource:
-        return other if self._is_less(share, one, other) else one
+    def _greater(self, queue: QueuePartition, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(queue, one, other) else one
 
-    def _lesser(self, share: QueuePartition, one: Resource, other: Resource) -> Resource:
-        return other if self._is_less(share, other, one) else one
+    def _lesser(self, queue: QueuePartition, one: Resource, other: Resource) -> Resource:
+        return other if self._is_less(queue, other, one) else one
 
     def _rounded_up(self, amount: Resource) -> Resource:
         step = self.tree.sizing.minimum

@@ -4,38 +4,33 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from operator import methodcaller
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from mohair.model.queues import CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource, excess, lesser
-from mohair.scheduler.preemption import (
-    for_gang,
-    is_behind_a_gang,
-    pending,
-    placements_by_app_partition,
-    size_together,
-    together,
-)
+from mohair.scheduler.policies.base import Policy
+from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, pending, size_together, together
 from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User
 
-if TYPE_CHECKING:
-    from mohair.scheduler.policies.capacity.policy import Capacity
+UserLimit = Callable[[AppPartition], Resource]
 
 
-def victims(root: QueuePartition, settings: CapacityPreemption, policy: "Capacity") -> Iterator[Assignment]:
+def victims(
+    root: QueuePartition, settings: CapacityPreemption, policy: Policy, user_limit: UserLimit
+) -> Iterator[Assignment]:
+    """The victims in one partition: those for a gang, or else a round's worth from the leaves over their ideal."""
     if not root.pending_mib:
         return
     sizing, total = policy.tree.sizing, root.partition.nodes.capacity
     if for_a_gang := _for_a_gang(root, policy):
         yield from for_a_gang
         return
-    wanted = {leaf: leaf.used + _pending(leaf, policy) for leaf in root.leaves()}
-    ideal = _Ideal(wanted)
+    wanted = {leaf: leaf.used + _pending(leaf, user_limit) for leaf in root.leaves()}
     kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
     if sizing.counts_vcores:
         kinds.append(lambda amount: amount.vcores)
     kinds += [methodcaller("get", name) for name, _ in total.named]
-    ideals = [ideal.divide(root, kind(total), kind) for kind in kinds]
+    ideals = [_ideal(root, kind(total), kind, wanted) for kind in kinds]
     over = {
         leaf: [max(kind(leaf.used) - each[leaf], 0) for kind, each in zip(kinds, ideals, strict=True)]
         for leaf in wanted
@@ -44,16 +39,16 @@ def victims(root: QueuePartition, settings: CapacityPreemption, policy: "Capacit
     budget = total.scaled(settings.per_round)
     over_mib = sum(amounts[0] for amounts in over.values())
     scale = min(budget.memory_mib / over_mib, 1) if over_mib else 1
-    by_app_partition = None
+    by_app = None
     for leaf, amounts in over.items():
         dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
         if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
             continue
-        owed = [math.ceil(int(amount * scale) * settings.pace) or bool(amount) for amount in amounts]
-        by_app_partition = by_app_partition or placements_by_app_partition(root.partition)
+        owed = [math.ceil(int(amount * scale) * settings.pace) or min(amount, 1) for amount in amounts]
+        by_app = by_app or assignments_by_app(root.partition)
         taken: set[Assignment] = set()
         masters = leaf.masters
-        for victim in _in_order(leaf, by_app_partition, policy):
+        for victim in _in_order(leaf, by_app, policy):
             size = size_together(victim)
             if victim in taken or not any(left > 0 and kind(size) for kind, left in zip(kinds, owed, strict=True)):
                 continue
@@ -75,8 +70,8 @@ def victims(root: QueuePartition, settings: CapacityPreemption, policy: "Capacit
             yield victim
 
 
-def _for_a_gang(root: QueuePartition, policy: "Capacity") -> list[Assignment]:
-    """For the first gang that is within its queue's guarantee, from queues that are over theirs."""
+def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
+    """The victims for the first gang that is within its queue's guarantee, from queues that are over theirs."""
     sizing, total = policy.tree.sizing, root.partition.nodes.capacity
 
     def may_take(candidate: Assignment, victims: list[Assignment]) -> bool:
@@ -84,87 +79,67 @@ def _for_a_gang(root: QueuePartition, policy: "Capacity") -> list[Assignment]:
         left = leaf.used - sum((victim.size for victim in victims if victim.app_partition.leaf is leaf), NOTHING)
         return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
-    for gang in filter(lambda gang: not is_behind_a_gang(gang.app_partition), root.partition.gangs):
+    for gang in filter(lambda gang: not is_behind_gang(gang.app_partition), root.partition.gangs):
         ceiling, wanted = policy.user_ceiling(gang.app_partition), gang.app_partition.user.used + gang.all_but_last
-        if policy.is_owed(gang.app_partition.leaf, gang.total) and sizing.fits(wanted, ceiling.limit):
+        if policy.is_owed(gang.app_partition.leaf, gang.total) and ceiling and sizing.fits(wanted, ceiling.limit):
             return for_gang(gang, may_take)
     return []
 
 
-def _preemptable(share: QueuePartition) -> bool:
-    return cast(CapacityQueue, share.queue.spec).preemptable
+def _preemptable(queue: QueuePartition) -> bool:
+    return cast(CapacityQueue, queue.spec).preemptable
 
 
-def _pending(leaf: QueuePartition, policy: "Capacity") -> Resource:
-    """What its users are waiting for, as far as their limits would let them have it."""
+def _pending(leaf: QueuePartition, user_limit: UserLimit) -> Resource:
+    """What a leaf's users are waiting for, as far as their limits would let them have it."""
     by_user: defaultdict[User, Resource] = defaultdict(Resource)
     limits: dict[User, Resource] = {}
-    for app_partition in leaf.waiting.members():
-        by_user[app_partition.user] += excess(pending(app_partition, NOTHING), app_partition.reserved)
-        limits[app_partition.user] = limits.get(app_partition.user) or policy.limit_for_user(app_partition)
+    for app_part in leaf.waiting.members():
+        by_user[app_part.user] += excess(pending(app_part, NOTHING), app_part.reserved)
+        limits[app_part.user] = limits.get(app_part.user) or user_limit(app_part)
     rooms = (lesser(excess(limits[user], user.used), asked) for user, asked in by_user.items())
     return sum(rooms, NOTHING)
 
 
-def _in_order(
-    leaf: QueuePartition, by_app_partition: dict[AppPartition, list[Assignment]], policy: "Capacity"
-) -> list[Assignment]:
-    """Borrowers of a label first and masters last; between them the last served, and gangs after the rest."""
+def _in_order(leaf: QueuePartition, by_app: dict[AppPartition, list[Assignment]], policy: Policy) -> list[Assignment]:
+    """A leaf's possible victims: borrowers of a label, then workers of the last served, then gangs, then masters."""
 
     def kind(victim: Assignment) -> int:
         if victim.node.reservation is victim:
             return 1
-        return (
-            0
-            if victim.app_partition is not victim.ask.app_partition
-            else 3
-            if victim.for_master
-            else 1 + (victim.gang is not None)
-        )
+        if victim.app_partition is not victim.ask.app_partition:
+            return 0
+        if victim.for_master:
+            return 3
+        return 1 if victim.gang is None else 2
 
     def within_application(victim: Assignment) -> tuple[bool, int, int]:
         return victim.node.reservation is not victim, -victim.key.priority, -victim.serial
 
-    app_partitions = sorted(leaf.apps, key=policy.rank_app_partition, reverse=True)
-    return sorted(
-        (
-            victim
-            for app_partition in app_partitions
-            for victim in sorted(by_app_partition[app_partition], key=within_application)
-        ),
-        key=kind,
-    )
+    app_parts = sorted(leaf.apps, key=policy.rank_app, reverse=True)
+    by_rank = [victim for app_part in app_parts for victim in sorted(by_app[app_part], key=within_application)]
+    return sorted(by_rank, key=kind)
 
 
-class _Ideal:
-    """Each queue's guarantee as far as it is wanted, then the spare in proportion to the guarantees."""
-
-    def __init__(self, wanted: dict[QueuePartition, Resource]) -> None:
-        self._wanted = wanted
-
-    def divide(
-        self, share: QueuePartition, amount: float, kind: Callable[[Resource], int]
-    ) -> dict[QueuePartition, float]:
-        if share.queue.spec.leaf:
-            return {share: amount}
-        children = share.children
-        most = {
-            child: min(sum(kind(self._wanted[leaf]) for leaf in child.leaves()), kind(child.maximum))
-            for child in children
+def _ideal(
+    queue: QueuePartition, amount: float, kind: Callable[[Resource], int], wanted: dict[QueuePartition, Resource]
+) -> dict[QueuePartition, float]:
+    """Each leaf's part of one resource: its guarantee as far as it is wanted, then the spare in proportion to that."""
+    if queue.spec.leaf:
+        return {queue: amount}
+    children = queue.children
+    most = {child: min(sum(kind(wanted[leaf]) for leaf in child.leaves()), kind(child.maximum)) for child in children}
+    given: dict[QueuePartition, float] = {}
+    for child in children:
+        safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
+        given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
+    spare = amount - sum(given.values())
+    for guaranteed in (True, False):
+        weights = {
+            c: kind(c.guarantee) or 1 for c in children if bool(kind(c.guarantee)) == guaranteed and given[c] < most[c]
         }
-        given: dict[QueuePartition, float] = {}
-        for child in children:
-            safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
-            given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
-        spare = amount - sum(given.values())
-        for guaranteed in (True, False):
-            weights = {
-                c: kind(c.guarantee) or 1
-                for c in children
-                if bool(kind(c.guarantee)) == guaranteed and given[c] < most[c]
-            }
-            spare = _level(given, most, weights, spare)
-        return {leaf: part for child in children for leaf, part in self.divide(child, given[child], kind).items()}
+        spare = _level(given, most, weights, spare)
+    return {leaf: part for child in children for leaf, part in _ideal(child, given[child], kind, wanted).items()}
 
 
 def _level(
@@ -178,12 +153,12 @@ def _level(
         return spare
 
     def at(level: float) -> dict[QueuePartition, float]:
-        return {share: max(given[share], min(level * weight, most[share])) for share, weight in weights.items()}
+        return {queue: max(given[queue], min(level * weight, most[queue])) for queue, weight in weights.items()}
 
-    before = sum(given[share] for share in weights)
-    low, high = 0.0, max(most[share] / weight for share, weight in weights.items())
+    before = sum(given[queue] for queue in weights)
+    low, high = 0.0, max(most[queue] / weight for queue, weight in weights.items())
     for _ in range(50):
         middle = (low + high) / 2
         low, high = (middle, high) if sum(at(middle).values()) - before <= spare else (low, middle)
-    given.update((share, round(amount, 3)) for share, amount in at(low).items())
-    return spare - (sum(given[share] for share in weights) - before)
+    given.update((queue, round(amount, 3)) for queue, amount in at(low).items())
+    return spare - (sum(given[queue] for queue in weights) - before)

@@ -1,4 +1,4 @@
-"""Hadoop's Fair scheduler. Grants follow an order; the shares feed only limits, holds and preemption."""
+"""Hadoop's Fair scheduler. Grants follow an order; the shares feed only limits, reservations and preemption."""
 
 import math
 from collections.abc import Iterable
@@ -11,33 +11,37 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.policies.fair import rules, shares
 from mohair.scheduler.policies.fair.preemption import Starvation
+from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import measure
-from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, Schedulable
+from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition
 from mohair.scheduler.tree import Tree
 
 
-def spec_of(queue: Queue) -> FairQueue:
+def spec_of(queue: Queue | QueuePartition) -> FairQueue:
     return queue.spec  # type: ignore[return-value]
 
 
 class Figures:
-    """What ranking needs to know of a share."""
+    """What ranking needs to know of a queue."""
 
-    def __init__(self, share: QueuePartition) -> None:
-        spec = spec_of(share.queue)
+    def __init__(self, queue: QueuePartition) -> None:
+        spec = spec_of(queue)
         self.path = spec.path
         self.weight = spec.weight
         self.has_minimum = spec.minimum != NOTHING
-        self.ranked_by_drf = share.parent is not None and spec_of(share.parent.queue).policy == "drf"
+        self.ranked_by_drf = queue.parent is not None and spec_of(queue.parent).policy == "drf"
         self.ranks_by_drf = spec.policy == "drf"
 
 
 class Fair(Policy):
-    """A share's `guarantee` is its minResources."""
+    """Hadoop's Fair scheduler. A queue's `guarantee` is its minResources.
+
+    Fair shares are kept until an application starts or stops running, which churn at load 1.2 needs.
+    """
 
     name = "FairScheduler"
-    ever_holds = True
-    holds_full_hosts = True
+    reserves_nodes = True
+    reserves_full_nodes = True
     limits_moves = True
     root: FairQueue
 
@@ -45,10 +49,10 @@ class Fair(Policy):
         super().__init__(settings, tree, own.root)
         self._own = own
         self._fair_shares: dict[Queue, Resource] = {}
-        self._app_partition_measures: dict[Queue, list[float]] = {}  # Of the share that each seat in the leaf has.
+        self._app_measures: dict[Queue, list[float]] = {}  # Of the share that each application in the leaf has.
         self._total = NOTHING
         self._total_mib = self._total_vcores = 1.0  # To divide by.
-        self._most_holds = 0
+        self._max_reservations = 0
         self.user_max_running = own.user_max_running_apps
         self.starvation = Starvation(self, own.preemption) if own.preemption else None
         if own.preemption:
@@ -58,8 +62,8 @@ class Fair(Policy):
     def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
         return rules.choose(self.settings, self.root, applicant)
 
-    def regrow(self, path: str) -> None:
-        self.root = rules.regrow(self.settings, self.root, path) or self.root
+    def recreate_queue(self, path: str) -> None:
+        self.root = rules.recreate_queue(self.settings, self.root, path) or self.root
 
     def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
         path = queue.spec.path
@@ -73,39 +77,41 @@ class Fair(Policy):
                 f"Cannot submit application {applicant.id} to queue {path}: its maxResources is zero", path
             )
 
-    def refigure(self, partition: Partition) -> None:
+    def recompute_limits(self, partition: Partition) -> None:
         total = partition.nodes.capacity
         if partition.label == NO_LABEL:  # Any other is empty, and was left by an earlier policy.
             self._total = total
             self._total_mib, self._total_vcores = float(total.memory_mib or 1), float(total.vcores or 1)
-            self._most_holds = math.ceil(len(partition.nodes.by_id) * self._own.reservable_nodes - 1e-6)
+            self._max_reservations = math.ceil(len(partition.nodes.by_id) * self._own.reservable_nodes - 1e-6)
             self._forget_shares()
-        for share in self.tree.queue_partitions(partition.label):
-            least, most = shares.bounds(spec_of(share.queue), total)
-            share.set_bounds(least, most, counts_vcores=True)
-            share.ranks_by_use = spec_of(share.queue).policy != "fifo" or not share.queue.spec.leaf
-            share.figures = Figures(share)
-            self.ranks_by_pending |= least != NOTHING
+        for queue in self.tree.queue_partitions(partition.label):
+            minimum, maximum = shares.bounds(spec_of(queue), total)
+            is_capped = bool(spec_of(queue).maximum.values) or spec_of(queue).maximum.others is not None
+            queue.set_bounds(minimum, maximum, counts_vcores=True, is_capped=is_capped)
+            queue.ranks_by_use = spec_of(queue).policy != "fifo" or not queue.spec.leaf
+            queue.figures = Figures(queue)
+            self.ranks_by_pending |= minimum != NOTHING
 
     def running_changed(self, queue: Queue) -> None:
-        self._app_partition_measures.pop(queue, None)
+        self._app_measures.pop(queue, None)
         if queue.running <= 1:  # It may have woken or gone idle.
             self._forget_shares()
 
     def fair_share(self, queue: Queue) -> Resource:
-        """Its part of the cluster among the queues that have a running application. Demand plays no part."""
+        """A queue's part of the cluster among the queues that have a running application. Demand plays no part."""
         if len(queue.ancestry) == 1:
             return self._total
         if queue not in self._fair_shares:
             self._divide(queue.ancestry[1])
         return self._fair_shares[queue]
 
-    def share_of_app_partition(self, app_partition: AppPartition) -> Resource:
-        queue = app_partition.leaf.queue
+    def app_fair_share(self, app_part: AppPartition) -> Resource:
+        """An application's part of its leaf's fair share."""
+        queue = app_part.leaf.queue
         whole, policy = self.fair_share(queue), spec_of(queue).policy
         if policy == "fifo":
-            first = next((each for each in app_partition.leaf.apps if each.app.running), None)
-            return whole if app_partition is first else NOTHING
+            first = next((each for each in app_part.leaf.apps if each.app.running), None)
+            return whole if app_part is first else NOTHING
         parts = queue.running or 1
         if policy == "fair":
             return Resource(-(-whole.memory_mib // parts))
@@ -116,55 +122,57 @@ class Fair(Policy):
         )
 
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
+        """Whether one amount is less than another, as the leaf's policy compares them."""
         return self._measure(queue, used) < self._measure(queue, share)
 
-    def is_below_share(self, app_partition: AppPartition, used: Resource) -> bool:
-        queue = app_partition.leaf.queue
-        if (due := self._app_partition_measures.get(queue)) is None:
-            due = self._measure(queue, self.share_of_app_partition(app_partition))
+    def is_below_share(self, app_part: AppPartition, used: Resource) -> bool:
+        queue = app_part.leaf.queue
+        if (due := self._app_measures.get(queue)) is None:
+            due = self._measure(queue, self.app_fair_share(app_part))
             if spec_of(queue).policy != "fifo":
-                self._app_partition_measures[queue] = due
+                self._app_measures[queue] = due
         return self._measure(queue, used) < due
 
-    def rank_share(self, share: QueuePartition) -> Any:
-        """Those under their minimum go first, the furthest under before the rest; then by use over weight."""
-        figures: Figures = share.figures
+    def rank_queue(self, queue: QueuePartition) -> Any:
+        """Queues under their minimum go first, the furthest under before the rest; then by use over weight."""
+        figures: Figures = queue.figures
         path, weight = figures.path, figures.weight
         if figures.ranked_by_drf:
-            first, second = self._dominant(share)
-            if figures.has_minimum and (need := self._dominant_need(share)):
+            first, second = self._dominant(queue)
+            if figures.has_minimum and (need := self._dominant_need(queue)):
                 return 0, *need, path
         else:
-            first, second = float(share.mib), 0.0
-            if figures.has_minimum and share.mib < share.guarantee.memory_mib:
-                return 0, share.mib / min(share.guarantee.memory_mib, share.mib + share.pending_mib), 0, path
+            first, second = float(queue.mib), 0.0
+            if figures.has_minimum and queue.mib < queue.guarantee.memory_mib:
+                return 0, queue.mib / min(queue.guarantee.memory_mib, queue.mib + queue.pending_mib), 0, path
         return (1, first / weight, second / weight, path) if weight else (2, first, second, path)
 
-    def rank_app_partition(self, app_partition: AppPartition) -> Any:
-        figures: Figures = app_partition.leaf.figures
+    def rank_app(self, app_part: AppPartition) -> Any:
+        figures: Figures = app_part.leaf.figures
         if figures.ranks_by_drf:
-            first, second = self._dominant(app_partition)
-            return first, second, app_partition.app.serial
-        return app_partition.mib if app_partition.leaf.ranks_by_use else 0, 0, app_partition.app.serial
+            first, second = self._dominant(app_part)
+            return first, second, app_part.app.serial
+        return app_part.mib if app_part.leaf.ranks_by_use else 0, 0, app_part.app.serial
 
-    def master_limit(self, app_partition: AppPartition, size: Resource) -> Limit | None:
-        share, fraction = app_partition.leaf, spec_of(app_partition.leaf.queue).master_share
+    def master_limit(self, app_part: AppPartition, size: Resource) -> Limit | None:
+        queue, fraction = app_part.leaf, spec_of(app_part.leaf).master_share
         if fraction is None:
             return None
         # Where the share of a resource is zero, as that of vcores is under `fair`, the free room stands in.
-        fair, free = self.fair_share(share.queue), lesser(super().headroom(app_partition), share.maximum)
+        fair, free = self.fair_share(queue.queue), lesser(super().headroom(app_part), queue.maximum)
         limit = fair.combine(free, lambda own, stand_in: own or stand_in).scaled(fraction, math.ceil)
-        if (share.masters + size).fits_in(limit):
+        if (queue.masters + size).fits_in(limit):
             return None
-        self.unsteady |= not fair.memory_mib or share.masters.memory_mib + size.memory_mib <= limit.memory_mib
-        return Limit(f"maxAMShare of {share.queue.spec.path}", f"{fraction:g}", limit, share.masters)
+        if not fair.memory_mib or queue.masters.memory_mib + size.memory_mib <= limit.memory_mib:
+            self.tree.cache.invalidate_on_release()
+        return Limit(f"maxAMShare of {queue.spec.path}", f"{fraction:g}", limit, queue.masters)
 
-    def may_hold(self, demand: PendingAsk) -> bool:
-        app_partition, threshold = demand.app_partition, self._own.reservation_threshold
+    def may_reserve(self, ask: PendingAsk) -> bool:
+        app_part, threshold = ask.app_partition, self._own.reservation_threshold
         return (
-            app_partition.reservation_count < self._most_holds
-            and self.is_below_share(app_partition, app_partition.used)
-            and (threshold == NOTHING or not self.is_below(app_partition.leaf.queue, demand.size, threshold))
+            app_part.reservation_count < self._max_reservations
+            and self.is_below_share(app_part, app_part.used)
+            and (threshold == NOTHING or not self.is_below(app_part.leaf.queue, ask.size, threshold))
         )
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
@@ -174,20 +182,20 @@ class Fair(Policy):
         rack, anywhere = (int(min(threshold, 1) * HEARTBEAT_MS) for threshold in thresholds)
         return rack, rack + anywhere
 
-    def is_owed(self, share: QueuePartition, extra: Resource = NOTHING) -> bool:
-        spec, wanted = spec_of(share.queue), share.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
+    def is_owed(self, queue: QueuePartition, extra: Resource = NOTHING) -> bool:
+        spec, wanted = spec_of(queue), queue.used + (self.tree.sizing.minimum if extra is NOTHING else extra)
         defended = [
-            (spec.fair_share_timeout_ms, self.fair_share(share.queue)),
-            (spec.min_share_timeout_ms, share.guarantee),
+            (spec.fair_share_timeout_ms, self.fair_share(queue.queue)),
+            (spec.min_share_timeout_ms, queue.guarantee),
         ]
         return bool(self.starvation) and any(
-            timeout_ms is not None and not self.is_below(share.queue, amount, wanted) for timeout_ms, amount in defended
+            timeout_ms is not None and not self.is_below(queue.queue, amount, wanted) for timeout_ms, amount in defended
         )
 
-    def preemption_hint(self, share: QueuePartition, size: Resource) -> str:
-        if size.named and spec_of(share.queue).policy != "drf":  # Its share is of memory alone.
+    def preemption_hint(self, queue: QueuePartition, size: Resource) -> str:
+        if size.named and spec_of(queue).policy != "drf":  # Its share is of memory alone.
             return ""
-        return super().preemption_hint(share, size)
+        return super().preemption_hint(queue, size)
 
     def victims(self, now_ms: int) -> Iterable[Assignment]:
         return self.starvation.victims(now_ms) if self.starvation else ()
@@ -199,29 +207,30 @@ class Fair(Policy):
     def is_timing(self) -> bool:
         return bool(self.starvation and self.starvation.timing)
 
-    def headroom(self, app_partition: AppPartition) -> Resource:
-        share, hosts = app_partition.leaf, app_partition.leaf.partition.nodes
-        free = super().headroom(app_partition)
-        for host in {host for name in app_partition.app.blacklist for host in hosts.by_location.get(name, ())}:
-            free -= host.free
-        room, unused = lesser(free, share.maximum - share.used), self.fair_share(share.queue) - share.used
-        if spec_of(share.queue).policy != "drf":
+    def headroom(self, app_part: AppPartition) -> Resource:
+        queue, nodes = app_part.leaf, app_part.leaf.partition.nodes
+        free = super().headroom(app_part)
+        for node in {node for name in app_part.app.blacklist for node in nodes.by_location.get(name, ())}:
+            free -= node.free
+        room, unused = lesser(free, queue.maximum - queue.used), self.fair_share(queue.queue) - queue.used
+        if spec_of(queue).policy != "drf":
             unused = Resource(unused.memory_mib, room.vcores, room.named)
         return excess(lesser(room, unused), NOTHING)
 
-    def entitlement(self, share: QueuePartition) -> Resource:
-        return self.fair_share(share.queue).combine(share.guarantee, max)
+    def entitlement(self, queue: QueuePartition) -> Resource:
+        return self.fair_share(queue.queue).combine(queue.guarantee, max)
 
-    def steady_share(self, share: QueuePartition) -> Resource:
-        if not (parent := share.parent):
+    def steady_share(self, queue: QueuePartition) -> Resource:
+        if not (parent := queue.parent):
             return self._total
-        return self.steady_parts(parent.queue, self.steady_share(parent))[share.queue]
+        return self.steady_parts(parent.queue, self.steady_share(parent))[queue.queue]
 
     def steady_parts(self, parent: Queue, whole: Resource) -> dict[Queue, Resource]:
+        """Divide an amount among all of a parent's children, whether or not they are busy."""
         return self._parts(parent, whole, list(parent.children.values()))
 
-    def maximum_setting(self, share: QueuePartition) -> str:
-        return f"maxResources of {share.queue.spec.path}"
+    def maximum_setting(self, queue: QueuePartition) -> str:
+        return f"maxResources of {queue.spec.path}"
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
@@ -232,18 +241,19 @@ class Fair(Policy):
 
     def _forget_shares(self) -> None:
         self._fair_shares.clear()
-        self._app_partition_measures.clear()
+        self._app_measures.clear()
 
-    def _dominant(self, contender: Schedulable) -> tuple[float, float]:
-        if contender.named is not NOTHING:
-            fractions = self.tree.sizing.shares(contender.used, self._total)
+    def _dominant(self, member: Schedulable) -> tuple[float, float]:
+        """The two largest fractions of the cluster that a queue or an application uses."""
+        if member.named is not NOTHING:
+            fractions = self.tree.sizing.shares(member.used, self._total)
             return fractions[0], fractions[1]
-        memory, vcores = contender.mib / self._total_mib, contender.vcores / self._total_vcores
+        memory, vcores = member.mib / self._total_mib, member.vcores / self._total_vcores
         return (memory, vcores) if memory >= vcores else (vcores, memory)
 
-    def _dominant_need(self, share: QueuePartition) -> tuple[float, float] | None:
-        """How far it is towards its minimum, if it is under that in its dominant resource."""
-        used, least, total = share.used, share.guarantee, self._total
+    def _dominant_need(self, queue: QueuePartition) -> tuple[float, float] | None:
+        """How far a queue is towards its minimum, if it is under that in its dominant resource."""
+        used, least, total = queue.used, queue.guarantee, self._total
         kinds = [(used.memory_mib, least.memory_mib, total.memory_mib), (used.vcores, least.vcores, total.vcores)]
         kinds += [(used.get(name), least.get(name), whole) for name, whole in total.named]
         first, second, *_ = sorted(kinds, key=lambda kind: -kind[0] / (kind[2] or 1))

@@ -2,25 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import Any, Protocol, cast
 
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
 from mohair.model.resources import NOTHING, Resource, excess, lesser
 from mohair.scheduler.preemption import for_gang, pending, together
-from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, QueuePartition, SchedulerNode
-
-if TYPE_CHECKING:
-    from mohair.scheduler.policies.fair.policy import Fair
+from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, Queue, QueuePartition, SchedulerNode
+from mohair.scheduler.tree import Tree
 
 
-def _spec(share: QueuePartition) -> FairQueue:
-    return cast(FairQueue, share.queue.spec)
+class FairPolicy(Protocol):
+    """What the choice of victims reads of the Fair policy."""
+
+    tree: Tree
+
+    def rank_app(self, app_part: AppPartition) -> Any: ...
+    def fair_share(self, queue: Queue) -> Resource: ...
+    def app_fair_share(self, app_part: AppPartition) -> Resource: ...
+    def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool: ...
+    def is_below_share(self, app_part: AppPartition, used: Resource) -> bool: ...
+    def is_owed(self, queue: QueuePartition, extra: Resource) -> bool: ...
+
+
+def _spec(queue: QueuePartition) -> FairQueue:
+    return cast(FairQueue, queue.spec)
 
 
 class Starvation:
-    """`since_ms` has the leaves that are under their minimum and the seats that are under their fair share."""
+    """Times starvation. `since_ms` has the leaves under their minimum and the applications under their fair share."""
 
-    def __init__(self, policy: "Fair", settings: FairPreemption) -> None:
+    def __init__(self, policy: FairPolicy, settings: FairPreemption) -> None:
         self.since_ms: dict[QueuePartition | AppPartition, int] = {}
         self.timing = False
         self._policy = policy
@@ -40,79 +51,72 @@ class Starvation:
         for leaf in (leaf for leaf in root.leaves() if leaf.pending_mib):
             spec, allowance = _spec(leaf), self._policy.fair_share(leaf.queue) - leaf.used
             # A share of zero vcores means that they are not shared out, not that none may be had.
-            allowance = (
-                allowance
-                if spec.policy == "drf"
-                else Resource(allowance.memory_mib, leaf.max_vcores, leaf.maximum.named)
-            )
+            if spec.policy != "drf":
+                allowance = Resource(allowance.memory_mib, leaf.max_vcores, leaf.maximum.named)
             wanted = {
-                app_partition: pending(app_partition, allowance)
-                for app_partition in leaf.waiting.ordered(self._policy.rank_app_partition)
+                app_part: pending(app_part, allowance) for app_part in leaf.waiting.ordered(self._policy.rank_app)
             }
-            for app_partition, asked in wanted.items():
-                due = lesser(
-                    self._policy.share_of_app_partition(app_partition).scaled(spec.fair_share_threshold),
-                    app_partition.used + asked,
-                )
-                if self._policy.is_below(leaf.queue, app_partition.used, due) and overdue(
-                    app_partition, spec.fair_share_timeout_ms
-                ):
-                    lacking[app_partition] = excess(due, app_partition.used)
+            for app_part, asked in wanted.items():
+                threshold = self._policy.app_fair_share(app_part).scaled(spec.fair_share_threshold)
+                due = lesser(threshold, app_part.used + asked)
+                is_starved = self._policy.is_below(leaf.queue, app_part.used, due)
+                if is_starved and overdue(app_part, spec.fair_share_timeout_ms):
+                    lacking[app_part] = excess(due, app_part.used)
             short = excess(lesser(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
             if short != NOTHING and overdue(leaf, spec.min_share_timeout_ms):
-                short = excess(short, sum((lacking.get(app_partition, NOTHING) for app_partition in wanted), NOTHING))
-                for app_partition, asked in wanted.items():
-                    part = lesser(excess(asked, lacking.get(app_partition, NOTHING)), short)
-                    lacking[app_partition], short = lacking.get(app_partition, NOTHING) + part, short - part
+                short = excess(short, sum((lacking.get(app_part, NOTHING) for app_part in wanted), NOTHING))
+                for app_part, asked in wanted.items():
+                    part = lesser(excess(asked, lacking.get(app_part, NOTHING)), short)
+                    lacking[app_part], short = lacking.get(app_part, NOTHING) + part, short - part
         in_use = self._policy.tree.sizing.shares(root.used, root.partition.nodes.capacity)[0]
         if lacking and in_use > self._settings.utilization_threshold:
             yield from self._choose(root, lacking)
 
     def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> dict[Assignment, None]:
         choice = _Choice(self._policy, root)
-        for app_partition, amount in lacking.items():
-            owed = (
-                gang for gang in app_partition.gangs.values() if self._policy.is_owed(app_partition.leaf, gang.total)
-            )
+        for app_part, amount in lacking.items():
+            owed = (gang for gang in app_part.gangs.values() if self._policy.is_owed(app_part.leaf, gang.total))
             if amount != NOTHING and (gang := next(owed, None)):
                 choice.make_room_for_gang(gang)
-            for demand in _to_cover(app_partition, amount):
-                if not choice.make_room(demand):
+            for ask in _to_cover(app_part, amount):
+                if not choice.make_room(ask):
                     break
         return choice.victims
 
 
-def _to_cover(app_partition: AppPartition, amount: Resource) -> Iterator[PendingAsk]:
-    """A demand for each container that the amount is good for."""
-    for demand in app_partition.asks:
-        count = min(amount.memory_mib // demand.size.memory_mib, demand.count)
-        yield from [demand] * count
-        amount = excess(amount, demand.size * count)
+def _to_cover(app_part: AppPartition, amount: Resource) -> Iterator[PendingAsk]:
+    """An ask for each container that the amount is good for."""
+    for ask in app_part.asks:
+        count = min(amount.memory_mib // ask.size.memory_mib, ask.count)
+        yield from [ask] * count
+        amount = excess(amount, ask.size * count)
 
 
 class _Choice:
-    """No victim is taken from below its own fair share, and masters only where nothing else will do."""
+    """One round's victims. None is taken from below its own fair share, and masters only where nothing else will do."""
 
-    def __init__(self, policy: "Fair", root: QueuePartition) -> None:
+    def __init__(self, policy: FairPolicy, root: QueuePartition) -> None:
         self.victims: dict[Assignment, None] = {}
         self._policy = policy
-        self._hosts = list(root.partition.nodes.by_id.values())
+        self._nodes = list(root.partition.nodes.by_id.values())
         self._gained: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
         self._lost: defaultdict[AppPartition, Resource] = defaultdict(Resource)
         self._spares: dict[AppPartition, bool] = {}
-        # A host that could not take a kind of container will not later in the round, so each search resumes.
+        # A node that could not take a kind of container will not later in the round, so each search resumes.
+        # The growth benchmark's row of Fair preemption needs this, and `_spares`.
         self._passed: dict[tuple[Resource | PendingAsk, bool], int] = {}
 
-    def make_room(self, demand: PendingAsk) -> bool:
+    def make_room(self, ask: PendingAsk) -> bool:
+        """Choose victims on one node for one container of the ask. False if no node has enough."""
         like_any_other = (
-            demand.is_plain and not demand.app_partition.reservation_count and not self._can_spare(demand.app_partition)
+            ask.is_plain and not ask.app_partition.reservation_count and not self._can_spare(ask.app_partition)
         )
         for masters_too in (False, True):
-            kind = demand.size if like_any_other else demand, masters_too
-            for at in range(self._passed.get(kind, 0), len(self._hosts)):
-                host = self._hosts[at]
-                if demand.permits(host) and (found := self._on(host, demand, masters_too)) is not None:
-                    self._gained[host] -= demand.size
+            kind = ask.size if like_any_other else ask, masters_too
+            for at in range(self._passed.get(kind, 0), len(self._nodes)):
+                node = self._nodes[at]
+                if ask.permits(node) and (found := self._on(node, ask, masters_too)) is not None:
+                    self._gained[node] -= ask.size
                     self._take(found)
                     return True
                 self._passed[kind] = at + 1
@@ -132,7 +136,7 @@ class _Choice:
             for member in together(victim):
                 self._lose(member)
                 self._gained[member.node] += member.size
-            if victim.gang:  # It leaves room on other hosts too.
+            if victim.gang:  # It leaves room on other nodes too.
                 self._passed.clear()
 
     def _lose(self, victim: Assignment) -> None:
@@ -140,37 +144,39 @@ class _Choice:
         self._lost[victim.app_partition] += victim.size
         self._spares.pop(victim.app_partition, None)
 
-    def _can_spare(self, app_partition: AppPartition) -> bool:
-        if app_partition not in self._spares:
-            left = app_partition.used - self._lost[app_partition]
-            self._spares[app_partition] = _spec(app_partition.leaf).preemptable and not self._policy.is_below_share(
-                app_partition, left
+    def _can_spare(self, app_part: AppPartition) -> bool:
+        """Whether an application may lose anything more."""
+        if app_part not in self._spares:
+            left = app_part.used - self._lost[app_part]
+            self._spares[app_part] = _spec(app_part.leaf).preemptable and not self._policy.is_below_share(
+                app_part, left
             )
-        return self._spares[app_partition]
+        return self._spares[app_part]
 
     def _may_take(self, victim: Assignment, also_lost: Resource) -> bool:
-        app_partition = victim.app_partition
+        app_part = victim.app_partition
         return (
             victim not in self.victims
-            and self._can_spare(app_partition)
+            and self._can_spare(app_part)
             and not self._policy.is_below_share(
-                app_partition, app_partition.used - self._lost[app_partition] - also_lost - victim.size
+                app_part, app_part.used - self._lost[app_part] - also_lost - victim.size
             )
         )
 
-    def _on(self, host: SchedulerNode, demand: PendingAsk, masters_too: bool) -> list[Assignment] | None:
-        room = host.free + self._gained[host]
-        if host.reservation and host.reservation.app_partition is not demand.app_partition:
-            room -= host.reservation.size
+    def _on(self, node: SchedulerNode, ask: PendingAsk, masters_too: bool) -> list[Assignment] | None:
+        """The victims that would make room for the ask on this node, or None if there are not enough."""
+        room = node.free + self._gained[node]
+        if node.reservation and node.reservation.app_partition is not ask.app_partition:
+            room -= node.reservation.size
         found: list[Assignment] = []
         lost: defaultdict[AppPartition, Resource] = defaultdict(Resource)
         candidates = [
             each
-            for each in host.assignments
-            if each.app_partition is not demand.app_partition and self._can_spare(each.app_partition)
+            for each in node.assignments
+            if each.app_partition is not ask.app_partition and self._can_spare(each.app_partition)
         ]
         for victim in sorted(candidates, key=lambda each: (each.for_master, each.gang is not None, -each.serial)):
-            if demand.size.fits_in(room) or (victim.for_master and not masters_too):
+            if ask.size.fits_in(room) or (victim.for_master and not masters_too):
                 break
             if not any(victim in together(each) for each in found) and self._may_take(
                 victim, lost[victim.app_partition]
@@ -178,5 +184,5 @@ class _Choice:
                 found.append(victim)
                 for member in together(victim):
                     lost[victim.app_partition] += member.size
-                    room += member.size if member.node is host else NOTHING
-        return found if demand.size.fits_in(room) else None
+                    room += member.size if member.node is node else NOTHING
+        return found if ask.size.fits_in(room) else None

@@ -15,7 +15,7 @@ def choose(settings: SchedulerSettings, root: FairQueue, applicant: Applicant) -
         if rule.name == "reject":
             break
         if path := _apply(rule, root, applicant):
-            if not (grown := regrow(settings, root, path)):
+            if not (grown := recreate_queue(settings, root, path)):
                 raise QueueRefusedError(f"{path} is not a leaf queue", path)
             return path, grown
     raise QueueRefusedError(
@@ -23,7 +23,7 @@ def choose(settings: SchedulerSettings, root: FairQueue, applicant: Applicant) -
     )
 
 
-def regrow(settings: SchedulerSettings, root: FairQueue, path: str) -> FairQueue | None:
+def recreate_queue(settings: SchedulerSettings, root: FairQueue, path: str) -> FairQueue | None:
     """The tree with the leaf `path`; None if that is a parent, or would be under a leaf."""
     assert isinstance(settings.queues, FairSettings)
     parent = root.nearest(path)
@@ -43,11 +43,8 @@ def is_valid_name(name: str) -> bool:
     return bool(name) and name == name.strip().strip(".")
 
 
-def rooted(name: str) -> str:
-    return name if name.partition(".")[0] == "root" else f"root.{name}"
-
-
 def _apply(rule: PlacementRule, root: FairQueue, applicant: Applicant) -> str | None:
+    """The path that one rule gives, or None if it passes the application on."""
     above = None
     if rule.parent:
         above = _apply(rule.parent, root, applicant)
@@ -61,6 +58,7 @@ def _apply(rule: PlacementRule, root: FairQueue, applicant: Applicant) -> str | 
 
 
 def _names(rule: PlacementRule, applicant: Applicant) -> list[str]:
+    """The names that a rule tries, in order."""
     match rule.name:
         case "default":
             return [rule.queue]

@@ -26,7 +26,7 @@ def bounds(queue: FairQueue, total: Resource) -> tuple[Resource, Resource]:
 
 
 def divide(amount: int, claims: Sequence[Claim]) -> list[int]:
-    """Each claim is (weight, minimum, maximum), and gets its weight times one ratio, kept within its bounds."""
+    """Divide an amount among claims of (weight, minimum, maximum). Each gets its weight times one ratio, bounded."""
     shares: dict[Claim, int] = {}
     flexible: dict[Claim, tuple[float, int]] = {}
     for claim, count in Counter(claims).items():
@@ -45,6 +45,8 @@ def divide(amount: int, claims: Sequence[Claim]) -> list[int]:
 
 
 def _ratio(amount: int, rows: list[tuple[float, int, int, int]]) -> float:
+    """The ratio at which the claims come to the amount, found by halving."""
+
     def used(ratio: float) -> int:
         return sum([int(min(max(weight * ratio, least), most)) * count for weight, least, most, count in rows])
 

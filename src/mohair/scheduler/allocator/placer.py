@@ -1,0 +1,165 @@
+"""Finds nodes for a container or a gang, and grants or reserves them.
+
+Nodes are tried round from the first, as Hadoop's heartbeats would offer them, so that a cluster fills and fragments
+as a real one does.
+"""
+
+from collections.abc import Callable
+
+from mohair.model.resources import Resource
+from mohair.scheduler.accounting import TAGGED_GANG, Accounting
+from mohair.scheduler.allocator import worker_headroom
+from mohair.scheduler.allocator.backfill import Backfill, left_beside
+from mohair.scheduler.allocator.binpack import pack
+from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
+from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, SchedulerNode
+
+Room = dict[SchedulerNode, Resource]
+
+
+class Placer:
+    """Places in one partition. A method that may find no node returns whether it found one."""
+
+    def __init__(self, accounting: Accounting, backfill: Backfill, partition: Partition) -> None:
+        self.partition = partition
+        self.ceiling_mib = 0  # No open node had so much free when the present walk began.
+        self._accounting = accounting
+        self._policy = accounting.policy
+        self._sizing = accounting.tree.sizing
+        self._backfill = backfill
+        self._nodes = partition.nodes
+        self._granted: list[Assignment] = []
+        self._cursor = 0  # The slot of the next node to try.
+
+    def begin(self, granted: list[Assignment]) -> None:
+        """Start a pass at the first node. Its grants are added to `granted`."""
+        self._granted, self._cursor = granted, 0
+
+    def grant_one(self, ask: PendingAsk, must_trade: bool) -> bool:
+        """Grant one container. One that `must_trade` gives up a node reservation for it."""
+        if ask.size.memory_mib >= self.ceiling_mib and not ask.preferred:  # For Fair's churn at load 1.2.
+            return False
+        kept = self._backfill.room_against(ask.app_partition) if self.partition.gang_reservation else None
+        if ask.is_plain and not kept:
+            node = self._nodes.find(ask.size, self._cursor, None)
+        else:
+            node = self._find(ask, self._acceptor(ask, kept or {}))
+        if not node:
+            return False
+        if must_trade:
+            self._accounting.trim_reservations(ask, len(ask.reservations) - 1)
+        self._grant(ask, node, ask.app_partition)
+        return True
+
+    def grant_many(self, ask: PendingAsk, max_count: int) -> bool:
+        """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
+        count = 0
+        while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
+            self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
+            self._cursor = node.slot + self._policy.spreads
+            count += 1
+        if count:
+            self._accounting.charge_queues(ask, ask.app_partition, count)
+        return count > 0
+
+    def grant_gang(self, gang: Gang) -> bool:
+        """Grant all of a gang, if its limits and the room that is kept for other gangs allow."""
+        app_part, nodes, backfill = gang.app_partition, self._nodes, self._backfill
+        if not nodes.any_open() or backfill.queue_reservation_against(app_part, gang) or backfill.limit_on(gang):
+            return False
+        kept = backfill.room_against(app_part, gang)
+        rooms = ((node, left_beside(kept.get(node), node.free)) for node in nodes.available(0, only_open=True))
+        if not (packing := pack(gang.members, rooms, self._sizing)):
+            return False
+        members: dict[Assignment, None] = {}
+        for ask, node in packing:
+            self._granted.append(self._accounting.grant(ask, node, app_part, members))
+        if gang.name == TAGGED_GANG:
+            app_part.app.first_gang = 0
+        self._accounting.rebuild_pending(app_part.app)
+        return True
+
+    def lend(self, ask: PendingAsk) -> bool:
+        """Grant one container here to an ask of another partition."""
+        kept = self.partition.gang_reservation.room if self.partition.gang_reservation else {}
+        if node := self._nodes.find(ask.size, self._cursor, self._acceptor(ask, kept)):
+            self._grant(ask, node, self._accounting.app_partition(ask.app_partition.app, self.partition.label))
+        return node is not None
+
+    def reserve_node(self, ask: PendingAsk) -> bool:
+        """Reserve the first node that the ask could use once more of it is free."""
+        nodes, only_open = self._nodes, not self._policy.reserves_full_nodes
+        for_gang = self.partition.gang_reservation
+        anywhere = may_go_anywhere(self._accounting, ask)
+        for node in nodes.available(self._cursor, only_open) if anywhere else nearby(self._accounting, ask):
+            if node.is_reserved or node.cordoned or (for_gang and node in for_gang.room):
+                continue
+            if only_open and not nodes.has_room(node, self._sizing.minimum):
+                continue
+            # One that has room was refused for another reason, which waiting will not cure.
+            if self._sizing.fits(ask.size, node.capacity) and ask.permits(node) and not nodes.has_room(node, ask.size):
+                self._accounting.reserve(ask, node)
+                self._cursor = node.slot + 1
+                return True
+        return False
+
+    def serve_reservation(self, reservation: Assignment) -> None:
+        """End a node reservation if its node now has room, and grant its container unless a limit has come between."""
+        ask, node, size = reservation.ask, reservation.node, reservation.size
+        if self._nodes.has_room(node, size):
+            self._accounting.unreserve(node)
+            queues = ask.app_partition.leaf.ancestry[:-1]
+            within = all(self._sizing.fits(queue.used + size, queue.maximum) for queue in queues)
+            if within and self._acceptor(ask, {})(node):
+                self._grant(ask, node, ask.app_partition)
+
+    def trade_reservation(self) -> bool:
+        """Give up one node reservation for a grant elsewhere: they can use up a queue's room while nodes have some."""
+        for size, reservations in self.partition.reservations.items() if self._policy.charges_reservations else ():
+            # For Capacity's churn at load 1.2.
+            if size.memory_mib >= self.ceiling_mib or not self._nodes.find(size, 0, None):
+                continue
+            for reservation in reservations:
+                if self.grant_one(reservation.ask, must_trade=True):
+                    return True
+        return False
+
+    def has_room(self, size: Resource, kept: Room) -> bool:
+        """Whether any open node has room for the size, beside what is `kept` on it."""
+
+        def accept(node: SchedulerNode) -> bool:
+            return node not in kept or self._sizing.fits(size, left_beside(kept[node], node.free))
+
+        return self._nodes.find(size, 0, accept) is not None
+
+    def _find(self, ask: PendingAsk, accept: Callable[[SchedulerNode], bool]) -> SchedulerNode | None:
+        """A node that the ask prefers, or else any, once it has waited long enough."""
+        if ask.preferred:
+            for node in nearby(self._accounting, ask):
+                if not (node.is_reserved or node.cordoned) and self._nodes.has_room(node, ask.size) and accept(node):
+                    return node
+        return self._nodes.find(ask.size, self._cursor, accept) if may_go_anywhere(self._accounting, ask) else None
+
+    def _acceptor(self, ask: PendingAsk, kept: Room) -> Callable[[SchedulerNode], bool]:
+        """The test of whether the ask may use a node that has room for it."""
+        sizing = self._sizing
+
+        def accept(node: SchedulerNode) -> bool:
+            return (
+                ask.permits(node)
+                and (node not in kept or sizing.fits(ask.size, left_beside(kept[node], node.free)))
+                and (not ask.for_master or worker_headroom.kept_on_nodes(ask, node, sizing))
+            )
+
+        return accept
+
+    def _grant(self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition) -> None:
+        self._granted.append(self._accounting.grant(ask, node, app_part))
+        self._cursor = node.slot + self._policy.spreads
+        if ask.preferred and ask.names(node):
+            ask.since_ms = self._accounting.now_ms
+        if ask.for_master:
+            self._backfill.master_placed(app_part, node)
+        reservation = self.partition.gang_reservation
+        if reservation and reservation.gang.is_single and reservation.gang.members[0][0] is ask:
+            self._backfill.end(reservation)

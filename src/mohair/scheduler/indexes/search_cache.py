@@ -1,0 +1,96 @@
+"""Everything that the scheduler remembers from one search to the next, and what makes it forget.
+
+    Cached          Meaning                                           Reset by
+    limits_valid    The queues' guarantees, maximums and user limits  invalidate_limits
+                    match the nodes and the queue file.
+    search_done     Another search would find nothing.                invalidate, invalidate_app, request_search
+    needs_mib       Nothing in this `Schedulable` can be served until invalidate, and invalidate_app for the
+                    one node has so much memory free.                 application and the queues above it
+    `derived`       Figures and texts that follow from the state.     invalidate, invalidate_app
+
+Other modules read these, and change them only through the methods here. The rule for callers: a change to what one
+application uses, reserves or asks for is `invalidate_app`. One that can lift a limit or end a wait elsewhere is
+`invalidate`. More free room needs neither, since `needs_mib` is compared with the free room at each search.
+
+Benchmarks that need them: `search_done`, churn at load 0.9; `needs_mib`, Fair's churn at load 1.2, which would cost
+three times as much.
+"""
+
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
+
+from mohair.scheduler.schedulable import Schedulable
+from mohair.scheduler.sizing import AMPLE
+from mohair.scheduler.state import AppPartition, Assignment
+
+MORE_THAN_ANY_NODE: Final = AMPLE  # As a need: free room alone will not help.
+
+T = TypeVar("T")
+
+
+class SearchCache:
+    def __init__(self) -> None:
+        self.limits_valid = False
+        self.search_done = False
+        self.remembered: dict[Schedulable, None] = {}  # All whose `needs_mib` may be above zero.
+        self._derived: dict[object, Any] = {}
+        self._invalidates_on_release = False
+
+    def remember_limits(self) -> None:
+        self.limits_valid = True
+
+    def remember_search(self) -> None:
+        self.search_done = True
+
+    def remember_need(self, member: Schedulable, needs_mib: int) -> None:
+        """Record that nothing in a queue or an application can be served until one node has so much memory free."""
+        member.needs_mib = needs_mib
+        if needs_mib:
+            self.remembered[member] = None
+
+    def derived(self, key: object, compute: Callable[[], T]) -> T:
+        """A value that is computed once until the state next changes. It keeps a pass over many applications linear."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        value: T = self._derived[key]
+        return value
+
+    def request_search(self) -> None:
+        """Note that a search may now find something, although every need still holds."""
+        self.search_done = False
+
+    def invalidate_limits(self) -> None:
+        """Note that the nodes or the queues have changed. The rest is forgotten when the limits are recomputed."""
+        self.limits_valid = False
+
+    def invalidate(self) -> None:
+        """Forget all that searches have learnt, after a change that may help anyone."""
+        for member in self.remembered:
+            member.needs_mib = 0
+        self.remembered.clear()
+        self._derived.clear()
+        self.search_done = self._invalidates_on_release = False
+
+    def invalidate_app(self, app_part: AppPartition) -> None:
+        """Forget what searches have learnt of one application, and of the queues above it."""
+        self.search_done = False
+        if self._derived:
+            self._derived.clear()
+        if self.remembered:
+            member: Schedulable = app_part
+            for queue in app_part.leaf.ancestry:
+                if member.needs_mib:
+                    member.needs_mib = 0
+                    if member.rank is not None:
+                        queue.waiting.put(member)  # Its block has a least need of its own.
+                member = queue
+            member.needs_mib = 0
+
+    def invalidate_on_release(self) -> None:
+        """Note that a limit was measured against the cluster's free room, so that any release may lift it."""
+        self._invalidates_on_release = True
+
+    def note_release(self, assignment: Assignment) -> None:
+        """Forget what a release may change in other queues, whose masters may be waiting for this one to go."""
+        if self._invalidates_on_release or assignment.ask.for_master:
+            self.invalidate()

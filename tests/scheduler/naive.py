@@ -1,0 +1,236 @@
+"""A scheduler whose search remembers nothing, as the oracle for the real one.
+
+For every single grant it works the limits out again, sorts each queue's children afresh, tries every application and
+scans every node. It shares with the real one what states the rules: the policies, the accounting, the packing of a
+gang, and whom a gang's reservation keeps out. It reads none of the search's caches or indexes.
+"""
+
+from mohair.model.queues import NO_LABEL
+from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.accounting import TAGGED_GANG
+from mohair.scheduler.allocator import worker_headroom
+from mohair.scheduler.allocator.backfill import left_beside
+from mohair.scheduler.allocator.binpack import pack
+from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
+from mohair.scheduler.sizing import AMPLE
+
+
+class QueueFullError(Exception):
+    """An ask exceeds its queue's room, and nobody after it in the leaf may pass."""
+
+
+def place(scheduler):
+    """What `Scheduler.place` should grant."""
+    tree, accounting, granted = scheduler.tree, scheduler._accounting, []
+    if not tree.root.applications:
+        return granted
+    scheduler.refresh_limits()  # Not only a cache: after a change to the nodes or the queues, gangs plan afresh.
+    forget(scheduler)
+    scheduler.grown += scheduler._increases.serve(only_guaranteed=True)
+    # Every reserved node is looked at. Where several have room, the order in which they got it breaks the tie.
+    reserved = [node for node in {**accounting.freed, **dict.fromkeys(tree.nodes.values())} if node.reservation]
+    accounting.freed = {}
+    for partition in tree.partitions.values():
+        NaiveSearch(scheduler, partition, granted).run([node for node in reserved if node.label == partition.label])
+    scheduler.grown += scheduler._increases.serve(only_guaranteed=False)
+    for label in scheduler.shared_labels:
+        if label in tree.partitions:
+            NaiveSearch(scheduler, tree.partitions[label], granted).lend()
+    return granted
+
+
+def forget(scheduler):
+    """Rebuild or drop whatever the shared code would otherwise remember."""
+    scheduler._recompute_limits()
+    scheduler.tree.cache.invalidate()
+    for partition in scheduler.tree.partitions.values():
+        partition.nodes._by_load = None
+        for gang in partition.gangs:
+            gang.group = gang.serial
+        partition.gangs_by_class = {gang.serial: {gang: None} for gang in partition.gangs}
+    for queue in scheduler.tree.queues.values():
+        for app in queue.apps:
+            scheduler._accounting.rebuild_pending(app)
+
+
+def is_waiting(queue):
+    return any(app_part.all_asks() for app_part in queue.all_apps())
+
+
+class NaiveSearch:
+    def __init__(self, scheduler, partition, granted):
+        self.scheduler, self.partition, self.granted = scheduler, partition, granted
+        self.accounting, self.backfill, self.policy = scheduler._accounting, scheduler._backfill, scheduler.policy
+        self.sizing, self.root = scheduler.tree.sizing, scheduler.tree.root.partitions[partition.label]
+        self.cursor = 0
+        self.withheld = NOTHING
+
+    def run(self, reserved):
+        for node in reserved:
+            if node.reservation and self.sizing.fits(node.reservation.size, node.free):
+                ask = node.reservation.ask
+                self.accounting.unreserve(node)
+                queues = ask.app_partition.leaf.ancestry[:-1]
+                within = all(self.sizing.fits(queue.used + ask.size, queue.maximum) for queue in queues)
+                if within and self.accepts(ask, node, {}):
+                    self.grant(ask, node, ask.app_partition)
+        while self.step():
+            forget(self.scheduler)
+
+    def step(self):
+        self.backfill.update(self.partition)
+        first = self.partition.gang_reservation
+        if first and not first.gang.is_single and self.try_gang(first.gang):
+            return True
+        self.withheld = NOTHING
+        return bool(self.offered()) and (self.walk(self.root, Resource(AMPLE, AMPLE)) or self.trade())
+
+    def lend(self):
+        label, policy = self.partition.label, self.policy
+        leaves = self.scheduler.tree.root.partitions[NO_LABEL].leaves()
+        while True:
+            leaves.sort(key=lambda leaf: [policy.rank_queue(q) for q in leaf.queue.partitions[label].ancestry[-2::-1]])
+            asks = [ask for leaf in leaves for each in sorted(leaf.apps, key=policy.rank_app) for ask in each.asks]
+            kept = self.partition.gang_reservation.room if self.partition.gang_reservation else {}
+            found = [(ask, node) for ask in asks if not ask.for_master for node in self.anywhere(ask, kept)]
+            if not found:
+                return
+            ask, node = found[0]
+            self.grant(ask, node, self.accounting.app_partition(ask.app_partition.app, label))
+
+    def nodes(self, cursor):
+        """Those that are neither reserved nor cordoned, going round from a slot."""
+        nodes = [node for node in self.scheduler.tree.nodes.values() if node.label == self.partition.label]
+        usable = [node for node in nodes if not (node.reservation or node.cordoned)]
+        return sorted(usable, key=lambda node: (node.slot < cursor, node.slot))
+
+    def open_nodes(self, cursor):
+        return [node for node in self.nodes(cursor) if self.sizing.fits(self.sizing.minimum, node.free)]
+
+    def offered(self):
+        """The nodes on whose heartbeat Hadoop would search at all."""
+        return self.nodes(self.cursor) if self.policy.reserves_full_nodes else self.open_nodes(self.cursor)
+
+    def is_a_container(self, room):
+        return room.memory_mib >= self.sizing.min_mib and room.vcores >= self.sizing.min_vcores
+
+    def walk(self, queue, room):
+        own = Resource(queue.max_mib - queue.mib, queue.max_vcores - queue.vcores)
+        room = room.combine(own, min)
+        try:
+            apps = sorted((each for each in queue.apps if each.all_asks()), key=self.policy.rank_app)
+            if any(self.try_app(app_part, room) for app_part in apps):
+                return True
+        except QueueFullError:
+            if self.is_a_container(own):
+                self.withheld += room if self.sizing.counts_vcores else Resource(room.memory_mib)
+        before = self.withheld
+        for child in sorted(filter(is_waiting, queue.children), key=self.policy.rank_queue):
+            left = room - (self.withheld - before)
+            if self.is_a_container(left) and self.walk(child, left):
+                return True
+        return False
+
+    def try_app(self, app_part, room):
+        policy = self.policy
+        if any(self.try_gang(gang) for gang in app_part.gangs.values()):
+            return True
+        if self.backfill.queue_reservation_against(app_part):
+            return False
+        charged = app_part.reserved if policy.charges_reservations else NOTHING
+        over_user = bool(policy.user_limit(app_part))
+        if over_user and policy.user_limit(app_part, charged * -1):
+            return False
+        for ask in app_part.asks:
+            if ask.for_master and not self.master_may_start(ask):
+                return False
+            can_trade = policy.charges_reservations and bool(ask.reservations)
+            over_queue = ask.size.memory_mib > room.memory_mib or ask.size.vcores > room.vcores
+            for queue in app_part.leaf.ancestry[:-1] if policy.settings.queues else ():
+                after = queue.used if can_trade else queue.used + ask.size
+                over_queue |= any(after.get(name) > queue.maximum.get(name) for name, _ in ask.size.named)
+            if over_queue and not (can_trade and room.memory_mib >= 0 and room.vcores >= 0):
+                if policy.blocks_in_order:
+                    raise QueueFullError
+                continue
+            must_trade = over_queue or over_user
+            if must_trade and not can_trade:
+                return False
+            if self.try_node(ask, must_trade):
+                return True
+            if len(ask.reservations) < ask.count and policy.may_reserve(ask):
+                if not must_trade and self.try_reserving(ask):
+                    return True
+            elif policy.reserves_for_starving and not ask.for_master:
+                self.backfill.reserve_for_starving(ask)
+            if policy.keeps_priority_order and not ask.rule and may_go_anywhere(self.accounting, ask):
+                break
+        return False
+
+    def master_may_start(self, ask):
+        limit = self.policy.master_limit(ask.app_partition, ask.size)
+        return not limit and worker_headroom.kept_in_queues(ask, self.sizing)
+
+    def accepts(self, ask, node, kept):
+        return (
+            self.sizing.fits(ask.size, left_beside(kept.get(node), node.free))
+            and ask.permits(node)
+            and (not ask.for_master or worker_headroom.kept_on_nodes(ask, node, self.sizing))
+        )
+
+    def anywhere(self, ask, kept):
+        nodes = [node for node in self.open_nodes(self.cursor) if self.accepts(ask, node, kept)]
+        if ask.size.named:
+            nodes.sort(key=lambda node: (node.named.get(ask.size.named[0][0]), node.slot))
+        return nodes
+
+    def try_node(self, ask, must_trade):
+        kept, usable = self.backfill.room_against(ask.app_partition), self.nodes(0)
+        near = nearby(self.accounting, ask) if ask.preferred else ()
+        nodes = [node for node in near if node in usable and self.accepts(ask, node, kept)]
+        if may_go_anywhere(self.accounting, ask):
+            nodes += self.anywhere(ask, kept)
+        if nodes:
+            if must_trade:
+                self.accounting.trim_reservations(ask, len(ask.reservations) - 1)
+            self.grant(ask, nodes[0], ask.app_partition)
+        return bool(nodes)
+
+    def try_reserving(self, ask):
+        offered, first = self.offered(), self.partition.gang_reservation
+        for node in offered if may_go_anywhere(self.accounting, ask) else nearby(self.accounting, ask):
+            is_usable = node in offered and ask.permits(node) and not (first and node in first.room)
+            if is_usable and self.sizing.fits(ask.size, node.capacity) and not self.sizing.fits(ask.size, node.free):
+                self.accounting.reserve(ask, node)
+                self.cursor = node.slot + 1
+                return True
+        return False
+
+    def trade(self):
+        asks = [each.ask for sized in self.partition.reservations.values() for each in sized]
+        return self.policy.charges_reservations and any(self.try_node(ask, must_trade=True) for ask in asks)
+
+    def try_gang(self, gang):
+        app_part = gang.app_partition
+        if self.backfill.queue_reservation_against(app_part, gang) or self.backfill.limit_on(gang):
+            return False
+        kept, members = self.backfill.room_against(app_part, gang), {}
+        rooms = [(node, left_beside(kept.get(node), node.free)) for node in self.open_nodes(0)]
+        for ask, node in pack(gang.members, rooms, self.sizing) or ():
+            self.granted.append(self.accounting.grant(ask, node, app_part, members))
+        if members and gang.name == TAGGED_GANG:
+            app_part.app.first_gang = 0
+        if members:
+            self.accounting.rebuild_pending(app_part.app)
+        return bool(members)
+
+    def grant(self, ask, node, app_part):
+        self.granted.append(self.accounting.grant(ask, node, app_part))
+        self.cursor = node.slot + self.policy.spreads
+        if ask.names(node):
+            ask.since_ms = self.accounting.now_ms
+        if ask.for_master:
+            self.backfill.master_placed(app_part, node)
+        first = self.partition.gang_reservation
+        if first and first.gang.is_single and first.gang.members[0][0] is ask:
+            self.backfill.end(first)

@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import pytest
+
+from mohair.model.ids import NodeId
+from mohair.model.resources import Resource
+from mohair.scheduler.validate import validate
+from tests.manager.world import ask
+from tests.scheduler.cluster import Cluster
+from tests.scheduler.policies import capacity
+
+LEAF = r"the queue root\.a in the partition ''"
+DAMAGE = {
+    "free room of the node n0:1: .* 2 GiB.* 3 GiB": lambda node, app: setattr(node, "mib", 2048),
+    "availability in the free index of the node n1:1": lambda node, app: cordon(app.leaf.partition.nodes),
+    f"use of {LEAF}: .* 1 GiB.* 15 GiB": lambda node, app: setattr(app.leaf, "mib", 1024),
+    f"pending MiB of the user ann of {LEAF}: .* 0, .* 14336": lambda node, app: setattr(app.user, "pending_mib", 0),
+    "use of application_1_0001": lambda node, app: setattr(app, "vcores", 7),
+    f"waiting of {LEAF}: .* 1, .* 2": lambda node, app: app.leaf.waiting.discard(app),
+    f"indexed asks of {LEAF}": lambda node, app: app.leaf.ask_index.discard(app.asks[0]),
+    f"ranks of {LEAF}": lambda node, app: setattr(app.app, "priority", 5),
+    f"cached needs of {LEAF}": lambda node, app: setattr(next(reversed(app.leaf.apps)), "needs_mib", 1),
+    r"running applications of the queue root\.a: .* 0, .* 2": lambda node, app: setattr(app.app.queue, "running", 0),
+}
+
+
+def cordon(index):
+    index.by_id[NodeId("n1", 1)].cordoned = True
+
+
+def busy():
+    cluster = Cluster(capacity(), nodes=2)
+    cluster.ask(app := cluster.admit("a"), ask(3, 5120), ask(priority=1))
+    cluster.ask(cluster.admit("a"), ask(1, 8192))
+    return cluster.scheduler, app.partitions[""]
+
+
+@pytest.mark.parametrize(("message", "damage"), DAMAGE.items(), ids=range(len(DAMAGE)))
+def test_a_wrong_figure_is_named_with_both_values(message, damage):
+    scheduler, app = busy()
+    validate(scheduler)
+    damage(scheduler.tree.nodes[NodeId("n0", 1)], app)
+    with pytest.raises(AssertionError, match=message):
+        validate(scheduler)
+
+
+def test_it_works_with_assertions_switched_off():
+    code = f"from {__name__} import *; scheduler, app = busy(); app.mib += 1; validate(scheduler)"
+    assert "a recount gives" in subprocess.run([sys.executable, "-Oc", code], capture_output=True, text=True).stderr
+
+
+def test_a_node_whose_rack_has_its_own_name_can_come_and_go():
+    scheduler, _ = busy()
+    scheduler.add_node(node := NodeId("odd", 1), "odd", Resource(1024, 1))
+    scheduler.remove_node(node)
+    validate(scheduler)
+    assert "odd" not in scheduler.tree.partitions[""].nodes.by_location
