@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import closing
 
-from mohair.config.discovery import USUAL_PORTS, read_endpoints
+from mohair.config.discovery import MANAGER_PORTS, read_endpoints
 from mohair.model.capabilities import Capability
 from mohair.model.errors import ApplicationNotFoundError
 from mohair.net.listening import listen
@@ -47,9 +47,14 @@ def test_a_local_cluster_has_all_but_staging(shared_cluster):
 
 def test_a_manager_for_several_machines_has_staging_too(own_mohair, tmp_path):
     conf = tmp_path / "home" / "manager" / "conf"
-    with own_mohair.start("manager", *(f"--set={key}=127.0.0.1:0" for key in USUAL_PORTS)) as manager:
+    free_ports = [f"--set={key}=127.0.0.1:0" for key in MANAGER_PORTS]
+    with own_mohair.start("manager", *free_ports) as manager:
         try:
-            assert any("is up at" in line for line in manager.stderr)
+            said = ""
+            while "is up at" not in said:
+                line = manager.stderr.readline()
+                assert line, said
+                said += line
             assert asyncio.run(capabilities(conf)) == EVERYTHING
         finally:
             manager.terminate()
