@@ -164,7 +164,8 @@ def test_who_may_kill(secured, users, name, may):
 @pytest.mark.parametrize("name", [user_name(), "ada", "mo", "eve"], ids=["the cluster's own", "admin", "acl", "other"])
 def test_rpc_and_rest_agree_on_who_may_change_an_application(secured, users, name, by_rest):
     """yarn.admin.acl names only ada's group, and the cluster's own user is an admin all the same."""
-    job, user = submit(users.ann, f"echo {PRIVATE} > <LOG_DIR>/out; sleep 600", MODIFY_APP="mo"), secured.user(name)
+    command = f"trap '' QUIT; echo {PRIVATE} > <LOG_DIR>/out; sleep 600"  # It must outlive the signal.
+    job, user = submit(users.ann, command, MODIFY_APP="mo"), secured.user(name)
     app, path, later = (
         basics.application_id(job.application),
         f"{APPS}/{job.application}",

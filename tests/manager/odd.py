@@ -108,7 +108,10 @@ def registration(rng, node, containers):
         )
         mutated(rng, status, 1)
     mutated(rng, request.resource, 1 if rng.random() < 0.2 else 0)
-    return mutated(rng, request, 1)
+    mutated(rng, request, 1)
+    # The manager believes a node, and would really grant a vast one the billions of containers that are asked for.
+    request.resource.memory = min(request.resource.memory, 2**15)
+    return request
 
 
 def heartbeat(rng, node, response_id, containers):

@@ -110,14 +110,18 @@ class Fuzzer:
 
     def play(self):
         rng, moves = self.rng, {self.submit: 5, self.register: 6, self.allocate: 14, self.join: 5, self.beat: 8}
-        moves |= {self.change: 3, self.administer: 2, self.wait: 3}
+        moves |= {self.change: 3, self.administer: 2, self.wait: 3, self.read: 1}
         for move in rng.choices(list(moves), list(moves.values()), k=250):
             with contextlib.suppress(MohairError):
                 move()
             if rng.random() < 0.01:
                 self.restart()
+
+    def read(self):
+        """Reading brings the scheduler's caches up to date, outside any step."""
         for app in self.state.applications.values():
             reports.explained(self.state, app, self.now_ms)
+        validate(self.state)
 
     def text(self):
         return self.rng.choice(odd.TEXTS)

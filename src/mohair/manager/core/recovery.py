@@ -10,6 +10,8 @@ grants. Whatever ran on it is presumed to run until it joins or expires: by then
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from mohair.manager.core import applications, containers
 from mohair.manager.core.effects import Notify, RecordPreviousEpochEnd
 from mohair.manager.core.events import Recover
@@ -259,6 +261,8 @@ def _adopt(state: State, app: Application, node: Node, running: RunningContainer
     """Charge a running container of an earlier manager's to its application."""
     assert app.scheduler_app
     for_master = app.is_master(running.id)
+    if for_master:  # The scheduler counts no tags on a master, whatever its node says.
+        running = replace(running, tags=())
     gang = next((tag for tag in running.tags if tag.startswith(GANG_TAG)), None)
     members = app.adopted_gangs.setdefault(gang, {}) if gang else None
     assignment = state.scheduler.adopt(app.scheduler_app, node.id, running, for_master, members)
