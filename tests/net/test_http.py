@@ -110,6 +110,13 @@ def test_headers_have_a_limit(port):
     assert b"at most 65,536 bytes" in answer(b"GET /".ljust(65_537, b"x"))
 
 
+def test_a_small_response_leaves_in_one_write_and_a_head_alone_is_not_held_back(port):
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\nhi")
+        assert connection.recv(4096).endswith(b"hi\r\n0\r\n\r\n")
+    assert ask(port, "HEAD") == ask(port, "HEAD", Connection="close") == (200, b"")
+
+
 def test_a_credential_stands_in_for_the_host_check():
     with serving(credential=("barley", "sesame")) as port:
         assert ask(port)[0] == ask(port, Host="broker.example", Authorization="Bearer sesame")[0] == 200

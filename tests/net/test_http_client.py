@@ -126,13 +126,18 @@ def test_a_silent_server_is_not_asked_again(client):
         silence.set()
 
 
-def test_a_forked_child_does_not_use_its_parents_connection(client, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_does_not_use_its_parents_connection(client):
     with serving() as (url, seen):
         call(client, url)
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "getpid", lambda: 0)
-            call(client, url)
-    assert seen[0].port != seen[1].port
+        if not (child := os.fork()):
+            try:
+                call(client, url)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        call(client, url)
+    assert seen[0].port == seen[2].port != seen[1].port
 
 
 def test_few_connections_are_kept(client, monkeypatch):

@@ -92,7 +92,7 @@ def test_a_body_is_always_framed():
 @pytest.mark.parametrize(("target", "value"), [("/a b", ""), ("/\xe9", ""), ("/\r\n", ""), ("/", "a\nb: c")])
 def test_a_path_or_a_header_cannot_add_lines(target, value):
     with pytest.raises(InputError):
-        next(Request(ORIGIN, target, headers={"x": value}).encode())
+        Request(ORIGIN, target, headers={"x": value}).encode()
 
 
 def test_a_url_is_split_without_its_password_and_refused_without_its_token():

@@ -1,6 +1,6 @@
 """The pauses between the tries of anything that is retried or polled."""
 
-import random
+import os
 from collections.abc import Iterator
 
 
@@ -11,5 +11,5 @@ def backoff(first_s: float, max_s: float) -> Iterator[float]:
     """
     ceiling_s = first_s
     while True:
-        yield ceiling_s * random.uniform(0.5, 1)
+        yield ceiling_s * (1 - os.urandom(1)[0] / 512)  # Importing `random` would slow every command's start.
         ceiling_s = min(ceiling_s * 2, max_s)

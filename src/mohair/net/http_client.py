@@ -51,7 +51,7 @@ class Connection:
         """
         if self._proxy_headers is not None:
             headers = {**request.headers, **self._proxy_headers}
-            request = request._replace(target=f"{self.origin}{request.target}", headers=headers)
+            request = Request(self.origin, f"{self.origin}{request.target}", request.method, headers, request.body)
         try:
             if self._socket.gettimeout() != timeout:
                 self._socket.settimeout(timeout)
@@ -108,7 +108,8 @@ class Response:
     def read(self, limit: int = 1 << 62) -> bytes:
         """Read `limit` bytes, or fewer at the end of the body."""
         if self._parser.done and len(self._unread) <= limit:
-            return self._next_piece()
+            body, self._unread = self._unread, b""
+            return body
         pieces = []
         while limit > 0 and (piece := self._next_piece()):
             pieces.append(piece[:limit])
@@ -137,8 +138,9 @@ class HttpClient:
     ) -> None:
         self._tls = functools.cache(make_tls)
         self._proxy_for = proxy_for
-        # Each with the process that kept it and the time, oldest first. Threads share it by atomic list operations.
-        self._idle: list[tuple[Connection, int, float]] = []
+        # Each with the time when it was kept, oldest first. Threads share it by atomic list operations.
+        self._idle: list[tuple[Connection, float]] = []
+        _clients.add(self)
         weakref.finalize(self, _close_oldest, self._idle, 0)
 
     def send(
@@ -191,21 +193,30 @@ class HttpClient:
 
     def _take(self, origin: Origin) -> Connection | None:
         for entry in self._idle[::-1]:
-            connection, pid, since = entry
+            connection, since = entry
             if connection.origin == origin:
                 try:
                     self._idle.remove(entry)
                 except ValueError:  # Another thread has taken it.
                     continue
-                if pid == os.getpid() and time.monotonic() - since < _MAX_IDLE_S:
+                if time.monotonic() - since < _MAX_IDLE_S:
                     return connection
                 connection.close()
         return None
 
     def _keep(self, connection: Connection) -> None:
-        self._idle.append((connection, os.getpid(), time.monotonic()))
+        self._idle.append((connection, time.monotonic()))
         if len(self._idle) > _MAX_IDLE:
             _close_oldest(self._idle, _MAX_IDLE)
+
+
+def _close_inherited() -> None:
+    for client in _clients:
+        client.close()
+
+
+_clients: weakref.WeakSet[HttpClient] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_close_inherited)  # Or parent and child would read each other's responses.
 
 
 async def fetch(request: Request, timeout: float, source: str) -> tuple[int, Mapping[str, str], AsyncIterator[bytes]]:
@@ -287,7 +298,7 @@ def _open_tunnel(connection: Connection, headers: dict[str, str], timeout: float
         raise ConnectionError(f"the proxy answers HTTP {response.status} {response.reason}")
 
 
-def _close_oldest(idle: list[tuple[Connection, int, float]], leave: int) -> None:
+def _close_oldest(idle: list[tuple[Connection, float]], leave: int) -> None:
     with suppress(IndexError):
         while len(idle) > leave:
             idle.pop(0)[0].close()

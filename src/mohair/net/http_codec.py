@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from mohair.model.errors import InputError, ProtocolError
 
 HEAD_LIMIT_BYTES = 256 << 10
@@ -52,7 +54,7 @@ def split_url(url: str) -> tuple[Origin, str]:
     raise InputError("the address is not an http: or https: URL with a valid host and port")
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     """A request. Header names are in lower case. A body that is not `bytes` is streamed, and can be sent only once."""
 
     origin: Origin
@@ -61,24 +63,28 @@ class Request(NamedTuple):
     headers: Mapping[str, str] = {}
     body: bytes | Iterable[bytes] = b""
 
-    def encode(self) -> Iterator[bytes]:
-        """Yield the bytes to send, in one piece unless the body is streamed."""
-        origin, target, method, headers, body = self
-        lines = [f"{method} {target} HTTP/1.1", f"host: {origin.authority}", *map(": ".join, headers.items())]
+    def encode(self) -> Iterable[bytes]:
+        """Return the bytes to send, in one piece unless the body is streamed."""
+        target, body = self.target, self.body
+        head = f"{self.method} {target} HTTP/1.1\r\nhost: {self.origin.authority}\r\n"
+        is_valid = target.isascii() and target.isprintable() and " " not in target
+        for name, value in self.headers.items():
+            head += f"{name}: {value}\r\n"
+            if "\r" in value or "\n" in value:
+                is_valid = False
+        if not is_valid:
+            raise InputError(f"a request to {self.origin} has a character that HTTP forbids in its path or headers")
         if not isinstance(body, bytes):
-            lines.append("transfer-encoding: chunked")
-        elif body or method not in ("GET", "HEAD", "CONNECT"):
-            lines.append(f"content-length: {len(body)}")
-        text = "".join(lines)
-        if "\r" in text or "\n" in text or not _VISIBLE.fullmatch(target):
-            raise InputError(f"a request to {origin} has a character that HTTP does not allow in its path or headers")
-        head = "\r\n".join(lines).encode("latin-1") + b"\r\n\r\n"
-        if isinstance(body, bytes):
-            yield head + body
-        else:
-            yield head
-            yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in body if chunk)
-            yield b"0\r\n\r\n"
+            return _chunked(head, body)
+        if body or self.method not in ("GET", "HEAD", "CONNECT"):
+            head += f"content-length: {len(body)}\r\n"
+        return (f"{head}\r\n".encode("latin-1") + body,)
+
+
+def _chunked(head: str, body: Iterable[bytes]) -> Iterator[bytes]:
+    yield f"{head}transfer-encoding: chunked\r\n\r\n".encode("latin-1")
+    yield from (b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in body if chunk)
+    yield b"0\r\n\r\n"
 
 
 class ResponseParser:

@@ -9,7 +9,7 @@ import logging
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -147,6 +147,39 @@ class _Protocol(HttpToolsProtocol):
         self._connection.request_received()
 
 
+class _CoalescingTransport:
+    """A transport that holds a response's head until its body follows, or the loop's pass ends.
+
+    uvicorn writes them apart, which costs a small response a second packet and its client a second wake-up.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._loop = transport, asyncio.get_running_loop()
+        self._head = b""
+        self.is_closing = transport.is_closing  # It is called for each response, and `__getattr__` is slow.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if head := self._head:
+            self._head = b""
+            self._transport.write(head + data)
+        elif data[:5] == b"HTTP/":
+            self._head = data
+            self._loop.call_soon(self._flush)
+        else:
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+
 class _Connection(asyncio.Protocol):
     """Stands between a client's transport and uvicorn's protocol, and applies the port's limits."""
 
@@ -164,8 +197,9 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport, self._loop = cast(asyncio.Transport, transport), asyncio.get_running_loop()
         self._host: str = (transport.get_extra_info("peername") or ("",))[0]
+        self._output = cast(asyncio.Transport, _CoalescingTransport(self._transport))
         self._http = _Protocol(self._port, self, None if self._port.rules.anyone else _rejection(transport))
-        self._http.connection_made(self._transport)
+        self._http.connection_made(self._output)
         self._port.transports.add(self._transport)
         self._update_limits()
         self._mark_active()
@@ -185,8 +219,8 @@ class _Connection(asyncio.Protocol):
         while start < len(data) and not self._transport.is_closing():
             room = _HEAD_LIMIT_BYTES if self._in_body else _HEAD_LIMIT_BYTES - self._buffered_bytes
             if not room:
-                self._transport.write(_HEAD_TOO_LARGE)
-                self._transport.close()
+                self._output.write(_HEAD_TOO_LARGE)
+                self._output.close()
                 break
             piece = data[start : start + min(room, _HEAD_LIMIT_BYTES // 8)]
             start += len(piece)
