@@ -39,12 +39,12 @@ def successor(old, **settings):
 def rejoin(new, old, node, ended=None, without=()):
     """With all that the old manager had granted there, running unless it has `ended` with a code."""
     ended = ended or {}
-    held = [reports.container(old.state, grant) for grant in old.state.nodes[node].containers.values()]
+    held = [reports.container(old.state, each) for each in old.state.nodes[node].containers.values()]
     running = [each for each in held if each.id not in ended and each.id not in without]
     statuses = [ContainerStatus(each.id, ContainerState.RUNNING) for each in running]
     statuses += [ContainerStatus(each, ContainerState.COMPLETE, code) for each, code in ended.items()]
-    residents = tuple(RunningContainer(each.id, each.size, each.key, tags=each.tags) for each in running)
-    new.join(node.host, NODE, tuple(statuses), running=residents)
+    containers = tuple(RunningContainer(each.id, each.size, each.key, tags=each.tags) for each in running)
+    new.join(node.host, NODE, tuple(statuses), running=containers)
 
 
 def test_running_containers_go_on_and_exit_codes_arrive():
@@ -83,7 +83,7 @@ def test_a_gang_is_still_one_for_preemption():
     new = successor(old)
     for node in old.nodes:
         rejoin(new, old, node)
-    one, other = (grant.assignment for grant in new.state.applications[app].containers.values())
+    one, other = (each.assignment for each in new.state.applications[app].containers.values())
     assert list(one.gang) == list(other.gang) == [one, other]
 
 
@@ -155,3 +155,14 @@ def test_a_queue_that_a_rule_made_is_made_again_and_one_that_is_gone_stops_the_s
     assert successor(old).report(app).queue == "root.made.here"
     with pytest.raises(InputError, match=r"root\.made\.here, which is no longer a leaf queue"):
         successor(old, scheduler=capacity())
+
+
+def test_a_container_that_nodes_list_twice_is_adopted_once():
+    old = World(nodes=2)
+    app = old.running(managed=True)
+    (worker,) = old.allocate(app, ask()).granted
+    master = RunningContainer(old.attempt(app).master_container, worker.size, tags=("odd",))
+    new = successor(old)
+    for node in old.nodes:
+        new.join(node.host, running=(master, *[RunningContainer(worker.id, worker.size)] * 2))
+    assert (new.held(app), new.report(app).used) == ([worker.id], worker.size * 2)
