@@ -181,9 +181,8 @@ class Admission:
     def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
         """Whether the queue's ACLs admit the applicant. If those are enabled, a refusal is raised."""
         settings = self._accounting.policy.settings
-        allowed = not settings.queues or may_submit(
-            (each.spec for each in queue.ancestry), applicant.user, applicant.groups
-        )
+        ancestry = [each.spec for each in queue.ancestry]
+        allowed = not settings.queues or may_submit(ancestry, applicant.user, applicant.groups)
         if not allowed and settings.acls_enabled:
             raise AccessDeniedError(
                 f"User {applicant.user} does not have permission to submit {applicant.id} to queue {queue.spec.path}"

@@ -46,15 +46,13 @@ def for_gang(gang: Gang, may_take: Callable[[Assignment, list[Assignment]], bool
     `may_take` is given a candidate and the victims so far. Masters are left alone.
     """
     nodes = gang.app_partition.leaf.partition.nodes
-    candidates = {
-        node: [
-            p
-            for p in node.assignments
-            if p.app_partition is not gang.app_partition and not p.for_master and may_take(p, [])
-        ]
-        for node in sorted(nodes.by_id.values(), key=lambda node: -node.mib)
-    }
-    rooms = {node: sum((p.size for p in theirs), node.free) for node, theirs in candidates.items()}
+
+    def is_candidate(each: Assignment) -> bool:
+        return each.app_partition is not gang.app_partition and not each.for_master and may_take(each, [])
+
+    emptiest_first = sorted(nodes.by_id.values(), key=lambda node: -node.mib)
+    candidates = {node: list(filter(is_candidate, node.assignments)) for node in emptiest_first}
+    rooms = {node: sum((each.size for each in theirs), node.free) for node, theirs in candidates.items()}
     needs: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
     for ask, node in pack(gang.members, rooms.items(), nodes.sizing) or ():
         needs[node] += ask.size

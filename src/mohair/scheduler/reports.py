@@ -11,11 +11,7 @@ def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
     spec, total, parent = queue.spec, queue.partition.nodes.capacity, queue.parent or queue
     guarantee, maximum = policy.entitlement(queue), lesser(queue.maximum, total)
     children = tuple(queue_report(policy, child) for child in queue.children)
-    asked = (
-        [_asked(app_part) for app_part in queue.waiting.members()]
-        if spec.leaf
-        else [child.pending for child in children]
-    )
+    asked = map(_asked, queue.waiting.members()) if spec.leaf else (child.pending for child in children)
     return QueueReport(
         name=spec.name,
         path=spec.path,

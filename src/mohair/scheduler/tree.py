@@ -114,9 +114,8 @@ class Tree:
         self.cache.invalidate_limits()
 
     def _update_largest_node(self) -> None:
-        self.sizing.largest_node = (
-            reduce(lambda a, b: a.combine(b, max), self._node_sizes) if self._node_sizes else None
-        )
+        sizes = self._node_sizes
+        self.sizing.largest_node = reduce(lambda a, b: a.combine(b, max), sizes) if sizes else None
         self.cache.invalidate_limits()
 
 

@@ -40,9 +40,8 @@ class Backfill:
         limit, ceiling = policy.user_limit(app_part), policy.user_ceiling(app_part)
         if not limit and ceiling and not fits(app_part.user.used + gang.all_but_last, ceiling.limit):
             limit = ceiling._replace(used=app_part.user.used)
-        return (
-            (app_part.leaf, limit) if limit and not fits(app_part.leaf.partition.nodes.capacity, limit.limit) else None
-        )
+        leaf = app_part.leaf
+        return (leaf, limit) if limit and not fits(leaf.partition.nodes.capacity, limit.limit) else None
 
     def update(self, partition: Partition) -> None:
         """End the reservations of gangs that no longer wait, and reserve for those that are next."""

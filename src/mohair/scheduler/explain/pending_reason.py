@@ -54,10 +54,8 @@ def _of_gang(backfill: Backfill, gang: Gang) -> PendingReason:
         return _of_limit(obstacle[1])
     if _is_full(gang.app_partition, gang.total):
         return PendingReason.CLUSTER_FULL
-    reservation = (
-        backfill.queue_reservation_against(gang.app_partition, gang)
-        or gang.app_partition.leaf.partition.gang_reservation
-    )
+    app_part = gang.app_partition
+    reservation = backfill.queue_reservation_against(app_part, gang) or app_part.leaf.partition.gang_reservation
     return PendingReason.ROOM_KEPT if reservation and reservation.gang is not gang else PendingReason.FRAGMENTED
 
 

@@ -22,6 +22,7 @@ from mohair.scheduler.state import (
     QueuePartition,
     SchedulerApp,
     SchedulerNode,
+    User,
 )
 
 
@@ -78,7 +79,7 @@ class Explainer:
 
         def running() -> str:
             app_parts = (each for part in (queue or root).partitions.values() for each in part.all_apps())
-            ids = {str(s.app.id) for s in app_parts if s.app.running and (queue or s.user.name == app.user)}
+            ids = {str(each.app.id) for each in app_parts if each.app.running and (queue or each.user.name == app.user)}
             return f" ({listed(sorted(ids), len(ids))})" if ids else ""
 
         whose = f"the queue {queue.spec.path}" if queue else f"the user {app.user}"
@@ -110,7 +111,7 @@ class Explainer:
             whole = f"the nodes labelled {label}" if (label := queue.partition.label) else "the cluster"
             part = self._accounting.tree.sizing.shares(most, total)[-1]
             rule = f"{limit.setting} lets {path} have {self._amount(most)} ({part:.0%} of {whole})"
-        names = self._holders_in(queue, scarce_type(size, most - limit.used), app_part if limit.per_user else None)
+        names = self._holders_in(queue, scarce_type(size, most - limit.used), app_part.user if limit.per_user else None)
         return Reason(
             f"{rule}, and {self._amount(limit.used)} is in use{names}",
             "when some of that is freed, or the limit is raised",
@@ -146,12 +147,7 @@ class Explainer:
         return Reason(cause, f"once that has started{gap}")
 
     def _ask(self, ask: PendingAsk) -> Reason:
-        app_part, size, policy, sizing = (
-            ask.app_partition,
-            ask.size,
-            self._accounting.policy,
-            self._accounting.tree.sizing,
-        )
+        app_part, size, policy = ask.app_partition, ask.size, self._accounting.policy
         nodes = app_part.leaf.partition.nodes
         if ask.for_master and (limit := policy.master_limit(app_part, size)):
             return self._master_limit(app_part, limit)
@@ -167,7 +163,7 @@ class Explainer:
                 return Reason(cause, "when tagged containers start or end so that there is one, or a node joins")
             rule = f"it insists on {places(ask)}" if ask.closed else "it has blacklisted every node"
             return Reason(f"{rule}, and no node that it allows is running", "when one joins, or the ask is relaxed")
-        if not (large := [node for node in allowed if sizing.fits(size, node.capacity)]):
+        if not (large := [node for node in allowed if nodes.sizing.fits(size, node.capacity)]):
             return Reason("no one node that it may use is so large", "when a larger node joins")
         roomy = [node for node in large if nodes.has_room(node, size)]
         return self._despite_room(ask, roomy) if roomy else self._no_room(ask, large)
@@ -175,9 +171,8 @@ class Explainer:
     def _despite_room(self, ask: PendingAsk, roomy: list[SchedulerNode]) -> Reason:
         """Why an ask waits although nodes that it may use have room."""
         app_part, policy, sizing = ask.app_partition, self._accounting.policy, self._accounting.tree.sizing
-        if (reservation := app_part.leaf.partition.gang_reservation) and not self._backfill.room_against(
-            app_part
-        ).keys().isdisjoint(roomy):
+        reservation = app_part.leaf.partition.gang_reservation
+        if reservation and not self._backfill.room_against(app_part).keys().isdisjoint(roomy):
             return self._behind(reservation)
         if all(node.reservation for node in roomy) and (theirs := roomy[0].reservation):
             cause = f"{roomy[0].id} has room, but is reserved for a larger container ({theirs.size}) of {theirs.app.id}"
@@ -231,9 +226,7 @@ class Explainer:
         sizing = self._accounting.tree.sizing
         return beside(amount, sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
 
-    def _holders_in(self, queue: QueuePartition, scarce: str = "", of_user: AppPartition | None = None) -> str:
-        app_parts = (
-            app_part for app_part in queue.all_apps() if app_part.mib and (not of_user or app_part.user is of_user.user)
-        )
+    def _holders_in(self, queue: QueuePartition, scarce: str = "", user: User | None = None) -> str:
+        app_parts = (each for each in queue.all_apps() if each.mib and (not user or each.user is user))
         holdings = ((app_part.app, app_part.used) for app_part in app_parts if not scarce or app_part.named.get(scarce))
-        return self._cache.derived((queue, scarce, of_user and of_user.user), lambda: holders(holdings))
+        return self._cache.derived((queue, scarce, user), lambda: holders(holdings))

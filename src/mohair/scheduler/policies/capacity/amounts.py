@@ -64,12 +64,8 @@ def divide(settings: SchedulerSettings, root: CapacityQueue, label: str, total: 
 def application_limits(settings: SchedulerSettings, leaf: CapacityQueue, amounts: Iterable[Amounts]) -> tuple[int, int]:
     """How many applications the leaf holds, running or waiting, and how many of them one user may own."""
     assert isinstance(settings.queues, CapacitySettings)
-    most, cluster, each = (
-        leaf.max_applications,
-        settings.queues.max_applications,
-        settings.queues.queue_max_applications,
-    )
-    if most is None:
+    cluster, each = settings.queues.max_applications, settings.queues.queue_max_applications
+    if (most := leaf.max_applications) is None:
         base = min(each, cluster) if each else cluster
         if each and all(quota.least is None for quota in leaf.quotas.values()):
             most = base

@@ -174,9 +174,9 @@ class Capacity(Policy):
         if spec_of(app_part.leaf).user_weights or user.named is not NOTHING:
             return 0
         count = (assured.memory_mib - user.mib) // size.memory_mib
-        return (
-            min(count, (assured.vcores - user.vcores) // (size.vcores or 1)) if self.settings.counts_vcores else count
-        )
+        if not self.settings.counts_vcores:
+            return count
+        return min(count, (assured.vcores - user.vcores) // (size.vcores or 1))
 
     def user_ceiling(self, app_part: AppPartition) -> Limit:
         queue, total = app_part.leaf, app_part.leaf.partition.nodes.capacity
@@ -231,9 +231,8 @@ class Capacity(Policy):
 
     def headroom(self, app_part: AppPartition) -> Resource:
         queue = app_part.leaf
-        room = lesser(
-            excess(self.limit_for_user(app_part), app_part.user.used), excess(self.current_limit(queue), queue.used)
-        )
+        for_user = excess(self.limit_for_user(app_part), app_part.user.used)
+        room = lesser(for_user, excess(self.current_limit(queue), queue.used))
         return lesser(self._rounded_down(room), super().headroom(app_part))
 
     def maximum_setting(self, queue: QueuePartition) -> str:
@@ -280,9 +279,8 @@ class Capacity(Policy):
         figures: Figures = queue.figures
         minimum, percent = self.tree.sizing.minimum, spec_of(queue).user_limit_percent
         current = figures.base if self._is_less(queue, queue_use, figures.base) else queue_use + minimum
-        equal = (
-            active_use + minimum if active_weight == 1 else (active_use + minimum).scaled(1 / active_weight, math.ceil)
-        )
+        wanted = active_use + minimum
+        equal = wanted if active_weight == 1 else wanted.scaled(1 / active_weight, math.ceil)
         floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
         return self._rounded_up(self._lesser(queue, self._greater(queue, equal, floor), figures.user_cap))
 
@@ -302,9 +300,8 @@ class Capacity(Policy):
 
     def _rounded_up(self, amount: Resource) -> Resource:
         step = self.tree.sizing.minimum
-        return Resource(
-            round_up(amount.memory_mib, step.memory_mib), round_up(amount.vcores, step.vcores), amount.named
-        )
+        memory_mib = round_up(amount.memory_mib, step.memory_mib)
+        return Resource(memory_mib, round_up(amount.vcores, step.vcores), amount.named)
 
     def _rounded_down(self, amount: Resource) -> Resource:
         step = self.tree.sizing.minimum

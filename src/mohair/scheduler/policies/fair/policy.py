@@ -115,11 +115,9 @@ class Fair(Policy):
         parts = queue.running or 1
         if policy == "fair":
             return Resource(-(-whole.memory_mib // parts))
-        return (
-            whole.scaled(1 / parts, math.ceil)
-            if whole.named
-            else Resource(-(-whole.memory_mib // parts), -(-whole.vcores // parts))
-        )
+        if whole.named:
+            return whole.scaled(1 / parts, math.ceil)
+        return Resource(-(-whole.memory_mib // parts), -(-whole.vcores // parts))
 
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
         """Whether one amount is less than another, as the leaf's policy compares them."""

@@ -53,9 +53,7 @@ class Starvation:
             # A share of zero vcores means that they are not shared out, not that none may be had.
             if spec.policy != "drf":
                 allowance = Resource(allowance.memory_mib, leaf.max_vcores, leaf.maximum.named)
-            wanted = {
-                app_part: pending(app_part, allowance) for app_part in leaf.waiting.ordered(self._policy.rank_app)
-            }
+            wanted = {each: pending(each, allowance) for each in leaf.waiting.ordered(self._policy.rank_app)}
             for app_part, asked in wanted.items():
                 threshold = self._policy.app_fair_share(app_part).scaled(spec.fair_share_threshold)
                 due = lesser(threshold, app_part.used + asked)
@@ -108,9 +106,8 @@ class _Choice:
 
     def make_room(self, ask: PendingAsk) -> bool:
         """Choose victims on one node for one container of the ask. False if no node has enough."""
-        like_any_other = (
-            ask.is_plain and not ask.app_partition.reservation_count and not self._can_spare(ask.app_partition)
-        )
+        app_part = ask.app_partition
+        like_any_other = ask.is_plain and not app_part.reservation_count and not self._can_spare(app_part)
         for masters_too in (False, True):
             kind = ask.size if like_any_other else ask, masters_too
             for at in range(self._passed.get(kind, 0), len(self._nodes)):
@@ -124,9 +121,8 @@ class _Choice:
 
     def make_room_for_gang(self, gang: Gang) -> None:
         def may_take(candidate: Assignment, victims: list[Assignment]) -> bool:
-            return self._may_take(
-                candidate, sum((v.size for v in victims if v.app_partition is candidate.app_partition), NOTHING)
-            )
+            lost = (victim.size for victim in victims if victim.app_partition is candidate.app_partition)
+            return self._may_take(candidate, sum(lost, NOTHING))
 
         for victim in for_gang(gang, may_take):
             self._lose(victim)
@@ -148,20 +144,15 @@ class _Choice:
         """Whether an application may lose anything more."""
         if app_part not in self._spares:
             left = app_part.used - self._lost[app_part]
-            self._spares[app_part] = _spec(app_part.leaf).preemptable and not self._policy.is_below_share(
-                app_part, left
-            )
+            preemptable = _spec(app_part.leaf).preemptable
+            self._spares[app_part] = preemptable and not self._policy.is_below_share(app_part, left)
         return self._spares[app_part]
 
     def _may_take(self, victim: Assignment, also_lost: Resource) -> bool:
         app_part = victim.app_partition
-        return (
-            victim not in self.victims
-            and self._can_spare(app_part)
-            and not self._policy.is_below_share(
-                app_part, app_part.used - self._lost[app_part] - also_lost - victim.size
-            )
-        )
+        if victim in self.victims or not self._can_spare(app_part):
+            return False
+        return not self._policy.is_below_share(app_part, app_part.used - self._lost[app_part] - also_lost - victim.size)
 
     def _on(self, node: SchedulerNode, ask: PendingAsk, masters_too: bool) -> list[Assignment] | None:
         """The victims that would make room for the ask on this node, or None if there are not enough."""
@@ -170,17 +161,13 @@ class _Choice:
             room -= node.reservation.size
         found: list[Assignment] = []
         lost: defaultdict[AppPartition, Resource] = defaultdict(Resource)
-        candidates = [
-            each
-            for each in node.assignments
-            if each.app_partition is not ask.app_partition and self._can_spare(each.app_partition)
-        ]
+        others = [each for each in node.assignments if each.app_partition is not ask.app_partition]
+        candidates = [each for each in others if self._can_spare(each.app_partition)]
         for victim in sorted(candidates, key=lambda each: (each.for_master, each.gang is not None, -each.serial)):
             if ask.size.fits_in(room) or (victim.for_master and not masters_too):
                 break
-            if not any(victim in together(each) for each in found) and self._may_take(
-                victim, lost[victim.app_partition]
-            ):
+            is_taken = any(victim in together(each) for each in found)
+            if not is_taken and self._may_take(victim, lost[victim.app_partition]):
                 found.append(victim)
                 for member in together(victim):
                     lost[victim.app_partition] += member.size
