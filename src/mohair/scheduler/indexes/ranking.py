@@ -6,13 +6,11 @@ queue. Leaping over excluded groups: behind a user at their limit, and the defau
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
 from typing import Any
 
 from mohair.scheduler.schedulable import Schedulable
 
 _MAX_BLOCK = 48
-_NEED = attrgetter("needs_mib")
 
 Rank = Callable[[Any], Any]
 
@@ -102,7 +100,8 @@ class Ranking:
         yield "ranks", [key for block in self._blocks for key in block.ranks], sorted(map(rank, ranked))
         for block in self._blocks if self._cuts else ():
             if block.least_needy:
-                yield "least need in a block", block.least_needy.needs_mib, min(map(_NEED, block.members))
+                least_mib = min([member.needs_mib for member in block.members])
+                yield "least need in a block", block.least_needy.needs_mib, least_mib
         if self.groups is not None:
             classes: dict[object, list[Any]] = {}
             for member in ranked:
@@ -119,7 +118,7 @@ class Ranking:
             if least_needy is None or least_needy.needs_mib < ceiling_mib:
                 block.least_needy = None
                 yield from block.members
-                block.least_needy = min(block.members, key=_NEED)
+                block.least_needy = _least_needy(block.members)
                 steps += len(block.members)
                 # A leap costs a look at each group, so it is earned by as many steps.
                 if excluded and which < len(self._blocks) and steps >= len(self._grouped().ranks):
@@ -172,3 +171,14 @@ class Ranking:
         self._cuts.insert(which, block.ranks[half])
         self._blocks.insert(which + 1, _Block(block.ranks[half:], block.members[half:]))
         del block.ranks[half:], block.members[half:]
+
+
+def _least_needy(members: list[Schedulable]) -> Schedulable | None:
+    """The member that needs the least, or None if one needs nothing, since their block cannot then be skipped."""
+    least = members[0]
+    for member in members:
+        if not member.needs_mib:
+            return None
+        if member.needs_mib < least.needs_mib:
+            least = member
+    return least
