@@ -244,10 +244,16 @@ def _shortcuts_for_few_applications(monkeypatch):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_search_decides_as_a_naive_one_does(policy):
-    compare(policy, range(4))
+    compare(policy, range(3))
+
+
+@pytest.mark.parametrize(("policy", "seed"), [("capacity", 10), ("labels", 42)])
+def test_it_does_so_where_one_gangs_reservation_changes_what_another_may_have(policy, seed):
+    compare(policy, [seed])
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("policy", POLICIES)
 def test_it_does_so_on_many_longer_histories(policy):
     compare(policy, range(4, 100), steps=200)

@@ -324,9 +324,9 @@ class Scheduler:
         freed, accounting.freed = accounting.freed, {}
         for search in self._searches.values():
             search.run(freed, granted)
+        cache.remember_search()
         if growing:
             self.grown += self._increases.serve(only_guaranteed=False)
-        cache.remember_search()
         for label in self.shared_labels:
             if label in self._searches:
                 self._searches[label].lend(granted)

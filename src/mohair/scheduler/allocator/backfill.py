@@ -48,16 +48,8 @@ class Backfill:
         for reservation in partition.gang_reservations:
             if not _is_wanted(reservation, partition):
                 self.end(reservation)
-        # The first of a class speaks for the rest, which growth's row of GPUs needs.
-        firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
-        for gang in sorted(firsts, key=lambda gang: gang.serial):
-            if obstacle := self.limit_on(gang):
-                if partition.gang_reservation and partition.gang_reservation.gang is gang:
-                    self.end(partition.gang_reservation)  # Other queues should not wait for its own.
-                if not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
-                    self._reserve_under_limit(gang, *obstacle)
-            elif not partition.gang_reservation and not self.queue_reservation_against(gang.app_partition, gang):
-                self._reserve_on_nodes(gang)
+        while self._reserve_for_next(partition):
+            pass
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
         """Reserve room for one container that has found none, unless a gang waits or room is reserved already."""
@@ -124,6 +116,24 @@ class Backfill:
     def earliest_start_ms(self, reservation: GangReservation) -> int:
         """When the jobs in the way will have made room, if those with no timeout were to end now."""
         return self._accounting.cache.derived(reservation, lambda: self._start_ms(reservation))
+
+    def _reserve_for_next(self, partition: Partition) -> bool:
+        """Go through the waiting gangs in order. True if it stopped at a change that may bear on earlier ones."""
+        # The first of a class speaks for the rest, which growth's row of GPUs needs.
+        firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
+        for gang in sorted(firsts, key=lambda gang: gang.serial):
+            if obstacle := self.limit_on(gang):
+                if partition.gang_reservation and partition.gang_reservation.gang is gang:
+                    self.end(partition.gang_reservation)  # Other queues should not wait for its own.
+                    return True
+                if not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
+                    self._reserve_under_limit(gang, *obstacle)
+            elif not partition.gang_reservation and not self.queue_reservation_against(gang.app_partition, gang):
+                had_node_reservations = bool(partition.reservations)
+                self._reserve_on_nodes(gang)
+                if had_node_reservations and partition.gang_reservation:
+                    return True  # It may have ended some, and they count towards limits.
+        return False
 
     def _start_ms(self, reservation: GangReservation) -> int:
         if not reservation.queue:
