@@ -62,7 +62,7 @@ class NaiveSearch:
         self.scheduler, self.partition, self.granted = scheduler, partition, granted
         self.accounting, self.backfill, self.policy = scheduler._accounting, scheduler._backfill, scheduler.policy
         self.sizing, self.root = scheduler.tree.sizing, scheduler.tree.root.partitions[partition.label]
-        self.cursor = 0
+        self.cursor, self.gave_way = 0, set()
         self.withheld = NOTHING
 
     def run(self, reserved):
@@ -78,7 +78,7 @@ class NaiveSearch:
             forget(self.scheduler)
 
     def step(self):
-        self.backfill.update(self.partition)
+        self.backfill.update(self.partition, self.gave_way)
         first = self.partition.gang_reservation
         if first and not first.gang.is_single and self.try_gang(first.gang):
             return True

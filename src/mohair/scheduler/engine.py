@@ -322,9 +322,11 @@ class Scheduler:
         if growing := self._increases.wanted:
             self.grown += self._increases.serve(only_guaranteed=True)
         freed, accounting.freed = accounting.freed, {}
+        is_final = True
         for search in self._searches.values():
-            search.run(freed, granted)
-        cache.remember_search()
+            is_final &= search.run(freed, granted)
+        if is_final:
+            cache.remember_search()
         if growing:
             self.grown += self._increases.serve(only_guaranteed=False)
         for label in self.shared_labels:

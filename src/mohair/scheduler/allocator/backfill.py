@@ -43,12 +43,16 @@ class Backfill:
         leaf = app_part.leaf
         return (leaf, limit) if limit and not fits(leaf.partition.nodes.capacity, limit.limit) else None
 
-    def update(self, partition: Partition) -> None:
-        """End the reservations of gangs that no longer wait, and reserve for those that are next."""
+    def update(self, partition: Partition, gave_way: set[Gang]) -> None:
+        """End the reservations of gangs that no longer wait, and reserve for those that are next.
+
+        `gave_way` collects the gangs that gave up their nodes in this pass at a limit under which they cannot reserve.
+        They take none again until the next, or they might come and go for ever as node reservations do.
+        """
         for reservation in partition.gang_reservations:
             if not _is_wanted(reservation, partition):
                 self.end(reservation)
-        while self._reserve_for_next(partition):
+        while self._reserve_for_next(partition, gave_way):
             pass
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
@@ -117,18 +121,24 @@ class Backfill:
         """When the jobs in the way will have made room, if those with no timeout were to end now."""
         return self._accounting.cache.derived(reservation, lambda: self._start_ms(reservation))
 
-    def _reserve_for_next(self, partition: Partition) -> bool:
+    def _reserve_for_next(self, partition: Partition, gave_way: set[Gang]) -> bool:
         """Go through the waiting gangs in order. True if it stopped at a change that may bear on earlier ones."""
         # The first of a class speaks for the rest, which growth's row of GPUs needs.
         firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
         for gang in sorted(firsts, key=lambda gang: gang.serial):
             if obstacle := self.limit_on(gang):
+                if may_reserve := not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
+                    self._reserve_under_limit(gang, *obstacle)
                 if partition.gang_reservation and partition.gang_reservation.gang is gang:
                     self.end(partition.gang_reservation)  # Other queues should not wait for its own.
+                    if not may_reserve:
+                        gave_way.add(gang)
                     return True
-                if not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
-                    self._reserve_under_limit(gang, *obstacle)
-            elif not partition.gang_reservation and not self.queue_reservation_against(gang.app_partition, gang):
+            elif not (
+                partition.gang_reservation
+                or gang in gave_way
+                or self.queue_reservation_against(gang.app_partition, gang)
+            ):
                 had_node_reservations = bool(partition.reservations)
                 self._reserve_on_nodes(gang)
                 if had_node_reservations and partition.gang_reservation:

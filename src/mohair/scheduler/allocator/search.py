@@ -14,7 +14,7 @@ from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.indexes.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, QueuePartition, SchedulerNode
+from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, QueuePartition, SchedulerNode
 
 # After so many of a leaf's applications in vain, it is cheaper to look at the shapes that the rest ask for.
 _LONG_BACKLOG = 8
@@ -37,29 +37,34 @@ class Search:
         self._withheld_mib = self._withheld_vcores = 0  # Room that full queues keep from later ones, in this walk.
         self._excluded: set[object] = set()  # Users and equivalence classes that need not be tried, in this leaf.
 
-    def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment]) -> None:
-        """Add to `granted` all that can be granted now, first to the reservations on the `freed` nodes."""
+    def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment]) -> bool:
+        """Add to `granted` all that can be granted now, first to the reservations on the `freed` nodes.
+
+        Returns whether that is final, so that another run would change nothing.
+        """
         partition, nodes, placer, root = self._partition, self._partition.nodes, self._placer, self._root
         if not (root.pending_mib or partition.gang_reservation or partition.queue_gang_reservations):
-            return
+            return True
         placer.begin(granted)
         for node in freed:
             if node.reservation and node.label == partition.label:
                 placer.serve_reservation(node.reservation)
+        gave_way: set[Gang] = set()
         while True:
             if partition.gangs or partition.gang_reservation or partition.queue_gang_reservations:
-                self._backfill.update(partition)
+                self._backfill.update(partition, gave_way)
                 first = partition.gang_reservation
                 if first and not first.gang.is_single and placer.grant_gang(first.gang):
                     continue
             if not root.pending_mib:
-                return
+                break
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
-                return
+                break
             placer.ceiling_mib = nodes.ceiling_mib()
             self._withheld_mib = self._withheld_vcores = 0
             if not (self._search_queue(root, AMPLE, AMPLE) or placer.trade_reservation()):
-                return
+                break
+        return not gave_way
 
     def lend(self, granted: list[Assignment]) -> None:
         """Give what is idle in a non-exclusive partition to asks that have no label."""
