@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from mohair.model.ids import NodeId
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
+from mohair.model.tracking import RunningContainer
 from mohair.scheduler.validate import validate
 from tests.manager.world import ask
 from tests.scheduler.cluster import Cluster
@@ -56,3 +57,11 @@ def test_a_node_whose_rack_has_its_own_name_can_come_and_go():
     scheduler.remove_node(node)
     validate(scheduler)
     assert "odd" not in scheduler.tree.partitions[""].nodes.by_location
+
+
+def test_a_node_that_comes_back_with_less_than_runs_on_it_is_valid():
+    cluster, size = Cluster(capacity()), Resource(9216, 9, ((GPU, 1),))
+    container = RunningContainer(id=None, size=size, key=ask().key, tags=("db",))
+    for for_master in (True, False):
+        cluster.scheduler.adopt(cluster.admit("a"), NodeId("n0", 1), container, for_master, None)
+    validate(cluster.scheduler)

@@ -25,7 +25,7 @@ def validate(scheduler: Scheduler) -> None:
         (place, tag, each.app)
         for node in tree.nodes.values()
         for each in node.assignments
-        if each.ask.rule
+        if each.ask.rule and not each.for_master
         for tag in each.ask.rule.tags
         for place in (node, node.rack)
     )

@@ -180,7 +180,7 @@ class FreeIndex(Generic[N]):
         yield "availability", bool(self._available[slot]), available
         yield "open memory", memory.levels[slot], level
         yield "thresholds", [marks[slot] for marks in memory.marks], [level >= amount for amount in memory.amounts]
-        yield "free named resources", self._named_of.get(node, NOTHING), node.named
+        yield "free named resources", self._named_of.get(node, NOTHING), node.named if node.capacity.named else NOTHING
         if self._by_load is not None and node not in self._by_load.changed:
             yield "load", self._by_load.entries[node][0], self.sizing.shares(node.capacity - node.free, self.capacity)
 
