@@ -10,8 +10,10 @@ import pytest
 
 from mohair import client
 from mohair.client import ClusterClient, ExitStatus, FileKind, Launch, Submission
+from mohair.client.cluster import session_of
 from mohair.config.discovery import read_endpoints
-from mohair.logs.reader import LogReader
+from mohair.logs.follower import LogFollower
+from mohair.logs.hadoop.reader import PollingLogReader
 from mohair.wire import credentials
 from tests.client.aids import TO_THE_LOG, closed_port, output
 from tests.support import ONE_GIB, Master, Mohair, until
@@ -148,9 +150,9 @@ def test_logs_are_followed_through_the_run_and_its_end(cluster, tmp_path):
 
     async def read_late(container, node):
         async with client.AsyncClusterClient() as modern:
-            with contextlib.closing(LogReader(modern)) as reader:
-                reader.offsets[container]["stdout"] = 3
-                return [chunk async for chunk in reader.to_the_end(container, node)]
+            with contextlib.closing(LogFollower(modern, PollingLogReader(modern, session_of(modern)))) as follower:
+                follower.offsets[container]["stdout"] = 3
+                return [chunk async for chunks, _ in follower.follow(container, node) for chunk in chunks]
 
     assert output(asyncio.run(read_late(chunks[0].container, cluster.nodes()[0].id))) == whole[3:]
 

@@ -37,7 +37,7 @@ from mohair.sim.workload import Machine, TraceJob
 
 _MAX_MADE_QUEUES = 2000
 _ASSUMED = "the simulator's defaults"
-_PREEMPTS = "yarn.scheduler.fair.preemption"
+_PREEMPTS = hadoop.FAIR_PREEMPTION.key
 _MAX_PRIORITY = "yarn.cluster.max-application-priority"
 _MAX_WARNINGS = 5
 
@@ -116,7 +116,7 @@ class Configurer:
 
     def _fit_queues(self, properties: Properties, file: QueueFile) -> bool:
         """Switches on what the file or the jobs plainly expect. Returns whether the jobs differ in priority."""
-        if "PreemptionTimeout>" in (file.allocations or "") and not properties.flag(_PREEMPTS, False):
+        if "PreemptionTimeout>" in (file.allocations or "") and not properties.get(hadoop.FAIR_PREEMPTION):
             if self._is_real:
                 self._notes.add(f"Fair's preemption timeouts have no effect, since {_PREEMPTS} is not true.")
             else:

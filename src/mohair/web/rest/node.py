@@ -39,7 +39,8 @@ async def _info(context: NodeRequestContext, request: Request) -> Response:
     types = (f"{name} (unit={unit})" if unit else name for name, unit in context.resource_units().items())
     fields = document(
         healthReport=agent.health.report,
-        totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * (settings.virtual_memory_ratio or 2.1)),
+        totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * settings.vmem_pmem_ratio
+),
         totalPmemAllocatedContainersMB=settings.capacity.memory_mib,
         totalVCoresAllocatedContainers=settings.capacity.vcores,
         vmemCheckEnabled=settings.virtual_memory_ratio is not None,
