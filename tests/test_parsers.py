@@ -260,15 +260,15 @@ PARSERS = {
     "a node's token": (SIGNER.node_token(ATTEMPT, CONTAINER.node, "ann").identifier, plain(VERIFIER.node_password)),
     "a container's token": (
         credentials.for_url(SIGNER.container_token(CONTAINER, "ann", 0, 1)).encode(),
-        text(lambda shown: VERIFIER.permit(credentials.from_url(shown))),
+        text(lambda shown: VERIFIER.container_claims(credentials.from_url(shown))),
     ),
     "a delegation token": (
         pb.YARNDelegationTokenIdentifierProto(owner="ann", sequenceNumber=3).SerializeToString(),
         plain(claims_of),
     ),
     "a staging ticket": (
-        tickets.signed(tickets.Ticket(tickets.Right.SWEEP), b"k").encode(),
-        text(lambda shown: tickets.checked(shown, b"k")),
+        tickets.sign(tickets.Ticket(tickets.Right.SWEEP), b"k").encode(),
+        text(lambda shown: tickets.verify(shown, b"k")),
     ),
     "a shuffle's query": (b"job=job_1_0001&reduce=2&map=attempt_1_0001_m_000000_0", text(shuffle.read_fetch)),
     "a secret": (b"s" * 40, in_file("secret", read_secret)),

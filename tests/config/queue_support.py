@@ -8,7 +8,7 @@ import pytest
 
 from mohair.config.properties import Properties
 from mohair.config.queues import CAPACITY_PREFIX, CLASS, read_scheduler
-from mohair.model.queues import Applicant
+from mohair.model.queues import PlacementRequest
 
 CORPUS = Path(os.environ.get("MOHAIR_SHARED") or Path(__file__).parents[3] / "shared") / "corpus"
 VERDICTS = json.loads((CORPUS / "VERDICTS.json").read_text())["files"] if (CORPUS / "VERDICTS.json").exists() else {}
@@ -39,4 +39,4 @@ def fair(inside, *parts):
 
 
 def applicant(queue="default", user="alice", groups=("staff",), name="job"):
-    return Applicant(id="app", user=user, groups=groups, queue=queue, name=name)
+    return PlacementRequest(id="app", user=user, groups=groups, queue=queue, name=name)

@@ -28,10 +28,10 @@ class Run:
         scheduler, *self._queues = rng.choice(POLICIES)
         settings = ManagerSettings(
             scheduler=scheduler,
-            most_attempts=100,
+            max_attempts=100,
             master_expiry_ms=60_000,
             node_expiry_ms=NODE_EXPIRY_MS,
-            quiet_ms=rng.choice([None, 4500]),
+            late_after_ms=rng.choice([None, 4500]),
             grant_expiry_ms=40_000,
             recovery_wait_ms=rng.choice([1, 4000, 4000]),
         )

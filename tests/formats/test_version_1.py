@@ -68,9 +68,9 @@ def test_a_staged_file_is_not_uploaded_again(home, cluster, tmp_path):
 
 def test_a_managers_shipped_files(home):
     store, folder = StagingStore(home / "shipped", limit_mib=1), Folder(user_key("ann"), str(APP))
-    assert [(each.folder, each.sizes) for each in store.holdings()] == [(folder, {DIGEST: len(CONTENT)})]
+    assert [(each.folder, each.sizes) for each in store.listings()] == [(folder, {DIGEST: len(CONTENT)})]
     assert store.shipped(folder, DIGEST).read_bytes() == CONTENT
-    assert store.take_up(Folder(user_key("ann"), "application_1700000000000_0002"), DIGEST, len(CONTENT))
+    assert store.link_cached(Folder(user_key("ann"), "application_1700000000000_0002"), DIGEST, len(CONTENT))
 
 
 def test_an_environment_is_not_packed_again(home, tmp_path):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from mohair.client import ClusterClient, Launch, Submission
-from mohair.config.discovery import MANAGER_PORTS, TRACKER_ADDRESS, USUAL_PORTS
+from mohair.config.discovery import MANAGER_PORTS, RPC_PORTS, TRACKER_ADDRESS
 from mohair.config.properties import read_directory
 from tests.interop.hadoop import real_hadoop
 from tests.interop.reference import cluster as reference
@@ -43,7 +43,7 @@ def test_our_node_serves_hadoops_manager(own_mohair, tmp_path):
         node = own_mohair.start(*command, stdout=log, stderr=log)
         try:
             until(lambda: "is up at" in (tmp_path / "node.log").read_text())
-            until(lambda: all(listening(str(site.address(key, 0))) for key in USUAL_PORTS))
+            until(lambda: all(listening(str(site.address(key, 0))) for key in RPC_PORTS))
             with ClusterClient(conf) as cluster, contextlib.closing(Master(cluster)) as master:
                 container = master.obtain()
                 wait = f"echo \\$$ >{tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.02; done; exit 9"

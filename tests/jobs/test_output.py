@@ -25,7 +25,7 @@ def follow(monkeypatch):
             written.append(data)
 
         async def run():
-            follower = output.Follower(None, write, notes.append, whole_lines=True)
+            follower = output.OutputRelay(None, write, notes.append, whole_lines=True)
             follower.follow("container", "node")
             follower.follow("container", "node")
             await follower.drain()

@@ -12,7 +12,7 @@ from tests.manager.world import World, ask
 
 def test_nothing_is_scheduled_until_the_submission_is_saved():
     world = World()
-    world.obliging = False
+    world.completes_effects = False
     app = world.submit(managed=True)
     assert world.report(app).state == "NEW_SAVING"
     assert not any(isinstance(effect, effects.LaunchMaster) for effect in world.effects)
@@ -22,18 +22,18 @@ def test_nothing_is_scheduled_until_the_submission_is_saved():
 
 def test_a_submission_that_cannot_be_saved_is_forgotten_and_can_be_sent_again():
     world = World()
-    world.obliging = False
+    world.completes_effects = False
     app = world.submit()
     world.step(events.SubmissionSaved(app, "disk full"))
     assert not world.state.applications
-    world.obliging = True
+    world.completes_effects = True
     world.step(events.Submit(app, "ann", Submission()))
     assert world.report(app).state == "ACCEPTED"
 
 
 def test_a_kill_while_saving_is_final():
     world = World()
-    world.obliging = False
+    world.completes_effects = False
     app = world.submit(managed=True)
     world.step(events.Kill(app, "no"))
     world.step(events.SubmissionSaved(app))
@@ -79,7 +79,7 @@ def test_failures_outside_the_window_are_forgotten():
 
 def test_a_failed_launch_fails_the_attempt_and_frees_its_room():
     world = World()
-    world.obliging = False
+    world.completes_effects = False
     app = world.submit(managed=True, max_attempts=1)
     world.step(events.SubmissionSaved(app))
     world.step(events.MasterLaunched(world.attempt(app).id, "refused"))

@@ -9,7 +9,7 @@ from tests.manager.test_recovery import rejoin, successor
 from tests.manager.world import World, ask, tagged
 from tests.scheduler.policies import EVERY
 
-APART, BESIDE = Cardinality(("a",), most=0), Cardinality(("a",), least=1)
+APART, BESIDE = Cardinality(("a",), max_count=0), Cardinality(("a",), min_count=1)
 
 
 def spread(granted):
@@ -21,10 +21,10 @@ def spread(granted):
     ("asks", "expected"),
     [
         ([tagged(5, "a", APART)], [1, 1, 1]),
-        ([tagged(9, "a", Cardinality(("a",), most=1))], [2, 2, 2]),
+        ([tagged(9, "a", Cardinality(("a",), max_count=1))], [2, 2, 2]),
         ([tagged(3, "b", BESIDE), tagged(1, "a", priority=1)], [4]),
-        ([tagged(1, "a"), tagged(3, "b", AllOf((BESIDE, Cardinality(("b",), most=0))), priority=1)], [2]),
-        ([tagged(5, "a", AnyOf((Cardinality(("absent",), least=1), APART)))], [1, 1, 1]),
+        ([tagged(1, "a"), tagged(3, "b", AllOf((BESIDE, Cardinality(("b",), max_count=0))), priority=1)], [2]),
+        ([tagged(5, "a", AnyOf((Cardinality(("absent",), min_count=1), APART)))], [1, 1, 1]),
     ],
     ids=["apart", "cardinality", "beside what comes later", "and", "or"],
 )
@@ -36,7 +36,7 @@ def test_constraints_hold_under_every_policy(settings, queue, _, asks, expected)
 def test_a_rack_is_one_place():
     world = World(nodes=0)
     racks = {world.join(f"host{number}", rack=f"/rack{number // 2}"): number // 2 for number in range(4)}
-    granted = world.allocate(world.running(), tagged(4, "a", Cardinality(("a",), most=0, per_rack=True))).granted
+    granted = world.allocate(world.running(), tagged(4, "a", Cardinality(("a",), max_count=0, per_rack=True))).granted
     assert sorted((racks[container.node], container.tags) for container in granted) == [(0, ("a",)), (1, ("a",))]
 
 
@@ -44,7 +44,7 @@ def test_why_names_the_constraint_and_anothers_end_lifts_it():
     world = World()
     holder, app = world.running(), world.running()
     world.allocate(holder, tagged(1, "a"))
-    assert not world.allocate(app, tagged(1, "b", Cardinality(("a",), most=0, owners="not-self"))).granted
+    assert not world.allocate(app, tagged(1, "b", Cardinality(("a",), max_count=0, owners="not-self"))).granted
     assert "needs a node with none of other applications' containers tagged a, and it may use none" in world.why(app)
     assert len(world.allocate(holder, ask(7, priority=1)).granted) == 7, "it must keep no room while it waits"
     world.step(Kill(holder, ""))
@@ -69,7 +69,7 @@ def test_only_the_count_of_a_pending_request_may_change(revision):
 
 
 def test_pending_asks_have_a_limit_that_grants_and_cancellations_do_not_use_up():
-    world = World(nodes=0, most_asks=10)
+    world = World(nodes=0, max_asks=10)
     app = world.running()
     for count in (1, 0) * 20:
         world.allocate(app, *(ask(count, allocation_id=number) for number in range(10)))

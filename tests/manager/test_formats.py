@@ -59,7 +59,7 @@ def test_a_manager_takes_up_the_keys_tokens_and_node_overrides_of_format_1(tmp_p
     assert {number: each.parent for number, each in tokens.issued.items()} == {1: 0, 2: 1}
     masters = credentials.from_url(MASTERS_TOKEN)
     assert shell.signer.master_password(masters.identifier) == masters.password
-    assert (shell.signer.node_keys.container_key.secret, shell.signer.coming.node_key.secret) == (b"key 5", b"key 9")
+    assert (shell.signer.node_keys.container_key.secret, shell.signer.next_keys.node_key.secret) == (b"key 5", b"key 9")
     assert [app.epoch for app in shell.state.applications.values()] == [4]
     assert shell.state.nodes[NodeId("host0", 1)].label == "gpu"
     assert shell.state.node_overrides.drains == {"host1:1": Drain(1000, None, "a new disk")}
@@ -69,12 +69,12 @@ def test_a_ticket_of_format_1_leads_to_the_files_staged_then(tmp_path):
     for name, text in STAGED.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    ticket, store = tickets.checked(TICKET, b"secret"), StagingStore(tmp_path, 1)
+    ticket, store = tickets.verify(TICKET, b"secret"), StagingStore(tmp_path, 1)
     folder = Folder(ticket.user, ticket.application)
     assert (ticket.right, ticket.user) == (tickets.Right.FETCH, user_key("ann"))
     assert (store.shipped(folder, DIGEST).read_text(), store.small(folder, "books").read_text()) == ("shipped", "small")
-    assert [(each.folder, each.sizes) for each in store.holdings()] == [(folder, {DIGEST: 7})]
-    assert store.take_up(Folder(ticket.user, "application_1000_0002"), DIGEST, 7)
+    assert [(each.folder, each.sizes) for each in store.listings()] == [(folder, {DIGEST: 7})]
+    assert store.link_cached(Folder(ticket.user, "application_1000_0002"), DIGEST, 7)
 
 
 def test_the_audit_log_goes_on_in_format_1(tmp_path):

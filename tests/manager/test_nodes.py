@@ -65,7 +65,7 @@ def test_a_node_below_the_minimum_is_turned_away():
 
 
 def test_a_node_that_has_missed_its_heartbeats_gets_no_grants_and_expires_on_time():
-    world = World(nodes=2, quiet_ms=4000, node_expiry_ms=10_000)
+    world = World(nodes=2, late_after_ms=4000, node_expiry_ms=10_000)
     app, (back, gone) = world.running(), world.nodes
     world.pass_ms(4000)
     assert not world.allocate(app, ask(2, mib=8192)).granted

@@ -42,7 +42,7 @@ class Fuzzer:
     def __init__(self, seed):
         self.rng, self.now_ms, self.epoch, self.refusals = random.Random(seed), 1_000_000, 0, 0
         self.settings = ManagerSettings(
-            scheduler=POLICIES[seed % len(POLICIES)], grant_expiry_ms=30_000, quiet_ms=50_000
+            scheduler=POLICIES[seed % len(POLICIES)], grant_expiry_ms=30_000, late_after_ms=50_000
         )
         self.saved, self.nodes, self.containers = {}, {}, []
         self.restart()

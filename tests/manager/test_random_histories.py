@@ -32,9 +32,9 @@ def play(seed):
         master_expiry_ms=9000,
         node_expiry_ms=12_000,
         grant_expiry_ms=5000,
-        most_attempts=3,
+        max_attempts=3,
     )
-    world.obliging = seed % 2 == 0
+    world.completes_effects = seed % 2 == 0
     answered = []
 
     def one_of(things):
@@ -52,7 +52,7 @@ def play(seed):
         return one_of([grant for each in world.state.applications.values() for grant in each.containers])
 
     def answer_a_launch():
-        launches = [] if world.obliging else [e for e in world.effects if isinstance(e, effects.LaunchMaster)]
+        launches = [] if world.completes_effects else [e for e in world.effects if isinstance(e, effects.LaunchMaster)]
         answered.append(one_of([launch for launch in launches if launch not in answered]))
         world.step(events.MasterLaunched(answered[-1].container.id.attempt, rng.choice([None] * 4 + ["no"])))
 

@@ -7,7 +7,7 @@ import pytest
 
 from mohair.config.access import AccessSettings
 from mohair.manager.core import effects, events
-from mohair.manager.startup import begin_term, start_shell
+from mohair.manager.startup import load_state, start_shell
 from mohair.model.ids import AttemptId, NodeId
 from mohair.model.records import ExitStatus
 from mohair.model.requests import Resize, ResizeKind, Submission
@@ -40,7 +40,7 @@ def restarted(old, path, after_ms):
                     database.put_containers([report])
         new = World(nodes=0)
         new.now_ms = old.now_ms + after_ms
-        new.step(begin_term(database, new.now_ms).inheritance)
+        new.step(load_state(database, new.now_ms).first_event)
     return new
 
 

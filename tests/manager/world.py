@@ -26,7 +26,7 @@ class World:
         self.now_ms = START_MS
         self.wake_ms = None
         self.effects = []
-        self.obliging = True
+        self.completes_effects = True
         self._response_ids = Counter()
         self.nodes = [self.join(f"host{number}", node) for number in range(nodes)]
 
@@ -38,7 +38,7 @@ class World:
             assert sizing.fits(sum((c.assignment.size for c in node.containers.values()), NOTHING), node.capacity)
         self.effects += made
         self.wake_ms = next((e.at_ms for e in made if isinstance(e, effects.WakeAt)), self.wake_ms)
-        for effect in made if self.obliging else ():
+        for effect in made if self.completes_effects else ():
             if isinstance(effect, effects.SaveSubmission):
                 self.step(events.SubmissionSaved(effect.report.id))
             elif isinstance(effect, effects.RecordApplication) and not effect.scheduling_state:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from mohair.config.discovery import USUAL_PORTS
+from mohair.config.discovery import RPC_PORTS
 from mohair.config.properties import read_directory
 from mohair.model.ids import Address
 from mohair.wire import calls, frames, pb
@@ -18,7 +18,7 @@ GREETING = ClientHandshake(calls.CLIENT, "ann", b"c" * 16, "").open()
 def ports(shared_cluster):
     values = read_directory(shared_cluster.conf_dir, "yarn-site.xml").expanded()
     with shared_cluster.client() as client:
-        addresses = [Address.parse(values[key]) for key in USUAL_PORTS]
+        addresses = [Address.parse(values[key]) for key in RPC_PORTS]
         return [address.port for address in (*addresses, client.nodes()[0].id)]
 
 

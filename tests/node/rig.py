@@ -99,7 +99,7 @@ class Manager:
             return tracking.heartbeat_response(HeartbeatResponse(action=NodeAction.RESYNC))
         self.last_heartbeat = heartbeat = tracking.read_heartbeat(request)
         self._record_ends(heartbeat.statuses)
-        self.grown |= {each.id: each.size for each in heartbeat.grown}
+        self.grown |= {each.id: each.size for each in heartbeat.increased}
         self.heartbeats += 1
         given = self._commands.pop(0) if self._commands else {}
         reply = tracking.heartbeat_response(

@@ -74,8 +74,8 @@ def test_a_script_that_hangs_or_is_missing_is_a_fault(tmp_path):
 def test_a_disk_is_checked_against_its_thresholds(tmp_path):
     total_mib = shutil.disk_usage(tmp_path).total >> 20
     assert first_report(HealthSettings(), tmp_path) == ""
-    assert "% full, and may be 0% at most" in first_report(HealthSettings(most_used_percent=0), tmp_path)
-    assert " free, and needs " in first_report(HealthSettings(least_free_mib=total_mib + 1), tmp_path)
+    assert "% full, and may be 0% at most" in first_report(HealthSettings(max_used_percent=0), tmp_path)
+    assert " free, and needs " in first_report(HealthSettings(min_free_mib=total_mib + 1), tmp_path)
     assert (
         first_report(HealthSettings(), tmp_path / "gone")
         == f"cannot write in {tmp_path}/gone: No such file or directory"
@@ -84,7 +84,7 @@ def test_a_disk_is_checked_against_its_thresholds(tmp_path):
 
 
 def test_containers_are_spared_only_if_space_is_all_that_is_wrong(tmp_path):
-    tight, missing = {"most_used_percent": 0}, (HealthScript(f"{tmp_path}/none"),)
+    tight, missing = {"max_used_percent": 0}, (HealthScript(f"{tmp_path}/none"),)
     assert checked(HealthSettings(**tight), tmp_path).only_lacks_space
     assert not checked(HealthSettings(), tmp_path).only_lacks_space
     assert not checked(HealthSettings(**tight), tmp_path, tmp_path / "gone").only_lacks_space

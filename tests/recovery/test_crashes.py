@@ -21,7 +21,7 @@ def waits(name, code=0):
 
 def crash(state_dir):
     os.kill(state_dir.running().pid, signal.SIGKILL)
-    until(lambda: not state_dir.is_occupied())
+    until(lambda: not state_dir.is_held())
 
 
 def test_jobs_go_on_exit_codes_arrive_and_those_that_wait_keep_their_places(own_mohair, tmp_path):

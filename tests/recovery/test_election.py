@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from mohair.config.standby import read_ensemble
-from mohair.manager.startup import begin_term
-from mohair.model.errors import DeposedError, StoreError
+from mohair.config.standby import parse_zookeeper
+from mohair.manager.startup import load_state
+from mohair.model.errors import LeadershipLostError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import SavedSchedulingState
@@ -28,7 +28,7 @@ SCHEDULING_STATE = SavedSchedulingState(queue_path="root.default")
 
 
 def candidate(place, secret=SECRET, service="manager"):
-    return elected(read_ensemble(place, "", ELECTION_MS), service, "test", secret)
+    return elected(parse_zookeeper(place, "", ELECTION_MS), service, "test", secret)
 
 
 def as_leader(place, path, work=lambda database: None):
@@ -36,7 +36,7 @@ def as_leader(place, path, work=lambda database: None):
         async with candidate(place) as leadership:
             with contextlib.closing(Database(path)) as database:
                 with database.transaction():
-                    replica.Replica(leadership).lead(database)
+                    replica.Replica(leadership).synchronize(database)
                 with database.transaction():
                     return work(database)
 
@@ -52,7 +52,7 @@ def test_one_whose_lock_is_deleted_cannot_write_and_its_lease_is_waited_out(plac
             async with candidate(place) as second:
                 assert (first.holds(), second.holds()) == (False, True)
                 first._ends_s += 600  # And as if its clock had stopped as well.
-                with pytest.raises(DeposedError, match="another has been elected"):
+                with pytest.raises(LeadershipLostError, match="another has been elected"):
                     first.commit(lambda transaction: transaction.create(first.path("late")))
                 assert not second.client.exists(second.path("late"))
 
@@ -140,7 +140,7 @@ def test_format_one_opens_whole(place, tmp_path):
                 leadership.client.create(leadership.path(name), zlib.compress(data.encode()), makepath=True)
 
     def check(database):
-        inheritance = begin_term(database, now_ms=4000).inheritance
+        inheritance = load_state(database, now_ms=4000).first_event
         [unfinished], [node] = inheritance.applications, inheritance.nodes
         assert (unfinished.submission.master.command, unfinished.scheduling_state.admitted) == ("true", True)
         assert node.capacity.vcores == 8

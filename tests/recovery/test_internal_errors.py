@@ -79,7 +79,7 @@ def test_an_application_whose_timer_keeps_failing_is_given_up(cluster):
     assert "an internal error at Tick()" in cluster.await_crash()
     cluster.mohair.start("apps").communicate()  # It fails once more, as it starts or just after.
     until(lambda: cluster.state_dir.log.read_text().count("stopping after an internal error") == 2)
-    until(lambda: cluster.state_dir.running() or not cluster.state_dir.is_occupied())
+    until(lambda: cluster.state_dir.running() or not cluster.state_dir.is_held())
     assert "internal error" in cluster.status(app)["diagnostics"]
     cluster.finish_job()
 

@@ -10,8 +10,8 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import TAGGED_GANG
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import left_beside
-from mohair.scheduler.allocator.binpack import pack
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
+from mohair.scheduler.binpack import pack
 from mohair.scheduler.sizing import AMPLE
 
 

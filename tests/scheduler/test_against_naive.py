@@ -15,7 +15,7 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.allocator import search
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.indexes import ranking
-from mohair.scheduler.indexes.search_cache import SearchCache
+from mohair.scheduler.search_cache import SearchCache
 from mohair.scheduler.validate import validate
 from tests.scheduler import naive
 from tests.scheduler.policies import DOMINANT, PREEMPTS, capacity, fair, fifo
@@ -148,7 +148,7 @@ class History:
             places = (node.id.host, True), (node.rack, relax), (ANYWHERE, relax)
             rows = [Ask(key, size, wanted, place, relaxed) for place, relaxed in places]
         elif self.uses("rule", 0.15):
-            apart = Cardinality(tags=("db",), least=0, most=0, owners=OWN, per_rack=False)
+            apart = Cardinality(tags=("db",), min_count=0, max_count=0, owners=OWN, per_rack=False)
             rows = [Ask(AskKey(0, 7), Resource(1024, 1), wanted, rule=PlacementConstraint(("db",), apart))]
         else:
             rows = [Ask(key, size, wanted, label=rng.choice(self.labels))]

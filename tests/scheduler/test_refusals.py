@@ -4,7 +4,7 @@ import pytest
 
 from mohair.model.errors import YarnError
 from mohair.model.ids import NodeId
-from mohair.model.queues import Applicant
+from mohair.model.queues import PlacementRequest
 from mohair.model.requests import Ask, AskKey, Launch
 from mohair.model.resources import Resource
 from mohair.scheduler.validate import validate
@@ -112,7 +112,7 @@ def test_asking_where_an_application_would_go_creates_no_queue(settings):
     scheduler = Cluster(settings).scheduler
     before = state_of(scheduler)
     for user, allowed in (("ann", True), ("ops", True), ("bob", False)):
-        applicant = Applicant(id="", user=user, groups=(), queue="root.team.new")
+        applicant = PlacementRequest(id="", user=user, groups=(), queue="root.team.new")
         assert scheduler.route(applicant) == ("root.team.new", allowed)
-    assert [acl.admits("ops", ()) for acl in scheduler.admin_acls("root.team.new")] == [True]
+    assert [acl.allows("ops", ()) for acl in scheduler.admin_acls("root.team.new")] == [True]
     assert state_of(scheduler) == before

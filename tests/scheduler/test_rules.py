@@ -1,7 +1,7 @@
 import pytest
 
 from mohair.model.errors import QueueRefusedError, YarnError
-from mohair.model.queues import Ceiling
+from mohair.model.queues import ResourceLimit
 from mohair.scheduler.policies.fair.rules import choose, recreate_queue
 from tests.config.queue_support import applicant, fair
 
@@ -39,7 +39,7 @@ def test_a_created_queue_has_the_defaults_and_its_parents_limits():
     path, root = placed(queue="p.x")
     x = root.find(path)
     assert (x.dynamic, x.max_running_apps, x.min_share_timeout_ms) == (True, 4, 3000)
-    assert x.maximum == Ceiling(others=0.5, relative=True)
+    assert x.maximum == ResourceLimit(others=0.5, relative=True)
     assert recreate_queue(fair(QUEUES), root, path) is root
 
 

@@ -64,7 +64,7 @@ class Managers:
             self._active.enter_context(service.active(self, self))
         if self._listeners[index].fileno() < 0:
             self._listeners[index] = listening.listen([self._ports[index]])
-        self.services[index], self._servers[index] = service, HttpServer(service.http, unguarded={"/": service.http})
+        self.services[index], self._servers[index] = service, HttpServer(service.http, unfiltered={"/": service.http})
         await self._servers[index].start(self._listeners[index])
 
     async def stop(self, index):
@@ -212,7 +212,7 @@ def test_a_ticket_opens_only_what_it_is_for(play, tmp_path):
         with pytest.raises(InputError, match=r"the shipped file data: .*HTTP 404") as failure:
             await managers.fetch(replace(file, path=file.path.replace(fetch, managers.client(NEXT).tickets[0])))
         assert tickets.HTTP_PREFIX not in str(failure.value)
-        for ticket, why in ((fetch, "only for fetching"), (tickets.signed(tickets.read(write), b"?"), "not from this")):
+        for ticket, why in ((fetch, "only for fetching"), (tickets.sign(tickets.parse(write), b"?"), "not from this")):
             with pytest.raises(FileSystemError, match=why):
                 await ManagerStores(managers.web, fetch, ticket).remove()
         for query, why in (("size=2", b"grew"), ("size=9", b"cut short"), ("size=3", b"changed"), ("", b"its size")):
@@ -231,6 +231,6 @@ def test_a_ticket_opens_only_what_it_is_for(play, tmp_path):
 @given(st.binary().map(lambda data: data.decode("latin-1")))
 def test_no_text_is_a_ticket(text):
     with pytest.raises(InvalidTokenError):
-        tickets.checked(text, b"key")
+        tickets.verify(text, b"key")
     with pytest.raises(InvalidTokenError):
-        tickets.read(text)
+        tickets.parse(text)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from mohair.manager.startup import begin_term
+from mohair.manager.startup import load_state
 from mohair.model.errors import StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
@@ -31,11 +31,11 @@ def test_format_one_opens_whole(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as old:
         old.executescript(Path(__file__).with_name("format_1.sql").read_text())
     with contextlib.closing(Database(tmp_path / "state.db")) as database, database.transaction():
-        inheritance = begin_term(database, now_ms=4000).inheritance
+        inheritance = load_state(database, now_ms=4000).first_event
         [unfinished], [node] = inheritance.applications, inheritance.nodes
         assert (unfinished.submission.master.command, unfinished.scheduling_state.admitted) == ("true", True)
         assert (inheritance.epoch, node.capacity.vcores) == (1, 8)
-        assert begin_term(database, now_ms=5000, recovers=False).signer.node_keys.manager_id == 5000
+        assert load_state(database, now_ms=5000, recovers=False).signer.node_keys.manager_id == 5000
         crashed, finished = database.ended_applications(ApplicationFilter())
         assert (finished.name, finished.final_status, finished.memory_mib_seconds) == ("done", "SUCCEEDED", 2048)
         assert [c.exit_status for c in database.containers(finished.attempt)] == [0, 3]
@@ -81,7 +81,7 @@ def test_pruning_goes_by_age_and_count_and_spares_the_unfinished(database):
 
 
 def test_keys_are_kept_and_a_start_time_is_never_reused(database):
-    first, second = begin_term(database, now_ms=1000).signer, begin_term(database, now_ms=900).signer
+    first, second = load_state(database, now_ms=1000).signer, load_state(database, now_ms=900).signer
     assert (second.master_key, second.node_keys.manager_id) == (first.master_key, 1001)
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from mohair.manager.startup import begin_term
+from mohair.manager.startup import load_state
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import (
@@ -57,12 +57,12 @@ def random_reports(count):
     ],
 )
 def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
-    monkeypatch.setattr(database, "_STRETCH", 20)
+    monkeypatch.setattr(database, "_PAGE_SCAN", 20)
     reports, wanted = list(random_reports(300)), ApplicationFilter(**wanted)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
         for report in reports:
             store.put_application(report, ())
-        expected = list(filter(wanted.admits, reversed(reports)))[: wanted.limit]
+        expected = list(filter(wanted.matches, reversed(reports)))[: wanted.limit]
         assert store.ended_applications(wanted) == expected != []
 
 
@@ -78,7 +78,7 @@ def test_an_application_that_is_not_recovered_is_charged_for_all_its_containers(
         for number, state, finished_ms in ((1, ContainerState.RUNNING, 0), (2, ContainerState.COMPLETE, 3000)):
             held = ContainerReport(id=ContainerId(attempt, number), state=state, created_ms=1000, size=Resource(512, 2))
             store.put_containers([replace(held, finished_ms=finished_ms)])
-        begin_term(store, now_ms=11_000, recovers=False)
+        load_state(store, now_ms=11_000, recovers=False)
         closed = store.application(report.id).report
     assert (closed.state, closed.memory_mib_seconds, closed.vcore_seconds) == ("FAILED", 512 * 12, 2 * 12)
 

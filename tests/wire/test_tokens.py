@@ -21,7 +21,7 @@ VERIFIER = tokens.Verifier(CONTAINER.node, KEYS)
 
 
 def test_a_container_token_carries_its_container_and_the_managers_start_time():
-    claims = VERIFIER.permit(SIGNER.container_token(CONTAINER, "ann", 5000, 600))
+    claims = VERIFIER.container_claims(SIGNER.container_token(CONTAINER, "ann", 5000, 600))
     assert claims == tokens.TokenClaims(CONTAINER.id, "ann", CONTAINER.size, expires_ms=5600, manager_id=1700)
 
 
@@ -29,9 +29,9 @@ def test_a_container_token_cannot_be_enlarged_or_taken_elsewhere():
     token = SIGNER.container_token(CONTAINER, "ann", 0, 1)
     larger = SIGNER.container_token(replace(CONTAINER, size=Resource(9999, 9)), "ann", 0, 1)
     with pytest.raises(InvalidTokenError, match="wrong password"):
-        VERIFIER.permit(replace(token, identifier=larger.identifier))
+        VERIFIER.container_claims(replace(token, identifier=larger.identifier))
     with pytest.raises(InvalidTokenError, match="is for here:1, and this is there:1"):
-        tokens.Verifier(NodeId("there", 1), KEYS).permit(token)
+        tokens.Verifier(NodeId("there", 1), KEYS).container_claims(token)
 
 
 def test_one_kind_of_token_does_not_pass_for_another():

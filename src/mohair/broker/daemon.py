@@ -17,7 +17,7 @@ from mohair.broker.service import serving
 from mohair.broker.settings import read_settings
 from mohair.broker.shell import Shell
 from mohair.config.discovery import LOOPBACK
-from mohair.config.standby import read_ensemble, require_kazoo
+from mohair.config.standby import parse_zookeeper, require_kazoo
 from mohair.model.errors import InputError
 from mohair.net.listening import is_loopback, listen
 from mohair.net.tasks import first_of
@@ -39,7 +39,7 @@ def serve(
     takes it when it is elected.
     """
     settings, warnings = read_settings(given, "--set")
-    ensemble = read_ensemble(zookeeper, "/mohair/broker", settings.election_timeout_ms) if zookeeper else None
+    ensemble = parse_zookeeper(zookeeper, "/mohair/broker", settings.election_timeout_ms) if zookeeper else None
     if ensemble:
         require_kazoo()
         # Brokers that share a name clear away each other's applications when they start.

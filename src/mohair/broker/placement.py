@@ -16,7 +16,7 @@ from mohair.config.properties import Properties, read_directory
 from mohair.config.queue_files import FAIR_FILE, read_queue_file
 from mohair.config.queues import ALLOCATION_FILE, CLASS, read_scheduler
 from mohair.model.errors import InputError, YarnError
-from mohair.model.queues import Applicant
+from mohair.model.queues import PlacementRequest
 from mohair.scheduler.engine import Scheduler
 from mohair.store.state_dir import StateDir
 from mohair.system.common import groups_of
@@ -58,7 +58,7 @@ class QueuePlacement:
             return queue
         groups = groups_of(user)
         try:
-            path, allowed = scheduler.route(Applicant(id="a reservation", user=user, groups=groups, queue=queue))
+            path, allowed = scheduler.route(PlacementRequest(id="a reservation", user=user, groups=groups, queue=queue))
         except YarnError as error:
             raise BrokerError(Code.NO_PLACEMENT, f"no queue takes {user}, who asked for {queue}: {error}") from None
         if not allowed:

@@ -16,7 +16,7 @@ from mohair.jobs import failures, keys
 from mohair.jobs.control_protocol import Event
 from mohair.jobs.control_server import ControlServer, address_towards
 from mohair.jobs.master import JobMaster
-from mohair.jobs.output import Follower
+from mohair.jobs.output import OutputRelay
 from mohair.jobs.plan import UNFOLLOWED_FILE, Outcome
 from mohair.jobs.prepare import Prepared, prepare
 from mohair.jobs.spec import Job
@@ -68,7 +68,7 @@ class _AttachedRun:
     def __init__(self, cluster: AsyncClusterClient, target: ClusterTarget, several: bool) -> None:
         self._cluster = cluster
         self._site = target
-        self._follower = Follower(cluster, self._write, note, whole_lines=several)
+        self._follower = OutputRelay(cluster, self._write, note, whole_lines=several)
         self._writer = ThreadPoolExecutor(1, "output")  # A pager may keep a write waiting for long.
         self._interruption: Outcome | None = None
         self._interrupted = asyncio.Event()

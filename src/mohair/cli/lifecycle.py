@@ -11,8 +11,8 @@ from mohair.cli import options
 from mohair.cli.terminal import note
 from mohair.config.client_files import variables
 from mohair.config.cluster_config import make_config
-from mohair.config.discovery import default_home
-from mohair.config.site_node import MOST_NODES
+from mohair.config.discovery import default_state_dir
+from mohair.config.yarn_site_node import MAX_NODES
 from mohair.local import control, finding
 from mohair.model.errors import MohairError
 from mohair.model.units import count_of
@@ -22,7 +22,7 @@ from mohair.store.state_dir import RunningCluster, StateDir
 @click.command()
 @options.own_conf
 @click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
-@click.option("--nodes", type=options.between(1, MOST_NODES), default=1, help="Divide the machine among this many.")
+@click.option("--nodes", type=options.between(1, MAX_NODES), default=1, help="Divide the machine among this many.")
 @click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
 def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, detach: bool) -> None:
     """Start the local cluster, and keep it running.
@@ -36,7 +36,7 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
     cluster_config, warnings = make_config(conf, dict(settings), nodes, "--set")
     for warning in warnings:
         note(f"warning: {warning}")
-    home = StateDir(default_home())
+    home = StateDir(default_state_dir())
     with ExitStack() as locks:
 
         def announce(running: RunningCluster) -> None:
@@ -76,7 +76,7 @@ def down() -> None:
     \b
     Example:  MOHAIR_HOME=/scratch/mohair mohair down
     """
-    stopped = control.stop(StateDir(default_home()))
+    stopped = control.stop(StateDir(default_state_dir()))
     note("the local cluster has stopped" if stopped else "the local cluster is not running")
 
 
@@ -87,7 +87,7 @@ def env() -> None:
     \b
     Example:  eval "$(mohair env)"
     """
-    home = StateDir(default_home())
+    home = StateDir(default_state_dir())
     with finding.local_cluster(home, note):
         for name, value in variables(home.conf, home.cluster_config().settings, os.environ).items():
             click.echo(f"export {name}={shlex.quote(value)}")

@@ -8,7 +8,7 @@ from mohair.cli import options
 from mohair.cli.terminal import note
 from mohair.config.access import BIND_HOST
 from mohair.config.cluster_config import make_config
-from mohair.config.discovery import HOSTNAME, manager_home
+from mohair.config.discovery import HOSTNAME, manager_state_dir
 from mohair.config.standby import standby_keys
 from mohair.store.state_dir import StateDir
 
@@ -45,4 +45,4 @@ def manager(
     cluster_config, warnings = make_config(conf, dict(settings) | given, 0, "--set")
     for warning in warnings:
         note(f"warning: {warning}")
-    serve(StateDir(manager_home()), cluster_config, manager_server, note)
+    serve(StateDir(manager_state_dir()), cluster_config, manager_server, note)

@@ -6,10 +6,10 @@ import click
 
 from mohair.cli import options
 from mohair.cli.terminal import note
-from mohair.config.discovery import TRACKER_ADDRESS, USUAL_PORTS, default_home
+from mohair.config.discovery import RPC_PORTS, TRACKER_ADDRESS, default_state_dir
 from mohair.config.queue_files import read_configuration
-from mohair.config.site_node import NODE_BIND_HOST, NODE_HOSTNAME
 from mohair.config.yarn_site import read_cluster
+from mohair.config.yarn_site_node import NODE_BIND_HOST, NODE_HOSTNAME
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.store.state_dir import StateDir
@@ -44,7 +44,7 @@ def node(
     from mohair.node.daemon import serve
     from mohair.web.servers import node_server
 
-    managers = [Address.parse(each, USUAL_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
+    managers = [Address.parse(each, RPC_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
     if not managers or not all(manager.port for manager in managers):
         raise InputError(f"--join needs a manager's host, and perhaps its port, not {join!r}")
     given = {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
@@ -53,5 +53,5 @@ def node(
     cluster_settings = read_cluster(properties, 1, queues.tree, joins=True)
     for warning in cluster_settings.warnings:
         note(f"warning: {warning}")
-    state_dir = StateDir(default_home() / "node")
+    state_dir = StateDir(default_state_dir() / "node")
     serve(state_dir, properties.expanded(), cluster_settings, list(dict.fromkeys(managers)), node_server, note)

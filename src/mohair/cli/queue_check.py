@@ -91,7 +91,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
 
 
 def _report_site(properties: Properties, as_json: bool) -> None:
-    from mohair.config.site_figures import site_figures
+    from mohair.config.yarn_site_figures import site_figures
 
     found, warnings = site_figures(properties), list(properties.warnings)
     try:

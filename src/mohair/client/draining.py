@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from mohair.config.discovery import ADMIN_ADDRESS, USUAL_PORTS, find_endpoints, manager_addresses
+from mohair.config.discovery import ADMIN_ADDRESS, RPC_PORTS, find_endpoints, manager_addresses
 from mohair.model.capabilities import Capability
 from mohair.model.errors import UnsupportedCallError
 from mohair.model.records import NodeReport, NodeState
@@ -50,6 +50,6 @@ async def _send(conf: Path, request: pb.DrainRequest, wait: bool) -> list[NodeRe
 
 def admin_channel(session: Session) -> Failover:
     """A channel to the active manager's admin port."""
-    addresses = manager_addresses(session.properties, ADMIN_ADDRESS, USUAL_PORTS[ADMIN_ADDRESS])
+    addresses = manager_addresses(session.properties, ADMIN_ADDRESS, RPC_PORTS[ADMIN_ADDRESS])
     channels = [Channel(at, calls.ADMIN, session.identity.manager_login(at)) for at in addresses]
     return Failover(channels, "the manager's admin port")

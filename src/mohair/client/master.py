@@ -59,7 +59,7 @@ class AsyncMasterClient:
         self._node_tokens.acls |= acls
         channels = [Channel(address, calls.MASTER, self._login(token)) for address in endpoints.masters]
         self._channel = Failover(
-            channels, "the manager", patience_s=endpoints.patience_s, trusted=True, may_return=endpoints.may_return
+            channels, "the manager", patience_s=endpoints.max_wait_s, trusted=True, may_return=endpoints.may_return
         )
         self._registration: pb.RegisterApplicationMasterRequestProto | None = None
         self._maximum: Resource | None = None

@@ -25,8 +25,8 @@ ADMIN_ADDRESS = "yarn.resourcemanager.admin.address"
 """For administrators."""
 WEB_ADDRESS = "yarn.resourcemanager.webapp.address"
 """For [the pages](web.md) and [REST](rest.md)."""
-USUAL_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
-MANAGER_PORTS = USUAL_PORTS | {WEB_ADDRESS: 8088}
+RPC_PORTS = {CLIENT_ADDRESS: 8032, MASTER_ADDRESS: 8030, TRACKER_ADDRESS: 8031, ADMIN_ADDRESS: 8033}
+MANAGER_PORTS = RPC_PORTS | {WEB_ADDRESS: 8088}
 
 HA = "yarn.resourcemanager.ha.enabled"
 HA_ENABLED = Setting(HA, False)
@@ -53,7 +53,7 @@ class Endpoints(Struct, frozen=True):
     directory: Path
     properties: Properties
     clients: tuple[Address, ...]
-    home: Path | None = None
+    state_dir: Path | None = None
 
     @property
     def client(self) -> Address:
@@ -62,7 +62,7 @@ class Endpoints(Struct, frozen=True):
     @property
     def masters(self) -> tuple[Address, ...]:
         """The managers' addresses for masters. They are read on demand, since files for watching may lack them."""
-        return manager_addresses(self.properties, MASTER_ADDRESS, USUAL_PORTS[MASTER_ADDRESS])
+        return manager_addresses(self.properties, MASTER_ADDRESS, RPC_PORTS[MASTER_ADDRESS])
 
     @property
     def recovers(self) -> bool:
@@ -70,31 +70,31 @@ class Endpoints(Struct, frozen=True):
         return self.properties.get(HA_ENABLED) or self.properties.get(_RECOVERS)
 
     @property
-    def patience_s(self) -> float:
+    def max_wait_s(self) -> float:
         """How long to wait for a manager that has gone. One that saves no state may only be cut off for a while."""
-        if self.home:  # Its files give Hadoop's clients a short wait, since they cannot ask `may_return`.
+        if self.state_dir:  # Its files give Hadoop's clients a short wait, since they cannot ask `may_return`.
             return _MAX_WAIT_MS.default / 1000
         wait_ms = self.properties.get(_MAX_WAIT_MS)
         return min(math.inf if wait_ms < 0 else wait_ms / 1000, math.inf if self.recovers else _BRIEF_OUTAGE_S)
 
     def may_return(self) -> bool:
         """Whether a manager that has gone may come back. A local cluster leaves its file behind only if it crashes."""
-        return not self.home or (self.home / RUNNING_FILE).exists()
+        return not self.state_dir or (self.state_dir / RUNNING_FILE).exists()
 
 
-def default_home() -> Path:
+def default_state_dir() -> Path:
     """The local cluster's state directory.
 
     It is the same on a Mac, whose usual directory has a space in it that Spark's commands do not quote.
     """
-    if home := os.environ.get("MOHAIR_HOME"):
-        return Path(home).expanduser().absolute()
+    if path := os.environ.get("MOHAIR_HOME"):
+        return Path(path).expanduser().absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser().absolute() / "mohair"
 
 
-def manager_home() -> Path:
+def manager_state_dir() -> Path:
     """Where `mohair manager` keeps its state, apart from any local cluster's."""
-    return default_home() / "manager"
+    return default_state_dir() / "manager"
 
 
 def named_directory(given: str | os.PathLike[str] | None) -> Path | None:
@@ -108,20 +108,20 @@ def read_endpoints(directory: Path) -> Endpoints:
     properties = read_directory(directory, "core-site.xml", "yarn-site.xml")
     if (directory / "hdfs-site.xml").exists():
         properties.load(directory / "hdfs-site.xml")
-    home = properties.text(LOCAL_MARK)
-    clients = manager_addresses(properties, CLIENT_ADDRESS, USUAL_PORTS[CLIENT_ADDRESS])
-    return Endpoints(directory, properties, clients, Path(home) if home else None)
+    state_dir = properties.text(LOCAL_MARK)
+    clients = manager_addresses(properties, CLIENT_ADDRESS, RPC_PORTS[CLIENT_ADDRESS])
+    return Endpoints(directory, properties, clients, Path(state_dir) if state_dir else None)
 
 
 def find_endpoints(given: str | os.PathLike[str] | None) -> Endpoints:
     """Read the client files that `given` or the environment names, or else those of the running local cluster."""
-    named, local = named_directory(given), default_home() / "conf"
+    named, local = named_directory(given), default_state_dir() / "conf"
     if not named and not local.exists():
         raise InputError("no cluster is named: set HADOOP_CONF_DIR, or start the local one with `mohair up`")
     endpoints = read_endpoints(named or local)
     # The ports in the client files of a cluster that has stopped may be another's by now.
-    if endpoints.home and not (endpoints.home / RUNNING_FILE).exists():
-        raise UnreachableError(f"the local cluster in {endpoints.home} is not running; `mohair up` starts it")
+    if endpoints.state_dir and not (endpoints.state_dir / RUNNING_FILE).exists():
+        raise UnreachableError(f"the local cluster in {endpoints.state_dir} is not running; `mohair up` starts it")
     return endpoints
 
 

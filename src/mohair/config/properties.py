@@ -122,24 +122,24 @@ class Properties:
             values[field] = None if optional and value == -setting.scale else value
         return replace(defaults, **values)
 
-    def whole(self, key: str, default: int, least: int = 1, most: int = _MAX_INTEGER) -> int:
+    def integer(self, key: str, default: int, minimum: int = 1, maximum: int = _MAX_INTEGER) -> int:
         if (text := self.text(key)) is None:
             return default
         if not re.fullmatch(r"[+-]?\d{1,20}", text, re.ASCII):
             raise self.refuse(key, "which is not a whole number")
-        if not least <= int(text) <= most:
-            raise self.refuse(key, f"and must be at least {least}" if int(text) < least else f"over {most}")
+        if not minimum <= int(text) <= maximum:
+            raise self.refuse(key, f"and must be at least {minimum}" if int(text) < minimum else f"over {maximum}")
         return int(text)
 
-    def number(self, key: str, default: float, least: float = 0) -> float:
+    def number(self, key: str, default: float, minimum: float = 0) -> float:
         if (text := self.text(key)) is None:
             return default
         try:
             value = float(text.rstrip("fFdD"))  # Java reads 0.5f too.
         except ValueError:
             raise self.refuse(key, "which is not a number") from None
-        if not math.isfinite(value) or value < least:
-            raise self.refuse(key, f"and must be a number from {least:g} up")
+        if not math.isfinite(value) or value < minimum:
+            raise self.refuse(key, f"and must be a number from {minimum:g} up")
         return value
 
     def flag(self, key: str, default: bool) -> bool:
@@ -167,7 +167,7 @@ class Properties:
             return self.flag(key, False)
         if kind is int:
             minimum = 1 if setting.min is None else setting.min
-            return self.whole(key, 0, minimum, setting.max or _MAX_INTEGER) * setting.scale
+            return self.integer(key, 0, minimum, setting.max or _MAX_INTEGER) * setting.scale
         if kind is float:
             number = self.number(key, 0, setting.min or 0)
             if setting.max and number > setting.max:

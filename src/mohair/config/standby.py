@@ -21,7 +21,7 @@ from mohair.config.properties import Properties
 from mohair.model.declarations import RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.ids import Address
-from mohair.model.settings import Ensemble
+from mohair.model.settings import ZooKeeperSettings
 
 ZOOKEEPER = "hadoop.zk.address"
 """`--zookeeper`, as `HOST[:PORT],…[/PATH]`, at port 2181 unless it says. Or `yarn.resourcemanager.zk-address`."""
@@ -38,7 +38,7 @@ _PATH = r"(?!/zookeeper(/|$))(/\w[\w.-]*)+"
 class Standby(Struct, frozen=True):
     """Where a manager stands for election. `peers` are the other managers' web addresses."""
 
-    ensemble: Ensemble
+    zookeeper: ZooKeeperSettings
     peers: tuple[Address, ...]
 
 
@@ -60,14 +60,16 @@ def require_kazoo() -> None:
         raise InputError("ZooKeeper needs the extra named zookeeper, or `pip install kazoo`")
 
 
-def read_ensemble(text: str, default_path: str, timeout_ms: int = Ensemble(()).timeout_ms) -> Ensemble:
+def parse_zookeeper(
+    text: str, default_path: str, timeout_ms: int = ZooKeeperSettings(()).timeout_ms
+) -> ZooKeeperSettings:
     """Read `HOST[:PORT],…[/PATH]`."""
     hosts, slash, path = text.strip().partition("/")
     path = (slash + path).rstrip("/") or default_path
     named = [host for host in hosts.split(",") if host.strip()]
     if not named or not re.fullmatch(_PATH, path, re.ASCII):
         raise InputError(f"{text!r} does not name ZooKeeper; that looks like zk1:2181,zk2:2181,zk3:2181{default_path}")
-    return Ensemble(tuple(Address.parse(host, 2181) for host in named), path, timeout_ms)
+    return ZooKeeperSettings(tuple(Address.parse(host, 2181) for host in named), path, timeout_ms)
 
 
 def read_standby(properties: Properties) -> Standby | None:
@@ -82,10 +84,10 @@ def read_standby(properties: Properties) -> Standby | None:
             raise InputError(f"standby managers (--peer, or {HA}) need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
         return None
     try:
-        ensemble = read_ensemble(servers, f"/mohair/{properties.get(_CLUSTER_ID)}")
+        zookeeper = parse_zookeeper(servers, f"/mohair/{properties.get(_CLUSTER_ID)}")
     except InputError as error:
         raise InputError(f"{properties.origin(key)}: {error}") from None
-    return Standby(properties.fill(ensemble), _expand_addresses(properties) if enabled else ())
+    return Standby(properties.fill(zookeeper), _expand_addresses(properties) if enabled else ())
 
 
 def _expand_addresses(properties: Properties) -> tuple[Address, ...]:

@@ -12,10 +12,10 @@ from mohair.config.hints import hint
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
 from mohair.config.security import AUTHENTICATION
-from mohair.config.site_node import MOST_NODES, NODE_HOSTNAME, read_node
 from mohair.config.standby import Standby, read_standby
 from mohair.config.storage import StagingSettings
 from mohair.config.xml import Element
+from mohair.config.yarn_site_node import MAX_NODES, NODE_HOSTNAME, read_node
 from mohair.model.declarations import NM, RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings
@@ -83,8 +83,8 @@ def read_cluster(
 ) -> ClusterSettings:
     """Read the settings of a process with `node_count` nodes. It has a manager too, unless it `joins` one."""
     is_local = node_count > 0 and not joins
-    if not 0 <= node_count <= MOST_NODES:
-        raise InputError(f"a local cluster has from 1 to {MOST_NODES} nodes, not {node_count}")
+    if not 0 <= node_count <= MAX_NODES:
+        raise InputError(f"a local cluster has from 1 to {MAX_NODES} nodes, not {node_count}")
     if (properties.text(AUTHENTICATION.key) or "simple").lower() != "simple":
         raise properties.refuse(AUTHENTICATION.key, "and only simple is supported")
     if is_local and properties.get(discovery.HA_ENABLED):
@@ -113,13 +113,13 @@ def read_cluster(
 def _manager(properties: Properties, allocations: str | Element | None) -> ManagerSettings:
     properties.accept(f"{RM}placement-constraints.handler")  # They are always on.
     manager = properties.fill(ManagerSettings())
-    quiet_ms = manager.heartbeat_ms + _LATE_HEARTBEAT_MS
+    late_after_ms = manager.heartbeat_ms + _LATE_HEARTBEAT_MS
     return replace(
         manager,
         scheduler=read_scheduler(properties, allocations),
         user_groups=read_user_groups(properties),
         heartbeat_ms=max(min(manager.heartbeat_ms, manager.node_expiry_ms // 3), 1),
-        quiet_ms=quiet_ms if quiet_ms < manager.node_expiry_ms else None,
+        late_after_ms=late_after_ms if late_after_ms < manager.node_expiry_ms else None,
     )
 
 

@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mohair.config.discovery import default_home
+from mohair.config.discovery import default_state_dir
 from mohair.model.errors import InputError
 
 _DESCRIBE = (
@@ -39,11 +39,11 @@ def packed(prefix: Path, note: Callable[[str], None]) -> Path:
             entry = f"{status.st_size} {status.st_mtime_ns}"
         if "__pycache__" not in name:  # These come as modules are first used.
             digest.update(repr((name, entry)).encode())
-    folder = default_home() / "packed/v1" / hashlib.sha256(os.fsencode(prefix.absolute())).hexdigest()[:16]
+    folder = default_state_dir() / "packed/v1" / hashlib.sha256(os.fsencode(prefix.absolute())).hexdigest()[:16]
     archive = folder / f"environment-{digest.hexdigest()[:16]}.tar.gz"
     if not archive.exists():
         note(f"packing {prefix}")
-        default_home().mkdir(0o700, parents=True, exist_ok=True)
+        default_state_dir().mkdir(0o700, parents=True, exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, archive.name)

@@ -20,7 +20,7 @@ _STREAMS = {"stdout": "stdout", "stderr": "stderr", "prelaunch.err": "stderr"}  
 Write = Callable[[str, bytes], Awaitable[None]]
 
 
-class Follower:
+class OutputRelay:
     """Passes containers' stdout and stderr to `write`, and any trouble in reading them to `note`.
 
     With `whole_lines`, instances do not break into each other's lines, unless one pauses in mid-line.

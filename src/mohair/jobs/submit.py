@@ -22,7 +22,7 @@ from mohair.model.errors import InputError, InvalidResourceRequestError, MohairE
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationState, NodeReport, NodeState
 from mohair.model.requests import FileKind, Launch, Submission
-from mohair.model.resources import GPU, NOTHING, Resource, beside
+from mohair.model.resources import GPU, NOTHING, Resource, format_against
 from mohair.model.units import format_mib
 from mohair.system.common import PYTHON_VARIABLES, now_ms
 from mohair.wire.errors import printable
@@ -184,7 +184,8 @@ def _role(
         who = f"an instance of {role.where[:-1]}" if role.where else "an instance"
         raise InputError(
             f"this can never fit: {who} needs {size}, "
-            f"and the most a container can have is {beside(maximum, size)}{_remedy(size, maximum, nodes, local)}"
+            f"and the most a container can have is {format_against(maximum, size)}"
+            + _remedy(size, maximum, nodes, local)
         )
     places = _places(role, nodes)
     return RolePlan(
@@ -242,7 +243,9 @@ def _require_room(roles: dict[str, RolePlan], capacity: Resource) -> None:
         need, room = format_mib(total.memory_mib), format_mib(capacity.memory_mib)
         raise InputError(f"this can never fit: the gang needs {need}, and the cluster has {room}")
     if not replace(total, vcores=0).fits_in(capacity):
-        raise InputError(f"this can never fit: the gang needs {total}, and the cluster has {beside(capacity, total)}")
+        raise InputError(
+            f"this can never fit: the gang needs {total}, and the cluster has {format_against(capacity, total)}"
+        )
 
 
 def _name(prepared: dict[str, Prepared]) -> str:

@@ -17,7 +17,7 @@ from mohair.manager.ports import open_ports
 from mohair.model.records import NodeState
 from mohair.net import listening
 from mohair.net.listener_policy import choose_listener_policy
-from mohair.node.host import RunningNodes, start_nodes
+from mohair.node.host import NodeHost, start_nodes
 from mohair.node.machine import prepare_machine
 from mohair.node.ports import node_ports, web_port
 from mohair.store.database import Database
@@ -32,7 +32,7 @@ class LocalCluster(Struct, frozen=True):
     """A local cluster that has started. `addresses` are the settings by which clients find it."""
 
     state: State
-    nodes: RunningNodes
+    nodes: NodeHost
     addresses: dict[str, str]
     warnings: tuple[str, ...]
 
@@ -42,7 +42,7 @@ async def start_cluster(
 ) -> LocalCluster:
     """Start the manager and its nodes, and return when all have joined. Unwinding `stack` stops them."""
     node_stack, policy, warnings = AsyncExitStack(), choose_listener_policy(settings.access), []
-    nodes: RunningNodes | None = None
+    nodes: NodeHost | None = None
     make_web = partial(manager_server, agents=lambda: nodes.agents if nodes else ())
     manager = ManagerHost(state_dir, config, settings, policy, make_web, is_local=True)
     store = Store(await asyncio.to_thread(Database, state_dir.database))
@@ -72,7 +72,7 @@ async def start_cluster(
     return LocalCluster(state, nodes, manager.client_settings, (*warnings, *policy.warnings, *machine.warnings))
 
 
-async def _end_applications(active: ActiveServices, nodes: RunningNodes) -> None:
+async def _end_applications(active: ActiveServices, nodes: NodeHost) -> None:
     """Kill every application while the ports are open, so that attached commands learn why and read the last output."""
     state = active.backend.shell.state
     busy = state.idle_since_ms is None
@@ -80,5 +80,5 @@ async def _end_applications(active: ActiveServices, nodes: RunningNodes) -> None
         if app_id in state.applications:
             active.backend.shell.step(events.Kill(app_id, "Killed because the cluster was stopped."))
     await nodes.end_containers()
-    await active.clients.until_deserted(_DISCONNECT_WAIT_S if busy else 0)
+    await active.clients.wait_for_disconnects(_DISCONNECT_WAIT_S if busy else 0)
     await active.clients.close()

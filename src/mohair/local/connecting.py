@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from mohair.config.discovery import default_home
+from mohair.config.discovery import default_state_dir
 from mohair.jobs.submit import ClusterTarget
 from mohair.local.finding import found
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @contextmanager
 def cluster_target(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> Iterator[ClusterTarget]:
     with found(conf, note) as (directory, local):
-        yield ClusterTarget(directory, local, directory.parent if local else default_home())
+        yield ClusterTarget(directory, local, directory.parent if local else default_state_dir())
 
 
 def connect(conf: str | os.PathLike[str] | None = None, *, user: str | None = None) -> "Connection":

@@ -120,7 +120,7 @@ def stop(state_dir: StateDir) -> bool:
     with state_dir.locked("start") as start_lock:
         if state_dir.crashed():  # Its containers run on, and the next cluster is what ends them.
             spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
-        if pid := state_dir.occupant():
+        if pid := state_dir.holder_pid():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
         wait_until_stopped(state_dir)
@@ -129,7 +129,7 @@ def stop(state_dir: StateDir) -> bool:
 
 def wait_until_stopped(state_dir: StateDir) -> None:
     deadline = time.monotonic() + STOP_TIMEOUT_S
-    while state_dir.is_occupied():
+    while state_dir.is_held():
         if time.monotonic() > deadline:
             raise MohairError(
                 f"the cluster in {state_dir.path} has not stopped in {STOP_TIMEOUT_S:g}s; see {state_dir.log}"

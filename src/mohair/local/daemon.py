@@ -36,7 +36,7 @@ def serve(
     daemon.set_up_process(settings.logs_as_json, daemon.LOCAL_OPEN_FILES)
     wait_until_stopped(state_dir)
     state_dir.set_running(None)
-    lock = state_dir.occupy()
+    lock = state_dir.acquire()
     try:
         uvloop.run(_serve(state_dir, lock, config, settings, lifetime, on_ready))
     except OSError as error:

@@ -13,16 +13,16 @@ from mohair.store.state_dir import StateDir
 
 def locate(conf: str | os.PathLike[str] | None) -> StateDir | Path:
     """A local cluster's state directory, whether or not it runs, or the directory of another's client files."""
-    state_dir, manager = StateDir(discovery.default_home()), StateDir(discovery.manager_home())
+    state_dir, manager = StateDir(discovery.default_state_dir()), StateDir(discovery.manager_state_dir())
     named = discovery.named_directory(conf)
     if not named and manager.conf.exists() and not state_dir.running():
         # An outage must not start a local cluster in the manager's place, unless there has been one here.
-        named = manager.conf if manager.is_occupied() or not state_dir.database.exists() else None
+        named = manager.conf if manager.is_held() or not state_dir.database.exists() else None
     if not named or named == state_dir.conf:
         return state_dir
     endpoints = discovery.read_endpoints(named)
-    if endpoints.home:
-        return StateDir(endpoints.home)
+    if endpoints.state_dir:
+        return StateDir(endpoints.state_dir)
     address, running = str(endpoints.client).replace("localhost", discovery.LOOPBACK), state_dir.running()
     return state_dir if running and running.address == address else named
 

@@ -12,7 +12,7 @@ from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.model.settings import RetentionSettings
 from mohair.model.units import MIB
-from mohair.system.accounts import Account, make_directory, make_passage
+from mohair.system.accounts import Account, make_directory, make_traversable
 from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
@@ -36,7 +36,7 @@ class LogFiles:
 
     def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
-        make_passage(directory.parent, shared=bool(account))
+        make_traversable(directory.parent, shared=bool(account))
         (directory.parent / _MARKER).touch(0o600)
         make_directory(directory, account)
 
@@ -58,7 +58,7 @@ class LogFiles:
                 budget_bytes -= len(data)
         return chunks
 
-    def last_words(self, container: ContainerId) -> str:
+    def failure_tail(self, container: ContainerId) -> str:
         """The end of the file that most likely says why the container failed."""
         sizes = self._sizes(container)
         for hint in ("stderr", ".err", "stdout", ".out"):

@@ -36,7 +36,7 @@ class NodeLogService:
         """Answer once there is output past the cursors, the container has ended, or the caller's wait is over."""
         container, loop = _readable_by(caller, request.container), asyncio.get_running_loop()
         offsets = {os.fsdecode(cursor.file): cursor.offset for cursor in request.cursors}
-        deadline = loop.time() + min(request.wait_ms / 1000, calls.LONGEST_WAIT_S)
+        deadline = loop.time() + min(request.wait_ms / 1000, calls.MAX_WAIT_S)
         for pause_s in backoff(0.01, 0.13):
             running = self._running.get(container)  # Before the read, so that an end means all is there.
             chunks = await asyncio.to_thread(self._logs.read, container, offsets, calls.LOG_READ_BYTES)

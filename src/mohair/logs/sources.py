@@ -50,7 +50,7 @@ class ContainerLogs(ABC):
     async def _read(self, name: str, offset: int, length: int) -> bytes: ...
 
 
-class LogsHere(ContainerLogs):
+class LocalLogs(ContainerLogs):
     """Logs on this machine's disk."""
 
     def __init__(self, container: ContainerId, node: NodeId, running: bool, disk: LogFiles) -> None:
@@ -64,7 +64,7 @@ class LogsHere(ContainerLogs):
         return await asyncio.to_thread(self._disk.read_file, self.container, name, offset, length)
 
 
-class LogsElsewhere(ContainerLogs):
+class RemoteLogs(ContainerLogs):
     """Logs that a node in another process serves over RPC."""
 
     def __init__(self, container: ContainerId, node: NodeId, running: bool, nodes: NodeCaller) -> None:

@@ -40,7 +40,7 @@ def serve(state_dir: StateDir, config: ClusterConfig, make_web: WebFactory, note
         note(f"warning: {warning}")
     if policy.secret and not policy.tls and not listening.is_loopback(policy.interface):
         note(f"warning: tokens and shipped files reach the web port in the clear; set {CERTIFICATE_FILE} for HTTPS")
-    state_dir.occupy_as("manager")
+    state_dir.acquire_as("manager")
     daemon.set_up_process(settings.logs_as_json, daemon.SERVER_OPEN_FILES)
     leaves_zookeeper = config.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
     uvloop.run(
@@ -70,7 +70,7 @@ async def _serve(
             from mohair.manager.ha import run_while_leader
 
             await asyncio.to_thread(manager.write_files)  # Clients need them before it is ever active.
-            election = run_while_leader(manager, state_dir.database, standby.ensemble, policy.secret, say_up)
+            election = run_while_leader(manager, state_dir.database, standby.zookeeper, policy.secret, say_up)
             await first_of(told_to_stop.wait(), election)
         else:
             await store.run(partial(_leave_zookeeper, on_purpose=leaves_zookeeper))

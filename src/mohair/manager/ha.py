@@ -9,8 +9,8 @@ from pathlib import Path
 
 from mohair.manager.history_repair import close_containers
 from mohair.manager.host import ManagerHost
-from mohair.model.errors import DeposedError, StandbyError
-from mohair.model.settings import Ensemble
+from mohair.model.errors import LeadershipLostError, StandbyError
+from mohair.model.settings import ZooKeeperSettings
 from mohair.store.database import Database
 from mohair.store.election import Leadership, elected
 from mohair.store.replica import Replica
@@ -21,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 async def run_while_leader(
-    manager: ManagerHost, database: Path, ensemble: Ensemble, secret: bytes | None, on_active: Callable[[], None]
+    manager: ManagerHost,
+    database: Path,
+    ensemble: ZooKeeperSettings,
+    secret: bytes | None,
+    on_active: Callable[[], None],
 ) -> None:
     """Stand for election again and again, and be active while elected.
 
@@ -32,7 +36,7 @@ async def run_while_leader(
             # A store for each active period, so that what one could not save is never written in the next.
             store = Store(await asyncio.to_thread(Database, database))
             try:
-                with suppress(DeposedError, StandbyError):
+                with suppress(LeadershipLostError, StandbyError):
                     await store.run(partial(_catch_up, leadership))
                     await manager.start(store, leadership=leadership)
                     on_active()
@@ -44,5 +48,5 @@ async def run_while_leader(
 
 def _catch_up(leadership: Leadership, database: Database) -> None:
     """Bring the local store up to date with ZooKeeper's."""
-    for detail in Replica(leadership).lead(database):
+    for detail in Replica(leadership).synchronize(database):
         close_containers(database, detail.attempts, detail.report.finished_ms or now_ms())

@@ -139,10 +139,10 @@ class ManagerHost:
                 self._config = await store.run(lambda database: with_applied_queues(database, self._given))
                 self.settings = await asyncio.to_thread(self._config.interpret, str(self._state_dir.path))
             if not listeners:
-                keys, fixed = {key: key for key in discovery.USUAL_PORTS}, discovery.USUAL_PORTS | self.settings.ports
+                keys, fixed = {key: key for key in discovery.RPC_PORTS}, discovery.RPC_PORTS | self.settings.ports
                 interface = self.listener_policy.interface
                 listeners = await store.run(lambda database: open_ports(database, keys, fixed, interface, self._stack))
-            for key in discovery.USUAL_PORTS:
+            for key in discovery.RPC_PORTS:
                 self.addresses[key] = Address(self._host, listeners[key].getsockname()[1])
             self._active = await self._activate(store, listeners, before_clients, leadership)
         except BaseException:

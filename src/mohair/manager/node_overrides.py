@@ -37,6 +37,6 @@ async def host_lists(shell: Shell) -> HostLists:
 async def change_overrides(shell: Shell, event: events.Event[Answer]) -> Answer:
     """Apply an event that changes the overrides, and return its answer once they are durable."""
     answer, changed = shell.step(event), node_admin.worth_saving(shell.state, shell.state.node_overrides)
-    shell.store.keep(_STORED_KEY, lambda database: database.put_value(_STORED_KEY, changed))
+    shell.store.persist(_STORED_KEY, lambda database: database.put_value(_STORED_KEY, changed))
     await shell.flush()
     return answer

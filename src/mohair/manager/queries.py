@@ -91,8 +91,8 @@ class Queries(Views):
         while wanted.limit != 0:
             past: list[ApplicationDetail] = []
             floor = None  # The id down to which this batch is complete, unless it is the last.
-            if wanted.admits_ended:
-                past, floor = await self._store.run(partial(Database.stretch, wanted=wanted, most=BATCH))
+            if wanted.matches_ended:
+                past, floor = await self._store.run(partial(Database.ended_page, wanted=wanted, limit=BATCH))
             else:
                 await asyncio.sleep(0)
             if len(in_memory) > BATCH and (not floor or floor < in_memory[-BATCH]):
@@ -100,7 +100,7 @@ class Queries(Views):
             found = {detail.report.id: detail for detail in past if not floor or detail.report.id >= floor}
             while in_memory and (not floor or in_memory[-1] >= floor):
                 app = self._state.applications.get(in_memory.pop())
-                if app and wanted.admits(replace(reports.application(app, now_ms()), state=self._shown_state(app))):
+                if app and wanted.matches(replace(reports.application(app, now_ms()), state=self._shown_state(app))):
                     found[app.id] = self._detail(app)
             if batch := [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]:
                 yield batch

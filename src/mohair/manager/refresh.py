@@ -85,7 +85,7 @@ class Refresher:
             config = await asyncio.to_thread(self._with_new_queues, sent)
             settings = await asyncio.to_thread(config.interpret, "the queue file")
             if not config.nodes:  # A local cluster has only the settings that are in its state directory.
-                self._shell.state.scheduler.vet(settings.manager.scheduler)
+                self._shell.state.scheduler.check_settings(settings.manager.scheduler)
                 await self._shell.store.run(lambda database: _remember(database, self._config, config))
             self._shell.step(events.Reconfigure(settings.manager.scheduler))
             self._config = config
@@ -97,11 +97,11 @@ class Refresher:
     def capacity_settings(self) -> dict[str, str]:
         return {key: value for key, value in self._config.settings.items() if key.startswith(CAPACITY_PREFIX)}
 
-    async def vet(self, capacity_settings: dict[str, str]) -> None:
+    async def check(self, capacity_settings: dict[str, str]) -> None:
         """Raise `InputError` if these settings could not take the place of the running ones."""
         config = await asyncio.to_thread(self._config.with_queues, QueueFile(settings=capacity_settings))
         settings = await asyncio.to_thread(config.interpret, "the queue file")
-        self._shell.state.scheduler.vet(settings.manager.scheduler)
+        self._shell.state.scheduler.check_settings(settings.manager.scheduler)
 
     def _with_new_queues(self, sent: bytes) -> ClusterConfig:
         old = self._config

@@ -28,7 +28,7 @@ from mohair.scheduler import views
 from mohair.store.writer import Store
 from mohair.system.common import groups_of, now_ms
 from mohair.wire import pb
-from mohair.wire.calls import LONGEST_WAIT_S
+from mohair.wire.calls import MAX_WAIT_S
 from mohair.wire.tokens import Signer
 
 Answer = TypeVar("Answer")
@@ -147,8 +147,8 @@ class Shell:
 
     async def long_poll(self, subject: Hashable, has_updates: Callable[[], bool], wait_ms: int) -> pb.AwaitResponse:
         """Answer once there are updates about the subject, or the wait is over."""
-        wait_s = min(wait_ms / 1000, LONGEST_WAIT_S)
-        return pb.AwaitResponse(news=await self.notifier.until(subject, has_updates, wait_s))
+        wait_s = min(wait_ms / 1000, MAX_WAIT_S)
+        return pb.AwaitResponse(has_updates=await self.notifier.until(subject, has_updates, wait_s))
 
     async def close(self) -> None:
         self._closed = True
@@ -188,11 +188,11 @@ class Shell:
                 if self.metrics.note_application(report):
                     fields = {"state": report.state, "queue": report.queue, "user": report.user}
                     log.info("%s is %s", report.id, report.state, extra={"application": report.id, **fields})
-                self.store.keep(report.id, lambda database: database.put_application(report, attempts, scheduling))
+                self.store.persist(report.id, lambda database: database.put_application(report, attempts, scheduling))
                 if report.state.ended or not scheduling:
                     self._start(self._report_end(effect), effect)
             case effects.RecordNode(node, registration):
-                self.store.keep(node, lambda database: database.put_value(f"{NODE_KEY}{node}", registration))
+                self.store.persist(node, lambda database: database.put_value(f"{NODE_KEY}{node}", registration))
             case effects.LaunchMaster():
                 self._start(self._launch(effect), effect)
             case effects.WakeAt(at_ms):

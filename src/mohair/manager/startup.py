@@ -30,7 +30,7 @@ class RecoveredState(Struct, frozen=True):
     """The keys of a starting manager, and its core's first event."""
 
     signer: Signer
-    inheritance: Recover
+    first_event: Recover
 
 
 async def start_shell(
@@ -42,15 +42,15 @@ async def start_shell(
     leadership: Leadership | None = None,
 ) -> tuple[Shell, Delegation]:
     """Make a core, its shell and its delegation tokens from what is in the store. `service` is as for `Delegation`."""
-    recovered = await store.run(lambda database: begin_term(database, now_ms(), settings.recovers))
+    recovered = await store.run(lambda database: load_state(database, now_ms(), settings.recovers))
     core = Manager(settings, recovered.signer.node_keys.manager_id)
     tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
     shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
-    shell.recover(recovered.inheritance)
+    shell.recover(recovered.first_event)
     return shell, tokens
 
 
-def begin_term(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
+def load_state(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
     """Load the saved state and begin a new epoch. Applications that are not to be recovered are failed."""
     signer, unfinished, kept, running_ms = _signer(database, now_ms), database.saved(), [], {}
     barred = barred_applications(database, unfinished)

@@ -36,5 +36,5 @@ class WebFactory(Protocol):
         self,
         policy: ListenerPolicy,
         backend: Callable[[], WebBackend | None],
-        unguarded: Mapping[str, Callable[[], AsgiApp]],
+        unfiltered: Mapping[str, Callable[[], AsgiApp]],
     ) -> HttpServer: ...

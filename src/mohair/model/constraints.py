@@ -5,7 +5,7 @@ from msgspec import Struct
 UNBOUNDED = (1 << 31) - 1
 
 # Whose containers are counted. The last two are followed by an application's id, or one of its tags.
-OWN, OTHERS, EVERYONES, BY_ID, BY_TAG = "self", "not-self", "all", "app-id/", "app-tag/"
+OWN, OTHERS, ALL_APPS, BY_ID, BY_TAG = "self", "not-self", "all", "app-id/", "app-tag/"
 
 
 class Cardinality(Struct, frozen=True):
@@ -15,19 +15,19 @@ class Cardinality(Struct, frozen=True):
     """
 
     tags: tuple[str, ...]
-    least: int = 0
-    most: int = UNBOUNDED
+    min_count: int = 0
+    max_count: int = UNBOUNDED
     per_rack: bool = False
     owners: str = OWN
 
     def __str__(self) -> str:
-        if self.most == UNBOUNDED:
-            count = f"at least {self.least}"
-        elif self.least:
-            count = f"{self.least} to {self.most}"
+        if self.max_count == UNBOUNDED:
+            count = f"at least {self.min_count}"
+        elif self.min_count:
+            count = f"{self.min_count} to {self.max_count}"
         else:
-            count = f"at most {self.most}" if self.most else "none"
-        whose = {OWN: "its containers", OTHERS: "other applications' containers", EVERYONES: "the containers"}
+            count = f"at most {self.max_count}" if self.max_count else "none"
+        whose = {OWN: "its containers", OTHERS: "other applications' containers", ALL_APPS: "the containers"}
         owned = whose.get(self.owners, f"the containers of {self.owners}")
         return f"a {'rack' if self.per_rack else 'node'} with {count} of {owned} tagged {' and '.join(self.tags)}"
 

@@ -25,7 +25,7 @@ class StoreError(MohairError):
     """Saved state cannot be read or written."""
 
 
-class DeposedError(StoreError):
+class LeadershipLostError(StoreError):
     """This process is no longer the active one, or cannot show that it is."""
 
 

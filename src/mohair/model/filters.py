@@ -47,11 +47,11 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
     limit: int | None = None
 
     @property
-    def admits_ended(self) -> bool:
+    def matches_ended(self) -> bool:
         """Whether an application that has ended could match."""
         return not self.states or any(state.ended for state in self.states)
 
-    def admits(self, report: ApplicationReport) -> bool:
+    def matches(self, report: ApplicationReport) -> bool:
         return (
             (not self.states or report.state in self.states)
             and (not self.final_statuses or report.final_status in self.final_statuses)

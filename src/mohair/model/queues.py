@@ -56,11 +56,11 @@ class Acl(Struct, frozen=True):
         users, groups = (frozenset(filter(None, map(str.strip, p.replace("\n", ",").split(",")))) for p in parts)
         return cls(users=users, groups=groups)
 
-    def admits(self, user: str, groups: Iterable[str]) -> bool:
+    def allows(self, user: str, groups: Iterable[str]) -> bool:
         return self.everyone or user in self.users or not self.groups.isdisjoint(groups)
 
 
-class Applicant(Struct, frozen=True, kw_only=True):
+class PlacementRequest(Struct, frozen=True, kw_only=True):
     """A submission as the queue placement rules see it. The primary group is first, and `id` is for messages."""
 
     id: str
@@ -90,7 +90,7 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
     maximum_allocation: Resource | None = None
     barred_resources: frozenset[str] = frozenset()
     default_lifetime_ms: int = 0
-    longest_lifetime_ms: int = 0
+    max_lifetime_ms: int = 0
 
     @property
     def name(self) -> str:
@@ -120,15 +120,15 @@ class QueueSpec(Struct, frozen=True, kw_only=True, dict=True):
         queue = self.nearest(path)
         return queue if queue.path == path else None
 
-    def grafted(self, queue: Self) -> Self:
+    def with_queue(self, queue: Self) -> Self:
         """A copy of the tree with one more queue, whose parent must exist. Other branches are shared."""
         if parent_path(queue.path) == self.path:
             return replace(self, children=(*self.children, queue))
         branch = next(child for child in self.children if queue.path.startswith(f"{child.path}."))
-        return replace(self, children=tuple(c.grafted(queue) if c is branch else c for c in self.children))
+        return replace(self, children=tuple(c.with_queue(queue) if c is branch else c for c in self.children))
 
 
-class Portion(Struct, frozen=True):
+class CapacityEntry(Struct, frozen=True):
     """One resource's entry in a capacity vector."""
 
     kind: Literal["absolute", "percent", "weight"]
@@ -144,15 +144,15 @@ class Quota(Struct, frozen=True, kw_only=True):
 
     percent: float = 0
     weight: float | None = None
-    least: Resource | None = None
+    min_resources: Resource | None = None
     maximum_percent: float = 100
-    most: Resource | None = None
-    vector: dict[str, Portion] = {}
-    maximum_vector: dict[str, Portion] = {}
+    max_resources: Resource | None = None
+    vector: dict[str, CapacityEntry] = {}
+    maximum_vector: dict[str, CapacityEntry] = {}
     master_share: float = 0.1
 
 
-class Creation(Struct, frozen=True, kw_only=True):
+class AutoCreation(Struct, frozen=True, kw_only=True):
     """The templates of the queues that a Capacity parent creates on demand, by name or else under ANY_NAME.
 
     `flexible` is auto-queue-creation-v2. The older kind makes only leaves, and only for a mapping.
@@ -161,7 +161,7 @@ class Creation(Struct, frozen=True, kw_only=True):
     flexible: bool
     leaves: "dict[str, CapacityQueue]"
     parents: "dict[str, CapacityQueue]" = {}
-    most_children: int = MAX_CREATED_CHILDREN
+    max_children: int = MAX_CREATED_CHILDREN
     within_guarantee: bool = False
 
 
@@ -195,7 +195,7 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
     preemptable: bool = True
     quotas: dict[str, Quota] = {}
     max_applications: int | None = None
-    creation: Creation | None = None
+    auto_creation: AutoCreation | None = None
     reservable: bool = False
 
     @cached_property
@@ -216,7 +216,7 @@ class CapacityPreemption(Struct, frozen=True, kw_only=True):
     """From warning to kill, in ms."""
     dead_zone: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}max_ignored_over_capacity")] = 0.1
     """The excess that is ignored, as a fraction of a queue's guarantee."""
-    pace: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}natural_termination_factor")] = 0.2
+    termination_factor: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}natural_termination_factor")] = 0.2
     """The fraction of the excess that a round takes."""
     per_round: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}total_preemption_per_round")] = 0.1
     """The largest fraction of the cluster that a round takes."""
@@ -240,7 +240,7 @@ class CapacitySettings(Struct, frozen=True, kw_only=True):
     mappings_override: bool = False
 
 
-class Ceiling(Struct, frozen=True, kw_only=True):
+class ResourceLimit(Struct, frozen=True, kw_only=True):
     """A limit in a Fair file: amounts by resource, or fractions of the cluster if it is `relative`.
 
     `others` is for the resources that `values` lacks, and None is no limit.
@@ -277,10 +277,10 @@ class FairQueue(QueueSpec, frozen=True, kw_only=True):
     fair_share_threshold: float = 0.5
     preemptable: bool = True
     minimum: Resource = NOTHING
-    maximum: Ceiling = Ceiling()
-    child_maximum: Ceiling | None = None
+    maximum: ResourceLimit = ResourceLimit()
+    child_maximum: ResourceLimit | None = None
 
-    def offspring(self, name: str, template: "FairQueue") -> "FairQueue":
+    def default_child(self, name: str, template: "FairQueue") -> "FairQueue":
         """Make a child that sets nothing: it has the file's defaults, and what it inherits from this queue."""
         return replace(
             template,

@@ -64,7 +64,7 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 NOTHING = Resource()
 
 
-def lesser(one: Resource, other: Resource) -> Resource:
+def component_min(one: Resource, other: Resource) -> Resource:
     """The component-wise minimum."""
     if one.named or other.named:
         return one.combine(other, min)
@@ -78,7 +78,7 @@ def excess(amount: Resource, other: Resource) -> Resource:
     return left if left.memory_mib >= 0 and left.vcores >= 0 and not left.named else left.combine(NOTHING, max)
 
 
-def beside(amount: Resource, other: Resource) -> str:
+def format_against(amount: Resource, other: Resource) -> str:
     """Format `amount` for a comparison with `other`, naming too the resources that only `other` has."""
     lacking = (f", no {'GPUs' if name == GPU else name}" for name, _ in other.named if not amount.get(name))
     return f"{amount}{''.join(lacking)}"

@@ -57,7 +57,7 @@ class SchedulerSettings(Struct, frozen=True, kw_only=True):
     master_share: float = 0.5
 
 
-class Ensemble(Struct, frozen=True):
+class ZooKeeperSettings(Struct, frozen=True):
     """ZooKeeper's servers, and the path there under which a cluster or a broker keeps its state."""
 
     servers: tuple[Address, ...]
@@ -77,7 +77,7 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     scheduler: SchedulerSettings = SchedulerSettings()
     default_attempts: Annotated[int, Setting(_ATTEMPTS)] = 2
     """An application's attempts, unless it asks for another number."""
-    most_attempts: Annotated[int, Setting(f"{RM}am.global.max-attempts", fallback=_ATTEMPTS)] = default_attempts
+    max_attempts: Annotated[int, Setting(f"{RM}am.global.max-attempts", fallback=_ATTEMPTS)] = default_attempts
     """The most attempts that it may ask for."""
     master_expiry_ms: Annotated[int, Setting("yarn.am.liveness-monitor.expiry-interval-ms")] = 600_000
     """How long a master may be silent."""
@@ -87,16 +87,16 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     """How long a granted container may go unstarted."""
     heartbeat_ms: Annotated[int, Setting(f"{RM}nodemanagers.heartbeat-interval-ms")] = 1000
     """Between a node's idle heartbeats. Updates never wait for one. A node that is 3 s late gets no grants."""
-    quiet_ms: int | None = None  # A node that has been silent for so long gets no grants.
+    late_after_ms: int | None = None  # A node that has been silent for so long gets no grants.
     recovers: Annotated[bool, Setting(f"{RM}recovery.enabled")] = True
     """Whether applications [outlive a restart](recovery.md)."""
     recovery_wait_ms: Annotated[int, Setting(f"{RM}work-preserving-recovery.scheduling-wait-ms")] = 10_000
     """How long a restarted manager waits for its nodes before it grants anything."""
-    most_tags: Annotated[int, Setting(f"{RM}application.max-tags", min=0)] = 10
+    max_tags: Annotated[int, Setting(f"{RM}application.max-tags", min=0)] = 10
     """How many tags an application may have."""
-    longest_tag: Annotated[int, Setting(f"{RM}application.max-tag.length")] = 100
+    max_tag_length: Annotated[int, Setting(f"{RM}application.max-tag.length")] = 100
     """How many characters a tag may have."""
-    most_asks: Annotated[int, Setting("mohair.application.max-asks")] = 50_000
+    max_asks: Annotated[int, Setting("mohair.application.max-asks")] = 50_000
     """How many [pending asks](protocol.md#pending-asks) an application may have."""
     drain_timeout_ms: Annotated[
         int | None, Setting(f"{RM}nodemanager-graceful-decommission-timeout-secs", min=-1, scale=1000)
@@ -120,7 +120,7 @@ class Isolation(StrEnum):
 class SubmitterSettings(Struct, frozen=True):
     """Which accounts may run containers, on a node that runs them as their submitters."""
 
-    least_uid: Annotated[int, Setting("mohair.node.min-user-id")] = 1000
+    min_uid: Annotated[int, Setting("mohair.node.min-user-id")] = 1000
     """An account with a lower uid is the system's, and runs nothing unless it is listed in the next setting."""
     system_users: Annotated[tuple[str, ...], Setting("mohair.node.allowed-system-users")] = ()
     """The system's accounts that may run containers."""
@@ -150,13 +150,13 @@ class HealthSettings(Struct, frozen=True, kw_only=True):
     """Check the state, working and log directories."""
     disk_interval_ms: Annotated[int, Setting(f"{_DISK}interval-ms")] = 10_000
     """Between those checks. Hadoop's default is two minutes."""
-    most_used_percent: Annotated[float, Setting(f"{_DISK}max-disk-utilization-per-disk-percentage", max=100)] = 100
+    max_used_percent: Annotated[float, Setting(f"{_DISK}max-disk-utilization-per-disk-percentage", max=100)] = 100
     """With a fuller disk, the node takes no new work. Hadoop's default is 90."""
     return_used_percent: Annotated[
         float, Setting(f"{_DISK}disk-utilization-watermark-low-per-disk-percentage", max=100)
     ] = 100
     """A disk that was too full is good again at this. Default: The same."""
-    least_free_mib: Annotated[int, Setting(f"{_DISK}min-free-space-per-disk-mb", min=0)] = 0
+    min_free_mib: Annotated[int, Setting(f"{_DISK}min-free-space-per-disk-mb", min=0)] = 0
     """With less free space, the node takes no new work."""
     return_free_mib: Annotated[int, Setting(f"{_DISK}min-free-space-per-disk-watermark-high-mb", min=0)] = 0
     """A disk that had too little is good again at this. Default: The same."""

@@ -49,15 +49,15 @@ class NodeKeys(Struct, frozen=True, rename=_STORED_NAMES):
     manager_id: int
     container_key: MasterKey
     node_key: MasterKey
-    former_container_keys: tuple[MasterKey, ...] = ()
-    former_node_keys: tuple[MasterKey, ...] = ()
+    previous_container_keys: tuple[MasterKey, ...] = ()
+    previous_node_keys: tuple[MasterKey, ...] = ()
 
-    def after(self, held: "NodeKeys | None") -> "NodeKeys":
+    def with_previous(self, held: "NodeKeys | None") -> "NodeKeys":
         """These keys, with the latest of those that were `held` before, whose tokens may still be in use."""
         if not held:
             return self
-        container_keys = _previous(self.container_key, held.container_key, *held.former_container_keys)
-        node_keys = _previous(self.node_key, held.node_key, *held.former_node_keys)
+        container_keys = _previous(self.container_key, held.container_key, *held.previous_container_keys)
+        node_keys = _previous(self.node_key, held.node_key, *held.previous_node_keys)
         return NodeKeys(self.manager_id, self.container_key, self.node_key, container_keys, node_keys)
 
 
@@ -77,7 +77,7 @@ class Heartbeat(Struct, frozen=True, gc=False):
     statuses: tuple[ContainerStatus, ...] = ()
     healthy: bool = True
     health: str = ""
-    grown: tuple[Container, ...] = ()
+    increased: tuple[Container, ...] = ()
     health_checked_ms: int = 0
     full: bool = False
 

@@ -16,7 +16,7 @@ from mohair.model.errors import (
 from mohair.model.ids import Address
 from mohair.net.threads import in_thread
 from mohair.wire import errors, frames, pb, secret, tokens
-from mohair.wire.calls import LONGEST_WAIT_S, Call, Request, Response
+from mohair.wire.calls import MAX_WAIT_S, Call, Request, Response
 from mohair.wire.handshake import AnyLogin, ClientHandshake, wrapped
 from mohair.wire.protection import Layer
 
@@ -53,12 +53,12 @@ class Channel:
         self, call: Call[pb.AwaitRequest, pb.AwaitResponse], request: pb.AwaitRequest, timeout: float
     ) -> bool:
         """Wait up to `timeout` for updates, and say if there are any. Hadoop has no such call: there it is a pause."""
-        timeout = max(min(timeout, LONGEST_WAIT_S), 0)
+        timeout = max(min(timeout, MAX_WAIT_S), 0)
         if not self._can_long_poll:
             return await asyncio.sleep(min(timeout, _POLL_S), False)
         request.wait_ms = round(timeout * 1000) + 1
         try:
-            return (await self.call(call, request)).news
+            return (await self.call(call, request)).has_updates
         except UnsupportedCallError:
             self._can_long_poll = False
             return False

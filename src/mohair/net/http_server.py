@@ -27,11 +27,11 @@ class HttpServer:
         self,
         load: Callable[[], AsgiApp],
         rules: HttpRules | None = None,
-        unguarded: Mapping[str, Callable[[], AsgiApp]] | None = None,
+        unfiltered: Mapping[str, Callable[[], AsgiApp]] | None = None,
     ) -> None:
         self._load = load
         self._rules = rules or HttpRules()
-        self._unguarded = unguarded or {}
+        self._unfiltered = unfiltered or {}
         self._opening = Background()
         self._listeners: list[asyncio.Server] = []
         self._loading = asyncio.Lock()
@@ -75,4 +75,4 @@ class HttpServer:
     def _prepare(self) -> "Connections":
         from mohair.net.http_connections import Connections  # uvicorn is slow to import, and large.
 
-        return Connections(self._load(), self._rules, {prefix: load() for prefix, load in self._unguarded.items()})
+        return Connections(self._load(), self._rules, {prefix: load() for prefix, load in self._unfiltered.items()})

@@ -98,7 +98,7 @@ class RpcServer:
         loop = asyncio.get_running_loop()
         self._listener = await loop.create_server(lambda: _Connection(self), sock=listener, backlog=1024)
 
-    async def until_deserted(self, timeout: float) -> None:
+    async def wait_for_disconnects(self, timeout: float) -> None:
         """Wait until every client has disconnected, or for `timeout`."""
         await self.disconnections.until(None, lambda: not self.connections, timeout)
 

@@ -35,8 +35,8 @@ class Session:
             [Channel(at, calls.CLIENT, identity.manager_login(at)) for at in endpoints.clients],
             "an active manager" if len(endpoints.clients) > 1 else "the manager",
             standby_advice + self._advice("yarn-site.xml"),
-            endpoints.patience_s,
-            probe=None if endpoints.home else _ask_for_metrics,
+            endpoints.max_wait_s,
+            probe=None if endpoints.state_dir else _ask_for_metrics,
             may_return=endpoints.may_return,
         )
         self._namenodes: dict[str, Failover] = {}
@@ -129,10 +129,10 @@ class Session:
                 await self.manager.call(calls.AWAIT_STATE, pb.AwaitRequest())
         except UnsupportedCallError:
             return frozenset()
-        return capabilities_of(stores_files=not self.endpoints.home)
+        return capabilities_of(stores_files=not self.endpoints.state_dir)
 
     def _advice(self, file: str) -> str:
-        if self.endpoints.home:
+        if self.endpoints.state_dir:
             return ""
         path = self.endpoints.directory / file
         return f". Check that the cluster is up, and the addresses in {path}; `mohair doctor` helps"

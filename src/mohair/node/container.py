@@ -259,7 +259,7 @@ class NodeContainer:
             why = "its machine restarted" if record.boot != host.boot_id() else "it was killed while its agent was down"
             return ExitStatus.ABORTED, f"The container left no exit code: {why}"
         runs = f" It had been run {record.retries + 1} times." if record.retries else ""
-        tail = self._context.workspace.logs.last_words(self.id)
+        tail = self._context.workspace.logs.failure_tail(self.id)
         return code, f"Container exited with a non-zero exit code {code}.{runs}\n{tail}".strip()
 
     def _count_retry(self, code: int) -> bool:

@@ -13,8 +13,8 @@ import uvloop
 from msgspec import Struct
 
 from mohair.config import client_files, discovery
-from mohair.config.site_node import NODE_BIND_HOST, NODE_HOSTNAME
 from mohair.config.yarn_site import NODE_ADDRESS, ClusterSettings
+from mohair.config.yarn_site_node import NODE_BIND_HOST, NODE_HOSTNAME
 from mohair.model.errors import MohairError, UnsupportedCallError
 from mohair.model.ids import Address
 from mohair.net import listening
@@ -26,7 +26,7 @@ from mohair.net.listener_policy import ListenerPolicy, choose_listener_policy
 from mohair.net.tasks import first_of
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
-from mohair.node.host import RemoteNodeOptions, RunningNodes, start_nodes
+from mohair.node.host import NodeHost, RemoteNodeOptions, start_nodes
 from mohair.node.machine import Machine, prepare_machine
 from mohair.node.ports import node_ports, rpc_port, web_port
 from mohair.store.state_dir import StateDir
@@ -79,7 +79,7 @@ def serve(
     note: Callable[[str], None],
 ) -> None:
     """Run a node until it is told to stop. `given` has the keys that `settings` were read from."""
-    lock = state_dir.occupy_as("node")
+    lock = state_dir.acquire_as("node")
     daemon.set_up_process(settings.logs_as_json, daemon.SERVER_OPEN_FILES)
     host = _configured_host(given) or _wait_for_route(managers)
     policy = choose_listener_policy(settings.access, given.get(NODE_BIND_HOST) or host)
@@ -109,7 +109,7 @@ def serve(
     uvloop.run(run())
 
 
-async def _join(nodes: RunningNodes, note: Callable[[str], None]) -> None:
+async def _join(nodes: NodeHost, note: Callable[[str], None]) -> None:
     """Join the manager and say so. It ends only by raising, or by being cancelled."""
     (agent,) = nodes.agents
     await nodes.join()

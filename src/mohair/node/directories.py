@@ -9,7 +9,7 @@ from pathlib import Path
 from mohair.config.yarn_site import ClusterSettings
 from mohair.node import users
 from mohair.store.state_dir import StateDir
-from mohair.system.accounts import make_passage
+from mohair.system.accounts import make_traversable
 from mohair.system.files import remove_tree, replace_private
 
 
@@ -36,7 +36,7 @@ class NodeDirectories:
         directories = {"yarn.nodemanager.local-dirs": self.files, "yarn.nodemanager.log-dirs": self.logs}
         warnings = []
         for directory in directories.values():
-            make_passage(directory, self._as_submitters)
+            make_traversable(directory, self._as_submitters)
             if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
                 warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
         if self._as_submitters:

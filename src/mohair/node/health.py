@@ -111,8 +111,8 @@ def _disk_fault(directory: Path, settings: HealthSettings, was_bad: bool) -> _Fa
         with tempfile.TemporaryFile(dir=directory, buffering=0) as probe:  # First, since a full disk may also fail.
             probe.write(bytes(4096))
         use = shutil.disk_usage(directory)
-        max_used = settings.return_used_percent if was_bad else settings.most_used_percent
-        min_free = settings.return_free_mib if was_bad else settings.least_free_mib
+        max_used = settings.return_used_percent if was_bad else settings.max_used_percent
+        min_free = settings.return_free_mib if was_bad else settings.min_free_mib
         if use.total and (used := 100 - 100 * use.free / use.total) > max_used:
             cause = f"the disk of {directory} is {used:.0f}% full, and may be {max_used:g}% at most"
             return _Fault(cause, is_lack_of_space=True)

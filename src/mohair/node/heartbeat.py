@@ -129,7 +129,7 @@ class HeartbeatLoop:
         self._refusal = None
         self._manager_is_hadoop = not reply.expiry_ms  # Only Mohair's sends it.
         self._expiry_ms = reply.expiry_ms or agent.settings.expiry_ms
-        await agent.update_keys(keys.after(agent.keys))
+        await agent.update_keys(keys.with_previous(agent.keys))
         await self._renew_lease(sent_s)
         if self._lease:
             log.info("%s has joined the manager at %s", agent.id, self._channels[0].address)

@@ -51,7 +51,7 @@ class _Node(Struct, frozen=True):
     serve: Callable[[], Awaitable[None]]
 
 
-class RunningNodes:
+class NodeHost:
     """The nodes of one process, as `start_nodes` returns them.
 
     Unless `end_containers` has been called when the machine's stack unwinds, containers run on, for the next agent.
@@ -95,7 +95,7 @@ async def start_nodes(
     times: CallTimes,
     policy: ListenerPolicy,
     remote: RemoteNodeOptions | None = None,
-) -> RunningNodes:
+) -> NodeHost:
     """Make the nodes and carry on with the containers of an earlier agent, with no need of a manager.
 
     `listeners` has the sockets of `node_ports`, of which the caller serves the web ones.
@@ -127,7 +127,7 @@ async def start_nodes(
         heartbeats = HeartbeatLoop(agent, managers, policy.login(), critical, lease, remote.on_join if remote else None)
         nodes.append(_Node(agent, heartbeats, partial(_serve, agent, index, listeners, times, policy, servers)))
     on_end = partial(machine.after_close.push_async_callback, _remove_files, machine, cgroup, bool(remote))
-    running = RunningNodes(nodes, critical, on_end)
+    running = NodeHost(nodes, critical, on_end)
     stack.push_async_callback(running.close)
 
     # Only then remove what it does not name, and carry on with what it does.

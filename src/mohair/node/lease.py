@@ -19,7 +19,7 @@ from msgspec import Struct
 from mohair.model.errors import StoreError
 from mohair.net.threads import in_thread
 from mohair.system import host
-from mohair.system.accounts import make_passage
+from mohair.system.accounts import make_traversable
 from mohair.system.common import uptime_s
 
 FILE = "lease"
@@ -73,7 +73,7 @@ class Lease:
 
     def __init__(self, root: Path, shared: bool) -> None:
         self._root = root
-        make_passage(root, shared)
+        make_traversable(root, shared)
         earlier = read_lease(root)
         self._record = self._written = LeaseRecord(os.getpid(), earlier.from_s, earlier.expiry_s)
         self._watchdog: subprocess.Popen[bytes] | None = None

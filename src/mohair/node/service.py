@@ -72,7 +72,7 @@ class NodeService:
         node_key = verifier.node_key(caller.token_identifier or b"", self._key_in_use)
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
         starts = request.start_container_request
-        all_claims = [verifier.permit(basics.read_token(each.container_token)) for each in starts]
+        all_claims = [verifier.container_claims(basics.read_token(each.container_token)) for each in starts]
 
         async def start(claims: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
             self._require_joined()
@@ -132,7 +132,7 @@ class NodeService:
             _check_guaranteed(wanted.id, wanted.key.execution_type)
             await self._agent.resize(wanted.id, wanted.size, wanted.version)
 
-        for claims, token in [(verifier.permit(basics.read_token(token)), token) for token in new_tokens]:
+        for claims, token in [(verifier.container_claims(basics.read_token(token)), token) for token in new_tokens]:
             await _add_outcome(response, claims.container, resize(claims, token))
         return response
 

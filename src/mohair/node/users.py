@@ -17,7 +17,7 @@ def account_for(user: str, rules: SubmitterSettings) -> Account:
     account = account_of(user)
     if account.name != user:  # A directory that ignores case would let one name pass for another.
         raise InputError(f"User {user} not found on this node")
-    is_system = account.uid < max(rules.least_uid, 1) or account.uid in (_NOBODY, _NOBODY + 1)
+    is_system = account.uid < max(rules.min_uid, 1) or account.uid in (_NOBODY, _NOBODY + 1)
     if is_system and user not in rules.system_users:
         raise InputError(
             f"{user} is a system account (uid {account.uid}), and is not in mohair.node.allowed-system-users"

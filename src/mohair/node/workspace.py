@@ -22,7 +22,7 @@ from mohair.node.localizer.cache import FileCache
 from mohair.node.localizer.unpack import inside
 from mohair.node.script import launch_script
 from mohair.node.state_store import ContainerRecord, NodeApplication
-from mohair.system.accounts import acting_as, chown_to, make_directory, make_passage
+from mohair.system.accounts import acting_as, chown_to, make_directory, make_traversable
 from mohair.system.files import remove_tree, write_private
 from mohair.wire import credentials, shuffle
 
@@ -67,7 +67,7 @@ class Workspace:
         """Save a launch. It has the user's environment and tokens, so it is in a file that goes with the container."""
         records = self.records_dir(container)
         try:
-            make_passage(records, self._shared)
+            make_traversable(records, self._shared)
             write_private(records / _LAUNCH, json.encode(launch))
         except OSError as error:
             raise StoreError(f"cannot write in {self.root}: {error.strerror}") from None
@@ -77,7 +77,7 @@ class Workspace:
         container, user, account = record.id, record.user, record.account
         work, records = self.work_dir(container, user), self.records_dir(container)
         logs, own_dir = self.logs.directory(container), self._user_dir(user)
-        make_passage(work.parent.parent, self._shared)
+        make_traversable(work.parent.parent, self._shared)
         make_directory(work.parent, account)
         if account:
             own_dir /= "filecache"

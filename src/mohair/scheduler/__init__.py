@@ -47,7 +47,7 @@ What is remembered
 ------------------
 A walk that finds nothing notes, on each application and queue, the free memory that one node must have before
 another try could end differently. Later walks skip it until some node has that much, or something changes beneath
-it. `indexes.search_cache` says all that is remembered and what invalidates it. None of it may change a decision:
+it. `search_cache` says all that is remembered and what invalidates it. None of it may change a decision:
 tests/scheduler/naive.py is the same search with no caches, and the tests compare the two.
 
 An example
@@ -80,12 +80,12 @@ The modules
     tree, accounting    The changes to them: to queues and nodes, and to asks and assignments.
     admission           Which applications and asks are taken, with `sizing` and `feasibility`.
     recovery, moving    Applications from a previous manager, and from another queue.
-    policies/           The order and the limits: FIFO and the default, Capacity, Fair. `floats` has their rounding.
-    allocator/          The search.
-    indexes/            What makes it fast.
+    policy, policies/   The order and the limits: FIFO and the default, Capacity, Fair. `floats` has their rounding.
+    allocator/          The search. `binpack` fits a whole gang onto nodes.
+    indexes/            What makes it fast, with `search_cache`.
     resizing            Containers that wait to grow.
     preemption          Taking room back.
-    explain/            Why an application waits.
+    explain/            Why an application waits, with `phrases`.
     reports, views      What other packages read.
     validate            A recount of all that is kept.
 """

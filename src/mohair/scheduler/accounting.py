@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.policies.base import Policy
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.schedulable import Schedulable, Usage
 from mohair.scheduler.state import (
     AppPartition,

@@ -16,7 +16,7 @@ from mohair.model.errors import (
     YarnError,
 )
 from mohair.model.ids import ApplicationId
-from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.queues import PlacementRequest, QueueSpec
 from mohair.model.requests import ANYWHERE, Ask, Submission
 from mohair.model.resources import Resource
 from mohair.scheduler import feasibility
@@ -41,23 +41,23 @@ class Admission:
     def next_serial(self) -> int:
         return next(self._serials)
 
-    def route(self, applicant: Applicant, submission: Submission) -> tuple[str, QueueSpec]:
+    def route(self, request: PlacementRequest, submission: Submission) -> tuple[str, QueueSpec]:
         """Ask the policy for a queue. A bad size, or a queue's ACL, fails the call even where the policy refuses."""
         try:
-            return self._accounting.policy.route(applicant)
+            return self._accounting.policy.route(request)
         except QueueRefusedError as refusal:
             if submission.master:
                 self._tree.sizing.normalize(submission.master_size)
             if refusal.queue in self._tree.queues:
-                self._check_access(self._tree.queues[refusal.queue], applicant)
+                self._check_access(self._tree.queues[refusal.queue], request)
             raise
 
     def new_app(
-        self, app_id: ApplicationId, queue: Queue, applicant: Applicant, submission: Submission
+        self, app_id: ApplicationId, queue: Queue, request: PlacementRequest, submission: Submission
     ) -> SchedulerApp:
         """Check a submission against its queue, and make the application that `enter` takes. A refusal is raised."""
         policy, sizing = self._accounting.policy, self._tree.sizing
-        app = SchedulerApp(app_id, self.next_serial(), applicant.user, queue, submission)
+        app = SchedulerApp(app_id, self.next_serial(), request.user, queue, submission)
         if not (policy.settings.queues or policy.settings.queue):
             app.queue_name = submission.queue  # Hadoop's FIFO takes any name.
         app.label = app.master_label = self._label(queue, submission.label)
@@ -70,7 +70,7 @@ class Admission:
         if submission.worker_size:
             size = sizing.normalize(submission.worker_size, queue.spec, policy.rounds_past_queue_maximum)
             app.worker_headroom = size, max(submission.gang_size, 1)
-        policy.check_entry(queue, applicant, self._check_access(queue, applicant))
+        policy.check_entry(queue, request, self._check_access(queue, request))
         try:
             feasibility.check_submission(self._accounting, app)
         except InvalidResourceRequestError:
@@ -178,14 +178,14 @@ class Admission:
             else:
                 return  # Not even the smallest would fit.
 
-    def _check_access(self, queue: Queue, applicant: Applicant) -> bool:
+    def _check_access(self, queue: Queue, request: PlacementRequest) -> bool:
         """Whether the queue's ACLs admit the applicant. If those are enabled, a refusal is raised."""
         settings = self._accounting.policy.settings
         ancestry = [each.spec for each in queue.ancestry]
-        allowed = not settings.queues or may_submit(ancestry, applicant.user, applicant.groups)
+        allowed = not settings.queues or may_submit(ancestry, request.user, request.groups)
         if not allowed and settings.acls_enabled:
             raise AccessDeniedError(
-                f"User {applicant.user} does not have permission to submit {applicant.id} to queue {queue.spec.path}"
+                f"User {request.user} does not have permission to submit {request.id} to queue {queue.spec.path}"
             )
         return allowed
 
@@ -281,7 +281,7 @@ def _check_revision(known: PendingAsk, ask: Ask, size: Resource) -> None:
 
 def may_submit(ancestry: Iterable[QueueSpec], user: str, groups: tuple[str, ...]) -> bool:
     """Whether an ACL of a queue, or of one above it, lets the user submit."""
-    return any(acl.admits(user, groups) for spec in ancestry for acl in (spec.submit_acl, spec.admin_acl))
+    return any(acl.allows(user, groups) for spec in ancestry for acl in (spec.submit_acl, spec.admin_acl))
 
 
 def tagged_gang(tags: Sequence[str]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queue_names import full_path, resolve
-from mohair.model.queues import NO_LABEL, Acl, Applicant, CapacitySettings, FairSettings, QueueSpec
+from mohair.model.queues import NO_LABEL, Acl, CapacitySettings, FairSettings, PlacementRequest, QueueSpec
 from mohair.model.records import QueueReport
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
@@ -19,8 +19,8 @@ from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.search import Search
 from mohair.scheduler.explain import pending_reason
 from mohair.scheduler.explain.why import Explainer
-from mohair.scheduler.policies.base import Policy
 from mohair.scheduler.policies.fifo import Fifo
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Increases
 from mohair.scheduler.sizing import Sizing
@@ -90,7 +90,7 @@ class Scheduler:
         self.preemption.shift_time(by_ms)
         self.policy.shift_time(by_ms)
 
-    def vet(self, settings: SchedulerSettings) -> Policy:
+    def check_settings(self, settings: SchedulerSettings) -> Policy:
         """Make the policy for a new queue file, changing nothing. Raises `InputError` if it cannot be taken now."""
         policy = _policy(settings, self.tree)
         if policy.name != self.policy.name and self.tree.root.applications:
@@ -106,7 +106,7 @@ class Scheduler:
 
     def reconfigure(self, settings: SchedulerSettings) -> None:
         """Switch to a new queue file. Raises `InputError`, having changed nothing, if it cannot be taken now."""
-        policy = self.vet(settings)
+        policy = self.check_settings(settings)
         nodes = list(self.tree.nodes.values()) if not self.tree.root.applications else []
         self._accounting.policy = policy
         self.tree.use_sizing(Sizing(settings))
@@ -168,15 +168,15 @@ class Scheduler:
         A refusal changes nothing. It is a `QueueRefusedError` if the application is to fail, and another `YarnError` if
         the call is.
         """
-        applicant = Applicant(
+        request = PlacementRequest(
             id=str(app_id), user=user, groups=groups, queue=submission.queue, name=submission.name, tags=submission.tags
         )
         self.refresh_limits()
-        (path, root), former_root = self._admission.route(applicant, submission), self.policy.root
+        (path, root), former_root = self._admission.route(request, submission), self.policy.root
         if is_new := path not in self.tree.queues:  # Its limits can be tested only once it is among its siblings.
             self._use_queues(root)
         try:
-            app = self._admission.new_app(app_id, self.tree.queues[path], applicant, submission)
+            app = self._admission.new_app(app_id, self.tree.queues[path], request, submission)
         except YarnError:
             if is_new:
                 self._use_queues(former_root)
@@ -195,10 +195,10 @@ class Scheduler:
             self._use_queues(pruned(self.policy.root, unused[-1].spec.path))
             self._apply_limits()
 
-    def route(self, applicant: Applicant) -> tuple[str, bool]:
+    def route(self, request: PlacementRequest) -> tuple[str, bool]:
         """The leaf that an application would go to, and whether its ACLs admit the user. It changes nothing."""
-        path, root = self.policy.route(applicant)
-        return path, may_submit(ancestry_of(root, path), applicant.user, applicant.groups)
+        path, root = self.policy.route(request)
+        return path, may_submit(ancestry_of(root, path), request.user, request.groups)
 
     def admin_acls(self, path: str) -> list[Acl]:
         """The ACLs of those who administer a queue: its own and its ancestors', as far as those exist."""

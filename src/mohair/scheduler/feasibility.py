@@ -5,10 +5,10 @@ from itertools import islice
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.requests import ANYWHERE, Ask, AskKey
-from mohair.model.resources import NOTHING, Resource, beside, lesser
+from mohair.model.resources import NOTHING, Resource, component_min, format_against
 from mohair.model.units import count_of
 from mohair.scheduler.accounting import Accounting, gang_members
-from mohair.scheduler.allocator.binpack import pack
+from mohair.scheduler.binpack import pack
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import AppPartition, Members, PendingAsk, SchedulerApp, SchedulerNode
 
@@ -56,11 +56,11 @@ def obstacle(accounting: Accounting, app_part: AppPartition, members: Members) -
     what = "a container" if total == members[0][0].size else describe(members)
     asked = f"{what} and its master ({master}) need {total}" if master else f"{what} needs {total}"
     if not sizing.fits(total, nodes.capacity):
-        return f"{asked}, and the cluster has {beside(nodes.capacity, total)}"
+        return f"{asked}, and the cluster has {format_against(nodes.capacity, total)}"
     for queue in app_part.leaf.ancestry:
         if not sizing.fits(total, queue.maximum):
             setting = accounting.policy.maximum_setting(queue)
-            most = beside(lesser(queue.maximum, nodes.capacity), total)
+            most = format_against(component_min(queue.maximum, nodes.capacity), total)
             return f"{asked}, and the queue {queue.spec.path} may have {most} ({setting})"
     ceiling = accounting.policy.user_ceiling(app_part)
     if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):

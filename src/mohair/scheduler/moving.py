@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mohair.model.errors import AccessDeniedError, YarnError
 from mohair.model.queue_names import resolve
-from mohair.model.queues import Applicant
+from mohair.model.queues import PlacementRequest
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.admission import Admission, may_submit
 from mohair.scheduler.state import Assignment, Queue, SchedulerApp
@@ -24,7 +24,7 @@ def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str,
         return target
     if policy.settings.acls_enabled and not may_submit((each.spec for each in target.ancestry), user, groups):
         raise AccessDeniedError(f"User {user} cannot submit applications to {name} while moving {app.id}")
-    policy.check_entry(target, Applicant(id=str(app.id), user=app.user, groups=(), queue=name), allowed=True)
+    policy.check_entry(target, PlacementRequest(id=str(app.id), user=app.user, groups=(), queue=name), allowed=True)
     for label in (app.label, *app.partitions):
         if label and not policy.may_use_label(target, label):
             raise YarnError(f"The queue {target.spec.path} may not use the label {label!r}, as {app.id} does")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.allocator.binpack import pack
+from mohair.scheduler.binpack import pack
 from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, SchedulerNode
 
 

@@ -2,21 +2,21 @@
 
 from mohair.model.queues import CapacityQueue, FairQueue
 from mohair.model.records import QueueReport
-from mohair.model.resources import NOTHING, Resource, lesser
-from mohair.scheduler.policies.base import Policy
+from mohair.model.resources import NOTHING, Resource, component_min
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.state import AppPartition, QueuePartition
 
 
 def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
     spec, total, parent = queue.spec, queue.partition.nodes.capacity, queue.parent or queue
-    guarantee, maximum = policy.entitlement(queue), lesser(queue.maximum, total)
+    guarantee, maximum = policy.entitlement(queue), component_min(queue.maximum, total)
     children = tuple(queue_report(policy, child) for child in queue.children)
     asked = map(_asked, queue.waiting.members()) if spec.leaf else (child.pending for child in children)
     return QueueReport(
         name=spec.name,
         path=spec.path,
         capacity=_fraction(queue, guarantee, policy.entitlement(parent)),
-        maximum_capacity=_fraction(queue, maximum, lesser(parent.maximum, total)),
+        maximum_capacity=_fraction(queue, maximum, component_min(parent.maximum, total)),
         used_capacity=_fraction(queue, queue.used, guarantee),
         running=not spec.stopped,
         guarantee=guarantee,

@@ -4,7 +4,7 @@ from typing import Final
 
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.queues import QueueSpec
-from mohair.model.resources import Resource, beside, lesser
+from mohair.model.resources import Resource, component_min, format_against
 from mohair.model.settings import SchedulerSettings
 
 UNLIMITED: Final = (1 << 63) - 1  # Hadoop's, as reports show it.
@@ -48,7 +48,7 @@ class Sizing:
         named = dict.fromkeys(self._settings.resource_types, UNLIMITED) | dict(limit.named)
         named = {name: amount for name, amount in named.items() if not queue or name not in queue.barred_resources}
         limit = Resource(limit.memory_mib, limit.vcores, tuple(sorted(named.items())))
-        return lesser(limit, self.largest_node) if self.largest_node else limit
+        return component_min(limit, self.largest_node) if self.largest_node else limit
 
     def fits(self, size: Resource, room: Resource) -> bool:
         return size.fits_in(room if self.counts_vcores else Resource(room.memory_mib, UNLIMITED, room.named))
@@ -76,7 +76,7 @@ class Sizing:
                 self._normalized.clear()
             maximum = self.maximum(queue)
             rounded = self._round(size, maximum)
-            known = self._normalized[key] = lesser(rounded, self.maximum() if round_past_queue else maximum)
+            known = self._normalized[key] = component_min(rounded, self.maximum() if round_past_queue else maximum)
         return known
 
     def _round(self, size: Resource, maximum: Resource) -> Resource:
@@ -84,7 +84,7 @@ class Sizing:
             raise _refusal(f"less than 0! Requested: {size}")
         if not size.fits_in(maximum):
             raise _refusal(
-                f"greater than maximum allowed allocation. Requested: {size}; maximum: {beside(maximum, size)}"
+                f"greater than maximum allowed allocation. Requested: {size}; maximum: {format_against(maximum, size)}"
             )
         least, step = self.minimum, self._step
         memory_mib = round_up(max(size.memory_mib, least.memory_mib, 1), step.memory_mib or 1)

@@ -13,7 +13,7 @@ from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.resources import Resource
 from mohair.scheduler.indexes.allocation_tags import AllocationTags
 from mohair.scheduler.indexes.free_index import FreeIndex
-from mohair.scheduler.indexes.search_cache import SearchCache
+from mohair.scheduler.search_cache import SearchCache
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import Partition, Queue, QueuePartition, SchedulerNode
 

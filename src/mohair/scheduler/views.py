@@ -18,7 +18,7 @@ from msgspec.structs import astuple
 from mohair.model.queues import NO_LABEL, CapacityQueue, FairQueue, QueueSpec
 from mohair.model.records import ApplicationState
 from mohair.model.requests import ANYWHERE, Ask
-from mohair.model.resources import NOTHING, Resource, lesser
+from mohair.model.resources import NOTHING, Resource, component_min
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.sizing import measure
 from mohair.scheduler.state import Assignment, Queue, QueuePartition, SchedulerApp
@@ -106,7 +106,7 @@ class PartitionView(Struct, frozen=True, kw_only=True):
     @property
     def reachable(self) -> Resource:
         """Its maximum, cut to what the nodes have."""
-        return lesser(self.maximum, self.capacity)
+        return component_min(self.maximum, self.capacity)
 
 
 class FairShares(Struct, frozen=True):
@@ -273,7 +273,7 @@ def _fair_shares(policy: Fair, queue: Queue, steady: Resource) -> FairShares:
     spec, plain = cast("FairQueue", queue.spec), queue.partitions[NO_LABEL]
     share, limit = policy.fair_share(queue), NOTHING
     if spec.leaf and queue.running:
-        limit = lesser(plain.maximum, plain.partition.nodes.capacity)
+        limit = component_min(plain.maximum, plain.partition.nodes.capacity)
         if spec.master_share is not None:  # The maximum stands in for any resource that is not shared out.
             limit = share.combine(limit, lambda own, maximum: own or maximum).scaled(spec.master_share, math.ceil)
     return FairShares(share, steady, limit)
@@ -290,7 +290,7 @@ def _capacity_limits(policy: Capacity, queue: Queue) -> CapacityLimits:
         if spec.user_limit_factor != -1:
             part = min(max(spec.user_limit_percent / 100, 1 / max(len(leaf.users), 1)), 1)
             fraction = min(own.master_share * part * spec.user_limit_factor, 1e6)
-            per_user = lesser(leaf.guarantee.scaled(fraction, math.ceil), limit)
+            per_user = component_min(leaf.guarantee.scaled(fraction, math.ceil), limit)
         masters[label] = limit, per_user
     one_of_each_user = {each.user.name: each for each in leaves[NO_LABEL].apps}
     users = {name: policy.limit_for_user(each) for name, each in one_of_each_user.items()}

@@ -39,7 +39,7 @@ class Shell:
         # Nothing expires here, so idle time has no events.
         never = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), NEVER_MS)
         # A trace has no failures, so a master is lost only through the cluster, and always gets another try.
-        settings = replace(scenario.settings, default_attempts=2, most_attempts=2, **never)
+        settings = replace(scenario.settings, default_attempts=2, max_attempts=2, **never)
         self._manager = Manager(settings, 0, durable=False)
         self.state = self._manager.state
         self.scheduler = self.state.scheduler

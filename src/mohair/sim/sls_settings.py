@@ -38,7 +38,7 @@ def read_sls_settings(properties: Properties) -> SlsSettings:
         known = as_amounts(default)
         return as_resource(
             {
-                name: properties.whole(prefix + key, known.get(name, 0), least=name not in types, most=_MAX)
+                name: properties.integer(prefix + key, known.get(name, 0), minimum=name not in types, maximum=_MAX)
                 for name, key in keys.items()
             }
         )
@@ -46,7 +46,7 @@ def read_sls_settings(properties: Properties) -> SlsSettings:
     # A real cluster's files size its nodes too. They say -1 for "unset".
     real = Resource(properties.get(NODE_MEMORY_MIB), properties.get(NODE_VCORES))
     node = size("yarn.sls.nm.", "memory.mb", real.combine(usual.node, lambda own, other: own if own > 0 else other))
-    real_heartbeat_ms = properties.whole(
+    real_heartbeat_ms = properties.integer(
         "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_heartbeat_ms
     )
     return SlsSettings(
@@ -55,7 +55,7 @@ def read_sls_settings(properties: Properties) -> SlsSettings:
         sizes_nodes=node != usual.node or "yarn.sls.nm.memory.mb" in properties,
         master=size("yarn.sls.am.container.", "memory", usual.master),
         container=size("yarn.sls.container.", "memory.mb", usual.container),
-        node_heartbeat_ms=properties.whole("yarn.sls.nm.heartbeat.interval.ms", real_heartbeat_ms),
-        master_heartbeat_ms=properties.whole("yarn.sls.am.heartbeat.interval.ms", usual.master_heartbeat_ms),
+        node_heartbeat_ms=properties.integer("yarn.sls.nm.heartbeat.interval.ms", real_heartbeat_ms),
+        master_heartbeat_ms=properties.integer("yarn.sls.am.heartbeat.interval.ms", usual.master_heartbeat_ms),
         resource_types=types,
     )

@@ -28,7 +28,7 @@ from urllib.parse import quote, unquote
 from msgspec.structs import replace
 
 from mohair.config import storage
-from mohair.config.discovery import default_home
+from mohair.config.discovery import default_state_dir
 from mohair.config.storage import Location
 from mohair.model.capabilities import Capability
 from mohair.model.errors import FileSystemError, InputError, MohairError
@@ -77,7 +77,7 @@ class Staging:
         if not self._root:
             self._root = await in_thread(self._configured_root)
         if not self._root:
-            self._root = MANAGERS if await self._session.can(Capability.STAGING) else _local_root(default_home())
+            self._root = MANAGERS if await self._session.can(Capability.STAGING) else _local_root(default_state_dir())
         return self._root
 
     async def describe(self, location: Location, kind: FileKind) -> LocalFile:
@@ -92,7 +92,7 @@ class Staging:
         """Upload a file of this machine, unless the nodes share it and no `copy` is wanted."""
         root = await self.root()
         mohair_only = file.kind is FileKind.ARCHIVE and file.path.lower().endswith((".bz2", ".xz"))
-        if mohair_only and not self._session.endpoints.home and root != MANAGERS:
+        if mohair_only and not self._session.endpoints.state_dir and root != MANAGERS:
             endings = ", ".join(_HADOOP_UNPACKS)
             raise InputError(f"cannot unpack {file.path}: on this cluster an archive ends in {endings}")
         if not copy and root.scheme == "file":
@@ -154,7 +154,7 @@ class Staging:
 
         if application not in self._stores:
             given = os.environ.get(ROOT_VARIABLE, "").removeprefix(str(MANAGERS)).split("/")
-            if len(given) != 2 or tickets.read(given[0]).application != str(application):
+            if len(given) != 2 or tickets.parse(given[0]).application != str(application):
                 request = pb.StagingRequest(application=basics.application_id(application))
                 response = await self._session.manager.call(calls.STAGING_TICKETS, request)
                 given = [response.fetch_ticket, response.write_ticket]
@@ -168,7 +168,7 @@ class Staging:
         properties = self._session.properties
         if given := os.environ.get(ROOT_VARIABLE):
             return MANAGERS if given.startswith(str(MANAGERS)) else storage.parse_location(properties, unquote(given))
-        home, identity = self._session.endpoints.home, self._session.identity
+        home, identity = self._session.endpoints.state_dir, self._session.identity
         if not home and (named := storage.location(properties, storage.STAGING_DIRECTORY)):
             return named / identity.user / "v1"
         if home or (default := storage.default_file_system(properties)).scheme == "file":

@@ -56,7 +56,7 @@ class StagingHttp:
         """The reply's body, or the file and the offset from which to read it."""
         if not (match := _PATH.fullmatch(scope["path"])):
             raise FileNotFoundError
-        ticket = tickets.checked(match[1], self._key)
+        ticket = tickets.verify(match[1], self._key)
         digest, for_node, name = match.groups()[1:]
         store, folder, method = self._store, Folder(ticket.user, ticket.application), scope["method"]
         if ticket.right is Right.SWEEP:
@@ -73,7 +73,7 @@ class StagingHttp:
         if method == "DELETE" and not digest and not name:
             await asyncio.to_thread(store.remove, folder)
         elif method == "POST" and digest:
-            if not await asyncio.to_thread(store.take_up, folder, digest, _size(scope)):
+            if not await asyncio.to_thread(store.link_cached, folder, digest, _size(scope)):
                 raise FileNotFoundError
         elif method == "PUT" and digest:
             await self._upload(_size(scope), receive, partial(store.commit_shipped, folder=folder, digest=digest))

@@ -31,7 +31,7 @@ class ManagerStores:
     def __init__(self, web: HadoopWeb, fetch_ticket: str, write_ticket: str) -> None:
         self.tickets = fetch_ticket, write_ticket
         self._web = web
-        self._stores = tickets.read(write_ticket).stores
+        self._stores = tickets.parse(write_ticket).stores
         self._stamp = 0
         self._late: dict[str, asyncio.Task[object]] = {}
 

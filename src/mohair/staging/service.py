@@ -26,7 +26,7 @@ from mohair.net.session import Session
 from mohair.net.threads import in_thread
 from mohair.staging import tickets
 from mohair.staging.cache import DAY_S, Liveness, has_expired, liveness_of
-from mohair.staging.store import Folder, Holding, StagingStore, user_key
+from mohair.staging.store import Folder, FolderListing, StagingStore, user_key
 from mohair.staging.tickets import Right, Ticket
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics
@@ -50,7 +50,7 @@ class Report(Struct, frozen=True, rename={"listings": "holdings", "liveness": "f
     it lists the store.
     """
 
-    listings: list[Holding] = []
+    listings: list[FolderListing] = []
     liveness: dict[str, Liveness] = {}
 
 
@@ -99,7 +99,7 @@ class StagingService:
 
     async def sweep(self) -> None:
         """Remove what has expired, and copy from the other managers the files of live applications."""
-        ours = {listing.folder: listing for listing in await asyncio.to_thread(self._store.holdings)}
+        ours = {listing.folder: listing for listing in await asyncio.to_thread(self._store.listings)}
         theirs = [(peer, listing) for peer in self._peers for listing in (await self._ask(peer, [])).listings]
         folders = {*ours, *(listing.folder for _, listing in theirs)}
         liveness = await self._liveness(sorted({folder.application for folder in folders}))
@@ -126,11 +126,11 @@ class StagingService:
         )
 
     def _ticket(self, right: Right, folder: Folder) -> str:
-        return tickets.signed(Ticket(right, folder.application, folder.user, (self._own, *self._peers)), self._key)
+        return tickets.sign(Ticket(right, folder.application, folder.user, (self._own, *self._peers)), self._key)
 
     async def _report(self, applications: list[str]) -> Report:
         if not applications:
-            return Report(await asyncio.to_thread(self._store.holdings))
+            return Report(await asyncio.to_thread(self._store.listings))
         if not (queries := self._queries):
             return Report()
 
@@ -152,7 +152,7 @@ class StagingService:
 
     async def _ask(self, peer: str, applications: list[str]) -> Report:
         def ask() -> Report:
-            ticket = tickets.signed(Ticket(Right.SWEEP), self._key)
+            ticket = tickets.sign(Ticket(Right.SWEEP), self._key)
             with self._session.web.open(f"{peer}{tickets.PREFIX}{ticket}?about={'+'.join(applications)}") as reply:
                 return json.decode(reply.read(), type=Report)
 
@@ -161,7 +161,7 @@ class StagingService:
         return Report()
 
     def _copy(self, peer: str, folder: Folder, digest: str, size_bytes: int) -> None:
-        if self._store.take_up(folder, digest, size_bytes):
+        if self._store.link_cached(folder, digest, size_bytes):
             return
         url = f"{peer}{tickets.PREFIX}{self._ticket(Right.FETCH, folder)}/cache/{digest}/-"
         upload = self._store.begin(size_bytes)

@@ -41,7 +41,7 @@ class Folder(Struct, frozen=True):
     application: Annotated[str, Meta(pattern=r"^application_\d+_\d+$")]
 
 
-class Holding(Struct, frozen=True):
+class FolderListing(Struct, frozen=True):
     """What a store has in one folder. `sizes` are those of its shipped files, by digest."""
 
     folder: Folder
@@ -65,7 +65,7 @@ class StagingStore:
     def small(self, folder: Folder, name: str) -> Path:
         return self._directory(folder) / "files" / name
 
-    def take_up(self, folder: Folder, digest: str, size_bytes: int) -> bool:
+    def link_cached(self, folder: Folder, digest: str, size_bytes: int) -> bool:
         """Link cached content into a folder, and say whether its user had sent it. If not, check that it would fit."""
         with self._lock:
             if not self._cached(folder, digest).exists():
@@ -107,10 +107,10 @@ class StagingStore:
         with self._lock:
             remove_tree(self._directory(folder))
 
-    def holdings(self) -> list[Holding]:
+    def listings(self) -> list[FolderListing]:
         with self._lock:
             return [
-                Holding(
+                FolderListing(
                     Folder(directory.parent.name, directory.name),
                     time.time() - directory.stat().st_mtime,
                     {path.name: path.stat().st_size for path in directory.iterdir() if path.name != "files"},

@@ -45,7 +45,7 @@ class Ticket(Struct, frozen=True):
     stores: tuple[str, ...] = ()
 
 
-class Shipped(Struct, frozen=True):
+class ShippedPath(Struct, frozen=True):
     """The parts of a staged file's URL path."""
 
     ticket: Ticket
@@ -53,21 +53,21 @@ class Shipped(Struct, frozen=True):
     name: str
 
 
-def signed(ticket: Ticket, key: bytes) -> str:
+def sign(ticket: Ticket, key: bytes) -> str:
     """Encode and sign a ticket, as text that is safe in a URL."""
     body = _base64(json.encode(ticket))
     return f"{body}.{_signature(body, key)}"
 
 
-def checked(text: str, key: bytes) -> Ticket:
+def verify(text: str, key: bytes) -> Ticket:
     """Decode a ticket, or raise `InvalidTokenError` if it was not signed with `key`."""
     body, _, signature = text.partition(".")
     if not text.isascii() or not hmac.compare_digest(signature, _signature(body, key)):
         raise InvalidTokenError("the ticket is not from this cluster")
-    return read(text)
+    return parse(text)
 
 
-def read(text: str) -> Ticket:
+def parse(text: str) -> Ticket:
     """Decode a ticket without checking its signature."""
     try:
         return json.decode(b64decode(text.partition(".")[0].translate(_FROM_URL) + "=="), type=Ticket)
@@ -75,10 +75,10 @@ def read(text: str) -> Ticket:
         raise InvalidTokenError("the ticket is damaged") from None
 
 
-def shipped(path: str) -> Shipped | None:
+def parse_path(path: str) -> ShippedPath | None:
     """What a URL's path names, if it is a file in a staging store."""
     match = _SHIPPED.fullmatch(path)
-    return Shipped(read(match[1]), match[2], match[3]) if match else None
+    return ShippedPath(parse(match[1]), match[2], match[3]) if match else None
 
 
 def _signature(body: str, key: bytes) -> str:

@@ -55,7 +55,7 @@ _IF_DAMAGED = "Restore it from a copy, or move it aside to start with no applica
 _THE_APPLICATION = "cluster = ? AND number = ?"
 
 # One page of a listing passes over at most this many applications, so that a write never waits long behind it.
-_STRETCH = 5000
+_PAGE_SCAN = 5000
 _MAX_TERMS = 32
 
 # Of each application, a mirror is told of this many containers, so that a standby can find their logs.
@@ -205,27 +205,27 @@ class Database:
         row = self._db.execute(query, _key(app_id)).fetchone()
         return _detail(*row) if row else None
 
-    def stretch(self, wanted: ApplicationFilter, most: int) -> tuple[list[ApplicationDetail], ApplicationId | None]:
+    def ended_page(self, wanted: ApplicationFilter, limit: int) -> tuple[list[ApplicationDetail], ApplicationId | None]:
         """Return a page of ended applications, newest first, and the id to go on `after` unless there are no more."""
         top = _key(wanted.after) if wanted.after else (FOREVER_MS, 0)
         below = "FROM applications INDEXED BY applications_in_brief WHERE (cluster, number) < (?, ?)"
         newest_first = "ORDER BY cluster DESC, number DESC"
-        query = f"SELECT cluster, number {below} {newest_first} LIMIT 1 OFFSET {_STRETCH - 1}"
+        query = f"SELECT cluster, number {below} {newest_first} LIMIT 1 OFFSET {_PAGE_SCAN - 1}"
         floor = self._db.execute(query, top).fetchone()
         condition, values = _prefilter(wanted)
         query = f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first}"
-        rows = self._db.execute(f"{query} LIMIT ?", (*top, *(floor or (-FOREVER_MS, 0)), *values, most))
+        rows = self._db.execute(f"{query} LIMIT ?", (*top, *(floor or (-FOREVER_MS, 0)), *values, limit))
         details = [_detail(*row) for row in rows]
         last = ApplicationId(*floor) if floor else None
-        if len(details) == most:
+        if len(details) == limit:
             last = details[-1].report.id
-        return [detail for detail in details if wanted.admits(detail.report)], last
+        return [detail for detail in details if wanted.matches(detail.report)], last
 
     def ended_applications(self, wanted: ApplicationFilter) -> list[ApplicationReport]:
         """Return every ended application that the filter admits, newest first."""
         found: list[ApplicationReport] = []
         while True:
-            details, last = self.stretch(wanted, _STRETCH)
+            details, last = self.ended_page(wanted, _PAGE_SCAN)
             found += (detail.report for detail in details)
             if not last or (wanted.limit is not None and len(found) >= wanted.limit):
                 return found[: wanted.limit]

@@ -23,8 +23,8 @@ from kazoo.recipe.watchers import DataWatch
 from kazoo.retry import KazooRetry
 from msgspec import Struct, json
 
-from mohair.model.errors import DeposedError, StoreError
-from mohair.model.settings import Ensemble
+from mohair.model.errors import LeadershipLostError, StoreError
+from mohair.model.settings import ZooKeeperSettings
 from mohair.system.common import uptime_s
 
 # Raise it, and add a migration, when a znode or a stored struct changes in any way but a new default.
@@ -48,7 +48,9 @@ class _RootData(Struct, frozen=True):
 
 
 @asynccontextmanager
-async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | None) -> AsyncIterator["Leadership"]:
+async def elected(
+    ensemble: ZooKeeperSettings, service: str, name: str, secret: bytes | None
+) -> AsyncIterator["Leadership"]:
     """Wait, for as long as it takes, to be the leader. The body must have stopped serving when it ends.
 
     With a `secret`, only those who have it can read or change what is stored.
@@ -57,7 +59,7 @@ async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | N
     while True:
         leadership = Leadership(ensemble, secret)
         try:
-            with suppress(*CONNECTION_ERRORS, DeposedError):
+            with suppress(*CONNECTION_ERRORS, LeadershipLostError):
                 await leadership.win(service, name)
             if leadership.holds():
                 yield leadership
@@ -70,7 +72,7 @@ async def elected(ensemble: Ensemble, service: str, name: str, secret: bytes | N
 class Leadership:
     """One candidacy for leader, in a ZooKeeper session of its own. `holds` and `commit` are for any thread."""
 
-    def __init__(self, ensemble: Ensemble, secret: bytes | None) -> None:
+    def __init__(self, ensemble: ZooKeeperSettings, secret: bytes | None) -> None:
         self.ensemble = ensemble
         self.ended = asyncio.Event()
         password = hmac.digest(secret, b"zookeeper", "sha256").hex() if secret else None
@@ -100,10 +102,10 @@ class Leadership:
     def commit(self, fill: Callable[[TransactionRequest], object]) -> None:
         """Write a transaction that goes through only if we still lead. Blocks.
 
-        Raises `DeposedError`, or the error of the operation that failed, or one of `CONNECTION_ERRORS`.
+        Raises `LeadershipLostError`, or the error of the operation that failed, or one of `CONNECTION_ERRORS`.
         """
         if not self.holds():
-            raise DeposedError("its lease has run out")
+            raise LeadershipLostError("its lease has run out")
         self._check(self._fenced(fill).get(timeout=max(self._ends_s - uptime_s(), 0)))
 
     async def win(self, service: str, name: str) -> None:
@@ -190,7 +192,7 @@ class Leadership:
         transaction.set_data(self.path("term"), self._lock.data)
         outcomes = transaction.commit()
         if any(isinstance(outcome, Exception) for outcome in outcomes):
-            raise DeposedError("its session ended")
+            raise LeadershipLostError("its session ended")
         self._term = outcomes[1].version
         lease_ms, stat = self.client.get(self.path("lease"))
         version, seen_s = self._last_renewal
@@ -204,7 +206,7 @@ class Leadership:
                 with suppress(TimeoutError, *CONNECTION_ERRORS):
                     await asyncio.wait_for(self._renew(), self._ends_s - uptime_s())
             log.warning("no longer active: its lease of %gs from ZooKeeper has ended", self._lease_s)
-        except (DeposedError, exceptions.KazooException) as error:
+        except (LeadershipLostError, exceptions.KazooException) as error:
             log.warning("no longer active: %s", str(error) or repr(error))
         self.expire()
         self.ended.set()
@@ -232,7 +234,9 @@ class Leadership:
             if isinstance(outcome, Exception) and not isinstance(outcome, exceptions.RolledBackError):
                 if at < 2:
                     self.expire()
-                    raise DeposedError("another has been elected" if at == 0 else "its ZooKeeper session has ended")
+                    raise LeadershipLostError(
+                        "another has been elected" if at == 0 else "its ZooKeeper session has ended"
+                    )
                 raise outcome
 
     def _disconnect(self) -> None:

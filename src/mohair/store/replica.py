@@ -17,7 +17,7 @@ from kazoo.client import TransactionRequest
 from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
-from mohair.model.errors import DeposedError, StoreError
+from mohair.model.errors import LeadershipLostError, StoreError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationDetail, ApplicationReport, AttemptReport, ContainerReport
@@ -51,14 +51,14 @@ class Replica:
         self._ended: deque[ApplicationId] = deque()
         self._changes: dict[str, bytes | None] = {}
 
-    def lead(self, database: Database) -> list[ApplicationDetail]:
+    def synchronize(self, database: Database) -> list[ApplicationDetail]:
         """Make the database and ZooKeeper agree, and start mirroring. Returns the applications that ended elsewhere."""
         try:
             with self._leadership.as_store_errors():
                 stored = self._read()
                 ended = self._restore(database, stored) if _COMPLETE_MARK in stored else self._initialize(database)
         except CONNECTION_ERRORS:
-            raise DeposedError("ZooKeeper did not answer") from None
+            raise LeadershipLostError("ZooKeeper did not answer") from None
         except zlib.error as error:
             raise StoreError(f"{self._leadership.ensemble} in ZooKeeper is damaged: {error}") from None
         database.put_value(REPLICA_KEY, self._leadership.ensemble.path)
@@ -95,14 +95,14 @@ class Replica:
         self._changes = {}
 
     def commit(self) -> None:
-        """Send the changes. Raises `DeposedError` if it cannot, for then the database is ahead of ZooKeeper."""
+        """Send the changes. Raises `LeadershipLostError` if it cannot, for then the database is ahead of ZooKeeper."""
         changes, self._changes = self._changes, {}
         try:
             for batch in _batches(changes):
                 self._send(batch)
         except exceptions.KazooException as error:
             self._leadership.expire()
-            raise DeposedError(f"ZooKeeper refused a write: {error!r}") from error
+            raise LeadershipLostError(f"ZooKeeper refused a write: {error!r}") from error
 
     def _put(self, name: str, value: object) -> None:
         data = None if value is None else zlib.compress(json.encode(value), 1)
@@ -120,7 +120,7 @@ class Replica:
                 self._leadership.commit(partial(self._fill, batch))
                 break
             if not self._leadership.holds():
-                raise DeposedError("ZooKeeper did not answer")
+                raise LeadershipLostError("ZooKeeper did not answer")
             unsure = True
             time.sleep(_RETRY_S)
         for name, data in batch.items():

@@ -101,32 +101,32 @@ class StateDir:
         finally:
             os.close(lock)
 
-    def is_occupied(self) -> bool:
+    def is_held(self) -> bool:
         try:
             with self.locked("cluster", fcntl.LOCK_SH | fcntl.LOCK_NB):
                 return False
         except BlockingIOError:
             return True
 
-    def occupy(self) -> int:
+    def acquire(self) -> int:
         """Take cluster.lock, which only our exit releases, and put our pid in it."""
         lock = self.open_lock("cluster")
         fcntl.flock(lock, fcntl.LOCK_EX)
         os.ftruncate(lock, os.write(lock, b"%d\n" % os.getpid()))  # In place, so that it works on a full disk.
         return lock
 
-    def occupy_as(self, role: str) -> int:
+    def acquire_as(self, role: str) -> int:
         """Take cluster.lock for a manager or a node, whose directory is within MOHAIR_HOME. Raises if it is held."""
         self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self.prepare()
         with self.locked("start"):
-            if pid := self.occupant():
+            if pid := self.holder_pid():
                 raise MohairError(f"a {role} is already running in {self.path}, as process {pid}")
-            return self.occupy()
+            return self.acquire()
 
-    def occupant(self) -> int | None:
+    def holder_pid(self) -> int | None:
         """Return the pid of the process that holds cluster.lock, if any does."""
-        return int(self._cluster_lock.read_text()) if self.is_occupied() else None
+        return int(self._cluster_lock.read_text()) if self.is_held() else None
 
     def is_still_held_by(self, lock: int) -> bool:
         """Say whether `lock` is still this directory's: not once that was deleted, even if another took its place."""
@@ -136,11 +136,11 @@ class StateDir:
             return False
 
     def crashed(self) -> bool:
-        return self._running.exists() and not self.is_occupied()
+        return self._running.exists() and not self.is_held()
 
     def running(self) -> RunningCluster | None:
         """Return the record of the cluster that runs here. There is none while it is starting or stopping."""
-        return _load(self._running, RunningCluster) if self._running.exists() and self.is_occupied() else None
+        return _load(self._running, RunningCluster) if self._running.exists() and self.is_held() else None
 
     def set_running(self, running: RunningCluster | None) -> None:
         if running:

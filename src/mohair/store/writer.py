@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from mohair.model.errors import DeposedError, StoreError
+from mohair.model.errors import LeadershipLostError, StoreError
 from mohair.model.records import ContainerReport
 from mohair.store.database import Database
 
@@ -56,7 +56,7 @@ class Store:
         if len(self._containers) >= _MAX_BATCH:  # A loop that is flooded with calls is late with its timers.
             self._send()
 
-    def keep(self, subject: Hashable, write: Write) -> None:
+    def persist(self, subject: Hashable, write: Write) -> None:
         """Queue a required write, which is tried until it succeeds or a later one on the same subject replaces it."""
         self._required[subject] = write
         self._send_in(_BATCH_S)
@@ -108,7 +108,7 @@ class Store:
         if failure := sent.result():
             self._writable.clear()
             self._send_in(_RETRY_S)
-            if str(failure) != self.failure and not isinstance(failure, DeposedError):
+            if str(failure) != self.failure and not isinstance(failure, LeadershipLostError):
                 log.error("%s. What runs goes on, and nothing new starts until it can be saved", failure)
         else:
             self._writable.set()

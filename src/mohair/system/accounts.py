@@ -46,10 +46,10 @@ def chown_to(path: Path, account: Account | None) -> None:
         os.chown(path, account.uid, account.gid, follow_symlinks=False)
 
 
-def make_passage(path: Path, shared: bool) -> None:
+def make_traversable(path: Path, shared: bool) -> None:
     """Make a directory of ours, with its parents. If it is `shared`, users can pass through it and cannot list it."""
     if not path.is_dir():
-        make_passage(path.parent, shared)
+        make_traversable(path.parent, shared)
         with suppress(FileExistsError):
             path.mkdir(0o700)
             if shared:

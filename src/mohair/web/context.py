@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.logs.sources import ContainerLogs, LogsElsewhere, LogsHere
+from mohair.logs.sources import ContainerLogs, LocalLogs, RemoteLogs
 from mohair.manager.actions import Actions
 from mohair.manager.metrics import Metrics
 from mohair.manager.queries import Queries
@@ -87,8 +87,8 @@ class RequestContext(Struct, frozen=True, dict=True):
         if ours := next(iter(self.agents.values()), None):
             was_ours = node.host in (ours.id.host, NO_NODE.host) and not self.queries.is_present(node)
             if was_ours or node in self.agents:
-                return LogsHere(report.id, node, running, ours.workspace.logs)
-        return LogsElsewhere(report.id, node, running, self.security.nodes)
+                return LocalLogs(report.id, node, running, ours.workspace.logs)
+        return RemoteLogs(report.id, node, running, self.security.nodes)
 
 
 Handler = Callable[[RequestContext, Request], Awaitable[Response]]

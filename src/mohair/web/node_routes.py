@@ -12,7 +12,7 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from mohair.logs.sources import ContainerLogs, LogsHere
+from mohair.logs.sources import ContainerLogs, LocalLogs
 from mohair.model.errors import AccessDeniedError
 from mohair.model.ids import ContainerId
 from mohair.model.queues import MEMORY, VCORES
@@ -35,7 +35,7 @@ class _NodeOnlyContext(Struct, frozen=True):
         return {MEMORY: "Mi", VCORES: ""} | {name: "" for name, _ in self.agent.settings.capacity.named}
 
     async def logs_of(self, container: ContainerId) -> ContainerLogs:
-        return LogsHere(container, self.agent.id, container in self.agent.running, self.agent.workspace.logs)
+        return LocalLogs(container, self.agent.id, container in self.agent.running, self.agent.workspace.logs)
 
 
 async def _to_manager(context: _NodeOnlyContext, request: Request) -> Response:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # A manager's process need not load the node's code, nor a no
 def manager_server(
     policy: ListenerPolicy,
     backend: Callable[[], WebBackend | None],
-    unguarded: Mapping[str, Callable[[], AsgiApp]],
+    unfiltered: Mapping[str, Callable[[], AsgiApp]],
     agents: Callable[[], Iterable[Agent]] = tuple,
 ) -> HttpServer:
     """Make a manager's web server. `agents` gives the nodes in its process, whose web ports it serves too."""
@@ -34,7 +34,7 @@ def manager_server(
 
         return application(lambda: RequestContext.of(active, agents()) if (active := backend()) else None)
 
-    return HttpServer(load, replace(RULES, anyone=policy.is_shared, tls=policy.tls), unguarded)
+    return HttpServer(load, replace(RULES, anyone=policy.is_shared, tls=policy.tls), unfiltered)
 
 
 def node_server(policy: ListenerPolicy, agent: Agent, manager_web: Callable[[], str]) -> HttpServer:

@@ -183,4 +183,4 @@ STAGING_TICKETS = Call(CLIENT, "mohairStagingTickets", pb.StagingRequest, pb.Sta
 # A reply to READ_LOGS holds this much if there is that much to read, and never more.
 LOG_READ_BYTES = 1 << 20
 # None of Mohair's own calls waits longer, so each is answered well within a client's time limit.
-LONGEST_WAIT_S = 30.0
+MAX_WAIT_S = 30.0

@@ -2206,10 +2206,10 @@ class AwaitRequest(_message.Message):
     def __init__(self, wait_ms: _Optional[int] = ..., node: _Optional[_Union[NodeIdProto, _Mapping]] = ..., application: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., seen: _Optional[_Union[YarnApplicationStateProto, str]] = ...) -> None: ...
 
 class AwaitResponse(_message.Message):
-    __slots__ = ("news",)
-    NEWS_FIELD_NUMBER: _ClassVar[int]
-    news: bool
-    def __init__(self, news: _Optional[bool] = ...) -> None: ...
+    __slots__ = ("has_updates",)
+    HAS_UPDATES_FIELD_NUMBER: _ClassVar[int]
+    has_updates: bool
+    def __init__(self, has_updates: _Optional[bool] = ...) -> None: ...
 
 class ReadLogsRequest(_message.Message):
     __slots__ = ("container", "cursors", "wait_ms")

@@ -53,14 +53,14 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
     master_key: MasterKey
     node_keys: NodeKeys
     since_ms: int = 0
-    former_master_key: MasterKey | None = None
-    coming: KeySet | None = None
+    previous_master_key: MasterKey | None = None
+    next_keys: KeySet | None = None
 
     def rolled(self, now_ms: int) -> "Signer":
         """The signer once the next keys are in use."""
-        assert self.coming
-        node_keys = NodeKeys(self.node_keys.manager_id, self.coming.container_key, self.coming.node_key)
-        return Signer(self.coming.master_key, node_keys, now_ms, self.master_key)
+        assert self.next_keys
+        node_keys = NodeKeys(self.node_keys.manager_id, self.next_keys.container_key, self.next_keys.node_key)
+        return Signer(self.next_keys.master_key, node_keys, now_ms, self.master_key)
 
     def is_current(self, master_identifier: bytes) -> bool:
         return _claims(pb.AMRMTokenIdentifierProto, master_identifier).keyId == self.master_key.id
@@ -109,7 +109,7 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
 
     def master_password(self, identifier: bytes) -> bytes:
         key_id = _claims(pb.AMRMTokenIdentifierProto, identifier).keyId
-        keys = self.master_key, self.former_master_key, self.coming.master_key if self.coming else None
+        keys = self.master_key, self.previous_master_key, self.next_keys.master_key if self.next_keys else None
         return _password(identifier, _find_key(keys, key_id))
 
 
@@ -127,18 +127,18 @@ class Verifier(Struct, frozen=True):
         if (named := basics.read_node_id(claims.nodeId)) != self.node:
             raise InvalidTokenError(f"The node token is for {named}, and this is {self.node}")
         used = in_use(basics.read_attempt_id(claims.appAttemptId))
-        return _find_key((self.keys.node_key, *self.keys.former_node_keys, used), claims.keyId)
+        return _find_key((self.keys.node_key, *self.keys.previous_node_keys, used), claims.keyId)
 
     def node_password(
         self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
     ) -> bytes:
         return _password(identifier, self.node_key(identifier, in_use))
 
-    def permit(self, token: Token) -> TokenClaims:
+    def container_claims(self, token: Token) -> TokenClaims:
         """Check a container token, and return what it allows."""
         claims = _claims(pb.ContainerTokenIdentifierProto, token.identifier)
         container = basics.read_container_id(claims.containerId)
-        key = _find_key((self.keys.container_key, *self.keys.former_container_keys), claims.masterKeyId)
+        key = _find_key((self.keys.container_key, *self.keys.previous_container_keys), claims.masterKeyId)
         if not hmac.compare_digest(_password(token.identifier, key), token.password):
             raise InvalidTokenError(f"The token of {container} has the wrong password")
         if claims.nmHostAddr != str(self.node):

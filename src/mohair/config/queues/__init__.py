@@ -14,7 +14,7 @@ from mohair.config.access import SECRET_FILE
 from mohair.config.hadoop_defaults import MAX_MIB, MAX_VCORES, MIN_MIB, MIN_VCORES
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import TYPES, read_types
-from mohair.config.queues.values import Keys, long, whole
+from mohair.config.queues.values import Keys, integer, long
 from mohair.config.xml import Element
 from mohair.model.queues import MEMORY, VCORES, Acl, as_amounts, as_resource
 from mohair.model.resources import Resource
@@ -70,10 +70,10 @@ def _common(site: Keys, base: SchedulerSettings, floor: int) -> SchedulerSetting
     types = base.resource_types | read_types(site)
     minimum, maximum = as_amounts(base.minimum), as_amounts(base.maximum)
     for name, low, high in ((MEMORY, MIN_MIB.key, MAX_MIB.key), (VCORES, MIN_VCORES.key, MAX_VCORES.key)):
-        minimum[name], maximum[name] = site.get(low, whole, minimum[name]), site.get(high, whole, maximum[name])
+        minimum[name], maximum[name] = site.get(low, integer, minimum[name]), site.get(high, integer, maximum[name])
         if minimum[name] < floor:
             raise site.refuse(low, f"and must be at least {floor}")
-        if (by_type := site.get(f"{TYPES}.{name}.maximum-allocation", whole, -1)) != -1:
+        if (by_type := site.get(f"{TYPES}.{name}.maximum-allocation", integer, -1)) != -1:
             high, maximum[name] = f"{TYPES}.{name}.maximum-allocation", by_type
         if minimum[name] > maximum[name]:
             why = f"which puts the minimum ({minimum[name]}) over the maximum ({maximum[name]}); change one of them"

@@ -7,7 +7,7 @@ from mohair.config.queues.capacity_keys import warn_of_unread
 from mohair.config.queues.capacity_tree import TreeReader
 from mohair.config.queues.mappings import read_mappings
 from mohair.config.queues.resources import TYPES
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, number, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, integer, number
 from mohair.model.declarations import RM, Setting
 from mohair.model.queues import CAPACITY_PREEMPTION, CapacityPreemption, CapacitySettings, Quota
 from mohair.model.settings import SchedulerSettings
@@ -34,16 +34,16 @@ def read_capacity(site: Keys, top: Keys, settings: SchedulerSettings) -> Schedul
     legacy_mode = top.flag("legacy-queue-mode.enabled", True)
     root = TreeReader(top, settings, legacy_mode).root()
     default = CapacitySettings(root=root)
-    rack_delay = top.get("rack-locality-additional-delay", whole, default.rack_locality_additional_delay)
-    per_queue = top.get("global-queue-max-application", whole, -1)
+    rack_delay = top.get("rack-locality-additional-delay", integer, default.rack_locality_additional_delay)
+    per_queue = top.get("global-queue-max-application", integer, -1)
     queues = CapacitySettings(
         root=root,
-        node_locality_delay=top.get("node-locality-delay", whole, default.node_locality_delay),
+        node_locality_delay=top.get("node-locality-delay", integer, default.node_locality_delay),
         rack_locality_additional_delay=rack_delay,
         user_max_running_apps=_user_limits(top),
         preemption=_preemption(site),
         legacy_mode=legacy_mode,
-        max_applications=top.get("maximum-applications", whole, default.max_applications),
+        max_applications=top.get("maximum-applications", integer, default.max_applications),
         queue_max_applications=per_queue if per_queue > 0 else None,
         mappings=read_mappings(top, root),
         mappings_override=top.flag("queue-mappings-override.enable", False),
@@ -74,7 +74,7 @@ def _user_limits(top: Keys) -> dict[str | None, int]:
     for rest in top.under("user."):
         user, _, name = rest.rpartition(".")
         if name == "max-parallel-apps":
-            limits[user or None] = top.get(f"user.{rest}", whole, INT_MAX)
+            limits[user or None] = top.get(f"user.{rest}", integer, INT_MAX)
     return limits
 
 

@@ -3,7 +3,7 @@
 import re
 
 from mohair.config.hadoop_defaults import CAPACITY_ASYNC
-from mohair.config.queues.values import BadValueError, Keys, long, names, whole
+from mohair.config.queues.values import BadValueError, Keys, integer, long, names
 from mohair.model.queues import CapacityQueue
 
 _COUNTS = (
@@ -47,6 +47,6 @@ def _priority_acl(text: str) -> None:
     for group in re.findall(r"\[([^][]+)\]", text):
         for name, _, value in (pair.partition("=") for pair in group.split()):
             if value and name.lower() in ("max_priority", "default_priority"):
-                whole(value)
+                integer(value)
             elif value and name.lower() not in ("user", "group"):
                 raise BadValueError(f"and {name} is not a field; use user, group, max_priority or default_priority")

@@ -86,10 +86,10 @@ def _explain_queue_key(top: Keys, rest: str, queue: CapacityQueue) -> str:
     for template in _TEMPLATES:
         if template in rest:
             inner = rest.partition(template)[2]
-            if queue.creation or first == ANY_NAME:
+            if queue.auto_creation or first == ANY_NAME:
                 return f"has no effect in this template{hint(inner, _FOR_QUEUES)}"
             return f"has no effect: {queue.path} does not create queues of that kind"
-    if dot and first not in SECTIONS and not queue.creation and not hint(first, SECTIONS):
+    if dot and first not in SECTIONS and not queue.auto_creation and not hint(first, SECTIONS):
         fix = hint(first, queue.by_name) or f"; add {first} to {top.key(queue.path)}.queues"
         return f"is for the queue {queue.path}.{first}, which does not exist{fix}"
     return f"is not a setting{hint(rest, _FOR_QUEUES) or hint(rest.rpartition('.')[2], _FOR_QUEUES)}"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from mohair.config.queues.capacity_keys import SECTIONS
 from mohair.config.queues.quotas import LABELS, check_children, label_key, labels_in, read_quota
 from mohair.config.queues.resources import convert, with_unit
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, long, names, number, untrimmed, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, integer, long, names, number, untrimmed
 from mohair.model.errors import InputError
 from mohair.model.queue_names import ROOT, parent_path
 from mohair.model.queues import (
@@ -20,9 +20,9 @@ from mohair.model.queues import (
     NO_LABEL,
     VCORES,
     Acl,
+    AutoCreation,
+    CapacityEntry,
     CapacityQueue,
-    Creation,
-    Portion,
     Quota,
     as_amounts,
     as_resource,
@@ -77,7 +77,7 @@ class TreeReader:
             creation = self._managed(keys, queue)
         elif flexible:
             creation = self._flexible(keys, queue, min(self._depth(keys), _MAX_CREATED_LEVELS))
-        return replace(queue, children=tuple(children.values()), creation=creation)
+        return replace(queue, children=tuple(children.values()), auto_creation=creation)
 
     def _queue(
         self, keys: Keys, path: str, parent: CapacityQueue | None, leaf: bool, auto: bool = False
@@ -85,7 +85,7 @@ class TreeReader:
         """Read a queue without its children. A leaf that is `auto`, from a v2 template, has looser defaults."""
         above, unset_acl = parent or _ABOVE_ROOT, Acl(everyone=parent is None)
         labels, default_label = _labels(keys, parent, leaf)
-        running = keys.get("max-parallel-apps", untrimmed, self._top.get("max-parallel-apps", whole, INT_MAX))
+        running = keys.get("max-parallel-apps", untrimmed, self._top.get("max-parallel-apps", integer, INT_MAX))
         weights = {
             rest.removesuffix(".weight"): keys.get(f"user-settings.{rest}", number, 1)
             for rest in keys.under("user-settings.")
@@ -103,19 +103,19 @@ class TreeReader:
             maximum_allocation=maximum_allocation,
             barred_resources=barred,
             default_lifetime_ms=default_lifetime_ms,
-            longest_lifetime_ms=max_lifetime_ms,
+            max_lifetime_ms=max_lifetime_ms,
             ordering=keys.get("ordering-policy", _leaf_ordering, "fifo")
             if leaf
             else keys.get("ordering-policy", _parent_ordering, above.ordering),
-            priority=keys.get("priority", whole, 0),
+            priority=keys.get("priority", integer, 0),
             user_weights=above.user_weights | weights,
             labels=labels,
             default_label=default_label,
             preemptable=not keys.flag("disable_preemption", not above.preemptable),
             quotas=dict(self._quotas(keys, parent, leaf, auto)),
         )
-        if parent and self._legacy_mode and len({quota.least is None for quota in queue.quotas.values()}) > 1:
-            name = next(label_key(label) for label, quota in queue.quotas.items() if quota.least is not None)
+        if parent and self._legacy_mode and len({quota.min_resources is None for quota in queue.quotas.values()}) > 1:
+            name = next(label_key(label) for label, quota in queue.quotas.items() if quota.min_resources is not None)
             raise keys.refuse(name, "and under another label its capacity is not absolute; use one form for all")
         return self._with_limits(queue, keys, auto) if leaf else queue
 
@@ -127,8 +127,8 @@ class TreeReader:
             if any(entry.kind == "weight" for entry in quota.maximum_vector.values()) and not self._legacy_mode:
                 raise keys.refuse(label_key(label, "maximum-capacity"), "and a maximum cannot be a weight; write a %")
             if auto and quota.weight is None:
-                vector = quota.vector or dict.fromkeys(self._resources, Portion("weight", 1))
-                quota = replace(quota, percent=0, least=None, weight=1, vector=vector)
+                vector = quota.vector or dict.fromkeys(self._resources, CapacityEntry("weight", 1))
+                quota = replace(quota, percent=0, min_resources=None, weight=1, vector=vector)
             yield label, replace(quota, master_share=keys.get(label_key(label, _MASTER_SHARE), number, share))
 
     def _all_labels(self) -> list[str]:
@@ -153,13 +153,13 @@ class TreeReader:
                     keys = top.within(path)
                 why = f"and in {queue.path} must be from 0 to 100 / {percent_name}; lower one of them"
                 raise keys.refuse(name, why)
-        limit = keys.get("maximum-applications", whole, -1)
+        limit = keys.get("maximum-applications", integer, -1)
         return replace(
             queue,
             user_limit_percent=percent,
             user_limit_factor=keys.get(factor_name, number, -1 if auto else top.get(factor_name, number, 1)),
             max_applications=limit if limit >= 0 else None,
-            default_application_priority=keys.get("default-application-priority", whole, 0),
+            default_application_priority=keys.get("default-application-priority", integer, 0),
         )
 
     def _maximum_allocation(self, keys: Keys, parent: CapacityQueue) -> tuple[Resource | None, frozenset[str]]:
@@ -169,7 +169,7 @@ class TreeReader:
         sources = dict.fromkeys(self._resources, "maximum-allocation")
         if given is None:
             sources = {MEMORY: "maximum-allocation-mb", VCORES: "maximum-allocation-vcores"}
-            given = {name: amount for name, key in sources.items() if (amount := keys.get(key, whole, -1)) != -1}
+            given = {name: amount for name, key in sources.items() if (amount := keys.get(key, integer, -1)) != -1}
         for name, amount in given.items():
             if amount > cluster.get(name, amount):
                 why = f"which is over the cluster's maximum allocation of {self._settings.maximum}"
@@ -195,14 +195,16 @@ class TreeReader:
 
     def _reservable(self, plan: CapacityQueue, keys: Keys) -> CapacityQueue:
         """Add the one child that Hadoop makes for what has no reservation, which has no share for masters."""
-        everything = Quota(percent=100, vector=dict.fromkeys(self._resources, Portion("percent", 100)), master_share=0)
+        everything = Quota(
+            percent=100, vector=dict.fromkeys(self._resources, CapacityEntry("percent", 100)), master_share=0
+        )
         child = replace(
             plan, path=f"{plan.path}.{plan.name}-default", leaf=True, ordering="fifo", quotas={NO_LABEL: everything}
         )
         child = self._with_limits(child, keys, auto=False)
         return replace(plan, reservable=True, children=(replace(child, max_applications=None),))
 
-    def _managed(self, keys: Keys, parent: CapacityQueue) -> Creation:
+    def _managed(self, keys: Keys, parent: CapacityQueue) -> AutoCreation:
         """Read the template of the older kind of auto-creation."""
         path = f"{parent.path}.leaf-queue-template"
         template = self._top.within(path)
@@ -216,19 +218,19 @@ class TreeReader:
             quota = read_quota(template, label, self._settings, replace(parent, quotas={}))
             if label not in parent.quotas and quota.percent:
                 raise template.refuse(name, f"and its parent has no such label; set {keys.key(name)}")
-            if quota.least is not None and self._legacy_mode and parent.quotas[NO_LABEL].least is None:
+            if quota.min_resources is not None and self._legacy_mode and parent.quotas[NO_LABEL].min_resources is None:
                 raise template.refuse(name, "and its parent's is not absolute; use one form for both")
-        return Creation(
+        return AutoCreation(
             flexible=False,
             leaves=leaves,
-            most_children=keys.get(f"{V1}max-queues", whole, MAX_CREATED_CHILDREN),
+            max_children=keys.get(f"{V1}max-queues", integer, MAX_CREATED_CHILDREN),
             within_guarantee=keys.flag(f"{V1}fail-on-exceeding-parent-capacity", False),
         )
 
     def _depth(self, keys: Keys) -> int:
-        return keys.get(f"{V2}maximum-queue-depth", whole, self._top.get(f"{V2}maximum-queue-depth", whole, 2))
+        return keys.get(f"{V2}maximum-queue-depth", integer, self._top.get(f"{V2}maximum-queue-depth", integer, 2))
 
-    def _flexible(self, keys: Keys, parent: CapacityQueue, levels: int) -> Creation:
+    def _flexible(self, keys: Keys, parent: CapacityQueue, levels: int) -> AutoCreation:
         """Read the templates of auto-queue-creation-v2, down to `levels` below `parent`."""
         parts = parent.path.split(".")
         wildcards = range(min(max(self._depth(keys), 0), len(parts) - 1) + 1)
@@ -245,11 +247,11 @@ class TreeReader:
                 try:
                     queue = replace(self._queue(own, path, parent, leaf=kind == "leaf", auto=True), dynamic=True)
                     creation = None if queue.leaf else self._flexible(own, queue, levels - 1)
-                    templates[kind][name] = replace(queue, creation=creation)
+                    templates[kind][name] = replace(queue, auto_creation=creation)
                 except InputError as error:
                     self._unusable(error)
-        limit = keys.get(f"{V2}max-queues", whole, MAX_CREATED_CHILDREN)
-        return Creation(flexible=True, leaves=templates["leaf"], parents=templates["parent"], most_children=limit)
+        limit = keys.get(f"{V2}max-queues", integer, MAX_CREATED_CHILDREN)
+        return AutoCreation(flexible=True, leaves=templates["leaf"], parents=templates["parent"], max_children=limit)
 
     def _unusable(self, error: InputError) -> None:
         self._top.properties.warnings.append(f"{error}. The file loads, but no queue can be created from this template")
@@ -274,7 +276,7 @@ def _lifetimes(keys: Keys, parent: CapacityQueue | None) -> tuple[int, int]:
     """The default and the maximum lifetime of a queue's applications, in ms. Below zero each is inherited."""
     default_s, max_s = (keys.get(f"{which}-application-lifetime", long, -1) for which in ("default", "maximum"))
     above = parent or _ABOVE_ROOT
-    max_ms = max_s * 1000 if max_s >= 0 else above.longest_lifetime_ms
+    max_ms = max_s * 1000 if max_s >= 0 else above.max_lifetime_ms
     if default_s < 0:
         return above.default_lifetime_ms, max_ms
     if parent and 0 < max_ms < default_s * 1000:

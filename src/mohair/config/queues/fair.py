@@ -16,10 +16,10 @@ from mohair.model.queues import (
     MEMORY,
     VCORES,
     Acl,
-    Ceiling,
     FairPreemption,
     FairQueue,
     FairSettings,
+    ResourceLimit,
     as_amounts,
     as_resource,
 )
@@ -130,7 +130,7 @@ class _FileReader:
             policy=top.get("defaultQueueSchedulingPolicy defaultQueueSchedulingMode", _default_policy, default.policy),
             max_running_apps=top.get("queueMaxAppsDefault", _count, None),
             master_share=top.get("queueMaxAMShareDefault", _master_share, default.master_share),
-            maximum=top.get("queueMaxResourcesDefault", self._limit, Ceiling()),
+            maximum=top.get("queueMaxResourcesDefault", self._limit, ResourceLimit()),
         )
 
     def root(self) -> FairQueue:
@@ -179,7 +179,7 @@ class _FileReader:
             if not name or "." in name:
                 raise refusal(element, f"has the name {name!r}; give it one with no dot, and nest it in its parent")
             by_name.setdefault(name, []).append(element)
-        children = tuple(self._queue(each, queue.offspring(name, self.template)) for name, each in by_name.items())
+        children = tuple(self._queue(each, queue.default_child(name, self.template)) for name, each in by_name.items())
         for child in children:
             if (queue.policy, child.policy) == ("fair", "drf"):
                 what = f"{child.path} is drf under a fair parent. Mohair keeps it, but Hadoop never creates it"
@@ -212,14 +212,14 @@ class _FileReader:
             child_maximum=fields.get("maxChildResources", self._limit, None),
         )
 
-    def _absolute(self, fields: Fields, tag: str) -> Ceiling | None:
+    def _absolute(self, fields: Fields, tag: str) -> ResourceLimit | None:
         amount = fields.get(tag, self._limit, None)
         if amount and amount.relative:
             fields.warn(fields.all(tag)[-1], "is ignored because it is a percentage; write amounts")
             return None
         return amount
 
-    def _limit(self, text: str) -> Ceiling:
+    def _limit(self, text: str) -> ResourceLimit:
         return resource_limit(text, self._settings.resource_types)
 
 

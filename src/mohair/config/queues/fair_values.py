@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from mohair.config.hints import hint
-from mohair.config.queues.values import INT_MAX, BadValueError, Default, long, whole
+from mohair.config.queues.values import INT_MAX, BadValueError, Default, integer, long
 from mohair.config.xml import Element
 from mohair.model.declarations import T
 from mohair.model.errors import InputError
-from mohair.model.queues import MEMORY, VCORES, Ceiling
+from mohair.model.queues import MEMORY, VCORES, ResourceLimit
 
 _EXAMPLES = 'write "4096 mb, 4 vcores", "memory-mb=4096, vcores=4" or "50%"'
 _POLICY_CLASSES = {"FairSharePolicy": "fair", "FifoPolicy": "fifo", "DominantResourceFairnessPolicy": "drf"}
@@ -64,7 +64,7 @@ def seconds_as_ms(text: str) -> int:
     return max(long(text), 0) * 1000
 
 
-def resource_limit(text: str, types: Collection[str]) -> Ceiling:
+def resource_limit(text: str, types: Collection[str]) -> ResourceLimit:
     """Parse an amount in any of its forms. `types` are the named resources that it may mention."""
     text = text.strip().rstrip(",")
     if "=" in text:
@@ -72,18 +72,18 @@ def resource_limit(text: str, types: Collection[str]) -> Ceiling:
     parts = [part.strip() for part in text.lower().split(",")]
     if "%" in text:
         if len(parts) == 1:
-            return Ceiling(others=_fraction(parts[0]), relative=True)
+            return ResourceLimit(others=_fraction(parts[0]), relative=True)
         words = {MEMORY: "memory", VCORES: "cpu"}
         fractions = {name: _fraction(_part_with(parts, word), word) for name, word in words.items()}
-        return Ceiling(values=fractions, others=0, relative=True)
+        return ResourceLimit(values=fractions, others=0, relative=True)
     if len(parts) != 2:
         parts = re.findall(r"-?\d+(?:\.\d*)?\s*[a-z]+\s*", text.lower()[:1000])
     values: dict[str, float] = {}
     for name, unit in ((MEMORY, "mb"), (VCORES, "vcores")):
         if len(parts) != 2 or not (match := re.match(rf"(\d+)(?:\.\d*)?\s*{unit}", _part_with(parts, unit))):
             raise BadValueError(f"which is not an amount of memory and one of vcores; {_EXAMPLES}")
-        values[name] = whole(match[1])
-    return Ceiling(values=values, others=0)
+        values[name] = integer(match[1])
+    return ResourceLimit(values=values, others=0)
 
 
 def _part_with(parts: list[str], word: str) -> str:
@@ -98,7 +98,7 @@ def _fraction(text: str, word: str = "") -> float:
     return float(match[1]) / 100
 
 
-def _by_name(text: str, types: Collection[str]) -> Ceiling:
+def _by_name(text: str, types: Collection[str]) -> ResourceLimit:
     relative, values = "%" in text, dict[str, float]()
     for pair in text.split(","):
         name, _, value = map(str.strip, pair.partition("="))
@@ -111,4 +111,4 @@ def _by_name(text: str, types: Collection[str]) -> Ceiling:
     if not relative:
         # Hadoop means no limit for vcores that are left out, but that overflows an int and comes to none.
         values[VCORES] = min(values.get(VCORES, 0), INT_MAX)
-    return Ceiling(values=values, others=1 if relative else None, relative=relative)
+    return ResourceLimit(values=values, others=1 if relative else None, relative=relative)

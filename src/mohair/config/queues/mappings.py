@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mohair.config.queues.values import BadValueError, Keys, names
 from mohair.model.queues import CapacityQueue, QueueMapping
-from mohair.scheduler.policies.capacity.mappings import flaw_in
+from mohair.scheduler.policies.capacity.mappings import target_problem
 
 _BY_NAME = "yarn.scheduler.queue-placement-rules.app-name"
 _TARGETS = {
@@ -42,7 +42,7 @@ def read_mappings(top: Keys, root: CapacityQueue) -> tuple[QueueMapping, ...]:
     def read(keys: Keys, name: str, parse: Callable[[str], list[QueueMapping]]) -> tuple[QueueMapping, ...]:
         mappings = tuple(keys.get(name, parse, ()))
         for mapping in mappings:
-            if mapping.action == "place" and (problem := flaw_in(root, mapping.target)):
+            if mapping.action == "place" and (problem := target_problem(root, mapping.target)):
                 why = f"and the mapping to {mapping.target!r} cannot work: {problem}"
                 raise keys.refuse(name, f"{why}; map to a leaf, or declare the queue")
         return mappings

@@ -32,7 +32,7 @@ def _capacity(settings: SchedulerSettings, queues: CapacitySettings, total: Reso
         own = amounts[queue.path]
         for what, mib in (("guarantee", own.guarantee.memory_mib), ("maximum", own.maximum.memory_mib)):
             lost = -mib % step
-            if 0 < lost <= min(1 + mib * _FLOAT_ERROR, step / 100) and queue.quotas[NO_LABEL].least is None:
+            if 0 < lost <= min(1 + mib * _FLOAT_ERROR, step / 100) and queue.quotas[NO_LABEL].min_resources is None:
                 yield (
                     f"the {what} of {queue.path} is {mib} MiB, not {mib + lost}, which is one container short: "
                     "Hadoop multiplies in 32-bit floats and truncates, and Mohair does the same"

@@ -10,7 +10,7 @@ from mohair.config.queues.resources import convert
 from mohair.config.queues.values import BadValueError, Keys, long, number
 from mohair.model.errors import InputError
 from mohair.model.queue_names import ROOT
-from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityQueue, Portion, Quota, as_resource
+from mohair.model.queues import MEMORY, NO_LABEL, VCORES, CapacityEntry, CapacityQueue, Quota, as_resource
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.model.units import RESOURCE_UNITS
@@ -44,9 +44,9 @@ def read_quota(keys: Keys, label: str, settings: SchedulerSettings, parent: Capa
     quota = Quota(
         percent=100 if is_root else keys.get(low, _percent, 0),
         weight=keys.get(low, _weight, None),
-        least=minimum,
+        min_resources=minimum,
         maximum_percent=100 if is_root and label else keys.get(high, _label_maximum if label else _maximum, 100),
-        most=None if maximum == NOTHING else maximum,
+        max_resources=None if maximum == NOTHING else maximum,
         vector={} if is_root else keys.get(low, lambda text: _vector(text, resources), {}),
         maximum_vector={} if is_root else keys.get(high, lambda text: _vector(text, resources), {}),
     )
@@ -54,13 +54,13 @@ def read_quota(keys: Keys, label: str, settings: SchedulerSettings, parent: Capa
     match list(set(quota.vector.values())):
         case [entry] if entry.kind == "weight":  # The same weight for every resource.
             quota = replace(quota, weight=entry.value)
-    above = parent.quotas[label].most if parent and label in parent.quotas else None
-    if quota.most and above and _exceeds(quota.most, above, settings):
+    above = parent.quotas[label].max_resources if parent and label in parent.quotas else None
+    if quota.max_resources and above and _exceeds(quota.max_resources, above, settings):
         raise keys.refuse(high, f"which is over its parent's maximum of {above}; lower it, or raise the parent's")
-    if minimum not in (None, NOTHING) and not quota.most:
-        quota = replace(quota, most=above)
-    if minimum and quota.most and _exceeds(minimum, quota.most, settings):
-        raise keys.refuse(low, f"which is over its maximum of {quota.most}; lower it, or raise the maximum")
+    if minimum not in (None, NOTHING) and not quota.max_resources:
+        quota = replace(quota, max_resources=above)
+    if minimum and quota.max_resources and _exceeds(minimum, quota.max_resources, settings):
+        raise keys.refuse(low, f"which is over its maximum of {quota.max_resources}; lower it, or raise the maximum")
     return quota
 
 
@@ -87,9 +87,11 @@ def check_children(
     strict = own_forms <= {"percentages"} and not allows_zero
     for label, quota in parent.quotas.items():
         quotas = [child.quotas.get(label, Quota()) for child in children]
-        wanted = sum((each.least for each in quotas if each.least), NOTHING)
-        if quota.least and quota.least != NOTHING and _exceeds(wanted, quota.least, settings):
-            raise refuse(label, f"add up to {wanted}, over their parent's {quota.least}; lower them, or raise that")
+        wanted = sum((each.min_resources for each in quotas if each.min_resources), NOTHING)
+        if quota.min_resources and quota.min_resources != NOTHING and _exceeds(wanted, quota.min_resources, settings):
+            raise refuse(
+                label, f"add up to {wanted}, over their parent's {quota.min_resources}; lower them, or raise that"
+            )
         if not forms <= {"percentages"}:
             continue
         total = float_sum(fraction(each.percent) for each in quotas)
@@ -112,7 +114,7 @@ def _forms(queues: Sequence[CapacityQueue], parent: CapacityQueue) -> set[str]:
             forms.add("percentages")
         if quota.weight is not None:
             forms.add("weights")
-        if quota.least is not None:
+        if quota.min_resources is not None:
             # So Hadoop lets percentages pass if an absolute sibling comes after them.
             forms = forms - {"percentages"} | {"amounts"}
     return forms
@@ -189,18 +191,18 @@ def _read_absolute(keys: Keys, name: str, resources: Sequence[str]) -> Resource 
     return keys.get(name, parse, None)
 
 
-def _vector(text: str, resources: Sequence[str]) -> dict[str, Portion]:
+def _vector(text: str, resources: Sequence[str]) -> dict[str, CapacityEntry]:
     text = text.replace(" ", "")
     if uniform := re.fullmatch(r"([0-9.]+)(w?)(?:\n.*)?", text, re.DOTALL):
-        return dict.fromkeys(resources, Portion("weight" if uniform[2] else "percent", number(uniform[1])))
+        return dict.fromkeys(resources, CapacityEntry("weight" if uniform[2] else "percent", number(uniform[1])))
     if not _VECTOR.fullmatch(text):
         return {}
-    vector = {MEMORY: Portion("absolute", 0)}
+    vector = {MEMORY: CapacityEntry("absolute", 0)}
     for resource, value in _pairs(text):
         suffix = re.sub("[0-9.]", "", value)
         if value.endswith(suffix):
             amount = number(value.removesuffix(suffix))
             if suffix and suffix in RESOURCE_UNITS:
                 amount = convert(int(amount), suffix, "Mi")
-            vector[resource] = Portion(_KINDS.get(suffix, "absolute"), amount)
+            vector[resource] = CapacityEntry(_KINDS.get(suffix, "absolute"), amount)
     return vector

@@ -23,7 +23,7 @@ class BadValueError(ValueError):
     """A value is wrong. Whoever knows the key and line catches it, and puts "KEY is 'VALUE', " before the message."""
 
 
-def whole(text: str, maximum: int = INT_MAX) -> int:
+def integer(text: str, maximum: int = INT_MAX) -> int:
     """Parse an integer as Hadoop's settings do, in decimal or hexadecimal."""
     plain = text.strip()
     if not re.fullmatch(r"[+-]?\d{1,30}|-?0[xX][0-9a-fA-F]{1,16}", plain, re.ASCII):
@@ -37,7 +37,7 @@ def decimal(text: str) -> int:
     """Parse an integer in decimal only, as Java does outside Hadoop's own settings."""
     if "x" in text.lower():
         raise BadValueError("which is not a whole number; write digits alone")
-    return whole(text)
+    return integer(text)
 
 
 def untrimmed(text: str) -> int:
@@ -48,7 +48,7 @@ def untrimmed(text: str) -> int:
 
 
 def long(text: str) -> int:
-    return whole(text, LONG_MAX)
+    return integer(text, LONG_MAX)
 
 
 def number(text: str) -> float:
@@ -128,7 +128,7 @@ class Keys:
 
     def _value(self, setting: Setting[Any], kind: type, default: Any) -> Any:
         parsers: dict[type, Callable[[str], Any]] = {
-            int: partial(whole, maximum=setting.max or INT_MAX),
+            int: partial(integer, maximum=setting.max or INT_MAX),
             float: number,
             str: str.strip,
             frozenset: lambda text: frozenset(names(text)),

@@ -296,10 +296,10 @@ def _record(state: State, app: Application) -> None:
 
 
 def _check_tags(state: State, tags: tuple[str, ...]) -> None:
-    if len(tags) > state.settings.most_tags:
-        raise YarnError(f"Too many applicationTags, a maximum of only {state.settings.most_tags} are allowed!")
+    if len(tags) > state.settings.max_tags:
+        raise YarnError(f"Too many applicationTags, a maximum of only {state.settings.max_tags} are allowed!")
     for tag in tags:
-        if len(tag) > (max_length := state.settings.longest_tag):
+        if len(tag) > (max_length := state.settings.max_tag_length):
             raise YarnError(f"Tag {tag[:200]} is too long, maximum allowed length of a tag is {max_length}")
         if not (tag.isascii() and tag.isprintable()):
             raise YarnError(f"A tag can only have ASCII characters! Invalid tag - {tag!r}")
@@ -307,7 +307,7 @@ def _check_tags(state: State, tags: tuple[str, ...]) -> None:
 
 def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
     """The lifetime asked for, or the queue's default, cut to the queue's maximum. Zero is no limit."""
-    return min(filter(None, (asked_ms or queue.default_lifetime_ms, queue.longest_lifetime_ms)), default=0)
+    return min(filter(None, (asked_ms or queue.default_lifetime_ms, queue.max_lifetime_ms)), default=0)
 
 
 def _start_attempt(state: State, app: Application) -> None:
@@ -383,7 +383,7 @@ def _retire(state: State, app: Application) -> None:
 
 
 def attempts_allowed(state: State, app: Application) -> int:
-    return min(app.submission.max_attempts or state.settings.default_attempts, state.settings.most_attempts)
+    return min(app.submission.max_attempts or state.settings.default_attempts, state.settings.max_attempts)
 
 
 def _recent_failures(state: State, app: Application) -> int:

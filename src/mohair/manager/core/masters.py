@@ -131,7 +131,7 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
     """Check all of an `allocate` call, then apply it, and return the resizes that were refused."""
     assert app.scheduler_app
     if event.asks or event.blacklist_added:
-        state.scheduler.check_volume(app.scheduler_app, event.asks, event.blacklist_added, state.settings.most_asks)
+        state.scheduler.check_volume(app.scheduler_app, event.asks, event.blacklist_added, state.settings.max_asks)
     wanted = [_constrained(attempt, ask) for ask in event.asks] if attempt.constraints else event.asks
     asks = state.scheduler.check(app.scheduler_app, wanted) if wanted else ()
     if ANYWHERE in event.blacklist_added:

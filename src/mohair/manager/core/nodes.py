@@ -89,10 +89,10 @@ def node_silent(state: State, node_id: NodeId) -> None:
 
     Hadoop grants only at a node's heartbeat. We need none, so a silent node must be passed over.
     """
-    node, quiet_ms = state.nodes[node_id], state.settings.quiet_ms
-    if quiet_ms and node.present and node.id not in state.quiet_nodes:
+    node, late_after_ms = state.nodes[node_id], state.settings.late_after_ms
+    if late_after_ms and node.present and node.id not in state.quiet_nodes:
         state.quiet_nodes[node.id] = None
-        state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.node_expiry_ms - quiet_ms)
+        state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.node_expiry_ms - late_after_ms)
         if node.id in state.scheduler.tree.nodes:
             state.scheduler.cordon(node.id)
     else:
@@ -150,7 +150,7 @@ def _response(state: State, node: Node) -> HeartbeatResponse:
 
 def _heard_from(state: State, node: Node, statuses: Sequence[ContainerStatus]) -> None:
     node.seen_ms = state.now_ms
-    state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.quiet_ms or state.settings.node_expiry_ms)
+    state.set_timer(Deadline.NODE_EXPIRY, node.id, state.settings.late_after_ms or state.settings.node_expiry_ms)
     if node.id in state.quiet_nodes:
         del state.quiet_nodes[node.id]
         if node.id not in state.full_nodes:

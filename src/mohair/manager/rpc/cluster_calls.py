@@ -72,7 +72,7 @@ class ClusterCalls:
 
         def add(queue: QueueSpec, inherited: Collection[str]) -> None:
             acls = {"QACL_SUBMIT_APPLICATIONS": queue.submit_acl, "QACL_ADMINISTER_QUEUE": queue.admin_acl}
-            held = [name for name, acl in acls.items() if has_no_acls or name in inherited or acl.admits(user, groups)]
+            held = [name for name, acl in acls.items() if has_no_acls or name in inherited or acl.allows(user, groups)]
             response.queueUserAcls.add(queueName=queue.path, userAcls=held)
             for child in queue.children:
                 add(child, held)

@@ -83,7 +83,7 @@ class MasterService:
         if updates.warned:
             response.preempt.CopyFrom(self._preemption(attempt, updates.warned))
         nodes: Collection[NodeId] = answer.new_nodes
-        if shell.signer.former_master_key and queries.is_live(attempt):
+        if shell.signer.previous_master_key and queries.is_live(attempt):
             nodes = sorted({*nodes, *self._renew(response, attempt, caller)})
         if nodes:
             self._put_node_tokens(response.nm_tokens.add, attempt, user, nodes)

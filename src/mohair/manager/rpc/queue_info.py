@@ -60,6 +60,6 @@ def _configuration(partition: PartitionView, quota: Quota) -> pb.QueueConfigurat
         maxAMPercentage=amounts.master_share,
         effectiveMinCapacity=basics.resource(partition.guarantee),
         effectiveMaxCapacity=basics.resource(partition.maximum),
-        configuredMinCapacity=basics.resource(quota.least or NOTHING),
-        configuredMaxCapacity=basics.resource(quota.most or NOTHING),
+        configuredMinCapacity=basics.resource(quota.min_resources or NOTHING),
+        configuredMaxCapacity=basics.resource(quota.max_resources or NOTHING),
     )

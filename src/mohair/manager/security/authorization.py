@@ -41,13 +41,13 @@ class Principal(Struct, frozen=True):
         """Whether this is an application's owner, or an admin of the cluster, of its queue or of one above that."""
         if self.is_admin or owner == self.name:
             return True
-        return any(acl.admits(self.name, self.groups) for acl in self.queue_admins(queue))
+        return any(acl.allows(self.name, self.groups) for acl in self.queue_admins(queue))
 
     def may(self, permission: Permission, report: ApplicationReport) -> bool:
         """Whether this user may view, or modify, the application."""
         if self.owns_or_administers(report.user, report.queue):
             return True
-        return Acl.parse(report.acls.get(permission, "")).admits(self.name, self.groups)
+        return Acl.parse(report.acls.get(permission, "")).allows(self.name, self.groups)
 
     def shown(self, detail: ApplicationDetail) -> ApplicationDetail:
         """An application as this user may see it. Anyone may know who holds how much; the rest needs VIEW."""
@@ -73,7 +73,7 @@ class Authorizer:
     async def principal(self, user: str) -> Principal:
         groups = await self._shell.groups_of(user) if self.enabled else ()
         scheduler = self._shell.state.scheduler
-        is_admin = not self.enabled or user == self._own_user or scheduler.settings.admin_acl.admits(user, groups)
+        is_admin = not self.enabled or user == self._own_user or scheduler.settings.admin_acl.allows(user, groups)
         return Principal(user, groups, is_admin, scheduler.admin_acls)
 
     async def authorize(self, user: str, permission: Permission, applications: Iterable[ApplicationId]) -> Principal:

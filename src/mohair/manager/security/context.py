@@ -3,12 +3,12 @@
 from mohair.config.access import AccessSettings
 from mohair.manager.node_calls import NodeCalls
 from mohair.manager.queries import Queries
-from mohair.manager.rpc.token_service import TokenService
 from mohair.manager.security.audit import AuditLog
 from mohair.manager.security.authorization import Authorizer
 from mohair.manager.security.delegation import Delegation
 from mohair.manager.security.keys import KeyRoller
 from mohair.manager.security.rpc_rules import RpcAccess
+from mohair.manager.security.token_service import TokenService
 from mohair.manager.shell import Shell
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.server import Caller, RpcServer

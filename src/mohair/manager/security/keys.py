@@ -50,14 +50,14 @@ class KeyRoller:
         self, node: NodeId, request: pb.NodeHeartbeatRequestProto, reply: pb.NodeHeartbeatResponseProto
     ) -> None:
         """Put in a heartbeat response the keys that the node lacks, or note that it has the coming ones."""
-        present, coming = self._shell.signer.node_keys, self._shell.signer.coming
+        present, next_keys = self._shell.signer.node_keys, self._shell.signer.next_keys
         known = request.last_known_container_token_master_key.key_id
-        if container_key := _key_to_send(known, present.container_key, coming.container_key if coming else None):
+        if container_key := _key_to_send(known, present.container_key, next_keys.container_key if next_keys else None):
             tracking.put_key(reply.container_token_master_key, container_key)
         known = request.last_known_nm_token_master_key.key_id
-        if node_key := _key_to_send(known, present.node_key, coming.node_key if coming else None):
+        if node_key := _key_to_send(known, present.node_key, next_keys.node_key if next_keys else None):
             tracking.put_key(reply.nm_token_master_key, node_key)
-        if coming and not container_key and not node_key:
+        if next_keys and not container_key and not node_key:
             self._confirmed.add(node)
             self._shell.notifier.notify(_CONFIRMED)
 
@@ -69,12 +69,12 @@ class KeyRoller:
         shell = self._shell
         if not shell.signer.since_ms:
             await self._save_and_use(replace(shell.signer, since_ms=now_ms()))
-        if not shell.signer.coming:
+        if not shell.signer.next_keys:
             if (left_ms := shell.signer.since_ms + self._life_ms - now_ms()) > 0:
                 await asyncio.sleep(min(left_ms / 1000, _CHECK_EVERY_S))  # The machine may sleep too.
                 return
             self._confirmed.clear()
-            await self._save_and_use(replace(shell.signer, coming=KeySet(new_key(), new_key(), new_key())))
+            await self._save_and_use(replace(shell.signer, next_keys=KeySet(new_key(), new_key(), new_key())))
         # A node that says nothing for this long has been lost, and gets the keys when it joins again.
         await shell.notifier.until(_CONFIRMED, self._all_confirmed, shell.state.settings.node_expiry_ms * 1.5 / 1000)
         # At once, before another node can join. They are saved already, and a restart would only do this again.
@@ -91,8 +91,8 @@ class KeyRoller:
         self._shell.use_signer(signer)
 
 
-def _key_to_send(known_id: int, present: MasterKey, coming: MasterKey | None) -> MasterKey | None:
+def _key_to_send(known_id: int, present: MasterKey, next_keys: MasterKey | None) -> MasterKey | None:
     """The key that a node lacks, if any. One that has missed the present key gets that first."""
-    if coming and known_id in (present.id, coming.id):
-        return coming if known_id == present.id else None
+    if next_keys and known_id in (present.id, next_keys.id):
+        return next_keys if known_id == present.id else None
     return None if known_id == present.id else present

@@ -18,7 +18,7 @@ from mohair.net.tasks import Background
 from mohair.node.localizer.downloads import LINGER_S, Downloads, Requester
 from mohair.node.localizer.unpack import Unpacker, load_decoders
 from mohair.staging import tickets
-from mohair.system.accounts import Account, acting_as, make_directory, make_passage
+from mohair.system.accounts import Account, acting_as, make_directory, make_traversable
 from mohair.system.files import remove_tree
 
 # One source may be as large as the cache, and at least this large however small that is.
@@ -109,7 +109,7 @@ class FileCache:
         try:
             if file.scheme not in _SCHEMES:
                 raise InputError(f"this node fetches only URLs of these kinds: {', '.join(_SCHEMES)}")
-            make_passage(self._root, shared=bool(requester.account))
+            make_traversable(self._root, shared=bool(requester.account))
             make_directory(path.parent, requester.account)
             if requester.account:
                 load_decoders()
@@ -157,7 +157,7 @@ class FileCache:
 def _identity(file: LocalFile) -> LocalFile:
     """Return a file's part of its cache key. A shipped file is known by its content, whoever brought it."""
     with suppress(MohairError):
-        if file.scheme in _WEB and (shipped := tickets.shipped(file.path)):
+        if file.scheme in _WEB and (shipped := tickets.parse_path(file.path)):
             return LocalFile(f"{shipped.digest}/{shipped.name}", 0, 0, file.kind, pattern=file.pattern, scheme="")
     return replace(file, size_bytes=0)
 

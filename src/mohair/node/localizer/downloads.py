@@ -39,7 +39,7 @@ _INHERITED_VARIABLES = (
 )
 
 
-class Piece(IntEnum):
+class FrameKind(IntEnum):
     """The kind of a frame that a fetcher sends.
 
     Names are relative to the source, whose own is empty. A file that is named again begins again.
@@ -70,7 +70,7 @@ class Downloads:
 
     def frames(
         self, file: LocalFile, requester: Requester, abandoned: threading.Event
-    ) -> Generator[tuple[Piece, bytes], None, None]:
+    ) -> Generator[tuple[FrameKind, bytes], None, None]:
         """Yield the frames of one source, from an idle fetcher of the same requester or from a new one."""
         with self._lock:
             if fetcher := next((each for each in self._idle if each.requester == requester), None):
@@ -121,16 +121,16 @@ class _Fetcher:
             extra_groups=account.groups if account else None,
         )
 
-    def frames(self, file: LocalFile, abandoned: threading.Event) -> Iterator[tuple[Piece, bytes]]:
+    def frames(self, file: LocalFile, abandoned: threading.Event) -> Iterator[tuple[FrameKind, bytes]]:
         assert self._process.stdin
         with suppress(BrokenPipeError):  # The first read says so.
             self._process.stdin.write(json.encode(file) + b"\n")
         while True:
             head = self._read(5, abandoned)
-            kind, data = Piece(head[0]), self._read(int.from_bytes(head[1:]), abandoned)
-            if kind is Piece.END:
+            kind, data = FrameKind(head[0]), self._read(int.from_bytes(head[1:]), abandoned)
+            if kind is FrameKind.END:
                 return
-            if kind is Piece.ERROR:
+            if kind is FrameKind.ERROR:
                 raise InputError(data.decode())
             yield kind, data
 

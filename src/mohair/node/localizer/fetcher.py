@@ -25,14 +25,14 @@ from mohair.model.units import MIB
 from mohair.net.backoff import backoff
 from mohair.net.http_client import HttpClient, failure_reason
 from mohair.net.http_codec import Origin, Request, split_url
-from mohair.node.localizer.downloads import Piece
+from mohair.node.localizer.downloads import FrameKind
 from mohair.node.localizer.unpack import require_unchanged
 from mohair.staging import tickets
 from mohair.storage.base import Entry, FileSystem
 from mohair.wire.errors import printable
 from mohair.wire.tokens import HDFS_DELEGATION
 
-Pieces = Iterator[tuple[Piece, bytes]]
+Pieces = Iterator[tuple[FrameKind, bytes]]
 
 _HDFS_READ_BYTES = 16 * MIB
 _MANAGERS_PATIENCE_S = 600.0  # A job must not fail because its manager is restarting.
@@ -49,12 +49,12 @@ def main() -> None:
         try:
             for kind, data in _from_hdfs(file) if file.scheme == "hdfs" else _from_web(file):
                 _send(kind, data)
-            _send(Piece.END, b"")
+            _send(FrameKind.END, b"")
         except (MohairError, ValueError) as error:
-            _send(Piece.ERROR, printable(str(error)).encode())
+            _send(FrameKind.ERROR, printable(str(error)).encode())
 
 
-def _send(kind: Piece, data: bytes) -> None:
+def _send(kind: FrameKind, data: bytes) -> None:
     sys.stdout.buffer.writelines((bytes([kind]), len(data).to_bytes(4), data))
     sys.stdout.buffer.flush()
 
@@ -76,7 +76,7 @@ def _from_hdfs(file: LocalFile) -> Pieces:
 
 
 def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
-    yield Piece.DIRECTORY if entry.is_directory else Piece.FILE, name.encode()
+    yield FrameKind.DIRECTORY if entry.is_directory else FrameKind.FILE, name.encode()
     if entry.is_directory:
         for child in files.entries(path):
             yield from _tree(files, f"{path.rstrip('/')}/{child.name}", f"{name}/{child.name}".lstrip("/"), child)
@@ -85,7 +85,7 @@ def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
         length = min(_HDFS_READ_BYTES, entry.size_bytes - offset)
         if len(data := files.read(path, offset, length)) != length:
             raise FileSystemError(f"{path} was cut short while it was being read")
-        yield from ((Piece.BYTES, data[start : start + MIB]) for start in range(0, length, MIB))
+        yield from ((FrameKind.BYTES, data[start : start + MIB]) for start in range(0, length, MIB))
 
 
 @functools.cache
@@ -119,7 +119,7 @@ def _from_web(file: LocalFile) -> Pieces:
     A web server's times mean nothing to Hadoop either, so `modified_ms` only tells versions apart in the cache.
     """
     origin = f"{file.scheme}://{_authority(file)}"
-    if not (shipped := tickets.shipped(file.path)):
+    if not (shipped := tickets.parse_path(file.path)):
         yield from _download(origin + quote(file.path), use_proxies=True)
         return
     deadline = time.monotonic() + _MANAGERS_PATIENCE_S
@@ -134,7 +134,7 @@ def _from_web(file: LocalFile) -> Pieces:
                 _failed.add(store)
         if time.monotonic() > deadline or not any(isinstance(each, UnreachableError) for each in failures.values()):
             raise FileSystemError("; ".join(f"{store}: {error}" for store, error in failures.items()))
-        yield Piece.FILE, b""  # So that the agent knows that we are alive.
+        yield FrameKind.FILE, b""  # So that the agent knows that we are alive.
         time.sleep(pause_s)
 
 
@@ -154,9 +154,9 @@ def _download(url: str, use_proxies: bool) -> Pieces:
         try:
             with _http(use_proxies).send(request, _WEB_TIMEOUT_S, _WEB_TIMEOUT_S) as response:
                 if 200 <= response.status < 300:
-                    yield Piece.FILE, b""
+                    yield FrameKind.FILE, b""
                     while data := response.read(MIB):
-                        yield Piece.BYTES, data
+                        yield FrameKind.BYTES, data
                     return
         except (UnreachableError, ProtocolError) as error:
             raise UnreachableError(failure_reason(error)) from None

@@ -18,7 +18,7 @@ from typing import IO
 from mohair.model.errors import InputError
 from mohair.model.requests import ARCHIVE_SUFFIXES, FileKind, LocalFile
 from mohair.model.units import MIB, format_mib
-from mohair.node.localizer.downloads import Piece
+from mohair.node.localizer.downloads import FrameKind
 
 _MAX_ENTRIES = 1_000_000
 
@@ -80,19 +80,19 @@ class Unpacker:
         else:
             self._copy(source, target)
 
-    def receive(self, file: LocalFile, frames: Iterable[tuple[Piece, bytes]], target: Path) -> None:
+    def receive(self, file: LocalFile, frames: Iterable[tuple[FrameKind, bytes]], target: Path) -> None:
         """Write or unpack a source from a fetcher's frames. The directory that `target` is in must be for it alone."""
         arrivals = target.with_name("arriving" if target.name != "arriving" else "coming")
         arrivals.mkdir(0o700)
         source = arrivals / target.name
         path = source
         for kind, run in groupby(frames, key=lambda frame: frame[0]):
-            if kind is Piece.BYTES:
+            if kind is FrameKind.BYTES:
                 self._write_blocks(path, (data for _, data in run))
                 continue
             for _, name in run:
                 path = inside(arrivals, f"{target.name}/{name.decode()}")
-                if kind is Piece.DIRECTORY:
+                if kind is FrameKind.DIRECTORY:
                     self._make_directory(path)
                 else:
                     self._write_blocks(path, ())

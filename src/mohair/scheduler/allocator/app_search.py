@@ -9,7 +9,7 @@ from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.locality import may_go_anywhere
 from mohair.scheduler.allocator.placer import Placer
-from mohair.scheduler.indexes.search_cache import MORE_THAN_ANY_NODE
+from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.allocator.binpack import pack
-from mohair.scheduler.policies.base import Limit
+from mohair.scheduler.binpack import pack
+from mohair.scheduler.policy import Limit
 from mohair.scheduler.state import (
     AppPartition,
     Gang,

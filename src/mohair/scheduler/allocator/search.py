@@ -12,7 +12,7 @@ from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator.app_search import NO_NODE, QUEUE_FULL, SERVED, USER_AT_LIMIT, AppSearch
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.placer import Placer
-from mohair.scheduler.indexes.search_cache import MORE_THAN_ANY_NODE
+from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, QueuePartition, SchedulerNode
 

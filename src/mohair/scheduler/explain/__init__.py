@@ -1,1 +1,1 @@
-"""Says what an application waits for: `why` and `phrases` in words, and `pending_reason` as one of a few kinds."""
+"""Says what an application waits for: `why` in words, and `pending_reason` as one of a few kinds."""

@@ -6,7 +6,7 @@ from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator.backfill import Backfill, maximum_against
-from mohair.scheduler.policies.base import Limit
+from mohair.scheduler.policy import Limit
 from mohair.scheduler.state import AppPartition, Gang, PendingAsk, QueuePartition, SchedulerApp
 
 # A busy cluster always has scraps of room, and that is not what anyone means by fragmented.

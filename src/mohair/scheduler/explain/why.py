@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mohair.model.constraints import UNCONSTRAINED
 from mohair.model.requests import ANYWHERE
-from mohair.model.resources import NOTHING, Resource, beside, lesser
+from mohair.model.resources import NOTHING, Resource, component_min, format_against
 from mohair.model.units import count_of, format_mib, format_ms
 from mohair.scheduler import feasibility
 from mohair.scheduler.accounting import TAGGED_GANG, Accounting
@@ -12,8 +12,8 @@ from mohair.scheduler.admission import Admission
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.explain.pending_reason import limit_against
-from mohair.scheduler.explain.phrases import holders, holders_on, listed, places, scarce_type
-from mohair.scheduler.policies.base import Limit
+from mohair.scheduler.phrases import holders, holders_on, listed, places, scarce_type
+from mohair.scheduler.policy import Limit
 from mohair.scheduler.state import (
     AppPartition,
     Gang,
@@ -103,7 +103,7 @@ class Explainer:
 
     def _limit(self, app_part: AppPartition, size: Resource, queue: QueuePartition, limit: Limit) -> Reason:
         path, total = queue.spec.path, queue.partition.nodes.capacity
-        most = lesser(limit.limit, total)
+        most = component_min(limit.limit, total)
         if limit.per_user:
             user = app_part.user.name
             rule = f"{limit.setting} is {limit.value}, so {user} may have {self._amount(most)} in {path}"
@@ -224,7 +224,11 @@ class Explainer:
     def _amount(self, amount: Resource) -> str:
         """Without the vcores where those are not counted."""
         sizing = self._accounting.tree.sizing
-        return beside(amount, sizing.largest_node or NOTHING) if sizing.counts_vcores else format_mib(amount.memory_mib)
+        return (
+            format_against(amount, sizing.largest_node or NOTHING)
+            if sizing.counts_vcores
+            else format_mib(amount.memory_mib)
+        )
 
     def _holders_in(self, queue: QueuePartition, scarce: str = "", user: User | None = None) -> str:
         app_parts = (each for each in queue.all_apps() if each.mib and (not user or each.user is user))

@@ -35,7 +35,7 @@ class AllocationTags:
         if isinstance(constraint, Cardinality):
             place = node.rack if constraint.per_rack else node
             return all(
-                constraint.least <= self._present(place, tag, constraint.owners, app) <= constraint.most
+                constraint.min_count <= self._present(place, tag, constraint.owners, app) <= constraint.max_count
                 for tag in constraint.tags
             )
         results = (self.allows(part, app, node) for part in constraint.parts)
@@ -46,7 +46,7 @@ class AllocationTags:
             return 0
         if whose == constraints.OWN:
             return owners[app]
-        if whose == constraints.EVERYONES:
+        if whose == constraints.ALL_APPS:
             return owners.total()
         if whose == constraints.OTHERS:
             return owners.total() - owners[app]

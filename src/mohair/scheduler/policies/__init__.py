@@ -1,1 +1,1 @@
-"""The policies, each of which supplies an order and limits: `base` is the interface, and `fifo` also the default."""
+"""The policies, each of which supplies an order and limits, as `policy` defines. `fifo` is also the default."""

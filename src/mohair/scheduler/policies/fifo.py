@@ -1,10 +1,10 @@
 """One queue, served in order of arrival: Hadoop's FIFO scheduler, and Mohair's default."""
 
 from mohair.model.errors import QueueRefusedError
-from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.queues import PlacementRequest, QueueSpec
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.policies.base import Limit, Policy
+from mohair.scheduler.policy import Limit, Policy
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Partition
 from mohair.scheduler.tree import Tree
@@ -27,11 +27,11 @@ class Fifo(Policy):
         # The order is fixed, but an application's class follows what it asks for and uses, and is noted with its rank.
         self.ranks_by_pending = self.reserves_for_starving
 
-    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
-        if self.settings.queue and applicant.queue not in (self._leaf.name, self._leaf.path):
+    def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
+        if self.settings.queue and request.queue not in (self._leaf.name, self._leaf.path):
             raise QueueRefusedError(
-                f"Application {applicant.id} submitted by user {applicant.user} to unknown queue: "
-                f"{applicant.queue}. The only queue is {self._leaf.path}"
+                f"Application {request.id} submitted by user {request.user} to unknown queue: "
+                f"{request.queue}. The only queue is {self._leaf.path}"
             )
         return self._leaf.path, self.root
 

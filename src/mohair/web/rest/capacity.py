@@ -58,7 +58,7 @@ class CapacityTree:
             numApplications=queue.applications,
             maxParallelApps=INT_MAX if spec.max_running_apps is None else spec.max_running_apps,
             queueName=spec.name,
-            isAbsoluteResource=quota.least is not None,
+            isAbsoluteResource=quota.min_resources is not None,
             state="STOPPED" if spec.stopped else "RUNNING",
             queues=None if spec.leaf else document(queue=[self._queue(child, spec) for child in queue.children]),
             resourcesUsed=self._resource(plain.charged),
@@ -76,7 +76,7 @@ class CapacityTree:
             queuePriority=spec.priority,
             orderingPolicyInfo=spec.ordering,
             autoCreateChildQueueEnabled=_eligibility(spec) == "legacy",
-            mode="absolute" if quota.least is not None else "percentage" if quota.weight is None else "weight",
+            mode="absolute" if quota.min_resources is not None else "percentage" if quota.weight is None else "weight",
             queueType="leaf" if spec.leaf else "parent",
             creationMethod=creation_method if spec.dynamic else "static",
             autoCreationEligibility=_eligibility(spec),
@@ -108,8 +108,8 @@ class CapacityTree:
             "maxAMLimitPercentage": records.percent(amounts.master_share if spec.leaf else 0),
             "weight": -1.0 if quota.weight is None else float(quota.weight),
             "normalizedWeight": (quota.weight or 0) / (weights or 1),
-            "configuredMinResource": self._resource(quota.least or NOTHING),
-            "configuredMaxResource": self._resource(quota.most or NOTHING),
+            "configuredMinResource": self._resource(quota.min_resources or NOTHING),
+            "configuredMaxResource": self._resource(quota.max_resources or NOTHING),
             "effectiveMinResource": self._resource(partition.guarantee),
             "effectiveMaxResource": self._resource(partition.maximum),
         }
@@ -159,7 +159,7 @@ class CapacityTree:
         return records.usages(self._context, loads, limits.masters if limits else {})
 
     def _template(self, spec: CapacityQueue, part: str) -> Document:
-        prefix, settings = f"{CAPACITY_PREFIX}{spec.path}.{part}.", self._settings if spec.creation else {}
+        prefix, settings = f"{CAPACITY_PREFIX}{spec.path}.{part}.", self._settings if spec.auto_creation else {}
         keys = (key for key in settings if key.startswith(prefix))
         return document(property=[{"name": key.removeprefix(prefix), "value": settings[key]} for key in keys])
 
@@ -179,4 +179,4 @@ def _text(acl: Acl) -> str:
 
 def _eligibility(spec: CapacityQueue) -> str:
     """How a parent creates queues on demand."""
-    return "off" if not spec.creation else "flexible" if spec.creation.flexible else "legacy"
+    return "off" if not spec.auto_creation else "flexible" if spec.auto_creation.flexible else "legacy"

@@ -7,7 +7,7 @@ from enum import StrEnum
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.logs.sources import LogsHere
+from mohair.logs.sources import LocalLogs
 from mohair.manager.links import log_url
 from mohair.manager.queries import in_batches
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
@@ -39,8 +39,7 @@ async def _info(context: NodeRequestContext, request: Request) -> Response:
     types = (f"{name} (unit={unit})" if unit else name for name, unit in context.resource_units().items())
     fields = document(
         healthReport=agent.health.report,
-        totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * settings.vmem_pmem_ratio
-),
+        totalVmemAllocatedContainersMB=int(settings.capacity.memory_mib * settings.vmem_pmem_ratio),
         totalPmemAllocatedContainersMB=settings.capacity.memory_mib,
         totalVCoresAllocatedContainers=settings.capacity.vcores,
         vmemCheckEnabled=settings.virtual_memory_ratio is not None,
@@ -107,7 +106,7 @@ async def _container(request: Request, agent: Agent, status: ContainerStatus, us
         executionType="GUARANTEED",
         containerLogsLink=log_url(f"{agent.id.host}:{agent.settings.http_port}", status.id, user, request.url.scheme),
         nodeId=str(agent.id),
-        containerLogFiles=list(await LogsHere(status.id, agent.id, False, agent.workspace.logs).files()),
+        containerLogFiles=list(await LocalLogs(status.id, agent.id, False, agent.workspace.logs).files()),
     )
 
 

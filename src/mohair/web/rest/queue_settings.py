@@ -41,7 +41,7 @@ async def _validate(context: RequestContext, request: Request) -> Response:
         return refusal
     try:
         settings = _changed(context.refresher.capacity_settings, change)
-        await context.refresher.vet(settings)
+        await context.refresher.check(settings)
     except InputError as error:
         return PlainTextResponse(f"CapacityScheduler configuration validation failed:{error}", 400)
     return _configuration(request, settings)

@@ -124,7 +124,7 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
         health.is_full = True
     for each in value.statuses:
         containers.put_status(status.containersStatuses.add(), each)
-    for grown in value.grown:
+    for grown in value.increased:
         containers.put_container(status.increased_containers.add(), grown, grown.token)
     if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
         message.last_known_container_token_master_key.key_id = keys.container_key.id
@@ -175,7 +175,7 @@ def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> 
         held.manager_id,
         MasterKey(container_key.key_id, container_key.bytes) if container_key.bytes else held.container_key,
         MasterKey(node_key.key_id, node_key.bytes) if node_key.bytes else held.node_key,
-    ).after(held)
+    ).with_previous(held)
 
 
 def read_heartbeat_response(message: pb.NodeHeartbeatResponseProto) -> HeartbeatResponse:

@@ -14,9 +14,9 @@ from mohair.model.queues import (
     ANY_LABEL,
     MEMORY,
     NO_LABEL,
+    CapacityEntry,
     CapacityQueue,
     CapacitySettings,
-    Portion,
     Quota,
     as_amounts,
     as_resource,
@@ -26,7 +26,7 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32, float_sum, fraction
 from mohair.scheduler.sizing import measure
 
-_NO_PORTION = Portion("absolute", 0)
+_NO_PORTION = CapacityEntry("absolute", 0)
 
 
 class Amounts(Struct, frozen=True, kw_only=True):
@@ -67,7 +67,7 @@ def application_limits(settings: SchedulerSettings, leaf: CapacityQueue, amounts
     cluster, each = settings.queues.max_applications, settings.queues.queue_max_applications
     if (most := leaf.max_applications) is None:
         base = min(each, cluster) if each else cluster
-        if each and all(quota.least is None for quota in leaf.quotas.values()):
+        if each and all(quota.min_resources is None for quota in leaf.quotas.values()):
             most = base
         else:
             most = max((int(f32(f32(base) * own.absolute_capacity)) for own in amounts), default=0)
@@ -104,19 +104,24 @@ class _Divider:
     def by_one_form(self, parent: CapacityQueue, above: Amounts) -> Iterator[tuple[str, Amounts]]:
         """Divide as in Hadoop's legacy mode, in which siblings all have percentages, all weights or all amounts."""
         quotas = self._quotas(parent)
-        if parent.creation and not parent.creation.flexible:
+        if parent.auto_creation and not parent.auto_creation.flexible:
             quotas = dict(self._while_room_lasts(quotas, above))
         weights = float_sum(quota.weight or 0 for quota in quotas.values())
-        wanted = sum((quota.least for quota in quotas.values() if quota.least), NOTHING)
+        wanted = sum((quota.min_resources for quota in quotas.values() if quota.min_resources), NOTHING)
         short = self._size(above.guarantee) < self._size(wanted)
         there, asked = as_amounts(above.guarantee), as_amounts(wanted)
         ratios = {name: f32(f32(there.get(name, 0)) / f32(asked[name])) for name in asked if short and asked[name]}
         own = parent.quotas.get(self._label)
-        ceiling = own.most if own and own.most else above.maximum
+        ceiling = own.max_resources if own and own.max_resources else above.maximum
         for path, quota in quotas.items():
-            if quota.least is not None:
-                least = _scaled(quota.least, lambda name, n: f32(f32(n) * ratios[name]) if name in ratios else n)
-                yield path, self._from_amounts(least, min(quota.most or ceiling, ceiling, key=self._size), above)
+            if quota.min_resources is not None:
+                least = _scaled(
+                    quota.min_resources, lambda name, n: f32(f32(n) * ratios[name]) if name in ratios else n
+                )
+                yield (
+                    path,
+                    self._from_amounts(least, min(quota.max_resources or ceiling, ceiling, key=self._size), above),
+                )
             else:
                 by_weight = f32(f32(quota.weight or 0) / weights) if weights > 1e-6 else 0
                 capacity = max(fraction(quota.percent), by_weight)
@@ -127,7 +132,7 @@ class _Divider:
         quotas = {path: quota for path, quota in self._quotas(parent).items() if quota.vector}
         least: dict[str, dict[str, int]] = {path: {} for path in quotas}
         most: dict[str, dict[str, int]] = {path: {} for path in quotas}
-        whole_or_nothing = bool(parent.creation and not parent.creation.flexible)
+        whole_or_nothing = bool(parent.auto_creation and not parent.auto_creation.flexible)
         for name, total in as_amounts(self._total).items():
             room, ceiling = (as_amounts(amount).get(name, 0) for amount in (above.guarantee, above.maximum))
             portions = {path: quota.vector.get(name, _NO_PORTION) for path, quota in quotas.items()}
@@ -150,9 +155,9 @@ class _Divider:
         """The quotas of leaves from the older kind of template, which have all that it says or no guarantee."""
         taken = 0.0
         for path, quota in quotas.items():
-            part = self._ratio(quota.least, above.guarantee) if quota.least else quota.percent / 100
+            part = self._ratio(quota.min_resources, above.guarantee) if quota.min_resources else quota.percent / 100
             if taken + part > 1.0001:
-                yield path, replace(quota, percent=0, least=NOTHING if quota.least else None)
+                yield path, replace(quota, percent=0, min_resources=NOTHING if quota.min_resources else None)
             else:
                 taken += part
                 yield path, quota
@@ -186,7 +191,7 @@ class _Divider:
 class _Pool:
     """One resource of a parent's guarantee. Amounts are taken first, then percentages, then weights."""
 
-    def __init__(self, total: int, room: int, portions: Iterable[Portion], shrinks: bool) -> None:
+    def __init__(self, total: int, room: int, portions: Iterable[CapacityEntry], shrinks: bool) -> None:
         sums = dict.fromkeys(("absolute", "percent", "weight"), 0.0)
         for portion in portions:
             sums[portion.kind] += f32(portion.value)
@@ -195,7 +200,7 @@ class _Pool:
         self._weights = sums["weight"]
         self._shrink = f32(f32(room) / f32(sums["absolute"])) if shrinks and room < sums["absolute"] else 1
 
-    def due(self, portion: Portion, available: int) -> int:
+    def due(self, portion: CapacityEntry, available: int) -> int:
         value = f32(portion.value)
         if not (value and self._room and self._total):
             return 0
@@ -206,7 +211,7 @@ class _Pool:
             return int(self._total * (part * value / 100))
         return available if value == self._weights else int(self._total * (part * (value / self._weights)) + 0.5)
 
-    def limit(self, portion: Portion, ceiling: int) -> int:
+    def limit(self, portion: CapacityEntry, ceiling: int) -> int:
         value = f32(portion.value)
         if portion.kind == "percent":
             value = self._total * (ceiling / self._total * value / 100) if self._total else 0

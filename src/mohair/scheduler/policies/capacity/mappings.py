@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queue_names import ROOT, parent_path
-from mohair.model.queues import ANY_NAME, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueMapping
+from mohair.model.queues import ANY_NAME, NO_LABEL, CapacityQueue, CapacitySettings, PlacementRequest, QueueMapping
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.explain.phrases import listed
+from mohair.scheduler.phrases import listed
 
 _VARIABLES = frozenset(("%user", "%primary_group", "%secondary_group", "%application", "%specified", "%default"))
 
@@ -15,14 +15,14 @@ class _NoQueueError(Exception):
     """Says why a path leads to no leaf."""
 
 
-def choose(settings: SchedulerSettings, root: CapacityQueue, applicant: Applicant) -> tuple[str, CapacityQueue]:
+def choose(settings: SchedulerSettings, root: CapacityQueue, request: PlacementRequest) -> tuple[str, CapacityQueue]:
     """The leaf's full path, and the tree with any queues that had to be created."""
     queues = settings.queues
     assert isinstance(queues, CapacitySettings)
     mapped = None
-    if queues.mappings and (applicant.queue == "default" or queues.mappings_override):
-        mapped = _Mapper(root, applicant).first_of(queues.mappings)
-    name, who = mapped or applicant.queue, f"Application {applicant.id} submitted by user {applicant.user}"
+    if queues.mappings and (request.queue == "default" or queues.mappings_override):
+        mapped = _Mapper(root, request).first_of(queues.mappings)
+    name, who = mapped or request.queue, f"Application {request.id} submitted by user {request.user}"
     if queue := _named(root, name):
         queue = queue.children[0] if queue.reservable else queue
         if not queue.leaf:
@@ -53,7 +53,7 @@ def recreate_queue(settings: SchedulerSettings, root: CapacityQueue, path: str) 
         return None
 
 
-def flaw_in(root: CapacityQueue, target: str) -> str | None:
+def target_problem(root: CapacityQueue, target: str) -> str | None:
     """Why a mapping to `target` can never work. Hadoop refuses a file that has one."""
     parts = target.split(".")
     fixed = next((at for at, part in enumerate(parts) if part in _VARIABLES), len(parts))
@@ -67,7 +67,7 @@ def flaw_in(root: CapacityQueue, target: str) -> str | None:
             queue = root.nearest(path)
             if queue.leaf:
                 return f"{queue.path} is a leaf, so nothing can go under it"
-            if queue.path != path and not (queue.creation and queue.path == parent_path(path)):
+            if queue.path != path and not (queue.auto_creation and queue.path == parent_path(path)):
                 return f"{path} does not exist, and nothing creates it"
     except _NoQueueError as error:
         return str(error)
@@ -90,7 +90,7 @@ def _is_ambiguous(root: CapacityQueue, name: str) -> bool:
 
 
 def _is_flexible(queue: CapacityQueue) -> bool:
-    return queue.creation is not None and queue.creation.flexible
+    return queue.auto_creation is not None and queue.auto_creation.flexible
 
 
 def _from_root(root: CapacityQueue, name: str) -> str:
@@ -112,7 +112,7 @@ def _leaf_path(root: CapacityQueue, target: str, create: bool) -> str:
     missing = path.count(".") - queue.path.count(".")
     if not missing and not queue.leaf:
         raise _NoQueueError(f"{path} is not a leaf")
-    if missing and not (create and queue.creation and missing <= (2 if queue.creation.flexible else 1)):
+    if missing and not (create and queue.auto_creation and missing <= (2 if queue.auto_creation.flexible else 1)):
         raise _NoQueueError(f"{path} does not exist, and {queue.path} does not create it")
     return path
 
@@ -124,29 +124,29 @@ def _create(settings: CapacitySettings, root: CapacityQueue, path: str, for_mapp
     if not path.startswith(f"{parent.path}.") or "" in names:
         raise _NoQueueError(f"{path} cannot be created")
     for depth, name in enumerate(names, 1):
-        creation = parent.creation
+        creation = parent.auto_creation
         if not creation or not (creation.flexible or for_mapping):
             raise _NoQueueError(f"{parent.path} does not create queues")
         kinds = creation.leaves if depth == len(names) else creation.parents
         if not (template := kinds.get(name) or kinds.get(ANY_NAME)):
             raise _NoQueueError(f"{path} is deeper than {parent.path} creates, or its template is unusable")
-        if len(parent.children) >= creation.most_children:
-            raise _NoQueueError(f"{parent.path} already has its limit of {creation.most_children} queues")
+        if len(parent.children) >= creation.max_children:
+            raise _NoQueueError(f"{parent.path} already has its limit of {creation.max_children} queues")
         siblings = [child.quotas[NO_LABEL] for child in parent.children]
         if creation.flexible and settings.legacy_mode and siblings and all(q.weight is None for q in siblings):
             raise _NoQueueError(f"the queues under {parent.path} do not have weights")
         if creation.within_guarantee and _exceeds(parent, template):
             raise _NoQueueError(f"the queues under {parent.path} have reached its guaranteed capacity")
         parent = replace(template, path=f"{parent.path}.{name}")
-        root = root.grafted(parent)
+        root = root.with_queue(parent)
     return root
 
 
 def _exceeds(parent: CapacityQueue, template: CapacityQueue) -> bool:
     """Whether one more queue from the template would take the children over their parent's guarantee."""
-    count, each, whole = len(parent.children) + 1, template.quotas[NO_LABEL], parent.quotas[NO_LABEL].least
-    if each.least and whole:
-        return count * each.least.memory_mib > whole.memory_mib
+    count, each, whole = len(parent.children) + 1, template.quotas[NO_LABEL], parent.quotas[NO_LABEL].min_resources
+    if each.min_resources and whole:
+        return count * each.min_resources.memory_mib > whole.memory_mib
     return count * each.percent > 100.001
 
 
@@ -157,17 +157,17 @@ def _clean(name: str) -> str:
 class _Mapper:
     """Applies the mappings to one application."""
 
-    def __init__(self, root: CapacityQueue, applicant: Applicant) -> None:
+    def __init__(self, root: CapacityQueue, request: PlacementRequest) -> None:
         self._root = root
-        self._applicant = applicant
+        self._request = request
         self._values = {
-            "%user": _clean(applicant.user),
-            "%specified": "" if applicant.queue == "default" else applicant.queue,
-            "%application": applicant.name,
+            "%user": _clean(request.user),
+            "%specified": "" if request.queue == "default" else request.queue,
+            "%application": request.name,
             "%default": "root.default",
         }
-        if applicant.groups:
-            self._values["%primary_group"] = _clean(applicant.groups[0])
+        if request.groups:
+            self._values["%primary_group"] = _clean(request.groups[0])
 
     def first_of(self, mappings: tuple[QueueMapping, ...]) -> str | None:
         """The path that the first mapping to decide gives, or None if none does. Raises if that one rejects."""
@@ -189,8 +189,8 @@ class _Mapper:
     def _matches(self, mapping: QueueMapping) -> bool:
         if mapping.matches is None:
             return True
-        applicant = self._applicant
-        names = {"user": (applicant.user,), "group": applicant.groups, "application": (applicant.name,)}
+        request = self._request
+        names = {"user": (request.user,), "group": request.groups, "application": (request.name,)}
         return self._in_text(mapping.matches) in names[mapping.subject]
 
     def _reach(self, target: str, create: bool) -> str | None:
@@ -208,7 +208,7 @@ class _Mapper:
         parts: list[str] = []
         for part in target.split("."):
             if part == "%secondary_group":
-                groups = map(_clean, self._applicant.groups[1:])
+                groups = map(_clean, self._request.groups[1:])
                 part = next((group for group in groups if _named(self._root, ".".join([*parts, group]))), "")
             parts.append(self._values.get(part, "" if part in _VARIABLES else part))
         return ".".join(parts)

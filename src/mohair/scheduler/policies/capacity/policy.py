@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
-from mohair.model.queues import ANY_LABEL, NO_LABEL, Applicant, CapacityQueue, CapacitySettings, QueueSpec
-from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.model.queues import ANY_LABEL, NO_LABEL, CapacityQueue, CapacitySettings, PlacementRequest, QueueSpec
+from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32
-from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.policies.capacity import amounts, mappings, preemption
 from mohair.scheduler.policies.capacity.amounts import Amounts
+from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.sizing import round_up
 from mohair.scheduler.state import (
     AppPartition,
@@ -65,14 +65,14 @@ class Capacity(Policy):
             self.preemption_interval_ms = own.preemption.interval_ms
             self.preemption_warning_ms = own.preemption.warning_ms
 
-    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
-        return mappings.choose(self.settings, self.root, applicant)
+    def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
+        return mappings.choose(self.settings, self.root, request)
 
     def recreate_queue(self, path: str) -> None:
         self.root = mappings.recreate_queue(self.settings, self.root, path) or self.root
 
-    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
-        path, user = queue.spec.path, applicant.user
+    def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
+        path, user = queue.spec.path, request.user
         for label in spec_of(queue).quotas.keys() - self._amounts.keys():  # Labels that no node has yet.
             self._amounts[label] = amounts.divide(self.settings, self.root, label, NOTHING)
         under_labels = [divided[path] for divided in self._amounts.values()]
@@ -85,7 +85,7 @@ class Capacity(Policy):
             why = f"already has {queue.by_user[user]} applications from user {user}, the most that one user may have"
         else:
             return
-        raise QueueRefusedError(f"Queue {path} {why}. Cannot accept submission of application: {applicant.id}", path)
+        raise QueueRefusedError(f"Queue {path} {why}. Cannot accept submission of application: {request.id}", path)
 
     def priority(self, queue: Queue, asked: int | None) -> int:
         wanted = spec_of(queue).default_application_priority if asked is None else asked
@@ -202,7 +202,7 @@ class Capacity(Policy):
         """The queue's maximum, cut to what its ancestors have left after the use of others."""
         limit, used = queue.maximum, queue.used
         for above in queue.ancestry[1:]:
-            limit = lesser(limit, above.maximum - above.used + used)
+            limit = component_min(limit, above.maximum - above.used + used)
         return self._rounded_down(excess(limit, NOTHING))
 
     def may_reserve(self, ask: PendingAsk) -> bool:
@@ -232,8 +232,8 @@ class Capacity(Policy):
     def headroom(self, app_part: AppPartition) -> Resource:
         queue = app_part.leaf
         for_user = excess(self.limit_for_user(app_part), app_part.user.used)
-        room = lesser(for_user, excess(self.current_limit(queue), queue.used))
-        return lesser(self._rounded_down(room), super().headroom(app_part))
+        room = component_min(for_user, excess(self.current_limit(queue), queue.used))
+        return component_min(self._rounded_down(room), super().headroom(app_part))
 
     def maximum_setting(self, queue: QueuePartition) -> str:
         label = queue.partition.label

@@ -7,8 +7,8 @@ from operator import methodcaller
 from typing import cast
 
 from mohair.model.queues import CapacityPreemption, CapacityQueue
-from mohair.model.resources import NOTHING, Resource, excess, lesser
-from mohair.scheduler.policies.base import Policy
+from mohair.model.resources import NOTHING, Resource, component_min, excess
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, pending, size_together, together
 from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User
 
@@ -44,7 +44,7 @@ def victims(
         dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
         if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
             continue
-        owed = [math.ceil(int(amount * scale) * settings.pace) or min(amount, 1) for amount in amounts]
+        owed = [math.ceil(int(amount * scale) * settings.termination_factor) or min(amount, 1) for amount in amounts]
         by_app = by_app or assignments_by_app(root.partition)
         taken: set[Assignment] = set()
         masters = leaf.masters
@@ -97,7 +97,7 @@ def _pending(leaf: QueuePartition, user_limit: UserLimit) -> Resource:
     for app_part in leaf.waiting.members():
         by_user[app_part.user] += excess(pending(app_part, NOTHING), app_part.reserved)
         limits[app_part.user] = limits.get(app_part.user) or user_limit(app_part)
-    rooms = (lesser(excess(limits[user], user.used), asked) for user, asked in by_user.items())
+    rooms = (component_min(excess(limits[user], user.used), asked) for user, asked in by_user.items())
     return sum(rooms, NOTHING)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
-from mohair.model.queues import NO_LABEL, Applicant, FairQueue, FairSettings, QueueSpec
-from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.model.queues import NO_LABEL, FairQueue, FairSettings, PlacementRequest, QueueSpec
+from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.model.settings import SchedulerSettings
-from mohair.scheduler.policies.base import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.policies.fair import rules, shares
 from mohair.scheduler.policies.fair.preemption import Starvation
+from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import measure
 from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition
@@ -59,22 +59,22 @@ class Fair(Policy):
             self.preemption_interval_ms = own.preemption.interval_ms
             self.preemption_warning_ms = own.preemption.warning_ms
 
-    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
-        return rules.choose(self.settings, self.root, applicant)
+    def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
+        return rules.choose(self.settings, self.root, request)
 
     def recreate_queue(self, path: str) -> None:
         self.root = rules.recreate_queue(self.settings, self.root, path) or self.root
 
-    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+    def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
         path = queue.spec.path
         if not allowed:  # Unlike Capacity, Fair heeds its ACLs even when they are not enabled.
             raise QueueRefusedError(
-                f"User {applicant.user} does not have permission to submit {applicant.id} to queue {path}", path
+                f"User {request.user} does not have permission to submit {request.id} to queue {path}", path
             )
         maximum = queue.partitions[NO_LABEL].maximum
         if self._total != NOTHING and not (maximum.memory_mib and maximum.vcores):
             raise QueueRefusedError(
-                f"Cannot submit application {applicant.id} to queue {path}: its maxResources is zero", path
+                f"Cannot submit application {request.id} to queue {path}: its maxResources is zero", path
             )
 
     def recompute_limits(self, partition: Partition) -> None:
@@ -157,7 +157,7 @@ class Fair(Policy):
         if fraction is None:
             return None
         # Where the share of a resource is zero, as that of vcores is under `fair`, the free room stands in.
-        fair, free = self.fair_share(queue.queue), lesser(super().headroom(app_part), queue.maximum)
+        fair, free = self.fair_share(queue.queue), component_min(super().headroom(app_part), queue.maximum)
         limit = fair.combine(free, lambda own, stand_in: own or stand_in).scaled(fraction, math.ceil)
         if (queue.masters + size).fits_in(limit):
             return None
@@ -210,10 +210,10 @@ class Fair(Policy):
         free = super().headroom(app_part)
         for node in {node for name in app_part.app.blacklist for node in nodes.by_location.get(name, ())}:
             free -= node.free
-        room, unused = lesser(free, queue.maximum - queue.used), self.fair_share(queue.queue) - queue.used
+        room, unused = component_min(free, queue.maximum - queue.used), self.fair_share(queue.queue) - queue.used
         if spec_of(queue).policy != "drf":
             unused = Resource(unused.memory_mib, room.vcores, room.named)
-        return excess(lesser(room, unused), NOTHING)
+        return excess(component_min(room, unused), NOTHING)
 
     def entitlement(self, queue: QueuePartition) -> Resource:
         return self.fair_share(queue.queue).combine(queue.guarantee, max)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol, cast
 
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
-from mohair.model.resources import NOTHING, Resource, excess, lesser
+from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.scheduler.preemption import for_gang, pending, together
 from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, Queue, QueuePartition, SchedulerNode
 from mohair.scheduler.tree import Tree
@@ -56,15 +56,15 @@ class Starvation:
             wanted = {each: pending(each, allowance) for each in leaf.waiting.ordered(self._policy.rank_app)}
             for app_part, asked in wanted.items():
                 threshold = self._policy.app_fair_share(app_part).scaled(spec.fair_share_threshold)
-                due = lesser(threshold, app_part.used + asked)
+                due = component_min(threshold, app_part.used + asked)
                 is_starved = self._policy.is_below(leaf.queue, app_part.used, due)
                 if is_starved and overdue(app_part, spec.fair_share_timeout_ms):
                     lacking[app_part] = excess(due, app_part.used)
-            short = excess(lesser(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
+            short = excess(component_min(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
             if short != NOTHING and overdue(leaf, spec.min_share_timeout_ms):
                 short = excess(short, sum((lacking.get(app_part, NOTHING) for app_part in wanted), NOTHING))
                 for app_part, asked in wanted.items():
-                    part = lesser(excess(asked, lacking.get(app_part, NOTHING)), short)
+                    part = component_min(excess(asked, lacking.get(app_part, NOTHING)), short)
                     lacking[app_part], short = lacking.get(app_part, NOTHING) + part, short - part
         in_use = self._policy.tree.sizing.shares(root.used, root.partition.nodes.capacity)[0]
         if lacking and in_use > self._settings.utilization_threshold:

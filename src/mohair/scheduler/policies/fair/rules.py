@@ -4,22 +4,22 @@ from msgspec.structs import replace
 
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queue_names import full_path
-from mohair.model.queues import DEPTH_LIMIT, Applicant, FairQueue, FairSettings, PlacementRule
+from mohair.model.queues import DEPTH_LIMIT, FairQueue, FairSettings, PlacementRequest, PlacementRule
 from mohair.model.settings import SchedulerSettings
 
 
-def choose(settings: SchedulerSettings, root: FairQueue, applicant: Applicant) -> tuple[str, FairQueue]:
+def choose(settings: SchedulerSettings, root: FairQueue, request: PlacementRequest) -> tuple[str, FairQueue]:
     """The leaf's full path, and the tree with any queues that had to be created."""
     assert isinstance(settings.queues, FairSettings)
     for rule in settings.queues.rules:
         if rule.name == "reject":
             break
-        if path := _apply(rule, root, applicant):
+        if path := _apply(rule, root, request):
             if not (grown := recreate_queue(settings, root, path)):
                 raise QueueRefusedError(f"{path} is not a leaf queue", path)
             return path, grown
     raise QueueRefusedError(
-        f"Reject application {applicant.id} submitted by user {applicant.user} application rejected by placement rules."
+        f"Reject application {request.id} submitted by user {request.user} application rejected by placement rules."
     )
 
 
@@ -33,9 +33,9 @@ def recreate_queue(settings: SchedulerSettings, root: FairQueue, path: str) -> F
     if parent.leaf or path.count(".") > DEPTH_LIMIT or any(not name or name != name.strip() for name in names):
         return None
     for depth, name in enumerate(names, 1):
-        child = parent.offspring(name, settings.queues.template)
+        child = parent.default_child(name, settings.queues.template)
         parent = replace(child, dynamic=True, leaf=depth == len(names), maximum=parent.child_maximum or child.maximum)
-        root = root.grafted(parent)
+        root = root.with_queue(parent)
     return root
 
 
@@ -43,37 +43,37 @@ def is_valid_name(name: str) -> bool:
     return bool(name) and name == name.strip().strip(".")
 
 
-def _apply(rule: PlacementRule, root: FairQueue, applicant: Applicant) -> str | None:
+def _apply(rule: PlacementRule, root: FairQueue, request: PlacementRequest) -> str | None:
     """The path that one rule gives, or None if it passes the application on."""
     above = None
     if rule.parent:
-        above = _apply(rule.parent, root, applicant)
+        above = _apply(rule.parent, root, request)
         if not above or ((parent := root.find(above)) and parent.leaf):
             return None
-    for name in _names(rule, applicant):
+    for name in _names(rule, request):
         path = f"{above}.{name}" if above else full_path(name)
         if rule.create or ((queue := root.find(path)) and not queue.dynamic):
             return path
     return None
 
 
-def _names(rule: PlacementRule, applicant: Applicant) -> list[str]:
+def _names(rule: PlacementRule, request: PlacementRequest) -> list[str]:
     """The names that a rule tries, in order."""
     match rule.name:
         case "default":
             return [rule.queue]
         case "specified":
-            if not is_valid_name(applicant.queue):
+            if not is_valid_name(request.queue):
                 raise YarnError(
-                    f"Application submitted by user {applicant.user} with illegal queue name '{applicant.queue}'."
+                    f"Application submitted by user {request.user} with illegal queue name '{request.queue}'."
                 )
-            return [] if applicant.queue == "default" else [applicant.queue]
+            return [] if request.queue == "default" else [request.queue]
         case "primaryGroup":
-            if not applicant.groups:
-                raise YarnError(f"No groups returned for user {applicant.user}")
-            names = applicant.groups[:1]
+            if not request.groups:
+                raise YarnError(f"No groups returned for user {request.user}")
+            names = request.groups[:1]
         case "secondaryGroupExistingQueue":
-            names = applicant.groups  # Hadoop 3.5.0 tries the primary group too.
+            names = request.groups  # Hadoop 3.5.0 tries the primary group too.
         case _:
-            names = (applicant.user,)
+            names = (request.user,)
     return [name.strip().replace(".", "_dot_") for name in names]

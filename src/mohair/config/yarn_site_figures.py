@@ -9,8 +9,8 @@ from mohair.config.hadoop_defaults import MAX_MIB, MAX_VCORES, MIN_MIB, MIN_VCOR
 from mohair.config.properties import Properties
 from mohair.config.queues import CLASS, CLASSES
 from mohair.config.queues.resources import read_node_amounts, read_types
-from mohair.config.queues.values import BadValueError, Keys, names, whole
-from mohair.config.site_node import NODE_HOSTNAME
+from mohair.config.queues.values import BadValueError, Keys, integer, names
+from mohair.config.yarn_site_node import NODE_HOSTNAME
 from mohair.model.declarations import RM
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES
@@ -60,7 +60,7 @@ def site_figures(properties: Properties) -> dict[str, object]:
     return {
         "ha": ha,
         "scheduler_class": attempt(lambda: site.get(CLASS, str.strip, CLASSES["capacity"])),
-        **{name: attempt(partial(site.get, size.key, whole, size.default)) for name, size in _SIZES.items()},
+        **{name: attempt(partial(site.get, size.key, integer, size.default)) for name, size in _SIZES.items()},
         "resource_types": attempt(lambda: dict(sorted(({MEMORY: "Mi", VCORES: ""} | read_types(site)).items()))),
         "node_resources": attempt(lambda: _node_resources(site)),
         "resource_managers": {

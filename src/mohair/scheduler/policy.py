@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from mohair.model.queues import Applicant, QueueSpec
+from mohair.model.queues import PlacementRequest, QueueSpec
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.sizing import AMPLE
@@ -60,7 +60,7 @@ class Policy(ABC):
         self.user_max_running: dict[str | None, int] = {}
 
     @abstractmethod
-    def route(self, applicant: Applicant) -> tuple[str, QueueSpec]:
+    def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
         """The path of the applicant's leaf, and `root` with any queues that a rule would create for it.
 
         It changes nothing, and raises `QueueRefusedError` if no queue will do.
@@ -69,7 +69,7 @@ class Policy(ABC):
     def recreate_queue(self, path: str) -> None:
         """Add to `root` a leaf that a rule created under the last queue file, if it still may."""
 
-    def check_entry(self, queue: Queue, applicant: Applicant, allowed: bool) -> None:
+    def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
         """Raise if the queue does not take one more application. `allowed` is whether its ACLs admit the user."""
 
     def priority(self, queue: Queue, asked: int | None) -> int:

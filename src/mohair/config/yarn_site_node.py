@@ -21,7 +21,7 @@ from mohair.model.settings import (
 )
 from mohair.system import host
 
-MOST_NODES = 256
+MAX_NODES = 256
 _SHUFFLE = "mapreduce_shuffle"
 
 NODE_HOSTNAME = f"{NM}hostname"
@@ -119,6 +119,6 @@ def _health(properties: Properties) -> HealthSettings:
     health = properties.fill(HealthSettings(scripts=tuple(scripts)))
     return replace(  # A watermark is never looser than its limit.
         health,
-        return_used_percent=min(health.return_used_percent, health.most_used_percent),
-        return_free_mib=max(health.return_free_mib, health.least_free_mib),
+        return_used_percent=min(health.return_used_percent, health.max_used_percent),
+        return_free_mib=max(health.return_free_mib, health.min_free_mib),
     )
