@@ -30,12 +30,13 @@ exit 127
 
 
 def command(python: str | None) -> list[str]:
+    """Return the command that starts the bundle, with `python` or else with one that it finds on the node."""
     usual = ["python3", *(f"python3.{minor}" for minor in range(15, 10, -1))]
     return ["sh", "-c", _START, "sh", *([python] if python else usual)]
 
 
 def write(path: Path) -> None:
-    """The same bytes for the same code, so that it is uploaded once."""
+    """Write the bundle as a zip. The same code gives the same bytes, so that it is uploaded once."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in _entries():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 1)

@@ -21,13 +21,15 @@ class _Versioned(Struct, frozen=True):
 
 
 class _File(_Versioned, frozen=True):
-    """The store has a file of its own, since it is large and changes at other times."""
+    """The contents of a saved file. The store has a file of its own, since it is large and changes at other times."""
 
     books: Checkpoint | None = None  # The stored key.
     store: dict[str, bytes] = {}
 
 
 class CheckpointStore:
+    """Saves and loads a master's checkpoint and key-value store. `note` is told when saving fails."""
+
     def __init__(self, cluster: AsyncClusterClient, application: ApplicationId, note: Callable[[str], None]) -> None:
         self._cluster = cluster
         self._application = application
@@ -38,6 +40,7 @@ class CheckpointStore:
         self._again_ms = 0
 
     async def load(self, required: bool) -> tuple[Checkpoint | None, dict[str, bytes]]:
+        """Read what the last master saved. With `required`, a missing checkpoint is an error."""
         try:
             saved, store = await self._read(_CHECKPOINT), await self._read(_STORE)
         except (MohairError, DecodeError) as error:
@@ -47,7 +50,10 @@ class CheckpointStore:
         return saved.books, store.store
 
     async def save(self, checkpoint: Checkpoint, store: dict[str, bytes], store_version: int) -> None:
-        """Writes only what has changed. The job goes on if it cannot, and it tries again after a pause."""
+        """Write whichever of the two files has changed.
+
+        On a failure the job goes on, and this tries again after a pause.
+        """
         data = json.encode(_File(FORMAT_VERSION, checkpoint))
         try:
             if data != self._saved_checkpoint or (self._failing and now_ms() >= self._again_ms):
@@ -57,9 +63,8 @@ class CheckpointStore:
                     self._failing, self._saved_store_version = False, -1
             if store_version != self._saved_store_version:
                 self._saved_store_version = store_version
-                await self._cluster.stage_bytes(
-                    self._application, _STORE, json.encode(_File(FORMAT_VERSION, None, store))
-                )
+                data = json.encode(_File(FORMAT_VERSION, store=store))
+                await self._cluster.stage_bytes(self._application, _STORE, data)
         except MohairError as error:
             if not self._failing:
                 self._note(f"if the job's master were restarted now, it would run instances again: {error}")

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from mohair.client.cluster import AsyncClusterClient
-from mohair.jobs.control_protocol import LONGEST_WAIT_S, ControlConnection, Event, Reply, Request, Verb
+from mohair.jobs.control_protocol import MAX_WAIT_S, ControlConnection, Event, Reply, Request, Verb
 from mohair.jobs.failures import of_application
 from mohair.jobs.plan import APPLICATION_TYPE
 from mohair.model.errors import InputError, MohairError, UnreachableError, WaitTimeoutError
@@ -42,11 +42,12 @@ class JobFailedError(JobEndedError):
 
 
 def ended(report: ApplicationReport) -> JobEndedError:
+    """Return the error to raise for a job that has ended."""
     return (JobEndedError if report.final_status is FinalStatus.SUCCEEDED else JobFailedError)(report)
 
 
 class ControlClient:
-    """`address` is where the master was last known to be."""
+    """A client of one job's master. `address` is where the master was last known to be."""
 
     def __init__(
         self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes, address: Address | None = None
@@ -60,7 +61,10 @@ class ControlClient:
         self._following: ControlConnection | None = None
 
     async def call(self, request: Request, timeout: float = PATIENCE_S) -> Reply:
-        """Waits up to `timeout` for there to be a master. Every request is harmless if it is made twice."""
+        """Send a request, waiting up to `timeout` for there to be a master.
+
+        Every request is harmless if it is made twice.
+        """
         deadline = asyncio.get_running_loop().time() + timeout
         try:
             async with asyncio.timeout(None if math.isinf(timeout) else timeout + _ANSWER_S) as limit:
@@ -74,20 +78,22 @@ class ControlClient:
         return reply
 
     async def wait_for(self, key: str, timeout: float) -> bytes:
+        """Wait until a key of the job's store has a value, and return that."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
         while True:
             left_s = max(deadline - loop.time(), 0)
-            reply = await self.call(Request(Verb.GET, key, wait_s=min(left_s, LONGEST_WAIT_S)), left_s)
+            reply = await self.call(Request(Verb.GET, key, wait_s=min(left_s, MAX_WAIT_S)), left_s)
             if reply.value is not None:
                 return reply.value
             if loop.time() >= deadline:
                 raise WaitTimeoutError(f"the key {key!r} of {self._application} was not set within {timeout:g}s")
 
     async def events(self) -> AsyncIterator[Event]:
-        """Those of a followed job, up to its outcome. The master then waits for `goodbye`.
+        """Yield a followed job's events, up to its outcome.
 
-        Raises UnreachableError if the master runs, and this machine has never been able to connect to it.
+        The master then waits for `goodbye`. Raises UnreachableError if the master runs, and this machine has never
+        been able to connect to it.
         """
         heard: Counter[Address | None] = Counter()
         while True:
@@ -96,29 +102,28 @@ class ControlClient:
             master = self._address
             with suppress(UnreachableError):
                 while True:
-                    events = (
-                        await connection.call(Request(Verb.FOLLOW, count=heard[master], wait_s=LONGEST_WAIT_S))
-                    ).events
-                    heard[master] += len(events)
-                    for event in events:
+                    reply = await connection.call(Request(Verb.FOLLOW, count=heard[master], wait_s=MAX_WAIT_S))
+                    heard[master] += len(reply.events)
+                    for event in reply.events:
                         yield event
                         if event.outcome:
                             return
 
     async def goodbye(self) -> None:
+        """Tell the master that the follower has all the output, so that the application may end."""
         if self._following:
             with suppress(UnreachableError):
                 await self._following.call(Request(Verb.GOODBYE))
 
     def close(self) -> None:
         for connection in list(self._idle):
-            self._hang_up(connection)
+            self._close_idle(connection)
         if self._following:
             self._following.close()
 
     async def _call(self, request: Request, deadline: float) -> Reply:
         loop = asyncio.get_running_loop()
-        if self._loop is not loop:  # After a fork, the links are the parent's.
+        if self._loop is not loop:  # After a fork, the connections are the parent's.
             self._loop, self._idle = loop, {}
         while True:
             if self._idle:
@@ -128,16 +133,19 @@ class ControlClient:
                 connection = await self._connect(deadline)
             with suppress(UnreachableError):
                 reply = await connection.call(request)
-                self._idle[connection] = loop.call_later(_IDLE_S, self._hang_up, connection)
+                self._idle[connection] = loop.call_later(_IDLE_S, self._close_idle, connection)
                 return reply
             await asyncio.sleep(_FIRST_PAUSE_S)
 
-    def _hang_up(self, connection: ControlConnection) -> None:
+    def _close_idle(self, connection: ControlConnection) -> None:
         self._idle.pop(connection).cancel()
         connection.close()
 
     async def _connect(self, deadline: float, patience_s: float = math.inf) -> ControlConnection:
-        """`patience_s` is for a master that the manager says is running."""
+        """Connect to the master, asking the manager where it is if need be.
+
+        `patience_s` limits the tries at a master that the manager says is running.
+        """
         loop = asyncio.get_running_loop()
         if self._address:
             with suppress(UnreachableError):

@@ -20,7 +20,7 @@ from mohair.model.units import MIB
 
 T = TypeVar("T")
 
-LONGEST_WAIT_S = 5.0
+MAX_WAIT_S = 5.0
 
 _ANSWER_S = 10.0
 _MESSAGE_LIMIT_BYTES = 64 * MIB
@@ -30,6 +30,8 @@ _REFUSED = bytes(_SIGNATURE_BYTES)
 
 
 class Verb(StrEnum):
+    """What a request asks the master to do."""
+
     STATUS = auto()
     SCALE = auto()
     DISMISS = auto()
@@ -42,7 +44,10 @@ class Verb(StrEnum):
 
 
 class Request(Struct, frozen=True):
-    """`name` is a key or a role. The answer to GET or FOLLOW is held back up to `wait_s`, until there is one."""
+    """A request to a job's master.
+
+    `name` is a key or a role. The answer to GET or FOLLOW is held back up to `wait_s`, until there is one.
+    """
 
     verb: Verb
     name: str | None = None
@@ -62,6 +67,8 @@ class Event(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """A master's answer. It has a `refusal`, or else the fields that the request's verb calls for."""
+
     refusal: str = ""
     value: bytes | None = None
     keys: tuple[str, ...] = ()
@@ -71,7 +78,10 @@ class Reply(Struct, frozen=True):
 
 
 class ControlConnection:
-    """Any failure after the greeting is an UnreachableError, and leaves the link closed."""
+    """An authenticated connection between a master and one caller.
+
+    Any failure after the greeting is an UnreachableError, and leaves it closed.
+    """
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
@@ -79,6 +89,7 @@ class ControlConnection:
 
     @classmethod
     async def open(cls, address: Address, application: ApplicationId, key: bytes) -> Self:
+        """Connect to a master, and check that both ends have the key."""
         connection = None
         try:
             async with asyncio.timeout(_ANSWER_S):
@@ -101,7 +112,7 @@ class ControlConnection:
         return connection
 
     async def admit(self, application: ApplicationId, key: bytes) -> bool:
-        """The master's side of `open`."""
+        """Do the master's side of the handshake, and return whether the caller has the key."""
         ours = os.urandom(_CHALLENGE_BYTES)
         self._writer.write(_greeting(application) + ours)
         with suppress(OSError, EOFError):
@@ -129,10 +140,8 @@ class ControlConnection:
                 length = int.from_bytes(await self._reader.readexactly(4))
                 if length > _MESSAGE_LIMIT_BYTES:
                     raise OSError("a message is too long")
-                signature, body = (
-                    await self._reader.readexactly(_SIGNATURE_BYTES),
-                    await self._reader.readexactly(length),
-                )
+                signature = await self._reader.readexactly(_SIGNATURE_BYTES)
+                body = await self._reader.readexactly(length)
             if not hmac.compare_digest(signature, _sign(self._receiving, body)):
                 raise OSError("a message was changed on its way")
             self._receiving = _next(self._receiving)
@@ -152,7 +161,7 @@ def _greeting(application: ApplicationId) -> bytes:
 
 
 def _chains(key: bytes, challenges: bytes) -> tuple[bytes, bytes]:
-    """The first signing keys of the caller and of the master."""
+    """Derive the first signing keys of the caller and of the master."""
     return hmac.digest(key, b"caller" + challenges, "sha256"), hmac.digest(key, b"master" + challenges, "sha256")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 
 from mohair.config.discovery import LOOPBACK
-from mohair.jobs.control_protocol import LONGEST_WAIT_S, ControlConnection, Event, Reply, Request, Verb
+from mohair.jobs.control_protocol import MAX_WAIT_S, ControlConnection, Event, Reply, Request, Verb
 from mohair.jobs.controller import JobController
 from mohair.jobs.plan import Outcome
 from mohair.model.errors import InputError, UnreachableError
@@ -27,9 +27,10 @@ _EVENTS = None  # A subject that no key can be.
 
 
 class ControlServer:
-    """It listens at once, and answers once it is open.
+    """The server through which a job's owner and instances reach its master.
 
-    With `follower_is_due`, the job is killed if none comes, unless that then says otherwise.
+    It listens at once, and answers once it is open. With `follower_is_due`, the job is killed if no follower comes,
+    unless that function then says that none is due.
     """
 
     def __init__(
@@ -58,7 +59,10 @@ class ControlServer:
     async def open(
         self, controller: JobController, store: dict[str, bytes], changed: Callable[[], Awaitable[None]]
     ) -> None:
-        """`changed` returns once the master has seen, and saved, a change to the controller or the store."""
+        """Start answering calls.
+
+        `changed` returns once the master has seen, and saved, a change to the controller or the store.
+        """
         self._controller, self._changed = controller, changed
         for name, value in store.items():
             self._put(name, value)
@@ -78,8 +82,8 @@ class ControlServer:
         self._events.append(event)
         self._notifier.notify(_EVENTS)
 
-    async def see_off_follower(self, timeout: float) -> None:
-        """Wait until it has read the last of the output, or is not coming."""
+    async def wait_for_follower(self, timeout: float) -> None:
+        """Wait until the follower has read the last of the output, or is not coming."""
         if await self._notifier.until(_EVENTS, lambda: self._follower_left or bool(self._followers), _RETURN_S):
             await self._notifier.until(_EVENTS, lambda: self._follower_left, timeout)
 
@@ -98,18 +102,18 @@ class ControlServer:
                 await self._give_up_on_follower()
 
     async def _expect_follower(self, is_due: Callable[[], Awaitable[bool]]) -> None:
-        """It may have died while this master waited for a container."""
+        """Kill the job if no follower connects, since it may have died while this master waited for a container."""
         came = await self._notifier.until(_EVENTS, lambda: bool(self._followers), _ARRIVAL_S)
         if not came and await is_due() and not self._followers:
             await self._give_up_on_follower()
 
     async def _give_up_on_follower(self) -> None:
         self._controller.end(Outcome(FinalStatus.KILLED, 1, "Killed because the command that ran it has gone."))
-        self._see_follower_leave()
+        self._mark_follower_gone()
         await self._changed()
 
     async def _answer(self, request: Request, connection: ControlConnection) -> Reply:
-        name, wait_s, previous = request.name or "", min(request.wait_s, LONGEST_WAIT_S), None
+        name, wait_s, previous = request.name or "", min(request.wait_s, MAX_WAIT_S), None
         match request.verb:
             case Verb.GET:
                 await self._notifier.until(name, lambda: name in self.store, wait_s)
@@ -124,7 +128,7 @@ class ControlServer:
                 await self._notifier.until(_EVENTS, lambda: len(self._events) > request.count, wait_s)
                 return Reply(events=tuple(self._events[request.count : request.count + 10_000]))
             case Verb.GOODBYE:
-                self._see_follower_leave()
+                self._mark_follower_gone()
                 return Reply()
             case Verb.PUT:
                 previous = b"" if name in self.store else None
@@ -139,7 +143,7 @@ class ControlServer:
         await self._changed()
         return Reply(value=previous)
 
-    def _see_follower_leave(self) -> None:
+    def _mark_follower_gone(self) -> None:
         self._follower_left = True
         self._notifier.notify(_EVENTS)
 
@@ -158,11 +162,12 @@ class ControlServer:
 
 
 def address_towards(nodes: list[NodeReport]) -> str:
-    """This machine's, as the nodes would see it. It may block, and sends nothing."""
+    """Return this machine's address as the nodes would see it. It may block, and sends nothing."""
     return own_address_towards(node.id for node in nodes[:3]) or LOOPBACK
 
 
 def check_entry(name: str, value: bytes) -> None:
+    """Refuse a key or a value that is too large for the store."""
     if len(name) > KEY_LIMIT:
         raise InputError(f"a key may have {KEY_LIMIT} characters, and {name[:40]!r}... has {len(name)}")
     if len(value) > VALUE_LIMIT_MIB * MIB:

@@ -22,7 +22,7 @@ from mohair.model.units import count_of, format_ms
 
 _FALSE_STARTS = 3  # How often an instance's container may be lost before it has run, at no charge.
 _QUICK_RETRIES = 3
-_LONGEST_PAUSE_MS = 30_000
+_MAX_PAUSE_MS = 30_000
 _MISSING_MS = 10_000  # How long a new master waits to hear how a container of the last one ended.
 
 
@@ -37,7 +37,10 @@ class Checkpoint(Struct, frozen=True):
 
 
 class JobController:
-    """`outcome` is set, once, when the job is over. `has_gangs` is whether the manager has."""
+    """The state machine of one job.
+
+    `outcome` is set, once, when the job is over. `has_gangs` is whether the manager can grant gangs.
+    """
 
     def __init__(self, plan: Plan, has_gangs: bool) -> None:
         self.outcome: Outcome | None = None
@@ -66,18 +69,18 @@ class JobController:
             running[instance.role].append(instance)
         return {
             name: RoleStatus(
-                instances=role_state.size,
-                waiting=role_state.waiting,
+                instances=state.size,
+                waiting=state.waiting,
                 running=tuple(running[name]),
-                succeeded=role_state.succeeded,
-                failures=role_state.failures,
-                last_failure=role_state.last_failure,
+                succeeded=state.succeeded,
+                failures=state.failures,
+                last_failure=state.last_failure,
             )
-            for name, role_state in self._roles.items()
+            for name, state in self._roles.items()
         }
 
     def checkpoint(self) -> Checkpoint:
-        """Valid until the next call of anything else."""
+        """Return the state to save for a successor. It is valid only until the next call of any other method."""
         running, stopping = tuple(self.running.values()), tuple(self._stopping.values())
         return Checkpoint(self._roles, running, stopping, self._started_ms, self.outcome)
 
@@ -94,7 +97,7 @@ class JobController:
                 self._grants.release(container)
 
     def granted(self, role: str | None, container: Container, now_ms: int) -> None:
-        """`role` is None for one that nobody asked for."""
+        """Record a granted container. `role` is None for one that nobody asked for."""
         self._grants.add(role, container, now_ms)
 
     def completed(self, status: ContainerStatus, now_ms: int) -> None:
@@ -107,7 +110,10 @@ class JobController:
             self._grants.ended(status.id)
 
     def not_started(self, container: ContainerId, why: str, now_ms: int) -> None:
-        """Its node is gone, or its grant is no longer good. That is not the instance's doing."""
+        """Record that a container never ran, because its node is gone or its grant is no longer good.
+
+        That is not the instance's fault.
+        """
         self._missing.discard(container)
         self._stopping.pop(container, None)
         self._grants.release(container)
@@ -122,13 +128,13 @@ class JobController:
             self._try_again(instance)
 
     def scale(self, role: str | None, count: int) -> None:
-        """Those that wait go first, then the highest ranks."""
+        """Set a role's number of instances. To shrink it, those that wait go first, then the highest ranks."""
         role = self._scalable(role)
-        role_state = self._roles[role]
-        if count >= role_state.size:
-            role_state.grow(count - role_state.size)
+        state = self._roles[role]
+        if count >= state.size:
+            state.grow(count - state.size)
             return
-        excess = role_state.shrink(role_state.size - count)
+        excess = state.shrink(state.size - count)
         for instance in self.status()[role].running[::-1][:excess]:
             self.dismiss(instance.container)
 
@@ -142,6 +148,7 @@ class JobController:
         self.outcome = self.outcome or outcome
 
     def decide(self, now_ms: int) -> list[Effect]:
+        """Return the effects that bring the job closer to its plan."""
         if now_ms >= self._missing_until_ms:
             for container in sorted(self._missing):
                 self.not_started(container, "it was lost with the last master", now_ms)
@@ -151,7 +158,8 @@ class JobController:
         if (self._started_ms or not self._grants.held) and now_ms >= self._deadline_ms() > 0:
             self._time_out()
         if not self.outcome:
-            (self._advance_gang if self._plan.gang else self._advance_roles)(now_ms)
+            advance = self._advance_gang if self._plan.gang else self._advance_roles
+            advance(now_ms)
         if not self._started_ms and now_ms >= self._deadline_ms() > 0:
             self._time_out()
         effects = [effect for effect in self._effects if not self.outcome or isinstance(effect, Note)]
@@ -159,9 +167,9 @@ class JobController:
         return effects
 
     def next_decision_ms(self, now_ms: int) -> int | None:
-        """When `decide` may have something new to say, though nothing has happened."""
+        """Return when `decide` may next have something new to say, though nothing has happened."""
         times = [self._deadline_ms(), self._gang.paused_until_ms]
-        times += [role_state.paused_until_ms for role_state in self._roles.values()]
+        times += [state.paused_until_ms for state in self._roles.values()]
         if self._grants.held:
             times.append(self._grants.last_ms + self._plan.gang_patience_ms)
         if self._missing:
@@ -172,8 +180,8 @@ class JobController:
         # A rank that is being stopped may be one that waits, and must not run twice at once.
         busy = {instance.role for instance in self._stopping.values()}
         for name in self._depths:
-            role_state, needed = self._roles[name], [self._roles[other] for other in self._plan.roles[name].depends]
-            role_state.opened = role_state.opened or all(other.opened and not other.waiting for other in needed)
+            state, needed = self._roles[name], [self._roles[other] for other in self._plan.roles[name].depends]
+            state.opened = state.opened or all(other.opened and not other.waiting for other in needed)
         wave = []
         for name, container in self._grants.take_all():
             if self._roles[name].waiting and name not in busy:
@@ -182,15 +190,18 @@ class JobController:
                 self._grants.release(container.id)
         if wave:
             self._effects.append(Start([wave]))
-        for name, role_state in self._roles.items():
-            wanted = role_state.waiting if role_state.opened else 0
-            held_back = name in busy or now_ms < role_state.paused_until_ms
+        for name, state in self._roles.items():
+            wanted = state.waiting if state.opened else 0
+            held_back = name in busy or now_ms < state.paused_until_ms
             self._grants.want(name, min(wanted, self._grants.asked[name]) if held_back else wanted)
 
     def _advance_gang(self, now_ms: int) -> None:
-        """A new try waits until the last one has gone, so that no member meets one of those."""
-        wanted = {name: role_state.waiting for name, role_state in self._roles.items() if role_state.waiting}
-        paused = any(now_ms < role_state.paused_until_ms for role_state in self._roles.values())
+        """Gather the gang, and start it once it is whole.
+
+        A new try waits until the last one has gone, so that the members of two tries never meet.
+        """
+        wanted = {name: state.waiting for name, state in self._roles.items() if state.waiting}
+        paused = any(now_ms < state.paused_until_ms for state in self._roles.values())
         if not wanted or self._stopping or paused:
             return
         if self._gang.is_whole(wanted):
@@ -199,35 +210,36 @@ class JobController:
                 env |= self._assign(name, container, now_ms)
                 waves.setdefault(self._depths[name], []).append((container, name, env))
             self._effects.append(Start([waves[depth] for depth in sorted(waves)]))
-        elif hopeless := self._gang.gather(wanted, now_ms):
-            self.end(hopeless)
+        elif failure := self._gang.gather(wanted, now_ms):
+            self.end(failure)
 
     def _assign(self, role: str, container: Container, now_ms: int) -> dict[str, str]:
-        role_state = self._roles[role]
-        instance = self.running[container.id] = Instance(role, role_state.take(), container.id, container.node)
+        """Give a container the role's next rank, and return that instance's variables."""
+        state = self._roles[role]
+        instance = self.running[container.id] = Instance(role, state.take(), container.id, container.node)
         self._started_ms = self._started_ms or now_ms
-        return {"MOHAIR_ROLE": role, "MOHAIR_RANK": str(instance.rank), "MOHAIR_SIZE": str(role_state.size)}
+        return {"MOHAIR_ROLE": role, "MOHAIR_RANK": str(instance.rank), "MOHAIR_SIZE": str(state.size)}
 
     def _ended(self, instance: Instance, status: ContainerStatus, now_ms: int) -> None:
-        role, role_state = self._plan.roles[instance.role], self._roles[instance.role]
+        """Handle an instance's end: count it, retry it, go on without it, or fail the job."""
+        role, state = self._plan.roles[instance.role], self._roles[instance.role]
         if status.exit_status == 0:
-            role_state.succeeded += 1
+            state.succeeded += 1
             self._retire(instance)
             return
         failure = failures.of_instance(self._who(instance), status)
-        role_state.failures += 1
-        role_state.last_failure = f"{failure.summary}\n{failure.last_output}".strip()
-        own = role_state.failures_by_rank[instance.rank] = role_state.failures_by_rank.get(instance.rank, 0) + 1
+        state.failures += 1
+        state.last_failure = f"{failure.summary}\n{failure.last_output}".strip()
+        own = state.failures_by_rank[instance.rank] = state.failures_by_rank.get(instance.rank, 0) + 1
         if self._plan.gang:
             own = sum(each.failures for each in self._roles.values())
-        budgets = ((own, role.retries), (role_state.failures, role.max_restarts))
-        for used, allowed in budgets:
+        for used, allowed in ((own, role.retries), (state.failures, role.max_restarts)):
             if allowed == UNLIMITED or used <= allowed:
                 again = "Starting the whole gang again" if self._plan.gang else "Trying again"
                 tries = f"({used} of {allowed})" if allowed != UNLIMITED else f"({count_of(used, 'failure')} so far)"
                 self._effects.append(Note(f"{failure.summary} {again} {tries}."))
                 if own > _QUICK_RETRIES:  # Or a program that cannot start would be launched as fast as can be.
-                    role_state.paused_until_ms = now_ms + min(100 << min(own - _QUICK_RETRIES, 16), _LONGEST_PAUSE_MS)
+                    state.paused_until_ms = now_ms + min(100 << min(own - _QUICK_RETRIES, 16), _MAX_PAUSE_MS)
                 self._try_again(instance)
                 return
         if role.allow_failures:
@@ -237,12 +249,12 @@ class JobController:
             self.end(failure)
 
     def _retire(self, instance: Instance) -> None:
-        role_state = self._roles[instance.role]
+        state = self._roles[instance.role]
         if self._plan.roles[instance.role].daemon:
-            role_state.free(instance.rank)
+            state.free(instance.rank)
         else:
-            role_state.finished += 1
-            role_state.forget(instance.rank)
+            state.finished += 1
+            state.forget(instance.rank)
 
     def _try_again(self, instance: Instance) -> None:
         if not self._plan.gang:
@@ -250,21 +262,23 @@ class JobController:
             return
         while self.running:
             self._stop(self.running.popitem()[1])
-        for role_state in self._roles.values():
-            role_state.start_over()
+        for state in self._roles.values():
+            state.start_over()
 
     def _stop(self, instance: Instance) -> None:
         self._stopping[instance.container] = instance
         self._effects.append(Stop(instance))
 
     def _awaited(self) -> list[RoleState]:
-        return [role_state for name, role_state in self._roles.items() if not self._plan.roles[name].daemon]
+        """The roles that must finish for the job to succeed, which are all but the daemons."""
+        return [state for name, state in self._roles.items() if not self._plan.roles[name].daemon]
 
     def _deadline_ms(self) -> int:
+        """When the job times out, or 0 if it never does."""
         plan = self._plan
         if self._started_ms:
-            return plan.timeout_ms and self._started_ms + plan.timeout_ms
-        return plan.start_timeout_ms and plan.submitted_ms + plan.start_timeout_ms
+            return self._started_ms + plan.timeout_ms if plan.timeout_ms else 0
+        return plan.submitted_ms + plan.start_timeout_ms if plan.start_timeout_ms else 0
 
     def _time_out(self) -> None:
         why = "was still running after" if self._started_ms else "had not started within"

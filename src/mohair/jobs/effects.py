@@ -10,20 +10,20 @@ Member = tuple[Container, str, dict[str, str]]  # With its role and its variable
 
 
 class AskFor(Struct, frozen=True):
-    """For more containers, by role. If `together`, they are a gang that the manager grants whole."""
+    """Ask for more containers, by role. If `together`, they are a gang that the manager grants whole."""
 
     counts: dict[str, int]
     together: bool = False
 
 
 class Withdraw(Struct, frozen=True):
-    """All that is still asked for this role."""
+    """Withdraw all that is still asked for one role."""
 
     role: str
 
 
 class Start(Struct, frozen=True):
-    """`waves` are started one after another."""
+    """Start instances, one wave after another."""
 
     waves: list[list[Member]]
 

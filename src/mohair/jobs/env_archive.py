@@ -29,7 +29,7 @@ _Entry = Path | bytes | str
 
 
 def packed(prefix: Path, note: Callable[[str], None]) -> Path:
-    """The archive is kept, and made again only when a file has changed."""
+    """Return an archive of the environment at `prefix`. It is kept, and made again only when a file has changed."""
     is_conda = (prefix / "conda-meta").is_dir()
     entries = dict(_tree(prefix, ".") if is_conda else _venv(prefix))
     digest = hashlib.sha256()
@@ -58,7 +58,7 @@ def packed(prefix: Path, note: Callable[[str], None]) -> Path:
 
 
 def _pack_conda(prefix: Path, archive: Path) -> None:
-    """Its files hold the path that it was made at, and conda-pack knows which."""
+    """Pack a conda environment with conda-pack, which knows which files hold the path that it was made at."""
     try:
         subprocess.run(["conda-pack", "-q", "-p", prefix, "-o", archive], check=True, capture_output=True, text=True)
     except FileNotFoundError:
@@ -68,6 +68,7 @@ def _pack_conda(prefix: Path, archive: Path) -> None:
 
 
 def _venv(prefix: Path) -> Iterator[tuple[str, _Entry]]:
+    """Yield the archive's entries for a virtual environment or a Python installation."""
     python = next((path for name in ("python", "python3") if (path := prefix / "bin" / name).exists()), prefix)
     try:
         answer = subprocess.run([python, "-I", "-c", _DESCRIBE], check=True, capture_output=True).stdout
@@ -100,7 +101,7 @@ def _venv(prefix: Path) -> Iterator[tuple[str, _Entry]]:
 
 
 def _editable(site: Path, inside: str) -> Iterator[tuple[str, _Entry]]:
-    """The packages that are installed as a pointer to their source."""
+    """Yield the entries for packages that are installed as a pointer to their source."""
     for pointer in sorted(site.glob("*.pth")):
         for line in pointer.read_text(errors="replace").splitlines():
             if line.startswith("import __editable__"):
@@ -113,7 +114,7 @@ def _editable(site: Path, inside: str) -> Iterator[tuple[str, _Entry]]:
 
 
 def _tree(source: Path, name: str) -> Iterator[tuple[str, _Entry]]:
-    """Links are followed, since what they lead to would not be on the node."""
+    """Yield the files under `source`. Links are followed, since what they lead to would not be on the node."""
     if source.is_file():
         yield name, source.resolve() if source.is_symlink() else source
     elif source.is_dir() and not (source.is_symlink() and source.parent.resolve().is_relative_to(source.resolve())):
@@ -122,6 +123,7 @@ def _tree(source: Path, name: str) -> Iterator[tuple[str, _Entry]]:
 
 
 def _relocated(script: Path) -> _Entry:
+    """Return a script's entry, with a first line that finds `python` on PATH if it is a Python script."""
     with script.open("rb") as file:
         first = file.readline(4096)
         return b"#!/usr/bin/env python\n" + file.read() if re.match(rb"#!.*python", first) else script.resolve()

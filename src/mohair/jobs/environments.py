@@ -20,7 +20,7 @@ CURRENT = "current"
 NAME = "environment"  # In the container, as Skein's and dask-yarn's users know it.
 
 _PYTHON = "bin/python"
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 # Only conda's `activate` does more than set PATH, and that of a plain venv holds the path where it was made.
 _ACTIVATE = """\
@@ -45,7 +45,7 @@ export PATH=$PWD/.pex/bin:$PATH"""
 
 
 class Environment(Struct, frozen=True):
-    """`setup` is shell text. `source` is what to ship as NAME, if anything."""
+    """How an instance gets its Python. `setup` is shell text. `source` is what to ship as NAME, if anything."""
 
     setup: str
     source: str = ""
@@ -53,10 +53,14 @@ class Environment(Struct, frozen=True):
 
 
 def environment(python: str, directory: str, local: bool, note: Callable[[str], None]) -> Environment:
-    """Blocks. On a `local` cluster one that is installed is used where it is."""
+    """Turn a job's `python` field into an `Environment`, which blocks.
+
+    On a `local` cluster, one that is installed is used where it is.
+    """
     if python == CURRENT and local:
         return _in_place(os.path.dirname(sys.executable))
-    path = sys.prefix if python == CURRENT else python if "://" in python else os.path.join(directory, python)
+    named = sys.prefix if python == CURRENT else python
+    path = named if "://" in named else os.path.join(directory, named)
     if os.path.isdir(path):
         if not os.path.exists(os.path.join(path, _PYTHON)) and python != CURRENT:
             raise InputError(f"{python} is not a Python environment: it has no working {_PYTHON}")
@@ -79,7 +83,10 @@ def _in_place(bin_directory: str) -> Environment:
 
 
 def _check_interpreter(path: str) -> None:
-    """Reads no further than it must, since an environment can be gigabytes."""
+    """Refuse an archive that has no usable bin/python.
+
+    It reads no further than it must, since an environment can be gigabytes.
+    """
     links: dict[str, str | None] = {}
     try:
         for name, target in _entries(path):
@@ -102,15 +109,16 @@ def _check_interpreter(path: str) -> None:
 
 
 def _follow(links: dict[str, str | None]) -> str:
+    """Return the name that bin/python leads to through `links`."""
     name = _PYTHON
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         if target := links.get(name):
             name = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
     return name
 
 
 def _entries(path: str) -> Iterator[tuple[str, str | None]]:
-    """Each name, with its target if it is a symbolic link."""
+    """Yield each name in an archive, with its target if it is a symbolic link."""
     if path.lower().endswith((".zip", ".jar")):
         with zipfile.ZipFile(path) as zipped:
             for entry in zipped.infolist():

@@ -16,6 +16,7 @@ _OVER_MEMORY = (ExitStatus.OVER_MEMORY, ExitStatus.OVER_VIRTUAL_MEMORY)
 
 
 def of_instance(who: str, status: ContainerStatus) -> Outcome:
+    """Return the outcome of a job that fails because this instance did."""
     code = status.exit_status
     if code > 0:
         summary = f"{who} failed with exit code {code}."
@@ -27,7 +28,7 @@ def of_instance(who: str, status: ContainerStatus) -> Outcome:
 
 
 def of_application(report: ApplicationReport) -> Outcome:
-    """For one who did not hear the outcome from the master."""
+    """Work out a job's outcome from its report, for a caller who did not hear it from the master."""
     status, said = report.final_status, report.diagnostics.strip()
     if status is FinalStatus.SUCCEEDED:
         return Outcome(status, 0)

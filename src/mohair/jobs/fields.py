@@ -10,7 +10,7 @@ from mohair.config.hints import hint
 from mohair.model.errors import InputError
 from mohair.model.units import parse_mib, parse_ms
 
-MOST = 1_000_000
+MAX_COUNT = 1_000_000
 SIZE = "a size, such as 2GiB"
 
 Check = Callable[[Any, str], Any]
@@ -42,11 +42,13 @@ def text(value: object, where: str, expected: str = "text") -> str:
     raise InputError(f"{where} holds a character that no program can be given, such as NUL")
 
 
-def whole(least: int, most: int = MOST) -> Check:
+def whole(low: int, high: int = MAX_COUNT) -> Check:
+    """Make a check for a whole number within bounds."""
+
     def check(value: object, where: str) -> int:
         number = int(value) if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", value) else value
-        if isinstance(number, bool) or not isinstance(number, Integral) or not least <= int(number) <= most:
-            raise wrong(where, f"a whole number from {least} to {most}", value)
+        if isinstance(number, bool) or not isinstance(number, Integral) or not low <= int(number) <= high:
+            raise wrong(where, f"a whole number from {low} to {high}", value)
         return int(number)
 
     return check
@@ -69,7 +71,7 @@ def seconds(value: object, where: str) -> float:
 
 
 def texts(value: object, where: str) -> tuple[str, ...]:
-    """One alone needs no list."""
+    """Check a list of texts. One alone needs no list."""
     if isinstance(value, str | os.PathLike):
         return (text(value, where),)
     if not isinstance(value, list | tuple | set | frozenset):
@@ -78,6 +80,8 @@ def texts(value: object, where: str) -> tuple[str, ...]:
 
 
 def mapping(each: Check) -> Check:
+    """Make a check for a mapping from text to values that pass `each`."""
+
     def check(value: object, where: str) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise wrong(where, "a mapping", value)
@@ -99,6 +103,7 @@ def paths(value: object, where: str) -> tuple[str, ...] | dict[str, str]:
 
 
 def words(value: object, where: str) -> tuple[str, ...]:
+    """Check a command, given as a list of words or as a line to split."""
     if isinstance(value, str):
         import shlex
 
@@ -114,7 +119,7 @@ def words(value: object, where: str) -> tuple[str, ...]:
 
 
 def known(value: object, names: Collection[str], where: str) -> dict[str, Any]:
-    """A mapping with no other keys than these, less its empty entries. `where` is empty at the top."""
+    """Check that a mapping has no keys but `names`, and drop its empty entries. `where` is empty at the top."""
     if not isinstance(value, Mapping):
         raise wrong(where or "a job", "a mapping of fields", value)
     for key in value:

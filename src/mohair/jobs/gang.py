@@ -18,7 +18,10 @@ from mohair.model.units import format_mib, format_ms
 
 
 class Gang:
-    """`has_gangs` is whether the manager has. `wanted` is always the whole gang, by role."""
+    """Gathers one job's gang.
+
+    `has_gangs` is whether the manager can grant gangs. `wanted` is always the whole gang, by role.
+    """
 
     def __init__(self, plan: Plan, has_gangs: bool, grants: Grants, emit: Callable[[Effect], None]) -> None:
         self.paused_until_ms = 0
@@ -49,9 +52,9 @@ class Gang:
         return None
 
     def take_members(self) -> list[Member]:
-        """In the order of their ranks, with the variables that PyTorch reads."""
-        emit = {name: index for index, name in enumerate(self._plan.roles)}
-        held = sorted(self._grants.take_all(), key=lambda grant: (emit[grant[0]], grant[1].node))
+        """Take the held containers as members, in the order of their ranks, with the variables that PyTorch reads."""
+        position = {name: index for index, name in enumerate(self._plan.roles)}
+        held = sorted(self._grants.take_all(), key=lambda grant: (position[grant[0]], grant[1].node))
         shared = {"MASTER_ADDR": held[0][1].node.host, "WORLD_SIZE": str(len(held))}
         neighbours: Counter[str] = Counter()
         members = []
@@ -67,7 +70,10 @@ class Gang:
         return Counter(name for name, _ in self._grants.held.values())
 
     def _outgrows_cluster(self, wanted: dict[str, int]) -> Outcome | None:
-        """Only a grant shows how far Hadoop rounds a size up."""
+        """Return a failure if the gang is too large for the cluster.
+
+        Only a grant shows how far Hadoop rounds a size up.
+        """
         sizes = {name: self._plan.roles[name].size.memory_mib for name in wanted}
         sizes |= {name: container.size.memory_mib for name, container in self._grants.held.values()}
         total_mib = sum(sizes[name] * count for name, count in wanted.items())

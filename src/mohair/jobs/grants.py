@@ -9,7 +9,10 @@ from mohair.model.records import Container
 
 
 class Grants:
-    """`asked` is by role, and each of `held` has its role. `emit` is given what the manager must be told."""
+    """A job's outstanding asks and unstarted containers.
+
+    `asked` is by role, and each of `held` has its role. `emit` is given what the manager must be told.
+    """
 
     def __init__(self, emit: Callable[[Effect], None]) -> None:
         self.asked: Counter[str] = Counter()
@@ -34,6 +37,7 @@ class Grants:
             self._withdraw_all()  # It was granted and lost before we saw it, so our counts are wrong.
 
     def want(self, role: str, count: int) -> None:
+        """Ask or withdraw, so that exactly `count` containers are asked for a role."""
         if count < self.asked[role]:
             self._emit(Withdraw(role))
             self.asked[role] = 0

@@ -27,7 +27,7 @@ from mohair.net.blocking import run_blocking
 
 
 class JobStatus(Struct, frozen=True, kw_only=True):
-    """`roles` is empty unless the job's master is running, and answers to the caller."""
+    """A job's state at one moment. `roles` is empty unless the job's master is running, and answers to the caller."""
 
     state: ApplicationState
     final_status: FinalStatus
@@ -37,13 +37,16 @@ class JobStatus(Struct, frozen=True, kw_only=True):
 
 
 class KeyValueStore(MutableMapping[str, bytes]):
-    """A job's `kv`, which its owner and its instances share. It lasts as long as the job. Text is stored as UTF-8."""
+    """A job's key-value store, `kv`, which its owner and its instances share.
+
+    It lasts as long as the job. Text is stored as UTF-8.
+    """
 
     def __init__(self, remote: ControlClient) -> None:
         self._remote = remote
 
     def wait(self, key: str, timeout: float | None = None) -> bytes:
-        """The value, as soon as there is one. Raises as soon as the job has ended."""
+        """Wait until a key has a value, and return that. Raises as soon as the job has ended."""
         return run_blocking(self._remote.wait_for(_key(key), _seconds(timeout)))
 
     def __getitem__(self, key: str) -> bytes:
@@ -94,14 +97,14 @@ class Application:
         self.kill()
 
     def wait(self, timeout: float | None = None) -> JobStatus:
-        """Until it has succeeded. Raises JobFailedError as soon as it has failed or been killed."""
+        """Wait until the job has succeeded. Raises JobFailedError as soon as it has failed or been killed."""
         report = run_blocking(self._cluster.wait(self.id, _seconds(timeout)))
         if report.final_status is not FinalStatus.SUCCEEDED:
             raise ended(report)
         return _status(report, {})
 
     def status(self) -> JobStatus:
-        """How it stands now. It does not wait for a master."""
+        """Return the job's status now, without waiting for its master to start."""
         report, roles = run_blocking(self._cluster.application(self.id)), {}
         if report.state is ApplicationState.RUNNING and report.type == APPLICATION_TYPE:
             with suppress(JobEndedError, AccessDeniedError, UnreachableError, WaitTimeoutError):
@@ -109,19 +112,25 @@ class Application:
         return _status(report, roles)
 
     def logs(self, only: str | None = None) -> str:
-        """What its containers have written so far, under headings; or with `only`, that file of each, bare."""
+        """Return what the job's containers have written so far, under headings.
+
+        With `only`, return just that file of each container, with no headings.
+        """
         return run_blocking(self._logs(only))
 
     def scale(self, instances: int, role: str | None = None, *, timeout: float | None = PATIENCE_S) -> None:
-        """Returns once the master has taken it in. `role` may be left out if there is only one."""
+        """Set a role's number of instances, and return once the master has accepted that.
+
+        `role` may be left out if there is only one.
+        """
         count = fields.whole(0)(instances, "instances")
         request = Request(Verb.SCALE, None if role is None else fields.text(role, "role"), count=count)
         run_blocking(self._remote.call(request, _seconds(timeout)))
 
     def kill(self, reason: str = "") -> None:
-        """Returns once it has ended. Killing one that has ended does nothing."""
+        """Kill the job, and return once it has ended. Killing one that has ended does nothing."""
         run_blocking(self._cluster.kill(self.id, reason))
-        with suppress(MohairError):  # A later job sweeps up.
+        with suppress(MohairError):  # A later job removes what is left.
             run_blocking(self._cluster.unstage(self.id))
 
     async def _logs(self, only: str | None) -> str:
@@ -136,7 +145,7 @@ class Application:
 
 
 class Connection:
-    """To a cluster, from `mohair.connect`. Closing it leaves its jobs running."""
+    """A connection to a cluster, from `mohair.connect`. Closing it leaves its jobs running."""
 
     def __init__(self, cluster_target: ClusterTarget, user: str | None, release: Callable[[], None]) -> None:
         self._target = cluster_target
@@ -152,7 +161,7 @@ class Connection:
         self.close()
 
     def submit(self, job: Job | Mapping[str, Any] | str | os.PathLike[str]) -> Application:
-        """Takes a job, its fields, or the path of its file. Returns once a queue has accepted it."""
+        """Submit a job, and return once a queue has accepted it. Takes a `Job`, its fields, or the path of its file."""
         if isinstance(job, str | os.PathLike):
             job = Job.from_file(job)
         elif isinstance(job, Mapping):
@@ -166,21 +175,24 @@ class Connection:
         return self._handle(cluster, submitted.id, submitted.key)
 
     def application(self, application: ApplicationId | str) -> Application:
-        """The handle of a job that was submitted before, by any process."""
+        """Return the handle of a job that was submitted before, by any process."""
         cluster = self._clients[self._user]
         app_id = run_blocking(cluster.application(application)).id
         return self._handle(cluster, app_id, keys.job_key(self._target.home, app_id))
 
     def close(self) -> None:
-        """Hang up. Its handles stop working, and a local cluster that it started may leave once it is idle."""
+        """Close the connection.
 
-        async def hang_up() -> None:
+        Its handles stop working, and a local cluster that it started may stop once it is idle.
+        """
+
+        async def close_all() -> None:
             while self._remotes:
                 self._remotes.pop().close()
             for client in self._clients.values():
                 await client.close()
 
-        run_blocking(hang_up())
+        run_blocking(close_all())
         self._release()
 
     def _handle(self, cluster: AsyncClusterClient, application: ApplicationId, key: bytes) -> Application:
@@ -190,7 +202,7 @@ class Connection:
 
 @functools.cache
 def current() -> Application:
-    """The job that this process is an instance of."""
+    """Return the job that this process is an instance of."""
     _, key = keys.in_container()
     application = ContainerId.parse(os.environ.get("CONTAINER_ID", "")).application
     cluster = AsyncClusterClient(os.environ.get("MOHAIR_CONF_DIR"))

@@ -17,6 +17,7 @@ _ALIAS = "mohair.job.key"
 
 
 def job_key(home: Path, application: ApplicationId) -> bytes:
+    """Derive a job's key from its owner's, which is kept in `home` and made at first use."""
     path = home / KEY_FILE
     try:
         if not path.exists():
@@ -32,14 +33,14 @@ def job_key(home: Path, application: ApplicationId) -> bytes:
 
 
 def with_key(held: bytes, key: bytes) -> bytes:
-    """Credentials for a launch: the key, and all that is `held` but a master's own token."""
+    """Return credentials for a launch: the key, and all that is `held` but a master's own token."""
     before = credentials.load(held)
     kept = {alias: token for alias, token in before.tokens.items() if token.kind != tokens.MASTER_TOKEN}
     return credentials.dump(credentials.Credentials(kept, before.secrets | {_ALIAS: key}))
 
 
 def in_container() -> tuple[bytes, bytes]:
-    """This container's credentials, and the key among them."""
+    """Return this container's credentials, and the job's key among them."""
     with suppress(KeyError, OSError):
         held = Path(os.environ["HADOOP_TOKEN_FILE_LOCATION"]).read_bytes()
         return held, credentials.load(held).secrets[_ALIAS]
@@ -47,7 +48,7 @@ def in_container() -> tuple[bytes, bytes]:
 
 
 def _create(path: Path) -> None:
-    """Of two that race, the first wins, and nobody sees half a file."""
+    """Create the owner's key file. Of two processes that race, the first wins, and nobody sees half a file."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     write_private(draft, _HEADING + os.urandom(32).hex().encode() + b"\n")

@@ -57,7 +57,7 @@ _NOT_EXPORTABLE = re.compile(
 
 
 class CallerEnvironment(Struct, frozen=True):
-    """The caller's, for a job on the caller's own machine."""
+    """The caller's directory, variables and umask, for a job on the caller's own machine."""
 
     directory: str
     env: dict[str, str]
@@ -73,9 +73,10 @@ def command_launch(
     gang: bool = False,
     last_setup: str = "",
 ) -> Launch:
-    """With `caller` the command has that environment, and unless `enter` is false, that directory.
+    """Make the launch that runs a command.
 
-    `last_setup` is shell text that runs once the variables are set. Its output goes to descriptors 3 and 4.
+    With `caller` the command has that environment, and unless `enter` is false, that directory. `last_setup` is shell
+    text that runs once the variables are set. Its output goes to descriptors 3 and 4.
     """
     for word in (*command, *(f"{name}={value}" for name, value in env.items())):
         if len(word.encode(errors="surrogateescape")) >= _WORD_LIMIT_BYTES:
@@ -84,7 +85,7 @@ def command_launch(
             )
     setup = [f"unset ${{!{_SCRIPT}_*}}", "export MOHAIR_CONF_DIR=$HADOOP_CONF_DIR"]
     if caller:
-        kept = _KEPT + _KEPT_IN_A_GANG * gang
+        kept = _KEPT + _KEPT_IN_A_GANG if gang else _KEPT
         if enter:
             setup.append(f"cd -- {quote(caller.directory)} 2>&4 || exit 126")
         setup.append(f"umask {caller.umask:03o}")
@@ -111,7 +112,10 @@ def command_launch(
 
 
 def _check(program: str) -> str:
-    """Shell text that says why the program cannot run. Bash would name a line of a script that the user never saw."""
+    """Return shell text that says why the program cannot run.
+
+    Bash would name a line of a script that the user never saw.
+    """
 
     def refusal(why: str, code: int) -> str:
         return f"{{ echo {quote(f'mohair: {program}: {why}')} >&2; exit {code}; }}"
@@ -136,7 +140,7 @@ def _through_env(assignments: list[str], program: str) -> list[str]:
 
 
 def in_pieces(prefix: str, text: str) -> dict[str, str]:
-    """The text cut up among the variables PREFIX_0, PREFIX_1 and so on."""
+    """Cut text up among the variables PREFIX_0, PREFIX_1 and so on."""
     starts = range(0, len(text), _VARIABLE_BYTES)
     return {f"{prefix}_{index}": text[start : start + _VARIABLE_BYTES] for index, start in enumerate(starts)}
 
@@ -146,7 +150,7 @@ def from_pieces(prefix: str, env: Mapping[str, str]) -> str:
 
 
 def quote(word: str) -> str:
-    """As printable ASCII, so that no locale or encoding on the way can change it."""
+    """Quote a word for bash as printable ASCII, so that no locale or encoding on the way can change it."""
     try:
         raw = os.fsencode(word)
     except UnicodeEncodeError:  # It is from a job's file, and the locale is a narrower one.

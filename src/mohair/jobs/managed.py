@@ -36,19 +36,17 @@ async def _run(plan: Plan) -> None:
                 return await cluster.staged_bytes(application, UNFOLLOWED_FILE) is None
             return False
 
-        control_server = ControlServer(
-            os.environ["NM_HOST"], application, key, follower_is_due if plan.followed else None
-        )
+        server = ControlServer(os.environ["NM_HOST"], application, key, follower_is_due if plan.followed else None)
 
         def tell(event: Event) -> None:
             if plan.followed:
-                control_server.publish(event)
+                server.publish(event)
             # A follower that reads this log gives the outcome itself.
             if line := event.outcome.summary if event.outcome and not plan.followed else event.note:
                 print(f"mohair: {line}", file=sys.stderr)
 
         checkpoints = CheckpointStore(cluster, application, lambda line: tell(Event(note=line)))
-        master = JobMaster(plan, manager, control_server, keys.with_key(held, key), tell, checkpoints)
-        await master.run((lambda: control_server.see_off_follower(_READING_S)) if plan.followed else None)
-        with suppress(MohairError):  # A later job sweeps up.
+        master = JobMaster(plan, manager, server, keys.with_key(held, key), tell, checkpoints)
+        await master.run((lambda: server.wait_for_follower(_READING_S)) if plan.followed else None)
+        with suppress(MohairError):  # A later job removes what is left.
             await cluster.unstage(application)

@@ -50,7 +50,7 @@ class JobMaster:
     ) -> None:
         self._plan = plan
         self._manager = manager
-        self._control_server = control_server
+        self._server = control_server
         self._credentials = credentials
         self._tell = tell
         self._checkpoints = checkpoints
@@ -63,7 +63,10 @@ class JobMaster:
         self._seen: list[asyncio.Future[None]] = []
 
     async def run(self, read_output: Callable[[], Awaitable[None]] | None = None) -> Outcome:
-        """`read_output` is awaited between the end of the instances and that of the application."""
+        """Run the job to its end, and return its outcome.
+
+        `read_output` is awaited between the end of the instances and that of the application.
+        """
         try:
             async with self._nodes:
                 await self._register()
@@ -79,14 +82,12 @@ class JobMaster:
             await self._manager.finish(outcome.status, f"{outcome.summary}\n{outcome.last_output}".strip())
             return outcome
         finally:
-            await self._control_server.close()
+            await self._server.close()
 
     async def _register(self) -> None:
-        registration = await self._manager.register(
-            host=self._control_server.address.host, rpc_port=self._control_server.address.port
-        )
+        registration = await self._manager.register(host=self._server.address.host, rpc_port=self._server.address.port)
         self._controller = controller = JobController(self._plan, self._manager.has_gangs)
-        self._control_server.counts_vcores = registration.counts_vcores
+        self._server.counts_vcores = registration.counts_vcores
         store: dict[str, bytes] = {}
         if self._checkpoints and self._manager.attempt.number > 1:
             alive = {container.id for container in registration.inherited}
@@ -101,7 +102,7 @@ class JobMaster:
                 self._note(f"the job's master was restarted, and took back {count_of(len(kept), 'running instance')}")
                 for instance in kept:
                     self._tell(Event(started=(instance.container, instance.node)))
-        await self._control_server.open(controller, store, self._see_change)
+        await self._server.open(controller, store, self._see_change)
 
     async def _loop(self) -> None:
         allocation = None
@@ -128,16 +129,18 @@ class JobMaster:
                 await asyncio.gather(allocation, return_exceptions=True)
 
     async def _reconcile(self) -> None:
-        """Nothing is started, and no change is confirmed, before it has been saved."""
+        """Apply the controller's effects until it has none.
+
+        Nothing is started, and no change is confirmed, before it has been saved.
+        """
         self._changed.clear()
         seen, self._seen = self._seen, []
         while True:
             self._decided_ms = now_ms()
             effects = self._controller.decide(self._decided_ms)
             if self._checkpoints:
-                await self._checkpoints.save(
-                    self._controller.checkpoint(), self._control_server.store, self._control_server.store_version
-                )
+                checkpoint = self._controller.checkpoint()
+                await self._checkpoints.save(checkpoint, self._server.store, self._server.store_version)
             if not effects:
                 break
             await asyncio.gather(*map(self._apply, effects))
@@ -146,6 +149,7 @@ class JobMaster:
                 waiter.set_result(None)
 
     async def _see_change(self) -> None:
+        """Wake the loop, and wait until it has acted on a change and saved it."""
         self._seen.append(waiter := asyncio.get_running_loop().create_future())
         self._changed.set()
         await waiter
@@ -173,7 +177,7 @@ class JobMaster:
                     self._forget_ask(key)
             case Start(waves):
                 shared = {"MOHAIR_APPLICATION": str(self._manager.attempt.application)}
-                shared["MOHAIR_MASTER"] = str(self._control_server.address)
+                shared["MOHAIR_MASTER"] = str(self._server.address)
                 if self._plan.gang:
                     first, _, env = waves[0][0]
                     shared["MASTER_PORT"] = str(await asyncio.to_thread(_gang_port, env["MASTER_ADDR"], first.id))
@@ -216,14 +220,14 @@ class JobMaster:
             self._tell(Event(started=(container.id, container.node)))
 
     async def _stop(self, instance: Instance) -> None:
-        """Through its node if we can, which reports the end only when the processes have gone."""
+        """Stop an instance, if possible through its node, which reports the end only when the processes have gone."""
         try:
             await self._nodes.stop(instance.container, instance.node)
         except MohairError:
             self._manager.release(instance.container)
 
     async def _linger(self, read_output: Callable[[], Awaitable[None]]) -> None:
-        """Hadoop's nodes let go of the logs when the application ends."""
+        """Keep the application alive until the output is read, since Hadoop's nodes drop the logs when it ends."""
 
         async def heartbeat() -> None:
             with suppress(MohairError):
@@ -246,7 +250,7 @@ class JobMaster:
 
 
 def _gang_port(host: str, container: ContainerId) -> int:
-    """One that differs from gang to gang. Only on this machine can we also see that it is free."""
+    """Choose a port that differs from gang to gang. Only on this machine can we also see that it is free."""
     first = zlib.crc32(str(container).encode())
     for step in range(100):
         port = _GANG_PORTS[(first + step) % len(_GANG_PORTS)]

@@ -18,7 +18,10 @@ UNLIMITED = -1
 
 
 class RolePlan(Struct, frozen=True, kw_only=True):
-    """Every instance has the same launch, but for the variables that say which it is."""
+    """One role of a `Plan`: what to ask the cluster for, and what to launch.
+
+    Every instance has the same launch, but for the variables that say which it is.
+    """
 
     launch: Launch
     size: Resource
@@ -51,7 +54,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 class Outcome(Struct, frozen=True):
-    """`exit_code` is the job's, from 0 to 255. `last_output` is that of the instance that failed."""
+    """How a job ended. `exit_code` is the job's, from 0 to 255. `last_output` is that of the instance that failed."""
 
     status: FinalStatus
     exit_code: int
@@ -60,7 +63,7 @@ class Outcome(Struct, frozen=True):
 
 
 class Instance(Struct, frozen=True):
-    """One that has a container. `rank` is its number within its role."""
+    """An instance of a role that has been given a container. `rank` is its number within its role."""
 
     role: str
     rank: int
@@ -69,7 +72,10 @@ class Instance(Struct, frozen=True):
 
 
 class RoleStatus(Struct, frozen=True, kw_only=True):
-    """`instances` is how many the role has, finished ones too. `failures` counts every try that has failed."""
+    """The state of one role's instances.
+
+    `instances` is how many the role has, finished ones too. `failures` counts every try that has failed.
+    """
 
     instances: int
     waiting: int
@@ -80,7 +86,7 @@ class RoleStatus(Struct, frozen=True, kw_only=True):
 
 
 def pack(plan: Plan) -> str:
-    """For a managed master, which is always of the submitter's own version."""
+    """Encode a plan as text for a managed master, which is always of the submitter's own version."""
     return b64encode(zlib.compress(json.encode(plan))).decode()
 
 

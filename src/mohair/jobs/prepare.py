@@ -16,21 +16,25 @@ from mohair.wire.errors import printable
 
 
 class Source(Struct, frozen=True):
-    """An absolute path, or the URL of a file that the cluster already has."""
+    """A file to ship: an absolute path, or the URL of a file that the cluster already has."""
 
     path: str
     kind: FileKind = FileKind.FILE
 
 
 class Prepared(Struct, frozen=True):
+    """A role that is ready to submit. `sources` are by their names in the container."""
+
     needs: Needs
     launch: Launch
     sources: dict[str, Source]
 
 
 def prepare(job: Job, local: bool, note: Callable[[str], None]) -> dict[str, Prepared]:
-    """A `local` cluster is on the caller's machine, and its instances take on the caller's environment
-    ."""
+    """Prepare each of a job's roles.
+
+    A `local` cluster is on the caller's machine, and its instances take on the caller's environment.
+    """
     try:
         directory = os.path.abspath(job.directory or os.curdir)
     except FileNotFoundError:
@@ -65,11 +69,9 @@ def _prepare(
         path = os.path.join(directory, word)
         if _is_beneath(word) and os.path.isfile(path) and PurePath(word).parts[0] not in sources:
             sources[os.path.normpath(word)] = Source(local_file(path).path)
-    for name in sources:
+    for name, source in sources.items():
         if outer := next((str(folder) for folder in PurePath(name).parents if str(folder) in sources), None):
-            raise InputError(
-                f"cannot ship {sources[name].path} as {name}: that is inside {outer}, which is shipped too"
-            )
+            raise InputError(f"cannot ship {source.path} as {name}: that is inside {outer}, which is shipped too")
     command = role.command or ("bash", "-c", role.script)
     launch = command_launch(command, role.env, caller, enter=not sources, gang=gang, last_setup=setup)
     return Prepared(role, replace(launch, limit_memory=role.memory is not None), sources)
@@ -100,7 +102,10 @@ def _is_beneath(name: str) -> bool:
 
 
 def _umask() -> int:
-    """It can be read only by setting it. Meanwhile another thread's new file would be private, and no worse."""
+    """Read the umask, which can be done only by setting it.
+
+    Meanwhile another thread's new file would be private, and no worse.
+    """
     umask = os.umask(0o077)
     os.umask(umask)
     return umask

@@ -4,10 +4,11 @@ from msgspec import Struct
 
 
 class RoleState(Struct):
-    """Ranks run from 0 to `issued`. Those from `fresh` on, and those in `again`, wait for a container.
+    """The ranks and counts of one role.
 
-    Those in `freed` were scaled away, and are used first when the role grows. Nothing here grows with
-    the number of instances that wait or have finished.
+    Ranks run from 0 to `issued`. Those from `fresh` on, and those in `again`, wait for a container. Those in `freed`
+    were scaled away, and are used first when the role grows. Nothing here grows with the number of instances that
+    wait or have finished.
     """
 
     issued: int
@@ -32,6 +33,7 @@ class RoleState(Struct):
         return self.issued - self.fresh + len(self.again)
 
     def take(self) -> int:
+        """Take the next rank that waits."""
         if self.again:
             return self.again.pop(0)
         self.fresh += 1
@@ -44,7 +46,7 @@ class RoleState(Struct):
         self.issued += count - len(reused)
 
     def shrink(self, count: int) -> int:
-        """Drop up to `count` that wait. Returns how many more have to go."""
+        """Drop up to `count` waiting ranks, and return how many running ones have to go too."""
         never_started = min(count, self.issued - self.fresh)
         self.issued -= never_started
         count -= never_started

@@ -85,7 +85,10 @@ def _size(value: object, where: str) -> dict[str, Any]:
 
 
 def _file(value: object, where: str) -> tuple[str, str]:
-    """Its visibility, size and timestamp only spare Skein some work, and change nothing that the job sees."""
+    """Translate one of Skein's files into our field for it and its source.
+
+    Its visibility, size and timestamp only spare Skein some work, and change nothing that the job sees.
+    """
     names = ("source", "type", "visibility", "size", "timestamp")
     file = fields.known({"source": value} if isinstance(value, str) else value, names, where)
     source = fields.text(file.get("source"), f"{where}.source")

@@ -1,6 +1,6 @@
 """A job as its user writes it. docs/job-specs.md describes each field.
 
-Making a `Job` or a `Role` checks it, and settles each value in one form: MiB, seconds, tuples and dicts.
+Making a `Job` or a `Role` checks it, and puts each value in one form: MiB, seconds, tuples and dicts.
 """
 
 import os
@@ -22,10 +22,14 @@ Paths = Sequence[str | os.PathLike[str]] | Mapping[str, str | os.PathLike[str]]
 
 
 class _Command(Struct, frozen=True):
+    """Holds `command`, the only field that may be given by position."""
+
     command: Sequence[str | os.PathLike[str]] | str | None = None
 
 
 class _Work(_Command, frozen=True, kw_only=True, repr_omit_defaults=True):
+    """The fields that a job and a role have in common."""
+
     script: str | None = None
     instances: int | None = None
     memory: int | str | None = None
@@ -53,14 +57,17 @@ class _Work(_Command, frozen=True, kw_only=True, repr_omit_defaults=True):
 
 
 class Role(_Work, frozen=True, kw_only=True):
-    """Instances that are alike. What is not given comes from the job."""
+    """A group of a job's instances that are all alike. A field that is not given comes from the job."""
 
     depends: Sequence[str] | None = None
     daemon: bool | None = None
 
 
 class Job(_Work, frozen=True, kw_only=True):
-    """A command or a script, or several `roles`. With roles, the job's own fields are their defaults."""
+    """A job to submit: a command or a script, or several `roles`.
+
+    With roles, the job's own fields are their defaults.
+    """
 
     roles: Mapping[str, Role | Mapping[str, Any]] | None = None
     gang: bool | None = None
@@ -133,11 +140,12 @@ def job_from(document: object) -> Job:
 
 
 def given(work: _Work) -> dict[str, Any]:
+    """Return the fields that are set in a job or a role."""
     return {name: value for name, value in structs.asdict(work).items() if value is not None}
 
 
 def needs(job: Job) -> dict[str, Needs]:
-    """By role, in the order that they were written."""
+    """Return each role with its defaults filled in, in the order written, and check their dependencies."""
     shared = {name: value for name, value in given(job).items() if name in _Work.__struct_fields__}
     roles: Mapping[str, Any] = job.roles or {ONLY_ROLE: Role()}
     filled = {name: _fill(given(role), shared, f"roles.{name}." if job.roles else "") for name, role in roles.items()}
@@ -155,6 +163,7 @@ def needs(job: Job) -> dict[str, Needs]:
 
 
 def _fill(own: dict[str, Any], shared: dict[str, Any], where: str) -> Needs:
+    """Merge a role's `own` fields over those `shared` by the job."""
     merged = shared | own
     if own.keys() & {"command", "script"}:
         merged |= {"command": own.get("command", ()), "script": own.get("script", "")}
@@ -169,6 +178,7 @@ def _fill(own: dict[str, Any], shared: dict[str, Any], where: str) -> Needs:
 
 
 def _named(paths: tuple[str, ...] | dict[str, str]) -> list[tuple[str | None, str]]:
+    """Pair each path with the name that it is shipped as, or None if it has none."""
     return list(paths.items()) if isinstance(paths, dict) else [(None, path) for path in paths]
 
 
@@ -213,6 +223,6 @@ _CHECKS: dict[str, fields.Check] = {
     "memory": fields.size_mib,
     "resources": _resources,
     "env": fields.variables,
-    "priority": fields.whole(-fields.MOST),
+    "priority": fields.whole(-fields.MAX_COUNT),
     "roles": _roles,
 }

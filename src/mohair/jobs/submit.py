@@ -29,14 +29,16 @@ from mohair.wire.errors import printable
 
 MASTER_SIZE = Resource(256, 1)
 
-_USUAL_MIB = 1024
-_LEAST_MIB = 64
-_RECALL_S = 5.0
+_DEFAULT_MIB = 1024
+_MIN_MIB = 64
+_KILL_TIMEOUT_S = 5.0
 _ATTEMPTS = 2
 _ATTEMPT_WINDOW_MS = 3_600_000  # A master that failed longer ago is not held against the job.
 
 
 class Mode(Enum):
+    """Where a job's master runs, and whether the job depends on its caller."""
+
     DETACHED = auto()
     FOLLOWED = auto()  # A managed master, which ends the job if the caller stops following it.
     ATTACHED = auto()  # The caller is the master. Where it cannot be, the job is FOLLOWED instead.
@@ -51,6 +53,8 @@ class ClusterTarget(Struct, frozen=True):
 
 
 class Submitted(Struct, frozen=True):
+    """A job that a queue has accepted, with the nodes that were running then."""
+
     id: ApplicationId
     plan: Plan
     key: bytes
@@ -65,18 +69,19 @@ async def submit(
     mode: Mode,
     progress: Progress | None = None,
 ) -> Submitted:
+    """Stage a job's files, submit it, and return once a queue has accepted it."""
     # Asking also settles where files are staged, which a managed master must be told.
     info = await cluster.info() if mode is not Mode.ATTACHED or not where.local else None
     mode = Mode.FOLLOWED if mode is Mode.ATTACHED and info and info.kerberos else mode
     managed = mode is not Mode.ATTACHED
     app_id, maximum = await cluster.new_application()
     nodes = await cluster.nodes([NodeState.RUNNING])
-    usual_mib = min(_USUAL_MIB, maximum.memory_mib)
+    default_mib = min(_DEFAULT_MIB, maximum.memory_mib)
     if where.local and nodes:  # Elsewhere the figure may be enforced.
         per_node = -(-sum(each.needs.instances for each in prepared.values()) // len(nodes)) or 1
         room_mib = min(node.capacity.memory_mib for node in nodes) - (MASTER_SIZE.memory_mib if managed else 0)
-        usual_mib = min(usual_mib, max(room_mib // per_node, _LEAST_MIB))
-    roles = {name: _role(each, job, usual_mib, maximum, nodes, where.local) for name, each in prepared.items()}
+        default_mib = min(default_mib, max(room_mib // per_node, _MIN_MIB))
+    roles = {name: _role(each, job, default_mib, maximum, nodes, where.local) for name, each in prepared.items()}
     capacity = sum((node.capacity for node in nodes), NOTHING)
     if job.gang and nodes and not await session_of(cluster).can(Capability.GANGS):  # Or it refuses these itself.
         _require_room(roles, capacity)
@@ -108,7 +113,7 @@ async def submit(
             await _send(cluster, app_id, submission)
         except asyncio.CancelledError:  # The caller will never learn its id, so it must not run.
             with suppress(MohairError, TimeoutError):
-                async with asyncio.timeout(_RECALL_S):
+                async with asyncio.timeout(_KILL_TIMEOUT_S):
                     await cluster.kill(app_id, "Killed because its submission was interrupted.")
             raise
     except MohairError:
@@ -144,7 +149,7 @@ def _submission(
         tags=tuple(map(printable, job.tags or ())),
         master=master,
         master_size=MASTER_SIZE.combine(maximum, min),
-        max_attempts=job.max_attempts or _ATTEMPTS if master else 1,
+        max_attempts=(job.max_attempts or _ATTEMPTS) if master else 1,
         failure_window_ms=_ATTEMPT_WINDOW_MS if master else 0,
         keep_containers=master is not None,
         priority=job.priority,
@@ -161,6 +166,7 @@ def _submission(
 async def _master(
     cluster: AsyncClusterClient, where: ClusterTarget, job: Job, app_id: ApplicationId, progress: Progress | None
 ) -> Launch:
+    """Make a managed master's launch, shipping the bundle unless this Python can run it."""
     if where.local and not job.master_python:
         python_env = {name: os.environ[name] for name in PYTHON_VARIABLES if name in os.environ}
         return command_launch([sys.executable, "-P", "-m", "mohair.jobs"], python_env)
@@ -175,18 +181,17 @@ async def _master(
 
 
 def _role(
-    prepared: Prepared, job: Job, usual_mib: int, maximum: Resource, nodes: list[NodeReport], local: bool
+    prepared: Prepared, job: Job, default_mib: int, maximum: Resource, nodes: list[NodeReport], local: bool
 ) -> RolePlan:
+    """Plan one role, or refuse it if an instance can never fit."""
     role = prepared.needs
-    named = sorted(pair for pair in (role.resources | ({GPU: role.gpus} if role.gpus else {})).items() if pair[1])
-    size = Resource(role.memory or usual_mib, role.vcores, tuple(named))
+    amounts = role.resources | {GPU: role.gpus} if role.gpus else role.resources
+    named = sorted((name, amount) for name, amount in amounts.items() if amount)
+    size = Resource(role.memory or default_mib, role.vcores, tuple(named))
     if not size.fits_in(maximum):
         who = f"an instance of {role.where[:-1]}" if role.where else "an instance"
-        raise InputError(
-            f"this can never fit: {who} needs {size}, "
-            f"and the most a container can have is {format_against(maximum, size)}"
-            + _remedy(size, maximum, nodes, local)
-        )
+        limit, hint = format_against(maximum, size), _hint(size, maximum, nodes, local)
+        raise InputError(f"this can never fit: {who} needs {size}, and the most a container can have is {limit}{hint}")
     places = _places(role, nodes)
     return RolePlan(
         launch=prepared.launch,
@@ -203,8 +208,8 @@ def _role(
     )
 
 
-def _remedy(size: Resource, maximum: Resource, nodes: list[NodeReport], local: bool) -> str:
-    """The setting that is in the way, where it is one and not the size of the machines."""
+def _hint(size: Resource, maximum: Resource, nodes: list[NodeReport], local: bool) -> str:
+    """Name the setting that keeps a size from fitting, where that and not the machines is the cause."""
     if size.get(GPU) and not maximum.get(GPU):
         if local and not any(node.capacity.get(GPU) for node in nodes):
             return (
@@ -222,7 +227,7 @@ def _remedy(size: Resource, maximum: Resource, nodes: list[NodeReport], local: b
 
 
 def _places(role: Needs, nodes: list[NodeReport]) -> tuple[NodeReport, ...]:
-    """An ask names hosts, so a rack stands for those that it has now."""
+    """Return the nodes that a role names. An ask names hosts, so a rack stands for those that it has now."""
     chosen: dict[NodeReport, None] = {}
     for field, names in (("nodes", role.nodes), ("racks", role.racks)):
         for name in names:
@@ -237,19 +242,18 @@ def _places(role: Needs, nodes: list[NodeReport]) -> tuple[NodeReport, ...]:
 
 
 def _require_room(roles: dict[str, RolePlan], capacity: Resource) -> None:
-    """Hadoop may not count vcores."""
+    """Refuse a gang that is larger than the cluster. Vcores are left out, since Hadoop may not count them."""
     total = sum((role.size * role.instances for role in roles.values()), NOTHING)
     if total.memory_mib > capacity.memory_mib:
         need, room = format_mib(total.memory_mib), format_mib(capacity.memory_mib)
         raise InputError(f"this can never fit: the gang needs {need}, and the cluster has {room}")
     if not replace(total, vcores=0).fits_in(capacity):
-        raise InputError(
-            f"this can never fit: the gang needs {total}, and the cluster has {format_against(capacity, total)}"
-        )
+        room = format_against(capacity, total)
+        raise InputError(f"this can never fit: the gang needs {total}, and the cluster has {room}")
 
 
 def _name(prepared: dict[str, Prepared]) -> str:
-    """The roles; or the program, and its script if it has one."""
+    """Make a job's default name from its roles, or else from its program and the script that it runs."""
     first = next(iter(prepared.values())).needs
     if first.where:
         return ", ".join(prepared)[:80]

@@ -13,7 +13,7 @@ def note(text: str) -> None:
 
 
 def upload_progress(name: str, sent_bytes: int, size_bytes: int) -> None:
-    """A bar where there is someone to watch it, and elsewhere one line."""
+    """Show an upload's progress: as a bar where there is someone to watch it, and elsewhere as one line."""
     name, size = ascii(name)[1:-1][:40], f"{size_bytes / MIB:.1f} MiB"
     if size_bytes < MIB:
         return
