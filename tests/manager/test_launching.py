@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -23,3 +25,10 @@ def test_a_silent_node_is_tried_only_while_the_launch_is_wanted(monkeypatch):
         with pytest.raises(UnreachableError, match=address):
             asyncio.run(launch)
     assert list(answers) == []
+
+
+def test_a_cluster_starts_without_the_client_package():
+    program = "import sys, mohair.local.daemon, mohair.manager.daemon; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "mohair.manager.shell" in loaded
+    assert "mohair.client" not in loaded

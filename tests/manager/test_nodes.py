@@ -1,7 +1,9 @@
+import pytest
+
 from mohair.manager.core import events
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import ContainerState, ContainerStatus
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.model.tracking import Heartbeat, NodeRegistration
 from tests.manager.world import World, ask
 
@@ -62,6 +64,33 @@ def test_an_unknown_container_is_killed_and_its_files_go():
 def test_a_node_below_the_minimum_is_turned_away():
     registration = NodeRegistration(NodeId("tiny", 1), 2, Resource(1024, 0))
     assert World().step(events.NodeJoined(registration)).action == "SHUTDOWN"
+
+
+@pytest.mark.parametrize(
+    ("capacity", "reason"),
+    [
+        (Resource(2**63 - 1, 8), "more than the 1099511627776 MiB that a node may have"),
+        (Resource(2**40 + 1, 8), "more than the 1099511627776 MiB that a node may have"),
+        (Resource(8192, 8, ((GPU, 2**63 - 1),)), "a named resource must be from 0 to"),
+        (Resource(8192, 8, ((GPU, -1),)), "a named resource must be from 0 to"),
+        (Resource(-8192, 8), "less than the minimum allocation"),
+        (Resource(8192, -8), "less than the minimum allocation"),
+    ],
+)
+def test_a_node_with_an_impossible_capacity_is_told_why_and_changes_nothing(capacity, reason):
+    world = World()
+    before = {node.id: node.capacity for node in world.state.nodes.values()}
+    for node in (NodeId("new", 1), world.nodes[0]):
+        response = world.step(events.NodeJoined(NodeRegistration(node, 2, capacity)))
+        assert response.action == "SHUTDOWN"
+        assert reason in response.reason
+    assert {node.id: node.capacity for node in world.state.nodes.values() if node.present} == before
+
+
+def test_the_largest_node_that_may_join_gets_work():
+    world = World(nodes=0)
+    node = world.join("huge", Resource(2**40, 2**31 - 1, ((GPU, 2**54),)))
+    assert [each.node for each in world.allocate(world.running(), ask(2)).granted] == [node, node]
 
 
 def test_a_node_that_has_missed_its_heartbeats_gets_no_grants_and_expires_on_time():

@@ -18,7 +18,7 @@ NODE = Resource(8192, 8)
 
 
 class World:
-    """Saves and launches succeed at once, unless `obliging` is turned off."""
+    """Saves and launches succeed at once, unless `completes_effects` is turned off."""
 
     def __init__(self, nodes=1, node=NODE, **settings):
         self.core = Manager(ManagerSettings(**settings), START_MS)

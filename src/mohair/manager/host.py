@@ -15,6 +15,7 @@ from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import WEB_ADDRESS
 from mohair.config.security import PROTECTION
 from mohair.config.yarn_site import PROXY_ADDRESS, ClusterSettings
+from mohair.manager.actions import Actions
 from mohair.manager.crashes import Leadership
 from mohair.manager.links import Links
 from mohair.manager.node_overrides import restore_node_overrides
@@ -23,6 +24,7 @@ from mohair.manager.queries import Queries
 from mohair.manager.refresh import Refresher, with_applied_queues
 from mohair.manager.rpc.admin_service import AdminService
 from mohair.manager.rpc.client_service import ClientService
+from mohair.manager.rpc.cluster_calls import ClusterCalls
 from mohair.manager.rpc.master_service import MasterService
 from mohair.manager.rpc.tracker_service import TrackerService
 from mohair.manager.security.audit import AuditLog
@@ -188,16 +190,17 @@ class ManagerHost:
             log.warning("%s", warning)
         refresher = Refresher(self._state_dir, self._config, shell)
 
-        tracker = TrackerService(shell, security, lambda: self._config.settings | self.client_settings, queries)
-        await serve(tracker.server, discovery.TRACKER_ADDRESS)
-        await serve(MasterService(shell, queries).server, discovery.MASTER_ADDRESS)
+        tracker = TrackerService(shell, queries, security, lambda: self._config.settings | self.client_settings)
+        await serve(tracker.make_server(), discovery.TRACKER_ADDRESS)
+        await serve(MasterService(shell, queries).make_server(), discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
         clients, operators = security.make_server(), security.make_server()
-        ClientService(clients, shell, queries, capabilities_of(stores_files=bool(self._staging)))
+        ClientService(shell, queries, Actions(shell, queries)).add_routes(clients)
+        ClusterCalls(shell, queries, capabilities_of(stores_files=bool(self._staging))).add_routes(clients)
         if self._staging:
             self._stack.enter_context(self._staging.active(clients, queries))
-        AdminService(operators, shell, refresher.refresh, queries)
+        AdminService(shell, queries, refresher).add_routes(operators)
         await serve(security.protect(operators), discovery.ADMIN_ADDRESS)
         await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
         tasks = Background()

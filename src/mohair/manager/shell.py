@@ -9,7 +9,6 @@ from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
-from mohair.client.node import AGENT_RESTART_MS
 from mohair.manager.core import effects, events
 from mohair.manager.core.applications import attempts_allowed
 from mohair.manager.core.engine import Manager
@@ -17,7 +16,6 @@ from mohair.manager.core.event_log import EventLog
 from mohair.manager.core.validate import BoundedValidator
 from mohair.manager.crashes import Leadership, crash
 from mohair.manager.history_repair import close_containers, record_previous_epoch_end
-from mohair.manager.launcher import launch
 from mohair.manager.metrics import Metrics
 from mohair.model.errors import MohairError, StandbyError
 from mohair.model.ids import ApplicationId
@@ -251,10 +249,14 @@ class Shell:
             return time.monotonic() < give_up_s or attempts_allowed(state, live[0]) == 1
 
         await self.store.until_saved()
-        give_up_s = time.monotonic() + AGENT_RESTART_MS / 1000
-        if not is_wanted():
-            return
         try:
+            # These load the whole client package, which a manager that launches no master is spared.
+            from mohair.client.node import AGENT_RESTART_MS
+            from mohair.manager.launcher import launch
+
+            give_up_s = time.monotonic() + AGENT_RESTART_MS / 1000
+            if not is_wanted():
+                return
             if self._add_tokens:
                 tokens = self._add_tokens(container.application, effect.launch.tokens)
                 effect = replace(effect, launch=replace(effect.launch, tokens=tokens))

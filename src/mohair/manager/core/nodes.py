@@ -12,23 +12,26 @@ from mohair.manager.core.state import NEVER_MS, Deadline, ManagedContainer, Node
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.node_overrides import entry_for, names_of
 from mohair.model.records import ContainerState, ContainerStatus, NodeState
+from mohair.model.resources import Resource
 from mohair.model.tracking import HeartbeatResponse, NodeAction, NodeRegistration, next_response_id
 
 _LOST_NODE = "Container released on a *lost* node"
 
+# Far beyond any machine, and far below what the scheduler takes for unlimited.
+_MAX_MEMORY_MIB = 1 << 40
+_MAX_NAMED = 1 << 54
+
 
 def join(state: State, event: NodeJoined) -> HeartbeatResponse:
     """Register a node, or tell it to shut down. One that comes back unchanged keeps its containers."""
-    registration, minimum = event.registration, state.scheduler.tree.sizing.minimum
-    if not minimum.fits_in(registration.capacity):
-        reason = f"Node {registration.node} has {registration.capacity}, less than the minimum allocation of {minimum}"
-        return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=reason)
+    registration = event.registration
+    if fault := _capacity_fault(registration.capacity, state.scheduler.tree.sizing.minimum):
+        return _shutdown(f"Node {registration.node} has {registration.capacity}, {fault}")
     node, drain = state.nodes.get(registration.node), entry_for(state.node_overrides.drains, registration.node)
     if drain and node and node.state is NodeState.DECOMMISSIONED:
-        return _shutdown(node)
+        return _decommissioned(node)
     if state.included_hosts and not drain and state.included_hosts.isdisjoint(names_of(registration.node)):
-        reason = f"{registration.node.host} is not in the file of included hosts"
-        return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=reason)
+        return _shutdown(f"{registration.node.host} is not in the file of included hosts")
     shape = registration.capacity, registration.rack, registration.label
     if node and node.present and (node.capacity, node.rack, node.own_label) == shape:
         node.http_address = f"{node.id.host}:{registration.http_port}"
@@ -42,7 +45,7 @@ def join(state: State, event: NodeJoined) -> HeartbeatResponse:
     for app_id in registration.applications:
         applications.note_files(state, node.id, app_id)
     reconcile_node(state, node)
-    return HeartbeatResponse() if node.present else _shutdown(node)
+    return HeartbeatResponse() if node.present else _decommissioned(node)
 
 
 def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
@@ -50,7 +53,7 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
     request = event.heartbeat
     node = state.nodes.get(request.node)
     if node and node.drain and node.state is NodeState.DECOMMISSIONED:
-        return _shutdown(node)
+        return _decommissioned(node)
     if not node or not node.present:
         return HeartbeatResponse(action=NodeAction.RESYNC, reason=f"Node {request.node} is not registered")
     last = node.last_response
@@ -73,7 +76,7 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
     if node.drain:
         reconcile_node(state, node)
         if not node.present:
-            return _shutdown(node)
+            return _decommissioned(node)
     node.answered_id, node.responses = request.response_id, next_response_id(node.responses)
     node.last_response = _response(state, node)
     return node.last_response
@@ -268,9 +271,22 @@ def _decommission_if_drained(state: State, node: Node) -> None:
         state.effects.append(Notify(node.id))
 
 
-def _shutdown(node: Node) -> HeartbeatResponse:
+def _capacity_fault(capacity: Resource, minimum: Resource) -> str | None:
+    """Why a node of this capacity cannot be used, if it cannot."""
+    if any(not 0 <= amount <= _MAX_NAMED for _, amount in capacity.named):
+        return f"and the amount of a named resource must be from 0 to {_MAX_NAMED}"
+    if capacity.memory_mib > _MAX_MEMORY_MIB:
+        return f"more than the {_MAX_MEMORY_MIB} MiB that a node may have"
+    return None if minimum.fits_in(capacity) else f"less than the minimum allocation of {minimum}"
+
+
+def _shutdown(reason: str) -> HeartbeatResponse:
+    return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=reason)
+
+
+def _decommissioned(node: Node) -> HeartbeatResponse:
     reason = f": {node.drain.reason}" if node.drain and node.drain.reason else ""
-    return HeartbeatResponse(action=NodeAction.SHUTDOWN, reason=f"Node {node.id} is decommissioned{reason}")
+    return _shutdown(f"Node {node.id} is decommissioned{reason}")
 
 
 def _note_change(state: State, node: Node) -> None:

@@ -1,10 +1,11 @@
 """The manager's RPC service for operators: queues, labels and drains. A call returns once its result is durable."""
 
-from collections.abc import Awaitable, Callable
+from msgspec import Struct
 
 from mohair.manager.core import events
 from mohair.manager.node_overrides import change_overrides, host_lists
 from mohair.manager.queries import Queries
+from mohair.manager.refresh import Refresher
 from mohair.manager.shell import Shell
 from mohair.model.errors import YarnError
 from mohair.model.records import NodeState
@@ -15,15 +16,12 @@ from mohair.wire.convert import basics
 _MAX_REASON_CHARS = 200
 
 
-class AdminService:
-    """`refresh` is given the settings that came with the call, or nothing if the files are to be read again."""
+class AdminService(Struct, frozen=True):
+    shell: Shell
+    queries: Queries
+    refresher: Refresher
 
-    def __init__(
-        self, server: RpcServer, shell: Shell, refresh: Callable[[bytes], Awaitable[None]], queries: Queries
-    ) -> None:
-        self._shell = shell
-        self._refresh = refresh
-        self._queries = queries
+    def add_routes(self, server: RpcServer) -> None:
         server.route(calls.REFRESH_QUEUES, self._refresh_queues)
         server.route(calls.REFRESH_NODES, self._refresh_nodes)
         server.route(calls.DRAINING_NODES, self._draining_nodes)
@@ -34,33 +32,33 @@ class AdminService:
         server.route(calls.REPLACE_LABELS, self._replace_labels)
 
     async def _refresh_queues(self, request: pb.RefreshQueuesRequestProto, _: Caller) -> pb.RefreshQueuesResponseProto:
-        await self._refresh(request.cluster_config)
+        await self.refresher.refresh(request.cluster_config)
         return pb.RefreshQueuesResponseProto()
 
     async def _refresh_nodes(self, request: pb.RefreshNodesRequestProto, _: Caller) -> pb.RefreshNodesResponseProto:
-        shell, kind = self._shell, pb.DecommissionTypeProto.Name(request.decommissionType)
+        shell, kind = self.shell, pb.DecommissionTypeProto.Name(request.decommissionType)
         if kind == "FORCEFUL":
             await change_overrides(shell, events.CutDrainsShort())
         elif kind == "GRACEFUL":
             given = request.HasField("decommissionTimeout")
-            timeout_ms = request.decommissionTimeout * 1000 if given else self._queries.settings.drain_timeout_ms
+            timeout_ms = request.decommissionTimeout * 1000 if given else self.queries.settings.drain_timeout_ms
             await change_overrides(shell, events.HostsListed(await host_lists(shell), timeout_ms, gracefully=True))
         else:
             await change_overrides(shell, events.HostsListed(await host_lists(shell)))
         return pb.RefreshNodesResponseProto()
 
     async def _groups(self, request: pb.GetGroupsForUserRequestProto, _: Caller) -> pb.GetGroupsForUserResponseProto:
-        return pb.GetGroupsForUserResponseProto(groups=await self._shell.groups_of(request.user))
+        return pb.GetGroupsForUserResponseProto(groups=await self.shell.groups_of(request.user))
 
     def _draining_nodes(self, request: object, _: Caller) -> pb.CheckForDecommissioningNodesResponseProto:
-        found = map(basics.node_id, self._queries.node_ids({NodeState.DECOMMISSIONING}))
+        found = map(basics.node_id, self.queries.node_ids({NodeState.DECOMMISSIONING}))
         return pb.CheckForDecommissioningNodesResponseProto(decommissioningNodes=found)
 
     async def _drain(self, request: pb.DrainRequest, _: Caller) -> pb.DrainResponse:
         names, reason = tuple(request.nodes), " ".join(request.reason.split())[:_MAX_REASON_CHARS]
-        timeout_ms = request.timeout_ms if request.HasField("timeout_ms") else self._queries.settings.drain_timeout_ms
+        timeout_ms = request.timeout_ms if request.HasField("timeout_ms") else self.queries.settings.drain_timeout_ms
         drain = events.DrainNodes(names, None if timeout_ms is None or timeout_ms < 0 else timeout_ms, reason)
-        nodes = await change_overrides(self._shell, events.UndrainNodes(names) if request.undo else drain)
+        nodes = await change_overrides(self.shell, events.UndrainNodes(names) if request.undo else drain)
         return pb.DrainResponse(nodes=map(basics.node_id, nodes))
 
     async def _add_labels(
@@ -68,13 +66,13 @@ class AdminService:
     ) -> pb.AddToClusterNodeLabelsResponseProto:
         labels = {name.strip(): True for name in request.deprecatedNodeLabels}
         labels |= {label.name.strip(): label.isExclusive for label in request.nodeLabels}
-        await change_overrides(self._shell, events.AddLabels(labels))
+        await change_overrides(self.shell, events.AddLabels(labels))
         return pb.AddToClusterNodeLabelsResponseProto()
 
     async def _remove_labels(
         self, request: pb.RemoveFromClusterNodeLabelsRequestProto, _: Caller
     ) -> pb.RemoveFromClusterNodeLabelsResponseProto:
-        await change_overrides(self._shell, events.RemoveLabels(tuple(name.strip() for name in request.nodeLabels)))
+        await change_overrides(self.shell, events.RemoveLabels(tuple(name.strip() for name in request.nodeLabels)))
         return pb.RemoveFromClusterNodeLabelsResponseProto()
 
     async def _replace_labels(
@@ -86,5 +84,5 @@ class AdminService:
             if len(given) > 1:
                 raise YarnError(f"{len(given)} labels specified on host={node.host}, and a node can have only one")
             labels[str(node) if node.port else node.host] = "".join(given)
-        await change_overrides(self._shell, events.AssignLabels(labels, request.failOnUnknownNodes))
+        await change_overrides(self.shell, events.AssignLabels(labels, request.failOnUnknownNodes))
         return pb.ReplaceLabelsOnNodeResponseProto()

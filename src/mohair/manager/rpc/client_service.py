@@ -2,16 +2,15 @@
 
 from collections.abc import Awaitable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.manager import lifetimes
 from mohair.manager.actions import Actions
 from mohair.manager.core import events
 from mohair.manager.queries import Queries
-from mohair.manager.rpc.cluster_calls import ClusterCalls
 from mohair.manager.rpc.queue_info import add_figures
 from mohair.manager.shell import Shell
-from mohair.model.capabilities import Capability
 from mohair.model.errors import ContainerNotFoundError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.queues import DEPTH_LIMIT
@@ -36,12 +35,14 @@ def _lifetime(expires_ms: int) -> pb.AppTimeoutsMapProto:
 _UNLIMITED = _lifetime(0)
 
 
-class ClientService:
-    def __init__(self, server: RpcServer, shell: Shell, queries: Queries, capabilities: frozenset[Capability]) -> None:
-        self._queries = queries
-        self._shell = shell
-        self._actions = Actions(shell, queries)
-        server.route(calls.CAPABILITIES, lambda *_: pb.CapabilitiesResponse(capabilities=sorted(capabilities)))
+class ClientService(Struct, frozen=True):
+    """Answers a client's calls about applications and queues. `cluster_calls` has the others."""
+
+    shell: Shell
+    queries: Queries
+    actions: Actions
+
+    def add_routes(self, server: RpcServer) -> None:
         server.route(calls.NEW_APPLICATION, self._new_application)
         server.route(calls.SUBMIT, self._submit)
         server.route(calls.KILL, self._kill)
@@ -58,12 +59,11 @@ class ClientService:
         server.route(calls.CONTAINER, self._container)
         server.route(calls.CONTAINERS, self._containers)
         server.route(calls.QUEUE, self._queue)
-        ClusterCalls(shell, queries).route(server)
 
     def _new_application(self, request: object, caller: Caller) -> pb.GetNewApplicationResponseProto:
         return pb.GetNewApplicationResponseProto(
-            application_id=basics.application_id(self._actions.new_id()),
-            maximumCapability=basics.resource(self._queries.scheduler().max_allocation),
+            application_id=basics.application_id(self.actions.new_id()),
+            maximumCapability=basics.resource(self.queries.scheduler().max_allocation),
         )
 
     async def _submit(
@@ -73,60 +73,60 @@ class ClientService:
         if not context.HasField("application_id"):
             raise YarnError("The submission has no application id; getNewApplication gives one")
         app_id, user = basics.read_application_id(context.application_id), caller.user or "nobody"
-        submission = requests.read_submission(context, self._queries.scheduler_settings.resource_types)
-        await self._actions.submit(app_id, user, submission)
+        submission = requests.read_submission(context, self.queries.scheduler_settings.resource_types)
+        await self.actions.submit(app_id, user, submission)
         if submission.attached:
             caller.hung_up.add_done_callback(lambda _: self._abandon(app_id, user))
         return pb.SubmitApplicationResponseProto()
 
     def _abandon(self, app_id: ApplicationId, user: str) -> None:
         """Kill an attached application, whose submitter has hung up."""
-        if (report := self._queries.report(app_id)) and report.user == user:
-            self._shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
+        if (report := self.queries.report(app_id)) and report.user == user:
+            self.shell.step(events.Kill(app_id, "Killed because the command that ran it has gone."))
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
         app_id = basics.read_application_id(request.application_id)
-        await self._queries.application(app_id)
-        await self._actions.kill(app_id, caller.user, request.diagnostics)
+        await self.queries.application(app_id)
+        await self.actions.kill(app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=True)
 
     async def _fail_attempt(
         self, request: pb.FailApplicationAttemptRequestProto, caller: Caller
     ) -> pb.FailApplicationAttemptResponseProto:
         attempt = basics.read_attempt_id(request.application_attempt_id)
-        (await self._queries.application(attempt.application)).attempt(attempt)
-        await self._actions.fail_attempt(attempt)
+        (await self.queries.application(attempt.application)).attempt(attempt)
+        await self.actions.fail_attempt(attempt)
         return pb.FailApplicationAttemptResponseProto()
 
     async def _signal(self, request: pb.SignalContainerRequestProto, caller: Caller) -> pb.SignalContainerResponseProto:
         if not request.HasField("command"):
             raise YarnError("The request names no signal")
         container, signal = basics.read_container_id(request.container_id), containers.SIGNAL.read[request.command]
-        self._shell.step(events.SignalContainer(container, signal))
+        self.shell.step(events.SignalContainer(container, signal))
         return pb.SignalContainerResponseProto()
 
     async def _move(
         self, request: pb.MoveApplicationAcrossQueuesRequestProto, caller: Caller
     ) -> pb.MoveApplicationAcrossQueuesResponseProto:
-        report, _ = await self._queries.application(basics.read_application_id(request.application_id))
-        await self._actions.move(report, caller.user, request.target_queue)
+        report, _ = await self.queries.application(basics.read_application_id(request.application_id))
+        await self.actions.move(report, caller.user, request.target_queue)
         return pb.MoveApplicationAcrossQueuesResponseProto()
 
     async def _set_priority(
         self, request: pb.UpdateApplicationPriorityRequestProto, caller: Caller
     ) -> pb.UpdateApplicationPriorityResponseProto:
-        report, _ = await self._queries.application(basics.read_application_id(request.applicationId))
-        priority = await self._actions.set_priority(report, request.applicationPriority.priority)
+        report, _ = await self.queries.application(basics.read_application_id(request.applicationId))
+        priority = await self.actions.set_priority(report, request.applicationPriority.priority)
         return pb.UpdateApplicationPriorityResponseProto(applicationPriority={"priority": priority})
 
     async def _set_lifetime(
         self, request: pb.UpdateApplicationTimeoutsRequestProto, caller: Caller
     ) -> pb.UpdateApplicationTimeoutsResponseProto:
-        report, _ = await self._queries.application(basics.read_application_id(request.applicationId))
+        report, _ = await self.queries.application(basics.read_application_id(request.applicationId))
         if not request.application_timeouts:
             raise YarnError("At least one ApplicationTimeoutType should be configured for updating timeouts.")
         wanted_ms = lifetimes.read_expiry_ms(request.application_timeouts[-1].expire_time)
-        expiry = lifetimes.expiry_text(await self._actions.set_lifetime(report, wanted_ms))
+        expiry = lifetimes.expiry_text(await self.actions.set_lifetime(report, wanted_ms))
         return pb.UpdateApplicationTimeoutsResponseProto(
             application_timeouts=[{"application_timeout_type": _LIFETIME, "expire_time": expiry}]
         )
@@ -135,24 +135,24 @@ class ClientService:
         self, request: pb.GetApplicationReportRequestProto, caller: Caller
     ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
         app_id = basics.read_application_id(request.application_id)
-        if not (report := self._queries.report(app_id)):
+        if not (report := self.queries.report(app_id)):
             return self._past_application(app_id)
         response = pb.GetApplicationReportResponseProto()
         self._put_report(message := response.application_report, report)
         attempt = report.attempt if report.unmanaged and caller.user == report.user else None
-        if attempt and report.state is not ApplicationState.RUNNING and self._queries.awaits_registration(attempt):
-            basics.put_token(message.am_rm_token, self._shell.signer.master_token(attempt))
+        if attempt and report.state is not ApplicationState.RUNNING and self.queries.awaits_registration(attempt):
+            basics.put_token(message.am_rm_token, self.shell.signer.master_token(attempt))
         return response
 
     async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
         response = pb.GetApplicationReportResponseProto()
-        self._put_report(response.application_report, (await self._queries.application(app_id)).report)
+        self._put_report(response.application_report, (await self.queries.application(app_id)).report)
         return response
 
     def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
         messages.put_application(message, report)
-        message.trackingUrl = self._queries.links.tracking(report)
-        if not report.state.ended and (use := self._queries.reported_use(report.id)):
+        message.trackingUrl = self.queries.links.tracking(report)
+        if not report.state.ended and (use := self.queries.reported_use(report.id)):
             usage = message.app_resource_Usage
             if report.container_count:
                 usage.queue_usage_percentage, usage.cluster_usage_percentage = use.queue_percent, use.cluster_percent
@@ -164,12 +164,12 @@ class ClientService:
 
     def _attempt_message(self, report: ApplicationReport, attempt: AttemptReport) -> pb.ApplicationAttemptReportProto:
         message = messages.attempt(attempt)
-        message.tracking_url = self._queries.links.tracking(report, attempt.tracking_url)
+        message.tracking_url = self.queries.links.tracking(report, attempt.tracking_url)
         return message
 
     async def _await_state(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         app_id, seen = basics.read_application_id(request.application), basics.APPLICATION_STATE.read[request.seen]
-        return await self._shell.long_poll(app_id, lambda: self._queries.state_of(app_id) is not seen, request.wait_ms)
+        return await self.shell.long_poll(app_id, lambda: self.queries.state_of(app_id) is not seen, request.wait_ms)
 
     async def _applications(
         self, request: pb.GetApplicationsRequestProto, caller: Caller
@@ -179,7 +179,7 @@ class ClientService:
             if wanted.users and caller.user not in wanted.users:
                 return response
             wanted = replace(wanted, users=frozenset([caller.user]))
-        async for batch in self._queries.applications(wanted):
+        async for batch in self.queries.applications(wanted):
             for detail in batch:
                 self._put_report(response.applications.add(), detail.report)
         return response
@@ -187,7 +187,7 @@ class ClientService:
     async def _attempts(
         self, request: pb.GetApplicationAttemptsRequestProto, caller: Caller
     ) -> pb.GetApplicationAttemptsResponseProto:
-        report, attempts = await self._queries.application(basics.read_application_id(request.application_id))
+        report, attempts = await self.queries.application(basics.read_application_id(request.application_id))
         return pb.GetApplicationAttemptsResponseProto(
             application_attempts=(self._attempt_message(report, attempt) for attempt in attempts)
         )
@@ -196,16 +196,16 @@ class ClientService:
         self, request: pb.GetApplicationAttemptReportRequestProto, caller: Caller
     ) -> pb.GetApplicationAttemptReportResponseProto:
         attempt_id = basics.read_attempt_id(request.application_attempt_id)
-        detail = await self._queries.application(attempt_id.application)
+        detail = await self.queries.application(attempt_id.application)
         message = self._attempt_message(detail.report, detail.attempt(attempt_id))
         return pb.GetApplicationAttemptReportResponseProto(application_attempt_report=message)
 
     async def _containers(self, request: pb.GetContainersRequestProto, caller: Caller) -> pb.GetContainersResponseProto:
         attempt_id = basics.read_attempt_id(request.application_attempt_id)
-        detail = await self._queries.application(attempt_id.application)
+        detail = await self.queries.application(attempt_id.application)
         detail.attempt(attempt_id)
         response = pb.GetContainersResponseProto()
-        listing = self._queries.containers if request.include_ended else self._queries.live_containers
+        listing = self.queries.containers if request.include_ended else self.queries.live_containers
         async for batch in listing(detail, attempt_id):
             response.containers.extend(map(messages.container, batch))
         return response
@@ -216,20 +216,20 @@ class ClientService:
         if not request.HasField("container_id"):
             raise ContainerNotFoundError("Invalid container id: null")
         container_id = basics.read_container_id(request.container_id)
-        (await self._queries.application(container_id.application)).attempt(container_id.attempt)
-        report = await self._queries.container(container_id)
+        (await self.queries.application(container_id.application)).attempt(container_id.attempt)
+        report = await self.queries.container(container_id)
         if report.state is ContainerState.COMPLETE:  # Hadoop's manager forgets a container as it ends.
             raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
     def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        if not (queue := self._queries.queue_report(request.queueName, request.label)):
+        if not (queue := self.queries.queue_report(request.queueName, request.label)):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = DEPTH_LIMIT if request.recursive else 1
         message = messages.queue(queue, depth if request.includeChildQueues else 0)
-        add_figures(message, self._queries.queue(queue.path))
+        add_figures(message, self.queries.queue(queue.path))
         if request.includeApplications:
-            for report in map(self._queries.report, self._queries.applications_in(queue.path)):
+            for report in map(self.queries.report, self.queries.applications_in(queue.path)):
                 if report and not report.state.ended:
                     self._put_report(message.applications.add(), report)
         return pb.GetQueueInfoResponseProto(queueInfo=message)

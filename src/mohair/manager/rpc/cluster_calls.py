@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import NoReturn
 
+from msgspec import Struct
+
 from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
+from mohair.model.capabilities import Capability
 from mohair.model.errors import FeatureOffError, YarnError
 from mohair.model.queues import QueueSpec
 from mohair.model.records import NodeState
@@ -23,12 +26,13 @@ _REFUSED = {
 }
 
 
-class ClusterCalls:
-    def __init__(self, shell: Shell, queries: Queries) -> None:
-        self._shell = shell
-        self._queries = queries
+class ClusterCalls(Struct, frozen=True):
+    shell: Shell
+    queries: Queries
+    capabilities: frozenset[Capability]
 
-    def route(self, server: RpcServer) -> None:
+    def add_routes(self, server: RpcServer) -> None:
+        server.route(calls.CAPABILITIES, lambda *_: pb.CapabilitiesResponse(capabilities=sorted(self.capabilities)))
         server.route(calls.NODES, self._nodes)
         server.route(calls.METRICS, self._metrics)
         server.route(calls.RESOURCE_TYPES, self._resource_types)
@@ -44,11 +48,11 @@ class ClusterCalls:
 
     def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
         states = {basics.NODE_STATE.read[state] for state in request.nodeStates}
-        found = map(self._queries.node, self._queries.node_ids(states))
+        found = map(self.queries.node, self.queries.node_ids(states))
         return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
 
     def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
-        count = self._queries.node_counts()
+        count = self.queries.node_counts()
         metrics = pb.YarnClusterMetricsProto(
             num_node_managers=count[NodeState.RUNNING] + count[NodeState.UNHEALTHY] + count[NodeState.DECOMMISSIONING],
             num_active_nms=count[NodeState.RUNNING],
@@ -63,11 +67,11 @@ class ClusterCalls:
 
     def _resource_types(self, request: object, caller: Caller) -> pb.GetAllResourceTypeInfoResponseProto:
         return pb.GetAllResourceTypeInfoResponseProto(
-            resource_type_info=basics.resource_types(self._queries.scheduler_settings.resource_types)
+            resource_type_info=basics.resource_types(self.queries.scheduler_settings.resource_types)
         )
 
     async def _queue_acls(self, request: object, caller: Caller) -> pb.GetQueueUserAclsInfoResponseProto:
-        user, groups = caller.user, await self._shell.groups_of(caller.user)
+        user, groups = caller.user, await self.shell.groups_of(caller.user)
         response = pb.GetQueueUserAclsInfoResponseProto()
 
         def add(queue: QueueSpec, inherited: Collection[str]) -> None:
@@ -77,25 +81,25 @@ class ClusterCalls:
             for child in queue.children:
                 add(child, held)
 
-        has_no_acls = not self._queries.scheduler_settings.queues
-        add(self._queries.scheduler().root, ())
+        has_no_acls = not self.queries.scheduler_settings.queues
+        add(self.queries.scheduler().root, ())
         return response
 
     def _labels(self, request: object, caller: Caller) -> pb.GetClusterNodeLabelsResponseProto:
-        known = self._queries.known_labels()
+        known = self.queries.known_labels()
         return pb.GetClusterNodeLabelsResponseProto(
             deprecatedNodeLabels=known,
             nodeLabels=[pb.NodeLabelProto(name=name, isExclusive=exclusive) for name, exclusive in known.items()],
         )
 
     def _nodes_to_labels(self, request: object, caller: Caller) -> pb.GetNodesToLabelsResponseProto:
-        labels = self._queries.node_labels()
+        labels = self.queries.node_labels()
         entries = (pb.NodeIdToLabelsProto(nodeId=basics.node_id(node), nodeLabels=[labels[node]]) for node in labels)
         return pb.GetNodesToLabelsResponseProto(nodeToLabels=entries)
 
     def _labels_to_nodes(self, request: pb.GetLabelsToNodesRequestProto, _: Caller) -> pb.GetLabelsToNodesResponseProto:
         found, wanted = defaultdict(list), set(request.nodeLabels)
-        for node, label in self._queries.node_labels().items():
+        for node, label in self.queries.node_labels().items():
             if not wanted or label in wanted:
                 found[label].append(basics.node_id(node))
         entries = (pb.LabelsToNodeIdsProto(nodeLabels=label, nodeId=nodes) for label, nodes in found.items())

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
+from msgspec import Struct
+
 from mohair.manager.core import events
 from mohair.manager.core.events import Answer
 from mohair.manager.queries import Queries
@@ -20,18 +22,19 @@ from mohair.wire.handshake import Access
 _MAX_DIAGNOSTICS_CHARS = 64 << 10  # Hadoop's. It too keeps the end.
 
 
-class MasterService:
-    def __init__(self, shell: Shell, queries: Queries) -> None:
-        self._shell = shell
-        self._queries = queries
+class MasterService(Struct, frozen=True):
+    shell: Shell
+    queries: Queries
+
+    def make_server(self) -> RpcServer:
         # The shell's signer is replaced when the keys roll.
-        self.server = RpcServer(
-            Access(without_token=False, password_for=lambda each: shell.signer.master_password(each))
-        )
-        self.server.route(calls.REGISTER, self._register)
-        self.server.route(calls.ALLOCATE, self._allocate)
-        self.server.route(calls.AWAIT_UPDATES, self._long_poll)
-        self.server.route(calls.FINISH, self._finish)
+        access = Access(without_token=False, password_for=lambda each: self.shell.signer.master_password(each))
+        server = RpcServer(access)
+        server.route(calls.REGISTER, self._register)
+        server.route(calls.ALLOCATE, self._allocate)
+        server.route(calls.AWAIT_UPDATES, self._long_poll)
+        server.route(calls.FINISH, self._finish)
+        return server
 
     def _register(
         self, request: pb.RegisterApplicationMasterRequestProto, caller: Caller
@@ -47,19 +50,19 @@ class MasterService:
             application_ACLs=requests.acls(registration.acls),
             queue=registration.queue,
             scheduler_resource_types=["MEMORY", "CPU"] if registration.counts_vcores else ["MEMORY"],
-            resource_types=basics.resource_types(self._queries.scheduler_settings.resource_types),
+            resource_types=basics.resource_types(self.queries.scheduler_settings.resource_types),
             has_gangs=True,
         )
         for container in registration.inherited:
-            signed = self._shell.signed(container, now_ms())
+            signed = self.shell.signed(container, now_ms())
             response.containers_from_previous_attempts.append(containers.container(signed))
         nodes = {container.node for container in registration.inherited}
-        user, _ = self._queries.user_and_priority(attempt)
+        user, _ = self.queries.user_and_priority(attempt)
         self._put_node_tokens(response.nm_tokens_from_previous_attempts.add, attempt, user, nodes)
         return response
 
     def _allocate(self, request: pb.AllocateRequestProto, caller: Caller) -> pb.AllocateResponseProto:
-        shell, queries, attempt = self._shell, self._queries, _attempt_of(caller)
+        shell, queries, attempt = self.shell, self.queries, _attempt_of(caller)
         answer = shell.step(_read_allocate(request, attempt, queries.scheduler_settings.resource_types))
         updates = answer.allocation
         response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=updates.node_count)
@@ -95,26 +98,26 @@ class MasterService:
         It goes by what the caller has proved and keeps no record, so a reply that is lost loses nothing.
         """
         assert caller.token_identifier is not None
-        signer, nodes = self._shell.signer, {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
+        signer, nodes = self.shell.signer, {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
         if not signer.is_current(caller.token_identifier):
             basics.put_token(response.am_rm_token, signer.master_token(attempt))
-            nodes |= self._queries.nodes_in_use(attempt)
+            nodes |= self.queries.nodes_in_use(attempt)
         return nodes
 
     def _preemption(self, attempt: AttemptId, warned: tuple[ContainerId, ...]) -> pb.PreemptionMessageProto:
         """Warn of preemption. Hadoop's Fair scheduler names containers; Capacity would take others as large instead."""
         listed = [{"id": basics.container_id(each)} for each in warned]
-        if not isinstance(self._queries.scheduler_settings.queues, CapacitySettings):
+        if not isinstance(self.queries.scheduler_settings.queues, CapacitySettings):
             return pb.PreemptionMessageProto(strictContract={"container": listed})
-        mib, unit = self._queries.memory_mib(attempt, warned), self._queries.scheduler().min_allocation
+        mib, unit = self.queries.memory_mib(attempt, warned), self.queries.scheduler().min_allocation
         room = requests.ask(Ask(AskKey(-1, -1), unit, -(-mib // unit.memory_mib)))
         return pb.PreemptionMessageProto(contract={"container": listed, "resource": [{"resource": room}]})
 
     async def _long_poll(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         attempt = _attempt_of(caller)
         # A master that waits must still be heard from in time.
-        wait_ms = min(request.wait_ms, self._queries.settings.master_expiry_ms // 3)
-        return await self._shell.long_poll(attempt, lambda: self._queries.has_updates(attempt), wait_ms)
+        wait_ms = min(request.wait_ms, self.queries.settings.master_expiry_ms // 3)
+        return await self.shell.long_poll(attempt, lambda: self.queries.has_updates(attempt), wait_ms)
 
     async def _finish(
         self, request: pb.FinishApplicationMasterRequestProto, caller: Caller
@@ -124,7 +127,7 @@ class MasterService:
         diagnostics = request.diagnostics[-_MAX_DIAGNOSTICS_CHARS:]
         self._step_attempt(events.FinishMaster(_attempt_of(caller), status, diagnostics, request.tracking_url))
         try:
-            await self._shell.flush()
+            await self.shell.flush()
         except StoreError:  # Masters repeat the call until they hear yes.
             return pb.FinishApplicationMasterResponseProto(isUnregistered=False)
         return pb.FinishApplicationMasterResponseProto(isUnregistered=True)
@@ -132,7 +135,7 @@ class MasterService:
     def _step_attempt(self, event: events.Event[Answer]) -> Answer:
         """Register or unregister a master. On Hadoop these have their own error for an attempt that is over."""
         try:
-            return self._shell.step(event)
+            return self.shell.step(event)
         except AttemptNotFoundError as error:
             raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
@@ -142,7 +145,7 @@ class MasterService:
         for node in nodes:
             message = add()
             basics.put_node_id(message.nodeId, node)
-            basics.put_token(message.token, self._shell.signer.node_token(attempt, node, user))
+            basics.put_token(message.token, self.shell.signer.node_token(attempt, node, user))
 
 
 def _read_allocate(request: pb.AllocateRequestProto, attempt: AttemptId, units: Mapping[str, str]) -> events.Allocate:

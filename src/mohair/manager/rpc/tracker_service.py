@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.manager.core import events
@@ -20,54 +21,54 @@ from mohair.wire.handshake import Access
 _MAX_NODES = 32_768  # Each keeps one connection.
 
 
-class TrackerService:
-    """Hands the keys to whoever joins, so it relies on the listener policy: the cluster's user, or its secret."""
+class TrackerService(Struct, frozen=True):
+    """Answers nodes' calls. Whoever joins gets the keys, so the listener policy must keep out all others."""
 
-    def __init__(
-        self, shell: Shell, security: ManagerSecurity, client_settings: Callable[[], dict[str, str]], queries: Queries
-    ) -> None:
-        self._security = security
-        self._shell = shell
-        self._client_settings = client_settings
-        self._queries = queries
-        self.server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MAX_NODES))
-        self.server.route(calls.JOIN, self._join)
-        self.server.route(calls.HEARTBEAT, self._heartbeat)
-        self.server.route(calls.AWAIT_COMMANDS, self._await_commands)
-        self.server.route(calls.LEAVE, self._leave)
-        self.server.route(calls.CLIENT_SETTINGS, self._give_client_settings)
+    shell: Shell
+    queries: Queries
+    security: ManagerSecurity
+    client_settings: Callable[[], dict[str, str]]
+
+    def make_server(self) -> RpcServer:
+        server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MAX_NODES))
+        server.route(calls.JOIN, self._join)
+        server.route(calls.HEARTBEAT, self._heartbeat)
+        server.route(calls.AWAIT_COMMANDS, self._await_commands)
+        server.route(calls.LEAVE, self._leave)
+        server.route(calls.CLIENT_SETTINGS, self._give_client_settings)
+        return server
 
     def _give_client_settings(self, request: pb.ClientSettingsRequest, caller: Caller) -> pb.ClientSettingsResponse:
-        settings = [pb.StringStringMapProto(key=key, value=value) for key, value in self._client_settings().items()]
-        return pb.ClientSettingsResponse(settings=settings, web_url=self._queries.links.root)
+        settings = [pb.StringStringMapProto(key=key, value=value) for key, value in self.client_settings().items()]
+        return pb.ClientSettingsResponse(settings=settings, web_url=self.queries.links.root)
 
     def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
         registration = tracking.read_registration(request)
-        response = self._shell.step(events.NodeJoined(registration))
-        self._security.keys.forget(registration.node)
+        response = self.shell.step(events.NodeJoined(registration))
+        self.security.keys.forget(registration.node)
         outcome = "denied" if response.action is NodeAction.SHUTDOWN else "done"
         entry = AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome)
-        self._security.audit.add(entry)
-        keys = self._shell.signer.node_keys
-        return tracking.registration_response(response, keys, self._queries.settings.node_expiry_ms)
+        self.security.audit.add(entry)
+        keys = self.shell.signer.node_keys
+        return tracking.registration_response(response, keys, self.queries.settings.node_expiry_ms)
 
     def _heartbeat(self, request: pb.NodeHeartbeatRequestProto, caller: Caller) -> pb.NodeHeartbeatResponseProto:
         heartbeat = tracking.read_heartbeat(request)
-        response = self._shell.step(events.NodeHeartbeat(heartbeat))
+        response = self.shell.step(events.NodeHeartbeat(heartbeat))
         if response.resized:  # A node takes a new size only from a token.
-            response = replace(response, resized=tuple(self._shell.signed(each, now_ms()) for each in response.resized))
+            response = replace(response, resized=tuple(self.shell.signed(each, now_ms()) for each in response.resized))
         reply = tracking.heartbeat_response(response)
         if response.action is NodeAction.NORMAL:
-            self._security.keys.tell_node(heartbeat.node, request, reply)
+            self.security.keys.tell_node(heartbeat.node, request, reply)
         return reply
 
     async def _await_commands(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
         node = basics.read_node_id(request.node)
-        return await self._shell.long_poll(node, lambda: self._queries.has_commands(node), request.wait_ms)
+        return await self.shell.long_poll(node, lambda: self.queries.has_commands(node), request.wait_ms)
 
     def _leave(
         self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller
     ) -> pb.UnRegisterNodeManagerResponseProto:
-        self._shell.step(events.NodeLeft(node := basics.read_node_id(request.node_id)))
-        self._security.audit.add(AuditEntry(caller.user, caller.host, calls.LEAVE.name, str(node)))
+        self.shell.step(events.NodeLeft(node := basics.read_node_id(request.node_id)))
+        self.security.audit.add(AuditEntry(caller.user, caller.host, calls.LEAVE.name, str(node)))
         return pb.UnRegisterNodeManagerResponseProto()

@@ -45,7 +45,7 @@ class ManagerSecurity:
 
     def for_clients(self, server: RpcServer) -> RpcServer:
         """Add the calls for tokens and logs to the clients' port, and protect it."""
-        self._token_service.route(server)
+        self._token_service.add_routes(server)
         server.route(calls.READ_LOGS, self._relay_logs)
         return self.protect(server)
 

@@ -4,6 +4,8 @@ Only a holder of the cluster secret makes a token from nothing. A user's token b
 neither outlast it nor survive its revocation, and an application's token buys none.
 """
 
+from msgspec import Struct
+
 from mohair.manager.queries import Queries
 from mohair.manager.security.audit import AuditEntry, AuditLog
 from mohair.manager.security.authorization import Authorizer
@@ -16,14 +18,13 @@ from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 
 
-class TokenService:
-    def __init__(self, queries: Queries, tokens: Delegation, authorizer: Authorizer, audit: AuditLog) -> None:
-        self._queries = queries
-        self._tokens = tokens
-        self._authorizer = authorizer
-        self._audit = audit
+class TokenService(Struct, frozen=True):
+    queries: Queries
+    tokens: Delegation
+    authorizer: Authorizer
+    audit: AuditLog
 
-    def route(self, server: RpcServer) -> None:
+    def add_routes(self, server: RpcServer) -> None:
         server.route(calls.MANAGER_TOKEN, self._get)
         server.route(calls.RENEW_TOKEN, self._renew)
         server.route(calls.CANCEL_TOKEN, self._cancel)
@@ -40,11 +41,11 @@ class TokenService:
     async def _issue(self, request: pb.IssueTokenRequest, caller: Caller) -> pb.IssueTokenResponse:
         if request.HasField("application"):
             app_id = basics.read_application_id(request.application)
-            if not (report := self._queries.report(app_id)):
+            if not (report := self.queries.report(app_id)):
                 raise ApplicationNotFoundError(f"{app_id} is unknown, or has ended")
             if report.user != caller.user:
                 raise AccessDeniedError(f"{app_id} is another user's")
-            return pb.IssueTokenResponse(token=basics.token(self._tokens.for_application(app_id)))
+            return pb.IssueTokenResponse(token=basics.token(self.tokens.for_application(app_id)))
         if request.lifetime_ms <= 0:
             raise InputError("a token's lifetime must be more than zero")
         token, issued = await self._make(caller, request.owner or caller.user, "", request.lifetime_ms)
@@ -52,36 +53,36 @@ class TokenService:
 
     async def _make(self, caller: Caller, owner: str, renewer: str, life_ms: int) -> tuple[Token, Issued]:
         """Issue a token, and audit that."""
-        with self._audit.recording(AuditEntry(caller.user, caller.host, "issueToken", detail=f"for {owner}")) as entry:
+        with self.audit.recording(AuditEntry(caller.user, caller.host, "issueToken", detail=f"for {owner}")) as entry:
             parent = None
             if caller.token_identifier is not None:
-                if not (parent := self._tokens.issued.get(claims_of(caller.token_identifier).sequenceNumber)):
+                if not (parent := self.tokens.issued.get(claims_of(caller.token_identifier).sequenceNumber)):
                     raise AccessDeniedError("An application's token cannot buy another")
                 if owner != caller.user:
                     raise AccessDeniedError("Only a holder of the cluster secret can make a token for someone else")
-            token, issued = await self._tokens.issue(owner, renewer, life_ms, parent)
+            token, issued = await self.tokens.issue(owner, renewer, life_ms, parent)
             entry.subject = f"token {issued.number}"
             return token, issued
 
     async def _renew(
         self, request: pb.RenewDelegationTokenRequestProto, caller: Caller
     ) -> pb.RenewDelegationTokenResponseProto:
-        with self._audit.recording(AuditEntry(caller.user, caller.host, "renewToken")) as entry:
+        with self.audit.recording(AuditEntry(caller.user, caller.host, "renewToken")) as entry:
             number = await self._number_of(request.token, caller, entry)
-            return pb.RenewDelegationTokenResponseProto(newExpiryTime=await self._tokens.renew(number))
+            return pb.RenewDelegationTokenResponseProto(newExpiryTime=await self.tokens.renew(number))
 
     async def _cancel(
         self, request: pb.CancelDelegationTokenRequestProto, caller: Caller
     ) -> pb.CancelDelegationTokenResponseProto:
-        with self._audit.recording(AuditEntry(caller.user, caller.host, "revokeToken")) as entry:
-            await self._tokens.revoke({await self._number_of(request.token, caller, entry)})
+        with self.audit.recording(AuditEntry(caller.user, caller.host, "revokeToken")) as entry:
+            await self.tokens.revoke({await self._number_of(request.token, caller, entry)})
         return pb.CancelDelegationTokenResponseProto()
 
     async def _number_of(self, message: pb.TokenProto, caller: Caller, entry: AuditEntry) -> int:
         """The number of a token that its owner, its renewer or an admin has sent."""
         token = basics.read_token(message)
-        self._tokens.verify(token)
-        if not (issued := self._tokens.issued.get(claims_of(token.identifier).sequenceNumber)):
+        self.tokens.verify(token)
+        if not (issued := self.tokens.issued.get(claims_of(token.identifier).sequenceNumber)):
             raise AccessDeniedError("An application's token lasts as long as the application")
         entry.subject = f"token {issued.number}"
         if caller.user not in (issued.owner, issued.renewer) and not await self._is_admin(caller):
@@ -94,11 +95,11 @@ class TokenService:
     async def _revoke(self, request: pb.TokensRequest, caller: Caller) -> pb.TokensResponse:
         subject = " ".join(("token", *map(str, request.numbers[:100]))) if request.numbers else ""
         detail = f"of {request.owner}" if request.owner else ""
-        with self._audit.recording(AuditEntry(caller.user, caller.host, "revokeToken", subject, detail)):
+        with self.audit.recording(AuditEntry(caller.user, caller.host, "revokeToken", subject, detail)):
             if not request.numbers and not request.owner:
                 raise InputError("name the tokens to revoke, or their user")
             chosen = await self._chosen(request, caller, expired=True)
-            gone = await self._tokens.revoke({each.number for each in chosen})
+            gone = await self.tokens.revoke({each.number for each in chosen})
         return pb.TokensResponse(tokens=map(_entry, gone))
 
     async def _chosen(self, request: pb.TokensRequest, caller: Caller, expired: bool = False) -> list[Issued]:
@@ -110,7 +111,7 @@ class TokenService:
             owner = caller.user
         found = [
             each
-            for _, each in sorted(self._tokens.issued.items())
+            for _, each in sorted(self.tokens.issued.items())
             if owner in ("", each.owner)
             and (not numbers or each.number in numbers)
             and (expired or each.expires_ms > now)
@@ -121,7 +122,7 @@ class TokenService:
         return found
 
     async def _is_admin(self, caller: Caller) -> bool:
-        return caller.is_cluster or (await self._authorizer.principal(caller.user)).is_admin
+        return caller.is_cluster or (await self.authorizer.principal(caller.user)).is_admin
 
 
 def _entry(issued: Issued) -> pb.TokenEntry:
