@@ -56,6 +56,7 @@ def test_resource_types_preemption_and_user_limits_are_read():
     [
         ("root.a.capacity=49.9", r"sum to 99.9 \(a 49.9, b 50\); make them add up to 100"),
         ("root.a.capacity=50%", "not a capacity"),
+        ("root.reservable=true", "only a leaf can be reserved; remove the setting$"),
         ("root.a.capacity=1w", "mix percentages and weights"),
         ("root.a.capacity=[memory=4.5Gi]", "not an amount"),
         ("root.a.capacity=0; root.b.capacity=100; root.a.queues=x; root.a.x.capacity=100", "parent has none"),

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from mohair.model.settings import HealthScript, HealthSettings, RetentionSettings
-from mohair.node import housekeeping
+from mohair.node import host
 from tests.node.test_health import first_report
 from tests.support import is_alive
 
@@ -93,8 +93,8 @@ def test_pruning_is_tried_again_after_it_fails(monkeypatch, caplog):
         def prune(self, *arguments):
             raise asyncio.CancelledError if caplog.records else RecursionError
 
-    monkeypatch.setattr(housekeeping, "_FIRST_PRUNE_S", 0)
-    monkeypatch.setattr(housekeeping, "_PRUNE_INTERVAL_S", 0)
+    monkeypatch.setattr(host, "_FIRST_PRUNE_S", 0)
+    monkeypatch.setattr(host, "_PRUNE_INTERVAL_S", 0)
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(housekeeping.prune_logs(Logs(), RetentionSettings(), []))
+        asyncio.run(host._prune_logs(Logs(), RetentionSettings(), []))
     assert caplog.messages == ["cannot prune containers' logs, and will try again"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mohair.config.properties import as_xml
 from mohair.config.queues.resources import TYPES
+from mohair.config.queues.values import names
 from mohair.model.resources import GPU
 from mohair.system.files import replace_private
 
@@ -64,5 +65,5 @@ def variables(conf: Path, settings: Mapping[str, str], env: Mapping[str, str]) -
     if (entries := settings.get(_CLASSPATH)) and not env.get("HADOOP_CLASSPATH"):  # Flink finds Hadoop's jars by it.
         known = {**env, **exports}
         text = re.sub(_VARIABLE, lambda found: known.get(found[1] or found[2] or found[3], ""), entries)
-        exports["HADOOP_CLASSPATH"] = ":".join(filter(None, map(str.strip, text.split(","))))
+        exports["HADOOP_CLASSPATH"] = ":".join(names(text))
     return exports

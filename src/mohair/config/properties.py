@@ -131,23 +131,6 @@ class Properties:
             raise self.refuse(key, f"and must be at least {minimum}" if int(text) < minimum else f"over {maximum}")
         return int(text)
 
-    def number(self, key: str, default: float, minimum: float = 0) -> float:
-        if (text := self.text(key)) is None:
-            return default
-        try:
-            value = float(text.rstrip("fFdD"))  # Java reads 0.5f too.
-        except ValueError:
-            raise self.refuse(key, "which is not a number") from None
-        if not math.isfinite(value) or value < minimum:
-            raise self.refuse(key, f"and must be a number from {minimum:g} up")
-        return value
-
-    def flag(self, key: str, default: bool) -> bool:
-        text = (self.text(key) or str(default)).lower()
-        if text not in ("true", "false"):
-            raise self.refuse(key, "and must be true or false")
-        return text == "true"
-
     def address(self, key: str, default_port: int) -> Address | None:
         if (text := self.text(key)) is None:
             return None
@@ -164,24 +147,34 @@ class Properties:
 
     def _parse(self, key: str, text: str, setting: Setting[Any], kind: type) -> Any:
         if kind is bool:
-            return self.flag(key, False)
+            return self._choice(key, text, ("true", "false")) == "true"
         if kind is int:
             minimum = 1 if setting.min is None else setting.min
             return self.integer(key, 0, minimum, setting.max or _MAX_INTEGER) * setting.scale
         if kind is float:
-            number = self.number(key, 0, setting.min or 0)
-            if setting.max and number > setting.max:
-                raise self.refuse(key, f"and must be from {setting.min or 0} to {setting.max}")
-            return number * setting.scale
+            return self._number(key, text, setting.min or 0, setting.max) * setting.scale
         if kind is tuple:
             return self.items(key)
         if kind is Path and not text.startswith("/"):
             raise self.refuse(key, "which is not an absolute path")
-        if choices := tuple(kind) if issubclass(kind, StrEnum) else setting.choices:
-            text = text.lower()
-            if text not in choices:
-                raise self.refuse(key, f"and must be {', '.join(choices[:-1])} or {choices[-1]}")
-        return kind(text)
+        choices = tuple(kind) if issubclass(kind, StrEnum) else setting.choices
+        return kind(self._choice(key, text, choices) if choices else text)
+
+    def _choice(self, key: str, text: str, choices: tuple[str, ...]) -> str:
+        if text.lower() not in choices:
+            raise self.refuse(key, f"and must be {', '.join(choices[:-1])} or {choices[-1]}")
+        return text.lower()
+
+    def _number(self, key: str, text: str, minimum: int, maximum: int | None) -> float:
+        try:
+            value = float(text.rstrip("fFdD"))  # Java reads 0.5f too.
+        except ValueError:
+            raise self.refuse(key, "which is not a number") from None
+        if not math.isfinite(value) or value < minimum:
+            raise self.refuse(key, f"and must be a number from {minimum:g} up")
+        if maximum and value > maximum:
+            raise self.refuse(key, f"and must be from {minimum} to {maximum}")
+        return value
 
     def _load(self, parent: Element) -> None:
         for element in parent.children:

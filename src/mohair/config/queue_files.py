@@ -7,16 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from mohair.config import queues
 from mohair.config.properties import Properties, read_directory
-from mohair.config.queues import (
-    ALLOCATION_FILE,
-    CAPACITY_PREFIX,
-    CLASS,
-    CLASSES,
-    MAPPING_RULES,
-    ROOT_QUEUES,
-    scheduler_kind,
-)
 from mohair.config.xml import Element, as_text, read_bytes, read_xml
 from mohair.model.errors import InputError
 
@@ -28,7 +20,7 @@ FILES = (
 )
 
 _AUTO_CREATION = ("auto-create-child-queue", "auto-queue-creation-v2")
-_DECLARE_QUEUES = (ROOT_QUEUES, *(f"{CAPACITY_PREFIX}root.{kind}.enabled" for kind in _AUTO_CREATION))
+_DECLARE_QUEUES = (queues.ROOT_QUEUES, *(f"{queues.CAPACITY_PREFIX}root.{kind}.enabled" for kind in _AUTO_CREATION))
 
 
 class QueueFile(Struct, frozen=True, kw_only=True):
@@ -46,8 +38,8 @@ class QueueFile(Struct, frozen=True, kw_only=True):
 
     def over(self, old: Properties) -> Properties:
         """A cluster's settings with these queues in place of its own. Mapping rules alone keep the queues."""
-        rules_only = MAPPING_RULES in self.settings and not _declares_queues(self.settings)
-        dropped = (ALLOCATION_FILE,) if rules_only else (ALLOCATION_FILE, CAPACITY_PREFIX)
+        rules_only = queues.MAPPING_RULES in self.settings and not _declares_queues(self.settings)
+        dropped = (queues.ALLOCATION_FILE,) if rules_only else (queues.ALLOCATION_FILE, queues.CAPACITY_PREFIX)
         merged = Properties()
         for key, value in old.expanded().items():
             if not key.startswith(dropped):
@@ -81,13 +73,15 @@ def read_any_file(path: Path) -> QueueFile | Properties:
 
         properties = read_form(text, path)
         if not any(key.startswith("yarn.") for key in properties):
-            raise InputError(f"{path}, line 1: there is no setting of YARN's; write keys in full, as in {ROOT_QUEUES}")
+            raise InputError(
+                f"{path}, line 1: there is no setting of YARN's; write keys in full, as in {queues.ROOT_QUEUES}"
+            )
     if not _is_capacity_file(properties, path):
         return properties
     _inline_rules(properties, path.parent)
-    if MAPPING_RULES not in properties:
+    if queues.MAPPING_RULES not in properties:
         _require_queues(properties, path)
-    properties.update({CLASS: CLASSES["capacity"]}, str(path))
+    properties.update({queues.CLASS: queues.CLASSES["capacity"]}, str(path))
     origins = {key: properties.origin(key) for key in properties}
     return QueueFile(settings=properties.expanded(), origins=origins, warnings=tuple(properties.warnings))
 
@@ -96,7 +90,7 @@ def read_configuration(conf: Path | None, settings: Mapping[str, str], origin: s
     """Read a directory's files with `settings` on top, and its allocation file, which is empty unless one is used."""
     properties = read_directory(conf, *FILES, or_else=FAIR_FILE) if conf else Properties()
     properties.update(settings, origin)
-    kind = scheduler_kind(properties)
+    kind = queues.scheduler_kind(properties)
     if kind == "capacity":
         _inline_rules(properties, conf or Path())
     if not (path := _allocation_file(properties, conf, kind)):
@@ -104,7 +98,7 @@ def read_configuration(conf: Path | None, settings: Mapping[str, str], origin: s
             _require_queues(properties, conf / CAPACITY_FILE)
         return properties, QueueFile()
     if not kind:
-        properties.update({CLASS: CLASSES["fair"]}, str(path))
+        properties.update({queues.CLASS: queues.CLASSES["fair"]}, str(path))
     data = read_bytes(path)
     return properties, _fair(read_xml(path, data), _decoded(data), path)
 
@@ -119,7 +113,9 @@ def _fair(root: Element, text: str, path: Path) -> QueueFile:
         raise InputError(f"{path}, line {line}: Hadoop allows no DOCTYPE in an allocation file; remove it")
     if "include" in text or "\ufffd" in text:  # The text must stand alone.
         text = as_text(root)
-    return QueueFile(settings={CLASS: CLASSES["fair"]}, allocations=text, origins={CLASS: str(path)}, tree=root)
+    return QueueFile(
+        settings={queues.CLASS: queues.CLASSES["fair"]}, allocations=text, origins={queues.CLASS: str(path)}, tree=root
+    )
 
 
 def _declares_queues(settings: Properties | Mapping[str, str]) -> bool:
@@ -128,16 +124,16 @@ def _declares_queues(settings: Properties | Mapping[str, str]) -> bool:
 
 def _require_queues(properties: Properties, path: Path) -> None:
     if not _declares_queues(properties):
-        origins = (properties.origin(key) for key in properties if key.startswith(CAPACITY_PREFIX))
+        origins = (properties.origin(key) for key in properties if key.startswith(queues.CAPACITY_PREFIX))
         first = next(origins, f"{path}, line 1")
-        raise InputError(f"{first}: there are no queues; list those under root in {ROOT_QUEUES}")
+        raise InputError(f"{first}: there are no queues; list those under root in {queues.ROOT_QUEUES}")
 
 
 def _is_capacity_file(properties: Properties, path: Path) -> bool:
-    if not (properties.text(CLASS) or "CapacityScheduler").endswith("CapacityScheduler"):
+    if not (properties.text(queues.CLASS) or "CapacityScheduler").endswith("CapacityScheduler"):
         return False
     keys = [key for key in properties if key.startswith("yarn.")]
-    only_its_own = bool(keys) and all(key.startswith(CAPACITY_PREFIX) for key in keys)
+    only_its_own = bool(keys) and all(key.startswith(queues.CAPACITY_PREFIX) for key in keys)
     return _declares_queues(properties) or ("site" not in path.name and (only_its_own or "capacity" in path.name))
 
 
@@ -155,25 +151,29 @@ def _named_file(properties: Properties, key: str, directory: Path) -> Path:
 
 def _inline_rules(properties: Properties, directory: Path) -> None:
     """Load the file of JSON mapping rules, if one is named, into the key that holds their text."""
-    key = f"{MAPPING_RULES}-file"
-    in_json = properties.text(f"{CAPACITY_PREFIX}mapping-rule-format") == "json"
-    if in_json and MAPPING_RULES not in properties and properties.text(key):
+    key = f"{queues.MAPPING_RULES}-file"
+    in_json = properties.text(f"{queues.CAPACITY_PREFIX}mapping-rule-format") == "json"
+    if in_json and queues.MAPPING_RULES not in properties and properties.text(key):
         if not (path := _named_file(properties, key, directory)).is_file():
             raise properties.refuse(key, f"and there is no such file; put it in {directory}")
-        properties.update({MAPPING_RULES: _decoded(read_bytes(path))}, f"{path}, line 1")
+        properties.update({queues.MAPPING_RULES: _decoded(read_bytes(path))}, f"{path}, line 1")
 
 
 def _allocation_file(properties: Properties, conf: Path | None, kind: str | None) -> Path | None:
     default = conf / FAIR_FILE if conf and (conf / FAIR_FILE).exists() else None
     if kind not in ("fair", None):
         if default:
-            properties.warnings.append(f"{default} is not read; to use it, set {CLASS} to {CLASSES['fair']}")
+            properties.warnings.append(
+                f"{default} is not read; to use it, set {queues.CLASS} to {queues.CLASSES['fair']}"
+            )
         return None
-    if not (named := properties.text(ALLOCATION_FILE)):
+    if not (named := properties.text(queues.ALLOCATION_FILE)):
         return default
-    if (path := _named_file(properties, ALLOCATION_FILE, conf or Path())).is_file():
+    if (path := _named_file(properties, queues.ALLOCATION_FILE, conf or Path())).is_file():
         return path
     if named.startswith("/") or "://" in named:
-        raise properties.refuse(ALLOCATION_FILE, f"and there is no such file here; put it in {conf or Path.cwd()}")
-    properties.warn(ALLOCATION_FILE, f"names {path}, which does not exist, so no queues are declared")
+        raise properties.refuse(
+            queues.ALLOCATION_FILE, f"and there is no such file here; put it in {conf or Path.cwd()}"
+        )
+    properties.warn(queues.ALLOCATION_FILE, f"names {path}, which does not exist, so no queues are declared")
     return None

@@ -6,17 +6,8 @@ from importlib.util import find_spec
 
 from msgspec import Struct
 
+from mohair.config import discovery
 from mohair.config.access import BIND_HOST
-from mohair.config.discovery import (
-    HA,
-    HA_ENABLED,
-    HA_IDS,
-    HOSTNAME,
-    MANAGER_PORTS,
-    WEB_ADDRESS,
-    address_of,
-    manager_ids,
-)
 from mohair.config.properties import Properties
 from mohair.model.declarations import RM, Setting
 from mohair.model.errors import InputError
@@ -51,8 +42,8 @@ def standby_keys(host: str | None, peers: Sequence[str], zookeeper: str | None) 
         raise InputError("--peer needs --host too: the name by which the others reach this manager")
     hosts = sorted({host, *(name.strip() for peer in peers for name in peer.split(",") if name.strip())})
     ids = {name: f"rm{number}" for number, name in enumerate(hosts, 1)}
-    keys |= {HA: "true", HA_IDS: ",".join(ids.values())}
-    return keys | {f"{HOSTNAME}.{each}": name for name, each in ids.items()}
+    keys |= {discovery.HA: "true", discovery.HA_IDS: ",".join(ids.values())}
+    return keys | {f"{discovery.HOSTNAME}.{each}": name for name, each in ids.items()}
 
 
 def require_kazoo() -> None:
@@ -78,10 +69,12 @@ def read_standby(properties: Properties) -> Standby | None:
     It also sets this manager's own addresses under the plain keys, and every manager's in full for clients.
     """
     key = ZOOKEEPER if properties.text(ZOOKEEPER) or not properties.text(_OLD_ZOOKEEPER) else _OLD_ZOOKEEPER
-    servers, enabled = properties.text(key), properties.get(HA_ENABLED)
+    servers, enabled = properties.text(key), properties.get(discovery.HA_ENABLED)
     if not servers or servers.lower() == NO_ZOOKEEPER:
         if enabled:
-            raise InputError(f"standby managers (--peer, or {HA}) need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}")
+            raise InputError(
+                f"standby managers (--peer, or {discovery.HA}) need ZooKeeper: give --zookeeper, or set {ZOOKEEPER}"
+            )
         return None
     try:
         zookeeper = parse_zookeeper(servers, f"/mohair/{properties.get(_CLUSTER_ID)}")
@@ -92,35 +85,35 @@ def read_standby(properties: Properties) -> Standby | None:
 
 def _expand_addresses(properties: Properties) -> tuple[Address, ...]:
     """Set those keys, and return the other managers' web addresses."""
-    ids = manager_ids(properties)
-    addresses = {each: {key: _address(properties, key, each) for key in MANAGER_PORTS} for each in ids}
-    own = _own_id(properties, {each: found[WEB_ADDRESS].host for each, found in addresses.items()})
+    ids = discovery.manager_ids(properties)
+    addresses = {each: {key: _address(properties, key, each) for key in discovery.MANAGER_PORTS} for each in ids}
+    own = _own_id(properties, {each: found[discovery.WEB_ADDRESS].host for each, found in addresses.items()})
     settings = {f"{key}.{each}": str(address) for each, found in addresses.items() for key, address in found.items()}
     settings |= {key: str(address) for key, address in addresses[own].items()}
-    settings[HOSTNAME] = addresses[own][WEB_ADDRESS].host
+    settings[discovery.HOSTNAME] = addresses[own][discovery.WEB_ADDRESS].host
     properties.accept(*(f"{BIND_HOST}.{each}" for each in ids))
     if bind_host := properties.text(f"{BIND_HOST}.{own}"):
         settings[BIND_HOST] = bind_host
-    properties.update(settings, properties.origin(HA))
-    return tuple(found[WEB_ADDRESS] for each, found in addresses.items() if each != own)
+    properties.update(settings, properties.origin(discovery.HA))
+    return tuple(found[discovery.WEB_ADDRESS] for each, found in addresses.items() if each != own)
 
 
 def _address(properties: Properties, key: str, manager: str) -> Address:
     """One manager's address. A port under the plain key is every manager's."""
-    shared = properties.address(key, MANAGER_PORTS[key])
-    properties.accept(f"{HOSTNAME}.{manager}")
-    address = address_of(properties, key, shared.port if shared else MANAGER_PORTS[key], manager)
+    shared = properties.address(key, discovery.MANAGER_PORTS[key])
+    properties.accept(f"{discovery.HOSTNAME}.{manager}")
+    address = discovery.address_of(properties, key, shared.port if shared else discovery.MANAGER_PORTS[key], manager)
     if not address.port:
-        raise properties.refuse(HA, f"so {key} needs a fixed port, which clients can find on every manager")
+        raise properties.refuse(discovery.HA, f"so {key} needs a fixed port, which clients can find on every manager")
     return address
 
 
 def _own_id(properties: Properties, hosts: dict[str, str]) -> str:
     if named := properties.text(_OWN_ID):
         if named not in hosts:
-            raise properties.refuse(_OWN_ID, f"and {HA_IDS} has only {', '.join(hosts)}")
+            raise properties.refuse(_OWN_ID, f"and {discovery.HA_IDS} has only {', '.join(hosts)}")
         return named
-    if len(matching := [each for each, host in hosts.items() if host == properties.text(HOSTNAME)]) != 1:
+    if len(matching := [each for each, host in hosts.items() if host == properties.text(discovery.HOSTNAME)]) != 1:
         choices = ", ".join(f"{each} at {host}" for each, host in hosts.items())
         raise InputError(f"which of the managers is this ({choices})? Give its --host, or set {_OWN_ID}")
     return matching[0]

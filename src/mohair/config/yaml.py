@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from mohair.config.xml import DEPTH_LIMIT, VALUE_LIMIT
 from mohair.model.errors import InputError
@@ -49,27 +50,28 @@ class _Loader(yaml.SafeLoader):
         super().fetch_flow_collection_start(kind)
 
 
-class _Builder:
+class _Builder(Struct):
     """Turns nodes into values, and counts them, so that aliases cannot exhaust memory."""
 
-    def __init__(self, max_depth: int, null: Callable[[str], object], unique_keys: bool) -> None:
-        self._max_depth, self._null, self._unique_keys = max_depth, null, unique_keys
-        self._values_left = VALUE_LIMIT
+    max_depth: int
+    null: Callable[[str], object]
+    unique_keys: bool
+    values_left: int = VALUE_LIMIT
 
     def too_deep(self) -> InputError:
-        return InputError(f"it is nested more than {self._max_depth} deep")
+        return InputError(f"it is nested more than {self.max_depth} deep")
 
     def build(self, node: yaml.Node, depth: int) -> object:
-        self._values_left -= 1 + len(node.value) // 100
-        if depth > self._max_depth:
+        self.values_left -= 1 + len(node.value) // 100
+        if depth > self.max_depth:
             raise self.too_deep()
-        if self._values_left < 0:
+        if self.values_left < 0:
             raise InputError(f"it holds over {VALUE_LIMIT} values, aliases counted")
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
-        return self._null(node.value) if node.tag.endswith(":null") else node.value
+        return self.null(node.value) if node.tag.endswith(":null") else node.value
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
@@ -86,4 +88,4 @@ class _Builder:
                     raise InputError(f"line {line}: << must be given a mapping")
                 merged |= source
         where = f" in the block at line {node.start_mark.line + 1}"
-        return merged | (unique_dict(own, where) if self._unique_keys else dict(own))
+        return merged | (unique_dict(own, where) if self.unique_keys else dict(own))

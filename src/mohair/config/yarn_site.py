@@ -11,6 +11,7 @@ from mohair.config.access import AccessSettings, read_access
 from mohair.config.hints import hint
 from mohair.config.properties import Properties
 from mohair.config.queues import read_scheduler
+from mohair.config.queues.values import names
 from mohair.config.security import AUTHENTICATION
 from mohair.config.standby import Standby, read_standby
 from mohair.config.storage import StagingSettings
@@ -126,7 +127,7 @@ def _manager(properties: Properties, allocations: str | Element | None) -> Manag
 def read_user_groups(properties: Properties) -> dict[str, tuple[str, ...]]:
     entries = (properties.text(_USER_GROUPS) or "").split(";")
     pairs = (entry.partition("=")[::2] for entry in entries if entry.strip())
-    return {user.strip(): tuple(filter(None, map(str.strip, groups.split(",")))) for user, groups in pairs}
+    return {user.strip(): tuple(names(groups)) for user, groups in pairs}
 
 
 def _ports(properties: Properties, node_count: int, is_local: bool) -> dict[str, int]:

@@ -6,19 +6,11 @@ from mohair.config.hadoop_defaults import NODE_MEMORY_MIB, NODE_VCORES
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
 from mohair.config.queues.values import Keys
+from mohair.model import settings
 from mohair.model.declarations import NM, Setting
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
 from mohair.model.resources import GPU, Resource
-from mohair.model.settings import (
-    HEALTH_SCRIPT,
-    HealthScript,
-    HealthSettings,
-    ManagerSettings,
-    NodeSettings,
-    SchedulerSettings,
-    SubmitterSettings,
-)
 from mohair.system import host
 
 MAX_NODES = 256
@@ -34,14 +26,14 @@ _AUX_SERVICES = Setting(f"{NM}aux-services", (_SHUFFLE,))
 """The only [one there is](frameworks.md#the-shuffle-service), or `none`."""
 _RUN_AS_SUBMITTER = Setting("mohair.node.run-as-submitter", False)
 """Run containers [under their submitters' accounts](nodes.md#running-as-the-submitter)."""
-_SCRIPTS = Setting(f"{HEALTH_SCRIPT}scripts", ("script",))
+_SCRIPTS = Setting(f"{settings.HEALTH_SCRIPT}scripts", ("script",))
 """The names of the [health scripts](nodes.md#health)."""
 
 
-def read_node(properties: Properties, node_count: int, manager: ManagerSettings) -> NodeSettings:
+def read_node(properties: Properties, node_count: int, manager: settings.ManagerSettings) -> settings.NodeSettings:
     """The settings of each of `node_count` nodes that share this machine."""
-    submitters = properties.fill(SubmitterSettings())
-    computed = NodeSettings(
+    submitters = properties.fill(settings.SubmitterSettings())
+    computed = settings.NodeSettings(
         capacity=_capacity(properties, node_count, manager.scheduler),
         gpus=_gpus(properties, manager.scheduler),
         shuffles=_shuffles(properties),
@@ -54,7 +46,7 @@ def read_node(properties: Properties, node_count: int, manager: ManagerSettings)
     return properties.fill(computed)
 
 
-def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSettings) -> Resource:
+def _capacity(properties: Properties, node_count: int, scheduler: settings.SchedulerSettings) -> Resource:
     memory_mib, vcores = properties.get(NODE_MEMORY_MIB), properties.get(NODE_VCORES)
     if memory_mib == -1:
         memory_mib = int(host.memory_mib() * 0.8) // max(node_count, 1)
@@ -70,7 +62,7 @@ def _capacity(properties: Properties, node_count: int, scheduler: SchedulerSetti
     return capacity
 
 
-def _amounts_by_type(properties: Properties, scheduler: SchedulerSettings) -> dict[str, int]:
+def _amounts_by_type(properties: Properties, scheduler: settings.SchedulerSettings) -> dict[str, int]:
     amounts = {}
     for name, amount in read_node_amounts(Keys(properties, ""), scheduler.resource_types).items():
         maximum = {VCORES: NODE_VCORES.max, GPU: 4096}.get(name) or 1 << 54
@@ -83,7 +75,7 @@ def _amounts_by_type(properties: Properties, scheduler: SchedulerSettings) -> di
     return amounts
 
 
-def _gpus(properties: Properties, scheduler: SchedulerSettings) -> tuple[int, ...] | None:
+def _gpus(properties: Properties, scheduler: settings.SchedulerSettings) -> tuple[int, ...] | None:
     """The indexes of the GPUs to use, or None to discover them."""
     devices = properties.get(_GPU_DEVICES)
     if GPU not in scheduler.resource_types or properties.text(NODE_AMOUNT + GPU) == "0":
@@ -104,10 +96,10 @@ def _shuffles(properties: Properties) -> bool:
     return _SHUFFLE in services
 
 
-def _health(properties: Properties) -> HealthSettings:
+def _health(properties: Properties) -> settings.HealthSettings:
     scripts = []
     for name in properties.get(_SCRIPTS):
-        script, key = properties.fill(HealthScript(), name), f"{HEALTH_SCRIPT}{name}.path"
+        script, key = properties.fill(settings.HealthScript(), name), f"{settings.HEALTH_SCRIPT}{name}.path"
         if script.path.startswith("/"):
             scripts.append(script)
         elif script.path:
@@ -115,8 +107,8 @@ def _health(properties: Properties) -> HealthSettings:
         elif name not in _SCRIPTS.default:
             raise properties.refuse(_SCRIPTS.key, f"and {key} is not set")
         elif script.arguments:
-            properties.warn(f"{HEALTH_SCRIPT}{name}.opts", f"has no effect, since {key} is not set")
-    health = properties.fill(HealthSettings(scripts=tuple(scripts)))
+            properties.warn(f"{settings.HEALTH_SCRIPT}{name}.opts", f"has no effect, since {key} is not set")
+    health = properties.fill(settings.HealthSettings(scripts=tuple(scripts)))
     return replace(  # A watermark is never looser than its limit.
         health,
         return_used_percent=min(health.return_used_percent, health.max_used_percent),

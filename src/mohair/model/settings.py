@@ -16,6 +16,7 @@ from mohair.model.tracking import DEFAULT_RACK
 
 HEALTH_SCRIPT = f"{NM}health-checker."
 
+_SCRIPT = f"{HEALTH_SCRIPT}NAME."
 _DISK = f"{NM}disk-health-checker."
 _ATTEMPTS = f"{RM}am.max-attempts"
 
@@ -129,17 +130,13 @@ class SubmitterSettings(Struct, frozen=True):
 class HealthScript(Struct, frozen=True):
     """An operator's script that says whether a node is healthy."""
 
-    path: Annotated[str, Setting(f"{HEALTH_SCRIPT}NAME.path")] = ""
+    path: Annotated[str, Setting(f"{_SCRIPT}path")] = ""
     """The script's absolute path."""
-    arguments: Annotated[tuple[str, ...], Setting(f"{HEALTH_SCRIPT}NAME.opts")] = ()
+    arguments: Annotated[tuple[str, ...], Setting(f"{_SCRIPT}opts")] = ()
     """Its arguments, with commas between."""
-    interval_ms: Annotated[int, Setting(f"{HEALTH_SCRIPT}NAME.interval-ms", fallback=f"{HEALTH_SCRIPT}interval-ms")] = (
-        600_000
-    )
+    interval_ms: Annotated[int, Setting(f"{_SCRIPT}interval-ms", fallback=f"{HEALTH_SCRIPT}interval-ms")] = 600_000
     """Between its runs."""
-    timeout_ms: Annotated[int, Setting(f"{HEALTH_SCRIPT}NAME.timeout-ms", fallback=f"{HEALTH_SCRIPT}timeout-ms")] = (
-        1_200_000
-    )
+    timeout_ms: Annotated[int, Setting(f"{_SCRIPT}timeout-ms", fallback=f"{HEALTH_SCRIPT}timeout-ms")] = 1_200_000
     """How long one run may take."""
 
 
@@ -218,11 +215,6 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     def virtual_memory_ratio(self) -> float | None:
         """The ratio to enforce, or None if virtual memory is not checked."""
         return self.vmem_pmem_ratio if self.check_virtual_memory else None
-
-    @property
-    def log_limit_bytes(self) -> int:
-        """The limit to enforce on a container's logs, or 0 for none."""
-        return self.max_log_bytes if self.check_logs else 0
 
 
 class RetentionSettings(Struct, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from mohair import __version__
-from mohair.model.errors import ContainerNotFoundError, InputError, InvalidAuxServiceError, StoreError, YarnError
+from mohair.model import errors
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, ExitStatus, MasterKey
 from mohair.model.requests import Launch
@@ -18,7 +18,6 @@ from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeKeys, NodeRe
 from mohair.net.tasks import Background, Notifier
 from mohair.node import users
 from mohair.node.container import NodeContainer, NodeContext
-from mohair.node.critical_tasks import CriticalTasks
 from mohair.node.health import Health
 from mohair.node.shuffle import Shuffle
 from mohair.node.state_store import ContainerRecord, Localization, NodeApplication, already_started, best_effort
@@ -33,6 +32,27 @@ _KILLED = int(ExitStatus.KILLED_BY_MANAGER), "Container Killed by ResourceManage
 _REPORT_START_S = 0.05  # Nothing waits to hear of a start, and a container that ends sooner is spared a heartbeat.
 
 log = logging.getLogger(__name__)
+
+
+class CriticalTasks:
+    """Turns the first exception of any watched task into an error for whoever runs the nodes.
+
+    Without such a task a node would look alive, and neither report nor enforce.
+    """
+
+    def __init__(self) -> None:
+        self._first_error: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    def watch(self, task: asyncio.Task[None]) -> None:
+        task.add_done_callback(self._on_done)
+
+    async def until_failed(self) -> None:
+        error = await asyncio.shield(self._first_error)
+        raise errors.MohairError(f"the node stops after an internal error, and its containers run on: {error!r}")
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        if not self._first_error.done() and not task.cancelled() and (error := task.exception()):
+            self._first_error.set_result(error)
 
 
 class Agent:
@@ -53,8 +73,8 @@ class Agent:
         self.workspace = context.workspace
         self.settings = context.settings
         self.shuffle = Shuffle(self.settings.shuffle_port) if self.settings.shuffle_port else None
+        self.critical = critical
         self._context = context
-        self._critical = critical
         self._state_store, self._index = context.state_store, context.index
         self._monitor = Background()
         self._tasks = Background()
@@ -90,11 +110,11 @@ class Agent:
         """Remove what belongs to no recovered container, and supervise those that were recovered."""
         await self.workspace.remove_all_but(self.running, self.apps)
         await self._context.enforcer.remove_cgroups_but(self.running)
-        self._critical.watch(self._monitor.start(self._context.enforcer.run()))
+        self.critical.watch(self._monitor.start(self._context.enforcer.run()))
         if self.running:
             log.info("%s carries on with %d containers", self.id, len(self.running))
         for container in self.running.values():
-            self._critical.watch(self._tasks.start(self._supervise(container, None)))
+            self.critical.watch(self._tasks.start(self._supervise(container, None)))
 
     async def start(self, claims: TokenClaims, wanted: RunningContainer, launch: Launch, key: MasterKey | None) -> None:
         """Start a container. On return it is saved, and a later agent would start it if this one could not.
@@ -102,19 +122,19 @@ class Agent:
         `key` is the one that signed its master's node token.
         """
         if self._closing:
-            raise YarnError(f"The node {self.id} is shutting down")
+            raise errors.YarnError(f"The node {self.id} is shutting down")
         if any(wanted.id in known for known in (self.running, self._admitting, self._unacknowledged)):
             raise already_started(wanted.id)
         for service in launch.service_data:
             if service != SERVICE or not self.shuffle:
-                raise InvalidAuxServiceError(f"The auxService:{service} does not exist")
+                raise errors.InvalidAuxServiceError(f"The auxService:{service} does not exist")
         self._admitting.add(wanted.id)
         try:
             container = await self._admit(claims, wanted, launch, key)
             self.running[wanted.id] = container
-            self._critical.watch(self._tasks.start(self._supervise(container, launch)))
-        except (InputError, StoreError) as error:
-            raise YarnError(f"The node {self.id} cannot start {wanted.id}: {error}") from None
+            self.critical.watch(self._tasks.start(self._supervise(container, launch)))
+        except (errors.InputError, errors.StoreError) as error:
+            raise errors.YarnError(f"The node {self.id} cannot start {wanted.id}: {error}") from None
         finally:
             self._admitting.remove(wanted.id)
             self._admissions.notify(None)
@@ -140,7 +160,7 @@ class Agent:
 
     async def resize(self, container_id: ContainerId, size: Resource, version: int) -> None:
         if not isinstance(container := await self.find(container_id), NodeContainer):
-            raise ContainerNotFoundError(f"Container {container_id} was recently stopped on node manager.")
+            raise errors.ContainerNotFoundError(f"Container {container_id} was recently stopped on node manager.")
         await container.resize(size, version)
         if container.record.grown:
             self._grown.add(container_id)
@@ -250,7 +270,7 @@ class Agent:
         save_launch = partial(self.workspace.save_launch, wanted.id, launch)
         try:
             await self._state_store.admit(self._index, record, app if app != known else None, save_launch)
-        except StoreError:
+        except errors.StoreError:
             await asyncio.to_thread(remove_tree, self.workspace.records_dir(wanted.id))
             raise
         self._register_app(app)
@@ -292,7 +312,7 @@ class Agent:
             await best_effort(self._state_store.block_start(self._index, blocked))
 
     async def _apply_resize(self, change: Container) -> None:
-        with suppress(YarnError):  # It has ended, or its master got here first with the same change.
+        with suppress(errors.YarnError):  # It has ended, or its master got here first with the same change.
             await self.resize(change.id, change.size, change.version)
 
     async def _end_application(self, application: ApplicationId) -> None:
@@ -305,7 +325,7 @@ class Agent:
             self.workspace.cache.forget(application)
             if self.shuffle:
                 self.shuffle.remove_application(application)
-            await asyncio.to_thread(self.workspace.remove_app_dir, app)
+            await asyncio.to_thread(remove_tree, self.workspace.application_dir(app.id, app.user))
 
     def _retire(self, containers: Iterable[ContainerId], application: ApplicationId | None = None) -> None:
         """Drop containers whose ends need no more reporting, and their application if it is over."""
@@ -322,5 +342,5 @@ class Agent:
         self._tasks.start(finish())
 
 
-def _not_found(container_id: ContainerId) -> ContainerNotFoundError:
-    return ContainerNotFoundError(f"Container {container_id} is not handled by this NodeManager")
+def _not_found(container_id: ContainerId) -> errors.ContainerNotFoundError:
+    return errors.ContainerNotFoundError(f"Container {container_id} is not handled by this NodeManager")

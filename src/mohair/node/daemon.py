@@ -33,6 +33,8 @@ from mohair.store.state_dir import StateDir
 from mohair.system import daemon
 from mohair.wire import calls, pb
 
+_ADDRESS_KEY = "place"  # Its name in the state store.
+
 log = logging.getLogger(__name__)
 
 
@@ -43,31 +45,30 @@ class _SavedAddress(Struct, frozen=True):
     ports: dict[str, int]
 
 
-class _ClientFiles:
+class _ClientFiles(Struct):
     """Keeps the containers' client files in step with the manager. `manager_web` is a Mohair manager's web address."""
 
-    def __init__(self, machine: Machine, given: dict[str, str], managers: Sequence[Address]) -> None:
-        self.manager_web = ""
-        self._machine = machine
-        self._given = given
-        self._managers = managers
+    machine: Machine
+    given: dict[str, str]
+    managers: Sequence[Address]
+    manager_web: str = ""
 
     async def refresh(self, manager: Channel) -> None:
-        received, conf = None, self._machine.state_dir.conf
+        received, conf = None, self.machine.state_dir.conf
         with suppress(UnsupportedCallError):  # The manager is Hadoop's.
             answer = await manager.call(calls.CLIENT_SETTINGS, pb.ClientSettingsRequest())
             received, self.manager_web = {entry.key: entry.value for entry in answer.settings}, answer.web_url
         try:
             await asyncio.to_thread(self.write, received)
-            await asyncio.to_thread(self._machine.directories.share_client_files)
+            await asyncio.to_thread(self.machine.directories.share_client_files)
         except OSError as error:
             log.error("cannot write the containers' client files in %s: %s", conf, error.strerror)
 
     def write(self, received: dict[str, str] | None) -> None:
         """Write the files. A Mohair manager's settings override ours; Hadoop's is taken to be on its usual ports."""
-        settings = self._given | received if received else _usual_settings(self._managers) | self._given
+        settings = self.given | received if received else _usual_settings(self.managers) | self.given
         settings.pop(discovery.LOCAL_MARK, None)  # That directory is on the manager's machine.
-        client_files.write_files(self._machine.state_dir.conf, settings, None)
+        client_files.write_files(self.machine.state_dir.conf, settings, None)
 
 
 def serve(
@@ -121,7 +122,7 @@ async def _join(nodes: NodeHost, note: Callable[[str], None]) -> None:
 async def _listen(machine: Machine, host: str, interface: str) -> dict[str, socket.socket]:
     """Listen at the configured ports, or else at the last ones. While the node has containers, no others will do."""
     store, settings, listeners = machine.state_store, machine.settings, {}
-    last = await store.get_value("place", _SavedAddress) or _SavedAddress(host, {})
+    last = await store.get_value(_ADDRESS_KEY, _SavedAddress) or _SavedAddress(host, {})
     has_containers, last_port = await store.may_have_running(), last.ports.get(rpc_port(0))
     fixed = {name: settings.ports.get(key) for name, key in node_ports(settings, 1).items()}
     if has_containers and (last.host != host or fixed[rpc_port(0)] not in (None, 0, last_port)):
@@ -136,7 +137,7 @@ async def _listen(machine: Machine, host: str, interface: str) -> dict[str, sock
         listeners[name] = machine.stack.enter_context(listening.listen(choices, interface))
     address = _SavedAddress(host, {name: listener.getsockname()[1] for name, listener in listeners.items()})
     if address != last:
-        await store.put_value("place", address)
+        await store.put_value(_ADDRESS_KEY, address)
     return listeners
 
 
@@ -152,7 +153,7 @@ def _usual_settings(managers: Sequence[Address]) -> dict[str, str]:
         return {discovery.HOSTNAME: managers[0].host}
     hosts = {f"rm{number}": manager.host for number, manager in enumerate(managers, 1)}
     named = {f"{discovery.HOSTNAME}.{name}": host for name, host in hosts.items()}
-    return {discovery.HA: "true", "yarn.resourcemanager.ha.rm-ids": ",".join(hosts), **named}
+    return {discovery.HA: "true", discovery.HA_IDS: ",".join(hosts), **named}
 
 
 def _configured_host(settings: Mapping[str, str]) -> str | None:

@@ -16,7 +16,6 @@ from mohair.net.client import Channel
 from mohair.net.tasks import Background, wait_for_event
 from mohair.node.agent import Agent
 from mohair.node.container import LEASE_EXPIRED
-from mohair.node.critical_tasks import CriticalTasks
 from mohair.node.lease import Lease
 from mohair.system.common import uptime_s
 from mohair.wire import calls, pb
@@ -45,13 +44,11 @@ class HeartbeatLoop:
         agent: Agent,
         managers: Sequence[Address],
         login: AnyLogin,
-        critical: CriticalTasks,
         lease: Lease | None,
         on_join: Callable[[Channel], Awaitable[None]] | None,
     ) -> None:
         self._agent = agent
         self._channels = [Channel(manager, calls.TRACKER, login) for manager in managers]  # The active one first.
-        self._critical = critical
         self._lease = lease
         self._on_join = on_join
         self._expiry_ms = agent.settings.expiry_ms
@@ -67,12 +64,12 @@ class HeartbeatLoop:
         """From now on, end the containers when the lease does. That of an earlier agent may have ended already."""
         if self._lease:
             await self._lease.ensure_watchdog()
-            self._critical.watch(self._lease_checks.start(self._check_lease(self._lease)))
+            self._agent.critical.watch(self._lease_checks.start(self._check_lease(self._lease)))
 
     async def start(self) -> None:
         """Register, however long it takes a manager to answer. Raises if our credentials are refused."""
         await self._register()
-        self._critical.watch(self._heartbeats.start(self._run()))
+        self._agent.critical.watch(self._heartbeats.start(self._run()))
 
     async def close(self) -> None:
         """Report how the containers ended, and then unregister. They must have ended."""
@@ -143,7 +140,7 @@ class HeartbeatLoop:
         await self._agent.end_containers(ExitStatus.ABORTED, f"The manager shut the node down: {reason}")
 
     async def _send_heartbeats(self) -> HeartbeatResponse:
-        """Send heartbeats until the node is leaving or the manager says to resync or shut down, and return its word."""
+        """Send heartbeats until the node is leaving or the manager says to resync or shut down, and return that."""
         agent, response = self._agent, HeartbeatResponse()
         while True:
             agent.updates.clear()

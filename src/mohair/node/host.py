@@ -1,10 +1,12 @@
-"""Starts and stops the nodes of one process: those of a local cluster, or the one of `mohair node`."""
+"""Starts, tidies up after and stops the nodes of one process: a local cluster's, or the one of `mohair node`."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,30 +14,34 @@ from msgspec.structs import replace
 from mohair.logs.files import LogFiles
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
-from mohair.model.settings import NodeSettings
+from mohair.model.settings import NodeSettings, RetentionSettings
 from mohair.net.client import Channel
 from mohair.net.http_middleware import HttpRules
 from mohair.net.http_server import HttpServer
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
-from mohair.node import housekeeping, limits, ports
-from mohair.node.agent import Agent
-from mohair.node.container import NodeContext
-from mohair.node.critical_tasks import CriticalTasks
+from mohair.node import limits, ports
+from mohair.node.agent import Agent, CriticalTasks
+from mohair.node.container import NodeContainer, NodeContext
 from mohair.node.gpus import GpuPool
 from mohair.node.health import Health
 from mohair.node.heartbeat import HeartbeatLoop
 from mohair.node.lease import Lease
 from mohair.node.localizer.cache import FileCache
-from mohair.node.machine import Machine
+from mohair.node.machine import Machine, NodeDirectories
 from mohair.node.service import NodeService
+from mohair.node.state_store import LocalizationState
 from mohair.node.workspace import Workspace, remove_node
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 
 Listeners = Mapping[str, socket.socket]
+_FIRST_PRUNE_S = 2.0
+_PRUNE_INTERVAL_S = 600.0
+
+log = logging.getLogger(__name__)
 
 
 class RemoteNodeOptions(Struct, frozen=True):
@@ -124,7 +130,7 @@ async def start_nodes(
         agent = Agent(address, context, health, critical)
         await agent.recover()
         lease = await asyncio.to_thread(Lease, root, own.submitters is not None) if remote else None
-        heartbeats = HeartbeatLoop(agent, managers, policy.login(), critical, lease, remote.on_join if remote else None)
+        heartbeats = HeartbeatLoop(agent, managers, policy.login(), lease, remote.on_join if remote else None)
         nodes.append(_Node(agent, heartbeats, partial(_serve, agent, index, listeners, times, policy, servers)))
     on_end = partial(machine.after_close.push_async_callback, _remove_files, machine, cgroup, bool(remote))
     running = NodeHost(nodes, critical, on_end)
@@ -142,8 +148,8 @@ async def start_nodes(
     adopted = [container for node in nodes for container in node.agent.running.values()]
     tasks = Background()
     stack.push_async_callback(tasks.cancel)
-    tasks.start(housekeeping.prune_logs(logs, settings.retention, running.agents))
-    tasks.start(housekeeping.remove_old_caches(directories, cache_root, adopted))
+    tasks.start(_prune_logs(logs, settings.retention, running.agents))
+    tasks.start(_remove_old_caches(directories, cache_root, adopted))
     return running
 
 
@@ -193,3 +199,32 @@ async def _remove_files(machine: Machine, cgroup: Cgroup | None, is_remote: bool
         directories = machine.directories
         for path in (directories.caches,) if is_remote else (directories.files, machine.state_dir.node_files):
             await asyncio.to_thread(remove_tree, path)
+
+
+async def _prune_logs(logs: LogFiles, retention: RetentionSettings, agents: Sequence[Agent]) -> None:
+    """Prune the logs of ended applications at intervals, for ever."""
+    await asyncio.sleep(_FIRST_PRUNE_S)
+    while True:
+        in_use = {str(application) for agent in agents for application in agent.apps}
+        try:
+            await asyncio.to_thread(logs.prune, retention, now_ms(), in_use)
+        except Exception:
+            log.exception("cannot prune containers' logs, and will try again")
+        await asyncio.sleep(_PRUNE_INTERVAL_S)
+
+
+async def _remove_old_caches(directories: NodeDirectories, current: Path, adopted: list[NodeContainer]) -> None:
+    """Remove what earlier agents fetched, as the adopted containers that use it end."""
+    waits = {asyncio.create_task(each.ended.wait()): each for each in adopted if each.record.files}
+    try:
+        while True:
+            files = (file for container in waits.values() for file in container.record.files.values())
+            in_use = {Path(file.detail).parent for file in files if file.state is LocalizationState.COMPLETED}
+            await asyncio.to_thread(directories.remove_caches, current, in_use)
+            if not waits:
+                return
+            for done in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[0]:
+                del waits[done]
+    finally:
+        for wait in waits:
+            wait.cancel()

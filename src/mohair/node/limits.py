@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -16,8 +17,7 @@ from mohair.model.ids import ContainerId
 from mohair.model.records import ExitStatus
 from mohair.model.settings import Isolation, NodeSettings
 from mohair.model.units import MIB, format_mib
-from mohair.node import memory, processes
-from mohair.node.memory import Violation
+from mohair.node import processes
 from mohair.node.state_store import ContainerRecord
 from mohair.system import cgroups, host
 from mohair.system.cgroups import Cgroup
@@ -25,8 +25,16 @@ from mohair.system.common import ProcessTree
 
 # The kernel's limit is never lower, or the shell itself could not start. Smaller containers are polled too.
 _MIN_LIMIT_MIB = 32
+_ADVICE = "To ask for more, raise --memory (mohair run) or spark.executor.memoryOverhead (Spark)."
 
 log = logging.getLogger(__name__)
+
+
+class Violation(NamedTuple):
+    """A limit that a container has broken, as the status and diagnostics with which it is ended."""
+
+    exit_status: ExitStatus
+    diagnostics: str
 
 
 class _Watched(Struct, frozen=True):
@@ -86,13 +94,13 @@ class ResourceEnforcer:
         max_cores = host.cores() * size.vcores / settings.capacity.vcores if settings.caps_cpu else None
         cgroup.limit_cpu(size.vcores, max_cores)
         if self._is_limited(record) and not cgroup.limit_memory(max(size.memory_mib, _MIN_LIMIT_MIB)):
-            return memory.killed_by_kernel(size.memory_mib)
+            return _killed_by_kernel(size.memory_mib)
         return None
 
     def oom_kill(self, record: ContainerRecord) -> Violation | None:
         """Return a violation if the kernel has killed one of the container's processes for its limit. Blocks."""
         if record.cgroup and self._is_limited(record) and record.cgroup.was_oom_killed():
-            return memory.killed_by_kernel(record.container.size.memory_mib)
+            return _killed_by_kernel(record.container.size.memory_mib)
         return None
 
     @contextmanager
@@ -135,7 +143,7 @@ class ResourceEnforcer:
         try:
             violation = self.oom_kill(record) or (self._check_logs(record) if with_logs else None)
             if not violation and pids:
-                return memory.check(pids, record.container.size.memory_mib, self._settings)
+                return _check_memory(pids, record.container.size.memory_mib, self._settings)
             return violation
         except Exception as error:
             log.exception("cannot check the limits of %s", record.id)
@@ -144,11 +152,11 @@ class ResourceEnforcer:
     def _needs_polling(self, record: ContainerRecord) -> bool:
         kernel_limits_it = record.cgroup and record.container.size.memory_mib >= _MIN_LIMIT_MIB
         polls_physical = self._settings.check_memory and not kernel_limits_it
-        return record.limit_memory and bool(polls_physical or self._settings.virtual_memory_ratio)
+        return record.limit_memory and (polls_physical or self._settings.check_virtual_memory)
 
     def _check_logs(self, record: ContainerRecord) -> Violation | None:
-        limit = self._settings.log_limit_bytes
-        if not limit or (size := self._logs.size_bytes(record.id)) <= limit:
+        limit = self._settings.max_log_bytes
+        if not self._settings.check_logs or (size := self._logs.size_bytes(record.id)) <= limit:
             return None
         return Violation(
             ExitStatus.OVER_LOG_SIZE,
@@ -159,3 +167,52 @@ class ResourceEnforcer:
 
 def _prefix(root: Path) -> str:
     return f"mohair-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}-"
+
+
+def _check_memory(pids: list[int], limit_mib: int, settings: NodeSettings) -> Violation | None:
+    """Return the physical or virtual memory limit that these processes break together, if any. Blocks."""
+    uses = {pid: host.memory_use(pid) for pid in pids}
+    # The cheap figure counts shared pages many times, so it can only show that the container is within its limit.
+    may_be_over = settings.check_memory and sum(use.resident_bytes for use in uses.values()) > limit_mib * MIB
+    if may_be_over and (used := _proportional_if_over(pids, limit_mib)):
+        return Violation(ExitStatus.OVER_MEMORY, _explain_memory("physical", used, limit_mib))
+    if ratio := settings.virtual_memory_ratio:
+        virtual = {pid: use.virtual_bytes for pid, use in uses.items()}
+        if sum(virtual.values()) > limit_mib * ratio * MIB:
+            return Violation(
+                ExitStatus.OVER_VIRTUAL_MEMORY, _explain_memory("virtual", virtual, int(limit_mib * ratio))
+            )
+    return None
+
+
+def _killed_by_kernel(limit_mib: int) -> Violation:
+    detail = "It needed more, and its cgroup allows no more."
+    return Violation(ExitStatus.OVER_MEMORY, _memory_message("physical", limit_mib, limit_mib, detail))
+
+
+def _proportional_if_over(pids: list[int], limit_mib: int) -> dict[int, int] | None:
+    """Return each process's proportional memory, if the sum is over the limit.
+
+    It reads twice: when processes exit during one reading, the pages that they shared are counted again.
+    """
+    readings = []
+    for _ in range(2):
+        readings.append({pid: host.proportional_bytes(pid) for pid in pids})
+        if sum(readings[-1].values()) <= limit_mib * MIB:
+            return None
+    return max(readings, key=lambda used: sum(used.values()))
+
+
+def _explain_memory(kind: str, used_bytes: dict[int, int], limit_mib: int) -> str:
+    largest = max(used_bytes, key=used_bytes.__getitem__)
+    command = " ".join(host.command_line(largest).split())[:120]
+    detail = f"The largest process had {used_bytes[largest] // MIB} MB: pid {largest}, {command}"
+    return _memory_message(kind, sum(used_bytes.values()) // MIB, limit_mib, detail)
+
+
+def _memory_message(kind: str, used_mib: int, limit_mib: int, detail: str) -> str:
+    # Spark looks for "<n> MB of <n> MB physical memory used".
+    return (
+        f"Killed for running beyond its {kind} memory limit. "
+        f"Peak use: {used_mib} MB of {limit_mib} MB {kind} memory used. {detail}\n{_ADVICE}"
+    )

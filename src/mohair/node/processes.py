@@ -114,13 +114,12 @@ class ChildWrapper:
         return code if code >= 0 else 128 - code
 
 
-class AdoptedWrapper:
+class AdoptedWrapper(Struct, frozen=True):
     """A wrapper that an earlier agent started. It is nobody's child now, so its exit code comes from its record."""
 
-    def __init__(self, record: Path, tree: ProcessTree, started: str) -> None:
-        self.tree = tree
-        self._record = record
-        self._started = started
+    record: Path
+    tree: ProcessTree
+    started: str
 
     async def exited(self) -> None:
         if not (pid := self.tree.leader):
@@ -128,11 +127,11 @@ class AdoptedWrapper:
         try:
             handle = host.process_handle(pid)
         except OSError:  # It has gone, or this system has no such thing.
-            while await asyncio.to_thread(host.start_time, pid) == self._started:  # noqa: ASYNC110
+            while await asyncio.to_thread(host.start_time, pid) == self.started:  # noqa: ASYNC110
                 await asyncio.sleep(_POLL_S)
             return
         try:
-            if await asyncio.to_thread(host.start_time, pid) == self._started:  # Or the handle is another's.
+            if await asyncio.to_thread(host.start_time, pid) == self.started:  # Or the handle is another's.
                 await _readable(handle)
         finally:
             os.close(handle)
@@ -140,7 +139,7 @@ class AdoptedWrapper:
     def reap(self) -> int | None:
         """Return the recorded exit code, or None if the wrapper was killed before it could leave one."""
         with suppress(StoreError):
-            return _code_of(run) if (run := _read(self._record)) else None
+            return _code_of(run) if (run := _read(self.record)) else None
         return None
 
 
@@ -222,10 +221,9 @@ def _command(records: Path, logs: Path, account: Account | None) -> str:
 
 def _read(record: Path) -> _RunRecord | None:
     """Read a run record, or return None if nothing has been written."""
-    try:
+    text = ""
+    with suppress(FileNotFoundError):
         text = os.fsdecode(record.read_bytes())
-    except FileNotFoundError:
-        return None
     if not text:
         return None
     head, cgroup, outcome, *_ = *text.split("\n"), "", ""

@@ -6,17 +6,11 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from mohair.logs.service import NodeLogService
-from mohair.model.errors import (
-    AccessDeniedError,
-    ContainerNotFoundError,
-    InvalidContainerError,
-    InvalidTokenError,
-    NodeNotReadyError,
-    YarnError,
-)
+from mohair.model import errors
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.records import MasterKey
 from mohair.model.requests import ExecutionType
+from mohair.model.tracking import RunningContainer
 from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
@@ -27,7 +21,6 @@ from mohair.wire import calls, pb, shuffle, tokens
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.handshake import Access
 
-T = TypeVar("T")
 Resized = TypeVar("Resized", pb.ContainerUpdateResponseProto, pb.IncreaseContainersResourceResponseProto)
 
 _JOINING_S = 10.0  # How long a start waits for a node that is joining.
@@ -52,7 +45,7 @@ class NodeService:
 
     def _verifier(self) -> tokens.Verifier:
         if not self._agent.keys:
-            raise NodeNotReadyError("This node has not joined its manager yet")
+            raise errors.NodeNotReadyError("This node has not joined its manager yet")
         return tokens.Verifier(self._agent.id, self._agent.keys)
 
     def _node_password(self, identifier: bytes) -> bytes:
@@ -78,15 +71,14 @@ class NodeService:
             self._require_joined()
             try:
                 self._check_claims(attempt, claims, "start container")
-            except YarnError:
+            except errors.YarnError:
                 # A repeat is told so first, as in Hadoop, or its master would take a running container for refused.
-                with suppress(ContainerNotFoundError, AccessDeniedError):
+                with suppress(errors.ContainerNotFoundError, errors.AccessDeniedError):
                     await agent.find(_require_own(attempt, claims.container, "start"))
                     raise already_started(claims.container) from None
                 raise
             _check_files(each.container_launch_context.localResources)
-            wanted = containers.read_running(basics.read_token(each.container_token))
-            _check_guaranteed(wanted.id, wanted.key.execution_type)
+            wanted = _read_guaranteed(each.container_token)
             await agent.start(claims, wanted, requests.read_launch(each.container_launch_context), node_key)
 
         response = pb.StartContainersResponseProto()
@@ -128,8 +120,7 @@ class NodeService:
 
         async def resize(claims: tokens.TokenClaims, token: pb.TokenProto) -> None:
             self._check_claims(attempt, claims, "increase container resource")
-            wanted = containers.read_running(basics.read_token(token))
-            _check_guaranteed(wanted.id, wanted.key.execution_type)
+            wanted = _read_guaranteed(token)
             await self._agent.resize(wanted.id, wanted.size, wanted.version)
 
         for claims, token in [(verifier.container_claims(basics.read_token(token)), token) for token in new_tokens]:
@@ -147,9 +138,11 @@ class NodeService:
     ) -> pb.ResourceLocalizationResponseProto:
         container_id = basics.read_container_id(request.container_id)
         if container_id.application != _attempt_of(caller).application:
-            raise YarnError(f"ApplicationMaster not authorized to perform [LOCALIZE] on Container [{container_id}]!!")
+            raise errors.YarnError(
+                f"ApplicationMaster not authorized to perform [LOCALIZE] on Container [{container_id}]!!"
+            )
         if not (container := self._agent.running.get(container_id)):
-            raise YarnError(f"Specified {container_id} does not exist!")
+            raise errors.YarnError(f"Specified {container_id} does not exist!")
         _check_files(request.local_resources)
         container.localize(requests.read_files(request.local_resources))
         return pb.ResourceLocalizationResponseProto()
@@ -176,35 +169,37 @@ class NodeService:
         for container_id in map(basics.read_container_id, named):
             try:
                 found = await self._agent.find(_require_own(attempt, container_id, "get status for"))
-            except YarnError as error:
+            except errors.YarnError as error:
                 response.failed_requests.append(containers.failure(container_id, error))
             else:
                 yield (found.visible_record, found.phase) if isinstance(found, NodeContainer) else (found, "DONE")
 
     def _require_joined(self) -> None:
         if not self._agent.joined.is_set():
-            raise NodeNotReadyError(f"The node {self._agent.id} is not in touch with its manager")
+            raise errors.NodeNotReadyError(f"The node {self._agent.id} is not in touch with its manager")
 
     def _check_claims(self, attempt: AttemptId, claims: tokens.TokenClaims, action: str) -> None:
         refusal = f"Unauthorized request to {action}."
         if claims.container.application != attempt.application:
             why = f"The node token is of {attempt}, and the container is {claims.container}."
-            raise InvalidTokenError(f"{refusal} {why}")
+            raise errors.InvalidTokenError(f"{refusal} {why}")
         if claims.expires_ms < now_ms():
-            raise InvalidTokenError(f"{refusal} This token is expired: it was good until {claims.expires_ms}.")
+            raise errors.InvalidTokenError(f"{refusal} This token is expired: it was good until {claims.expires_ms}.")
         if claims.manager_id != self._verifier().keys.manager_id:
-            raise InvalidContainerError(f"Container {claims.container} rejected as it is allocated by a previous RM")
+            raise errors.InvalidContainerError(
+                f"Container {claims.container} rejected as it is allocated by a previous RM"
+            )
 
 
 def _attempt_of(caller: Caller) -> AttemptId:
     if caller.token_identifier is None:
-        raise AccessDeniedError("SIMPLE authentication is not enabled for this call.  Available:[TOKEN]")
+        raise errors.AccessDeniedError("SIMPLE authentication is not enabled for this call.  Available:[TOKEN]")
     return tokens.attempt_of(caller.token_identifier)
 
 
 def _require_own(attempt: AttemptId, container_id: ContainerId, verb: str) -> ContainerId:
     if container_id.application != attempt.application:
-        raise AccessDeniedError(f"{attempt} attempted to {verb} non-application container : {container_id}")
+        raise errors.AccessDeniedError(f"{attempt} attempted to {verb} non-application container : {container_id}")
     return container_id
 
 
@@ -217,9 +212,9 @@ async def _add_outcome(
     try:
         await work
         response.succeeded_requests.append(basics.container_id(container_id))
-    except NodeNotReadyError:
+    except errors.NodeNotReadyError:
         raise  # For the whole call, which its client then makes again.
-    except YarnError as error:
+    except errors.YarnError as error:
         response.failed_requests.append(containers.failure(container_id, error))
 
 
@@ -227,13 +222,16 @@ def _check_files(entries: Iterable[pb.StringLocalResourceMapProto]) -> None:
     for entry in entries:
         for field, word in (("resource", "URL"), ("type", "type"), ("visibility", "visibility")):
             if not entry.value.HasField(field):
-                raise YarnError(f"Null resource {word} for local resource {entry.key}")
+                raise errors.YarnError(f"Null resource {word} for local resource {entry.key}")
 
 
-def _check_guaranteed(container_id: ContainerId, execution_type: ExecutionType) -> None:
-    if execution_type is not ExecutionType.GUARANTEED:
-        raise YarnError(f"{container_id} is opportunistic, and Mohair's nodes run only guaranteed containers")
+def _read_guaranteed(token: pb.TokenProto) -> RunningContainer:
+    """Read the container that a token describes, and refuse an opportunistic one."""
+    wanted = containers.read_running(basics.read_token(token))
+    if wanted.key.execution_type is not ExecutionType.GUARANTEED:
+        raise errors.YarnError(f"{wanted.id} is opportunistic, and Mohair's nodes run only guaranteed containers")
+    return wanted
 
 
 def _refuse_upgrade(method: str, request: object, caller: Caller) -> NoReturn:
-    raise YarnError(f"Mohair's nodes do not support {method}: stop the container, and ask for another")
+    raise errors.YarnError(f"Mohair's nodes do not support {method}: stop the container, and ask for another")

@@ -151,8 +151,7 @@ class StateStore:
         """Say whether any container that was admitted since the machine started is not known to have ended."""
 
         def read() -> bool:
-            rows = self._db.execute("SELECT record FROM containers WHERE forget_ms IS NULL").fetchall()
-            records = (json.decode(data, type=ContainerRecord) for (data,) in rows)
+            records = self._select(ContainerRecord, "SELECT record FROM containers WHERE forget_ms IS NULL")
             return any(not record.ended and record.boot == host.boot_id() for record in records)
 
         return self._run(read)
@@ -165,23 +164,17 @@ class StateStore:
         return self._run(write)
 
     def load(self, node: int) -> asyncio.Future[RecoveredNode]:
-        def read(query: str, kind: type[T]) -> list[T]:
-            return [json.decode(data, type=kind) for (data,) in self._db.execute(query, (node,))]
-
-        def read_all() -> RecoveredNode:
-            apps = read("SELECT tenant FROM tenants WHERE node = ?", NodeApplication)
-            records = read("SELECT record FROM containers WHERE node = ? AND forget_ms IS NULL", ContainerRecord)
+        def read() -> RecoveredNode:
+            apps = self._select(NodeApplication, "SELECT tenant FROM tenants WHERE node = ?", node)
+            query = "SELECT record FROM containers WHERE node = ? AND forget_ms IS NULL"
+            records = self._select(ContainerRecord, query, node)
             return RecoveredNode(self._read_value(f"keys {node}", NodeKeys), apps, records)
 
-        return self._run(read_all)
+        return self._run(read)
 
     def find(self, node: int, container: ContainerId) -> asyncio.Future[ContainerRecord | None]:
-        def read() -> ContainerRecord | None:
-            query = "SELECT record FROM containers WHERE node = ? AND id = ?"
-            row = self._db.execute(query, (node, str(container))).fetchone()
-            return json.decode(row[0], type=ContainerRecord) if row else None
-
-        return self._run(read)
+        query = "SELECT record FROM containers WHERE node = ? AND id = ?"
+        return self._run(lambda: next(iter(self._select(ContainerRecord, query, node, str(container))), None))
 
     def put_keys(self, node: int, keys: NodeKeys) -> asyncio.Future[object]:
         return self.put_value(f"keys {node}", keys)
@@ -229,8 +222,11 @@ class StateStore:
         return self._run(write)
 
     def _read_value(self, name: str, kind: type[T]) -> T | None:
-        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return json.decode(row[0], type=kind) if row else None
+        return next(iter(self._select(kind, "SELECT value FROM facts WHERE name = ?", name)), None)
+
+    def _select(self, kind: type[T], query: str, *values: object) -> list[T]:
+        """Run a query for one column of JSON, and decode each row."""
+        return [json.decode(data, type=kind) for (data,) in self._db.execute(query, values)]
 
     def _run(self, do: Callable[[], T], durable: bool = False) -> asyncio.Future[T]:
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()

@@ -21,7 +21,7 @@ from mohair.node import processes
 from mohair.node.localizer.cache import FileCache
 from mohair.node.localizer.unpack import inside
 from mohair.node.script import launch_script
-from mohair.node.state_store import ContainerRecord, NodeApplication
+from mohair.node.state_store import ContainerRecord
 from mohair.system.accounts import acting_as, chown_to, make_directory, make_traversable
 from mohair.system.files import remove_tree, write_private
 from mohair.wire import credentials, shuffle
@@ -135,9 +135,6 @@ class Workspace:
         remove_tree(self.work_dir(record.id, record.user))
         if with_records:
             remove_tree(self.records_dir(record.id))
-
-    def remove_app_dir(self, app: NodeApplication) -> None:
-        remove_tree(self.application_dir(app.id, app.user))
 
     async def remove_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
         """End the processes and remove the directories of every container and application but these."""

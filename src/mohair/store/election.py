@@ -234,9 +234,8 @@ class Leadership:
             if isinstance(outcome, Exception) and not isinstance(outcome, exceptions.RolledBackError):
                 if at < 2:
                     self.expire()
-                    raise LeadershipLostError(
-                        "another has been elected" if at == 0 else "its ZooKeeper session has ended"
-                    )
+                    why = "another has been elected" if at == 0 else "its ZooKeeper session has ended"
+                    raise LeadershipLostError(why)
                 raise outcome
 
     def _disconnect(self) -> None:

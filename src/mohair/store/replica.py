@@ -115,16 +115,16 @@ class Replica:
         while True:
             with suppress(*CONNECTION_ERRORS, exceptions.NodeExistsError, exceptions.NoNodeError):
                 if unsure:
-                    for name in batch:
-                        self._set_present(name, self._exists(name))
+                    self._present.difference_update(batch)
+                    self._present.update(filter(self._exists, batch))
                 self._leadership.commit(partial(self._fill, batch))
                 break
             if not self._leadership.holds():
                 raise LeadershipLostError("ZooKeeper did not answer")
             unsure = True
             time.sleep(_RETRY_S)
-        for name, data in batch.items():
-            self._set_present(name, data is not None)
+        self._present.difference_update(batch)
+        self._present.update(name for name, data in batch.items() if data is not None)
 
     def _fill(self, batch: Mapping[str, bytes | None], transaction: TransactionRequest) -> None:
         for name, data in batch.items():
@@ -139,12 +139,6 @@ class Replica:
 
     def _exists(self, name: str) -> bool:
         return bool(self._leadership.client.exists_async(self._leadership.path(name)).get(timeout=1))
-
-    def _set_present(self, name: str, present: bool) -> None:
-        if present:
-            self._present.add(name)
-        else:
-            self._present.discard(name)
 
     def _read(self) -> dict[str, bytes]:
         client, timeout_s = self._leadership.client, self._leadership.ensemble.timeout_ms / 1000
@@ -205,7 +199,7 @@ class Replica:
             self.put_application(report, detail.attempts if (detail := database.application(report.id)) else (), None)
         for saved in database.saved():
             self.put_application(saved.report, saved.attempts, saved.scheduling_state)
-            self._put(f"submissions/{saved.report.id}", saved.submission)
+            self.put_submission(saved.report.id, saved.submission)
         self.commit()
         self._put(_COMPLETE_MARK, True)
         self.commit()

@@ -2,21 +2,28 @@
 
 import asyncio
 import gc
+import logging
 import resource
 import signal
 from contextlib import suppress
+from datetime import UTC, datetime
 
-from mohair.system.log_format import start_logging
+from msgspec import json
 
 LOCAL_OPEN_FILES = 10_240
 SERVER_OPEN_FILES = 65_536
 
 _M_MMAP_THRESHOLD = -3
 _LARGE_BLOCK_BYTES = 768 << 10
+# What a logging call may pass in `extra`, to be a field of its own.
+_LOG_FIELDS = ("application", "state", "queue", "user")
 
 
 def set_up_process(logs_as_json: bool, open_files: int) -> None:
-    start_logging(logs_as_json)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines() if logs_as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.captureWarnings(True)
     allow_open_files(open_files)
     _return_large_blocks()
     # By default the collector takes 15% of a busy manager of 5,000 nodes, in pauses of 100 ms.
@@ -55,3 +62,20 @@ def stop_signal() -> asyncio.Event:
         if signal.getsignal(number) == signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, lambda: None)
     return requested
+
+
+class _JsonLines(logging.Formatter):
+    """Formats the cluster's own log as lines of JSON."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{name: str(getattr(record, name)) for name in _LOG_FIELDS if hasattr(record, name)},
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        encodable = {name: text.encode(errors="backslashreplace").decode() for name, text in entry.items()}
+        return json.encode(encodable).decode()

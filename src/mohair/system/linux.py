@@ -131,14 +131,14 @@ def peer_uid(ours: tuple[str, int], theirs: tuple[str, int]) -> int | None:
 
 def _query_sock_diag(ours: tuple[str, int], theirs: tuple[str, int]) -> int:
     """Find a socket's owner with one look-up by sock_diag(7), however many sockets there are."""
-    netlink_sock_diag, by_tree, request_flag, no_cookie = 4, 20, 1, 0xFFFFFFFF
+    netlink_sock_diag, by_family, request_flag, no_cookie = 4, 20, 1, 0xFFFFFFFF
     ends = struct.pack("!HH16s16s", theirs[1], ours[1], socket.inet_aton(theirs[0]), socket.inet_aton(ours[0]))
     query = struct.pack("=BBxxI", socket.AF_INET, socket.IPPROTO_TCP, 0xFFFFFFFF) + ends
     query += struct.pack("=III", 0, no_cookie, no_cookie)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, netlink_sock_diag) as table:
-        table.send(struct.pack("=IHHII", 16 + len(query), by_tree, request_flag, 0, 0) + query)
+        table.send(struct.pack("=IHHII", 16 + len(query), by_family, request_flag, 0, 0) + query)
         answer = table.recv(4096)
-    if struct.unpack_from("=H", answer, 4)[0] != by_tree:
+    if struct.unpack_from("=H", answer, 4)[0] != by_family:
         raise OSError("no such socket, or no sock_diag in this kernel")
     uid, inode = struct.unpack_from("=II", answer, 80)
     # A socket that its process has closed has no inode, and is shown as root's.

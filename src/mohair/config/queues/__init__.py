@@ -3,7 +3,7 @@
 A file is refused if Hadoop 3.5.0 would not start with it. What is odd and still loads goes to
 `Properties.warnings`. Nothing here opens a file, and a reader of queues is imported only when it is needed.
 
-Capacity:  `capacity`, with `capacity_tree`, `quotas` and `mappings`. `capacity_extras` and `capacity_keys` only check.
+Capacity:  `capacity`, with `capacity_tree`, `quotas` and `mappings`. `capacity_keys` only checks.
 Fair:      `fair`, with `fair_values` and `placement`.
 Both:      `values` and `resources` read as Java does. `figures` and `quirks` are for `mohair queues check`.
 """

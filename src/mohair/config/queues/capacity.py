@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from mohair.config.queues.capacity_extras import check_extras
-from mohair.config.queues.capacity_keys import warn_of_unread
+from mohair.config.queues.capacity_keys import check_extras, warn_of_unread
 from mohair.config.queues.capacity_tree import TreeReader
 from mohair.config.queues.mappings import read_mappings
 from mohair.config.queues.resources import TYPES

@@ -1,7 +1,13 @@
-"""Warnings about the Capacity scheduler's keys that nothing read: misspelt, misplaced, or of no queue."""
+"""Checks the Capacity scheduler's keys that Mohair does not act on.
 
+One that is misspelt, misplaced, or of no queue gets a warning. One whose value stops Hadoop from starting is refused.
+"""
+
+import re
+
+from mohair.config.hadoop_defaults import CAPACITY_ASYNC
 from mohair.config.hints import hint
-from mohair.config.queues.values import Keys
+from mohair.config.queues.values import BadValueError, Keys, integer, long, names
 from mohair.model.queue_names import parent_path
 from mohair.model.queues import ANY_NAME, CapacityQueue
 
@@ -42,6 +48,12 @@ _UNSUPPORTED = (
     *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),
     *("skip-allocate-on-nodes", "queue.auto.refresh.", "configuration."),
 )
+_COUNTS = (
+    *("per-node-heartbeat.maximum-offswitch-assignments", "per-node-heartbeat.maximum-container-assignments"),
+    *("schedule-asynchronously.maximum-threads", "schedule-asynchronously.scheduling-interval-ms"),
+    "schedule-asynchronously.maximum-pending-backlogs",
+)
+_SORTING = "multi-node-sorting.policy"
 
 
 def warn_of_unread(top: Keys, root: CapacityQueue) -> None:
@@ -93,3 +105,40 @@ def _explain_queue_key(top: Keys, rest: str, queue: CapacityQueue) -> str:
         fix = hint(first, queue.by_name) or f"; add {first} to {top.key(queue.path)}.queues"
         return f"is for the queue {queue.path}.{first}, which does not exist{fix}"
     return f"is not a setting{hint(rest, _FOR_QUEUES) or hint(rest.rpartition('.')[2], _FOR_QUEUES)}"
+
+
+def check_extras(top: Keys, root: CapacityQueue) -> None:
+    """Refuse the values that Hadoop would. The keys stay unconsulted, so that they are still warned of."""
+    consulted = set(top.properties.consulted)
+    threaded = top.at("").value(CAPACITY_ASYNC)
+    for name in _COUNTS:
+        if threaded or not name.startswith("schedule-"):
+            top.get(name, long, None)
+    top.get("workflow-priority-mappings", _workflows, None)
+    for queue in root.walk():
+        _check_queue(top, queue)
+    top.properties.consulted = consulted
+
+
+def _check_queue(top: Keys, queue: CapacityQueue) -> None:
+    keys = top.within(queue.path)
+    owner = keys if keys.has(_SORTING) else top
+    if (policy := owner.get(_SORTING, str.strip, None)) and not top.has(f"{_SORTING}.{policy}.class"):
+        raise owner.refuse(_SORTING, f"which has no class; set {top.key(f'{_SORTING}.{policy}.class')}")
+    if queue.leaf:
+        keys.get("acl_application_max_priority", _priority_acl, None)
+
+
+def _workflows(text: str) -> None:
+    for entry in names(text.replace("\n", ",")):
+        if not re.fullmatch(r"[^:]+:[^:]+:\s*[+-]?\d+", entry):
+            raise BadValueError(f"and {entry!r} is not a mapping; write WORKFLOW:QUEUE:PRIORITY")
+
+
+def _priority_acl(text: str) -> None:
+    for group in re.findall(r"\[([^][]+)\]", text):
+        for name, _, value in (pair.partition("=") for pair in group.split()):
+            if value and name.lower() in ("max_priority", "default_priority"):
+                integer(value)
+            elif value and name.lower() not in ("user", "group"):
+                raise BadValueError(f"and {name} is not a field; use user, group, max_priority or default_priority")

@@ -65,7 +65,7 @@ class TreeReader:
             raise keys.refuse("queues", "so there are no queues; list those under root in it")
         if keys.flag("reservable", False):
             if is_parent:
-                raise keys.refuse("reservable", "and only a leaf can be reserved; remove the label_key")
+                raise keys.refuse("reservable", "and only a leaf can be reserved; remove the setting")
             return self._reservable(self._queue(keys, path, parent, leaf=False), keys)
         queue = self._queue(keys, path, parent, leaf=not is_parent)
         children = {name: self._declared(f"{path}.{name}", queue) for name in dict.fromkeys(listed)}
@@ -93,6 +93,7 @@ class TreeReader:
         }
         maximum_allocation, barred = self._maximum_allocation(keys, above)
         default_lifetime_ms, max_lifetime_ms = _lifetimes(keys, parent)
+        parse_ordering, default_ordering = (_leaf_ordering, "fifo") if leaf else (_parent_ordering, above.ordering)
         queue = CapacityQueue(
             path=path,
             leaf=leaf,
@@ -104,9 +105,7 @@ class TreeReader:
             barred_resources=barred,
             default_lifetime_ms=default_lifetime_ms,
             max_lifetime_ms=max_lifetime_ms,
-            ordering=keys.get("ordering-policy", _leaf_ordering, "fifo")
-            if leaf
-            else keys.get("ordering-policy", _parent_ordering, above.ordering),
+            ordering=keys.get("ordering-policy", parse_ordering, default_ordering),
             priority=keys.get("priority", integer, 0),
             user_weights=above.user_weights | weights,
             labels=labels,
@@ -195,12 +194,9 @@ class TreeReader:
 
     def _reservable(self, plan: CapacityQueue, keys: Keys) -> CapacityQueue:
         """Add the one child that Hadoop makes for what has no reservation, which has no share for masters."""
-        everything = Quota(
-            percent=100, vector=dict.fromkeys(self._resources, CapacityEntry("percent", 100)), master_share=0
-        )
-        child = replace(
-            plan, path=f"{plan.path}.{plan.name}-default", leaf=True, ordering="fifo", quotas={NO_LABEL: everything}
-        )
+        everything = dict.fromkeys(self._resources, CapacityEntry("percent", 100))
+        quotas = {NO_LABEL: Quota(percent=100, vector=everything, master_share=0)}
+        child = replace(plan, path=f"{plan.path}.{plan.name}-default", leaf=True, ordering="fifo", quotas=quotas)
         child = self._with_limits(child, keys, auto=False)
         return replace(plan, reservable=True, children=(replace(child, max_applications=None),))
 

@@ -89,9 +89,8 @@ def check_children(
         quotas = [child.quotas.get(label, Quota()) for child in children]
         wanted = sum((each.min_resources for each in quotas if each.min_resources), NOTHING)
         if quota.min_resources and quota.min_resources != NOTHING and _exceeds(wanted, quota.min_resources, settings):
-            raise refuse(
-                label, f"add up to {wanted}, over their parent's {quota.min_resources}; lower them, or raise that"
-            )
+            why = f"add up to {wanted}, over their parent's {quota.min_resources}"
+            raise refuse(label, f"{why}; lower them, or raise that")
         if not forms <= {"percentages"}:
             continue
         total = float_sum(fraction(each.percent) for each in quotas)

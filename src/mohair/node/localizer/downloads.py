@@ -1,7 +1,7 @@
 """Brings files from other machines, through `fetcher` processes that have a job's tokens and none of ours.
 
 Libraries for HDFS take their caller from the environment, have no time limits, and are large. A process of its
-own settles all three. It answers each line of JSON with frames: a letter, a length in four bytes, and the bytes.
+own solves all three. It answers each line of JSON with frames: a letter, a length in four bytes, and the bytes.
 """
 
 import os
@@ -28,15 +28,7 @@ LINGER_S = 1.0  # A launch's files come one after another, and share a process.
 
 _READ_TIMEOUT_S = 300.0
 _POLL_S = 0.2
-_INHERITED_VARIABLES = (
-    *PYTHON_VARIABLES,
-    "PATH",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-)
+_INHERITED = (*PYTHON_VARIABLES, "PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "http_proxy", "https_proxy", "no_proxy")
 
 
 class FrameKind(IntEnum):
@@ -98,7 +90,7 @@ class _Fetcher:
         self.requester = requester
         self._tokens = tempfile.NamedTemporaryFile(prefix="mohair-tokens-", buffering=0)  # noqa: SIM115
         self._tokens.write(requester.tokens or dump(Credentials()))
-        env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ} | {
+        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
             "HADOOP_USER_NAME": requester.user,
             "HADOOP_TOKEN_FILE_LOCATION": self._tokens.name,
             "HADOOP_CONF_DIR": str(conf or ""),

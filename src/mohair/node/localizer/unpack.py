@@ -84,8 +84,7 @@ class Unpacker:
         """Write or unpack a source from a fetcher's frames. The directory that `target` is in must be for it alone."""
         arrivals = target.with_name("arriving" if target.name != "arriving" else "coming")
         arrivals.mkdir(0o700)
-        source = arrivals / target.name
-        path = source
+        path = source = arrivals / target.name
         for kind, run in groupby(frames, key=lambda frame: frame[0]):
             if kind is FrameKind.BYTES:
                 self._write_blocks(path, (data for _, data in run))
