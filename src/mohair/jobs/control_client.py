@@ -90,10 +90,9 @@ class ControlClient:
                 raise WaitTimeoutError(f"the key {key!r} of {self._application} was not set within {timeout:g}s")
 
     async def events(self) -> AsyncIterator[Event]:
-        """Yield a followed job's events, up to its outcome.
+        """Yield a followed job's events, up to its outcome. The master then waits for `goodbye`.
 
-        The master then waits for `goodbye`. Raises UnreachableError if the master runs, and this machine has never
-        been able to connect to it.
+        Raises UnreachableError if the master runs, and this machine has never been able to connect to it.
         """
         heard: Counter[Address | None] = Counter()
         while True:

@@ -1,4 +1,4 @@
-"""The master's port: the key-value store, the owner's controls, and events for a `mohair run` that follows."""
+"""Serves a job's key-value store, its owner's controls, and events for a `mohair run` that follows it."""
 
 import asyncio
 import socket

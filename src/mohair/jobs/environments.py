@@ -79,6 +79,7 @@ def environment(python: str, directory: str, local: bool, note: Callable[[str], 
 
 
 def _in_place(bin_directory: str) -> Environment:
+    """Use an installed environment where it is."""
     return Environment(f"export PATH={quote(bin_directory)}:$PATH")
 
 

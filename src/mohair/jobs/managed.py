@@ -1,4 +1,4 @@
-"""A job's master as a container runs it."""
+"""The entry point of a managed master, which is one that runs in a container."""
 
 import asyncio
 import os

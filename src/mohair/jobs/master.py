@@ -60,7 +60,7 @@ class JobMaster:
         self._due: Counter[AskKey] = Counter()
         self._warned: set[ContainerId] = set()
         self._changed = asyncio.Event()
-        self._seen: list[asyncio.Future[None]] = []
+        self._seen = asyncio.Event()  # Set, and replaced, by the next `_reconcile`.
 
     async def run(self, read_output: Callable[[], Awaitable[None]] | None = None) -> Outcome:
         """Run the job to its end, and return its outcome.
@@ -134,7 +134,7 @@ class JobMaster:
         Nothing is started, and no change is confirmed, before it has been saved.
         """
         self._changed.clear()
-        seen, self._seen = self._seen, []
+        seen, self._seen = self._seen, asyncio.Event()
         while True:
             self._decided_ms = now_ms()
             effects = self._controller.decide(self._decided_ms)
@@ -144,15 +144,12 @@ class JobMaster:
             if not effects:
                 break
             await asyncio.gather(*map(self._apply, effects))
-        for waiter in seen:
-            if not waiter.done():
-                waiter.set_result(None)
+        seen.set()
 
     async def _see_change(self) -> None:
         """Wake the loop, and wait until it has acted on a change and saved it."""
-        self._seen.append(waiter := asyncio.get_running_loop().create_future())
         self._changed.set()
-        await waiter
+        await self._seen.wait()
 
     def _on_allocation(self, allocation: Allocation) -> None:
         for container in allocation.granted:

@@ -18,11 +18,11 @@ field = dataclasses.field
 
 
 class DecodeError(ValueError):
-    pass
+    """The data is not JSON, or not of the type that was asked for."""
 
 
 class ValidationError(DecodeError):
-    pass
+    """A value is not of the type that was asked for."""
 
 
 class Struct:

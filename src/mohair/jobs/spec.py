@@ -134,7 +134,7 @@ def job_from(document: object) -> Job:
         return Job(**fields.known(document, Job.__struct_fields__, ""))
     translated = skein.translate(document)
     try:
-        return Job(**fields.known(translated, Job.__struct_fields__, ""))
+        return job_from(translated)
     except InputError as error:
         raise InputError(re.sub("^roles", "services", str(error))) from None
 

@@ -1,4 +1,4 @@
-"""What a submission says on standard error while it takes its time."""
+"""Writes a submission's notes and upload progress to standard error."""
 
 import sys
 from contextlib import suppress
