@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import threading
 
 import pytest
@@ -95,6 +96,22 @@ def test_the_service_exits_after_a_fault(cluster, monkeypatch, caplog):
     with refused(1):
         daemon.serve(None, "127.0.0.1", 0, None, None, {"core.queues": "etl"}, print, print)
     assert cluster.stopped == [("etl", True)]
+
+
+def test_a_standby_is_named_by_the_port_that_it_would_serve_on(monkeypatch, caplog):
+    names = []
+
+    def elected(ensemble, service, name, secret):
+        names.append(name)
+        raise asyncio.CancelledError  # As a signal would, before any port is taken.
+
+    for name in ("mohair.broker", "mohair.store"):
+        caplog.set_level("INFO", name)  # So that the levels that it sets are restored.
+    monkeypatch.setattr("mohair.store.election.elected", elected)
+    monkeypatch.setattr("logging.basicConfig", lambda **options: None)
+    monkeypatch.setattr("uvloop.run", asyncio.run)
+    daemon.serve(None, "127.0.0.1", None, None, "127.0.0.1:1", {}, print, print)
+    assert names == [f"{socket.gethostname()}:15000"]
 
 
 def test_the_time_limit_applies_where_an_eviction_policy_raises(cluster, caplog):

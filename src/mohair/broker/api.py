@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mohair.broker.core.records import Ask
 
-USUAL_PORT = 15000
+DEFAULT_PORT = 15000
 KEEP_ALIVE_S = 10.0  # The longest that an event stream is silent.
 
 
@@ -16,7 +16,7 @@ def new_id() -> str:
 
 
 class _RequestBody(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The body of a request, in which an unknown field is refused."""
 
 
 class Registration(_RequestBody, frozen=True):

@@ -45,6 +45,7 @@ def serve(
         # Brokers that share a name clear away each other's applications when they start.
         settings = replace(settings, cluster_id=settings.cluster_id or ensemble.path.strip("/").replace("/", "-"))
     users = read_credentials(credentials) if credentials else {}
+    chosen_port = api.DEFAULT_PORT if port is None else port
     try:
         interface = socket.gethostbyname(host)
     except (OSError, UnicodeError):
@@ -58,7 +59,7 @@ def serve(
         logging.getLogger(name).setLevel(logging.INFO)
 
     async def serve_until(is_active: Callable[[], bool], ended: asyncio.Event) -> None:
-        with listen([api.USUAL_PORT if port is None else port], interface) as listener:
+        with listen([chosen_port], interface) as listener:
             shell = Shell(settings, conf)
             async with serving(shell, listener, users, note, is_active):
                 announce(f"http://{LOOPBACK if interface == '0.0.0.0' else interface}:{listener.getsockname()[1]}")
@@ -76,7 +77,7 @@ def serve(
             while ensemble:
                 from mohair.store.election import elected
 
-                async with elected(ensemble, "broker", f"{socket.gethostname()}:{port}", None) as leadership:
+                async with elected(ensemble, "broker", f"{socket.gethostname()}:{chosen_port}", None) as leadership:
                     await serve_until(leadership.holds, leadership.ended)
             await serve_until(lambda: True, asyncio.Event())
 

@@ -32,7 +32,7 @@ class Transport:
     """
 
     def __init__(self, url: str | None, token: str | None) -> None:
-        given = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.USUAL_PORT}"
+        given = url or os.environ.get("MOHAIR_BROKER_URL") or f"127.0.0.1:{api.DEFAULT_PORT}"
         urls = [_parse(each.strip()) for each in given.split(",")]
         self.url = ",".join(f"{origin}{prefix}" for origin, prefix in urls)
         self._prefixes = dict(urls)
@@ -123,4 +123,4 @@ def _parse(given: str) -> tuple[Origin, str]:
         origin, target = split_url(given if "://" in given else f"http://{given}")
         if all("!" <= each <= "~" for each in given):
             return origin, target.partition("?")[0].rstrip("/")
-    raise InputError(f"{given!r} is not a broker's URL; one looks like http://127.0.0.1:{api.USUAL_PORT}")
+    raise InputError(f"{given!r} is not a broker's URL; one looks like http://127.0.0.1:{api.DEFAULT_PORT}")
