@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from mohair.broker import Ask, BrokerError, Ended, Granted, Limits, Node, Refused
-from mohair.broker.core import effects, inputs, reports
-from mohair.broker.core.engine import Core
+from mohair.broker.core import effects, engine, inputs, reports
 from mohair.broker.core.records import Caller
+from mohair.broker.core.state import State
 from mohair.broker.core.validate import validate
 from mohair.broker.settings import read_settings
 from mohair.model.resources import NOTHING, Resource
@@ -41,8 +41,8 @@ class World:
 
     def __init__(self, settings=None, limits=FAIR, evicts=None):
         chosen, self.warnings = read_settings(settings or {})
-        self.core = Core(chosen, random.Random(1).random, evicts)
-        self.state, self.limits, self.now_ms = self.core.state, limits, 0
+        self.state = State(chosen, random.Random(1).random, evicts)
+        self.limits, self.now_ms = limits, 0
         self.masters, self.stopped, self.orders, self.gangs, self.containers = {}, [], {}, {}, {}
         self.events, self.closed, self.sent = defaultdict(list), {}, []
         self.foreign = {}  # What other applications use on each node.
@@ -51,7 +51,7 @@ class World:
         self.me = self.register("me")
 
     def step(self, given):
-        answer, done = self.core.step(self.now_ms, given)
+        answer, done = engine.step(self.state, self.now_ms, given)
         for effect in done:
             self._perform(effect)
         self.validate()

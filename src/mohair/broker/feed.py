@@ -8,20 +8,18 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import Event, ReservationReport, Status
 
 
-class LatestReport:
+class LatestReport(Struct, eq=False):
     """The newest report on one reservation. A reply and an event can overtake one another."""
 
-    __slots__ = ("answered", "report")
-
-    def __init__(self) -> None:
-        self.answered = False
-        self.report: ReservationReport | None = None
+    answered: bool = False
+    report: ReservationReport | None = None
 
 
 class Feed:

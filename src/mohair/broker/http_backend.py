@@ -189,13 +189,11 @@ class HttpBackend:
                 return send("GET", "/v1/nodes", None, list[str])
             case inputs.GetOverview():
                 return send("GET", "/v1/admin/overview", None, Overview)
-            case inputs.AdminRelease():
-                release = api.ReleaseRequest([*call.queues], [*call.reservations], [*call.handles], call.cache)
-                return send("POST", "/v1/admin/release", release, api.Released).unknown
+            case inputs.AdminRelease():  # This and `EmptyCache` have the same fields as their requests' bodies.
+                return send("POST", "/v1/admin/release", call, api.Released).unknown
             case _:
                 assert isinstance(call, inputs.EmptyCache)
-                queues = api.EmptyCacheRequest(None if call.queues is None else [*call.queues])
-                return send("POST", "/v1/admin/empty-cache", queues, api.Emptied).containers
+                return send("POST", "/v1/admin/empty-cache", call, api.Emptied).containers
 
     def _add_client(self, registered: api.Welcome) -> str:
         with self._lock:

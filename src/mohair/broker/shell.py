@@ -22,8 +22,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from mohair.broker.connector import Connector, Master
-from mohair.broker.core import effects, inputs
-from mohair.broker.core.engine import Core
+from mohair.broker.core import effects, engine, inputs
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.core.records import ReservationReport
 from mohair.broker.core.settings import Settings
@@ -49,8 +48,7 @@ log = logging.getLogger(__name__)
 class _MasterTask:
     """One master, from the effect that starts it. `ready` is set once it has started or has failed to."""
 
-    def __init__(self, effect: effects.StartMaster) -> None:
-        self.number, self.queue = effect.master, effect.queue
+    def __init__(self) -> None:
         self.ready = asyncio.Event()
         self.refusal: BrokerError | None = None
         self.master: Master | None = None
@@ -74,7 +72,7 @@ class Shell:
         self.failed = asyncio.Event()
         self._conf = conf
         self._own_connector = connector
-        self._core = Core(settings, random.random, _never_raising(evicts, settings) if evicts else None)
+        self._state = State(settings, random.random, _never_raising(evicts, settings) if evicts else None)
         self._lock = threading.Lock()
         self._process = OwnProcess()
         self._running = False
@@ -114,7 +112,7 @@ class Shell:
             if not self._running:
                 raise self.stopped_error()
             try:
-                answer, todo = self._core.step(self._epoch_ms + time.monotonic_ns() // 1_000_000, given)
+                answer, todo = engine.step(self._state, self._epoch_ms + time.monotonic_ns() // 1_000_000, given)
                 for effect in todo:
                     if isinstance(effect, effects.Notify):
                         self._feeds[effect.handle].append(effect.event)
@@ -140,7 +138,7 @@ class Shell:
         with self._lock:
             if self._failure:
                 raise self.stopped_error()
-            return look(self._core.state)
+            return look(self._state)
 
     def feed(self, handle: str) -> Feed:
         if not (feed := self._feeds.get(handle)):
@@ -232,8 +230,8 @@ class Shell:
         while self._outbox:
             effect = self._outbox.popleft()
             if isinstance(effect, effects.StartMaster):
-                running = self._masters[effect.master] = _MasterTask(effect)
-                running.task = self._master_work.start(self._serve(running))
+                running = self._masters[effect.master] = _MasterTask()
+                running.task = self._master_work.start(self._serve(running, effect.master, effect.queue))
             elif isinstance(effect, effects.StopMaster):
                 self._stop_master(effect)
             elif (known := self._masters.get(effect.master)) and known.master:
@@ -255,24 +253,24 @@ class Shell:
             if running.master:
                 self._master_work.start(self._unregister(running.master, effect.failure))
 
-    async def _serve(self, running: _MasterTask) -> None:
+    async def _serve(self, running: _MasterTask, number: int, queue: str) -> None:
         """Start a master, and pass its updates to the core until it is stopped or lost."""
         try:
             async with asyncio.timeout(self.settings.cluster_timeout_ms / 1000):
-                running.master = await self._connector.start_master(running.queue)
-            self._tell(inputs.MasterStarted(running.number, running.master.limits))
+                running.master = await self._connector.start_master(queue)
+            self._tell(inputs.MasterStarted(number, running.master.limits))
         except Exception as error:
-            running.refusal = _start_refusal(error, running.queue)
-            self._tell(inputs.MasterLost(running.number, running.refusal.message))
+            running.refusal = _start_refusal(error, queue)
+            self._tell(inputs.MasterLost(number, running.refusal.message))
             return
         running.ready.set()
         try:
-            await running.master.run(lambda updates: self._tell(inputs.MasterUpdates(running.number, updates)))
+            await running.master.run(lambda updates: self._tell(inputs.MasterUpdates(number, updates)))
             reason = "it has ended"
         except Exception as error:
             reason = first_line(error)
-            log.warning("lost the master of %s: %s", running.queue, reason, exc_info=not isinstance(error, MohairError))
-        self._tell(inputs.MasterLost(running.number, reason))
+            log.warning("lost the master of %s: %s", queue, reason, exc_info=not isinstance(error, MohairError))
+        self._tell(inputs.MasterLost(number, reason))
 
     async def _unregister(self, master: Master, failure: str) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The broker's decisions. `Core.step` takes the time and one of `inputs`, and returns an answer and `effects`.
+"""The broker's decisions. `engine.step` takes the time and one of `inputs`, and returns an answer and `effects`.
 
 Nothing here has a socket, a clock or randomness of its own.
 

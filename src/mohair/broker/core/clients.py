@@ -63,7 +63,7 @@ def drop_expired(state: State) -> None:
 
 def drop(state: State, client: Client, cause: Cause, reason: str, cache: bool = True) -> None:
     """Release all that a client has, forget it, and close its stream."""
-    statuses.end_all(state, list(client.reservations), Status.RELEASED, cause, reason, cache)
+    statuses.end_all(state, client.reservations, Status.RELEASED, cause, reason, cache)
     del state.clients[client.handle], state.by_client_id[client.caller, client.id]
     state.by_address.pop((client.caller, client.address), None)
     state.stream_closes.append(CloseStream(client.handle, reason))

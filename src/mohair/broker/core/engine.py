@@ -1,4 +1,4 @@
-"""The core's entry point, which passes each input to its handler."""
+"""The core's entry point, `step`, which passes each input to its handler. Send it a `Tick` a few times a second."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -8,8 +8,7 @@ from mohair.broker.core import admission, checks, clients, deadlock, inputs, que
 from mohair.broker.core.effects import Effect
 from mohair.broker.core.inputs import Answer
 from mohair.broker.core.records import Cause, Status
-from mohair.broker.core.settings import Settings
-from mohair.broker.core.state import EvictionPolicy, State
+from mohair.broker.core.state import State
 from mohair.model.queue_names import full_path
 
 _BY_ADMIN = "an admin released it"
@@ -21,7 +20,7 @@ def _admin_release(state: State, call: inputs.AdminRelease) -> list[str]:
     unknown += [f"there is no client with the handle {each}" for each in call.handles if each not in state.clients]
     for name in call.queues:
         if (queue := state.queues.get(full_path(name))) and call.cache:
-            statuses.end_all(state, list(queue.reservations), Status.RELEASED, Cause.ADMIN, _BY_ADMIN)
+            statuses.end_all(state, queue.reservations, Status.RELEASED, Cause.ADMIN, _BY_ADMIN)
         elif queue:
             queues.close(state, queue, Status.RELEASED, Cause.ADMIN, _BY_ADMIN)
     for reservation in filter(None, map(state.reservations.get, call.reservations)):
@@ -58,19 +57,11 @@ def _stop(state: State, _: inputs.Stop) -> None:
         clients.drop(state, client, Cause.BROKER, reason)
 
 
-def _precheck(state: State, given: inputs.Precheck) -> None:
-    admission.precheck(state, given.call)
-
-
-def _renew(state: State, call: inputs.Renew) -> None:
-    clients.renew_lease(state, call)
-
-
 _ON_INPUT: dict[type, Callable[[State, Any], Any]] = {
     inputs.Register: clients.register,
     inputs.Unregister: clients.unregister,
-    inputs.Renew: _renew,
-    inputs.Precheck: _precheck,
+    inputs.Renew: clients.renew_lease,
+    inputs.Precheck: lambda state, given: admission.precheck(state, given.call),
     inputs.Reserve: admission.reserve,
     inputs.Expand: admission.expand,
     inputs.Release: admission.release,
@@ -89,31 +80,24 @@ _ON_INPUT: dict[type, Callable[[State, Any], Any]] = {
 }
 
 
-class Core:
-    """The broker's state machine. Send it a `Tick` a few times a second. A shell may read `state`."""
+def step(state: State, now_ms: int, given: inputs.BrokerInput[Answer]) -> tuple[Answer, list[Effect]]:
+    """Apply one input, and return its answer and effects.
 
-    def __init__(self, settings: Settings, random: Callable[[], float], evicts: EvictionPolicy | None) -> None:
-        self.state = State(settings, random, evicts)
-
-    def step(self, now_ms: int, given: inputs.BrokerInput[Answer]) -> tuple[Answer, list[Effect]]:
-        """Apply one input, and return its answer and effects.
-
-        A call that is refused raises `BrokerError`, having changed nothing. After any other exception the state
-        cannot be trusted.
-        """
-        state = self.state
-        state.now_ms = now_ms
-        answer: Answer = _ON_INPUT[type(given)](state, given)
-        # Only now, so that nothing is handed to a reservation that the same step goes on to end.
-        while state.freed or state.backlogs_to_check:
-            supply.hand_over(state)
-            admission.advance_backlogs(state)
-        if state.nodes_to_check:
-            supply.make_room(state)
-        if state.pending_events:
-            reports.publish(state)
-        effects, state.effects = state.effects, []
-        if state.stream_closes:
-            effects += state.stream_closes
-            state.stream_closes.clear()
-        return answer, effects
+    A call that is refused raises `BrokerError`, having changed nothing. After any other exception the state
+    cannot be trusted.
+    """
+    state.now_ms = now_ms
+    answer: Answer = _ON_INPUT[type(given)](state, given)
+    # Only now, so that nothing is handed to a reservation that the same step goes on to end.
+    while state.freed or state.backlogs_to_check:
+        supply.hand_over(state)
+        admission.advance_backlogs(state)
+    if state.nodes_to_check:
+        supply.make_room(state)
+    if state.pending_events:
+        reports.publish(state)
+    effects, state.effects = state.effects, []
+    if state.stream_closes:
+        effects += state.stream_closes
+        state.stream_closes.clear()
+    return answer, effects

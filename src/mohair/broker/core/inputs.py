@@ -42,7 +42,7 @@ class Unregister(ClientCall[None], frozen=True):
     """Release all that a client has, and forget it."""
 
 
-class Renew(ClientCall[None], frozen=True):
+class Renew(ClientCall[object], frozen=True):
     """Renew a client's lease, as each of its calls does."""
 
 
@@ -56,7 +56,7 @@ class Reserve(ClientCall[ReservationReport | Starting], frozen=True):
     gang: bool
 
 
-class Precheck(BrokerInput[None], frozen=True):
+class Precheck(BrokerInput[object], frozen=True):
     """Make the checks on a reservation that come before its user's queue is chosen."""
 
     call: Reserve

@@ -45,7 +45,7 @@ def close(state: State, queue: Queue, status: Status, cause: Cause, reason: str)
     """End all of a queue's reservations, forget its cache, and stop its master."""
     del state.queues[queue.name], state.by_master[queue.master]
     before = len(state.effects)
-    statuses.end_all(state, list(queue.reservations), status, cause, reason, cache=False)
+    statuses.end_all(state, queue.reservations, status, cause, reason, cache=False)
     _empty(state, queue)
     # The cluster takes back all that a master holds when it stops, so nothing need be returned one by one.
     state.effects[before:] = [StopMaster(queue.master, reason if status is Status.LOST else "")]
@@ -69,6 +69,7 @@ def sweep(state: State) -> None:
 
 
 def _empty(state: State, queue: Queue) -> int:
+    """Evict all of a queue's idle containers, and return their number."""
     idle = list(indexes.all_idle(queue))
     for held in idle:
         indexes.evict(state, held)

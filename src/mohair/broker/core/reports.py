@@ -2,17 +2,9 @@
 
 from msgspec.structs import replace
 
+from mohair.broker.core import records
 from mohair.broker.core.effects import Notify
-from mohair.broker.core.records import (
-    Cause,
-    ClientReport,
-    Event,
-    Overview,
-    PartReport,
-    QueueReport,
-    ReservationReport,
-    Status,
-)
+from mohair.broker.core.records import Cause, Event, Overview, PartReport, ReservationReport, Status
 from mohair.broker.core.state import Part, Queue, Reservation, State
 from mohair.model.queue_names import full_path
 
@@ -49,12 +41,12 @@ def for_admin(reservation: Reservation) -> ReservationReport:
 
 
 def overview(state: State) -> Overview:
-    clients = (
-        ClientReport(c.handle, c.id, c.address, c.caller, c.heard_ms, tuple(each.id for each in c.reservations))
+    clients = tuple(
+        records.ClientReport(c.handle, c.id, c.address, c.caller, c.heard_ms, tuple(each.id for each in c.reservations))
         for c in state.clients.values()
     )
-    reservations = map(for_admin, state.reservations.values())
-    return Overview(tuple(state.nodes.values()), queues(state), tuple(clients), tuple(reservations))
+    reservations = tuple(map(for_admin, state.reservations.values()))
+    return Overview(tuple(state.nodes.values()), queues(state), clients, reservations)
 
 
 def filtered(whole: Overview, by: str, value: str) -> Overview | None:
@@ -74,12 +66,12 @@ def filtered(whole: Overview, by: str, value: str) -> Overview | None:
     return replace(whole, reservations=tuple(kept))
 
 
-def queues(state: State) -> tuple[QueueReport, ...]:
+def queues(state: State) -> tuple[records.QueueReport, ...]:
     return tuple(_queue(state, queue) for queue in state.queues.values() if queue.planner)
 
 
-def _queue(state: State, queue: Queue) -> QueueReport:
-    return QueueReport(
+def _queue(state: State, queue: Queue) -> records.QueueReport:
+    return records.QueueReport(
         name=queue.name,
         core=state.settings.is_core(queue.name),
         caches=queue.settings.caches,

@@ -45,6 +45,7 @@ def _evict_for_stalled(state: State, on_node: dict[str, list[Part]]) -> None:
 
 
 def _most_idle_node(state: State) -> str | None:
+    """The node that has the most idle containers."""
     counts = Counter(held.node for queue in state.queues.values() for held in indexes.all_idle(queue))
     return max(counts, key=counts.__getitem__, default=None)
 

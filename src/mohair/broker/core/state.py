@@ -138,7 +138,7 @@ EvictionPolicy = Callable[[str, str, Resource, int], bool]
 
 
 class State:
-    """All that the core knows.
+    """All that the core knows. A shell may read it between steps.
 
     `random` gives a number from 0 up to 1. `evicts` gets an idle container's queue, node, size and time idle.
     """

@@ -80,8 +80,8 @@ def end(
 
 
 def end_all(
-    state: State, reservations: list[Reservation], status: Status, cause: Cause, reason: str, cache: bool = True
+    state: State, reservations: dict[Reservation, None], status: Status, cause: Cause, reason: str, cache: bool = True
 ) -> None:
     """End reservations, youngest first, so that each expansion ends for this reason and not for its parent's."""
-    for reservation in reversed(reservations):
+    for reservation in list(reversed(reservations)):
         end(state, reservation, status, cause, reason, cache)

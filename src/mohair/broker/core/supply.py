@@ -259,13 +259,13 @@ def _cache_candidates(state: State, part: Part) -> Iterator[_CacheHit]:
 
 
 def _first_choice(state: State, part: Part) -> str:
-    """The node on which to order a part."""
+    """The node on which to order a part: one with room, or else one large enough, and the named one first."""
     named = part.ask.node
     if not _needs_chosen_node(part) or _has_room(state, part, named, total(part.plan)):
         return named
-    large_enough = (node.name for node in state.nodes.values() if fits(part, total(part.plan), node.capacity))
-    stays = named in state.nodes and fits(part, total(part.plan), state.nodes[named].capacity)
-    return _node_with_room(state, part) or (named if stays else next(large_enough, named))
+    candidates = filter(None, map(state.nodes.get, (named, *state.nodes)))
+    large_enough = (node.name for node in candidates if fits(part, total(part.plan), node.capacity))
+    return _node_with_room(state, part) or next(large_enough, named)
 
 
 def _node_with_room(state: State, part: Part) -> str | None:
