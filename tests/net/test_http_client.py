@@ -204,6 +204,14 @@ def test_a_spnego_ticket_is_shown_on_demand_and_its_cookie_goes_only_to_that_ser
     assert shown == [None, ticket, cookie, cookie, ticket, None]
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["full", {"message": "full"}, {"RemoteException": {"message": "full\n\tat Java"}}, {"RemoteException": "full"}],
+)
+def test_a_daemons_refusal_is_explained_whatever_its_shape(body):
+    assert hadoop_web.error_message(403, body) == "full (HTTP 403)"
+
+
 def test_a_brokers_call_goes_to_the_first_that_listens(refusing):
     with serving() as (url, seen), contextlib.closing(Transport(f"{refusing},{url}/base/", None)) as transport:
         assert transport.call("POST", "/v1", {"a": 1}) == transport.call("GET", "/v1") == b"ok"

@@ -17,9 +17,8 @@ from mohair.model.records import Token
 from mohair.net.client import Channel
 from mohair.net.http_middleware import HttpRules
 from mohair.net.http_server import HttpServer
-from mohair.net.limits import ConnectionLimits
+from mohair.net.limits import ConnectionLimits, PerPeerQuota
 from mohair.net.listening import listen
-from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.server import RpcServer
 from mohair.wire import calls, frames, pb
 from mohair.wire.handshake import Access, ClientHandshake

@@ -1,12 +1,12 @@
 """Which certificates HTTPS trusts: the system's, and those that Hadoop's own client would."""
 
 import ssl
-import struct
 from collections.abc import Iterator
-from io import BytesIO
 from pathlib import Path
 
 from mohair.config.properties import Properties
+from mohair.model.errors import ProtocolError
+from mohair.wire.java import Stream
 
 _STORE = "ssl.client.truststore.location"
 _JKS = b"\xfe\xed\xfe\xed\0\0\0\2"
@@ -28,31 +28,28 @@ def tls_context(conf: Path) -> ssl.SSLContext:
         try:
             data = store.read_bytes()
             if data.startswith(_JKS):
-                for certificate in _trusted_in(BytesIO(data[len(_JKS) :])):
+                for certificate in _trusted_in(Stream([data[len(_JKS) :]])):
                     context.load_verify_locations(cadata=certificate)
             elif b"-----BEGIN" in data:
                 context.load_verify_locations(store)
-        except (OSError, ValueError, struct.error) as error:
+        except (OSError, ValueError, ProtocolError) as error:
             raise properties.refuse(_STORE, f"which cannot be read: {error}") from None
     return context
 
 
-def _trusted_in(store: BytesIO) -> Iterator[bytes]:
+def _trusted_in(store: Stream) -> Iterator[bytes]:
     """Yield the trusted certificates of a JKS file. They are in the clear: its password only detects changes."""
 
-    def number(form: str) -> int:
-        return int(struct.unpack(form, store.read(struct.calcsize(form)))[0])
-
     def certificate() -> bytes:
-        store.read(number(">H"))  # Its type.
-        return store.read(number(">I"))
+        store.take(store.number(2))  # Its type.
+        return store.take(store.number(4))
 
-    for _ in range(number(">I")):
-        tag = number(">I")
-        store.read(number(">H") + 8)  # Its alias and date.
+    for _ in range(store.number(4)):
+        tag = store.number(4)
+        store.take(store.number(2) + 8)  # Its alias and date.
         if tag == _TRUSTED_ENTRY:
             yield certificate()
         else:  # A private key, and its chain.
-            store.read(number(">I"))
-            for _ in range(number(">I")):
+            store.take(store.number(4))
+            for _ in range(store.number(4)):
                 certificate()

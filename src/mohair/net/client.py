@@ -5,17 +5,10 @@ import os
 from itertools import count
 from typing import cast
 
-from mohair.model.errors import (
-    AuthenticationError,
-    InvalidTokenError,
-    MohairError,
-    ProtocolError,
-    UnreachableError,
-    UnsupportedCallError,
-)
+from mohair.model.errors import AuthenticationError, MohairError, ProtocolError, UnreachableError, UnsupportedCallError
 from mohair.model.ids import Address
 from mohair.net.threads import in_thread
-from mohair.wire import errors, frames, pb, secret, tokens
+from mohair.wire import errors, frames, pb
 from mohair.wire.calls import MAX_WAIT_S, Call, Request, Response
 from mohair.wire.handshake import AnyLogin, ClientHandshake, wrapped
 from mohair.wire.protection import Layer
@@ -75,38 +68,18 @@ class Channel:
             if not self._connection or self._connection.failure:
                 self._connection = connection = _Connection(self.address, self._protocol, self.caller)
                 try:
-                    await self._open(connection)
+                    await connection.open()
                 except BaseException:
                     self.close()
                     raise
             return self._connection
-
-    async def _open(self, connection: "_Connection") -> None:
-        try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                loop = asyncio.get_running_loop()
-                await loop.create_connection(lambda: connection, self.address.host, self.address.port)
-                await connection.handshake()
-        except MohairError:
-            raise
-        except TimeoutError:
-            if connection.awaits_kerberos:
-                raise AuthenticationError(
-                    f"Kerberos gave no ticket for {self.address} in {CONNECT_TIMEOUT_S:g}s; "
-                    "check that the KDC named in krb5.conf can be reached"
-                ) from None
-            raise UnreachableError(f"{self.address} did not answer in {CONNECT_TIMEOUT_S:g}s") from None
-        except (OSError, UnicodeError) as error:
-            errno = getattr(error, "errno", None) or 0
-            why = os.strerror(errno) if errno > 0 else error
-            raise UnreachableError(f"cannot connect to {self.address}: {why}") from None
 
 
 class _Connection(asyncio.Protocol):
     """One TCP connection of a `Channel`. Once it has a `failure`, every call on it raises that."""
 
     def __init__(self, address: Address, protocol: str, caller: AnyLogin) -> None:
-        self.awaits_kerberos = False
+        self._awaits_kerberos = False
         self.failure: MohairError | None = None
         self._address = address
         self._client_id = os.urandom(16)
@@ -132,13 +105,34 @@ class _Connection(asyncio.Protocol):
                 if self._handshake.layer:
                     self._unwrap(self._handshake.layer, frame)
                 else:
-                    self._receive(frame.read(_Reply), frame)
+                    self._receive(frame)
         except ProtocolError as error:
             self.fail(ProtocolError(f"{self._address} does not speak Hadoop RPC: {error}"))
         except MohairError as error:
             self.fail(error)
 
-    async def handshake(self) -> None:
+    async def open(self) -> None:
+        """Connect, and go through the handshake."""
+        address = self._address
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await asyncio.get_running_loop().create_connection(lambda: self, address.host, address.port)
+                await self._run_handshake()
+        except MohairError:
+            raise
+        except TimeoutError:
+            if self._awaits_kerberos:
+                raise AuthenticationError(
+                    f"Kerberos gave no ticket for {address} in {CONNECT_TIMEOUT_S:g}s; "
+                    "check that the KDC named in krb5.conf can be reached"
+                ) from None
+            raise UnreachableError(f"{address} did not answer in {CONNECT_TIMEOUT_S:g}s") from None
+        except (OSError, UnicodeError) as error:
+            errno = getattr(error, "errno", None) or 0
+            why = os.strerror(errno) if errno > 0 else error
+            raise UnreachableError(f"cannot connect to {address}: {why}") from None
+
+    async def _run_handshake(self) -> None:
         assert self._transport
         opening = self._handshake.open()
         if self._handshake.done:
@@ -150,10 +144,10 @@ class _Connection(asyncio.Protocol):
         while not self._handshake.done:
             if isinstance(frame := await self._handshake_replies.get(), MohairError):
                 raise frame
-            self.awaits_kerberos = bool(self._handshake.login.kerberos)
+            self._awaits_kerberos = bool(self._handshake.login.kerberos)
             receive = self._handshake.receive
-            answer = await in_thread(receive, frame) if self.awaits_kerberos else receive(frame)
-            self.awaits_kerberos = False
+            answer = await in_thread(receive, frame) if self._awaits_kerberos else receive(frame)
+            self._awaits_kerberos = False
             if self.failure:
                 raise self.failure
             self._transport.write(answer)
@@ -190,13 +184,14 @@ class _Connection(asyncio.Protocol):
             raise errors.from_java(header.exceptionClassName, header.errorMsg)
         self._unwrapped.buffer += layer.unwrap(outer.read(pb.RpcSaslProto).token)
         for frame in self._unwrapped.frames():
-            self._receive(frame.read(_Reply), frame)
+            self._receive(frame)
 
-    def _receive(self, header: pb.RpcResponseHeaderProto, frame: frames.Frame) -> None:
+    def _receive(self, frame: frames.Frame) -> None:
+        header = frame.read(_Reply)
         failed = header.status != _Reply.SUCCESS
         error = errors.from_java(header.exceptionClassName, header.errorMsg) if failed else None
         if error and (header.status == _Reply.FATAL or not self._handshake.done):
-            raise self._explained(error)
+            raise self._handshake.explained(error, self._address)
         if not self._handshake.done:
             self._handshake_replies.put_nowait(frame)
         elif (waiter := self._waiting.get(header.callId)) and not waiter.done():
@@ -204,27 +199,3 @@ class _Connection(asyncio.Protocol):
                 waiter.set_exception(error)
             else:
                 waiter.set_result(frame)
-
-    def _explained(self, refusal: MohairError) -> MohairError:
-        """Add advice to a refused handshake, where the cause is a known one."""
-        if "SIMPLE authentication is not enabled" in str(refusal) and "KERBEROS" in str(refusal):
-            return AuthenticationError(
-                f"{self._address} demands Kerberos, and hadoop.security.authentication is not kerberos here; "
-                "use the cluster's own core-site.xml"
-            )
-        token = self._handshake.login.token
-        if "SIMPLE authentication is not enabled.  Available:[TOKEN]" in str(refusal):
-            return AuthenticationError(
-                f"{self._address} demands a token or the cluster secret ({refusal}); a user sets "
-                "HADOOP_TOKEN_FILE_LOCATION to a file from `mohair token`, and a node needs --secret-file"
-            )
-        if token and token.kind == secret.KIND and "Mismatched response" in str(refusal):
-            return AuthenticationError(f"{self._address} has another cluster secret than this one")
-        if token and token.kind == tokens.MANAGER_DELEGATION and isinstance(refusal, InvalidTokenError):
-            return InvalidTokenError(f"{self._address} refuses your token: {refusal}")
-        if self._handshake.login.kerberos and isinstance(refusal, InvalidTokenError):
-            return AuthenticationError(
-                f"{self._address} refused the Kerberos ticket ({refusal}); run kinit again, and check this "
-                "machine's clock"
-            )
-        return refusal

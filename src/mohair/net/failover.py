@@ -6,6 +6,8 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from msgspec import Struct
+
 from mohair.model.errors import MohairError, StandbyError, UnreachableError
 from mohair.model.units import format_ms
 from mohair.net.backoff import backoff
@@ -23,7 +25,7 @@ _WARN_AFTER_S = 1.5
 log = logging.getLogger(__name__)
 
 
-class Failover:
+class Failover(Struct):
     """Makes calls at the active one of several servers, and retries them while there is none.
 
     A call that fails on the way is made again, for `patience_s` at most, so it must be safe to repeat.
@@ -33,26 +35,16 @@ class Failover:
     can tell that the server was stopped on purpose.
     """
 
-    def __init__(
-        self,
-        channels: Sequence[Channel],
-        what: str,
-        advice: str = "",
-        patience_s: float = 0,
-        probe: Callable[[Channel], Awaitable[object]] | None = None,
-        trusted: bool = False,
-        may_return: Callable[[], bool] = lambda: True,
-    ) -> None:
-        self.active: Channel | None = None
-        self._channels = channels
-        self._what = what
-        self._advice = advice
-        self._patience_s = patience_s
-        self._probe = probe
-        self._trusted = trusted
-        self._may_return = may_return
-        self._close_count = 0
-        self._has_warned = False  # Once for an outage, however many calls wait.
+    channels: Sequence[Channel]
+    what: str
+    advice: str = ""
+    patience_s: float = 0
+    probe: Callable[[Channel], Awaitable[object]] | None = None
+    trusted: bool = False
+    may_return: Callable[[], bool] = lambda: True
+    active: Channel | None = None
+    _close_count: int = 0
+    _has_warned: bool = False  # Once for an outage, however many calls wait.
 
     async def call(self, call: Call[Request, Response], request: Request) -> Response:
         return await self._retry(lambda channel: channel.call(call, request))
@@ -68,14 +60,14 @@ class Failover:
 
     def become(self, caller: AnyLogin) -> None:
         """Make later calls as this caller."""
-        for channel in self._channels:
+        for channel in self.channels:
             channel.caller = caller
             channel.close()
 
     def close(self) -> None:
         """Close the connections. Calls under way fail, and a later one connects again."""
         self._close_count += 1
-        for channel in self._channels:
+        for channel in self.channels:
             channel.close()
 
     async def _retry(self, work: Callable[[Channel], Awaitable[T]]) -> T:
@@ -86,31 +78,31 @@ class Failover:
             began = loop.time()
             try:
                 self.active = channel = self.active or await self._search()
-                self._trusted, self._has_warned = True, False
+                self.trusted, self._has_warned = True, False
                 return await work(channel)
             except (UnreachableError, StandbyError) as error:
-                expected_at = loop.time() if self._may_return() else expected_at
+                expected_at = loop.time() if self.may_return() else expected_at
                 is_gone = loop.time() - expected_at > _RESTART_S
-                if self.active and (is_gone or not self._patience_s):
+                if self.active and (is_gone or not self.patience_s):
                     self.active = None
                     raise UnreachableError(str(error)) from None
                 self.active = None
                 if deadline is None:
                     failed_at, pauses = loop.time(), backoff(0.1, 2)
-                    election_s = ELECTION_S if len(self._channels) > 1 else 0
-                    deadline = failed_at + self._patience_s if self._trusted else began + election_s
+                    election_s = ELECTION_S if len(self.channels) > 1 else 0
+                    deadline = failed_at + self.patience_s if self.trusted else began + election_s
                 if is_gone or loop.time() >= deadline:
-                    raise UnreachableError(f"cannot reach {self._what}: {error}{self._advice}") from None
-                if self._trusted and not self._has_warned and loop.time() - failed_at >= _WARN_AFTER_S:
+                    raise UnreachableError(f"cannot reach {self.what}: {error}{self.advice}") from None
+                if self.trusted and not self._has_warned and loop.time() - failed_at >= _WARN_AFTER_S:
                     self._has_warned = True
                     left = _left(deadline - loop.time())
-                    log.warning("lost %s (%s); waiting %s for it to come back", self._what, error, left)
+                    log.warning("lost %s (%s); waiting %s for it to come back", self.what, error, left)
             await asyncio.sleep(min(next(pauses), max(deadline - loop.time(), 0)))
-        raise UnreachableError(f"the connection to {self._what} was closed")
+        raise UnreachableError(f"the connection to {self.what} was closed")
 
     async def _search(self) -> Channel:
         """Find the active server. All are tried at once, so that one whose host is down holds nothing up."""
-        tries = [asyncio.create_task(self._try(channel)) for channel in self._channels]
+        tries = [asyncio.create_task(self._try(channel)) for channel in self.channels]
         try:
             for outcome in asyncio.as_completed(tries):
                 if isinstance(found := await outcome, Channel):
@@ -131,9 +123,9 @@ class Failover:
         """
         try:
             await channel.connect()
-            if self._probe:
+            if self.probe:
                 async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    await self._probe(channel)
+                    await self.probe(channel)
         except StandbyError:
             return f"{channel.address} is a standby"
         except UnreachableError as error:

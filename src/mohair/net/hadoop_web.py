@@ -90,8 +90,9 @@ def content(response: Response) -> Any:
 
 def error_message(status: int, body: Any) -> str:
     """Say why a daemon refused, from what `content` gave."""
-    remote = body.get("RemoteException", body) if isinstance(body, dict) else {"message": body}
-    message = str(remote.get("message") or "").partition("\n")[0]
+    remote = body.get("RemoteException", body) if isinstance(body, dict) else body
+    text = remote.get("message") if isinstance(remote, dict) else remote
+    message = str(text or "").partition("\n")[0]
     return f"{message} (HTTP {status})".strip()
 
 

@@ -28,6 +28,8 @@ _RECEIVE_BYTES = 64 << 10
 _MAX_IDLE = 32  # Over all servers, since a log reader may call every node of a cluster.
 _MAX_IDLE_S = 20.0  # Less than our own servers allow.
 
+_Keep = Callable[["Connection"], None]  # Takes a connection that can be used again.
+
 
 class ConnectError(UnreachableError):
     """No connection was made, so the server has not seen the request."""
@@ -44,7 +46,7 @@ class Connection:
         self._socket = peer
         self._proxy_headers = proxy_headers
 
-    def send(self, request: Request, timeout: float, keep: Callable[["Connection"], None] | None = None) -> "Response":
+    def send(self, request: Request, timeout: float, keep: _Keep | None = None) -> "Response":
         """Send a request, and return once the response's head has come. `timeout` bounds each silence.
 
         The connection ends with the response: it is given to `keep` if it can be used again, and otherwise closed.
@@ -83,9 +85,7 @@ class Connection:
 class Response:
     """A response whose body is read on demand, by iterating or with `read`. Use it in a `with` block."""
 
-    def __init__(
-        self, connection: Connection, parser: ResponseParser, keep: Callable[[Connection], None] | None
-    ) -> None:
+    def __init__(self, connection: Connection, parser: ResponseParser, keep: _Keep | None) -> None:
         self._connection, self._parser, self._keep = connection, parser, keep
         self._unread = b""
         while not parser.status:
@@ -242,12 +242,11 @@ async def _exchange(request: Request, parser: ResponseParser, timeout: float, so
     try:
         async with asyncio.timeout(timeout):
             tls = await asyncio.to_thread(ssl.create_default_context) if origin.scheme == "https" else None
+            connect = functools.partial(asyncio.open_connection, origin.host, origin.port, ssl=tls)
             try:
-                reader, writer = await asyncio.open_connection(
-                    origin.host, origin.port, ssl=tls, local_addr=(source, 0)
-                )
+                reader, writer = await connect(local_addr=(source, 0))
             except OSError:
-                reader, writer = await asyncio.open_connection(origin.host, origin.port, ssl=tls)
+                reader, writer = await connect()
             writer.writelines(request.encode())
             while not parser.status:
                 piece = parser.feed(await reader.read(_RECEIVE_BYTES))

@@ -18,9 +18,8 @@ from uvicorn.server import ServerState
 from mohair.model.errors import AccessDeniedError
 from mohair.net import http_middleware
 from mohair.net.http_middleware import AsgiApp, CutShortError, HttpRules, Message, Receive, RequestFilter, Scope, Send
-from mohair.net.limits import RateLimitedLog
+from mohair.net.limits import PerPeerQuota, RateLimitedLog
 from mohair.net.listening import is_loopback, require_own_user
-from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.tasks import Background
 
 _HEAD_LIMIT_BYTES = 64 << 10
@@ -41,7 +40,6 @@ class Connections:
 
     def __init__(self, application: AsgiApp, rules: HttpRules, unfiltered: Mapping[str, AsgiApp]) -> None:
         self.rules = rules
-        self.transports: set[asyncio.Transport] = set()
         self.open = PerPeerQuota[asyncio.Transport](rules.limits.connections)
         self.buffered = PerPeerQuota[asyncio.Transport](rules.limits.buffered_bytes)
         self._handshaking = PerPeerQuota[asyncio.Task[None]](rules.limits.handshakes)
@@ -64,7 +62,7 @@ class Connections:
         # It warns of each malformed request, with which any local user could fill the log.
         errors = logging.getLogger("uvicorn.error")
         errors.setLevel(logging.ERROR)
-        errors.addFilter(_is_a_fault)
+        errors.addFilter(_is_worth_logging)
 
     def accept(self) -> asyncio.Protocol:
         return _Connection(self)
@@ -98,7 +96,7 @@ class Connections:
         tasks = self.state.tasks
         if grace_s and tasks:
             await asyncio.wait(tasks, timeout=grace_s)
-        for transport in list(self.transports):
+        for transport in list(self.open.peer_of):
             transport.close()
         for task in tasks:
             task.cancel()
@@ -200,14 +198,12 @@ class _Connection(asyncio.Protocol):
         self._output = cast(asyncio.Transport, _CoalescingTransport(self._transport))
         self._http = _Protocol(self._port, self, None if self._port.rules.anyone else _rejection(transport))
         self._http.connection_made(self._output)
-        self._port.transports.add(self._transport)
         self._update_limits()
         self._mark_active()
 
     def connection_lost(self, exc: Exception | None) -> None:
         for timer in filter(None, (self._timer, self._stall_timer)):
             timer.cancel()
-        self._port.transports.discard(self._transport)
         self._port.open.leave(self._transport)
         self._port.buffered.leave(self._transport)
         self._http.connection_lost(exc)
@@ -258,7 +254,7 @@ class _Connection(asyncio.Protocol):
 
     def request_answered(self) -> None:
         self._unanswered -= 1
-        if self._transport in self._port.transports:
+        if self._transport in self._port.open.peer_of:
             self._update_limits()
 
     def _update_limits(self) -> None:
@@ -319,5 +315,5 @@ def _rejection(transport: asyncio.BaseTransport) -> str | None:
     return None
 
 
-def _is_a_fault(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError | CutShortError))

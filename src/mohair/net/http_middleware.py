@@ -47,9 +47,7 @@ class CutShortError(Exception):
 
 
 class _RefusedError(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
+    """A refused request. Its arguments are the status and the reason."""
 
 
 class RequestFilter:
@@ -70,7 +68,7 @@ class RequestFilter:
             _check_origin(scope["method"], headers)
             unread = [await self._read_body(headers, receive)]
         except _RefusedError as refusal:
-            await _refuse(send, refusal)
+            await _refuse(send, *refusal.args)
             return
 
         async def replay() -> Message:
@@ -121,10 +119,10 @@ def _check_origin(method: str, headers: dict[str, str]) -> None:
         raise _RefusedError(403, "a page from another origin may not use this service")
 
 
-async def _refuse(send: Send, refusal: _RefusedError) -> None:
-    body = f"{refusal}\n".encode()
+async def _refuse(send: Send, status: int, reason: str) -> None:
+    body = f"{reason}\n".encode()
     headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"content-length", b"%d" % len(body))]
-    if refusal.status == 401:
+    if status == 401:
         headers.append((b"www-authenticate", b"Bearer"))
-    await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})

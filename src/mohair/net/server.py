@@ -14,10 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.model.errors import MohairError, ProtocolError, UnsupportedCallError, YarnError
-from mohair.net.limits import ConnectionLimits, RateLimitedLog
+from mohair.net.limits import ConnectionLimits, PerPeerQuota, RateLimitedLog
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.listening import require_own_user
-from mohair.net.peer_quota import PerPeerQuota
 from mohair.net.tasks import Background, Notifier
 from mohair.net.timing import CallTimes
 from mohair.system.common import user_name
@@ -292,7 +291,7 @@ class _Connection(asyncio.Protocol):
             caller.user = server.owner_of(caller.token_identifier)
         if not (route := server.routes.get((protocol, method))):
             error = UnsupportedCallError(f"Mohair has no method {method[:80]} of {protocol[:80]} on this port")
-            self._send(frames.refusal(call_id, error))
+            self._write(self._handshake.wrapped(frames.refusal(call_id, error)))
             return
         request, began = frame.read(route[0]), time.perf_counter()
         try:
@@ -311,9 +310,9 @@ class _Connection(asyncio.Protocol):
     def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> None:
         if isinstance(outcome, Exception):
             self._server.times.failures[method] += 1
-            self._send(_failure(call_id, outcome))
+            self._write(self._handshake.wrapped(_failure(call_id, outcome)))
         else:
-            self._send(frames.reply(call_id, outcome))
+            self._write(self._handshake.wrapped(frames.reply(call_id, outcome)))
         self._server.times.durations[method].add(time.perf_counter() - began)
 
     async def _finish(self, call_id: int, method: str, began: float, outcome: Awaitable[Message]) -> None:
@@ -327,10 +326,6 @@ class _Connection(asyncio.Protocol):
         if not in_flight[self._peer]:
             del in_flight[self._peer]
         self._resume()
-
-    def _send(self, frame: bytes) -> None:
-        if not self._refused and not self._transport.is_closing():
-            self._transport.write(self._handshake.wrapped(frame))
 
     def _write(self, data: bytes) -> None:
         if data and not self._refused and not self._transport.is_closing():

@@ -1,11 +1,10 @@
 """One caller's connections to a cluster's servers: its managers, its NameNodes and its web ports."""
 
 import functools
-import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from mohair.auth.identity import Identity
+from mohair.auth.identity import Identity, service_names
 from mohair.config import storage
 from mohair.config.discovery import HA_ENABLED, Endpoints, manager_addresses
 from mohair.config.security import NAMENODE_PRINCIPAL, TOKEN_SERVICE_BY_IP
@@ -66,7 +65,7 @@ class Session:
                 f"hdfs://{authority}",
                 self._advice("core-site.xml"),
                 _NAMENODE_PATIENCE_S if len(addresses) > 1 else 0,
-                probe=_ask_for_root,
+                probe=lambda channel: channel.call(calls.FILE_INFO, pb.GetFileInfoRequestProto(src="/")),
             )
         return self._namenodes[authority]
 
@@ -85,8 +84,7 @@ class Session:
     def service(self, address: Address) -> str:
         """The name by which Hadoop looks up the token for a server. It may block."""
         if self.properties.get(TOKEN_SERVICE_BY_IP):
-            with suppress(OSError, UnicodeError):
-                return f"{socket.gethostbyname(address.host)}:{address.port}"
+            return list(service_names(address))[-1]
         return str(address).lower()
 
     def manager_json(self, path: str) -> Any:
@@ -140,7 +138,3 @@ class Session:
 
 async def _ask_for_metrics(channel: Channel) -> object:
     return await channel.call(calls.METRICS, pb.GetClusterMetricsRequestProto())
-
-
-async def _ask_for_root(channel: Channel) -> object:
-    return await channel.call(calls.FILE_INFO, pb.GetFileInfoRequestProto(src="/"))

@@ -1,6 +1,6 @@
 """Hadoop's credentials file, which is also the `tokens` of a launch."""
 
-from base64 import b64decode, urlsafe_b64encode
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 from msgspec import Struct
 
@@ -67,9 +67,8 @@ def for_url(token: Token) -> str:
 
 def from_url(text: str) -> Token:
     try:
-        data = b64decode(text.strip().rstrip("=").replace("-", "+").replace("_", "/") + "==")
-        return _Reader(data).token()
-    except (ValueError, ProtocolError):
+        return load_token(urlsafe_b64decode(text.strip().rstrip("=") + "=="))
+    except ValueError:
         raise InputError("That is not a token, as `mohair token show` prints one") from None
 
 

@@ -31,7 +31,7 @@ _OURS: dict[str, type[errors.YarnError]] = {
     **{name: kind for kind, name in _JAVA_CLASSES.items() if issubclass(kind, errors.YarnError)},
     "javax.security.sasl.SaslException": errors.InvalidTokenError,
     "org.apache.hadoop.ipc.RetriableException": errors.StandbyError,
-    "org.apache.hadoop.yarn.exceptions.NMNotYetReadyException": errors.StandbyError,
+    _YARN + "NMNotYetReadyException": errors.StandbyError,
     "org.apache.hadoop.ipc.RpcNoSuchProtocolException": errors.UnsupportedCallError,
     "org.apache.hadoop.security.authorize.AuthorizationException": errors.AccessDeniedError,
 }

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidTokenError, ProtocolError
+from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidTokenError, MohairError, ProtocolError
+from mohair.model.ids import Address
 from mohair.model.protection import Protection
 from mohair.model.records import Token
-from mohair.wire import digest, frames, pb, secret
+from mohair.wire import digest, frames, pb, secret, tokens
 from mohair.wire.frames import Frame
-from mohair.wire.login import KerberosMechanism, Login, Mechanism, TokenMechanism
+from mohair.wire.login import KerberosMechanism, Login, TokenMechanism
 from mohair.wire.protection import Layer
 
 # A name or a token stands for the plainest login with it.
@@ -60,7 +61,7 @@ class ServerHandshake:
             raise ProtocolError("this port speaks version 9 of Hadoop RPC")
         self._in_sasl = preamble[6] == _WITH_SASL
         if not self._in_sasl:
-            self._go_simple()
+            self._accept_simple()
 
     def receive(self, call_id: int, frame: Frame) -> bytes:
         """Take one frame, and return what to send back, which may be nothing."""
@@ -90,12 +91,12 @@ class ServerHandshake:
         if message.state == _Sasl.NEGOTIATE:
             if takes_tokens:
                 return self._offer()
-            self._go_simple()  # Java starts SASL whenever it holds any token; success ends that.
+            self._accept_simple()  # Java starts SASL whenever it holds any token; success ends that.
             return _Sasl(state=_Sasl.SUCCESS)
         if message.state != _Sasl.INITIATE or len(message.auths) != 1:
             raise ProtocolError("unexpected SASL message")
         if message.auths[0].method == "SIMPLE":
-            self._go_simple()
+            self._accept_simple()
             return None
         if message.auths[0].method != "TOKEN" or not takes_tokens:
             raise AccessDeniedError(f"{message.auths[0].method[:40]} authentication is not enabled")
@@ -124,7 +125,7 @@ class ServerHandshake:
             offer.auths.add(method="SIMPLE", mechanism="")
         return offer
 
-    def _go_simple(self) -> None:
+    def _accept_simple(self) -> None:
         if not self._allows_simple:
             raise AccessDeniedError("SIMPLE authentication is not enabled.  Available:[TOKEN]")
         self._in_sasl = False
@@ -140,11 +141,11 @@ class ClientHandshake:
     def __init__(self, protocol: str, caller: AnyLogin, client_id: bytes, cnonce: str) -> None:
         self.done = False
         self.layer: Layer | None = None
-        self.login = as_login(caller)
+        self.login = _as_login(caller)
         self._protocol = protocol
         self._client_id = client_id
         self._cnonce = cnonce
-        self._mechanism: Mechanism | None = None
+        self._mechanism: TokenMechanism | KerberosMechanism | None = None
 
     def open(self) -> bytes:
         if self.login.token or self.login.kerberos:
@@ -163,6 +164,28 @@ class ClientHandshake:
         # The server knows who has proved themselves. Any name here is of someone that they act for.
         acting = self.login.real_user and not self.login.token
         return self._context(pb.UserInformationProto(effectiveUser=self.login.user) if acting else None)
+
+    def explained(self, refusal: MohairError, server: Address) -> MohairError:
+        """Add advice to a refused handshake, where the cause is a known one."""
+        if "SIMPLE authentication is not enabled" in str(refusal) and "KERBEROS" in str(refusal):
+            return AuthenticationError(
+                f"{server} demands Kerberos, and hadoop.security.authentication is not kerberos here; "
+                "use the cluster's own core-site.xml"
+            )
+        token = self.login.token
+        if "SIMPLE authentication is not enabled.  Available:[TOKEN]" in str(refusal):
+            return AuthenticationError(
+                f"{server} demands a token or the cluster secret ({refusal}); a user sets "
+                "HADOOP_TOKEN_FILE_LOCATION to a file from `mohair token`, and a node needs --secret-file"
+            )
+        if token and token.kind == secret.KIND and "Mismatched response" in str(refusal):
+            return AuthenticationError(f"{server} has another cluster secret than this one")
+        if token and token.kind == tokens.MANAGER_DELEGATION and isinstance(refusal, InvalidTokenError):
+            return InvalidTokenError(f"{server} refuses your token: {refusal}")
+        if self.login.kerberos and isinstance(refusal, InvalidTokenError):
+            advice = "run kinit again, and check this machine's clock"
+            return AuthenticationError(f"{server} refused the Kerberos ticket ({refusal}); {advice}")
+        return refusal
 
     def _initiate(self, negotiation: pb.RpcSaslProto) -> bytes:
         login = self.login
@@ -199,7 +222,7 @@ class ClientHandshake:
         return wrapped(self.layer, frames.request(frames.CONTEXT, self._client_id, context))
 
 
-def as_login(caller: AnyLogin) -> Login:
+def _as_login(caller: AnyLogin) -> Login:
     if isinstance(caller, Login):
         return caller
     return Login(token=caller) if isinstance(caller, Token) else Login(user=caller)

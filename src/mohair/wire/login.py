@@ -1,4 +1,8 @@
-"""How a client says who it is, and the two SASL mechanisms with which it proves it."""
+"""How a client says who it is, and the two SASL mechanisms with which it proves it.
+
+A mechanism's `respond` answers each challenge. `finish` is called when the server reports success, and raises unless
+the server has proved itself too.
+"""
 
 import hmac
 from collections.abc import Callable, Sequence
@@ -38,15 +42,6 @@ class Login(Struct, frozen=True, kw_only=True):
     kerberos: Callable[[str], SecurityContext] | None = None
     protections: tuple[Protection, ...] = (Protection.AUTHENTICATION,)
     may_fall_back: bool = False
-
-
-class Mechanism(Protocol):
-    """The client's side of a SASL mechanism."""
-
-    def respond(self, challenge: bytes) -> bytes: ...
-
-    def finish(self, proof: bytes) -> Layer | None:
-        """Called when the server reports success. It raises unless the server has proved itself too."""
 
 
 class TokenMechanism:

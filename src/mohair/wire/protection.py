@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 from mohair.model.errors import AuthenticationError, ProtocolError
@@ -50,7 +51,7 @@ class _Direction:
     def __init__(self, session: bytes, way: str, private: bool) -> None:
         self._key = hashlib.md5(session + f"Digest session key to {way} signing key magic constant".encode()).digest()
         sealing = hashlib.md5(session + f"Digest H(A1) to {way} sealing key magic constant".encode()).digest()
-        self._cipher = _rc4(sealing) if private else None
+        self.crypt = _rc4(sealing) if private else lambda data: data
         self._sequence = 0
 
     def sign(self, data: bytes) -> tuple[bytes, bytes]:
@@ -58,21 +59,16 @@ class _Direction:
         self._sequence += 1
         return hmac.digest(self._key, sequence + data, "md5")[:10], b"\0\1" + sequence
 
-    def crypt(self, data: bytes) -> bytes:
-        return self._cipher(data) if self._cipher else data
-
 
 def _rc4(key: bytes) -> Callable[[bytes], bytes]:
-    try:
+    with suppress(ImportError):  # A managed master's bundle has no `cryptography`.
         from cryptography.exceptions import UnsupportedAlgorithm
         from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
         from cryptography.hazmat.primitives.ciphers import Cipher
-    except ImportError:  # In a managed master's bundle.
-        return Rc4(key).crypt
-    try:
-        return Cipher(ARC4(key), None).encryptor().update
-    except UnsupportedAlgorithm:  # Some builds of OpenSSL leave it out.
-        return Rc4(key).crypt
+
+        with suppress(UnsupportedAlgorithm):  # Some builds of OpenSSL leave it out.
+            return Cipher(ARC4(key), None).encryptor().update
+    return Rc4(key).crypt
 
 
 class Rc4:

@@ -25,6 +25,8 @@ HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
 _SHARED_CLAIMS = attrgetter("id.attempt", "size", "key", "version", "tags")
 
+_KeyInUse = Callable[[AttemptId], MasterKey | None]
+
 
 class TokenClaims(Struct, frozen=True):
     """What a genuine container token allows."""
@@ -99,7 +101,8 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
                 allocation_request_id=ask.allocation_id,
                 allocation_tags=tags,
             )
-            claims.priority.priority, named = ask.priority, claims.containerId
+            claims.priority.priority = ask.priority
+            named = claims.containerId
             basics.put_attempt_id(named.app_attempt_id, attempt)
             basics.put_resource(claims.resource, size)
             for container in alike:
@@ -119,9 +122,7 @@ class Verifier(Struct, frozen=True):
     node: NodeId
     keys: NodeKeys
 
-    def node_key(
-        self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
-    ) -> MasterKey:
+    def node_key(self, identifier: bytes, in_use: _KeyInUse = lambda _: None) -> MasterKey:
         """The key that signed a node token. As in Hadoop, the one that an attempt has `in_use` never grows too old."""
         claims = _claims(pb.NMTokenIdentifierProto, identifier)
         if (named := basics.read_node_id(claims.nodeId)) != self.node:
@@ -129,9 +130,7 @@ class Verifier(Struct, frozen=True):
         used = in_use(basics.read_attempt_id(claims.appAttemptId))
         return _find_key((self.keys.node_key, *self.keys.previous_node_keys, used), claims.keyId)
 
-    def node_password(
-        self, identifier: bytes, in_use: Callable[[AttemptId], MasterKey | None] = lambda _: None
-    ) -> bytes:
+    def node_password(self, identifier: bytes, in_use: _KeyInUse = lambda _: None) -> bytes:
         return _password(identifier, self.node_key(identifier, in_use))
 
     def container_claims(self, token: Token) -> TokenClaims:
@@ -149,8 +148,7 @@ class Verifier(Struct, frozen=True):
 
 def attempt_of(identifier: bytes) -> AttemptId:
     """The attempt that a master token or a node token is for. Both have it as their first field."""
-    attempt = pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId
-    return basics.read_attempt_id(attempt)
+    return basics.read_attempt_id(pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId)
 
 
 def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:

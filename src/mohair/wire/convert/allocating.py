@@ -3,17 +3,10 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from mohair.model import constraints
-from mohair.model.constraints import (
-    UNBOUNDED,
-    UNCONSTRAINED,
-    AnyOf,
-    Cardinality,
-    Constraint,
-    PlacementConstraint,
-    all_of,
-)
+from mohair.model.constraints import UNBOUNDED, UNCONSTRAINED, Cardinality, Constraint, PlacementConstraint, all_of
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import NodeReport, NodeState
@@ -123,7 +116,7 @@ class _ConstraintReader:
         if kind == _Composite.AND:
             return all_of(*(self.read(child, inside_or) for child in children))
         if kind == _Composite.OR and children:
-            return AnyOf(tuple(self.read(child, inside_or=True) for child in children))
+            return constraints.AnyOf(tuple(self.read(child, inside_or=True) for child in children))
         raise YarnError("Unsupported placement constraint: parts may be joined by AND, or by an OR that is not delayed")
 
     def _target(self, simple: pb.SimplePlacementConstraintProto, target: _Target, inside_or: bool) -> Constraint:
@@ -153,8 +146,6 @@ def _namespace(target: _Target) -> str:
     if match := _NAMESPACE.fullmatch(target.targetKey or constraints.OWN):
         if match[2] != constraints.BY_ID:
             return match[1] or match[2] + match[3]
-        try:
+        with suppress(InputError):
             return f"{constraints.BY_ID}{ApplicationId.parse(match[3])}"
-        except InputError:
-            pass
     raise YarnError(f"Invalid namespace {target.targetKey[:80]!r}; use self, not-self, all, app-id/ID or app-tag/TAG")

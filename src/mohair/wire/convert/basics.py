@@ -60,7 +60,8 @@ def attempt_id(value: AttemptId) -> pb.ApplicationAttemptIdProto:
 
 
 def put_attempt_id(message: pb.ApplicationAttemptIdProto, value: AttemptId) -> None:
-    message.attemptId, application = value.number, message.application_id
+    message.attemptId = value.number
+    application = message.application_id
     application.id, application.cluster_timestamp = value.application.number, value.application.cluster_timestamp
 
 

@@ -1,10 +1,10 @@
 """Conversions of containers, their statuses, and the failure of one container in a call about many."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
 from mohair.model.ids import ContainerId, NodeId
-from mohair.model.records import Container, ContainerStatus, Signal, Token
+from mohair.model.records import Container, ContainerState, ContainerStatus, Signal, Token
 from mohair.model.requests import AskKey
 from mohair.model.tracking import RunningContainer
 from mohair.wire import errors, pb
@@ -51,15 +51,45 @@ def read_container(message: pb.ContainerProto) -> Container:
 def read_running(token: Token) -> RunningContainer:
     """Read a running container from its token, which must have been verified."""
     claims = pb.ContainerTokenIdentifierProto.FromString(token.identifier)
-    execution_type = basics.EXECUTION_TYPE.read[claims.executionType]
-    return RunningContainer(
-        basics.read_container_id(claims.containerId),
-        basics.read_resource(claims.resource),
-        AskKey(claims.priority.priority, claims.allocation_request_id, execution_type),
-        claims.creationTime,
-        claims.version,
-        tuple(claims.allocation_tags),
+    return _read_running(claims, claims.containerId, claims.creationTime)
+
+
+def _read_running(
+    message: pb.ContainerTokenIdentifierProto | pb.NMContainerStatusProto, named: pb.ContainerIdProto, created_ms: int
+) -> RunningContainer:
+    execution_type = basics.EXECUTION_TYPE.read[message.executionType]
+    key = AskKey(message.priority.priority, message.allocation_request_id, execution_type)
+    size, tags = basics.read_resource(message.resource), tuple(message.allocation_tags)
+    return RunningContainer(basics.read_container_id(named), size, key, created_ms, message.version, tags)
+
+
+def put_listed(message: pb.NMContainerStatusProto, value: ContainerStatus, running: RunningContainer | None) -> None:
+    """Write a container as its node's registration lists it."""
+    running = running or RunningContainer(value.id, value.size)
+    basics.put_container_id(message.container_id, value.id)
+    basics.put_resource(message.resource, value.size)
+    message.container_state = basics.CONTAINER_STATE.number[value.state]
+    message.container_exit_status, message.diagnostics = value.exit_status, errors.printable(value.diagnostics)
+    message.creation_time, message.version = running.created_ms, running.version
+    message.priority.priority, message.allocation_request_id = running.key.priority, running.key.allocation_id
+    message.executionType = basics.EXECUTION_TYPE.number[running.key.execution_type]
+    message.allocation_tags.extend(running.tags)
+
+
+def read_listed_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
+    return ContainerStatus(
+        basics.read_container_id(message.container_id),
+        basics.CONTAINER_STATE.read[message.container_state],
+        message.container_exit_status,
+        message.diagnostics,
+        basics.read_resource(message.resource),
     )
+
+
+def read_listed_running(messages: Iterable[pb.NMContainerStatusProto]) -> tuple[RunningContainer, ...]:
+    complete = basics.CONTAINER_STATE.number[ContainerState.COMPLETE]
+    running = (each for each in messages if each.container_state != complete)
+    return tuple(_read_running(each, each.container_id, each.creation_time) for each in running)
 
 
 def status(value: ContainerStatus) -> pb.ContainerStatusProto:

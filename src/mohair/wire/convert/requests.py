@@ -158,7 +158,7 @@ def submission(app_id: ApplicationId, value: Submission) -> pb.ApplicationSubmis
         row = Ask(AskKey(), value.master_size, 1, place, relaxed, value.master_label if place == ANYWHERE else "")
         message.am_container_resource_request.append(ask(row))
     if value.lifetime_ms:
-        seconds = -(-value.lifetime_ms // 1000)
+        seconds = (value.lifetime_ms + 999) // 1000
         message.application_timeouts.add(application_timeout_type="APP_TIMEOUT_LIFETIME", timeout=seconds)
     return message
 

@@ -1,15 +1,7 @@
 """Conversions of what passes between a node and the manager: registrations, heartbeats and keys."""
 
-from mohair.model.records import ContainerState, ContainerStatus, MasterKey
-from mohair.model.requests import AskKey
-from mohair.model.tracking import (
-    DEFAULT_RACK,
-    Heartbeat,
-    HeartbeatResponse,
-    NodeKeys,
-    NodeRegistration,
-    RunningContainer,
-)
+from mohair.model.records import MasterKey
+from mohair.model.tracking import DEFAULT_RACK, Heartbeat, HeartbeatResponse, NodeKeys, NodeRegistration
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers
 
@@ -27,63 +19,22 @@ def registration(value: NodeRegistration) -> pb.RegisterNodeManagerRequestProto:
     )
     running = {container.id: container for container in value.running}
     for status in value.statuses:
-        container = running.get(status.id) or RunningContainer(status.id, status.size)
-        message.container_statuses.add(
-            container_id=basics.container_id(status.id),
-            container_state=basics.CONTAINER_STATE.name[status.state],
-            resource=basics.resource(status.size),
-            priority=pb.PriorityProto(priority=container.key.priority),
-            diagnostics=errors.printable(status.diagnostics),
-            container_exit_status=status.exit_status,
-            creation_time=container.created_ms,
-            version=container.version,
-            executionType=container.key.execution_type,
-            allocation_request_id=container.key.allocation_id,
-            allocation_tags=container.tags,
-        )
+        containers.put_listed(message.container_statuses.add(), status, running.get(status.id))
     return message
 
 
 def read_registration(message: pb.RegisterNodeManagerRequestProto) -> NodeRegistration:
-    statuses = tuple(map(_read_status, message.container_statuses))
-    running = (
-        _read_running(each)
-        for each, status in zip(message.container_statuses, statuses, strict=True)
-        if status.state is not ContainerState.COMPLETE
-    )
     return NodeRegistration(
         basics.read_node_id(message.node_id),
         message.http_port,
         basics.read_resource(message.resource),
-        statuses,
+        tuple(map(containers.read_listed_status, message.container_statuses)),
         tuple(map(basics.read_application_id, message.runningApplications)),
         message.rack or DEFAULT_RACK,
         next((label.name for label in message.nodeLabels.nodeLabels), ""),
-        tuple(running),
+        containers.read_listed_running(message.container_statuses),
         message.nm_version,
         message.isolation,
-    )
-
-
-def _read_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
-    return ContainerStatus(
-        basics.read_container_id(message.container_id),
-        basics.CONTAINER_STATE.read[message.container_state],
-        message.container_exit_status,
-        message.diagnostics,
-        basics.read_resource(message.resource),
-    )
-
-
-def _read_running(message: pb.NMContainerStatusProto) -> RunningContainer:
-    execution_type = basics.EXECUTION_TYPE.read[message.executionType]
-    return RunningContainer(
-        basics.read_container_id(message.container_id),
-        basics.read_resource(message.resource),
-        AskKey(message.priority.priority, message.allocation_request_id, execution_type),
-        message.creation_time,
-        message.version,
-        tuple(message.allocation_tags),
     )
 
 
@@ -105,10 +56,12 @@ def put_key(message: pb.MasterKeyProto, value: MasterKey) -> None:
     message.key_id, message.bytes = value.id, value.secret
 
 
+def _read_key(message: pb.MasterKeyProto) -> MasterKey:
+    return MasterKey(message.key_id, message.bytes)
+
+
 def read_registration_response(message: pb.RegisterNodeManagerResponseProto) -> tuple[HeartbeatResponse, NodeKeys]:
-    container_key, node_key = (
-        MasterKey(key.key_id, key.bytes) for key in (message.container_token_master_key, message.nm_token_master_key)
-    )
+    container_key, node_key = _read_key(message.container_token_master_key), _read_key(message.nm_token_master_key)
     value = HeartbeatResponse(action=basics.NODE_ACTION.read[message.nodeAction], reason=message.diagnostics_message)
     return value, NodeKeys(message.rm_identifier, container_key, node_key)
 
@@ -173,8 +126,8 @@ def read_rolled_keys(message: pb.NodeHeartbeatResponseProto, held: NodeKeys) -> 
         return held
     return NodeKeys(
         held.manager_id,
-        MasterKey(container_key.key_id, container_key.bytes) if container_key.bytes else held.container_key,
-        MasterKey(node_key.key_id, node_key.bytes) if node_key.bytes else held.node_key,
+        _read_key(container_key) if container_key.bytes else held.container_key,
+        _read_key(node_key) if node_key.bytes else held.node_key,
     ).with_previous(held)
 
 
