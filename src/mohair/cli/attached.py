@@ -1,4 +1,4 @@
-"""How `mohair run` sees a job through: its output, Ctrl-C and its exit code."""
+"""Runs the job of `mohair run`: submits it, streams its output, handles Ctrl-C, and gives its exit code."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ _HADOOP_SHORT_WAIT_S = 15.0  # It takes seconds to start anything.
 _LONG_WAIT_S = 30.0
 _KILL_TIMEOUT_S = 5.0
 _RECENT_BYTES = 8192
-_LINES_IN_SIGHT = 5
+_VISIBLE_LINES = 5
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
 
@@ -67,8 +67,8 @@ class _AttachedRun:
 
     def __init__(self, cluster: AsyncClusterClient, target: ClusterTarget, several: bool) -> None:
         self._cluster = cluster
-        self._site = target
-        self._follower = OutputRelay(cluster, self._write, note, whole_lines=several)
+        self._target = target
+        self._output = OutputRelay(cluster, self._write, note, whole_lines=several)
         self._writer = ThreadPoolExecutor(1, "output")  # A pager may keep a write waiting for long.
         self._interruption: Outcome | None = None
         self._interrupted = asyncio.Event()
@@ -79,14 +79,14 @@ class _AttachedRun:
     def has_just_shown(self, lines: str) -> bool:
         """Whether these lines were printed together, and so lately that they are still on the screen."""
         _, found, since = self._recent.rpartition(f"{lines}\n".encode(errors="replace"))
-        return bool(lines and found) and since.count(b"\n") <= _LINES_IN_SIGHT
+        return bool(lines and found) and since.count(b"\n") <= _VISIBLE_LINES
 
     async def run(self, job: Job, prepared: dict[str, Prepared]) -> Outcome:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Heed nohup.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
         async with self._cluster:
-            submitted = await submit(self._cluster, self._site, job, prepared, Mode.ATTACHED, self._show_upload)
+            submitted = await submit(self._cluster, self._target, job, prepared, Mode.ATTACHED, self._show_upload)
             if not any(role.instances for role in submitted.plan.roles.values()):
                 note(f"{submitted.id} has no instances, and waits until it is scaled")
             explaining = asyncio.create_task(self._explain_wait(submitted.id))
@@ -96,17 +96,17 @@ class _AttachedRun:
                 explaining.cancel()
                 if self._interruption:
                     await self._kill(submitted.id, self._interruption.summary)
-                if not self._site.local:
+                if not self._target.local:
                     with suppress(MohairError):  # A later job sweeps up.
                         await self._cluster.unstage(submitted.id)
-                await self._follower.drain()
+                await self._output.drain()
             except UnreachableError as error:
                 raise UnreachableError(f"lost the cluster, and {submitted.id} with it: {error}") from None
             except InvalidTokenError as error:
                 raise InvalidTokenError(f"{error}. A job outlasts its token only with --detach") from None
             finally:
                 explaining.cancel()
-                await self._follower.close()
+                await self._output.close()
         return self._interruption or running.result()
 
     async def _kill(self, app_id: ApplicationId, reason: str) -> None:
@@ -120,16 +120,11 @@ class _AttachedRun:
 
     async def _run_master(self, job: Submitted) -> Outcome:
         """Act as the job's master, in this process."""
-        host = LOOPBACK if self._site.local else await asyncio.to_thread(address_towards, job.nodes)
-        read_output = None if await session_of(self._cluster).can(Capability.NODE_LOGS) else self._follower.drain
+        host = LOOPBACK if self._target.local else await asyncio.to_thread(address_towards, job.nodes)
+        read_output = None if await session_of(self._cluster).can(Capability.NODE_LOGS) else self._output.drain
         async with await self._cluster.master(job.id) as manager:
-            master = JobMaster(
-                job.plan,
-                manager,
-                ControlServer(host, job.id, job.key),
-                keys.with_key(manager.credentials, job.key),
-                self._on_event,
-            )
+            control = ControlServer(host, job.id, job.key)
+            master = JobMaster(job.plan, manager, control, keys.with_key(manager.credentials, job.key), self._on_event)
             try:
                 return await master.run(read_output)
             except (AttemptNotFoundError, InvalidTokenError):
@@ -147,14 +142,14 @@ class _AttachedRun:
                 async for event in control.events():
                     self._on_event(event)
                     outcome = event.outcome
-                await self._follower.drain()
+                await self._output.drain()
                 await control.goodbye()
             except UnreachableError as error:
                 await self._cluster.application(job.id)  # It may be the cluster that is lost.
                 await self._cluster.stage_bytes(job.id, UNFOLLOWED_FILE, b"1\n")
                 note(f"{error}. Following the job's logs instead; it will run on if this command is killed")
                 self._started.set()
-                await self._follower.follow_all(job.id)
+                await self._output.follow_all(job.id)
         report = await self._cluster.wait(job.id, math.inf)
         return outcome or failures.of_application(report)
 
@@ -171,7 +166,7 @@ class _AttachedRun:
     def _on_event(self, event: Event) -> None:
         if event.started:
             self._started.set()
-            self._follower.follow(*event.started)
+            self._output.follow(*event.started)
         elif event.note:
             note(event.note)
 

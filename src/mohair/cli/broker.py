@@ -1,5 +1,6 @@
 """`mohair broker`: the service, and the commands that administer one."""
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,18 +23,16 @@ _url = click.option(
 @options.conf
 @click.option("--host", default="127.0.0.1", help="The interface to listen on. Beyond loopback it needs --credentials.")
 @click.option("--port", type=options.between(0, 65535), help="Default: 15000. 0 is any free port.")
-@click.option("--credentials", type=click.Path(path_type=Path), metavar="FILE", help="A user and a token on each line.")
+@click.option("--credentials", type=options.PATH, metavar="FILE", help="A user and a token on each line.")
 @click.option("--zookeeper", metavar="HOSTS[/PATH]", help="Serve only while elected there, and stand by otherwise.")
-@click.option("--set", "settings", type=options.PAIR, multiple=True, help="One of the broker's settings.")
-@click.pass_context
+@options.pairs("--set", "settings", help="One of the broker's settings.")
 def broker(
-    context: click.Context,
     conf: Path | None,
     host: str,
     port: int | None,
     credentials: Path | None,
     zookeeper: str | None,
-    settings: tuple[tuple[str, str], ...],
+    settings: dict[str, str],
 ) -> None:
     """Reserve room for long-running services, over HTTP.
 
@@ -43,13 +42,13 @@ def broker(
     \b
     Example:  mohair broker --set core.queues=default
     """
-    if context.invoked_subcommand:
+    if subcommand := click.get_current_context().invoked_subcommand:
         if conf or credentials or zookeeper or settings or port is not None or host != "127.0.0.1":
-            raise click.UsageError(f"these options are for serving; `{context.invoked_subcommand}` takes --url")
+            raise click.UsageError(f"these options are for serving; `{subcommand}` takes --url")
         return
     from mohair.broker.daemon import serve
 
-    serve(conf, host, port, credentials, zookeeper, dict(settings), note, print_text)
+    serve(conf, host, port, credentials, zookeeper, settings, note, print_text)
 
 
 def _connect(url: str | None) -> "Broker":
@@ -58,8 +57,11 @@ def _connect(url: str | None) -> "Broker":
     return Broker.connect(url)
 
 
-def _items(given: tuple[str, ...]) -> list[str]:
+def _split(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
     return [item.strip() for each in given for item in each.split(",") if item.strip()]
+
+
+_list_option = functools.partial(click.option, multiple=True, callback=_split)  # Repeated, or with commas.
 
 
 @broker.command()
@@ -95,13 +97,11 @@ def status(url: str | None, as_json: bool) -> None:
 
 @broker.command()
 @_url
-@click.option("--queue", "queues", multiple=True, metavar="NAMES", help="All that these queues have.")
-@click.option("--reservation", "reservations", multiple=True, metavar="IDS", help="These reservations.")
-@click.option("--handle", "handles", multiple=True, metavar="HANDLES", help="These clients, which are unregistered.")
+@_list_option("--queue", "queues", metavar="NAMES", help="All that these queues have.")
+@_list_option("--reservation", "reservations", metavar="IDS", help="These reservations.")
+@_list_option("--handle", "handles", metavar="HANDLES", help="These clients, which are unregistered.")
 @click.option("--no-cache", is_flag=True, help="Give the room back to the cluster, and stop each --queue's master.")
-def release(
-    url: str | None, queues: tuple[str, ...], reservations: tuple[str, ...], handles: tuple[str, ...], no_cache: bool
-) -> None:
+def release(url: str | None, queues: list[str], reservations: list[str], handles: list[str], no_cache: bool) -> None:
     """Release reservations, and tell their owners.
 
     It exits 1 if any was unknown, having released the rest.
@@ -109,12 +109,10 @@ def release(
     \b
     Example:  mohair broker release --queue default --no-cache
     """
-    if not _items(queues + reservations + handles):
+    if not (queues or reservations or handles):
         raise InputError("name what to release, with --queue, --reservation or --handle")
     with _connect(url) as service:
-        unknown = service.release(
-            queues=_items(queues), reservations=_items(reservations), handles=_items(handles), cache=not no_cache
-        )
+        unknown = service.release(queues=queues, reservations=reservations, handles=handles, cache=not no_cache)
     for line in unknown:
         note(line)
     if unknown:
@@ -124,18 +122,18 @@ def release(
 
 @broker.command("empty-cache")
 @_url
-@click.option("--queue", "queues", multiple=True, metavar="NAMES", help="These queues' caches.")
+@_list_option("--queue", "queues", metavar="NAMES", help="These queues' caches.")
 @click.option("--all", "every", is_flag=True, help="Every queue's cache.")
-def empty_cache(url: str | None, queues: tuple[str, ...], every: bool) -> None:
+def empty_cache(url: str | None, queues: list[str], every: bool) -> None:
     """Give idle containers back to the cluster.
 
     \b
     Example:  mohair broker empty-cache --all
     """
-    if every == bool(_items(queues)):
+    if every == bool(queues):
         raise InputError("give either --queue or --all")
     with _connect(url) as service:
-        note(f"gave back {count_of(service.empty_cache(None if every else _items(queues)), 'container')}")
+        note(f"gave back {count_of(service.empty_cache(None if every else queues), 'container')}")
 
 
 @broker.command("error-codes")

@@ -8,7 +8,7 @@ import click
 
 from mohair.cli import options
 from mohair.cli.target import target
-from mohair.cli.terminal import inert, print_json, print_text
+from mohair.cli.terminal import escaped, print_json, print_text
 from mohair.config.discovery import named_directory
 from mohair.model.errors import InputError
 
@@ -33,7 +33,7 @@ def doctor(conf: Path | None, as_json: bool) -> None:
         async for finding in check(directory):
             findings.append(finding)
             if not as_json:
-                detail = inert(finding.detail).replace("\n", "\n" + " " * 20)
+                detail = escaped(finding.detail).replace("\n", "\n" + " " * 20)
                 print_text(f"{finding.step:<11}{finding.outcome:<9}{detail}")
         return findings
 

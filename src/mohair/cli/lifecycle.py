@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from mohair.cli import options
-from mohair.cli.terminal import note
+from mohair.cli.terminal import note, warn
 from mohair.config.client_files import variables
 from mohair.config.cluster_config import make_config
 from mohair.config.discovery import default_state_dir
@@ -21,10 +21,10 @@ from mohair.store.state_dir import RunningCluster, StateDir
 
 @click.command()
 @options.own_conf
-@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting, for clients too.")
+@options.pairs("--set", "settings", help="A setting, for clients too.")
 @click.option("--nodes", type=options.between(1, MAX_NODES), default=1, help="Divide the machine among this many.")
 @click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
-def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, detach: bool) -> None:
+def up(conf: Path | None, settings: dict[str, str], nodes: int, detach: bool) -> None:
     """Start the local cluster, and keep it running.
 
     Its history and logs are in MOHAIR_HOME, by default ~/.local/state/mohair.
@@ -33,38 +33,36 @@ def up(conf: Path | None, settings: tuple[tuple[str, str], ...], nodes: int, det
     Examples:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
                mohair up --detach --set yarn.nodemanager.resource-type.yarn.io/gpu=4    # pretend GPUs
     """
-    cluster_config, warnings = make_config(conf, dict(settings), nodes, "--set")
-    for warning in warnings:
-        note(f"warning: {warning}")
-    home = StateDir(default_state_dir())
+    cluster_config, warnings = make_config(conf, settings, nodes, "--set")
+    warn(warnings)
+    state_dir = StateDir(default_state_dir())
     with ExitStack() as locks:
 
         def announce(running: RunningCluster) -> None:
             locks.close()
-            for warning in running.warnings:
-                note(f"warning: {warning}")
+            warn(running.warnings)
             how = "`mohair down`" if detach else "Ctrl-C"
             note(f"the local cluster is up at {running.address} with {count_of(nodes, 'node')}; {how} stops it")
             note(f"its web pages are at {running.web_url}")
             if drops_settings:
                 note("it has the default settings and queue, and not those of the last cluster")
 
-        drops_settings = not (conf or settings) and _had_settings(home)
-        running, start_lock = locks.enter_context(control.claiming(home, cluster_config))
+        drops_settings = not (conf or settings) and _had_settings(state_dir)
+        running, start_lock = locks.enter_context(control.claiming(state_dir, cluster_config))
         if running:
             note(f"the local cluster is already up at {running.address}, and stays until `mohair down`")
             note(f"its web pages are at {running.web_url}")
         elif detach:
-            announce(control.spawn(home, cluster_config, control.Lifetime.KEPT, start_lock)[0])
+            announce(control.spawn(state_dir, cluster_config, control.Lifetime.KEPT, start_lock)[0])
         else:
             from mohair.local.daemon import serve
 
-            serve(home, cluster_config, control.Lifetime.KEPT, announce)
+            serve(state_dir, cluster_config, control.Lifetime.KEPT, announce)
 
 
-def _had_settings(home: StateDir) -> bool:
+def _had_settings(state_dir: StateDir) -> bool:
     try:
-        return bool(home.cluster_config().settings)
+        return bool(state_dir.cluster_config().settings)
     except MohairError:  # A damaged file is for the cluster to report.
         return False
 
@@ -87,7 +85,7 @@ def env() -> None:
     \b
     Example:  eval "$(mohair env)"
     """
-    home = StateDir(default_state_dir())
-    with finding.local_cluster(home, note):
-        for name, value in variables(home.conf, home.cluster_config().settings, os.environ).items():
+    state_dir = StateDir(default_state_dir())
+    with finding.local_cluster(state_dir, note):
+        for name, value in variables(state_dir.conf, state_dir.cluster_config().settings, os.environ).items():
             click.echo(f"export {name}={shlex.quote(value)}")

@@ -5,16 +5,16 @@ from __future__ import annotations
 import codecs
 import json
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 import click
 
 from mohair.cli import options
-from mohair.cli.target import full_id, with_client
-from mohair.cli.terminal import inert, note
+from mohair.cli.target import full_id, pass_client
+from mohair.cli.terminal import escaped, note
 from mohair.model.errors import LogsMissingError
-from mohair.model.ids import ApplicationId, ContainerId
+from mohair.model.ids import ApplicationId
 from mohair.model.records import LogChunk
 
 if TYPE_CHECKING:
@@ -22,44 +22,7 @@ if TYPE_CHECKING:
 
 # What Hadoop's node writes beside a container's own output. The script holds its whole environment.
 _LAUNCH_RECORDS = ("directory.info", "launch_container.sh", "prelaunch.out")
-
-
-class _TextLogs:
-    """Renders the bytes as they are, under a heading wherever the source changes, as tail(1) has it."""
-
-    def __init__(self, headings: bool) -> None:
-        self._headings = headings
-        self._source: tuple[ContainerId, str] | None = None
-        self._in_line = False
-
-    def render(self, chunk: LogChunk) -> bytes:
-        heading = ""
-        if self._headings and self._source != (chunk.container, chunk.file):
-            line_end = "\n" if self._in_line else ""
-            heading = f"{line_end}==> {chunk.container}/{inert(chunk.file)} <==\n"
-        self._source, self._in_line = (chunk.container, chunk.file), not chunk.data.endswith(b"\n")
-        return heading.encode(errors="backslashreplace") + chunk.data
-
-    def ending(self) -> bytes:
-        return b""
-
-
-class _JsonLogs:
-    """Renders one JSON array, with an element to a line, so that it can also be read as it comes."""
-
-    def __init__(self) -> None:
-        self._decoders: defaultdict[tuple[ContainerId, str], codecs.IncrementalDecoder] = defaultdict(
-            lambda: codecs.getincrementaldecoder("utf-8")("replace")
-        )
-
-    def render(self, chunk: LogChunk) -> bytes:
-        opening = "," if self._decoders else "["
-        text = self._decoders[chunk.container, chunk.file].decode(chunk.data)
-        element = {"container": str(chunk.container), "file": chunk.file, "offset": chunk.offset, "text": text}
-        return f"{opening}{json.dumps(element)}\n".encode()
-
-    def ending(self) -> bytes:
-        return b"]\n" if self._decoders else b"[]\n"
+_Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 @click.command()
@@ -68,7 +31,10 @@ class _JsonLogs:
 @click.option("--only", metavar="FILE", help="Print only this file, such as stdout, with no headings.")
 @options.conf
 @options.as_json
-def logs(application: ApplicationId | int, follow: bool, only: str | None, conf: Path | None, as_json: bool) -> None:
+@pass_client
+async def logs(
+    cluster: AsyncClusterClient, application: ApplicationId | int, follow: bool, only: str | None, as_json: bool
+) -> None:
     """Print the output of an application's containers.
 
     ID is the whole id, or only its last number.
@@ -76,20 +42,41 @@ def logs(application: ApplicationId | int, follow: bool, only: str | None, conf:
     \b
     Example:  mohair logs -f "$(mohair run --detach -- ./train.sh)"
     """
-    renderer = _JsonLogs() if as_json else _TextLogs(headings=not only)
+    app_id = await full_id(cluster, application)
+    chunks = (chunk async for chunk in cluster.logs(app_id, follow=follow) if _is_wanted(chunk.file, only))
+    any_output = await (_print_json(chunks) if as_json else _print_text(chunks, headings=not only))
+    if not any_output:
+        note(f"{app_id} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
 
-    async def show(cluster: AsyncClusterClient) -> None:
-        app_id, any_output = await full_id(cluster, application), False
-        async for chunk in cluster.logs(app_id, follow=follow):
-            if chunk.file == only or (not only and chunk.file not in _LAUNCH_RECORDS):
-                any_output = True
-                click.echo(renderer.render(chunk), nl=False)
-        if not any_output:
-            note(f"{app_id} has no {only or 'output'}: it has not written any yet, or its logs are no longer kept")
 
+def _is_wanted(file: str, only: str | None) -> bool:
+    return file == only if only else file not in _LAUNCH_RECORDS
+
+
+async def _print_text(chunks: AsyncIterator[LogChunk], headings: bool) -> bool:
+    """Print the bytes as they are, under a heading wherever the source changes, and say whether there were any."""
+    source, line_end = None, ""
+    async for chunk in chunks:
+        heading = ""
+        if headings and source != (chunk.container, chunk.file):
+            heading = f"{line_end}==> {chunk.container}/{escaped(chunk.file)} <==\n"
+        click.echo(heading.encode(errors="backslashreplace") + chunk.data, nl=False)
+        source = chunk.container, chunk.file
+        line_end = "" if chunk.data.endswith(b"\n") else "\n"
+    return source is not None
+
+
+async def _print_json(chunks: AsyncIterator[LogChunk]) -> bool:
+    """Print one JSON array, and say whether it has elements. Each has a line, so that it can be read as it comes."""
+    decoders: dict[object, codecs.IncrementalDecoder] = defaultdict(lambda: _Utf8Decoder("replace"))
     try:
-        with_client(conf, show)
+        async for chunk in chunks:
+            opening = "," if decoders else "["
+            text = decoders[chunk.container, chunk.file].decode(chunk.data)
+            element = {"container": str(chunk.container), "file": chunk.file, "offset": chunk.offset, "text": text}
+            click.echo(opening + json.dumps(element))
     except LogsMissingError:
-        click.echo(renderer.ending(), nl=False)
+        click.echo("]" if decoders else "[]")
         raise
-    click.echo(renderer.ending(), nl=False)
+    click.echo("]" if decoders else "[]")
+    return bool(decoders)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from mohair.cli import options
-from mohair.cli.terminal import note
+from mohair.cli.terminal import note, warn
 from mohair.config.discovery import RPC_PORTS, TRACKER_ADDRESS, default_state_dir
 from mohair.config.queue_files import read_configuration
 from mohair.config.yarn_site import read_cluster
@@ -22,11 +22,11 @@ from mohair.store.state_dir import StateDir
     metavar="NAME",
     help="The name or address that others reach it by. Default: its address towards the manager.",
 )
-@click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
+@options.bind
 @options.secret_file
 @options.insecure
 @options.own_conf
-@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting.")
+@options.pairs("--set", "settings", help="A setting.")
 def node(
     join: str,
     host: str | None,
@@ -34,7 +34,7 @@ def node(
     secret_file: Path | None,
     insecure: bool,
     conf: Path | None,
-    settings: tuple[tuple[str, str], ...],
+    settings: dict[str, str],
 ) -> None:
     """Run containers on this machine for a manager. Ctrl-C ends them, and leaves the cluster.
 
@@ -47,11 +47,10 @@ def node(
     managers = [Address.parse(each, RPC_PORTS[TRACKER_ADDRESS]) for each in join.split(",") if each.strip()]
     if not managers or not all(manager.port for manager in managers):
         raise InputError(f"--join needs a manager's host, and perhaps its port, not {join!r}")
-    given = {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
-    given = dict(settings) | given | options.access_settings(secret_file, insecure)
-    properties, queues = read_configuration(conf, given, "--set")
+    settings |= {key: value for key, value in ((NODE_HOSTNAME, host), (NODE_BIND_HOST, bind)) if value}
+    settings |= options.access_settings(secret_file, insecure)
+    properties, queues = read_configuration(conf, settings, "--set")
     cluster_settings = read_cluster(properties, 1, queues.tree, joins=True)
-    for warning in cluster_settings.warnings:
-        note(f"warning: {warning}")
+    warn(cluster_settings.warnings)
     state_dir = StateDir(default_state_dir() / "node")
     serve(state_dir, properties.expanded(), cluster_settings, list(dict.fromkeys(managers)), node_server, note)

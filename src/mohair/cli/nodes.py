@@ -5,12 +5,14 @@ from pathlib import Path
 import click
 
 from mohair.cli import options, suggestions
-from mohair.cli.target import target, with_client
+from mohair.cli.target import with_client
 from mohair.cli.terminal import note, print_json, print_table
 from mohair.model.errors import InputError
 from mohair.model.records import NodeState
 from mohair.model.resources import GPU
 from mohair.model.units import count_of, format_mib, format_ms
+
+_HEADINGS = ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL", "VERSION", "ISOLATION", "HEALTH")
 
 
 @click.command()
@@ -41,12 +43,8 @@ def nodes(conf: Path | None, as_json: bool) -> None:
         )
         for node in reports
     ]
-    table = [
-        ("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "CONTAINERS", "LABEL", "VERSION", "ISOLATION", "HEALTH"),
-        *rows,
-    ]
-    filled = [at for at in range(len(table[0])) if not rows or any(row[at] != "" for row in rows)]
-    print_table([[row[at] for at in filled] for row in table])
+    filled = [at for at in range(len(_HEADINGS)) if not rows or any(row[at] != "" for row in rows)]
+    print_table([row[at] for at in filled] for row in (_HEADINGS, *rows))
 
 
 @click.command()
@@ -77,19 +75,13 @@ def drain(
     \b
     Example:  mohair drain gpu7 --timeout 2h --reason "new disk"
     """
+    from mohair.client import admin
+
     if (timeout is not None) + now + forever + undo > 1 or (undo and (wait or reason)):
         raise InputError("give only one of --timeout, --now, --forever and --undo; and --undo takes no other option")
-    with target(conf) as (directory, _):
-        import asyncio
-
-        from mohair.client import draining
-
-        if undo:
-            reports = asyncio.run(draining.undo(directory, nodes))
-        else:
-            if now or forever:
-                timeout = 0 if now else -1
-            reports = asyncio.run(draining.drain(directory, nodes, timeout, reason, wait))
+    if now or forever:
+        timeout = 0 if now else -1
+    reports = with_client(conf, lambda cluster: admin.drain(cluster, nodes, timeout, reason, wait, undo))
     for node in reports:
         if node.state is NodeState.DECOMMISSIONING:
             limit = f", for at most {format_ms(node.drain_timeout_s * 1000)}" if node.drain_timeout_s else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -12,29 +12,32 @@ from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import parse_mib, parse_ms
 
-
-def _parsed(name: str, parse: Callable[[str], object]) -> Any:
-    class Parsed(click.ParamType):  # type: ignore[type-arg]
-        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
-            try:
-                return parse(value) if isinstance(value, str) else value
-            except InputError as error:
-                self.fail(str(error), param, ctx)
-
-    Parsed.name = name
-    return Parsed()
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def between(minimum: int, maximum: int) -> Any:
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    """The type of a parameter whose text is read by `parse`."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> object:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def between(minimum: int, maximum: int) -> _Parsed:
     """The type of a whole number within bounds. `--help` does not show them, since they only catch slips."""
+    return _Parsed("n", click.IntRange(minimum, maximum))
 
-    class Between(click.ParamType):  # type: ignore[type-arg]
-        name = "n"
 
-        def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-            return click.IntRange(minimum, maximum).convert(value, param, ctx)
-
-    return Between()
+def pairs(*names: str, **details: Any) -> Callable[[Command], Command]:
+    """An option that takes KEY=VALUE any number of times, and gives the command a dict."""
+    pair = _Parsed("key=value", _parse_pair)
+    return click.option(*names, type=pair, multiple=True, callback=lambda ctx, param, given: dict(given), **details)
 
 
 def _parse_pair(text: str) -> tuple[str, str]:
@@ -54,21 +57,21 @@ def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:
     return settings | {INSECURE: "true"} if insecure else settings
 
 
-SIZE = _parsed("size", parse_mib)
-DURATION = _parsed("duration", parse_ms)
-PAIR = _parsed("key=value", _parse_pair)
-APPLICATION = _parsed("id", _parse_application)
+PATH = click.Path(path_type=Path)
+PATH_TEXT = click.Path(readable=False)  # It is completed as a path, and may be something else, such as a URL.
+SIZE = _Parsed("size", parse_mib)
+DURATION = _Parsed("duration", parse_ms)
+APPLICATION = _Parsed("id", _parse_application)
 
 application_id = click.argument("application", metavar="ID", type=APPLICATION, shell_complete=suggestions.applications)
-own_conf = click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Read Hadoop's files from here.")
+own_conf = click.option("--conf", type=PATH, metavar="DIR", help="Read Hadoop's files from here.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-secret_file = click.option(
-    "--secret-file", type=click.Path(path_type=Path), metavar="FILE", help="The cluster secret, the same everywhere."
-)
+secret_file = click.option("--secret-file", type=PATH, metavar="FILE", help="The cluster secret, the same everywhere.")
+bind = click.option("--bind", metavar="ADDRESS", help="Listen here, such as 0.0.0.0. Default: the host's address.")
 insecure = click.option("--insecure", is_flag=True, help="Let in anyone who can reach it, with no secret.")
 conf = click.option(
     "--conf",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="The cluster's configuration. Default: YARN_CONF_DIR, HADOOP_CONF_DIR, then the local cluster.",
 )

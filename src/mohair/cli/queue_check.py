@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from mohair.cli import options
-from mohair.cli.terminal import branches, note, print_json, print_table
+from mohair.cli.terminal import branches, note, print_json, print_table, warn
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile, read_any_file, read_configuration
 from mohair.config.queues import read_scheduler
@@ -28,21 +28,15 @@ _COLUMNS = {
 
 
 @click.command(short_help="Say whether Hadoop would load FILE, and what each queue gets.")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=options.PATH)
 @click.option("--nodes", type=options.between(1, 1_000_000), default=100, show_default=True, help="The cluster's size.")
 @click.option("--node-memory", type=options.SIZE, default="100GiB", show_default=True, help="Each node's memory.")
 @click.option("--node-vcores", type=options.between(1, 2000), default=32, show_default=True, help="Each node's vcores.")
-@click.option("--conf", type=click.Path(path_type=Path), metavar="DIR", help="Take the other settings from here.")
-@click.option("--set", "settings", type=options.PAIR, multiple=True, help="A setting of yarn-site.xml.")
+@click.option("--conf", type=options.PATH, metavar="DIR", help="Take the other settings from here.")
+@options.pairs("--set", "given", help="A setting of yarn-site.xml.")
 @options.as_json
 def check(
-    file: Path,
-    nodes: int,
-    node_memory: int,
-    node_vcores: int,
-    conf: Path | None,
-    settings: tuple[tuple[str, str], ...],
-    as_json: bool,
+    file: Path, nodes: int, node_memory: int, node_vcores: int, conf: Path | None, given: dict[str, str], as_json: bool
 ) -> None:
     """Say whether Hadoop would load a queue or site file, and what each queue gets.
 
@@ -53,10 +47,10 @@ def check(
     try:
         found = read_any_file(file)
         if isinstance(found, Properties):
-            found.update(dict(settings), "--set")
+            found.update(given, "--set")
             _report_site(found, as_json)
         else:
-            _report_queues(found, read_configuration(conf, dict(settings), "--set")[0], total, as_json)
+            _report_queues(found, read_configuration(conf, given, "--set")[0], total, as_json)
     except InputError as error:
         if as_json:
             print_json({"loads": False, "error": str(error)})
@@ -74,7 +68,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
         if key not in properties.consulted and not key.startswith("yarn.scheduler.capacity."):
             properties.warn(key, "is not a setting of the scheduler; check its spelling, or move it to yarn-site.xml")
     rows, notes = figures(settings, total), static_quirks(settings)
-    warnings = _warn([*properties.warnings, *quirks(settings, total)])
+    warnings = _warn_once([*properties.warnings, *quirks(settings, total)])
     if as_json:
         print_json({"loads": True, "queues": rows, "warnings": warnings, "notes": notes})
         return
@@ -99,7 +93,7 @@ def _report_site(properties: Properties, as_json: bool) -> None:
     except InputError as error:
         if str(error) not in warnings:
             warnings.append(f"`mohair up` would refuse this file: {error}")
-    warnings = _warn(warnings)
+    warnings = _warn_once(warnings)
     if as_json:
         print_json({"loads": True, **found, "warnings": warnings})
     else:
@@ -107,10 +101,9 @@ def _report_site(properties: Properties, as_json: bool) -> None:
         print_table(_flat(found, ""))
 
 
-def _warn(warnings: list[str]) -> list[str]:
+def _warn_once(warnings: list[str]) -> list[str]:
     distinct = list(dict.fromkeys(warnings))
-    for warning in distinct:
-        note(f"warning: {warning}")
+    warn(distinct)
     return distinct
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from msgspec import json, structs
+from msgspec import structs
 
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
-from mohair.cli.terminal import branches, inert, note, print_json, print_table, print_text
+from mohair.cli.terminal import branches, escaped, note, print_json, print_table, print_text, warn
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import read_endpoints
 from mohair.config.queue_files import QueueFile, read_queue_file
@@ -60,7 +60,7 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
     heading = "FAIR SHARE" if trees[""].scheduler == "FairScheduler" else "GUARANTEE"
     for label, root in trees.items():
         if label:
-            print_text(f"\nOn the nodes labelled {inert(label)}:")
+            print_text(f"\nOn the nodes labelled {escaped(label)}:")
         print_table([("QUEUE", heading, "MAXIMUM", "USED", "WAITING FOR", "APPS"), *starmap(_row, branches(root))])
 
 
@@ -74,7 +74,7 @@ def _amount(amount: Resource) -> str:
 
 
 @queues.command(short_help="Give a Mohair cluster the queues in FILE.")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=options.PATH)
 @options.conf
 def apply(file: Path, conf: Path | None) -> None:
     """Give a Mohair cluster the queues in FILE. If it is refused, the old ones run on.
@@ -82,6 +82,7 @@ def apply(file: Path, conf: Path | None) -> None:
     \b
     Example:  mohair queues apply capacity-scheduler.xml
     """
+    from mohair.client.admin import refresh_queues
     from mohair.client.cluster import session_of
 
     queue_file = read_queue_file(file)
@@ -96,10 +97,11 @@ def apply(file: Path, conf: Path | None) -> None:
         added = _for_gpus(queue_file, present) if any(node.capacity.get(GPU) for node in nodes) else {}
         config = present.with_queues(structs.replace(queue_file, settings=queue_file.settings | added))
         before, after = present.interpret("with these queues").warnings, config.interpret("with these queues")
-        for warning in (*queue_file.warnings, *after.warnings, *after.queue_warnings):
-            if warning not in before:
-                note(f"warning: {warning}")
-        _send(directory, config, file)
+        warn(each for each in (*queue_file.warnings, *after.warnings, *after.queue_warnings) if each not in before)
+        try:
+            with_client(directory, lambda cluster: refresh_queues(cluster, config))
+        except YarnError as error:
+            raise InputError(f"{file} was not applied: {error}") from None
     for key, value in added.items():
         note(f"so that the GPUs still count, {key} is {value}")
     note(f"the cluster now has the queues of {file}")
@@ -114,24 +116,6 @@ def _for_gpus(file: QueueFile, present: ClusterConfig) -> dict[str, str]:
     if file.settings[CLASS] == CLASSES["capacity"] and CALCULATOR not in file.settings:
         added[CALCULATOR] = DOMINANT
     return added
-
-
-def _send(directory: Path, config: ClusterConfig, file: Path) -> None:
-    import asyncio
-    from contextlib import closing
-
-    from mohair.client.draining import admin_channel
-    from mohair.net.session import Session
-    from mohair.wire import calls, pb
-
-    async def send() -> None:
-        with closing(admin_channel(Session(read_endpoints(directory)))) as channel:
-            await channel.call(calls.REFRESH_QUEUES, pb.RefreshQueuesRequestProto(cluster_config=json.encode(config)))
-
-    try:
-        asyncio.run(send())
-    except YarnError as error:
-        raise InputError(f"{file} was not applied: {error}") from None
 
 
 queues.add_command(queue_check.check)

@@ -1,5 +1,6 @@
 """The command `run`: its options, and the job that they describe."""
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 _MAX_COUNT = 1_000_000
 _JOB_FILES = (".yaml", ".yml", ".json")
 
+_file_option = functools.partial(click.option, multiple=True, metavar="PATH[#NAME]", type=options.PATH_TEXT)
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-n", "--instances", type=options.between(1, _MAX_COUNT), help="How many to run. Default: 1.")
@@ -30,27 +33,13 @@ _JOB_FILES = (".yaml", ".yml", ".json")
 @click.option("--label", metavar="LABEL", help="Run on the nodes with this label.")
 @click.option("--queue", metavar="QUEUE", shell_complete=suggestions.queues, help="The queue to wait in.")
 @click.option("--name", metavar="NAME", help="The name in listings.")
-@click.option("--env", type=options.PAIR, multiple=True, help="Set a variable.")
-@click.option(
-    "--file",
-    "files",
-    multiple=True,
-    metavar="PATH[#NAME]",
-    type=click.Path(readable=False),
-    help="Ship a file or directory.",
-)
-@click.option(
-    "--archive",
-    "archives",
-    multiple=True,
-    metavar="PATH[#NAME]",
-    type=click.Path(readable=False),
-    help="Ship and unpack a zip or tar.",
-)
+@options.pairs("--env", help="Set a variable.")
+@_file_option("--file", "files", help="Ship a file or directory.")
+@_file_option("--archive", "archives", help="Ship and unpack a zip or tar.")
 @click.option(
     "--python",
     metavar="ENV",
-    type=click.Path(readable=False),
+    type=options.PATH_TEXT,
     help="Ship a Python environment: current, a directory, an archive or a pex.",
 )
 @click.option("--retries", type=options.between(0, _MAX_COUNT), help="More tries for an instance that fails.")
@@ -87,7 +76,6 @@ def _job(command: tuple[str, ...], flags: dict[str, Any]) -> "Job":
 
     wanted = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
     wanted |= {name: wanted[name] / 1000 for name in ("timeout", "start_timeout") if name in wanted}
-    wanted["env"] = dict(flags["env"])
     if not command[0].lower().endswith(_JOB_FILES):
         return Job(command, **wanted)
     if len(command) > 1:

@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from mohair.cli import options
-from mohair.cli.terminal import inert, note, print_text
+from mohair.cli.options import PATH, PATH_TEXT, between, pairs
+from mohair.cli.terminal import escaped, note, print_text
 from mohair.model.errors import InputError
 from mohair.model.units import format_ms, parse_ms
 
-_PATH = click.Path(path_type=Path)
 _BAR_WIDTH = 30
 
 
@@ -28,9 +27,8 @@ class _ProgressBar:
         if (now := time.monotonic()) >= self._next:
             self._next, self._drawn = now + 0.2, True
             bar = ("#" * int(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
-            click.echo(
-                f"\r[{bar}] {fraction:4.0%} after {format_ms(int(now - self._began) * 1000)}\x1b[K", err=True, nl=False
-            )
+            elapsed = format_ms(int(now - self._began) * 1000)
+            click.echo(f"\r[{bar}] {fraction:4.0%} after {elapsed}\x1b[K", err=True, nl=False)
 
     def erase(self) -> None:
         if self._drawn:
@@ -45,36 +43,26 @@ def _parse_loss(text: str) -> tuple[int, float]:
 
 
 @click.command()
-@click.argument("trace", type=_PATH)
-@click.option("--out", type=_PATH, required=True, metavar="DIR", help="Where the report and the tables go.")
-@click.option("--conf", type=_PATH, metavar="DIR", help="The site's settings, and sls-runner.xml.")
+@click.argument("trace", type=PATH)
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="Where the report and the tables go.")
+@click.option("--conf", type=PATH, metavar="DIR", help="The site's settings, and sls-runner.xml.")
 @click.option(
-    "--nodes",
-    type=click.Path(readable=False),
-    metavar="FILE|N",
-    help="A node file, or how many. Default: the trace's hosts, or enough.",
+    "--nodes", type=PATH_TEXT, metavar="FILE|N", help="A node file, or how many. Default: the trace's hosts, or enough."
 )
-@click.option("--queues", type=_PATH, multiple=True, metavar="FILE", help="A queue file. Give several to compare them.")
+@click.option("--queues", type=PATH, multiple=True, metavar="FILE", help="A queue file. Give several to compare them.")
 @click.option(
     "--like",
     type=click.Choice(["mohair", "hadoop"], case_sensitive=False),
     default="mohair",
     help="With hadoop, add the delays of its heartbeats.",
 )
-@click.option("--seed", type=options.between(0, 1 << 62), default=0, help="For all that is drawn at random.")
+@click.option("--seed", type=between(0, 1 << 62), default=0, help="For all that is drawn at random.")
 @click.option("--arrival-rate", type=float, default=1, metavar="X", help="Submit the jobs X times as fast.")
 @click.option("--lose-nodes", multiple=True, metavar="N[@TIME]", help="Take nodes away, as 20@6h does.")
-@click.option(
-    "--column", "columns", type=options.PAIR, multiple=True, metavar="ROLE=NAME", help="Name a table's column."
-)
+@pairs("--column", "columns", metavar="ROLE=NAME", help="Name a table's column.")
 @click.option("--skip-invalid", is_flag=True, help="Leave out and count the jobs that cannot be read.")
 def sim(
-    trace: Path,
-    out: Path,
-    nodes: str | None,
-    lose_nodes: tuple[str, ...],
-    columns: tuple[tuple[str, str], ...],
-    **given: Any,
+    trace: Path, out: Path, nodes: str | None, lose_nodes: tuple[str, ...], columns: dict[str, str], **given: Any
 ) -> None:
     """Replay a trace, and report who waited and why.
 
@@ -96,7 +84,7 @@ def sim(
             trace,
             nodes=int(nodes) if nodes and nodes.removeprefix("-").isdecimal() and len(nodes) < 20 else nodes,
             lose_nodes=list(map(_parse_loss, lose_nodes)),
-            columns={role.lower(): name for role, name in columns},
+            columns={role.lower(): name for role, name in columns.items()},
             progress=bar.draw,
             **given,
         )
@@ -105,5 +93,5 @@ def sim(
     simulation.write(out)
     for text in simulation.notes:
         note(text)
-    print_text(inert(str(simulation)))
+    print_text(escaped(str(simulation)))
     note(f"The report is {out / 'report.html'}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem
 
-from mohair.cli.terminal import branches, inert
+from mohair.cli.terminal import branches, escaped
 from mohair.model.errors import MohairError
 from mohair.model.records import ApplicationState
 
@@ -50,7 +50,9 @@ def _from_the_cluster(fetch: FetchWords) -> Suggest:
             return []
         typed = set(map(str, context.params.get(parameter.name or "") or ())) if parameter.nargs == -1 else ()
         fitting = [w for w in words if w.startswith(prefix) and w not in typed and _PLAIN_WORD.fullmatch(w)]
-        return [CompletionItem(word, help=" ".join(inert(words[word]).split())) for word in fitting[-_MAX_SUGGESTIONS:]]
+        return [
+            CompletionItem(word, help=" ".join(escaped(words[word]).split())) for word in fitting[-_MAX_SUGGESTIONS:]
+        ]
 
     return suggest
 
@@ -80,9 +82,9 @@ async def applications(cluster: AsyncClusterClient) -> dict[str, str]:
 
 
 @_from_the_cluster
-async def unfinished_applications(cluster: AsyncClusterClient) -> dict[str, str]:
-    unfinished = [state for state in ApplicationState if not state.ended]
-    return {str(each.id): each.name for each in await cluster.applications(unfinished)}
+async def unfinished(cluster: AsyncClusterClient) -> dict[str, str]:
+    states = [state for state in ApplicationState if not state.ended]
+    return {str(each.id): each.name for each in await cluster.applications(states)}
 
 
 @_from_the_cluster

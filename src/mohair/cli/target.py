@@ -1,9 +1,10 @@
 """Which cluster and application a command means, and starting the local cluster if that is the one."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mohair.cli.terminal import note
 from mohair.local import finding
@@ -35,6 +36,16 @@ def with_client(conf: Path | None, work: "Callable[[AsyncClusterClient], Awaitab
 
         logging.basicConfig(format="mohair: %(message)s")  # A client warns while it waits for a manager.
         return asyncio.run(connected(AsyncClusterClient(directory)))
+
+
+def pass_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+    """Decorate an async command so that its first argument is a client, in place of the option --conf."""
+
+    @functools.wraps(command)
+    def run(conf: Path | None, **arguments: Any) -> None:
+        with_client(conf, functools.partial(command, **arguments))
+
+    return run
 
 
 async def full_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> ApplicationId:

@@ -1,4 +1,4 @@
-"""Writing for people and for scripts."""
+"""Prints notes, tables and trees for people, and JSON for scripts."""
 
 import json
 import re
@@ -21,7 +21,7 @@ Tree = TypeVar("Tree", QueueSpec, QueueReport)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def inert(text: str) -> str:
+def escaped(text: str) -> str:
     """Escape control characters, since names and diagnostics come from others and must not drive the terminal."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
@@ -29,11 +29,16 @@ def inert(text: str) -> str:
 def note(text: str) -> None:
     """Print a line on standard error, if that can be written."""
     with suppress(OSError):
-        click.echo(f"mohair: {inert(text)}", err=True)
+        click.echo(f"mohair: {escaped(text)}", err=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    cells = [[inert(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
+    cells = [[escaped(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     print_text("\n".join(lines))
@@ -57,10 +62,10 @@ def _encoding() -> str:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, default=plain, indent=2))
+    click.echo(json.dumps(value, default=_for_json, indent=2))
 
 
-def plain(value: object) -> object:
+def _for_json(value: object) -> object:
     """Convert one of our values for `json.dumps`."""
     if isinstance(value, ApplicationId | AttemptId | ContainerId | Address):
         return str(value)
@@ -70,6 +75,6 @@ def plain(value: object) -> object:
     return structs.asdict(value)
 
 
-def moment(at_ms: int) -> str:
+def date_of(at_ms: int) -> str:
     """Format a time as a local date, or as `-` if it is zero."""
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at_ms / 1000)) if at_ms else "-"

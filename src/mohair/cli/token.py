@@ -1,5 +1,7 @@
 """The command `token`: making the cluster secret, and issuing, showing and revoking users' tokens."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +10,7 @@ import click
 
 from mohair.cli import options
 from mohair.cli.target import target
-from mohair.cli.terminal import moment, note, print_json, print_table
+from mohair.cli.terminal import date_of, note, print_json, print_table
 from mohair.config.access import SECRET_FILE, read_secret
 from mohair.config.discovery import read_endpoints
 from mohair.model.errors import InputError
@@ -64,15 +66,14 @@ def issue(user: str | None, out: Path, lifetime: int, secret_file: Path | None, 
         raise InputError("--lifetime must be more than zero, and at most 3650d")
     _write_new(out, b"")  # First, so that no token is made that could not be kept.
     try:
-        reply = _call(
-            conf, secret_file, calls.ISSUE_TOKEN, pb.IssueTokenRequest(owner=_name(user), lifetime_ms=lifetime)
-        )
+        request = pb.IssueTokenRequest(owner=_name(user), lifetime_ms=lifetime)
+        reply = _call(conf, secret_file, calls.ISSUE_TOKEN, request)
         made = basics.read_token(reply.token)
         out.write_bytes(credentials.dump(credentials.Credentials({made.service: made})))
     except BaseException:
         out.unlink(missing_ok=True)
         raise
-    note(f"{out} lets its holder act as {reply.entry.owner} until {moment(reply.entry.expires_ms)}")
+    note(f"{out} lets its holder act as {reply.entry.owner} until {date_of(reply.entry.expires_ms)}")
     click.echo(reply.entry.number)
 
 
@@ -95,7 +96,7 @@ def list_(user: str | None, secret_file: Path | None, conf: Path | None, as_json
             [{"number": t.number, "user": t.owner, "issued_ms": t.issued_ms, "expires_ms": t.expires_ms} for t in found]
         )
     else:
-        rows = ((each.number, each.owner, moment(each.issued_ms), moment(each.expires_ms)) for each in found)
+        rows = ((each.number, each.owner, date_of(each.issued_ms), date_of(each.expires_ms)) for each in found)
         print_table([("NUMBER", "USER", "ISSUED", "EXPIRES"), *rows])
 
 
@@ -138,16 +139,14 @@ def show(file: Path) -> None:
     click.echo(credentials.for_url(replace(found[0], service="")))
 
 
-def _call(
-    conf: Path | None, secret_file: Path | None, call: "Call[Request, Response]", request: "Request"
-) -> "Response":
+def _call(conf: Path | None, secret_file: Path | None, call: Call[Request, Response], request: Request) -> Response:
     import asyncio
     from contextlib import closing
 
     from mohair.net.session import Session
     from mohair.wire.secret import login
 
-    async def ask() -> "Response":
+    async def ask() -> Response:
         with closing(Session(endpoints)) as session:
             if secret_file:
                 session.manager.become(login(read_secret(secret_file)))

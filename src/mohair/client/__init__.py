@@ -2,9 +2,8 @@
 
 Public:           `cluster` submits and watches, `master` asks for containers, and `node` starts them. `blocking` has
                   the same without asyncio, `arguments` checks what they are given, and `files` describes a local file.
-Security:         `delegation` fetches the tokens that containers need.
-Only for Hadoop:  `recovery` finds the containers that a failover lost, and `explain_hadoop` explains a wait.
-For commands:     `doctor` is `mohair doctor`, and `draining` is `mohair drain`.
+Only for Hadoop:  `delegation` fetches tokens under Kerberos, and `explain_hadoop` explains a wait.
+For commands:     `doctor` is `mohair doctor`, and `admin` is `mohair drain` and `mohair queues apply`.
 
 A caller's connections are in `mohair.net.session`. Files go through `mohair.staging`, and output through `mohair.logs`.
 

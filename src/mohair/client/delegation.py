@@ -7,9 +7,7 @@ from msgspec.structs import replace
 
 from mohair.config import storage
 from mohair.config.security import MANAGER_PRINCIPAL
-from mohair.model.capabilities import Capability
 from mohair.model.errors import AuthenticationError, InputError
-from mohair.model.ids import ApplicationId
 from mohair.model.records import Token
 from mohair.net.session import Session
 from mohair.net.threads import in_thread
@@ -17,15 +15,13 @@ from mohair.wire import calls, credentials, pb, tokens
 from mohair.wire.convert import basics
 
 
-async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> credentials.Credentials:
-    """Get delegation tokens for the manager and for HDFS, including the file systems of `also`.
+async def fetch(session: Session, also: Iterable[storage.Location]) -> credentials.Credentials:
+    """Under Kerberos, get delegation tokens for the manager and for HDFS, including the file systems of `also`.
 
     They are new each time, since the manager cancels them when the application ends. A caller who has only tokens
     cannot get more, and passes on its own.
     """
     identity, properties = session.identity, session.properties
-    if not identity.security.kerberos:
-        return credentials.Credentials()
     if identity.token(tokens.MANAGER_DELEGATION):
         return credentials.for_containers(identity.held)
     active = await session.manager.find()
@@ -41,16 +37,6 @@ async def fetch(session: Session, also: Iterable[storage.Location] = ()) -> cred
         held = session.held_hdfs_token(authority)
         fetched[service] = held or _token(await session.namenode(authority).call(calls.HDFS_TOKEN, request), service)
     return credentials.Credentials(fetched)
-
-
-async def for_containers(session: Session, application: ApplicationId, given: bytes) -> credentials.Credentials:
-    """The tokens that an unmanaged master passes on: those given, and on a secured Mohair the application's own."""
-    held = credentials.load(given)
-    if not (session.identity.proof and await session.can(Capability.APPLICATION_TOKENS)):
-        return held
-    request = pb.IssueTokenRequest(application=basics.application_id(application))
-    token = basics.read_token((await session.manager.call(calls.ISSUE_TOKEN, request)).token)
-    return replace(held, tokens=held.tokens | {token.service: token})
 
 
 def _token(response: pb.GetDelegationTokenResponseProto, service: str) -> Token:

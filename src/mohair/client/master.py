@@ -2,40 +2,35 @@
 
 import asyncio
 import itertools
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Self
 
 from msgspec.structs import replace
 
 from mohair.auth.identity import Identity, held_credentials
 from mohair.client.arguments import checked
-from mohair.client.recovery import find_lost
 from mohair.config.discovery import Endpoints, find_endpoints
-from mohair.model.errors import (
-    InputError,
-    InvalidContainerReleaseError,
-    InvalidMasterRequestError,
-    InvalidResourceRequestError,
-    MasterNotRegisteredError,
-    UnsupportedCallError,
-    YarnError,
-)
+from mohair.model import errors, records
 from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.records import Allocation, Container, ContainerStatus, FinalStatus, NodeReport, Registration, Token
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import Resource
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
-from mohair.net.pool import NodeTokens
+from mohair.net.pool import ChannelPool, NodeTokens, node_login
 from mohair.net.tasks import Background, first_of
-from mohair.wire import calls, credentials, errors, pb, tokens
+from mohair.wire import calls, credentials, pb, tokens
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.credentials import Credentials
+from mohair.wire.errors import printable
 
 _POLL_S = 0.02
 _ENDS_REMEMBERED = 100_000
+_NODE_CONNECTIONS = 32
+_NODE_RETRY_S = 5.0
+_NODE_EXPIRY_S = 600.0  # After which Hadoop's manager, too, counts a silent node as lost.
 
 
 class AsyncMasterClient:
@@ -107,7 +102,7 @@ class AsyncMasterClient:
         for token in held.tokens.values():
             if token.kind == tokens.MASTER_TOKEN:
                 return cls(find_endpoints(None), token, credentials.for_containers(held))
-        raise InputError("this is not an application master's container: it has no master's token")
+        raise errors.InputError("this is not an application master's container: it has no master's token")
 
     async def __aenter__(self) -> Self:
         return self
@@ -123,15 +118,13 @@ class AsyncMasterClient:
         self._keep_tokens(response.nm_tokens_from_previous_attempts)
         self._maximum = basics.read_resource(response.maximumCapability)
         self._registration, self._has_gangs = request, response.has_gangs
-        self._node_tokens.acls |= requests.read_acls(response.application_ACLs)
+        acls = requests.read_acls(response.application_ACLs)
+        self._node_tokens.acls |= acls
         inherited = tuple(map(containers.read_container, response.containers_from_previous_attempts))
         self._held.update((container.id, container.node) for container in inherited)
+        counts_vcores = pb.SchedulerResourceTypes.Value("CPU") in response.scheduler_resource_types
         return Registration(
-            queue=response.queue,
-            maximum=self._maximum,
-            counts_vcores=pb.SchedulerResourceTypes.Value("CPU") in response.scheduler_resource_types,
-            inherited=inherited,
-            acls=requests.read_acls(response.application_ACLs),
+            queue=response.queue, maximum=self._maximum, counts_vcores=counts_vcores, inherited=inherited, acls=acls
         )
 
     @checked
@@ -173,9 +166,9 @@ class AsyncMasterClient:
         for each role. Cancelling any of them withdraws the whole gang.
         """
         if not self._has_gangs:
-            raise UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
+            raise errors.UnsupportedCallError("gangs need a Mohair cluster, and a master that has registered with it")
         if not roles or any(len(role) not in (2, 4) for role in roles):
-            raise InputError("a gang needs at least one role, each (size, count) or (size, count, on, strict)")
+            raise errors.InputError("a gang needs at least one role, each (size, count) or (size, count, on, strict)")
         placed = [_role(*role) if len(role) == 4 else _role(role[0], role[1], on, strict) for role in roles]
         for role in placed:
             self._require_valid(*role)
@@ -239,7 +232,7 @@ class AsyncMasterClient:
     async def finish(self, status: FinalStatus = FinalStatus.SUCCEEDED, diagnostics: str = "") -> None:
         """End the application, and any containers that still run. It is the last call."""
         request = pb.FinishApplicationMasterRequestProto(
-            diagnostics=errors.printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
+            diagnostics=printable(diagnostics), final_application_status=basics.FINAL_STATUS.name[status]
         )
         while True:
             try:
@@ -247,7 +240,7 @@ class AsyncMasterClient:
                     self._registration = None
                     return
                 await asyncio.sleep(_POLL_S)  # Hadoop says yes only once it has saved the outcome.
-            except MasterNotRegisteredError:
+            except errors.MasterNotRegisteredError:
                 if not self._registration:
                     raise
                 await self._register_again(self._registration)
@@ -259,11 +252,11 @@ class AsyncMasterClient:
 
     def _require_valid(self, size: Resource, count: int, on: Sequence[NodeReport], strict: bool) -> None:
         if not 0 < count < 1 << 31:
-            raise InputError(f"the count of containers must be from 1 to {(1 << 31) - 1}, not {count}")
+            raise errors.InputError(f"the count of containers must be from 1 to {(1 << 31) - 1}, not {count}")
         if strict and not on:
-            raise InputError("a strict ask must name the nodes that it may run on")
+            raise errors.InputError("a strict ask must name the nodes that it may run on")
         if self._maximum and not size.fits_in(self._maximum):
-            raise InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
+            raise errors.InvalidResourceRequestError(f"a container of {size} is over the maximum of {self._maximum}")
 
     def _add(self, ask: Ask, on: Sequence[NodeReport], strict: bool, by_port: bool) -> None:
         """Record an ask as Hadoop wants it: one request for each host, each rack, and anywhere."""
@@ -288,8 +281,8 @@ class AsyncMasterClient:
             self._unanswered.response_id, self._unanswered.progress = self._response_id, progress
         try:
             response = await self._channel.call(calls.ALLOCATE, self._unanswered)
-        except YarnError as error:
-            if isinstance(error, MasterNotRegisteredError) and self._registration:
+        except errors.YarnError as error:
+            if isinstance(error, errors.MasterNotRegisteredError) and self._registration:
                 await self._register_again(self._registration)
                 return await self._exchange(progress)
             refused, self._unanswered = self._unanswered, None
@@ -323,14 +316,44 @@ class AsyncMasterClient:
         if self._has_gangs:  # A Mohair manager accounts for each of them.
             registration.held.CopyFrom(containers.held(self._held))
         else:
-            self._recovery.start(find_lost(self._held, self._node_tokens, self._report_lost))
-        with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
+            self._recovery.start(self._find_lost())
+        with suppress(errors.InvalidMasterRequestError):  # It had got through, and only the answer was lost.
             self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
 
-    def _report_lost(self, status: ContainerStatus) -> None:
-        if status.id in self._held:
+    async def _find_lost(self) -> None:
+        """Ask the nodes which of the held containers did not outlive the Hadoop manager that granted them.
+
+        A new manager learns of containers from the nodes. It never hears of one that had not been started, or whose
+        node is gone, and so never reports its end. Only the nodes can tell.
+        """
+        by_node: defaultdict[NodeId, list[ContainerId]] = defaultdict(list)
+        for container, node in self._held.items():
+            by_node[node].append(container)
+        with closing(ChannelPool(calls.NODE, _NODE_CONNECTIONS)) as pool:
+            await asyncio.gather(*(self._find_lost_on(pool, node, ids) for node, ids in by_node.items()))
+
+    async def _find_lost_on(self, pool: ChannelPool, node: NodeId, ids: list[ContainerId]) -> None:
+        request = pb.GetContainerStatusesRequestProto(container_id=map(basics.container_id, ids))
+        for _ in range(round(_NODE_EXPIRY_S / _NODE_RETRY_S)):
+            with suppress(errors.MohairError):
+                async with pool.channel(node, node_login(self._node_tokens, node)) as channel:
+                    response = await channel.call(calls.STATUSES, request)
+                for failure in response.failed_requests:
+                    if "is not handled by this NodeManager" in str(containers.read_failure(failure)):
+                        container = basics.read_container_id(failure.container_id)
+                        self._report_lost(container, "The manager changed before it started.")
+                return
+            if not any(container in self._held for container in ids):
+                return
+            await asyncio.sleep(_NODE_RETRY_S)
+        for container in ids:
+            self._report_lost(container, f"Its node {node} has not answered since the manager changed.")
+
+    def _report_lost(self, container: ContainerId, why: str) -> None:
+        if container in self._held:
+            status = ContainerStatus(container, records.ContainerState.COMPLETE, records.ExitStatus.ABORTED, why)
             self._lost.append(status)
-            self.release(status.id)  # In case its start was on the way.
+            self.release(container)  # In case its start was on the way.
 
     def _note_end(self, container_id: ContainerId) -> bool:
         """Forget a container, and say whether its end is still to be reported. A new manager repeats old ends."""
@@ -343,13 +366,14 @@ class AsyncMasterClient:
             self._reported_ends.popitem(last=False)
         return True
 
-    def _requeue_refused(self, refused: pb.AllocateRequestProto, error: YarnError) -> bool:
+    def _requeue_refused(self, refused: pb.AllocateRequestProto, error: errors.YarnError) -> bool:
         """Keep for the next request what was not at fault in one that the manager refused whole.
 
         Returns true if it is not yet known which of several asks was, and they are to be sent one by one.
         """
         asks: dict[object, list[pb.ResourceRequestProto]] = {}
-        if isinstance(error, InvalidResourceRequestError):
+        blacklist = refused.blacklist_request
+        if isinstance(error, errors.InvalidResourceRequestError):
             for row in refused.ask:
                 asks.setdefault(row.gang or row.allocation_request_id, []).append(row)
             if len(asks) > 1:
@@ -357,12 +381,10 @@ class AsyncMasterClient:
             else:
                 for row in refused.ask:
                     self._drop(requests.read_ask(row).key)
-            refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=refused.blacklist_request)
-        elif isinstance(error, InvalidContainerReleaseError):
+            refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=blacklist)
+        elif isinstance(error, errors.InvalidContainerReleaseError):
             ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self._attempt]
-            refused = pb.AllocateRequestProto(
-                ask=refused.ask, release=ours, blacklist_request=refused.blacklist_request
-            )
+            refused = pb.AllocateRequestProto(ask=refused.ask, release=ours, blacklist_request=blacklist)
         refused.MergeFrom(self._unsent)
         self._unsent = refused
         if refused.blacklist_request.ListFields():

@@ -10,15 +10,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from mohair.client.arguments import checked
-from mohair.model.errors import (
-    ContainerAlreadyStartedError,
-    ContainerNotFoundError,
-    InputError,
-    InvalidTokenError,
-    MohairError,
-    StandbyError,
-    UnreachableError,
-)
+from mohair.model import errors
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerState, ContainerStatus, Token
 from mohair.model.requests import Launch
@@ -46,7 +38,7 @@ class AsyncNodeClient:
         self, tokens: Mapping[NodeId, Token], *, max_connections: int = 64, leave_running: bool = False
     ) -> None:
         if max_connections < 1:
-            raise InputError(f"max_connections must be at least 1, not {max_connections}")
+            raise errors.InputError(f"max_connections must be at least 1, not {max_connections}")
         self._tokens = tokens
         self._pool = ChannelPool(calls.NODE, max_connections)
         self._leave_running = leave_running
@@ -69,9 +61,9 @@ class AsyncNodeClient:
         A node that does not answer is tried again for `timeout` seconds, or until this client is closed.
         """
         if self._closed:
-            raise InputError("this node client is closed")
+            raise errors.InputError("this node client is closed")
         if container.id in self._starting or container.id in self._started or container.id in self._stopped:
-            raise ContainerAlreadyStartedError(f"Container {container.id} is already started")
+            raise errors.ContainerAlreadyStartedError(f"Container {container.id} is already started")
         # A task of its own, so that the outcome is noted even if the caller is cancelled.
         task = self._starting[container.id] = asyncio.create_task(self._start(container, launch, timeout))
         task.add_done_callback(lambda done: None if done.cancelled() else done.exception())  # Marks a failure as seen.
@@ -84,9 +76,7 @@ class AsyncNodeClient:
             await asyncio.wait([starting])
         if container_id in self._stopped:
             return
-        request = pb.StopContainersRequestProto(container_id=[basics.container_id(container_id)])
-        for failure in (await self._call(node, calls.STOP, request)).failed_requests:
-            raise containers.read_failure(failure)
+        await self._send_stop(container_id, node)
         self._started.pop(container_id, None)
         self._stopped[container_id] = None
         if len(self._stopped) > _STOPS_REMEMBERED:
@@ -122,7 +112,7 @@ class AsyncNodeClient:
     async def _start(self, container: Container, launch: Launch, timeout: float) -> dict[str, bytes]:
         try:
             if not container.token:
-                raise InvalidTokenError(f"Container {container.id} has no token")
+                raise errors.InvalidTokenError(f"Container {container.id} has no token")
             if isinstance(self._tokens, NodeTokens):
                 given = self._tokens
                 launch = replace(launch, tokens=launch.tokens or given.credentials, acls=launch.acls or given.acls)
@@ -133,13 +123,10 @@ class AsyncNodeClient:
             response = await self._send_start(container.node, request, timeout)
             self._started[container.id] = container.node
             return {entry.key: entry.value for entry in response.services_meta_data}
-        except UnreachableError:
-            if self._leave_running:
-                raise
-            # Only the answer may have been lost, and nobody would know to stop it.
-            stop = pb.StopContainersRequestProto(container_id=[basics.container_id(container.id)])
-            with suppress(MohairError):
-                await self._call(container.node, calls.STOP, stop)
+        except errors.UnreachableError:
+            if not self._leave_running:  # Only the answer may have been lost, and nobody would know to stop it.
+                with suppress(errors.MohairError):
+                    await self._send_stop(container.id, container.node)
             raise
         finally:
             del self._starting[container.id]
@@ -155,24 +142,29 @@ class AsyncNodeClient:
                 response = await self._call(node, calls.START, request)
                 self._silent.discard(node)
                 break
-            except (UnreachableError, StandbyError) as error:
+            except (errors.UnreachableError, errors.StandbyError) as error:
                 if self._closed or loop.time() >= deadline:
-                    raise UnreachableError(str(error)) from None
+                    raise errors.UnreachableError(str(error)) from None
                 if loop.time() >= warn_at and node not in self._silent:
                     self._silent.add(node)
                     log.warning("still trying to start a container: %s. Is that node up, and its --host right?", error)
-                may_have_arrived |= isinstance(error, UnreachableError)
+                may_have_arrived |= isinstance(error, errors.UnreachableError)
             await asyncio.sleep(pause_s)
         for failure in map(containers.read_failure, response.failed_requests):
-            if not (may_have_arrived and isinstance(failure, ContainerAlreadyStartedError)):
+            if not (may_have_arrived and isinstance(failure, errors.ContainerAlreadyStartedError)):
                 raise failure
         return response
 
+    async def _send_stop(self, container_id: ContainerId, node: NodeId) -> None:
+        request = pb.StopContainersRequestProto(container_id=[basics.container_id(container_id)])
+        for failure in (await self._call(node, calls.STOP, request)).failed_requests:
+            raise containers.read_failure(failure)
+
     async def _stop_or_log(self, container_id: ContainerId, node: NodeId) -> None:
         try:
-            with suppress(ContainerNotFoundError):  # It ended long ago.
+            with suppress(errors.ContainerNotFoundError):  # It ended long ago.
                 await self.stop(container_id, node)
-        except MohairError as error:
+        except errors.MohairError as error:
             log.warning("could not stop %s on %s: %s", container_id, node, error)
 
     async def _call(self, node: NodeId, call: Call[Request, Response], request: Request) -> Response:

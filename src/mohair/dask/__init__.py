@@ -1,7 +1,7 @@
 """Dask on YARN. It finds a cluster as `connect` does, and runs there as a job. No other package imports Dask.
 
 `cluster` is the public `YarnCluster`. `options` makes a job of its arguments, `services` is what that job's
-instances run, with `scheduler`, and `room` says how many workers a cluster could hold.
+instances run, and `scheduler` is Dask's scheduler with one correction.
 """
 
 try:

@@ -37,7 +37,8 @@ _OPTIONS: dict[str, tuple[str, object, fields.Check]] = {
 }
 
 
-def settle(arguments: dict[str, Any]) -> dict[str, Any]:
+def resolve(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Check the arguments, and fill in those not given from Dask's configuration or else the defaults."""
     if arguments["skein_client"] is not None:
         raise InputError("skein_client has no use here; name the cluster with conf, or with HADOOP_CONF_DIR")
     if dask.config.get("yarn.specification", None):
@@ -54,6 +55,7 @@ def settle(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def job(options: dict[str, Any]) -> Job:
+    """The job that runs the workers, and the scheduler too unless `deploy_mode` is local."""
     environment = options["environment"]
     sized = {"nthreads": options["worker_vcores"], "memory_limit": options["worker_memory"] << 20}
     try:
@@ -62,7 +64,7 @@ def job(options: dict[str, Any]) -> Job:
         raise InputError(f"worker_options must be what JSON can hold: {error}") from None
     roles = {
         WORKER: Role(
-            **_running(environment, "worker", options["worker_class"], keywords),
+            **_command(environment, "worker", options["worker_class"], keywords),
             instances=options["n_workers"],
             memory=options["worker_memory"],
             vcores=options["worker_vcores"],
@@ -75,11 +77,12 @@ def job(options: dict[str, Any]) -> Job:
     }
     if options["deploy_mode"] == "remote":
         size = {name: options[f"scheduler_{name}"] for name in ("memory", "vcores", "gpus")}
-        roles = {SCHEDULER: Role(**_running(environment, "scheduler") | size)} | roles
+        roles = {SCHEDULER: Role(**_command(environment, "scheduler") | size)} | roles
     return Job(roles=roles, **{name: options[name] or None for name in ("name", "queue", "tags", "user")})
 
 
-def _running(environment: str, *arguments: str) -> dict[str, Any]:
+def _command(environment: str, *arguments: str) -> dict[str, Any]:
+    """The fields of a role that runs `mohair.dask.services` in this Python environment."""
     scheme, _, path = environment.partition("://")
     words = ["-m", "mohair.dask.services", *arguments]
     if scheme in ("python", "venv") and path:

@@ -46,10 +46,10 @@ class LogFiles:
     def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
         """Read what lies past the offsets. The smallest backlog goes first, so that no file starves another."""
         backlogs = []
-        for name, size in self._sizes(container).items():
+        for name, file in self.files(container).items():
             offset = offsets.get(name, 0)
-            offset = offset if 0 <= offset <= size else 0  # The job has truncated it.
-            backlogs.append((size - offset, name, offset))
+            offset = offset if 0 <= offset <= file.size_bytes else 0  # The job has truncated it.
+            backlogs.append((file.size_bytes - offset, name, offset))
         chunks = []
         for backlog, name, offset in sorted(backlogs):
             length = min(backlog, budget_bytes)
@@ -60,11 +60,11 @@ class LogFiles:
 
     def failure_tail(self, container: ContainerId) -> str:
         """The end of the file that most likely says why the container failed."""
-        sizes = self._sizes(container)
+        files = self.files(container)
         for hint in ("stderr", ".err", "stdout", ".out"):
-            for name, size in sorted(sizes.items()):
-                if size and hint in name:
-                    tail = self.read_file(container, name, max(size - _TAIL_BYTES, 0), _TAIL_BYTES)
+            for name, file in sorted(files.items()):
+                if file.size_bytes and hint in name:
+                    tail = self.read_file(container, name, max(file.size_bytes - _TAIL_BYTES, 0), _TAIL_BYTES)
                     return f"The end of its {name}:\n{tail.decode(errors='replace').rstrip()}"
         return ""
 
@@ -94,9 +94,6 @@ class LogFiles:
         with suppress(OSError), self._opened(container, name) as file:
             return os.pread(file, length, offset)
         return b""
-
-    def _sizes(self, container: ContainerId) -> dict[str, int]:
-        return {name: file.size_bytes for name, file in self.files(container).items()}
 
     @contextmanager
     def _opened(self, container: ContainerId, *names: str) -> Iterator[int]:

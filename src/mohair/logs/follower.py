@@ -12,17 +12,10 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Protocol
 
+from mohair.model import records
 from mohair.model.errors import MohairError, UnreachableError, YarnError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.records import (
-    ApplicationReport,
-    AttemptReport,
-    ContainerReport,
-    ContainerState,
-    LogChunk,
-    NodeReport,
-    NodeState,
-)
+from mohair.model.records import ContainerState, LogChunk, NodeState
 from mohair.net.backoff import backoff
 from mohair.net.pool import ChannelPool
 from mohair.net.session import Session
@@ -44,13 +37,13 @@ Read = tuple[list[LogChunk], bool]
 class ClusterReports(Protocol):
     """The part of the cluster client that is needed to find logs."""
 
-    async def application(self, application: ApplicationId) -> ApplicationReport: ...
+    async def application(self, application: ApplicationId) -> records.ApplicationReport: ...
 
-    async def attempts(self, application: ApplicationId) -> list[AttemptReport]: ...
+    async def attempts(self, application: ApplicationId) -> list[records.AttemptReport]: ...
 
-    async def containers(self, attempt: AttemptId) -> list[ContainerReport]: ...
+    async def containers(self, attempt: AttemptId) -> list[records.ContainerReport]: ...
 
-    async def nodes(self, states: Collection[NodeState] = ()) -> list[NodeReport]: ...
+    async def nodes(self, states: Collection[NodeState] = ()) -> list[records.NodeReport]: ...
 
 
 class LogReader(Protocol):

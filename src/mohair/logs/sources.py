@@ -4,6 +4,7 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from mohair.logs.files import LogFile, LogFiles
@@ -22,13 +23,13 @@ class NodeCaller(Protocol):
     async def call(self, node: NodeId, call: Call[Request, Response], request: Request, /) -> Response: ...
 
 
+@dataclass
 class ContainerLogs(ABC):
     """One container's log files, as the web pages and REST routes read them."""
 
-    def __init__(self, container: ContainerId, node: NodeId, running: bool) -> None:
-        self.container = container
-        self.node = node
-        self.running = running
+    container: ContainerId
+    node: NodeId
+    running: bool
 
     async def files(self) -> dict[str, LogFile]:
         """The files, by the names that are shown. A request only picks one of these, so it never names a path."""
@@ -50,26 +51,24 @@ class ContainerLogs(ABC):
     async def _read(self, name: str, offset: int, length: int) -> bytes: ...
 
 
+@dataclass
 class LocalLogs(ContainerLogs):
     """Logs on this machine's disk."""
 
-    def __init__(self, container: ContainerId, node: NodeId, running: bool, disk: LogFiles) -> None:
-        super().__init__(container, node, running)
-        self._disk = disk
+    disk: LogFiles
 
     async def _list(self) -> list[LogFile]:
-        return list((await asyncio.to_thread(self._disk.files, self.container)).values())
+        return list((await asyncio.to_thread(self.disk.files, self.container)).values())
 
     async def _read(self, name: str, offset: int, length: int) -> bytes:
-        return await asyncio.to_thread(self._disk.read_file, self.container, name, offset, length)
+        return await asyncio.to_thread(self.disk.read_file, self.container, name, offset, length)
 
 
+@dataclass
 class RemoteLogs(ContainerLogs):
     """Logs that a node in another process serves over RPC."""
 
-    def __init__(self, container: ContainerId, node: NodeId, running: bool, nodes: NodeCaller) -> None:
-        super().__init__(container, node, running)
-        self._nodes = nodes
+    nodes: NodeCaller
 
     async def _list(self) -> list[LogFile]:
         files = (await self._ask(pb.LogFilesRequest())).files
@@ -80,4 +79,4 @@ class RemoteLogs(ContainerLogs):
 
     async def _ask(self, request: pb.LogFilesRequest) -> pb.LogFilesResponse:
         request.container.CopyFrom(basics.container_id(self.container))
-        return await self._nodes.call(self.node, calls.LOG_FILES, request)
+        return await self.nodes.call(self.node, calls.LOG_FILES, request)

@@ -25,8 +25,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from msgspec.structs import replace
-
 from mohair.config import storage
 from mohair.config.discovery import default_state_dir
 from mohair.config.storage import Location
@@ -168,12 +166,12 @@ class Staging:
         properties = self._session.properties
         if given := os.environ.get(ROOT_VARIABLE):
             return MANAGERS if given.startswith(str(MANAGERS)) else storage.parse_location(properties, unquote(given))
-        home, identity = self._session.endpoints.state_dir, self._session.identity
-        if not home and (named := storage.location(properties, storage.STAGING_DIRECTORY)):
-            return named / identity.user / "v1"
-        if home or (default := storage.default_file_system(properties)).scheme == "file":
-            return _local_root(home) if home else None
-        return default / "user" / identity.user / ".mohair/v1"
+        if state_dir := self._session.endpoints.state_dir:
+            return _local_root(state_dir)
+        if named := storage.location(properties, storage.STAGING_DIRECTORY):
+            return named / self._session.identity.user / "v1"
+        default = storage.default_file_system(properties)
+        return None if default.scheme == "file" else default / "user" / self._session.identity.user / ".mohair/v1"
 
     async def _private_location(self, application: ApplicationId, name: str) -> Location:
         if not re.fullmatch(r"\w[\w.-]{0,200}", name, re.ASCII):
@@ -220,8 +218,8 @@ def _idle_s(entry: Entry) -> float:
     return time.time() - entry.modified_ms / 1000
 
 
-def _local_root(home: Path) -> Location:
-    return Location("file", "", str(home)) / "staging/v1"
+def _local_root(state_dir: Path) -> Location:
+    return Location("file", "", str(state_dir)) / "staging/v1"
 
 
 def _add_to_cache(
@@ -231,10 +229,11 @@ def _add_to_cache(
     with _opened(file) as (source, name, kind):
         digest, size = hashlib.file_digest(source, "sha256").hexdigest()[:DIGEST_DIGITS], source.tell()
         directory, partial = root / "cache" / digest, root / application / f"upload-{os.urandom(8).hex()}"
+        target = directory / name
         files.make_directory((root / application / "uses" / digest).path)
-        if entry := files.stat((directory / name).path):
+        if entry := files.stat(target.path):
             files.touch(directory.path, now_ms())
-            return _as_local_file(directory / name, entry, kind)
+            return _as_local_file(target, entry, kind)
         sent = hashlib.sha256()
 
         def chunks() -> Iterator[bytes]:
@@ -249,12 +248,12 @@ def _add_to_cache(
         raise InputError(f"cannot ship {file.path}: it changed while it was being uploaded")
     files.make_directory(directory.path)
     # Whoever is first wins: a node refuses a file that is newer than its launch says.
-    files.rename(partial.path, (directory / name).path, overwrite=False)
+    files.rename(partial.path, target.path, overwrite=False)
     files.delete(partial.path)
-    if not (entry := files.stat((directory / name).path)):
-        raise FileSystemError(f"{directory / name} was removed as soon as it was written")
+    if not (entry := files.stat(target.path)):
+        raise FileSystemError(f"{target} was removed as soon as it was written")
     report(size, size)
-    return _as_local_file(directory / name, entry, kind)
+    return _as_local_file(target, entry, kind)
 
 
 @contextmanager
@@ -288,7 +287,8 @@ def _without_directory_time(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _as_local_file(location: Location, entry: Entry, kind: FileKind) -> LocalFile:
-    host, _, port = location.authority.partition(":")
-    file = LocalFile(location.path, entry.modified_ms, entry.size_bytes, kind)
-    return replace(file, scheme=location.scheme, host=host, port=int(port or -1))
+def _as_local_file(at: Location, entry: Entry, kind: FileKind) -> LocalFile:
+    host, _, port = at.authority.partition(":")
+    return LocalFile(
+        at.path, entry.modified_ms, entry.size_bytes, kind, scheme=at.scheme, host=host, port=int(port or -1)
+    )

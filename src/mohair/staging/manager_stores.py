@@ -63,9 +63,8 @@ class ManagerStores:
         """Save a small file, with a stamp by which `read` tells the newest copy."""
         self._stamp = max(self._stamp + 1, time.time_ns())
         body = self._stamp.to_bytes(tickets.STAMP_BYTES) + data
-        await self._everywhere(
-            f"save {name}", lambda at: self._call(at, "PUT", f"/files/{name}?size={len(body)}", [body])
-        )
+        upload = f"/files/{name}?size={len(body)}"
+        await self._everywhere(f"save {name}", lambda store: self._call(store, "PUT", upload, [body]))
         path = f"/files/{hashlib.sha256(data).hexdigest()[:DIGEST_DIGITS]}/{name}"
         return self._file(self._stores[0], path, len(data), FileKind.FILE, Visibility.APPLICATION)
 
@@ -106,17 +105,9 @@ class ManagerStores:
         return [task.result() for task in tasks.values() if task.done()]
 
     def _file(self, store: str, path: str, size: int, kind: FileKind, visibility: Visibility) -> LocalFile:
-        origin = urlsplit(store)
-        return LocalFile(
-            f"{tickets.PREFIX}{self.tickets[0]}{path}",
-            0,
-            size,
-            kind,
-            visibility,
-            scheme=origin.scheme,
-            host=origin.hostname or "",
-            port=origin.port or -1,
-        )
+        url = urlsplit(f"{store}{tickets.PREFIX}{self.tickets[0]}{path}")
+        host, port = url.hostname or "", url.port or -1
+        return LocalFile(url.path, 0, size, kind, visibility, scheme=url.scheme, host=host, port=port)
 
     def _call(self, store: str, method: str, path: str, body: Iterable[bytes] | None = None) -> bytes | None:
         """Make a request of one store, and return the body. None if there is no such file."""

@@ -5,7 +5,7 @@ import functools
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, closing
 from itertools import islice
 
@@ -21,6 +21,8 @@ from mohair.storage.opening import FileSystems
 # How long after an application's end its logs are waited for. It usually takes a second or two.
 AGGREGATION_S = 30.0
 POLL_S = 0.25
+
+_CHUNKS_AT_ONCE = 16
 
 Files = dict[storage.Location, int]  # With their sizes.
 
@@ -53,7 +55,7 @@ class AggregatedLogs:
             read = functools.partial((await self._file_systems.at(file)).read, file.path)
             chunks = formats.chunks(read, size, application, offsets)
             try:
-                while batch := await in_thread(_batch, chunks):
+                while batch := await in_thread(list, islice(chunks, _CHUNKS_AT_ONCE)):
                     for chunk in batch:
                         yield chunk
             except ProtocolError as error:
@@ -80,10 +82,6 @@ class AggregatedLogs:
                     if now() >= deadline:
                         raise
             await asyncio.sleep(POLL_S)
-
-
-def _batch(chunks: Iterator[LogChunk]) -> list[LogChunk]:
-    return list(islice(chunks, 16))
 
 
 def unread(chunk: LogChunk, offsets: Mapping[str, int]) -> LogChunk | None:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class HadoopLogs:
-    """One reading of an application's logs."""
+    """Reads all of one application's output. An object is good for one call of `chunks`."""
 
     def __init__(self, cluster: ClusterReports, session: Session, application: ApplicationId) -> None:
         self._cluster = cluster
@@ -88,8 +88,8 @@ class HadoopLogs:
         """Yield what is still unread: from the aggregated files, and then from any node that still has logs."""
         self._failures.clear()
         masters = {a.master_container for a in await self._cluster.attempts(report.id) if a.master_container}
-        holders = await self._await_aggregation(report) if self._reader.aggregates else await self._holders()
         if self._reader.aggregates:
+            holders = await self._await_aggregation(report)
             try:
                 files = await self._aggregated.files(report.id, report.user)
                 async for whole in self._aggregated.read(report.id, files):
@@ -104,6 +104,7 @@ class HadoopLogs:
             if not holders and not self._failures:
                 self._unread.clear()  # They never ran.
         else:
+            holders = await self._holders()
             await self._note_absent_nodes(report)
         await self._search(holders)
         deadline = asyncio.get_running_loop().time() + aggregated.AGGREGATION_S

@@ -67,9 +67,8 @@ class WebLogReader:
                 self._addresses |= {each.id: each.http_address for each in await self._cluster.nodes()}
         if node not in self._addresses:
             raise UnreachableError(f"the manager does not know the node {node}")
-        origin = (
-            f"{storage.web_scheme(self._session.properties, 'yarn')}://{self._addresses[node].rpartition('://')[2]}"
-        )
+        scheme = storage.web_scheme(self._session.properties, "yarn")
+        origin = f"{scheme}://{self._addresses[node].rpartition('://')[2]}"
         async with self._calls:
             return await in_thread(work, WebNode(self._session.web, origin))
 

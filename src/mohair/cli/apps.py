@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 from msgspec import structs
 
 from mohair.cli import options, suggestions
-from mohair.cli.target import full_id, with_client
-from mohair.cli.terminal import inert, moment, note, print_json, print_table, print_text
+from mohair.cli.target import full_id, pass_client
+from mohair.cli.terminal import date_of, escaped, note, print_json, print_table, print_text
 from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, FinalStatus
+from mohair.model.records import ApplicationReport, FinalStatus
 from mohair.model.units import count_of, format_ms
 from mohair.system.common import now_ms
 
@@ -42,7 +41,8 @@ def _elapsed(began_ms: int, ended_ms: int) -> str:
 @click.command()
 @options.conf
 @options.as_json
-def apps(conf: Path | None, as_json: bool) -> None:
+@pass_client
+async def apps(cluster: AsyncClusterClient, as_json: bool) -> None:
     """List applications, oldest first.
 
     `mohair why` explains one that is WAITING.
@@ -50,14 +50,14 @@ def apps(conf: Path | None, as_json: bool) -> None:
     \b
     Example:  mohair apps --json
     """
-    reports = with_client(conf, lambda cluster: cluster.applications())
+    reports = await cluster.applications()
     if as_json:
         print_json(reports)
     elif not reports:
         note("there are no applications yet; `mohair run -- COMMAND` starts one")
     else:
         rows = [
-            (r.id, _state(r), r.user, r.queue, moment(r.submitted_ms), _elapsed(r.submitted_ms, r.finished_ms), r.name)
+            (r.id, _state(r), r.user, r.queue, date_of(r.submitted_ms), _elapsed(r.submitted_ms, r.finished_ms), r.name)
             for r in reports
         ]
         print_table([("ID", "STATE", "USER", "QUEUE", "SUBMITTED", "TIME", "NAME"), *rows])
@@ -67,7 +67,8 @@ def apps(conf: Path | None, as_json: bool) -> None:
 @options.application_id
 @options.conf
 @options.as_json
-def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -> None:
+@pass_client
+async def status(cluster: AsyncClusterClient, application: ApplicationId | int, as_json: bool) -> None:
     """Show one application and its containers.
 
     ID is the whole id, or only its last number.
@@ -75,47 +76,33 @@ def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -
     \b
     Example:  mohair status application_1700000000000_0002
     """
-
-    async def fetch(
-        cluster: AsyncClusterClient,
-    ) -> tuple[ApplicationReport, list[AttemptReport], list[ContainerReport]]:
-        report = await cluster.application(await full_id(cluster, application))
-        attempts = await cluster.attempts(report.id)
-        return report, attempts, [c for attempt in attempts for c in await cluster.containers(attempt.id)]
-
-    report, attempts, containers = with_client(conf, fetch)
+    report = await cluster.application(await full_id(cluster, application))
+    attempts = await cluster.attempts(report.id)
+    containers = [each for attempt in attempts for each in await cluster.containers(attempt.id)]
     if as_json:
         print_json(structs.asdict(report) | {"attempts": attempts, "containers": containers})
         return
-    ended = report.state.ended and report.state.name != report.final_status.name
-    print_table(
-        [
-            ("Application", report.id),
-            ("Name", report.name),
-            ("State", f"{report.state}, {report.final_status}" if ended else report.state),
-            *([] if report.state.ended else [("Progress", f"{report.progress:.0%}")]),
-            ("User", report.user),
-            ("Queue", report.queue),
-            ("Submitted", moment(report.submitted_ms)),
-            ("Time", _elapsed(report.submitted_ms, report.finished_ms)),
-            ("Attempts", len(attempts)),
-            *([("Tracking URL", report.tracking_url)] if report.tracking_url not in ("", "N/A") else []),
-        ]
-    )
+    has_other_status = report.state.ended and report.state.name != report.final_status.name
+    summary = {
+        "Application": report.id,
+        "Name": report.name,
+        "State": f"{report.state}, {report.final_status}" if has_other_status else report.state,
+        "Progress": None if report.state.ended else f"{report.progress:.0%}",
+        "User": report.user,
+        "Queue": report.queue,
+        "Submitted": date_of(report.submitted_ms),
+        "Time": _elapsed(report.submitted_ms, report.finished_ms),
+        "Attempts": len(attempts),
+        "Tracking URL": None if report.tracking_url in ("", "N/A") else report.tracking_url,
+    }
+    print_table((name, value) for name, value in summary.items() if value is not None)
     if report.diagnostics:
-        print_text(f"\n{inert(report.diagnostics)}")
+        print_text(f"\n{escaped(report.diagnostics)}")
     if containers:
-        rows = [
-            (
-                c.id,
-                c.node,
-                c.size,
-                c.state,
-                c.exit_status if c.finished_ms else "-",
-                _elapsed(c.created_ms, c.finished_ms),
-            )
-            for c in containers[-_CONTAINERS_SHOWN:]
-        ]
+        rows = []
+        for c in containers[-_CONTAINERS_SHOWN:]:
+            exit_status = c.exit_status if c.finished_ms else "-"
+            rows.append((c.id, c.node, c.size, c.state, exit_status, _elapsed(c.created_ms, c.finished_ms)))
         click.echo()
         print_table([("CONTAINER", "NODE", "SIZE", "STATE", "EXIT", "TIME"), *rows])
         if len(containers) > len(rows):
@@ -124,16 +111,12 @@ def status(application: ApplicationId | int, conf: Path | None, as_json: bool) -
 
 @click.command()
 @click.argument(
-    "applications",
-    metavar="ID...",
-    nargs=-1,
-    required=True,
-    type=options.APPLICATION,
-    shell_complete=suggestions.unfinished_applications,
+    "ids", metavar="ID...", nargs=-1, required=True, type=options.APPLICATION, shell_complete=suggestions.unfinished
 )
 @options.conf
 @options.as_json
-def kill(applications: tuple[ApplicationId | int, ...], conf: Path | None, as_json: bool) -> None:
+@pass_client
+async def kill(cluster: AsyncClusterClient, ids: tuple[ApplicationId | int, ...], as_json: bool) -> None:
     """Kill applications.
 
     ID is the whole id, or only its last number. If one is unknown, none is killed.
@@ -142,24 +125,20 @@ def kill(applications: tuple[ApplicationId | int, ...], conf: Path | None, as_js
     Examples:  mohair kill application_1700000000000_0002
                mohair kill 2 3
     """
-
-    async def kill_them(cluster: AsyncClusterClient) -> list[ApplicationReport]:
-        reports = [await cluster.application(await full_id(cluster, each)) for each in applications]
-        for report in reports:
-            await cluster.kill(report.id)
-            note(f"{report.id} had already ended: {_state(report)}" if report.state.ended else f"killed {report.id}")
-        return [await cluster.application(report.id) for report in reports]
-
-    killed = with_client(conf, kill_them)
+    reports = [await cluster.application(await full_id(cluster, each)) for each in ids]
+    for report in reports:
+        await cluster.kill(report.id)
+        note(f"{report.id} had already ended: {_state(report)}" if report.state.ended else f"killed {report.id}")
     if as_json:
-        print_json(killed)
+        print_json([await cluster.application(report.id) for report in reports])
 
 
 @click.command()
 @options.application_id
 @options.conf
 @options.as_json
-def why(application: ApplicationId | int, conf: Path | None, as_json: bool) -> None:
+@pass_client
+async def why(cluster: AsyncClusterClient, application: ApplicationId | int, as_json: bool) -> None:
     """Say what an application is waiting for, and what would start it.
 
     ID is the whole id, or only its last number.
@@ -167,14 +146,10 @@ def why(application: ApplicationId | int, conf: Path | None, as_json: bool) -> N
     \b
     Example:  mohair why application_1700000000000_0002
     """
-
-    async def fetch(cluster: AsyncClusterClient) -> tuple[str, ApplicationReport]:
-        report = await cluster.application(await full_id(cluster, application))
-        if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
-            await cluster.attempts(report.id)
-        return await cluster.why(report.id), report
-
-    reason, report = with_client(conf, fetch)
+    report = await cluster.application(await full_id(cluster, application))
+    if report.diagnostics == "N/A":  # That is all that a caller sees who may not view it. This call says so.
+        await cluster.attempts(report.id)
+    reason = await cluster.why(report.id)
     waiting = bool(reason) and not report.state.ended
     if report.state.ended:
         reason = f"It is not waiting: it has ended, {report.final_status}. {report.diagnostics}".strip()
@@ -186,4 +161,4 @@ def why(application: ApplicationId | int, conf: Path | None, as_json: bool) -> N
     if as_json:
         print_json({"id": report.id, "state": report.state, "waiting": waiting, "reason": reason})
     else:
-        print_text(inert(reason))
+        print_text(escaped(reason))
