@@ -111,12 +111,17 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
 
 @click.command()
 @click.argument(
-    "ids", metavar="ID...", nargs=-1, required=True, type=options.APPLICATION, shell_complete=suggestions.unfinished
+    "applications",
+    metavar="ID...",
+    nargs=-1,
+    required=True,
+    type=options.APPLICATION,
+    shell_complete=suggestions.unfinished,
 )
 @options.conf
 @options.as_json
 @pass_client
-async def kill(cluster: AsyncClusterClient, ids: tuple[ApplicationId | int, ...], as_json: bool) -> None:
+async def kill(cluster: AsyncClusterClient, applications: tuple[ApplicationId | int, ...], as_json: bool) -> None:
     """Kill applications.
 
     ID is the whole id, or only its last number. If one is unknown, none is killed.
@@ -125,7 +130,7 @@ async def kill(cluster: AsyncClusterClient, ids: tuple[ApplicationId | int, ...]
     Examples:  mohair kill application_1700000000000_0002
                mohair kill 2 3
     """
-    reports = [await cluster.application(await full_id(cluster, each)) for each in ids]
+    reports = [await cluster.application(await full_id(cluster, each)) for each in applications]
     for report in reports:
         await cluster.kill(report.id)
         note(f"{report.id} had already ended: {_state(report)}" if report.state.ended else f"killed {report.id}")
