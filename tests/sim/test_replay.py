@@ -172,7 +172,7 @@ FAIR = "<allocations><defaultFairSharePreemptionTimeout>5</defaultFairSharePreem
 @pytest.mark.parametrize("like", ["mohair", "hadoop"])
 @pytest.mark.parametrize("policy", ["default", "capacity", "fair"])
 @pytest.mark.parametrize("seed", range(2))
-def test_the_books_hold_and_random_jobs_all_finish(files, monkeypatch, like, policy, seed):
+def test_the_state_stays_valid_and_random_jobs_all_finish(files, monkeypatch, like, policy, seed):
     def checked(shell, *args, **named):
         answer = step(shell, *args, **named)
         validate(shell.state)

@@ -139,7 +139,7 @@ def test_node_files_and_the_runners_defaults(files):
     ]
     table = files.write("nodes", "sn;cpu_milli;memory_gib;gpu;count\nn;2500;4;1;2\n")
     assert [each.capacity for each in read_nodes(table, SlsSettings(), Notes())] == [Resource(4096, 3, ((GPU, 1),))] * 2
-    for text in "nodes,gpus\n3,1\nTotal,3", 'host,gres\n"g[01-02,07]",gpu:v100:1':
+    for text in "nodes,gpus\n3,1\nTotal,3", 'host,gres\n"g[01-02,07]",gpu:v100:1', "host,gpus\ng[03-01],1":
         assert [each.capacity.get(GPU) for each in read_nodes(files.write("nodes", text), SlsSettings(), Notes())] == [
             1
         ] * 3

@@ -6,19 +6,8 @@ when the manager hears of it, and `shell` holds the core. `job_table` and `meter
 and `report` present it. Only `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
 """
 
-from mohair.sim.outcome import Run, Simulation
 from mohair.sim.results import JobResult, JobState
-from mohair.sim.simulation import simulate
+from mohair.sim.simulation import Run, Simulation, simulate
 from mohair.sim.summary import Change, QueueSummary, Spread, Summary
 
-__all__ = [
-    "Change",
-    "JobResult",
-    "JobState",
-    "QueueSummary",
-    "Run",
-    "Simulation",
-    "Spread",
-    "Summary",
-    "simulate",
-]
+__all__ = ["Change", "JobResult", "JobState", "QueueSummary", "Run", "Simulation", "Spread", "Summary", "simulate"]

@@ -1,4 +1,4 @@
-"""All that the reports are made from."""
+"""The results and figures from which the reports are made."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ class RunFindings(Struct, frozen=True):
     changes: list[Change]
 
 
-class Findings(Struct, frozen=True, kw_only=True):
+class Findings(Struct, frozen=True):
     """The inputs and all the runs. `scenario` is the first run's. The others differ from it only in their queues."""
 
     source: Path

@@ -3,76 +3,69 @@
 import re
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.model.queue_names import resolve
 from mohair.scheduler.explain.pending_reason import PendingReason
 from mohair.sim.event_queue import EventQueue
-from mohair.sim.live_job import HEARTBEATS, LiveJob, job_result
+from mohair.sim.live_job import HEARTBEATS, LiveJob, unstarted_result
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.scenario import Scenario
 from mohair.sim.shell import Shell
 from mohair.sim.workload import TraceJob
 
 
-class JobTable:
+class JobTable(Struct):
     """Every job, by its place in the trace: `live` until it ends, and then in `results` with its queue's path."""
 
-    def __init__(
-        self,
-        jobs: Sequence[TraceJob],
-        scenario: Scenario,
-        event_queue: EventQueue,
-        shell: Shell,
-        on_progress: Callable[[int], None],
-    ) -> None:
-        self.live: dict[int, LiveJob] = {}
-        self.results: dict[int, tuple[JobResult, str]] = {}
-        self._jobs = jobs
-        self._scenario = scenario
-        self._events = event_queue
-        self._shell = shell
-        self._on_progress = on_progress
+    jobs: Sequence[TraceJob]
+    scenario: Scenario
+    clock: EventQueue
+    shell: Shell
+    on_progress: Callable[[int], None]
+    live: dict[int, LiveJob] = {}
+    results: dict[int, tuple[JobResult, str]] = {}
 
     def reject(self, number: int, job: TraceJob, reason: str) -> None:
-        self._record(number, job_result(job, job.queue, JobState.REJECTED, reason), "")
+        self._record(number, unstarted_result(job, job.queue, JobState.REJECTED, reason), "")
 
     def close(self, live: LiveJob, state: JobState, reason: str) -> None:
         assert live.app.scheduler_app
         path, asked = live.app.scheduler_app.queue.spec.path, live.job.queue
-        as_asked = not self._scenario.settings.scheduler.queues or asked in self._scenario.queue_paths
+        as_asked = not self.scenario.settings.scheduler.queues or asked in self.scenario.queue_paths
         queue = asked if as_asked or resolve(asked, [path]) else path
         del self.live[live.number]
-        self._record(live.number, live.result(self._events.now_ms, queue, state, reason), path)
+        self._record(live.number, live.result(self.clock.now_ms, queue, state, reason), path)
 
     def plan_sample(self, live: LiveJob) -> None:
         """Plan to sample why the job waits just after now, when all that is granted at once has been."""
-        live.begin_wanting(self._events.now_ms)
-        if live.sample_ms != self._events.now_ms + 1:
-            live.sample_ms = self._events.now_ms + 1
-            self._events.at(live.sample_ms, self._sample, live)
+        live.begin_waiting(self.clock.now_ms)
+        if live.sample_ms != self.clock.now_ms + 1:
+            live.sample_ms = self.clock.now_ms + 1
+            self.clock.at(live.sample_ms, self._sample, live)
 
     def _sample(self, live: LiveJob) -> None:
-        if live.over or live.sample_ms != self._events.now_ms or not live.app.scheduler_app:
+        if live.over or live.sample_ms != self.clock.now_ms or not live.app.scheduler_app:
             return
-        cause: str | None = self._shell.scheduler.cause(live.app.scheduler_app)
-        if cause is PendingReason.FRAGMENTED and self._shell.cordoned:
+        cause: str | None = self.shell.scheduler.cause(live.app.scheduler_app)
+        if cause is PendingReason.FRAGMENTED and self.shell.cordoned:
             cause = HEARTBEATS
         if again_ms := live.note_reason(cause, live.sample_ms):
             live.sample_ms = again_ms
-            self._events.at(again_ms, self._sample, live)
+            self.clock.at(again_ms, self._sample, live)
 
     def _record(self, number: int, result: JobResult, path: str) -> None:
         if result.reason:
             result = replace(result, reason=self._with_job_ids(result.reason))
         self.results[number] = result, path
-        self._on_progress(len(self.results))
+        self.on_progress(len(self.results))
 
     def _with_job_ids(self, reason: str) -> str:
         """Replace the manager's application ids, which follow the trace's order, with the trace's own."""
 
         def job(match: re.Match[str]) -> str:
-            return f"job {self._jobs[int(match[1]) - 1].id}" if 0 < int(match[1]) <= len(self._jobs) else match[0]
+            return f"job {self.jobs[int(match[1]) - 1].id}" if 0 < int(match[1]) <= len(self.jobs) else match[0]
 
         if "No groups" in reason:
             reason += " Give users' groups in hadoop.user.group.static.mapping.overrides."

@@ -1,4 +1,6 @@
-"""One job from its submission to its end, and the accounts that are kept of it."""
+"""One job from its submission to its end, with what it holds and how long it has waited."""
+
+from msgspec.structs import replace
 
 from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
@@ -36,18 +38,18 @@ class LiveJob:
         self._held = (0, 0, 0, 0)
         self._waited_ms: dict[str, int] = {}
         self._reason = ""
-        self._wanting_since_ms = self._counted_ms = job.submit_ms
-        self._wanting = True
+        self._waiting_since_ms = self._counted_ms = job.submit_ms
+        self._waiting = True
         gauge.count_jobs(0, 1, job.submit_ms)
 
     def note_holdings(self, now_ms: int) -> None:
         assert self.app.scheduler_app
         mib = vcores = gpus = 0
-        for app_partition in self.app.scheduler_app.partitions.values():
-            mib += app_partition.mib
-            vcores += app_partition.vcores
-            if app_partition.named.named:
-                gpus += app_partition.named.get(GPU)
+        for partition in self.app.scheduler_app.partitions.values():
+            mib += partition.mib
+            vcores += partition.vcores
+            if partition.named.named:
+                gpus += partition.named.get(GPU)
         count, (old_mib, old_vcores, old_gpus, old_count) = len(self.app.containers), self._held
         if count != old_count or mib != old_mib or vcores != old_vcores or gpus != old_gpus:
             self._held = mib, vcores, gpus, count
@@ -57,10 +59,10 @@ class LiveJob:
         self.start_ms = at_ms
         self._gauge.count_jobs(1, -1, now_ms)
 
-    def begin_wanting(self, now_ms: int) -> None:
-        if not self._wanting:
-            self._wanting, self._reason = True, ""
-            self._wanting_since_ms = self._counted_ms = now_ms
+    def begin_waiting(self, now_ms: int) -> None:
+        if not self._waiting:
+            self._waiting, self._reason = True, ""
+            self._waiting_since_ms = self._counted_ms = now_ms
 
     def note_reason(self, reason: str | None, now_ms: int) -> int | None:
         """Record why the job waits now, and return when to sample that again, if it waits.
@@ -68,52 +70,40 @@ class LiveJob:
         The time since the last sample is put down to what was seen then. Samples get rarer as a wait grows, so that a
         long one costs few.
         """
-        if self._wanting and (since_ms := now_ms - self._counted_ms) and (blamed := self._reason or reason):
+        if self._waiting and (since_ms := now_ms - self._counted_ms) and (blamed := self._reason or reason):
             self._waited_ms[blamed] = self._waited_ms.get(blamed, 0) + since_ms
-        self._reason, self._counted_ms, self._wanting = reason or "", now_ms, reason is not None
-        return now_ms + max(now_ms - self._wanting_since_ms, _FIRST_SAMPLE_MS) if reason else None
+        self._reason, self._counted_ms, self._waiting = reason or "", now_ms, reason is not None
+        return now_ms + max(now_ms - self._waiting_since_ms, _FIRST_SAMPLE_MS) if reason else None
 
     def result(self, now_ms: int, queue: str, state: JobState, reason: str) -> JobResult:
         self.over = True
         self.note_reason(None, now_ms)
         running, waiting = (0, -1) if self.start_ms is None else (-1, 0)
         self._gauge.count_jobs(running, waiting, now_ms)
-        return job_result(
-            self.job,
-            queue=queue,
-            state=state,
-            reason=reason,
-            start_ms=None if self.start_ms is None else min(self.start_ms, now_ms),
-            end_ms=now_ms if state is JobState.FINISHED else None,
+        return replace(
+            unstarted_result(self.job, queue, state, reason),
+            start_s=None if self.start_ms is None else min(self.start_ms, now_ms) / 1000,
+            end_s=now_ms / 1000 if state is JobState.FINISHED else None,
             preempted=self.app.preempted.masters + self.app.preempted.workers,
             restarts=self.restarts,
-            waited_ms=self._waited_ms,
+            waited_s={str(cause): ms / 1000 for cause, ms in self._waited_ms.items()},
         )
 
 
-def job_result(
-    job: TraceJob,
-    queue: str,
-    state: JobState,
-    reason: str,
-    start_ms: int | None = None,
-    end_ms: int | None = None,
-    preempted: int = 0,
-    restarts: int = 0,
-    waited_ms: dict[str, int] | None = None,
-) -> JobResult:
+def unstarted_result(job: TraceJob, queue: str, state: JobState, reason: str) -> JobResult:
+    """The result of a job that neither ran nor waited."""
     return JobResult(
         job=job.id,
         user=job.user,
         queue=queue,
         submit_s=job.submit_ms / 1000,
-        start_s=None if start_ms is None else start_ms / 1000,
-        end_s=None if end_ms is None else end_ms / 1000,
+        start_s=None,
+        end_s=None,
         state=state,
         name=job.name,
         tasks=job.task_count,
-        preempted=preempted,
-        restarts=restarts,
-        waited_s={str(reason): ms / 1000 for reason, ms in (waited_ms or {}).items()},
+        preempted=0,
+        restarts=0,
+        waited_s={},
         reason=reason,
     )

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
+from msgspec.structs import replace
+
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import count_of
@@ -17,11 +19,11 @@ _USUAL_LOAD = 0.5
 _RACK_SIZE = 40
 
 
-def choose_machines(trace: Trace, count: int | None, sls_settings: SlsSettings, notes: Notes) -> list[Machine]:
+def choose_machines(trace: Trace, count: int | None, defaults: SlsSettings, notes: Notes) -> list[Machine]:
     """Make `count` nodes, or enough for the trace. The hosts that it names come first."""
     if count is not None and not 1 <= count <= NODE_LIMIT:
         raise InputError(f"a simulated cluster has from 1 to {NODE_LIMIT:,} nodes, not {count}")
-    size = _node_size(trace.jobs, sls_settings)
+    size = _node_size(trace.jobs, defaults)
     if count is None and trace.racks:
         count = len(trace.racks)
         notes.add(f"The cluster is the {count_of(count, 'host')} that the trace names, each with {size}.")
@@ -31,7 +33,7 @@ def choose_machines(trace: Trace, count: int | None, sls_settings: SlsSettings, 
             f"Chose {count_of(count, 'node')} of {size}: enough for the largest job, and to be at most "
             f"{_USUAL_LOAD:.0%} busy on average. --nodes sets others."
         )
-    elif not sls_settings.sizes_nodes:
+    elif not defaults.sizes_nodes:
         notes.add(f"Each node has {size}. A node file, or yarn.sls.nm.memory.mb and .vcores, sets another size.")
     named = list(trace.racks.items())[:count]
     others = [(f"node-{number}", f"/rack-{number // _RACK_SIZE}") for number in range(len(named), count)]
@@ -39,27 +41,22 @@ def choose_machines(trace: Trace, count: int | None, sls_settings: SlsSettings, 
     return _labelled(machines, trace.jobs, notes)
 
 
-def _node_size(jobs: Sequence[TraceJob], sls_settings: SlsSettings) -> Resource:
+def _node_size(jobs: Sequence[TraceJob], defaults: SlsSettings) -> Resource:
     """The size of each node.
 
     Unless it was set, it grows to hold any task beside its master, as named resources always do.
     """
-    memory_mib, vcores, named = sls_settings.node.memory_mib, sls_settings.node.vcores, NOTHING
+    memory_mib, vcores, named = defaults.node.memory_mib, defaults.node.vcores, NOTHING
     for size, master in {(tasks.shape.size, job.master_size or NOTHING) for job in jobs for tasks in job.tasks}:
         memory_mib = max(memory_mib, -(-size.memory_mib // 1024) * 1024 + master.memory_mib)
         vcores = max(vcores, size.vcores + master.vcores)
         named = named.combine(Resource(named=(size + master).named), max)
     if named.get(GPU):
-        named = named.combine(Resource(named=((GPU, sls_settings.node_gpus),)), max)
-    named = named.combine(Resource(named=sls_settings.node.named), lambda needed, given: given or needed)
-    return Resource(
-        *(
-            (sls_settings.node.memory_mib, sls_settings.node.vcores)
-            if sls_settings.sizes_nodes
-            else (memory_mib, vcores)
-        ),
-        named.named,
-    )
+        named = named.combine(Resource(named=((GPU, defaults.node_gpus),)), max)
+    named = named.combine(Resource(named=defaults.node.named), lambda needed, given: given or needed)
+    if defaults.sizes_nodes:
+        return replace(defaults.node, named=named.named)
+    return Resource(memory_mib, vcores, named.named)
 
 
 def _enough_for_each_label(jobs: Sequence[TraceJob], node: Resource) -> int:
@@ -106,7 +103,4 @@ def _labelled(machines: list[Machine], jobs: Sequence[TraceJob], notes: Notes) -
     notes.add(
         "The nodes are divided equally among the labels that the trace names. A node file divides them otherwise."
     )
-    return [
-        Machine(machine.name, machine.capacity, machine.rack, labels[number % len(labels)])
-        for number, machine in enumerate(machines)
-    ]
+    return [replace(machine, label=labels[number % len(labels)]) for number, machine in enumerate(machines)]

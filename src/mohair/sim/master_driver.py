@@ -29,21 +29,21 @@ class MasterDriver:
     """
 
     def __init__(
-        self, jobs: Sequence[TraceJob], scenario: Scenario, event_queue: EventQueue, on_progress: Callable[[int], None]
+        self, jobs: Sequence[TraceJob], scenario: Scenario, clock: EventQueue, on_progress: Callable[[int], None]
     ) -> None:
         self.busy = self.containers = 0
-        self.progress_ms = event_queue.now_ms
-        self._events = event_queue
+        self.progress_ms = clock.now_ms
+        self._clock = clock
         self._by_subject: dict[object, LiveJob] = {}
         self._exits: dict[int, list[tuple[LiveJob, ContainerId]]] = {}
-        self.shell = Shell(scenario, event_queue, self._on_effects)
-        self.job_table = JobTable(jobs, scenario, event_queue, self.shell, on_progress)
+        self.shell = Shell(scenario, clock, self._on_effects)
+        self.table = JobTable(jobs, scenario, clock, self.shell, on_progress)
         self._timing = self.shell.timing
 
     def begin(self, live: LiveJob) -> None:
-        self._by_subject[live.app.id], self.progress_ms = live, self._events.now_ms
+        self._by_subject[live.app.id], self.progress_ms = live, self._clock.now_ms
         self.shell.step(events.SubmissionSaved(live.app.id))
-        self.job_table.plan_sample(live)
+        self.table.plan_sample(live)
         if live.app.unmanaged:
             self._launch(live)
 
@@ -53,7 +53,7 @@ class MasterDriver:
         self._forget(live)
 
     def _on_effects(self, effects: list[Effect], revokes: bool) -> None:
-        now_ms, last = self._events.now_ms, None
+        now_ms, last = self._clock.now_ms, None
         for effect in effects:
             if type(effect) is Notify:
                 if (live := self._by_subject.get(effect.subject)) and live is not last:
@@ -68,7 +68,7 @@ class MasterDriver:
 
     def _later(self, at_ms: int, action: Callable[[LiveJob], None], live: LiveJob) -> None:
         self.busy += 1
-        self._events.at(at_ms, self._perform, (action, live))
+        self._clock.at(at_ms, self._perform, (action, live))
 
     def _perform(self, planned: tuple[Callable[[LiveJob], None], LiveJob]) -> None:
         self.busy -= 1
@@ -83,9 +83,9 @@ class MasterDriver:
             return  # This master was lost before it could start.
         self.shell.step(events.RegisterMaster(attempt.id))
         live.attempt, live.response_id, self._by_subject[attempt.id] = attempt.id, 0, live
-        live.note_reason(None, self._events.now_ms)
+        live.note_reason(None, self._clock.now_ms)
         live.plan.due = dict.fromkeys(live.plan.opened)
-        self._plan_action(live, self._timing.master_calls(live.job.submit_ms, self._events.now_ms))
+        self._plan_action(live, self._timing.master_calls(live.job.submit_ms, self._clock.now_ms))
 
     def _notice_restart(self, live: LiveJob) -> None:
         """Handle the loss of a job's master: its finished tasks are kept, and the rest run again."""
@@ -93,7 +93,7 @@ class MasterDriver:
             del self._by_subject[live.attempt]
             live.attempt = None
             self._lose_tasks(live, list(live.running))
-            self.job_table.plan_sample(live)
+            self.table.plan_sample(live)
 
     def _plan_action(self, live: LiveJob, at_ms: int) -> None:
         if live.acts_ms != at_ms:
@@ -102,7 +102,7 @@ class MasterDriver:
 
     def _act(self, live: LiveJob) -> None:
         """Let the master end the job if it is done, or else ask for what it now wants."""
-        plan, now_ms = live.plan, self._events.now_ms
+        plan, now_ms = live.plan, self._clock.now_ms
         live.acts_ms = -1
         self._notice_restart(live)
         if not live.attempt:
@@ -121,7 +121,7 @@ class MasterDriver:
         app, plan = live.app, live.plan
         coming = Counter(app.containers[container].assignment.key for container in app.newly_allocated)
         asks = [ask for group in plan.due for ask in group.asks(group.waiting - coming[group.key], self.shell.racks)]
-        plan.due, self.progress_ms = {}, self._events.now_ms
+        plan.due, self.progress_ms = {}, self._clock.now_ms
         self.shell.scheduler.paused = not self._timing.grants_at_once
         try:
             self._call(live, tuple(asks))
@@ -130,15 +130,15 @@ class MasterDriver:
         if self.shell.scheduler.paused:
             self.shell.place()
         if plan.unstarted:
-            self.job_table.plan_sample(live)
+            self.table.plan_sample(live)
 
     def _plan_call(self, live: LiveJob) -> None:
-        if live.calls_ms != (at_ms := self._timing.master_calls(live.job.submit_ms, self._events.now_ms)):
+        if live.calls_ms != (at_ms := self._timing.master_calls(live.job.submit_ms, self._clock.now_ms)):
             live.calls_ms = at_ms
             self._later(at_ms, self._fetch, live)
 
     def _fetch(self, live: LiveJob) -> None:
-        if live.calls_ms == self._events.now_ms:
+        if live.calls_ms == self._clock.now_ms:
             live.calls_ms = -1
         self._notice_restart(live)
         if live.attempt and (live.app.newly_allocated or live.app.completed_unsent):
@@ -155,7 +155,7 @@ class MasterDriver:
             self._handle_losses(live, answer.allocation)
 
     def _start_tasks(self, live: LiveJob, granted: Sequence[Container]) -> None:
-        now_ms, plan, exits, reports_at = self._events.now_ms, live.plan, self._exits, self._timing.task_reported
+        now_ms, plan, exits, reports_at = self._clock.now_ms, live.plan, self._exits, self._timing.task_reported
         start_ms = now_ms + self._timing.master_lag_ms
         if live.start_ms is None:
             live.note_start(start_ms, now_ms)
@@ -165,7 +165,7 @@ class MasterDriver:
             live.running[container.id] = group, task
             if (end_ms := reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])) not in exits:
                 exits[end_ms] = []
-                self._events.at(end_ms, self._report_exits, end_ms)
+                self._clock.at(end_ms, self._report_exits, end_ms)
             exits[end_ms].append((live, container.id))
         self.busy += len(granted)
         self.containers += len(granted)
@@ -202,7 +202,7 @@ class MasterDriver:
         if live.restarts > _MAX_RESTARTS * live.job.task_count:
             self.abort(live, JobState.STUCK, f"Its tasks were restarted {live.restarts} times, and would go on being.")
         else:
-            self._plan_action(live, self._events.now_ms + self._timing.master_lag_ms)
+            self._plan_action(live, self._clock.now_ms + self._timing.master_lag_ms)
 
     def _lose_tasks(self, live: LiveJob, containers: Sequence[ContainerId]) -> None:
         self.busy -= len(containers)
@@ -220,15 +220,15 @@ class MasterDriver:
         self.shell.step(events.FinishMaster(live.attempt, FinalStatus.SUCCEEDED))
         if master:
             self.busy += 1
-            exit_ms = self._timing.node_reports(master.node.id.port, self._events.now_ms)
-            self._events.at(exit_ms, self._master_exits, live)
+            exit_ms = self._timing.node_reports(master.node.id.port, self._clock.now_ms)
+            self._clock.at(exit_ms, self._master_exits, live)
         else:
             self._forget(live)
 
     def _master_exits(self, live: LiveJob) -> None:
         self.busy -= 1
-        if (container := live.app.attempts[-1].master_container) and (grant := live.app.containers.get(container)):
-            self.shell.heartbeat(grant.assignment.node.id, container)
+        if (master := live.app.attempts[-1].master_container) and master in live.app.containers:
+            self.shell.heartbeat(live.app.containers[master].assignment.node.id, master)
         self._forget(live)
 
     def _forget(self, live: LiveJob) -> None:
@@ -238,4 +238,4 @@ class MasterDriver:
     def _close(self, live: LiveJob, state: JobState, reason: str) -> None:
         self.busy -= len(live.running)
         live.running.clear()
-        self.job_table.close(live, state, reason)
+        self.table.close(live, state, reason)

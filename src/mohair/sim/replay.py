@@ -7,8 +7,7 @@ from heapq import heappop
 from mohair.manager.core import events, reports
 from mohair.model.errors import YarnError
 from mohair.model.requests import Launch, Submission
-from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.state import SchedulerApp
+from mohair.model.resources import NOTHING
 from mohair.sim.event_queue import EventQueue
 from mohair.sim.live_job import LiveJob
 from mohair.sim.master_driver import MasterDriver
@@ -28,36 +27,36 @@ class Replay:
     def __init__(self, jobs: Sequence[TraceJob], scenario: Scenario, on_progress: Callable[[int], None]) -> None:
         self._jobs = jobs
         self._scenario = scenario
-        self._events = EventQueue(jobs[0].submit_ms)
+        self._clock = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        self._driver = MasterDriver(jobs, scenario, self._events, on_progress)
-        self.shell, self._job_table = self._driver.shell, self._driver.job_table
+        self._driver = MasterDriver(jobs, scenario, self._clock, on_progress)
+        self.shell, self._table = self._driver.shell, self._driver.table
         self._obstacles: dict[object, str | None] = {}
         self._intervals: list[CapacityInterval] = []
 
     def run(self) -> ReplayResult:
-        event_queue, meter, job_table, driver = self._events, self._meter, self._job_table, self._driver
+        clock, meter, table, driver = self._clock, self._meter, self._table, self._driver
         for at_ms, count in self._scenario.losses:
-            event_queue.at(max(at_ms, event_queue.now_ms), self._lose_nodes, count)
-        event_queue.at(event_queue.now_ms, self._arrive, 0)
-        while len(job_table.results) < len(self._jobs):
-            if not driver.busy and job_table.live and self._is_stalled():
+            clock.at(max(at_ms, clock.now_ms), self._lose_nodes, count)
+        clock.at(clock.now_ms, self._arrive, 0)
+        while len(table.results) < len(self._jobs):
+            if not driver.busy and table.live and self._is_stalled():
                 self._give_up()
                 continue
-            at_ms, _, action, subject = heappop(event_queue.heap)
+            at_ms, _, action, subject = heappop(clock.heap)
             if at_ms >= meter.next_ms:
                 meter.advance(at_ms)
-            event_queue.now_ms = at_ms
+            clock.now_ms = at_ms
             action(subject)
-        results, paths = zip(*(job_table.results[number] for number in range(len(self._jobs))), strict=True)
-        usage = meter.close(event_queue.now_ms)
+        results, paths = zip(*(table.results[number] for number in range(len(self._jobs))), strict=True)
+        usage = meter.close(clock.now_ms)
         return ReplayResult(
             scheduler=self.shell.scheduler.policy.name,
             counts_vcores=self.shell.scheduler.tree.sizing.counts_vcores,
             jobs=list(results),
             paths=list(paths),
             start_ms=meter.start_ms,
-            end_ms=event_queue.now_ms,
+            end_ms=clock.now_ms,
             step_ms=meter.step_ms,
             usage=usage,
             intervals=[*self._intervals, self.shell.interval(usage)],
@@ -66,13 +65,13 @@ class Replay:
 
     def _arrive(self, number: int) -> None:
         if live := self._submit(number, self._jobs[number]):
-            self._job_table.live[number] = live
+            self._table.live[number] = live
             if obstacle := self._obstacle(live):
                 self._driver.abort(live, JobState.REJECTED, obstacle)
             else:
                 self._driver.begin(live)
         if number + 1 < len(self._jobs):
-            self._events.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
+            self._clock.at(self._jobs[number + 1].submit_ms, self._arrive, number + 1)
 
     def _submit(self, number: int, job: TraceJob) -> LiveJob | None:
         submission = Submission(
@@ -87,35 +86,34 @@ class Replay:
         try:
             self.shell.step(events.Submit(app_id, job.user, submission, groups.get(job.user, ())))
         except YarnError as error:
-            self._job_table.reject(number, job, str(error))
+            self._table.reject(number, job, str(error))
             return None
         if not (app := self.shell.state.applications[app_id]).scheduler_app:
-            self._job_table.reject(number, job, app.diagnostics)
+            self._table.reject(number, job, app.diagnostics)
             return None
         return LiveJob(number, job, app, self._meter.gauge(app.scheduler_app.queue.spec.path))
 
     def _obstacle(self, live: LiveJob) -> str | None:
         """Why the job can never fit, if so. Left to wait, it would hold up its queue for the whole run."""
-        scheduler_app, sizes = live.app.scheduler_app, dict.fromkeys(tasks.shape.size for tasks in live.job.tasks)
-        assert scheduler_app
-        return next(filter(None, (self._obstacle_to(scheduler_app, size) for size in sizes)), None)
-
-    def _obstacle_to(self, scheduler_app: SchedulerApp, size: Resource) -> str | None:
-        key = scheduler_app.queue, scheduler_app.user, scheduler_app.label, scheduler_app.master_size, size
-        if key not in self._obstacles:
-            try:
-                why = self.shell.scheduler.obstacle(scheduler_app, size)
-                self._obstacles[key] = why and f"This can never fit: {why}"
-            except YarnError as error:
-                self._obstacles[key] = str(error)
-        return self._obstacles[key]
+        app = live.app.scheduler_app
+        assert app
+        for size in dict.fromkeys(tasks.shape.size for tasks in live.job.tasks):
+            if (key := (app.queue, app.user, app.label, app.master_size, size)) not in self._obstacles:
+                try:
+                    why = self.shell.scheduler.obstacle(app, size)
+                    self._obstacles[key] = why and f"This can never fit: {why}"
+                except YarnError as error:
+                    self._obstacles[key] = str(error)
+            if obstacle := self._obstacles[key]:
+                return obstacle
+        return None
 
     def _lose_nodes(self, count: int) -> None:
         queues = self.shell.scheduler.tree.queues
         self._intervals.append(self.shell.interval(path for path in queues if queues[path].spec.leaf))
         self._obstacles.clear()
         self.shell.lose_nodes(count)
-        for live in list(self._job_table.live.values()):
+        for live in list(self._table.live.values()):
             if obstacle := self._obstacle(live):
                 self._driver.abort(live, JobState.STUCK, obstacle)
 
@@ -125,11 +123,10 @@ class Replay:
 
     def _give_up(self) -> None:
         """End the oldest job that holds anything, or else the oldest, so that the others may go on."""
-        jobs = self._job_table.live.values()
+        jobs = self._table.live.values()
         any_holds = any(root.mib for root in self.shell.scheduler.tree.root.partitions.values())
         live = next((live for live in jobs if not any_holds or live.app.containers), None) or next(iter(jobs))
-        why = reports.explained(self.shell.state, live.app, self._events.now_ms).diagnostics
+        why = reports.explained(self.shell.state, live.app, self._clock.now_ms).diagnostics
         why = re.sub(r" It starts [^.]*(?:\.\S[^.]*)*\.", "", why)
-        self._driver.abort(
-            live, JobState.STUCK, f"{why} No task was running, so it was given up to let the rest go on."
-        )
+        why += " No task was running, so it was given up to let the rest go on."
+        self._driver.abort(live, JobState.STUCK, why)

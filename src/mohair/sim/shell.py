@@ -33,9 +33,7 @@ class Shell:
     its place among the scenario's machines.
     """
 
-    def __init__(
-        self, scenario: Scenario, event_queue: EventQueue, on_effects: Callable[[list[Effect], bool], None]
-    ) -> None:
+    def __init__(self, scenario: Scenario, clock: EventQueue, on_effects: Callable[[list[Effect], bool], None]) -> None:
         # Nothing expires here, so idle time has no events.
         never = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), NEVER_MS)
         # A trace has no failures, so a master is lost only through the cluster, and always gets another try.
@@ -46,32 +44,30 @@ class Shell:
         self.wake_ms: int | None = None
         self.cordoned = 0
         self._since_heartbeats = 0
-        self._events = event_queue
+        self._clock = clock
         self._on_effects = on_effects
         self._rng = Random(scenario.seed)
-        self._assigneds: dict[NodeId, HeartbeatAssignments] = {}
-        self._assignment_limit = scenario.heartbeats.assignment_limit if scenario.heartbeats else AssignmentLimit()
-        heartbeats, count = scenario.heartbeats, len(scenario.machines)
+        self._assigned: dict[NodeId, HeartbeatAssignments] = {}
+        self._limit = scenario.heartbeats.limit if scenario.heartbeats else AssignmentLimit()
         self.timing = CoarseTiming() if scenario.coarse else Timing()
-        if heartbeats:
-            self.timing = HadoopTiming(heartbeats, count, scenario.seed)
-        if self._assignment_limit != AssignmentLimit():
+        if scenario.heartbeats:
+            self.timing = HadoopTiming(scenario.heartbeats, len(scenario.machines), scenario.seed)
+        if self._limit != AssignmentLimit():
             self.scheduler.set_assignment_limit(self._must_cordon)
         self.refusals: list[str] = []
         for number, machine in enumerate(scenario.machines):
-            registration = NodeRegistration(
-                NodeId(machine.name, number), 0, machine.capacity, rack=machine.rack, label=machine.label
-            )
+            node = NodeId(machine.name, number)
+            registration = NodeRegistration(node, 0, machine.capacity, rack=machine.rack, label=machine.label)
             if (response := self.step(events.NodeJoined(registration))).action is NodeAction.SHUTDOWN:
                 self.refusals.append(response.reason)
-        self.racks = {host.id.host: host.rack for host in self.scheduler.tree.nodes.values()}
+        self.racks = {each.id.host: each.rack for each in self.scheduler.tree.nodes.values()}
 
     def step(self, event: events.Event[Answer], revokes: bool = False) -> Answer:
-        answer, effects = self._manager.step(self._events.now_ms, event)
+        answer, effects = self._manager.step(self._clock.now_ms, event)
         if effects:
             if type(last := effects[-1]) is WakeAt:
                 self.wake_ms = last.at_ms
-                self._events.at(last.at_ms, self._wake, last.at_ms)
+                self._clock.at(last.at_ms, self._wake, last.at_ms)
             self._on_effects(effects, revokes)
         return answer
 
@@ -98,13 +94,12 @@ class Shell:
     def interval(self, queues: Iterable[str]) -> CapacityInterval:
         """The capacity interval that ends now."""
         capacity = sum((each.nodes.capacity for each in self.scheduler.tree.partitions.values()), NOTHING)
-        return CapacityInterval(
-            self._events.now_ms, capacity, {path: self.scheduler.steady_share(path) for path in queues}
-        )
+        guarantees = {path: self.scheduler.steady_share(path) for path in queues}
+        return CapacityInterval(self._clock.now_ms, capacity, guarantees)
 
     def place(self) -> None:
         self.scheduler.paused = False
-        self.step(events.Tick(), revokes=self.wake_ms is not None and self.wake_ms <= self._events.now_ms)
+        self.step(events.Tick(), revokes=self.wake_ms is not None and self.wake_ms <= self._clock.now_ms)
 
     def _wake(self, at_ms: int) -> None:
         if at_ms == self.wake_ms:
@@ -114,12 +109,12 @@ class Shell:
     def _must_cordon(self, assignment: Assignment) -> bool:
         """Count a grant, which is made at once, towards its node's next heartbeat, and say if that is now full."""
         node = assignment.node.id
-        heartbeat_ms = self.timing.node_reports(node.port, self._events.now_ms)
-        if not (assigned := self._assigneds.get(node)) or assigned.at_ms != heartbeat_ms:
-            assigned = self._assigneds[node] = HeartbeatAssignments(heartbeat_ms, assignment.node.free)
-        if used_up := assigned.is_used_up_by(assignment, self._assignment_limit):
+        heartbeat_ms = self.timing.node_reports(node.port, self._clock.now_ms)
+        if not (assigned := self._assigned.get(node)) or assigned.at_ms != heartbeat_ms:
+            assigned = self._assigned[node] = HeartbeatAssignments(heartbeat_ms, assignment.node.free)
+        if used_up := assigned.is_used_up_by(assignment, self._limit):
             self.cordoned += 1
-            self._events.at(self.timing.node_reports(node.port, heartbeat_ms + 1), self._uncordon, node)
+            self._clock.at(self.timing.node_reports(node.port, heartbeat_ms + 1), self._uncordon, node)
         return used_up
 
     def _uncordon(self, node: NodeId) -> None:

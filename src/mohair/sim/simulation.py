@@ -1,4 +1,4 @@
-"""Reads the inputs, and replays the trace once for each queue file."""
+"""`simulate`, which reads the inputs and replays the trace once for each queue file, and what it returns."""
 
 import gc
 import math
@@ -21,11 +21,11 @@ from mohair.sim.configure import Configurer, read_site
 from mohair.sim.findings import Findings, RunFindings, findings_of
 from mohair.sim.machines import choose_machines
 from mohair.sim.notes import Notes
-from mohair.sim.outcome import Simulation
 from mohair.sim.replay import Replay
-from mohair.sim.results import ReplayResult
+from mohair.sim.results import JobResult, ReplayResult
 from mohair.sim.scenario import Scenario
 from mohair.sim.sls_settings import read_sls_settings
+from mohair.sim.summary import Change, Summary
 from mohair.sim.timing import Heartbeats
 from mohair.sim.traces import read_trace
 from mohair.sim.traces.builder import TraceBuilder
@@ -37,6 +37,47 @@ StrPath = str | os.PathLike[str]
 
 _MAX_EXACT_TASKS = 1_000_000
 _MAX_NAMED = 8
+
+
+class Run:
+    """The trace under one queue file. `jobs` are in the order of submission, and `changes` are from the first run."""
+
+    name: str
+    jobs: Sequence[JobResult]
+    summary: Summary
+    changes: Sequence[Change]
+
+    def __init__(self, findings: RunFindings) -> None:
+        self.name = findings.name
+        self.jobs = findings.result.jobs
+        self.summary = findings.summary
+        self.changes = findings.changes
+
+
+class Simulation:
+    """The runs of one trace.
+
+    `notes` say what was assumed or left out. As text, it is the summary that `mohair sim` prints.
+    """
+
+    runs: Sequence[Run]
+    notes: Sequence[str]
+
+    def __init__(self, findings: Findings) -> None:
+        self.runs = [Run(run) for run in findings.runs]
+        self.notes = findings.notes
+        self._findings = findings
+
+    def __str__(self) -> str:
+        from mohair.sim.report.text import as_text
+
+        return as_text(self._findings)
+
+    def write(self, directory: StrPath) -> None:
+        """Write the report, the summary and each run's tables. With several runs, those go in a directory for each."""
+        from mohair.sim.report.files import write_all
+
+        write_all(self._findings, Path(directory))
 
 
 @contextmanager
@@ -76,22 +117,23 @@ def simulate(
     paths = [Path(queues)] if isinstance(queues, str | os.PathLike) else list(map(Path, queues))
     properties, own_file = read_site(Path(conf) if conf else None)
     files = [read_queue_file(path) for path in paths]
-    sls_settings = read_sls_settings(properties)
-    listed = None if nodes is None or isinstance(nodes, int) else read_nodes(Path(nodes), sls_settings, notes)
-    for size in {machine.capacity for machine in listed or ()}:
-        sls_settings = replace(sls_settings, resource_types=sls_settings.resource_types.union(dict(size.named)))
-    if max_gpus := max((machine.capacity.get(GPU) for machine in listed or ()), default=0):
-        sls_settings = replace(sls_settings, node_gpus=max_gpus)
-    workload = read_trace(source, TraceBuilder(sls_settings, notes, columns or {}, seed, skip_invalid))
-    machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, sls_settings, notes)
+    defaults = read_sls_settings(properties)
+    inputs, listed = [source, *paths], []
+    if nodes is not None and not isinstance(nodes, int):
+        inputs.append(Path(nodes))
+        listed = read_nodes(Path(nodes), defaults, notes)
+    for size in {machine.capacity for machine in listed}:
+        defaults = replace(defaults, resource_types=defaults.resource_types.union(dict(size.named)))
+    if max_gpus := max((machine.capacity.get(GPU) for machine in listed), default=0):
+        defaults = replace(defaults, node_gpus=max_gpus)
+    workload = read_trace(source, TraceBuilder(defaults, notes, columns or {}, seed, skip_invalid))
+    machines = listed or choose_machines(workload, nodes if isinstance(nodes, int) else None, defaults, notes)
     _scale_arrivals(workload, arrival_rate)
     if (lost := sum(count for count, _ in lose_nodes)) > len(machines):
         raise InputError(f"cannot lose {lost} of {count_of(len(machines), 'node')}")
 
     configurer = Configurer(workload.jobs, machines, conf is not None, notes)
-    heartbeats = (
-        Heartbeats(sls_settings.node_heartbeat_ms, sls_settings.master_heartbeat_ms) if like == "hadoop" else None
-    )
+    heartbeats = Heartbeats(defaults.node_heartbeat_ms, defaults.master_heartbeat_ms) if like == "hadoop" else None
     scenarios = [
         configurer.scenario(name, file.over(properties), file, heartbeats)
         for name, file in zip(_names(paths), files, strict=True)
@@ -101,17 +143,7 @@ def simulate(
         notes.add("The trace is large, so the end of a task is rounded up, by at most 1 s and 1% of its length.")
     scenarios = [replace(scenario, losses=losses, coarse=coarse, seed=seed) for scenario in scenarios]
     runs = _replay_all(workload, scenarios, notes, progress or (lambda fraction: None))
-    return Simulation(
-        Findings(
-            source=source,
-            inputs=[source, *paths, *([] if nodes is None or isinstance(nodes, int) else [Path(nodes)])],
-            trace=workload,
-            scenario=scenarios[0],
-            arrival_rate=arrival_rate,
-            runs=runs,
-            notes=notes.all(),
-        )
-    )
+    return Simulation(Findings(source, inputs, workload, scenarios[0], arrival_rate, runs, notes.all()))
 
 
 class _Arguments(Struct):
@@ -149,8 +181,8 @@ def _replay_all(
 
     for scenario in scenarios:
         replay = Replay(workload.jobs, scenario, on_progress)
-        if away := replay.shell.refusals:
-            notes.add(f"{count_of(len(away), 'node')} could not join. {away[0]}.")
+        if refusals := replay.shell.refusals:
+            notes.add(f"{count_of(len(refusals), 'node')} could not join. {refusals[0]}.")
         result = replay.run()
         if any(at_ms > result.end_ms for at_ms, _ in scenario.losses):
             notes.add("The last job ended before all the nodes that were to be lost had gone.")
@@ -161,14 +193,12 @@ def _replay_all(
 
 def _note_missing_queues(scenario: Scenario, replay: Replay, result: ReplayResult, notes: Notes) -> None:
     """Note the trace's queues that the scenario lacks, as when they come from different clusters."""
-
     leaves = [path for path, queue in replay.shell.scheduler.tree.queues.items() if queue.spec.leaf]
     unplaced = {job.queue for job, path in zip(result.jobs, result.paths, strict=True) if not path}
     if missing := sorted(name for name in unplaced - scenario.queue_paths.keys() if not resolve(name, leaves)):
         notes.add(
             f"The trace uses queues that {scenario.name} does not have: {_first_few(missing)}. "
-            f"It has {_first_few(leaves)}. "
-            "Add them, or a rule that places those jobs."
+            f"It has {_first_few(leaves)}. Add them, or a rule that places those jobs."
         )
 
 

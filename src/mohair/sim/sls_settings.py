@@ -12,6 +12,7 @@ from mohair.model.resources import GPU, Resource
 FILE = "sls-runner.xml"
 
 _MAX = 1 << 40
+_NODE_HEARTBEAT = "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms"
 
 
 class SlsSettings(Struct, frozen=True, kw_only=True):
@@ -35,20 +36,16 @@ def read_sls_settings(properties: Properties) -> SlsSettings:
 
     def size(prefix: str, memory_key: str, default: Resource) -> Resource:
         keys = {MEMORY: memory_key, VCORES: VCORES} | {name: name for name in types}
-        known = as_amounts(default)
-        return as_resource(
-            {
-                name: properties.integer(prefix + key, known.get(name, 0), minimum=name not in types, maximum=_MAX)
-                for name, key in keys.items()
-            }
-        )
+        amounts = as_amounts(default)
+        for name, key in keys.items():
+            minimum = 0 if name in types else 1
+            amounts[name] = properties.integer(prefix + key, amounts.get(name, 0), minimum=minimum, maximum=_MAX)
+        return as_resource(amounts)
 
     # A real cluster's files size its nodes too. They say -1 for "unset".
     real = Resource(properties.get(NODE_MEMORY_MIB), properties.get(NODE_VCORES))
     node = size("yarn.sls.nm.", "memory.mb", real.combine(usual.node, lambda own, other: own if own > 0 else other))
-    real_heartbeat_ms = properties.integer(
-        "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", usual.node_heartbeat_ms
-    )
+    real_heartbeat_ms = properties.integer(_NODE_HEARTBEAT, usual.node_heartbeat_ms)
     return SlsSettings(
         node=node,
         node_gpus=node.get(GPU) or usual.node_gpus,

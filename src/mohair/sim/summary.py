@@ -88,8 +88,8 @@ def summarise(result: ReplayResult, groups: Sequence[str]) -> Summary:
         makespan_s=(end_ms - result.start_ms) / 1000,
         utilisation=utilisation,
         containers=result.containers,
-        overall=_of(result.jobs),
-        queues={name: _of(by_queue[name]) for name in sorted(by_queue)},
+        overall=_queue_summary(result.jobs),
+        queues={name: _queue_summary(by_queue[name]) for name in sorted(by_queue)},
     )
 
 
@@ -136,7 +136,7 @@ def _finished(jobs: Iterable[JobResult]) -> list[JobResult]:
     return [job for job in jobs if job.state is JobState.FINISHED]
 
 
-def _of(jobs: Sequence[JobResult]) -> QueueSummary:
+def _queue_summary(jobs: Sequence[JobResult]) -> QueueSummary:
     finished = _finished(jobs)
     waited_ms: Counter[str] = Counter()
     for job in finished:

@@ -20,9 +20,11 @@ class AssignmentLimit(Struct, frozen=True):
 
 
 class Heartbeats(Struct, frozen=True):
+    """Hadoop's heartbeat intervals, and how much it assigns to a node at each."""
+
     node_ms: int
     master_ms: int
-    assignment_limit: AssignmentLimit = AssignmentLimit()
+    limit: AssignmentLimit = AssignmentLimit()
 
 
 class Timing:
@@ -81,22 +83,22 @@ class HadoopTiming(Timing):
         return self.master_calls(submit_ms, at_ms - 1)
 
 
-class HeartbeatAssignments:
+class HeartbeatAssignments(Struct):
     """What one node has been given at the heartbeat of `at_ms`."""
 
-    def __init__(self, at_ms: int, free: Resource) -> None:
-        self.at_ms = at_ms
-        self._free = free
-        self._given = NOTHING
-        self._count = self._remote = 0
+    at_ms: int
+    free: Resource
+    given: Resource = NOTHING
+    count: int = 0
+    remote: int = 0
 
     def is_used_up_by(self, assignment: Assignment, limit: AssignmentLimit) -> bool:
         ask, node = assignment.ask, assignment.node
-        self._count += 1
-        self._remote += not (ask.names(node) or node.rack in ask.preferred)
-        self._given += assignment.size
+        self.count += 1
+        self.remote += not (ask.names(node) or node.rack in ask.preferred)
+        self.given += assignment.size
         return (
-            (limit.max_count is not None and self._count >= limit.max_count)
-            or (limit.max_remote is not None and self._remote >= limit.max_remote)
-            or (limit.up_to_half and not (self._given * 2).fits_in(self._free))
+            (limit.max_count is not None and self.count >= limit.max_count)
+            or (limit.max_remote is not None and self.remote >= limit.max_remote)
+            or (limit.up_to_half and not (self.given * 2).fits_in(self.free))
         )

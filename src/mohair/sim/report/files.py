@@ -28,6 +28,9 @@ _SLS_COLUMNS = ("JobID", "real_start_time", "real_end_time", "simulate_start_tim
 
 
 def write_all(findings: Findings, directory: Path) -> None:
+    def is_input(path: Path) -> bool:
+        return path.exists() and any(each.exists() and path.samefile(each) for each in findings.inputs)
+
     writers = {
         directory / "report.html": partial(_text, as_page(findings)),
         directory / "summary.json": partial(_text, _summary(findings)),
@@ -39,10 +42,10 @@ def write_all(findings: Findings, directory: Path) -> None:
         writers[own / "realtimetrack.json"] = partial(_text, _track(run, findings.trace))
     try:
         for path in writers:
-            if path.exists() and any(each.exists() and path.samefile(each) for each in findings.inputs):
+            if is_input(path):
                 raise InputError(f"{path} is an input, and would be overwritten; choose another output directory")
         for path in _earlier_tables(directory):
-            if path.exists() and not any(each.exists() and path.samefile(each) for each in findings.inputs):
+            if path.exists() and not is_input(path):
                 path.unlink()
         for path, write in writers.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,10 +120,8 @@ def _track(run: RunFindings, trace: Trace) -> str:
             "cluster.available.vcores": max(capacity.vcores - total.vcores, 0),
         }
         for path, own in zip(result.usage, levels, strict=True):
-            row |= {
-                f"queue.{path}.allocated.memory": own.memory_mib / 1024,
-                f"queue.{path}.allocated.vcores": own.vcores,
-            }
+            row[f"queue.{path}.allocated.memory"] = own.memory_mib / 1024
+            row[f"queue.{path}.allocated.vcores"] = own.vcores
         rows.append(json.encode({key: round(value, 3) for key, value in row.items()}).decode())
     return "[" + ",\n".join(rows) + "]"
 

@@ -19,7 +19,8 @@ from mohair.sim.summary import RESOURCES, Change
 _MAX_QUEUES = 12
 _MAX_CHANGES = 12
 _MAX_JOBS = 10
-_FAVOUR = {"gpus": 0.2, "memory": 0.05, "vcores": 0}
+# Added to each resource's utilisation in choosing the one to chart.
+_BIAS = {"gpus": 0.2, "memory": 0.05, "vcores": 0}
 
 
 def as_page(findings: Findings) -> str:
@@ -34,9 +35,8 @@ def as_page(findings: Findings) -> str:
     timeline = Timeline(runs[0].result.start_ms, max(run.result.end_ms for run in runs))
     resource = _scarcest(runs)
     queues = _busiest(runs, resource)
-    wait_axis = WaitAxis(
-        max((run.summary.overall.wait_s.worst for run in runs if run.summary.overall.wait_s), default=0)
-    )
+    waits = filter(None, (run.summary.overall.wait_s for run in runs))
+    wait_axis = WaitAxis(max((each.worst for each in waits), default=0))
     return environment.get_template("report.html").render(
         findings=findings,
         runs=runs,
@@ -62,7 +62,7 @@ def _scarcest(runs: Sequence[RunFindings]) -> str:
     """
     use = runs[0].summary.utilisation
     shared = [name for name in use if name != "vcores" or all(map(_shares_vcores, runs))]
-    return max(shared, key=lambda name: use[name] + _FAVOUR[name], default="memory")
+    return max(shared, key=lambda name: use[name] + _BIAS[name], default="memory")
 
 
 def _shares_vcores(run: RunFindings) -> bool:
@@ -83,17 +83,11 @@ def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Tim
     figures = []
     for run in runs:
         path = next((path for path, name in run.queue_names.items() if name == queue), "")
-        guarantee = [
-            (interval.until_ms, amount(interval.guarantees.get(path, NOTHING))) for interval in run.result.intervals
-        ]
+        guarantee = [(each.until_ms, amount(each.guarantees.get(path, NOTHING))) for each in run.result.intervals]
         figures.append((list(map(level, run.result.usage.get(path, ()))), guarantee, run.result.step_ms))
-    top, write = axis_top(resource, max(max(*used, *(each for _, each in owed), 0) for used, owed, _ in figures))
+    top, labels = axis_top(resource, max(max(*used, *(each for _, each in owed), 0) for used, owed, _ in figures))
     return [
-        {
-            "area": timeline.area(used, step_ms, top),
-            "line": timeline.line(owed, top),
-            "labels": (write(top), write(top / 2)),
-        }
+        {"area": timeline.area(used, step_ms, top), "line": timeline.line(owed, top), "labels": labels}
         if used
         else None
         for used, owed, step_ms in figures
@@ -101,13 +95,11 @@ def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Tim
 
 
 def _backlog(runs: Sequence[RunFindings], timeline: Timeline) -> list[dict[str, Any]]:
-    series = [
-        [sum(each.waiting_jobs for each in step) for step in zip(*run.result.usage.values(), strict=True)]
-        for run in runs
-    ]
-    top, write = axis_top("jobs", max((value for values in series for value in values), default=0))
+    steps = (zip(*run.result.usage.values(), strict=True) for run in runs)
+    series = [[sum(levels.waiting_jobs for levels in step) for step in each] for each in steps]
+    top, labels = axis_top("jobs", max((value for values in series for value in values), default=0))
     return [
-        {"area": timeline.area(values, run.result.step_ms, top), "line": "", "labels": (write(top), write(top / 2))}
+        {"area": timeline.area(values, run.result.step_ms, top), "line": "", "labels": labels}
         for run, values in zip(runs, series, strict=True)
     ]
 

@@ -11,7 +11,7 @@ from mohair.sim.summary import Change, QueueSummary, Spread
 
 RESOURCE_NAMES = {"memory": "memory", "vcores": "vcores", "gpus": "GPUs"}
 
-_NAMED = 3
+_MAX_NAMED = 3
 # Two units, the seconds in the smaller, and how many of those make the larger.
 _MINUTES, _HOURS, _DAYS = ("m", "s", 1, 60), ("h", "m", 60, 60), ("d", "h", 3600, 24)
 
@@ -28,6 +28,7 @@ def span(seconds: float | None) -> str:
 
 
 def setting(findings: Findings) -> str:
+    """One sentence on the trace and the cluster that were simulated."""
     scenario, trace = findings.scenario, findings.trace
     total = sum((size * count for size, count in Counter(m.capacity for m in scenario.machines).items()), NOTHING)
     jobs = "1 job" if len(trace.jobs) == 1 else f"{len(trace.jobs):,} jobs"
@@ -115,7 +116,7 @@ def _who(changes: Sequence[Change], verb: str) -> str:
         return f"nobody {verb}s"
     if len(changes) == 1:
         return f"{changes[0].name} {verb}s ({effect(changes[0])})"
-    names = [f"{each.name} ({_briefly(each)})" for each in changes[:_NAMED]]
-    if len(changes) > _NAMED:
-        names.append(f"{len(changes) - _NAMED} more")
+    names = [f"{each.name} ({_briefly(each)})" for each in changes[:_MAX_NAMED]]
+    if len(changes) > _MAX_NAMED:
+        names.append(f"{len(changes) - _MAX_NAMED} more")
     return f"{', '.join(names[:-1])} and {names[-1]} {verb}"

@@ -8,6 +8,7 @@ from mohair.model.errors import InputError
 from mohair.model.resources import Resource
 from mohair.sim.traces import fields
 from mohair.sim.traces.builder import JOB_TASK_LIMIT, TraceBuilder
+from mohair.sim.traces.fields import Record
 from mohair.sim.traces.source import LINE_LIMIT_MIB, TextSource
 from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
@@ -29,7 +30,7 @@ _OUR_NAMES = {
 }
 
 
-def is_one(value: dict[str, Any]) -> bool:
+def is_one(value: Record) -> bool:
     return "startedtime" in value or "submitted_ms" in value
 
 
@@ -37,12 +38,14 @@ def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBu
     builder.notes.add(_MODEL)
     idle = 0
     for line, value in values:
-        app: dict[str, Any] = {}
+        app = Record()
         try:
-            app = {_OUR_NAMES.get(key, key): each for key, each in fields.record(value, "an application").items()}
+            given = fields.record(value, "an application")
+            app = Record({_OUR_NAMES.get(key, key): each for key, each in given.items()})
             if job := _job(app, builder):
                 builder.add(job)
-            idle += not job
+            else:
+                idle += 1
         except InputError as error:
             builder.refuse(source.at(line), app.get("id", ""), error)
     if idle:
@@ -63,12 +66,10 @@ def in_xml(source: TextSource) -> Iterator[tuple[int, dict[str, str]]]:
             apps.append((parser.CurrentLineNumber, {}))
 
     def take(text: str) -> None:
-        if (
-            path[-2:-1] == ["app"]
-            and len(path) <= 3
-            and len(so_far := apps[-1][1].get(path[-1], "")) < LINE_LIMIT_MIB << 10
-        ):
-            apps[-1][1][path[-1]] = so_far + text
+        if path[-2:-1] == ["app"] and len(path) <= 3:
+            _, app = apps[-1]
+            if len(so_far := app.get(path[-1], "")) < LINE_LIMIT_MIB << 10:
+                app[path[-1]] = so_far + text
 
     def refuse(*_: object) -> None:
         raise InputError(f"{source.at(parser.CurrentLineNumber)}: entities are not expanded")
@@ -86,11 +87,11 @@ def in_xml(source: TextSource) -> Iterator[tuple[int, dict[str, str]]]:
     yield from apps
 
 
-def _job(app: dict[str, Any], builder: TraceBuilder) -> TraceJob | None:
+def _job(app: Record, builder: TraceBuilder) -> TraceJob | None:
     def amount(key: str) -> int:
-        return max(fields.whole(app.get(key.lower(), 0), key, -1, 1 << 62), 0)
+        return max(app.whole(key, 0, -1, 1 << 62), 0)
 
-    submit_ms, end_ms = fields.whole(app.get("startedtime"), "startedTime"), amount("finishedTime")
+    submit_ms, end_ms = app.whole("startedTime"), amount("finishedTime")
     end_ms = end_ms or submit_ms + amount("elapsedTime")
     run_ms = min(end_ms - max(amount("launchTime"), submit_ms), fields.LARGEST)
     if run_ms <= 0:
@@ -100,19 +101,19 @@ def _job(app: dict[str, Any], builder: TraceBuilder) -> TraceJob | None:
     vcores = amount("vcoreSeconds") * 1000 / run_ms or amount("allocatedVCores")
     if not memory_mib:
         return None
-    master = None if str(app.get("unmanagedapplication")).strip().lower() == "true" else builder.sls_settings.master
+    master = None if str(app.get("unmanagedapplication")).strip().lower() == "true" else builder.defaults.master
     if master and memory_mib < master.memory_mib + _STEP_MIB / 2:
         master = None  # It had no more than a master, and one container stands for that.
     if master:
         memory_mib, vcores = memory_mib - master.memory_mib, vcores - master.vcores
     return TraceJob(
-        id=fields.text(app.get("id", len(builder.jobs)), "id"),
-        name=fields.text(app.get("name", ""), "name"),
+        id=app.text("id", len(builder.jobs)),
+        name=app.text("name"),
         kind=JobKind.DAG,
-        user=fields.text(app.get("user", "default"), "user"),
-        queue=fields.text(app.get("queue", "default"), "queue"),
-        priority=fields.whole(app.get("priority", 0), "priority", -(1 << 31), 1 << 31),
-        label=fields.text(app.get("appnodelabelexpression", ""), "appNodeLabelExpression"),
+        user=app.text("user", "default"),
+        queue=app.text("queue", "default"),
+        priority=app.whole("priority", 0, -(1 << 31), 1 << 31),
+        label=app.text("appNodeLabelExpression"),
         submit_ms=submit_ms,
         end_ms=end_ms,
         master_size=master,

@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Iterable, Mapping
 
+from msgspec import Struct
+
 from mohair.model.errors import InputError
-from mohair.model.tracking import DEFAULT_RACK
 from mohair.model.units import count_of
 from mohair.sim.notes import Notes
 from mohair.sim.sls_settings import SlsSettings
@@ -24,21 +25,18 @@ class LimitError(InputError):
     """The trace is over a limit, so skipping the job would not help."""
 
 
-class TraceBuilder:
+class TraceBuilder(Struct):
     """Collects the jobs that a reader finds."""
 
-    def __init__(
-        self, sls_settings: SlsSettings, notes: Notes, columns: Mapping[str, str], seed: int, skips: bool
-    ) -> None:
-        self.sls_settings = sls_settings
-        self.notes = notes
-        self.columns = columns
-        self.seed = seed
-        self.racks: dict[str, str] = {}
-        self.jobs: list[TraceJob] = []
-        self._skips = skips
-        self._skipped: list[str] = []
-        self._tasks = 0
+    defaults: SlsSettings
+    notes: Notes
+    columns: Mapping[str, str]
+    seed: int
+    skips_invalid: bool
+    racks: dict[str, str] = {}
+    jobs: list[TraceJob] = []
+    _skipped: list[str] = []
+    _tasks: int = 0
 
     def add(self, job: TraceJob) -> None:
         self._tasks += job.task_count
@@ -54,7 +52,7 @@ class TraceBuilder:
         message = f"{where}: job {str(job)[:80]}: {error}" if job != "" else f"{where}: {error}"
         if isinstance(error, LimitError):
             raise InputError(message) from None
-        if not self._skips:
+        if not self.skips_invalid:
             raise InputError(f"{message} (--skip-invalid leaves such jobs out)") from None
         self._skipped.append("" if self._skipped else message)
 
@@ -64,7 +62,7 @@ class TraceBuilder:
         if name and name not in self.racks:
             if len(self.racks) >= NODE_LIMIT:
                 raise LimitError(f"the trace names more than {NODE_LIMIT:,} hosts")
-            self.racks[name] = f"/{rack.strip('/')}" if rack.strip("/") else DEFAULT_RACK
+            self.racks[name] = fields.rack(rack)
         return sys.intern(name)
 
     def name_hosts(self, count: int, rack_of: Iterable[int]) -> list[str]:

@@ -49,9 +49,8 @@ def find_columns(headings: Sequence[str], roles: Roles, chosen: Mapping[str, str
         if not colon or plain_name(choice) in names:
             heading, unit = choice, next((u for u in units if u and choice.lower().endswith(f"_{u}")), "")
         if unit.lower() not in units:
-            raise InputError(
-                f"--column {role}={choice}: the units for {role} are {', '.join(filter(None, units)) or 'none'}"
-            )
+            allowed = ", ".join(filter(None, units)) or "none"
+            raise InputError(f"--column {role}={choice}: the units for {role} are {allowed}")
         if (index := names.get(plain_name(heading))) is not None:
             columns[role] = Column(index, headings[index], units[unit.lower()])
     taken = {column.position for column in columns.values()}

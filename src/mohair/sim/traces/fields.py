@@ -7,6 +7,7 @@ from typing import Any
 from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_amounts, as_resource
 from mohair.model.resources import GPU, Resource
+from mohair.model.tracking import DEFAULT_RACK
 from mohair.model.units import parse_mib
 
 # In any unit. As milliseconds it is 317 years.
@@ -24,11 +25,24 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def record(value: object, what: str) -> dict[str, Any]:
-    """An object with its keys in lower case, and without those that are null or blank."""
+class Record(dict[str, Any]):
+    """A JSON object with its keys in lower case. Its methods take a key as the format spells it, for their errors."""
+
+    def text(self, key: str, default: object = "") -> str:
+        return text(self.get(key.lower(), default), key)
+
+    def whole(self, key: str, default: int | None = None, minimum: int = 0, maximum: int = LARGEST) -> int:
+        return whole(self.get(key.lower(), default), key, minimum, maximum)
+
+    def listed(self, key: str) -> list[Any]:
+        return items(self.get(key.lower(), []), key)
+
+
+def record(value: object, what: str) -> Record:
+    """Read an object, leaving out the values that are null or blank."""
     if not isinstance(value, dict):
         raise InputError(f"{what} is {shown(value)}, and should be an object")
-    return {key.strip().lower(): each for key, each in value.items() if each is not None and each != ""}
+    return Record({key.strip().lower(): each for key, each in value.items() if each is not None and each != ""})
 
 
 def items(value: object, key: str) -> list[Any]:
@@ -59,6 +73,10 @@ def text(value: object, key: str) -> str:
     if isinstance(value, dict | list):
         raise InputError(f"{key} is {shown(value)}, and should be text")
     return str(value).strip().encode(errors="replace").decode()
+
+
+def rack(name: str) -> str:
+    return f"/{name.strip('/')}" if name.strip("/") else DEFAULT_RACK
 
 
 def memory_mib(value: object, key: str) -> int:

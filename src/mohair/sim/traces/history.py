@@ -47,9 +47,8 @@ def _job(report: ApplicationReport, containers: list[ContainerReport]) -> TraceJ
     first_end_ms = min(each.finished_ms or report.finished_ms for each in containers)
     by_shape: dict[Shape, Tasks] = {}
     for each in containers:
-        shape = Shape(
-            each.size, each.priority, delay_ms=each.created_ms - began_ms if each.created_ms >= first_end_ms else 0
-        )
+        delay_ms = each.created_ms - began_ms if each.created_ms >= first_end_ms else 0
+        shape = Shape(each.size, each.priority, delay_ms=delay_ms)
         by_shape.setdefault(shape, Tasks(shape)).add(max((each.finished_ms or report.finished_ms) - each.created_ms, 1))
     return TraceJob(
         id=str(report.id),

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 
+from msgspec import Struct
+
 from mohair.model.errors import InputError
 from mohair.model.units import parse_ms
 from mohair.sim.traces import fields
@@ -24,13 +26,12 @@ def plain_name(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.lower())
 
 
-class Rows:
+class Rows(Struct, frozen=True):
     """A table that starts at the first line that `starts` accepts. Titles may come before it."""
 
-    def __init__(self, source: TextSource, delimiter: str, skipped: int) -> None:
-        self._source = source
-        self._delimiter = delimiter
-        self._skipped = skipped
+    source: TextSource
+    delimiter: str
+    skipped: int
 
     @classmethod
     def find(cls, source: TextSource, starts: Callable[[list[str]], bool]) -> "Rows | None":
@@ -42,8 +43,8 @@ class Rows:
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that has anything, with its line. Comments, rules and a last row of totals are left out."""
-        lines = islice(self._source.lines(), self._skipped, None)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        lines = islice(self.source.lines(), self.skipped, None)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         started, totals = False, None
         try:
             for row in reader:
@@ -51,13 +52,12 @@ class Rows:
                     continue
                 if totals:  # It was not the last, so it is a job of that name.
                     yield totals
-                numbered, started = (reader.line_num + self._skipped, cells), True
+                numbered, started = (reader.line_num + self.skipped, cells), True
                 if not (totals := numbered if _TOTALS.fullmatch(next(filter(None, cells))) else None):
                     yield numbered
         except csv.Error as error:
-            raise InputError(
-                f"{self._source.at(reader.line_num + self._skipped)}: {error}; is a quote left open?"
-            ) from None
+            where = self.source.at(reader.line_num + self.skipped)
+            raise InputError(f"{where}: {error}; is a quote left open?") from None
 
     def number(self, cell: str, key: str, minimum: float = 0, maximum: float = fields.LARGEST) -> float:
         """Read a number. A comma is a decimal point or groups thousands, unless it might be either."""
@@ -67,7 +67,7 @@ class Rows:
         if grouped := _GROUPED.fullmatch(digits):
             mark, lone = grouped[1], digits.count(",") + digits.count(".") == 1
             # Where commas separate the cells a point is the decimal mark, and after semicolons a comma may be.
-            if lone and (self._delimiter == ";" if mark == "." else self._delimiter != ","):
+            if lone and (self.delimiter == ";" if mark == "." else self.delimiter != ","):
                 raise InputError(f"{key} is {cell!r}, which might be thousands or a fraction; write it plainly")
             if mark == "," or not lone:
                 digits = digits.replace(mark, "")

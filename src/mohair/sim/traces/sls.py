@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from mohair.config.queues.values import INT_MAX
 from mohair.model.errors import InputError
 from mohair.model.requests import ExecutionType
 from mohair.sim.traces import fields
 from mohair.sim.traces.builder import JOB_LIMIT, NODE_LIMIT, TraceBuilder, check_tasks, task_count
+from mohair.sim.traces.fields import Record
 from mohair.sim.traces.source import TextSource
 from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, JobKind, Shape, Tasks, TraceJob
 
@@ -19,8 +21,7 @@ _DURATIONS = ("container.duration.ms", "duration.ms")
 _SHAPING = tuple(_TASK + key for key in ("type", "priority", "request.delay", "allocation.id", "execution.type"))
 _JOB_KEYS = {f"job.{key}" for key in ("id", "user", "queue.name", "start.ms", "end.ms", "count", "tasks")}
 _JOB_KEYS |= {"job.label.expression", "am.type", "yarn.sls.am.type", "num.nodes", "num.racks"}
-_INT_MAX = (1 << 31) - 1
-_REMEMBERED = 10_000
+_MAX_CACHED = 10_000
 
 
 class _Layout(NamedTuple):
@@ -38,12 +39,12 @@ class _Layout(NamedTuple):
 def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBuilder) -> None:
     reader = _Reader(builder)
     for line, value in values:
-        job: dict[str, Any] = {}
+        job = Record()
         try:
             job = fields.record(value, "a job")
             if "num.nodes" in job:
-                racks = fields.whole(job.get("num.racks", 1), "num.racks", 1, NODE_LIMIT)
-                builder.name_hosts(fields.whole(job["num.nodes"], "num.nodes", 1, NODE_LIMIT), cycle(range(racks)))
+                racks = job.whole("num.racks", 1, 1, NODE_LIMIT)
+                builder.name_hosts(job.whole("num.nodes", None, 1, NODE_LIMIT), cycle(range(racks)))
             if job and ("num.nodes" not in job or "job.tasks" in job):
                 reader.add(job)
         except InputError as error:
@@ -53,52 +54,53 @@ def read(source: TextSource, values: Iterable[tuple[int, Any]], builder: TraceBu
         builder.notes.add(f"Ignored {listed}. To count a resource, declare it in yarn.resource-types.")
 
 
-def kind_of(value: object, key: str) -> JobKind:
+def kind_of(job: Record, key: str) -> JobKind:
     try:
-        return JobKind(fields.text(value, key).lower())
+        return JobKind(job.text(key, JobKind.MAPREDUCE).lower())
     except ValueError:
-        raise InputError(f"{key} is {fields.shown(value)}, and must be one of {', '.join(JobKind)}") from None
+        raise InputError(f"{key} is {fields.shown(job[key])}, and must be one of {', '.join(JobKind)}") from None
 
 
-def execution_type(value: object, key: str) -> ExecutionType:
+def execution_type(task: Record, key: str) -> ExecutionType:
     try:
-        return ExecutionType(fields.text(value, key).upper())
+        return ExecutionType(task.text(key, ExecutionType.GUARANTEED).upper())
     except ValueError:
-        raise InputError(f"{key} is {fields.shown(value)}, and must be {' or '.join(ExecutionType)}") from None
+        raise InputError(f"{key} is {fields.shown(task[key])}, and must be {' or '.join(ExecutionType)}") from None
 
 
 class _Reader:
     def __init__(self, builder: TraceBuilder) -> None:
         self.ignored: set[str] = set()
         self._builder = builder
-        self._sls_settings = builder.sls_settings
+        self._defaults = builder.defaults
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._hosts: dict[str, str] = {}
 
-    def add(self, job: dict[str, Any]) -> None:
+    def add(self, job: Record) -> None:
         builder, type_key = self._builder, "yarn.sls.am.type" if "yarn.sls.am.type" in job else "am.type"
         for key in job.keys() - _JOB_KEYS:
-            if not key.startswith("am.") or not fields.resource_name(key[3:], self._sls_settings.resource_types):
+            if not key.startswith("am.") or not fields.resource_name(key[3:], self._defaults.resource_types):
                 self._ignore(key)
         made = TraceJob(
-            id=fields.text(job.get("job.id", len(builder.jobs)), "job.id"),
-            kind=kind_of(job.get(type_key, JobKind.MAPREDUCE), type_key),
-            user=fields.text(job.get("job.user", "default"), "job.user"),
-            queue=fields.text(job.get("job.queue.name", "default"), "job.queue.name"),
-            submit_ms=fields.whole(job.get("job.start.ms", 0), "job.start.ms"),
-            end_ms=fields.whole(job.get("job.end.ms", 0), "job.end.ms"),
-            label=fields.text(job.get("job.label.expression", ""), "job.label.expression"),
-            master_size=fields.resource(job, "am.", self._sls_settings.master, self._sls_settings.resource_types),
-            tasks=self._tasks(fields.items(job.get("job.tasks", []), "job.tasks")),
+            id=job.text("job.id", len(builder.jobs)),
+            kind=kind_of(job, type_key),
+            user=job.text("job.user", "default"),
+            queue=job.text("job.queue.name", "default"),
+            submit_ms=job.whole("job.start.ms", 0),
+            end_ms=job.whole("job.end.ms", 0),
+            label=job.text("job.label.expression"),
+            master_size=fields.resource(job, "am.", self._defaults.master, self._defaults.resource_types),
+            tasks=self._tasks(job.listed("job.tasks")),
         )
         if made.kind is JobKind.STREAM and made.end_ms <= made.submit_ms:
             raise InputError("a stream runs until its job.end.ms, which must be after its job.start.ms")
         if made.kind is not JobKind.DAG and any(tasks.shape.delay_ms for tasks in made.tasks):
             builder.notes.add("Only dag jobs heed container.request.delay.")
-        copies = fields.whole(job.get("job.count", 1), "job.count", -fields.LARGEST, JOB_LIMIT)
+        copies = job.whole("job.count", 1, -fields.LARGEST, JOB_LIMIT)
         if copies <= 1:
             builder.add(made)
-        for copy in range(copies) if copies > 1 else ():
+            return
+        for copy in range(copies):
             builder.add(replace(made, id=f"{made.id}_{copy}" if "job.id" in job else str(len(builder.jobs))))
 
     def _tasks(self, listed: list[Any]) -> list[Tasks]:
@@ -125,18 +127,18 @@ class _Reader:
         shaping = []
         for key, own in spelt.items():
             name = key.removeprefix(_TASK)
-            if key in _SHAPING or (name != key and fields.resource_name(name, self._sls_settings.resource_types)):
+            if key in _SHAPING or (name != key and fields.resource_name(name, self._defaults.resource_types)):
                 shaping.append(own)
             elif key not in (*_DURATIONS, _START, _END, _HOST, "count"):
                 self._ignore(own)
-        if len(self._layouts) > _REMEMBERED:
+        if len(self._layouts) > _MAX_CACHED:
             self._layouts.clear()
         start, end, count, host = (spelt.get(key, "") for key in (_START, _END, "count", _HOST))
         durations = tuple(spelt[key] for key in _DURATIONS if key in spelt)
         return self._layouts.setdefault(tuple(task), _Layout(durations, start, end, count, host, tuple(shaping), {}))
 
     def _ignore(self, key: str) -> None:
-        if len(self.ignored) < _REMEMBERED:
+        if len(self.ignored) < _MAX_CACHED:
             self.ignored.add(fields.text(key, "a key")[:60])
 
     def _shape(self, task: dict[str, Any], layout: _Layout) -> Shape:
@@ -146,17 +148,17 @@ class _Reader:
         except (KeyError, TypeError):  # A list among the values cannot be looked up, and is refused below.
             given = fields.record(dict(zip(layout.shaping, values, strict=True)), "it")
         kind, priority, delay, allocation, execution = _SHAPING
-        reduces = fields.text(given.get(kind, ""), kind).lower() == "reduce"
+        reduces = given.text(kind).lower() == "reduce"
         usual_priority = REDUCE_PRIORITY if reduces else MAP_PRIORITY
         shape = Shape(
-            size=fields.resource(given, _TASK, self._sls_settings.container, self._sls_settings.resource_types),
-            priority=fields.whole(given.get(priority, usual_priority), priority, -_INT_MAX, _INT_MAX),
+            size=fields.resource(given, _TASK, self._defaults.container, self._defaults.resource_types),
+            priority=given.whole(priority, usual_priority, -INT_MAX, INT_MAX),
             reduces=reduces,
-            delay_ms=fields.whole(given.get(delay, 0), delay),
-            allocation_id=fields.whole(given.get(allocation, -1), allocation, -1, 1 << 63),
-            execution_type=execution_type(given.get(execution, ExecutionType.GUARANTEED), execution),
+            delay_ms=given.whole(delay, 0),
+            allocation_id=given.whole(allocation, -1, -1, 1 << 63),
+            execution_type=execution_type(given, execution),
         )
-        if len(layout.shapes) < _REMEMBERED:
+        if len(layout.shapes) < _MAX_CACHED:
             layout.shapes[values] = shape
         return shape
 

@@ -18,7 +18,7 @@ LINE_LIMIT_MIB = 1
 
 _CHUNK = 1 << 18
 _BETWEEN_VALUES = re.compile(r"[\s,\[\ufeff]*")
-_OTHER_PACKINGS = {
+_OTHER_ARCHIVES = {
     b"PK\3\4": "a zip file or a workbook",
     b"BZh9": "bzip2",
     b"\xfd7zX": "xz",
@@ -67,18 +67,16 @@ class TextSource:
             except json.JSONDecodeError as error:
                 cut_short = error.pos > len(text) - 12 or error.msg.startswith("Unterminated")
                 if len(text) - at > VALUE_LIMIT_MIB * MIB:
-                    raise InputError(
-                        f"{self.at(line)}: this value is over the limit of {VALUE_LIMIT_MIB} MiB"
-                    ) from None
+                    why = f"this value is over the limit of {VALUE_LIMIT_MIB} MiB"
+                    raise InputError(f"{self.at(line)}: {why}") from None
                 if cut_short and (more := self._text.read(max(_CHUNK, len(text) - at))):
                     text, at, counted = text[at:] + more, 0, 0
                     continue
                 if at == len(text) and not start:
                     return
                 why = "the file ends early" if not text[error.pos :].strip() else error.msg.removesuffix(" at").lower()
-                raise InputError(
-                    f"{self.at(line + text.count(chr(10), at, error.pos))}: not valid JSON: {why}"
-                ) from None
+                line += text.count("\n", at, error.pos)
+                raise InputError(f"{self.at(line)}: not valid JSON: {why}") from None
             except (RecursionError, ValueError):
                 raise InputError(f"{self.at(line)}: this value is nested too deeply, or has a huge number") from None
             yield line, value
@@ -91,8 +89,8 @@ class TextSource:
 def opened(path: Path) -> Iterator[TextSource]:
     try:
         with path.open("rb") as file:
-            if packing := _OTHER_PACKINGS.get(file.peek(4)[:4]):
-                raise InputError(f"{path} is {packing}; give plain text, or gzip")
+            if archive := _OTHER_ARCHIVES.get(file.peek(4)[:4]):
+                raise InputError(f"{path} is {archive}; give plain text, or gzip")
             data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = json.detect_encoding(data.peek(4)[:4])
             yield TextSource(path, io.TextIOWrapper(data, encoding))

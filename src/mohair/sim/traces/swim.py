@@ -31,7 +31,7 @@ def find(source: TextSource) -> Rows | None:
 
 def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
     builder.notes.add(_MODEL)
-    size = builder.sls_settings.container
+    size = builder.defaults.container
     maps, reduces = Shape(size, MAP_PRIORITY), Shape(size, REDUCE_PRIORITY, reduces=True)
     for line, cells in rows:
         try:
@@ -44,9 +44,7 @@ def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
             if shuffled:
                 tasks.append(_phase(reduces, min(shuffled / _REDUCE_BYTES, _MAX_REDUCES), shuffled + made))
             submit_ms = rows.duration_ms(cells[1] or "?", _COLUMNS[1], 1000)
-            builder.add(
-                TraceJob(id=cells[0], submit_ms=submit_ms, master_size=builder.sls_settings.master, tasks=tasks)
-            )
+            builder.add(TraceJob(id=cells[0], submit_ms=submit_ms, master_size=builder.defaults.master, tasks=tasks))
         except InputError as error:
             builder.refuse(source.at(line), cells[0], error)
 

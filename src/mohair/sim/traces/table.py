@@ -41,9 +41,8 @@ def find(source: TextSource, chosen: Mapping[str, str]) -> Rows | None:
     """The table, if a line near the top has two headings that mean something."""
     if unknown := [role for role in chosen if role not in ROLES]:
         raise InputError(f"--column {unknown[0]}=...: there is no such role; use one of {', '.join(ROLES)}")
-    return Rows.find(source, lambda cells: _has_times(find_columns(cells, ROLES, chosen))) or Rows.find(
-        source, lambda cells: len(find_columns(cells, ROLES, chosen)) >= 2
-    )
+    with_times = Rows.find(source, lambda cells: _has_times(find_columns(cells, ROLES, chosen)))
+    return with_times or Rows.find(source, lambda cells: len(find_columns(cells, ROLES, chosen)) >= 2)
 
 
 def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
@@ -76,9 +75,8 @@ def _holds_waits(sample: list[Row]) -> bool:
     """Whether the `queue` column holds the seconds spent queueing, as in some traces of GPU clusters."""
     rows = [row for row in sample if all(role in row for role in ("queue", "submit", "start"))]
     try:
-        return bool(rows) and all(
-            abs(row.time_ms("start") - row.time_ms("submit") - 1000 * row.whole("queue", 0)) <= 1000 for row in rows
-        )
+        gaps_ms = (row.time_ms("start") - row.time_ms("submit") - 1000 * row.whole("queue", 0) for row in rows)
+        return bool(rows) and all(abs(gap_ms) <= 1000 for gap_ms in gaps_ms)
     except InputError:
         return False
 
@@ -106,7 +104,7 @@ def _job(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> Trac
         duration_ms = row.duration_ms("duration")
     elif (duration_ms := row.time_ms("end") - (row.time_ms("start") if "start" in row else submit_ms)) < 0:
         raise InputError(f"it ends at {row.text('end')}, before it starts")
-    size, count = _members(row, columns, builder.sls_settings)
+    size, count = _members(row, columns, builder.defaults)
     gang = _FLAGS.get(row.text("gang").lower()) if "gang" in row else bool(size.named) or "nodes" in row
     if gang is None:
         raise InputError(f"{columns['gang'].heading} is {row.text('gang')!r}, and must be true or false")
@@ -123,9 +121,9 @@ def _job(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> Trac
     )
 
 
-def _members(row: Row, columns: Mapping[str, Column], sls_settings: SlsSettings) -> tuple[Resource, int]:
+def _members(row: Row, columns: Mapping[str, Column], defaults: SlsSettings) -> tuple[Resource, int]:
     """The size of one container, and how many there are."""
-    default = sls_settings.container
+    default = defaults.container
     size = row.size(default)
     size = Resource(size.memory_mib or default.memory_mib, size.vcores or default.vcores, size.named)
     if "instances" in row:
@@ -134,9 +132,10 @@ def _members(row: Row, columns: Mapping[str, Column], sls_settings: SlsSettings)
     if "nodes" in row:
         count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
     else:
-        count = max(math.ceil(gpus / sls_settings.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
+        count = max(math.ceil(gpus / defaults.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
     if count == 1:
         return size, 1
     part = size.scaled(1 / count, math.ceil)
-    memory_mib, vcores = (part if role in row else default for role in ("memory", "vcores"))
-    return Resource(memory_mib.memory_mib, vcores.vcores, ((GPU, part.get(GPU)),) if size.named else ()), count
+    memory_mib = part.memory_mib if "memory" in row else default.memory_mib
+    vcores = part.vcores if "vcores" in row else default.vcores
+    return Resource(memory_mib, vcores, ((GPU, part.get(GPU)),) if size.named else ()), count
