@@ -21,6 +21,7 @@ from mohair.model.ids import ApplicationId
 from mohair.system.common import user_name
 from mohair.web import query
 from mohair.web.context import Handler, RequestContext, Routes
+from mohair.web.rest.applications import APP, APPS
 from mohair.web.ui.rendering import page
 from mohair.wire import credentials
 
@@ -28,24 +29,23 @@ COOKIE = "mohair-token"
 
 _HEADERS = ("hadoop-yarn-rm-delegation-token", "x-hadoop-delegation-token")
 _CLUSTER = "/ws/v1/cluster"
-_APP = f"{_CLUSTER}/apps/{{application}}"
 
 _WITHOUT_A_TOKEN = frozenset({"GET /login", "POST /login", "POST /logout", "GET /health", "GET /static/{name}"})
 _FOR_ANY_USER = frozenset(
     {
-        *(f"POST {_CLUSTER}/apps{rest}" for rest in ("", "/new-application")),  # The queue's ACL comes later.
+        *(f"POST {APPS}{rest}" for rest in ("", "/new-application")),  # The queue's ACL comes later.
         *(f"GET {_CLUSTER}{rest}" for rest in ("", "/info", "/metrics", "/scheduler", "/nodes", "/nodes/{node}")),
         *(f"GET {_CLUSTER}{rest}" for rest in ("/appstatistics", "/userinfo", "/nodes/{node}/get-labels")),
         *(
             f"GET {_CLUSTER}/{rest}"
             for rest in ("get-node-labels", "get-rm-node-labels", "get-node-to-labels", "label-mappings")
         ),
-        *(f"GET {_APP}{rest}" for rest in ("/state", "/queue", "/priority", "/timeouts", "/timeouts/{kind}")),
+        *(f"GET {APP}{rest}" for rest in ("/state", "/queue", "/priority", "/timeouts", "/timeouts/{kind}")),
         *(f"GET /cluster{rest}" for rest in ("/cluster", "/apps/{state}", "/scheduler", "/nodes")),
         *("GET /", "GET /applicationhistory", "GET /node", "GET /metrics", "GET /proxy/redirect/{rest:path}"),
         *("GET /ws/v1/node", "GET /ws/v1/node/info"),
         # These redact the applications that the user may not view.
-        *(f"GET {_CLUSTER}/apps", f"GET {_APP}", "GET /ws/v1/applicationhistory/apps"),
+        *(f"GET {APPS}", f"GET {APP}", "GET /ws/v1/applicationhistory/apps"),
         *("GET /cluster", "GET /cluster/apps"),
     }
 )
@@ -101,7 +101,7 @@ def _user(context: RequestContext, request: Request) -> str:
 async def _form(context: RequestContext, request: Request) -> Response:
     if not context.security.demands_tokens:
         return RedirectResponse("/cluster", 303)
-    return page(request, "login.html", trouble="")
+    return page(request, "login.html", error="")
 
 
 async def _sign_in(context: RequestContext, request: Request) -> Response:
@@ -109,7 +109,7 @@ async def _sign_in(context: RequestContext, request: Request) -> Response:
     try:
         context.security.tokens.verify(token := credentials.from_url(text))
     except (InvalidTokenError, InputError) as error:
-        return page(request, "login.html", 401, trouble=str(error))
+        return page(request, "login.html", 401, error=str(error))
     then = request.query_params.get("then", "")
     response = RedirectResponse(then if re.fullmatch(r"/\w[!-~]*", then, re.ASCII) else "/cluster", 303)
     secure = request.url.scheme == "https"

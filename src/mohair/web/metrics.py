@@ -5,7 +5,7 @@ from functools import partial
 from itertools import accumulate
 from typing import TypeVar
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
@@ -91,6 +91,7 @@ class _ClusterCollector(Collector):
         failures = {method: calls.failures[method] for method in calls.durations}
         yield _counter("rpc_failures", "Calls that were refused or failed.", failures, "method")
         yield from _queue_metrics(queries.queue())
+        yield from ProcessCollector(registry=None).collect()
 
 
 def _queue_metrics(root: QueueView) -> Iterator[Metric]:
@@ -110,11 +111,8 @@ def _queue_metrics(root: QueueView) -> Iterator[Metric]:
 
 
 async def _metrics(context: RequestContext, request: Request) -> Response:
-    registry = CollectorRegistry()
-    registry.register(_ClusterCollector(context))
-    ProcessCollector(registry=registry)
     encode, media = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(registry), headers={"content-type": media})
+    return Response(encode(_ClusterCollector(context)), headers={"content-type": media})
 
 
 async def _health(context: RequestContext, request: Request) -> Response:

@@ -1,7 +1,7 @@
 """Reads ids and filters from a request's URL. The refusals keep Hadoop's words where it has any."""
 
 import re
-from enum import StrEnum
+from collections.abc import Iterable
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -11,7 +11,7 @@ from mohair.model.filters import FOREVER_MS, ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.records import ApplicationState, FinalStatus
 
-Choice = TypeVar("Choice", bound=StrEnum)
+Choice = TypeVar("Choice", bound=str)
 
 _MAX_WORDS = 16
 
@@ -43,11 +43,11 @@ def items(request: Request, *names: str) -> list[str]:
     return [item for value in values for item in map(str.strip, value.split(",")) if item]
 
 
-def one_of(kind: type[Choice], text: str, what: str, error: type[InputError] = InputError) -> Choice:
-    try:
-        return kind(text.upper())
-    except ValueError:
-        raise error(f"Invalid {what} {text} specified. It should be one of [{', '.join(kind)}]") from None
+def one_of(choices: Iterable[Choice], text: str, what: str, error: type[InputError] = InputError) -> Choice:
+    """The choice that the text names, in any case."""
+    if found := next((each for each in choices if each.upper() == text.upper()), None):
+        return found
+    raise error(f"Invalid {what} {text} specified. It should be one of [{', '.join(choices)}]")
 
 
 def states(request: Request) -> frozenset[ApplicationState]:
@@ -74,28 +74,23 @@ def container_after(request: Request) -> ContainerId | None:
 
 def application_filter(request: Request) -> ApplicationFilter:
     given = request.query_params
+    if len(words := given.get("q", "").split()) > _MAX_WORDS:
+        raise InputError(f"a search may have at most {_MAX_WORDS} words")
+    statuses = items(request, "finalStatus")
     return ApplicationFilter(
         states=states(request),
-        final_statuses=frozenset(
-            one_of(FinalStatus, each, "finalStatus", IllegalArgumentError) for each in items(request, "finalStatus")
-        ),
+        final_statuses=frozenset(one_of(FinalStatus, each, "finalStatus", IllegalArgumentError) for each in statuses),
         types=frozenset(map(str.lower, items(request, "applicationTypes"))),
         tags=frozenset(map(str.lower, items(request, "applicationTags"))),
         users=frozenset(filter(None, given.getlist("user"))),
         queues=frozenset(filter(None, given.getlist("queue"))),
         name=given.get("name") or None,
-        words=_words(given.get("q", "")),
+        words=tuple(words),
         submitted_ms=_period(request, "startedTime"),
         finished_ms=_period(request, "finishedTime"),
         after=ApplicationId.parse(given["after"]) if given.get("after") else None,
         limit=limit(request),
     )
-
-
-def _words(text: str) -> tuple[str, ...]:
-    if len(words := text.split()) > _MAX_WORDS:
-        raise InputError(f"a search may have at most {_MAX_WORDS} words")
-    return tuple(words)
 
 
 def _period(request: Request, name: str) -> tuple[int, int]:

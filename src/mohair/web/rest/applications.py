@@ -34,8 +34,7 @@ async def detail_of(
 
 
 def require_lifetime(kind: str) -> None:
-    if kind.strip().upper() != "LIFETIME":
-        raise InputError(f"Invalid timeout type {kind} specified. It should be one of [LIFETIME]")
+    query.one_of(["LIFETIME"], kind.strip(), "timeout type")
 
 
 async def _list(context: RequestContext, request: Request) -> Response:
@@ -45,7 +44,7 @@ async def _list(context: RequestContext, request: Request) -> Response:
         if unknown := wanted.queues - known:
             raise InputError(f"Unknown queue: {min(unknown)}")
     batches = context.applications(wanted)
-    return await listing(request, "apps", "app", batches, lambda detail: _app(context, detail, deselected))
+    return await listing(request, "app", batches, lambda detail: _app(context, detail, deselected))
 
 
 async def _one(context: RequestContext, request: Request) -> Response:
@@ -92,12 +91,13 @@ async def one_attempt(context: RequestContext, request: Request, wrapped: bool =
     return reply(request, "appAttempt", attempt, wrapped=wrapped)
 
 
-async def _containers(context: RequestContext, request: Request) -> Response:
+async def containers(context: RequestContext, request: Request, history: bool = False) -> Response:
+    """List an attempt's containers. Of one that has not ended, only the history server lists those that have."""
     detail = await detail_of(context, request)
     attempt = detail.attempt(query.attempt_id(request))
-    source = context.queries.containers if attempt.state.ended else context.queries.live_containers
-    batches = source(detail, attempt.id, query.container_after(request), query.limit(request))
-    return await listing(request, "containers", "container", batches, records.container, wrapped=False)
+    source = context.queries.containers if history or attempt.state.ended else context.queries.live_containers
+    found = source(detail, attempt.id, query.container_after(request), query.limit(request))
+    return await listing(request, "container", found, records.container, wrapped=False, keep_empty=history)
 
 
 async def one_container(context: RequestContext, request: Request, wrapped: bool = True) -> Response:
@@ -109,11 +109,7 @@ async def one_container(context: RequestContext, request: Request, wrapped: bool
 
 
 def _deselected(request: Request) -> list[str]:
-    known = {name.lower(): name for name in _OPTIONAL}
-    asked = query.items(request, "deSelects")
-    if unknown := next((each for each in asked if each.lower() not in known), None):
-        raise InputError(f"Invalid deSelects string {unknown} specified. It should be one of [{', '.join(_OPTIONAL)}]")
-    return [known[each.lower()] for each in asked]
+    return [query.one_of(_OPTIONAL, each, "deSelects string") for each in query.items(request, "deSelects")]
 
 
 def _app(context: RequestContext, detail: ApplicationDetail, deselected: Collection[str]) -> Document:
@@ -121,6 +117,7 @@ def _app(context: RequestContext, detail: ApplicationDetail, deselected: Collect
     master = attempts[-1] if attempts and attempts[-1].master_container else None
     tracked = report.state.ended or report.state is ApplicationState.RUNNING
     preempted = report.preempted
+    seconds = {MEMORY: report.memory_mib_seconds, VCORES: report.vcore_seconds, **dict(report.named_seconds)}
     fields = document(
         id=str(report.id),
         user=report.user,
@@ -146,9 +143,7 @@ def _app(context: RequestContext, detail: ApplicationDetail, deselected: Collect
         masterNodeId=str(master.master_node or "") if master else "",
         memorySeconds=report.memory_mib_seconds,
         vcoreSeconds=report.vcore_seconds,
-        resourceSecondsMap=records.entries(
-            {MEMORY: report.memory_mib_seconds, VCORES: report.vcore_seconds, **dict(report.named_seconds)}
-        ),
+        resourceSecondsMap=records.entries(seconds),
         preemptedResourceMB=preempted.size.memory_mib,
         preemptedResourceVCores=preempted.size.vcores,
         numNonAMContainerPreempted=preempted.workers,
@@ -226,6 +221,6 @@ ROUTES: Routes = [
     ("GET", f"{APP}/timeouts/{{kind}}", _timeout),
     ("GET", f"{APP}/appattempts", _attempts),
     ("GET", f"{APP}/appattempts/{{attempt}}", one_attempt),
-    ("GET", f"{APP}/appattempts/{{attempt}}/containers", _containers),
+    ("GET", f"{APP}/appattempts/{{attempt}}/containers", containers),
     ("GET", f"{APP}/appattempts/{{attempt}}/containers/{{container}}", one_container),
 ]

@@ -22,7 +22,7 @@ class Entry(Struct, Generic[T]):
     value: T
 
 
-class Entries(Struct, Generic[T], forbid_unknown_fields=True):
+class Entries(Struct, Generic[T], frozen=True, forbid_unknown_fields=True):
     """A map, as Hadoop writes one."""
 
     entry: list[Entry[T]] | Entry[T] = []

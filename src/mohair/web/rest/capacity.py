@@ -33,7 +33,7 @@ _PORTION_SUFFIXES = {"absolute": "", "percent": "%", "weight": "w"}
 
 
 class CapacityTree:
-    """Writes the documents of one reply."""
+    """Builds the documents of the Capacity queues, for one reply."""
 
     def __init__(self, context: RequestContext) -> None:
         self._context = context
@@ -170,10 +170,10 @@ def _quota(spec: CapacityQueue, label: str) -> Quota:
 
 def _acls(spec: CapacityQueue) -> Document:
     acls = {"ADMINISTER_QUEUE": spec.admin_acl, "APPLICATION_MAX_PRIORITY": Acl(True), "SUBMIT_APP": spec.submit_acl}
-    return {"queueAcl": [{"accessType": kind, "accessControlList": _text(acl)} for kind, acl in acls.items()]}
+    return {"queueAcl": [{"accessType": kind, "accessControlList": _acl_text(acl)} for kind, acl in acls.items()]}
 
 
-def _text(acl: Acl) -> str:
+def _acl_text(acl: Acl) -> str:
     return "*" if acl.everyone else f"{','.join(sorted(acl.users))} {','.join(sorted(acl.groups))}"
 
 

@@ -30,7 +30,7 @@ async def _info(context: RequestContext, request: Request) -> Response:
         state="STARTED",
         haState="ACTIVE",
         rmStateStoreName="mohair.store",
-        **records.versions("resourceManager", "hadoop"),
+        **records.versions("resourceManager"),
         haZooKeeperConnectionState="CONNECTED" if context.is_elected else "ResourceManager HA is not enabled.",
     )
     return reply(request, "clusterInfo", fields)
@@ -97,7 +97,7 @@ async def _nodes(context: RequestContext, request: Request) -> Response:
     after = _node_id(text) if (text := request.query_params.get("after")) else None
     ids = sorted(each for each in context.queries.node_ids(states) if not after or each > after)
     batches = in_batches(ids[: query.limit(request)])
-    return await listing(request, "nodes", "node", batches, partial(_node, context))
+    return await listing(request, "node", batches, partial(_node, context))
 
 
 async def _one_node(context: RequestContext, request: Request) -> Response:
@@ -144,8 +144,7 @@ def _node_id(text: str) -> NodeId:
 
 
 def _named_node(context: RequestContext, request: Request) -> NodeId:
-    node_id = _node_id(request.path_params["node"])
-    if context.queries.has_node(node_id):
+    if context.queries.has_node(node_id := _node_id(request.path_params["node"])):
         return node_id
     raise HTTPException(404, f"nodeId, {node_id}, is not found")
 

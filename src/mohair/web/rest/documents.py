@@ -17,8 +17,8 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 _JSON = "application/json;charset=utf-8"
-_XML = "application/xml;charset=utf-8"
-_MEDIA = {"application/json": _JSON, "application/xml": _XML, "text/xml": _XML, "application/*": _JSON, "*/*": _JSON}
+XML = "application/xml;charset=utf-8"
+_MEDIA = {"application/json": _JSON, "application/xml": XML, "text/xml": XML, "application/*": _JSON, "*/*": _JSON}
 _PROLOGUE = '<?xml version="1.0" encoding="UTF-8"?>'
 _XSI = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:type'
 
@@ -50,7 +50,6 @@ def reply(request: Request, root: str, body: Document, *, wrapped: bool = True) 
 
 async def listing(
     request: Request,
-    root: str,
     item: str,
     batches: AsyncIterator[list[T]],
     shape: Callable[[T], Document],
@@ -58,19 +57,22 @@ async def listing(
     wrapped: bool = True,
     keep_empty: bool = False,
 ) -> Response:
-    """Reply with a list of any length, sent as it is read. An empty list is left out unless `keep_empty`."""
-    media = accepted_media(request)
+    """Reply with a list of any length, sent as it is read.
+
+    The root's name is the plural of `item`. An empty list is left out unless `keep_empty`.
+    """
+    media, root = accepted_media(request), f"{item}s"
     first = await anext((batch async for batch in batches if batch), None)
     if first is None:
         return _encoded(media, root, {item: []} if keep_empty else {}, wrapped)
-    if media == _XML:
+    if media == XML:
         head, between, tail = f"{_PROLOGUE}<{root}>", "", f"</{root}>"
     else:
         head, between, tail = (f'{{"{root}":{{"{item}":[', ",", "]}}") if wrapped else (f'{{"{item}":[', ",", "]}")
 
     def encoded(batch: list[T]) -> bytes:
         documents = list(map(shape, batch))
-        return _as_xml(item, documents).encode() if media == _XML else json.encode(documents)[1:-1]
+        return _as_xml(item, documents).encode() if media == XML else json.encode(documents)[1:-1]
 
     async def pieces() -> AsyncIterator[bytes]:
         yield head.encode() + encoded(first)
@@ -107,10 +109,6 @@ def refusal(request: Request, error: Exception, message: str) -> Response:
     return _encoded(_preferred_media(request) or _JSON, "RemoteException", body, True, status)
 
 
-def prefers_xml(request: Request) -> bool:
-    return accepted_media(request) == _XML
-
-
 def accepted_media(request: Request) -> str:
     """The media type of the reply. Raises if the caller accepts neither JSON nor XML."""
     if media := _preferred_media(request):
@@ -132,7 +130,7 @@ def _preferred_media(request: Request) -> str | None:
 
 
 def _encoded(media: str, root: str, body: Document, wrapped: bool, status: int = 200) -> Response:
-    if media == _XML:
+    if media == XML:
         return Response(_PROLOGUE + _as_xml(root, body), status, media_type=media)
     return Response(json.encode({root: body} if wrapped else body), status, media_type=media)
 

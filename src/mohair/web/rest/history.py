@@ -11,7 +11,7 @@ from mohair.model.resources import GPU, NOTHING
 from mohair.web import query
 from mohair.web.context import RequestContext, Routes
 from mohair.web.rest import records
-from mohair.web.rest.applications import detail_of, one_attempt, one_container
+from mohair.web.rest.applications import containers, detail_of, one_attempt, one_container
 from mohair.web.rest.documents import Document, document, listing, reply
 
 _APPS = "/ws/v1/applicationhistory/apps"
@@ -23,7 +23,7 @@ async def _list(context: RequestContext, request: Request) -> Response:
     if unfinished := [state for state in wanted.states if not state.ended]:
         raise InputError(f"Invalid application-state {min(unfinished)} specified. It should be a final state")
     batches = context.applications(wanted)
-    return await listing(request, "apps", "app", batches, partial(_app, context), wrapped=False, keep_empty=True)
+    return await listing(request, "app", batches, partial(_app, context), wrapped=False, keep_empty=True)
 
 
 async def _one(context: RequestContext, request: Request) -> Response:
@@ -34,13 +34,6 @@ async def _attempts(context: RequestContext, request: Request) -> Response:
     detail = await detail_of(context, request)
     rows = [records.attempt(context, detail, attempt) for attempt in detail.attempts]
     return reply(request, "appAttempts", {"appAttempt": rows}, wrapped=False)
-
-
-async def _containers(context: RequestContext, request: Request) -> Response:
-    detail = await detail_of(context, request)
-    attempt = detail.attempt(query.attempt_id(request))
-    batches = context.queries.containers(detail, attempt.id, query.container_after(request), query.limit(request))
-    return await listing(request, "containers", "container", batches, records.container, wrapped=False, keep_empty=True)
 
 
 def _app(context: RequestContext, detail: ApplicationDetail) -> Document:
@@ -95,6 +88,6 @@ ROUTES: Routes = [
     ("GET", f"{_APPS}/{{application}}", _one),
     ("GET", _ATTEMPTS, _attempts),
     ("GET", f"{_ATTEMPTS}/{{attempt}}", partial(one_attempt, wrapped=False)),
-    ("GET", f"{_ATTEMPTS}/{{attempt}}/containers", _containers),
+    ("GET", f"{_ATTEMPTS}/{{attempt}}/containers", partial(containers, history=True)),
     ("GET", f"{_ATTEMPTS}/{{attempt}}/containers/{{container}}", partial(one_container, wrapped=False)),
 ]

@@ -12,7 +12,7 @@ from mohair.logs.files import LogFile
 from mohair.logs.sources import ContainerLogs
 from mohair.web import query
 from mohair.web.context import NodeRequestContext, NodeRoutes
-from mohair.web.rest.documents import document, prefers_xml, reply
+from mohair.web.rest.documents import XML, accepted_media, document, reply
 
 
 async def _list(context: NodeRequestContext, request: Request) -> Response:
@@ -24,7 +24,7 @@ async def _list(context: NodeRequestContext, request: Request) -> Response:
     info = document(
         containerLogInfo=rows, logAggregationType="LOCAL", containerId=str(logs.container), nodeId=str(logs.node)
     )
-    if prefers_xml(request):
+    if accepted_media(request) == XML:
         return reply(request, "containerLogsInfoes", {"containerLogsInfo": info})
     return reply(request, "containerLogsInfo", info)
 
@@ -81,12 +81,10 @@ def _modified(file: LogFile) -> str:
     return f"{datetime.fromtimestamp(min(max(file.modified_ms // 1000, 0), 1 << 37), UTC):%a %b %d %H:%M:%S %z %Y}"
 
 
-ROUTES: NodeRoutes = [
-    route
-    for server in ("/ws/v1/node", "/ws/v1/applicationhistory")
-    for route in (
-        ("GET", f"{server}/containers/{{container}}/logs", _list),
-        ("GET", f"{server}/containers/{{container}}/logs/{{file}}", _file),
-        ("GET", f"{server}/containerlogs/{{container}}/{{file}}", _file),
-    )
-]
+_PATHS = {
+    "/containers/{container}/logs": _list,
+    "/containers/{container}/logs/{file}": _file,
+    "/containerlogs/{container}/{file}": _file,
+}
+_SERVERS = ("/ws/v1/node", "/ws/v1/applicationhistory")
+ROUTES: NodeRoutes = [("GET", server + path, handler) for server in _SERVERS for path, handler in _PATHS.items()]

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from enum import StrEnum
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -20,17 +19,8 @@ from mohair.web.rest import records
 from mohair.web.rest.documents import Document, document, listing, reply
 
 _NODE = "/ws/v1/node"
-
-
-class _ApplicationState(StrEnum):
-    """The states of an application on Hadoop's node. A Mohair node lists an application only while it is RUNNING."""
-
-    NEW = "NEW"
-    INITING = "INITING"
-    RUNNING = "RUNNING"
-    FINISHING_CONTAINERS_WAIT = "FINISHING_CONTAINERS_WAIT"
-    APPLICATION_RESOURCES_CLEANINGUP = "APPLICATION_RESOURCES_CLEANINGUP"
-    FINISHED = "FINISHED"
+# The states of an application on Hadoop's node. A Mohair node lists an application only while it is RUNNING.
+_STATES = ("NEW", "INITING", "RUNNING", "FINISHING_CONTAINERS_WAIT", "APPLICATION_RESOURCES_CLEANINGUP", "FINISHED")
 
 
 async def _info(context: NodeRequestContext, request: Request) -> Response:
@@ -47,7 +37,7 @@ async def _info(context: NodeRequestContext, request: Request) -> Response:
         lastNodeUpdateTime=agent.health.checked_ms,
         resourceTypes=", ".join(types),
         nodeHealthy=agent.health.is_good,
-        **records.versions("nodeManager", "hadoop"),
+        **records.versions("nodeManager"),
         id=str(agent.id),
         nodeHostName=agent.id.host,
         nmStartupTime=agent.started_ms,
@@ -58,7 +48,7 @@ async def _info(context: NodeRequestContext, request: Request) -> Response:
 async def _applications(context: NodeRequestContext, request: Request) -> Response:
     agent, user = context.agent_for(request), request.query_params.get("user")
     asked = request.query_params.get("state") or "RUNNING"
-    state = query.one_of(_ApplicationState, asked, "state", query.IllegalArgumentError)
+    state = query.one_of(_STATES, asked, "state", query.IllegalArgumentError)
     wanted = [each for each, owner in agent.applications.items() if state == "RUNNING" and user in (None, "", owner)]
     return reply(request, "apps", document(app=[_application(agent, each) for each in wanted]))
 
@@ -78,7 +68,7 @@ async def _containers(context: NodeRequestContext, request: Request) -> Response
         async for batch in in_batches(running):
             yield await asyncio.gather(*(_container(request, agent, each.status, each.user) for each in batch))
 
-    return await listing(request, "containers", "container", batches(), dict)
+    return await listing(request, "container", batches(), dict)
 
 
 async def _one_container(context: NodeRequestContext, request: Request) -> Response:

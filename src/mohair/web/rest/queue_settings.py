@@ -1,6 +1,6 @@
 """/ws/v1/cluster/scheduler-conf: the Capacity scheduler's settings, and whether a change to them would load."""
 
-from msgspec import Struct, field
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
@@ -21,14 +21,14 @@ _Value = str | int | float | bool | None
 
 class _QueueChange(Struct, rename="kebab"):
     queue_name: str
-    params: Entries[_Value] = field(default_factory=Entries)
+    params: Entries[_Value] = Entries()
 
 
 class _Change(Struct, rename="kebab"):
     add_queue: list[_QueueChange] | _QueueChange = []
     update_queue: list[_QueueChange] | _QueueChange = []
     remove_queue: list[str] | str = []
-    global_updates: Entries[_Value] = field(default_factory=Entries)
+    global_updates: Entries[_Value] = Entries()
 
 
 async def _read(context: RequestContext, request: Request) -> Response:
@@ -82,8 +82,7 @@ def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
         if name not in names:
             raise InputError(f"Queue {path} not found")
         settings[key] = ",".join(each for each in names if each != name)
-        for own in [each for each in settings if each.startswith(f"{CAPACITY_PREFIX}{path}.")]:
-            del settings[own]
+        settings = {key: value for key, value in settings.items() if not key.startswith(f"{CAPACITY_PREFIX}{path}.")}
     for queue in listed(change.add_queue):
         key, names, name = siblings(queue.queue_name)
         if name in names or not queue.queue_name.startswith(f"{ROOT}."):

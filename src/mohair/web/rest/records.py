@@ -19,9 +19,9 @@ BUILD = f"{HADOOP_VERSION} from Mohair {__version__}"
 DEFAULT_PARTITION = "<DEFAULT_PARTITION>"
 
 
-def versions(*parts: str) -> Document:
+def versions(daemon: str) -> Document:
     fields = {"Version": HADOOP_VERSION, "BuildVersion": BUILD, "VersionBuiltOn": ""}
-    return {part + name: value for part in parts for name, value in fields.items()}
+    return {part + name: value for part in (daemon, "hadoop") for name, value in fields.items()}
 
 
 def percent(fraction: float) -> float:

@@ -27,14 +27,14 @@ class _Amount(Struct):
     value: Long = 0
 
 
-class _Amounts(Struct, rename="camel", forbid_unknown_fields=True):
+class _Amounts(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     resource_information: list[_Amount] | _Amount = []
 
 
-class _Size(Struct, rename="camel"):
+class _Size(Struct, frozen=True, rename="camel"):
     memory: Long = 0
     v_cores: Int = 0
-    resource_informations: _Amounts = field(default_factory=_Amounts)
+    resource_informations: _Amounts = _Amounts()
 
     def read(self) -> Resource:
         amounts = {each.name: each.value for each in listed(self.resource_informations.resource_information)}
@@ -58,13 +58,13 @@ class _File(Struct):
         return LocalFile(unquote(url.path), self.timestamp, self.size, self.type, self.visibility, self.pattern, *where)
 
 
-class _Commands(Struct, forbid_unknown_fields=True):
+class _Commands(Struct, frozen=True, forbid_unknown_fields=True):
     command: list[str] | str = []
 
 
-class _Credentials(Struct):
-    tokens: Entries[str] = field(default_factory=Entries)
-    secrets: Entries[str] = field(default_factory=Entries)
+class _Credentials(Struct, frozen=True):
+    tokens: Entries[str] = Entries()
+    secrets: Entries[str] = Entries()
 
     def read(self) -> bytes:
         tokens = {alias: _token(_decoded(text, alias)) for alias, text in self.tokens.as_dict().items()}
@@ -72,13 +72,13 @@ class _Credentials(Struct):
         return credentials.dump(credentials.Credentials(tokens, secrets)) if tokens or secrets else b""
 
 
-class _Launch(Struct, rename="kebab"):
-    commands: _Commands = field(default_factory=_Commands)
-    environment: Entries[str | int] = field(default_factory=Entries)
-    local_resources: Entries[_File] = field(default_factory=Entries)
-    service_data: Entries[str] = field(default_factory=Entries)
-    application_acls: Entries[str] = field(default_factory=Entries)
-    credentials: _Credentials = field(default_factory=_Credentials)
+class _Launch(Struct, frozen=True, rename="kebab"):
+    commands: _Commands = _Commands()
+    environment: Entries[str | int] = Entries()
+    local_resources: Entries[_File] = Entries()
+    service_data: Entries[str] = Entries()
+    application_acls: Entries[str] = Entries()
+    credentials: _Credentials = _Credentials()
 
     def read(self) -> Launch:
         if not (command := " ".join(listed(self.commands.command))).strip():
@@ -96,7 +96,7 @@ class _Launch(Struct, rename="kebab"):
         )
 
 
-class _Tags(Struct, forbid_unknown_fields=True):
+class _Tags(Struct, frozen=True, forbid_unknown_fields=True):
     tag: list[str] | str = []
 
 
@@ -106,12 +106,12 @@ class SubmissionBody(Struct, rename="kebab"):
     application_id: str = ""
     application_name: str = ""
     application_type: str = "YARN"
-    application_tags: _Tags = field(default_factory=_Tags)
+    application_tags: _Tags = _Tags()
     queue: str = "default"
     priority: Int | None = None
-    am_container_spec: _Launch = field(default_factory=_Launch)
+    am_container_spec: _Launch = _Launch()
     unmanaged: bool = field(default=False, name="unmanaged-AM")
-    resource: _Size = field(default_factory=_Size)
+    resource: _Size = _Size()
     max_app_attempts: Int = 0
     attempt_failures_validity_interval: Long = 0
     keep_containers_across_application_attempts: bool = False

@@ -17,7 +17,7 @@ from mohair.model.records import ApplicationDetail, ApplicationState, ContainerR
 from mohair.scheduler.views import total
 from mohair.system.common import now_ms
 from mohair.web import query
-from mohair.web.context import Handler, RequestContext, Routes
+from mohair.web.context import RequestContext, Routes
 from mohair.web.rest.applications import detail_of
 from mohair.web.ui import charts, presenters
 from mohair.web.ui.presenters import Bar, LogPanel, Row
@@ -34,12 +34,10 @@ _NOT_FOUND = "There is no {} here. It may be another cluster's, or older than th
 _MEDIA = {"mohair.css": "text/css", "mohair.js": "text/javascript", "mohair.svg": "image/svg+xml"}
 _STATIC = {name: (files("mohair.web.ui") / "static" / name).read_bytes() for name in _MEDIA}
 _ENDED = frozenset(state for state in ApplicationState if state.ended)
-_TABS = {
-    "unfinished": ApplicationFilter(states=frozenset(ApplicationState) - _ENDED),
-    **{
-        status.lower(): ApplicationFilter(states=_ENDED, final_statuses=frozenset({status}))
-        for status in (FinalStatus.SUCCEEDED, FinalStatus.FAILED, FinalStatus.KILLED)
-    },
+# The states and the final statuses that each tab of the applications page shows. No status means any.
+_TABS: dict[str, tuple[frozenset[ApplicationState], frozenset[FinalStatus]]] = {
+    "unfinished": (frozenset(ApplicationState) - _ENDED, frozenset()),
+    **{name: (_ENDED, frozenset({status})) for status, name in presenters.OUTCOMES.items()},
 }
 
 
@@ -76,27 +74,25 @@ async def _overview(context: RequestContext, request: Request) -> Response:
 
 async def _applications(context: RequestContext, request: Request) -> Response:
     wanted, tab = query.application_filter(request), request.query_params.get("show", "")
-    if shown := _TABS.get(tab):
-        wanted = replace(wanted, states=shown.states, final_statuses=shown.final_statuses)
+    narrowed = replace(wanted, after=None) != ApplicationFilter()
+    if tab in _TABS:
+        states, statuses = _TABS[tab]
+        wanted = replace(wanted, states=states, final_statuses=statuses)
     rows, kinds = await _rows(context, replace(wanted, limit=PAGE_LENGTH + 1)), await context.queries.counts()
-    counts = {
-        name: sum(
-            count
-            for kind, count in kinds.items()
-            if kind.state in each.states and (not each.final_statuses or kind.final_status in each.final_statuses)
-        )
-        for name, each in _TABS.items()
-    }
+    counts = {"": kinds.total()}
+    for name, (states, statuses) in _TABS.items():
+        shown = (kind for kind in kinds if kind.state in states and (not statuses or kind.final_status in statuses))
+        counts[name] = sum(kinds[kind] for kind in shown)
     leaves = [queue.path for queue in context.scheduler.root.walk() if queue.leaf][:_MAX_QUEUES]
     return page(
         request,
         "applications.html",
         rows=rows[:PAGE_LENGTH],
         more=len(rows) > PAGE_LENGTH,
-        tab=tab if shown else "",
-        counts={"": kinds.total(), **counts},
+        tab=tab if tab in _TABS else "",
+        counts=counts,
         queues=sorted({*leaves, *wanted.queues}),
-        narrowed=replace(query.application_filter(request), after=None) != ApplicationFilter(),
+        narrowed=narrowed,
     )
 
 
@@ -109,10 +105,8 @@ async def _application(context: RequestContext, request: Request) -> Response:
         raise AttemptNotFoundError(f"{report.id} has no attempt {number}.")
     containers: list[ContainerReport] = []
     if attempt:
-        async for batch in context.queries.containers(
-            detail, attempt.id, query.container_after(request), PAGE_LENGTH + 1
-        ):
-            containers += batch
+        batches = context.queries.containers(detail, attempt.id, query.container_after(request), PAGE_LENGTH + 1)
+        containers = [each async for batch in batches for each in batch]
     more, containers = len(containers) > PAGE_LENGTH, containers[:PAGE_LENGTH]
     start_ms = min([report.submitted_ms, *(each.created_ms for each in containers)])
     if attempt and attempt.id.number > 1:
@@ -192,11 +186,8 @@ async def _static(context: RequestContext, request: Request) -> Response:
     return Response(_STATIC[name], headers=headers, media_type=_MEDIA[name])
 
 
-def _redirect_to(path: str) -> Handler:
-    async def redirect(context: RequestContext, request: Request) -> Response:
-        return RedirectResponse(path, 302)
-
-    return redirect
+async def _redirect(context: RequestContext, request: Request, to: str) -> Response:
+    return RedirectResponse(to, 302)
 
 
 async def _to_state(context: RequestContext, request: Request) -> Response:
@@ -226,9 +217,9 @@ def _card(context: RequestContext, node: NodeId) -> dict[str, object]:
 
 
 ROUTES: Routes = [
-    ("GET", "/", _redirect_to("/cluster")),
+    ("GET", "/", partial(_redirect, to="/cluster")),
     ("GET", "/cluster", _overview),
-    ("GET", "/cluster/cluster", _redirect_to("/cluster")),
+    ("GET", "/cluster/cluster", partial(_redirect, to="/cluster")),
     ("GET", "/cluster/apps", _applications),
     ("GET", "/cluster/apps/{state}", _to_state),
     ("GET", "/cluster/app/{application}", _application),
@@ -237,9 +228,9 @@ ROUTES: Routes = [
     ("GET", "/cluster/container/{container}", _container_logs),
     ("GET", "/cluster/scheduler", _queues),
     ("GET", "/cluster/nodes", _nodes),
-    ("GET", "/applicationhistory", _redirect_to("/cluster/apps")),
+    ("GET", "/applicationhistory", partial(_redirect, to="/cluster/apps")),
     ("GET", "/applicationhistory/app/{application}", _application),
-    ("GET", "/node", _redirect_to("/cluster/nodes")),
+    ("GET", "/node", partial(_redirect, to="/cluster/nodes")),
     ("GET", "/node/containerlogs/{container}", _container_logs),
     ("GET", "/node/containerlogs/{container}/{rest:path}", _container_logs),
     ("GET", "/static/{name}", _static),

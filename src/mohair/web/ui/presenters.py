@@ -16,11 +16,11 @@ from mohair.web.ui.charts import hundredths
 _MAX_FILES = 8
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 _APPLICATION_ID = re.compile(r"(application_\d{1,18}_\d{1,9})", re.ASCII)
-_OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
+OUTCOMES = {FinalStatus.SUCCEEDED: "succeeded", FinalStatus.FAILED: "failed", FinalStatus.KILLED: "killed"}
 
 
 class Row(Struct, frozen=True):
-    """An application in a list. `reason` is why it waits, and `names` are of the applications that that mentions."""
+    """An application in a list. `reason` is why it waits, and `names` are of the applications mentioned in it."""
 
     report: ApplicationReport
     status: str
@@ -30,7 +30,7 @@ class Row(Struct, frozen=True):
     @classmethod
     def of(cls, queries: Queries, report: ApplicationReport) -> "Row":
         if report.state.ended:
-            return cls(report, _OUTCOMES.get(report.final_status, "finished"))
+            return cls(report, OUTCOMES.get(report.final_status, "finished"))
         status = "running" if report.state is ApplicationState.RUNNING else "starting"
         reason = report.diagnostics if queries.wants_more(report.id) else ""
         mentioned = map(ApplicationId.parse, _APPLICATION_ID.findall(reason))
