@@ -8,15 +8,17 @@ queues, with containers of 1 to 8 GiB. *With room*, 80% of the memory is in use 
 their own allocation id. *Preemption* is the time for each container that is chosen, when the first half of the
 queues fill the cluster and the second half want their share.
 
-The last four rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
+The last five rows have workloads of their own. Under the default scheduler, jobs of one container wait for 100 nodes,
 or gangs of 1 to 8 GPUs for 800 GPUs, and a decision is one job ending and one coming. Behind a user at their limit, it
 is a container of another user's later application. With gangs, ten of four containers wait for a full cluster, and it
-is one starting and room being reserved for the next.
+is one starting and room being reserved for the next. Short of vcores, jobs of one container of 4 vcores wait while
+every node has memory and 1 to 3 vcores free, and a decision is again one job ending and one coming.
 
 Some costs do grow, and have no row. Planning for a gang that asks for GPUs, names hosts or fits nowhere goes through
 every node, and so do preempting for a gang and the first plan after the nodes change. A gang that cannot start looks at
-every node with any room, and an ask that is short of vcores at every node that has its memory. And beside the default
-scheduler's starvation reservation, waiting applications are tried one by one if they have several asks, or name or
+every node with any room. An ask may step through the nodes if some lack memory and the rest lack vcores. Under the
+default scheduler, a waiting application that already runs on every node goes through them all to reserve room. And
+beside that starvation reservation, waiting applications are tried one by one if they have several asks, or name or
 refuse hosts, or each want a different size or declare a different length.
 """
 
@@ -43,6 +45,7 @@ NODE = Resource(32 * 1024, 32)
 QUARTER = Resource(8 * 1024, 1)
 GPU_NODE = Resource(32 * 1024, 32, ((GPU, 8),))
 ONE_GPU = Resource(2048, 2, ((GPU, 1),))
+FOUR_VCORES = Resource(2048, 4)
 GPU_GANGS_THAT_FIT = 213
 MEAN_MIB = 4608
 GOAL = 1.5
@@ -201,6 +204,29 @@ def waiting_gangs(nodes: int) -> Decision:
     return decide
 
 
+def short_of_vcores(nodes: int) -> Decision:
+    """Each node runs one job of 4 vcores and has 1 to 3 left, and ten more jobs wait. One ends, and one comes."""
+    scheduler, rng, numbers = Scheduler(SchedulerSettings()), Random(0), itertools.count()
+    for number in range(nodes):
+        scheduler.add_node(NodeId(f"node{number}", 1), "/rack", Resource(NODE.memory_mib, 5 + number % 3))
+
+    def come() -> None:
+        app = scheduler.admit(ApplicationId(1, next(numbers)), "ann", (), Submission())
+        scheduler.update(app, scheduler.check(app, [Ask(AskKey(), FOUR_VCORES, 1)]))
+
+    def decide() -> None:
+        scheduler.release(ended := take_any(running, rng))
+        scheduler.remove(ended.app)
+        running.extend(scheduler.place())
+        come()
+        running.extend(scheduler.place())
+
+    for _ in range(nodes + 10):
+        come()
+    running = scheduler.place()
+    return decide
+
+
 # Each is made with 1,000 and with 10,000 of what grows, and makes so many decisions.
 OBSTACLES = [
     ("Default scheduler, while large asks reserve room: ten times the waiting jobs, to 10,000", coming_and_going, 1000),
@@ -211,6 +237,7 @@ OBSTACLES = [
         partial(coming_and_going, gpu_gangs=True),
         300,
     ),
+    ("Default scheduler, while asks are short of vcores: ten times the nodes, to 10,000", short_of_vcores, 1000),
 ]
 
 

@@ -38,7 +38,7 @@ N = TypeVar("N", bound=IndexedNode)
 
 
 class _Thresholds:
-    """For each amount of memory that has been asked for, a byte for each slot: does that node have so much free?
+    """For each amount of one resource that has been asked for, a byte for each slot: does that node have so much free?
 
     Finding the next such node is then one `bytearray.find`, and a grant changes only the thresholds that it crosses.
     """
@@ -59,6 +59,8 @@ class _Thresholds:
 
     def set(self, slot: int, level: int) -> None:
         self.levels[slot] = level
+        if not self.amounts:
+            return
         before = self._heights[slot]
         after = len(self.amounts) if level >= self.amounts[-1] else bisect_right(self.amounts, level)
         if before != after:
@@ -126,6 +128,7 @@ class FreeIndex(Generic[N]):
         self._slots: list[N | None] = []
         self._vacant: list[int] = []
         self._memory = _Thresholds()
+        self._vcores = _Thresholds()  # The growth benchmark's row for asks that are short of vcores needs these.
         self._open = self._memory.at_least(1)
         self._available = bytearray()
         # For each amount of named resources that some nodes have free, a bit for each of their slots.
@@ -140,6 +143,7 @@ class FreeIndex(Generic[N]):
             self._slots.append(None)
             self._available.append(0)
             self._memory.add_slot()
+            self._vcores.add_slot()
         node.slot = self._vacant.pop()
         self._slots[node.slot] = self.by_id[node.id] = node
         self.capacity += node.capacity
@@ -167,6 +171,7 @@ class FreeIndex(Generic[N]):
         if node.mib < sizing.min_mib or (sizing.counts_vcores and node.vcores < sizing.min_vcores):
             is_open = False
         self._memory.set(slot, node.mib if is_open else 0)
+        self._vcores.set(slot, node.vcores)
         if node.capacity.named:
             self._file_named(node, node.named)
         if self._by_load is not None:
@@ -180,6 +185,7 @@ class FreeIndex(Generic[N]):
         yield "availability", bool(self._available[slot]), available
         yield "open memory", memory.levels[slot], level
         yield "thresholds", [marks[slot] for marks in memory.marks], [level >= amount for amount in memory.amounts]
+        yield "free vcores", self._vcores.levels[slot], node.vcores
         yield "free named resources", self._named_of.get(node, NOTHING), node.named if node.capacity.named else NOTHING
         if self._by_load is not None and node not in self._by_load.changed:
             yield "load", self._by_load.entries[node][0], self.sizing.shares(node.capacity - node.free, self.capacity)
@@ -209,6 +215,7 @@ class FreeIndex(Generic[N]):
         if size.named:
             return self._tightest(size, accept)
         marks = self._memory.at_least(size.memory_mib)
+        with_vcores = self._vcores.at_least(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
         begin, end = start, len(marks)
         while True:
             slot = marks.find(1, begin, end)
@@ -216,6 +223,9 @@ class FreeIndex(Generic[N]):
                 if not start:
                     return None
                 begin, end, start = 0, start, 0
+            elif with_vcores and not with_vcores[slot]:
+                found = with_vcores.find(1, slot, end)
+                begin = end if found < 0 else found
             elif (node := self._slots[slot]) and self.has_room(node, size) and (not accept or accept(node)):
                 return node
             else:
