@@ -20,7 +20,7 @@ TREE = "; ".join(
 
 
 def placed(settings, root=None, **who):
-    return choose(settings, root or settings.queues.root, applicant(**who))
+    return choose(settings.queues, root or settings.queues.root, applicant(**who))
 
 
 def in_json(*rules):
@@ -87,9 +87,9 @@ def test_created_queues_take_their_templates():
         1,
         80,
     )
-    assert recreate_queue(settings, settings.queues.root, path) == root
-    assert recreate_queue(settings, root, "root.p.team.too.deep") is None
-    assert recreate_queue(settings, root, "root.a.x") is None
+    assert recreate_queue(settings.queues, settings.queues.root, path) == root
+    assert recreate_queue(settings.queues, root, "root.p.team.too.deep") is None
+    assert recreate_queue(settings.queues, root, "root.a.x") is None
 
 
 def test_creation_stops_at_the_limit():

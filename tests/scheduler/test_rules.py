@@ -12,7 +12,7 @@ QUEUES = """<queue name="a"/><queueMaxAppsDefault>4</queueMaxAppsDefault>
 
 def placed(rules=None, *site, **who):
     settings = fair(QUEUES + (f"<queuePlacementPolicy>{rules}</queuePlacementPolicy>" if rules else ""), *site)
-    return choose(settings, settings.queues.root, applicant(**who))
+    return choose(settings.queues, settings.queues.root, applicant(**who))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_created_queue_has_the_defaults_and_its_parents_limits():
     x = root.find(path)
     assert (x.dynamic, x.max_running_apps, x.min_share_timeout_ms) == (True, 4, 3000)
     assert x.maximum == ResourceLimit(others=0.5, relative=True)
-    assert recreate_queue(fair(QUEUES), root, path) is root
+    assert recreate_queue(fair(QUEUES).queues, root, path) is root
 
 
 @pytest.mark.parametrize("queue", ["p", "a.x", "p..x", "x." * 100 + "x"])

@@ -1,5 +1,6 @@
 """Every change to who asks for what and who holds what, with the totals and indexes that follow from it."""
 
+import itertools
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
@@ -9,16 +10,7 @@ from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.schedulable import Schedulable, Usage
-from mohair.scheduler.state import (
-    AppPartition,
-    Assignment,
-    Gang,
-    Members,
-    PendingAsk,
-    SchedulerApp,
-    SchedulerNode,
-    User,
-)
+from mohair.scheduler.state import AppPartition, Assignment, Gang, Members, PendingAsk, SchedulerApp, SchedulerNode
 from mohair.scheduler.tree import Tree
 
 TAGGED_GANG = "mohair.gang"
@@ -37,7 +29,7 @@ class Accounting:
         self.wake_ms: int | None = None  # When an ask will next stop waiting for a node that it prefers.
         self.freed: dict[SchedulerNode, None] = {}  # Reserved nodes on which room has come free.
         self.assignment_limit: Callable[[Assignment], bool] | None = None
-        self._serial = -1
+        self._serials = itertools.count()
 
     def shift_time(self, by_ms: int) -> None:
         if self.wake_ms is not None:
@@ -53,14 +45,10 @@ class Accounting:
 
     def app_partition(self, app: SchedulerApp, label: str) -> AppPartition:
         """The application's record in a partition, which is made if it has none there yet."""
-        if not (app_part := app.partitions.get(label)):
-            self.tree.partition(label)
-            leaf = app.queue.partitions[label]
-            user = leaf.users[app.user] = leaf.users.get(app.user) or User(app.user)
-            user.app_count += 1
-            app_part = app.partitions[label] = AppPartition(app, leaf, user)
-            leaf.apps[app_part] = None
-        return app_part
+        if app_part := app.partitions.get(label):
+            return app_part
+        self.tree.partition(label)
+        return app.queue.partitions[label].add_app(app)
 
     def remove_app(self, app: SchedulerApp, keep: Container[str] = ()) -> None:
         """Remove an application from every partition but those to `keep`. It must use and ask for nothing there."""
@@ -83,7 +71,7 @@ class Accounting:
             if row.location == ANYWHERE:
                 wanted = max(row.count, 0)
                 if ask.reservations:
-                    same = row.size == ask.size and row.label == ask.app_partition.leaf.partition.label
+                    same = row.size == ask.size and row.label == ask.app_partition.partition.label
                     self.trim_reservations(ask, wanted if same else 0)
                 if not ask.count:
                     ask.since_ms = self.now_ms
@@ -148,7 +136,7 @@ class Accounting:
         self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition, gang: dict[Assignment, None] | None
     ) -> Assignment:
         """The first half of a grant, which takes the room on the node."""
-        assignment = Assignment(app_part, node, ask, self._next_serial(), gang)
+        assignment = Assignment(app_part, node, ask, next(self._serials), gang)
         node.assignments[assignment] = None
         if gang is not None:
             gang[assignment] = None
@@ -178,11 +166,8 @@ class Accounting:
 
     def occupy(self, ask: PendingAsk, node: SchedulerNode, gang: dict[Assignment, None] | None) -> Assignment:
         """Charge for a container that runs already, and that nobody is asking for."""
-        assignment = Assignment(ask.app_partition, node, ask, self._next_serial(), gang)
-        node.assignments[assignment] = None
-        if gang is not None:
-            gang[assignment] = None
-        self.charge(assignment, 1)
+        assignment = self.charge_node(ask, node, ask.app_partition, gang)
+        self._add_to_app(ask.app_partition, ask.size, 1)
         return assignment
 
     def release(self, assignment: Assignment) -> None:
@@ -206,16 +191,16 @@ class Accounting:
 
     def reserve(self, ask: PendingAsk, node: SchedulerNode) -> None:
         """Close a node to others until it has room for one container of this ask."""
-        node.reservation = reservation = Assignment(ask.app_partition, node, ask, self._next_serial(), None)
+        node.reservation = reservation = Assignment(ask.app_partition, node, ask, next(self._serials), None)
         ask.reservations[reservation] = None
-        ask.app_partition.leaf.partition.reservations.setdefault(ask.size, {})[reservation] = None
+        ask.app_partition.partition.reservations.setdefault(ask.size, {})[reservation] = None
         self._add_reservation(reservation, 1)
 
     def unreserve(self, node: SchedulerNode) -> None:
         """End the node's reservation, if it has one."""
         if reservation := node.reservation:
             node.reservation = None
-            by_size = reservation.app_partition.leaf.partition.reservations
+            by_size = reservation.app_partition.partition.reservations
             del reservation.ask.reservations[reservation], by_size[reservation.size][reservation]
             if not by_size[reservation.size]:
                 del by_size[reservation.size]
@@ -249,17 +234,13 @@ class Accounting:
         self._add_pending(app_part, more_mib)
         self.cache.invalidate_app(app_part)
 
-    def _next_serial(self) -> int:
-        self._serial += 1
-        return self._serial
-
     def _add_to_node(self, assignment: Assignment, sign: int) -> None:
         node, size, ask = assignment.node, assignment.size, assignment.ask
         node.mib -= sign * size.memory_mib
         node.vcores -= sign * size.vcores
         if size.named:
             node.named -= Resource(named=size.named) * sign
-        assignment.app_partition.leaf.partition.nodes.reindex(node)
+        assignment.app_partition.partition.nodes.reindex(node)
         if ask.for_master:
             self._add_master(assignment, sign)
         elif ask.rule:
@@ -285,7 +266,7 @@ class Accounting:
         if charged.named:
             _add_named([app_part.user, *app_part.leaf.ancestry], charged)
         reservation.node.is_reserved = sign > 0
-        app_part.leaf.partition.nodes.reindex(reservation.node)
+        app_part.partition.nodes.reindex(reservation.node)
 
     def _add_to_queues(self, app_part: AppPartition, mib: int, vcores: int) -> None:
         """Charge an application's user and queues, and have those whose order goes by use ranked again."""
@@ -325,7 +306,7 @@ class Accounting:
 
     def _form_gangs(self, app_part: AppPartition) -> None:
         """Move gangs' members out of `app_part.asks`. A gang that is unchanged keeps its place among those waiting."""
-        first_gang, partition = app_part.app.first_gang, app_part.leaf.partition
+        first_gang, partition = app_part.app.first_gang, app_part.partition
         members = gang_members(app_part.asks, first_gang)
         app_part.asks = [ask for ask in app_part.asks if not ask.key.gang and (ask.for_master or not first_gang)]
         for name in [name for name, gang in app_part.gangs.items() if not _is_unchanged(gang, members.get(name))]:
@@ -335,7 +316,7 @@ class Accounting:
         _split_classes(app_part)
         for name in members:
             if name not in app_part.gangs:
-                gang = app_part.gangs[name] = Gang(name, app_part, self._next_serial(), members[name])
+                gang = app_part.gangs[name] = Gang(name, app_part, next(self._serials), members[name])
                 gang.group = gang.equivalence_class()
                 partition.gangs[gang] = None
                 partition.gangs_by_class.setdefault(gang.group, {})[gang] = None
@@ -347,11 +328,11 @@ def _split_classes(app_part: AppPartition) -> None:
         if gang.group not in (gang.serial, gang.equivalence_class()):
             _leave_class(gang)
             gang.group = gang.serial
-            app_part.leaf.partition.gangs_by_class[gang.group] = {gang: None}
+            app_part.partition.gangs_by_class[gang.group] = {gang: None}
 
 
 def _leave_class(gang: Gang) -> None:
-    by_class = gang.app_partition.leaf.partition.gangs_by_class
+    by_class = gang.app_partition.partition.gangs_by_class
     del by_class[gang.group][gang]
     if not by_class[gang.group]:
         del by_class[gang.group]

@@ -89,7 +89,6 @@ class Admission:
         if begun:
             self._count_running(app, 1)
             self._count_admitted(app, 1)
-            self._accounting.rebuild_pending(app)
         else:
             self._held_back[queue, app.user][app] = None
             self._start_running([(queue, app.user)])
@@ -171,7 +170,6 @@ class Admission:
             if not (limit := policy.admission_limit(app)):
                 self._set_unadmitted(app, False)
                 self._count_admitted(app, 1)
-                self._accounting.rebuild_pending(app)
                 refused.clear()
             elif limit.per_user or policy.settings.labels_enabled or fits(limit.used + minimum, limit.limit):
                 refused.add(kind)
@@ -200,7 +198,6 @@ class Admission:
                 self.admit_masters(app.queue)
             else:  # An unmanaged master takes no room, so no limit on masters applies.
                 self._count_admitted(app, 1)
-                self._accounting.rebuild_pending(app)
 
     def _any_held_back(self, key: tuple[Queue, str]) -> bool:
         """Whether any are held back under the key, which is dropped if not."""
@@ -231,17 +228,18 @@ class Admission:
         if app.master_size:
             app_part.leaf.admitted_masters += app.master_size * step
             app_part.user.admitted_masters += app.master_size * step
+        if app.admitted:
+            self._accounting.rebuild_pending(app)
 
     def _label(self, queue: Queue, asked: str) -> str:
         """The label that an ask gets: its own, or the queue's default. Raises if the queue may not use it."""
         policy = self._accounting.policy
-        if not policy.settings.labels_enabled:
-            if asked:
-                raise InvalidLabelError(
-                    f"Invalid resource request, node label not enabled but request contains label expression {asked!r}"
-                )
-            return ""
-        if not policy.has_labels or not (label := asked or policy.default_label(queue)):
+        if asked and not policy.settings.labels_enabled:
+            raise InvalidLabelError(
+                f"Invalid resource request, node label not enabled but request contains label expression {asked!r}"
+            )
+        label = asked or policy.default_label(queue)
+        if not (label and policy.settings.labels_enabled and policy.has_labels):
             return ""
         if not policy.may_use_label(queue, label):
             raise InvalidLabelError(

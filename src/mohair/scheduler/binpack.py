@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.sizing import AMPLE, Sizing
 from mohair.scheduler.state import Members, PendingAsk, SchedulerNode
 
+Room = dict[SchedulerNode, Resource]
 Packing = list[tuple[PendingAsk, SchedulerNode]]
 
 # Roles of different sizes make this bin packing. Where the greedy way fails, a gang this small is searched.
@@ -31,7 +32,15 @@ def pack(members: Members, offers: Iterable[tuple[SchedulerNode, Resource]], siz
     if packing or len(roles) == 1:
         return packing
     singly = [ask for ask, count in roles for _ in range(min(count, _SEARCHED_MEMBERS + 1))]
-    return _Backtracking(singly, dict(rooms), sizing).run() if len(singly) <= _SEARCHED_MEMBERS else None
+    return _by_backtracking(singly, rooms, sizing) if len(singly) <= _SEARCHED_MEMBERS else None
+
+
+def room_taken(packing: Packing) -> Room:
+    """How much a packing takes on each of its nodes."""
+    room: Room = {}
+    for ask, node in packing:
+        room[node] = room.get(node, NOTHING) + ask.size
+    return room
 
 
 def _difficulty(ask: PendingAsk) -> tuple[bool, int, int, int]:
@@ -39,7 +48,7 @@ def _difficulty(ask: PendingAsk) -> tuple[bool, int, int, int]:
     return bool(ask.closed), sum(amount for _, amount in size.named), size.memory_mib, size.vcores
 
 
-def _greedily(roles: Members, rooms: dict[SchedulerNode, Resource], sizing: Sizing) -> Packing | None:
+def _greedily(roles: Members, rooms: Room, sizing: Sizing) -> Packing | None:
     packing: Packing = []
     apart: set[SchedulerNode] = set()
     for ask, wanted in roles:
@@ -65,7 +74,7 @@ def _greedily(roles: Members, rooms: dict[SchedulerNode, Resource], sizing: Sizi
     return packing
 
 
-def _pack_tightly(nodes: list[SchedulerNode], rooms: dict[SchedulerNode, Resource], name: str, needed: int) -> None:
+def _pack_tightly(nodes: list[SchedulerNode], rooms: Room, name: str, needed: int) -> None:
     """Sort nodes so that the fullest that can take all that is needed comes first; failing that, the emptiest."""
 
     def order(node: SchedulerNode) -> tuple[bool, int]:
@@ -75,36 +84,31 @@ def _pack_tightly(nodes: list[SchedulerNode], rooms: dict[SchedulerNode, Resourc
     nodes.sort(key=order)
 
 
-class _Backtracking:
-    """Backtracks over single members, trying only one of the nodes that are alike."""
+def _by_backtracking(members: list[PendingAsk], rooms: Room, sizing: Sizing) -> Packing | None:
+    """Search over single members, trying only one of the nodes that are alike. It changes `rooms`."""
+    roles = list(dict.fromkeys(members))
+    permitted = {node: tuple(role.permits(node) for role in roles) for node in rooms}
+    steps = 0
 
-    def __init__(self, members: list[PendingAsk], rooms: dict[SchedulerNode, Resource], sizing: Sizing) -> None:
-        self._members = members
-        self._rooms = rooms
-        self._sizing = sizing
-        roles = list(dict.fromkeys(members))
-        self._permitted = {node: tuple(role.permits(node) for role in roles) for node in rooms}
-        self._packing: Packing = []
-        self._steps = 0
-
-    def run(self) -> Packing | None:
-        if len(self._packing) == len(self._members):
-            return self._packing
-        ask, tried = self._members[len(self._packing)], set()
-        apart = {node for other, node in self._packing if other.spread}
-        for node, room in self._rooms.items():
-            kind = room, self._permitted[node], node in apart
+    def complete(packing: Packing) -> Packing | None:
+        nonlocal steps
+        if len(packing) == len(members):
+            return packing
+        ask, tried = members[len(packing)], set()
+        apart = {node for other, node in packing if other.spread}
+        for node, room in rooms.items():
+            kind = room, permitted[node], node in apart
             if kind in tried or (ask.spread and node in apart):
                 continue
             tried.add(kind)
-            if ask.permits(node) and self._sizing.fits(ask.size, room):
-                self._steps += 1 + len(self._rooms) // 16
-                if self._steps > _SEARCH_STEPS:
+            if ask.permits(node) and sizing.fits(ask.size, room):
+                steps += 1 + len(rooms) // 16
+                if steps > _SEARCH_STEPS:
                     return None
-                self._rooms[node] = room - ask.size
-                self._packing.append((ask, node))
-                if self.run():
-                    return self._packing
-                self._packing.pop()
-                self._rooms[node] = room
+                rooms[node] = room - ask.size
+                if whole := complete([*packing, (ask, node)]):
+                    return whole
+                rooms[node] = room
         return None
+
+    return complete([])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from mohair.model.constraints import PlacementConstraint
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.queue_names import full_path, resolve
@@ -11,9 +12,9 @@ from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
-from mohair.model.tracking import RunningContainer
+from mohair.model.tracking import GANG_TAG, RunningContainer
 from mohair.scheduler import feasibility, moving, recovery, reports
-from mohair.scheduler.accounting import Accounting
+from mohair.scheduler.accounting import MASTER_KEY, Accounting
 from mohair.scheduler.admission import Admission, check_volume, may_submit
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.search import Search
@@ -107,13 +108,13 @@ class Scheduler:
     def reconfigure(self, settings: SchedulerSettings) -> None:
         """Switch to a new queue file. Raises `InputError`, having changed nothing, if it cannot be taken now."""
         policy = self.check_settings(settings)
-        nodes = list(self.tree.nodes.values()) if not self.tree.root.applications else []
         self._accounting.policy = policy
         self.tree.use_sizing(Sizing(settings))
         self.tree.set_queues(policy.root)
         self.set_labels(self._labels, ())
-        for node in nodes:
-            self.relabel_node(node.id, node.node_label)
+        if not self.tree.root.applications:
+            for node in list(self.tree.nodes.values()):
+                self.relabel_node(node.id, node.node_label)
 
     def set_labels(self, labels: Mapping[str, bool], removed: Iterable[str]) -> None:
         """Set the labels that operators have added, with whether each is exclusive. They need have no node."""
@@ -219,10 +220,25 @@ class Scheduler:
         gang: dict[Assignment, None] | None,
     ) -> Assignment:
         """Charge for a container that a node reports from a previous manager. No limit is tested."""
-        return recovery.adopt(self._accounting, app, node_id, container, for_master, gang)
+        node = self.tree.nodes[node_id]
+        app_part = self._accounting.app_partition(app, node.label)
+        ask = PendingAsk(MASTER_KEY if for_master else container.key, container.size, app_part, for_master)
+        if tags := tuple(tag for tag in container.tags if not tag.startswith(GANG_TAG)):
+            ask.rule = PlacementConstraint(tags)
+        assignment = self._accounting.occupy(ask, node, gang)
+        if not for_master and app.first_gang:
+            app.first_gang = 0
+            self._accounting.rebuild_pending(app)
+        return assignment
 
     def requeue_gangs(self, apps: Iterable[SchedulerApp]) -> None:
-        recovery.requeue_gangs(self._accounting, apps)
+        """Have these applications' gangs wait afresh, in this order."""
+        for app in apps:
+            if any(app_part.gangs for app_part in app.partitions.values()):
+                asks, app.asks = app.asks, {}
+                self._accounting.rebuild_pending(app)
+                app.asks = asks
+                self._accounting.rebuild_pending(app)
 
     def remove(self, app: SchedulerApp) -> None:
         """Remove an application, whose assignments must have been released."""
@@ -236,7 +252,7 @@ class Scheduler:
     ) -> None:
         """Move an application, with all that it has been granted, to another queue. A refusal changes nothing."""
         self.refresh_limits()
-        if (target := moving.destination(self._accounting, app, queue, user, groups)) is not app.queue:
+        if (target := moving.destination(self.policy, app, queue, user, groups)) is not app.queue:
             self._backfill.end_all()
             moving.move(self._accounting, self._admission, app, held, target)
 
@@ -288,7 +304,7 @@ class Scheduler:
             for node in [each.node for each in ask.reservations if not ask.permits(each.node)]:
                 self._accounting.unreserve(node)
         for app_part in app.partitions.values():
-            if (reservation := app_part.leaf.partition.gang_reservation) and reservation.gang.app_partition is app_part:
+            if (reservation := app_part.partition.gang_reservation) and reservation.gang.app_partition is app_part:
                 self._backfill.end(reservation)
         self._accounting.rebuild_pending(app)
 
@@ -370,7 +386,7 @@ class Scheduler:
         """Why an application could not have one such container even on an idle cluster. Raises as `check` does."""
         size = self.check(app, [Ask(AskKey(), size, 1)])[0].size
         app_part = self._accounting.app_partition(app, app.label)
-        return feasibility.obstacle(self._accounting, app_part, [(PendingAsk(AskKey(), size, app_part), 1)])
+        return feasibility.obstacle(self.policy, app_part, [(PendingAsk(AskKey(), size, app_part), 1)])
 
     def steady_share(self, path: str) -> Resource:
         """What the queue gets, under all labels together, when every queue is busy."""

@@ -9,6 +9,7 @@ from mohair.model.resources import NOTHING, Resource, component_min, format_agai
 from mohair.model.units import count_of
 from mohair.scheduler.accounting import Accounting, gang_members
 from mohair.scheduler.binpack import pack
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import AppPartition, Members, PendingAsk, SchedulerApp, SchedulerNode
 
@@ -18,7 +19,7 @@ def check_submission(accounting: Accounting, app: SchedulerApp) -> None:
     for size, count in app.worker_headroom or (NOTHING, 0), (accounting.tree.sizing.minimum, app.first_gang):
         if count:
             app_part = accounting.app_partition(app, app.label)
-            _require(accounting, app_part, [(PendingAsk(AskKey(), size, app_part), count)])
+            _require(accounting.policy, app_part, [(PendingAsk(AskKey(), size, app_part), count)])
 
 
 def check_gangs(accounting: Accounting, app: SchedulerApp, rows: Sequence[Ask]) -> None:
@@ -35,7 +36,7 @@ def check_gangs(accounting: Accounting, app: SchedulerApp, rows: Sequence[Ask]) 
         if any(ask.key in changed for ask, _ in members):
             if len({ask.app_partition for ask, _ in members}) > 1:
                 raise InvalidResourceRequestError("The members of a gang must all have the same node label")
-            _require(accounting, members[0][0].app_partition, members)
+            _require(accounting.policy, members[0][0].app_partition, members)
 
 
 def describe(members: Members) -> str:
@@ -48,10 +49,10 @@ def describe(members: Members) -> str:
     return f"a gang of {roles}{more}{spread}"
 
 
-def obstacle(accounting: Accounting, app_part: AppPartition, members: Members) -> str | None:
+def obstacle(policy: Policy, app_part: AppPartition, members: Members) -> str | None:
     """Why these containers could not be granted even on an idle cluster. The application's own master counts."""
-    app, sizing, nodes = app_part.app, accounting.tree.sizing, app_part.leaf.partition.nodes
-    master = app.master_size if app.master_label == app_part.leaf.partition.label else None
+    app, sizing, nodes = app_part.app, policy.tree.sizing, app_part.partition.nodes
+    master = app.master_size if app.master_label == app_part.partition.label else None
     total = sum((ask.size * count for ask, count in members), master or NOTHING)
     what = "a container" if total == members[0][0].size else describe(members)
     asked = f"{what} and its master ({master}) need {total}" if master else f"{what} needs {total}"
@@ -59,10 +60,10 @@ def obstacle(accounting: Accounting, app_part: AppPartition, members: Members) -
         return f"{asked}, and the cluster has {format_against(nodes.capacity, total)}"
     for queue in app_part.leaf.ancestry:
         if not sizing.fits(total, queue.maximum):
-            setting = accounting.policy.maximum_setting(queue)
+            setting = policy.maximum_setting(queue)
             most = format_against(component_min(queue.maximum, nodes.capacity), total)
             return f"{asked}, and the queue {queue.spec.path} may have {most} ({setting})"
-    ceiling = accounting.policy.user_ceiling(app_part)
+    ceiling = policy.user_ceiling(app_part)
     if ceiling and not sizing.fits(total - members[-1][0].size, ceiling.limit):
         return f"{asked}, and one user may have {ceiling.limit} ({ceiling.setting} is {ceiling.value})"
     # Mostly a few nodes will do, and then the size of the cluster costs nothing, as growth's row of gangs needs.
@@ -88,8 +89,8 @@ def _fit_on(
     return any(pack(members, (rooms | {node: rooms[node] - master}).items(), sizing) for node in places)
 
 
-def _require(accounting: Accounting, app_part: AppPartition, members: Members) -> None:
+def _require(policy: Policy, app_part: AppPartition, members: Members) -> None:
     # Nodes may yet join a cluster that has none, and draining ones may be taken back.
-    nodes = app_part.leaf.partition.nodes.by_id.values()
-    if not all(node.full_capacity for node in nodes) and (why := obstacle(accounting, app_part, members)):
+    nodes = app_part.partition.nodes.by_id.values()
+    if not all(node.full_capacity for node in nodes) and (why := obstacle(policy, app_part, members)):
         raise InvalidResourceRequestError(f"This can never fit: {why}")

@@ -7,15 +7,15 @@ from mohair.model.queue_names import resolve
 from mohair.model.queues import PlacementRequest
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.admission import Admission, may_submit
+from mohair.scheduler.policy import Policy
 from mohair.scheduler.state import Assignment, Queue, SchedulerApp
 
 
-def destination(accounting: Accounting, app: SchedulerApp, name: str, user: str, groups: tuple[str, ...]) -> Queue:
+def destination(policy: Policy, app: SchedulerApp, name: str, user: str, groups: tuple[str, ...]) -> Queue:
     """The leaf that `name` means, if `user` may move the application there. No queue is created for a move."""
-    policy = accounting.policy
     if not policy.settings.queues:
         raise YarnError(f"{policy.name} does not support moving apps between queues")
-    queues = accounting.tree.queues
+    queues = policy.tree.queues
     named = [queues[path] for path in resolve(name, queues, policy.has_short_names) if queues[path].spec.leaf]
     if len(named) != 1:
         raise YarnError(f"Target queue {name} not found or is not a leaf queue.")
@@ -55,7 +55,7 @@ def move(
     admission.leave(app)
     app.queue, app.queue_name, app.asks = target, target.spec.path, asks
     for ask in (*asks.values(), *(assignment.ask for assignment in held)):
-        ask.app_partition = accounting.app_partition(app, ask.app_partition.leaf.partition.label)
+        ask.app_partition = accounting.app_partition(app, ask.app_partition.partition.label)
     for assignment in held:
         assignment.app_partition = accounting.app_partition(app, assignment.node.label)
         accounting.charge(assignment, 1)

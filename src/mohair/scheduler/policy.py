@@ -15,8 +15,9 @@ HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one
 
 
 class Limit(NamedTuple):
-    """A limit that stands in the way: the setting that makes it, and the room under it."""
+    """A limit that stands in the way: whose it is, the setting that makes it, and the room under it."""
 
+    queue: QueuePartition
     setting: str
     value: str
     limit: Resource
@@ -99,6 +100,13 @@ class Policy(ABC):
         """A queue's key among its siblings, on the same terms as `rank_app`."""
         return queue.queue.order
 
+    def maximum_against(self, app_part: AppPartition, extra: Resource) -> Limit | None:
+        """The nearest queue's maximum that is less than the cluster, and that `extra` would exceed."""
+        for queue in app_part.leaf.ancestry:
+            if queue.bounded and not self.tree.sizing.fits(queue.used + extra, queue.maximum):
+                return Limit(queue, self.maximum_setting(queue), "", queue.maximum, queue.used)
+        return None
+
     def admission_limit(self, app: SchedulerApp) -> Limit | None:
         """A limit on masters that is tested before the application may ask for anything."""
         return None
@@ -148,7 +156,7 @@ class Policy(ABC):
 
     def headroom(self, app_part: AppPartition) -> Resource:
         """How much more the application could have, as its master is told."""
-        return excess(app_part.leaf.partition.nodes.capacity, app_part.leaf.ancestry[-1].used)
+        return excess(app_part.partition.nodes.capacity, app_part.leaf.ancestry[-1].used)
 
     def entitlement(self, queue: QueuePartition) -> Resource:
         """What reports call a queue's guarantee."""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.binpack import pack
-from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, SchedulerNode
+from mohair.scheduler.binpack import pack, room_taken
+from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, total_asked, total_size
 
 
 class Preemption:
@@ -36,33 +36,27 @@ def together(victim: Assignment) -> list[Assignment]:
     return list(victim.gang or [victim])
 
 
-def size_together(victim: Assignment) -> Resource:
-    return sum((member.size for member in together(victim)), NOTHING)
-
-
 def for_gang(gang: Gang, may_take: Callable[[Assignment, list[Assignment]], bool]) -> list[Assignment]:
     """Victims whose going makes room for all of a gang, or none: room for a part of it is of no use.
 
     `may_take` is given a candidate and the victims so far. Masters are left alone.
     """
-    nodes = gang.app_partition.leaf.partition.nodes
+    nodes = gang.app_partition.partition.nodes
 
     def is_candidate(each: Assignment) -> bool:
         return each.app_partition is not gang.app_partition and not each.for_master and may_take(each, [])
 
     emptiest_first = sorted(nodes.by_id.values(), key=lambda node: -node.mib)
     candidates = {node: list(filter(is_candidate, node.assignments)) for node in emptiest_first}
-    rooms = {node: sum((each.size for each in theirs), node.free) for node, theirs in candidates.items()}
-    needs: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
-    for ask, node in pack(gang.members, rooms.items(), nodes.sizing) or ():
-        needs[node] += ask.size
+    rooms = {node: node.free + total_size(theirs) for node, theirs in candidates.items()}
+    needs = room_taken(pack(gang.members, rooms.items(), nodes.sizing) or [])
     victims: list[Assignment] = []
     for node, needed in needs.items():
-        room = sum((victim.size for victim in victims if victim.node is node), node.free)
+        room = node.free + total_size(victim for victim in victims if victim.node is node)
         for candidate in sorted(candidates[node], key=lambda each: (each.gang is not None, -each.serial)):
             if not nodes.sizing.fits(needed, room) and candidate not in victims and may_take(candidate, victims):
                 victims += together(candidate)
-                room = sum((member.size for member in together(candidate) if member.node is node), room)
+                room += total_size(member for member in together(candidate) if member.node is node)
         if not nodes.sizing.fits(needed, room):
             return []
     return victims + [node.reservation for node in needs if node.reservation]
@@ -81,14 +75,14 @@ def pending(app_part: AppPartition, allowance: Resource) -> Resource:
     """What an application is waiting for. A gang counts only if all of it is within the allowance."""
     if is_behind_gang(app_part):
         return NOTHING
-    wanted = sum((ask.size * ask.count for ask in app_part.asks), NOTHING)
-    sizing = app_part.leaf.partition.nodes.sizing
+    wanted = total_asked(app_part.asks)
+    sizing = app_part.partition.nodes.sizing
     return sum((gang.total for gang in app_part.gangs.values() if sizing.fits(gang.total, allowance)), wanted)
 
 
 def is_behind_gang(app_part: AppPartition) -> bool:
     """Whether room is reserved for another's gang in its queue, which would get any that was taken back."""
-    reservation = app_part.leaf.partition.gang_reservation
+    reservation = app_part.partition.gang_reservation
     if not reservation or reservation.gang.is_single:
         return False
     theirs = reservation.gang.app_partition

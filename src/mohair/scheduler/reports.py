@@ -2,16 +2,17 @@
 
 from mohair.model.queues import CapacityQueue, FairQueue
 from mohair.model.records import QueueReport
-from mohair.model.resources import NOTHING, Resource, component_min
+from mohair.model.resources import Resource, component_min
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.state import AppPartition, QueuePartition
+from mohair.scheduler.state import AppPartition, QueuePartition, total_asked
 
 
 def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
     spec, total, parent = queue.spec, queue.partition.nodes.capacity, queue.parent or queue
     guarantee, maximum = policy.entitlement(queue), component_min(queue.maximum, total)
     children = tuple(queue_report(policy, child) for child in queue.children)
-    asked = map(_asked, queue.waiting.members()) if spec.leaf else (child.pending for child in children)
+    asks = [ask for app_part in queue.apps for ask in app_part.all_asks()]
+    preempts = bool(policy.preemption_interval_ms)
     return QueueReport(
         name=spec.name,
         path=spec.path,
@@ -22,11 +23,11 @@ def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
         guarantee=guarantee,
         maximum=maximum,
         used=queue.used,
-        pending=sum(asked, NOTHING),
+        pending=sum((child.pending for child in children), total_asked(asks)),
         applications=queue.queue.applications,
         scheduler=policy.name,
         labels=tuple(sorted(spec.labels)) if isinstance(spec, CapacityQueue) else (),
-        preemptable=bool(policy.preemption_interval_ms) and _is_preemptable(queue),
+        preemptable=preempts and isinstance(spec, CapacityQueue | FairQueue) and spec.preemptable,
         weight=spec.weight if isinstance(spec, FairQueue) else -1,
         max_running_apps=spec.max_running_apps,
         children=children,
@@ -37,14 +38,6 @@ def percentages(policy: Policy, app_part: AppPartition) -> tuple[float, float]:
     """What an application uses of its queue's guarantee, and of the partition."""
     queue, used = app_part.leaf, app_part.used
     return 100 * _fraction(queue, used, policy.entitlement(queue)), 100 * _of_partition(queue, used)
-
-
-def _asked(app_part: AppPartition) -> Resource:
-    return sum((ask.size * ask.count for ask in app_part.all_asks()), NOTHING)
-
-
-def _is_preemptable(queue: QueuePartition) -> bool:
-    return isinstance(queue.spec, CapacityQueue | FairQueue) and queue.spec.preemptable
 
 
 def _of_partition(queue: QueuePartition, amount: Resource) -> float:

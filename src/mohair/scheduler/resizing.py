@@ -2,7 +2,7 @@
 
 from mohair.model.resources import Resource
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.allocator.backfill import Backfill, left_beside, maximum_against
+from mohair.scheduler.allocator.backfill import Backfill, left_beside
 from mohair.scheduler.state import Assignment, SchedulerApp
 
 
@@ -33,14 +33,14 @@ class Increases:
 
     def _obstacle(self, assignment: Assignment) -> str | None:
         app_part, node, extra = assignment.app_partition, assignment.node, self.wanted[assignment] - assignment.size
-        fits = self._accounting.tree.sizing.fits
+        policy, fits = self._accounting.policy, self._accounting.tree.sizing.fits
         if node.full_capacity:
             return f"{node.id} is draining"
         if not fits(extra, node.free):
             return f"{node.id} has only {node.free} free"
-        if obstacle := maximum_against(self._accounting, app_part, extra):
-            return f"the queue {obstacle[0].spec.path} may have only {obstacle[1].limit}"
-        if limit := self._accounting.policy.user_limit(app_part):
+        if limit := policy.maximum_against(app_part, extra):
+            return f"the queue {limit.queue.spec.path} may have only {limit.limit}"
+        if limit := policy.user_limit(app_part):
             return f"its user may have only {limit.limit} ({limit.setting})"
         kept = not fits(extra, left_beside(self._backfill.room_against(app_part).get(node), node.free))
         reserved = node.reservation is not None and node.reservation.app_partition is not app_part

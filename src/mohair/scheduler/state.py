@@ -10,7 +10,7 @@ Dictionaries with None values are ordered sets. The classes are plain ones, whic
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mohair.model.constraints import PlacementConstraint
@@ -77,6 +77,13 @@ class QueuePartition(Schedulable):
         self.max_mib = min(maximum.memory_mib, AMPLE)
         self.max_vcores = min(maximum.vcores, AMPLE) if counts_vcores else AMPLE
         self.is_capped = is_capped or bool(self.parent and self.parent.is_capped)
+
+    def add_app(self, app: SchedulerApp) -> AppPartition:
+        user = self.users[app.user] = self.users.get(app.user) or User(app.user)
+        user.app_count += 1
+        app_part = app.partitions[self.partition.label] = AppPartition(app, self, user)
+        self.apps[app_part] = None
+        return app_part
 
     def leaves(self) -> list[QueuePartition]:
         return [self] if self.spec.leaf else [leaf for child in self.children for leaf in child.leaves()]
@@ -192,7 +199,7 @@ class PendingAsk:
         if node.full_capacity or (blacklist and not blacklist.isdisjoint((*node.names, rack))):
             return False
         if self.rule:
-            return self.app_partition.leaf.partition.tags.allows(self.rule.constraint, self.app_partition.app, node)
+            return self.app_partition.partition.tags.allows(self.rule.constraint, self.app_partition.app, node)
         if not self.closed or self.names(node):
             return True
         return rack not in self.closed and (rack in self.preferred or ANYWHERE not in self.closed)
@@ -210,6 +217,7 @@ class Gang:
     def __init__(self, name: str, app_part: AppPartition, serial: int, members: Members, is_single: bool = False):
         self.name = name
         self.app_partition = app_part
+        self.app = app_part.app
         self.serial = serial
         self.members = members
         self.is_single = is_single
@@ -224,7 +232,7 @@ class Gang:
 
     def equivalence_class(self) -> object:
         """What it has in common with gangs that meet the same limits, and fit on the same nodes."""
-        app_part, app = self.app_partition, self.app_partition.app
+        app_part, app = self.app_partition, self.app
         if app_part.mib or app.timeout_ms or app.blacklist or any(ask.closed for ask, _ in self.members):
             return self.serial
         return app_part.user, *[(ask.size, count, ask.spread) for ask, count in self.members]
@@ -251,6 +259,7 @@ class AppPartition(Schedulable):
         super().__init__()
         self.app = app
         self.leaf = leaf
+        self.partition = leaf.partition
         self.user = user
         self.asks: list[PendingAsk] = []  # Those that want containers one by one, in the order of their keys.
         self.gangs: dict[str, Gang] = {}
@@ -339,3 +348,11 @@ class Assignment:
     @property
     def for_master(self) -> bool:
         return self.ask.for_master
+
+
+def total_size(assignments: Iterable[Assignment]) -> Resource:
+    return sum([each.size for each in assignments], NOTHING)
+
+
+def total_asked(asks: Iterable[PendingAsk]) -> Resource:
+    return sum([ask.size * ask.count for ask in asks], NOTHING)

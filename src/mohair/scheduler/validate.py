@@ -4,12 +4,12 @@ It takes time in proportion to the state, changes nothing, and works under `pyth
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.schedulable import Usage
-from mohair.scheduler.state import AppPartition, Assignment, Partition, Queue, QueuePartition, SchedulerNode
+from mohair.scheduler.state import AppPartition, Assignment, Partition, Queue, QueuePartition, SchedulerNode, total_size
 
 
 def validate(scheduler: Scheduler) -> None:
@@ -43,8 +43,8 @@ def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> Non
     _expect_members(name, "gangs by class", classed, partition.gangs)
     for node in nodes:
         name = f"the node {node.id}"
-        _expect(name, "free room", node.free, node.capacity - _total(node.assignments))
-        _expect(name, "masters", node.masters, _total(each for each in node.assignments if each.for_master))
+        _expect(name, "free room", node.free, node.capacity - total_size(node.assignments))
+        _expect(name, "masters", node.masters, total_size(each for each in node.assignments if each.for_master))
         _expect(name, "is_reserved", node.is_reserved, node.reservation is not None)
         for what, filed, actual in index.entries_of(node):
             _expect(name, f"{what} in the free index", filed, actual)
@@ -107,11 +107,11 @@ class _Recount:
             _expect(name, "shape of an indexed ask", index.filed[ask], ask.shape())
 
     def _validate_app(self, app_part: AppPartition) -> None:
-        partition, reservations = app_part.leaf.partition, self._reservations[app_part]
+        partition, reservations = app_part.partition, self._reservations[app_part]
         name = f"{app_part.app.id} in the partition {partition.label!r}"
         _expect(name, "use", app_part.used, self._used[app_part])
         _expect(name, "node reservations", app_part.reservation_count, len(reservations))
-        _expect(name, "reserved room", app_part.reserved, _total(reservations))
+        _expect(name, "reserved room", app_part.reserved, total_size(reservations))
         _expect(name, "pending MiB", app_part.pending_mib, sum(ask.pending_mib for ask in app_part.all_asks()))
         keys = [ask.key for ask in app_part.asks]
         _expect(name, "order of asks", keys, sorted(keys))
@@ -132,7 +132,3 @@ def _expect(owner: str, what: str, kept: object, recounted: object) -> None:
 def _expect_members(owner: str, what: str, kept: Collection[object], recounted: Collection[object]) -> None:
     if len(kept) != len(recounted) or set(kept) != set(recounted):
         _expect(owner, what, len(kept), f"{len(recounted)}, of which it lacks {len(set(recounted) - set(kept))}")
-
-
-def _total(assignments: Iterable[Assignment]) -> Resource:
-    return sum((each.size for each in assignments), NOTHING)

@@ -21,7 +21,7 @@ from mohair.model.requests import ANYWHERE, Ask
 from mohair.model.resources import NOTHING, Resource, component_min
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.sizing import measure
-from mohair.scheduler.state import Assignment, Queue, QueuePartition, SchedulerApp
+from mohair.scheduler.state import Assignment, Queue, QueuePartition, SchedulerApp, total_asked
 
 if TYPE_CHECKING:  # A cluster with no queue file starts without these.
     from mohair.scheduler.policies.capacity.amounts import Amounts
@@ -191,7 +191,7 @@ def app_loads(app: SchedulerApp, state: ApplicationState, granted: Iterable[Assi
         asks = [ask for ask in app.asks.values() if ask.app_partition is part]
         loads[label] = Load(
             used=part.used,
-            pending=sum([ask.size * ask.count for ask in asks], NOTHING),
+            pending=total_asked(asks),
             reserved=part.reserved,
             masters=app.master.size if app.master and app.master.app_partition is part else NOTHING,
             containers=count if counts is None else counts[part],
@@ -205,7 +205,7 @@ def app_loads(app: SchedulerApp, state: ApplicationState, granted: Iterable[Assi
 def app_view(scheduler: Scheduler, app: SchedulerApp, loads: dict[str, Load]) -> AppView:
     scheduler.refresh_limits()
     rows = [
-        Ask(ask.key, ask.size, count, location, location not in ask.closed, ask.app_partition.leaf.partition.label)
+        Ask(ask.key, ask.size, count, location, location not in ask.closed, ask.app_partition.partition.label)
         for ask in app.asks.values()
         for location, count in (ask.preferred | {ANYWHERE: ask.count}).items()
     ]

@@ -5,22 +5,13 @@ already. A gang that its queue's or its user's limit keeps out reserves what is 
 Others may backfill reserved room only if their timeouts say that they will be gone before the gang could start.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.binpack import pack
+from mohair.scheduler.binpack import Room, pack, room_taken
 from mohair.scheduler.policy import Limit
-from mohair.scheduler.state import (
-    AppPartition,
-    Gang,
-    GangReservation,
-    Partition,
-    PendingAsk,
-    QueuePartition,
-    SchedulerNode,
-)
+from mohair.scheduler.state import AppPartition, Gang, GangReservation, Partition, PendingAsk, SchedulerNode, total_size
 
 
 class Backfill:
@@ -30,18 +21,17 @@ class Backfill:
         self._accounting = accounting
         self._tree = accounting.tree
 
-    def limit_on(self, gang: Gang) -> tuple[QueuePartition, Limit] | None:
-        """The limit of a queue or of the user that keeps the gang out, and the queue that it belongs to."""
+    def limit_on(self, gang: Gang) -> Limit | None:
+        """The limit of a queue or of the user that keeps the gang out."""
         app_part, policy, fits = gang.app_partition, self._accounting.policy, self._tree.sizing.fits
-        if obstacle := maximum_against(self._accounting, app_part, gang.total):
-            return obstacle
+        if maximum := policy.maximum_against(app_part, gang.total):
+            return maximum
         # As for one container, the user must be within their part of the queue before. But that part shrinks
         # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
         limit, ceiling = policy.user_limit(app_part), policy.user_ceiling(app_part)
         if not limit and ceiling and not fits(app_part.user.used + gang.all_but_last, ceiling.limit):
             limit = ceiling._replace(used=app_part.user.used)
-        leaf = app_part.leaf
-        return (leaf, limit) if limit and not fits(leaf.partition.nodes.capacity, limit.limit) else None
+        return limit if limit and not fits(app_part.partition.nodes.capacity, limit.limit) else None
 
     def update(self, partition: Partition, gave_way: set[Gang]) -> None:
         """End the reservations of gangs that no longer wait, and reserve for those that are next.
@@ -57,12 +47,12 @@ class Backfill:
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
         """Reserve room for one container that has found none, unless a gang waits or room is reserved already."""
-        partition = ask.app_partition.leaf.partition
+        partition = ask.app_partition.partition
         if not partition.gang_reservation and not partition.gangs:
             self._reserve_on_nodes(Gang("", ask.app_partition, -1, [(ask, 1)], is_single=True))
 
     def end(self, reservation: GangReservation) -> None:
-        partition = reservation.gang.app_partition.leaf.partition
+        partition = reservation.gang.app_partition.partition
         if reservation.queue:
             reservation.queue.gang_reservation = None
             partition.queue_gang_reservations.remove(reservation)
@@ -84,12 +74,12 @@ class Backfill:
                 return reservation
         return None
 
-    def room_against(self, app_part: AppPartition, gang: Gang | None = None) -> dict[SchedulerNode, Resource]:
+    def room_against(self, app_part: AppPartition, gang: Gang | None = None) -> Room:
         """The reserved room on nodes that the application, or this gang of its, may not use."""
-        reservation = app_part.leaf.partition.gang_reservation
+        reservation = app_part.partition.gang_reservation
         return reservation.room if reservation and self._bars(reservation, app_part, gang) else {}
 
-    def room_against_all(self, partition: Partition) -> dict[SchedulerNode, Resource]:
+    def room_against_all(self, partition: Partition) -> Room:
         """The reserved room on nodes that no other application may use unless it has a timeout."""
         reservation = partition.gang_reservation
         if not reservation or reservation.gang.is_single or reservation.exempt or self.borrows(reservation.gang):
@@ -110,7 +100,7 @@ class Backfill:
 
     def master_placed(self, app_part: AppPartition, node: SchedulerNode) -> None:
         """Exempt an application whose master has backfilled: it is in the way now, until its workers have run."""
-        on_nodes = app_part.leaf.partition.gang_reservation
+        on_nodes = app_part.partition.gang_reservation
         if on_nodes and not self._tree.sizing.fits(on_nodes.room.get(node, NOTHING), node.capacity - node.masters):
             on_nodes.exempt.add(app_part.app)
         for queue in app_part.leaf.ancestry:
@@ -126,19 +116,17 @@ class Backfill:
         # The first of a class speaks for the rest, which growth's row of GPUs needs.
         firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
         for gang in sorted(firsts, key=lambda gang: gang.serial):
-            if obstacle := self.limit_on(gang):
-                if may_reserve := not obstacle[0].gang_reservation and not self._can_never_fit(gang, obstacle[1]):
-                    self._reserve_under_limit(gang, *obstacle)
+            if limit := self.limit_on(gang):
+                if may_reserve := not limit.queue.gang_reservation and not self._can_never_fit(gang, limit):
+                    self._reserve_under_limit(gang, limit)
                 if partition.gang_reservation and partition.gang_reservation.gang is gang:
                     self.end(partition.gang_reservation)  # Other queues should not wait for its own.
                     if not may_reserve:
                         gave_way.add(gang)
                     return True
-            elif not (
-                partition.gang_reservation
-                or gang in gave_way
-                or self.queue_reservation_against(gang.app_partition, gang)
-            ):
+            elif not partition.gang_reservation and gang not in gave_way:
+                if self.queue_reservation_against(gang.app_partition, gang):
+                    continue
                 had_node_reservations = bool(partition.reservations)
                 self._reserve_on_nodes(gang)
                 if had_node_reservations and partition.gang_reservation:
@@ -152,8 +140,8 @@ class Backfill:
                 for node, kept in reservation.room.items()
             )
         in_the_way = [each for each in reservation.queue.all_apps() if reservation.user in (None, each.user)]
-        obstacle, total = self.limit_on(reservation.gang), reservation.gang.total
-        room = obstacle[1].limit - obstacle[1].used if obstacle else total
+        limit, total = self.limit_on(reservation.gang), reservation.gang.total
+        room = limit.limit - limit.used if limit else total
         return self._when_free(total, room, [(each.app.ends_ms or 0, each.used) for each in in_the_way])
 
     def _when_free(self, needed: Resource, room: Resource, ends: Iterable[tuple[int, Resource]]) -> int:
@@ -171,12 +159,12 @@ class Backfill:
         if gang is theirs or app in reservation.exempt or (gang and reservation.queue and gang.serial < theirs.serial):
             return False
         # A job that has begun may need more before it can end, and a single container is not worth that risk.
-        if theirs.is_single and (app_part.mib or app.serial <= theirs.app_partition.app.serial):
+        if theirs.is_single and (app_part.mib or app.serial <= theirs.app.serial):
             return False
         # Preemption would only take this room back from the gang.
         if not reservation.queue and policy.is_owed(app_part.leaf) and self.borrows(theirs):
             return app_part.leaf is theirs.app_partition.leaf
-        if not app.timeout_ms or app is theirs.app_partition.app:
+        if not app.timeout_ms or app is theirs.app:
             return True
         return (app.ends_ms or self._accounting.now_ms + app.timeout_ms) > self.earliest_start_ms(reservation)
 
@@ -187,10 +175,11 @@ class Backfill:
             return bool(ceiling and not self._tree.sizing.fits(gang.all_but_last, ceiling.limit))
         return not self._tree.sizing.fits(gang.total, limit.limit)
 
-    def _reserve_under_limit(self, gang: Gang, queue: QueuePartition, limit: Limit) -> None:
+    def _reserve_under_limit(self, gang: Gang, limit: Limit) -> None:
+        queue = limit.queue
         reservation = GangReservation(gang, queue, gang.app_partition.user if limit.per_user else None)
         if not self._tree.sizing.fits(queue.masters + gang.total, limit.limit):
-            reservation.exempt = {each.app for each in queue.all_apps() if each.app.master} - {gang.app_partition.app}
+            reservation.exempt = {each.app for each in queue.all_apps() if each.app.master} - {gang.app}
         queue.gang_reservation = reservation
         queue.partition.queue_gang_reservations.append(reservation)
 
@@ -202,11 +191,10 @@ class Backfill:
                 return
             in_the_way = {each.app for _, node in packing for each in node.assignments if each.for_master}
             reservation.exempt = in_the_way - {app_part.app}
-        room: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
-        for ask, node in packing:
-            room[node] += ask.size
+        reservation.room = room_taken(packing)
+        for node in reservation.room:
             self._accounting.unreserve(node)
-        reservation.room, app_part.leaf.partition.gang_reservation = dict(room), reservation
+        app_part.partition.gang_reservation = reservation
 
 
 def _is_wanted(reservation: GangReservation, partition: Partition) -> bool:
@@ -222,23 +210,13 @@ def _is_wanted(reservation: GangReservation, partition: Partition) -> bool:
 def _rooms_to_come(app_part: AppPartition, masters_stay: bool) -> Iterator[tuple[SchedulerNode, Resource]]:
     """What each node will have for the application once others have gone. The least used, ready soonest, are first."""
     own = app_part.app.master
-    for node in app_part.leaf.partition.nodes.least_used_first():
+    for node in app_part.partition.nodes.least_used_first():
         room = node.capacity
         if app_part.mib:  # Its own containers may be waiting for it, so it cannot wait for them.
-            room -= sum((each.size for each in node.assignments if each.app_partition is app_part), NOTHING)
+            room -= total_size(each for each in node.assignments if each.app_partition is app_part)
         if masters_stay:
             room = room - node.masters + (own.size if own and own.node is node else NOTHING)
         yield node, room
-
-
-def maximum_against(
-    accounting: Accounting, app_part: AppPartition, extra: Resource
-) -> tuple[QueuePartition, Limit] | None:
-    """The nearest queue that `extra` would take over a maximum that is less than the cluster."""
-    for queue in app_part.leaf.ancestry:
-        if queue.bounded and not accounting.tree.sizing.fits(queue.used + extra, queue.maximum):
-            return queue, Limit(accounting.policy.maximum_setting(queue), "", queue.maximum, queue.used)
-    return None
 
 
 def left_beside(kept: Resource | None, free: Resource) -> Resource:

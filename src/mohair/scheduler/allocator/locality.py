@@ -9,7 +9,7 @@ from mohair.scheduler.state import PendingAsk, SchedulerNode
 
 def nearby(accounting: Accounting, ask: PendingAsk) -> Iterator[SchedulerNode]:
     """The nodes that an ask names, and then, if it has waited enough for those, the rest of its racks."""
-    nodes = ask.app_partition.leaf.partition.nodes
+    nodes = ask.app_partition.partition.nodes
     named = False
     for name in ask.preferred:
         if not name.startswith("/") and (there := nodes.by_location.get(name)):
@@ -27,7 +27,7 @@ def may_go_anywhere(accounting: Accounting, ask: PendingAsk) -> bool:
         return False
     if not ask.preferred:
         return True
-    nodes = ask.app_partition.leaf.partition.nodes
+    nodes = ask.app_partition.partition.nodes
     if not any(nodes.by_location.get(place) for place in ask.preferred):
         return True
     return _has_waited(accounting, ask, accounting.policy.locality_delays_ms(len(nodes.by_id))[1])

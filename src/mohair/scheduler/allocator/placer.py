@@ -11,10 +11,8 @@ from mohair.scheduler.accounting import TAGGED_GANG, Accounting
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill, left_beside
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
-from mohair.scheduler.binpack import pack
+from mohair.scheduler.binpack import Room, pack
 from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, SchedulerNode
-
-Room = dict[SchedulerNode, Resource]
 
 
 class Placer:

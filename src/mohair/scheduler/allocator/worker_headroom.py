@@ -4,20 +4,9 @@ Workers end by themselves and masters do not. So a master is placed only if ever
 still fit among the masters alone, which rules out a deadlock of masters.
 """
 
-from collections.abc import Iterable
-
 from mohair.model.resources import Resource
 from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import PendingAsk, SchedulerNode
-
-
-def _fit_among(size: Resource, count: int, rooms: Iterable[Resource], sizing: Sizing) -> bool:
-    """Whether so many containers of a size fit in these rooms."""
-    for room in rooms:
-        count -= sizing.how_many(size, room)
-        if count <= 0:
-            return True
-    return False
 
 
 def kept_in_queues(master: PendingAsk, sizing: Sizing) -> bool:
@@ -33,12 +22,13 @@ def kept_in_queues(master: PendingAsk, sizing: Sizing) -> bool:
 def kept_on_nodes(master: PendingAsk, chosen: SchedulerNode, sizing: Sizing) -> bool:
     """Whether, with one more master on the chosen node, the nodes would still have everyone's worker headroom."""
     root = master.app_partition.leaf.ancestry[-1]
-    for size, count in (*root.worker_headrooms, *_own(master)):
-        rooms = (
-            node.capacity - node.masters - master.size if node is chosen else node.capacity - node.masters
-            for node in root.partition.nodes.by_id.values()
-        )
-        if not _fit_among(size, count, rooms, sizing):
+    for size, lacking in (*root.worker_headrooms, *_own(master)):
+        for node in root.partition.nodes.by_id.values():
+            masters = node.masters + master.size if node is chosen else node.masters
+            lacking -= sizing.how_many(size, node.capacity - masters)
+            if lacking <= 0:
+                break
+        else:
             return False
     return True
 

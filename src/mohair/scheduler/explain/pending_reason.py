@@ -5,9 +5,9 @@ from enum import StrEnum
 from mohair.model.requests import ANYWHERE
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.allocator.backfill import Backfill, maximum_against
-from mohair.scheduler.policy import Limit
-from mohair.scheduler.state import AppPartition, Gang, PendingAsk, QueuePartition, SchedulerApp
+from mohair.scheduler.allocator.backfill import Backfill
+from mohair.scheduler.policy import Limit, Policy
+from mohair.scheduler.state import AppPartition, Gang, PendingAsk, SchedulerApp
 
 # A busy cluster always has scraps of room, and that is not what anyone means by fragmented.
 _AS_GOOD_AS_FULL = 0.9
@@ -38,41 +38,40 @@ def cause(accounting: Accounting, backfill: Backfill, app: SchedulerApp) -> Pend
     return None
 
 
-def limit_against(accounting: Accounting, ask: PendingAsk) -> tuple[QueuePartition, Limit] | None:
+def limit_against(policy: Policy, ask: PendingAsk) -> Limit | None:
     """The limit of a queue or of the user that keeps one more container out. One as large as the cluster is none."""
-    app_part, policy = ask.app_partition, accounting.policy
+    app_part, nodes = ask.app_partition, ask.app_partition.partition.nodes
     less_reserved = app_part.reserved * -1 if policy.charges_reservations else NOTHING
-    if obstacle := maximum_against(accounting, app_part, ask.size + less_reserved):
-        return obstacle
+    if maximum := policy.maximum_against(app_part, ask.size + less_reserved):
+        return maximum
     limit = policy.user_limit(app_part, less_reserved)
-    capacity = app_part.leaf.partition.nodes.capacity
-    return (app_part.leaf, limit) if limit and not accounting.tree.sizing.fits(capacity, limit.limit) else None
+    return limit if limit and not nodes.sizing.fits(nodes.capacity, limit.limit) else None
 
 
 def _of_gang(backfill: Backfill, gang: Gang) -> PendingReason:
-    if obstacle := backfill.limit_on(gang):
-        return _of_limit(obstacle[1])
-    if _is_full(gang.app_partition, gang.total):
-        return PendingReason.CLUSTER_FULL
     app_part = gang.app_partition
-    reservation = backfill.queue_reservation_against(app_part, gang) or app_part.leaf.partition.gang_reservation
+    if limit := backfill.limit_on(gang):
+        return _of_limit(limit)
+    if _is_full(app_part, gang.total):
+        return PendingReason.CLUSTER_FULL
+    reservation = backfill.queue_reservation_against(app_part, gang) or app_part.partition.gang_reservation
     return PendingReason.ROOM_KEPT if reservation and reservation.gang is not gang else PendingReason.FRAGMENTED
 
 
 def _of_ask(accounting: Accounting, backfill: Backfill, ask: PendingAsk) -> PendingReason:
-    app_part = ask.app_partition
-    if ask.for_master and accounting.policy.master_limit(app_part, ask.size):
+    app_part, policy = ask.app_partition, accounting.policy
+    if ask.for_master and policy.master_limit(app_part, ask.size):
         return PendingReason.CLUSTER_FULL if _is_full(app_part, ask.size) else PendingReason.MASTER_LIMIT
-    if obstacle := limit_against(accounting, ask):
-        return _of_limit(obstacle[1])
+    if limit := limit_against(policy, ask):
+        return _of_limit(limit)
     if backfill.queue_reservation_against(app_part):
         return PendingReason.ROOM_KEPT
-    first: AppPartition = next(app_part.leaf.waiting.ordered(accounting.policy.rank_app))
-    if accounting.policy.blocks_in_order and first.asks and maximum_against(accounting, first, first.asks[0].size):
+    first: AppPartition = next(app_part.leaf.waiting.ordered(policy.rank_app))
+    if policy.blocks_in_order and first.asks and policy.maximum_against(first, first.asks[0].size):
         return PendingReason.QUEUE_MAXIMUM  # There may be room for this one, but it may not pass the first.
     if _is_full(app_part, ask.size):
         return PendingReason.CLUSTER_FULL
-    if not app_part.leaf.partition.nodes.find(ask.size, 0, None):
+    if not app_part.partition.nodes.find(ask.size, 0, None):
         return PendingReason.FRAGMENTED
     waits_for_host = ask.rule or ANYWHERE in ask.closed or (ask.preferred and accounting.wake_ms is not None)
     return PendingReason.LOCALITY if waits_for_host else PendingReason.ROOM_KEPT
@@ -83,9 +82,7 @@ def _of_limit(limit: Limit) -> PendingReason:
 
 
 def _is_full(app_part: AppPartition, size: Resource) -> bool:
-    nodes, used = app_part.leaf.partition.nodes, app_part.leaf.ancestry[-1].used
+    nodes, used = app_part.partition.nodes, app_part.leaf.ancestry[-1].used
     wanted = used.combine(size, lambda amount, needed: amount if needed else 0)
-    return (
-        not nodes.sizing.fits(size, nodes.capacity - used)
-        or nodes.sizing.shares(wanted, nodes.capacity)[0] >= _AS_GOOD_AS_FULL
-    )
+    is_nearly_full = nodes.sizing.shares(wanted, nodes.capacity)[0] >= _AS_GOOD_AS_FULL
+    return is_nearly_full or not nodes.sizing.fits(size, nodes.capacity - used)

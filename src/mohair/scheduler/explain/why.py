@@ -52,11 +52,10 @@ class Explainer:
         if not app.admitted:
             app_part, limit = app.partitions[app.master_label], self._accounting.policy.admission_limit(app)
             stale = Reason("its queue's limit on masters was reached", "when another application there ends")
-            return (self._master_limit(app_part, limit) if limit else stale).waiting_for(
-                f"its master ({app.master_size})"
-            )
+            reason = self._master_limit(app_part, limit) if limit else stale
+            return reason.waiting_for(f"its master ({app.master_size})")
         for label, app_part in app.partitions.items():
-            if app_part.pending_mib and not app_part.leaf.partition.nodes.by_id:
+            if app_part.pending_mib and not app_part.partition.nodes.by_id:
                 which = f"with the label {label}" if label else "without a label"
                 return Reason("the cluster has none", "when one joins").waiting_for(f"a node {which}")
             for gang in app_part.gangs.values():
@@ -65,9 +64,8 @@ class Explainer:
                 workers = f"{count_of(ask.count, 'container')} ({ask.size}{' each' if ask.count > 1 else ''})"
                 return self._ask(ask).waiting_for(f"its master ({ask.size})" if ask.for_master else workers)
         if (size := app.first_gang) and (asked := sum(ask.count for ask in app.asks.values())):
-            cause = (
-                f"the tag {TAGGED_GANG}={size} makes its first {size} workers a gang, and it has asked for only {asked}"
-            )
+            rule = f"the tag {TAGGED_GANG}={size} makes its first {size} workers a gang"
+            cause = f"{rule}, and it has asked for only {asked}"
             return Reason(cause, "when it asks for the rest, or with a lower tag").waiting_for("its master to ask")
         return ""
 
@@ -84,9 +82,8 @@ class Explainer:
 
         whose = f"the queue {queue.spec.path}" if queue else f"the user {app.user}"
         names = self._cache.derived(("running", queue or app.user), running)
-        return Reason(
-            f"{setting} is {limit}, and {whose} has {count} running{names}", "when one ends, or the limit is raised"
-        )
+        cause = f"{setting} is {limit}, and {whose} has {count} running{names}"
+        return Reason(cause, "when one ends, or the limit is raised")
 
     def _master_limit(self, app_part: AppPartition, limit: Limit) -> Reason:
         def masters() -> str:
@@ -101,8 +98,8 @@ class Explainer:
             "when one of those ends, or the limit is raised" if limit.used != NOTHING else "when the limit is raised",
         )
 
-    def _limit(self, app_part: AppPartition, size: Resource, queue: QueuePartition, limit: Limit) -> Reason:
-        path, total = queue.spec.path, queue.partition.nodes.capacity
+    def _limit(self, app_part: AppPartition, size: Resource, limit: Limit) -> Reason:
+        queue, path, total = limit.queue, limit.queue.spec.path, app_part.partition.nodes.capacity
         most = component_min(limit.limit, total)
         if limit.per_user:
             user = app_part.user.name
@@ -112,24 +109,22 @@ class Explainer:
             part = self._accounting.tree.sizing.shares(most, total)[-1]
             rule = f"{limit.setting} lets {path} have {self._amount(most)} ({part:.0%} of {whole})"
         names = self._holders_in(queue, scarce_type(size, most - limit.used), app_part.user if limit.per_user else None)
-        return Reason(
-            f"{rule}, and {self._amount(limit.used)} is in use{names}",
-            "when some of that is freed, or the limit is raised",
-        )
+        cause = f"{rule}, and {self._amount(limit.used)} is in use{names}"
+        return Reason(cause, "when some of that is freed, or the limit is raised")
 
     def _gang(self, gang: Gang) -> Reason:
-        app_part, partition = gang.app_partition, gang.app_partition.leaf.partition
-        if never := feasibility.obstacle(self._accounting, app_part, gang.members):
+        app_part, partition = gang.app_partition, gang.app_partition.partition
+        if never := feasibility.obstacle(self._accounting.policy, app_part, gang.members):
             return Reason(never, "when nodes join, or the limit is raised")
         if reservation := self._backfill.queue_reservation_against(app_part, gang):
             return self._behind(reservation)
-        if obstacle := self._backfill.limit_on(gang):
-            return self._limit(app_part, gang.total, *obstacle)
-        if partition.gang_reservation and partition.gang_reservation.gang is not gang:
-            return self._behind(partition.gang_reservation)
-        if not partition.gang_reservation:
+        if limit := self._backfill.limit_on(gang):
+            return self._limit(app_part, gang.total, limit)
+        if not (reservation := partition.gang_reservation):
             return Reason("it does not fit beside its application's other containers", "when enough of those end")
-        room = partition.gang_reservation.room
+        if reservation.gang is not gang:
+            return self._behind(reservation)
+        room = reservation.room
         blocked = [node for node, kept in room.items() if not partition.nodes.has_room(node, kept)]
         scarce = {scarce_type(room[node], node.free) for node in blocked}
         unless = ", and no queue under its share wants that room" if self._backfill.borrows(gang) else ""
@@ -143,18 +138,18 @@ class Explainer:
         gang, left_ms = reservation.gang, self._backfill.earliest_start_ms(reservation) - self._accounting.now_ms
         gap = f", or now if its --timeout were under {format_ms(left_ms)}" if left_ms > 0 else ""
         what = feasibility.describe(gang.members)
-        cause = f"{gang.app_partition.app.id} is next, and room is being kept for {what}"
+        cause = f"{gang.app.id} is next, and room is being kept for {what}"
         return Reason(cause, f"once that has started{gap}")
 
     def _ask(self, ask: PendingAsk) -> Reason:
         app_part, size, policy = ask.app_partition, ask.size, self._accounting.policy
-        nodes = app_part.leaf.partition.nodes
+        nodes = app_part.partition.nodes
         if ask.for_master and (limit := policy.master_limit(app_part, size)):
             return self._master_limit(app_part, limit)
         if reservation := self._backfill.queue_reservation_against(app_part):
             return self._behind(reservation)
-        if obstacle := limit_against(self._accounting, ask):
-            return self._limit(app_part, size, *obstacle)
+        if limit := limit_against(policy, ask):
+            return self._limit(app_part, size, limit)
         if not (allowed := [node for node in nodes.by_id.values() if ask.permits(node)]):
             if all(node.full_capacity for node in nodes.by_id.values()):
                 return Reason("every node that it could use is draining", "when another joins, or a drain is undone")
@@ -171,7 +166,7 @@ class Explainer:
     def _despite_room(self, ask: PendingAsk, roomy: list[SchedulerNode]) -> Reason:
         """Why an ask waits although nodes that it may use have room."""
         app_part, policy, sizing = ask.app_partition, self._accounting.policy, self._accounting.tree.sizing
-        reservation = app_part.leaf.partition.gang_reservation
+        reservation = app_part.partition.gang_reservation
         if reservation and not self._backfill.room_against(app_part).keys().isdisjoint(roomy):
             return self._behind(reservation)
         if all(node.reservation for node in roomy) and (theirs := roomy[0].reservation):
@@ -187,16 +182,14 @@ class Explainer:
             first = min(queue.waiting.members(), key=policy.rank_app if queue.spec.leaf else policy.rank_queue)
             if first is not app_part and first not in app_part.leaf.ancestry:
                 ahead = first.app.id if isinstance(first, AppPartition) else f"the queue {first.spec.path}"
-                return Reason(
-                    f"the free room is kept for {ahead}, which is served first and needs more", "once that has started"
-                )
-        return Reason(
-            "the free room is counted towards larger containers for which nodes are reserved", "once those have started"
-        )
+                cause = f"the free room is kept for {ahead}, which is served first and needs more"
+                return Reason(cause, "once that has started")
+        cause = "the free room is counted towards larger containers for which nodes are reserved"
+        return Reason(cause, "once those have started")
 
     def _no_room(self, ask: PendingAsk, nodes: list[SchedulerNode]) -> Reason:
         app_part, sizing = ask.app_partition, self._accounting.tree.sizing
-        partition, free = app_part.leaf.partition, self._free(app_part)
+        partition, free = app_part.partition, self._free(app_part)
         scarce = {scarce_type(ask.size, node.free) for node in nodes}
         if ask.closed or len(nodes) < len(partition.nodes.by_id):
             rule = f"it insists on {places(ask)}, and " if ask.closed else ""
@@ -219,16 +212,14 @@ class Explainer:
         return Reason(cause, f"when enough is freed on one node{reserved}{preempts}")
 
     def _free(self, app_part: AppPartition) -> Resource:
-        return sum((node.free for node in app_part.leaf.partition.nodes.by_id.values()), NOTHING)
+        return sum((node.free for node in app_part.partition.nodes.by_id.values()), NOTHING)
 
     def _amount(self, amount: Resource) -> str:
-        """Without the vcores where those are not counted."""
+        """Format an amount, without the vcores where those are not counted."""
         sizing = self._accounting.tree.sizing
-        return (
-            format_against(amount, sizing.largest_node or NOTHING)
-            if sizing.counts_vcores
-            else format_mib(amount.memory_mib)
-        )
+        if not sizing.counts_vcores:
+            return format_mib(amount.memory_mib)
+        return format_against(amount, sizing.largest_node or NOTHING)
 
     def _holders_in(self, queue: QueuePartition, scarce: str = "", user: User | None = None) -> str:
         app_parts = (each for each in queue.all_apps() if each.mib and (not user or each.user is user))

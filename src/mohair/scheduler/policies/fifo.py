@@ -53,4 +53,4 @@ class Fifo(Policy):
         limit = queue.maximum.scaled(fraction)
         if self.tree.sizing.fits(queue.masters + size, limit):
             return None
-        return Limit("the default scheduler's share for masters", f"{fraction:g}", limit, queue.masters)
+        return Limit(queue, "the default scheduler's share for masters", f"{fraction:g}", limit, queue.masters)

@@ -24,7 +24,7 @@ from mohair.model.queues import (
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32, float_sum, fraction
-from mohair.scheduler.sizing import measure
+from mohair.scheduler.sizing import measure, round_up
 
 _NO_PORTION = CapacityEntry("absolute", 0)
 
@@ -85,7 +85,7 @@ def master_limit(settings: SchedulerSettings, amounts: Amounts, current_limit: R
     limit = {}
     for name, amount in as_amounts(current_limit if borrows else guarantee).items():
         whole = math.ceil(f32(amount * queue)) if dominant else int(amount * queue + 0.5)
-        limit[name] = whole + -whole % (steps.get(name) or 1)
+        limit[name] = round_up(whole, steps.get(name) or 1)
     return as_resource(limit)
 
 
@@ -114,14 +114,10 @@ class _Divider:
         own = parent.quotas.get(self._label)
         ceiling = own.max_resources if own and own.max_resources else above.maximum
         for path, quota in quotas.items():
-            if quota.min_resources is not None:
-                least = _scaled(
-                    quota.min_resources, lambda name, n: f32(f32(n) * ratios[name]) if name in ratios else n
-                )
-                yield (
-                    path,
-                    self._from_amounts(least, min(quota.max_resources or ceiling, ceiling, key=self._size), above),
-                )
+            if (minimum := quota.min_resources) is not None:
+                least = _scaled(minimum, lambda name, n: f32(f32(n) * ratios[name]) if name in ratios else n)
+                most = min(quota.max_resources or ceiling, ceiling, key=self._size)
+                yield path, self._from_amounts(least, most, above)
             else:
                 by_weight = f32(f32(quota.weight or 0) / weights) if weights > 1e-6 else 0
                 capacity = max(fraction(quota.percent), by_weight)

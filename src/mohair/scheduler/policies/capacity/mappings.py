@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queue_names import ROOT, parent_path
 from mohair.model.queues import ANY_NAME, NO_LABEL, CapacityQueue, CapacitySettings, PlacementRequest, QueueMapping
-from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.phrases import listed
 
 _VARIABLES = frozenset(("%user", "%primary_group", "%secondary_group", "%application", "%specified", "%default"))
@@ -15,13 +14,11 @@ class _NoQueueError(Exception):
     """Says why a path leads to no leaf."""
 
 
-def choose(settings: SchedulerSettings, root: CapacityQueue, request: PlacementRequest) -> tuple[str, CapacityQueue]:
+def choose(settings: CapacitySettings, root: CapacityQueue, request: PlacementRequest) -> tuple[str, CapacityQueue]:
     """The leaf's full path, and the tree with any queues that had to be created."""
-    queues = settings.queues
-    assert isinstance(queues, CapacitySettings)
     mapped = None
-    if queues.mappings and (request.queue == "default" or queues.mappings_override):
-        mapped = _Mapper(root, request).first_of(queues.mappings)
+    if settings.mappings and (request.queue == "default" or settings.mappings_override):
+        mapped = _Mapper(root, request).first_of(settings.mappings)
     name, who = mapped or request.queue, f"Application {request.id} submitted by user {request.user}"
     if queue := _named(root, name):
         queue = queue.children[0] if queue.reservable else queue
@@ -33,7 +30,7 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, request: PlacementR
     if _is_ambiguous(root, name):
         raise QueueRefusedError(f"{who} to ambiguous queue: {name} please use full queue path instead.")
     try:
-        return name, _create(queues, root, name, for_mapping=bool(mapped))
+        return name, _create(settings, root, name, for_mapping=bool(mapped))
     except _NoQueueError as error:
         if mapped:
             raise QueueRefusedError(f"{who} to queue : {name} failed : {error}", mapped) from None
@@ -42,13 +39,12 @@ def choose(settings: SchedulerSettings, root: CapacityQueue, request: PlacementR
         raise QueueRefusedError(f"{who} to unknown queue: {name}{known}") from None
 
 
-def recreate_queue(settings: SchedulerSettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
+def recreate_queue(settings: CapacitySettings, root: CapacityQueue, path: str) -> CapacityQueue | None:
     """The tree with the leaf `path`, which an earlier tree had created; None if this one does not allow it."""
-    assert isinstance(settings.queues, CapacitySettings)
     if queue := root.find(path):
         return root if queue.leaf else None
     try:
-        return _create(settings.queues, root, path, for_mapping=True)
+        return _create(settings, root, path, for_mapping=True)
     except _NoQueueError:
         return None
 
@@ -97,9 +93,8 @@ def _from_root(root: CapacityQueue, name: str) -> str:
     """The full path of one that starts from any queue whose name is unique."""
     first, dot, rest = name.partition(".")
     if not (start := _named(root, first)):
-        raise _NoQueueError(
-            f"several queues are named {first}" if _is_ambiguous(root, first) else f"no queue is named {first}"
-        )
+        how_many = "several queues are" if _is_ambiguous(root, first) else "no queue is"
+        raise _NoQueueError(f"{how_many} named {first}")
     return start.path + dot + rest
 
 

@@ -13,16 +13,7 @@ from mohair.scheduler.policies.capacity import amounts, mappings, preemption
 from mohair.scheduler.policies.capacity.amounts import Amounts
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.sizing import round_up
-from mohair.scheduler.state import (
-    AppPartition,
-    Assignment,
-    Partition,
-    PendingAsk,
-    Queue,
-    QueuePartition,
-    SchedulerApp,
-    User,
-)
+from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, SchedulerApp
 from mohair.scheduler.tree import Tree
 
 PREFIX = "yarn.scheduler.capacity."
@@ -43,6 +34,10 @@ class Figures:
 
 def spec_of(queue: Queue | QueuePartition) -> CapacityQueue:
     return queue.spec  # type: ignore[return-value]  # `cast` is a call, and this is on the path of every grant.
+
+
+def _limit(queue: QueuePartition, key: str, value: float, limit: Resource, used: Resource, per_user: bool) -> Limit:
+    return Limit(queue, f"{PREFIX}{queue.spec.path}.{key}", f"{value:g}", limit, used, per_user)
 
 
 class Capacity(Policy):
@@ -66,10 +61,10 @@ class Capacity(Policy):
             self.preemption_warning_ms = own.preemption.warning_ms
 
     def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
-        return mappings.choose(self.settings, self.root, request)
+        return mappings.choose(self._own, self.root, request)
 
     def recreate_queue(self, path: str) -> None:
-        self.root = mappings.recreate_queue(self.settings, self.root, path) or self.root
+        self.root = mappings.recreate_queue(self._own, self.root, path) or self.root
 
     def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
         path, user = queue.spec.path, request.user
@@ -103,17 +98,20 @@ class Capacity(Policy):
             self._amounts.clear()
         divided = self._amounts[partition.label] = amounts.divide(self.settings, self.root, partition.label, total)
         for queue in self.tree.queue_partitions(partition.label):
-            own = divided[queue.spec.path]
+            spec, own = spec_of(queue), divided[queue.spec.path]
             queue.set_bounds(own.guarantee, own.maximum, sizing.counts_vcores, is_capped=True)
-            queue.ranks_by_use = not queue.spec.leaf or spec_of(queue).ordering == "fair"
+            queue.ranks_by_use = not spec.leaf or spec.ordering == "fair"
             queue.figures = figures = Figures(own, sizing.shares(own.guarantee, total)[0])
             if queue.parent and spec_of(queue.parent).ordering == "priority-utilization":
-                figures.priority = spec_of(queue).priority
-            if queue.spec.leaf:
+                figures.priority = spec.priority
+            if spec.leaf:
                 figures.base = self._greater(queue, own.guarantee, sizing.minimum)
-                figures.user_cap = self._user_cap(queue)
+                if spec.user_limit_factor == -1 or own.guarantee == NOTHING:
+                    figures.user_cap = self._rounded_down(own.maximum)
+                else:
+                    figures.user_cap = figures.base.scaled(f32(spec.user_limit_factor))
                 figures.assured = figures.ceiling = self._rounded_up(figures.user_cap)
-                if spec_of(queue).user_limit_percent < 100:
+                if spec.user_limit_percent < 100:
                     figures.assured = self._user_share(queue, NOTHING, NOTHING, math.inf)
 
     def rank_queue(self, queue: QueuePartition) -> Any:
@@ -141,11 +139,11 @@ class Capacity(Policy):
         if queue.admitted_masters == NOTHING:
             return None
         own: Amounts = queue.figures.amounts
-        setting = f"{PREFIX}{spec.path}.maximum-am-resource-percent"
+        key = "maximum-am-resource-percent"
         current = self.current_limit(queue) if queue.partition.label == NO_LABEL else NOTHING
         limit = amounts.master_limit(self.settings, own, current)
         if not sizing.fits(queue.admitted_masters + size, limit):
-            return Limit(setting, f"{own.master_share:g}", limit, queue.admitted_masters)
+            return _limit(queue, key, own.master_share, limit, queue.admitted_masters, per_user=False)
         fraction = own.master_share
         if spec.user_limit_factor != -1:
             active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in queue.users.values())
@@ -153,20 +151,19 @@ class Capacity(Policy):
             fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
         limit = self._lesser(queue, self._rounded_up(queue.guarantee.scaled(fraction, math.ceil)), limit)
         if not sizing.fits(app_part.user.admitted_masters + size, limit):
-            return Limit(setting, f"{own.master_share:g}", limit, app_part.user.admitted_masters, per_user=True)
+            return _limit(queue, key, own.master_share, limit, app_part.user.admitted_masters, per_user=True)
         return None
 
     def user_limit(self, app_part: AppPartition, extra: Resource = NOTHING) -> Limit | None:
-        queue, user = app_part.leaf, app_part.user
-        if not spec_of(queue).user_weights and self._plainly_within(queue, user, extra):
+        queue, spec = app_part.leaf, spec_of(app_part.leaf)
+        if not spec.user_weights and self._plainly_within(app_part, extra):
             return None
-        limit = self.limit_for_user(app_part, extra)
-        if not self._is_less(queue, limit, user.used + extra):
+        limit, used = self.limit_for_user(app_part, extra), app_part.user.used
+        if not self._is_less(queue, limit, used + extra):
             return None
         if limit == self._weighted(app_part, queue.figures.ceiling):
-            return Limit(*self._factor_setting(queue), limit, user.used, per_user=True)
-        setting = f"{PREFIX}{queue.spec.path}.minimum-user-limit-percent"
-        return Limit(setting, f"{spec_of(queue).user_limit_percent:g}", limit, user.used, per_user=True)
+            return _limit(queue, "user-limit-factor", spec.user_limit_factor, limit, used, per_user=True)
+        return _limit(queue, "minimum-user-limit-percent", spec.user_limit_percent, limit, used, per_user=True)
 
     def count_within_user_limit(self, app_part: AppPartition, size: Resource) -> int:
         figures: Figures = app_part.leaf.figures
@@ -179,13 +176,13 @@ class Capacity(Policy):
         return min(count, (assured.vcores - user.vcores) // (size.vcores or 1))
 
     def user_ceiling(self, app_part: AppPartition) -> Limit:
-        queue, total = app_part.leaf, app_part.leaf.partition.nodes.capacity
+        queue, total = app_part.leaf, app_part.partition.nodes.capacity
         ceiling = self._weighted(app_part, queue.figures.ceiling)
         if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
             ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
         else:
             ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
-        return Limit(*self._factor_setting(queue), ceiling, NOTHING, per_user=True)
+        return _limit(queue, "user-limit-factor", spec_of(queue).user_limit_factor, ceiling, NOTHING, per_user=True)
 
     def limit_for_user(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
         """What the application's user may have in its leaf, given who else is active there and `extra` more use."""
@@ -243,14 +240,14 @@ class Capacity(Policy):
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
 
-    def _plainly_within(self, queue: QueuePartition, user: User, extra: Resource) -> bool:
+    def _plainly_within(self, app_part: AppPartition, extra: Resource) -> bool:
         """Whether a user is clearly within their limit, without working it out. For churn.
 
         That is so if each resource is within what is assured, or else within the cap and the minimum percent of the
         use.
         """
+        queue, user, counts_vcores = app_part.leaf, app_part.user, self.settings.counts_vcores
         figures: Figures = queue.figures
-        counts_vcores = self.settings.counts_vcores
         mib, vcores = user.mib + extra.memory_mib, user.vcores + extra.vcores if counts_vcores else 0
         if counts_vcores and (user.named is not NOTHING or extra.named):
             return (user.used + extra).fits_in(figures.assured)
@@ -261,16 +258,6 @@ class Capacity(Policy):
             mib <= min((queue.mib + extra.memory_mib) * part, figures.ceiling.memory_mib)
             and (not vcores or vcores <= min((queue.vcores + extra.vcores) * part, figures.ceiling.vcores))
         )
-
-    def _factor_setting(self, queue: QueuePartition) -> tuple[str, str]:
-        return f"{PREFIX}{queue.spec.path}.user-limit-factor", f"{spec_of(queue).user_limit_factor:g}"
-
-    def _user_cap(self, queue: QueuePartition) -> Resource:
-        factor = spec_of(queue).user_limit_factor
-        if factor == -1 or queue.guarantee == NOTHING:
-            return self._rounded_down(queue.maximum)
-        figures: Figures = queue.figures
-        return figures.base.scaled(f32(factor))
 
     def _user_share(
         self, queue: QueuePartition, queue_use: Resource, active_use: Resource, active_weight: float

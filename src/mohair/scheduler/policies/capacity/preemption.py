@@ -9,9 +9,10 @@ from typing import cast
 from mohair.model.queues import CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, pending, size_together, together
-from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User
+from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, pending, together
+from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User, total_size
 
+ByQueue = dict[QueuePartition, float]
 UserLimit = Callable[[AppPartition], Resource]
 
 
@@ -49,20 +50,17 @@ def victims(
         taken: set[Assignment] = set()
         masters = leaf.masters
         for victim in _in_order(leaf, by_app, policy):
-            size = size_together(victim)
+            size = total_size(together(victim))
             if victim in taken or not any(left > 0 and kind(size) for kind, left in zip(kinds, owed, strict=True)):
                 continue
-            if victim.for_master and victim.node.reservation is not victim:
+            is_container = victim.node.reservation is not victim
+            if victim.for_master and is_container:
                 # Masters go only while they hold more than their share of the guarantee.
                 if sizing.fits(masters, leaf.guarantee.scaled(leaf.figures.amounts.master_share)):
                     break
                 masters -= size
             # A gang, or one GPU, may be more than a round allows, and would then be safe for ever.
-            if (
-                victim.gang is None
-                and victim.node.reservation is not victim
-                and not sizing.fits(Resource(size.memory_mib, size.vcores), budget)
-            ):
+            if is_container and victim.gang is None and not sizing.fits(Resource(size.memory_mib, size.vcores), budget):
                 continue
             taken.update(together(victim))
             owed = [left - kind(size) for kind, left in zip(kinds, owed, strict=True)]
@@ -76,7 +74,7 @@ def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
 
     def may_take(candidate: Assignment, victims: list[Assignment]) -> bool:
         leaf = candidate.app_partition.leaf
-        left = leaf.used - sum((victim.size for victim in victims if victim.app_partition.leaf is leaf), NOTHING)
+        left = leaf.used - total_size(victim for victim in victims if victim.app_partition.leaf is leaf)
         return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
     for gang in filter(lambda gang: not is_behind_gang(gang.app_partition), root.partition.gangs):
@@ -123,36 +121,30 @@ def _in_order(leaf: QueuePartition, by_app: dict[AppPartition, list[Assignment]]
 
 def _ideal(
     queue: QueuePartition, amount: float, kind: Callable[[Resource], int], wanted: dict[QueuePartition, Resource]
-) -> dict[QueuePartition, float]:
+) -> ByQueue:
     """Each leaf's part of one resource: its guarantee as far as it is wanted, then the spare in proportion to that."""
     if queue.spec.leaf:
         return {queue: amount}
     children = queue.children
-    most = {child: min(sum(kind(wanted[leaf]) for leaf in child.leaves()), kind(child.maximum)) for child in children}
-    given: dict[QueuePartition, float] = {}
+    most: ByQueue = {}
+    given: ByQueue = {}
     for child in children:
+        most[child] = min(sum(kind(wanted[leaf]) for leaf in child.leaves()), kind(child.maximum))
         safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
         given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
     spare = amount - sum(given.values())
     for guaranteed in (True, False):
-        weights = {
-            c: kind(c.guarantee) or 1 for c in children if bool(kind(c.guarantee)) == guaranteed and given[c] < most[c]
-        }
-        spare = _level(given, most, weights, spare)
+        wanting = [each for each in children if bool(kind(each.guarantee)) == guaranteed and given[each] < most[each]]
+        spare = _level(given, most, {child: kind(child.guarantee) or 1 for child in wanting}, spare)
     return {leaf: part for child in children for leaf, part in _ideal(child, given[child], kind, wanted).items()}
 
 
-def _level(
-    given: dict[QueuePartition, float],
-    most: dict[QueuePartition, int],
-    weights: dict[QueuePartition, int],
-    spare: float,
-) -> float:
+def _level(given: ByQueue, most: ByQueue, weights: ByQueue, spare: float) -> float:
     """Raise those lowest against their weights until the spare is gone or all are content. Returns the rest."""
     if spare <= 0 or not weights:
         return spare
 
-    def at(level: float) -> dict[QueuePartition, float]:
+    def at(level: float) -> ByQueue:
         return {queue: max(given[queue], min(level * weight, most[queue])) for queue, weight in weights.items()}
 
     before = sum(given[queue] for queue in weights)

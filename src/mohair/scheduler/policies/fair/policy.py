@@ -60,10 +60,10 @@ class Fair(Policy):
             self.preemption_warning_ms = own.preemption.warning_ms
 
     def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
-        return rules.choose(self.settings, self.root, request)
+        return rules.choose(self._own, self.root, request)
 
     def recreate_queue(self, path: str) -> None:
-        self.root = rules.recreate_queue(self.settings, self.root, path) or self.root
+        self.root = rules.recreate_queue(self._own, self.root, path) or self.root
 
     def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
         path = queue.spec.path
@@ -163,7 +163,7 @@ class Fair(Policy):
             return None
         if not fair.memory_mib or queue.masters.memory_mib + size.memory_mib <= limit.memory_mib:
             self.tree.cache.invalidate_on_release()
-        return Limit(f"maxAMShare of {queue.spec.path}", f"{fraction:g}", limit, queue.masters)
+        return Limit(queue, f"maxAMShare of {queue.spec.path}", f"{fraction:g}", limit, queue.masters)
 
     def may_reserve(self, ask: PendingAsk) -> bool:
         app_part, threshold = ask.app_partition, self._own.reservation_threshold
@@ -206,7 +206,7 @@ class Fair(Policy):
         return bool(self.starvation and self.starvation.timing)
 
     def headroom(self, app_part: AppPartition) -> Resource:
-        queue, nodes = app_part.leaf, app_part.leaf.partition.nodes
+        queue, nodes = app_part.leaf, app_part.partition.nodes
         free = super().headroom(app_part)
         for node in {node for name in app_part.app.blacklist for node in nodes.by_location.get(name, ())}:
             free -= node.free

@@ -5,13 +5,11 @@ from msgspec.structs import replace
 from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queue_names import full_path
 from mohair.model.queues import DEPTH_LIMIT, FairQueue, FairSettings, PlacementRequest, PlacementRule
-from mohair.model.settings import SchedulerSettings
 
 
-def choose(settings: SchedulerSettings, root: FairQueue, request: PlacementRequest) -> tuple[str, FairQueue]:
+def choose(settings: FairSettings, root: FairQueue, request: PlacementRequest) -> tuple[str, FairQueue]:
     """The leaf's full path, and the tree with any queues that had to be created."""
-    assert isinstance(settings.queues, FairSettings)
-    for rule in settings.queues.rules:
+    for rule in settings.rules:
         if rule.name == "reject":
             break
         if path := _apply(rule, root, request):
@@ -23,9 +21,8 @@ def choose(settings: SchedulerSettings, root: FairQueue, request: PlacementReque
     )
 
 
-def recreate_queue(settings: SchedulerSettings, root: FairQueue, path: str) -> FairQueue | None:
+def recreate_queue(settings: FairSettings, root: FairQueue, path: str) -> FairQueue | None:
     """The tree with the leaf `path`; None if that is a parent, or would be under a leaf."""
-    assert isinstance(settings.queues, FairSettings)
     parent = root.nearest(path)
     if parent.path == path:
         return root if parent.leaf else None
@@ -33,7 +30,7 @@ def recreate_queue(settings: SchedulerSettings, root: FairQueue, path: str) -> F
     if parent.leaf or path.count(".") > DEPTH_LIMIT or any(not name or name != name.strip() for name in names):
         return None
     for depth, name in enumerate(names, 1):
-        child = parent.default_child(name, settings.queues.template)
+        child = parent.default_child(name, settings.template)
         parent = replace(child, dynamic=True, leaf=depth == len(names), maximum=parent.child_maximum or child.maximum)
         root = root.with_queue(parent)
     return root
