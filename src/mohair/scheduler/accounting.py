@@ -309,7 +309,7 @@ class Accounting:
         first_gang, partition = app_part.app.first_gang, app_part.partition
         members = gang_members(app_part.asks, first_gang)
         app_part.asks = [ask for ask in app_part.asks if not ask.key.gang and (ask.for_master or not first_gang)]
-        for name in [name for name, gang in app_part.gangs.items() if not _is_unchanged(gang, members.get(name))]:
+        for name in [name for name, gang in app_part.gangs.items() if not gang.has_members(members.get(name))]:
             gone = app_part.gangs.pop(name)
             del partition.gangs[gone]
             _leave_class(gone)
@@ -343,11 +343,6 @@ def _add_named(usages: list[Usage], amount: Resource) -> None:
     for usage in usages:
         total = usage.named + named
         usage.named = total if total.named else NOTHING
-
-
-def _is_unchanged(gang: Gang, members: Members | None) -> bool:
-    """Whether a gang still has these members. An ask may have been given a new size, and be the same ask."""
-    return gang.members == members and gang.sizes == [ask.size for ask, _ in gang.members]
 
 
 def gang_members(asks: Iterable[PendingAsk], first_gang: int) -> dict[str, Members]:

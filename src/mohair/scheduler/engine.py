@@ -25,7 +25,7 @@ from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Increases
 from mohair.scheduler.sizing import Sizing
-from mohair.scheduler.state import Assignment, PendingAsk, SchedulerApp, SchedulerNode
+from mohair.scheduler.state import Assignment, Peers, PendingAsk, SchedulerApp, SchedulerNode
 from mohair.scheduler.tree import Tree, ancestry_of, pruned
 
 
@@ -212,12 +212,7 @@ class Scheduler:
         return recovery.readmit(self._accounting, self._admission, applications)
 
     def adopt(
-        self,
-        app: SchedulerApp,
-        node_id: NodeId,
-        container: RunningContainer,
-        for_master: bool,
-        gang: dict[Assignment, None] | None,
+        self, app: SchedulerApp, node_id: NodeId, container: RunningContainer, for_master: bool, gang: Peers | None
     ) -> Assignment:
         """Charge for a container that a node reports from a previous manager. No limit is tested."""
         node = self.tree.nodes[node_id]

@@ -10,7 +10,6 @@ from mohair.model.units import count_of
 from mohair.scheduler.accounting import Accounting, gang_members
 from mohair.scheduler.binpack import pack
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.sizing import Sizing
 from mohair.scheduler.state import AppPartition, Members, PendingAsk, SchedulerApp, SchedulerNode
 
 
@@ -68,7 +67,7 @@ def obstacle(policy: Policy, app_part: AppPartition, members: Members) -> str | 
         return f"{asked}, and one user may have {ceiling.limit} ({ceiling.setting} is {ceiling.value})"
     # Mostly a few nodes will do, and then the size of the cluster costs nothing, as growth's row of gangs needs.
     few = islice(nodes.by_id.values(), sum(count for _, count in members) + 1)
-    if not any(_fit_on(some, members, app, master, sizing) for some in (few, nodes.by_id.values())):
+    if not any(_fit_on(some, members, app_part, master) for some in (few, nodes.by_id.values())):
         rooms = [node.capacity for node in nodes.by_id.values()]
         largest = max(rooms, key=lambda room: sizing.shares(room, nodes.capacity))
         allowed = " that it may use" if app.blacklist or any(ask.closed for ask, _ in members) else ""
@@ -77,10 +76,9 @@ def obstacle(policy: Policy, app_part: AppPartition, members: Members) -> str | 
     return None
 
 
-def _fit_on(
-    nodes: Iterable[SchedulerNode], members: Members, app: SchedulerApp, master: Resource | None, sizing: Sizing
-) -> bool:
+def _fit_on(nodes: Iterable[SchedulerNode], members: Members, app_part: AppPartition, master: Resource | None) -> bool:
     """Whether they fit on these nodes beside the master: where it is, or on any kind of node where it might go."""
+    app, sizing = app_part.app, app_part.partition.nodes.sizing
     rooms = {node: node.capacity for node in nodes}
     if not master or (app.master and app.master.node not in rooms):
         return bool(pack(members, rooms.items(), sizing))

@@ -230,6 +230,10 @@ class Gang:
         """What counts against a user's limit, which is tested before the last container is added."""
         return self.total - self.members[-1][0].size
 
+    def has_members(self, members: Members | None) -> bool:
+        """Whether it still has just these members. An ask may have been given a new size, and be the same ask."""
+        return self.members == members and self.sizes == [ask.size for ask, _ in self.members]
+
     def equivalence_class(self) -> object:
         """What it has in common with gangs that meet the same limits, and fit on the same nodes."""
         app_part, app = self.app_partition, self.app
@@ -314,6 +318,9 @@ class SchedulerApp:
         return sum([app_part.used for app_part in self.partitions.values()], NOTHING)
 
 
+Peers = dict["Assignment", None]  # The containers that were granted as one gang.
+
+
 class Assignment:
     """Room on a node that is charged to an application until it is released, or a node reservation for such room.
 
@@ -322,14 +329,7 @@ class Assignment:
 
     __slots__ = ("app_partition", "ask", "gang", "node", "serial", "size")
 
-    def __init__(
-        self,
-        app_part: AppPartition,
-        node: SchedulerNode,
-        ask: PendingAsk,
-        serial: int,
-        gang: dict[Assignment, None] | None,
-    ) -> None:
+    def __init__(self, app_part: AppPartition, node: SchedulerNode, ask: PendingAsk, serial: int, gang: Peers | None):
         self.app_partition = app_part
         self.node = node
         self.ask = ask

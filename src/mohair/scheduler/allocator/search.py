@@ -143,11 +143,8 @@ class Search:
                     if excluded_mib == leaf.pending_mib:
                         break
             # For growth's row of the default scheduler's waiting jobs.
-            if (
-                leaf.groups_by_ask
-                and self._backfill.failure_implies_class(self._partition)
-                and (group := app_part.equivalence_class())
-            ):
+            speaks_for_class = leaf.groups_by_ask and self._backfill.failure_implies_class(self._partition)
+            if speaks_for_class and (group := app_part.equivalence_class()):
                 excluded.add(group)
             if app_needs_mib < needs_mib:
                 needs_mib = app_needs_mib

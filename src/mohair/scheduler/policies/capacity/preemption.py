@@ -13,6 +13,7 @@ from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_
 from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, User, total_size
 
 ByQueue = dict[QueuePartition, float]
+Kind = Callable[[Resource], int]  # Reads one type of resource from an amount.
 UserLimit = Callable[[AppPartition], Resource]
 
 
@@ -27,7 +28,7 @@ def victims(
         yield from for_a_gang
         return
     wanted = {leaf: leaf.used + _pending(leaf, user_limit) for leaf in root.leaves()}
-    kinds: list[Callable[[Resource], int]] = [lambda amount: amount.memory_mib]
+    kinds: list[Kind] = [lambda amount: amount.memory_mib]
     if sizing.counts_vcores:
         kinds.append(lambda amount: amount.vcores)
     kinds += [methodcaller("get", name) for name, _ in total.named]
@@ -119,9 +120,7 @@ def _in_order(leaf: QueuePartition, by_app: dict[AppPartition, list[Assignment]]
     return sorted(by_rank, key=kind)
 
 
-def _ideal(
-    queue: QueuePartition, amount: float, kind: Callable[[Resource], int], wanted: dict[QueuePartition, Resource]
-) -> ByQueue:
+def _ideal(queue: QueuePartition, amount: float, kind: Kind, wanted: dict[QueuePartition, Resource]) -> ByQueue:
     """Each leaf's part of one resource: its guarantee as far as it is wanted, then the spare in proportion to that."""
     if queue.spec.leaf:
         return {queue: amount}
