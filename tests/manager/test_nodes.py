@@ -69,8 +69,9 @@ def test_a_node_below_the_minimum_is_turned_away():
 @pytest.mark.parametrize(
     ("capacity", "reason"),
     [
-        (Resource(2**63 - 1, 8), "more than the 1099511627776 MiB that a node may have"),
-        (Resource(2**40 + 1, 8), "more than the 1099511627776 MiB that a node may have"),
+        (Resource(2**63 - 1, 8), "more than a node may have"),
+        (Resource(2**27 + 1, 8), "more than a node may have"),
+        (Resource(8192, 2**31 - 1), "more than a node may have"),
         (Resource(8192, 8, ((GPU, 2**63 - 1),)), "a named resource must be from 0 to"),
         (Resource(8192, 8, ((GPU, -1),)), "a named resource must be from 0 to"),
         (Resource(-8192, 8), "less than the minimum allocation"),
@@ -89,7 +90,7 @@ def test_a_node_with_an_impossible_capacity_is_told_why_and_changes_nothing(capa
 
 def test_the_largest_node_that_may_join_gets_work():
     world = World(nodes=0)
-    node = world.join("huge", Resource(2**40, 2**31 - 1, ((GPU, 2**54),)))
+    node = world.join("huge", Resource(2**27, 2**23, ((GPU, 2**54),)))
     assert [each.node for each in world.allocate(world.running(), ask(2)).granted] == [node, node]
 
 

@@ -1,4 +1,4 @@
-"""The process that is a local cluster."""
+"""The process that is a local cluster: a manager and its nodes on one event loop."""
 
 import asyncio
 import fcntl
@@ -7,25 +7,50 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import uvloop
-from msgspec import json
+from msgspec import Struct, json
 
 from mohair import __version__
+from mohair.config import discovery
 from mohair.config.cluster_config import ClusterConfig
+from mohair.config.discovery import MANAGER_PORTS, WEB_ADDRESS
 from mohair.config.yarn_site import ClusterSettings
-from mohair.local.cluster import LocalCluster, start_cluster
 from mohair.local.control import Lifetime, SpawnRequest, wait_until_stopped
+from mohair.manager.core import events
 from mohair.manager.core.state import State
+from mohair.manager.host import ActiveServices, ManagerHost
+from mohair.manager.ports import open_ports
 from mohair.model.errors import MohairError
+from mohair.model.records import NodeState
+from mohair.net import listening
+from mohair.net.listener_policy import choose_listener_policy
 from mohair.net.tasks import first_of
+from mohair.node.host import NodeHost, start_nodes
+from mohair.node.machine import prepare_machine
+from mohair.node.ports import node_ports, web_port
+from mohair.store.database import Database
 from mohair.store.state_dir import RunningCluster, StateDir
+from mohair.store.writer import Store
 from mohair.system import daemon
 from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
+from mohair.web.servers import manager_server
+
+_DISCONNECT_WAIT_S = 2.0
 
 log = logging.getLogger(__name__)
+
+
+class LocalCluster(Struct, frozen=True):
+    """A local cluster that has started. `addresses` are the settings by which clients find it."""
+
+    state: State
+    nodes: NodeHost
+    addresses: dict[str, str]
+    warnings: tuple[str, ...]
 
 
 def serve(
@@ -60,7 +85,7 @@ async def _serve(
 
         loop.add_reader(sys.stdin.fileno(), on_owner_gone)
     async with AsyncExitStack() as stack:
-        cluster = await start_cluster(state_dir, lock, config, settings, stack)
+        cluster = await _start_cluster(state_dir, lock, config, settings, stack)
         embedded = lifetime is Lifetime.EMBEDDED
         running = RunningCluster(
             pid=os.getpid(),
@@ -78,6 +103,52 @@ async def _serve(
         unwanted = _until_unwanted(cluster.state, state_dir, lock, embedded, settings.idle_s)
         await first_of(told_to_stop.wait(), unwanted, _exit_on_failure(cluster))
         log.info("stopping")
+
+
+async def _start_cluster(
+    state_dir: StateDir, lock: int, config: ClusterConfig, settings: ClusterSettings, stack: AsyncExitStack
+) -> LocalCluster:
+    """Start the manager and its nodes, and return when all have joined. Unwinding `stack` stops them."""
+    node_stack, policy, warnings = AsyncExitStack(), choose_listener_policy(settings.access), []
+    nodes: NodeHost | None = None
+    make_web = partial(manager_server, agents=lambda: nodes.agents if nodes else ())
+    manager = ManagerHost(state_dir, config, settings, policy, make_web, is_local=True)
+    store = Store(await asyncio.to_thread(Database, state_dir.database))
+    stack.push_async_callback(store.close)
+    keys = {key: key for key in MANAGER_PORTS} | node_ports(settings, config.nodes)
+    listeners = await store.run(lambda db: open_ports(db, keys, settings.ports, discovery.LOOPBACK, stack))
+    if not policy.is_shared and not listening.can_tell_users(listeners[discovery.TRACKER_ADDRESS]):
+        warnings.append(listening.CANNOT_TELL_USERS)
+    stack.push_async_callback(manager.close)
+    stack.push_async_callback(node_stack.aclose)
+    machine = await prepare_machine(state_dir, lock, settings, config.nodes, node_stack)
+
+    async def join_nodes() -> None:
+        nonlocal nodes
+        tracker = manager.addresses[discovery.TRACKER_ADDRESS]
+        nodes = await start_nodes(machine, listeners, [tracker], manager.times, policy)
+        await nodes.join()
+
+    await manager.serve_web(*(listeners[name] for name in (WEB_ADDRESS, *map(web_port, range(config.nodes)))))
+    active = await manager.start(store, listeners, join_nodes)  # No client sees a cluster without its nodes.
+    assert nodes
+    state = active.backend.shell.state
+    for node in [node.id for node in state.nodes.values() if node.state is NodeState.NEW]:
+        active.backend.shell.step(events.NodeLeft(node))  # Of a run with more nodes, or other ports.
+    stack.push_async_callback(_end_applications, active, nodes)
+    return LocalCluster(state, nodes, manager.client_settings, (*warnings, *policy.warnings, *machine.warnings))
+
+
+async def _end_applications(active: ActiveServices, nodes: NodeHost) -> None:
+    """Kill every application while the ports are open, so that attached commands learn why and read the last output."""
+    state = active.backend.shell.state
+    busy = state.idle_since_ms is None
+    for app_id in reversed(list(state.applications)):  # The waiting first, or they would start.
+        if app_id in state.applications:
+            active.backend.shell.step(events.Kill(app_id, "Killed because the cluster was stopped."))
+    await nodes.end_containers()
+    await active.clients.wait_for_disconnects(_DISCONNECT_WAIT_S if busy else 0)
+    await active.clients.close()
 
 
 async def _exit_on_failure(cluster: LocalCluster) -> None:

@@ -5,7 +5,7 @@ time, performs the effects, and returns the answer, which the service turns into
 
 - `host` puts a manager together, with `ports` and `startup`. `daemon` is its process, and `ha` ties it to an election.
 - `actions`, `queries`, `links` and `lifetimes` are what the services share with the web, which gets a `web_backend`.
-- `launcher` starts masters, `node_calls` reads from nodes, and `metrics` counts what has happened.
+- `launcher` starts masters, and `metrics` counts what has happened.
 - `refresh` changes the queues, and `node_overrides` saves labels and drains.
 - `crashes` stops a manager that finds a bug in itself, and `history_repair` mends what a stopped one left.
 

@@ -1,5 +1,7 @@
 """What a client can do to an application, by RPC or by REST."""
 
+from msgspec import Struct
+
 from mohair.manager.core import events
 from mohair.manager.core.events import Answer
 from mohair.manager.queries import Queries
@@ -12,22 +14,21 @@ from mohair.model.requests import Submission
 _MAX_REASON_CHARS = 64 << 10
 
 
-class Actions:
+class Actions(Struct, frozen=True):
     """Each action returns once its result is durable. The caller has already been authorized."""
 
-    def __init__(self, shell: Shell, queries: Queries) -> None:
-        self._shell = shell
-        self._queries = queries
+    shell: Shell
+    queries: Queries
 
     def new_id(self) -> ApplicationId:
         """Issue an id that no submitter has guessed, or the submission under it would be taken for a repeat."""
-        while (app_id := self._shell.step(events.NewApplication())) in self._shell.guessed_ids:
-            self._shell.guessed_ids.remove(app_id)
+        while (app_id := self.shell.step(events.NewApplication())) in self.shell.guessed_ids:
+            self.shell.guessed_ids.remove(app_id)
         return app_id
 
     async def submit(self, app_id: ApplicationId, user: str, submission: Submission) -> None:
         """Submit an application. A second submission under one id is taken for a repeat, and changes nothing."""
-        shell, queries = self._shell, self._queries
+        shell, queries = self.shell, self.queries
         if queries.is_unissued(app_id):
             shell.guessed_ids.add(app_id)
         if queries.in_memory(app_id) or not await shell.store.run(lambda database: database.application(app_id)):
@@ -44,18 +45,18 @@ class Actions:
         reason = f"Application {app_id} was killed by user {user}"
         if diagnostics := diagnostics.strip():
             reason += f" with diagnostic message: {diagnostics[:_MAX_REASON_CHARS]}"
-        if self._queries.in_memory(app_id):
+        if self.queries.in_memory(app_id):
             await self._change(events.Kill(app_id, reason))
 
     async def fail_attempt(self, attempt: AttemptId) -> None:
-        if self._queries.in_memory(attempt.application):
+        if self.queries.in_memory(attempt.application):
             await self._change(events.FailAttempt(attempt))
 
     async def move(self, report: ApplicationReport, user: str, queue: str) -> str:
         """Move an application to another queue, and return that queue's path."""
         if report.state.ended:
             raise YarnError(f"App in {report.state} state cannot be moved.")
-        return await self._change(events.Move(report.id, queue, user, await self._shell.groups_of(user)))
+        return await self._change(events.Move(report.id, queue, user, await self.shell.groups_of(user)))
 
     async def set_priority(self, report: ApplicationReport, priority: int) -> int:
         """Set an application's priority, and return the one that it has now. One that has ended keeps its own."""
@@ -66,10 +67,10 @@ class Actions:
         return expires_ms if report.state.ended else await self._change(events.SetLifetime(report.id, expires_ms))
 
     async def _change(self, event: events.Event[Answer]) -> Answer:
-        answer = self._shell.step(event)
+        answer = self.shell.step(event)
         try:
-            await self._shell.flush()
+            await self.shell.flush()
         except StoreError as error:
-            self._shell.require_active()  # If not, the caller is to ask the next manager.
+            self.shell.require_active()  # If not, the caller is to ask the next manager.
             raise StoreError(f"This has been done, but is not saved yet, and a crash would undo it: {error}") from None
         return answer

@@ -5,7 +5,6 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
 
 import uvloop
 
@@ -42,15 +41,11 @@ def serve(state_dir: StateDir, config: ClusterConfig, make_web: WebFactory, note
         note(f"warning: tokens and shipped files reach the web port in the clear; set {CERTIFICATE_FILE} for HTTPS")
     state_dir.acquire_as("manager")
     daemon.set_up_process(settings.logs_as_json, daemon.SERVER_OPEN_FILES)
-    leaves_zookeeper = config.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
-    uvloop.run(
-        _serve(ManagerHost(state_dir, config, settings, policy, make_web, host), state_dir, leaves_zookeeper, note)
-    )
+    manager = ManagerHost(state_dir, config, settings, policy, make_web, host)
+    uvloop.run(_serve(manager, state_dir, config, note))
 
 
-async def _serve(
-    manager: ManagerHost, state_dir: StateDir, leaves_zookeeper: bool, note: Callable[[str], None]
-) -> None:
+async def _serve(manager: ManagerHost, state_dir: StateDir, config: ClusterConfig, note: Callable[[str], None]) -> None:
     settings, policy = manager.settings, manager.listener_policy
     told_to_stop = daemon.stop_signal()
     async with AsyncExitStack() as stack:
@@ -70,21 +65,22 @@ async def _serve(
             from mohair.manager.ha import run_while_leader
 
             await asyncio.to_thread(manager.write_files)  # Clients need them before it is ever active.
-            election = run_while_leader(manager, state_dir.database, standby.zookeeper, policy.secret, say_up)
+            election = run_while_leader(manager, state_dir.database, standby.zookeeper, say_up)
             await first_of(told_to_stop.wait(), election)
         else:
-            await store.run(partial(_leave_zookeeper, on_purpose=leaves_zookeeper))
+            await store.run(lambda database: _leave_zookeeper(database, config))
             await manager.start(store)
             say_up()
             await told_to_stop.wait()
         log.info("stopping; applications run on")
 
 
-def _leave_zookeeper(database: Database, on_purpose: bool) -> None:
+def _leave_zookeeper(database: Database, config: ClusterConfig) -> None:
     """Refuse to start alone on a store that was replicated, unless that is meant.
 
     Its state may be old, and another manager may be active with the same keys.
     """
+    on_purpose = config.settings.get(ZOOKEEPER, "").lower() == NO_ZOOKEEPER
     if (path := database.get_value(REPLICA_KEY, str)) and not on_purpose:
         raise InputError(
             f"this manager has kept its state at {path} in ZooKeeper, so give --zookeeper. To go on without, stop "

@@ -1,7 +1,6 @@
 """High availability: a manager that is active only while it is elected."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -17,22 +16,16 @@ from mohair.store.replica import Replica
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
 
-log = logging.getLogger(__name__)
-
 
 async def run_while_leader(
-    manager: ManagerHost,
-    database: Path,
-    ensemble: ZooKeeperSettings,
-    secret: bytes | None,
-    on_active: Callable[[], None],
+    manager: ManagerHost, database: Path, ensemble: ZooKeeperSettings, on_active: Callable[[], None]
 ) -> None:
     """Stand for election again and again, and be active while elected.
 
     It ends when it is cancelled or cannot become active, and either way hands over at once.
     """
     while True:
-        async with elected(ensemble, "manager", manager.links.root, secret) as leadership:
+        async with elected(ensemble, "manager", manager.links.root, manager.listener_policy.secret) as leadership:
             # A store for each active period, so that what one could not save is never written in the next.
             store = Store(await asyncio.to_thread(Database, database))
             try:

@@ -46,17 +46,13 @@ def record_previous_epoch_end(database: Database, node: NodeId, status: Containe
     known = database.container(status.id) or ContainerReport(
         id=status.id, node=node, size=status.size, state=ContainerState.RUNNING, created_ms=now_ms
     )
-    if known.state is not ContainerState.COMPLETE:
-        ended = replace(known, state=ContainerState.COMPLETE, exit_status=status.exit_status)
-        database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=status.diagnostics)])
+    _end(database, known, status.exit_status, status.diagnostics, now_ms)
 
 
 def close_containers(database: Database, attempts: Sequence[AttemptReport], now_ms: int, why: str = _UNSEEN) -> None:
     """End the containers of an ended application that the history still has as running."""
     for container in _containers(database, attempts):
-        if container.state is not ContainerState.COMPLETE:
-            ended = replace(container, state=ContainerState.COMPLETE, exit_status=ExitStatus.ABORTED)
-            database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
+        _end(database, container, ExitStatus.ABORTED, why, now_ms)
 
 
 def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, why: str) -> None:
@@ -71,6 +67,13 @@ def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, wh
     spent = in_seconds(scheduling_state.spent_ms + scheduling_state.resize_ms)
     usage = {"memory_mib_seconds": spent.memory_mib, "vcore_seconds": spent.vcores, "named_seconds": spent.named}
     database.put_application(replace(report, container_count=0, used=NOTHING, **usage), attempts)
+
+
+def _end(database: Database, container: ContainerReport, exit_status: int, why: str, now_ms: int) -> None:
+    """Record a container's end, unless the history has one."""
+    if container.state is not ContainerState.COMPLETE:
+        ended = replace(container, state=ContainerState.COMPLETE, exit_status=exit_status)
+        database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
 
 
 def _containers(database: Database, attempts: Sequence[AttemptReport]) -> Iterator[ContainerReport]:

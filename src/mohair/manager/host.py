@@ -28,7 +28,11 @@ from mohair.manager.rpc.cluster_calls import ClusterCalls
 from mohair.manager.rpc.master_service import MasterService
 from mohair.manager.rpc.tracker_service import TrackerService
 from mohair.manager.security.audit import AuditLog
-from mohair.manager.security.context import ManagerSecurity
+from mohair.manager.security.authorization import Authorizer
+from mohair.manager.security.context import ManagerSecurity, NodeCalls
+from mohair.manager.security.keys import KeyRoller
+from mohair.manager.security.rpc_rules import RpcAccess
+from mohair.manager.security.token_service import TokenService
 from mohair.manager.startup import start_shell
 from mohair.manager.web_backend import WebBackend, WebFactory
 from mohair.model.capabilities import capabilities_of
@@ -44,6 +48,8 @@ from mohair.staging.tickets import HTTP_PREFIX
 from mohair.store.state_dir import StateDir
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
+from mohair.wire import calls
+from mohair.wire.handshake import Access
 
 if TYPE_CHECKING:
     from mohair.staging.service import StagingService
@@ -114,14 +120,12 @@ class ManagerHost:
     async def serve_web(self, listener: socket.socket, *node_listeners: socket.socket) -> None:
         """Open the web port, which answers as a standby while this is not active. The caller closes the sockets."""
         self.addresses[WEB_ADDRESS] = Address(self._host, listener.getsockname()[1])
-        self_checking = {}
+        unfiltered = {}
         if not self._is_local:  # Its nodes may share no disk with its clients.
             self._staging = staging = self._make_staging()
             self._sweeping.start(staging.run())
-            self_checking[HTTP_PREFIX] = staging.http
-        self._web = self._make_web(
-            self.listener_policy, lambda: self._active.backend if self._active else None, self_checking
-        )
+            unfiltered[HTTP_PREFIX] = staging.http
+        self._web = self._make_web(self.listener_policy, self._backend, unfiltered)
         for each in (listener, *node_listeners):
             await self._web.start(each)
 
@@ -178,35 +182,46 @@ class ManagerHost:
             self._stack.push_async_callback(server.close)
 
         await asyncio.to_thread(self.write_files)
-        service, access = await asyncio.to_thread(self._token_service), self.settings.access
-        demands_tokens = self.listener_policy.secret is not None
+        service = await asyncio.to_thread(self._token_service)
+        access, demands_tokens = self.settings.access, self.listener_policy.secret is not None
         shell, tokens = await start_shell(self.settings.manager, store, access, service, demands_tokens, leadership)
         self._stack.push_async_callback(shell.close)
         await restore_node_overrides(shell)
         queries = Queries(shell, self.links)
-        security = ManagerSecurity(shell, queries, tokens, self.listener_policy, access, self._audit)
-        self._stack.callback(security.nodes.close)
+        authorizer, nodes = Authorizer(shell, queries), NodeCalls(queries, self.listener_policy)
+        self._stack.callback(nodes.close)
+        keys = KeyRoller(shell, tokens, self._audit, access.key_life_ms)
         for warning in self.settings.queue_warnings:
             log.warning("%s", warning)
         refresher = Refresher(self._state_dir, self._config, shell)
 
-        tracker = TrackerService(shell, queries, security, lambda: self._config.settings | self.client_settings)
+        tracker = TrackerService(
+            shell, queries, keys, self._audit, lambda: self._config.settings | self.client_settings
+        )
         await serve(tracker.make_server(), discovery.TRACKER_ADDRESS)
         await serve(MasterService(shell, queries).make_server(), discovery.MASTER_ADDRESS)
         if before_clients:
             await before_clients()
-        clients, operators = security.make_server(), security.make_server()
+
+        by_token = Access(without_token=True, password_for=tokens.password)
+        clients = RpcServer(by_token, owner_of=tokens.owner_of)
         ClientService(shell, queries, Actions(shell, queries)).add_routes(clients)
         ClusterCalls(shell, queries, capabilities_of(stores_files=bool(self._staging))).add_routes(clients)
+        TokenService(queries, tokens, authorizer, self._audit).add_routes(clients)
+        clients.route(calls.READ_LOGS, nodes.relay_logs)
         if self._staging:
             self._stack.enter_context(self._staging.active(clients, queries))
+        operators = RpcServer(by_token, owner_of=tokens.owner_of)
         AdminService(shell, queries, refresher).add_routes(operators)
-        await serve(security.protect(operators), discovery.ADMIN_ADDRESS)
-        await serve(security.for_clients(clients), discovery.CLIENT_ADDRESS)
+        protect = RpcAccess(authorizer, self._audit).protect
+        await serve(protect(operators), discovery.ADMIN_ADDRESS)
+        await serve(protect(clients), discovery.CLIENT_ADDRESS)
+
         tasks = Background()
         tasks.start(self._prune_history(store))
-        tasks.start(security.keys.run())
+        tasks.start(keys.run())
         self._stack.push_async_callback(tasks.cancel)
+        security = ManagerSecurity(demands_tokens, tokens, authorizer, self._audit, nodes)
         return ActiveServices(WebBackend(shell, queries, security, refresher, self.times, bool(leadership)), clients)
 
     def write_files(self) -> None:
@@ -215,14 +230,16 @@ class ManagerHost:
             self._state_dir.save_cluster_config(self._config)
         self._state_dir.write_client_files(self._config.settings, self.client_settings, local=self._is_local)
 
+    def _backend(self) -> WebBackend | None:
+        return self._active.backend if self._active else None
+
     def _make_staging(self) -> "StagingService":
         from mohair.staging.service import StagingService
 
-        key, state_dir, standby = self.listener_policy.secret or b"", self._state_dir, self.settings.standby
+        key, standby = self.listener_policy.secret or b"", self.settings.standby
         peers = [f"{self.listener_policy.scheme}://{peer}" for peer in standby.peers] if standby else []
-        return StagingService(
-            state_dir.path / "shipped", self.settings.staging, key, self.links.root, peers, state_dir.conf
-        )
+        folder = self._state_dir.path / "shipped"
+        return StagingService(folder, self.settings.staging, key, self.links.root, peers, self._state_dir.conf)
 
     def _token_service(self) -> str:
         """Every address by which a client may know this cluster's managers. It blocks."""

@@ -52,7 +52,8 @@ async def start_shell(
 
 def load_state(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
     """Load the saved state and begin a new epoch. Applications that are not to be recovered are failed."""
-    signer, unfinished, kept, running_ms = _signer(database, now_ms), database.saved(), [], {}
+    unfinished = database.saved()
+    kept, running_ms = [], {}
     barred = barred_applications(database, unfinished)
     for saved in unfinished:
         if saved.report.id in barred:
@@ -68,7 +69,7 @@ def load_state(database: Database, now_ms: int, recovers: bool = True) -> Recove
     epoch = (database.get_value("epoch", int) or 0) + 1 if kept else 0
     database.put_value("epoch", epoch)
     nodes = list(database.get_values(NODE_KEY, NodeRegistration).values())
-    return RecoveredState(signer, Recover(epoch, kept, nodes, barred, running_ms))
+    return RecoveredState(_signer(database, now_ms), Recover(epoch, kept, nodes, barred, running_ms))
 
 
 def _signer(database: Database, now_ms: int) -> Signer:

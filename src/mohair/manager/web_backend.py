@@ -1,7 +1,6 @@
 """What a manager hands to its web application. The web package is a layer above, so it comes as a factory."""
 
-from collections.abc import Callable, Mapping
-from typing import Protocol
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -26,15 +25,6 @@ class WebBackend(Struct, frozen=True):
     is_elected: bool
 
 
-class WebFactory(Protocol):
-    """Makes the server of a manager's web port.
-
-    `backend` gives None while the manager is not active. `unguarded` is as for `HttpServer`.
-    """
-
-    def __call__(
-        self,
-        policy: ListenerPolicy,
-        backend: Callable[[], WebBackend | None],
-        unfiltered: Mapping[str, Callable[[], AsgiApp]],
-    ) -> HttpServer: ...
+# Makes the server of a manager's web port, from its policy, the backend (None while the manager is not active), and
+# what `HttpServer` calls `unfiltered`.
+WebFactory = Callable[[ListenerPolicy, Callable[[], WebBackend | None], dict[str, Callable[[], AsgiApp]]], HttpServer]

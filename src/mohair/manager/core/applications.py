@@ -134,9 +134,8 @@ def note_files(state: State, node_id: NodeId, app_id: ApplicationId) -> None:
 
 
 def kill(state: State, event: Kill) -> None:
-    if event.application not in state.applications:
+    if not (app := state.applications.get(event.application)):
         raise ApplicationNotFoundError(f"Trying to kill an absent application {event.application}")
-    app = state.applications[event.application]
     _abort(state, app, Trigger.KILLED, event.reason)
 
 
@@ -312,8 +311,7 @@ def _lifetime_ms(queue: QueueSpec, asked_ms: int) -> int:
 
 def _start_attempt(state: State, app: Application) -> None:
     assert app.scheduler_app
-    attempt = Attempt(AttemptId(app.id, len(app.attempts) + 1), state.now_ms)
-    attempt.containers_made = first_of_epoch(app.epoch)
+    attempt = Attempt(AttemptId(app.id, len(app.attempts) + 1), state.now_ms, containers_made=first_of_epoch(app.epoch))
     app.attempts.append(attempt)
     if app.unmanaged:
         mark_launched(state, app, attempt)

@@ -35,6 +35,11 @@ def aborted(container: ManagedContainer, reason: str, exit_status: int = ExitSta
     return ContainerStatus(container.id, ContainerState.COMPLETE, exit_status, reason, container.assignment.size)
 
 
+def lost(container_id: ContainerId, reason: str) -> ContainerStatus:
+    """The status of an earlier manager's container that no node has reported, so that its size is unknown."""
+    return ContainerStatus(container_id, ContainerState.COMPLETE, ExitStatus.ABORTED, reason)
+
+
 def end(state: State, app: Application, container: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
     """End a container and tell its master. `trigger` says whether it exited, or was revoked and is to be killed."""
     node = state.nodes[container.assignment.node.id]

@@ -9,7 +9,11 @@ from mohair.model.saved import SavedSchedulingState
 from mohair.model.tracking import NodeRegistration
 
 
-class SaveSubmission(Struct, frozen=True):
+class Effect(Struct, frozen=True):
+    """Something for the shell to do."""
+
+
+class SaveSubmission(Effect, frozen=True):
     """Make a submission durable, then send `SubmissionSaved`. Nothing is scheduled for it until then."""
 
     report: ApplicationReport
@@ -17,7 +21,7 @@ class SaveSubmission(Struct, frozen=True):
     scheduling_state: SavedSchedulingState
 
 
-class RecordApplication(Struct, frozen=True):
+class RecordApplication(Effect, frozen=True):
     """Save an application soon.
 
     With no `scheduling_state` it is the last record: erase the submission, and send `EndSaved` when durable.
@@ -28,14 +32,14 @@ class RecordApplication(Struct, frozen=True):
     scheduling_state: SavedSchedulingState | None
 
 
-class RecordNode(Struct, frozen=True):
+class RecordNode(Effect, frozen=True):
     """Save soon that a node is part of the cluster, or with no `registration` that it is not."""
 
     node: NodeId
     registration: NodeRegistration | None
 
 
-class RecordContainer(Struct, frozen=True, gc=False):
+class RecordContainer(Effect, frozen=True, gc=False):
     """Write to the history that a container has been handed over, has been `resized`, or has ended."""
 
     report: ContainerReport
@@ -43,14 +47,14 @@ class RecordContainer(Struct, frozen=True, gc=False):
     resized: bool = False
 
 
-class RecordPreviousEpochEnd(Struct, frozen=True):
+class RecordPreviousEpochEnd(Effect, frozen=True):
     """Write to the history the end of an earlier manager's container, of which nothing else is known."""
 
     node: NodeId
     status: ContainerStatus
 
 
-class LaunchMaster(Struct, frozen=True):
+class LaunchMaster(Effect, frozen=True):
     """Once all earlier records are durable, start the container on its node, then send `MasterLaunched`."""
 
     container: Container
@@ -58,25 +62,13 @@ class LaunchMaster(Struct, frozen=True):
     launch: Launch
 
 
-class Notify(Struct, frozen=True, gc=False):
+class Notify(Effect, frozen=True, gc=False):
     """Wake those who wait: an application changed state, an attempt has updates, or a node has commands."""
 
     subject: ApplicationId | AttemptId | NodeId
 
 
-class WakeAt(Struct, frozen=True):
+class WakeAt(Effect, frozen=True):
     """Send `Tick` at this time. It replaces the last `WakeAt`."""
 
     at_ms: int
-
-
-Effect = (
-    SaveSubmission
-    | RecordApplication
-    | RecordNode
-    | RecordContainer
-    | RecordPreviousEpochEnd
-    | LaunchMaster
-    | Notify
-    | WakeAt
-)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from enum import StrEnum, auto
 from typing import Generic, Protocol, TypeVar
 
+from msgspec import Struct
+
 from mohair.model.records import ApplicationState, AttemptState, NodeState
 
 State = TypeVar("State", bound=StrEnum)
@@ -54,14 +56,11 @@ class Stateful(Protocol[State]):
     state: State
 
 
-class Lifecycle(Generic[State]):
+class Lifecycle(Struct, Generic[State]):
     """A state machine. States without moves are final, and ignore every trigger, since reports arrive late."""
 
-    def __init__(
-        self, moves: Mapping[State, Mapping[Trigger, State]], ignored: Mapping[tuple[State, Trigger], str]
-    ) -> None:
-        self.moves = moves
-        self.ignored = ignored
+    moves: Mapping[State, Mapping[Trigger, State]]
+    ignored: Mapping[tuple[State, Trigger], str]
 
     def advance(self, thing: Stateful[State], trigger: Trigger) -> bool:
         """Move the thing if the table says so, and say whether it moved."""
@@ -72,7 +71,7 @@ class Lifecycle(Generic[State]):
         return False
 
 
-_T, _App, _Att, _Con = Trigger, ApplicationState, AttemptState, ManagedContainerState
+_T, _App, _Att, _Con, _Node = Trigger, ApplicationState, AttemptState, ManagedContainerState, NodeState
 
 _APPLICATION_ENDS = {_T.FAILED: _App.FAILED, _T.KILLED: _App.KILLED}
 APPLICATION = Lifecycle[ApplicationState](
@@ -117,27 +116,23 @@ CONTAINER = Lifecycle[ManagedContainerState](
     },
 )
 
-_NODE_ENDS = {_T.EXPIRED: NodeState.LOST, _T.CHANGED: NodeState.REBOOTED, _T.LEFT: NodeState.SHUTDOWN}
+_NODE_ENDS = {_T.EXPIRED: _Node.LOST, _T.CHANGED: _Node.REBOOTED, _T.LEFT: _Node.SHUTDOWN}
 NODE = Lifecycle[NodeState](
     {
-        NodeState.NEW: {_T.REJOINED: NodeState.RUNNING, _T.EXPIRED: NodeState.LOST, _T.LEFT: NodeState.SHUTDOWN},
-        NodeState.RUNNING: {
-            _T.UNHEALTHY: NodeState.UNHEALTHY,
-            _T.DRAIN_STARTED: NodeState.DECOMMISSIONING,
-            **_NODE_ENDS,
-        },
-        NodeState.UNHEALTHY: {_T.HEALTHY: NodeState.RUNNING, _T.DRAIN_STARTED: NodeState.DECOMMISSIONING, **_NODE_ENDS},
-        NodeState.DECOMMISSIONING: {
-            _T.RECOMMISSIONED: NodeState.RUNNING,
-            _T.DECOMMISSIONED: NodeState.DECOMMISSIONED,
+        _Node.NEW: {_T.REJOINED: _Node.RUNNING, _T.EXPIRED: _Node.LOST, _T.LEFT: _Node.SHUTDOWN},
+        _Node.RUNNING: {_T.UNHEALTHY: _Node.UNHEALTHY, _T.DRAIN_STARTED: _Node.DECOMMISSIONING, **_NODE_ENDS},
+        _Node.UNHEALTHY: {_T.HEALTHY: _Node.RUNNING, _T.DRAIN_STARTED: _Node.DECOMMISSIONING, **_NODE_ENDS},
+        _Node.DECOMMISSIONING: {
+            _T.RECOMMISSIONED: _Node.RUNNING,
+            _T.DECOMMISSIONED: _Node.DECOMMISSIONED,
             **_NODE_ENDS,
         },
     },
     ignored={
-        (NodeState.RUNNING, _T.HEALTHY): "every heartbeat reports the health again",
-        (NodeState.UNHEALTHY, _T.UNHEALTHY): "every heartbeat reports the health again",
-        (NodeState.DECOMMISSIONING, _T.UNHEALTHY): "it gets no new work either way",
-        (NodeState.DECOMMISSIONING, _T.HEALTHY): "it gets no new work either way",
-        (NodeState.DECOMMISSIONING, _T.DRAIN_STARTED): "only its timeout has changed",
+        (_Node.RUNNING, _T.HEALTHY): "every heartbeat reports the health again",
+        (_Node.UNHEALTHY, _T.UNHEALTHY): "every heartbeat reports the health again",
+        (_Node.DECOMMISSIONING, _T.UNHEALTHY): "it gets no new work either way",
+        (_Node.DECOMMISSIONING, _T.HEALTHY): "it gets no new work either way",
+        (_Node.DECOMMISSIONING, _T.DRAIN_STARTED): "only its timeout has changed",
     },
 )

@@ -1,12 +1,13 @@
 """An operator's changes to the node overrides: labels and drains. `nodes.reconcile_node` applies them to a node."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import json
 from msgspec.structs import replace
 
 from mohair.manager.core import events, nodes
-from mohair.manager.core.state import Node, State
+from mohair.manager.core.state import State
 from mohair.model.errors import YarnError
 from mohair.model.ids import NodeId
 from mohair.model.node_overrides import Drain, NodeOverrides, canonical, entry_for, names_of
@@ -62,7 +63,7 @@ def assign_labels(state: State, event: events.AssignLabels) -> None:
     wanted = {canonical(name): label for name, label in event.labels.items()}
     if unknown := sorted({label for label in wanted.values() if label and label not in known}):
         raise YarnError(f"Not all labels being replaced are known to the cluster: {', '.join(unknown)}")
-    if event.only_known_nodes and (absent := sorted(wanted.keys() - _all_names(state))):
+    if event.only_known_nodes and (absent := sorted(wanted.keys() - _names(state.nodes))):
         raise YarnError(f"Failed to replace labels as there are unknown nodes: {', '.join(absent)}")
     # A host's label replaces those of the single nodes on it.
     assigned = {name: label for name, label in assigned.items() if name.rpartition(":")[0] not in wanted}
@@ -70,7 +71,7 @@ def assign_labels(state: State, event: events.AssignLabels) -> None:
 
 
 def start_drains(state: State, event: events.DrainNodes) -> tuple[NodeId, ...]:
-    names = _require_known(event.names, _all_names(state), "the cluster has no node")
+    names = _require_known(event.names, _names(state.nodes), "the cluster has no node")
     drain = Drain(state.now_ms, event.timeout_ms, event.reason)
     _apply(state, replace(state.node_overrides, drains=state.node_overrides.drains | dict.fromkeys(names, drain)))
     return _named(state, names)
@@ -112,7 +113,7 @@ def take_host_lists(state: State, event: events.HostsListed) -> None:
 
 
 def cut_drains_short(state: State, event: events.CutDrainsShort) -> None:
-    draining = {name for node in draining_nodes(state) for name in names_of(node.id)}
+    draining = _names(node.id for node in state.nodes.values() if node.state is NodeState.DECOMMISSIONING)
     drains = state.node_overrides.drains
     cut = {name: replace(drain, timeout_ms=0) for name, drain in drains.items() if name in draining}
     _apply(state, replace(state.node_overrides, drains=drains | cut))
@@ -127,17 +128,12 @@ def shift_drains(state: State, by_ms: int) -> None:
             node.drain = entry_for(drains, node.id)
 
 
-def draining_nodes(state: State) -> list[Node]:
-    return [node for node in state.nodes.values() if node.state is NodeState.DECOMMISSIONING]
-
-
 def worth_saving(state: State, overrides: NodeOverrides) -> NodeOverrides:
     """The overrides without the listed drains of absent nodes.
 
     The files of hosts may name thousands that are long gone, and they are read again at every start.
     """
-    known = (node for node in state.nodes.values() if node.present or node.state is NodeState.NEW)
-    names = {name for node in known for name in names_of(node.id)}
+    names = _names(node.id for node in state.nodes.values() if node.present or node.state is NodeState.NEW)
     drains = {name: each for name, each in overrides.drains.items() if not each.listed or name in names}
     return replace(overrides, drains=drains)
 
@@ -165,8 +161,8 @@ def _require_known(given: tuple[str, ...], known: set[str], message: str) -> set
     return names
 
 
-def _all_names(state: State) -> set[str]:
-    return {name for node in state.nodes for name in names_of(node)}
+def _names(node_ids: Iterable[NodeId]) -> set[str]:
+    return {name for node in node_ids for name in names_of(node)}
 
 
 def _named(state: State, names: set[str]) -> tuple[NodeId, ...]:

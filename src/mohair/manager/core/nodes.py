@@ -17,8 +17,8 @@ from mohair.model.tracking import HeartbeatResponse, NodeAction, NodeRegistratio
 
 _LOST_NODE = "Container released on a *lost* node"
 
-# Far beyond any machine, and far below what the scheduler takes for unlimited.
-_MAX_MEMORY_MIB = 1 << 40
+# Far beyond any machine. A node's size is all that bounds how many containers one step may grant on it.
+_MAX_NODE = Resource(1 << 27, 1 << 23)
 _MAX_NAMED = 1 << 54
 
 
@@ -275,8 +275,8 @@ def _capacity_fault(capacity: Resource, minimum: Resource) -> str | None:
     """Why a node of this capacity cannot be used, if it cannot."""
     if any(not 0 <= amount <= _MAX_NAMED for _, amount in capacity.named):
         return f"and the amount of a named resource must be from 0 to {_MAX_NAMED}"
-    if capacity.memory_mib > _MAX_MEMORY_MIB:
-        return f"more than the {_MAX_MEMORY_MIB} MiB that a node may have"
+    if capacity.memory_mib > _MAX_NODE.memory_mib or capacity.vcores > _MAX_NODE.vcores:
+        return f"more than a node may have, which is {_MAX_NODE}"
     return None if minimum.fits_in(capacity) else f"less than the minimum allocation of {minimum}"
 
 

@@ -10,7 +10,7 @@ grants. Whatever ran on it is presumed to run until it joins or expires: by then
 
 from collections.abc import Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from mohair.manager.core import applications, containers
 from mohair.manager.core.effects import Notify, RecordPreviousEpochEnd
@@ -19,19 +19,11 @@ from mohair.manager.core.lifecycles import ManagedContainerState
 from mohair.manager.core.state import Application, Attempt, Deadline, ManagedContainer, Node, State
 from mohair.model.errors import StandbyError
 from mohair.model.ids import ContainerId, NodeId, first_of_epoch
-from mohair.model.records import (
-    NO_NODE,
-    ApplicationState,
-    AttemptReport,
-    AttemptState,
-    ContainerState,
-    ContainerStatus,
-    ExitStatus,
-    NodeState,
-)
+from mohair.model.records import NO_NODE, ApplicationState, AttemptState, ContainerState, ContainerStatus, NodeState
 from mohair.model.resources import NOTHING
 from mohair.model.saved import SavedApplication
 from mohair.model.tracking import GANG_TAG, NodeRegistration, RunningContainer
+from mohair.scheduler.state import SchedulerApp
 
 # The command that an attached application belongs to may have died with the manager.
 _ATTACHED_WAIT_MS = 60_000
@@ -50,8 +42,7 @@ def recover(state: State, event: Recover) -> None:
         state.awaited_nodes.append(registration.node)
     in_order = sorted(event.applications, key=lambda saved: (saved.report.submitted_ms, saved.report.id))
     for saved, scheduler_app in zip(in_order, state.scheduler.readmit(in_order), strict=True):
-        app = state.applications[saved.report.id] = _application(saved, event.epoch)
-        app.scheduler_app = scheduler_app
+        app = state.applications[saved.report.id] = _application(saved, scheduler_app, event.epoch)
         _resume(state, app)
     for container_id, spent_ms in event.running_ms.items():
         state.applications[container_id.application].unadopted_ms[container_id] = spent_ms
@@ -108,7 +99,7 @@ def give_up_on(state: State, node: Node, why: str | None = None) -> None:
     expected, node.expected = node.expected, {}
     for container_id in expected:
         if (app := _owner_of_recovered(state, container_id)) and container_id not in app.containers:
-            status = _aborted(container_id, why or _NOT_FOUND)
+            status = containers.lost(container_id, why or _NOT_FOUND)
             state.effects.append(RecordPreviousEpochEnd(node.id, status))
             if _is_master(state, container_id):
                 never_ran = not why and app.attempts[-1].state is AttemptState.ALLOCATED
@@ -142,7 +133,7 @@ def reconcile(state: State, app: Application, held: Mapping[ContainerId, NodeId]
         if (node := state.nodes.get(node_id)) and node.state is NodeState.NEW:
             node.expected[container_id] = None
         else:
-            _report_lost(state, app, node_id, _aborted(container_id, _NOT_FOUND))
+            _report_lost(state, app, node_id, containers.lost(container_id, _NOT_FOUND))
 
 
 def first_response_id(app: Application) -> int:
@@ -161,17 +152,17 @@ def release_unseen(state: State, app: Application, released: list[ContainerId]) 
     known = {status.id for _, status in (*app.completed_unacked, *app.completed_unsent)}
     for container_id in released:
         if _is_previous_epoch(app, container_id) and container_id not in known and not _is_master(state, container_id):
-            _report_lost(state, app, NO_NODE, _aborted(container_id, "Container released by application"))
+            _report_lost(state, app, NO_NODE, containers.lost(container_id, "Container released by application"))
 
 
-def _application(saved: SavedApplication, epoch: int) -> Application:
+def _application(saved: SavedApplication, scheduler_app: SchedulerApp, epoch: int) -> Application:
     report, scheduling = saved.report, saved.scheduling_state
     app = Application(
         id=report.id,
         user=report.user,
         submission=saved.submission,
         unmanaged=report.unmanaged,
-        scheduler_app=None,
+        scheduler_app=scheduler_app,
         submitted_ms=report.submitted_ms,
         state=report.state,
         final_status=report.final_status,
@@ -179,34 +170,18 @@ def _application(saved: SavedApplication, epoch: int) -> Application:
         launched_ms=report.launched_ms,
         finished_ms=report.finished_ms,
         expires_ms=report.expires_ms,
-        attempts=[_attempt(each, epoch, each.id.number in scheduling.failures) for each in saved.attempts],
+        attempts=[Attempt(**asdict(each), containers_made=first_of_epoch(epoch)) for each in saved.attempts],
         spent_ms=scheduling.spent_ms,
         resize_ms=scheduling.resize_ms,
         preempted=report.preempted,
         working_ms=scheduling.working_ms,
         epoch=epoch,
     )
+    for attempt in app.attempts:
+        attempt.counts_as_failure = attempt.id.number in scheduling.failures
     if app.attempts:
         app.attempts[-1].progress = report.progress
     return app
-
-
-def _attempt(report: AttemptReport, epoch: int, counts_as_failure: bool) -> Attempt:
-    return Attempt(
-        report.id,
-        report.started_ms,
-        report.state,
-        report.finished_ms,
-        report.master_container,
-        report.master_node,
-        report.master_http_address,
-        report.host,
-        report.rpc_port,
-        report.tracking_url,
-        diagnostics=report.diagnostics,
-        counts_as_failure=counts_as_failure,
-        containers_made=first_of_epoch(epoch),
-    )
 
 
 def _resume(state: State, app: Application) -> None:
@@ -290,7 +265,3 @@ def _report_lost(state: State, app: Application, node: NodeId, status: Container
 def _report_end(state: State, app: Application, node: NodeId, status: ContainerStatus) -> None:
     app.completed_unsent.append((node, status))
     state.effects.append(Notify(app.attempts[-1].id))
-
-
-def _aborted(container_id: ContainerId, reason: str) -> ContainerStatus:
-    return ContainerStatus(container_id, ContainerState.COMPLETE, ExitStatus.ABORTED, reason)

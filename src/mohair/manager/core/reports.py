@@ -88,7 +88,7 @@ def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     if app.state.ended or not app.scheduler_app or not _is_waiting(state, app.scheduler_app):
         return report
     if state.recovering:
-        return replace(report, diagnostics=_recovering(state))
+        return replace(report, diagnostics=_why_recovering(state))
     unusable = _unusable_nodes(state, now_ms)
     if state.scheduler.tree.nodes:
         return replace(report, diagnostics=f"{state.scheduler.explain(app.scheduler_app)}{unusable}".strip())
@@ -100,7 +100,7 @@ def _is_waiting(state: State, scheduler_app: SchedulerApp) -> bool:
     return bool(scheduler_app.asks) or not scheduler_app.admitted or state.scheduler.is_growing(scheduler_app)
 
 
-def _recovering(state: State) -> str:
+def _why_recovering(state: State) -> str:
     whom = "nodes" if state.awaited_nodes else "masters"
     return (
         f"Waiting for the manager, which has restarted and gives its {whom} up to "

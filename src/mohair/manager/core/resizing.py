@@ -61,7 +61,9 @@ def hand_over(state: State, app: Application) -> tuple[tuple[ResizeKind, Contain
             continue
         container.version += 1
         if kind is ResizeKind.DECREASE_RESOURCE:
-            _tell_node(state, container)
+            node = state.nodes[container.assignment.node.id]
+            node.to_resize[container.id] = None
+            state.effects.append(Notify(node.id))
         if container.confirmed:
             state.set_timer(Deadline.INCREASE_EXPIRY, container.id, state.settings.grant_expiry_ms)
         updates.append((kind, reports.container(state, container)))
@@ -143,9 +145,3 @@ def _note(state: State, app: Application, container: ManagedContainer, before: R
     app.resize_ms += correction_ms
     app.resized[container.id] = kind
     state.effects.append(Notify(app.attempts[-1].id))
-
-
-def _tell_node(state: State, container: ManagedContainer) -> None:
-    node = state.nodes[container.assignment.node.id]
-    node.to_resize[container.id] = None
-    state.effects.append(Notify(node.id))

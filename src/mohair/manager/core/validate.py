@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from mohair.manager.core.state import Application, InvariantError, ManagedContainer, Node, State
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.records import NodeState
@@ -24,28 +26,27 @@ def validate(state: State) -> None:
     validate_scheduler(state.scheduler)
 
 
-class BoundedValidator:
+class BoundedValidator(Struct):
     """Validates a live manager, looking at about `budget` nodes, applications, asks and containers in a call.
 
     A state within the budget is checked whole. Of a larger one each call checks the next few nodes and
     applications, and never the scheduler's totals.
     """
 
-    def __init__(self, state: State, budget: int) -> None:
-        self._state = state
-        self._budget = budget
-        self._unchecked: list[NodeId | ApplicationId] = []
+    state: State
+    budget: int
+    unchecked: list[NodeId | ApplicationId] = []
 
     def run(self) -> None:
-        state, left = self._state, self._budget
+        state, left = self.state, self.budget
         if self._is_small():
             validate(state)
             return
-        self._unchecked = self._unchecked or [*state.nodes, *state.applications]
-        while self._unchecked and left > 0:
-            key = self._unchecked.pop()
+        self.unchecked = self.unchecked or [*state.nodes, *state.applications]
+        while self.unchecked and left > 0:
+            key = self.unchecked.pop()
             found = state.applications.get(key) if isinstance(key, ApplicationId) else state.nodes.get(key)
-            if found and len(found.containers) <= self._budget:
+            if found and len(found.containers) <= self.budget:
                 left -= 1 + len(found.containers)
                 if isinstance(found, Node):
                     _validate_node(state, found)
@@ -53,13 +54,13 @@ class BoundedValidator:
                     _validate_app(state, found)
 
     def _is_small(self) -> bool:
-        state, tree = self._state, self._state.scheduler.tree
+        state, tree = self.state, self.state.scheduler.tree
         unfinished = len(state.applications) - len(state.recently_ended)
         size = len(state.nodes) + len(tree.queues) * len(tree.partitions) + unfinished
-        if size <= self._budget:
+        if size <= self.budget:
             apps = state.applications.values()
             size += sum(len(app.containers) + len(app.scheduler_app.asks) for app in apps if app.scheduler_app)
-        return size <= self._budget
+        return size <= self.budget
 
 
 def _validate_node(state: State, node: Node) -> None:

@@ -1,7 +1,8 @@
 """Answers a client's calls about the cluster itself: nodes, labels, queue ACLs, and the features that are off."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import partial
 from typing import NoReturn
 
 from msgspec import Struct
@@ -44,7 +45,7 @@ class ClusterCalls(Struct, frozen=True):
         server.route(calls.ATTRIBUTES_TO_NODES, lambda *_: pb.GetAttributesToNodesResponseProto())
         server.route(calls.NODES_TO_ATTRIBUTES, lambda *_: pb.GetNodesToAttributesResponseProto())
         for method, (kind, reason) in _REFUSED.items():
-            server.route(calls.Call(calls.CLIENT, method, pb.Unread, pb.Unread), _refusing(kind, reason))
+            server.route(calls.Call(calls.CLIENT, method, pb.Unread, pb.Unread), partial(_refuse, kind, reason))
 
     def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
         states = {basics.NODE_STATE.read[state] for state in request.nodeStates}
@@ -106,8 +107,5 @@ class ClusterCalls(Struct, frozen=True):
         return pb.GetLabelsToNodesResponseProto(labelsToNodes=entries)
 
 
-def _refusing(kind: type[YarnError], reason: str) -> Callable[[object, Caller], NoReturn]:
-    def refuse(request: object, caller: Caller) -> NoReturn:
-        raise kind(reason)
-
-    return refuse
+def _refuse(kind: type[YarnError], reason: str, request: object, caller: Caller) -> NoReturn:
+    raise kind(reason)

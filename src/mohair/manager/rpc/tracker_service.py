@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from mohair.manager.core import events
 from mohair.manager.queries import Queries
-from mohair.manager.security.audit import AuditEntry
-from mohair.manager.security.context import ManagerSecurity
+from mohair.manager.security.audit import AuditEntry, AuditLog
+from mohair.manager.security.keys import KeyRoller
 from mohair.manager.shell import Shell
 from mohair.model.tracking import NodeAction
 from mohair.net.limits import ConnectionLimits
@@ -26,7 +26,8 @@ class TrackerService(Struct, frozen=True):
 
     shell: Shell
     queries: Queries
-    security: ManagerSecurity
+    keys: KeyRoller
+    audit: AuditLog
     client_settings: Callable[[], dict[str, str]]
 
     def make_server(self) -> RpcServer:
@@ -45,10 +46,9 @@ class TrackerService(Struct, frozen=True):
     def _join(self, request: pb.RegisterNodeManagerRequestProto, caller: Caller) -> pb.RegisterNodeManagerResponseProto:
         registration = tracking.read_registration(request)
         response = self.shell.step(events.NodeJoined(registration))
-        self.security.keys.forget(registration.node)
+        self.keys.forget(registration.node)
         outcome = "denied" if response.action is NodeAction.SHUTDOWN else "done"
-        entry = AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome)
-        self.security.audit.add(entry)
+        self.audit.add(AuditEntry(caller.user, caller.host, calls.JOIN.name, str(registration.node), outcome=outcome))
         keys = self.shell.signer.node_keys
         return tracking.registration_response(response, keys, self.queries.settings.node_expiry_ms)
 
@@ -59,7 +59,7 @@ class TrackerService(Struct, frozen=True):
             response = replace(response, resized=tuple(self.shell.signed(each, now_ms()) for each in response.resized))
         reply = tracking.heartbeat_response(response)
         if response.action is NodeAction.NORMAL:
-            self.security.keys.tell_node(heartbeat.node, request, reply)
+            self.keys.tell_node(heartbeat.node, request, reply)
         return reply
 
     async def _await_commands(self, request: pb.AwaitRequest, caller: Caller) -> pb.AwaitResponse:
@@ -70,5 +70,5 @@ class TrackerService(Struct, frozen=True):
         self, request: pb.UnRegisterNodeManagerRequestProto, caller: Caller
     ) -> pb.UnRegisterNodeManagerResponseProto:
         self.shell.step(events.NodeLeft(node := basics.read_node_id(request.node_id)))
-        self.security.audit.add(AuditEntry(caller.user, caller.host, calls.LEAVE.name, str(node)))
+        self.audit.add(AuditEntry(caller.user, caller.host, calls.LEAVE.name, str(node)))
         return pb.UnRegisterNodeManagerResponseProto()

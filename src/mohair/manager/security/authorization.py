@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mohair.manager.queries import Queries
@@ -53,27 +53,25 @@ class Principal(Struct, frozen=True):
         """An application as this user may see it. Anyone may know who holds how much; the rest needs VIEW."""
         if self.may(Permission.VIEW, detail.report):
             return detail
-        return ApplicationDetail(
-            replace(detail.report, diagnostics="", host="N/A", rpc_port=-1, tracking_url="N/A"), ()
-        )
+        report = replace(detail.report, diagnostics="", host="N/A", rpc_port=-1, tracking_url="N/A")
+        return ApplicationDetail(report, attempts=())
 
 
-class Authorizer:
+class Authorizer(Struct, frozen=True):
     """Decides who may do what, by the ACLs now in force."""
 
-    def __init__(self, shell: Shell, queries: Queries) -> None:
-        self._shell = shell
-        self._queries = queries
-        self._own_user = user_name()  # As in Hadoop, it is always an admin.
+    shell: Shell
+    queries: Queries
+    own_user: str = field(default_factory=user_name)  # As in Hadoop, it is always an admin.
 
     @property
     def enabled(self) -> bool:
-        return self._shell.state.scheduler.settings.acls_enabled
+        return self.shell.state.scheduler.settings.acls_enabled
 
     async def principal(self, user: str) -> Principal:
-        groups = await self._shell.groups_of(user) if self.enabled else ()
-        scheduler = self._shell.state.scheduler
-        is_admin = not self.enabled or user == self._own_user or scheduler.settings.admin_acl.allows(user, groups)
+        groups = await self.shell.groups_of(user) if self.enabled else ()
+        scheduler = self.shell.state.scheduler
+        is_admin = not self.enabled or user == self.own_user or scheduler.settings.admin_acl.allows(user, groups)
         return Principal(user, groups, is_admin, scheduler.admin_acls)
 
     async def authorize(self, user: str, permission: Permission, applications: Iterable[ApplicationId]) -> Principal:
@@ -97,8 +95,8 @@ class Authorizer:
     async def require_unclaimed(self, user: str, application: ApplicationId) -> None:
         """Refuse a submission under another user's id, which would be taken for a repeat of theirs."""
         with suppress(ApplicationNotFoundError):
-            if self.enabled and (await self._queries.application(application)).report.user != user:
+            if self.enabled and (await self.queries.application(application)).report.user != user:
                 raise AccessDeniedError(f"{application} is another user's; getNewApplication gives a fresh id")
 
     async def _allows(self, principal: Principal, permission: Permission, application: ApplicationId) -> bool:
-        return principal.may(permission, (await self._queries.application(application)).report)
+        return principal.may(permission, (await self.queries.application(application)).report)

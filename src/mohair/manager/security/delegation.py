@@ -157,7 +157,7 @@ class Delegation:
         async with self._changing:
             now, apps = now_ms(), self._applications.values()
             expired: set[int] = set()
-            parents: set[int] = set()  # Their records are the way from a revoked token to all that it bought.
+            parents: set[int] = set()  # Their records lead from a revoked token to all that were fetched with it.
             for number, each in sorted(self.issued.items(), reverse=True):
                 if each.expires_ms <= now and number not in parents:
                     expired.add(number)

@@ -79,19 +79,18 @@ _UNLISTED = Rule(Permission.ADMIN, changes=True)
 _WITH_REPORTS = (calls.APPLICATION.name, calls.APPLICATIONS.name, calls.QUEUE.name)
 
 
-class RpcAccess:
+class RpcAccess(Struct, frozen=True):
     """Asks the authorizer before each call, redacts the answer, and writes the audit log."""
 
-    def __init__(self, authorizer: Authorizer, audit: AuditLog) -> None:
-        self._authorizer = authorizer
-        self._audit = audit
+    authorizer: Authorizer
+    audit: AuditLog
 
     def protect(self, server: RpcServer) -> RpcServer:
         """Wrap a server's routes, once all are there. Where there is nothing to do, it adds nothing to a call."""
         for (protocol, method), (kind, handler) in list(server.routes.items()):
             rule = Rule(Permission.NOTHING) if kind is pb.Unread else RULES.get(method, _UNLISTED)  # Those only say no.
             has_acl = rule.permission is not Permission.NOTHING or method in _WITH_REPORTS
-            if rule.changes or (self._authorizer.enabled and has_acl):
+            if rule.changes or (self.authorizer.enabled and has_acl):
                 checked = self._report if method == calls.APPLICATION.name else partial(self._call, method, rule)
                 server.routes[protocol, method] = kind, partial(checked, handler)
         return server
@@ -101,9 +100,9 @@ class RpcAccess:
         applications = [subject if isinstance(subject, ApplicationId) else subject.application] if subject else []
         audited = "; ".join(f"{name}: {' '.join(str(getattr(request, name)).split())}" for name in rule.audited)
         entry = AuditEntry(caller.user, caller.host, method, str(subject or ""), audited)
-        with self._audit.recording(entry) if rule.changes else nullcontext():
+        with self.audit.recording(entry) if rule.changes else nullcontext():
             try:
-                principal = await self._authorizer.authorize(caller.user, rule.permission, applications)
+                principal = await self.authorizer.authorize(caller.user, rule.permission, applications)
             except ApplicationNotFoundError:
                 # Hadoop has errors of its own for these two.
                 if method == calls.SIGNAL.name:
@@ -112,7 +111,7 @@ class RpcAccess:
                     raise ContainerNotFoundError("Invalid container id: null") from None
                 raise
             if method == calls.SUBMIT.name:
-                await self._authorizer.require_unclaimed(caller.user, applications[0])
+                await self.authorizer.require_unclaimed(caller.user, applications[0])
             response = await _awaited(handler(request, caller))
         if not principal.is_admin:
             _redact(response, principal)
@@ -126,7 +125,7 @@ class RpcAccess:
             report
             for report in response.applications
             if principal.owns_or_administers(report.user, report.queue)
-            or await self._authorizer.may_view(principal, basics.read_application_id(report.applicationId))
+            or await self.authorizer.may_view(principal, basics.read_application_id(report.applicationId))
         ]
         response.CopyFrom(pb.GetApplicationsResponseProto(applications=kept))
 
@@ -140,8 +139,8 @@ class RpcAccess:
     async def _report_for_other_user(self, outcome: object, application: ApplicationId, caller: Caller) -> Message:
         response = await _awaited(outcome)
         assert isinstance(response, pb.GetApplicationReportResponseProto)
-        principal = await self._authorizer.principal(caller.user)
-        if not await self._authorizer.may_view(principal, application):
+        principal = await self.authorizer.principal(caller.user)
+        if not await self.authorizer.may_view(principal, application):
             _blank(response.application_report)
         return response
 

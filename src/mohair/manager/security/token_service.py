@@ -1,7 +1,7 @@
 """Getting, renewing, listing and revoking delegation tokens, by Hadoop's calls and by ours.
 
-Only a holder of the cluster secret makes a token from nothing. A user's token buys others for the same user, which
-neither outlast it nor survive its revocation, and an application's token buys none.
+Only a holder of the cluster secret makes a token from nothing. A user's token can fetch others for the same user, which
+neither outlast it nor survive its revocation, and an application's token can fetch none.
 """
 
 from msgspec import Struct
@@ -109,13 +109,9 @@ class TokenService(Struct, frozen=True):
             if owner not in ("", caller.user):
                 raise AccessDeniedError(f"User {caller.user} has no say over the tokens of {owner}")
             owner = caller.user
-        found = [
-            each
-            for _, each in sorted(self.tokens.issued.items())
-            if owner in ("", each.owner)
-            and (not numbers or each.number in numbers)
-            and (expired or each.expires_ms > now)
-        ]
+        owned = (each for _, each in sorted(self.tokens.issued.items()) if owner in ("", each.owner))
+        named = (each for each in owned if not numbers or each.number in numbers)
+        found = [each for each in named if expired or each.expires_ms > now]
         if missing := numbers - {each.number for each in found}:
             whose = f" of {owner}" if owner else ""
             raise InputError(f"there is no token {min(missing)}{whose}")
