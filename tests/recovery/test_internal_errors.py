@@ -74,6 +74,20 @@ def test_a_half_applied_step_is_neither_answered_nor_saved(cluster, where):
     cluster.finish_job()
 
 
+def test_a_command_that_meets_an_internal_error_restarts_the_cluster_and_ends(cluster):
+    app = cluster.submit(name="in an effect", master=Launch("sleep 600"), master_size=Resource(64, 1))
+    assert "has crashed, and is being started again" in cluster.mohair("kill", str(app)).stderr
+    assert cluster.status(app)["state"] == "FAILED"
+    cluster.finish_job()
+
+
+def test_an_internal_error_while_stopping_leaves_no_container_running(cluster):
+    cluster.submit(name="in an effect", master=Launch("sleep 600"), master_size=Resource(64, 1))
+    cluster.mohair("down")
+    assert "stopping after an internal error" in cluster.state_dir.log.read_text()
+    assert (is_alive(cluster.pid), cluster.state_dir.crashed()) == (False, False)
+
+
 def test_an_application_whose_timer_keeps_failing_is_given_up(cluster):
     app = cluster.submit(lifetime_ms=1000)
     assert "an internal error at Tick()" in cluster.await_crash()

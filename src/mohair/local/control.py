@@ -5,8 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum, auto
 
@@ -22,6 +23,7 @@ from mohair.system.common import PYTHON_VARIABLES
 STOP_TIMEOUT_S = 60.0
 
 _LOG_LIMIT_BYTES = 10 << 20
+_CRASH_POLL_S = 1.0
 _MAX_STARTS = 8  # Enough for a manager that crashes as it recovers to give up the applications to blame.
 
 
@@ -57,6 +59,29 @@ def using(state_dir: StateDir) -> Iterator[tuple[RunningCluster, bool]]:
         if not (state_dir.conf / "yarn-site.xml").exists():
             state_dir.write_client_files(running.cluster_config.settings, running.addresses)
         yield running, not found
+
+
+@contextmanager
+def restarting_after_crashes(state_dir: StateDir, note: Callable[[str], None]) -> Iterator[None]:
+    """Start the cluster again if it crashes meanwhile, since its caller would wait for that and nobody else may."""
+
+    def watch() -> None:
+        try:
+            while not done.wait(_CRASH_POLL_S):
+                if state_dir.crashed():
+                    with state_dir.locked("start") as start_lock:
+                        if state_dir.crashed():  # Unless another command has been quicker.
+                            note(f"the local cluster has crashed, and is being started again; see {state_dir.log}")
+                            spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
+        except (MohairError, OSError) as error:
+            note(str(error))
+
+    done = threading.Event()
+    threading.Thread(target=watch, name="mohair-restart", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 @contextmanager
@@ -118,13 +143,17 @@ def stop(state_dir: StateDir) -> bool:
     if not state_dir.database.exists():
         return False
     with state_dir.locked("start") as start_lock:
-        if state_dir.crashed():  # Its containers run on, and the next cluster is what ends them.
-            spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
-        if pid := state_dir.holder_pid():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-        wait_until_stopped(state_dir)
-        return pid is not None
+        was_there = state_dir.is_held() or state_dir.crashed()
+        for _ in range(_MAX_STARTS):
+            if state_dir.crashed():  # Its containers run on, and the next cluster is what ends them.
+                spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
+            if pid := state_dir.holder_pid():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGTERM)
+            wait_until_stopped(state_dir)
+            if not state_dir.crashed():
+                return was_there
+    raise MohairError(f"the cluster keeps failing as it stops, so its containers may run on; see {state_dir.log}")
 
 
 def wait_until_stopped(state_dir: StateDir) -> None:

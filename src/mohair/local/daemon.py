@@ -60,12 +60,14 @@ def serve(
     settings = config.interpret(str(state_dir.path))
     daemon.set_up_process(settings.logs_as_json, daemon.LOCAL_OPEN_FILES)
     wait_until_stopped(state_dir)
-    state_dir.set_running(None)
+    state_dir.withdraw_running()
     lock = state_dir.acquire()
     try:
         uvloop.run(_serve(state_dir, lock, config, settings, lifetime, on_ready))
     except OSError as error:
         raise MohairError(str(error)) from error
+    if state_dir.is_still_held_by(lock):
+        state_dir.note_stopped()
 
 
 async def _serve(
@@ -98,7 +100,7 @@ async def _serve(
         await asyncio.to_thread(state_dir.save_cluster_config, config)
         await asyncio.to_thread(state_dir.set_running, running)
         # A directory that has been deleted may be another cluster's by now, and then nothing is to be removed.
-        stack.callback(lambda: state_dir.set_running(None) if state_dir.is_still_held_by(lock) else None)
+        stack.callback(lambda: state_dir.withdraw_running() if state_dir.is_still_held_by(lock) else None)
         on_ready(running)
         unwanted = _until_unwanted(cluster.state, state_dir, lock, embedded, settings.idle_s)
         await first_of(told_to_stop.wait(), unwanted, _exit_on_failure(cluster))

@@ -41,7 +41,7 @@ def found(conf: str | os.PathLike[str] | None, note: Callable[[str], None]) -> I
 @contextmanager
 def local_cluster(state_dir: StateDir, note: Callable[[str], None]) -> Iterator[None]:
     """Keep the local cluster running meanwhile, starting it if need be."""
-    with control.using(state_dir) as (running, started):
+    with control.using(state_dir) as (running, started), control.restarting_after_crashes(state_dir, note):
         if started:
             own = "" if running.cluster_config == ClusterConfig() else " with the settings of the last `mohair up`"
             note(f"started the local cluster at {running.address}{own}; it leaves once it has been idle for a while")

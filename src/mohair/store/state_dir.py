@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -67,6 +67,7 @@ class StateDir:
         self._cluster_config = path / "settings.json"
         self._cluster_lock = path / "cluster.lock"
         self._running = path / RUNNING_FILE
+        self._last_running = path / f"{RUNNING_FILE}.last"
 
     def prepare(self) -> None:
         """Make the directory, and make it private. If it holds other things too, only our own files are private."""
@@ -136,17 +137,23 @@ class StateDir:
             return False
 
     def crashed(self) -> bool:
-        return self._running.exists() and not self.is_held()
+        """Whether the last cluster ended without stopping in good order, so that its containers may run on."""
+        return (self._running.exists() or self._last_running.exists()) and not self.is_held()
 
     def running(self) -> RunningCluster | None:
         """Return the record of the cluster that runs here. There is none while it is starting or stopping."""
         return _load(self._running, RunningCluster) if self._running.exists() and self.is_held() else None
 
-    def set_running(self, running: RunningCluster | None) -> None:
-        if running:
-            replace_private(self._running, json.encode(running))
-        else:
-            self._running.unlink(missing_ok=True)
+    def set_running(self, running: RunningCluster) -> None:
+        replace_private(self._running, json.encode(running))
+
+    def withdraw_running(self) -> None:
+        """Hide the record from new commands. Until `note_stopped`, an exit still counts as a crash."""
+        with suppress(FileNotFoundError):
+            self._running.replace(self._last_running)
+
+    def note_stopped(self) -> None:
+        self._last_running.unlink(missing_ok=True)
 
     def cluster_config(self) -> ClusterConfig:
         """Return the config of the last cluster that ran here, or the default."""
