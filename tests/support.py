@@ -58,7 +58,7 @@ class Mohair:
 
 
 class Master:
-    """A registered unmanaged master, which keeps the news that it is not yet asked for."""
+    """A registered unmanaged master, which keeps the grants and exits that it is not yet asked for."""
 
     def __init__(self, cluster, **options):
         self.cluster = cluster

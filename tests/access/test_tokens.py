@@ -61,13 +61,13 @@ def test_a_joining_node_is_given_keys_that_an_onlooker_does_not_see(secured):
                     "node_id": basics.node_id(address),
                     "resource": {"memory": 1024, "virtual_cores": 1},
                 }
-                welcome = await channel.call(calls.JOIN, calls.JOIN.request(**registration))
+                response = await channel.call(calls.JOIN, calls.JOIN.request(**registration))
                 await channel.call(calls.LEAVE, calls.LEAVE.request(node_id=registration["node_id"]))
-                return welcome
+                return response
 
-    welcome = asyncio.run(join())
+    response = asyncio.run(join())
     assert b"DIGEST-MD5" in seen
-    for hidden in (welcome.container_token_master_key.bytes, welcome.nm_token_master_key.bytes, secured.secret):
+    for hidden in (response.container_token_master_key.bytes, response.nm_token_master_key.bytes, secured.secret):
         assert len(hidden) >= 32
         assert hidden not in seen
 

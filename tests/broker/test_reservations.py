@@ -95,9 +95,9 @@ def test_only_chunks_can_exceed_the_clusters_maximum():
 def test_a_non_gang_is_announced_part_by_part(world):
     name = world.reserve(gib("a", id="left"), gib("b", id="right"))
     world.grant(*world.orders_of(name, 0))
-    assert world.news() == [(name, "PARTIAL", ("left",))]
+    assert world.updates() == [(name, "PARTIAL", ("left",))]
     world.grant(*world.orders_of(name, 1))
-    assert world.news() == [(name, "ALLOCATED", ("right",))]
+    assert world.updates() == [(name, "ALLOCATED", ("right",))]
 
 
 def test_a_gang_is_announced_whole(world):
@@ -107,14 +107,14 @@ def test_a_gang_is_announced_whole(world):
     assert (world.status(name), seen.status, seen.parts[0].node) == ("PARTIAL", "PENDING", None)
     assert len(world.events[world.me]) == 1
     world.grant(*world.orders_of(name, 1))
-    assert world.news() == [(name, "ALLOCATED", ("0", "1"))]
+    assert world.updates() == [(name, "ALLOCATED", ("0", "1"))]
 
 
 def test_a_rejected_part_ends_its_gang(world):
     name = world.reserve(gib("a"), gib("b"), gang=True)
     world.grant(*world.orders_of(name, 0))
     world.refuse(*world.orders_of(name, 1))
-    assert world.news() == [(name, "REJECTED", ("1",))]
+    assert world.updates() == [(name, "REJECTED", ("1",))]
     assert [part.status for part in world.report(name).parts] == ["RELEASED", "REJECTED"]
     assert not world.containers
     assert world.step(inputs.LookUp(ANN, world.me, name)) is None
@@ -125,7 +125,7 @@ def test_a_gang_that_loses_a_part_before_it_is_whole_ends(world, status):
     name = world.reserve(gib("a"), gib("b"), gang=True)
     world.grant(*world.orders_of(name, 0))
     world.take(*world.containers, preempted=status == "PREEMPTED")
-    assert world.news() == [(name, status, ())]
+    assert world.updates() == [(name, status, ())]
     assert not world.orders
 
 
@@ -133,32 +133,32 @@ def test_a_non_gang_ends_with_its_last_live_part(world):
     name = world.reserve(gib("a"), gib("b"))
     world.grant(*world.orders_of(name, 0))
     world.refuse(*world.orders_of(name, 1))
-    assert world.news()[1:] == [(name, None, ("1",))]
+    assert world.updates()[1:] == [(name, None, ("1",))]
     assert world.status(name) == "PARTIAL"
     world.take(*world.containers)
-    assert world.news() == [(name, "LOST", ())]
+    assert world.updates() == [(name, "LOST", ())]
 
 
 @pytest.mark.parametrize(("gang", "status"), [(True, "PREEMPTED"), (False, "LOST")], ids=["11", "12"])
 def test_an_allocated_pair_outlives_one_part(world, gang, status):
     name = world.obtain(gib("a"), gib("b"), gang=gang)
     world.take(*world.containers_of(name, 0), preempted=gang)
-    assert world.news()[-1] == (name, None, ("0",))
+    assert world.updates()[-1] == (name, None, ("0",))
     assert (world.status(name), world.report(name).parts[0].status) == ("ALLOCATED", status)
     world.take(*world.containers_of(name, 1), preempted=gang)
-    assert world.news() == [(name, status, ())]
+    assert world.updates() == [(name, status, ())]
 
 
 def test_releasing_is_idempotent(world):
     name = world.obtain(gib("a"))
     [container] = world.containers
-    world.news()
+    world.updates()
     assert world.release(name).parts[0].status == "RELEASED"
     assert world.release(name) is None
     world.step(inputs.MasterUpdates(world.master_of("default"), [Ended(container, preempted=True)]))
     told = [(event.status, event.echo) for event in world.events[world.me]]
     assert told == [("PENDING", True), ("ALLOCATED", False), ("RELEASED", True)]
-    assert not world.news()
+    assert not world.updates()
 
 
 def test_only_the_owner_may_release():
@@ -182,9 +182,9 @@ def test_an_admin_releases_by_id_and_by_handle(world):
     theirs = [world.reserve(gib("a"), by=other, queue=queue) for queue in ("default", "etl")]
     unknown = world.step(inputs.AdminRelease(reservations=["never", mine], handles=[other]))
     assert unknown == ["there is no reservation never"]
-    assert world.news() == [(mine, "RELEASED", ())]
+    assert world.updates() == [(mine, "RELEASED", ())]
     assert world.events[world.me][-1].cause == "ADMIN"
-    assert sorted(world.news(other)) == [(name, "RELEASED", ()) for name in theirs]
+    assert sorted(world.updates(other)) == [(name, "RELEASED", ()) for name in theirs]
     assert list(world.state.reservations) == [kept]
     with refused(102):
         world.reserve(gib("a"), by=other)
@@ -194,9 +194,9 @@ def test_an_admin_releases_a_queue_uncached():
     world = World(ONE_AND_ONE | {"throttling.maximum.placed.reservations": 2, "core.queues": "default"})
     names = [world.obtain(gib("a")), backed_off(world), world.reserve(gib("a"))]
     assert world.report(names[2]).queued
-    world.news()
+    world.updates()
     world.step(inputs.AdminRelease(queues=["root.default"], cache=False))
-    assert sorted(world.news()) == [(name, "RELEASED", ()) for name in names]
+    assert sorted(world.updates()) == [(name, "RELEASED", ()) for name in names]
     assert (world.stopped, world.containers) == ([("default", False)], {})
     world.obtain(gib("a"))
 
@@ -224,7 +224,7 @@ def test_an_expansion_ends_with_its_parent_and_its_owner_is_told(world):
     with refused(150):
         world.expand(parent, gib("a"), by=world.register("bobs", caller=BOB), caller=BOB)
     world.release(parent)
-    assert world.news(other) == [(expansion, "RELEASED", ())]
+    assert world.updates(other) == [(expansion, "RELEASED", ())]
     assert world.events[other][-1].cause == "PARENT"
 
 
@@ -269,9 +269,9 @@ def test_a_lost_master_loses_its_queue_and_no_other(throttles):
     apart, parent = world.obtain(gib("b"), queue="etl"), world.obtain(gib("a"))
     names = [parent, world.expand(parent, gib("a")), backed_off(world), world.reserve(gib("a"))]
     dead = world.master_of("default")
-    world.news()
+    world.updates()
     world.step(inputs.MasterLost(dead, "killed"))
-    assert sorted(world.news()) == sorted((name, "LOST", ()) for name in names)
+    assert sorted(world.updates()) == sorted((name, "LOST", ()) for name in names)
     assert {part.status for name in names for part in world.report(name).parts} == {"LOST"}
     assert (world.stopped, world.status(apart)) == ([("default", True)], "ALLOCATED")
     fresh = world.obtain(gib("a"))

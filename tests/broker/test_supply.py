@@ -24,18 +24,18 @@ def test_a_part_is_cut_into_chunks():
     assert sizes(world.sent) == [(0, 2)] * 2 + [(512, 0)] * 6
     *others, last = world.orders
     world.grant(*others)
-    assert not world.news()
+    assert not world.updates()
     world.grant(last)
     [part] = world.report(name).parts
-    assert world.news() == [(name, "ALLOCATED", ("0",))]
+    assert world.updates() == [(name, "ALLOCATED", ("0",))]
     assert (part.node, part.vcores, part.memory_mib, set(part.containers)) == ("a", 4, 3072, set(world.containers))
 
 
 def test_a_preempted_chunk_takes_its_part_with_it(world):
     name = world.obtain(Ask("a", "2 GiB", 2))
-    world.news()
+    world.updates()
     world.take(world.containers_of(name)[1], preempted=True)
-    assert (world.news(), world.containers) == ([(name, "PREEMPTED", ())], {})
+    assert (world.updates(), world.containers) == ([(name, "PREEMPTED", ())], {})
 
 
 @pytest.mark.parametrize("limits", [FAIR, CAPACITY, MOHAIR], ids=["fair", "capacity", "mohair"])
@@ -79,9 +79,9 @@ def test_idle_containers_go_back(world):
     assert list(world.containers) == world.containers_of(kept)
 
     world.release(kept)
-    world.news()
+    world.updates()
     world.take(*world.containers, preempted=True)
-    assert (world.status(world.reserve(gib("b"))), world.news()) == ("PENDING", [])
+    assert (world.status(world.reserve(gib("b"))), world.updates()) == ("PENDING", [])
 
 
 def test_caching_needs_normalizing():
@@ -120,9 +120,9 @@ def deadlocked(world):
 
 def test_one_of_two_deadlocked_gangs_backs_off_and_returns(world):
     victim, winner = deadlocked(world)
-    assert (world.status(victim), world.news()) == ("BACKED_OFF", [])
+    assert (world.status(victim), world.updates()) == ("BACKED_OFF", [])
     world.schedule()
-    assert world.news() == [(winner, "ALLOCATED", ("0", "1"))]
+    assert world.updates() == [(winner, "ALLOCATED", ("0", "1"))]
     world.wait(9)
     assert world.status(victim) == "BACKED_OFF"
     world.wait(21)
@@ -140,9 +140,9 @@ def test_new_gangs_wait_during_a_back_off():
     newcomer, single = world.reserve(gib("a"), gib("a"), gang=True), world.obtain(gib("a"))
     assert world.status(newcomer) == "BACKED_OFF"
     world.list_nodes("a")
-    world.news()
+    world.updates()
     world.wait(10)
-    assert world.news() == [(victim, "REJECTED", ())]
+    assert world.updates() == [(victim, "REJECTED", ())]
     assert world.report(victim).reason == "the node b is no longer running (code 306)"
     assert (world.status(newcomer), world.status(single)) == ("PENDING", "ALLOCATED")
 

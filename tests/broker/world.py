@@ -99,7 +99,7 @@ class World:
     def status(self, name):
         return self.report(name).status
 
-    def news(self, handle=None):
+    def updates(self, handle=None):
         """What a callback has been given since the last look: a new status if there is one, and the parts named."""
         told = self.events[handle := handle or self.me]
         fresh, self._seen[handle] = told[self._seen[handle] :], len(told)

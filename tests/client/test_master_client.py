@@ -51,10 +51,10 @@ def test_a_grant_that_crosses_its_cancellation_is_given_back_unseen(master):
     master.nodes.start(held, client.Launch("true"))
     until(lambda: master.cluster.application(master.application).used.memory_mib == 1024)
     master.manager.cancel(key)
-    news = []
-    until(lambda: news.append(master.manager.allocate()) or not master.cluster.nodes()[0].container_count)
-    news.append(master.manager.allocate())
-    assert [each.id for allocation in news for each in (*allocation.granted, *allocation.completed)] == [held.id]
+    allocations = []
+    until(lambda: allocations.append(master.manager.allocate()) or not master.cluster.nodes()[0].container_count)
+    allocations.append(master.manager.allocate())
+    assert [each.id for allocation in allocations for each in (*allocation.granted, *allocation.completed)] == [held.id]
 
 
 def test_a_refused_release_does_not_lose_the_asks_beside_it(master):

@@ -91,8 +91,8 @@ class Master:
         event = events.RegisterMaster(self._attempt, held=dict(self._held) if again else None)
         self._unsent = list(self._wanted)
         with suppress(InvalidMasterRequestError):  # It had got through, and only the answer was lost.
-            welcome = yield from persist(self._run, self._host, manager, manager.answering(event))
-            self._held |= {container.id: container.node for container in welcome.inherited}
+            response = yield from persist(self._run, self._host, manager, manager.answering(event))
+            self._held |= {container.id: container.node for container in response.inherited}
 
     def _work(self):
         run, job, manager = self._run, self._job, self._run.manager

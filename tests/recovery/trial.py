@@ -99,12 +99,12 @@ def frozen(daemon):
 
 class Trial:
     def __init__(self, rack, ensemble, seed):
-        self.rack, self.ensemble, self.dice = rack, ensemble, random.Random(seed)
-        self.ledger = rack.directory / "ledger"
+        self.rack, self.ensemble, self.rng = rack, ensemble, random.Random(seed)
+        self.starts = rack.directory / "starts"
         self.acknowledged, self.refused, self.faults, self.complaints = {}, [], Counter(), []
         self.answers = 0
         self.over = threading.Event()
-        self._job_dice = random.Random(seed + 1)
+        self._job_rng = random.Random(seed + 1)
 
     def load(self):
         """Each task writes when it starts and when it has done its work."""
@@ -115,9 +115,9 @@ class Trial:
                         self._submit()
 
     def _submit(self):
-        dice = self._job_dice
-        count, gang, seconds = dice.randint(1, 4), dice.random() < 0.4, dice.choice([0, 1, 5, 20])
-        note = f'echo "$CONTAINER_ID $MOHAIR_RANK %s" >>{self.ledger}'
+        rng = self._job_rng
+        count, gang, seconds = rng.randint(1, 4), rng.random() < 0.4, rng.choice([0, 1, 5, 20])
+        note = f'echo "$CONTAINER_ID $MOHAIR_RANK %s" >>{self.starts}'
         task = f"{note % 'began'}; sleep {seconds}; {note % 'ended'}"
         options = ("-n", str(count), "--memory=2GiB", "--retries=20", *["--gang"] * gang)
         with self.rack.mohair.start("run", "--detach", *options, "--", "sh", "-c", task) as command:
@@ -146,12 +146,12 @@ class Trial:
         asyncio.run(ask_in_turn())
 
     def strike(self):
-        dice, rack = self.dice, self.rack
-        active, node = until(rack.active, 120), dice.choice(rack.nodes)
-        brief, middling, long = dice.uniform(0.2, 2), dice.uniform(6, 10), NODE_EXPIRY_S + 5
-        name, fault, seconds = dice.choice([
-            *[("kill the active manager", killed(active), dice.choice([brief, middling]))] * 3,
-            *[("kill a node's agent", killed(node), dice.choice([brief, middling]))] * 3,
+        rng, rack = self.rng, self.rack
+        active, node = until(rack.active, 120), rng.choice(rack.nodes)
+        brief, middling, long = rng.uniform(0.2, 2), rng.uniform(6, 10), NODE_EXPIRY_S + 5
+        name, fault, seconds = rng.choice([
+            *[("kill the active manager", killed(active), rng.choice([brief, middling]))] * 3,
+            *[("kill a node's agent", killed(node), rng.choice([brief, middling]))] * 3,
             ("kill an agent until its node is lost", killed(node), long),
             ("kill both managers", killed(*rack.managers), brief),
             ("kill the active manager and an agent", killed(active, node), brief),
@@ -166,7 +166,7 @@ class Trial:
         print(f"{time.strftime('%T')} {self.faults.total()}: {name}, for {seconds:.1f} s", flush=True)
         with fault:
             time.sleep(seconds)
-        time.sleep(dice.uniform(1, 5))
+        time.sleep(rng.uniform(1, 5))
 
     def judge(self):
         with self.rack.client() as cluster:
@@ -175,7 +175,7 @@ class Trial:
                 until(lambda: time.sleep(1) or not self._leaks(cluster), 60)
             reports = {str(report.id): report for report in cluster.applications()}
             self.complaints += self._leaks(cluster)
-        lines = [line.split() for line in self.ledger.read_text().splitlines()]
+        lines = [line.split() for line in self.starts.read_text().splitlines()]
         starts = Counter(container for container, _, what in lines if what == "began")
         self.complaints += [f"{container} started {times} times" for container, times in starts.items() if times > 1]
         done = {
@@ -221,7 +221,7 @@ def main(directory, faults=50, seed=1):
             for thread in threads:
                 thread.start()
             try:
-                until(trial.ledger.exists)
+                until(trial.starts.exists)
                 for _ in range(faults):
                     trial.strike()
             finally:

@@ -21,7 +21,7 @@
  *           3. Each node in turn heartbeats: it reports containers just collected as launched and those whose
  *              lifetime is over as finished, and the scheduler fills it.
  * Counting  After `warmup` rounds, `rounds` more are timed. A container counts once, when the scheduler has released
- *           it; in steady state as many are allocated meanwhile. The run fails if the scheduler's books disagree.
+ *           it; in steady state as many are allocated meanwhile. The run fails if the scheduler's metrics disagree.
  *
  * The result line: per_s is containers per wall second; per_cpu_s per CPU second of the process (collector and
  * compiler included); per_thread_s per CPU second of the scheduling thread alone. `used` is the mean share of cluster
@@ -263,7 +263,7 @@ public class Churn {
   String measure() {
     int nodeCount = number("nodes"), appCount = number("apps");
     int width = (int) Math.round(Double.parseDouble(flags.get("load")) * nodeCount * NODE_GB / (4.5 * appCount));
-    QueueMetrics books = scheduler.getRootQueueMetrics();
+    QueueMetrics metrics = scheduler.getRootQueueMetrics();
 
     long empty = liveHeap();
     for (int n = 0; n < nodeCount; n++) {
@@ -277,7 +277,7 @@ public class Churn {
     long withApps = liveHeap();
     play(number("warmup"));
     long full = liveHeap();
-    int running = books.getAllocatedContainers();
+    int running = metrics.getAllocatedContainers();
 
     var system = (com.sun.management.OperatingSystemMXBean) ManagementFactory.getOperatingSystemMXBean();
     var threads = ManagementFactory.getThreadMXBean();
@@ -289,8 +289,8 @@ public class Churn {
     thread = threads.getCurrentThreadCpuTime() - thread;
     long count = released - before;
 
-    if (count == 0 || released != books.getAggegatedReleasedContainers()) {
-      throw new IllegalStateException(released + " finished, " + books.getAggegatedReleasedContainers() + " released");
+    if (count == 0 || released != metrics.getAggegatedReleasedContainers()) {
+      throw new IllegalStateException(released + " finished, " + metrics.getAggegatedReleasedContainers() + " released");
     }
     StringBuilder line = new StringBuilder();
     flags.forEach((name, value) -> line.append(name + "=" + value + " "));

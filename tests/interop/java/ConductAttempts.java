@@ -86,7 +86,7 @@ class ConductAttempts extends Conduct {
         return all(r.getYarnApplicationState(), r.getFinalApplicationStatus(), "'" + r.getDiagnostics() + "'", r.getOriginalTrackingUrl(), stateOf(am));
       });
       check("ask after unregistering", () -> {
-        am.beat(ask(1, 1024, 1));
+        am.heartbeat(ask(1, 1024, 1));
         return grants(am, 0).size();
       });
       check("register after unregistering", am::register);
@@ -111,11 +111,11 @@ class ConductAttempts extends Conduct {
       exit(first);
       Master second = master(first.id, 2);
       check("between attempts" + how, () -> all(report(first.id).getYarnApplicationState(), report(first.id).getHost(), stateOf(first)));
-      check("the old master allocates" + how, first::beat);
+      check("the old master allocates" + how, first::heartbeat);
       check("the old master unregisters" + how, () -> first.finish(FinalApplicationStatus.SUCCEEDED));
-      RegisterApplicationMasterResponse welcome = second.register();
-      welcome.getNMTokensFromPreviousAttempts().forEach(t -> second.tokens.setToken(t.getNodeId().toString(), t.getToken()));
-      check("inheritance" + how, () -> all(welcome.getContainersFromPreviousAttempts().stream().map(Container::getResource).toList(), welcome.getNMTokensFromPreviousAttempts().size()));
+      RegisterApplicationMasterResponse registration = second.register();
+      registration.getNMTokensFromPreviousAttempts().forEach(t -> second.tokens.setToken(t.getNodeId().toString(), t.getToken()));
+      check("inheritance" + how, () -> all(registration.getContainersFromPreviousAttempts().stream().map(Container::getResource).toList(), registration.getNMTokensFromPreviousAttempts().size()));
       check("containers of the second attempt" + how, () -> client.getContainers(second.attempt).size());
       check("second attempt's first worker" + how, () -> second.obtain().getId().toString().replaceAll(".*_(\\d+_\\d+)$", "$1"));
       check("hears of the unstarted container" + how, () -> second.completed.containsKey(unstarted.getId()));

@@ -50,7 +50,7 @@ class ConductChanges extends Conduct {
     try (Master am = registered()) {
       Container held = am.obtain();
       everything("another's application", rpcOf("bob"), am.attempt, held.getId(), "cannot perform operation MODIFY_APP");
-      check("raise the priority", () -> all(priority(rpc, am.id, 3), report(am.id).getPriority(), am.beat().getApplicationPriority()));
+      check("raise the priority", () -> all(priority(rpc, am.id, 3), report(am.id).getPriority(), am.heartbeat().getApplicationPriority()));
       check("raise the priority past the maximum", () -> priority(rpc, am.id, Integer.MAX_VALUE));
       check("lower the priority below zero", () -> priority(rpc, am.id, -2));
       check("priority by an administrator", () -> priority(rpcOf("keeper"), am.id, 4));

@@ -26,7 +26,7 @@ class ConductMasters extends Conduct {
 
   void granted(String name, int expected, ResourceRequest... asks) {
     fresh(name, am -> {
-      am.beat(asks);
+      am.heartbeat(asks);
       return grants(am, expected).size();
     });
   }
@@ -43,13 +43,13 @@ class ConductMasters extends Conduct {
     var acls = Map.of(ApplicationAccessType.VIEW_APP, "bob");
     try (Master am = new Master(draft(null, d -> d.getAMContainerSpec().setApplicationACLs(acls))); Master other = registered(d -> d.setQueue("other"))) {
       check("finish before register", "Application Master is trying to unregister before registering for:", () -> am.finish(FinalApplicationStatus.FAILED));
-      check("allocate before register", am::beat);
-      RegisterApplicationMasterResponse welcome = am.register();
-      check("welcome", () -> all(welcome.getSchedulerResourceTypes(), welcome.getMaximumResourceCapability(), welcome.getQueue(), welcome.getContainersFromPreviousAttempts()));
-      check("ACLs in the welcome", welcome::getApplicationACLs);
+      check("allocate before register", am::heartbeat);
+      RegisterApplicationMasterResponse registration = am.register();
+      check("registration", () -> all(registration.getSchedulerResourceTypes(), registration.getMaximumResourceCapability(), registration.getQueue(), registration.getContainersFromPreviousAttempts()));
+      check("ACLs in the registration", registration::getApplicationACLs);
       check("register twice", "Application Master is already registered", am::register);
       check("first answer", () -> {
-        AllocateResponse r = am.beat();
+        AllocateResponse r = am.heartbeat();
         return all(r.getResponseId(), r.getNumClusterNodes(), r.getUpdatedNodes(), r.getPreemptionMessage(), r.getAMCommand(), r.getAMRMToken());
       });
       for (float progress : new float[] {Float.POSITIVE_INFINITY, Float.NaN, 9, Float.NEGATIVE_INFINITY, 0.5f, -1}) {
@@ -65,7 +65,7 @@ class ConductMasters extends Conduct {
       });
       Container container = am.obtain(ask(0, 1500, 1));
       check("1500 MB is granted as", container::getResource);
-      check("headroom", () -> am.beat().getAvailableResources().getMemorySize());
+      check("headroom", () -> am.heartbeat().getAvailableResources().getMemorySize());
       check("grant", () -> all(container.getVersion(), container.getExecutionType(), container.getAllocationRequestId(), container.getAllocationTags(), container.getId().getContainerId()));
       check("token names this start of the manager", () -> {
         ContainerTokenIdentifier token = ConverterUtils.<ContainerTokenIdentifier>convertFromYarn(container.getContainerToken(), (org.apache.hadoop.io.Text) null).decodeIdentifier();
@@ -76,24 +76,24 @@ class ConductMasters extends Conduct {
       attempt("release a container of another attempt", () -> am.release(ContainerId.newContainerId(ApplicationAttemptId.newInstance(am.id, 2), 1)));
       check("repeated allocate is replayed", () -> {
         int seen = am.responseId--;
-        return all(am.beat(ask(7, 1024, 1)).getResponseId() == seen, grants(am, 0).size());
+        return all(am.heartbeat(ask(7, 1024, 1)).getResponseId() == seen, grants(am, 0).size());
       });
       for (int offset : new int[] {5, -2, Integer.MIN_VALUE}) {
         check("allocate out of sequence by " + offset, "Invalid responseId", () -> am.rm.allocate(AllocateRequest.newInstance(am.responseId + offset, 0, List.of(), List.of(), null)));
       }
-      check("ask above the maximum", "greater than maximum allowed allocation", () -> am.beat(ask(1, 9000, 1)));
-      check("ask above the queue's maximum", () -> other.beat(ask(1, 3072, 1)));
-      check("ask for too many vcores", () -> am.beat(ask(a -> a.setCapability(Resource.newInstance(1024, 5)))));
-      check("ask for negative memory", "less than 0", () -> am.beat(ask(1, -1, 1)));
-      check("ask for negative vcores", () -> am.beat(ask(a -> a.setCapability(Resource.newInstance(1024, -1)))));
-      check("ask for the most memory there is", () -> am.beat(ask(a -> a.setCapability(Resource.newInstance(Long.MAX_VALUE, 1)))));
-      check("ask for none, above the maximum", () -> am.beat(ask(1, 9000, 0)));
-      verdict("ask of no size", () -> am.beat(ask(a -> a.setCapability(null))));
-      check("ask with an unknown label", () -> am.beat(ask(a -> a.setNodeLabelExpression("nowhere"))));
-      check("ask with two labels", () -> am.beat(ask(a -> a.setNodeLabelExpression("a&&b"))));
+      check("ask above the maximum", "greater than maximum allowed allocation", () -> am.heartbeat(ask(1, 9000, 1)));
+      check("ask above the queue's maximum", () -> other.heartbeat(ask(1, 3072, 1)));
+      check("ask for too many vcores", () -> am.heartbeat(ask(a -> a.setCapability(Resource.newInstance(1024, 5)))));
+      check("ask for negative memory", "less than 0", () -> am.heartbeat(ask(1, -1, 1)));
+      check("ask for negative vcores", () -> am.heartbeat(ask(a -> a.setCapability(Resource.newInstance(1024, -1)))));
+      check("ask for the most memory there is", () -> am.heartbeat(ask(a -> a.setCapability(Resource.newInstance(Long.MAX_VALUE, 1)))));
+      check("ask for none, above the maximum", () -> am.heartbeat(ask(1, 9000, 0)));
+      verdict("ask of no size", () -> am.heartbeat(ask(a -> a.setCapability(null))));
+      check("ask with an unknown label", () -> am.heartbeat(ask(a -> a.setNodeLabelExpression("nowhere"))));
+      check("ask with two labels", () -> am.heartbeat(ask(a -> a.setNodeLabelExpression("a&&b"))));
       check("one bad ask refuses the rest", () -> {
         try {
-          am.beat(ask(2, 1024, 1), ask(3, 9000, 1));
+          am.heartbeat(ask(2, 1024, 1), ask(3, 9000, 1));
         } catch (org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException refusal) {
           return grants(am, 0).size();
         }
@@ -136,7 +136,7 @@ class ConductMasters extends Conduct {
     granted("* that does not relax", 0, at("*", false));
     granted("absent rack, strict", 0, at("/absent", true), at("*", false));
     fresh("two sizes under one key", am -> {
-      am.beat(ask(0, 1024, 1), ask(0, 2048, 1));
+      am.heartbeat(ask(0, 1024, 1), ask(0, 2048, 1));
       return grants(am, 1).stream().map(Container::getResource).toList();
     });
     fresh("ask with no priority", am -> am.obtain(ask(a -> a.setPriority(null))).getPriority());
@@ -144,39 +144,39 @@ class ConductMasters extends Conduct {
     fresh("ask and release in one call", am -> {
       ContainerId held = am.obtain().getId();
       am.send(AllocateRequest.newInstance(0, 0, List.of(ask(1, 1024, 1)), List.of(held, held), null));
-      return all(grants(am, 1).size(), until(() -> all(am.beat(), am.completed.size()), now -> !now.contains(0)).get(1));
+      return all(grants(am, 1).size(), until(() -> all(am.heartbeat(), am.completed.size()), now -> !now.contains(0)).get(1));
     });
     fresh("blacklist and unblacklist in one call", am -> {
       am.send(blacklist(List.of(host), List.of(host)));
-      am.beat(ask(0, 1024, 1));
+      am.heartbeat(ask(0, 1024, 1));
       return grants(am, 1).size();
     });
     fresh("blacklisted rack", am -> {
       am.send(blacklist(List.of("/default-rack"), List.of()));
-      am.beat(ask(0, 1024, 1));
+      am.heartbeat(ask(0, 1024, 1));
       return grants(am, 0).size();
     });
     fresh("pending asks go along in a move", am -> {
       am.send(blacklist(List.of(host), List.of()));
-      am.beat(ask(0, 1024, 1));
+      am.heartbeat(ask(0, 1024, 1));
       client.moveApplicationAcrossQueues(am.id, "other");
       am.send(blacklist(List.of(), List.of(host)));
       return all(grants(am, 1).size(), client.getQueueInfo("other").getQueueStatistics().getAllocatedMemoryMB());
     });
     fresh("blacklisted host", am -> {
       am.send(blacklist(List.of(host), List.of()));
-      am.beat(ask(0, 1024, 1));
+      am.heartbeat(ask(0, 1024, 1));
       int during = grants(am, 0).size();
       am.send(blacklist(List.of(), List.of(host)));
       return all(during, grants(am, 1).size());
     });
     fresh("lower priority number goes first", am -> {
-      am.beat(ask(9, 8192, 2), ask(1, 8192, 2));
+      am.heartbeat(ask(9, 8192, 2), ask(1, 8192, 2));
       return grants(am, 2).stream().map(Container::getPriority).toList();
     });
     fresh("one token for each node", am -> {
-      int[] tokens = {am.beat(ask(0, 4096, 4)).getNMTokens().size()};
-      until(() -> tokens[0] += am.beat().getNMTokens().size(), n -> am.granted.size() == 4);
+      int[] tokens = {am.heartbeat(ask(0, 4096, 4)).getNMTokens().size()};
+      until(() -> tokens[0] += am.heartbeat().getNMTokens().size(), n -> am.granted.size() == 4);
       return tokens[0];
     });
   }
@@ -184,18 +184,18 @@ class ConductMasters extends Conduct {
   void preemption() throws Exception {
     awaitIdle();
     try (Master borrower = registered(); Master owed = registered(d -> d.setQueue("other"))) {
-      borrower.beat(ask(0, 1024, 16));
+      borrower.heartbeat(ask(0, 1024, 16));
       grants(borrower, 16);
-      owed.beat(ask(0, 1024, 1));
+      owed.heartbeat(ask(0, 1024, 1));
       Set<ContainerId> warned = new HashSet<>();
       check("notice of preemption", () -> {
-        PreemptionMessage notice = until(borrower::beat, reply -> reply.getPreemptionMessage() != null).getPreemptionMessage();
+        PreemptionMessage notice = until(borrower::heartbeat, reply -> reply.getPreemptionMessage() != null).getPreemptionMessage();
         notice.getContract().getContainers().forEach(each -> warned.add(each.getId()));
         ResourceRequest room = notice.getContract().getResourceRequest().get(0).getResourceRequest();
         return all(notice.getStrictContract(), room.getPriority(), room.getResourceName(), room.getCapability(), room.getNumContainers() == warned.size());
       });
       check("a preempted container", () -> {
-        until(borrower::beat, reply -> !borrower.completed.isEmpty());
+        until(borrower::heartbeat, reply -> !borrower.completed.isEmpty());
         ContainerStatus status = borrower.completed.values().iterator().next();
         return all(warned.contains(status.getContainerId()), status.getExitStatus(), status.getDiagnostics(), grants(owed, 1).size());
       });
@@ -230,20 +230,20 @@ class ConductMasters extends Conduct {
       am.finish(FinalApplicationStatus.SUCCEEDED);
       ended(am.id);
       pause(200);
-      return am.beat();
+      return am.heartbeat();
     });
     fresh("allocate after a kill", am -> {
       client.killApplication(am.id);
       ended(am.id);
       pause(200);
-      return am.beat();
+      return am.heartbeat();
     });
     check("unmanaged master that keeps containers registers again", () -> {
       try (Master am = registered(d -> d.setKeepContainersAcrossApplicationAttempts(true))) {
         running(am, ask(0, 1024, 1), "sleep 60");
         RegisterApplicationMasterResponse again = am.register();
         am.responseId = 0;
-        return all(again.getContainersFromPreviousAttempts().size(), again.getNMTokensFromPreviousAttempts().size(), am.beat().getResponseId());
+        return all(again.getContainersFromPreviousAttempts().size(), again.getNMTokensFromPreviousAttempts().size(), am.heartbeat().getResponseId());
       }
     });
   }

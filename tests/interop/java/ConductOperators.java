@@ -53,7 +53,7 @@ class ConductOperators extends Conduct {
 
   static Object updates(Master am, int count) throws Exception {
     Map<NodeId, String> seen = new HashMap<>();
-    until(am::beat, reply -> {
+    until(am::heartbeat, reply -> {
       reply.getUpdatedNodes().forEach(n -> seen.put(n.getNodeId(), all(n.getNodeUpdateType(), n.getNodeState()).toString()));
       return seen.size() >= count;
     });
@@ -81,7 +81,7 @@ class ConductOperators extends Conduct {
     check("give a node two labels", () -> label(first, false, "red", "blue"));
     check("label an unknown node, strictly", "unknown nodes", () -> label(NodeId.newInstance("absent", 1), true, "red"));
     fresh("ask for a label that no node has, until one does", am -> {
-      am.beat(red);
+      am.heartbeat(red);
       int before = grants(am, 0).size();
       label(first, true, "red");
       return all(before, grants(am, 1).get(0).getNodeId().equals(first));
@@ -89,11 +89,11 @@ class ConductOperators extends Conduct {
     check("nodes by label", () -> all(client.getLabelsToNodes().equals(Map.of("red", Set.of(first))), client.getLabelsToNodes(Set.of("blue", "green"))));
     check("labels by node", () -> client.getNodeToLabels().equals(Map.of(first, Set.of("red"))));
     fresh("an exclusive label keeps others out", am -> {
-      am.beat(ask(0, 8192, 2));
+      am.heartbeat(ask(0, 8192, 2));
       return grants(am, 1).size();
     });
-    fresh("label on a host's row", am -> am.beat(ConductMasters.ask(a -> { a.setResourceName("absent"); a.setNodeLabelExpression("red"); })));
-    fresh("label that the queue may not use", am -> am.beat(ConductMasters.ask(a -> a.setNodeLabelExpression("blue"))));
+    fresh("label on a host's row", am -> am.heartbeat(ConductMasters.ask(a -> { a.setResourceName("absent"); a.setNodeLabelExpression("red"); })));
+    fresh("label that the queue may not use", am -> am.heartbeat(ConductMasters.ask(a -> a.setNodeLabelExpression("blue"))));
     fresh("partition in a constraint", am -> ConductPlacement.granted(am, 1, ConductPlacement.request(1, 1, "a",
         PlacementConstraints.targetIn("node", PlacementConstraints.PlacementTargets.nodePartition("red")))).get(0).getNodeId().equals(first));
     check("an application's label", () -> {
@@ -132,7 +132,7 @@ class ConductOperators extends Conduct {
       check("draining nodes", () -> admin.checkForDecommissioningNodes(CheckForDecommissioningNodesRequest.newInstance()).getDecommissioningNodes().size());
       check("a draining node keeps its containers, and gets no more", () -> {
         pause(200);
-        am.beat(ask(5, 1024, 1));
+        am.heartbeat(ask(5, 1024, 1));
         return all(grants(am, 0).size(), am.completed.size());
       });
       check("recommission", () -> {
@@ -147,10 +147,10 @@ class ConductOperators extends Conduct {
         return all(states("[DECOMMISSIONED, DECOMMISSIONED]"), updates(am, 2));
       });
       check("container of a decommissioned node", () -> all(am.outcome(held.get(0)).getExitStatus(), am.outcome(held.get(0)).getDiagnostics()));
-      attempt("ask for a negative count", () -> am.beat(ask(0, 1024, -3))); // Last, since it throws Hadoop's books off.
+      attempt("ask for a negative count", () -> am.heartbeat(ask(0, 1024, -3))); // Last, since it throws Hadoop's metrics off.
       check("metrics with no node left", () -> {
         YarnClusterMetrics m = client.getYarnClusterMetrics();
-        return all(m.getNumNodeManagers(), m.getNumActiveNodeManagers(), m.getNumDecommissionedNodeManagers(), am.beat().getNumClusterNodes());
+        return all(m.getNumNodeManagers(), m.getNumActiveNodeManagers(), m.getNumDecommissionedNodeManagers(), am.heartbeat().getNumClusterNodes());
       });
     }
   }

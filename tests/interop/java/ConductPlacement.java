@@ -82,9 +82,9 @@ class ConductPlacement extends Conduct {
     });
     check("constraint given when registering", () -> {
       try (Master am = new Master()) {
-        RegisterApplicationMasterRequest hello = RegisterApplicationMasterRequest.newInstance("localhost", -1, "");
-        hello.setPlacementConstraints(Map.of(Set.of("a"), APART.build()));
-        am.rm.registerApplicationMaster(hello);
+        RegisterApplicationMasterRequest request = RegisterApplicationMasterRequest.newInstance("localhost", -1, "");
+        request.setPlacementConstraints(Map.of(Set.of("a"), APART.build()));
+        am.rm.registerApplicationMaster(request);
         return spread(granted(am, 2, request(1, 3, "a", null)));
       }
     });

@@ -17,9 +17,9 @@ class ConductResizing extends Conduct {
 
   /** All that comes of the requests, within a few heartbeats unless an update is `expected`. */
   List<Object> send(Master am, boolean expected, UpdateContainerRequest... requests) throws Exception {
-    List<Object> news = new ArrayList<>(), updates = new ArrayList<>();
+    List<Object> results = new ArrayList<>(), updates = new ArrayList<>();
     Use<AllocateResponse> note = reply -> {
-      reply.getUpdateErrors().forEach(e -> news.add(all(e.getReason(), e.getCurrentContainerVersion(), e.getUpdateContainerRequest().getContainerUpdateType())));
+      reply.getUpdateErrors().forEach(e -> results.add(all(e.getReason(), e.getCurrentContainerVersion(), e.getUpdateContainerRequest().getContainerUpdateType())));
       for (UpdatedContainer each : reply.getUpdatedContainers()) {
         latest = each.getContainer();
         updates.add(all(each.getUpdateType(), latest.getResource().getMemorySize(), latest.getVersion(), latest.getExecutionType()));
@@ -27,11 +27,11 @@ class ConductResizing extends Conduct {
       return reply;
     };
     note.of(am.send(AllocateRequest.newBuilder().updateRequests(List.of(requests)).build()));
-    if (expected) until(() -> note.of(am.beat()), reply -> !updates.isEmpty());
-    else if (news.isEmpty()) pause(250);
-    note.of(am.beat());
-    news.addAll(updates);
-    return news;
+    if (expected) until(() -> note.of(am.heartbeat()), reply -> !updates.isEmpty());
+    else if (results.isEmpty()) pause(250);
+    note.of(am.heartbeat());
+    results.addAll(updates);
+    return results;
   }
 
   long atNode(Master am, Container container, long mb) throws Exception {
@@ -67,11 +67,11 @@ class ConductResizing extends Conduct {
       check("shrink", () -> send(am, true, update(id, 1, SHRINK, 1)));
       check("the node is told of a decrease", () -> all(atNode(am, first, 1024), used(am, 1024)));
       check("grow where there is no room, then there is", () -> {
-        am.beat(ask(1, 1024, 15));
+        am.heartbeat(ask(1, 1024, 15));
         List<Container> rest = grants(am, 15);
         List<Object> whileFull = send(am, false, update(id, 2, GROW, 2048));
         for (Container each : rest) am.release(each.getId());
-        until(() -> all(am.beat(), client.getContainerReport(id).getAllocatedResource().getMemorySize()), now -> now.contains(2048L));
+        until(() -> all(am.heartbeat(), client.getContainerReport(id).getAllocatedResource().getMemorySize()), now -> now.contains(2048L));
         return all(whileFull, used(am, 2048));
       });
       check("grow a released container", () -> {

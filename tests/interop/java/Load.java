@@ -33,11 +33,11 @@ public class Load {
   static final ResourceProto NODE_SIZE = size(128), CONTAINER_SIZE = size(1);
 
   final Selector selector = Selector.open();
-  final PriorityQueue<Peer> agenda = new PriorityQueue<>(Comparator.comparingLong(peer -> peer.due));
+  final PriorityQueue<Peer> schedule = new PriorityQueue<>(Comparator.comparingLong(peer -> peer.due));
   final Map<String, Node> nodes = new HashMap<>();
   final Random random = new Random(1);
   double inFlightEach, perSecondEach;
-  Tally tally = new Tally();
+  Counts counts = new Counts();
 
   Load() throws IOException {}
 
@@ -57,9 +57,9 @@ public class Load {
       double[] order = Arrays.stream(orders.remove().split(" ")).mapToDouble(Double::parseDouble).toArray();
       load.inFlightEach = order[1] / masters;
       load.perSecondEach = order[2] / masters;
-      load.tally = new Tally();
-      while (System.nanoTime() - load.tally.began < order[0] * SECOND) load.turn();
-      System.out.println(load.tally);
+      load.counts = new Counts();
+      while (System.nanoTime() - load.counts.began < order[0] * SECOND) load.turn();
+      System.out.println(load.counts);
     }
     System.exit(0);
   }
@@ -85,7 +85,7 @@ public class Load {
 
   /** Makes the calls that are due, and reads the answers that have come. */
   void turn() throws IOException {
-    for (long now = System.nanoTime(); !agenda.isEmpty() && agenda.peek().due <= now; ) agenda.remove().call();
+    for (long now = System.nanoTime(); !schedule.isEmpty() && schedule.peek().due <= now; ) schedule.remove().call();
     // Sleeping apart from the selector gathers answers, which spares both ends most of their wake-ups.
     LockSupport.parkNanos(SECOND / 1000);
     selector.selectNow();
@@ -97,10 +97,10 @@ public class Load {
     return ResourceProto.newBuilder().setMemory(gib * 1024).setVirtualCores(gib).build();
   }
 
-  static class Tally {
+  static class Counts {
     final long began = System.nanoTime();
     final List<Long> latencies = new ArrayList<>();
-    long grants, ends, beats;
+    long grants, ends, heartbeats;
 
     double p99Ms() {
       Collections.sort(latencies);
@@ -111,7 +111,7 @@ public class Load {
     public String toString() {
       double seconds = (System.nanoTime() - began) / 1e9;
       return String.format(Locale.ROOT, "containers_per_s=%.1f beats_per_s=%.1f allocate_p99_ms=%.2f",
-          (grants + ends) / 2.0 / seconds, beats / seconds, p99Ms());
+          (grants + ends) / 2.0 / seconds, heartbeats / seconds, p99Ms());
     }
   }
 
@@ -143,7 +143,7 @@ public class Load {
     void begin() throws IOException {
       channel.configureBlocking(false).register(selector, SelectionKey.OP_READ, this);
       due = System.nanoTime() + (long) (random.nextDouble() * interval);
-      agenda.add(this);
+      schedule.add(this);
     }
 
     void read() throws IOException {
@@ -151,7 +151,7 @@ public class Load {
       if (answer == null) return;
       answered(answer);
       due += ((System.nanoTime() - due) / interval + 1) * interval;
-      agenda.add(this);
+      schedule.add(this);
     }
 
     void send(String method, Message request) throws IOException {
@@ -210,7 +210,7 @@ public class Load {
 
   class Node extends Peer {
     final NodeIdProto id;
-    final RegisterNodeManagerResponseProto welcome;
+    final RegisterNodeManagerResponseProto registration;
     final Deque<Resident> residents = new ArrayDeque<>();
 
     Node(InetSocketAddress tracker, int number) throws IOException {
@@ -220,8 +220,8 @@ public class Load {
       nodes.put(id.getHost(), this);
       send("registerNodeManager", RegisterNodeManagerRequestProto.newBuilder().setNodeId(id).setHttpPort(2)
           .setResource(NODE_SIZE).setNmVersion("3.5.0").setNodeStatus(status()).build());
-      welcome = RegisterNodeManagerResponseProto.parseDelimitedFrom(await());
-      if (welcome.getNodeAction() != NodeActionProto.NORMAL) throw new IOException(welcome.getDiagnosticsMessage());
+      registration = RegisterNodeManagerResponseProto.parseDelimitedFrom(await());
+      if (registration.getNodeAction() != NodeActionProto.NORMAL) throw new IOException(registration.getDiagnosticsMessage());
     }
 
     NodeStatusProto.Builder status() {
@@ -242,8 +242,8 @@ public class Load {
       }
       residents.removeIf(each -> each.ends <= now);
       send("nodeHeartbeat", NodeHeartbeatRequestProto.newBuilder().setNodeStatus(status)
-          .setLastKnownContainerTokenMasterKey(welcome.getContainerTokenMasterKey())
-          .setLastKnownNmTokenMasterKey(welcome.getNmTokenMasterKey()).build());
+          .setLastKnownContainerTokenMasterKey(registration.getContainerTokenMasterKey())
+          .setLastKnownNmTokenMasterKey(registration.getNmTokenMasterKey()).build());
     }
 
     @Override
@@ -254,9 +254,9 @@ public class Load {
       long told = orders.getNextHeartBeatInterval() * SECOND / 1000;
       if (told > 0 && told != interval) {
         interval = told;
-        due += (long) (random.nextDouble() * interval); // Or the beats would keep to a part of the new interval.
+        due += (long) (random.nextDouble() * interval); // Or the heartbeats would keep to a part of the new interval.
       }
-      tally.beats++;
+      counts.heartbeats++;
     }
   }
 
@@ -291,23 +291,23 @@ public class Load {
 
     @Override
     void answered(InputStream answer) throws IOException {
-      for (long late = System.nanoTime() - due; late > 0; late -= interval) tally.latencies.add(late);
+      for (long late = System.nanoTime() - due; late > 0; late -= interval) counts.latencies.add(late);
       take(answer);
     }
 
     void take(InputStream answer) throws IOException {
       long now = System.nanoTime();
-      AllocateResponseProto news = AllocateResponseProto.parseDelimitedFrom(answer);
-      responseId = news.getResponseId();
-      for (ContainerProto each : news.getAllocatedContainersList()) {
+      AllocateResponseProto response = AllocateResponseProto.parseDelimitedFrom(answer);
+      responseId = response.getResponseId();
+      for (ContainerProto each : response.getAllocatedContainersList()) {
         if (each.getContainerToken().getPassword().isEmpty()) throw new IOException("a container has no token");
         nodes.get(each.getNodeId().getHost()).residents.add(new Resident(each.getId(), now + LIFE));
-        tally.grants++;
+        counts.grants++;
       }
-      for (ContainerStatusProto each : news.getCompletedContainerStatusesList()) {
+      for (ContainerStatusProto each : response.getCompletedContainerStatusesList()) {
         if (each.getExitStatus() != 0) throw new IOException("a container was lost: " + each.getDiagnostics());
         inFlight--;
-        tally.ends++;
+        counts.ends++;
       }
     }
   }

@@ -70,13 +70,13 @@ public class BasicFlow {
     }
     List<Container> granted = new ArrayList<>();
     Map<ContainerId, Integer> exits = new HashMap<>();
-    Callable<Boolean> beat = () -> {
+    Callable<Boolean> heartbeat = () -> {
       var reply = manager.allocate(0.5f);
       granted.addAll(reply.getAllocatedContainers());
       reply.getCompletedContainersStatuses().forEach(status -> exits.put(status.getContainerId(), status.getExitStatus()));
       return true;
     };
-    until(() -> beat.call() && granted.size() >= 3);
+    until(() -> heartbeat.call() && granted.size() >= 3);
     Container reader = granted.get(0), stopped = granted.get(1), released = granted.get(2);
     LocalResource shipped = LocalResource.newInstance(URL.newInstance("file", null, -1, file), LocalResourceType.FILE,
         LocalResourceVisibility.APPLICATION, 0, new java.io.File(file).lastModified());
@@ -85,7 +85,7 @@ public class BasicFlow {
     ContainerState state = nodes.getContainerStatus(stopped.getId(), stopped.getNodeId()).getState();
     nodes.stopContainer(stopped.getId(), stopped.getNodeId());
     manager.releaseAssignedContainer(released.getId());
-    until(() -> beat.call() && exits.size() >= 3);
+    until(() -> heartbeat.call() && exits.size() >= 3);
     List<Object> seen = List.of(most, reader.getResource().getMemorySize(), state,
         exits.get(reader.getId()), exits.get(stopped.getId()), exits.get(released.getId()));
     manager.unregisterApplicationMaster(FinalApplicationStatus.SUCCEEDED, seen.toString(), "");
