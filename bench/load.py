@@ -56,7 +56,7 @@ _FLAT_OUT = 75_000  # Containers a second. To ask for all at once would make wav
 @dataclass(frozen=True)
 class Stretch:
     containers_per_s: float
-    beats_per_s: float
+    heartbeats_per_s: float
     allocate_p99_ms: float
     manager_cores: float
     busiest_thread_cores: float
@@ -179,7 +179,9 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
         tuned=tuned.containers_per_core,
         more_is_better=True,
     )
-    yield Row("- heartbeats answered a second", ours.beats_per_s, tuned=tuned.beats_per_s, more_is_better=True)
+    yield Row(
+        "- heartbeats answered a second", ours.heartbeats_per_s, tuned=tuned.heartbeats_per_s, more_is_better=True
+    )
     yield Row("- Mohair's deciding thread (% of a core)", 100 * ours.busiest_thread_cores)
     yield Row("- the generator, at most (% of a core)", 100 * max(ours.generator_cores, tuned.generator_cores))
     name = "- p99 of `allocate` at"

@@ -75,7 +75,7 @@ def test_waiting_raises_what_went_wrong(broker, cluster):
         assert caught.value.status == held.status == status
 
 
-def test_callbacks_get_the_news_and_one_that_fails_hurts_nobody(broker, caplog):
+def test_callbacks_get_the_events_and_one_that_fails_hurts_nobody(broker, caplog):
     me, heard = broker.client(), queue.Queue()
     me.on_event(lambda event: 1 / 0)
     me.on_event(heard.put)

@@ -11,7 +11,7 @@ def test_nothing_is_lost_and_every_job_ends(first):
     assert sum(run.manager.crashes for run in runs) > 50
 
 
-def test_an_heir_whose_first_registration_went_unanswered_still_inherits():
+def test_a_later_attempt_whose_first_registration_went_unanswered_still_inherits():
     assert Run(7645).play().manager.crashes
 
 

@@ -17,7 +17,7 @@ class Files(dict):
         return self.get(name)
 
 
-def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_books():
+def test_a_change_to_the_store_that_could_not_be_saved_is_saved_with_the_next_checkpoint():
     async def run():
         files, notes = Files(), []
         checkpoints = CheckpointStore(files, ApplicationId(1, 1), notes.append)

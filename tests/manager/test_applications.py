@@ -94,7 +94,7 @@ def test_a_finished_master_keeps_its_containers_until_it_exits():
     assert (world.report(app).state, world.attempt(app).state) == ("FINISHED", "FINISHING")
     assert world.report(app).container_count == 2
     response = world.exits(world.attempt(app).master_container, 1)
-    once_saved = world.beat(worker.node)
+    once_saved = world.heartbeat(worker.node)
     assert (world.report(app).final_status, world.attempt(app).state) == ("SUCCEEDED", "FINISHED")
     assert (response.kill, response.ended_applications, once_saved.ended_applications) == ((worker.id,), (), (app,))
 

@@ -100,7 +100,7 @@ def test_a_signal_goes_to_the_containers_node():
     world = World()
     (container,) = world.allocate(world.running(), ask()).granted
     world.step(SignalContainer(container.id, Signal.OUTPUT_THREAD_DUMP))
-    assert world.beat(container.node).signals == ((container.id, Signal.OUTPUT_THREAD_DUMP),)
+    assert world.heartbeat(container.node).signals == ((container.id, Signal.OUTPUT_THREAD_DUMP),)
 
 
 def test_a_master_goes_where_its_own_ask_insists():

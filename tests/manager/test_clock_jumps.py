@@ -40,7 +40,7 @@ def test_a_drain_keeps_its_timeout(by_ms):
     (node,) = world.step(events.DrainNodes(("host0",), 10_000))
     jump(world, by_ms)
     world.pass_ms(9999)
-    world.beat(node)
+    world.heartbeat(node)
     assert world.state.nodes[node].state == "DECOMMISSIONING"
     world.pass_ms(1)
     assert world.state.nodes[node].state == "DECOMMISSIONED"

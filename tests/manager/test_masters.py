@@ -58,7 +58,7 @@ def test_a_released_container_is_killed_and_reported():
     (container,) = world.allocate(app, ask()).granted
     (status,) = world.allocate(app, releases=(container.id,)).completed
     assert (status.exit_status, status.diagnostics) == (-100, "Container released by application")
-    assert world.beat(container.node).kill == (container.id,)
+    assert world.heartbeat(container.node).kill == (container.id,)
 
 
 def test_a_grant_that_is_never_started_expires():
@@ -78,9 +78,9 @@ def test_a_node_may_forget_an_end_only_once_the_master_has_surely_heard():
     (container,) = world.allocate(app, ask()).granted
     world.exits(container.id, 0)
     world.allocate(app)
-    assert not world.beat(container.node).acknowledged
+    assert not world.heartbeat(container.node).acknowledged
     world.allocate(app)
-    assert world.beat(container.node).acknowledged == (container.id,)
+    assert world.heartbeat(container.node).acknowledged == (container.id,)
 
 
 def test_a_killed_applications_master_is_told_to_go():

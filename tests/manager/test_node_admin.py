@@ -39,7 +39,7 @@ def test_a_draining_node_finishes_its_work_and_gets_no_more(settings, queue, _):
     assert [container.node.host for container in world.allocate(app).granted] == ["host1"] * 2
     assert world.exits(second.id, 0).action == "NORMAL", "the application may still need its files"
     world.step(events.Kill(app, ""))
-    response = world.beat(first.node)
+    response = world.heartbeat(first.node)
     assert (response.action, response.reason) == ("SHUTDOWN", "Node host0:1 is decommissioned: new disk")
     assert join(world, "host0").action == "SHUTDOWN"
 
@@ -62,7 +62,7 @@ def test_undoing_a_drain_gives_the_room_back_unless_the_node_has_sickened():
     world.allocate(app, ask(2))
     world.step(events.DrainNodes(("host0", "host1"), 1000))
     world.allocate(app, ask(99))
-    world.beat(world.nodes[1], healthy=False, health="disk full")
+    world.heartbeat(world.nodes[1], healthy=False, health="disk full")
     world.step(events.UndrainNodes(("host0", "host1")))
     world.pass_ms(2000)
     assert states(world) == ["RUNNING", "UNHEALTHY"]

@@ -15,18 +15,18 @@ def test_a_silent_node_is_lost_with_its_containers_and_must_join_again():
     world.pass_ms(1000)
     assert world.state.nodes[container.node].state == "LOST"
     assert [status.exit_status for status in world.allocate(app, ask()).completed] == [-100]
-    assert world.beat(container.node).action == "RESYNC"
+    assert world.heartbeat(container.node).action == "RESYNC"
     world.join("host0", statuses=(ContainerStatus(container.id, ContainerState.RUNNING),))
-    assert world.beat(container.node).kill == (container.id,)
+    assert world.heartbeat(container.node).kill == (container.id,)
     assert len(world.allocate(app).granted) == 1
 
 
 def test_an_unhealthy_node_gets_nothing_until_it_recovers():
     world = World()
     app = world.running()
-    world.beat(world.nodes[0], healthy=False)
+    world.heartbeat(world.nodes[0], healthy=False)
     assert not world.allocate(app, ask()).granted
-    world.beat(world.nodes[0])
+    world.heartbeat(world.nodes[0])
     assert len(world.allocate(app).granted) == 1
 
 
@@ -35,8 +35,8 @@ def test_a_repeated_heartbeat_gets_the_same_commands_and_a_gap_only_makes_the_no
     app = world.running()
     (container,) = world.allocate(app, ask()).granted
     world.allocate(app, releases=(container.id,))
-    beat = events.NodeHeartbeat(Heartbeat(container.node, 0))
-    assert world.step(beat).kill == world.step(beat).kill == (container.id,)
+    heartbeat = events.NodeHeartbeat(Heartbeat(container.node, 0))
+    assert world.step(heartbeat).kill == world.step(heartbeat).kill == (container.id,)
     assert world.step(events.NodeHeartbeat(Heartbeat(container.node, 7))).action == "RESYNC"
     assert world.state.nodes[container.node].state == "RUNNING"
 
@@ -57,7 +57,7 @@ def test_a_node_that_joins_again_keeps_the_containers_it_still_has():
 def test_an_unknown_container_is_killed_and_its_files_go():
     world = World()
     unknown = ContainerId(AttemptId(ApplicationId(1, 1), 1), 1)
-    response = world.beat(world.nodes[0], ContainerStatus(unknown, ContainerState.RUNNING))
+    response = world.heartbeat(world.nodes[0], ContainerStatus(unknown, ContainerState.RUNNING))
     assert (response.kill, response.ended_applications) == ((unknown,), (unknown.application,))
 
 
@@ -100,7 +100,7 @@ def test_a_node_that_has_missed_its_heartbeats_gets_no_grants_and_expires_on_tim
     world.pass_ms(4000)
     assert not world.allocate(app, ask(2, mib=8192)).granted
     assert "has not been heard from for 4s" in world.why(app)
-    world.beat(back)
+    world.heartbeat(back)
     assert [container.node for container in world.allocate(app).granted] == [back]
     world.pass_ms(5999)
     assert world.state.nodes[gone].state == "RUNNING"

@@ -63,11 +63,11 @@ class Caller:
     async def be_master(self, token, node):
         rng, response_id, held = self.rng, 0, []
         await self.call(calls.REGISTER, odd.mutated(rng, calls.REGISTER.request()), token)
-        for beat in range(6):
+        for heartbeat in range(6):
             if reply := await self.call(calls.ALLOCATE, odd.allocate(rng, response_id, held), token):
                 response_id = reply.response_id
                 held += [basics.read_container_id(each.id) for each in reply.allocated_containers]
-            await self.call(calls.HEARTBEAT, odd.heartbeat(rng, node, beat, held))
+            await self.call(calls.HEARTBEAT, odd.heartbeat(rng, node, heartbeat, held))
         self.containers = held or self.containers
         if rng.random() < 0.3:
             await self.call(calls.FINISH, odd.mutated(rng, calls.FINISH.request()), token)

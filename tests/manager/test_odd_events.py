@@ -109,7 +109,7 @@ class Fuzzer:
         return apps, asks, timers, nodes, state.node_overrides, set(state.scheduler.tree.queues)
 
     def play(self):
-        rng, moves = self.rng, {self.submit: 5, self.register: 6, self.allocate: 14, self.join: 5, self.beat: 8}
+        rng, moves = self.rng, {self.submit: 5, self.register: 6, self.allocate: 14, self.join: 5, self.heartbeat: 8}
         moves |= {self.change: 3, self.administer: 2, self.wait: 3, self.read: 1}
         for move in rng.choices(list(moves), list(moves.values()), k=250):
             with contextlib.suppress(MohairError):
@@ -164,7 +164,7 @@ class Fuzzer:
         request = odd.registration(self.rng, self.rng.choice(NODES), self.containers)
         self.step(events.NodeJoined(tracking.read_registration(request)))
 
-    def beat(self):
+    def heartbeat(self):
         node = self.state.nodes.get(node_id := self.rng.choice(NODES))
         request = odd.heartbeat(self.rng, node_id, node.last_response.response_id if node else 0, self.containers)
         self.step(events.NodeHeartbeat(tracking.read_heartbeat(request)))

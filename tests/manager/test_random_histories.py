@@ -97,7 +97,7 @@ def play(seed):
         (4, lambda: world.exits(container(), rng.choice([0, 1, -102]))),
         (1, lambda: world.step(events.FinishMaster(world.attempt(app()).id, FinalStatus.SUCCEEDED))),
         (1, lambda: world.step(events.Kill(app(), ""))),
-        (3, lambda: world.beat(rng.choice(world.nodes), healthy=rng.random() < 0.8)),
+        (3, lambda: world.heartbeat(rng.choice(world.nodes), healthy=rng.random() < 0.8)),
         (1, lambda: world.step(events.NodeLeft(rng.choice(world.nodes)))),
         (3, lambda: world.join(rng.choice(world.nodes).host, Resource(rng.choice([8192, 8192, 4096]), 8))),
         (3, lambda: world.pass_ms(rng.randrange(2000))),

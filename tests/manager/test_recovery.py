@@ -53,13 +53,17 @@ def test_running_containers_go_on_and_exit_codes_arrive():
     running, ended = old.allocate(app, ask(2)).granted
     new = successor(old)
     rejoin(new, old, old.nodes[0], {ended.id: 3})
-    assert (new.report(app).state, new.held(app), new.beat(running.node).acknowledged) == ("RUNNING", [running.id], ())
+    assert (new.report(app).state, new.held(app), new.heartbeat(running.node).acknowledged) == (
+        "RUNNING",
+        [running.id],
+        (),
+    )
     with pytest.raises(MasterNotRegisteredError):
         new.allocate(app)
     new.register(app)
     assert [(end.id, end.exit_status) for end in new.allocate(app, ask()).completed] == [(ended.id, 3)]
     (fresh,) = new.allocate(app).granted
-    assert (str(fresh.id)[:14], new.beat(running.node).acknowledged) == ("container_e01_", (ended.id,))
+    assert (str(fresh.id)[:14], new.heartbeat(running.node).acknowledged) == ("container_e01_", (ended.id,))
 
 
 def test_waiting_applications_and_gangs_keep_their_places():
@@ -119,7 +123,7 @@ def test_a_release_that_crossed_the_change_is_answered_and_carried_out():
     new.register(app)
     assert [end.id for end in new.allocate(app, releases=(container.id,)).completed] == [container.id]
     rejoin(new, old, container.node)
-    assert new.beat(container.node).kill == (container.id,)
+    assert new.heartbeat(container.node).kill == (container.id,)
 
 
 def test_a_later_attempt_registers_only_when_every_node_has_said_what_it_inherits():

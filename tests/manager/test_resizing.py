@@ -20,7 +20,7 @@ def resize(world, container, version, kind, *size):
     return world.answer(container.application, resizes=(Resize(container, version, kind, Resource(*size)),))
 
 
-def news(answer):
+def updates(answer):
     return [(kind, container.size.memory_mib, container.version) for kind, container in answer.resized]
 
 
@@ -33,7 +33,7 @@ def test_growth_waits_for_room_on_its_own_node(settings, queue, _):
     assert not resize(world, container, 0, GROW, 4096, 1).resized
     assert "to grow from 2 GiB, 1 vcore to 4 GiB, 1 vcore: host0:1 has only 0 MiB" in world.why(app)
     world.step(Kill(neighbour, ""))
-    assert news(world.answer(app)) == [(GROW, 4096, 1)]
+    assert updates(world.answer(app)) == [(GROW, 4096, 1)]
     assert not world.why(app)
 
 
@@ -42,7 +42,7 @@ def test_growth_keeps_within_its_queues_maximum():
     app, container = holding(world, queue="a")
     assert not resize(world, container, 0, GROW, 5120, 1).resized
     assert "the queue root.a may have only 4 GiB" in world.why(app)
-    assert news(resize(world, container, 0, GROW, 4096, 1)) == [(GROW, 4096, 1)]
+    assert updates(resize(world, container, 0, GROW, 4096, 1)) == [(GROW, 4096, 1)]
 
 
 def test_vcores_alone_can_grow_and_gpus_stay():
@@ -61,7 +61,7 @@ def test_growth_that_never_reaches_the_node_is_taken_back(at_node, after):
     resize(world, container, 0, GROW, 4096, 1)
     world.runs(container, Resource(at_node, 1))
     world.pass_ms(6000)
-    assert news(world.answer(app)) == after
+    assert updates(world.answer(app)) == after
     assert world.report(app).used.memory_mib == at_node
 
 
@@ -70,7 +70,7 @@ def test_a_decrease_frees_room_at_once_and_the_node_is_told_until_it_obeys():
     _, container = holding(world, 8192)
     waiting = world.running()
     world.allocate(waiting, ask(mib=4096))
-    assert news(resize(world, container, 0, SHRINK, 4096, 1)) == [(SHRINK, 4096, 1)]
+    assert updates(resize(world, container, 0, SHRINK, 4096, 1)) == [(SHRINK, 4096, 1)]
     assert len(world.allocate(waiting).granted) == 1
     for _ in range(2):
         assert [(c.size.memory_mib, c.version) for c in world.runs(container, Resource(8192, 1)).resized] == [(4096, 1)]

@@ -60,7 +60,7 @@ class World:
         self.step(events.NodeJoined(NodeRegistration(node, 2, capacity, statuses, **where)))
         return node
 
-    def beat(self, node, *statuses, healthy=True, health=""):
+    def heartbeat(self, node, *statuses, healthy=True, health=""):
         response = self.step(events.NodeHeartbeat(Heartbeat(node, self._response_ids[node], statuses, healthy, health)))
         self._response_ids[node] = response.response_id
         return response
@@ -69,10 +69,12 @@ class World:
         return self.state.applications[container_id.application].containers[container_id].assignment.node.id
 
     def runs(self, container_id, size=NOTHING):
-        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.RUNNING, size=size))
+        return self.heartbeat(
+            self.node_of(container_id), ContainerStatus(container_id, ContainerState.RUNNING, size=size)
+        )
 
     def exits(self, container_id, code):
-        return self.beat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.COMPLETE, code))
+        return self.heartbeat(self.node_of(container_id), ContainerStatus(container_id, ContainerState.COMPLETE, code))
 
     def submit(self, managed=False, user="ann", **fields):
         app_id = self.step(events.NewApplication())

@@ -100,7 +100,7 @@ def frozen(daemon):
 class Trial:
     def __init__(self, rack, ensemble, seed):
         self.rack, self.ensemble, self.rng = rack, ensemble, random.Random(seed)
-        self.starts = rack.directory / "starts"
+        self.task_log = rack.directory / "tasks"
         self.acknowledged, self.refused, self.faults, self.complaints = {}, [], Counter(), []
         self.answers = 0
         self.over = threading.Event()
@@ -117,7 +117,7 @@ class Trial:
     def _submit(self):
         rng = self._job_rng
         count, gang, seconds = rng.randint(1, 4), rng.random() < 0.4, rng.choice([0, 1, 5, 20])
-        note = f'echo "$CONTAINER_ID $MOHAIR_RANK %s" >>{self.starts}'
+        note = f'echo "$CONTAINER_ID $MOHAIR_RANK %s" >>{self.task_log}'
         task = f"{note % 'began'}; sleep {seconds}; {note % 'ended'}"
         options = ("-n", str(count), "--memory=2GiB", "--retries=20", *["--gang"] * gang)
         with self.rack.mohair.start("run", "--detach", *options, "--", "sh", "-c", task) as command:
@@ -175,7 +175,7 @@ class Trial:
                 until(lambda: time.sleep(1) or not self._leaks(cluster), 60)
             reports = {str(report.id): report for report in cluster.applications()}
             self.complaints += self._leaks(cluster)
-        lines = [line.split() for line in self.starts.read_text().splitlines()]
+        lines = [line.split() for line in self.task_log.read_text().splitlines()]
         starts = Counter(container for container, _, what in lines if what == "began")
         self.complaints += [f"{container} started {times} times" for container, times in starts.items() if times > 1]
         done = {
@@ -221,7 +221,7 @@ def main(directory, faults=50, seed=1):
             for thread in threads:
                 thread.start()
             try:
-                until(trial.starts.exists)
+                until(trial.task_log.exists)
                 for _ in range(faults):
                     trial.strike()
             finally:

@@ -94,7 +94,7 @@ def test_no_nodes_and_unhealthy_nodes():
     app = world.submit(managed=True)
     assert says(world, app, "no usable nodes")
     world = World()
-    world.beat(world.nodes[0], healthy=False)
+    world.heartbeat(world.nodes[0], healthy=False)
     assert says(world, world.submit(managed=True), "no usable nodes", "host0:1 is unhealthy")
 
 

@@ -58,7 +58,7 @@ async def check(conf: str | os.PathLike[str]) -> AsyncIterator[Finding]:
 
 
 class _Checks:
-    """The steps. Each returns what it found, or raises why it failed."""
+    """The steps of `mohair doctor`. Each returns what it found, or raises why it failed."""
 
     def __init__(self, cluster: AsyncClusterClient) -> None:
         self._cluster = cluster

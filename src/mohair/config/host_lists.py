@@ -12,7 +12,7 @@ _NAME = re.compile(r"[\w.-]{1,255}(?::\d{1,5})?", re.ASCII)
 
 
 def read_host_lists(included: str, excluded: str) -> HostLists:
-    """Read the two files. Either path may be empty."""
+    """Read the files of included and excluded hosts. Either path may be empty."""
     return HostLists(frozenset(_read(included)), _read(excluded))
 
 

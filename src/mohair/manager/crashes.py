@@ -69,7 +69,7 @@ def crash(
         before = database.get_value(_KEY, Crashes) or Crashes()
         if suspect := _suspect(error, event):
             database.put_value(_KEY, Crashes((*before.suspects, suspect)[-_MAX_SUSPECTS:]))
-        elif not isinstance(event, events.Request):
+        elif not isinstance(event, events.RefusableEvent):
             database.put_value(_KEY, Crashes(before.suspects, before.unexplained + 1 if uptime_s < _SOON_S else 0))
 
     try:

@@ -26,7 +26,7 @@ A walk makes at most one grant, since each grant changes who is next. `place` re
    by arrival under FIFO. On the way down it narrows the *room*, which is what the queues' maximums have left.
 2. Whether it may have more (`allocator.app_search`). In a leaf, each application is tried in order: first its gangs,
    and then, if its user is within their limit, its asks by priority. An ask must fit the room, and a master must
-   also be within the limit on masters. The answer is an `Outcome`. After `QUEUE_FULL`, which only Capacity gives,
+   also be within the limit on masters. The answer is a `TryResult`. After `QUEUE_FULL`, which only Capacity gives,
    nobody later in the leaf is tried, and the room that the leaf has is withheld from later queues.
 3. Where (`allocator.placer`). An ask goes to a node that it prefers, and after a short wait to its rack or anywhere.
    "Anywhere" is the next node with room after the one that got the last grant. For GPUs it is the tightest fit.

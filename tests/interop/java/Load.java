@@ -110,7 +110,7 @@ public class Load {
     @Override
     public String toString() {
       double seconds = (System.nanoTime() - began) / 1e9;
-      return String.format(Locale.ROOT, "containers_per_s=%.1f beats_per_s=%.1f allocate_p99_ms=%.2f",
+      return String.format(Locale.ROOT, "containers_per_s=%.1f heartbeats_per_s=%.1f allocate_p99_ms=%.2f",
           (grants + ends) / 2.0 / seconds, heartbeats / seconds, p99Ms());
     }
   }

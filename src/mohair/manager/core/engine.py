@@ -93,7 +93,7 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
 
 
 _RESET_THE_WAKE = (events.Tick, events.ClockJumped)
-_REFUSABLE = (events.Request, events.Recover)  # A manager that refuses to recover does not start.
+_REFUSABLE = (events.RefusableEvent, events.Recover)  # A manager that refuses to recover does not start.
 
 
 class Manager:

@@ -22,7 +22,7 @@ class Event(Struct, Generic[Answer], frozen=True):
     """Something that has happened. The core must cope with it: an error in its step is a bug."""
 
 
-class Request(Event[Answer], frozen=True):
+class RefusableEvent(Event[Answer], frozen=True):
     """An event that the core may refuse, by raising a `MohairError` before it has changed anything."""
 
 
@@ -44,7 +44,7 @@ class NewApplication(Event[ApplicationId], frozen=True):
     """Issue an application id."""
 
 
-class Submit(Request[None], frozen=True):
+class Submit(RefusableEvent[None], frozen=True):
     application: ApplicationId
     user: str
     submission: Submission
@@ -64,14 +64,14 @@ class EndSaved(Event[None], frozen=True):
     application: ApplicationId
 
 
-class Kill(Request[None], frozen=True):
+class Kill(RefusableEvent[None], frozen=True):
     """Kill an application, with this as its diagnostics."""
 
     application: ApplicationId
     reason: str
 
 
-class Move(Request[str], frozen=True):
+class Move(RefusableEvent[str], frozen=True):
     """Move an application to a queue that `user` may submit to. Answered with the queue's path."""
 
     application: ApplicationId
@@ -80,30 +80,30 @@ class Move(Request[str], frozen=True):
     groups: tuple[str, ...] = ()
 
 
-class SetPriority(Request[int], frozen=True):
+class SetPriority(RefusableEvent[int], frozen=True):
     """Change an application's priority. Answered with the new one, which the cluster's maximum may have cut."""
 
     application: ApplicationId
     priority: int
 
 
-class SetLifetime(Request[int], frozen=True):
+class SetLifetime(RefusableEvent[int], frozen=True):
     """Change when an application is killed. Answered with that time. One that has ended is left as it was."""
 
     application: ApplicationId
     expires_ms: int
 
 
-class FailAttempt(Request[None], frozen=True):
+class FailAttempt(RefusableEvent[None], frozen=True):
     attempt: AttemptId
 
 
-class SignalContainer(Request[None], frozen=True):
+class SignalContainer(RefusableEvent[None], frozen=True):
     container: ContainerId
     signal: Signal
 
 
-class Reconfigure(Request[None], frozen=True):
+class Reconfigure(RefusableEvent[None], frozen=True):
     settings: SchedulerSettings
 
 
@@ -114,7 +114,7 @@ class MasterLaunched(Event[None], frozen=True):
     error: str | None = None
 
 
-class RegisterMaster(Request[Registration], frozen=True):
+class RegisterMaster(RefusableEvent[Registration], frozen=True):
     """A master registers.
 
     `held` comes from a Mohair master that had registered with an earlier manager.
@@ -142,7 +142,7 @@ class AllocateAnswer(Struct, frozen=True):
     changed_nodes: tuple[NodeReport, ...] = ()
 
 
-class Allocate(Request[AllocateAnswer], frozen=True):
+class Allocate(RefusableEvent[AllocateAnswer], frozen=True):
     attempt: AttemptId
     response_id: int
     progress: float = 0.0
@@ -155,7 +155,7 @@ class Allocate(Request[AllocateAnswer], frozen=True):
     resizes: tuple[Resize, ...] = ()
 
 
-class FinishMaster(Request[None], frozen=True):
+class FinishMaster(RefusableEvent[None], frozen=True):
     attempt: AttemptId
     status: FinalStatus
     diagnostics: str = ""
@@ -180,30 +180,30 @@ class NodeLeft(Event[None], frozen=True):
     node: NodeId
 
 
-class RestoreNodeOverrides(Request[None], frozen=True):
+class RestoreNodeOverrides(RefusableEvent[None], frozen=True):
     """Bring back the labels and drains. The shell saves what is `worth_saving` after each of the events below."""
 
     node_overrides: NodeOverrides
 
 
-class AddLabels(Request[None], frozen=True):
+class AddLabels(RefusableEvent[None], frozen=True):
     """Add node labels. Maps each name to its exclusivity."""
 
     labels: dict[str, bool]
 
 
-class RemoveLabels(Request[None], frozen=True):
+class RemoveLabels(RefusableEvent[None], frozen=True):
     labels: tuple[str, ...]
 
 
-class AssignLabels(Request[None], frozen=True):
+class AssignLabels(RefusableEvent[None], frozen=True):
     """Give labels to nodes. Maps a node's name to its label, or to an empty one for none."""
 
     labels: dict[str, str]
     only_known_nodes: bool = False
 
 
-class DrainNodes(Request[tuple[NodeId, ...]], frozen=True):
+class DrainNodes(RefusableEvent[tuple[NodeId, ...]], frozen=True):
     """Start to drain nodes. Answered with the nodes that have those names."""
 
     names: tuple[str, ...]
@@ -211,11 +211,11 @@ class DrainNodes(Request[tuple[NodeId, ...]], frozen=True):
     reason: str = ""
 
 
-class UndrainNodes(Request[tuple[NodeId, ...]], frozen=True):
+class UndrainNodes(RefusableEvent[tuple[NodeId, ...]], frozen=True):
     names: tuple[str, ...]
 
 
-class HostsListed(Request[None], frozen=True):
+class HostsListed(RefusableEvent[None], frozen=True):
     """The files of hosts have been read. A host's own timeout counts only if this is done `gracefully`."""
 
     lists: HostLists
@@ -224,7 +224,7 @@ class HostsListed(Request[None], frozen=True):
     starting: bool = False
 
 
-class CutDrainsShort(Request[None], frozen=True):
+class CutDrainsShort(RefusableEvent[None], frozen=True):
     """Decommission at once every node that is draining."""
 
 

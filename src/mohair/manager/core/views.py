@@ -50,7 +50,7 @@ class Views:
 
     @property
     def scheduler_settings(self) -> SchedulerSettings:
-        """Those in force, which differ from `settings` once a queue file has been applied."""
+        """The scheduler's settings now in force, which differ from `settings` once a queue file has been applied."""
         return self._state.scheduler.policy.settings
 
     def scheduler(self) -> SchedulerView:
@@ -68,7 +68,7 @@ class Views:
         return self._state.scheduler.report(label, name)
 
     def applications_in(self, path: str) -> list[ApplicationId]:
-        """Those in a queue or beneath it, in the order of their submission."""
+        """The applications in a queue or beneath it, in the order of their submission."""
         apps = views.apps_in(self._state.scheduler.tree.queues[path])
         return [app.id for app in sorted(apps, key=lambda app: app.serial)]
 

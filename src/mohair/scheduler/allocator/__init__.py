@@ -1,6 +1,6 @@
 """Finds grants. Each of the first three modules calls the next.
 
-search             Who is next: the walk down the queues. All use of the search cache is here.
+search             Who is next: the walk down the queues. It alone records and reads `needs_mib`.
 app_search         Whether one application may have more: its limits, and the order of its asks.
 placer             Where: finds nodes for a container or a gang, and grants or reserves them.
 backfill           Room that is reserved for gangs, and who may use it meanwhile.

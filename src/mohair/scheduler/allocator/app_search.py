@@ -13,7 +13,7 @@ from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition
 
 
-class Outcome(Enum):
+class TryResult(Enum):
     """What came of trying one application."""
 
     SERVED = auto()  # It got a grant or a node reservation.
@@ -24,17 +24,18 @@ class Outcome(Enum):
 
 
 # Looking a member up on its class is slow, and these are on the path of every grant.
-SERVED: Final = Outcome.SERVED
-NO_NODE: Final = Outcome.NO_NODE
-LIMITED: Final = Outcome.LIMITED
-USER_AT_LIMIT: Final = Outcome.USER_AT_LIMIT
-QUEUE_FULL: Final = Outcome.QUEUE_FULL
+SERVED: Final = TryResult.SERVED
+NO_NODE: Final = TryResult.NO_NODE
+LIMITED: Final = TryResult.LIMITED
+USER_AT_LIMIT: Final = TryResult.USER_AT_LIMIT
+QUEUE_FULL: Final = TryResult.QUEUE_FULL
 
 
 class AppSearch:
-    """After a try in vain, `needs_mib` is the least that a node must have free for another to end differently.
+    """Tries one application's gangs and asks against its limits.
 
-    That holds while nothing changes in the application's leaf. It is zero wherever a change elsewhere may help.
+    After a try in vain, `needs_mib` is the least that a node must have free for another to end differently. That holds
+    while nothing changes in the application's leaf. It is zero wherever a change elsewhere may help.
     """
 
     def __init__(self, accounting: Accounting, backfill: Backfill, placer: Placer) -> None:
@@ -47,7 +48,7 @@ class AppSearch:
         self._partition = placer.partition
         self._root = accounting.tree.root.partitions[placer.partition.label]
 
-    def try_app(self, app_part: AppPartition, room_mib: int, room_vcores: int) -> Outcome:
+    def try_app(self, app_part: AppPartition, room_mib: int, room_vcores: int) -> TryResult:
         """Make one grant or node reservation for the application, within the room that its queues have left."""
         policy, partition, leaf = self._policy, self._partition, app_part.leaf
         self.needs_mib = 0 if app_part.gangs else MORE_THAN_ANY_NODE
