@@ -88,6 +88,13 @@ def test_a_queue_gives_and_limits_lifetimes(keys, asked_s, given_s):
     assert report.finished_ms == (given_s and report.submitted_ms + given_s * 1000)
 
 
+def test_a_new_lifetime_is_held_to_the_limit_of_the_queue_that_it_has_moved_to():
+    world = World(scheduler=capacity({"root.b.maximum-application-lifetime": 50}))
+    app = world.running(queue="a", lifetime_ms=500_000)
+    world.step(Move(app, "b", "ann"))
+    assert world.step(SetLifetime(app, world.now_ms + 900_000)) == world.now_ms + 50_000
+
+
 def test_an_attempt_that_still_waits_for_its_master_can_be_failed():
     world = World(nodes=0)
     app = world.submit(managed=True)

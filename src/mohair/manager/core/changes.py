@@ -41,7 +41,7 @@ def set_lifetime(state: State, event: SetLifetime) -> int:
     if event.expires_ms <= state.now_ms:
         raise YarnError(f"Expire time is less than current time, for {app.id}")
     max_ms = app.scheduler_app.queue.spec.max_lifetime_ms
-    limit_ms = max(app.submitted_ms + max_ms, app.expires_ms)  # A sleep of the machine may have put it off.
+    limit_ms = app.submitted_ms + app.slept_ms + max_ms
     app.expires_ms = min(event.expires_ms, limit_ms) if max_ms else event.expires_ms
     state.set_timer(Deadline.LIFETIME, app.id, app.expires_ms - state.now_ms)
     applications.announce(state, app)

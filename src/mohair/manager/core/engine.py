@@ -51,6 +51,7 @@ def _clock_jumped(state: State, event: events.ClockJumped) -> None:
     state.unstarted = {container: due_ms + by_ms for container, due_ms in state.unstarted.items()}
     node_admin.shift_drains(state, by_ms)
     for app in state.applications.values():
+        app.slept_ms += by_ms
         if app.expires_ms and not app.state.ended:
             app.expires_ms = min(app.expires_ms + by_ms, FOREVER_MS)
         for attempt in app.attempts:

@@ -258,7 +258,7 @@ def _report_lost(state: State, app: Application, node: NodeId, status: Container
     if app.claimed is not None:
         app.claimed.discard(status.id)
     elif awaits_nodes(state):
-        app.released_before_recovery.add(status.id)
+        app.released_before_recovery[status.id] = None
     _report_end(state, app, node, status)
 
 

@@ -118,6 +118,7 @@ class Application(Struct, eq=False, kw_only=True):
     launched_ms: int = 0
     finished_ms: int = 0
     expires_ms: int = 0
+    slept_ms: int = 0  # How long the machine has slept since it was submitted, which no lifetime counts.
     attempts: list[Attempt] = []
     containers: dict[ContainerId, ManagedContainer] = {}
     # Updates for the master: containers that it has not fetched, and ends that it has not been sent.
@@ -138,7 +139,7 @@ class Application(Struct, eq=False, kw_only=True):
     # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.
     epoch: int = 0
     claimed: set[ContainerId] | None = None
-    released_before_recovery: set[ContainerId] = set()
+    released_before_recovery: dict[ContainerId, None] = {}
     adopted_gangs: dict[str, dict[Assignment, None]] = {}
 
     @property

@@ -171,7 +171,10 @@ class FreeIndex(Generic[N]):
         if node.mib < sizing.min_mib or (sizing.counts_vcores and node.vcores < sizing.min_vcores):
             is_open = False
         self._memory.set(slot, node.mib if is_open else 0)
-        self._vcores.set(slot, node.vcores)
+        if self._vcores.amounts:
+            self._vcores.set(slot, node.vcores)
+        else:  # Until an ask wants several vcores, the call is spared: churn at 10,000 nodes shows it.
+            self._vcores.levels[slot] = node.vcores
         if node.capacity.named:
             self._file_named(node, node.named)
         if self._by_load is not None:
