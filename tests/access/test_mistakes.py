@@ -72,4 +72,4 @@ def test_a_manager_that_is_down_is_not_replaced_by_a_local_cluster(tmp_path, mon
 def test_commands_wait_for_a_manager_as_long_as_masters_do(tmp_path):
     settings = {"yarn.resourcemanager.recovery.enabled": "true", CLIENT_ADDRESS: "127.0.0.1:1"}
     (tmp_path / "yarn-site.xml").write_text(as_xml(settings))
-    assert Session(read_endpoints(tmp_path)).manager._patience_s == 900
+    assert Session(read_endpoints(tmp_path)).manager.patience_s == 900

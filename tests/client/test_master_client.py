@@ -8,6 +8,7 @@ from mohair import client
 from mohair.client import FinalStatus, Resource, Submission
 from mohair.config.discovery import read_endpoints
 from mohair.model.records import MasterKey
+from mohair.net.failover import Failover
 from mohair.wire import calls, pb, tokens
 from mohair.wire.credentials import Credentials
 from tests.support import ONE_GIB, Master, until
@@ -72,22 +73,22 @@ def test_an_ask_over_the_maximum_is_refused_with_both_sizes(master):
         master.manager.ask(Resource(9216, 1))
 
 
-def test_a_lost_answer_is_fetched_again(either_conf):
+def test_a_lost_answer_is_fetched_again(either_conf, monkeypatch):
     async def scenario():
         async with client.AsyncClusterClient(either_conf) as cluster:
             app = await cluster.submit(Submission())
             manager = await cluster.master(app)
             await manager.register()
-            real_call = manager._channel.call
+            real_call = Failover.call
 
-            async def lossy(call, request):
-                response = await real_call(call, request)
+            async def lossy(channel, call, request):
+                response = await real_call(channel, call, request)
                 if call is calls.ALLOCATE and response.allocated_containers:
-                    manager._channel.call = real_call
+                    monkeypatch.undo()
                     raise client.UnreachableError("lost")
                 return response
 
-            manager._channel.call = lossy
+            monkeypatch.setattr(Failover, "call", lossy)
             manager.ask(ONE_GIB)
             with pytest.raises(client.UnreachableError):
                 await manager.allocate(wait=60)
