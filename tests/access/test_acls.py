@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import re
 import threading
+from collections.abc import MutableSequence
 from types import SimpleNamespace
 
 import pytest
@@ -79,7 +80,8 @@ def about(call, job):
             ),
         }.get(field.message_type and field.message_type.name)
         if value is not None:
-            getattr(request, field.name).MergeFrom([value] if field.is_repeated else value)
+            target = getattr(request, field.name)
+            target.MergeFrom([value] if isinstance(target, MutableSequence) else value)
     return request
 
 

@@ -1,6 +1,7 @@
 """Well-formed requests with odd values: sound ones, with a few fields changed at random."""
 
 import math
+from collections.abc import MutableSequence
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
@@ -51,15 +52,15 @@ def _mutate(rng, message, depth=0):
     elif not field.message_type:
         odd = list(field.enum_type.values_by_number) if field.enum_type else _ODD[field.cpp_type]
         chosen = rng.choice(odd).encode() if field.type == Field.TYPE_BYTES else rng.choice(odd)
-        if field.is_repeated:
+        if isinstance(value, MutableSequence):
             value.append(chosen)
         else:
             setattr(message, field.name, chosen)
-    elif field.is_repeated and value and rng.random() < 0.3:
+    elif isinstance(value, MutableSequence) and value and rng.random() < 0.3:
         value.append(rng.choice(value))
         _mutate(rng, value[-1], depth + 1)
     else:
-        if field.is_repeated:
+        if isinstance(value, MutableSequence):
             value = rng.choice(value) if value else value.add()
         for _ in range(rng.randint(1, 2)):
             _mutate(rng, value, depth + 1)

@@ -78,7 +78,7 @@ class Caller:
         request = call.request()
         for field in call.request.DESCRIPTOR.fields:
             for value in known:
-                if field.message_type is value.DESCRIPTOR and not field.is_repeated:
+                if field.message_type is value.DESCRIPTOR and isinstance(getattr(request, field.name), type(value)):
                     getattr(request, field.name).CopyFrom(value)
         return request
 
