@@ -54,7 +54,7 @@ def using(state_dir: StateDir) -> Iterator[tuple[RunningCluster, bool]]:
     with state_dir.locked("use", fcntl.LOCK_SH):
         with state_dir.locked("start") as start_lock:
             found = state_dir.running()
-            running = found or spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)[0]
+            running = found or _start_embedded(state_dir, start_lock)
         _require_our_version(running)
         if not (state_dir.conf / "yarn-site.xml").exists():
             state_dir.write_client_files(running.cluster_config.settings, running.addresses)
@@ -72,7 +72,7 @@ def restarting_after_crashes(state_dir: StateDir, note: Callable[[str], None]) -
                     with state_dir.locked("start") as start_lock:
                         if state_dir.crashed():  # Unless another command has been quicker.
                             note(f"the local cluster has crashed, and is being started again; see {state_dir.log}")
-                            spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
+                            _start_embedded(state_dir, start_lock)
         except (MohairError, OSError) as error:
             note(str(error))
 
@@ -146,7 +146,7 @@ def stop(state_dir: StateDir) -> bool:
         was_there = state_dir.is_held() or state_dir.crashed()
         for _ in range(_MAX_STARTS):
             if state_dir.crashed():  # Its containers run on, and the next cluster is what ends them.
-                spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)
+                _start_embedded(state_dir, start_lock)
             if pid := state_dir.holder_pid():
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
@@ -164,6 +164,11 @@ def wait_until_stopped(state_dir: StateDir) -> None:
                 f"the cluster in {state_dir.path} has not stopped in {STOP_TIMEOUT_S:g}s; see {state_dir.log}"
             )
         time.sleep(0.005)
+
+
+def _start_embedded(state_dir: StateDir, start_lock: int) -> RunningCluster:
+    """Start an embedded cluster with the config of the last one that ran here."""
+    return spawn(state_dir, state_dir.cluster_config(), Lifetime.EMBEDDED, start_lock)[0]
 
 
 def _require_our_version(running: RunningCluster) -> None:
