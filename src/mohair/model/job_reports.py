@@ -8,6 +8,7 @@ from mohair.model.jobs import JobLaunch, JobSpec
 from mohair.model.records import ApplicationReport, FinalStatus
 from mohair.model.requests import Submission
 from mohair.model.resources import Resource
+from mohair.model.utilization import Measured
 
 # A job's exit codes that are not an instance's own.
 NEVER_FITS = 2
@@ -65,6 +66,7 @@ class RoleStatus(Struct, frozen=True, kw_only=True):
     failures: int
     last_failure: str
     in_doubt: int = 0
+    measured: Measured | None = None
 
 
 class JobSummary(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -9,6 +9,7 @@ from mohair.model.errors import AttemptNotFoundError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.requests import AskKey
 from mohair.model.resources import NOTHING, Named, Resource
+from mohair.model.utilization import Measured, Utilization
 
 NO_NODE = NodeId("", 0)
 
@@ -169,7 +170,10 @@ class ContainerStatus(Struct, frozen=True, gc=False):
 
 
 class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
-    """What the manager knows of a container. One that has not been placed yet is on `NO_NODE`, and has no size."""
+    """What the manager knows of a container. One that has not been placed yet is on `NO_NODE`, and has no size.
+
+    It has a `utilization` only while it runs.
+    """
 
     id: ContainerId
     node: NodeId = NO_NODE
@@ -182,6 +186,8 @@ class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
     diagnostics: str = ""
     http_address: str = ""
     log_url: str = ""
+    utilization: Utilization | None = None
+    measured: Measured | None = None
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):
@@ -243,6 +249,8 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     preempted: Preempted = Preempted()
     acls: dict[str, str] = {}  # The manager's own; clients are not sent them.
     cause: str = ""  # The kind of thing that it waits for, if the manager is Mohair's. `diagnostics` has the details.
+    utilization: Utilization | None = None  # Of its running containers together.
+    measured: Measured | None = None
 
     @property
     def has_workers(self) -> bool:
@@ -291,6 +299,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     """What the manager knows of a node. `health` says what is wrong with it, if anything.
 
     `silent_ms` is the time since it was last heard from, if that has cost it its new work, and otherwise 0.
+    `utilization` is its containers', and `machine_utilization` that of everything on its machine.
     """
 
     id: NodeId
@@ -308,6 +317,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     drain_timeout_s: int | None = None
     traits: NodeTraits = NodeTraits()
     silent_ms: int = 0
+    utilization: Utilization | None = None
+    machine_utilization: Utilization | None = None
 
 
 class QueueReport(Struct, frozen=True, kw_only=True):
