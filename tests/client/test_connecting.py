@@ -9,7 +9,6 @@ import threading
 import pytest
 
 from mohair import client
-from mohair.auth.identity import short_name
 from mohair.config import storage
 from mohair.config.discovery import read_endpoints
 from mohair.model.ids import ApplicationId
@@ -79,15 +78,6 @@ def test_a_call_is_made_again_when_its_connection_drops(shared_cluster, tmp_path
 def test_a_bad_setting_is_named(tmp_path, settings, words):
     with pytest.raises(client.InputError, match=f"yarn-site.xml.*{words}"):
         client.ClusterClient(conf_with(tmp_path, settings))
-
-
-@pytest.mark.parametrize(
-    ("principal", "name"),
-    [("Ann@AD.EXAMPLE", "ann"), ("nn/host@EXAMPLE", "hdfs"), ("Bob@EXAMPLE", "Bob"), ("etl/host@EXAMPLE", "etl")],
-)
-def test_auth_to_local_rules_give_a_principals_short_name(principal, name):
-    rules = r"RULE:[1:$1@$0](.*@AD\.EXAMPLE)s/@.*///L RULE:[2:$1@$0]((nn|dn)@EXAMPLE)s/.*/hdfs/" "\nDEFAULT"
-    assert short_name(principal, rules) == name
 
 
 def test_namenodes_and_log_directories_come_from_the_settings(tmp_path):

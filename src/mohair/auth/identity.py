@@ -2,16 +2,15 @@
 
 import functools
 import os
-import re
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from mohair.auth import principals
 from mohair.config.access import SECRET_FILE, read_secret
 from mohair.config.discovery import LOGIN_TOKEN_FILE, TOKEN_VARIABLE, Endpoints
-from mohair.config.security import MANAGER_PRINCIPAL, read_security
+from mohair.config.security import MANAGER_PRINCIPAL, NAMENODE_PRINCIPAL, read_security
 from mohair.model.errors import AuthenticationError, InputError
 from mohair.model.ids import Address
 from mohair.model.records import Token
@@ -21,6 +20,7 @@ from mohair.wire.login import Login, SecurityContext
 from mohair.wire.tokens import MANAGER_DELEGATION
 
 _CREDENTIALS_BYTES = 16 << 20
+_DEFAULT_PATTERNS = {NAMENODE_PRINCIPAL: "*"}  # As in hdfs-default.xml, since several NameNodes share the setting.
 
 
 class Identity:
@@ -35,6 +35,7 @@ class Identity:
         self.security = read_security(endpoints.properties)
         self.acting_for = (self.security.kerberos and user) or os.environ.get("HADOOP_PROXY_USER") or ""
         self._given = user
+        self._short_names = principals.ShortNames(endpoints.properties) if self.security.kerberos else None
 
     @property
     def is_ambient(self) -> bool:
@@ -53,14 +54,14 @@ class Identity:
     @functools.cached_property
     def real_user(self) -> str:
         """Who is really calling, whomever they act for."""
-        if not self.security.kerberos:
+        if not self._short_names:
             return owner_of(self.manager_token) if self.manager_token else self._named or user_name()
         for token in self.held.tokens.values():
             if owner := owner_of(token):
-                return self._short(owner)
+                return self._short_names.of(owner)
         from mohair.auth import kerberos
 
-        return self._short(kerberos.own_principal())
+        return self._short_names.of(kerberos.own_principal())
 
     @functools.cached_property
     def manager_token(self) -> Token | None:
@@ -140,11 +141,11 @@ class Identity:
         """Start Kerberos with the service that the server names, if the settings agree: an impostor could name any."""
         from mohair.auth.kerberos import GssContext
 
-        if pattern := self._properties.text(f"{key}.pattern"):
-            if fnmatchcase(offered, pattern.partition("@")[0]):
-                return GssContext(offered)
-            raise AuthenticationError(f"{address} says that it is {offered}, and {key}.pattern is {pattern}")
         name, at, realm = (self._properties.text(key) or "").replace("_HOST", address.host.lower()).partition("@")
+        if pattern := self._properties.text(f"{key}.pattern") or _DEFAULT_PATTERNS.get(key):
+            if not principals.fits(offered, pattern):
+                raise AuthenticationError(f"{address} says that it is {offered}, and {key}.pattern is {pattern}")
+            return GssContext(offered + at + realm if offered == name else offered)
         if offered != name:
             name = self.principal(key, address.host).partition("@")[0]
         if offered != name:
@@ -153,9 +154,6 @@ class Identity:
                 "name the host as the cluster does"
             )
         return GssContext(offered + at + realm)
-
-    def _short(self, principal: str) -> str:
-        return short_name(principal, self._properties.text("hadoop.security.auth_to_local") or "")
 
 
 def held_credentials() -> credentials.Credentials:
@@ -186,24 +184,6 @@ def canonical_name(host: str) -> str:
     with suppress(OSError, UnicodeError):
         return socket.gethostbyaddr(socket.gethostbyname(host))[0].lower()
     return host.lower()
-
-
-_RULE = re.compile(r"RULE:\[(\d{1,3}):([^\]]*)\](?:\((.*?)\)(?=s/|/|\s|$))?(?:s/([^/]*)/([^/]*)/(g?))?/?(L?)")
-
-
-def short_name(principal: str, rules: str) -> str:
-    """A principal's user name: by the first of Hadoop's `auth_to_local` rules that fits, or else its first part."""
-    name, _, realm = principal.partition("@")
-    parts = name.split("/")
-    fields = {str(number): field for number, field in enumerate([realm, *parts])}
-    for count, form, fits, old, new, everywhere, lower in _RULE.findall(rules):
-        text = re.sub(r"\$(\d)", lambda field: fields.get(field[1], ""), form)
-        with suppress(re.error, RecursionError, OverflowError, IndexError):  # Java's patterns are not all Python's.
-            if int(count) == len(parts) and (not fits or re.fullmatch(fits, text)):
-                if old:
-                    text = re.sub(old, re.sub(r"\$(\d)", r"\\g<\1>", new), text, count=0 if everywhere else 1)
-                return text.lower() if lower else text
-    return parts[0]
 
 
 def owner_of(token: Token) -> str:
