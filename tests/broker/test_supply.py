@@ -239,3 +239,27 @@ def test_the_eviction_policy_can_be_replaced():
     world.release(world.obtain(gib("a"), gib("b")))
     world.wait(60)
     assert [node for _, node, _ in world.containers.values()] == ["a"]
+
+
+def test_a_client_is_told_once_of_a_preemption_when_the_warning_comes(world):
+    name = world.reserve(Ask("a", memory=2048, vcores=1), Ask("b", memory=1024, vcores=1))
+    world.grant(*world.orders)
+    world.updates()
+    for container in world.report(name).parts[0].containers:
+        world.step(inputs.MasterUpdates(world.containers[container][0], [Warned(container)]))
+    assert world.updates() == [(name, None, ("0",))]
+    assert [(part.status, part.warned) for part in world.report(name).parts] == [
+        ("ALLOCATED", True),
+        ("ALLOCATED", False),
+    ]
+
+
+def test_a_warning_that_comes_before_the_grant_is_told_with_it(world):
+    name = world.reserve(Ask("a", memory=2048, vcores=1), gang=True)
+    *others, last = world.orders
+    world.grant(*others)
+    for container, (master, _, _) in list(world.containers.items()):
+        world.step(inputs.MasterUpdates(master, [Warned(container)]))
+    assert not world.updates()
+    world.grant(last)
+    assert world.report(name).parts[0].warned

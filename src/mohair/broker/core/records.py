@@ -57,7 +57,10 @@ class Ask(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
 
 
 class PartReport(Struct, frozen=True, gc=False):
-    """What became of one ask. Until it is granted there is no node, and the numbers are -1."""
+    """What became of one ask. Until it is granted there is no node, and the numbers are -1.
+
+    It is `warned` once the cluster has said that it means to preempt it.
+    """
 
     id: str
     ask: Ask
@@ -67,6 +70,7 @@ class PartReport(Struct, frozen=True, gc=False):
     vcores: int = -1
     granted_ms: int = -1
     containers: tuple[str, ...] = ()
+    warned: bool = False
 
 
 class ReservationReport(Struct, frozen=True, gc=False):
@@ -107,7 +111,7 @@ class Event(Struct, frozen=True, gc=False):
 
     @property
     def is_news(self) -> bool:
-        """Whether room was gained or lost other than by the client's own call."""
+        """Whether room was gained, lost or marked for preemption, other than by the client's own call."""
         settled = self.status is Status.ALLOCATED or self.status.ended
         return not self.echo and (bool(self.parts) or (self.status_changed and settled))
 

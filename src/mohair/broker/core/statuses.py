@@ -1,5 +1,7 @@
 """Changes the statuses of parts, and derives those of their reservations."""
 
+from msgspec.structs import replace
+
 from mohair.broker.core import indexes
 from mohair.broker.core.records import Cause, PartReport, Status
 from mohair.broker.core.state import Part, Reservation, State
@@ -9,13 +11,16 @@ def part_granted(state: State, part: Part) -> None:
     """Mark a part that has its last container as ALLOCATED. A gang's owner hears nothing until every part is."""
     reservation, now_ms = part.reservation, state.now_ms
     metrics, waited_s = reservation.queue.metrics, (now_ms - reservation.placed_ms) / 1000
-    memory_mib = vcores = 0
+    memory_mib, vcores, warned = 0, 0, False
     for held in part.containers:
         memory_mib += held.size.memory_mib
         vcores += held.size.vcores
+        warned |= held.warned
     containers = tuple([held.name for held in part.containers])
     part.status = Status.ALLOCATED
-    part.grant = PartReport(part.ask.id, part.ask, part.status, part.node, memory_mib, vcores, now_ms, containers)
+    part.grant = PartReport(
+        part.ask.id, part.ask, part.status, part.node, memory_mib, vcores, now_ms, containers, warned
+    )
     reservation.granted += 1
     metrics.part_latency.add(waited_s)
     if reservation.granted == len(reservation.parts):
@@ -27,6 +32,14 @@ def part_granted(state: State, part: Part) -> None:
         was, reservation.status = reservation.status, Status.PARTIAL
         if not reservation.gang:
             state.add_event(reservation, Cause.CLUSTER, was is not Status.PARTIAL, part)
+
+
+def part_warned(state: State, part: Part) -> None:
+    """Tell a part's owner that it is to be preempted. One that has not heard of the grant is told with that."""
+    if part.grant and not part.grant.warned:
+        part.grant = replace(part.grant, warned=True)
+        if not part.reservation.gang or part.reservation.status is Status.ALLOCATED:
+            state.add_event(part.reservation, Cause.CLUSTER, False, part)
 
 
 def part_failed(state: State, part: Part, status: Status, reason: str) -> None:

@@ -74,7 +74,9 @@ def apply_update(state: State, queue: Queue, update: MasterUpdate) -> None:
             statuses.part_failed(state, request.part, Status.REJECTED, reason)
         case Warned(container) if held := queue.containers.get(container):
             held.warned = True
-            if not held.part:
+            if held.part:
+                statuses.part_warned(state, held.part)
+            else:
                 indexes.evict(state, held)
         case Ended(container, preempted, reason) if held := queue.containers.get(container):
             indexes.remove_container(state, held)
