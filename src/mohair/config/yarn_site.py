@@ -1,7 +1,9 @@
 """Reads all the settings of a manager and its nodes, and warns of the keys that have no effect."""
 
+import re
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,9 +30,9 @@ NODE_ADDRESS = f"{NM}address"
 NODE_WEB_ADDRESS = f"{NM}webapp.address"
 """The first node's port for REST and logs. Default: The last one, or any."""
 _LOCAL_DIRS = f"{NM}local-dirs"
-"""For containers' working directories. Only the first is used. Default: In `MOHAIR_HOME`."""
+"""For containers' [working directories and temporary files](nodes.md#directories). Default: In `MOHAIR_HOME`."""
 _LOG_DIRS = f"{NM}log-dirs"
-"""For containers' logs. Only the first is used. Default: In `MOHAIR_HOME`."""
+"""For containers' logs. Applications take them in turn. Default: In `MOHAIR_HOME`."""
 _NODE_LABEL = Setting("mohair.node.NAME.label", "")
 """The label of one node of a local cluster. NAME is its number, from 0."""
 _USER_GROUPS = "hadoop.user.group.static.mapping.overrides"
@@ -64,8 +66,8 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     retention: RetentionSettings
     staging: StagingSettings
     ports: dict[str, int]
-    local_dir: Path | None
-    log_dir: Path | None
+    local_dirs: tuple[Path, ...]
+    log_dirs: tuple[Path, ...]
     logs_as_json: bool
     idle_s: Annotated[float, Setting("mohair.embedded.idle-seconds")] = 60
     """How long an embedded cluster stays up with nothing to do."""
@@ -105,8 +107,8 @@ def read_cluster(
         retention=properties.fill(RetentionSettings()),
         staging=properties.fill(StagingSettings()),
         ports=_ports(properties, node_count, is_local),
-        local_dir=_directory(properties, _LOCAL_DIRS),
-        log_dir=_directory(properties, _LOG_DIRS),
+        local_dirs=_directories(properties, _LOCAL_DIRS),
+        log_dirs=_directories(properties, _LOG_DIRS),
         logs_as_json=properties.get(_LOG_FORMAT) == "json",
     )
     settings = properties.fill(computed)
@@ -154,15 +156,14 @@ def _ports(properties: Properties, node_count: int, is_local: bool) -> dict[str,
     return ports
 
 
-def _directory(properties: Properties, key: str) -> Path | None:
-    if not (named := properties.items(key)):
-        return None
-    path = Path(named[0].removeprefix("file://"))
-    if not path.is_absolute():
-        raise properties.refuse(key, "which is not an absolute path")
-    if len(named) > 1:
-        properties.warnings.append(f"{properties.origin(key)}: only the first of {key} is used")
-    return path
+def _directories(properties: Properties, key: str) -> tuple[Path, ...]:
+    paths = []
+    for item in properties.items(key) or ():
+        url = re.fullmatch(r"file:(?://(?:localhost)?(?=/)|(?!//))(.*)", item, re.IGNORECASE)
+        if not (path := Path(unquote(url[1]) if url else item)).is_absolute() or "," in str(path):
+            raise properties.refuse(key, "which is not an absolute path or a file: URL, or a list of those")
+        paths.append(path)
+    return tuple(dict.fromkeys(paths))
 
 
 def _unused_key_warnings(properties: Properties, joins: bool) -> tuple[list[str], tuple[str, ...]]:

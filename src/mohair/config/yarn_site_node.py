@@ -1,5 +1,7 @@
 """Reads a node's settings, and computes those that depend on the machine or on each other."""
 
+import re
+
 from msgspec.structs import replace
 
 from mohair.config.hadoop_defaults import NODE_MEMORY_MIB, NODE_VCORES
@@ -24,6 +26,10 @@ _GPU_DEVICES = Setting(f"{NM}resource-plugins.gpu.allowed-gpu-devices", ("auto",
 """Or the devices to divide among the nodes, each as INDEX:MINOR, such as `0:0,1:1`."""
 _AUX_SERVICES = Setting(f"{NM}aux-services", (_SHUFFLE,))
 """The only [one there is](frameworks.md#the-shuffle-service), or `none`."""
+_ADMIN_ENV = f"{NM}admin-env"
+"""[Variables for every container](nodes.md#directories), as `A=1,B=$B:2`. Default: None."""
+_ADMIN_VARIABLE = Setting(f"{_ADMIN_ENV}.NAME", "")
+"""One such variable, whose value may have commas."""
 _SCRIPTS = Setting(f"{settings.HEALTH_SCRIPT}scripts", ("script",))
 """The names of the [health scripts](nodes.md#health)."""
 
@@ -36,6 +42,7 @@ def read_node(properties: Properties, node_count: int, manager: settings.Manager
         shuffles=_shuffles(properties),
         submitters=properties.fill(settings.SubmitterSettings()),
         health=_health(properties),
+        admin_variables=_admin_variables(properties),
         expiry_ms=manager.node_expiry_ms,
     )
     # `mohair node` reads the first. Mohair has no plugins to switch on, and only the built-in shuffle.
@@ -91,6 +98,20 @@ def _shuffles(properties: Properties) -> bool:
     if others := [service for service in services if service not in (_SHUFFLE, "none")]:
         properties.warn(_AUX_SERVICES.key, f"names {others[0]}, and Mohair's nodes have only {_SHUFFLE}")
     return _SHUFFLE in services
+
+
+def _admin_variables(properties: Properties) -> dict[str, str]:
+    listed = [(_ADMIN_ENV, *item.partition("=")) for item in properties.items(_ADMIN_ENV) or ()]
+    for key in properties:
+        if (name := key.removeprefix(f"{_ADMIN_ENV}.")) != key:
+            listed.append((key, name, "=", properties.get(_ADMIN_VARIABLE, name)))
+    variables = {}
+    for key, name, equals, value in listed:
+        if equals and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            variables[name] = value
+        else:  # Hadoop passes over it too.
+            properties.warn(key, f"has {name!r}, which is not NAME=VALUE; put a value with commas in {_ADMIN_ENV}.NAME")
+    return variables
 
 
 def _health(properties: Properties) -> settings.HealthSettings:

@@ -31,14 +31,17 @@ class LogFile(Struct, frozen=True):
 
 
 class LogFiles:
-    """A log directory, laid out as Hadoop's is: ROOT/APPLICATION/CONTAINER/FILE. One process's nodes share it."""
+    """Log directories, laid out as Hadoop's are: ROOT/APPLICATION/CONTAINER/FILE. One process's nodes share them.
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    Applications take the roots in turn. Readers look in all, since the list may have been another.
+    """
+
+    def __init__(self, *roots: Path) -> None:
+        self._roots = roots
         self._being_read: set[str] = set()  # The applications whose readers were behind since the last pruning.
 
     def directory(self, container: ContainerId) -> Path:
-        return container_directory(self._root, container)
+        return container_directory(self._roots[container.application.number % len(self._roots)], container)
 
     def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
@@ -47,7 +50,7 @@ class LogFiles:
         make_directory(directory, account)
 
     def size_bytes(self, container: ContainerId) -> int:
-        return _usage(self.directory(container))[1]
+        return _usage(self._found(container))[1]
 
     def read(self, container: ContainerId, offsets: Mapping[str, int], budget_bytes: int) -> list[LogChunk]:
         """Read what lies past the offsets. Raises `LogsMissingError` where saying nothing would hide some output."""
@@ -110,7 +113,8 @@ class LogFiles:
         One that is `in_use`, or that a reader is catching up with, is spared.
         """
         kept_bytes, being_read, self._being_read = 0, self._being_read, set()
-        applications = [(*_usage(mark.parent), mark.parent) for mark in self._root.glob(f"application_*/{MARKER}")]
+        marks = (mark for root in self._roots for mark in root.glob(f"application_*/{MARKER}"))
+        applications = [(*_usage(mark.parent), mark.parent) for mark in marks]
         for written_ms, size_bytes, path in sorted(applications, reverse=True):
             stale = written_ms < now_ms - retention.log_age_ms
             is_spared = path.name in in_use or path.name in being_read
@@ -131,12 +135,17 @@ class LogFiles:
             return _read_part(directory, name, offset, length)
         return b""
 
+    def _found(self, container: ContainerId) -> Path:
+        """Return the directory that a container has, or else the one that it would be given."""
+        if len(self._roots) == 1:
+            return self.directory(container)
+        present = (path for root in self._roots if os.path.lexists(path := container_directory(root, container)))
+        return next(present, self.directory(container))
+
     @contextmanager
     def _opened(self, container: ContainerId) -> Iterator[int]:
-        with (
-            _open(f"{self._root}/{container.application}") as application,
-            _open(str(container), application) as directory,
-        ):
+        path = self._found(container)
+        with _open(str(path.parent)) as application, _open(path.name, application) as directory:
             yield directory
 
 

@@ -225,6 +225,9 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     inherited_variables: Annotated[tuple[str, ...], Setting(f"{NM}env-whitelist")] = INHERITED_VARIABLES
     """What containers inherit from the cluster. `HADOOP_HOME` stands in for the other `HADOOP_*_HOME`s.
     Default: Hadoop's list, `HADOOP_MAPRED_HOME` and `SPARK_LOCAL_IP`."""
+    admin_variables: dict[str, str] = {}
+    deletion_delay_ms: Annotated[int | None, Setting(f"{NM}delete.debug-delay-sec", min=-1, scale=1000)] = 0
+    """How long a master's container [keeps its directory and script](nodes.md#directories); -1 is for ever."""
     user_home: Annotated[str | None, Setting(f"{NM}user-home-dir")] = None
     """Containers' `HOME`, outside a sandbox. Default: The user's home."""
     supervised: Annotated[bool, Setting(f"{NM}recovery.supervised")] = False

@@ -146,14 +146,14 @@ class NodeContainer(ABC):
             account=record.account,
             cgroup=record.cgroup,
             limits=self._context.enforcer.limits(record),
-            paths=(*paths, *workspace.sandbox_paths(record)),
+            paths=(*paths, *workspace.temporary_paths(record, work)),
             view=view,
             grace_s=self._grace_s,
         )
 
     def _watched(self, run: Run) -> Watched:
         home = self._context.workspace.separation.home(self.user) if self.record.is_sandboxed else None
-        return Watched(self.record, run, self._on_violation, self._directories, home)
+        return Watched(self.record, run, self._on_violation, self._all_directories, home)
 
     async def _lacked_room(self) -> bool:
         """Say whether the container could not start for lack of room on a disk.
@@ -169,6 +169,9 @@ class NodeContainer(ABC):
     @abstractmethod
     def _directories(self) -> tuple[Path, ...]:
         """Return the node's directories in which the container writes."""
+
+    def _all_directories(self) -> tuple[Path, ...]:
+        return *self._directories(), *self._context.workspace.more_directories(self.record)
 
     def _on_violation(self, violation: Violation) -> None:
         self.stop(*violation, grace_s=0)
@@ -200,7 +203,10 @@ class NodeContainer(ABC):
 
     async def _acquire(self, files: Mapping[str, LocalFile], tokens: bytes) -> None:
         """Wait until the container has its files and GPUs, or has been stopped."""
-        record = self.record
+        record, context = self.record, self._context
+        record.more_roots = [
+            str(root) for root in context.workspace.more_roots if context.health.is_usable(root.parent)
+        ]
         if files:
             await first_of(self._localize(files, tokens), self._stopping.wait())
         if (count := record.container.size.get(GPU)) and not record.devices:

@@ -38,7 +38,8 @@ class _Fault(Struct, frozen=True):
 class Health:
     """The machine's health, which the nodes of one process share. `on_change` is called when the report changes.
 
-    If every container `is_roots`, they can use the room that a file system keeps for root.
+    If every container `is_roots`, they can use the room that a file system keeps for root. A fault in an
+    `optional` directory is reported, and leaves the node healthy.
     """
 
     def __init__(
@@ -47,11 +48,13 @@ class Health:
         directories: Sequence[Path],
         on_change: Callable[[], None],
         is_roots: bool = False,
+        optional: Sequence[Path] = (),
     ) -> None:
+        self._optional = optional
         self._is_roots = is_roots
         self.checked_ms = now_ms()
         self._settings = settings
-        self._directories = directories if settings.checks_disks else ()
+        self._directories = (*directories, *optional) if settings.checks_disks else ()
         self._on_change = on_change
         self._faults: dict[Path | HealthScript, _Fault] = {}
         self._checks = Background()
@@ -59,12 +62,19 @@ class Health:
 
     @property
     def is_good(self) -> bool:
-        return not self._faults
+        return not self._serious_faults
 
     @property
     def only_lacks_space(self) -> bool:
         """Whether every fault is a full disk, in which case running containers may go on."""
-        return not self.is_good and all(fault.is_lack_of_space for fault in self._faults.values())
+        return not self.is_good and all(fault.is_lack_of_space for fault in self._serious_faults)
+
+    @property
+    def _serious_faults(self) -> list[_Fault]:
+        return [fault for subject, fault in self._faults.items() if subject not in self._optional]
+
+    def is_usable(self, directory: Path) -> bool:
+        return directory not in self._faults
 
     @property
     def report(self) -> str:
@@ -135,7 +145,10 @@ class Health:
             log.info("no longer true: %s", self._faults.pop(subject).cause)
         else:
             if not before or before.is_lack_of_space != fault.is_lack_of_space:
-                log.warning("the node is %s: %s", "full" if fault.is_lack_of_space else "unhealthy", fault.cause)
+                state = "full" if fault.is_lack_of_space else "unhealthy"
+                log.warning(
+                    "the node is %s: %s", "short of a disk" if subject in self._optional else state, fault.cause
+                )
             self._faults[subject] = fault
         self._on_change()
 

@@ -124,20 +124,21 @@ async def start_nodes(
     stack.push_async_callback(cache.close)
     nodes: list[_Node] = []
     is_all_roots = not os.geteuid() and not machine.separation.has_other_uids
-    health = Health(settings.node.health, directories.written, partial(_send_heartbeats, nodes), is_all_roots)
+    on_change = partial(_send_heartbeats, nodes)
+    health = Health(settings.node.health, directories.written, on_change, is_all_roots, directories.more_files)
     stack.push_async_callback(health.close)
     servers = await stack.enter_async_context(AsyncExitStack())
-    logs, critical, watchlist = LogFiles(directories.logs), CriticalTasks(), Watchlist()
+    logs, critical, watchlist = LogFiles(directories.logs, *directories.more_logs), CriticalTasks(), Watchlist()
     results = ResultsArea(directories.results, directories.logs, settings.retention.results_age_ms)
     results_service = ResultsService(results)
     stack.push_async_callback(results_service.close)
 
     # First read all that was saved. Nothing is ended or removed, so a damaged file does no harm.
     for index, devices in enumerate(await machine.gpus):
-        own, root = _node_settings(machine, index, devices, listeners), directories.files / str(index)
+        own, (root, *more_roots) = _node_settings(machine, index, devices, listeners), directories.roots_of(index)
         interface, port = listeners[ports.rpc_port(index)].getsockname()
         address = Address(remote.host if remote else interface, port)
-        workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation)
+        workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation, more_roots)
         enforcer = limits.ResourceEnforcer(own, cgroup, root, logs, watchlist)
         runs, gpus = Runs(directories.supervisors / str(index)), GpuPool(devices)
         context = NodeContext(
@@ -176,6 +177,8 @@ async def start_nodes(
     stack.push_async_callback(tasks.cancel)
     for monitor in await asyncio.to_thread(_pressure_monitors, settings.node, directories, watchlist, health):
         critical.watch(tasks.start(monitor.run()))
+    for agent in running.agents:
+        tasks.start(agent.workspace.deletion.run())
     tasks.start(_prune_logs(logs, settings.retention, running.agents))
     tasks.start(results_service.prune())
     tasks.start(_remove_old_caches(directories, cache_root, adopted))
@@ -201,7 +204,7 @@ def _pressure_monitors(
 ) -> list[MemoryPressure | DiskPressure]:
     """Return the monitors of what the nodes share. Blocks."""
     interval_ms, reserve_mib = settings.monitor_interval_ms, settings.disk_reserve_mib
-    disks = one_on_each_disk(directories.written) if reserve_mib else ()
+    disks = one_on_each_disk((*directories.more_files, *directories.written)) if reserve_mib else ()
     memory = [MemoryPressure(watchlist, interval_ms)] if settings.check_memory else []
     return [*memory, *(DiskPressure(each, watchlist, reserve_mib, interval_ms, health.suspect_disks) for each in disks)]
 
@@ -241,13 +244,17 @@ async def _remove_nodes_from(first: int, machine: Machine, cgroup: Cgroup | None
 
 async def _remove_files(machine: Machine, cgroup: Cgroup | None, is_remote: bool) -> None:
     """Remove the nodes' files after a clean shutdown, unless the paths are another process's by now."""
-    if machine.state_dir.is_still_held_by(machine.lock):
+    if machine.state_dir.is_still_held_by(machine.lock) and machine.settings.node.deletion_delay_ms != 0:
+        for root in await asyncio.to_thread(machine.directories.nodes_from, 0):  # The next agent removes the files.
+            await limits.remove_cgroups(cgroup, root)
+    elif machine.state_dir.is_still_held_by(machine.lock):
         await _remove_nodes_from(0, machine, cgroup)
         # A manager elsewhere lives on, and so do its tokens: the state store stays, so that none is used twice.
         # So do the supervisors' journals, with the ends that it may not have heard of.
         directories = machine.directories
         await asyncio.to_thread(drop_spares, directories.results)
-        for path in (directories.caches,) if is_remote else (directories.files, machine.state_dir.node_files):
+        every = directories.files, *directories.more_files, machine.state_dir.node_files
+        for path in (directories.caches,) if is_remote else every:
             await asyncio.to_thread(remove_tree, path)
 
 

@@ -30,30 +30,36 @@ class NodeDirectories:
     """The paths of the nodes' files, of which `written` lists those whose disks must be healthy. Every method blocks.
 
     `files` has a numbered directory for each node, and the `caches`. `conf` has the containers' client files.
-    `supervisors` has one for each node too, and stays where it is when the settings change.
+    `supervisors` has one for each node too, and stays where it is when the settings change. `more_files` and
+    `more_logs` are in the other configured directories, of which `prepare` drops those that cannot be made.
     """
 
     def __init__(self, state_dir: StateDir, settings: ClusterSettings) -> None:
         self._state_dir = state_dir
         # Clusters that are given the same directory must not clear each other's files.
         name = f"mohair-{hashlib.sha256(os.fsencode(state_dir.path)).hexdigest()[:12]}"
-        self.files = settings.local_dir / name if settings.local_dir else state_dir.node_files
-        self.logs = settings.log_dir or state_dir.container_logs
+        self.files, *self.more_files = [each / name for each in settings.local_dirs] or [state_dir.node_files]
+        self.logs, *self.more_logs = settings.log_dirs or [state_dir.container_logs]
         # Instances work there, so it is on the disk of `files`, and beside it, since a clean shutdown removes that.
-        self.results = self.files.with_name(f"{name}-results") if settings.local_dir else state_dir.results
-        self.homes = self.files.with_name(f"{name}-homes" if settings.local_dir else "node-homes")
+        self.results = self.files.with_name(f"{name}-results") if settings.local_dirs else state_dir.results
+        self.homes = self.files.with_name(f"{name}-homes" if settings.local_dirs else "node-homes")
         self.supervisors = state_dir.node_files / "supervisors"
         self.caches = self.files / "cache"
         self.conf = state_dir.conf
-        self.written = list(dict.fromkeys((self.files, self.logs, state_dir.node_files)))
+
+    @property
+    def written(self) -> list[Path]:
+        return list(dict.fromkeys((self.files, self.logs, *self.more_logs, self._state_dir.node_files)))
 
     def prepare(self, settings: ClusterSettings, node_count: int, warnings: list[str]) -> Separation:
         """Make and check the directories, and return how users are kept apart in them."""
         self._state_dir.node_files.mkdir(0o700, exist_ok=True)
         self.supervisors.mkdir(0o700, exist_ok=True)
+        for more in (self.more_files, self.more_logs):
+            more[:] = [each for each in more if _can_be_made(each, warnings)]
         variables = inherited_variables(settings.node, "")
         chosen = separation.choose(settings, self._places(node_count), variables, warnings)
-        for directory in (self.files, self.logs):
+        for directory in (self.files, self.logs, *self.more_files, *self.more_logs):
             make_traversable(directory, shared=False)
             if not all(char.isalnum() or char in "/._-+@%=" for char in str(directory)):
                 warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
@@ -73,9 +79,9 @@ class NodeDirectories:
             (shared / path.name).chmod(0o644)
 
     def _places(self, node_count: int) -> Places:
-        own = self._state_dir.path
+        own, more = self._state_dir.path, (*self.more_files, *self.more_logs)
         return Places(
-            state=(own, manager_state_dir(), self.files, self.logs, self.results, self.homes),
+            state=(own, manager_state_dir(), self.files, self.logs, self.results, self.homes, *more),
             files=self.files,
             logs=self.logs,
             results=self.results,
@@ -83,12 +89,18 @@ class NodeDirectories:
             homes=self.homes,
             conf=self.files / "conf",
             snapshots=snapshots_root(own).path,
-            nodes=tuple(self.files / str(index) for index in range(node_count)),
+            nodes=tuple(root for index in range(node_count) for root in self.roots_of(index)),
+            more_files=tuple(self.more_files),
+            more_logs=tuple(self.more_logs),
         )
+
+    def roots_of(self, index: int) -> list[Path]:
+        """List one node's directories, with the main one first."""
+        return [files / str(index) for files in (self.files, *self.more_files)]
 
     def nodes_from(self, first: int) -> list[Path]:
         """List the directories of the nodes whose index is `first` or more."""
-        return _numbered_from(first, self.files)
+        return [root for files in (self.files, *self.more_files) for root in _numbered_from(first, files)]
 
     def supervisors_from(self, first: int) -> list[Path]:
         return _numbered_from(first, self.supervisors)
@@ -159,6 +171,14 @@ async def prepare_machine(
             )
         await state_store.put_value("files", str(directories.files))
     return machine
+
+
+def _can_be_made(directory: Path, warnings: list[str]) -> bool:
+    """Say whether a directory is writable, or could be made. Which mode it needs is not known yet."""
+    nearest = next(each for each in (directory, *directory.parents) if os.path.lexists(each))
+    if not (is_writable := os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+        warnings.append(f"{directory} is not used, since {nearest} is not a directory that the node can write")
+    return is_writable
 
 
 def _numbered_from(first: int, parent: Path) -> list[Path]:

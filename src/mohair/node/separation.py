@@ -39,6 +39,8 @@ class Places(Struct, frozen=True, kw_only=True):
     conf: Path
     snapshots: str
     nodes: tuple[Path, ...]
+    more_files: tuple[Path, ...] = ()
+    more_logs: tuple[Path, ...] = ()
 
 
 class Separation:
@@ -153,7 +155,7 @@ def choose(settings: ClusterSettings, places: Places, variables: Mapping[str, st
     elif not access.secret_file or not rules.are_separated:
         return Separation(places, rules)
     bare = Separation(places, rules, is_on=True)
-    for directory in (places.files, places.logs, places.homes):
+    for directory in (places.files, places.logs, places.homes, *places.more_files, *places.more_logs):
         make_traversable(directory, bare.has_other_uids)
     if sys.platform == "linux":
         keys = [each for each in (access.secret_file, access.key_file or access.certificate_file) if each]
@@ -208,19 +210,24 @@ def _let_accounts_through(places: Places) -> None:
     in_nodes += [
         each for node in places.nodes for name in ("*", "*/appcache") for each in node.glob(f"usercache/{name}")
     ]
-    for directory in (places.logs, places.caches, *(places.results / name for name in ("", "v1", "spares")), *in_nodes):
+    in_results = [places.results / name for name in ("", "v1", "spares")]
+    for directory in (places.logs, *places.more_logs, places.caches, *in_results, *in_nodes):
         make_traversable(directory, shared=True)
         directory.chmod(directory.stat().st_mode | 0o011)
 
 
 def _opening(places: Places, has_namespaces: bool, warnings: list[str]) -> tuple[Mount, ...]:
     """Return the mounts that accounts need, or raise with what to set if they cannot be used."""
-    directories = {_LOCAL_DIRS: places.files, _LOG_DIRS: places.logs}
-    users.require_roots_alone(directories)
+    logs = places.logs, *places.more_logs
+    directories = [{_LOCAL_DIRS: each} for each in (places.files, *places.more_files)]
+    directories += [{_LOG_DIRS: each} for each in logs]
+    for each in directories:
+        users.require_roots_alone(each)
     if has_namespaces:
         make_traversable(places.conf, shared=True)
-        return views.for_accounts((places.logs, places.results, places.caches, places.conf, *places.nodes))
-    users.require_reachable(directories)
+        return views.for_accounts((*logs, places.results, places.caches, places.conf, *places.nodes))
+    for each in directories:
+        users.require_reachable(each)
     if not users.can_reach(python := Path(sys.executable).resolve().parent):
         warnings.append(
             f"submitters cannot reach this agent's Python, in {python}, so jobs that ship files "

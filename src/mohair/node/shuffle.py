@@ -3,7 +3,8 @@
 import asyncio
 import hmac
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -23,7 +24,7 @@ _MAX_INDEX_BYTES = 24 * MIB
 
 class _Job(NamedTuple):
     secret: bytes
-    directory: Path
+    directories: Sequence[Path]
     account: Account | None
 
 
@@ -41,10 +42,14 @@ class Shuffle:
         self._jobs: dict[ApplicationId, _Job] = {}
 
     def add_application(
-        self, application: ApplicationId, service_data: bytes, directory: Path, account: Account | None = None
+        self,
+        application: ApplicationId,
+        service_data: bytes,
+        directories: Sequence[Path],
+        account: Account | None = None,
     ) -> None:
         """Serve an application's files, through no link and with the rights of `account`: the job controls them."""
-        self._jobs[application] = _Job(self.secret_in(service_data), directory, account)
+        self._jobs[application] = _Job(self.secret_in(service_data), directories, account)
 
     @staticmethod
     def secret_in(service_data: bytes) -> bytes:
@@ -133,7 +138,15 @@ def _read(job: _Job, path: Path, offset: int, length: int) -> bytes:
 
 
 def _opened(job: _Job, path: Path) -> BinaryIO:
-    """Open a file beneath the job's directory, without blocking, so that a pipe in its place holds no thread."""
-    with directory_beneath(job.directory, path.parent.parts) as at, acting_as(job.account):
+    """Open a file in whichever of the job's directories has it. A map's output and its index may be in two."""
+    for directory in job.directories[1:]:
+        with suppress(OSError):
+            return _opened_in(directory, path, job.account)
+    return _opened_in(job.directories[0], path, job.account)
+
+
+def _opened_in(directory: Path, path: Path, account: Account | None) -> BinaryIO:
+    """Open a file beneath a directory, without blocking, so that a pipe in its place holds no thread."""
+    with directory_beneath(directory, path.parent.parts) as at, acting_as(account):
         added = os.O_NOFOLLOW | os.O_NONBLOCK
         return open(path.name, "rb", opener=lambda name, flags: os.open(name, flags | added, dir_fd=at))

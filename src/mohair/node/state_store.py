@@ -70,7 +70,8 @@ class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident
     `exit_reason` is the first cause of its end, and is known before `ended` if it was told to stop. `boot` is the
     machine's boot id when it was admitted, and `token_ms` how long its token was then still good. `run` counts its
     runs, and `failures_ms` has the times of those `retries` that are within its retry window. `incarnation` is the
-    node's from before that run could begin, and is empty if the run is under a `wrapper`.
+    node's from before that run could begin, and is empty if the run is under a `wrapper`. `more_roots` are the
+    node's other local directories that it was given.
     """
 
     container: RunningContainer
@@ -91,6 +92,7 @@ class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident
     ended: bool = False
     incarnation: str = ""
     is_sandboxed: bool = False
+    more_roots: list[str] = []
 
     @property
     def id(self) -> ContainerId:

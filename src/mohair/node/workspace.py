@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -20,7 +20,8 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import CallerContext, pack_env, unpack_env
 from mohair.model.requests import Launch, LocalFile
 from mohair.model.settings import NodeSettings
-from mohair.node import processes, wrapper
+from mohair.node import admin_env, processes, wrapper
+from mohair.node.deletion import Deletion
 from mohair.node.localizer.cache import FileCache
 from mohair.node.localizer.downloads import Requester
 from mohair.node.localizer.unpack import parts_of
@@ -47,6 +48,7 @@ class Workspace:
     """A node's tree under `root`: usercache/USER/appcache/APPLICATION/CONTAINER to work in, and records/CONTAINER.
 
     A job's container has only scratch/CONTAINER, which the supervisor makes and removes.
+    Each of `more_roots`, on the other disks, has only applications' directories and scratch directories.
     No confined job can change a path down to its application's directory, or in the records. Beneath that directory
     the agent follows no link, and works only with the user's rights, or to remove.
     Its methods block, but for those that return names, variables and messages, `use_cached` and `remove_all_but`.
@@ -61,7 +63,11 @@ class Workspace:
         cache: FileCache,
         logs: LogFiles,
         separation: Separation,
+        more_roots: Sequence[Path] = (),
     ) -> None:
+        self.more_roots = more_roots
+        self.deletion = Deletion(root / "deletions", settings.deletion_delay_ms)
+        self._admin = settings.admin_variables
         self.separation = separation
         self.cache = cache
         self.logs = logs
@@ -78,7 +84,24 @@ class Workspace:
         self._inherited = inherited_variables(settings, node.host)
 
     def application_dir(self, application: ApplicationId, user: str) -> Path:
-        return self._user_dir(user) / "appcache" / str(application)
+        """Return the application's directory on the first disk, in which its containers work."""
+        return self.root / _application_path(application, user)
+
+    def application_dirs(self, application: ApplicationId, user: str) -> list[Path]:
+        """Return the application's directory on every disk. Those after the first need not exist."""
+        return [root / _application_path(application, user) for root in (self.root, *self.more_roots)]
+
+    def local_dirs(self, record: ContainerRecord) -> list[Path]:
+        """Return the `LOCAL_DIRS` of a master's container: its application's directories on the disks it was given."""
+        return [Path(root, _application_path(record.id.application, record.user)) for root in self._roots_of(record)]
+
+    def scratch_dirs(self, record: ContainerRecord) -> list[str]:
+        """Return the `LOCAL_DIRS` of a job's container."""
+        return [f"{root}/scratch/{record.id}" for root in self._roots_of(record)]
+
+    def more_directories(self, record: ContainerRecord) -> list[Path]:
+        """Return where a container may write on the other disks."""
+        return [*self.local_dirs(record)[1:], *map(Path, self.scratch_dirs(record)[1:])]
 
     def work_dir(self, container: ContainerId, user: str) -> Path:
         return self.application_dir(container.application, user) / str(container)
@@ -91,12 +114,19 @@ class Workspace:
 
     def job_variables(self, record: ContainerRecord, log_dir: str, has_caller: bool) -> dict[str, str]:
         """Return the node's variables for a job's container. A caller's environment takes the place of the rest."""
-        own = self._own_variables(record, self.scratch_dir(record.id), log_dir)
+        own = self._own_variables(record, ",".join(self.scratch_dirs(record)), log_dir)
         own["MOHAIR_CONF_DIR"] = str(self._conf_of(record))
-        return own if has_caller else self._inherited_by(record) | self._user_variables(record) | own
+        if has_caller:
+            return own
+        usual = self._inherited_by(record) | self._user_variables(record)
+        return usual | admin_env.for_job(self._admin, usual | own) | own
 
     def caller_of(self, record: ContainerRecord, caller: CallerContext | None) -> CallerContext | None:
         """Return a local job's caller, with a HOME, client files and a TMPDIR that are in its sandbox if it has one."""
+        if caller and self._admin:
+            env = unpack_env(caller.env)
+            added = admin_env.for_job(self._admin, {os.fsdecode(name): os.fsdecode(env[name]) for name in env})
+            caller = replace(caller, env=pack_env(env | unpack_env(pack_variables(added))))
         if not caller or not record.is_sandboxed:
             return caller
         env = {name: value for name, value in unpack_env(caller.env).items() if name not in _OUTSIDE_A_SANDBOX}
@@ -120,12 +150,13 @@ class Workspace:
         )
         return self.cache.use(file, record.id.application, requester)
 
-    def sandbox_paths(self, record: ContainerRecord) -> tuple[NewPath, ...]:
-        """Return what is to be made for a run's sandbox. Its /tmp is on the disk, and is new, so it holds no links."""
-        if not record.is_sandboxed:
-            return ()
-        scratch = os.fsencode(self.scratch_dir(record.id))
-        return NewPath(scratch, temporary=True), NewPath(scratch + TMP, temporary=True)
+    def temporary_paths(self, record: ContainerRecord, work: Instances | Command) -> tuple[NewPath, ...]:
+        """Return what is to be made for a run. A sandbox's /tmp is on the disk, and is new, so it holds no links."""
+        scratch, *more = map(os.fsencode, self.scratch_dirs(record))
+        paths = more if isinstance(work, Instances) else []
+        if record.is_sandboxed:
+            paths += scratch, scratch + TMP
+        return tuple([NewPath(path, temporary=True) for path in paths])
 
     def view(self, record: ContainerRecord, work: Instances | Command) -> View | None:
         """Return what a container sees of the machine. Of the node's files, a sandbox has only the container's own."""
@@ -133,9 +164,9 @@ class Workspace:
             return self.separation.view(record)
         scratch = os.fsencode(self.scratch_dir(record.id))
         if isinstance(work, Instances):
-            read, written = self.bin_dir, [scratch, work.setup.results_dir]
+            read, written = self.bin_dir, [*map(os.fsencode, self.scratch_dirs(record)), work.setup.results_dir]
         else:
-            read, written = bytes(self.records_dir(record.id)), [bytes(self.work_dir(record.id, record.user).parent)]
+            read, written = bytes(self.records_dir(record.id)), [bytes(each) for each in self.local_dirs(record)]
         own = [Mount(Kind.WRITE, path) for path in (bytes(self.logs.directory(record.id)), *written) if path]
         temporary = [Mount(Kind.WRITE, path, scratch + TMP) for path in (b"/tmp", b"/var/tmp")]
         return self.separation.view(record, (Mount(Kind.READ, read), *own, *temporary))
@@ -159,9 +190,10 @@ class Workspace:
         """Make a container's directories, links, tokens and script. The record has its cached files and its GPUs."""
         container, user, account = record.id, record.user, record.account
         work, records = self.work_dir(container, user), self.records_dir(container)
-        logs, own_dir = self.logs.directory(container), self._user_dir(user)
-        make_traversable(work.parent.parent, self._shared)
-        make_directory(work.parent, account)
+        logs, own_dir = self.logs.directory(container), work.parents[2]
+        for directory in (local_dirs := self.local_dirs(record)):
+            make_traversable(directory.parent, self._shared)
+            make_directory(directory, account)
         if record.is_sandboxed:
             own_dir = self.separation.home(user)
         elif account:
@@ -179,7 +211,7 @@ class Workspace:
         tokens = records / "container_tokens"
         write_private(tokens, launch.tokens or credentials.dump(credentials.Credentials()))
         given = {
-            **self._own_variables(record, str(work.parent), str(logs)),
+            **self._own_variables(record, ",".join(map(str, local_dirs)), str(logs)),
             **self._user_variables(record),
             "HADOOP_TOKEN_FILE_LOCATION": str(tokens),
             "LOCAL_USER_DIRS": f"{own_dir}/",
@@ -187,6 +219,7 @@ class Workspace:
             "PRELAUNCH_ERR": str(logs / "prelaunch.err"),
             "PWD": str(work),
         }
+        launch = replace(launch, env=admin_env.added_to_launch(self._admin, launch.env))
         script = launch_script(launch, str(work), str(logs), given)
         write_private(records / wrapper.SCRIPT, os.fsencode(script))
         for path in (tokens, records / wrapper.SCRIPT):
@@ -209,16 +242,26 @@ class Workspace:
         """Remove a container's cgroup and files. The records go last, so that a later agent finds the rest by them."""
         if record.cgroup:
             record.cgroup.remove()
+        if self.deletion.is_delayed:
+            if with_records:
+                # What a sandbox has locked waits for its application's end, as below.
+                work = [] if record.is_sandboxed and not record.account else [self.work_dir(record.id, record.user)]
+                self.deletion.remove(record.id, [*work, self.records_dir(record.id)])
+            return
         self._remove_work_dir(record)
         if with_records:
             remove_tree(self.records_dir(record.id))
 
+    def remove_application(self, application: ApplicationId, user: str) -> None:
+        self.deletion.remove(application, self.application_dirs(application, user))
+
     async def remove_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
         """End the processes and remove the directories of every container and application but these."""
-        wanted = {*map(str, containers), *map(str, applications)}
+        wanted = {*map(str, containers), *map(str, applications), *await asyncio.to_thread(self.deletion.waiting)}
 
         def unwanted(pattern: str) -> list[Path]:
-            return [path for path in self.root.glob(pattern) if path.name not in wanted]
+            roots = self.root, *self.more_roots
+            return [path for root in roots for path in root.glob(pattern) if path.name not in wanted]
 
         stale = await asyncio.to_thread(unwanted, "records/*")
         await _end_recorded(stale)
@@ -247,13 +290,13 @@ class Workspace:
         else:
             remove_tree(work)
 
-    def _own_variables(self, record: ContainerRecord, local_dir: str, log_dir: str) -> dict[str, str]:
+    def _own_variables(self, record: ContainerRecord, local_dirs: str, log_dir: str) -> dict[str, str]:
         return {
             "CONTAINER_ID": str(record.id),
             "NM_HOST": self._node.host,
             "NM_PORT": str(self._node.port),
             "NM_HTTP_PORT": str(self._http_port),
-            "LOCAL_DIRS": local_dir,
+            "LOCAL_DIRS": local_dirs,
             "LOG_DIRS": log_dir,
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, record.devices)),
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # So that CUDA numbers the devices as NVML does.
@@ -275,8 +318,13 @@ class Workspace:
     def _inherited_by(self, record: ContainerRecord) -> dict[str, str]:
         return self._inherited | {"HADOOP_CONF_DIR": str(self._conf_of(record))}
 
-    def _user_dir(self, user: str) -> Path:
-        return self.root / "usercache" / (quote(user, safe="").replace(".", "%2E")[:200] or "nobody")
+    def _roots_of(self, record: ContainerRecord) -> tuple[Path | str, ...]:
+        return self.root, *record.more_roots
+
+
+def _application_path(application: ApplicationId, user: str) -> str:
+    name = quote(user, safe="").replace(".", "%2E")[:200] or "nobody"
+    return f"usercache/{name}/appcache/{application}"
 
 
 def pack_variables(variables: dict[str, str]) -> bytes:

@@ -116,13 +116,13 @@ class YarnAdmission:
             self._retire([each for each in self.unacknowledged if each.application == application], application)
             if self.shuffle:
                 self.shuffle.remove_application(application)
-            self._tasks.start(asyncio.to_thread(remove_tree, self._workspace.application_dir(app.id, app.user)))
+            self._tasks.start(asyncio.to_thread(self._workspace.remove_application, app.id, app.user))
 
     def _register_app(self, app: NodeApplication) -> None:
         self.apps[app.id] = app
         if self.shuffle and app.shuffle_data is not None:
-            directory = self._workspace.application_dir(app.id, app.user)
-            self.shuffle.add_application(app.id, app.shuffle_data, directory, app.account)
+            directories = self._workspace.application_dirs(app.id, app.user)
+            self.shuffle.add_application(app.id, app.shuffle_data, directories, app.account)
 
     def _retire(self, containers: Iterable[ContainerId], application: ApplicationId | None = None) -> None:
         """Drop containers whose ends need no more reporting, and their application if it is over."""
