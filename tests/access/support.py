@@ -96,6 +96,10 @@ class User:
     def web(self, path, method="GET", body=None, **headers):
         return self.cluster.web(path, method, body, Authorization=f"Bearer {self.text}", **headers)
 
+    def sign_in(self):
+        """The Cookie header of a browser that has signed in."""
+        return self.cluster.web("/login", "POST", f"token={self.text}").headers["set-cookie"].partition(";")[0]
+
     def client(self):
         with mock.patch.dict(os.environ, self.env):
             return ClusterClient(self.cluster.conf)

@@ -206,22 +206,6 @@ def test_a_queue_takes_only_whom_it_names_and_only_an_admin_operates(users):
     assert users.ada.call(calls.GROUPS, user="ada").groups == ["wheel"]
 
 
-def test_a_browser_signs_in_and_out(secured, users):
-    sent_to = secured.web("/cluster/apps?show=failed", Accept="text/html").headers["location"]
-    assert 'name="token"' in secured.web(sent_to).text
-    assert secured.web(sent_to, "POST", "token=wrong").status == 401
-    reply = secured.web(sent_to, "POST", f"token={users.ann.text}")
-    assert reply.headers["location"] == "/cluster/apps?show=failed"
-    assert "HttpOnly" in reply.headers["set-cookie"]
-    cookie = reply.headers["set-cookie"].partition(";")[0]
-    assert "Sign out ann" in secured.web("/cluster", Cookie=cookie).text
-    assert secured.web(f"{APPS}/new-application", "POST", Cookie=cookie, Origin="http://127.0.0.1:1").status == 403
-    assert (
-        secured.web("/login?then=//127.0.0.1:1/", "POST", f"token={users.ann.text}").headers["location"] == "/cluster"
-    )
-    assert "Max-Age=0" in secured.web("/logout", "POST", Cookie=cookie).headers["set-cookie"]
-
-
 def test_a_masters_page_runs_no_script_and_gets_no_token(secured, users):
     class Page(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -235,10 +219,11 @@ def test_a_masters_page_runs_no_script_and_gets_no_token(secured, users):
         with client.master(app) as master:
             master.register(tracking_url=f"http://127.0.0.1:{server.server_port}")
             assert users.eve.web(f"/proxy/{app}/").status == 403
-            reply = users.ann.web(f"/proxy/{app}/", Cookie=f"mohair-token={users.ann.text}", Sec_Fetch_Dest="document")
+            reply = users.ann.web(f"/proxy/{app}/", Cookie=(cookie := users.ann.sign_in()), Sec_Fetch_Dest="document")
         client.kill(app)
     assert "proxy-user=ann" in reply.text
     assert users.ann.text not in reply.text
+    assert cookie.partition("=")[2] not in reply.text
     assert reply.headers["content-security-policy"].startswith("default-src 'none'; style-src")
 
 

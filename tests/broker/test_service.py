@@ -199,6 +199,10 @@ def test_the_status_page_and_its_filters(url):
         paths = ("/v1/admin/overview?reservation=gone", "/v1/admin/overview?colour=red", "/v2")
         assert [ask(url, "GET", path)[0] for path in paths] == [404, 400, 404]
         assert 'mohair_broker_call_seconds_count{call="reserve"} 2.0' in broker.metrics()
+        held.release()
+        for query, expected in ((f"reservation={held.id}", 404), ("handle=%3Cscript", 404), ("colour=red", 400)):
+            status, page = ask(url, "GET", f"/?{query}")
+            assert (status, "Show all</a>" in page, "<script" in page) == (expected, True, False)
 
 
 def test_the_description_is_whole_and_true(url):

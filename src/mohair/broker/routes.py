@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 
 from mohair.broker import api, status_page
 from mohair.broker.core import checks, inputs, reports
@@ -134,7 +134,7 @@ async def overview(call: ApiRequest) -> Overview:
         if name not in reports.FILTERS:
             raise checks.illegal(f"{checks.shown(name)} is not a filter; use {', '.join(reports.FILTERS)}")
         if not (matching := reports.filtered(whole, name, value)):
-            raise NotFoundError(f"there is no {name} {checks.shown(value)}")
+            raise NotFoundError(f"there is no {name} {checks.shown(value)} now")
         whole = matching
     return whole
 
@@ -161,8 +161,7 @@ async def metrics(call: ApiRequest) -> Response:
 
 async def page(call: ApiRequest) -> Response:
     """The status page."""
-    html = await asyncio.to_thread(status_page.render, await overview(call), bool(call.http.query_params))
-    return HTMLResponse(html, headers={"content-security-policy": status_page.POLICY})
+    return await asyncio.to_thread(status_page.render, await overview(call), bool(call.http.query_params))
 
 
 async def _stream(feed: Feed, sent: int, metrics: ServiceMetrics) -> AsyncIterator[bytes]:

@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.routing import compile_path
 
-from mohair.broker import api, openapi
+from mohair.broker import api, openapi, status_page
 from mohair.broker.core import checks
 from mohair.broker.core.errors import BrokerError, Code
 from mohair.broker.credentials import Callers
@@ -80,6 +80,8 @@ class _BrokerApp:
         except Exception:
             log.exception("%s %r failed", scope["method"], scope["path"])
             status, answer = 500, api.Failure(Code.INTERNAL, "the broker has a fault; its log has the details")
+        if isinstance(answer, api.Failure) and scope["path"] == "/":
+            answer = status_page.refusal(status, answer.message)
         if isinstance(answer, Response):
             await answer(scope, receive, send)
             return

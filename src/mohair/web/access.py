@@ -16,16 +16,16 @@ from starlette.responses import RedirectResponse, Response
 
 from mohair.manager.security.audit import AuditEntry
 from mohair.manager.security.authorization import Permission
-from mohair.model.errors import InputError, InvalidTokenError
+from mohair.manager.security.delegation import claims_of
+from mohair.model.errors import AccessDeniedError, InputError, InvalidTokenError
 from mohair.model.ids import ApplicationId
-from mohair.system.common import user_name
+from mohair.system.common import now_ms, user_name
 from mohair.web import query
 from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.rest.applications import APP, APPS
+from mohair.web.sessions import LIFE_MS, Session
 from mohair.web.ui.rendering import page
 from mohair.wire import credentials
-
-COOKIE = "mohair-token"
 
 _HEADERS = ("hadoop-yarn-rm-delegation-token", "x-hadoop-delegation-token")
 _CLUSTER = "/ws/v1/cluster"
@@ -50,6 +50,7 @@ _FOR_ANY_USER = frozenset(
     }
 )
 _CHANGING_NOTHING = ("/new-application", "/validate")
+_KILL_BUTTON = "POST /cluster/app/{application}/kill"  # The one change that a browser's session may make.
 
 
 async def answer(context: RequestContext, route: str, handler: Handler, request: Request) -> Response:
@@ -59,14 +60,17 @@ async def answer(context: RequestContext, route: str, handler: Handler, request:
     try:
         request.state.user = user = _user(context, request)
     except (InvalidTokenError, InputError) as error:
-        if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            wanted = f"{quote(request.scope['path'])}?{request.url.query}".removesuffix("?")
+        if (request.method == "GET" or route == _KILL_BUTTON) and "text/html" in request.headers.get("accept", ""):
+            path = request.scope["path"].removesuffix("/kill" if route == _KILL_BUTTON else "")
+            wanted = f"{quote(path)}?{request.url.query}".removesuffix("?")
             return RedirectResponse(f"/login?then={quote(wanted)}", 303)
         raise HTTPException(401, str(error), {"www-authenticate": "Bearer"}) from None
     reads, security = route.startswith("GET "), context.security
-    entry = request.state.audited = AuditEntry(user, request.client.host if request.client else "", route)
+    entry = request.state.audited = AuditEntry(user, _address(request), route)
     with nullcontext() if reads or route.endswith(_CHANGING_NOTHING) else security.audit.recording(entry):
         entry.subject = request.path_params.get("application", "")
+        if hasattr(request.state, "session") and not reads and route != _KILL_BUTTON:
+            raise AccessDeniedError("A browser's session cannot do this; send a token as `Authorization: Bearer ...`")
         permission = Permission.VIEW if reads else Permission.MODIFY
         if route in _FOR_ANY_USER:
             permission = Permission.NOTHING
@@ -93,33 +97,61 @@ def _user(context: RequestContext, request: Request) -> str:
         return request.query_params.get("user.name") or user_name()
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     shown = [bearer if scheme.lower() == "bearer" else None, *map(request.headers.get, _HEADERS)]
-    if not (text := next(filter(None, shown), None) or request.cookies.get(COOKIE)):
+    if text := next(filter(None, shown), None):
+        return context.security.tokens.verify(credentials.from_url(text))
+    if not (session := context.sessions.find(_session_id(request), _address(request), now_ms())):
         raise InvalidTokenError("Send what `mohair token show` prints, as `Authorization: Bearer ...`")
-    return context.security.tokens.verify(credentials.from_url(text))
+    user = context.security.tokens.verify(session.token)
+    request.state.session = session
+    return user
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def _cookie_name(request: Request) -> str:
+    """The name has the browser's port, so that two clusters on one host do not sign each other's users out."""
+    port = "".join(re.findall(r":([0-9]{1,5})$", request.headers.get("host", "")))
+    return f"{'__Host-' if _is_secure(request) else ''}mohair-session{port}"
+
+
+def _is_secure(request: Request) -> bool:
+    return bool(request.scope["scheme"] == "https")
+
+
+def _session_id(request: Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
 
 
 async def _form(context: RequestContext, request: Request) -> Response:
     if not context.security.demands_tokens:
         return RedirectResponse("/cluster", 303)
-    return page(request, "login.html", error="")
+    has_ended = _session_id(request) and "then" in request.query_params
+    return page(request, "login.html", error="Your session has ended." if has_ended else "")
 
 
 async def _sign_in(context: RequestContext, request: Request) -> Response:
     text = parse_qs((await request.body())[:8192].decode("latin-1")).get("token", [""])[0]
+    tokens, now = context.security.tokens, now_ms()
     try:
-        context.security.tokens.verify(token := credentials.from_url(text))
+        user = tokens.verify(token := credentials.from_url(text))
     except (InvalidTokenError, InputError) as error:
         return page(request, "login.html", 401, error=str(error))
+    issued = tokens.issued.get(claims_of(token.identifier).sequenceNumber)  # An application's token has no record.
+    life_ms = min(issued.expires_ms - now, LIFE_MS) if issued else LIFE_MS
+    context.sessions.end(_session_id(request))
+    session_id = context.sessions.start(Session(user, token, _address(request), now + life_ms))
     then = request.query_params.get("then", "")
     response = RedirectResponse(then if re.fullmatch(r"/\w[!-~]*", then, re.ASCII) else "/cluster", 303)
-    secure = request.url.scheme == "https"
-    response.set_cookie(COOKIE, credentials.for_url(replace(token, service="")), httponly=True, secure=secure)
+    response.set_cookie(_cookie_name(request), session_id, life_ms // 1000, httponly=True, secure=_is_secure(request))
     return response
 
 
 async def _sign_out(context: RequestContext, request: Request) -> Response:
+    context.sessions.end(_session_id(request))
     response = RedirectResponse("/login", 303)
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(_cookie_name(request), secure=_is_secure(request))
     return response
 
 

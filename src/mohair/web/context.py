@@ -24,6 +24,7 @@ from mohair.model.records import NO_NODE, ApplicationDetail, ContainerReport, Co
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
 from mohair.scheduler.views import SchedulerView
+from mohair.web.sessions import Sessions
 
 
 class NodeRequestContext(Protocol):
@@ -47,13 +48,14 @@ class RequestContext(Struct, frozen=True, dict=True):
     call_times: CallTimes
     is_elected: bool
     agents: dict[NodeId, Agent]
+    sessions: Sessions
     principal: Principal | None = None
 
     @classmethod
-    def of(cls, backend: WebBackend, agents: Iterable[Agent]) -> Self:
+    def of(cls, backend: WebBackend, agents: Iterable[Agent], sessions: Sessions) -> Self:
         shell, queries, by_id = backend.shell, backend.queries, {agent.id: agent for agent in agents}
         parts = backend.security, backend.refresher, backend.call_times, backend.is_elected
-        return cls(queries, Actions(shell, queries), shell.metrics, *parts, by_id)
+        return cls(queries, Actions(shell, queries), shell.metrics, *parts, by_id, sessions)
 
     @cached_property
     def scheduler(self) -> SchedulerView:

@@ -31,8 +31,10 @@ def manager_server(
     def load() -> AsgiApp:
         from mohair.web.context import RequestContext
         from mohair.web.routes import application
+        from mohair.web.sessions import Sessions
 
-        return application(lambda: RequestContext.of(active, agents()) if (active := backend()) else None)
+        sessions = Sessions()
+        return application(lambda: RequestContext.of(active, agents(), sessions) if (active := backend()) else None)
 
     rules = replace(
         RULES,

@@ -1,14 +1,20 @@
 // Keeps a page current by fetching it again and patching what changed. Every page works without this.
 
 const EVERY_MS = 1000;
+const SLOWEST_MS = 10_000;
+const PATIENCE_MS = 4000;
+const MOST_PATIENCE_MS = 32_000;
 const TYPING_MS = 150;
 
 const main = document.querySelector("main");
 const live = document.getElementById("live");
-const offline = document.getElementById("offline");
+const stale = document.getElementById("stale");
 let paused = false;
 let timer;
-let requestCount = 0;
+let request;
+let patience = PATIENCE_MS;
+let lastTook = 0;
+let drawnAt = new Date();
 
 const atEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 8;
 
@@ -71,22 +77,45 @@ function showEnds(within) {
   for (const log of within.querySelectorAll("[data-follow]")) log.scrollTop = log.scrollHeight;
 }
 
+function showState() {
+  const state = paused ? "Paused" : stale.hidden ? "Live" : "Stale";
+  live.textContent = state;
+  live.className = state.toLowerCase();
+  live.hidden = Boolean(main.querySelector("[data-still]"));
+}
+
+function markStale(isStale) {
+  stale.querySelector("time").textContent = drawnAt.toLocaleTimeString();
+  stale.hidden = !isStale;
+  showState();
+}
+
 async function refresh() {
   clearTimeout(timer);
-  const mine = ++requestCount;
+  request?.abort();
+  const mine = (request = new AbortController());
   const began = performance.now();
-  const reply = await fetch(location.href).catch(() => null);
+  const timers = [setTimeout(markStale, PATIENCE_MS, true), setTimeout(() => mine.abort(), patience)];
+  const reply = await fetch(location.href, { headers: { accept: "text/html" }, signal: mine.signal }).catch(() => null);
   const text = await reply?.text().catch(() => null);
-  if (mine !== requestCount) return;
-  offline.hidden = Boolean(text);
-  live.classList.toggle("offline", !text);
-  const page = text && new DOMParser().parseFromString(text, "text/html");
-  if (page && page.querySelector("main")) {
-    document.title = page.title;
-    patchChildren(main, page.querySelector("main"));
+  timers.forEach(clearTimeout);
+  if (mine !== request) return;
+  if (reply?.redirected) return location.replace(reply.url); // To sign in again.
+  const page = text && reply.status < 500 && new DOMParser().parseFromString(text, "text/html");
+  if (!page || !page.querySelector("main")) {
+    markStale(true);
+    if (mine.signal.aborted) patience = Math.min(2 * patience, MOST_PATIENCE_MS); // It may only be slow.
+    return schedule(mine.signal.aborted ? 0 : EVERY_MS);
   }
-  // A page that is slow to draw is asked for less often, so that looking at a cluster does not load it.
-  schedule(Math.max(EVERY_MS, 10 * (performance.now() - began)));
+  document.title = page.title;
+  patchChildren(main, page.querySelector("main"));
+  drawnAt = new Date();
+  markStale(false);
+  // A page that is slow to draw twice in a row is asked for less often, so that looking at a cluster does not load it.
+  const took = performance.now() - began;
+  schedule(Math.min(Math.max(EVERY_MS, 10 * Math.min(took, lastTook)), SLOWEST_MS));
+  patience = Math.max(PATIENCE_MS, 2 * took);
+  lastTook = took;
 }
 
 function schedule(delay) {
@@ -101,7 +130,7 @@ function show(url) {
 
 let typing;
 main.addEventListener("input", ({ target: { form } }) => {
-  if (form.method !== "get") return; // What is posted, such as a token, stays out of the address.
+  if (form.method !== "get" || !form.checkValidity()) return; // What is posted, such as a token, stays out of the address.
   clearTimeout(typing);
   const filled = [...new FormData(form)].filter(([, value]) => value);
   typing = setTimeout(() => show(`${location.pathname}${filled.length ? "?" : ""}${new URLSearchParams(filled)}`), TYPING_MS);
@@ -125,13 +154,12 @@ document.addEventListener("keydown", (event) => {
 
 live.addEventListener("click", () => {
   paused = !paused;
-  live.textContent = paused ? "Paused" : "Live";
-  live.classList.toggle("paused", paused);
+  showState();
   schedule(0);
 });
 
 document.addEventListener("visibilitychange", () => schedule(0));
 
-live.hidden = Boolean(main.querySelector("[data-still]"));
+showState();
 showEnds(main);
 schedule(EVERY_MS);
