@@ -139,5 +139,4 @@ def test_every_key_that_a_server_reads_is_declared(scheduler):
         "mohair.local.home",  # Mohair writes it for itself. The others are accepted, and have no effect.
         "yarn.nodemanager.aux-services.mapreduce_shuffle.class",
         "yarn.nodemanager.resource-plugins",
-        f"{RM}placement-constraints.handler",
     }

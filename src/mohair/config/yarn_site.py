@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.config import discovery
+from mohair.config import discovery, opportunistic
 from mohair.config.access import AccessSettings, read_access
 from mohair.config.hints import hint
 from mohair.config.properties import Properties
@@ -117,13 +117,13 @@ def read_cluster(
 
 
 def _manager(properties: Properties, allocations: str | Element | None) -> ManagerSettings:
-    properties.accept(f"{RM}placement-constraints.handler")  # They are always on.
     manager = properties.fill(ManagerSettings())
     late_after_ms = manager.heartbeat_ms + _LATE_HEARTBEAT_MS
     return replace(
         manager,
         scheduler=read_scheduler(properties, allocations),
         user_groups=read_user_groups(properties),
+        grants_opportunistic=properties.get(opportunistic.ENABLED),
         heartbeat_ms=max(min(manager.heartbeat_ms, manager.node_expiry_ms // 3), 1),
         gang_expiry_ms=max(manager.gang_expiry_ms, 10 * manager.heartbeat_ms),
         late_after_ms=late_after_ms if late_after_ms < manager.node_expiry_ms else None,

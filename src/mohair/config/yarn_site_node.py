@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from mohair.config.hadoop_defaults import NODE_MEMORY_MIB, NODE_VCORES
+from mohair.config.opportunistic import read_queue_limit
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
 from mohair.config.queues.values import Keys
@@ -44,6 +45,7 @@ def read_node(properties: Properties, node_count: int, manager: settings.Manager
         health=_health(properties),
         admin_variables=_admin_variables(properties),
         expiry_ms=manager.node_expiry_ms,
+        queue_limit=read_queue_limit(properties),
     )
     # `mohair node` reads the first. Mohair has no plugins to switch on, and only the built-in shuffle.
     properties.accept(NODE_BIND_HOST, f"{NM}resource-plugins", f"{_AUX_SERVICES.key}.{_SHUFFLE}.class")

@@ -21,6 +21,9 @@ _SCRIPT = f"{HEALTH_SCRIPT}NAME."
 _DISK = f"{NM}disk-health-checker."
 _ATTEMPTS = f"{RM}am.max-attempts"
 
+PLACEMENT_PROCESSOR = "placement-processor"
+_HANDLERS = ("disabled", "scheduler", PLACEMENT_PROCESSOR)
+
 # Hadoop's default list, with MapReduce's home, and the variable that keeps Spark's containers on loopback.
 SHARED_DIRS, READ_ONLY_DIRS = "mohair.node.shared-dirs", "mohair.node.read-only-dirs"
 RUN_AS_SUBMITTER = "mohair.node.run-as-submitter"
@@ -106,6 +109,14 @@ class ManagerSettings(Struct, frozen=True, kw_only=True):
     """How many characters a tag may have."""
     max_asks: Annotated[int, Setting("mohair.application.max-asks")] = 50_000
     """How many [pending asks](protocol.md#pending-asks) an application may have."""
+    placement_handler: Annotated[str, Setting(f"{RM}placement-constraints.handler", choices=_HANDLERS)] = "scheduler"
+    """With `placement-processor`, a [scheduling request](scheduling.md#placement-constraints) that cannot be placed is
+    rejected. With `scheduler` it waits, and so it does with `disabled`."""
+    placement_tries: Annotated[int, Setting(f"{RM}placement-constraints.retry-attempts", min=0, max=100)] = 3
+    """At how many of its master's calls the placement processor tries a request."""
+    auto_updates: Annotated[bool, Setting(f"{RM}auto-update.containers")] = False
+    """Tell nodes of [increases and promotions](scheduling.md#growing-and-shrinking), so that masters need not."""
+    grants_opportunistic: bool = False
     max_grace_ms: Annotated[int, Setting("mohair.jobs.max-grace-ms", min=0)] = 600_000
     """The longest [grace](checkpoints.md#grace) that a job may have."""
     drain_timeout_ms: Annotated[
@@ -232,6 +243,7 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     """Containers' `HOME`, outside a sandbox. Default: The user's home."""
     supervised: Annotated[bool, Setting(f"{NM}recovery.supervised")] = False
     """On SIGTERM, `mohair node` [leaves its containers running](nodes.md#stopping-and-restarting)."""
+    queue_limit: int = 0  # How many opportunistic containers may wait.
     http_port: int = 0
     shuffles: bool = True
     shuffle_port: int = 0

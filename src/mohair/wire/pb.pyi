@@ -2472,7 +2472,7 @@ class NodeHeartbeatRequestProto(_message.Message):
     def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ...) -> None: ...
 
 class NodeStatusProto(_message.Message):
-    __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus", "keep_alive_applications", "containers_utilization", "node_utilization", "increased_containers")
+    __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus", "keep_alive_applications", "containers_utilization", "node_utilization", "increased_containers", "opportunistic_containers_status")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     RESPONSE_ID_FIELD_NUMBER: _ClassVar[int]
     CONTAINERSSTATUSES_FIELD_NUMBER: _ClassVar[int]
@@ -2481,6 +2481,7 @@ class NodeStatusProto(_message.Message):
     CONTAINERS_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
     NODE_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
     INCREASED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    OPPORTUNISTIC_CONTAINERS_STATUS_FIELD_NUMBER: _ClassVar[int]
     node_id: NodeIdProto
     response_id: int
     containersStatuses: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
@@ -2489,7 +2490,24 @@ class NodeStatusProto(_message.Message):
     containers_utilization: ResourceUtilizationProto
     node_utilization: ResourceUtilizationProto
     increased_containers: _containers.RepeatedCompositeFieldContainer[ContainerProto]
-    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., response_id: _Optional[int] = ..., containersStatuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., nodeHealthStatus: _Optional[_Union[NodeHealthStatusProto, _Mapping]] = ..., keep_alive_applications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., increased_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ...) -> None: ...
+    opportunistic_containers_status: OpportunisticContainersStatusProto
+    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., response_id: _Optional[int] = ..., containersStatuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., nodeHealthStatus: _Optional[_Union[NodeHealthStatusProto, _Mapping]] = ..., keep_alive_applications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., increased_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., opportunistic_containers_status: _Optional[_Union[OpportunisticContainersStatusProto, _Mapping]] = ...) -> None: ...
+
+class OpportunisticContainersStatusProto(_message.Message):
+    __slots__ = ("running_opport_containers", "opport_memory_used", "opport_cores_used", "queued_opport_containers", "wait_queue_length", "opport_queue_capacity")
+    RUNNING_OPPORT_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    OPPORT_MEMORY_USED_FIELD_NUMBER: _ClassVar[int]
+    OPPORT_CORES_USED_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_OPPORT_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_QUEUE_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    OPPORT_QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    running_opport_containers: int
+    opport_memory_used: int
+    opport_cores_used: int
+    queued_opport_containers: int
+    wait_queue_length: int
+    opport_queue_capacity: int
+    def __init__(self, running_opport_containers: _Optional[int] = ..., opport_memory_used: _Optional[int] = ..., opport_cores_used: _Optional[int] = ..., queued_opport_containers: _Optional[int] = ..., wait_queue_length: _Optional[int] = ..., opport_queue_capacity: _Optional[int] = ...) -> None: ...
 
 class NodeHealthStatusProto(_message.Message):
     __slots__ = ("is_node_healthy", "health_report", "last_health_report_time", "is_full")
