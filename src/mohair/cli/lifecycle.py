@@ -24,7 +24,8 @@ from mohair.store.state_dir import RunningCluster, StateDir
 @options.pairs("--set", "settings", help="A setting, for clients too.")
 @click.option("--nodes", type=options.between(1, MAX_NODES), default=1, help="Divide the machine among this many.")
 @click.option("--detach", is_flag=True, help="Return once it is ready, and leave it running.")
-def up(conf: Path | None, settings: dict[str, str], nodes: int, detach: bool) -> None:
+@click.option("--temporary", is_flag=True, help="Start a throwaway one for a test, until standard input closes.")
+def up(conf: Path | None, settings: dict[str, str], nodes: int, detach: bool, temporary: bool) -> None:
     """Start the local cluster, and keep it running.
 
     Its history and logs are in MOHAIR_HOME, by default ~/.local/state/mohair.
@@ -33,8 +34,15 @@ def up(conf: Path | None, settings: dict[str, str], nodes: int, detach: bool) ->
     Examples:  mohair up --detach --nodes 2 --set yarn.nodemanager.resource.memory-mb=4096
                mohair up --detach --set yarn.nodemanager.resource-type.yarn.io/gpu=4    # pretend GPUs
     """
+    if temporary and detach:
+        raise click.UsageError("--temporary lasts as long as this command, so it cannot be used with --detach")
     cluster_config, warnings = make_config(conf, settings, nodes, "--set")
     warn(warnings)
+    if temporary:
+        from mohair.cli.temporary import serve_until_input_ends
+
+        serve_until_input_ends(cluster_config)
+        return
     state_dir = StateDir(default_state_dir())
     with ExitStack() as locks:
 

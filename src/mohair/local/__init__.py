@@ -5,5 +5,6 @@
   `closing` keeps other users out where the system cannot tell who is connecting.
 - `control` starts and stops that process from outside, and `finding` chooses between it and a configured cluster.
   Every command needs these two, so they import little.
+- `temporary` starts one for a test, in a directory of its own.
 - `connecting` is `mohair.connect`.
 """
