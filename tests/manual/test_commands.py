@@ -113,6 +113,14 @@ def test_managing(shell, up):
     assert shell(block("managing", "mohair wait")) == ""
 
 
+def test_usage(shell, python, up, tmp_path):
+    said = shell("mohair run true\n" + block("usage", "mohair usage"))
+    assert "GiB HOURS" in said
+    assert '"queue": "root.default"' in said
+    assert (tmp_path / "january.csv").read_text().startswith("name,memory_gib_hours,")
+    assert python(block("usage", "cluster.usage")).split() == ["root.default", "1", "0.0"]
+
+
 def test_a_rerun(shell, up, tmp_path):
     shell("mohair run -n 3 --keep-going -- sh -c 'echo rank $MOHAIR_RANK; [ $MOHAIR_RANK != 1 -o -e ok ]' || touch ok")
     assert ranks(shell(block("sweeps", "mohair rerun").replace("7", "1"))) == ["rank 1"]

@@ -92,7 +92,7 @@ def test_a_migrated_store_is_laid_out_as_a_new_one_and_says_so_at_once(tmp_path)
     lay_out("format_1.sql", tmp_path / "old.db")
     with contextlib.closing(Database(tmp_path / "old.db")), contextlib.closing(Database(tmp_path / "new.db")):
         assert layout(tmp_path / "old.db") == layout(tmp_path / "new.db")
-        assert layout(tmp_path / "old.db")[0] == 2
+        assert layout(tmp_path / "old.db")[0] == schema.FORMAT_VERSION
 
 
 def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):

@@ -29,7 +29,14 @@ _SECTIONS = {
         "kill": "apps",
     },
     "The local cluster": {"up": "lifecycle", "down": "lifecycle", "env": "lifecycle"},
-    "Any cluster": {"login": "login", "logout": "login", "nodes": "nodes", "queues": "queues", "doctor": "doctor"},
+    "Any cluster": {
+        "login": "login",
+        "logout": "login",
+        "nodes": "nodes",
+        "queues": "queues",
+        "usage": "usage",
+        "doctor": "doctor",
+    },
     "Several machines": {"manager": "manager", "node": "node", "token": "token", "drain": "nodes"},
     "More": {"sim": "sim", "broker": "broker", "completion": "completion"},
 }

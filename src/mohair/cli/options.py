@@ -1,7 +1,6 @@
 """Options and argument types that several commands share."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +11,6 @@ from mohair.config.access import INSECURE, SECRET_FILE
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import parse_mib, parse_ms
-from mohair.system.common import now_ms
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -54,15 +52,9 @@ def _parse_application(text: str) -> ApplicationId | int:
 
 
 def _parse_moment(text: str) -> int:
-    """Read how long ago, or a date in local time, as milliseconds since 1970."""
-    from datetime import datetime
+    from mohair.system.moments import parse_moment  # It loads datetime, which few commands need.
 
-    with suppress(ValueError, OverflowError):
-        if "-" in text:
-            return round(datetime.fromisoformat(text).timestamp() * 1000)
-    with suppress(InputError):
-        return now_ms() - parse_ms(text)
-    raise InputError(f"{text!r} is not a time; write how long ago, such as 2h, or a date, such as 2027-01-31 09:00")
+    return parse_moment(text)
 
 
 def access_settings(secret_file: Path | None, insecure: bool) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 Public:           `cluster` submits and watches, `master` asks for containers, and `node` starts them. `blocking` has
                   the same without asyncio, `arguments` checks what they are given, and `files` describes a local file.
-                  `listing` filters the applications, and `priorities` refuses one that would not count.
+                  `listing` filters the applications, `usage` sums them, and `priorities` refuses one that would not
+                  count.
 Only for Hadoop:  `delegation` fetches tokens under Kerberos, and `explain_hadoop` explains a wait.
 For commands:     `doctor` is `mohair doctor`, and `admin` is `mohair drain` and `mohair queues apply`.
 
@@ -66,6 +67,7 @@ from mohair.model.records import (
 )
 from mohair.model.requests import AskKey, ExecutionType, FileKind, Launch, LocalFile, Retry, Submission, Visibility
 from mohair.model.resources import Resource
+from mohair.model.usage import Grouping, Usage, UsageRow
 
 __all__ = [
     "AccessDeniedError",
@@ -97,6 +99,7 @@ __all__ = [
     "FileKind",
     "FileSystemError",
     "FinalStatus",
+    "Grouping",
     "InputError",
     "InvalidAuxServiceError",
     "InvalidContainerError",
@@ -128,6 +131,8 @@ __all__ = [
     "Token",
     "UnreachableError",
     "UnsupportedCallError",
+    "Usage",
+    "UsageRow",
     "Visibility",
     "WaitTimeoutError",
     "YarnError",

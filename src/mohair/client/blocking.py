@@ -72,6 +72,7 @@ class ClusterClient(Blocking[AsyncClusterClient]):
     containers = blocking_method(AsyncClusterClient.containers)
     nodes = blocking_method(AsyncClusterClient.nodes)
     queue = blocking_method(AsyncClusterClient.queue)
+    usage = blocking_method(AsyncClusterClient.usage)
     why = blocking_method(AsyncClusterClient.why)
     kill = blocking_method(AsyncClusterClient.kill)
     set_priority = blocking_method(AsyncClusterClient.set_priority)

@@ -32,6 +32,7 @@ from mohair.manager.rpc.cluster_calls import ClusterCalls
 from mohair.manager.rpc.job_service import JobService
 from mohair.manager.rpc.master_service import MasterService
 from mohair.manager.rpc.tracker_service import TrackerService
+from mohair.manager.rpc.usage_service import UsageService
 from mohair.manager.security.audit import AuditLog
 from mohair.manager.security.authorization import Authorizer
 from mohair.manager.security.context import ManagerSecurity, NodeCalls
@@ -231,6 +232,7 @@ class ManagerHost:
         JobService(shell, queries, actions, followers, self.settings.staging).add_routes(clients)
         ClusterCalls(shell, queries, capabilities_of(stores_files=bool(self._staging))).add_routes(clients)
         TokenService(queries, tokens, authorizer, self._audit).add_routes(clients)
+        UsageService(queries, authorizer).add_routes(clients)
         clients.route(calls.READ_LOGS, nodes.relay_logs)
         ResultsRelay(queries, authorizer, nodes).add_routes(clients)
         tunnels = TunnelRelay(queries, self._audit, NodeCalls(queries, self.listener_policy))

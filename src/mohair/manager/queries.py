@@ -16,6 +16,7 @@ from mohair.manager.core.state import Application
 from mohair.manager.core.views import Views
 from mohair.manager.links import Links, log_url
 from mohair.manager.shell import Shell
+from mohair.manager.usage import UsageAccounts
 from mohair.model.batches import InstanceEnd
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
 from mohair.model.filters import ApplicationFilter
@@ -32,6 +33,7 @@ from mohair.model.records import (
     NodeReport,
 )
 from mohair.model.saved import JobData
+from mohair.model.usage import Usage, UsageQuery, Viewer
 from mohair.store.database import ApplicationCategory, Database
 from mohair.system.common import now_ms
 
@@ -73,6 +75,7 @@ class Queries(Views):
         self._unsaved_outcomes = shell.unsaved_outcomes
         self.unused_ids = shell.unused_ids
         self._require_active = shell.require_active
+        self._accounts = UsageAccounts(shell.state, shell.store)
         self._nodes_by_host: dict[str, list[NodeId]] = {}
         self._nodes_indexed = 0
 
@@ -192,6 +195,11 @@ class Queries(Views):
             if not app.state.ended
         )
         return unfinished + await self._store.run(Database.ended_counts)
+
+    async def usage(self, wanted: UsageQuery, viewer: Viewer) -> Usage:
+        """Sum a period's usage. Names and measurements are only of the jobs that the viewer owns or administers."""
+        self._require_active()
+        return await self._accounts.usage(wanted, viewer)
 
     async def live_containers(
         self, detail: ApplicationDetail, attempt: AttemptId, after: ContainerId | None = None, limit: int | None = None

@@ -178,6 +178,8 @@ class Shell:
                 self.notifier.notify(effect.subject)
             elif type(effect) is effects.RecordContainer:
                 records.append(effect)
+                if effect.resized:
+                    self.store.write_soon(partial(Database.count_resize, report=effect.report, at_ms=self.state.now_ms))
             elif type(effect) is effects.SaveSubmission:
                 submissions.append(effect)
             else:

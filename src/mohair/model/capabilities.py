@@ -19,6 +19,7 @@ class Capability(StrEnum):
     QUEUE_RESET = auto()  # `refreshQueues` can go back to the manager's own queues.
     QUEUE_UPLOAD = auto()  # `refreshQueues` accepts the new settings in its request.
     STAGING = auto()  # The managers store shipped files. A local cluster shares its disk instead.
+    USAGE = auto()  # It keeps totals of what was held and used.
 
 
 # Those that a manager of release 0.1 may have, though it lists none.

@@ -51,6 +51,13 @@ class BatchingConnection:
         self._apply()
         return self._db.execute(query, values)
 
+    def write(self, statement: str) -> None:
+        """Run in the present transaction a statement that is not one of the `changes`."""
+        self._apply()
+        if not self._db.in_transaction:
+            self._db.execute("BEGIN")
+        self._db.execute(statement)
+
     def commit(self) -> None:
         if self._count:
             self._insert()  # Outside a transaction, it is one by itself.

@@ -1,7 +1,7 @@
 """The manager's database, and the queries on it. Records are stored as the JSON of `model`'s structs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
@@ -20,16 +20,21 @@ from mohair.model.records import (
     FinalStatus,
 )
 from mohair.model.requests import Submission
+from mohair.model.resources import GPU
 from mohair.model.saved import JobData, SavedApplication, SavedJob, SavedSchedulingState
 from mohair.store.batching import BatchingConnection
 from mohair.store.opening import as_store_errors, open_or_create
 from mohair.store.reserve import Reserve
 from mohair.store.schema import CHANGES, FORMAT_VERSION, MIGRATIONS, SCHEMA, Change, padding_for
+from mohair.store.usage_merging import UsageMerger
+from mohair.store.usage_reader import UsageReader
+from mohair.store.usage_tables import TRIGGERS
 from mohair.store.wal import LOG_BYTES, clear_log
 
 T = TypeVar("T")
 
 REPLICA_KEY = "local/replica"  # The path in ZooKeeper that this database follows.
+PRUNED_KEY = "local/pruned"  # The latest end of an application that has been pruned.
 
 _IF_DAMAGED = "Restore it from a copy, or move it aside to start with no applications and no history"
 _THE_APPLICATION = "cluster = ? AND number = ?"
@@ -39,7 +44,7 @@ _PAGE_SCAN = 5000
 _MAX_TERMS = 32
 
 # Of each application, a mirror is told of this many containers, so that a standby can find their logs.
-_MIRRORED_CONTAINERS = 200
+MIRRORED_CONTAINERS = 200
 
 
 class ApplicationCategory(NamedTuple):
@@ -114,6 +119,8 @@ class Database:
             db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
             db.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
             self._db = BatchingConnection(db, CHANGES)
+            db.executescript(TRIGGERS)
+            self.usage = UsageMerger(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -137,6 +144,11 @@ class Database:
                 raise
             if self._mirror:
                 self._mirror.commit()
+
+    def checked(self, work: Callable[[UsageReader], T], reader: UsageReader) -> T:
+        """Do work with a reader, on any thread, and raise its failures as `StoreError`."""
+        with as_store_errors(self.path, _IF_DAMAGED):
+            return work(reader)
 
     def scrub(self) -> None:
         """Empty the write-ahead log, where an erased environment would linger, and make up the reserve.
@@ -190,13 +202,29 @@ class Database:
         else:
             self._db.change(Change.END_APPLICATION, *key)
             self.needs_scrubbing = True
+            self.usage.note_added(1)
 
     def put_containers(self, reports: Sequence[ContainerReport]) -> None:
         self._db.change(Change.PUT_CONTAINERS, json.encode(reports))
+        self.usage.note_added(len(reports))
         if self._mirror:
             for report in reports:
-                if report.id.number - first_of_epoch(report.id.epoch) <= _MIRRORED_CONTAINERS:
+                if report.id.number - first_of_epoch(report.id.epoch) <= MIRRORED_CONTAINERS:
                     self._with_new_containers.add(report.id.application)
+
+    def count_resize(self, report: ContainerReport, at_ms: int) -> None:
+        """Count a container at its old size until now. Call it before its new report is stored."""
+        container, size = report.id, report.size
+        key = *_key(container.application), container.attempt.number, container.number
+        self._db.change(Change.COUNT_RESIZE, *key, at_ms, size.memory_mib, size.vcores, size.get(GPU))
+
+    def count_unlisted(self, app_id: ApplicationId) -> None:
+        """Count what an ended application's report says that it held, beyond its containers in the history."""
+        self._db.change(Change.COUNT_UNLISTED, *_key(app_id))
+
+    def read_usage(self) -> UsageReader:
+        """Open the totals of usage as they were last committed."""
+        return UsageReader(self.path)
 
     def put_job_data(self, app_id: ApplicationId, parts: Mapping[str, bytes | None]) -> None:
         """Store parts of a hosted job, by their `JobData` names. None removes one."""
@@ -340,11 +368,15 @@ class Database:
     def prune(self, ended_before_ms: int, keep: int) -> None:
         """Forget the applications that ended before then, and all but the last `keep` of the rest."""
         query = """
-            SELECT cluster, number FROM applications WHERE finished_ms > 0 AND (finished_ms < ? OR rowid IN (
+            SELECT cluster, number, finished_ms FROM applications
+            WHERE finished_ms > 0 AND (finished_ms < ? OR rowid IN (
                 SELECT rowid FROM applications WHERE finished_ms > 0 ORDER BY finished_ms DESC LIMIT -1 OFFSET ?))
             AND (cluster, number) NOT IN (SELECT cluster, number FROM submissions)"""
-        for key in self._db.execute(query, (ended_before_ms, keep)).fetchall():
+        pruned = self._db.execute(query, (ended_before_ms, keep)).fetchall()
+        for *key, _ in pruned:
             self._db.change(Change.FORGET, *key)
+        if pruned:
+            self.put_value(PRUNED_KEY, max(self.get_value(PRUNED_KEY, int) or 0, *(ms for *_, ms in pruned)))
 
     def erase_definitions(self, ended_before_ms: float) -> None:
         """Erase the definitions of the jobs that ended before then."""
@@ -358,5 +390,5 @@ class Database:
         while self._mirror and self._with_new_containers:
             app_id = self._with_new_containers.pop()
             query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} ORDER BY attempt DESC, serial LIMIT ?"
-            rows = self._db.execute(query, (*_key(app_id), _MIRRORED_CONTAINERS))
+            rows = self._db.execute(query, (*_key(app_id), MIRRORED_CONTAINERS))
             self._mirror.put_containers(app_id, [Raw(report) for (report,) in rows])

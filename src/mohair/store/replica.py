@@ -26,9 +26,10 @@ from mohair.model.records import ApplicationDetail, ApplicationReport, AttemptRe
 from mohair.model.requests import Submission
 from mohair.model.saved import JobData, SavedSchedulingState
 from mohair.store import job_log
-from mohair.store.database import REPLICA_KEY, Database
+from mohair.store.database import MIRRORED_CONTAINERS, PRUNED_KEY, REPLICA_KEY, Database
 from mohair.store.election import CONNECTION_ERRORS, Leadership
 from mohair.store.encryption import is_encrypted
+from mohair.store.usage_tables import COMPLETE_SINCE_KEY
 from mohair.store.writer import Store
 from mohair.store.znodes import MAX_BYTES, Changes, Znodes
 
@@ -181,7 +182,8 @@ class Replica:
             if not name.startswith(_LOCAL):
                 database.put_value(name, values.get(name))
         found = [json.decode(data, type=_Application) for data in folders["applications"].values()]
-        ended_elsewhere = []
+        ended_elsewhere, pruned_ms = [], database.get_value(PRUNED_KEY, int) or 0
+        self._note_gap([each.report for each in found if not each.scheduling_state], pruned_ms)
         used = {name for name in stored if name.startswith("facts/")}
         for each in sorted(found, key=lambda each: each.report.finished_ms):
             app_id = each.report.id
@@ -200,8 +202,10 @@ class Replica:
             if missing := [name for name in segments if name not in stored]:
                 raise StoreError(f"{self._leadership.ensemble} in ZooKeeper is damaged: it lacks {missing[0]}")
             local = None if each.scheduling_state or app_id in unfinished else database.application(app_id)
-            if not local or local.report != each.report:
-                self._restore_application(each, own, [stored[name] for name in segments])
+            is_new = not local and not each.scheduling_state
+            was_pruned = is_new and app_id not in unfinished and each.report.finished_ms <= pruned_ms
+            if not was_pruned and (not local or local.report != each.report):  # Or it would count twice in usage.
+                self._restore_application(each, own, [stored[name] for name in segments], is_new)
             unfinished.discard(app_id)
         for application in unfinished:  # They ended so long ago that nobody knows how.
             database.forget(application)
@@ -211,21 +215,34 @@ class Replica:
             self._znodes.write({name: stored[name]} for name in to_encrypt)
         return ended_elsewhere
 
+    def _note_gap(self, ended: list[ApplicationReport], pruned_ms: int) -> None:
+        """Note from when usage is complete, if applications may have come and gone while this was a standby."""
+        if len(ended) >= ENDED_KEPT:
+            oldest = min(ended, key=lambda report: report.finished_ms)
+            local = self._database.application(oldest.id)
+            if oldest.finished_ms > pruned_ms and not (local and local.report.finished_ms):
+                self._database.put_value(COMPLETE_SINCE_KEY, oldest.finished_ms)
+
     def _require_encryption(self) -> None:
         """Refuse a znode in the clear, unless the tree has yet to be encrypted."""
         ensemble, clear = self._leadership.ensemble, self._znodes.in_the_clear
         if clear and (_COMPLETE_MARK not in clear or self._database.get_value(_ENCRYPTED_KEY, str) == ensemble.path):
             raise StoreError(f"{ensemble} in ZooKeeper is damaged: {min(clear)} is not encrypted, as it once was")
 
-    def _restore_application(self, found: _Application, own: dict[str, bytes], segments: list[bytes]) -> None:
+    def _restore_application(
+        self, found: _Application, own: dict[str, bytes], segments: list[bytes], has_newly_ended: bool
+    ) -> None:
         database, report = self._database, found.report
         if found.scheduling_state:
             database.put_submission(report, json.decode(own["submissions"], type=Submission), found.scheduling_state)
-        database.put_containers(json.decode(own.get("containers", b"[]"), type=list[ContainerReport]))
         database.delete_job_data(report.id)
         for name, value in job_log.replay(segments):
             database.put_job_data(report.id, {name: value})
         database.put_application(report, found.attempts, found.scheduling_state)
+        containers = json.decode(own.get("containers", b"[]"), type=list[ContainerReport])
+        database.put_containers(containers)
+        if has_newly_ended and report.memory_mib_seconds and not 0 < len(containers) < MIRRORED_CONTAINERS:
+            database.count_unlisted(report.id)
 
     def _initialize(self) -> list[ApplicationDetail]:
         """Copy the database into a path that holds no cluster yet."""

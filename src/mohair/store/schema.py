@@ -3,9 +3,10 @@
 from enum import IntEnum, auto
 
 from mohair.model.saved import ERASED_JOB_DATA
+from mohair.store import usage_tables
 
 # Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Only ended applications are listed from here, so an unfinished one costs these indexes nothing.
 # A job's parts are named by UTF-8 bytes, since a key of its store may be any text. See `padding_for`.
@@ -35,6 +36,7 @@ CREATE TABLE containers (
     cluster INTEGER, number INTEGER, attempt INTEGER, serial INTEGER, report BLOB NOT NULL,
     PRIMARY KEY (cluster, number, attempt, serial));
 {_SINCE_2}
+{usage_tables.TABLES}
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -42,6 +44,7 @@ COMMIT;
 # What brings each format to the next.
 MIGRATIONS = {
     1: f"DROP INDEX applications_by_end; DROP INDEX applications_by_kind; DROP INDEX applications_in_brief; {_SINCE_2}",
+    2: f"{usage_tables.TABLES} {usage_tables.COUNT_HISTORY}",
 }
 
 # In SQLite's file format, with pages of 4,096 bytes: what an overflow page holds, and the least of a row in its leaf.
@@ -74,6 +77,8 @@ class Change(IntEnum):
     END_JOB = auto()
     END_APPLICATION = auto()
     FORGET = auto()
+    COUNT_RESIZE = auto()
+    COUNT_UNLISTED = auto()
 
 
 def _delete_from(*tables: str, where: str = "1") -> str:
@@ -110,4 +115,6 @@ CHANGES: dict[int, str] = {
     Change.END_JOB: _ERASE_JOB,
     Change.END_APPLICATION: f"{_delete_from('submissions', 'standings')}; {_ERASE_JOB}",
     Change.FORGET: _delete_from("applications", "containers", "submissions", "standings", "job_data"),
+    Change.COUNT_RESIZE: usage_tables.COUNT_RESIZE,
+    Change.COUNT_UNLISTED: usage_tables.COUNT_UNLISTED,
 }

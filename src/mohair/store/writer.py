@@ -4,16 +4,17 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
 from mohair.model.errors import LeadershipLostError, StoreError
 from mohair.model.records import ContainerReport
 from mohair.store.database import Database
+from mohair.store.usage_reader import UsageReader
 
 T = TypeVar("T")
 Write = Callable[[Database], None]
@@ -25,6 +26,10 @@ _SCRUB_EVERY_S = 0.5
 _RUN_S = 0.005  # Saves this close together are a run, and another is expected.
 
 log = logging.getLogger(__name__)
+
+
+class ReadUsage(Protocol):
+    def __call__(self, work: Callable[[UsageReader], T], /) -> Awaitable[T]: ...
 
 
 class _Group(Struct):
@@ -58,6 +63,9 @@ class Store:
         self.failure: str | None = None
         self._database = database
         self._thread = ThreadPoolExecutor(1, "store")
+        self._reading_thread = ThreadPoolExecutor(1, "usage")
+        self._readers = 0
+        self._is_merging = False
         self._next = _Group()
         self._sent: list[_Group] = []
         self._running = 0  # How many calls of `run` are under way.
@@ -115,6 +123,24 @@ class Store:
     def run_now(self, work: Callable[[Database], T], timeout_s: float) -> T:
         """As `run`, but it blocks, and sends none of the gathered writes. For a process that is about to exit."""
         return self._thread.submit(self._transact, work).result(timeout_s)
+
+    @asynccontextmanager
+    async def reading_usage(self) -> AsyncIterator[ReadUsage]:
+        """Give a way to read usage, on a thread of its own, as it stands after the writes so far and no later ones."""
+
+        def read(work: Callable[[UsageReader], T]) -> Awaitable[T]:
+            return asyncio.wrap_future(self._reading_thread.submit(self._database.checked, work, reader))
+
+        self._readers += 1
+        try:
+            reader = await self.run(Database.read_usage)
+            try:
+                yield read
+            finally:
+                await asyncio.shield(read(UsageReader.close))
+        finally:
+            self._readers -= 1
+            self._tidy()
 
     async def flush(self) -> None:
         """Return when every required write is durable, or raise `StoreError`."""
@@ -208,18 +234,31 @@ class Store:
             self._callbacks.clear()
         if self._is_urgent and not self._sent:  # After those who were waiting, since they may have more to write.
             self._timer = asyncio.get_running_loop().call_soon(self._send)
-        if not self._scrub_timer:
-            self._scrub()
+        self._tidy()
 
     def _note_run(self, _: object) -> None:
         self._running -= 1
+        self._tidy()
+
+    def _tidy(self) -> None:
         if not self._scrub_timer:
             self._scrub()
+        if self._database.usage.is_due and not self._is_merging and not self._closed:
+            self._is_merging = True
+            merging = self._thread.submit(self._transact, lambda database: database.usage.merge())
+            asyncio.wrap_future(merging).add_done_callback(self._note_merged)
+
+    def _note_merged(self, merged: asyncio.Future[None]) -> None:
+        self._is_merging = False
+        if not (error := merged.exception()):
+            self._tidy()
+        elif not isinstance(error, StoreError | LeadershipLostError):  # Those are met, and reported, by other writes.
+            log.error("merging the totals of usage failed", exc_info=error)
 
     def _scrub(self) -> None:
         """Scrub the database if it needs that, and not again for a while, since it costs several transactions' time."""
         self._scrub_timer = None
-        if self._database.needs_scrubbing and not self._closed:
+        if self._database.needs_scrubbing and not self._closed and not self._readers:  # It would wait for them.
             self._thread.submit(self._database.scrub)  # If it fails, the need remains.
             self._scrub_timer = asyncio.get_running_loop().call_later(_SCRUB_EVERY_S, self._scrub)
 

@@ -45,7 +45,7 @@ _FOR_ANY_USER = frozenset(
         *("GET /", "GET /applicationhistory", "GET /node", "GET /metrics", "GET /proxy/redirect/{rest:path}"),
         *("GET /ws/v1/node", "GET /ws/v1/node/info"),
         # These redact the applications that the user may not view.
-        *(f"GET {APPS}", f"GET {APP}", "GET /ws/v1/applicationhistory/apps"),
+        *(f"GET {APPS}", f"GET {APP}", "GET /ws/v1/applicationhistory/apps", f"GET {_CLUSTER}/usage"),
         *("GET /cluster", "GET /cluster/apps"),
     }
 )

@@ -177,6 +177,7 @@ LOG_FILES = Call(LOGS, "mohairLogFiles", pb.LogFilesRequest, pb.LogFilesResponse
 LIST_RESULTS = Call(LOGS, "mohairListResults", pb.JobMessage, pb.JobMessage)  # model/results.py has the bodies.
 READ_RESULTS = Call(LOGS, "mohairReadResults", pb.JobMessage, pb.JobMessage)
 DELETE_RESULTS = Call(LOGS, "mohairDeleteResults", pb.JobMessage, pb.JobMessage)
+USAGE = Call(CLIENT, "mohairUsage", pb.JobMessage, pb.JobMessage)  # model/usage.py has the bodies.
 CLIENT_SETTINGS = Call(TRACKER, "mohairClientSettings", pb.ClientSettingsRequest, pb.ClientSettingsResponse)
 ISSUE_TOKEN = Call(CLIENT, "mohairIssueToken", pb.IssueTokenRequest, pb.IssueTokenResponse)
 LIST_TOKENS = Call(CLIENT, "mohairListTokens", pb.TokensRequest, pb.TokensResponse)

@@ -49,6 +49,7 @@ _FOR_ANYONE: tuple[Call[Any, Any], ...] = (
     *(calls.LABELS, calls.NODES_TO_LABELS, calls.LABELS_TO_NODES),
     *(calls.ATTRIBUTES, calls.ATTRIBUTES_TO_NODES, calls.NODES_TO_ATTRIBUTES),
     *(calls.APPLICATION, calls.APPLICATIONS, calls.QUEUE),  # Their reports are redacted on the way out.
+    calls.USAGE,  # It leaves out what the caller may not view.
     calls.STAGING_TICKETS,  # Each user has a folder of their own.
     # These check and record for themselves.
     *(calls.MANAGER_TOKEN, calls.RENEW_TOKEN, calls.CANCEL_TOKEN),

@@ -17,7 +17,7 @@ from mohair.scheduler.views import Load, total
 from mohair.system.common import user_name
 from mohair.web import query
 from mohair.web.context import RequestContext, Routes
-from mohair.web.rest import records
+from mohair.web.rest import records, usage
 from mohair.web.rest.documents import Document, document, listing, reply
 
 _CLUSTER = "/ws/v1/cluster"
@@ -200,4 +200,5 @@ ROUTES: Routes = [
     ("GET", f"{_CLUSTER}/get-rm-node-labels", _labels_in_full),
     ("GET", f"{_CLUSTER}/get-node-to-labels", _labels_by_node),
     ("GET", f"{_CLUSTER}/label-mappings", _label_mappings),
+    *usage.ROUTES,
 ]

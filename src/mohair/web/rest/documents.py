@@ -137,6 +137,8 @@ def _encoded(media: str, root: str, body: Document, wrapped: bool, status: int =
 
 def _as_xml(tag: str, value: object) -> str:
     match value:
+        case None:
+            return ""
         case bool():
             content = "true" if value else "false"
         case int() | float():
