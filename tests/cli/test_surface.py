@@ -7,6 +7,7 @@ import click
 import pytest
 
 from tests.manual.pages import calls, commands, parse
+from tests.surface.test_surface import assert_pinned
 
 COMMANDS = dict(commands())
 
@@ -26,7 +27,7 @@ def test_the_commands_and_options_are_those_that_were_promised():
         for path, command in COMMANDS.items()
         for words in [(), *((described(parameter),) for parameter in command.params)]
     ]
-    assert lines == Path(__file__).with_name("surface.txt").read_text().splitlines()
+    assert_pinned(Path(__file__).with_name("surface.txt"), "\n".join([*lines, ""]))
 
 
 @pytest.mark.parametrize("path", COMMANDS, ids=" ".join)

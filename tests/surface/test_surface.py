@@ -21,6 +21,7 @@ HERE = Path(__file__).parent
 
 
 def assert_pinned(name, text):
+    """`name` is a file here, or a whole path."""
     if os.environ.get("UPDATE_SURFACE"):
         (HERE / name).write_text(text)
     assert text.splitlines() == (HERE / name).read_text().splitlines()

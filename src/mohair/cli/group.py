@@ -16,6 +16,7 @@ _SECTIONS = {
         "rerun": "rerun",
         "apps": "apps",
         "status": "status",
+        "top": "top",
         "logs": "logs",
         "fetch": "fetch",
         "exec": "exec",

@@ -1,11 +1,13 @@
 """The part of `mohair status` that is about a job: its commands, its roles and its instances."""
 
 import shlex
+from collections.abc import Iterable
 from contextlib import closing
 from itertools import islice
 
 from msgspec import Struct, field, structs
 
+from mohair.cli import figures
 from mohair.cli.target import job_client
 from mohair.cli.terminal import note, print_table, print_text
 from mohair.client.cluster import AsyncClusterClient
@@ -19,7 +21,7 @@ from mohair.model.errors import MohairError
 from mohair.model.job_reports import JobSummary
 from mohair.model.jobs import APPLICATION_TYPE
 from mohair.model.records import ApplicationReport, ExitStatus
-from mohair.model.units import MIB, count_of, format_ms
+from mohair.model.units import MIB, count_of
 
 _ITEMS_READ_BYTES = 64 * MIB
 _RANGES_SHOWN = 8
@@ -88,6 +90,9 @@ class JobView(Struct, frozen=True):
             doubt = f"{role.in_doubt}, at rank {ranks}" if ranks else role.in_doubt
             rows.append((name, role.instances, role.waiting, len(role.running), role.succeeded, role.failures, doubt))
         _print(("ROLE", "INSTANCES", "WAITING", "RUNNING", "SUCCEEDED", "FAILURES", "IN DOUBT"), rows)
+        roles = self.summary.roles.items()
+        if used := [(name, role.size, figures.totals_of(role.measured)) for name, role in roles if role.measured]:
+            _print(("ROLE", "SIZE", "USED"), used)
 
     def _print_states(self) -> None:
         rows: list[tuple[object, ...]] = [
@@ -104,7 +109,7 @@ class JobView(Struct, frozen=True):
                 *(each.role, each.rank, each.state),
                 each.tries + 1 if each.container else "-",
                 _exit(each.exit_status),
-                _time(each.elapsed_ms) if each.started_ms else "-",
+                figures.duration(each.elapsed_ms) if each.started_ms else "-",
                 _cut(each.item or "", _ITEM_SHOWN),
             )
             for each in self.instances
@@ -133,7 +138,7 @@ async def read_job(cluster: AsyncClusterClient, report: ApplicationReport, most:
     )
 
 
-def _print(headings: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
+def _print(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> None:
     print_text("")
     print_table([headings, *rows])
 
@@ -146,7 +151,3 @@ def _exit(status: int | None) -> str:
     """Show a program's own code as it is, and a status of the cluster's with its name."""
     names = {int(each): each.name.lower().replace("_", " ") for each in ExitStatus if each < 0}
     return "-" if status is None else f"{status} ({names[status]})" if status in names else str(status)
-
-
-def _time(elapsed_ms: int) -> str:
-    return format_ms(elapsed_ms) if elapsed_ms >= 1000 else f"{elapsed_ms}ms"

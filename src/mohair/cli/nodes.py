@@ -35,7 +35,7 @@ def nodes(conf: Path | None, as_json: bool) -> None:
     rows = [
         (
             node.id,
-            "SILENT" if node.silent_ms and node.state is NodeState.RUNNING else node.state,
+            node.shown_state,
             f"{format_mib(node.used.memory_mib)} of {format_mib(node.capacity.memory_mib)}",
             f"{node.used.vcores} of {node.capacity.vcores}",
             f"{node.used.get(GPU)} of {node.capacity.get(GPU)}",

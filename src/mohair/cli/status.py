@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING
 import click
 from msgspec import structs
 
-from mohair.cli import options
+from mohair.cli import figures, options
 from mohair.cli.target import full_id, pass_client
 from mohair.cli.terminal import date_of, elapsed, escaped, note, print_json, print_table, print_text
+from mohair.model.advice import advice
 from mohair.model.ids import ApplicationId
+from mohair.model.records import ContainerReport
+from mohair.model.utilization import Measured, Utilization
+from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
 _SHOWN = 50
 _IN_JSON = 10_000
+_MEASURED = ("MEMORY", "PEAK", "CPU", "GPUS BUSY", "GPU PEAK")
 
 
 @click.command()
@@ -27,7 +32,7 @@ _IN_JSON = 10_000
 @options.as_json
 @pass_client
 async def status(cluster: AsyncClusterClient, application: ApplicationId | int, shows_all: bool, as_json: bool) -> None:
-    """Show one application, with its command, instances and containers.
+    """Show one application, with its command, instances and containers, and what they use.
 
     ID is the whole id, or only its last number. Of many instances it gives a summary, and lists the failures first.
 
@@ -41,8 +46,10 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
     most = sys.maxsize if shows_all else _IN_JSON if as_json else _SHOWN
     job = await read_job(cluster, report, most)
     containers = [each for attempt in attempts for each in await cluster.containers(attempt.id)]
+    advised = advice(report, job.summary.roles, containers, now_ms())
     if as_json:
-        print_json(structs.asdict(report) | {"attempts": attempts, "containers": containers} | job.fields())
+        details = {"attempts": attempts, "containers": list(map(_container_fields, containers)), "advice": advised}
+        print_json(structs.asdict(report) | _measured_fields(report.measured) | details | job.fields())
         return
     has_other_status = report.state.ended and report.state.name != report.final_status.name
     summary = {
@@ -56,20 +63,48 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
         "Queue": report.queue,
         "Submitted": date_of(report.submitted_ms),
         "Time": elapsed(report.submitted_ms, report.finished_ms),
+        "Using": report.utilization and figures.use_of(report.utilization, report.used),
+        "Used": report.measured and figures.totals_of(report.measured),
         "Attempts": len(attempts),
         "Tracking URL": None if report.tracking_url in ("", "N/A") else report.tracking_url,
         "Results": job.results.describe(report.id) if job.results else None,
     }
-    print_table((name, value) for name, value in summary.items() if value is not None)
+    print_table((name, value) for name, value in summary.items() if value not in (None, ""))
     if report.diagnostics:
         print_text(f"\n{escaped(report.diagnostics)}")
+    if advised:
+        print_text(escaped("\n".join(["", *advised])))
     job.print_tables()
     if containers:
-        rows = []
-        for c in containers[-most:]:
-            exit_status = c.exit_status if c.finished_ms else "-"
-            rows.append((c.id, c.node, c.size, c.state, exit_status, elapsed(c.created_ms, c.finished_ms)))
+        rows = list(map(_container_row, containers[-most:]))
+        headings = ("CONTAINER", "NODE", "SIZE", *_MEASURED, "STATE", "EXIT", "TIME")
         click.echo()
-        print_table([("CONTAINER", "NODE", "SIZE", "STATE", "EXIT", "TIME"), *rows])
+        print_table(figures.without_unknown_columns([headings, *rows], _MEASURED))
         if len(containers) > len(rows):
             note(f"these are the last {len(rows)} of {len(containers)} containers; --all has the rest")
+
+
+def _container_row(container: ContainerReport) -> tuple[object, ...]:
+    now, measured = container.utilization or Utilization(), container.measured or Measured()
+    return (
+        *(container.id, container.node, container.size),
+        *(figures.memory(now.memory_mib), figures.memory(measured.peak_memory_mib), figures.duration(measured.cpu_ms)),
+        *(figures.gpu_share(measured), figures.memory(measured.peak_gpu_memory_mib)),
+        container.state,
+        container.exit_status if container.finished_ms else "-",
+        elapsed(container.created_ms, container.finished_ms),
+    )
+
+
+def _container_fields(container: ContainerReport) -> dict[str, object]:
+    return structs.asdict(container) | _measured_fields(container.measured)
+
+
+def _measured_fields(measured: Measured | None) -> dict[str, object]:
+    measured = measured or Measured()
+    return {
+        "peak_memory_mib": measured.peak_memory_mib,
+        "cpu_seconds": None if measured.cpu_ms is None else measured.cpu_ms / 1000,
+        "gpu_seconds": None if measured.gpu_ms is None else measured.gpu_ms / 1000,
+        "peak_gpu_memory_mib": measured.peak_gpu_memory_mib,
+    }

@@ -41,10 +41,13 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
+    print_text("\n".join(table_lines(rows)))
+
+
+def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[escaped(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    print_text("\n".join(lines))
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def print_text(text: str) -> None:

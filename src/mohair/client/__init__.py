@@ -68,6 +68,7 @@ from mohair.model.records import (
 from mohair.model.requests import AskKey, ExecutionType, FileKind, Launch, LocalFile, Retry, Submission, Visibility
 from mohair.model.resources import Resource
 from mohair.model.usage import Grouping, Usage, UsageRow
+from mohair.model.utilization import Measured, Utilization
 
 __all__ = [
     "AccessDeniedError",
@@ -114,6 +115,7 @@ __all__ = [
     "LogsMissingError",
     "MasterClient",
     "MasterNotRegisteredError",
+    "Measured",
     "MohairError",
     "NodeClient",
     "NodeId",
@@ -133,6 +135,7 @@ __all__ = [
     "UnsupportedCallError",
     "Usage",
     "UsageRow",
+    "Utilization",
     "Visibility",
     "WaitTimeoutError",
     "YarnError",

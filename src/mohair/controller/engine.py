@@ -109,6 +109,7 @@ class JobController:
             running[batch.role].append(Instance(batch.role, rank, batch.container, batch.node, batch.tries))
         roles = {
             name: RoleStatus(
+                size=self.spec.roles[name].size,
                 instances=ranks.size,
                 waiting=ranks.waiting + queued[name],
                 running=tuple(running[name]),

@@ -7,7 +7,7 @@ from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import JobLaunch, JobSpec
 from mohair.model.records import ApplicationReport, FinalStatus
 from mohair.model.requests import Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING, Resource
 from mohair.model.utilization import Measured
 
 # A job's exit codes that are not an instance's own.
@@ -66,6 +66,7 @@ class RoleStatus(Struct, frozen=True, kw_only=True):
     failures: int
     last_failure: str
     in_doubt: int = 0
+    size: Resource = NOTHING
     measured: Measured | None = None
 
 

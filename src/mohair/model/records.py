@@ -320,6 +320,11 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     utilization: Utilization | None = None
     machine_utilization: Utilization | None = None
 
+    @property
+    def shown_state(self) -> str:
+        """Its state, or SILENT for a running one that has not been heard from."""
+        return "SILENT" if self.silent_ms and self.state is NodeState.RUNNING else self.state
+
 
 class QueueReport(Struct, frozen=True, kw_only=True):
     """A queue's limits and use, with those of the queues under it.
