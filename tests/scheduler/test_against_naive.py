@@ -170,6 +170,8 @@ class History:
             rows = [Ask(key, size, wanted, label=rng.choice(self.labels))]
         if rows[0].size.named and self.uses("model", 0.6):
             rows = [replace(row, gpu_model="a100") for row in rows]
+        if self.uses("image", 0.3):
+            rows = [replace(row, has_image=True) for row in rows]
         self.scheduler.update(app, self.scheduler.check(app, rows))
 
     def release(self):
@@ -230,7 +232,8 @@ class History:
 
     def traits(self):
         only_user = self.rng.choice(["ann", "bob"]) if self.uses("one user", 0.4) else ""
-        return NodeTraits(only_user=only_user, gpu_model="A100" if self.uses("model", 0.5) else "")
+        model, engine = "A100" if self.uses("model", 0.5) else "", "podman" if self.uses("image", 0.6) else ""
+        return NodeTraits(only_user=only_user, gpu_model=model, image_engine=engine)
 
     def remove_node(self):
         if len(self.scheduler.tree.nodes) > 2:

@@ -47,6 +47,28 @@ def test_a_node_for_one_user_gets_no_other_users_instances_or_masters(settings, 
     assert hosts(world, job) + hosts(world, master) == ["open"] * 3
 
 
+@every_policy
+@pytest.mark.parametrize("gang", [False, True])
+def test_a_job_with_an_image_goes_only_to_nodes_that_run_images(settings, queue, other, gang):
+    world, job = JobWorld(0, scheduler=settings), spec(role(2, has_image=True), gang=gang)
+    world.join("plain")
+    with pytest.raises(
+        InvalidResourceRequestError, match=r"no usable node runs images.*allowed-runtimes=default,docker"
+    ):
+        world.host(job, queue=queue)
+    world.join("images", traits=NodeTraits(image_engine="podman"))
+    assert hosts(world, world.host(job, queue=queue)) == ["images"] * 2
+
+
+def test_a_job_with_an_image_says_why_it_waits_if_it_came_before_the_nodes():
+    world = JobWorld(0)
+    app = world.host(spec(role(has_image=True)))
+    world.join("plain")
+    assert "in an image): no usable node runs images" in world.why(app)
+    world.join("plain", traits=NodeTraits(image_engine="docker"))
+    assert hosts(world, app) == ["plain"]
+
+
 def test_a_node_that_registers_again_with_a_sandbox_takes_everyone():
     world = JobWorld(0)
     world.join("host", traits=ANNS)

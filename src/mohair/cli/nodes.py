@@ -15,7 +15,7 @@ from mohair.model.units import count_of, format_mib, format_ms
 
 _HEADINGS = (
     *("NODE", "STATE", "MEMORY", "VCORES", "GPUS", "MODEL", "CONTAINERS"),
-    *("LABEL", "VERSION", "ISOLATION", "SEPARATION", "HEALTH"),
+    *("LABEL", "VERSION", "ISOLATION", "SEPARATION", "IMAGES", "HEALTH"),
 )
 
 
@@ -45,6 +45,7 @@ def nodes(conf: Path | None, as_json: bool) -> None:
             node.version,
             node.isolation,
             f"only {node.traits.only_user}" if node.traits.only_user else node.traits.separation,
+            node.traits.image_engine,
             _health(node),
         )
         for node in reports

@@ -41,6 +41,10 @@ def _only_one(context: click.Context, option: click.Parameter, values: tuple[str
 @click.option("--queue", metavar="QUEUE", shell_complete=suggestions.queues, help="The queue to wait in.")
 @click.option("--name", metavar="NAME", help="The name in listings.")
 @click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable, or pass yours on as a secret.")
+@click.option("--image", metavar="NAME", help="Run in this container image.")
+@click.option(
+    "--mount", "mounts", multiple=True, metavar="DIR:DIR[:ro]", help="Give the image a directory of the node."
+)
 @click.option("--workdir", metavar="DIR", type=options.PATH_TEXT, help="Ship a project, and run in a copy of it.")
 @click.option("--chdir", metavar="DIR", type=options.PATH_TEXT, help="Run in a directory that the nodes share.")
 @_file_option("--file", "files", help="Ship a file or directory.")

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from mohair.config.hadoop_defaults import NODE_MEMORY_MIB, NODE_VCORES
+from mohair.config.images import read_images
 from mohair.config.opportunistic import read_queue_limit
 from mohair.config.properties import Properties
 from mohair.config.queues.resources import NODE_AMOUNT, TYPES, read_node_amounts
@@ -42,6 +43,7 @@ def read_node(properties: Properties, node_count: int, manager: settings.Manager
         allowed_gpus=_gpus(properties, manager.scheduler),
         shuffles=_shuffles(properties),
         submitters=properties.fill(settings.SubmitterSettings()),
+        images=read_images(properties),
         health=_health(properties),
         admin_variables=_admin_variables(properties),
         expiry_ms=manager.node_expiry_ms,

@@ -1,8 +1,8 @@
 """Jobs of many roles and instances, on any YARN. They know a cluster only through `client`.
 
 What is wanted:  `spec` is the job. `spec_files` and `skein` read one from a file.
-Sending it:      `prepare` makes its programs, with `sources`, `environments` and `env_archive`, and `resolve` fits it
-                 to a cluster. `submit` gives it to the manager, or else goes through `with_master`.
+Sending it:      `prepare` makes its programs, with `sources`, `images`, `environments` and `env_archive`, and
+                 `resolve` fits it to a cluster. `submit` gives it to the manager, or goes through `with_master`.
 Reaching it:     `client` calls its host, and `handle` is the public interface. `output` follows what its instances
                  write, and the `results` modules fetch what they leave. `kv` is its store, and `kv_command`
                  is `mohair kv`.

@@ -26,7 +26,7 @@ from mohair.jobs.sources import (
 from mohair.jobs.spec import Job, merged_roles
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
-from mohair.model.jobs import CallerContext, JobLaunch, Program, RoleSpec, pack_env, unpack_env
+from mohair.model.jobs import RUNTIME_PREFIX, CallerContext, JobLaunch, Program, RoleSpec, pack_env, unpack_env
 from mohair.model.requests import FileKind, LocalFile
 from mohair.model.resources import GPU, Resource
 from mohair.model.units import MIB
@@ -89,7 +89,7 @@ class PreparedJob(Struct, frozen=True, kw_only=True):
 
 
 def prepare(job: Job, local: bool, note: Callable[[str], None]) -> PreparedJob:
-    """Prepare a job. A `local` cluster is on the caller's machine, and its instances take after the caller."""
+    """Prepare a job. A `local` cluster is on the caller's machine, and instances with no image take after it."""
     try:
         directory = os.path.abspath(os.path.expanduser(job.directory or os.curdir))
     except FileNotFoundError:
@@ -169,7 +169,11 @@ async def _stage_data(
 def _role(
     job: Job, fields: dict[str, Any], where: str, directory: str, local: bool, note: Callable[[str], None]
 ) -> PreparedRole:
-    gpu_model, amounts = "", fields["resources"]
+    gpu_model, amounts, has_image = "", fields["resources"], False
+    if _mentions_image(job, fields):
+        from mohair.jobs.images import with_image
+
+        fields, has_image = with_image(fields, where, job.pass_env or ())
     if fields.get("gpus"):
         from mohair.model import gpu_models
 
@@ -181,10 +185,11 @@ def _role(
         size=Resource(fields.get("memory", 0), fields.get("vcores", 1), named),
         label=printable(label) if label != job.label else "",
         gpu_model=gpu_model,
+        has_image=has_image,
         strict=bool(nodes or racks) and not fields.get("relax_locality"),
         **{name: fields[name] for name in _AS_WRITTEN if name in fields},
     )
-    program, sources = _program(fields, where, directory, local, note)
+    program, sources = _program(fields, where, directory, local and not has_image, note)
     if passed := tuple(name for name in job.pass_env or () if name not in fields["env"]):
         program = replace(program, env=pack_env(unpack_env(program.env) | passed_variables(passed)), passed=passed)
     if job.grace is not None:
@@ -197,6 +202,11 @@ def _role(
         sources[ITEMS] = Source("items", data=data)
         spec, program = replace(spec, instances=count, has_items=True), replace(program, items=ITEMS)
     return PreparedRole(where=where, spec=spec, nodes=nodes, racks=racks, program=program, sources=sources)
+
+
+def _mentions_image(job: Job, fields: dict[str, Any]) -> bool:
+    variables = *fields["env"], *(job.pass_env or ())
+    return "image" in fields or "mounts" in fields or any(name.startswith(RUNTIME_PREFIX) for name in variables)
 
 
 def _program(
@@ -240,7 +250,7 @@ def _program(
     if command and not place:
         refuse_program_of_venv(command[0], sources[WORKDIR].path if WORKDIR in sources else directory, sources)
     program = Program(
-        argv=tuple(map(_encoded, command or ("bash", "-c", fields["script"]))),
+        argv=tuple(map(_encoded, command or (*fields.get("shell", ("bash", "-c")), fields["script"]))),
         env=pack_env({_encoded(name): _encoded(value) for name, value in fields["env"].items()}),
         directory=_encoded(place),
         workdir=WORKDIR if "workdir" in fields else "",

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from mohair.config.storage import Location
-from mohair.jobs import runner_start
+from mohair.jobs import images, runner_start
 from mohair.jobs.passed import READING_SECRETS
 from mohair.jobs.results_staging import keep_tar_script
 from mohair.jobs.runner_start import INPUTS
@@ -190,12 +190,15 @@ def script_launch(
 
     The script moves the instance's results on to `results`, the job's place in staging, where it is able to.
     """
-    program, caller = launch.programs[batch.role], launch.caller
+    program = launch.programs[batch.role]
+    runtime = images.launch_variables(program)
+    caller = None if images.has_image(runtime) else launch.caller
     require_launchable(program, caller)
     which = Try(batch.role, batch.first, batch.tries + 1, len(launch.programs) == batch.role_size == 1)
-    parts = [_OPENING, *_scheduling(caller), _trying(runner, program, caller) if runner else "", _MAKING_TMPDIR]
     index = quote(HEADING + f"{batch.role} {batch.first} {batch.tries} 0 0".encode())
-    parts.append(f'echo {index} >"$_m_logs/{INDEX}" || exit {WRITE_FAILED}')
+    indexing = f'echo {index} >"$_m_logs/{INDEX}" || exit {WRITE_FAILED}'
+    parts = [_OPENING, images.guard(indexing) if images.has_image(runtime) else "", *_scheduling(caller)]
+    parts += [_trying(runner, program, caller) if runner else "", _MAKING_TMPDIR, indexing]
     if program.python and program.python.is_pex:
         parts.append(f"( {_BEFORE_PEX} )")
     parts.append('_m_began=$_m_home/mohair-time; : >"$_m_began"; _m_own=/$(printf %s/ .* *)')
@@ -220,7 +223,7 @@ def script_launch(
         parts.append(_keeping(program, which, results))
     files = {f"{INPUTS}/{name}": file for name, file in program.files.items()}
     made = launch_of("\n".join([*parts, "exit $_m_code"]))
-    return replace(made, files=files, tokens=launch.tokens, limit_memory=program.limit_memory)
+    return replace(made, env=made.env | runtime, files=files, tokens=launch.tokens, limit_memory=program.limit_memory)
 
 
 def command_launch(command: Sequence[str], env: Mapping[str, str]) -> Launch:
@@ -263,6 +266,7 @@ def _trying(runner: runner_start.RunnerCommand, program: Program, caller: Caller
 
 def require_launchable(program: Program, caller: CallerContext | None) -> None:
     """Refuse a program whose command and variables are more than a script can carry."""
+    images.launch_variables(program)
     words = [*program.argv, *program.env.split(b"\0"), *(caller.env.split(b"\0") if caller else ())]
     if (size := len(quote(b" ".join(words))) + 12 * len(words) + _OWN_TEXT_BYTES) > SCRIPT_LIMIT_BYTES:
         raise InputError(f"the command and its environment come to {size} bytes once quoted; the limit is 1 MiB")

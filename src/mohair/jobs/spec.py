@@ -59,6 +59,8 @@ class _Work(_Command, frozen=True, kw_only=True, repr_omit_defaults=True):
     instance_timeout: float | str | None = None
     keep_going: bool | None = None
     requeue: bool | None = None
+    image: str | None = None
+    mounts: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         for name in self.__struct_fields__:
@@ -253,6 +255,20 @@ def _variable_names(value: object, where: str) -> tuple[str, ...]:
     return names
 
 
+def _image(value: object, where: str) -> str:
+    from mohair.model import images
+
+    return images.checked_name(fields.text(value, where), where)
+
+
+def _mounts(value: object, where: str) -> tuple[str, ...]:
+    from mohair.model import images
+
+    for mount in (mounts := fields.texts(value, where)):
+        images.parse_mount(mount, where)
+    return mounts
+
+
 def _named(paths: tuple[str, ...] | dict[str, str]) -> list[tuple[str | None, str]]:
     """Pair each path with the name that it is shipped as, or None if it has none."""
     return list(paths.items()) if isinstance(paths, dict) else [(None, path) for path in paths]
@@ -310,6 +326,8 @@ _CHECKS: dict[str, fields.Check] = {
     "priority": fields.whole(-fields.MAX_COUNT),
     "roles": _roles,
     "each": _items,
+    "image": _image,
+    "mounts": _mounts,
     "grace": fields.seconds_or_zero,
     "pass_env": _variable_names,
 }

@@ -21,6 +21,7 @@ DEFINITION_VERSION = 1
 GANG_PATIENCE_MS = 30_000
 GRACE_MS = 30_000
 UNLIMITED = -1
+RUNTIME_PREFIX = "YARN_CONTAINER_RUNTIME_"  # Of the variables with which a container asks for an image.
 
 
 class Place(Struct, frozen=True, array_like=True):
@@ -53,6 +54,7 @@ class RoleSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_items: bool = False
     only: tuple[tuple[int, int], ...] | None = None
     gpu_model: str = ""
+    has_image: bool = False
 
 
 class Follower(Struct, frozen=True, array_like=True):

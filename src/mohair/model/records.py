@@ -285,7 +285,8 @@ class NodeTraits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a node of ours says of itself, beyond what Hadoop's do.
 
     `separation` is how it keeps users' containers apart. One that cannot do so takes those of its `only_user`, and
-    `remedy` says what would change that. `aliases` are its other names and addresses.
+    `remedy` says what would change that. `aliases` are its other names and addresses. One that runs containers in
+    images names its `image_engine`.
     """
 
     gpu_model: str = ""
@@ -293,6 +294,7 @@ class NodeTraits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     only_user: str = ""
     remedy: str = ""
     aliases: tuple[str, ...] = ()
+    image_engine: str = ""
 
 
 class NodeReport(Struct, frozen=True, kw_only=True):

@@ -39,7 +39,7 @@ class Ask(Struct, frozen=True, gc=False):
 
     The asks with one `gang` in their keys are granted together, and those that `spread` one to a node.
     One with a `rule` is what Hadoop calls a scheduling request, and has only the row for `*`.
-    Only the manager's own jobs have a `gpu_model`, which Hadoop's protocol cannot carry.
+    Only the manager's own jobs have a `gpu_model` or say that one `has_image`, which Hadoop's protocol cannot carry.
     """
 
     key: AskKey
@@ -51,6 +51,7 @@ class Ask(Struct, frozen=True, gc=False):
     spread: bool = False
     rule: PlacementConstraint | None = None
     gpu_model: str = ""
+    has_image: bool = False
 
 
 def rows_of(ask: Ask, places: Sequence[tuple[str, str]], strict: bool) -> list[Ask]:

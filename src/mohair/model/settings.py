@@ -20,6 +20,11 @@ HEALTH_SCRIPT = f"{NM}health-checker."
 _SCRIPT = f"{HEALTH_SCRIPT}NAME."
 _DISK = f"{NM}disk-health-checker."
 _ATTEMPTS = f"{RM}am.max-attempts"
+_RUNTIME = f"{NM}runtime.linux."
+
+DEFAULT_RUNTIME, DOCKER = "default", "docker"
+ALLOWED_RUNTIMES = f"{_RUNTIME}allowed-runtimes"
+IMAGE_ENGINE, TRUSTED_REGISTRIES = "mohair.node.images.engine", "mohair.node.images.trusted-registries"
 
 PLACEMENT_PROCESSOR = "placement-processor"
 _HANDLERS = ("disabled", "scheduler", PLACEMENT_PROCESSOR)
@@ -158,6 +163,31 @@ class SubmitterSettings(Struct, frozen=True):
     """The system's accounts that may run containers."""
 
 
+class ImageSettings(Struct, frozen=True, kw_only=True):
+    """Whether and how a node runs containers in images."""
+
+    allowed_runtimes: Annotated[tuple[str, ...], Setting(ALLOWED_RUNTIMES)] = (DEFAULT_RUNTIME,)
+    """With `docker` among them, containers may have [images](images.md). Without `default`, they must."""
+    default_runtime: Annotated[str, Setting(f"{_RUNTIME}type")] = DEFAULT_RUNTIME
+    """The runtime of a container that names none."""
+    default_image: Annotated[str, Setting(f"{_RUNTIME}docker.image-name")] = ""
+    """The image of one that has the runtime `docker` and names none."""
+    engine: Annotated[str, Setting(IMAGE_ENGINE)] = ""
+    """The program that has the images. Default: `podman`, or else `docker`."""
+    trusted_registries: Annotated[tuple[str, ...], Setting(TRUSTED_REGISTRIES)] = ()
+    """Where a node may pull an image from, such as `quay.io` or `docker.io/library`."""
+    always_pulls: Annotated[bool, Setting(f"{_RUNTIME}docker.image-update")] = False
+    """Pull from those even an image that the node has."""
+    read_only_mounts: Annotated[tuple[str, ...], Setting(f"{_RUNTIME}docker.default-ro-mounts")] = ()
+    """What every image has to read, each as SOURCE:TARGET."""
+    writable_mounts: Annotated[tuple[str, ...], Setting(f"{_RUNTIME}docker.default-rw-mounts")] = ()
+    """What it has to write."""
+    tmpfs_mounts: Annotated[tuple[str, ...], Setting(f"{_RUNTIME}docker.default-tmpfs-mounts")] = ()
+    """Where it has empty directories of its own."""
+    cache_mib: Annotated[int, Setting("mohair.node.images.size-mb", min=0)] = 51_200
+    """How much a node keeps of unpacked images. Those in use are never removed."""
+
+
 class HealthScript(Struct, frozen=True):
     """An operator's script that says whether a node is healthy."""
 
@@ -248,6 +278,7 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     shuffles: bool = True
     shuffle_port: int = 0
     submitters: SubmitterSettings = SubmitterSettings()
+    images: ImageSettings = ImageSettings()
     health: HealthSettings = HealthSettings()
     expiry_ms: int = ManagerSettings().node_expiry_ms
 

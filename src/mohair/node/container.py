@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mohair.model import images
 from mohair.model.errors import MohairError
 from mohair.model.records import ContainerStatus, ExitStatus, Signal
 from mohair.model.requests import LocalFile
@@ -200,6 +201,10 @@ class NodeContainer(ABC):
         except Exception as error:
             log.exception("%s failed", self.id)
             self._set_exit_reason(ExitStatus.INVALID, f"An internal error, of which the node's log has more: {error!r}")
+
+    def _refuse_image(self, env: Mapping[str, str]) -> None:
+        if images.requested(env, self._context.settings.images):
+            raise MohairError("The container asks for an image, and this node runs none")
 
     async def _acquire(self, files: Mapping[str, LocalFile], tokens: bytes) -> None:
         """Wait until the container has its files and GPUs, or has been stopped."""

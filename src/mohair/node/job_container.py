@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from mohair.logs.files import MARKER
 from mohair.model.batches import Batch, BatchReport, InstanceEnd
 from mohair.model.errors import StoreError
+from mohair.model.images import runtime_variables
 from mohair.model.jobs import UNLIMITED, JobLaunch
 from mohair.model.records import ExitStatus
 from mohair.model.tracking import BatchStart
@@ -121,6 +122,7 @@ class JobContainer(NodeContainer):
         record.limit_memory = program.limit_memory
         if self._stopping.is_set():
             return
+        self._refuse_image(runtime_variables(program))
         separation = context.workspace.separation
         record.account, record.is_sandboxed = await separation.admit(self.user)
         if record.is_sandboxed and program.directory:

@@ -163,6 +163,7 @@ class YarnContainer(NodeContainer):
         if not (launch := launch or await asyncio.to_thread(read_launch, self._records)):
             self.stop(ExitStatus.ABORTED, "The node's agent restarted, and could not read this container's launch")
             return
+        self._refuse_image(launch.env)
         await self._acquire(launch.files, launch.tokens)
         if not self._stopping.is_set():
             await asyncio.to_thread(self._context.workspace.prepare, self.record, launch, is_recovered)

@@ -78,7 +78,7 @@ class Accounting:
                     ask.since_ms = self.now_ms
                 ask.app_partition = self.app_partition(app, row.label)
                 ask.size, ask.count, ask.spread, ask.rule = row.size, wanted, row.spread, row.rule
-                ask.gpu_model = row.gpu_model
+                ask.gpu_model, ask.has_image = row.gpu_model, row.has_image
             if row.location != ANYWHERE or ask.closed or not row.relax_locality:
                 ask.locate(row)
             if not ask.count and not ask.preferred:

@@ -145,10 +145,10 @@ class Admission:
             if ask.rule and app.first_gang:
                 raise InvalidResourceRequestError(f"The workers of a {TAGGED_GANG} cannot be scheduling requests")
             checked.append(ask if size == ask.size and label == ask.label else replace(ask, size=size, label=label))
-        if app.first_gang or any(ask.key.gang or ask.gpu_model for ask in checked):
+        if app.first_gang or any(ask.key.gang or ask.gpu_model or ask.has_image for ask in checked):
             known_labels = list(app.partitions)
             try:
-                feasibility.check_gpu_models(self._accounting, app, checked)
+                feasibility.check_traits(self._accounting, app, checked)
                 feasibility.check_gangs(self._accounting, app, checked)
             except InvalidResourceRequestError:
                 self._accounting.remove_app(app, keep=known_labels)

@@ -9,7 +9,7 @@ from mohair.model.resources import NOTHING, Resource, component_min, format_agai
 from mohair.model.units import count_of
 from mohair.scheduler.accounting import Accounting, gang_members
 from mohair.scheduler.binpack import pack
-from mohair.scheduler.phrases import for_others, gpus_there, listed, nodes_have, nodes_of, size_of
+from mohair.scheduler.phrases import for_others, gpus_there, listed, no_images, nodes_have, nodes_of, size_of
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.state import AppPartition, Members, PendingAsk, SchedulerApp, SchedulerNode
 
@@ -22,12 +22,16 @@ def check_submission(accounting: Accounting, app: SchedulerApp) -> None:
             _require(accounting.policy, app_part, [(PendingAsk(AskKey(), size, app_part), count)])
 
 
-def check_gpu_models(accounting: Accounting, app: SchedulerApp, rows: Sequence[Ask]) -> None:
-    """Refuse rows for a GPU model that no node has, or has enough of."""
+def check_traits(accounting: Accounting, app: SchedulerApp, rows: Sequence[Ask]) -> None:
+    """Refuse rows for an image or a GPU model, if no node has that or is large enough."""
     for row in rows:
-        if row.gpu_model and row.location == ANYWHERE and row.count > 0:
+        if (row.gpu_model or row.has_image) and row.location == ANYWHERE and row.count > 0:
             ask = PendingAsk(row.key, row.size, accounting.app_partition(app, row.label))
-            ask.gpu_model, nodes = row.gpu_model, ask.app_partition.partition.nodes.by_id.values()
+            ask.gpu_model, ask.has_image = row.gpu_model, row.has_image
+            nodes = ask.app_partition.partition.nodes.by_id.values()
+            if nodes and not any(map(ask.can_run_on, nodes)):
+                why = no_images(ask, accounting.tree.partitions.values())
+                raise _never_fits(why, accounting.policy, ask.app_partition, [(ask, 1)])
             if nodes and not any(map(ask.likes_gpus_of, nodes)):
                 why = gpus_there(ask, accounting.tree.partitions.values())
                 raise _never_fits(why, accounting.policy, ask.app_partition, [(ask, 1)])
@@ -43,7 +47,7 @@ def check_gangs(accounting: Accounting, app: SchedulerApp, rows: Sequence[Ask]) 
         ask.locate(row)
         if row.location == ANYWHERE:
             ask.size, ask.count, ask.spread, ask.app_partition = row.size, max(row.count, 0), row.spread, app_part
-            ask.gpu_model = row.gpu_model
+            ask.gpu_model, ask.has_image = row.gpu_model, row.has_image
     changed = {row.key for row in rows}
     for members in gang_members((ask for _, ask in sorted(drafts.items()) if ask.count), app.first_gang).values():
         if any(ask.key in changed for ask, _ in members):

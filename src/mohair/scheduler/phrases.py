@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from mohair.model.images import HOW_TO_ENABLE
 from mohair.model.resources import GPU, Resource
 from mohair.scheduler.state import AppPartition, Partition, PendingAsk, SchedulerApp, SchedulerNode
 
@@ -56,7 +57,13 @@ def nodes_of(partition: Partition) -> str:
 
 
 def size_of(ask: PendingAsk) -> str:
-    return f"{ask.size} of the model {ask.gpu_model}" if ask.gpu_model else str(ask.size)
+    size = f"{ask.size} of the model {ask.gpu_model}" if ask.gpu_model else str(ask.size)
+    return f"{size}, in an image" if ask.has_image else size
+
+
+def no_images(ask: PendingAsk, among: Iterable[Partition]) -> str:
+    """Say that no node runs images, and how one would."""
+    return f"no usable node{_by_label(ask.app_partition.partition, among)} runs images; for that, {HOW_TO_ENABLE}"
 
 
 def gpus_there(ask: PendingAsk, among: Iterable[Partition]) -> str:
@@ -64,9 +71,8 @@ def gpus_there(ask: PendingAsk, among: Iterable[Partition]) -> str:
     partition = ask.app_partition.partition
     nodes = [node for node in partition.nodes.by_id.values() if (node.full_capacity or node.capacity).get(GPU)]
     models = sorted({node.traits.gpu_model or "a model that is not reported" for node in nodes})
-    which = f" with the label {partition.label}" if partition.label else " without a label" * _has_labels(among)
     there = f"there are GPUs of {', '.join(models)}" if models else "none has any GPU"
-    return f"no usable node{which} has GPUs of the model {ask.gpu_model!r}; {there}"
+    return f"no usable node{_by_label(partition, among)} has GPUs of the model {ask.gpu_model!r}; {there}"
 
 
 def for_others(nodes: Iterable[SchedulerNode], user: str) -> str:
@@ -76,6 +82,10 @@ def for_others(nodes: Iterable[SchedulerNode], user: str) -> str:
     names = [f"{node.id} takes only {node.traits.only_user}'s jobs" for node in barred[:_NAMED]]
     remedies = "; ".join(dict.fromkeys(filter(None, [node.traits.remedy for node in barred[:_NAMED]])))
     return listed(names, len(barred)) + (remedies and f" ({remedies})")
+
+
+def _by_label(partition: Partition, among: Iterable[Partition]) -> str:
+    return f" with the label {partition.label}" if partition.label else " without a label" * _has_labels(among)
 
 
 def _has_labels(partitions: Iterable[Partition]) -> bool:

@@ -199,6 +199,7 @@ class PendingAsk:
         self.reservations: dict[Assignment, None] = {}
         self.rule: PlacementConstraint | None = None
         self.gpu_model = ""
+        self.has_image = False
         self.avoided = _NO_NODES  # See `avoidance`.
         daemons = app_part.app.daemons
         self.kind = key.priority if daemons is None else key.allocation_id  # What tells its role from the others.
@@ -214,6 +215,8 @@ class PendingAsk:
         app, partition = self.app_partition.app, self.app_partition.partition
         if self.preferred or self.closed or self.for_master or self.rule or self.gpu_model or self.avoided:
             return False
+        if self.has_image:
+            return False
         return not app.blacklist and (not partition.only_users or partition.is_open_to(app.user))
 
     def shape(self) -> AskShape:
@@ -224,7 +227,7 @@ class PendingAsk:
         """A copy, on which a change can be tried."""
         draft = PendingAsk(self.key, self.size, self.app_partition, self.for_master)
         draft.count, draft.spread, draft.rule, draft.gpu_model = self.count, self.spread, self.rule, self.gpu_model
-        draft.preferred, draft.closed = dict(self.preferred), dict(self.closed)
+        draft.preferred, draft.closed, draft.has_image = dict(self.preferred), dict(self.closed), self.has_image
         return draft
 
     def locate(self, row: Ask) -> None:
@@ -246,9 +249,13 @@ class PendingAsk:
         """Whether the node has the GPU model that it asks for, if it asks for one."""
         return not self.gpu_model or gpu_models.matches(self.gpu_model, node.traits.gpu_model)
 
+    def can_run_on(self, node: SchedulerNode) -> bool:
+        """Whether the node runs images, if it has one."""
+        return not self.has_image or bool(node.traits.image_engine)
+
     def suits(self, node: SchedulerNode) -> bool:
-        """Whether the node takes its user's containers, and has the right GPUs."""
-        return self.likes_gpus_of(node) and node.takes(self.app_partition.app.user)
+        """Whether the node takes its user's containers, has the right GPUs, and can run its image."""
+        return self.likes_gpus_of(node) and self.can_run_on(node) and node.takes(self.app_partition.app.user)
 
     def may_be_at(self, node: SchedulerNode) -> bool:
         """Whether strict locality and its constraint leave it this node."""
@@ -263,7 +270,7 @@ class PendingAsk:
         app = self.app_partition.app
         if node.full_capacity or (app.blacklist and app.has_blacklisted(node)):
             return False
-        if (self.gpu_model or node.traits.only_user) and not self.suits(node):
+        if (self.gpu_model or self.has_image or node.traits.only_user) and not self.suits(node):
             return False
         if self.avoided and node.id in self.avoided:
             return False
@@ -311,7 +318,7 @@ class Gang:
             return ()
         if any(ask.closed or ask.avoided for ask, _ in self.members):
             return ()
-        return tuple([(ask.size, count, ask.spread, ask.gpu_model) for ask, count in self.members])
+        return tuple([(ask.size, count, ask.spread, ask.gpu_model, ask.has_image) for ask, count in self.members])
 
 
 class GangReservation:
@@ -360,7 +367,8 @@ class AppPartition(Schedulable):
         if ask.preferred or ask.closed or ask.rule or ask.avoided or app.blacklist:
             return None
         length = None if self.mib else (app.timeout_ms, app.ends_ms)
-        return ask.size, length, ask.gpu_model, own_nodes, ask.for_master and (app.worker_headroom, app.label)
+        traits = ask.gpu_model, ask.has_image
+        return ask.size, length, traits, own_nodes, ask.for_master and (app.worker_headroom, app.label)
 
     def all_asks(self) -> list[PendingAsk]:
         return self.asks + [ask for gang in self.gangs.values() for ask, _ in gang.members]

@@ -59,8 +59,8 @@ def _key(position: int, together: bool) -> AskKey:
 
 
 def _rows(role: RoleSpec, ask: Ask) -> list[Ask]:
-    if role.gpu_model:
-        ask = replace(ask, gpu_model=role.gpu_model)
+    if role.gpu_model or role.has_image:
+        ask = replace(ask, gpu_model=role.gpu_model, has_image=role.has_image)
     if not role.places:
         return [ask]
     return rows_of(ask, [(place.node.host, place.rack) for place in role.places], role.strict)

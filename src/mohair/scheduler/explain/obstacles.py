@@ -17,6 +17,7 @@ class Obstacle(Enum):
     """The first thing that keeps an ask from a node. Each is found only on a node that has none of those before it."""
 
     GPU_MODEL = auto()
+    NO_IMAGES = auto()
     BLACKLISTED = auto()
     ELSEWHERE = auto()  # Strict locality or a constraint rules it out.
     TOO_SMALL = auto()
@@ -63,6 +64,8 @@ def unusable(ask: PendingAsk, node: SchedulerNode) -> Obstacle:
     """What would keep an ask from a node even if that were idle."""
     if not ask.likes_gpus_of(node):
         return Obstacle.GPU_MODEL
+    if not ask.can_run_on(node):
+        return Obstacle.NO_IMAGES
     if ask.app_partition.app.has_blacklisted(node):
         return Obstacle.BLACKLISTED
     if not ask.may_be_at(node):

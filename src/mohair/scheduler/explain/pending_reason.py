@@ -98,7 +98,7 @@ def _of_nodes(accounting: Accounting, ask: PendingAsk) -> PendingReason:
 
 def _suits_every_node(ask: PendingAsk) -> bool:
     app_part = ask.app_partition
-    return not (ask.gpu_model or ask.avoided) and app_part.partition.is_open_to(app_part.app.user)
+    return not (ask.gpu_model or ask.has_image or ask.avoided) and app_part.partition.is_open_to(app_part.app.user)
 
 
 def _of_limit(limit: Limit) -> PendingReason:

@@ -21,6 +21,7 @@ from mohair.scheduler.phrases import (
     holders,
     holders_on,
     listed,
+    no_images,
     node_names,
     nodes_have,
     places,
@@ -308,6 +309,8 @@ def _no_node(ask: PendingAsk, found: Survey, among: Iterable[Partition]) -> Reas
         return Reason(cause, "when tagged containers start or end so that there is one, or a node joins")
     if found.keys() == {Obstacle.GPU_MODEL}:
         return Reason(gpus_there(ask, among), "when such a node joins")
+    if Obstacle.NO_IMAGES in found and found.keys() <= {Obstacle.GPU_MODEL, Obstacle.NO_IMAGES}:
+        return Reason(no_images(ask, among), "when such a node joins")
     rule = f"it insists on {places(ask)}" if Obstacle.ELSEWHERE in found else "it has a blacklist"
     return Reason(f"{rule}, and no node that it allows is running", "when one joins, or the ask is relaxed")
 

@@ -88,9 +88,10 @@ def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
 
 
 def _one_of_each_kind(leaf: QueuePartition) -> list[PendingAsk]:
-    """One of a leaf's asks for each user and GPU model, which decide the nodes where room would help."""
+    """One of a leaf's asks for each user, GPU model and need of images, which decide where room would help."""
     waiting = leaf.waiting.members()
-    return list({(each.app.user, ask.gpu_model): ask for each in waiting for ask in each.all_asks()}.values())
+    kinds = {(each.app.user, ask.gpu_model, ask.has_image): ask for each in waiting for ask in each.all_asks()}
+    return list(kinds.values())
 
 
 def _preemptable(queue: QueuePartition) -> bool:
