@@ -180,7 +180,7 @@ def test_a_command_s_output_goes_to_its_files_and_it_can_be_started_again(new_ag
     command = Command((b"/bin/sh", b"-c", b"echo $A; exit 5"), packed(A="b"), bytes(out), bytes(err))
     for _ in range(2):
         agent.call("start", Start(container=container, work=command))
-        assert agent.end(container) == Ended(container, 5)
+        assert replace(agent.end(container), rusage=None) == Ended(container, 5)
         agent.call("forget", agent.ends.pop(container).container)
     assert (out.read_text(), err.read_text()) == ("b\nb\n", "")
 

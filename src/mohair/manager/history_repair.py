@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from mohair.manager.core.reports import in_seconds
+from mohair.manager.measurement_history import recover_measurements
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import (
     ApplicationState,
@@ -18,6 +19,7 @@ from mohair.model.records import (
 )
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
+from mohair.model.utilization import total_of
 from mohair.store.database import Database
 
 _UNSEEN = "It ended, or never started, while the manager was changing."
@@ -38,7 +40,8 @@ def usage_from_history(
             running_ms[container.id] = container.size * max(now_ms - container.created_ms, 0)
     if spent_ms.memory_mib > saved.scheduling_state.spent_ms.memory_mib:
         saved = replace(saved, scheduling_state=replace(saved.scheduling_state, spent_ms=spent_ms))
-    return saved, running_ms
+    measurements = recover_measurements(database, saved, _containers(database, saved.attempts))
+    return replace(saved, measurements=measurements), running_ms
 
 
 def record_previous_epoch_end(database: Database, node: NodeId, status: ContainerStatus, now_ms: int) -> None:
@@ -58,7 +61,10 @@ def close_containers(database: Database, attempts: Sequence[AttemptReport], now_
 def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, why: str) -> None:
     """End an application in the store without recovering it. One that had an outcome keeps it."""
     close_containers(database, saved.attempts, now_ms, why)
-    report, scheduling_state = saved.report, usage_from_history(database, saved, now_ms)[0].scheduling_state
+    saved = usage_from_history(database, saved, now_ms)[0]
+    report, scheduling_state = saved.report, saved.scheduling_state
+    if saved.measurements:
+        report = replace(report, measured=total_of(saved.measurements.totals.values()))
     last_state = AttemptState.FINISHED if report.state.ended else AttemptState.FAILED
     attempts = tuple(a if a.state.ended else replace(a, state=last_state, finished_ms=now_ms) for a in saved.attempts)
     if not report.state.ended:
@@ -72,7 +78,7 @@ def fail_unfinished(database: Database, saved: SavedApplication, now_ms: int, wh
 def _end(database: Database, container: ContainerReport, exit_status: int, why: str, now_ms: int) -> None:
     """Record a container's end, unless the history has one."""
     if container.state is not ContainerState.COMPLETE:
-        ended = replace(container, state=ContainerState.COMPLETE, exit_status=exit_status)
+        ended = replace(container, state=ContainerState.COMPLETE, exit_status=exit_status, utilization=None)
         database.put_containers([replace(ended, finished_ms=now_ms, diagnostics=why)])
 
 

@@ -11,10 +11,11 @@ from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
 from mohair.logs.files import node_with_logs
-from mohair.manager.core import reports
+from mohair.manager.core import measurements, reports
 from mohair.manager.core.state import Application
 from mohair.manager.core.views import Views
 from mohair.manager.links import Links, log_url
+from mohair.manager.measurement_history import saved_measurements
 from mohair.manager.shell import Shell
 from mohair.manager.usage import UsageAccounts
 from mohair.model.batches import InstanceEnd
@@ -34,6 +35,7 @@ from mohair.model.records import (
 )
 from mohair.model.saved import JobData
 from mohair.model.usage import Usage, UsageQuery, Viewer
+from mohair.model.utilization import Sample
 from mohair.store.database import ApplicationCategory, Database
 from mohair.system.common import now_ms
 
@@ -107,7 +109,7 @@ class Queries(Views):
             return json.decode(data, type=JobSummary) if data else None
         if not (job := app.job):
             return None
-        summary = job.controller.summary() if job.controller else job.summary
+        summary = measurements.with_roles_measured(app, job.controller.summary()) if job.controller else job.summary
         return replace(summary, outcome=None) if summary and not self._shown_state(app).ended else summary
 
     async def job_events(self, app_id: ApplicationId, cursor: int, with_ends: bool) -> tuple[JobEvents, int, bool]:
@@ -219,7 +221,7 @@ class Queries(Views):
         while size := BATCH if limit is None else min(limit, BATCH):
             batch = await self._store.run(partial(Database.containers, attempt=attempt, after=after, limit=size))
             if batch:
-                yield [self._linked(container, detail.report.user) for container in batch]
+                yield [self._linked(self._with_use(container), detail.report.user) for container in batch]
             if len(batch) < size:
                 return
             after, limit = batch[-1].id, limit and limit - size
@@ -230,13 +232,23 @@ class Queries(Views):
         if app and (live := app.containers.get(container_id)):
             return self._linked(reports.container_report(self._state, live), user)
         if past := await self._store.run(lambda database: database.container(container_id)):
-            return self._linked(past, user)
+            return self._linked(self._with_use(past), user)
         raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
 
     def node(self, node: NodeId) -> NodeReport:
         """A node's report. Its silence has gone on since the core's last step."""
         report = super().node(node)
         return replace(report, silent_ms=now_ms() - report.health_reported_ms) if report.silent_ms else report
+
+    async def application_series(self, app_id: ApplicationId) -> list[Sample]:
+        """What an application's containers have held and used, over its whole life. Empty if none was sampled."""
+        if app := self._state.applications.get(app_id):
+            return app.measurements.series.samples() if app.measurements and app.measurements.series else []
+        return (await self._store.run(lambda database: saved_measurements(database, app_id))).samples
+
+    def node_series(self, node: NodeId) -> list[Sample]:
+        """What a node's containers have held and used in the last hour, under this manager."""
+        return known.series.samples() if (known := self._state.nodes.get(node)) and known.series else []
 
     def node_with_logs(self, node: NodeId) -> NodeId | None:
         """The present node that has the logs written on `node`."""
@@ -272,6 +284,13 @@ class Queries(Views):
             return None
         detail = self._detail(app)
         return detail if not wanted.phases or detail.report.phase in wanted.phases else None
+
+    def _with_use(self, stored: ContainerReport) -> ContainerReport:
+        """Bring a container from the history up to date, if it is live."""
+        app = self._state.applications.get(stored.id.application)
+        if app and (live := app.containers.get(stored.id)):
+            return replace(stored, utilization=live.utilization, measured=live.measured)
+        return replace(stored, utilization=None) if stored.utilization else stored
 
     def _linked(self, container: ContainerReport, user: str) -> ContainerReport:
         if container.node == NO_NODE:

@@ -18,6 +18,7 @@ from mohair.manager.core.validate import BoundedValidator
 from mohair.manager.crashes import Leadership, crash
 from mohair.manager.history_repair import close_containers, record_previous_epoch_end
 from mohair.manager.job_cache import JobCache
+from mohair.manager.measurement_history import record_measurements
 from mohair.manager.metrics import Metrics
 from mohair.model.errors import MohairError, StandbyError, StartInDoubtError, StoreError
 from mohair.model.ids import ApplicationId
@@ -204,6 +205,8 @@ class Shell:
                 self.store.persist(report.id, lambda database: database.put_application(report, attempts, scheduling))
                 if report.state.ended or not scheduling:
                     self._save_end(effect)
+            case effects.RecordMeasurements():
+                self.store.write_soon(partial(record_measurements, effect=effect))
             case effects.RecordNode(node, registration):
                 self.store.persist(node, lambda database: database.put_value(f"{NODE_KEY}{node}", registration))
             case effects.LaunchMaster():

@@ -8,6 +8,7 @@ report says all that has become of its batch, so one that comes twice or late do
 from msgspec import Struct
 
 from mohair.model.ids import ContainerId, NodeId
+from mohair.model.utilization import Rusage
 
 
 class GangRank(Struct, frozen=True, array_like=True):
@@ -107,9 +108,11 @@ class BatchReport(Struct, frozen=True, omit_defaults=True):
 
     `ends` are those of its first ranks, in order, and the next is still `running` or not. The rest have not started,
     and never will there. Only a node that is sure of that may say it: with no report, the batch is in doubt.
+    `rusage` is the container's so far. A node keeps it to itself, and sends its manager measurements instead.
     """
 
     container: ContainerId
     number: int
     ends: tuple[InstanceEnd, ...] = ()
     running: bool = False
+    rusage: Rusage | None = None

@@ -188,6 +188,7 @@ class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
     log_url: str = ""
     utilization: Utilization | None = None
     measured: Measured | None = None
+    allocation_id: int = 0  # A hosted job's role, by its position. The manager's own; clients are not sent it.
 
 
 class AttemptReport(Struct, frozen=True, kw_only=True):

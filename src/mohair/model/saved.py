@@ -4,9 +4,12 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from mohair.model.records import ApplicationReport, AttemptReport
+from mohair.model.ids import ContainerId
+from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport
 from mohair.model.requests import Submission
 from mohair.model.resources import NOTHING, Resource
+from mohair.model.series import FIRST_STEP_MS
+from mohair.model.utilization import Measured, Sample
 
 
 class SavedSchedulingState(Struct, frozen=True, kw_only=True, rename={"worker_headroom": "promise"}):  # The stored key.
@@ -31,11 +34,13 @@ class JobData(StrEnum):
     """The names under which a hosted job's parts are stored, each as JSON but for the store's values.
 
     Those that end in a slash begin the names of many: STORE with a key, and the others with a number of nine digits.
+    Any application may have MEASUREMENTS.
     """
 
     SPEC = "spec"
     DEFINITION = "definition"
     SUMMARY = "summary"
+    MEASUREMENTS = "measurements"
     EVENTS = "events/"
     LAUNCH = "launch"
     RECORD = "record"
@@ -59,6 +64,23 @@ class SavedJob(Struct, frozen=True):
     changes: tuple[bytes, ...] = ()
 
 
+class SavedMeasurements(Struct, frozen=True, kw_only=True):
+    """An application's series, and the figures of its containers that have `ended`, by the position of their role."""
+
+    step_ms: int = FIRST_STEP_MS
+    samples: list[Sample] = []
+    ended: dict[int, Measured] = {}
+
+
+class RecoveredMeasurements(Struct, frozen=True):
+    """What the history has of an unfinished application's use. The `totals` count the `running` containers too."""
+
+    saved: SavedMeasurements
+    totals: dict[int, Measured]
+    running: tuple[ContainerReport, ...]
+    last_recorded: ContainerId | None
+
+
 class SavedApplication(Struct, frozen=True):
     """All that a restarted manager needs to take over an unfinished application."""
 
@@ -67,3 +89,4 @@ class SavedApplication(Struct, frozen=True):
     submission: Submission
     scheduling_state: SavedSchedulingState
     job: SavedJob | None = None
+    measurements: RecoveredMeasurements | None = None

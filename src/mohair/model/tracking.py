@@ -10,6 +10,7 @@ from mohair.model.jobs import JobLaunch
 from mohair.model.records import Container, ContainerStatus, MasterKey, NodeTraits, Signal
 from mohair.model.requests import AskKey
 from mohair.model.resources import Resource
+from mohair.model.utilization import Measurement, Utilization
 
 DEFAULT_RACK = "/default-rack"
 # Begins a tag that the members of one gang share in their tokens, so that a later manager knows them for a gang.
@@ -53,6 +54,7 @@ class NodeRegistration(Struct, frozen=True, rename={"running": "residents"}):  #
     reports: tuple[BatchReport, ...] = ()
     traits: NodeTraits = NodeTraits()
     is_frozen: bool = False
+    measurements: tuple[Measurement, ...] = ()
 
 
 class NodeKeys(Struct, frozen=True, rename=_STORED_NAMES):
@@ -83,7 +85,8 @@ class Heartbeat(Struct, frozen=True, gc=False):
     `statuses` has every running container, and each finished one once. The `increased` containers have taken up a
     larger size. A node that is `full` lacks disk space and nothing else: it gets no new work, and keeps what runs.
     `reports` are those made since the last heartbeat. A finished container comes with its latest, even if that was sent
-    before, unless its present batch is in doubt.
+    before, unless its present batch is in doubt. It is among the `measurements` too, as is one that has a report, and
+    now and then one that runs. `utilization` is that of all its containers.
     """
 
     node: NodeId
@@ -95,6 +98,9 @@ class Heartbeat(Struct, frozen=True, gc=False):
     health_checked_ms: int = 0
     full: bool = False
     reports: tuple[BatchReport, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    utilization: Utilization | None = None
+    machine_utilization: Utilization | None = None
 
 
 class BatchStart(Struct, frozen=True, omit_defaults=True):

@@ -46,6 +46,7 @@ class Agent:
         self.joined = context.joined
         self.running: dict[ContainerId, NodeContainer] = {}
         self.health = health
+        self.meters = context.meters
         self.workspace = context.workspace
         self.settings = context.settings
         self.critical = critical
@@ -81,6 +82,7 @@ class Agent:
         """Read what an earlier agent left. Nothing is ended or removed until `resume`, so it may safely fail."""
         saved = await self._state_store.load(self._index)
         self.keys = saved.keys
+        await asyncio.to_thread(self.meters.load)
         found = {each.id: (each, run) for each, run in await self._runs.open()}
         self._wrapped = self.yarn.recover(saved)
         await asyncio.gather(*(container.recover(found.pop(container.id, None)) for container in self._wrapped))
@@ -153,7 +155,7 @@ class Agent:
         self._runs.reports.clear()
         tables = self.running, self.yarn.unacknowledged, self._jobs.unacknowledged
         self._grown = {container.id for container in self.running.values() if container.record.grown}
-        return NodeRegistration(
+        registration = NodeRegistration(
             self.id,
             self.settings.http_port,
             self.settings.capacity,
@@ -169,6 +171,7 @@ class Agent:
             self.traits,
             not self._runs.supervisor.is_leased(0),
         )
+        return self.meters.add_to_registration(registration)
 
     def heartbeat(self, response_id: int, to_hadoop: bool = False) -> Heartbeat:
         """Build a heartbeat, with every running container and those that have ended or grown since the last one.
@@ -182,7 +185,7 @@ class Agent:
         self._grown.clear()
         reports = tuple(self._runs.reports.values())
         self._runs.reports.clear()
-        return Heartbeat(
+        heartbeat = Heartbeat(
             self.id,
             response_id,
             (*(container.status for container in self.running.values()), *ended),
@@ -193,6 +196,9 @@ class Agent:
             is_full or (self._closing and self.health.is_good and not to_hadoop),
             reports,
         )
+        heartbeat = self.meters.add_to_heartbeat(heartbeat)
+        self.meters.forget_unless(self._known)
+        return heartbeat
 
     async def update_keys(self, keys: NodeKeys) -> None:
         if keys != self.keys:

@@ -21,6 +21,7 @@ from mohair.net.tasks import first_of
 from mohair.node.gpus import GpuPool
 from mohair.node.health import Health
 from mohair.node.limits import ResourceEnforcer
+from mohair.node.meters import Meters
 from mohair.node.results import ResultsArea
 from mohair.node.runs import Run, Runs
 from mohair.node.state_store import ContainerRecord, Localization, LocalizationState, StateStore
@@ -59,6 +60,7 @@ class NodeContext(Struct, frozen=True):
     runs: Runs
     joined: asyncio.Event
     health: Health
+    meters: Meters
 
 
 class NodeContainer(ABC):
@@ -178,7 +180,12 @@ class NodeContainer(ABC):
         self.stop(*violation, grace_s=0)
 
     async def _wait(self, watched: Watched) -> Ended:
-        """Hold a run to its limits until no process is left."""
+        """Measure a run, and hold it to its limits, until no process is left."""
+        self._context.meters.begin(watched)
+        self._context.meters.end(watched, end := await self._enforce(watched))
+        return end
+
+    async def _enforce(self, watched: Watched) -> Ended:
         run = watched.run
         if self.record.exit_reason:
             run.stop(*self.record.exit_reason, self._grace_s)

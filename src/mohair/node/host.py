@@ -34,9 +34,11 @@ from mohair.node.lease import Lease
 from mohair.node.localizer.cache import FileCache
 from mohair.node.machine import Machine, NodeDirectories
 from mohair.node.memory_pressure import MemoryPressure
+from mohair.node.meters import Meters
 from mohair.node.results import ResultsArea, drop_spares
 from mohair.node.results_service import ResultsService
 from mohair.node.runs import Runs
+from mohair.node.sampler import Sampler
 from mohair.node.service import NodeService
 from mohair.node.state_store import LocalizationState
 from mohair.node.tunnel_service import TunnelService
@@ -141,8 +143,9 @@ async def start_nodes(
         workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation, more_roots)
         enforcer = limits.ResourceEnforcer(own, cgroup, root, logs, watchlist)
         runs, gpus = Runs(directories.supervisors / str(index)), GpuPool(devices)
+        meters = Meters(directories.supervisors / str(index), devices)
         context = NodeContext(
-            index, own, machine.state_store, workspace, enforcer, gpus, results, runs, asyncio.Event(), health
+            index, own, machine.state_store, workspace, enforcer, gpus, results, runs, asyncio.Event(), health, meters
         )
         agent = Agent(address, context, health, critical)
         agent.traits = replace(machine.separation.traits, gpu_model=own.gpu_model)
@@ -179,6 +182,7 @@ async def start_nodes(
         critical.watch(tasks.start(monitor.run()))
     for agent in running.agents:
         tasks.start(agent.workspace.deletion.run())
+    tasks.start(Sampler(watchlist, [each.meters for each in running.agents], settings.node.monitor_interval_ms).run())
     tasks.start(_prune_logs(logs, settings.retention, running.agents))
     tasks.start(results_service.prune())
     tasks.start(_remove_old_caches(directories, cache_root, adopted))

@@ -16,11 +16,12 @@ from mohair.model.records import ExitStatus
 from mohair.model.settings import Isolation, NodeSettings
 from mohair.model.units import MIB, format_mib
 from mohair.node import processes
+from mohair.node.readings import tmpfs_bytes
 from mohair.node.state_store import ContainerRecord
-from mohair.node.supervisor.messages import Limits
+from mohair.node.supervisor.messages import Ended, Limits
 from mohair.node.supervisor.out_of_memory import files_in_memory
 from mohair.node.watching import Violation, Watched, Watchlist, processes_of
-from mohair.system import cgroup_tree, host, tmpfs
+from mohair.system import cgroup_tree, host
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import ProcessTree
 
@@ -186,6 +187,11 @@ def is_held_by_kernel(record: ContainerRecord) -> bool:
     return bool(record.limit_memory and record.cgroup and record.container.size.memory_mib >= _MIN_LIMIT_MIB)
 
 
+def was_killed_at_limit(record: ContainerRecord, end: Ended) -> bool:
+    """Say whether a run ended because it needed more than its own cgroup allows."""
+    return end.why.startswith(_killed_by_kernel(record.container.size.memory_mib).diagnostics.partition("\n")[0])
+
+
 def _prefix(root: Path) -> str:
     return f"mohair-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}-"
 
@@ -213,8 +219,7 @@ def use_if_over(watched: Watched, pids: list[int]) -> PolledUse | None:
     It reads twice: when processes exit during one reading, the pages that they shared are counted again.
     """
     size_bytes = watched.record.container.size.memory_mib * MIB
-    file_bytes = tmpfs.open_bytes(pids, watched.began_s)
-    file_bytes += tmpfs.own_shm_bytes(pids) if watched.record.is_sandboxed else 0
+    file_bytes = tmpfs_bytes(watched, pids)
     # The cheap figure counts shared pages many times, so it can only show that the container is within its limit.
     if file_bytes + sum(host.memory_use(pid).resident_bytes for pid in pids) <= size_bytes:
         return None

@@ -72,12 +72,13 @@ class Runner:
     def run(self, batch: Batch, on_closed: Callable[[BatchReport], object]) -> BatchReport:
         """Run a batch, and return its last report. `on_closed` may get an earlier one, while an instance still runs."""
         ends: list[InstanceEnd] = []
+        rusage = self._children.rusage
         close_s, last_rank, is_closed = time.monotonic() + batch.close_ms / 1000, batch.first + batch.count - 1, False
 
         def close() -> None:
             nonlocal is_closed
             is_closed = True
-            on_closed(BatchReport(batch.container, batch.number, tuple(ends), running=True))
+            on_closed(BatchReport(batch.container, batch.number, tuple(ends), True, rusage.read()))
 
         for rank in range(batch.first, last_rank + 1):
             alarm_s = time.monotonic() + _QUICK_S if rank == last_rank else close_s
@@ -91,7 +92,7 @@ class Runner:
                 self._exit = Exit(int(ExitStatus.ABORTED), why)
             if is_done:
                 break
-        return BatchReport(batch.container, batch.number, tuple(ends))
+        return BatchReport(batch.container, batch.number, tuple(ends), rusage=rusage.read())
 
     def close(self) -> None:
         self._logs.close()

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from mohair.model.records import ExitStatus
 from mohair.runner.logs import STDERR, STDOUT
 from mohair.runner.runtime import CannotRunError, Invocation, ProcessRuntime, Runtime
+from mohair.runner.rusage import RusageCounter
 from mohair.system import host
 
 _LEFTOVERS_S = 1.0  # For a helper such as tee to finish writing.
@@ -49,7 +50,8 @@ class Children:
     process's group if this process dies, or if the pipe whose read end is `parent_pipe` is closed.
 
     `grace_s` is the time from SIGTERM to SIGKILL. `broken_limit` is asked often, and at each end, and what it
-    returns ends the running process at once. `mark` is the container's, if it has one.
+    returns ends the running process at once. `mark` is the container's, if it has one. `rusage` counts
+    what the children that have ended used.
 
     Others may start processes beside the running one with the same `runtime`. Those end with it, and `on_exit` hears
     of each child's end. Each of the `timers` is a time on the monotonic clock, and what to call once in a `poll` then.
@@ -60,6 +62,7 @@ class Children:
         self.grace_s = 2.0
         self.broken_limit: Callable[[], Exit | None] | None = None
         self.mark = 0
+        self.rusage = RusageCounter()
         self.on_exit: Callable[[int, int], object] = _nothing
         self.timers: dict[Hashable, tuple[float, Callable[[], object]]] = {}
         self._kill_s = math.inf
@@ -250,7 +253,7 @@ class Children:
     def _reap(self) -> None:
         os.read(self._woken, 4096)
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (ended := self.rusage.reap())[0]:
                 code = os.waitstatus_to_exitcode(ended[1])
                 self.on_exit(ended[0], code := code if code >= 0 else 128 - code)
                 if ended[0] == self.pid:

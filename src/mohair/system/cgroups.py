@@ -104,9 +104,27 @@ class Cgroup(Struct, frozen=True):
 
     def held_bytes(self) -> int:
         """Return how much it and the groups beneath it have that the kernel cannot drop, as it can cached files."""
-        counters = self._counters("memory.stat")
-        names = ("anon", "shmem") if self.version == 2 else ("total_rss", "total_shmem")
-        return sum(counters.get(name, 0) for name in names)
+        with suppress(OSError):
+            text = read(f"{self.memory}/memory.stat")
+            names = ("anon", "shmem") if self.version == 2 else ("total_rss", "total_shmem")
+            return counter(text, names[0]) + counter(text, names[1])
+        return 0
+
+    def cached_bytes(self) -> int:
+        """Return how much it is charged beyond its `held_bytes`: for cached files, and the kernel's own records."""
+        name = "memory.current" if self.version == 2 else "memory.usage_in_bytes"
+        return max(int(read(f"{self.memory}/{name}")) - self.held_bytes(), 0)
+
+    def cpu_ms(self) -> int | None:
+        """Return the CPU time of all that has run in it. Version 1 has that if `cpuacct` is mounted with `cpu`."""
+        if path := self.cpu_counter:
+            with suppress(OSError):
+                return _cpu_ms(self.version, read(path))
+        return None
+
+    @property
+    def cpu_counter(self) -> str:
+        return f"{self.memory}/cpu.stat" if self.version == 2 else self.cpu and f"{self.cpu}/cpuacct.usage"
 
     def _counters(self, name: str) -> dict[str, int]:
         with suppress(OSError):
@@ -122,6 +140,55 @@ class Cgroup(Struct, frozen=True):
                 for inner, _, _ in os.walk(directory, topdown=False):
                     with suppress(OSError):
                         os.rmdir(inner)
+
+
+class CgroupCounters:
+    """A group's CPU time and peak of memory since `reset`. They are kept open, and are 0 where the kernel has none.
+
+    The peak begins at `peak_before_bytes`: what the group had then, or its last peak in version 2 before Linux 6.12.
+    """
+
+    def __init__(self, cgroup: Cgroup) -> None:
+        self.cgroup = cgroup
+        self.peak_before_bytes = self._cpu_before_ms = 0
+        peak = f"{cgroup.memory}/{'memory.peak' if cgroup.version == 2 else 'memory.max_usage_in_bytes'}"
+        self._peak, self._cpu = _open(peak, os.O_RDWR, os.O_RDONLY), _open(cgroup.cpu_counter, os.O_RDONLY)
+
+    def reset(self) -> None:
+        if self._peak is not None:
+            with suppress(OSError):
+                os.pwrite(self._peak, b"0", 0)
+        self.peak_before_bytes = self.peak_bytes()
+        self._cpu_before_ms += self.cpu_ms()
+
+    def peak_bytes(self) -> int:
+        return int(_read_again(self._peak) or 0)
+
+    def cpu_ms(self) -> int:
+        return _cpu_ms(self.cgroup.version, text) - self._cpu_before_ms if (text := _read_again(self._cpu)) else 0
+
+
+def _open(path: str, *modes: int) -> int | None:
+    for mode in modes:
+        with suppress(OSError):
+            return os.open(path, mode)
+    return None
+
+
+def _read_again(descriptor: int | None) -> str:
+    if descriptor is not None:
+        with suppress(OSError):
+            return os.pread(descriptor, 4096, 0).decode()
+    return ""
+
+
+def _cpu_ms(version: int, text: str) -> int:
+    return counter(text, "usage_usec") // 1000 if version == 2 else int(text) // 1_000_000
+
+
+def counter(text: str, name: str) -> int:
+    """Return one number from lines of names and numbers, or 0 if it is not there."""
+    return int(f"\n{text}".partition(f"\n{name} ")[2].partition("\n")[0] or 0)
 
 
 def members(directory: str) -> set[int]:
@@ -140,8 +207,13 @@ def read_counters(path: str) -> dict[str, int]:
 
 
 def read(path: str) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return os.fsdecode(file.readall())
+    descriptor, data = os.open(path, os.O_RDONLY), b""  # A file object would take as long again.
+    try:
+        while piece := os.read(descriptor, 1 << 15):
+            data += piece
+    finally:
+        os.close(descriptor)
+    return os.fsdecode(data)
 
 
 def write(path: str, text: str) -> None:

@@ -44,6 +44,30 @@ class ProportionalUse(Struct, frozen=True):
     shared_bytes: int
 
 
+class ProcessUse(Struct, frozen=True, gc=False):
+    """A process's own CPU time, that of the children that it has waited for, and its resident memory.
+
+    `mapped_bytes` is of files and shared memory, and `private_bytes` is the rest. If it `is_forked` and has run no
+    other program since, it may share that with its `parent`.
+    """
+
+    parent: int
+    is_forked: bool
+    cpu_ms: int
+    children_cpu_ms: int
+    private_bytes: int
+    mapped_bytes: int
+    virtual_bytes: int
+
+
+class MachineUse(Struct, frozen=True):
+    """The memory and swap that a machine cannot give to a new program, and its CPU time since it started."""
+
+    memory_bytes: int
+    swap_bytes: int
+    cpu_ms: int
+
+
 def written_in(counters: str) -> int:
     """Return how much a process and its ended children have written anywhere, from Linux's /proc/PID/io."""
     return int(counters.partition("wchar:")[2].split()[0])

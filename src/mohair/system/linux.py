@@ -12,13 +12,25 @@ from pathlib import Path
 
 from mohair.model.units import MIB
 from mohair.system import cgroups
-from mohair.system.common import NOBODY, MemoryUse, ProcessTree, ProportionalUse, physical_memory_mib, written_in
+from mohair.system.common import (
+    NOBODY,
+    MachineUse,
+    MemoryUse,
+    ProcessTree,
+    ProcessUse,
+    ProportionalUse,
+    physical_memory_mib,
+    written_in,
+)
 
 # A process is marked through its limit on file locks, which the kernel has not enforced since 2.4. Unlike
 # a session, a parent or a variable, a limit is still there after setsid, a double fork and `env -i`.
 _RLIMIT_LOCKS = 10
 
 _PAGE_BYTES = resource.getpagesize()
+_HUGE_PAGE_BYTES = _PAGE_BYTES * (_PAGE_BYTES // 8)  # What one page of a page table maps.
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_PF_FORKNOEXEC = 0x40
 _TCP_LISTEN = 10
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -148,6 +160,43 @@ def memory_use(pid: int) -> MemoryUse:
     return MemoryUse(0, 0)
 
 
+def process_use(pid: int) -> ProcessUse | None:
+    """Return what a process uses, or None if it has gone or is letting go of its memory."""
+    try:
+        fields = _stat(pid)
+        virtual, resident, mapped = map(int, _read(pid, "statm").split()[:3])
+    except (OSError, ValueError):
+        return None
+    if not virtual:
+        return None
+    return ProcessUse(
+        int(fields[1]),
+        bool(int(fields[6]) & _PF_FORKNOEXEC),
+        (int(fields[11]) + int(fields[12])) * 1000 // _TICKS_PER_S,
+        (int(fields[13]) + int(fields[14])) * 1000 // _TICKS_PER_S,
+        (resident - mapped) * _PAGE_BYTES,
+        mapped * _PAGE_BYTES,
+        virtual * _PAGE_BYTES,
+    )
+
+
+def machine_use() -> MachineUse:
+    kib = _meminfo_kib()
+    user, nice, system, _, _, interrupts, soft_interrupts = map(int, _read_start("/proc/stat").split(maxsplit=8)[1:8])
+    return MachineUse(
+        1024 * (kib["MemTotal:"] - kib["MemAvailable:"]),
+        1024 * (kib["SwapTotal:"] - kib["SwapFree:"]),
+        (user + nice + system + interrupts + soft_interrupts) * 1000 // _TICKS_PER_S,
+    )
+
+
+def huge_page_bytes() -> int | None:
+    """Return how much memory page faults have been given as huge pages since the machine started, if that is known."""
+    with suppress(OSError):
+        return _vmstat("thp_fault_alloc") * _HUGE_PAGE_BYTES
+    return None
+
+
 def proportional_use(pid: int) -> ProportionalUse:
     """Return resident memory with each shared page divided among its users (PSS). Slow: it walks the page tables.
 
@@ -202,8 +251,8 @@ def set_oom_score(pid: int, score: int) -> None:
 
 def oom_kills() -> int:
     """Count the processes that the kernel has killed for lack of memory since the machine started."""
-    with suppress(OSError, IndexError):
-        return int(cgroups.read("/proc/vmstat").partition("\noom_kill ")[2].split(maxsplit=1)[0])
+    with suppress(OSError):
+        return _vmstat("oom_kill")
     return 0
 
 
@@ -218,7 +267,7 @@ def available_bytes() -> int:
     """Return how much more memory can be had before the kernel must kill, for the machine or a cgroup above us."""
     from mohair.system import cgroup_tree
 
-    kib = {name: int(amount) for name, amount, *_ in map(str.split, cgroups.read("/proc/meminfo").splitlines())}
+    kib = _meminfo_kib()
     limits = [(group, limit) for group, limit in cgroup_tree.memory_limits() if limit < 1024 * kib["MemTotal:"]]
     return min([1024 * (kib["MemAvailable:"] + kib["SwapFree:"]), *(most - each.held_bytes() for each, most in limits)])
 
@@ -272,9 +321,24 @@ def _search_proc_net(ours: tuple[str, int], theirs: tuple[str, int]) -> int | No
     return NOBODY if rows else None
 
 
+def _meminfo_kib() -> dict[str, int]:
+    return {name: int(amount) for name, amount, *_ in map(str.split, cgroups.read("/proc/meminfo").splitlines())}
+
+
+def _vmstat(name: str) -> int:
+    return cgroups.counter(cgroups.read("/proc/vmstat"), name)
+
+
 def _read(pid: int, name: str) -> str:
-    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-        return file.read(4096).decode(errors="replace")
+    return _read_start(f"/proc/{pid}/{name}")
+
+
+def _read_start(path: str) -> str:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096).decode(errors="replace")
+    finally:
+        os.close(descriptor)
 
 
 def _stat(pid: int) -> list[str]:

@@ -16,7 +16,7 @@ from functools import cache
 import psutil
 
 from mohair.system import libproc
-from mohair.system.common import MemoryUse, ProcessTree, ProportionalUse, physical_memory_mib
+from mohair.system.common import MachineUse, MemoryUse, ProcessTree, ProcessUse, ProportionalUse, physical_memory_mib
 
 _PID_REUSE_S = 1.0  # No pid is given out twice within this.
 
@@ -107,6 +107,29 @@ def memory_use(pid: int) -> MemoryUse:
         # macOS compresses idle pages, which are then no longer resident.
         return MemoryUse(max(use.rss, libproc.footprint_bytes(pid)) if psutil.MACOS else use.rss, use.vms)
     return MemoryUse(0, 0)
+
+
+def process_use(pid: int) -> ProcessUse | None:
+    """Return what a process uses. Any may be a fork, and macOS does not tell the CPU time of its ended children."""
+    with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
+        memory, times = process.memory_info(), process.cpu_times()
+        private_bytes = libproc.footprint_bytes(pid) if psutil.MACOS else memory.rss - getattr(memory, "shared", 0)
+        cpu_ms = round((times.user + times.system) * 1000)
+        children_cpu_ms = round((times.children_user + times.children_system) * 1000)
+        mapped_bytes = max(memory.rss - private_bytes, 0)
+        return ProcessUse(process.ppid(), True, cpu_ms, children_cpu_ms, private_bytes, mapped_bytes, memory.vms)
+    return None
+
+
+def machine_use() -> MachineUse:
+    memory, times = psutil.virtual_memory(), psutil.cpu_times()
+    cpu_ms = round((times.user + times.nice + times.system) * 1000)
+    return MachineUse(memory.total - memory.available, psutil.swap_memory().used, cpu_ms)
+
+
+def huge_page_bytes() -> int | None:
+    """Only Linux tells."""
+    return None
 
 
 def proportional_use(pid: int) -> ProportionalUse:

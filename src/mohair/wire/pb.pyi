@@ -810,7 +810,7 @@ class ApplicationTimeoutMapProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., timeout: _Optional[int] = ...) -> None: ...
 
 class ApplicationReportProto(_message.Message):
-    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "client_to_am_token", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime", "cause")
+    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "client_to_am_token", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime", "cause", "utilization", "measured")
     APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -840,6 +840,8 @@ class ApplicationReportProto(_message.Message):
     LAUNCHTIME_FIELD_NUMBER: _ClassVar[int]
     SUBMITTIME_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
     applicationId: ApplicationIdProto
     user: str
     queue: str
@@ -869,7 +871,9 @@ class ApplicationReportProto(_message.Message):
     launchTime: int
     submitTime: int
     cause: str
-    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., client_to_am_token: _Optional[_Union[TokenProto, _Mapping]] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ..., cause: _Optional[str] = ...) -> None: ...
+    utilization: ResourceUtilizationProto
+    measured: bytes
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., client_to_am_token: _Optional[_Union[TokenProto, _Mapping]] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ..., cause: _Optional[str] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
 
 class AppTimeoutsMapProto(_message.Message):
     __slots__ = ("application_timeout_type", "application_timeout")
@@ -938,7 +942,7 @@ class ApplicationAttemptReportProto(_message.Message):
     def __init__(self, application_attempt_id: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ..., diagnostics: _Optional[str] = ..., yarn_application_attempt_state: _Optional[_Union[YarnApplicationAttemptStateProto, str]] = ..., am_container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., original_tracking_url: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ...) -> None: ...
 
 class ContainerReportProto(_message.Message):
-    __slots__ = ("container_id", "resource", "node_id", "priority", "creation_time", "finish_time", "diagnostics_info", "log_url", "container_exit_status", "container_state", "node_http_address", "executionType")
+    __slots__ = ("container_id", "resource", "node_id", "priority", "creation_time", "finish_time", "diagnostics_info", "log_url", "container_exit_status", "container_state", "node_http_address", "executionType", "utilization", "measured")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -951,6 +955,8 @@ class ContainerReportProto(_message.Message):
     CONTAINER_STATE_FIELD_NUMBER: _ClassVar[int]
     NODE_HTTP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    UTILIZATION_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
     resource: ResourceProto
     node_id: NodeIdProto
@@ -963,7 +969,9 @@ class ContainerReportProto(_message.Message):
     container_state: ContainerStateProto
     node_http_address: str
     executionType: ExecutionTypeProto
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ...) -> None: ...
+    utilization: ResourceUtilizationProto
+    measured: bytes
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
 
 class NodeReportProto(_message.Message):
     __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels", "containers_utilization", "node_utilization", "decommissioning_timeout", "node_update_type", "version", "isolation", "traits", "silent_ms")
@@ -1006,14 +1014,18 @@ class NodeReportProto(_message.Message):
     def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., decommissioning_timeout: _Optional[int] = ..., node_update_type: _Optional[_Union[NodeUpdateTypeProto, str]] = ..., version: _Optional[str] = ..., isolation: _Optional[str] = ..., traits: _Optional[bytes] = ..., silent_ms: _Optional[int] = ...) -> None: ...
 
 class ResourceUtilizationProto(_message.Message):
-    __slots__ = ("pmem", "vmem", "cpu")
+    __slots__ = ("pmem", "vmem", "cpu", "gpus", "gpu_memory_mib")
     PMEM_FIELD_NUMBER: _ClassVar[int]
     VMEM_FIELD_NUMBER: _ClassVar[int]
     CPU_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_MIB_FIELD_NUMBER: _ClassVar[int]
     pmem: int
     vmem: int
     cpu: float
-    def __init__(self, pmem: _Optional[int] = ..., vmem: _Optional[int] = ..., cpu: _Optional[float] = ...) -> None: ...
+    gpus: float
+    gpu_memory_mib: int
+    def __init__(self, pmem: _Optional[int] = ..., vmem: _Optional[int] = ..., cpu: _Optional[float] = ..., gpus: _Optional[float] = ..., gpu_memory_mib: _Optional[int] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
     __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "defaultNodeLabelExpression", "queueStatistics", "preemptionDisabled", "queueConfigurationsMap", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "reservedResourceVCore", "reservedResourceMemory", "steadyFairShareVCore", "steadyFairShareMemory", "maxRunningApp", "guarantee", "maximum", "used", "pending", "application_count")
@@ -2358,7 +2370,7 @@ class GetFileInfoResponseProto(_message.Message):
     def __init__(self) -> None: ...
 
 class RegisterNodeManagerRequestProto(_message.Message):
-    __slots__ = ("node_id", "http_port", "resource", "nm_version", "container_statuses", "runningApplications", "nodeLabels", "physicalResource", "nodeStatus", "rack", "isolation", "incarnation", "batch_reports", "traits", "is_frozen")
+    __slots__ = ("node_id", "http_port", "resource", "nm_version", "container_statuses", "runningApplications", "nodeLabels", "physicalResource", "nodeStatus", "rack", "isolation", "incarnation", "batch_reports", "traits", "is_frozen", "measurements")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     HTTP_PORT_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -2374,6 +2386,7 @@ class RegisterNodeManagerRequestProto(_message.Message):
     BATCH_REPORTS_FIELD_NUMBER: _ClassVar[int]
     TRAITS_FIELD_NUMBER: _ClassVar[int]
     IS_FROZEN_FIELD_NUMBER: _ClassVar[int]
+    MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
     node_id: NodeIdProto
     http_port: int
     resource: ResourceProto
@@ -2389,7 +2402,8 @@ class RegisterNodeManagerRequestProto(_message.Message):
     batch_reports: bytes
     traits: bytes
     is_frozen: bool
-    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nm_version: _Optional[str] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., physicalResource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nodeStatus: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., rack: _Optional[str] = ..., isolation: _Optional[str] = ..., incarnation: _Optional[str] = ..., batch_reports: _Optional[bytes] = ..., traits: _Optional[bytes] = ..., is_frozen: _Optional[bool] = ...) -> None: ...
+    measurements: bytes
+    def __init__(self, node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., http_port: _Optional[int] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nm_version: _Optional[str] = ..., container_statuses: _Optional[_Iterable[_Union[NMContainerStatusProto, _Mapping]]] = ..., runningApplications: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., physicalResource: _Optional[_Union[ResourceProto, _Mapping]] = ..., nodeStatus: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., rack: _Optional[str] = ..., isolation: _Optional[str] = ..., incarnation: _Optional[str] = ..., batch_reports: _Optional[bytes] = ..., traits: _Optional[bytes] = ..., is_frozen: _Optional[bool] = ..., measurements: _Optional[bytes] = ...) -> None: ...
 
 class NodeLabelsProto(_message.Message):
     __slots__ = ("nodeLabels",)
@@ -2456,20 +2470,22 @@ class MasterKeyProto(_message.Message):
     def __init__(self, key_id: _Optional[int] = ..., bytes: _Optional[bytes] = ...) -> None: ...
 
 class NodeHeartbeatRequestProto(_message.Message):
-    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "tokenSequenceNo", "batch_reports")
+    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "tokenSequenceNo", "batch_reports", "measurements")
     NODE_STATUS_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODELABELS_FIELD_NUMBER: _ClassVar[int]
     TOKENSEQUENCENO_FIELD_NUMBER: _ClassVar[int]
     BATCH_REPORTS_FIELD_NUMBER: _ClassVar[int]
+    MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
     node_status: NodeStatusProto
     last_known_container_token_master_key: MasterKeyProto
     last_known_nm_token_master_key: MasterKeyProto
     nodeLabels: NodeLabelsProto
     tokenSequenceNo: int
     batch_reports: bytes
-    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ...) -> None: ...
+    measurements: bytes
+    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ..., measurements: _Optional[bytes] = ...) -> None: ...
 
 class NodeStatusProto(_message.Message):
     __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus", "keep_alive_applications", "containers_utilization", "node_utilization", "increased_containers", "opportunistic_containers_status")

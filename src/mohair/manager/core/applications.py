@@ -6,7 +6,16 @@ from msgspec import json
 from msgspec.structs import replace
 
 from mohair.controller.engine import JobController
-from mohair.manager.core import containers, failed_starts, job_asks, job_saving, predecessors, reports, resizing
+from mohair.manager.core import (
+    containers,
+    failed_starts,
+    job_asks,
+    job_saving,
+    measurements,
+    predecessors,
+    reports,
+    resizing,
+)
 from mohair.manager.core.effects import LaunchMaster, Notify, RecordApplication, SaveSubmission
 from mohair.manager.core.events import EndSaved, Kill, MasterLaunched, NewApplication, SubmissionSaved, Submit
 from mohair.manager.core.lifecycles import APPLICATION, ATTEMPT, CONTAINER, ManagedContainerState, Trigger
@@ -438,6 +447,7 @@ def _retire(state: State, app: Application) -> None:
     if app.job:
         job_saving.close(state, app, app.job)
     _revoke_all(state, app)
+    measurements.save(state, app)
     if app.scheduler_app:
         state.scheduler.remove(app.scheduler_app)
     state.unsaved_ends[app.id], app.nodes_used = app.nodes_used, {}

@@ -1,6 +1,6 @@
 """The bookkeeping of one container, from its assignment to its end."""
 
-from mohair.manager.core import reports
+from mohair.manager.core import measurements, reports
 from mohair.manager.core.effects import Notify, RecordContainer, RecordNode
 from mohair.manager.core.events import WorkersDone
 from mohair.manager.core.lifecycles import CONTAINER, ManagedContainerState, Trigger
@@ -80,6 +80,8 @@ def end(state: State, app: Application, container: ManagedContainer, status: Con
     if handed_over:
         record(state, container, status)
         if trigger is Trigger.REVOKED:
+            if status.exit_status and node.incarnation and state.durable:  # One that was given back was idle.
+                measurements.await_last(app, reports.container_report(state, container, status))
             node.to_kill[container.id] = None
             state.effects.append(Notify(node.id))
 

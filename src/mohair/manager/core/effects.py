@@ -9,6 +9,7 @@ from mohair.model.records import ApplicationReport, AttemptReport, Container, Co
 from mohair.model.requests import Launch, Submission
 from mohair.model.saved import SavedSchedulingState
 from mohair.model.tracking import NodeRegistration
+from mohair.model.utilization import Measured
 
 
 class Effect(Struct, frozen=True):
@@ -55,6 +56,18 @@ class RecordPreviousEpochEnd(Effect, frozen=True):
 
     node: NodeId
     status: ContainerStatus
+
+
+class RecordMeasurements(Effect, frozen=True):
+    """Write to the history an application's `parts`, and the figures of some of its `containers`.
+
+    `measured` is the application's own, if that has changed since its last record.
+    """
+
+    application: ApplicationId
+    parts: dict[str, bytes]
+    containers: tuple[ContainerReport, ...]
+    measured: Measured | None = None
 
 
 class LaunchMaster(Effect, frozen=True):

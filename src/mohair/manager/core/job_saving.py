@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from mohair.controller.engine import JobController
 from mohair.controller.record import JobRecord
+from mohair.manager.core import measurements
 from mohair.manager.core.effects import JobCrashed, SaveJob
 from mohair.manager.core.state import Application, Deadline, HostedJob, PendingSave, State
 from mohair.model.errors import StoreError
@@ -85,7 +86,7 @@ def close(state: State, app: Application, job: HostedJob) -> None:
             controller.end(outcome)
             controller.close()
             parts = _events_part(*controller.take_record())
-            job.summary = controller.summary()
+            job.summary = measurements.with_roles_measured(app, controller.summary())
         except Exception as error:
             state.effects.append(JobCrashed(app.id, error))
     parts[JobData.SUMMARY.value] = json.encode(job.summary)

@@ -4,7 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from mohair.manager.core import applications, containers, job_nodes, leases, reachability, recovery, reports, resizing
+from mohair.manager.core import (
+    applications,
+    containers,
+    job_nodes,
+    leases,
+    measurements,
+    reachability,
+    recovery,
+    reports,
+    resizing,
+)
 from mohair.manager.core.effects import Notify, RecordNode
 from mohair.manager.core.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.core.lifecycles import NODE, ManagedContainerState, Trigger
@@ -34,6 +44,9 @@ def join(state: State, event: NodeJoined) -> HeartbeatResponse:
     if state.included_hosts and not is_let_in and state.included_hosts.isdisjoint(names_of(registration.node)):
         return _shutdown(f"{registration.node.host} is not in the file of included hosts")
     job_nodes.take_reports(state, registration.reports, registration.statuses)
+    if not node or node.state is NodeState.NEW:
+        measurements.expect_unrecorded(state, registration)
+    late = measurements.take(state, node, registration.measurements)
     shape = registration.capacity, registration.rack, registration.label
     if node and node.present and (node.capacity, node.rack, node.own_label) == shape:
         node.http_address = f"{node.id.host}:{registration.http_port}"
@@ -48,9 +61,12 @@ def join(state: State, event: NodeJoined) -> HeartbeatResponse:
     node.traits, node.incarnation = registration.traits, registration.incarnation
     state.scheduler.set_traits(node.id, node.traits)
     state.effects.append(
-        RecordNode(node.id, replace(registration, statuses=(), applications=(), running=(), reports=()))
+        RecordNode(
+            node.id, replace(registration, statuses=(), applications=(), running=(), reports=(), measurements=())
+        )
     )
     _heard_from(state, node, registration.statuses)
+    measurements.record(state, late)
     job_nodes.registered(state, node)
     for app_id in registration.applications:
         applications.note_files(state, node.id, app_id)
@@ -77,7 +93,11 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
         return HeartbeatResponse(action=NodeAction.RESYNC, reason=reason)
     if request.reports:
         job_nodes.take_reports(state, request.reports, request.statuses)
+    if request.measurements:
+        measurements.record(state, measurements.take(state, node, request.measurements))
     _heard_from(state, node, request.statuses)
+    if request.utilization or request.machine_utilization:
+        measurements.take_node(state, node, request.utilization, request.machine_utilization)
     if node.unlisted and request.response_id:
         job_nodes.settle_unlisted(state, node, node.unlisted, is_sure=True)
     if node.expected and request.response_id:
@@ -122,6 +142,7 @@ def node_silent(state: State, node_id: NodeId) -> None:
         state.quiet_nodes[node.id] = None
         reachability.update_cordon(state, node.id)
         job_nodes.fell_silent(state, node)
+        measurements.fell_silent(node)
     if state.now_ms - node.heard_ms >= settings.node_expiry_ms and not node.has_expired:
         node.has_expired = True
         _note_change(state, node)
@@ -239,6 +260,7 @@ def _register_anew(state: State, registration: NodeRegistration, before: Node | 
     is_first = not before or before.state is NodeState.NEW
     if before:
         node.responses, node.ended_applications = before.responses, before.ended_applications
+        node.series = before.series
     if before and is_first:
         NODE.advance(before, Trigger.REJOINED)
         node.expected = before.expected
@@ -268,7 +290,9 @@ def _acknowledge(state: State, node: Node, ended: list[ContainerId]) -> None:
                 undelivered.update(status.id for _, status in (*app.completed_unacked, *app.completed_unsent))
             undelivered.update(attempt.master_container for attempt in app.attempts if attempt.master_container)
     for container_id in ended:
-        if (app := state.applications.get(container_id.application)) and app.job and app.job.controller:
+        if app := state.applications.get(container_id.application):
+            measurements.settle(app, container_id)
+        if app and app.job and app.job.controller:
             state.tell_job(app, Acknowledge(container_id, node.id))
         elif container_id not in undelivered and container_id.application not in state.unsaved_ends:
             node.acknowledged[container_id] = None
@@ -351,6 +375,7 @@ def _deactivate(state: State, node: Node, trigger: Trigger) -> None:
         state.full_nodes.pop(node.id, None)
         state.unreached_nodes.pop(node.id, None)
         node.has_expired = False
+        measurements.fell_silent(node)
         state.cancel_timer(Deadline.DRAIN, node.id)
         _note_change(state, node)
         first = len(state.effects)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import asdict, replace
 
-from mohair.manager.core import applications, containers, job_nodes, jobs, reachability
+from mohair.manager.core import applications, containers, job_nodes, jobs, measurements, reachability
 from mohair.manager.core.effects import Notify, RecordPreviousEpochEnd
 from mohair.manager.core.events import Recover
 from mohair.manager.core.lifecycles import ManagedContainerState
@@ -190,6 +190,7 @@ def _application(saved: SavedApplication, scheduler_app: SchedulerApp, epoch: in
         resize_ms=scheduling.resize_ms,
         preempted=report.preempted,
         working_ms=scheduling.working_ms,
+        measurements=measurements.recovered(saved.measurements),
         epoch=epoch,
     )
     for attempt in app.attempts:
@@ -261,6 +262,7 @@ def _adopt(state: State, app: Application, node: Node, running: RunningContainer
     app.containers[container.id] = node.containers[container.id] = container
     app.nodes_used[node.id] = None
     app.unadopted_ms.pop(container.id, None)
+    container.measured = measurements.settle(app, container.id)
     containers.record(state, container)
     if not for_master:
         applications.note_work(state, app)

@@ -20,6 +20,7 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedSchedulingState
 from mohair.model.tracking import GANG_TAG
 from mohair.model.units import count_of, format_ms
+from mohair.model.utilization import Measured, Utilization, summed, total_of
 from mohair.scheduler.state import SchedulerApp
 
 _UNUSABLE_STATES = {
@@ -64,7 +65,16 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         master_label=scheduled.master_label if scheduled else app.submission.master_label,
         preempted=app.preempted,
         acls=app.submission.acls,
+        measured=measured(app),
     )
+
+
+def measured(app: Application) -> Measured | None:
+    return total_of(app.measurements.totals.values()) if app.measurements else None
+
+
+def utilization(app: Application) -> Utilization | None:
+    return summed([each.utilization for each in app.containers.values() if each.utilization])
 
 
 def _spent_ms(app: Application, now_ms: int) -> Resource:
@@ -88,6 +98,8 @@ def in_seconds(spent_ms: Resource) -> Resource:
 def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     """An application's report, whose diagnostics say why it waits. That is worked out only when someone asks."""
     report = application(app, now_ms)
+    if app.measurements and app.containers:
+        report = replace(report, utilization=utilization(app))
     if app.job and (wait := _why_job_waits(state, app, app.job, now_ms)):
         return replace(report, cause=wait[0], diagnostics=wait[1])
     if app.state.ended or not app.scheduler_app or not _is_waiting(state, app.scheduler_app):
@@ -266,6 +278,9 @@ def container_report(state: State, managed: ManagedContainer, end: ContainerStat
         exit_status=end.exit_status if end else 0,
         diagnostics=end.diagnostics if end else "",
         http_address=f"http://{node.http_address}",
+        utilization=None if end else managed.utilization,
+        measured=managed.measured,
+        allocation_id=assignment.ask.key.allocation_id,
     )
 
 
@@ -288,4 +303,6 @@ def node(state: State, node: Node) -> NodeReport:
         silent_ms=state.now_ms - node.seen_ms if node.id in state.quiet_nodes else 0,
         drain_timeout_s=None if timeout_ms is None else timeout_ms // 1000,
         health_reported_ms=node.seen_ms,
+        utilization=node.utilization,
+        machine_utilization=node.machine_utilization,
     )

@@ -24,6 +24,7 @@ from mohair.model.node_overrides import Drain, NodeOverrides
 from mohair.model.records import (
     ApplicationState,
     AttemptState,
+    ContainerReport,
     ContainerStatus,
     FinalStatus,
     NodeReport,
@@ -34,8 +35,10 @@ from mohair.model.records import (
 )
 from mohair.model.requests import AskKey, ResizeKind, Submission
 from mohair.model.resources import NOTHING, Resource
+from mohair.model.series import Series
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import HeartbeatResponse, NodeRegistration
+from mohair.model.utilization import Measured, Utilization
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.state import Assignment, SchedulerApp
 
@@ -82,6 +85,8 @@ class ManagedContainer(Struct, eq=False, gc=False):
     version: int = 0
     confirmed: Resource | None = None
     resize_ms: Resource = NOTHING  # Its part of its application's.
+    measured: Measured | None = None
+    utilization: Utilization | None = None
 
 
 class Attempt(Struct, eq=False):
@@ -179,6 +184,21 @@ class HostedJob(Struct, eq=False):
     changes_size: int = 0
 
 
+class AppMeasurements(Struct, eq=False):
+    """What nodes have measured of an application. `totals` are by the position of a job's role, or else under 0.
+
+    They count the `unsettled` containers too, which are not live but may yet be reported: those that were taken back,
+    and an earlier manager's. That one's history had none after `last_recorded`.
+    """
+
+    totals: dict[int, Measured] = {}
+    series: Series | None = None
+    unsettled: dict[ContainerId, ContainerReport] = {}
+    last_recorded: ContainerId | None = None
+    sampled_s: int = 0
+    saved_ms: int = 0
+
+
 class Application(Struct, eq=False, kw_only=True):
     """An application, Hadoop's RMApp.
 
@@ -216,6 +236,7 @@ class Application(Struct, eq=False, kw_only=True):
     unadopted_ms: dict[ContainerId, Resource] = {}  # What those of an earlier manager had spent, until each is adopted.
     preempted: Preempted = Preempted()
     working_ms: int = 0
+    measurements: AppMeasurements | None = None
     # `recovery`'s own, for one that an earlier manager took. Its containers of a lower `epoch` are that manager's.
     epoch: int = 0
     claimed: set[ContainerId] | None = None
@@ -263,6 +284,10 @@ class Node(Struct, eq=False, kw_only=True):
     healthy: bool = True
     health: str = ""
     drain: Drain | None = None
+    utilization: Utilization | None = None
+    machine_utilization: Utilization | None = None
+    series: Series | None = None
+    sampled_s: int = 0
     responses: int = 0
     answered_id: int | None = None
     last_response: HeartbeatResponse = HeartbeatResponse()

@@ -54,7 +54,7 @@ class Principal(Struct, frozen=True):
         if self.may(Permission.VIEW, detail.report):
             return detail
         report = replace(detail.report, diagnostics="", host="N/A", rpc_port=-1, tracking_url="N/A")
-        return ApplicationDetail(report, attempts=())
+        return ApplicationDetail(replace(report, utilization=None, measured=None), attempts=())
 
 
 class Authorizer(Struct, frozen=True):

@@ -215,3 +215,5 @@ def _blank(report: pb.ApplicationReportProto) -> None:
     )
     report.app_resource_Usage.CopyFrom(usage)
     report.ClearField("client_to_am_token")
+    report.ClearField("utilization")
+    report.ClearField("measured")

@@ -8,6 +8,7 @@ from mohair.model.batches import Batch, BatchReport
 from mohair.model.ids import ContainerId
 from mohair.model.records import ExitStatus
 from mohair.model.tunnels import TunnelCall, TunnelReply
+from mohair.model.utilization import Rusage
 from mohair.runner.setup import ContainerSetup
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
@@ -185,13 +186,14 @@ class TunnelAnswer(_Message, frozen=True):
 class Ended(_Message, frozen=True):
     """A container has no process left. `why` explains a status that is not its process's own.
 
-    `report` is a job's container's last. With none, its present batch is in doubt.
+    `report` is a job's container's last. With none, its present batch is in doubt. `rusage` is lost with a runner.
     """
 
     container: ContainerId
     exit_status: int
     why: str = ""
     report: BatchReport | None = None
+    rusage: Rusage | None = None
 
 
 class SupervisedContainer(Struct, kw_only=True, omit_defaults=True):

@@ -129,6 +129,8 @@ class RunnerProcess:
         marking = host.set_mark(assigned.mark)
         if self._umask is None:
             self._memory = OutOfMemoryWatch(start.cgroup, start.limits, children)
+            if start.cgroup:
+                children.rusage.watch(start.cgroup)
             if start.view and start.view.owner:
                 scratch_dir = start.work.setup.scratch_dir if isinstance(start.work, Instances) else b""
                 self._sandbox, self._shm_bytes = SandboxFiles(start.view.owner.home, scratch_dir), start.view.shm_bytes
@@ -136,12 +138,14 @@ class RunnerProcess:
                 return Done(Ended(start.container, int(ExitStatus.INVALID), why, report), False)
             self._cgroup, self._umask = start.cgroup, 0o077 if start.account else os.umask(0o077)
         os.umask(self._umask)
+        children.rusage.begin()
         if isinstance(start.work, Instances):
             ending, report = self._run_batches(start.work, marking)
         else:
             ending = self._run_command(start.work, marking)
         host.set_mark(0)
-        return Done(Ended(start.container, ending.status, ending.why, report), True)
+        rusage = report.rusage if report else children.rusage.read()
+        return Done(Ended(start.container, ending.status, ending.why, report, rusage), True)
 
     def _run_batches(self, work: Instances, marking: dict[bytes, bytes]) -> tuple[Exit, BatchReport]:
         setup, batch = work.setup, work.batch

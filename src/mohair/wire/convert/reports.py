@@ -4,6 +4,7 @@ from msgspec import json
 
 from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, NodeReport, NodeTraits, QueueReport
 from mohair.model.resources import NOTHING, Resource
+from mohair.model.utilization import Measured, Utilization
 from mohair.wire import pb
 from mohair.wire.convert import basics
 from mohair.wire.job_calls import read_body
@@ -17,6 +18,46 @@ _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
     appNodeLabelExpression="<Not set>",
     app_resource_Usage={"reserved_resources": {"memory": 0, "virtual_cores": 0}},
 )
+
+
+def put_utilization(message: pb.ResourceUtilizationProto, value: Utilization) -> None:
+    if value.memory_mib is not None:
+        message.pmem = min(value.memory_mib, _INT_MAX)
+    if value.virtual_mib is not None:
+        message.vmem = min(value.virtual_mib, _INT_MAX)
+    if value.cores is not None:
+        message.cpu = value.cores
+    if value.gpus is not None:
+        message.gpus = value.gpus
+    if value.gpu_memory_mib is not None:
+        message.gpu_memory_mib = min(value.gpu_memory_mib, _INT_MAX)
+
+
+def read_utilization(message: pb.ResourceUtilizationProto) -> Utilization | None:
+    """Read what is given of a utilization. Hadoop gives a negative figure for one that it could not read."""
+    if not (given := {field.name: figure for field, figure in message.ListFields() if 0 <= figure <= _INT_MAX}):
+        return None
+    cores, gpus = given.get("cpu"), given.get("gpus")
+    return Utilization(
+        given.get("pmem"),
+        cores and round(cores, 3),
+        gpus and round(gpus, 3),
+        given.get("gpu_memory_mib"),
+        given.get("vmem"),
+    )
+
+
+def _put_use(
+    message: pb.ApplicationReportProto | pb.ContainerReportProto, value: ApplicationReport | ContainerReport
+) -> None:
+    if value.utilization:
+        put_utilization(message.utilization, value.utilization)
+    if value.measured:
+        message.measured = json.encode(value.measured)
+
+
+def _read_measured(data: bytes) -> Measured | None:
+    return read_body(data, Measured) if data else None
 
 
 def put_application(message: pb.ApplicationReportProto, value: ApplicationReport) -> None:
@@ -41,6 +82,7 @@ def put_application(message: pb.ApplicationReportProto, value: ApplicationReport
         message.cause = value.cause
     if value.tags:
         message.applicationTags.extend(value.tags)
+    _put_use(message, value)
     usage = message.app_resource_Usage
     usage.num_used_containers = value.container_count
     usage.memory_seconds, usage.vcore_seconds = value.memory_mib_seconds, value.vcore_seconds
@@ -81,6 +123,8 @@ def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
         vcore_seconds=usage.vcore_seconds,
         named_seconds=tuple(sorted(named)),
         cause=message.cause,
+        utilization=read_utilization(message.utilization),
+        measured=_read_measured(message.measured),
     )
 
 
@@ -115,7 +159,7 @@ def read_attempt(message: pb.ApplicationAttemptReportProto) -> AttemptReport:
 
 
 def container(value: ContainerReport) -> pb.ContainerReportProto:
-    return pb.ContainerReportProto(
+    message = pb.ContainerReportProto(
         container_id=basics.container_id(value.id),
         resource=basics.resource(value.size),
         node_id=basics.node_id(value.node),
@@ -129,6 +173,8 @@ def container(value: ContainerReport) -> pb.ContainerReportProto:
         node_http_address=value.http_address,
         executionType="GUARANTEED",
     )
+    _put_use(message, value)
+    return message
 
 
 def read_container(message: pb.ContainerReportProto) -> ContainerReport:
@@ -144,6 +190,8 @@ def read_container(message: pb.ContainerReportProto) -> ContainerReport:
         diagnostics=message.diagnostics_info if message.HasField("diagnostics_info") else "",
         http_address=message.node_http_address,
         log_url=message.log_url,
+        utilization=read_utilization(message.utilization),
+        measured=_read_measured(message.measured),
     )
 
 
@@ -156,7 +204,7 @@ def read_traits(data: bytes) -> NodeTraits:
 
 
 def node(value: NodeReport) -> pb.NodeReportProto:
-    return pb.NodeReportProto(
+    message = pb.NodeReportProto(
         nodeId=basics.node_id(value.id),
         httpAddress=value.http_address,
         rackName=value.rack,
@@ -173,6 +221,11 @@ def node(value: NodeReport) -> pb.NodeReportProto:
         traits=traits(value.traits),
         silent_ms=value.silent_ms or None,
     )
+    if value.utilization:
+        put_utilization(message.containers_utilization, value.utilization)
+    if value.machine_utilization:
+        put_utilization(message.node_utilization, value.machine_utilization)
+    return message
 
 
 def read_node(message: pb.NodeReportProto) -> NodeReport:
@@ -191,6 +244,8 @@ def read_node(message: pb.NodeReportProto) -> NodeReport:
         isolation=message.isolation,
         traits=read_traits(message.traits),
         silent_ms=message.silent_ms,
+        utilization=read_utilization(message.containers_utilization),
+        machine_utilization=read_utilization(message.node_utilization),
         drain_timeout_s=message.decommissioning_timeout if message.HasField("decommissioning_timeout") else None,
     )
 

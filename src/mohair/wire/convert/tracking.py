@@ -5,6 +5,7 @@ from msgspec import json
 from mohair.model.batches import BatchReport
 from mohair.model.records import MasterKey
 from mohair.model.tracking import DEFAULT_RACK, Heartbeat, HeartbeatResponse, JobStarts, NodeKeys, NodeRegistration
+from mohair.model.utilization import Measurement
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers, reports
 from mohair.wire.job_calls import read_body
@@ -24,6 +25,7 @@ def registration(value: NodeRegistration) -> pb.RegisterNodeManagerRequestProto:
         batch_reports=json.encode(value.reports) if value.reports else None,
         traits=reports.traits(value.traits),
         is_frozen=value.is_frozen or None,
+        measurements=json.encode(value.measurements) if value.measurements else None,
     )
     running = {container.id: container for container in value.running}
     for status in value.statuses:
@@ -47,11 +49,16 @@ def read_registration(message: pb.RegisterNodeManagerRequestProto) -> NodeRegist
         _read_reports(message.batch_reports),
         reports.read_traits(message.traits),
         message.is_frozen,
+        _read_measurements(message.measurements),
     )
 
 
 def _read_reports(data: bytes) -> tuple[BatchReport, ...]:
     return read_body(data, tuple[BatchReport, ...]) if data else ()
+
+
+def _read_measurements(data: bytes) -> tuple[Measurement, ...]:
+    return read_body(data, tuple[Measurement, ...]) if data else ()
 
 
 def registration_response(
@@ -97,6 +104,12 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
         containers.put_container(status.increased_containers.add(), grown, grown.token)
     if value.reports:
         message.batch_reports = json.encode(value.reports)
+    if value.measurements:
+        message.measurements = json.encode(value.measurements)
+    if value.utilization:
+        reports.put_utilization(status.containers_utilization, value.utilization)
+    if value.machine_utilization:
+        reports.put_utilization(status.node_utilization, value.machine_utilization)
     if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
         message.last_known_container_token_master_key.key_id = keys.container_key.id
         message.last_known_nm_token_master_key.key_id = keys.node_key.id
@@ -116,6 +129,9 @@ def read_heartbeat(message: pb.NodeHeartbeatRequestProto) -> Heartbeat:
         health.last_health_report_time,
         health.is_full,
         _read_reports(message.batch_reports),
+        _read_measurements(message.measurements),
+        reports.read_utilization(status.containers_utilization) if status.HasField("containers_utilization") else None,
+        reports.read_utilization(status.node_utilization) if status.HasField("node_utilization") else None,
     )
 
 
