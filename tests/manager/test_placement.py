@@ -4,7 +4,6 @@ from mohair.manager.core import events
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.ids import NodeId
 from mohair.model.records import FinalStatus
-from mohair.model.requests import ExecutionType
 from mohair.model.resources import Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import NodeRegistration
@@ -36,7 +35,7 @@ def test_with_hadoops_settings_sizes_are_rounded_and_only_memory_counts():
 def test_an_ask_is_a_total_under_its_whole_key():
     world = World(nodes=0)
     app = world.running()
-    world.allocate(app, ask(5), ask(1, allocation_id=1), ask(1, execution_type=ExecutionType.OPPORTUNISTIC))
+    world.allocate(app, ask(5), ask(1, allocation_id=1), ask(1, priority=1))
     world.allocate(app, ask(2))
     world.join("late")
     assert len(world.allocate(app).granted) == 4

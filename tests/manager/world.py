@@ -27,6 +27,7 @@ class World:
         self.wake_ms = None
         self.effects = []
         self.completes_effects = True
+        self.queue = None  # What nodes say of their opportunistic containers.
         self._response_ids = Counter()
         self.nodes = [self.join(f"host{number}", node) for number in range(nodes)]
 
@@ -35,7 +36,8 @@ class World:
         validate(self.state)
         sizing = self.state.scheduler.tree.sizing
         for node in self.state.nodes.values():  # No invariant of a live manager's: recovery may overcommit a node.
-            assert sizing.fits(sum((c.assignment.size for c in node.containers.values()), NOTHING), node.capacity)
+            charged = (c.assignment.size for c in node.containers.values() if not c.assignment.is_opportunistic)
+            assert sizing.fits(sum(charged, NOTHING), node.capacity)
         self.effects += made
         self.wake_ms = next((e.at_ms for e in made if isinstance(e, effects.WakeAt)), self.wake_ms)
         for effect in made if self.completes_effects else ():
@@ -61,7 +63,8 @@ class World:
         return node
 
     def heartbeat(self, node, *statuses, healthy=True, health=""):
-        response = self.step(events.NodeHeartbeat(Heartbeat(node, self._response_ids[node], statuses, healthy, health)))
+        sent = Heartbeat(node, self._response_ids[node], statuses, healthy, health, queue=self.queue)
+        response = self.step(events.NodeHeartbeat(sent))
         self._response_ids[node] = response.response_id
         return response
 

@@ -154,8 +154,9 @@ def test_draining(shell, up):
 def test_submitting_from_python(python, up, own_mohair):
     python(block("README", "mohair.connect"))
     python(block("job-specs", "mohair.connect"))
-    python(block("python", "ClusterClient"))
-    assert [app["final_status"] for app in own_mohair.json("apps")] == ["SUCCEEDED"] * 3
+    python(block("python", "echo hello"))
+    assert python(block("python", "manager.resize")) == "2 GiB, 1 vcore 143\n"
+    assert [app["final_status"] for app in own_mohair.json("apps")] == ["SUCCEEDED"] * 4
 
 
 def test_the_handle_blocking_and_with_asyncio(python, up):

@@ -6,9 +6,9 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from mohair.client import AskKey, Launch, Resource, YarnError, local_file
+from mohair.client import Launch, Resource, YarnError, local_file
 from mohair.model.records import Signal
-from mohair.model.requests import ExecutionType, Retry
+from mohair.model.requests import Retry
 from mohair.model.resources import GPU
 from mohair.wire import calls, pb
 from mohair.wire.convert import basics, requests
@@ -132,8 +132,6 @@ def test_what_the_node_cannot_do_it_refuses(node):
         with pytest.raises(YarnError, match=f"do not support {call.name}") as raised:
             app.call(call, call.request())
         assert raised.value.java_class.endswith(".YarnException")
-    with pytest.raises(YarnError, match="only guaranteed containers"):
-        app.start("true", app.grant(key=AskKey(execution_type=ExecutionType.OPPORTUNISTIC)))
     with pytest.raises(YarnError, match="credentials are not in Hadoop's format"):
         app.start("true", tokens=b"\x01\x02\x03")
     request = pb.StartContainersRequestProto()

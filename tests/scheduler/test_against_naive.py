@@ -205,12 +205,12 @@ class History:
         if "place" in self.features:
             self.scheduler.update_blacklist(self.rng.choice(self.apps), [self.node().id.host], [self.node().id.host])
         if "job" in self.features:
-            self.scheduler.avoid(self.rng.choice(self.apps), self.node().id)
+            self.scheduler.avoidance.add(self.rng.choice(self.apps), self.node().id)
 
     def resize(self):
         if workers := [each for each in self.running if not each.for_master]:
             worker, mib = self.rng.choice(workers), self.rng.choice([1024, 4096])
-            change = self.scheduler.grow if mib > worker.size.memory_mib else self.scheduler.shrink
+            change = self.scheduler.grow if mib > worker.size.memory_mib else self.scheduler.resize
             change(worker, Resource(mib, worker.size.vcores, worker.size.named))
 
     def move(self):

@@ -5,6 +5,7 @@ Public:           `cluster` submits and watches, `master` asks for containers, a
                   `listing` filters the applications, `usage` sums them, and `priorities` refuses one that would not
                   count.
 Only for Hadoop:  `delegation` fetches tokens under Kerberos, and `explain_hadoop` explains a wait.
+For `master`:     `changes` keeps the resizes that it has asked for, and `refusals` finds the fault in a refused call.
 For commands:     `doctor` is `mohair doctor`, and `admin` is `mohair drain` and `mohair queues apply`.
 
 A caller's connections are in `mohair.net.session`. Files go through `mohair.staging`, and output through `mohair.logs`.
@@ -17,6 +18,7 @@ from mohair.client.cluster import AsyncClusterClient, ClusterInfo
 from mohair.client.files import local_file
 from mohair.client.master import AsyncMasterClient
 from mohair.client.node import AsyncNodeClient
+from mohair.model.constraints import AllOf, AnyOf, Cardinality
 from mohair.model.errors import (
     AccessDeniedError,
     ApplicationNotFoundError,
@@ -56,6 +58,7 @@ from mohair.model.records import (
     ExitStatus,
     FinalStatus,
     LogChunk,
+    NodeQueueStatus,
     NodeReport,
     NodeState,
     NodeTraits,
@@ -63,16 +66,33 @@ from mohair.model.records import (
     Preempted,
     QueueReport,
     Registration,
+    Signal,
     Token,
 )
-from mohair.model.requests import AskKey, ExecutionType, FileKind, Launch, LocalFile, Retry, Submission, Visibility
+from mohair.model.requests import (
+    AskKey,
+    ExecutionType,
+    FileKind,
+    Launch,
+    LocalFile,
+    Rejection,
+    RejectionReason,
+    Resize,
+    ResizeKind,
+    ResizeRefusal,
+    Retry,
+    Submission,
+    Visibility,
+)
 from mohair.model.resources import Resource
 from mohair.model.usage import Grouping, Usage, UsageRow
 from mohair.model.utilization import Measured, Utilization
 
 __all__ = [
     "AccessDeniedError",
+    "AllOf",
     "Allocation",
+    "AnyOf",
     "ApplicationId",
     "ApplicationNotFoundError",
     "ApplicationReport",
@@ -86,6 +106,7 @@ __all__ = [
     "AttemptReport",
     "AttemptState",
     "AuthenticationError",
+    "Cardinality",
     "ClusterClient",
     "ClusterInfo",
     "Container",
@@ -119,6 +140,7 @@ __all__ = [
     "MohairError",
     "NodeClient",
     "NodeId",
+    "NodeQueueStatus",
     "NodeReport",
     "NodeState",
     "NodeTraits",
@@ -127,8 +149,14 @@ __all__ = [
     "ProtocolError",
     "QueueReport",
     "Registration",
+    "Rejection",
+    "RejectionReason",
+    "Resize",
+    "ResizeKind",
+    "ResizeRefusal",
     "Resource",
     "Retry",
+    "Signal",
     "Submission",
     "Token",
     "UnreachableError",

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from mohair.model.constraints import UNBOUNDED, AllOf, AnyOf, Cardinality, Constraint
 from mohair.model.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -33,6 +34,16 @@ def checked(method: Method) -> Method:
         return await plain(*args, **kwargs)
 
     return cast(Method, functools.wraps(method)(awaited if inspect.iscoroutinefunction(method) else plain))
+
+
+def checked_constraint(value: object) -> Constraint:
+    """Check a placement constraint. `checked` cannot, since msgspec converts to no union of untagged structs."""
+    if isinstance(value, AllOf | AnyOf) and isinstance(value.parts, tuple | list):
+        return type(value)(tuple(map(checked_constraint, value.parts)))
+    bound: Cardinality = _convert(value, Cardinality, "a constraint that is no AllOf or AnyOf of a tuple")
+    if not 0 <= bound.min_count <= bound.max_count <= UNBOUNDED:
+        raise InputError(f"a constraint cannot be met by from {bound.min_count} to {bound.max_count} containers")
+    return bound
 
 
 def _convert(value: object, kind: Any, where: str) -> Any:

@@ -30,11 +30,15 @@ class MasterClient(Blocking[AsyncMasterClient]):
 
     register = blocking_method(AsyncMasterClient.register)
     ask = blocking_method(AsyncMasterClient.ask)
+    ask_tagged = blocking_method(AsyncMasterClient.ask_tagged)
     ask_gang = blocking_method(AsyncMasterClient.ask_gang)
     cancel = blocking_method(AsyncMasterClient.cancel)
     wanted = blocking_method(AsyncMasterClient.wanted)
     avoid = blocking_method(AsyncMasterClient.avoid)
     release = blocking_method(AsyncMasterClient.release)
+    resize = blocking_method(AsyncMasterClient.resize)
+    promote = blocking_method(AsyncMasterClient.promote)
+    demote = blocking_method(AsyncMasterClient.demote)
     allocate = blocking_method(AsyncMasterClient.allocate)
     finish = blocking_method(AsyncMasterClient.finish)
 
@@ -48,6 +52,8 @@ class NodeClient(Blocking[AsyncNodeClient]):
         self._inner = AsyncNodeClient(tokens, max_connections=max_connections, leave_running=leave_running)
 
     start = blocking_method(AsyncNodeClient.start)
+    update = blocking_method(AsyncNodeClient.update)
+    signal = blocking_method(AsyncNodeClient.signal)
     stop = blocking_method(AsyncNodeClient.stop)
     status = blocking_method(AsyncNodeClient.status)
     forget = blocking_method(AsyncNodeClient.forget)
@@ -75,6 +81,7 @@ class ClusterClient(Blocking[AsyncClusterClient]):
     usage = blocking_method(AsyncClusterClient.usage)
     why = blocking_method(AsyncClusterClient.why)
     kill = blocking_method(AsyncClusterClient.kill)
+    signal = blocking_method(AsyncClusterClient.signal)
     set_priority = blocking_method(AsyncClusterClient.set_priority)
     wait = blocking_method(AsyncClusterClient.wait)
     stage = blocking_method(AsyncClusterClient.stage)

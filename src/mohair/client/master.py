@@ -7,20 +7,25 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from mohair.auth.identity import Identity, held_credentials
-from mohair.client.arguments import checked
+from mohair.client import refusals
+from mohair.client.arguments import checked, checked_constraint
+from mohair.client.changes import Changes
 from mohair.config.discovery import Endpoints, find_endpoints
 from mohair.model import errors, records
+from mohair.model.constraints import UNCONSTRAINED, Constraint, PlacementConstraint
 from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.records import Allocation, Container, ContainerStatus, FinalStatus, NodeReport, Registration, Token
-from mohair.model.requests import Ask, AskKey, rows_of
+from mohair.model.requests import Ask, AskKey, ExecutionType, Rejection, rows_of
 from mohair.model.resources import Resource
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
 from mohair.net.pool import ChannelPool, NodeTokens, node_login
 from mohair.net.tasks import Background, first_of
 from mohair.wire import calls, credentials, pb, tokens
-from mohair.wire.convert import basics, containers, requests
+from mohair.wire.convert import allocating, basics, containers, requests
 from mohair.wire.credentials import Credentials
 from mohair.wire.errors import printable
 
@@ -34,8 +39,8 @@ _NODE_EXPIRY_S = 600.0  # After which Hadoop's manager, too, counts a silent nod
 class AsyncMasterClient:
     """An application master's client for the manager. Get one from `AsyncClusterClient.master` or `in_container`.
 
-    `ask`, `cancel` and `release` take effect at the next `allocate`, or at once if one is waiting.
-    Call `allocate` at least every few minutes, or the manager expires the master.
+    `ask`, `cancel`, `release` and the changes to containers take effect at the next `allocate`, or at once if one is
+    waiting. Call `allocate` at least every few minutes, or the manager expires the master.
 
     A failover needs nothing of the caller. The client registers with the new manager and tells it what the old
     one knew. A grant that had not been started is lost, and is reported as completed with `ExitStatus.ABORTED`.
@@ -60,14 +65,15 @@ class AsyncMasterClient:
         self._wanted: Counter[AskKey] = Counter()
         self._rows: dict[AskKey, list[Ask]] = {}  # Each ask, as one request for each location.
         self._avoided: set[str] = set()
-        self._held: dict[ContainerId, NodeId] = {}
+        self._held: dict[ContainerId, Container] = {}
+        self._changes = Changes(self._held)
         self._released: set[ContainerId] = set()
         self._reported_ends: OrderedDict[ContainerId, None] = OrderedDict()  # Not to be reported again.
         self._lost: list[ContainerStatus] = []
         self._warned: set[ContainerId] = set()
         self._unsent = pb.AllocateRequestProto()
         self._unanswered: pb.AllocateRequestProto | None = None
-        self._asks_to_isolate: list[list[pb.ResourceRequestProto]] = []  # Refused together, so sent singly.
+        self._suspects: list[pb.AllocateRequestProto] = []  # Refused together, so sent singly.
         self._response_id = 0
         self._has_unsent = asyncio.Event()
         self._allocating = asyncio.Lock()
@@ -119,7 +125,7 @@ class AsyncMasterClient:
         acls = requests.read_acls(response.application_ACLs)
         self._node_tokens.acls |= acls
         inherited = tuple(map(containers.read_container, response.containers_from_previous_attempts))
-        self._held.update((container.id, container.node) for container in inherited)
+        self._held.update((container.id, container) for container in inherited)
         counts_vcores = pb.SchedulerResourceTypes.Value("CPU") in response.scheduler_resource_types
         return Registration(
             queue=response.queue, maximum=self._maximum, counts_vcores=counts_vcores, inherited=inherited, acls=acls
@@ -136,15 +142,41 @@ class AsyncMasterClient:
         strict: bool = False,
         label: str = "",
         by_port: bool = False,
+        opportunistic: bool = False,
     ) -> AskKey:
         """Ask for `count` more containers, preferably (or if `strict`, only) on the hosts of these nodes.
 
         They will come with the key that this returns. Lower priorities are served first. `by_port` names the
         nodes themselves, for a cluster with yarn.scheduler.include-port-in-node-name.
+
+        An `opportunistic` container may wait on its node, and be killed to make room. On a cluster that has not enabled
+        those it is guaranteed, and its key differs in that.
         """
         self._require_valid(size, count, on, strict)
-        key = AskKey(priority, next(self._allocation_ids))
+        execution_type = ExecutionType.OPPORTUNISTIC if opportunistic else ExecutionType.GUARANTEED
+        key = AskKey(priority, next(self._allocation_ids), execution_type)
         self._add(Ask(key, size, count, label=label), on, strict, by_port)
+        return key
+
+    def ask_tagged(
+        self,
+        size: Resource,
+        count: int,
+        tags: Sequence[str],
+        constraint: Constraint = UNCONSTRAINED,
+        *,
+        priority: int = 0,
+        label: str = "",
+    ) -> AskKey:
+        """Ask for containers that carry `tags`, on nodes that meet the constraint. It is Hadoop's scheduling request.
+
+        Under the placement processor, what cannot be placed soon comes back among the `rejected`.
+        """
+        size, count, tags, priority, label = _ask_tagged(size, count, tags, priority, label)
+        self._require_valid(size, count, (), False)
+        key = AskKey(priority, next(self._allocation_ids))
+        rule = PlacementConstraint(tuple(tags), checked_constraint(constraint))
+        self._add(Ask(key, size, count, label=label, rule=rule), (), False, False)
         return key
 
     @checked
@@ -204,6 +236,28 @@ class AsyncMasterClient:
         self._has_unsent.set()
 
     @checked
+    def resize(self, container_id: ContainerId, size: Resource) -> None:
+        """Ask for a container to grow or shrink where it is. It comes among the `updated`, or the `refused`.
+
+        It grows when its node has room. Give the updated container to a node client's `update`, or to `start`.
+        """
+        self._require_valid(size, 1, (), False)
+        self._changes.resize(container_id, size)
+        self._has_unsent.set()
+
+    @checked
+    def promote(self, container_id: ContainerId) -> None:
+        """Ask for an opportunistic container to become guaranteed, when its node has room. The rest is as `resize`."""
+        self._changes.retype(container_id, ExecutionType.GUARANTEED)
+        self._has_unsent.set()
+
+    @checked
+    def demote(self, container_id: ContainerId) -> None:
+        """Ask for a guaranteed container to become opportunistic. The rest is as `resize`."""
+        self._changes.retype(container_id, ExecutionType.OPPORTUNISTIC)
+        self._has_unsent.set()
+
+    @checked
     def avoid(self, hosts: Collection[str]) -> None:
         """Take no more containers on these hosts. They replace those of the last call."""
         self._avoided, before = set(hosts), self._avoided
@@ -224,9 +278,10 @@ class AsyncMasterClient:
             async with self._allocating:
                 allocation = await self._exchange(progress)
             newly_warned, self._warned = not self._warned.issuperset(allocation.warned), set(allocation.warned)
-            if allocation.granted or allocation.completed or newly_warned:
+            has_changes = allocation.updated or allocation.refused or allocation.rejected
+            if allocation.granted or allocation.completed or newly_warned or has_changes:
                 return allocation
-            if self._asks_to_isolate:
+            if self._suspects:
                 continue
             if loop.time() >= deadline:
                 return allocation
@@ -273,10 +328,11 @@ class AsyncMasterClient:
     async def _exchange(self, progress: float) -> Allocation:
         """Make one allocate call. An unanswered request is sent again as it was, and the manager replays its answer."""
         if self._unanswered is None:
-            if self._asks_to_isolate:
-                self._unanswered = pb.AllocateRequestProto(ask=self._asks_to_isolate.pop(0))
+            if self._suspects:
+                self._unanswered = self._suspects.pop(0)
             else:
                 self._unanswered, self._unsent = self._unsent, pb.AllocateRequestProto()
+                self._unanswered.update_requests.extend(map(allocating.resize, self._changes.take_unsent()))
                 self._has_unsent.clear()
             self._unanswered.response_id, self._unanswered.progress = self._response_id, progress
         try:
@@ -296,25 +352,33 @@ class AsyncMasterClient:
         granted = tuple(filter(self._accept, map(containers.read_container, response.allocated_containers)))
         warned = (*response.preempt.strictContract.container, *response.preempt.contract.container)
         ended, self._lost = [*map(containers.read_status, response.completed_container_statuses), *self._lost], []
+        updated = tuple(containers.read_container(each.container) for each in response.updated_containers)
+        refused_changes = tuple(map(allocating.read_resize_refusal, response.update_errors))
+        self._changes.note_updates(updated, refused_changes)
+        rejected = map(allocating.read_rejection, response.rejected_scheduling_requests)
         return Allocation(
             granted=granted,
             completed=tuple(status for status in ended if self._note_end(status.id)),
             warned=tuple({basics.read_container_id(each.id): None for each in warned}),
             headroom=basics.read_resource(response.limit),
             node_count=response.num_cluster_nodes,
+            updated=updated,
+            refused=refused_changes,
+            rejected=tuple(filter(self._note_rejection, rejected)),
         )
 
     async def _register_again(self, registration: pb.RegisterApplicationMasterRequestProto) -> None:
         """Register with a new manager, which knows the application and its running containers, and nothing else."""
         # First, so that all is in place even if the caller is cancelled while the manager answers.
-        self._response_id, self._unanswered, self._asks_to_isolate = 0, None, []
+        self._response_id, self._unanswered, self._suspects = 0, None, []
         self._unsent = pb.AllocateRequestProto(release=map(basics.container_id, self._released))
         self.avoid(self._avoided)
         for key, count in self._wanted.items():
             self._queue_ask(key, count)
+        self._changes.send_again()
         await self._recovery.cancel()
         if self._has_gangs:  # A Mohair manager accounts for each of them.
-            registration.held.CopyFrom(containers.held(self._held))
+            registration.held.CopyFrom(containers.held({each.id: each.node for each in self._held.values()}))
         else:
             self._recovery.start(self._find_lost())
         with suppress(errors.InvalidMasterRequestError):  # It had got through, and only the answer was lost.
@@ -327,8 +391,8 @@ class AsyncMasterClient:
         node is gone, and so never reports its end. Only the nodes can tell.
         """
         by_node: defaultdict[NodeId, list[ContainerId]] = defaultdict(list)
-        for container, node in self._held.items():
-            by_node[node].append(container)
+        for container in self._held.values():
+            by_node[container.node].append(container.id)
         with closing(ChannelPool(calls.NODE, _NODE_CONNECTIONS)) as pool:
             await asyncio.gather(*(self._find_lost_on(pool, node, ids) for node, ids in by_node.items()))
 
@@ -358,6 +422,7 @@ class AsyncMasterClient:
     def _note_end(self, container_id: ContainerId) -> bool:
         """Forget a container, and say whether its end is still to be reported. A new manager repeats old ends."""
         self._held.pop(container_id, None)
+        self._changes.forget(container_id)
         self._released.discard(container_id)
         if container_id in self._reported_ends:
             return False
@@ -369,41 +434,52 @@ class AsyncMasterClient:
     def _requeue_refused(self, refused: pb.AllocateRequestProto, error: errors.YarnError) -> bool:
         """Keep for the next request what was not at fault in one that the manager refused whole.
 
-        Returns true if it is not yet known which of several asks was, and they are to be sent one by one.
+        Returns true if it is not yet known which of several parts was, and they are to be sent one by one.
         """
-        asks: dict[object, list[pb.ResourceRequestProto]] = {}
-        blacklist = refused.blacklist_request
-        if isinstance(error, errors.InvalidResourceRequestError):
-            for row in refused.ask:
-                asks.setdefault(row.gang or row.allocation_request_id, []).append(row)
-            if len(asks) > 1:
-                self._asks_to_isolate += asks.values()
-            else:
-                for row in refused.ask:
-                    self._drop(requests.read_ask(row).key)
-            refused = pb.AllocateRequestProto(release=refused.release, blacklist_request=blacklist)
-        elif isinstance(error, errors.InvalidContainerReleaseError):
-            ours = [c for c in refused.release if basics.read_attempt_id(c.app_attempt_id) == self._attempt]
-            refused = pb.AllocateRequestProto(ask=refused.ask, release=ours, blacklist_request=blacklist)
+        suspects, refused = refusals.split(refused, error, self._attempt)
+        if len(suspects) > 1:
+            self._suspects += suspects
+        elif suspects:
+            self._give_up(suspects[0])
         refused.MergeFrom(self._unsent)
         self._unsent = refused
         if refused.blacklist_request.ListFields():
             self.avoid(self._avoided)  # Hadoop refuses a host that is both added and removed.
-        return len(asks) > 1
+        return len(suspects) > 1
+
+    def _give_up(self, refused: pb.AllocateRequestProto) -> None:
+        for row in refused.ask:
+            self._drop(requests.read_ask(row).key)
+        for request in refused.scheduling_requests:
+            self._drop(AskKey(request.priority.priority, request.allocationRequestId))
+        for change in refused.update_requests:
+            self._changes.note_refused(basics.read_container_id(change.container_id))
 
     def _accept(self, container: Container) -> bool:
         """Count a grant, or release it if it is surplus: Hadoop can grant too many, and a cancellation can cross it."""
-        if container.key not in self._wanted:
+        key = container.key
+        if key not in self._wanted:  # It is guaranteed where opportunistic ones are not enabled.
+            key = replace(key, execution_type=ExecutionType.OPPORTUNISTIC)
+        if key not in self._wanted:
             self.release(container.id)
             self._note_end(container.id)  # The caller never saw it come.
             return False
-        self._held[container.id] = container.node
-        self._wanted[container.key] -= 1
-        if not self._wanted[container.key]:
-            if len(self._rows[container.key]) > 1:
-                self._queue_ask(container.key, 0)  # The rows of the hosts that were not used.
-            self._drop(container.key)
+        self._held[container.id] = container
+        self._want_fewer(key, 1)
         return True
+
+    def _note_rejection(self, rejection: Rejection) -> bool:
+        """Count a rejection, and say whether its ask was still wanted."""
+        if is_wanted := rejection.key in self._wanted:
+            self._want_fewer(rejection.key, rejection.count)
+        return is_wanted
+
+    def _want_fewer(self, key: AskKey, count: int) -> None:
+        self._wanted[key] -= count
+        if self._wanted[key] <= 0:
+            if len(self._rows[key]) > 1:
+                self._queue_ask(key, 0)  # The rows of the hosts that were not used.
+            self._drop(key)
 
     def _drop(self, key: AskKey) -> None:
         self._wanted.pop(key, None)
@@ -411,13 +487,23 @@ class AsyncMasterClient:
 
     def _queue_ask(self, key: AskKey, count: int) -> None:
         for row in self._rows[key]:
-            self._unsent.ask.append(requests.ask(row))
-            self._unsent.ask[-1].num_containers = count
+            if row.rule:
+                self._unsent.scheduling_requests.append(allocating.scheduling_request(replace(row, count=count)))
+            else:
+                self._unsent.ask.append(requests.ask(replace(row, count=count)))
         self._has_unsent.set()
 
     def _keep_tokens(self, entries: Sequence[pb.NMTokenProto]) -> None:
         for entry in entries:
             self._node_tokens[basics.read_node_id(entry.nodeId)] = basics.read_token(entry.token)
+
+
+@checked
+def _ask_tagged(
+    size: Resource, count: int, tags: Sequence[str], priority: int, label: str
+) -> tuple[Resource, int, Sequence[str], int, str]:
+    """Check the types of all the arguments but the constraint."""
+    return size, count, tags, priority, label
 
 
 @checked

@@ -1,4 +1,4 @@
-"""Starts, stops and reports on containers."""
+"""Starts, changes, signals, stops and reports on containers."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mohair.client.arguments import checked
 from mohair.model import errors
 from mohair.model.ids import ContainerId, NodeId
-from mohair.model.records import Container, ContainerState, ContainerStatus, Token
+from mohair.model.records import Container, ContainerState, ContainerStatus, Signal, Token
 from mohair.model.requests import Launch
 from mohair.net.backoff import backoff
 from mohair.net.pool import ChannelPool, NodeTokens, node_login
@@ -83,6 +83,20 @@ class AsyncNodeClient:
             self._stopped.popitem(last=False)
 
     @checked
+    async def update(self, container: Container) -> None:
+        """Take a started container's new size or type to its node. It is no error if the node has that already."""
+        request = pb.ContainerUpdateRequestProto(update_container_token=[_token_of(container)])
+        response = await self._call(container.node, calls.RESIZE, request)
+        for failure in map(containers.read_failure, response.failed_requests):
+            if f"has update version [{container.version}] >=" not in str(failure):  # The manager may have told it.
+                raise failure
+
+    @checked
+    async def signal(self, container_id: ContainerId, node: NodeId, signal: Signal) -> None:
+        """Send a signal to any container of the application. One that has ended is no error."""
+        await self._call(node, calls.SIGNAL_AT_NODE, containers.signal_request(container_id, signal))
+
+    @checked
     async def status(self, container_id: ContainerId, node: NodeId) -> ContainerStatus:
         """Ask its node for the status of any container of the application."""
         request = pb.GetContainerStatusesRequestProto(container_id=[basics.container_id(container_id)])
@@ -111,14 +125,12 @@ class AsyncNodeClient:
 
     async def _start(self, container: Container, launch: Launch, timeout: float) -> dict[str, bytes]:
         try:
-            if not container.token:
-                raise errors.InvalidTokenError(f"Container {container.id} has no token")
             if isinstance(self._tokens, NodeTokens):
                 given = self._tokens
                 launch = replace(launch, tokens=launch.tokens or given.credentials, acls=launch.acls or given.acls)
             request = pb.StartContainersRequestProto()
             request.start_container_request.add(
-                container_launch_context=requests.launch(launch), container_token=basics.token(container.token)
+                container_launch_context=requests.launch(launch), container_token=_token_of(container)
             )
             response = await self._send_start(container.node, request, timeout)
             self._started[container.id] = container.node
@@ -179,3 +191,9 @@ class AsyncNodeClient:
     async def _call(self, node: NodeId, call: Call[Request, Response], request: Request) -> Response:
         async with self._pool.channel(node, node_login(self._tokens, node)) as channel:
             return await channel.call(call, request)
+
+
+def _token_of(container: Container) -> pb.TokenProto:
+    if not container.token:
+        raise errors.InvalidTokenError(f"Container {container.id} has no token")
+    return basics.token(container.token)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from mohair.model.errors import AttemptNotFoundError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
-from mohair.model.requests import AskKey
+from mohair.model.requests import AskKey, ExecutionType, Rejection, ResizeRefusal
 from mohair.model.resources import NOTHING, Named, Resource
 from mohair.model.utilization import Measured, Utilization
 
@@ -109,6 +109,7 @@ class ExitStatus(IntEnum):
     KILLED_BY_MASTER = -105
     KILLED_BY_MANAGER = -106
     KILLED_AFTER_APPLICATION = -107
+    KILLED_BY_NODE = -108  # An opportunistic one, to make room or because the node's queue was full.
     OVER_LOG_SIZE = -109
 
 
@@ -147,7 +148,7 @@ class MasterKey(Struct, frozen=True):
 
 
 class Container(Struct, frozen=True, gc=False):
-    """A container: resources granted on one node. `version` rises whenever the size changes."""
+    """A container: resources granted on one node. `version` rises whenever its size or type changes."""
 
     id: ContainerId
     node: NodeId
@@ -167,6 +168,7 @@ class ContainerStatus(Struct, frozen=True, gc=False):
     exit_status: int = ExitStatus.INVALID
     diagnostics: str = ""
     size: Resource = NOTHING
+    execution_type: ExecutionType = ExecutionType.GUARANTEED
 
 
 class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
@@ -186,6 +188,7 @@ class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
     diagnostics: str = ""
     http_address: str = ""
     log_url: str = ""
+    execution_type: ExecutionType = ExecutionType.GUARANTEED
     utilization: Utilization | None = None
     measured: Measured | None = None
     allocation_id: int = 0  # A hosted job's role, by its position. The manager's own; clients are not sent it.
@@ -298,6 +301,16 @@ class NodeTraits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image_engine: str = ""
 
 
+class NodeQueueStatus(Struct, frozen=True, gc=False):
+    """A node's opportunistic containers: how many may be `queued`, how many are, and what the `running` ones hold."""
+
+    limit: int = 0
+    queued: int = 0
+    running: int = 0
+    memory_gib: int = 0
+    vcores: int = 0
+
+
 class NodeReport(Struct, frozen=True, kw_only=True):
     """What the manager knows of a node. `health` says what is wrong with it, if anything.
 
@@ -320,6 +333,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     drain_timeout_s: int | None = None
     traits: NodeTraits = NodeTraits()
     silent_ms: int = 0
+    opportunistic: NodeQueueStatus = NodeQueueStatus()
     utilization: Utilization | None = None
     machine_utilization: Utilization | None = None
 
@@ -365,13 +379,20 @@ class Registration(Struct, frozen=True, kw_only=True):
 
 
 class Allocation(Struct, frozen=True, kw_only=True, gc=False):
-    """What has happened since a master's last `allocate`. The `warned` containers are about to be preempted."""
+    """What has happened since a master's last `allocate`. The `warned` containers are about to be preempted.
+
+    The `updated` ones have a new size or type, with a new version and token. `refused` has the changes that will not be
+    made, and `rejected` the asks that will not be met.
+    """
 
     granted: tuple[Container, ...] = ()
     completed: tuple[ContainerStatus, ...] = ()
     warned: tuple[ContainerId, ...] = ()
     headroom: Resource = NOTHING
     node_count: int = 0
+    updated: tuple[Container, ...] = ()
+    refused: tuple[ResizeRefusal, ...] = ()
+    rejected: tuple[Rejection, ...] = ()
 
 
 class LogChunk(Struct, frozen=True):

@@ -16,7 +16,7 @@ ARCHIVE_SUFFIXES = (".zip", ".jar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar
 
 
 class ExecutionType(StrEnum):
-    """Hadoop's two kinds of container. Mohair's own clients ask only for GUARANTEED ones."""
+    """Hadoop's two kinds of container. An OPPORTUNISTIC one runs only in room that no GUARANTEED one needs."""
 
     GUARANTEED = "GUARANTEED"
     OPPORTUNISTIC = "OPPORTUNISTIC"
@@ -88,6 +88,21 @@ class ResizeRefusal(Struct, frozen=True):
     request: Resize
     reason: str
     version: int
+
+
+class RejectionReason(StrEnum):
+    """Why a scheduling request was rejected: no node met it, or one did and a queue's or user's limit forbade it."""
+
+    COULD_NOT_PLACE_ON_NODE = "COULD_NOT_PLACE_ON_NODE"
+    COULD_NOT_SCHEDULE_ON_NODE = "COULD_NOT_SCHEDULE_ON_NODE"
+
+
+class Rejection(Struct, frozen=True):
+    """Says that `count` of the containers of an ask with tags or a constraint will not come."""
+
+    key: AskKey
+    count: int
+    reason: RejectionReason
 
 
 class FileKind(StrEnum):

@@ -7,7 +7,7 @@ from msgspec import Struct
 from mohair.model.batches import Batch, BatchReport
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import JobLaunch
-from mohair.model.records import Container, ContainerStatus, MasterKey, NodeTraits, Signal
+from mohair.model.records import Container, ContainerStatus, MasterKey, NodeQueueStatus, NodeTraits, Signal
 from mohair.model.requests import AskKey
 from mohair.model.resources import Resource
 from mohair.model.utilization import Measurement, Utilization
@@ -101,6 +101,7 @@ class Heartbeat(Struct, frozen=True, gc=False):
     measurements: tuple[Measurement, ...] = ()
     utilization: Utilization | None = None
     machine_utilization: Utilization | None = None
+    queue: NodeQueueStatus | None = None  # If it takes opportunistic containers.
 
 
 class BatchStart(Struct, frozen=True, omit_defaults=True):

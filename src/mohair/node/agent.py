@@ -9,7 +9,7 @@ from mohair import __version__
 from mohair.model import errors
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, ExitStatus, MasterKey, NodeTraits
-from mohair.model.requests import Launch
+from mohair.model.requests import ExecutionType, Launch
 from mohair.model.resources import Resource
 from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeKeys, NodeRegistration, RunningContainer
 from mohair.net.tasks import Background, Notifier
@@ -18,6 +18,7 @@ from mohair.node.critical import CriticalTasks
 from mohair.node.health import Health
 from mohair.node.job_admission import JobAdmission
 from mohair.node.job_container import JobContainer
+from mohair.node.queueing import Queueing
 from mohair.node.runs import SupervisedRun
 from mohair.node.state_store import ContainerRecord, already_started, best_effort
 from mohair.node.yarn_admission import YarnAdmission
@@ -56,6 +57,7 @@ class Agent:
         self._tasks = Background()
         self.yarn = YarnAdmission(context, self._tasks)
         self._jobs = JobAdmission(context, self.running)
+        self._queueing = Queueing(context.settings, self.running)
         self._admitting: set[ContainerId] = set()
         self._admissions = Notifier()
         self._unclaimed: list[SupervisedRun] = []
@@ -100,8 +102,9 @@ class Agent:
         self.critical.watch(self._monitor.start(self._context.enforcer.run()))
         if self.running:
             log.info("%s carries on with %d containers", self.id, len(self.running))
-        for container in list(self.running.values()):
-            self._run(container)
+        self._queueing.recover(self.running.values())
+        for container in self.running.values():
+            self.critical.watch(self._tasks.start(self._supervise(container)))
 
     async def start(self, claims: TokenClaims, wanted: RunningContainer, launch: Launch, key: MasterKey | None) -> None:
         """Start a container. On return it is saved, and a later agent would start it if this one could not.
@@ -140,10 +143,13 @@ class Agent:
             if isinstance(container, YarnContainer):
                 await best_effort(container.save())
 
-    async def resize(self, container_id: ContainerId, size: Resource, version: int) -> None:
+    async def resize(
+        self, container_id: ContainerId, size: Resource, version: int, execution_type: ExecutionType
+    ) -> None:
         if not isinstance(container := await self.find(container_id), YarnContainer):
             raise errors.ContainerNotFoundError(f"Container {container_id} was recently stopped on node manager.")
-        await container.resize(size, version)
+        await container.resize(size, version, execution_type)
+        self._queueing.changed(container)
         if container.record.grown:
             self._grown.add(container_id)
             self.updates.set()
@@ -195,6 +201,7 @@ class Agent:
             self.health.checked_ms,
             is_full or (self._closing and self.health.is_good and not to_hadoop),
             reports,
+            queue=self._queueing.status,
         )
         heartbeat = self.meters.add_to_heartbeat(heartbeat)
         self.meters.forget_unless(self._known)
@@ -268,14 +275,17 @@ class Agent:
         self.running[container.id] = container
         if self._closing:
             container.stop(*_SHUT_DOWN)
+        self._queueing.add(container)
         self.critical.watch(self._tasks.start(self._supervise(container)))
 
     async def _supervise(self, container: NodeContainer) -> None:
         """Run a container to its end, and queue that for the next heartbeat."""
         report_start = asyncio.get_running_loop().call_later(_REPORT_START_S, self.updates.set)
+        await self._queueing.wait_for_turn(container)
         await container.run()
         report_start.cancel()
         del self.running[container.id]
+        self._queueing.ended(container)
         self._unreported.append(container.status)
         self.updates.set()
         if isinstance(container, JobContainer):
@@ -299,7 +309,7 @@ class Agent:
 
     async def _apply_resize(self, change: Container) -> None:
         with suppress(errors.YarnError):  # It has ended, or its master got here first with the same change.
-            await self.resize(change.id, change.size, change.version)
+            await self.resize(change.id, change.size, change.version, change.key.execution_type)
 
     def _stop_application(self, application: ApplicationId) -> list[NodeContainer]:
         """Tell an application's containers to stop, and return them."""

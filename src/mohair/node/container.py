@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
@@ -71,6 +71,7 @@ class NodeContainer(ABC):
         self.user = record.user
         self.record = record
         self.ended = asyncio.Event()
+        self.on_stop: Callable[[NodeContainer], None] | None = None
         self._context = context
         self._grace_s = context.settings.kill_grace_ms / 1000
         self._stopping = asyncio.Event()
@@ -92,6 +93,11 @@ class NodeContainer(ABC):
         return self.record.devices
 
     @property
+    def has_begun(self) -> bool:
+        """Whether its command has been started, if only in an earlier run."""
+        return bool(self._run or self.record.run)
+
+    @property
     def phase(self) -> str:
         """The container's sub-state, in Hadoop's words."""
         if self._exited or self._stopping.is_set():
@@ -111,6 +117,8 @@ class NodeContainer(ABC):
         """Begin to end the container with this grace, however long. If it has begun, that can only be shortened."""
         self._grace_s = min(grace_s, self._grace_s) if self._stopping.is_set() else grace_s
         self._stopping.set()
+        if self.on_stop:
+            self.on_stop(self)
         if not self._exited:  # Or it is too late to be the cause.
             reason = self._set_exit_reason(exit_status, diagnostics)
             if self._run:

@@ -9,8 +9,6 @@ from mohair.logs.service import NodeLogService
 from mohair.model import errors
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.records import MasterKey
-from mohair.model.requests import ExecutionType
-from mohair.model.tracking import RunningContainer
 from mohair.net.server import Caller, RpcServer
 from mohair.net.tasks import wait_for_event
 from mohair.node.agent import Agent
@@ -79,7 +77,7 @@ class NodeService:
                     raise already_started(claims.container) from None
                 raise
             _check_files(each.container_launch_context.localResources)
-            wanted = _read_guaranteed(each.container_token)
+            wanted = containers.read_running(basics.read_token(each.container_token))
             await agent.start(claims, wanted, requests.read_launch(each.container_launch_context), node_key)
 
         response = pb.StartContainersResponseProto()
@@ -121,8 +119,8 @@ class NodeService:
 
         async def resize(claims: tokens.TokenClaims, token: pb.TokenProto) -> None:
             self._check_claims(attempt, claims, "increase container resource")
-            wanted = _read_guaranteed(token)
-            await self._agent.resize(wanted.id, wanted.size, wanted.version)
+            wanted = containers.read_running(basics.read_token(token))
+            await self._agent.resize(wanted.id, wanted.size, wanted.version, wanted.key.execution_type)
 
         for claims, token in [(verifier.container_claims(basics.read_token(token)), token) for token in new_tokens]:
             await _add_outcome(response, claims.container, resize(claims, token))
@@ -224,14 +222,6 @@ def _check_files(entries: Iterable[pb.StringLocalResourceMapProto]) -> None:
         for field, word in (("resource", "URL"), ("type", "type"), ("visibility", "visibility")):
             if not entry.value.HasField(field):
                 raise errors.YarnError(f"Null resource {word} for local resource {entry.key}")
-
-
-def _read_guaranteed(token: pb.TokenProto) -> RunningContainer:
-    """Read the container that a token describes, and refuse an opportunistic one."""
-    wanted = containers.read_running(basics.read_token(token))
-    if wanted.key.execution_type is not ExecutionType.GUARANTEED:
-        raise errors.YarnError(f"{wanted.id} is opportunistic, and Mohair's nodes run only guaranteed containers")
-    return wanted
 
 
 def _refuse_upgrade(method: str, request: object, caller: Caller) -> NoReturn:

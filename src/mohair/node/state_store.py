@@ -106,9 +106,10 @@ class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident
 
     @property
     def status(self) -> ContainerStatus:
+        size, execution_type = self.container.size, self.container.key.execution_type
         if self.ended and self.exit_reason:
-            return ContainerStatus(self.id, ContainerState.COMPLETE, *self.exit_reason, self.container.size)
-        return ContainerStatus(self.id, ContainerState.RUNNING, size=self.container.size)
+            return ContainerStatus(self.id, ContainerState.COMPLETE, *self.exit_reason, size, execution_type)
+        return ContainerStatus(self.id, ContainerState.RUNNING, size=size, execution_type=execution_type)
 
 
 class NodeApplication(Struct, frozen=True, omit_defaults=True):

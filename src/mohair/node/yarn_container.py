@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mohair.model.errors import MohairError, YarnError
 from mohair.model.records import ExitStatus
-from mohair.model.requests import Launch, LocalFile
+from mohair.model.requests import ExecutionType, Launch, LocalFile
 from mohair.model.resources import GPU, Resource
 from mohair.net.tasks import Background, wait_for_event
 from mohair.node import wrapper
@@ -81,14 +81,19 @@ class YarnContainer(NodeContainer):
     def save(self) -> asyncio.Future[object]:
         return self._context.state_store.save(self._context.index, self.record)
 
-    async def resize(self, size: Resource, version: int) -> None:
+    async def resize(self, size: Resource, version: int, execution_type: ExecutionType) -> None:
         record, present = self.record, self.record.container
+        is_repeat = (size, version, execution_type) == (present.size, present.version, present.key.execution_type)
+        if is_repeat and version and execution_type is ExecutionType.OPPORTUNISTIC:
+            return  # The manager tells the node of a demotion, and Hadoop's masters expect to be the first.
         if version <= present.version:
             versions = f"update version [{present.version}] >= requested version [{version}]"
             raise YarnError(f"Container {self.id} has {versions}")
         if size.get(GPU) != present.size.get(GPU):
             raise YarnError(f"The GPUs of {self.id} cannot change while it runs")
-        record.container = replace(present, size=size, version=version)
+        record.container = replace(
+            present, size=size, version=version, key=replace(present.key, execution_type=execution_type)
+        )
         record.grown = not size.fits_in(present.size)
         await best_effort(self.save())
         if self._run and not self._exited:

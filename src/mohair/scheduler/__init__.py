@@ -80,12 +80,13 @@ The modules
     state, schedulable  The records.
     tree, accounting    The changes to them: to queues and nodes, and to asks and assignments.
     admission           Which applications and asks are taken, with `sizing` and `feasibility`.
-    recovery, moving    Applications from a previous manager, and from another queue.
+    recovery, moving    Applications and containers from a previous manager, and from another queue.
     policy, policies/   The order and the limits: the default, FIFO, Capacity, Fair. `floats` has their rounding.
     avoidance           Keeping an application off the nodes that have failed to start its containers.
     allocator/          The search. `binpack` fits a whole gang onto nodes.
     indexes/            What makes it fast, with `search_cache`.
-    resizing            Containers that wait to grow.
+    resizing            Containers that wait to grow, or to be promoted.
+    opportunistic       Containers that are granted beyond the nodes' room. `node_queue` is a node's side of that.
     preemption          Taking room back.
     explain/            Why an application waits, with `phrases`.
     reports, views      What other packages read.

@@ -128,9 +128,7 @@ class Accounting:
         """Give an ask one container. `app_part` is the ask's own, unless it is borrowing in another partition."""
         assignment = self.charge_node(ask, node, app_part, gang)
         if ask.preferred:
-            for location in (*node.names, node.rack):
-                if (left := ask.preferred.pop(location, 0) - 1) > 0:
-                    ask.preferred[location] = left
+            ask.note_grant_on(node)
         self.charge_queues(ask, app_part, 1)
         return assignment
 
@@ -173,6 +171,16 @@ class Accounting:
         self.charge_app(assignment)
         return assignment
 
+    def new_assignment(self, ask: PendingAsk, node: SchedulerNode) -> Assignment:
+        """An assignment that is charged to nothing."""
+        return Assignment(ask.app_partition, node, ask, next(self._serials), None)
+
+    def restore(self, assignment: Assignment) -> None:
+        """Charge for an assignment that has been charged to nothing."""
+        assignment.node.assignments[assignment] = None
+        self.charge(assignment, 1)
+        self.cache.invalidate()
+
     def charge_app(self, assignment: Assignment) -> None:
         """The second half of a charge that meets no ask."""
         self._add_to_app(assignment.app_partition, assignment.size, 1)
@@ -198,7 +206,7 @@ class Accounting:
 
     def reserve(self, ask: PendingAsk, node: SchedulerNode) -> None:
         """Close a node to others until it has room for one container of this ask."""
-        node.reservation = reservation = Assignment(ask.app_partition, node, ask, next(self._serials), None)
+        node.reservation = reservation = self.new_assignment(ask, node)
         ask.reservations[reservation] = None
         ask.app_partition.partition.reservations.setdefault(ask.size, {})[reservation] = None
         self._add_reservation(reservation, 1)

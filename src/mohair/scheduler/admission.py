@@ -280,7 +280,7 @@ class Admission:
 def check_volume(app: SchedulerApp, asks: Sequence[Ask], blacklisted: Sequence[str], max_rows: int) -> None:
     """Refuse a call that would leave an application too many rows. They are counted only when they might be so many."""
     if (bound := app.rows_bound + 2 * len(asks) + len(blacklisted)) > max_rows:
-        rows = {(d.key, at) for d in app.asks.values() for at in (ANYWHERE, *d.preferred, *d.closed)}
+        rows = {(d.key, at) for d in app.all_asks() for at in (ANYWHERE, *d.preferred, *d.closed)}
         rows -= {(ask.key, ask.location) for ask in asks if ask.count <= 0 and ask.location != ANYWHERE}
         rows |= {(a.key, at) for a in asks if a.count > 0 or not a.relax_locality for at in (ANYWHERE, a.location)}
         if (bound := len(rows) + len(app.blacklist.union(blacklisted))) > max_rows:

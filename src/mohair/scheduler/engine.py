@@ -1,8 +1,7 @@
-"""The scheduler's interface. Other packages change its state only through `Scheduler`."""
+"""The scheduler's interface. Other packages change its state only through `Scheduler` and its public parts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mohair.model.constraints import PlacementConstraint
 from mohair.model.errors import InputError, InvalidResourceRequestError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.pending import PendingReason
@@ -13,9 +12,9 @@ from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
-from mohair.model.tracking import GANG_TAG, RunningContainer
+from mohair.model.tracking import RunningContainer
 from mohair.scheduler import feasibility, moving, recovery, reports
-from mohair.scheduler.accounting import MASTER_KEY, Accounting
+from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.admission import Admission, check_volume, may_submit
 from mohair.scheduler.allocator import starvation
 from mohair.scheduler.allocator.backfill import Backfill
@@ -24,6 +23,7 @@ from mohair.scheduler.avoidance import Avoidance
 from mohair.scheduler.explain import pending_reason
 from mohair.scheduler.explain.obstacles import Obstacle, unusable
 from mohair.scheduler.explain.why import Explainer
+from mohair.scheduler.opportunistic import Opportunistic
 from mohair.scheduler.policies.default import Default
 from mohair.scheduler.policies.fifo import Fifo
 from mohair.scheduler.policy import Policy
@@ -54,8 +54,8 @@ class Scheduler:
 
     Tell it the time and what changed, then call `place`, which costs nothing unless that could help someone. While
     `paused` it places nothing, so that several asks can be made to compete. `wake_ms` is when `place` should be called
-    although nothing has changed. `place` adds to `grown` the containers that it has made larger, each with its former
-    size.
+    although nothing has changed. `place` adds to `grown` the containers that it has made larger or promoted, each with
+    its former size.
     """
 
     def __init__(self, settings: SchedulerSettings) -> None:
@@ -68,8 +68,9 @@ class Scheduler:
         self._backfill = Backfill(self._accounting)
         self._explainer = Explainer(self._accounting, self._admission, self._backfill)
         self.preemption = Preemption(self._accounting)
-        self._increases = Increases(self._accounting, self._backfill)
-        self._avoidance = Avoidance(self._accounting)
+        self.opportunistic = Opportunistic(self._accounting)
+        self._increases = Increases(self._accounting, self._backfill, self.opportunistic)
+        self.avoidance = Avoidance(self._accounting, self._backfill)
         self.grown: list[tuple[Assignment, Resource]] = []
         self._searches: dict[str, Search] = {}  # By label.
         self._labels: Mapping[str, bool] = {}
@@ -85,7 +86,7 @@ class Scheduler:
 
     @property
     def wake_ms(self) -> int | None:
-        wake_ms, due_ms = self._accounting.wake_ms, self._avoidance.due_ms
+        wake_ms, due_ms = self._accounting.wake_ms, self.avoidance.due_ms
         return wake_ms if due_ms is None else min(wake_ms or due_ms, due_ms)
 
     def set_time(self, now_ms: int) -> None:
@@ -93,16 +94,15 @@ class Scheduler:
         if (wake_ms := self._accounting.wake_ms) is not None and now_ms >= wake_ms:
             self._accounting.wake_ms = None
             self._cache.invalidate()
-        if (due_ms := self._avoidance.due_ms) is not None and now_ms >= due_ms:
-            self._avoidance.lapse()
-            self._avoid_afresh()
+        if (due_ms := self.avoidance.due_ms) is not None and now_ms >= due_ms:
+            self.avoidance.lapse()
 
     def shift_time(self, by_ms: int) -> None:
         """Move every time that the scheduler keeps, after a jump of the clock that is not to count as waiting."""
         self._accounting.shift_time(by_ms)
         self.preemption.shift_time(by_ms)
         self.policy.shift_time(by_ms)
-        self._avoidance.shift_time(by_ms)
+        self.avoidance.shift_time(by_ms)
 
     def check_settings(self, settings: SchedulerSettings) -> Policy:
         """Make the policy for a new queue file, changing nothing. Raises `InputError` if it cannot be taken now."""
@@ -154,12 +154,14 @@ class Scheduler:
             self.remove_node(node_id)
             node.traits = traits
             self.tree.add_node(node)
+            self.opportunistic.reconsider(node)
 
     def remove_node(self, node_id: NodeId) -> None:
         """Remove a node, whose assignments must have been released."""
         node = self.tree.nodes[node_id]
         self._accounting.unreserve(node)
         self._accounting.freed.pop(node, None)
+        self.opportunistic.open.pop(node, None)
         self.tree.remove_node(node)
 
     def relabel_node(self, node_id: NodeId, label: str) -> None:
@@ -173,8 +175,10 @@ class Scheduler:
         self.remove_node(node_id)
         node.label = self._partition_for(label)
         self.tree.add_node(node)
-        for assignment in node.assignments:
+        self.opportunistic.reconsider(node)
+        for assignment in [*node.assignments, *node.opportunistic]:
             assignment.app_partition = accounting.app_partition(assignment.app, node.label)
+        for assignment in node.assignments:
             accounting.charge(assignment, 1)
 
     def drain_node(self, node_id: NodeId) -> None:
@@ -188,6 +192,7 @@ class Scheduler:
         node = self.tree.nodes[node_id]
         self.tree.set_capacity(node, node.full_capacity or node.capacity)
         node.full_capacity = None
+        self.opportunistic.reconsider(node)
 
     def admit(self, app_id: ApplicationId, user: str, groups: tuple[str, ...], submission: Submission) -> SchedulerApp:
         """Take an application into its queue, which a rule may create.
@@ -240,17 +245,9 @@ class Scheduler:
     def adopt(
         self, app: SchedulerApp, node_id: NodeId, container: RunningContainer, for_master: bool, gang: Peers | None
     ) -> Assignment:
-        """Charge for a container that a node reports from a previous manager. No limit is tested."""
+        """Take back a container that a node reports from a previous manager. No limit is tested."""
         node = self.tree.nodes[node_id]
-        app_part = self._accounting.app_partition(app, node.label)
-        ask = PendingAsk(MASTER_KEY if for_master else container.key, container.size, app_part, for_master)
-        if tags := tuple(tag for tag in container.tags if not tag.startswith(GANG_TAG)):
-            ask.rule = PlacementConstraint(tags)
-        assignment = self._accounting.occupy(ask, node, gang)
-        if not for_master and app.first_gang:
-            app.first_gang = 0
-            self._accounting.rebuild_pending(app)
-        return assignment
+        return recovery.adopt(self._accounting, self.opportunistic, app, node, container, for_master, gang)
 
     def requeue_gangs(self, apps: Iterable[SchedulerApp]) -> None:
         """Have these applications' gangs wait afresh, in this order."""
@@ -264,8 +261,8 @@ class Scheduler:
     def remove(self, app: SchedulerApp) -> None:
         """Remove an application, whose assignments must have been released."""
         self.refresh_limits()
-        self._accounting.withdraw(app)
-        self._avoidance.forget(app)
+        self.withdraw(app)
+        self.avoidance.forget(app)
         self._admission.leave(app)
         self._admission.refill(app.queue)
 
@@ -320,8 +317,22 @@ class Scheduler:
             self._increases.wanted[assignment] = size
             self._cache.request_search()
 
-    def shrink(self, assignment: Assignment, size: Resource) -> None:
+    def promote(self, assignment: Assignment) -> None:
+        """Ask for an opportunistic container to become guaranteed."""
+        self._increases.wanted[assignment] = assignment.size
+        self._cache.request_search()
+
+    def demote(self, assignment: Assignment) -> None:
+        self.release(assignment, has_finished=False)
+        self.opportunistic.demote(assignment)
+
+    def resize(self, assignment: Assignment, size: Resource) -> None:
+        """Change a size at once, in place of any change that waits. Only an opportunistic container may grow so."""
         self._increases.wanted.pop(assignment, None)
+        self.opportunistic.reconsider(assignment.node)
+        if assignment.is_opportunistic:
+            assignment.size = size
+            return
         self._accounting.resize(assignment, size)
         if assignment.node.full_capacity:
             self.drain_node(assignment.node.id)
@@ -332,8 +343,8 @@ class Scheduler:
     def update(self, app: SchedulerApp, asks: Iterable[Ask]) -> None:
         was_asking = bool(app.asks)
         self._accounting.update(app, asks)
-        if self._avoidance.until_ms:
-            self._apply_avoidance(app)
+        if self.avoidance.until_ms:
+            self.avoidance.apply(app)
         if app.asks and not was_asking:
             self._backfill.end_outranked(app)
 
@@ -341,41 +352,31 @@ class Scheduler:
         """Say that a job has an ask for each role, and which of those stay until it ends. It must have none yet."""
         app.daemons = frozenset(allocation_ids)
 
-    def avoid(self, app: SchedulerApp, node_id: NodeId) -> None:
-        """Keep an application off a node that has failed to start one of its containers, as `avoidance` describes."""
-        self._avoidance.add(app, node_id)
-        self._apply_avoidance(app)
-
-    def has_other_node(self, assignment: Assignment) -> bool:
-        """Whether a node that its application does not avoid could have such a container, once it had room."""
-        ask, failed = assignment.ask, self._avoidance.until_ms.get(assignment.app, ())
-        nodes = (node for node in ask.app_partition.partition.nodes.by_id.values() if node.id not in failed)
-        fits = self.tree.sizing.fits
-        return any(not node.is_closed and ask.permits(node) and fits(ask.size, node.capacity) for node in nodes)
-
     def update_blacklist(self, app: SchedulerApp, added: Iterable[str], removed: Iterable[str]) -> None:
-        app.blacklist.update(added)
-        app.blacklist.difference_update(removed)
-        self._plan_afresh(app)
+        self.avoidance.update_blacklist(app, added, removed)
+        self.opportunistic.is_due = True
 
     def ask_for_master(self, app: SchedulerApp) -> None:
         self._accounting.ask_for_master(app)
-        self._apply_avoidance(app)
+        self.avoidance.apply(app)
         self._backfill.end_outranked(app)
 
     def withdraw(self, app: SchedulerApp) -> None:
         """Forget all that an application asked for. What it holds stays charged."""
         self._accounting.withdraw(app)
+        self.opportunistic.withdraw(app)
         if wanted := self._increases.wanted:
             self._increases.wanted = {each: size for each, size in wanted.items() if each.app is not app}
 
     def release(self, assignment: Assignment, has_finished: bool = True) -> None:
         """Free a container's room. It `has_finished` if its work is done, and it was not taken or given back."""
+        if self._increases.wanted:
+            self._increases.wanted.pop(assignment, None)
+        if assignment.node.opportunistic and self.opportunistic.release(assignment):
+            return
         self._accounting.release(assignment)
         if has_finished and assignment.app_partition.leaf.by_user:
             self._note_finished(assignment)
-        if self._increases.wanted:
-            self._increases.wanted.pop(assignment, None)
         if assignment.node.full_capacity:
             self.drain_node(assignment.node.id)
 
@@ -394,14 +395,20 @@ class Scheduler:
 
     def place(self) -> list[Assignment]:
         """Grant all that can be granted now."""
-        cache, accounting = self._cache, self._accounting
+        cache = self._cache
         granted: list[Assignment] = []
         if self.paused or not self.tree.root.applications:
             return granted
         if not cache.limits_valid:
             self.refresh_limits()
-        if cache.search_done:
-            return granted
+        if not cache.search_done:
+            self._search(granted)
+        if self.opportunistic.asking and self.opportunistic.is_due:
+            granted += self.opportunistic.serve()
+        return granted
+
+    def _search(self, granted: list[Assignment]) -> None:
+        cache, accounting = self._cache, self._accounting
         # An increase within a queue's guarantee comes before new containers, and one beyond it after them.
         if growing := self._increases.wanted:
             self.grown += self._increases.serve(only_guaranteed=True)
@@ -416,7 +423,6 @@ class Scheduler:
         for label in self.shared_labels:
             if label in self._searches:
                 self._searches[label].lend(granted)
-        return granted
 
     def preempt(self) -> list[Assignment]:
         """Run one round of preemption, and return the assignments that the caller is to end."""
@@ -443,12 +449,17 @@ class Scheduler:
     def explain(self, app: SchedulerApp) -> str:
         """What an application is waiting for, in words. Empty if nothing."""
         self.refresh_limits()
-        return self._explainer.explain(app) or self._increases.explain(app)
+        return self._explainer.explain(app) or self._increases.explain(app) or self.opportunistic.explain(app)
 
     def cause(self, app: SchedulerApp) -> PendingReason | None:
         """The kind of thing that an application is waiting for, which is cheaper to find than `explain`."""
         self.refresh_limits()
         return pending_reason.cause(self._accounting, self._backfill, app)
+
+    def has_room_for(self, ask: PendingAsk) -> bool:
+        """Whether a node could have one of an ask's containers now, were it not for limits and reservations."""
+        nodes, fits = ask.app_partition.partition.nodes.by_id.values(), self.tree.sizing.fits
+        return any(not node.cordoned and fits(ask.size, node.free) and ask.permits(node) for node in nodes)
 
     def could_use(self, app: SchedulerApp, node: NodeReport) -> bool:
         """Whether a node, if it took work and were idle, could have any container that an application asks for."""
@@ -481,7 +492,7 @@ class Scheduler:
         partition.closed[node] = None
         if (reservation := partition.gang_reservation) and node in reservation.room:
             self._backfill.end(reservation)
-        self._avoid_afresh()
+        self.avoidance.apply_to_all()
 
     def uncordon(self, node_id: NodeId) -> None:
         if (node := self.tree.nodes.get(node_id)) and node.cordoned:
@@ -492,7 +503,8 @@ class Scheduler:
                 node.is_closed = False
                 del self.tree.partitions[node.label].closed[node]
                 self._cache.invalidate_nodes()
-                self._avoid_afresh()
+                self.opportunistic.reconsider(node)
+                self.avoidance.apply_to_all()
 
     def report(self, label: str = NO_LABEL, name: str = "root") -> QueueReport | None:
         """Report on a queue and all beneath it. Of several with one short name, it takes the first."""
@@ -519,24 +531,6 @@ class Scheduler:
         if reservation and reservation.gang.is_single:
             starvation.follow_release(self._accounting, reservation, assignment.node)
 
-    def _plan_afresh(self, app: SchedulerApp) -> None:
-        """Take in a change to the nodes that an application permits."""
-        for ask in app.asks.values():
-            for node in [each.node for each in ask.reservations if not ask.permits(each.node)]:
-                self._accounting.unreserve(node)
-        for app_part in app.partitions.values():
-            if (reservation := app_part.partition.gang_reservation) and reservation.gang.app_partition is app_part:
-                self._backfill.end(reservation)
-        self._accounting.rebuild_pending(app)
-
-    def _apply_avoidance(self, app: SchedulerApp) -> None:
-        if app in self._avoidance.until_ms and self._avoidance.apply(app):
-            self._plan_afresh(app)
-
-    def _avoid_afresh(self) -> None:
-        for app in list(self._avoidance.until_ms):
-            self._apply_avoidance(app)
-
     def _use_queues(self, root: QueueSpec) -> None:
         self.policy.root = root
         self.tree.set_queues(root)
@@ -556,7 +550,7 @@ class Scheduler:
         """Act on new limits: gangs plan afresh, and applications that were kept back may start."""
         self._backfill.end_all()
         self._admission.reconsider()
-        self._avoid_afresh()
+        self.avoidance.apply_to_all()
         self._cache.invalidate()
 
     def _partition_for(self, label: str) -> str:

@@ -50,15 +50,17 @@ def move(
         accounting.trim_reservations(ask, 0)
     app.asks = {}
     accounting.rebuild_pending(app)
-    for assignment in held:
+    charged = [assignment for assignment in held if not assignment.is_opportunistic]
+    for assignment in charged:
         accounting.charge(assignment, -1)
     admission.leave(app)
     app.queue, app.queue_name, app.asks = target, target.spec.path, asks
-    for ask in (*asks.values(), *(assignment.ask for assignment in held)):
+    for ask in (*app.all_asks(), *(assignment.ask for assignment in held)):
         ask.app_partition = accounting.app_partition(app, ask.app_partition.partition.label)
     for assignment in held:
         assignment.app_partition = accounting.app_partition(app, assignment.node.label)
+    for assignment in charged:
         accounting.charge(assignment, 1)
-    admission.enter(app, begun=bool(held))
+    admission.enter(app, begun=bool(charged))
     admission.refill(source)
     accounting.cache.invalidate()

@@ -1,12 +1,18 @@
-"""Restores the applications that a previous manager had admitted. No limit is tested again."""
+"""Restores the applications and containers that a previous manager had. No limit is tested again."""
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
+from mohair.model.constraints import PlacementConstraint
 from mohair.model.errors import InputError
+from mohair.model.requests import ExecutionType
 from mohair.model.saved import SavedApplication
-from mohair.scheduler.accounting import Accounting
+from mohair.model.tracking import GANG_TAG, RunningContainer
+from mohair.scheduler.accounting import MASTER_KEY, Accounting
 from mohair.scheduler.admission import Admission, tagged_gang
-from mohair.scheduler.state import SchedulerApp
+from mohair.scheduler.opportunistic import Opportunistic
+from mohair.scheduler.state import Assignment, Peers, PendingAsk, SchedulerApp, SchedulerNode
 
 
 def recreate_queues(accounting: Accounting, applications: Sequence[SavedApplication]) -> None:
@@ -35,6 +41,30 @@ def readmit(accounting: Accounting, admission: Admission, saved_apps: Sequence[S
             if saved.scheduling_state.admitted is begun:
                 admission.enter(app, begun)
     return apps
+
+
+def adopt(
+    accounting: Accounting,
+    opportunistic: Opportunistic,
+    app: SchedulerApp,
+    node: SchedulerNode,
+    container: RunningContainer,
+    for_master: bool,
+    gang: Peers | None,
+) -> Assignment:
+    """Take back a running container. A master's and a hosted job's are guaranteed, whatever their node says."""
+    key = MASTER_KEY if for_master else container.key
+    if app.daemons is not None:
+        key = replace(key, execution_type=ExecutionType.GUARANTEED)
+    ask = PendingAsk(key, container.size, accounting.app_partition(app, node.label), for_master)
+    if tags := tuple(tag for tag in container.tags if not tag.startswith(GANG_TAG)):
+        ask.rule = PlacementConstraint(tags)
+    is_opportunistic = key.execution_type is ExecutionType.OPPORTUNISTIC
+    assignment = opportunistic.occupy(ask, node) if is_opportunistic else accounting.occupy(ask, node, gang)
+    if not for_master and app.first_gang:
+        app.first_gang = 0
+        accounting.rebuild_pending(app)
+    return assignment
 
 
 def _app(accounting: Accounting, admission: Admission, saved: SavedApplication) -> SchedulerApp:

@@ -178,6 +178,8 @@ class SchedulerNode(IndexedNode):
         self.daemons = NOTHING
         self.assignments: dict[Assignment, None] = {}
         self.reservation: Assignment | None = None
+        self.opportunistic: dict[Assignment, None] = {}  # These are not among its `assignments`, and take no room.
+        self.queue_limit = 0  # How many of those may wait on it.
 
     def takes(self, user: str) -> bool:
         return not self.traits.only_user or self.traits.only_user == user
@@ -240,6 +242,12 @@ class PendingAsk:
             self.closed.pop(row.location, None)
         else:
             self.closed[row.location] = None
+
+    def note_grant_on(self, node: SchedulerNode) -> None:
+        """Want one less at the node's host and rack."""
+        for location in (*node.names, node.rack):
+            if (left := self.preferred.pop(location, 0) - 1) > 0:
+                self.preferred[location] = left
 
     def names(self, node: SchedulerNode) -> bool:
         """Whether it prefers this very node."""
@@ -403,6 +411,7 @@ class SchedulerApp:
         self.admitted = False  # Past that on masters too.
         self.partitions: dict[str, AppPartition] = {}
         self.asks: dict[AskKey, PendingAsk] = {}
+        self.opportunistic_asks: dict[AskKey, PendingAsk] = {}
         self.blacklist: set[str] = set()
         self.rows_bound = 0  # Never less than the rows of its asks and its blacklist.
         self.master: Assignment | None = None
@@ -410,6 +419,9 @@ class SchedulerApp:
     @property
     def used(self) -> Resource:
         return sum([app_part.used for app_part in self.partitions.values()], NOTHING)
+
+    def all_asks(self) -> list[PendingAsk]:
+        return [*self.asks.values(), *self.opportunistic_asks.values()]
 
     def has_blacklisted(self, node: SchedulerNode) -> bool:
         return not self.blacklist.isdisjoint((*node.names, node.rack))
@@ -426,7 +438,8 @@ Peers = dict["Assignment", None]  # The containers that were granted as one gang
 class Assignment:
     """Room on a node that is charged to an application until it is released, or a node reservation for such room.
 
-    The members of one gang share `gang`, which lists those that have not been released.
+    The members of one gang share `gang`, which lists those that have not been released. One that
+    `is_opportunistic` is charged to nothing.
     """
 
     __slots__ = ("app_partition", "ask", "gang", "node", "serial", "size")
@@ -450,6 +463,10 @@ class Assignment:
     @property
     def for_master(self) -> bool:
         return self.ask.for_master
+
+    @property
+    def is_opportunistic(self) -> bool:
+        return self in self.node.opportunistic
 
 
 def total_size(assignments: Iterable[Assignment]) -> Resource:

@@ -6,8 +6,10 @@ It takes time in proportion to the state, changes nothing, and works under `pyth
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from mohair.model.requests import ExecutionType
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.opportunistic import queue_of
 from mohair.scheduler.schedulable import Usage
 from mohair.scheduler.state import (
     AppPartition,
@@ -29,6 +31,7 @@ def validate(scheduler: Scheduler) -> None:
         _validate_counts(queue)
         for part in queue.partitions.values():
             recount.validate_queue(part)
+    _validate_opportunistic(scheduler)
     tags = Counter(
         (place, tag, each.app)
         for node in tree.nodes.values()
@@ -61,6 +64,25 @@ def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> Non
         _expect(name, "is_reserved", node.is_reserved, node.reservation is not None)
         for what, filed, actual in index.entries_of(node):
             _expect(name, f"{what} in the free index", filed, actual)
+
+
+def _validate_opportunistic(scheduler: Scheduler) -> None:
+    nodes, opened, asking = scheduler.tree.nodes, scheduler.opportunistic.open, scheduler.opportunistic.asking
+    _expect(
+        "the cluster", "open nodes that are gone", [each.id for each in opened if nodes.get(each.id) is not each], []
+    )
+    for node in nodes.values():
+        name = f"the node {node.id}"
+        if node.queue_limit and node not in opened:
+            _expect(name, "the queue's being full", True, queue_of(node)[0] >= node.queue_limit)
+        for each in (*node.assignments, *node.opportunistic):
+            is_typed_so = each.key.execution_type is ExecutionType.OPPORTUNISTIC
+            _expect(name, "a container's being opportunistic", is_typed_so, each.is_opportunistic)
+        for each in node.opportunistic:
+            is_current = each.app_partition is each.app.partitions.get(node.label)
+            _expect(name, "an opportunistic container's being in its application's partition", is_current, True)
+    apps = [app for queue in scheduler.tree.queues.values() for app in queue.apps if app.opportunistic_asks]
+    _expect_members("the cluster", "opportunistic asks", [app for app in asking if app.opportunistic_asks], apps)
 
 
 def _validate_counts(queue: Queue) -> None:

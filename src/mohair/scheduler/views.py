@@ -206,7 +206,7 @@ def app_view(scheduler: Scheduler, app: SchedulerApp, loads: dict[str, Load]) ->
     scheduler.refresh_limits()
     rows = [
         Ask(ask.key, ask.size, count, location, location not in ask.closed, ask.app_partition.partition.label)
-        for ask in app.asks.values()
+        for ask in app.all_asks()
         for location, count in (ask.preferred | {ANYWHERE: ask.count}).items()
     ]
     entitlement = sum((scheduler.policy.entitlement(part.leaf) for part in app.partitions.values()), NOTHING)

@@ -5,7 +5,7 @@ to perform. What comes of an effect (a save, a launch, a timer) returns as anoth
 `MohairError` and changes nothing. Any other exception is a bug, after which the state must not be used.
 
 - `state` holds the data, `lifecycles` the legal moves, and `timers` the deadlines.
-- `applications`, `changes`, `masters`, `nodes`, `containers`, `resizing` and `preemption` have the rules.
+- `applications`, `changes`, `masters`, `nodes`, `containers`, `resizing`, `placement` and `preemption` have the rules.
 - `jobs` hosts jobs' controllers, with `job_asks`, `job_nodes` and `job_saving`.
 - `measurements` keeps what containers really use.
 - `node_admin` has operators' labels and drains, and `recovery` takes over from an earlier manager.

@@ -42,7 +42,8 @@ def hand_over(state: State, app: Application, container: ManagedContainer) -> Co
 
 def aborted(container: ManagedContainer, reason: str, exit_status: int = ExitStatus.ABORTED) -> ContainerStatus:
     """The status of a container that the manager ends."""
-    return ContainerStatus(container.id, ContainerState.COMPLETE, exit_status, reason, container.assignment.size)
+    size, execution_type = container.assignment.size, container.assignment.ask.key.execution_type
+    return ContainerStatus(container.id, ContainerState.COMPLETE, exit_status, reason, size, execution_type)
 
 
 def given_back(container: ManagedContainer) -> ContainerStatus:

@@ -12,7 +12,7 @@ from mohair.model.job_reports import JobChange
 from mohair.model.jobs import JobSpec
 from mohair.model.node_overrides import HostLists, NodeOverrides
 from mohair.model.records import Allocation, Container, FinalStatus, NodeReport, Registration, Signal
-from mohair.model.requests import Ask, Resize, ResizeKind, ResizeRefusal, Submission
+from mohair.model.requests import Ask, RejectionReason, Resize, ResizeKind, ResizeRefusal, Submission
 from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
@@ -190,6 +190,7 @@ class AllocateAnswer(Struct, frozen=True):
     resized: tuple[tuple[ResizeKind, Container], ...] = ()
     refused_resizes: tuple[ResizeRefusal, ...] = ()
     changed_nodes: tuple[NodeReport, ...] = ()
+    rejected: tuple[tuple[RejectionReason, Ask], ...] = ()
 
 
 class Allocate(RefusableEvent[AllocateAnswer], frozen=True):

@@ -9,7 +9,7 @@ from mohair.model.records import ExitStatus
 
 def avoid(state: State, app: Application, node_id: NodeId | None) -> None:
     if app.scheduler_app and node_id:
-        state.scheduler.avoid(app.scheduler_app, node_id)
+        state.scheduler.avoidance.add(app.scheduler_app, node_id)
 
 
 def never_began(state: State, app: Application, worker: Worker) -> None:
@@ -30,4 +30,4 @@ def may_start_elsewhere(state: State, app: Application, worker: Worker, report: 
         return False
     never_began(state, app, worker)
     container = app.containers.get(report.container)
-    return container is not None and state.scheduler.has_other_node(container.assignment)
+    return container is not None and state.scheduler.avoidance.has_other_node(container.assignment)

@@ -1,10 +1,11 @@
 """The three calls of an application master. The refusals keep Hadoop's words, which callers match on."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from mohair.manager.core import applications, containers, recovery, reports, resizing
+from mohair.manager.core import applications, containers, placement, recovery, reports, resizing
 from mohair.manager.core.events import Allocate, AllocateAnswer, FinishMaster, RegisterMaster
 from mohair.manager.core.lifecycles import APPLICATION, ATTEMPT, Trigger
 from mohair.manager.core.state import Application, Attempt, Deadline, State
@@ -18,9 +19,13 @@ from mohair.model.errors import (
 )
 from mohair.model.ids import AttemptId
 from mohair.model.records import Allocation, AttemptState, NodeReport, Registration
-from mohair.model.requests import ANYWHERE, Ask, ResizeRefusal
+from mohair.model.requests import ANYWHERE, Ask, ExecutionType, ResizeRefusal
 from mohair.model.resources import NOTHING
+from mohair.model.settings import PLACEMENT_PROCESSOR
 from mohair.model.tracking import next_response_id
+from mohair.scheduler.state import SchedulerApp
+
+_OPPORTUNISTIC = ExecutionType.OPPORTUNISTIC
 
 
 def register(state: State, event: RegisterMaster) -> Registration:
@@ -77,10 +82,13 @@ def allocate(state: State, event: Allocate) -> AllocateAnswer:
     # Placing now lets an ask be granted in the call that makes it.
     if event.asks or event.releases or event.blacklist_removed or event.resizes:
         applications.place(state)
+    rejected = placement.try_all(state, app, attempt) if attempt.unplaced and not state.recovering else ()
     attempt.answered_id = event.response_id
     response_id = next_response_id(last.response_id or recovery.first_response_id(app))
     answer = _answer(state, app, attempt, response_id, event.wants_headroom)
-    attempt.last_answer = replace(answer, refused_resizes=refusals) if refusals else answer
+    attempt.last_answer = (
+        replace(answer, refused_resizes=refusals, rejected=rejected) if refusals or rejected else answer
+    )
     return attempt.last_answer
 
 
@@ -97,7 +105,7 @@ def finish(state: State, event: FinishMaster) -> None:
     APPLICATION.advance(app, Trigger.UNREGISTERED)
     attempt.tracking_url = "N/A"  # Its own page goes with it. What it names now is where its history is.
     _heard_from(state, attempt, event.tracking_url)
-    attempt.progress, attempt.diagnostics = 1.0, event.diagnostics
+    attempt.progress, attempt.diagnostics, attempt.unplaced = 1.0, event.diagnostics, []
     applications.conclude(state, app, event.status, event.diagnostics)
     state.scheduler.withdraw(app.scheduler_app)
     if app.unmanaged:
@@ -111,7 +119,9 @@ def has_updates(state: State, attempt_id: AttemptId) -> bool:
     """Whether `allocate` would say anything, if only that the attempt is over."""
     if not (live := state.live_attempt(attempt_id)):
         return True
-    app = live[0]
+    app, attempt = live
+    if attempt.unplaced and not state.recovering:  # Their next try is at its next call.
+        return True
     return bool(app.newly_allocated or app.completed_unsent or app.resized or app.newly_warned)
 
 
@@ -133,7 +143,9 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
     if event.asks or event.blacklist_added:
         state.scheduler.check_volume(app.scheduler_app, event.asks, event.blacklist_added, state.settings.max_asks)
     wanted = [_constrained(attempt, ask) for ask in event.asks] if attempt.constraints else event.asks
-    asks = state.scheduler.check(app.scheduler_app, wanted) if wanted else ()
+    asks: Sequence[Ask] = state.scheduler.check(app.scheduler_app, wanted) if wanted else ()
+    if has_processor := asks and state.settings.placement_handler == PLACEMENT_PROCESSOR:
+        placement.check_volume(state, attempt, asks)
     if ANYWHERE in event.blacklist_added:
         raise InvalidBlacklistError(f"Cannot add {ANYWHERE} to the blacklist!")
     for released in event.releases:
@@ -148,6 +160,12 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
     attempt.progress = 0.0 if math.isnan(event.progress) else min(max(event.progress, 0.0), 1.0)
     if event.blacklist_added or event.blacklist_removed:
         state.scheduler.update_blacklist(app.scheduler_app, event.blacklist_added, event.blacklist_removed)
+    if has_processor:
+        asks = placement.take(attempt, event.asks, asks)
+    for ask in asks:
+        if ask.key.execution_type is _OPPORTUNISTIC:
+            asks = _take_opportunistic(state, app.scheduler_app, asks)
+            break
     if asks:
         state.scheduler.update(app.scheduler_app, asks)
     if app.epoch and event.releases:
@@ -156,6 +174,23 @@ def _apply(state: State, app: Application, attempt: Attempt, event: Allocate) ->
         if container := app.containers.get(released):
             applications.revoke(state, container, "Container released by application")
     return resizing.request(state, app, event.resizes) if event.resizes else ()
+
+
+def _take_opportunistic(state: State, app: SchedulerApp, asks: Sequence[Ask]) -> list[Ask]:
+    """Pass on the asks that will be granted as opportunistic, and return the rest, which are all guaranteed.
+
+    So are a gang's, whose members must run together, and as on Hadoop all where none are enabled.
+    """
+    may_be = state.settings.grants_opportunistic and not app.first_gang
+    taken, rest = [], []
+    for ask in asks:
+        if may_be and ask.key.execution_type is _OPPORTUNISTIC and not ask.key.gang:
+            taken.append(ask)
+        else:
+            rest.append(replace(ask, key=replace(ask.key, execution_type=ExecutionType.GUARANTEED)))
+    if taken:
+        state.scheduler.opportunistic.update(app, taken)
+    return rest
 
 
 def _constrained(attempt: Attempt, ask: Ask) -> Ask:

@@ -113,6 +113,9 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
         _update_health(state, node, request.healthy, request.health)
     if request.full or node.id in state.full_nodes:
         _update_fullness(state, node, request.full)
+    if request.queue or node.queue:
+        node.queue = request.queue
+        state.scheduler.opportunistic.set_queue_limit(node.id, request.queue.limit if request.queue else 0)
     if node.drain:
         reconcile_node(state, node)
         if not node.present:
@@ -242,7 +245,7 @@ def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]
             applications.seen_running(state, container)
         if status.state is not complete:
             if container.version:
-                resizing.seen(state, container, status.size)
+                resizing.seen(state, container, status)
         elif container.assignment.for_master:
             ended_masters.append((container, status))
         else:

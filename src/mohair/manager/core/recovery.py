@@ -71,6 +71,8 @@ def stop_waiting(state: State, subject: None) -> None:
     state.cancel_timer(Deadline.RECOVERY, None)
     state.awaited_masters.clear()
     state.recovering = state.scheduler.paused = False
+    latest = (app.attempts[-1] for app in state.applications.values() if app.attempts)
+    state.effects += [Notify(attempt.id) for attempt in latest if attempt.unplaced]
     # Masters ask again in no particular order.
     state.scheduler.requeue_gangs(app.scheduler_app for app in state.applications.values() if app.scheduler_app)
 

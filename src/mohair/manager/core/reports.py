@@ -13,6 +13,7 @@ from mohair.model.records import (
     ContainerReport,
     ContainerState,
     ContainerStatus,
+    NodeQueueStatus,
     NodeReport,
     NodeState,
 )
@@ -154,7 +155,8 @@ def lost_node_advice(node: Node) -> str:
 
 
 def _is_waiting(state: State, scheduler_app: SchedulerApp) -> bool:
-    return bool(scheduler_app.asks) or not scheduler_app.admitted or state.scheduler.is_growing(scheduler_app)
+    is_asking = bool(scheduler_app.asks or scheduler_app.opportunistic_asks)
+    return is_asking or not scheduler_app.admitted or state.scheduler.is_growing(scheduler_app)
 
 
 def _why_recovering(state: State) -> str:
@@ -272,6 +274,7 @@ def container_report(state: State, managed: ManagedContainer, end: ContainerStat
         node=node.id,
         size=assignment.size,
         priority=assignment.ask.key.priority,
+        execution_type=assignment.ask.key.execution_type,
         state=ContainerState.COMPLETE if end else ContainerState.RUNNING,
         created_ms=managed.created_ms,
         finished_ms=state.now_ms if end else 0,
@@ -294,7 +297,8 @@ def node(state: State, node: Node) -> NodeReport:
         label=node.label,
         capacity=node.capacity,
         used=scheduled.capacity - scheduled.free if scheduled else NOTHING,
-        container_count=len(node.containers),
+        container_count=len(node.containers) - (len(scheduled.opportunistic) if scheduled else 0),
+        opportunistic=node.queue if scheduled and node.queue else NodeQueueStatus(),
         http_address=node.http_address,
         health=_health(state, node),
         version=node.version,

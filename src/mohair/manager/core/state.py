@@ -27,13 +27,14 @@ from mohair.model.records import (
     ContainerReport,
     ContainerStatus,
     FinalStatus,
+    NodeQueueStatus,
     NodeReport,
     NodeState,
     NodeTraits,
     Preempted,
     Signal,
 )
-from mohair.model.requests import AskKey, ResizeKind, Submission
+from mohair.model.requests import Ask, AskKey, ResizeKind, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.series import Series
 from mohair.model.settings import ManagerSettings
@@ -89,6 +90,14 @@ class ManagedContainer(Struct, eq=False, gc=False):
     utilization: Utilization | None = None
 
 
+class UnplacedAsk(Struct, frozen=True):
+    """A scheduling request that the placement processor has: as it was `sent`, and what is left of it to place."""
+
+    sent: Ask
+    ask: Ask
+    tries: int = 0
+
+
 class Attempt(Struct, eq=False):
     """One try of an application's master. Hadoop's RMAppAttempt."""
 
@@ -111,6 +120,7 @@ class Attempt(Struct, eq=False):
     answered_id: int | None = None
     nodes_with_token: set[NodeId] = set()
     constraints: dict[str, Constraint] = {}
+    unplaced: list[UnplacedAsk] = []
 
 
 class NotStarted(Struct, frozen=True):
@@ -288,6 +298,7 @@ class Node(Struct, eq=False, kw_only=True):
     machine_utilization: Utilization | None = None
     series: Series | None = None
     sampled_s: int = 0
+    queue: NodeQueueStatus | None = None
     responses: int = 0
     answered_id: int | None = None
     last_response: HeartbeatResponse = HeartbeatResponse()

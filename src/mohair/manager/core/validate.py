@@ -66,7 +66,7 @@ class BoundedValidator(Struct):
         size = len(state.nodes) + len(tree.queues) * len(tree.partitions) + unfinished
         if size <= self.budget:
             apps = state.applications.values()
-            size += sum(len(app.containers) + len(app.scheduler_app.asks) for app in apps if app.scheduler_app)
+            size += sum(len(app.containers) + len(app.scheduler_app.all_asks()) for app in apps if app.scheduler_app)
         return size <= self.budget
 
 
@@ -79,7 +79,7 @@ def _validate_node(state: State, node: Node) -> None:
         app = state.applications.get(container.id.application)
         _expect(container.id, "being in its application", bool(app and container.id in app.containers), True)
     _expect(node.id, "batches for ended containers", node.to_start.keys() - node.containers, set())
-    assignments = set(scheduled.assignments) if scheduled else set()
+    assignments = {*scheduled.assignments, *scheduled.opportunistic} if scheduled else set()
     _expect(node.id, "containers", {each.assignment for each in containers}, assignments)
     if scheduled:
         _expect(node.id, "free room", scheduled.free, NOTHING if draining else node.capacity - _total(containers))
@@ -142,4 +142,5 @@ def _name(member: object) -> str:
 
 
 def _total(containers: Iterable[ManagedContainer]) -> Resource:
-    return sum((each.assignment.size for each in containers), NOTHING)
+    """The room that these containers are charged for."""
+    return sum((each.assignment.size for each in containers if not each.assignment.is_opportunistic), NOTHING)

@@ -19,7 +19,7 @@ from mohair.model.records import ApplicationState, AttemptState, ContainerReport
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler import views
-from mohair.scheduler.state import SchedulerApp
+from mohair.scheduler.state import Assignment, SchedulerApp
 from mohair.scheduler.views import AppView, Load, QueueView, SchedulerView
 
 
@@ -155,7 +155,7 @@ class Views:
         app = self._state.applications.get(app_id)
         if not app or not app.scheduler_app or app.state.ended:
             return False
-        return bool(app.scheduler_app.asks) or not app.scheduler_app.admitted
+        return bool(app.scheduler_app.asks or app.scheduler_app.opportunistic_asks) or not app.scheduler_app.admitted
 
     def is_waiting(self, app_id: ApplicationId) -> bool:
         """Whether it wants more and has no worker. YARN calls it RUNNING all the same if its master has registered."""
@@ -234,5 +234,8 @@ class Views:
 
     def _loads_of(self, scheduled: SchedulerApp) -> dict[str, Load]:
         app = self._state.applications[scheduled.id]
-        granted = (each.assignment for each in app.containers.values())
-        return views.app_loads(scheduled, app.state, granted, len(app.containers))
+        granted: Iterable[Assignment] = (each.assignment for each in app.containers.values())
+        count = len(app.containers)
+        if self.settings.grants_opportunistic:
+            count = len(granted := [each for each in granted if not each.is_opportunistic])
+        return views.app_loads(scheduled, app.state, granted, count)

@@ -81,6 +81,8 @@ class MasterService(Struct, frozen=True):
             response.updated_containers.add(update_type=kind, container=resized)
         for refusal in answer.refused_resizes:
             response.update_errors.append(allocating.resize_refusal(refusal))
+        for reason, ask in answer.rejected:
+            response.rejected_scheduling_requests.append(allocating.rejection(reason, ask))
         for node in answer.changed_nodes:
             response.updated_nodes.append(allocating.changed_node(node))
         if updates.warned:

@@ -93,7 +93,7 @@ async def _container(request: Request, agent: Agent, status: ContainerStatus, us
         user=user,
         totalMemoryNeededMB=status.size.memory_mib,
         totalVCoresNeeded=status.size.vcores,
-        executionType="GUARANTEED",
+        executionType=status.execution_type,
         containerLogsLink=log_url(f"{agent.id.host}:{agent.settings.http_port}", status.id, user, request.url.scheme),
         nodeId=str(agent.id),
         containerLogFiles=list(await LocalLogs(status.id, agent.id, False, agent.workspace.logs).files()),

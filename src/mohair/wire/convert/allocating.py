@@ -10,7 +10,7 @@ from mohair.model.constraints import UNBOUNDED, UNCONSTRAINED, Cardinality, Cons
 from mohair.model.errors import InputError, YarnError
 from mohair.model.ids import ApplicationId
 from mohair.model.records import NodeReport, NodeState
-from mohair.model.requests import Ask, AskKey, Resize, ResizeKind, ResizeRefusal
+from mohair.model.requests import Ask, AskKey, Rejection, RejectionReason, Resize, ResizeKind, ResizeRefusal
 from mohair.model.tracking import GANG_TAG
 from mohair.wire import pb
 from mohair.wire.convert import basics, reports
@@ -27,6 +27,57 @@ _LABEL_KEY = "yarn_node_partition/"
 _NAMESPACE = re.compile(r"(self|not-self|all)/*|(app-id/|app-tag/)([^/]+)/*")
 _RESIZE_KIND = basics.Names(ResizeKind, pb.ContainerUpdateTypeProto)
 _NODE_UPDATES = {NodeState.RUNNING: "NODE_USABLE", NodeState.DECOMMISSIONING: "NODE_DECOMMISSIONING"}
+
+
+def scheduling_request(value: Ask) -> pb.SchedulingRequestProto:
+    assert value.rule
+    parts = [] if value.rule.constraint == UNCONSTRAINED else [_constraint(value.rule.constraint)]
+    if value.label:
+        parts = [_in_partition(value.label, parts)]
+    return pb.SchedulingRequestProto(
+        allocationRequestId=value.key.allocation_id,
+        priority=pb.PriorityProto(priority=value.key.priority),
+        executionType=pb.ExecutionTypeRequestProto(execution_type=value.key.execution_type),
+        allocationTags=value.rule.tags,
+        resourceSizing=pb.ResourceSizingProto(numAllocations=value.count, resources=basics.resource(value.size)),
+        placementConstraint=parts[0] if parts else None,
+    )
+
+
+def _constraint(value: Constraint) -> pb.PlacementConstraintProto:
+    if not isinstance(value, Cardinality):
+        kind = "AND" if isinstance(value, constraints.AllOf) else "OR"
+        composite = _Composite(compositeType=kind, childConstraints=map(_constraint, value.parts))
+        return pb.PlacementConstraintProto(compositeConstraint=composite)
+    simple = pb.SimplePlacementConstraintProto(
+        scope="rack" if value.per_rack else "node",
+        targetExpressions=[_Target(targetType="ALLOCATION_TAG", targetKey=value.owners, targetValues=value.tags)],
+        minCardinality=value.min_count,
+        maxCardinality=value.max_count,
+    )
+    return pb.PlacementConstraintProto(simpleConstraint=simple)
+
+
+def _in_partition(label: str, others: list[pb.PlacementConstraintProto]) -> pb.PlacementConstraintProto:
+    """A constraint that names a node partition too. Hadoop's scheduler looks for that only in a simple one."""
+    target = _Target(targetType="NODE_ATTRIBUTE", targetKey=_LABEL_KEY, targetValues=[label])
+    if others and others[0].HasField("simpleConstraint"):
+        others[0].simpleConstraint.targetExpressions.append(target)
+        return others[0]
+    simple = {"scope": "node", "targetExpressions": [target], "minCardinality": 1, "maxCardinality": UNBOUNDED}
+    own = pb.PlacementConstraintProto(simpleConstraint=simple)
+    both = _Composite(compositeType="AND", childConstraints=[own, *others])
+    return pb.PlacementConstraintProto(compositeConstraint=both) if others else own
+
+
+def rejection(reason: RejectionReason, ask: Ask) -> pb.RejectedSchedulingRequestProto:
+    return pb.RejectedSchedulingRequestProto(reason=f"RRP_{reason}", request=scheduling_request(ask))
+
+
+def read_rejection(message: pb.RejectedSchedulingRequestProto) -> Rejection:
+    request, reason = message.request, pb.RejectionReasonProto.Name(message.reason).removeprefix("RRP_")
+    key = AskKey(request.priority.priority, request.allocationRequestId)
+    return Rejection(key, request.resourceSizing.numAllocations, RejectionReason(reason))
 
 
 def read_scheduling_request(message: pb.SchedulingRequestProto, units: Mapping[str, str]) -> Ask:
@@ -59,7 +110,17 @@ def read_registered_constraints(messages: Iterable[pb.PlacementConstraintMapEntr
     return registered
 
 
-def read_resize(message: pb.UpdateContainerRequestProto, units: Mapping[str, str]) -> Resize:
+def resize(value: Resize) -> pb.UpdateContainerRequestProto:
+    return pb.UpdateContainerRequestProto(
+        container_version=value.version,
+        container_id=basics.container_id(value.container),
+        update_type=value.kind,
+        capability=basics.resource(value.size) if value.size else None,
+        execution_type=value.execution_type,
+    )
+
+
+def read_resize(message: pb.UpdateContainerRequestProto, units: Mapping[str, str] | None = None) -> Resize:
     return Resize(
         basics.read_container_id(message.container_id),
         message.container_version,
@@ -70,17 +131,13 @@ def read_resize(message: pb.UpdateContainerRequestProto, units: Mapping[str, str
 
 
 def resize_refusal(value: ResizeRefusal) -> pb.UpdateContainerErrorProto:
-    asked = value.request
-    request = pb.UpdateContainerRequestProto(
-        container_version=asked.version,
-        container_id=basics.container_id(asked.container),
-        update_type=asked.kind,
-        capability=basics.resource(asked.size) if asked.size else None,
-        execution_type=asked.execution_type,
-    )
     return pb.UpdateContainerErrorProto(
-        reason=value.reason, update_request=request, current_container_version=value.version
+        reason=value.reason, update_request=resize(value.request), current_container_version=value.version
     )
+
+
+def read_resize_refusal(message: pb.UpdateContainerErrorProto) -> ResizeRefusal:
+    return ResizeRefusal(read_resize(message.update_request), message.reason, message.current_container_version)
 
 
 @functools.lru_cache(16_384)

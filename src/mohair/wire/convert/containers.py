@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerState, ContainerStatus, Signal, Token
-from mohair.model.requests import AskKey
+from mohair.model.requests import AskKey, ExecutionType
 from mohair.model.tracking import RunningContainer
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics
 
 SIGNAL = basics.Names(Signal, pb.SignalContainerCommandProto)
+_GUARANTEED = ExecutionType.GUARANTEED
 
 
 def container(value: Container) -> pb.ContainerProto:
@@ -65,7 +66,7 @@ def _read_running(
 
 def put_listed(message: pb.NMContainerStatusProto, value: ContainerStatus, running: RunningContainer | None) -> None:
     """Write a container as its node's registration lists it."""
-    running = running or RunningContainer(value.id, value.size)
+    running = running or RunningContainer(value.id, value.size, AskKey(execution_type=value.execution_type))
     basics.put_container_id(message.container_id, value.id)
     basics.put_resource(message.resource, value.size)
     message.container_state = basics.CONTAINER_STATE.number[value.state]
@@ -83,6 +84,7 @@ def read_listed_status(message: pb.NMContainerStatusProto) -> ContainerStatus:
         message.container_exit_status,
         message.diagnostics,
         basics.read_resource(message.resource),
+        basics.EXECUTION_TYPE.read[message.executionType],
     )
 
 
@@ -102,6 +104,8 @@ def put_status(message: pb.ContainerStatusProto, value: ContainerStatus) -> None
     basics.put_resource(message.capability, value.size)
     message.state, message.exit_status = basics.CONTAINER_STATE.number[value.state], value.exit_status
     message.diagnostics = errors.printable(value.diagnostics) if value.diagnostics else ""
+    if value.execution_type is not _GUARANTEED:
+        message.executionType = basics.EXECUTION_TYPE.number[value.execution_type]
 
 
 def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
@@ -111,7 +115,12 @@ def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
         message.exit_status,
         message.diagnostics if message.HasField("diagnostics") else "",
         basics.read_resource(message.capability),
+        basics.EXECUTION_TYPE.read[message.executionType],
     )
+
+
+def signal_request(container_id: ContainerId, signal: Signal) -> pb.SignalContainerRequestProto:
+    return pb.SignalContainerRequestProto(container_id=basics.container_id(container_id), command=signal)
 
 
 def failure(container_id: ContainerId, error: YarnError) -> pb.ContainerExceptionMapProto:

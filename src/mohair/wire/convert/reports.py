@@ -171,7 +171,7 @@ def container(value: ContainerReport) -> pb.ContainerReportProto:
         container_exit_status=value.exit_status,
         container_state=basics.CONTAINER_STATE.name[value.state],
         node_http_address=value.http_address,
-        executionType="GUARANTEED",
+        executionType=value.execution_type,
     )
     _put_use(message, value)
     return message
@@ -182,6 +182,7 @@ def read_container(message: pb.ContainerReportProto) -> ContainerReport:
         id=basics.read_container_id(message.container_id),
         node=basics.read_node_id(message.node_id),
         size=basics.read_resource(message.resource),
+        execution_type=basics.EXECUTION_TYPE.read[message.executionType],
         priority=message.priority.priority,
         state=basics.CONTAINER_STATE.read[message.container_state],
         created_ms=message.creation_time,

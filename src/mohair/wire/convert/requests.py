@@ -33,11 +33,11 @@ def ask(value: Ask) -> pb.ResourceRequestProto:
 
 
 def read_ask(message: pb.ResourceRequestProto, units: Mapping[str, str] | None = None) -> Ask:
-    """Read an ask. An opportunistic one is a guaranteed one, as it is to Hadoop by default."""
     if not message.HasField("capability"):
         raise InvalidResourceRequestError("Invalid resource request, it has no capability")
+    execution_type = basics.EXECUTION_TYPE.read[message.execution_type_request.execution_type]
     return Ask(
-        AskKey(message.priority.priority, message.allocation_request_id, gang=message.gang),
+        AskKey(message.priority.priority, message.allocation_request_id, execution_type, message.gang),
         basics.read_resource(message.capability, units),
         message.num_containers,
         message.resource_name or ANYWHERE,

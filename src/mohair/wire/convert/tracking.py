@@ -1,14 +1,18 @@
 """Conversions of what passes between a node and the manager: registrations, heartbeats and keys."""
 
+from typing import Final
+
 from msgspec import json
 
 from mohair.model.batches import BatchReport
-from mohair.model.records import MasterKey
+from mohair.model.records import MasterKey, NodeQueueStatus
 from mohair.model.tracking import DEFAULT_RACK, Heartbeat, HeartbeatResponse, JobStarts, NodeKeys, NodeRegistration
 from mohair.model.utilization import Measurement
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers, reports
 from mohair.wire.job_calls import read_body
+
+_QUEUE: Final = "opportunistic_containers_status"
 
 
 def registration(value: NodeRegistration) -> pb.RegisterNodeManagerRequestProto:
@@ -110,6 +114,8 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
         reports.put_utilization(status.containers_utilization, value.utilization)
     if value.machine_utilization:
         reports.put_utilization(status.node_utilization, value.machine_utilization)
+    if value.queue:
+        _put_queue(status.opportunistic_containers_status, value.queue)
     if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
         message.last_known_container_token_master_key.key_id = keys.container_key.id
         message.last_known_nm_token_master_key.key_id = keys.node_key.id
@@ -132,7 +138,19 @@ def read_heartbeat(message: pb.NodeHeartbeatRequestProto) -> Heartbeat:
         _read_measurements(message.measurements),
         reports.read_utilization(status.containers_utilization) if status.HasField("containers_utilization") else None,
         reports.read_utilization(status.node_utilization) if status.HasField("node_utilization") else None,
+        queue=_read_queue(status.opportunistic_containers_status) if status.HasField(_QUEUE) else None,
     )
+
+
+def _put_queue(message: pb.OpportunisticContainersStatusProto, value: NodeQueueStatus) -> None:
+    message.opport_queue_capacity, message.running_opport_containers = value.limit, value.running
+    message.queued_opport_containers = message.wait_queue_length = value.queued
+    message.opport_memory_used, message.opport_cores_used = value.memory_gib, value.vcores
+
+
+def _read_queue(message: pb.OpportunisticContainersStatusProto) -> NodeQueueStatus:
+    counts = max(message.opport_queue_capacity, 0), message.queued_opport_containers, message.running_opport_containers
+    return NodeQueueStatus(*counts, message.opport_memory_used, message.opport_cores_used)
 
 
 def heartbeat_response(value: HeartbeatResponse) -> pb.NodeHeartbeatResponseProto:
