@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mohair.client import Launch, Submission
+from mohair.client import Launch, Resource, Submission
 from mohair.manager.security.rpc_rules import RULES
 from mohair.model.errors import AccessDeniedError, MohairError, UnsupportedCallError
 from mohair.model.ids import AttemptId, ContainerId
@@ -19,7 +19,7 @@ from mohair.wire import calls, pb
 from mohair.wire.convert import basics
 from tests.access.support import call_at
 from tests.support import ONE_GIB, until
-from tests.web.support import APPS
+from tests.web.support import APPS, links, words
 
 PRIVATE = "only-for-ann"
 ALL_CALLS = [each for each in vars(calls).values() if isinstance(each, calls.Call)]
@@ -27,14 +27,14 @@ ALL_CALLS = [each for each in vars(calls).values() if isinstance(each, calls.Cal
 NO_TOKEN = re.compile(r"GET /(health|login|static/.*)|POST /log(in|out)")
 ANY_USER = re.compile(
     r"POST /ws/v1/cluster/apps(/new-application)?"
-    r"|GET /ws/v1/cluster(/(info|userinfo|metrics|scheduler|appstatistics|apps|nodes.*|[a-z-]*label[a-z-]*))?"
+    r"|GET /ws/v1/cluster(/(info|userinfo|metrics|scheduler|appstatistics|usage|apps|nodes.*|[a-z-]*label[a-z-]*))?"
     r"|GET /ws/v1/cluster/apps/\{application\}(/(state|queue|priority|timeouts.*))?"
     r"|GET /(|node|metrics|applicationhistory|proxy/redirect/.*|ws/v1/node(/info)?|ws/v1/applicationhistory/apps)"
-    r"|GET /cluster(/(cluster|apps.*|scheduler|nodes))?"
+    r"|GET /cluster(/(cluster|apps.*|scheduler|nodes.*|usage))?"
 )
 ANY_USERS_CALLS = re.compile(
     "getNewApplication|getApplicationReport|getApplications|getCluster.*|getQueue.*|getResourceTypeInfo"
-    "|get(Node|Label|Attribute)s?To.*|mohair(AwaitState|Capabilities)|.*Tokens?|.*Ticket.*"
+    "|get(Node|Label|Attribute)s?To.*|mohair(AwaitState|Capabilities|Usage)|.*Tokens?|.*Ticket.*"
 )
 
 
@@ -110,6 +110,24 @@ def test_the_owner_admins_and_viewers_read_all_of_an_application(users, anns, na
     assert PRIVATE in shown
     with user.client() as client:
         assert PRIVATE.encode() in b"".join(each.data for each in client.logs(anns.application))
+
+
+@pytest.mark.parametrize("name", ["eve", "vic"])
+def test_no_page_offers_what_the_authorizer_would_refuse(users, anns, name):
+    user, found = getattr(users, name), ["/cluster"]
+    with users.ann.client() as client:
+        large = [client.submit(Submission(master=Launch("sleep 600"), master_size=Resource(8192, 1))) for _ in "ab"]
+        for path in found:
+            reply = user.web(path)
+            assert reply.status in (200, 302), path
+            assert "/kill" not in reply.text or f"user={name}" in reply.text, path
+            assert name == "vic" or str(anns.container) not in reply.text, path
+            found += {each for each in links(reply.text) if "?" not in each} - {*found, "/metrics", "/health"}
+        overview = words(user.web("/cluster").text)
+        for app in reversed(large):
+            client.kill(app)
+    assert (f"/cluster/app/{anns.application}" in found) == (name == "vic")
+    assert "Only ann and admins may see the details" in overview
 
 
 def test_ones_own_page_does_not_show_anothers_container(users, anns):

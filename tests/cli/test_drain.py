@@ -22,7 +22,7 @@ def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_u
     )
     crash(StateDir(tmp_path / "home"))
     own_mohair("up", "--detach")
-    assert all(part in own_mohair("nodes").stdout for part in ("new disk; for at most 1h", __version__, "ISOLATION"))
+    assert all(part in own_mohair("nodes").stdout for part in ("new disk; at most 59m", __version__, "ISOLATION"))
     waiting = own_mohair("run", "--detach", "true").stdout.strip()
     until(lambda: "is draining (new disk" in own_mohair("why", waiting).stdout)
     (tmp_path / "go").touch()

@@ -50,10 +50,13 @@ def test_a_timeout_ends_what_still_runs_and_does_not_use_up_an_attempt():
     world.step(events.DrainNodes(("host0:1",), 60_000))
     world.pass_ms(59_000)
     assert reports.node(world.state, world.state.nodes[world.nodes[0]]).drain_timeout_s == 60
+    world.heartbeat(world.nodes[0])
+    assert reports.node(world.state, world.state.nodes[world.nodes[0]]).health == "at most 1s left"
     world.pass_ms(1000)
     assert states(world) == ["DECOMMISSIONED", "RUNNING"]
     assert (world.attempt(app).id.number, world.attempt(app).master_node.host) == (2, "host1")
     assert not world.state.applications[app].attempts[0].counts_as_failure
+    assert "Its node was drained" in world.state.applications[app].attempts[0].diagnostics
 
 
 def test_undoing_a_drain_gives_the_room_back_unless_the_node_has_sickened():

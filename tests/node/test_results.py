@@ -11,6 +11,8 @@ import pytest
 
 from mohair.model.errors import AccessDeniedError, InputError
 from mohair.model.ids import Address, ContainerId
+from mohair.model.records import NO_NODE
+from mohair.model.results import ReadResults
 from mohair.node.results import ResultsArea
 from tests.support import tree
 
@@ -40,7 +42,9 @@ def leave(area, container=CONTAINER, where="main-0.try-1"):
 
 
 def served(area):
-    with tarfile.open(fileobj=io.BytesIO(b"".join(area.pieces(JOB, None, True)))) as tar:
+    with tarfile.open(
+        fileobj=io.BytesIO(b"".join(area.pieces(JOB, ReadResults(node=NO_NODE, stream="", number=0))))
+    ) as tar:
         return {each.name.partition("/")[2]: each.linkname or each.size for each in tar if not each.isdir()}
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+import mohair
 from mohair.testing import YarnCluster
 from tests.support import SMALL_NODE
 from tests.web.support import QUEUES, Web
@@ -10,6 +11,12 @@ DOMINANT = "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator"
 @pytest.fixture
 def web(shared_cluster):
     return Web.of(shared_cluster.conf_dir)
+
+
+@pytest.fixture
+def connection(shared_cluster):
+    with mohair.connect(shared_cluster.conf_dir) as connection:
+        yield connection
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """A plain HTTP client for the tests of the web routes. It follows no redirect and uses no proxy."""
 
 import contextlib
+import html
 import http.client
 import json
+import re
 from dataclasses import dataclass
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -96,6 +98,23 @@ class Web:
     def wait(self, application, *states):
         until(lambda: self.json(f"{APPS}/{application}/state")["state"] in states)
         return self.json(f"{APPS}/{application}")["app"]
+
+
+def section(page, name):
+    return re.search(rf'<section[^>]* id="{name}".*?</section>', page, re.DOTALL)[0]
+
+
+def words(markup):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+
+
+def output(page):
+    return [html.unescape(text) for text in re.findall(r"data-follow>\n(.*?)</pre>", page, re.DOTALL)]
+
+
+def links(markup, rest=""):
+    """The addresses of the links whose tags go on as the pattern `rest` does."""
+    return [html.unescape(each) for each in re.findall(rf'<a [^>]*href="(/[^"#]*)[^"]*"{rest}', markup)]
 
 
 def attempt_of(application):

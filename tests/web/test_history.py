@@ -115,7 +115,7 @@ def test_after_a_restart_with_fewer_nodes_everything_still_answers(own_mohair, t
     assert [each["id"] for each in web.json(APPS)["apps"]["app"]] == expected
     assert [each.text for each in web(APPS, Accept=XML).xml.findall("app/id")] == expected
     assert [each["id"] for each in web.json(f"{APPS}?limit=230&after={expected[3]}")["apps"]["app"]] == expected[4:234]
-    assert f'rel="next" href="/cluster/apps?after={expected[49]}"' in web("/cluster/apps").text
+    assert f'<tr id="{expected[50]}"' in web("/cluster/apps?page=2").text
 
     assert web("/health").status == 200
     with contextlib.closing(sqlite3.connect(state_dir.database)) as damage:

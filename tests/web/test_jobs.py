@@ -1,6 +1,5 @@
 """A hosted job has no master, and is still an application to REST's clients and on the pages."""
 
-import html
 import re
 
 import pytest
@@ -9,27 +8,9 @@ import mohair
 from mohair import Job, Role
 from mohair.client import ClusterClient
 from tests.support import until
-from tests.web.support import APPS, attempt_of
+from tests.web.support import APPS, attempt_of, first_container_of, links, output, section, words
 
 MARKUP = "<b id=x>&amp;</b>"
-
-
-@pytest.fixture
-def connection(shared_cluster):
-    with mohair.connect(shared_cluster.conf_dir) as connection:
-        yield connection
-
-
-def section(page, name):
-    return re.search(rf'<section[^>]* id="{name}".*?</section>', page, re.DOTALL)[0]
-
-
-def words(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
-
-
-def output(page):
-    return [html.unescape(text) for text in re.findall(r"data-follow>\n(.*?)</pre>", page, re.DOTALL)]
 
 
 def test_rest_lists_moves_and_kills_one(team_cluster, team):
@@ -71,17 +52,21 @@ def test_its_page_has_its_roles_outcome_results_and_each_instances_logs(connecti
         job.wait(60)
     pages = [web(f"/cluster/app/{job.id}").text]
     assert "Exit code 1" in words(pages[0])
-    assert f"left 135 B on their nodes. mohair fetch {job.id}" in words(section(pages[0], "results"))
-    assert words(section(pages[0], "roles")).endswith("45 0 0 44 1 0")
+    assert f"left 135 bytes on their nodes. mohair fetch {job.id}" in words(section(pages[0], "results"))
+    assert "fit-2 45 instances 1 failed 44 succeeded" in words(section(pages[0], "instances"))
     assert words(section(pages[0], "logs")).startswith("Logs of fit-2 44")
     assert output(pages[0]) == [f"{MARKUP} 44\n", "no\n"]
-    while earlier := re.search(r'href="([^"]*)">Earlier instances', pages[-1]):
-        pages.append(web(html.unescape(earlier[1])).text)
-    links = [link for page in pages for link in re.findall(r'href="([^"]*)" title="Show its logs"', page)]
-    shown = [output(web(html.unescape(link)).text)[:1] for link in reversed(links)]
+    while later := links(section(pages[-1], "instances"), "[^>]*>Next"):
+        pages.append(web(later[0]).text)
+    squares = links(pages[0], r' title="\d+: ')
+    assert [link for page in pages for link in links(page, ' title="Show its logs"')][:2] == [squares[44], squares[0]]
+    assert "41\N{EN DASH}45 of 45" in words(pages[-1])
+    shown = [output(web(link).text)[:1] for link in squares]
     assert shown == [[] if rank == 7 else [f"{MARKUP} {rank}\n"] for rank in range(45)]
-    assert len({re.search(r"container=(\w+)", link)[1] for link in links}) < 45
+    assert pages[0].count('<tr id="container_') < 20
     assert not any(MARKUP in page for page in pages)
+    row = re.search(rf'<tr id="{job.id}".*?</tr>', web("/cluster").text, re.DOTALL)[0]
+    assert f"{job.id} no Exit 1" in words(row)
     own_page = re.search(r'href="([^"]*)">On their own page', pages[0])[1]
     assert output(web(own_page).text) == output(pages[0])
     assert web(f"{own_page}x").status == 400
@@ -93,3 +78,23 @@ def test_the_page_of_a_running_one_shows_its_output_and_blames_no_master(connect
         assert output(page) == ["begun\n"]
         assert "main 0 Running" in words(section(page, "instances"))
         assert "master" not in page
+
+
+def test_a_retry_that_runs_is_shown_before_the_try_that_failed(connection, web):
+    script = "echo try $MOHAIR_TRY; [ $MOHAIR_TRY = 1 ] && exec sleep 600"
+    with connection.submit(Job(script=script, retries=1)) as job:
+        page = until(lambda: output(page := web(f"/cluster/app/{job.id}").text) == ["try 1\n"] and page)
+        assert "Try 1 exit 1 Try 2 running" in words(page)
+        assert output(web(links(page, "[^>]*>Try 1")[0]).text) == ["try 0\n"]
+
+
+def test_a_reason_names_the_job_that_it_mentions_and_a_killed_one_is_not_called_completed(connection, web):
+    with connection.submit(Job(name="the first", script="echo begun; exec sleep 600", grace="1ms")) as first:
+        until(lambda: output(web(f"/cluster/app/{first.id}").text))
+        second = connection.submit(Job(script="true", after=[first.id]))
+        for path in ("/cluster", "/cluster/apps", f"/cluster/app/{second.id}"):
+            assert re.search(r"Waiting for[^.]* the first", words(web(path).text)), path
+        assert str(second.id) in section(web("/cluster").text, "waiting")
+    page = until(lambda: "did not run" in (page := web(f"/cluster/app/{second.id}").text) and page)
+    assert "comes after the first" in words(page)
+    assert "completed" not in web(f"/cluster/container/{first_container_of(first.id)}").text

@@ -14,7 +14,7 @@ from mohair.cli import options
 from mohair.cli.target import with_client
 from mohair.cli.terminal import date_of, escaped, note, print_json, print_table, print_text
 from mohair.model.errors import InputError
-from mohair.model.units import format_ms
+from mohair.model.units import format_hours, format_ms
 from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _HEADINGS = ("JOBS", "SUCCEEDED", "FAILED", "KILLED", "MEAN WAIT", "MAX WAIT")
 _HOURS = ("GiB HOURS", "USED", "VCORE HOURS", "USED", "GPU HOURS", "USED")
-_MOSTLY_MEASURED = 0.95
 
 
 @click.command()
@@ -70,6 +69,8 @@ def _print_sentence(text: str) -> None:
 
 
 def _print_for_people(found: Usage) -> None:
+    from mohair.model.usage import is_partly_measured
+
     period = f"from {date_of(found.since_ms or 1)} to {date_of(found.until_ms)}"
     if not found.rows:
         note(f"nothing waited or ran {period}")
@@ -81,14 +82,16 @@ def _print_for_people(found: Usage) -> None:
     print_table(table if found.by == "name" else [(row[-1], *row[:-1]) for row in table])
     print_text("")
     _print_sentence(period)
-    if any(map(_is_partly_measured, found.rows)):
+    if any(map(is_partly_measured, found.rows)):
         _print_sentence("a + marks use that is of only some containers, since the others were not measured")
 
 
 def _hours(row: UsageRow) -> list[str]:
+    from mohair.model.usage import is_partly_measured
+
     held = row.memory_gib_hours, row.vcore_hours, row.gpu_hours
     used = row.memory_gib_hours_used, row.vcore_hours_used, row.gpu_hours_used
-    mark = "+" * _is_partly_measured(row)
+    mark = "+" * is_partly_measured(row)
     return [cell for each in zip(held, used, strict=True) for cell in (_number(each[0]), _number(each[1], mark))]
 
 
@@ -97,16 +100,8 @@ def _jobs(row: UsageRow) -> list[object]:
     return [row.jobs, row.succeeded, row.failed, row.killed, *waits]
 
 
-def _is_partly_measured(row: UsageRow) -> bool:
-    return row.measured_fraction is not None and row.measured_fraction < _MOSTLY_MEASURED
-
-
 def _number(hours: float | None, mark: str = "") -> str:
-    """Format hours with three significant digits, or whole if they have more."""
-    if hours is None:
-        return "-"
-    decimals = min(max(2 - int(f"{hours:.2e}".partition("e")[2]), 0), 6) if hours else 0
-    return f"{hours:,.{decimals}f}{mark}"
+    return "-" if hours is None else f"{format_hours(hours)}{mark}"
 
 
 def _print_csv(found: Usage) -> None:

@@ -43,7 +43,7 @@ class RoleTable:
         codes, succeeded = self._codes, _CODES[InstanceState.SUCCEEDED]
         for end in group.instances:
             if end.exit_status:
-                state = _state_after(end)
+                state = state_after(end)
                 codes[end.rank] = _CODES[state]
                 if state is InstanceState.IN_DOUBT:
                     self.in_doubt.add(end.rank)
@@ -129,7 +129,8 @@ def written(ranks: Ranges, most: int) -> str:
     return ", ".join(words)
 
 
-def _state_after(end: InstanceEnd) -> InstanceState:
+def state_after(end: InstanceEnd) -> InstanceState:
+    """The state of an instance whose last try did not succeed."""
     if end.exit_status in STOPPED_STATUSES:
         return InstanceState.STOPPED
     return InstanceState.IN_DOUBT if end.in_doubt else InstanceState.FAILED

@@ -25,6 +25,9 @@ from mohair.storage.base import FileSystem
 
 T = TypeVar("T")
 
+# Gives a piece of a node's tar, from the `stream`, `only`, `with_data` and `number` of a `ReadResults`.
+ReadPiece = Callable[[str, Sequence[str] | None, bool, int], Coroutine[Any, Any, bytes]]
+
 _FIRST_RANGE_BYTES = 64 << 10
 _RANGE_BYTES = 8 << 20
 
@@ -83,21 +86,27 @@ class NodeSource(Source):
         self._calls, self._node, self._listed, self._loop = calls, node, listed, loop
 
     def members(self, only: Sequence[str] | None, with_data: bool) -> Iterator[Member]:
-        return _members(_Reader(partial(_piece_at, self._pieces(only, with_data))), only)
+        return node_members(partial(self._calls.read, self._node), self._loop, only, with_data)
 
     async def delete(self) -> None:
         await self._calls.delete(self._node, self._listed.ended)
 
-    def _pieces(self, only: Sequence[str] | None, with_data: bool) -> Iterator[tuple[int, bytes]]:
-        """Yield each piece with its offset. The next is on its way meanwhile."""
-        read = partial(self._calls.read, self._node, os.urandom(16).hex(), only, with_data)
-        offset, pending = 0, self._loop.start(partial(read, 0))
-        for number in count(1):
-            if not (piece := pending.result()):
-                return
-            pending = self._loop.start(partial(read, number))
-            yield offset, piece
-            offset += len(piece)
+
+def node_members(read: ReadPiece, loop: LoopCalls, only: Sequence[str] | None, with_data: bool) -> Iterator[Member]:
+    """Read one node's results, as `Source.members` does."""
+    pieces = _pieces(partial(read, os.urandom(16).hex(), only, with_data), loop)
+    return _members(_Reader(partial(_piece_at, pieces)), only)
+
+
+def _pieces(read: Callable[[int], Coroutine[Any, Any, bytes]], loop: LoopCalls) -> Iterator[tuple[int, bytes]]:
+    """Yield each piece with its offset. The next is on its way meanwhile."""
+    offset, pending = 0, loop.start(partial(read, 0))
+    for number in count(1):
+        if not (piece := pending.result()):
+            return
+        pending = loop.start(partial(read, number))
+        yield offset, piece
+        offset += len(piece)
 
 
 class StagingSource(Source):

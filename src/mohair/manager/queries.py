@@ -18,7 +18,6 @@ from mohair.manager.links import Links, log_url
 from mohair.manager.measurement_history import saved_measurements
 from mohair.manager.shell import Shell
 from mohair.manager.usage import UsageAccounts
-from mohair.model.batches import InstanceEnd
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
 from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
@@ -43,10 +42,6 @@ T = TypeVar("T")
 
 # Long lists come in batches of about this many, and other work runs between them.
 BATCH = 100
-
-_SAVES_SEARCHED = 1000
-_ENDS_IN_A_SAVE = 10**8  # More than any has.
-_LAST_POSITION = 10**9 * _ENDS_IN_A_SAVE - 1
 
 
 class _SavedEvents(Struct):
@@ -127,28 +122,6 @@ class Queries(Views):
             if with_ends:
                 merged.ends += cast("list[Ends]", events.ends)
         return merged, max(map(int, rows), default=cursor), len(rows) == BATCH
-
-    async def latest_ends(
-        self, app_id: ApplicationId, before: int | None, limit: int
-    ) -> tuple[list[tuple[Ends, InstanceEnd]], int | None]:
-        """Return the last ends of a job's instances `before` a position, latest first, and the position to go on from.
-
-        A position is the number of a save, times `_ENDS_IN_A_SAVE`, plus an index among its ends.
-        """
-        last, count = divmod(min(_LAST_POSITION if before is None else max(before, 0), _LAST_POSITION), _ENDS_IN_A_SAVE)
-
-        def read(database: Database) -> tuple[list[tuple[Ends, InstanceEnd]], int | None]:
-            found: list[tuple[Ends, InstanceEnd]] = []
-            number = 0
-            for number, data in database.job_events_from(app_id, last, _SAVES_SEARCHED):
-                ends = [(each, end) for each in json.decode(data, type=JobEvents).ends for end in each.instances]
-                ends = ends[:count] if number == last else ends
-                found += reversed(ends)
-                if len(found) > limit:
-                    return found[:limit], number * _ENDS_IN_A_SAVE + len(found) - limit
-            return found, number * _ENDS_IN_A_SAVE if found and number > 1 else None
-
-        return await self._store.run(read)
 
     def watch_end(self, app_id: ApplicationId) -> Callable[[], ApplicationReport | None]:
         """Give an application's report once it has ended, even if that is not saved or it has left memory."""

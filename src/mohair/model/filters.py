@@ -9,10 +9,10 @@ from mohair.model.records import ApplicationReport, ApplicationState, FinalStatu
 
 FOREVER_MS = (1 << 63) - 1
 
-_ENDED = frozenset(state for state in ApplicationState if state.ended)
+ENDED_STATES = frozenset(state for state in ApplicationState if state.ended)
 # The states that an application in each phase may have. A master that unregisters may report any outcome.
 _STATES_IN = {
-    Phase.WAITING: frozenset(ApplicationState) - _ENDED,
+    Phase.WAITING: frozenset(ApplicationState) - ENDED_STATES,
     Phase.RUNNING: frozenset([ApplicationState.RUNNING]),
     Phase.SUCCEEDED: frozenset([ApplicationState.FINISHED]),
     Phase.FAILED: frozenset([ApplicationState.FINISHED, ApplicationState.FAILED]),
@@ -21,8 +21,21 @@ _STATES_IN = {
 
 
 def searched_text(report: ApplicationReport) -> str:
-    """The text in which a listing's search words are looked for, case-folded."""
+    """The text in which a listing's search words are looked for, case-folded. Its first line is the id."""
     return "\n".join((str(report.id), report.name, report.user, report.queue, report.type, *report.tags)).casefold()
+
+
+def _has_words(report: ApplicationReport, words: tuple[str, ...]) -> bool:
+    """Whether each word is in the searched text. Ids are much alike, so not just any part of one will do."""
+    its_id, _, rest = searched_text(report).partition("\n")
+    _, timestamp, number = its_id.split("_")
+
+    def names_it(word: str) -> bool:
+        if "_" in word:
+            return word in its_id and any(map(str.isdigit, word))
+        return word in (timestamp, number, str(report.id.number))
+
+    return all(word in rest or names_it(word) for word in map(str.casefold, words))
 
 
 def _fits_pattern(pattern: str, name: str) -> bool:
@@ -82,7 +95,7 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
     @property
     def matches_ended(self) -> bool:
         """Whether an application that has ended could match."""
-        return not _ENDED.isdisjoint(self.possible_states)
+        return not ENDED_STATES.isdisjoint(self.possible_states)
 
     def matches(self, report: ApplicationReport) -> bool:
         return (
@@ -98,6 +111,6 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and self.number in (None, report.id.number)
             and self.submitted_ms[0] <= report.submitted_ms <= self.submitted_ms[1]
             and self.finished_ms[0] <= report.finished_ms <= self.finished_ms[1]
-            and (not self.words or all(word.casefold() in searched_text(report) for word in self.words))
+            and (not self.words or _has_words(report, self.words))
             and (not self.after or report.id < self.after)
         )

@@ -85,13 +85,16 @@ class ReadResults(ResultsRequest, frozen=True, kw_only=True, omit_defaults=True)
 
     Piece 0 begins a `stream`, under a name that the caller has made up, and the latest piece may be asked for again.
     The tar has `only` these paths of each try and what leads to them, or with None all. Unless it is `with_data`,
-    it is a listing: its files are empty, and each has its size in place of its owner's number.
+    it is a listing: its files are empty, and each has its size in place of its owner's number. It may be kept to the
+    tries in one `container`, or of one `rank`.
     """
 
     stream: str
     number: int
     only: tuple[bytes, ...] | None = None
     with_data: bool = True
+    container: ContainerId | None = None
+    rank: int | None = None
 
 
 class DeleteResults(ResultsRequest, frozen=True, kw_only=True, omit_defaults=True):

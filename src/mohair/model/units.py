@@ -57,6 +57,12 @@ def format_ms(ms: int) -> str:
     return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n)
 
 
+def format_hours(hours: float) -> str:
+    """Format hours with three significant digits, or whole if they have more."""
+    decimals = min(max(2 - int(f"{hours:.2e}".partition("e")[2]), 0), 6) if hours else 0
+    return f"{hours:,.{decimals}f}"
+
+
 def count_of(count: int, noun: str) -> str:
     """A count with its noun, such as `1 node` or `2 nodes`."""
     return f"{count} {noun}{'' if count == 1 else 's'}"

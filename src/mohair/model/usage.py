@@ -17,6 +17,7 @@ MAX_NAMES = 5000  # More names than this are summed in one row.
 MAX_NAME_LENGTH = 200
 
 _HOUR_MS = 3_600_000
+_MOSTLY_MEASURED = 0.95
 
 
 class Grouping(StrEnum):
@@ -178,6 +179,11 @@ def usage_query(by: Grouping, since_ms: int | None, until_ms: int | None, now_ms
 def overlap_ms(period: UsageQuery, start_ms: int, end_ms: int) -> int:
     """How much of the time from `start_ms` to `end_ms` is within the period."""
     return max(min(end_ms, period.until_ms) - max(start_ms, period.since_ms), 0)
+
+
+def is_partly_measured(row: UsageRow) -> bool:
+    """Whether a row's use leaves out containers that matter, since they were not measured."""
+    return row.measured_fraction is not None and row.measured_fraction < _MOSTLY_MEASURED
 
 
 def counted_name(name: str) -> str:

@@ -22,7 +22,7 @@ from msgspec import DecodeError, Struct, json
 
 from mohair.model.errors import AccessDeniedError, InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.results import NodeResults
+from mohair.model.results import NodeResults, ReadResults, Try
 from mohair.runner import directory_results as kept
 from mohair.runner.directory_inputs import RETIRED, has_room_for_spares, retire
 from mohair.system.accounts import Account, acting_as, acting_in, make_directory, make_traversable, shortcut_to
@@ -137,21 +137,23 @@ class ResultsArea:
             in_logs=any((self._logs / str(application)).glob(_SCRIPTS_TARS)),
         )
 
-    def pieces(
-        self, application: ApplicationId, only: Sequence[str] | None, with_data: bool
-    ) -> Generator[bytes, None, None]:
+    def pieces(self, application: ApplicationId, request: ReadResults) -> Generator[bytes, None, None]:
         """Yield a tar of a job's results. Each piece may be asked for from another thread."""
         from mohair.runner.directory_tar import tar_pieces
 
         top = self._root / str(application)
-        account, containers = self._job(top).account, _containers(top)
+        account = self._job(top).account
+        containers = [each for each in _containers(top) if request.container in (None, each)]
+        only = None if request.only is None else [os.fsdecode(path) for path in request.only]
 
         def tries(within: Path) -> Iterator[tuple[str, str]]:
             for container in containers:
                 directory = f"{within}/{container}"
-                yield from ((f"{directory}/{name}", f"{container}/{name}") for name in kept.tries_in(directory))
+                for name in kept.tries_in(directory):
+                    if request.rank is None or ((which := Try.parse(name)) and which.rank == request.rank):
+                        yield f"{directory}/{name}", f"{container}/{name}"
 
-        with shortcut_to(top, account) as within, closing(tar_pieces(tries(within), only, with_data)) as pieces:
+        with shortcut_to(top, account) as within, closing(tar_pieces(tries(within), only, request.with_data)) as pieces:
             while True:
                 with acting_as(account):
                     piece = next(pieces, None)

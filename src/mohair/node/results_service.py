@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Generator
 from typing import TypeVar
@@ -112,8 +111,7 @@ class ResultsService:
                 raise YarnError("the node has restarted, or gave up waiting, while these results were being read")
             if len(self._streams) >= _MAX_STREAMS:
                 self._drop(min(self._streams, key=lambda each: self._streams[each].used_s))
-            only = None if request.only is None else [os.fsdecode(path) for path in request.only]
-            self._streams[key] = _Stream(self._area.pieces(application, only, request.with_data))
+            self._streams[key] = _Stream(self._area.pieces(application, request))
         if not (piece := await self._streams[key].read(request.number)):
             self._drop(key)
         return pb.JobMessage(body=piece)

@@ -272,13 +272,6 @@ class Database:
         rows = self._db.execute(f"{query} LIMIT ?", (*_key(app_id), *bounds, limit))
         return {name[len(start) :].decode(): value for name, value in rows}
 
-    def job_events_from(self, app_id: ApplicationId, number: int, limit: int) -> Iterator[tuple[int, bytes]]:
-        """Yield a job's saved events with their numbers, from one number downwards. Change nothing meanwhile."""
-        query = f"SELECT name, value FROM job_data WHERE {_THE_APPLICATION} AND name BETWEEN ? AND ? ORDER BY name DESC"
-        bounds = JobData.EVENTS.encode(), f"{JobData.EVENTS}{number:09d}".encode()
-        for name, value in self._db.execute(f"{query} LIMIT ?", (*_key(app_id), *bounds, limit)):
-            yield int(name[len(JobData.EVENTS) :]), value
-
     def all_job_data(self, app_id: ApplicationId) -> Iterator[tuple[str, bytes]]:
         """Yield each of a job's parts, with its name. Change nothing meanwhile."""
         for name, value in self._db.execute(f"SELECT name, value FROM job_data WHERE {_THE_APPLICATION}", _key(app_id)):
@@ -321,6 +314,13 @@ class Database:
         query = "SELECT state, final_status, type, count(*) FROM applications WHERE finished_ms > 0 GROUP BY 1, 2, 3"
         rows = self._db.execute(query)
         return Counter({ApplicationCategory(ApplicationState(of), FinalStatus(end), by): n for of, end, by, n in rows})
+
+    def ended_queues(self, after: tuple[int, int]) -> list[tuple[str, int, int]]:
+        """Return the queues of a page of applications in the order of their ends, each with the cursor `after` it."""
+        query = f"""
+            SELECT json_extract(CAST(report AS TEXT), '$.queue'), finished_ms, rowid FROM applications
+            WHERE finished_ms > 0 AND (finished_ms, rowid) > (?, ?) ORDER BY finished_ms, rowid LIMIT {_PAGE_SCAN}"""
+        return list(self._db.execute(query, after))
 
     def unfinished(self) -> list[ApplicationId]:
         """List the applications whose last attempt had not ended when the manager last wrote."""

@@ -41,12 +41,12 @@ _FOR_ANY_USER = frozenset(
             for rest in ("get-node-labels", "get-rm-node-labels", "get-node-to-labels", "label-mappings")
         ),
         *(f"GET {APP}{rest}" for rest in ("/state", "/queue", "/priority", "/timeouts", "/timeouts/{kind}")),
-        *(f"GET /cluster{rest}" for rest in ("/cluster", "/apps/{state}", "/scheduler", "/nodes")),
+        *(f"GET /cluster{rest}" for rest in ("/cluster", "/apps/{state}", "/scheduler")),
         *("GET /", "GET /applicationhistory", "GET /node", "GET /metrics", "GET /proxy/redirect/{rest:path}"),
         *("GET /ws/v1/node", "GET /ws/v1/node/info"),
         # These redact the applications that the user may not view.
         *(f"GET {APPS}", f"GET {APP}", "GET /ws/v1/applicationhistory/apps", f"GET {_CLUSTER}/usage"),
-        *("GET /cluster", "GET /cluster/apps"),
+        *("GET /cluster", "GET /cluster/apps", "GET /cluster/usage", "GET /cluster/nodes", "GET /cluster/nodes/{node}"),
     }
 )
 _CHANGING_NOTHING = ("/new-application", "/validate")

@@ -13,17 +13,20 @@ from mohair.logs.sources import ContainerLogs, LocalLogs, RemoteLogs
 from mohair.manager.actions import Actions
 from mohair.manager.metrics import Metrics
 from mohair.manager.queries import Queries
+from mohair.manager.queue_index import QueueIndex
+from mohair.manager.rank_index import RankIndex
 from mohair.manager.refresh import Refresher
-from mohair.manager.security.authorization import Principal
+from mohair.manager.security.authorization import Permission, Principal
 from mohair.manager.security.context import ManagerSecurity
 from mohair.manager.web_backend import WebBackend
 from mohair.model.filters import ApplicationFilter
-from mohair.model.ids import ContainerId, NodeId
+from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.queues import MEMORY, VCORES
-from mohair.model.records import NO_NODE, ApplicationDetail, ContainerReport, ContainerState
+from mohair.model.records import NO_NODE, ApplicationDetail, ApplicationReport, ContainerReport, ContainerState
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
 from mohair.scheduler.views import SchedulerView
+from mohair.store.writer import Store
 from mohair.web.sessions import Sessions
 
 
@@ -35,6 +38,17 @@ class NodeRequestContext(Protocol):
     def resource_units(self) -> dict[str, str]: ...
 
     async def logs_of(self, container: ContainerId) -> ContainerLogs: ...
+
+
+class Indexes(Struct, frozen=True):
+    """What the pages have learnt from an active manager's history, so that they need only read what is new."""
+
+    ranks: RankIndex
+    queues: QueueIndex
+
+    @staticmethod
+    def of(store: Store, queries: Queries) -> "Indexes":
+        return Indexes(RankIndex(store, queries), QueueIndex(store))
 
 
 class RequestContext(Struct, frozen=True, dict=True):
@@ -49,17 +63,38 @@ class RequestContext(Struct, frozen=True, dict=True):
     is_elected: bool
     agents: dict[NodeId, Agent]
     sessions: Sessions
+    indexes: Indexes
     principal: Principal | None = None
 
     @classmethod
-    def of(cls, backend: WebBackend, agents: Iterable[Agent], sessions: Sessions) -> Self:
+    def of(cls, backend: WebBackend, agents: Iterable[Agent], sessions: Sessions, indexes: Indexes) -> Self:
         shell, queries, by_id = backend.shell, backend.queries, {agent.id: agent for agent in agents}
         parts = backend.security, backend.refresher, backend.call_times, backend.is_elected
-        return cls(queries, Actions(shell, queries), shell.metrics, *parts, by_id, sessions)
+        return cls(queries, Actions(shell, queries), shell.metrics, *parts, by_id, sessions, indexes)
 
     @cached_property
     def scheduler(self) -> SchedulerView:
         return self.queries.scheduler()
+
+    @cached_property
+    def _reports(self) -> dict[ApplicationId, ApplicationReport]:
+        return {}
+
+    async def report(self, app_id: ApplicationId) -> ApplicationReport:
+        """An application's whole report, which is made once however often a page names it."""
+        if app_id not in self._reports:
+            self._reports[app_id] = (await self.queries.application(app_id)).report
+        return self._reports[app_id]
+
+    @property
+    def is_admin(self) -> bool:
+        return bool(self.principal and self.principal.is_admin)
+
+    def may_view(self, report: ApplicationReport) -> bool:
+        return bool(self.principal and self.principal.may(Permission.VIEW, report))
+
+    def may_modify(self, report: ApplicationReport) -> bool:
+        return bool(self.principal and self.principal.may(Permission.MODIFY, report))
 
     def shown(self, detail: ApplicationDetail) -> ApplicationDetail:
         """As much of an application as the caller may view."""

@@ -13,7 +13,12 @@ from mohair.model.records import ApplicationState, FinalStatus
 
 Choice = TypeVar("Choice", bound=str)
 
-_MAX_WORDS = 16
+# The parameters of `application_filter`. Of any that is not for a set of values, the last counts.
+SETS_OF_VALUES = ("state", "states", "finalStatus", "applicationTypes", "applicationTags", "user", "queue")
+FILTER_PARAMETERS = (
+    *SETS_OF_VALUES,
+    *("name", "q", "startedTimeBegin", "startedTimeEnd", "finishedTimeBegin", "finishedTimeEnd", "after", "limit"),
+)
 
 
 class IllegalArgumentError(InputError):
@@ -74,8 +79,6 @@ def container_after(request: Request) -> ContainerId | None:
 
 def application_filter(request: Request) -> ApplicationFilter:
     given = request.query_params
-    if len(words := given.get("q", "").split()) > _MAX_WORDS:
-        raise InputError(f"a search may have at most {_MAX_WORDS} words")
     statuses = items(request, "finalStatus")
     return ApplicationFilter(
         states=states(request),
@@ -85,7 +88,7 @@ def application_filter(request: Request) -> ApplicationFilter:
         users=frozenset(filter(None, given.getlist("user"))),
         queues=frozenset(filter(None, given.getlist("queue"))),
         name=given.get("name") or None,
-        words=tuple(words),
+        words=tuple(dict.fromkeys(given.get("q", "").split())),
         submitted_ms=_period(request, "startedTime"),
         finished_ms=_period(request, "finishedTime"),
         after=ApplicationId.parse(given["after"]) if given.get("after") else None,

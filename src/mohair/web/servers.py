@@ -6,6 +6,7 @@ The routes are imported at the first request, so that a cluster which is never l
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -29,12 +30,18 @@ def manager_server(
     """Make a manager's web server. `agents` gives the nodes in its process, whose web ports it serves too."""
 
     def load() -> AsgiApp:
-        from mohair.web.context import RequestContext
+        from mohair.web.context import Indexes, RequestContext
         from mohair.web.routes import application
         from mohair.web.sessions import Sessions
 
-        sessions = Sessions()
-        return application(lambda: RequestContext.of(active, agents(), sessions) if (active := backend()) else None)
+        sessions, indexes_of = Sessions(), lru_cache(maxsize=1)(Indexes.of)  # Each spell as the active has its own.
+
+        def new_context() -> RequestContext | None:
+            if not (active := backend()):
+                return None
+            return RequestContext.of(active, agents(), sessions, indexes_of(active.shell.store, active.queries))
+
+        return application(new_context)
 
     rules = replace(
         RULES,

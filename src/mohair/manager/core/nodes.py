@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from mohair.controller.record import DRAIN
 from mohair.manager.core import (
     applications,
     containers,
@@ -399,4 +400,7 @@ def _remove_from_scheduler(state: State, node: Node) -> None:
 def _revoke(state: State, node: Node, lost: list[ManagedContainer]) -> None:
     for container in lost:
         if container.id in node.containers:  # Unless it went along with its master.
-            applications.revoke(state, container, leases.LOST_NODE)
+            # A master is told of its workers in Hadoop's words, which are the same for a node that was drained.
+            is_for_people = container.assignment.for_master or state.applications[container.id.application].job
+            is_drained = is_for_people and node.state is NodeState.DECOMMISSIONED
+            applications.revoke(state, container, DRAIN.why if is_drained else leases.LOST_NODE)

@@ -214,7 +214,8 @@ def _health(state: State, node: Node) -> str:
     if not node.drain or node.state not in (NodeState.DECOMMISSIONING, NodeState.DECOMMISSIONED):
         return "; ".join(filter(None, (state.unreached_nodes.get(node.id), node.health)))
     timeout_ms = node.drain.timeout_ms if node.present else None
-    limit = f"for at most {format_ms(timeout_ms)}" if timeout_ms else ""
+    left_ms = max(node.drain.began_ms + timeout_ms - state.now_ms, 0) if timeout_ms else 0
+    limit = f"at most {format_ms(left_ms // 1000 * 1000)} left" if timeout_ms else ""
     return "; ".join(filter(None, (node.drain.reason, limit, node.health if node.present else "")))
 
 

@@ -10,11 +10,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from mohair import __version__
+from mohair.manager.rank_index import RankTry
 from mohair.model.queue_names import relative_path
 from mohair.model.resources import GPU, Resource
 from mohair.model.text import visible
-from mohair.model.units import count_of
+from mohair.model.units import count_of, format_bytes, format_hours, format_mib
 from mohair.system.common import now_ms
+from mohair.web.ui import statuses
+
+_LAST_MS = 1 << 47  # Later than this has no date.
 
 
 def duration(ms: int) -> str:
@@ -35,16 +39,17 @@ def _ago(ms: int) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(moment.isoformat(), f"{moment:%F %T %Z}", words)
 
 
-def _bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if count < 1024:
-            return f"{round(count, 1):g} {unit}"
-        count /= 1024
-    return f"{round(count, 1):g} TiB"
+def _date(ms: int) -> str:
+    return f"{datetime.fromtimestamp(min(ms, _LAST_MS) // 1000, UTC).astimezone():%F %H:%M %Z}"
+
+
+def number(figure: float) -> str:
+    """Write a count, or to one decimal a measured figure such as busy cores."""
+    return f"{figure:,}" if isinstance(figure, int) else f"{figure:,.1f}"
 
 
 def memory(mib: int) -> str:
-    return _bytes(mib << 20) if mib else "0"
+    return format_mib(mib) if mib else "0"
 
 
 def _amount(value: Resource) -> str:
@@ -54,11 +59,21 @@ def _amount(value: Resource) -> str:
     return ", ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts) or "\N{EN DASH}"
 
 
-def _link(request: Request, /, **changes: object) -> str:
-    """Link to this page with some parameters changed, or removed if they are None."""
+def link(request: Request, /, **changes: object) -> str:
+    """Link to this page with some parameters changed, or removed if they are None. A list gives several values."""
     kept = [(name, value) for name, value in request.query_params.multi_items() if name not in changes]
     given = [(name, value) for name, value in (*kept, *changes.items()) if value not in (None, "")]
-    return f"{quote(request.scope['path'])}?{urlencode(given)}".removesuffix("?")
+    return f"{quote(request.scope['path'])}?{urlencode(given, doseq=True)}".removesuffix("?")
+
+
+def _with_parameter(address: str, name: str) -> str:
+    """An address to which only the value of one more parameter need be added."""
+    return f"{address}{'&' if '?' in address else '?'}{name}="
+
+
+def _key(each: RankTry) -> str:
+    """What names a try in an address, together with its container."""
+    return f"{each.role}-{each.rank}" + (f".{each.tries}" if each.tries is not None else "")
 
 
 def _finalize(value: object) -> object:
@@ -74,9 +89,22 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {"ago": _ago, "amount": _amount, "bytes": _bytes, "duration": duration, "count_of": count_of}
-_templates.filters["relative_path"] = relative_path
-_templates.globals |= {"link": _link, "version": __version__}
+_templates.filters |= {
+    "ago": _ago,
+    "amount": _amount,
+    "bytes": format_bytes,
+    "duration": duration,
+    "count_of": count_of,
+}
+_templates.filters |= {
+    "date": _date,
+    "hours": format_hours,
+    "memory": memory,
+    "number": number,
+    "relative_path": relative_path,
+}
+_templates.filters |= {"in_plain_words": statuses.in_plain_words, "key": _key, "with_parameter": _with_parameter}
+_templates.globals |= {"link": link, "statuses": statuses, "version": __version__}
 for _name in _templates.list_templates():  # Now, on the thread that loads the routes, and not later on the event loop.
     _templates.get_template(_name)
 

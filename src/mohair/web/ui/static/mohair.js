@@ -38,6 +38,7 @@ function patch(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
+  if (old.matches("input") && old.value !== fresh.value) old.value = fresh.value;
   patchChildren(old, fresh);
   if (follows) old.scrollTop = old.scrollHeight;
 }
@@ -137,11 +138,13 @@ main.addEventListener("input", ({ target: { form } }) => {
 });
 
 main.addEventListener("click", async (event) => {
-  const link = event.target.closest("a[data-in-place]");
+  const link = event.target.closest("a[data-in-place], [data-in-place] a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  await show(link.href);
-  document.getElementById("logs")?.scrollIntoView({ block: "nearest" });
+  const { pathname, search, hash } = link;
+  history.pushState(null, "", pathname + search);
+  await refresh();
+  document.getElementById(hash.slice(1))?.scrollIntoView({ block: "nearest" });
 });
 
 document.addEventListener("keydown", (event) => {
@@ -158,6 +161,7 @@ live.addEventListener("click", () => {
   schedule(0);
 });
 
+addEventListener("popstate", refresh);
 document.addEventListener("visibilitychange", () => schedule(0));
 
 showState();

@@ -1,0 +1,76 @@
+"""A job's results as one tar, laid out as a fetch would, that is safe to unpack with any tool.
+
+Every name lies under one directory, and has no control character or backslash: those are written as in a URL.
+No link leads out of its try's own directory, and no file has an owner or a special mode.
+"""
+
+import posixpath
+import re
+import tarfile
+from collections.abc import Callable, Iterator, Sequence
+
+from mohair.jobs.results_layout import Layout
+from mohair.jobs.results_sources import Member
+from mohair.model.errors import ProtocolError
+from mohair.model.units import MIB
+
+# A `%` is escaped only where it would otherwise make two names the same.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f\\]|%(?=[01][0-9A-F]|7F|5C|25)")
+
+
+def archive_pieces(
+    members: Callable[[Sequence[str] | None, bool], Iterator[Member]], top: str, is_several: bool
+) -> Iterator[bytes]:
+    """Yield the tar, under the directory `top`. `members` is as a `Source` has it, so this blocks too."""
+    layout = Layout(is_several)
+    for member in members([] if is_several else None, False):
+        if not member.parts:
+            layout.add(member.container, member.of)
+        elif len(member.parts) == 1:
+            layout.add_name(member.parts[0])
+    piece = bytearray()
+    for member in filter(is_carried, members(None, True)):
+        if member.parts and (place := layout.place(member.container, member.of)) is not None:
+            for data in _entry("/".join((top, *place, *member.parts)), member):
+                piece += data
+                if len(piece) >= MIB:
+                    yield bytes(piece)
+                    piece.clear()
+    yield bytes(piece) + bytes(2 * tarfile.BLOCKSIZE)
+
+
+def is_carried(member: Member) -> bool:
+    """Whether the tar has a member. It lacks a link that may lead out of its try's results, even through others."""
+    if not member.info.issym():
+        return member.info.isreg() or member.info.isdir()
+    steps = [step for step in member.info.linkname.split("/") if step not in ("", ".")]
+    ups = steps.count("..")
+    return not posixpath.isabs(member.info.linkname) and ups < len(member.parts) and ".." not in steps[ups:]
+
+
+def file_pieces(member: Member) -> Iterator[bytes]:
+    """Yield a file's content, or raise if any is lacking."""
+    file, left = member.data(), member.size_bytes
+    while left:
+        try:
+            data = file.read(min(left, MIB))
+        except tarfile.TarError:
+            data = b""
+        if not data:
+            raise ProtocolError("they are cut short")
+        left -= len(data)
+        yield data
+
+
+def _entry(path: str, member: Member) -> Iterator[bytes]:
+    source, info = member.info, tarfile.TarInfo(_safe(path))
+    info.type, info.linkname = tarfile.REGTYPE if source.isreg() else source.type, _safe(source.linkname)
+    info.mode, info.mtime, info.size = source.mode & 0o755, source.mtime, member.size_bytes * source.isreg()
+    yield info.tobuf(tarfile.GNU_FORMAT)
+    if source.isreg():
+        yield from file_pieces(member)
+        yield bytes(-info.size % tarfile.BLOCKSIZE)
+
+
+def _safe(name: str) -> str:
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", name)
