@@ -37,9 +37,9 @@ def enabled(enabled_conf):
 
 
 def hold(master, container, path):
-    """Start a container, and return the file in which it writes its pid. It exits with 3 at SIGTERM."""
+    """Start a container, and return the file in which it writes its pid."""
     script = path / str(container.id)
-    script.write_text(f"trap 'exit 3' TERM; echo $$ >{script}.pid; while :; do sleep 0.02; done")
+    script.write_text(f"echo $$ >{script}.pid; exec sleep 300")
     master.nodes.start(container, Launch(f"exec sh {script}"))
     return script.with_suffix(".pid")
 
@@ -65,7 +65,7 @@ def test_a_container_grows_shrinks_and_is_signalled(master, tmp_path):
         until(lambda mib=mib, each=container: on_node(master, each) == (mib, ExecutionType.GUARANTEED))
     master.nodes.update(container)
     master.nodes.signal(container.id, container.node, Signal.GRACEFUL_SHUTDOWN)
-    assert master.outcome(container).exit_status in (3, 143)  # Hadoop's launcher has the signal too.
+    assert master.outcome(container).exit_status == 143
     master.nodes.signal(container.id, container.node, Signal.GRACEFUL_SHUTDOWN)
 
 

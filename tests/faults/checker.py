@@ -1,7 +1,11 @@
 """What must hold for applications and containers, judged by what really happened, which no party to it sees."""
 
+from collections import Counter
+
 from mohair.model.jobs import UNLIMITED
 from mohair.model.records import ContainerState, ExitStatus, NodeState
+from mohair.model.requests import ExecutionType
+from mohair.model.resources import NOTHING
 
 _BY_DESIGN = ("completed application", "preempted", "expired since it was unused", "was silent for")
 
@@ -9,6 +13,7 @@ _BY_DESIGN = ("completed application", "preempted", "expired since it was unused
 class Checker:
     def __init__(self, run):
         self.exits = {}
+        self.changes = Counter()
         self.released = set()
         self.sizes_asked = set()
         self.given_up = set()
@@ -42,7 +47,8 @@ class Checker:
         ]
         self.released.update(earlier)
 
-    def resized(self, container):
+    def resized(self, kind, container):
+        self.changes[kind] += 1
         assert (container.id, container.size) in self.sizes_asked, f"{container.id} never asked for {container.size}"
 
     def started(self, container, node):
@@ -50,6 +56,12 @@ class Checker:
             beside = [each.id for each in node.running.values() if "apart" in each.tags]
             rivals = [each for each in beside if each.attempt == container.id.attempt and not self.was_taken(each)]
             assert not rivals or self.was_taken(container.id), f"{container.id} runs beside {rivals}"
+
+    def shares_room(self, node_id, begun, capacity):
+        """Opportunistic containers run only in room that is spare."""
+        used = sum((each.size for each in begun), NOTHING)
+        has_any = any(each.key.execution_type is ExecutionType.OPPORTUNISTIC for each in begun)
+        assert used.fits_in(capacity) or not has_any, f"{node_id} runs opportunistic containers with no room for them"
 
     def gang_is_whole(self, key, left, completed):
         """Any member that a master is not given was lost with its node on the way, and the master hears of that."""
@@ -124,6 +136,8 @@ class Checker:
         assert not state.unsaved_ends
         assert not state.unstarted
         assert not state.scheduler.tree.cache.crowded
+        assert not state.scheduler.opportunistic.asking
+        assert not any(host.opportunistic for host in state.scheduler.tree.nodes.values())
         assert all(host.free == host.capacity for host in state.scheduler.tree.nodes.values())
         for node in run.nodes.values():
             left = [*node.running, *node.unacknowledged, *node.applications, *node.supervisor.runners]

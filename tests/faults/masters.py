@@ -19,11 +19,15 @@ from mohair.model.errors import (
 )
 from mohair.model.ids import ApplicationId, AttemptId
 from mohair.model.records import FinalStatus
-from mohair.model.requests import Ask, AskKey, Launch, Resize, ResizeKind, Submission
+from mohair.model.requests import Ask, AskKey, ExecutionType, Launch, Resize, ResizeKind, Submission
 from mohair.model.resources import Resource
 from tests.faults.network import Process, persist
 
 APART = PlacementConstraint(("apart",), Cardinality(("apart",), max_count=0))
+_RETYPES = {
+    ExecutionType.GUARANTEED: (ResizeKind.DEMOTE_EXECUTION_TYPE, None, ExecutionType.OPPORTUNISTIC),
+    ExecutionType.OPPORTUNISTIC: (ResizeKind.PROMOTE_EXECUTION_TYPE, None, ExecutionType.GUARANTEED),
+}
 
 
 @dataclass
@@ -37,6 +41,8 @@ class Job:
     rule: PlacementConstraint | None
     resizes: bool
     killed_after_ms: int | None
+    execution_type: ExecutionType = ExecutionType.GUARANTEED
+    retypes: bool = False
     id: ApplicationId | None = None
     acknowledged: bool = False
     finish_acknowledged: bool = False
@@ -56,6 +62,13 @@ def random_job(rng, queue):
     rule = APART if not is_gang and rng.random() < 0.4 else None
     killed_after_ms = rng.randrange(10_000) if rng.random() < 0.15 else None
     return Job(submission, rng.randint(1, 4), size, is_gang, rule, rng.random() < 0.4, killed_after_ms)
+
+
+def make_opportunistic(rng, job):
+    """Have a job change its containers' types, and perhaps ask for more opportunistic ones than there is room for."""
+    job.retypes = not job.is_gang and rng.random() < 0.7
+    if not job.is_gang and not job.rule and rng.random() < 0.8:
+        job.execution_type, job.tasks = ExecutionType.OPPORTUNISTIC, job.tasks * 3
 
 
 def submitter(run, job):
@@ -114,7 +127,7 @@ class Master:
         while len(job.done) < job.tasks:
             if (lacking := job.tasks - len(job.done) - len(self._held) - sum(self._wanted.values())) > 0:
                 number = next(self._ask_ids)
-                key = AskKey(0, number, gang=f"gang-{number}" * job.is_gang)
+                key = AskKey(0, number, job.execution_type, f"gang-{number}" * job.is_gang)
                 self._wanted[key] = lacking
                 self._unsent.append(key)
             asks = tuple(Ask(key, job.size, self._wanted[key], rule=job.rule) for key in self._unsent)
@@ -129,6 +142,10 @@ class Master:
             self._take(answer.allocation, manager_id)
             for kind, container in answer.resized:
                 self._resized(kind, container)
+            for _, ask in answer.rejected:
+                if (left := self._wanted.pop(ask.key, 0) - ask.count) > 0:
+                    self._wanted[ask.key] = left
+            self._unsent = [key for key in self._unsent if key in self._wanted]
             yield 100 if answer.allocation.completed else 1000
         finish = events.FinishMaster(self._attempt, FinalStatus.SUCCEEDED)
         yield from persist(run, self._host, manager, manager.answering_once_saved(job.id, finish))
@@ -136,6 +153,9 @@ class Master:
 
     def _resizes(self):
         rng, held = self._run.rng, [self._latest[each] for each in self._held if each in self._latest]
+        if self._job.retypes and held and rng.random() < 0.4:
+            container = rng.choice(held)
+            return (Resize(container.id, container.version, *_RETYPES[container.key.execution_type]),)
         if not (self._job.resizes and held and rng.random() < 0.4):
             return ()
         container, size = rng.choice(held), Resource(rng.choice([1024, 2048, 3072]), 1)
@@ -144,11 +164,11 @@ class Master:
         return (Resize(container.id, container.version, kind, size),)
 
     def _resized(self, kind, container):
-        """Take an increase to its node, or now and then forget to."""
+        """Take a change but a decrease to its node, or now and then forget to."""
         run, node = self._run, self._run.nodes[container.node]
-        run.checker.resized(container)
+        run.checker.resized(kind, container)
         self._latest[container.id] = container
-        if kind is ResizeKind.INCREASE_RESOURCE and run.rng.random() < 0.9:
+        if kind is not ResizeKind.DECREASE_RESOURCE and run.rng.random() < 0.9:
             run.network.carry(self._host, node.name, lambda: node.started_ms and node.resize(container))
 
     def _allocating(self, event):

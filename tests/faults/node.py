@@ -6,17 +6,24 @@ from mohair.manager.core import events
 from mohair.model.errors import ContainerAlreadyStartedError, InvalidContainerError, StandbyError, UnreachableError
 from mohair.model.jobs import UNLIMITED
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus
+from mohair.model.requests import ExecutionType
 from mohair.model.tracking import Heartbeat, NodeAction, NodeRegistration, RunningContainer
+from mohair.scheduler.node_queue import MADE_ROOM, QUEUE_IS_FULL, NodeQueue
 from tests.faults.network import Alarm, Process
 from tests.faults.supervisor import USUAL_GRACE_MS, Runner, Supervisor
 
 _HEARTBEAT_MS = 2000
 
 
+def _is_opportunistic(container):
+    return container.key.execution_type is ExecutionType.OPPORTUNISTIC
+
+
 class Node:
     """`running` and `unacknowledged` have the containers that were started by a call, and `supervisor` the others.
 
-    A node that does not `take_batches` has no incarnation, as Hadoop's has none.
+    A node that does not `take_batches` has no incarnation, as Hadoop's has none. An opportunistic container is
+    among the `running` while it waits, too.
     """
 
     def __init__(self, run, node_id, capacity, expiry_ms, takes_batches):
@@ -32,13 +39,15 @@ class Node:
         self._expiry_ms = expiry_ms
         self._lease_from_ms = 0
         self._started = set()
-        self._on_end = {}
+        self._on_end, self._waiting = {}, {}
         self._unreported, self._reports = [], {}
         self.start()
 
     def start(self):
         self.started_ms, self._manager_id = self._run.clock.now_ms, None
         self._gone = {}  # Containers that are not to begin, and whether each has ended here.
+        self._queue, self._queued = NodeQueue(self._capacity, self._run.queue_limit), {}
+        self._settle()
         self._agent = Process(self._run.clock, self._report())
 
     def crash(self, for_ms, whole_machine):
@@ -80,18 +89,26 @@ class Node:
             self._run.checker.started(container, self)
             self.running[container.id] = container
             self.applications[container.id.application] = None
-            self._on_end[container.id] = self._run.begin(container, self, batch)
+            if not _is_opportunistic(container):
+                self._on_end[container.id] = self._run.begin(container, self, batch)
+            elif self._queue.is_full:
+                self.end(container.id, QUEUE_IS_FULL[0])
+            else:
+                self._waiting[container.id] = None
+            self._settle()
             reply()
 
         return serve
 
     def resize(self, changed):
         if (container := self.running.get(changed.id)) and changed.version > container.version:
-            self.running[changed.id] = replace(container, size=changed.size, version=changed.version)
+            self.running[changed.id] = replace(container, size=changed.size, version=changed.version, key=changed.key)
+            self._settle()
 
     def end(self, container_id, code):
         if self.running.pop(container_id, None):
-            if on_end := self._on_end.pop(container_id):
+            self._waiting.pop(container_id, None)
+            if on_end := self._on_end.pop(container_id, None):
                 on_end(code)
             status = self.unacknowledged[container_id] = ContainerStatus(container_id, ContainerState.COMPLETE, code)
             self._unreported.append(status)
@@ -110,6 +127,30 @@ class Node:
             self._reports[runner.container.id] = runner.report
         self.updates.ring()
 
+    def _settle(self):
+        """Bring the agent's queue up to date, and do what it decides. The heartbeat after each end does this."""
+        if not self._queue.limit or self.started_ms is None:
+            return
+        present = {each.id: each for each in self._containers()}
+        for container_id in [each for each in self._queued if each not in present]:
+            self._queue.remove(container_id)
+        for each in present.values():
+            if each.id in self._queued:
+                self._queue.change(each.id, each.size, _is_opportunistic(each))
+            else:
+                self._queue.add(each.id, each.size, _is_opportunistic(each), each.id not in self._waiting)
+        self._queued = present
+        start, kill = self._queue.decide()
+        for container_id in start:
+            del self._waiting[container_id]
+            self._on_end[container_id] = self._run.begin(present[container_id], self, None)
+        for container_id in kill:
+            self.end(container_id, MADE_ROOM[0])
+        if kill:
+            self._settle()
+        begun = [each for each in self._containers() if each.id not in self._waiting]
+        self._run.checker.shares_room(self.id, begun, self._capacity)
+
     def _end_all(self):
         self._run.job_checker.harmed.update(self.alive())
         for container_id in list(self.running):
@@ -121,7 +162,9 @@ class Node:
         return [*self.running.values(), *(runner.container for runner in self.supervisor.live())]
 
     def _statuses(self, ended):
-        return (*[ContainerStatus(c.id, ContainerState.RUNNING, size=c.size) for c in self._containers()], *ended)
+        state, containers = ContainerState.RUNNING, self._containers()
+        live = [ContainerStatus(c.id, state, size=c.size, execution_type=c.key.execution_type) for c in containers]
+        return (*live, *ended)
 
     def _registration(self):
         runners = self.supervisor.runners.values()
@@ -138,9 +181,11 @@ class Node:
         )
 
     def _heartbeat(self, response_id):
+        self._settle()
+        queue = self._queue.status if self._queue.limit else None
         statuses, reports = self._statuses(self._unreported), tuple(self._reports.values())
         self._unreported, self._reports = [], {}
-        return Heartbeat(self.id, response_id, statuses, self.healthy, full=self.is_full, reports=reports)
+        return Heartbeat(self.id, response_id, statuses, self.healthy, full=self.is_full, reports=reports, queue=queue)
 
     def _report(self):
         while True:
@@ -165,6 +210,7 @@ class Node:
                         yield 300
                 if response.action is NodeAction.NORMAL:
                     self._apply(response)
+                    self._settle()
                     batches = response.jobs.batches if response.jobs else ()
                     if batches and batches[-1].incarnation != self.supervisor.incarnation:
                         break  # The manager has taken an old registration for the last.

@@ -8,7 +8,7 @@ from mohair.manager.core import events
 from mohair.model.errors import YarnError
 from mohair.model.ids import NodeId
 from mohair.model.resources import Resource
-from mohair.model.settings import ManagerSettings
+from mohair.model.settings import PLACEMENT_PROCESSOR, ManagerSettings
 from tests.faults import hosted, masters
 from tests.faults.checker import Checker
 from tests.faults.job_checker import JobChecker
@@ -38,14 +38,17 @@ CALM_MS = 600_000
 
 
 class Run:
-    """`jobs` have masters, and `hosted` have none. `validate_every` changes only how soon a bad state is noticed."""
+    """`jobs` have masters, and `hosted` have none. `validate_every` changes only how soon a bad state is noticed.
+
+    Every fifth seed has opportunistic containers, and half of those the placement processor.
+    """
 
     def __init__(self, seed, validate_every=1):
         self.rng = rng = random.Random(seed)
         self.clock = Clock(1_000_000)
         self.network = Network(self.clock, rng)
         self.checker, self.job_checker = Checker(self), JobChecker(self)
-        self.is_faulty = True
+        self.is_faulty, self.queue_limit = True, 2 if seed % 5 == 1 else 0
         self.ports = count(1)
         scheduler, *queues = rng.choice(POLICIES)
         settings = ManagerSettings(
@@ -58,10 +61,16 @@ class Run:
             late_after_ms=rng.choice([None, 4500]),
             grant_expiry_ms=40_000,
             recovery_wait_ms=rng.choice([1, 4000, 4000]),
+            grants_opportunistic=bool(self.queue_limit),
+            auto_updates=seed % 15 == 1,
+            placement_handler=PLACEMENT_PROCESSOR if seed % 10 == 1 else "scheduler",
         )
         ids = [NodeId(f"host{number}", 1) for number in range(3)]
         with_masters, without = rng.choice([(0, 3), (0, 5), (1, 3), (2, 2), (4, 0)])
+        with_masters = max(with_masters, 2) if self.queue_limit else with_masters
         self.jobs = [masters.random_job(rng, rng.choice(queues)) for _ in range(with_masters)]
+        for job in self.jobs if self.queue_limit else ():
+            masters.make_opportunistic(rng, job)
         self.hosted = [hosted.random_job(rng, queues, ids) for _ in range(without)]
         self.jobs_by_id, self.nodes = {}, {}
         self.manager = Server(self, settings, validate_every)

@@ -8,7 +8,10 @@ from mohair.controller.gang import Gang
 from mohair.controller.ranks import Ranks
 from mohair.manager.core import applications, containers, job_nodes, job_saving
 from mohair.manager.core.state import State
+from mohair.model.records import ExitStatus
+from mohair.model.requests import ResizeKind
 from mohair.scheduler.engine import Scheduler
+from mohair.scheduler.node_queue import NodeQueue
 from mohair.scheduler.state import PendingAsk
 from tests.faults.run import Run
 
@@ -17,6 +20,8 @@ from tests.faults.run import Run
 def test_nothing_is_lost_and_every_job_ends(first):
     runs = [Run(seed, validate_every=3).play() for seed in range(first, first + 50)]
     assert sum(run.manager.crashes for run in runs) > 50
+    assert any(ExitStatus.KILLED_BY_NODE in run.checker.exits.values() for run in runs)
+    assert {kind for run in runs for kind in run.checker.changes} == set(ResizeKind)
 
 
 RARE = {
@@ -117,6 +122,7 @@ BUGS = {
         "beside",
     ),
     "a draining node gets work": (Scheduler, "drain_node", lambda real: lambda *_: None, "free room|drains"),
+    "no room is made for guaranteed containers": (NodeQueue, "_choose_victims", lambda real: lambda _: [], "no room"),
     "a constraint is ignored": (PendingAsk, "permits", lambda real: lambda *_: True, "runs beside"),
 }
 

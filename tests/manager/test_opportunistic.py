@@ -4,11 +4,12 @@ import pytest
 
 from mohair.manager.core import events, reports
 from mohair.manager.core.views import Views
+from mohair.model.constraints import Cardinality
 from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.records import ContainerState, ContainerStatus, NodeQueueStatus
 from mohair.model.requests import ExecutionType, Resize, ResizeKind
 from mohair.model.resources import NOTHING, Resource
-from tests.manager.world import World, ask
+from tests.manager.world import World, ask, tagged
 
 GUARANTEED, OPPORTUNISTIC = ExecutionType
 PROMOTE, DEMOTE = ResizeKind.PROMOTE_EXECUTION_TYPE, ResizeKind.DEMOTE_EXECUTION_TYPE
@@ -64,6 +65,16 @@ def test_the_shortest_queue_is_chosen_and_one_that_shortens_is_filled_again():
     assert len(world.allocate(app, spare(10)).granted) == 9
     world.exits(held[0].id, 0)
     assert [each.node for each in world.allocate(app).granted] == [held[0].node]
+
+
+def test_a_node_that_says_its_queue_is_full_is_believed():
+    world = cluster()
+    app, world.queue = world.running(), NodeQueueStatus(2, queued=2)
+    world.heartbeat(world.nodes[0])
+    assert not world.allocate(app, spare()).granted
+    world.queue = NodeQueueStatus(2, queued=1)
+    world.heartbeat(world.nodes[0])
+    assert len(world.allocate(app).granted) == 1
 
 
 def test_applications_take_turns():
@@ -148,6 +159,15 @@ def test_a_demotion_frees_the_room_and_the_node_is_told_until_it_knows():
     assert not world.heartbeat(container.node, running(demoted)).resized
     ended = world.allocate(app, releases=(container.id, sibling.id)).completed
     assert [status.execution_type for status in ended] == [OPPORTUNISTIC, GUARANTEED]
+
+
+def test_a_demoted_container_keeps_its_tags_until_it_ends():
+    world = cluster()
+    app = world.running()
+    (container,) = world.allocate(app, tagged(2, "db", Cardinality(("db",), max_count=0))).granted
+    assert not world.allocate(app, resizes=(demotion(container),)).granted
+    world.exits(container.id, 0)
+    assert len(world.allocate(app).granted) == 1
 
 
 def test_a_master_is_not_demoted_nor_a_container_on_a_node_that_queues_none():

@@ -454,7 +454,10 @@ class Scheduler:
     def cause(self, app: SchedulerApp) -> PendingReason | None:
         """The kind of thing that an application is waiting for, which is cheaper to find than `explain`."""
         self.refresh_limits()
-        return pending_reason.cause(self._accounting, self._backfill, app)
+        cause = pending_reason.cause(self._accounting, self._backfill, app)
+        if not cause and app.opportunistic_asks and any(ask.count for ask in app.opportunistic_asks.values()):
+            return PendingReason.CLUSTER_FULL
+        return cause
 
     def has_room_for(self, ask: PendingAsk) -> bool:
         """Whether a node could have one of an ask's containers now, were it not for limits and reservations."""

@@ -1,7 +1,8 @@
 """Grants opportunistic containers, which are charged to no queue and wait on their nodes until there is room.
 
 One is granted at once on any node whose queue is not full, as `node_queue` describes that. The length of a node's queue
-is worked out from what it has been granted, so it is right between heartbeats too.
+is worked out from what it has been granted, so it is right between heartbeats too. It may be longer, if masters start
+containers in another order, and so a node that says it is full is believed.
 """
 
 from collections import OrderedDict
@@ -10,6 +11,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from mohair.model.ids import NodeId
+from mohair.model.records import NodeQueueStatus
 from mohair.model.requests import ANYWHERE, Ask, ExecutionType
 from mohair.model.resources import Resource
 from mohair.model.units import count_of
@@ -49,9 +51,11 @@ class Opportunistic:
         app.opportunistic_asks.clear()
         self.asking.pop(app, None)
 
-    def set_queue_limit(self, node_id: NodeId, limit: int) -> None:
-        if (node := self._accounting.tree.nodes.get(node_id)) and node.queue_limit != limit:
-            node.queue_limit = limit
+    def take_status(self, node_id: NodeId, status: NodeQueueStatus) -> None:
+        """Take in what a node says of its queue."""
+        node, said = self._accounting.tree.nodes.get(node_id), (status.limit, status.queued >= status.limit)
+        if node and (node.queue_limit, node.says_queue_is_full) != said:
+            node.queue_limit, node.says_queue_is_full = said
             self.reconsider(node)
 
     def reconsider(self, node: SchedulerNode) -> None:
@@ -77,13 +81,16 @@ class Opportunistic:
 
     def occupy(self, ask: PendingAsk, node: SchedulerNode) -> Assignment:
         assignment = self._accounting.new_assignment(ask, node)
-        node.opportunistic[assignment] = None
+        self._add(assignment)
         return assignment
 
     def release(self, assignment: Assignment) -> bool:
         """Take in the end of a container of either type, and return whether it was opportunistic."""
         self.reconsider(assignment.node)
-        return assignment.node.opportunistic.pop(assignment, False) is None
+        if is_opportunistic := assignment.is_opportunistic:
+            del assignment.node.opportunistic[assignment]
+            self._count_tags(assignment, -1)
+        return is_opportunistic
 
     def promote(self, assignment: Assignment) -> None:
         """Make a container guaranteed, and charge for it. The caller has tested the limits."""
@@ -94,7 +101,8 @@ class Opportunistic:
     def demote(self, assignment: Assignment) -> None:
         """Make opportunistic a container whose room has been released."""
         _retype(assignment, ExecutionType.OPPORTUNISTIC)
-        assignment.gang = assignment.node.opportunistic[assignment] = None
+        assignment.gang = None
+        self._add(assignment)
 
     def explain(self, app: SchedulerApp) -> str:
         if not (ask := next((each for each in app.opportunistic_asks.values() if each.count), None)):
@@ -107,6 +115,16 @@ class Opportunistic:
         else:
             cause = "no node that takes them is large enough, in use, and among those that it asks for"
         return f"Waiting for {count_of(ask.count, 'opportunistic container')} of {ask.size}: {cause}."
+
+    def _add(self, assignment: Assignment) -> None:
+        assignment.node.opportunistic[assignment] = None
+        self._count_tags(assignment, 1)
+
+    def _count_tags(self, assignment: Assignment, sign: int) -> None:
+        """Keep constraints true of a container that has been demoted, since it still runs."""
+        if rule := assignment.ask.rule:
+            self._accounting.tree.tags.count(assignment.app, assignment.node, rule.tags, sign)
+            self._accounting.cache.invalidate()
 
     def _grant(self, ask: PendingAsk, node: SchedulerNode) -> Assignment:
         ask.count -= 1
@@ -132,7 +150,7 @@ class Opportunistic:
             if node not in self.open or not _may_go(ask, node):
                 continue
             queued, room = queue_of(node)
-            if queued >= node.queue_limit:
+            if queued >= node.queue_limit or node.says_queue_is_full:
                 full[node] = None
                 continue
             lengths[node] = queued + int(not ask.size.fits_in(room) or queued > 0)

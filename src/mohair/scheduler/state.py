@@ -180,6 +180,7 @@ class SchedulerNode(IndexedNode):
         self.reservation: Assignment | None = None
         self.opportunistic: dict[Assignment, None] = {}  # These are not among its `assignments`, and take no room.
         self.queue_limit = 0  # How many of those may wait on it.
+        self.says_queue_is_full = False
 
     def takes(self, user: str) -> bool:
         return not self.traits.only_user or self.traits.only_user == user

@@ -35,7 +35,7 @@ def validate(scheduler: Scheduler) -> None:
     tags = Counter(
         (place, tag, each.app)
         for node in tree.nodes.values()
-        for each in node.assignments
+        for each in (*node.assignments, *node.opportunistic)
         if each.ask.rule and not each.for_master
         for tag in each.ask.rule.tags
         for place in (node, node.rack)
@@ -73,7 +73,7 @@ def _validate_opportunistic(scheduler: Scheduler) -> None:
     )
     for node in nodes.values():
         name = f"the node {node.id}"
-        if node.queue_limit and node not in opened:
+        if node.queue_limit and node not in opened and not node.says_queue_is_full:
             _expect(name, "the queue's being full", True, queue_of(node)[0] >= node.queue_limit)
         for each in (*node.assignments, *node.opportunistic):
             is_typed_so = each.key.execution_type is ExecutionType.OPPORTUNISTIC

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mohair.config import hadoop_defaults as hadoop
-from mohair.config import queues
+from mohair.config import opportunistic, queues
 from mohair.config.properties import Properties
 from mohair.config.queue_files import FAIR_FILE, FILES, QueueFile, read_configuration
 from mohair.config.queues.resources import TYPES
@@ -19,6 +19,7 @@ from mohair.model.declarations import Setting
 from mohair.model.errors import InputError
 from mohair.model.queue_names import relative_path
 from mohair.model.queues import CapacitySettings, FairSettings
+from mohair.model.requests import ExecutionType
 from mohair.model.settings import ManagerSettings, SchedulerSettings
 from mohair.model.units import count_of
 from mohair.sim import sls_settings
@@ -78,13 +79,26 @@ class Configurer(Struct, frozen=True):
             self.notes.add(f"Jobs' priorities count only under Capacity, and up to {_MAX_PRIORITY}.")
         shared = frozenset(machine.label for machine in self.machines if machine.shares_label)
         scheduler = replace(scheduler, shared_labels=scheduler.shared_labels | shared)
+        has_opportunistic, groups = self._has_opportunistic(properties), read_user_groups(properties)
         return Scenario(
             name=name,
-            settings=ManagerSettings(scheduler=scheduler, user_groups=read_user_groups(properties)),
+            settings=ManagerSettings(scheduler=scheduler, user_groups=groups, grants_opportunistic=has_opportunistic),
+            queue_limit=opportunistic.read_queue_limit(properties) if has_opportunistic else 0,
             machines=self.machines,
             queue_paths=paths,
             heartbeats=heartbeats and replace(heartbeats, limit=_assignment_limit(properties, scheduler)),
         )
+
+    def _has_opportunistic(self, properties: Properties) -> bool:
+        """Whether the trace has opportunistic tasks, and the settings let them be so."""
+        types = {tasks.shape.execution_type for job in self.jobs for tasks in job.tasks}
+        if ExecutionType.OPPORTUNISTIC not in types:
+            return False
+        if not (is_enabled := properties.get(opportunistic.ENABLED)):
+            self.notes.add(
+                f"Opportunistic tasks are guaranteed, since --conf does not set {opportunistic.ENABLED.key}."
+            )
+        return is_enabled
 
     def _fit_cluster(self, properties: Properties) -> None:
         """Assume the settings that a queue file cannot hold, and that a cluster with these nodes would have."""

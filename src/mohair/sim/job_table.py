@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mohair.model.pending import PendingReason
 from mohair.model.queue_names import resolve
 from mohair.sim.event_queue import EventQueue
-from mohair.sim.live_job import HEARTBEATS, LiveJob, unstarted_result
+from mohair.sim.live_job import HEARTBEATS, NODE_QUEUE, LiveJob, unstarted_result
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.scenario import Scenario
 from mohair.sim.shell import Shell
@@ -51,6 +51,8 @@ class JobTable(Struct):
         cause: str | None = self.shell.scheduler.cause(live.app.scheduler_app)
         if cause is PendingReason.FRAGMENTED and self.shell.cordoned:
             cause = HEARTBEATS
+        elif live.queued and not cause:
+            cause = NODE_QUEUE
         if again_ms := live.note_reason(cause, live.sample_ms):
             live.sample_ms = again_ms
             self.clock.at(again_ms, self._sample, live)

@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
-from mohair.model.resources import GPU
+from mohair.model.records import Container
+from mohair.model.resources import GPU, Resource
 from mohair.sim.masters import MASTER_MODELS, TaskGroup
 from mohair.sim.meter import Gauge
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.workload import TraceJob
 
 HEARTBEATS = "heartbeats"
+NODE_QUEUE = "queued on a node"
 
 _FIRST_SAMPLE_MS = 1000
 
@@ -18,7 +20,8 @@ _FIRST_SAMPLE_MS = 1000
 class LiveJob:
     """A job that has been submitted and has not ended.
 
-    `attempt` is None while it has no registered master. `running` has the task that each container runs.
+    `attempt` is None while it has no registered master. `running` has the task that each container runs, and
+    `queued` those of them that wait on their nodes, with when each got there.
     """
 
     def __init__(self, number: int, job: TraceJob, app: Application, gauge: Gauge) -> None:
@@ -29,6 +32,7 @@ class LiveJob:
         self.attempt: AttemptId | None = None
         self.response_id = 0
         self.running: dict[ContainerId, tuple[TaskGroup, int]] = {}
+        self.queued: dict[ContainerId, tuple[Container, int]] = {}
         self.start_ms: int | None = None
         self.over = False
         self.restarts = 0
@@ -54,6 +58,10 @@ class LiveJob:
         if count != old_count or mib != old_mib or vcores != old_vcores or gpus != old_gpus:
             self._held = mib, vcores, gpus, count
             self._gauge.hold(mib - old_mib, vcores - old_vcores, gpus - old_gpus, count - old_count, now_ms)
+
+    def hold_uncharged(self, size: Resource, now_ms: int) -> None:
+        """Add to what it holds an opportunistic container that has started, or take one away that has ended."""
+        self._gauge.hold(size.memory_mib, size.vcores, size.get(GPU), 0, now_ms)
 
     def note_start(self, at_ms: int, now_ms: int) -> None:
         self.start_ms = at_ms

@@ -119,8 +119,9 @@ class MasterDriver:
 
     def _ask(self, live: LiveJob) -> None:
         app, plan = live.app, live.plan
-        coming = Counter(app.containers[container].assignment.key for container in app.newly_allocated)
-        asks = [ask for group in plan.due for ask in group.asks(group.waiting - coming[group.key], self.shell.racks)]
+        coming = Counter(container.assignment.key.allocation_id for container in app.newly_allocated.values())
+        racks = self.shell.racks
+        asks = [ask for group in plan.due for ask in group.asks(group.waiting - coming[group.key.allocation_id], racks)]
         plan.due, self.progress_ms = {}, self._clock.now_ms
         self.shell.scheduler.paused = not self._timing.grants_at_once
         try:
@@ -163,16 +164,19 @@ class MasterDriver:
             group = plan.groups[container.key.allocation_id]
             task = group.take()
             live.running[container.id] = group, task
-            if (end_ms := reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])) not in exits:
-                exits[end_ms] = []
-                self._clock.at(end_ms, self._report_exits, end_ms)
-            exits[end_ms].append((live, container.id))
+            end_ms = reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])
+            (exits.get(end_ms) or self._plan_exits(end_ms)).append((live, container.id))
         self.busy += len(granted)
         self.containers += len(granted)
         self.progress_ms = now_ms
         plan.unstarted -= len(granted)
         if not plan.unstarted:
             live.note_reason(None, now_ms)
+
+    def _plan_exits(self, at_ms: int) -> list[tuple[LiveJob, ContainerId]]:
+        exits = self._exits[at_ms] = []
+        self._clock.at(at_ms, self._report_exits, at_ms)
+        return exits
 
     def _report_exits(self, now_ms: int) -> None:
         ended: list[ContainerId] = []

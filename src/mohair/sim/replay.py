@@ -6,12 +6,13 @@ from heapq import heappop
 
 from mohair.manager.core import events, reports
 from mohair.model.errors import YarnError
-from mohair.model.requests import Launch, Submission
+from mohair.model.requests import ExecutionType, Launch, Submission
 from mohair.model.resources import NOTHING
 from mohair.sim.event_queue import EventQueue
 from mohair.sim.live_job import LiveJob
 from mohair.sim.master_driver import MasterDriver
 from mohair.sim.meter import Meter
+from mohair.sim.queueing import QueueingDriver
 from mohair.sim.results import CapacityInterval, JobState, ReplayResult
 from mohair.sim.scenario import Scenario
 from mohair.sim.workload import TraceJob
@@ -29,7 +30,8 @@ class Replay:
         self._scenario = scenario
         self._clock = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        self._driver = MasterDriver(jobs, scenario, self._clock, on_progress)
+        driver = QueueingDriver if scenario.settings.grants_opportunistic else MasterDriver
+        self._driver = driver(jobs, scenario, self._clock, on_progress)
         self.shell, self._table = self._driver.shell, self._driver.table
         self._obstacles: dict[object, str | None] = {}
         self._intervals: list[CapacityInterval] = []
@@ -97,7 +99,10 @@ class Replay:
         """Why the job can never fit, if so. Left to wait, it would hold up its queue for the whole run."""
         app = live.app.scheduler_app
         assert app
-        for size in dict.fromkeys(tasks.shape.size for tasks in live.job.tasks):
+        groups = live.plan.groups
+        if self._scenario.settings.grants_opportunistic:  # No queue's limit applies to those.
+            groups = [each for each in groups if each.key.gang or each.key.execution_type is ExecutionType.GUARANTEED]
+        for size in dict.fromkeys(group.tasks.shape.size for group in groups):
             if (key := (app.queue, app.user, app.label, app.master_size, size)) not in self._obstacles:
                 try:
                     why = self.shell.scheduler.obstacle(app, size)
@@ -128,5 +133,6 @@ class Replay:
         live = next((live for live in jobs if not any_holds or live.app.containers), None) or next(iter(jobs))
         why = reports.explained(self.shell.state, live.app, self._clock.now_ms).diagnostics
         why = re.sub(r" It starts [^.]*(?:\.\S[^.]*)*\.", "", why)
+        why = why or ("Its tasks were queued on nodes that had no room for them." if live.queued else "")
         why += " No task was running, so it was given up to let the rest go on."
         self._driver.abort(live, JobState.STUCK, why)

@@ -13,6 +13,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     """A cluster, its settings, and what happens to it.
 
     `losses` has times and how many nodes go then. `queue_paths` has the queues that were made for a trace's names.
+    `queue_limit` is how many opportunistic containers may wait on a node.
 
     Without `heartbeats`, time passes as on a Mohair cluster: exactly, unless it is `coarse`.
     """
@@ -23,5 +24,6 @@ class Scenario(Struct, frozen=True, kw_only=True):
     losses: Sequence[tuple[int, int]] = ()
     queue_paths: dict[str, str] = {}
     heartbeats: Heartbeats | None = None
+    queue_limit: int = 0
     coarse: bool = False
     seed: int = 0

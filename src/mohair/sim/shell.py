@@ -11,7 +11,7 @@ from mohair.manager.core.effects import Effect, WakeAt
 from mohair.manager.core.engine import Manager
 from mohair.manager.core.state import NEVER_MS
 from mohair.model.ids import ContainerId, NodeId
-from mohair.model.records import ContainerState, ContainerStatus
+from mohair.model.records import ContainerState, ContainerStatus, NodeQueueStatus
 from mohair.model.resources import NOTHING
 from mohair.model.tracking import Heartbeat, NodeAction, NodeRegistration
 from mohair.scheduler.state import Assignment
@@ -46,6 +46,7 @@ class Shell:
         self._since_heartbeats = 0
         self._clock = clock
         self._on_effects = on_effects
+        self.queues: dict[NodeId, NodeQueueStatus] = {}  # What each node's heartbeats say, if it has a queue.
         self._rng = Random(scenario.seed)
         self._assigned: dict[NodeId, HeartbeatAssignments] = {}
         self._limit = scenario.heartbeats.limit if scenario.heartbeats else AssignmentLimit()
@@ -81,7 +82,11 @@ class Shell:
 
     def heartbeat(self, node: NodeId, *exited: ContainerId) -> None:
         statuses = tuple(ContainerStatus(container, ContainerState.COMPLETE, 0) for container in exited)
-        self.step(events.NodeHeartbeat(Heartbeat(node, self.state.nodes[node].last_response.response_id, statuses)))
+        self._report(node, statuses)
+
+    def kill(self, node: NodeId, container: ContainerId, exit_status: int, why: str) -> None:
+        """Report that a node has ended a container of its own accord."""
+        self._report(node, (ContainerStatus(container, ContainerState.COMPLETE, exit_status, why),), revokes=True)
 
     def lose_nodes(self, count: int) -> None:
         """Remove nodes that are drawn at random. The manager learns of it at once."""
@@ -100,6 +105,10 @@ class Shell:
     def place(self) -> None:
         self.scheduler.paused = False
         self.step(events.Tick(), revokes=self.wake_ms is not None and self.wake_ms <= self._clock.now_ms)
+
+    def _report(self, node: NodeId, statuses: tuple[ContainerStatus, ...], revokes: bool = False) -> None:
+        response_id = self.state.nodes[node].last_response.response_id
+        self.step(events.NodeHeartbeat(Heartbeat(node, response_id, statuses, queue=self.queues.get(node))), revokes)
 
     def _wake(self, at_ms: int) -> None:
         if at_ms == self.wake_ms:

@@ -22,7 +22,7 @@ from mohair.manager.core.lifecycles import NODE, ManagedContainerState, Trigger
 from mohair.manager.core.state import NEVER_MS, Acknowledge, Deadline, ManagedContainer, Node, NodeChange, State
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.node_overrides import entry_for, names_of
-from mohair.model.records import ContainerState, ContainerStatus, NodeState
+from mohair.model.records import ContainerState, ContainerStatus, NodeQueueStatus, NodeState
 from mohair.model.resources import Resource
 from mohair.model.tracking import HeartbeatResponse, NodeAction, NodeRegistration, next_response_id
 
@@ -116,7 +116,7 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
         _update_fullness(state, node, request.full)
     if request.queue or node.queue:
         node.queue = request.queue
-        state.scheduler.opportunistic.set_queue_limit(node.id, request.queue.limit if request.queue else 0)
+        state.scheduler.opportunistic.take_status(node.id, request.queue or NodeQueueStatus())
     if node.drain:
         reconcile_node(state, node)
         if not node.present:

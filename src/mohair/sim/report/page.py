@@ -10,7 +10,7 @@ import jinja2
 from mohair.model.pending import SCHEDULER_REASONS
 from mohair.model.resources import NOTHING
 from mohair.sim.findings import Findings, RunFindings
-from mohair.sim.live_job import HEARTBEATS
+from mohair.sim.live_job import HEARTBEATS, NODE_QUEUE
 from mohair.sim.report import words
 from mohair.sim.report.charts import Timeline, WaitAxis, axis_top
 from mohair.sim.results import JobResult
@@ -41,7 +41,7 @@ def as_page(findings: Findings) -> str:
         findings=findings,
         runs=runs,
         words=words,
-        all_reasons=[*SCHEDULER_REASONS, HEARTBEATS],
+        all_reasons=[*SCHEDULER_REASONS, HEARTBEATS, NODE_QUEUE],
         resource=words.RESOURCE_NAMES[resource],
         timeline=timeline,
         usage={queue: _usage(runs, queue, resource, timeline) for queue in queues},
