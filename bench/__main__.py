@@ -33,10 +33,11 @@ PARTS = MAIN_PARTS | {
     "wordcount": "A word count",
     "broker": "The broker",
     "isolation": "A sandbox",
+    "sampling": "Sampling containers",
     "history": "A long history",
     "endurance": "Endurance",
 }
-WITHOUT_JAVA = ("growth", "sim", "functions", "job_scale", "isolation", "history", "endurance")
+WITHOUT_JAVA = ("growth", "sim", "functions", "job_scale", "isolation", "sampling", "history", "endurance")
 
 
 @click.command()
@@ -46,7 +47,7 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth and sim. The others are jobs and wordcount (as root),
-    functions, job_scale, broker, isolation, history and endurance.
+    functions, job_scale, broker, isolation, sampling, history and endurance.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

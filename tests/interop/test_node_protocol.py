@@ -20,6 +20,8 @@ def exercise(conf):
         assert master.run("exit 3").exit_status == 3
         released = master.obtain()
         master.nodes.start(released, Launch("sleep 300"))
+        until(lambda: (now := cluster.nodes()[0].utilization) and now.memory_mib and now.virtual_mib)
+        until(lambda: (now := cluster.nodes()[0].machine_utilization) and now.memory_mib > 100)
         master.manager.release(released.id)
         assert master.outcome(released).exit_status == -100
         until(lambda: not cluster.nodes()[0].container_count)

@@ -47,7 +47,7 @@ class Manager:
         self.keys = NodeKeys(1, key(1), key(2))
         self.mode, self.expiry_ms = "active", 600_000
         self.registrations, self.heartbeats, self.ends, self.grown, self.left = [], 0, {}, {}, False
-        self.reports = {}
+        self.reports, self.measurements, self.interval_ms = {}, {}, 30
         self.last_heartbeat = self.known_key_ids = None
         self._commands, self._knows_node = [], False
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -107,7 +107,7 @@ class Manager:
         self.heartbeats += 1
         given = self._commands.pop(0) if self._commands else {}
         reply = tracking.heartbeat_response(
-            HeartbeatResponse(response_id=heartbeat.response_id + 1, interval_ms=30, **given)
+            HeartbeatResponse(response_id=heartbeat.response_id + 1, interval_ms=self.interval_ms, **given)
         )
         self.known_key_ids = (
             request.last_known_container_token_master_key.key_id,
@@ -124,6 +124,7 @@ class Manager:
         return pb.UnRegisterNodeManagerResponseProto()
 
     def _record(self, message):
+        self.measurements |= {each.container: each for each in message.measurements}
         self.reports |= {report.container: report for report in message.reports}
         self.ends |= {status.id: status for status in message.statuses if status.state == "COMPLETE"}
 

@@ -31,6 +31,11 @@ def stand_in(*cards, buses=range(8)):
         "nvmlDeviceGetName": lambda handle: cards[handle] if isinstance(handle, int) else f"{A100} MIG 3g.40gb",
         "nvmlDeviceGetPciInfo": lambda index: SimpleNamespace(domain=0, bus=buses[index], device=0),
         "nvmlDeviceGetMigMode": mig_mode,
+        "nvmlDeviceGetHandleByUUID": lambda uuid: uuid.removeprefix("MIG-"),
+        "nvmlDeviceGetUtilizationRates": lambda handle: (
+            SimpleNamespace(gpu=25 * (handle + 1)) if isinstance(handle, int) else fail(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        ),
+        "nvmlDeviceGetMemoryInfo": lambda handle, version=None: SimpleNamespace(used=(1024 if version else 1500) << 20),
         "nvmlDeviceGetMaxMigDeviceCount": lambda index: 7,
         "nvmlDeviceGetMigDeviceHandleByIndex": lambda index, slot: (
             f"{index}-{slot}" if slot in (0, 2) else fail(pynvml.NVML_ERROR_NOT_FOUND)

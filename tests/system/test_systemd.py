@@ -1,6 +1,7 @@
 """The manual's unit for a node, under a real systemd and cgroups v2."""
 
 import contextlib
+import json
 import re
 import shutil
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.manual.pages import block
+from tests.node.test_measuring import PROGRAM, near
 from tests.system.guest import NEEDS, Guest
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
@@ -74,6 +76,19 @@ def test_a_container_keeps_running_within_its_limit_through_a_restart_and_a_cras
 def test_a_kill_for_memory_takes_every_process_at_once(guest, script, cause):
     output = guest(f"trap 'rm -f /dev/shm/large' EXIT; {RUN} --memory 64MiB -- sh -c '{script}; echo survived'", 137)
     assert (cause in output, "survived" in output) == (True, False)
+
+
+def test_a_job_is_measured_through_its_cgroup_without_the_files_that_it_caches(guest):
+    work = "in_children(3, lambda: (touch(100), meet(3), burn(2))); wait_all(); print(sum(os.times()[:4]))"
+    (guest.share / "use.py").write_text(f"{PROGRAM}\n{work}")
+    script = "cp /share/use.py $TMPDIR; cat /usr/lib/*/*.so* 2>/dev/null | head -c 150M >/dev/null; "
+    script += f"exec {sys.executable} -S $TMPDIR/use.py"
+    cpu_s, status = guest(f"""
+        job=$({RUN} --detach --memory 800MiB -- sh -c '{script}' 2>/dev/null); export MOHAIR_HOME=/run/manager
+        {MOHAIR} wait $job >/dev/null 2>&1; {MOHAIR} logs $job 2>/dev/null | tail -1; {MOHAIR} status $job --json
+    """).split("\n", 1)
+    (container,) = json.loads(status)["containers"]
+    assert (container["peak_memory_mib"], container["cpu_seconds"]) == (near(310), near(float(cpu_s)))
 
 
 def test_the_job_that_is_over_its_size_dies_when_the_slice_is_full(guest):

@@ -13,6 +13,7 @@ from mohair.model.batches import Batch, BatchReport, InstanceEnd
 from mohair.model.ids import ContainerId
 from mohair.model.job_reports import Ends
 from mohair.model.records import ContainerStatus, ExitStatus
+from mohair.model.utilization import Rusage, combined
 
 _FALSE_STARTS = 3  # How often an instance's container may be lost before it has run, at no charge.
 _FAILURES_NOTED = 100
@@ -23,6 +24,8 @@ def reported(job: JobState, report: BatchReport, now_ms: int) -> None:
     worker = job.workers.get(report.container)
     if not worker or report.number != worker.batch.number or len(report.ends) < worker.ended:
         return
+    if report.rusage and len(report.ends) > worker.ended:
+        _count_use(job, worker, report.rusage)
     batch, ends = worker.batch, report.ends[worker.ended : worker.held]
     ends = ends if report.running else ending.with_cause(worker, ends)
     begun = min(len(report.ends) + report.running, worker.held)
@@ -96,6 +99,14 @@ def ended_with_job(job: JobState) -> None:
             job.record.has_uncounted = job.spec.keeps_results
             end = InstanceEnd(0, ExitStatus.KILLED_AFTER_APPLICATION, why=_WITH_JOB, in_doubt=len(unfinished) > 1)
             _record(job, _group(worker.batch, tuple(replace(end, rank=rank) for rank in unfinished)))
+
+
+def _count_use(job: JobState, worker: Worker, rusage: Rusage) -> None:
+    """Bring a role's figures up to date with what one of its runners has counted so far."""
+    ranks, size = job.record.roles[worker.batch.role], job.spec.roles[worker.batch.role].size
+    if rusage.resident_mib:  # Or no process could be started.
+        before, worker.rusage = worker.rusage, rusage
+        ranks.measured = combined(ranks.measured, rusage.measured(size), before.measured(size) if before else None)
 
 
 def _group(batch: Batch, ends: tuple[InstanceEnd, ...]) -> Ends:

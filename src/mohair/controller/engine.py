@@ -117,6 +117,7 @@ class JobController:
                 failures=ranks.failures,
                 last_failure=ranks.last_failure,
                 in_doubt=ranks.in_doubt,
+                measured=ranks.measured,
             )
             for name, ranks in record.roles.items()
         }

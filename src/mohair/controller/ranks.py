@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from mohair.model.jobs import RoleSpec
+from mohair.model.utilization import Measured
 
 _RANGES_AT_ONCE = 64
 
@@ -41,6 +42,7 @@ class Ranks(Struct, omit_defaults=True):
     false_starts_by_rank: dict[int, int] = {}
     last_failure: str = ""
     paused_until_ms: int = 0
+    measured: Measured | None = None  # By its runners. A manager has its nodes' figures instead.
 
     @classmethod
     def of(cls, role: RoleSpec) -> "Ranks":

@@ -7,6 +7,7 @@ from mohair.model.batches import Batch
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.job_reports import Ends, Outcome
 from mohair.model.records import ExitStatus
+from mohair.model.utilization import Rusage
 
 
 class Eviction(Struct, frozen=True, array_like=True):
@@ -36,7 +37,7 @@ class Worker(Struct, omit_defaults=True):
     once it has reported at all, and `stopping` once it has been told to. A manager notes its node's `incarnation` here,
     and the `expiry_ms` that it gives the node. `next_count` is how many ranks it seems able to run in a batch's time.
     An instance that has been given its grace is killed at `kill_ms`. If that is for an `eviction`, its end is a
-    failure, where that of one `stopping` is nothing.
+    failure, where that of one `stopping` is nothing. `rusage` is what its role's figures have of it.
     """
 
     batch: Batch
@@ -49,6 +50,7 @@ class Worker(Struct, omit_defaults=True):
     next_count: int = 1
     kill_ms: int = 0
     eviction: Eviction | None = None
+    rusage: Rusage | None = None
 
     @property
     def unfinished(self) -> range:

@@ -8,6 +8,7 @@ time, performs the effects, and returns the answer, which the service turns into
 - `launcher` starts masters, and `metrics` counts what has happened.
 - `refresh` changes the queues, and `node_overrides` saves labels and drains.
 - `crashes` stops a manager that finds a bug in itself, and `history_repair` mends what a stopped one left.
+- `measurement_history` stores what containers really use.
 - `conversion` makes hosted jobs of those that Mohair 0.1 left waiting.
 
 Keys, tokens, nodes and node overrides are values in the store, and have its version. The audit log carries its own.

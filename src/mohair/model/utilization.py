@@ -69,6 +69,10 @@ class Rusage(Struct, frozen=True, array_like=True, gc=False):
         """Return the peak of memory, given how much of files a process is known to have mapped."""
         return max(min(self.process_mib, self.resident_mib - mapped_mib), self.cgroup_mib)
 
+    def measured(self, size: Resource) -> Measured:
+        """Return what this alone says of a container of some size."""
+        return Measured(peak_memory_mib=self.peak_without(0), cpu_ms=self.cpu_ms, held_ms=size * self.elapsed_ms)
+
 
 def higher(one: Figure | None, other: Figure | None) -> Figure | None:
     return one if other is None or (one is not None and one > other) else other

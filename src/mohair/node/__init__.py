@@ -16,6 +16,7 @@ from the `localizer`, `gpus`, and `limits` on its CPU and memory. `heartbeat` re
 `queueing` holds opportunistic containers back until there is room, and kills them when that is needed.
 `tunnel_service` lets a job's owner reach its runners. `memory_pressure` and `disk_pressure` choose, among all that
 the machine is `watching`, which container ends when its memory or a disk runs out.
+The `sampler` takes `readings` and `gpu_readings` for each container's `meter`, and `meters` tells the manager of those.
 
 A container outlives its agent, since the `supervisor` starts each of its `runs` and records how that ended. It outlives
 neither the supervisor nor the node's `lease`, which that enforces. `wrapper` adopts those that had no supervisor.

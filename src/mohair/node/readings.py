@@ -41,6 +41,7 @@ class RunReader:
         self._unmapped_bytes = 0
         self._slow_due_s = 0.0
         self._own_cpu_ms: dict[int, int] = {}
+        self._just_gone: dict[int, int] = {}
         self._gone_cpu_ms = 0
 
     def read(self, pids: list[int], reaped_cpu_ms: int, slow_share: float) -> Reading:
@@ -85,7 +86,10 @@ class RunReader:
     def _cpu_of(self, uses: Mapping[int, ProcessUse], reaped_cpu_ms: int) -> int:
         """Add up the processes' CPU time. A child that nobody waits for counts as far as it was seen."""
         before, self._own_cpu_ms = self._own_cpu_ms, {pid: use.cpu_ms for pid, use in uses.items()}
-        self._gone_cpu_ms += sum([cpu_ms for pid, cpu_ms in before.items() if pid not in uses])
+        # One that is back after a reading could only not be read.
+        self._gone_cpu_ms -= sum([cpu_ms for pid, cpu_ms in self._just_gone.items() if pid in uses])
+        self._just_gone = {pid: cpu_ms for pid, cpu_ms in before.items() if pid not in uses}
+        self._gone_cpu_ms += sum(self._just_gone.values())
         waited_ms = reaped_cpu_ms + sum([use.children_cpu_ms for use in uses.values()])
         return sum(self._own_cpu_ms.values()) + max(waited_ms, self._gone_cpu_ms)
 

@@ -21,10 +21,10 @@ from mohair.node.readings import Reading, RunReader
 from mohair.node.watching import Watched, Watchlist, processes_of
 from mohair.system import host
 
-_SHARE, _SLOW_SHARE = 0.009, 0.004  # Of one core: for rounds, and for dividing shared memory among processes.
+_SHARE, _SLOW_SHARE = 0.008, 0.003  # Of one core: for rounds, and for dividing shared memory among processes.
 _IDLE_PAUSE_S = 3.0
 _YOUNG_S = 0.1  # A container that ends sooner costs no sample.
-_SELDOM_S = 0.95  # Between readings of the machine and of GPUs, and between saves.
+_SELDOM_S = 0.95  # Between readings of the machine, and between saves.
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Sampler:
         self._machine = Utilization()
         self._machine_cpu: tuple[float, int] | None = None  # When it was read, and what it was.
         self._processors = os.cpu_count() or 1
-        self._seldom_s = self._saved_s = -math.inf
+        self._saved_s = -math.inf
         self._last_error = ""
 
     async def run(self) -> None:
@@ -59,6 +59,8 @@ class Sampler:
                 if repr(error) != self._last_error:
                     log.exception("cannot sample what containers use, and will try again")
                 self._last_error = repr(error)
+                for node in self._nodes:
+                    node.utilization = node.machine_utilization = None
             with suppress(TimeoutError):
                 async with asyncio.timeout(_IDLE_PAUSE_S):
                     await self._watchlist.until_busy()
@@ -107,12 +109,9 @@ class Sampler:
     def _read(self, targets: dict[Watched, _Target]) -> tuple[dict[Watched, tuple[float, Reading]], float]:
         """Return each run's reading with its time, and the CPU time of all but the slow work. Blocks."""
         began_s, readings = time.thread_time(), {}
-        held = {gpu for target in targets.values() for gpu in target.gpus}
-        if time.monotonic() >= self._seldom_s + _SELDOM_S:
-            self._seldom_s, self._gpus = time.monotonic(), self._gpu_reader.read(held)
+        self._gpus = self._gpu_reader.read([gpu for target in targets.values() for gpu in target.gpus])
+        if not self._machine_cpu or time.monotonic() >= self._machine_cpu[0] + _SELDOM_S:
             self._read_machine()
-        elif not held <= self._gpus.keys():
-            self._gpus = self._gpu_reader.read(held)
         self._readers = {each: self._readers.get(each) or RunReader(each) for each in targets}
         for watched, pids in processes_of(targets).items():
             reading = self._readers[watched].read(pids, targets[watched].reaped_cpu_ms, _SLOW_SHARE / len(targets))
