@@ -48,7 +48,7 @@ class Setting(Struct, Generic[T], frozen=True):
 def declared_fields(struct: type) -> Iterator[tuple[str, Setting[Any], type, bool]]:
     """Yield each field that declares a setting: its name, the setting, its plain type, and whether it may be None."""
     for name, annotation in struct.__annotations__.items():
-        for setting in getattr(annotation, "__metadata__", ()):
+        for setting in (each for each in getattr(annotation, "__metadata__", ()) if isinstance(each, Setting)):
             kind = annotation.__origin__
             optional = isinstance(kind, UnionType)
             yield name, setting, get_args(kind)[0] if optional else get_origin(kind) or kind, optional
