@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from mohair.cli import figures
 from mohair.cli.terminal import branches, elapsed, table_lines
@@ -12,7 +12,7 @@ from mohair.client.cluster import AsyncClusterClient
 from mohair.model.records import ApplicationReport, NodeReport, NodeState, Phase, QueueReport
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import count_of, format_mib
-from mohair.model.utilization import Utilization
+from mohair.model.utilization import Utilization, summed
 
 Table = list[list[object]]
 
@@ -135,6 +135,4 @@ def _rank(held: Resource, utilization: Utilization | None, sort: str) -> tuple[f
 
 
 def _total(parts: Iterable[Utilization | None]) -> Utilization:
-    columns = zip(*map(structs.astuple, filter(None, parts)), strict=True)
-    known = ([figure for figure in column if figure is not None] for column in columns)
-    return Utilization(*(sum(column) if column else None for column in known))
+    return summed([each for each in parts if each]) or Utilization()
