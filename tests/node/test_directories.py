@@ -68,7 +68,7 @@ def test_containers_use_every_good_disk_and_get_the_operators_variables(own_node
     until(lambda: not any("f" in names for disk in "ab" for _, _, names in os.walk(tmp_path / disk)))
 
     (tmp_path / "b").rename(tmp_path / "failed")
-    until(lambda: f"{tmp_path}/b" in node.manager.last_heartbeat.report)
+    until(lambda: f"{tmp_path}/b" in node.manager.last_heartbeat.health)
     assert node.manager.last_heartbeat.healthy
     assert node.application().run(script).exit_status == 0
     assert seen()[0] == ["a", "y"]
