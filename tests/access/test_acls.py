@@ -33,7 +33,7 @@ ANY_USER = re.compile(
     r"|GET /cluster(/(cluster|apps.*|scheduler|nodes.*|usage))?"
 )
 ANY_USERS_CALLS = re.compile(
-    "getNewApplication|getApplicationReport|getApplications|getCluster.*|getQueue.*|getResourceTypeInfo"
+    "getNewApplication|get(Application|Job)Report|getApplications|getCluster.*|getQueue.*|getResourceTypeInfo"
     "|get(Node|Label|Attribute)s?To.*|mohair(AwaitState|Capabilities|Usage)|.*Tokens?|.*Ticket.*"
 )
 

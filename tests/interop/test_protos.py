@@ -18,6 +18,7 @@ CLASSES = [
     *(YARN + name for name in ("ContainerManagementProtocol", "YarnSecurityTokenProtos", ADMIN)),
     *(IPC + name for name in ("RpcHeaderProtos", "IpcConnectionContextProtos", "ProtobufRpcEngine2Protos")),
     "org.apache.hadoop.hdfs.protocol.proto.ClientNamenodeProtocolProtos",
+    YARN + "MRClientProtocol",
 ]
 FIRST_PRIVATE_FIELD = 1000
 PAGE = ROOT / "docs" / "protocol.md"
@@ -75,7 +76,12 @@ def test_every_message_is_hadoops(hadoop_files):
 def test_every_call_is_hadoops(hadoop_files):
     services = [service for file in hadoop_files for service in file.services_by_name.values()]
     theirs = {
-        (s.name.removesuffix("Service").replace("Namenode", ""), m.name, m.input_type.name, m.output_type.name)
+        (
+            s.name.removesuffix("Service").replace("Namenode", "").replace("MR", "HS"),
+            m.name,
+            m.input_type.name,
+            m.output_type.name,
+        )
         for s in services
         for m in s.methods
     }

@@ -47,6 +47,6 @@ def test_a_damaged_file_of_logs_is_refused_in_words(body, indexed):
     if indexed:
         data = b"\xac\xed\0\5" + body + (len(body) + 4).to_bytes(4) + hashlib.sha256(str(APPLICATION).encode()).digest()
     else:
-        data = body + bytes(12) + formats._TFILE_MAGIC
+        data = body + bytes(12) + formats.TFILE_MAGIC
     with contextlib.suppress(ProtocolError):
         assert not list(formats.chunks(lambda at, length: data[at : at + length], len(data), APPLICATION, Counter()))

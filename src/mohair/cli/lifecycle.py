@@ -101,9 +101,13 @@ def down() -> None:
 def env() -> None:
     """Print what points Spark and Hadoop's tools at the local cluster, or at your login's.
 
+    Where the PATH has no `yarn` of Hadoop's, it adds Mohair's.
+
     \b
     Example:  eval "$(mohair env)"
     """
+    from mohair.cli import own_yarn
+
     if isinstance(place := finding.default_cluster(), StateDir):
         with finding.local_cluster(place, note):
             exports = variables(place.conf, place.cluster_config().settings, os.environ)
@@ -115,3 +119,5 @@ def env() -> None:
             exports["HADOOP_USER_NAME"] = login.user
     for name, value in exports.items():
         click.echo(f"export {name}={shlex.quote(value)}")
+    if added := own_yarn.directory_to_add(default_state_dir(), os.environ.get("PATH", "")):
+        click.echo(f'export PATH={shlex.quote(str(added))}:"$PATH"')

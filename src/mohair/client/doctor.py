@@ -11,6 +11,7 @@ from msgspec import Struct
 from mohair.client.cluster import AsyncClusterClient, session_of
 from mohair.config import storage
 from mohair.config.hadoop_defaults import LOG_RETAIN_S
+from mohair.logs.hadoop.aggregated import require_within_reach
 from mohair.logs.hadoop.reader import WebLogReader
 from mohair.model.capabilities import Capability
 from mohair.model.errors import FileSystemError, MohairError, UnreachableError
@@ -140,6 +141,7 @@ class _Checks:
         if not properties.get(storage.LOG_AGGREGATION):
             hours = properties.get(LOG_RETAIN_S) / 3600
             return f"kept by the nodes for {hours:g} hours, since {storage.LOG_AGGREGATION.key} is off"
+        require_within_reach(properties, "ID")
         places = dict.fromkeys(root / self._identity.user for root in storage.log_roots(properties).values())
         for place in places:
             await in_thread((await self._staging.file_systems.at(place)).entries, place.path)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from mohair.config.discovery import TOKEN_FILE, TOKEN_VARIABLE
+from mohair.config import storage
+from mohair.config.discovery import CLIENT_ADDRESS, TOKEN_FILE, TOKEN_VARIABLE
 from mohair.config.properties import as_xml
 from mohair.config.queues.resources import TYPES
 from mohair.config.queues.values import names
@@ -34,8 +35,11 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
     def with_prefix(*prefixes: str) -> dict[str, str]:
         return {key: value for key, value in settings.items() if key.startswith(prefixes)}
 
-    # With no history server named, a client says why a master failed, and does not look for one for half a minute.
-    mapreduce = {"mapreduce.framework.name": "yarn", "mapreduce.jobhistory.address": ""}
+    if staging and storage.keeps_log_copies(settings):  # The cluster is local.
+        settings = {**settings, storage.REMOTE_LOGS: str(storage.log_copies(conf).root)}
+    mapreduce = {"mapreduce.framework.name": "yarn"}
+    if manager := settings.get(CLIENT_ADDRESS):  # It says how a job ended. Hadoop's default is tried for half a minute.
+        mapreduce["mapreduce.jobhistory.address"] = manager
     tez = {"tez.use.cluster.hadoop-libs": "true"}
     # The paths are on the default file system. On HDFS, each user has a directory in /user.
     if not (settings.get("fs.defaultFS") or settings.get("fs.default.name") or "file:").startswith("file:"):
@@ -65,8 +69,12 @@ def variables(conf: Path, settings: Mapping[str, str], env: Mapping[str, str]) -
         exports[TOKEN_VARIABLE] = str(token)
     if env.get("YARN_CONF_DIR"):  # It would win over the other.
         exports["YARN_CONF_DIR"] = str(conf)
-    if (entries := settings.get(_CLASSPATH)) and not env.get("HADOOP_CLASSPATH"):  # Flink finds Hadoop's jars by it.
-        known = {**env, **exports}
-        text = re.sub(_VARIABLE, lambda found: known.get(found[1] or found[2] or found[3], ""), entries)
-        exports["HADOOP_CLASSPATH"] = ":".join(names(text))
+    if settings.get(_CLASSPATH) and not env.get("HADOOP_CLASSPATH"):  # Flink finds Hadoop's jars by it.
+        exports["HADOOP_CLASSPATH"] = ":".join(application_class_path(settings, {**env, **exports}))
     return exports
+
+
+def application_class_path(settings: Mapping[str, str], env: Mapping[str, str]) -> list[str]:
+    """The entries of `yarn.application.classpath`, with their variables replaced."""
+    text = re.sub(_VARIABLE, lambda found: env.get(found[1] or found[2] or found[3], ""), settings.get(_CLASSPATH, ""))
+    return list(names(text))

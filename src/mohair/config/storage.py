@@ -1,7 +1,8 @@
 """Where a cluster keeps files: its file systems, and the directories for staging and for aggregated logs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Struct
@@ -18,10 +19,17 @@ STAGING_DIRECTORY = "mohair.staging-dir"
 WEBHDFS_ONLY = Setting("mohair.webhdfs", False)
 """Use WebHDFS even with the `hdfs` extra. It is also used without that, and when a client is given a `user`."""
 LOG_AGGREGATION = Setting("yarn.log-aggregation-enable", False)
-"""Whether Hadoop's nodes copy an application's logs to the file system when it ends."""
+"""Whether nodes [copy an application's logs](tools.md#aggregated-logs) to a file system when it ends."""
+REMOTE_LOGS = "yarn.nodemanager.remote-app-log-dir"
+"""Where: a URL, or a path on the default file system. Default: `/tmp/logs`."""
+_COMPRESSION = Setting("yarn.nodemanager.log-aggregation.compression-type", "none")
+"""Or `gz`."""
+
+SCHEMES = ("file", "hdfs")
+LOG_COPIES = "aggregated-logs"  # Beside a local cluster's client files.
 
 _NAMENODE_PORT = 8020
-_REMOTE_LOGS = "yarn.nodemanager.remote-app-log-dir"
+_FORMATS = "yarn.log-aggregation.file-formats"
 
 
 class StagingSettings(Struct, frozen=True):
@@ -50,6 +58,19 @@ class Location(Struct, frozen=True):
 
     def __truediv__(self, name: object) -> "Location":
         return Location(self.scheme, self.authority, f"{self.path.rstrip('/')}/{name}")
+
+
+class LogTarget(Struct, frozen=True):
+    """Where and how logs are aggregated. A local cluster that is not told to do so keeps a private copy (`is_copy`)."""
+
+    root: Location
+    suffix: str
+    compresses: bool = False
+    is_copy: bool = False
+
+    def directory(self, application: ApplicationId, user: str) -> Location:
+        name = user.replace("/", "%2F") if user.strip(".") else "nobody"
+        return self.root / name / f"bucket-{self.suffix}" / f"{application.number % 10_000:04d}" / application
 
 
 class NameNode(Struct, frozen=True):
@@ -105,22 +126,56 @@ def web_scheme(properties: Properties, service: str) -> str:
 
 def log_roots(properties: Properties) -> dict[str, Location]:
     """The directory under which nodes aggregate logs, for each format that they may write."""
-    default = location(properties, _REMOTE_LOGS) or default_file_system(properties) / "tmp/logs"
-    return {
-        name: location(properties, f"yarn.log-aggregation.{name}.remote-app-log-dir") or default
-        for name in properties.items("yarn.log-aggregation.file-formats") or ("TFile",)
-    }
+    default = default_file_system(properties) / "tmp/logs"
+    names = properties.items(_FORMATS) or ("TFile",)
+    return {name: location(properties, log_root_key(properties, name)) or default for name in names}
+
+
+def log_root_key(properties: Properties, form: str) -> str:
+    """The key that says where the logs in one format are."""
+    return own if properties.text(own := f"yarn.log-aggregation.{form}.remote-app-log-dir") else REMOTE_LOGS
 
 
 def log_directories(properties: Properties, application: ApplicationId, user: str) -> Iterator[Location]:
     """Yield where an application's aggregated logs may be, in the layouts of Hadoop 3.3 and later, and before."""
-    default = properties.text(f"{_REMOTE_LOGS}-suffix") or "logs"
     for name, root in log_roots(properties).items():
-        own = properties.text(f"yarn.log-aggregation.{name}.remote-app-log-dir-suffix")
-        suffix = own or f"{default}-{name.lower()}"
-        yield root / user / f"bucket-{suffix}" / f"{application.number % 10_000:04d}" / application
+        suffix, default = _log_suffixes(properties, name)
+        yield LogTarget(root, suffix).directory(application, user)
         for older in dict.fromkeys((suffix, default)):
             yield root / user / older / application
+
+
+def log_target(properties: Properties) -> LogTarget | None:
+    """Where Mohair's nodes are to aggregate logs, if they are, and can. They write only the TFile format."""
+    if not properties.get(LOG_AGGREGATION):
+        return None
+    roots, stay = log_roots(properties), "so logs stay on their nodes"
+    classes = {name: properties.text(f"yarn.log-aggregation.file-controller.{name}.class") or name for name in roots}
+    if not (form := next((name for name in roots if "TFile" in classes[name]), None)):
+        properties.warn(_FORMATS, f"lacks TFile, the one that Mohair's nodes write, {stay}; add it to the list")
+        return None
+    if (root := roots[form]).scheme not in SCHEMES:
+        advice = f"set {log_root_key(properties, form)} to an hdfs:// URL, or to a file:// one that every node mounts"
+        properties.warn(LOG_AGGREGATION.key, f"is true, and Mohair's nodes cannot write to {root}, {stay}; {advice}")
+        return None
+    return LogTarget(root, _log_suffixes(properties, form)[0], properties.get(_COMPRESSION).lower() != "none")
+
+
+def keeps_log_copies(keys: Iterable[str]) -> bool:
+    """Whether a local cluster with these settings keeps copies for Hadoop's `yarn logs`: none is about aggregation."""
+    return not any(key.startswith(("yarn.log-aggregation", REMOTE_LOGS)) for key in keys)
+
+
+def log_copies(conf: Path) -> LogTarget:
+    """Where the local cluster with these client files keeps them."""
+    return LogTarget(Location("file", "", str(conf.with_name(LOG_COPIES))), "logs-tfile", is_copy=True)
+
+
+def _log_suffixes(properties: Properties, form: str) -> tuple[str, str]:
+    """The suffix of one format's directories, and the one that all formats had before Hadoop 3.3."""
+    default = properties.text(f"{REMOTE_LOGS}-suffix") or "logs"
+    own = properties.text(f"yarn.log-aggregation.{form}.remote-app-log-dir-suffix")
+    return own or f"{default}-{form.lower()}", default
 
 
 def _parse(text: str, default: Location) -> Location | None:

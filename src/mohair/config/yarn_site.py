@@ -16,7 +16,7 @@ from mohair.config.queues import keys_of_other_queues, read_scheduler
 from mohair.config.queues.values import names
 from mohair.config.security import AUTHENTICATION
 from mohair.config.standby import Standby, read_standby
-from mohair.config.storage import StagingSettings
+from mohair.config.storage import LOG_AGGREGATION, LogTarget, StagingSettings, keeps_log_copies, log_target
 from mohair.config.xml import Element
 from mohair.config.yarn_site_node import MAX_NODES, NODE_HOSTNAME, read_node
 from mohair.model.declarations import NM, RM, Setting
@@ -48,6 +48,7 @@ _MAX_WARNINGS = 50
 _FOR_CLIENTS = (
     *("dfs.", "fs.", "hadoop.", "io.", "ipc.", "mapred.", "mapreduce.", "spark.", "ssl.client.", "tez.", "yarn.app."),
     *("yarn.application.classpath", "yarn.client.", f"{RM}connect.", "mohair.staging-dir", "mohair.webhdfs"),
+    *("yarn.log-aggregation.", "yarn.log.server.", f"{NM}remote-app-log-dir"),
 )
 
 
@@ -68,6 +69,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     ports: dict[str, int]
     local_dirs: tuple[Path, ...]
     log_dirs: tuple[Path, ...]
+    log_target: LogTarget | None
+    aggregates_logs: bool
+    keeps_log_copies: bool
     logs_as_json: bool
     idle_s: Annotated[float, Setting("mohair.embedded.idle-seconds")] = 60
     """How long an embedded cluster stays up with nothing to do."""
@@ -109,6 +113,9 @@ def read_cluster(
         ports=_ports(properties, node_count, is_local),
         local_dirs=_directories(properties, _LOCAL_DIRS),
         log_dirs=_directories(properties, _LOG_DIRS),
+        log_target=log_target(properties),
+        aggregates_logs=properties.get(LOG_AGGREGATION),
+        keeps_log_copies=is_local and keeps_log_copies(properties),
         logs_as_json=properties.get(_LOG_FORMAT) == "json",
     )
     settings = properties.fill(computed)

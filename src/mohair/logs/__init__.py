@@ -4,5 +4,5 @@ On a node:       `files` keeps the logs on disk by their `layout`, and `service`
 For web pages:   `sources` lists and reads one container's files, on this machine or on another node.
 For clients:     `follower` follows one container's output, and `application` uses it for all of an application's.
 For jobs:        `index` cuts a container's output into its instances', and `instances` selects and sorts those.
-Only on Hadoop:  `hadoop` reads from the nodes' web ports, and from the files in which they aggregate logs.
+Hadoop's ways:   `hadoop` reads from its nodes' web ports, and reads and writes the files in which logs are aggregated.
 """

@@ -1,9 +1,10 @@
 """All of an application's output on Mohair, whose manager lists every container and whose nodes keep their logs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import closing
 
+from mohair.config.storage import LOG_AGGREGATION
 from mohair.logs.files import node_with_logs
 from mohair.logs.follower import (
     LIVE_NODE_STATES,
@@ -14,9 +15,16 @@ from mohair.logs.follower import (
     Read,
     RpcLogReader,
 )
-from mohair.model.errors import AuthenticationError, LogsMissingError, UnreachableError, YarnError
+from mohair.model.errors import (
+    ApplicationNotFoundError,
+    AuthenticationError,
+    LogsMissingError,
+    MohairError,
+    UnreachableError,
+    YarnError,
+)
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerState, LogChunk
+from mohair.model.records import ContainerReport, ContainerState, LogChunk
 from mohair.model.units import count_of
 from mohair.net.session import Session
 
@@ -26,7 +34,24 @@ _POLL_S = 0.1
 async def application_logs(
     cluster: ClusterReports, session: Session, application: ApplicationId, follow: bool
 ) -> AsyncIterator[LogChunk]:
-    """Yield each container's output in turn, and with `follow`, go round again until the application has ended."""
+    """Yield each container's output in turn, and with `follow`, go round again until the application has ended.
+
+    Where logs are aggregated, those files make up for a node that has gone or has removed its own, and for a manager
+    that has forgotten the application.
+    """
+    if aggregates := session.properties.get(LOG_AGGREGATION):
+        try:
+            await cluster.application(application)
+        except ApplicationNotFoundError:
+            from mohair.logs.hadoop.aggregated import AggregatedLogs
+
+            aggregated = AggregatedLogs(session)
+            if not (files := await aggregated.files(application, session.identity.user)):
+                raise
+            async for chunk in aggregated.read(application, files):
+                yield chunk
+            return
+    heard: set[NodeId] = set()
     finished: set[ContainerId] = set()
     missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.
     with closing(LogFollower(cluster, _LiveNodeReader(cluster, session), SHORT_PATIENCE_S)) as follower:
@@ -43,6 +68,7 @@ async def application_logs(
                 try:
                     async for chunks, _ in follower.follow(container.id, container.node, to_the_end=ended):
                         for chunk in chunks:
+                            heard.add(container.node)
                             yield chunk
                 except (UnreachableError, YarnError) as error:
                     if isinstance(error, UnreachableError):
@@ -57,9 +83,39 @@ async def application_logs(
             if not follow or (report.state.ended and all(attempt.state.ended for attempt in attempts)):
                 break
             await asyncio.sleep(_POLL_S)
+        wanted = [each for each in containers if each.id in missing or (each.id in finished and each.node not in heard)]
+        if aggregates and wanted:
+            async for chunk in _from_aggregated(session, report.user, wanted, follower.offsets, missing):
+                yield chunk
     if missing:
         first = next(iter(missing.values()))
         raise LogsMissingError(f"the logs of {count_of(len(missing), 'container')} are unavailable: {first}")
+
+
+async def _from_aggregated(
+    session: Session,
+    user: str,
+    wanted: Iterable[ContainerReport],
+    offsets: Mapping[ContainerId, Mapping[str, int]],
+    missing: dict[ContainerId, str],
+) -> AsyncIterator[LogChunk]:
+    """Yield what is unread of these containers. Those that their nodes have aggregated are no longer `missing`."""
+    from mohair.logs.hadoop.aggregated import AggregatedLogs, unread
+
+    aggregated, by_node = AggregatedLogs(session), dict[tuple[ApplicationId, NodeId], set[ContainerId]]()
+    for container in wanted:
+        by_node.setdefault((container.id.application, container.node), set()).add(container.id)
+    for (application, node), containers in by_node.items():
+        try:
+            files = await aggregated.files(application, user, node)
+            async for whole in aggregated.read(application, files):
+                if whole.container in containers and (chunk := unread(whole, offsets.get(whole.container, {}))):
+                    yield chunk
+        except MohairError as error:
+            missing |= {each: f"{missing[each]}, and {error}" for each in containers & missing.keys()}
+            continue
+        for each in containers if files else ():
+            missing.pop(each, None)
 
 
 class AnyNodeReader(RpcLogReader):

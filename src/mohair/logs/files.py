@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Collection, Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -37,11 +37,11 @@ class LogFiles:
     """
 
     def __init__(self, *roots: Path) -> None:
-        self._roots = roots
+        self.roots = roots
         self._being_read: set[str] = set()  # The applications whose readers were behind since the last pruning.
 
     def directory(self, container: ContainerId) -> Path:
-        return container_directory(self._roots[container.application.number % len(self._roots)], container)
+        return container_directory(self.roots[container.application.number % len(self.roots)], container)
 
     def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
@@ -113,7 +113,7 @@ class LogFiles:
         One that is `in_use`, or that a reader is catching up with, is spared.
         """
         kept_bytes, being_read, self._being_read = 0, self._being_read, set()
-        marks = (mark for root in self._roots for mark in root.glob(f"application_*/{MARKER}"))
+        marks = (mark for root in self.roots for mark in root.glob(f"application_*/{MARKER}"))
         applications = [(*_usage(mark.parent), mark.parent) for mark in marks]
         for written_ms, size_bytes, path in sorted(applications, reverse=True):
             stale = written_ms < now_ms - retention.log_age_ms
@@ -129,6 +129,25 @@ class LogFiles:
             return _list(directory)
         return {}
 
+    def has(self, application: str) -> bool:
+        return any((root / application).exists() for root in self.roots)
+
+    def contents(self, container: ContainerId) -> Iterator[tuple[LogFile, Iterator[bytes]]]:
+        """Yield each file of an ended container with its bytes, a job's index first. It raises if the disk fails.
+
+        What the job has removed, or has closed to the node, is left out.
+        """
+        with ExitStack() as descriptors:
+            try:
+                files = _list(directory := descriptors.enter_context(self._opened(container)))
+            except OSError as error:
+                if error.errno in (*_ABSENT, errno.EACCES):
+                    return
+                raise
+            for name in sorted(files, key=lambda name: (name != INDEX, name)):
+                if os.access(name, os.R_OK, dir_fd=directory):
+                    yield files[name], _whole(directory, files[name])
+
     def read_file(self, container: ContainerId, name: str, offset: int, length: int) -> bytes:
         """Read part of a file, or nothing if it cannot be read."""
         with suppress(OSError), self._opened(container) as directory:
@@ -137,9 +156,9 @@ class LogFiles:
 
     def _found(self, container: ContainerId) -> Path:
         """Return the directory that a container has, or else the one that it would be given."""
-        if len(self._roots) == 1:
+        if len(self.roots) == 1:
             return self.directory(container)
-        present = (path for root in self._roots if os.path.lexists(path := container_directory(root, container)))
+        present = (path for root in self.roots if os.path.lexists(path := container_directory(root, container)))
         return next(present, self.directory(container))
 
     @contextmanager
@@ -179,6 +198,14 @@ def _read_part(directory: int, name: str, offset: int, length: int) -> bytes:
         return b""
     with _open(name, directory) as file:
         return os.pread(file, length, offset) if _belongs(os.fstat(file), os.fstat(directory)) else b""
+
+
+def _whole(directory: int, file: LogFile) -> Iterator[bytes]:
+    for offset in range(0, file.size_bytes, MIB):
+        length = min(file.size_bytes - offset, MIB)
+        if len(data := _read_part(directory, file.name, offset, length)) < length:
+            raise LogsMissingError(f"the log file {file.name!r} changed while it was being read")
+        yield data
 
 
 def _belongs(file: os.stat_result, directory: os.stat_result) -> bool:

@@ -30,6 +30,7 @@ from mohair.manager.rpc.admin_service import AdminService
 from mohair.manager.rpc.client_service import ClientService
 from mohair.manager.rpc.cluster_calls import ClusterCalls
 from mohair.manager.rpc.job_service import JobService
+from mohair.manager.rpc.mapreduce_history import MapReduceHistory
 from mohair.manager.rpc.master_service import MasterService
 from mohair.manager.rpc.tracker_service import TrackerService
 from mohair.manager.rpc.usage_service import UsageService
@@ -205,7 +206,7 @@ class ManagerHost:
         shell, tokens = await start_shell(self.settings.manager, store, access, service, demands_tokens, leadership)
         self._stack.push_async_callback(shell.close)
         await restore_node_overrides(shell)
-        queries = Queries(shell, self.links)
+        queries = Queries(shell, self.links, self.settings.aggregates_logs)
         authorizer, nodes = Authorizer(shell, queries), NodeCalls(queries, self.listener_policy)
         self._stack.callback(nodes.close)
         keys = KeyRoller(shell, tokens, self._audit, access.key_life_ms)
@@ -234,6 +235,8 @@ class ManagerHost:
         TokenService(queries, tokens, authorizer, self._audit).add_routes(clients)
         UsageService(queries, authorizer).add_routes(clients)
         clients.route(calls.READ_LOGS, nodes.relay_logs)
+        clients.route(calls.LOG_FILES, nodes.relay_log_files)
+        MapReduceHistory(queries).add_routes(clients)
         ResultsRelay(queries, authorizer, nodes).add_routes(clients)
         tunnels = TunnelRelay(queries, self._audit, NodeCalls(queries, self.listener_policy))
         self._stack.push_async_callback(tunnels.close)

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -50,6 +51,7 @@ class Metrics:
     def __init__(self) -> None:
         self.submitted = 0
         self.ended: Counter[ApplicationState] = Counter()
+        self.ended_in: Counter[tuple[str, ApplicationState]] = Counter()  # By each queue at or above theirs.
         self.granted = 0
         self.container_ends: Counter[str] = Counter()
         self.steps = Histogram()
@@ -81,6 +83,8 @@ class Metrics:
             return before is not report.state
         if self.unfinished.pop(report.id, None):
             self.unstarted.pop(report.id, None)
+            for path in accumulate(["root", *report.queue.removeprefix("root.").split(".")], "{}.{}".format):
+                self.ended_in[path, report.state] += 1
         elif not report.attempt:  # No queue took it, so it was never saved.
             self.submitted += 1
         else:

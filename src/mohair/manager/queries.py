@@ -15,6 +15,7 @@ from mohair.manager.core import measurements, reports
 from mohair.manager.core.state import Application
 from mohair.manager.core.views import Views
 from mohair.manager.links import Links, log_url
+from mohair.manager.log_aggregation import AggregationStatuses
 from mohair.manager.measurement_history import saved_measurements
 from mohair.manager.shell import Shell
 from mohair.manager.usage import UsageAccounts
@@ -65,8 +66,9 @@ class Queries(Views):
     is not shown until that is saved.
     """
 
-    def __init__(self, shell: Shell, links: Links) -> None:
+    def __init__(self, shell: Shell, links: Links, aggregates_logs: bool = False) -> None:
         super().__init__(shell.state)
+        self.log_aggregation = AggregationStatuses(aggregates_logs)
         self.links = links
         self._store = shell.store
         self._unsaved_outcomes = shell.unsaved_outcomes

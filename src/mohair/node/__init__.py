@@ -12,7 +12,7 @@ records it in the `state_store`, and `yarn_container` gives it a `workspace` and
 `heartbeat` response, through `job_admission`, and `job_container` passes it batches. Both are a `container`, with files
 from the `localizer`, `gpus`, and `limits` on its CPU and memory. `heartbeat` reports their ends, and the node's
 `health`. `shuffle` serves map outputs, `results` keeps what jobs leave, and `separation` keeps users apart:
-`users` says whose account may be used, and `views` what a sandbox has.
+`users` says whose account may be used, and `views` what a sandbox has. `aggregation` copies ended applications' logs.
 `queueing` holds opportunistic containers back until there is room, and kills them when that is needed.
 `tunnel_service` lets a job's owner reach its runners. `memory_pressure` and `disk_pressure` choose, among all that
 the machine is `watching`, which container ends when its memory or a disk runs out.

@@ -49,6 +49,7 @@ class Agent:
         self.health = health
         self.meters = context.meters
         self.workspace = context.workspace
+        self.aggregator = context.aggregator
         self.settings = context.settings
         self.critical = critical
         self._context = context
@@ -166,7 +167,7 @@ class Agent:
             self.settings.http_port,
             self.settings.capacity,
             tuple(each.status for table in tables for each in table.values()),
-            tuple(self.applications),
+            tuple({*self.applications, *self.aggregator.awaited}),
             self.settings.rack,
             self.settings.label,
             tuple(container.record.container for container in self.running.values()),
@@ -273,6 +274,7 @@ class Agent:
 
     def _run(self, container: NodeContainer) -> None:
         self.running[container.id] = container
+        self.aggregator.add(container.record, isinstance(container, JobContainer))
         if self._closing:
             container.stop(*_SHUT_DOWN)
         self._queueing.add(container)
@@ -328,6 +330,7 @@ class Agent:
         self._jobs.end_application(application)
         self.yarn.end_application(application)
         self.workspace.cache.forget(application)
+        self.aggregator.end_application(application)
 
 
 def _not_found(container_id: ContainerId) -> errors.ContainerNotFoundError:

@@ -18,6 +18,7 @@ from mohair.model.requests import LocalFile
 from mohair.model.resources import GPU
 from mohair.model.settings import NodeSettings
 from mohair.net.tasks import first_of
+from mohair.node.aggregation.aggregator import LogAggregator
 from mohair.node.gpus import GpuPool
 from mohair.node.health import Health
 from mohair.node.limits import ResourceEnforcer
@@ -61,6 +62,7 @@ class NodeContext(Struct, frozen=True):
     joined: asyncio.Event
     health: Health
     meters: Meters
+    aggregator: LogAggregator
 
 
 class NodeContainer(ABC):
@@ -227,6 +229,7 @@ class NodeContainer(ABC):
         record.more_roots = [
             str(root) for root in context.workspace.more_roots if context.health.is_usable(root.parent)
         ]
+        context.aggregator.keep_tokens(record, tokens)
         if files:
             await first_of(self._localize(files, tokens), self._stopping.wait())
         if (count := record.container.size.get(GPU)) and not record.devices:

@@ -166,6 +166,7 @@ class HeartbeatLoop:
             # The same heartbeat is sent until it is answered, and the manager drops a repeat. So the lease counts
             # from the first sending.
             request = tracking.heartbeat(agent.heartbeat(response.response_id, self._manager_is_hadoop), agent.keys)
+            request.log_aggregation_reports_for_apps.extend(agent.aggregator.take_reports())
             send = methodcaller("call", calls.HEARTBEAT, request)
             reply: pb.NodeHeartbeatResponseProto = await self._call_until_answered(send)
             response = tracking.read_heartbeat_response(reply)

@@ -12,7 +12,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from mohair.config import storage
+from mohair.config.discovery import read_endpoints
 from mohair.logs.files import LogFiles
+from mohair.model.errors import InputError
 from mohair.model.ids import Address
 from mohair.model.resources import GPU, Resource
 from mohair.model.settings import NodeSettings, RetentionSettings
@@ -24,6 +27,7 @@ from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
 from mohair.node import limits, ports
 from mohair.node.agent import Agent
+from mohair.node.aggregation.aggregator import LogAggregator
 from mohair.node.container import NodeContainer, NodeContext
 from mohair.node.critical import CriticalTasks
 from mohair.node.disk_pressure import DiskPressure, one_on_each_disk
@@ -98,6 +102,7 @@ class NodeHost:
         self._ending = True
         self._on_end()
         await asyncio.gather(*(agent.close() for agent in self.agents))
+        await asyncio.gather(*(agent.aggregator.finish() for agent in self.agents))
 
     async def close(self) -> None:
         loops = [node.heartbeats for node in self._nodes]
@@ -143,9 +148,21 @@ async def start_nodes(
         workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation, more_roots)
         enforcer = limits.ResourceEnforcer(own, cgroup, root, logs, watchlist)
         runs, gpus = Runs(directories.supervisors / str(index)), GpuPool(devices)
+        aggregator = await _new_aggregator(machine, address, index, logs, runs, bool(remote))
         meters = Meters(directories.supervisors / str(index), devices)
         context = NodeContext(
-            index, own, machine.state_store, workspace, enforcer, gpus, results, runs, asyncio.Event(), health, meters
+            index,
+            own,
+            machine.state_store,
+            workspace,
+            enforcer,
+            gpus,
+            results,
+            runs,
+            asyncio.Event(),
+            health,
+            meters,
+            aggregator,
         )
         agent = Agent(address, context, health, critical)
         agent.traits = replace(machine.separation.traits, gpu_model=own.gpu_model)
@@ -156,7 +173,8 @@ async def start_nodes(
             lease = await asyncio.to_thread(
                 Lease, root, machine.separation.has_other_uids, runs.supervisor, agent.wrapped_trees
             )
-        heartbeats = HeartbeatLoop(agent, managers, policy.login(), lease, remote.on_join if remote else None)
+        on_join = partial(_on_join, remote, aggregator, directories.conf) if remote else None
+        heartbeats = HeartbeatLoop(agent, managers, policy.login(), lease, on_join)
         serve = partial(_serve, agent, results_service, index, listeners, times, policy, servers)
         nodes.append(_Node(agent, heartbeats, serve))
     on_end = partial(machine.after_close.push_async_callback, _remove_files, machine, cgroup, bool(remote))
@@ -171,6 +189,7 @@ async def start_nodes(
     await machine.state_store.drop_nodes_from(len(nodes))
     for node in nodes:
         await node.heartbeats.enforce_lease()
+        await node.agent.aggregator.recover(len(nodes))
         await node.agent.resume()
         if node.agent.keys:  # Without them it could check no token, so callers wait in the backlog until it has joined.
             await node.serve()
@@ -187,6 +206,31 @@ async def start_nodes(
     tasks.start(results_service.prune())
     tasks.start(_remove_old_caches(directories, cache_root, adopted))
     return running
+
+
+async def _new_aggregator(
+    machine: Machine, node: Address, index: int, logs: LogFiles, runs: Runs, is_remote: bool
+) -> LogAggregator:
+    pending, conf, settings = machine.directories.pending_logs, machine.directories.conf, machine.settings
+    aggregator = LogAggregator(node, index, pending, logs, conf, machine.separation.has_other_uids, runs.updates.set)
+    machine.stack.push_async_callback(aggregator.close)
+    aggregator.target = storage.log_copies(conf) if settings.keeps_log_copies else settings.log_target
+    if is_remote:
+        await _follow_client_files(aggregator, conf)
+    return aggregator
+
+
+async def _on_join(remote: RemoteNodeOptions, aggregator: LogAggregator, conf: Path, manager: Channel) -> None:
+    await remote.on_join(manager)
+    await _follow_client_files(aggregator, conf)
+
+
+async def _follow_client_files(aggregator: LogAggregator, conf: Path) -> None:
+    """Aggregate logs where the client files say, since those have the manager's settings over the node's own."""
+    try:
+        aggregator.target = await asyncio.to_thread(lambda: storage.log_target(read_endpoints(conf).properties))
+    except (InputError, OSError) as error:
+        log.error("cannot tell where logs are to be aggregated: %s", error)
 
 
 def _node_settings(machine: Machine, index: int, devices: list[Gpu], listeners: Listeners) -> NodeSettings:
@@ -266,9 +310,12 @@ async def _prune_logs(logs: LogFiles, retention: RetentionSettings, agents: Sequ
     """Prune the logs of ended applications at intervals, for ever."""
     await asyncio.sleep(_FIRST_PRUNE_S)
     while True:
-        in_use = {str(application) for agent in agents for application in agent.applications}
+        in_use = {
+            str(application) for agent in agents for application in (*agent.applications, *agent.aggregator.pending)
+        }
         try:
             await asyncio.to_thread(logs.prune, retention, now_ms(), in_use)
+            await asyncio.to_thread(agents[0].aggregator.prune_copies)
         except Exception:
             log.exception("cannot prune containers' logs, and will try again")
         await asyncio.sleep(_PRUNE_INTERVAL_S)

@@ -46,6 +46,7 @@ class NodeDirectories:
         self.supervisors = state_dir.node_files / "supervisors"
         self.caches = self.files / "cache"
         self.conf = state_dir.conf
+        self.pending_logs = state_dir.path / "pending-logs"
 
     @property
     def written(self) -> list[Path]:

@@ -43,6 +43,8 @@ class FileSystem(Protocol):
 
     def touch(self, path: str, at_ms: int) -> None: ...
 
+    def set_mode(self, path: str, mode: int) -> None: ...
+
     def delete(self, path: str) -> None:
         """Remove a file or a whole directory, if it exists."""
 
@@ -113,6 +115,10 @@ class Mounted:
     def touch(self, path: str, at_ms: int) -> None:
         with explained("touch", path):
             os.utime(path, ns=(at_ms * 10**6,) * 2)
+
+    def set_mode(self, path: str, mode: int) -> None:
+        with explained("set the mode of", path):
+            os.chmod(path, mode)
 
     def delete(self, path: str) -> None:
         with explained("remove", path), suppress(FileNotFoundError):

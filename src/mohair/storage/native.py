@@ -59,6 +59,9 @@ class NativeHdfs:
     def touch(self, path: str, at_ms: int) -> None:
         self._do("touch", path, lambda: self._client.set_times(path, at_ms, at_ms))
 
+    def set_mode(self, path: str, mode: int) -> None:
+        self._do("set the mode of", path, lambda: self._client.set_permission(path, mode))
+
     def delete(self, path: str) -> None:
         self._do("remove", path, lambda: self._client.delete(path, recursive=True))
 

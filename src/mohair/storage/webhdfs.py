@@ -55,6 +55,9 @@ class WebHdfs:
     def touch(self, path: str, at_ms: int) -> None:
         self._call("touch", "PUT", path, op="SETTIMES", modificationtime=at_ms)
 
+    def set_mode(self, path: str, mode: int) -> None:
+        self._call("set the mode of", "PUT", path, op="SETPERMISSION", permission=f"{mode:o}")
+
     def delete(self, path: str) -> None:
         self._call("remove", "DELETE", path, op="DELETE", recursive="true")
 

@@ -50,6 +50,10 @@ def application(new_context: Callable[[], RequestContext | None]) -> AsgiApp:
 def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]]]]) -> AsgiApp:
     """Make an application from a table of routes, with our security headers and our forms of error."""
     routes = [Route(path, handler, methods=[method], name=path) for method, path, handler in table]
+    methods: dict[str, set[str]] = {}
+    for route in (each for each in routes if each.path.startswith("/ws/")):
+        methods.setdefault(route.path, {"OPTIONS"}).update(route.methods or ())
+    routes += [Route(path, partial(_options, allowed), methods=["OPTIONS"]) for path, allowed in methods.items()]
     error_handlers: dict[Any, Any] = dict.fromkeys((MohairError, HTTPException, Exception), _refusal)
     inner = Starlette(routes=routes, exception_handlers=error_handlers)
     inner.router.redirect_slashes = False
@@ -70,6 +74,11 @@ def assemble(table: list[tuple[str, str, Callable[[Request], Awaitable[Response]
             await inner({**scope, "path": scope["path"].rstrip("/") or "/"}, receive, send_with_headers)
 
     return outer
+
+
+async def _options(allowed: set[str], request: Request) -> Response:
+    """Answer the request with which Hadoop's HTTP client begins, and from which it must get 200."""
+    return Response(headers={"allow": ", ".join(sorted(allowed))})
 
 
 def _isolate_masters(request: Request) -> Response | None:

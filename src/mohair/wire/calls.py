@@ -16,6 +16,7 @@ NODE = "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB"
 TRACKER = "org.apache.hadoop.yarn.server.api.ResourceTrackerPB"
 ADMIN = "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB"
 NAMENODE = "org.apache.hadoop.hdfs.protocol.ClientProtocol"
+MAPREDUCE_HISTORY = "org.apache.hadoop.mapreduce.v2.api.HSClientProtocolPB"
 LOGS = "mohair.Logs"
 
 
@@ -104,6 +105,7 @@ CANCEL_TOKEN = Call(
 
 HDFS_TOKEN = Call(NAMENODE, "getDelegationToken", pb.GetDelegationTokenRequestProto, pb.GetDelegationTokenResponseProto)
 FILE_INFO = Call(NAMENODE, "getFileInfo", pb.GetFileInfoRequestProto, pb.GetFileInfoResponseProto)
+MAPREDUCE_JOB = Call(MAPREDUCE_HISTORY, "getJobReport", pb.GetJobReportRequestProto, pb.GetJobReportResponseProto)
 
 REGISTER = Call(
     MASTER,

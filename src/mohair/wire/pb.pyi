@@ -158,6 +158,14 @@ class QueueACLProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     QACL_SUBMIT_APPLICATIONS: _ClassVar[QueueACLProto]
     QACL_ADMINISTER_QUEUE: _ClassVar[QueueACLProto]
 
+class JobStateProto(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    J_NEW: _ClassVar[JobStateProto]
+    J_RUNNING: _ClassVar[JobStateProto]
+    J_SUCCEEDED: _ClassVar[JobStateProto]
+    J_FAILED: _ClassVar[JobStateProto]
+    J_KILLED: _ClassVar[JobStateProto]
+
 class SchedulerResourceTypes(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     MEMORY: _ClassVar[SchedulerResourceTypes]
@@ -276,6 +284,11 @@ VIEWABLE: ApplicationsRequestScopeProto
 OWN: ApplicationsRequestScopeProto
 QACL_SUBMIT_APPLICATIONS: QueueACLProto
 QACL_ADMINISTER_QUEUE: QueueACLProto
+J_NEW: JobStateProto
+J_RUNNING: JobStateProto
+J_SUCCEEDED: JobStateProto
+J_FAILED: JobStateProto
+J_KILLED: JobStateProto
 MEMORY: SchedulerResourceTypes
 CPU: SchedulerResourceTypes
 INCREASE_RESOURCE: ContainerUpdateTypeProto
@@ -810,7 +823,7 @@ class ApplicationTimeoutMapProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., timeout: _Optional[int] = ...) -> None: ...
 
 class ApplicationReportProto(_message.Message):
-    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "client_to_am_token", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime", "cause", "utilization", "measured")
+    __slots__ = ("applicationId", "user", "queue", "name", "host", "rpc_port", "client_to_am_token", "yarn_application_state", "trackingUrl", "diagnostics", "startTime", "finishTime", "final_application_status", "app_resource_Usage", "originalTrackingUrl", "currentApplicationAttemptId", "progress", "applicationType", "am_rm_token", "applicationTags", "log_aggregation_status", "unmanaged_application", "priority", "appNodeLabelExpression", "amNodeLabelExpression", "appTimeouts", "launchTime", "submitTime", "rmClusterId", "cause", "utilization", "measured")
     APPLICATIONID_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -839,6 +852,7 @@ class ApplicationReportProto(_message.Message):
     APPTIMEOUTS_FIELD_NUMBER: _ClassVar[int]
     LAUNCHTIME_FIELD_NUMBER: _ClassVar[int]
     SUBMITTIME_FIELD_NUMBER: _ClassVar[int]
+    RMCLUSTERID_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     UTILIZATION_FIELD_NUMBER: _ClassVar[int]
     MEASURED_FIELD_NUMBER: _ClassVar[int]
@@ -870,10 +884,11 @@ class ApplicationReportProto(_message.Message):
     appTimeouts: _containers.RepeatedCompositeFieldContainer[AppTimeoutsMapProto]
     launchTime: int
     submitTime: int
+    rmClusterId: str
     cause: str
     utilization: ResourceUtilizationProto
     measured: bytes
-    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., client_to_am_token: _Optional[_Union[TokenProto, _Mapping]] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ..., cause: _Optional[str] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, applicationId: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., user: _Optional[str] = ..., queue: _Optional[str] = ..., name: _Optional[str] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., client_to_am_token: _Optional[_Union[TokenProto, _Mapping]] = ..., yarn_application_state: _Optional[_Union[YarnApplicationStateProto, str]] = ..., trackingUrl: _Optional[str] = ..., diagnostics: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ..., final_application_status: _Optional[_Union[FinalApplicationStatusProto, str]] = ..., app_resource_Usage: _Optional[_Union[ApplicationResourceUsageReportProto, _Mapping]] = ..., originalTrackingUrl: _Optional[str] = ..., currentApplicationAttemptId: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., progress: _Optional[float] = ..., applicationType: _Optional[str] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., applicationTags: _Optional[_Iterable[str]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., unmanaged_application: _Optional[bool] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., appNodeLabelExpression: _Optional[str] = ..., amNodeLabelExpression: _Optional[str] = ..., appTimeouts: _Optional[_Iterable[_Union[AppTimeoutsMapProto, _Mapping]]] = ..., launchTime: _Optional[int] = ..., submitTime: _Optional[int] = ..., rmClusterId: _Optional[str] = ..., cause: _Optional[str] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
 
 class AppTimeoutsMapProto(_message.Message):
     __slots__ = ("application_timeout_type", "application_timeout")
@@ -894,7 +909,7 @@ class ApplicationTimeoutProto(_message.Message):
     def __init__(self, application_timeout_type: _Optional[_Union[ApplicationTimeoutTypeProto, str]] = ..., expire_time: _Optional[str] = ..., remaining_time: _Optional[int] = ...) -> None: ...
 
 class ApplicationResourceUsageReportProto(_message.Message):
-    __slots__ = ("num_used_containers", "num_reserved_containers", "used_resources", "reserved_resources", "needed_resources", "memory_seconds", "vcore_seconds", "queue_usage_percentage", "cluster_usage_percentage", "application_resource_usage_map")
+    __slots__ = ("num_used_containers", "num_reserved_containers", "used_resources", "reserved_resources", "needed_resources", "memory_seconds", "vcore_seconds", "queue_usage_percentage", "cluster_usage_percentage", "preempted_memory_seconds", "preempted_vcore_seconds", "application_resource_usage_map", "application_preempted_resource_usage_map")
     NUM_USED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     NUM_RESERVED_CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     USED_RESOURCES_FIELD_NUMBER: _ClassVar[int]
@@ -904,7 +919,10 @@ class ApplicationResourceUsageReportProto(_message.Message):
     VCORE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     QUEUE_USAGE_PERCENTAGE_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_USAGE_PERCENTAGE_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_MEMORY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_VCORE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     APPLICATION_RESOURCE_USAGE_MAP_FIELD_NUMBER: _ClassVar[int]
+    APPLICATION_PREEMPTED_RESOURCE_USAGE_MAP_FIELD_NUMBER: _ClassVar[int]
     num_used_containers: int
     num_reserved_containers: int
     used_resources: ResourceProto
@@ -914,8 +932,11 @@ class ApplicationResourceUsageReportProto(_message.Message):
     vcore_seconds: int
     queue_usage_percentage: float
     cluster_usage_percentage: float
+    preempted_memory_seconds: int
+    preempted_vcore_seconds: int
     application_resource_usage_map: _containers.RepeatedCompositeFieldContainer[StringLongMapProto]
-    def __init__(self, num_used_containers: _Optional[int] = ..., num_reserved_containers: _Optional[int] = ..., used_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., reserved_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., needed_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., memory_seconds: _Optional[int] = ..., vcore_seconds: _Optional[int] = ..., queue_usage_percentage: _Optional[float] = ..., cluster_usage_percentage: _Optional[float] = ..., application_resource_usage_map: _Optional[_Iterable[_Union[StringLongMapProto, _Mapping]]] = ...) -> None: ...
+    application_preempted_resource_usage_map: _containers.RepeatedCompositeFieldContainer[StringLongMapProto]
+    def __init__(self, num_used_containers: _Optional[int] = ..., num_reserved_containers: _Optional[int] = ..., used_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., reserved_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., needed_resources: _Optional[_Union[ResourceProto, _Mapping]] = ..., memory_seconds: _Optional[int] = ..., vcore_seconds: _Optional[int] = ..., queue_usage_percentage: _Optional[float] = ..., cluster_usage_percentage: _Optional[float] = ..., preempted_memory_seconds: _Optional[int] = ..., preempted_vcore_seconds: _Optional[int] = ..., application_resource_usage_map: _Optional[_Iterable[_Union[StringLongMapProto, _Mapping]]] = ..., application_preempted_resource_usage_map: _Optional[_Iterable[_Union[StringLongMapProto, _Mapping]]] = ...) -> None: ...
 
 class ApplicationAttemptReportProto(_message.Message):
     __slots__ = ("application_attempt_id", "host", "rpc_port", "tracking_url", "diagnostics", "yarn_application_attempt_state", "am_container_id", "original_tracking_url", "startTime", "finishTime")
@@ -942,7 +963,7 @@ class ApplicationAttemptReportProto(_message.Message):
     def __init__(self, application_attempt_id: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., host: _Optional[str] = ..., rpc_port: _Optional[int] = ..., tracking_url: _Optional[str] = ..., diagnostics: _Optional[str] = ..., yarn_application_attempt_state: _Optional[_Union[YarnApplicationAttemptStateProto, str]] = ..., am_container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., original_tracking_url: _Optional[str] = ..., startTime: _Optional[int] = ..., finishTime: _Optional[int] = ...) -> None: ...
 
 class ContainerReportProto(_message.Message):
-    __slots__ = ("container_id", "resource", "node_id", "priority", "creation_time", "finish_time", "diagnostics_info", "log_url", "container_exit_status", "container_state", "node_http_address", "executionType", "utilization", "measured")
+    __slots__ = ("container_id", "resource", "node_id", "priority", "creation_time", "finish_time", "diagnostics_info", "log_url", "container_exit_status", "container_state", "node_http_address", "executionType", "exposed_ports", "utilization", "measured")
     CONTAINER_ID_FIELD_NUMBER: _ClassVar[int]
     RESOURCE_FIELD_NUMBER: _ClassVar[int]
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
@@ -955,6 +976,7 @@ class ContainerReportProto(_message.Message):
     CONTAINER_STATE_FIELD_NUMBER: _ClassVar[int]
     NODE_HTTP_ADDRESS_FIELD_NUMBER: _ClassVar[int]
     EXECUTIONTYPE_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_PORTS_FIELD_NUMBER: _ClassVar[int]
     UTILIZATION_FIELD_NUMBER: _ClassVar[int]
     MEASURED_FIELD_NUMBER: _ClassVar[int]
     container_id: ContainerIdProto
@@ -969,12 +991,13 @@ class ContainerReportProto(_message.Message):
     container_state: ContainerStateProto
     node_http_address: str
     executionType: ExecutionTypeProto
+    exposed_ports: str
     utilization: ResourceUtilizationProto
     measured: bytes
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., node_id: _Optional[_Union[NodeIdProto, _Mapping]] = ..., priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., creation_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., diagnostics_info: _Optional[str] = ..., log_url: _Optional[str] = ..., container_exit_status: _Optional[int] = ..., container_state: _Optional[_Union[ContainerStateProto, str]] = ..., node_http_address: _Optional[str] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., exposed_ports: _Optional[str] = ..., utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., measured: _Optional[bytes] = ...) -> None: ...
 
 class NodeReportProto(_message.Message):
-    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels", "containers_utilization", "node_utilization", "decommissioning_timeout", "node_update_type", "version", "isolation", "traits", "silent_ms")
+    __slots__ = ("nodeId", "httpAddress", "rackName", "used", "capability", "numContainers", "node_state", "health_report", "last_health_report_time", "node_labels", "containers_utilization", "node_utilization", "decommissioning_timeout", "node_update_type", "node_attributes", "version", "isolation", "traits", "silent_ms")
     NODEID_FIELD_NUMBER: _ClassVar[int]
     HTTPADDRESS_FIELD_NUMBER: _ClassVar[int]
     RACKNAME_FIELD_NUMBER: _ClassVar[int]
@@ -989,6 +1012,7 @@ class NodeReportProto(_message.Message):
     NODE_UTILIZATION_FIELD_NUMBER: _ClassVar[int]
     DECOMMISSIONING_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     NODE_UPDATE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    NODE_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ISOLATION_FIELD_NUMBER: _ClassVar[int]
     TRAITS_FIELD_NUMBER: _ClassVar[int]
@@ -1007,11 +1031,12 @@ class NodeReportProto(_message.Message):
     node_utilization: ResourceUtilizationProto
     decommissioning_timeout: int
     node_update_type: NodeUpdateTypeProto
+    node_attributes: _containers.RepeatedCompositeFieldContainer[NodeAttributeProto]
     version: str
     isolation: str
     traits: bytes
     silent_ms: int
-    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., decommissioning_timeout: _Optional[int] = ..., node_update_type: _Optional[_Union[NodeUpdateTypeProto, str]] = ..., version: _Optional[str] = ..., isolation: _Optional[str] = ..., traits: _Optional[bytes] = ..., silent_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, nodeId: _Optional[_Union[NodeIdProto, _Mapping]] = ..., httpAddress: _Optional[str] = ..., rackName: _Optional[str] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., numContainers: _Optional[int] = ..., node_state: _Optional[_Union[NodeStateProto, str]] = ..., health_report: _Optional[str] = ..., last_health_report_time: _Optional[int] = ..., node_labels: _Optional[_Iterable[str]] = ..., containers_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., node_utilization: _Optional[_Union[ResourceUtilizationProto, _Mapping]] = ..., decommissioning_timeout: _Optional[int] = ..., node_update_type: _Optional[_Union[NodeUpdateTypeProto, str]] = ..., node_attributes: _Optional[_Iterable[_Union[NodeAttributeProto, _Mapping]]] = ..., version: _Optional[str] = ..., isolation: _Optional[str] = ..., traits: _Optional[bytes] = ..., silent_ms: _Optional[int] = ...) -> None: ...
 
 class ResourceUtilizationProto(_message.Message):
     __slots__ = ("pmem", "vmem", "cpu", "gpus", "gpu_memory_mib")
@@ -1026,6 +1051,22 @@ class ResourceUtilizationProto(_message.Message):
     gpus: float
     gpu_memory_mib: int
     def __init__(self, pmem: _Optional[int] = ..., vmem: _Optional[int] = ..., cpu: _Optional[float] = ..., gpus: _Optional[float] = ..., gpu_memory_mib: _Optional[int] = ...) -> None: ...
+
+class NodeAttributeProto(_message.Message):
+    __slots__ = ("attributeKey", "attributeValue")
+    ATTRIBUTEKEY_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTEVALUE_FIELD_NUMBER: _ClassVar[int]
+    attributeKey: NodeAttributeKeyProto
+    attributeValue: str
+    def __init__(self, attributeKey: _Optional[_Union[NodeAttributeKeyProto, _Mapping]] = ..., attributeValue: _Optional[str] = ...) -> None: ...
+
+class NodeAttributeKeyProto(_message.Message):
+    __slots__ = ("attributePrefix", "attributeName")
+    ATTRIBUTEPREFIX_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTENAME_FIELD_NUMBER: _ClassVar[int]
+    attributePrefix: str
+    attributeName: str
+    def __init__(self, attributePrefix: _Optional[str] = ..., attributeName: _Optional[str] = ...) -> None: ...
 
 class QueueInfoProto(_message.Message):
     __slots__ = ("queueName", "capacity", "maximumCapacity", "currentCapacity", "state", "childQueues", "applications", "accessibleNodeLabels", "defaultNodeLabelExpression", "queueStatistics", "preemptionDisabled", "queueConfigurationsMap", "intraQueuePreemptionDisabled", "weight", "queuePath", "maxParallelApps", "schedulerType", "minResourceVCore", "minResourceMemory", "maxResourceVCore", "maxResourceMemory", "reservedResourceVCore", "reservedResourceMemory", "steadyFairShareVCore", "steadyFairShareMemory", "maxRunningApp", "guarantee", "maximum", "used", "pending", "application_count")
@@ -1094,9 +1135,13 @@ class QueueInfoProto(_message.Message):
     def __init__(self, queueName: _Optional[str] = ..., capacity: _Optional[float] = ..., maximumCapacity: _Optional[float] = ..., currentCapacity: _Optional[float] = ..., state: _Optional[_Union[QueueStateProto, str]] = ..., childQueues: _Optional[_Iterable[_Union[QueueInfoProto, _Mapping]]] = ..., applications: _Optional[_Iterable[_Union[ApplicationReportProto, _Mapping]]] = ..., accessibleNodeLabels: _Optional[_Iterable[str]] = ..., defaultNodeLabelExpression: _Optional[str] = ..., queueStatistics: _Optional[_Union[QueueStatisticsProto, _Mapping]] = ..., preemptionDisabled: _Optional[bool] = ..., queueConfigurationsMap: _Optional[_Iterable[_Union[QueueConfigurationsMapProto, _Mapping]]] = ..., intraQueuePreemptionDisabled: _Optional[bool] = ..., weight: _Optional[float] = ..., queuePath: _Optional[str] = ..., maxParallelApps: _Optional[int] = ..., schedulerType: _Optional[str] = ..., minResourceVCore: _Optional[int] = ..., minResourceMemory: _Optional[int] = ..., maxResourceVCore: _Optional[int] = ..., maxResourceMemory: _Optional[int] = ..., reservedResourceVCore: _Optional[int] = ..., reservedResourceMemory: _Optional[int] = ..., steadyFairShareVCore: _Optional[int] = ..., steadyFairShareMemory: _Optional[int] = ..., maxRunningApp: _Optional[int] = ..., guarantee: _Optional[_Union[ResourceProto, _Mapping]] = ..., maximum: _Optional[_Union[ResourceProto, _Mapping]] = ..., used: _Optional[_Union[ResourceProto, _Mapping]] = ..., pending: _Optional[_Union[ResourceProto, _Mapping]] = ..., application_count: _Optional[int] = ...) -> None: ...
 
 class QueueStatisticsProto(_message.Message):
-    __slots__ = ("numAppsRunning", "numAppsPending", "numActiveUsers", "availableMemoryMB", "allocatedMemoryMB", "pendingMemoryMB", "reservedMemoryMB", "availableVCores", "allocatedVCores", "pendingVCores", "reservedVCores", "allocatedContainers", "pendingContainers", "reservedContainers")
+    __slots__ = ("numAppsSubmitted", "numAppsRunning", "numAppsPending", "numAppsCompleted", "numAppsKilled", "numAppsFailed", "numActiveUsers", "availableMemoryMB", "allocatedMemoryMB", "pendingMemoryMB", "reservedMemoryMB", "availableVCores", "allocatedVCores", "pendingVCores", "reservedVCores", "allocatedContainers", "pendingContainers", "reservedContainers")
+    NUMAPPSSUBMITTED_FIELD_NUMBER: _ClassVar[int]
     NUMAPPSRUNNING_FIELD_NUMBER: _ClassVar[int]
     NUMAPPSPENDING_FIELD_NUMBER: _ClassVar[int]
+    NUMAPPSCOMPLETED_FIELD_NUMBER: _ClassVar[int]
+    NUMAPPSKILLED_FIELD_NUMBER: _ClassVar[int]
+    NUMAPPSFAILED_FIELD_NUMBER: _ClassVar[int]
     NUMACTIVEUSERS_FIELD_NUMBER: _ClassVar[int]
     AVAILABLEMEMORYMB_FIELD_NUMBER: _ClassVar[int]
     ALLOCATEDMEMORYMB_FIELD_NUMBER: _ClassVar[int]
@@ -1109,8 +1154,12 @@ class QueueStatisticsProto(_message.Message):
     ALLOCATEDCONTAINERS_FIELD_NUMBER: _ClassVar[int]
     PENDINGCONTAINERS_FIELD_NUMBER: _ClassVar[int]
     RESERVEDCONTAINERS_FIELD_NUMBER: _ClassVar[int]
+    numAppsSubmitted: int
     numAppsRunning: int
     numAppsPending: int
+    numAppsCompleted: int
+    numAppsKilled: int
+    numAppsFailed: int
     numActiveUsers: int
     availableMemoryMB: int
     allocatedMemoryMB: int
@@ -1123,7 +1172,7 @@ class QueueStatisticsProto(_message.Message):
     allocatedContainers: int
     pendingContainers: int
     reservedContainers: int
-    def __init__(self, numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., numActiveUsers: _Optional[int] = ..., availableMemoryMB: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., reservedMemoryMB: _Optional[int] = ..., availableVCores: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ..., reservedVCores: _Optional[int] = ..., allocatedContainers: _Optional[int] = ..., pendingContainers: _Optional[int] = ..., reservedContainers: _Optional[int] = ...) -> None: ...
+    def __init__(self, numAppsSubmitted: _Optional[int] = ..., numAppsRunning: _Optional[int] = ..., numAppsPending: _Optional[int] = ..., numAppsCompleted: _Optional[int] = ..., numAppsKilled: _Optional[int] = ..., numAppsFailed: _Optional[int] = ..., numActiveUsers: _Optional[int] = ..., availableMemoryMB: _Optional[int] = ..., allocatedMemoryMB: _Optional[int] = ..., pendingMemoryMB: _Optional[int] = ..., reservedMemoryMB: _Optional[int] = ..., availableVCores: _Optional[int] = ..., allocatedVCores: _Optional[int] = ..., pendingVCores: _Optional[int] = ..., reservedVCores: _Optional[int] = ..., allocatedContainers: _Optional[int] = ..., pendingContainers: _Optional[int] = ..., reservedContainers: _Optional[int] = ...) -> None: ...
 
 class QueueConfigurationsMapProto(_message.Message):
     __slots__ = ("partitionName", "queueConfigurations")
@@ -1766,6 +1815,46 @@ class GetNodesToAttributesRequestProto(_message.Message):
 class GetNodesToAttributesResponseProto(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class GetJobReportRequestProto(_message.Message):
+    __slots__ = ("job_id",)
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    job_id: JobIdProto
+    def __init__(self, job_id: _Optional[_Union[JobIdProto, _Mapping]] = ...) -> None: ...
+
+class GetJobReportResponseProto(_message.Message):
+    __slots__ = ("job_report",)
+    JOB_REPORT_FIELD_NUMBER: _ClassVar[int]
+    job_report: JobReportProto
+    def __init__(self, job_report: _Optional[_Union[JobReportProto, _Mapping]] = ...) -> None: ...
+
+class JobIdProto(_message.Message):
+    __slots__ = ("app_id", "id")
+    APP_ID_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    app_id: ApplicationIdProto
+    id: int
+    def __init__(self, app_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+
+class JobReportProto(_message.Message):
+    __slots__ = ("job_id", "job_state", "map_progress", "reduce_progress", "start_time", "finish_time", "user", "jobName")
+    JOB_ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_STATE_FIELD_NUMBER: _ClassVar[int]
+    MAP_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    FINISH_TIME_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    JOBNAME_FIELD_NUMBER: _ClassVar[int]
+    job_id: JobIdProto
+    job_state: JobStateProto
+    map_progress: float
+    reduce_progress: float
+    start_time: int
+    finish_time: int
+    user: str
+    jobName: str
+    def __init__(self, job_id: _Optional[_Union[JobIdProto, _Mapping]] = ..., job_state: _Optional[_Union[JobStateProto, str]] = ..., map_progress: _Optional[float] = ..., reduce_progress: _Optional[float] = ..., start_time: _Optional[int] = ..., finish_time: _Optional[int] = ..., user: _Optional[str] = ..., jobName: _Optional[str] = ...) -> None: ...
 
 class RegisterApplicationMasterRequestProto(_message.Message):
     __slots__ = ("host", "rpc_port", "tracking_url", "placement_constraints", "held")
@@ -2470,11 +2559,12 @@ class MasterKeyProto(_message.Message):
     def __init__(self, key_id: _Optional[int] = ..., bytes: _Optional[bytes] = ...) -> None: ...
 
 class NodeHeartbeatRequestProto(_message.Message):
-    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "tokenSequenceNo", "batch_reports", "measurements")
+    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "log_aggregation_reports_for_apps", "tokenSequenceNo", "batch_reports", "measurements")
     NODE_STATUS_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODELABELS_FIELD_NUMBER: _ClassVar[int]
+    LOG_AGGREGATION_REPORTS_FOR_APPS_FIELD_NUMBER: _ClassVar[int]
     TOKENSEQUENCENO_FIELD_NUMBER: _ClassVar[int]
     BATCH_REPORTS_FIELD_NUMBER: _ClassVar[int]
     MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
@@ -2482,10 +2572,21 @@ class NodeHeartbeatRequestProto(_message.Message):
     last_known_container_token_master_key: MasterKeyProto
     last_known_nm_token_master_key: MasterKeyProto
     nodeLabels: NodeLabelsProto
+    log_aggregation_reports_for_apps: _containers.RepeatedCompositeFieldContainer[LogAggregationReportProto]
     tokenSequenceNo: int
     batch_reports: bytes
     measurements: bytes
-    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ..., measurements: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., log_aggregation_reports_for_apps: _Optional[_Iterable[_Union[LogAggregationReportProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ..., measurements: _Optional[bytes] = ...) -> None: ...
+
+class LogAggregationReportProto(_message.Message):
+    __slots__ = ("application_id", "log_aggregation_status", "diagnostics")
+    APPLICATION_ID_FIELD_NUMBER: _ClassVar[int]
+    LOG_AGGREGATION_STATUS_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSTICS_FIELD_NUMBER: _ClassVar[int]
+    application_id: ApplicationIdProto
+    log_aggregation_status: LogAggregationStatusProto
+    diagnostics: str
+    def __init__(self, application_id: _Optional[_Union[ApplicationIdProto, _Mapping]] = ..., log_aggregation_status: _Optional[_Union[LogAggregationStatusProto, str]] = ..., diagnostics: _Optional[str] = ...) -> None: ...
 
 class NodeStatusProto(_message.Message):
     __slots__ = ("node_id", "response_id", "containersStatuses", "nodeHealthStatus", "keep_alive_applications", "containers_utilization", "node_utilization", "increased_containers", "opportunistic_containers_status")

@@ -1,4 +1,4 @@
-"""Aggregated logs, which Hadoop's nodes have moved to a file system: a file, or a few, from each node."""
+"""Aggregated logs, which nodes have copied to a file system: a file, or a few, from each node."""
 
 import asyncio
 import functools
@@ -10,12 +10,14 @@ from contextlib import ExitStack, closing
 from itertools import islice
 
 from mohair.config import storage
+from mohair.config.properties import Properties
 from mohair.logs.hadoop import formats
-from mohair.model.errors import LogsMissingError, ProtocolError
+from mohair.model.errors import FileSystemError, LogsMissingError, ProtocolError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.net.session import Session
 from mohair.net.threads import in_thread
+from mohair.storage.base import Entry
 from mohair.storage.opening import FileSystems
 
 # How long after an application's end its logs are waited for. It usually takes a second or two.
@@ -24,7 +26,7 @@ POLL_S = 0.25
 
 _CHUNKS_AT_ONCE = 16
 
-Files = dict[storage.Location, int]  # With their sizes.
+Files = dict[storage.Location, Entry]
 
 
 class AggregatedLogs:
@@ -38,22 +40,29 @@ class AggregatedLogs:
         """List an application's finished files, from all nodes or from one."""
         found: Files = {}
         for directory in storage.log_directories(self._properties, application, user):
+            if directory.scheme not in storage.SCHEMES:
+                continue
             entries = await in_thread((await self._file_systems.at(directory)).entries, directory.path)
             for entry in sorted(entries, key=lambda entry: entry.name):
                 wanted = not node or f"{entry.name}_".startswith(f"{node.host}_{node.port}_")
                 if wanted and not entry.is_directory and not entry.name.endswith((".tmp", "-checksum", ".crc")):
-                    found[directory / entry.name] = entry.size_bytes
+                    found[directory / entry.name] = entry
             if found:
                 break
+        if not found:
+            require_within_reach(self._properties, application)
         return found
+
+    async def reader(self, file: storage.Location) -> formats.ReadAt:
+        """Return a blocking function that reads part of a file."""
+        return functools.partial((await self._file_systems.at(file)).read, file.path)
 
     async def read(self, application: ApplicationId, files: Files) -> AsyncIterator[LogChunk]:
         """Yield all that the files hold. For any that cannot be read, `LogsMissingError` comes after the rest."""
         offsets: Counter[tuple[ContainerId, str]] = Counter()
         failures = []
-        for file, size in files.items():
-            read = functools.partial((await self._file_systems.at(file)).read, file.path)
-            chunks = formats.chunks(read, size, application, offsets)
+        for file, entry in files.items():
+            chunks = formats.chunks(await self.reader(file), entry.size_bytes, application, offsets)
             try:
                 while batch := await in_thread(list, islice(chunks, _CHUNKS_AT_ONCE)):
                     for chunk in batch:
@@ -82,6 +91,17 @@ class AggregatedLogs:
                     if now() >= deadline:
                         raise
             await asyncio.sleep(POLL_S)
+
+
+def require_within_reach(properties: Properties, application: object) -> None:
+    """Raise, with what to do, if logs are aggregated on a kind of file system that Mohair cannot read."""
+    for form, root in storage.log_roots(properties).items():
+        if root.scheme not in storage.SCHEMES:
+            raise FileSystemError(
+                f"the logs are aggregated in {root}, and Mohair reads only hdfs:// and file://. Run Hadoop's own "
+                f"`yarn logs -applicationId {application}`. Or mount or copy that directory here, and in a copy of "
+                f"the client files set {storage.log_root_key(properties, form)} to its file:// URL"
+            )
 
 
 def unread(chunk: LogChunk, offsets: Mapping[str, int]) -> LogChunk | None:

@@ -1,7 +1,7 @@
 """A Hadoop node's web API for logs. Every method blocks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -32,6 +32,10 @@ class WebNode:
 
     def sizes(self, container: ContainerId) -> dict[str, int] | None:
         """The size of each log file. None if the container has not started, or its application is forgotten."""
+        return None if (files := self.files(container)) is None else {name: size for name, (size, _) in files.items()}
+
+    def files(self, container: ContainerId) -> dict[str, tuple[int, str]] | None:
+        """The `sizes`, each with its file's time in the node's words."""
         status, body = self._web.json(self._web.url(f"{self._base}/containers/{container}/logs"))
         if status == 403 or (status != 200 and "not authorized" in str(body)):
             why = error_message(status, body)
@@ -41,7 +45,19 @@ class WebNode:
         if isinstance(body, dict) and "containerId" not in body:
             body = body.get("containerLogsInfo")
         local = (each for each in _as_list(body) if each.get("logAggregationType") == "LOCAL")
-        return {f["fileName"]: int(f["fileSize"]) for each in local for f in _as_list(each.get("containerLogInfo"))}
+        files = (file for each in local for file in _as_list(each.get("containerLogInfo")))
+        return {file["fileName"]: (int(file["fileSize"]), str(file.get("lastModifiedTime", "N/A"))) for file in files}
+
+    def framed(self, container: ContainerId, name: str, size: int | None) -> Iterator[bytes]:
+        """Yield a file as the node sends it, between its heading and its ending."""
+        query = {} if size is None else {"size": size}
+        with self._web.open(
+            self._web.url(f"{self._base}/containers/{container}/logs/{quote(name, '')}", query)
+        ) as reply:
+            if reply.status != 200:
+                raise UnreachableError(f"{self._base} withholds {name}: {error_message(reply.status, content(reply))}")
+            while data := reply.read(READ_BYTES):
+                yield data
 
     def read(self, container: ContainerId, sizes: Mapping[str, int], offsets: Mapping[str, int]) -> list[LogChunk]:
         """Read what each file has beyond its offset, up to `READ_BYTES`."""

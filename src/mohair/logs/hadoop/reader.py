@@ -9,7 +9,7 @@ from mohair.config import storage
 from mohair.logs.follower import ClusterReports, Read
 from mohair.logs.hadoop import aggregated
 from mohair.logs.hadoop.node_web import READ_BYTES, WebNode
-from mohair.model.errors import LogsMissingError, MohairError, UnreachableError
+from mohair.model.errors import FileSystemError, LogsMissingError, MohairError, UnreachableError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.net.session import Session
@@ -99,13 +99,13 @@ class PollingLogReader(WebLogReader):
             try:
                 chunks, complete = await super().read(container, node, offsets, 0)
             except MohairError:
-                if await self._spool(*key):
+                if await self._spool(container, node):
                     break
                 raise
             schedule.polled(now(), chunks)
             if chunks or not (complete or wait_s):
                 return chunks, False
-            if complete and not await self._spool(*key):
+            if complete and not await self._spool(container, node):
                 del self._schedules[container]
                 return [], True
         chunk = await in_thread(self._spools[key].next_chunk, container, offsets)
@@ -115,13 +115,20 @@ class PollingLogReader(WebLogReader):
         for spool in self._spools.values():
             spool.close()
 
-    async def _spool(self, application: ApplicationId, node: NodeId) -> bool:
+    async def _spool(self, container: ContainerId, node: NodeId) -> bool:
         """Copy a node's aggregated logs to this machine, if they are now the ones to read.
 
         A node begins to move the logs when the application ends, and until then its own are whole.
         """
+        application = container.application
         if not self.aggregates or not (report := await self._cluster.application(application)).state.ended:
             return False
+        try:
+            aggregated.require_within_reach(self._session.properties, application)
+        except FileSystemError:
+            if await self.call(node, lambda web_node: web_node.sizes(container)):
+                return False
+            raise
         async with self._spooling[node]:
             if (application, node) not in self._spools:
                 self._spools[application, node] = await self.aggregated.spool(application, report.user, node)

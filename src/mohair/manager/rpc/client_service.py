@@ -153,6 +153,10 @@ class ClientService(Struct, frozen=True):
     def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
         messages.put_application(message, report)
         message.trackingUrl = self.queries.links.tracking(report)
+        if not (status := self.queries.log_aggregation.of(report)):
+            message.ClearField("log_aggregation_status")
+        elif status != "DISABLED":
+            message.MergeFrom(pb.ApplicationReportProto(log_aggregation_status=f"LOG_{status}"))
         if not report.state.ended and (use := self.queries.reported_use(report.id)):
             usage = message.app_resource_Usage
             if report.container_count:
@@ -228,7 +232,7 @@ class ClientService(Struct, frozen=True):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
         depth = DEPTH_LIMIT if request.recursive else 1
         message = messages.queue(queue, depth if request.includeChildQueues else 0)
-        add_figures(message, self.queries.queue(queue.path))
+        add_figures(message, self.queries.queue(queue.path), self.shell.metrics.ended_in)
         if request.includeApplications:
             for report in map(self.queries.report, self.queries.applications_in(queue.path)):
                 if report and not report.state.ended:

@@ -1,16 +1,21 @@
 """What `getQueueInfo` tells Hadoop's clients beyond a queue's report: statistics, and each scheduler's own figures."""
 
+from collections import Counter
+
 from mohair.model.queues import ANY_LABEL, NO_LABEL, CapacityQueue, Quota
+from mohair.model.records import ApplicationState
 from mohair.model.resources import NOTHING
 from mohair.scheduler.views import PartitionView, QueueView
 from mohair.wire import pb
 from mohair.wire.convert import basics
 
+Ended = Counter[tuple[str, ApplicationState]]  # By the queue's path.
 
-def add_figures(message: pb.QueueInfoProto, queue: QueueView) -> None:
+
+def add_figures(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> None:
     """Add a queue's figures to its message, and to those of the children that the message lists."""
     spec, plain = queue.spec, queue.partitions[NO_LABEL]
-    message.queueStatistics.CopyFrom(_statistics(message, queue))
+    message.queueStatistics.CopyFrom(_statistics(message, queue, ended))
     if queue.default_label:
         message.defaultNodeLabelExpression = queue.default_label
     if isinstance(spec, CapacityQueue):
@@ -25,13 +30,19 @@ def add_figures(message: pb.QueueInfoProto, queue: QueueView) -> None:
         message.reservedResourceMemory, message.reservedResourceVCore = reserved.memory_mib, reserved.vcores
         message.maxRunningApp = message.maxParallelApps
     for child_message, child in zip(message.childQueues, queue.children, strict=False):
-        add_figures(child_message, child)
+        add_figures(child_message, child, ended)
 
 
-def _statistics(message: pb.QueueInfoProto, queue: QueueView) -> pb.QueueStatisticsProto:
+def _statistics(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> pb.QueueStatisticsProto:
     """The amounts are those on nodes with no label. `message.used` may count reservations, and `allocated` does not."""
     whole, plain = queue.load, queue.partitions[NO_LABEL].load
+    states = ApplicationState.FINISHED, ApplicationState.KILLED, ApplicationState.FAILED
+    completed, killed, failed = (ended[message.queuePath, state] for state in states)
     return pb.QueueStatisticsProto(
+        numAppsSubmitted=whole.running_apps + whole.pending_apps + completed + killed + failed,
+        numAppsCompleted=completed,
+        numAppsKilled=killed,
+        numAppsFailed=failed,
         numAppsRunning=whole.running_apps,
         numAppsPending=whole.pending_apps,
         numActiveUsers=sum(any(load.asking_apps for load in loads.values()) for loads in queue.users.values()),

@@ -96,6 +96,9 @@ class TrackerService(Struct, frozen=True):
         self, request: pb.NodeHeartbeatRequestProto, caller: Caller
     ) -> pb.NodeHeartbeatResponseProto | Awaitable[pb.NodeHeartbeatResponseProto]:
         heartbeat = tracking.read_heartbeat(request)
+        for each in request.log_aggregation_reports_for_apps:
+            status = pb.LogAggregationStatusProto.Name(each.log_aggregation_status).removeprefix("LOG_")
+            self.queries.log_aggregation.note(basics.read_application_id(each.application_id), heartbeat.node, status)
         response = self.shell.step(events.NodeHeartbeat(heartbeat))
         if response.resized:  # A node takes a new size only from a token.
             response = replace(response, resized=tuple(self.shell.signed(each, now_ms()) for each in response.resized))

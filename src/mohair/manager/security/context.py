@@ -53,6 +53,10 @@ class NodeCalls:
         container = await self._queries.container(basics.read_container_id(request.container))
         return await self.call(container.node, calls.READ_LOGS, request)
 
+    async def relay_log_files(self, request: pb.LogFilesRequest, caller: Caller) -> pb.LogFilesResponse:
+        container = await self._queries.container(basics.read_container_id(request.container))
+        return await self.call(container.node, calls.LOG_FILES, request)
+
     def close(self) -> None:
         self._pool.close()
 

@@ -43,6 +43,7 @@ def _change(subject: str, *audited: str) -> Rule:
 _FOR_ANYONE: tuple[Call[Any, Any], ...] = (
     *(calls.NEW_APPLICATION, calls.AWAIT_STATE, calls.NODES, calls.METRICS, calls.RESOURCE_TYPES, calls.QUEUE_RIGHTS),
     calls.CAPABILITIES,
+    calls.MAPREDUCE_JOB,
     job_calls.NEW.method,
     job_calls.DEFINITION.method,  # The service keeps it to the owner.
     *(job_calls.READ_STORE.method, job_calls.WRITE_STORE.method),  # The service keeps these to the owner.
@@ -69,6 +70,7 @@ _RULES: list[tuple[Call[Any, Any], Rule]] = [
     (calls.CONTAINERS, Rule(Permission.VIEW, "application_attempt_id")),
     (calls.CONTAINER, Rule(Permission.VIEW, "container_id")),
     (calls.READ_LOGS, Rule(Permission.VIEW, "container")),
+    (calls.LOG_FILES, Rule(Permission.VIEW, "container")),
     # The relay checks these, since results can outlast the history that has their job's ACLs.
     *((call, Rule(Permission.NOTHING)) for call in (calls.LIST_RESULTS, calls.READ_RESULTS)),
     (calls.DELETE_RESULTS, Rule(Permission.NOTHING, "application", True)),

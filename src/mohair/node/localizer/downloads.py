@@ -97,18 +97,22 @@ class Downloads:
             fetcher.close()
 
 
+def environment_for(user: str, tokens_file: str, conf: Path | None) -> dict[str, str]:
+    """Return the variables of a process that calls file systems as a job's user, and has no ticket of the agent's."""
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        "HADOOP_USER_NAME": user,
+        "HADOOP_TOKEN_FILE_LOCATION": tokens_file,
+        "HADOOP_CONF_DIR": str(conf or ""),
+        "KRB5CCNAME": "MEMORY:none",
+    }
+
+
 class _Fetcher:
     def __init__(self, requester: Requester, conf: Path | None) -> None:
         self.requester = requester
         self._tokens = tempfile.NamedTemporaryFile(prefix="mohair-tokens-", buffering=0)  # noqa: SIM115
         self._tokens.write(requester.tokens or dump(Credentials()))
-        conf = requester.conf or conf
-        env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
-            "HADOOP_USER_NAME": requester.user,
-            "HADOOP_TOKEN_FILE_LOCATION": self._tokens.name,
-            "HADOOP_CONF_DIR": str(conf or ""),
-            "KRB5CCNAME": "MEMORY:none",
-        }
+        env = environment_for(requester.user, self._tokens.name, requester.conf or conf)
         if (view := requester.view) and view.owner:
             view = View((*view.mounts, Mount(Kind.READ, os.fsencode(self._tokens.name))), view.owner)
         if account := requester.account:

@@ -85,7 +85,7 @@ def _authority(file: LocalFile) -> str:
 
 
 def _from_hdfs(file: LocalFile) -> Pieces:
-    files = _hdfs(_authority(file))
+    files = _kept_hdfs(_authority(file))
     if not (entry := files.stat(file.path)):
         raise FileSystemError("No such file or directory")
     require_unchanged(file, entry.modified_ms)
@@ -105,8 +105,7 @@ def _tree(files: FileSystem, path: str, name: str, entry: Entry) -> Pieces:
         yield from ((FrameKind.BYTES, data[start : start + MIB]) for start in range(0, length, MIB))
 
 
-@functools.cache
-def _hdfs(authority: str) -> FileSystem:
+def open_hdfs(authority: str) -> FileSystem:
     """Open an HDFS. A job that has a token for it logs in with that, whatever the cluster's own servers ask for."""
     from mohair.auth.identity import held_credentials
     from mohair.net.session import Session
@@ -128,6 +127,9 @@ def _hdfs(authority: str) -> FileSystem:
             session.close()
 
     return asyncio.run(opened())
+
+
+_kept_hdfs = functools.cache(open_hdfs)
 
 
 def _from_web(file: LocalFile) -> Pieces:

@@ -150,7 +150,7 @@ def _app(context: RequestContext, detail: ApplicationDetail, deselected: Collect
         numAMContainerPreempted=preempted.masters,
         preemptedMemorySeconds=preempted.memory_mib_ms // 1000,
         preemptedVcoreSeconds=preempted.vcore_ms // 1000,
-        logAggregationStatus="DISABLED",
+        logAggregationStatus=context.queries.log_aggregation.of(report),
         unmanagedApplication=report.unmanaged,
         appNodeLabelExpression=report.label or (None if report.unmanaged else ""),
         amNodeLabelExpression=None if report.unmanaged else report.master_label,

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
 from mohair.logs.files import LogFile
+from mohair.logs.hadoop import framing
 from mohair.logs.sources import ContainerLogs
 from mohair.web import query
 from mohair.web.context import NodeRequestContext, NodeRoutes
@@ -18,7 +18,7 @@ from mohair.web.rest.documents import XML, accepted_media, document, reply
 async def _list(context: NodeRequestContext, request: Request) -> Response:
     logs = await context.logs_of(query.container_id(request))
     rows = [
-        {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": _modified(file)}
+        {"fileName": name, "fileSize": str(file.size_bytes), "lastModifiedTime": framing.date(file.modified_ms)}
         for name, file in (await logs.files()).items()
     ]
     info = document(
@@ -44,10 +44,8 @@ async def _file(context: NodeRequestContext, request: Request) -> Response:
             return Response(status_code=416, headers={"content-range": f"bytes */{file.size_bytes}"})
         headers = {"content-range": f"bytes {start}-{end - 1}/{file.size_bytes}"}
         return StreamingResponse(logs.pieces(file, start, end), 206, headers, media)
-    size = query.number(request, "size")
-    start = max(file.size_bytes + size, 0) if size and size < 0 else 0
-    end = min(size, file.size_bytes) if size is not None and size >= 0 else file.size_bytes
-    content = logs.pieces(file, start, end)
+    start, end = framing.span(file.size_bytes, query.number(request, "size"))
+    content = logs.pieces(file, start, start if request.method == "HEAD" else end)  # `yarn logs` asks so first.
     if form == "raw":
         return StreamingResponse(content, headers={"accept-ranges": "bytes"}, media_type=media)
     return StreamingResponse(_framed(logs, name, file, content), media_type=media)
@@ -64,21 +62,12 @@ def _range(header: str, size_bytes: int) -> tuple[int, int] | None:
 
 
 async def _framed(logs: ContainerLogs, name: str, file: LogFile, content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    title = f"Container: {logs.container} on {logs.node}"
-    yield (
-        f"{title}\nLogAggregationType: LOCAL\n{'=' * len(title)}\nLogType:{name}\n"
-        f"LogLastModifiedTime:{_modified(file)}\nLogLength:{file.size_bytes}\nLogContents:\n"
+    yield framing.heading(
+        logs.container, logs.node, "LOCAL", name, framing.date(file.modified_ms), file.size_bytes
     ).encode()
     async for piece in content:
         yield piece
-    ending = f"End of LogType:{name}."
-    if logs.running:
-        ending += f"This log file belongs to a running container ({logs.container}) and so may not be complete."
-    yield f"{ending}\n{'*' * (len(name) + 65)}\n\n".encode()
-
-
-def _modified(file: LogFile) -> str:
-    return f"{datetime.fromtimestamp(min(max(file.modified_ms // 1000, 0), 1 << 37), UTC):%a %b %d %H:%M:%S %z %Y}"
+    yield framing.local_ending(logs.container, name, logs.running).encode()
 
 
 _PATHS = {

@@ -1,0 +1,3 @@
+from mohair.yarn_cli.main import main
+
+main()
