@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 field = dataclasses.field
+Meta = types.SimpleNamespace  # Its bounds are not checked.
 
 
 class DecodeError(ValueError):
