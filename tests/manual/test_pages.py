@@ -12,6 +12,7 @@ NOT_RUN = {
     ("frameworks", "OrderedWordCount"): "tests/interop/test_tez.py, which is too long for CI",
     ("frameworks", "FLINK_HOME"): "tests/interop/test_flink.py, which is too long for CI",
     ("frameworks", "kinit"): "tests/interop/test_hdfs.py, with its own realm",
+    ("images", "allowed-runtimes"): "tests/node/test_images.py, with images of its own",
     ("isolation", "shared-dirs"): "tests/node/test_separation.py, with its own directories",
     ("nodes", "mohair node"): "the rack in test_commands.py",
     ("nodes", "health-checker"): "tests/node/test_health.py",

@@ -16,7 +16,7 @@ ROLE = "worker"
 
 _JOB_FIELDS = (
     *("memory", "vcores", "gpus", "resources", "queue", "priority", "label", "nodes", "racks", "relax_locality"),
-    *("env", "pass_env", "python", "workdir", "chdir", "files", "archives"),
+    *("env", "pass_env", "python", "workdir", "chdir", "files", "archives", "image", "mounts"),
     *("name", "tags", "user", "grace", "master_python"),
 )
 # Any Python 3 can run the check. No module in the working directory may stand in for one that the worker imports.
@@ -60,7 +60,8 @@ class Options:
 
     def job(self, is_local: bool, certificate: str) -> Job:
         """Return the job of the workers that admit the owner of a certificate."""
-        executable = self._executable or (sys.executable if is_local and not self._job.python else None)
+        own = "python" if self._job.image else sys.executable if is_local else None
+        executable = self._executable or (None if self._job.python else own)
         version = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
         role = Role(
             [executable or "python", "-c", _START, version],
@@ -74,7 +75,7 @@ class Options:
 
     def setup(self, is_local: bool) -> Pickle:
         """Return a worker's first call. One that runs as its caller would finds modules where that does."""
-        is_like_caller = is_local and not (self._executable or self._job.python or self._job.workdir)
+        is_like_caller = is_local and not (self._executable or self._job.python or self._job.workdir or self._job.image)
         path = [os.path.abspath(each) for each in sys.path] if is_like_caller else []
         initializer = b"".join(pickled((self._initializer, self._initargs)))  # It may need that path.
         return pickled((set_up, (path, initializer), {}))

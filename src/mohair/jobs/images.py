@@ -54,7 +54,7 @@ def launch_variables(program: Program) -> dict[str, str]:
         return {RUNTIME_TYPE: DEFAULT_RUNTIME} if RUNTIME_TYPE in env else {}
     env[TMPFS_MOUNTS] = ",".join(filter(None, (env.get(TMPFS_MOUNTS), _PROOF)))
     directory = program.directory.decode(errors="surrogateescape")
-    if directory and not images.is_mounted(directory, images.mounts_in(env)):
+    if directory and not images.is_within(directory, [each.target for each in images.mounts_in(env)]):
         env[MOUNTS] = ",".join(filter(None, (env.get(MOUNTS), _require_plain(f"{directory}:{directory}:rw"))))
     return env
 

@@ -74,9 +74,9 @@ def mounts_in(env: Mapping[str, str]) -> tuple[MountRequest, ...]:
     return tuple(parse_mount(each, MOUNTS) for each in _items(env, MOUNTS))
 
 
-def is_mounted(path: str, mounts: Iterable[MountRequest]) -> bool:
-    """Say whether a path in an image is within one of its mounts."""
-    return any(f"{path}/".startswith(f"{each.target}/") for each in mounts)
+def is_within(path: str, directories: Iterable[str]) -> bool:
+    """Say whether a path is, or lies beneath, one of some directories. All must be in their shortest form."""
+    return any(f"{path}/".startswith(f"{each}/") for each in directories)
 
 
 def checked_name(name: str, where: str) -> str:

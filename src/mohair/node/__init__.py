@@ -14,6 +14,8 @@ from the `localizer`, `gpus`, and `limits` on its CPU and memory. `heartbeat` re
 `health`. `shuffle` serves map outputs, `results` keeps what jobs leave, and `separation` keeps users apart:
 `users` says whose account may be used, and `views` what a sandbox has. `aggregation` copies ended applications' logs.
 `queueing` holds opportunistic containers back until there is room, and kills them when that is needed.
+`images` gives a container the image that it asks for, from the `image_store`, which the `image_engine` fills, and with
+the `gpu_driver`.
 `tunnel_service` lets a job's owner reach its runners. `memory_pressure` and `disk_pressure` choose, among all that
 the machine is `watching`, which container ends when its memory or a disk runs out.
 The `sampler` takes `readings` and `gpu_readings` for each container's `meter`, and `meters` tells the manager of those.

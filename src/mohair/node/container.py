@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mohair.model import images
 from mohair.model.errors import MohairError
+from mohair.model.images import ImageRequest
 from mohair.model.records import ContainerStatus, ExitStatus, Signal
 from mohair.model.requests import LocalFile
 from mohair.model.resources import GPU
@@ -21,6 +21,7 @@ from mohair.net.tasks import first_of
 from mohair.node.aggregation.aggregator import LogAggregator
 from mohair.node.gpus import GpuPool
 from mohair.node.health import Health
+from mohair.node.images import Images
 from mohair.node.limits import ResourceEnforcer
 from mohair.node.meters import Meters
 from mohair.node.results import ResultsArea
@@ -30,6 +31,7 @@ from mohair.node.supervisor.messages import Command, Ended, Instances, NewPath, 
 from mohair.node.watching import Violation, Watched
 from mohair.node.workspace import Workspace
 from mohair.runner.disk_reserve import says_no_room
+from mohair.system.sandbox import View
 from mohair.wire.errors import printable
 
 _SIGNALS = {
@@ -63,6 +65,7 @@ class NodeContext(Struct, frozen=True):
     health: Health
     meters: Meters
     aggregator: LogAggregator
+    images: Images
 
 
 class NodeContainer(ABC):
@@ -139,6 +142,8 @@ class NodeContainer(ABC):
         if run:
             run.is_adopted = True
         self._context.gpus.mark_taken(self.record.devices)
+        if self.record.image:
+            self._cached_files.enter_context(self._context.images.holding(self.record.image))
         if found and found.stop and not found.end:
             self.stop_within(found.stop.exit_status, found.stop.why, found.stop.grace_s)
 
@@ -149,7 +154,11 @@ class NodeContainer(ABC):
     def _start_of(self, work: Instances | Command, saved: bytes, paths: tuple[NewPath, ...] = ()) -> Start:
         """Return what has the supervisor start the container. It gives `saved` back to a later agent."""
         record, workspace = self.record, self._context.workspace
-        view = workspace.view(record, work)
+        view: View | None
+        if record.image:
+            view = self._context.images.view(record, record.image, workspace.own_mounts(record, work))
+        else:
+            view = workspace.view(record, work)
         if view and view.owner:
             view = replace(view, shm_bytes=self._context.enforcer.shm_bytes(record))
         return Start(
@@ -165,7 +174,7 @@ class NodeContainer(ABC):
         )
 
     def _watched(self, run: Run) -> Watched:
-        home = self._context.workspace.separation.home(self.user) if self.record.is_sandboxed else None
+        home = self._context.workspace.separation.home(self.user) if self.record.has_own_root else None
         return Watched(self.record, run, self._on_violation, self._all_directories, home)
 
     async def _lacked_room(self) -> bool:
@@ -219,10 +228,6 @@ class NodeContainer(ABC):
             log.exception("%s failed", self.id)
             self._set_exit_reason(ExitStatus.INVALID, f"An internal error, of which the node's log has more: {error!r}")
 
-    def _refuse_image(self, env: Mapping[str, str]) -> None:
-        if images.requested(env, self._context.settings.images):
-            raise MohairError("The container asks for an image, and this node runs none")
-
     async def _acquire(self, files: Mapping[str, LocalFile], tokens: bytes) -> None:
         """Wait until the container has its files and GPUs, or has been stopped."""
         record, context = self.record, self._context
@@ -235,8 +240,18 @@ class NodeContainer(ABC):
         if (count := record.container.size.get(GPU)) and not record.devices:
             await first_of(self._context.gpus.take(count, record.devices), self._stopping.wait())
 
+    async def _acquire_image(self, request: ImageRequest, directory: str = "") -> None:
+        """Wait until a container that has its files and GPUs has its image too, or has been stopped."""
+
+        async def acquire() -> None:
+            use = self._context.images.use(request, self.record, directory)
+            self.record.image = await self._cached_files.enter_async_context(use)
+
+        if not self._stopping.is_set():
+            await first_of(acquire(), self._stopping.wait())
+
     async def _release(self) -> None:
-        """Give back the files and GPUs. No process may be left."""
+        """Give back the files, the image and the GPUs. No process may be left."""
         self._is_over = True
         await self._cached_files.aclose()
         self._context.gpus.release(self.record.devices)

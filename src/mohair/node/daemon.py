@@ -63,7 +63,8 @@ class _ClientFiles(Struct):
             received, self.manager_web = {entry.key: entry.value for entry in answer.settings}, answer.web_url
         try:
             await asyncio.to_thread(self.write, received)
-            await asyncio.to_thread(self.machine.directories.share_client_files, self.machine.separation)
+            machine = self.machine
+            await asyncio.to_thread(machine.directories.share_client_files, machine.separation, machine.images)
         except OSError as error:
             log.error("cannot write the containers' client files in %s: %s", conf, error.strerror)
 

@@ -124,11 +124,13 @@ async def start_nodes(
     """
     settings, directories, stack = machine.settings, machine.directories, machine.stack
     cgroup = await asyncio.to_thread(limits.claim_cgroup, settings.node.isolation, bool(remote))
-    await asyncio.to_thread(directories.share_client_files, machine.separation)
+    await asyncio.to_thread(directories.share_client_files, machine.separation, machine.images)
     # Adopted containers hold links into the caches of earlier agents, so each agent has a new one.
     cache_root = directories.caches / str(now_ms())
     cache = FileCache(cache_root, settings.retention.cache_mib, directories.conf, machine.separation.has_other_uids)
     stack.push_async_callback(cache.close)
+    if image_store := machine.images.store:
+        stack.push_async_callback(image_store.close)
     nodes: list[_Node] = []
     is_all_roots = not os.geteuid() and not machine.separation.has_other_uids
     on_change = partial(_send_heartbeats, nodes)
@@ -163,9 +165,12 @@ async def start_nodes(
             health,
             meters,
             aggregator,
+            machine.images,
         )
         agent = Agent(address, context, health, critical)
-        agent.traits = replace(machine.separation.traits, gpu_model=own.gpu_model)
+        agent.traits = replace(
+            machine.separation.traits, gpu_model=own.gpu_model, image_engine=machine.images.engine_name
+        )
         await agent.recover()
         results.add_node(address, agent.running)
         lease = None
@@ -204,6 +209,8 @@ async def start_nodes(
     tasks.start(Sampler(watchlist, [each.meters for each in running.agents], settings.node.monitor_interval_ms).run())
     tasks.start(_prune_logs(logs, settings.retention, running.agents))
     tasks.start(results_service.prune())
+    if image_store:
+        tasks.start(image_store.tidy())
     tasks.start(_remove_old_caches(directories, cache_root, adopted))
     return running
 

@@ -122,12 +122,14 @@ class JobContainer(NodeContainer):
         record.limit_memory = program.limit_memory
         if self._stopping.is_set():
             return
-        self._refuse_image(runtime_variables(program))
+        image = context.images.requested(runtime_variables(program))
         separation = context.workspace.separation
         record.account, record.is_sandboxed = await separation.admit(self.user)
-        if record.is_sandboxed and program.directory:
+        if record.is_sandboxed and program.directory and not image:
             separation.require_listed(os.fsdecode(program.directory), "The working directory")
         await self._acquire(program.files, launch.tokens)
+        if image:
+            await self._acquire_image(image, os.fsdecode(program.directory))
         self._has_files = bool(program.files or not program.directory)
         if not program.directory and not self._stopping.is_set():
             try:
@@ -143,7 +145,8 @@ class JobContainer(NodeContainer):
         record, context, program = self.record, self._context, launch.programs[batch.role]
         workspace, is_kept = context.workspace, not program.directory
         log_dir, scratch = str(workspace.logs.directory(self.id)), workspace.scratch_dir(self.id)
-        variables = workspace.job_variables(record, log_dir, has_caller=launch.caller is not None)
+        caller = None if record.image else launch.caller  # Its PATH and the like would hide the image's.
+        variables = workspace.job_variables(record, log_dir, has_caller=caller is not None)
         paths = [
             NewPath(os.fsencode(f"{os.path.dirname(log_dir)}/{MARKER}"), b"", owned=False),
             NewPath(os.fsencode(log_dir)),
@@ -154,7 +157,7 @@ class JobContainer(NodeContainer):
             paths.append(NewPath(os.fsencode(tokens), launch.tokens, temporary=True))
         setup = ContainerSetup(
             program=program,
-            caller=workspace.caller_of(record, launch.caller),
+            caller=workspace.caller_of(record, caller),
             outputs=launch.outputs,
             variables=pack_variables(variables),
             files={name: os.fsencode(file.detail) for name, file in record.files.items()},
@@ -162,8 +165,8 @@ class JobContainer(NodeContainer):
             scratch_dir=os.fsencode(scratch),
             results_dir=bytes(context.results.directory(self.id)) if is_kept else b"",
             # Spares are moved by renaming, which cannot cross a sandbox's mounts.
-            spares_dir=bytes(context.results.spares(self.user)) if is_kept and not record.is_sandboxed else b"",
-            bin_dir=workspace.bin_dir,
+            spares_dir=bytes(context.results.spares(self.user)) if is_kept and not record.has_own_root else b"",
+            bin_dir=b"" if record.image else workspace.bin_dir,
             is_only_role=len(launch.programs) == 1,
             disk_reserve_mib=context.settings.disk_reserve_mib,
         )

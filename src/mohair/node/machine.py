@@ -15,6 +15,7 @@ from mohair.model.errors import InputError
 from mohair.model.resources import GPU
 from mohair.node import gpus, processes, separation
 from mohair.node.gpus import Gpu
+from mohair.node.images import Images
 from mohair.node.separation import Places, Separation
 from mohair.node.state_store import StateStore
 from mohair.node.supervisor import journal
@@ -66,9 +67,9 @@ class NodeDirectories:
                 warnings.append(f"Spark's commands do not quote paths, and may fail on {directory}")
         return chosen
 
-    def share_client_files(self, chosen: Separation) -> None:
+    def share_client_files(self, chosen: Separation, images: Images) -> None:
         """Copy the client files for confined containers, to which even a local cluster's directory is closed."""
-        if not chosen.is_on:
+        if not chosen.is_on and not images.store:
             return
         (shared := chosen.places.conf).mkdir(exist_ok=True)
         shared.chmod(0o755)
@@ -136,6 +137,7 @@ class Machine(Struct, frozen=True):
     settings: ClusterSettings
     directories: NodeDirectories
     separation: Separation
+    images: Images
     state_store: StateStore
     gpus: asyncio.Future[list[list[Gpu]]]
     warnings: list[str]
@@ -157,12 +159,12 @@ async def prepare_machine(
     directories = NodeDirectories(state_dir, settings)
     warnings: list[str] = []
     devices = asyncio.get_running_loop().run_in_executor(None, _gpus_by_node, settings, node_count, warnings)
-    chosen = await asyncio.to_thread(_check_and_make_directories, settings, node_count, directories, warnings)
+    chosen, images = await asyncio.to_thread(_check_and_make_directories, settings, node_count, directories, warnings)
     after_close = await stack.enter_async_context(AsyncExitStack())
     state_store = await asyncio.to_thread(StateStore, state_dir.node_files / "nodes.db")
     stack.push_async_callback(state_store.close)
     machine = Machine(
-        state_dir, lock, settings, directories, chosen, state_store, devices, warnings, stack, after_close
+        state_dir, lock, settings, directories, chosen, images, state_store, devices, warnings, stack, after_close
     )
     if (previous := await state_store.get_value("files", str)) != str(directories.files):
         if previous and await machine.may_have_running():
@@ -188,10 +190,11 @@ def _numbered_from(first: int, parent: Path) -> list[Path]:
 
 def _check_and_make_directories(
     settings: ClusterSettings, node_count: int, directories: NodeDirectories, warnings: list[str]
-) -> Separation:
+) -> tuple[Separation, Images]:
     processes.program("bash")
     host.boot_id()  # It is cached, so later calls do not block the event loop.
-    return directories.prepare(settings, node_count, warnings)
+    chosen = directories.prepare(settings, node_count, warnings)
+    return chosen, Images(settings, chosen, inherited_variables(settings.node, ""), warnings)
 
 
 def _gpus_by_node(settings: ClusterSettings, node_count: int, warnings: list[str]) -> list[list[Gpu]]:

@@ -20,7 +20,7 @@ class Reading(NamedTuple):
 
 def tmpfs_bytes(watched: Watched, pids: list[int]) -> int:
     """Return how much a run has in files that are kept in memory, as far as its processes show that."""
-    own_shm_bytes = tmpfs.own_shm_bytes(pids) if watched.record.is_sandboxed else 0
+    own_shm_bytes = tmpfs.own_shm_bytes(pids) if watched.record.has_own_root else 0
     return tmpfs.open_bytes(pids, watched.began_s) + own_shm_bytes
 
 

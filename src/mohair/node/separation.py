@@ -19,6 +19,7 @@ from mohair.node import users, views
 from mohair.node.state_store import ContainerRecord
 from mohair.staging.cache import DIGEST_DIGITS
 from mohair.system.accounts import Account, can_act_as_others, make_directory, make_traversable
+from mohair.system.image_root import Image
 from mohair.system.sandbox import Kind, Mount, Owner, View
 
 _LOCAL_DIRS, _LOG_DIRS = "yarn.nodemanager.local-dirs", "yarn.nodemanager.log-dirs"
@@ -92,7 +93,13 @@ class Separation:
             return View(self._opening) if record.account and self._opening else None
         if self._sandbox is None:
             raise InputError(f"The container needs a sandbox, which this node no longer makes: {self._remedy}")
-        return self._sandbox_of(record.user, record.account, self._sandbox, own)
+        return self.sandbox_of(record.user, record.account, self._sandbox, own)
+
+    def sandbox_of(self, user: str, account: Account | None, common: tuple[Mount, ...], own: Iterable[Mount]) -> View:
+        """Return a sandbox whose mounts are the `common` ones, and then its user's and its `own`."""
+        users_own = Mount(Kind.READ, bytes(self.cache(user))), Mount(Kind.WRITE, bytes(self.home(user)))
+        mounts = *common, Mount(Kind.READ, bytes(self.places.conf)), *users_own, *own
+        return View(mounts, self._owner(user, account))
 
     def require_listed(self, path: str, what: str) -> None:
         """Say in good time that a sandbox lacks a path. It is the sandbox that enforces it."""
@@ -109,10 +116,11 @@ class Separation:
         pattern = rf"{re.escape(self.places.snapshots)}/cache/[0-9a-f]{{{DIGEST_DIGITS}}}/[^/]+"
         return bool(re.fullmatch(pattern, path)) and os.path.normpath(path) == path
 
-    def try_sandbox(self, mounts: tuple[Mount, ...]) -> str:
+    def try_sandbox(self, mounts: tuple[Mount, ...], image: Image | None = None) -> str:
         """Run a shell in a sandbox, and return why that failed, if it did. Blocks."""
         account = users.spare_account("", self.places.homes) if self.has_other_uids else None
-        trial = json.encode((account, View(mounts, self._owner("", account))))
+        temporary = [Mount(Kind.WRITE, path, image.directory) for path in (b"/tmp", b"/var/tmp") if image]
+        trial = json.encode((account, View((*mounts, *temporary), self._owner("", account), image=image)))
         command = sys.executable, "-P", "-m", "mohair.system.sandbox"
         done = subprocess.run(command, input=trial, capture_output=True, check=False)
         why = (done.stdout or done.stderr).decode(errors="replace").strip().rpartition("\n")[2]
@@ -137,11 +145,6 @@ class Separation:
             raise InputError(f"Cannot make {error.filename}: {error.strerror}") from None
         return account, True
 
-    def _sandbox_of(self, user: str, account: Account | None, common: tuple[Mount, ...], own: Iterable[Mount]) -> View:
-        users_own = Mount(Kind.READ, bytes(self.cache(user))), Mount(Kind.WRITE, bytes(self.home(user)))
-        mounts = *common, Mount(Kind.READ, bytes(self.places.conf)), *users_own, *own
-        return View(mounts, self._owner(user, account))
-
     def _owner(self, user: str, account: Account | None) -> Owner:
         uid, gid = (account.uid, account.gid) if account else (os.geteuid(), os.getegid())
         return Owner(quote(user, safe="@"), uid, gid, bytes(self.home(user)))
@@ -158,11 +161,9 @@ def choose(settings: ClusterSettings, places: Places, variables: Mapping[str, st
     for directory in (places.files, places.logs, places.homes, *places.more_files, *places.more_logs):
         make_traversable(directory, bare.has_other_uids)
     if sys.platform == "linux":
-        keys = [each for each in (access.secret_file, access.key_file or access.certificate_file) if each]
-        scripts = [Path(each.path) for each in settings.node.health.scripts]
-        mounts = views.for_sandboxes(rules, keys, places.state, variables, scripts)
+        mounts = sandbox_mounts(settings, places, variables)
         why_not = bare.try_sandbox(mounts)
-        remedy = _remedy(why_not, bare.has_other_uids)
+        remedy = remedy_for(why_not, bare.has_other_uids)
     else:
         mounts, why_not, remedy = (), "it is not Linux", "run its agent on Linux"
     opening = None
@@ -184,6 +185,16 @@ def choose(settings: ClusterSettings, places: Places, variables: Mapping[str, st
     return Separation(places, rules, True, sandbox, opening, remedy)
 
 
+def sandbox_mounts(
+    settings: ClusterSettings, places: Places, variables: Mapping[str, str], guards_agent: bool = True
+) -> tuple[Mount, ...]:
+    """Return the mounts that all of a machine's sandboxes have. Blocks."""
+    access = settings.access
+    keys = [each for each in (access.secret_file, access.key_file or access.certificate_file) if each]
+    scripts = [Path(each.path) for each in settings.node.health.scripts]
+    return views.for_sandboxes(settings.node.submitters, keys, places.state, variables, scripts, guards_agent)
+
+
 def _check_insisting(settings: ClusterSettings, warnings: list[str]) -> None:
     if not can_act_as_others():
         raise InputError(f"{RUN_AS_SUBMITTER} needs an agent that runs as root, on Linux")
@@ -193,7 +204,8 @@ def _check_insisting(settings: ClusterSettings, warnings: list[str]) -> None:
         warnings.append("without a secret file only root may connect, so submitters' masters cannot run")
 
 
-def _remedy(why_not: str, is_root: bool) -> str:
+def remedy_for(why_not: str, is_root: bool) -> str:
+    """Say what would let a machine make sandboxes, given why its trial failed."""
     if not why_not:
         return f"leave {RUN_AS_SUBMITTER} unset"
     if is_root:

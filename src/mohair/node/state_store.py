@@ -21,6 +21,7 @@ from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
+from mohair.system.image_root import Bind
 
 T = TypeVar("T")
 
@@ -64,6 +65,16 @@ class Localization(Struct, frozen=True, array_like=True):
     detail: str = ""
 
 
+class ContainerImage(Struct, frozen=True, omit_defaults=True):
+    """A container's image, with that one's own variables and entry point. Of its `binds`, so many are `empty`."""
+
+    digest: str
+    env: dict[str, str] = {}
+    entrypoint: tuple[str, ...] = ()
+    binds: tuple[Bind, ...] = ()
+    empty: int = 0
+
+
 class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident", "exit_reason": "verdict"}):
     """What is saved of a container.
 
@@ -92,11 +103,17 @@ class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident
     ended: bool = False
     incarnation: str = ""
     is_sandboxed: bool = False
+    image: ContainerImage | None = None
     more_roots: list[str] = []
 
     @property
     def id(self) -> ContainerId:
         return self.container.id
+
+    @property
+    def has_own_root(self) -> bool:
+        """Whether it runs in a sandbox: because its user `is_sandboxed`, or for its image."""
+        return self.is_sandboxed or bool(self.image)
 
     @property
     def lost_exit(self) -> tuple[int, str]:

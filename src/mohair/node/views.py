@@ -58,16 +58,19 @@ def for_sandboxes(
     state: Collection[Path],
     variables: Mapping[str, str],
     scripts: Iterable[Path] = (),
+    guards_agent: bool = True,
 ) -> tuple[Mount, ...]:
     """Return what every sandbox has: the system, the agent's Python, what `variables` name, and what is listed.
 
     It has neither the files that hold `keys` nor the directories of the agent's `state`, wherever those are.
-    `scripts` are what the agent runs.
+    `scripts` are what the agent runs. If it `guards_agent`, no shared directory may hold what the agent relies on.
     """
     python = _python()
     homes = [Path(value) for name, value in variables.items() if name.endswith("_HOME") and value.startswith("/")]
     searched = map(Path, (*sys.path, *os.get_exec_path()))
-    _check_listed(rules, state, [*keys, *state, *python, *homes, *scripts, *searched, *_own_home()])
+    _check_listed(
+        rules, state, [*keys, *state, *python, *homes, *scripts, *searched, *_own_home()] if guards_agent else ()
+    )
     plan, read_only = _Plan(), [*map(Path, _CONFIGURED), *python, *homes]
     for name in rules.shared_dirs:
         plan.add(Path(name), Kind.WRITE)

@@ -31,7 +31,7 @@ from mohair.node.state_store import ContainerRecord
 from mohair.node.supervisor.messages import Command, Instances, NewPath
 from mohair.runner import own_command
 from mohair.runner.directory import forget_scratch
-from mohair.runner.sandbox_files import TMP
+from mohair.runner.sandbox_files import TMP, empty_directory
 from mohair.system.accounts import Account, acting_as, acting_in, chown_to, make_directory, make_traversable
 from mohair.system.beneath import directory_beneath
 from mohair.system.files import remove_tree, write_private
@@ -154,14 +154,17 @@ class Workspace:
         """Return what is to be made for a run. A sandbox's /tmp is on the disk, and is new, so it holds no links."""
         scratch, *more = map(os.fsencode, self.scratch_dirs(record))
         paths = more if isinstance(work, Instances) else []
-        if record.is_sandboxed:
+        if record.has_own_root:
             paths += scratch, scratch + TMP
+        paths += [empty_directory(number, scratch + TMP) for number in range(record.image.empty if record.image else 0)]
         return tuple([NewPath(path, temporary=True) for path in paths])
 
     def view(self, record: ContainerRecord, work: Instances | Command) -> View | None:
-        """Return what a container sees of the machine. Of the node's files, a sandbox has only the container's own."""
-        if not record.is_sandboxed:
-            return self.separation.view(record)
+        """Return what a container with no image sees of the machine."""
+        return self.separation.view(record, self.own_mounts(record, work) if record.is_sandboxed else ())
+
+    def own_mounts(self, record: ContainerRecord, work: Instances | Command) -> tuple[Mount, ...]:
+        """Return what a container's sandbox has of the node's files, which is only the container's own."""
         scratch = os.fsencode(self.scratch_dir(record.id))
         if isinstance(work, Instances):
             read, written = self.bin_dir, [*map(os.fsencode, self.scratch_dirs(record)), work.setup.results_dir]
@@ -169,7 +172,7 @@ class Workspace:
             read, written = bytes(self.records_dir(record.id)), [bytes(each) for each in self.local_dirs(record)]
         own = [Mount(Kind.WRITE, path) for path in (bytes(self.logs.directory(record.id)), *written) if path]
         temporary = [Mount(Kind.WRITE, path, scratch + TMP) for path in (b"/tmp", b"/var/tmp")]
-        return self.separation.view(record, (Mount(Kind.READ, read), *own, *temporary))
+        return Mount(Kind.READ, read), *own, *temporary
 
     def write_own_command(self) -> None:
         """Give jobs' instances a `mohair` command. A node whose disk is full still starts, and says so elsewhere."""
@@ -194,7 +197,7 @@ class Workspace:
         for directory in (local_dirs := self.local_dirs(record)):
             make_traversable(directory.parent, self._shared)
             make_directory(directory, account)
-        if record.is_sandboxed:
+        if record.has_own_root:
             own_dir = self.separation.home(user)
         elif account:
             own_dir /= "filecache"
@@ -228,7 +231,8 @@ class Workspace:
     def command(self, record: ContainerRecord) -> Command:
         """Return the command that runs a prepared container's script."""
         script, logs = self.records_dir(record.id) / wrapper.SCRIPT, self.logs.directory(record.id)
-        argv = os.fsencode(processes.program("bash")), bytes(script)
+        shell = (*record.image.entrypoint, "bash") if record.image else (processes.program("bash"),)
+        argv = *map(os.fsencode, shell), bytes(script)
         variables = pack_variables(self._inherited_by(record))
         return Command(argv, variables, bytes(logs / "prelaunch.out"), bytes(logs / "prelaunch.err"))
 
@@ -307,16 +311,17 @@ class Workspace:
         return {
             "USER": record.user,
             "LOGNAME": record.user,
-            "HOME": str(self.separation.home(record.user)) if record.is_sandboxed else home,
-            "NM_PYTHON": sys.executable,
+            "HOME": str(self.separation.home(record.user)) if record.has_own_root else home,
+            **({} if record.image else {"NM_PYTHON": sys.executable}),
             **self._services,
         }
 
     def _conf_of(self, record: ContainerRecord) -> Path:
-        return self.separation.places.conf if record.account or record.is_sandboxed else self._conf_dir
+        return self.separation.places.conf if record.account or record.has_own_root else self._conf_dir
 
     def _inherited_by(self, record: ContainerRecord) -> dict[str, str]:
-        return self._inherited | {"HADOOP_CONF_DIR": str(self._conf_of(record))}
+        inherited = self._inherited | {"HADOOP_CONF_DIR": str(self._conf_of(record))}
+        return inherited | record.image.env if record.image else inherited
 
     def _roots_of(self, record: ContainerRecord) -> tuple[Path | str, ...]:
         return self.root, *record.more_roots

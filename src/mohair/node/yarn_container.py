@@ -152,7 +152,7 @@ class YarnContainer(NodeContainer):
     async def _start(self) -> Run | None:
         """Begin a run, unless the container has been stopped. A retry finds its directory as the last run left it."""
         record, context, supervisor = self.record, self._context, self._context.runs.supervisor
-        if record.files or record.devices or record.incarnation != supervisor.incarnation:
+        if record.files or record.devices or record.image or record.incarnation != supervisor.incarnation:
             record.incarnation = supervisor.incarnation
             await self.save()
         if self._stopping.is_set():
@@ -168,8 +168,10 @@ class YarnContainer(NodeContainer):
         if not (launch := launch or await asyncio.to_thread(read_launch, self._records)):
             self.stop(ExitStatus.ABORTED, "The node's agent restarted, and could not read this container's launch")
             return
-        self._refuse_image(launch.env)
+        image = self._context.images.requested(launch.env)
         await self._acquire(launch.files, launch.tokens)
+        if image:
+            await self._acquire_image(image)
         if not self._stopping.is_set():
             await asyncio.to_thread(self._context.workspace.prepare, self.record, launch, is_recovered)
 

@@ -118,7 +118,8 @@ class Runner:
         started_ms, started_s = now_ms(), time.monotonic()
         logs.begin(batch.role, rank, batch.tries)
         try:
-            invocation = self._environment.invocation(batch, rank, paths)
+            with children.runtime.seeing_files():
+                invocation = self._environment.invocation(batch, rank, paths)
         except CannotRunError as error:
             logs.write(STDERR, os.fsencode(f"{error}\n"))
             status, why = error.code, ""

@@ -6,6 +6,7 @@ import os
 import signal
 import termios
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 from mohair.system.limits import set_limits
@@ -49,6 +50,9 @@ class Runtime(Protocol):
         It has no descriptors but the standard three, and no signal ignored or blocked.
         """
 
+    def seeing_files(self) -> AbstractContextManager[None]:
+        """Have paths mean what they would to such a child, for the length of the block."""
+
 
 class ProcessRuntime:
     """Starts plain processes, with no shell. It changes this process's working directory to do so."""
@@ -78,6 +82,9 @@ class ProcessRuntime:
             raise CannotRunError(
                 NOT_EXECUTABLE, f"{os.fsdecode(argv[0])}: {getattr(error, 'strerror', error)}"
             ) from None
+
+    def seeing_files(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def _spawn(self, path: bytes, argv: Sequence[bytes], invocation: Invocation, stdout: int, stderr: int) -> int:
         if invocation.limits or invocation.stdin is not None:

@@ -14,6 +14,11 @@ from mohair.system.common import written_in
 TMP = b"/sandbox-tmp"  # In a container's scratch directory. Its sandbox has this as /tmp and as /var/tmp.
 
 
+def empty_directory(number: int, tmp: bytes = b"/tmp") -> bytes:
+    """Return the path, in a sandbox's /tmp, of one of the empty directories that its image has elsewhere."""
+    return b"%s/.mohair-%d" % (tmp, number)
+
+
 class SandboxFiles:
     """A sandbox's `home`, which its user's other jobs write too. Make it before the runner gives up its rights.
 

@@ -5,7 +5,7 @@ table, so call them off the event loop; only `peer_uid` is quick enough to be on
 hold for any POSIX system. `cgroups`, `cgroup_tree` and `accounts` can be imported anywhere, and say when they cannot
 be used. `libproc` is macOS's. `daemon` sets up a server's process and its log, and `limits` gives a runner
 its caller's. `sandbox` confines a process on Linux, and `beneath` opens what a job controls through no link.
-`tmpfs` measures files that are kept in memory.
+`image_root` gives a sandbox an image, and both use `mount_calls`. `tmpfs` measures files that are kept in memory.
 """
 
 import sys

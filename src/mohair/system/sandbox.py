@@ -20,16 +20,18 @@ from enum import IntEnum
 
 from msgspec import Struct, json
 
+from mohair.system import image_root, mount_calls
 from mohair.system.accounts import Account, become_for_good
+from mohair.system.image_root import Image
+from mohair.system.mount_calls import NODEV, NOEXEC, NOSUID, call, open_path
 
 _NEWNS, _NEWIPC, _NEWUSER, _NEWPID = 0x20000, 0x8000000, 0x10000000, 0x20000000
-_MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REC, _MS_PRIVATE, _MS_SLAVE = 2, 4, 8, 1 << 14, 1 << 18, 1 << 19
-_AT_FDCWD, _AT_EMPTY_PATH, _AT_RECURSIVE = -100, 0x1000, 0x8000
-_OPEN_TREE_CLONE, _MOVE_FROM_DESCRIPTOR, _MOVE_THROUGH_LINKS, _MOUNT_ATTR_RDONLY, _MNT_DETACH = 1, 4, 0x10, 1, 2
+_MNT_DETACH = 2
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS, _CAPABILITY_VERSION = 1, 4, 38, 0x20080522
+_PR_SET_KEEPCAPS, _PR_CAPBSET_DROP, _CAP_SYS_CHROOT = 8, 24, 18
 _SCOPE_ABSTRACT_SOCKETS = 1
 # These have one number on every architecture.
-_OPEN_TREE, _MOVE_MOUNT, _CLONE3, _MOUNT_SETATTR, _LANDLOCK_CREATE, _LANDLOCK_RESTRICT = 428, 429, 435, 442, 444, 446
+_CLONE3, _LANDLOCK_CREATE, _LANDLOCK_RESTRICT = 435, 444, 446
 _KEYCTL, _JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219, "ppc64le": 271}, 1
 
 _DEVICES = (b"null", b"zero", b"full", b"random", b"urandom", b"tty")
@@ -41,8 +43,6 @@ _DEVICE_LINKS = {
     b"stdout": b"fd/1",
     b"stderr": b"fd/2",
 }
-
-_libc = ctypes.PyDLL(None, use_errno=True)  # It keeps the interpreter's lock, as a fork must.
 
 
 class Kind(IntEnum):
@@ -68,17 +68,26 @@ class Owner(Struct, frozen=True, array_like=True):
     gid: int
     home: bytes
 
+    @property
+    def passwd_line(self) -> bytes:
+        return b"%s:x:%d:%d::%s:/bin/sh\n" % (os.fsencode(self.name), self.uid, self.gid, self.home)
+
+    @property
+    def group_line(self) -> bytes:
+        return b"%s:x:%d:\n" % (os.fsencode(self.name), self.gid)
+
 
 class View(Struct, frozen=True):
     """The files that a process sees. With an `owner` it is a sandbox, which has these `mounts` and nothing else.
 
     With none, they are laid over the machine's own files. `shm_bytes` is the size of a sandbox's /dev/shm, which is
-    otherwise half of the machine's memory.
+    otherwise half of the machine's memory. A sandbox may have an `image`, for the processes that its first one starts.
     """
 
     mounts: tuple[Mount, ...]
     owner: Owner | None = None
     shm_bytes: int = 0
+    image: Image | None = None
 
 
 def fork() -> int:
@@ -90,7 +99,7 @@ def fork() -> int:
     ctypes.pythonapi.PyOS_BeforeFork()
     pid = -1
     try:
-        pid = _call("syscall", _CLONE3, arguments, len(arguments), what=b"a new namespace")
+        pid = call("syscall", _CLONE3, arguments, len(arguments), what=b"a new namespace")
     finally:
         (ctypes.pythonapi.PyOS_AfterFork_Parent if pid else ctypes.pythonapi.PyOS_AfterFork_Child)()
     return pid
@@ -103,18 +112,21 @@ def confine(account: Account | None, view: View | None, is_forked: bool = False)
     """
     if view:
         if not is_forked:
-            _call("unshare", _namespaces() if view.owner else _NEWNS, what=b"a new namespace")
-        if view.owner and not account:
+            call("unshare", _namespaces() if view.owner else _NEWNS, what=b"a new namespace")
+        if view.owner and os.geteuid():
             _map_ids(view.owner)
         umask = os.umask(0o022)
         _arrange(view, is_forked)
+        if view.owner and view.image:
+            image_root.arrange(view.image, account, view.owner.passwd_line, view.owner.group_line)
+            _keep_powers_from_children()
         os.umask(umask)
     if account:
         become_for_good(account)
     if view and view.owner:
-        _give_up_powers()
+        _give_up_powers(1 << _CAP_SYS_CHROOT if view.image else 0)
     if is_forked:  # Last, since a change of uid clears it.
-        _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def _namespaces() -> int:
@@ -135,9 +147,10 @@ def _map_ids(owner: Owner) -> None:
 
 def _arrange(view: View, has_processes: bool) -> None:
     """Take hold of the sources while they can be seen, and mount them from the outermost in."""
-    _mount(b"", b"/", _MS_REC | _MS_SLAVE)
+    mount_calls.mount(b"", b"/", mount_calls.RECURSIVE | mount_calls.SLAVE)
     held = []
-    for mount in (*view.mounts, *(_devices() if view.owner else ())):
+    image = [Mount(Kind.WRITE, image_root.ROOT, image_root.overlay(view.image))] if view.image else []
+    for mount in (*view.mounts, *image, *(_devices() if view.owner else ())):
         path = mount.path if mount.source else os.path.realpath(mount.path)
         try:
             held.append((path, mount, _hold(mount)))
@@ -155,12 +168,12 @@ def _arrange(view: View, has_processes: bool) -> None:
         elif tree is not None:
             _attach(tree, path)
         else:
-            _mount(b"tmpfs", path, _MS_NOSUID | _MS_NODEV, b"mode=755")
+            mount_calls.mount(b"tmpfs", path, NOSUID | NODEV, b"mode=755")
             empty.append(path)
     if view.owner:
         _name(view.owner)
     for path in empty:
-        _make_read_only(_AT_FDCWD, path, 0)
+        mount_calls.make_read_only(path)
 
 
 def _devices() -> list[Mount]:
@@ -174,32 +187,23 @@ def _hold(mount: Mount) -> int | None:
     if mount.kind is Kind.LINK or (mount.kind is Kind.HIDE and stat.S_ISDIR(os.stat(mount.path).st_mode)):
         return None
     source = b"/dev/null" if mount.kind is Kind.HIDE else mount.source or mount.path
-    tree = _call("syscall", _OPEN_TREE, _AT_FDCWD, source, _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC, what=source)
-    if mount.kind is not Kind.WRITE:
-        _make_read_only(tree, b"", _AT_EMPTY_PATH | _AT_RECURSIVE)
-    return tree
-
-
-def _make_read_only(at: int, path: bytes, flags: int) -> None:
-    """Make a mount read-only, and private, or what the machine mounts beneath it later would be writable."""
-    change = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, _MS_PRIVATE, 0)
-    _call("syscall", _MOUNT_SETATTR, at, path, flags, change, len(change), what=path or b"a read-only mount")
+    return mount_calls.copy_tree(open_path(source), source, mount.kind is Kind.WRITE)
 
 
 def _change_root(has_processes: bool, shm_bytes: int) -> None:
     """Leave the machine's files for an empty root. The kernel gives a /proc only while the old one is in sight."""
-    _mount(b"tmpfs", b"/dev", _MS_NOSUID | _MS_NODEV, b"mode=755")
+    mount_calls.mount(b"tmpfs", b"/dev", NOSUID | NODEV, b"mode=755")
     os.chdir("/dev")
     for name in ("proc", "dev", "dev/pts", "dev/shm"):
         os.mkdir(name)
     if has_processes:
-        _mount(b"proc", b"proc", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
-    _mount(b"devpts", b"dev/pts", _MS_NOSUID | _MS_NOEXEC, b"newinstance,ptmxmode=0666,mode=600")
-    _mount(
-        b"tmpfs", b"dev/shm", _MS_NOSUID | _MS_NODEV, b"mode=1777,size=%d" % shm_bytes if shm_bytes else b"mode=1777"
+        mount_calls.mount(b"proc", b"proc", NOSUID | NODEV | NOEXEC)
+    mount_calls.mount(b"devpts", b"dev/pts", NOSUID | NOEXEC, b"newinstance,ptmxmode=0666,mode=600")
+    mount_calls.mount(
+        b"tmpfs", b"dev/shm", NOSUID | NODEV, b"mode=1777,size=%d" % shm_bytes if shm_bytes else b"mode=1777"
     )
-    _call("pivot_root", b".", b".", what=b"a new root")
-    _call("umount2", b".", _MNT_DETACH, what=b"the old root")
+    call("pivot_root", b".", b".", what=b"a new root")
+    call("umount2", b".", _MNT_DETACH, what=b"the old root")
     os.chdir("/")
 
 
@@ -209,46 +213,45 @@ def _attach(tree: int, path: bytes) -> None:
             os.mkdir(path)
         else:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL))
-    _call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, path, _MOVE_FROM_DESCRIPTOR | _MOVE_THROUGH_LINKS, what=path)
-    os.close(tree)
+    mount_calls.attach(tree, open_path(path), path)
 
 
 def _name(owner: Owner) -> None:
     """Put the owner first in /etc/passwd, from which Java and ssh take their user's name and home."""
     with open("/etc/passwd", "rb") as usual, open("/.passwd", "xb") as ours:
-        line = b"%s:x:%d:%d::%s:/bin/sh\n" % (os.fsencode(owner.name), owner.uid, owner.gid, owner.home)
-        ours.write(line + usual.read())
+        ours.write(owner.passwd_line + usual.read())
     tree = _hold(Mount(Kind.READ, b"/.passwd"))
     assert tree is not None
     _attach(tree, b"/etc/passwd")
     os.unlink("/.passwd")
 
 
-def _give_up_powers() -> None:
-    """Drop every capability and the agent's keyring, and keep jobs out of the memory that a fork has brought along."""
+def _keep_powers_from_children() -> None:
+    """Have this process keep its capabilities as it changes its uid, and lose them all when it runs a program."""
+    with open("/proc/sys/kernel/cap_last_cap", "rb") as last:
+        for capability in range(int(last.read()) + 1):
+            call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
+    call("prctl", _PR_SET_KEEPCAPS, 1, 0, 0, 0)
+
+
+def _give_up_powers(kept: int) -> None:
+    """Drop the agent's keyring and all capabilities but the `kept`, and keep jobs out of the memory of this fork."""
     with suppress(KeyError, OSError):  # A kernel may have no keyrings, or allow us no more.
-        _call("syscall", _KEYCTL[os.uname().machine], _JOIN_SESSION_KEYRING, 0)
-    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    _call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
-    _call("capset", ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)), bytes(24))
+        call("syscall", _KEYCTL[os.uname().machine], _JOIN_SESSION_KEYRING, 0)
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+    call(
+        "capset",
+        ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0)),
+        struct.pack("6I", kept, kept, 0, 0, 0, 0),
+    )
     scopes = struct.pack("3Q", 0, 0, _SCOPE_ABSTRACT_SOCKETS)
     try:
-        rules = _call("syscall", _LANDLOCK_CREATE, scopes, len(scopes), 0, what=b"Landlock")
+        rules = call("syscall", _LANDLOCK_CREATE, scopes, len(scopes), 0, what=b"Landlock")
     except OSError:  # Before Linux 6.12, abstract sockets are as open as the network's ports.
         return
-    _call("syscall", _LANDLOCK_RESTRICT, rules, 0, what=b"Landlock")
+    call("syscall", _LANDLOCK_RESTRICT, rules, 0, what=b"Landlock")
     os.close(rules)
-
-
-def _mount(system: bytes, path: bytes, flags: int, options: bytes = b"") -> None:
-    _call("mount", system, path, system, flags, options, what=path)
-
-
-def _call(function: str, *arguments: object, what: bytes = b"") -> int:
-    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
-    if (result := int(getattr(_libc, function)(*words))) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what or function.encode())
-    return result
 
 
 def explain(error: OSError) -> str:

@@ -26,7 +26,7 @@ _STARTS_FRACTION, _FREEZES_FRACTION = 0.8, 0.9  # Of an expiry.
 class Command(Struct, frozen=True, tag=True):
     """The work of a container that is not a job's: one process, whose output is appended to two files.
 
-    `argv` begins with an absolute path, and `env` is packed by `pack_env`.
+    `argv` begins with an absolute path, unless it is for an image, and `env` is packed by `pack_env`.
     """
 
     argv: tuple[bytes, ...]

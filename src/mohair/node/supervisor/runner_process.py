@@ -20,6 +20,7 @@ from mohair.model.records import ExitStatus
 from mohair.model.tunnels import TunnelReply
 from mohair.model.units import MIB
 from mohair.node.supervisor.channel import Channel
+from mohair.node.supervisor.image_runtime import ImageRuntime
 from mohair.node.supervisor.journal import SUPERVISOR_DIED
 from mohair.node.supervisor.messages import (
     Assign,
@@ -69,7 +70,9 @@ def _enter(start: Start) -> str:
             os.dup2(1, 2)
         sandbox.confine(start.account, start.view, is_forked=start.is_sandboxed)
     except OSError as error:
-        return f"Cannot keep the container apart from other users': {sandbox.explain(error)}"
+        has_image = start.view and start.view.image
+        what = "set up the container's image" if has_image else "keep the container apart from other users'"
+        return f"Cannot {what}: {sandbox.explain(error)}"
     if isinstance(start.work, Instances) and start.work.setup.caller:
         limits.take_on(start.work.setup.caller)
     return ""
@@ -136,6 +139,8 @@ class RunnerProcess:
                 self._sandbox, self._shm_bytes = SandboxFiles(start.view.owner.home, scratch_dir), start.view.shm_bytes
             if why := _enter(start):
                 return Done(Ended(start.container, int(ExitStatus.INVALID), why, report), False)
+            if start.view and start.view.image:
+                children.runtime = ImageRuntime()
             self._cgroup, self._umask = start.cgroup, 0o077 if start.account else os.umask(0o077)
         os.umask(self._umask)
         children.rusage.begin()
