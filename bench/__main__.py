@@ -31,6 +31,7 @@ PARTS = MAIN_PARTS | {
     "functions": "Functions beside other tools",
     "job_scale": "Very large jobs",
     "wordcount": "A word count",
+    "minicluster": "Hadoop's own tests",
     "broker": "The broker",
     "isolation": "A sandbox",
     "sampling": "Sampling containers",
@@ -43,11 +44,12 @@ WITHOUT_JAVA = ("growth", "sim", "functions", "job_scale", "isolation", "samplin
 @click.command()
 @click.argument("names", metavar="[PART]...", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--quick", is_flag=True, help="Only show that the parts work. The figures mean nothing.")
-def main(names: tuple[str, ...], quick: bool) -> None:
+@click.option("--all-cases", is_flag=True, help="In minicluster, run every case and not a sample.")
+def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth and sim. The others are jobs and wordcount (as root),
-    functions, job_scale, broker, isolation, sampling, history and endurance.
+    functions, job_scale, minicluster, broker, isolation, sampling, history and endurance.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):
@@ -59,7 +61,7 @@ def main(names: tuple[str, ...], quick: bool) -> None:
         click.echo("These runs are cut short, so the figures mean nothing.\n")
     header = ""
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        bench = Workbench(Path(scratch), quick)
+        bench = Workbench(Path(scratch), quick, all_cases)
         for title, part in parts.items():
             before, header = header, getattr(part, "HEADER", HEADER)
             if header != before:

@@ -12,6 +12,7 @@ from tests.interop.hadoop import compile_probes
 class Workbench:
     scratch: Path
     quick: bool  # A tiny run, which shows only that a part works.
+    all_cases: bool = False  # Of a part that by default runs a sample.
 
     def directory(self, name: str) -> Path:
         """A new and empty one, removed when the run ends."""

@@ -10,11 +10,17 @@ from mohair.config.properties import as_xml
 from tests.interop import hadoop
 from tests.interop.frameworks import private_network
 from tests.interop.reference.daemons import classpath
+from tests.interop.suites import Suites
 
 
 @pytest.fixture(scope="session")
 def probes(tmp_path_factory):
     return hadoop.compile_probes(tmp_path_factory.mktemp("classes"))
+
+
+@pytest.fixture(scope="session")
+def suites(tmp_path_factory):
+    return Suites(tmp_path_factory.mktemp("suites"))
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,19 @@ from tests.interop.hadoop import JAVA_SOURCES, ROOT
 from tests.interop.reference.daemons import fetched
 
 MOHAIR = Path(sys.executable).with_name("mohair")
+AMRM_CLIENT = "org.apache.hadoop.yarn.client.api.impl.TestAMRMClient"
+# The methods that cannot pass, and why.
+UNSUPPORTED = {
+    AMRM_CLIENT: {
+        "testAMRMClientOnAMRMTokenRollOver": "It signs tokens with the manager's own keys",
+        "testGetMatchingFitWithProfiles": "It needs resource profiles",
+    },
+    "org.apache.hadoop.yarn.client.cli.TestYarnCLI": dict.fromkeys(
+        ("testGetQueueInfoPreemptionEnabled", "testGetQueueInfoOverrideIntraQueuePreemption"),
+        "It needs preemption inside a queue",
+    ),
+}
+
 _VERSION = "3.5.0"
 _JAVA_OPTIONS = ("--add-opens=java.base/java.lang=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
@@ -26,7 +39,7 @@ class Case:
 
 
 class Suites:
-    """Builds what is needed in `directory`, when it is first needed. Only `jars` uses the network, and `jar`."""
+    """Builds what is needed in `directory`, when it is first needed. `class_path` fetches all that is needed."""
 
     def __init__(self, directory):
         self.directory = directory
@@ -71,9 +84,14 @@ class Suites:
         options = [f"-D{name}={value}" for name, value in properties.items()]
         return ["java", *_JAVA_OPTIONS, *options, "-cp", self.class_path(test, on_mohair)]
 
+    def methods(self, test):
+        """The names of a class's test methods that are not disabled, in order."""
+        command = [*self.java(test, self.directory), "RunTests", test]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
+
     def run(self, test, work, methods=".*", on_mohair=True):
         """The cases of a class whose methods match a pattern. The JVM's output is in `work`/log.txt."""
-        (work / "target").mkdir(parents=True)
+        (work / "target").mkdir(parents=True, exist_ok=True)
         java_home = Path(shutil.which("java")).resolve().parents[1]
         # Fair would put a user named root in the queue root.
         env = os.environ | {"HADOOP_USER_NAME": "tester", "JAVA_HOME": str(java_home)}

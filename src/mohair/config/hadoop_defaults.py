@@ -24,6 +24,8 @@ MAX_MIB = Setting("yarn.scheduler.maximum-allocation-mb", 8192)
 """The largest container's memory."""
 MAX_VCORES = Setting("yarn.scheduler.maximum-allocation-vcores", 4)
 """The same for vcores."""
+WORKFLOW_TAG = Setting("yarn.workflow-id.tag-prefix", "workflowid:")
+"""Under Capacity, the start of the tag that names an application's [workflow](queue-files.md#capacity)."""
 INCREMENT_MIB = Setting("yarn.scheduler.increment-allocation-mb", 1024)
 """The step to which Fair rounds memory up. `yarn.resource-types.NAME.increment-allocation` wins, for any resource."""
 INCREMENT_VCORES = Setting("yarn.scheduler.increment-allocation-vcores", 1)

@@ -238,6 +238,7 @@ class CapacitySettings(Struct, frozen=True, kw_only=True):
     queue_max_applications: int | None = None
     mappings: tuple[QueueMapping, ...] = ()
     mappings_override: bool = False
+    workflow_priorities: dict[tuple[str, str], int] = {}  # By a queue's path and an application's tag.
 
 
 class ResourceLimit(Struct, frozen=True, kw_only=True):

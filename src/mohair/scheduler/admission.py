@@ -62,7 +62,7 @@ class Admission:
         if not (policy.settings.queues or policy.settings.queue):
             app.queue_name = submission.queue  # Hadoop's FIFO takes any name.
         app.label = app.master_label = self._label(app, submission.label)
-        app.priority = policy.priority(queue, submission.priority)
+        app.priority = policy.priority(queue, policy.priority_asked(queue, submission))
         if submission.master:
             app.master_size = sizing.normalize(submission.master_size, queue.spec)
         if submission.master_label:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from mohair.model.priorities import under_scheduler
 from mohair.model.queues import PlacementRequest, QueueSpec
+from mohair.model.requests import Submission
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.indexes.user_ranking import UserRanking
@@ -74,6 +75,10 @@ class Policy(ABC):
 
     def check_entry(self, queue: Queue, request: PlacementRequest, allowed: bool) -> None:
         """Raise if the queue does not take one more application. `allowed` is whether its ACLs admit the user."""
+
+    def priority_asked(self, queue: Queue, submission: Submission) -> int | None:
+        """The priority that a submission to this leaf is taken to ask for."""
+        return submission.priority
 
     def priority(self, queue: Queue, asked: int | None) -> int:
         return 0

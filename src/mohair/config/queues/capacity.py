@@ -1,17 +1,21 @@
 """The settings of the Capacity scheduler as a whole."""
 
+import re
+
 from msgspec.structs import replace
 
+from mohair.config.hadoop_defaults import WORKFLOW_TAG
 from mohair.config.queues.capacity_keys import check_extras, warn_of_unread
 from mohair.config.queues.capacity_tree import TreeReader
 from mohair.config.queues.mappings import read_mappings
 from mohair.config.queues.resources import TYPES
-from mohair.config.queues.values import INT_MAX, BadValueError, Keys, integer, number
+from mohair.config.queues.values import INT_MAX, BadValueError, Keys, integer, names, number
 from mohair.model.declarations import RM, Setting
 from mohair.model.queues import CAPACITY_PREEMPTION, CapacityPreemption, CapacitySettings, Quota
 from mohair.model.settings import SchedulerSettings
 
 _POLICY = "ProportionalCapacityPreemptionPolicy"
+_WORKFLOWS = "workflow-priority-mappings"
 
 _MONITORS = Setting(f"{RM}scheduler.monitor.enable", False)
 """Whether Capacity preempts."""
@@ -46,6 +50,7 @@ def read_capacity(site: Keys, top: Keys, settings: SchedulerSettings) -> Schedul
         queue_max_applications=per_queue if per_queue > 0 else None,
         mappings=read_mappings(top, root),
         mappings_override=top.flag("queue-mappings-override.enable", False),
+        workflow_priorities=_workflow_priorities(site, top),
     )
     check_extras(top, root)
     warn_of_unread(top, root)
@@ -75,6 +80,24 @@ def _user_limits(top: Keys) -> dict[str | None, int]:
         if name == "max-parallel-apps":
             limits[user or None] = top.get(f"user.{rest}", integer, INT_MAX)
     return limits
+
+
+def _workflow_priorities(site: Keys, top: Keys) -> dict[tuple[str, str], int]:
+    mappings, prefix = top.get(_WORKFLOWS, _workflow_mappings, []), site.value(WORKFLOW_TAG)
+    if top.flag(switch := f"{_WORKFLOWS}-override.enable", False):
+        return {(path, prefix + workflow): priority for workflow, path, priority in mappings}
+    if mappings:
+        top.warn(_WORKFLOWS, f"has no effect unless {top.key(switch)} is true")
+    return {}
+
+
+def _workflow_mappings(text: str) -> list[tuple[str, str, int]]:
+    mappings = []
+    for entry in names(text.replace("\n", ",")):
+        if not (parts := re.fullmatch(r"([^:]+):([^:]+):\s*([+-]?\d+)", entry)):
+            raise BadValueError(f"and {entry!r} is not a mapping; write WORKFLOW:QUEUE:PRIORITY")
+        mappings.append((parts[1].strip().lower(), parts[2].strip(), integer(parts[3])))
+    return mappings
 
 
 def _preemption(site: Keys) -> CapacityPreemption | None:

@@ -7,7 +7,7 @@ import re
 
 from mohair.config.hadoop_defaults import CAPACITY_ASYNC
 from mohair.config.hints import hint
-from mohair.config.queues.values import BadValueError, Keys, integer, long, names
+from mohair.config.queues.values import BadValueError, Keys, integer, long
 from mohair.model.queue_names import parent_path
 from mohair.model.queues import ANY_NAME, CapacityQueue
 
@@ -38,13 +38,14 @@ _FOR_ALL = (
     *("user-limit-factor", "minimum-user-limit-percent", "max-parallel-apps", "user.max-parallel-apps"),
     *("node-locality-delay", "rack-locality-additional-delay", "legacy-queue-mode.enabled", "queue-mappings"),
     *("queue-mappings-override.enable", "mapping-rule-format", "mapping-rule-json", "mapping-rule-json-file"),
+    *("workflow-priority-mappings", "workflow-priority-mappings-override.enable"),
 )
 # The starts of keys that Hadoop acts on and Mohair does not.
 _UNSUPPORTED = (
     *("acl_administer_reservations", "acl_list_reservations", "acl_submit_reservations"),
     *("acl_application_max_priority", "intra-queue-preemption.", "multi-node-"),
     *("ordering-policy.", "reservation", "average-capacity", "instantaneous-max-capacity", "show-reservations-as"),
-    *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat.", "workflow-"),
+    *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat."),
     *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),
     *("skip-allocate-on-nodes", "queue.auto.refresh.", "configuration."),
 )
@@ -114,7 +115,6 @@ def check_extras(top: Keys, root: CapacityQueue) -> None:
     for name in _COUNTS:
         if threaded or not name.startswith("schedule-"):
             top.get(name, long, None)
-    top.get("workflow-priority-mappings", _workflows, None)
     for queue in root.walk():
         _check_queue(top, queue)
     top.properties.consulted = consulted
@@ -127,12 +127,6 @@ def _check_queue(top: Keys, queue: CapacityQueue) -> None:
         raise owner.refuse(_SORTING, f"which has no class; set {top.key(f'{_SORTING}.{policy}.class')}")
     if queue.leaf:
         keys.get("acl_application_max_priority", _priority_acl, None)
-
-
-def _workflows(text: str) -> None:
-    for entry in names(text.replace("\n", ",")):
-        if not re.fullmatch(r"[^:]+:[^:]+:\s*[+-]?\d+", entry):
-            raise BadValueError(f"and {entry!r} is not a mapping; write WORKFLOW:QUEUE:PRIORITY")
 
 
 def _priority_acl(text: str) -> None:

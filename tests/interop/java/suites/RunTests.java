@@ -1,5 +1,10 @@
 import java.io.IOException;
 import java.io.PrintWriter;
+import java.lang.reflect.Method;
+import java.util.Arrays;
+import org.junit.jupiter.api.Disabled;
+import org.junit.platform.commons.annotation.Testable;
+import org.junit.platform.commons.support.AnnotationSupport;
 import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestExecutionResult;
 import org.junit.platform.engine.TestSource;
@@ -13,7 +18,7 @@ import org.junit.platform.launcher.core.LauncherFactory;
 
 /**
  * `RunTests CLASS PATTERN` runs the JUnit methods of a class whose names match. It writes a line for each case to
- * results.tsv: its method, its outcome, its seconds, and why it failed.
+ * results.tsv: its method, its outcome, its seconds, and why it failed. With no pattern, it prints the methods' names.
  */
 public class RunTests implements TestExecutionListener {
   private final PrintWriter results;
@@ -23,7 +28,14 @@ public class RunTests implements TestExecutionListener {
     this.results = results;
   }
 
-  public static void main(String[] args) throws IOException {
+  public static void main(String[] args) throws IOException, ClassNotFoundException {
+    if (args.length == 1) {
+      Arrays.stream(Class.forName(args[0]).getMethods())
+          .filter(method -> AnnotationSupport.isAnnotated(method, Testable.class))
+          .filter(method -> !method.isAnnotationPresent(Disabled.class))
+          .map(Method::getName).sorted().forEach(System.out::println);
+      return;
+    }
     PostDiscoveryFilter byName = test -> FilterResult.includedIf(
         test.getSource().map(RunTests::method).map(name -> name.matches(args[1])).orElse(true));
     var request = LauncherDiscoveryRequestBuilder.request()

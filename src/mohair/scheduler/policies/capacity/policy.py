@@ -7,6 +7,7 @@ from typing import Any
 from mohair.model.errors import QueueRefusedError
 from mohair.model.priorities import over_maximum, under_fair_ordering
 from mohair.model.queues import ANY_LABEL, NO_LABEL, CapacityQueue, CapacitySettings, PlacementRequest, QueueSpec
+from mohair.model.requests import Submission
 from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32
@@ -82,6 +83,12 @@ class Capacity(Policy):
         else:
             return
         raise QueueRefusedError(f"Queue {path} {why}. Cannot accept submission of application: {request.id}", path)
+
+    def priority_asked(self, queue: Queue, submission: Submission) -> int | None:
+        """Its workflow's, in the nearest queue that has one. As in Hadoop, the root's does not count."""
+        mapped = self._own.workflow_priorities
+        keys = ((each.spec.path, tag) for each in queue.ancestry[:-1] for tag in submission.tags)
+        return next((mapped[key] for key in keys if key in mapped), submission.priority)
 
     def priority(self, queue: Queue, asked: int | None) -> int:
         wanted = spec_of(queue).default_application_priority if asked is None else asked

@@ -47,6 +47,7 @@ public final class MohairCluster extends AbstractService {
 
   @Override
   protected void serviceInit(Configuration conf) throws IOException {
+    Settings.refuseUnsupported(conf);
     for (int index = 0; index < nodes.length; index++) {
       Files.createDirectories(nodeDir("local", index, 0).toPath());
       Files.createDirectories(nodeDir("log", index, 0).toPath());

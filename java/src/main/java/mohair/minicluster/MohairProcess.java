@@ -24,6 +24,7 @@ final class MohairProcess {
   private final Process process;
   private final Thread logCopier = new Thread(this::copyLog, "Mohair's log");
   private volatile String lastLogLine = "";
+  private volatile boolean isInUse;
 
   MohairProcess(int nodes, File settings) throws IOException {
     ProcessBuilder builder =
@@ -46,11 +47,13 @@ final class MohairProcess {
       logCopier.join();
       throw new IOException("\"" + command + " up --temporary\" exited with " + process.waitFor() + ": " + lastLogLine);
     }
+    isInUse = true;
     return new File(directory);
   }
 
   /** Returns when the cluster and its containers have gone. */
   void stop() throws IOException, InterruptedException {
+    isInUse = false;
     process.getOutputStream().close();
     if (!process.waitFor(STOP_TIMEOUT_S, TimeUnit.SECONDS)) {
       throw new IOException("Mohair has not stopped in " + STOP_TIMEOUT_S + " s");
@@ -67,6 +70,9 @@ final class MohairProcess {
         } else {
           LOG.info(line);
         }
+      }
+      if (isInUse) {
+        LOG.error("Mohair has ended before the MiniYARNCluster was stopped: {}", lastLogLine);
       }
     } catch (IOException e) {
       LOG.warn("Cannot read Mohair's log", e);

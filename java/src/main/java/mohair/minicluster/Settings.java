@@ -21,11 +21,22 @@ final class Settings {
       YarnConfiguration.RM_RESOURCE_TRACKER_ADDRESS,
       YarnConfiguration.RM_ADMIN_ADDRESS,
       YarnConfiguration.RM_WEBAPP_ADDRESS);
+  /** Without the waits, a client would try a cluster that has gone for a quarter of an hour. A test's own are kept. */
+  private static final List<String> FOR_CLIENTS = Arrays.asList(
+      YarnConfiguration.PROXY_ADDRESS,
+      YarnConfiguration.RESOURCEMANAGER_CONNECT_MAX_WAIT_MS,
+      YarnConfiguration.RESOURCEMANAGER_CONNECT_RETRY_INTERVAL_MS);
   /** The settings for which Mohair has another default, and a test expects Hadoop's. */
   private static final List<String> HADOOPS_DEFAULTS = Arrays.asList(
       YarnConfiguration.RM_SCHEDULER,
       YarnConfiguration.NM_VMEM_CHECK_ENABLED,
       YarnConfiguration.NM_SLEEP_DELAY_BEFORE_SIGKILL_MS);
+  /** Each switches on something that Mohair lacks, and for which a test would wait in vain. */
+  private static final List<String> UNSUPPORTED = Arrays.asList(
+      YarnConfiguration.NM_CONTAINER_STATE_TRANSITION_LISTENERS,
+      YarnConfiguration.AMRM_PROXY_ENABLED,
+      YarnConfiguration.FEDERATION_ENABLED,
+      YarnConfiguration.RM_HA_ENABLED);
   private static final String ALLOCATION_FILE = "yarn.scheduler.fair.allocation.file";
   private static final String FAIR_SCHEDULER_XML = "fair-scheduler.xml";
 
@@ -37,6 +48,15 @@ final class Settings {
     this.directory = directory;
     this.localDirs = localDirs;
     this.logDir = logDir;
+  }
+
+  static void refuseUnsupported(Configuration conf) {
+    for (String key : UNSUPPORTED) {
+      String value = conf.getTrimmed(key, "");
+      if (!value.isEmpty() && !value.equalsIgnoreCase("false")) {
+        throw new Unsupported("the setting " + key);
+      }
+    }
   }
 
   static boolean hasFixedPorts(Configuration conf) {
@@ -52,7 +72,7 @@ final class Settings {
     Configuration site = new Configuration(false);
     site.addResource(new File(clientFiles, "yarn-site.xml").toURI().toURL());
     ADDRESSES.forEach(key -> conf.set(key, site.get(key)));
-    conf.set(YarnConfiguration.PROXY_ADDRESS, site.get(YarnConfiguration.PROXY_ADDRESS));
+    FOR_CLIENTS.forEach(key -> conf.set(key, site.get(key)));
   }
 
   /** Writes the files for {@code mohair up --conf}, and returns their directory. */
