@@ -138,5 +138,6 @@ def test_every_key_that_a_server_reads_is_declared(scheduler):
     assert {key for key in properties.consulted if not declared.fullmatch(key) and "resource-type" not in key} == {
         "mohair.local.home",  # Mohair writes it for itself. The others are accepted, and have no effect.
         "yarn.nodemanager.aux-services.mapreduce_shuffle.class",
+        "yarn.nodemanager.aux-services.spark_shuffle.class",
         "yarn.nodemanager.resource-plugins",
     }

@@ -11,6 +11,8 @@ NOT_RUN = {
     ("checkpoints", "exec torchrun"): "tests/controller/test_grace.py, which checks the variables",
     ("frameworks", "OrderedWordCount"): "tests/interop/test_tez.py, which is too long for CI",
     ("frameworks", "FLINK_HOME"): "tests/interop/test_flink.py, which is too long for CI",
+    ("frameworks", "spark.dynamicAllocation"): "tests/interop/test_spark_shuffle.py, which is too long for CI",
+    ("frameworks", "MOHAIR_GPU_DISCOVERY"): "tests/interop/test_spark_shuffle.py, which is too long for CI",
     ("frameworks", "kinit"): "tests/interop/test_hdfs.py, with its own realm",
     ("images", "allowed-runtimes"): "tests/node/test_images.py, with images of its own",
     ("isolation", "shared-dirs"): "tests/node/test_separation.py, with its own directories",

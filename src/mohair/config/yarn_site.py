@@ -18,7 +18,7 @@ from mohair.config.security import AUTHENTICATION
 from mohair.config.standby import Standby, read_standby
 from mohair.config.storage import LOG_AGGREGATION, LogTarget, StagingSettings, keeps_log_copies, log_target
 from mohair.config.xml import Element
-from mohair.config.yarn_site_node import MAX_NODES, NODE_HOSTNAME, read_node
+from mohair.config.yarn_site_node import MAX_NODES, NODE_HOSTNAME, SPARK_PORT, read_node
 from mohair.model.declarations import NM, RM, Setting
 from mohair.model.errors import InputError
 from mohair.model.settings import ManagerSettings, NodeSettings, RetentionSettings
@@ -160,6 +160,12 @@ def _ports(properties: Properties, node_count: int, is_local: bool) -> dict[str,
             ports[key] = address.port
     if ports.get(NODE_ADDRESS) and node_count > 1:
         raise properties.refuse(NODE_ADDRESS, f"and {node_count} nodes cannot share one port")
+    # Client files have it too: a local cluster's have its own port, and a manager's the usual one.
+    port, is_given = properties.get(SPARK_PORT), SPARK_PORT.key in properties
+    if is_given and not properties.text(discovery.LOCAL_MARK) and (is_local or port != SPARK_PORT.default):
+        if port and port in ports.values():
+            raise properties.refuse(SPARK_PORT.key, "and another address has that port")
+        ports[SPARK_PORT.key] = port
     return ports
 
 

@@ -26,8 +26,11 @@ NODE_BIND_HOST = f"{NM}bind-host"
 """`mohair node`'s `--bind`. Default: The same."""
 _GPU_DEVICES = Setting(f"{NM}resource-plugins.gpu.allowed-gpu-devices", ("auto",))
 """Or the devices to divide among the nodes, each as INDEX:MINOR, such as `0:0,1:1`."""
-_AUX_SERVICES = Setting(f"{NM}aux-services", (_SHUFFLE,))
-"""The only [one there is](frameworks.md#the-shuffle-service), or `none`."""
+_AUX_SERVICES = Setting(f"{NM}aux-services", (_SHUFFLE, settings.SPARK_SHUFFLE))
+"""Which [shuffle services](frameworks.md#the-shuffle-services) a node has, or `none`."""
+SPARK_PORT = Setting(settings.SPARK_PORT_KEY, settings.USUAL_SPARK_PORT, min=0, max=65535)
+"""[The port of `spark_shuffle`](frameworks.md#its-port); 0 is any.
+Default: 7337 if that is free, and any on a local cluster."""
 _ADMIN_ENV = f"{NM}admin-env"
 """[Variables for every container](nodes.md#directories), as `A=1,B=$B:2`. Default: None."""
 _ADMIN_VARIABLE = Setting(f"{_ADMIN_ENV}.NAME", "")
@@ -38,10 +41,12 @@ _SCRIPTS = Setting(f"{settings.HEALTH_SCRIPT}scripts", ("script",))
 
 def read_node(properties: Properties, node_count: int, manager: settings.ManagerSettings) -> settings.NodeSettings:
     """The settings of each of `node_count` nodes that share this machine."""
+    services = _aux_services(properties)
     computed = settings.NodeSettings(
         capacity=_capacity(properties, node_count, manager.scheduler),
         allowed_gpus=_gpus(properties, manager.scheduler),
-        shuffles=_shuffles(properties),
+        shuffles=_SHUFFLE in services,
+        serves_spark=settings.SPARK_SHUFFLE in services,
         submitters=properties.fill(settings.SubmitterSettings()),
         images=read_images(properties),
         health=_health(properties),
@@ -49,8 +54,9 @@ def read_node(properties: Properties, node_count: int, manager: settings.Manager
         expiry_ms=manager.node_expiry_ms,
         queue_limit=read_queue_limit(properties),
     )
-    # `mohair node` reads the first. Mohair has no plugins to switch on, and only the built-in shuffle.
-    properties.accept(NODE_BIND_HOST, f"{NM}resource-plugins", f"{_AUX_SERVICES.key}.{_SHUFFLE}.class")
+    # `mohair node` reads the first. Mohair has no plugins to switch on, and only the built-in shuffles.
+    properties.accept(NODE_BIND_HOST, f"{NM}resource-plugins")
+    properties.accept(*(f"{_AUX_SERVICES.key}.{service}.class" for service in _AUX_SERVICES.default))
     return properties.fill(computed)
 
 
@@ -97,11 +103,11 @@ def _gpus(properties: Properties, scheduler: settings.SchedulerSettings) -> tupl
     return tuple(map(int, indexes))
 
 
-def _shuffles(properties: Properties) -> bool:
-    services = properties.get(_AUX_SERVICES)
-    if others := [service for service in services if service not in (_SHUFFLE, "none")]:
-        properties.warn(_AUX_SERVICES.key, f"names {others[0]}, and Mohair's nodes have only {_SHUFFLE}")
-    return _SHUFFLE in services
+def _aux_services(properties: Properties) -> tuple[str, ...]:
+    services, ours = properties.get(_AUX_SERVICES), _AUX_SERVICES.default
+    if others := [service for service in services if service not in (*ours, "none")]:
+        properties.warn(_AUX_SERVICES.key, f"names {others[0]}, and Mohair's nodes have only {' and '.join(ours)}")
+    return services
 
 
 def _admin_variables(properties: Properties) -> dict[str, str]:

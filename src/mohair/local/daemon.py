@@ -29,11 +29,12 @@ from mohair.model.errors import MohairError
 from mohair.model.job_reports import KILLED, JobChange, Outcome
 from mohair.model.jobs import GRACE_MS
 from mohair.model.records import FinalStatus, NodeState
+from mohair.model.settings import SPARK_PORT_KEY
 from mohair.net.listener_policy import choose_listener_policy
 from mohair.net.tasks import first_of, wait_for_event
 from mohair.node.host import NodeHost, start_nodes
 from mohair.node.machine import prepare_machine
-from mohair.node.ports import node_ports, web_port
+from mohair.node.ports import SPARK_PORT, node_ports, web_port
 from mohair.store.database import Database
 from mohair.store.state_dir import Inherited, RunningCluster, StateDir
 from mohair.store.writer import Store
@@ -129,6 +130,8 @@ async def _start_cluster(
     stack.push_async_callback(store.close)
     keys = {key: key for key in MANAGER_PORTS} | node_ports(settings, config.nodes)
     listeners = await store.run(lambda db: open_ports(db, keys, settings.ports, discovery.LOOPBACK, stack))
+    if SPARK_PORT in listeners:
+        manager.of_own_nodes[SPARK_PORT_KEY] = str(listeners[SPARK_PORT].getsockname()[1])
     stack.push_async_callback(manager.close)
     stack.push_async_callback(node_stack.aclose)
     machine = await prepare_machine(state_dir, lock, settings, config.nodes, node_stack)

@@ -95,6 +95,7 @@ class ManagerHost:
     ) -> None:
         self._active: ActiveServices | None = None
         self.addresses: dict[str, Address] = {}
+        self.of_own_nodes: dict[str, str] = {}  # The client settings of the nodes in its process.
         self.times = CallTimes()
         self._state_dir = state_dir
         self._given = self._config = config
@@ -116,7 +117,7 @@ class ManagerHost:
     @property
     def client_settings(self) -> dict[str, str]:
         """What clients need besides the settings that the manager was given."""
-        settings = {key: str(address) for key, address in self.addresses.items()}
+        settings = {key: str(address) for key, address in self.addresses.items()} | self.of_own_nodes
         settings |= {discovery.HOSTNAME: self._host, PROXY_ADDRESS: settings[WEB_ADDRESS]}
         if self.listener_policy.tls:
             settings["yarn.http.policy"] = "HTTPS_ONLY"

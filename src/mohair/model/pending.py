@@ -20,6 +20,7 @@ class PendingReason(StrEnum):
     NO_NODE = "no usable node"
     SILENT_NODE = "silent node"
     RECOVERY = "manager restarted"
+    REFUSED = "launches refused"
     # A job's own.
     HELD = "held"
     AFTER = "after another job"

@@ -16,6 +16,10 @@ from mohair.model.tracking import DEFAULT_RACK
 
 CACHE_SIZE = f"{NM}localizer.cache.target-size-mb"
 HEALTH_SCRIPT = f"{NM}health-checker."
+SPARK_SHUFFLE = "spark_shuffle"
+SPARK_PORT_KEY = "spark.shuffle.service.port"
+USUAL_SPARK_PORT = 7337
+SPARK_PORT_VARIABLE = "NM_SPARK_SHUFFLE_PORT"  # Tells a container its own node's port, by way of the client files.
 
 _SCRIPT = f"{HEALTH_SCRIPT}NAME."
 _DISK = f"{NM}disk-health-checker."
@@ -277,6 +281,11 @@ class NodeSettings(Struct, frozen=True, kw_only=True):
     http_port: int = 0
     shuffles: bool = True
     shuffle_port: int = 0
+    serves_spark: bool = True
+    spark_port: int = 0
+    demands_spark_login: Annotated[bool, Setting("spark.authenticate")] = False
+    """Refuse Spark's executors that [use the shuffle service](frameworks.md#sparks-shuffle-service) without it.
+    Default: Always true with a cluster secret."""
     submitters: SubmitterSettings = SubmitterSettings()
     images: ImageSettings = ImageSettings()
     health: HealthSettings = HealthSettings()

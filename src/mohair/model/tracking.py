@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from mohair.model.batches import Batch, BatchReport
-from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.jobs import JobLaunch
 from mohair.model.records import Container, ContainerStatus, MasterKey, NodeQueueStatus, NodeTraits, Signal
 from mohair.model.requests import AskKey
@@ -15,6 +15,8 @@ from mohair.model.utilization import Measurement, Utilization
 DEFAULT_RACK = "/default-rack"
 # Begins a tag that the members of one gang share in their tokens, so that a later manager knows them for a gang.
 GANG_TAG = "mohair.gang="
+
+MAX_REFUSAL_LENGTH = 500
 
 _PREVIOUS_KEYS = 2
 _STORED_NAMES = {"previous_container_keys": "former_container_keys", "previous_node_keys": "former_node_keys"}
@@ -79,6 +81,18 @@ def _previous(newest: MasterKey, *earlier: MasterKey) -> tuple[MasterKey, ...]:
     return tuple(key for key in earlier if key.id != newest.id)[:_PREVIOUS_KEYS]
 
 
+class Refusal(Struct, frozen=True):
+    """A node has refused `count` of an attempt's launches since its last heartbeat, the latest for this `reason`.
+
+    That `is_final` if only a new submission could change it.
+    """
+
+    attempt: AttemptId
+    reason: str
+    count: int = 1
+    is_final: bool = False
+
+
 class Heartbeat(Struct, frozen=True, gc=False):
     """A node's periodic report to the manager.
 
@@ -102,6 +116,7 @@ class Heartbeat(Struct, frozen=True, gc=False):
     utilization: Utilization | None = None
     machine_utilization: Utilization | None = None
     queue: NodeQueueStatus | None = None  # If it takes opportunistic containers.
+    refusals: tuple[Refusal, ...] = ()
 
 
 class BatchStart(Struct, frozen=True, omit_defaults=True):

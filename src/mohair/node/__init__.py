@@ -16,6 +16,7 @@ from the `localizer`, `gpus`, and `limits` on its CPU and memory. `heartbeat` re
 `queueing` holds opportunistic containers back until there is room, and kills them when that is needed.
 `images` gives a container the image that it asks for, from the `image_store`, which the `image_engine` fills, and with
 the `gpu_driver`.
+`spark` serves the outputs of Spark's executors.
 `tunnel_service` lets a job's owner reach its runners. `memory_pressure` and `disk_pressure` choose, among all that
 the machine is `watching`, which container ends when its memory or a disk runs out.
 The `sampler` takes `readings` and `gpu_readings` for each container's `meter`, and `meters` tells the manager of those.

@@ -7,11 +7,19 @@ from contextlib import suppress
 
 from mohair import __version__
 from mohair.model import errors
-from mohair.model.ids import ApplicationId, ContainerId, NodeId
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import Container, ContainerStatus, ExitStatus, MasterKey, NodeTraits
 from mohair.model.requests import ExecutionType, Launch
 from mohair.model.resources import Resource
-from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeKeys, NodeRegistration, RunningContainer
+from mohair.model.tracking import (
+    MAX_REFUSAL_LENGTH,
+    Heartbeat,
+    HeartbeatResponse,
+    NodeKeys,
+    NodeRegistration,
+    Refusal,
+    RunningContainer,
+)
 from mohair.net.tasks import Background, Notifier
 from mohair.node.container import KILLED_BY_MANAGER, NodeContainer, NodeContext
 from mohair.node.critical import CriticalTasks
@@ -21,9 +29,10 @@ from mohair.node.job_container import JobContainer
 from mohair.node.queueing import Queueing
 from mohair.node.runs import SupervisedRun
 from mohair.node.state_store import ContainerRecord, already_started, best_effort
-from mohair.node.yarn_admission import YarnAdmission
+from mohair.node.yarn_admission import SparkLoginMissingError, YarnAdmission
 from mohair.node.yarn_container import YarnContainer
 from mohair.system.common import ProcessTree, now_ms
+from mohair.wire.errors import printable
 from mohair.wire.tokens import TokenClaims
 
 _SHUT_DOWN = ExitStatus.ABORTED, "The node shut down"
@@ -65,6 +74,7 @@ class Agent:
         self._wrapped: list[YarnContainer] = []
         self._unreported: list[ContainerStatus] = []
         self._grown: set[ContainerId] = set()
+        self._refusals: dict[AttemptId, Refusal] = {}
         self._closing = False
 
     @property
@@ -124,6 +134,13 @@ class Agent:
         finally:
             self._admitting.remove(wanted.id)
             self._admissions.notify(None)
+
+    def note_refusal(self, attempt: AttemptId, error: errors.YarnError) -> None:
+        """Have the next heartbeat tell the manager why a launch was refused, since its master may tell nobody."""
+        count = before.count + 1 if (before := self._refusals.get(attempt)) else 1
+        reason, is_final = printable(str(error))[:MAX_REFUSAL_LENGTH], isinstance(error, SparkLoginMissingError)
+        self._refusals[attempt] = Refusal(attempt, reason, count, is_final)
+        self.updates.set()
 
     def status(self, container_id: ContainerId) -> ContainerStatus:
         """Return the status of a container that runs, or whose end the manager has not acknowledged."""
@@ -192,6 +209,7 @@ class Agent:
         self._grown.clear()
         reports = tuple(self._runs.reports.values())
         self._runs.reports.clear()
+        refusals, self._refusals = tuple(self._refusals.values()), {}
         heartbeat = Heartbeat(
             self.id,
             response_id,
@@ -203,6 +221,7 @@ class Agent:
             is_full or (self._closing and self.health.is_good and not to_hadoop),
             reports,
             queue=self._queueing.status,
+            refusals=refusals,
         )
         heartbeat = self.meters.add_to_heartbeat(heartbeat)
         self.meters.forget_unless(self._known)

@@ -18,6 +18,7 @@ from mohair.config.yarn_site import ClusterSettings
 from mohair.config.yarn_site_node import NODE_BIND_HOST
 from mohair.model.errors import MohairError, UnsupportedCallError
 from mohair.model.ids import Address
+from mohair.model.settings import USUAL_SPARK_PORT
 from mohair.net import listening
 from mohair.net.addresses import aliases_of, interface_for, means_loopback
 from mohair.net.client import Channel
@@ -30,7 +31,7 @@ from mohair.node.address import choose_host, configured_host
 from mohair.node.agent import Agent
 from mohair.node.host import NodeHost, RemoteNodeOptions, start_nodes
 from mohair.node.machine import Machine, prepare_machine
-from mohair.node.ports import node_ports, rpc_port, web_port
+from mohair.node.ports import SPARK_PORT, node_ports, rpc_port, web_port
 from mohair.store.state_dir import StateDir
 from mohair.system import daemon
 from mohair.wire import calls, pb
@@ -158,6 +159,9 @@ async def _listen(machine: Machine, host: str, interface: str) -> dict[str, sock
     for name in sorted(fixed, key=lambda name: (not fixed[name], name not in last.ports)):
         port = fixed[name] or last.ports.get(name, 0)
         choices = [port] if fixed[name] or has_containers else [port, 0]
+        if name == SPARK_PORT and not fixed[name]:  # Spark can make its outputs again, so the node starts regardless.
+            keeps_last = fixed[name] == 0 or (port and (has_containers or await store.has_executors()))
+            choices = [port, 0] if keeps_last else [USUAL_SPARK_PORT, port, 0]
         listeners[name] = machine.stack.enter_context(listening.listen(choices, interface))
     address = _SavedAddress(host, {name: listener.getsockname()[1] for name, listener in listeners.items()})
     if address != last:

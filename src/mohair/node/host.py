@@ -44,6 +44,8 @@ from mohair.node.results_service import ResultsService
 from mohair.node.runs import Runs
 from mohair.node.sampler import Sampler
 from mohair.node.service import NodeService
+from mohair.node.spark.server import SparkServer
+from mohair.node.spark.service import SparkService
 from mohair.node.state_store import LocalizationState
 from mohair.node.tunnel_service import TunnelService
 from mohair.node.watching import Watchlist
@@ -144,7 +146,10 @@ async def start_nodes(
 
     # First read all that was saved. Nothing is ended or removed, so a damaged file does no harm.
     for index, devices in enumerate(await machine.gpus):
-        own, (root, *more_roots) = _node_settings(machine, index, devices, listeners), directories.roots_of(index)
+        own, (root, *more_roots) = (
+            _node_settings(machine, index, devices, listeners, policy),
+            directories.roots_of(index),
+        )
         interface, port = listeners[ports.rpc_port(index)].getsockname()
         address = Address(remote.host if remote else interface, port)
         workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation, more_roots)
@@ -192,6 +197,10 @@ async def start_nodes(
         await asyncio.to_thread(remove_tree, directory)
     await _remove_nodes_from(len(nodes), machine, cgroup)
     await machine.state_store.drop_nodes_from(len(nodes))
+    if listener := listeners.get(ports.SPARK_PORT):
+        spark = SparkServer(SparkService(running.agents, machine.state_store), policy)
+        spark.start(listener)
+        stack.push_async_callback(spark.close)
     for node in nodes:
         await node.heartbeats.enforce_lease()
         await node.agent.aggregator.recover(len(nodes))
@@ -240,7 +249,9 @@ async def _follow_client_files(aggregator: LogAggregator, conf: Path) -> None:
         log.error("cannot tell where logs are to be aggregated: %s", error)
 
 
-def _node_settings(machine: Machine, index: int, devices: list[Gpu], listeners: Listeners) -> NodeSettings:
+def _node_settings(
+    machine: Machine, index: int, devices: list[Gpu], listeners: Listeners, policy: ListenerPolicy
+) -> NodeSettings:
     """Return the common settings, with one node's own GPUs, label and ports."""
     common = machine.settings.node
     return replace(
@@ -251,6 +262,8 @@ def _node_settings(machine: Machine, index: int, devices: list[Gpu], listeners: 
         label=machine.settings.node_labels.get(index, common.label),
         http_port=listeners[ports.web_port(index)].getsockname()[1],
         shuffle_port=listeners[ports.shuffle_port(index)].getsockname()[1] if common.shuffles else 0,
+        spark_port=listeners[ports.SPARK_PORT].getsockname()[1] if common.serves_spark else 0,
+        demands_spark_login=common.demands_spark_login or policy.secret is not None,
     )
 
 

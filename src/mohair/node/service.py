@@ -1,7 +1,7 @@
 """A node's RPC service (ContainerManagementProtocol), where masters start, change and stop containers with a token."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
@@ -64,7 +64,8 @@ class NodeService:
         node_key = verifier.node_key(caller.token_identifier or b"", self._key_in_use)
         # As in Hadoop, a forged token fails the whole call, and any other fault only its container.
         starts = request.start_container_request
-        all_claims = [verifier.container_claims(basics.read_token(each.container_token)) for each in starts]
+        with self._refusal_noted(attempt):
+            all_claims = [verifier.container_claims(basics.read_token(each.container_token)) for each in starts]
 
         async def start(claims: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
             self._require_joined()
@@ -80,12 +81,25 @@ class NodeService:
             wanted = containers.read_running(basics.read_token(each.container_token))
             await agent.start(claims, wanted, requests.read_launch(each.container_launch_context), node_key)
 
+        async def start_or_note(claims: tokens.TokenClaims, each: pb.StartContainerRequestProto) -> None:
+            with self._refusal_noted(attempt):
+                await start(claims, each)
+
         response = pb.StartContainersResponseProto()
         if service := agent.yarn.shuffle:
             response.services_meta_data.add(key=shuffle.SERVICE, value=shuffle.port_bytes(service.port))
         for claims, each in zip(all_claims, starts, strict=True):
-            await _add_outcome(response, claims.container, start(claims, each))
+            await _add_outcome(response, claims.container, start_or_note(claims, each))
         return response
+
+    @contextmanager
+    def _refusal_noted(self, attempt: AttemptId) -> Iterator[None]:
+        try:
+            yield
+        except errors.YarnError as error:
+            if not isinstance(error, errors.NodeNotReadyError | errors.ContainerAlreadyStartedError):
+                self._agent.note_refusal(attempt, error)
+            raise
 
     async def _stop(self, request: pb.StopContainersRequestProto, caller: Caller) -> pb.StopContainersResponseProto:
         attempt, response = _attempt_of(caller), pb.StopContainersResponseProto()

@@ -12,8 +12,8 @@ from mohair.model.errors import InputError, InvalidAuxServiceError, ProtocolErro
 from mohair.model.ids import ApplicationId
 from mohair.model.units import MIB
 from mohair.net.http_middleware import Receive, Scope, Send
-from mohair.system.accounts import Account, acting_as
-from mohair.system.beneath import directory_beneath
+from mohair.system.accounts import Account
+from mohair.system.beneath import open_beneath
 from mohair.wire import credentials, shuffle
 from mohair.wire.shuffle import Fetch, Segment
 
@@ -107,7 +107,7 @@ def _locate(job: _Job, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
         path = Path("output", map_id, "file.out")
         try:
             with _opened(job, path.with_name("file.out.index")) as index, _opened(job, path) as output:
-                segment = shuffle.read_segment(index.read(_MAX_INDEX_BYTES) or b"", fetch.reduce)
+                segment = shuffle.read_segment(index.read(_MAX_INDEX_BYTES), fetch.reduce)
                 if segment.offset + segment.stored_bytes > os.fstat(output.fileno()).st_size:
                     raise ProtocolError("it is shorter than its index says")
         except (OSError, ProtocolError) as error:
@@ -141,12 +141,5 @@ def _opened(job: _Job, path: Path) -> BinaryIO:
     """Open a file in whichever of the job's directories has it. A map's output and its index may be in two."""
     for directory in job.directories[1:]:
         with suppress(OSError):
-            return _opened_in(directory, path, job.account)
-    return _opened_in(job.directories[0], path, job.account)
-
-
-def _opened_in(directory: Path, path: Path, account: Account | None) -> BinaryIO:
-    """Open a file beneath a directory, without blocking, so that a pipe in its place holds no thread."""
-    with directory_beneath(directory, path.parent.parts) as at, acting_as(account):
-        added = os.O_NOFOLLOW | os.O_NONBLOCK
-        return open(path.name, "rb", opener=lambda name, flags: os.open(name, flags | added, dir_fd=at))
+            return open_beneath(directory, path.parent.parts, path.name, job.account)
+    return open_beneath(job.directories[0], path.parent.parts, path.name, job.account)

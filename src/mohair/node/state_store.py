@@ -11,17 +11,19 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, json
 
-from mohair.model.errors import ContainerAlreadyStartedError, StoreError
+from mohair.model.errors import ContainerAlreadyStartedError, StoreError, YarnError
 from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import ContainerState, ContainerStatus, ExitStatus, MasterKey
 from mohair.model.requests import Retry
 from mohair.model.tracking import NodeKeys, RunningContainer
+from mohair.model.units import MIB
 from mohair.store.opening import as_store_errors, open_or_create
 from mohair.system import host
 from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
 from mohair.system.image_root import Bind
+from mohair.wire.spark.blocks import Executor
 
 T = TypeVar("T")
 
@@ -29,10 +31,11 @@ T = TypeVar("T")
 # It stands for the launches that `workspace` keeps too, since those are read only for a container that has a row here,
 # and for the records of jobs' containers, which the supervisor keeps.
 FORMAT_VERSION = 2
+_EXECUTORS = "CREATE TABLE executors (app TEXT, id TEXT, node INTEGER, layout BLOB NOT NULL, PRIMARY KEY (app, id))"
 # An agent that reads only format 1 knows no supervisor, and would start its containers again.
-_MIGRATIONS = {1: ""}
+_MIGRATIONS = {1: _EXECUTORS}
 
-# The names are the stored ones: `facts` has values by key, and `tenants` has applications.
+# The names are the stored ones: `facts` has values by key, `tenants` has applications, and `executors` has Spark's.
 # A container's row outlives its acknowledgement, until `forget_ms`: while it is there, the container cannot start.
 _SCHEMA = f"""
 BEGIN;
@@ -40,6 +43,7 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 CREATE TABLE tenants (node INTEGER, id TEXT, tenant BLOB NOT NULL, PRIMARY KEY (node, id));
 CREATE TABLE containers (node INTEGER, id TEXT, record BLOB NOT NULL, forget_ms INTEGER, PRIMARY KEY (node, id));
 CREATE INDEX containers_by_end ON containers (forget_ms);
+{_EXECUTORS};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -47,6 +51,7 @@ _PRAGMAS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA c
 _PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
 _ADD_CONTAINER = "INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)"
 _MIN_KEPT_MS = 600_000
+_MAX_EXECUTORS_MIB = 8  # For one application. An executor takes about 200 bytes for each local directory.
 _IF_DAMAGED = "If it is moved away, the node starts afresh and ends the containers that it had"
 
 log = logging.getLogger(__name__)
@@ -130,13 +135,17 @@ class ContainerRecord(Struct, omit_defaults=True, rename={"container": "resident
 
 
 class NodeApplication(Struct, frozen=True, omit_defaults=True):
-    """An application with files here. `node_key` signed its master's node token, which is good as long as it runs."""
+    """An application with files here. `node_key` signed its master's node token, which is good as long as it runs.
+
+    `spark_secret` is None unless it uses Spark's shuffle service, and is empty if it does so without authentication.
+    """
 
     id: ApplicationId
     user: str
     account: Account | None = None
     shuffle_data: bytes | None = None
     node_key: MasterKey | None = None
+    spark_secret: str | None = None
 
 
 class RecoveredNode(Struct):
@@ -190,7 +199,7 @@ class StateStore:
 
     def drop_nodes_from(self, first: int) -> asyncio.Future[object]:
         def write() -> None:
-            for table in ("containers", "tenants"):
+            for table in ("containers", "tenants", "executors"):
                 self._db.execute(f"DELETE FROM {table} WHERE node >= ?", (first,))
 
         return self._run(write)
@@ -250,8 +259,34 @@ class StateStore:
             self._db.executemany(_PUT_CONTAINER, rows)
             if app:
                 self._db.execute("DELETE FROM tenants WHERE node = ? AND id = ?", (node, str(app)))
+                self._db.execute("DELETE FROM executors WHERE node = ? AND app = ?", (node, str(app)))
 
         return self._run(write)
+
+    def put_executor(self, node: int, app: ApplicationId, name: str, layout: Executor) -> asyncio.Future[None]:
+        """Durably save where a Spark executor keeps its blocks, unless its application has ended meanwhile."""
+        put = "REPLACE INTO executors SELECT id, ?, node, ? FROM tenants WHERE node = ? AND id = ?"
+        size = "SELECT total(length(CAST(id AS BLOB)) + length(layout)) FROM executors WHERE app = ?"
+
+        def write() -> None:
+            self._db.execute(put, (name, json.encode(layout), node, str(app)))
+            if self._db.execute(size, (str(app),)).fetchone()[0] > _MAX_EXECUTORS_MIB * MIB:
+                raise YarnError(f"The registrations of {app}'s executors here would pass {_MAX_EXECUTORS_MIB} MiB")
+
+        return self._run(write, durable=True)
+
+    def find_executor(self, app: ApplicationId, name: str) -> asyncio.Future[tuple[int, Executor] | None]:
+        """Return the index of a Spark executor's node, and where it keeps its blocks."""
+
+        def read() -> tuple[int, Executor] | None:
+            query = "SELECT node, layout FROM executors WHERE app = ? AND id = ?"
+            row = self._db.execute(query, (str(app), name)).fetchone()
+            return (row[0], json.decode(row[1], type=Executor)) if row else None
+
+        return self._run(read)
+
+    def has_executors(self) -> asyncio.Future[bool]:
+        return self._run(lambda: bool(self._db.execute("SELECT 1 FROM executors LIMIT 1").fetchone()))
 
     def _read_value(self, name: str, kind: type[T]) -> T | None:
         return next(iter(self._select(kind, "SELECT value FROM facts WHERE name = ?", name)), None)

@@ -19,7 +19,7 @@ from mohair.model.errors import InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import CallerContext, pack_env, unpack_env
 from mohair.model.requests import Launch, LocalFile
-from mohair.model.settings import NodeSettings
+from mohair.model.settings import SPARK_PORT_VARIABLE, NodeSettings
 from mohair.node import admin_env, processes, wrapper
 from mohair.node.deletion import Deletion
 from mohair.node.localizer.cache import FileCache
@@ -79,6 +79,7 @@ class Workspace:
         port = settings.shuffle_port
         shuffle_data = b64encode(shuffle.port_bytes(port)).decode()
         self._services = {f"NM_AUX_SERVICE_{shuffle.SERVICE}": shuffle_data} if port else {}
+        self._services |= {SPARK_PORT_VARIABLE: str(settings.spark_port)} if settings.spark_port else {}
         self._home, self._own_home = settings.user_home, os.path.expanduser("~")
         self._conf_dir = conf_dir
         self._inherited = inherited_variables(settings, node.host)

@@ -12,6 +12,7 @@ from mohair.model.ids import ApplicationId, ContainerId
 from mohair.model.records import MasterKey
 from mohair.model.requests import Launch
 from mohair.model.resources import Resource
+from mohair.model.settings import SPARK_SHUFFLE
 from mohair.model.tracking import RunningContainer
 from mohair.net.tasks import Background
 from mohair.node.container import KILLED_BY_MANAGER, NodeContext
@@ -23,9 +24,14 @@ from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 from mohair.wire import credentials
 from mohair.wire.shuffle import SERVICE
+from mohair.wire.spark.login import ServiceData, read_service_data
 from mohair.wire.tokens import TokenClaims
 
 log = logging.getLogger(__name__)
+
+
+class SparkLoginMissingError(errors.YarnError):
+    """A launch that asks for Spark's shuffle service has no secret. Only a new submission can change that."""
 
 
 class YarnAdmission:
@@ -39,6 +45,7 @@ class YarnAdmission:
         self._workspace, self._state_store, self._index = context.workspace, context.state_store, context.index
         self._tasks = tasks
         self._unsaved: set[ContainerId] = set()  # Their ends are only with the supervisor or in their run records.
+        self._with_unsaved_secrets: set[ApplicationId] = set()
 
     def recover(self, saved: RecoveredNode) -> list[YarnContainer]:
         """Take up what an earlier agent saved, and return the containers that had not ended."""
@@ -56,9 +63,11 @@ class YarnAdmission:
     ) -> YarnContainer:
         """Check a launch, and save it with the container's record, so that whatever is saved can be started."""
         context, application = self._context, wanted.id.application
+        offered = {SERVICE: context.settings.shuffle_port, SPARK_SHUFFLE: context.settings.spark_port}
         for service in launch.service_data:
-            if service != SERVICE or not self.shuffle:
+            if not offered.get(service):
                 raise errors.InvalidAuxServiceError(f"The auxService:{service} does not exist")
+        spark = self._spark_data(launch) if SPARK_SHUFFLE in launch.service_data else None
         if launch.tokens:  # Parsed only to refuse a launch that is malformed.
             credentials.load(launch.tokens)
         if SERVICE in launch.service_data:
@@ -66,7 +75,11 @@ class YarnAdmission:
         account, is_sandboxed = await self._workspace.separation.admit(claims.user)
         known = self.apps.get(application)
         shuffle_data = launch.service_data.get(SERVICE, known.shuffle_data if known else None)
-        app = NodeApplication(application, claims.user, account, shuffle_data, key)
+        spark_secret = spark.secret if spark else known.spark_secret if known else None
+        app = NodeApplication(application, claims.user, account, shuffle_data, key, spark_secret)
+        if spark and spark.must_not_be_saved:
+            self._with_unsaved_secrets.add(application)
+        saved = replace(app, spark_secret=None) if application in self._with_unsaved_secrets else app
         record = ContainerRecord(
             wanted,
             claims.user,
@@ -80,9 +93,9 @@ class YarnAdmission:
             incarnation=context.runs.supervisor.incarnation,
             is_sandboxed=is_sandboxed,
         )
-        save_launch = partial(self._workspace.save_launch, wanted.id, launch)
+        save_launch = partial(self._workspace.save_launch, wanted.id, replace(launch, service_data={}))
         try:
-            await self._state_store.admit(self._index, record, app if app != known else None, save_launch)
+            await self._state_store.admit(self._index, record, saved if app != known else None, save_launch)
         except errors.StoreError:
             await asyncio.to_thread(remove_tree, self._workspace.records_dir(wanted.id))
             raise
@@ -112,11 +125,21 @@ class YarnAdmission:
 
     def end_application(self, application: ApplicationId) -> None:
         """Forget an application and remove its files. None of its containers may be running."""
+        self._with_unsaved_secrets.discard(application)
         if app := self.apps.pop(application, None):
             self._retire([each for each in self.unacknowledged if each.application == application], application)
             if self.shuffle:
                 self.shuffle.remove_application(application)
             self._tasks.start(asyncio.to_thread(self._workspace.remove_application, app.id, app.user))
+
+    def _spark_data(self, launch: Launch) -> ServiceData:
+        data = read_service_data(launch.service_data[SPARK_SHUFFLE])
+        if self._context.settings.demands_spark_login and not data.secret:
+            raise SparkLoginMissingError(
+                "This cluster's shuffle service serves only applications that prove a secret: "
+                "submit with --conf spark.authenticate=true"
+            )
+        return data
 
     def _register_app(self, app: NodeApplication) -> None:
         self.apps[app.id] = app

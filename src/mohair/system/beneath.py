@@ -2,9 +2,13 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
+
+from mohair.system.accounts import Account, acting_as
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -25,3 +29,13 @@ def directory_beneath(top: Path | int, names: Sequence[str], make: bool = False)
         yield at
     finally:
         os.close(at)
+
+
+def open_beneath(top: Path, folders: Sequence[str], name: str, account: Account | None) -> BinaryIO:
+    """Open a plain file for reading, with an account's rights. A pipe in its place is refused, and holds no thread."""
+    with directory_beneath(top, folders) as at, acting_as(account):
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=at)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "it is not a plain file", name)
+    return open(descriptor, "rb")

@@ -4,7 +4,8 @@
   encrypts it. `calls` lists the methods, and `errors` their exceptions.
 - `pb` has the messages of `protos/`, and `convert` turns them into `model`'s values and back. No core sees one.
 - `tokens` signs and checks tokens, `credentials` stores them, and `secret` makes one of the cluster secret.
-- `shuffle` is MapReduce's fetch, and `java` reads what Java writes in aggregated logs and trust stores.
+- `shuffle` is MapReduce's fetch, and `spark` is Spark's. `java` reads what Java writes in aggregated logs and trust
+  stores.
 
 Pure: it uses only `model`, and callers bring the sockets, the time and the random bytes.
 """

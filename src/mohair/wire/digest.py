@@ -55,14 +55,16 @@ def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequ
         "cnonce": cnonce,
         "digest-uri": uri,
     }
-    response, proof, session = _digests(fields, token.password, _QOPS[level])
+    response, proof, session = _digests(fields, b64encode(token.password), _QOPS[level])
     quoted = ",".join(f'{name}="{value}"' for name, value in fields.items())
     cipher = ',cipher="rc4"' if level is Protection.PRIVACY else ""
     text = f"charset=utf-8,{quoted},nc=00000001,response={response},qop={_QOPS[level]}{cipher}"
     return Answer(text.encode(), proof, level, session)
 
 
-def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) -> tuple[bytes, Answer]:
+def verify(
+    response: bytes, nonce: str, password_for: Callable[[bytes], bytes], as_text: Callable[[bytes], bytes] = b64encode
+) -> tuple[bytes, Answer]:
     """Check a client's response, and return the identifier of the token that it proves and what was agreed."""
     fields = _fields(response)
     try:
@@ -73,7 +75,7 @@ def verify(response: bytes, nonce: str, password_for: Callable[[bytes], bytes]) 
     if not level or (level is Protection.PRIVACY and fields.get("cipher") != "rc4"):
         raise InvalidTokenError("DIGEST-MD5: the response names a protection or a cipher that was not offered")
     ours = fields | {"nonce": nonce, "realm": REALM}
-    expected, proof, session = _digests(ours, password_for(identifier), _QOPS[level])
+    expected, proof, session = _digests(ours, as_text(password_for(identifier)), _QOPS[level])
     if not hmac.compare_digest(expected.encode(), fields.get("response", "").encode()):
         raise InvalidTokenError("DIGEST-MD5: digest response format violation. Mismatched response.")
     return identifier, Answer(response, proof, level, session)
@@ -89,9 +91,9 @@ def _md5(data: bytes) -> bytes:
 
 
 def _digests(fields: dict[str, str], password: bytes, qop: str) -> tuple[str, bytes, bytes]:
+    """Return the client's response, the server's proof and the session key. `password` is its base64 text."""
     nonce, cnonce = fields["nonce"], fields.get("cnonce", "")
-    # Hadoop hashes the password's base64 text, not its bytes.
-    secret = _md5(f"{fields['username']}:{fields['realm']}:".encode() + b64encode(password))
+    secret = _md5(f"{fields['username']}:{fields['realm']}:".encode() + password)
     session = _md5(secret + f":{nonce}:{cnonce}".encode())
     zeros = "" if qop == "auth" else ":" + "0" * 32
 

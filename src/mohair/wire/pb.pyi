@@ -2559,13 +2559,14 @@ class MasterKeyProto(_message.Message):
     def __init__(self, key_id: _Optional[int] = ..., bytes: _Optional[bytes] = ...) -> None: ...
 
 class NodeHeartbeatRequestProto(_message.Message):
-    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "log_aggregation_reports_for_apps", "tokenSequenceNo", "batch_reports", "measurements")
+    __slots__ = ("node_status", "last_known_container_token_master_key", "last_known_nm_token_master_key", "nodeLabels", "log_aggregation_reports_for_apps", "tokenSequenceNo", "refusals", "batch_reports", "measurements")
     NODE_STATUS_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_CONTAINER_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     LAST_KNOWN_NM_TOKEN_MASTER_KEY_FIELD_NUMBER: _ClassVar[int]
     NODELABELS_FIELD_NUMBER: _ClassVar[int]
     LOG_AGGREGATION_REPORTS_FOR_APPS_FIELD_NUMBER: _ClassVar[int]
     TOKENSEQUENCENO_FIELD_NUMBER: _ClassVar[int]
+    REFUSALS_FIELD_NUMBER: _ClassVar[int]
     BATCH_REPORTS_FIELD_NUMBER: _ClassVar[int]
     MEASUREMENTS_FIELD_NUMBER: _ClassVar[int]
     node_status: NodeStatusProto
@@ -2574,9 +2575,10 @@ class NodeHeartbeatRequestProto(_message.Message):
     nodeLabels: NodeLabelsProto
     log_aggregation_reports_for_apps: _containers.RepeatedCompositeFieldContainer[LogAggregationReportProto]
     tokenSequenceNo: int
+    refusals: bytes
     batch_reports: bytes
     measurements: bytes
-    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., log_aggregation_reports_for_apps: _Optional[_Iterable[_Union[LogAggregationReportProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ..., batch_reports: _Optional[bytes] = ..., measurements: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, node_status: _Optional[_Union[NodeStatusProto, _Mapping]] = ..., last_known_container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., last_known_nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeLabels: _Optional[_Union[NodeLabelsProto, _Mapping]] = ..., log_aggregation_reports_for_apps: _Optional[_Iterable[_Union[LogAggregationReportProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ..., refusals: _Optional[bytes] = ..., batch_reports: _Optional[bytes] = ..., measurements: _Optional[bytes] = ...) -> None: ...
 
 class LogAggregationReportProto(_message.Message):
     __slots__ = ("application_id", "log_aggregation_status", "diagnostics")

@@ -13,6 +13,7 @@ from mohair.manager.core import (
     job_saving,
     measurements,
     predecessors,
+    refusals,
     reports,
     resizing,
 )
@@ -28,6 +29,7 @@ from mohair.model.queues import QueueSpec
 from mohair.model.records import AttemptState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.requests import Submission
 from mohair.model.saved import JobData
+from mohair.model.tracking import Refusal
 from mohair.model.units import format_ms
 from mohair.scheduler.state import Assignment, SchedulerApp
 
@@ -250,6 +252,8 @@ def seen_running(state: State, container: ManagedContainer) -> None:
     CONTAINER.advance(container, Trigger.SEEN_RUNNING)
     state.unstarted.pop(container, None)
     app = state.applications[container.id.attempt.application]
+    if app.refusals and not container.assignment.for_master:
+        refusals.worker_started(app, container.assignment.node.id)
     if not app.working_ms and not container.assignment.for_master:
         note_work(state, app)
 
@@ -269,6 +273,8 @@ def _blame_node(state: State, container: ManagedContainer, status: ContainerStat
         could_not_start |= is_early and status.exit_status > 0
     if could_not_start and (app.job or container.assignment.for_master):
         failed_starts.avoid(state, app, container.assignment.node.id)
+    elif could_not_start:
+        refusals.note(state, container.assignment.node.id, Refusal(container.id.attempt, status.diagnostics))
 
 
 def container_ended(state: State, container: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
@@ -315,6 +321,8 @@ def master_gone(state: State, app: Application, diagnostics: str, blamed: bool =
 
 def conclude(state: State, app: Application, status: FinalStatus, diagnostics: str) -> None:
     """Set the outcome that clients see, once the application has moved to a final state."""
+    if app.refusals and status is not FinalStatus.SUCCEEDED:
+        diagnostics = refusals.with_refusals(app, diagnostics, state.now_ms)
     app.final_status, app.diagnostics, app.finished_ms = status, diagnostics, state.now_ms
     for deadline in (Deadline.START_TIMEOUT, Deadline.LIFETIME, Deadline.RUN_TIMEOUT):
         state.cancel_timer(deadline, app.id)
@@ -450,6 +458,7 @@ def _retire(state: State, app: Application) -> None:
     measurements.save(state, app)
     if app.scheduler_app:
         state.scheduler.remove(app.scheduler_app)
+    app.refusals = {}
     state.unsaved_ends[app.id], app.nodes_used = app.nodes_used, {}
     if not state.durable:
         end_saved(state, EndSaved(app.id))

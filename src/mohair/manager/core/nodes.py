@@ -13,6 +13,7 @@ from mohair.manager.core import (
     measurements,
     reachability,
     recovery,
+    refusals,
     reports,
     resizing,
 )
@@ -92,6 +93,9 @@ def heartbeat(state: State, event: NodeHeartbeat) -> HeartbeatResponse:
         # Hadoop gives the node up. But the network may have held this back, and registering again is enough.
         reason = f"Node {node.id} sent response id {request.response_id}, not {last.response_id}"
         return HeartbeatResponse(action=NodeAction.RESYNC, reason=reason)
+    for refusal in request.refusals:  # Before the statuses, which may show that they are over.
+        if hopeless := refusals.note(state, node.id, refusal):
+            applications.fail(state, hopeless, "Its containers can never start")
     if request.reports:
         job_nodes.take_reports(state, request.reports, request.statuses)
     if request.measurements:

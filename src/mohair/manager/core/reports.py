@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from mohair.controller.engine import JobController
+from mohair.manager.core import refusals
 from mohair.manager.core.state import Application, Attempt, HostedJob, ManagedContainer, Node, State
 from mohair.model.jobs import UNLIMITED
 from mohair.model.pending import PendingReason
@@ -98,6 +99,13 @@ def in_seconds(spent_ms: Resource) -> Resource:
 
 def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
     """An application's report, whose diagnostics say why it waits. That is worked out only when someone asks."""
+    report = _with_wait(state, app, now_ms)
+    if app.refusals and not app.state.ended and (refused := refusals.explain(app, now_ms)):
+        return replace(report, cause=PendingReason.REFUSED, diagnostics=f"{refused} {report.diagnostics}".strip())
+    return report
+
+
+def _with_wait(state: State, app: Application, now_ms: int) -> ApplicationReport:
     report = application(app, now_ms)
     if app.measurements and app.containers:
         report = replace(report, utilization=utilization(app))

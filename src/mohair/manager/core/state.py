@@ -209,6 +209,16 @@ class AppMeasurements(Struct, eq=False):
     saved_ms: int = 0
 
 
+class NodeRefusals(Struct):
+    """The launches of an application that one node has refused. It `is_outdated` if that has taken one since."""
+
+    count: int
+    reason: str
+    last_ms: int
+    is_final: bool
+    is_outdated: bool = False
+
+
 class Application(Struct, eq=False, kw_only=True):
     """An application, Hadoop's RMApp.
 
@@ -241,6 +251,7 @@ class Application(Struct, eq=False, kw_only=True):
     warned: tuple[ContainerId, ...] = ()
     newly_warned: bool = False
     nodes_used: dict[NodeId, None] = {}
+    refusals: dict[NodeId, NodeRefusals] = {}  # The latest is last.
     spent_ms: Resource = NOTHING  # Size times milliseconds, over the containers that have ended.
     resize_ms: Resource = NOTHING  # A container is charged its last size for its whole life, and this corrects that.
     unadopted_ms: dict[ContainerId, Resource] = {}  # What those of an earlier manager had spent, until each is adopted.

@@ -6,7 +6,15 @@ from msgspec import json
 
 from mohair.model.batches import BatchReport
 from mohair.model.records import MasterKey, NodeQueueStatus
-from mohair.model.tracking import DEFAULT_RACK, Heartbeat, HeartbeatResponse, JobStarts, NodeKeys, NodeRegistration
+from mohair.model.tracking import (
+    DEFAULT_RACK,
+    Heartbeat,
+    HeartbeatResponse,
+    JobStarts,
+    NodeKeys,
+    NodeRegistration,
+    Refusal,
+)
 from mohair.model.utilization import Measurement
 from mohair.wire import errors, pb
 from mohair.wire.convert import basics, containers, reports
@@ -116,6 +124,8 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
         reports.put_utilization(status.node_utilization, value.machine_utilization)
     if value.queue:
         _put_queue(status.opportunistic_containers_status, value.queue)
+    if value.refusals:
+        message.refusals = json.encode(value.refusals)
     if keys:  # Hadoop's node sends the secrets too, and its manager looks only at the ids.
         message.last_known_container_token_master_key.key_id = keys.container_key.id
         message.last_known_nm_token_master_key.key_id = keys.node_key.id
@@ -139,6 +149,7 @@ def read_heartbeat(message: pb.NodeHeartbeatRequestProto) -> Heartbeat:
         reports.read_utilization(status.containers_utilization) if status.HasField("containers_utilization") else None,
         reports.read_utilization(status.node_utilization) if status.HasField("node_utilization") else None,
         queue=_read_queue(status.opportunistic_containers_status) if status.HasField(_QUEUE) else None,
+        refusals=read_body(message.refusals, tuple[Refusal, ...]) if message.refusals else (),
     )
 
 
