@@ -171,32 +171,36 @@ def on_hdfs(conf, *arguments):
     return hadoop.java(conf, "org.apache.hadoop.fs.FsShell", *arguments, options=QUICK_JVM)
 
 
+@pytest.fixture(scope="module")
+def plain_hdfs(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hdfs")
+    with hadoop.real_hadoop(home, "--hdfs", "--nodes=0", "--set=dfs.permissions.enabled=true"):
+        yield hdfs_settings(home / "conf")
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("web_only", [False, True], ids=["native", "webhdfs"])
-def test_logs_are_aggregated_on_hdfs_as_their_user(probes, tmp_path, web_only):
-    with hadoop.real_hadoop(tmp_path / "hadoop", "--hdfs", "--nodes=0", "--set=dfs.permissions.enabled=true"):
-        settings = hdfs_settings(tmp_path / "hadoop/conf") | {
-            "yarn.log-aggregation-enable": True,
-            "mohair.webhdfs": web_only,
-        }
-        settings["yarn.nodemanager.remote-app-log-dir"] = "/app-logs"
-        with YarnCluster(settings=SMALL_NODE | settings) as ours, ClusterClient(ours.conf_dir, user="ann") as cluster:
-            master = Master(cluster)
-            master.run("seq 1000000 >$LOG_DIRS/stdout")
-            master.close()
-            command = f"logs -applicationId {master.application} -log_files stdout"
-            until(lambda: "Status : SUCCEEDED" in yarn(ours.conf_dir, f"application -status {master.application}")[1])
-            ((code, printed),) = hadoops(ours.conf_dir, probes, [command])
-            assert (code, printed) == yarn(ours.conf_dir, command)[:2]
-            assert "".join(f"{n}\n" for n in range(1, 1_000_001)) in printed
-            rows = [
-                line.split() for line in on_hdfs(ours.conf_dir, "-ls", "-R", "/").splitlines() if "/app-logs" in line
-            ]
-    assert [(row[0], row[2]) for row in rows] == [
-        ("drwxrwxrwt", user_name()),
-        *[("drwxrwx---", "ann")] * 4,
-        ("-rw-r-----", "ann"),
-    ]
+@pytest.mark.parametrize("way", ["native", "webhdfs"])
+def test_logs_are_aggregated_on_hdfs_as_their_user(plain_hdfs, probes, way):
+    settings = {
+        "yarn.log-aggregation-enable": True,
+        "yarn.nodemanager.remote-app-log-dir": f"/{way}",
+        "mohair.webhdfs": way == "webhdfs",
+    }
+    with (
+        YarnCluster(settings=SMALL_NODE | plain_hdfs | settings) as ours,
+        ClusterClient(ours.conf_dir, user="ann") as cluster,
+    ):
+        conf, master = ours.conf_dir, Master(cluster)
+        master.run("seq 1000000 >$LOG_DIRS/stdout")
+        master.close()
+        command = f"logs -applicationId {master.application} -log_files stdout"
+        until(lambda: "Status : SUCCEEDED" in yarn(conf, f"application -status {master.application}")[1])
+        ((code, printed),) = hadoops(conf, probes, [command])
+        assert ((code, printed) == yarn(conf, command)[:2], code) == (True, 0)
+        assert "".join(f"{n}\n" for n in range(1, 1_000_001)) in printed
+        rows = [line.split() for line in on_hdfs(conf, "-ls", "-R", "/").splitlines() if f" /{way}" in line]
+    expected = [("drwxrwxrwt", user_name()), *[("drwxrwx---", "ann")] * 4, ("-rw-r-----", "ann")]
+    assert [(row[0], row[2]) for row in rows] == expected
 
 
 @pytest.mark.long

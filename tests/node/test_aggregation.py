@@ -5,6 +5,7 @@ import pwd
 import signal
 import stat
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,9 @@ from mohair.logs.files import LogFiles
 from mohair.logs.hadoop import formats, tfile
 from mohair.model.errors import FileSystemError
 from mohair.model.ids import Address, ContainerId
+from mohair.model.settings import RetentionSettings
 from mohair.node.aggregation import pending, upload
+from mohair.node.aggregation.aggregator import LogAggregator
 from mohair.system.accounts import account_of
 from tests.support import until
 
@@ -85,6 +88,18 @@ def test_a_place_or_format_that_nodes_cannot_write_is_named(setting, advice):
     (properties := Properties()).update({"yarn.log-aggregation-enable": "true"} | setting, "the test")
     assert storage.log_target(properties) is None
     assert advice in properties.warnings[0]
+
+
+def test_a_local_clusters_copy_goes_with_its_logs(tmp_path):
+    logs = LogFiles(tmp_path / "logs")
+    aggregator = LogAggregator(PENDING.node, 0, tmp_path / "pending", logs, tmp_path / "conf", False, print)
+    aggregator.target = storage.log_copies(tmp_path / "conf")
+    upload.to_mounted(upload_to(aggregator.target.root.path, tmp_path / "logs"), None)
+    aggregator.prune_copies()
+    assert (copy := Path(aggregator.target.directory(APPLICATION, "ann").path)).exists()
+    logs.prune(RetentionSettings(log_age_ms=0), 1 << 60, ())
+    aggregator.prune_copies()
+    assert not copy.exists()
 
 
 def test_logs_are_kept_through_failures_and_restarts_until_they_are_aggregated(own_node, tmp_path):

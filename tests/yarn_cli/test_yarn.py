@@ -17,6 +17,7 @@ from mohair.testing import YarnCluster
 from mohair.yarn_cli import java
 from tests.interop.frameworks import cluster_config
 from tests.manual.pages import block
+from tests.recovery.rack import Rack, loopback_addresses
 from tests.support import SMALL_NODE, Mohair, until
 from tests.yarn_cli.aids import talking, yarn
 
@@ -46,6 +47,16 @@ def test_an_application_is_listed_read_and_killed(shared_cluster, conf, tmp_path
     assert "LogContents:\nout\nof master\nEnd of LogType:stdout\n" in next(tmp_path.glob(f"*/{container}")).read_text()
     assert yarn(conf, f"logs -applicationId {app} -size_limit_mb 0")[0] == 1
     until(lambda: "AGGREGATED" in yarn(conf, f"logs -applicationId {app}")[1])  # The copy for Hadoop's own tool.
+
+
+def test_a_container_is_signalled_and_an_attempt_failed(shared_cluster, conf):
+    with shared_cluster.client() as cluster, talking(cluster, conf, max_attempts=2) as container:
+        app = container.application
+        signalled = yarn(conf, f"container -signal {container} FORCEFUL_SHUTDOWN")
+        assert signalled[:2] == (0, f"Signalling container {container}\n")
+        second = until(lambda: cluster.attempts(app)[1:])[0].id
+        assert yarn(conf, f"applicationattempt -fail {second}")[0] == 0
+        assert cluster.wait(app, 60).state == "FAILED"
 
 
 @pytest.mark.parametrize(
@@ -132,3 +143,18 @@ def test_mohair_logs_reads_the_aggregated_files_when_the_node_has_none(tmp_path)
 def test_the_manuals_commands_run_in_a_shell_with_no_hadoop(own_mohair):
     said = cluster_config(own_mohair, block("tools", "yarn application -status"))
     assert ("Final-State : SUCCEEDED" in said, "LogContents:\nhello\n" in said) == (True, True), said
+
+
+@pytest.mark.slow
+def test_logs_are_read_with_a_secret_and_after_their_node_has_gone(tmp_path):
+    manager, node = loopback_addresses(2)
+    settings = {"yarn.log-aggregation-enable": "true", "yarn.nodemanager.remote-app-log-dir": tmp_path / "remote"}
+    with Rack(tmp_path, [manager], [node], settings=settings) as rack, rack.client() as cluster:
+        with talking(cluster, rack.conf) as container:
+            assert "out\nof master" in yarn(rack.conf, f"logs -containerId {container}")[1]
+        ended = rack.mohair("run", "--detach", "--", "echo", "of a job").stdout.strip()
+        cluster.wait(ended)
+        rack.nodes[0].stop()
+        assert rack.mohair("logs", "--only", "stdout", str(container.application)).stdout == "out\nof master"
+        assert "main rank 0, try 1" in rack.mohair("logs", ended).stdout
+        assert "LogContents:\nof a job\n" in yarn(rack.conf, f"logs -applicationId {ended}")[1]

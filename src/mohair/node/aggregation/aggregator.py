@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -30,6 +31,7 @@ _AT_ONCE = 2
 _RETRY_S = 2.0, 3600.0
 _LAST_TRY_S = 20.0
 _MAX_COPY_BYTES = 256 * MIB
+_LEFT_FREE_BYTES = 1024 * MIB
 
 log = logging.getLogger(__name__)
 
@@ -181,8 +183,10 @@ class LogAggregator:
     def _upload(self, target: LogTarget, facts: Facts) -> None:
         from mohair.node.aggregation import upload
 
-        if target.is_copy and sum(map(self._logs.size_bytes, facts.containers)) > _MAX_COPY_BYTES:
-            raise InputError(f"over {_MAX_COPY_BYTES // MIB} MiB are copied only with yarn.log-aggregation-enable")
+        if target.is_copy:
+            spare_bytes = shutil.disk_usage(Path(target.root.path).parent).free - _LEFT_FREE_BYTES
+            if sum(map(self._logs.size_bytes, facts.containers)) > min(_MAX_COPY_BYTES, spare_bytes):
+                raise InputError("they are too large to be copied unasked; yarn.log-aggregation-enable would do it")
         wanted = upload.Upload(target, facts.pending, sorted(facts.containers), list(map(str, self._logs.roots)))
         if target.root.scheme == "hdfs":
             upload.to_hdfs(wanted, facts.tokens, self._conf)
