@@ -21,7 +21,7 @@ NODE = {"yarn.nodemanager.resource.memory-mb": "8192", "yarn.nodemanager.resourc
 BOTH = {"yarn.cluster.max-application-priority": "9", "yarn.node-labels.enabled": "true"}
 
 # Patterns for a reply's name and for a path within it. The path of its status is empty.
-LOAD_FIGURES = (".*", r".*/(utilized\w+|\w+Utilization|rmSchedulerBusyPercent|containerAssignedPerSecond)")
+LOAD_FIGURES = (".*", r".*/(rmSchedulerBusyPercent|containerAssignedPerSecond)")
 DIFFERENCES = [
     LOAD_FIGURES,
     (".*scheduler.*", "/scheduler/schedulerInfo/health"),

@@ -6,11 +6,10 @@ import sys
 from typing import TYPE_CHECKING
 
 import click
-from msgspec import structs
 
 from mohair.cli import figures, options
 from mohair.cli.target import full_id, pass_client
-from mohair.cli.terminal import date_of, elapsed, escaped, note, print_json, print_table, print_text
+from mohair.cli.terminal import date_of, elapsed, escaped, json_fields, note, print_json, print_table, print_text
 from mohair.model.advice import advice
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ContainerReport
@@ -49,7 +48,7 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
     advised = advice(report, job.summary.roles, containers, now_ms())
     if as_json:
         details = {"attempts": attempts, "containers": list(map(_container_fields, containers)), "advice": advised}
-        print_json(structs.asdict(report) | _measured_fields(report.measured) | details | job.fields())
+        print_json(json_fields(report) | _measured_fields(report.measured) | details | job.fields())
         return
     has_other_status = report.state.ended and report.state.name != report.final_status.name
     summary = {
@@ -97,7 +96,7 @@ def _container_row(container: ContainerReport) -> tuple[object, ...]:
 
 
 def _container_fields(container: ContainerReport) -> dict[str, object]:
-    return structs.asdict(container) | _measured_fields(container.measured)
+    return json_fields(container) | _measured_fields(container.measured)
 
 
 def _measured_fields(measured: Measured | None) -> dict[str, object]:

@@ -83,7 +83,21 @@ def _for_json(value: object) -> object:
     if isinstance(value, Resource):
         return {"memory_mib": value.memory_mib, "vcores": value.vcores, **dict(value.named)}
     assert isinstance(value, Struct)
-    return structs.asdict(value)
+    return json_fields(value)
+
+
+def json_fields(record: Struct) -> dict[str, object]:
+    """Return a record's fields for JSON, in which a figure that is not known is None."""
+    from mohair.model.records import ApplicationReport, ContainerReport, ContainerState
+
+    fields = structs.asdict(record)
+    if isinstance(record, ApplicationReport):
+        del fields["unknown"]
+        return fields | dict.fromkeys(record.unknown)
+    if isinstance(record, ContainerReport):
+        exit_status = record.exit_status if record.state is ContainerState.COMPLETE else None
+        return fields | {"exit_status": exit_status, "size": record.size if record.size.memory_mib else None}
+    return fields
 
 
 def date_of(at_ms: int) -> str:

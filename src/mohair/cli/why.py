@@ -98,8 +98,9 @@ def _list_by_cause(waiting: list[ApplicationReport], as_json: bool) -> None:
     for at, (cause, reports) in enumerate(groups):
         print_text(("\n" if at else "") + escaped(f"{cause}: {count_of(len(reports), 'application')}"))
         rows = [
-            ("", r.id, r.user, r.queue, r.priority, r.container_count, elapsed(r.submitted_ms, 0), r.name)
+            ("", r.id, r.user, r.queue, r.priority, held, elapsed(r.submitted_ms, 0), r.name)
             for r in reports
+            for held in ["-" if "container_count" in r.unknown else r.container_count]
         ]
         print_table([("", "ID", "USER", "QUEUE", "PRIORITY", "CONTAINERS", "TIME", "NAME"), *rows])
         if first := next((each for each in reports if each.diagnostics.strip() not in ("", _HIDDEN)), None):

@@ -20,7 +20,8 @@ async def listed(session: Session, wanted: ApplicationFilter) -> list[Applicatio
     request = requests.application_filter(wanted if may_cut else replace(wanted, limit=None))
     response = await session.manager.call(calls.APPLICATIONS, request)
     rest = replace(wanted, queues=frozenset())  # Only the manager knows which queues are above an application's.
-    found = sorted(filter(rest.matches, map(reports.read_application, response.applications)), key=lambda each: each.id)
+    given = (reports.read_application(each, is_listed=True) for each in response.applications)
+    found = sorted(filter(rest.matches, given), key=lambda each: each.id)
     return found if wanted.limit is None else found[max(len(found) - wanted.limit, 0) :]
 
 

@@ -221,7 +221,10 @@ class Preempted(Struct, frozen=True, omit_defaults=True):
 
 
 class ApplicationReport(Struct, frozen=True, kw_only=True):
-    """What the manager knows of an application. Times are milliseconds since 1970, and zero until they have come."""
+    """What the manager knows of an application. Times are milliseconds since 1970, and zero until they have come.
+
+    `unknown` names the figures that the manager has hidden or cannot give, whose zeros mean nothing.
+    """
 
     id: ApplicationId
     name: str
@@ -255,6 +258,7 @@ class ApplicationReport(Struct, frozen=True, kw_only=True):
     cause: str = ""  # The kind of thing that it waits for, if the manager is Mohair's. `diagnostics` has the details.
     utilization: Utilization | None = None  # Of its running containers together.
     measured: Measured | None = None
+    unknown: tuple[str, ...] = ()
 
     @property
     def has_workers(self) -> bool:

@@ -13,8 +13,9 @@ from mohair.model.usage import MAX_NAMES
 from mohair.store.batching import BatchingConnection
 from mohair.store.usage_tables import AMOUNTS, COLUMNS, COUNTS, MAXIMUM, NO_NAME
 
-RECENT_KEPT = 40_000
+RECENT_KEPT = 30_000
 AT_ONCE = 2000  # About this many entries are moved in one transaction, since other writes wait for it.
+_MAX_AGE_STEPS = 1500  # A recent entry that is older than so many of a tier's steps passes that by.
 
 _MINUTE_MS, _HOUR_MS, _DAY_MS = 60_000, 3_600_000, 86_400_000
 
@@ -35,8 +36,8 @@ class Tier(NamedTuple):
 TIERS = {
     has_names: [Tier(has_names, step_ms, kept) for step_ms, kept in steps.items()]
     for has_names, steps in {
-        False: {_MINUTE_MS: 20_000, _HOUR_MS: 60_000, _DAY_MS: 60_000, 30 * _DAY_MS: 20_000, 360 * _DAY_MS: 0},
-        True: {_HOUR_MS: 15_000, _DAY_MS: 20_000, 30 * _DAY_MS: 20_000, 360 * _DAY_MS: 15_000},
+        False: {_MINUTE_MS: 10_000, _HOUR_MS: 50_000, _DAY_MS: 50_000, 30 * _DAY_MS: 10_000, 360 * _DAY_MS: 10_000},
+        True: {_HOUR_MS: 20_000, _DAY_MS: 20_000, 30 * _DAY_MS: 20_000, 360 * _DAY_MS: 10_000},
     }.items()
 }
 
@@ -61,6 +62,7 @@ class UsageMerger:
         self._db = db
         self._excess = len(self._recent()) - RECENT_KEPT  # At most.
         self._grown: list[Tier] = []
+        self._shrinking: set[Tier] = set()
 
     @property
     def is_due(self) -> bool:
@@ -79,7 +81,10 @@ class UsageMerger:
         if self._excess >= AT_ONCE // 2:
             moved = min(self._excess, AT_ONCE)
             self._excess -= moved
-            self._move(f"usage_recent WHERE rowid < {recent.start + moved}", TIERS[True][0], TIERS[False][0])
+            entries = f"usage_recent WHERE rowid < {recent.start + moved}"
+            latest = f"SELECT end_ms FROM usage_recent WHERE rowid = {recent[-1]}"
+            age_ms = self._db.execute(f"SELECT ({latest}) - max(end_ms) FROM {entries}").fetchone()[0]
+            self._move(entries, *(_finest_for(age_ms, tiers) for tiers in TIERS.values()))
 
     def _recent(self) -> range:
         """The rowids of the recent entries, among which there are no gaps."""
@@ -88,24 +93,26 @@ class UsageMerger:
         return range(first, last + 1) if last else range(0)
 
     def _shrink(self, tier: Tier) -> None:
-        entries = f"usage_merged WHERE {tier.where}"
-        excess = self._db.execute(f"SELECT count(*) FROM {entries}").fetchone()[0] - tier.kept
-        if excess <= 0:
-            return
-        tiers = TIERS[tier.has_names]
-        if tier.has_names and self._drop_names(tier):
-            self._grown.append(tier)
-        elif tier is not tiers[-1]:
-            query = f"SELECT last_step FROM {entries} ORDER BY last_step LIMIT 1 OFFSET {min(AT_ONCE, tier.kept)}"
+        """Go on making room in a tier. One that is full loses a quarter, so that its names are seldom counted."""
+        entries, tiers = f"usage_merged WHERE {tier.where}", TIERS[tier.has_names]
+        count = self._db.execute(f"SELECT count(*) FROM {entries}").fetchone()[0]
+        if tier not in self._shrinking:
+            if count > tier.kept:
+                self._shrinking.add(tier)
+                self._grown.append(tier)
+                if tier.has_names:
+                    self._drop_names(tier)
+        elif (excess := count - tier.kept * 3 // 4) > 0 and tier is not tiers[-1]:
+            query = f"SELECT last_step FROM {entries} ORDER BY last_step LIMIT 1 OFFSET {min(excess, 2 * AT_ONCE) - 1}"
             last_step = self._db.execute(query).fetchone()[0]
             self._grown.append(tier)
             self._move(f"{entries} AND last_step <= {last_step}", tiers[tiers.index(tier) + 1])
+        else:
+            self._shrinking.remove(tier)
 
-    def _drop_names(self, tier: Tier) -> bool:
-        """Merge a tier's names beyond the largest `MAX_NAMES`, and return whether there were any."""
+    def _drop_names(self, tier: Tier) -> None:
+        """Merge a tier's names beyond the largest `MAX_NAMES`."""
         names = f"SELECT user, queue, name FROM usage_merged WHERE {tier.where} AND name != {NO_NAME} GROUP BY 1, 2, 3"
-        if self._db.execute(f"SELECT count(*) FROM ({names})").fetchone()[0] <= MAX_NAMES:
-            return False
         smallest = f"{names} ORDER BY total(gpu_ms) DESC, total(memory_mib_ms) DESC LIMIT -1 OFFSET {MAX_NAMES}"
         self._db.write(f"CREATE TEMP TABLE dropped AS {smallest}")
         entries = f"usage_merged WHERE {tier.where} AND (user, queue, name) IN (SELECT * FROM dropped)"
@@ -113,7 +120,6 @@ class UsageMerger:
         self._db.write(f"{_INSERT} SELECT {kept}, {', '.join(COLUMNS)} FROM {entries} {_MERGED}")
         self._db.write(f"DELETE FROM {entries}")
         self._db.write("DROP TABLE dropped")
-        return True
 
     def _move(self, entries: str, *tiers: Tier) -> None:
         for tier in tiers:
@@ -121,6 +127,10 @@ class UsageMerger:
             if tier not in self._grown:
                 self._grown.append(tier)
         self._db.write(f"DELETE FROM {entries}")
+
+
+def _finest_for(age_ms: int, tiers: list[Tier]) -> Tier:
+    return next((tier for tier in tiers if age_ms <= _MAX_AGE_STEPS * tier.step_ms), tiers[-1])
 
 
 def _copy(entries: str, tier: Tier) -> str:

@@ -18,10 +18,11 @@ from mohair.store.usage_tables import AMOUNTS, COLUMNS, COMPLETE_SINCE_KEY, MAXI
 Owner = tuple[str, str, str]  # A user, a queue and a name.
 
 _SHARE = "(min(end_ms, :until) - max(start_ms, :since)) / (end_ms - start_ms)"
-_IN_PERIOD = "end_ms > :since AND start_ms < :until"
+_INSIDE = "start_ms >= :since AND end_ms <= :until"
+_ON_AN_EDGE = "(start_ms < :since OR end_ms > :until) AND end_ms > :since AND start_ms < :until"
 _EMPTY = Totals()
 _USED = AMOUNTS[3:]
-_LARGEST_FIRST = "gpu_ms DESC, memory_mib_ms DESC, key"
+_LARGEST_FIRST = "key ISNULL, gpu_ms DESC, memory_mib_ms DESC, key"
 
 
 def _sum(column: str, of: str) -> str:
@@ -112,8 +113,9 @@ def _sums(by: Grouping) -> str:
     owner = "user, queue, name" if by_name else "user, queue"
     sources = ["usage_recent WHERE 1", *(f"usage_merged WHERE {tier.where}" for tier in TIERS[by_name])]
     parts = [
-        f"SELECT user, queue, name, {_SUMS_WITHIN_PERIOD} FROM {source} AND {_IN_PERIOD} GROUP BY {owner}"
+        f"SELECT user, queue, name, {sums} FROM {source} AND {place} GROUP BY {owner}"
         for source in sources
+        for sums, place in ((_SUMS, _INSIDE), (_SUMS_WITHIN_PERIOD, _ON_AN_EDGE))
     ]
     parts.append(f"SELECT {_GIVEN} FROM json_each(:unfinished)")
     is_viewable = "(:user ISNULL OR user = :user OR queue IN (SELECT value FROM json_each(:queues)))"

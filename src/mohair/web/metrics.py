@@ -1,5 +1,6 @@
 """/metrics for Prometheus, and /health. No series is named after an application, a user or a node."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import accumulate
@@ -17,6 +18,7 @@ from mohair.manager.metrics import CAUSES
 from mohair.model.records import ApplicationState, NodeState
 from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import MIB
+from mohair.model.utilization import Utilization, summed
 from mohair.net.timing import Histogram
 from mohair.scheduler.views import QueueView
 from mohair.system.common import now_ms
@@ -24,6 +26,14 @@ from mohair.web.context import RequestContext, Routes
 
 # Placement rules can make queues without end. Those nearest the root are shown, and they count the rest.
 MAX_QUEUES = 100
+
+_IDLE = Utilization(0, 0.0, 0.0, 0)
+_MEASURES = (
+    ("memory_bytes", "memory_mib", MIB),
+    ("cores", "cores", 1),
+    ("gpus", "gpus", 1),
+    ("gpu_memory_bytes", "gpu_memory_mib", MIB),
+)
 
 # A series is known by the value of its one label, or by a tuple of values if it has none or several.
 _Series = TypeVar("_Series", bound=str | tuple[str, ...])
@@ -64,6 +74,15 @@ def _amounts(name: str, meaning: str, values: Mapping[_Series, Resource], *label
     yield _gauge(f"{name}_gpus", meaning, {key: each.get(GPU) for key, each in values.items()}, *labels)
 
 
+def _utilization(name: str, meaning: str, values: Mapping[str, Utilization | None], label: str) -> Iterator[Metric]:
+    """A figure that is not known has no series."""
+    for suffix, field, unit in _MEASURES:
+        known = {
+            key: figure * unit for key, each in values.items() if (figure := getattr(each, field, None)) is not None
+        }
+        yield _gauge(f"{name}_{suffix}", meaning, known, label)
+
+
 class _ClusterCollector(Collector):
     def __init__(self, context: RequestContext) -> None:
         self._context = context
@@ -90,11 +109,31 @@ class _ClusterCollector(Collector):
         yield _histogram("rpc_seconds", "From a call to its answer.", calls.durations, "method")
         failures = {method: calls.failures[method] for method in calls.durations}
         yield _counter("rpc_failures", "Calls that were refused or failed.", failures, "method")
-        yield from _queue_metrics(queries.queue())
+        measured = queries.node_utilizations()
+        yield _gauge("nodes_measured", "Nodes that say what is in use.", {(): len(measured)})
+        in_use = {
+            "containers": summed([each.containers for each in measured]),
+            "machines": summed([each.machine for each in measured if each.machine]),
+        }
+        yield from _utilization("utilization", "What is really in use on the measured nodes.", in_use, "of")
+        yield from _queue_metrics(queries.queue(), _utilization_by_queue(self._context))
         yield from ProcessCollector(registry=None).collect()
 
 
-def _queue_metrics(root: QueueView) -> Iterator[Metric]:
+def _utilization_by_queue(context: RequestContext) -> dict[str, Utilization | None]:
+    """What the containers in and under each busy queue use, unless some application there is hidden from the caller."""
+    assert context.principal
+    parts: dict[str, list[Utilization]] = defaultdict(list)
+    hidden = set()
+    for (user, queue), known in context.queries.utilizations_by_owner().items():
+        for path in accumulate(queue.split("."), lambda parent, name: f"{parent}.{name}"):
+            parts[path] += known
+            if not context.principal.owns_or_administers(user, queue):
+                hidden.add(path)
+    return {path: None if path in hidden else summed(known) for path, known in parts.items()}
+
+
+def _queue_metrics(root: QueueView, utilization: Mapping[str, Utilization | None]) -> Iterator[Metric]:
     queues = sorted(root.walk(), key=lambda queue: (queue.depth, queue.spec.dynamic))
     amounts, containers, applications = {}, {}, {}
     for queue in queues[:MAX_QUEUES]:
@@ -105,6 +144,8 @@ def _queue_metrics(root: QueueView) -> Iterator[Metric]:
         containers[path, "running"], containers[path, "pending"] = load.containers, load.pending_containers
         applications[path] = queue.applications
     yield from _amounts("queue", "Of a queue, with those beneath it.", amounts, "queue", "amount")
+    in_use = {path: utilization.get(path, _IDLE) for path in applications}
+    yield from _utilization("queue_utilization", "What its containers really use.", in_use, "queue")
     yield _gauge("queue_containers", "Containers that run or are asked for.", containers, "queue", "state")
     yield _gauge("queue_applications", "Unfinished applications.", applications, "queue")
     yield _gauge("queues_not_shown", "Queues with no series of their own.", {(): len(queues[MAX_QUEUES:])})

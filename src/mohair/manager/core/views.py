@@ -18,6 +18,7 @@ from mohair.model.queues import NO_LABEL
 from mohair.model.records import ApplicationState, AttemptState, ContainerReport, NodeReport, NodeState, QueueReport
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.model.utilization import Utilization
 from mohair.scheduler import views
 from mohair.scheduler.state import Assignment, SchedulerApp
 from mohair.scheduler.views import AppView, Load, QueueView, SchedulerView
@@ -29,6 +30,14 @@ class LabelView(Struct, frozen=True):
     name: str
     nodes: tuple[NodeId, ...]
     capacity: Resource
+
+
+class NodeUtilization(Struct, frozen=True, gc=False):
+    """What a node has, and what its containers and its whole machine use."""
+
+    capacity: Resource
+    containers: Utilization
+    machine: Utilization | None
 
 
 class ReportedUse(Struct, frozen=True, gc=False):
@@ -102,6 +111,20 @@ class Views:
 
     def has_commands(self, node: NodeId) -> bool:
         return nodes.has_commands(self._state, node)
+
+    def node_utilizations(self) -> list[NodeUtilization]:
+        """What is in use on each node that is present and has said so."""
+        present = (node for node in self._state.nodes.values() if node.present)
+        return [NodeUtilization(n.capacity, n.utilization, n.machine_utilization) for n in present if n.utilization]
+
+    def utilizations_by_owner(self) -> dict[tuple[str, str], list[Utilization]]:
+        """What is known of the use of the applications that have containers, by their users and their queues' paths."""
+        found: dict[tuple[str, str], list[Utilization]] = {}
+        for app in self._state.applications.values():
+            if app.containers and app.scheduler_app:
+                known = found.setdefault((app.user, app.scheduler_app.queue.spec.path), [])
+                known += filter(None, [reports.utilization(app)])
+        return found
 
     def containers_on(self, node: NodeId, limit: int) -> list[ContainerReport]:
         containers = islice(self._state.nodes[node].containers.values(), limit)

@@ -219,3 +219,5 @@ def _blank(report: pb.ApplicationReportProto) -> None:
     report.ClearField("client_to_am_token")
     report.ClearField("utilization")
     report.ClearField("measured")
+    report.ClearField("preempted")
+    report.progress = 0

@@ -6,13 +6,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.manager.core.views import LabelView
+from mohair.manager.core.views import LabelView, NodeUtilization
 from mohair.manager.queries import in_batches
 from mohair.model.errors import InputError
 from mohair.model.ids import NodeId
 from mohair.model.queues import NO_LABEL
-from mohair.model.records import ApplicationState, NodeState
+from mohair.model.records import ApplicationState, NodeReport, NodeState
 from mohair.model.resources import NOTHING, excess
+from mohair.model.utilization import Utilization, summed
 from mohair.scheduler.views import Load, total
 from mohair.system.common import user_name
 from mohair.web import query
@@ -88,7 +89,41 @@ async def _metrics(context: RequestContext, request: Request) -> Response:
         rmEventQueueSize=0,
         schedulerEventQueueSize=0,
     )
-    return reply(request, "clusterMetrics", fields)
+    return reply(request, "clusterMetrics", fields | _utilized(queries.node_utilizations()))
+
+
+def _utilized(nodes: list[NodeUtilization]) -> Document:
+    """What containers use on the nodes that measure it, and how much of those nodes that is."""
+    used = summed([each.containers for each in nodes]) or Utilization()
+    capacity = sum((each.capacity for each in nodes), NOTHING)
+    figures = {
+        "utilizedMB": used.memory_mib,
+        "utilizedVirtualCores": used.cores,
+        "utilizedMBPercent": _percent(used.memory_mib, capacity.memory_mib),
+        "utilizedVirtualCoresPercent": _percent(used.cores, capacity.vcores),
+    }
+    return {name: None if figure is None else round(figure) for name, figure in figures.items()}  # Hadoop's are whole.
+
+
+def _percent(used: float | None, capacity: int) -> float | None:
+    return records.percent(used / capacity) if used is not None and capacity else None
+
+
+def _utilization(report: NodeReport) -> Document:
+    """A node's measured figures. One that is not known is null, and in XML is left out."""
+    machine, containers = report.machine_utilization or Utilization(), report.utilization or Utilization()
+    return {
+        "memUtilization": _percent(machine.memory_mib, report.capacity.memory_mib),
+        "cpuUtilization": _percent(machine.cores, report.capacity.vcores),
+        "resourceUtilization": {
+            "nodePhysicalMemoryMB": machine.memory_mib,
+            "nodeVirtualMemoryMB": machine.virtual_mib,
+            "nodeCPUUsage": machine.cores,
+            "aggregatedContainersPhysicalMemoryMB": containers.memory_mib,
+            "aggregatedContainersVirtualMemoryMB": containers.virtual_mib,
+            "containersCPUUsage": containers.cores,
+        },
+    }
 
 
 async def _nodes(context: RequestContext, request: Request) -> Response:
@@ -176,7 +211,7 @@ def _node(context: RequestContext, node: NodeId) -> Document:
         availableResource=records.resource(context, free),
         nodeAttributesInfo={},
         totalResource=records.resource(context, report.capacity),
-    )
+    ) | _utilization(report)
 
 
 def _label(context: RequestContext, label: str) -> Document:

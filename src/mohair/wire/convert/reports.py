@@ -2,7 +2,15 @@
 
 from msgspec import json
 
-from mohair.model.records import ApplicationReport, AttemptReport, ContainerReport, NodeReport, NodeTraits, QueueReport
+from mohair.model.records import (
+    ApplicationReport,
+    AttemptReport,
+    ContainerReport,
+    NodeReport,
+    NodeTraits,
+    Preempted,
+    QueueReport,
+)
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.utilization import Measured, Utilization
 from mohair.wire import pb
@@ -11,6 +19,8 @@ from mohair.wire.job_calls import read_body
 
 _INT_MAX = (1 << 31) - 1
 _LONG_MAX = (1 << 63) - 1
+_SECONDS = ("memory_mib_seconds", "vcore_seconds", "named_seconds")
+_HIDDEN = ("progress", "container_count", "used", *_SECONDS, "preempted")
 
 # The fields that never vary. Hadoop's command line expects them all.
 _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
@@ -83,6 +93,7 @@ def put_application(message: pb.ApplicationReportProto, value: ApplicationReport
     if value.tags:
         message.applicationTags.extend(value.tags)
     _put_use(message, value)
+    message.preempted = json.encode(value.preempted)
     usage = message.app_resource_Usage
     usage.num_used_containers = value.container_count
     usage.memory_seconds, usage.vcore_seconds = value.memory_mib_seconds, value.vcore_seconds
@@ -92,8 +103,22 @@ def put_application(message: pb.ApplicationReportProto, value: ApplicationReport
         usage.application_resource_usage_map.add(key=name, value=min(amount, _LONG_MAX))
 
 
-def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
-    usage = message.app_resource_Usage
+def _unknown_in(message: pb.ApplicationReportProto, is_listed: bool) -> tuple[str, ...]:
+    """Name the figures that a report lacks.
+
+    Hadoop 3.5 has one usage report, with -1 containers, for all the applications that are hidden or that its scheduler
+    does not have. So in a list they all have the resource-seconds of the last.
+    """
+    is_shared = message.app_resource_Usage.num_used_containers < 0
+    if is_shared and message.diagnostics == "N/A":
+        return _HIDDEN
+    return (_SECONDS if is_shared and is_listed else ()) + (() if message.preempted else ("preempted",))
+
+
+def read_application(message: pb.ApplicationReportProto, is_listed: bool = False) -> ApplicationReport:
+    unknown, usage = _unknown_in(message, is_listed), message.app_resource_Usage
+    if _SECONDS[0] in unknown:
+        usage = pb.ApplicationResourceUsageReportProto()
     entries = usage.application_resource_usage_map
     named = ((each.key, each.value) for each in entries if each.value > 0 and each.key not in ("memory-mb", "vcores"))
     has_attempt = message.currentApplicationAttemptId.attemptId > 0  # Hadoop has -1 for none, and for unknown usage.
@@ -122,6 +147,8 @@ def read_application(message: pb.ApplicationReportProto) -> ApplicationReport:
         memory_mib_seconds=usage.memory_seconds,
         vcore_seconds=usage.vcore_seconds,
         named_seconds=tuple(sorted(named)),
+        preempted=Preempted() if "preempted" in unknown else read_body(message.preempted, Preempted),
+        unknown=unknown,
         cause=message.cause,
         utilization=read_utilization(message.utilization),
         measured=_read_measured(message.measured),
