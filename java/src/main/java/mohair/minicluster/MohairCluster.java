@@ -58,7 +58,13 @@ public final class MohairCluster extends AbstractService {
   protected void serviceStart() throws IOException, InterruptedException {
     process = new MohairProcess(nodes.length, settings.write(getConfig()));
     ShutdownHookManager.get().addShutdownHook(atExit, SHUTDOWN_PRIORITY);
-    Settings.readAddresses(process.awaitClientFiles(), getConfig());
+    File clientFiles = process.awaitClientFiles();
+    if (new File(clientFiles.getParentFile(), "cluster.token").exists()) {
+      throw new IOException("This system cannot tell Mohair who is connecting, so it asks for a token that Hadoop's"
+          + " tests do not send. To let in every user of this machine, set mohair.security.insecure to true in the"
+          + " test's configuration");
+    }
+    Settings.readAddresses(clientFiles, getConfig());
   }
 
   @Override

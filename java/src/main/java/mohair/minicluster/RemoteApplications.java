@@ -37,7 +37,10 @@ final class RemoteApplications {
 
   ConcurrentMap<ApplicationId, RMApp> all() {
     return new LiveMap<>(
-        "RMContext.getRMApps", this::reports, ApplicationReport::getApplicationId, each -> app(each.getApplicationId()));
+        "RMContext.getRMApps",
+        this::reports,
+        ApplicationReport::getApplicationId,
+        each -> app(each.getApplicationId()));
   }
 
   private RMApp app(ApplicationId id) {

@@ -3,6 +3,7 @@ package mohair.minicluster;
 import java.util.concurrent.ConcurrentMap;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.ha.HAServiceProtocol.HAServiceState;
+import org.apache.hadoop.util.curator.ZKCuratorManager;
 import org.apache.hadoop.yarn.api.records.NodeId;
 import org.apache.hadoop.yarn.api.records.NodeReport;
 import org.apache.hadoop.yarn.server.resourcemanager.ApplicationMasterService;
@@ -10,6 +11,7 @@ import org.apache.hadoop.yarn.server.resourcemanager.ClientRMService;
 import org.apache.hadoop.yarn.server.resourcemanager.RMContext;
 import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
 import org.apache.hadoop.yarn.server.resourcemanager.ResourceTrackerService;
+import org.apache.hadoop.yarn.server.resourcemanager.federation.FederationStateStoreService;
 import org.apache.hadoop.yarn.server.resourcemanager.rmnode.RMNode;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.ResourceScheduler;
 import org.apache.hadoop.yarn.server.resourcemanager.security.QueueACLsManager;
@@ -116,5 +118,20 @@ final class RemoteManager extends ResourceManager {
   @Override
   public void stop() {
     throw new Unsupported("ResourceManager.stop");
+  }
+
+  @Override
+  public ZKCuratorManager getZKManager() {
+    throw new Unsupported("ResourceManager.getZKManager");
+  }
+
+  @Override
+  public FederationStateStoreService getFederationStateStoreService() {
+    throw new Unsupported("ResourceManager.getFederationStateStoreService");
+  }
+
+  @Override
+  public String getRMLoginUser() {
+    throw new Unsupported("ResourceManager.getRMLoginUser");
   }
 }

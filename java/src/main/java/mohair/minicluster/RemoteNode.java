@@ -7,6 +7,7 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.yarn.api.records.ContainerId;
 import org.apache.hadoop.yarn.api.records.ExecutionType;
 import org.apache.hadoop.yarn.api.records.Resource;
+import org.apache.hadoop.yarn.event.AsyncDispatcher;
 import org.apache.hadoop.yarn.security.ContainerTokenIdentifier;
 import org.apache.hadoop.yarn.server.nodemanager.Context;
 import org.apache.hadoop.yarn.server.nodemanager.NodeManager;
@@ -137,5 +138,10 @@ final class RemoteNode extends NodeManager {
   @Override
   public void stop() {
     throw new Unsupported("NodeManager.stop");
+  }
+
+  /** Hadoop 3.3.6 has no such method to override. */
+  public AsyncDispatcher getDispatcher() {
+    throw new Unsupported("NodeManager.getDispatcher");
   }
 }
