@@ -5,7 +5,8 @@ Public:           `cluster` submits and watches, `master` asks for containers, a
                   `listing` filters the applications, `usage` sums them, and `priorities` refuses one that would not
                   count.
 Only for Hadoop:  `delegation` fetches tokens under Kerberos, and `explain_hadoop` explains a wait.
-For `master`:     `changes` keeps the resizes that it has asked for, and `refusals` finds the fault in a refused call.
+For `master`:     `changes` keeps the resizes that it has asked for, `refusals` finds the fault in a refused call, and
+                  `lost` the containers that did not outlive a Hadoop manager.
 For commands:     `doctor` is `mohair doctor`, and `admin` is `mohair drain` and `mohair queues apply`.
 
 A caller's connections are in `mohair.net.session`. Files go through `mohair.staging`, and output through `mohair.logs`.

@@ -2,9 +2,9 @@
 
 import asyncio
 import itertools
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from mohair.auth.identity import Identity, held_credentials
 from mohair.client import refusals
 from mohair.client.arguments import checked, checked_constraint
 from mohair.client.changes import Changes
+from mohair.client.lost import find_lost
 from mohair.config.discovery import Endpoints, find_endpoints
 from mohair.model import errors, records
 from mohair.model.constraints import UNCONSTRAINED, Constraint, PlacementConstraint
@@ -22,7 +23,7 @@ from mohair.model.requests import Ask, AskKey, ExecutionType, Rejection, rows_of
 from mohair.model.resources import Resource
 from mohair.net.client import Channel
 from mohair.net.failover import Failover
-from mohair.net.pool import ChannelPool, NodeTokens, node_login
+from mohair.net.pool import NodeTokens
 from mohair.net.tasks import Background, first_of
 from mohair.wire import calls, credentials, pb, tokens
 from mohair.wire.convert import allocating, basics, containers, requests
@@ -31,9 +32,6 @@ from mohair.wire.errors import printable
 
 _POLL_S = 0.02
 _ENDS_REMEMBERED = 100_000
-_NODE_CONNECTIONS = 32
-_NODE_RETRY_S = 5.0
-_NODE_EXPIRY_S = 600.0  # After which Hadoop's manager, too, counts a silent node as lost.
 
 
 class AsyncMasterClient:
@@ -380,38 +378,9 @@ class AsyncMasterClient:
         if self._has_gangs:  # A Mohair manager accounts for each of them.
             registration.held.CopyFrom(containers.held({each.id: each.node for each in self._held.values()}))
         else:
-            self._recovery.start(self._find_lost())
+            self._recovery.start(find_lost(self._held, self._node_tokens, self._report_lost))
         with suppress(errors.InvalidMasterRequestError):  # It had got through, and only the answer was lost.
             self._keep_tokens((await self._channel.call(calls.REGISTER, registration)).nm_tokens_from_previous_attempts)
-
-    async def _find_lost(self) -> None:
-        """Ask the nodes which of the held containers did not outlive the Hadoop manager that granted them.
-
-        A new manager learns of containers from the nodes. It never hears of one that had not been started, or whose
-        node is gone, and so never reports its end. Only the nodes can tell.
-        """
-        by_node: defaultdict[NodeId, list[ContainerId]] = defaultdict(list)
-        for container in self._held.values():
-            by_node[container.node].append(container.id)
-        with closing(ChannelPool(calls.NODE, _NODE_CONNECTIONS)) as pool:
-            await asyncio.gather(*(self._find_lost_on(pool, node, ids) for node, ids in by_node.items()))
-
-    async def _find_lost_on(self, pool: ChannelPool, node: NodeId, ids: list[ContainerId]) -> None:
-        request = pb.GetContainerStatusesRequestProto(container_id=map(basics.container_id, ids))
-        for _ in range(round(_NODE_EXPIRY_S / _NODE_RETRY_S)):
-            with suppress(errors.MohairError):
-                async with pool.channel(node, node_login(self._node_tokens, node)) as channel:
-                    response = await channel.call(calls.STATUSES, request)
-                for failure in response.failed_requests:
-                    if "is not handled by this NodeManager" in str(containers.read_failure(failure)):
-                        container = basics.read_container_id(failure.container_id)
-                        self._report_lost(container, "The manager changed before it started.")
-                return
-            if not any(container in self._held for container in ids):
-                return
-            await asyncio.sleep(_NODE_RETRY_S)
-        for container in ids:
-            self._report_lost(container, f"Its node {node} has not answered since the manager changed.")
 
     def _report_lost(self, container: ContainerId, why: str) -> None:
         if container in self._held:

@@ -81,6 +81,7 @@ The modules
     tree, accounting    The changes to them: to queues and nodes, and to asks and assignments.
     admission           Which applications and asks are taken, with `sizing` and `feasibility`.
     recovery, moving    Applications and containers from a previous manager, and from another queue.
+    configuring         Which policy the settings name, and whether it may replace the present one.
     policy, policies/   The order and the limits: the default, FIFO, Capacity, Fair. `floats` has their rounding.
     avoidance           Keeping an application off the nodes that have failed to start its containers.
     allocator/          The search. `binpack` fits a whole gang onto nodes.

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mohair.model.errors import InputError, InvalidResourceRequestError, YarnError
+from mohair.model.errors import InvalidResourceRequestError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.pending import PendingReason
 from mohair.model.queue_names import full_path, resolve
-from mohair.model.queues import NO_LABEL, Acl, CapacitySettings, FairSettings, PlacementRequest, QueueSpec
+from mohair.model.queues import NO_LABEL, Acl, PlacementRequest, QueueSpec
 from mohair.model.records import NodeReport, NodeTraits, QueueReport
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import RunningContainer
-from mohair.scheduler import feasibility, moving, recovery, reports
+from mohair.scheduler import configuring, feasibility, moving, recovery, reports
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.admission import Admission, check_volume, may_submit
 from mohair.scheduler.allocator import starvation
@@ -24,8 +24,6 @@ from mohair.scheduler.explain import pending_reason
 from mohair.scheduler.explain.obstacles import Obstacle, unusable
 from mohair.scheduler.explain.why import Explainer
 from mohair.scheduler.opportunistic import Opportunistic
-from mohair.scheduler.policies.default import Default
-from mohair.scheduler.policies.fifo import Fifo
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Increases
@@ -34,19 +32,6 @@ from mohair.scheduler.state import Assignment, Peers, PendingAsk, SchedulerApp, 
 from mohair.scheduler.tree import Tree, ancestry_of, pruned
 
 _MAX_KINDS = 64  # A master may give every ask a priority of its own.
-
-
-def _policy(settings: SchedulerSettings, tree: Tree) -> Policy:
-    """Make the policy that the settings name. A cluster with no queue file starts without importing the others."""
-    if isinstance(settings.queues, CapacitySettings):
-        from mohair.scheduler.policies.capacity.policy import Capacity
-
-        return Capacity(settings, tree, settings.queues)
-    if isinstance(settings.queues, FairSettings):
-        from mohair.scheduler.policies.fair.policy import Fair
-
-        return Fair(settings, tree, settings.queues)
-    return Default(settings, tree) if settings.queue else Fifo(settings, tree)
 
 
 class Scheduler:
@@ -62,7 +47,7 @@ class Scheduler:
         self.paused = False
         self.tree = Tree(Sizing(settings))
         self._cache = self.tree.cache
-        self._accounting = Accounting(self.tree, _policy(settings, self.tree))
+        self._accounting = Accounting(self.tree, configuring.make_policy(settings, self.tree))
         self.tree.set_queues(self.policy.root)
         self._admission = Admission(self._accounting)
         self._backfill = Backfill(self._accounting)
@@ -106,19 +91,7 @@ class Scheduler:
 
     def check_settings(self, settings: SchedulerSettings) -> Policy:
         """Make the policy for a new queue file, changing nothing. Raises `InputError` if it cannot be taken now."""
-        policy = _policy(settings, self.tree)
-        if type(policy) is not type(self.policy) and self.tree.root.applications:
-            raise InputError(
-                "those queues need another scheduler, and that can be changed only while no application is unfinished"
-            )
-        is_switched = policy.has_labels and settings.labels_enabled != self.settings.labels_enabled
-        if is_switched and self.tree.root.applications and any(node.node_label for node in self.tree.nodes.values()):
-            raise InputError("node labels can be switched on or off only while no application is unfinished")
-        for queue in self.tree.queues.values():
-            if queue.spec.dynamic and queue.spec.leaf and queue.applications:
-                policy.recreate_queue(queue.spec.path)
-        self.tree.check(policy.root)
-        return policy
+        return configuring.next_policy(self.policy, settings)
 
     def reconfigure(self, settings: SchedulerSettings) -> None:
         """Switch to a new queue file. Raises `InputError`, having changed nothing, if it cannot be taken now."""
@@ -251,12 +224,7 @@ class Scheduler:
 
     def requeue_gangs(self, apps: Iterable[SchedulerApp]) -> None:
         """Have these applications' gangs wait afresh, in this order."""
-        for app in apps:
-            if any(app_part.gangs for app_part in app.partitions.values()):
-                asks, app.asks = app.asks, {}
-                self._accounting.rebuild_pending(app)
-                app.asks = asks
-                self._accounting.rebuild_pending(app)
+        recovery.requeue_gangs(self._accounting, apps)
 
     def remove(self, app: SchedulerApp) -> None:
         """Remove an application, whose assignments must have been released."""
@@ -354,7 +322,7 @@ class Scheduler:
 
     def update_blacklist(self, app: SchedulerApp, added: Iterable[str], removed: Iterable[str]) -> None:
         self.avoidance.update_blacklist(app, added, removed)
-        self.opportunistic.is_due = True
+        self.opportunistic.request_serving()
 
     def ask_for_master(self, app: SchedulerApp) -> None:
         self._accounting.ask_for_master(app)
@@ -395,20 +363,14 @@ class Scheduler:
 
     def place(self) -> list[Assignment]:
         """Grant all that can be granted now."""
-        cache = self._cache
+        cache, accounting = self._cache, self._accounting
         granted: list[Assignment] = []
         if self.paused or not self.tree.root.applications:
             return granted
         if not cache.limits_valid:
             self.refresh_limits()
-        if not cache.search_done:
-            self._search(granted)
-        if self.opportunistic.asking and self.opportunistic.is_due:
-            granted += self.opportunistic.serve()
-        return granted
-
-    def _search(self, granted: list[Assignment]) -> None:
-        cache, accounting = self._cache, self._accounting
+        if cache.search_done:
+            return granted
         # An increase within a queue's guarantee comes before new containers, and one beyond it after them.
         if growing := self._increases.wanted:
             self.grown += self._increases.serve(only_guaranteed=True)
@@ -423,6 +385,9 @@ class Scheduler:
         for label in self.shared_labels:
             if label in self._searches:
                 self._searches[label].lend(granted)
+        if self.opportunistic.is_due:
+            granted += self.opportunistic.serve()
+        return granted
 
     def preempt(self) -> list[Assignment]:
         """Run one round of preemption, and return the assignments that the caller is to end."""
@@ -458,11 +423,6 @@ class Scheduler:
         if not cause and app.opportunistic_asks and any(ask.count for ask in app.opportunistic_asks.values()):
             return PendingReason.CLUSTER_FULL
         return cause
-
-    def has_room_for(self, ask: PendingAsk) -> bool:
-        """Whether a node could have one of an ask's containers now, were it not for limits and reservations."""
-        nodes, fits = ask.app_partition.partition.nodes.by_id.values(), self.tree.sizing.fits
-        return any(not node.cordoned and fits(ask.size, node.free) and ask.permits(node) for node in nodes)
 
     def could_use(self, app: SchedulerApp, node: NodeReport) -> bool:
         """Whether a node, if it took work and were idle, could have any container that an application asks for."""

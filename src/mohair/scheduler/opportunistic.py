@@ -31,7 +31,7 @@ class Opportunistic:
     def __init__(self, accounting: Accounting) -> None:
         self.asking: dict[SchedulerApp, None] = {}
         self.open: OrderedDict[SchedulerNode, None] = OrderedDict()
-        self.is_due = False  # Whether `serve` may find something.
+        self.is_due = False
         self._accounting = accounting
 
     def update(self, app: SchedulerApp, rows: Iterable[Ask]) -> None:
@@ -45,7 +45,14 @@ class Opportunistic:
             ask.locate(row)
             if not ask.count and not ask.preferred:
                 del asks[row.key]
-        self.asking[app], self.is_due = None, True
+        self.asking[app] = None
+        self.request_serving()
+
+    def request_serving(self) -> None:
+        """Have the scheduler's next `place` call `serve`, if anyone asks."""
+        if self.asking:
+            self.is_due = True
+            self._accounting.cache.request_search()
 
     def withdraw(self, app: SchedulerApp) -> None:
         app.opportunistic_asks.clear()
@@ -61,7 +68,8 @@ class Opportunistic:
     def reconsider(self, node: SchedulerNode) -> None:
         """Note that a node may now take one that it could not before."""
         if node.queue_limit:
-            self.open[node], self.is_due = None, True
+            self.open[node] = None
+            self.request_serving()
 
     def serve(self) -> list[Assignment]:
         """Grant all that the nodes can queue, one to each application in turn."""

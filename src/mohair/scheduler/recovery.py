@@ -1,6 +1,6 @@
 """Restores the applications and containers that a previous manager had. No limit is tested again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -65,6 +65,15 @@ def adopt(
         app.first_gang = 0
         accounting.rebuild_pending(app)
     return assignment
+
+
+def requeue_gangs(accounting: Accounting, apps: Iterable[SchedulerApp]) -> None:
+    for app in apps:
+        if any(app_part.gangs for app_part in app.partitions.values()):
+            asks, app.asks = app.asks, {}
+            accounting.rebuild_pending(app)
+            app.asks = asks
+            accounting.rebuild_pending(app)
 
 
 def _app(accounting: Accounting, admission: Admission, saved: SavedApplication) -> SchedulerApp:

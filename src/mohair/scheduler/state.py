@@ -274,6 +274,12 @@ class PendingAsk:
             return True
         return node.rack not in self.closed and (node.rack in self.preferred or ANYWHERE not in self.closed)
 
+    def has_room_somewhere(self) -> bool:
+        """Whether a node could have one of its containers now, were it not for limits and reservations."""
+        nodes = self.app_partition.partition.nodes
+        fitting = (node for node in nodes.by_id.values() if nodes.sizing.fits(self.size, node.free))
+        return any(not node.cordoned and self.permits(node) for node in fitting)
+
     def permits(self, node: SchedulerNode) -> bool:
         """Whether it may have room on a node that is not cordoned."""
         app = self.app_partition.app

@@ -41,7 +41,7 @@ def try_all(state: State, app: Application, attempt: Attempt) -> tuple[tuple[Rej
             applications.place(state)
             if not (left := app.scheduler_app.asks.get(ask.key)):
                 continue
-            ask, has_node = replace(ask, count=left.count), scheduler.has_room_for(left)
+            ask, has_node = replace(ask, count=left.count), left.has_room_somewhere()
             scheduler.update(app.scheduler_app, [replace(ask, count=0)])
         if request.tries + 1 < state.settings.placement_tries:
             attempt.unplaced.append(UnplacedAsk(request.sent, ask, request.tries + 1))

@@ -109,11 +109,12 @@ def put_status(message: pb.ContainerStatusProto, value: ContainerStatus) -> None
 
 
 def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
+    said = message.diagnostics  # The field's default is N/A.
     return ContainerStatus(
         basics.read_container_id(message.container_id),
         basics.CONTAINER_STATE.read[message.state],
         message.exit_status,
-        message.diagnostics if message.HasField("diagnostics") else "",
+        said if said != "N/A" or message.HasField("diagnostics") else "",
         basics.read_resource(message.capability),
         basics.EXECUTION_TYPE.read[message.executionType],
     )
