@@ -49,7 +49,7 @@ def test_a_running_job_and_its_node_show_their_use(shared_cluster, tmp_path, mon
         assert min(node.utilization.memory_mib, node.machine_utilization.memory_mib) >= 80
 
 
-@pytest.mark.interop
+@pytest.mark.long
 def test_on_hadoop_a_role_has_its_runners_figures(hadoop_conf, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with mohair.connect(hadoop_conf) as cluster:

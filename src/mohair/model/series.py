@@ -20,16 +20,20 @@ class Series:
     kept as rows of numbers, since a manager has thousands of series. Of named resources, only GPUs are kept.
     """
 
-    __slots__ = ("_max_step_ms", "_rows", "step_ms")
+    __slots__ = ("_last", "_max_step_ms", "_rows", "step_ms")
 
     def __init__(self, samples: Iterable[Sample] = (), step_ms: int = FIRST_STEP_MS, max_step_ms: int = 0) -> None:
         self.step_ms = step_ms
         self._max_step_ms = max_step_ms
         self._rows = array("d")
+        self._last: tuple[int, Resource, Utilization] | None = None
         for sample in samples:
             self.add(sample.at_ms, sample.held, sample.utilization)
 
     def add(self, at_ms: int, held: Resource, used: Utilization) -> None:
+        if (added := (at_ms // self.step_ms, held, used)) == self._last:  # As it mostly is for an idle node.
+            return
+        self._last = added
         figures = used.memory_mib, used.cores, used.gpus, used.gpu_memory_mib
         known = [_UNKNOWN if each is None else each for each in figures]
         self._put(array("d", [at_ms, held.memory_mib, held.vcores, held.get(GPU), *known]))

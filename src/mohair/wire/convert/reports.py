@@ -21,6 +21,7 @@ _INT_MAX = (1 << 31) - 1
 _LONG_MAX = (1 << 63) - 1
 _SECONDS = ("memory_mib_seconds", "vcore_seconds", "named_seconds")
 _HIDDEN = ("progress", "container_count", "used", *_SECONDS, "preempted")
+_UNKNOWN = Utilization()
 
 # The fields that never vary. Hadoop's command line expects them all.
 _APPLICATION_TEMPLATE = pb.ApplicationReportProto(
@@ -45,16 +46,15 @@ def put_utilization(message: pb.ResourceUtilizationProto, value: Utilization) ->
 
 def read_utilization(message: pb.ResourceUtilizationProto) -> Utilization | None:
     """Read what is given of a utilization. Hadoop gives a negative figure for one that it could not read."""
-    if not (given := {field.name: figure for field, figure in message.ListFields() if 0 <= figure <= _INT_MAX}):
-        return None
-    cores, gpus = given.get("cpu"), given.get("gpus")
-    return Utilization(
-        given.get("pmem"),
-        cores and round(cores, 3),
-        gpus and round(gpus, 3),
-        given.get("gpu_memory_mib"),
-        given.get("vmem"),
+    has = message.HasField
+    value = Utilization(
+        memory if has("pmem") and (memory := message.pmem) >= 0 else None,
+        round(cores, 3) if has("cpu") and 0 <= (cores := message.cpu) <= _INT_MAX else None,
+        round(gpus, 3) if has("gpus") and 0 <= (gpus := message.gpus) <= _INT_MAX else None,
+        gpu_memory if has("gpu_memory_mib") and (gpu_memory := message.gpu_memory_mib) >= 0 else None,
+        virtual if has("vmem") and (virtual := message.vmem) >= 0 else None,
     )
+    return None if value == _UNKNOWN else value
 
 
 def _put_use(
