@@ -35,11 +35,23 @@ PARTS = MAIN_PARTS | {
     "broker": "The broker",
     "isolation": "A sandbox",
     "sampling": "Sampling containers",
+    "spark_shuffle": "Spark's shuffle service",
     "history": "A long history",
     "usage": "A million jobs' usage",
     "endurance": "Endurance",
 }
-WITHOUT_JAVA = ("growth", "sim", "functions", "job_scale", "isolation", "sampling", "history", "usage", "endurance")
+WITHOUT_JAVA = (
+    "growth",
+    "sim",
+    "functions",
+    "job_scale",
+    "isolation",
+    "sampling",
+    "spark_shuffle",
+    "history",
+    "usage",
+    "endurance",
+)
 
 
 @click.command()
@@ -50,7 +62,7 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth and sim. The others are jobs and wordcount (as root),
-    functions, job_scale, minicluster, broker, isolation, sampling, history, usage and endurance.
+    functions, job_scale, minicluster, broker, isolation, sampling, spark_shuffle, history, usage and endurance.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

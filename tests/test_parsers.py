@@ -13,17 +13,17 @@ import tracemalloc
 
 import pytest
 
-from mohair.auth.identity import short_name
+from mohair.auth.principals import ShortNames
 from mohair.auth.trust import tls_context
 from mohair.config.access import read_secret
 from mohair.config.cluster_config import make_config
 from mohair.config.discovery import read_endpoints
-from mohair.config.properties import as_xml
+from mohair.config.properties import Properties, as_xml
 from mohair.config.queue_files import read_queue_file
 from mohair.jobs.spec import Job
 from mohair.manager.lifetimes import read_expiry_ms
 from mohair.manager.security.delegation import claims_of
-from mohair.model.errors import MohairError
+from mohair.model.errors import AuthenticationError, MohairError
 from mohair.model.ids import Address, ApplicationId, ContainerId
 from mohair.model.protection import Protection
 from mohair.model.units import parse_mib, parse_ms
@@ -38,6 +38,11 @@ from mohair.wire import credentials, digest, frames, pb, secret, shuffle
 from mohair.wire.handshake import PREAMBLE_LENGTH, Access, ClientHandshake, ServerHandshake
 from mohair.wire.login import Login
 from mohair.wire.protection import DigestLayer
+from mohair.wire.spark import blocks as spark_blocks
+from mohair.wire.spark import ciphers
+from mohair.wire.spark import frames as spark_frames
+from mohair.wire.spark import login as spark_login
+from tests.node import spark_client
 from tests.web.support import QUEUES
 from tests.wire.test_tokens import ATTEMPT, CONTAINER, SIGNER, VERIFIER
 
@@ -236,7 +241,47 @@ LOGINS = {str(level): Login(token=TOKEN, protections=(level,)) for level in Prot
 }
 RESPONSE = digest.respond(digest.challenge("nonce"), TOKEN, "/default", "cnonce", [Protection.PRIVACY]).response
 
+
+def short_name(rules):
+    (properties := Properties()).update({"hadoop.security.auth_to_local": rules}, "a test")
+    return ShortNames(properties).of("ann/host@X")
+
+
+def as_sparks_service(data):
+    reader, login = spark_frames.RequestReader(), spark_login.ServerLogin(lambda app: ["secret"], bytes)
+    reader.buffer += data
+    for request in iter(reader.take, None):
+        if not isinstance(request, spark_frames.Call):
+            continue
+        if spark_login.is_login(request.body or b""):
+            with contextlib.suppress(AuthenticationError):
+                login.receive(request.body)
+        else:
+            spark_blocks.read_call(request.body)
+
+
+def spark_calls(*calls):
+    text = spark_client.text
+    return b"".join(spark_client.frame(3, bytes(8) + text(bytes([kind]) + text("app") + rest)) for kind, rest in calls)
+
+
+SPARK_NAMES = spark_client.text("1") + spark_client.texts(["shuffle_0_1_2", "rdd_1_2"])
+SPARK_FETCH = spark_client.text("1") + bytes(7) + b"\1" + bytes(11) + b"\1\0\0\0\2" + bytes(8) + b"\1"
+
 PARSERS = {
+    "Spark's calls": (
+        spark_calls((0, SPARK_NAMES), (2, SPARK_NAMES + b"\0\0\0\4"), (9, SPARK_FETCH)),
+        plain(as_sparks_service),
+    ),
+    "Spark's logins": (
+        spark_calls((0xEA, bytes(4)), (0xFB, spark_client.text(bytes(16)) + spark_client.text(bytes(60)))),
+        plain(as_sparks_service),
+    ),
+    "Spark's ciphers": (
+        ciphers.Aes(bytes(32), b"", bytes).encrypt(b"message"),
+        plain(lambda data: ciphers.Aes(bytes(32), b"", bytes).decrypt(bytearray(data))),
+    ),
+    "Spark's service data": (b'{"secret": "s"}', plain(spark_login.read_service_data)),
     "frames": (
         frames.request(1, b"c", pb.RequestHeaderProto(methodName="m")) * 2,
         plain(
@@ -278,7 +323,7 @@ PARSERS = {
     ),
     "name rules": (
         b"RULE:[2:$1@$0](a.*@X)s/(.*)@.*/$1/g/L DEFAULT",
-        text(lambda rules: short_name("ann/host@X", rules)),
+        text(short_name),
     ),
     "an application's id": (b"application_1700000000000_0001", text(ApplicationId.parse)),
     "a container's id": (b"container_e01_1700000000000_0001_01_000001", text(ContainerId.parse)),

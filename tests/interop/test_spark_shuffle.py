@@ -62,9 +62,8 @@ def test_sparks_client_makes_every_call_under_every_login(jars, master, tmp_path
     executor.write(7, PARTS)
     executor.path("rdd_3_4").write_bytes(b"cached")
     executor.path("rdd_9_9999").touch()
-    class_path = os.environ.get("MOHAIR_TEST_SPARK_JARS", jars)  # To try another release.
     arguments = map(str, (executor.app, executor.port, secret, *executor.directories, *LOGINS))
-    command = "java", "-cp", f"{class_path}/*", JOBS / "Fetching.java", *arguments
+    command = "java", "-cp", f"{jars}/*", JOBS / "Fetching.java", *arguments
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     sums = ", ".join(str(zlib.adler32(b"".join(parts))) for parts in (PARTS[:3], PARTS[1:], [b"cached"]))
     expected = [f"[{sums}, refused, true, NETWORK_ISSUE, refused, {int(not at)}]" for at in range(len(LOGINS))]
@@ -94,7 +93,7 @@ def test_a_gigabyte_is_fetched_after_its_executors_were_given_back(jars, own_moh
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("way", ["sandbox", "root's sandbox", "accounts"])
 def test_a_cluster_with_a_secret_demands_a_login_and_serves_confined_jobs_across_a_restart(jars, tmp_path, way):
-    with separated(way, tmp_path) as rack:
+    with separated(way, tmp_path, node_settings={"spark.shuffle.service.port": 0}) as rack:  # Only the node knows it.
         env = rack.ann.mohair.env | {"SPARK_LOCAL_IP": "127.0.0.1", "HADOOP_USER_NAME": rack.ann.name}
         env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -123,9 +122,9 @@ def test_a_cluster_with_a_secret_demands_a_login_and_serves_confined_jobs_across
 def test_each_executor_finds_only_its_own_gpus(jars, own_mohair, tmp_path, addresses):
     own_mohair("up", "--detach", "--set=yarn.nodemanager.resource-type.yarn.io/gpu=4")
     options = "--num-executors 2 --conf spark.executor.resource.gpu.amount=2 --conf spark.task.resource.gpu.amount=2"
-    expected = [("0,1", ["0", "1"], None), ("2,3", ["2", "3"], None)]
+    expected = [("0,1", ["0", "1"]), ("2,3", ["2", "3"])]
     if addresses == "ordinals":
         options += " --conf spark.executorEnv.MOHAIR_GPU_ADDRESSES=ordinals"
-        expected = [("0,1", ["0", "1"], ["0", "1"]), ("2,3", ["0", "1"], ["2", "3"])]
+        expected = [("0,1", ["0", "1"]), ("2,3", ["0", "1"])]
     said = cluster_config(own_mohair, recipe("MOHAIR_GPU_DISCOVERY", jars, tmp_path, "gpus.py", options))
     assert results(said) == [str(expected)]

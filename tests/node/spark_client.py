@@ -39,10 +39,10 @@ class Executor:
 
     def __init__(self, master, app, directory, secret="", name="1", **launch):
         said = directory / "said"
-        script = f"echo $NM_SPARK_SHUFFLE_PORT $LOCAL_DIRS >{said}"
+        script = f"echo $LOCAL_DIRS $JAVA_TOOL_OPTIONS >{said}"
         assert master.run(script, service_data={"spark_shuffle": secret.encode()}, **launch).exit_status == 0
-        port, tops = said.read_text().split()
-        self.app, self.name, self.port = app, name, int(port)
+        tops, *self.java_options, port = said.read_text().split()
+        self.app, self.name, self.port = app, name, int(port.removeprefix("-Dspark.shuffle.service.port="))
         self.directories = [Path(top).resolve() / f"blockmgr-{name}" for top in tops.split(",")]
 
     def path(self, name):
@@ -56,14 +56,14 @@ class Executor:
         for extension, numbers in (("index", offsets), ("checksum.ADLER32", list(map(zlib.adler32, parts)))):
             self.path(f"shuffle_0_{map_id}_0.{extension}").write_bytes(struct.pack(f">{len(numbers)}q", *numbers))
 
-    def connect(self):
-        return Connection(self)
+    def connect(self, host="127.0.0.1"):
+        return Connection(self, host)
 
 
 class Connection:
-    def __init__(self, executor):
+    def __init__(self, executor, host):
         self.executor, self.app = executor, executor.app
-        self.socket = socket.create_connection(("127.0.0.1", executor.port), timeout=60)
+        self.socket = socket.create_connection((host, executor.port), timeout=60)
         self._file = self.socket.makefile("rb")
 
     def __enter__(self):

@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import json
 import os
+import signal
 import socket
 import struct
 import threading
@@ -9,15 +11,20 @@ import zlib
 
 import pytest
 
-from mohair.client import InvalidAuxServiceError, YarnError
+from mohair.client import InvalidAuxServiceError, Launch, Resource, YarnError
+from mohair.config.discovery import read_endpoints
 from mohair.net import listening
 from mohair.net.limits import ConnectionLimits
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.node.spark.files import ExecutorFiles
 from mohair.node.spark.server import SparkServer
+from mohair.testing import YarnCluster
 from mohair.wire.spark import blocks
+from tests.access.support import Secured, new_secret
+from tests.node.separated import require
 from tests.node.spark_client import SUBDIRECTORIES, Executor, RefusedError, frame, text, texts
-from tests.support import until
+from tests.recovery.rack import loopback_addresses
+from tests.support import SMALL_NODE, Master, until
 
 PARTS = [b"first", b"", os.urandom(3 << 20), b"last"]
 
@@ -185,6 +192,57 @@ def test_a_node_that_demands_a_login_keeps_applications_apart_and_serves_them_af
         assert spark.read(spark.open({map_id: [0] for map_id in range(8)})) == [b"%d" % n for n in range(8)]
     with bobs.connect() as spark, pytest.raises(RefusedError, match="has no executors here"):
         spark.log_in("only in memory")
+
+
+def test_executors_are_told_the_port_that_a_local_clusters_files_name(master, shared_cluster, tmp_path):
+    executor = Executor(master, master.application, tmp_path, env={"JAVA_TOOL_OPTIONS": "-Down=1"})
+    named = read_endpoints(shared_cluster.conf_dir).properties.text("spark.shuffle.service.port")
+    assert (executor.java_options, executor.port) == (["-Down=1"], int(named))
+    assert executor.port != 7337
+
+
+@pytest.mark.slow
+def test_a_node_takes_the_usual_port_if_that_is_free_and_keeps_another_while_it_has_outputs(own_node, tmp_path):
+    (host,) = loopback_addresses(1)
+
+    def executor_on(node):
+        app = node.application()
+        return Executor(app, app.id, tmp_path)
+
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+    first, second = (own_node({"yarn.nodemanager.hostname": host}, tmp_path / name) for name in ("first", "second"))
+    executor = executor_on(second)
+    assert executor_on(first).port == 7337 != executor.port
+    with executor.connect(host) as spark:
+        spark.register()
+    first.kill(signal.SIGINT)
+    second.kill()
+    second.start()
+    assert executor_on(second).port == executor.port
+
+
+@pytest.mark.slow
+def test_a_local_cluster_with_a_secret_serves_sandboxes_which_see_each_others_files(tmp_path):
+    require("sandbox")
+    settings = SMALL_NODE | {"mohair.security.secret-file": new_secret(tmp_path / "secret")}
+    with (
+        YarnCluster(nodes=2, settings=settings) as cluster,
+        Secured(cluster.conf_dir, tmp_path).user("ann.x").client() as client,
+    ):
+        with contextlib.closing(Master(client)) as master:
+            first, second = (
+                master.obtain(Resource(SMALL_NODE["yarn.nodemanager.resource.memory-mb"], 1)) for _ in range(2)
+            )
+            assert first.node != second.node
+            with pytest.raises(YarnError, match=r"--conf spark\.authenticate=true"):
+                master.nodes.start(first, Launch("true", service_data={"spark_shuffle": b""}))
+            others = f"$LOCAL_DIRS/../../../../../*/usercache/*/appcache/{master.application}/written"
+            scripts = f"until cat {others}; do sleep 0.02; done; ! rm {others}", "touch $LOCAL_DIRS/written"
+            for container, script in zip((first, second), scripts, strict=True):
+                master.nodes.start(container, Launch(script, service_data={"spark_shuffle": b"secret"}))
+            assert [master.outcome(each).exit_status for each in (first, second)] == [0, 0]
+        until(lambda: not list(cluster.conf_dir.parent.glob("node-files/*/usercache/*/appcache/*")))
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from mohair.config.properties import as_xml
 from mohair.config.queues.resources import TYPES
 from mohair.config.queues.values import names
 from mohair.model.resources import GPU
-from mohair.model.settings import SPARK_PORT_KEY, SPARK_PORT_VARIABLE, USUAL_SPARK_PORT
 from mohair.system.files import replace_private
 
 _CLASSPATH = "yarn.application.classpath"
@@ -47,12 +46,10 @@ def write_files(conf: Path, settings: Mapping[str, str], staging: Path | None) -
         mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = "/user", "/user/${user.name}/.tez-staging"
     elif staging:
         mapreduce[_MAPREDUCE_STAGING], tez[_TEZ_STAGING] = str(staging), str(staging / "tez")
-    # Hadoop's reader replaces the variable, so an executor finds its own node's service, whichever port that has.
-    spark_port = f"${{env.{SPARK_PORT_VARIABLE}:-{settings.get(SPARK_PORT_KEY) or USUAL_SPARK_PORT}}}"
     files = {
         "core-site.xml": {key: value for key, value in settings.items() if not key.startswith(("yarn.", "mohair."))},
         "hdfs-site.xml": with_prefix("dfs."),
-        "yarn-site.xml": {**settings, SPARK_PORT_KEY: spark_port},
+        "yarn-site.xml": dict(settings),
         "mapred-site.xml": mapreduce | with_prefix("mapreduce.", "yarn.app."),
         "tez-site.xml": tez | with_prefix("tez."),
         "resource-types.xml": with_prefix(TYPES) or {TYPES: GPU},

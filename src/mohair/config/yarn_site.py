@@ -160,9 +160,8 @@ def _ports(properties: Properties, node_count: int, is_local: bool) -> dict[str,
             ports[key] = address.port
     if ports.get(NODE_ADDRESS) and node_count > 1:
         raise properties.refuse(NODE_ADDRESS, f"and {node_count} nodes cannot share one port")
-    # Client files have it too: a local cluster's have its own port, and a manager's the usual one.
-    port, is_given = properties.get(SPARK_PORT), SPARK_PORT.key in properties
-    if is_given and not properties.text(discovery.LOCAL_MARK) and (is_local or port != SPARK_PORT.default):
+    port = properties.get(SPARK_PORT)
+    if properties.text(SPARK_PORT.key) and not properties.text(discovery.LOCAL_MARK):  # Or it is that cluster's port.
         if port and port in ports.values():
             raise properties.refuse(SPARK_PORT.key, "and another address has that port")
         ports[SPARK_PORT.key] = port

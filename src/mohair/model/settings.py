@@ -19,7 +19,6 @@ HEALTH_SCRIPT = f"{NM}health-checker."
 SPARK_SHUFFLE = "spark_shuffle"
 SPARK_PORT_KEY = "spark.shuffle.service.port"
 USUAL_SPARK_PORT = 7337
-SPARK_PORT_VARIABLE = "NM_SPARK_SHUFFLE_PORT"  # Tells a container its own node's port, by way of the client files.
 
 _SCRIPT = f"{HEALTH_SCRIPT}NAME."
 _DISK = f"{NM}disk-health-checker."

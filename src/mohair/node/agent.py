@@ -103,11 +103,14 @@ class Agent:
         self._unclaimed = [run for each, run in found.values() if not each.batch]
         self.running |= {container.id: container for container in (*self._wrapped, *jobs)}
 
-    async def resume(self) -> None:
-        """Remove what belongs to no recovered container, and supervise those that were recovered."""
+    async def resume(self, applications: Iterable[ApplicationId]) -> None:
+        """Remove what belongs to no recovered container, and supervise those that were recovered.
+
+        The directories of `applications` stay. Those are all the process's, since another node's sandbox may have one.
+        """
         await asyncio.gather(*(run.discard() for run in self._unclaimed))
         self._unclaimed.clear()
-        await self.workspace.remove_all_but(self.running, self.yarn.apps)
+        await self.workspace.remove_all_but(self.running, applications)
         await asyncio.to_thread(self.workspace.write_own_command)
         await self._context.enforcer.remove_cgroups_but(self.running, self._runs.trees())
         self.critical.watch(self._monitor.start(self._context.enforcer.run()))

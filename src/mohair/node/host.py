@@ -145,14 +145,14 @@ async def start_nodes(
     stack.push_async_callback(results_service.close)
 
     # First read all that was saved. Nothing is ended or removed, so a damaged file does no harm.
-    for index, devices in enumerate(await machine.gpus):
-        own, (root, *more_roots) = (
-            _node_settings(machine, index, devices, listeners, policy),
-            directories.roots_of(index),
-        )
+    for index, devices in enumerate(gpus_by_node := await machine.gpus):
+        own = _node_settings(machine, index, devices, listeners, policy)
+        root, *more_roots = directories.roots_of(index)
         interface, port = listeners[ports.rpc_port(index)].getsockname()
         address = Address(remote.host if remote else interface, port)
-        workspace = Workspace(root, address, own, directories.conf, cache, logs, machine.separation, more_roots)
+        workspace = Workspace(
+            root, address, own, directories.conf, cache, logs, machine.separation, more_roots, len(gpus_by_node)
+        )
         enforcer = limits.ResourceEnforcer(own, cgroup, root, logs, watchlist)
         runs, gpus = Runs(directories.supervisors / str(index)), GpuPool(devices)
         aggregator = await _new_aggregator(machine, address, index, logs, runs, bool(remote))
@@ -197,6 +197,7 @@ async def start_nodes(
         await asyncio.to_thread(remove_tree, directory)
     await _remove_nodes_from(len(nodes), machine, cgroup)
     await machine.state_store.drop_nodes_from(len(nodes))
+    applications = {application for agent in running.agents for application in agent.yarn.apps}
     if listener := listeners.get(ports.SPARK_PORT):
         spark = SparkServer(SparkService(running.agents, machine.state_store), policy)
         spark.start(listener)
@@ -204,7 +205,7 @@ async def start_nodes(
     for node in nodes:
         await node.heartbeats.enforce_lease()
         await node.agent.aggregator.recover(len(nodes))
-        await node.agent.resume()
+        await node.agent.resume(applications)
         if node.agent.keys:  # Without them it could check no token, so callers wait in the backlog until it has joined.
             await node.serve()
     await health.start()

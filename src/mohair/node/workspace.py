@@ -19,7 +19,7 @@ from mohair.model.errors import InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import CallerContext, pack_env, unpack_env
 from mohair.model.requests import Launch, LocalFile
-from mohair.model.settings import SPARK_PORT_VARIABLE, NodeSettings
+from mohair.model.settings import SPARK_PORT_KEY, SPARK_SHUFFLE, NodeSettings
 from mohair.node import admin_env, processes, wrapper
 from mohair.node.deletion import Deletion
 from mohair.node.localizer.cache import FileCache
@@ -64,7 +64,9 @@ class Workspace:
         logs: LogFiles,
         separation: Separation,
         more_roots: Sequence[Path] = (),
+        node_count: int = 1,
     ) -> None:
+        self._other_nodes = [str(index) for index in range(node_count) if str(index) != root.name]
         self.more_roots = more_roots
         self.deletion = Deletion(root / "deletions", settings.deletion_delay_ms)
         self._admin = settings.admin_variables
@@ -75,11 +77,10 @@ class Workspace:
         self.bin_dir = bytes(root / "bin")
         self._shared = separation.has_other_uids
         self._node = node
-        self._http_port = settings.http_port
+        self._http_port, self._spark_port = settings.http_port, settings.spark_port
         port = settings.shuffle_port
         shuffle_data = b64encode(shuffle.port_bytes(port)).decode()
         self._services = {f"NM_AUX_SERVICE_{shuffle.SERVICE}": shuffle_data} if port else {}
-        self._services |= {SPARK_PORT_VARIABLE: str(settings.spark_port)} if settings.spark_port else {}
         self._home, self._own_home = settings.user_home, os.path.expanduser("~")
         self._conf_dir = conf_dir
         self._inherited = inherited_variables(settings, node.host)
@@ -172,6 +173,8 @@ class Workspace:
         else:
             read, written = bytes(self.records_dir(record.id)), [bytes(each) for each in self.local_dirs(record)]
         own = [Mount(Kind.WRITE, path) for path in (bytes(self.logs.directory(record.id)), *written) if path]
+        if isinstance(work, Command):
+            own += [Mount(Kind.READ, bytes(path)) for path in self._seen_on_other_nodes(record)]
         temporary = [Mount(Kind.WRITE, path, scratch + TMP) for path in (b"/tmp", b"/var/tmp")]
         return Mount(Kind.READ, read), *own, *temporary
 
@@ -195,7 +198,7 @@ class Workspace:
         container, user, account = record.id, record.user, record.account
         work, records = self.work_dir(container, user), self.records_dir(container)
         logs, own_dir = self.logs.directory(container), work.parents[2]
-        for directory in (local_dirs := self.local_dirs(record)):
+        for directory in (*(local_dirs := self.local_dirs(record)), *self._seen_on_other_nodes(record)):
             make_traversable(directory.parent, self._shared)
             make_directory(directory, account)
         if record.has_own_root:
@@ -223,8 +226,11 @@ class Workspace:
             "PRELAUNCH_ERR": str(logs / "prelaunch.err"),
             "PWD": str(work),
         }
-        launch = replace(launch, env=admin_env.added_to_launch(self._admin, launch.env))
-        script = launch_script(launch, str(work), str(logs), given)
+        env = admin_env.added_to_launch(self._admin, launch.env)
+        if SPARK_SHUFFLE in launch.service_data:  # Spark puts a system property before the client files.
+            options = env.get("JAVA_TOOL_OPTIONS", "$JAVA_TOOL_OPTIONS")
+            env["JAVA_TOOL_OPTIONS"] = f"{options} -D{SPARK_PORT_KEY}={self._spark_port}"
+        script = launch_script(replace(launch, env=env), str(work), str(logs), given)
         write_private(records / wrapper.SCRIPT, os.fsencode(script))
         for path in (tokens, records / wrapper.SCRIPT):
             chown_to(path, account)
@@ -259,6 +265,9 @@ class Workspace:
 
     def remove_application(self, application: ApplicationId, user: str) -> None:
         self.deletion.remove(application, self.application_dirs(application, user))
+        for path in self._on_other_nodes((self.root, *self.more_roots), application, user):
+            with suppress(OSError):  # If that node has used it, it removes it.
+                path.rmdir()
 
     async def remove_all_but(self, containers: Iterable[ContainerId], applications: Iterable[ApplicationId]) -> None:
         """End the processes and remove the directories of every container and application but these."""
@@ -323,6 +332,19 @@ class Workspace:
     def _inherited_by(self, record: ContainerRecord) -> dict[str, str]:
         inherited = self._inherited | {"HADOOP_CONF_DIR": str(self._conf_of(record))}
         return inherited | record.image.env if record.image else inherited
+
+    def _seen_on_other_nodes(self, record: ContainerRecord) -> list[Path]:
+        """List its application's directories on the process's other nodes, if a container needs mounts to see them.
+
+        Spark's executors read each other's files straight from the disk when they have the same host.
+        """
+        if not record.has_own_root:
+            return []
+        return self._on_other_nodes(map(Path, self._roots_of(record)), record.id.application, record.user)
+
+    def _on_other_nodes(self, roots: Iterable[Path], application: ApplicationId, user: str) -> list[Path]:
+        within = _application_path(application, user)
+        return [root.with_name(node) / within for root in roots for node in self._other_nodes]
 
     def _roots_of(self, record: ContainerRecord) -> tuple[Path | str, ...]:
         return self.root, *record.more_roots

@@ -93,7 +93,8 @@ class YarnAdmission:
             incarnation=context.runs.supervisor.incarnation,
             is_sandboxed=is_sandboxed,
         )
-        save_launch = partial(self._workspace.save_launch, wanted.id, replace(launch, service_data={}))
+        without_secrets = dict.fromkeys(launch.service_data, b"")
+        save_launch = partial(self._workspace.save_launch, wanted.id, replace(launch, service_data=without_secrets))
         try:
             await self._state_store.admit(self._index, record, saved if app != known else None, save_launch)
         except errors.StoreError:

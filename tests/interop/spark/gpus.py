@@ -3,13 +3,10 @@
 import os
 
 from pyspark import BarrierTaskContext, SparkContext
-from pyspark.ml.torch.distributor import _get_gpus_owned
 
 
 def look(rows):
-    task, visible = BarrierTaskContext.get(), os.environ["CUDA_VISIBLE_DEVICES"]
-    by_torch = _get_gpus_owned(task) if "MOHAIR_GPU_ADDRESSES" in os.environ else None
-    yield visible, sorted(task.resources()["gpu"].addresses), by_torch and sorted(by_torch)
+    yield os.environ["CUDA_VISIBLE_DEVICES"], sorted(BarrierTaskContext.get().resources()["gpu"].addresses)
 
 
 with SparkContext() as spark:

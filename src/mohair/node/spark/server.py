@@ -31,14 +31,15 @@ T = TypeVar("T")
 Work = Generator[bool | None, None, T]  # It yields True to wait for the socket, and None to let others have a turn.
 
 # An executor may pause for as long as Spark's own network timeout.
-LIMITS = ConnectionLimits(stall_s=120.0, buffered_bytes=64 * MIB)
+LIMITS = ConnectionLimits(stall_s=120.0)
 
 _THREADS = 8
 _TURN_S = 0.02
 _RECEIVED_BYTES = 16 << 10
-_PIECE_BYTES = 64 << 10  # What is encrypted at once. A smaller block goes out with its header, and not by sendfile.
+_PIECE_BYTES = 32 << 10  # What is encrypted at once. A smaller block goes out with its header, and not by sendfile.
 _SENDFILE_BYTES = 4 * MIB
 _STREAM_BYTES = 2 << 10  # What an open stream is charged besides its call.
+_REQUEST_BYTES = 100  # And a request for a chunk, until it is answered.
 _ACCEPT_PAUSE_S = 0.1
 
 log = logging.getLogger(__name__)
@@ -178,7 +179,7 @@ class _Connection:
                 chunks.append(request)
                 continue
             if chunks:
-                self._charge(len(chunks) * 100 + 2 * _PIECE_BYTES)
+                self._charge(len(chunks) * _REQUEST_BYTES)
                 await self._run(self._send_chunks(chunks))
                 chunks.clear()
             if not request:
