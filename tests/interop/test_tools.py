@@ -4,6 +4,7 @@ import base64
 import difflib
 import os
 import re
+import shutil
 import signal
 import subprocess
 from urllib.request import urlopen
@@ -183,7 +184,7 @@ def plain_hdfs(tmp_path_factory):
 def test_logs_are_aggregated_on_hdfs_as_their_user(plain_hdfs, probes, way):
     settings = {
         "yarn.log-aggregation-enable": True,
-        "yarn.nodemanager.remote-app-log-dir": f"/{way}",
+        "yarn.nodemanager.remote-app-log-dir": f"/{way}/logs",
         "mohair.webhdfs": way == "webhdfs",
     }
     with (
@@ -198,7 +199,7 @@ def test_logs_are_aggregated_on_hdfs_as_their_user(plain_hdfs, probes, way):
         ((code, printed),) = hadoops(conf, probes, [command])
         assert ((code, printed) == yarn(conf, command)[:2], code) == (True, 0)
         assert "".join(f"{n}\n" for n in range(1, 1_000_001)) in printed
-        rows = [line.split() for line in on_hdfs(conf, "-ls", "-R", "/").splitlines() if f" /{way}" in line]
+        rows = [line.split() for line in on_hdfs(conf, "-ls", "-R", "/").splitlines() if f" /{way}/" in line]
     expected = [("drwxrwxrwt", user_name()), *[("drwxrwx---", "ann")] * 4, ("-rw-r-----", "ann")]
     assert [(row[0], row[2]) for row in rows] == expected
 
@@ -216,3 +217,20 @@ def test_logs_are_aggregated_on_kerberised_hdfs_with_the_applications_tokens(as_
             command = f"application -status {master.application}"
             until(lambda: f"Status : {status}" in yarn(ours.conf_dir, command)[1])  # noqa: B023
     assert "aggregated\n" in yarn(as_alice.conf, f"logs -applicationId {master.application}")[1]
+
+
+@pytest.mark.long
+def test_the_advice_on_logs_in_an_object_store_works(own_mohair, tmp_path):
+    """The nodes write to a directory, which the client's files first call a bucket."""
+    key, mounted = "yarn.nodemanager.remote-app-log-dir", f"file://{tmp_path}/bucket"
+    with hadoop.real_hadoop(tmp_path / "hadoop", "--set=yarn.log-aggregation-enable=true", f"--set={key}={mounted}"):
+        conf = tmp_path / "hadoop/conf"
+        site = shutil.copytree(conf, tmp_path / "conf") / "yarn-site.xml"
+        site.write_text(site.read_text().replace(mounted, "s3a://bucket"))
+        app = own_mohair("run", f"--conf={conf}", "--detach", "--", "echo", "hello").stdout.strip()
+        own_mohair("wait", f"--conf={conf}", app)
+        until(lambda: "Status : SUCCEEDED" in yarn(conf, f"application -status {app}")[1])
+        refusal = own_mohair("logs", f"--conf={site.parent}", app, code=1).stderr
+        assert (f"yarn logs -applicationId {app}" in refusal, f"set {key}" in refusal) == (True, True), refusal
+        assert "staging" not in refusal
+        assert "hello\n" in own_mohair("logs", f"--conf={conf}", app).stdout

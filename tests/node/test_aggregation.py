@@ -52,11 +52,12 @@ def test_a_file_reads_back_as_it_was_written(compress):
 
 def test_a_mounted_file_has_hadoops_path_and_modes_and_its_users_account(tmp_path):
     owner = account_of("nobody") if os.geteuid() == 0 else None
-    upload.to_mounted(upload_to(root := tmp_path / "remote", tmp_path / "logs"), owner)
+    upload.to_mounted(upload_to(root := tmp_path / "new/remote", tmp_path / "logs"), owner)
     path = root / "ann/bucket-logs-tfile/0001" / str(APPLICATION) / "host_7"
     assert decoded(path.read_bytes()) == {(CONTAINER, "stdout"): b"said"}
     made = [path, *path.parents[:4]]
     assert [stat.S_IMODE(each.stat().st_mode) for each in (*made, root)] == [0o640, *[0o770] * 4, 0o1777]
+    assert stat.S_IMODE(root.parent.stat().st_mode) == 0o755
     assert {each.owner() for each in made} == {"nobody" if owner else pwd.getpwuid(os.geteuid()).pw_name}
     assert {each.stat().st_gid for each in made} == {root.stat().st_gid}
 

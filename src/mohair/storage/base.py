@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -57,7 +58,7 @@ def explained(verb: str, path: str, kinds: tuple[type[Exception], ...] = (OSErro
     except MohairError:
         raise
     except kinds as error:
-        why = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        why = getattr(error, "strerror", None) or re.split(r"\n|\\n\\t", str(error))[0]  # Or a Java stack trace.
         raise FileSystemError(f"cannot {verb} {path}: {why}") from None
 
 

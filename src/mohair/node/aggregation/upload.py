@@ -21,13 +21,13 @@ from mohair.model.errors import FileSystemError, MohairError
 from mohair.model.ids import ContainerId
 from mohair.node.aggregation.pending import Pending
 from mohair.node.localizer.downloads import environment_for
-from mohair.storage.base import explained
+from mohair.storage.base import FileSystem, Mounted, explained
 from mohair.system.accounts import Account
 from mohair.system.beneath import directory_beneath
 from mohair.system.common import user_name
 from mohair.wire import credentials
 
-_ROOT_MODE, _DIRECTORY_MODE, _FILE_MODE = 0o1777, 0o770, 0o640
+_ABOVE_ROOT_MODE, _ROOT_MODE, _DIRECTORY_MODE, _FILE_MODE = 0o755, 0o1777, 0o770, 0o640
 
 
 class Upload(Struct, frozen=True):
@@ -65,9 +65,7 @@ def to_mounted(upload: Upload, owner: Account | None) -> None:
     """
     root, draft = Path(upload.target.root.path), f"{upload.name}.tmp"
     with explained("write in", str(root)), ExitStack() as descriptors:
-        with suppress(FileExistsError):
-            root.mkdir(parents=True)
-            root.chmod(_ROOT_MODE)
+        _make_root(Mounted(), str(root))
         at = descriptors.enter_context(directory_beneath(root, ()))
         group = os.fstat(at).st_gid
         for name in upload.folders:
@@ -88,6 +86,19 @@ def to_mounted(upload: Upload, owner: Account | None) -> None:
         finally:
             with suppress(OSError):
                 os.unlink(draft, dir_fd=at)
+
+
+def _make_root(files: FileSystem, root: str) -> None:
+    """Make what is missing of the root and the way to it, which every user must be able to take."""
+    for parent in reversed(PurePosixPath(root).parents):
+        _make(files, str(parent), _ABOVE_ROOT_MODE)
+    _make(files, root, _ROOT_MODE)
+
+
+def _make(files: FileSystem, path: str, mode: int) -> None:
+    if not files.stat(path):
+        files.make_directory(path)
+        files.set_mode(path, mode)
 
 
 def _give(descriptor: int, owner: Account | None, group: int, mode: int) -> None:
@@ -119,14 +130,11 @@ def _write_to_hdfs(upload: Upload) -> None:
     root = upload.target.root
     if not (files := open_hdfs(root.authority)).stat(root.path):
         os.environ["HADOOP_USER_NAME"] = user_name()  # The root is the node's own, where a name is taken at its word.
-        (own := open_hdfs(root.authority)).make_directory(root.path)
-        own.set_mode(root.path, _ROOT_MODE)
+        _make_root(open_hdfs(root.authority), root.path)
         os.environ["HADOOP_USER_NAME"] = upload.pending.user
     directory = root
     for name in upload.folders:
-        if not files.stat((directory := directory / name).path):
-            files.make_directory(directory.path)
-            files.set_mode(directory.path, _DIRECTORY_MODE)
+        _make(files, (directory := directory / name).path, _DIRECTORY_MODE)
     path = (directory / upload.name).path
     draft = f"{path}.{os.getpid()}.tmp"  # The process of an agent that has crashed may still be writing its own.
     try:
