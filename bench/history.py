@@ -11,12 +11,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import psutil
+from msgspec import json
 
 from bench.table import Row, rounded
 from bench.workbench import Workbench
 from mohair.client import ClusterClient
-from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.batches import InstanceEnd
+from mohair.model.ids import ApplicationId, AttemptId, ContainerId
+from mohair.model.job_reports import Ends, JobEvents, JobSummary, Outcome, RoleStatus
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, AttemptState, FinalStatus
+from mohair.model.saved import JobData
 from mohair.store.database import Database
 from mohair.store.state_dir import StateDir
 from mohair.system.common import now_ms
@@ -29,6 +33,8 @@ PAGES = {
     "The oldest 100 by REST": f"{APPS}?limit=100&after=application_1_0101",
     "The applications page": "/cluster/apps",
     "A search that matches only the oldest": "/cluster/apps?q=application_1_0001",
+    "A search that matches all": "/cluster/apps?q=nightly",
+    "The page of a job with as many instances": "/cluster/app/application_1_0001",
 }
 
 
@@ -53,6 +59,20 @@ def fill(home: StateDir, count: int) -> None:
                 attempt=attempt.id,
             )
             database.put_application(report, (attempt,))
+        database.put_job_data(first := ApplicationId(1, 1), sweep(first, count))
+
+
+def sweep(app: ApplicationId, count: int) -> dict[str, bytes]:
+    """The saved parts of a job whose instances ended 50 at a time, and of which one in a thousand failed."""
+    failures, container = count // 1000, ContainerId(AttemptId(app, 1), 1)
+    role = RoleStatus(
+        instances=count, waiting=0, running=(), succeeded=count - failures, failures=failures, last_failure=""
+    )
+    parts = {JobData.SUMMARY: JobSummary(roles={"main": role}, outcome=Outcome(FinalStatus.SUCCEEDED, 0))}
+    for number, first in enumerate(range(0, count, 50), 1):
+        ends = tuple(InstanceEnd(rank, int(rank % 1000 == 999), now_ms(), 10) for rank in range(first, first + 50))
+        parts[f"{JobData.EVENTS}{number:09d}"] = JobEvents(ends=[Ends("main", container, 0, ends)])
+    return {name: json.encode(part) for name, part in parts.items()}
 
 
 def elapsed_ms(work: Callable[[], object]) -> float:

@@ -2,40 +2,29 @@
 
 import contextlib
 import http.server
-import os
-import shutil
+import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import mohair
+from mohair import Job
 from mohair.client import Launch, Resource, Submission
 from mohair.config.access import SECRET_FILE
 from mohair.testing import YarnCluster
 from tests.access.support import Secured, new_secret
+from tests.interop.browsers import PATIENCE_MS, chromium
 from tests.support import until
 from tests.web.support import APPS, HOSTILE, HOSTILE_AS_SHOWN, Web
 
 pytestmark = pytest.mark.interop
 
-QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
-PATIENCE_MS = 60_000
-
 
 @pytest.fixture(scope="module")
 def browser():
-    lacking = pytest.fail if os.environ.get("CI") else pytest.skip
-    try:
-        from playwright.sync_api import expect, sync_playwright
-    except ImportError:
-        lacking("needs Playwright: uv run --group interop pytest -m interop")
-    if not (chromium := shutil.which("chromium")):
-        lacking("needs chromium on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        flags = ["--no-proxy-server", *(f"--disable-{each}" for each in QUIET)]
-        with contextlib.closing(playwright.chromium.launch(executable_path=chromium, args=flags)) as browser:
-            yield browser
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
@@ -99,6 +88,8 @@ def test_every_page_fits_in_each_scheme_and_width_and_loads_nothing_from_outside
             "/apps",
             "/scheduler",
             "/nodes",
+            f"/nodes/{container.node}",
+            "/usage?by=name",
             f"/container/{container.id}",
             f"/app/{master.application}",
             f"/app/{named}",
@@ -157,6 +148,57 @@ def test_logs_follow_the_job_until_somebody_scrolls_back(page, master, expect, t
     expect(log).to_have_text("second")
 
 
+def test_one_slow_reply_makes_the_page_stale_and_it_catches_up_at_once(page, web, expect):
+    held = []
+    page.clock.install()
+    page.goto("/cluster/apps")
+    page.route("**/cluster/apps", lambda route: held.append(route))
+    with page.expect_request("**/cluster/apps"):
+        page.clock.run_for(1000)
+    with page.expect_request("**/cluster/apps"):
+        page.clock.run_for(4000)
+    expect(page.locator("#live")).to_have_text("Stale")
+    expect(page.get_by_role("alert")).to_contain_text("how things stood at")
+    app = web.submit("", **{"application-name": "meanwhile", "unmanaged-AM": True})
+    page.unroute("**/cluster/apps")
+    expect(page.get_by_role("link", name="meanwhile")).to_be_visible()
+    expect(page.locator("#live")).to_have_text("Live")
+    page.route("**/cluster/apps", lambda route: route.fulfill(status=503, body="<main data-still>standby</main>"))
+    page.clock.run_for(1000)
+    expect(page.locator("#live")).to_have_text("Stale")
+    expect(page.get_by_role("link", name="meanwhile")).to_be_visible()
+    web.kill(app)
+
+
+def test_a_square_leads_to_its_ranks_log_and_results_are_saved_and_not_shown(page, shared_cluster, expect, tmp_path):
+    (tmp_path / "input").touch()
+    script = "echo rank $MOHAIR_RANK; [ $MOHAIR_RANK != 500 ] || ! echo '<script>ran = 1</script>' > page.html"
+    with mohair.connect(shared_cluster.conf_dir) as connection:
+        job = connection.submit(Job(script=script, instances=502, keep_going=True, files=[str(tmp_path / "input")]))
+        until(lambda: job.status().outcome)
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.goto(f"/cluster/app/{job.id}")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    expect(log := page.get_by_role("region", name="stdout")).to_have_text("rank 500")
+    page.get_by_title("500 to 501: 1 failed, 1 succeeded").click()
+    page.get_by_title("501: succeeded").click()
+    expect(log).to_have_text("rank 501")
+    page.go_back()
+    expect(log).to_have_text("rank 500")
+    page.get_by_label("Ranks").fill("77")
+    expect(log).to_have_text("rank 77")
+    page.get_by_role("link", name="List the files").click()
+    saved = []
+    for name in ("page.html", "Download all"):
+        with page.expect_download() as download:
+            page.get_by_role("link", name=name).click()
+        saved.append(download.value)
+    assert [each.suggested_filename for each in saved] == ["page.html", f"{job.id}.tar"]
+    with tarfile.open(saved[1].path()) as tar:
+        assert tar.extractfile(f"{job.id}/main-500/page.html").read() == saved[0].path().read_bytes()
+    assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [320, None]
+
+
 def test_an_empty_cluster_says_what_to_do_and_so_does_one_that_has_gone(page, expect):
     with YarnCluster() as cluster:
         page.goto(cluster.web_url)
@@ -186,7 +228,7 @@ def test_another_page_can_link_here_and_do_no_more(page, web, shared_cluster, el
         cluster.kill(app)
 
 
-def test_signing_in_keeps_the_token_out_of_every_address(browser, expect, tmp_path):
+def test_signing_in_keeps_the_token_out_of_every_address_and_signing_out_ends_other_tabs(browser, expect, tmp_path):
     with (
         YarnCluster(settings={SECRET_FILE: new_secret(tmp_path / "secret")}) as cluster,
         browser.new_context() as context,
@@ -201,6 +243,9 @@ def test_signing_in_keeps_the_token_out_of_every_address(browser, expect, tmp_pa
         page.clock.run_for(2000)
         page.get_by_role("button", name="Sign in").click()
         expect(page).to_have_url(f"{cluster.web_url}/cluster/apps")
+        (other := context.new_page()).goto(f"{cluster.web_url}/cluster/nodes")
         page.get_by_role("button", name="Sign out ann").click()
         expect(page.get_by_label("Token")).to_be_visible()
+        expect(other).to_have_url(f"{cluster.web_url}/login?then=/cluster/nodes")
+        expect(other.locator("#live")).to_be_hidden()
     assert not any(ann.text in url for url in asked)

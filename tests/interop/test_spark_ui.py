@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.interop.browsers import chromium
 from tests.support import until
 from tests.web.support import APPS, Web
 
@@ -34,11 +35,11 @@ def followed(web, path):
     return reply
 
 
-@pytest.fixture
-def spark(shared_cluster, tmp_path):
+@pytest.fixture(scope="module")
+def spark(shared_cluster, tmp_path_factory):
     """A running application's id, and the address of its driver's own page."""
     pyspark = pytest.importorskip("pyspark") if not os.environ.get("CI") else __import__("pyspark")
-    scripts = Path(sys.executable).parent
+    scripts, tmp_path = Path(sys.executable).parent, tmp_path_factory.mktemp("spark")
     env = os.environ | shared_cluster.env | {"PATH": f"{scripts}:{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"}
     settings = {
         "spark.yarn.stagingDir": f"file://{tmp_path}",
@@ -73,3 +74,24 @@ def test_its_pages_its_redirect_and_its_links_to_logs_all_lead_somewhere(shared_
         location = direct.getresponse().headers["location"]
     assert location.startswith(f"{web.url}/proxy/")
     assert "Stages for All Jobs" in followed(web, location).text
+
+
+def test_its_scripts_run_in_a_browser_and_its_links_lead_back(shared_cluster, spark):
+    with chromium() as browser:
+        from playwright.sync_api import expect
+
+        page, failures = browser.new_page(), []
+        page.on("pageerror", lambda error: failures.append(error))
+        page.on("response", lambda reply: reply.status >= 400 and failures.append(reply.url))
+        page.goto(f"{shared_cluster.web_url}/cluster/app/{spark[0]}")
+        page.get_by_role("link", name="Its own page").click()
+        page.locator("#completedJob-table a.name-link").click()
+        page.wait_for_load_state()
+        page.get_by_text("DAG Visualization").click()
+        expect(page.locator("#dag-viz-graph svg")).to_be_visible()
+        page.get_by_role("link", name="Executors", exact=True).click()
+        expect(rows := page.locator("#active-executors-table tbody tr")).to_have_count(2)  # A script fills these in.
+        assert urlsplit(page.url).hostname == "jobs.localhost"
+        page.goto(rows.get_by_role("link", name="stderr").get_attribute("href"))
+        expect(page.get_by_role("region", name="stderr")).to_contain_text("Executor")
+    assert failures == []

@@ -128,17 +128,23 @@ def test_a_draining_node_is_not_in_service_and_what_it_stops_is_not_called_lost(
             Web.of(cluster.conf_dir),
             Mohair(cluster.conf_dir.parent, MOHAIR_HOME=str(cluster.conf_dir.parent)),
         )
+        (cluster.conf_dir / "input").touch()
+        job = command("run", "--detach", "--file", str(cluster.conf_dir / "input"), "touch", "left").stdout.strip()
+        command("wait", job)
+        assert web(f"/cluster/app/{job}/results.tar").status == 200
         app = web.submit("echo begun >> <LOG_DIR>/out; exec sleep 600")
         until(lambda: output(web(f"/cluster/app/{app}").text))
         assert "GPU 0 free" in words(web("/cluster/nodes").text)
         command("drain", "localhost")
-        assert "0 nodes in service , 1 draining" in words(web("/cluster").text)
+        assert re.search("0 nodes in service , 1 draining .* Memory 1 GiB of 1 GiB held", words(web("/cluster").text))
         page = until(lambda: "At most 59m" in (page := words(web("/cluster/nodes").text)) and page)
         assert all(text in page for text in ("0 in service · 1 draining", "GPU 0 out of service"))
         command("drain", "localhost", "--now", "--wait")
         page = web(f"/cluster/appattempt/{attempt_of(app)}").headers["location"]
         assert "Its node was drained" in section(web(page).text, "logs")
         assert "lost" not in web(page).text
+        assert web(f"/cluster/app/{job}/results.tar").status == 502
+        assert "is not in the cluster now" in section(web(f"/cluster/app/{job}/results").text, "missing")
 
 
 @pytest.mark.parametrize("mib", [512, 1100, 1280, 1536, 1 << 21])

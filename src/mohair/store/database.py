@@ -319,7 +319,8 @@ class Database:
         """Return the queues of a page of applications in the order of their ends, each with the cursor `after` it."""
         query = f"""
             SELECT json_extract(CAST(report AS TEXT), '$.queue'), finished_ms, rowid FROM applications
-            WHERE finished_ms > 0 AND (finished_ms, rowid) > (?, ?) ORDER BY finished_ms, rowid LIMIT {_PAGE_SCAN}"""
+            WHERE finished_ms >= ?1 AND (finished_ms > ?1 OR rowid > ?2) AND finished_ms > 0
+            ORDER BY finished_ms, rowid LIMIT {_PAGE_SCAN}"""
         return list(self._db.execute(query, after))
 
     def unfinished(self) -> list[ApplicationId]:

@@ -36,15 +36,13 @@ async def _applications(context: RequestContext, request: Request) -> Response:
             count for kind, count in kinds.items() if kind.state in states and kind.final_status in statuses
         )
     known = [*(queue.path for queue in context.scheduler.root.walk()), *await context.indexes.queues.names()]
-    wanted = replace(
-        given,
-        states=(given.states or _EVERY_STATE) & _TABS[tab][0],
-        final_statuses=(given.final_statuses or _EVERY_STATUS) & _TABS[tab][1],
-        queues=given.queues | _beneath(given.queues, known),
-    )
+    states = (given.states or _EVERY_STATE) & _TABS[tab][0]
+    statuses = (given.final_statuses or _EVERY_STATUS) & _TABS[tab][1]
+    wanted = replace(given, states=states, final_statuses=statuses) if tab else given
+    wanted = replace(wanted, queues=given.queues | _beneath(given.queues, known))
 
     async def batches(limit: int) -> AsyncIterator[list[ApplicationDetail]]:
-        if wanted.states and wanted.final_statuses:  # Or the tab and the filter have nothing in common.
+        if states and statuses:  # Or the tab and the filter have nothing in common.
             async for batch in context.queries.applications(replace(wanted, limit=min(limit, given.limit or limit))):
                 yield batch
 

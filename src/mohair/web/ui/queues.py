@@ -1,4 +1,4 @@
-"""The tree of queues, with what each uses, is guaranteed and may have."""
+"""The tree of queues, with what each holds, is guaranteed and may have."""
 
 from functools import partial
 
