@@ -17,7 +17,7 @@ TWO_GPUS = Resource(1024, 1, ((GPU, 2),))
 
 
 def role(size, **figures):
-    measured = Measured(held_ms=size * 8000, **figures)
+    measured = Measured(held_ms=size * 8000, **{"memory_mib_ms": 1} | figures)
     return RoleStatus(
         instances=1, waiting=0, running=(), succeeded=1, failures=0, last_failure="", size=size, measured=measured
     )
@@ -39,6 +39,10 @@ def test_one_of_a_fair_or_the_default_size_or_with_no_figures_is_told_nothing():
     assert advised(Resource(8192, 4), peak_memory_mib=3400, peak_cores=2.5) == ""
     assert advised(Resource(1024, 1), peak_memory_mib=3, peak_cores=0.0) == ""
     assert advised(Resource(8192, 8, ((GPU, 2),))) == ""
+
+
+def test_the_peak_of_only_the_largest_process_is_no_ground_for_advice():
+    assert advised(Resource(8192, 1), peak_memory_mib=300, memory_mib_ms=None) == ""
 
 
 def test_idle_vcores_and_gpus_are_named():
@@ -65,7 +69,7 @@ def test_roles_and_other_applications_containers_are_judged_apart():
             size=Resource(size_mib, 1),
             state=ContainerState.COMPLETE,
             created_ms=0,
-            measured=Measured(peak_memory_mib=peak_mib),
+            measured=Measured(peak_memory_mib=peak_mib, memory_mib_ms=1),
         )
         for number, (size_mib, peak_mib) in enumerate([(1024, 700), (8192, 200), (8192, 800)])
     ]

@@ -53,7 +53,8 @@ def _sizes(containers: Iterable[ContainerReport]) -> Iterator[tuple[str, Resourc
 
 
 def _on_size(whose: str, size: Resource, measured: list[Measured], has_flags: bool) -> Iterator[str]:
-    if peak_mib := max(each.peak_memory_mib or 0 for each in measured):
+    is_whole = all(each.memory_mib_ms is not None for each in measured)  # On Hadoop a peak is only one process's.
+    if is_whole and (peak_mib := max(each.peak_memory_mib or 0 for each in measured)):
         wanted_mib = _round_size(peak_mib * _MARGIN)
         if wanted_mib <= min(size.memory_mib // 2, size.memory_mib - _LEAST_SAVED_MIB):
             wanted = f"--memory {format_mib(wanted_mib).replace(' ', '')}" if has_flags else format_mib(wanted_mib)

@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import logging
 import os
+import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from mohair.system.common import ProcessTree
 
 # The kernel's limit is never lower, or the shell itself could not start. Smaller containers are polled too.
 _MIN_LIMIT_MIB = 32
+# Over a few containers are checked less often, within a share of one core, while the machine's memory is not taken.
+_FEW, _SHARE, _LONGEST_PAUSE_S, _TAKEN_BYTES = 16, 0.004, 3.0, 32 * MIB
 _ADVICE = "To ask for more, raise --memory (mohair run) or spark.executor.memoryOverhead (Spark)."
 
 log = logging.getLogger(__name__)
@@ -78,6 +81,7 @@ class ResourceEnforcer:
         self._logs = logs
         self._watched, self._on_machine = Watchlist(), on_machine
         self._cores = host.cores() if settings.caps_cpu else 0
+        self._due_s, self._most_available_bytes = 0.0, 0
 
     def cgroup_for(self, container: ContainerId) -> Cgroup | None:
         return self._parent.child(f"{self._prefix}{container}") if self._parent else None
@@ -133,23 +137,37 @@ class ResourceEnforcer:
 
     async def run(self) -> None:
         """Check the watched containers at intervals, for ever. It does not wake while there are none."""
-        loop, logs_due = asyncio.get_running_loop(), 0.0
+        logs_due_s = 0.0
         while True:
             await self._watched.until_busy()
             await asyncio.sleep(self._settings.monitor_interval_ms / 1000)
-            if not self._watched.runs:
+            with_logs = time.monotonic() >= logs_due_s
+            if not self._watched.runs or not (with_logs or await self._is_due()):
                 continue
-            with_logs = loop.time() >= logs_due
             if with_logs:
-                logs_due = loop.time() + self._settings.log_interval_ms / 1000
+                logs_due_s = time.monotonic() + self._settings.log_interval_ms / 1000
             self._watched.end(await asyncio.to_thread(self._check_all, list(self._watched.runs), with_logs))
+
+    async def _is_due(self) -> bool:
+        if time.monotonic() >= self._due_s:
+            return True
+        with suppress(OSError):
+            available_bytes = await asyncio.to_thread(host.available_bytes)
+            self._most_available_bytes = max(self._most_available_bytes, available_bytes)
+            return available_bytes < self._most_available_bytes - _TAKEN_BYTES
+        return True
 
     def _is_limited(self, record: ContainerRecord) -> bool:
         return self._settings.check_memory and record.limit_memory
 
     def _check_all(self, watched: list[Watched], with_logs: bool) -> list[tuple[Watched, Violation]]:
+        began_s = time.thread_time()
+        with suppress(OSError):
+            self._most_available_bytes = host.available_bytes()
         pids = processes_of([each for each in watched if self._needs_polling(each.record)])
-        checked = ((each, self._check(each, pids.get(each), with_logs)) for each in watched)
+        checked = [(each, self._check(each, pids.get(each), with_logs)) for each in watched]
+        pause_s = min((time.thread_time() - began_s) / _SHARE, _LONGEST_PAUSE_S)
+        self._due_s = time.monotonic() + pause_s * (len(watched) > _FEW)
         return [(each, violation) for each, violation in checked if violation]
 
     def _check(self, watched: Watched, pids: list[int] | None, with_logs: bool) -> Violation | None:
