@@ -34,6 +34,7 @@ PARTS = MAIN_PARTS | {
     "minicluster": "Hadoop's own tests",
     "broker": "The broker",
     "isolation": "A sandbox",
+    "images": "A container image",
     "sampling": "Sampling containers",
     "spark_shuffle": "Spark's shuffle service",
     "history": "A long history",
@@ -46,6 +47,7 @@ WITHOUT_JAVA = (
     "functions",
     "job_scale",
     "isolation",
+    "images",
     "sampling",
     "spark_shuffle",
     "history",
@@ -62,7 +64,7 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth and sim. The others are jobs and wordcount (as root),
-    functions, job_scale, minicluster, broker, isolation, sampling, spark_shuffle, history, usage and endurance.
+    functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, usage and endurance.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

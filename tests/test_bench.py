@@ -29,7 +29,7 @@ def test_a_row_is_judged_against_hadoops_better_figure(row, cells):
         *(pytest.param(part, marks=pytest.mark.slow) for part in ("growth", "sim", "job_scale")),
         *(
             pytest.param(part, marks=pytest.mark.long)
-            for part in ("cluster", "command", "load", "churn", "broker", "jobs", "functions", "usage")
+            for part in ("cluster", "command", "load", "churn", "broker", "jobs", "functions", "usage", "images")
         ),
     ],
 )

@@ -15,6 +15,7 @@ from mohair.model.records import ExitStatus
 from mohair.model.settings import IMAGE_ENGINE, READ_ONLY_DIRS, SHARED_DIRS, TRUSTED_REGISTRIES
 from mohair.node import gpu_driver
 from mohair.testing import YarnCluster
+from tests.jobs.test_job_images import launch_of
 from tests.node.imaging import PATH, Podman, StandIn, engine_in
 from tests.support import SMALL_NODE, Master, Mohair, is_alive, is_frozen, until
 
@@ -117,8 +118,9 @@ def test_nothing_else_can_be_mounted(cluster, tmp_path):
         ({"mounts": [f"{cluster.data}:/x"]}, "can only be mounted with :ro"),
         ({"mounts": [f"{cluster.data}/none:/x:ro"]}, "No such file"),
         ({"mounts": ["none:/x:ro"]}, "nor the name of a shipped file"),
+        ({"mounts": [f"{cluster.data}/table:/etc:ro"]}, "/etc: a file can be mounted only on a file"),
         ({"chdir": tmp_path}, f"{tmp_path} cannot be mounted"),
-        ({"image": "localhost/none"}, f"lacks the image localhost/none .* {TRUSTED_REGISTRIES}"),
+        ({"image": "none.invalid/a"}, f"lacks the image none.invalid/a .* {TRUSTED_REGISTRIES}"),
     ):
         with pytest.raises(mohair.JobFailedError, match=why):
             run(cluster, "true", **fields)
@@ -149,6 +151,14 @@ def test_a_masters_container_starts_through_the_entry_point(cluster, tmp_path):
         assert "bash: not found" in master.run("true", env=WITH_BASH | {IMAGE: SMALL}).diagnostics
 
 
+def test_the_script_that_a_job_has_on_hadoop_runs_where_its_image_is_honoured(cluster):
+    job = mohair.Job(script="which-image >by-script; exit 4", image="localhost/bash", chdir=cluster.shared)
+    launch = launch_of(job)
+    with cluster.running.client() as client, contextlib.closing(Master(client)) as master:
+        assert master.run(launch.command, env=launch.env).exit_status == 4
+    assert (cluster.shared / "by-script").read_text() == "first\n"
+
+
 @SLOW
 def test_its_memory_and_gpus_are_its_own(cluster):
     assert run(cluster, "echo $CUDA_VISIBLE_DEVICES", gpus=2) == "0,1\n"
@@ -156,7 +166,7 @@ def test_its_memory_and_gpus_are_its_own(cluster):
         run(cluster, "{ head -c 300M /dev/zero; sleep 60; } | tail", memory="64MiB")
 
 
-@SLOW
+@pytest.mark.long
 def test_a_name_means_the_image_that_has_it_now(cluster):
     for says in ("old", "new"):
         cluster.engine.add("localhost/moving", says=says)
@@ -239,6 +249,15 @@ def test_an_images_links_lead_nowhere_but_into_itself(engine, own_node, tmp_path
     end = outcome(own_node(engine.settings), "id -un; grep -c node.s /etc/group; ls /own; exit 1", "localhost/linked")
     assert end.last_output.split()[-4:] == ["ann", "0", "bin", "tmp"]
     assert (outside.read_text(), outside.stat().st_mode & 0o777) == ("the node's", 0o600)
+
+
+@SLOW
+def test_a_local_clusters_engine_has_the_variables_that_find_its_images_and_jobs_do_not(engine, own_mohair):
+    settings = (f"--set={key}={value}" for key, value in engine.settings.items())
+    own_mohair("up", "--detach", *settings, env={"DOCKER_CONFIG": str(engine.directory)})
+    assert "docker" in own_mohair("nodes").stdout
+    assert "DOCKER_CONFIG" not in own_mohair("run", "--image", SMALL, "--", "env").stdout
+    assert f"DOCKER_CONFIG={engine.directory}" in (engine.directory / "environments").read_text()
 
 
 @SLOW

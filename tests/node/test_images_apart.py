@@ -12,9 +12,10 @@ from tests.node.test_separation import as_master
 pytestmark = pytest.mark.slow
 
 IN_IMAGE = "--image", "localhost/small"
+UNDER_ROOT = [pytest.param(way, marks=pytest.mark.long) for way in ("root's sandbox", "accounts")]
 
 
-@pytest.fixture(scope="module", params=["sandbox", pytest.param("root's sandbox", marks=pytest.mark.long), "accounts"])
+@pytest.fixture(scope="module", params=["sandbox", *UNDER_ROOT])
 def rack(request, tmp_path_factory):
     with (
         engine_in(tmp_path_factory.mktemp("engine")) as engine,

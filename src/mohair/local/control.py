@@ -116,8 +116,14 @@ def spawn(
     import subprocess
 
     # The cluster outlives this command and serves others, so it gets no more of our environment than it needs.
-    inherited = config.interpret(str(state_dir.path)).node.inherited_variables
-    wanted = (*inherited, *PYTHON_VARIABLES, "PATH", "CUDA_VISIBLE_DEVICES")
+    node = config.interpret(str(state_dir.path)).node
+    wanted = (
+        *node.inherited_variables,
+        *node.images.engine_variables,
+        *PYTHON_VARIABLES,
+        "PATH",
+        "CUDA_VISIBLE_DEVICES",
+    )
     with suppress(OSError):
         if state_dir.log.stat().st_size > _LOG_LIMIT_BYTES:
             state_dir.log.replace(state_dir.log.with_suffix(".log.1"))

@@ -28,6 +28,11 @@ _RUNTIME = f"{NM}runtime.linux."
 DEFAULT_RUNTIME, DOCKER = "default", "docker"
 ALLOWED_RUNTIMES = f"{_RUNTIME}allowed-runtimes"
 IMAGE_ENGINE, TRUSTED_REGISTRIES = "mohair.node.images.engine", "mohair.node.images.trusted-registries"
+_ENGINE_VARIABLES = (
+    *("CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF", "REGISTRY_AUTH_FILE"),
+    *("CONTAINER_HOST", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"),
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"),
+)
 
 PLACEMENT_PROCESSOR = "placement-processor"
 _HANDLERS = ("disabled", "scheduler", PLACEMENT_PROCESSOR)
@@ -189,6 +194,11 @@ class ImageSettings(Struct, frozen=True, kw_only=True):
     """Where it has empty directories of its own."""
     cache_mib: Annotated[int, Setting("mohair.node.images.size-mb", min=0)] = 51_200
     """How much a node keeps of unpacked images. Those in use are never removed."""
+
+    @property
+    def engine_variables(self) -> tuple[str, ...]:
+        """The variables by which the engine, if there is to be one, finds its images, its logins and its proxy."""
+        return _ENGINE_VARIABLES if DOCKER in self.allowed_runtimes else ()
 
 
 class HealthScript(Struct, frozen=True):

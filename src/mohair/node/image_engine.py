@@ -61,10 +61,10 @@ class Engine:
                 return await self._inspect(name)
             except EngineError as error:
                 if not is_trusted:
-                    raise InputError(
-                        f"This node lacks the image {name} ({error}). An operator can load it there, or let the node "
-                        f"pull it, by adding {full.rpartition('/')[0]} to {TRUSTED_REGISTRIES}"
-                    ) from None
+                    advice = "An operator can load it there"
+                    if not full.startswith("localhost/"):  # That is where Podman puts what is built or imported.
+                        advice += f", or let it be pulled by adding {full.rpartition('/')[0]} to {TRUSTED_REGISTRIES}"
+                    raise InputError(f"This node lacks the image {name} ({error}). {advice}") from None
         await _run(self._path, "pull", "--quiet", "--", full, timeout_s=_LONG_S)
         return await self._inspect(full)
 

@@ -4,6 +4,7 @@ Whatever is mounted in the image is taken from the sandbox, so an image reaches 
 first process stays outside, where it finds its own Python and libraries, and loads none of the image's.
 """
 
+import errno
 import os
 import stat
 import sys
@@ -73,7 +74,11 @@ def arrange(image: Image, account: Account | None, user: bytes, group: bytes) ->
                 file.write(text)
         device = os.stat(b"/").st_dev
         for path, tree in sorted(trees, key=lambda each: each[0]):
-            point = _mount_point(path, stat.S_ISDIR(os.fstat(tree).st_mode), device, account)
+            point = _mount_point(path, is_directory := _is_directory(tree), device, account)
+            if _is_directory(point) != is_directory:
+                raise OSError(
+                    errno.EINVAL, "a file can be mounted only on a file, and a directory on a directory", path
+                )
             mount_calls.attach(tree, point, path)
     mount_calls.make_read_only(ROOT)
 
@@ -95,6 +100,10 @@ def inside() -> Iterator[None]:
         os.chroot(".")
         os.close(outside)
         sys.meta_path = finders
+
+
+def _is_directory(descriptor: int) -> bool:
+    return stat.S_ISDIR(os.fstat(descriptor).st_mode)
 
 
 def _read(path: bytes, most_bytes: int) -> bytes:
