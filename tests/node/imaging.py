@@ -97,13 +97,13 @@ class Podman(StandIn):
         files = files_of(self.directory / os.urandom(4).hex(), **contents)
         changes = [f"--change={each}" for each in (f"ENV PATH={PATH}", "ENV OWN=the image's", 'ENTRYPOINT ["entry"]')]
         subprocess.run(["tar", "-cf", f"{files}.tar", "-C", files, "."], check=True)
-        subprocess.run([self.path, "import", "--quiet", *changes, f"{files}.tar", name], check=True)
+        subprocess.check_output([self.path, "import", "--quiet", *changes, f"{files}.tar", name])
 
     def containers(self):
         return subprocess.check_output([self.path, "ps", "--all", "--quiet"]).split()
 
     def close(self):
-        subprocess.run([self.path, "rmi", "--all", "--force"], check=True)
+        subprocess.check_output([self.path, "rmi", "--all", "--force"])
         if os.geteuid():  # It ends the process that holds an ordinary user's namespace.
             subprocess.run([self.path, "system", "migrate"], check=True)
         shutil.rmtree(self._run)
