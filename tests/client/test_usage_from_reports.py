@@ -2,12 +2,15 @@
 
 from msgspec.structs import replace
 
+from mohair.cli.terminal import json_fields
+from mohair.client.explain_hadoop import with_amounts
 from mohair.client.usage import from_reports
 from mohair.model.records import FinalStatus, Preempted
 from mohair.model.resources import GPU
 from mohair.model.usage import Grouping, UsageQuery
 from mohair.wire import pb
 from mohair.wire.convert import reports
+from tests.client.test_explain_hadoop import NODES
 from tests.store.test_usage_totals import HOUR, job
 
 SECONDS = {"memory_mib_seconds": 4 * 1024 * 3600, "vcore_seconds": 8 * 3600, "named_seconds": ((GPU, 2 * 3600),)}
@@ -40,3 +43,11 @@ def test_a_report_says_what_it_lacks():
     assert reports.read_application(message).unknown == ("preempted",)
     read = reports.read_application(message, is_listed=True)
     assert (read.unknown, read.memory_mib_seconds, read.named_seconds) == ((*SECONDS, "preempted"), 0, ())
+
+
+def test_what_hadoop_does_not_say_of_a_queue_is_null():
+    queue = reports.read_queue(pb.QueueInfoProto(queueName="root", queueStatistics={"numAppsRunning": 2}))
+    assert [json_fields(queue)[name] for name in ("guarantee", "maximum", "applications")] == [None, None, 2]
+    total_mib = sum(node.capacity.memory_mib for node in NODES if not node.label)
+    assert json_fields(with_amounts(queue, NODES))["guarantee"] == {"memory_mib": total_mib, "vcores": None}
+    assert json_fields(reports.read_queue(pb.QueueInfoProto(queueName="root")))["used"] is None

@@ -65,6 +65,7 @@ class Tour:
         self.look("no apps", APPS)
         self.look("no statistics", f"{CLUSTER}/appstatistics")
         self.look("no nodes", f"{CLUSTER}/nodes?states=LOST")
+        until(lambda: b"null" not in self._web(f"{CLUSTER}/nodes").body)  # Mohair's figures are, until they are known.
         self.look("idle nodes", f"{CLUSTER}/nodes")
         self.look("idle scheduler", f"{CLUSTER}/scheduler")
         self.look("no past apps", f"{self._history}/apps")

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from mohair.cli import options, queue_check
 from mohair.cli.target import target, with_client
-from mohair.cli.terminal import branches, escaped, note, print_json, print_table, print_text, warn
+from mohair.cli.terminal import branches, escaped, json_fields, note, print_json, print_table, print_text, warn
 from mohair.config import queue_changes
 from mohair.config.cluster_config import ClusterConfig
 from mohair.config.discovery import read_endpoints
@@ -55,7 +55,7 @@ def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
 
     trees = with_client(conf, fetch)
     if as_json:
-        print_json(structs.asdict(trees.pop("")) | {"by_label": trees})
+        print_json(json_fields(trees.pop("")) | {"by_label": trees})
         return
     heading = "FAIR SHARE" if trees[""].scheduler == "FairScheduler" else "GUARANTEE"
     for label, root in trees.items():

@@ -81,19 +81,24 @@ def _for_json(value: object) -> object:
     if isinstance(value, ApplicationId | AttemptId | ContainerId | Address):
         return str(value)
     if isinstance(value, Resource):
-        return {"memory_mib": value.memory_mib, "vcores": value.vcores, **dict(value.named)}
+        return _amounts(value)
     assert isinstance(value, Struct)
     return json_fields(value)
 
 
+def _amounts(value: Resource) -> dict[str, object]:
+    return {"memory_mib": value.memory_mib, "vcores": value.vcores, **dict(value.named)}
+
+
 def json_fields(record: Struct) -> dict[str, object]:
     """Return a record's fields for JSON, in which a figure that is not known is None."""
-    from mohair.model.records import ApplicationReport, ContainerReport, ContainerState
+    from mohair.model.records import ApplicationReport, ContainerReport, ContainerState, QueueReport
 
     fields = structs.asdict(record)
-    if isinstance(record, ApplicationReport):
-        del fields["unknown"]
-        return fields | dict.fromkeys(record.unknown)
+    if isinstance(record, ApplicationReport | QueueReport):
+        for path in fields.pop("unknown"):
+            name, _, part = path.partition(".")
+            fields[name] = _amounts(fields[name]) | {part: None} if part else None
     if isinstance(record, ContainerReport):
         exit_status = record.exit_status if record.state is ContainerState.COMPLETE else None
         return fields | {"exit_status": exit_status, "size": record.size if record.size.memory_mib else None}

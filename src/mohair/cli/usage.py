@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import csv
 import io
+import json
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from mohair.cli import options
 from mohair.cli.target import with_client
-from mohair.cli.terminal import date_of, escaped, note, print_json, print_table, print_text
+from mohair.cli.terminal import date_of, escaped, note, print_table, print_text
 from mohair.model.errors import InputError
 from mohair.model.units import format_hours, format_ms
 from mohair.system.common import now_ms
@@ -52,7 +54,8 @@ def usage(since_ms: int | None, until_ms: int | None, by: str, conf: Path | None
     wanted = usage_query(Grouping(by), since_ms, until_ms, now_ms(), "--")
     found = with_client(conf, lambda cluster: cluster.usage(wanted.by, since_ms=wanted.since_ms, until_ms=until_ms))
     if as_json:
-        print_json([fields_of(row, found.by) for row in found.rows])
+        compact = json.dumps([fields_of(row, found.by) for row in found.rows])
+        print_text(msgspec.json.format(compact, indent=2))  # Python's own indenting is five times as slow.
     elif as_csv:
         _print_csv(found)
     else:

@@ -17,6 +17,7 @@ from mohair.net.session import Session
 from mohair.net.threads import in_thread
 
 _MAX_NAMED = 3
+_FILLED = ("guarantee", "maximum")
 
 Nodes = Sequence[NodeReport]
 Applications = Sequence[ApplicationReport]
@@ -90,7 +91,8 @@ def with_amounts(root: QueueReport, nodes: Nodes) -> QueueReport:
                 fraction = child.weight / weights if child.weight > 0 else child.capacity
                 children.append(fill(child, guarantee * fraction, maximum * child.maximum_capacity))
         amounts = Resource(round(guarantee)), Resource(round(maximum))
-        return replace(queue, guarantee=amounts[0], maximum=amounts[1], children=tuple(children))
+        unknown = *(name for name in queue.unknown if name not in _FILLED), *(f"{name}.vcores" for name in _FILLED)
+        return replace(queue, guarantee=amounts[0], maximum=amounts[1], children=tuple(children), unknown=unknown)
 
     return fill(root, total, total)
 

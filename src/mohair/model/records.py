@@ -351,6 +351,7 @@ class QueueReport(Struct, frozen=True, kw_only=True):
     """A queue's limits and use, with those of the queues under it.
 
     `capacity` and `maximum_capacity` are fractions of the parent, and `used_capacity` is a fraction of `capacity`.
+    `unknown` names the figures that Hadoop does not give, whose zeros mean nothing.
     """
 
     name: str
@@ -370,6 +371,7 @@ class QueueReport(Struct, frozen=True, kw_only=True):
     weight: float = -1
     max_running_apps: int | None = None
     children: tuple["QueueReport", ...] = ()
+    unknown: tuple[str, ...] = ()
 
 
 class Registration(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,7 @@ from mohair.model.usage import MAX_NAMES
 from mohair.store.batching import BatchingConnection
 from mohair.store.usage_tables import AMOUNTS, COLUMNS, COUNTS, MAXIMUM, NO_NAME
 
-RECENT_KEPT = 30_000
+RECENT_KEPT = 20_000
 AT_ONCE = 2000  # About this many entries are moved in one transaction, since other writes wait for it.
 _MAX_AGE_STEPS = 1500  # A recent entry that is older than so many of a tier's steps passes that by.
 
@@ -37,7 +37,7 @@ TIERS = {
     has_names: [Tier(has_names, step_ms, kept) for step_ms, kept in steps.items()]
     for has_names, steps in {
         False: {_MINUTE_MS: 10_000, _HOUR_MS: 50_000, _DAY_MS: 50_000, 30 * _DAY_MS: 10_000, 360 * _DAY_MS: 10_000},
-        True: {_HOUR_MS: 20_000, _DAY_MS: 20_000, 30 * _DAY_MS: 20_000, 360 * _DAY_MS: 10_000},
+        True: {_HOUR_MS: 12_000, _DAY_MS: 15_000, 30 * _DAY_MS: 12_000, 360 * _DAY_MS: 8000},
     }.items()
 }
 

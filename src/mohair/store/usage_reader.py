@@ -19,10 +19,10 @@ Owner = tuple[str, str, str]  # A user, a queue and a name.
 
 _SHARE = "(min(end_ms, :until) - max(start_ms, :since)) / (end_ms - start_ms)"
 _INSIDE = "start_ms >= :since AND end_ms <= :until"
-_ON_AN_EDGE = "(start_ms < :since OR end_ms > :until) AND end_ms > :since AND start_ms < :until"
+_IN_PERIOD = "end_ms > :since AND start_ms < :until"
+_ON_AN_EDGE = f"(start_ms < :since OR end_ms > :until) AND {_IN_PERIOD}"
 _EMPTY = Totals()
 _USED = AMOUNTS[3:]
-_LARGEST_FIRST = "key ISNULL, gpu_ms DESC, memory_mib_ms DESC, key"
 
 
 def _sum(column: str, of: str) -> str:
@@ -35,13 +35,35 @@ def _within_period(column: str) -> str:
     return f"{column} * (end_ms <= :until)" if column in OUTCOMES else column
 
 
+def _tables(has_names: bool) -> list[str]:
+    return ["usage_recent WHERE 1", *(f"usage_merged WHERE {tier.where}" for tier in TIERS[has_names])]
+
+
 _SUMS = ", ".join(_sum(each, each) for each in COLUMNS)
 _SUMS_WITHIN_PERIOD = ", ".join(_sum(each, _within_period(each)) for each in COLUMNS)
 _SHOWN = ", ".join(
     f"CASE WHEN is_viewable THEN {each} END" if each in _USED else f"ifnull({each}, 0)" for each in COLUMNS
 )
-_GIVEN = ", ".join(f"json_extract(value, '$[{at}]')" for at in range(3))
-_GIVEN += "".join(f", json_extract(value, '$[3][{at}]')" for at in range(len(COLUMNS)))
+_GIVEN = ", ".join(
+    [
+        *(f"json_extract(value, '$[{at}]') AS {name}" for at, name in enumerate(("user", "queue", "name"))),
+        *(f"json_extract(value, '$[3][{at}]') AS {name}" for at, name in enumerate(COLUMNS)),
+    ]
+)
+_IS_VIEWABLE = "(:user ISNULL OR user = :user OR queue IN (SELECT value FROM json_each(:queues)))"
+_SIZES = " UNION ALL ".join(
+    [
+        *(
+            f"SELECT user, queue, name, gpu_ms * {_SHARE} AS gpu_ms, memory_mib_ms * {_SHARE} AS memory_mib_ms "
+            f"FROM {table} AND {_IN_PERIOD}"
+            for table in _tables(True)
+        ),
+        "SELECT user, queue, name, gpu_ms, memory_mib_ms FROM unfinished",
+    ]
+)
+_LARGEST_NAMES = f"""
+    SELECT name FROM ({_SIZES}) WHERE name != {NO_NAME} AND {_IS_VIEWABLE}
+    GROUP BY name ORDER BY total(gpu_ms) DESC, total(memory_mib_ms) DESC LIMIT :most"""
 
 
 class UsageReader:
@@ -91,35 +113,47 @@ class UsageReader:
             "unfinished": json.encode(
                 [(*key, totals) for key, totals in unfinished.items() if totals != _EMPTY]
             ).decode(),
+            "most": MAX_NAMES,
             "user": user,
             "queues": json.encode(queues).decode(),
         }
-        self._db.execute(f"CREATE TEMP TABLE sums AS {_sums(wanted.by)}", values)
-        shown = "key NOTNULL"
+        self._db.execute(f"CREATE TEMP TABLE unfinished AS SELECT {_GIVEN} FROM json_each(:unfinished)", values)
         if wanted.by is Grouping.NAME:
-            shown += f" AND rowid <= {MAX_NAMES}"
-        rows = f"SELECT json_group_array(json_array(key, json_array({_SHOWN}))) FROM"
-        rest = f"SELECT NULL AS key, min(is_viewable) AS is_viewable, {_SUMS} FROM sums WHERE NOT ({shown}) GROUP BY 1"
-        parts = f"{rows} sums WHERE {shown}", f"{rows} ({rest})"
-        return [row for part in parts for row in json.decode(self._value(part), type=list[tuple[str | None, Totals]])]
+            self._db.execute("CREATE TEMP TABLE shown (name PRIMARY KEY) WITHOUT ROWID")
+            self._db.execute(f"INSERT INTO shown {_LARGEST_NAMES}", values)
+        rows = f"SELECT json_group_array(json_array(key, json_array({_SHOWN}))) FROM ({_sums(wanted.by)})"
+        found = json.decode(self._db.execute(rows, values).fetchone()[0], type=list[tuple[str | None, Totals]])
+        return sorted(found, key=lambda row: (row[0] is None, -row[1].gpu_ms, -row[1].memory_mib_ms, row[0]))
 
     def _value(self, query: str, *values: object) -> str:
         return str(self._db.execute(query, values).fetchone()[0])
 
 
 def _sums(by: Grouping) -> str:
-    """The query for each key's totals. Each tier is first summed in the order in which it is stored."""
-    by_name = by is Grouping.NAME
-    owner = "user, queue, name" if by_name else "user, queue"
-    sources = ["usage_recent WHERE 1", *(f"usage_merged WHERE {tier.where}" for tier in TIERS[by_name])]
-    parts = [
-        f"SELECT user, queue, name, {sums} FROM {source} AND {place} GROUP BY {owner}"
-        for source in sources
-        for sums, place in ((_SUMS, _INSIDE), (_SUMS_WITHIN_PERIOD, _ON_AN_EDGE))
-    ]
-    parts.append(f"SELECT {_GIVEN} FROM json_each(:unfinished)")
-    is_viewable = "(:user ISNULL OR user = :user OR queue IN (SELECT value FROM json_each(:queues)))"
-    key = f"CASE WHEN {is_viewable} THEN nullif(name, {NO_NAME}) END" if by_name else by.value
-    return f"""
-        SELECT {key} AS key, min({is_viewable}) AS is_viewable, {_SUMS} FROM ({" UNION ALL ".join(parts)})
-        GROUP BY 1 ORDER BY {_LARGEST_FIRST}"""
+    """The query for each key's totals. It spares SQLite most sorting, which is most of the cost."""
+    if by is Grouping.NAME:
+        is_shown = f"name IN shown AND {_IS_VIEWABLE}"
+        parts = [
+            *(
+                f"SELECT name AS key, 1 AS is_viewable, {sums} FROM {entries} AND {is_shown} GROUP BY user, queue, name"
+                for sums, entries in _sources(True)
+            ),
+            *(
+                f"SELECT NULL, min({_IS_VIEWABLE}), {sums} FROM {entries} AND NOT ({is_shown})"
+                for sums, entries in _sources(True)
+            ),
+        ]
+    else:
+        parts = [
+            f"SELECT {by} AS key, {_IS_VIEWABLE} AS is_viewable, {sums} FROM {entries} GROUP BY user, queue"
+            for sums, entries in _sources(False)
+        ]
+    found = f"({' UNION ALL '.join(parts)}) WHERE is_viewable NOTNULL"
+    return f"SELECT key, min(is_viewable) AS is_viewable, {_SUMS} FROM {found} GROUP BY key"
+
+
+def _sources(has_names: bool) -> list[tuple[str, str]]:
+    """The entries in the period, in parts, each after the way to sum it. A tier is stored by user, queue and name."""
+    places = (_SUMS, _INSIDE), (_SUMS_WITHIN_PERIOD, _ON_AN_EDGE)
+    stored = [(sums, f"{table} AND {place}") for table in _tables(has_names) for sums, place in places]
+    return [*stored, (_SUMS, "unfinished WHERE 1")]

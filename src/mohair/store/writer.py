@@ -131,6 +131,7 @@ class Store:
         def read(work: Callable[[UsageReader], T]) -> Awaitable[T]:
             return asyncio.wrap_future(self._reading_thread.submit(self._database.checked, work, reader))
 
+        self._require_open()
         self._readers += 1
         try:
             reader = await self.run(Database.read_usage)
@@ -194,10 +195,13 @@ class Store:
             delay_s = due_s - time.monotonic()
             self._timer, self._due_s = asyncio.get_running_loop().call_later(delay_s, self._send), due_s
 
-    def _hurry(self) -> None:
-        """Have the next group sent as soon as the thread has finished those before it."""
+    def _require_open(self) -> None:
         if self._closed:
             raise StoreError(f"{self._database.path} has been closed")
+
+    def _hurry(self) -> None:
+        """Have the next group sent as soon as the thread has finished those before it."""
+        self._require_open()
         if not self._is_urgent:
             self._is_urgent = True
             if self._timer:

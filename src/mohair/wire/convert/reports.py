@@ -310,6 +310,10 @@ def read_queue(message: pb.QueueInfoProto) -> QueueReport:
     # Hadoop gives its figures in the statistics. Mohair has fields of its own.
     figures = pb.QueueStatisticsProto() if message.HasField("used") else message.queueStatistics
     fair_maximum = Resource(message.maxResourceMemory, message.maxResourceVCore)
+    has_figures = message.HasField("used") or message.HasField("queueStatistics")
+    given = dict.fromkeys(("used", "pending", "applications"), has_figures)
+    given["guarantee"] = message.HasField("guarantee")
+    given["maximum"] = message.HasField("maximum") or fair_maximum != NOTHING
     return QueueReport(
         name=message.queueName,
         path=message.queuePath or message.queueName,
@@ -328,4 +332,5 @@ def read_queue(message: pb.QueueInfoProto) -> QueueReport:
         weight=message.weight,
         max_running_apps=message.maxParallelApps if message.maxParallelApps < _INT_MAX else None,
         children=tuple(map(read_queue, message.childQueues)),
+        unknown=tuple(name for name, is_given in given.items() if not is_given),
     )
