@@ -28,9 +28,10 @@ def jars():
         yield directory
 
 
-@pytest.fixture(scope="module")
-def hdfs(jars, tmp_path_factory):
-    home = tmp_path_factory.mktemp("hadoop")
+@contextlib.contextmanager
+def private_hdfs(home):
+    """Yields the settings of an HDFS, in a network of the test's own."""
+    classpath()  # Fetched while there is a network.
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(private_network())
@@ -38,6 +39,12 @@ def hdfs(jars, tmp_path_factory):
             pytest.skip("needs root and iproute2, for a network namespace")
         stack.enter_context(hadoop.real_hadoop(home, "--hdfs", "--nodes=0", "--set=dfs.permissions.enabled=false"))
         yield hdfs_settings(home / "conf")
+
+
+@pytest.fixture(scope="module")
+def hdfs(jars, tmp_path_factory):
+    with private_hdfs(tmp_path_factory.mktemp("hadoop")) as settings:
+        yield settings
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.interop.frameworks import cluster_config, up
+from tests.interop.frameworks import cluster_config, nodes_used, up
+from tests.interop.test_isolation import private_hdfs
 from tests.manual.pages import block
 from tests.node.separated import separated
 from tests.node.spark_client import Executor
@@ -45,9 +46,15 @@ def jars():
     return Path(found.origin).with_name("jars")
 
 
-def recipe(marker, jars, directory, job, options=""):
+@pytest.fixture
+def hdfs(tmp_path_factory):
+    with private_hdfs(tmp_path_factory.mktemp("hadoop")) as settings:
+        yield settings
+
+
+def recipe(marker, jars, staging, job, options=""):
     """The manual's command, for a job of ours, and with no jars to copy."""
-    ours = f'--conf "spark.yarn.jars=local:{jars}/*" --conf spark.yarn.stagingDir=file://{directory} {options}'
+    ours = f'--conf "spark.yarn.jars=local:{jars}/*" --conf spark.yarn.stagingDir={staging} {options}'
     return block("frameworks", marker).replace("job.py", f"{ours} {JOBS}/{job}")
 
 
@@ -80,7 +87,7 @@ def test_a_gigabyte_is_fetched_after_its_executors_were_given_back(jars, own_moh
     up(own_mohair)
     pid = int((Path(own_mohair.env["MOHAIR_HOME"]) / "cluster.lock").read_text())
     before_mib = peak_mib(pid)
-    script = recipe("spark.dynamicAllocation.enabled", jars, tmp_path, f"dynamic.py {10**9}", DYNAMIC)
+    script = recipe("spark.dynamicAllocation.enabled", jars, tmp_path.as_uri(), f"dynamic.py {10**9}", DYNAMIC)
     assert results(cluster_config(own_mohair, script)) == ["10000 of 10000 intact, 10000 mapped"]
     print(f"the cluster's process peaked at {peak_mib(pid):.0f} MiB, from {before_mib:.0f}")
     assert peak_mib(pid) < before_mib + 50
@@ -90,18 +97,29 @@ def test_a_gigabyte_is_fetched_after_its_executors_were_given_back(jars, own_moh
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
+def test_executors_of_two_nodes_on_one_host_find_each_others_files(jars, own_mohair, tmp_path):
+    up(own_mohair, node_mib=3072)  # Each has room for one executor.
+    dynamic = "initialExecutors=2", "executorIdleTimeout=2s", "shuffleTracking.enabled=false"
+    options = "--executor-memory 1500m " + " ".join(f"--conf spark.dynamicAllocation.{each}" for each in dynamic)
+    script = recipe("spark.dynamicAllocation.enabled", jars, tmp_path.as_uri(), f"dynamic.py {10**7}", options)
+    assert results(cluster_config(own_mohair, script)) == ["100 of 100 intact, 100 mapped"]
+    (app,) = own_mohair.json("apps")
+    assert len(nodes_used(own_mohair, app["id"])) == 2
+
+
+@pytest.mark.long
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("way", ["sandbox", "root's sandbox", "accounts"])
-def test_a_cluster_with_a_secret_demands_a_login_and_serves_confined_jobs_across_a_restart(jars, tmp_path, way):
-    with separated(way, tmp_path, node_settings={"spark.shuffle.service.port": 0}) as rack:  # Only the node knows it.
+def test_a_cluster_with_a_secret_demands_a_login_and_serves_confined_jobs_across_a_restart(jars, hdfs, tmp_path, way):
+    with separated(way, tmp_path, hdfs, {"spark.shuffle.service.port": 0}) as rack:  # Only the node knows the port.
         env = rack.ann.mohair.env | {"SPARK_LOCAL_IP": "127.0.0.1", "HADOOP_USER_NAME": rack.ann.name}
         env["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
         def submit(options):
             job = f"dynamic.py {10**7} {tmp_path}/idle"
-            # Confined containers must be able to read what is staged.
-            options += f" {DYNAMIC} --conf spark.hadoop.fs.permissions.umask-mode=000"
-            script = recipe("spark.dynamicAllocation.enabled", jars, rack.shared, job, options)
+            staging = f"{hdfs['fs.defaultFS']}/staging"
+            script = recipe("spark.dynamicAllocation.enabled", jars, staging, job, f"{options} {DYNAMIC}")
             with open(tmp_path / "said", "w") as said:
                 return subprocess.Popen(["bash", "-c", script], env=env, stdout=said, stderr=said)
 
@@ -126,5 +144,5 @@ def test_each_executor_finds_only_its_own_gpus(jars, own_mohair, tmp_path, addre
     if addresses == "ordinals":
         options += " --conf spark.executorEnv.MOHAIR_GPU_ADDRESSES=ordinals"
         expected = [("0,1", ["0", "1"]), ("2,3", ["0", "1"])]
-    said = cluster_config(own_mohair, recipe("MOHAIR_GPU_DISCOVERY", jars, tmp_path, "gpus.py", options))
+    said = cluster_config(own_mohair, recipe("MOHAIR_GPU_DISCOVERY", jars, tmp_path.as_uri(), "gpus.py", options))
     assert results(said) == [str(expected)]

@@ -71,10 +71,13 @@ def test_why_names_what_a_real_node_refuses_to_a_master_that_gives_the_container
     with pytest.raises(InvalidTokenError):
         master.nodes.start(replace(container, token=replace(container.token, password=b"forged")), Launch("true"))
     assert "refused to launch 1 of" in until(lambda: master.cluster.why(master.application))
+    image = {"YARN_CONTAINER_RUNTIME_TYPE": "docker", "YARN_CONTAINER_RUNTIME_DOCKER_IMAGE": "any"}
+    assert master.run("true", env=image).exit_status == ExitStatus.INVALID
+    assert "asks for an image" in master.cluster.why(master.application)
     with pytest.raises(InvalidAuxServiceError):
         master.nodes.start(container, Launch("true", service_data={"other_shuffle": b""}))
     master.manager.release(container.id)
-    until(lambda: "refused to launch 2 of" in master.cluster.why(master.application))
+    until(lambda: "refused to launch 3 of" in master.cluster.why(master.application))
     assert f"{container.node} last said: The auxService:other_shuffle does not exist." in (
         mohair("why", str(master.application)).stdout
     )
