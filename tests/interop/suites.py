@@ -14,19 +14,20 @@ from tests.interop.reference.daemons import fetched
 
 MOHAIR = Path(sys.executable).with_name("mohair")
 AMRM_CLIENT = "org.apache.hadoop.yarn.client.api.impl.TestAMRMClient"
+DISTRIBUTED_SHELL = "org.apache.hadoop.yarn.applications.distributedshell.TestDSTimelineV10"
 # The methods that cannot pass, and why.
 UNSUPPORTED = {
     AMRM_CLIENT: {
         "testAMRMClientOnAMRMTokenRollOver": "It signs tokens with the manager's own keys",
         "testGetMatchingFitWithProfiles": "It needs resource profiles",
     },
+    DISTRIBUTED_SHELL: {"testDistributedShellResourceProfiles": "It needs resource profiles"},
     "org.apache.hadoop.yarn.client.cli.TestYarnCLI": dict.fromkeys(
         ("testGetQueueInfoPreemptionEnabled", "testGetQueueInfoOverrideIntraQueuePreemption"),
         "It needs preemption inside a queue",
     ),
 }
 
-_VERSION = "3.5.0"
 _JAVA_OPTIONS = ("--add-opens=java.base/java.lang=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
@@ -41,8 +42,8 @@ class Case:
 class Suites:
     """Builds what is needed in `directory`, when it is first needed. `class_path` fetches all that is needed."""
 
-    def __init__(self, directory):
-        self.directory = directory
+    def __init__(self, directory, version="3.5.0"):
+        self.directory, self.version = directory, version
 
     @cached_property
     def jar(self):
@@ -54,7 +55,7 @@ class Suites:
     @cached_property
     def jars(self):
         """Hadoop's, with that of the real class first: its tests expect its queues and its logging."""
-        every = sorted(fetched(f"suites-{_VERSION}", "suites.xml", _VERSION).glob("*.jar"))
+        every = sorted(fetched(f"suites-{self.version}", "suites.xml", self.version).glob("*.jar"))
         return sorted(every, key=lambda jar: not jar.name.startswith("hadoop-yarn-server-tests"))
 
     def class_path(self, test, on_mohair=True):
@@ -92,6 +93,8 @@ class Suites:
     def run(self, test, work, methods=".*", on_mohair=True):
         """The cases of a class whose methods match a pattern. The JVM's output is in `work`/log.txt."""
         (work / "target").mkdir(parents=True, exist_ok=True)
+        (work / "src" / "test").mkdir(parents=True)  # Some read their resources as if in Hadoop's checkout.
+        (work / "src" / "test" / "resources").symlink_to(self.directory / "classes" / test)
         java_home = Path(shutil.which("java")).resolve().parents[1]
         # Fair would put a user named root in the queue root.
         env = os.environ | {"HADOOP_USER_NAME": "tester", "JAVA_HOME": str(java_home)}

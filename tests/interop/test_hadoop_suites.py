@@ -3,7 +3,7 @@
 import pytest
 
 from tests.interop.hadoop import ROOT
-from tests.interop.suites import AMRM_CLIENT, UNSUPPORTED
+from tests.interop.suites import AMRM_CLIENT, DISTRIBUTED_SHELL, UNSUPPORTED, Suites
 
 # How many cases of each class pass. The others are disabled by Hadoop, skip themselves, or are UNSUPPORTED.
 PASSING = {
@@ -13,6 +13,9 @@ PASSING = {
     "org.apache.hadoop.yarn.client.cli.TestYarnCLI": 37,
     "org.apache.hadoop.yarn.client.TestNoHaRMFailoverProxyProvider": 4,
     "org.apache.hadoop.yarn.applications.unmanagedamlauncher.TestUnmanagedAMLauncher": 2,
+    "org.apache.hadoop.yarn.client.api.impl.TestOpportunisticContainerAllocationE2E": 4,
+    "org.apache.hadoop.mapreduce.v2.TestMRJobs": 20,
+    DISTRIBUTED_SHELL: 20,
 }
 
 
@@ -25,11 +28,12 @@ def passed(cases):
     return sum(case.outcome == "SUCCESSFUL" for case in cases)
 
 
-@pytest.fixture(scope="module")
-def fetched(suites):
-    """The suites, ready for a test that has no network."""
-    assert suites.jar.exists()
-    assert suites.jars
+@pytest.fixture
+def fetched(suites, test, tmp_path):
+    """Suites that can run the test with no network."""
+    if test == DISTRIBUTED_SHELL:  # It compiles only with the Hadoop of its own version.
+        suites = Suites(tmp_path / "suites", "3.4.2")
+    suites.class_path(test)
     return suites
 
 

@@ -59,6 +59,14 @@ def test_every_kind_of_file_arrives_under_its_name(master, tmp_path):
     assert (tmp_path / "out").read_text().split() == ["deep", "entry", "tar", "lib", "ran", "job.jar", "lib"]
 
 
+def test_a_named_file_takes_the_place_of_a_wildcards_entry(master, tmp_path):
+    (tmp_path / "libs").mkdir()
+    names = [f"{number}.jar" for number in range(8)]  # Files arrive in no set order.
+    files = {name: local_file(make_zip(tmp_path / "libs" / name, inside=""), FileKind.ARCHIVE) for name in names}
+    files["libs/*"] = local_file(tmp_path / "libs")
+    assert master.run(" && ".join(f"test -e {name}/inside" for name in names), files=files).exit_status == 0
+
+
 def test_a_file_that_cannot_be_had_fails_its_container_and_says_which(master, tmp_path):
     (tmp_path / "bad.zip").write_text("not a zip")
     good = local_file(tmp_path / "bad.zip")

@@ -36,8 +36,9 @@ class LogFiles:
     Applications take the roots in turn. Readers look in all, since the list may have been another.
     """
 
-    def __init__(self, *roots: Path) -> None:
+    def __init__(self, *roots: Path, are_pruned: bool = True) -> None:
         self.roots = roots
+        self._are_pruned = are_pruned
         self._being_read: set[str] = set()  # The applications whose readers were behind since the last pruning.
 
     def directory(self, container: ContainerId) -> Path:
@@ -46,7 +47,8 @@ class LogFiles:
     def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
         directory = self.directory(container)
         make_traversable(directory.parent, shared=bool(account))
-        (directory.parent / MARKER).touch(0o600)
+        if self._are_pruned:
+            (directory.parent / MARKER).touch(0o600)
         make_directory(directory, account)
 
     def size_bytes(self, container: ContainerId) -> int:

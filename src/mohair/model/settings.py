@@ -317,6 +317,8 @@ class RetentionSettings(Struct, frozen=True, kw_only=True):
     """How long a node keeps containers' logs. The default is 28 days."""
     log_mib: Annotated[int, Setting("mohair.logs.size-mb")] = 10_240
     """How much it keeps of them."""
+    prunes_logs: Annotated[bool, Setting("mohair.logs.prune")] = True
+    """If false it keeps them all, and does not mark applications' log directories with a file named `.mohair`."""
     results_age_ms: Annotated[int, Setting("mohair.results.days", max=36_500, scale=DAY_MS)] = 28 * DAY_MS
     """How long a job's [results](files.md#results) are kept, on nodes and in staging, whatever their size."""
     cache_mib: Annotated[int, Setting(CACHE_SIZE, min=0)] = 10_240

@@ -139,7 +139,8 @@ async def start_nodes(
     health = Health(settings.node.health, directories.written, on_change, is_all_roots, directories.more_files)
     stack.push_async_callback(health.close)
     servers = await stack.enter_async_context(AsyncExitStack())
-    logs, critical, watchlist = LogFiles(directories.logs, *directories.more_logs), CriticalTasks(), Watchlist()
+    logs = LogFiles(directories.logs, *directories.more_logs, are_pruned=settings.retention.prunes_logs)
+    critical, watchlist = CriticalTasks(), Watchlist()
     results = ResultsArea(directories.results, directories.logs, settings.retention.results_age_ms)
     results_service = ResultsService(results)
     stack.push_async_callback(results_service.close)
@@ -217,7 +218,8 @@ async def start_nodes(
     for agent in running.agents:
         tasks.start(agent.workspace.deletion.run())
     tasks.start(Sampler(watchlist, [each.meters for each in running.agents], settings.node.monitor_interval_ms).run())
-    tasks.start(_prune_logs(logs, settings.retention, running.agents))
+    if settings.retention.prunes_logs:
+        tasks.start(_prune_logs(logs, settings.retention, running.agents))
     tasks.start(results_service.prune())
     if image_store:
         tasks.start(image_store.tidy())

@@ -213,7 +213,8 @@ class Workspace:
             with acting_as(account), directory_beneath(application, (work.name, "tmp"), make=True):
                 pass
             with directory_beneath(application, (work.name,)) as at:
-                for name in launch.files:
+                # Wildcards first, so that a file which is named takes the place of an entry with that name.
+                for name in sorted(launch.files, key=lambda name: not name.endswith("*")):
                     _link_cached(at, name, Path(record.files[name].detail), account)
         tokens = records / "container_tokens"
         write_private(tokens, launch.tokens or credentials.dump(credentials.Credentials()))

@@ -5,8 +5,15 @@
   <artifactId>reference-suites</artifactId>
   <version>1</version>
   <properties>
-    <apps>3.4.2</apps> <!-- Maven Central has no later applications. -->
+    <apps>${wanted}</apps>
   </properties>
+  <profiles>
+    <profile> <!-- Maven Central has no applications of this version. -->
+      <id>earlier-applications</id>
+      <activation><property><name>wanted</name><value>3.5.0</value></property></activation>
+      <properties><apps>3.4.2</apps></properties>
+    </profile>
+  </profiles>
   <dependencies>
     <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-minicluster</artifactId><version>${wanted}</version></dependency>
     <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-yarn-client</artifactId><version>${wanted}</version></dependency>

@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.io.File;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -75,7 +76,8 @@ public class TestMiniCluster {
     assertEquals(Map.of(), isOnFirst ? second : first);
     assertEquals(1024, scheduler.getRootQueueMetrics().getAllocatedMB());
     cluster.stop();
-    assertEquals(master.getId().toString(), logs(ofTest).get(0).getParent().getFileName().toString());
+    File ofApplication = logs(ofTest).get(0).getParent().getParent().toFile();
+    assertEquals(List.of(master.getId().toString()), List.of(ofApplication.list()));
     assertFails("is not running", apps::size);
   }
 

@@ -118,6 +118,7 @@ final class Settings {
     site.unset(YarnConfiguration.NM_WEBAPP_ADDRESS);
     site.set(YarnConfiguration.NM_LOCAL_DIRS, localDirs);
     site.set(YarnConfiguration.NM_LOG_DIRS, logDir.getPath());
+    site.setBoolean("mohair.logs.prune", false); // Tests expect only containers in an application's directory.
   }
 
   /** As in Hadoop's class, a node's size does not depend on the machine, and by default nothing enforces it. */
@@ -126,7 +127,9 @@ final class Settings {
     if (conf.getInt(YarnConfiguration.NM_VCORES, -1) == -1) {
       site.setInt(YarnConfiguration.NM_VCORES, YarnConfiguration.DEFAULT_NM_VCORES);
     }
-    if (!conf.getBoolean(YarnConfiguration.YARN_MINICLUSTER_CONTROL_RESOURCE_MONITORING, false)) {
+    // Hadoop's nodes leave an "enforced" limit to cgroups, which those of its class do not have.
+    if (!conf.getBoolean(YarnConfiguration.YARN_MINICLUSTER_CONTROL_RESOURCE_MONITORING, false)
+        || conf.getBoolean(YarnConfiguration.NM_MEMORY_RESOURCE_ENFORCED, true)) {
       site.setBoolean(YarnConfiguration.NM_PMEM_CHECK_ENABLED, false);
       site.setBoolean(YarnConfiguration.NM_VMEM_CHECK_ENABLED, false);
     }
