@@ -50,15 +50,16 @@ class QueueFile(Struct, frozen=True, kw_only=True):
         return merged
 
 
-def read_queue_file(path: Path) -> QueueFile:
-    if isinstance(file := read_any_file(path), Properties):
+def read_queue_file(path: Path, data: bytes | None = None) -> QueueFile:
+    """Read a queue file, or else `data` as if it were in that file."""
+    if isinstance(file := read_any_file(path, data), Properties):
         raise InputError(f"{path} holds no queues; give a {CAPACITY_FILE} or a {FAIR_FILE}")
     return file
 
 
-def read_any_file(path: Path) -> QueueFile | Properties:
+def read_any_file(path: Path, data: bytes | None = None) -> QueueFile | Properties:
     """Read a file's queues, or its settings if it is a site file. What it holds decides, more than its name."""
-    data = read_bytes(path)
+    data = read_bytes(path) if data is None else data
     text = _decoded(data)
     if not text.strip():
         raise InputError(f"{path}, line 1: the file is empty")

@@ -1,10 +1,10 @@
 """Replays a trace through the manager's own core, on a virtual clock. The names in `__all__` are public.
 
-`traces` reads any format into a `workload`, and `machines` and `configure` make a `scenario` for each queue file.
+`inputs` has `traces` read any format into a `workload`, and `machines` and `configure` make a `scenario` for each run.
 `replay` then submits the jobs, and `master_driver` acts for their masters: `masters` says what each asks for, `timing`
 when the manager hears of it, and `shell` holds the core. `queueing` adds the nodes' queues of opportunistic
 containers. `job_table` and `meter` record what happens, and `summary` and `report` present it.
-Only `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
+Only `inputs`, `traces`, `configure` and `report` touch files, and all randomness comes from the seed.
 """
 
 from mohair.sim.results import JobResult, JobState

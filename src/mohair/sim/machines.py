@@ -1,9 +1,10 @@
-"""The nodes of the simulated cluster, where no file lists them."""
+"""The nodes of the simulated cluster, where no file lists them or another count is asked for."""
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, cycle, islice
 
 from msgspec.structs import replace
 
@@ -21,8 +22,8 @@ _RACK_SIZE = 40
 
 def choose_machines(trace: Trace, count: int | None, defaults: SlsSettings, notes: Notes) -> list[Machine]:
     """Make `count` nodes, or enough for the trace. The hosts that it names come first."""
-    if count is not None and not 1 <= count <= NODE_LIMIT:
-        raise InputError(f"a simulated cluster has from 1 to {NODE_LIMIT:,} nodes, not {count}")
+    if count is not None:
+        _check_count(count)
     size = _node_size(trace.jobs, defaults)
     if count is None and trace.racks:
         count = len(trace.racks)
@@ -39,6 +40,33 @@ def choose_machines(trace: Trace, count: int | None, defaults: SlsSettings, note
     others = [(f"node-{number}", f"/rack-{number // _RACK_SIZE}") for number in range(len(named), count)]
     machines = [Machine(name, size, rack) for name, rack in (*named, *others)]
     return _labelled(machines, trace.jobs, notes)
+
+
+def resized(machines: Sequence[Machine], count: int, notes: Notes) -> list[Machine]:
+    """Make a cluster of `count` nodes from another, with each size and label in proportion.
+
+    A smaller cluster is always part of a larger one. Every kind has one node before any has a second.
+    """
+    _check_count(count)
+    kinds = defaultdict(list)
+    for machine in machines:
+        kinds[machine.capacity, machine.label].append(machine)
+    if len(kinds) > 1 and count != len(machines):
+        notes.add("Each size of cluster has the kinds of node in about the same proportions.")
+
+    def endless(alike: list[Machine]) -> Iterator[tuple[float, Machine]]:
+        for number, machine in enumerate(cycle(alike)):
+            copy = number // len(alike)
+            yield number / len(alike), replace(machine, name=f"{machine.name}-copy-{copy}") if copy else machine
+
+    merged = heapq.merge(*map(endless, kinds.values()), key=lambda pair: pair[0])
+    places = {machine.name: place for place, machine in enumerate(machines)}
+    return sorted((each for _, each in islice(merged, count)), key=lambda each: places.get(each.name, len(machines)))
+
+
+def _check_count(count: int) -> None:
+    if not 1 <= count <= NODE_LIMIT:
+        raise InputError(f"a simulated cluster has from 1 to {NODE_LIMIT:,} nodes, not {count}")
 
 
 def _node_size(jobs: Sequence[TraceJob], defaults: SlsSettings) -> Resource:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mohair.model.queue_names import parent_path
 from mohair.model.resources import GPU, Resource
 from mohair.sim.meter import Levels
 from mohair.sim.results import JobResult, JobState, ReplayResult
@@ -48,26 +49,38 @@ class QueueSummary(Struct, frozen=True, kw_only=True):
 class Summary(Struct, frozen=True, kw_only=True):
     """The figures of one run.
 
-    `utilisation` has a fraction for each resource, over the makespan: the first submission to the last end.
+    `utilisation` has a fraction for each resource, over the makespan: the first submission to the last end. That
+    is None if no job finished. `parents` has the totals of all the jobs beneath each parent queue but the root.
     """
 
-    makespan_s: float
+    makespan_s: float | None
     utilisation: dict[str, float]
     containers: int
     overall: QueueSummary
     queues: dict[str, QueueSummary]
+    parents: dict[str, QueueSummary] = {}
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """How one queue's or user's jobs fared against the first run. The means are of those that finished in both."""
+    """How one queue's or user's jobs fared against the first run.
+
+    The means are of those that finished in both, and None if there are none. `no_longer_finished` counts those that
+    finished only in the first.
+    """
 
     subject: Literal["queue", "user"]
     name: str
     verdict: Literal["gains", "loses", "same"]
     jobs: int
     more_finished: int
-    wait_s: tuple[float, float]
-    total_s: tuple[float, float]
+    no_longer_finished: int = 0
+    wait_s: tuple[float, float] | None
+    total_s: tuple[float, float] | None
+
+    @property
+    def slower_s(self) -> float:
+        """By how many seconds the mean job takes longer. A gain is negative."""
+        return self.total_s[1] - self.total_s[0] if self.total_s else 0
 
 
 def summarise(result: ReplayResult, groups: Sequence[str]) -> Summary:
@@ -85,11 +98,12 @@ def summarise(result: ReplayResult, groups: Sequence[str]) -> Summary:
             used = sum(level(each) for series in result.usage.values() for each in series[:steps]) * result.step_ms
             utilisation[name] = round(used / offered, 4)
     return Summary(
-        makespan_s=(end_ms - result.start_ms) / 1000,
+        makespan_s=(end_ms - result.start_ms) / 1000 if _finished(result.jobs) else None,
         utilisation=utilisation,
         containers=result.containers,
         overall=_queue_summary(result.jobs),
         queues={name: _queue_summary(by_queue[name]) for name in sorted(by_queue)},
+        parents={name: _queue_summary(jobs) for name, jobs in sorted(_by_parent(result.jobs, groups).items())},
     )
 
 
@@ -100,28 +114,32 @@ def compare(before: Sequence[JobResult], after: Sequence[JobResult], groups: Seq
     for subject, names in subjects.items():
         old, new = _grouped(names, before), _grouped(names, after)
         found = (_change(subject, name, old[name], new[name]) for name in sorted(old))
-        changes += sorted(found, key=lambda change: (-change.more_finished, change.total_s[1] - change.total_s[0]))
+        changes += sorted(found, key=lambda change: (-change.more_finished, change.slower_s))
     return changes
 
 
 def _change(subject: Literal["queue", "user"], name: str, before: list[JobResult], after: list[JobResult]) -> Change:
     both = [pair for pair in zip(before, after, strict=True) if all(job.state is JobState.FINISHED for job in pair)]
 
-    def means(figure: Callable[[JobResult], float | None]) -> tuple[float, float]:
-        old, new = (round(fmean([figure(pair[side]) or 0 for pair in both] or [0]), 3) for side in (0, 1))
+    def means(figure: Callable[[JobResult], float | None]) -> tuple[float, float] | None:
+        if not both:
+            return None
+        old, new = (round(fmean([figure(pair[side]) or 0 for pair in both]), 3) for side in (0, 1))
         return old, new
 
-    old_s, new_s = means(lambda job: job.total_s)
-    more = len(_finished(after)) - len(_finished(before))
-    gain = more or (old_s - new_s if abs(new_s - old_s) >= max(old_s * _NOTABLE_PART, _NOTABLE_S) else 0)
+    total_s = means(lambda job: job.total_s)
+    old_s, new_s = total_s or (0, 0)
+    more, lost = len(_finished(after)) - len(_finished(before)), len(_finished(before)) - len(both)
+    gain = more or -lost or (old_s - new_s if abs(new_s - old_s) >= max(old_s * _NOTABLE_PART, _NOTABLE_S) else 0)
     return Change(
         subject=subject,
         name=name,
         verdict="gains" if gain > 0 else "loses" if gain < 0 else "same",
         jobs=len(before),
         more_finished=more,
+        no_longer_finished=lost,
         wait_s=means(lambda job: job.wait_s),
-        total_s=(old_s, new_s),
+        total_s=total_s,
     )
 
 
@@ -130,6 +148,14 @@ def _grouped(names: Sequence[str], jobs: Sequence[JobResult]) -> dict[str, list[
     for name, job in zip(names, jobs, strict=True):
         grouped[name].append(job)
     return grouped
+
+
+def _by_parent(jobs: Sequence[JobResult], groups: Sequence[str]) -> dict[str, list[JobResult]]:
+    beneath = defaultdict(list)
+    for name, job in zip(groups, jobs, strict=True):
+        while name := parent_path(name):
+            beneath[name].append(job)
+    return beneath
 
 
 def _finished(jobs: Iterable[JobResult]) -> list[JobResult]:
@@ -145,14 +171,15 @@ def _queue_summary(jobs: Sequence[JobResult]) -> QueueSummary:
     return QueueSummary(
         jobs=len(jobs),
         finished=len(finished),
-        wait_s=_spread([job.wait_s or 0 for job in finished]),
-        total_s=_spread([job.total_s or 0 for job in finished]),
+        wait_s=spread_of([job.wait_s or 0 for job in finished]),
+        total_s=spread_of([job.total_s or 0 for job in finished]),
         preempted=sum(job.preempted for job in jobs),
         waited_s={cause: ms / 1000 for cause, ms in waited_ms.most_common()},
     )
 
 
-def _spread(seconds: list[float]) -> Spread | None:
+def spread_of(seconds: list[float]) -> Spread | None:
+    """The figures of some times, or None if there are none."""
     if not seconds:
         return None
     seconds.sort()

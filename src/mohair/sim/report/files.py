@@ -18,7 +18,7 @@ from mohair.sim.report.page import as_page
 from mohair.sim.workload import Trace
 
 # Of summary.json. Raise it when a key changes its meaning or goes.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _JOB_COLUMNS = (
     *("job", "user", "queue", "submit_s", "start_s", "end_s", "state", "wait_s", "total_s"),
@@ -137,7 +137,13 @@ def _summary(findings: Findings) -> str:
         "seed": findings.scenario.seed,
         "notes": [note.encode(errors="replace").decode() for note in findings.notes],
         "runs": [
-            {"name": run.name, "scheduler": run.result.scheduler, "summary": run.summary, "changes": run.changes}
+            {
+                "name": run.name,
+                "nodes": run.nodes,
+                "scheduler": run.result.scheduler,
+                "summary": run.summary,
+                "changes": run.changes,
+            }
             for run in findings.runs
         ],
     }

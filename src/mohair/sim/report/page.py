@@ -1,6 +1,7 @@
 """report.html: one file, with no script and nothing fetched."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from mohair.sim.results import JobResult
 from mohair.sim.summary import RESOURCES, Change
 
 _MAX_QUEUES = 12
+_MAX_ROWS = 100
 _MAX_CHANGES = 12
 _MAX_JOBS = 10
 # Added to each resource's utilisation in choosing the one to chart.
@@ -34,7 +36,9 @@ def as_page(findings: Findings) -> str:
     runs = findings.runs
     timeline = Timeline(runs[0].result.start_ms, max(run.result.end_ms for run in runs))
     resource = _scarcest(runs)
-    queues = _busiest(runs, resource)
+    worst = words.worst_first(run.summary.queues for run in runs)
+    placed = {name for run in runs for name in run.queue_names.values()}
+    queues = [name for name in worst if name in placed][:_MAX_QUEUES]
     waits = filter(None, (run.summary.overall.wait_s for run in runs))
     wait_axis = WaitAxis(max((each.worst for each in waits), default=0))
     return environment.get_template("report.html").render(
@@ -48,7 +52,9 @@ def as_page(findings: Findings) -> str:
         backlog=_backlog(runs, timeline),
         wait_axis=wait_axis,
         curves=_curves(runs, queues, wait_axis),
-        more_queues=len({name for run in runs for name in run.queue_names.values()}) - len(queues),
+        more_queues=len(placed) - len(queues),
+        tables={"queues": worst, "parents": words.worst_first(run.summary.parents for run in runs)},
+        max_rows=_MAX_ROWS,
         largest_changes=_largest_changes,
         worst_served=_worst_served,
         max_jobs=_MAX_JOBS,
@@ -67,14 +73,6 @@ def _scarcest(runs: Sequence[RunFindings]) -> str:
 
 def _shares_vcores(run: RunFindings) -> bool:
     return any(amount.vcores for amount in run.result.intervals[0].guarantees.values())
-
-
-def _busiest(runs: Sequence[RunFindings], resource: str) -> list[str]:
-    used: defaultdict[str, float] = defaultdict(float)
-    for run in runs:
-        for path, series in run.result.usage.items():
-            used[run.queue_names[path]] += sum(map(RESOURCES[resource][0], series)) * run.result.step_ms
-    return sorted(heapq.nlargest(_MAX_QUEUES, used, key=used.__getitem__))
 
 
 def _usage(runs: Sequence[RunFindings], queue: str, resource: str, timeline: Timeline) -> list[dict[str, Any] | None]:
@@ -109,20 +107,27 @@ def _curves(runs: Sequence[RunFindings], queues: Sequence[str], axis: WaitAxis) 
     for run in runs:
         waits_s = defaultdict(list)
         for queue, job in zip(run.groups, run.result.jobs, strict=True):
-            if job.end_s is not None:
-                waits_s[queue].append(job.wait_s or 0)
+            waits_s[queue].append(math.inf if job.end_s is None else job.wait_s or 0)
         for queue in queues:
             curves[queue].append(axis.curve(waits_s[queue]) if waits_s[queue] else "")
     return curves
 
 
-def _largest_changes(run: RunFindings, subject: str) -> list[tuple[Change, float]]:
-    """The largest changes, each with the change in its mean job as a fraction of what that was."""
+def _largest_changes(run: RunFindings, subject: str) -> tuple[list[tuple[Change, float | None]], int]:
+    """The largest losses and then the largest gains, and how many are left out.
+
+    Each has the change in its mean job as a fraction of what that was, or None if that would not tell the story.
+    """
     changes = [change for change in run.changes if change.subject == subject]
-    kept = heapq.nlargest(
-        _MAX_CHANGES, changes, key=lambda each: (abs(each.more_finished), abs(each.total_s[1] - each.total_s[0]))
-    )
-    return [(each, each.total_s[1] / each.total_s[0] - 1 if each.total_s[0] else 0) for each in changes if each in kept]
+    others = sorted((each for each in changes if each.verdict != "loses"), key=lambda each: each.verdict == "same")
+    kept = words.losers(changes)[:_MAX_CHANGES] + others[:_MAX_CHANGES]
+
+    def part(change: Change) -> float | None:
+        if change.more_finished or change.no_longer_finished or not change.total_s or not change.total_s[0]:
+            return None
+        return change.slower_s / change.total_s[0]
+
+    return [(each, part(each)) for each in kept], len(changes) - len(kept)
 
 
 def _worst_served(run: RunFindings) -> list[JobResult]:

@@ -1,15 +1,16 @@
 """The phrases and tables that the terminal and the page share."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from mohair.model.resources import NOTHING
 from mohair.model.units import count_of
 from mohair.sim.findings import Findings, RunFindings
 from mohair.sim.results import JobResult, JobState
-from mohair.sim.summary import Change, QueueSummary, Spread
+from mohair.sim.summary import Change, QueueSummary, Spread, Summary
 
 RESOURCE_NAMES = {"memory": "memory", "vcores": "vcores", "gpus": "GPUs"}
+FIGURE_NAMES = ("Mean", "Median", "p95", "Worst")
 
 _MAX_NAMED = 3
 # Two units, the seconds in the smaller, and how many of those make the larger.
@@ -34,6 +35,8 @@ def setting(findings: Findings) -> str:
     jobs = "1 job" if len(trace.jobs) == 1 else f"{len(trace.jobs):,} jobs"
     nodes = count_of(len(scenario.machines), "node")
     parts = [f"{jobs} from {findings.source.name} ({trace.format}) on {nodes} ({total})"]
+    if others := list(dict.fromkeys(run.nodes for run in findings.runs))[1:]:
+        parts.append(f"and on {' and '.join(map(str, others))}")
     if findings.arrival_rate != 1:
         parts.append(f"arriving {findings.arrival_rate:g} times as fast")
     parts += [f"losing {count} at {span(at_ms / 1000)}" for at_ms, count in scenario.losses]
@@ -42,25 +45,76 @@ def setting(findings: Findings) -> str:
     return ", ".join(parts) + "."
 
 
+def percent(fraction: float) -> str:
+    """Format a fraction, so that only none at all is 0%."""
+    return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
+
+
 def headline_rows(runs: Sequence[RunFindings]) -> list[list[str]]:
     """The rows of the main table: a label, and then a cell for each run."""
     summaries = [run.summary for run in runs]
-    rows = [
-        ["Scheduler", *(run.result.scheduler.removesuffix("Scheduler") for run in runs)],
-        ["Jobs finished", *(f"{each.overall.finished:,} of {each.overall.jobs:,}" for each in summaries)],
-        ["Makespan", *(span(each.makespan_s) for each in summaries)],
-    ]
+    rows = [["Scheduler", *(run.result.scheduler.removesuffix("Scheduler") for run in runs)]]
+    if len({run.nodes for run in runs}) > 1:
+        rows.append(["Nodes", *(f"{run.nodes:,}" for run in runs)])
+    rows.append(["Jobs finished", *(f"{each.overall.finished:,} of {each.overall.jobs:,}" for each in summaries)])
+    rows.append(["Makespan", *(span(each.makespan_s) for each in summaries)])
     for key, name in RESOURCE_NAMES.items():
         if any(key in each.utilisation for each in summaries):
-            rows.append([f"Use of {name}", *(f"{each.utilisation.get(key, 0):.0%}" for each in summaries)])
-    waits = zip(*(spread(each.overall.wait_s) for each in summaries), strict=True)
-    rows += [[f"{name} wait", *cells] for name, cells in zip(("Median", "p95", "Worst"), waits, strict=True)]
+            rows.append([f"Use of {name}", *(_use(each, key) for each in summaries)])
+    for what, figures in (
+        ("wait", [each.overall.wait_s for each in summaries]),
+        ("time to finish", [each.overall.total_s for each in summaries]),
+    ):
+        by_figure = zip(FIGURE_NAMES, zip(*map(spread, figures), strict=True), strict=True)
+        rows += [[f"{name} {what}", *cells] for name, cells in by_figure]
     rows.append(["Containers preempted", *(f"{each.overall.preempted:,}" for each in summaries)])
     return rows
 
 
+def _use(summary: Summary, resource: str) -> str:
+    if resource in summary.utilisation:
+        return percent(summary.utilisation[resource])
+    return "not counted" if summary.overall.finished else "-"
+
+
 def spread(figures: Spread | None) -> list[str]:
-    return list(map(span, (figures.median, figures.p95, figures.worst))) if figures else ["-"] * 3
+    """The figures that FIGURE_NAMES lists."""
+    return list(map(span, (figures.mean, figures.median, figures.p95, figures.worst))) if figures else ["-"] * 4
+
+
+def job_count(queue: QueueSummary) -> str:
+    """A queue's jobs, with how many finished if that is not all."""
+    return f"{queue.jobs:,}" if queue.finished == queue.jobs else f"{queue.finished:,} of {queue.jobs:,}"
+
+
+def worst_first(queues: Iterable[Mapping[str, QueueSummary]]) -> list[str]:
+    """The names of some runs' queues, each where it fared worst.
+
+    Those with the largest part of their jobs unfinished come first, and then those with the longest waits.
+    """
+    harm: dict[str, tuple[float, ...]] = {}
+    for name, queue in (pair for run in queues for pair in run.items()):
+        times = (queue.wait_s.p95, queue.total_s.p95) if queue.wait_s and queue.total_s else ()
+        harm[name] = max(harm.get(name, ()), (1 - queue.finished / queue.jobs, *times))
+    return sorted(sorted(harm), key=harm.__getitem__, reverse=True)
+
+
+def queue_reason(queue: QueueSummary) -> str:
+    """What a queue's jobs mostly waited for."""
+    return next(iter(queue.waited_s), "-") if queue.finished else "none finished"
+
+
+def waiting(queue: QueueSummary) -> str:
+    """One sentence on how long the jobs waited in all, which speaks only for those that finished."""
+    left = queue.jobs - queue.finished
+    if not queue.finished:
+        return "No job finished."
+    if queue.waited_s:
+        said = f"{span(sum(queue.waited_s.values()))} of waiting, added up over the jobs"
+        return f"{said} that finished. {left:,} did not." if left else f"{said}."
+    if left:
+        return f"{left:,} of {queue.jobs:,} jobs did not finish. The others did not wait."
+    return "Every job had what it asked for at once."
 
 
 def reasons(queue: QueueSummary) -> list[tuple[str, float]]:
@@ -78,20 +132,38 @@ def unfinished(run: RunFindings) -> list[JobResult]:
 
 
 def verdict(run: RunFindings, first: RunFindings) -> str:
-    """One sentence on who gains and loses: by queue, or by user if there is only one queue."""
-    by_queue = [change for change in run.changes if change.subject == "queue"]
-    changes = by_queue if len(by_queue) > 1 else [change for change in run.changes if change.subject == "user"]
-    gainers = [change for change in changes if change.verdict == "gains"]
-    losers = [change for change in reversed(changes) if change.verdict == "loses"]
+    """Who gains and loses: by queue, and then the users who lose. With only one queue, it is by user."""
+    queues, users = ([each for each in run.changes if each.subject == subject] for subject in ("queue", "user"))
+    opening = f"With {run.name} in place of {first.name}"
     if not run.summary.overall.finished and not first.summary.overall.finished:
         return f"No job finishes with {first.name} or with {run.name}, so there is nothing to compare."
-    if not gainers and not losers:
-        return f"With {run.name} in place of {first.name}, no {changes[0].subject}'s jobs change by as much as 5%."
-    return f"With {run.name} in place of {first.name}, {_who(gainers, 'gain')}, and {_who(losers, 'lose')}."
+    if all(change.verdict == "same" for change in run.changes):
+        return f"{opening}, no queue's or user's jobs change by as much as 5%."
+    # A queue's mean can hide that one of its users loses, and a user's that one of their queues does.
+    by_user = (len(queues) == 1 or not _gainers(queues) + losers(queues)) and _gainers(users) + losers(users)
+    named, others = (users, queues) if by_user else (queues, users)
+    gains = _who(_gainers(named), "gain") or f"{f'no {named[0].subject}' if _gainers(others) else 'nobody'} gains"
+    losses = _who(losers(named), "lose") or f"{f'no {named[0].subject}' if losers(others) else 'nobody'} loses"
+    said = f"{opening}, {gains}, and {losses}."
+    if losers(others) and not (by_user and losers(named)):
+        said += f" Among {others[0].subject}s, {_who(losers(others), 'lose')}."
+    return said
+
+
+def losers(changes: Sequence[Change]) -> list[Change]:
+    """Those that lose, the worst first."""
+    found = (change for change in changes if change.verdict == "loses")
+    return sorted(found, key=lambda change: (change.more_finished, -change.no_longer_finished, -change.slower_s))
+
+
+def _gainers(changes: Sequence[Change]) -> list[Change]:
+    return [change for change in changes if change.verdict == "gains"]
 
 
 def headline(run: RunFindings) -> str:
     overall = run.summary.overall
+    if not overall.finished:
+        return f"0 of {overall.jobs:,} jobs finish."
     finished = f"{overall.finished:,} of {overall.jobs:,} jobs finish, in {span(run.summary.makespan_s)}."
     waits = {name: queue.wait_s.p95 for name, queue in run.summary.queues.items() if queue.wait_s and queue.waited_s}
     if not any(waits.values()):
@@ -104,16 +176,20 @@ def headline(run: RunFindings) -> str:
 def effect(change: Change) -> str:
     if more := change.more_finished:
         return f"{abs(more):,} {'more' if more > 0 else 'fewer'} of its jobs finish"
+    if lost := change.no_longer_finished:
+        return f"{lost:,} of its jobs no longer finish, though others now do"
+    if not change.total_s:
+        return "none of its jobs finishes"
     return f"its mean job takes {span(change.total_s[1])}, not {span(change.total_s[0])}"
 
 
 def _briefly(change: Change) -> str:
-    return effect(change) if change.more_finished else f"{span(change.total_s[1])}, not {span(change.total_s[0])}"
+    return effect(change).removeprefix("its mean job takes ")
 
 
 def _who(changes: Sequence[Change], verb: str) -> str:
     if not changes:
-        return f"nobody {verb}s"
+        return ""
     if len(changes) == 1:
         return f"{changes[0].name} {verb}s ({effect(changes[0])})"
     names = [f"{each.name} ({_briefly(each)})" for each in changes[:_MAX_NAMED]]
