@@ -63,8 +63,7 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
 
     properties = file.over(cluster)
     settings = read_scheduler(properties, file.tree)
-    assert settings.queues
-    for key in file.settings:
+    for key in () if file.reply else file.settings:
         if key not in properties.consulted and not key.startswith("yarn.scheduler.capacity."):
             properties.warn(key, "is not a setting of the scheduler; check its spelling, or move it to yarn-site.xml")
     rows, notes = figures(settings, total), static_quirks(settings)
@@ -74,6 +73,9 @@ def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_jso
         return
     for each in notes:
         note(f"note: {each}")
+    if not settings.queues:
+        note(f"the file loads. It is FIFO, with one queue and containers of up to {settings.maximum}")
+        return
     note(f"the file loads. On a cluster of {total}:")
     columns = [key for key in _COLUMNS if any(key in row for row in rows.values())]
     table = [["QUEUE", "GUARANTEE", "MAXIMUM", *(_COLUMNS[key] for key in columns), ""]]

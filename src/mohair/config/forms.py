@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mohair.config.properties import Properties, as_setting
@@ -51,7 +51,7 @@ def _from_lines(text: str, path: Path) -> Iterator[tuple[str, str, int]]:
 
 def _from_document(text: str, path: Path, properties: Properties) -> Iterator[tuple[str, str, int]]:
     try:
-        document = _json(text, path) if text.lstrip().startswith(("{", "[")) else _yaml(text, path)
+        document = read_json(text, path) if text.lstrip().startswith(("{", "[")) else _yaml(text, path)
     except RecursionError:
         raise InputError(f"{path} is nested more than {DEPTH_LIMIT} deep") from None
     if isinstance(document, dict) and "rules" in document:
@@ -70,9 +70,14 @@ def _from_document(text: str, path: Path, properties: Properties) -> Iterator[tu
         yield from ((key, value, lines.get(key, 1)) for key, value in group.items())
 
 
-def _json(text: str, path: Path) -> object:
+def read_json(text: str, path: Path, as_object: Callable[[list[tuple[str, object]]], object] = dict) -> object:
+    """Parse JSON, with its numbers left as text."""
     try:
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=str, strict=False)
+        return json.loads(
+            text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=as_object, strict=False
+        )
+    except RecursionError:
+        raise InputError(f"{path} is nested more than {DEPTH_LIMIT} deep") from None
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}; check commas and quotes") from None
 

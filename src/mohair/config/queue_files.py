@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from mohair.config import queues
 from mohair.config.properties import Properties, read_directory
 from mohair.config.xml import Element, as_text, read_bytes, read_xml
 from mohair.model.errors import InputError
+
+if TYPE_CHECKING:
+    from mohair.config.replies.fields import Reply
 
 CAPACITY_FILE = "capacity-scheduler.xml"
 FAIR_FILE = "fair-scheduler.xml"
@@ -21,13 +25,15 @@ FILES = (
 
 _AUTO_CREATION = ("auto-create-child-queue", "auto-queue-creation-v2")
 _DECLARE_QUEUES = (queues.ROOT_QUEUES, *(f"{queues.CAPACITY_PREFIX}root.{kind}.enabled" for kind in _AUTO_CREATION))
+_IN_REPLY = r'"schedulerInfo"\s*:|"type"\s*:\s*"(capacity|fair|fifo)Scheduler"'
 
 
 class QueueFile(Struct, frozen=True, kw_only=True):
     """A loaded queue file, of either scheduler.
 
     `settings` has the scheduler class that the file implies, and `allocations` is the text of a Fair file. The rest
-    is for messages: where each setting is, the elements with their lines, and what was odd.
+    is for messages: where each setting is, the elements with their lines, and what was odd. One that was made from a
+    saved reply of /ws/v1/cluster/scheduler has that `reply`.
     """
 
     settings: dict[str, str] = {}
@@ -35,6 +41,7 @@ class QueueFile(Struct, frozen=True, kw_only=True):
     origins: dict[str, str] = {}
     tree: Element | None = None
     warnings: tuple[str, ...] = ()
+    reply: "Reply | None" = None
 
     def over(self, old: Properties) -> Properties:
         """A cluster's settings with these queues in place of its own. Mapping rules alone keep the queues."""
@@ -67,8 +74,12 @@ def read_any_file(path: Path, data: bytes | None = None) -> QueueFile | Properti
         root = read_xml(path, data)
         if root.tag == "allocations":
             return _fair(root, text, path)
+        if root.tag in ("scheduler", "schedulerInfo"):
+            return _from_reply(root, path)
         properties = Properties()
         properties.load(root)
+    elif text.lstrip().startswith("{") and re.search(_IN_REPLY, text):
+        return _from_reply(text, path)
     else:
         from mohair.config.forms import read_form
 
@@ -116,6 +127,21 @@ def _fair(root: Element, text: str, path: Path) -> QueueFile:
         text = as_text(root)
     return QueueFile(
         settings={queues.CLASS: queues.CLASSES["fair"]}, allocations=text, origins={queues.CLASS: str(path)}, tree=root
+    )
+
+
+def _from_reply(document: str | Element, path: Path) -> QueueFile:
+    from mohair.config.replies import read_reply
+
+    reply = read_reply(document, path)
+    settings, tree = reply.site | reply.keys | {queues.CLASS: queues.CLASSES[reply.kind]}, reply.allocations
+    return QueueFile(
+        settings=settings,
+        allocations=tree and as_text(tree),
+        origins=dict.fromkeys(settings, str(path)),
+        tree=tree,
+        warnings=(reply.warning(path),),
+        reply=reply,
     )
 
 

@@ -1,0 +1,43 @@
+"""The names of what a scheduler and its queues are set to do. A diff lists them, and a saved reply lacks some."""
+
+from enum import StrEnum
+
+
+class Aspect(StrEnum):
+    """One thing about a scheduler or a queue, as messages name it."""
+
+    SCHEDULER = "scheduler"
+    SMALLEST_CONTAINER = "smallest container"
+    LARGEST_CONTAINER = "largest container"
+    ROUNDING = "rounding of sizes"
+    RESOURCES = "resources counted"
+    PREEMPTION = "preemption"
+    PREEMPTION_TIMING = "timing of preemption"
+    LOCALITY = "locality delays"
+    PLACEMENT = "placement rules"
+    USER_RUNNING = "running applications for each user"
+    CLUSTER_APPLICATIONS = "applications in the cluster"
+    WORKFLOWS = "workflow priorities"
+
+    KIND = "kind"
+    STATE = "state"
+    GUARANTEE = "guarantee"
+    MAXIMUM = "maximum"
+    WEIGHT = "weight"
+    STEADY_SHARE = "steady share"
+    MASTERS = "master limit"
+    APPLICATIONS = "applications"
+    RUNNING = "running applications"
+    USER_PERCENT = "minimum user limit"
+    USER_FACTOR = "user factor"
+    USER_WEIGHTS = "user weights"
+    ORDERING = "ordering"
+    PRIORITY = "priority"
+    DEFAULT_PRIORITY = "default priority"
+    PREEMPTABLE = "preemptable"
+    LABELS = "labels"
+    DEFAULT_LABEL = "default label"
+    LIFETIMES = "lifetimes"
+    SUBMITTERS = "submitters"
+    ADMINS = "admins"
+    TEMPLATES = "created queues"
