@@ -1,10 +1,12 @@
 import json
 
+from mohair.model.resources import GPU
 from mohair.sim import simulate
 from mohair.sim.notes import Notes
 from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import read_trace
 from mohair.sim.traces.builder import TraceBuilder
+from mohair.sim.traces.nodes import read_nodes
 
 
 def task(seconds=10, count=1, **keys):
@@ -46,10 +48,29 @@ class Files:
         """The first run's results, by job. A node has 10 GiB."""
         return {each.job: each for each in simulate(self.trace(*jobs), nodes=nodes, **options).runs[0].jobs}
 
-    def read(self, content, skips=False, seed=0, sls_settings=None, **columns):
-        path = self.write("trace", content if isinstance(content, str | bytes) else json.dumps(content))
-        return read_trace(path, TraceBuilder(sls_settings or SlsSettings(), Notes(), columns, seed, skips))
+    def read(self, *contents, skips=False, seed=0, sls_settings=None, **columns):
+        """The trace in these files. `notes` then has what was said of it."""
+        texts = [each if isinstance(each, str | bytes) else json.dumps(each) for each in contents]
+        paths = [self.write(f"trace{number or ''}", text) for number, text in enumerate(texts)]
+        trace = read_trace(paths, TraceBuilder(sls_settings or SlsSettings(), notes := Notes(), columns, seed, skips))
+        self.notes = " ".join(notes.all())
+        return trace
+
+    def nodes(self, content):
+        path = self.write("nodes", content if isinstance(content, str) else json.dumps(content))
+        machines = read_nodes(path, SlsSettings(), notes := Notes())
+        self.notes = " ".join(notes.all())
+        return machines
 
 
 def durations(job):
     return [list(tasks.durations_ms) for tasks in job.tasks]
+
+
+def containers(job):
+    """How many containers a job has of each memory, vcores and GPUs."""
+    return [(len(each.durations_ms), *amounts(each.shape.size)) for each in job.tasks]
+
+
+def amounts(size):
+    return size.memory_mib, size.vcores, size.get(GPU)

@@ -1,31 +1,47 @@
 """Reading a trace, whose format is told by what it holds. One module reads each format."""
 
 import re
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
 from mohair.model.errors import InputError
-from mohair.sim.traces import applications, fields, rumen, sls, swim, synth, table
+from mohair.sim.traces import alibaba, applications, fields, rumen, sacct, sls, swf, swim, synth, table, table_jobs
 from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Trace
 
+_TABLE, _SACCT, _ALIBABA = "a table of jobs", "Slurm's accounting", "Alibaba's table"
+_TABLES = {_TABLE, _SACCT, _ALIBABA}
 _HISTORY_FILE = "state.db"
 _APPLICATION_LIST = re.compile(r'\s*\{\s*"apps"\s*:\s*\{\s*"app"\s*:\s*\[', re.IGNORECASE)
-_FORMATS = "SLS JSON, Rumen, SYNTH, SWIM, a table of jobs, a list of applications, or Mohair's history"
+_FORMATS = (
+    "a table of jobs, sacct's output, the Standard Workload Format, SLS JSON, Rumen, SYNTH, SWIM, a list of "
+    "applications, or Mohair's history"
+)
 
 
-def read_trace(path: Path, builder: TraceBuilder) -> Trace:
+def read_trace(paths: Path | Sequence[Path], builder: TraceBuilder) -> Trace:
+    """Read one file, or several as one trace."""
+    paths = [paths] if isinstance(paths, Path) else paths
+    formats = []
+    for number, path in enumerate(paths, 1):
+        formats.append(_read_file(path, builder))
+        builder.end_file(path, is_last=number == len(paths))
+    if builder.columns and not _TABLES.intersection(formats):
+        raise InputError(f"{paths[0]} is not a table, so --column does not apply")
+    return builder.trace(" with ".join(map(str, paths)), "; ".join(dict.fromkeys(formats)))
+
+
+def _read_file(path: Path, builder: TraceBuilder) -> str:
+    """Give a file's jobs to the builder, and return the name of its format."""
     if history := _history_at(path):
         from mohair.sim.traces.history import read
 
         read(history, builder)
-        return builder.trace(path, "Mohair's history")
+        return "Mohair's history"
     with opened(path) as source:
-        first = source.head.lstrip()[:1]
-        if first in ("{", "[", "<") and builder.columns:
-            raise InputError(f"{path} is not a table, so --column does not apply")
-        return builder.trace(path, (_read_json if first in ("{", "[") else _read_text)(source, builder))
+        return (_read_json if source.head.lstrip()[:1] in ("{", "[") else _read_text)(source, builder)
 
 
 def _history_at(path: Path) -> Path | None:
@@ -50,20 +66,17 @@ def _read_json(source: TextSource, builder: TraceBuilder) -> str:
     values = ((line, value) for line, value in source.values() if value != {})
     line, value = first = next(values, (1, {"apps": None}))
     keys = fields.record(value, f"{source.at(line)}: this")
-    if not keys or "apps" in keys or "app" in keys:  # One application, or none, is not in a list.
-        inner = fields.record(keys.get("apps", keys), f"{source.at(line)}: apps").get("app", [])
-        applications.read(source, ((line, app) for app in (inner if isinstance(inner, list) else [inner])), builder)
-        return "a list of applications"
     for name, module, is_its in (
         ("SLS JSON", sls, any(key.startswith(("job.", "am.", "num.nodes", "yarn.sls.")) for key in keys)),
         ("Rumen", rumen, "maptasks" in keys or "reducetasks" in keys),
         ("SYNTH", synth, "workloads" in keys),
-        ("a list of applications", applications, applications.is_one(keys)),
+        ("a list of applications", applications, not keys or applications.is_one(keys)),
     ):
         if is_its:
             module.read(source, chain([first], values), builder)
             return name
-    hint = "give it with --nodes" if "nodes" in keys else f"a trace is {_FORMATS}"
+    hint = "give it with --nodes" if "nodes" in keys or "capacity" in keys else f"a trace is {_FORMATS}"
+    hint = "for Slurm's jobs, give what sacct -P prints" if "jobs" in keys and "meta" in keys else hint
     raise InputError(f"{source.at(line)}: an object with {', '.join(list(keys)[:5])[:200]} is not a job; {hint}")
 
 
@@ -73,13 +86,25 @@ def _read_text(source: TextSource, builder: TraceBuilder) -> str:
     if source.head.lstrip().startswith("<"):
         applications.read(source, applications.in_xml(source), builder)
         return "a list of applications"
-    if rows := table.find(source, builder.columns):
-        table.read(source, rows, builder)
-        return "a table of jobs"
+    if swf.is_its(source):
+        swf.read(source, builder)
+        return "the Standard Workload Format"
+    if rows := table.find(source, builder.columns) or alibaba.find_unheaded(source, alibaba.TASK_TABLES):
+        for name, read, is_its in (
+            (_SACCT, sacct.read, sacct.is_its(rows, builder.columns)),
+            (_ALIBABA, alibaba.read_tasks, alibaba.holds_tasks(rows)),
+            (_ALIBABA, alibaba.read_services, alibaba.holds_services(rows)),
+        ):
+            if is_its:
+                read(rows, builder)
+                return name
+        table_jobs.read(rows, builder)
+        return _TABLE
     if rows := swim.find(source):
         swim.read(source, rows, builder)
         return "SWIM"
     raise InputError(
         f"{source.path} starts with {fields.shown(source.head.strip().splitlines()[0])}, and is none of {_FORMATS}. "
-        "For a table with other headings, name them: --column submit=NAME --column duration=NAME"
+        "For a table with other headings, name them: --column submit=NAME --column duration=NAME. For one with none, "
+        "count them: --column submit=2 --column duration=5"
     )

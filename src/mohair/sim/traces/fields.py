@@ -82,10 +82,24 @@ def rack(name: str) -> str:
 def memory_mib(value: object, key: str) -> int:
     if isinstance(value, str) and value.strip()[-1:].isalpha() and value.strip()[:1].isdigit():
         try:
-            return parse_mib(value)
+            return parse_mib(value) if value.lower().rstrip("kmgtib ") != "0" else 0
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
     return whole(value, key)
+
+
+def calendar_ms(record: Record, key: str) -> int:
+    """Read milliseconds since 1970, refusing what would be a date of this century in seconds."""
+    if 10**9 <= (at_ms := record.whole(key)) < 4 * 10**9:
+        raise InputError(f"{key} is {at_ms}, which seems to be in seconds; the format counts milliseconds")
+    return at_ms
+
+
+def our_size(value: object, key: str) -> Resource:
+    """Read a size as Mohair's own JSON has it."""
+    if not isinstance(value, dict) or "memory_mib" not in value:
+        raise InputError(f"{key} is {shown(value)}, and should be an object with memory_mib and vcores")
+    return as_resource({MEMORY if name == "memory_mib" else name: whole(each, name) for name, each in value.items()})
 
 
 def resource_name(key: str, declared: frozenset[str]) -> str | None:

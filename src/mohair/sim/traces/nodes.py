@@ -1,6 +1,6 @@
-"""A file of nodes: SLS's, a saved reply of `/ws/v1/cluster/nodes`, or a table."""
+"""A file of nodes: SLS's, a saved reply of `/ws/v1/cluster/nodes`, what `mohair nodes --json` prints, or a table."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,63 +9,84 @@ from mohair.model.errors import InputError
 from mohair.model.queues import MEMORY, VCORES, as_resource
 from mohair.sim.notes import Notes
 from mohair.sim.sls_settings import SlsSettings
-from mohair.sim.traces import fields
+from mohair.sim.traces import fields, node_table
 from mohair.sim.traces.builder import NODE_LIMIT
-from mohair.sim.traces.columns import RESOURCE_ROLES, Row, describe, find_columns
-from mohair.sim.traces.rows import Rows
+from mohair.sim.traces.fields import Record
 from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Machine
 
-_ROLES = {
-    "node": "node name host hostname sn machine machineid nodeid id",
-    "rack": "rack",
-    "label": "label labels nodelabel",
-    "count": "count nodes numnodes nodecount quantity",
-    **RESOURCE_ROLES,
-}
-_MAX_NAME_CHARS = 1000
-_LABEL = re.compile(r"([^,()\s]+)\s*(\(\s*exclusive\s*=\s*false\s*\))?", re.IGNORECASE)
+_MAX_REPEATS = 30 * NODE_LIMIT
 
 
 def read_nodes(path: Path, defaults: SlsSettings, notes: Notes) -> list[Machine]:
-    machines: list[Machine] = []
+    """The nodes that take containers. One that is listed again, as for each of Slurm's partitions, counts once."""
+    found: dict[str, tuple[int, Machine]] = {}
+    out_of_use: dict[str, str] = {}
+    repeats = 0
     with opened(path) as source:
-        for machine in (_in_json if source.head.lstrip()[:1] in ("{", "[") else _in_table)(source, defaults, notes):
-            machines.append(machine)
-            if len(machines) > NODE_LIMIT:
+        read = _in_json if source.head.lstrip()[:1] in ("{", "[") else node_table.read
+        for line, key, machine in read(source, defaults, notes):
+            if isinstance(machine, str):
+                out_of_use[key] = machine
+            elif key not in found:
+                found[key] = line, machine
+            elif found[key][1] == machine:
+                repeats += 1
+            else:
+                raise InputError(f"{source.at(line)}: {key[:80]} is also on line {found[key][0]}, and differs there")
+            if len(found) + len(out_of_use) > NODE_LIMIT or repeats > _MAX_REPEATS:
                 raise InputError(f"{path} is over the limit of {NODE_LIMIT:,} nodes")
-    if not machines:
-        raise InputError(f"{path} lists no nodes")
-    return machines
+    if repeats:
+        notes.add(f"Repeated listings of a node, which counts once: {repeats:,}.")
+    states = Counter(state[:40] for key, state in out_of_use.items() if key not in found)
+    left_out = ", ".join(f"{count:,} {state}" for state, count in states.most_common(8))
+    if not found:
+        raise InputError(f"{path} lists no nodes" + (f" that are in use, only {left_out}" if states else ""))
+    if states:
+        notes.add(f"Nodes left out because they take no containers: {left_out}.")
+    return [machine for _, machine in found.values()]
 
 
-def _in_json(source: TextSource, defaults: SlsSettings, notes: Notes) -> Iterator[Machine]:
+def _in_json(source: TextSource, defaults: SlsSettings, notes: Notes) -> Iterator[tuple[int, str, Machine | str]]:
     for line, value in source.values():
         try:
-            rack = fields.record(value, "a rack")
-            if "num.nodes" in rack:
-                count, racks = rack.whole("num.nodes", None, 1, NODE_LIMIT), rack.whole("num.racks", 1, 1)
-                for number in range(count):
-                    yield Machine(f"node{number}", defaults.node, f"/rack{number % racks}")
-                continue
-            if isinstance(listed := rack.get("nodes", None if rack else []), dict):
-                yield from filter(None, map(_reported, fields.items(listed.get("node", []), "node")))
-                continue
-            for node in filter(None, (fields.record(each, "a node") for each in fields.items(listed, "nodes"))):
-                if "node" not in node:
-                    raise InputError(f"a node has no name: {fields.shown(node)}")
-                label, shared = _label(node.text("labels"), notes)
-                size = fields.resource(node, "", defaults.node, defaults.resource_types)
-                yield Machine(node.text("node"), size, fields.rack(rack.text("rack")), label, shared)
+            yield from ((line, *each) for each in _in_value(fields.record(value, "a rack"), defaults, notes))
         except InputError as error:
             raise InputError(f"{source.at(line)}: {error}") from None
 
 
-def _reported(value: object) -> Machine | None:
-    """The machine in a REST reply's node, or None if it takes no containers."""
-    node = fields.record(value, "a node")
-    if node.get("state", "RUNNING") != "RUNNING":
-        return None
+def _in_value(value: Record, defaults: SlsSettings, notes: Notes) -> Iterator[tuple[str, Machine | str]]:
+    """Each node with what identifies it. For one that is out of use, its state stands in its place."""
+    if "num.nodes" in value:
+        count, racks = value.whole("num.nodes", None, 1, NODE_LIMIT), value.whole("num.racks", 1, 1)
+        for number in range(count):
+            yield f"node{number}", Machine(f"node{number}", defaults.node, f"/rack{number % racks}")
+    elif "capacity" in value:
+        size = fields.our_size(value["capacity"], "capacity")
+        name = value.text("id").rpartition(":")[0] or value.text("id", "node")
+        yield _if_running(value, Machine(name, size, fields.rack(value.text("rack")), value.text("label")))
+    elif isinstance(listed := value.get("nodes", None if value else []), dict):
+        for node in (fields.record(each, "a node") for each in fields.items(listed.get("node", []), "node")):
+            yield _if_running(node, _reported(node))
+    else:
+        for node in filter(None, (fields.record(each, "a node") for each in fields.items(listed, "nodes"))):
+            if "node" not in node:
+                raise InputError(f"a node has no name: {fields.shown(node)}")
+            rack, size = (
+                fields.rack(value.text("rack")),
+                fields.resource(node, "", defaults.node, defaults.resource_types),
+            )
+            machine = Machine(node.text("node"), size, rack, *node_table.label_of(node.text("labels"), notes))
+            yield f"{rack}/{machine.name}", machine
+
+
+def _if_running(node: Record, machine: Machine) -> tuple[str, Machine | str]:
+    state = node.text("state", "RUNNING")
+    return node.text("id", machine.name), machine if state == "RUNNING" else state
+
+
+def _reported(node: Record) -> Machine:
+    """The machine in a REST reply's node."""
 
     def total(*keys: str) -> int:
         return sum(node.whole(key, 0, -fields.LARGEST) for key in keys)
@@ -80,41 +101,3 @@ def _reported(value: object) -> Machine | None:
     label = fields.text(next(iter(node.listed("nodeLabels")), ""), "nodeLabels")
     name = node.text("nodeHostName", node.get("id", "node"))
     return Machine(name, as_resource(amounts), fields.rack(node.text("rack")), label)
-
-
-def _in_table(source: TextSource, defaults: SlsSettings, notes: Notes) -> Iterator[Machine]:
-    if not (rows := Rows.find(source, lambda cells: len(find_columns(cells, _ROLES, {})) >= 2)):
-        usual = "node, memory, vcores and gpus"
-        raise InputError(f"{source.path} is neither JSON nor a table with headings such as {usual}")
-    lines = iter(rows)
-    columns = find_columns(headings := next(lines)[1], _ROLES, {})
-    notes.add(f"Columns of the nodes: {describe(columns, headings)}")
-    for line, cells in lines:
-        row = Row(rows, columns, cells)
-        try:
-            if not any(role in row for role in ("node", "count", *RESOURCE_ROLES)):
-                continue
-            name = row.text("node", f"node{line}")
-            if len(name) > _MAX_NAME_CHARS:  # Each of its copies would have it.
-                raise InputError(f"a node's name has over {_MAX_NAME_CHARS} characters")
-            count = row.whole("count", _hosts_in(name), 0, NODE_LIMIT)
-            rest = row.size(defaults.node), fields.rack(row.text("rack")), *_label(row.text("label"), notes)
-        except InputError as error:
-            raise InputError(f"{source.at(line)}: {error}") from None
-        yield from (Machine(f"{name}-{copy}" if count > 1 else name, *rest) for copy in range(count))
-
-
-def _hosts_in(name: str) -> int:
-    """Count the hosts in a range, such as Slurm's `gpu[01-08,11,12]`."""
-    listed = re.search(r"\[([\d,-]+)\]", name)
-    spans = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", listed[1]) if listed else [("0", "")]
-    return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
-
-
-def _label(text: str, notes: Notes) -> tuple[str, bool]:
-    """The node's label, and whether unlabelled jobs may borrow it."""
-    if not (first := _LABEL.search(text)):
-        return "", False
-    if "," in text.strip(", "):
-        notes.add("A node has one label, so only the first of each node's is used.")
-    return first[1], bool(first[2])

@@ -37,7 +37,7 @@ def _job(job: Record, builder: TraceBuilder) -> TraceJob:
             if ran := _last_run(fields.record(task, "a task")):
                 tasks.add(ran[0], 1, builder.host(ran[1]))
             else:
-                builder.notes.add("Tasks that never ran were left out.")
+                builder.count("Tasks left out because they never ran")
         if tasks.durations_ms:
             phases.append(tasks)
     check_tasks(sum(len(tasks.durations_ms) for tasks in phases))
@@ -47,7 +47,7 @@ def _job(job: Record, builder: TraceBuilder) -> TraceJob:
         name=job.text("jobName"),
         user=job.text("user", "default"),
         queue=job.text("queue", "default"),
-        submit_ms=job.whole("submitTime"),
+        submit_ms=fields.calendar_ms(job, "submitTime"),
         end_ms=max(job.whole("finishTime", 0, -1), 0),
         master_size=size(f"{master}.mb", f"{master}.cpu-vcores", defaults.master),
         tasks=phases,

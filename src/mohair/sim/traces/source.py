@@ -18,6 +18,7 @@ LINE_LIMIT_MIB = 1
 
 _CHUNK = 1 << 18
 _BETWEEN_VALUES = re.compile(r"[\s,\[\ufeff]*")
+_TWO_ENDS = re.compile(r"\s*}\s*}")
 _OTHER_ARCHIVES = {
     b"PK\3\4": "a zip file or a workbook",
     b"BZh9": "bzip2",
@@ -51,16 +52,19 @@ class TextSource:
     def values(self, start: int = 0) -> Iterator[tuple[int, Any]]:
         """Each JSON value from `start` on, with its line, whether they are in a list or simply follow each other.
 
-        Given a `start`, the list is within something else, and its end is the end.
+        Given a `start`, the first list is within two objects, which are not read. Other values may follow those.
         """
         decode, text, at, line, counted = json.JSONDecoder(strict=False).raw_decode, self.head, start, 1, 0
         while True:
             at = cast(re.Match[str], _BETWEEN_VALUES.match(text, at)).end()
             line, counted = line + text.count("\n", counted, at), at
             if text.startswith("]", at):
-                if start:
-                    return
                 at += 1
+                if start:
+                    text, counted, start = text[at:] + self._text.read(_CHUNK), 0, 0
+                    if not (closed := _TWO_ENDS.match(text)):
+                        raise InputError(f"{self.at(line)}: the list is not followed by the end of the reply")
+                    at = closed.end()
                 continue
             try:
                 value, at = decode(text, at)
@@ -93,6 +97,8 @@ def opened(path: Path) -> Iterator[TextSource]:
                 raise InputError(f"{path} is {archive}; give plain text, or gzip")
             data = cast(io.BufferedReader, gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
             encoding = json.detect_encoding(data.peek(4)[:4])
+            if data.peek(262)[257:262] == b"ustar":
+                raise InputError(f"{path} is a tar archive; unpack it")
             yield TextSource(path, io.TextIOWrapper(data, encoding))
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text; save it as UTF-8") from None

@@ -1,79 +1,130 @@
-"""A table with one job in each row, such as the traces of GPU clusters."""
+"""A table of jobs: finding it, choosing its columns, and going through its rows."""
 
-import math
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, islice
 
 from mohair.model.errors import InputError
-from mohair.model.resources import GPU, Resource
-from mohair.sim.sls_settings import SlsSettings
-from mohair.sim.traces import fields
-from mohair.sim.traces.builder import JOB_TASK_LIMIT, TraceBuilder
-from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Row, describe, find_columns
-from mohair.sim.traces.rows import Rows, plain_name
+from mohair.sim.traces import doubts
+from mohair.sim.traces.builder import TraceBuilder
+from mohair.sim.traces.cells import Notation
+from mohair.sim.traces.columns import RESOURCE_ROLES, Column, Roles, Row, describe, find_columns
+from mohair.sim.traces.rows import Numbered, Rows, check_width, plain_name
 from mohair.sim.traces.source import TextSource
-from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
 ROLES = {
-    "job": "job jobid id jobname name",
+    "job": "job jobid id jobname name instancesn",
     "user": "user username userid owner",
-    "queue": "queuename vc virtualcluster queue partition account pool",
+    "queue": "queuename vc virtualcluster queue partition account pool organization",
     "submit": "submit submittime submitted submittedtime submittedat submissiontime arrival arrivaltime "
     "creationtime createtime created createdat",
     "duration": "duration runtime elapsed elapsedraw elapsedtime executiontime",
     "start": "start starttime started startedat scheduledtime",
     "end": "end endtime finishtime finished finishedat deletiontime completiontime",
     **RESOURCE_ROLES,
-    "instances": "instances numinstances instnum tasks numtasks workers numworkers replicas gangsize",
+    "instances": "instances numinstances instancenum instnum numinst tasks numtasks workers numworkers workernum "
+    "replicas gangsize",
     "nodes": "nodes numnodes nodenum nnodes",
     "gang": "gang",
     "priority": "priority",
     "label": "label nodelabel",
+    "tres": "",
 }
 
-_SAMPLE = 20
-_SLURM_STEP = re.compile(r"([\d_+]+)\.(?:batch|extern|interactive|\d+)")
-_FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
+SIZES = (*RESOURCE_ROLES, "instances", "nodes")
+_LEAST_MIB = 128
 
 
 def find(source: TextSource, chosen: Mapping[str, str]) -> Rows | None:
-    """The table, if a line near the top has two headings that mean something."""
+    """The table, if a line near the top has two headings that mean something, or its columns are chosen by number."""
     if unknown := [role for role in chosen if role not in ROLES]:
         raise InputError(f"--column {unknown[0]}=...: there is no such role; use one of {', '.join(ROLES)}")
+    numbers = [choice.partition(":")[0] for choice in chosen.values() if choice]
+    if numbers and all(number.isdecimal() and len(number) < 5 for number in numbers):
+        last = max(map(int, numbers))
+        return Rows.find(source, lambda cells: len(cells) >= last and any(c[:1].isdigit() for c in cells), headed=False)
     with_times = Rows.find(source, lambda cells: _has_times(find_columns(cells, ROLES, chosen)))
     return with_times or Rows.find(source, lambda cells: len(find_columns(cells, ROLES, chosen)) >= 2)
 
 
-def read(source: TextSource, rows: Rows, builder: TraceBuilder) -> None:
-    lines = iter(rows)
-    line, headings = next(lines)
-    columns = find_columns(headings, ROLES, builder.columns)
-    sample = list(islice(lines, _SAMPLE))
-    if "queue" not in builder.columns and _holds_waits([Row(rows, columns, cells) for _, cells in sample]):
-        del columns["queue"]
-    _check(columns, headings, source.at(line), builder)
-    last_id, unstarted = None, 0
-    for line, cells in chain(sample, lines):
-        row = Row(rows, columns, cells)
-        if (step := _SLURM_STEP.fullmatch(row.text("job"))) and step[1] == last_id:
-            continue
-        last_id = row.text("job")
-        unstarted += "start" in columns and "start" not in row
+class Table:
+    """The checked columns of a table of jobs, and its rows. Without headings, columns are numbered."""
+
+    def __init__(self, rows: Rows, lines: Iterable[Numbered], builder: TraceBuilder, notation: Notation) -> None:
+        self.rows, self.builder, self.notation = rows, builder, notation
+        lines = iter(lines)
+        self.headings = rows.headings
+        if rows.has_headings:
+            next(lines)
+        self._sample = list(islice(lines, doubts.SAMPLE_ROWS))
+        if not self.headings:
+            self.headings = [str(at + 1) for at in range(max((len(cells) for _, cells in self._sample), default=0))]
+        self._lines = chain(self._sample, lines)
+        self.columns: dict[str, Column] = {}
+
+    def choose_columns(self, roles: Roles, given: Sequence[str] = ()) -> None:
+        """Find each role's column, and stop if any is in doubt. The reader gets the `given` sizes otherwise."""
+        chosen = self.builder.columns
+        self.columns = find_columns(self.headings, roles, chosen)
+        sample = [Row(self.notation, self.columns, cells) for _, cells in self._sample]
+        if "queue" not in chosen and _holds_waits(sample):
+            del self.columns["queue"]
         try:
-            if len(cells) > len(headings):
-                raise InputError(f"it has {len(cells)} cells under {len(headings)} headings")
-            if cells != headings:  # Files that were joined repeat them.
-                builder.add(_job(row, columns, builder))
+            self._check_columns([role for role in SIZES if role not in (*chosen, *given)])
+            doubts.check_times(self.columns, sample)
+            if doubts.has_small_memory(self.columns, sample, _LEAST_MIB):
+                heading = self.columns["memory"].heading
+                raise InputError(
+                    f"{heading} is too small for MiB; give its unit, as --column memory={heading}:gib does"
+                )
         except InputError as error:
-            builder.refuse(source.at(line), row.text("job"), error)
-    if unstarted:
-        builder.notes.add(f"{unstarted:,} never started. Each runs for its duration, or else for as long as it waited.")
+            raise InputError(f"{self.rows.source.at(self.rows.skipped + 1)}: {error}") from None
+        self.builder.notes.add(f"Columns: {describe(self.columns, self.headings)}")
+        if "gpumilli" in map(plain_name, self.headings) or any(
+            self.columns[role].unit < 1 for role in ("gpus", "vcores") if role in self.columns
+        ):
+            self.builder.notes.add("A part of a GPU or of a core is counted as a whole one.")
+
+    def _check_columns(self, sizes: list[str]) -> None:
+        columns, listed = self.columns, ", ".join(self.headings[:30])[:400]
+        for role, choice in self.builder.columns.items():
+            if choice and role not in columns:
+                raise InputError(f"there is no column {choice!r} for {role}; there are {listed}")
+        if not _has_times(columns):
+            role = "duration" if "submit" in columns or "start" in columns else "submit"
+            also = "add Submit and Elapsed to sacct's --format, or " if self.notation.is_slurm else ""
+            raise InputError(f"no column gives each job's {role}; {also}add --column {role}=NAME, from {listed}")
+        if "instances" in columns and "nodes" in columns:
+            raise InputError(
+                f"the sizes might be for each of {columns['instances'].heading}, or be divided among "
+                f"{columns['nodes'].heading}; leave one out, with --column instances= or --column nodes="
+            )
+        doubts.check_repeats(columns, self.headings, (*SIZES, "submit", "duration", "start", "end"))
+        if "instances" in columns or "nodes" in columns:
+            sizes = [role for role in sizes if role in RESOURCE_ROLES]
+        for role, heading in doubts.unread_sizes(columns, self.headings, [cells for _, cells in self._sample], sizes):
+            raise InputError(
+                f"{heading} seems to give each job's {role}; add --column {role}={heading}, or --column {role}= if no "
+                "column does"
+            )
+
+    def for_each(self, take: Callable[[Row], object]) -> None:
+        """Give each row to `take`, and refuse those for which it raises `InputError`."""
+        notation, columns, width = self.notation, self.columns, len(self.headings)
+        is_spaced = self.rows.delimiter == " " and not self.rows.spans
+        for line, cells in self._lines:
+            row = Row(notation, columns, cells)
+            try:
+                check_width(cells, width)
+                if is_spaced and len(cells) < width:
+                    raise InputError(f"it has {len(cells)} cells under {width} headings, and spaces cannot show a gap")
+                take(row)
+            except InputError as error:
+                self.builder.refuse(self.rows.source.at(line), row.text("job"), error)
 
 
 def _holds_waits(sample: list[Row]) -> bool:
     """Whether the `queue` column holds the seconds spent queueing, as in some traces of GPU clusters."""
-    rows = [row for row in sample if all(role in row for role in ("queue", "submit", "start"))]
+    rows = [row for row in sample[:20] if all(role in row for role in ("queue", "submit", "start"))]
     try:
         gaps_ms = (row.time_ms("start") - row.time_ms("submit") - 1000 * row.whole("queue", 0) for row in rows)
         return bool(rows) and all(abs(gap_ms) <= 1000 for gap_ms in gaps_ms)
@@ -83,59 +134,3 @@ def _holds_waits(sample: list[Row]) -> bool:
 
 def _has_times(columns: Mapping[str, Column]) -> bool:
     return ("submit" in columns or "start" in columns) and ("duration" in columns or "end" in columns)
-
-
-def _check(columns: Mapping[str, Column], headings: list[str], where: str, builder: TraceBuilder) -> None:
-    listed = ", ".join(headings[:30])[:400]
-    for role, choice in builder.columns.items():
-        if role not in columns:
-            raise InputError(f"{where}: there is no column {choice!r} for {role}; there are {listed}")
-    if not _has_times(columns):
-        role = "duration" if "submit" in columns or "start" in columns else "submit"
-        raise InputError(f"{where}: no column gives each job's {role}; add --column {role}=NAME, from {listed}")
-    builder.notes.add(f"Columns: {describe(columns, headings)}")
-    if "gpumilli" in map(plain_name, headings) or ("gpus" in columns and columns["gpus"].unit < 1):
-        builder.notes.add("A part of a GPU is counted as a whole one.")
-
-
-def _job(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> TraceJob:
-    submit_ms = row.time_ms("submit" if "submit" in columns else "start")
-    if "duration" in row or "end" not in columns:
-        duration_ms = row.duration_ms("duration")
-    elif (duration_ms := row.time_ms("end") - (row.time_ms("start") if "start" in row else submit_ms)) < 0:
-        raise InputError(f"it ends at {row.text('end')}, before it starts")
-    size, count = _members(row, columns, builder.defaults)
-    gang = _FLAGS.get(row.text("gang").lower()) if "gang" in row else bool(size.named) or "nodes" in row
-    if gang is None:
-        raise InputError(f"{columns['gang'].heading} is {row.text('gang')!r}, and must be true or false")
-    return TraceJob(
-        id=row.text("job", str(len(builder.jobs))),
-        kind=JobKind.GANG if gang and count > 1 else JobKind.DAG,
-        user=row.text("user", "default"),
-        queue=row.text("queue", "default"),
-        label=row.text("label"),
-        priority=row.whole("priority", 0, -fields.LARGEST) if "priority" in row else None,
-        submit_ms=submit_ms,
-        end_ms=row.time_ms("end") if "end" in row else 0,
-        tasks=[Tasks(Shape(size)).add(max(duration_ms, 1), count)],
-    )
-
-
-def _members(row: Row, columns: Mapping[str, Column], defaults: SlsSettings) -> tuple[Resource, int]:
-    """The size of one container, and how many there are."""
-    default = defaults.container
-    size = row.size(default)
-    size = Resource(size.memory_mib or default.memory_mib, size.vcores or default.vcores, size.named)
-    if "instances" in row:
-        return size, row.whole("instances", 1, 1, JOB_TASK_LIMIT)
-    gpus = row.whole("gpus", 0, 0, JOB_TASK_LIMIT)
-    if "nodes" in row:
-        count = max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1)
-    else:
-        count = max(math.ceil(gpus / defaults.node_gpus) if "memory" in columns or "vcores" in columns else gpus, 1)
-    if count == 1:
-        return size, 1
-    part = size.scaled(1 / count, math.ceil)
-    memory_mib = part.memory_mib if "memory" in row else default.memory_mib
-    vcores = part.vcores if "vcores" in row else default.vcores
-    return Resource(memory_mib, vcores, ((GPU, part.get(GPU)),) if size.named else ()), count
