@@ -2,7 +2,9 @@
 
 import contextlib
 import http.client
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -13,6 +15,8 @@ from mohair.web.routes import ROUTES
 from mohair.wire import calls
 from mohair.wire.convert import basics
 from tests.web.support import APPS
+
+HERE = sessions.Caller("127.0.0.1")
 
 
 @pytest.fixture
@@ -43,6 +47,24 @@ def test_it_counts_only_from_the_address_that_signed_in(secured, ann):
     with contextlib.closing(http.client.HTTPConnection(secured.web.address, source_address=("127.0.0.2", 0))) as other:
         other.request("GET", "/cluster", headers={"Cookie": ann.sign_in()})
         assert other.getresponse().status == 401
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+def test_on_the_managers_machine_it_counts_only_from_the_account_that_signed_in(secured, ann):
+    command = ["curl", "-s", "--noproxy", "*", "-o", os.devnull, "-w", "%{http_code}", "-b", ann.sign_in()]
+    command.append(f"http://{secured.web.address}/cluster")
+    assert [subprocess.check_output(command, user=uid, text=True) for uid in (54321, 0)] == ["401", "200"]
+
+
+@pytest.mark.parametrize(("body", "state"), [("key=1-2", "KILLED"), ("key=%C3%A9", "ACCEPTED"), ("", "ACCEPTED")])
+def test_a_kill_needs_the_browsers_key_and_a_wrong_one_ends_the_session(secured, ann, body, state):
+    cookie = secured.web("/login", "POST", f"token={ann.text}&key=1-2").headers["set-cookie"].partition(";")[0]
+    with ann.client() as client:
+        app = client.submit(Submission())
+        secured.web(f"/cluster/app/{app}/kill", "POST", body, Cookie=cookie)
+        assert client.application(app).state == state
+        client.kill(app)
+    assert secured.web("/cluster", Cookie=cookie).status == (200 if state == "KILLED" else 401)
 
 
 def test_it_can_change_nothing_but_by_the_kill_button(secured, ann):
@@ -80,10 +102,10 @@ def test_they_expire_and_are_bounded_and_one_user_cannot_end_anothers(monkeypatc
     table = sessions.Sessions()
 
     def start(user):
-        return table.start(sessions.Session(user, Token(b"", b"", ""), "here", expires_ms=10))
+        return table.start(sessions.Session(user, Token(b"", b"", ""), HERE, expires_ms=10))
 
     ids = [start("ann"), *(start("eve") for _ in range(100))]
-    assert [each for each in ids if table.find(each, "here", 9)] == [ids[0], *ids[-sessions.MAX_EACH :]]
-    assert not table.find(ids[0], "here", 10)
+    assert [each for each in ids if table.find(each, HERE, 9)] == [ids[0], *ids[-sessions.MAX_EACH :]]
+    assert not table.find(ids[0], HERE, 10)
     ids += [start(f"user {number}") for number in range(100)]
-    assert sum(bool(table.find(each, "here", 9)) for each in ids) == sessions.MAX_IN_ALL
+    assert sum(bool(table.find(each, HERE, 9)) for each in ids) == sessions.MAX_IN_ALL

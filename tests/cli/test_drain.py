@@ -25,6 +25,7 @@ def test_a_drain_spares_running_work_outlasts_a_crash_and_a_restart_and_can_be_u
     assert all(part in own_mohair("nodes").stdout for part in ("new disk; at most 59m", __version__, "ISOLATION"))
     waiting = own_mohair("run", "--detach", "true").stdout.strip()
     until(lambda: "is draining (new disk" in own_mohair("why", waiting).stdout)
+    assert own_mohair("why").stdout.startswith("no usable node")
     (tmp_path / "go").touch()
     assert own_mohair.json("drain", "localhost", "--forever", "--wait")[0]["state"] == "DECOMMISSIONED"
     assert own_mohair.json("status", running)["final_status"] == "SUCCEEDED"

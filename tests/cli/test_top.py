@@ -2,10 +2,13 @@ import contextlib
 import os
 import re
 
-from mohair.cli import top_tables
+import pytest
+from msgspec.structs import replace
+
+from mohair.cli import top_screen, top_tables
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.records import ApplicationReport, ApplicationState, NodeReport, NodeState, QueueReport
-from mohair.model.resources import GPU, Resource
+from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.utilization import Utilization
 from tests.cli.test_getting_in import Seat
 
@@ -46,6 +49,32 @@ def test_use_stands_beside_size_and_adds_up_the_tree():
 def test_what_is_unknown_or_hidden_is_never_shown_as_a_number():
     shown = rows(top_tables.lines(snapshot(job(1, "x", Utilization(200, 1.0)), job(2, "y", None)), "memory"))
     assert (shown["2"][2:6], shown["root.lab"][2:6]) == (["4 GiB", "-", "2", "-"], ["8 GiB", "-", "4", "-"])
+
+
+@pytest.mark.parametrize(("is_filtered", "held"), [(False, ["8 GiB", "-", "4", "-"]), (True, ["-"] * 4)])
+def test_another_users_job_holds_an_unknown_amount_and_its_queue_still_counts_it(is_filtered, held):
+    hidden = replace(job(2, "root", None), container_count=0, used=NOTHING, unknown=("container_count", "used"))
+    both = snapshot(job(1, "root", Utilization(200, 1.0)), hidden)
+    both = replace(both, queues=replace(queue("root"), used=SIZE * 2), is_filtered=is_filtered)
+    shown = rows(top_tables.lines(both, "memory"))
+    assert (shown["2"][2:7], shown["root"][2:6]) == (["-"] * 5, held)
+
+
+@pytest.mark.parametrize(
+    ("width", "sort", "cells"),
+    [
+        (80, "memory", "1 ann RUNNING 4 GiB 200 MiB 2 1.0 1 0.5 train"),
+        (50, "memory", "1 ann RUNNING 4 GiB 200 MiB train"),
+        (40, "gpu", "1 RUNNING 1 0.5 train"),
+    ],
+)
+def test_a_narrow_terminal_keeps_the_name_and_what_is_sorted_by(width, sort, cells):
+    tables = top_tables.lines(snapshot(job(1, "x", Utilization(200, 1.0, 0.5))), sort, 24, width)[3:]
+    assert (tables[-1].split(), max(map(len, tables)) <= width) == (cells.split(), True)
+
+
+def test_a_line_is_cut_by_the_columns_that_it_takes():
+    assert [top_screen.cut("ab模型c", columns) for columns in (0, 5, 6, 80)] == ["", "ab模", "ab模型", "ab模型c"]
 
 
 def test_it_fits_any_height_and_a_name_cannot_drive_the_terminal():

@@ -235,6 +235,8 @@ def test_signing_in_keeps_the_token_out_of_every_address_and_signing_out_ends_ot
     ):
         with ThreadPoolExecutor() as elsewhere:  # Playwright has this thread's event loop.
             ann = elsewhere.submit(Secured(cluster.conf_dir, tmp_path).user, "ann").result()
+        with ann.client() as client:
+            first, second = (f"{cluster.web_url}/cluster/app/{client.submit(Submission())}" for _ in range(2))
         page, asked = context.new_page(), []
         page.on("request", lambda request: asked.append(request.url))
         page.clock.install()
@@ -243,6 +245,15 @@ def test_signing_in_keeps_the_token_out_of_every_address_and_signing_out_ends_ot
         page.clock.run_for(2000)
         page.get_by_role("button", name="Sign in").click()
         expect(page).to_have_url(f"{cluster.web_url}/cluster/apps")
+        page.goto(first)
+        page.locator("#kill").click()
+        page.get_by_role("button", name="Kill it").click()
+        expect(page.locator("h1")).to_contain_text("Killed")
+        assert context.request.post(f"{second}/kill").status == 401  # It has the cookie, and not the storage.
+        page.goto(second)
+        page.get_by_label("Token").fill(ann.text)
+        page.get_by_role("button", name="Sign in").click()
+        expect(page.locator("#kill")).to_be_visible()
         (other := context.new_page()).goto(f"{cluster.web_url}/cluster/nodes")
         page.get_by_role("button", name="Sign out ann").click()
         expect(page.get_by_label("Token")).to_be_visible()

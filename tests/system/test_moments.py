@@ -25,13 +25,14 @@ def _an_hour_east_of_greenwich(monkeypatch):
         (0, ["now", " NOW ", "2027-01-31T09:00:00Z", "2027-01-31 09:00 UTC", "2027-01-31 10:00 +01:00", "10:00"]),
         (0, ["1801386000", "@1801386000", "1801386000000", "2027/1/31 10:00", "20270131T100000", "2027-01-31t10:00"]),
         (-0.5, ["@1801386000.5", "1801386000500", "2027-01-31 10:00:00.5", "2027-01-31T09:00:00.500+00:00"]),
-        (5, ["5", "5s", "5 seconds ago", "-5s", "5000ms"]),
+        (5, ["5s", "5 seconds ago", "-5s", "5000ms"]),
         (HOUR, ["1h", "1 hour", "60 mins ago", "9:00", "today 9:00", "2027-01-31 9:00", "2027-01-31 03:00 -05:00"]),
         (10 * HOUR, ["today", "2027-01-31", "20270131"]),
         (DAY + 10 * HOUR, ["yesterday", "1d10h", "1 day 10 hrs ago"]),
         (17 * DAY, ["17d", "2w3d", "2 weeks 3 days"]),
         (30 * DAY, ["1mo", "1 month ago"]),
-        (30 * DAY + 10 * HOUR, ["2027-01"]),
+        (30 * DAY + 10 * HOUR, ["2027-01", "2027"]),
+        (-14 * HOUR, ["tomorrow"]),
         (365 * DAY, ["1y", "1 year"]),
         (NOW_S, ["100y", "1960-01-01", "@0"]),
     ],
@@ -42,7 +43,7 @@ def test_a_moment_as_people_write_it(seconds_ago, texts):
 
 def test_what_is_no_moment_is_named():
     texts = ["", "soon", "2027-02-30", "2027-13", "25:00", "1/2/2027", "7x", "1.2.3w", "nan", "٣d", "0000-01-01"]
-    for text in (*texts, "today noon", "9" * 14, "9" * 5000):
+    for text in (*texts, "today noon", "7", "-7", "1.5", "202701", "9" * 14, "9" * 5000):
         with pytest.raises(InputError, match="is not a time") as caught:
             moments.parse_moment(text)
         assert repr(text) in str(caught.value)

@@ -1,5 +1,6 @@
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport
 from mohair.model.resources import GPU, NOTHING, Resource
+from mohair.model.units import format_hours
 from mohair.model.utilization import Measured, Sample, Utilization
 from mohair.system.common import user_name
 from mohair.testing import YarnCluster
@@ -136,6 +138,7 @@ def test_a_draining_node_is_not_in_service_and_what_it_stops_is_not_called_lost(
         until(lambda: output(web(f"/cluster/app/{app}").text))
         assert "GPU 0 free" in words(web("/cluster/nodes").text)
         command("drain", "localhost")
+        assert (web("/health").status, web("/health").json["problems"]) == (503, ["there is no usable node"])
         assert re.search("0 nodes in service , 1 draining .* Memory 1 GiB of 1 GiB held", words(web("/cluster").text))
         page = until(lambda: "At most 59m" in (page := words(web("/cluster/nodes").text)) and page)
         assert all(text in page for text in ("0 in service · 1 draining", "GPU 0 out of service"))
@@ -157,6 +160,22 @@ def test_the_chart_keeps_a_brief_peak_and_carries_a_level_on():
     slots = [Slot(0, half, half), Slot(3_630_000, whole, NOTHING)]
     history = charts.UseOverTime(slots, started_ms=3_600_000, now_ms=3_659_000)
     assert history.line(charts.measures(whole)[0], whole) == "M0 50.0H50.0V0.0H53.33V100.0H100"
+
+
+def test_the_chart_is_blank_before_the_manager_started():
+    whole = Resource(1024)
+    history = charts.UseOverTime([Slot(3_630_000, whole, whole)], started_ms=3_630_000, now_ms=3_659_000)
+    assert history.line(charts.measures(whole)[0], whole) == "M50 0.0H100"
+
+
+def test_what_has_been_held_is_in_hours_and_counts_gpus():
+    held = SimpleNamespace(memory_mib_seconds=512 * 3600, vcore_seconds=7200, named_seconds=((GPU, 36),))
+    assert rendering._held_so_far(held) == "0.500 GiB hours, 2.00 vcore hours, 0.0100 GPU hours"
+    assert format_hours(1e-9) == "<0.000001"
+
+
+def test_a_name_cannot_reverse_the_words_after_it():
+    assert rendering._finalize("שלום \u202eevil\u2069") == r"שלום \u202eevil\u2069"
 
 
 def test_use_is_drawn_under_size_with_a_gap_where_it_is_not_known():

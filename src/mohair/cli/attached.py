@@ -31,7 +31,7 @@ from mohair.model.errors import InvalidTokenError, MohairError, UnreachableError
 from mohair.model.ids import ApplicationId
 from mohair.model.job_reports import TIMED_OUT, Ends, JobSummary, Outcome
 from mohair.model.records import STOPPED_STATUSES, ApplicationState, FinalStatus
-from mohair.model.units import format_ms
+from mohair.model.units import format_ms, without_durations
 from mohair.net.tasks import first_of, wait_for_event
 
 _SHORT_WAIT_S = 1.0
@@ -276,7 +276,7 @@ class _Follower:
             await asyncio.get_running_loop().run_in_executor(self._writer, self._console.show_progress, line)
 
     async def _explain_wait(self) -> None:
-        """Print why the job waits, after a short while and whenever that changes, until an instance starts."""
+        """Until an instance starts, print why the job waits: soon, and whenever more than its times change."""
         with suppress(MohairError):  # Following will meet the same trouble, and report it.
             gives_reasons = await session_of(self._cluster).can(Capability.PENDING_REASONS)
             last_reason, pause_s = "", _SHORT_WAIT_S if gives_reasons else _HADOOP_SHORT_WAIT_S
@@ -285,7 +285,7 @@ class _Follower:
                 reason = "" if self._stop_explaining.is_set() else await self._cluster.why(self._id)
                 if self._stop_explaining.is_set():
                     return
-                if reason not in ("", last_reason):
+                if reason and without_durations(reason) != without_durations(last_reason):
                     note(f"{self._id}: {reason}")
                     last_reason, pause_s = reason, _LONG_WAIT_S
 

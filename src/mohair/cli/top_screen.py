@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 import time
+import unicodedata
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import accumulate
 
 from mohair.cli import top_tables
 from mohair.cli.terminal import escaped, print_text
@@ -19,6 +21,12 @@ _SORT_KEYS = {"m": "memory", "c": "cpu", "g": "gpu"}
 _QUIT_KEYS = "qQ\x03\x04"
 _LATE_S = 3.0
 _HOME, _CLEAR_LINE, _CLEAR_REST, _NO_WRAP, _WRAP = "\x1b[H", "\x1b[2K", "\x1b[J", "\x1b[?7l", "\x1b[?7h"
+
+
+def cut(line: str, columns: int) -> str:
+    """Cut a line to a terminal's width. Left to itself, a terminal would put the line's last character at the edge."""
+    widths = accumulate(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in line)
+    return line[: sum(width <= columns for width in widths)]
 
 
 class Screen:
@@ -64,8 +72,9 @@ class Screen:
             if self._trouble or age_s > interval_s + _LATE_S:
                 why = escaped(self._trouble) or "the manager has not answered"
                 heading = f"STALE: these figures are {format_ms(int(age_s) * 1000)} old, since {why}"
-            lines = [heading, *top_tables.lines(self._snapshot, self._sort, max(describe_terminal().rows - 2, 0))]
-            drawn = "\r\n".join(_CLEAR_LINE + line for line in lines)
+            size = describe_terminal()
+            lines = [heading, *top_tables.lines(self._snapshot, self._sort, max(size.rows - 2, 0), size.columns)]
+            drawn = "\r\n".join(_CLEAR_LINE + cut(line, size.columns) for line in lines)
             print_text(f"{_HOME}{_NO_WRAP}{drawn}{_WRAP}\r\n{_CLEAR_REST}\x1b[A")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), 1)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -19,15 +20,19 @@ Table = list[list[object]]
 _MOST_WAITING = 1000
 _IN_USE = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
 _AMOUNTS = ("MEMORY HELD", "USED", "VCORES", "BUSY", "GPUS", "GPUS BUSY")
+_PAIRS = {"cpu": _AMOUNTS[2:4], "gpu": _AMOUNTS[4:], "memory": _AMOUNTS[:2]}
+_SHORT_HEADINGS = {"MEMORY HELD": "MEMORY", "GPUS BUSY": "BUSY"}
+_NAME_WIDTH = 12
 
 
 class Snapshot(Struct, frozen=True):
-    """A cluster at one moment. Of many waiting applications it has the newest."""
+    """A cluster at one moment. Of many waiting applications it has the newest. If it `is_filtered`, only some."""
 
     nodes: list[NodeReport]
     queues: QueueReport
     running: list[ApplicationReport]
     waiting: list[ApplicationReport]
+    is_filtered: bool = False
 
 
 async def read(cluster: AsyncClusterClient, user: str | None, queue: str | None) -> Snapshot:
@@ -37,11 +42,11 @@ async def read(cluster: AsyncClusterClient, user: str | None, queue: str | None)
         cluster.applications(phases=[Phase.RUNNING], user=user, queue=queue),
         cluster.applications(phases=[Phase.WAITING], user=user, queue=queue, limit=_MOST_WAITING),
     )
-    return Snapshot(nodes, *rest)
+    return Snapshot(nodes, *rest, is_filtered=user is not None or queue is not None)
 
 
-def lines(snapshot: Snapshot, sort: str, height: int | None = None) -> list[str]:
-    """Return the summary and the tables, in at most `height` lines. Each table keeps its first rows."""
+def lines(snapshot: Snapshot, sort: str, height: int | None = None, width: int | None = None) -> list[str]:
+    """Return the summary and the tables, in at most `height` lines. A table loses rows, and for `width` columns."""
     summary = _summary(snapshot)
     tables = [_nodes(snapshot, sort), _queues(snapshot), _jobs(snapshot, sort)]
     tables = [table for table in tables if len(table) > 1]
@@ -49,9 +54,24 @@ def lines(snapshot: Snapshot, sort: str, height: int | None = None) -> list[str]
     shown = counts if height is None else _shares(counts, height - len(summary) - 2 * len(tables))
     for table, count, most in zip(tables, counts, shown, strict=True):
         kept = table[: 1 + (count if count <= most else most - 1)]
-        summary += ["", *table_lines(figures.without_unknown_columns(kept, _AMOUNTS[-2:]))]
+        kept = figures.without_unknown_columns(kept, _AMOUNTS[-2:])
+        summary += ["", *table_lines(kept if width is None else _narrowed(kept, sort, width))]
         summary += [f"and {count + 1 - len(kept)} more"] if count > most else []
     return summary[:height]
+
+
+def _narrowed(table: Table, sort: str, width: int) -> Table:
+    """Shorten headings, and then drop the columns that matter least, until a table fits with some of each name."""
+    unsorted = [pair for key, pair in _PAIRS.items() if key != sort]
+    headings, *rows = table
+    for step, dropped in enumerate(accumulate([(), (), ("TIME", "CONTAINERS"), *unsorted, ("USER",), ("STATE",)])):
+        kept = [at for at, name in enumerate(headings) if name not in dropped]
+        names = [_SHORT_HEADINGS.get(str(name), name) for name in headings] if step else headings
+        table = [[row[at] for at in kept] for row in (names, *rows)]
+        measured = [[*row[:-1], "x" * _NAME_WIDTH] for row in table] if headings[-1] == "NAME" else table
+        if max(map(len, table_lines(measured))) <= width:
+            break
+    return table
 
 
 def _shares(counts: list[int], room: int) -> list[int]:
@@ -96,11 +116,14 @@ def _queues(snapshot: Snapshot) -> Table:
     table: Table = [["QUEUE", "RUNNING", "WAITING", *_AMOUNTS]]
     for queue, _ in branches(snapshot.queues):
         if (reports := under.get(queue.path)) and (queue is not snapshot.queues or not queue.children):
-            holders = [each for each in reports if each.container_count]
+            hidden = [each for each in reports if _held(each) is None]
+            holders = [each for each in reports if each.container_count] + hidden
             is_known = all(each.utilization for each in holders)
             utilization = _total(each.utilization for each in holders) if is_known else None
             waiting = sum(each.phase == Phase.WAITING for each in reports)
-            held = sum((each.used for each in holders), NOTHING)
+            held: Resource | None = sum((each.used for each in holders), NOTHING)
+            if hidden:
+                held = None if snapshot.is_filtered else queue.used
             table.append([queue.path, len(reports) - waiting, waiting, *_amounts(held, utilization)])
     return table
 
@@ -109,12 +132,20 @@ def _jobs(snapshot: Snapshot, sort: str) -> Table:
     table: Table = [["JOB", "USER", "STATE", *_AMOUNTS, "TIME", "NAME"]]
     running = sorted(snapshot.running, key=lambda report: _rank(report.used, report.utilization, sort))
     for report in running + snapshot.waiting:
-        amounts, age = _amounts(report.used, report.utilization), elapsed(report.submitted_ms, 0)
+        amounts, age = _amounts(_held(report), report.utilization), elapsed(report.submitted_ms, 0)
         table.append([report.id.number, report.user, report.phase, *amounts, age, report.name])
     return table
 
 
-def _amounts(held: Resource, utilization: Utilization | None, capacity: Resource | None = None) -> Sequence[object]:
+def _held(report: ApplicationReport) -> Resource | None:
+    return None if "used" in report.unknown else report.used
+
+
+def _amounts(
+    held: Resource | None, utilization: Utilization | None, capacity: Resource | None = None
+) -> Sequence[object]:
+    if held is None:
+        return [figures.UNKNOWN] * len(_AMOUNTS)
     used = utilization or Utilization()
     memory, vcores, gpus = format_mib(held.memory_mib), str(held.vcores), str(held.get(GPU) or figures.UNKNOWN)
     if capacity:

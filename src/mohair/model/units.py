@@ -57,8 +57,15 @@ def format_ms(ms: int) -> str:
     return "".join(f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (seconds, "s")) if n)
 
 
+def without_durations(text: str) -> str:
+    """Remove from a text what `format_ms` wrote, so that two which differ only by the clock are equal."""
+    return re.sub(r"(?<![\w.-])(?:\d+(?:\.\d)?[hms])+\b", "", text)
+
+
 def format_hours(hours: float) -> str:
     """Format hours with three significant digits, or whole if they have more."""
+    if 0 < hours < 1e-6:
+        return "<0.000001"
     decimals = min(max(2 - int(f"{hours:.2e}".partition("e")[2]), 0), 6) if hours else 0
     return f"{hours:,.{decimals}f}"
 

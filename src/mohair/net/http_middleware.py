@@ -115,10 +115,14 @@ def host_name(header: str) -> str:
     return name if colon and port.isdigit() else header.lower()
 
 
+def is_from_this_machine(scope: Scope) -> bool:
+    peer: str = scope["client"][0] if scope["client"] else ""
+    return peer == scope["server"][0] or peer.startswith("127.")
+
+
 def _require_tls(scope: Scope, headers: dict[str, str]) -> None:
     """Refuse plain HTTP from another machine. A caller that has shown no token yet is sent on to HTTPS."""
-    peer = scope["client"][0] if scope["client"] else ""
-    if scope["scheme"] == "https" or peer == scope["server"][0] or peer.startswith("127."):
+    if scope["scheme"] == "https" or is_from_this_machine(scope):
         return
     why = "use https, or your token crosses the network in the clear"
     has_token = any(name == "authorization" or name.endswith("-token") for name in headers)

@@ -8,7 +8,7 @@ from mohair.model.errors import InputError
 from mohair.model.units import parse_ms
 from mohair.system.common import now_ms
 
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_DAYS_AGO = {"today": 0, "yesterday": 1, "tomorrow": -1}
 _UNITS = {"s": "seconds?|secs", "m": "minutes?|mins", "h": "hours?|hrs?", "d": "days?"}
 _DAYS_IN = {"w": 7, "m": 30, "y": 365}
 
@@ -29,9 +29,13 @@ def _parse(text: str) -> int:
         return round(number if number >= 10**11 else number * 1000)  # So many seconds would be the year 5138.
     if re.fullmatch(r"(19|20)\d{6}(t.+)?", text, re.ASCII):
         return _in_ms(datetime.fromisoformat(text.upper()))
+    if re.fullmatch(r"(19|20)\d\d", text, re.ASCII):
+        return _on(date(int(text), 1, 1), None)
+    if re.fullmatch(r"-?[\d.]+( ago)?", text):
+        raise ValueError  # With no unit, 7 is more likely days than the seconds that `parse_ms` would make it.
     if match := re.fullmatch(r"(\d{4})[-/](\d\d?)(?:[-/](\d\d?)(?:[ t](.+))?)?", text, re.ASCII):
         return _on(date(int(match[1]), int(match[2]), int(match[3] or 1)), match[4])
-    if match := re.fullmatch(r"(today|yesterday)(?: (.+))?|\d\d?:\d\d.*", text, re.ASCII):
+    if match := re.fullmatch(r"(today|yesterday|tomorrow)(?: (.+))?|\d\d?:\d\d.*", text, re.ASCII):
         today = date.fromtimestamp(now_ms() / 1000)
         return _on(today - timedelta(_DAYS_AGO[match[1]]), match[2]) if match[1] else _on(today, text)
     return now_ms() - parse_ms(_in_short_units(text.removesuffix(" ago").removeprefix("-")))

@@ -19,11 +19,13 @@ from mohair.manager.security.authorization import Permission
 from mohair.manager.security.delegation import claims_of
 from mohair.model.errors import AccessDeniedError, InputError, InvalidTokenError
 from mohair.model.ids import ApplicationId
+from mohair.net.http_middleware import is_from_this_machine
+from mohair.system import host
 from mohair.system.common import now_ms, user_name
 from mohair.web import query
 from mohair.web.context import Handler, RequestContext, Routes
 from mohair.web.rest.applications import APP, APPS
-from mohair.web.sessions import LIFE_MS, Session
+from mohair.web.sessions import LIFE_MS, Caller, Session
 from mohair.web.ui.rendering import page
 from mohair.wire import credentials
 
@@ -58,7 +60,7 @@ async def answer(context: RequestContext, route: str, handler: Handler, request:
     if route in _WITHOUT_A_TOKEN:
         return await handler(context, request)
     try:
-        request.state.user = user = _user(context, request)
+        request.state.user = user = await _user(context, request)
     except (InvalidTokenError, InputError) as error:
         if (request.method == "GET" or route == _KILL_BUTTON) and "text/html" in request.headers.get("accept", ""):
             path = request.scope["path"].removesuffix("/kill" if route == _KILL_BUTTON else "")
@@ -91,7 +93,7 @@ def _named(request: Request) -> Iterator[ApplicationId]:
         yield query.container_id(request).application
 
 
-def _user(context: RequestContext, request: Request) -> str:
+async def _user(context: RequestContext, request: Request) -> str:
     """The caller's name. Where no token is demanded, it is what the caller says it is, as on RPC."""
     if not context.security.demands_tokens:
         return request.query_params.get("user.name") or user_name()
@@ -99,15 +101,29 @@ def _user(context: RequestContext, request: Request) -> str:
     shown = [bearer if scheme.lower() == "bearer" else None, *map(request.headers.get, _HEADERS)]
     if text := next(filter(None, shown), None):
         return context.security.tokens.verify(credentials.from_url(text))
-    if not (session := context.sessions.find(_session_id(request), _address(request), now_ms())):
+    if not (session := context.sessions.find(_session_id(request), _caller(request), now_ms())):
         raise InvalidTokenError("Send what `mohair token show` prints, as `Authorization: Bearer ...`")
     user = context.security.tokens.verify(session.token)
+    if request.method == "POST" and not session.takes_key(await _field(request, "key")):
+        context.sessions.end(_session_id(request))  # Either the cookie has been copied, or the key has been lost.
+        raise InvalidTokenError("This is not the browser that signed in")
     request.state.session = session
     return user
 
 
 def _address(request: Request) -> str:
     return request.client.host if request.client else ""
+
+
+def _caller(request: Request) -> Caller:
+    scope = request.scope
+    uid = host.peer_uid(scope["server"], scope["client"]) if is_from_this_machine(scope) else None
+    return Caller(_address(request), uid)
+
+
+async def _field(request: Request, name: str) -> str:
+    """A field of a posted form, or "" if it has none."""
+    return parse_qs((await request.body())[:8192].decode("latin-1")).get(name, [""])[0]
 
 
 def _cookie_name(request: Request) -> str:
@@ -132,7 +148,7 @@ async def _form(context: RequestContext, request: Request) -> Response:
 
 
 async def _sign_in(context: RequestContext, request: Request) -> Response:
-    text = parse_qs((await request.body())[:8192].decode("latin-1")).get("token", [""])[0]
+    text, key = await _field(request, "token"), await _field(request, "key")
     tokens, now = context.security.tokens, now_ms()
     try:
         user = tokens.verify(token := credentials.from_url(text))
@@ -141,7 +157,7 @@ async def _sign_in(context: RequestContext, request: Request) -> Response:
     issued = tokens.issued.get(claims_of(token.identifier).sequenceNumber)  # An application's token has no record.
     life_ms = min(issued.expires_ms - now, LIFE_MS) if issued else LIFE_MS
     context.sessions.end(_session_id(request))
-    session_id = context.sessions.start(Session(user, token, _address(request), now + life_ms))
+    session_id = context.sessions.start(Session(user, token, _caller(request), now + life_ms, key))
     then = request.query_params.get("then", "")
     response = RedirectResponse(then if re.fullmatch(r"/\w[!-~]*", then, re.ASCII) else "/cluster", 303)
     response.set_cookie(_cookie_name(request), session_id, life_ms // 1000, httponly=True, secure=_is_secure(request))

@@ -23,6 +23,7 @@ from mohair.net.timing import Histogram
 from mohair.scheduler.views import QueueView
 from mohair.system.common import now_ms
 from mohair.web.context import RequestContext, Routes
+from mohair.web.ui.statuses import is_in_service
 
 # Placement rules can make queues without end. Those nearest the root are shown, and they count the rest.
 MAX_QUEUES = 100
@@ -158,7 +159,7 @@ async def _metrics(context: RequestContext, request: Request) -> Response:
 
 async def _health(context: RequestContext, request: Request) -> Response:
     problems = []
-    if not context.scheduler.usable_nodes:
+    if not any(is_in_service(context.queries.node(each)) for each in context.queries.node_ids()):
         problems.append("there is no usable node")
     if failure := context.queries.store_failure:
         problems.append(f"the history cannot be written: {failure}")

@@ -20,7 +20,7 @@ def cause(accounting: Accounting, backfill: Backfill, app: SchedulerApp) -> Pend
     if not app.admitted:
         return PendingReason.MASTER_LIMIT
     for app_part in app.partitions.values():
-        if app_part.pending_mib and not app_part.partition.nodes.capacity.memory_mib:
+        if app_part.pending_mib and not _takes_work(app_part):
             return PendingReason.NO_NODE
         for gang in app_part.gangs.values():
             return _of_gang(backfill, gang)
@@ -94,6 +94,12 @@ def _of_nodes(accounting: Accounting, ask: PendingAsk) -> PendingReason:
         if accounting.cache.derived((partition, size), is_reserved)
         else PendingReason.FRAGMENTED
     )
+
+
+def _takes_work(app_part: AppPartition) -> bool:
+    """Whether any node of the partition is neither closed nor draining. One that drains always looks full."""
+    nodes = app_part.partition.nodes.by_id.values()
+    return any(node.capacity.memory_mib and not node.is_closed and not node.full_capacity for node in nodes)
 
 
 def _suits_every_node(ask: PendingAsk) -> bool:

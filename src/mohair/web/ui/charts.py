@@ -52,6 +52,8 @@ class UseOverTime:
         width_ms = max(self.span_ms // _COLUMNS, SLOT_MS)
         count = self.span_ms // width_ms
         start_ms = now_ms - now_ms % width_ms - (count - 1) * width_ms
+        self._first = min(max((started_ms - start_ms) // width_ms, 0), count - 1)
+        self.left = hundredths(self._first, count)  # Of the time before the manager started, nothing is known.
         self._columns: list[Resource] = []
         level = NOTHING
         for slot in slots:
@@ -69,8 +71,9 @@ class UseOverTime:
         """The chart's line, as an SVG path in steps."""
         top = max(measure.of(capacity), self.peak(measure))
         heights = [round(100 - hundredths(measure.of(column), top), 2) for column in self._columns]
-        steps = (at for at in range(1, len(heights)) if heights[at] != heights[at - 1])
-        return f"M0 {heights[0]}{''.join(f'H{hundredths(at, len(heights))}V{heights[at]}' for at in steps)}H100"
+        steps = (at for at in range(self._first + 1, len(heights)) if heights[at] != heights[at - 1])
+        path = "".join(f"H{hundredths(at, len(heights))}V{heights[at]}" for at in steps)
+        return f"M{self.left:g} {heights[self._first]}{path}H100"
 
 
 class UseChart(Struct, frozen=True):

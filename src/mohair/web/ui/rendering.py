@@ -1,5 +1,6 @@
 """Renders the templates, and writes the amounts and times in them."""
 
+import re
 from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import quote, urlencode
@@ -12,6 +13,7 @@ from starlette.responses import HTMLResponse
 from mohair import __version__
 from mohair.manager.rank_index import RankTry
 from mohair.model.queue_names import relative_path
+from mohair.model.records import ApplicationReport
 from mohair.model.resources import GPU, Resource
 from mohair.model.text import visible
 from mohair.model.units import count_of, format_bytes, format_hours, format_mib
@@ -19,6 +21,7 @@ from mohair.system.common import now_ms
 from mohair.web.ui import statuses
 
 _LAST_MS = 1 << 47  # Later than this has no date.
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")  # One in a name would reverse the words that follow it.
 
 
 def duration(ms: int) -> str:
@@ -59,6 +62,13 @@ def _amount(value: Resource) -> str:
     return ", ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts) or "\N{EN DASH}"
 
 
+def _held_so_far(report: ApplicationReport) -> str:
+    """Write what an application has held, in the hours of the usage page."""
+    seconds = {"GiB": report.memory_mib_seconds / 1024, "vcore": report.vcore_seconds}
+    seconds |= {"GPU" if name == GPU else name: amount for name, amount in report.named_seconds}
+    return ", ".join(f"{format_hours(amount / 3600)} {name} hours" for name, amount in seconds.items())
+
+
 def link(request: Request, /, **changes: object) -> str:
     """Link to this page with some parameters changed, or removed if they are None. A list gives several values."""
     kept = [(name, value) for name, value in request.query_params.multi_items() if name not in changes]
@@ -77,7 +87,9 @@ def _key(each: RankTry) -> str:
 
 
 def _finalize(value: object) -> object:
-    return value if isinstance(value, Markup) else visible(str(value))
+    if isinstance(value, Markup):
+        return value
+    return _REORDERING.sub(lambda found: ascii(found[0])[1:-1], visible(str(value)))
 
 
 _templates = Environment(
@@ -98,6 +110,7 @@ _templates.filters |= {
 }
 _templates.filters |= {
     "date": _date,
+    "held_so_far": _held_so_far,
     "hours": format_hours,
     "memory": memory,
     "number": number,

@@ -155,6 +155,11 @@ document.addEventListener("keydown", (event) => {
   else location.assign("/cluster/apps#search");
 });
 
+// A cookie goes to every port of a host, and this origin's storage to none. So signing in and killing both show a key from there.
+main.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method === "post") formData.set("key", (localStorage.mohairKey ??= crypto.getRandomValues(new Uint32Array(4)).join("-")));
+});
+
 live.addEventListener("click", () => {
   paused = !paused;
   showState();
