@@ -144,9 +144,9 @@ def test_lines_that_are_not_jobs_are_named(files):
     [
         (
             "node,count,vcores\nw,4,16\nExported on 4 March",
-            "line 3: count is empty, so 'Exported on 4 March' is no node",
+            "line 3: count has no number, so 'Exported on 4 March' is no node",
         ),
-        ("node,vcores\na,16\ndraft", "line 3: vcores is empty"),
+        ("node,vcores\na,16\ndraft", "line 3: vcores has no number"),
         ("node,rack\na,r\nSee the wiki", "line 3: 'See the wiki' is not the name of a node"),
         ("node,count,vcores\nw,4,16\nw,4,16", "line 3: it repeats line 2"),
         ("node,vcores\na,16\na,32", "line 3: a is also on line 2"),

@@ -20,6 +20,8 @@ def sacct(headings, *rows):
         ("AllocTRES", "cpu=2,gres/gpu:a100=2,gres/gpu=2,gres/gpumem=80G,mem=1.50T,node=1", [(1, 1572864, 2, 2)]),
         ("AllocTRES", "cpu=2,gres/gpu:1g.5gb=2,gres/gpu:2080ti=1,mem=2048K,node=1", [(1, 2, 2, 3)]),
         ("AllocTRES", "cpu=7,gres/gpu=3,mem=4000M,node=2", [(1, 2000, 4, 2), (1, 2000, 3, 1)]),
+        ("Alloc TRES", "cpu=2,mem=4G,node=1", [(1, 4096, 2, 0)]),
+        ("Comment|NCPUS|NNodes|JobName", "|2|1||b", [(1, 1024, 2, 0)]),
         ("ReqTRES|AllocTRES", "cpu=1,mem=1G,node=1|cpu=2,mem=4G,node=1", [(1, 4096, 2, 0)]),
         ("ReqTRES|NCPUS|NNodes", "cpu=1,gres/gpu=2,mem=4G,node=1|8|2", [(2, 2048, 4, 1)]),
         ("AllocNodes|AllocCPUS|ReqMem", "4|128|240G", [(4, 61440, 32, 0)]),

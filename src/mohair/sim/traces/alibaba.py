@@ -15,13 +15,13 @@ from mohair.sim.traces.table import ROLES, Table
 from mohair.sim.traces.table_jobs import maker_for, run_ms
 from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
-_NUMBER = r"(?:-?[\d.]+(?:e-?\d+)?)?"
+_NUMBER = r"(?:-?[\d.]+(?:[eE][-+]?\d+)?)?"
 _STATUS = "(?:Terminated|Running|Waiting|Failed|Ready|Cancelled|Interrupted)"
 
 # The headings of each table that has none, and what its rows look like without the empty cells at their end.
 TASK_TABLES = {
     "task_name,instance_num,job_name,task_type,status,start_time,end_time,plan_cpu,plan_mem": (
-        rf"[^,]+,{_NUMBER},j_\w+,\w+,{_STATUS}(?:,{_NUMBER}){{2,4}}"
+        rf"[^,]+,{_NUMBER},j_\w+,[\w.]+,{_STATUS}(?:,{_NUMBER}){{2,4}}"
     ),
     "job_name,task_name,inst_num,status,start_time,end_time,plan_cpu,plan_mem,plan_gpu,gpu_type": (
         rf"\w+,[A-Za-z][^,]*,{_NUMBER},{_STATUS}(?:,{_NUMBER}){{1,5}}(?:,\w+)?"

@@ -94,8 +94,9 @@ def in_xml(source: TextSource) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _add(app: Record, builder: TraceBuilder) -> None:
     submit_ms = fields.calendar_ms(app, "startedTime")
-    end_ms = _amount(app, "finishedTime") or submit_ms + _amount(app, "elapsedTime")
-    if end_ms == submit_ms and not _amount(app, "finishedTime"):
+    finished_ms = fields.calendar_ms(app, "finishedTime", 0)
+    end_ms = finished_ms or submit_ms + _amount(app, "elapsedTime")
+    if end_ms == submit_ms and not finished_ms:
         builder.count("Applications left out because they had not ended")
         return
     is_unmanaged = str(app.get("unmanagedapplication")).strip().lower() == "true"
@@ -104,7 +105,7 @@ def _add(app: Record, builder: TraceBuilder) -> None:
         master, tasks = containers.master_and_tasks(ran, is_unmanaged)
     else:
         builder.notes.add(_MODEL)
-        run_ms = min(end_ms - max(_amount(app, "launchTime"), submit_ms), fields.LARGEST)
+        run_ms = min(end_ms - max(fields.calendar_ms(app, "launchTime", 0), submit_ms), fields.LARGEST)
         master, tasks = _averaged(app, run_ms, None if is_unmanaged else builder.defaults.master)
     if not tasks:
         builder.count("Applications left out because they used nothing, or their use is not known")
@@ -135,7 +136,7 @@ def _last_attempt(app: Record, end_ms: int) -> list[containers.Ran]:
     held = 0
     for each in sorted((fields.record(each, "a container") for each in app.listed("containers")), key=_id):
         size = fields.our_size(each.get("size"), "size")
-        times_ms = each.whole("created_ms"), each.whole("finished_ms", 0) or end_ms
+        times_ms = fields.calendar_ms(each, "created_ms"), fields.calendar_ms(each, "finished_ms", 0) or end_ms
         ran = containers.Ran(size, each.whole("priority", 0, -(1 << 31), 1 << 31), *times_ms)
         attempts.setdefault("".join(_id(each)[:1]), []).append(ran)
         held += size.memory_mib * (ran.finished_ms - ran.created_ms)

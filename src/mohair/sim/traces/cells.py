@@ -43,6 +43,8 @@ class Notation(Struct, frozen=True):
             return fields.number(cell, key, minimum, maximum)  # Fails again, naming the cell as it was written.
 
     def duration_ms(self, cell: str, key: str, unit_ms: float) -> int:
+        if cell.isdecimal() and (duration_ms := float(cell) * unit_ms) <= fields.LARGEST:
+            return round(duration_ms)
         if ":" in cell and (clock := _CLOCK.fullmatch(cell)):
             days, hours, minutes, seconds = clock.groups()
             if hours is None and not self.is_slurm:
@@ -60,18 +62,24 @@ class Notation(Struct, frozen=True):
 
         A date with no zone is taken as UTC. A number too large for seconds is since 1970, in a smaller unit.
         """
+        if len(cell) < 13 and cell.isdecimal():
+            return self.duration_ms(cell, key, unit_ms)
         if (digits := cell.partition(".")[0]).isdecimal() and cell.count(".") < 2:
             if unit_ms == 1000 and len(digits) in (13, 16, 19):
                 return int(digits[:13])
         elif _DATE.match(cell):
-            try:
-                moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix("UTC").strip())
-            except ValueError as error:
-                raise InputError(f"{key} is {fields.shown(cell)}: {error}") from None
-            at_ms = round((moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)).total_seconds() * 1000)
-            if not 0 <= at_ms <= fields.LARGEST:
-                raise InputError(f"{key} is {cell!r}, and must be from 1970 to 2286")
-            return at_ms
+            return _date_ms(cell, key)
         elif _LOCAL_DATE.match(cell) and not _GROUPED.fullmatch(cell):
             raise InputError(f"{key} is {cell!r}, whose day and month cannot be told apart; write 2024-01-31 09:30:00")
         return self.duration_ms(cell, key, unit_ms)
+
+
+def _date_ms(cell: str, key: str) -> int:
+    try:
+        moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix("UTC").strip())
+    except ValueError as error:
+        raise InputError(f"{key} is {fields.shown(cell)}: {error}") from None
+    at_ms = round((moment - (_UTC_EPOCH if moment.tzinfo else _EPOCH)).total_seconds() * 1000)
+    if not 0 <= at_ms <= fields.LARGEST:
+        raise InputError(f"{key} is {cell!r}, and must be from 1970 to 2286")
+    return at_ms

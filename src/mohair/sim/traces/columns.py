@@ -112,10 +112,8 @@ class Row:
         return role in self._columns and self.text(role).lower() not in BLANKS
 
     def text(self, role: str, default: str = "") -> str:
-        try:
-            return self._cells[self._columns[role][0]] or default
-        except LookupError:
-            return default
+        column = self._columns.get(role)
+        return (self._cells[column[0]] or default) if column and column[0] < len(self._cells) else default
 
     def without(self, role: str) -> "Row":
         return Row(self._notation, {key: each for key, each in self._columns.items() if key != role}, self._cells)

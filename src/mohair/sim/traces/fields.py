@@ -88,11 +88,11 @@ def memory_mib(value: object, key: str) -> int:
     return whole(value, key)
 
 
-def calendar_ms(record: Record, key: str) -> int:
+def calendar_ms(record: Record, key: str, default: int | None = None) -> int:
     """Read milliseconds since 1970, refusing what would be a date of this century in seconds."""
-    if 10**9 <= (at_ms := record.whole(key)) < 4 * 10**9:
+    if 10**9 <= (at_ms := record.whole(key, default, 0 if default is None else -1)) < 4 * 10**9:
         raise InputError(f"{key} is {at_ms}, which seems to be in seconds; the format counts milliseconds")
-    return at_ms
+    return max(at_ms, 0)
 
 
 def our_size(value: object, key: str) -> Resource:

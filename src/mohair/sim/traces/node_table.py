@@ -99,8 +99,14 @@ class _NodeTable:
         if row.text("count") == "0":
             return
         for role in "count", "memory", "vcores":
-            if role in self._columns and role not in row and (role != "count" or not self._has_sizes(row)):
-                raise InputError(f"{row.heading(role)} is empty, so {fields.shown(' '.join(cells).strip())} is no node")
+            if (
+                role in self._columns
+                and role not in row
+                and (role != "count" or row.text(role) or not self._has_sizes(row))
+            ):
+                raise InputError(
+                    f"{row.heading(role)} has no number, so {fields.shown(' '.join(cells).strip())} is no node"
+                )
         if " " in row.text("node") and not self._has_sizes(row) and not any(cells[1:]):
             raise InputError(f"{fields.shown(row.text('node'))} is not the name of a node")
         names = self._host_names(line, row, cells)

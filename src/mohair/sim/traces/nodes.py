@@ -81,7 +81,7 @@ def _in_value(value: Record, defaults: SlsSettings, notes: Notes) -> Iterator[tu
 
 
 def _if_running(node: Record, machine: Machine) -> tuple[str, Machine | str]:
-    state = node.text("state", "RUNNING")
+    state = node.text("state", "RUNNING").upper()
     return node.text("id", machine.name), machine if state == "RUNNING" else state
 
 

@@ -58,7 +58,7 @@ def _last_run(task: Record) -> tuple[int, str] | None:
     """The duration and host of the last attempt that both began and ended. Rumen writes -1 for "never"."""
     for each in reversed(task.listed("attempts")):
         attempt = fields.record(each or {}, "an attempt")
-        start_ms, end_ms = (attempt.whole(key, -1, -1) for key in ("startTime", "finishTime"))
+        start_ms, end_ms = attempt.whole("startTime", -1, -1), fields.calendar_ms(attempt, "finishTime", 0)
         if 0 <= start_ms < end_ms:
             return end_ms - start_ms, attempt.text("hostName")
     return None

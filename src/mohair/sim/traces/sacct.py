@@ -8,14 +8,14 @@ from mohair.sim.traces import fields, slurm
 from mohair.sim.traces.builder import JOB_TASK_LIMIT, NEVER_RAN, TraceBuilder
 from mohair.sim.traces.cells import Notation
 from mohair.sim.traces.columns import Column, Row, find_columns
-from mohair.sim.traces.rows import Numbered, Rows
+from mohair.sim.traces.rows import Numbered, Rows, plain_name
 from mohair.sim.traces.sacct_rows import Realigner
 from mohair.sim.traces.table import ROLES, SIZES, Table
 from mohair.sim.traces.table_jobs import STEPS, JobMaker, Members, divided, run_ms
 
 _SIZE_ROLES = {
-    "tres": "alloctres",
-    "reqtres": "reqtres",
+    "tres": "alloctres tresalloc tres",
+    "reqtres": "reqtres tresreq",
     "allocgres": "allocgres",
     "reqgres": "reqgres gres trespernode",
     "reqcpus": "reqcpus",
@@ -32,7 +32,8 @@ _ROLES |= {
     "eligible": "eligible",
     "cluster": "cluster",
 }
-_SIGNS = {"jobidraw", "alloctres", "reqtres", "allocgres", "reqgres", "alloccpus", "reqmem", "allocnodes"}
+_TRES = f"{_SIZE_ROLES['tres']} {_SIZE_ROLES['reqtres']}".split()
+_SIGNS = {*_TRES, "jobidraw", "allocgres", "reqgres", "alloccpus", "reqmem", "allocnodes"}
 _STANDS_FOR = {"allocgres": "gpus", "reqgres": "gpus", "reqcpus": "vcores", "reqnodes": "nodes"}
 _NOT_STARTED = ("PENDING", "CANCELLED", "DEADLINE", "REVOKED")
 
@@ -40,11 +41,12 @@ _NOT_STARTED = ("PENDING", "CANCELLED", "DEADLINE", "REVOKED")
 def is_its(rows: Rows, chosen: Mapping[str, str]) -> bool:
     if "instances" in (columns := find_columns(rows.headings, ROLES, chosen)):
         return False
-    names = {heading.lower() for heading in rows.headings}
+    names = set(map(plain_name, rows.headings))
     if not rows.has_headings:
         return "tres" in chosen or rows.delimiter == "|"
-    has_its_times = "elapsed" in names or "elapsedraw" in names or {"JobID", "End"} <= set(rows.headings)
-    return "tres" in chosen or bool(names & _SIGNS) or ("jobid" in names and has_its_times and "gpus" not in columns)
+    has_its_times = bool({"Elapsed", "ElapsedRaw", "End"} & set(rows.headings)) or rows.delimiter == "|"
+    is_plain = "jobid" in map(str.lower, rows.headings) and has_its_times and "gpus" not in columns
+    return "tres" in chosen or bool(names & _SIGNS) or is_plain
 
 
 def read(rows: Rows, builder: TraceBuilder) -> None:
@@ -54,9 +56,7 @@ def read(rows: Rows, builder: TraceBuilder) -> None:
         needed = [column.position for column in find_columns(rows.headings, _ROLES, builder.columns).values()]
         lines = Realigner(rows, needed, builder).rows(lines)
     table = Table(rows, lines, builder, Notation(rows.delimiter, is_slurm=True))
-    has_tres = "tres" in builder.columns or any(
-        heading.lower() in ("alloctres", "reqtres") for heading in rows.headings
-    )
+    has_tres = "tres" in builder.columns or any(plain_name(heading) in _TRES for heading in rows.headings)
     asked = find_columns(rows.headings, _SIZE_ROLES, {})
     given = {"instances", *(role for own, role in _STANDS_FOR.items() if own in asked)}
     table.choose_columns(_ROLES, [role for role in SIZES if has_tres or role in given])
@@ -64,7 +64,7 @@ def read(rows: Rows, builder: TraceBuilder) -> None:
     counted = has_tres or "nodes" in columns
     roles = (*SIZES, *_SIZE_ROLES, *(() if counted else ("nodelist",)))
     maker = JobMaker(table, lambda row: _members(row, not counted, builder), roles)
-    name_at = next((at for at, heading in enumerate(rows.headings) if heading.lower() == "jobname"), None)
+    name_at = next((at for at, heading in enumerate(rows.headings) if plain_name(heading) == "jobname"), None)
     if name_at is not None:
         columns["name"] = Column(name_at, rows.headings[name_at], 1)
 

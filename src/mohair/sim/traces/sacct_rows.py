@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from mohair.model.errors import InputError
 from mohair.sim.traces.builder import TraceBuilder
-from mohair.sim.traces.rows import Numbered, Rows
+from mohair.sim.traces.rows import Numbered, Rows, plain_name
 
 _MAX_EXTRA_CELLS = 1000
 _MAX_LINES = 1000
@@ -21,9 +21,10 @@ _LISTS = {
 _SINGLE = {
     "jobid jobidraw": r"\d+(?:[_+.]\S+)?",
     "submit eligible start end": r"\d{4}-\d\d-\d\d.*|\d{9,}|Unknown|None|",
-    "elapsed cputime totalcpu usercpu systemcpu suspended": r"[\d:.-]*:[\d.]+|INVALID|",
+    "elapsed cputime totalcpu usercpu systemcpu suspended": r"(?:\d+ days? )?[\d:.-]*:[\d.]+|INVALID|",
     "elapsedraw cputimeraw uid gid priority associd": r"\d*",
-    "ncpus alloccpus reqcpus nnodes allocnodes reqnodes ntasks": r"(?:\d[\d.-]*[KM]?)?",
+    "ncpus alloccpus nnodes allocnodes": r"\d[\d.]*[KM]?",
+    "reqcpus reqnodes ntasks": r"(?:\d[\d.-]*[KM]?)?",
     "reqmem": r"(?:\d[\d.]*[KMGTP]?[cn?]?)?",
     "exitcode derivedexitcode": r"(?:\d+:\d+)?",
     "state": r"[A-Z_]+(?: by \d+)?\+?|",
@@ -37,9 +38,9 @@ class _Field:
 
     def __init__(self, heading: str, delimiter: str) -> None:
         def pattern_in(patterns: dict[str, str]) -> str | None:
-            return next((each for names, each in patterns.items() if heading.lower() in names.split(" ")), None)
+            return next((each for names, each in patterns.items() if plain_name(heading) in names.split(" ")), None)
 
-        self.heading, self.is_text = heading, heading.lower() in _TEXT.split()
+        self.heading, self.is_text = heading, plain_name(heading) in _TEXT.split()
         listed, single = pattern_in(_LISTS), pattern_in(_SINGLE)
         self.stretches = self.is_text or (delimiter == "," and listed is not None)
         known = single if listed is None or delimiter != "," else listed

@@ -127,6 +127,9 @@ def _members(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> 
     for role, amount in ("memory", memory_mib), ("vcores", vcores):
         if role in columns and not amount:
             builder.notes.add(f"Where {row.heading(role)} is empty or 0, the default is {defaults.container}.")
+    for role in "instances", "nodes":
+        if role in columns and role not in row:
+            builder.notes.add(f"Where {row.heading(role)} is empty, a job is read as if there were no such column.")
     if "instances" in row:
         ((shape, _),) = divided(memory_mib, vcores, gpus, 1, defaults)
         return [(shape, row.whole("instances", 1, 1, JOB_TASK_LIMIT))]
