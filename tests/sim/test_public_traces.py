@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mohair import InputError
+from mohair.sim import simulate
 from tests.sim.support import amounts, containers, durations
 
 T0 = 1_700_000_000_000
@@ -211,3 +212,12 @@ def test_our_nodes(files):
         ("/r", "x", (4096, 2, 1), 3)
     ] * 2
     assert "1 LOST" in files.notes
+
+
+def test_several_traces_are_replayed_together(files):
+    paths = [files.write(name, f"job,submit,duration\n{name},0,1") for name in "ab"]
+    simulation = simulate(paths)
+    assert [job.job for job in simulation.runs[0].jobs] == ["a", "b"]
+    assert "2 jobs from a + b" in str(simulation)
+    with pytest.raises(InputError, match="length >= 1"):
+        simulate([])

@@ -55,7 +55,7 @@ def _parse_nodes(text: str) -> Sequence[str | int]:
 
 
 _INPUTS = (
-    click.argument("trace", type=PATH),
+    click.argument("trace", type=PATH, nargs=-1, required=True),
     click.option("--out", type=PATH, required=True, metavar="DIR", help="Where the report and the tables go."),
     click.option("--conf", type=PATH, metavar="DIR", help="The site's settings, and sls-runner.xml."),
     click.option(
@@ -106,8 +106,9 @@ def sim(out: Path, **given: Any) -> None:
     """Replay a trace, and report who waited and why.
 
     It runs on a virtual clock, and needs no cluster. TRACE may be a CSV file with a job in each row, and columns
-    such as submit, duration, user, queue, instances, memory and gpus. Or it is a cluster's MOHAIR_HOME, a saved
-    /ws/v1/cluster/apps reply, or one of Hadoop's traces: SLS JSON, Rumen, SYNTH or SWIM. It may be gzipped.
+    such as submit, duration, user, queue, instances, memory and gpus. Or it is the output of `mohair apps --json` or of
+    Slurm's sacct, a cluster's MOHAIR_HOME, a saved /ws/v1/cluster/apps reply, the Standard Workload Format, or one of
+    Hadoop's traces: SLS JSON, Rumen, SYNTH or SWIM. It may be gzipped. Several are replayed together.
 
     \b
     Examples:  mohair sim jobs.csv --nodes 100 --queues now.xml --queues proposed.xml --out result

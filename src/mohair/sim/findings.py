@@ -32,7 +32,7 @@ class RunFindings(Struct, frozen=True):
 class Findings(Struct, frozen=True):
     """The inputs and all the runs. `scenario` is the first run's. The others differ only in queues and nodes."""
 
-    source: Path
+    source_name: str
     inputs: Sequence[Path]
     trace: Trace
     scenario: Scenario
@@ -50,7 +50,7 @@ def findings_of(inputs: Inputs, scenarios: Sequence[Scenario], results: Sequence
         summary = summarise(result, groups)
         runs.append(RunFindings(scenario.name, len(scenario.machines), result, names, groups, summary, changes))
     notes = inputs.notes.all()
-    return Findings(inputs.source, inputs.paths, inputs.trace, scenarios[0], inputs.arrival_rate, runs, notes)
+    return Findings(inputs.source_name, inputs.paths, inputs.trace, scenarios[0], inputs.arrival_rate, runs, notes)
 
 
 def queues_of_jobs(scenario: Scenario, result: ReplayResult) -> list[str]:

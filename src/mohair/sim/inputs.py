@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct, ValidationError, convert, to_builtins
+from msgspec import Meta, Struct, ValidationError, convert, to_builtins
 from msgspec.structs import replace
 
 from mohair.config.properties import Properties
@@ -51,7 +52,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
     that were asked for. `listed` are the node file's nodes, and `chosen` stand in for want of both.
     """
 
-    source: Path
+    source_name: str
     paths: Sequence[Path]
     trace: Trace
     site: Properties
@@ -98,7 +99,7 @@ class Inputs(Struct, frozen=True, kw_only=True):
 
 
 def read_inputs(
-    trace: StrPath,
+    trace: StrPath | Sequence[StrPath],
     *,
     conf: StrPath | None = None,
     nodes: Nodes = None,
@@ -111,15 +112,14 @@ def read_inputs(
     skip_invalid: bool = False,
 ) -> Inputs:
     """Read the files that `simulate`'s arguments name. Raises `InputError` for a bad argument or a bad file."""
-    _check_types(nodes=nodes, queues=queues, seed=seed, arrival_rate=arrival_rate, lose_nodes=lose_nodes)
+    _check_types(trace=trace, nodes=nodes, queues=queues, seed=seed, arrival_rate=arrival_rate, lose_nodes=lose_nodes)
     _check(like, arrival_rate, lose_nodes)
-    notes, source = Notes(), Path(trace)
-    paths = [Path(queues)] if isinstance(queues, str | os.PathLike) else list(map(Path, queues))
+    notes, sources, paths = Notes(), _as_paths(trace), _as_paths(queues)
     node_file, counts = _file_and_counts(nodes)
     properties, own_file = read_site(Path(conf) if conf else None)
     given = [_read_queues(name, path) for name, path in zip(_names(paths), paths, strict=True)]
     defaults = read_sls_settings(properties)
-    inputs, listed = [source, *paths], []
+    inputs, listed = [*sources, *paths], []
     if node_file:
         inputs.append(node_file)
         listed = read_nodes(node_file, defaults, notes)
@@ -128,12 +128,12 @@ def read_inputs(
     if max_gpus := max((machine.capacity.get(GPU) for machine in listed), default=0):
         defaults = replace(defaults, node_gpus=max_gpus)
     columns = {role.lower(): name for role, name in (columns or {}).items()}
-    workload = read_trace(source, TraceBuilder(defaults, notes, columns, seed, skip_invalid))
+    workload = read_trace(sources, TraceBuilder(defaults, notes, columns, seed, skip_invalid))
     # Nodes are chosen for the trace as it was, so that faster arrivals do not bring more.
     chosen = [] if listed or counts else choose_machines(workload, None, defaults, notes)
     _scale_arrivals(workload, arrival_rate)
     return Inputs(
-        source=source,
+        source_name=" + ".join(path.name for path in sources) if len(sources) <= 3 else f"{len(sources)} files",
         paths=inputs,
         trace=workload,
         site=properties,
@@ -152,6 +152,10 @@ def read_inputs(
     )
 
 
+def _as_paths(given: StrPath | Sequence[StrPath]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
+
+
 def _read_queues(name: str, path: Path) -> GivenQueues:
     data = read_bytes(path)
     return GivenQueues(name, path, data, read_queue_file(path, data))
@@ -166,6 +170,7 @@ def _file_and_counts(nodes: Nodes) -> tuple[Path | None, list[int]]:
 
 
 class _Arguments(Struct):
+    trace: str | Annotated[list[str], Meta(min_length=1)]
     nodes: str | int | list[str | int] | None
     queues: str | list[str]
     seed: int

@@ -79,7 +79,7 @@ def _collecting_rarely() -> Iterator[None]:
 
 @_collecting_rarely()
 def simulate(
-    trace: StrPath,
+    trace: StrPath | Sequence[StrPath],
     *,
     conf: StrPath | None = None,
     nodes: Nodes = None,
@@ -92,7 +92,7 @@ def simulate(
     skip_invalid: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Simulation:
-    """Replay a trace under each queue file. The arguments are those of `mohair sim`.
+    """Replay a trace, or several together, under each queue file. The arguments are those of `mohair sim`.
 
     `nodes` is a file, a count, or a list of counts to compare, with or without a file. `lose_nodes` has pairs of a
     count and the second at which they go. `progress` is told the fraction done. Raises `InputError` for a bad argument

@@ -129,7 +129,7 @@ def _track(run: RunFindings, trace: Trace) -> str:
 def _summary(findings: Findings) -> str:
     summary = {
         "format": FORMAT_VERSION,
-        "trace": findings.source.name.encode(errors="replace").decode(),
+        "trace": findings.source_name.encode(errors="replace").decode(),
         "zero_ms": findings.trace.zero_ms,
         "skipped": findings.trace.skipped,
         "nodes": len(findings.scenario.machines),

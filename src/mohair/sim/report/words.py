@@ -34,7 +34,7 @@ def setting(findings: Findings) -> str:
     total = sum((size * count for size, count in Counter(m.capacity for m in scenario.machines).items()), NOTHING)
     jobs = "1 job" if len(trace.jobs) == 1 else f"{len(trace.jobs):,} jobs"
     nodes = count_of(len(scenario.machines), "node")
-    parts = [f"{jobs} from {findings.source.name} ({trace.format}) on {nodes} ({total})"]
+    parts = [f"{jobs} from {findings.source_name} ({trace.format}) on {nodes} ({total})"]
     if others := list(dict.fromkeys(run.nodes for run in findings.runs))[1:]:
         parts.append(f"and on {' and '.join(map(str, others))}")
     if findings.arrival_rate != 1:
