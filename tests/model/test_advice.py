@@ -48,7 +48,12 @@ def test_the_peak_of_only_the_largest_process_is_no_ground_for_advice():
 def test_idle_vcores_and_gpus_are_named():
     assert advised(Resource(1024, 8), peak_cores=1.04) == "It kept at most 1.0 of 8 vcores busy. Ask for --vcores 1."
     assert advised(TWO_GPUS, FAILED, gpu_ms=160).startswith("It held 2 GPUs idle, busy for 1% of the time.")
-    assert advised(TWO_GPUS, gpu_ms=4000) == ""
+
+
+def test_several_gpus_that_did_the_work_of_one_are_named():
+    assert advised(TWO_GPUS, gpu_ms=7200).startswith("It kept 0.9 of 2 GPUs busy on average. Check")
+    assert advised(TWO_GPUS, gpu_ms=8800) == advised(TWO_GPUS, FAILED, gpu_ms=7200) == ""
+    assert advised(Resource(1024, 1, ((GPU, 1),)), gpu_ms=1000) == ""
 
 
 def test_a_short_run_that_has_not_succeeded_says_nothing_of_its_peak():

@@ -27,7 +27,7 @@ def advice(
         if is_settled:
             sentences += _on_size(whose, size, measured, has_flags=len(roles) == 1)
         if is_settled or report.state.ended:
-            sentences += _on_gpus(whose, size, measured)
+            sentences += _on_gpus(whose, size, measured, is_settled)
     return sentences
 
 
@@ -66,10 +66,16 @@ def _on_size(whose: str, size: Resource, measured: list[Measured], has_flags: bo
             yield f"{whose} kept at most {max(peaks):.1f} of {size.vcores} vcores busy. Ask for {wanted}."
 
 
-def _on_gpus(whose: str, size: Resource, measured: list[Measured]) -> Iterator[str]:
-    if (share := busy_share_of_gpus(measured)) is not None and share < _IDLE_GPUS:
-        held = f"{whose} held {count_of(size.get(GPU), 'GPU')} idle, busy for {share:.0%} of the time."
+def _on_gpus(whose: str, size: Resource, measured: list[Measured], is_settled: bool) -> Iterator[str]:
+    if (share := busy_share_of_gpus(measured)) is None:
+        return
+    count = size.get(GPU)
+    if share < _IDLE_GPUS:
+        held = f"{whose} held {count_of(count, 'GPU')} idle, busy for {share:.0%} of the time."
         yield f"{held} Check that the program finds its GPUs, or ask for none."
+    elif is_settled and count > 1 and share * count <= 1:  # As when a program uses only the first.
+        kept = f"{whose} kept {share * count:.1f} of {count} GPUs busy on average."
+        yield f"{kept} Check that the program uses them all, or ask for one if its memory is enough."
 
 
 def _round_size(mib: float) -> int:
