@@ -2,8 +2,8 @@
 
     python tools/replay_scenarios.py FILE [NAME]...
 
-The file is JSON with a list of `scenarios`; docs/scheduling.md describes it. The last line printed is
-`N of M agree`, and the exit code is 1 unless every scenario that is not marked `quirk` agrees.
+The file is JSON with a list of `scenarios`, or has one on each line; docs/scheduling.md describes it. The last line
+printed is `N of M agree`, and the exit code is 1 unless every scenario that is not marked `quirk` agrees.
 """
 
 import json
@@ -20,9 +20,10 @@ from mohair.manager.core.engine import Manager
 from mohair.manager.core.state import Application
 from mohair.model.errors import MohairError, YarnError
 from mohair.model.ids import NodeId
+from mohair.model.queues import CAPACITY_PREEMPTION
 from mohair.model.records import AttemptState, ContainerState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import GPU, Resource
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import DEFAULT_RACK, Heartbeat, NodeRegistration
 from mohair.wire.errors import to_java
@@ -33,6 +34,12 @@ Step = dict[str, Any]
 FIELDS = ("state", "queue", "containers", "mb", "vcores", "preempted", "reserved_mb", "hosts")
 QUIET_ROUNDS = 12
 NEVER_MS = 1 << 50
+# As when Hadoop was recorded, Fair kills a victim at once, and Capacity in the round after its warning.
+SHORTEST_WARNINGS = {
+    "yarn.scheduler.fair.waitTimeBeforeKill": "0",
+    f"{CAPACITY_PREEMPTION}max_wait_before_kill": "1",
+    f"{CAPACITY_PREEMPTION}preemption-to-balance-queue-after-satisfied.max-wait-before-kill": "1",
+}
 
 
 class Player:
@@ -42,9 +49,8 @@ class Player:
         properties = Properties()
         shared = ",".join(name for name, kind in scenario.get("labels", {}).items() if kind == "shared")
         config = {key: _text(value) for key, value in scenario.get("config", {}).items()}
-        properties.update(
-            {CLASS: CLASSES[scenario["scheduler"]], "mohair.node-labels.shared": shared} | config, "config"
-        )
+        own = {CLASS: CLASSES[scenario["scheduler"]], "mohair.node-labels.shared": shared}
+        properties.update(own | config | SHORTEST_WARNINGS, "config")
         self.settings = read_scheduler(properties, scenario.get("allocations"))
         patient = dict.fromkeys(("master_expiry_ms", "node_expiry_ms", "grant_expiry_ms"), NEVER_MS)
         self.now_ms = 1_000_000_000_000
@@ -54,16 +60,18 @@ class Player:
         self.apps: dict[str, Application] = {}
         self.asks_made: Counter[str] = Counter()
         self.preempted: Counter[str] = Counter()
-        self.racks = {node["host"]: node.get("rack", DEFAULT_RACK) for node in scenario["nodes"]}
+        self.racks: dict[str, str] = {}
+        self.interval_ms = self.scheduler.policy.preemption_interval_ms
+        self.scheduler.policy.preemption_interval_ms = None
         for label in scenario.get("labels", {}):
             self.scheduler.tree.partition(label)
         for node in scenario["nodes"]:
-            size, rack = Resource(node["mb"], node["vcores"]), self.racks[node["host"]]
-            self.step(
-                events.NodeJoined(
-                    NodeRegistration(NodeId(node["host"], 1), 2, size, rack=rack, label=node.get("label", ""))
-                )
-            )
+            self.join(node)
+
+    def join(self, node: Step) -> None:
+        rack = self.racks[node["host"]] = node.get("rack", DEFAULT_RACK)
+        node_id, label = NodeId(node["host"], 1), node.get("label", "")
+        self.step(events.NodeJoined(NodeRegistration(node_id, 2, _size(node), rack=rack, label=label)))
 
     def step(self, event: events.Event[Any]) -> Any:
         answer, made = self.core.step(self.now_ms, event)
@@ -89,7 +97,7 @@ class Player:
         return outcome
 
     def act(self, step: Step) -> None:
-        size = Resource(step.get("mb", 1024), step.get("vcores", 1))
+        size = _size(step)
         if name := step.get("submit"):
             self.submit(name, size, step)
         elif name := step.get("ask"):
@@ -104,6 +112,10 @@ class Player:
             self.allocate(
                 name, blacklist_added=tuple(step.get("add", ())), blacklist_removed=tuple(step.get("remove", ()))
             )
+        elif host := step.get("leave"):
+            self.step(events.NodeLeft(NodeId(host, 1)))
+        elif node := step.get("join"):
+            self.join(node)
         elif name := step.get("finish"):
             attempt = self.apps[name].attempts[-1]
             self.step(events.FinishMaster(attempt.id, FinalStatus.SUCCEEDED))
@@ -133,8 +145,8 @@ class Player:
         self.preempted[name] += sum(status.exit_status == ExitStatus.PREEMPTED for status in updates.completed)
 
     def settle(self, preempting: bool) -> None:
-        """Pass seconds until nothing changes. Victims are killed at once in a preempt step, and never otherwise."""
-        self.scheduler.policy.preemption_warning_ms = 0 if preempting else NEVER_MS
+        """Pass seconds until nothing changes. Only a preempt step has rounds of preemption."""
+        self.scheduler.policy.preemption_interval_ms = self.interval_ms if preempting else None
         before, quiet = None, 0
         for _ in range(2000):
             self.now_ms += 1000
@@ -171,6 +183,11 @@ class Player:
         }
 
 
+def _size(source: Step) -> Resource:
+    gpus = ((GPU, source["gpus"]),) if source.get("gpus") else ()
+    return Resource(source.get("mb", 1024), source.get("vcores", 1), gpus)
+
+
 def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
@@ -197,13 +214,19 @@ def differences(scenario: Step) -> Iterator[str]:
             return
 
 
+def read(path: Path) -> list[Step]:
+    text = path.read_text("utf-8-sig").strip()
+    first, end = json.JSONDecoder().raw_decode(text)
+    if isinstance(first, dict) and "steps" in first:
+        return [first, *map(json.loads, filter(str.strip, text[end:].splitlines()))]
+    return first["scenarios"] if isinstance(first, dict) else first
+
+
 def main() -> None:
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     try:
-        content = json.loads(Path(sys.argv[1]).read_bytes())
-        scenarios = content["scenarios"] if isinstance(content, dict) else content
-        scenarios = [each for each in scenarios if not sys.argv[2:] or each["name"] in sys.argv[2:]]
+        scenarios = [each for each in read(Path(sys.argv[1])) if not sys.argv[2:] or each["name"] in sys.argv[2:]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         sys.exit(f"{sys.argv[1]} is not a file of scenarios: {error}")
     agreeing, failed = 0, False

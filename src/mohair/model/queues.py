@@ -22,6 +22,8 @@ MAX_CREATED_CHILDREN = 1000  # Of one parent, unless it sets another limit.
 CAPACITY_PREEMPTION = f"{RM}monitor.capacity.preemption."
 
 _FAIR = "yarn.scheduler.fair."
+_BALANCE = f"{CAPACITY_PREEMPTION}preemption-to-balance-queue-after-satisfied."
+_INTRA_QUEUE = f"{CAPACITY_PREEMPTION}intra-queue-preemption."
 _MAX_MS = (1 << 63) - 1
 
 # The names of the first two resources, where a file lists them beside the named ones.
@@ -193,6 +195,7 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
     default_label: str = NO_LABEL
     default_application_priority: int = 0
     preemptable: bool = True
+    intra_queue_preemptable: bool = True
     quotas: dict[str, Quota] = {}
     max_applications: int | None = None
     auto_creation: AutoCreation | None = None
@@ -220,6 +223,24 @@ class CapacityPreemption(Struct, frozen=True, kw_only=True):
     """The fraction of the excess that a round takes."""
     per_round: Annotated[float, Setting(f"{CAPACITY_PREEMPTION}total_preemption_per_round")] = 0.1
     """The largest fraction of the cluster that a round takes."""
+    conservative: Annotated[bool, Setting(f"{CAPACITY_PREEMPTION}conservative-drf")] = False
+    """Takes nothing from a queue unless it is over its share of every resource."""
+    balances: Annotated[bool, Setting(f"{_BALANCE}enabled")] = False
+    """Also preempts for queues that have their guarantee, until the spare room is shared in proportion."""
+    balance_warning_ms: Annotated[int, Setting(f"{_BALANCE}max-wait-before-kill", min=0, max=_MAX_MS)] = 300_000
+    """From warning to kill for that, in ms. Zero is `max_wait_before_kill`."""
+    intra_queue: Annotated[bool, Setting(f"{_INTRA_QUEUE}enabled")] = False
+    """Also preempts inside a queue, for priorities and users' limits."""
+    intra_queue_threshold: Annotated[float, Setting(f"{_INTRA_QUEUE}minimum-threshold")] = 0.5
+    """The fraction of its guarantee that a queue must use first."""
+    intra_queue_limit: Annotated[float, Setting(f"{_INTRA_QUEUE}max-allowable-limit")] = 0.2
+    """The largest fraction of its guarantee that a round takes inside it."""
+    intra_queue_order: Annotated[
+        str, Setting(f"{_INTRA_QUEUE}preemption-order-policy", choices=("userlimit_first", "priority_first"))
+    ] = "userlimit_first"
+    """Under `priority_first`, even a user within their limit loses containers to higher priorities."""
+    intra_queue_conservative: Annotated[bool, Setting(f"{_INTRA_QUEUE}conservative-drf")] = True
+    """Takes nothing inside a queue unless some of every resource is owed."""
 
 
 class CapacitySettings(Struct, frozen=True, kw_only=True):

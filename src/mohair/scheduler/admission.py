@@ -139,6 +139,8 @@ class Admission:
                     f"Invalid resource request: only the row for * may have a label, not {ask.location}"
                 )
             size = self._tree.sizing.normalize(ask.size, app.queue.spec, rounds_past_maximum)
+            if size.named and ask.count > 0:
+                self._accounting.policy.check_named(app.queue, size)
             label = self._label(app, ask.label) if ask.label else app.label
             if (known := app.asks.get(ask.key)) and (ask.rule or known.rule):
                 _check_revision(known, ask, size)

@@ -188,6 +188,14 @@ class Policy(ABC):
     def shift_time(self, by_ms: int) -> None:
         """Move the times that it keeps, after a jump of the clock."""
 
+    def check_named(self, queue: Queue, size: Resource) -> None:
+        """Refuse an ask for a named resource that its queue may not have."""
+        return
+
+    def warning_ms(self, victim: Assignment) -> int:
+        """How long one of the last round's victims has, from its warning to its end."""
+        return self.preemption_warning_ms
+
     def is_timing(self) -> bool:
         """Whether the last round left a timeout running, after which it may choose victims."""
         return False

@@ -24,7 +24,7 @@ class Preemption:
         now_ms, policy = self._accounting.now_ms, self._accounting.policy
         chosen = [member for victim in policy.victims(now_ms) for member in together(victim)]
         self.warned = {victim: self.warned.get(victim, now_ms) for victim in chosen}
-        due = [victim for victim, since_ms in self.warned.items() if now_ms - since_ms >= policy.preemption_warning_ms]
+        due = [victim for victim, since_ms in self.warned.items() if now_ms - since_ms >= policy.warning_ms(victim)]
         reservations = {victim: None for victim in due if victim.node.reservation is victim}
         for reservation in reservations:
             self._accounting.unreserve(reservation.node)

@@ -131,6 +131,7 @@ def replayed(trace: Trace, scenario: Scenario, notes: Notes, on_progress: Callab
     if any(at_ms > result.end_ms for at_ms, _ in scenario.losses):
         notes.add("The last job ended before all the nodes that were to be lost had gone.")
     _note_missing_queues(scenario, replay, result, notes)
+    _note_namesakes(scenario, replay, result, notes)
     return result
 
 
@@ -143,6 +144,17 @@ def _note_missing_queues(scenario: Scenario, replay: Replay, result: ReplayResul
             f"The trace uses queues that {scenario.name} does not have: {_first_few(missing)}. "
             f"It has {_first_few(leaves)}. Add them, or a rule that places those jobs."
         )
+
+
+def _note_namesakes(scenario: Scenario, replay: Replay, result: ReplayResult, notes: Notes) -> None:
+    """Note the queues that were created for jobs whose queue name is the end of a declared queue's path."""
+    declared = [path for path, queue in replay.shell.scheduler.tree.queues.items() if not queue.spec.dynamic]
+    for path in sorted(set(filter(None, result.paths)).difference(declared)):
+        if meant := [each for each in declared if each.endswith(path.removeprefix("root"))]:
+            notes.add(
+                f"Under {scenario.name}, jobs ran in the new queue {path}, as they would on Hadoop, and outside the "
+                f"limits of {_first_few(meant)}. If that is the queue meant, give its full path in the trace."
+            )
 
 
 def _first_few(names: Sequence[str]) -> str:

@@ -31,6 +31,7 @@ _FOR_QUEUES = (
     *("accessible-node-labels", "default-node-label-expression", "ordering-policy", "priority", "reservable"),
     *("maximum-allocation", "maximum-allocation-mb", "maximum-allocation-vcores", "max-parallel-apps"),
     *("disable_preemption", "allow-zero-capacity-sum", f"{_V1}.enabled", f"{_V1}.max-queues", f"{_V2}.enabled"),
+    "intra-queue-preemption.disable_preemption",
     *(f"{_V1}.fail-on-exceeding-parent-capacity", f"{_V2}.max-queues", f"{_V2}.maximum-queue-depth"),
 )
 _FOR_ALL = (
@@ -43,7 +44,7 @@ _FOR_ALL = (
 # The starts of keys that Hadoop acts on and Mohair does not.
 _UNSUPPORTED = (
     *("acl_administer_reservations", "acl_list_reservations", "acl_submit_reservations"),
-    *("acl_application_max_priority", "intra-queue-preemption.", "multi-node-"),
+    *("acl_application_max_priority", "multi-node-"),
     *("ordering-policy.", "reservation", "average-capacity", "instantaneous-max-capacity", "show-reservations-as"),
     *(f"{_V1}.management-policy", f"{_V2}.queue-", "schedule-asynchronously.", "per-node-heartbeat."),
     *("rack-locality-full-reset", "application.fail-fast", "lazy-preemption-enabled", "user-metrics.enable"),

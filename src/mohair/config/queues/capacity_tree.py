@@ -112,6 +112,9 @@ class TreeReader:
             labels=labels,
             default_label=default_label,
             preemptable=not keys.flag("disable_preemption", not above.preemptable),
+            intra_queue_preemptable=not keys.flag(
+                "intra-queue-preemption.disable_preemption", not above.intra_queue_preemptable
+            ),
             quotas=dict(self._quotas(keys, parent, leaf, auto)),
         )
         if parent and self._legacy_mode and len({quota.min_resources is None for quota in queue.quotas.values()}) > 1:

@@ -57,6 +57,7 @@ class Capacity(Policy):
         super().__init__(settings, tree, own.root)
         self._own = own
         self._amounts: dict[str, dict[str, Amounts]] = {}  # By label, then by path.
+        self._for_balance: set[Assignment] = set()  # Of the last round's victims.
         self.user_max_running = own.user_max_running_apps
         if own.preemption:
             self.preemption_interval_ms = own.preemption.interval_ms
@@ -215,6 +216,12 @@ class Capacity(Policy):
             weight += weights.get(user.name, 1.0)
         return self._weighted(app_part, self._user_share(queue, queue.used + extra, in_use, weight or 1))
 
+    def _limit_among_all_users(self, app_part: AppPartition) -> Resource:
+        """What the application's user would have if the leaf were shared among all who have an application there."""
+        queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
+        weight = sum(weights.get(user, 1.0) for user, count in queue.queue.by_user.items() if count)
+        return self._weighted(app_part, self._user_share(queue, queue.used, None, weight or 1))
+
     def current_limit(self, queue: QueuePartition) -> Resource:
         """The queue's maximum, cut to what its ancestors have left after the use of others."""
         limit, used = queue.maximum, queue.used
@@ -242,9 +249,19 @@ class Capacity(Policy):
         return super().preemption_hint(queue, size)
 
     def victims(self, now_ms: int) -> Iterable[Assignment]:
-        if self._own.preemption:
-            for root in self.tree.root.partitions.values():
-                yield from preemption.victims(root, self._own.preemption, self, self.limit_for_user)
+        if not self._own.preemption:
+            return ()
+        chosen = preemption.Round(self._own.preemption, self)
+        chosen.choose(self.limit_for_user, self._limit_among_all_users)
+        self._for_balance = chosen.for_balance
+        return chosen.victims
+
+    def warning_ms(self, victim: Assignment) -> int:
+        """A node reservation goes at once, since nothing runs in it."""
+        if victim.node.reservation is victim:
+            return 0
+        balance_ms = self._own.preemption.balance_warning_ms if self._own.preemption else 0
+        return balance_ms if balance_ms > 0 and victim in self._for_balance else self.preemption_warning_ms
 
     def headroom(self, app_part: AppPartition) -> Resource:
         queue = app_part.leaf
@@ -280,13 +297,16 @@ class Capacity(Policy):
         )
 
     def _user_share(
-        self, queue: QueuePartition, queue_use: Resource, active_use: Resource, active_weight: float
+        self, queue: QueuePartition, queue_use: Resource, active_use: Resource | None, active_weight: float
     ) -> Resource:
-        """A user's limit: an equal part of what the active have, at least the minimum percent, and at most the cap."""
+        """A user's limit: an equal part of what the active have, at least the minimum percent, and at most the cap.
+
+        With no `active_use`, it is the queue's whole room that is divided.
+        """
         figures: Figures = queue.figures
         minimum, percent = self.tree.sizing.minimum, spec_of(queue).user_limit_percent
         current = figures.base if self._is_less(queue, queue_use, figures.base) else queue_use + minimum
-        wanted = active_use + minimum
+        wanted = current if active_use is None else active_use + minimum
         equal = wanted if active_weight == 1 else wanted.scaled(1 / active_weight, math.ceil)
         floor = current if percent == 100 else current.scaled(percent).scaled(0.01, math.ceil)
         return self._rounded_up(self._lesser(queue, self._greater(queue, equal, floor), figures.user_cap))

@@ -1,74 +1,139 @@
-"""Capacity's choice of victims: work out each queue's ideal share, and take a part of what is over it."""
+"""Capacity's choice of victims in one round.
 
-import math
+As in Hadoop it takes up to three steps, which share one budget: for queues under their guarantee, to balance the queues
+that have theirs, and inside each queue. `ideal` and `intra_queue` work out the amounts, and this picks the containers.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from operator import methodcaller
+from functools import cache
 from typing import cast
 
 from mohair.model.queues import CapacityPreemption, CapacityQueue
-from mohair.model.resources import NOTHING, Resource, component_min, excess
+from mohair.model.resources import NOTHING, Resource, excess
+from mohair.scheduler.floats import f32
+from mohair.scheduler.policies.capacity.calculator import Calculator
+from mohair.scheduler.policies.capacity.ideal import Demand, UserLimit, divide, is_past_dead_zone, is_preemptable
+from mohair.scheduler.policies.capacity.intra_queue import IntraQueue
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, pending, together
-from mohair.scheduler.state import AppPartition, Assignment, PendingAsk, QueuePartition, User, total_size
-
-ByQueue = dict[QueuePartition, float]
-Kind = Callable[[Resource], int]  # Reads one type of resource from an amount.
-UserLimit = Callable[[AppPartition], Resource]
+from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, together
+from mohair.scheduler.state import AppPartition, Assignment, PendingAsk, QueuePartition, total_size
 
 
-def victims(
-    root: QueuePartition, settings: CapacityPreemption, policy: Policy, user_limit: UserLimit
-) -> Iterator[Assignment]:
-    """The victims in one partition: those for a gang, or else a round's worth from the leaves over their ideal."""
-    if not root.pending_mib:
-        return
-    sizing, total = policy.tree.sizing, root.partition.nodes.capacity
-    if for_a_gang := _for_a_gang(root, policy):
-        yield from for_a_gang
-        return
-    wanted = {leaf: leaf.used + _pending(leaf, user_limit) for leaf in root.leaves()}
-    kinds: list[Kind] = [lambda amount: amount.memory_mib]
-    if sizing.counts_vcores:
-        kinds.append(lambda amount: amount.vcores)
-    kinds += [methodcaller("get", name) for name, _ in total.named]
-    ideals = [_ideal(root, kind(total), kind, wanted) for kind in kinds]
-    over = {
-        leaf: [max(kind(leaf.used) - each[leaf], 0) for kind, each in zip(kinds, ideals, strict=True)]
-        for leaf in wanted
-        if _preemptable(leaf)
-    }
-    budget = total.scaled(settings.per_round)
-    over_mib = sum(amounts[0] for amounts in over.values())
-    scale = min(budget.memory_mib / over_mib, 1) if over_mib else 1
-    by_app, waiting = None, {leaf: _one_of_each_kind(leaf) for leaf in wanted}
-    for leaf, amounts in over.items():
-        dead_zone = leaf.guarantee.scaled(1 + settings.dead_zone)
-        if not any(amounts) or sizing.shares(leaf.used, total) <= sizing.shares(dead_zone, total):
-            continue
-        owed = [math.ceil(int(amount * scale) * settings.termination_factor) or min(amount, 1) for amount in amounts]
-        by_app = by_app or assignments_by_app(root.partition)
-        taken: set[Assignment] = set()
-        masters, rivals = leaf.masters, [ask for other, asks in waiting.items() if other is not leaf for ask in asks]
-        for victim in _in_order(leaf, by_app, policy):
-            size = total_size(together(victim))
-            if victim in taken or not any(left > 0 and kind(size) for kind, left in zip(kinds, owed, strict=True)):
-                continue
+class Round:
+    """Chooses one round's `victims`. Those also in `for_balance` go only to balance queues."""
+
+    def __init__(self, settings: CapacityPreemption, policy: Policy) -> None:
+        self.victims: dict[Assignment, None] = {}
+        self.for_balance: set[Assignment] = set()
+        self._settings = settings
+        self._policy = policy
+        self._roots = policy.tree.root.partitions.values()
+        total = sum((root.partition.nodes.capacity for root in self._roots), NOTHING)
+        self._calculator = Calculator(total, policy.tree.sizing.counts_vcores)
+        self._budget = self._calculator.counted(total.scaled(f32(settings.per_round)))
+        self._chosen: defaultdict[QueuePartition, defaultdict[AppPartition, list[Assignment]]]
+        self._chosen = defaultdict(lambda: defaultdict(list))
+        self._owed: dict[QueuePartition, Resource] = {}  # What each leaf is to lose to other queues.
+        self._by_app = cache(assignments_by_app)
+        self._asks = cache(_one_of_each_kind)
+
+    def choose(self, active_user_limit: UserLimit, any_user_limit: UserLimit) -> None:
+        """The limits are a user's among those who wait in the leaf, and among all who have an application there."""
+        settings, calculator, demands = self._settings, self._calculator, []
+        for root in (root for root in self._roots if root.pending_mib):
+            if for_a_gang := _for_a_gang(root, self._policy):
+                self.victims |= dict.fromkeys(for_a_gang)
+            elif settings.intra_queue or any(is_past_dead_zone(leaf, settings, calculator) for leaf in root.leaves()):
+                demands.append(Demand(root, calculator, active_user_limit))
+        self._between_queues(demands, balancing=False)
+        if settings.balances:
+            before = set(self.victims)
+            self._between_queues(demands, balancing=True)
+            self.for_balance = self.victims.keys() - before
+        for demand in demands if settings.intra_queue else ():
+            for leaf in demand.leaves():
+                if leaf.is_wanting and leaf.queue.pending_mib:
+                    self._inside(leaf.queue, any_user_limit)
+
+    def _between_queues(self, demands: list[Demand], balancing: bool) -> None:
+        settings, calculator = self._settings, self._calculator
+        for demand in demands:
+            divide(demand, self._budget, calculator.dominant, balancing)
+        for leaf in (leaf for demand in demands for leaf in demand.leaves()):
+            if is_past_dead_zone(leaf.queue, settings, calculator):
+                owed = leaf.surplus.scaled(settings.termination_factor, calculator.round_up)
+                owed = self._owed[leaf.queue] = self._less_chosen(leaf.queue, owed)
+                if calculator.is_positive(owed):
+                    self._take_for_others(leaf.queue, owed)
+
+    def _less_chosen(self, leaf: QueuePartition, owed: Resource) -> Resource:
+        """Take off what a leaf is losing already. As in Hadoop, that never settles all that is owed."""
+        for victims in self._chosen[leaf].values():
+            for victim in victims:
+                if self._calculator.is_less(victim.size, owed):
+                    owed -= self._calculator.counted(victim.size)
+        return owed
+
+    def _take_for_others(self, leaf: QueuePartition, owed: Resource) -> None:
+        calculator, masters = self._calculator, leaf.masters
+        rivals = [ask for other in leaf.ancestry[-1].leaves() if other is not leaf for ask in self._asks(other)]
+        last_first = sorted(leaf.apps, key=self._policy.rank_app, reverse=True)
+        for victim in _in_order(last_first, self._by_app(leaf.partition)):
+            if not calculator.is_positive(owed):
+                break
+            is_reservation = victim.node.reservation is victim
+            is_master = victim.for_master and not is_reservation
+            # Masters go only while they hold more than their share of the guarantee.
+            if is_master and not calculator.is_less(leaf.guarantee.scaled(leaf.figures.amounts.master_share), masters):
+                break
             if rivals and not any(ask.suits(victim.node) for ask in rivals):
                 continue
-            is_container = victim.node.reservation is not victim
-            if victim.for_master and is_container:
-                # Masters go only while they hold more than their share of the guarantee.
-                if sizing.fits(masters, leaf.guarantee.scaled(leaf.figures.amounts.master_share)):
+            size = self._take(victim, owed, self._settings.conservative)
+            owed -= size
+            masters -= size if is_master else NOTHING
+            if is_reservation:  # It goes even if it is too large to count towards the round.
+                self.victims[victim] = None
+
+    def _inside(self, leaf: QueuePartition, user_limit: UserLimit) -> None:
+        settings, calculator, spec = self._settings, self._calculator, cast(CapacityQueue, leaf.spec)
+        if not (spec.preemptable and spec.intra_queue_preemptable) or len(leaf.apps) < 2:
+            return
+        if calculator.ratio(leaf.used, leaf.guarantee) < settings.intra_queue_threshold:
+            return
+        account = IntraQueue(leaf, settings, calculator, user_limit, self._chosen[leaf])
+        losses = account.losses(self._owed.get(leaf, NOTHING), self._budget)
+        owed = calculator.counted(sum((self._less_chosen(leaf, loss) for loss in losses.values()), NOTHING))
+        used = {user: user.used for user in account.limits}
+        for app_part in losses:
+            for victim in _in_order([app_part], self._by_app(leaf.partition)):
+                if not calculator.is_positive(owed):
+                    return
+                if victim in self.victims or victim.for_master or victim.node.reservation is victim:
+                    continue
+                left = used[app_part.user] - total_size(together(victim))
+                if account.limits_first and not calculator.is_less(account.limits[app_part.user], left):
                     break
-                masters -= size
-            # A gang, or one GPU, may be more than a round allows, and would then be safe for ever.
-            if is_container and victim.gang is None and not sizing.fits(Resource(size.memory_mib, size.vcores), budget):
-                continue
-            taken.update(together(victim))
-            owed = [left - kind(size) for kind, left in zip(kinds, owed, strict=True)]
-            budget -= size
-            yield victim
+                if any(ask.suits(victim.node) for ask in self._asks(leaf)):
+                    size = self._take(victim, owed, settings.intra_queue_conservative)
+                    owed -= size
+                    used[app_part.user] -= size
+
+    def _take(self, victim: Assignment, owed: Resource, conservative: bool) -> Resource:
+        """Choose a victim if it frees some of what is owed and the budget allows. Returns what that frees.
+
+        If `conservative`, nothing is taken once any one resource is no longer owed.
+        """
+        calculator, members = self._calculator, together(victim)
+        size = calculator.counted(total_size(members))
+        helps = calculator.has_each(owed) if conservative else excess(owed, size) != excess(owed, NOTHING)
+        # A gang, or one GPU, may be more than a round allows, and would then be safe for ever.
+        fits = victim.gang is not None or Resource(size.memory_mib, size.vcores).fits_in(self._budget)
+        if victim in self.victims or not (helps and fits):
+            return NOTHING
+        self.victims |= dict.fromkeys(members)
+        self._chosen[victim.app_partition.leaf][victim.app_partition] += members
+        self._budget = excess(self._budget, size)
+        return size
 
 
 def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
@@ -78,7 +143,7 @@ def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
     def may_take(candidate: Assignment, victims: list[Assignment]) -> bool:
         leaf = candidate.app_partition.leaf
         left = leaf.used - total_size(victim for victim in victims if victim.app_partition.leaf is leaf)
-        return _preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
+        return is_preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
     for gang in filter(lambda gang: not is_behind_gang(gang.app_partition), root.partition.gangs):
         ceiling, wanted = policy.user_ceiling(gang.app_partition), gang.app_partition.user.used + gang.all_but_last
@@ -94,23 +159,8 @@ def _one_of_each_kind(leaf: QueuePartition) -> list[PendingAsk]:
     return list(kinds.values())
 
 
-def _preemptable(queue: QueuePartition) -> bool:
-    return cast(CapacityQueue, queue.spec).preemptable
-
-
-def _pending(leaf: QueuePartition, user_limit: UserLimit) -> Resource:
-    """What a leaf's users are waiting for, as far as their limits would let them have it."""
-    by_user: defaultdict[User, Resource] = defaultdict(Resource)
-    limits: dict[User, Resource] = {}
-    for app_part in leaf.waiting.members():
-        by_user[app_part.user] += excess(pending(app_part, NOTHING), app_part.reserved)
-        limits[app_part.user] = limits.get(app_part.user) or user_limit(app_part)
-    rooms = (component_min(excess(limits[user], user.used), asked) for user, asked in by_user.items())
-    return sum(rooms, NOTHING)
-
-
-def _in_order(leaf: QueuePartition, by_app: dict[AppPartition, list[Assignment]], policy: Policy) -> list[Assignment]:
-    """A leaf's possible victims: borrowers of a label, then workers of the last served, then gangs, then masters."""
+def _in_order(app_parts: list[AppPartition], by_app: dict[AppPartition, list[Assignment]]) -> list[Assignment]:
+    """The possible victims: borrowers of a label, then workers in the applications' order, then gangs, then masters."""
 
     def kind(victim: Assignment) -> int:
         if victim.node.reservation is victim:
@@ -124,41 +174,5 @@ def _in_order(leaf: QueuePartition, by_app: dict[AppPartition, list[Assignment]]
     def within_application(victim: Assignment) -> tuple[bool, int, int]:
         return victim.node.reservation is not victim, -victim.key.priority, -victim.serial
 
-    app_parts = sorted(leaf.apps, key=policy.rank_app, reverse=True)
     by_rank = [victim for app_part in app_parts for victim in sorted(by_app[app_part], key=within_application)]
     return sorted(by_rank, key=kind)
-
-
-def _ideal(queue: QueuePartition, amount: float, kind: Kind, wanted: dict[QueuePartition, Resource]) -> ByQueue:
-    """Each leaf's part of one resource: its guarantee as far as it is wanted, then the spare in proportion to that."""
-    if queue.spec.leaf:
-        return {queue: amount}
-    children = queue.children
-    most: ByQueue = {}
-    given: ByQueue = {}
-    for child in children:
-        most[child] = min(sum(kind(wanted[leaf]) for leaf in child.leaves()), kind(child.maximum))
-        safe = sum(kind(leaf.used) for leaf in child.leaves() if not _preemptable(leaf))
-        given[child] = max(min(kind(child.used), kind(child.guarantee)), safe)
-    spare = amount - sum(given.values())
-    for guaranteed in (True, False):
-        wanting = [each for each in children if bool(kind(each.guarantee)) == guaranteed and given[each] < most[each]]
-        spare = _level(given, most, {child: kind(child.guarantee) or 1 for child in wanting}, spare)
-    return {leaf: part for child in children for leaf, part in _ideal(child, given[child], kind, wanted).items()}
-
-
-def _level(given: ByQueue, most: ByQueue, weights: ByQueue, spare: float) -> float:
-    """Raise those lowest against their weights until the spare is gone or all are content. Returns the rest."""
-    if spare <= 0 or not weights:
-        return spare
-
-    def at(level: float) -> ByQueue:
-        return {queue: max(given[queue], min(level * weight, most[queue])) for queue, weight in weights.items()}
-
-    before = sum(given[queue] for queue in weights)
-    low, high = 0.0, max(most[queue] / weight for queue, weight in weights.items())
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if sum(at(middle).values()) - before <= spare else (low, middle)
-    given.update((queue, round(amount, 3)) for queue, amount in at(low).items())
-    return spare - (sum(given[queue] for queue in weights) - before)

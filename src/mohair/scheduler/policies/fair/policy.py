@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from mohair.model.errors import QueueRefusedError
+from mohair.model.errors import QueueRefusedError, YarnError
 from mohair.model.queues import NO_LABEL, FairQueue, FairSettings, PlacementRequest, QueueSpec
 from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.model.settings import SchedulerSettings
@@ -76,6 +76,15 @@ class Fair(Policy):
             raise QueueRefusedError(
                 f"Cannot submit application {request.id} to queue {path}: its maxResources is zero", path
             )
+
+    def check_named(self, queue: Queue, size: Resource) -> None:
+        maximum = queue.partitions[NO_LABEL].maximum
+        for name, _ in size.named:
+            if self._total.get(name) and not maximum.get(name):
+                raise YarnError(
+                    f"Resource request is invalid, because the maxResources of {queue.spec.path} has no {name}. "
+                    f"Write it as memory-mb=..., vcores=..., {name}=..."
+                )
 
     def recompute_limits(self, partition: Partition) -> None:
         total = partition.nodes.capacity
