@@ -21,7 +21,10 @@ UNSUPPORTED = {
         "testAMRMClientOnAMRMTokenRollOver": "It signs tokens with the manager's own keys",
         "testGetMatchingFitWithProfiles": "It needs resource profiles",
     },
-    DISTRIBUTED_SHELL: {"testDistributedShellResourceProfiles": "It needs resource profiles"},
+    DISTRIBUTED_SHELL: {
+        "testDistributedShellResourceProfiles": "It needs resource profiles",
+        "testDSShellWithCustomLogPropertyFile": "It needs an unset $CLASSPATH not to expand to nothing",
+    },
     "org.apache.hadoop.yarn.client.cli.TestYarnCLI": dict.fromkeys(
         ("testGetQueueInfoPreemptionEnabled", "testGetQueueInfoOverrideIntraQueuePreemption"),
         "It needs preemption inside a queue",

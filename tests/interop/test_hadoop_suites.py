@@ -15,7 +15,7 @@ PASSING = {
     "org.apache.hadoop.yarn.applications.unmanagedamlauncher.TestUnmanagedAMLauncher": 2,
     "org.apache.hadoop.yarn.client.api.impl.TestOpportunisticContainerAllocationE2E": 4,
     "org.apache.hadoop.mapreduce.v2.TestMRJobs": 20,
-    DISTRIBUTED_SHELL: 20,
+    DISTRIBUTED_SHELL: 19,
 }
 
 

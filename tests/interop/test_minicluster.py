@@ -39,7 +39,7 @@ def test_it_serves_the_frameworks_and_refuses_the_rest_by_name(suites, tmp_path,
 
     cases = suites.run("TestMiniCluster", tmp_path)
 
-    assert [(case.outcome, case.why) for case in cases] == [("SUCCESSFUL", "")] * 4
+    assert [(case.outcome, case.why) for case in cases] == [("SUCCESSFUL", "")] * 5
     assert not (tmp_path / "home").exists()
 
 

@@ -18,6 +18,7 @@ import java.util.Set;
 import java.util.concurrent.Callable;
 import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.mapreduce.v2.MiniMRYarnCluster;
 import org.apache.hadoop.yarn.api.records.ApplicationId;
 import org.apache.hadoop.yarn.api.records.ApplicationSubmissionContext;
 import org.apache.hadoop.yarn.api.records.ContainerId;
@@ -100,6 +101,15 @@ public class TestMiniCluster {
 
       assertEquals(Set.of("root.added", "root.default"), queues(one));
       assertTrue(queues(other).contains("root.fair"));
+    }
+  }
+
+  @Test
+  void aMapReduceClusterKnowsItsHistoryServersPort() throws Exception {
+    try (MiniMRYarnCluster cluster = new MiniMRYarnCluster("history")) {
+      cluster.init(new Configuration());
+      cluster.start();
+      assertFalse(cluster.getConfig().get("mapreduce.jobhistory.address").endsWith(":0"));
     }
   }
 

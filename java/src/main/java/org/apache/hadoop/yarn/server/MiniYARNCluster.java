@@ -1,6 +1,7 @@
 package org.apache.hadoop.yarn.server;
 
 import java.io.File;
+import mohair.minicluster.HistoryServer;
 import mohair.minicluster.MohairCluster;
 import mohair.minicluster.TimelineServer;
 import mohair.minicluster.Unsupported;
@@ -72,6 +73,12 @@ public class MiniYARNCluster extends CompositeService {
       addService(timelineServer);
     }
     super.serviceInit(conf instanceof YarnConfiguration ? conf : new YarnConfiguration(conf));
+  }
+
+  @Override
+  protected synchronized void serviceStart() throws Exception {
+    super.serviceStart();
+    HistoryServer.awaitPort(this);
   }
 
   public static String getHostname() {
