@@ -54,6 +54,11 @@ def real_hadoop(directory, *options):
         _cluster("down", directory)
 
 
+def yarn(directory, *arguments):
+    """Runs Hadoop's own command line against a cluster."""
+    return _cluster("yarn", directory, *arguments)
+
+
 def has_kerberos():
     return all(
         shutil.which(tool, path=f"{os.environ['PATH']}:/usr/sbin") for tool in ("kinit", "krb5kdc", "kadmin.local")

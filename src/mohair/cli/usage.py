@@ -20,13 +20,14 @@ from mohair.model.units import format_hours, format_ms
 from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
-    from mohair.model.usage import Usage, UsageRow
+    from mohair.model.usage import Usage, UsageQuery, UsageRow
 
 _HEADINGS = ("JOBS", "SUCCEEDED", "FAILED", "KILLED", "MEAN WAIT", "MAX WAIT")
 _HOURS = ("GiB HOURS", "USED", "VCORE HOURS", "USED", "GPU HOURS", "USED")
 
 
 @click.command()
+@click.argument("recording", metavar="[DIR]", type=options.PATH, required=False)
 @click.option("--since", "since_ms", type=options.MOMENT, help="From when, such as 2h or 2027-01-31. Default: 7d.")
 @click.option("--until", "until_ms", type=options.MOMENT, help="Up to when. Default: now.")
 @click.option(
@@ -38,21 +39,35 @@ _HOURS = ("GiB HOURS", "USED", "VCORE HOURS", "USED", "GPU HOURS", "USED")
 @options.conf
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-def usage(since_ms: int | None, until_ms: int | None, by: str, conf: Path | None, as_json: bool, as_csv: bool) -> None:
+def usage(
+    recording: Path | None,
+    since_ms: int | None,
+    until_ms: int | None,
+    by: str,
+    conf: Path | None,
+    as_json: bool,
+    as_csv: bool,
+) -> None:
     """Sum what was held and used in a period, with waits and outcomes.
 
-    Running jobs count so far, and one that spans the period's edge counts in part.
+    Running jobs count so far, and one that spans the period's edge counts in part. With DIR, the sums are
+    of what `mohair record` wrote there, and by default of all of it.
 
     \b
     Examples:  mohair usage --since 30d --by queue
                mohair usage --since 2027-01-01 --until 2027-02-01 --csv
     """
-    from mohair.model.usage import Grouping, fields_of, usage_query
+    from mohair.model.usage import Grouping, UsageQuery, fields_of, usage_query
 
     if as_json and as_csv:
         raise InputError("give --json or --csv, but not both")
     wanted = usage_query(Grouping(by), since_ms, until_ms, now_ms(), "--")
-    found = with_client(conf, lambda cluster: cluster.usage(wanted.by, since_ms=wanted.since_ms, until_ms=until_ms))
+    if not recording:
+        found = with_client(conf, lambda cluster: cluster.usage(wanted.by, since_ms=wanted.since_ms, until_ms=until_ms))
+    elif conf:
+        raise InputError("give a recording or --conf, but not both")
+    else:
+        found = _recorded(recording, UsageQuery(wanted.by, max(since_ms or 0, 0), wanted.until_ms))
     if as_json:
         compact = json.dumps([fields_of(row, found.by) for row in found.rows])
         print_text(msgspec.json.format(compact, indent=2))  # Python's own indenting is five times as slow.
@@ -65,6 +80,16 @@ def usage(since_ms: int | None, until_ms: int | None, by: str, conf: Path | None
         reach = f"{date_of(found.remembered_since_ms)} ({age} ago)"
         text = f"the manager remembers applications back to {reach}, so earlier ones may be missing"
         (note if as_json or as_csv else _print_sentence)(text)
+
+
+def _recorded(directory: Path, wanted: UsageQuery) -> Usage:
+    from mohair.recording.cluster import require_cluster
+    from mohair.recording.usage import recorded_usage
+
+    cluster = require_cluster(directory)
+    for text in cluster.omissions():
+        note(escaped(text))
+    return recorded_usage(directory, cluster, wanted)
 
 
 def _print_sentence(text: str) -> None:

@@ -14,6 +14,7 @@ from mohair.config import queue_changes
 from mohair.config.cluster_config import ClusterConfig, make_config
 from mohair.config.queue_files import QueueFile
 from mohair.config.queues import CAPACITY_PREFIX
+from mohair.config.scheduler_only import scheduler_only
 from mohair.manager.core import events
 from mohair.manager.shell import Shell
 from mohair.model.errors import InputError
@@ -133,6 +134,10 @@ class Refresher:
     @property
     def capacity_settings(self) -> dict[str, str]:
         return {key: value for key, value in self._config.settings.items() if key.startswith(CAPACITY_PREFIX)}
+
+    @property
+    def scheduler_settings(self) -> QueueFile:
+        return scheduler_only(self._config.settings, self._config.allocations)
 
     async def check(self, capacity_settings: dict[str, str]) -> None:
         """Raise `InputError` if these settings could not take the place of the running ones."""

@@ -5,13 +5,16 @@ from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mohair.model.queue_names import full_path, relative_path, resolve
+from mohair.sim.accuracy import Accuracy, accuracy_of, withholding
 from mohair.sim.inputs import Inputs
+from mohair.sim.replay import Replay
 from mohair.sim.results import ReplayResult
 from mohair.sim.scenario import Scenario
 from mohair.sim.summary import Change, Summary, compare, summarise
-from mohair.sim.workload import Trace
+from mohair.sim.workload import RecordedJob, Trace
 
 
 class RunFindings(Struct, frozen=True):
@@ -39,18 +42,39 @@ class Findings(Struct, frozen=True):
     arrival_rate: float
     runs: Sequence[RunFindings]
     notes: Sequence[str]
+    accuracy: Sequence[Accuracy] = ()
+    as_it_was: str = ""  # What the replay had that `accuracy` is of, if there are several.
 
 
 def findings_of(inputs: Inputs, scenarios: Sequence[Scenario], results: Sequence[ReplayResult]) -> Findings:
-    """Work out each run's figures, and compare the later runs with the first."""
+    """Work out each run's figures, and compare the later runs with the first, as far as the trace can be trusted."""
     runs: list[RunFindings] = []
+    trace, queues, recorded = inputs.trace, queues_of_jobs(scenarios[0], results[0]), inputs.as_recorded()
+    accuracy = _accuracy(inputs, recorded, scenarios[0], results[0])
     for scenario, result in zip(scenarios, results, strict=True):
         names, groups = _queue_names(scenario, result), queues_of_jobs(scenario, result)
-        changes = compare(runs[0].result.jobs, result.jobs, runs[0].groups) if runs else []
+        changes = (
+            withholding(compare(results[0].jobs, result.jobs, queues), trace.jobs, queues, accuracy) if runs else []
+        )
         summary = summarise(result, groups)
         runs.append(RunFindings(scenario.name, len(scenario.machines), result, names, groups, summary, changes))
     notes = inputs.notes.all()
-    return Findings(inputs.source_name, inputs.paths, inputs.trace, scenarios[0], inputs.arrival_rate, runs, notes)
+    basis = "the recorded queues and nodes" if recorded else runs[0].name * (len(runs) > 1)
+    return Findings(
+        inputs.source_name, inputs.paths, trace, scenarios[0], inputs.arrival_rate, runs, notes, accuracy, basis
+    )
+
+
+def _accuracy(inputs: Inputs, recorded: Scenario | None, first: Scenario, result: ReplayResult) -> list[Accuracy]:
+    """Set reality beside a recording's own jobs on its own cluster, or for another trace, beside the first run."""
+    trace, queues = inputs.trace, queues_of_jobs(first, result)
+    if inputs.arrival_rate != 1 or (first.losses and not recorded):
+        return []
+    own = [at for at, job in enumerate(trace.jobs) if isinstance(job, RecordedJob)]
+    if recorded and own and (first.losses or len(own) < len(trace.jobs) or not first.has_cluster_of(recorded)):
+        trace, queues = replace(trace, jobs=[trace.jobs[at] for at in own]), [queues[at] for at in own]
+        result = Replay(trace.jobs, recorded, lambda ended: None).run()
+    return accuracy_of(trace, result.jobs, queues)
 
 
 def queues_of_jobs(scenario: Scenario, result: ReplayResult) -> list[str]:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile, read_queue_file
+from mohair.config.queues import CLASS
 from mohair.config.xml import read_bytes
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU
@@ -27,6 +28,7 @@ from mohair.sim.traces import read_trace
 from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.fields import LARGEST
 from mohair.sim.traces.nodes import read_nodes
+from mohair.sim.traces.recorded import RecordedSite, recorded_site
 from mohair.sim.workload import Machine, Trace
 
 StrPath = str | os.PathLike[str]
@@ -68,6 +70,17 @@ class Inputs(Struct, frozen=True, kw_only=True):
     arrival_rate: float
     seed: int
     notes: Notes
+    recorded: RecordedSite | None = None
+
+    def as_recorded(self) -> Scenario | None:
+        """The scenario with the nodes and queues of a recording, if the trace is one that has them."""
+        if not self.recorded or self.recorded.properties is None or not self.recorded.machines:
+            return None
+        machines, site, file = self.recorded.machines, self.recorded.properties, self.recorded.file
+        own = replace(
+            self, listed=machines, site=site, site_file=file, has_conf=CLASS in site, losses=(), notes=Notes()
+        )
+        return own.scenario("recorded", None)
 
     def scenarios(self) -> list[Scenario]:
         """A scenario for each queue file on each size of cluster."""
@@ -117,9 +130,12 @@ def read_inputs(
     notes, sources, paths = Notes(), _as_paths(trace), _as_paths(queues)
     node_file, counts = _file_and_counts(nodes)
     properties, own_file = read_site(Path(conf) if conf else None)
+    recorded = next(filter(None, (recorded_site(source, notes) for source in sources)), None)
+    if recorded and recorded.properties is not None and not conf:
+        properties, own_file = recorded.properties, recorded.file
     given = [_read_queues(name, path) for name, path in zip(_names(paths), paths, strict=True)]
     defaults = read_sls_settings(properties)
-    inputs, listed = [*sources, *paths], []
+    inputs, listed = [*sources, *paths], recorded.machines if recorded else []
     if node_file:
         inputs.append(node_file)
         listed = read_nodes(node_file, defaults, notes)
@@ -138,7 +154,7 @@ def read_inputs(
         trace=workload,
         site=properties,
         site_file=own_file,
-        has_conf=conf is not None,
+        has_conf=conf is not None or CLASS in properties,
         queues=given,
         listed=listed,
         chosen=chosen,
@@ -149,6 +165,7 @@ def read_inputs(
         arrival_rate=arrival_rate,
         seed=seed,
         notes=notes,
+        recorded=recorded,
     )
 
 

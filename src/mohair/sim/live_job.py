@@ -6,7 +6,7 @@ from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.records import Container
 from mohair.model.resources import GPU, Resource
-from mohair.sim.masters import MASTER_MODELS, TaskGroup
+from mohair.sim.masters import TaskGroup, master_of
 from mohair.sim.meter import Gauge
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.workload import TraceJob
@@ -28,7 +28,7 @@ class LiveJob:
         self.number = number
         self.job = job
         self.app = app
-        self.plan = MASTER_MODELS[job.kind](job)
+        self.plan = master_of(job)
         self.attempt: AttemptId | None = None
         self.response_id = 0
         self.running: dict[ContainerId, tuple[TaskGroup, int]] = {}

@@ -2,9 +2,10 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
+from heapq import heappop, heappush
 
 from mohair.model.requests import Ask, AskKey
-from mohair.sim.workload import JobKind, Tasks, TraceJob
+from mohair.sim.workload import JobKind, RecordedJob, Tasks, TraceJob
 
 
 class TaskGroup:
@@ -63,11 +64,7 @@ class MasterModel:
     def advance(self, now_ms: int) -> None:
         """Open the groups whose time has come."""
         while self._closed and self._may_open(self._closed[0], now_ms):
-            group = self._closed.popleft()
-            self.opened.append(group)
-            self.due[group] = None
-            self.unfinished += group.waiting
-            self.unstarted += group.waiting
+            self._open(self._closed.popleft())
 
     def finish(self, group: TaskGroup, task: int) -> bool:
         """Note that a task has finished, and return whether the master now has something to do."""
@@ -86,6 +83,12 @@ class MasterModel:
     def next_ms(self) -> int | None:
         """When the master next has something to do, whatever else happens."""
         return None
+
+    def _open(self, group: TaskGroup) -> None:
+        self.opened.append(group)
+        self.due[group] = None
+        self.unfinished += group.waiting
+        self.unstarted += group.waiting
 
     def _order(self, group: TaskGroup) -> int:
         return 0
@@ -137,9 +140,52 @@ class GangMaster(MasterModel):
     restarts_whole = True
 
 
-MASTER_MODELS: dict[JobKind, type[MasterModel]] = {
+class RecordedMaster(MasterModel):
+    """A master that asks for each group a delay after so many of its tasks have ended, and lingers after the last."""
+
+    def __init__(self, job: RecordedJob) -> None:
+        super().__init__(job)
+        self._linger_ms = job.linger_ms
+        self._finished = 0
+        self._delayed: list[tuple[int, int]] = []  # A heap of times, and the groups to open then.
+        self._end_ms: int | None = None
+
+    def advance(self, now_ms: int) -> None:
+        while self._has_next():
+            group = self._closed.popleft()
+            heappush(self._delayed, (now_ms + group.tasks.shape.delay_ms, group.key.allocation_id))
+        while self._delayed and self._delayed[0][0] <= now_ms:
+            self._open(self.groups[heappop(self._delayed)[1]])
+        if self._end_ms is None and self._has_run_all():
+            self._end_ms = now_ms + self._linger_ms
+
+    def finish(self, group: TaskGroup, task: int) -> bool:
+        self._finished += 1
+        return super().finish(group, task) or self._has_next()
+
+    def is_done(self, now_ms: int) -> bool:
+        return self._has_run_all() and (not self._linger_ms or (self._end_ms is not None and self._end_ms <= now_ms))
+
+    def next_ms(self) -> int | None:
+        return self._delayed[0][0] if self._delayed else self._end_ms
+
+    def _order(self, group: TaskGroup) -> int:
+        return group.tasks.shape.after_tasks
+
+    def _has_next(self) -> bool:
+        return bool(self._closed) and self._order(self._closed[0]) <= self._finished
+
+    def _has_run_all(self) -> bool:
+        return not (self.unfinished or self._closed or self._delayed)
+
+
+_MODELS: dict[JobKind, type[MasterModel]] = {
     JobKind.MAPREDUCE: MapReduceMaster,
     JobKind.DAG: DagMaster,
     JobKind.STREAM: StreamMaster,
     JobKind.GANG: GangMaster,
 }
+
+
+def master_of(job: TraceJob) -> MasterModel:
+    return RecordedMaster(job) if isinstance(job, RecordedJob) else _MODELS[job.kind](job)

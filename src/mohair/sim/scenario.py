@@ -27,3 +27,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     queue_limit: int = 0
     coarse: bool = False
     seed: int = 0
+
+    def has_cluster_of(self, other: "Scenario") -> bool:
+        """Whether both have the same settings and nodes."""
+        return (self.settings, self.machines) == (other.settings, other.machines)

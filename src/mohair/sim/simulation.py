@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import replace
+
 from mohair.model.queue_names import resolve
 from mohair.model.units import count_of
+from mohair.sim.accuracy import Accuracy
 from mohair.sim.findings import Findings, RunFindings, findings_of
 from mohair.sim.inputs import Nodes, StrPath, read_inputs
 from mohair.sim.notes import Notes
@@ -43,15 +46,18 @@ class Run:
 class Simulation:
     """The runs of one trace.
 
-    `notes` say what was assumed or left out. As text, it is the summary that `mohair sim` prints.
+    `notes` say what was assumed or left out, and `accuracy` how near the replay is to what really happened, if the
+    trace says. As text, it is the summary that `mohair sim` prints.
     """
 
     runs: Sequence[Run]
     notes: Sequence[str]
+    accuracy: Sequence[Accuracy]
 
     def __init__(self, findings: Findings) -> None:
         self.runs = [Run(run) for run in findings.runs]
         self.notes = findings.notes
+        self.accuracy = findings.accuracy
         self._findings = findings
 
     def __str__(self) -> str:
@@ -110,7 +116,11 @@ def simulate(
         columns=columns,
         skip_invalid=skip_invalid,
     )
-    scenarios = inputs.scenarios()
+    scenarios, recorded = inputs.scenarios(), inputs.as_recorded()
+    if recorded and len(scenarios) == 1 and not scenarios[0].has_cluster_of(recorded):
+        (only,) = scenarios  # It is compared with the cluster as it was.
+        name = only.name if inputs.queues and only.name.lower() != recorded.name else "changed"
+        scenarios = [replace(recorded, losses=only.losses), replace(only, name=name)]
     results: list[ReplayResult] = []
 
     def on_progress(ended: int) -> None:

@@ -65,17 +65,18 @@ class Change(Struct, frozen=True, kw_only=True):
     """How one queue's or user's jobs fared against the first run.
 
     The means are of those that finished in both, and None if there are none. `no_longer_finished` counts those that
-    finished only in the first.
+    finished only in the first. A verdict that cannot be trusted is withheld, for a `reason`.
     """
 
     subject: Literal["queue", "user"]
     name: str
-    verdict: Literal["gains", "loses", "same"]
+    verdict: Literal["gains", "loses", "same", "withheld"]
     jobs: int
     more_finished: int
     no_longer_finished: int = 0
     wait_s: tuple[float, float] | None
     total_s: tuple[float, float] | None
+    reason: str = ""
 
     @property
     def slower_s(self) -> float:
@@ -118,6 +119,10 @@ def compare(before: Sequence[JobResult], after: Sequence[JobResult], groups: Seq
     return changes
 
 
+def is_notable(difference_s: float, of_s: float) -> bool:
+    return abs(difference_s) >= max(of_s * _NOTABLE_PART, _NOTABLE_S)
+
+
 def _change(subject: Literal["queue", "user"], name: str, before: list[JobResult], after: list[JobResult]) -> Change:
     both = [pair for pair in zip(before, after, strict=True) if all(job.state is JobState.FINISHED for job in pair)]
 
@@ -130,7 +135,7 @@ def _change(subject: Literal["queue", "user"], name: str, before: list[JobResult
     total_s = means(lambda job: job.total_s)
     old_s, new_s = total_s or (0, 0)
     more, lost = len(_finished(after)) - len(_finished(before)), len(_finished(before)) - len(both)
-    gain = more or -lost or (old_s - new_s if abs(new_s - old_s) >= max(old_s * _NOTABLE_PART, _NOTABLE_S) else 0)
+    gain = more or -lost or (old_s - new_s if is_notable(new_s - old_s, old_s) else 0)
     return Change(
         subject=subject,
         name=name,

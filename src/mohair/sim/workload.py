@@ -24,7 +24,7 @@ class JobKind(StrEnum):
 
 
 class Shape(Struct, frozen=True, cache_hash=True, gc=False):
-    """All that a master asks for, for one task, but its host."""
+    """All that a master asks for, for one task, but its host. Only a recorded job's may follow `after_tasks`."""
 
     size: Resource
     priority: int = MAP_PRIORITY
@@ -32,6 +32,7 @@ class Shape(Struct, frozen=True, cache_hash=True, gc=False):
     delay_ms: int = 0
     allocation_id: int = -1
     execution_type: ExecutionType = ExecutionType.GUARANTEED
+    after_tasks: int = 0
 
 
 class Tasks(Struct, eq=False):
@@ -54,7 +55,8 @@ class Tasks(Struct, eq=False):
 class TraceJob(Struct, kw_only=True):
     """One job of a trace.
 
-    Without a `master_size` its master is unmanaged, and takes no room. Only a stream acts on `end_ms`.
+    Without a `master_size` its master is unmanaged, and takes no room. Only a stream acts on `end_ms`. If it
+    `is_averaged`, its tasks stand for what it held on average, and what it asked for is not known.
     """
 
     id: str
@@ -68,10 +70,21 @@ class TraceJob(Struct, kw_only=True):
     master_size: Resource | None = None
     label: str = ""
     priority: int | None = None
+    is_averaged: bool = False
 
     @property
     def task_count(self) -> int:
         return sum(len(tasks.durations_ms) for tasks in self.tasks)
+
+
+class RecordedJob(TraceJob, kw_only=True):
+    """A job from a recording, which ends `linger_ms` after its last task.
+
+    A shape's delay counts from when `after_tasks` of the job's tasks have ended, or else from its master's start.
+    """
+
+    kind: JobKind = JobKind.DAG
+    linger_ms: int = 0
 
 
 class Machine(Struct, frozen=True):

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, TextIO
 
-from msgspec import DecodeError, Meta, Struct, json
+from msgspec import DecodeError, Meta, Struct, json, structs
 
 from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
@@ -136,6 +136,7 @@ def _summary(findings: Findings) -> str:
         "like": "hadoop" if findings.scenario.heartbeats else "mohair",
         "seed": findings.scenario.seed,
         "notes": [note.encode(errors="replace").decode() for note in findings.notes],
+        "accuracy": [structs.asdict(each) | {"error_s": round(each.error_s, 3)} for each in findings.accuracy],
         "runs": [
             {
                 "name": run.name,

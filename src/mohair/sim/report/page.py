@@ -123,6 +123,8 @@ def _largest_changes(run: RunFindings, subject: str) -> tuple[list[tuple[Change,
     kept = words.losers(changes)[:_MAX_CHANGES] + others[:_MAX_CHANGES]
 
     def part(change: Change) -> float | None:
+        if change.reason:
+            return None
         if change.more_finished or change.no_longer_finished or not change.total_s or not change.total_s[0]:
             return None
         return change.slower_s / change.total_s[0]

@@ -14,10 +14,18 @@ def as_text(findings: Findings) -> str:
     runs = findings.runs
     rows = words.headline_rows(runs)
     if len(runs) == 1:
-        return "\n\n".join([words.setting(findings), table(rows), "\n".join(_details(runs[0]))])
+        return "\n\n".join([words.setting(findings), table(rows), "\n".join(_details(runs[0])), *_accuracy(findings)])
     blocks = [words.setting(findings), table([["", *(run.name for run in runs)], *rows])]
     blocks += ["\n".join([f"With {run.name}:", *_details(run)]) for run in runs]
-    return "\n\n".join(blocks + [words.verdict(run, runs[0]) for run in runs[1:]])
+    return "\n\n".join(blocks + _accuracy(findings) + [words.verdict(run, runs[0]) for run in runs[1:]])
+
+
+def _accuracy(findings: Findings) -> list[str]:
+    if not (rows := words.accuracy_rows(findings, _MAX_ROWS)):
+        return []
+    return [
+        f"{words.accuracy_caption(findings)}\n{table([['QUEUE', 'JOBS', 'RECORDED', 'SIMULATED', 'ERROR'], *rows])}"
+    ]
 
 
 def _details(run: RunFindings) -> Iterator[str]:

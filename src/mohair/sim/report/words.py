@@ -137,6 +137,8 @@ def verdict(run: RunFindings, first: RunFindings) -> str:
     opening = f"With {run.name} in place of {first.name}"
     if not run.summary.overall.finished and not first.summary.overall.finished:
         return f"No job finishes with {first.name} or with {run.name}, so there is nothing to compare."
+    if withheld := [change for change in run.changes if change.verdict == "withheld"]:
+        return _partial_verdict(opening, queues if len(queues) > 1 else users, run.changes, withheld)
     if all(change.verdict == "same" for change in run.changes):
         return f"{opening}, no queue's or user's jobs change by as much as 5%."
     # A queue's mean can hide that one of its users loses, and a user's that one of their queues does.
@@ -147,6 +149,42 @@ def verdict(run: RunFindings, first: RunFindings) -> str:
     said = f"{opening}, {gains}, and {losses}."
     if losers(others) and not (by_user and losers(named)):
         said += f" Among {others[0].subject}s, {_who(losers(others), 'lose')}."
+    return said
+
+
+def _partial_verdict(
+    opening: str, named: Sequence[Change], changes: Sequence[Change], withheld: Sequence[Change]
+) -> str:
+    """The verdicts that stand, and for whom there is none. It cannot say that nobody gains, or that nobody loses."""
+    others = [change for change in losers(changes) if change.subject != named[0].subject]
+    stand = ", and ".join(filter(None, (_who(_gainers(named), "gain"), _who(losers(named), "lose"))))
+    said = [f"{opening}, {stand}."] if stand else []
+    if others:
+        said.append(f"{'A' if stand else f'{opening}, a'}mong {others[0].subject}s, {_who(others, 'lose')}.")
+    for reason in dict.fromkeys(change.reason for change in withheld):
+        names = [f"{change.subject} {change.name}" for change in withheld if change.reason == reason]
+        whom = ", ".join(names[:_MAX_NAMED]) + f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED)
+        whom = "" if len(names) == len(changes) else f" on {whom}"
+        said.append(f"{'The' if said else f'{opening}, the'} verdict{whom} is withheld: {reason}.")
+    return " ".join(said)
+
+
+def accuracy_rows(findings: Findings, limit: int) -> list[list[str]]:
+    """A row for each queue, the least accurate first: its jobs, their real and replayed mean times, and the error."""
+    rows = []
+    for each in [each for each in findings.accuracy if each.subject == "queue"][:limit]:
+        jobs = f"{each.jobs:,} of {each.jobs + each.unfinished:,}" if each.unfinished else f"{each.jobs:,}"
+        sign = "-" if round(each.error_s, 1) < 0 else "+"
+        error = f"{sign}{span(abs(each.error_s))} ({each.error_s / each.recorded_s:+z.0%})" if each.recorded_s else "-"
+        rows.append([each.name[:60], jobs, span(each.recorded_s), span(each.simulated_s), error])
+    return rows
+
+
+def accuracy_caption(findings: Findings) -> str:
+    run = findings.as_it_was
+    said = f"The mean time to finish, as it really was and as it is simulated{f' with {run}' if run else ''}."
+    if any(job.is_averaged for job in findings.trace.jobs):
+        said += " Jobs whose containers are not known are given their real run times, so a small error proves little."
     return said
 
 
@@ -174,6 +212,8 @@ def headline(run: RunFindings) -> str:
 
 
 def effect(change: Change) -> str:
+    if change.reason:
+        return f"withheld: {change.reason}"
     if more := change.more_finished:
         return f"{abs(more):,} {'more' if more > 0 else 'fewer'} of its jobs finish"
     if lost := change.no_longer_finished:

@@ -6,7 +6,21 @@ from itertools import chain
 from pathlib import Path
 
 from mohair.model.errors import InputError
-from mohair.sim.traces import alibaba, applications, fields, rumen, sacct, sls, swf, swim, synth, table, table_jobs
+from mohair.recording.directory import is_recording
+from mohair.sim.traces import (
+    alibaba,
+    applications,
+    fields,
+    recorded,
+    rumen,
+    sacct,
+    sls,
+    swf,
+    swim,
+    synth,
+    table,
+    table_jobs,
+)
 from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Trace
@@ -17,7 +31,7 @@ _HISTORY_FILE = "state.db"
 _APPLICATION_LIST = re.compile(r'\s*\{\s*"apps"\s*:\s*\{\s*"app"\s*:\s*\[', re.IGNORECASE)
 _FORMATS = (
     "a table of jobs, sacct's output, the Standard Workload Format, SLS JSON, Rumen, SYNTH, SWIM, a list of "
-    "applications, or Mohair's history"
+    "applications, a recording, or Mohair's history"
 )
 
 
@@ -35,6 +49,9 @@ def read_trace(paths: Path | Sequence[Path], builder: TraceBuilder) -> Trace:
 
 def _read_file(path: Path, builder: TraceBuilder) -> str:
     """Give a file's jobs to the builder, and return the name of its format."""
+    if is_recording(path):
+        recorded.read(path, builder)
+        return "a recording"
     if history := _history_at(path):
         from mohair.sim.traces.history import read
 
@@ -49,7 +66,7 @@ def _history_at(path: Path) -> Path | None:
     try:
         if path.is_dir():
             if not (path / _HISTORY_FILE).is_file():
-                raise InputError(f"{path} is a directory with no {_HISTORY_FILE}; give a trace, or a cluster's home")
+                raise InputError(f"{path} is a directory with no {_HISTORY_FILE}; give a trace, a recording or a home")
             return path / _HISTORY_FILE
         if not path.is_file():
             return None

@@ -122,6 +122,7 @@ def _add(app: Record, builder: TraceBuilder) -> None:
         end_ms=end_ms,
         master_size=master,
         tasks=tasks,
+        is_averaged=not ran,
     )
     builder.add_once(job, is_exact=bool(ran))
 

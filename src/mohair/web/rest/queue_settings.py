@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from mohair.config.properties import as_setting
 from mohair.config.queues import CAPACITY_PREFIX
@@ -33,6 +33,12 @@ class _Change(Struct, rename="kebab"):
 
 async def _read(context: RequestContext, request: Request) -> Response:
     return _only_for_capacity(context) or _configuration(request, context.refresher.capacity_settings)
+
+
+async def _read_any(context: RequestContext, request: Request) -> Response:
+    """Mohair's own route: any scheduler's settings, without its ACLs and placement rules."""
+    file = context.refresher.scheduler_settings
+    return JSONResponse({"settings": file.settings, "allocations": file.allocations})
 
 
 async def _validate(context: RequestContext, request: Request) -> Response:
@@ -94,4 +100,9 @@ def _changed(old: dict[str, str], change: _Change) -> dict[str, str]:
     return settings
 
 
-ROUTES: Routes = [("GET", _PATH, _read), ("PUT", _PATH, _write), ("POST", f"{_PATH}/validate", _validate)]
+ROUTES: Routes = [
+    ("GET", _PATH, _read),
+    ("PUT", _PATH, _write),
+    ("POST", f"{_PATH}/validate", _validate),
+    ("GET", "/ws/v1/cluster/scheduler-settings", _read_any),
+]

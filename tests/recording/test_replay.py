@@ -1,0 +1,147 @@
+"""What a recording predicts. One user may have 3 of the node's 12 GiB in queue a."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mohair.model.errors import InputError
+from mohair.model.usage import Grouping, UsageQuery
+from mohair.recording.cluster import require_cluster
+from mohair.recording.usage import recorded_usage
+from mohair.sim import simulate
+from tests.recording.support import Cluster
+from tests.sim.support import Files
+
+# Made on Hadoop 3.5.0. It must open in every later release.
+FROZEN = Path(__file__).with_name("format_1")
+
+
+@pytest.fixture
+def roomy(tmp_path):
+    return Files(tmp_path).capacity("roomy.xml", root__a__capacity=25, root__b__capacity=75)
+
+
+def times(directory, queues):
+    """The first job's time as it was recorded, and with other queues."""
+    return [run.jobs[0].total_s for run in simulate(directory, queues=queues).runs]
+
+
+def waves(app, wait, count, each, seconds):
+    app.wants = count
+    for _ in range(count // each):
+        app.grant(each)
+        wait(seconds)
+        app.free()
+
+
+def test_raising_a_user_limit_shortens_the_job_and_keeps_its_stages_and_its_idle_time(tmp_path, roomy):
+    cluster = Cluster()
+    with cluster.recording(tmp_path / "r") as wait:
+        app = cluster.submit()
+        wait(2)
+        waves(app, wait, 12, 3, 4)
+        wait(3)
+        waves(app, wait, 2, 2, 5)
+        wait(1)
+        app.end()
+        wait(1)
+    assert times(tmp_path / "r", roomy) == [2 + 16 + 3 + 5 + 1, 2 + 4 + 3 + 5 + 1]
+
+
+def test_a_master_takes_its_own_room(tmp_path, roomy):
+    cluster = Cluster(**{"maximum-am-resource-percent": "1"})
+    with cluster.recording(tmp_path / "r") as wait:
+        app = cluster.submit(has_master=True)
+        waves(app, wait, 11, 1, 2)
+        app.end()
+        wait(1)
+    assert times(tmp_path / "r", roomy) == [pytest.approx(22, abs=1), pytest.approx(4, abs=0.2)]
+
+
+def test_a_job_that_keeps_a_few_asks_open_gets_no_more_than_those(tmp_path, roomy):
+    cluster = Cluster()
+    with cluster.recording(tmp_path / "r") as wait:
+        app = cluster.submit()
+        for left in 3, 3, 3, 0:
+            app.grant(3)
+            app.wants = left
+            wait(4)
+            app.free()
+        app.end()
+        wait(1)
+    assert times(tmp_path / "r", roomy) == [pytest.approx(16, abs=0.5), pytest.approx(8, abs=1.5)]
+
+
+def test_the_work_of_reused_containers_divides_among_all_that_were_asked_for(tmp_path, roomy):
+    cluster = Cluster()
+    with cluster.recording(tmp_path / "r") as wait:
+        app = cluster.submit()
+        app.grant(3)
+        for app.wants in 9, 6, 3, 0:
+            wait(3)
+        app.end()
+        wait(1)
+    assert times(tmp_path / "r", roomy) == pytest.approx([12, 3], abs=0.5)
+
+
+def test_a_job_that_ran_in_a_gap_holds_its_average_and_gets_no_verdict(tmp_path, roomy):
+    cluster = Cluster()
+    with cluster.recording(tmp_path / "r") as wait:
+        wait(1)
+        cluster.is_down, app = True, cluster.submit()
+        waves(app, wait, 6, 3, 4)
+        app.end()
+        cluster.is_down = False
+        wait(1)
+    simulation = simulate(tmp_path / "r", queues=roomy)
+    assert [(job.tasks, job.total_s) for job in simulation.runs[0].jobs] == [(3, 8)]
+    assert {change.verdict for change in simulation.runs[1].changes} == {"withheld"}
+    assert any("has 1 gap" in note for note in simulation.notes)
+
+
+def test_of_a_job_that_outlasts_the_recording_only_the_recorded_part_counts(tmp_path):
+    cluster = Cluster()
+    cluster.submit().grant(2)
+    cluster.at_ms += 3_600_000
+    with cluster.recording(tmp_path) as wait:
+        wait(4)
+    simulation = simulate(tmp_path)
+    assert ([job.total_s for job in simulation.runs[0].jobs], simulation.accuracy) == ([3.5], [])
+
+
+def test_jobs_that_are_laid_over_a_recording_do_not_count_as_its_error(tmp_path):
+    more = Files(tmp_path).write("more.csv", "submit,duration,queue,instances\n0,60,etl,12\n")
+    assert simulate([FROZEN, more]).accuracy == simulate(FROZEN).accuracy
+
+
+def test_the_frozen_recording_opens_and_replays_as_hadoop_ran_it(tmp_path):
+    simulation = simulate(FROZEN)
+    queues = [each for each in simulation.accuracy if each.subject == "queue"]
+    assert {each.name: round(each.recorded_s, 1) for each in queues} == {"adhoc": 60.6, "etl": 36.4}
+    assert all(abs(each.error_s) < 0.03 * each.recorded_s for each in queues)
+    simulation.write(tmp_path)
+    assert "RECORDED  SIMULATED  ERROR" in str(simulation)
+    assert "Recorded beside simulated" in (tmp_path / "report.html").read_text()
+    assert json.loads((tmp_path / "summary.json").read_text())["accuracy"][0]["error_s"] == round(queues[0].error_s, 3)
+    usage = recorded_usage(FROZEN, require_cluster(FROZEN), UsageQuery(Grouping.QUEUE))
+    assert [(row.key, row.succeeded) for row in usage.rows] == [("root.etl", 2), ("root.adhoc", 1)]
+    assert usage.rows[1].memory_gib_hours * 3600 == pytest.approx(159.4, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "error"),
+    [
+        ("cluster.jsonl", '"format":1', '"format":2', "has format 2, and this release reads 1"),
+        ("cluster.jsonl", '"joined":[', '"joined":[[', "cluster.jsonl, line 2 is damaged"),
+        ("applications.jsonl", '"held":12', '"held":-1', "applications.jsonl, line 2 is damaged"),
+        ("applications.jsonl", "_0002", "_0009", "lacks the first entry of application_"),
+        ("applications.jsonl", "}},8]]", "}},2000000000]]", "more than 5,000,000 tasks"),
+    ],
+)
+def test_a_damaged_or_newer_recording_is_refused(tmp_path, name, old, new, error):
+    path = shutil.copytree(FROZEN, tmp_path / "r") / name
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=error):
+        simulate(path.parent)
