@@ -64,7 +64,7 @@ class NaiveSearch:
         self.accounting, self.backfill, self.policy = scheduler._accounting, scheduler._backfill, scheduler.policy
         self.sizing, self.root = scheduler.tree.sizing, scheduler.tree.root.partitions[partition.label]
         self.cursor, self.gave_way = 0, set()
-        self.withheld = NOTHING
+        self.withheld, self.withheld_named = NOTHING, []
 
     def run(self, reserved):
         for node in reserved:
@@ -83,7 +83,7 @@ class NaiveSearch:
         self.backfill.update(self.partition, self.gave_way)
         if (due := self.backfill.due_gang(self.partition)) and self.try_gang(due):
             return True
-        self.withheld = NOTHING
+        self.withheld, self.withheld_named = NOTHING, []
         return bool(self.offered()) and (self.walk(self.root, Resource(AMPLE, AMPLE)) or self.trade())
 
     def lend(self):
@@ -126,12 +126,21 @@ class NaiveSearch:
         except QueueFullError:
             if self.is_a_container(own):
                 self.withheld += room if self.sizing.counts_vcores else Resource(room.memory_mib)
+                for name, _ in self.partition.nodes.capacity.named:
+                    self.withheld_named.append((queue, name, max(self.named_room(queue, name), 0)))
         before = self.withheld
         for child in sorted(filter(is_waiting, queue.children), key=self.policy.rank_queue):
             left = room - (self.withheld - before)
             if self.is_a_container(left) and self.walk(child, left):
                 return True
         return False
+
+    def named_room(self, leaf, name):
+        rooms = [AMPLE]
+        for queue in leaf.ancestry if self.policy.blocks_in_order else leaf.ancestry[:-1]:
+            kept = sum(amount for by, kind, amount in self.withheld_named if kind == name and queue in by.ancestry)
+            rooms.append(queue.maximum.get(name) - queue.used.get(name) - kept)
+        return min(rooms)
 
     def try_app(self, app_part, room):
         policy = self.policy
@@ -150,9 +159,8 @@ class NaiveSearch:
                 return False
             can_trade = policy.charges_reservations and bool(ask.reservations)
             over_queue = ask.size.memory_mib > room.memory_mib or ask.size.vcores > room.vcores
-            for queue in app_part.leaf.ancestry[:-1] if policy.settings.queues else ():
-                after = queue.used if can_trade else queue.used + ask.size
-                over_queue |= any(after.get(name) > queue.maximum.get(name) for name, _ in ask.size.named)
+            for name, amount in ask.size.named if policy.settings.queues else ():
+                over_queue |= (0 if can_trade else amount) > self.named_room(app_part.leaf, name)
             if over_queue and not (can_trade and room.memory_mib >= 0 and room.vcores >= 0):
                 if policy.blocks_in_order:
                     raise QueueFullError
@@ -202,7 +210,8 @@ class NaiveSearch:
 
     def try_reserving(self, ask):
         offered, first = self.offered(), self.partition.gang_reservation
-        for node in offered if may_go_anywhere(self.accounting, ask) else nearby(self.accounting, ask):
+        nodes = offered if may_go_anywhere(self.accounting, ask) else nearby(self.accounting, ask)
+        for node in filter(ask.names, nearby(self.accounting, ask)) if self.policy.reserves_only_named(ask) else nodes:
             is_usable = node in offered and ask.permits(node) and not (first and node in first.room)
             if is_usable and self.sizing.fits(ask.size, node.capacity) and not self.sizing.fits(ask.size, node.free):
                 self.accounting.reserve(ask, node)

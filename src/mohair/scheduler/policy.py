@@ -169,6 +169,10 @@ class Policy(ABC):
         """Whether one more node may be reserved for the ask."""
         return False
 
+    def reserves_only_named(self, ask: PendingAsk) -> bool:
+        """Whether an ask that `may_reserve` may have only a host that it names."""
+        return False
+
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
         """How long an ask waits for a node that it names before it takes its rack, and before it takes any."""
         return 0, 0

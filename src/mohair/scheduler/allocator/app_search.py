@@ -10,6 +10,7 @@ from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.locality import may_go_anywhere
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition
 
 
@@ -40,6 +41,7 @@ class AppSearch:
 
     def __init__(self, accounting: Accounting, backfill: Backfill, placer: Placer) -> None:
         self.needs_mib = 0
+        self.withheld_named: dict[tuple[QueuePartition, str], int] = {}  # In this walk, beneath each parent.
         self._accounting = accounting
         self._policy = accounting.policy
         self._sizing = accounting.tree.sizing
@@ -96,12 +98,23 @@ class AppSearch:
         return outcome
 
     def exceeds_named(self, leaf: QueuePartition, size: Resource, is_charged: bool = False) -> bool:
-        """Whether a container would take a queue over its maximum of a named resource that the container needs."""
+        """Whether a container needs more of a named resource than its queues have left."""
         return leaf.is_capped and any(
-            queue.named.get(name) + (0 if is_charged else amount) > queue.maximum.get(name)
-            for queue in leaf.ancestry[:-1]
-            for name, amount in size.named
+            (0 if is_charged else amount) > self._named_room(leaf, name) for name, amount in size.named
         )
+
+    def withhold_named(self, leaf: QueuePartition) -> None:
+        """Keep what a leaf has left of each named resource from the later queues of this walk."""
+        for name, _ in self._partition.nodes.capacity.named:
+            room = max(self._named_room(leaf, name), 0)
+            for queue in leaf.ancestry[1:]:
+                self.withheld_named[queue, name] = self.withheld_named.get((queue, name), 0) + room
+
+    def _named_room(self, leaf: QueuePartition, name: str) -> int:
+        """The root's room is a limit only where later applications wait. Otherwise it is for the nodes to refuse."""
+        queues, withheld = leaf.ancestry if self._policy.blocks_in_order else leaf.ancestry[:-1], self.withheld_named
+        rooms = [each.maximum.get(name) - each.named.get(name) - withheld.get((each, name), 0) for each in queues]
+        return min(rooms, default=AMPLE)
 
     def _grant_many(self, ask: PendingAsk, room_mib: int, room_vcores: int) -> bool:
         """Grant at once all that no limit can stop. With nobody else waiting, each walk would lead here again.

@@ -88,9 +88,12 @@ class Placer:
         """Reserve the first node that the ask could use once more of it is free."""
         nodes, only_open = self._nodes, not self._policy.reserves_full_nodes
         for_gang = self.partition.gang_reservation
-        anywhere = may_go_anywhere(self._accounting, ask)
+        only_named = self._policy.reserves_only_named(ask)
+        anywhere = not only_named and may_go_anywhere(self._accounting, ask)
         for node in nodes.available(self._cursor, only_open) if anywhere else nearby(self._accounting, ask):
             if node.is_reserved or node.cordoned or (for_gang and node in for_gang.room):
+                continue
+            if only_named and not ask.names(node):
                 continue
             if only_open and not nodes.has_room(node, self._sizing.minimum):
                 continue

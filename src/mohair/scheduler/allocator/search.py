@@ -61,7 +61,9 @@ class Search:
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
                 break
             placer.ceiling_mib = nodes.ceiling_mib()
-            self._withheld_mib = self._withheld_vcores = 0
+            if self._withheld_mib or self._withheld_vcores:
+                self._withheld_mib = self._withheld_vcores = 0
+                self._app_search.withheld_named.clear()
             if not (self._search_queue(root, AMPLE, AMPLE) or placer.trade_reservation()):
                 break
         if self._backfill.filling:
@@ -135,6 +137,7 @@ class Search:
                     if not self._is_at_maximum(leaf):  # It could use the room that it has, once there is more.
                         self._withheld_mib += room_mib
                         self._withheld_vcores += room_vcores if self._sizing.counts_vcores else 0
+                        app_search.withhold_named(leaf)
                         needs_mib = 0
                     break
                 app_needs_mib = app_search.needs_mib

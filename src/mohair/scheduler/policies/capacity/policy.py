@@ -208,12 +208,18 @@ class Capacity(Policy):
     def limit_for_user(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
         """What the application's user may have in its leaf, given who else is active there and `extra` more use."""
         queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
-        # A master that is kept back counts as an unmet ask, if its user has another application there.
-        active = [user for user in queue.users.values() if user.pending_mib or (user.unadmitted and user.mib)]
+        # An unmet ask under any label makes a user active. So does a master that is kept back, beside one that runs.
+        active = {
+            user.name: None
+            for each in queue.queue.partitions.values()
+            for user in each.users.values()
+            if user.pending_mib or (user.unadmitted and user.mib)
+        }
         in_use, weight = extra, 0.0
-        for user in active or [app_part.user]:
-            in_use += user.used
-            weight += weights.get(user.name, 1.0)
+        for name in active or [app_part.user.name]:
+            if user := queue.users.get(name):
+                in_use += user.used
+            weight += weights.get(name, 1.0)
         return self._weighted(app_part, self._user_share(queue, queue.used + extra, in_use, weight or 1))
 
     def _limit_among_all_users(self, app_part: AppPartition) -> Resource:

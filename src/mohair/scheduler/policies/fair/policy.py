@@ -181,10 +181,14 @@ class Fair(Policy):
     def may_reserve(self, ask: PendingAsk) -> bool:
         app_part = ask.app_partition
         return (
-            app_part.reservation_count < self._max_reservations
+            (app_part.reservation_count < self._max_reservations or bool(ask.preferred))
             and self.is_below_share(app_part, app_part.used)
             and self.may_reserve_size(app_part.leaf, ask.size)
         )
+
+    def reserves_only_named(self, ask: PendingAsk) -> bool:
+        """A host that the ask names is exempt from `reservable-nodes`."""
+        return ask.app_partition.reservation_count >= self._max_reservations
 
     def locality_delays_ms(self, node_count: int) -> tuple[int, int]:
         thresholds = self._own.node_locality_threshold, self._own.rack_locality_threshold
