@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from mohair.client import Resource
+from mohair.client import AskKey, Resource
 from mohair.system import cgroup_tree
 from mohair.system.files import remove_tree
 from tests.node.rig import Node
 from tests.node.separated import WAYS, separated
+from tests.node.test_container_protocol import resize
+from tests.node.test_queueing import SPARE, TWO_PLACES
 from tests.support import is_alive, pid_in, until
 
 MIB = 1 << 20
@@ -34,12 +36,15 @@ def start_job(node, script, mib=1024, **program):
     return job, job.send(job.first(Resource(mib, 1)))
 
 
+def with_available_mib_in(path):
+    """The prelude for an agent that reads from a file how much memory is available, which is 2000 MiB at first."""
+    path.write_text("2000")
+    return f"from mohair.system import host; host.available_bytes = lambda: int(open('{path}').read() or 2000) << 20"
+
+
 @pytest.mark.parametrize("isolation", [pytest.param("auto", marks=pytest.mark.slow), "polling"])
 def test_idle_memory_may_be_used_until_it_runs_out(own_node, tmp_path, isolation):
-    """What is available is stood in for, by a file."""
-    (available := tmp_path / "available").write_text("2000")
-    reading = f"int(open('{available}').read() or 2000) << 20"
-    prelude = f"from mohair.system import host; host.available_bytes = lambda: {reading}"
+    prelude = with_available_mib_in(available := tmp_path / "available")
     node = own_node({"mohair.node.isolation": isolation}, prelude=prelude)
     large = start_job(node, holding(80, tmp_path / "large"), 200)
     greedy = start_job(node, holding(50, tmp_path / "greedy"), 40)
@@ -55,6 +60,32 @@ def test_idle_memory_may_be_used_until_it_runs_out(own_node, tmp_path, isolation
     node.manager.next_heartbeat()
     (tmp_path / "large.go").touch()
     assert last_end(*large) == (0, "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's scores")
+@pytest.mark.parametrize("isolation", ["auto", pytest.param("polling", marks=pytest.mark.long)])
+def test_opportunistic_containers_go_first_and_a_promoted_one_stays(own_node, tmp_path, isolation):
+    def score(pid):
+        return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+    prelude = with_available_mib_in(available := tmp_path / "available")
+    node = own_node(TWO_PLACES | {"mohair.node.isolation": isolation}, prelude=prelude)
+    app = node.application()
+    (older, _), (newer, _), (promoted, pid) = (app.hold(app.grant(Resource(100, 1), key=SPARE)) for _ in range(3))
+    greedy = start_job(node, holding(50, tmp_path / "greedy"), 40)
+    until(lambda: score(pid) == score(pid_in(tmp_path / "greedy.pid")) == 1000)
+    assert not resize(app, promoted, version=1, key=AskKey())
+    until(lambda: score(pid) == score("self"))
+
+    available.write_text("1")
+
+    assert last_end(*greedy)[0] == -104
+    for end in map(app.end, (older, newer)):
+        assert (end.exit_status, "ran out of memory, and it was opportunistic" in end.diagnostics) == (-108, True)
+    assert list(node.manager.ends)[:2] == [newer.id, older.id]
+    app.release(promoted)
+    assert app.end(promoted).exit_status == 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's tmpfs")
