@@ -60,6 +60,11 @@ def test_an_executors_blocks_are_served_in_every_way_until_its_application_ends(
         spark.fetch("shuffle_0_7_3")
 
 
+def test_small_blocks_that_are_sent_together_keep_their_order_among_large_ones(spark, executor):
+    executor.write(9, parts := [os.urandom(size) for size in (*[1000] * 70, 40_000, 0, 32 << 10, 1, 100_000, 5)])
+    assert spark.read(spark.open({9: list(range(len(parts)))})) == parts
+
+
 def test_corruption_is_diagnosed(spark, executor):
     def cause(checksum, algorithm="ADLER32"):
         return blocks.Cause(spark.about(16, struct.pack(">iqiq", 0, 7, 0, checksum) + text(algorithm))[1]).name

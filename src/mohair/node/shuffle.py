@@ -3,17 +3,17 @@
 import asyncio
 import hmac
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from mohair.model.errors import InputError, InvalidAuxServiceError, ProtocolError
 from mohair.model.ids import ApplicationId
 from mohair.model.units import MIB
 from mohair.net.http_middleware import Receive, Scope, Send
 from mohair.system.accounts import Account
-from mohair.system.beneath import open_beneath
+from mohair.system.beneath import OpenFile, open_beneath
 from mohair.wire import credentials, shuffle
 from mohair.wire.shuffle import Fetch, Segment
 
@@ -107,8 +107,9 @@ def _locate(job: _Job, fetch: Fetch) -> list[tuple[bytes, Path, Segment]]:
         path = Path("output", map_id, "file.out")
         try:
             with _opened(job, path.with_name("file.out.index")) as index, _opened(job, path) as output:
-                segment = shuffle.read_segment(index.read(_MAX_INDEX_BYTES), fetch.reduce)
-                if segment.offset + segment.stored_bytes > os.fstat(output.fileno()).st_size:
+                entries = os.pread(index.descriptor, min(index.size_bytes, _MAX_INDEX_BYTES), 0)
+                segment = shuffle.read_segment(entries, fetch.reduce)
+                if segment.offset + segment.stored_bytes > output.size_bytes:
                     raise ProtocolError("it is shorter than its index says")
         except (OSError, ProtocolError) as error:
             why = error.strerror if isinstance(error, OSError) else error
@@ -134,12 +135,18 @@ async def _stream(job: _Job, path: Path, segment: Segment, send: Send, is_unwant
 
 def _read(job: _Job, path: Path, offset: int, length: int) -> bytes:
     with _opened(job, path) as file:
-        return os.pread(file.fileno(), length, offset)
+        return os.pread(file.descriptor, length, offset)
 
 
-def _opened(job: _Job, path: Path) -> BinaryIO:
+@contextmanager
+def _opened(job: _Job, path: Path) -> Iterator[OpenFile]:
     """Open a file in whichever of the job's directories has it. A map's output and its index may be in two."""
-    for directory in job.directories[1:]:
-        with suppress(OSError):
-            return open_beneath(directory, path.parent.parts, path.name, job.account)
-    return open_beneath(job.directories[0], path.parent.parts, path.name, job.account)
+    first, *others = (open_beneath(each, path.parent.parts, path.name, job.account) for each in job.directories)
+    with ExitStack() as opened:
+        for other in others:
+            with suppress(OSError):
+                file = opened.enter_context(other)
+                break
+        else:
+            file = opened.enter_context(first)
+        yield file

@@ -4,8 +4,9 @@ import os
 import platform
 import pwd
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -114,7 +115,7 @@ def _become(uid: int, gid: int, groups: tuple[int, ...]) -> None:
     import ctypes
 
     set_groups, set_gid, set_uid = _SYSTEM_CALLS[platform.machine()]
-    system_call = ctypes.CDLL(None, use_errno=True).syscall
+    system_call = _system_call()
     for call in (
         (set_uid, _UNCHANGED, 0, _UNCHANGED),  # The real uid stays root's, and is the way back.
         (set_groups, len(groups), (ctypes.c_uint * len(groups))(*groups)),
@@ -123,3 +124,11 @@ def _become(uid: int, gid: int, groups: tuple[int, ...]) -> None:
     ):
         if system_call(*(ctypes.c_long(each) if isinstance(each, int) else each for each in call)):
             raise OSError(ctypes.get_errno(), f"cannot act as uid {uid}: {os.strerror(ctypes.get_errno())}")
+
+
+@cache
+def _system_call() -> Callable[..., int]:
+    """Return the C library's `syscall`. Finding it costs far more than a call."""
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True).syscall

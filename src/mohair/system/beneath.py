@@ -6,11 +6,16 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import NamedTuple
 
 from mohair.system.accounts import Account, acting_as
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+class OpenFile(NamedTuple):
+    descriptor: int
+    size_bytes: int
 
 
 @contextmanager
@@ -31,11 +36,14 @@ def directory_beneath(top: Path | int, names: Sequence[str], make: bool = False)
         os.close(at)
 
 
-def open_beneath(top: Path, folders: Sequence[str], name: str, account: Account | None) -> BinaryIO:
+@contextmanager
+def open_beneath(top: Path, folders: Sequence[str], name: str, account: Account | None) -> Iterator[OpenFile]:
     """Open a plain file for reading, with an account's rights. A pipe in its place is refused, and holds no thread."""
     with directory_beneath(top, folders) as at, acting_as(account):
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=at)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    try:
+        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+            raise OSError(errno.EINVAL, "it is not a plain file", name)
+        yield OpenFile(descriptor, status.st_size)
+    finally:
         os.close(descriptor)
-        raise OSError(errno.EINVAL, "it is not a plain file", name)
-    return open(descriptor, "rb")

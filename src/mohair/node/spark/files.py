@@ -3,14 +3,14 @@
 import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from mohair.model.errors import AccessDeniedError, ProtocolError
 from mohair.model.units import MIB
 from mohair.system.accounts import Account, acting_as
-from mohair.system.beneath import directory_beneath, open_beneath
+from mohair.system.beneath import OpenFile, directory_beneath, open_beneath
 from mohair.wire.spark.blocks import NUMBER_BYTES, Block, Cause, Diagnose, Executor
 
 _CHECKSUMS = {"ADLER32": zlib.adler32, "CRC32": zlib.crc32}
@@ -50,11 +50,11 @@ class ExecutorFiles:
     def opened(self, block: Block) -> Iterator[Segment]:
         if isinstance(block, str):
             with self._whole(block) as whole:
-                yield whole
+                yield Segment(whole.descriptor, 0, whole.size_bytes)
             return
         start, end = self._numbers(block.file("index"), block.first, block.end)
         with self._whole(block.file("data")) as whole:
-            if not 0 <= start <= end <= whole.length:
+            if not 0 <= start <= end <= whole.size_bytes:
                 raise ProtocolError("its index does not match its data")
             yield Segment(whole.descriptor, start, end - start)
 
@@ -87,14 +87,12 @@ class ExecutorFiles:
 
     def _numbers(self, name: str, *reduces: int) -> list[int]:
         with self._whole(name) as whole:
-            if (max(reduces) + 1) * NUMBER_BYTES > whole.length:
+            if (max(reduces) + 1) * NUMBER_BYTES > whole.size_bytes:
                 raise ProtocolError(f"{name} has no entry for that reduce")
             return [int.from_bytes(os.pread(whole.descriptor, NUMBER_BYTES, at * NUMBER_BYTES)) for at in reduces]
 
-    @contextmanager
-    def _whole(self, name: str) -> Iterator[Segment]:
-        with open_beneath(*self._place_of(name), name, self._account) as file:
-            yield Segment(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+    def _whole(self, name: str) -> AbstractContextManager[OpenFile]:
+        return open_beneath(*self._place_of(name), name, self._account)
 
     def _place_of(self, name: str) -> tuple[Path, tuple[str, ...]]:
         index, subdirectory = self._executor.place_of(name)

@@ -1,7 +1,7 @@
 """The port of Spark's shuffle service. Whatever goes wrong on a connection stays on it.
 
 A connection's requests are answered in order. All that reads the disk, encrypts or sends is a generator whose steps
-run in a thread. A step ends when the socket is full, so a slow reader holds no thread, and no more than one piece.
+run in a thread. A step ends when the socket is full, so a slow reader holds no thread, and no more than two pieces.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ LIMITS = ConnectionLimits(stall_s=120.0)
 _THREADS = 8
 _TURN_S = 0.02
 _RECEIVED_BYTES = 16 << 10
-_PIECE_BYTES = 32 << 10  # What is encrypted at once. A smaller block goes out with its header, and not by sendfile.
+_PIECE_BYTES = 32 << 10  # What is encrypted at once. Smaller blocks are gathered, and do not go by sendfile.
 _SENDFILE_BYTES = 4 * MIB
 _STREAM_BYTES = 2 << 10  # What an open stream is charged besides its call.
 _REQUEST_BYTES = 100  # And a request for a chunk, until it is answered.
@@ -102,7 +102,7 @@ class _Connection:
         self._login = login.ServerLogin(server.service.secrets_of, os.urandom)
         self._proof: login.Proof | None = None
         self._cipher: login.Cipher | None = None
-        self._encrypted = bytearray()
+        self._encrypted, self._unsent = bytearray(), bytearray()
         self._reader = frames.RequestReader()
         self._streams: dict[int, _Stream] = {}
         self._streams_opened = self._streams_weight = 0
@@ -275,9 +275,10 @@ class _Connection:
                 try:
                     segment = self._open_next(request, opened)
                 except ProtocolError as error:
-                    yield from self._send(request.refusal(str(error)))
+                    yield from self._gather(request.refusal(str(error)))
                 else:  # A failure from here on ends the connection, since the length has been sent.
                     yield from self._send_segment(request.header(segment.length), segment)
+        yield from self._flush()
 
     def _open_next(self, request: ChunkRequest, opened: ExitStack) -> Segment:
         if not (stream := self._streams.get(request.stream)) or request.index != stream.next_index:
@@ -295,9 +296,9 @@ class _Connection:
     def _send_segment(self, header: bytes, segment: Segment) -> Work[None]:
         if self._cipher or segment.length <= _PIECE_BYTES:
             pieces = segment.pieces(_PIECE_BYTES)
-            yield from self._send(header + next(pieces, b""))
+            yield from self._gather(header + next(pieces, b""))
             for piece in pieces:
-                yield from self._send(piece)
+                yield from self._gather(piece)
             return
         yield from self._send(header)
         offset, end = segment.offset, segment.offset + segment.length
@@ -315,10 +316,19 @@ class _Connection:
             yield None
 
     def _send(self, data: bytes) -> Work[None]:
-        unsent = memoryview(self._cipher.encrypt(data) if self._cipher else data)
-        while unsent:
+        yield from self._gather(data)
+        yield from self._flush()
+
+    def _gather(self, data: bytes) -> Work[None]:
+        """Add to what is to be sent, and send that if it makes a piece."""
+        self._unsent += self._cipher.encrypt(data) if self._cipher else data
+        if len(self._unsent) >= _PIECE_BYTES:
+            yield from self._flush()
+        yield None
+
+    def _flush(self) -> Work[None]:
+        while self._unsent:
             try:
-                unsent = unsent[self._socket.send(unsent) :]
+                del self._unsent[: self._socket.send(self._unsent)]
             except BlockingIOError:
                 yield True
-        yield None
