@@ -25,6 +25,7 @@ MAIN_PARTS = {
     "churn": "The scheduler alone",
     "growth": "How cost grows",
     "sim": "The simulator",
+    "tune": "Tuning",
 }
 PARTS = MAIN_PARTS | {
     "jobs": "Jobs beside other tools",
@@ -44,6 +45,7 @@ PARTS = MAIN_PARTS | {
 WITHOUT_JAVA = (
     "growth",
     "sim",
+    "tune",
     "functions",
     "job_scale",
     "isolation",
@@ -63,8 +65,9 @@ WITHOUT_JAVA = (
 def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
-    The default parts are cluster, command, load, churn, growth and sim. The others are jobs and wordcount (as root),
-    functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, usage and endurance.
+    The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
+    root), functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, usage and
+    endurance.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

@@ -39,7 +39,7 @@ _SECTIONS = {
         "doctor": "doctor",
     },
     "Several machines": {"manager": "manager", "node": "node", "token": "token", "drain": "nodes"},
-    "More": {"record": "record", "sim": "sim", "broker": "broker", "completion": "completion"},
+    "More": {"record": "record", "sim": "sim", "tune": "tune", "broker": "broker", "completion": "completion"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 

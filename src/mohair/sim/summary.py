@@ -14,7 +14,7 @@ from mohair.sim.meter import Levels
 from mohair.sim.results import JobResult, JobState, ReplayResult
 
 # A smaller change is within what another seed or another week would bring.
-_NOTABLE_PART, _NOTABLE_S = 0.05, 1.0
+NOTABLE_PART, _NOTABLE_S = 0.05, 1.0
 
 RESOURCES: dict[str, tuple[Callable[[Levels], float], Callable[[Resource], int]]] = {
     "memory": (lambda levels: levels.memory_mib, lambda amount: amount.memory_mib),
@@ -120,7 +120,7 @@ def compare(before: Sequence[JobResult], after: Sequence[JobResult], groups: Seq
 
 
 def is_notable(difference_s: float, of_s: float) -> bool:
-    return abs(difference_s) >= max(of_s * _NOTABLE_PART, _NOTABLE_S)
+    return abs(difference_s) >= max(of_s * NOTABLE_PART, _NOTABLE_S)
 
 
 def _change(subject: Literal["queue", "user"], name: str, before: list[JobResult], after: list[JobResult]) -> Change:

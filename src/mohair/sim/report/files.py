@@ -1,7 +1,7 @@
 """The files of the output directory."""
 
 import csv
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TextIO
@@ -14,7 +14,7 @@ from mohair.model.resources import NOTHING
 from mohair.sim.findings import Findings, RunFindings
 from mohair.sim.meter import Levels
 from mohair.sim.report import words
-from mohair.sim.report.page import as_page
+from mohair.sim.report.page import Section, as_page
 from mohair.sim.workload import Trace
 
 # Of summary.json. Raise it when a key changes its meaning or goes.
@@ -27,12 +27,16 @@ _JOB_COLUMNS = (
 _SLS_COLUMNS = ("JobID", "real_start_time", "real_end_time", "simulate_start_time", "simulate_end_time")
 
 
-def write_all(findings: Findings, directory: Path) -> None:
+def write_all(
+    findings: Findings, directory: Path, opening: Sequence[Section] = (), others: Mapping[str, bytes | None] = {}
+) -> None:
+    """Write the page, the summary and the tables. `others` are more files by name, and one that is None is removed."""
+
     def is_input(path: Path) -> bool:
         return path.exists() and any(each.exists() and path.samefile(each) for each in findings.inputs)
 
     writers = {
-        directory / "report.html": partial(_text, as_page(findings)),
+        directory / "report.html": partial(_text, as_page(findings, opening)),
         directory / "summary.json": partial(_text, _summary(findings)),
     }
     for run in findings.runs:
@@ -41,16 +45,19 @@ def write_all(findings: Findings, directory: Path) -> None:
         writers[own / "jobruntime.csv"] = partial(_csv, _job_runtimes(run, findings.trace))
         writers[own / "realtimetrack.json"] = partial(_text, _track(run, findings.trace))
     try:
-        for path in writers:
+        for path in *writers, *(directory / name for name in others):
             if is_input(path):
                 raise InputError(f"{path} is an input, and would be overwritten; choose another output directory")
-        for path in _earlier_tables(directory):
+        for path in *_earlier_tables(directory), *(directory / name for name in others):
             if path.exists() and not is_input(path):
                 path.unlink()
         for path, write in writers.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
                 write(file)
+        for name, data in others.items():
+            if data:
+                (directory / name).write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or directory}: {error.strerror}") from None
 

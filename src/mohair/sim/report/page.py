@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -25,7 +25,16 @@ _MAX_JOBS = 10
 _BIAS = {"gpus": 0.2, "memory": 0.05, "vcores": 0}
 
 
-def as_page(findings: Findings) -> str:
+class Section(NamedTuple):
+    """A heading, a table whose first row names its columns, and some sentences. The table may be empty."""
+
+    heading: str
+    rows: Sequence[Sequence[str]]
+    remarks: Sequence[str]
+
+
+def as_page(findings: Findings, opening: Sequence[Section] = ()) -> str:
+    """Render the page. The first of the `opening` sections, if there are any, takes the place of the verdict."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -44,6 +53,7 @@ def as_page(findings: Findings) -> str:
     return environment.get_template("report.html").render(
         findings=findings,
         runs=runs,
+        opening=opening,
         words=words,
         all_reasons=[*SCHEDULER_REASONS, HEARTBEATS, NODE_QUEUE],
         resource=words.RESOURCE_NAMES[resource],

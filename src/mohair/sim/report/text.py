@@ -14,13 +14,16 @@ def as_text(findings: Findings) -> str:
     runs = findings.runs
     rows = words.headline_rows(runs)
     if len(runs) == 1:
-        return "\n\n".join([words.setting(findings), table(rows), "\n".join(_details(runs[0])), *_accuracy(findings)])
+        return "\n\n".join(
+            [words.setting(findings), table(rows), "\n".join(_details(runs[0])), *accuracy_blocks(findings)]
+        )
     blocks = [words.setting(findings), table([["", *(run.name for run in runs)], *rows])]
     blocks += ["\n".join([f"With {run.name}:", *_details(run)]) for run in runs]
-    return "\n\n".join(blocks + _accuracy(findings) + [words.verdict(run, runs[0]) for run in runs[1:]])
+    return "\n\n".join(blocks + accuracy_blocks(findings) + [words.verdict(run, runs[0]) for run in runs[1:]])
 
 
-def _accuracy(findings: Findings) -> list[str]:
+def accuracy_blocks(findings: Findings) -> list[str]:
+    """What really happened beside the replay, if the trace says."""
     if not (rows := words.accuracy_rows(findings, _MAX_ROWS)):
         return []
     return [

@@ -1,0 +1,173 @@
+"""Presents an answer: what to change, how the goals fare, and who pays."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import json
+
+from mohair.model.units import count_of
+from mohair.sim.accuracy import UNDER_ERROR, withholding
+from mohair.sim.report import words
+from mohair.sim.report.files import write_all
+from mohair.sim.report.page import Section
+from mohair.sim.report.text import accuracy_blocks, table
+from mohair.sim.summary import NOTABLE_PART, compare
+from mohair.tune.goals import Reading, lineage
+from mohair.tune.tuning import Answer, Ending
+
+TUNED, NEAREST, FIGURES = "tuned.xml", "nearest.xml", "tuning.json"
+# Of tuning.json. Raise it when a key changes its meaning or goes.
+FORMAT_VERSION = 1
+
+_MAX_PAYERS = 20
+
+
+def file_name(answer: Answer) -> str:
+    """The name of the queue file that is written. A miss has another, so that no script takes it for an answer."""
+    return TUNED if answer.candidate.is_met else NEAREST
+
+
+def as_text(answer: Answer) -> str:
+    blocks = [words.setting(answer.findings)]
+    for section in _sections(answer):
+        blocks.append("\n".join([section.heading, *([table(section.rows)] if section.rows else []), *section.remarks]))
+    return "\n\n".join(blocks + accuracy_blocks(answer.findings))
+
+
+def write(answer: Answer, directory: Path) -> None:
+    """Write the queue file and the figures beside the simulator's report, and remove an earlier search's file."""
+    others: dict[str, bytes | None] = dict.fromkeys((TUNED, NEAREST) if (directory / FIGURES).exists() else ())
+    if answer.file:
+        others[file_name(answer)] = answer.file
+    write_all(answer.findings, directory, list(_sections(answer)), others | {FIGURES: _figures(answer)})
+
+
+def _sections(answer: Answer) -> Iterator[Section]:
+    changes = [[each.setting, each.before or "not set", each.after] for each in answer.changes]
+    rows = [["Setting", "Now", "Change to"], *changes] if changes else []
+    doubts = _doubts(answer)
+    headline = _headline(answer) + " That is only in the replay: this trace cannot show it of the cluster." * bool(
+        doubts
+    )
+    yield Section(headline, rows, [*doubts, *_obstacles(answer), _effort(answer), *answer.cautions])
+    yield Section("The goals:", list(_goal_rows(answer)), list(_seed_remarks(answer)))
+    if len(runs := answer.findings.runs) > 1:
+        yield _who_pays(answer, runs[1].summary.overall.preempted - runs[0].summary.overall.preempted)
+
+
+def _headline(answer: Answer) -> str:
+    best, runs = answer.candidate, answer.findings.runs
+    changes, nodes = count_of(len(answer.changes), "change"), count_of(runs[-1].nodes, "node")
+    if best.is_met and answer.of_nodes:
+        fewest = "fewest that meet the goals is" if answer.ending is Ending.COMPLETE else "goals are met with"
+        return f"The {fewest} {nodes}. There are {runs[0].nodes:,} now."
+    if best.is_met:
+        return f"The goals are met with {changes}." if answer.changes else "The goals are met already, with no change."
+    nearest = nodes if answer.of_nodes else changes if answer.changes else "the file as it is"
+    return f"Found nothing that meets the goals. The nearest miss is with {nearest}."
+
+
+def _doubts(answer: Answer) -> list[str]:
+    """The goals whose verdicts the simulator withholds. A change may be under the error where none was asked for."""
+    runs, doubts = answer.findings.runs, []
+    changes = runs[-1].changes
+    if len(runs) == 1:
+        jobs, queues = runs[0].result.jobs, runs[0].groups
+        changes = withholding(compare(jobs, jobs, queues), answer.findings.trace.jobs, queues, answer.findings.accuracy)
+    for goal in answer.goals:
+        own = (each for each in changes if each.subject == "queue" and goal.queue in lineage(each.name))
+        for reason in dict.fromkeys(each.reason for each in own if each.reason):
+            if reason != UNDER_ERROR or (len(runs) > 1 and not (goal.limit_s is None and goal.allows_equal)):
+                doubts.append(f"The verdict on {goal.text} is withheld: {reason}.")
+    return doubts
+
+
+def _obstacles(answer: Answer) -> Iterator[str]:
+    """Why the nearest miss is one, where its figures do not show that."""
+    best, run = answer.candidate, answer.findings.runs[-1]
+    last = best.outcomes[-1]
+    if not best.is_met and not best.outcomes[0].miss:
+        seed = answer.seeds[len(best.outcomes) - 1]
+        failure = f"misses on seed {seed}" if last.miss else "was not checked on all the others"
+        yield f"It meets them on seed {answer.seeds[0]}, but {failure}."
+    if last.lost:
+        yield f"{count_of(last.lost, 'job')} that can finish now would not."
+    for goal, reading in zip(answer.goals, best.outcomes[0].readings, strict=True):
+        pairs = zip(run.groups, run.result.jobs, strict=True)
+        endless = [job for queue, job in pairs if job.end_s is None and goal.queue in lineage(queue)]
+        if endless and (reading.value_s == math.inf or goal.limit_s is None):
+            how = "keep it from being met" if reading.value_s == math.inf else "are left out, since they do not now"
+            example = f"Job {endless[0].job[:80]} is {endless[0].state}: {' '.join(endless[0].reason.split())}"
+            yield f"{goal.text}: jobs that never finish ({len(endless):,}) {how}. {example}"
+
+
+def _effort(answer: Answer) -> str:
+    replays = count_of(answer.replays, "replay")
+    if answer.ending is Ending.COMPLETE:
+        return f"The search took {replays}."
+    why = "The budget was spent" if answer.ending is Ending.OUT_OF_TIME else "The search was interrupted"
+    return f"{why} after {replays}, so there may be a better answer."
+
+
+def _goal_rows(answer: Answer) -> Iterator[list[str]]:
+    yield ["Goal", "Seed", "Now", "After", "Change", "Met"]
+    for place, goal in enumerate(answer.goals):
+        for seed, outcome in zip(answer.seeds, answer.candidate.outcomes, strict=False):
+            reading = outcome.readings[place]
+            times = ("never" if each == math.inf else words.span(each) for each in (reading.now_s, reading.value_s))
+            met = "no jobs" if reading.value_s is None else "no" if reading.miss else "yes"
+            yield [goal.text, str(seed), *times, _change(reading), met]
+
+
+def _change(reading: Reading) -> str:
+    if not reading.now_s or reading.value_s is None or math.inf in (reading.now_s, reading.value_s):
+        return "-"
+    return f"{reading.value_s / reading.now_s - 1:+.1%}"
+
+
+def _seed_remarks(answer: Answer) -> Iterator[str]:
+    if len(answer.candidate.outcomes) > 1 and any(goal.limit_s is None and goal.allows_equal for goal in answer.goals):
+        yield f"On the other seeds, <=now allows {NOTABLE_PART:.0%} more."
+
+
+def _who_pays(answer: Answer, more_preempted: int) -> Section:
+    first, run = answer.findings.runs
+    rows, remarks = [], [words.verdict(run, first)]
+    for subject in ("queue", "user"):
+        payers = words.losers([change for change in run.changes if change.subject == subject])
+        rows += [[f"{subject} {each.name}", f"{each.jobs:,}", words.effect(each)] for each in payers[:_MAX_PAYERS]]
+        if len(payers) > _MAX_PAYERS:
+            remarks.append(f"summary.json has {len(payers) - _MAX_PAYERS} more {subject}s that lose.")
+    if more_preempted > 0:
+        remarks.append(f"Containers preempted: {more_preempted:,} more.")
+    if not rows and any(change.reason for change in run.changes):
+        return Section("Who pays is not known.", [], remarks)
+    if not rows:
+        return Section(f"Who pays: no queue's or user's mean job is {NOTABLE_PART:.0%} slower.", [], remarks)
+    return Section("Who pays:", [["Who", "Jobs", "What"], *rows], remarks)
+
+
+def _figures(answer: Answer) -> bytes:
+    best = answer.candidate
+    goals = [
+        {
+            "goal": goal.text,
+            "queue": goal.queue,
+            "seeds": [
+                {"seed": seed, "now_s": each.now_s, "after_s": each.value_s, "met": not each.miss}
+                for seed, each in zip(answer.seeds, (each.readings[place] for each in best.outcomes), strict=False)
+            ],
+        }
+        for place, goal in enumerate(answer.goals)
+    ]
+    figures = {
+        "format": FORMAT_VERSION,
+        "met": best.is_met,
+        "doubts": _doubts(answer),
+        "search": answer.ending,
+        "nodes": answer.findings.runs[-1].nodes,
+        "changes": answer.changes,
+        "goals": goals,
+    }
+    return json.format(json.encode(figures)) + b"\n"

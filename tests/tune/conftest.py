@@ -1,0 +1,3 @@
+from tests.sim.conftest import files
+
+__all__ = ["files"]
