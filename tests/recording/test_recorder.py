@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from mohair.config.scheduler_only import scheduler_only
-from mohair.model.errors import InputError, ProtocolError
+from mohair.model.errors import AuthenticationError, InputError, ProtocolError, YarnError
 from mohair.model.resources import GPU, Resource
 from mohair.recording import source
 from mohair.recording.applications import read_applications
@@ -90,6 +90,27 @@ def test_more_applications_than_the_rate_allows_take_turns(tmp_path):
         wait(3)
     assert cluster.listings == 3 * 18
     assert {len(app.live) for app in read_applications(tmp_path)} == {1}
+
+
+def test_a_flood_of_short_jobs_is_all_recorded_with_a_bounded_number_of_calls(tmp_path):
+    cluster = Cluster()
+    with cluster.recording(tmp_path) as wait:
+        for _ in range(100):
+            cluster.submit().end()
+        wait(2)
+    assert (sum(bool(app.ended) for app in read_applications(tmp_path)), cluster.listings) == (100, 18)
+
+
+def test_a_refusal_about_one_application_is_no_outage_but_a_lapsed_ticket_is():
+    def attempt(error):
+        async def refuse(application):
+            raise error
+
+        return asyncio.run(source.Source(SimpleNamespace(_session=None, attempts=refuse), 10).attempt("x"))
+
+    assert attempt(YarnError("User carol does not have privilege to see this application")) is None
+    with pytest.raises(AuthenticationError):
+        attempt(AuthenticationError("run kinit again"))
 
 
 def test_applications_that_may_not_be_viewed_are_left_out_and_that_is_said(tmp_path):

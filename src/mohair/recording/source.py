@@ -1,13 +1,13 @@
 """The calls that a recorder makes. All only read, and they are made one at a time, at a bounded rate."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
 from mohair.client.cluster import AsyncClusterClient, session_of
-from mohair.model.errors import ApplicationNotFoundError, AttemptNotFoundError, UnreachableError
+from mohair.model.errors import AuthenticationError, StandbyError, UnreachableError, YarnError
 from mohair.model.ids import ContainerId
 from mohair.model.records import ApplicationState, AttemptReport, NodeState
 from mohair.net.threads import in_thread
@@ -60,16 +60,15 @@ class Source:
         return [row for row in rows if row.state.ended]
 
     async def application(self, application: str) -> Row | None:
-        """One application, or None if the manager has forgotten it, which only RPC tells from other trouble."""
-        try:
+        """One application, or None if it is forgotten or hidden. Only RPC tells the former from other trouble."""
+        with _unless_refused():
             await self._paced(partial(self.cluster.application, application))
-        except ApplicationNotFoundError:
-            return None
-        return next(iter(read_rows(await self.web(f"{_APPS}/{application}"))), None)
+            return next((row for row in read_rows(await self.web(f"{_APPS}/{application}")) if row.started_time), None)
+        return None
 
     async def attempt(self, application: str) -> AttemptReport | None:
         """The application's last attempt, if it has had one."""
-        with suppress(ApplicationNotFoundError):
+        with _unless_refused():
             return next(reversed(await self._paced(partial(self.cluster.attempts, application))), None)
         return None
 
@@ -78,10 +77,9 @@ class Source:
         request = pb.GetContainersRequestProto(
             application_attempt_id=basics.attempt_id(attempt.id), include_ended=with_ended
         )
-        try:
+        response = pb.GetContainersResponseProto()
+        with _unless_refused():
             response = await self._paced(partial(self.session.manager.call, calls.CONTAINERS, request))
-        except (ApplicationNotFoundError, AttemptNotFoundError):
-            return []
         return [
             Container(
                 id=_short_id(each.id),
@@ -109,6 +107,17 @@ class Source:
             raise UnreachableError(f"no manager answered in {_TIMEOUT_S}s") from None
         self._next_s = max(self._next_s, 2 * clock() - began_s)
         return answer
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Ignore the refusal of a call about one application, which may be gone or hidden. It must not stop the rest."""
+    try:
+        yield
+    except (AuthenticationError, StandbyError):
+        raise
+    except YarnError:
+        pass
 
 
 def _short_id(container: ContainerId) -> str:

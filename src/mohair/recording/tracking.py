@@ -67,8 +67,9 @@ class Tracker:
         holders = [(key, it) for key, it in self._live.items() if key in rows and (it.is_stale or it.containers)]
         for key, tracked in sorted(holders, key=lambda pair: (not pair[1].is_stale, pair[1].listed_ms))[:calls]:
             await self._list_containers(rows[key], tracked)
-        for row in await self._source.ended_since(since_ms - _OVERLAP_MS):
-            await self._end(row)
+        ended = [row for row in await self._source.ended_since(since_ms - _OVERLAP_MS) if self._is_new_end(row)]
+        for number, row in enumerate(sorted(ended, key=lambda row: -row.memory_seconds)):
+            await self._end(row, lists_containers=number < calls)  # Or a flood of jobs would outrun the polls.
         for key in self._live.keys() - rows.keys():
             if not (found := await self._source.application(key)):
                 self.entries.append(Ended(self._live.pop(key).seen_ms, key))
@@ -107,10 +108,12 @@ class Tracker:
             tracked.attempt = None
         tracked.containers, tracked.is_stale, tracked.listed_ms = found, False, now_ms
 
-    async def _end(self, row: Row) -> None:
-        if row.id in self._ended or not row.started_time or (row.at_ms < self._began_ms and row.id not in self._live):
-            return
-        attempt = await self._source.attempt(row.id) if self._is_mohair else None
+    def _is_new_end(self, row: Row) -> bool:
+        is_recorded = row.id in self._live or row.at_ms >= self._began_ms
+        return is_recorded and bool(row.started_time) and row.id not in self._ended
+
+    async def _end(self, row: Row, lists_containers: bool = False) -> None:
+        attempt = await self._source.attempt(row.id) if self._is_mohair and lists_containers else None
         exact = tuple(await self._source.containers(attempt, with_ended=True)) if attempt else ()
         tracked = self._describe(row)
         if exact or tracked.containers:
