@@ -16,6 +16,10 @@ from pathlib import Path
 
 from bench.table import Row
 from bench.workbench import Workbench
+from mohair.sim.notes import Notes
+from mohair.sim.sls_settings import SlsSettings
+from mohair.sim.traces import read_trace
+from mohair.sim.traces.builder import TraceBuilder
 
 DAY_MS = 86_400_000
 QUEUES = [f"team{number}" for number in range(10)]
@@ -78,6 +82,19 @@ def generated(
     return simulate(scratch, scratch / "trace.json", "--nodes", scratch / "nodes.csv")
 
 
+def reading_s(path: Path, count: int) -> float:
+    """The CPU time that reading so many of sacct's rows takes, without a replay."""
+    with path.open("w") as file:
+        print("JobID|User|Partition|Submit|Start|End|Elapsed|State|AllocTRES", file=file)
+        for number in range(count):
+            at = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(1_700_000_000 + number))
+            tres = f"cpu={1 << number % 6},mem={1 + number % 64}G,node=1"
+            print(f"{number}|u{number % 50}|p|{at}|{at}|{at}|01:{number % 60:02}:00|COMPLETED|{tres}", file=file)
+    began = time.process_time()
+    read_trace(path, TraceBuilder(SlsSettings(), Notes(), {}, 0, False))
+    return time.process_time() - began
+
+
 def measure(bench: Workbench) -> Iterator[Row]:
     scratch, scale = bench.directory("sim"), 100 if bench.quick else 1
     day_s, _ = generated(scratch, 20, 60_000 // scale, DAY_MS)
@@ -89,3 +106,6 @@ def measure(bench: Workbench) -> Iterator[Row]:
     large_s, mib = generated(scratch, 10_000 // scale, 15_000_000 // scale**2, DAY_MS, task_ms=2 * MEAN_TASK_MS)
     yield Row("A day of 10,000 nodes and 15 million containers (s)", large_s, goal_figure=900)
     yield Row("The most memory that it takes (MiB)", mib, goal_figure=4e9 / 2**20)
+    tenth_s, all_s = (reading_s(scratch / "sacct.txt", count // scale) for count in (100_000, 1_000_000))
+    yield Row("Reading a million of sacct's jobs (s of CPU)", all_s)
+    yield Row("That, over a tenth as many", all_s / tenth_s, goal_figure=12)

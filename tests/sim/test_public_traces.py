@@ -124,11 +124,12 @@ def test_what_is_in_doubt_stops_the_run_until_a_column_is_named(files, text, mes
         ("submit,duration\n1700000000,1\n0,1", "line 3: submit is '0', but the first row's is a date"),
         ("submit,start,end\n1700000000,0,1700000060", "start is '0', years before"),
         ("submit,duration,instances\n0,1,2.5", "instances is '2.5', which is not a whole number"),
+        ("submit,duration,gpu\n0,1,2gpus", "gpu is '2gpus', and should be a count"),
         ("submit,duration,gpus,GPUs\n0,1,2,3", "two columns are headed gpus"),
         ('submit,duration,name\n0,1,"a\n0,1,b\n', "line 2: .* is a quote left open"),
         ('{"submitTime": 1709542800, "mapTasks": [{"attempts": [{"startTime": 1, "finishTime": 2}]}]}', "in seconds"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_cannot_be_meant_is_refused(files, text, message):
     with pytest.raises(InputError, match=message):

@@ -104,6 +104,25 @@ def test_text_may_hold_bars_and_line_breaks(files):
     assert [containers(job) for job in files.read(text).jobs] == [[(1, 1024, 4, 0)], [(1, 1024, 5, 0)]]
 
 
+def test_json_is_read_as_the_text_is(files):
+    held = {
+        ("cpu", None): 8,
+        ("mem", ""): 4000,
+        ("energy", ""): -2,
+        ("node", ""): 2,
+        ("gres", "gpu"): 2,
+        ("gres", "gpu:a"): 2,
+    }
+    tres = {"allocated": [{"type": kind, "name": name, "count": count} for (kind, name), count in held.items()]}
+    time = {"submission": 1_700_000_000, "start": 1_700_000_005, "end": 1_700_000_065, "elapsed": 60}
+    ran = {"job_id": 7, "user": "ann", "partition": "p", "time": time, "tres": tres, "steps": [{}]}
+    cancelled = ran | {"job_id": 8, "time": time | {"elapsed": 0}, "tres": {"allocated": []}}
+    (job,) = files.read({"meta": {}, "jobs": [ran, cancelled]}).jobs
+    assert (job.id, job.user, job.queue, job.kind) == ("7", "ann", "p", "gang")
+    assert (containers(job), durations(job)) == ([(2, 2000, 4, 1)], [[60_000] * 2])
+    assert "never ran: 1" in files.notes
+
+
 def test_output_without_headings_is_read_by_the_numbers_of_its_columns(files):
     text = sacct("AllocTRES", "cpu=4,mem=2G,node=2").partition("\n")[2] + f"\n1.0|{AT}|05:30|cpu=1"
     (job,) = files.read(text, job="1", submit="2", duration="3", tres="4").jobs

@@ -14,6 +14,7 @@ from mohair.sim.traces import (
     recorded,
     rumen,
     sacct,
+    sacct_json,
     sls,
     swf,
     swim,
@@ -26,7 +27,6 @@ from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Trace
 
 _TABLE, _SACCT, _ALIBABA = "a table of jobs", "Slurm's accounting", "Alibaba's table"
-_TABLES = {_TABLE, _SACCT, _ALIBABA}
 _HISTORY_FILE = "state.db"
 _APPLICATION_LIST = re.compile(r'\s*\{\s*"apps"\s*:\s*\{\s*"app"\s*:\s*\[', re.IGNORECASE)
 _FORMATS = (
@@ -42,7 +42,7 @@ def read_trace(paths: Path | Sequence[Path], builder: TraceBuilder) -> Trace:
     for number, path in enumerate(paths, 1):
         formats.append(_read_file(path, builder))
         builder.end_file(path, is_last=number == len(paths))
-    if builder.columns and not _TABLES.intersection(formats):
+    if builder.columns and not builder.has_table:
         raise InputError(f"{paths[0]} is not a table, so --column does not apply")
     return builder.trace(" with ".join(map(str, paths)), "; ".join(dict.fromkeys(formats)))
 
@@ -87,13 +87,13 @@ def _read_json(source: TextSource, builder: TraceBuilder) -> str:
         ("SLS JSON", sls, any(key.startswith(("job.", "am.", "num.nodes", "yarn.sls.")) for key in keys)),
         ("Rumen", rumen, "maptasks" in keys or "reducetasks" in keys),
         ("SYNTH", synth, "workloads" in keys),
+        (_SACCT, sacct_json, sacct_json.is_its(keys)),
         ("a list of applications", applications, not keys or applications.is_one(keys)),
     ):
         if is_its:
             module.read(source, chain([first], values), builder)
             return name
     hint = "give it with --nodes" if "nodes" in keys or "capacity" in keys else f"a trace is {_FORMATS}"
-    hint = "for Slurm's jobs, give what sacct -P prints" if "jobs" in keys and "meta" in keys else hint
     raise InputError(f"{source.at(line)}: an object with {', '.join(list(keys)[:5])[:200]} is not a job; {hint}")
 
 

@@ -41,6 +41,7 @@ class TraceBuilder(Struct):
     skips_invalid: bool
     racks: dict[str, str] = {}
     jobs: list[TraceJob] = []
+    has_table: bool = False
     _skipped: list[str] = []
     _tasks: int = 0
     _counts: Counter[str] = field(default_factory=Counter)
@@ -76,7 +77,7 @@ class TraceBuilder(Struct):
         span = range(self._spans[-1].stop if self._spans else 0, len(self.jobs))
         self._spans.append(span)
         if not span and not (is_last and len(self._spans) == 1):
-            self.notes.add(f"{path} adds no job.")
+            self.notes.add(f"{path} has no new job that can run.")
         for place in () if is_last else span:
             if (job := self.jobs[place]).submit_ms >= CALENDAR_MS:
                 self._places.setdefault((job.id, job.submit_ms, ""), place)

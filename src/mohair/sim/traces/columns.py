@@ -129,7 +129,10 @@ class Row:
         if role == "memory" and cell[-1].isalpha():
             return fields.memory_mib(cell, column.heading)
         if role == "gpus" and re.search(r"(?i)gpu|[a-z][:=]", cell):
-            return slurm.gres(cell, column.heading).gpus
+            listed = slurm.gres(cell, column.heading)
+            if listed.others and not listed.gpus and "gres" not in column.heading.lower():
+                raise InputError(f"{column.heading} is {fields.shown(cell)}, and should be a count, or as gpu:a100:2")
+            return listed.gpus
         slurm.check_whole(cell, column.heading)
         number = self._notation.number(cell, column.heading, minimum, maximum / min(column.unit, 1))
         amount = round(number * column.unit, 6)

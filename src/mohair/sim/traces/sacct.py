@@ -1,6 +1,7 @@
 """Slurm's accounting, as `sacct` prints it."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 
 from mohair.model.errors import InputError
@@ -12,6 +13,8 @@ from mohair.sim.traces.rows import Numbered, Rows, plain_name
 from mohair.sim.traces.sacct_rows import Realigner
 from mohair.sim.traces.table import ROLES, SIZES, Table
 from mohair.sim.traces.table_jobs import STEPS, JobMaker, Members, divided, run_ms
+
+STILL_RUNNING = "Jobs that were still running, and end when they have run as long"
 
 _SIZE_ROLES = {
     "tres": "alloctres tresalloc tres",
@@ -35,6 +38,7 @@ _ROLES |= {
 _TRES = f"{_SIZE_ROLES['tres']} {_SIZE_ROLES['reqtres']}".split()
 _SIGNS = {*_TRES, "jobidraw", "allocgres", "reqgres", "alloccpus", "reqmem", "allocnodes"}
 _STANDS_FOR = {"allocgres": "gpus", "reqgres": "gpus", "reqcpus": "vcores", "reqnodes": "nodes"}
+_STEP = re.compile(r"^[\d_+]+\.|\.(?:batch|extern|interactive)$")
 _NOT_STARTED = ("PENDING", "CANCELLED", "DEADLINE", "REVOKED")
 
 
@@ -94,7 +98,7 @@ def _is_step(row: Row, columns: Mapping[str, Column]) -> bool:
         )
     if "." not in (job_id := row.text("job")) and "[" not in job_id:
         slurm.check_whole(job_id, row.heading("job"))
-    return "." in job_id
+    return "." in job_id and bool(_STEP.search(job_id))
 
 
 def _never_ran(row: Row, columns: Mapping[str, Column]) -> bool:
@@ -117,7 +121,7 @@ def _never_ran(row: Row, columns: Mapping[str, Column]) -> bool:
 
 def _remark_on(row: Row, is_running: bool, builder: TraceBuilder) -> None:
     if is_running or row.text("state") == "RUNNING":
-        builder.count("Jobs that were still running, and end when they have run as long")
+        builder.count(STILL_RUNNING)
     if "+" in row.text("job"):
         builder.count("Parts of heterogeneous jobs, each of which is a job of its own")
     if "eligible" in row and row.text("eligible") > row.text("submit", "~"):

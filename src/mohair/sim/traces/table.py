@@ -51,7 +51,7 @@ class Table:
 
     def __init__(self, rows: Rows, lines: Iterable[Numbered], builder: TraceBuilder, notation: Notation) -> None:
         self.rows, self.builder, self.notation = rows, builder, notation
-        lines = iter(lines)
+        builder.has_table, lines = True, iter(lines)
         self.headings = rows.headings
         if rows.has_headings:
             next(lines)
