@@ -3,10 +3,11 @@
 import gc
 import os
 import sys
+from importlib import import_module
 
 
-def main() -> None:
-    """Run the `mohair` command."""
+def main(module: str = "mohair.cli") -> None:
+    """Run the `mohair` command, or the `main` of another command's module."""
     # With a standard stream closed, the first file that we open would take its place and get the output.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         if descriptor == 1:  # Output must still fail, and not vanish.
@@ -17,9 +18,7 @@ def main() -> None:
     gc.set_threshold(100_000)  # Imports make many objects, and no garbage.
     try:
         _import_msgspec()
-        from mohair import cli
-
-        cli.main()
+        import_module(module).main()
     except KeyboardInterrupt:
         sys.exit(130)
     finally:

@@ -4,6 +4,7 @@ import http.client
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -73,6 +74,11 @@ def test_a_container_is_signalled_and_an_attempt_failed(shared_cluster, conf):
         ("node -Dx=y -list -all", 0, "Total Nodes:1"),
         ("queue -status default", 0, "\tState : RUNNING\n"),
         ("queue -list all", 0, "queues were found"),
+        ("node -list all", 0, "ignoring what is no flag's value: all"),
+        ("node -status a:1 stray", 255, "usage: node"),
+        ("queue -status default stray", 0, "\tState : RUNNING\n"),
+        ("logs -applicationId application_1_1 stray", 255, "Can not find the logs"),
+        ("application -list stray", 255, "Unexpected argument: stray"),
         ("queue", 255, "usage: queue"),
         ("logs -help", 0, "-containerId <Container ID>"),
         ("logs -applicationId application_1_1", 255, "Can not find the logs"),
@@ -83,6 +89,23 @@ def test_a_container_is_signalled_and_an_attempt_failed(shared_cluster, conf):
 def test_exit_codes_are_hadoops(conf, command, code, said):
     got, out, err = yarn(conf, command)
     assert (got, said in out + err) == (code, True), out + err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("command", "code", "errors"),
+    [
+        ("node -list >/dev/full", 1, "yarn: [Errno 28] No space left on device\n"),
+        ("node -list >&-", 0, ""),
+        ("logs -applicationId x 2>/dev/full", 255, ""),
+        ("logs -applicationId x 2>&-", 255, ""),
+    ],
+)
+def test_a_full_or_closed_stream_gets_no_traceback(conf, command, code, errors):
+    script = f"{sys.executable} -m mohair.yarn_cli --config {conf} {command}"
+    done = subprocess.run(script, shell=True, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (code, "", errors)
 
 
 def test_values_are_printed_as_java_does():

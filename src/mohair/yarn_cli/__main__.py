@@ -1,3 +1,3 @@
-from mohair.yarn_cli.main import main
+from mohair.__main__ import main
 
-main()
+main("mohair.yarn_cli.main")

@@ -11,6 +11,7 @@ Flags = dict[str, list[str]]
 Work = Callable[[Session, Flags], Awaitable[int | None]]
 
 MANY = 1 << 30
+STRAY = "stray"  # Among the flags, the words that are the value of none.
 _GENERIC = ("D", "conf", "clusterId")  # The last names a cluster of a federation, and has no effect on any other.
 
 
@@ -40,13 +41,15 @@ class UsageError(Exception):
 class Command(NamedTuple):
     """A command. The first of its `actions` whose flag is given is done, or else the one named by the empty string.
 
-    With none to do, Hadoop's exit code is 0 unless the command `is_strict`.
+    With none to do, Hadoop's exit code is 0 unless the command `is_strict`. A word that is no flag's value is
+    refused, unless it `takes_strays`.
     """
 
     name: str
     flags: Mapping[str, Flag]
     actions: Mapping[str, Action]
     is_strict: bool = False
+    takes_strays: bool = False
 
     @property
     def usage(self) -> str:
@@ -72,7 +75,10 @@ def parse(command: Command, arguments: list[str]) -> Flags:
     while words:
         if not (name := _name(word := words.pop(0), known)):
             if not word.startswith("-"):
-                raise UsageError(complaint=f"Unexpected argument: {word}")
+                if not command.takes_strays:
+                    raise UsageError(complaint=f"Unexpected argument: {word}")
+                flags.setdefault(STRAY, []).append(word)
+                continue
             if "" in command.actions:  # Only `yarn logs` catches this.
                 raise UsageError(complaint=f"options parsing failed: Unrecognized option: {word}")
             raise InputError(f"Unrecognized option: {word}; `yarn {command.name} -help` lists those of Mohair's yarn")

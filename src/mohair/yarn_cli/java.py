@@ -3,6 +3,7 @@
 import struct
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 
 from google.protobuf.message import Message
@@ -19,8 +20,11 @@ def say(text: str) -> None:
 
 
 def complain(text: str) -> None:
-    sys.stdout.flush()
-    print(visible(text), file=sys.stderr)
+    """Print a line on standard error, after what has been said. The complaint may be that this cannot be written."""
+    with suppress(OSError):
+        sys.stdout.flush()
+    with suppress(OSError):
+        print(visible(text), file=sys.stderr)
 
 
 def say_table(widths: Sequence[int], rows: Iterable[Sequence[object]]) -> None:

@@ -289,4 +289,5 @@ LOGS = Command(
         "client_retry_interval_ms": Flag("Accepted, with no effect.", "Retry Interval"),
     },
     {"": Action(_logs)},
+    takes_strays=True,
 )

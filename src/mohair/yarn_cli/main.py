@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -16,7 +17,7 @@ from mohair.config import discovery
 from mohair.local import finding
 from mohair.model.errors import InputError, MohairError
 from mohair.net.session import Session
-from mohair.yarn_cli.flags import Command, Flags, UsageError, parse
+from mohair.yarn_cli.flags import STRAY, Command, Flags, UsageError, parse
 from mohair.yarn_cli.java import FAILED, complain, say
 
 # Each command's module, and its name there.
@@ -37,12 +38,11 @@ This is Mohair's stand-in for Hadoop's yarn. Its commands are
 
 def main() -> None:
     """Exit as Hadoop's does: with 255 where a command reports a failure itself, and with 1 for an exception."""
+    sys.stdout, sys.stderr = (each or open(os.devnull, "w") for each in (sys.stdout, sys.stderr))  # noqa: SIM115
     logging.basicConfig(format="yarn: %(message)s")
     try:
         code = _run(sys.argv[1:])
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        code = 130
     except BrokenPipeError:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Its reader has had enough.
         signal.raise_signal(signal.SIGPIPE)
@@ -76,6 +76,8 @@ def _run(arguments: list[str]) -> int:
     try:
         flags = parse(command, arguments)
         work = command.choose(flags)
+        if STRAY in flags:
+            complain(f"yarn: ignoring what is no flag's value: {' '.join(flags[STRAY])}")
         return _connected(conf, flags, work)
     except UsageError as error:
         if error.complaint:

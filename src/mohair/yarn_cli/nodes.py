@@ -95,4 +95,5 @@ NODE = Command(
         "status": Flag("Print a node's report.", "NodeId"),
     },
     {"status": Action(_status, only_with=()), "list": Action(_list)},
+    takes_strays=True,
 )

@@ -97,4 +97,5 @@ QUEUE = Command(
     },
     {"status": Action(_status), "list": Action(_list, only_with=())},
     is_strict=True,
+    takes_strays=True,
 )
