@@ -36,6 +36,7 @@ def test_the_fields_and_hadoops_variables_mean_the_same(fields):
         ({"image": "--privileged"}, "image must be the name of an image"),
         ({"image": "a", "mounts": ["/data"]}, "mounts has '/data', which is not SOURCE:TARGET"),
         ({"image": "a", "mounts": ["/$(x):/b"]}, "which an image's name and mounts cannot have"),
+        ({"image": "a", "mounts": ["/a:/d:ro", "/b:/d/"]}, "mounts has two mounts at '/d'"),
         ({"mounts": ["/a:/b"]}, "mounts are for an image"),
         ({"image": "a", "env": {IMAGE: "b"}}, f"image and {IMAGE} are both given"),
         ({"env": {RUNTIME_TYPE: "runc"}}, "a job's is default or docker"),

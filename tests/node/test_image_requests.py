@@ -39,6 +39,11 @@ def test_the_operator_can_give_every_container_an_image():
     assert images.requested({IMAGE: "own"}, settings) == ImageRequest("own")
 
 
+def test_a_mount_is_not_hidden_by_an_empty_directory():
+    with pytest.raises(InputError, match="both have '/d'"):
+        images.requested(ASKING | {MOUNTS: "/a:/d", TMPFS_MOUNTS: "/d/"}, ENABLED)
+
+
 def test_mounts_are_read_as_hadoop_reads_them():
     env = {MOUNTS: "/a:/b/,/c d://e:ro,f.txt:/f:ro+rprivate,/g:/h:rslave", TMPFS_MOUNTS: "/run"}
     mounts = ("/a", "/b", True), ("/c d", "/e", False), ("f.txt", "/f", False), ("/g", "/h", True)
@@ -62,6 +67,7 @@ def test_mounts_are_read_as_hadoop_reads_them():
             for text in ("/a", "/a:b", "/a:/", "/a:/b:z", "/a:/b:rshared", "/a:/b,", "/a:/x/../y")
         ),
         ("DOCKER_MOUNTS", ",".join(["/a:/b"] * 65)),
+        ("DOCKER_MOUNTS", "/a:/d:ro,/a://d:rw"),
         ("DOCKER_TMPFS_MOUNTS", "/proc/sys"),
     ],
 )

@@ -1,6 +1,7 @@
 """An image gives a user no more than a plain job has, under each way that a node has of keeping users apart."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from mohair.model.images import IMAGE, MOUNTS, RUNTIME_TYPE
 from tests.node.imaging import engine_in
 from tests.node.separated import separated
 from tests.node.test_separation import as_master
+from tests.support import until
 
 pytestmark = pytest.mark.slow
 
@@ -17,11 +19,13 @@ UNDER_ROOT = [pytest.param(way, marks=pytest.mark.long) for way in ("root's sand
 
 @pytest.fixture(scope="module", params=["sandbox", *UNDER_ROOT])
 def rack(request, tmp_path_factory):
+    disks = tmp_path_factory.mktemp("disks")
+    several = {f"yarn.nodemanager.{kind}-dirs": f"{disks}/{kind}1,{disks}/{kind}2" for kind in ("local", "log")}
     with (
         engine_in(tmp_path_factory.mktemp("engine")) as engine,
-        separated(request.param, tmp_path_factory.mktemp("rack"), node_settings=engine.settings) as rack,
+        separated(request.param, tmp_path_factory.mktemp("rack"), node_settings=engine.settings | several) as rack,
     ):
-        rack.way = request.param
+        rack.way, rack.disks = request.param, disks
         yield rack
 
 
@@ -34,13 +38,25 @@ def test_it_runs_as_the_same_user_and_sees_nothing_of_the_nodes_or_of_others(rac
     (tmp_path / "input").write_text("shipped\n")
     bobs = run(rack.bob, 'echo bob >"$HOME/kept"; echo "$HOME/kept" "$LOG_DIRS"', *IN_IMAGE).split()
     state = rack.nodes[0].directory / "node" / "node-files"
-    hidden = [*bobs, rack.secret, state / "nodes.db", state / "supervisors", state / "images", "/proc/1/root/"]
+    (images,) = rack.disks.glob("local1/*/images")
+    hidden = [*bobs, rack.secret, state / "nodes.db", state / "supervisors", images, "/proc/1/root/"]
     script = f"id -u; id -un; cat input; grep CapPrm /proc/self/status; ls -d {' '.join(map(str, hidden))}; true"
     plain = run(rack.ann, "id -u; id -un")
     assert run(rack.ann, script, *IN_IMAGE, "--file", tmp_path / "input") == f"{plain}shipped\nCapPrm:\t{'0' * 16}\n"
     env = {RUNTIME_TYPE: "docker", IMAGE: "localhost/bash", MOUNTS: f"{rack.shared}:/out"}
     assert as_master(rack.ann, "id -u; id -un; which-image; : >/out/new", env=env) == f"{plain}first\n"
     assert (rack.shared / "new").exists()
+
+
+@pytest.mark.parametrize("has_image", [False, True])
+def test_every_disk_is_its_own_to_write_and_is_cleared(rack, has_image):
+    script = "IFS=,; for each in $LOCAL_DIRS; do : >$each/written && echo $each; done"
+    (rack.shared / "script").write_text(script)
+    env = {RUNTIME_TYPE: "docker", IMAGE: "localhost/bash", MOUNTS: f"{rack.shared}:{rack.shared}"}
+    masters = as_master(rack.ann, f"sh {rack.shared}/script", env=env if has_image else {})
+    for said in masters, run(rack.ann, script, *IN_IMAGE * has_image):
+        assert [Path(each).relative_to(rack.disks).parts[0] for each in said.split()] == ["local1", "local2"], said
+    until(lambda: not any("written" in names for _, _, names in os.walk(rack.disks)))
 
 
 def test_a_mount_reaches_nothing_that_its_user_could_not(rack):

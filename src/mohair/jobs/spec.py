@@ -264,8 +264,7 @@ def _image(value: object, where: str) -> str:
 def _mounts(value: object, where: str) -> tuple[str, ...]:
     from mohair.model import images
 
-    for mount in (mounts := fields.texts(value, where)):
-        images.parse_mount(mount, where)
+    images.parse_mounts(mounts := fields.texts(value, where), where)
     return mounts
 
 

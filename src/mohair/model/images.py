@@ -67,11 +67,14 @@ def requested(env: Mapping[str, str], settings: ImageSettings) -> ImageRequest |
     if not (name := env.get(IMAGE) or settings.default_image):
         raise InputError(f"{RUNTIME_TYPE} is {DOCKER}, and {IMAGE} names no image")
     empty = [checked_target(each, TMPFS_MOUNTS) for each in (*settings.tmpfs_mounts, *_items(env, TMPFS_MOUNTS))]
-    return ImageRequest(checked_name(name, IMAGE), mounts_in(env), tuple(empty))
+    mounts, own_empty = mounts_in(env), empty[len(settings.tmpfs_mounts) :]
+    if both := [each.target for each in mounts if each.target in own_empty]:
+        raise InputError(f"{MOUNTS} and {TMPFS_MOUNTS} both have {both[0][:200]!r}; keep one")
+    return ImageRequest(checked_name(name, IMAGE), mounts, tuple(empty))
 
 
 def mounts_in(env: Mapping[str, str]) -> tuple[MountRequest, ...]:
-    return tuple(parse_mount(each, MOUNTS) for each in _items(env, MOUNTS))
+    return parse_mounts(_items(env, MOUNTS), MOUNTS)
 
 
 def is_within(path: str, directories: Iterable[str]) -> bool:
@@ -83,6 +86,16 @@ def checked_name(name: str, where: str) -> str:
     if len(name) > _MAX_NAME_CHARS or not re.fullmatch(_NAME, name, re.ASCII) or "/../" in f"{name}/":
         raise InputError(f"{where} must be the name of an image, such as python:3.12, not {name[:80]!r}")
     return name
+
+
+def parse_mounts(texts: Iterable[str], where: str) -> tuple[MountRequest, ...]:
+    """Read a container's mounts. As in Docker, no two may have one target, since the later would hide the other."""
+    by_target: dict[str, MountRequest] = {}
+    for text in texts:
+        mount = parse_mount(text, where)
+        if by_target.setdefault(mount.target, mount) != mount:
+            raise InputError(f"{where} has two mounts at {mount.target[:200]!r}; keep one")
+    return tuple(by_target.values())
 
 
 def parse_mount(text: str, where: str) -> MountRequest:
