@@ -1,6 +1,7 @@
 """Resizing, promoting, demoting and signalling containers, and scheduling requests, through the clients."""
 
 import contextlib
+import urllib.request
 
 import pytest
 
@@ -8,7 +9,7 @@ from mohair import client
 from mohair.client import AnyOf, Cardinality, ClusterClient, ExecutionType, Launch, Resource, Signal
 from mohair.testing import YarnCluster
 from tests.interop import hadoop
-from tests.support import ONE_GIB, SMALL_NODE, Master, pid_in, until
+from tests.support import ONE_GIB, SMALL_NODE, Master, Mohair, pid_in, until
 
 ENABLED = {
     "yarn.resourcemanager.opportunistic-container-allocation.enabled": "true",
@@ -126,6 +127,24 @@ def test_an_opportunistic_container_waits_is_promoted_is_demoted_and_gives_way(e
     status = enabled.outcome(spare)
     assert status.exit_status == client.ExitStatus.KILLED_BY_NODE
     assert "Container Killed to make room for Guaranteed Container." in status.diagnostics
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("enabled_conf", ["mohair"], indirect=True)
+def test_status_and_the_pages_say_which_are_opportunistic_and_status_counts_them(enabled, enabled_conf, tmp_path):
+    sure, spare = enabled.obtain(), enabled.obtain(opportunistic=True)
+    pid_in(hold(enabled, spare, tmp_path))
+    until(lambda: enabled.cluster.application(enabled.application).utilization)
+
+    said = Mohair(tmp_path)("status", "--conf", enabled_conf, str(enabled.application)).stdout
+
+    rows = {line.split()[0]: line for line in said.splitlines() if line}
+    assert ["opportunistic" in rows[str(each.id)] for each in (sure, spare)] == [False, True]
+    assert " of 2 GiB" in rows["Using"]
+    page = enabled.cluster.application(enabled.application).tracking_url
+    for url in page, f"{page.partition('/app/')[0]}/container/{spare.id}":
+        with urllib.request.urlopen(url) as answer:
+            assert answer.read().count(b"opportunistic<" if url == page else b" opportunistic ") == 1
 
 
 def test_what_cannot_be_placed_is_rejected(enabled):

@@ -13,6 +13,7 @@ from mohair.cli.terminal import date_of, elapsed, escaped, json_fields, note, pr
 from mohair.model.advice import advice
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ContainerReport
+from mohair.model.requests import ExecutionType
 from mohair.model.utilization import Measured, Utilization
 from mohair.system.common import now_ms
 
@@ -51,6 +52,8 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
         print_json(json_fields(report) | _measured_fields(report.measured) | details | job.fields())
         return
     has_other_status = report.state.ended and report.state.name != report.final_status.name
+    # An application's `used` is what its queue is charged, and its utilization is that of all its containers.
+    held = sum((each.size for each in containers if _is_opportunistic(each) and not each.finished_ms), report.used)
     summary = {
         "Application": report.id,
         "Name": report.name,
@@ -62,7 +65,7 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
         "Queue": report.queue,
         "Submitted": date_of(report.submitted_ms),
         "Time": elapsed(report.submitted_ms, report.finished_ms),
-        "Using": report.utilization and figures.use_of(report.utilization, report.used),
+        "Using": report.utilization and figures.use_of(report.utilization, held),
         "Used": report.measured and figures.totals_of(report.measured),
         "Attempts": len(attempts),
         "Tracking URL": None if report.tracking_url in ("", "N/A") else report.tracking_url,
@@ -89,10 +92,14 @@ def _container_row(container: ContainerReport) -> tuple[object, ...]:
         *(container.id, container.node, container.size),
         *(figures.memory(now.memory_mib), figures.memory(measured.peak_memory_mib), figures.duration(measured.cpu_ms)),
         *(figures.gpu_share(measured), figures.memory(measured.peak_gpu_memory_mib)),
-        container.state,
+        f"{container.state}, opportunistic" if _is_opportunistic(container) else container.state,
         container.exit_status if container.finished_ms else "-",
         elapsed(container.created_ms, container.finished_ms),
     )
+
+
+def _is_opportunistic(container: ContainerReport) -> bool:
+    return container.execution_type is ExecutionType.OPPORTUNISTIC
 
 
 def _container_fields(container: ContainerReport) -> dict[str, object]:
