@@ -67,12 +67,13 @@ def test_sparks_client_makes_every_call_under_every_login(jars, master, tmp_path
     secret = secrets.token_hex(32)  # As long as Spark's own.
     executor = Executor(master, master.application, tmp_path, secret)
     executor.write(7, PARTS)
+    executor.write(9, small := [secrets.token_bytes(size) for size in range(0, 1000, 5)])
     executor.path("rdd_3_4").write_bytes(b"cached")
     executor.path("rdd_9_9999").touch()
     arguments = map(str, (executor.app, executor.port, secret, *executor.directories, *LOGINS))
     command = "java", "-cp", f"{jars}/*", JOBS / "Fetching.java", *arguments
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    sums = ", ".join(str(zlib.adler32(b"".join(parts))) for parts in (PARTS[:3], PARTS[1:], [b"cached"]))
+    sums = ", ".join(str(zlib.adler32(b"".join(parts))) for parts in (small, PARTS[:3], PARTS[1:], [b"cached"]))
     expected = [f"[{sums}, refused, true, NETWORK_ISSUE, refused, {int(not at)}]" for at in range(len(LOGINS))]
     assert results(done.stdout) == expected, done.stderr[-5000:]
 

@@ -46,7 +46,10 @@ public class Fetching {
       client.getHostLocalDirs(HOST, port, new String[] {"1"}, directories);
       String[] many = new String[10_000];  // So that the call is longer than a cipher's piece.
       Arrays.setAll(many, at -> "rdd_9_" + at);
+      String[] small = new String[200];  // So that several replies come in one read.
+      Arrays.setAll(small, at -> "shuffle_0_9_" + at);
       return List.of(
+          fetch(client, port, null, small),
           fetch(client, port, null, "shuffle_0_7_0", "shuffle_0_7_1", "shuffle_0_7_2"),
           fetch(client, port, onDisk, "shuffle_0_7_1_4"),
           fetch(client, port, null, "rdd_3_4"),
