@@ -111,6 +111,14 @@ def test_a_fair_queue_that_is_not_declared_and_the_sites_own_file(files, tmp_pat
 
 
 @pytest.mark.slow
+def test_the_sites_other_settings_hold_for_every_file_that_is_tried(files, tmp_path):
+    files.site("conf/yarn-site.xml", {"yarn.scheduler.capacity.root.a.maximum-capacity": 70})
+    files.capacity("conf/capacity-scheduler.xml", root__a__user_limit_factor=1)
+    answer = tune(files.trace(job("j", task(10, 9))), "a.total.worst<=10s", conf=tmp_path / "conf")
+    assert changes(answer).keys() == {"root.a.maximum-capacity", "root.a.user-limit-factor"}
+
+
+@pytest.mark.slow
 def test_queues_that_are_created_on_demand_are_tuned_by_their_template(files):
     template = "root.a.auto-queue-creation-v2.leaf-template.user-limit-factor"
     keys = {"root.a.auto-queue-creation-v2.enabled": "true", template: 1}
@@ -130,7 +138,7 @@ def test_jobs_that_never_finish_are_named_as_the_obstacle(files):
 @pytest.mark.parametrize(("given", "goal", "fewest"), [(8, "a.total.worst<=now", 3), (1, "a.total.worst<=20s", 2)])
 def test_the_fewest_nodes(files, given, goal, fewest):
     answer = tune(files.trace(job("j", task(10, 25))), goal, nodes=given, of_nodes=True)
-    assert f"The fewest that meet the goals is {fewest} nodes" in report.as_text(answer)
+    assert f"The smallest cluster that meets the goals has {fewest} nodes" in report.as_text(answer)
 
 
 @pytest.mark.slow
@@ -139,6 +147,13 @@ def test_an_answer_is_checked_on_jobs_that_other_seeds_draw(files):
     answer = tune(day, "root.total.mean<1d", nodes=EXAMPLE / "nodes.csv", queues=EXAMPLE / "current.xml", seed=5)
     assert list(answer.seeds) == [5, 6, 7]
     assert len({outcome.readings[0].value_s for outcome in answer.candidate.outcomes}) == 3
+
+
+@pytest.mark.slow
+def test_a_recording_needs_no_queue_file():
+    answer = tune(Path(__file__).parents[1] / "recording" / "format_1", "root.total.mean<now", nodes=None)
+    assert len(changes(answer)) == 1
+    assert all(each in report.as_text(answer) for each in ("Make the changes in the real one", "RECORDED"))
 
 
 def test_an_answer_from_a_list_of_applications_is_not_passed_off_as_known(files):

@@ -133,7 +133,7 @@ def _within_leaf(
     )
     if load.unfinished:
         yield setting(Rank.LIMIT_MET, owner, "maximum-applications", larger_counts(queue.max_applications))
-    if load.preempted:
+    if load.preempted and queue.preemptable:
         yield setting(Rank.PREEMPTION, owner, "disable_preemption", ["true"])
 
 

@@ -60,7 +60,7 @@ def adjustments(settings: FairSettings, situation: Situation) -> Iterator[Adjust
             yield setting(Rank.SHARE, queue.path, "minResources", (_amounts(whole, each) for each in least))
         if may_preempt:
             yield from _preemption(leaf, whole)
-        if load.preempted:
+        if load.preempted and leaf.preemptable:
             yield setting(Rank.PREEMPTION, path, "allowPreemptionFrom", ["false"])
         for rival in situation.rivals(path):
             for queue in _lineage(settings, rival, situation):

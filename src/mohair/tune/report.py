@@ -60,7 +60,9 @@ def _headline(answer: Answer) -> str:
     best, runs = answer.candidate, answer.findings.runs
     changes, nodes = count_of(len(answer.changes), "change"), count_of(runs[-1].nodes, "node")
     if best.is_met and answer.of_nodes:
-        fewest = "fewest that meet the goals is" if answer.ending is Ending.COMPLETE else "goals are met with"
+        fewest = (
+            "smallest cluster that meets the goals has" if answer.ending is Ending.COMPLETE else "goals are met with"
+        )
         return f"The {fewest} {nodes}. There are {runs[0].nodes:,} now."
     if best.is_met:
         return f"The goals are met with {changes}." if answer.changes else "The goals are met already, with no change."

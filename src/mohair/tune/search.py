@@ -8,6 +8,7 @@ before those of two, and bisects one that meets the goals or overshoots. An answ
 need, and the search goes on only with candidates that change fewer values.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -59,7 +60,7 @@ class Candidate(Struct):
         return stage, self.outcomes[-1].miss * (1 + _WORTH_A_CHANGE) ** len(self.trial.edits)
 
 
-class Search:
+class Search(ABC):
     """What the two searches share. `best` is the answer or the nearest miss so far, whenever it is stopped."""
 
     def __init__(self, seeds: int) -> None:
@@ -72,11 +73,13 @@ class Search:
     def best(self) -> Candidate | None:
         return min(self._candidates.values(), key=lambda each: (each.distance, self._cost(each)), default=None)
 
+    @abstractmethod
     def run(self) -> Asking[None]:
-        raise NotImplementedError
+        """Ask for replays until there is nothing more to try."""
 
+    @abstractmethod
     def _cost(self, candidate: Candidate) -> tuple[float, ...]:
-        raise NotImplementedError
+        """What decides between candidates that are as near, of which the least is best."""
 
     def _try(self, trial: Trial, steps: tuple[Step, ...] = ()) -> Asking[Candidate | None]:
         """Replay a trial, and on the other seeds too for as long as it meets the goals."""

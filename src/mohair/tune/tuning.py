@@ -194,6 +194,8 @@ class Tuner:
         if trial.edits:
             assert self._queues
             file = read_queue_file(self._queues.path, self._rewritten(trial.edits)[0])
+            if not inputs.queues:  # It replaces only the site's queue file, and yarn-site.xml may have some keys too.
+                file = replace(file, settings=inputs.site.expanded() | file.settings)
         return inputs.scenario(name, file, trial.nodes or next(iter(inputs.counts), None))
 
     def _rewritten(self, edits: Iterable[Edit]) -> tuple[bytes, list[Rewritten]]:
