@@ -11,6 +11,7 @@ from mohair.scheduler.accounting import TAGGED_GANG
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import left_beside
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
+from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.binpack import pack
 from mohair.scheduler.sizing import AMPLE
 
@@ -67,6 +68,11 @@ class NaiveSearch:
         self.withheld, self.withheld_named = NOTHING, []
 
     def run(self, reserved):
+        if self.root.pending_mib or self.partition.gang_reservation or self.partition.queue_gang_reservations:
+            placer = Placer(self.accounting, self.backfill, self.partition)  # This step remembers nothing.
+            placer.begin(self.granted)
+            placer.serve_preempted_for()
+            self.cursor = placer._cursor
         for node in reserved:
             if node.reservation and self.sizing.fits(node.reservation.size, node.free):
                 ask = node.reservation.ask
@@ -124,7 +130,7 @@ class NaiveSearch:
             if any(self.try_app(app_part, room) for app_part in apps):
                 return True
         except QueueFullError:
-            if self.is_a_container(own):
+            if self.policy.withholds_room(queue):
                 self.withheld += room if self.sizing.counts_vcores else Resource(room.memory_mib)
                 for name, _ in self.partition.nodes.capacity.named:
                     self.withheld_named.append((queue, name, max(self.named_room(queue, name), 0)))
@@ -160,7 +166,8 @@ class NaiveSearch:
             can_trade = policy.charges_reservations and bool(ask.reservations)
             over_queue = ask.size.memory_mib > room.memory_mib or ask.size.vcores > room.vcores
             for name, amount in ask.size.named if policy.settings.queues else ():
-                over_queue |= (0 if can_trade else amount) > self.named_room(app_part.leaf, name)
+                over_queue |= amount > self.named_room(app_part.leaf, name)
+                can_trade &= self.named_room(app_part.leaf, name) >= 0
             if over_queue and not (can_trade and room.memory_mib >= 0 and room.vcores >= 0):
                 if policy.blocks_in_order:
                     raise QueueFullError

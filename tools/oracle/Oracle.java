@@ -32,7 +32,7 @@ import org.apache.hadoop.yarn.server.resourcemanager.scheduler.event.SchedulerEv
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.*;
 import org.apache.hadoop.yarn.server.resourcemanager.scheduler.fifo.FifoScheduler;
 import org.apache.hadoop.yarn.util.Records;
-import org.apache.hadoop.yarn.util.resource.ResourceUtils;
+import org.apache.hadoop.yarn.util.resource.*;
 import org.apache.log4j.ConsoleAppender;
 import org.apache.log4j.Level;
 import org.apache.log4j.Logger;
@@ -266,6 +266,9 @@ public class Oracle {
       conf.set("hadoop.security.group.mapping", UserGroups.class.getName());
       settings.forEach(conf::set);
       ResourceUtils.resetResourceTypes(conf);
+      // These constants would keep the last cluster's types, and then equal nothing.
+      MethodUtils.invokeMethod(Resources.none(), true, "initResourceMap");
+      MethodUtils.invokeMethod(Resources.unbounded(), true, "initResourceMap");
       Groups.getUserToGroupsMappingService(conf).refresh();
       init(conf);
 

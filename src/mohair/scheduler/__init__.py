@@ -42,7 +42,8 @@ There are four ways of keeping room.
     Worker headroom         Keeps masters from taking the room that their own workers will need.
 
 Reservations are served first: `place` looks at reserved nodes on which room has come free, and each walk is preceded
-by a try of the gang that holds the reservation. Afterwards, non-exclusive labels lend what is idle.
+by a try of the gang that holds the reservation. Before even those, Fair offers a victim's room to the application that
+it was preempted for. Afterwards, non-exclusive labels lend what is idle.
 
 What is remembered
 ------------------

@@ -62,6 +62,7 @@ class Policy(ABC):
         self.tree = tree
         self.root = root
         self.user_max_running: dict[str | None, int] = {}
+        self.preempted_for: dict[Assignment, AppPartition] = {}  # Who has first call on the room of a victim that ends.
 
     @abstractmethod
     def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
@@ -191,6 +192,16 @@ class Policy(ABC):
 
     def shift_time(self, by_ms: int) -> None:
         """Move the times that it keeps, after a jump of the clock."""
+
+    def withholds_room(self, leaf: QueuePartition) -> bool:
+        """Whether a leaf whose next ask exceeds its room keeps that room from later queues. A full one has none.
+
+        As in Hadoop, less than a container counts. Otherwise what was preempted for it would go back to the victim.
+        """
+        if leaf.mib >= leaf.max_mib or leaf.vcores < leaf.max_vcores:
+            return leaf.mib < leaf.max_mib
+        sizing, total = self.tree.sizing, leaf.partition.nodes.capacity
+        return leaf.vcores == leaf.max_vcores and sizing.shares(leaf.used, total) < sizing.shares(leaf.maximum, total)
 
     def check_named(self, queue: Queue, size: Resource) -> None:
         """Refuse an ask for a named resource that its queue may not have."""

@@ -74,8 +74,8 @@ class AppSearch:
             size = ask.size
             over_queue = size.memory_mib > room_mib or size.vcores > room_vcores
             is_charged = can_trade and bool(ask.reservations)
-            if size.named and not over_queue:
-                over_queue = self.exceeds_named(leaf, size, is_charged)
+            if size.named and self.exceeds_named(leaf, size):
+                over_queue, is_charged = True, is_charged and not self.exceeds_named(leaf, size, is_charged=True)
             if over_queue and not (is_charged and min(room_mib, room_vcores) >= 0):
                 if policy.blocks_in_order:
                     return QUEUE_FULL

@@ -109,10 +109,37 @@ class Placer:
         ask, node, size = reservation.ask, reservation.node, reservation.size
         if self._nodes.has_room(node, size):
             self._accounting.unreserve(node)
-            queues = ask.app_partition.leaf.ancestry[:-1]
-            within = all(self._sizing.fits(queue.used + size, queue.maximum) for queue in queues)
-            if within and self._acceptor(ask, {})(node):
+            if self._is_within_maximums(ask) and self._acceptor(ask, {})(node):
                 self._grant(ask, node, ask.app_partition)
+
+    def serve_preempted_for(self) -> None:
+        """Offer the room of each victim that has ended to the application that it was preempted for."""
+        preempted_for = self._policy.preempted_for
+        owed: dict[tuple[SchedulerNode, AppPartition], int] = {}
+        for victim in [each for each in preempted_for if each not in each.node.assignments]:
+            key = victim.node, preempted_for.pop(victim)
+            owed[key] = owed.get(key, 0) + victim.size.memory_mib
+        for (node, app_part), owed_mib in owed.items():
+            while owed_mib > 0 and (ask := self._next_on(node, app_part)):
+                owed_mib -= ask.size.memory_mib
+                self._grant(ask, node, app_part)
+
+    def _next_on(self, node: SchedulerNode, app_part: AppPartition) -> PendingAsk | None:
+        """The application's first ask that may use a node, if that fits there and within its limits."""
+        if node.cordoned or self._nodes.by_id.get(node.id) is not node or app_part not in app_part.leaf.apps:
+            return None
+        ask = next((each for each in app_part.asks if each.permits(node)), None)
+        if not ask or not self._nodes.has_room(node, ask.size) or not self._is_within_maximums(ask):
+            return None
+        if ask.for_master and not worker_headroom.master_may_start(self._policy, ask):
+            return None
+        if self.partition.queue_gang_reservations and self._backfill.queue_reservation_against(app_part):
+            return None
+        return ask if self._acceptor(ask, self._backfill.room_against(app_part))(node) else None
+
+    def _is_within_maximums(self, ask: PendingAsk) -> bool:
+        queues = ask.app_partition.leaf.ancestry[:-1]
+        return all(self._sizing.fits(queue.used + ask.size, queue.maximum) for queue in queues)
 
     def trade_reservation(self) -> bool:
         """Give up one node reservation for a grant elsewhere: they can use up a queue's room while nodes have some."""

@@ -47,6 +47,8 @@ class Search:
         if not (root.pending_mib or partition.gang_reservation or partition.queue_gang_reservations):
             return True
         placer.begin(granted)
+        if self._policy.preempted_for:
+            placer.serve_preempted_for()
         for node in freed:
             if node.reservation and node.label == partition.label:
                 placer.serve_reservation(node.reservation)
@@ -134,7 +136,7 @@ class Search:
                 if outcome is SERVED:
                     return True
                 if outcome is QUEUE_FULL:
-                    if not self._is_at_maximum(leaf):  # It could use the room that it has, once there is more.
+                    if self._policy.withholds_room(leaf):  # It could use the room that it has, once there is more.
                         self._withheld_mib += room_mib
                         self._withheld_vcores += room_vcores if self._sizing.counts_vcores else 0
                         app_search.withhold_named(leaf)

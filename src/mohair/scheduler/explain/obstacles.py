@@ -90,7 +90,7 @@ def blocker(policy: Policy, app_part: AppPartition) -> AppPartition | None:
         for earlier in queue.waiting.ordered(policy.rank_app if queue.spec.leaf else policy.rank_queue):
             if earlier is member:
                 break
-            if found := _over_room(policy, [earlier] if queue.spec.leaf else _unless_at_maximum(earlier)):
+            if found := _over_room(policy, [earlier] if queue.spec.leaf else _unless_at_maximum(policy, earlier)):
                 return found
         member = queue
     return None
@@ -102,11 +102,9 @@ def exceeds_room(app_part: AppPartition, size: Resource) -> bool:
     return any(not fits(size, queue.maximum - queue.used) for queue in app_part.leaf.ancestry)
 
 
-def _unless_at_maximum(queue: QueuePartition) -> list[AppPartition]:
+def _unless_at_maximum(policy: Policy, queue: QueuePartition) -> list[AppPartition]:
     """The waiting applications beneath a queue, but for those of leaves that are full and so keep nothing."""
-    sizing = queue.partition.nodes.sizing
-    leaves = [leaf for leaf in queue.leaves() if sizing.fits(sizing.minimum, leaf.maximum - leaf.used)]
-    return [each for leaf in leaves for each in leaf.waiting.members()]
+    return [each for leaf in filter(policy.withholds_room, queue.leaves()) for each in leaf.waiting.members()]
 
 
 def _over_room(policy: Policy, app_parts: Iterable[AppPartition]) -> AppPartition | None:

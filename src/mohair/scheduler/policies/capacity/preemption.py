@@ -8,7 +8,7 @@ from collections import defaultdict
 from functools import cache
 from typing import cast
 
-from mohair.model.queues import CapacityPreemption, CapacityQueue
+from mohair.model.queues import NO_LABEL, CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.floats import f32
 from mohair.scheduler.policies.capacity.calculator import Calculator
@@ -75,18 +75,20 @@ class Round:
         return owed
 
     def _take_for_others(self, leaf: QueuePartition, owed: Resource) -> None:
-        calculator, masters = self._calculator, leaf.masters
-        rivals = [ask for other in leaf.ancestry[-1].leaves() if other is not leaf for ask in self._asks(other)]
+        calculator, masters, unlabelled = self._calculator, leaf.masters, leaf.queue.partitions[NO_LABEL]
+        safe_masters = unlabelled.guarantee.scaled(unlabelled.figures.amounts.master_share)
+        asks = self._asks(leaf.ancestry[-1])
+        has_rivals = any(ask.app_partition.leaf is not leaf for ask in asks)
         last_first = sorted(leaf.apps, key=self._policy.rank_app, reverse=True)
         for victim in _in_order(last_first, self._by_app(leaf.partition)):
             if not calculator.is_positive(owed):
                 break
             is_reservation = victim.node.reservation is victim
             is_master = victim.for_master and not is_reservation
-            # Masters go only while they hold more than their share of the guarantee.
-            if is_master and not calculator.is_less(leaf.guarantee.scaled(leaf.figures.amounts.master_share), masters):
+            # Masters go only while they hold more than their share of the queue's guarantee without a label.
+            if is_master and not calculator.is_less(safe_masters, masters):
                 break
-            if rivals and not any(ask.suits(victim.node) for ask in rivals):
+            if has_rivals and not any(ask.app_partition.leaf is not leaf and ask.suits(victim.node) for ask in asks):
                 continue
             size = self._take(victim, owed, self._settings.conservative)
             owed -= size
@@ -152,10 +154,10 @@ def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
     return []
 
 
-def _one_of_each_kind(leaf: QueuePartition) -> list[PendingAsk]:
-    """One of a leaf's asks for each user, GPU model and need of images, which decide where room would help."""
-    waiting = leaf.waiting.members()
-    kinds = {(each.app.user, ask.gpu_model, ask.has_image): ask for each in waiting for ask in each.all_asks()}
+def _one_of_each_kind(queue: QueuePartition) -> list[PendingAsk]:
+    """One ask under a queue for each leaf, user, GPU model and need of images, which decide where room would help."""
+    waiting = [each for leaf in queue.leaves() for each in leaf.waiting.members()]
+    kinds = {(each.user, ask.gpu_model, ask.has_image): ask for each in waiting for ask in each.all_asks()}
     return list(kinds.values())
 
 

@@ -213,7 +213,11 @@ class Fair(Policy):
         return super().preemption_hint(queue, size)
 
     def victims(self, now_ms: int) -> Iterable[Assignment]:
-        return self.starvation.victims(now_ms) if self.starvation else ()
+        if not self.starvation:
+            return ()
+        victims = self.starvation.victims(now_ms)
+        self.preempted_for = {victim: starved for victim, starved in victims.items() if starved}
+        return victims
 
     def shift_time(self, by_ms: int) -> None:
         if starvation := self.starvation:

@@ -10,6 +10,8 @@ from mohair.scheduler.preemption import for_gang, pending, together
 from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, Queue, QueuePartition, SchedulerNode
 from mohair.scheduler.tree import Tree
 
+Victims = dict[Assignment, AppPartition | None]  # Each with the application that it goes for, unless that is a gang.
+
 
 class FairPolicy(Protocol):
     """What the choice of victims reads of the Fair policy."""
@@ -37,7 +39,7 @@ class Starvation:
         self._policy = policy
         self._settings = settings
 
-    def victims(self, now_ms: int) -> Iterator[Assignment]:
+    def victims(self, now_ms: int) -> Victims:
         root = self._policy.tree.root.partitions[NO_LABEL]
         earlier, self.since_ms, self.timing = self.since_ms, {}, False
 
@@ -67,10 +69,9 @@ class Starvation:
                     part = component_min(excess(asked, lacking.get(app_part, NOTHING)), short)
                     lacking[app_part], short = lacking.get(app_part, NOTHING) + part, short - part
         in_use = self._policy.tree.sizing.shares(root.used, root.partition.nodes.capacity)[0]
-        if lacking and in_use > self._settings.utilization_threshold:
-            yield from self._choose(root, lacking)
+        return self._choose(root, lacking) if lacking and in_use > self._settings.utilization_threshold else {}
 
-    def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> dict[Assignment, None]:
+    def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> Victims:
         choice = _Choice(self._policy, root)
         for app_part, amount in lacking.items():
             owed = (gang for gang in app_part.gangs.values() if self._policy.is_owed(app_part.leaf, gang.total))
@@ -94,7 +95,7 @@ class _Choice:
     """One round's victims. None is taken from below its own fair share, and masters only where nothing else will do."""
 
     def __init__(self, policy: FairPolicy, root: QueuePartition) -> None:
-        self.victims: dict[Assignment, None] = {}
+        self.victims: Victims = {}
         self._policy = policy
         self._nodes = list(root.partition.nodes.by_id.values())
         self._gained: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
@@ -113,8 +114,7 @@ class _Choice:
             for at in range(self._passed.get(kind, 0), len(self._nodes)):
                 node = self._nodes[at]
                 if ask.permits(node) and (found := self._on(node, ask, masters_too)) is not None:
-                    self._gained[node] -= ask.size
-                    self._take(found)
+                    self._take(found, node, ask)
                     return True
                 self._passed[kind] = at + 1
         return False
@@ -125,18 +125,23 @@ class _Choice:
             return self._may_take(candidate, sum(lost, NOTHING))
 
         for victim in for_gang(gang, may_take):
-            self._lose(victim)
+            self._lose(victim, None)
 
-    def _take(self, found: list[Assignment]) -> None:
+    def _take(self, found: list[Assignment], node: SchedulerNode, ask: PendingAsk) -> None:
+        """As in Hadoop, what is left of a victim's room does not count towards the next container. A gang's does."""
+        before = self._gained[node]
+        self._gained[node] -= ask.size
         for victim in found:
             for member in together(victim):
-                self._lose(member)
+                self._lose(member, ask.app_partition)
                 self._gained[member.node] += member.size
             if victim.gang:  # It leaves room on other nodes too.
                 self._passed.clear()
+        if not any(victim.gang for victim in found):
+            self._gained[node] = component_min(self._gained[node], before)
 
-    def _lose(self, victim: Assignment) -> None:
-        self.victims[victim] = None
+    def _lose(self, victim: Assignment, starved: AppPartition | None) -> None:
+        self.victims[victim] = starved
         self._lost[victim.app_partition] += victim.size
         self._spares.pop(victim.app_partition, None)
 
