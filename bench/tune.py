@@ -21,8 +21,9 @@ def measure(bench: Workbench) -> Iterator[Row]:
     (scratch / "day.json").write_text(json.dumps(day | {"num_jobs": 4} if bench.quick else day))
     command = [sys.executable, "-m", "mohair", "tune", scratch / "day.json", "--out", scratch / "out"]
     command += ["--nodes", EXAMPLE / "nodes.csv", "--queues", EXAMPLE / "current.xml"]
+    goals = ["root.total.mean<=now"] if bench.quick else GOALS
     began = time.perf_counter()
-    subprocess.run([*command, *(f"--goal={goal}" for goal in GOALS)], capture_output=True, check=True)
+    subprocess.run([*command, *(f"--goal={goal}" for goal in goals)], capture_output=True, check=True)
     yield Row("Finding the fix for the README's day (s)", time.perf_counter() - began, goal_figure=60)
     changes = json.loads((scratch / "out" / "tuning.json").read_text())["changes"]
     yield Row("The values that it changes", len(changes), goal_figure=1)
