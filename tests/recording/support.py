@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 from mohair.model.errors import UnreachableError
 from mohair.model.resources import Resource
-from mohair.recording.directory import writing
+from mohair.recording.cluster import read_cluster
+from mohair.recording.directory import is_recording, writing
 from mohair.recording.entries import Container, Kind, Node
 from mohair.recording.recorder import Recorder
 from mohair.recording.replies import read_rows
@@ -14,6 +15,12 @@ from mohair.recording.replies import read_rows
 ZERO_MS = 1_700_000_000_000
 GIB = Resource(1024, 1)
 CAPACITY = "yarn.scheduler.capacity."
+
+
+def watched_until(directory):
+    """The time of a recording's last poll, or 0 until it has the queues."""
+    cluster = is_recording(directory) and read_cluster(directory)
+    return cluster.until_ms if cluster and cluster.queues else 0
 
 
 class App:

@@ -1,27 +1,15 @@
-"""`mohair record` on live clusters."""
+"""`mohair record` on a live Mohair cluster."""
 
 import shlex
 import signal
 
 import pytest
 
-from mohair.recording.applications import read_applications
-from mohair.recording.cluster import read_cluster
-from mohair.recording.directory import is_recording
 from mohair.sim import simulate
 from tests.manual.pages import block
+from tests.recording.support import watched_until
 from tests.sim.support import Files
-from tests.support import SMALL_NODE, Mohair, until
-
-
-def watched_until(directory):
-    return (
-        cluster.until_ms if is_recording(directory) and (cluster := read_cluster(directory)) and cluster.queues else 0
-    )
-
-
-def ended(directory):
-    return [app for app in read_applications(directory) if app.ended]
+from tests.support import SMALL_NODE, until
 
 
 @pytest.mark.slow
@@ -50,29 +38,3 @@ def test_the_manuals_commands_on_mohair_with_a_kill_between(own_mohair, tmp_path
     assert [(row["queue"], row["succeeded"]) for row in own_mohair.json(*usage)] == [("root.a", 1)]
     before, after = (run.jobs[0].total_s for run in simulate(directory, queues=tmp_path / "proposed.xml").runs)
     assert after < before / 2
-
-
-@pytest.mark.long
-def test_under_kerberos_and_through_a_failover(as_alice, tmp_path):
-    mohair, directory = Mohair(tmp_path, MOHAIR_HOME=str(tmp_path / "home")), tmp_path / "recording"
-    recorder = mohair.start("record", "recording")
-    try:
-        until(lambda: watched_until(directory), 120)
-        script = f"until [ -e {tmp_path}/go ]; do sleep 0.5; done"
-        job = mohair.start("run", "-n", "2", "--memory", "1GiB", "sh", "-c", script)
-        until(lambda: any(len(app.live) == 3 for app in read_applications(directory)), 240)
-        as_alice.failover()
-        (tmp_path / "go").touch()
-        job.communicate()
-        until(lambda: ended(directory), 120)
-    finally:
-        (tmp_path / "go").touch()
-        recorder.send_signal(signal.SIGINT)
-        said = recorder.communicate()[1]
-    assert (recorder.returncode, "The recording has" in said) == (0, True), said
-    ((masters, status),) = (
-        ([each.container.is_master for each in app.lifetimes(0)], app.ended.status) for app in ended(directory)
-    )
-    assert (masters, status) == ([True, False, False], "SUCCEEDED")
-    accuracy = simulate(directory).accuracy[0]
-    assert accuracy.simulated_s == pytest.approx(accuracy.recorded_s, rel=0.15)
