@@ -16,6 +16,12 @@ def test_every_recorded_scenario_but_the_quirks_agrees():
     assert code == 0, lines
 
 
+def test_the_drawn_scenarios_that_are_kept_agree():
+    path = Path(__file__).with_name("drawn.jsonl")
+    count = len(path.read_text().splitlines())
+    assert replay(path) == (0, [f"{count} of {count} agree"])
+
+
 def test_a_difference_is_shown_and_fails(tmp_path):
     steps = [{"submit": "a"}, {"ask": "a", "count": 9, "expect": {"apps": {"a": {"containers": 7}}}}]
     nodes = [{"host": "n", "mb": 8192, "vcores": 8}]

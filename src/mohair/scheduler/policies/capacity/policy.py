@@ -220,13 +220,23 @@ class Capacity(Policy):
             if user := queue.users.get(name):
                 in_use += user.used
             weight += weights.get(name, 1.0)
-        return self._weighted(app_part, self._user_share(queue, queue.used + extra, in_use, weight or 1))
+        is_divided = spec_of(queue).user_limit_percent < 100
+        queue_use = self._consumed(app_part, extra) if is_divided else queue.used + extra
+        return self._weighted(app_part, self._user_share(queue, queue_use, in_use, weight or 1))
+
+    def _consumed(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
+        """The use of an application's leaf, as users' limits count it: their dominant shares, of every resource."""
+        queue, total = app_part.leaf, app_part.partition.nodes.capacity
+        if not self.settings.counts_vcores:
+            return queue.used + extra
+        uses = [user.used + extra if user is app_part.user else user.used for user in queue.users.values()]
+        return self._rounded_up(total.scaled(sum([self.tree.sizing.shares(use, total)[0] for use in uses]), math.ceil))
 
     def _limit_among_all_users(self, app_part: AppPartition) -> Resource:
         """What the application's user would have if the leaf were shared among all who have an application there."""
         queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
         weight = sum(weights.get(user, 1.0) for user, count in queue.queue.by_user.items() if count)
-        return self._weighted(app_part, self._user_share(queue, queue.used, None, weight or 1))
+        return self._weighted(app_part, self._user_share(queue, self._consumed(app_part), None, weight or 1))
 
     def current_limit(self, queue: QueuePartition) -> Resource:
         """The queue's maximum, cut to what its ancestors have left after the use of others."""
