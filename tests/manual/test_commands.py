@@ -23,6 +23,7 @@ NODE = [f"--set=yarn.nodemanager.{setting}" for setting in FOUR_GPUS]
 TRAIN = "import os; print('rank', os.environ['MOHAIR_RANK']); open('model.pt', 'w')"
 TRAINED = [f"rank {rank}" for rank in range(4)]
 QUEUES = {"queues": "etl,adhoc", "etl.capacity": "75", "adhoc.capacity": "25", "adhoc.maximum-capacity": "50"}
+ONLY_ETL = ("queues=etl", "etl.capacity=100")
 DEBIANS_PYTHON = "/usr/bin/python3"
 
 
@@ -144,6 +145,12 @@ def test_gangs_gpus_and_queues(shell, up):
 def test_checking_a_queue_file(shell):
     command, *output = block("queue-files", "queues check").splitlines()
     assert shell(f"{typed(command)[0]} 2>/dev/null").splitlines() == output
+
+
+def test_comparing_queue_files(shell, tmp_path):
+    (tmp_path / "new.xml").write_text("\n".join(f"yarn.scheduler.capacity.root.{each}" for each in ONLY_ETL))
+    command, *output = block("queue-files", "queues diff").splitlines()
+    assert shell(f"! {typed(command)[0]} 2>/dev/null").splitlines() == output
 
 
 def test_draining(shell, up):

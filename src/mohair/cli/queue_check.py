@@ -1,19 +1,25 @@
 """The command `queues check`: what Hadoop would make of a file, with no cluster."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import click
+from msgspec import Struct
 
-from mohair.cli import options
-from mohair.cli.terminal import branches, note, print_json, print_table, warn
+from mohair.cli import USAGE_ERROR, options, queue_sizes
+from mohair.cli.terminal import branches, escaped, note, print_json, print_table, print_text, warn
 from mohair.config.properties import Properties
 from mohair.config.queue_files import QueueFile, read_any_file, read_configuration
 from mohair.config.queues import read_scheduler
 from mohair.config.yarn_site import read_cluster
 from mohair.model.errors import InputError
+from mohair.model.queues import QueueSpec
 from mohair.model.resources import Resource
+from mohair.model.settings import SchedulerSettings
 from mohair.model.units import count_of, format_mib
+
+_Row = Mapping[str, object]
 
 _NO_LIMIT = ((1 << 31) - 1, (1 << 63) - 1)
 _COLUMNS = {
@@ -27,66 +33,146 @@ _COLUMNS = {
 }
 
 
-@click.command(short_help="Say whether Hadoop would load FILE, and what each queue gets.")
-@click.argument("file", type=options.PATH)
-@click.option("--nodes", type=options.between(1, 1_000_000), default=100, show_default=True, help="The cluster's size.")
-@click.option("--node-memory", type=options.SIZE, default="100GiB", show_default=True, help="Each node's memory.")
-@click.option("--node-vcores", type=options.between(1, 2000), default=32, show_default=True, help="Each node's vcores.")
+class _Findings(Struct, frozen=True, kw_only=True):
+    """What a file comes to: `fields` for JSON, and for people `tables`, each after its words.
+
+    `remarks` are warnings of Hadoop's own ways and of what a reply lacks, which are no fault of the file.
+    """
+
+    fields: dict[str, object]
+    tables: list[tuple[str, list[Sequence[object]]]]
+    warnings: list[str]
+    remarks: list[str] = []
+    notes: list[str] | None = None
+
+
+@click.command(short_help="Say whether Hadoop would load each FILE, and what each queue gets.")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.PATH)
+@queue_sizes.sizes
 @click.option("--conf", type=options.PATH, metavar="DIR", help="Take the other settings from here.")
 @options.pairs("--set", "given", help="A setting of yarn-site.xml.")
+@click.option("--strict", is_flag=True, help="Exit 1 if there is a warning.")
 @options.as_json
 def check(
-    file: Path, nodes: int, node_memory: int, node_vcores: int, conf: Path | None, given: dict[str, str], as_json: bool
+    files: tuple[Path, ...],
+    sizes: queue_sizes.Sizes,
+    conf: Path | None,
+    given: dict[str, str],
+    strict: bool,
+    as_json: bool,
 ) -> None:
-    """Say whether Hadoop would load a queue or site file, and what each queue gets.
+    """Say whether Hadoop would load each queue or site file, and what each queue gets.
 
     \b
-    Example:  mohair queues check capacity-scheduler.xml --nodes 20 --node-memory 64GiB
+    Examples:  mohair queues check capacity-scheduler.xml --nodes 20 --node-memory 64GiB
+               mohair queues check --strict clusters/*/capacity-scheduler.xml
     """
-    total = Resource(nodes * node_memory, nodes * node_vcores)
-    try:
-        found = read_any_file(file)
-        if isinstance(found, Properties):
-            found.update(given, "--set")
-            _report_site(found, as_json)
+    results: list[dict[str, object]] = []
+    for file in files:
+        if len(files) > 1 and not as_json:
+            print_text(("\n" if results else "") + escaped(f"{file}:"))
+        try:
+            findings = _examine(file, sizes, conf, given)
+        except InputError as error:
+            results.append({"loads": False, "error": str(error)})
+            note(str(error))
         else:
-            _report_queues(found, read_configuration(conf, given, "--set")[0], total, as_json)
-    except InputError as error:
-        if as_json:
-            print_json({"loads": False, "error": str(error)})
-        raise
+            results.append(_report(findings, file if len(files) > 1 else None, strict, as_json))
+    if as_json:
+        named = [{"file": str(file)} | result for file, result in zip(files, results, strict=True)]
+        print_json(named if len(files) > 1 else results[0])
+    refused, warned = (sum(bool(result.get(key)) for result in results) for key in ("error", "warnings"))
+    if len(files) > 1:
+        note(f"of {len(files)} files, {refused} refused and {warned} with warnings")
+    if refused or (strict and warned):
+        sys.exit(USAGE_ERROR if refused else 1)
 
 
-def _report_queues(file: QueueFile, cluster: Properties, total: Resource, as_json: bool) -> None:
+def _report(findings: _Findings, name: Path | None, strict: bool, as_json: bool) -> dict[str, object]:
+    """Print the findings, and return them for JSON. Each warning begins with `name`, if there is one."""
+    warnings = list(dict.fromkeys(findings.warnings + ([] if strict else findings.remarks)))
+    notes = (findings.remarks if strict else []) + (findings.notes or [])
+    warn(each if not name or each.startswith(str(name)) else f"{name}: {each}" for each in warnings)
+    if not as_json:
+        for each in notes:
+            note(f"note: {each}")
+        for index, (words, table) in enumerate(findings.tables):
+            if index:
+                print_text(f"\n{escaped(words)}")
+            else:
+                note(words)
+            if table:
+                print_table(table)
+    return {"loads": True, **findings.fields, "warnings": warnings} | (
+        {} if findings.notes is None else {"notes": notes}
+    )
+
+
+def _examine(path: Path, sizes: queue_sizes.Sizes, conf: Path | None, given: dict[str, str]) -> _Findings:
+    if isinstance(file := read_any_file(path), Properties):
+        file.update(given, "--set")
+        return _of_site(file)
+    return _of_queues(file, read_configuration(conf, given, "--set")[0], sizes.totals(queue_sizes.said(file)))
+
+
+def _of_queues(file: QueueFile, cluster: Properties, totals: dict[str, Resource]) -> _Findings:
+    from mohair.config.queue_doubts import doubts
     from mohair.config.queues.figures import figures
     from mohair.config.queues.quirks import quirks, static_quirks
 
-    properties = file.over(cluster)
+    properties, total = file.over(cluster), totals[""]
     settings = read_scheduler(properties, file.tree)
     for key in () if file.reply else file.settings:
         if key not in properties.consulted and not key.startswith("yarn.scheduler.capacity."):
             properties.warn(key, "is not a setting of the scheduler; check its spelling, or move it to yarn-site.xml")
-    rows, notes = figures(settings, total), static_quirks(settings)
-    warnings = _warn_once([*properties.warnings, *quirks(settings, total)])
-    if as_json:
-        print_json({"loads": True, "queues": rows, "warnings": warnings, "notes": notes})
-        return
-    for each in notes:
-        note(f"note: {each}")
-    if not settings.queues:
-        note(f"the file loads. It is FIFO, with one queue and containers of up to {settings.maximum}")
-        return
-    note(f"the file loads. On a cluster of {total}:")
+    rows, by_label = figures(settings, total), _label_figures(settings, totals)
+    if queues := settings.queues:
+        tables = [(f"the file loads. On a cluster of {total}:", _table(queues.root, rows))]
+        for label, own in by_label.items():
+            tables.append((f"On {totals.get(label, total)} labelled {label}:", _table(queues.root, own)))
+    else:
+        tables = [(f"the file loads. It is FIFO, with one queue and containers of up to {settings.maximum}", [])]
+    lacks = list(file.warnings) if file.reply else []
+    warnings = [each for each in properties.warnings if each not in lacks]
+    return _Findings(
+        fields={"queues": rows, "by_label": by_label},
+        tables=tables,
+        warnings=warnings + doubts(settings, properties, file.tree, totals),
+        remarks=lacks + quirks(settings, total),
+        notes=static_quirks(settings),
+    )
+
+
+def _label_figures(settings: SchedulerSettings, totals: dict[str, Resource]) -> dict[str, dict[str, _Row]]:
+    """The figures of the queues that may use each label."""
+    from mohair.config.queue_partitions import partitions
+
+    return {
+        label: {
+            path: {
+                "guaranteed_mb": own.guarantee.memory_mib,
+                "maximum_mb": own.maximum.memory_mib,
+                "guaranteed_vcores": own.guarantee.vcores,
+                "maximum_vcores": own.maximum.vcores,
+            }
+            for path, own in by_path.items()
+        }
+        for label, by_path in partitions(settings, totals).items()
+        if label
+    }
+
+
+def _table(root: QueueSpec, rows: Mapping[str, _Row]) -> list[Sequence[object]]:
     columns = [key for key in _COLUMNS if any(key in row for row in rows.values())]
-    table = [["QUEUE", "GUARANTEE", "MAXIMUM", *(_COLUMNS[key] for key in columns), ""]]
-    for queue, drawn in branches(settings.queues.root):
-        row = rows[queue.path]
-        amounts = [_amount(row, "guaranteed"), _amount(row, "maximum")]
+    table: list[Sequence[object]] = [["QUEUE", "GUARANTEE", "MAXIMUM", *(_COLUMNS[key] for key in columns), ""]]
+    for queue, drawn in branches(root):
+        row = rows.get(queue.path, {})
+        amounts = [_amount(row, "guaranteed"), _amount(row, "maximum")] if row else ["no access", ""]
         table.append([drawn, *amounts, *(_cell(row, key) for key in columns), "stopped" if queue.stopped else ""])
-    print_table(table)
+    return table
 
 
-def _report_site(properties: Properties, as_json: bool) -> None:
+def _of_site(properties: Properties) -> _Findings:
     from mohair.config.yarn_site_figures import site_figures
 
     found, warnings = site_figures(properties), list(properties.warnings)
@@ -96,27 +182,18 @@ def _report_site(properties: Properties, as_json: bool) -> None:
     except InputError as error:
         if str(error) not in warnings:
             warnings.append(f"`mohair up` would refuse this file: {error}")
-    warnings = _warn_once(warnings)
-    if as_json:
-        print_json({"loads": True, **found, "warnings": warnings})
-    else:
-        note("this is a site file, with no queues. Hadoop reads it as:")
-        print_table(_flat(found, ""))
+    table: list[Sequence[object]] = list(_flat(found, ""))
+    words = "this is a site file, with no queues. Hadoop reads it as:"
+    return _Findings(fields=dict(found), tables=[(words, table)], warnings=warnings)
 
 
-def _warn_once(warnings: list[str]) -> list[str]:
-    distinct = list(dict.fromkeys(warnings))
-    warn(distinct)
-    return distinct
-
-
-def _amount(row: Mapping[str, object], end: str) -> str:
+def _amount(row: _Row, end: str) -> str:
     memory, vcores = _cell(row, f"{end}_mb"), row[f"{end}_vcores"]
     assert isinstance(vcores, int)
     return memory if vcores in _NO_LIMIT else f"{memory}, {count_of(vcores, 'vcore')}"
 
 
-def _cell(row: Mapping[str, object], key: str) -> str:
+def _cell(row: _Row, key: str) -> str:
     value = row.get(key, "")
     if value in _NO_LIMIT or (key, value) == ("user_limit_factor", -1):
         return "no limit"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec import structs
 
-from mohair.cli import options, queue_check
+from mohair.cli import options, queue_check, queue_diff
 from mohair.cli.target import target, with_client
 from mohair.cli.terminal import branches, escaped, json_fields, note, print_json, print_table, print_text, warn
 from mohair.config import queue_changes
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @options.as_json
 @click.pass_context
 def queues(context: click.Context, conf: Path | None, as_json: bool) -> None:
-    """Draw the cluster's queues, check or apply a queue file, or undo that.
+    """Draw the cluster's queues, check, compare or apply a queue file, or undo that.
 
     \b
     Examples:  mohair queues
@@ -140,3 +140,4 @@ def _report(response: pb.RefreshQueuesResponseProto) -> None:
 
 
 queues.add_command(queue_check.check)
+queues.add_command(queue_diff.diff)

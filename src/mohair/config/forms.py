@@ -1,10 +1,10 @@
 """Settings that are not in Hadoop's XML: key=value lines, and the JSON and YAML of tools that manage clusters."""
 
-import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from mohair.config.json import read_json
 from mohair.config.properties import Properties, as_setting
 from mohair.config.queues import CAPACITY_PREFIX, MAPPING_RULES, ROOT_QUEUES
 from mohair.config.xml import DEPTH_LIMIT, VALUE_LIMIT
@@ -68,18 +68,6 @@ def _from_document(text: str, path: Path, properties: Properties) -> Iterator[tu
             continue
         seen = seen or ROOT_QUEUES in group
         yield from ((key, value, lines.get(key, 1)) for key, value in group.items())
-
-
-def read_json(text: str, path: Path, as_object: Callable[[list[tuple[str, object]]], object] = dict) -> object:
-    """Parse JSON, with its numbers left as text."""
-    try:
-        return json.loads(
-            text, parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=as_object, strict=False
-        )
-    except RecursionError:
-        raise InputError(f"{path} is nested more than {DEPTH_LIMIT} deep") from None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}; check commas and quotes") from None
 
 
 def _yaml(text: str, path: Path) -> object:

@@ -41,3 +41,4 @@ class Aspect(StrEnum):
     SUBMITTERS = "submitters"
     ADMINS = "admins"
     TEMPLATES = "created queues"
+    TEMPLATE_DEFAULTS = "limits of created queues"

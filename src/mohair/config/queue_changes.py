@@ -4,7 +4,7 @@ A scheduler of Hadoop's brings Hadoop's defaults: containers of 1 to 8 GiB and 4
 the sizes, GPU accounting and labels that are in force are written down as settings, unless the file has its own.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -42,16 +42,22 @@ def is_queue_key(key: str) -> bool:
 def applied(present: ClusterConfig, file: QueueFile, has_gpus: bool) -> ClusterConfig:
     """The config with the file's queues and sizes. `has_gpus` is whether any node has. Raises if it would not start."""
     before = present.interpret("the cluster's settings").manager.scheduler
-    own = {key: value for key, value in file.settings.items() if is_queue_key(key) or key in KEPT_KEYS}
-    file = replace(file, settings=_for_gpus(present, before, own, has_gpus) | own)
-    sizes = _sizes(before, is_fair := own.get(CLASS) == CLASSES["fair"])
-    steps = {key: present.settings[key] for key in _STEPS if key in present.settings}
+    settings = dict(present.settings)
     # Only Fair reads the steps. One that is no more than the minimum is written again when it is next needed.
-    needless = [] if is_fair else [key for key in steps if steps[key] == sizes[_STEPS[key]]]
-    settings = {key: text for key, text in present.settings.items() if key not in needless}
-    kept = sizes | (steps if is_fair else {}) | ({_LABELS_ENABLED: "true"} if before.labels_enabled else {})
-    present = replace(present, settings=settings, own_queues=own_queues(present))
-    return present.with_queues(replace(file, settings=kept | file.settings))
+    if file.settings.get(CLASS) != CLASSES["fair"]:
+        sizes = _sizes(before, for_fair=False)
+        settings = {key: text for key, text in settings.items() if key not in _STEPS or text != sizes[_STEPS[key]]}
+    file = keeping(before, present.settings, file, has_gpus)
+    return replace(present, settings=settings, own_queues=own_queues(present)).with_queues(file)
+
+
+def keeping(before: SchedulerSettings, present: Mapping[str, str], file: QueueFile, has_gpus: bool) -> QueueFile:
+    """The file as it is applied: with the sizes, GPU accounting and labels that are in force, unless it sets them."""
+    own = {key: value for key, value in file.settings.items() if is_queue_key(key) or key in KEPT_KEYS}
+    is_fair = own.get(CLASS) == CLASSES["fair"]
+    steps = {key: present[key] for key in _STEPS if key in present and is_fair}
+    kept = _sizes(before, is_fair) | steps | ({_LABELS_ENABLED: "true"} if before.labels_enabled else {})
+    return replace(file, settings=kept | _for_gpus(present, before, own, has_gpus) | own)
 
 
 def own_queues(config: ClusterConfig) -> OwnQueues:
@@ -89,7 +95,7 @@ def label_warnings(settings: SchedulerSettings, labels: Collection[str]) -> Iter
 
 def changes(old: SchedulerSettings, new: SchedulerSettings) -> Iterator[str]:
     """Say how two schedulers differ, a line for each thing."""
-    before, after = _features(old), _features(new)
+    before, after = features(old), features(new)
     yield from (f"{what}: {after[what]} (before: {was})" for what, was in before.items() if after[what] != was)
     old_queues, new_queues = _queues(old), _queues(new)
     for verb, paths in (
@@ -131,18 +137,21 @@ def _sizes(before: SchedulerSettings, for_fair: bool) -> dict[str, str]:
     return {key: str(size) for key, size in sizes.items()}
 
 
-def _for_gpus(present: ClusterConfig, before: SchedulerSettings, own: dict[str, str], has_gpus: bool) -> dict[str, str]:
+def _for_gpus(
+    present: Mapping[str, str], before: SchedulerSettings, own: dict[str, str], has_gpus: bool
+) -> dict[str, str]:
     """The settings by which GPUs still count. Mohair's own scheduler needs none, and Hadoop's do."""
     if GPU not in before.resource_types:
         return {}
-    others = [name for name in map(str.strip, present.settings.get(TYPES, "").split(",")) if name not in ("", GPU)]
+    others = [name for name in map(str.strip, present.get(TYPES, "").split(",")) if name not in ("", GPU)]
     if own.get(CALCULATOR, DOMINANT).strip() != DOMINANT and not has_gpus:  # With some, such a file is refused.
         return {TYPES: ",".join(others)}
     calculator = {CALCULATOR: DOMINANT} if own.get(CLASS) == CLASSES["capacity"] else {}
     return {TYPES: ",".join([*others, GPU])} | calculator
 
 
-def _features(settings: SchedulerSettings) -> dict[str, str]:
+def features(settings: SchedulerSettings) -> dict[str, str]:
+    """What a scheduler does as a whole, in words."""
     queues, step = settings.queues, settings.increment or settings.minimum
     names = ["GPUs" if name == GPU else name for name in settings.resource_types]
     return {

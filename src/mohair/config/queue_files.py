@@ -14,7 +14,7 @@ from mohair.config.xml import Element, as_text, read_bytes, read_xml
 from mohair.model.errors import InputError
 
 if TYPE_CHECKING:
-    from mohair.config.replies.fields import Reply
+    from mohair.config.replies.reply import Reply
 
 CAPACITY_FILE = "capacity-scheduler.xml"
 FAIR_FILE = "fair-scheduler.xml"
@@ -137,7 +137,7 @@ def _from_reply(document: str | Element, path: Path) -> QueueFile:
     settings, tree = reply.site | reply.keys | {queues.CLASS: queues.CLASSES[reply.kind]}, reply.allocations
     return QueueFile(
         settings=settings,
-        allocations=tree and as_text(tree),
+        allocations=as_text(tree) if tree else None,
         origins=dict.fromkeys(settings, str(path)),
         tree=tree,
         warnings=(reply.warning(path),),

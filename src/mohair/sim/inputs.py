@@ -134,6 +134,8 @@ def read_inputs(
     if recorded and recorded.properties is not None and not conf:
         properties, own_file = recorded.properties, recorded.file
     given = [_read_queues(name, path) for name, path in zip(_names(paths), paths, strict=True)]
+    for each in given:  # What a saved reply shows of yarn-site.xml holds for the files beside it too.
+        properties.update(each.file.reply.site if each.file.reply else {}, str(each.path))
     defaults = read_sls_settings(properties)
     inputs, listed = [*sources, *paths], recorded.machines if recorded else []
     if node_file:

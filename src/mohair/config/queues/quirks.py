@@ -6,7 +6,6 @@ from mohair.model.queues import NO_LABEL, CapacitySettings, FairSettings
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.policies.capacity.amounts import divide
-from mohair.scheduler.policies.fair.shares import bounds
 
 _FLOAT_ERROR = 3e-7  # Of a product of a few 32-bit floats, as a fraction.
 
@@ -15,7 +14,7 @@ def quirks(settings: SchedulerSettings, total: Resource) -> list[str]:
     """Describe the quirks that particular queues run into, on a cluster of this size."""
     if isinstance(settings.queues, CapacitySettings):
         return list(_capacity(settings, settings.queues, total))
-    return list(_fair(settings.queues, total)) if settings.queues else []
+    return list(_fair(settings.queues)) if settings.queues else []
 
 
 def static_quirks(settings: SchedulerSettings) -> list[str]:
@@ -41,11 +40,8 @@ def _capacity(settings: SchedulerSettings, queues: CapacitySettings, total: Reso
             yield f"{queue.path} is reservable: Mohair takes no reservations, and uses {queue.children[0].path}"
 
 
-def _fair(queues: FairSettings, total: Resource) -> Iterator[str]:
+def _fair(queues: FairSettings) -> Iterator[str]:
     for queue in queues.root.walk():
-        _, maximum = bounds(queue, total)
-        if maximum.memory_mib and not maximum.vcores:
-            yield f"{queue.path} has a maximum of 0 vcores, so nothing can run in it; give <maxResources> some vcores"
         if queue.leaf and queue.minimum != NOTHING and queue.min_share_timeout_ms is not None:
             yield (
                 f"{queue.path} preempts for its minResources. If an application wants more than the queue lacks, "

@@ -1,6 +1,6 @@
 """Reads a saved reply of /ws/v1/cluster/scheduler as the queue file that would give it.
 
-`fields` makes JSON and XML alike. `capacity` and `fair` write the settings, and list what the reply does not say.
+`capacity` and `fair` each make a `reply`: the settings, and a list of what is not said.
 """
 
 from pathlib import Path
@@ -8,7 +8,8 @@ from pathlib import Path
 from mohair.config.hadoop_defaults import MAX_MIB, MIN_MIB
 from mohair.config.replies.capacity import read_capacity
 from mohair.config.replies.fair import read_fair
-from mohair.config.replies.fields import Fields, Reply
+from mohair.config.replies.reply import Reply
+from mohair.config.reply_fields import Fields
 from mohair.config.xml import Element
 
 

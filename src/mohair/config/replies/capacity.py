@@ -8,7 +8,8 @@ from mohair.config.queues.capacity_tree import V1, V2
 from mohair.config.queues.quotas import LABELS, label_key
 from mohair.config.queues.resources import TYPES
 from mohair.config.queues.values import INT_MAX
-from mohair.config.replies.fields import Fields, Reply, as_list
+from mohair.config.replies.reply import Reply, as_list, site_of
+from mohair.config.reply_fields import Fields
 from mohair.model.declarations import RM
 from mohair.model.queue_names import ROOT
 from mohair.model.queues import ANY_LABEL, MEMORY, NO_LABEL, VCORES, as_resource
@@ -66,7 +67,7 @@ def read_capacity(info: Fields) -> Reply:
         for queue in queues
         for name, value in queue.keys(preempts, is_legacy)
     }
-    site = info.site_of("maximumAllocation")
+    site = site_of(info, "maximumAllocation")
     unknown = [*_NEVER_SAID, *(each for each, name in _SAID_BY.items() if all(name not in q.fields for q in queues))]
     if Aspect.PREEMPTION not in unknown:
         site[f"{RM}scheduler.monitor.enable"] = str(preempts).lower()
@@ -77,7 +78,9 @@ def read_capacity(info: Fields) -> Reply:
         keys[CALCULATOR] = DOMINANT
     elif False not in counts_vcores:
         unknown.append(Aspect.RESOURCES)
-    unknown += [Aspect.PREEMPTION_TIMING] * preempts
+    if Aspect.PREEMPTION not in unknown:  # With none, an exempt queue looks like any other.
+        unknown.append(Aspect.PREEMPTION_TIMING if preempts else Aspect.PREEMPTABLE)
+    unknown += [Aspect.TEMPLATE_DEFAULTS] * any(queue.creation for queue in queues)
     unknown += [Aspect.MASTERS] * any(leaf.master_share(NO_LABEL) is None for leaf in leaves)
     caveats = []
     if not is_legacy:
@@ -250,8 +253,12 @@ class _Queue:
         if default != inherited:
             yield "default-node-label-expression", default or " "
         largest, inherited_size = (each.fields.amounts("maximumAllocation") for each in (self, parent))
-        if largest != inherited_size:
+        differing = {name for name, amount in largest.items() if amount != inherited_size.get(name)}
+        if differing - {MEMORY, VCORES}:
             yield "maximum-allocation", as_list(largest)
+        elif differing:  # The other form would bar any resource that it does not name.
+            yield "maximum-allocation-mb", str(largest[MEMORY])
+            yield "maximum-allocation-vcores", str(largest[VCORES])
 
     def _limits(self) -> _Keys:
         yield "minimum-user-limit-percent", f"{self.fields.number('userLimit'):g}"

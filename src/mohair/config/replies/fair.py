@@ -1,10 +1,12 @@
 """The Fair scheduler's reply, as an allocation file. It has no weights, so those follow from the steady shares."""
 
+import math
 from collections.abc import Iterator
 
 from mohair.config.queue_aspects import Aspect
 from mohair.config.queues.values import INT_MAX
-from mohair.config.replies.fields import Fields, Reply, as_list
+from mohair.config.replies.reply import Reply, as_list, site_of
+from mohair.config.reply_fields import Fields
 from mohair.config.xml import Element
 from mohair.model.queue_names import ROOT, short_name
 from mohair.model.queues import MEMORY, NO_LABEL, as_resource
@@ -30,7 +32,7 @@ def read_fair(root: Fields) -> Reply:
     return Reply(
         kind="fair",
         allocations=Element("allocations", {}, root.where, children=[_queue(root, root, ROOT, 1)]),
-        site=root.site_of("maxContainerAllocation"),
+        site=site_of(root, "maxContainerAllocation"),
         unknown=tuple(unknown),
         caveats=tuple(caveats),
         totals={NO_LABEL: as_resource(total)} if total[MEMORY] else {},
@@ -53,7 +55,7 @@ def _queue(fields: Fields, root: Fields, path: str, weight: float) -> Element:
 def _settings(fields: Fields, root: Fields, weight: float) -> Iterator[tuple[str, str]]:
     yield "schedulingPolicy", fields.text("schedulingPolicy").lower()
     if weight != 1:
-        yield "weight", f"{weight:.4g}"
+        yield "weight", f"{weight:g}"
     if (running := fields.integer("maxApps")) != INT_MAX:
         yield "maxRunningApps", str(running)
     if any((least := fields.amounts("minResources")).values()):
@@ -73,9 +75,14 @@ def _weights(siblings: list[Fields]) -> list[float]:
     rows = [[each.amounts(name).get(MEMORY, 0) for name in names] for each in siblings]
     if not (free := [share for least, share, most in rows if least < share < most]):
         return [1] * len(rows)
-    weights = []
-    for least, share, most in rows:
-        weight = share / min(free)
-        # A bound hides the weight, and the default stands if it gives the same share.
-        weights.append(max(weight, 1) if share >= most else min(weight, 1) if share <= least else weight)
-    return weights
+    return [_weight(least, share, most, min(free)) for least, share, most in rows]
+
+
+def _weight(least: int, share: int, most: int, unit: int) -> float:
+    """The simplest weight that gives a share, where 1 gives `unit`. Each was cut to whole MiB."""
+    if share >= most:  # A bound hides the weight.
+        return max(math.ceil(share / unit), 1)
+    if share <= least:
+        return 1 if share >= unit else share / unit
+    candidates = (round(share / unit, digits) for digits in range(6))
+    return next((each for each in candidates if share / (unit + 1) <= each <= (share + 1) / unit), share / unit)

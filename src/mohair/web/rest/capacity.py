@@ -137,8 +137,8 @@ class CapacityTree:
             defaultNodeLabelExpression=spec.default_label or None,
             defaultPriority=spec.default_application_priority,
             isAutoCreatedLeafQueue=spec.dynamic,
-            maxApplicationLifetime=-1,
-            defaultApplicationLifetime=-1,
+            maxApplicationLifetime=spec.max_lifetime_ms // 1000 or -1,
+            defaultApplicationLifetime=(spec.default_lifetime_ms or spec.max_lifetime_ms) // 1000 or -1,
         )
 
     def _user(self, spec: CapacityQueue, limits: CapacityLimits, name: str, loads: dict[str, Load]) -> Document:
