@@ -89,7 +89,7 @@ def test_what_hadoop_refuses_is_refused(change, message):
         ("root.a.user-limit-factor=5", "leaves do not inherit this"),
         ("b.capacity=5", "start with its full path, root.b"),
         ("root.b.node-locality-delay=5", "of the whole scheduler"),
-        ("root.b.intra-queue-preemption.disable_preemption=true", "no effect on Mohair"),
+        ("root.b.acl_submit_reservations=ann", "no effect on Mohair"),
         ("workflow-priority-mappings=etl:root.a:3", "has no effect unless"),
         ("root.b.disable_preemption=yes", "stays false"),
         (

@@ -3,6 +3,7 @@
 import pytest
 
 from mohair.model.queues import CAPACITY_PREEMPTION
+from mohair.scheduler.reports import queue_report
 from tests.manager.world import ask
 from tests.scheduler.cluster import Cluster
 from tests.scheduler.policies import PREEMPTS, capacity
@@ -51,3 +52,4 @@ def test_a_user_over_their_limit_loses_to_another_only_if_that_is_on(keys, preem
     cluster.ask(cluster.admit("a", "bob"), ask(10))
     cluster.preempt_at(0)
     assert {victim.app for victim in cluster.preempt_at(15_000)} == ({first} if preempts else set())
+    assert queue_report(cluster.scheduler.policy, first.partitions[""].leaf).preempts_inside is preempts

@@ -201,6 +201,10 @@ class CapacityQueue(QueueSpec, frozen=True, kw_only=True):
     auto_creation: AutoCreation | None = None
     reservable: bool = False
 
+    @property
+    def may_preempt_inside(self) -> bool:
+        return self.preemptable and self.intra_queue_preemptable
+
     @cached_property
     def by_short_name(self) -> dict[str, list[Self]]:
         """Every queue of the tree, by the last part of its path. Call it on the root."""

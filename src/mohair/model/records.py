@@ -372,6 +372,7 @@ class QueueReport(Struct, frozen=True, kw_only=True):
     max_running_apps: int | None = None
     children: tuple["QueueReport", ...] = ()
     unknown: tuple[str, ...] = ()
+    preempts_inside: bool = False
 
 
 class Registration(Struct, frozen=True, kw_only=True):

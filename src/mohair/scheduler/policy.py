@@ -56,6 +56,7 @@ class Policy(ABC):
     # The time between rounds of preemption, or None if it is off; and from a warning to the kill.
     preemption_interval_ms: int | None = None
     preemption_warning_ms = 0
+    preempts_inside_queues = False
 
     def __init__(self, settings: SchedulerSettings, tree: Tree, root: QueueSpec) -> None:
         self.settings = settings

@@ -29,6 +29,7 @@ def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
         scheduler=policy.name,
         labels=tuple(sorted(labels)),
         preemptable=preempts and isinstance(spec, CapacityQueue | FairQueue) and spec.preemptable,
+        preempts_inside=policy.preempts_inside_queues and isinstance(spec, CapacityQueue) and spec.may_preempt_inside,
         weight=spec.weight if isinstance(spec, FairQueue) else -1,
         max_running_apps=spec.max_running_apps,
         children=children,

@@ -69,6 +69,7 @@ class SchedulerView(Struct, frozen=True, kw_only=True):
     root: QueueSpec
     has_labels: bool
     preempts: bool
+    preempts_inside_queues: bool
     counts_vcores: bool
     min_allocation: Resource
     max_allocation: Resource
@@ -156,6 +157,7 @@ def scheduler_view(scheduler: Scheduler) -> SchedulerView:
         root=tree.root.spec,
         has_labels=policy.has_labels,
         preempts=bool(policy.preemption_interval_ms),
+        preempts_inside_queues=policy.preempts_inside_queues,
         counts_vcores=tree.sizing.counts_vcores,
         min_allocation=tree.sizing.minimum,
         max_allocation=scheduler.maximum(),

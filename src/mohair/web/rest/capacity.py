@@ -133,7 +133,9 @@ class CapacityTree:
             usedAMResource=self._resource(plain.load.masters),
             userAMResourceLimit=self._resource(user_master_limit),
             preemptionDisabled=not (self._context.scheduler.preempts and spec.preemptable),
-            intraQueuePreemptionDisabled=True,
+            intraQueuePreemptionDisabled=not (
+                self._context.scheduler.preempts_inside_queues and spec.may_preempt_inside
+            ),
             defaultNodeLabelExpression=spec.default_label or None,
             defaultPriority=spec.default_application_priority,
             isAutoCreatedLeafQueue=spec.dynamic,

@@ -62,6 +62,7 @@ class Capacity(Policy):
         if own.preemption:
             self.preemption_interval_ms = own.preemption.interval_ms
             self.preemption_warning_ms = own.preemption.warning_ms
+            self.preempts_inside_queues = own.preemption.intra_queue
 
     def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
         return mappings.choose(self._own, self.root, request)

@@ -98,7 +98,7 @@ class Round:
 
     def _inside(self, leaf: QueuePartition, user_limit: UserLimit) -> None:
         settings, calculator, spec = self._settings, self._calculator, cast(CapacityQueue, leaf.spec)
-        if not (spec.preemptable and spec.intra_queue_preemptable) or len(leaf.apps) < 2:
+        if not spec.may_preempt_inside or len(leaf.apps) < 2:
             return
         if calculator.ratio(leaf.used, leaf.guarantee) < settings.intra_queue_threshold:
             return
