@@ -111,6 +111,19 @@ def test_of_a_job_that_outlasts_the_recording_only_the_recorded_part_counts(tmp_
     assert ([job.total_s for job in simulation.runs[0].jobs], simulation.accuracy) == ([3.5], [])
 
 
+@pytest.mark.parametrize(("is_mohair", "expected_s"), [(True, 4), (False, 9)])
+def test_on_hadoop_fair_gives_a_node_one_container_at_each_heartbeat(tmp_path, is_mohair, expected_s):
+    cluster = Cluster()
+    with cluster.recording(tmp_path / "r") as wait:
+        waves(app := cluster.submit(), wait, 6, 3, 4)
+        app.end()
+        wait(1)
+    header = tmp_path / "r" / "cluster.jsonl"
+    header.write_text(header.read_text().replace('"is_mohair":true', f'"is_mohair":{json.dumps(is_mohair)}'))
+    fair = Files(tmp_path).write("fair.xml", '<allocations><queue name="a"/></allocations>')
+    assert times(tmp_path / "r", fair) == pytest.approx([8, expected_s], abs=1)
+
+
 def test_jobs_that_are_laid_over_a_recording_do_not_count_as_its_error(tmp_path):
     more = Files(tmp_path).write("more.csv", "submit,duration,queue,instances\n0,60,etl,12\n")
     assert simulate([FROZEN, more]).accuracy == simulate(FROZEN).accuracy

@@ -11,6 +11,7 @@ _WANTED = re.compile(
     r"|yarn\.resource-types|yarn\.cluster\.max-application-priority|yarn\.node-labels\.enabled|mohair\.node-labels\."
     r"|yarn\.resourcemanager\.(scheduler\.(class|monitor\.)|monitor\.capacity\.|opportunistic-container-allocation\.)"
     r"|yarn\.nodemanager\.opportunistic-containers-max-queue-length"
+    r"|yarn\.resourcemanager\.nodemanagers\.heartbeat-interval-ms"
 )
 # Only a key's last part is looked at, since a queue may have any name.
 _UNWANTED = re.compile(

@@ -28,6 +28,7 @@ class Header(Entry, frozen=True):
 
     format: int
     managers: tuple[str, ...]
+    is_mohair: bool = False
 
 
 class Gap(Entry, frozen=True):

@@ -50,7 +50,7 @@ class Recorder:
             )
         is_mohair = await source.is_mohair()
         await source.unfinished()  # It shows that the web port answers, and sets the clock.
-        header = Header(source.now_ms(), FORMAT, managers)
+        header = Header(source.now_ms(), FORMAT, managers, is_mohair)
         recorder = cls(source, writer, cluster or RecordedCluster(header, header.at_ms), is_mohair, tell)
         if cluster:
             resume = recorder._tracker.resume

@@ -105,8 +105,13 @@ class Inputs(Struct, frozen=True, kw_only=True):
             raise InputError(f"cannot lose {lost} of {count_of(len(machines), 'node')}")
         configurer = Configurer(self.trace.jobs, machines, self.has_conf, self.notes)
         properties = file.over(self.site) if file else copy.deepcopy(self.site)
-        scenario = configurer.scenario(name, properties, file or self.site_file, self.heartbeats)
-        if coarse := not self.heartbeats and sum(job.task_count for job in self.trace.jobs) > _MAX_EXACT_TASKS:
+        heartbeats = self.heartbeats
+        if not heartbeats and self.recorded and not self.recorded.is_mohair:
+            heartbeats = Heartbeats(self.defaults.node_heartbeat_ms, 0, only_assigns=True)
+        scenario = configurer.scenario(name, properties, file or self.site_file, heartbeats)
+        if not self.heartbeats and scenario.heartbeats == heartbeats:  # This scheduler has no limit at a heartbeat.
+            scenario = replace(scenario, heartbeats=None)
+        if coarse := not scenario.heartbeats and sum(job.task_count for job in self.trace.jobs) > _MAX_EXACT_TASKS:
             self.notes.add(_ROUNDED)
         return replace(scenario, losses=self.losses, coarse=coarse, seed=self.seed)
 

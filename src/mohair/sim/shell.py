@@ -18,7 +18,14 @@ from mohair.scheduler.state import Assignment
 from mohair.sim.event_queue import EventQueue
 from mohair.sim.results import CapacityInterval
 from mohair.sim.scenario import Scenario
-from mohair.sim.timing import AssignmentLimit, CoarseTiming, HadoopTiming, HeartbeatAssignments, Timing
+from mohair.sim.timing import (
+    AssignmentLimit,
+    AssignmentTiming,
+    CoarseTiming,
+    HadoopTiming,
+    HeartbeatAssignments,
+    Timing,
+)
 
 Answer = TypeVar("Answer")
 
@@ -52,7 +59,8 @@ class Shell:
         self._limit = scenario.heartbeats.limit if scenario.heartbeats else AssignmentLimit()
         self.timing = CoarseTiming() if scenario.coarse else Timing()
         if scenario.heartbeats:
-            self.timing = HadoopTiming(scenario.heartbeats, len(scenario.machines), scenario.seed)
+            timing = AssignmentTiming if scenario.heartbeats.only_assigns else HadoopTiming
+            self.timing = timing(scenario.heartbeats, len(scenario.machines), scenario.seed)
         if self._limit != AssignmentLimit():
             self.scheduler.set_assignment_limit(self._must_cordon)
         self.refusals: list[str] = []

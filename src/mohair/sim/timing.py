@@ -20,11 +20,15 @@ class AssignmentLimit(Struct, frozen=True):
 
 
 class Heartbeats(Struct, frozen=True):
-    """Hadoop's heartbeat intervals, and how much it assigns to a node at each."""
+    """Hadoop's heartbeat intervals, and how much it assigns to a node at each.
+
+    With `only_assigns` nothing else waits for a heartbeat, since the trace's own times hold those delays.
+    """
 
     node_ms: int
     master_ms: int
     limit: AssignmentLimit = AssignmentLimit()
+    only_assigns: bool = False
 
 
 class Timing:
@@ -81,6 +85,23 @@ class HadoopTiming(Timing):
 
     def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
         return self.master_calls(submit_ms, at_ms - 1)
+
+
+class AssignmentTiming(HadoopTiming):
+    """Timing in which nodes take containers at their heartbeats, and masters and tasks have no delays."""
+
+    def __init__(self, heartbeats: Heartbeats, node_count: int, seed: int) -> None:
+        super().__init__(heartbeats, node_count, seed)
+        self.master_lag_ms = 0
+
+    def master_calls(self, submit_ms: int, at_ms: int) -> int:
+        return at_ms
+
+    def master_heartbeat(self, submit_ms: int, at_ms: int) -> int:
+        return at_ms
+
+    def task_reported(self, node: int, start_ms: int, duration_ms: int) -> int:
+        return start_ms + duration_ms
 
 
 class HeartbeatAssignments(Struct):

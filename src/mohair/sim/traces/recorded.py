@@ -30,6 +30,7 @@ class RecordedSite(Struct, frozen=True):
     machines: list[Machine]
     properties: Properties | None
     file: QueueFile
+    is_mohair: bool
 
 
 def recorded_site(path: Path, notes: Notes) -> RecordedSite | None:
@@ -48,7 +49,7 @@ def recorded_site(path: Path, notes: Notes) -> RecordedSite | None:
         notes.add(f"The nodes changed {changes} while they were recorded. The replay has the {kept} of half-way.")
     if not cluster.queues:
         notes.add("The recording lacks the queues' settings. --queues or --conf gives them.")
-        return RecordedSite(machines, None, QueueFile())
+        return RecordedSite(machines, None, QueueFile(), cluster.header.is_mohair)
     queues = next((each for each in reversed(cluster.queues) if each.at_ms <= middle_ms), cluster.queues[0])
     if len(cluster.queues) > 1:
         changes, since = count_of(len(cluster.queues) - 1, "time"), rounded(queues.at_ms - began_ms)
@@ -56,7 +57,9 @@ def recorded_site(path: Path, notes: Notes) -> RecordedSite | None:
     properties = Properties()
     properties.update(queues.settings, str(origin))
     tree = read_xml(origin, queues.allocations.encode()) if queues.allocations else None
-    return RecordedSite(machines, properties, QueueFile(allocations=queues.allocations, tree=tree))
+    return RecordedSite(
+        machines, properties, QueueFile(allocations=queues.allocations, tree=tree), cluster.header.is_mohair
+    )
 
 
 def read(path: Path, builder: TraceBuilder) -> None:
