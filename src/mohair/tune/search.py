@@ -8,7 +8,9 @@ before those of two, and bisects one that meets the goals or overshoots. An answ
 need, and the search goes on only with candidates that change fewer values.
 """
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
@@ -20,7 +22,8 @@ from mohair.tune.goals import Outcome
 
 # A miss must be nearer by this part to be worth one more change.
 _WORTH_A_CHANGE = 0.02
-# The search ends after going on from so many candidates in a row without coming nearer.
+# The search ends after going on from so many candidates in a row without coming nearer. With an answer it goes
+# on from two more for each of its changes, since a long answer is the likeliest to have a shorter.
 _PATIENCE = 4
 # Fewer nodes can do better by luck, so this many sizes under the least that was found must miss too.
 _SIZES_BELOW = 2
@@ -104,19 +107,24 @@ class QueueSearch(Search):
     def __init__(self, seeds: int, propose: Callable[[tuple[Edit, ...], Outcome], Iterable[Adjustment]]) -> None:
         super().__init__(seeds)
         self._propose = propose
-        self._fewest = float("inf")  # The values that the best answer changes.
+        self._fewest = math.inf  # The values that the best answer changes.
 
     def run(self) -> Asking[None]:
         start = yield from self._try(Trial())
         assert start
         done: set[Trial] = set()
         fruitless = 0
-        while not start.is_met and fruitless < _PATIENCE:
-            hopeful = (
+        while not start.is_met and fruitless < _PATIENCE + (2 * self._fewest if self._fewest < math.inf else 0):
+            hopeful = [
                 each
                 for each in self._candidates.values()
                 if each.trial not in done and len(each.trial.edits) + 1 < self._fewest and not each.outcomes[-1].lost
-            )
+            ]
+            # Once there is an answer, each number of changes has its turn, from the fewest.
+            turns = Counter(len(trial.edits) for trial in done)
+            if self._fewest < math.inf:
+                by_turn = sorted(hopeful, key=lambda each: (turns[len(each.trial.edits)], len(each.trial.edits)))
+                hopeful = [each for each in by_turn if len(each.trial.edits) == len(by_turn[0].trial.edits)]
             if not (parent := min(hopeful, key=lambda each: each.distance, default=None)):
                 break
             done.add(parent.trial)
