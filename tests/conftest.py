@@ -17,6 +17,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers(config):
+    """Many tests wait for processes, so more workers than cores finish sooner."""
+    return 2 * os.cpu_count()
+
+
 def pytest_runtest_setup(item):
     if any(map(item.get_closest_marker, ("interop", "long"))) and not all(map(shutil.which, ("java", "javac", "mvn"))):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a JDK and Maven")

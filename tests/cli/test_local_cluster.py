@@ -191,7 +191,9 @@ def test_settings_reach_the_client_files_which_still_mean_the_local_cluster(own_
     errors = own_mohair("up", "--detach", "--conf", tmp_path, "--set", "fs.custom=<&>").stderr
     assert "yarn-site.xml, line 3: yarn.nodemanager.resource.memory has no effect" in errors
     assert own_mohair("env").stdout.splitlines()[0] == f"export HADOOP_CONF_DIR={state_dir.conf}"
-    assert read_directory(state_dir.conf, "core-site.xml").expanded() == {"fs.custom": "<&>"}
+    core_site = read_directory(state_dir.conf, "core-site.xml").expanded()
+    assert int(core_site.pop("spark.shuffle.service.port"))
+    assert core_site == {"fs.custom": "<&>"}
     own_mohair("down")
     pointed = {"HADOOP_CONF_DIR": str(state_dir.conf), "MOHAIR_HOME": str(tmp_path / "elsewhere")}
     assert own_mohair("run", "pwd", env=pointed).stdout == f"{tmp_path.resolve()}\n"

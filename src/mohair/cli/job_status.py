@@ -91,7 +91,8 @@ class JobView(Struct, frozen=True):
             rows.append((name, role.instances, role.waiting, len(role.running), role.succeeded, role.failures, doubt))
         _print(("ROLE", "INSTANCES", "WAITING", "RUNNING", "SUCCEEDED", "FAILURES", "IN DOUBT"), rows)
         roles = self.summary.roles.items()
-        if used := [(name, role.size, figures.totals_of(role.measured)) for name, role in roles if role.measured]:
+        used = [(name, role.size, figures.totals_of(role.measured)) for name, role in roles if role.measured]
+        if used and len(roles) > 1:
             _print(("ROLE", "SIZE", "USED"), used)
 
     def _print_states(self) -> None:

@@ -14,7 +14,8 @@ from mohair.model.advice import advice
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ContainerReport
 from mohair.model.requests import ExecutionType
-from mohair.model.utilization import Measured, Utilization
+from mohair.model.resources import NOTHING
+from mohair.model.utilization import Measured, Utilization, total_of
 from mohair.system.common import now_ms
 
 if TYPE_CHECKING:
@@ -46,10 +47,12 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
     most = sys.maxsize if shows_all else _IN_JSON if as_json else _SHOWN
     job = await read_job(cluster, report, most)
     containers = [each for attempt in attempts for each in await cluster.containers(attempt.id)]
+    roles = list(job.summary.roles.values())
+    measured = report.measured or total_of(role.measured for role in roles)  # On Hadoop, only a job's master knows.
     advised = advice(report, job.summary.roles, containers, now_ms())
     if as_json:
         details = {"attempts": attempts, "containers": list(map(_container_fields, containers)), "advice": advised}
-        print_json(json_fields(report) | _measured_fields(report.measured) | details | job.fields())
+        print_json(json_fields(report) | _measured_fields(measured) | details | job.fields())
         return
     has_other_status = report.state.ended and report.state.name != report.final_status.name
     # An application's `used` is what its queue is charged, and its utilization is that of all its containers.
@@ -65,8 +68,9 @@ async def status(cluster: AsyncClusterClient, application: ApplicationId | int, 
         "Queue": report.queue,
         "Submitted": date_of(report.submitted_ms),
         "Time": elapsed(report.submitted_ms, report.finished_ms),
+        "Size": roles[0].size if len(roles) == 1 and roles[0].size != NOTHING else None,
         "Using": report.utilization and figures.use_of(report.utilization, held),
-        "Used": report.measured and figures.totals_of(report.measured),
+        "Used": measured and figures.totals_of(measured),
         "Attempts": len(attempts),
         "Tracking URL": None if report.tracking_url in ("", "N/A") else report.tracking_url,
         "Results": job.results.describe(report.id) if job.results else None,
