@@ -127,3 +127,17 @@ def test_real_replies_give_their_own_absolute_capacities(name):
 def test_the_other_real_replies_load(name, paths):
     queues = load((CORPUS / f"rest/scheduler-{name}").read_bytes())[0].queues
     assert (queues and list(queues.root.by_name)) == paths
+
+
+def test_a_reply_says_which_queues_preempt_inside_themselves():
+    def leaf(name, is_exempt):
+        limits = {"capacity": 50, "maxCapacity": 100, "userLimit": 25, "userLimitFactor": 2}
+        return {"queueName": name, "preemptionDisabled": False, "intraQueuePreemptionDisabled": is_exempt, **limits}
+
+    def queues(*leaves):
+        return load(json.dumps({"type": "capacityScheduler", "queues": {"queue": leaves}}))[0].queues
+
+    mixed = queues(leaf("a", False), leaf("b", True))
+    assert mixed.preemption.intra_queue
+    assert [queue.may_preempt_inside for queue in mixed.root.children] == [True, False]
+    assert not queues(leaf("a", True), leaf("b", True)).preemption.intra_queue

@@ -158,6 +158,9 @@ def test_containers_are_frozen_by_their_own_expiries_with_no_agent_and_thawed_by
     agent.call("set_lease", Lease(uptime_s() + 600, 600))
     until(lambda: not any(map(is_frozen, pids.values())))
     assert all(map(is_alive, pids.values()))
+    for each in pids:
+        agent.call("stop", each, -106, "", 0)
+    assert [agent.end(each).exit_status for each in pids] == [-106] * 3
 
 
 def test_a_frozen_container_that_is_killed_never_runs_again_and_one_with_a_grace_has_it(new_agent):

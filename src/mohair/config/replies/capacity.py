@@ -12,7 +12,7 @@ from mohair.config.replies.reply import Reply, as_list, site_of
 from mohair.config.reply_fields import Fields
 from mohair.model.declarations import RM
 from mohair.model.queue_names import ROOT
-from mohair.model.queues import ANY_LABEL, MEMORY, NO_LABEL, VCORES, as_resource
+from mohair.model.queues import ANY_LABEL, CAPACITY_PREEMPTION, MEMORY, NO_LABEL, VCORES, as_resource
 
 _NEVER_SAID = (
     *(Aspect.PLACEMENT, Aspect.USER_RUNNING, Aspect.USER_WEIGHTS, Aspect.CLUSTER_APPLICATIONS, Aspect.WORKFLOWS),
@@ -71,6 +71,10 @@ def read_capacity(info: Fields) -> Reply:
     unknown = [*_NEVER_SAID, *(each for each, name in _SAID_BY.items() if all(name not in q.fields for q in queues))]
     if Aspect.PREEMPTION not in unknown:
         site[f"{RM}scheduler.monitor.enable"] = str(preempts).lower()
+    exempt = [leaf for leaf in leaves if leaf.fields.flag("intraQueuePreemptionDisabled", True)]
+    if len(exempt) < len(leaves):
+        site[f"{CAPACITY_PREEMPTION}intra-queue-preemption.enabled"] = "true"
+        keys |= {f"{CAPACITY_PREFIX}{leaf.path}.intra-queue-preemption.disable_preemption": "true" for leaf in exempt}
     if any(label for queue in queues for label in queue.partitions):
         site["yarn.node-labels.enabled"] = "true"
     counts_vcores = {leaf.counts_vcores() for leaf in leaves}
