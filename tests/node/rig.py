@@ -49,6 +49,7 @@ class Manager:
         self.registrations, self.heartbeats, self.ends, self.grown, self.left = [], 0, {}, {}, False
         self.reports, self.measurements, self.interval_ms = {}, {}, 30
         self.last_heartbeat = self.known_key_ids = None
+        self.refused_registrations = 0
         self._commands, self._knows_node = [], False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -92,6 +93,9 @@ class Manager:
 
     async def _join(self, request, caller):
         await self._wait_until_active()
+        if self.mode == "closed to registrations":
+            self.refused_registrations += 1
+            raise StandbyError("This manager is not ready")
         registration, self._knows_node = tracking.read_registration(request), True
         self._record(registration)
         self.registrations.append(registration)

@@ -36,6 +36,18 @@ def test_a_node_finds_the_active_manager_and_freezes_its_containers_while_there_
     assert "It is decommissioned" in app.end(container).diagnostics  # It has joined again by itself.
 
 
+def test_a_node_that_is_stopped_while_it_joins_again_still_leaves(own_node):
+    node = own_node()
+    manager, (container, pid) = node.manager, node.application().hold()
+    manager.mode, manager._knows_node = "closed to registrations", False
+    until(lambda: manager.refused_registrations)
+    node.process.terminate()
+    until(lambda: not is_alive(pid))
+    manager.mode = "active"
+    node.process.wait(60)
+    assert (container.id in manager.ends, manager.left) == (True, True)
+
+
 def test_a_node_that_leaves_a_manager_which_has_forgotten_it_first_reports_its_ends(own_node):
     node = own_node()
     container, pid = node.application().hold()

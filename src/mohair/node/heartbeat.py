@@ -85,7 +85,7 @@ class HeartbeatLoop:
         self._agent.updates.set()
         with suppress(MohairError, TimeoutError):
             async with asyncio.timeout(_UNREGISTER_TIMEOUT_S):
-                if self._agent.joined.is_set():
+                if self._heartbeats and self._refusal is None:  # It may be in the middle of joining again.
                     await self._heartbeats.drain()
                     leave = pb.UnRegisterNodeManagerRequestProto(node_id=basics.node_id(self._agent.id))
                     await self._channels[0].call(calls.LEAVE, leave)
