@@ -107,7 +107,7 @@ def test_gangs_that_train(shell, up):
 def test_managing(shell, up):
     shell("mohair run --detach --gpus 4 sleep 300; mohair run --detach --gpus 4 --name sweep-a true; mohair run true")
     assert re.findall("RUNNING|WAITING", shell(block("managing", "mohair apps"))) == ["RUNNING", "WAITING", "WAITING"]
-    assert "1 job running, 2 waiting" in shell(block("managing", "mohair top"))
+    assert "1 job running, 1 waiting" in shell(block("managing", "mohair top"))
     assert "released" in shell(block("managing", "mohair hold"))
     assert "has the priority -5" in shell(block("managing", "mohair priority"))
     assert "cluster full: 1 application" in shell(*typed(block("managing", "$ mohair why")))

@@ -105,7 +105,7 @@ def test_the_job_that_fills_its_home_or_tmp_fails_and_gives_room_back(rack, scri
 
 def test_a_master_that_fills_its_home_gives_room_back(rack):
     (rack.shared / "fill").write_text("for i in $(seq 99); do head -c 1M /dev/zero >$HOME/f$i; done; sleep 30")
-    with rack.ann.client() as client:
+    with beside(rack, rack.ann), rack.ann.client() as client:
         app = client.submit(Submission(master=Launch(f"sh {rack.shared}/fill"), master_size=ONE_GIB, max_attempts=1))
         assert "of its latest files from its HOME" in client.wait(app, 60).diagnostics
     assert shutil.disk_usage(rack.disk).free > 56 * MIB

@@ -97,7 +97,7 @@ def test_the_commands_and_pages_show_unreachable_and_silent_nodes(tmp_path):
         assert (first.split()[1], "the manager cannot reach it" in first) == ("UNHEALTHY", True)
         assert (second.split()[1], "not heard from for" in second) == ("SILENT", True)
         page = Web(f"{head}:8088")("/cluster/nodes", Authorization=bearer).text
-        assert ("the manager cannot reach it" in page, "silent" in page.lower()) == (True, True)
+        assert ("The manager cannot reach it" in page, "silent" in page.lower()) == (True, True)
 
 
 @pytest.fixture

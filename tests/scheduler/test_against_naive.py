@@ -281,6 +281,10 @@ def test_it_does_so_where_one_gangs_reservation_changes_what_another_may_have(po
     compare(policy, [seed])
 
 
+def test_it_does_so_where_an_ask_under_one_label_changes_a_users_limit_under_another():
+    compare("labels", [85])
+
+
 def test_it_does_so_once_it_is_too_late_to_backfill_for_one_that_held_up_its_queue():
     compare("dominant", [96])
 

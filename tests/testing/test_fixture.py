@@ -62,7 +62,7 @@ def test_a_bad_setting_is_refused_and_one_without_effect_warns():
         YarnCluster(settings={"yarn.nodemanager.resource.memory": 1}).start().stop()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_hundred_starts_in_a_row_each_run_a_job():
     for _ in range(100):
         with YarnCluster() as cluster, cluster.client() as client, contextlib.closing(Master(client)) as master:

@@ -19,13 +19,13 @@ Benchmarks that need them: `search_done`, churn at load 0.9; `needs_mib`, Fair's
 three times as much; `crowded`, an array that runs on each of 1,000 nodes and wants more.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
 from mohair.model.resources import Resource
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, SchedulerNode
+from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, SchedulerNode
 
 MORE_THAN_ANY_NODE: Final = AMPLE  # As a need: free room alone will not help.
 
@@ -109,14 +109,11 @@ class SearchCache:
         if self._derived:
             self._derived.clear()
         if self.remembered:
-            member: Schedulable = app_part
-            for queue in app_part.leaf.ancestry:
-                if member.needs_mib:
-                    member.needs_mib = 0
-                    if member.rank is not None:
-                        queue.waiting.put(member)  # Its block has a least need of its own.
-                member = queue
-            member.needs_mib = 0
+            leaf = app_part.leaf
+            _forget_needs(app_part, leaf.ancestry)
+            for other in leaf.queue.partitions.values():  # Users' limits depend on who is active under any label.
+                if other is not leaf and other.needs_mib:
+                    _forget_needs(other, other.ancestry[1:])
 
     def invalidate_on_release(self) -> None:
         """Note that a limit was measured against the cluster's free room, so that any release may lift it."""
@@ -126,3 +123,13 @@ class SearchCache:
         """Forget what a release may change in other queues, whose masters may be waiting for this one to go."""
         if self._invalidates_on_release or assignment.ask.for_master:
             self.invalidate()
+
+
+def _forget_needs(member: Schedulable, above: Sequence[QueuePartition]) -> None:
+    for queue in above:
+        if member.needs_mib:
+            member.needs_mib = 0
+            if member.rank is not None:
+                queue.waiting.put(member)  # Its block has a least need of its own.
+        member = queue
+    member.needs_mib = 0
