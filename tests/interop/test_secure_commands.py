@@ -66,7 +66,7 @@ def test_why(mohair):
         master.manager.allocate()
         reason = mohair("why", app).stdout
         assert "2 containers of 4 GiB, 1 vcore. No node has that much free: the most is 2 GiB." in reason
-        assert f"held by {app} of bob (6 GiB)" in reason
+        assert app not in reason  # Its own end would not help it.
         second = cluster.submit(Submission(master=Launch("true"), master_size=Resource(8192, 1)))
         until(lambda: "other masters hold all that masters may in root.default" in cluster.why(second))
         cluster.kill(second)
