@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mohair.cli import options, suggestions
-from mohair.cli.target import job_client, pass_client, reports_of
+from mohair.cli.target import chosen_user, job_client, pass_client, reports_of
 from mohair.cli.terminal import date_of, elapsed, note, print_json, print_table
-from mohair.model.errors import InputError
 from mohair.model.ids import ApplicationId
 from mohair.model.jobs import APPLICATION_TYPE
 from mohair.model.records import Phase
@@ -46,11 +45,8 @@ async def apps(cluster: AsyncClusterClient, mine: bool, as_json: bool, **filters
     Examples:  mohair apps --mine --state waiting --state running
                mohair apps --name 'sweep-*' --since 2d --limit 20 --json
     """
-    if mine and filters["user"] is not None:
-        raise InputError("give --mine or --user, but not both")
+    filters["user"] = chosen_user(cluster, mine, filters["user"])
     filters = {name: value for name, value in filters.items() if value not in (None, ())}
-    if mine:
-        filters["user"] = cluster.user
     reports = await cluster.applications(**filters)
     if as_json:
         print_json(reports)

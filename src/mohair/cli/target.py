@@ -53,6 +53,13 @@ def pass_client(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return run
 
 
+def chosen_user(cluster: "AsyncClusterClient", mine: bool, user: str | None) -> str | None:
+    """Return the user whom --mine or --user names, if either is given."""
+    if mine and user is not None:
+        raise InputError("give --mine or --user, but not both")
+    return cluster.user if mine else user
+
+
 async def full_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> ApplicationId:
     """Expand an application's number to its id."""
     if isinstance(given, ApplicationId):

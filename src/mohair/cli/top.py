@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from mohair.cli import options, suggestions
-from mohair.cli.target import pass_client
+from mohair.cli.target import chosen_user, pass_client
 from mohair.cli.terminal import print_json, print_text
-from mohair.model.errors import InputError
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -50,11 +49,10 @@ async def top(
     """
     from mohair.cli import top_screen, top_tables
 
-    if mine and user is not None:
-        raise InputError("give --mine or --user, but not both")
+    user = chosen_user(cluster, mine, user)
 
     async def read() -> top_tables.Snapshot:
-        return await top_tables.read(cluster, cluster.user if mine else user, queue)
+        return await top_tables.read(cluster, user, queue)
 
     first = await read()
     if as_json:
