@@ -114,15 +114,17 @@ def test_polling_counts_files_in_memory_once_and_only_a_jobs_own(own_node, tmp_p
 
 @pytest.fixture
 def in_400_mib():
-    """The prelude for an agent in a cgroup of 400 MiB."""
+    """The prelude for an agent in a cgroup of 400 MiB, with a score of 0 whatever the tests inherited."""
     with contextlib.suppress(OSError):
-        if "memory" in Path("/proc/self/cgroup").read_text():
+        may_lower = not subprocess.run("echo 0 >/proc/self/oom_score_adj", shell=True, capture_output=True).returncode
+        if may_lower and "memory" in Path("/proc/self/cgroup").read_text():
             (group := cgroup_tree.claim().child(f"mohair-machine-{os.getpid()}")).create()
             group.limit_memory(400)
-            yield f"from mohair.system.cgroups import Cgroup; {group!r}.join()"
+            score = "from mohair.system import host; host.set_oom_score(0)"
+            yield f"{score}; from mohair.system.cgroups import Cgroup; {group!r}.join()"
             until(lambda: group.remove() or not os.path.exists(group.memory))
             return
-    pytest.skip("needs version 1 of cgroups, and the right to make them")
+    pytest.skip("needs version 1 of cgroups, and the rights to make them and to lower a score")
 
 
 @pytest.mark.slow

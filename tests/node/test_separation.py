@@ -10,6 +10,7 @@ import signal
 import socket
 import sys
 import tarfile
+from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -106,6 +107,13 @@ def as_master(user, command, **launch):
 
 def processes_of(node):
     return psutil.Process(node.process.pid).children(recursive=True)
+
+
+def test_a_job_with_no_limit_is_the_kernels_first_choice_and_the_machines_init_is_left_alone(rack):
+    init, own = Path("/proc/1/oom_score_adj"), int(Path("/proc/self/oom_score_adj").read_text())
+    before = init.read_text()
+    assert int(run(rack.ann, "cat", "/proc/self/oom_score_adj")) >= (max(own, 0) + 1000) // 2
+    assert init.read_text() == before
 
 
 def test_nothing_of_one_user_is_visible_to_another(rack, tmp_path):

@@ -116,7 +116,7 @@ class MemoryPressure:
             if watched in preferred or watched in self._preferred:
                 usual = USUAL_SCORE if watched.record.limit_memory else UNLIMITED_SCORE
                 for pid in pids:
-                    host.set_oom_score(pid, OVER_SIZE_SCORE if watched in preferred else usual)
+                    host.set_oom_score(OVER_SIZE_SCORE if watched in preferred else usual, pid)
         self._over, self._preferred = over, preferred
 
 

@@ -243,10 +243,13 @@ def oom_score() -> int:
     return 0
 
 
-def set_oom_score(pid: int, score: int) -> None:
-    """Have the kernel count a process as larger, by so many thousandths of the memory, when it must kill one."""
+def set_oom_score(score: int, pid: int | None = None) -> None:
+    """Have the kernel count a process as larger, by so many thousandths of the memory, when it must kill one.
+
+    For this process give no `pid`: in a new namespace its own is 1, which in the machine's /proc is another's.
+    """
     with suppress(OSError):
-        cgroups.write(f"/proc/{pid}/oom_score_adj", str(score))
+        cgroups.write(f"/proc/{pid or 'self'}/oom_score_adj", str(score))
 
 
 def oom_kills() -> int:

@@ -164,7 +164,7 @@ def oom_score() -> int:
     return 0
 
 
-def set_oom_score(pid: int, score: int) -> None:
+def set_oom_score(score: int, pid: int | None = None) -> None:
     """Only Linux can."""
 
 

@@ -51,7 +51,7 @@ class OutOfMemoryWatch:
         self._read_s, self._killed_s = time.monotonic(), -math.inf
         self._switch: int | None = None
         if limits.may_use_idle:
-            host.set_oom_score(os.getpid(), UNLIMITED_SCORE)
+            host.set_oom_score(UNLIMITED_SCORE)
         if not cgroup or not limits.memory_mib:
             return
         if cgroup.version == 2:
