@@ -131,6 +131,18 @@ def test_a_container_that_goes_on_is_measured_with_each_report(node):
     assert job.end(job.send(job.following(first, last=True)))[0] == 0
 
 
+def test_the_heartbeat_that_tells_of_an_end_no_longer_counts_its_use(own_node):
+    node = own_node()
+    run, heartbeats = Run(node, "hold()", is_job=False), []
+    run.sampled()
+    assert node.manager.next_heartbeat().utilization.memory_mib > 0
+    record = node.manager._record
+    node.manager._record = lambda heartbeat: (heartbeats.append(heartbeat), record(heartbeat))
+    run.end()
+    last = next(each for each in heartbeats if any(status.state == "COMPLETE" for status in each.statuses))
+    assert last.utilization.memory_mib == 0
+
+
 def test_gpus_are_read_through_nvml_and_what_it_cannot_tell_is_unknown(own_node):
     prelude = f"import sys, pynvml; sys.path.append({__file__.rsplit('/', 3)[0]!r})\n"
     prelude += "from tests.node.test_gpus import *; vars(pynvml).update(stand_in(A100, A100, SPLIT))"

@@ -48,6 +48,7 @@ class Meters:
         self._idle: dict[ContainerId, None] = {}  # Those with no run.
         self._untold: dict[ContainerId, None] = {}
         self._told_s: dict[ContainerId, float] = {}
+        self._counts_ended_run = False  # Whether `utilization` does.
         self._saved = self._encoded()
 
     def load(self) -> None:
@@ -86,6 +87,7 @@ class Meters:
     def end(self, watched: Watched, end: Ended) -> None:
         meter = self.running.pop(watched)
         meter.has_ended, self._idle[watched.record.id] = True, None
+        self._counts_ended_run |= meter.latest is not None
         if end.rusage:
             meter.add_rusage(end.rusage)
         if end.exit_status and was_killed_at_limit(watched.record, end):  # The runner may have died with it.
@@ -98,16 +100,14 @@ class Meters:
 
     def note_samples(self, machine: Utilization) -> None:
         """Take the machine's utilization, and note that the running meters have had their samples."""
-        now_s, used = time.monotonic(), []
+        now_s = time.monotonic()
         for watched, meter in self.running.items():
             if meter.latest:
-                used.append(meter.latest)
                 pause_s = min(max((now_s - meter.began_s) * _PAUSE_SHARE, _FIRST_PAUSE_S), _LAST_PAUSE_S)
                 if now_s >= self._told_s.get(watched.record.id, 0) + pause_s:
                     self._untold[watched.record.id] = None
-        has_idle_gpus = bool(self._devices) and not any(watched.record.devices for watched in self.running)
-        nothing = Utilization(0, 0.0, 0.0, 0, 0) if has_idle_gpus else Utilization(0, 0.0, virtual_mib=0)
-        self.utilization, self.machine_utilization = summed([nothing, *used]), machine
+        self.machine_utilization = machine
+        self._add_up()
 
     def forget_unless(self, is_known: Callable[[ContainerId], object]) -> None:
         for container in [each for each in self._idle if not is_known(each)]:
@@ -121,6 +121,8 @@ class Meters:
 
     def add_to_heartbeat(self, heartbeat: Heartbeat) -> Heartbeat:
         """Add the figures that are due, and those of each container that has ended, or whose job may now end."""
+        if self._counts_ended_run and self.utilization:
+            self._add_up()
         told, self._untold = self._untold, {}
         told |= {report.container: None for report in heartbeat.reports}
         told |= {status.id: None for status in heartbeat.statuses if status.state is ContainerState.COMPLETE}
@@ -131,6 +133,13 @@ class Meters:
             utilization=self.utilization,
             machine_utilization=self.machine_utilization,
         )
+
+    def _add_up(self) -> None:
+        """Set `utilization` from the last samples of the runs that go on."""
+        has_idle_gpus = bool(self._devices) and not any(watched.record.devices for watched in self.running)
+        nothing = Utilization(0, 0.0, 0.0, 0, 0) if has_idle_gpus else Utilization(0, 0.0, virtual_mib=0)
+        self.utilization = summed([nothing, *(meter.latest for meter in self.running.values() if meter.latest)])
+        self._counts_ended_run = False
 
     def _take_rusage(self, reports: Sequence[BatchReport]) -> tuple[BatchReport, ...]:
         """Move the kernel's figures from reports to the meters, which know better what they come to."""
