@@ -57,6 +57,7 @@ def test_a_job_that_never_finishes_helps_no_goal():
 def test_now_is_exact_on_the_given_seed_and_allows_a_little_on_the_others():
     now = [100] * 4
     assert judged("a.total.mean<=now", now, [100.1] * 4).miss
-    assert not judged("a.total.mean<=now", now, [104] * 4, is_check=True).miss
-    assert judged("a.total.mean<=now", now, [106] * 4, is_check=True).miss
+    assert not judged("a.total.mean<=now", now, [100.4] * 4, is_check=True).miss
+    assert judged("a.total.mean<=now", now, [100.6] * 4, is_check=True).miss
+    assert judged("a.total.mean<=now", [1] * 4, [1.5] * 4, is_check=True).miss
     assert judged("a.total.mean<=100s", now, [101] * 4, is_check=True).miss

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from mohair import InputError, MohairError
 from mohair.sim import simulate
 from mohair.tune import report
-from mohair.tune.goals import parse_goal
+from mohair.tune.goals import Outcome, Reading, parse_goal
 from mohair.tune.tuning import Tuner
 from tests.manual.pages import block
 from tests.sim.support import job, task
@@ -73,6 +74,8 @@ def test_a_miss_exits_with_1_and_leaves_no_tuned_file(files, tmp_path):
     )
     assert "nearest miss is with 1 change" in Mohair(tmp_path)(*arguments, "--goal=b.total.mean<5s", code=1).stdout
     assert [path.name for path in (tmp_path / "out").glob("*.xml")] == ["nearest.xml"]
+    Mohair(tmp_path)(*arguments, "--goal=b.wait.p95<1h")
+    assert not (tmp_path / "out" / "nearest").exists()
 
 
 @pytest.mark.slow
@@ -156,13 +159,49 @@ def test_a_recording_needs_no_queue_file():
     assert all(each in report.as_text(answer) for each in ("Make the changes in the real one", "RECORDED"))
 
 
-def test_an_answer_from_a_list_of_applications_is_not_passed_off_as_known(files):
+def test_an_answer_from_a_list_of_applications_is_not_handed_over(files, tmp_path):
     times = {"startedTime": 1000, "launchTime": 1000, "finishedTime": 11000, "memorySeconds": 20480, "vcoreSeconds": 20}
     app = {"id": "application_1_0001", "user": "u", "queue": "a", "state": "FINISHED", **times}
-    trace = files.write("apps.json", json.dumps({"apps": {"app": [app]}}))
-    shown = report.as_text(tune(trace, "a.total.mean<1m", queues=files.capacity()))
-    assert "That is only in the replay" in shown
-    assert "a.total.mean<1m is withheld: the trace does not hold the demand" in shown
+    files.write("apps.json", json.dumps({"apps": {"app": [app]}})), files.capacity()
+    shown = Mohair(tmp_path)("tune", "apps.json", "--queues=queues.xml", "--goal=a.total.mean<1m", "--out=out", code=3)
+    assert "Not proven." in shown.stdout
+    assert "a.total.mean<1m is withheld: the trace does not hold the demand" in shown.stdout
+    assert [path.name for path in (tmp_path / "out").glob("*.xml")] == ["unproven.xml"]
+    assert json.loads((tmp_path / "out" / "tuning.json").read_text())["met"] is False
+
+
+@pytest.mark.parametrize(
+    ("goal", "doubt"),
+    [
+        ("a.total.mean<20s", "met with 10s to spare, but the mean job really took 1m 30s longer"),
+        ("root.total.mean<50s", "really took 45s longer"),
+        ("a.total.mean<101s", ""),
+        ("a.total.mean<=now", ""),
+        ("b.total.mean<11s", ""),
+    ],
+)
+def test_a_goal_that_the_cluster_really_missed_is_not_met_already(files, goal, doubt):
+    trace = files.write("jobs.csv", "queue,submit,start,end\na,0,90,100\nb,0,0,10")
+    answer = tune(trace, goal, queues=files.capacity())
+    assert (answer.candidate.is_met, answer.is_proven) == (True, not doubt)
+    assert doubt in "".join(answer.doubts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("guard", "is_proven"), [("b.total.mean<=now", False), ("root.total.mean<=now", True)])
+def test_a_change_is_set_against_the_error_of_all_of_a_goals_jobs(files, guard, is_proven):
+    trace = files.write("jobs.csv", "queue,submit,duration,end,instances\na,0,100,200,8\nb,900,10,920,1")
+    answer = tune(trace, "a.total.mean<=100s", guard, queues=files.capacity(root__a__user_limit_factor=1))
+    assert (len(changes(answer)), answer.is_proven) == (1, is_proven)
+
+
+def test_a_goal_that_is_met_only_by_the_tolerance_says_so(files, tmp_path):
+    answer = tune(files.trace(job("j")), "a.total.mean<=now", queues=files.capacity())
+    answer.candidate.outcomes.append(Outcome([Reading(100.2, 100, 0)]))
+    report.write(answer := replace(answer, seeds=[0, 1]), tmp_path / "out")
+    assert "met only within the 0.5% that other seeds allow: +0.20% on seed 1." in report.as_text(answer)
+    seeds = json.loads((tmp_path / "out" / "tuning.json").read_text())["goals"][0]["seeds"]
+    assert [each.get("by_tolerance") for each in seeds] == [None, True]
 
 
 def test_what_cannot_be_tuned_is_named(files):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mohair.tune.search import Candidate
 
 _LINE_EVERY_S = 10
+_MISSED, _UNPROVEN = 1, 3
 
 
 class _Progress:
@@ -56,7 +57,8 @@ def tune(
 
     It replays TRACE as `mohair sim` does, with other shares, maximums, limits, orderings and preemption. A GOAL is
     QUEUE.wait|total.mean|median|p95|worst, then < or <=, then a time or `now`. It writes DIR/tuned.xml and a report of
-    who pays. If it finds nothing that meets the goals, it writes DIR/nearest.xml and exits with 1.
+    who pays. If it finds nothing that meets the goals, it writes DIR/nearest.xml and exits with 1. If the trace
+    cannot show that its answer would hold on the cluster, it writes DIR/unproven.xml and exits with 3.
 
     \b
     Example:  mohair tune jobs.csv --nodes 100 --queues now.xml --out result \\
@@ -69,7 +71,7 @@ def tune(
 
     check_out(out)
     tuner = Tuner(list(map(parse_goal, dict.fromkeys(goals))), given, other_seeds, fewest_nodes)
-    for written in filter(Path.exists, (out / report.TUNED, out / report.NEAREST)):
+    for written in filter(Path.exists, (out / name for name in report.QUEUE_FILES)):
         if any(map(written.samefile, tuner.inputs.paths)):
             raise InputError(f"{written} is an input, and would be overwritten; choose another output directory")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -85,4 +87,6 @@ def tune(
     if answer.file:
         note(f"The queue file is {out / report.file_name(answer)}")
     note(f"The report is {out / 'report.html'}")
-    return 128 + signal.SIGINT if answer.ending is Ending.INTERRUPTED else 0 if answer.candidate.is_met else 1
+    if answer.ending is Ending.INTERRUPTED:
+        return 128 + signal.SIGINT
+    return 0 if answer.is_proven else _UNPROVEN if answer.candidate.is_met else _MISSED

@@ -12,7 +12,10 @@ from mohair.model.errors import InputError
 from mohair.model.queue_names import full_path, parent_path, relative_path, resolve, short_name
 from mohair.model.units import parse_ms
 from mohair.sim.results import JobResult, JobState
-from mohair.sim.summary import NOTABLE_PART, spread_of
+from mohair.sim.summary import spread_of
+
+# By this part a figure may pass `<=now` on another seed. Nearly any change moves every queue's figures a little.
+NOW_TOLERANCE = 0.005
 
 _TIMES = ("wait", "total")
 _FIGURES = ("mean", "median", "p95", "worst")
@@ -136,8 +139,7 @@ def lineage(path: str) -> list[str]:
 def judge(goals: Sequence[Goal], now: Fates, then: Fates, used: dict[str, float], is_check: bool) -> Outcome:
     """Set a replay against the goals. `now` is the replay with the given file and nodes, on the same seed.
 
-    In a check on another seed, `<=now` allows what the report would not call a loss: nearly any change moves every
-    queue's figures a little, up on one seed and down on the next.
+    In a check on another seed, `<=now` allows `NOW_TOLERANCE` more.
     """
     readings = [_reading(goal, now, then, is_check) for goal in goals]
     loads = {path: Load(used.get(path, 0)) for path in then.paths}
@@ -166,7 +168,7 @@ def _reading(goal: Goal, now: Fates, then: Fates, is_check: bool) -> Reading:
         return Reading(None, None, 0)
     limit_s = goal.limit_s
     if limit_s is None:
-        limit_s = now_s + max(now_s * NOTABLE_PART, 1) if is_check and goal.allows_equal else now_s
+        limit_s = now_s * (1 + NOW_TOLERANCE) if is_check and goal.allows_equal else now_s
     if value_s < limit_s or (goal.allows_equal and value_s == limit_s):
         return Reading(value_s, now_s, 0)
     if value_s == math.inf:

@@ -7,16 +7,16 @@ from pathlib import Path
 from msgspec import json
 
 from mohair.model.units import count_of
-from mohair.sim.accuracy import UNDER_ERROR, withholding
 from mohair.sim.report import words
 from mohair.sim.report.files import write_all
 from mohair.sim.report.page import Section
 from mohair.sim.report.text import accuracy_blocks, table
-from mohair.sim.summary import NOTABLE_PART, compare
-from mohair.tune.goals import Reading, lineage
+from mohair.sim.summary import NOTABLE_PART
+from mohair.tune.goals import NOW_TOLERANCE, Goal, Reading, lineage
 from mohair.tune.tuning import Answer, Ending
 
-TUNED, NEAREST, FIGURES = "tuned.xml", "nearest.xml", "tuning.json"
+QUEUE_FILES = TUNED, UNPROVEN, NEAREST = "tuned.xml", "unproven.xml", "nearest.xml"
+FIGURES = "tuning.json"
 # Of tuning.json. Raise it when a key changes its meaning or goes.
 FORMAT_VERSION = 1
 
@@ -24,8 +24,8 @@ _MAX_PAYERS = 20
 
 
 def file_name(answer: Answer) -> str:
-    """The name of the queue file that is written. A miss has another, so that no script takes it for an answer."""
-    return TUNED if answer.candidate.is_met else NEAREST
+    """The name of the queue file that is written. Only a proven answer has the one that a script would apply."""
+    return TUNED if answer.is_proven else UNPROVEN if answer.candidate.is_met else NEAREST
 
 
 def as_text(answer: Answer) -> str:
@@ -37,7 +37,7 @@ def as_text(answer: Answer) -> str:
 
 def write(answer: Answer, directory: Path) -> None:
     """Write the queue file and the figures beside the simulator's report, and remove an earlier search's file."""
-    others: dict[str, bytes | None] = dict.fromkeys((TUNED, NEAREST) if (directory / FIGURES).exists() else ())
+    others: dict[str, bytes | None] = dict.fromkeys(QUEUE_FILES if (directory / FIGURES).exists() else ())
     if answer.file:
         others[file_name(answer)] = answer.file
     write_all(answer.findings, directory, list(_sections(answer)), others | {FIGURES: _figures(answer)})
@@ -46,12 +46,9 @@ def write(answer: Answer, directory: Path) -> None:
 def _sections(answer: Answer) -> Iterator[Section]:
     changes = [[each.setting, each.before or "not set", each.after] for each in answer.changes]
     rows = [["Setting", "Now", "Change to"], *changes] if changes else []
-    doubts = _doubts(answer)
-    headline = _headline(answer) + " That is only in the replay: this trace cannot show it of the cluster." * bool(
-        doubts
-    )
-    yield Section(headline, rows, [*doubts, *_obstacles(answer), _effort(answer), *answer.cautions])
-    yield Section("The goals:", list(_goal_rows(answer)), list(_seed_remarks(answer)))
+    remarks = [*answer.doubts, *_obstacles(answer), *_tolerated(answer), _effort(answer), *answer.cautions]
+    yield Section(_headline(answer), rows, remarks)
+    yield Section("The goals:", list(_goal_rows(answer)), [])
     if len(runs := answer.findings.runs) > 1:
         yield _who_pays(answer, runs[1].summary.overall.preempted - runs[0].summary.overall.preempted)
 
@@ -59,6 +56,9 @@ def _sections(answer: Answer) -> Iterator[Section]:
 def _headline(answer: Answer) -> str:
     best, runs = answer.candidate, answer.findings.runs
     changes, nodes = count_of(len(answer.changes), "change"), count_of(runs[-1].nodes, "node")
+    what = nodes if answer.of_nodes else changes if answer.changes else "the file as it is"
+    if best.is_met and answer.doubts:
+        return f"Not proven. The replay meets the goals with {what}, but this trace cannot show that the cluster would."
     if best.is_met and answer.of_nodes:
         fewest = (
             "smallest cluster that meets the goals has" if answer.ending is Ending.COMPLETE else "goals are met with"
@@ -66,23 +66,7 @@ def _headline(answer: Answer) -> str:
         return f"The {fewest} {nodes}. There are {runs[0].nodes:,} now."
     if best.is_met:
         return f"The goals are met with {changes}." if answer.changes else "The goals are met already, with no change."
-    nearest = nodes if answer.of_nodes else changes if answer.changes else "the file as it is"
-    return f"Found nothing that meets the goals. The nearest miss is with {nearest}."
-
-
-def _doubts(answer: Answer) -> list[str]:
-    """The goals whose verdicts the simulator withholds. A change may be under the error where none was asked for."""
-    runs, doubts = answer.findings.runs, []
-    changes = runs[-1].changes
-    if len(runs) == 1:
-        jobs, queues = runs[0].result.jobs, runs[0].groups
-        changes = withholding(compare(jobs, jobs, queues), answer.findings.trace.jobs, queues, answer.findings.accuracy)
-    for goal in answer.goals:
-        own = (each for each in changes if each.subject == "queue" and goal.queue in lineage(each.name))
-        for reason in dict.fromkeys(each.reason for each in own if each.reason):
-            if reason != UNDER_ERROR or (len(runs) > 1 and not (goal.limit_s is None and goal.allows_equal)):
-                doubts.append(f"The verdict on {goal.text} is withheld: {reason}.")
-    return doubts
+    return f"Found nothing that meets the goals. The nearest miss is with {what}."
 
 
 def _obstacles(answer: Answer) -> Iterator[str]:
@@ -119,18 +103,27 @@ def _goal_rows(answer: Answer) -> Iterator[list[str]]:
             reading = outcome.readings[place]
             times = ("never" if each == math.inf else words.span(each) for each in (reading.now_s, reading.value_s))
             met = "no jobs" if reading.value_s is None else "no" if reading.miss else "yes"
+            met = f"within {NOW_TOLERANCE:.1%}" if _is_tolerated(goal, reading) else met
             yield [goal.text, str(seed), *times, _change(reading), met]
 
 
 def _change(reading: Reading) -> str:
     if not reading.now_s or reading.value_s is None or math.inf in (reading.now_s, reading.value_s):
         return "-"
-    return f"{reading.value_s / reading.now_s - 1:+.1%}"
+    part = reading.value_s / reading.now_s - 1
+    return f"{part:+.2%}" if abs(part) < 0.01 else f"{part:+.1%}"
 
 
-def _seed_remarks(answer: Answer) -> Iterator[str]:
-    if len(answer.candidate.outcomes) > 1 and any(goal.limit_s is None and goal.allows_equal for goal in answer.goals):
-        yield f"On the other seeds, <=now allows {NOTABLE_PART:.0%} more."
+def _is_tolerated(goal: Goal, reading: Reading) -> bool:
+    """Whether a goal of `<=now` counts as met only by the tolerance for other seeds."""
+    return goal.limit_s is None and not reading.miss and (reading.value_s or 0) > (reading.now_s or 0)
+
+
+def _tolerated(answer: Answer) -> Iterator[str]:
+    for place, goal in enumerate(answer.goals):
+        readings = zip(answer.seeds, (each.readings[place] for each in answer.candidate.outcomes), strict=False)
+        if over := [f"{_change(each)} on seed {seed}" for seed, each in readings if _is_tolerated(goal, each)]:
+            yield f"{goal.text} is met only within the {NOW_TOLERANCE:.1%} that other seeds allow: {', '.join(over)}."
 
 
 def _who_pays(answer: Answer, more_preempted: int) -> Section:
@@ -158,6 +151,7 @@ def _figures(answer: Answer) -> bytes:
             "queue": goal.queue,
             "seeds": [
                 {"seed": seed, "now_s": each.now_s, "after_s": each.value_s, "met": not each.miss}
+                | ({"by_tolerance": True} if _is_tolerated(goal, each) else {})
                 for seed, each in zip(answer.seeds, (each.readings[place] for each in best.outcomes), strict=False)
             ],
         }
@@ -165,8 +159,8 @@ def _figures(answer: Answer) -> bytes:
     ]
     figures = {
         "format": FORMAT_VERSION,
-        "met": best.is_met,
-        "doubts": _doubts(answer),
+        "met": answer.is_proven,
+        "doubts": answer.doubts,
         "search": answer.ending,
         "nodes": answer.findings.runs[-1].nodes,
         "changes": answer.changes,

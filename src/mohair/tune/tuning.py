@@ -32,6 +32,7 @@ from mohair.sim.simulation import replayed
 from mohair.sim.traces.builder import NODE_LIMIT
 from mohair.tune import capacity, fair
 from mohair.tune.adjustments import Adjustment, Edit, Situation
+from mohair.tune.doubts import doubts_of
 from mohair.tune.goals import Fates, Goal, Outcome, check_measurable, judge, resolve_queue
 from mohair.tune.replays import Replays
 from mohair.tune.rewriting import Document, Rewritten
@@ -55,6 +56,7 @@ class Answer(Struct, frozen=True, kw_only=True):
 
     `findings` has the run with the given file and nodes, and then the answer's if that differs. `file` is the queue
     file with the `changes`, if there was one. `seeds` are those that an answer must hold on, the given one first.
+    `doubts` say which goals' verdicts are withheld, and why.
     """
 
     goals: Sequence[Goal]
@@ -67,6 +69,12 @@ class Answer(Struct, frozen=True, kw_only=True):
     replays: int
     ending: Ending
     cautions: Sequence[str]
+    doubts: Sequence[str]
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether the goals are met, and the trace can show that they would be on the cluster."""
+        return self.candidate.is_met and not self.doubts
 
 
 class _Replayed(Struct, frozen=True):
@@ -256,6 +264,7 @@ class Tuner:
             replays=len(replays),
             ending=ending,
             cautions=[*_site_changes(best.trial.edits, self._now), *self._cautions],
+            doubts=doubts_of(self._goals, best.outcomes[0].readings, findings),
         )
 
 

@@ -51,6 +51,8 @@ def write_all(
         for path in *_earlier_tables(directory), *(directory / name for name in others):
             if path.exists() and not is_input(path):
                 path.unlink()
+                if path.parent != directory and not any(path.parent.iterdir()):
+                    path.parent.rmdir()
         for path, write in writers.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
