@@ -14,7 +14,7 @@ from mohair.model.errors import YarnError
 from mohair.model.ids import AttemptId, NodeId
 from mohair.net.client import Channel
 from mohair.wire import calls, pb
-from mohair.wire.convert import basics
+from mohair.wire.convert import basics, containers
 from tests.access.support import Secured
 from tests.client.aids import closed_port
 from tests.manager import odd
@@ -67,7 +67,7 @@ class Caller:
         for heartbeat in range(6):
             if reply := await self.call(calls.ALLOCATE, odd.allocate(rng, response_id, held), token):
                 response_id = reply.response_id
-                held += [basics.read_container_id(each.id) for each in reply.allocated_containers]
+                held += [containers.decode_container(each).id for each in reply.allocated_containers]
             await self.call(calls.HEARTBEAT, odd.heartbeat(rng, node, heartbeat, held))
         self.containers = held or self.containers
         if rng.random() < 0.3:

@@ -1,16 +1,18 @@
 import contextlib
+import hmac
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from mohair.model.errors import InputError, InvalidTokenError
+from mohair.model.errors import InputError, InvalidTokenError, ProtocolError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import Container, MasterKey, Token
 from mohair.model.resources import Resource
 from mohair.model.tracking import NodeKeys
 from mohair.wire import credentials, frames, pb, tokens
+from mohair.wire.convert import basics, containers
 from mohair.wire.credentials import Credentials
 
 KEYS = NodeKeys(1700, MasterKey(-5, b"container"), MasterKey(6, b"node"))
@@ -68,3 +70,34 @@ def test_any_bytes_are_credentials_or_our_own_error(start, rest):
     with contextlib.suppress(InputError):
         held = credentials.load(start + rest)
         assert credentials.load(credentials.dump(held)) == held
+
+
+@given(st.binary(max_size=80), st.integers(-(2**63), 2**63 - 1), st.text(max_size=200), st.lists(st.text(), max_size=2))
+def test_tokens_are_what_the_libraries_would_make(secret, number, user, tags):
+    """Hadoop encodes an identifier again before it checks the password, so each must be in the usual form."""
+    signer = tokens.Signer(MasterKey(1, secret), NodeKeys(1700, MasterKey(-5, secret), MasterKey(6, secret)))
+    container = replace(CONTAINER, id=ContainerId(ATTEMPT, number), tags=tuple(tags))
+    made = {
+        pb.AMRMTokenIdentifierProto: signer.master_token(ATTEMPT),
+        pb.NMTokenIdentifierProto: signer.node_token(ATTEMPT, container.node, user),
+        pb.ContainerTokenIdentifierProto: signer.container_token(container, user, 5000, 600),
+    }
+    for kind, token in made.items():
+        assert kind.FromString(token.identifier).SerializeToString() == token.identifier
+        assert token.password == hmac.digest(secret, token.identifier, "sha1")
+    encoded = containers.encode_container(container, token)
+    assert pb.ContainerProto.FromString(encoded).SerializeToString() == encoded
+    assert containers.decode_container(encoded) == replace(container, token=token)
+
+
+def test_containers_that_are_signed_together_keep_their_own_claims():
+    other = Container(ContainerId(ATTEMPT, 3), NodeId("there", 1), Resource(2048, 1), version=1)
+    batch = [CONTAINER, replace(other, size=CONTAINER.size, version=0), other, CONTAINER]
+    alone = [SIGNER.container_token(each, "ann", 5000, 600) for each in batch]
+    assert list(SIGNER.container_tokens(batch, "ann", 5000, 600)) == alone
+
+
+def test_a_padded_id_is_refused_and_not_cached():
+    padded = basics.attempt_id(ATTEMPT).SerializeToString() * 100
+    with pytest.raises(ProtocolError, match="over the limit"):
+        basics.read_container_id(pb.ContainerIdProto(app_attempt_id=padded, id=1))

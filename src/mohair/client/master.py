@@ -347,9 +347,9 @@ class AsyncMasterClient:
         self._keep_tokens(response.nm_tokens)
         if response.HasField("am_rm_token"):
             self._channel.become(self._login(basics.read_token(response.am_rm_token)))
-        granted = tuple(filter(self._accept, map(containers.read_container, response.allocated_containers)))
+        granted = tuple(filter(self._accept, map(containers.decode_container, response.allocated_containers)))
         warned = (*response.preempt.strictContract.container, *response.preempt.contract.container)
-        ended, self._lost = [*map(containers.read_status, response.completed_container_statuses), *self._lost], []
+        ended, self._lost = [*map(containers.decode_status, response.completed_container_statuses), *self._lost], []
         updated = tuple(containers.read_container(each.container) for each in response.updated_containers)
         refused_changes = tuple(map(allocating.read_resize_refusal, response.update_errors))
         self._changes.note_updates(updated, refused_changes)
@@ -462,9 +462,8 @@ class AsyncMasterClient:
                 self._unsent.ask.append(requests.ask(replace(row, count=count)))
         self._has_unsent.set()
 
-    def _keep_tokens(self, entries: Sequence[pb.NMTokenProto]) -> None:
-        for entry in entries:
-            self._node_tokens[basics.read_node_id(entry.nodeId)] = basics.read_token(entry.token)
+    def _keep_tokens(self, entries: Sequence[bytes]) -> None:
+        self._node_tokens.update(map(containers.decode_node_token, entries))
 
 
 @checked

@@ -17,7 +17,7 @@ def split(
     if isinstance(error, errors.InvalidContainerReleaseError):
         rest.CopyFrom(refused)
         del rest.release[:]
-        rest.release.extend(each for each in refused.release if basics.read_attempt_id(each.app_attempt_id) == attempt)
+        rest.release.extend(each for each in refused.release if basics.read_container_id(each).attempt == attempt)
         return [], rest
     asks: dict[object, pb.AllocateRequestProto] = {}
     for row in refused.ask:

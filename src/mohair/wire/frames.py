@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError, Message
 from msgspec import Struct
 
 from mohair.model.errors import ProtocolError, YarnError
-from mohair.wire import errors, pb
+from mohair.wire import errors, fields, pb
 
 M = TypeVar("M", bound=Message)
 
@@ -85,15 +85,11 @@ def parse(kind: type[M], data: bytes) -> M:
 
 
 def pack(*messages: Message) -> bytes:
-    body = bytearray()
+    parts = []
     for message in messages:
         data = message.SerializeToString()
-        length = len(data)
-        while length >= 0x80:
-            body.append(length & 0x7F | 0x80)
-            length >>= 7
-        body.append(length)
-        body += data
+        parts += fields.varint(len(data)), data
+    body = b"".join(parts)
     return len(body).to_bytes(4) + body
 
 

@@ -472,9 +472,9 @@ class ContainerIdProto(_message.Message):
     __slots__ = ("app_attempt_id", "id")
     APP_ATTEMPT_ID_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
-    app_attempt_id: ApplicationAttemptIdProto
+    app_attempt_id: bytes
     id: int
-    def __init__(self, app_attempt_id: _Optional[_Union[ApplicationAttemptIdProto, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, app_attempt_id: _Optional[bytes] = ..., id: _Optional[int] = ...) -> None: ...
 
 class NodeIdProto(_message.Message):
     __slots__ = ("host", "port")
@@ -636,11 +636,11 @@ class ContainerStatusProto(_message.Message):
     state: ContainerStateProto
     diagnostics: str
     exit_status: int
-    capability: ResourceProto
+    capability: bytes
     executionType: ExecutionTypeProto
     container_attributes: _containers.RepeatedCompositeFieldContainer[StringStringMapProto]
     container_sub_state: ContainerSubStateProto
-    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., state: _Optional[_Union[ContainerStateProto, str]] = ..., diagnostics: _Optional[str] = ..., exit_status: _Optional[int] = ..., capability: _Optional[_Union[ResourceProto, _Mapping]] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., container_attributes: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., container_sub_state: _Optional[_Union[ContainerSubStateProto, str]] = ...) -> None: ...
+    def __init__(self, container_id: _Optional[_Union[ContainerIdProto, _Mapping]] = ..., state: _Optional[_Union[ContainerStateProto, str]] = ..., diagnostics: _Optional[str] = ..., exit_status: _Optional[int] = ..., capability: _Optional[bytes] = ..., executionType: _Optional[_Union[ExecutionTypeProto, str]] = ..., container_attributes: _Optional[_Iterable[_Union[StringStringMapProto, _Mapping]]] = ..., container_sub_state: _Optional[_Union[ContainerSubStateProto, str]] = ...) -> None: ...
 
 class SignalContainerRequestProto(_message.Message):
     __slots__ = ("container_id", "command")
@@ -1896,11 +1896,11 @@ class RegisterApplicationMasterResponseProto(_message.Message):
     application_ACLs: _containers.RepeatedCompositeFieldContainer[ApplicationACLMapProto]
     containers_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[ContainerProto]
     queue: str
-    nm_tokens_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[NMTokenProto]
+    nm_tokens_from_previous_attempts: _containers.RepeatedScalarFieldContainer[bytes]
     scheduler_resource_types: _containers.RepeatedScalarFieldContainer[SchedulerResourceTypes]
     resource_types: _containers.RepeatedCompositeFieldContainer[ResourceTypeInfoProto]
     has_gangs: bool
-    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., client_to_am_token_master_key: _Optional[bytes] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ..., has_gangs: _Optional[bool] = ...) -> None: ...
+    def __init__(self, maximumCapability: _Optional[_Union[ResourceProto, _Mapping]] = ..., client_to_am_token_master_key: _Optional[bytes] = ..., application_ACLs: _Optional[_Iterable[_Union[ApplicationACLMapProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., queue: _Optional[str] = ..., nm_tokens_from_previous_attempts: _Optional[_Iterable[bytes]] = ..., scheduler_resource_types: _Optional[_Iterable[_Union[SchedulerResourceTypes, str]]] = ..., resource_types: _Optional[_Iterable[_Union[ResourceTypeInfoProto, _Mapping]]] = ..., has_gangs: _Optional[bool] = ...) -> None: ...
 
 class NMTokenProto(_message.Message):
     __slots__ = ("nodeId", "token")
@@ -2083,20 +2083,20 @@ class AllocateResponseProto(_message.Message):
     CONTAINERS_FROM_PREVIOUS_ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
     REJECTED_SCHEDULING_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     response_id: int
-    allocated_containers: _containers.RepeatedCompositeFieldContainer[ContainerProto]
-    completed_container_statuses: _containers.RepeatedCompositeFieldContainer[ContainerStatusProto]
+    allocated_containers: _containers.RepeatedScalarFieldContainer[bytes]
+    completed_container_statuses: _containers.RepeatedScalarFieldContainer[bytes]
     limit: ResourceProto
     updated_nodes: _containers.RepeatedCompositeFieldContainer[NodeReportProto]
     num_cluster_nodes: int
     preempt: PreemptionMessageProto
-    nm_tokens: _containers.RepeatedCompositeFieldContainer[NMTokenProto]
+    nm_tokens: _containers.RepeatedScalarFieldContainer[bytes]
     am_rm_token: TokenProto
     application_priority: PriorityProto
     update_errors: _containers.RepeatedCompositeFieldContainer[UpdateContainerErrorProto]
     updated_containers: _containers.RepeatedCompositeFieldContainer[UpdatedContainerProto]
     containers_from_previous_attempts: _containers.RepeatedCompositeFieldContainer[ContainerProto]
     rejected_scheduling_requests: _containers.RepeatedCompositeFieldContainer[RejectedSchedulingRequestProto]
-    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., completed_container_statuses: _Optional[_Iterable[_Union[ContainerStatusProto, _Mapping]]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., updated_nodes: _Optional[_Iterable[_Union[NodeReportProto, _Mapping]]] = ..., num_cluster_nodes: _Optional[int] = ..., preempt: _Optional[_Union[PreemptionMessageProto, _Mapping]] = ..., nm_tokens: _Optional[_Iterable[_Union[NMTokenProto, _Mapping]]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., update_errors: _Optional[_Iterable[_Union[UpdateContainerErrorProto, _Mapping]]] = ..., updated_containers: _Optional[_Iterable[_Union[UpdatedContainerProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., rejected_scheduling_requests: _Optional[_Iterable[_Union[RejectedSchedulingRequestProto, _Mapping]]] = ...) -> None: ...
+    def __init__(self, response_id: _Optional[int] = ..., allocated_containers: _Optional[_Iterable[bytes]] = ..., completed_container_statuses: _Optional[_Iterable[bytes]] = ..., limit: _Optional[_Union[ResourceProto, _Mapping]] = ..., updated_nodes: _Optional[_Iterable[_Union[NodeReportProto, _Mapping]]] = ..., num_cluster_nodes: _Optional[int] = ..., preempt: _Optional[_Union[PreemptionMessageProto, _Mapping]] = ..., nm_tokens: _Optional[_Iterable[bytes]] = ..., am_rm_token: _Optional[_Union[TokenProto, _Mapping]] = ..., application_priority: _Optional[_Union[PriorityProto, _Mapping]] = ..., update_errors: _Optional[_Iterable[_Union[UpdateContainerErrorProto, _Mapping]]] = ..., updated_containers: _Optional[_Iterable[_Union[UpdatedContainerProto, _Mapping]]] = ..., containers_from_previous_attempts: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., rejected_scheduling_requests: _Optional[_Iterable[_Union[RejectedSchedulingRequestProto, _Mapping]]] = ...) -> None: ...
 
 class PreemptionMessageProto(_message.Message):
     __slots__ = ("strictContract", "contract")
@@ -2668,7 +2668,7 @@ class NodeHeartbeatResponseProto(_message.Message):
     applications_to_cleanup: _containers.RepeatedCompositeFieldContainer[ApplicationIdProto]
     nextHeartBeatInterval: int
     diagnostics_message: str
-    containers_to_be_removed_from_nm: _containers.RepeatedCompositeFieldContainer[ContainerIdProto]
+    containers_to_be_removed_from_nm: _containers.RepeatedScalarFieldContainer[bytes]
     system_credentials_for_apps: _containers.RepeatedCompositeFieldContainer[SystemCredentialsForAppsProto]
     areNodeLabelsAcceptedByRM: bool
     containers_to_signal: _containers.RepeatedCompositeFieldContainer[SignalContainerRequestProto]
@@ -2676,7 +2676,7 @@ class NodeHeartbeatResponseProto(_message.Message):
     containers_to_update: _containers.RepeatedCompositeFieldContainer[ContainerProto]
     tokenSequenceNo: int
     job_starts: bytes
-    def __init__(self, response_id: _Optional[int] = ..., container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., containers_to_cleanup: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., applications_to_cleanup: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nextHeartBeatInterval: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., containers_to_be_removed_from_nm: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., system_credentials_for_apps: _Optional[_Iterable[_Union[SystemCredentialsForAppsProto, _Mapping]]] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., containers_to_signal: _Optional[_Iterable[_Union[SignalContainerRequestProto, _Mapping]]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., containers_to_update: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ..., job_starts: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, response_id: _Optional[int] = ..., container_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nm_token_master_key: _Optional[_Union[MasterKeyProto, _Mapping]] = ..., nodeAction: _Optional[_Union[NodeActionProto, str]] = ..., containers_to_cleanup: _Optional[_Iterable[_Union[ContainerIdProto, _Mapping]]] = ..., applications_to_cleanup: _Optional[_Iterable[_Union[ApplicationIdProto, _Mapping]]] = ..., nextHeartBeatInterval: _Optional[int] = ..., diagnostics_message: _Optional[str] = ..., containers_to_be_removed_from_nm: _Optional[_Iterable[bytes]] = ..., system_credentials_for_apps: _Optional[_Iterable[_Union[SystemCredentialsForAppsProto, _Mapping]]] = ..., areNodeLabelsAcceptedByRM: _Optional[bool] = ..., containers_to_signal: _Optional[_Iterable[_Union[SignalContainerRequestProto, _Mapping]]] = ..., resource: _Optional[_Union[ResourceProto, _Mapping]] = ..., containers_to_update: _Optional[_Iterable[_Union[ContainerProto, _Mapping]]] = ..., tokenSequenceNo: _Optional[int] = ..., job_starts: _Optional[bytes] = ...) -> None: ...
 
 class SystemCredentialsForAppsProto(_message.Message):
     __slots__ = ("appId", "credentialsForApp")

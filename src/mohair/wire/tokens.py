@@ -1,10 +1,9 @@
 """The three kinds of token. A password is the HMAC-SHA1 of the identifier, so it is checked offline."""
 
 import functools
+import hashlib
 import hmac
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby
-from operator import attrgetter
 
 from msgspec import Struct
 
@@ -13,7 +12,7 @@ from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.records import Container, MasterKey, Token
 from mohair.model.resources import Resource
 from mohair.model.tracking import NodeKeys
-from mohair.wire import frames, pb
+from mohair.wire import fields, frames, pb
 from mohair.wire.convert import basics
 
 MASTER_TOKEN = "YARN_AM_RM_TOKEN"
@@ -23,7 +22,8 @@ CONTAINER_TOKEN = "ContainerToken"
 MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
 HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
-_SHARED_CLAIMS = attrgetter("id.attempt", "size", "key", "version", "tags")
+_CONTAINER_ID = fields.header_for(pb.ContainerTokenIdentifierProto, "containerId")
+_SHA1_BLOCK_BYTES = 64
 
 _KeyInUse = Callable[[AttemptId], MasterKey | None]
 
@@ -69,14 +69,19 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
 
     def master_token(self, attempt: AttemptId) -> Token:
         claims = pb.AMRMTokenIdentifierProto(appAttemptId=basics.attempt_id(attempt), keyId=self.master_key.id)
-        return _sign(claims.SerializeToString(), self.master_key, MASTER_TOKEN, "")
+        return Token(identifier := claims.SerializeToString(), _password(identifier, self.master_key), MASTER_TOKEN)
 
     def node_token(self, attempt: AttemptId, node: NodeId, user: str) -> Token:
+        return next(self.node_tokens(attempt, [node], user))
+
+    def node_tokens(self, attempt: AttemptId, nodes: Iterable[NodeId], user: str) -> Iterator[Token]:
         key = self.node_keys.node_key
-        claims = pb.NMTokenIdentifierProto(appSubmitter=user, keyId=key.id)
-        basics.put_attempt_id(claims.appAttemptId, attempt)
-        basics.put_node_id(claims.nodeId, node)
-        return _sign(claims.SerializeToString(), key, NODE_TOKEN, str(node))
+        before = pb.NMTokenIdentifierProto(appAttemptId=basics.attempt_id(attempt)).SerializeToString()
+        after, sign = pb.NMTokenIdentifierProto(appSubmitter=user, keyId=key.id).SerializeToString(), _hmac(key.secret)
+        for node in nodes:
+            address, claim, _ = _node_claims(node)
+            identifier = before + claim + after
+            yield Token(identifier, sign(identifier), NODE_TOKEN, address)
 
     def container_token(
         self, container: Container, user: str, issued_ms: int, valid_ms: int, for_master: bool = False
@@ -87,28 +92,29 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
         self, containers: Iterable[Container], user: str, issued_ms: int, valid_ms: int, for_master: bool = False
     ) -> Iterator[Token]:
         """Yield a token for each container. Those of one ask differ only in number and node, and share the rest."""
-        key = self.node_keys.container_key
-        for (attempt, size, ask, version, tags), alike in groupby(containers, _SHARED_CLAIMS):
-            claims = pb.ContainerTokenIdentifierProto(
-                appSubmitter=user,
-                expiryTimeStamp=issued_ms + valid_ms,
-                masterKeyId=key.id,
-                rmIdentifier=self.node_keys.manager_id,
-                creationTime=issued_ms,
-                containerType="APPLICATION_MASTER" if for_master else "TASK",
-                executionType=ask.execution_type,
-                version=version,
-                allocation_request_id=ask.allocation_id,
-                allocation_tags=tags,
-            )
-            claims.priority.priority = ask.priority
-            named = claims.containerId
-            basics.put_attempt_id(named.app_attempt_id, attempt)
-            basics.put_resource(claims.resource, size)
-            for container in alike:
-                named.id = container.id.number
-                claims.nmHostAddr = address = str(container.node)
-                yield _sign(claims.SerializeToString(), key, CONTAINER_TOKEN, address)
+        key, alike, shared = self.node_keys.container_key, None, b""
+        sign = _hmac(key.secret)
+        for container in containers:
+            if (kind := (container.size, container.key, container.version, container.tags)) != alike:
+                alike = size, ask, version, tags = kind
+                claims = pb.ContainerTokenIdentifierProto(
+                    appSubmitter=user,
+                    expiryTimeStamp=issued_ms + valid_ms,
+                    masterKeyId=key.id,
+                    rmIdentifier=self.node_keys.manager_id,
+                    creationTime=issued_ms,
+                    containerType="APPLICATION_MASTER" if for_master else "TASK",
+                    executionType=ask.execution_type,
+                    version=version,
+                    allocation_request_id=ask.allocation_id,
+                    allocation_tags=tags,
+                )
+                claims.priority.priority = ask.priority
+                basics.put_resource(claims.resource, size)
+                shared = claims.SerializeToString()
+            named, (address, _, claim) = basics.encode_container_id(container.id), _node_claims(container.node)
+            identifier = b"".join((_CONTAINER_ID(len(named)), named, claim, shared))
+            yield Token(identifier, sign(identifier), CONTAINER_TOKEN, address)
 
     def master_password(self, identifier: bytes) -> bytes:
         key_id = _claims(pb.AMRMTokenIdentifierProto, identifier).keyId
@@ -146,9 +152,17 @@ class Verifier(Struct, frozen=True):
         return TokenClaims(container, claims.appSubmitter, size, claims.expiryTimeStamp, claims.rmIdentifier)
 
 
+@functools.lru_cache(basics.CACHED_ATTEMPTS)
 def attempt_of(identifier: bytes) -> AttemptId:
     """The attempt that a master token or a node token is for. Both have it as their first field."""
     return basics.read_attempt_id(pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId)
+
+
+@functools.lru_cache(basics.CACHED_NODES)
+def _node_claims(node: NodeId) -> tuple[str, bytes, bytes]:
+    """A node's address, and the field that names it in a node token and in a container token."""
+    for_node = pb.NMTokenIdentifierProto(nodeId=basics.node_id(node)).SerializeToString()
+    return str(node), for_node, pb.ContainerTokenIdentifierProto(nmHostAddr=str(node)).SerializeToString()
 
 
 def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:
@@ -164,17 +178,21 @@ def _find_key(keys: Iterable[MasterKey | None], key_id: int) -> MasterKey:
     raise InvalidTokenError(f"The token was signed with key {key_id}, which is not in use here")
 
 
-def _sign(identifier: bytes, key: MasterKey, kind: str, service: str) -> Token:
-    return Token(identifier, _password(identifier, key), kind, service)
-
-
 def _password(identifier: bytes, key: MasterKey) -> bytes:
-    signature = _keyed(key.secret).copy()
-    signature.update(identifier)
-    return signature.digest()
+    return _hmac(key.secret)(identifier)
 
 
 @functools.lru_cache(16)
-def _keyed(secret: bytes) -> hmac.HMAC:
-    """A prepared HMAC, to be copied. `hmac.digest` would prepare the key each time, and release the GIL to do it."""
-    return hmac.new(secret, digestmod="sha1")
+def _hmac(secret: bytes) -> Callable[[bytes], bytes]:
+    """HMAC-SHA1 under one key, which is hashed only once (RFC 2104, section 4). `hmac` takes twice as long."""
+    short = hashlib.sha1(secret).digest() if len(secret) > _SHA1_BLOCK_BYTES else secret
+    block = short.ljust(_SHA1_BLOCK_BYTES, b"\0")
+    new_inner, new_outer = (hashlib.sha1(bytes(byte ^ pad for byte in block)).copy for pad in (0x36, 0x5C))
+
+    def sign(data: bytes) -> bytes:
+        inner, outer = new_inner(), new_outer()
+        inner.update(data)
+        outer.update(inner.digest())
+        return outer.digest()
+
+    return sign

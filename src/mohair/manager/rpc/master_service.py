@@ -1,6 +1,6 @@
 """The manager's RPC service for masters (Hadoop's ApplicationMasterProtocol). A token says which attempt calls."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from mohair.manager.shell import Shell
 from mohair.model.errors import AttemptNotFoundError, InvalidMasterRequestError, StoreError
 from mohair.model.ids import AttemptId, ContainerId, NodeId
 from mohair.model.queues import CapacitySettings
-from mohair.model.records import FinalStatus
+from mohair.model.records import Container, FinalStatus
 from mohair.model.requests import Ask, AskKey
 from mohair.net.server import Caller, RpcServer
 from mohair.system.common import now_ms
@@ -58,7 +58,7 @@ class MasterService(Struct, frozen=True):
             response.containers_from_previous_attempts.append(containers.container(signed))
         nodes = {container.node for container in registration.inherited}
         user, _ = self.queries.user_and_priority(attempt)
-        self._put_node_tokens(response.nm_tokens_from_previous_attempts.add, attempt, user, nodes)
+        response.nm_tokens_from_previous_attempts.extend(self._node_tokens(attempt, user, nodes))
         return response
 
     def _allocate(self, request: pb.AllocateRequestProto, caller: Caller) -> pb.AllocateResponseProto:
@@ -68,14 +68,11 @@ class MasterService(Struct, frozen=True):
         response = pb.AllocateResponseProto(response_id=answer.response_id, num_cluster_nodes=updates.node_count)
         basics.put_resource(response.limit, updates.headroom)
         user, response.application_priority.priority = queries.user_and_priority(attempt)
-        if updates.granted:
-            add, valid_ms = response.allocated_containers.add, queries.settings.grant_expiry_ms
-            signed = shell.signer.container_tokens(updates.granted, user, answer.issued_ms, valid_ms)
-            for container, token in zip(updates.granted, signed, strict=True):
-                containers.put_container(add(), container, token)
-        completed = response.completed_container_statuses
-        for status in updates.completed:
-            containers.put_status(completed.add(), status)
+        if granted := updates.granted:
+            signed = shell.signer.container_tokens(granted, user, answer.issued_ms, queries.settings.grant_expiry_ms)
+            response.allocated_containers.extend(list(map(containers.encode_container, granted, signed)))
+        if updates.completed:
+            response.completed_container_statuses.extend([containers.encode_status(each) for each in updates.completed])
         for kind, container in answer.resized:
             resized = containers.container(shell.signed(container, answer.issued_ms))
             response.updated_containers.add(update_type=kind, container=resized)
@@ -89,18 +86,20 @@ class MasterService(Struct, frozen=True):
             response.preempt.CopyFrom(self._preemption(attempt, updates.warned))
         nodes: Collection[NodeId] = answer.new_nodes
         if shell.signer.previous_master_key and queries.is_live(attempt):
-            nodes = sorted({*nodes, *self._renew(response, attempt, caller)})
+            nodes = sorted({*nodes, *self._renew(response, granted, attempt, caller)})
         if nodes:
-            self._put_node_tokens(response.nm_tokens.add, attempt, user, nodes)
+            response.nm_tokens.extend(self._node_tokens(attempt, user, nodes))
         return response
 
-    def _renew(self, response: pb.AllocateResponseProto, attempt: AttemptId, caller: Caller) -> set[NodeId]:
+    def _renew(
+        self, response: pb.AllocateResponseProto, granted: tuple[Container, ...], attempt: AttemptId, caller: Caller
+    ) -> set[NodeId]:
         """Renew the master's token after the keys have rolled, and return the nodes whose tokens may be old too.
 
         It goes by what the caller has proved and keeps no record, so a reply that is lost loses nothing.
         """
         assert caller.token_identifier is not None
-        signer, nodes = self.shell.signer, {basics.read_node_id(each.nodeId) for each in response.allocated_containers}
+        signer, nodes = self.shell.signer, {each.node for each in granted}
         if not signer.is_current(caller.token_identifier):
             basics.put_token(response.am_rm_token, signer.master_token(attempt))
             nodes |= self.queries.nodes_in_use(attempt)
@@ -141,13 +140,8 @@ class MasterService(Struct, frozen=True):
         except AttemptNotFoundError as error:
             raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
-    def _put_node_tokens(
-        self, add: Callable[[], pb.NMTokenProto], attempt: AttemptId, user: str, nodes: Iterable[NodeId]
-    ) -> None:
-        for node in nodes:
-            message = add()
-            basics.put_node_id(message.nodeId, node)
-            basics.put_token(message.token, self.shell.signer.node_token(attempt, node, user))
+    def _node_tokens(self, attempt: AttemptId, user: str, nodes: Collection[NodeId]) -> list[bytes]:
+        return list(map(containers.encode_node_token, nodes, self.shell.signer.node_tokens(attempt, nodes, user)))
 
 
 def _read_allocate(request: pb.AllocateRequestProto, attempt: AttemptId, units: Mapping[str, str]) -> events.Allocate:

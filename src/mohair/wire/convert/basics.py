@@ -1,23 +1,31 @@
 """Conversions of ids, enums, resources and tokens."""
 
+import functools
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-from mohair.model.errors import InvalidResourceRequestError
+from mohair.model.errors import InvalidResourceRequestError, ProtocolError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import ApplicationState, AttemptState, ContainerState, FinalStatus, NodeState, Token
 from mohair.model.requests import ExecutionType, FileKind, Visibility
 from mohair.model.resources import Resource
 from mohair.model.tracking import NodeAction
 from mohair.model.units import RESOURCE_UNITS
-from mohair.wire import pb
+from mohair.wire import fields, frames, pb
 
 E = TypeVar("E", bound=StrEnum)
 
 _STANDARD_UNITS = {"memory-mb": "Mi", "vcores": ""}
+# How many attempts and nodes may be in use at once before their encodings are made again.
+CACHED_ATTEMPTS, CACHED_NODES = 8192, 32_768
+
+_ATTEMPT = fields.header_for(pb.ContainerIdProto, "app_attempt_id")
+_NUMBER = fields.integer_tag(pb.ContainerIdProto, "id")
+_IDENTIFIER = fields.header_for(pb.TokenProto, "identifier")
+_PASSWORD = fields.header_for(pb.TokenProto, "password")
 
 
 class Names(Generic[E]):
@@ -69,20 +77,35 @@ def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
     return AttemptId(read_application_id(message.application_id), message.attemptId)
 
 
+@functools.lru_cache(CACHED_ATTEMPTS)
+def decode_attempt_id(data: bytes) -> AttemptId:
+    return read_attempt_id(_parse_short(pb.ApplicationAttemptIdProto, data, 256))
+
+
 def container_id(value: ContainerId) -> pb.ContainerIdProto:
-    put_container_id(message := pb.ContainerIdProto(), value)
-    return message
+    return pb.ContainerIdProto.FromString(encode_container_id(value))
 
 
 def put_container_id(message: pb.ContainerIdProto, value: ContainerId) -> None:
-    message.id = value.number
-    put_attempt_id(message.app_attempt_id, value.attempt)
+    message.MergeFromString(encode_container_id(value))
+
+
+def encode_container_id(value: ContainerId) -> bytes:
+    return _before_number(value.attempt) + fields.varint(value.number)
+
+
+@functools.lru_cache(CACHED_ATTEMPTS)
+def _before_number(attempt: AttemptId) -> bytes:
+    encoded = attempt_id(attempt).SerializeToString()
+    return _ATTEMPT(len(encoded)) + encoded + _NUMBER
 
 
 def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
-    attempt = message.app_attempt_id
-    app = attempt.application_id
-    return ContainerId(AttemptId(ApplicationId(app.cluster_timestamp, app.id), attempt.attemptId), message.id)
+    return ContainerId(decode_attempt_id(message.app_attempt_id), message.id)
+
+
+def decode_container_id(data: bytes) -> ContainerId:
+    return read_container_id(frames.parse(pb.ContainerIdProto, data))
 
 
 def node_id(value: NodeId) -> pb.NodeIdProto:
@@ -118,6 +141,18 @@ def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = N
     return Resource(message.memory, message.virtual_cores, tuple(sorted(pair for pair in named.items() if pair[1])))
 
 
+@functools.lru_cache(1024)
+def decode_resource(data: bytes) -> Resource:
+    return read_resource(_parse_short(pb.ResourceProto, data, 16 << 10))
+
+
+def _parse_short(kind: type[frames.M], data: bytes, limit: int) -> frames.M:
+    """Parse a peer's message that will be kept as the key of a cache."""
+    if len(data) > limit:
+        raise ProtocolError(f"a {kind.__name__} of {len(data)} bytes is over the limit of {limit}")
+    return frames.parse(kind, data)
+
+
 def _amount(entry: pb.ResourceInformationProto, unit: str | None) -> int:
     """An entry's amount in `unit`, rounded down as on Hadoop."""
     if unit is None or not entry.HasField("units"):
@@ -133,13 +168,21 @@ def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:
 
 
 def token(value: Token) -> pb.TokenProto:
-    put_token(message := pb.TokenProto(), value)
-    return message
+    return pb.TokenProto.FromString(encode_token(value))
 
 
 def put_token(message: pb.TokenProto, value: Token) -> None:
-    message.identifier, message.password = value.identifier, value.password
-    message.kind, message.service = value.kind, value.service
+    message.MergeFromString(encode_token(value))
+
+
+def encode_token(value: Token) -> bytes:
+    identifier, password, rest = value.identifier, value.password, _kind_and_service(value.kind, value.service)
+    return b"".join((_IDENTIFIER(len(identifier)), identifier, _PASSWORD(len(password)), password, rest))
+
+
+@functools.lru_cache(2 * CACHED_NODES)
+def _kind_and_service(kind: str, service: str) -> bytes:
+    return pb.TokenProto(kind=kind, service=service).SerializeToString()
 
 
 def read_token(message: pb.TokenProto) -> Token:

@@ -1,38 +1,54 @@
 """Conversions of containers, their statuses, and the failure of one container in a call about many."""
 
+import functools
 from collections.abc import Iterable, Mapping
 
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import Container, ContainerState, ContainerStatus, Signal, Token
 from mohair.model.requests import AskKey, ExecutionType
+from mohair.model.resources import Resource
 from mohair.model.tracking import RunningContainer
-from mohair.wire import errors, pb
+from mohair.wire import errors, fields, frames, pb
 from mohair.wire.convert import basics
 
 SIGNAL = basics.Names(Signal, pb.SignalContainerCommandProto)
-_GUARANTEED = ExecutionType.GUARANTEED
+
+_ID = fields.header_for(pb.ContainerProto, "id")
+_TOKEN = fields.header_for(pb.ContainerProto, "container_token")
+_STATUS_ID = fields.header_for(pb.ContainerStatusProto, "container_id")
+_NODE_TOKEN = fields.header_for(pb.NMTokenProto, "token")
+_STATES, _EXECUTION_TYPES = basics.CONTAINER_STATE.read, basics.EXECUTION_TYPE.read
 
 
 def container(value: Container) -> pb.ContainerProto:
-    put_container(message := pb.ContainerProto(), value, value.token)
-    return message
+    return pb.ContainerProto.FromString(encode_container(value, value.token))
 
 
-def put_container(message: pb.ContainerProto, value: Container, token: Token | None) -> None:
-    key = value.key
-    basics.put_container_id(message.id, value.id)
-    basics.put_node_id(message.nodeId, value.node)
-    basics.put_resource(message.resource, value.size)
-    message.node_http_address, message.version = value.http_address, value.version
-    message.priority.priority, message.allocation_request_id = key.priority, key.allocation_id
-    message.execution_type = basics.EXECUTION_TYPE.number[key.execution_type]
-    if token:
-        basics.put_token(message.container_token, token)
-    if key.gang:
-        message.gang = key.gang
-    if value.tags:
-        message.allocation_tags.extend(value.tags)
+def encode_container(value: Container, token: Token | None) -> bytes:
+    named, signed = basics.encode_container_id(value.id), basics.encode_token(token) if token else b""
+    place = _place(value.node, value.http_address)
+    before, after = _around_token(value.size, value.key, value.version, value.tags)
+    return b"".join((_ID(len(named)), named, place, before, signed and _TOKEN(len(signed)), signed, after))
+
+
+@functools.lru_cache(basics.CACHED_NODES)
+def _place(node: NodeId, http_address: str) -> bytes:
+    return pb.ContainerProto(nodeId=basics.node_id(node), node_http_address=http_address).SerializeToString()
+
+
+@functools.lru_cache(64)
+def _around_token(size: Resource, key: AskKey, version: int, tags: tuple[str, ...]) -> tuple[bytes, bytes]:
+    """The fields that the containers of one ask share: those that come before the token, and those after."""
+    before, after = pb.ContainerProto(), pb.ContainerProto(version=version, allocation_tags=tags, gang=key.gang or None)
+    basics.put_resource(before.resource, size)
+    before.priority.priority, after.allocation_request_id = key.priority, key.allocation_id
+    after.execution_type = basics.EXECUTION_TYPE.number[key.execution_type]
+    return before.SerializeToString(), after.SerializeToString()
+
+
+def decode_container(data: bytes) -> Container:
+    return read_container(frames.parse(pb.ContainerProto, data))
 
 
 def read_container(message: pb.ContainerProto) -> Container:
@@ -47,6 +63,21 @@ def read_container(message: pb.ContainerProto) -> Container:
         token=basics.read_token(message.container_token) if message.HasField("container_token") else None,
         tags=tuple(message.allocation_tags),
     )
+
+
+def encode_node_token(node: NodeId, token: Token) -> bytes:
+    signed = basics.encode_token(token)
+    return _token_node(node) + _NODE_TOKEN(len(signed)) + signed
+
+
+@functools.lru_cache(basics.CACHED_NODES)
+def _token_node(node: NodeId) -> bytes:
+    return pb.NMTokenProto(nodeId=basics.node_id(node)).SerializeToString()
+
+
+def decode_node_token(data: bytes) -> tuple[NodeId, Token]:
+    message = frames.parse(pb.NMTokenProto, data)
+    return basics.read_node_id(message.nodeId), basics.read_token(message.token)
 
 
 def read_running(token: Token) -> RunningContainer:
@@ -95,28 +126,39 @@ def read_listed_running(messages: Iterable[pb.NMContainerStatusProto]) -> tuple[
 
 
 def status(value: ContainerStatus) -> pb.ContainerStatusProto:
-    put_status(message := pb.ContainerStatusProto(), value)
-    return message
+    return pb.ContainerStatusProto.FromString(encode_status(value))
 
 
-def put_status(message: pb.ContainerStatusProto, value: ContainerStatus) -> None:
-    basics.put_container_id(message.container_id, value.id)
-    basics.put_resource(message.capability, value.size)
-    message.state, message.exit_status = basics.CONTAINER_STATE.number[value.state], value.exit_status
-    message.diagnostics = errors.printable(value.diagnostics) if value.diagnostics else ""
-    if value.execution_type is not _GUARANTEED:
-        message.executionType = basics.EXECUTION_TYPE.number[value.execution_type]
+def encode_status(value: ContainerStatus) -> bytes:
+    named = basics.encode_container_id(value.id)
+    rest = _after_id(value.state, value.exit_status, value.diagnostics, value.size, value.execution_type)
+    return _STATUS_ID(len(named)) + named + rest
+
+
+@functools.lru_cache(64)
+def _after_id(
+    state: ContainerState, exit_status: int, diagnostics: str, size: Resource, execution_type: ExecutionType
+) -> bytes:
+    message = pb.ContainerStatusProto(exit_status=exit_status, diagnostics=errors.printable(diagnostics))
+    message.state, message.capability = basics.CONTAINER_STATE.number[state], basics.resource(size).SerializeToString()
+    if execution_type is not ExecutionType.GUARANTEED:
+        message.executionType = basics.EXECUTION_TYPE.number[execution_type]
+    return message.SerializeToString()
+
+
+def decode_status(data: bytes) -> ContainerStatus:
+    return read_status(frames.parse(pb.ContainerStatusProto, data))
 
 
 def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
     said = message.diagnostics  # The field's default is N/A.
     return ContainerStatus(
         basics.read_container_id(message.container_id),
-        basics.CONTAINER_STATE.read[message.state],
+        _STATES[message.state],
         message.exit_status,
         said if said != "N/A" or message.HasField("diagnostics") else "",
-        basics.read_resource(message.capability),
-        basics.EXECUTION_TYPE.read[message.executionType],
+        basics.decode_resource(message.capability),
+        _EXECUTION_TYPES[message.executionType],
     )
 
 

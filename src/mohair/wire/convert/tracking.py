@@ -111,9 +111,9 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
     if value.full:
         health.is_full = True
     for each in value.statuses:
-        containers.put_status(status.containersStatuses.add(), each)
+        status.containersStatuses.add().MergeFromString(containers.encode_status(each))
     for grown in value.increased:
-        containers.put_container(status.increased_containers.add(), grown, grown.token)
+        status.increased_containers.append(containers.container(grown))
     if value.reports:
         message.batch_reports = json.encode(value.reports)
     if value.measurements:
@@ -138,7 +138,7 @@ def read_heartbeat(message: pb.NodeHeartbeatRequestProto) -> Heartbeat:
     return Heartbeat(
         basics.read_node_id(status.node_id),
         status.response_id,
-        tuple(map(containers.read_status, statuses)) if statuses else (),
+        tuple([containers.read_status(each) for each in statuses]) if statuses else (),
         health.is_node_healthy,
         health.health_report,
         tuple(map(containers.read_container, grown)) if grown else (),
@@ -172,14 +172,14 @@ def heartbeat_response(value: HeartbeatResponse) -> pb.NodeHeartbeatResponseProt
         message.diagnostics_message = value.reason
     for container in value.kill:
         basics.put_container_id(message.containers_to_cleanup.add(), container)
-    for container in value.acknowledged:
-        basics.put_container_id(message.containers_to_be_removed_from_nm.add(), container)
+    if value.acknowledged:
+        message.containers_to_be_removed_from_nm.extend([basics.encode_container_id(c) for c in value.acknowledged])
     for application in value.ended_applications:
         message.applications_to_cleanup.append(basics.application_id(application))
     for container, how in value.signals:
         message.containers_to_signal.add(container_id=basics.container_id(container), command=how)
     for resized in value.resized:
-        containers.put_container(message.containers_to_update.add(), resized, resized.token)
+        message.containers_to_update.append(containers.container(resized))
     if value.jobs:
         message.job_starts = json.encode(value.jobs)
     return message
@@ -202,7 +202,7 @@ def read_heartbeat_response(message: pb.NodeHeartbeatResponseProto) -> Heartbeat
         action=basics.NODE_ACTION.read[message.nodeAction],
         response_id=message.response_id,
         kill=tuple(map(basics.read_container_id, message.containers_to_cleanup)),
-        acknowledged=tuple(map(basics.read_container_id, message.containers_to_be_removed_from_nm)),
+        acknowledged=tuple(map(basics.decode_container_id, message.containers_to_be_removed_from_nm)),
         ended_applications=tuple(map(basics.read_application_id, message.applications_to_cleanup)),
         signals=tuple(
             (basics.read_container_id(each.container_id), containers.SIGNAL.read[each.command])
