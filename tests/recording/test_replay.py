@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from mohair.config.queues import DOMINANT
 from mohair.model.errors import InputError
+from mohair.model.resources import Resource
 from mohair.model.usage import Grouping, UsageQuery
 from mohair.recording.cluster import require_cluster
 from mohair.recording.usage import recorded_usage
@@ -158,3 +160,17 @@ def test_a_damaged_or_newer_recording_is_refused(tmp_path, name, old, new, error
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(InputError, match=error):
         simulate(path.parent)
+
+
+@pytest.mark.parametrize("has_queues", [True, False])
+def test_on_mohair_a_queue_file_keeps_what_applying_it_would(tmp_path, roomy, has_queues):
+    cluster = Cluster(**{"resource-calculator": DOMINANT})
+    kept = {"yarn.resource-types": "yarn.io/gpu", "yarn.scheduler.minimum-allocation-mb": "1"}
+    cluster.settings = cluster.settings | kept if has_queues else {}
+    with cluster.recording(tmp_path / "r") as wait:
+        (app := cluster.submit(queue="a")).grant(1, Resource(100, 1))
+        wait(4)
+        app.end()
+        wait(1)
+    run = simulate(tmp_path / "r", queues=roomy).runs[-1]
+    assert run.summary.utilisation["memory"] == pytest.approx(100 / 12288, rel=0.1)

@@ -116,7 +116,7 @@ def test_other_columns_can_be_named(files):
     ("text", "message"),
     [
         ("job;submit;duration\nx;0;1.200", "line 2: job x: duration is '1.200', which might be thousands"),
-        ("job,submit,duration\nx,01/02/2024 10:00,1", "day and month cannot be told apart"),
+        ("job,submit,duration\nx,01/02/2024 10:00,1", "may have its day or its month first"),
         ("job,submit,duration\n\nx,0,", "line 3: job x: duration is empty"),
         ("job,submit,duration\nx,0,-4", "duration is '-4', and must be from 0"),
         ("job,submit,duration\nx,0,1,5", "4 cells under 3 headings"),

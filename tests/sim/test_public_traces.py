@@ -57,6 +57,13 @@ def test_alibabas_tasks_are_gathered_into_jobs(files, text):
     assert "their instances: 1" in files.notes
 
 
+@pytest.mark.parametrize(("more", "is_scaled"), [("", True), (",plan_gpu", False)])
+def test_the_reports_first_sentence_says_that_alibabas_memory_is_assumed(files, more, is_scaled):
+    text = f"task_name,inst_num,job_name,start_time,end_time,plan_cpu,plan_mem{more}\nM1,1,j_1,1,2,100,0.5"
+    shown = str(simulate(files.write("tasks.csv", text)))
+    assert ("its largest machine is given 100 GiB" in shown.splitlines()[0]) == is_scaled
+
+
 def test_alibabas_services_run_from_the_traces_start_and_to_its_end(files):
     text = "instance_sn,cpu_request,gpu_request,memory_request,max_instance_per_node,creation_time,scheduled_time,"
     jobs = files.read(f"{text}deletion_time\ni1,12,1,120.0,8,,,\ni2,2,0,8.0,-1,10,20,50").jobs
@@ -108,13 +115,38 @@ def test_alibabas_machines(files, text, expected):
         ("submit,duration\n20240304,1", "seems to hold dates", {"submit": "submit:s"}, (1, 1024, 1, 0)),
         ("start,end,duration\n0,600,10", "60 times as long", {"duration": "duration:min"}, (1, 1024, 1, 0)),
         ("a,5,60,3\nb,6,60,3", "count them", {"submit": "2", "duration": "3", "vcores": "4"}, (1, 1024, 3, 0)),
+        (
+            "submit,duration,num_resources\n0,1,8",
+            "each job's instances",
+            {"instances": "num_resources"},
+            (8, 1024, 1, 0),
+        ),
+        ("submit,duration,size_gb,batch_size\n0,1,8,64", "job's memory", {"memory": "size_gb"}, (1, 8192, 1, 0)),
+        ("submit,duration,nodes,gpus_per_node\n0,1,2,4", "job's gpus", {"gpus": "gpus_per_node"}, (2, 1024, 1, 4)),
+        ("submit,duration,cpus,mem_per_cpu\n0,1,4,500", "job's memory", {"memory": "mem_per_cpu"}, (1, 2000, 4, 0)),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_what_is_in_doubt_stops_the_run_until_a_column_is_named(files, text, message, columns, expected):
     with pytest.raises(InputError, match=message):
         files.read(text)
     assert containers(files.read(text, **columns).jobs[0]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "columns", "duration_s"),
+    [
+        ("submit,launched,end\n0,500,600", "launched seems to give each job's start", {"start": "launched"}, 100),
+        ("submit,end,walltime\n0,600,90", "walltime seems to give each job's duration", {"duration": "walltime"}, 90),
+        ("submit,wait_time,end\n0,500,600", "wait_time seems to say that jobs waited", {"start": ""}, 600),
+        ("submit,duration\n1710406800000,5000", "so duration may be too", {"duration": "duration:ms"}, 5),
+    ],
+    ids=range(4),
+)
+def test_how_long_a_job_ran_is_not_guessed(files, text, message, columns, duration_s):
+    with pytest.raises(InputError, match=message):
+        files.read(text)
+    assert list(files.read(text, **columns).jobs[0].tasks[0].durations_ms) == [duration_s * 1000]
 
 
 @pytest.mark.parametrize(
@@ -128,8 +160,9 @@ def test_what_is_in_doubt_stops_the_run_until_a_column_is_named(files, text, mes
         ("submit,duration,gpus,GPUs\n0,1,2,3", "two columns are headed gpus"),
         ('submit,duration,name\n0,1,"a\n0,1,b\n', "line 2: .* is a quote left open"),
         ('{"submitTime": 1709542800, "mapTasks": [{"attempts": [{"startTime": 1, "finishTime": 2}]}]}', "in seconds"),
+        ("submit,duration\n14 Mar 2024 09:00,1", "a form of date that is not read; write 2024-01-31"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_cannot_be_meant_is_refused(files, text, message):
     with pytest.raises(InputError, match=message):
@@ -155,8 +188,11 @@ def test_lines_that_are_not_jobs_are_named(files):
         ("node,vcores\na,16,4", "3 cells under 2 headings"),
         ("node,memory\na,512", "memory is too small for MiB"),
         ("node,vcores,total_gpus\na,4,8", "total_gpus seems to give the nodes' gpus"),
+        ("node,vcores,health\na,4,ok\nb,4,down", "health seems to say that a node is down"),
+        ("NODELIST SOCKETS CORES THREADS\na 2 8 2", "CORES may be for each socket"),
+        ("NODELIST CPUS GRES\na 8 gpu:nvidia_a100_80gb", "which seems cut short"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_no_stray_row_becomes_a_node(files, text, message):
     with pytest.raises(InputError, match=message):

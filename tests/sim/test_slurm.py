@@ -151,7 +151,7 @@ def test_doubtful_accounting_is_refused(files, text, message):
 @pytest.mark.parametrize(
     "text",
     [
-        "PARTITION|NODELIST|NODES|CPUS|MEMORY|GRES|STATE\nall*|c9,g[08-09]|3|8|900|gpu:a:1(S:0,1),gpu:b|idle\n"
+        "PARTITION|NODELIST|NODES|CPUS|MEMORY|GRES|STATE\nall*|c9,g[08-09]|3|8|900|gpu:a:1(S:0,1),gpu:bb|idle\n"
         "gpu|g[08-09]|2|8|900|gpu:2|mix\ngpu|r[1-2]n[1,3]|4|8|900|(null)|down*\nnew||0|0|0|(null)|n/a",
         "Fri Mar 01 10:00:00 2024\nNODELIST  NODES PARTITION STATE S:C:T MEMORY GRES REASON   \n"
         + "".join(

@@ -12,8 +12,9 @@ from msgspec import Meta, Struct, ValidationError, convert, to_builtins
 from msgspec.structs import replace
 
 from mohair.config.properties import Properties
+from mohair.config.queue_changes import keeping
 from mohair.config.queue_files import QueueFile, read_queue_file
-from mohair.config.queues import CLASS
+from mohair.config.queues import CLASS, read_scheduler
 from mohair.config.xml import read_bytes
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU
@@ -104,6 +105,8 @@ class Inputs(Struct, frozen=True, kw_only=True):
         if (lost := sum(gone for _, gone in self.losses)) > len(machines):
             raise InputError(f"cannot lose {lost} of {count_of(len(machines), 'node')}")
         configurer = Configurer(self.trace.jobs, machines, self.has_conf, self.notes)
+        if file and self.recorded and self.recorded.is_mohair and self.site is self.recorded.properties:
+            file = self._as_applied(file, machines)
         properties = file.over(self.site) if file else copy.deepcopy(self.site)
         heartbeats = self.heartbeats
         if not heartbeats and self.recorded and not self.recorded.is_mohair:
@@ -114,6 +117,12 @@ class Inputs(Struct, frozen=True, kw_only=True):
         if coarse := not scenario.heartbeats and sum(job.task_count for job in self.trace.jobs) > _MAX_EXACT_TASKS:
             self.notes.add(_ROUNDED)
         return replace(scenario, losses=self.losses, coarse=coarse, seed=self.seed)
+
+    def _as_applied(self, file: QueueFile, machines: Sequence[Machine]) -> QueueFile:
+        """A queue file with what `mohair queues apply` would keep of the recorded cluster's settings."""
+        before = read_scheduler(copy.deepcopy(self.site), self.site_file.tree)
+        has_gpus = any(machine.capacity.get(GPU) for machine in machines)
+        return replace(file, settings=keeping(before, self.site.expanded(), file, has_gpus).settings | file.settings)
 
 
 def read_inputs(

@@ -27,6 +27,7 @@ from mohair.sim.traces.source import TextSource, opened
 from mohair.sim.workload import Trace
 
 _TABLE, _SACCT, _ALIBABA = "a table of jobs", "Slurm's accounting", "Alibaba's table"
+_SCALED = f"{_ALIBABA}, whose unit of memory is assumed: its largest machine is given 100 GiB"
 _HISTORY_FILE = "state.db"
 _APPLICATION_LIST = re.compile(r'\s*\{\s*"apps"\s*:\s*\{\s*"app"\s*:\s*\[', re.IGNORECASE)
 _FORMATS = (
@@ -109,7 +110,7 @@ def _read_text(source: TextSource, builder: TraceBuilder) -> str:
     if rows := table.find(source, builder.columns) or alibaba.find_unheaded(source, alibaba.TASK_TABLES):
         for name, read, is_its in (
             (_SACCT, sacct.read, sacct.is_its(rows, builder.columns)),
-            (_ALIBABA, alibaba.read_tasks, alibaba.holds_tasks(rows)),
+            (_SCALED if alibaba.has_scaled_memory(rows) else _ALIBABA, alibaba.read_tasks, alibaba.holds_tasks(rows)),
             (_ALIBABA, alibaba.read_services, alibaba.holds_services(rows)),
         ):
             if is_its:

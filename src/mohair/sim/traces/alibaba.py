@@ -63,6 +63,12 @@ def holds_tasks(rows: Rows) -> bool:
     return is_in_a_job and {"starttime", "endtime", "plancpu"} <= names
 
 
+def has_scaled_memory(rows: Rows) -> bool:
+    """Whether a table of tasks gives memory as a part of a machine's. Only that of 2020, which has GPUs, gives GB."""
+    names = set(map(plain_name, rows.headings))
+    return bool(names & {"planmem", "planmemfraction"}) and not names & {"plangpu", "gputype"}
+
+
 def holds_services(rows: Rows) -> bool:
     return {"instancesn", "creationtime", "deletiontime"} <= set(map(plain_name, rows.headings))
 
@@ -74,7 +80,7 @@ def read_tasks(rows: Rows, builder: TraceBuilder) -> None:
     maker, jobs = maker_for(table), dict[str, list[TraceJob]]()
     task_count = 0
     builder.notes.add(_TASKS)
-    if "memory" in table.columns and not {"plangpu", "instnum"} & set(map(plain_name, rows.headings)):
+    if has_scaled_memory(rows):
         builder.notes.add(SCALED_MEMORY)
 
     def take(row: Row) -> None:

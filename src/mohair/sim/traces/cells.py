@@ -15,6 +15,8 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([,.])\d{3})(?:\1\d{3})*(?:(?!\1)[,.
 _CLOCK = re.compile(r"(?:(?:(\d{1,6})(?:-| days?,? ))?(\d{1,6}):)?(\d\d?):([0-5]\d(?:\.\d+)?)")
 _DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
 _LOCAL_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
+_NAMED_DATE = re.compile(r"(?i)(?<![a-z])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)|[a-z]{3} \d\d:\d\d")
+_AS_ISO = "write 2024-01-31 09:30:00"
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 
@@ -70,7 +72,9 @@ class Notation(Struct, frozen=True):
         elif _DATE.match(cell):
             return _date_ms(cell, key)
         elif _LOCAL_DATE.match(cell) and not _GROUPED.fullmatch(cell):
-            raise InputError(f"{key} is {cell!r}, whose day and month cannot be told apart; write 2024-01-31 09:30:00")
+            raise InputError(f"{key} is {cell!r}, a form of date that may have its day or its month first; {_AS_ISO}")
+        elif _NAMED_DATE.search(cell):
+            raise InputError(f"{key} is {fields.shown(cell)}, a form of date that is not read; {_AS_ISO}")
         return self.duration_ms(cell, key, unit_ms)
 
 

@@ -13,7 +13,7 @@ from mohair.sim.sls_settings import SlsSettings
 from mohair.sim.traces import alibaba, doubts, fields, slurm
 from mohair.sim.traces.builder import NODE_LIMIT
 from mohair.sim.traces.cells import Notation
-from mohair.sim.traces.columns import RESOURCE_ROLES, Row, describe, find_columns
+from mohair.sim.traces.columns import RESOURCE_ROLES, Row, describe, find_columns, unused
 from mohair.sim.traces.rows import Rows, check_width, plain_name
 from mohair.sim.traces.source import TextSource
 from mohair.sim.workload import Machine
@@ -30,13 +30,18 @@ _ROLES["memory"] += " memsize:gib memfraction:100gib"
 _ROLES["vcores"] += " cpusaiot sct"
 _LEAST_MIB = 1024
 _LABEL = re.compile(r"([^,()\s]+)\s*(\(\s*exclusive\s*=\s*false\s*\))?", re.IGNORECASE)
-_OUT_OF_USE = re.compile(r"(?i)down|drain|drng|fail|futr|future|inval|lost|decommission|unhealthy|shutdown|\w+error")
+_OUT_OF_USE = re.compile(
+    r"(?i)down|drain|drng|fail|futr|future|inval|lost|decommission|unhealthy|shutdown|\w+error|off|retired"
+)
+_IS_A_STATE = re.compile(r"(?i)down|drain(?:ed|ing)?|failed|lost|decommissioned|unhealthy|offline|retired")
+# sinfo's --Format cuts a cell at 20 characters, with no mark. This one has lost the count of its last type.
+_CUT_GRES = re.compile(r"(?=.{20}$)(?:.*,)?gpu:(?!\d+$)[^:,(]*:?")
 _SUMMARY = re.compile(r"(?i)(?:(?:grand |sub-?)?totals?|sum|average|mean)\b:?(?: .*)?")
 
 
 def read(source: TextSource, defaults: SlsSettings, notes: Notes) -> Iterator[tuple[int, str, Machine | str]]:
     """Each node with its line and what identifies it. For one that is out of use, its state stands in its place."""
-    rows = Rows.find(source, lambda cells: len(find_columns(cells, _ROLES, {})) >= 2 or cells == ["NODELIST"])
+    rows = Rows.find(source, lambda cells: len(find_columns(cells, _ROLES, {})) >= 2 or "NODELIST" in cells)
     if not (rows := rows or alibaba.find_unheaded(source, alibaba.MACHINE_TABLES)):
         usual = "node, memory, vcores and gpus"
         raise InputError(f"{source.path} is neither JSON nor a table with headings such as {usual}")
@@ -81,6 +86,17 @@ class _NodeTable:
         for role, heading in doubts.unread_sizes(columns, self._headings, sample, wanted):
             name = "memory_gib or memory_mib" if role == "memory" else role
             raise InputError(f"{heading} seems to give the nodes' {role}; head it {name}, or else remove it")
+        if (
+            "vcores" in columns
+            and plain_name(heading := columns["vcores"].heading) == "cores"
+            and "sockets" in self._names
+        ):
+            remedy = "add %c to sinfo's format" if self._is_sinfo else "give each node's in a column headed vcores"
+            raise InputError(f"{heading} may be for each socket; {remedy}")
+        for at, heading in unused(columns, self._headings).items() if "state" not in columns else ():
+            states = (cells[at] for cells in sample if at < len(cells) and cells[at].isalpha())
+            if heading != "AVAIL" and (state := next(filter(_IS_A_STATE.fullmatch, states), None)):
+                raise InputError(f"{heading} seems to say that a node is {state}; head it state, or else remove it")
         rows = [Row(self._notation, columns, cells) for cells in sample]
         # sinfo counts in MiB, and says 1 where it has not been told.
         if doubts.has_small_memory(columns, rows, 2 if self._is_sinfo else _LEAST_MIB):
@@ -136,6 +152,8 @@ class _NodeTable:
         """The hosts of a row, which lists them, or counts those of one kind."""
         names = slurm.hosts(row.text("node"), row.heading("node")) if "node" in row else []
         count = row.whole("count", len(names) or 1, 0, NODE_LIMIT)
+        if "count" in self._columns and "count" not in row and count == 1:
+            self._notes.add(f"Where {row.heading('count')} is empty, a row is one node.")
         if names and (len(names) > 1 or self._is_sinfo or "count" not in row):
             if count != len(names):
                 raise InputError(f"{row.heading('count')} is {count}, but {row.heading('node')} has {len(names)}")
@@ -153,6 +171,8 @@ class _NodeTable:
         if cpus in ("cpusaiot", "sct"):
             default = Resource(default.memory_mib, _slurm_cpus(row, count, cpus == "sct"), default.named)
             row = row.without("vcores")
+        if self._is_sinfo and _CUT_GRES.fullmatch(gres := row.text("gpus")):
+            raise InputError(f"{row.heading('gpus')} is {gres!r}, which seems cut short; add %G to sinfo's format")
         size = row.size(default)
         for role, amount in ("memory", size.memory_mib), ("vcores", size.vcores):
             if not amount:

@@ -18,7 +18,7 @@ ROLES = {
     "submit": "submit submittime submitted submittedtime submittedat submissiontime arrival arrivaltime "
     "creationtime createtime created createdat",
     "duration": "duration runtime elapsed elapsedraw elapsedtime executiontime",
-    "start": "start starttime started startedat scheduledtime",
+    "start": "start starttime startingtime started startedat startedtime scheduledtime launchtime begin begintime",
     "end": "end endtime finishtime finished finishedat deletiontime completiontime",
     **RESOURCE_ROLES,
     "instances": "instances numinstances instancenum instnum numinst tasks numtasks workers numworkers workernum "
@@ -101,11 +101,11 @@ class Table:
         doubts.check_repeats(columns, self.headings, (*SIZES, "submit", "duration", "start", "end"))
         if "instances" in columns or "nodes" in columns:
             sizes = [role for role in sizes if role in RESOURCE_ROLES]
-        for role, heading in doubts.unread_sizes(columns, self.headings, [cells for _, cells in self._sample], sizes):
-            raise InputError(
-                f"{heading} seems to give each job's {role}; add --column {role}={heading}, or --column {role}= if no "
-                "column does"
-            )
+        sample = [cells for _, cells in self._sample]
+        for role, heading in doubts.unread_sizes(columns, self.headings, sample, sizes):
+            raise InputError(doubts.seems_to_give(heading, role))
+        if not {"start", "duration"} & self.builder.columns.keys():
+            doubts.check_unread_times(columns, self.headings, sample)
 
     def for_each(self, take: Callable[[Row], object]) -> None:
         """Give each row to `take`, and refuse those for which it raises `InputError`."""

@@ -12,7 +12,7 @@ from mohair.sim.traces import fields
 from mohair.sim.traces.builder import CALENDAR_MS, JOB_TASK_LIMIT, TraceBuilder
 from mohair.sim.traces.cells import Notation
 from mohair.sim.traces.columns import Column, Row
-from mohair.sim.traces.rows import Rows
+from mohair.sim.traces.rows import Rows, plain_name
 from mohair.sim.traces.table import ROLES, SIZES, Table
 from mohair.sim.workload import JobKind, Shape, Tasks, TraceJob
 
@@ -23,6 +23,12 @@ STEPS = "Steps left out, as they run inside their jobs"
 
 _MAX_CACHED = 100_000
 _SLURM_STEP = re.compile(r"([\d_+]+)\.(?:batch|extern|interactive|(\d+))")
+# An amount whose heading has one of these is for each of another role.
+_FOR_EACH = {
+    "nodes": re.compile("per(?:node|host|machine|server|pod|task|worker|instance)"),
+    "gpus": re.compile("pergpu"),
+    "vcores": re.compile("per(?:cpu|v?core|proc)"),
+}
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0", "false", "no", "n", "f"), False)
 
 
@@ -122,8 +128,17 @@ def divided(memory_mib: int, vcores: int, gpus: int, count: int, defaults: SlsSe
 
 def _members(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> Members:
     defaults = builder.defaults
-    memory_mib, vcores = row.whole("memory", 0), row.whole("vcores", 0)
-    gpus = row.whole("gpus", 0 if "gpus" in columns else defaults.container.get(GPU), 0, JOB_TASK_LIMIT)
+    amounts = {
+        "nodes": max(row.whole("nodes", 1, 0, JOB_TASK_LIMIT), 1),
+        "gpus": row.whole("gpus", 0 if "gpus" in columns else defaults.container.get(GPU), 0, JOB_TASK_LIMIT),
+        "vcores": row.whole("vcores", 0),
+        "memory": row.whole("memory", 0),
+    }
+    for role in filter(columns.__contains__, ("gpus", "vcores", "memory")):
+        for each, pattern in _FOR_EACH.items():
+            if each != role and pattern.search(plain_name(row.heading(role))):
+                amounts[role] *= max(amounts[each], 1)
+    count, gpus, vcores, memory_mib = amounts.values()
     for role, amount in ("memory", memory_mib), ("vcores", vcores):
         if role in columns and not amount:
             builder.notes.add(f"Where {row.heading(role)} is empty or 0, the default is {defaults.container}.")
@@ -133,8 +148,6 @@ def _members(row: Row, columns: Mapping[str, Column], builder: TraceBuilder) -> 
     if "instances" in row:
         ((shape, _),) = divided(memory_mib, vcores, gpus, 1, defaults)
         return [(shape, row.whole("instances", 1, 1, JOB_TASK_LIMIT))]
-    if "nodes" in row:
-        count = row.whole("nodes", 1, 0, JOB_TASK_LIMIT)
-    else:
+    if "nodes" not in row:
         count = math.ceil(gpus / defaults.node_gpus) if "memory" in columns or "vcores" in columns else gpus
     return divided(memory_mib, vcores, gpus, max(count, 1), defaults)
