@@ -185,6 +185,7 @@ def test_asks_are_read_in_each_of_hadoops_forms():
     }
     (running,), (accepted,) = read_rows({"app": row}), read_rows({"apps": {"app": row | {"state": "ACCEPTED"}}})
     assert (running.asks, accepted.asks) == (((Kind(Resource(2048, 1, ((GPU, 1),)), 20), 5),), ())
+    assert read_rows({"app": row | {"state": "ACCEPTED", "unmanagedApplication": True}})[0].asks == running.asks
     assert read_rows({"apps": None}) == read_rows({"apps": {}}) == []
     with pytest.raises(ProtocolError, match="missing required field `user`"):
         read_rows({"app": {"id": "x"}})

@@ -112,9 +112,10 @@ class Row(Struct, rename="camel"):
 
     @property
     def asks(self) -> tuple[tuple[Kind, int], ...]:
-        """How many more workers of each kind it wants. Until it is running, all that it wants is its master."""
+        """How many more workers of each kind it wants. One with a master in a container first wants only that."""
         counts: Counter[Kind] = Counter()
-        given = (self.resource_requests or []) if self.state is ApplicationState.RUNNING else []
+        is_for_workers = self.state is ApplicationState.RUNNING or self.unmanaged_application
+        given = (self.resource_requests or []) if is_for_workers else []
         for ask in given if isinstance(given, list) else [given]:
             sizing, execution = ask.resource_sizing, ask.execution_type_request or _Execution()
             size, count = (sizing.resources, sizing.num_allocations) if sizing else (ask.capability, ask.num_containers)
