@@ -32,7 +32,7 @@ def failed_steps(mohair, *arguments, **options):
 
 def test_the_manuals_first_steps(mohair, as_alice, tmp_path):
     (tmp_path / "train.py").write_text("print('trained')")
-    script = block("hadoop", "mohair doctor").partition("\n")[2].replace("/etc/hadoop/conf", str(as_alice.conf))
+    script = block("guide-hadoop", "mohair doctor").replace("/etc/hadoop/conf", str(as_alice.conf))
     script = script.replace("kinit", f"kinit -kt {as_alice.keytab('alice')} alice")
     env = mohair.env | {"PATH": f"{Path(sys.executable).parent}:{mohair.env['PATH']}"}
     said = subprocess.check_output(["bash", "-ec", script], env=env, cwd=tmp_path, text=True)

@@ -1,4 +1,4 @@
-"""Unmodified PySpark, by the README's recipe."""
+"""Unmodified PySpark, by the guide's recipe."""
 
 import os
 import subprocess
@@ -55,8 +55,8 @@ def in_a_clone(own_mohair, tmp_path):
     return lambda script: cluster_config(own_mohair, script, JAVA_TOOL_OPTIONS=f"-Duser.home={tmp_path}")
 
 
-def test_client_mode_as_the_readme_has_it(in_a_clone):
-    said = in_a_clone(block("README", "examples/spark_shuffle.py"))
+def test_client_mode_as_the_guide_has_it(in_a_clone):
+    said = in_a_clone(block("guide-testing", "examples/spark_shuffle.py"))
     assert SUMS in said
     assert "SUCCEEDED" in said
 
@@ -69,9 +69,9 @@ def test_cluster_mode_as_the_manual_has_it_with_a_gang_of_executors(in_a_clone, 
     assert (status["final_status"], len(status["containers"])) == ("SUCCEEDED", 3)
 
 
-def test_the_fixture_as_the_readme_has_it(in_a_clone, tmp_path):
+def test_the_fixture_as_the_guide_has_it(in_a_clone, tmp_path):
     (tmp_path / "job.py").symlink_to(ROOT / "examples" / "spark_shuffle.py")
-    (tmp_path / "test_job.py").write_text(block("README", "def test_my_job"))
+    (tmp_path / "test_job.py").write_text(block("guide-testing", "def test_my_job"))
     assert SUMS in in_a_clone("pytest -s test_job.py")
 
 

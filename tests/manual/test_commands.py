@@ -128,18 +128,23 @@ def test_a_rerun(shell, up, tmp_path):
     assert ranks(shell(block("sweeps", "mohair rerun").replace("7", "1"))) == ["rank 1"]
 
 
-def test_a_detached_job_and_one_with_an_output(shell):
+def test_the_readmes_jobs(shell, up):
     said = shell(block("README", "mohair logs"))
-    assert re.findall(r"(?m)^rank \d$", said) == [*TRAINED[:2], TRAINED[0]]
+    assert sorted(re.findall(r"(?m)^rank \d$", said)) == sorted([*TRAINED[:2], *TRAINED, TRAINED[0]])
     assert "fetched 1 file" in said
 
 
-def test_gangs_gpus_and_queues(shell, up):
-    said = shell(re.sub(r"application_\w+", "1", block("README", "--gang")))  # The gang, which has ended by then.
-    assert ranks(said) == TRAINED
-    assert "the cluster now has the queues of capacity-scheduler.xml" in said
-    again = "mohair queues apply capacity-scheduler.xml; mohair run --queue etl --gpus 1 -- python train.py"
-    assert ranks(shell(again)) == TRAINED[:1]
+def test_the_guide_to_experiments(shell, tmp_path):
+    program = tmp_path / "train.py"
+    program.write_text("import sys; assert sys.argv[1] != '1', 'diverged'; open('loss', 'w').write(sys.argv[1])")
+    shell(block("guide-experiments", "train.py 0.01"))
+    assert "failed: rank 3" in shell(block("guide-experiments", "--keep-going").strip() + " || true")
+    program.write_text(program.read_text().replace("!= '1'", ""))
+    assert "AssertionError: diverged" in shell(block("guide-experiments", "mohair rerun"))
+    assert (tmp_path / "loss").read_text() == "1"
+    shell(block("guide-experiments", "mohair fetch"))
+    rates = (tmp_path / "rates.txt").read_text().split()
+    assert tree(tmp_path / "results") == {f"main-{rank}/loss": rate for rank, rate in enumerate(rates)}
 
 
 def test_checking_a_queue_file(shell):
@@ -198,9 +203,31 @@ def test_simulating(shell, python, tmp_path):
     assert [line.split()[0] for line in said.splitlines()] == ["current", "proposed"]
 
 
+@pytest.mark.long
+def test_the_guide_to_queues(shell, own_mohair, tmp_path):
+    """A short job of the analysts waits behind a long one, until their queue's ordering is fair."""
+    queues = {
+        "queues": "etl,analysts",
+        "etl.capacity": "50",
+        "analysts.capacity": "50",
+        "analysts.maximum-capacity": "50",
+    }
+    queues = {f"yarn.scheduler.capacity.root.{key}": value for key, value in queues.items()}
+    (tmp_path / "capacity-scheduler.xml").write_text(as_xml(queues))
+    own_mohair("up", "--detach", "--conf", str(tmp_path), "--set=yarn.nodemanager.resource.memory-mb=4096")
+    with own_mohair.start(*block("guide-queues", "mohair record").split()[1:], cwd=tmp_path) as recorder:
+        until((tmp_path / "monday" / "until").exists)
+        shell("mohair run --detach --queue etl sleep 3; mohair run --detach --queue analysts -n 16 sleep 2")
+        shell("mohair run --queue analysts sleep 2; mohair wait 1 2; mohair run --queue etl sleep 2")
+        recorder.terminate()
+    assert "as-it-was/report.html" in shell(block("guide-queues", "mohair sim"))
+    shell(block("guide-queues", "mohair tune").replace("<2m", "<6s"))
+    assert "the cluster now has the queues of" in shell(block("guide-queues", "mohair queues diff"))
+    assert (tmp_path / "tuned" / "tuned.xml").read_text() != (tmp_path / "capacity-scheduler.xml").read_text()
+
+
 def test_the_broker(shell, python, up, own_mohair):
     assert python(block("broker", "Broker()") + "    print(held.status)") == "RELEASED\n"
-    assert python(block("README", "Broker()") + "        print(held.status)") == "ALLOCATED\n"
     serve, register = typed(block("broker", "curl"))
     with own_mohair.start(*serve.split()[1:-1], "--port=0") as broker:
         try:
@@ -227,13 +254,11 @@ def test_torch(shell, up):
     assert shell(command.replace("python", DEBIANS_PYTHON)).count("the sum is 10") == 4
 
 
-@pytest.mark.parametrize("page", ["README", "cluster"])
-def test_a_rack(shell, own_mohair, tmp_path, page):
-    steps = block("README", "mohair manager")
-    if page == "cluster":
-        steps = block("cluster", "token secret") + block("cluster", "mohair node") + block("cluster", "token issue")
+def test_a_rack(shell, own_mohair, tmp_path):
+    steps = block("guide-rack", "token secret") + block("guide-rack", "mohair node")
+    steps += block("guide-rack", "token issue")
     (host,) = loopback_addresses(1)
-    steps = re.sub(r"head(\.example\.org)?", host, steps).replace("/etc/mohair/", "")
+    steps = steps.replace("head.example.org", host).replace("/etc/mohair/", "")
     with contextlib.ExitStack() as daemons:
         for step in (line.partition("#")[0].strip() for line in steps.splitlines()):
             if step.split()[1] in ("manager", "node"):
@@ -243,7 +268,5 @@ def test_a_rack(shell, own_mohair, tmp_path, page):
             elif step.split()[1] == "token":
                 shell(step)
         until(lambda: own_mohair.json("nodes"))
-        if not (tmp_path / "ann.login").exists():
-            shell("mohair token issue ann --login ann.login")
-        assert ranks(shell("export MOHAIR_HOME=~/anns\n" + block("cluster", "mohair login"))) == TRAINED
+        assert ranks(shell("export MOHAIR_HOME=~/anns\n" + block("guide-rack", "mohair login"))) == TRAINED
         assert [app["user"] for app in own_mohair.json("apps")] == ["ann"]

@@ -14,6 +14,7 @@ NOT_RUN = {
     ("frameworks", "spark.dynamicAllocation"): "tests/interop/test_spark_shuffle.py, which is too long for CI",
     ("frameworks", "MOHAIR_GPU_DISCOVERY"): "tests/interop/test_spark_shuffle.py, which is too long for CI",
     ("frameworks", "kinit"): "tests/interop/test_hdfs.py, with its own realm",
+    ("guide-hadoop", "--python current"): "tests/jobs/test_environments.py, with environments of its own",
     ("images", "allowed-runtimes"): "tests/node/test_images.py, with images of its own",
     ("isolation", "shared-dirs"): "tests/node/test_separation.py, with its own directories",
     ("nodes", "mohair node"): "the rack in test_commands.py",
