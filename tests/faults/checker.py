@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from mohair.manager.core.state import Deadline
 from mohair.model.jobs import UNLIMITED
 from mohair.model.records import ContainerState, ExitStatus, NodeState
 from mohair.model.requests import ExecutionType
@@ -134,7 +135,7 @@ class Checker:
             run.job_checker.check_outcome(job)
         assert not run.manager.saved
         assert not state.unsaved_ends
-        assert not state.unstarted
+        assert not any((Deadline.CONTAINER_EXPIRY, app) in state.timers for app in state.applications)
         assert not state.scheduler.tree.cache.crowded
         assert not state.scheduler.opportunistic.asking
         assert not any(host.opportunistic for host in state.scheduler.tree.nodes.values())

@@ -6,10 +6,10 @@ from msgspec import json
 from mohair.controller.engine import JobController
 from mohair.controller.gang import Gang
 from mohair.manager.core import effects, events
-from mohair.manager.core.state import InvariantError
 from mohair.manager.core.validate import validate
 from mohair.model.batches import BatchReport
 from mohair.model.errors import AttemptNotFoundError, InvalidResourceRequestError
+from mohair.model.invariants import InvariantError
 from mohair.model.job_reports import JobChange, JobSummary, Outcome
 from mohair.model.records import ApplicationState, ContainerState, ContainerStatus, ExitStatus, FinalStatus
 from mohair.model.resources import NOTHING

@@ -5,10 +5,11 @@ import pytest
 from mohair.manager.core import applications, engine, events
 from mohair.manager.core.effects import Notify
 from mohair.manager.core.event_log import EventLog, describe
-from mohair.manager.core.state import Deadline, InvariantError
+from mohair.manager.core.state import Deadline
 from mohair.manager.core.validate import BoundedValidator, validate
 from mohair.model.errors import YarnError
 from mohair.model.ids import ApplicationId, AttemptId
+from mohair.model.invariants import InvariantError
 from mohair.model.records import FinalStatus
 from mohair.model.requests import Launch, LocalFile, Submission
 from mohair.model.resources import Resource
@@ -61,7 +62,10 @@ def test_a_barred_application_cannot_be_submitted_again():
             r"host0:1: containers: extra \[\], missing \['1 GiB, 1 vcore of app",
         ),
         (lambda app, node: app.containers.clear(), "container_.*: being in its application: found False"),
-        (lambda app, node: setattr(node, "capacity", Resource(2048, 2)), "free room: found 7 GiB.* expected 1 GiB"),
+        (
+            lambda app, node: setattr(node, "capacity", Resource(2048, 2)),
+            "free room: found 7 GiB.* recount gives 1 GiB",
+        ),
         (lambda app, node: setattr(node, "label", "red"), "host0:1: label: .* expected red"),
     ],
 )

@@ -27,11 +27,13 @@ _CAUSES = {
     ExitStatus.KILLED_BY_MANAGER: "stopped",
     ExitStatus.KILLED_AFTER_APPLICATION: "stopped",
 }
-CAUSES = (*dict.fromkeys(_CAUSES.values()), "failed")
+_FAILED = "failed"
+CAUSES = (*dict.fromkeys(_CAUSES.values()), _FAILED)
+_COMPLETE = ContainerState.COMPLETE
 
 
 def cause_of_end(exit_status: int) -> str:
-    return _CAUSES.get(exit_status, "failed")
+    return _CAUSES.get(exit_status, _FAILED)
 
 
 class Slot(Struct, gc=False):
@@ -96,8 +98,8 @@ class Metrics:
         """Count the containers that one step handed over or ended."""
         for record in records:
             report = record.report
-            if report.state is ContainerState.COMPLETE:
-                self.container_ends[cause_of_end(report.exit_status)] += 1
+            if report.state is _COMPLETE:
+                self.container_ends[_CAUSES.get(report.exit_status, _FAILED)] += 1
             elif not record.resized:
                 self.granted += 1
                 if self.unstarted and not record.for_master and (since := self.unstarted.pop(report.id.application, 0)):

@@ -13,13 +13,13 @@ from mohair.manager.shell import Shell
 from mohair.model.errors import MohairError, StoreError
 from mohair.model.node_overrides import HostLists, NodeOverrides
 
-_STORED_KEY = "roster"
+_STORED_KEY = "roster"  # The name under which 0.1 stored them.
 
 log = logging.getLogger(__name__)
 
 
 async def restore_node_overrides(shell: Shell) -> None:
-    """Put the saved overrides and the files of hosts in force. Call it before any node joins."""
+    """Apply the saved overrides and the files of included and excluded hosts. Call it before any node joins."""
     if saved := await shell.store.run(lambda database: database.get_value(_STORED_KEY, NodeOverrides)):
         if saved.version != NodeOverrides().version:
             raise StoreError("the saved labels and drains of nodes are from a newer version of Mohair")

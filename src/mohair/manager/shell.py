@@ -41,7 +41,7 @@ Answer = TypeVar("Answer")
 NODE_KEY = "node/"
 LAST_NUMBER_KEY = "last application number"
 
-_JUMP_MS = 1000
+_CLOCK_JUMP_MS = 1000
 _MAX_TIMER_S = 3600.0
 _VALIDATE_EVERY_S = 60.0
 _VALIDATION_BUDGET = 500
@@ -53,7 +53,7 @@ class Shell:
     """Gives events to the core, and performs the effects that it returns.
 
     Only the event loop's thread calls `step`, and `step` never waits, so the core needs no lock. Once the shell is
-    closed or its `leadership` has lapsed, another manager may be in charge, and every step is refused.
+    closed or its `leadership` has lapsed, another manager may be active, and every step is refused.
     `add_tokens` returns the credentials with which an application's master is launched, given the submitter's.
     """
 
@@ -70,9 +70,11 @@ class Shell:
         self.signer = signer
         self.notifier = Notifier()
         self.metrics = Metrics()
-        self.guessed_ids: set[ApplicationId] = set()  # Submitted under, though not yet issued.
+        self.guessed_ids: set[ApplicationId] = set()  # Ids that a client has submitted before they were issued.
         self.unused_ids: dict[ApplicationId, None] = {}  # Issued lately, and so known not to be in the history.
-        self.just_saved: set[ApplicationId] = set()  # Submissions that are durable, though the core is yet to hear it.
+        self.just_saved: set[ApplicationId] = (
+            set()
+        )  # Submissions that are durable, before the core's `SubmissionSaved`.
         self.jobs = JobCache(store, self._is_unfinished, add_tokens)
         # A crash would undo these, so clients are still shown the state that each had before.
         self.unsaved_outcomes: dict[ApplicationId, ApplicationState] = {}
@@ -85,12 +87,12 @@ class Shell:
         self._timer: asyncio.TimerHandle | None = None
         self._started_s = time.monotonic()
         self._clock_offset_ms = now_ms() - int(self._started_s * 1000)
-        self._recent = EventLog()
+        self._event_log = EventLog()
         self._validator = BoundedValidator(core.state, _VALIDATION_BUDGET)
         self._validate_at_s = self._started_s + _VALIDATE_EVERY_S
 
     def recover(self, event: events.Recover) -> None:
-        """Take over what the last manager left. The state is validated as soon as the recovery is over."""
+        """Recover the previous manager's state. The state is validated as soon as the recovery is over."""
         for saved in event.applications:
             self.metrics.note_recovery(saved)
             self._recovered.add(saved.report.id)
@@ -107,12 +109,12 @@ class Shell:
         """Apply an event and return its answer. A refusal is a `MohairError`; any other error ends the process."""
         self.require_active()
         now, began = now_ms(), time.monotonic()
-        if abs(jump_ms := now - int(began * 1000) - self._clock_offset_ms) > _JUMP_MS:
+        if abs(jump_ms := now - int(began * 1000) - self._clock_offset_ms) > _CLOCK_JUMP_MS:
             self._clock_offset_ms += jump_ms
             self.step(events.ClockJumped(jump_ms))
             now = self.state.now_ms
         try:
-            answer, to_do = self._core.step(now, event)
+            answer, step_effects = self._core.step(now, event)
         except MohairError:
             raise
         except Exception as error:
@@ -122,12 +124,12 @@ class Shell:
             if began >= self._validate_at_s and not self.state.recovering:
                 self._validate_at_s = began + _VALIDATE_EVERY_S
                 self._validator.run()
-            if to_do:
-                self._perform_all(to_do)
+            if step_effects:
+                self._perform_all(step_effects)
         except Exception as error:
             self._crash(error, event)
-        if to_do or type(event) is not events.NodeHeartbeat:  # Quiet heartbeats would crowd out all else.
-            self._recent.add(now, event)
+        if step_effects or type(event) is not events.NodeHeartbeat:  # Heartbeats with no effect would fill the log.
+            self._event_log.add(now, event)
         return answer
 
     async def flush(self) -> None:
@@ -135,7 +137,7 @@ class Shell:
         outcomes = list(self.unsaved_outcomes)
         await self.store.flush()
         for app_id in outcomes:
-            self._show_outcome(app_id)
+            self._publish_outcome(app_id)
 
     def use_signer(self, signer: Signer) -> None:
         """Sign with these keys from now on."""
@@ -169,12 +171,12 @@ class Shell:
         return bool((app := self.state.applications.get(app_id)) and not app.state.ended)
 
     def _crash(self, error: Exception, event: object) -> NoReturn:
-        crash(error, event, self._recent, time.monotonic() - self._started_s, self.store, self._leadership)
+        crash(error, event, self._event_log, time.monotonic() - self._started_s, self.store, self._leadership)
 
-    def _perform_all(self, to_do: list[effects.Effect]) -> None:
+    def _perform_all(self, step_effects: list[effects.Effect]) -> None:
         """Perform a step's effects. Nothing reaches the disk until all else has succeeded."""
         records, submissions = [], []
-        for effect in to_do:  # One step may have thousands of the first two.
+        for effect in step_effects:  # One step may have thousands of the first two.
             if type(effect) is effects.Notify:
                 self.notifier.notify(effect.subject)
             elif type(effect) is effects.RecordContainer:
@@ -225,7 +227,9 @@ class Shell:
                 if self._timer:
                     self._timer.cancel()
                 delay_s = min((at_ms + 1 - now_ms()) / 1000, _MAX_TIMER_S)
-                self._timer = asyncio.get_running_loop().call_later(max(delay_s, 0), self._tell, events.Tick())
+                self._timer = asyncio.get_running_loop().call_later(
+                    max(delay_s, 0), self._step_if_active, events.Tick()
+                )
             case _:
                 raise AssertionError(f"unknown effect {type(effect).__name__}")
 
@@ -251,13 +255,13 @@ class Shell:
         saved = self.store.save(write)  # Handed to the store now, so that no later record can be overtaken by it.
         if effect.job_data:
             self.jobs.keep_launch(report.id, effect.job_data[JobData.LAUNCH])
-        saved.add_done_callback(partial(self._report_save, report.id))
+        saved.add_done_callback(partial(self._on_submission_saved, report.id))
 
-    def _report_save(self, app_id: ApplicationId, saved: asyncio.Future[None]) -> None:
+    def _on_submission_saved(self, app_id: ApplicationId, saved: asyncio.Future[None]) -> None:
         if isinstance(error := saved.exception(), Exception):  # It was rolled back, so only this submission is harmed.
             self.metrics.note_unsaved(app_id)
             self.jobs.forget(app_id)
-            self._tell(events.SubmissionSaved(app_id, _explain(error, f"saving {app_id}")))
+            self._step_if_active(events.SubmissionSaved(app_id, _diagnostics_of(error, f"saving {app_id}")))
         else:  # The reply goes first, so that the submitter prepares its next job while this one is placed.
             self.just_saved.add(app_id)
             self.notifier.notify(app_id)
@@ -265,7 +269,7 @@ class Shell:
 
     def _accept(self, app_id: ApplicationId) -> None:
         self.just_saved.discard(app_id)
-        self._tell(events.SubmissionSaved(app_id))
+        self._step_if_active(events.SubmissionSaved(app_id))
 
     def _save_job(self, effect: effects.SaveJob) -> None:
         app_id, parts = effect.application, effect.parts
@@ -274,11 +278,11 @@ class Shell:
             self.store.persist((app_id, effect.number), lambda database: database.end_job(app_id, parts))
         else:
             self.store.persist((app_id, effect.number), lambda database: database.put_job_data(app_id, parts))
-            self.store.when_saved(partial(self._tell, events.JobSaved(app_id, effect.number)))
+            self.store.when_saved(partial(self._step_if_active, events.JobSaved(app_id, effect.number)))
 
     async def _find_port(self, effect: effects.FindPort) -> None:
         port = await asyncio.to_thread(first_free_port, effect.request.host, effect.request.candidates)
-        self._tell(events.PortFound(effect.application, effect.request, port))
+        self._step_if_active(events.PortFound(effect.application, effect.request, port))
 
     async def _find_end(self, effect: effects.FindEnd) -> None:
         for pause_s in backoff(1, 30):
@@ -288,7 +292,7 @@ class Shell:
                 await asyncio.sleep(pause_s)
             else:
                 status = found.report.final_status if found else None
-                self._tell(events.PredecessorEnded(effect.application, effect.predecessor, status))
+                self._step_if_active(events.PredecessorEnded(effect.application, effect.predecessor, status))
                 return
 
     def _save_end(self, record: effects.RecordApplication) -> None:
@@ -296,14 +300,14 @@ class Shell:
         if is_last and app_id in self._recovered:
             self._recovered.remove(app_id)
             self.store.write_soon(lambda database: close_containers(database, record.attempts, now_ms()))
-        self.store.when_saved(partial(self._report_end, app_id, is_last))
+        self.store.when_saved(partial(self._on_end_saved, app_id, is_last))
 
-    def _report_end(self, app_id: ApplicationId, is_last: bool) -> None:
-        self._show_outcome(app_id)
+    def _on_end_saved(self, app_id: ApplicationId, is_last: bool) -> None:
+        self._publish_outcome(app_id)
         if is_last:
-            self._tell(events.EndSaved(app_id))
+            self._step_if_active(events.EndSaved(app_id))
 
-    def _show_outcome(self, app_id: ApplicationId) -> None:
+    def _publish_outcome(self, app_id: ApplicationId) -> None:
         if self.unsaved_outcomes.pop(app_id, None):
             self.notifier.notify(app_id)
 
@@ -330,9 +334,11 @@ class Shell:
             launch = launcher.with_master_token(launch, effect.container, self.signer)
             await launcher.start(self.signed(effect.container, now_ms()), effect.user, launch, self.signer, is_wanted)
         except Exception as error:  # A launch is the submitter's data, and changes no state.
-            self._tell(events.MasterLaunched(container.attempt, _explain(error, f"launching {container}")))
+            self._step_if_active(
+                events.MasterLaunched(container.attempt, _diagnostics_of(error, f"launching {container}"))
+            )
         else:
-            self._tell(events.MasterLaunched(container.attempt))
+            self._step_if_active(events.MasterLaunched(container.attempt))
 
     async def _launch_instance(self, effect: effects.LaunchInstance) -> None:
         container = effect.container
@@ -348,17 +354,17 @@ class Shell:
                 launch = script_launch(job, effect.batch)
                 await launcher.start(self.signed(container, now_ms()), effect.user, launch, self.signer, is_wanted)
         except Exception as error:  # A node that does not answer is tried for as long as the container is wanted.
-            why = _explain(error, f"launching {container.id}")
-            self._tell(events.LaunchFailed(container.id, why, in_doubt=isinstance(error, StartInDoubtError)))
+            why = _diagnostics_of(error, f"launching {container.id}")
+            self._step_if_active(events.LaunchFailed(container.id, why, in_doubt=isinstance(error, StartInDoubtError)))
 
-    def _tell(self, event: events.Event[None]) -> None:
-        """Apply an event that has no caller to be turned away if this manager is no longer active."""
+    def _step_if_active(self, event: events.Event[None]) -> None:
+        """Apply an event that has no caller, or drop it if this manager is no longer active."""
         with suppress(StandbyError):
             self.step(event)
 
 
-def _explain(error: Exception, action: str) -> str:
-    """What to tell the application's owner of an effect that failed. An unexpected error is logged too."""
+def _diagnostics_of(error: Exception, action: str) -> str:
+    """The diagnostics of an effect that failed. An unexpected error is logged too."""
     if isinstance(error, MohairError):
         return str(error)
     log.error("%s failed", action, exc_info=error)

@@ -171,7 +171,7 @@ class ContainerStatus(Struct, frozen=True, gc=False):
     execution_type: ExecutionType = ExecutionType.GUARANTEED
 
 
-class ContainerReport(Struct, frozen=True, kw_only=True, gc=False):
+class ContainerReport(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True):
     """What the manager knows of a container. One that has not been placed yet is on `NO_NODE`, and has no size.
 
     It has a `utilization` only while it runs.

@@ -64,6 +64,13 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 NOTHING = Resource()
 
 
+def add_multiple(total: Resource, size: Resource, times: int) -> Resource:
+    """`total + size * times`, in a third of the time."""
+    if size.named:
+        return total + size * times
+    return Resource(total.memory_mib + size.memory_mib * times, total.vcores + size.vcores * times, total.named)
+
+
 def component_min(one: Resource, other: Resource) -> Resource:
     """The component-wise minimum."""
     if one.named or other.named:

@@ -1,6 +1,8 @@
 """An application and its attempts, from submission to the end."""
 
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 
 from msgspec import json
 from msgspec.structs import replace
@@ -42,6 +44,9 @@ _OVERRUN_GRACE_MS = 1000
 # The cluster's doing and not the master's, so these do not use up an attempt.
 _CLUSTERS_FAULT = (ExitStatus.ABORTED, ExitStatus.DISKS_FAILED, ExitStatus.PREEMPTED, ExitStatus.KILLED_BY_MANAGER)
 _NOT_STARTED = (ExitStatus.INVALID, ExitStatus.DISKS_FAILED)
+
+_ASK = attrgetter("ask")
+_SEEN_RUNNING, _EXITED = Trigger.SEEN_RUNNING, Trigger.EXITED  # Looking a member up on its class is slow.
 
 
 def issue_id(state: State, event: NewApplication) -> ApplicationId:
@@ -187,27 +192,34 @@ def kill(state: State, event: Kill) -> None:
 
 def place(state: State) -> None:
     """Grant all that can be granted now."""
-    for assignment in state.scheduler.place():
-        _placed(state, assignment)
+    if granted := state.scheduler.place():
         state.preemption_settled = False
+        for ask, assignments in groupby(granted, _ASK):
+            app = state.applications[ask.app_partition.app.id]
+            if app.job:
+                for each in assignments:
+                    state.tell_job(app, _reused(state, each) or containers.create(state, app, each))
+            elif ask.for_master:
+                _master_placed(state, app, containers.create(state, app, next(assignments)))
+            else:
+                _workers_placed(state, app, assignments)
     if state.scheduler.grown:
         resizing.note_growth(state)
 
 
-def _placed(state: State, assignment: Assignment) -> None:
-    """Make a container of an assignment. A worker waits for its master's next call, and a master is launched."""
-    app = state.applications[assignment.app.id]
-    if app.job:
-        state.tell_job(app, _reused(state, assignment) or containers.create(state, app, assignment))
-        return
-    attempt = app.attempts[-1]
-    container = containers.create(state, app, assignment)
-    if not assignment.for_master:
+def _workers_placed(state: State, app: Application, assignments: Iterable[Assignment]) -> None:
+    """Make containers that wait for their master's next call."""
+    for assignment in assignments:
+        container = containers.create(state, app, assignment)
         app.newly_allocated[container.id] = container
-        state.effects.append(Notify(attempt.id))
-        if app.submission.timeout_ms and (Deadline.RUN_TIMEOUT, app.id) not in state.timers:
-            state.set_timer(Deadline.RUN_TIMEOUT, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)
-        return
+    state.effects.append(Notify(app.attempts[-1].id))
+    if app.submission.timeout_ms and (Deadline.RUN_TIMEOUT, app.id) not in state.timers:
+        state.set_timer(Deadline.RUN_TIMEOUT, app.id, app.submission.timeout_ms + _OVERRUN_GRACE_MS)
+
+
+def _master_placed(state: State, app: Application, container: ManagedContainer) -> None:
+    """Have a master launched."""
+    attempt = app.attempts[-1]
     ATTEMPT.advance(attempt, Trigger.MASTER_GRANTED)
     attempt.master_container = container.id
     launch = app.submission.master
@@ -217,7 +229,7 @@ def _placed(state: State, assignment: Assignment) -> None:
         "APPLICATION_WEB_PROXY_BASE": f"/proxy/{app.id}",
         "MAX_APP_ATTEMPTS": str(attempts_allowed(state, app)),
     }
-    granted = containers.hand_over(state, app, container)
+    (granted,) = containers.hand_over(state, app, [container])
     attempt.master_node, attempt.master_http_address = granted.node, granted.http_address
     _record(state, app)
     state.effects.append(LaunchMaster(granted, app.user, replace(launch, env=launch.env | variables)))
@@ -247,22 +259,25 @@ def master_launched(state: State, event: MasterLaunched) -> None:
         master_gone(state, app, f"Error launching {attempt.id}. Got exception: {event.error}")
 
 
-def seen_running(state: State, container: ManagedContainer) -> None:
+def seen_running(state: State, app: Application, container: ManagedContainer) -> None:
     """Note that a node has reported a container, which therefore no longer expires."""
-    CONTAINER.advance(container, Trigger.SEEN_RUNNING)
-    state.unstarted.pop(container, None)
-    app = state.applications[container.id.attempt.application]
+    CONTAINER.advance(container, _SEEN_RUNNING)
     if app.refusals and not container.assignment.for_master:
         refusals.worker_started(app, container.assignment.node.id)
     if not app.working_ms and not container.assignment.for_master:
         note_work(state, app)
 
 
-def exited(state: State, container: ManagedContainer, status: ContainerStatus) -> None:
+def exited(state: State, app: Application, container: ManagedContainer, status: ContainerStatus) -> None:
     """End a container whose node has reported its exit."""
     if status.exit_status:
         _blame_node(state, container, status)
-    container_ended(state, container, replace(status, id=container.id, size=container.assignment.size), Trigger.EXITED)
+    assignment = container.assignment
+    if status.size != assignment.size:
+        status = replace(status, size=assignment.size)
+    containers.end(state, app, container, status, _EXITED)
+    if assignment.ask.for_master:
+        master_exited(state, app, status)
 
 
 def _blame_node(state: State, container: ManagedContainer, status: ContainerStatus) -> None:
@@ -277,10 +292,10 @@ def _blame_node(state: State, container: ManagedContainer, status: ContainerStat
         refusals.note(state, container.assignment.node.id, Refusal(container.id.attempt, status.diagnostics))
 
 
-def container_ended(state: State, container: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
-    """End a container, and its attempt if it is the master's."""
+def take_back(state: State, container: ManagedContainer, status: ContainerStatus) -> None:
+    """End a container that may still be running, and its attempt if it is the master's."""
     app = state.applications[container.id.application]
-    containers.end(state, app, container, status, trigger)
+    containers.end(state, app, container, status, Trigger.REVOKED)
     if container.assignment.for_master:
         master_exited(state, app, status)
 
@@ -296,7 +311,7 @@ def master_exited(state: State, app: Application, status: ContainerStatus, never
 
 def revoke(state: State, container: ManagedContainer, reason: str) -> None:
     """Take a container back, and have its node kill it."""
-    container_ended(state, container, containers.aborted(container, reason), Trigger.REVOKED)
+    take_back(state, container, containers.aborted(container, reason))
 
 
 def master_gone(state: State, app: Application, diagnostics: str, blamed: bool = True, never_ran: bool = False) -> None:
@@ -342,13 +357,20 @@ def master_expired(state: State, attempt_id: AttemptId) -> None:
     master_gone(state, app, f"ApplicationMaster for attempt {attempt_id} timed out")
 
 
-def containers_expired(state: State, subject: None) -> None:
-    """Take back the containers that were not started in time."""
-    for container in list(takewhile(lambda each: state.unstarted[each] <= state.now_ms, state.unstarted)):
-        if container in state.unstarted:  # Unless it went along with its master.
+def unstarted(app: Application) -> list[ManagedContainer]:
+    """The containers that have been handed over, and that their nodes have not reported."""
+    acquired = ManagedContainerState.ACQUIRED
+    return [container for container in app.containers.values() if container.state is acquired]
+
+
+def containers_expired(state: State, app_id: ApplicationId) -> None:
+    """Take back an application's containers that were not started in time."""
+    app = state.applications[app_id]
+    for container in unstarted(app):
+        if container.start_by_ms <= state.now_ms and container.id in app.containers:  # It may go with its master.
             revoke(state, container, "Container expired since it was unused")
-    if state.unstarted:
-        state.timers.set((Deadline.CONTAINER_EXPIRY, None), next(iter(state.unstarted.values())))
+    if left := unstarted(app):
+        state.timers.set((Deadline.CONTAINER_EXPIRY, app_id), min(container.start_by_ms for container in left))
 
 
 def start_timed_out(state: State, app_id: ApplicationId) -> None:
@@ -455,6 +477,7 @@ def _retire(state: State, app: Application) -> None:
     if app.job:
         job_saving.close(state, app, app.job)
     _revoke_all(state, app)
+    state.cancel_timer(Deadline.CONTAINER_EXPIRY, app.id)
     measurements.save(state, app)
     if app.scheduler_app:
         state.scheduler.remove(app.scheduler_app)

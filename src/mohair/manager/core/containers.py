@@ -1,11 +1,12 @@
 """The bookkeeping of one container, from its assignment to its end."""
 
+from collections.abc import Iterable
+
 from mohair.manager.core import measurements, reports
 from mohair.manager.core.effects import Notify, RecordContainer, RecordNode
 from mohair.manager.core.events import WorkersDone
 from mohair.manager.core.lifecycles import CONTAINER, ManagedContainerState, Trigger
 from mohair.manager.core.state import (
-    NEVER_MS,
     Acknowledge,
     Application,
     Deadline,
@@ -17,7 +18,12 @@ from mohair.manager.core.state import (
 from mohair.model.ids import ContainerId
 from mohair.model.jobs import UNLIMITED
 from mohair.model.records import Container, ContainerState, ContainerStatus, ExitStatus, Preempted
+from mohair.model.resources import add_multiple
 from mohair.scheduler.state import Assignment
+
+# Looking a member up on its class is slow, and these are on the path of every container.
+_FETCHED, _EXITED, _REVOKED = Trigger.FETCHED, Trigger.EXITED, Trigger.REVOKED
+_ALLOCATED, _PREEMPTED = ManagedContainerState.ALLOCATED, ExitStatus.PREEMPTED
 
 
 def create(state: State, app: Application, assignment: Assignment) -> ManagedContainer:
@@ -28,16 +34,19 @@ def create(state: State, app: Application, assignment: Assignment) -> ManagedCon
     return container
 
 
-def hand_over(state: State, app: Application, container: ManagedContainer) -> Container:
-    """Give a container to its master or its launcher. From here on it has a token, and must be started in time."""
-    CONTAINER.advance(container, Trigger.FETCHED)
-    app.nodes_used[container.assignment.node.id] = None
-    if (expiry_ms := state.settings.grant_expiry_ms) < NEVER_MS:
-        if not state.unstarted:
-            state.set_timer(Deadline.CONTAINER_EXPIRY, None, expiry_ms)
-        state.unstarted[container] = state.now_ms + expiry_ms
-    record(state, container)
-    return reports.container(state, container)
+def hand_over(state: State, app: Application, granted: Iterable[ManagedContainer]) -> tuple[Container, ...]:
+    """Give containers to their master or their launcher. From here on each has a token, and must be started in time."""
+    expiry_ms, handed = state.settings.grant_expiry_ms, []
+    if (Deadline.CONTAINER_EXPIRY, app.id) not in state.timers:
+        state.set_timer(Deadline.CONTAINER_EXPIRY, app.id, expiry_ms)
+    start_by_ms = state.now_ms + expiry_ms
+    for container in granted:
+        CONTAINER.advance(container, _FETCHED)
+        container.start_by_ms = start_by_ms
+        app.nodes_used[container.assignment.node.id] = None
+        record(state, container)
+        handed.append(reports.container(state, container))
+    return tuple(handed)
 
 
 def aborted(container: ManagedContainer, reason: str, exit_status: int = ExitStatus.ABORTED) -> ContainerStatus:
@@ -59,28 +68,30 @@ def lost(container_id: ContainerId, reason: str) -> ContainerStatus:
 def end(state: State, app: Application, container: ManagedContainer, status: ContainerStatus, trigger: Trigger) -> None:
     """End a container and tell its master. `trigger` says whether it exited, or was revoked and is to be killed."""
     node = state.nodes[container.assignment.node.id]
-    handed_over = container.state is not ManagedContainerState.ALLOCATED
-    _free(state, app, container, trigger, has_finished=trigger is Trigger.EXITED and not status.exit_status)
-    if status.exit_status == ExitStatus.PREEMPTED:
+    handed_over = container.state is not _ALLOCATED
+    _free(state, app, node, container, trigger, trigger is _EXITED and not status.exit_status)
+    if status.exit_status == _PREEMPTED:
         app.preempted = _with_victim(app.preempted, container, state.now_ms)
-    app.newly_allocated.pop(container.id, None)
+    if not handed_over:
+        app.newly_allocated.pop(container.id, None)
     if job := app.job:
         node.to_start.pop(container.id, None)
         job.batches.pop(container.id, None)
         is_unsent = job.unsent.pop(container.id, False) is None
         if is_unsent:
             state.tell_job(app, NotStarted(container.id, status.diagnostics))
-        elif trigger is Trigger.EXITED or not _await_end(state, node, status):
+        elif trigger is _EXITED or not _await_end(state, node, status):
             state.tell_job(app, status)
-        if trigger is Trigger.EXITED:
+        if trigger is _EXITED:
             state.tell_job(app, Acknowledge(container.id, node.id))
-    elif not container.assignment.for_master:
+    elif not container.assignment.ask.for_master:
+        if trigger is _REVOKED or not app.completed_unsent:  # Or its master has been woken for an earlier exit.
+            state.effects.append(Notify(app.attempts[-1].id))
         # Even of one that it never fetched: its ask was used up, and it may want to ask again.
         app.completed_unsent.append((node.id, status))
-        state.effects.append(Notify(app.attempts[-1].id))
     if handed_over:
         record(state, container, status)
-        if trigger is Trigger.REVOKED:
+        if trigger is _REVOKED:
             if status.exit_status and node.incarnation and state.durable:  # One that was given back was idle.
                 measurements.await_last(app, reports.container_report(state, container, status))
             node.to_kill[container.id] = None
@@ -113,26 +124,28 @@ def done(state: State, event: WorkersDone) -> None:
     """End containers whose nodes and masters already know."""
     for container_id in event.containers:
         app = state.applications[container_id.attempt.application]
-        _free(state, app, app.containers[container_id], Trigger.EXITED, has_finished=True)
+        container = app.containers[container_id]
+        _free(state, app, state.nodes[container.assignment.node.id], container, _EXITED, True)
 
 
-def _free(state: State, app: Application, container: ManagedContainer, trigger: Trigger, has_finished: bool) -> None:
+def _free(
+    state: State, app: Application, node: Node, container: ManagedContainer, trigger: Trigger, has_finished: bool
+) -> None:
     assignment = container.assignment
-    state.unstarted.pop(container, None)
     if container.confirmed:
         state.cancel_timer(Deadline.INCREASE_EXPIRY, container.id)
     CONTAINER.advance(container, trigger)
-    del app.containers[container.id], state.nodes[assignment.node.id].containers[container.id]
+    del app.containers[container.id], node.containers[container.id]
     if not app.job or assignment in assignment.node.assignments:  # An idle one has been released already.
         state.scheduler.release(assignment, has_finished)
-    app.spent_ms += assignment.size * (state.now_ms - container.created_ms)
+    app.spent_ms = add_multiple(app.spent_ms, assignment.size, state.now_ms - container.created_ms)
 
 
 def record(state: State, container: ManagedContainer, status: ContainerStatus | None = None) -> None:
     """Have the container written to the history."""
     if state.durable:
         report = reports.container_report(state, container, status)
-        state.effects.append(RecordContainer(report, container.assignment.for_master))
+        state.effects.append(RecordContainer(report, container.assignment.ask.for_master))
 
 
 def _with_victim(before: Preempted, container: ManagedContainer, now_ms: int) -> Preempted:

@@ -19,9 +19,10 @@ from mohair.manager.core import (
     resizing,
 )
 from mohair.manager.core.effects import Effect, WakeAt
-from mohair.manager.core.state import Deadline, InvariantError, State
+from mohair.manager.core.state import Deadline, State
 from mohair.model.errors import MohairError
 from mohair.model.filters import FOREVER_MS
+from mohair.model.invariants import InvariantError
 from mohair.model.settings import ManagerSettings
 
 Answer = TypeVar("Answer")
@@ -53,13 +54,14 @@ def _clock_jumped(state: State, event: events.ClockJumped) -> None:
     """Put off every deadline, and every time from which one is worked out. Times that are only history stay."""
     by_ms = event.by_ms
     state.timers.shift(by_ms)
-    state.unstarted = {container: due_ms + by_ms for container, due_ms in state.unstarted.items()}
     node_admin.shift_drains(state, by_ms)
     state.heard_ms, state.in_touch_ms = state.heard_ms + by_ms, state.in_touch_ms + by_ms
     for node in state.nodes.values():
         node.heard_ms += by_ms
     for app in state.applications.values():
         app.slept_ms += by_ms
+        for container in applications.unstarted(app):
+            container.start_by_ms += by_ms
         if app.job:
             jobs.slept(state, app, app.job)
         if app.expires_ms and not app.state.ended:

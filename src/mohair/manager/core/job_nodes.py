@@ -79,7 +79,7 @@ def starts(state: State, node: Node) -> JobStarts | None:
             taken.append(BatchStart(batch, node.incarnation))
         elif (worker := state.worker(container_id)) and worker.incarnation == node.incarnation:
             if container.state is ManagedContainerState.ALLOCATED:
-                granted = containers.hand_over(state, app, container)
+                (granted,) = containers.hand_over(state, app, [container])
             else:
                 granted = reports.container(state, container)
             running = RunningContainer(granted.id, granted.size, granted.key, container.created_ms, 0, granted.tags)
@@ -216,7 +216,8 @@ def _send(
         applications.revoke(state, container, _SILENT)
     elif is_first and not worker.incarnation:
         del job.unsent[container.id]
-        state.effects.append(LaunchInstance(containers.hand_over(state, app, container), app.user, batch))
+        (granted,) = containers.hand_over(state, app, [container])
+        state.effects.append(LaunchInstance(granted, app.user, batch))
     else:
         job.batches[container.id] = node.to_start[container.id] = batch
         state.effects.append(Notify(node.id))

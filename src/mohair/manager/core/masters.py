@@ -219,7 +219,7 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
         if node := state.nodes.get(node_id):
             node.acknowledged[status.id] = None
     app.completed_unacked, app.completed_unsent = app.completed_unsent, []
-    granted = tuple([containers.hand_over(state, app, each) for each in app.newly_allocated.values()])
+    granted = containers.hand_over(state, app, app.newly_allocated.values()) if app.newly_allocated else ()
     app.newly_allocated.clear()
     app.newly_warned = False
     if granted and app.submission.start_timeout_ms:

@@ -20,7 +20,16 @@ from mohair.manager.core import (
 from mohair.manager.core.effects import Notify, RecordNode
 from mohair.manager.core.events import NodeHeartbeat, NodeJoined, NodeLeft
 from mohair.manager.core.lifecycles import NODE, ManagedContainerState, Trigger
-from mohair.manager.core.state import NEVER_MS, Acknowledge, Deadline, ManagedContainer, Node, NodeChange, State
+from mohair.manager.core.state import (
+    NEVER_MS,
+    Acknowledge,
+    Application,
+    Deadline,
+    ManagedContainer,
+    Node,
+    NodeChange,
+    State,
+)
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.node_overrides import entry_for, names_of
 from mohair.model.records import ContainerState, ContainerStatus, NodeQueueStatus, NodeState
@@ -233,7 +242,7 @@ def _confirm_ends(state: State, node: Node, statuses: Sequence[ContainerStatus],
 
 def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]) -> None:
     """Apply what a node says of its containers. One that the manager does not know is to be killed."""
-    ended_masters: list[tuple[ManagedContainer, ContainerStatus]] = []
+    ended_masters: list[tuple[Application, ManagedContainer, ContainerStatus]] = []
     stale: list[ContainerId] = []
     acquired, complete = ManagedContainerState.ACQUIRED, ContainerState.COMPLETE
     for status in statuses:
@@ -246,18 +255,19 @@ def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]
                 node.to_kill[status.id] = None
             applications.note_files(state, node.id, status.id.application)
             continue
+        app = state.applications[container.id.attempt.application]
         if container.state is acquired:
-            applications.seen_running(state, container)
+            applications.seen_running(state, app, container)
         if status.state is not complete:
             if container.version:
                 resizing.seen(state, container, status)
-        elif container.assignment.for_master:
-            ended_masters.append((container, status))
+        elif container.assignment.ask.for_master:
+            ended_masters.append((app, container, status))
         else:
-            applications.exited(state, container, status)
-    for container, status in ended_masters:  # Last, since a master's end takes its workers along.
+            applications.exited(state, app, container, status)
+    for app, container, status in ended_masters:  # Last, since a master's end takes its workers along.
         if container.id in node.containers:
-            applications.exited(state, container, status)
+            applications.exited(state, app, container, status)
     if stale:
         _acknowledge(state, node, stale)
 

@@ -3,7 +3,6 @@
 from mohair.controller.record import PREEMPTION
 from mohair.manager.core import applications, containers
 from mohair.manager.core.effects import Notify
-from mohair.manager.core.lifecycles import Trigger
 from mohair.manager.core.state import Deadline, Evicted, State
 from mohair.model.records import ExitStatus
 
@@ -42,4 +41,4 @@ def run_round(state: State, subject: None) -> None:
         for container in [each for each in reversed(app.containers.values()) if each.assignment in due]:
             if container.id in app.containers:
                 status = containers.aborted(container, "Container preempted by scheduler", ExitStatus.PREEMPTED)
-                applications.container_ended(state, container, status, Trigger.REVOKED)
+                applications.take_back(state, container, status)

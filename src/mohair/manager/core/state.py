@@ -48,10 +48,6 @@ NEVER_MS = 1 << 62
 _PRESENT = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
 
 
-class InvariantError(AssertionError):
-    """The manager has a bug, and its state can no longer be trusted."""
-
-
 class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     """What a timer is for."""
 
@@ -88,6 +84,7 @@ class ManagedContainer(Struct, eq=False, gc=False):
     resize_ms: Resource = NOTHING  # Its part of its application's.
     measured: Measured | None = None
     utilization: Utilization | None = None
+    start_by_ms: int = 0  # When it expires, if it is still ACQUIRED. An application's containers share one timer.
 
 
 class UnplacedAsk(Struct, frozen=True):
@@ -380,8 +377,6 @@ class State:
         # The nodes that hold files of an ended application keep them, and its exit codes, until its end is saved.
         self.unsaved_ends: dict[ApplicationId, dict[NodeId, None]] = {}
         self.dependents: dict[ApplicationId, dict[ApplicationId, None]] = {}  # The jobs that come after each.
-        # When each container that its node has not reported will expire, in order. They share one timer.
-        self.unstarted: dict[ManagedContainer, int] = {}
         self.quiet_nodes: dict[NodeId, None] = {}
         self.heard_ms = self.in_touch_ms = started_ms  # When any node was last heard from, and since when with no gap.
         self.full_nodes: dict[NodeId, None] = {}

@@ -8,9 +8,19 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from mohair.manager.core.state import Application, HostedJob, InvariantError, ManagedContainer, Node, State
+from mohair.manager.core import applications
+from mohair.manager.core.state import (
+    NEVER_MS,
+    Application,
+    Deadline,
+    HostedJob,
+    ManagedContainer,
+    Node,
+    State,
+)
 from mohair.model.batches import Batch
 from mohair.model.ids import ApplicationId, NodeId
+from mohair.model.invariants import expect
 from mohair.model.records import NodeState
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.state import Assignment
@@ -18,18 +28,16 @@ from mohair.scheduler.validate import validate as validate_scheduler
 
 
 def validate(state: State) -> None:
-    """Raise `AssertionError`, with what differs, at the first invariant that does not hold."""
-    _expect("the scheduler", "unknown nodes", state.scheduler.tree.nodes.keys() - state.nodes.keys(), set())
+    """Raise `InvariantError`, with what differs, at the first invariant that does not hold."""
+    expect("the scheduler", "unknown nodes", state.scheduler.tree.nodes.keys() - state.nodes.keys(), set())
     for node in state.nodes.values():
         _validate_node(state, node)
     for app in state.applications.values():
         _validate_app(state, app)
     retired = {app.id for app in state.applications.values() if app.retired}
-    _expect("the manager", "recently ended applications", set(state.recently_ended), retired)
-    ended = {each.id for each in state.unstarted if each.id not in state.nodes[each.assignment.node.id].containers}
-    _expect("the manager", "ended containers that are still to start", ended, set())
-    _expect("the manager", "jobs still to step", {app.id for app in state.woken_jobs}, set())
-    _expect("the manager", "containers still on offer", state.offered, {})
+    expect("the manager", "recently ended applications", set(state.recently_ended), retired)
+    expect("the manager", "jobs still to step", {app.id for app in state.woken_jobs}, set())
+    expect("the manager", "containers still on offer", state.offered, {})
     validate_scheduler(state.scheduler)
 
 
@@ -74,71 +82,65 @@ def _validate_node(state: State, node: Node) -> None:
     containers, scheduled = node.containers.values(), state.scheduler.tree.nodes.get(node.id)
     draining = node.state is NodeState.DECOMMISSIONING
     if not draining:
-        _expect(node.id, "being schedulable", bool(scheduled), node.state in (NodeState.NEW, NodeState.RUNNING))
+        expect(node.id, "being schedulable", bool(scheduled), node.state in (NodeState.NEW, NodeState.RUNNING))
     for container in containers:
         app = state.applications.get(container.id.application)
-        _expect(container.id, "being in its application", bool(app and container.id in app.containers), True)
-    _expect(node.id, "batches for ended containers", node.to_start.keys() - node.containers, set())
+        expect(container.id, "being in its application", bool(app and container.id in app.containers), True)
+    expect(node.id, "batches for ended containers", node.to_start.keys() - node.containers, set())
     assignments = {*scheduled.assignments, *scheduled.opportunistic} if scheduled else set()
-    _expect(node.id, "containers", {each.assignment for each in containers}, assignments)
+    expect(node.id, "containers", {each.assignment for each in containers}, assignments, _name)
     if scheduled:
-        _expect(node.id, "free room", scheduled.free, NOTHING if draining else node.capacity - _total(containers))
-        _expect(node.id, "label", scheduled.node_label, node.label)
+        expect(node.id, "free room", scheduled.free, NOTHING if draining else node.capacity - _total(containers))
+        expect(node.id, "label", scheduled.node_label, node.label)
 
 
 def _validate_app(state: State, app: Application) -> None:
     for container in app.containers.values():
         on_node = state.nodes[container.assignment.node.id].containers.get(container.id)
-        _expect(container.id, "being on its node", on_node is container, True)
+        expect(container.id, "being on its node", on_node is container, True)
     if app.scheduler_app:
-        _expect(app.id, "used resources", app.scheduler_app.used, _total(app.containers.values()))
+        expect(app.id, "used resources", app.scheduler_app.used, _total(app.containers.values()))
         if master := app.scheduler_app.master:
-            _expect(app.id, "master being live", master in (c.assignment for c in app.containers.values()), True)
-    _expect(app.id, "ended containers that are still to fetch", app.newly_allocated.keys() - app.containers, set())
-    _expect(app.id, "live earlier attempts", {each.id for each in app.attempts[:-1] if not each.state.ended}, set())
+            expect(app.id, "master being live", master in (c.assignment for c in app.containers.values()), True)
+    expect(app.id, "ended containers that are still to fetch", app.newly_allocated.keys() - app.containers, set())
+    if state.settings.grant_expiry_ms < NEVER_MS and applications.unstarted(app):
+        has_timer = (Deadline.CONTAINER_EXPIRY, app.id) in state.timers
+        expect(app.id, "having a timer for its unstarted containers", has_timer, True)
+    expect(app.id, "live earlier attempts", {each.id for each in app.attempts[:-1] if not each.state.ended}, set())
     if app.retired:
-        _expect(app.id, "having ended with its last attempt", app.state.ended, True)
-        _expect(app.id, "containers after its end", set(app.containers), set())
+        expect(app.id, "having ended with its last attempt", app.state.ended, True)
+        expect(app.id, "containers after its end", set(app.containers), set())
     if app.job:
         _validate_job(state, app, app.job)
 
 
 def _validate_job(state: State, app: Application, job: HostedJob) -> None:
     """Check that no container, batch or command of a hosted job has been lost track of."""
-    _expect(app.id, "having a controller", bool(job.controller), not app.state.ended)
-    _expect(app.id, "having a summary", bool(job.summary), app.state.ended)
-    _expect(app.id, "updates that were not passed on", job.updates, [])
-    _expect(app.id, "unsent batches of ended containers", job.unsent.keys() - app.containers, set())
+    expect(app.id, "having a controller", bool(job.controller), not app.state.ended)
+    expect(app.id, "having a summary", bool(job.summary), app.state.ended)
+    expect(app.id, "updates that were not passed on", job.updates, [])
+    expect(app.id, "unsent batches of ended containers", job.unsent.keys() - app.containers, set())
     if not job.controller or not app.attempts:
         return
-    _expect(app.id, "a change with no save under way", job.is_dirty and not job.saving, False)
-    _expect(app.id, "commands that wait for no save", bool(job.commands) and not job.is_dirty, False)
+    expect(app.id, "a change with no save under way", job.is_dirty and not job.saving, False)
+    expect(app.id, "commands that wait for no save", bool(job.commands) and not job.is_dirty, False)
     waiting = [*job.commands, *(command for save in job.saving for command in save.commands)]
     unsaved = {command.container for command in waiting if isinstance(command, Batch)}
     for container_id in job.unsent:
         is_due = container_id in state.nodes[app.containers[container_id].assignment.node.id].to_start
-        _expect(container_id, "its unsent batch being on its way", is_due or container_id in unsaved, True)
+        expect(container_id, "its unsent batch being on its way", is_due or container_id in unsaved, True)
     workers = job.controller.workers
-    _expect(app.id, "idle containers that were not offered", job.controller.idle.keys() & app.containers, set())
+    expect(app.id, "idle containers that were not offered", job.controller.idle.keys() & app.containers, set())
     for container_id in workers.keys() - app.containers:
         node = state.nodes.get(workers[container_id].batch.node)
         is_awaited = bool(
             node and any(container_id in each for each in (node.expected, node.unlisted, node.unconfirmed))
         )
-        _expect(container_id, "being live, or awaited from its node", is_awaited, True)
+        expect(container_id, "being live, or awaited from its node", is_awaited, True)
 
 
-def _expect(subject: object, what: str, found: object, expected: object) -> None:
-    if found == expected:
-        return
-    if isinstance(found, set) and isinstance(expected, set):
-        extra, missing = ([_name(each) for each in side][:5] for side in (found - expected, expected - found))
-        raise InvariantError(f"{subject}: {what}: extra {extra}, missing {missing}")
-    raise InvariantError(f"{subject}: {what}: found {found}, expected {expected}")
-
-
-def _name(member: object) -> str:
-    return f"{member.size} of {member.app.id}" if isinstance(member, Assignment) else str(member)
+def _name(assignment: Assignment) -> str:
+    return f"{assignment.size} of {assignment.app.id}"
 
 
 def _total(containers: Iterable[ManagedContainer]) -> Resource:
