@@ -41,6 +41,10 @@ PARTS = MAIN_PARTS | {
     "history": "A long history",
     "usage": "A million jobs' usage",
     "endurance": "Endurance",
+    "logs": "Large logs",
+    "shipping": "Projects and environments",
+    "results": "Large results",
+    "streams": "Input, exec and checkpoints",
 }
 WITHOUT_JAVA = (
     "growth",
@@ -55,6 +59,10 @@ WITHOUT_JAVA = (
     "history",
     "usage",
     "endurance",
+    "logs",
+    "shipping",
+    "results",
+    "streams",
 )
 
 
@@ -62,12 +70,13 @@ WITHOUT_JAVA = (
 @click.argument("names", metavar="[PART]...", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--quick", is_flag=True, help="Only show that the parts work. The figures mean nothing.")
 @click.option("--all-cases", is_flag=True, help="In minicluster, run every case and not a sample.")
-def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
+@click.option("--size", type=click.FloatRange(0, min_open=True), default=0.1, help="The share of its full size.")
+def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> None:
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
     root), functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, usage and
-    endurance.
+    endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):
@@ -79,7 +88,7 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool) -> None:
         click.echo("These runs are cut short, so the figures mean nothing.\n")
     header = ""
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        bench = Workbench(Path(scratch), quick, all_cases)
+        bench = Workbench(Path(scratch), quick, all_cases, size)
         for title, part in parts.items():
             before, header = header, getattr(part, "HEADER", HEADER)
             if header != before:

@@ -13,6 +13,7 @@ class Workbench:
     scratch: Path
     quick: bool  # A tiny run, which shows only that a part works.
     all_cases: bool = False  # Of a part that by default runs a sample.
+    size: float = 0.1  # The share of its full size, for a part that takes one.
 
     def directory(self, name: str) -> Path:
         """A new and empty one, removed when the run ends."""

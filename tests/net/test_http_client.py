@@ -19,6 +19,7 @@ from mohair.net import hadoop_web
 from mohair.net.http_client import ConnectError, HttpClient, fetch
 from mohair.net.http_codec import Request, split_url
 from mohair.node.localizer import fetcher
+from mohair.storage.webhdfs import WebHdfs
 
 
 def reply(status=200, body=b"ok", *headers):
@@ -185,6 +186,77 @@ def test_https_is_tunnelled_through_a_proxy_whose_password_goes_no_further(tls, 
             assert call(client, f"https://{refusing}/file") == b"ok"
         requests = [(each.line, each.headers["proxy-authorization"]) for each in seen]
     assert requests == [(f"CONNECT {refusing}", "Basic YTpA"), ("GET /file", None)]
+
+
+@pytest.fixture
+def relaying(tls):
+    """A forward proxy that speaks only TLS. It gives its URL, and the heads of the requests that it has read."""
+    heads = []
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def serve(reader, writer):
+        heads.append(head := await reader.readuntil(b"\r\n\r\n"))
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(head.split()[1].partition(b":")[2]))
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async def through(work):
+        async with await asyncio.start_server(serve, "127.0.0.1", ssl=tls.server) as server:
+            return await asyncio.to_thread(work, f"https://a:%40@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+
+    return lambda work: asyncio.run(through(work)), heads
+
+
+def test_an_https_proxy_is_asked_for_a_tunnel_inside_tls_and_the_server_has_its_own_inside_that(tls, relaying):
+    (through, heads), large = relaying, os.urandom(1 << 18)
+
+    def work(proxy):
+        with contextlib.closing(HttpClient(lambda: tls.client, lambda _: proxy)) as client:
+            assert [call(client, url), call(client, url)] == [large, b"ok"]
+            with client.send(Request(*split_url(url), "PUT", body=large)) as response:
+                assert (response.read(), seen[-1].body) == (b"ok", large)
+            with pytest.raises(UnreachableError, match="hung up"):
+                call(client, url, "POST")
+            with pytest.raises(AuthenticationError, match="not trusted"):
+                call(client, url.replace("127.0.0.1", "localhost"))
+
+    with serving(reply(200, large), reply(), reply(), None, tls=tls.server) as (url, seen):
+        through(work)
+    assert [head.startswith(b"CONNECT ") and b"Basic YTpA" in head for head in heads] == [True] * 4
+    assert not any(each.headers["proxy-authorization"] for each in seen)
+
+
+def test_an_https_proxy_that_is_not_trusted_is_told_nothing(relaying, refusing):
+    through, heads = relaying
+    with pytest.raises(AuthenticationError, match="not trusted"):
+        through(lambda proxy: call(HttpClient(proxy_for=lambda _: proxy), f"https://{refusing}"))
+    assert not heads
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"{}",
+        b'{"FileStatus": 1, "FileStatuses": [], "Location": 1}',
+        b'{"FileStatus": {"type": "FILE"}, "FileStatuses": {"FileStatus": ""}}',
+        b'{"FileStatus": {"type": "FILE", "length": "1", "modificationTime": 1}, "FileStatuses": {"FileStatus": [{}]}}',
+        b"[1]",
+    ],
+)
+def test_webhdfs_explains_json_of_another_form(body, tmp_path):
+    identity = SimpleNamespace(real_user="ann", acting_for="")
+    with (
+        serving(*[reply(200, body)] * 4) as (url, _),
+        contextlib.closing(hadoop_web.HadoopWeb(identity, tmp_path)) as web,
+    ):
+        files = WebHdfs("name", [url], web, None, named=True)
+        for use in (files.stat, files.entries, lambda at: files.read(at, 0, 1), lambda at: files.write(at, [b""])):
+            with pytest.raises(FileSystemError, match="hdfs://name/a: "):
+                use("/a")
 
 
 def test_a_spnego_ticket_is_shown_on_demand_and_its_cookie_goes_only_to_that_server(tmp_path, monkeypatch):

@@ -24,6 +24,7 @@ from urllib.parse import unquote, urlsplit
 from mohair.model.errors import AuthenticationError, MohairError, ProtocolError, UnreachableError
 from mohair.net.client import CALL_TIMEOUT_S, CONNECT_TIMEOUT_S
 from mohair.net.http_codec import Origin, Request, ResponseParser, split_url
+from mohair.net.nested_tls import NestedTls
 
 _RECEIVE_BYTES = 64 << 10
 _MAX_IDLE = 32  # Over all servers, since a log reader may call every node of a cluster.
@@ -31,6 +32,7 @@ PINNED_NAME = "pinned.invalid"  # What a caller that has a fingerprint asks a se
 
 _MAX_IDLE_S = 20.0  # Less than our own servers allow.
 
+_Peer = socket.socket | NestedTls
 _Keep = Callable[["Connection"], None]  # Takes a connection that can be used again.
 
 
@@ -44,7 +46,7 @@ class Connection:
     `proxy_headers` is given when the socket leads to a forward proxy that is sent the requests themselves.
     """
 
-    def __init__(self, origin: Origin, peer: socket.socket, proxy_headers: dict[str, str] | None = None) -> None:
+    def __init__(self, origin: Origin, peer: _Peer, proxy_headers: dict[str, str] | None = None) -> None:
         self.origin = origin
         self._socket = peer
         self._proxy_headers = proxy_headers
@@ -174,9 +176,9 @@ class HttpClient:
             if not (proxy_url := self._proxy_for(origin)):
                 return Connection(origin, self._secure(origin, _open_socket(origin, timeout)))
             proxy, headers = _parse_proxy(proxy_url)
-            peer = _open_socket(proxy, timeout)
+            peer = self._secure(proxy, _open_socket(proxy, timeout))
             if origin.scheme == "http":
-                return Connection(origin, self._secure(proxy, peer), headers)
+                return Connection(origin, peer, headers)
             _open_tunnel(Connection(origin, peer), headers, timeout)
             return Connection(origin, self._secure(origin, peer))
         except MohairError:
@@ -188,14 +190,21 @@ class HttpClient:
         """Close the kept connections. A later request opens another."""
         _close_oldest(self._idle, 0)
 
-    def _secure(self, origin: Origin, peer: socket.socket) -> socket.socket:
+    def _secure(self, origin: Origin, peer: _Peer) -> _Peer:
         if origin.scheme == "http":
             return peer
-        with peer:  # Wrapping detaches it, so it is closed only if that fails.
-            if not origin.pin:
-                return self._tls().wrap_socket(peer, server_hostname=origin.host)
-            secured = _unverified_tls().wrap_socket(peer, server_hostname=PINNED_NAME)
-        if hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest() != origin.pin:
+        assert isinstance(peer, socket.socket)
+        try:
+            context, host = (_unverified_tls(), PINNED_NAME) if origin.pin else (self._tls(), origin.host)
+            secured = (
+                NestedTls(context, peer, host)
+                if isinstance(peer, ssl.SSLSocket)
+                else context.wrap_socket(peer, server_hostname=host)
+            )
+        except BaseException:
+            peer.close()
+            raise
+        if origin.pin and hashlib.sha256(secured.getpeercert(binary_form=True) or b"").hexdigest() != origin.pin:
             secured.close()
             raise AuthenticationError(f"cannot reach {origin}: its certificate is not this cluster's")
         return secured

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
+from msgspec import ValidationError, convert
+
 from mohair.model.errors import FileSystemError, UnreachableError
 from mohair.model.records import Token
 from mohair.net.hadoop_web import HadoopWeb, content, error_message
@@ -31,11 +33,14 @@ class WebHdfs:
 
     def stat(self, path: str) -> Entry | None:
         found = self._call("look at", "GET", path, op="GETFILESTATUS")
-        return _entry(found["FileStatus"], path.rpartition("/")[2]) if found else None
+        with self._expecting("look at", path):
+            return None if found is None else _entry(found["FileStatus"], path.rpartition("/")[2])
 
     def entries(self, directory: str) -> list[Entry]:
         found = self._call("list", "GET", directory, op="LISTSTATUS")
-        return [_entry(each, each["pathSuffix"]) for each in found["FileStatuses"]["FileStatus"]] if found else []
+        with self._expecting("list", directory):
+            statuses = [] if found is None else convert(found["FileStatuses"]["FileStatus"], list[dict[str, Any]])
+            return [_entry(each, each["pathSuffix"]) for each in statuses]
 
     def make_directory(self, path: str) -> None:
         self._call("make", "PUT", path, op="MKDIRS", permission="700")
@@ -66,9 +71,11 @@ class WebHdfs:
         self, verb: str, method: str, path: str, body: Iterable[bytes] | None, **query: object
     ) -> Iterator[Response]:
         """Make a request of the DataNode that the NameNode redirects to, at a URL that has a token of its own."""
-        if not (where := self._call(verb, method, path, **query)):
+        if (where := self._call(verb, method, path, **query)) is None:
             raise self._error(verb, path, "it does not exist")
-        with self._web.open(where["Location"], method, body) as reply:
+        with self._expecting(verb, path):
+            location = convert(where["Location"], str)
+        with self._web.open(location, method, body) as reply:
             if reply.status >= 300:
                 raise self._error(verb, path, error_message(reply.status, content(reply)))
             yield reply
@@ -87,7 +94,7 @@ class WebHdfs:
             if status == 307 and location:
                 return {"Location": location}
             if status == 200 and (isinstance(body, dict) or method != "GET"):
-                return body or None
+                return body if isinstance(body, dict) else {}
             if status == 404 and "FileNotFoundException" in str(body):
                 return None
             if "StandbyException" not in str(body):
@@ -97,9 +104,19 @@ class WebHdfs:
             f"cannot use WebHDFS: {'; '.join(failures)}. With `pip install hdfs-native` it is not needed"
         )
 
+    @contextmanager
+    def _expecting(self, verb: str, path: str) -> Iterator[None]:
+        """Explain JSON that is not of the form which the block reads, as from a gateway or some other service."""
+        try:
+            yield
+        except (KeyError, TypeError, ValidationError) as error:
+            why = f"it lacks {error}" if isinstance(error, KeyError) else "a value is of the wrong kind"
+            raise self._error(verb, path, f"the answer is not that of WebHDFS: {why}") from None
+
     def _error(self, verb: str, path: str, why: str) -> FileSystemError:
         return FileSystemError(f"cannot {verb} {self._prefix}{path}: {why}")
 
 
 def _entry(status: dict[str, Any], name: str) -> Entry:
-    return Entry(name, status["type"] == "DIRECTORY", status["length"], status["modificationTime"])
+    size_bytes, modified_ms = convert(status["length"], int), convert(status["modificationTime"], int)
+    return Entry(convert(name, str), status["type"] == "DIRECTORY", size_bytes, modified_ms)
