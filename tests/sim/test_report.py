@@ -41,6 +41,22 @@ def test_a_parent_has_the_totals_of_all_beneath_it_rejected_jobs_included(files)
     assert re.search(r"ALL UNDER.*MEAN TO FINISH.*\na +1 of 2 +0s +0s +0s +10s", str(simulation))
 
 
+def test_the_jobs_of_a_queue_that_is_removed_still_count_under_its_parent(files):
+    both = files.capacity("both.xml", root__a__queues="x,y", root__a__x__capacity=50, root__a__y__capacity=50)
+    one = files.capacity("one.xml", root__a__queues="x", root__a__x__capacity=100)
+    summary = (
+        simulate(files.trace(job("1", queue="x"), job("2", queue="y")), nodes=2, queues=[both, one]).runs[1].summary
+    )
+    assert (list(summary.queues), summary.parents["a"].finished, summary.parents["a"].jobs) == (["a.x", "a.y"], 1, 2)
+
+
+def test_the_errors_are_given_for_all_queues_together_and_none_is_left_out_unsaid(files):
+    rows = "".join(f"q{number},{number * 1000},100,{number * 1000 + 100 + number}\n" for number in range(21))
+    shown = str(simulate(files.write("jobs.csv", f"queue,submit,duration,end\n{rows}"), nodes=30))
+    assert re.search(r"ERROR\n\(all\) +21 +1m 50s +1m 40s +-10s \(9%\)\nq20 ", shown)
+    assert shown.endswith("-1s (1%)\nThose are the least accurate. summary.json has 1 more.")
+
+
 def test_among_many_queues_the_worst_come_first(files, tmp_path):
     rows = [f"q{number:02},{number * 100},1" for number in range(39) for _ in range(3)]
     trace = files.write("jobs.csv", "\n".join(["queue,submit,duration,memory", *(f"{row},1024" for row in rows)]))

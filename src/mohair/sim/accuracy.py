@@ -69,6 +69,21 @@ def accuracy_of(trace: Trace, replayed: Sequence[JobResult], queues: Sequence[st
     return found
 
 
+def together(name: str, accuracy: Sequence[Accuracy]) -> Accuracy | None:
+    """The accuracy of some queues' jobs as one queue, or None if none ended both really and in the replay."""
+    queues = [each for each in accuracy if each.subject == "queue"]
+    if not any(counts := [each.jobs for each in queues]):
+        return None
+    return Accuracy(
+        subject="queue",
+        name=name,
+        jobs=sum(counts),
+        unfinished=sum(each.unfinished for each in queues),
+        recorded_s=fmean([each.recorded_s or 0 for each in queues], counts),
+        simulated_s=fmean([each.simulated_s or 0 for each in queues], counts),
+    )
+
+
 def withholding(
     changes: Sequence[Change], jobs: Sequence[TraceJob], queues: Sequence[str], accuracy: Sequence[Accuracy]
 ) -> list[Change]:

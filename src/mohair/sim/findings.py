@@ -53,6 +53,10 @@ def findings_of(inputs: Inputs, scenarios: Sequence[Scenario], results: Sequence
     accuracy = _accuracy(inputs, recorded, scenarios[0], results[0])
     for scenario, result in zip(scenarios, results, strict=True):
         names, groups = _queue_names(scenario, result), queues_of_jobs(scenario, result)
+        # A job whose queue this run lacks counts in the one that it had in the first, and so under the same parent.
+        groups = [
+            own if path in names else first for own, first, path in zip(groups, queues, result.paths, strict=True)
+        ]
         changes = (
             withholding(compare(results[0].jobs, result.jobs, queues), trace.jobs, queues, accuracy) if runs else []
         )

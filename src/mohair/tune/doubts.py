@@ -1,9 +1,8 @@
 """Finds the goals that a replay cannot vouch for, since the trace lacks too much or the replay's error is too large."""
 
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 
-from mohair.sim.accuracy import UNDER_ERROR, Accuracy, withholding
+from mohair.sim.accuracy import UNDER_ERROR, Accuracy, together, withholding
 from mohair.sim.findings import Findings
 from mohair.sim.report import words
 from mohair.sim.summary import Change, compare, is_notable
@@ -28,7 +27,7 @@ def _reasons(goal: Goal, reading: Reading, findings: Findings) -> Iterator[str]:
     for change in _changes(findings, groups, findings.accuracy):
         if change.name in beneath and change.reason not in ("", UNDER_ERROR):
             yield change.reason
-    if not (error := _together(goal.queue, [each for each in findings.accuracy if each.name in beneath])):
+    if not (error := together(goal.queue, [each for each in findings.accuracy if each.name in beneath])):
         return
     pooled = _changes(findings, [goal.queue if name in beneath else "" for name in groups], [error])
     if not is_unchanged and any(each.name == goal.queue and each.reason == UNDER_ERROR for each in pooled):
@@ -46,18 +45,3 @@ def _changes(findings: Findings, groups: Sequence[str], accuracy: Sequence[Accur
     """How each group of jobs fares in the last run against the first."""
     changes = compare(findings.runs[0].result.jobs, findings.runs[-1].result.jobs, groups)
     return withholding([each for each in changes if each.subject == "queue"], findings.trace.jobs, groups, accuracy)
-
-
-def _together(name: str, accuracy: Sequence[Accuracy]) -> Accuracy | None:
-    """The accuracy of some queues' jobs as one queue, or None if none ended both really and in the replay."""
-    if not (known := [each for each in accuracy if each.subject == "queue" and each.jobs]):
-        return None
-    counts = [each.jobs for each in known]
-    return Accuracy(
-        subject="queue",
-        name=name,
-        jobs=sum(counts),
-        unfinished=0,
-        recorded_s=fmean([each.recorded_s or 0 for each in known], counts),
-        simulated_s=fmean([each.simulated_s or 0 for each in known], counts),
-    )

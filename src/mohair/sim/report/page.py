@@ -123,13 +123,17 @@ def _curves(runs: Sequence[RunFindings], queues: Sequence[str], axis: WaitAxis) 
     return curves
 
 
+def _rank(change: Change) -> int:
+    return ("gains", "withheld", "same").index(change.verdict)
+
+
 def _largest_changes(run: RunFindings, subject: str) -> tuple[list[tuple[Change, float | None]], int]:
     """The largest losses and then the largest gains, and how many are left out.
 
     Each has the change in its mean job as a fraction of what that was, or None if that would not tell the story.
     """
     changes = [change for change in run.changes if change.subject == subject]
-    others = sorted((each for each in changes if each.verdict != "loses"), key=lambda each: each.verdict == "same")
+    others = sorted((each for each in changes if each.verdict != "loses"), key=_rank)
     kept = words.losers(changes)[:_MAX_CHANGES] + others[:_MAX_CHANGES]
 
     def part(change: Change) -> float | None:

@@ -24,11 +24,11 @@ def as_text(findings: Findings) -> str:
 
 def accuracy_blocks(findings: Findings) -> list[str]:
     """What really happened beside the replay, if the trace says."""
-    if not (rows := words.accuracy_rows(findings, _MAX_ROWS)):
+    rows, more = words.accuracy_rows(findings, _MAX_ROWS)
+    if not rows:
         return []
-    return [
-        f"{words.accuracy_caption(findings)}\n{table([['QUEUE', 'JOBS', 'RECORDED', 'SIMULATED', 'ERROR'], *rows])}"
-    ]
+    lines = [words.accuracy_caption(findings), table([[each.upper() for each in words.ACCURACY_HEADINGS], *rows])]
+    return ["\n".join(lines + [f"Those are the least accurate. summary.json has {more} more."] * bool(more))]
 
 
 def _details(run: RunFindings) -> Iterator[str]:

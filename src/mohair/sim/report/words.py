@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mohair.model.resources import NOTHING
 from mohair.model.units import count_of
+from mohair.sim.accuracy import Accuracy, together
 from mohair.sim.findings import Findings, RunFindings
 from mohair.sim.results import JobResult, JobState
 from mohair.sim.summary import Change, QueueSummary, Spread, Summary
 
 RESOURCE_NAMES = {"memory": "memory", "vcores": "vcores", "gpus": "GPUs"}
 FIGURE_NAMES = ("Mean", "Median", "p95", "Worst")
+ACCURACY_HEADINGS = ("Queue", "Jobs", "Recorded", "Simulated", "Error")
 
 _MAX_NAMED = 3
 # Two units, the seconds in the smaller, and how many of those make the larger.
@@ -169,15 +171,26 @@ def _partial_verdict(
     return " ".join(said)
 
 
-def accuracy_rows(findings: Findings, limit: int) -> list[list[str]]:
-    """A row for each queue, the least accurate first: its jobs, their real and replayed mean times, and the error."""
-    rows = []
-    for each in [each for each in findings.accuracy if each.subject == "queue"][:limit]:
+def accuracy_rows(findings: Findings, limit: int) -> tuple[list[list[str]], int]:
+    """Rows of jobs, their real and replayed mean times, and the error; and how many queues are over the limit.
+
+    All the queues together come first, and then the least accurate.
+    """
+    queues, rows = [each for each in findings.accuracy if each.subject == "queue"], []
+    overall = together("(all)", queues) if len(queues) > 1 else None
+    for each in filter(None, (overall, *queues[:limit])):
         jobs = f"{each.jobs:,} of {each.jobs + each.unfinished:,}" if each.unfinished else f"{each.jobs:,}"
-        sign = "-" if round(each.error_s, 1) < 0 else "+"
-        error = f"{sign}{span(abs(each.error_s))} ({each.error_s / each.recorded_s:+z.0%})" if each.recorded_s else "-"
-        rows.append([each.name[:60], jobs, span(each.recorded_s), span(each.simulated_s), error])
-    return rows
+        rows.append([each.name[:60], jobs, span(each.recorded_s), span(each.simulated_s), _error(each)])
+    return rows, max(len(queues) - limit, 0)
+
+
+def _error(accuracy: Accuracy) -> str:
+    if not accuracy.recorded_s:
+        return "-"
+    if (size := span(abs(accuracy.error_s))) == "0s":
+        return size
+    sign = "-" if accuracy.error_s < 0 else "+"
+    return f"{sign}{size} ({percent(abs(accuracy.error_s) / accuracy.recorded_s)})"
 
 
 def accuracy_caption(findings: Findings) -> str:
@@ -213,7 +226,7 @@ def headline(run: RunFindings) -> str:
 
 def effect(change: Change) -> str:
     if change.reason:
-        return f"withheld: {change.reason}"
+        return "withheld"
     if more := change.more_finished:
         return f"{abs(more):,} {'more' if more > 0 else 'fewer'} of its jobs finish"
     if lost := change.no_longer_finished:
