@@ -34,7 +34,7 @@ class Server:
 
     def start(self):
         self.started_ms = self._run.clock.now_ms
-        self._core = Manager(self._settings, self.started_ms)
+        self._core = Manager(self._settings, self.started_ms, max_grants=self._run.max_grants)
         self.state = self._core.state
         self._writes, self._waiting, self._launches = [], [], []
         self._wake_ms = None

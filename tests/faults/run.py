@@ -45,6 +45,7 @@ class Run:
 
     def __init__(self, seed, validate_every=1):
         self.rng = rng = random.Random(seed)
+        self.max_grants = 2 if seed % 3 == 2 else 1000
         self.clock = Clock(1_000_000)
         self.network = Network(self.clock, rng)
         self.checker, self.job_checker = Checker(self), JobChecker(self)

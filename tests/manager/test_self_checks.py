@@ -66,7 +66,7 @@ def test_a_barred_application_cannot_be_submitted_again():
             lambda app, node: setattr(node, "capacity", Resource(2048, 2)),
             "free room: found 7 GiB.* recount gives 1 GiB",
         ),
-        (lambda app, node: setattr(node, "label", "red"), "host0:1: label: .* expected red"),
+        (lambda app, node: setattr(node, "label", "red"), "host0:1: label: .* recount gives red"),
     ],
 )
 def test_validation_names_what_differs(damage, message):

@@ -20,8 +20,8 @@ NODE = Resource(8192, 8)
 class World:
     """Saves and launches succeed at once, unless `completes_effects` is turned off."""
 
-    def __init__(self, nodes=1, node=NODE, **settings):
-        self.core = Manager(ManagerSettings(**settings), START_MS)
+    def __init__(self, nodes=1, node=NODE, max_grants=10**9, **settings):
+        self.core = Manager(ManagerSettings(**settings), START_MS, max_grants=max_grants)
         self.state = self.core.state
         self.now_ms = START_MS
         self.wake_ms = None

@@ -13,16 +13,16 @@ from tests.scheduler.policies import capacity
 
 LEAF = r"the queue root\.a in the partition ''"
 DAMAGE = {
-    "free room of the node n0:1: .* 2 GiB.* 3 GiB": lambda node, app: setattr(node, "mib", 2048),
-    "availability in the free index of the node n1:1": lambda node, app: cordon(app.leaf.partition.nodes),
-    f"use of {LEAF}: .* 1 GiB.* 15 GiB": lambda node, app: setattr(app.leaf, "mib", 1024),
-    f"pending MiB of the user ann of {LEAF}: .* 0, .* 14336": lambda node, app: setattr(app.user, "pending_mib", 0),
-    "use of application_1_0001": lambda node, app: setattr(app, "vcores", 7),
-    f"waiting of {LEAF}: .* 1, .* 2": lambda node, app: app.leaf.waiting.discard(app),
-    f"indexed asks of {LEAF}": lambda node, app: app.leaf.ask_index.discard(app.asks[0]),
-    f"ranks of {LEAF}": lambda node, app: setattr(app.app, "priority", 5),
-    f"cached needs of {LEAF}": lambda node, app: setattr(next(reversed(app.leaf.apps)), "needs_mib", 1),
-    r"running applications of the queue root\.a: .* 0, .* 2": lambda node, app: setattr(app.app.queue, "running", 0),
+    "the node n0:1: free room: .* 2 GiB.* 3 GiB": lambda node, app: setattr(node, "mib", 2048),
+    "the node n1:1: availability in the free index": lambda node, app: cordon(app.leaf.partition.nodes),
+    f"{LEAF}: use: .* 1 GiB.* 15 GiB": lambda node, app: setattr(app.leaf, "mib", 1024),
+    f"the user ann of {LEAF}: pending MiB: .* 0, .* 14336": lambda node, app: setattr(app.user, "pending_mib", 0),
+    "application_1_0001.*: use": lambda node, app: setattr(app, "vcores", 7),
+    f"{LEAF}: waiting: .* 1, .* 2": lambda node, app: app.leaf.waiting.discard(app),
+    f"{LEAF}: indexed asks": lambda node, app: app.leaf.ask_index.discard(app.asks[0]),
+    f"{LEAF}: ranks": lambda node, app: setattr(app.app, "priority", 5),
+    f"{LEAF}: cached needs": lambda node, app: setattr(next(reversed(app.leaf.apps)), "needs_mib", 1),
+    r"the queue root\.a: running applications: .* 0, .* 2": lambda node, app: setattr(app.app.queue, "running", 0),
 }
 
 

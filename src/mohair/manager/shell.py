@@ -40,6 +40,7 @@ Answer = TypeVar("Answer")
 
 NODE_KEY = "node/"
 LAST_NUMBER_KEY = "last application number"
+MAX_GRANTS = 1000  # In one step, which then takes a few milliseconds.
 
 _CLOCK_JUMP_MS = 1000
 _MAX_TIMER_S = 3600.0
@@ -72,9 +73,7 @@ class Shell:
         self.metrics = Metrics()
         self.guessed_ids: set[ApplicationId] = set()  # Ids that a client has submitted before they were issued.
         self.unused_ids: dict[ApplicationId, None] = {}  # Issued lately, and so known not to be in the history.
-        self.just_saved: set[ApplicationId] = (
-            set()
-        )  # Submissions that are durable, before the core's `SubmissionSaved`.
+        self.just_saved: set[ApplicationId] = set()  # Durable submissions whose `SubmissionSaved` is yet to come.
         self.jobs = JobCache(store, self._is_unfinished, add_tokens)
         # A crash would undo these, so clients are still shown the state that each had before.
         self.unsaved_outcomes: dict[ApplicationId, ApplicationState] = {}

@@ -13,7 +13,7 @@ from mohair.manager.crashes import Leadership, barred_applications
 from mohair.manager.history_repair import fail_unfinished, usage_from_history
 from mohair.manager.security.delegation import Delegation, load_tokens, new_key
 from mohair.manager.security.keys import SIGNER_KEY
-from mohair.manager.shell import LAST_NUMBER_KEY, NODE_KEY, Shell
+from mohair.manager.shell import LAST_NUMBER_KEY, MAX_GRANTS, NODE_KEY, Shell
 from mohair.model.filters import ApplicationFilter
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeKeys, NodeRegistration
@@ -47,7 +47,9 @@ async def start_shell(
 ) -> tuple[Shell, Delegation]:
     """Make a core, its shell and its delegation tokens from what is in the store. `service` is as for `Delegation`."""
     recovered = await store.run(lambda database: load_state(database, now_ms(), settings.recovers))
-    core = Manager(settings, recovered.signer.node_keys.manager_id, last_number=recovered.last_number)
+    core = Manager(
+        settings, recovered.signer.node_keys.manager_id, last_number=recovered.last_number, max_grants=MAX_GRANTS
+    )
     tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
     shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
     shell.recover(recovered.first_event)

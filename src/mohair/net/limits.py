@@ -19,6 +19,7 @@ class ConnectionLimits(Struct, frozen=True, kw_only=True):
     handshakes: connections that have not finished theirs.
     buffered_bytes: of unfinished requests and unread replies.
     stall_s: for a request to arrive once it has begun, and for a reply to be read any further.
+    slice_s: how long the port's calls may run before timers and other ports have a turn.
     """
 
     connections: int = 4096
@@ -28,6 +29,7 @@ class ConnectionLimits(Struct, frozen=True, kw_only=True):
     buffered_bytes: int = 256 * MIB
     calls_per_connection: int = 1024
     calls_per_caller: int = 8192
+    slice_s: float = 0.005
 
 
 class PerPeerQuota(Generic[Member]):

@@ -26,6 +26,7 @@ from mohair.net.limits import ConnectionLimits, PerPeerQuota, RateLimitedLog
 from mohair.net.listener_policy import ListenerPolicy
 from mohair.net.listening import require_own_user
 from mohair.net.tasks import Background, Notifier
+from mohair.net.time_slices import TimeSlices
 from mohair.net.timing import CallTimes
 from mohair.system.common import user_name
 from mohair.wire import frames, pb, secret, tokens
@@ -104,6 +105,7 @@ class RpcServer:
         self.calls = Background()
         self.disconnections = Notifier()
         self.times = CallTimes()
+        self.slices = TimeSlices(limits.slice_s)
         self._listener: asyncio.Server | None = None
 
     def route(
@@ -224,7 +226,7 @@ class _Connection(asyncio.Protocol):
     def _process(self) -> None:
         try:
             frames_left = _FRAMES_PER_PASS if self._opened or self._open() else 0
-            while frames_left and self._advance():
+            while frames_left and not self._defer_if_busy() and self._advance():
                 frames_left -= 1
                 if self._transport.is_closing():
                     return
@@ -237,6 +239,14 @@ class _Connection(asyncio.Protocol):
             self._refuse(self._handshake.wrapped(frames.refusal(frames.NO_CALL, error, fatal=True)))
         if self._stall_timer or self._write_paused or self._reader.buffer or self._unwrapped.buffer:
             self._charge_buffers()
+
+    def _defer_if_busy(self) -> bool:
+        """If the port's time slice is spent, leave what has been received for a later one. Handshakes do not wait."""
+        if self._server.slices.is_spent and self._caller and (self._reader.buffer or self._unwrapped.buffer):
+            self._transport.pause_reading()
+            self._server.slices.defer(self._resume)
+            return True
+        return False
 
     def _advance(self) -> bool:
         """Handle one frame or one SASL wrapping, and say if any was whole. What is unwrapped forms one stream."""
@@ -339,19 +349,21 @@ class _Connection(asyncio.Protocol):
         except Exception as error:
             outcome = error
         if isinstance(outcome, _IMMEDIATE):
-            self._answer(call_id, method, began, outcome)
+            server.slices.charge(self._answer(call_id, method, began, outcome))
         else:
             self._in_flight += 1
             server.in_flight[self._peer] += 1
             server.calls.start(self._finish(call_id, method, began, outcome))
 
-    def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> None:
+    def _answer(self, call_id: int, method: str, began: float, outcome: Message | Exception) -> float:
+        """Send a reply, and return how long the call has taken."""
         if isinstance(outcome, Exception):
             self._server.times.failures[method] += 1
             self._write(self._handshake.wrapped(_failure(call_id, outcome, method in self._server.job_methods)))
         else:
             self._write(self._handshake.wrapped(frames.reply(call_id, outcome)))
-        self._server.times.durations[method].add(time.perf_counter() - began)
+        self._server.times.durations[method].add(taken_s := time.perf_counter() - began)
+        return taken_s
 
     async def _finish(self, call_id: int, method: str, began: float, outcome: Awaitable[Message]) -> None:
         try:

@@ -27,7 +27,7 @@ from mohair.scheduler.opportunistic import Opportunistic
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Increases
-from mohair.scheduler.sizing import Sizing
+from mohair.scheduler.sizing import AMPLE, Sizing
 from mohair.scheduler.state import Assignment, Peers, PendingAsk, SchedulerApp, SchedulerNode
 from mohair.scheduler.tree import Tree, ancestry_of, pruned
 
@@ -361,8 +361,8 @@ class Scheduler:
         self._accounting.charge_app(moved)
         return moved
 
-    def place(self) -> list[Assignment]:
-        """Grant all that can be granted now."""
+    def place(self, limit: int = AMPLE) -> list[Assignment]:
+        """Grant all that can be granted now, or stop soon after `limit` grants. The next call goes on from there."""
         cache, accounting = self._cache, self._accounting
         granted: list[Assignment] = []
         if self.paused or not self.tree.root.applications:
@@ -377,7 +377,9 @@ class Scheduler:
         freed, accounting.freed = accounting.freed, {}
         is_final = True
         for search in self._searches.values():
-            is_final &= search.run(freed, granted)
+            is_final &= search.run(freed, granted, limit)
+        if len(granted) >= limit:
+            return granted
         if is_final:
             cache.remember_search()
         if growing:

@@ -6,6 +6,7 @@ It takes time in proportion to the state, changes nothing, and works under `pyth
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from mohair.model.invariants import expect
 from mohair.model.requests import ExecutionType
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.engine import Scheduler
@@ -23,7 +24,7 @@ from mohair.scheduler.state import (
 
 
 def validate(scheduler: Scheduler) -> None:
-    """Raise `AssertionError` at the first figure that differs from its recount, naming its owner and both values."""
+    """Raise `InvariantError` at the first figure that differs from its recount, naming its owner and both values."""
     tree, recount = scheduler.tree, _Recount(scheduler)
     for partition in tree.partitions.values():
         _validate_partition(partition, [node for node in tree.nodes.values() if node.label == partition.label])
@@ -47,50 +48,50 @@ def validate(scheduler: Scheduler) -> None:
 def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> None:
     name, index = f"the partition {partition.label!r}", partition.nodes
     _expect_members(name, "nodes", index.by_id.values(), nodes)
-    _expect(name, "capacity", index.capacity, sum((node.capacity for node in nodes), NOTHING))
+    expect(name, "capacity", index.capacity, sum((node.capacity for node in nodes), NOTHING))
     _expect_members(name, "closed nodes", partition.closed, [node for node in nodes if node.is_closed])
     only_users = Counter(node.traits.only_user for node in nodes if node.traits.only_user)
-    _expect(name, "nodes for one user", partition.only_users, only_users)
+    expect(name, "nodes for one user", partition.only_users, only_users)
     listed = [each for sized in partition.reservations.values() for each in sized]
     _expect_members(name, "node reservations", listed, [node.reservation for node in nodes if node.reservation])
     classed = [gang for gangs in partition.gangs_by_class.values() for gang in gangs]
     _expect_members(name, "gangs by class", classed, partition.gangs)
     for node in nodes:
         name = f"the node {node.id}"
-        _expect(name, "free room", node.free, node.capacity - total_size(node.assignments))
-        _expect(name, "masters", node.masters, total_size(each for each in node.assignments if each.for_master))
+        expect(name, "free room", node.free, node.capacity - total_size(node.assignments))
+        expect(name, "masters", node.masters, total_size(each for each in node.assignments if each.for_master))
         staying = total_size(each for each in node.assignments if each.ask.stays)
-        _expect(name, "masters and daemons", node.masters + node.daemons, staying)
-        _expect(name, "is_reserved", node.is_reserved, node.reservation is not None)
+        expect(name, "masters and daemons", node.masters + node.daemons, staying)
+        expect(name, "is_reserved", node.is_reserved, node.reservation is not None)
         for what, filed, actual in index.entries_of(node):
-            _expect(name, f"{what} in the free index", filed, actual)
+            expect(name, f"{what} in the free index", filed, actual)
 
 
 def _validate_opportunistic(scheduler: Scheduler) -> None:
     nodes, opened, asking = scheduler.tree.nodes, scheduler.opportunistic.open, scheduler.opportunistic.asking
-    _expect(
+    expect(
         "the cluster", "open nodes that are gone", [each.id for each in opened if nodes.get(each.id) is not each], []
     )
     for node in nodes.values():
         name = f"the node {node.id}"
         if node.queue_limit and node not in opened and not node.says_queue_is_full:
-            _expect(name, "the queue's being full", True, queue_of(node)[0] >= node.queue_limit)
+            expect(name, "the queue's being full", True, queue_of(node)[0] >= node.queue_limit)
         for each in (*node.assignments, *node.opportunistic):
             is_typed_so = each.key.execution_type is ExecutionType.OPPORTUNISTIC
-            _expect(name, "a container's being opportunistic", is_typed_so, each.is_opportunistic)
+            expect(name, "a container's being opportunistic", is_typed_so, each.is_opportunistic)
         for each in node.opportunistic:
             is_current = each.app_partition is each.app.partitions.get(node.label)
-            _expect(name, "an opportunistic container's being in its application's partition", is_current, True)
+            expect(name, "an opportunistic container's being in its application's partition", is_current, True)
     apps = [app for queue in scheduler.tree.queues.values() for app in queue.apps if app.opportunistic_asks]
     _expect_members("the cluster", "opportunistic asks", [app for app in asking if app.opportunistic_asks], apps)
 
 
 def _validate_counts(queue: Queue) -> None:
     name, apps, children = f"the queue {queue.spec.path}", queue.apps, queue.children.values()
-    _expect(name, "applications", queue.applications, len(apps) + sum(child.applications for child in children))
+    expect(name, "applications", queue.applications, len(apps) + sum(child.applications for child in children))
     running = sum(app.running for app in apps) + sum(child.running for child in children)
-    _expect(name, "running applications", queue.running, running)
-    _expect(name, "applications by user", queue.by_user, Counter(app.user for app in apps))
+    expect(name, "running applications", queue.running, running)
+    expect(name, "applications by user", queue.by_user, Counter(app.user for app in apps))
     _expect_members(name, "unadmitted", queue.unadmitted, [app for app in apps if app.running and not app.admitted])
 
 
@@ -121,49 +122,44 @@ class _Recount:
         _expect_members(name, "users", queue.users.values(), by_user)
         for user, own in by_user.items():
             whose = f"the user {user.name} of {name}"
-            _expect(whose, "use", user.used, sum(map(self._charged, own), NOTHING))
-            _expect(whose, "pending MiB", user.pending_mib, sum(each.pending_mib for each in own))
-            _expect(whose, "node reservations", user.reservation_count, sum(each.reservation_count for each in own))
-        _expect(name, "use", queue.used, sum((each.used for each in (*by_user, *children)), NOTHING))
+            expect(whose, "use", user.used, sum(map(self._charged, own), NOTHING))
+            expect(whose, "pending MiB", user.pending_mib, sum(each.pending_mib for each in own))
+            expect(whose, "node reservations", user.reservation_count, sum(each.reservation_count for each in own))
+        expect(name, "use", queue.used, sum((each.used for each in (*by_user, *children)), NOTHING))
         masters = [self._masters[each] for each in queue.apps] + [child.masters for child in children]
-        _expect(name, "masters", queue.masters, sum(masters, NOTHING))
-        _expect(name, "pending MiB", queue.pending_mib, sum(each.pending_mib for each in members))
+        expect(name, "masters", queue.masters, sum(masters, NOTHING))
+        expect(name, "pending MiB", queue.pending_mib, sum(each.pending_mib for each in members))
         _expect_members(name, "waiting", queue.waiting.members(), [each for each in members if each.pending_mib])
         if self._cache.limits_valid:  # Ranks follow from the limits.
             rank = self._policy.rank_app if queue.spec.leaf else self._policy.rank_queue
             for what, filed, actual in queue.waiting.entries(rank):
-                _expect(name, what, filed, actual)
+                expect(name, what, filed, actual)
         needy = [each for each in members if each.needs_mib]
         _expect_members(name, "cached needs", [each for each in needy if each in self._cache.remembered], needy)
         index = queue.ask_index
         asks = [ask for app_part in queue.apps for ask in app_part.all_asks()]
         _expect_members(name, "indexed asks", index.filed.keys() | index.unfiled.keys(), asks)
         for ask in index.filed.keys() - index.unfiled.keys():
-            _expect(name, "shape of an indexed ask", index.filed[ask], ask.shape())
+            expect(name, "shape of an indexed ask", index.filed[ask], ask.shape())
 
     def _validate_app(self, app_part: AppPartition) -> None:
         partition, reservations = app_part.partition, self._reservations[app_part]
         name = f"{app_part.app.id} in the partition {partition.label!r}"
-        _expect(name, "use", app_part.used, self._used[app_part])
-        _expect(name, "node reservations", app_part.reservation_count, len(reservations))
-        _expect(name, "reserved room", app_part.reserved, total_size(reservations))
-        _expect(name, "pending MiB", app_part.pending_mib, sum(ask.pending_mib for ask in app_part.all_asks()))
+        expect(name, "use", app_part.used, self._used[app_part])
+        expect(name, "node reservations", app_part.reservation_count, len(reservations))
+        expect(name, "reserved room", app_part.reserved, total_size(reservations))
+        expect(name, "pending MiB", app_part.pending_mib, sum(ask.pending_mib for ask in app_part.all_asks()))
         keys = [ask.key for ask in app_part.asks]
-        _expect(name, "order of asks", keys, sorted(keys))
+        expect(name, "order of asks", keys, sorted(keys))
         for gang in app_part.gangs.values():
-            _expect(name, f"listing of the gang {gang.name!r}", gang in partition.gangs, True)
+            expect(name, f"listing of the gang {gang.name!r}", gang in partition.gangs, True)
             if gang.group != gang.serial:
-                _expect(name, f"class of the gang {gang.name!r}", gang.group, gang.equivalence_class())
+                expect(name, f"class of the gang {gang.name!r}", gang.group, gang.equivalence_class())
 
     def _charged(self, app_part: AppPartition) -> Resource:
         return app_part.used + app_part.reserved if self._policy.charges_reservations else app_part.used
 
 
-def _expect(owner: str, what: str, kept: object, recounted: object) -> None:
-    if kept != recounted:
-        raise AssertionError(f"{what} of {owner}: the scheduler has {kept}, and a recount gives {recounted}")
-
-
 def _expect_members(owner: str, what: str, kept: Collection[object], recounted: Collection[object]) -> None:
     if len(kept) != len(recounted) or set(kept) != set(recounted):
-        _expect(owner, what, len(kept), f"{len(recounted)}, of which it lacks {len(set(recounted) - set(kept))}")
+        expect(owner, what, len(kept), f"{len(recounted)}, of which it lacks {len(set(recounted) - set(kept))}")

@@ -191,8 +191,16 @@ def kill(state: State, event: Kill) -> None:
 
 
 def place(state: State) -> None:
-    """Grant all that can be granted now."""
-    if granted := state.scheduler.place():
+    """Grant all that can be granted now. A long pass is made in parts, so that other events come between them.
+
+    They leave the rest to the timer, unless a job's idle containers wait to hear whether they go on.
+    """
+    if state.is_placing and not state.offered:
+        return
+    if granted := state.scheduler.place(state.max_grants):
+        if len(granted) >= state.max_grants:
+            state.is_placing = True
+            state.set_timer(Deadline.PLACING, None, 1)
         state.preemption_settled = False
         for ask, assignments in groupby(granted, _ASK):
             app = state.applications[ask.app_partition.app.id]
@@ -205,6 +213,11 @@ def place(state: State) -> None:
                 _workers_placed(state, app, assignments)
     if state.scheduler.grown:
         resizing.note_growth(state)
+
+
+def resume_placing(state: State, subject: None) -> None:
+    """Let the step end by placing."""
+    state.is_placing = False
 
 
 def _workers_placed(state: State, app: Application, assignments: Iterable[Assignment]) -> None:

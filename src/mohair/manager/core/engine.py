@@ -24,6 +24,7 @@ from mohair.model.errors import MohairError
 from mohair.model.filters import FOREVER_MS
 from mohair.model.invariants import InvariantError
 from mohair.model.settings import ManagerSettings
+from mohair.scheduler.sizing import AMPLE
 
 Answer = TypeVar("Answer")
 
@@ -37,6 +38,7 @@ _ON_DEADLINE: dict[Deadline, Callable[[State, Any], None]] = {
     Deadline.RUN_TIMEOUT: applications.run_timed_out,
     Deadline.PREEMPTION: preemption.run_round,
     Deadline.SCHEDULER_WAKES: lambda state, _: None,  # Every step ends by placing.
+    Deadline.PLACING: applications.resume_placing,
     Deadline.RECOVERY: recovery.stop_waiting,
     Deadline.JOB: jobs.wake,
     Deadline.NODE_EXPIRY: nodes.node_silent,
@@ -119,11 +121,18 @@ class Manager:
     """The manager's core. `started_ms` names this run of it in ids and tokens. A shell may read `state`.
 
     One that is not `durable` has a shell that saves nothing, and is spared the records that it would drop.
-    Applications' numbers go on from `last_number`.
+    Applications' numbers go on from `last_number`. A pass of the scheduler stops after about `max_grants`.
     """
 
-    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool = True, last_number: int = 0) -> None:
-        self.state = State(settings, started_ms, durable)
+    def __init__(
+        self,
+        settings: ManagerSettings,
+        started_ms: int,
+        durable: bool = True,
+        last_number: int = 0,
+        max_grants: int = AMPLE,
+    ) -> None:
+        self.state = State(settings, started_ms, durable, max_grants)
         self.state.ids_issued = last_number
         self._wake_ms: int | None = None
 

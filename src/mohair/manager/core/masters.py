@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
 from mohair.manager.core import applications, containers, placement, recovery, reports, resizing
 from mohair.manager.core.events import Allocate, AllocateAnswer, FinishMaster, RegisterMaster
 from mohair.manager.core.lifecycles import APPLICATION, ATTEMPT, Trigger
-from mohair.manager.core.state import Application, Attempt, Deadline, State
+from mohair.manager.core.state import Application, Attempt, Deadline, ManagedContainer, State
 from mohair.model.constraints import PlacementConstraint, all_of
 from mohair.model.errors import (
     AttemptNotFoundError,
@@ -26,6 +27,7 @@ from mohair.model.tracking import next_response_id
 from mohair.scheduler.state import SchedulerApp
 
 _OPPORTUNISTIC = ExecutionType.OPPORTUNISTIC
+_PASSES_IN_AN_ANSWER = 5  # Each grant in an answer is signed and encoded before any other call is served.
 
 
 def register(state: State, event: RegisterMaster) -> Registration:
@@ -212,6 +214,18 @@ def _changed_nodes(state: State, app: Application) -> tuple[NodeReport, ...]:
     return tuple(changed)
 
 
+def _take_grants(state: State, app: Application) -> list[ManagedContainer]:
+    """Take as many of a master's grants as one answer may carry, with no gang divided. The rest wait for the next."""
+    waiting = list(islice(app.newly_allocated.values(), _PASSES_IN_AN_ANSWER * state.max_grants))
+    if len(waiting) == len(app.newly_allocated):
+        app.newly_allocated.clear()
+        return waiting
+    if gang := waiting[-1].assignment.gang:
+        rest = islice(app.newly_allocated.values(), len(waiting), None)
+        waiting += takewhile(lambda container: container.assignment.gang is gang, rest)
+    return [app.newly_allocated.pop(container.id) for container in waiting]
+
+
 def _answer(state: State, app: Application, attempt: Attempt, response_id: int, with_headroom: bool) -> AllocateAnswer:
     """Hand a master its updates. Its call proves that the last answer arrived, so nodes may forget those ends."""
     assert app.scheduler_app
@@ -219,8 +233,7 @@ def _answer(state: State, app: Application, attempt: Attempt, response_id: int, 
         if node := state.nodes.get(node_id):
             node.acknowledged[status.id] = None
     app.completed_unacked, app.completed_unsent = app.completed_unsent, []
-    granted = containers.hand_over(state, app, app.newly_allocated.values()) if app.newly_allocated else ()
-    app.newly_allocated.clear()
+    granted = containers.hand_over(state, app, _take_grants(state, app)) if app.newly_allocated else ()
     app.newly_warned = False
     if granted and app.submission.start_timeout_ms:
         state.cancel_timer(Deadline.START_TIMEOUT, app.id)

@@ -43,7 +43,9 @@ def try_all(state: State, app: Application, attempt: Attempt) -> tuple[tuple[Rej
                 continue
             ask, has_node = replace(ask, count=left.count), left.has_room_somewhere()
             scheduler.update(app.scheduler_app, [replace(ask, count=0)])
-        if request.tries + 1 < state.settings.placement_tries:
+        if state.is_placing:  # The scheduler may not have come to it, so the try does not count.
+            attempt.unplaced.append(UnplacedAsk(request.sent, ask, request.tries))
+        elif request.tries + 1 < state.settings.placement_tries:
             attempt.unplaced.append(UnplacedAsk(request.sent, ask, request.tries + 1))
         else:
             reason = RejectionReason.COULD_NOT_SCHEDULE_ON_NODE if has_node else RejectionReason.COULD_NOT_PLACE_ON_NODE

@@ -20,6 +20,8 @@ def plan_round(state: State) -> None:
 
 def run_round(state: State, subject: None) -> None:
     """Run one round: warn the masters of new victims, and end those whose time is up."""
+    if state.is_placing:  # Those who wait may be about to get free room. The round is planned again.
+        return
     due = set(state.scheduler.preempt())
     warned = state.scheduler.preemption.warned
     state.preemption_settled = not (warned or state.scheduler.policy.is_timing())

@@ -60,6 +60,7 @@ class Deadline(IntEnum):  # Integers, since an `Enum` is slow to hash.
     LIFETIME = auto()
     RUN_TIMEOUT = auto()
     SCHEDULER_WAKES = auto()
+    PLACING = auto()
     PREEMPTION = auto()
     RECOVERY = auto()
     JOB = auto()
@@ -366,8 +367,10 @@ class NodeChange(Struct):
 class State:
     """The manager's state. The fields from `preemption_settled` on belong to the step in progress."""
 
-    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool) -> None:
+    def __init__(self, settings: ManagerSettings, started_ms: int, durable: bool, max_grants: int) -> None:
         self.settings = settings
+        self.max_grants = max_grants
+        self.is_placing = False  # A pass of the scheduler has stopped at `max_grants`, and a timer will go on with it.
         self.durable = durable
         self.started_ms = started_ms
         self.scheduler = Scheduler(settings.scheduler)

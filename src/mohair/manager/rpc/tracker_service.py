@@ -1,6 +1,7 @@
 """The manager's RPC service for nodes (Hadoop's ResourceTracker)."""
 
 import logging
+import math
 from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
@@ -41,7 +42,8 @@ class TrackerService(Struct, frozen=True):
     client_settings: Callable[[], dict[str, str]]
 
     def make_server(self) -> RpcServer:
-        server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MAX_NODES))
+        # Heartbeats never wait for a time slice, so no timer can overtake one that has arrived.
+        server = RpcServer(Access(without_token=True), ConnectionLimits(connections=_MAX_NODES, slice_s=math.inf))
         server.route(calls.JOIN, self._join)
         server.route(calls.HEARTBEAT, self._heartbeat)
         server.route(calls.AWAIT_COMMANDS, self._await_commands)

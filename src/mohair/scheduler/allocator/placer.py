@@ -12,6 +12,7 @@ from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill, left_beside
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
 from mohair.scheduler.binpack import Room, pack
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, SchedulerNode
 
 
@@ -21,6 +22,8 @@ class Placer:
     def __init__(self, accounting: Accounting, backfill: Backfill, partition: Partition) -> None:
         self.partition = partition
         self.ceiling_mib = 0  # No open node had so much free when the present walk began.
+        self.is_suspended = False  # The last pass stopped at its limit.
+        self._limit = 0
         self._accounting = accounting
         self._policy = accounting.policy
         self._sizing = accounting.tree.sizing
@@ -29,9 +32,10 @@ class Placer:
         self._granted: list[Assignment] = []
         self._cursor = 0  # The slot of the next node to try.
 
-    def begin(self, granted: list[Assignment]) -> None:
-        """Start a pass at the first node. Its grants are added to `granted`."""
-        self._granted, self._cursor = granted, 0
+    def begin(self, granted: list[Assignment], limit: int = AMPLE) -> None:
+        """Start a pass at the first node, or go on with one that was suspended. Its grants are added to `granted`."""
+        self._granted, self._limit, self._cursor = granted, limit, self._cursor if self.is_suspended else 0
+        self.is_suspended = False
 
     def grant_one(self, ask: PendingAsk, must_trade: bool) -> bool:
         """Grant one container. One that `must_trade` gives up a node reservation for it."""
@@ -51,7 +55,7 @@ class Placer:
 
     def grant_many(self, ask: PendingAsk, max_count: int) -> bool:
         """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
-        count = 0
+        count, max_count = 0, min(max_count, self._limit - len(self._granted))
         while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
             self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
             self._cursor = node.slot + self._policy.spreads

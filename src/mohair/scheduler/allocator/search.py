@@ -38,15 +38,15 @@ class Search:
         self._withheld_mib = self._withheld_vcores = 0  # Room that full queues keep from later ones, in this walk.
         self._excluded: set[object] = set()  # Users and equivalence classes that need not be tried, in this leaf.
 
-    def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment]) -> bool:
-        """Add to `granted` all that can be granted now, first to the reservations on the `freed` nodes.
+    def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment], limit: int) -> bool:
+        """Add to `granted` all that can be granted now, up to `limit`, first to the reservations on the `freed` nodes.
 
         Returns whether that is final, so that another run would change nothing.
         """
         partition, nodes, placer, root = self._partition, self._partition.nodes, self._placer, self._root
         if not (root.pending_mib or partition.gang_reservation or partition.queue_gang_reservations):
             return True
-        placer.begin(granted)
+        placer.begin(granted, limit)
         if self._policy.preempted_for:
             placer.serve_preempted_for()
         for node in freed:
@@ -60,6 +60,9 @@ class Search:
                     continue
             if not root.pending_mib:
                 break
+            if len(granted) >= limit:
+                placer.is_suspended = True
+                return False
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
                 break
             placer.ceiling_mib = nodes.ceiling_mib()
