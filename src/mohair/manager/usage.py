@@ -38,6 +38,7 @@ class UsageAccounts:
 
     async def usage(self, wanted: UsageQuery, viewer: Viewer) -> Usage:
         async with self._lock:
+            await self._store.catch_up()
             at_ms = now_ms()
             unfinished = [
                 _Unfinished(app, bool(app.finished_ms), tuple(app.containers.values()), tuple(app.unadopted_ms))

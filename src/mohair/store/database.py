@@ -1,5 +1,6 @@
 """The manager's database, and the queries on it. Records are stored as the JSON of `model`'s structs."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from mohair.model.requests import Submission
 from mohair.model.resources import GPU
 from mohair.model.saved import JobData, SavedApplication, SavedJob, SavedSchedulingState
 from mohair.store.batching import BatchingConnection
+from mohair.store.container_log import ContainerLog
 from mohair.store.opening import as_store_errors, open_or_create
 from mohair.store.reserve import Reserve
 from mohair.store.schema import CHANGES, FORMAT_VERSION, MIGRATIONS, SCHEMA, Change, padding_for
@@ -121,6 +123,7 @@ class Database:
             self._db = BatchingConnection(db, CHANGES)
             db.executescript(TRIGGERS)
             self.usage = UsageMerger(self._db)
+            self.container_log = ContainerLog(self._db, self.usage)
 
     def close(self) -> None:
         self._db.close()
@@ -136,7 +139,9 @@ class Database:
                 yield
                 self._mirror_containers()
                 self._db.commit()
+                self.container_log.commit()
             except BaseException:
+                self.container_log.roll_back()
                 self._with_new_containers.clear()
                 if self._mirror:
                     self._mirror.roll_back()
@@ -193,6 +198,7 @@ class Database:
         """Store an application. With no `scheduling_state` it is over: its submission is erased, as in `end_job`."""
         if self._mirror:
             self._mirror.put_application(report, attempts, scheduling_state)
+        self.container_log.move(report.id)  # They count for the queue that it has had.
         key = _key(report.id)
         columns = report.submitted_ms, report.finished_ms, report.state, report.final_status, report.type.lower()
         texts = searched_text(report).encode(), json.encode(report), json.encode(attempts)
@@ -205,8 +211,7 @@ class Database:
             self.usage.note_added(1)
 
     def put_containers(self, reports: Sequence[ContainerReport]) -> None:
-        self._db.change(Change.PUT_CONTAINERS, json.encode(reports))
-        self.usage.note_added(len(reports))
+        self.container_log.put(reports)
         if self._mirror:
             for report in reports:
                 if report.id.number - first_of_epoch(report.id.epoch) <= MIRRORED_CONTAINERS:
@@ -215,15 +220,19 @@ class Database:
     def count_resize(self, report: ContainerReport, at_ms: int) -> None:
         """Count a container at its old size until now. Call it before its new report is stored."""
         container, size = report.id, report.size
+        self.container_log.move(container.application)
         key = *_key(container.application), container.attempt.number, container.number
         self._db.change(Change.COUNT_RESIZE, *key, at_ms, size.memory_mib, size.vcores, size.get(GPU))
 
     def count_unlisted(self, app_id: ApplicationId) -> None:
         """Count what an ended application's report says that it held, beyond its containers in the history."""
+        self.container_log.move(app_id)
         self._db.change(Change.COUNT_UNLISTED, *_key(app_id))
 
     def read_usage(self) -> UsageReader:
-        """Open the totals of usage as they were last committed."""
+        """Open the totals of usage as they now stand. Call it in a transaction of its own."""
+        self.container_log.move_all()
+        self._db.commit()
         return UsageReader(self.path)
 
     def put_job_data(self, app_id: ApplicationId, parts: Mapping[str, bytes | None]) -> None:
@@ -353,16 +362,20 @@ class Database:
         self, attempt: AttemptId, after: ContainerId | None = None, limit: int = -1
     ) -> list[ContainerReport]:
         query = f"""
-            SELECT report FROM containers WHERE {_THE_APPLICATION} AND attempt = ? AND serial > ?
+            SELECT serial, report FROM containers WHERE {_THE_APPLICATION} AND attempt = ? AND serial >= ?
             ORDER BY serial LIMIT ?"""
-        values = *_key(attempt.application), attempt.number, after.number if after else -1, limit
-        return [json.decode(report, type=ContainerReport) for (report,) in self._db.execute(query, values)]
+        first = after.number + 1 if after else 0
+        found = dict(self._db.execute(query, (*_key(attempt.application), attempt.number, first, limit)))
+        found |= self.container_log.read(attempt, first, max(found) if 0 < len(found) == limit else sys.maxsize)
+        serials = sorted(found)[: limit if limit >= 0 else None]
+        return [json.decode(found[serial], type=ContainerReport) for serial in serials]
 
     def container(self, container: ContainerId) -> ContainerReport | None:
         found = self.containers(container.attempt, replace(container, number=container.number - 1), 1)
         return found[0] if found and found[0].id == container else None
 
     def forget(self, app_id: ApplicationId) -> None:
+        self.container_log.move(app_id)
         self._db.change(Change.FORGET, *_key(app_id))
         self.needs_scrubbing = True
 
@@ -375,6 +388,7 @@ class Database:
             AND (cluster, number) NOT IN (SELECT cluster, number FROM submissions)"""
         pruned = self._db.execute(query, (ended_before_ms, keep)).fetchall()
         for *key, _ in pruned:
+            self.container_log.move(ApplicationId(*key))
             self._db.change(Change.FORGET, *key)
         if pruned:
             self.put_value(PRUNED_KEY, max(self.get_value(PRUNED_KEY, int) or 0, *(ms for *_, ms in pruned)))
@@ -389,7 +403,7 @@ class Database:
 
     def _mirror_containers(self) -> None:
         while self._mirror and self._with_new_containers:
-            app_id = self._with_new_containers.pop()
+            self.container_log.move(app_id := self._with_new_containers.pop())
             query = f"SELECT report FROM containers WHERE {_THE_APPLICATION} ORDER BY attempt DESC, serial LIMIT ?"
             rows = self._db.execute(query, (*_key(app_id), MIRRORED_CONTAINERS))
             self._mirror.put_containers(app_id, [Raw(report) for (report,) in rows])

@@ -6,7 +6,7 @@ from mohair.model.saved import ERASED_JOB_DATA
 from mohair.store import usage_tables
 
 # Raise it, and add a migration, when a table or a stored struct changes in any way but a new default.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Only ended applications are listed from here, so an unfinished one costs these indexes nothing.
 # A job's parts are named by UTF-8 bytes, since a key of its store may be any text. See `padding_for`.
@@ -18,6 +18,14 @@ CREATE INDEX applications_in_brief ON applications (
 CREATE TABLE job_data (
     cluster INTEGER, number INTEGER, name BLOB, padding BLOB NOT NULL, value BLOB NOT NULL,
     PRIMARY KEY (cluster, number, name));
+"""
+
+# `records` is a JSON object of `count` containers' reports, by their serials, which are from `first` to `last`.
+_CONTAINER_LOG = """
+CREATE TABLE container_log (
+    cluster INTEGER, number INTEGER, attempt INTEGER, first INTEGER, last INTEGER, count INTEGER,
+    records BLOB NOT NULL);
+CREATE INDEX container_log_by_application ON container_log (cluster, number);
 """
 
 # The names are the stored ones: `facts` has values by key, and `standings` has scheduling states.
@@ -37,6 +45,7 @@ CREATE TABLE containers (
     PRIMARY KEY (cluster, number, attempt, serial));
 {_SINCE_2}
 {usage_tables.TABLES}
+{_CONTAINER_LOG}
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -45,6 +54,7 @@ COMMIT;
 MIGRATIONS = {
     1: f"DROP INDEX applications_by_end; DROP INDEX applications_by_kind; DROP INDEX applications_in_brief; {_SINCE_2}",
     2: f"{usage_tables.TABLES} {usage_tables.COUNT_HISTORY}",
+    3: _CONTAINER_LOG,
 }
 
 # In SQLite's file format, with pages of 4,096 bytes: what an overflow page holds, and the least of a row in its leaf.
@@ -71,6 +81,8 @@ class Change(IntEnum):
     PUT_SUBMISSION = auto()
     PUT_SCHEDULING_STATE = auto()
     PUT_CONTAINERS = auto()
+    LOG_CONTAINERS = auto()
+    UNLOG_CONTAINERS = auto()
     PUT_JOB_DATA = auto()
     DELETE_JOB_DATA = auto()
     DELETE_JOB = auto()
@@ -102,11 +114,11 @@ CHANGES: dict[int, str] = {
     Change.PUT_SUBMISSION: "REPLACE INTO submissions VALUES (?1, ?2, ?3)",
     Change.PUT_SCHEDULING_STATE: """
         INSERT INTO standings VALUES (?1, ?2, ?3) ON CONFLICT (cluster, number) DO UPDATE SET standing = ?3""",
-    Change.PUT_CONTAINERS: """
-        REPLACE INTO containers SELECT
-            json_extract(value, '$.id[0][0][0]'), json_extract(value, '$.id[0][0][1]'),
-            json_extract(value, '$.id[0][1]'), json_extract(value, '$.id[1]'), CAST(value AS BLOB)
-        FROM json_each(CAST(?1 AS TEXT))""",
+    Change.PUT_CONTAINERS: f"""
+        REPLACE INTO containers SELECT ?1, ?2, ?3, key, CAST(value AS BLOB) FROM json_each(CAST(?4 AS TEXT));
+        {usage_tables.COUNT_SPANS}""",
+    Change.LOG_CONTAINERS: "INSERT INTO container_log VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+    Change.UNLOG_CONTAINERS: _delete_from("container_log", where="rowid <= ?3"),
     Change.PUT_JOB_DATA: """
         INSERT INTO job_data VALUES (?1, ?2, ?3, zeroblob(?4), ?5)
         ON CONFLICT (cluster, number, name) DO UPDATE SET padding = zeroblob(?4), value = ?5""",

@@ -18,6 +18,7 @@ AT_ONCE = 2000  # About this many entries are moved in one transaction, since ot
 _MAX_AGE_STEPS = 1500  # A recent entry that is older than so many of a tier's steps passes that by.
 
 _MINUTE_MS, _HOUR_MS, _DAY_MS = 60_000, 3_600_000, 86_400_000
+FINEST_STEP_MS = _MINUTE_MS
 
 
 class Tier(NamedTuple):

@@ -1,8 +1,8 @@
 """The tables of usage, and the triggers that fill them from the history.
 
 An entry is a span of time, a user, a queue and a name, with the columns of `Totals`. A container's has `AMOUNTS`, which
-are spread evenly over the span, and a job's has `COUNTS`. Each is made by the statement that writes that end to the
-history, so the two agree after any crash. If the history's record is replaced, a negative entry takes the first back.
+are spread evenly over the span, and a job's has `COUNTS`. Each is made by the statement that writes that end to its
+table, so the two agree after any crash. If the history's record is replaced, a negative entry takes the first back.
 
 New entries go to `usage_recent`, and `usage_merging` moves the oldest to `usage_merged`. Pruning touches neither.
 """
@@ -32,6 +32,7 @@ CREATE TABLE usage_merged (
 
 _INSERT = "INSERT INTO usage_recent"
 _NO_COUNTS = ", ".join(["NULL"] * len(COUNTS))
+_SPAN = ("sign", "start_ms", "end_ms", "memory_mib", "vcores", "gpus", "measured")
 _NOT_MEASURED = "NULL, NULL, NULL, NULL"
 
 
@@ -54,13 +55,18 @@ def _owner(app: str) -> str:
     return f"{_field(app, 'user')}, {_field(app, 'queue')}, substr({_field(app, 'name')}, 1, {MAX_NAME_LENGTH})"
 
 
-def _container_entry(container: str, sign: int = 1) -> str:
-    """An entry's values for a row of `containers`, whose application is `app`."""
-    start, end = _field(container, "created_ms"), _field(container, "finished_ms")
-    held = [f"{sign}.0 * {amount} * ({end} - {start})" for amount in _size(container)]
-    used = [f"{sign} * {_field(container, f'measured.{name}')}" for name in ("memory_mib_ms", "cpu_ms", "gpu_ms")]
-    measured = f"CASE WHEN {_field(container, 'measured')} NOTNULL THEN {held[0]} END"
-    return ", ".join([_owner("app"), start, end, *held, *used, measured, _NO_COUNTS])
+def _span(container: str, sign: int = 1) -> str:
+    """The columns of `spans` for a row of `containers`."""
+    times = [_field(container, name) for name in ("created_ms", "finished_ms")]
+    values = [f"{sign}.0", *times, *_size(container), _field(container, "measured")]
+    return ", ".join(f"{value} AS {name}" for value, name in zip(values, _SPAN, strict=True))
+
+
+def _amounts() -> list[str]:
+    """An entry's `AMOUNTS` for a row of `spans`."""
+    held = [f"sign * {amount} * (end_ms - start_ms)" for amount in ("memory_mib", "vcores", "gpus")]
+    used = [f"sign * json_extract(measured, '$.{name}')" for name in ("memory_mib_ms", "cpu_ms", "gpu_ms")]
+    return [*held, *used, f"CASE WHEN measured NOTNULL THEN {held[0]} END"]
 
 
 def _has_held(container: str) -> str:
@@ -88,13 +94,14 @@ _WITH_APPLICATIONS = "containers AS kept JOIN applications AS app USING (cluster
 _THE_CONTAINER = "(cluster, number, attempt, serial)"
 _SAME_AS_NEW = f"{_THE_CONTAINER} = (NEW.cluster, NEW.number, NEW.attempt, NEW.serial)"
 
+# `spans` has what the containers that one change writes have held, until that change ends with `COUNT_SPANS`.
 TRIGGERS = f"""
-CREATE TEMP TRIGGER count_container BEFORE INSERT ON main.containers
-WHEN NOT EXISTS (SELECT 1 FROM containers WHERE {_SAME_AS_NEW} AND report = NEW.report) BEGIN
-    {_INSERT} SELECT {_container_entry("kept", -1)} FROM {_WITH_APPLICATIONS}
-        WHERE {_SAME_AS_NEW} AND {_has_held("kept")};
-    {_INSERT} SELECT {_container_entry("NEW")} FROM applications AS app
-        WHERE (cluster, number) = (NEW.cluster, NEW.number) AND {_has_held("NEW")};
+CREATE TEMP TABLE spans ({", ".join(_SPAN)});
+CREATE TEMP TRIGGER count_container BEFORE INSERT ON main.containers BEGIN
+    INSERT INTO spans SELECT {_span("kept", -1)} FROM containers AS kept
+        WHERE {_SAME_AS_NEW} AND report != NEW.report AND {_has_held("kept")};
+    INSERT INTO spans SELECT {_span("NEW")} WHERE {_has_held("NEW")}
+        AND NOT EXISTS (SELECT 1 FROM containers WHERE {_SAME_AS_NEW} AND report = NEW.report);
 END;
 CREATE TEMP TRIGGER count_new_job AFTER INSERT ON main.applications WHEN NEW.finished_ms > 0 BEGIN
     {_INSERT} SELECT {_job_entry("NEW")};
@@ -104,6 +111,15 @@ CREATE TEMP TRIGGER count_job AFTER UPDATE ON main.applications WHEN NEW.finishe
     {_INSERT} SELECT {_job_entry("NEW")} WHERE NEW.finished_ms > 0;
 END;
 """
+
+# The first two values are an application's id. Spans that lie within one step of the fifth value's length share an
+# entry, as they would once it was merged. With 0 none do.
+COUNT_SPANS = f"""
+    {_INSERT} SELECT {_owner("app")}, summed.*, {_NO_COUNTS} FROM applications AS app, (
+        SELECT min(start_ms), max(end_ms), {", ".join(f"sum({each})" for each in _amounts())} FROM spans
+        GROUP BY CASE WHEN start_ms / ?5 = (end_ms - 1) / ?5 THEN start_ms / ?5 ELSE -rowid END) AS summed
+    WHERE (cluster, number) = (?1, ?2);
+    DELETE FROM spans"""
 
 # A container is counted at its last size for its whole life, and this corrects that. The values are its id, the time,
 # and its new memory, vcores and GPUs.
@@ -124,7 +140,9 @@ COUNT_UNLISTED = f"""
 
 # Counts a history that was written before there were totals, in the order of the ends.
 COUNT_HISTORY = f"""
-    {_INSERT} SELECT {_container_entry("kept")} FROM {_WITH_APPLICATIONS} WHERE {_has_held("kept")}
+    {_INSERT} SELECT {_owner("app")}, start_ms, end_ms, {", ".join(_amounts())}, {_NO_COUNTS}
+    FROM (SELECT cluster, number, {_span("kept")} FROM containers AS kept WHERE {_has_held("kept")})
+        JOIN applications AS app USING (cluster, number)
     UNION ALL SELECT {_job_entry("app")} FROM applications AS app WHERE finished_ms > 0
     UNION ALL SELECT {_unlisted_entry(["0"] * 3)} FROM applications AS app WHERE finished_ms > 0
         AND NOT EXISTS (SELECT 1 FROM containers WHERE (cluster, number) = (app.cluster, app.number))

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from mohair.model.errors import LeadershipLostError, StoreError
 from mohair.model.records import ContainerReport
+from mohair.store.container_log import AT_ONCE
 from mohair.store.database import Database
 from mohair.store.usage_reader import UsageReader
 
@@ -123,6 +124,11 @@ class Store:
     def run_now(self, work: Callable[[Database], T], timeout_s: float) -> T:
         """As `run`, but it blocks, and sends none of the gathered writes. For a process that is about to exit."""
         return self._thread.submit(self._transact, work).result(timeout_s)
+
+    async def catch_up(self) -> None:
+        """Move the containers that are logged by now, in short transactions. `reading_usage` would do it in one."""
+        for _ in range(self._database.container_log.count // AT_ONCE):
+            await self.run(lambda database: database.container_log.move_oldest())
 
     @asynccontextmanager
     async def reading_usage(self) -> AsyncIterator[ReadUsage]:
@@ -247,9 +253,10 @@ class Store:
     def _tidy(self) -> None:
         if not self._scrub_timer:
             self._scrub()
-        if self._database.usage.is_due and not self._is_merging and not self._closed:
+        database = self._database
+        if (database.usage.is_due or database.container_log.is_due) and not self._is_merging and not self._closed:
             self._is_merging = True
-            merging = self._thread.submit(self._transact, lambda database: database.usage.merge())
+            merging = self._thread.submit(self._transact, _merge)
             asyncio.wrap_future(merging).add_done_callback(self._note_merged)
 
     def _note_merged(self, merged: asyncio.Future[None]) -> None:
@@ -257,7 +264,7 @@ class Store:
         if not (error := merged.exception()):
             self._tidy()
         elif not isinstance(error, StoreError | LeadershipLostError):  # Those are met, and reported, by other writes.
-            log.error("merging the totals of usage failed", exc_info=error)
+            log.error("merging the history failed", exc_info=error)
 
     def _scrub(self) -> None:
         """Scrub the database if it needs that, and not again for a while, since it costs several transactions' time."""
@@ -293,6 +300,13 @@ class Store:
         except Exception as error:
             return error
         return None
+
+
+def _merge(database: Database) -> None:
+    if database.usage.is_due:  # First, since moving containers adds to it.
+        database.usage.merge()
+    else:
+        database.container_log.move_oldest()
 
 
 def _settle(future: asyncio.Future[None], error: Exception | None) -> None:
