@@ -16,7 +16,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = [
     *("accounting", "admission", "engine", "schedulable", "sizing", "state", "tree"),
     *("allocator/app_search", "allocator/backfill", "allocator/locality", "allocator/placer", "allocator/search"),
-    *("indexes/ask_index", "indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
+    *("allocator/demands", "allocator/exemptions", "allocator/gang_order", "allocator/prefilter", "indexes/summary"),
+    *("indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
     *("policy", "policies/default", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 

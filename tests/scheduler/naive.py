@@ -47,9 +47,6 @@ def forget(scheduler):
     scheduler.tree.cache.crowded.clear()
     for partition in scheduler.tree.partitions.values():
         partition.nodes._by_load = None
-        for gang in partition.gangs:
-            gang.group = gang.serial
-        partition.gangs_by_class = {gang.serial: {gang: None} for gang in partition.gangs}
     for queue in scheduler.tree.queues.values():
         for app in queue.apps:
             scheduler._accounting.rebuild_pending(app)
@@ -86,11 +83,35 @@ class NaiveSearch:
         self.backfill.end_pass(self.partition)
 
     def step(self):
-        self.backfill.update(self.partition, self.gave_way)
+        for reservation in self.partition.gang_reservations:
+            if not self.backfill._is_wanted(reservation):
+                self.backfill.end(reservation)
+        while any(map(self.reserve_for, self.gangs_in_order())):
+            pass
         if (due := self.backfill.due_gang(self.partition)) and self.try_gang(due):
             return True
         self.withheld, self.withheld_named = NOTHING, []
         return bool(self.offered()) and (self.walk(self.root, Resource(AMPLE, AMPLE)) or self.trade())
+
+    def gangs_in_order(self):
+        """By when they asked, but each behind all those that outrank it."""
+
+        def place(gang):
+            ahead = [
+                each for each in self.partition.gangs if self.policy.outranks(each.app_partition, gang.app_partition)
+            ]
+            return max(each.serial for each in [gang, *ahead]), -gang.app.priority, gang.serial
+
+        return sorted(self.partition.gangs, key=place)
+
+    def reserve_for(self, gang):
+        held, backfill = self.partition.gang_reservation, self.backfill
+        if self.policy.limit_on(gang):
+            is_due = backfill.may_reserve_under_limit(gang) or (held and held.gang is gang)
+        else:
+            is_free = not held or held.gang.is_single
+            is_due = is_free and gang not in self.gave_way and backfill.may_reserve_on_nodes(gang)
+        return is_due and backfill.reserve_for(gang, self.gave_way)
 
     def lend(self):
         label, policy = self.partition.label, self.policy
@@ -232,7 +253,7 @@ class NaiveSearch:
 
     def try_gang(self, gang):
         app_part = gang.app_partition
-        if self.backfill.queue_reservation_against(app_part, gang) or self.backfill.limit_on(gang):
+        if self.backfill.queue_reservation_against(app_part, gang) or self.policy.limit_on(gang):
             return False
         kept, members = self.backfill.room_against(app_part, gang), {}
         rooms = [(node, left_beside(kept.get(node), node.free)) for node in self.open_nodes(0)]

@@ -14,6 +14,7 @@ from mohair.model.records import NodeTraits
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, Submission
 from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.scheduler import search_cache
 from mohair.scheduler.allocator import search
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.indexes import ranking
@@ -268,7 +269,9 @@ def compare(policy, seeds, steps=150):
 @pytest.fixture(autouse=True)
 def _shortcuts_for_few_applications(monkeypatch):
     monkeypatch.setattr(ranking, "_MAX_BLOCK", 2)
+    monkeypatch.setattr(ranking, "_MAX_BRANCHES", 2)
     monkeypatch.setattr(search, "_LONG_BACKLOG", 1)
+    monkeypatch.setattr(search_cache, "_FEW_APPS", 1)
 
 
 @pytest.mark.parametrize("policy", POLICIES)

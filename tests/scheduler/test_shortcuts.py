@@ -8,6 +8,7 @@ from mohair.model.ids import NodeId
 from mohair.model.requests import Launch
 from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
+from mohair.scheduler.allocator import search
 from mohair.scheduler.indexes import ranking
 from mohair.scheduler.schedulable import Schedulable
 from tests.manager.world import World, ask
@@ -55,30 +56,27 @@ def test_a_later_user_is_reached_from_behind_many_blocks_of_one_at_their_limit(m
     for app in apps:
         world.allocate(app, ask())
     assert [number for number, app in enumerate(apps) if world.held(app)] == [0, 1, 2, 9, 15]
-    assert len(world.state.scheduler.tree.queues["root.a"].partitions[""].waiting.groups.ranks) == 1
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_beside_a_starvation_reservation_one_application_speaks_for_its_class(seed, monkeypatch):
+def test_beside_a_starvation_reservation_summaries_change_no_decision(seed, monkeypatch):
     monkeypatch.setattr(ranking, "_MAX_BLOCK", 2)
 
-    def play(blacklist):
-        rng, world, states, classes = random.Random(seed), World(2), [], set()
+    def play(long_backlog):
+        monkeypatch.setattr(search, "_LONG_BACKLOG", long_backlog)
+        rng, world, states = random.Random(seed), World(2), []
         apps = [world.running(user=rng.choice("abcde"), timeout_ms=rng.choice([0, 0, 5000])) for _ in range(25)]
         for app in apps:
-            asked = ask(rng.choice([1, 1, 2]), rng.choice([1024, 3072, 7168]))
-            world.allocate(app, asked, blacklist_added=blacklist)
+            world.allocate(app, ask(rng.choice([1, 1, 2]), rng.choice([1024, 3072, 7168])))
         while running := [container for app in apps for container in world.held(app)]:
             states.append([(container, world.node_of(container)) for container in running])
-            classes |= world.state.scheduler.tree.queues["root.default"].partitions[""].by_user._by_class.keys()
             world.allocate((ending := rng.choice(running)).application)
             world.exits(ending, 0)
-        return states, classes
+        return states, world.state.scheduler.tree.cache.keeps_summaries
 
-    states, classes = play(())
-    assert len(classes) >= 6
-    # One that refuses a host, even one that is not there, is like no other.
-    assert play(("absent",)) == (states, set())
+    states, kept_summaries = play(1)
+    assert kept_summaries
+    assert play(1000) == (states, False)
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 40])
@@ -120,7 +118,7 @@ def test_a_ranking_keeps_its_order_and_skips_only_what_cannot_fit(seed, monkeypa
         ceiling, in_order = rng.randint(1, 4), sorted(keys, key=keys.get)
         may_fit = [each for each in in_order if each.needs_mib < ceiling]
         offered, tried = [], []
-        for each in waiting.candidates(keys.get, ceiling, set()):
+        for each in waiting.candidates(keys.get, ceiling, ranking.Filter(None)):
             offered.append(each)
             if each.needs_mib < ceiling:
                 tried.append(each)

@@ -19,7 +19,7 @@ DAMAGE = {
     f"the user ann of {LEAF}: pending MiB: .* 0, .* 14336": lambda node, app: setattr(app.user, "pending_mib", 0),
     "application_1_0001.*: use": lambda node, app: setattr(app, "vcores", 7),
     f"{LEAF}: waiting: .* 1, .* 2": lambda node, app: app.leaf.waiting.discard(app),
-    f"{LEAF}: indexed asks": lambda node, app: app.leaf.ask_index.discard(app.asks[0]),
+    f"{LEAF}: holders": lambda node, app: app.leaf.holders.clear(),
     f"{LEAF}: ranks": lambda node, app: setattr(app.app, "priority", 5),
     f"{LEAF}: cached needs": lambda node, app: setattr(next(reversed(app.leaf.apps)), "needs_mib", 1),
     r"the queue root\.a: running applications: .* 0, .* 2": lambda node, app: setattr(app.app.queue, "running", 0),

@@ -49,7 +49,13 @@ What is remembered
 ------------------
 A walk that finds nothing notes, on each application and queue, the free memory that one node must have before
 another try could end differently. Later walks skip it until some node has that much, or something changes beneath
-it. `search_cache` says all that is remembered and what invalidates it. None of it may change a decision:
+it.
+
+That does not help with a long backlog of gangs, or of asks that lack anything but memory. So each order is also a tree,
+in which every branch has a *summary*: the demands beneath it that are easiest to meet. A walk that has tried a few
+applications in vain skips each branch whose summary shows that none would fare better (`allocator.prefilter`).
+
+`search_cache` says all that is remembered and what invalidates it. None of it may change a decision:
 tests/scheduler/naive.py is the same search with no caches, and the tests compare the two.
 
 An example

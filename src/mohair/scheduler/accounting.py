@@ -1,13 +1,14 @@
 """Every change to who asks for what and who holds what, with the totals and indexes that follow from it."""
 
 import itertools
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.indexes.user_ranking import UserRanking, UsersMembers
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.schedulable import Schedulable, Usage
 from mohair.scheduler.state import AppPartition, Assignment, Gang, Members, PendingAsk, SchedulerApp, SchedulerNode
@@ -40,7 +41,7 @@ class Accounting:
                     app.ends_ms += by_ms
                 for ask in app.asks.values():
                     ask.since_ms += by_ms
-                self.rebuild_pending(app)  # Its end time is part of its equivalence class.
+                self.rebuild_pending(app)  # Its end time is part of its demands.
         self.cache.invalidate()
 
     def app_partition(self, app: SchedulerApp, label: str) -> AppPartition:
@@ -54,10 +55,9 @@ class Accounting:
         """Remove an application from every partition but those to `keep`. It must use and ask for nothing there."""
         for label in [label for label in app.partitions if label not in keep]:
             app_part = app.partitions.pop(label)
-            del app_part.leaf.apps[app_part]
+            del app_part.leaf.apps[app_part], app_part.user.apps[app_part]
             self.cache.forget_app(app_part)
-            app_part.user.app_count -= 1
-            if not app_part.user.app_count:
+            if not app_part.user.apps:
                 del app_part.leaf.users[app.user]
 
     def update(self, app: SchedulerApp, rows: Iterable[Ask]) -> None:
@@ -103,22 +103,19 @@ class Accounting:
         for ask in app.asks.values():
             self.trim_reservations(ask, 0)
             ask.count = 0
-        app.asks.clear()
         app.blacklist.clear()
-        self.rebuild_pending(app)
+        if app.asks:
+            app.asks.clear()
+            self.rebuild_pending(app)
 
     def rebuild_pending(self, app: SchedulerApp) -> None:
         """Work out afresh, from its asks, what an application is waiting for in each partition."""
         for app_part in app.partitions.values():
-            for ask in app_part.all_asks():
-                app_part.leaf.ask_index.discard(ask)
             asks = [ask for ask in app.asks.values() if ask.count and ask.app_partition is app_part]
             app_part.asks = sorted(asks, key=_BY_KEY) if app.admitted else []
             if app.first_gang or app_part.gangs or any(ask.key.gang for ask in asks):
                 self._form_gangs(app_part)
             asks = app_part.all_asks()
-            for ask in asks:
-                app_part.leaf.ask_index.put(ask)
             self._add_pending(app_part, sum(ask.pending_mib for ask in asks) - app_part.pending_mib)
             self.cache.invalidate_app(app_part)
 
@@ -159,11 +156,11 @@ class Accounting:
         if not ask.count:
             if ask in asking.asks:  # A gang's members are not.
                 asking.asks.remove(ask)
-            asking.leaf.ask_index.discard(ask)
             if not ask.preferred or ask.for_master:
                 del app.asks[ask.key]
         if app.timeout_ms and app.ends_ms is None and not ask.for_master:
             app.ends_ms = self.now_ms + app.timeout_ms
+            self.cache.forget_summaries(app.partitions.values())
 
     def occupy(self, ask: PendingAsk, node: SchedulerNode, gang: dict[Assignment, None] | None) -> Assignment:
         """Charge for a container that runs already, and that nobody is asking for."""
@@ -239,12 +236,9 @@ class Accounting:
         more_mib = 0
         for ask, mib in before_mib.items():
             more_mib += ask.pending_mib - mib
-            if ask.count:
-                app_part.leaf.ask_index.put(ask)
-                if not mib:
-                    insort(app_part.asks, ask, key=_BY_KEY)
-            elif mib:
-                app_part.leaf.ask_index.discard(ask)
+            if ask.count and not mib:
+                insort(app_part.asks, ask, key=_BY_KEY)
+            elif mib and not ask.count:
                 app_part.asks.remove(ask)
         self._add_pending(app_part, more_mib)
         self.cache.invalidate_app(app_part)
@@ -273,8 +267,6 @@ class Accounting:
         self._add_to_queues(app_part, mib, vcores)
         if size.named:
             _add_named([app_part, app_part.user, *app_part.leaf.ancestry], size * times)
-        if app_part.gangs:
-            _split_classes(app_part)
 
     def _add_reservation(self, reservation: Assignment, sign: int) -> None:
         app_part, size = reservation.app_partition, reservation.size * sign
@@ -290,12 +282,21 @@ class Accounting:
 
     def _add_to_queues(self, app_part: AppPartition, mib: int, vcores: int) -> None:
         """Charge an application's user and queues, and have those whose order goes by use ranked again."""
-        app_part.user.mib += mib
-        app_part.user.vcores += vcores
-        if app_part.leaf.by_user:
-            app_part.leaf.note_change(app_part.user)
+        user, leaf = app_part.user, app_part.leaf
+        user.mib += mib
+        user.vcores += vcores
+        if app_part.mib or app_part.reservation_count:
+            leaf.holders[app_part] = None
+        else:
+            del leaf.holders[app_part]
+        if not user.mib:
+            leaf.charged_users.pop(user, None)
+        elif user.mib == mib:
+            leaf.charged_users[user] = None
+        if leaf.by_user:
+            leaf.note_change(user)
         member: Schedulable = app_part
-        for queue in app_part.leaf.ancestry:
+        for queue in leaf.ancestry:
             queue.mib += mib
             queue.vcores += vcores
             if member.rank is not None and queue.ranks_by_use:
@@ -338,30 +339,45 @@ class Accounting:
         for name in [name for name, gang in app_part.gangs.items() if not gang.has_members(members.get(name))]:
             gone = app_part.gangs.pop(name)
             del partition.gangs[gone]
-            _leave_class(gone)
-        _split_classes(app_part)
+            _unfile(gone)
         for name in members:
-            if name not in app_part.gangs:
+            if (gang := app_part.gangs.get(name)) is None:
                 gang = app_part.gangs[name] = Gang(name, app_part, next(self._serials), members[name])
-                gang.group = gang.equivalence_class()
                 partition.gangs[gang] = None
-                partition.gangs_by_class.setdefault(gang.group, {})[gang] = None
+                self._file(gang)
+            elif gang.priority != gang.app.priority:
+                _unfile(gang)
+                gang.priority = gang.app.priority
+                self._file(gang)
+
+    def _file(self, gang: Gang) -> None:
+        """Put a gang into its leaf's order, which `allocator.gang_order` searches."""
+        leaf = gang.app_partition.leaf
+        leaf.gangs = leaf.gangs or UserRanking(self._rank_gangs_user, self._rank_gang)
+        leaf.gangs.put(gang)
+        leaf.partition.gang_leaves[leaf] = None
+        for by_priority in leaf.gang_serials, gang.user.gang_serials:
+            insort(by_priority.setdefault(gang.priority, []), gang.serial)
+
+    def _rank_gang(self, gang: Gang) -> tuple[int, int]:
+        return 0 if self.policy.priority_scope(gang.app_partition) is None else -gang.priority, gang.serial
+
+    def _rank_gangs_user(self, theirs: UsersMembers) -> tuple[int, int]:
+        first: Gang = theirs.first()
+        return (0, first.serial) if first.app_partition.leaf.by_user else first.rank
 
 
-def _split_classes(app_part: AppPartition) -> None:
-    """Give a class of its own to each gang that a change to its application has made unlike the rest of its class."""
-    for gang in app_part.gangs.values():
-        if gang.group not in (gang.serial, gang.equivalence_class()):
-            _leave_class(gang)
-            gang.group = gang.serial
-            app_part.partition.gangs_by_class[gang.group] = {gang: None}
-
-
-def _leave_class(gang: Gang) -> None:
-    by_class = gang.app_partition.partition.gangs_by_class
-    del by_class[gang.group][gang]
-    if not by_class[gang.group]:
-        del by_class[gang.group]
+def _unfile(gang: Gang) -> None:
+    leaf = gang.app_partition.leaf
+    assert leaf.gangs
+    leaf.gangs.discard(gang)
+    for by_priority in leaf.gang_serials, gang.user.gang_serials:
+        serials = by_priority[gang.priority]
+        del serials[bisect_left(serials, gang.serial)]
+        if not serials:
+            del by_priority[gang.priority]
+    if not leaf.gang_serials:
+        del leaf.partition.gang_leaves[leaf]
 
 
 def _add_named(usages: list[Usage], amount: Resource) -> None:

@@ -232,10 +232,12 @@ class Admission:
         if not self.running_by_user[app.user]:
             del self.running_by_user[app.user]
         self._accounting.policy.running_changed(app.queue)
-        self._accounting.cache.invalidate()
+        self._accounting.cache.forget_derived()
 
     def _set_unadmitted(self, app: SchedulerApp, unadmitted: bool) -> None:
-        self._accounting.app_partition(app, app.master_label).user.unadmitted += 1 if unadmitted else -1
+        app_part = self._accounting.app_partition(app, app.master_label)
+        app_part.user.unadmitted += 1 if unadmitted else -1
+        self._accounting.cache.invalidate_app(app_part)  # Its user may have become active, or ceased to be.
         if unadmitted:
             insort(app.queue.unadmitted, app, key=precedence)
         else:
@@ -247,7 +249,7 @@ class Admission:
         if app.master_size:
             app_part.leaf.admitted_masters += app.master_size * step
             app_part.user.admitted_masters += app.master_size * step
-        if app.admitted:
+        if app.admitted and app.asks:
             self._accounting.rebuild_pending(app)
 
     def _label(self, app: SchedulerApp, asked: str) -> str:

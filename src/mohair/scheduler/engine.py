@@ -261,7 +261,7 @@ class Scheduler:
         for app_part in app.partitions.values():
             if app_part.pending_mib:
                 app_part.leaf.waiting.put(app_part)
-        self._accounting.rebuild_pending(app)  # Its priority is part of its gangs' classes.
+        self._accounting.rebuild_pending(app)  # Its gangs are filed under its priority.
         self._backfill.end_all()
         self._admission.reorder(app.queue)
         self._cache.invalidate()
@@ -510,6 +510,9 @@ class Scheduler:
             for queue in self.tree.queue_partitions(label):
                 queue.bounded = not self.tree.sizing.fits(partition.nodes.capacity, queue.maximum)
                 queue.order_by(self.policy.user_ranking(queue) if queue.spec.leaf else None)
+                for gang in queue.gangs.members() if queue.gangs else ():
+                    gang.summary = None
+                    queue.gangs.put(gang)
 
     def _apply_limits(self) -> None:
         """Act on new limits: gangs plan afresh, and applications that were kept back may start."""

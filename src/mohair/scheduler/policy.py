@@ -11,7 +11,17 @@ from mohair.model.resources import NOTHING, Resource, excess
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.indexes.user_ranking import UserRanking
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, SchedulerApp
+from mohair.scheduler.state import (
+    AppPartition,
+    Assignment,
+    Gang,
+    Partition,
+    PendingAsk,
+    Queue,
+    QueuePartition,
+    SchedulerApp,
+    User,
+)
 from mohair.scheduler.tree import Tree
 
 HEARTBEAT_MS = 1000  # Hadoop counts missed offers, of which each node makes one in this time.
@@ -49,7 +59,7 @@ class Policy(ABC):
     # Whether a leaf is known by the last part of its path, and whether a move must stay within its limits.
     has_short_names = False
     limits_moves = False
-    # Whether what a queue asks for, and not only what it uses, bears on its place in the order or on its class.
+    # Whether what a queue asks for, and not only what it uses, bears on its place in the order.
     ranks_by_pending = False
     # Rounding may take a worker over its queue's maximum allocation.
     rounds_past_queue_maximum = False
@@ -89,7 +99,7 @@ class Policy(ABC):
         """Why a priority would be ignored or cut in this leaf. Empty if it would count."""
         return "" if self.has_priorities else under_scheduler(self.name)
 
-    def priority_scope(self, app_part: AppPartition) -> object:
+    def priority_scope(self, app_part: AppPartition) -> QueuePartition | User | None:
         """What an application has in common with those that priorities order it against, or None if they do not."""
         return None
 
@@ -143,6 +153,24 @@ class Policy(ABC):
                 return Limit(queue, self.maximum_setting(queue), "", queue.maximum, queue.used)
         return None
 
+    def limit_on(self, gang: Gang) -> Limit | None:
+        """The limit of a queue or of the user that keeps the gang out."""
+        app_part, fits = gang.app_partition, self.tree.sizing.fits
+        if maximum := self.maximum_against(app_part, gang.total):
+            return maximum
+        if not self.limits_users(app_part.leaf):
+            return None
+        # As for one container, the user must be within their part of the queue before. But that part shrinks
+        # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
+        limit, ceiling = self.user_limit(app_part), self.user_ceiling(app_part)
+        if not limit and ceiling and not fits(app_part.user.used + gang.all_but_last, ceiling.limit):
+            limit = ceiling._replace(used=app_part.user.used)
+        return limit if limit and not fits(app_part.partition.nodes.capacity, limit.limit) else None
+
+    def limits_users(self, leaf: QueuePartition) -> bool:
+        """Whether a user's limit in the leaf may ever be less than the cluster."""
+        return False
+
     def admission_limit(self, app: SchedulerApp) -> Limit | None:
         """A limit on masters that is tested before the application may ask for anything."""
         return None
@@ -163,8 +191,8 @@ class Policy(ABC):
         """The highest that the user's limit can ever be."""
         return None
 
-    def may_reserve_size(self, leaf: QueuePartition, size: Resource) -> bool:
-        """Whether a node is ever reserved for a container of this size in this leaf."""
+    def could_reserve(self, ask: PendingAsk) -> bool:
+        """Whether `may_reserve` may come true of an ask while nothing changes in its own application."""
         return self.reserves_nodes
 
     def may_reserve(self, ask: PendingAsk) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.indexes.summary import Summary
 
 
 class Usage:
@@ -19,15 +20,11 @@ class Usage:
 
 
 class Schedulable(Usage):
-    """A queue or an application, in one partition. While it has anything pending it is in its parent's `waiting`."""
+    """What waits in a `Ranking`. A queue or an application with anything pending is in its parent's `waiting`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.pending_mib = 0
         self.needs_mib = 0  # Only `SearchCache` writes it.
         self.rank: Any = None  # Only `Ranking` writes this and the next.
-        self.group: object = None
-
-    def equivalence_class(self) -> object:
-        """What it has in common with those that a search may skip together with it. None if there are none."""
-        return None
+        self.summary: Summary | None = None

@@ -10,6 +10,8 @@
     `crowded`       An application's own containers leave no node     invalidate_limits, invalidate_nodes,
                     room for another of some size, unless on a node   and for one node note_less_on_node
                     where it has since given some up.
+    summary         The easiest demands in a `Schedulable`.           invalidate_app, forget_summaries
+    `settled`       No gang in this leaf may reserve under a limit.   invalidate, invalidate_app
 
 Other modules read these, and change them only through the methods here. The rule for callers: a change to what one
 application uses, reserves or asks for is `invalidate_app`. One that can lift a limit or end a wait elsewhere is
@@ -19,15 +21,17 @@ Benchmarks that need them: `search_done`, churn at load 0.9; `needs_mib`, Fair's
 three times as much; `crowded`, an array that runs on each of 1,000 nodes and wants more.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, TypeVar
 
 from mohair.model.resources import Resource
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, SchedulerNode
+from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, SchedulerApp, SchedulerNode, User
 
 MORE_THAN_ANY_NODE: Final = AMPLE  # As a need: free room alone will not help.
+
+_FEW_APPS = 16  # So few are as soon tried as told apart.
 
 T = TypeVar("T")
 
@@ -36,8 +40,10 @@ class SearchCache:
     def __init__(self) -> None:
         self.limits_valid = False
         self.search_done = False
+        self.keeps_summaries = False  # Until one may have been made, none need be forgotten.
         self.remembered: dict[Schedulable, None] = {}  # All whose `needs_mib` may be above zero.
         self.crowded: dict[AppPartition, dict[Resource, dict[SchedulerNode, None]]] = {}
+        self.settled: set[QueuePartition] = set()
         self._derived: dict[object, Any] = {}
         self._invalidates_on_release = False
 
@@ -46,6 +52,9 @@ class SearchCache:
 
     def remember_search(self) -> None:
         self.search_done = True
+
+    def remember_summaries(self) -> None:
+        self.keeps_summaries = True
 
     def remember_need(self, member: Schedulable, needs_mib: int) -> None:
         """Record that nothing in a queue or an application can be served until one node has so much memory free."""
@@ -74,6 +83,26 @@ class SearchCache:
     def forget_app(self, app_part: AppPartition) -> None:
         self.crowded.pop(app_part, None)
 
+    def set_apart(self, user: User) -> None:
+        """Have summaries tell a user's demands from the rest, since a limit has stopped them that does not stop all."""
+        if not user.is_set_apart and len(user.apps) > _FEW_APPS:
+            user.is_set_apart = True
+            self.forget_summaries(user.apps)
+
+    def note_exempt(self, app: SchedulerApp) -> None:
+        """Have summaries tell an application's demands from the rest, since a reservation lets it in by name."""
+        if not app.was_exempt:
+            app.was_exempt = True
+            self.forget_summaries(app.partitions.values())
+
+    def forget_summaries(self, app_parts: Iterable[AppPartition]) -> None:
+        for app_part in app_parts:
+            _forget_summaries(app_part)
+
+    def forget_derived(self) -> None:
+        """Note a change that bears on explanations, and on no search."""
+        self._derived.clear()
+
     def derived(self, key: object, compute: Callable[[], T]) -> T:
         """A value that is computed once until the state next changes. It keeps a pass over many applications linear."""
         if key not in self._derived:
@@ -100,6 +129,7 @@ class SearchCache:
         for member in self.remembered:
             member.needs_mib = 0
         self.remembered.clear()
+        self.settled.clear()
         self._derived.clear()
         self.search_done = self._invalidates_on_release = False
 
@@ -108,8 +138,15 @@ class SearchCache:
         self.search_done = False
         if self._derived:
             self._derived.clear()
+        leaf = app_part.leaf
+        if self.keeps_summaries:
+            _forget_summaries(app_part)
+        if self.settled:
+            self.settled.difference_update(leaf.queue.partitions.values())
+            for queue in leaf.ancestry[1:]:
+                if queue.bounded:
+                    self.settled.clear()
         if self.remembered:
-            leaf = app_part.leaf
             _forget_needs(app_part, leaf.ancestry)
             for other in leaf.queue.partitions.values():  # Users' limits depend on who is active under any label.
                 if other is not leaf and other.needs_mib:
@@ -123,6 +160,17 @@ class SearchCache:
         """Forget what a release may change in other queues, whose masters may be waiting for this one to go."""
         if self._invalidates_on_release or assignment.ask.for_master:
             self.invalidate()
+
+
+def _forget_summaries(app_part: AppPartition) -> None:
+    member: Schedulable = app_part
+    for queue in app_part.leaf.ancestry:
+        if member.summary is not None:
+            queue.waiting.forget_summary(member)
+        member = queue
+    if app_part.gangs and (gangs := app_part.leaf.gangs):
+        for gang in app_part.gangs.values():
+            gangs.forget_summary(gang)
 
 
 def _forget_needs(member: Schedulable, above: Sequence[QueuePartition]) -> None:

@@ -22,7 +22,6 @@ from mohair.model.records import NodeTraits
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.indexes.allocation_tags import AllocationTags
-from mohair.scheduler.indexes.ask_index import AskIndex, AskShape
 from mohair.scheduler.indexes.free_index import FreeIndex, IndexedNode
 from mohair.scheduler.indexes.ranking import Ranking
 from mohair.scheduler.indexes.user_ranking import UserRanking
@@ -32,14 +31,19 @@ from mohair.scheduler.sizing import AMPLE
 _NO_KINDS: frozenset[int] = frozenset()
 _NO_NODES: frozenset[NodeId] = frozenset()
 
+GangSerials = dict[int, list[int]]  # Of some waiting gangs: by priority, and then in order.
+
 
 class User(Usage):
     """One user in one leaf queue of one partition."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, serial: int) -> None:
         super().__init__()
         self.name = name
-        self.app_count = 0
+        self.apps: dict[AppPartition, None] = {}
+        self.serial = serial  # Users are in this order in their leaf.
+        self.is_set_apart = False  # Whether summaries tell their demands from others'. Only `SearchCache` writes it.
+        self.gang_serials: GangSerials = {}
         self.unadmitted = 0
         self.reservation_count = 0
         self.pending_mib = 0
@@ -64,9 +68,14 @@ class QueuePartition(Schedulable):
         self.by_user: UserRanking | None = None  # The same, where its users share it equally.
         self.changes = 0  # Counts the changes to those users, and so puts them in order of time.
         self.gang_started_at = 0
-        self.ask_index: AskIndex[PendingAsk] = AskIndex()
+        self.gangs: UserRanking | None = None  # Made when the first waits.
+        self.gang_serials: GangSerials = {}
         self.users: dict[str, User] = {}
         self.apps: dict[AppPartition, None] = {}
+        self.arrivals = 0  # Counts the applications that have come.
+        # These are as many as the cluster has room for, however many wait.
+        self.charged_users: dict[User, None] = {}
+        self.holders: dict[AppPartition, None] = {}  # Those that have a container or a node reservation.
         self.gang_reservation: GangReservation | None = None
         self.masters = NOTHING
         self.admitted_masters = NOTHING  # Also those that are let in and have no container yet.
@@ -78,7 +87,7 @@ class QueuePartition(Schedulable):
         self.max_vcores = AMPLE
         self.is_capped = False  # Whether it, or a queue above it, has a maximum at all.
         self.bounded = False  # Whether its maximum is less than the partition.
-        self.ranks_by_use = False  # Whether what its children use bears on their order, or on their classes.
+        self.ranks_by_use = False  # Whether what its children use bears on their order.
         self.figures: Any = None  # The policy's own.
 
     @property
@@ -96,6 +105,7 @@ class QueuePartition(Schedulable):
         members = self.waiting.members()
         for member in members:
             self.waiting.discard(member)
+            member.summary = None
         self.waiting, self.by_user = by_user or Ranking(), by_user
         for member in members:
             self.waiting.put(member)
@@ -107,10 +117,10 @@ class QueuePartition(Schedulable):
             self.by_user.move(user)
 
     def add_app(self, app: SchedulerApp) -> AppPartition:
-        user = self.users[app.user] = self.users.get(app.user) or User(app.user)
-        user.app_count += 1
+        user = self.users[app.user] = self.users.get(app.user) or User(app.user, self.arrivals)
         app_part = app.partitions[self.partition.label] = AppPartition(app, self, user)
-        self.apps[app_part] = None
+        self.apps[app_part] = user.apps[app_part] = None
+        self.arrivals += 1
         return app_part
 
     def leaves(self) -> list[QueuePartition]:
@@ -119,6 +129,10 @@ class QueuePartition(Schedulable):
     def all_apps(self) -> Iterator[AppPartition]:
         for leaf in self.leaves():
             yield from leaf.apps
+
+    def all_holders(self) -> Iterator[AppPartition]:
+        for leaf in self.leaves():
+            yield from leaf.holders
 
 
 class Queue:
@@ -149,7 +163,7 @@ class Partition:
         self.only_users: Counter[str] = Counter()  # How many of its nodes take each user's containers and no others.
         self.closed: dict[SchedulerNode, None] = {}  # Those of its nodes that are `is_closed`.
         self.gangs: dict[Gang, None] = {}  # Longest waiting first.
-        self.gangs_by_class: dict[object, dict[Gang, None]] = {}
+        self.gang_leaves: dict[QueuePartition, None] = {}  # Those in which they wait.
         self.gang_reservation: GangReservation | None = None
         self.queue_gang_reservations: list[GangReservation] = []
         self.reservations: dict[Resource, dict[Assignment, None]] = {}  # Of nodes: by size, oldest first.
@@ -222,10 +236,6 @@ class PendingAsk:
             return False
         return not app.blacklist and (not partition.only_users or partition.is_open_to(app.user))
 
-    def shape(self) -> AskShape:
-        app = self.app_partition.app
-        return AskShape(self.size, self.for_master, bool(self.key.gang), bool(app.timeout_ms or app.daemons))
-
     def draft(self) -> PendingAsk:
         """A copy, on which a change can be tried."""
         draft = PendingAsk(self.key, self.size, self.app_partition, self.for_master)
@@ -295,45 +305,30 @@ class PendingAsk:
 Members = list[tuple[PendingAsk, int]]  # Of a gang: each ask, and how many containers it has in the gang.
 
 
-class Gang:
+class Gang(Schedulable):
     """Containers that are granted together or not at all.
 
     One that `is_single` stands for one container of a starving ask, so that room can be reserved for it too.
     """
 
     def __init__(self, name: str, app_part: AppPartition, serial: int, members: Members, is_single: bool = False):
+        super().__init__()
         self.name = name
         self.app_partition = app_part
         self.app = app_part.app
         self.serial = serial
         self.members = members
         self.is_single = is_single
-        self.group: object = None  # Its key in `Partition.gangs_by_class`.
+        self.user = app_part.user
+        self.priority = app_part.app.priority  # That under which it is filed.
         self.sizes = [ask.size for ask, _ in members]
         self.total = sum([ask.size * count for ask, count in members], NOTHING)
-
-    @property
-    def all_but_last(self) -> Resource:
-        """What counts against a user's limit, which is tested before the last container is added."""
-        return self.total - self.members[-1][0].size
+        # What counts against a user's limit, which is tested before the last container is added.
+        self.all_but_last = self.total - self.sizes[-1]
 
     def has_members(self, members: Members | None) -> bool:
         """Whether it still has just these members. An ask may have been given a new size, and be the same ask."""
         return self.members == members and self.sizes == [ask.size for ask, _ in self.members]
-
-    def equivalence_class(self) -> object:
-        """What it has in common with gangs that meet the same limits, and fit on the same nodes."""
-        shape = self.shape()
-        return (self.app_partition.user, self.app.priority, shape) if shape else self.serial
-
-    def shape(self) -> tuple[object, ...]:
-        """What decides where it fits, but for its user. Empty if that is more than its members' sizes and counts."""
-        app = self.app
-        if self.app_partition.mib or app.timeout_ms or app.blacklist:
-            return ()
-        if any(ask.closed or ask.avoided for ask, _ in self.members):
-            return ()
-        return tuple([(ask.size, count, ask.spread, ask.gpu_model, ask.has_image) for ask, count in self.members])
 
 
 class GangReservation:
@@ -362,28 +357,11 @@ class AppPartition(Schedulable):
         self.leaf = leaf
         self.partition = leaf.partition
         self.user = user
+        self.serial = leaf.arrivals  # Applications are in this order in their leaf.
         self.asks: list[PendingAsk] = []  # Those that want containers one by one, in the order of their keys.
         self.gangs: dict[str, Gang] = {}
         self.reservation_count = 0
         self.reserved = NOTHING
-
-    def equivalence_class(self) -> object:
-        """Its user, or else all that decides whether it gets a container beside a starvation reservation."""
-        if not self.leaf.by_user:
-            return self.user
-        app = self.app
-        if len(self.asks) + len(self.gangs) != 1 or app.daemons or (self.mib and app.timeout_ms):
-            return None
-        own_nodes = app.user if app.user in self.partition.only_users else ""
-        if self.gangs:
-            shape = next(iter(self.gangs.values())).shape()
-            return (shape, own_nodes) if shape else None
-        ask = self.asks[0]
-        if ask.preferred or ask.closed or ask.rule or ask.avoided or app.blacklist:
-            return None
-        length = None if self.mib else (app.timeout_ms, app.ends_ms)
-        traits = ask.gpu_model, ask.has_image
-        return ask.size, length, traits, own_nodes, ask.for_master and (app.worker_headroom, app.label)
 
     def all_asks(self) -> list[PendingAsk]:
         return self.asks + [ask for gang in self.gangs.values() for ask, _ in gang.members]
@@ -407,12 +385,11 @@ class SchedulerApp:
         self.master_places = submission.master_places
         self.worker_headroom: tuple[Resource, int] | None = None  # The size and count that masters leave room for.
         self.daemons: frozenset[int] | None = None  # Of a hosted job, the roles that stay, by their allocation ids.
-        self.finished_kinds = (
-            _NO_KINDS  # The kinds of ask of which a container has finished. Only the default policy's.
-        )
+        self.finished_kinds = _NO_KINDS  # Kinds of ask of which a container has finished, under the default policy.
         self.first_gang = 0  # How many of its first workers are still to come together.
         self.timeout_ms = submission.timeout_ms
         self.ends_ms: int | None = None  # Known once a timed one has started.
+        self.was_exempt = False  # Whether a gang reservation ever named it. Only `SearchCache` writes it.
         self.dormant = False  # It holds nothing and will ask for nothing, so it needs no place among the running.
         self.running = False  # Past the limits on running applications.
         self.admitted = False  # Past that on masters too.

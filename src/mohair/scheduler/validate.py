@@ -9,12 +9,14 @@ from collections.abc import Collection
 from mohair.model.invariants import expect
 from mohair.model.requests import ExecutionType
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.allocator.demands import summarize
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.opportunistic import queue_of
 from mohair.scheduler.schedulable import Usage
 from mohair.scheduler.state import (
     AppPartition,
     Assignment,
+    GangSerials,
     Partition,
     Queue,
     QueuePartition,
@@ -54,8 +56,8 @@ def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> Non
     expect(name, "nodes for one user", partition.only_users, only_users)
     listed = [each for sized in partition.reservations.values() for each in sized]
     _expect_members(name, "node reservations", listed, [node.reservation for node in nodes if node.reservation])
-    classed = [gang for gangs in partition.gangs_by_class.values() for gang in gangs]
-    _expect_members(name, "gangs by class", classed, partition.gangs)
+    filed = [gang for leaf in partition.gang_leaves if leaf.gangs for gang in leaf.gangs.members()]
+    _expect_members(name, "gangs by leaf", filed, partition.gangs)
     for node in nodes:
         name = f"the node {node.id}"
         expect(name, "free room", node.free, node.capacity - total_size(node.assignments))
@@ -122,6 +124,8 @@ class _Recount:
         _expect_members(name, "users", queue.users.values(), by_user)
         for user, own in by_user.items():
             whose = f"the user {user.name} of {name}"
+            _expect_members(whose, "applications", user.apps, own)
+            expect(whose, "gangs by priority", user.gang_serials, _gang_serials(own))
             expect(whose, "use", user.used, sum(map(self._charged, own), NOTHING))
             expect(whose, "pending MiB", user.pending_mib, sum(each.pending_mib for each in own))
             expect(whose, "node reservations", user.reservation_count, sum(each.reservation_count for each in own))
@@ -132,15 +136,15 @@ class _Recount:
         _expect_members(name, "waiting", queue.waiting.members(), [each for each in members if each.pending_mib])
         if self._cache.limits_valid:  # Ranks follow from the limits.
             rank = self._policy.rank_app if queue.spec.leaf else self._policy.rank_queue
-            for what, filed, actual in queue.waiting.entries(rank):
-                expect(name, what, filed, actual)
+            for ranking in filter(None, (queue.waiting, queue.gangs)):
+                for what, filed, actual in ranking.entries(rank):
+                    expect(name, what, filed, actual)
         needy = [each for each in members if each.needs_mib]
         _expect_members(name, "cached needs", [each for each in needy if each in self._cache.remembered], needy)
-        index = queue.ask_index
-        asks = [ask for app_part in queue.apps for ask in app_part.all_asks()]
-        _expect_members(name, "indexed asks", index.filed.keys() | index.unfiled.keys(), asks)
-        for ask in index.filed.keys() - index.unfiled.keys():
-            expect(name, "shape of an indexed ask", index.filed[ask], ask.shape())
+        holders = [each for each in queue.apps if each.mib or each.reservation_count]
+        _expect_members(name, "holders", queue.holders, holders)
+        _expect_members(name, "charged users", queue.charged_users, [user for user in by_user if user.mib])
+        expect(name, "gangs by priority", queue.gang_serials, _gang_serials(queue.apps))
 
     def _validate_app(self, app_part: AppPartition) -> None:
         partition, reservations = app_part.partition, self._reservations[app_part]
@@ -153,11 +157,19 @@ class _Recount:
         expect(name, "order of asks", keys, sorted(keys))
         for gang in app_part.gangs.values():
             expect(name, f"listing of the gang {gang.name!r}", gang in partition.gangs, True)
-            if gang.group != gang.serial:
-                expect(name, f"class of the gang {gang.name!r}", gang.group, gang.equivalence_class())
+        for member in (app_part, *app_part.gangs.values()):
+            if member.summary and self._cache.limits_valid:
+                expect(name, "demands", member.summary.demands.keys(), summarize(self._policy, member).demands.keys())
 
     def _charged(self, app_part: AppPartition) -> Resource:
         return app_part.used + app_part.reserved if self._policy.charges_reservations else app_part.used
+
+
+def _gang_serials(app_parts: Collection[AppPartition]) -> GangSerials:
+    serials: GangSerials = {}
+    for gang in sorted((gang for each in app_parts for gang in each.gangs.values()), key=lambda gang: gang.serial):
+        serials.setdefault(gang.app.priority, []).append(gang.serial)
+    return serials
 
 
 def _expect_members(owner: str, what: str, kept: Collection[object], recounted: Collection[object]) -> None:

@@ -65,6 +65,7 @@ class AppSearch:
         can_trade = policy.charges_reservations and app_part.reservation_count > 0
         over_user = policy.user_limit(app_part) is not None
         if over_user and (not can_trade or policy.user_limit(app_part, app_part.reserved * -1)):
+            self._accounting.cache.set_apart(app_part.user)
             has_exceptions = app_part.user.reservation_count or partition.gangs or partition.queue_gang_reservations
             return LIMITED if has_exceptions else USER_AT_LIMIT
         outcome = NO_NODE

@@ -9,11 +9,13 @@ Where users share a leaf, gangs that reserved one after another would keep every
 has started while another user waited, the next reserves only when the search reaches it in its user's turn.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator import starvation
+from mohair.scheduler.allocator.exemptions import Exemptions
+from mohair.scheduler.allocator.gang_order import GangOrder, waits_for_turn
 from mohair.scheduler.binpack import Room, pack, room_taken
 from mohair.scheduler.policy import Limit
 from mohair.scheduler.state import (
@@ -39,19 +41,9 @@ class Backfill:
     def __init__(self, accounting: Accounting) -> None:
         self._accounting = accounting
         self._tree = accounting.tree
+        self.exemptions = Exemptions(accounting)
+        self._order = GangOrder(accounting, self.exemptions)
         self.filling: set[User] = set()
-
-    def limit_on(self, gang: Gang) -> Limit | None:
-        """The limit of a queue or of the user that keeps the gang out."""
-        app_part, policy, fits = gang.app_partition, self._accounting.policy, self._tree.sizing.fits
-        if maximum := policy.maximum_against(app_part, gang.total):
-            return maximum
-        # As for one container, the user must be within their part of the queue before. But that part shrinks
-        # as other users wait, and gangs would wait for each other: so only the ceiling bounds how far over it goes.
-        limit, ceiling = policy.user_limit(app_part), policy.user_ceiling(app_part)
-        if not limit and ceiling and not fits(app_part.user.used + gang.all_but_last, ceiling.limit):
-            limit = ceiling._replace(used=app_part.user.used)
-        return limit if limit and not fits(app_part.partition.nodes.capacity, limit.limit) else None
 
     def update(self, partition: Partition, gave_way: set[Gang]) -> None:
         """End the reservations of gangs that no longer wait, and reserve for those that are next.
@@ -62,8 +54,37 @@ class Backfill:
         for reservation in partition.gang_reservations:
             if not self._is_wanted(reservation):
                 self.end(reservation)
-        while self._reserve_for_next(partition, gave_way):
-            pass
+        fit_nowhere: set[Gang] = set()
+
+        def may_have_nodes(gang: Gang) -> bool:
+            return gang not in gave_way and gang not in fit_nowhere and self.may_reserve_on_nodes(gang)
+
+        while partition.gangs and (gang := self._next_to_reserve(partition, may_have_nodes)):
+            if not self.reserve_for(gang, gave_way):
+                fit_nowhere.add(gang)
+
+    def reserve_for(self, gang: Gang, gave_way: set[Gang]) -> bool:
+        """Reserve under the limit that keeps a gang out, or else on nodes. False if no wait would make it fit."""
+        on_nodes = gang.app_partition.partition.gang_reservation
+        if not (limit := self._accounting.policy.limit_on(gang)):
+            return self._reserve_on_nodes(gang)
+        if may_reserve := self.may_reserve_under_limit(gang):
+            self._reserve_under_limit(gang, limit)
+        if on_nodes and on_nodes.gang is gang:
+            self.end(on_nodes)  # Other queues should not wait for its own.
+            if not may_reserve:
+                gave_way.add(gang)
+        return True
+
+    def may_reserve_under_limit(self, gang: Gang) -> bool:
+        limit = self._accounting.policy.limit_on(gang)
+        return bool(limit and not limit.queue.gang_reservation and not self._can_never_fit(gang, limit))
+
+    def may_reserve_on_nodes(self, gang: Gang) -> bool:
+        """Whether it is for the nodes alone to say, once no other gang has reserved them."""
+        if self._accounting.policy.limit_on(gang) or waits_for_turn(gang.app_partition):
+            return False
+        return not self.queue_reservation_against(gang.app_partition, gang)
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
         """Reserve room for one container that has found none, unless room is reserved already."""
@@ -134,7 +155,7 @@ class Backfill:
         if (
             not (reservation := partition.gang_reservation)
             or reservation.gang.is_single
-            or self.borrows(reservation.gang)
+            or self.exemptions.borrows(reservation.gang)
         ):
             return None
         return None if self._accounting.policy.is_outranked(reservation.gang.app_partition) else reservation.gang
@@ -143,37 +164,23 @@ class Backfill:
         """The reservation under a queue's or a user's limit that keeps the application, or this gang of its, out."""
         for queue in app_part.leaf.ancestry:
             reservation = queue.gang_reservation
-            if reservation and reservation.user in (None, app_part.user) and self._bars(reservation, app_part, gang):
+            if (
+                reservation
+                and reservation.user in (None, app_part.user)
+                and self.exemptions.bars(reservation, app_part, gang)
+            ):
                 return reservation
         return None
 
     def room_against(self, app_part: AppPartition, gang: Gang | None = None) -> Room:
         """The reserved room on nodes that the application, or this gang of its, may not use."""
         reservation = app_part.partition.gang_reservation
-        return reservation.room if reservation and self._bars(reservation, app_part, gang) else {}
-
-    def room_against_all(self, partition: Partition) -> Room:
-        """The reserved room on nodes that no other application may use unless it has a timeout or daemons."""
-        reservation = partition.gang_reservation
-        if not reservation or reservation.gang.is_single or reservation.exempt or reservation.filling:
-            return {}
-        if self.borrows(reservation.gang):
-            return {}
-        return {} if self._accounting.policy.is_outranked(reservation.gang.app_partition) else reservation.room
+        return reservation.room if reservation and self.exemptions.bars(reservation, app_part, gang) else {}
 
     def could_reserve(self, gang: Gang) -> bool:
         """Whether the gang would fit on the nodes that take work, once all other applications had gone."""
         rooms = _rooms_to_come(gang.app_partition, only_workers_go=False)
         return bool(pack(gang.members, rooms, self._tree.sizing))
-
-    def borrows(self, gang: Gang) -> bool:
-        """Whether, once the gang ran, preemption could take its room for another queue."""
-        policy = self._accounting.policy
-        return policy.preemption_interval_ms is not None and not policy.is_owed(gang.app_partition.leaf, gang.total)
-
-    def earliest_start_ms(self, reservation: GangReservation) -> int:
-        """When the jobs in the way will have made room, if those with no timeout were to end now."""
-        return self._accounting.cache.derived(reservation, lambda: self._start_ms(reservation))
 
     def _is_wanted(self, reservation: GangReservation) -> bool:
         gang = reservation.gang
@@ -196,90 +203,21 @@ class Backfill:
         """Exempt an application whose master or daemon has been let into reserved room, and is in the way now."""
         on_nodes, left = app_part.partition.gang_reservation, node.capacity - node.masters - node.daemons
         if on_nodes and not self._tree.sizing.fits(on_nodes.room.get(node, NOTHING), left):
-            on_nodes.exempt.add(app_part.app)
+            self.exemptions.add(on_nodes, [app_part.app])
         for queue in app_part.leaf.ancestry:
             if queue.gang_reservation and queue.gang_reservation.user in (None, app_part.user):
-                queue.gang_reservation.exempt.add(app_part.app)
+                self.exemptions.add(queue.gang_reservation, [app_part.app])
 
-    def _reserve_for_next(self, partition: Partition, gave_way: set[Gang]) -> bool:
-        """Go through the waiting gangs in order. True if it stopped at a change that may bear on earlier ones."""
-        held = partition.gang_reservation
-        is_taken = held is not None and not held.gang.is_single
-        if is_taken and not self._accounting.policy.settings.queues:  # There is no limit to reserve under.
-            return False
-        # The first of a class speaks for the rest, which growth's row of GPUs needs.
-        firsts = [next(iter(gangs)) for gangs in partition.gangs_by_class.values()]
-        for gang in self._in_order(firsts):
-            if limit := self.limit_on(gang):
-                if may_reserve := not limit.queue.gang_reservation and not self._can_never_fit(gang, limit):
-                    self._reserve_under_limit(gang, limit)
-                if partition.gang_reservation and partition.gang_reservation.gang is gang:
-                    self.end(partition.gang_reservation)  # Other queues should not wait for its own.
-                    if not may_reserve:
-                        gave_way.add(gang)
-                    return True
-            elif not is_taken and gang not in gave_way:
-                if self.queue_reservation_against(gang.app_partition, gang) or waits_for_turn(gang.app_partition):
-                    continue
-                had_node_reservations = bool(partition.reservations)
-                is_taken = self._reserve_on_nodes(gang)
-                if had_node_reservations and is_taken:
-                    return True  # It may have ended some, and they count towards limits.
-        return False
-
-    def _in_order(self, gangs: list[Gang]) -> list[Gang]:
-        """Sort gangs by when they asked, but put each behind all those that outrank it."""
-        latest: dict[object, int] = {}
-        keys: dict[Gang, tuple[int, int, int]] = {}
-        for gang in sorted(gangs, key=lambda gang: (-gang.app.priority, gang.serial)):
-            place = gang.serial
-            if (scope := self._accounting.policy.priority_scope(gang.app_partition)) is not None:
-                place = latest[scope] = max(place, latest.get(scope, place))
-            keys[gang] = place, -gang.app.priority, gang.serial
-        return sorted(gangs, key=lambda gang: keys[gang])
-
-    def _start_ms(self, reservation: GangReservation) -> int:
-        if not reservation.queue:
-            return max(
-                self._when_free(kept, node.free, [(each.app.ends_ms or 0, each.size) for each in node.assignments])
-                for node, kept in reservation.room.items()
-            )
-        in_the_way = [each for each in reservation.queue.all_apps() if reservation.user in (None, each.user)]
-        limit, total = self.limit_on(reservation.gang), reservation.gang.total
-        room = limit.limit - limit.used if limit else total
-        return self._when_free(total, room, [(each.app.ends_ms or 0, each.used) for each in in_the_way])
-
-    def _when_free(self, needed: Resource, room: Resource, ends: Iterable[tuple[int, Resource]]) -> int:
-        """When the room will have grown to what is needed, given when each amount that is in use ends."""
-        at_ms = 0
-        for ends_ms, size in sorted(ends, key=lambda end: end[0]):
-            if self._tree.sizing.fits(needed, room):
-                break
-            room, at_ms = room + size, ends_ms
-        return at_ms
-
-    def _bars(self, reservation: GangReservation, app_part: AppPartition, gang: Gang | None) -> bool:
-        """Whether the application, for this gang or for single containers, must keep out of the reserved room."""
-        app, theirs, policy = app_part.app, reservation.gang, self._accounting.policy
-        if gang is theirs or app in reservation.exempt or (gang and reservation.queue and gang.serial < theirs.serial):
-            return False
-        if theirs.is_single and starvation.spares(self._accounting, reservation, app_part):
-            return False
-        if policy.outranks(app_part, theirs.app_partition) or app_part.user in reservation.filling:
-            return False
-        if app.daemons and _waits_for_daemon(app_part, reservation):
-            return False
-        # Preemption would only take this room back from the gang.
-        if not reservation.queue and policy.is_owed(app_part.leaf) and self.borrows(theirs):
-            return app_part.leaf is theirs.app_partition.leaf
-        if not app.timeout_ms or app is theirs.app:
-            return True
-        accounting, start_ms = self._accounting, self.earliest_start_ms(reservation)
-        if app.ends_ms:
-            return app.ends_ms > start_ms
-        if (barred_ms := start_ms - app.timeout_ms + 1) > accounting.now_ms:  # Those behind it may pass from then on.
-            accounting.wake_ms = min(accounting.wake_ms or barred_ms, barred_ms)
-        return barred_ms <= accounting.now_ms
+    def _next_to_reserve(self, partition: Partition, may_have_nodes: Callable[[Gang], bool]) -> Gang | None:
+        """The first gang that is to reserve room, or to give up its nodes at a limit."""
+        policy, held = self._accounting.policy, partition.gang_reservation
+        self._accounting.cache.remember_summaries()
+        found = [self._order.first_at_limit(partition, self.may_reserve_under_limit)] if policy.settings.queues else []
+        if not held or held.gang.is_single:
+            found.append(self._order.first_within_limits(partition, may_have_nodes))
+        elif policy.limit_on(held.gang):
+            found.append(held.gang)
+        return min([gang for gang in found if gang], key=self._order.place, default=None)
 
     def _can_never_fit(self, gang: Gang, limit: Limit) -> bool:
         """Whether the cluster or the queue has shrunk since the gang was accepted, so nobody should wait for it."""
@@ -293,8 +231,17 @@ class Backfill:
         reservation = GangReservation(gang, queue, gang.app_partition.user if limit.per_user else None)
         daemons = [each for each in _daemons(queue.partition) if queue in each.app_partition.leaf.ancestry]
         if not self._tree.sizing.fits(queue.masters + total_size(daemons) + gang.total, limit.limit):
-            with_masters = {each.app for each in queue.all_apps() if each.app.master}
-            reservation.exempt = (with_masters | {each.app for each in daemons}) - {gang.app}
+            with_masters = {
+                each.app
+                for leaf in queue.leaves()
+                for there in leaf.queue.partitions.values()  # A master may be under another label.
+                for each in there.holders
+                if each.app.master and queue.partition.label in each.app.partitions
+            }
+            self.exemptions.add(reservation, (with_masters | {each.app for each in daemons}) - {gang.app})
+        self._accounting.cache.note_exempt(gang.app)
+        if reservation.user:
+            self._accounting.cache.set_apart(reservation.user)
         queue.gang_reservation = reservation
         queue.partition.queue_gang_reservations.append(reservation)
 
@@ -308,7 +255,7 @@ class Backfill:
                 return False
             if not gang.is_single:  # Those workers may in turn need the room of any job's daemons.
                 in_the_way = [each for _, node in packing for each in node.assignments if each.ask.stays]
-                reservation.exempt = {each.app for each in in_the_way + _daemons(partition)} - {app_part.app}
+                self.exemptions.add(reservation, {each.app for each in in_the_way + _daemons(partition)} - {gang.app})
         reservation.room = room_taken(packing)
         if gang.is_single and not self._is_wanted(reservation):
             return False
@@ -318,30 +265,11 @@ class Backfill:
             reservation.yielding = starvation.yielding_on(self._accounting.policy, app_part, packing[0][1])
         else:
             reservation.filling = self.filling - {app_part.user}
+            self._accounting.cache.note_exempt(gang.app)
         if partition.gang_reservation:
             self.end(partition.gang_reservation)
         partition.gang_reservation = reservation
         return True
-
-
-def waits_for_turn(app_part: AppPartition) -> bool:
-    """Whether the user who is next has waited through a gang of this user's or, holding nothing, through anyone's."""
-    leaf = app_part.leaf
-    if not leaf.by_user:
-        return False
-    first: User = leaf.by_user.users()[0]
-    if first is app_part.user:
-        return False
-    has_nothing = not first.mib and first.changed_at <= leaf.gang_started_at
-    return has_nothing or first.waiting_since <= app_part.user.gang_started_at
-
-
-def _waits_for_daemon(app_part: AppPartition, reservation: GangReservation) -> bool:
-    """Whether a job asks for a daemon while it has workers in the reservation's way, which may be waiting for that."""
-    if not app_part.mib or not any(ask.stays for ask in app_part.asks):
-        return False
-    nodes = app_part.partition.nodes.by_id.values() if reservation.queue else reservation.room
-    return any(each.app_partition is app_part and not each.ask.stays for node in nodes for each in node.assignments)
 
 
 def _daemons(partition: Partition) -> list[Assignment]:

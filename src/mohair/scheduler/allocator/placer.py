@@ -6,7 +6,6 @@ as a real one does.
 
 from collections.abc import Callable
 
-from mohair.model.resources import Resource
 from mohair.scheduler.accounting import TAGGED_GANG, Accounting
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill, left_beside
@@ -67,9 +66,15 @@ class Placer:
     def grant_gang(self, gang: Gang) -> bool:
         """Grant all of a gang, if its limits and the room that is kept for other gangs allow."""
         app_part, nodes, backfill = gang.app_partition, self._nodes, self._backfill
-        if not nodes.any_open() or backfill.queue_reservation_against(app_part, gang) or backfill.limit_on(gang):
+        if not nodes.any_open() or backfill.queue_reservation_against(app_part, gang):
+            return False
+        if limit := self._policy.limit_on(gang):
+            if limit.per_user:
+                self._accounting.cache.set_apart(gang.user)
             return False
         kept = backfill.room_against(app_part, gang)
+        if not self.has_room_for_each_role(gang, kept):
+            return False
         rooms = ((node, left_beside(kept.get(node), node.free)) for node in nodes.available(0, only_open=True))
         if not (packing := pack(gang.members, rooms, self._sizing)):
             return False
@@ -156,13 +161,34 @@ class Placer:
                     return True
         return False
 
-    def has_room(self, size: Resource, kept: Room) -> bool:
-        """Whether any open node has room for the size, beside what is `kept` on it."""
+    def has_room(self, ask: PendingAsk, kept: Room) -> bool:
+        """Whether any node that an ask permits has room for one of its containers, beside what is `kept` on it."""
+        size = ask.size
+        if ask.preferred and not self._sizing.fits(self._sizing.minimum, size):
+            return True  # A node that it names need not be open.
+        return size.memory_mib < self.ceiling_mib and self._nodes.find(size, 0, self._acceptor(ask, kept)) is not None
 
-        def accept(node: SchedulerNode) -> bool:
-            return node not in kept or self._sizing.fits(size, left_beside(kept[node], node.free))
+    def has_room_for_each_role(self, gang: Gang, kept: Room) -> bool:
+        """Whether each of a gang's roles would fit if it were the only one. It looks only at nodes that could help."""
+        return all(self._has_room_for_role(ask, count, kept) for ask, count in gang.members)
 
-        return self._nodes.find(size, 0, accept) is not None
+    def has_node_to_reserve(self, ask: PendingAsk) -> bool:
+        """Whether any node that may be reserved could ever have a container of the ask."""
+        kept = self.partition.gang_reservation.room if self.partition.gang_reservation else {}
+        for node in self._nodes.available(0, only_open=not self._policy.reserves_full_nodes):
+            if node not in kept and self._sizing.fits(ask.size, node.capacity) and ask.permits(node):
+                return True
+        return False
+
+    def _has_room_for_role(self, ask: PendingAsk, lacking: int, kept: Room) -> bool:
+        def is_enough(node: SchedulerNode) -> bool:
+            nonlocal lacking
+            if ask.permits(node):
+                count = self._sizing.how_many(ask.size, left_beside(kept.get(node), node.free))
+                lacking -= min(count, 1) if ask.spread else count
+            return lacking <= 0
+
+        return self._nodes.find(ask.size, 0, is_enough) is not None
 
     def _find(self, ask: PendingAsk, accept: Callable[[SchedulerNode], bool]) -> SchedulerNode | None:
         """A node that the ask prefers, or else any, once it has waited long enough."""

@@ -5,21 +5,29 @@ it until a node has that much. Each shortcut here names the benchmark that needs
 """
 
 from collections.abc import Iterator
-from typing import Final
 
 from mohair.model.queues import NO_LABEL
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator.app_search import NO_NODE, QUEUE_FULL, SERVED, USER_AT_LIMIT, AppSearch
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.placer import Placer
-from mohair.scheduler.indexes.user_ranking import UserRanking
+from mohair.scheduler.allocator.prefilter import Prefilter
+from mohair.scheduler.indexes.ranking import Filter
 from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, PendingAsk, QueuePartition, SchedulerNode
+from mohair.scheduler.state import (
+    AppPartition,
+    Assignment,
+    Gang,
+    Partition,
+    PendingAsk,
+    QueuePartition,
+    SchedulerNode,
+    User,
+)
 
-# After so many of a leaf's applications in vain, it is cheaper to look at the shapes that the rest ask for.
-_LONG_BACKLOG = 8
-_NONE_EXCLUDED: Final[set[object]] = set()
+# After so many tries in vain, it is cheaper to go by summaries.
+_LONG_BACKLOG = 4
 
 
 class Search:
@@ -36,7 +44,11 @@ class Search:
         self._placer = Placer(accounting, backfill, partition)
         self._app_search = AppSearch(accounting, backfill, self._placer)
         self._withheld_mib = self._withheld_vcores = 0  # Room that full queues keep from later ones, in this walk.
-        self._excluded: set[object] = set()  # Users and equivalence classes that need not be tried, in this leaf.
+        self._at_limit: set[User] = set()  # In this leaf.
+        self._prefilter = Prefilter(accounting, backfill, self._placer, self._app_search)
+        self._no_filter = Filter(self._prefilter.summarize)
+        self._steps = 0  # The leaves and applications that this walk has gone through.
+        self._glances = 0  # How many walks are yet to be preceded by a look at the root's summary.
 
     def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment], limit: int) -> bool:
         """Add to `granted` all that can be granted now, up to `limit`, first to the reservations on the `freed` nodes.
@@ -69,7 +81,7 @@ class Search:
             if self._withheld_mib or self._withheld_vcores:
                 self._withheld_mib = self._withheld_vcores = 0
                 self._app_search.withheld_named.clear()
-            if not (self._search_queue(root, AMPLE, AMPLE) or placer.trade_reservation()):
+            if not (self._walk() or placer.trade_reservation()):
                 break
         if self._backfill.filling:
             self._backfill.end_pass(partition)
@@ -92,6 +104,25 @@ class Search:
             for app_part in sorted(leaf.waiting.members(), key=lambda each: policy.rank_borrower(each, label)):
                 yield from [ask for ask in app_part.asks if not ask.for_master]
 
+    def _walk(self) -> bool:
+        """Make one grant or reservation, if one can be.
+
+        After a long walk in vain, as many as it took steps first ask whether the nodes have anything for anyone.
+        """
+        prefilter = self._prefilter
+        prefilter.begin_walk()
+        if self._glances:
+            self._glances -= 1
+            if not prefilter.admits(prefilter.summarize(self._root)):
+                return False
+        self._steps = 0
+        if self._search_queue(self._root, AMPLE, AMPLE):
+            return True
+        if self._steps > _LONG_BACKLOG and self._policy.settings.queues:
+            self._cache.remember_summaries()
+            self._glances = self._steps
+        return False
+
     def _search_queue(self, queue: QueuePartition, room_mib: int, room_vcores: int) -> bool:
         """Make one grant or reservation beneath a queue, within the room that its ancestors leave, if one can be."""
         own_mib, own_vcores = queue.max_mib - queue.mib, queue.max_vcores - queue.vcores
@@ -100,7 +131,7 @@ class Search:
         if queue.apps:
             return self._search_leaf(queue, room_mib, room_vcores)
         ceiling_mib, needs_mib = self._placer.ceiling_mib, MORE_THAN_ANY_NODE
-        for child in queue.waiting.candidates(self._policy.rank_queue, ceiling_mib, _NONE_EXCLUDED):
+        for child in queue.waiting.candidates(self._policy.rank_queue, ceiling_mib, self._no_filter):
             if child.needs_mib < ceiling_mib:
                 assert isinstance(child, QueuePartition)
                 if room_mib < self._sizing.min_mib or room_vcores < self._sizing.min_vcores:
@@ -119,22 +150,20 @@ class Search:
 
     def _search_leaf(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> bool:
         ceiling_mib, needs_mib = self._placer.ceiling_mib, MORE_THAN_ANY_NODE
-        app_search, excluded = self._app_search, self._excluded
-        excluded.clear()
-        tried = excluded_mib = 0
-        is_one_user = len(leaf.users) == 1
-        for app_part in leaf.waiting.candidates(self._policy.rank_app, ceiling_mib, excluded):
-            if excluded and app_part.group in excluded:
-                continue
+        app_search, at_limit, prefilter = self._app_search, self._at_limit, self._prefilter
+        at_limit.clear()
+        prefilter.enter(leaf, room_mib, room_vcores)
+        tried = at_limit_mib = 0
+        for app_part in leaf.waiting.candidates(self._policy.rank_app, ceiling_mib, prefilter):
+            assert isinstance(app_part, AppPartition)
             app_needs_mib = app_part.needs_mib
             if app_needs_mib < ceiling_mib:
-                assert isinstance(app_part, AppPartition)
-                if app_part.user in excluded:
-                    continue
-                if tried == _LONG_BACKLOG and not self._is_worth_trying(leaf, room_mib, room_vcores):
-                    needs_mib = 0
-                    break
+                if tried == _LONG_BACKLOG:
+                    self._cache.remember_summaries()
+                    prefilter.is_on = True
                 tried += 1
+                if app_part.user in at_limit or (prefilter.is_on and prefilter.skips_member(app_part)):
+                    continue
                 outcome = app_search.try_app(app_part, room_mib, room_vcores)
                 if outcome is SERVED:
                     return True
@@ -149,62 +178,19 @@ class Search:
                 if outcome is NO_NODE:
                     self._cache.remember_need(app_part, app_needs_mib)
                 elif outcome is USER_AT_LIMIT:  # For growth's rows of a user at their limit.
-                    excluded.add(app_part.user)
-                    excluded_mib += app_part.user.pending_mib
-                    if excluded_mib == leaf.pending_mib:
+                    at_limit.add(app_part.user)
+                    at_limit_mib += app_part.user.pending_mib
+                    if at_limit_mib == leaf.pending_mib:
                         break
-            elif is_one_user:  # Its class saves nothing that the needs do not. For the default policy's churn.
-                needs_mib = app_needs_mib if app_needs_mib < needs_mib else needs_mib
-                continue
-            if leaf.by_user:
-                assert isinstance(app_part, AppPartition)
-                self._exclude_class(app_part, leaf.by_user)
             if app_needs_mib < needs_mib:
                 needs_mib = app_needs_mib
-        self._cache.remember_need(leaf, needs_mib)
+        self._steps += 1 + tried
+        self._cache.remember_need(leaf, 0 if prefilter.has_skipped else needs_mib)
         return False
-
-    def _exclude_class(self, failed: AppPartition, by_user: UserRanking) -> None:
-        """Skip those later in an application's class that would fail as it has. For growth's rows of waiting jobs."""
-        reservation = self._partition.gang_reservation
-        if not (reservation.gang.is_single if reservation else not failed.mib):
-            return
-        if (group := failed.group or failed.equivalence_class()) and group not in self._excluded:
-            self._excluded.add(group)
-            if not reservation or failed.user in reservation.yielding:
-                by_user.keep_to_user(group)
 
     def _is_at_maximum(self, queue: QueuePartition) -> bool:
         sizing = self._sizing
         return queue.max_mib - queue.mib < sizing.min_mib or queue.max_vcores - queue.vcores < sizing.min_vcores
-
-    def _is_worth_trying(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> bool:
-        """Whether any shape that the leaf asks for might be served, or block others. For growth's row of GPUs."""
-        partition, policy, nodes = self._partition, self._policy, self._partition.nodes
-        reservation = partition.gang_reservation
-        if reservation and reservation.gang.is_single and partition.gangs:
-            return True  # A gang may take its place.
-        may_starve = policy.reserves_for_starving and not reservation
-        kept = reservation.room if reservation else {}
-        may_reserve = policy.reserves_nodes and any(
-            node not in kept for node in nodes.available(0, only_open=not policy.reserves_full_nodes)
-        )
-        for shape, asks in leaf.ask_index.by_shape(PendingAsk.shape).items():
-            size = shape.size
-            if shape.for_master and policy.master_limit(next(iter(asks)).app_partition, size):
-                continue
-            if size.memory_mib > room_mib or size.vcores > room_vcores or self._app_search.exceeds_named(leaf, size):
-                if not policy.blocks_in_order:
-                    continue
-                if not shape.in_gang:
-                    return True
-            if may_starve:
-                return True
-            if may_reserve and not shape.in_gang and policy.may_reserve_size(leaf, size):
-                return True
-            if self._placer.has_room(size, {} if shape.may_pass else self._backfill.room_against_all(partition)):
-                return True
-        return False
 
 
 def _waiting_leaves(queue: QueuePartition) -> Iterator[QueuePartition]:

@@ -23,7 +23,7 @@ def cause(accounting: Accounting, backfill: Backfill, app: SchedulerApp) -> Pend
         if app_part.pending_mib and not _takes_work(app_part):
             return PendingReason.NO_NODE
         for gang in app_part.gangs.values():
-            return _of_gang(backfill, gang)
+            return _of_gang(accounting.policy, backfill, gang)
         for ask in app_part.asks:
             return _of_ask(accounting, backfill, ask)
     return None
@@ -39,9 +39,9 @@ def limit_against(policy: Policy, ask: PendingAsk) -> Limit | None:
     return limit if limit and not nodes.sizing.fits(nodes.capacity, limit.limit) else None
 
 
-def _of_gang(backfill: Backfill, gang: Gang) -> PendingReason:
+def _of_gang(policy: Policy, backfill: Backfill, gang: Gang) -> PendingReason:
     app_part = gang.app_partition
-    if limit := backfill.limit_on(gang):
+    if limit := policy.limit_on(gang):
         return _of_limit(limit)
     if _is_full(app_part, gang.total):
         return PendingReason.CLUSTER_FULL
@@ -62,7 +62,7 @@ def _of_ask(accounting: Accounting, backfill: Backfill, ask: PendingAsk) -> Pend
     if backfill.queue_reservation_against(app_part):
         return PendingReason.ROOM_KEPT
     if policy.blocks_in_order:
-        first: AppPartition = next(app_part.leaf.waiting.ordered(policy.rank_app))
+        first: AppPartition = app_part.leaf.waiting.first(policy.rank_app)
         if first.asks and limit_against(policy, first.asks[0]) and policy.maximum_against(first, first.asks[0].size):
             return PendingReason.QUEUE_MAXIMUM  # There may be room for this one, but it may not pass the first.
     if _is_full(app_part, ask.size):

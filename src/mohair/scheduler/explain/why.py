@@ -145,7 +145,7 @@ class Explainer:
     def _gang(self, gang: Gang) -> Reason:
         app_part, partition, backfill = gang.app_partition, gang.app_partition.partition, self._backfill
         reservation = partition.gang_reservation
-        if limit := backfill.limit_on(gang):
+        if limit := self._accounting.policy.limit_on(gang):
             never = feasibility.obstacle(self._accounting.policy, app_part, gang.members)
             return Reason(never, _NEVER) if never else self._limit(app_part, gang.total, limit)
         if not (reservation and reservation.gang is gang) and not backfill.could_reserve(gang):
@@ -166,7 +166,7 @@ class Explainer:
         room = reservation.room
         blocked = [node for node, kept in room.items() if not partition.nodes.has_room(node, kept)]
         scarce = {scarce_type(room[node], node.free) for node in blocked}
-        unless = ", and no queue under its share wants that room" if backfill.borrows(gang) else ""
+        unless = ", and no queue under its share wants that room" if backfill.exemptions.borrows(gang) else ""
         return Reason(
             f"{needs}. It is next, so room on {count_of(len(room), 'node')} is being kept for it",
             f"when enough of what runs there has ended{holders_on(blocked, app_part, scarce)}{unless}",
@@ -188,7 +188,10 @@ class Explainer:
         return _UNKNOWN
 
     def _behind(self, reservation: GangReservation) -> Reason:
-        gang, left_ms = reservation.gang, self._backfill.earliest_start_ms(reservation) - self._accounting.now_ms
+        gang, left_ms = (
+            reservation.gang,
+            self._backfill.exemptions.earliest_start_ms(reservation) - self._accounting.now_ms,
+        )
         gap = f", or now if its --timeout were under {format_ms(left_ms)}" if left_ms > 0 else ""
         what = feasibility.describe(gang.members)
         cause = f"{gang.app.id} is next, and room is being kept for {what}"
@@ -274,7 +277,7 @@ class Explainer:
         """Words to end a remedy, where users share the leaf and another application is next."""
         if not app_part.leaf.by_user:
             return ""
-        first: AppPartition = next(app_part.leaf.by_user.ordered(self._accounting.policy.rank_app))
+        first: AppPartition = app_part.leaf.waiting.first(self._accounting.policy.rank_app)
         if first.user is not app_part.user:
             return f"; {first.user.name} uses no more of the cluster than {app_part.user.name}, and is served first"
         return "" if first is app_part else f"; {first.app.id} is served first"

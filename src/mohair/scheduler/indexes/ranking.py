@@ -1,63 +1,90 @@
 """Who is next among a queue's waiting children, kept in order rather than sorted for each grant.
 
 Rows of the growth benchmark need its shortcuts. Blocks, and skipping them by their least need: applications in one
-queue. Leaping over excluded groups: behind a user at their limit, and the default scheduler's waiting jobs.
+queue. Skipping them by their summaries: behind a user at their limit, and every row of the backlog benchmark.
 """
 
-from bisect import bisect_left, bisect_right, insort
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from mohair.scheduler.indexes.summary import Summary, merged
 from mohair.scheduler.schedulable import Schedulable
 
-_MAX_BLOCK = 48
+_MAX_BLOCK = 32
+_MAX_BRANCHES = 8
 
 Rank = Callable[[Any], Any]
+Summarize = Callable[[Any], Summary]
+
+
+class Filter:
+    """Says which members a search may skip, going by their summaries. It skips none unless it `is_on`."""
+
+    def __init__(self, summarize: Summarize) -> None:
+        self.summarize = summarize
+        self.is_on = False
+        self.has_skipped = False
+
+    def admits(self, summary: Summary) -> bool:
+        """Whether any of these members may be what the search is for."""
+        return True
+
+    def skips(self, summary: Summary) -> bool:
+        if self.admits(summary):
+            return False
+        self.has_skipped = True
+        return True
+
+    def skips_member(self, member: Schedulable) -> bool:
+        return self.skips(summary_of(member, self.summarize))
 
 
 class _Block:
-    """Neighbours in the order. `least_needy` is known from when a search has passed them all until one changes."""
+    """Neighbours in the order: either some `members`, or the `branches` that hold them.
 
-    def __init__(self, ranks: list[Any], members: list[Schedulable]) -> None:
+    `least_needy` is known from when a search has passed all its members until one changes. If `summary` is known, so
+    are those of all beneath it.
+    """
+
+    def __init__(self, ranks: list[Any], members: list[Schedulable], branches: list[_Block]) -> None:
         self.ranks = ranks
         self.members = members
+        self.branches = branches
+        self.parent: _Block | None = None
         self.least_needy: Schedulable | None = None
+        self.summary: Summary | None = None
+        for branch in branches:
+            branch.parent = self
 
+    def summarized(self, summarize: Summarize) -> Summary:
+        if self.summary is None:
+            parts = [branch.summarized(summarize) for branch in self.branches]
+            self.summary = merged(parts or [member.summary or summary_of(member, summarize) for member in self.members])
+        return self.summary
 
-class _Groups:
-    """The ranks of the members in each equivalence class, in order. A member's `group` is the class it is under."""
-
-    def __init__(self) -> None:
-        self.ranks: dict[object, list[Any]] = {}
-
-    def add(self, member: Schedulable) -> None:
-        member.group = member.equivalence_class()
-        insort(self.ranks.setdefault(member.group, []), member.rank)
-
-    def remove(self, member: Schedulable) -> None:
-        ranks = self.ranks[member.group]
-        del ranks[bisect_left(ranks, member.rank)]
-        if not ranks:
-            del self.ranks[member.group]
-
-    def next_rank(self, start: Any, excluded: set[object]) -> Any:
-        """The first rank from `start` on that is in no excluded group, or None."""
-        ahead = [ranks for group, ranks in self.ranks.items() if group not in excluded and ranks[-1] >= start]
-        return min([ranks[bisect_left(ranks, start)] for ranks in ahead], default=None)
+    def forget_summary(self) -> None:
+        block: _Block | None = self
+        while block is not None and block.summary is not None:
+            block.summary = None
+            block = block.parent
 
 
 class Ranking:
     """A sorted set. Members that have changed are set aside, and ranked again only when the order is next wanted.
 
     A member's `rank` is its key while it is in the order, and None otherwise. No two keys may be equal.
-    The order is cut into blocks, so that neither a change nor a search has to go through a long one.
+    The order is cut into blocks, so that neither a change nor a search has to go through a long one. They are the
+    leaves of a B-tree, by which a search skips many at once.
     """
 
     def __init__(self) -> None:
-        self._blocks = [_Block([], [])]
-        self._cuts: list[Any] = []  # The key at which each block but the first begins.
+        self._root = _Block([], [], [])
+        self._blocks = [self._root]  # Those that have members.
+        self._cuts: list[Any] = []  # The key at which each but the first begins.
         self._unranked: dict[Schedulable, None] = {}
-        self.groups: _Groups | None = None  # Kept only once a search has had a use for them.
 
     def members(self) -> list[Any]:
         """The ranked in their order, and then the rest."""
@@ -66,10 +93,9 @@ class Ranking:
     def is_empty(self) -> bool:
         return not (self._unranked or self._blocks[0].members)
 
-    def classes(self, rank: Rank) -> list[object]:
-        """The equivalence classes that have members."""
-        self._rank_all(rank)
-        return list(self._grouped().ranks)
+    def is_summarized(self) -> bool:
+        """Whether `summary` would cost nothing."""
+        return self._root.summary is not None and not self._unranked
 
     def put(self, member: Schedulable) -> None:
         """Add a member, or note that its place or its need may have changed."""
@@ -83,80 +109,95 @@ class Ranking:
         else:
             self._unranked.pop(member, None)
 
+    def forget_summary(self, member: Schedulable) -> None:
+        """Note that a member's demands may have changed. Unlike the other changes, this spoils no iterator."""
+        member.summary = None
+        if member.rank is not None:
+            self._blocks[bisect_right(self._cuts, member.rank)].forget_summary()
+
+    def first(self, rank: Rank) -> Any:
+        """The first member. There must be one."""
+        if self._unranked:
+            self._rank_all(rank)
+        return self._blocks[0].members[0]
+
     def ordered(self, rank: Rank) -> Iterator[Any]:
         """Every member, in order. The iterator is good until the next change."""
         self._rank_all(rank)
         for block in self._blocks:
             yield from block.members
 
-    def candidates(self, rank: Rank, ceiling_mib: int, excluded: set[object]) -> Iterable[Schedulable]:
-        """The members in order, skipping blocks in which all need `ceiling_mib` or more.
+    def summary(self, rank: Rank, summarize: Summarize) -> Summary:
+        """The summary of all the members. There must be one."""
+        if self._unranked:
+            self._rank_all(rank)
+        return self._root.summarized(summarize)
 
-        The least needy of those skipped comes last, so the caller learns the least need of all. It may also skip
-        members whose group is in `excluded`, to which the caller may add as it goes.
+    def candidates(self, rank: Rank, ceiling_mib: int, by: Filter) -> Iterable[Any]:
+        """The members in order, skipping blocks in which all need `ceiling_mib` or more, and those filtered out.
+
+        The least needy of the former comes last, so the caller learns the least need of all. It may switch the filter
+        on as it goes.
         """
         first = self._blocks[0]
         if self._unranked:
             if len(self._unranked) == 1 and not first.members:
                 return [*self._unranked]  # One alone needs no rank, as in churn at load 0.9.
             self._rank_all(rank)
-        return self._skipping(ceiling_mib, excluded) if self._cuts else first.members
+        return self._skipping(ceiling_mib, by) if self._cuts or by.is_on else first.members
 
     def entries(self, rank: Rank) -> Iterator[tuple[str, object, object]]:
         """For validation, each thing that is filed: its name, its value, and what that should be."""
         ranked = [member for block in self._blocks for member in block.members]
         yield "ranks", [key for block in self._blocks for key in block.ranks], sorted(map(rank, ranked))
-        for block in self._blocks if self._cuts else ():
-            if block.least_needy:
+        ahead, blocks = [self._root], []
+        while ahead:
+            block = ahead.pop()
+            ahead += reversed(block.branches)
+            blocks += [] if block.branches else [block]
+            if block.least_needy and self._cuts:
                 least_mib = min([member.needs_mib for member in block.members])
                 yield "least need in a block", block.least_needy.needs_mib, least_mib
-        if self.groups is not None:
-            classes: dict[object, list[Any]] = {}
-            for member in ranked:
-                classes.setdefault(member.equivalence_class(), []).append(member.rank)
-            yield "ranks by class", self.groups.ranks, classes
+            if block.summary:
+                parts = [each.summary for each in block.branches] + [each.summary for each in block.members]
+                known = [part for part in parts if part]
+                actual = merged(known).demands.keys() if len(known) == len(parts) else None
+                yield "demands in a block", block.summary.demands.keys(), actual
+        yield "tree of blocks", blocks, self._blocks
 
-    def _skipping(self, ceiling_mib: int, excluded: set[object]) -> Iterator[Schedulable]:
+    def _skipping(self, ceiling_mib: int, by: Filter) -> Iterator[Schedulable]:
         skipped: Schedulable | None = None
-        which = steps = 0
-        while which < len(self._blocks):
-            block = self._blocks[which]
-            which += 1
+        ahead = [self._root]
+        while ahead:
+            block = ahead.pop()
             least_needy = block.least_needy
-            if least_needy is None or least_needy.needs_mib < ceiling_mib:
+            if least_needy is not None and least_needy.needs_mib >= ceiling_mib:
+                if skipped is None or least_needy.needs_mib < skipped.needs_mib:
+                    skipped = least_needy
+            elif by.is_on and by.skips(block.summarized(by.summarize)):
+                continue
+            elif block.branches:
+                ahead += reversed(block.branches)
+            else:
                 block.least_needy = None
                 yield from block.members
-                block.least_needy = _least_needy(block.members)
-                steps += len(block.members)
-                # A leap costs a look at each group, so it is earned by as many steps.
-                if excluded and which < len(self._blocks) and steps >= len(self._grouped().ranks):
-                    rank = self._grouped().next_rank(self._cuts[which - 1], excluded)
-                    which, steps = len(self._blocks) if rank is None else bisect_right(self._cuts, rank), 0
-            elif skipped is None or least_needy.needs_mib < skipped.needs_mib:
-                skipped = least_needy
+                block.least_needy = _least_needy(block.members) if self._cuts else None
         if skipped is not None:
             yield skipped
 
-    def _grouped(self) -> _Groups:
-        if self.groups is None:
-            self.groups = _Groups()
-            for block in self._blocks:
-                for member in block.members:
-                    self.groups.add(member)
-        return self.groups
-
     def _unrank(self, member: Schedulable) -> None:
-        if self.groups is not None:
-            self.groups.remove(member)
         which = bisect_right(self._cuts, member.rank) if self._cuts else 0
         block = self._blocks[which]
         at = bisect_left(block.ranks, member.rank)
         del block.ranks[at], block.members[at]
-        member.rank = member.group = None
+        member.rank = None
         if block.least_needy is member:
             block.least_needy = None
+        if block.summary is not None:
+            block.forget_summary()
         if not block.members and self._cuts:
             del self._blocks[which], self._cuts[max(which - 1, 0)]
+            self._prune(block)
 
     def _rank_all(self, rank: Rank) -> None:
         for member in self._unranked:
@@ -167,8 +208,8 @@ class Ranking:
             block.ranks.insert(at, key)
             block.members.insert(at, member)
             block.least_needy = None
-            if self.groups is not None:
-                self.groups.add(member)
+            if block.summary is not None:
+                block.forget_summary()
             if len(block.members) > _MAX_BLOCK:
                 self._halve(which)
         self._unranked.clear()
@@ -176,9 +217,39 @@ class Ranking:
     def _halve(self, which: int) -> None:
         block = self._blocks[which]
         half = len(block.members) // 2
-        self._cuts.insert(which, block.ranks[half])
-        self._blocks.insert(which + 1, _Block(block.ranks[half:], block.members[half:]))
+        later = _Block(block.ranks[half:], block.members[half:], [])
         del block.ranks[half:], block.members[half:]
+        self._cuts.insert(which, later.ranks[0])
+        self._blocks.insert(which + 1, later)
+        self._attach(later, block)
+
+    def _attach(self, block: _Block, after: _Block) -> None:
+        """Put a new block into the tree, and halve each parent that it overfills."""
+        if (parent := after.parent) is None:
+            self._root = _Block([], [], [after, block])
+            return
+        block.parent, branches = parent, parent.branches
+        branches.insert(branches.index(after) + 1, block)
+        if len(branches) > _MAX_BRANCHES:
+            half = len(branches) // 2
+            parent.branches = branches[:half]
+            self._attach(_Block([], [], branches[half:]), parent)
+
+    def _prune(self, block: _Block) -> None:
+        """Take an empty block out of the tree, with the parents that it leaves empty."""
+        while block.parent is not None and not block.branches:
+            block.parent.branches.remove(block)
+            block = block.parent
+        while len(self._root.branches) == 1:
+            self._root = self._root.branches[0]
+            self._root.parent = None
+
+
+def summary_of(member: Schedulable, summarize: Summarize) -> Summary:
+    """A member's summary, which it keeps until its ranking is told to forget that."""
+    if member.summary is None:
+        member.summary = summarize(member)
+    return member.summary
 
 
 def _least_needy(members: list[Schedulable]) -> Schedulable | None:

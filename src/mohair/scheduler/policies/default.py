@@ -8,7 +8,7 @@ from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.indexes.user_ranking import UserRanking
 from mohair.scheduler.policies.fifo import Fifo
 from mohair.scheduler.policy import Limit
-from mohair.scheduler.state import AppPartition, Partition, Queue, QueuePartition, User, precedence
+from mohair.scheduler.state import AppPartition, Queue, QueuePartition, User, precedence
 
 
 class Default(Fifo):
@@ -22,8 +22,6 @@ class Default(Fifo):
     reserves_for_starving = True
     has_labels = True
     has_priorities = True
-    # An application's place among its user's is fixed, but its class follows what it asks for and uses.
-    ranks_by_pending = True
 
     def route(self, request: PlacementRequest) -> tuple[str, QueueSpec]:
         if request.queue not in (self._leaf.name, self._leaf.path):
@@ -36,23 +34,18 @@ class Default(Fifo):
     def may_use_label(self, queue: Queue, label: str) -> bool:
         return True
 
-    def recompute_limits(self, partition: Partition) -> None:
-        super().recompute_limits(partition)
-        for queue in self.tree.queue_partitions(partition.label):
-            queue.ranks_by_use = queue.spec.leaf
-
     def user_ranking(self, leaf: QueuePartition) -> UserRanking:
-        return UserRanking(lambda user: _rank_user(user, leaf), lambda app_part: precedence(app_part.app))
+        return UserRanking(lambda theirs: _rank_user(theirs.user, leaf), lambda app_part: precedence(app_part.app))
 
     def priority(self, queue: Queue, asked: int | None) -> int:
         return asked or 0
 
-    def priority_scope(self, app_part: AppPartition) -> object:
+    def priority_scope(self, app_part: AppPartition) -> User:
         return app_part.user
 
     def is_outranked(self, app_part: AppPartition) -> bool:
         by_user = app_part.leaf.by_user
-        return by_user is not None and self.outranks(next(by_user.of_user(app_part.user)), app_part)
+        return by_user is not None and self.outranks(by_user.by_user[app_part.user].first(), app_part)
 
     def rank_app(self, app_part: AppPartition) -> Any:
         return _rank_user(app_part.user, app_part.leaf), precedence(app_part.app)

@@ -32,6 +32,7 @@ class Figures:
         self.user_cap = NOTHING  # What user-limit-factor allows.
         self.assured = NOTHING  # What any one user may have, however many others there are.
         self.ceiling = NOTHING  # The cap, rounded up.
+        self.limits_users = False
 
 
 def spec_of(queue: Queue | QueuePartition) -> CapacityQueue:
@@ -102,11 +103,11 @@ class Capacity(Policy):
         maximum = self.settings.max_application_priority
         return over_maximum(asked, maximum) if asked > maximum else ""
 
-    def priority_scope(self, app_part: AppPartition) -> object:
+    def priority_scope(self, app_part: AppPartition) -> QueuePartition | None:
         return None if app_part.leaf.ranks_by_use else app_part.leaf
 
     def is_outranked(self, app_part: AppPartition) -> bool:
-        return self.outranks(next(app_part.leaf.waiting.ordered(self.rank_app)), app_part)
+        return self.outranks(app_part.leaf.waiting.first(self.rank_app), app_part)
 
     def default_label(self, queue: Queue) -> str:
         return spec_of(queue).default_label
@@ -135,6 +136,8 @@ class Capacity(Policy):
                 figures.assured = figures.ceiling = self._rounded_up(figures.user_cap)
                 if spec.user_limit_percent < 100:
                     figures.assured = self._user_share(queue, NOTHING, NOTHING, math.inf)
+                is_plain = spec.user_limit_percent >= 100 and not spec.user_weights
+                figures.limits_users = not (is_plain and sizing.fits(total, figures.ceiling))
 
     def rank_queue(self, queue: QueuePartition) -> Any:
         """The queue with the least of its guarantee in use goes first, then the one with the larger guarantee."""
@@ -175,6 +178,10 @@ class Capacity(Policy):
         if not sizing.fits(app_part.user.admitted_masters + size, limit):
             return _limit(queue, key, own.master_share, limit, app_part.user.admitted_masters, per_user=True)
         return None
+
+    def limits_users(self, leaf: QueuePartition) -> bool:
+        figures: Figures = leaf.figures
+        return figures.limits_users
 
     def user_limit(self, app_part: AppPartition, extra: Resource = NOTHING) -> Limit | None:
         queue, spec = app_part.leaf, spec_of(app_part.leaf)

@@ -1,7 +1,8 @@
 """Hadoop's Fair scheduler. Grants follow an order; the shares feed only limits, reservations and preemption."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError, YarnError
@@ -19,6 +20,10 @@ from mohair.scheduler.tree import Tree
 
 def spec_of(queue: Queue | QueuePartition) -> FairQueue:
     return queue.spec  # type: ignore[return-value]
+
+
+def _running(leaf: QueuePartition) -> Iterator[AppPartition]:
+    return (each for each in leaf.apps if each.app.running)
 
 
 class Figures:
@@ -105,6 +110,9 @@ class Fair(Policy):
         self._app_measures.pop(queue, None)
         if queue.running <= 1:  # It may have woken or gone idle.
             self._forget_shares()
+        self.tree.cache.invalidate()
+        if spec_of(queue).policy == "fifo":  # Another application may now have the whole share.
+            self.tree.cache.forget_summaries(islice(_running(queue.partitions[NO_LABEL]), 2))
 
     def fair_share(self, queue: Queue) -> Resource:
         """A queue's part of the cluster among the queues that have a running application. Demand plays no part."""
@@ -119,8 +127,7 @@ class Fair(Policy):
         queue = app_part.leaf.queue
         whole, policy = self.fair_share(queue), spec_of(queue).policy
         if policy == "fifo":
-            first = next((each for each in app_part.leaf.apps if each.app.running), None)
-            return whole if app_part is first else NOTHING
+            return whole if app_part is next(_running(app_part.leaf), None) else NOTHING
         parts = queue.running or 1
         if policy == "fair":
             return Resource(-(-whole.memory_mib // parts))
@@ -174,17 +181,15 @@ class Fair(Policy):
             self.tree.cache.invalidate_on_release()
         return Limit(queue, f"maxAMShare of {queue.spec.path}", f"{fraction:g}", limit, queue.masters)
 
-    def may_reserve_size(self, leaf: QueuePartition, size: Resource) -> bool:
-        threshold = self._own.reservation_threshold
-        return threshold == NOTHING or not self.is_below(leaf.queue, size, threshold)
+    def could_reserve(self, ask: PendingAsk) -> bool:
+        app_part = ask.app_partition
+        if spec_of(app_part.leaf).policy == "fifo" and app_part is not next(_running(app_part.leaf), None):
+            return False
+        return self._is_within_reservable(ask)
 
     def may_reserve(self, ask: PendingAsk) -> bool:
         app_part = ask.app_partition
-        return (
-            (app_part.reservation_count < self._max_reservations or bool(ask.preferred))
-            and self.is_below_share(app_part, app_part.used)
-            and self.may_reserve_size(app_part.leaf, ask.size)
-        )
+        return self._is_within_reservable(ask) and self.is_below_share(app_part, app_part.used)
 
     def reserves_only_named(self, ask: PendingAsk) -> bool:
         """A host that the ask names is exempt from `reservable-nodes`."""
@@ -253,6 +258,13 @@ class Fair(Policy):
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"maxRunningApps of {queue.spec.path if queue else f'the user {user}'}"
+
+    def _is_within_reservable(self, ask: PendingAsk) -> bool:
+        """Whether an ask is large enough to reserve a node, and its application has not reserved too many."""
+        app_part, threshold = ask.app_partition, self._own.reservation_threshold
+        if app_part.reservation_count >= self._max_reservations and not ask.preferred:
+            return False
+        return threshold == NOTHING or not self.is_below(app_part.leaf.queue, ask.size, threshold)
 
     def _measure(self, queue: Queue, amount: Resource) -> list[float]:
         """What the leaf's policy compares amounts by."""
