@@ -1,4 +1,8 @@
-"""A workload is recorded on real Hadoop under one queue file, predicted under others, and then run under those."""
+"""A workload is recorded on real Hadoop under one queue file, predicted under others, and then run under those.
+
+A busy machine takes seconds to start a process, and not equally long each time. The GiB-seconds that are printed show
+whether the runs had the same work.
+"""
 
 import signal
 from statistics import fmean
@@ -11,7 +15,7 @@ from tests.interop import hadoop
 from tests.recording import workload
 from tests.support import Mohair
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(400)]
 
 NODE = ("--set=yarn.nodemanager.resource.memory-mb=12288", "--set=yarn.nodemanager.resource.cpu-vcores=12")
 # With these, ann alone is held to 4 of the node's 12 containers, and etl takes the rest.
@@ -41,26 +45,33 @@ def queue_file(path, changes):
     return path
 
 
-def mean_times(conf):
-    times = list(zip(WORKLOAD, workload.run(conf, WORKLOAD), strict=True))
-    return {queue: fmean(seconds for job, seconds in times if job[1] == queue) for queue in ("adhoc", "etl")}
+def mean_times(conf, way):
+    results = list(zip(WORKLOAD, workload.run(conf, way, WORKLOAD), strict=True))
+    print("\nGiB-seconds:", {job[0]: round(held) for job, (_, held) in results})
+    return {queue: fmean(seconds for job, (seconds, _) in results if job[1] == queue) for queue in ("adhoc", "etl")}
 
 
-@pytest.fixture(scope="module")
-def recorded(tmp_path_factory):
-    """The cluster's home, the recording, and each queue's mean time in it."""
-    scratch = tmp_path_factory.mktemp("prediction")
+@pytest.fixture(scope="module", params=[workload.grants, workload.processes, workload.sweeps])
+def recorded(request, tmp_path_factory):
+    """The cluster's home, the way in which jobs run, the recording, and each queue's mean time in it."""
+    scratch, way = tmp_path_factory.mktemp("prediction"), request.param
     home, first = scratch / "hadoop", queue_file(scratch / "capacity-scheduler.xml", {})
     with hadoop.real_hadoop(home, *NODE, f"--file={first}"):
-        workload.run(home / "conf", [("bob", "etl", 0, (12, 0))])  # Java is slow at first.
+        workload.run(home / "conf", way, [("bob", "etl", 0, (12, 0), (12, 0))])  # Java is slow at first.
         recorder = Mohair(scratch).start("record", "recording", "--conf", str(home / "conf"))
         try:
             assert "recording until" in recorder.stderr.readline()
-            times = mean_times(home / "conf")
+            times = mean_times(home / "conf", way)
         finally:
             recorder.send_signal(signal.SIGINT)
             recorder.communicate()
-        yield home, scratch / "recording", times
+        yield home, way, scratch / "recording", times
+
+
+def compared(real, prediction):
+    return ", ".join(
+        f"{q} {real[q]:.1f} predicted {prediction[q]:.1f} {prediction[q] / real[q] - 1:+.1%}" for q in real
+    )
 
 
 def predicted(recording, **options):
@@ -69,17 +80,17 @@ def predicted(recording, **options):
 
 
 def test_the_replay_needs_nothing_but_the_recording(recorded):
-    _, recording, real = recorded
-    print(f"\nas recorded: real {real}, replayed {(replayed := predicted(recording))}")
+    _, _, recording, real = recorded
+    print(f"as recorded: {compared(real, replayed := predicted(recording))}")
     assert replayed == pytest.approx(real, rel=0.15)
 
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_each_queues_mean_time_is_predicted_within_15_percent(recorded, change):
-    home, recording, before = recorded
+    home, way, recording, before = recorded
     prediction = predicted(recording, queues=queue_file(home / "conf" / "capacity-scheduler.xml", CHANGES[change]))
     hadoop.yarn(home, "rmadmin", "-refreshQueues")
-    real = mean_times(home / "conf")
-    print(f"\n{change}: before {before}, predicted {prediction}, real {real}")
+    real = mean_times(home / "conf", way)
+    print(f"{change}: {compared(real, prediction)}")
     assert prediction == pytest.approx(real, rel=0.15)
     assert before != pytest.approx(real, rel=0.15), "so small a change proves nothing"

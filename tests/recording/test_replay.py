@@ -88,6 +88,45 @@ def test_the_work_of_reused_containers_divides_among_all_that_were_asked_for(tmp
     assert times(tmp_path / "r", roomy) == pytest.approx([12, 3], abs=0.5)
 
 
+@pytest.mark.parametrize(("later", "expected_s"), [(0, [40, 12]), (7, [40, 19])])
+def test_executors_share_their_work_among_any_number(tmp_path, later, expected_s):
+    cluster = Cluster(**{"root.a.user-limit-factor": "10", "maximum-am-resource-percent": "1"})
+    with cluster.recording(tmp_path / "r") as wait:
+        other = cluster.submit(queue="root.b")
+        other.grant(7)
+        wait(1)
+        app = cluster.submit(has_master=True)
+        app.wants = 10
+        app.grant(3)
+        wait(30)
+        if later:
+            other.end()
+            app.grant(later)
+        wait(10)
+        app.end()
+        wait(1)
+    runs = simulate(tmp_path / "r", nodes=[1, 2]).runs
+    assert [run.jobs[1].total_s for run in runs] == pytest.approx(expected_s, abs=1.5)
+
+
+@pytest.mark.parametrize(("on_hadoop", "wait_s"), [(True, 7), (False, 3)])
+def test_a_reused_container_is_kept_from_other_queues_as_long_as_it_was(tmp_path, on_hadoop, wait_s):
+    cluster = Cluster(**{"root.a.user-limit-factor": "10"})
+    with cluster.recording(tmp_path / "r") as wait:
+        app = cluster.submit()
+        for wants in 36, 12:  # Each container runs two tasks of 4 s.
+            app.free()
+            app.grant(12)
+            for app.wants in wants, wants - 12:
+                wait(4)
+        app.end()
+        wait(1)
+    header = tmp_path / "r" / "cluster.jsonl"
+    header.write_text(header.read_text().replace(',"is_mohair":true', "" if on_hadoop else ',"is_mohair":true'))
+    later = Files(tmp_path).write("later.csv", "queue,submit,duration\nb,1,1")
+    assert simulate([tmp_path / "r", later]).runs[0].jobs[1].wait_s == pytest.approx(wait_s, abs=0.6)
+
+
 def test_a_job_that_ran_in_a_gap_holds_its_average_and_gets_no_verdict(tmp_path, roomy):
     cluster = Cluster()
     with cluster.recording(tmp_path / "r") as wait:
@@ -129,6 +168,22 @@ def test_on_hadoop_fair_gives_a_node_one_container_at_each_heartbeat(tmp_path, i
 def test_jobs_that_are_laid_over_a_recording_do_not_count_as_its_error(tmp_path):
     more = Files(tmp_path).write("more.csv", "submit,duration,queue,instances\n0,60,etl,12\n")
     assert simulate([FROZEN, more]).accuracy == simulate(FROZEN).accuracy
+
+
+def test_a_job_with_no_master_waits_until_its_first_container(tmp_path):
+    cluster = Cluster()
+    with cluster.recording(tmp_path) as wait:
+        app = cluster.submit()
+        wait(3)
+        waves(app, wait, 1, 1, 5)
+        app.end()
+        wait(1)
+    assert recorded_usage(tmp_path, require_cluster(tmp_path), UsageQuery(Grouping.USER)).rows[0].max_wait_seconds == 3
+
+
+def test_of_several_recordings_the_one_whose_cluster_is_used_is_named(tmp_path):
+    notes = simulate([FROZEN, shutil.copytree(FROZEN, tmp_path / "later")]).notes
+    assert "Of the recordings, only format_1 gives the nodes and queues." in notes
 
 
 def test_the_frozen_recording_opens_and_replays_as_hadoop_ran_it(tmp_path):

@@ -21,6 +21,12 @@ def recorded_usage(directory: Path, cluster: RecordedCluster, wanted: UsageQuery
     return replace(from_reports(reports, wanted, cluster.until_ms), remembered_since_ms=None)
 
 
+def _first_grant_ms(app: RecordedApplication, has_held: bool, until_ms: int) -> int:
+    """When an application whose master was not launched first had a container, or 0. If no poll saw that, at once."""
+    first = next(iter(app.lifetimes(until_ms)), None)
+    return first.container.created_ms if first else app.details.submitted_ms if has_held else 0
+
+
 def _report(app: RecordedApplication, until_ms: int) -> ApplicationReport:
     """An application's report, with the manager's own resource-seconds if it was seen to end."""
     details, ended = app.details, app.ended
@@ -41,7 +47,7 @@ def _report(app: RecordedApplication, until_ms: int) -> ApplicationReport:
         state=ApplicationState.FINISHED if ended else ApplicationState.RUNNING,
         final_status=(ended and ended.status) or FinalStatus.UNDEFINED,
         submitted_ms=details.submitted_ms,
-        launched_ms=details.launched_ms,
+        launched_ms=details.launched_ms or _first_grant_ms(app, bool(seconds.memory_mib), until_ms),
         finished_ms=ended.at_ms if ended else 0,
         memory_mib_seconds=seconds.memory_mib,
         vcore_seconds=seconds.vcores,

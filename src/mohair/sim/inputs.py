@@ -19,6 +19,7 @@ from mohair.config.xml import read_bytes
 from mohair.model.errors import InputError
 from mohair.model.resources import GPU
 from mohair.model.units import count_of
+from mohair.recording.directory import is_recording
 from mohair.sim.configure import Configurer, read_site
 from mohair.sim.machines import choose_machines, resized
 from mohair.sim.notes import Notes
@@ -144,7 +145,10 @@ def read_inputs(
     notes, sources, paths = Notes(), _as_paths(trace), _as_paths(queues)
     node_file, counts = _file_and_counts(nodes)
     properties, own_file = read_site(Path(conf) if conf else None)
-    recorded = next(filter(None, (recorded_site(source, notes) for source in sources)), None)
+    recordings = list(filter(is_recording, sources))
+    recorded = recorded_site(recordings[0], notes) if recordings else None
+    if len(recordings) > 1:
+        notes.add(f"Of the recordings, only {recordings[0].name} gives the nodes and queues.")
     if recorded and recorded.properties is not None and not conf:
         properties, own_file = recorded.properties, recorded.file
     given = [_read_queues(name, path) for name, path in zip(_names(paths), paths, strict=True)]

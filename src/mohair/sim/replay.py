@@ -14,6 +14,7 @@ from mohair.sim.master_driver import MasterDriver
 from mohair.sim.meter import Meter
 from mohair.sim.queueing import QueueingDriver
 from mohair.sim.results import CapacityInterval, JobState, ReplayResult
+from mohair.sim.reuse import ReusingDriver
 from mohair.sim.scenario import Scenario
 from mohair.sim.workload import TraceJob
 
@@ -30,7 +31,8 @@ class Replay:
         self._scenario = scenario
         self._clock = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        driver = QueueingDriver if scenario.settings.grants_opportunistic else MasterDriver
+        reuses = any(tasks.shape.reuse_ms for job in jobs for tasks in job.tasks)
+        driver = QueueingDriver if scenario.settings.grants_opportunistic else ReusingDriver if reuses else MasterDriver
         self._driver = driver(jobs, scenario, self._clock, on_progress)
         self.shell, self._table = self._driver.shell, self._driver.table
         self._obstacles: dict[object, str | None] = {}

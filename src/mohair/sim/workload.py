@@ -24,7 +24,11 @@ class JobKind(StrEnum):
 
 
 class Shape(Struct, frozen=True, cache_hash=True, gc=False):
-    """All that a master asks for, for one task, but its host. Only a recorded job's may follow `after_tasks`."""
+    """All that a master asks for, for one task, but its host.
+
+    Only a recorded job's may follow `after_tasks`, or run in the container of another that is under `reuse_ms` old.
+    With `repeats`, each task stands for so many more, which any of the job's of that size and priority may run.
+    """
 
     size: Resource
     priority: int = MAP_PRIORITY
@@ -33,6 +37,8 @@ class Shape(Struct, frozen=True, cache_hash=True, gc=False):
     allocation_id: int = -1
     execution_type: ExecutionType = ExecutionType.GUARANTEED
     after_tasks: int = 0
+    reuse_ms: int = 0
+    repeats: int = 0
 
 
 class Tasks(Struct, eq=False):

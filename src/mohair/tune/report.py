@@ -161,6 +161,7 @@ def _figures(answer: Answer) -> bytes:
         "format": FORMAT_VERSION,
         "met": answer.is_proven,
         "doubts": answer.doubts,
+        "cautions": answer.cautions,
         "search": answer.ending,
         "nodes": answer.findings.runs[-1].nodes,
         "changes": answer.changes,

@@ -12,7 +12,7 @@ from mohair.model.errors import InputError
 from mohair.model.units import count_of
 from mohair.recording.applications import read_applications
 from mohair.recording.cluster import require_cluster, rounded
-from mohair.recording.directory import CLUSTER_FILE, is_recording
+from mohair.recording.directory import CLUSTER_FILE
 from mohair.sim.notes import Notes
 from mohair.sim.traces.builder import TraceBuilder
 from mohair.sim.traces.recorded_jobs import job_of
@@ -20,7 +20,7 @@ from mohair.sim.workload import Machine
 
 _UNUSED = "Applications left out because they held nothing while they were recorded"
 _PARTIAL = "Applications whose start or end was not recorded, of which only the recorded part is replayed"
-_DIVIDED = "Applications that did without containers that they asked for, whose work is taken to divide among them all"
+_DIVIDED = "Applications that reused their containers, whose work is taken to divide among all that they asked for"
 _AVERAGED = "Applications that ran mostly between polls or in a gap, and hold their average memory"
 
 
@@ -33,10 +33,8 @@ class RecordedSite(Struct, frozen=True):
     is_mohair: bool
 
 
-def recorded_site(path: Path, notes: Notes) -> RecordedSite | None:
-    """Read the cluster of a trace, if that is a recording."""
-    if not is_recording(path):
-        return None
+def recorded_site(path: Path, notes: Notes) -> RecordedSite:
+    """Read the cluster of a recording."""
     cluster, origin = require_cluster(path), path / CLUSTER_FILE
     began_ms = cluster.header.at_ms
     middle_ms = (began_ms + cluster.until_ms) // 2
@@ -66,7 +64,7 @@ def read(path: Path, builder: TraceBuilder) -> None:
     cluster, counts = require_cluster(path), Counter[str]()
     for app in read_applications(path):
         try:
-            if made := job_of(app, cluster.header.at_ms, max(cluster.until_ms, app.seen_ms), builder.defaults):
+            if made := job_of(app, cluster.header, max(cluster.until_ms, app.seen_ms), builder.defaults):
                 builder.add_once(made.job, is_exact=not made.job.is_averaged)
                 found = {_PARTIAL: not made.job.end_ms, _DIVIDED: made.is_divided, _AVERAGED: made.job.is_averaged}
                 counts.update(what for what, is_so in found.items() if is_so)
