@@ -39,6 +39,7 @@ PARTS = MAIN_PARTS | {
     "sampling": "Sampling containers",
     "spark_shuffle": "Spark's shuffle service",
     "history": "A long history",
+    "scale": "A large cluster",
     "usage": "A million jobs' usage",
     "endurance": "Endurance",
     "logs": "Large logs",
@@ -57,6 +58,7 @@ WITHOUT_JAVA = (
     "sampling",
     "spark_shuffle",
     "history",
+    "scale",
     "usage",
     "endurance",
     "logs",
@@ -75,8 +77,8 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> N
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
-    root), functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, usage and
-    endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and GNU time.
+    root), functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, scale, usage
+    and endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

@@ -5,8 +5,9 @@ import pytest
 from mohair.manager.core import applications, engine, events
 from mohair.manager.core.effects import Notify
 from mohair.manager.core.event_log import EventLog, describe
+from mohair.manager.core.index import ApplicationIndex
 from mohair.manager.core.state import Deadline
-from mohair.manager.core.validate import BoundedValidator, validate
+from mohair.manager.core.validate import validate, validate_in_parts
 from mohair.model.errors import YarnError
 from mohair.model.ids import ApplicationId, AttemptId
 from mohair.model.invariants import InvariantError
@@ -79,12 +80,40 @@ def test_validation_names_what_differs(damage, message):
 
 def test_a_large_cluster_is_validated_a_part_at_a_time():
     world = World(nodes=30)
-    world.state.nodes[world.nodes[0]].label = "red"
-    validator = BoundedValidator(world.state, budget=10)
-    validator.run()
-    validator.run()
-    with pytest.raises(InvariantError, match="host0:1: label"):
-        validator.run()
+    world.state.nodes[world.nodes[-1]].label = "red"
+    parts = validate_in_parts(world.state, ApplicationIndex(world.state), budget=10)
+    for _ in range(3):
+        next(parts)
+    with pytest.raises(InvariantError, match="host29:1: label"):
+        next(parts)
+
+
+@pytest.mark.parametrize(
+    ("whose", "field", "message"),
+    [
+        (lambda part: part.leaf, "mib", "the queue root.default: use: found 1033 MiB"),
+        (lambda part: part.leaf.ancestry[-1], "pending_mib", "the queue root: pending MiB: found 9"),
+        (lambda part: part.user, "vcores", "the user ann of the queue root.default: use"),
+        (lambda part: part.leaf.queue, "applications", "applications: found 10"),
+    ],
+)
+def test_the_totals_of_queues_and_users_are_among_the_parts(whose, field, message):
+    world = World()
+    index = ApplicationIndex(world.state)
+    world.allocate(app := world.running(), ask())
+    damaged = whose(world.state.applications[app].scheduler_app.partitions[""])
+    setattr(damaged, field, getattr(damaged, field) + 9)
+    with pytest.raises(InvariantError, match=message):
+        list(validate_in_parts(world.state, index, budget=10))
+
+
+def test_an_index_that_has_missed_a_change_is_repaired_and_stops_nothing():
+    world = World()
+    index = ApplicationIndex(world.state)
+    world.allocate(world.running(), ask())
+    world.state.scheduler.tree.cache.changed_apps.clear()
+    list(validate_in_parts(world.state, index, budget=10))
+    assert index.queue("root").loads[""].containers == 1
 
 
 def test_the_event_log_is_bounded_and_has_no_secrets():

@@ -33,12 +33,13 @@ def test_a_view_adds_up_what_is_beneath_it_and_then_stays_as_it_was(settings, fi
         root.load = views.Load()
 
 
-def test_a_view_of_one_queue_visits_no_application_of_another(monkeypatch):
+def test_a_view_visits_only_the_applications_that_have_changed(monkeypatch):
     world = World(scheduler=capacity())
     world.running(queue="a")
+    (cluster := Views(world.state)).queue()
     ours, visited, app_loads = world.running(queue="b"), [], views.app_loads
     monkeypatch.setattr(views, "app_loads", lambda app, *rest: visited.append(app.id) or app_loads(app, *rest))
-    assert Views(world.state).queue("root.b").load.active_apps == 1
+    assert [queue.load.active_apps for queue in cluster.queue().walk()][:3] == [2, 1, 1]
     assert visited == [ours]
 
 

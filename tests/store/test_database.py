@@ -84,7 +84,8 @@ def test_the_database_itself_passes_over_what_a_listing_does_not_want(database, 
     with database.transaction():
         for number in range(1, 20):
             database.put_application(replace(report(number, 5), **changes.get(number, {})), ())
-    page, _ = database.ended_page(ApplicationFilter(**fields), limit=len(numbers))
+    wanted = ApplicationFilter(**fields)
+    page, _ = database.history.page(wanted, database.history.range_of(wanted), limit=len(numbers))
     assert [detail.report.id.number for detail in page] == numbers
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import sqlite3
+from collections import Counter
 
 import psutil
 import pytest
@@ -54,16 +55,40 @@ def random_reports(count):
         {"words": ("ING", "bob")},
         {"words": ("%_",), "after": ApplicationId(2, 150), "limit": 7},
         {"words": ("_0007",)},
+        {"users": {"ann", "bob"}, "queues": {"root.ab", "gone"}},
+        {"number": 150},
+        {"submitted_ms": (1, 90)},
     ],
 )
 def test_the_store_finds_what_the_filter_admits(tmp_path, monkeypatch, wanted):
-    monkeypatch.setattr(database, "_PAGE_SCAN", 20)
+    monkeypatch.setattr("mohair.store.history._PAGE_SCAN", 20)
+    monkeypatch.setattr(database, "_AT_ONCE", 7)
     reports, wanted = list(random_reports(300)), ApplicationFilter(**wanted)
     with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
         for report in reports:
             store.put_application(report, ())
         expected = list(filter(wanted.matches, reversed(reports)))[: wanted.limit]
         assert store.ended_applications(wanted) == expected != []
+
+
+def test_the_latest_are_found_by_their_ends_and_the_counts_follow_every_change(tmp_path, monkeypatch):
+    monkeypatch.setattr("mohair.store.history._PAGE_SCAN", 20)
+    monkeypatch.setattr(database, "_AT_ONCE", 7)
+    reports = [replace(each, finished_ms=each.id.number + 1) for each in random_reports(100)]
+    with contextlib.closing(database.Database(tmp_path / "state.db")) as store:
+        for report in reports:
+            store.put_application(replace(report, finished_ms=0), ())
+            store.put_application(replace(report, queue="root.moved"), ())
+            store.put_application(report, ())
+        latest = ApplicationFilter(finished_ms=(reports[-10].finished_ms, 1000))
+        assert store.history.range_of(latest).index_name == "applications_by_end"
+        assert store.ended_applications(latest) == reports[:-11:-1]
+        while store.prune(0, keep=30):
+            pass
+        kept = reports[-30:]
+        assert store.ended_applications(ApplicationFilter()) == kept[::-1]
+        assert store.history.counts() == Counter((each.state, each.final_status, each.type.lower()) for each in kept)
+        assert set(store.history.queues()) == {each.queue for each in kept}
 
 
 def test_an_application_that_is_not_recovered_is_charged_for_all_its_containers(tmp_path):

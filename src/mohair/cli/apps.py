@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mohair.cli import options, suggestions
-from mohair.cli.target import chosen_user, job_client, pass_client, reports_of
+from mohair.cli.target import chosen_user, each_of, job_client, pass_client, reports_of
 from mohair.cli.terminal import date_of, elapsed, note, print_json, print_table
 from mohair.model.ids import ApplicationId
 from mohair.model.jobs import APPLICATION_TYPE
-from mohair.model.records import Phase
+from mohair.model.records import ApplicationReport, Phase
 
 if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
@@ -47,7 +47,7 @@ async def apps(cluster: AsyncClusterClient, mine: bool, as_json: bool, **filters
     """
     filters["user"] = chosen_user(cluster, mine, filters["user"])
     filters = {name: value for name, value in filters.items() if value not in (None, ())}
-    reports = await cluster.applications(**filters)
+    reports = await cluster.applications(**filters, explain=as_json)
     if as_json:
         print_json(reports)
     elif not reports:
@@ -79,13 +79,17 @@ async def kill(
     Examples:  mohair kill application_1700000000000_0002
                mohair kill 2 3
     """
-    reports = await reports_of(cluster, applications)
-    for report in reports:
+
+    async def kill_one(report: ApplicationReport) -> ApplicationReport:
         if report.type == APPLICATION_TYPE and not report.state.ended:
             with closing(job_client(cluster, report.id)) as job:
                 await job.kill("", now)
         else:
             await cluster.kill(report.id)
+        return report
+
+    reports = await reports_of(cluster, applications)
+    async for report in each_of(kill_one, reports):
         note(f"{report.id} had already ended: {report.phase}" if report.state.ended else f"killed {report.id}")
     if as_json:
-        print_json([await cluster.application(report.id) for report in reports])
+        print_json(await reports_of(cluster, [report.id for report in reports]))

@@ -79,13 +79,14 @@ def _ask(conf: str | None, fetch: FetchWords) -> dict[str, str]:
 
 @_from_the_cluster
 async def applications(cluster: AsyncClusterClient) -> dict[str, str]:
-    return {str(each.id): f"{each.state} {each.name}" for each in await cluster.applications(limit=_NEWEST)}
+    newest = await cluster.applications(limit=_NEWEST, explain=False)
+    return {str(each.id): f"{each.state} {each.name}" for each in newest}
 
 
 @_from_the_cluster
 async def unfinished(cluster: AsyncClusterClient) -> dict[str, str]:
     states = [state for state in ApplicationState if not state.ended]
-    return {str(each.id): each.name for each in await cluster.applications(states)}
+    return {str(each.id): each.name for each in await cluster.applications(states, limit=_NEWEST, explain=False)}
 
 
 @_from_the_cluster

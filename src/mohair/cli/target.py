@@ -1,8 +1,9 @@
 """Which cluster and application a command means, and starting the local cluster if that is the one."""
 
 import functools
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from mohair.model.records import ApplicationReport
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _MATCHES_NAMED = 3
+_AT_ONCE = 32
 
 
 def target(conf: Path | None) -> AbstractContextManager[tuple[Path, bool]]:
@@ -66,9 +69,10 @@ async def full_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> 
         return given
     from mohair.client.cluster import session_of
     from mohair.client.listing import listed
-    from mohair.model.filters import ApplicationFilter
+    from mohair.model.filters import ApplicationFilter, Explanation, ListRequest
 
-    return meant(given, await listed(session_of(cluster), ApplicationFilter(number=given)))
+    request = ListRequest(ApplicationFilter(number=given), explanation=Explanation.PHASE)
+    return meant(given, await listed(session_of(cluster), request))
 
 
 async def predecessor_id(cluster: "AsyncClusterClient", given: ApplicationId | int) -> ApplicationId:
@@ -92,7 +96,29 @@ def meant(given: int, matches: "list[ApplicationReport]") -> ApplicationId:
 
 async def reports_of(cluster: "AsyncClusterClient", given: Iterable[ApplicationId | int]) -> "list[ApplicationReport]":
     """Look up all of a command's applications, so that it does nothing if one is unknown."""
-    return [await cluster.application(await full_id(cluster, each)) for each in given]
+
+    async def report_of(each: ApplicationId | int) -> "ApplicationReport":
+        return await cluster.application(await full_id(cluster, each))
+
+    return [report async for report in each_of(report_of, given)]
+
+
+async def each_of(work: Callable[[Item], Awaitable[T]], items: Iterable[Item]) -> AsyncIterator[T]:
+    """Yield the result of some work on each item, in order. Many are under way at once, and share the manager's saves.
+
+    The first failure is raised after the results of those that were under way with it.
+    """
+    import asyncio
+
+    rest = iter(items)
+    while batch := list(islice(rest, _AT_ONCE)):
+        outcomes = await asyncio.gather(*map(work, batch), return_exceptions=True)
+        for outcome in outcomes:
+            if not isinstance(outcome, BaseException):
+                yield outcome
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
 
 
 def job_client(cluster: "AsyncClusterClient", application: ApplicationId) -> "JobClient":

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Tree = TypeVar("Tree", "QueueSpec", "QueueReport")
 
+_MOST_INDENTED = 1000  # A longer list has a line for each item, since indenting takes four times as long.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -45,9 +46,16 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [[escaped(str(cell)).replace("\n", "\\n").replace("\t", " ") for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    columns = [_cells(column) for column in zip(*rows, strict=True)]
+    line = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
+    return [(line % row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _cells(column: Sequence[object]) -> list[str]:
+    cells = list(map(str, column))
+    if "".join(cells).isprintable():
+        return cells
+    return [escaped(cell).replace("\n", "\\n").replace("\t", " ") for cell in cells]
 
 
 def print_text(text: str) -> None:
@@ -73,7 +81,11 @@ def _encoding() -> str:
 def print_json(value: object) -> None:
     import json
 
-    print_text(json.dumps(value, default=_for_json, indent=2))
+    if isinstance(value, list) and len(value) > _MOST_INDENTED:
+        lines = ",\n  ".join(map(json.JSONEncoder(default=_for_json).encode, value))
+        print_text(f"[\n  {lines}\n]")
+    else:
+        print_text(json.dumps(value, default=_for_json, indent=2))
 
 
 def _for_json(value: object) -> object:

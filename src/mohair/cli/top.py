@@ -52,7 +52,7 @@ async def top(
     user = chosen_user(cluster, mine, user)
 
     async def read() -> top_tables.Snapshot:
-        return await top_tables.read(cluster, user, queue)
+        return await top_tables.read(cluster, user, queue, explain=as_json)
 
     first = await read()
     if as_json:

@@ -35,12 +35,12 @@ class Snapshot(Struct, frozen=True):
     is_filtered: bool = False
 
 
-async def read(cluster: AsyncClusterClient, user: str | None, queue: str | None) -> Snapshot:
+async def read(cluster: AsyncClusterClient, user: str | None, queue: str | None, explain: bool) -> Snapshot:
     nodes = await cluster.nodes()  # Alone, so that a manager that is away is waited for once.
     rest = await asyncio.gather(
         cluster.queue(),
-        cluster.applications(phases=[Phase.RUNNING], user=user, queue=queue),
-        cluster.applications(phases=[Phase.WAITING], user=user, queue=queue, limit=_MOST_WAITING),
+        cluster.applications(phases=[Phase.RUNNING], user=user, queue=queue, explain=explain),
+        cluster.applications(phases=[Phase.WAITING], user=user, queue=queue, limit=_MOST_WAITING, explain=explain),
     )
     return Snapshot(nodes, *rest, is_filtered=user is not None or queue is not None)
 

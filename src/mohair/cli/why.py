@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import astuple
 
 from mohair.cli import options, suggestions
 from mohair.cli.target import full_id, job_client, pass_client
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from mohair.client.cluster import AsyncClusterClient
 
 _HIDDEN = "N/A"  # The diagnostics of an application that the caller may not view.
+_ASKED = 10  # How many of one cause are tried for its words.
 
 
 @click.command()
@@ -40,16 +42,16 @@ async def why(cluster: AsyncClusterClient, application: ApplicationId | int | No
                mohair why
     """
     if application is None:
-        _list_by_cause(await _waiting(cluster), as_json)
+        await _list_by_cause(cluster, await _waiting(cluster, explain=as_json), as_json)
     else:
         await _explain(cluster, await cluster.application(await full_id(cluster, application)), as_json)
 
 
-async def _waiting(cluster: AsyncClusterClient) -> list[ApplicationReport]:
+async def _waiting(cluster: AsyncClusterClient, explain: bool) -> list[ApplicationReport]:
     """List what the manager knows to be waiting, and the caller's jobs of which only their masters know that."""
     from mohair.client.cluster import session_of
 
-    found = {report.id: report for report in await cluster.waiting()}
+    found = {report.id: report for report in await cluster.waiting(explain=explain)}
     if not await session_of(cluster).can(Capability.JOBS):
         for report in await cluster.applications([ApplicationState.RUNNING], user=cluster.user):
             if (
@@ -57,7 +59,7 @@ async def _waiting(cluster: AsyncClusterClient) -> list[ApplicationReport]:
                 and (said := await _asked_of_master(cluster, report)).cause
             ):
                 found[report.id] = said
-    return [found[each] for each in sorted(found)]
+    return sorted(found.values(), key=lambda report: astuple(report.id))
 
 
 async def _asked_of_master(cluster: AsyncClusterClient, report: ApplicationReport) -> ApplicationReport:
@@ -84,7 +86,7 @@ async def _explain(cluster: AsyncClusterClient, report: ApplicationReport, as_js
         print_text(escaped(reason))
 
 
-def _list_by_cause(waiting: list[ApplicationReport], as_json: bool) -> None:
+async def _list_by_cause(cluster: AsyncClusterClient, waiting: list[ApplicationReport], as_json: bool) -> None:
     """Print the applications under their causes, the commonest first, each with what is said of its oldest."""
     by_cause: defaultdict[str, list[ApplicationReport]] = defaultdict(list)
     for report in waiting:
@@ -103,5 +105,7 @@ def _list_by_cause(waiting: list[ApplicationReport], as_json: bool) -> None:
             for held in ["-" if "container_count" in r.unknown else r.container_count]
         ]
         print_table([("", "ID", "USER", "QUEUE", "PRIORITY", "CONTAINERS", "TIME", "NAME"), *rows])
-        if first := next((each for each in reports if each.diagnostics.strip() not in ("", _HIDDEN)), None):
-            print_text(escaped(f"  {first.id}: {' '.join(first.diagnostics.split())}"))
+        for report in [each for each in reports if each.diagnostics != _HIDDEN][:_ASKED]:
+            if words := (report.diagnostics or (await cluster.application(report.id)).diagnostics).split():
+                print_text(escaped(f"  {report.id}: {' '.join(words)}"))
+                break

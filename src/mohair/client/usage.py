@@ -11,7 +11,7 @@ from mohair.client.arguments import checked
 from mohair.client.listing import listed
 from mohair.model.capabilities import Capability
 from mohair.model.errors import ApplicationNotFoundError
-from mohair.model.filters import FOREVER_MS, ApplicationFilter
+from mohair.model.filters import FOREVER_MS, ApplicationFilter, ListRequest
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport
 from mohair.model.resources import Resource
@@ -39,7 +39,7 @@ async def usage(
     if await session.can(Capability.USAGE):
         reply = await session.manager.call(calls.USAGE, job_calls.message(wanted))
         return job_calls.read_body(reply.body, Usage)
-    reports = await listed(session, ApplicationFilter())
+    reports = await listed(session, ListRequest(ApplicationFilter()))
     for at, report in enumerate(reports):  # One at a time, or Hadoop would mix these up as it does in its list.
         is_in_period = overlap_ms(wanted, report.submitted_ms, (report.finished_ms or FOREVER_MS - 1) + 1)
         if is_in_period and _SECONDS in report.unknown and "used" not in report.unknown:

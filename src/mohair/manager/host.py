@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -42,6 +43,7 @@ from mohair.manager.security.results_relay import ResultsRelay
 from mohair.manager.security.rpc_rules import RpcAccess
 from mohair.manager.security.token_service import TokenService
 from mohair.manager.security.tunnel_relay import TunnelRelay
+from mohair.manager.self_checks import keep_checking
 from mohair.manager.startup import start_shell
 from mohair.manager.web_backend import WebBackend, WebFactory
 from mohair.model.capabilities import capabilities_of
@@ -55,6 +57,7 @@ from mohair.net.tasks import Background
 from mohair.net.timing import CallTimes
 from mohair.staging.snapshots import keep_swept
 from mohair.staging.tickets import HTTP_PREFIX
+from mohair.store.database import Database
 from mohair.store.state_dir import StateDir
 from mohair.store.writer import Store
 from mohair.system.common import now_ms
@@ -230,7 +233,7 @@ class ManagerHost:
         clients = RpcServer(by_token, owner_of=tokens.owner_of)
         tasks = Background()
         actions, followers = Actions(shell, queries), Followers(shell, queries, tasks)
-        ClientService(shell, queries, actions).add_routes(clients)
+        ClientService(shell, queries, actions, authorizer).add_routes(clients)
         JobService(shell, queries, actions, followers, self.settings.staging).add_routes(clients)
         ClusterCalls(shell, queries, capabilities_of(stores_files=bool(self._staging))).add_routes(clients)
         TokenService(queries, tokens, authorizer, self._audit).add_routes(clients)
@@ -252,6 +255,7 @@ class ManagerHost:
 
         tasks.start(self._prune_history(store))
         tasks.start(keys.run())
+        tasks.start(keep_checking(shell, queries))
         if self._is_local:
             tasks.start(keep_swept(self._state_dir.path, self.settings.staging, queries.application))
         tasks.start(followers.watch_recovered())
@@ -285,12 +289,17 @@ class ManagerHost:
         return ",".join(dict.fromkeys(name for address in known for name in service_names(address)))
 
     async def _prune_history(self, store: Store) -> None:
-        retention = self.settings.retention
+        retention, erased_ms = self.settings.retention, 0.0
         await asyncio.sleep(_PRUNE_FIRST_S)
         while True:
             try:
-                await store.run(lambda db: db.prune(now_ms() - retention.history_age_ms, retention.history_count))
-                await store.run(lambda db: db.erase_definitions(now_ms() - self.settings.staging.unused_ms))
+                oldest_ms = now_ms() - retention.history_age_ms
+                while await store.run(partial(Database.prune, ended_before_ms=oldest_ms, keep=retention.history_count)):
+                    pass
+                unused_ms = now_ms() - self.settings.staging.unused_ms
+                while erased_ms < unused_ms:
+                    erase = partial(Database.erase_definitions, ended_before_ms=unused_ms, since_ms=erased_ms)
+                    erased_ms = await store.run(erase)
             except StoreError as error:
                 log.error("%s", error)
             await asyncio.sleep(_PRUNE_EVERY_S)

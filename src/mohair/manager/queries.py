@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypeVar, cast
 
 from msgspec import Raw, Struct, json
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from mohair.logs.files import node_with_logs
 from mohair.manager.core import measurements, reports
@@ -18,9 +18,10 @@ from mohair.manager.links import Links, log_url
 from mohair.manager.log_aggregation import AggregationStatuses
 from mohair.manager.measurement_history import saved_measurements
 from mohair.manager.shell import Shell
+from mohair.manager.turns import Turns
 from mohair.manager.usage import UsageAccounts
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
-from mohair.model.filters import ApplicationFilter
+from mohair.model.filters import FOREVER_MS, ApplicationFilter, Explanation
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.job_reports import Ends, JobEvents, JobSummary
 from mohair.model.records import (
@@ -36,13 +37,15 @@ from mohair.model.records import (
 from mohair.model.saved import JobData
 from mohair.model.usage import Usage, UsageQuery, Viewer
 from mohair.model.utilization import Sample
-from mohair.store.database import ApplicationCategory, Database
+from mohair.store.database import Database
+from mohair.store.history import ApplicationCategory, Range
 from mohair.system.common import now_ms
 
 T = TypeVar("T")
 
 # Long lists come in batches of about this many, and other work runs between them.
 BATCH = 100
+_READ_AT_ONCE = 500
 
 
 class _SavedEvents(Struct):
@@ -91,9 +94,9 @@ class Queries(Views):
         """Whether the saving of an application's submission is over, for better or worse."""
         return not (app := self._state.applications.get(app_id)) or app.state is not ApplicationState.NEW_SAVING
 
-    def report(self, app_id: ApplicationId) -> ApplicationReport | None:
+    def report(self, app_id: ApplicationId, explanation: Explanation = Explanation.WORDS) -> ApplicationReport | None:
         """The report of an application, if it is in memory."""
-        return self._report(app) if (app := self._state.applications.get(app_id)) else None
+        return self._report(app, explanation) if (app := self._state.applications.get(app_id)) else None
 
     def submitted_from(self, app_id: ApplicationId) -> str:
         """The address that an unfinished application's submission came from, if that was by RPC."""
@@ -130,48 +133,59 @@ class Queries(Views):
         app = self._state.applications[app_id]
         return lambda: reports.application(app, now_ms()) if app.state.ended else None
 
-    async def application(self, app_id: ApplicationId) -> ApplicationDetail:
+    async def catch_up(self) -> None:
+        """Bring the index up to date a little at a time. Otherwise the next view of the queues does that at once."""
+        while not self.index.update(BATCH):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+
+    async def application(
+        self, app_id: ApplicationId, explanation: Explanation = Explanation.WORDS
+    ) -> ApplicationDetail:
         self._require_active()
         if app := self._state.applications.get(app_id):
-            return self._detail(app)
+            return self._detail(app, explanation)
         if past := await self._store.run(lambda database: database.application(app_id)):
             return past
         raise ApplicationNotFoundError(f"Application with id '{app_id}' doesn't exist in RM.")
 
-    async def applications(self, wanted: ApplicationFilter) -> AsyncIterator[list[ApplicationDetail]]:
-        """List applications, newest first. The history is read in batches, so its length costs no memory."""
+    async def applications(
+        self, wanted: ApplicationFilter, explanation: Explanation = Explanation.WORDS
+    ) -> AsyncIterator[list[ApplicationDetail]]:
+        """List applications, newest first. They are read in batches, so their number costs no memory."""
         self._require_active()
-        numbered = (each for each in self._state.applications if wanted.number in (None, each.number))
-        in_memory = sorted(each for each in numbered if not wanted.after or each < wanted.after)
-        but_phase = replace(wanted, phases=frozenset())
-        while wanted.limit != 0:
-            past: list[ApplicationDetail] = []
-            floor = None  # The id down to which this batch is complete, unless it is the last.
-            if wanted.matches_ended:
-                past, floor = await self._store.run(partial(Database.ended_page, wanted=wanted, limit=BATCH))
-            else:
-                await asyncio.sleep(0)
-            if len(in_memory) > BATCH and (not floor or floor < in_memory[-BATCH]):
-                floor = in_memory[-BATCH]
-            found = {detail.report.id: detail for detail in past if not floor or detail.report.id >= floor}
-            while in_memory and (not floor or in_memory[-1] >= floor):
-                app = self._state.applications.get(in_memory.pop())
-                if app and (detail := self._if_wanted(app, wanted, but_phase)):
-                    found[app.id] = detail
-            if batch := [found[app_id] for app_id in sorted(found, reverse=True)[: wanted.limit]]:
+        within, turns = None, Turns()
+        if wanted.matches_ended and wanted.limit != 0:
+            within = await self._store.run(lambda database: database.history.range_of(wanted))
+        left = FOREVER_MS if wanted.limit is None else wanted.limit
+        while left:
+            found, floor = await self._candidates(wanted, within, min(max(left, BATCH), _READ_AT_ONCE))
+            batch = []
+            for app_id in sorted(found, key=astuple, reverse=True):
+                app = self._state.applications.get(app_id)
+                if detail := self._if_wanted(app, wanted, explanation) if app else found[app_id]:
+                    batch.append(detail)
+                    if not (left := left - 1):
+                        break
+                    if len(batch) == BATCH:
+                        yield batch
+                        batch = []
+                await turns.pause()
+            if batch:
                 yield batch
             if not floor:
                 return
-            wanted = replace(wanted, after=floor, limit=wanted.limit and wanted.limit - len(batch))
+            wanted = replace(wanted, after=floor)
 
     async def counts(self) -> Counter[ApplicationCategory]:
         """Count all applications, those in the history too."""
-        unfinished = Counter(
-            ApplicationCategory(app.state, app.final_status, app.submission.type.lower())
-            for app in self._state.applications.values()
-            if not app.state.ended
-        )
-        return unfinished + await self._store.run(Database.ended_counts)
+        await self.catch_up()
+        counts = self.index.counts().items()
+        unfinished = Counter({ApplicationCategory(of, FinalStatus.UNDEFINED, kind): n for (of, kind), n in counts})
+        return unfinished + await self._store.run(lambda database: database.history.counts())
+
+    async def past_queues(self) -> list[str]:
+        """The queues of the applications in the history, which outlasts a queue."""
+        return await self._store.run(lambda database: database.history.queues())
 
     async def usage(self, wanted: UsageQuery, viewer: Viewer) -> Usage:
         """Sum a period's usage. Names and measurements are only of the jobs that the viewer owns or administers."""
@@ -241,24 +255,44 @@ class Queries(Views):
     def _shown_state(self, app: Application) -> ApplicationState:
         return self._unsaved_outcomes.get(app.id, app.state)
 
-    def _report(self, app: Application) -> ApplicationReport:
-        report = reports.explained(self._state, app, now_ms())
+    async def _candidates(
+        self, wanted: ApplicationFilter, within: Range | None, limit: int
+    ) -> tuple[dict[ApplicationId, ApplicationDetail | None], ApplicationId | None]:
+        """Return the next applications that may be wanted, and unless they are the last, the id to go on `after`.
+
+        Those of the history come with their details. That is read last, so that it has any which end meanwhile.
+        """
+        await self.catch_up()
+        unsaved = [each for each in self._unsaved_outcomes if not wanted.after or each < wanted.after]
+        live = self.index.newest(wanted, limit) if wanted.matches_unfinished else []
+        floor = live[-1] if len(live) == limit else None
+        past: list[ApplicationDetail] = []
+        if within:
+            past, floor = await self._store.run(lambda database: database.history.page(wanted, within, limit, floor))
+        found: dict[ApplicationId, ApplicationDetail | None] = {detail.report.id: detail for detail in past}
+        return dict.fromkeys(each for each in (*live, *unsaved) if not floor or each >= floor) | found, floor
+
+    def _report(self, app: Application, explanation: Explanation) -> ApplicationReport:
+        report = reports.explained(self._state, app, now_ms(), explanation)
         if (state := self._shown_state(app)) is app.state:
             return report
         why = f"It has ended, and that cannot be saved: {self._store.failure}" if self._store.failure else ""
         return replace(report, state=state, final_status=FinalStatus.UNDEFINED, finished_ms=0, diagnostics=why)
 
-    def _detail(self, app: Application) -> ApplicationDetail:
-        return ApplicationDetail(self._report(app), reports.attempts(app))
+    def _detail(self, app: Application, explanation: Explanation) -> ApplicationDetail:
+        return ApplicationDetail(self._report(app, explanation), reports.attempts(app))
 
     def _if_wanted(
-        self, app: Application, wanted: ApplicationFilter, but_phase: ApplicationFilter
+        self, app: Application, wanted: ApplicationFilter, explanation: Explanation
     ) -> ApplicationDetail | None:
-        """Return an application if it matches. Its phase is tested last, since that takes explaining its wait."""
-        if not but_phase.matches(replace(reports.application(app, now_ms()), state=self._shown_state(app))):
+        """Return an application if it matches. Only then is its wait explained, which costs far more."""
+        if app.submitted_ms < wanted.submitted_ms[0]:
             return None
-        detail = self._detail(app)
-        return detail if not wanted.phases or detail.report.phase in wanted.phases else None
+        if not wanted.matches(report := self._report(app, Explanation.PHASE)):
+            return None
+        if explanation is not Explanation.PHASE:
+            report = self._report(app, explanation)
+        return ApplicationDetail(report, reports.attempts(app))
 
     def _with_use(self, stored: ContainerReport) -> ContainerReport:
         """Bring a container from the history up to date, if it is live."""

@@ -14,7 +14,7 @@ from mohair.manager.core import effects, events
 from mohair.manager.core.applications import attempts_allowed
 from mohair.manager.core.engine import Manager
 from mohair.manager.core.event_log import EventLog
-from mohair.manager.core.validate import BoundedValidator
+from mohair.manager.core.validate import is_small, validate
 from mohair.manager.crashes import Leadership, crash
 from mohair.manager.history_repair import close_containers, record_previous_epoch_end
 from mohair.manager.job_cache import JobCache
@@ -41,11 +41,11 @@ Answer = TypeVar("Answer")
 NODE_KEY = "node/"
 LAST_NUMBER_KEY = "last application number"
 MAX_GRANTS = 1000  # In one step, which then takes a few milliseconds.
+VALIDATION_BUDGET = 500
 
 _CLOCK_JUMP_MS = 1000
 _MAX_TIMER_S = 3600.0
 _VALIDATE_EVERY_S = 60.0
-_VALIDATION_BUDGET = 500
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,6 @@ class Shell:
         self._started_s = time.monotonic()
         self._clock_offset_ms = now_ms() - int(self._started_s * 1000)
         self._event_log = EventLog()
-        self._validator = BoundedValidator(core.state, _VALIDATION_BUDGET)
         self._validate_at_s = self._started_s + _VALIDATE_EVERY_S
 
     def recover(self, event: events.Recover) -> None:
@@ -122,7 +121,8 @@ class Shell:
         try:
             if began >= self._validate_at_s and not self.state.recovering:
                 self._validate_at_s = began + _VALIDATE_EVERY_S
-                self._validator.run()
+                if is_small(self.state, VALIDATION_BUDGET):  # Otherwise `self_checks` takes it in parts.
+                    validate(self.state)
             if step_effects:
                 self._perform_all(step_effects)
         except Exception as error:
@@ -130,6 +130,13 @@ class Shell:
         if step_effects or type(event) is not events.NodeHeartbeat:  # Heartbeats with no effect would fill the log.
             self._event_log.add(now, event)
         return answer
+
+    def check(self, work: Callable[[], Answer]) -> Answer:
+        """Do a check of the state between steps. Its failure ends the process."""
+        try:
+            return work()
+        except Exception as error:
+            self._crash(error, events.Tick())
 
     async def flush(self) -> None:
         """Wait until all that has happened is durable, and may be shown. Raises `StoreError` if it cannot be."""

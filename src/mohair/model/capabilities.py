@@ -8,9 +8,9 @@ class Capability(StrEnum):
 
     APPLICATION_TOKENS = auto()  # It issues an unmanaged master its application's own token.
     DRAINING = auto()  # The admin port has the call behind `mohair drain`.
-    FILTERS = auto()  # It applies all of a listing's filter, and a limit keeps the newest.
     GANGS = auto()  # It grants a gang whole, and refuses one that could never fit.
     JOBS = auto()  # It hosts the controllers of jobs, which then need no master.
+    LISTING = auto()  # It lists applications a page at a time, and applies all of the filter.
     PENDING_REASONS = auto()  # A waiting application's diagnostics say why it waits.
     NODE_LOGS = auto()  # Nodes keep containers' logs, and serve them over RPC.
     NODE_PORTS = auto()  # An ask's location may be HOST:PORT.

@@ -1,5 +1,6 @@
 """The filter that selects the applications of a listing."""
 
+from enum import StrEnum, auto
 from itertools import accumulate
 
 from msgspec import Struct
@@ -51,18 +52,16 @@ def _fits_pattern(pattern: str, name: str) -> bool:
     return name.startswith(first) and name.endswith(last, at)
 
 
-def _queue_names(report: ApplicationReport) -> list[str]:
+def names_of_queue(queue: str, has_ended: bool = False) -> list[str]:
     """The paths and short names of the queues that an application is in.
 
     As on Hadoop, it is in its queue's parents too until it ends.
     """
-    names = report.queue.split(".")
-    if report.state.ended:
-        return [report.queue, names[-1]]
-    return [*names, *accumulate(names, "{}.{}".format)]
+    names = queue.split(".")
+    return [queue, names[-1]] if has_ended else [*names, *accumulate(names, "{}.{}".format)]
 
 
-class ApplicationFilter(Struct, frozen=True, kw_only=True):
+class ApplicationFilter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which applications to list. An empty set matches everything.
 
     `types` and `tags` are in lower case, and ranges include both ends. Each of `words` must be somewhere in the
@@ -97,6 +96,11 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
         """Whether an application that has ended could match."""
         return not ENDED_STATES.isdisjoint(self.possible_states)
 
+    @property
+    def matches_unfinished(self) -> bool:
+        """Whether an application that has not ended could match."""
+        return not self.finished_ms[0] and not self.possible_states <= ENDED_STATES
+
     def matches(self, report: ApplicationReport) -> bool:
         return (
             (not self.states or report.state in self.states)
@@ -104,7 +108,7 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and (not self.phases or report.phase in self.phases)
             and (not self.types or report.type.lower() in self.types)
             and (not self.users or report.user in self.users)
-            and (not self.queues or not self.queues.isdisjoint(_queue_names(report)))
+            and (not self.queues or not self.queues.isdisjoint(names_of_queue(report.queue, report.state.ended)))
             and (not self.tags or not self.tags.isdisjoint(map(str.lower, report.tags)))
             and self.name in (None, report.name)
             and (self.name_pattern is None or _fits_pattern(self.name_pattern, report.name))
@@ -114,3 +118,26 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True):
             and (not self.words or _has_words(report, self.words))
             and (not self.after or report.id < self.after)
         )
+
+
+class Explanation(StrEnum):
+    """How much a report says of why its application waits. Each costs the manager more than the one before."""
+
+    PHASE = auto()  # Only as much as tells its phase.
+    CAUSE = auto()
+    WORDS = auto()
+
+
+class ListRequest(Struct, frozen=True):
+    """Asks a Mohair manager for a `ListPage`. A `queue` takes the place of the filter's, with those under it."""
+
+    wanted: ApplicationFilter
+    queue: str | None = None
+    explanation: Explanation = Explanation.WORDS
+
+
+class ListPage(Struct, frozen=True):
+    """Some of a listing, newest first. If it `has_more`, the next page is `after` its last."""
+
+    reports: list[ApplicationReport]
+    has_more: bool = False

@@ -25,6 +25,16 @@ def parent_path(path: str) -> str:
     return path.rpartition(".")[0]
 
 
+def names_beneath(name: str, paths: Collection[str]) -> frozenset[str]:
+    """The names that the applications of a queue, and of those under it, may have for their queue.
+
+    The history outlasts a queue, so the name need not be among the cluster's `paths`.
+    """
+    meant = resolve(name, paths)
+    above = tuple(f"{path}." for path in meant)
+    return frozenset([name, full_path(name), *meant, *(path for path in paths if path.startswith(above))])
+
+
 def resolve(name: str, paths: Collection[str], by_short_name: bool = True) -> list[str]:
     """The paths that `name` may mean: the one that it spells, or else all whose last part it is.
 

@@ -245,6 +245,7 @@ class Admission:
 
     def _count_admitted(self, app: SchedulerApp, step: int) -> None:
         app.admitted = step > 0
+        self._accounting.cache.note_change(app.id)
         app_part = self._accounting.app_partition(app, app.master_label)
         if app.master_size:
             app_part.leaf.admitted_masters += app.master_size * step

@@ -6,7 +6,7 @@ from mohair.model.errors import InvalidResourceRequestError, YarnError
 from mohair.model.ids import ApplicationId, NodeId
 from mohair.model.pending import PendingReason
 from mohair.model.queue_names import full_path, resolve
-from mohair.model.queues import NO_LABEL, Acl, PlacementRequest, QueueSpec
+from mohair.model.queues import DEPTH_LIMIT, NO_LABEL, Acl, PlacementRequest, QueueSpec
 from mohair.model.records import NodeReport, NodeTraits, QueueReport
 from mohair.model.requests import Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
@@ -22,13 +22,14 @@ from mohair.scheduler.allocator.search import Search
 from mohair.scheduler.avoidance import Avoidance
 from mohair.scheduler.explain import pending_reason
 from mohair.scheduler.explain.obstacles import Obstacle, unusable
+from mohair.scheduler.explain.recent import Recent
 from mohair.scheduler.explain.why import Explainer
 from mohair.scheduler.opportunistic import Opportunistic
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
 from mohair.scheduler.resizing import Increases
 from mohair.scheduler.sizing import AMPLE, Sizing
-from mohair.scheduler.state import Assignment, Peers, PendingAsk, SchedulerApp, SchedulerNode
+from mohair.scheduler.state import Assignment, Peers, PendingAsk, QueuePartition, SchedulerApp, SchedulerNode
 from mohair.scheduler.tree import Tree, ancestry_of, pruned
 
 _MAX_KINDS = 64  # A master may give every ask a priority of its own.
@@ -51,7 +52,8 @@ class Scheduler:
         self.tree.set_queues(self.policy.root)
         self._admission = Admission(self._accounting)
         self._backfill = Backfill(self._accounting)
-        self._explainer = Explainer(self._accounting, self._admission, self._backfill)
+        self.recent = Recent(self._accounting)
+        self._explainer = Explainer(self._accounting, self._admission, self._backfill, self.recent)
         self.preemption = Preemption(self._accounting)
         self.opportunistic = Opportunistic(self._accounting)
         self._increases = Increases(self._accounting, self._backfill, self.opportunistic)
@@ -471,13 +473,19 @@ class Scheduler:
                 self.opportunistic.reconsider(node)
                 self.avoidance.apply_to_all()
 
-    def report(self, label: str = NO_LABEL, name: str = "root") -> QueueReport | None:
-        """Report on a queue and all beneath it. Of several with one short name, it takes the first."""
+    def report(
+        self,
+        label: str = NO_LABEL,
+        name: str = "root",
+        depth: int = DEPTH_LIMIT,
+        pending_of: Callable[[QueuePartition], Resource] = reports.pending_in,
+    ) -> QueueReport | None:
+        """Report on a queue and `depth` generations beneath it. Of several with one short name, it takes the first."""
         self.refresh_limits()
         if not (paths := resolve(name, self.tree.queues)):
             return None
         by_label = self.tree.queues[paths[0]].partitions
-        return reports.queue_report(self.policy, by_label[label if label in by_label else NO_LABEL])
+        return reports.queue_report(self.policy, by_label[label if label in by_label else NO_LABEL], depth, pending_of)
 
     def refresh_limits(self) -> None:
         """Bring the queues' limits up to date. That waits until they are needed, so many nodes can join cheaply."""

@@ -1,17 +1,29 @@
 """What reports say of a queue's or an application's part of the cluster."""
 
-from mohair.model.queues import ANY_LABEL, CapacityQueue, FairQueue
+from collections.abc import Callable
+
+from mohair.model.queues import ANY_LABEL, DEPTH_LIMIT, CapacityQueue, FairQueue
 from mohair.model.records import QueueReport
 from mohair.model.resources import Resource, component_min
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.state import AppPartition, QueuePartition, total_asked
 
 
-def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
+def pending_in(queue: QueuePartition) -> Resource:
+    """What the active applications in a queue and beneath it wait for. It goes through them all."""
+    return total_asked([ask for app_part in queue.all_apps() for ask in app_part.all_asks()])
+
+
+def queue_report(
+    policy: Policy,
+    queue: QueuePartition,
+    depth: int = DEPTH_LIMIT,
+    pending_of: Callable[[QueuePartition], Resource] = pending_in,
+) -> QueueReport:
+    """Report on a queue, with `depth` generations of children."""
     spec, total, parent = queue.spec, queue.partition.nodes.capacity, queue.parent or queue
     guarantee, maximum = policy.entitlement(queue), component_min(queue.maximum, total)
-    children = tuple(queue_report(policy, child) for child in queue.children)
-    asks = [ask for app_part in queue.apps for ask in app_part.all_asks()]
+    children = tuple(queue_report(policy, child, depth - 1, pending_of) for child in queue.children) if depth else ()
     preempts = bool(policy.preemption_interval_ms)
     labels = spec.labels if isinstance(spec, CapacityQueue) else {ANY_LABEL} if policy.has_labels else ()
     return QueueReport(
@@ -24,7 +36,7 @@ def queue_report(policy: Policy, queue: QueuePartition) -> QueueReport:
         guarantee=guarantee,
         maximum=maximum,
         used=queue.used,
-        pending=sum((child.pending for child in children), total_asked(asks)),
+        pending=pending_of(queue),
         applications=queue.queue.applications,
         scheduler=policy.name,
         labels=tuple(sorted(labels)),

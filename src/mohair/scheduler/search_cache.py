@@ -24,6 +24,7 @@ three times as much; `crowded`, an array that runs on each of 1,000 nodes and wa
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Final, TypeVar
 
+from mohair.model.ids import ApplicationId
 from mohair.model.resources import Resource
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import AMPLE
@@ -44,6 +45,7 @@ class SearchCache:
         self.remembered: dict[Schedulable, None] = {}  # All whose `needs_mib` may be above zero.
         self.crowded: dict[AppPartition, dict[Resource, dict[SchedulerNode, None]]] = {}
         self.settled: set[QueuePartition] = set()
+        self.changed_apps: dict[ApplicationId, None] | None = None  # For the manager's index, if it has one.
         self._derived: dict[object, Any] = {}
         self._invalidates_on_release = False
 
@@ -110,6 +112,11 @@ class SearchCache:
         value: T = self._derived[key]
         return value
 
+    def note_change(self, app_id: ApplicationId) -> None:
+        """Note a change to an application that no search depends on."""
+        if self.changed_apps is not None:
+            self.changed_apps[app_id] = None
+
     def request_search(self) -> None:
         """Note that a search may now find something, although every need still holds."""
         self.search_done = False
@@ -136,6 +143,8 @@ class SearchCache:
     def invalidate_app(self, app_part: AppPartition) -> None:
         """Forget what searches have learnt of one application, and of the queues above it."""
         self.search_done = False
+        if self.changed_apps is not None:
+            self.changed_apps[app_part.app.id] = None
         if self._derived:
             self._derived.clear()
         leaf = app_part.leaf

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
 from typing import TYPE_CHECKING, cast
@@ -44,9 +44,13 @@ class Load(Struct, frozen=True, gc=False):
     running_apps: int = 0  # In the state RUNNING.
     pending_apps: int = 0  # In an earlier state.
     asking_apps: int = 0  # Active, and with asks.
+    active_pending: Resource = NOTHING  # The part of `pending` that active applications wait for.
 
     def __add__(self, other: Load) -> Load:
         return Load(*map(operator.add, astuple(self), astuple(other)))
+
+    def __mul__(self, times: int) -> Load:
+        return Load(*[each * times for each in astuple(self)])
 
 
 def total(loads: Collection[Load]) -> Load:
@@ -181,27 +185,22 @@ def used(scheduler: Scheduler) -> Resource:
 def app_loads(app: SchedulerApp, state: ApplicationState, granted: Iterable[Assignment], count: int) -> dict[str, Load]:
     """An application's load by label, given its `count` containers. It is itself counted under the first label."""
     counts = Counter(each.app_partition for each in granted) if len(app.partitions) > 1 else None
-    itself = Load(
-        active_apps=int(app.admitted),
-        inactive_apps=int(not app.admitted),
-        running_apps=int(state is ApplicationState.RUNNING),
-        pending_apps=int(state is not ApplicationState.RUNNING and not state.ended),
-        asking_apps=int(app.admitted and bool(app.asks) and not state.ended),
+    is_running, is_admitted = state is ApplicationState.RUNNING, app.admitted
+    itself = (
+        *(int(is_admitted), int(not is_admitted), int(is_running), int(not is_running and not state.ended)),
+        int(is_admitted and bool(app.asks) and not state.ended),
     )
     loads = {}
     for label, part in app.partitions.items():
         asks = [ask for ask in app.asks.values() if ask.app_partition is part]
-        loads[label] = Load(
-            used=part.used,
-            pending=total_asked(asks),
-            reserved=part.reserved,
-            masters=app.master.size if app.master and app.master.app_partition is part else NOTHING,
-            containers=count if counts is None else counts[part],
-            pending_containers=sum([ask.count for ask in asks]),
-            reserved_containers=part.reservation_count,
-        )
+        pending = total_asked(asks)
+        masters = app.master.size if app.master and app.master.app_partition is part else NOTHING
+        containers = count if counts is None else counts[part], sum([ask.count for ask in asks]), part.reservation_count
+        active_pending = pending if is_admitted else NOTHING
+        loads[label] = Load(part.used, pending, part.reserved, masters, *containers, *itself, active_pending)
+        itself = 0, 0, 0, 0, 0
     # One that a limit on running applications holds back is in no partition yet.
-    return merged([loads, {next(iter(loads), NO_LABEL): itself}])
+    return loads or {NO_LABEL: Load(NOTHING, NOTHING, NOTHING, NOTHING, 0, 0, 0, *itself)}
 
 
 def app_view(scheduler: Scheduler, app: SchedulerApp, loads: dict[str, Load]) -> AppView:
@@ -215,15 +214,21 @@ def app_view(scheduler: Scheduler, app: SchedulerApp, loads: dict[str, Load]) ->
     return AppView(total(loads.values()), loads, entitlement, tuple(rows))
 
 
-def apps_in(queue: Queue) -> list[SchedulerApp]:
-    """The applications in a queue and beneath it."""
-    return [*queue.apps, *(app for child in queue.children.values() for app in apps_in(child))]
+class QueueLoads(Struct, frozen=True):
+    """The load of a queue with all beneath it, by label, and in a leaf that of each user."""
+
+    loads: dict[str, Load] = {}
+    users: dict[str, dict[str, Load]] = {}
 
 
 def queue_view(
-    scheduler: Scheduler, path: str, loads_of: Callable[[SchedulerApp], dict[str, Load]], with_limits: bool
+    scheduler: Scheduler,
+    path: str,
+    loads_of: Callable[[str], QueueLoads],
+    with_limits: bool,
+    is_shown: Callable[[QueueSpec], bool],
 ) -> QueueView:
-    """Build the view of one queue, visiting only the queues and applications beneath it.
+    """Build the view of one queue, with those beneath it that are shown. `loads_of` is given a queue's path.
 
     Capacity's limits are left out unless `with_limits`, since each user's depends on all the others.
     """
@@ -232,14 +237,10 @@ def queue_view(
 
     def view(queue: Queue, steady: Resource) -> QueueView:
         spec, is_fair = queue.spec, isinstance(queue.spec, FairQueue)
-        steady_parts = fair.steady_parts(queue, steady) if is_fair and queue.children else {}
-        children = tuple(view(child, steady_parts.get(child, NOTHING)) for child in queue.children.values())
-        by_user = defaultdict(list)
-        for app in queue.apps:
-            by_user[app.user].append(loads_of(app))
-        users = {user: merged(parts) for user, parts in by_user.items()}
-        beneath = ({p.label: p.load for p in child.partitions.values()} for child in children if child.applications)
-        loads = merged([*users.values(), *beneath])
+        shown = [child for child in queue.children.values() if is_shown(child.spec)]
+        steady_parts = fair.steady_parts(queue, steady) if is_fair and shown else {}
+        children = tuple([view(child, steady_parts.get(child, NOTHING)) for child in shown])
+        loads, users = astuple(loads_of(spec.path))
         has_limits = with_limits and spec.leaf and isinstance(spec, CapacityQueue)
         return QueueView(
             spec=spec,
@@ -249,7 +250,7 @@ def queue_view(
             max_allocation=scheduler.tree.sizing.maximum(spec),
             load=total(loads.values()),
             partitions={label: in_partition(queue.partitions[label], loads) for label in sorted(queue.partitions)},
-            users=users,
+            users=dict(users),
             fair=_fair_shares(fair, queue, steady) if is_fair else None,
             limits=_capacity_limits(cast("Capacity", policy), queue) if has_limits else None,
             children=children,

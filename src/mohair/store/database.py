@@ -1,30 +1,28 @@
 """The manager's database, and the queries on it. Records are stored as the JSON of `model`'s structs."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from mohair.model.filters import FOREVER_MS, ApplicationFilter, searched_text
+from mohair.model.filters import ApplicationFilter, searched_text
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, first_of_epoch
 from mohair.model.records import (
     ApplicationDetail,
     ApplicationReport,
-    ApplicationState,
     AttemptReport,
     ContainerReport,
-    FinalStatus,
 )
 from mohair.model.requests import Submission
 from mohair.model.resources import GPU
 from mohair.model.saved import JobData, SavedApplication, SavedJob, SavedSchedulingState
 from mohair.store.batching import BatchingConnection
 from mohair.store.container_log import ContainerLog
+from mohair.store.history import History, read_detail
 from mohair.store.opening import as_store_errors, open_or_create
 from mohair.store.reserve import Reserve
 from mohair.store.schema import CHANGES, FORMAT_VERSION, MIGRATIONS, SCHEMA, Change, padding_for
@@ -41,50 +39,15 @@ PRUNED_KEY = "local/pruned"  # The latest end of an application that has been pr
 _IF_DAMAGED = "Restore it from a copy, or move it aside to start with no applications and no history"
 _THE_APPLICATION = "cluster = ? AND number = ?"
 
-# One page of a listing passes over at most this many applications, so that a write never waits long behind it.
-_PAGE_SCAN = 5000
-_MAX_TERMS = 32
+# One query reads, prunes or erases at most this many applications, so that a write never waits long behind it.
+_AT_ONCE = 1000
 
 # Of each application, a mirror is told of this many containers, so that a standby can find their logs.
 MIRRORED_CONTAINERS = 200
 
 
-class ApplicationCategory(NamedTuple):
-    """What applications are counted by. `type` is in lower case."""
-
-    state: ApplicationState
-    final_status: FinalStatus
-    type: str
-
-
 def _key(app_id: ApplicationId) -> tuple[int, int]:
     return app_id.cluster_timestamp, app_id.number
-
-
-def _detail(report: bytes, attempts: bytes) -> ApplicationDetail:
-    decoded = json.decode(report, type=ApplicationReport)
-    return ApplicationDetail(decoded, json.decode(attempts, type=tuple[AttemptReport, ...]))
-
-
-def _prefilter(wanted: ApplicationFilter) -> tuple[str, list[object]]:
-    """Return an SQL condition, on indexed columns only, that passes all that the filter admits and little else."""
-    conditions = ["submitted_ms BETWEEN ? AND ?", "finished_ms BETWEEN ? AND ?"]
-    values: list[object] = [*wanted.submitted_ms, *wanted.finished_ms]
-    numbers = () if wanted.number is None else (wanted.number,)
-    columns = {"state": wanted.states, "final_status": wanted.final_statuses or wanted.phases, "number": numbers}
-    for column, choices in columns.items():
-        if choices:
-            conditions.append(f"{column} IN ({', '.join('?' * len(choices))})")
-            values += choices
-    # A name, a user and a queue are each a whole line of the searched text. Otherwise `root` would be in every row.
-    pieces = [] if wanted.name_pattern is None else f"\n{wanted.name_pattern}\n".split("*")
-    users, queues = [f"\n{user}\n" for user in wanted.users], [f"{queue}\n" for queue in wanted.queues]
-    each_needed = [[text] for text in (*wanted.words[:_MAX_TERMS], wanted.name, *pieces[:_MAX_TERMS]) if text]
-    for texts in (wanted.types, users, queues, wanted.tags, *each_needed):
-        if 0 < len(texts) <= _MAX_TERMS:
-            conditions.append(f"({' OR '.join(['instr(searched, ?)'] * len(texts))})")
-            values += (text.casefold().encode() for text in texts)
-    return " AND ".join(conditions), values
 
 
 class Mirror(Protocol):
@@ -124,6 +87,7 @@ class Database:
             db.executescript(TRIGGERS)
             self.usage = UsageMerger(self._db)
             self.container_log = ContainerLog(self._db, self.usage)
+        self.history = History(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -289,48 +253,18 @@ class Database:
     def application(self, app_id: ApplicationId) -> ApplicationDetail | None:
         query = f"SELECT report, attempts FROM applications WHERE {_THE_APPLICATION}"
         row = self._db.execute(query, _key(app_id)).fetchone()
-        return _detail(*row) if row else None
-
-    def ended_page(self, wanted: ApplicationFilter, limit: int) -> tuple[list[ApplicationDetail], ApplicationId | None]:
-        """Return a page of ended applications, newest first, and the id to go on `after` unless there are no more."""
-        top = _key(wanted.after) if wanted.after else (FOREVER_MS, 0)
-        below = (
-            "FROM applications INDEXED BY applications_in_brief WHERE finished_ms > 0 AND (cluster, number) < (?, ?)"
-        )
-        newest_first = "ORDER BY cluster DESC, number DESC"
-        query = f"SELECT cluster, number {below} {newest_first} LIMIT 1 OFFSET {_PAGE_SCAN - 1}"
-        floor = self._db.execute(query, top).fetchone()
-        condition, values = _prefilter(wanted)
-        query = f"SELECT report, attempts {below} AND (cluster, number) >= (?, ?) AND {condition} {newest_first}"
-        rows = self._db.execute(f"{query} LIMIT ?", (*top, *(floor or (-FOREVER_MS, 0)), *values, limit))
-        details = [_detail(*row) for row in rows]
-        last = ApplicationId(*floor) if floor else None
-        if len(details) == limit:
-            last = details[-1].report.id
-        return [detail for detail in details if wanted.matches(detail.report)], last
+        return read_detail(*row) if row else None
 
     def ended_applications(self, wanted: ApplicationFilter) -> list[ApplicationReport]:
         """Return every ended application that the filter admits, newest first."""
         found: list[ApplicationReport] = []
+        within = self.history.range_of(wanted)
         while True:
-            details, last = self.ended_page(wanted, _PAGE_SCAN)
+            details, last = self.history.page(wanted, within, _AT_ONCE)
             found += (detail.report for detail in details)
             if not last or (wanted.limit is not None and len(found) >= wanted.limit):
                 return found[: wanted.limit]
             wanted = replace(wanted, after=last)
-
-    def ended_counts(self) -> Counter[ApplicationCategory]:
-        query = "SELECT state, final_status, type, count(*) FROM applications WHERE finished_ms > 0 GROUP BY 1, 2, 3"
-        rows = self._db.execute(query)
-        return Counter({ApplicationCategory(ApplicationState(of), FinalStatus(end), by): n for of, end, by, n in rows})
-
-    def ended_queues(self, after: tuple[int, int]) -> list[tuple[str, int, int]]:
-        """Return the queues of a page of applications in the order of their ends, each with the cursor `after` it."""
-        query = f"""
-            SELECT json_extract(CAST(report AS TEXT), '$.queue'), finished_ms, rowid FROM applications
-            WHERE finished_ms >= ?1 AND (finished_ms > ?1 OR rowid > ?2) AND finished_ms > 0
-            ORDER BY finished_ms, rowid LIMIT {_PAGE_SCAN}"""
-        return list(self._db.execute(query, after))
 
     def unfinished(self) -> list[ApplicationId]:
         """List the applications whose last attempt had not ended when the manager last wrote."""
@@ -346,7 +280,7 @@ class Database:
         rows = self._db.execute(query, (JobData.SPEC.encode(), JobData.RECORD.encode()))
         return [
             SavedApplication(
-                *_detail(report, attempts),
+                *read_detail(report, attempts),
                 json.decode(submission, type=Submission),
                 json.decode(scheduling_state, type=SavedSchedulingState),
                 self._saved_job(ApplicationId(*key), spec, record) if spec else None,
@@ -379,27 +313,36 @@ class Database:
         self._db.change(Change.FORGET, *_key(app_id))
         self.needs_scrubbing = True
 
-    def prune(self, ended_before_ms: int, keep: int) -> None:
-        """Forget the applications that ended before then, and all but the last `keep` of the rest."""
-        query = """
-            SELECT cluster, number, finished_ms FROM applications
-            WHERE finished_ms > 0 AND (finished_ms < ? OR rowid IN (
-                SELECT rowid FROM applications WHERE finished_ms > 0 ORDER BY finished_ms DESC LIMIT -1 OFFSET ?))
-            AND (cluster, number) NOT IN (SELECT cluster, number FROM submissions)"""
-        pruned = self._db.execute(query, (ended_before_ms, keep)).fetchall()
+    def prune(self, ended_before_ms: int, keep: int) -> bool:
+        """Forget some of the applications that ended before then, or are not among the last `keep` to have ended.
+
+        Returns whether there may be more to forget.
+        """
+        query = f"""
+            SELECT cluster, number, finished_ms, (cluster, number) IN (SELECT cluster, number FROM submissions)
+            FROM applications WHERE finished_ms > 0 ORDER BY finished_ms LIMIT {_AT_ONCE}"""
+        excess, oldest = self.history.counts().total() - keep, enumerate(self._db.execute(query))
+        pruned = [row for at, (*row, is_live) in oldest if not is_live and (at < excess or row[2] < ended_before_ms)]
         for *key, _ in pruned:
             self.container_log.move(ApplicationId(*key))
             self._db.change(Change.FORGET, *key)
         if pruned:
-            self.put_value(PRUNED_KEY, max(self.get_value(PRUNED_KEY, int) or 0, *(ms for *_, ms in pruned)))
+            self.put_value(PRUNED_KEY, max(self.get_value(PRUNED_KEY, int) or 0, pruned[-1][2]))
+            self._db.write("DELETE FROM ended_counts WHERE count = 0")
+        return len(pruned) > _AT_ONCE // 2
 
-    def erase_definitions(self, ended_before_ms: float) -> None:
-        """Erase the definitions of the jobs that ended before then."""
-        query = """
-            SELECT cluster, number FROM applications JOIN job_data USING (cluster, number)
-            WHERE finished_ms > 0 AND finished_ms < ? AND name = ?"""
-        for key in self._db.execute(query, (ended_before_ms, JobData.DEFINITION.encode())).fetchall():
+    def erase_definitions(self, ended_before_ms: float, since_ms: float = 0) -> float:
+        """Erase the definitions of some of the jobs that ended between two times, and return the time to go on from."""
+        between = "finished_ms > 0 AND finished_ms >= ? AND finished_ms < ?"
+        query = f"SELECT finished_ms FROM applications WHERE {between} ORDER BY 1 LIMIT 1 OFFSET {_AT_ONCE}"
+        if last := self._db.execute(query, (since_ms, ended_before_ms)).fetchone():
+            ended_before_ms = last[0] + 1
+        query = f"""
+            SELECT cluster, number FROM applications CROSS JOIN job_data USING (cluster, number)
+            WHERE {between} AND name = ?"""
+        for key in self._db.execute(query, (since_ms, ended_before_ms, JobData.DEFINITION.encode())).fetchall():
             self.end_job(ApplicationId(*key), {JobData.DEFINITION: None})
+        return ended_before_ms
 
     def _mirror_containers(self) -> None:
         while self._mirror and self._with_new_containers:

@@ -12,7 +12,6 @@ FORMAT_VERSION = 4
 # A job's parts are named by UTF-8 bytes, since a key of its store may be any text. See `padding_for`.
 _SINCE_2 = """
 CREATE INDEX applications_by_end ON applications (finished_ms) WHERE finished_ms > 0;
-CREATE INDEX applications_by_kind ON applications (state, final_status, type) WHERE finished_ms > 0;
 CREATE INDEX applications_in_brief ON applications (
     cluster, number, submitted_ms, finished_ms, state, final_status, searched) WHERE finished_ms > 0;
 CREATE TABLE job_data (
@@ -26,6 +25,30 @@ CREATE TABLE container_log (
     cluster INTEGER, number INTEGER, attempt INTEGER, first INTEGER, last INTEGER, count INTEGER,
     records BLOB NOT NULL);
 CREATE INDEX container_log_by_application ON container_log (cluster, number);
+"""
+
+USER, QUEUE = (f"json_extract(CAST(report AS TEXT), '$.{name}')" for name in ("user", "queue"))
+
+
+def _count(row: str, step: int) -> str:
+    queue = QUEUE.replace("report", f"{row}.report")
+    return f"""
+    INSERT INTO ended_counts SELECT {queue}, {row}.state, {row}.final_status, {row}.type, {step}
+    WHERE {row}.finished_ms > 0 ON CONFLICT (queue, state, final_status, type) DO UPDATE SET count = count + {step};"""
+
+
+_SINCE_4 = f"""
+CREATE INDEX applications_by_user ON applications ({USER}, cluster, number) WHERE finished_ms > 0;
+CREATE INDEX applications_by_queue ON applications ({QUEUE}, cluster, number) WHERE finished_ms > 0;
+CREATE TABLE ended_counts (
+    queue TEXT, state TEXT, final_status TEXT, type TEXT, count INTEGER,
+    PRIMARY KEY (queue, state, final_status, type)) WITHOUT ROWID;
+INSERT INTO ended_counts
+    SELECT {QUEUE}, state, final_status, type, count(*) FROM applications WHERE finished_ms > 0 GROUP BY 1, 2, 3, 4;
+CREATE TRIGGER count_added AFTER INSERT ON applications WHEN NEW.finished_ms > 0 BEGIN {_count("NEW", 1)} END;
+CREATE TRIGGER count_changed AFTER UPDATE ON applications WHEN NEW.finished_ms > 0 OR OLD.finished_ms > 0
+    BEGIN {_count("NEW", 1)} {_count("OLD", -1)} END;
+CREATE TRIGGER count_removed AFTER DELETE ON applications BEGIN {_count("OLD", -1)} END;
 """
 
 # The names are the stored ones: `facts` has values by key, and `standings` has scheduling states.
@@ -46,15 +69,16 @@ CREATE TABLE containers (
 {_SINCE_2}
 {usage_tables.TABLES}
 {_CONTAINER_LOG}
+{_SINCE_4}
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
 # What brings each format to the next.
 MIGRATIONS = {
-    1: f"DROP INDEX applications_by_end; DROP INDEX applications_by_kind; DROP INDEX applications_in_brief; {_SINCE_2}",
+    1: f"DROP INDEX applications_by_end; DROP INDEX applications_in_brief; {_SINCE_2}",
     2: f"{usage_tables.TABLES} {usage_tables.COUNT_HISTORY}",
-    3: _CONTAINER_LOG,
+    3: f"DROP INDEX applications_by_kind; {_CONTAINER_LOG} {_SINCE_4}",
 }
 
 # In SQLite's file format, with pages of 4,096 bytes: what an overflow page holds, and the least of a row in its leaf.

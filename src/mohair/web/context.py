@@ -13,7 +13,6 @@ from mohair.logs.sources import ContainerLogs, LocalLogs, RemoteLogs
 from mohair.manager.actions import Actions
 from mohair.manager.metrics import Metrics
 from mohair.manager.queries import Queries
-from mohair.manager.queue_index import QueueIndex
 from mohair.manager.rank_index import RankIndex
 from mohair.manager.refresh import Refresher
 from mohair.manager.security.authorization import Permission, Principal
@@ -23,6 +22,7 @@ from mohair.model.filters import ApplicationFilter
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.queues import MEMORY, VCORES
 from mohair.model.records import NO_NODE, ApplicationDetail, ApplicationReport, ContainerReport, ContainerState
+from mohair.model.resources import Resource
 from mohair.net.timing import CallTimes
 from mohair.node.agent import Agent
 from mohair.scheduler.views import SchedulerView
@@ -44,11 +44,10 @@ class Indexes(Struct, frozen=True):
     """What the pages have learnt from an active manager's history, so that they need only read what is new."""
 
     ranks: RankIndex
-    queues: QueueIndex
 
     @staticmethod
     def of(store: Store, queries: Queries) -> "Indexes":
-        return Indexes(RankIndex(store, queries), QueueIndex(store))
+        return Indexes(RankIndex(store, queries))
 
 
 class RequestContext(Struct, frozen=True, dict=True):
@@ -75,6 +74,11 @@ class RequestContext(Struct, frozen=True, dict=True):
     @cached_property
     def scheduler(self) -> SchedulerView:
         return self.queries.scheduler()
+
+    @cached_property
+    def resource_documents(self) -> dict[Resource, dict[str, object]]:
+        """Those made for this request, since a long list has the same few amounts over and over."""
+        return {}
 
     @cached_property
     def _reports(self) -> dict[ApplicationId, ApplicationReport]:

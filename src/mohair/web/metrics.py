@@ -20,10 +20,8 @@ from mohair.model.resources import GPU, NOTHING, Resource
 from mohair.model.units import MIB
 from mohair.model.utilization import Utilization, summed
 from mohair.net.timing import Histogram
-from mohair.scheduler.views import QueueView
 from mohair.system.common import now_ms
 from mohair.web.context import RequestContext, Routes
-from mohair.web.ui.statuses import is_in_service
 
 # Placement rules can make queues without end. Those nearest the root are shown, and they count the rest.
 MAX_QUEUES = 100
@@ -117,7 +115,7 @@ class _ClusterCollector(Collector):
             "machines": summed([each.machine for each in measured if each.machine]),
         }
         yield from _utilization("utilization", "What is really in use on the measured nodes.", in_use, "of")
-        yield from _queue_metrics(queries.queue(), _utilization_by_queue(self._context))
+        yield from _queue_metrics(self._context, _utilization_by_queue(self._context))
         yield from ProcessCollector(registry=None).collect()
 
 
@@ -134,10 +132,12 @@ def _utilization_by_queue(context: RequestContext) -> dict[str, Utilization | No
     return {path: None if path in hidden else summed(known) for path, known in parts.items()}
 
 
-def _queue_metrics(root: QueueView, utilization: Mapping[str, Utilization | None]) -> Iterator[Metric]:
-    queues = sorted(root.walk(), key=lambda queue: (queue.depth, queue.spec.dynamic))
+def _queue_metrics(context: RequestContext, utilization: Mapping[str, Utilization | None]) -> Iterator[Metric]:
+    specs = sorted(context.scheduler.root.walk(), key=lambda spec: (spec.path.count("."), spec.dynamic))
+    shown = {spec.path for spec in specs[:MAX_QUEUES]}
+    root = context.queries.queue(is_shown=lambda spec: spec.path in shown)
     amounts, containers, applications = {}, {}, {}
-    for queue in queues[:MAX_QUEUES]:
+    for queue in sorted(root.walk(), key=lambda queue: (queue.depth, queue.spec.dynamic)):
         path, load, partitions = queue.spec.path, queue.load, queue.partitions.values()
         amounts[path, "used"], amounts[path, "pending"] = load.used, load.pending
         amounts[path, "guarantee"] = sum((each.entitlement for each in partitions), NOTHING)
@@ -149,17 +149,18 @@ def _queue_metrics(root: QueueView, utilization: Mapping[str, Utilization | None
     yield from _utilization("queue_utilization", "What its containers really use.", in_use, "queue")
     yield _gauge("queue_containers", "Containers that run or are asked for.", containers, "queue", "state")
     yield _gauge("queue_applications", "Unfinished applications.", applications, "queue")
-    yield _gauge("queues_not_shown", "Queues with no series of their own.", {(): len(queues[MAX_QUEUES:])})
+    yield _gauge("queues_not_shown", "Queues with no series of their own.", {(): len(specs) - len(shown)})
 
 
 async def _metrics(context: RequestContext, request: Request) -> Response:
+    await context.queries.catch_up()
     encode, media = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(_ClusterCollector(context)), headers={"content-type": media})
 
 
 async def _health(context: RequestContext, request: Request) -> Response:
     problems = []
-    if not any(is_in_service(context.queries.node(each)) for each in context.queries.node_ids()):
+    if not context.queries.has_usable_node():
         problems.append("there is no usable node")
     if failure := context.queries.store_failure:
         problems.append(f"the history cannot be written: {failure}")

@@ -9,6 +9,7 @@ from msgspec import DecodeError, Struct, json
 
 from mohair.model import job_reports as bodies
 from mohair.model.errors import ProtocolError
+from mohair.model.filters import ListPage, ListRequest
 from mohair.model.ids import ApplicationId
 from mohair.model.tunnels import TunnelCall, TunnelReply
 from mohair.wire import pb
@@ -32,6 +33,7 @@ def _call(name: str, request: type[Request], reply: type[Reply]) -> JobCall[Requ
 
 
 NEW = _call("mohairNewJob", bodies.Empty, bodies.NewJob)
+LIST = _call("mohairListApplications", ListRequest, ListPage)
 SUBMIT = _call("mohairSubmitJob", bodies.JobSubmission, bodies.Accepted)
 STATUS = _call("mohairJobStatus", bodies.StatusRequest, bodies.JobReport)
 FOLLOW = _call("mohairFollowJob", bodies.FollowRequest, bodies.FollowReply)

@@ -83,6 +83,7 @@ def submit(state: State, event: Submit) -> None:
         job=job,
         node_changes_sent=state.node_change_count,
     )
+    state.scheduler.tree.cache.note_change(app.id)
     if refusal:
         _abort(state, app, Trigger.FAILED, refusal)
     else:
@@ -123,6 +124,7 @@ def accept(state: State, event: SubmissionSaved) -> None:
         app.diagnostics = event.error
         state.scheduler.retract(app.scheduler_app)
         del state.applications[app.id]
+        state.scheduler.tree.cache.note_change(app.id)
         predecessors.ended(state, app.id)
         state.effects.append(Notify(app.id))
     else:
@@ -407,6 +409,7 @@ def lifetime_expired(state: State, app_id: ApplicationId) -> None:
 
 
 def _record(state: State, app: Application) -> None:
+    state.scheduler.tree.cache.note_change(app.id)
     scheduling = None if app.retired else reports.scheduling_state(app)
     state.effects.append(RecordApplication(reports.application(app, state.now_ms), reports.attempts(app), scheduling))
 

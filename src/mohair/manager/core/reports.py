@@ -5,10 +5,12 @@ from msgspec.structs import replace
 from mohair.controller.engine import JobController
 from mohair.manager.core import refusals
 from mohair.manager.core.state import Application, Attempt, HostedJob, ManagedContainer, Node, State
+from mohair.model.filters import Explanation
 from mohair.model.jobs import UNLIMITED
 from mohair.model.pending import PendingReason
 from mohair.model.records import (
     ApplicationReport,
+    ApplicationState,
     AttemptReport,
     Container,
     ContainerReport,
@@ -36,7 +38,8 @@ _MAX_NODES_NAMED = 3
 
 def application(app: Application, now_ms: int) -> ApplicationReport:
     attempt = app.attempts[-1] if app.attempts else None
-    scheduled, spent = app.scheduler_app, in_seconds(_spent_ms(app, now_ms))
+    scheduled, spent = app.scheduler_app, _spent_ms(app, now_ms)
+    spent = spent if spent is NOTHING else in_seconds(spent)
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
@@ -97,30 +100,35 @@ def in_seconds(spent_ms: Resource) -> Resource:
     return spent_ms.combine(NOTHING, lambda amount, _: amount // 1000)
 
 
-def explained(state: State, app: Application, now_ms: int) -> ApplicationReport:
+def explained(
+    state: State, app: Application, now_ms: int, explanation: Explanation = Explanation.WORDS
+) -> ApplicationReport:
     """An application's report, whose diagnostics say why it waits. That is worked out only when someone asks."""
-    report = _with_wait(state, app, now_ms)
+    report = _with_wait(state, app, now_ms, explanation)
     if app.refusals and not app.state.ended and (refused := refusals.explain(app, now_ms)):
         return replace(report, cause=PendingReason.REFUSED, diagnostics=f"{refused} {report.diagnostics}".strip())
     return report
 
 
-def _with_wait(state: State, app: Application, now_ms: int) -> ApplicationReport:
+def _with_wait(state: State, app: Application, now_ms: int, explanation: Explanation) -> ApplicationReport:
     report = application(app, now_ms)
     if app.measurements and app.containers:
         report = replace(report, utilization=utilization(app))
+    if explanation is Explanation.PHASE and (app.state is not ApplicationState.RUNNING or report.has_workers):
+        return report
     if app.job and (wait := _why_job_waits(state, app, app.job, now_ms)):
         return replace(report, cause=wait[0], diagnostics=wait[1])
     if app.state.ended or not app.scheduler_app or not _is_waiting(state, app.scheduler_app):
         return report
     if state.recovering:
         return replace(report, diagnostics=_why_recovering(state), cause=PendingReason.RECOVERY)
-    unusable = _unusable_nodes(state, now_ms, app.scheduler_app if state.scheduler.tree.nodes else None)
-    if state.scheduler.tree.nodes:
-        why = f"{state.scheduler.explain(app.scheduler_app)}{unusable}".strip()
-        return replace(report, diagnostics=why, cause=state.scheduler.cause(app.scheduler_app) or "")
-    why = f"Waiting for a node: there are no usable nodes.{unusable} It starts when there is."
-    return replace(report, diagnostics=why, cause=PendingReason.NO_NODE)
+    if not state.scheduler.tree.nodes:
+        why = f"Waiting for a node: there are no usable nodes.{_unusable_nodes(state, now_ms)} It starts when there is."
+        return replace(report, diagnostics=why, cause=PendingReason.NO_NODE)
+    if (cause := state.scheduler.cause(app.scheduler_app) or "") and explanation is not Explanation.WORDS:
+        return replace(report, cause=cause)
+    why = f"{state.scheduler.explain(app.scheduler_app)}{_unusable_nodes(state, now_ms, app.scheduler_app)}".strip()
+    return replace(report, diagnostics=why, cause=cause)
 
 
 def _why_job_waits(state: State, app: Application, job: HostedJob, now_ms: int) -> tuple[PendingReason, str] | None:
@@ -185,6 +193,12 @@ def _unusable_nodes(state: State, now_ms: int, asking: SchedulerApp | None = Non
         or state.awaited_nodes
     ):
         return ""
+    recent = state.scheduler.recent
+    kinds = tuple(map(recent.kind_of, asking.asks.values())) if asking else None
+    return recent.get(("unusable nodes", kinds), lambda: _name_unusable(state, now_ms, asking))
+
+
+def _name_unusable(state: State, now_ms: int, asking: SchedulerApp | None) -> str:
     unusable = [
         (each.id, why)
         for each in state.nodes.values()
@@ -212,7 +226,7 @@ def shown_state(state: State, node: Node) -> NodeState:
     if node.has_expired:
         return NodeState.LOST
     is_closed = node.id in state.full_nodes or state.unreached_nodes.get(node.id)
-    return NodeState.UNHEALTHY if node.state is NodeState.RUNNING and is_closed else node.state
+    return NodeState.UNHEALTHY if is_closed and node.state is NodeState.RUNNING else node.state
 
 
 def _health(state: State, node: Node) -> str:

@@ -4,11 +4,10 @@ Of a hosted job it checks only what the manager keeps about it, since a failure 
 controller must harm no other job.
 """
 
-from collections.abc import Iterable
-
-from msgspec import Struct
+from collections.abc import Iterable, Iterator
 
 from mohair.manager.core import applications
+from mohair.manager.core.index import ApplicationIndex
 from mohair.manager.core.state import (
     NEVER_MS,
     Application,
@@ -20,11 +19,14 @@ from mohair.manager.core.state import (
 )
 from mohair.model.batches import Batch
 from mohair.model.ids import ApplicationId, NodeId
-from mohair.model.invariants import expect
+from mohair.model.invariants import InvariantError, expect
 from mohair.model.records import NodeState
 from mohair.model.resources import NOTHING, Resource
-from mohair.scheduler.state import Assignment
+from mohair.scheduler.state import Assignment, Queue
 from mohair.scheduler.validate import validate as validate_scheduler
+from mohair.scheduler.views import Load, total
+
+_MOST_CONTAINERS = 20_000  # An application with more would hold up the manager. Its nodes check its containers.
 
 
 def validate(state: State) -> None:
@@ -41,41 +43,65 @@ def validate(state: State) -> None:
     validate_scheduler(state.scheduler)
 
 
-class BoundedValidator(Struct):
-    """Validates a live manager, looking at about `budget` nodes, applications, asks and containers in a call.
+def is_small(state: State, budget: int) -> bool:
+    """Whether the state has at most `budget` nodes, queues, applications, asks and containers."""
+    tree, unfinished = state.scheduler.tree, len(state.applications) - len(state.recently_ended)
+    size = len(state.nodes) + len(tree.queues) * len(tree.partitions) + unfinished
+    if size <= budget:
+        apps = state.applications.values()
+        size += sum(len(app.containers) + len(app.scheduler_app.all_asks()) for app in apps if app.scheduler_app)
+    return size <= budget
 
-    A state within the budget is checked whole. Of a larger one each call checks the next few nodes and
-    applications, and never the scheduler's totals.
+
+def validate_in_parts(state: State, index: ApplicationIndex, budget: int) -> Iterator[None]:
+    """Check every queue, node and application, stopping after each `budget` of them and their containers.
+
+    The state may change at each stop. A queue's totals are compared with the index, which has added up its
+    applications by itself. The scheduler's rankings and caches are not checked.
     """
+    spent = 0
+    for key in [*state.scheduler.tree.queues, *state.nodes, *state.applications]:
+        if isinstance(key, str):
+            if queue := state.scheduler.tree.queues.get(key):
+                spent += 1 + len(queue.by_user)
+                _validate_queue(state, index, queue)
+        elif isinstance(key, ApplicationId):
+            if (app := state.applications.get(key)) and len(app.containers) <= _MOST_CONTAINERS:
+                spent += 1 + len(app.containers)
+                _validate_app(state, app)
+        elif isinstance(key, NodeId):
+            spent += 1 + len(state.nodes[key].containers)
+            _validate_node(state, state.nodes[key])
+        if spent >= budget:
+            spent = 0
+            yield
 
-    state: State
-    budget: int
-    unchecked: list[NodeId | ApplicationId] = []
 
-    def run(self) -> None:
-        state, left = self.state, self.budget
-        if self._is_small():
-            validate(state)
-            return
-        self.unchecked = self.unchecked or [*state.nodes, *state.applications]
-        while self.unchecked and left > 0:
-            key = self.unchecked.pop()
-            found = state.applications.get(key) if isinstance(key, ApplicationId) else state.nodes.get(key)
-            if found and len(found.containers) <= self.budget:
-                left -= 1 + len(found.containers)
-                if isinstance(found, Node):
-                    _validate_node(state, found)
-                else:
-                    _validate_app(state, found)
+def _validate_queue(state: State, index: ApplicationIndex, queue: Queue) -> None:
+    """A fault of the index's own must not stop the manager, so it counts afresh before a difference is believed."""
+    try:
+        _compare_queue(state, index, queue)
+    except InvariantError:
+        index.reset()
+        _compare_queue(state, index, queue)
 
-    def _is_small(self) -> bool:
-        state, tree = self.state, self.state.scheduler.tree
-        unfinished = len(state.applications) - len(state.recently_ended)
-        size = len(state.nodes) + len(tree.queues) * len(tree.partitions) + unfinished
-        if size <= self.budget:
-            apps = state.applications.values()
-            size += sum(len(app.containers) + len(app.scheduler_app.all_asks()) for app in apps if app.scheduler_app)
-        return size <= self.budget
+
+def _compare_queue(state: State, index: ApplicationIndex, queue: Queue) -> None:
+    counted, charges_reservations = index.queue(queue.spec.path), state.scheduler.policy.charges_reservations
+
+    def compare(whose: str, used: Resource, pending_mib: int, load: Load) -> None:
+        expect(whose, "use", used, load.used + load.reserved if charges_reservations else load.used)
+        expect(whose, "pending MiB", pending_mib, load.active_pending.memory_mib)
+
+    name, whole = f"the queue {queue.spec.path}", total(counted.loads.values())
+    expect(name, "applications", queue.applications, whole.active_apps + whole.inactive_apps)
+    for label, part in queue.partitions.items():
+        load = counted.loads.get(label) or Load()
+        compare(name, part.used, part.pending_mib, load)
+        expect(name, "masters", part.masters, load.masters)
+        for user in part.users.values():
+            load = counted.users.get(user.name, {}).get(label) or Load()
+            compare(f"the user {user.name} of {name}", user.used, user.pending_mib, load)
 
 
 def _validate_node(state: State, node: Node) -> None:

@@ -4,23 +4,25 @@ Applications, containers and nodes are given as `reports` has them, and queues a
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
+from operator import attrgetter
 
 from msgspec import Struct
 
 from mohair.manager.core import leases, masters, node_admin, nodes, reports
-from mohair.manager.core.state import State
+from mohair.manager.core.index import ApplicationIndex, loads_of
+from mohair.manager.core.state import Node, State
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.jobs import Follower
 from mohair.model.queue_names import ROOT
-from mohair.model.queues import NO_LABEL
+from mohair.model.queues import NO_LABEL, QueueSpec
 from mohair.model.records import ApplicationState, AttemptState, ContainerReport, NodeReport, NodeState, QueueReport
 from mohair.model.resources import NOTHING, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.model.utilization import Utilization
 from mohair.scheduler import views
-from mohair.scheduler.state import Assignment, SchedulerApp
+from mohair.scheduler.state import QueuePartition, SchedulerApp
 from mohair.scheduler.views import AppView, Load, QueueView, SchedulerView
 
 
@@ -40,6 +42,15 @@ class NodeUtilization(Struct, frozen=True, gc=False):
     machine: Utilization | None
 
 
+class NodeSummary(Struct, frozen=True):
+    """How many nodes are given work and what they have, the `others`, and the use of each that has containers."""
+
+    usable: int
+    capacity: Resource
+    others: list[NodeId]
+    utilizations: list[Utilization | None]
+
+
 class ReportedUse(Struct, frozen=True, gc=False):
     """What Hadoop's report of an application adds to ours. `load` is given only if it has node reservations."""
 
@@ -53,6 +64,7 @@ class Views:
 
     def __init__(self, state: State) -> None:
         self._state = state
+        self.index = ApplicationIndex(state)
         self.settings = state.settings
         self.started_ms = state.started_ms
 
@@ -66,21 +78,37 @@ class Views:
     def scheduler(self) -> SchedulerView:
         return views.scheduler_view(self._state.scheduler)
 
+    @property
+    def queue_paths(self) -> Collection[str]:
+        return self._state.scheduler.tree.queues.keys()
+
     def loads(self) -> dict[str, Load]:
         """The load of the whole cluster, by label."""
-        return views.merged(map(self._loads_of, views.apps_in(self._state.scheduler.tree.root)))
+        return self.index.queue(ROOT).loads
 
-    def queue(self, path: str = ROOT, with_limits: bool = False) -> QueueView:
-        return views.queue_view(self._state.scheduler, path, self._loads_of, with_limits)
+    def queue(
+        self, path: str = ROOT, with_limits: bool = False, is_shown: Callable[[QueueSpec], bool] = lambda _: True
+    ) -> QueueView:
+        """A queue, with those beneath it that are shown."""
+        return views.queue_view(self._state.scheduler, path, self.index.queue, with_limits, is_shown)
 
-    def queue_report(self, name: str, label: str) -> QueueReport | None:
-        """The report of the queue that a client calls `name`."""
-        return self._state.scheduler.report(label, name)
+    def queue_report(self, name: str, label: str, depth: int) -> QueueReport | None:
+        """The report of the queue that a client calls `name`, with `depth` generations of children."""
+
+        def pending_of(queue: QueuePartition) -> Resource:
+            load = self.index.queue(queue.spec.path).loads.get(queue.partition.label)
+            return load.active_pending if load else NOTHING
+
+        return self._state.scheduler.report(label, name, depth, pending_of)
 
     def applications_in(self, path: str) -> list[ApplicationId]:
         """The applications in a queue or beneath it, in the order of their submission."""
-        apps = views.apps_in(self._state.scheduler.tree.queues[path])
-        return [app.id for app in sorted(apps, key=lambda app: app.serial)]
+        apps: list[SchedulerApp] = []
+        queues = [self._state.scheduler.tree.queues[path]]
+        for queue in queues:
+            apps += queue.apps
+            queues += queue.children.values()
+        return [app.id for app in sorted(apps, key=attrgetter("serial"))]
 
     # Nodes and labels
 
@@ -95,6 +123,23 @@ class Views:
         """The nodes in any of these states, or else all, in the order of their first joining."""
         state = self._state
         return [node.id for node in state.nodes.values() if not states or reports.shown_state(state, node) in states]
+
+    def has_usable_node(self) -> bool:
+        return any(map(self._is_usable, self._state.nodes.values()))
+
+    def node_summary(self) -> NodeSummary:
+        nodes, usable, others = self._state.nodes.values(), [], []
+        for node in nodes:
+            if self._is_usable(node):
+                usable.append(node.capacity)
+            else:
+                others.append(node.id)
+        capacity = sum((size * count for size, count in Counter(usable).items()), NOTHING)
+        return NodeSummary(len(usable), capacity, others, [node.utilization for node in nodes if node.containers])
+
+    def _is_usable(self, node: Node) -> bool:
+        state = self._state
+        return reports.shown_state(state, node) is NodeState.RUNNING and node.id not in state.quiet_nodes
 
     def is_in_touch(self, now_ms: int) -> bool:
         return leases.is_in_touch(self._state, now_ms)
@@ -120,7 +165,7 @@ class Views:
     def utilizations_by_owner(self) -> dict[tuple[str, str], list[Utilization]]:
         """What is known of the use of the applications that have containers, by their users and their queues' paths."""
         found: dict[tuple[str, str], list[Utilization]] = {}
-        for app in self._state.applications.values():
+        for app in map(self._state.applications.__getitem__, self.index.listed("is_queued", False)):
             if app.containers and app.scheduler_app:
                 known = found.setdefault((app.user, app.scheduler_app.queue.spec.path), [])
                 known += filter(None, [reports.utilization(app)])
@@ -154,7 +199,23 @@ class Views:
 
     def application_counts(self) -> Counter[ApplicationState]:
         """How many unfinished applications are in each state."""
-        return Counter(app.state for app in self._state.applications.values() if not app.state.ended)
+        counts: Counter[ApplicationState] = Counter()
+        for (state, _), count in self.index.counts().items():
+            counts[state] += count
+        return counts
+
+    def queued(self, limit: int) -> tuple[list[ApplicationId], int]:
+        """The oldest of the applications that wait for their first container, and how many there are."""
+        ids = self.index.listed("is_queued", True)
+        return ids[:limit], len(ids)
+
+    def begun(self) -> list[ApplicationId]:
+        """The other unfinished applications, oldest first. Some of them may be waiting too."""
+        apps = self._state.applications
+        return [each for each in self.index.listed("is_queued", False) if not apps[each].state.ended]
+
+    def has_containers(self, app_id: ApplicationId) -> bool:
+        return bool((app := self._state.applications.get(app_id)) and app.containers)
 
     def unfinished(self) -> list[ApplicationId]:
         return [app.id for app in self._state.applications.values() if not app.state.ended]
@@ -191,7 +252,7 @@ class Views:
         app = self._state.applications.get(app_id)
         if not app or not app.scheduler_app or not app.scheduler_app.partitions:
             return None
-        return views.app_view(self._state.scheduler, app.scheduler_app, self._loads_of(app.scheduler_app))
+        return views.app_view(self._state.scheduler, app.scheduler_app, loads_of(self._state, app))
 
     def reported_use(self, app_id: ApplicationId) -> ReportedUse | None:
         """The little of `present_use` that getApplicationReport needs, for clients poll that."""
@@ -200,7 +261,7 @@ class Views:
             return None
         queue, cluster = self._state.scheduler.percentages(scheduled) if app.containers else (0.0, 0.0)
         reserves = scheduled.asks and any(ask.reservations for ask in scheduled.asks.values())
-        return ReportedUse(queue, cluster, views.total(self._loads_of(scheduled).values()) if reserves else None)
+        return ReportedUse(queue, cluster, views.total(loads_of(self._state, app).values()) if reserves else None)
 
     # Hosted jobs that are in memory
 
@@ -254,11 +315,3 @@ class Views:
         """The memory of those of these containers that it still has."""
         live = self._state.applications[attempt.application].containers
         return sum(live[each].assignment.size.memory_mib for each in containers if each in live)
-
-    def _loads_of(self, scheduled: SchedulerApp) -> dict[str, Load]:
-        app = self._state.applications[scheduled.id]
-        granted: Iterable[Assignment] = (each.assignment for each in app.containers.values())
-        count = len(app.containers)
-        if self.settings.grants_opportunistic:
-            count = len(granted := [each for each in granted if not each.is_opportunistic])
-        return views.app_loads(scheduled, app.state, granted, count)

@@ -10,18 +10,24 @@ from mohair.manager.actions import Actions
 from mohair.manager.core import events
 from mohair.manager.followers import GONE
 from mohair.manager.queries import Queries
-from mohair.manager.rpc.queue_info import add_figures
+from mohair.manager.rpc.queue_info import put_queue
+from mohair.manager.security.authorization import Authorizer, Permission, Principal
 from mohair.manager.shell import Shell
+from mohair.manager.turns import Turns
 from mohair.model.errors import ContainerNotFoundError, YarnError
+from mohair.model.filters import Explanation, ListPage, ListRequest
 from mohair.model.ids import ApplicationId
+from mohair.model.queue_names import names_beneath
 from mohair.model.queues import DEPTH_LIMIT
 from mohair.model.records import ApplicationReport, ApplicationState, AttemptReport, ContainerState
 from mohair.net.server import Caller, RpcServer
-from mohair.wire import calls, pb
+from mohair.wire import calls, job_calls, pb
 from mohair.wire.convert import basics, containers, requests
 from mohair.wire.convert import reports as messages
 
 _LIFETIME = "APP_TIMEOUT_LIFETIME"
+_VIEWABLE = pb.ApplicationsRequestScopeProto.Value("VIEWABLE")
+_PAGE = 2000
 
 
 def _lifetime(expires_ms: int) -> pb.AppTimeoutsMapProto:
@@ -42,6 +48,7 @@ class ClientService(Struct, frozen=True):
     shell: Shell
     queries: Queries
     actions: Actions
+    authorizer: Authorizer
 
     def add_routes(self, server: RpcServer) -> None:
         server.route(calls.NEW_APPLICATION, self._new_application)
@@ -55,6 +62,7 @@ class ClientService(Struct, frozen=True):
         server.route(calls.APPLICATION, self._application)
         server.route(calls.AWAIT_STATE, self._await_state)
         server.route(calls.APPLICATIONS, self._applications)
+        server.route(job_calls.LIST.method, self._list_page)
         server.route(calls.ATTEMPT, self._attempt)
         server.route(calls.ATTEMPTS, self._attempts)
         server.route(calls.CONTAINER, self._container)
@@ -87,7 +95,7 @@ class ClientService(Struct, frozen=True):
 
     async def _kill(self, request: pb.KillApplicationRequestProto, caller: Caller) -> pb.KillApplicationResponseProto:
         app_id = basics.read_application_id(request.application_id)
-        await self.queries.application(app_id)
+        await self.queries.application(app_id, Explanation.PHASE)
         has_ended = await self.actions.kill(app_id, caller.user, request.diagnostics)
         return pb.KillApplicationResponseProto(is_kill_completed=has_ended)
 
@@ -136,8 +144,9 @@ class ClientService(Struct, frozen=True):
         self, request: pb.GetApplicationReportRequestProto, caller: Caller
     ) -> pb.GetApplicationReportResponseProto | Awaitable[pb.GetApplicationReportResponseProto]:
         app_id = basics.read_application_id(request.application_id)
-        if not (report := self.queries.report(app_id)):
-            return self._past_application(app_id)
+        report = self.queries.report(app_id)
+        if not report or (report.user != caller.user and self.authorizer.enabled):
+            return self._past_or_anothers(app_id, report, caller)
         response = pb.GetApplicationReportResponseProto()
         self._put_report(message := response.application_report, report)
         attempt = report.attempt if report.unmanaged and caller.user == report.user else None
@@ -145,19 +154,27 @@ class ClientService(Struct, frozen=True):
             basics.put_token(message.am_rm_token, self.shell.signer.master_token(attempt))
         return response
 
-    async def _past_application(self, app_id: ApplicationId) -> pb.GetApplicationReportResponseProto:
-        response = pb.GetApplicationReportResponseProto()
-        self._put_report(response.application_report, (await self.queries.application(app_id)).report)
+    async def _past_or_anothers(
+        self, app_id: ApplicationId, report: ApplicationReport | None, caller: Caller
+    ) -> pb.GetApplicationReportResponseProto:
+        report = report or (await self.queries.application(app_id)).report
+        principal = None if report.user == caller.user else await self.authorizer.principal(caller.user)
+        if principal and not principal.may(Permission.VIEW, report):
+            report = messages.hidden(report)
+        self._put_report((response := pb.GetApplicationReportResponseProto()).application_report, report)
         return response
+
+    def _tracking_url(self, report: ApplicationReport) -> str:
+        return report.tracking_url if report.unknown else self.queries.links.tracking(report)
 
     def _put_report(self, message: pb.ApplicationReportProto, report: ApplicationReport) -> None:
         messages.put_application(message, report)
-        message.trackingUrl = self.queries.links.tracking(report)
+        message.trackingUrl = self._tracking_url(report)
         if not (status := self.queries.log_aggregation.of(report)):
             message.ClearField("log_aggregation_status")
         elif status != "DISABLED":
             message.MergeFrom(pb.ApplicationReportProto(log_aggregation_status=f"LOG_{status}"))
-        if not report.state.ended and (use := self.queries.reported_use(report.id)):
+        if not report.state.ended and not report.unknown and (use := self.queries.reported_use(report.id)):
             usage = message.app_resource_Usage
             if report.container_count:
                 usage.queue_usage_percentage, usage.cluster_usage_percentage = use.queue_percent, use.cluster_percent
@@ -184,10 +201,25 @@ class ClientService(Struct, frozen=True):
             if wanted.users and caller.user not in wanted.users:
                 return response
             wanted = replace(wanted, users=frozenset([caller.user]))
+        principal, only_viewable = await self.authorizer.principal(caller.user), request.scope == _VIEWABLE
         async for batch in self.queries.applications(wanted):
-            for detail in batch:
-                self._put_report(response.applications.add(), detail.report)
+            for report, _ in batch:
+                if not only_viewable or principal.may(Permission.VIEW, report):
+                    self._put_report(response.applications.add(), _as_listed(report, principal))
         return response
+
+    async def _list_page(self, message: pb.JobMessage, caller: Caller) -> pb.JobMessage:
+        request = job_calls.read_body(message.body, ListRequest)
+        principal = await self.authorizer.principal(caller.user)
+        limit = _PAGE if request.wanted.limit is None else min(max(request.wanted.limit, 0), _PAGE)
+        wanted = replace(request.wanted, limit=limit)
+        if request.queue is not None:
+            wanted = replace(wanted, queues=names_beneath(request.queue, self.queries.queue_paths))
+        found = []
+        async for batch in self.queries.applications(wanted, request.explanation):
+            shown = [_as_listed(report, principal) for report, _ in batch]
+            found += [messages.as_read(report, self._tracking_url(report)) for report in shown]
+        return job_calls.message(ListPage(found, has_more=len(found) == _PAGE))
 
     async def _attempts(
         self, request: pb.GetApplicationAttemptsRequestProto, caller: Caller
@@ -227,14 +259,26 @@ class ClientService(Struct, frozen=True):
             raise ContainerNotFoundError(f"Container with id '{container_id}' doesn't exist in RM.")
         return pb.GetContainerReportResponseProto(container_report=messages.container(report))
 
-    def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
-        if not (queue := self.queries.queue_report(request.queueName, request.label)):
+    async def _queue(self, request: pb.GetQueueInfoRequestProto, caller: Caller) -> pb.GetQueueInfoResponseProto:
+        await self.queries.catch_up()
+        depth = (DEPTH_LIMIT if request.recursive else 1) if request.includeChildQueues else 0
+        if not (queue := self.queries.queue_report(request.queueName, request.label, depth)):
             return pb.GetQueueInfoResponseProto()  # Hadoop's way to say that there is none.
-        depth = DEPTH_LIMIT if request.recursive else 1
-        message = messages.queue(queue, depth if request.includeChildQueues else 0)
-        add_figures(message, self.queries.queue(queue.path), self.shell.metrics.ended_in)
-        if request.includeApplications:
-            for report in map(self.queries.report, self.queries.applications_in(queue.path)):
-                if report and not report.state.ended:
-                    self._put_report(message.applications.add(), report)
-        return pb.GetQueueInfoResponseProto(queueInfo=message)
+        deepest = queue.path.count(".") + depth
+        view = self.queries.queue(queue.path, is_shown=lambda spec: spec.path.count(".") <= deepest)
+        ids = self.queries.applications_in(queue.path) if request.includeApplications else []
+        response, turns = pb.GetQueueInfoResponseProto(), Turns()
+        await put_queue(response.queueInfo, queue, view, self.shell.metrics.ended_in, turns)
+        principal = await self.authorizer.principal(caller.user) if ids else None
+        for report in map(self.queries.report, ids):
+            # Hadoop leaves out of a queue's list what it hides in the cluster's.
+            is_shown = report and principal and principal.owns_or_administers(report.user, report.queue)
+            if report and is_shown and not report.state.ended:
+                self._put_report(response.queueInfo.applications.add(), report)
+            await turns.pause()
+        return response
+
+
+def _as_listed(report: ApplicationReport, principal: Principal) -> ApplicationReport:
+    """Hide what the user may not view. Whom only an application's own ACLs admit must ask for that one."""
+    return report if principal.owns_or_administers(report.user, report.queue) else messages.hidden(report)

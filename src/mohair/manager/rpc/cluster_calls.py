@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from mohair.manager.queries import Queries
+from mohair.manager.queries import Queries, in_batches
 from mohair.manager.shell import Shell
 from mohair.model.capabilities import Capability
 from mohair.model.errors import FeatureOffError, YarnError
@@ -47,10 +47,12 @@ class ClusterCalls(Struct, frozen=True):
         for method, (kind, reason) in _REFUSED.items():
             server.route(calls.Call(calls.CLIENT, method, pb.Unread, pb.Unread), partial(_refuse, kind, reason))
 
-    def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
+    async def _nodes(self, request: pb.GetClusterNodesRequestProto, caller: Caller) -> pb.GetClusterNodesResponseProto:
         states = {basics.NODE_STATE.read[state] for state in request.nodeStates}
-        found = map(self.queries.node, self.queries.node_ids(states))
-        return pb.GetClusterNodesResponseProto(nodeReports=map(messages.node, found))
+        response = pb.GetClusterNodesResponseProto()
+        async for batch in in_batches(self.queries.node_ids(states)):
+            response.nodeReports.extend([messages.node(self.queries.node(each)) for each in batch])
+        return response
 
     def _metrics(self, request: object, caller: Caller) -> pb.GetClusterMetricsResponseProto:
         count = self.queries.node_counts()

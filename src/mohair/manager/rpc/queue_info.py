@@ -2,18 +2,29 @@
 
 from collections import Counter
 
+from mohair.manager.turns import Turns
 from mohair.model.queues import ANY_LABEL, NO_LABEL, CapacityQueue, Quota
-from mohair.model.records import ApplicationState
+from mohair.model.records import ApplicationState, QueueReport
 from mohair.model.resources import NOTHING
 from mohair.scheduler.views import PartitionView, QueueView
 from mohair.wire import pb
-from mohair.wire.convert import basics
+from mohair.wire.convert import basics, reports
 
 Ended = Counter[tuple[str, ApplicationState]]  # By the queue's path.
 
 
-def add_figures(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> None:
-    """Add a queue's figures to its message, and to those of the children that the message lists."""
+async def put_queue(
+    message: pb.QueueInfoProto, report: QueueReport, view: QueueView, ended: Ended, turns: Turns
+) -> None:
+    """Fill in the message of a queue, and of the children that its report and its view have."""
+    message.CopyFrom(reports.queue(report))
+    _add_figures(message, view, ended)
+    for child_report, child_view in zip(report.children, view.children, strict=True):
+        await turns.pause()
+        await put_queue(message.childQueues.add(), child_report, child_view, ended, turns)
+
+
+def _add_figures(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> None:
     spec, plain = queue.spec, queue.partitions[NO_LABEL]
     message.queueStatistics.CopyFrom(_statistics(message, queue, ended))
     if queue.default_label:
@@ -29,8 +40,6 @@ def add_figures(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> N
         message.steadyFairShareMemory, message.steadyFairShareVCore = steady.memory_mib, steady.vcores
         message.reservedResourceMemory, message.reservedResourceVCore = reserved.memory_mib, reserved.vcores
         message.maxRunningApp = message.maxParallelApps
-    for child_message, child in zip(message.childQueues, queue.children, strict=False):
-        add_figures(child_message, child, ended)
 
 
 def _statistics(message: pb.QueueInfoProto, queue: QueueView, ended: Ended) -> pb.QueueStatisticsProto:

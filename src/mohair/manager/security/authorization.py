@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from mohair.manager.queries import Queries
 from mohair.manager.shell import Shell
 from mohair.model.errors import AccessDeniedError, ApplicationNotFoundError
+from mohair.model.filters import Explanation
 from mohair.model.ids import ApplicationId
 from mohair.model.queues import Acl
 from mohair.model.records import ApplicationDetail, ApplicationReport
@@ -89,16 +90,13 @@ class Authorizer(Struct, frozen=True):
                 raise AccessDeniedError(f"User {user} cannot perform operation {permission} on {app_id}")
         return principal
 
-    async def may_view(self, principal: Principal, application: ApplicationId) -> bool:
-        return principal.is_admin or await self._allows(principal, Permission.VIEW, application)
-
     async def require_unclaimed(self, user: str, application: ApplicationId) -> None:
         """Refuse a submission under another user's id, which would be taken for a repeat of theirs."""
         if not self.enabled or application in self.queries.unused_ids:
             return
         with suppress(ApplicationNotFoundError):
-            if (await self.queries.application(application)).report.user != user:
+            if (await self.queries.application(application, Explanation.PHASE)).report.user != user:
                 raise AccessDeniedError(f"{application} is another user's; getNewApplication gives a fresh id")
 
     async def _allows(self, principal: Principal, permission: Permission, application: ApplicationId) -> bool:
-        return principal.may(permission, (await self.queries.application(application)).report)
+        return principal.may(permission, (await self.queries.application(application, Explanation.PHASE)).report)

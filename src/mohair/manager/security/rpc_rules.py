@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from msgspec import Struct
 
 from mohair.manager.security.audit import AuditEntry, AuditLog
-from mohair.manager.security.authorization import Authorizer, Permission, Principal
+from mohair.manager.security.authorization import Authorizer, Permission
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError, YarnError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.net.server import Caller, Handler, RpcServer
@@ -49,7 +49,7 @@ _FOR_ANYONE: tuple[Call[Any, Any], ...] = (
     *(job_calls.READ_STORE.method, job_calls.WRITE_STORE.method),  # The service keeps these to the owner.
     *(calls.LABELS, calls.NODES_TO_LABELS, calls.LABELS_TO_NODES),
     *(calls.ATTRIBUTES, calls.ATTRIBUTES_TO_NODES, calls.NODES_TO_ATTRIBUTES),
-    *(calls.APPLICATION, calls.APPLICATIONS, calls.QUEUE),  # Their reports are redacted on the way out.
+    *(calls.APPLICATION, calls.APPLICATIONS, job_calls.LIST.method, calls.QUEUE),  # They hide what may not be viewed.
     calls.USAGE,  # It leaves out what the caller may not view.
     calls.STAGING_TICKETS,  # Each user has a folder of their own.
     # These check and record for themselves.
@@ -88,14 +88,12 @@ _RULES: list[tuple[Call[Any, Any], Rule]] = [
     ),
 ]
 RULES = {call.name: rule for call, rule in _RULES}
-_VIEWABLE = pb.ApplicationsRequestScopeProto.Value("VIEWABLE")
 _NO_CHANGE = job_calls.CHANGE.request()
 _UNLISTED = Rule(Permission.ADMIN, changes=True)
-_WITH_REPORTS = (calls.APPLICATION.name, calls.APPLICATIONS.name, calls.QUEUE.name)
 
 
 class RpcAccess(Struct, frozen=True):
-    """Asks the authorizer before each call, redacts the answer, and writes the audit log."""
+    """Asks the authorizer before each call, and writes the audit log."""
 
     authorizer: Authorizer
     audit: AuditLog
@@ -104,10 +102,8 @@ class RpcAccess(Struct, frozen=True):
         """Wrap a server's routes, once all are there. Where there is nothing to do, it adds nothing to a call."""
         for (protocol, method), (kind, handler) in list(server.routes.items()):
             rule = Rule(Permission.NOTHING) if kind is pb.Unread else RULES.get(method, _UNLISTED)  # Those only say no.
-            has_acl = rule.permission is not Permission.NOTHING or method in _WITH_REPORTS
-            if rule.changes or (self.authorizer.enabled and has_acl):
-                checked = self._report if method == calls.APPLICATION.name else partial(self._call, method, rule)
-                server.routes[protocol, method] = kind, partial(checked, handler)
+            if rule.changes or (self.authorizer.enabled and rule.permission is not Permission.NOTHING):
+                server.routes[protocol, method] = kind, partial(self._call, method, rule, handler)
         return server
 
     async def _call(self, method: str, rule: Rule, handler: Handler, request: Message, caller: Caller) -> Message:
@@ -119,7 +115,7 @@ class RpcAccess(Struct, frozen=True):
             if method == job_calls.CHANGE.method.name:
                 entry.detail = _kinds_of_change(request)
             try:
-                principal = await self.authorizer.authorize(caller.user, rule.permission, applications)
+                await self.authorizer.authorize(caller.user, rule.permission, applications)
             except ApplicationNotFoundError:
                 # Hadoop has errors of its own for these two.
                 if method == calls.SIGNAL.name:
@@ -129,37 +125,7 @@ class RpcAccess(Struct, frozen=True):
                 raise
             if method in (calls.SUBMIT.name, job_calls.SUBMIT.method.name):
                 await self.authorizer.require_unclaimed(caller.user, applications[0])
-            response = await _awaited(handler(request, caller))
-        if not principal.is_admin:
-            _redact(response, principal)
-            if isinstance(request, pb.GetApplicationsRequestProto) and request.scope == _VIEWABLE:
-                await self._keep_viewable(response, principal)
-        return response
-
-    async def _keep_viewable(self, response: Message, principal: Principal) -> None:
-        assert isinstance(response, pb.GetApplicationsResponseProto)
-        kept = [
-            report
-            for report in response.applications
-            if principal.owns_or_administers(report.user, report.queue)
-            or await self.authorizer.may_view(principal, basics.read_application_id(report.applicationId))
-        ]
-        response.CopyFrom(pb.GetApplicationsResponseProto(applications=kept))
-
-    def _report(self, handler: Handler, request: pb.GetApplicationReportRequestProto, caller: Caller) -> object:
-        """Answer getApplicationReport. It is the commonest call by far, so the owner is answered at once."""
-        outcome = handler(request, caller)
-        if isinstance(outcome, pb.GetApplicationReportResponseProto) and outcome.application_report.user == caller.user:
-            return outcome
-        return self._report_for_other_user(outcome, basics.read_application_id(request.application_id), caller)
-
-    async def _report_for_other_user(self, outcome: object, application: ApplicationId, caller: Caller) -> Message:
-        response = await _awaited(outcome)
-        assert isinstance(response, pb.GetApplicationReportResponseProto)
-        principal = await self.authorizer.principal(caller.user)
-        if not await self.authorizer.may_view(principal, application):
-            _blank(response.application_report)
-        return response
+            return await _awaited(handler(request, caller))
 
 
 async def _awaited(outcome: object) -> Message:
@@ -186,38 +152,3 @@ def _subject(field: Message) -> Subject:
             return basics.read_container_id(field)
     assert isinstance(field, pb.ApplicationIdProto)
     return basics.read_application_id(field)
-
-
-def _redact(response: Message, principal: Principal) -> None:
-    """Hide in a list what the user may not view.
-
-    A list does not carry the applications' own ACLs, so whom those admit must ask for the one application.
-    """
-    match response:
-        case pb.GetQueueInfoResponseProto() if response.HasField("queueInfo"):
-            _redact(response.queueInfo, principal)
-        case pb.QueueInfoProto():  # Hadoop leaves them out of a queue's list, and blanks them in the cluster's.
-            for at, report in reversed(list(enumerate(response.applications))):
-                if not principal.owns_or_administers(report.user, report.queue):
-                    del response.applications[at]
-        case pb.GetApplicationsResponseProto():
-            for report in response.applications:
-                if not principal.owns_or_administers(report.user, report.queue):
-                    _blank(report)
-
-
-def _blank(report: pb.ApplicationReportProto) -> None:
-    report.diagnostics = report.host = report.trackingUrl = report.originalTrackingUrl = "N/A"
-    report.rpc_port = -1
-    if report.app_resource_Usage.num_used_containers > (0 if report.unmanaged_application else 1):
-        report.ClearField("cause")  # With its workers hidden, it would pass for one that is waiting.
-    hidden = pb.ResourceProto(memory=-1, virtual_cores=-1)
-    usage = pb.ApplicationResourceUsageReportProto(
-        num_used_containers=-1, used_resources=hidden, reserved_resources=hidden, needed_resources=hidden
-    )
-    report.app_resource_Usage.CopyFrom(usage)
-    report.ClearField("client_to_am_token")
-    report.ClearField("utilization")
-    report.ClearField("measured")
-    report.ClearField("preempted")
-    report.progress = 0

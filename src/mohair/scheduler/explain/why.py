@@ -1,6 +1,6 @@
 """Puts into two sentences what an application is waiting for. It only reads, and only when asked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from mohair.model.constraints import UNCONSTRAINED
@@ -15,6 +15,7 @@ from mohair.scheduler.binpack import pack
 from mohair.scheduler.explain import obstacles
 from mohair.scheduler.explain.obstacles import Obstacle, Survey
 from mohair.scheduler.explain.pending_reason import limit_against
+from mohair.scheduler.explain.recent import Recent
 from mohair.scheduler.phrases import (
     for_others,
     gpus_there,
@@ -62,11 +63,11 @@ _DESPITE_ROOM = {kind for kind in Obstacle if kind.value > Obstacle.NO_ROOM.valu
 class Explainer:
     """Explains waits. A listing explains many at once, mostly with the same holders, so those are named once."""
 
-    def __init__(self, accounting: Accounting, admission: Admission, backfill: Backfill) -> None:
+    def __init__(self, accounting: Accounting, admission: Admission, backfill: Backfill, recent: Recent) -> None:
         self._accounting = accounting
         self._admission = admission
         self._backfill = backfill
-        self._cache = accounting.cache
+        self._recent = recent
 
     def explain(self, app: SchedulerApp) -> str:
         """What an application is waiting for, in words. Empty if nothing."""
@@ -111,7 +112,7 @@ class Explainer:
             return f" ({listed(sorted(ids), len(ids))})" if ids else ""
 
         whose = f"the queue {queue.spec.path}" if queue else f"the user {app.user}"
-        names = self._cache.derived(("running", queue or app.user), running)
+        names = self._names(("running", queue or app.user), running)
         cause = f"{setting} is {limit}, and {whose} has {count} running{names}"
         return Reason(cause, "when one ends, or the limit is raised")
 
@@ -121,7 +122,7 @@ class Explainer:
             return holders((each.app, each.app.master.size) for each in app_parts if each.app.master)
 
         whose = f"{app_part.user.name}'s masters" if limit.per_user else "masters"
-        names = self._cache.derived(("masters", app_part.user if limit.per_user else app_part.leaf), masters)
+        names = self._names(("masters", app_part.user if limit.per_user else app_part.leaf), masters)
         return Reason(
             f"{limit.setting} is {limit.value}, so {whose} in {app_part.leaf.spec.path} may hold "
             f"{self._amount(limit.limit)}, and they hold {self._amount(limit.used)}{names}",
@@ -148,7 +149,9 @@ class Explainer:
         if limit := self._accounting.policy.limit_on(gang):
             never = feasibility.obstacle(self._accounting.policy, app_part, gang.members)
             return Reason(never, _NEVER) if never else self._limit(app_part, gang.total, limit)
-        if not (reservation and reservation.gang is gang) and not backfill.could_reserve(gang):
+        kind = (partition, gang.shape() or gang, gang.app.user if partition.only_users else "")
+        is_next = reservation and reservation.gang is gang
+        if not is_next and not self._recent.get(("could reserve", kind), lambda: backfill.could_reserve(gang)):
             return self._unplanned(gang)
         if under_limit := backfill.queue_reservation_against(app_part, gang):
             return self._behind(under_limit)
@@ -156,9 +159,9 @@ class Explainer:
         if not reservation or reservation.gang is not gang:
             if reservation and backfill.room_against(app_part, gang):
                 return self._behind(reservation)
-            if _fits_now(gang, on_reserved_nodes=False):
+            if self._recent.get(("fits", kind), lambda: _fits_now(gang, on_reserved_nodes=False)):
                 return self._passed_over(app_part, gang.total)
-            if _fits_now(gang, on_reserved_nodes=True):
+            if self._recent.get(("fits reserved", kind), lambda: _fits_now(gang, on_reserved_nodes=True)):
                 return Reason("it needs room on nodes that are reserved for larger containers", _ONCE_STARTED)
             names = self._holders_in(app_part.leaf.ancestry[-1])
             cause = f"{needs}, which is not enough on the nodes that it may use{names}"
@@ -207,15 +210,15 @@ class Explainer:
             return self._limit(app_part, size, limit)
         if ask.for_master and not worker_headroom.kept_in_queues(ask, app_part.partition.nodes.sizing):
             return self._no_headroom(app_part)
-        found = obstacles.survey(self._accounting, self._backfill, ask)
+        kind = self._recent.kind_of(ask), bool(self._backfill.room_against(app_part))
+        found = self._recent.get(("survey", kind), lambda: obstacles.survey(self._accounting, self._backfill, ask))
         if found.keys() & _DESPITE_ROOM:
             return self._despite_room(ask, found)
         if Obstacle.NO_ROOM not in found:
             return _no_node(ask, found, self._accounting.tree.partitions.values())
-        cause, remedy = self._no_room(ask, found[Obstacle.NO_ROOM])
-        has_room = app_part.partition.nodes.has_room
-        idle = {kind: [n for n in nodes if n.full_capacity or has_room(n, ask.size)] for kind, nodes in found.items()}
-        return Reason("; ".join([cause, *_out_of_reach(ask, idle)]), remedy)
+        cause, remedy = self._no_room(ask, kind, found[Obstacle.NO_ROOM])
+        others = self._recent.get(("out of reach", kind), lambda: _out_of_reach(ask, _with_room(ask, found)))
+        return Reason("; ".join([cause, *others]), remedy)
 
     def _despite_room(self, ask: PendingAsk, found: Survey) -> Reason:
         """Why an ask waits although nodes that it may use have room. It goes by those that it is nearest to."""
@@ -228,8 +231,9 @@ class Explainer:
             return self._no_headroom(app_part)
         if Obstacle.ROOM_RESERVED in found and (reservation := app_part.partition.gang_reservation):
             return self._behind(reservation)
-        node = found[Obstacle.NODE_RESERVED][0]
-        assert node.reservation
+        node = next((each for each in found.get(Obstacle.NODE_RESERVED, ()) if each.reservation), None)
+        if not node or not node.reservation:  # The survey is a moment old.
+            return _UNKNOWN
         theirs = f"a larger container ({node.reservation.size}) of {node.reservation.app.id}"
         return Reason(f"{node.id} has room, but is reserved for {theirs}", "once that has started")
 
@@ -249,18 +253,21 @@ class Explainer:
         remedy = f"when another job has ended{self._holders_in(app_part.leaf.ancestry[-1])}"
         return Reason("one more master would leave no room for a job's workers", remedy)
 
-    def _no_room(self, ask: PendingAsk, nodes: list[SchedulerNode]) -> Reason:
+    def _no_room(self, ask: PendingAsk, kind: object, nodes: list[SchedulerNode]) -> Reason:
         app_part, sizing = ask.app_partition, self._accounting.tree.sizing
         partition, free = app_part.partition, self._free(app_part)
-        scarce = {scarce_type(ask.size, node.free) for node in nodes}
+        scarce = self._recent.get(("scarce", kind), lambda: {scarce_type(ask.size, node.free) for node in nodes})
         if ask.closed or len(nodes) < len(partition.nodes.by_id):
             rule = f"it insists on {places(ask)}, and " if ask.closed else ""
             if ask.rule and ask.rule.constraint != UNCONSTRAINED:
                 rule = f"its placement constraint needs {ask.rule.constraint}, and "
-            names = holders_on(nodes, app_part, scarce)
+            key = "holders", kind, app_part.app.master  # Its own master is not named.
+            names = self._recent.get(key, lambda: holders_on(nodes, app_part, scarce))
             cause = f"{rule}there is no room on the {count_of(len(nodes), 'node')} it can use{names}"
         elif len(nodes) > 1 and sizing.fits(ask.size, free):
-            best = max(nodes, key=lambda node: sizing.how_many(ask.size, node.free * 100))
+            best = self._recent.get(
+                ("best", kind), lambda: max(nodes, key=lambda node: sizing.how_many(ask.size, node.free * 100))
+            )
             cause = (
                 f"{self._amount(free)} is free, but fragmented over {count_of(len(nodes), 'node')}; "
                 f"the most on one is {self._amount(best.free)}, on {best.id}{holders_on([best], app_part, scarce)}"
@@ -283,7 +290,8 @@ class Explainer:
         return "" if first is app_part else f"; {first.app.id} is served first"
 
     def _free(self, app_part: AppPartition) -> Resource:
-        return sum((node.free for node in app_part.partition.nodes.by_id.values() if not node.cordoned), NOTHING)
+        rooms = (node.free for node in app_part.partition.nodes.by_id.values() if not node.cordoned)
+        return self._recent.get(("free", app_part.partition), lambda: sum(rooms, NOTHING))
 
     def _amount(self, amount: Resource) -> str:
         """Format an amount, without the vcores where those are not counted."""
@@ -295,7 +303,10 @@ class Explainer:
     def _holders_in(self, queue: QueuePartition, scarce: str = "", user: User | None = None) -> str:
         app_parts = (each for each in queue.all_apps() if each.mib and (not user or each.user is user))
         holdings = ((app_part.app, app_part.used) for app_part in app_parts if not scarce or app_part.named.get(scarce))
-        return self._cache.derived((queue, scarce, user), lambda: holders(holdings))
+        return self._names((queue, scarce, user), lambda: holders(holdings))
+
+    def _names(self, key: object, compute: Callable[[], str]) -> str:
+        return self._recent.get(key, lambda: self._accounting.cache.derived(key, compute))
 
 
 def _no_node(ask: PendingAsk, found: Survey, among: Iterable[Partition]) -> Reason:
@@ -316,6 +327,12 @@ def _no_node(ask: PendingAsk, found: Survey, among: Iterable[Partition]) -> Reas
         return Reason(no_images(ask, among), "when such a node joins")
     rule = f"it insists on {places(ask)}" if Obstacle.ELSEWHERE in found else "it has a blacklist"
     return Reason(f"{rule}, and no node that it allows is running", "when one joins, or the ask is relaxed")
+
+
+def _with_room(ask: PendingAsk, found: Survey) -> Survey:
+    """The surveyed nodes that have room for an ask, or are draining."""
+    has_room = ask.app_partition.partition.nodes.has_room
+    return {kind: [n for n in nodes if n.full_capacity or has_room(n, ask.size)] for kind, nodes in found.items()}
 
 
 def _out_of_reach(ask: PendingAsk, found: Survey) -> list[str]:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError, InputError
+from mohair.model.queue_names import short_name
 from mohair.model.queues import MEMORY, VCORES, CapacitySettings
 from mohair.model.records import ApplicationDetail, ApplicationReport, ApplicationState, AttemptReport
 from mohair.model.requests import Ask
@@ -40,8 +41,8 @@ def require_lifetime(kind: str) -> None:
 async def _list(context: RequestContext, request: Request) -> Response:
     wanted, deselected = query.application_filter(request), _deselected(request)
     if wanted.queues and isinstance(context.queries.scheduler_settings.queues, CapacitySettings):
-        known = {name for queue in context.scheduler.root.walk() for name in (queue.path, queue.name)}
-        if unknown := wanted.queues - known:
+        paths = context.queries.queue_paths
+        if unknown := [name for name in wanted.queues if name not in paths and name not in map(short_name, paths)]:
             raise InputError(f"Unknown queue: {min(unknown)}")
     batches = context.applications(wanted)
     return await listing(request, "app", batches, lambda detail: _app(context, detail, deselected))

@@ -38,10 +38,12 @@ class CapacityTree:
     def __init__(self, context: RequestContext) -> None:
         self._context = context
         self._resource = partial(records.resource, context)
+        self._scheduler = context.scheduler
         self._settings = context.refresher.capacity_settings
+        self._weights: dict[tuple[str, str], float] = {}  # Of each parent's children together, by label.
 
-    def root(self) -> Typed:
-        fields = self._queue(self._context.queries.queue(with_limits=True), None)
+    def root(self, view: QueueView) -> Typed:
+        fields = self._queue(view, None)
         vector = fields["capacities"]["queueCapacitiesByPartition"][0]["queueCapacityVectorInfo"]
         own = {name: fields[name] for name in _ROOT_FIELDS if name in fields}
         return Typed(type="capacityScheduler", queueCapacityVectorInfo=vector, **own)
@@ -87,10 +89,9 @@ class CapacityTree:
         return Typed(type="capacitySchedulerLeafQueueInfo", **fields, **self._leaf(queue, spec))
 
     def _capacities(self, spec: CapacityQueue, parent: CapacityQueue | None, partition: PartitionView) -> Document:
-        amounts, quota, fraction = partition.amounts, _quota(spec, partition.label), self._context.scheduler.fraction
+        amounts, quota, fraction = partition.amounts, _quota(spec, partition.label), self._scheduler.fraction
         assert amounts
-        siblings = parent.children if parent else (spec,)
-        weights = sum(_quota(each, partition.label).weight or 0 for each in siblings) if quota.weight else 0
+        weights = self._weights_in(parent, partition.label) if parent and quota.weight else quota.weight
         entries = {name: f"{float(each.value)}{_PORTION_SUFFIXES[each.kind]}" for name, each in quota.vector.items()}
         entries = entries or dict.fromkeys(self._context.resource_units(), f"{float(quota.percent)}%")
         return {
@@ -114,6 +115,11 @@ class CapacityTree:
             "effectiveMaxResource": self._resource(partition.maximum),
         }
 
+    def _weights_in(self, parent: CapacityQueue, label: str) -> float:
+        if (key := (parent.path, label)) not in self._weights:
+            self._weights[key] = sum(_quota(each, label).weight or 0 for each in parent.children)
+        return self._weights[key]
+
     def _leaf(self, queue: QueueView, spec: CapacityQueue) -> Document:
         plain, limits = queue.partitions[NO_LABEL], queue.limits
         assert limits
@@ -132,10 +138,8 @@ class CapacityTree:
             AMResourceLimit=self._resource(master_limit),
             usedAMResource=self._resource(plain.load.masters),
             userAMResourceLimit=self._resource(user_master_limit),
-            preemptionDisabled=not (self._context.scheduler.preempts and spec.preemptable),
-            intraQueuePreemptionDisabled=not (
-                self._context.scheduler.preempts_inside_queues and spec.may_preempt_inside
-            ),
+            preemptionDisabled=not (self._scheduler.preempts and spec.preemptable),
+            intraQueuePreemptionDisabled=not (self._scheduler.preempts_inside_queues and spec.may_preempt_inside),
             defaultNodeLabelExpression=spec.default_label or None,
             defaultPriority=spec.default_application_priority,
             isAutoCreatedLeafQueue=spec.dynamic,

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from msgspec.structs import astuple
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -44,6 +45,7 @@ async def _user_info(context: RequestContext, request: Request) -> Response:
 
 async def _metrics(context: RequestContext, request: Request) -> Response:
     """The cluster's totals. As in Hadoop, the plain amounts are those of the nodes without a label."""
+    await context.queries.catch_up()
     queries, metrics, scheduler = context.queries, context.metrics, context.scheduler
     loads, nodes, unfinished = queries.loads(), queries.node_counts(), queries.application_counts()
     plain, everywhere = loads.get(NO_LABEL, Load()), total(loads.values())
@@ -130,7 +132,7 @@ async def _nodes(context: RequestContext, request: Request) -> Response:
     named = query.items(request, "states")
     states = {query.one_of(NodeState, each, "node state", query.IllegalArgumentError) for each in named}
     after = _node_id(text) if (text := request.query_params.get("after")) else None
-    ids = sorted(each for each in context.queries.node_ids(states) if not after or each > after)
+    ids = sorted((each for each in context.queries.node_ids(states) if not after or each > after), key=astuple)
     batches = in_batches(ids[: query.limit(request)])
     return await listing(request, "node", batches, partial(_node, context))
 

@@ -38,6 +38,13 @@ def entries(values: Mapping[str, object]) -> Document:
 
 
 def resource(context: RequestContext, value: Resource) -> Document:
+    """An amount. The document is shared, and must not be changed."""
+    if not (found := context.resource_documents.get(value)):
+        found = context.resource_documents[value] = _resource(context, value)
+    return found
+
+
+def _resource(context: RequestContext, value: Resource) -> Document:
     amounts = as_amounts(value)
     rows = [
         {

@@ -1,5 +1,9 @@
 """/ws/v1/cluster/scheduler. Mohair's own default scheduler answers as Hadoop's FIFO one does."""
 
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -15,14 +19,22 @@ from mohair.web.rest.documents import Document, Typed, document, reply
 
 
 async def _scheduler(context: RequestContext, request: Request) -> Response:
-    match context.queries.scheduler_settings.queues:
+    queries = context.queries
+    await queries.catch_up()
+    describe: Callable[[], Document]
+    match queries.scheduler_settings.queues:
         case CapacitySettings():
-            info = CapacityTree(context).root()
+            describe = partial(CapacityTree(context).root, queries.queue(with_limits=True))
         case FairSettings():
-            info = Typed(type="fairScheduler", rootQueue=_fair_queue(context, context.queries.queue()))
+            describe = partial(_fair, context, queries.queue())
         case _:
-            info = _fifo(context)
-    return reply(request, "scheduler", {"schedulerInfo": info})
+            return reply(request, "scheduler", {"schedulerInfo": _fifo(context)})
+    # Thousands of queues take a second, and the views are frozen.
+    return await asyncio.to_thread(lambda: reply(request, "scheduler", {"schedulerInfo": describe()}))
+
+
+def _fair(context: RequestContext, root: QueueView) -> Typed:
+    return Typed(type="fairScheduler", rootQueue=_fair_queue(context, root))
 
 
 def _fifo(context: RequestContext) -> Typed:

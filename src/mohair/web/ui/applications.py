@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from mohair.model.filters import ENDED_STATES, ApplicationFilter
+from mohair.model.filters import ENDED_STATES, ApplicationFilter, Explanation
 from mohair.model.queue_names import ROOT, full_path, parent_path, short_name
 from mohair.model.records import ApplicationDetail, ApplicationState, FinalStatus
 from mohair.web import query
@@ -35,7 +35,7 @@ async def _applications(context: RequestContext, request: Request) -> Response:
         counts[name] = sum(
             count for kind, count in kinds.items() if kind.state in states and kind.final_status in statuses
         )
-    known = [*(queue.path for queue in context.scheduler.root.walk()), *await context.indexes.queues.names()]
+    known = dict.fromkeys([*context.queries.queue_paths, *await context.queries.past_queues()])
     states = (given.states or _EVERY_STATE) & _TABS[tab][0]
     statuses = (given.final_statuses or _EVERY_STATUS) & _TABS[tab][1]
     wanted = replace(given, states=states, final_statuses=statuses) if tab else given
@@ -43,22 +43,33 @@ async def _applications(context: RequestContext, request: Request) -> Response:
 
     async def batches(limit: int) -> AsyncIterator[list[ApplicationDetail]]:
         if states and statuses:  # Or the tab and the filter have nothing in common.
-            async for batch in context.queries.applications(replace(wanted, limit=min(limit, given.limit or limit))):
+            cut = replace(wanted, limit=min(limit, given.limit or limit))
+            async for batch in context.queries.applications(cut, Explanation.PHASE):
                 yield batch
 
     listed = await Pager.of(request, _PAGE_LENGTH).read(batches, None if narrowed else counts[tab])
-    paths = list(dict.fromkeys(path for name in known for path in _paths_up(name) if path != ROOT))[:_MAX_QUEUES]
+    details = [await _explained(context, each) for each in listed.items]
+    paths: dict[str, None] = {}
+    for path in (path for name in known for path in _paths_up(name) if path != ROOT):
+        if len(paths) == _MAX_QUEUES:
+            break
+        paths[path] = None
     return page(
         request,
         "applications.html",
         listed=listed,
-        rows=await rows_of(context, listed.items),
+        rows=await rows_of(context, details),
         tab=tab,
         counts=counts,
         queues=sorted({*paths, *given.queues}, key=lambda path: path.split(".")),
         narrowed=narrowed,
         chips=list(_chips(request)),
     )
+
+
+async def _explained(context: RequestContext, listed: ApplicationDetail) -> ApplicationDetail:
+    """Say why an application waits. That is not done for those of earlier pages, or those that are only counted."""
+    return listed if listed.report.state.ended else await context.queries.application(listed.report.id)
 
 
 def _paths_up(name: str) -> Iterator[str]:

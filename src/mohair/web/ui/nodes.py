@@ -1,6 +1,7 @@
 """The nodes, with those of their containers that the caller may view."""
 
 from msgspec import Struct
+from msgspec.structs import astuple
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -59,7 +60,7 @@ async def _name_if_viewable(context: RequestContext, container: ContainerId) -> 
 
 
 async def _nodes(context: RequestContext, request: Request) -> Response:
-    listed = Pager.of(request, _PAGE_LENGTH).cut(sorted(context.queries.node_ids()))
+    listed = Pager.of(request, _PAGE_LENGTH).cut(sorted(context.queries.node_ids(), key=astuple))
     cards = [await Card.of(context, each, _CONTAINERS_ON_CARD) for each in listed.items]
     return page(request, "nodes.html", service=Service.of(context.queries), listed=listed, cards=cards)
 

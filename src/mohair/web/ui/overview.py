@@ -24,8 +24,12 @@ async def _overview(context: RequestContext, request: Request) -> Response:
     latest = [await queries.application(each) for each in queries.recently_ended(_ROWS) if queries.in_memory(each)]
     ended = {each.report.id: each for each in (*latest, *past) if each.report.state.ended}.values()
     unfinished: dict[str, list[ApplicationId]] = {"waiting": [], "running": []}
-    for app_id in queries.unfinished():
+    await queries.catch_up()
+    for app_id in queries.begun():
         unfinished["waiting" if is_waiting(queries, app_id) else "running"].append(app_id)
+    queued, queued_count = queries.queued(_ROWS)
+    counts = {"waiting": len(unfinished["waiting"]) + queued_count, "running": len(unfinished["running"])}
+    unfinished["waiting"] = sorted([*unfinished["waiting"][:_ROWS], *queued])
     first = {name: [await queries.application(each) for each in ids[:_ROWS]] for name, ids in unfinished.items()}
     return page(
         request,
@@ -33,7 +37,7 @@ async def _overview(context: RequestContext, request: Request) -> Response:
         capacity=scheduler.capacity,
         service=Service.of(queries),
         started_ms=queries.started_ms,
-        counts={name: len(ids) for name, ids in unfinished.items()},
+        counts=counts,
         load=total(queries.loads().values()),
         measures=charts.measures(scheduler.capacity),
         history=charts.UseOverTime(context.metrics.use, queries.started_ms, now_ms()),

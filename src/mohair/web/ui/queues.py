@@ -1,6 +1,7 @@
 """The tree of queues, with what each holds, is guaranteed and may have."""
 
 from functools import partial
+from itertools import islice
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -14,13 +15,15 @@ _MAX_QUEUES = 500
 
 
 async def _queues(context: RequestContext, request: Request) -> Response:
-    scheduler, queues = context.scheduler, list(context.queries.queue().walk())
+    await context.queries.catch_up()
+    scheduler = context.scheduler
+    shown = {spec.path for spec in islice(scheduler.root.walk(), _MAX_QUEUES)}
     return page(
         request,
         "queues.html",
         labels=scheduler.capacities,
-        queues=queues[:_MAX_QUEUES],
-        total=len(queues),
+        queues=list(context.queries.queue(is_shown=lambda spec: spec.path in shown).walk()),
+        total=len(context.queries.queue_paths),
         marks=partial(_marks, scheduler),
         kind=scheduler.name.removesuffix("Scheduler") if context.queries.scheduler_settings.queues else "",
     )

@@ -70,8 +70,8 @@ def is_waiting(queries: Queries, app_id: ApplicationId) -> bool:
     """Whether an application has no worker, and waits for the scheduler or, as a job may, for something else."""
     if queries.is_waiting(app_id):
         return True
-    report = queries.report(app_id) if queries.owner_of_job(app_id) else None
-    return bool(report and report.cause and not report.container_count)
+    is_idle_job = queries.owner_of_job(app_id) and not queries.has_containers(app_id)
+    return bool(is_idle_job and (report := queries.report(app_id)) and report.cause)
 
 
 async def named(context: RequestContext, text: str, but: ApplicationId | None = None) -> Pieces:

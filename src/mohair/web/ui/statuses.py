@@ -8,15 +8,14 @@ from mohair.manager.metrics import cause_of_end
 from mohair.manager.queries import Queries
 from mohair.manager.rank_index import RankTry
 from mohair.model.records import ContainerReport, ContainerState, NodeReport, NodeState
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import Resource
 from mohair.model.utilization import Utilization, summed
 
 Status = tuple[str, str]
 
 _RUNNING = "running", "running"
-_IN_SERVICE = "succeeded", "in service"
 _NODE_STATUSES = {
-    NodeState.RUNNING: _IN_SERVICE,
+    NodeState.RUNNING: ("succeeded", "in service"),
     NodeState.NEW: ("waiting", "not back yet"),
     NodeState.DECOMMISSIONING: ("waiting", "draining"),
     NodeState.DECOMMISSIONED: ("killed", "drained"),
@@ -61,7 +60,7 @@ def of_node(node: NodeReport) -> Status:
 
 def is_in_service(node: NodeReport) -> bool:
     """Whether a node is given new work."""
-    return of_node(node) == _IN_SERVICE
+    return of_node(node) == _NODE_STATUSES[NodeState.RUNNING]
 
 
 class Service(Struct, frozen=True):
@@ -77,10 +76,8 @@ class Service(Struct, frozen=True):
 
     @classmethod
     def of(cls, queries: Queries) -> "Service":
-        nodes = list(map(queries.node, queries.node_ids()))
-        capacities = [node.capacity for node in nodes if is_in_service(node)]
-        others = Counter(of_node(node)[1] for node in nodes if not is_in_service(node))
-        busy = [node for node in nodes if node.container_count]
-        known = [node.utilization for node in busy if node.utilization]
-        used = summed(known) if len(known) == len(busy) else None
-        return cls(len(capacities), sum(capacities, NOTHING), others, used)
+        nodes = queries.node_summary()
+        others = Counter(of_node(queries.node(each))[1] for each in nodes.others)
+        known = list(filter(None, nodes.utilizations))
+        used = summed(known) if len(known) == len(nodes.utilizations) else None
+        return cls(nodes.usable, nodes.capacity, others, used)

@@ -1,6 +1,7 @@
 """Conversions of the reports on applications, attempts, containers, nodes and queues."""
 
 from msgspec import json
+from msgspec.structs import replace
 
 from mohair.model.records import (
     ApplicationReport,
@@ -21,6 +22,14 @@ _INT_MAX = (1 << 31) - 1
 _LONG_MAX = (1 << 63) - 1
 _SECONDS = ("memory_mib_seconds", "vcore_seconds", "named_seconds")
 _HIDDEN = ("progress", "container_count", "used", *_SECONDS, "preempted")
+_HIDDEN_AMOUNT = {"memory": -1, "virtual_cores": -1}
+_HIDDEN_USAGE = pb.ApplicationResourceUsageReportProto(
+    num_used_containers=-1,
+    used_resources=_HIDDEN_AMOUNT,
+    reserved_resources=_HIDDEN_AMOUNT,
+    needed_resources=_HIDDEN_AMOUNT,
+)
+_NOT_PREEMPTED = Preempted()
 _UNKNOWN = Utilization()
 
 # The fields that never vary. Hadoop's command line expects them all.
@@ -70,6 +79,39 @@ def _read_measured(data: bytes) -> Measured | None:
     return read_body(data, Measured) if data else None
 
 
+def hidden(value: ApplicationReport) -> ApplicationReport:
+    """What a caller who may not view an application is told of it by RPC."""
+    return replace(
+        value,
+        diagnostics="N/A",
+        host="N/A",
+        rpc_port=-1,
+        tracking_url="N/A",
+        cause="" if value.has_workers else value.cause,  # With those hidden, it would pass for one that is waiting.
+        progress=0.0,
+        container_count=0,
+        used=NOTHING,
+        memory_mib_seconds=0,
+        vcore_seconds=0,
+        named_seconds=(),
+        preempted=_NOT_PREEMPTED,
+        utilization=None,
+        measured=None,
+        unknown=_HIDDEN,
+    )
+
+
+def as_read(value: ApplicationReport, tracking_url: str) -> ApplicationReport:
+    """A report as `read_application` gives it, for a call that sends it whole."""
+    return replace(
+        value, progress=_progress(value), tracking_url=tracking_url, expires_ms=0, label="", master_label="", acls={}
+    )
+
+
+def _progress(value: ApplicationReport) -> float:
+    return 1.0 if value.state.ended and value.attempt and not value.unknown else value.progress
+
+
 def put_application(message: pb.ApplicationReportProto, value: ApplicationReport) -> None:
     message.CopyFrom(_APPLICATION_TEMPLATE)
     basics.put_application_id(message.applicationId, value.id)
@@ -80,7 +122,7 @@ def put_application(message: pb.ApplicationReportProto, value: ApplicationReport
     message.trackingUrl = message.originalTrackingUrl = value.tracking_url
     message.startTime = message.submitTime = value.submitted_ms
     message.launchTime, message.finishTime = value.launched_ms, value.finished_ms
-    message.progress = 1.0 if value.state.ended and value.attempt else value.progress
+    message.progress = _progress(value)
     message.unmanaged_application, message.priority.priority = value.unmanaged, value.priority
     if value.attempt:
         basics.put_attempt_id(message.currentApplicationAttemptId, value.attempt)
@@ -92,6 +134,9 @@ def put_application(message: pb.ApplicationReportProto, value: ApplicationReport
         message.cause = value.cause
     if value.tags:
         message.applicationTags.extend(value.tags)
+    if value.unknown == _HIDDEN:
+        message.app_resource_Usage.CopyFrom(_HIDDEN_USAGE)
+        return
     _put_use(message, value)
     message.preempted = json.encode(value.preempted)
     usage = message.app_resource_Usage
@@ -278,8 +323,8 @@ def read_node(message: pb.NodeReportProto) -> NodeReport:
     )
 
 
-def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
-    """Convert a queue, with `depth` generations of children."""
+def queue(value: QueueReport) -> pb.QueueInfoProto:
+    """Convert a queue, without its children."""
     return pb.QueueInfoProto(
         queueName=value.name,
         queuePath=value.path,
@@ -287,7 +332,6 @@ def queue(value: QueueReport, depth: int) -> pb.QueueInfoProto:
         maximumCapacity=value.maximum_capacity,
         currentCapacity=value.used_capacity,
         state="Q_RUNNING" if value.running else "Q_STOPPED",
-        childQueues=[queue(child, depth - 1) for child in value.children if depth],
         accessibleNodeLabels=value.labels,
         preemptionDisabled=not value.preemptable,
         intraQueuePreemptionDisabled=not value.preempts_inside,

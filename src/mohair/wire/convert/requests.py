@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from mohair.model.errors import InvalidLabelError, InvalidResourceRequestError, YarnError
 from mohair.model.filters import FOREVER_MS, ApplicationFilter
 from mohair.model.ids import ApplicationId
-from mohair.model.records import Phase
 from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, LocalFile, Retry, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.wire import pb
@@ -227,16 +226,12 @@ def _master_size(message: pb.ApplicationSubmissionContextProto, units: Mapping[s
 
 
 def application_filter(value: ApplicationFilter) -> pb.GetApplicationsRequestProto:
-    """Encode the parts of a filter that Mohair's clients use. Hadoop skips the last three."""
+    """Encode the parts of a filter that Mohair's clients use and Hadoop knows, but for the limit, which keeps any."""
     return pb.GetApplicationsRequestProto(
         application_states=sorted(value.possible_states) if value.states or value.phases else (),
         users=value.users,
         queues=value.queues,
         start_begin=value.submitted_ms[0] or None,
-        limit=value.limit,
-        phases=value.phases,
-        name_pattern=value.name_pattern,
-        number=value.number,
     )
 
 
@@ -248,9 +243,6 @@ def read_filter(message: pb.GetApplicationsRequestProto) -> ApplicationFilter:
         queues=frozenset(message.queues),
         tags=frozenset(tag.lower() for tag in message.applicationTags),
         name=message.name if message.HasField("name") else None,
-        phases=frozenset(phase for phase in Phase if phase in message.phases),
-        name_pattern=message.name_pattern if message.HasField("name_pattern") else None,
-        number=message.number if message.HasField("number") else None,
         submitted_ms=(message.start_begin, message.start_end if message.HasField("start_end") else FOREVER_MS),
         finished_ms=(message.finish_begin, message.finish_end if message.HasField("finish_end") else FOREVER_MS),
         limit=max(message.limit, 0) if message.HasField("limit") else None,
