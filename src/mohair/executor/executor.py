@@ -24,7 +24,7 @@ from mohair.net.threads import started
 
 T = TypeVar("T")
 
-_open: "dict[_Holder, None]" = {}
+_open: "dict[_PoolThread, None]" = {}
 
 
 class Executor(concurrent.futures.Executor):
@@ -55,9 +55,9 @@ class Executor(concurrent.futures.Executor):
         options = Options(max_workers, idle_timeout, executable, initializer, initargs, job_fields)
         self._max_workers = options.max_workers
         self._calls = Calls()
-        self._holder = _Holder(Pool(options, conf, self._calls), self._calls)
+        self._thread = _PoolThread(Pool(options, conf, self._calls), self._calls)
         weakref.finalize(self, self._calls.close).atexit = False
-        self.app_id = self._holder.submitted()
+        self.app_id = self._thread.submitted()
 
     def __repr__(self) -> str:
         return f"<Executor {self.app_id}>"
@@ -69,12 +69,12 @@ class Executor(concurrent.futures.Executor):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if isinstance(error, KeyboardInterrupt):
-            self._holder.abort()
+            self._thread.abort()
         self.shutdown()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Have a worker run `fn(*args, **kwargs)`, which is pickled now, and return the call's future."""
-        if not self._holder.is_ours:
+        if not self._thread.is_ours:
             raise InputError("an executor cannot be used in a forked process; make another there")
         try:
             call = Call(pickled((fn, args, kwargs)), self._calls)
@@ -97,10 +97,10 @@ class Executor(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Accept no more calls, and end the job once the others have finished. Ctrl-C while it waits kills the job."""
-        if self._holder.is_ours:
+        if self._thread.is_ours:
             self._calls.close(cancel=cancel_futures)
             if wait and not self._calls.is_in_callback:
-                self._holder.wait()
+                self._thread.wait()
 
     def joblib_backend(self) -> Any:
         """Return a back end for `joblib.parallel_config` or `joblib.Parallel` that runs on this executor."""
@@ -109,7 +109,7 @@ class Executor(concurrent.futures.Executor):
         return Backend(self, self._max_workers)
 
 
-class _Holder:
+class _PoolThread:
     """The thread that runs a pool. It outlives an executor that is dropped while it has calls."""
 
     def __init__(self, pool: Pool, calls: Calls) -> None:
