@@ -90,6 +90,7 @@ class Cluster:
                     self.at_ms += 500
 
             yield wait
+        self.summary = recorder.summary()
 
     def now_ms(self):
         return self.at_ms

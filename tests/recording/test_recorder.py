@@ -57,6 +57,18 @@ def test_an_outage_is_one_gap_and_what_ended_in_it_is_recorded(tmp_path):
     assert ends == [("unseen", "SUCCEEDED"), ("forgotten", None)]
 
 
+def test_a_recording_that_ends_in_an_outage_or_has_nothing_says_so(tmp_path):
+    cluster = Cluster()
+    with cluster.recording(tmp_path) as wait:
+        wait(2)
+        cluster.is_down = True
+        wait(30)
+    assert cluster.summary == [
+        "the last 30s are missing: rm is down",
+        f"{tmp_path} covers 2s, in which nothing ran at rm:8032",
+    ]
+
+
 def test_it_resumes_after_a_kill_in_the_middle_of_a_line_and_repeats_nothing(tmp_path):
     cluster = Cluster()
     with cluster.recording(tmp_path) as wait:

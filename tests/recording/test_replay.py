@@ -109,6 +109,18 @@ def test_executors_share_their_work_among_any_number(tmp_path, later, expected_s
     assert [run.jobs[1].total_s for run in runs] == pytest.approx(expected_s, abs=1.5)
 
 
+@pytest.mark.parametrize(("kind", "expected_s"), [("SPARK", 25), ("MAPREDUCE", 40)])
+def test_under_a_lower_maximum_only_sparks_containers_take_on_the_work_of_the_missing(tmp_path, kind, expected_s):
+    cluster = Cluster(**{"root.a.user-limit-factor": "10", "maximum-am-resource-percent": "1"})
+    with cluster.recording(tmp_path / "r") as wait:
+        (app := cluster.submit(has_master=True)).row["applicationType"] = kind
+        waves(app, wait, 5, 5, 20)
+        app.end()
+        wait(1)
+    tight = Files(tmp_path).capacity(root__a__maximum_capacity=50)
+    assert times(tmp_path / "r", tight) == pytest.approx([20, expected_s], abs=0.6)
+
+
 @pytest.mark.parametrize(("on_hadoop", "wait_s"), [(True, 7), (False, 3)])
 def test_a_reused_container_is_kept_from_other_queues_as_long_as_it_was(tmp_path, on_hadoop, wait_s):
     cluster = Cluster(**{"root.a.user-limit-factor": "10"})

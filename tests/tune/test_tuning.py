@@ -142,6 +142,7 @@ def test_jobs_that_never_finish_are_named_as_the_obstacle(files):
 def test_the_fewest_nodes(files, given, goal, fewest):
     answer = tune(files.trace(job("j", task(10, 25))), goal, nodes=given, of_nodes=True)
     assert f"The smallest cluster that meets the goals has {fewest} nodes" in report.as_text(answer)
+    assert answer.file is None
 
 
 @pytest.mark.slow
@@ -188,10 +189,12 @@ def test_a_goal_that_the_cluster_really_missed_is_not_met_already(files, goal, d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("guard", "is_proven"), [("b.total.mean<=now", False), ("root.total.mean<=now", True)])
-def test_a_change_is_set_against_the_error_of_all_of_a_goals_jobs(files, guard, is_proven):
-    trace = files.write("jobs.csv", "queue,submit,duration,end,instances\na,0,100,200,8\nb,900,10,920,1")
-    answer = tune(trace, "a.total.mean<=100s", guard, queues=files.capacity(root__a__user_limit_factor=1))
+@pytest.mark.parametrize(("guard", "end", "is_proven"), [("b", 920, False), ("root", 920, True), ("b", 911.5, True)])
+def test_a_change_is_set_against_the_error_of_all_of_a_goals_jobs(files, guard, end, is_proven):
+    trace = files.write("jobs.csv", f"queue,submit,duration,end,instances\na,0,100,200,8\nb,900,10,{end},1")
+    answer = tune(
+        trace, "a.total.mean<=100s", f"{guard}.total.mean<=now", queues=files.capacity(root__a__user_limit_factor=1)
+    )
     assert (len(changes(answer)), answer.is_proven) == (1, is_proven)
 
 

@@ -39,7 +39,6 @@ def record(directory: Path, for_ms: int | None, every_ms: int, rate: int, conf: 
     import signal
 
     from mohair.net.tasks import first_of
-    from mohair.recording.cluster import rounded
     from mohair.recording.directory import writing
     from mohair.recording.recorder import Recorder
     from mohair.recording.source import Source
@@ -65,7 +64,6 @@ def record(directory: Path, for_ms: int | None, every_ms: int, rate: int, conf: 
         return recorder
 
     with writing(directory) as writer:
-        recorded = with_client(conf, watch).cluster
-    for text in recorded.omissions():
+        recorder = with_client(conf, watch)
+    for text in recorder.summary():
         note(escaped(text))
-    note(f"{directory} covers {rounded(recorded.until_ms - recorded.header.at_ms)}; `mohair sim` replays it")

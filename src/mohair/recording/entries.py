@@ -78,6 +78,7 @@ class Submitted(Struct, frozen=True, omit_defaults=True):
     unmanaged: bool = False
     priority: int = 0
     label: str = ""
+    type: str = ""
 
 
 class Application(Entry, frozen=True):

@@ -9,7 +9,7 @@ from mohair.model.errors import InputError, MohairError
 from mohair.net.threads import in_thread
 from mohair.recording.applications import read_applications
 from mohair.recording.cluster import RecordedCluster, read_cluster, rounded
-from mohair.recording.directory import Writer
+from mohair.recording.directory import Writer, application_entries
 from mohair.recording.entries import FORMAT, ClusterEntry, Gap, Header, Hidden, Nodes, Queues
 from mohair.recording.settings import SettingsReader
 from mohair.recording.source import Source
@@ -70,6 +70,16 @@ class Recorder:
                 return
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), began_s + every_ms / 1000 - clock())
+
+    def summary(self) -> list[str]:
+        """What to say when the recorder stops: what the recording lacks, and then what it has."""
+        cluster, directory = self.cluster, self._writer.directory
+        said = cluster.omissions()
+        if self._outage:
+            said.append(f"the last {rounded(self._source.now_ms() - cluster.until_ms)} are missing: {self._outage}")
+        has_any = next(application_entries(directory), None) is not None
+        rest = "; `mohair sim` replays it" if has_any else f", in which nothing ran at {cluster.header.managers[0]}"
+        return [*said, f"{directory} covers {rounded(cluster.until_ms - cluster.header.at_ms)}{rest}"]
 
     async def poll(self, every_ms: int) -> None:
         """Write what has changed. If the cluster does not answer, the next poll that works writes the gap."""

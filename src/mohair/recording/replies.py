@@ -70,6 +70,7 @@ class Row(Struct, rename="camel"):
     state: ApplicationState
     final_status: FinalStatus
     name: str | int | float | bool = ""
+    application_type: str | int | float | bool = ""
     priority: int = 0
     started_time: int = 0
     launch_time: int = 0
@@ -101,6 +102,7 @@ class Row(Struct, rename="camel"):
             unmanaged=self.unmanaged_application,
             priority=self.priority,
             label=self.app_node_label_expression or "",
+            type=str(self.application_type),
         )
 
     @property

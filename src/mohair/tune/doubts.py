@@ -8,6 +8,9 @@ from mohair.sim.report import words
 from mohair.sim.summary import Change, compare, is_notable
 from mohair.tune.goals import Goal, Reading, lineage
 
+# `<=now` asks for no change, which is under any error. So it stands while the error is within this part of reality.
+_NOW_ERROR = 0.15
+
 
 def doubts_of(goals: Sequence[Goal], readings: Sequence[Reading], findings: Findings) -> list[str]:
     """A sentence for each reason to withhold the verdict on a goal. `readings` are the goals' in the last run."""
@@ -30,7 +33,11 @@ def _reasons(goal: Goal, reading: Reading, findings: Findings) -> Iterator[str]:
     if not (error := together(goal.queue, [each for each in findings.accuracy if each.name in beneath])):
         return
     pooled = _changes(findings, [goal.queue if name in beneath else "" for name in groups], [error])
-    if not is_unchanged and any(each.name == goal.queue and each.reason == UNDER_ERROR for each in pooled):
+    is_excused = (
+        goal.limit_s is None and goal.allows_equal and abs(error.error_s) <= _NOW_ERROR * (error.recorded_s or 0)
+    )
+    is_under = any(each.name == goal.queue and each.reason == UNDER_ERROR for each in pooled)
+    if is_under and not (is_unchanged or is_excused):
         yield UNDER_ERROR
     if goal.limit_s is None or reading.value_s is None or not is_notable(error.error_s, error.recorded_s or 0):
         return

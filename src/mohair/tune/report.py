@@ -63,7 +63,7 @@ def _headline(answer: Answer) -> str:
         fewest = (
             "smallest cluster that meets the goals has" if answer.ending is Ending.COMPLETE else "goals are met with"
         )
-        return f"The {fewest} {nodes}. There are {runs[0].nodes:,} now."
+        return f"The {fewest} {nodes}. The given one has {runs[0].nodes:,}."
     if best.is_met:
         return f"The goals are met with {changes}." if answer.changes else "The goals are met already, with no change."
     return f"Found nothing that meets the goals. The nearest miss is with {what}."

@@ -55,8 +55,8 @@ class Answer(Struct, frozen=True, kw_only=True):
     """The best that a search found.
 
     `findings` has the run with the given file and nodes, and then the answer's if that differs. `file` is the queue
-    file with the `changes`, if there was one. `seeds` are those that an answer must hold on, the given one first.
-    `doubts` say which goals' verdicts are withheld, and why.
+    file with the `changes`, unless nodes were sought. `seeds` are those that an answer must hold on, the given one
+    first. `doubts` say which goals' verdicts are withheld, and why.
     """
 
     goals: Sequence[Goal]
@@ -94,7 +94,7 @@ class Tuner:
         self._queues = inputs.queues[0] if inputs.queues else _site_queues(inputs, given.get("conf"))
         if not self._queues and not of_nodes:
             raise InputError("there is no queue file to tune; give one with --queues, or use --fewest-nodes")
-        self._text = self._editable(self._queues) if self._queues else None
+        self._text = self._editable(self._queues) if self._queues and not of_nodes else None
         self._now = self._scenario(inputs, Trial())
         self._declared: list[str] = []
         if queues := self._now.settings.scheduler.queues:

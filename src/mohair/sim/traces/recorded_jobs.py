@@ -86,7 +86,7 @@ def job_of(app: RecordedApplication, header: Header, until_ms: int, defaults: Sl
         ]
         # Mohair's manager hosts its own jobs, whose containers yield after every batch.
         yields, wanted_ms = header.is_mohair and details.unmanaged, _wanted_until_ms(app, kind, end_ms)
-        if not yields and _is_pool(own, len(asked), wanted_ms):
+        if not yields and _is_pool(own, len(asked), wanted_ms, details.type.upper() == "SPARK"):
             own, unseen, is_divided = _pooled(own, asked, unseen), 0, True
         elif _went_without(own, len(asked)):
             kept_ms = 0 if yields else _kept_ms(own, wanted_ms, app.ended.preempted if app.ended else 0)
@@ -164,15 +164,18 @@ def _went_without(containers: Sequence[_Task], asked: int) -> bool:
     return asked - len(containers) > len(containers) * _NOTABLE_PART
 
 
-def _is_pool(containers: Sequence[_Task], asked: int, wanted_until_ms: int) -> bool:
-    """Whether containers shared their work, as Spark's executors do, and had fewer to share it with than was asked.
+def _is_pool(containers: Sequence[_Task], asked: int, wanted_until_ms: int, is_spark: bool) -> bool:
+    """Whether containers shared their work, as Spark's executors do.
 
-    They ended together, although some had waited much longer than others, or others were wanted until then.
+    They ended together. Unless they are Spark's, some also waited much longer than others, or more were wanted until
+    then.
     """
     first_end_ms = min(each.earliest_end_ms for each in containers)
     slack_ms = max(max(each.duration_ms for each in containers) * _NOTABLE_PART, _TOGETHER_MS)
     if max(each.earliest_end_ms for each in containers) - first_end_ms > slack_ms:
         return False
+    if is_spark:
+        return True
     if _went_without(containers, asked):
         return wanted_until_ms >= first_end_ms - slack_ms
     waits_ms = [each.end_ms - each.duration_ms - each.asked_ms for each in containers]
