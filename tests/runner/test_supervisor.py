@@ -217,14 +217,34 @@ def test_no_instance_follows_one_that_left_files_in_its_limited_memory(new_agent
     assert (end.exit_status, [each.exit_status for each in end.report.ends]) == (ExitStatus.ABORTED, [0, 0])
 
 
-def test_a_cgroup_with_a_limit_serves_one_container(new_agent, cgroup):
-    agent, groups = new_agent(), []
-    for name, mib in ("a", 64), ("b", 64), ("c", 0), ("d", 64):
-        groups.append(own := replace(cgroup, memory=cgroup.memory + name, cpu=cgroup.cpu and cgroup.cpu + name))
-        assert os.path.basename(own.memory) in agent.printed(
-            "cat /proc/self/cgroup", cgroup=own, limits=Limits(memory_mib=mib)
-        )
-    until(lambda: [each for each in groups if os.path.exists(each.memory)] == [groups[2]])
+def test_a_cgroup_with_a_limit_is_passed_on_only_if_it_is_as_new(new_agent, cgroup):
+    if cgroup.version == 2 and not os.path.exists(f"{os.path.dirname(cgroup.memory)}/memory.peak"):
+        pytest.skip("needs a kernel that has a cgroup's peak")
+    agent = new_agent()
+
+    def group_of(name, text="true", mib=64):
+        end = agent.run(f"{text} >&2", cgroup=cgroup.with_suffix(name), limits=Limits(memory_mib=mib))
+        assert end.exit_status == 0
+        return agent.trees[end.container].cgroup.removeprefix(cgroup.memory)
+
+    assert [group_of("a"), group_of("b"), group_of("c", mib=128), group_of("d", mib=0)] == ["a", "a", "c", "d"]
+    assert group_of("e", "dd if=/dev/zero of=/dev/null bs=20M count=1") == "a"
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        assert group_of("f", f"dd if=/dev/zero of={file.name} bs=1M count=4") == "f"
+        assert group_of("g", f"mkdir {cgroup.memory}g/own") == "g"
+    assert group_of("h") == "h"
+    until(lambda: [name for name in "acdefgh" if os.path.exists(cgroup.memory + name)] == ["c", "d", "h"])
+
+
+def test_a_container_that_runs_again_keeps_out_of_the_cgroup_that_it_passed_on(new_agent, cgroup):
+    agent = new_agent()
+    agent.run("true", cgroup=cgroup)
+    heir = agent.start(SLEEPS, cgroup=cgroup.with_suffix("b"))
+    agent.pids(heir)
+    again = agent.run("true", cgroup=cgroup).container
+    assert agent.trees[heir].cgroup == cgroup.memory != agent.trees[again].cgroup
+    agent.call("stop", heir, 1, "", 0)
+    agent.end(heir)
 
 
 def test_an_idle_runner_s_cgroup_goes_after_its_supervisor_is_killed(new_agent, cgroup):

@@ -86,7 +86,7 @@ class NodeContainer(ABC):
 
     @property
     def visible_record(self) -> ContainerRecord:
-        """The record as others may see it: an end is not shown until it has been saved."""
+        """The record as others may see it: an end is not shown until a later agent would find it."""
         return replace(self.record, ended=False) if self.record.ended and not self.ended.is_set() else self.record
 
     @property

@@ -139,7 +139,7 @@ async def start_nodes(
     health = Health(settings.node.health, directories.written, on_change, is_all_roots, directories.more_files)
     stack.push_async_callback(health.close)
     servers = await stack.enter_async_context(AsyncExitStack())
-    logs = LogFiles(directories.logs, *directories.more_logs, are_pruned=settings.retention.prunes_logs)
+    logs = LogFiles(directories.logs, *directories.more_logs)
     critical, watchlist = CriticalTasks(), Watchlist()
     results = ResultsArea(directories.results, directories.logs, settings.retention.results_age_ms)
     results_service = ResultsService(results)
@@ -152,7 +152,16 @@ async def start_nodes(
         interface, port = listeners[ports.rpc_port(index)].getsockname()
         address = Address(remote.host if remote else interface, port)
         workspace = Workspace(
-            root, address, own, directories.conf, cache, logs, machine.separation, more_roots, len(gpus_by_node)
+            root,
+            address,
+            own,
+            directories.conf,
+            cache,
+            logs,
+            machine.separation,
+            more_roots,
+            len(gpus_by_node),
+            settings.retention.prunes_logs,
         )
         enforcer = limits.ResourceEnforcer(own, cgroup, root, logs, watchlist)
         runs, gpus = Runs(directories.supervisors / str(index)), GpuPool(devices)

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import json
 from msgspec.structs import replace
 
-from mohair.logs.files import MARKER
 from mohair.model.batches import Batch, BatchReport, InstanceEnd
 from mohair.model.errors import StoreError
 from mohair.model.images import runtime_variables
@@ -144,14 +143,10 @@ class JobContainer(NodeContainer):
     def _start(self, batch: Batch, launch: JobLaunch) -> Start:
         record, context, program = self.record, self._context, launch.programs[batch.role]
         workspace, is_kept = context.workspace, not program.directory
-        log_dir, scratch = str(workspace.logs.directory(self.id)), workspace.scratch_dir(self.id)
+        log_dir, scratch = workspace.log_dir(self.id), workspace.scratch_dir(self.id)
         caller = None if record.image else launch.caller  # Its PATH and the like would hide the image's.
         variables = workspace.job_variables(record, log_dir, has_caller=caller is not None)
-        paths = [
-            NewPath(os.fsencode(f"{os.path.dirname(log_dir)}/{MARKER}"), b"", owned=False),
-            NewPath(os.fsencode(log_dir)),
-            NewPath(os.fsencode(scratch), temporary=True),
-        ]
+        paths = [*workspace.log_paths(self.id), NewPath(os.fsencode(scratch), temporary=True)]
         if launch.tokens:
             tokens = variables["HADOOP_TOKEN_FILE_LOCATION"] = f"{scratch}/container_tokens"
             paths.append(NewPath(os.fsencode(tokens), launch.tokens, temporary=True))

@@ -25,8 +25,9 @@ def tmpfs_bytes(watched: Watched, pids: list[int]) -> int:
 
 
 class RunReader:
-    """Reads one run again and again. A cgroup that its runner had from an earlier container is not asked.
+    """Reads one run again and again.
 
+    A cgroup that its runner had from an earlier container is asked only for memory, and not if it holds files there.
     Dividing shared pages among processes is slow, so that is done only now and then. It gives each process an offset
     from its private memory, which is quick to read. `slow_s` is the CPU time that it has taken in the last reading.
     """
@@ -35,8 +36,9 @@ class RunReader:
         self.slow_s = 0.0
         self._watched = watched
         own, present = watched.record.cgroup, watched.cgroup
-        self._cgroup = own if own and present and own.memory == present.memory else None
-        self._has_cpu_counter = bool(self._cgroup and self._cgroup.cpu_ms() is not None)
+        own = own if own and present and own.memory == present.memory else None
+        self._cgroup = own or (present if present and not present.shared_bytes() else None)
+        self._has_cpu_counter = bool(own and own.cpu_ms() is not None)
         self._offsets: dict[int, int] = {}
         self._unmapped_bytes = 0
         self._slow_due_s = 0.0

@@ -51,6 +51,7 @@ _PRAGMAS = "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA c
 _PUT_CONTAINER = "INSERT OR REPLACE INTO containers VALUES (?, ?, ?, ?)"
 _ADD_CONTAINER = "INSERT OR IGNORE INTO containers VALUES (?, ?, ?, ?)"
 _MIN_KEPT_MS = 600_000
+_WAIT_S = 0.02  # For other work to share a transaction with, where nothing is held up.
 _MAX_EXECUTORS_MIB = 8  # For one application. An executor takes about 200 bytes for each local directory.
 _IF_DAMAGED = "If it is moved away, the node starts afresh and ends the containers that it had"
 
@@ -173,11 +174,13 @@ class StateStore:
         self.path = path
         self._thread = ThreadPoolExecutor(1, "state-store")
         self._waiting: deque[_Work] = deque()
+        self._timer: asyncio.TimerHandle | None = None
         with as_store_errors(path, _IF_DAMAGED, (TypeError, UnicodeDecodeError)):
             self._db = open_or_create(path, _SCHEMA, FORMAT_VERSION, _MIGRATIONS)
             self._db.executescript(_PRAGMAS)
 
     async def close(self) -> None:
+        self._wake()
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
         self._thread.shutdown()
 
@@ -243,9 +246,9 @@ class StateStore:
         row = _row(node, record, now_ms() + _MIN_KEPT_MS)
         return self._run(lambda: self._db.execute(_ADD_CONTAINER, row))
 
-    def save(self, node: int, record: ContainerRecord) -> asyncio.Future[object]:
+    def save(self, node: int, record: ContainerRecord, may_wait: bool = False) -> asyncio.Future[object]:
         row = _row(node, record, None)
-        return self._run(lambda: self._db.execute(_PUT_CONTAINER, row))
+        return self._run(lambda: self._db.execute(_PUT_CONTAINER, row), may_wait=may_wait)
 
     def retire(
         self, node: int, records: Iterable[ContainerRecord], app: ApplicationId | None = None
@@ -261,7 +264,7 @@ class StateStore:
                 self._db.execute("DELETE FROM tenants WHERE node = ? AND id = ?", (node, str(app)))
                 self._db.execute("DELETE FROM executors WHERE node = ? AND app = ?", (node, str(app)))
 
-        return self._run(write)
+        return self._run(write, may_wait=True)
 
     def put_executor(self, node: int, app: ApplicationId, name: str, layout: Executor) -> asyncio.Future[None]:
         """Durably save where a Spark executor keeps its blocks, unless its application has ended meanwhile."""
@@ -295,11 +298,20 @@ class StateStore:
         """Run a query for one column of JSON, and decode each row."""
         return [json.decode(data, type=kind) for (data,) in self._db.execute(query, values)]
 
-    def _run(self, do: Callable[[], T], durable: bool = False) -> asyncio.Future[T]:
+    def _run(self, do: Callable[[], T], durable: bool = False, may_wait: bool = False) -> asyncio.Future[T]:
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Work(do, durable, outcome))
-        self._thread.submit(self._do_waiting)
+        if not may_wait:
+            self._wake()
+        elif not self._timer:
+            self._timer = outcome.get_loop().call_later(_WAIT_S, self._wake)
         return outcome
+
+    def _wake(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        self._thread.submit(self._do_waiting)
 
     def _do_waiting(self) -> None:
         if batch := [self._waiting.popleft() for _ in range(len(self._waiting))]:

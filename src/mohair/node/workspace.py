@@ -8,13 +8,14 @@ import sys
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from mohair.logs.files import LogFiles
+from mohair.logs.files import MARKER, LogFiles
 from mohair.model.errors import InputError, StoreError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
 from mohair.model.jobs import CallerContext, pack_env, unpack_env
@@ -28,11 +29,12 @@ from mohair.node.localizer.unpack import parts_of
 from mohair.node.script import launch_script
 from mohair.node.separation import Separation
 from mohair.node.state_store import ContainerRecord
+from mohair.node.supervisor.confinement import make_paths
 from mohair.node.supervisor.messages import Command, Instances, NewPath
 from mohair.runner import own_command
 from mohair.runner.directory import forget_scratch
 from mohair.runner.sandbox_files import TMP, empty_directory
-from mohair.system.accounts import Account, acting_as, acting_in, chown_to, make_directory, make_traversable
+from mohair.system.accounts import Account, acting_as, acting_in, make_traversable
 from mohair.system.beneath import directory_beneath
 from mohair.system.files import remove_tree, write_private
 from mohair.system.sandbox import Kind, Mount, View
@@ -51,7 +53,7 @@ class Workspace:
     Each of `more_roots`, on the other disks, has only applications' directories and scratch directories.
     No confined job can change a path down to its application's directory, or in the records. Beneath that directory
     the agent follows no link, and works only with the user's rights, or to remove.
-    Its methods block, but for those that return names, variables and messages, `use_cached` and `remove_all_but`.
+    Its methods block, but for those that return paths, variables and messages, `use_cached` and `remove_all_but`.
     """
 
     def __init__(
@@ -65,7 +67,10 @@ class Workspace:
         separation: Separation,
         more_roots: Sequence[Path] = (),
         node_count: int = 1,
+        marks_logs: bool = True,
     ) -> None:
+        self._marks_logs = marks_logs
+        self.log_dir = lru_cache(32)(lambda container: str(logs.directory(container)))  # A start asks several times.
         self._other_nodes = [str(index) for index in range(node_count) if str(index) != root.name]
         self.more_roots = more_roots
         self.deletion = Deletion(root / "deletions", settings.deletion_delay_ms)
@@ -95,7 +100,7 @@ class Workspace:
 
     def local_dirs(self, record: ContainerRecord) -> list[Path]:
         """Return the `LOCAL_DIRS` of a master's container: its application's directories on the disks it was given."""
-        return [Path(root, _application_path(record.id.application, record.user)) for root in self._roots_of(record)]
+        return list(map(Path, self._local_dirs(record)))
 
     def scratch_dirs(self, record: ContainerRecord) -> list[str]:
         """Return the `LOCAL_DIRS` of a job's container."""
@@ -106,10 +111,10 @@ class Workspace:
         return [*self.local_dirs(record)[1:], *map(Path, self.scratch_dirs(record)[1:])]
 
     def work_dir(self, container: ContainerId, user: str) -> Path:
-        return self.application_dir(container.application, user) / str(container)
+        return Path(self._work(container, user))
 
     def records_dir(self, container: ContainerId) -> Path:
-        return self.root / "records" / str(container)
+        return Path(self._records(container))
 
     def scratch_dir(self, container: ContainerId) -> str:
         return f"{self.root}/scratch/{container}"
@@ -186,27 +191,67 @@ class Workspace:
 
     def save_launch(self, container: ContainerId, launch: Launch) -> None:
         """Save a launch. It has the user's environment and tokens, so it is in a file that goes with the container."""
-        records = self.records_dir(container)
+        records = self._records(container)
         try:
             make_traversable(records, self._shared)
-            write_private(records / _LAUNCH, json.encode(launch))
+            write_private(f"{records}/{_LAUNCH}", json.encode(launch))
         except OSError as error:
             raise StoreError(f"cannot write in {self.root}: {error.strerror}") from None
 
-    def prepare(self, record: ContainerRecord, launch: Launch, is_recovered: bool) -> None:
-        """Make a container's directories, links, tokens and script. The record has its cached files and its GPUs."""
-        container, user, account = record.id, record.user, record.account
-        work, records = self.work_dir(container, user), self.records_dir(container)
-        logs, own_dir = self.logs.directory(container), work.parents[2]
-        for directory in (*(local_dirs := self.local_dirs(record)), *self._seen_on_other_nodes(record)):
-            make_traversable(directory.parent, self._shared)
-            make_directory(directory, account)
+    def log_paths(self, container: ContainerId) -> list[NewPath]:
+        """Return what is to be made for a container's logs."""
+        directory = os.fsencode(self.log_dir(container))
+        marker = NewPath(b"%s/%s" % (os.path.dirname(directory), MARKER.encode()), b"", owned=False)
+        return [marker, NewPath(directory)] if self._marks_logs else [NewPath(directory)]
+
+    def first_run_paths(self, record: ContainerRecord, launch: Launch) -> tuple[NewPath, ...]:
+        """Return what a master's container needs but for its working directory: directories, tokens and a script.
+
+        The record has its GPUs.
+        """
+        container, local_dirs = record.id, self._local_dirs(record)
+        records, logs = self._records(container), self.log_dir(container)
+        directories = [*local_dirs, *map(str, self._seen_on_other_nodes(record))]
+        own_dir = local_dirs[0].rsplit("/", 2)[0]
         if record.has_own_root:
-            own_dir = self.separation.home(user)
-        elif account:
-            own_dir /= "filecache"
-            make_directory(own_dir, account)
-        self.logs.make_directory(container, account)
+            own_dir = str(self.separation.home(record.user))
+        elif record.account:
+            directories.append(own_dir := f"{own_dir}/filecache")
+        work, tokens = f"{local_dirs[0]}/{container}", f"{records}/container_tokens"
+        given = {
+            **self._own_variables(record, ",".join(local_dirs), logs),
+            **self._user_variables(record),
+            "HADOOP_TOKEN_FILE_LOCATION": tokens,
+            "LOCAL_USER_DIRS": f"{own_dir}/",
+            "PRELAUNCH_OUT": f"{logs}/prelaunch.out",
+            "PRELAUNCH_ERR": f"{logs}/prelaunch.err",
+            "PWD": work,
+        }
+        env = admin_env.added_to_launch(self._admin, launch.env)
+        if SPARK_SHUFFLE in launch.service_data:  # Spark puts a system property before the client files.
+            options = env.get("JAVA_TOOL_OPTIONS", "$JAVA_TOOL_OPTIONS")
+            env["JAVA_TOOL_OPTIONS"] = f"{options} -D{SPARK_PORT_KEY}={self._spark_port}"
+        script = launch_script(replace(launch, env=env), work, logs, given)
+        return (
+            *(NewPath(os.fsencode(each)) for each in directories),
+            *self.log_paths(container),
+            NewPath(os.fsencode(tokens), launch.tokens or credentials.dump(credentials.Credentials())),
+            NewPath(os.fsencode(f"{records}/{wrapper.SCRIPT}"), os.fsencode(script)),
+        )
+
+    def empty_work_paths(self, record: ContainerRecord) -> tuple[NewPath, ...] | None:
+        """Return the paths of an empty working directory, or None if it takes the care of `prepare` to make one."""
+        if self._shared or record.account or record.has_own_root:
+            return None
+        work = os.fsencode(self._work(record.id, record.user))
+        return NewPath(work), NewPath(work + b"/tmp")
+
+    def prepare(self, record: ContainerRecord, launch: Launch, is_recovered: bool) -> None:
+        """Make a container's `first_run_paths`, and its working directory with the links to its cached files."""
+        work, account = self.work_dir(record.id, record.user), record.account
+        for directory in (*self.local_dirs(record), *self._seen_on_other_nodes(record)):
+            make_traversable(directory.parent, self._shared)
+        make_paths(self.first_run_paths(record, launch), account)
         if is_recovered:  # An earlier agent may have been half way through this.
             self._remove_work_dir(record)
         with directory_beneath(work.parent, ()) as application:
@@ -216,33 +261,14 @@ class Workspace:
                 # Wildcards first, so that a file which is named takes the place of an entry with that name.
                 for name in sorted(launch.files, key=lambda name: not name.endswith("*")):
                     _link_cached(at, name, Path(record.files[name].detail), account)
-        tokens = records / "container_tokens"
-        write_private(tokens, launch.tokens or credentials.dump(credentials.Credentials()))
-        given = {
-            **self._own_variables(record, ",".join(map(str, local_dirs)), str(logs)),
-            **self._user_variables(record),
-            "HADOOP_TOKEN_FILE_LOCATION": str(tokens),
-            "LOCAL_USER_DIRS": f"{own_dir}/",
-            "PRELAUNCH_OUT": str(logs / "prelaunch.out"),
-            "PRELAUNCH_ERR": str(logs / "prelaunch.err"),
-            "PWD": str(work),
-        }
-        env = admin_env.added_to_launch(self._admin, launch.env)
-        if SPARK_SHUFFLE in launch.service_data:  # Spark puts a system property before the client files.
-            options = env.get("JAVA_TOOL_OPTIONS", "$JAVA_TOOL_OPTIONS")
-            env["JAVA_TOOL_OPTIONS"] = f"{options} -D{SPARK_PORT_KEY}={self._spark_port}"
-        script = launch_script(replace(launch, env=env), str(work), str(logs), given)
-        write_private(records / wrapper.SCRIPT, os.fsencode(script))
-        for path in (tokens, records / wrapper.SCRIPT):
-            chown_to(path, account)
 
     def command(self, record: ContainerRecord) -> Command:
         """Return the command that runs a prepared container's script."""
-        script, logs = self.records_dir(record.id) / wrapper.SCRIPT, self.logs.directory(record.id)
+        script, logs = f"{self._records(record.id)}/{wrapper.SCRIPT}", os.fsencode(self.log_dir(record.id))
         shell = (*record.image.entrypoint, "bash") if record.image else (processes.program("bash"),)
-        argv = *map(os.fsencode, shell), bytes(script)
+        argv = tuple(map(os.fsencode, (*shell, script)))
         variables = pack_variables(self._inherited_by(record))
-        return Command(argv, variables, bytes(logs / "prelaunch.out"), bytes(logs / "prelaunch.err"))
+        return Command(argv, variables, logs + b"/prelaunch.out", logs + b"/prelaunch.err")
 
     def link_late(self, record: ContainerRecord, name: str, source: str) -> None:
         """Link a file into a running container's directory. As in Hadoop, what it has under that name stays."""
@@ -251,8 +277,8 @@ class Workspace:
             _link_cached(at, name, Path(source), record.account, replaces=False)
 
     def remove_dirs(self, record: ContainerRecord, with_records: bool) -> None:
-        """Remove a container's cgroup and files. The records go last, so that a later agent finds the rest by them."""
-        if record.cgroup:
+        """Remove a container's files. The records go last, so that a later agent finds the rest by them."""
+        if record.cgroup and not record.incarnation:  # Any other is the supervisor's.
             record.cgroup.remove()
         if self.deletion.is_delayed:
             if with_records:
@@ -262,7 +288,7 @@ class Workspace:
             return
         self._remove_work_dir(record)
         if with_records:
-            remove_tree(self.records_dir(record.id))
+            remove_tree(self._records(record.id))
 
     def remove_application(self, application: ApplicationId, user: str) -> None:
         self.deletion.remove(application, self.application_dirs(application, user))
@@ -293,12 +319,21 @@ class Workspace:
 
         await asyncio.to_thread(remove)
 
+    def _local_dirs(self, record: ContainerRecord) -> list[str]:
+        return [f"{root}/{_application_path(record.id.application, record.user)}" for root in self._roots_of(record)]
+
+    def _work(self, container: ContainerId, user: str) -> str:
+        return f"{self.root}/{_application_path(container.application, user)}/{container}"
+
+    def _records(self, container: ContainerId) -> str:
+        return f"{self.root}/records/{container}"
+
     def _remove_work_dir(self, record: ContainerRecord) -> None:
         """Remove a working directory. What a sandbox has locked waits for its application's end.
 
         Until then the application's other containers could put a link in the way of the chmod.
         """
-        work = self.work_dir(record.id, record.user)
+        work = self._work(record.id, record.user)
         if record.is_sandboxed and not record.account:
             with suppress(RecursionError):
                 shutil.rmtree(work, ignore_errors=True)

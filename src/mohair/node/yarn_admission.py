@@ -109,14 +109,18 @@ class YarnAdmission:
         await best_effort(self._state_store.block_start(self._index, blocked))
 
     async def ended(self, container: YarnContainer) -> None:
-        """Keep a container's end, and remove its directories."""
+        """Keep a container's end, and remove its directories once that is saved."""
         self.unacknowledged[container.id] = container.record
-        if container.end_is_saved:
+        assert container.end_saved
+        self._unsaved.add(container.id)
+        is_saved = await best_effort(container.end_saved)
+        if container.id not in self._unsaved:  # It has been acknowledged meanwhile.
+            return
+        if is_saved:
+            self._unsaved.remove(container.id)
             self._context.runs.supervisor.forget(container.id)
-        else:
-            self._unsaved.add(container.id)
         try:
-            await asyncio.to_thread(self._workspace.remove_dirs, container.record, container.end_is_saved)
+            await asyncio.to_thread(self._workspace.remove_dirs, container.record, is_saved)
         except OSError as error:
             log.error("cannot remove the files of %s: %s", container.id, error)
 

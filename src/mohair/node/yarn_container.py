@@ -16,7 +16,7 @@ from mohair.node import wrapper
 from mohair.node.container import NodeContainer, NodeContext
 from mohair.node.runs import Run, SupervisedRun
 from mohair.node.state_store import ContainerRecord, Localization, LocalizationState, best_effort
-from mohair.node.supervisor.messages import Ended, SupervisedContainer
+from mohair.node.supervisor.messages import Ended, NewPath, SupervisedContainer
 from mohair.node.workspace import read_launch
 from mohair.runner.disk_reserve import FILLED_DISK, cut_end, files_in, room_in
 from mohair.system import host
@@ -35,9 +35,9 @@ class YarnContainer(NodeContainer):
 
     def __init__(self, record: ContainerRecord, context: NodeContext, launch: Launch | None = None) -> None:
         super().__init__(record, context)
-        self.end_is_saved = False
+        self.end_saved: asyncio.Future[object] | None = None
         self._launch = launch
-        self._records = context.workspace.records_dir(self.id)
+        self._paths: tuple[NewPath, ...] = ()  # For the supervisor to make before the first run.
         self._localizing = Background()
 
     async def recover(self, found: tuple[SupervisedContainer, SupervisedRun] | None) -> None:
@@ -75,7 +75,10 @@ class YarnContainer(NodeContainer):
             record.exit_reason = int(ExitStatus.DISKS_FAILED), record.exit_reason[1]  # It costs a master no attempt.
         await self._release()
         record.ended = True
-        self.end_is_saved = await best_effort(self.save())
+        is_journaled = self._has_succeeded()  # The supervisor has all that there is to know of that.
+        self.end_saved = self._context.state_store.save(self._context.index, record, may_wait=is_journaled)
+        if not is_journaled:
+            await asyncio.wait([self.end_saved])
         self.ended.set()
 
     def save(self) -> asyncio.Future[object]:
@@ -107,8 +110,15 @@ class YarnContainer(NodeContainer):
         self._localizing.start(self._localize_while_running(files))
 
     @property
+    def _records(self) -> Path:
+        return self._context.workspace.records_dir(self.id)
+
+    @property
     def _run_name(self) -> bytes:
         return b"%d" % self.record.run
+
+    def _has_succeeded(self) -> bool:
+        return isinstance(self._run, SupervisedRun) and self.record.exit_reason == (0, "")
 
     def _directories(self) -> tuple[Path, ...]:
         workspace = self._context.workspace
@@ -159,7 +169,8 @@ class YarnContainer(NodeContainer):
             return None
         if record.run:
             supervisor.forget(self.id)
-        self._run = context.runs.start(self._start_of(context.workspace.command(record), self._run_name))
+        paths, self._paths = self._paths, ()
+        self._run = context.runs.start(self._start_of(context.workspace.command(record), self._run_name, paths))
         return self._run
 
     async def _prepare(self, launch: Launch | None) -> None:
@@ -172,8 +183,13 @@ class YarnContainer(NodeContainer):
         await self._acquire(launch.files, launch.tokens)
         if image:
             await self._acquire_image(image)
-        if not self._stopping.is_set():
-            await asyncio.to_thread(self._context.workspace.prepare, self.record, launch, is_recovered)
+        if self._stopping.is_set():
+            return
+        workspace = self._context.workspace
+        if not launch.files and not is_recovered and (work := workspace.empty_work_paths(self.record)):
+            self._paths = *workspace.first_run_paths(self.record, launch), *work
+        else:
+            await asyncio.to_thread(workspace.prepare, self.record, launch, is_recovered)
 
     async def _localize_while_running(self, files: Mapping[str, LocalFile]) -> None:
         launch = await asyncio.to_thread(read_launch, self._records)

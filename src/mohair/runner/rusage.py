@@ -66,6 +66,10 @@ class RusageCounter:
         peaks = (-(-each // MIB) for each in (self._resident_bytes, self._peak_bytes, self._cgroup_peak_bytes))
         return Rusage(math.ceil((time.monotonic() - self._began_s) * 1000), cpu_ms, *peaks)
 
+    def cgroup_peak_bytes(self) -> int:
+        """Return the most that the cgroup has been charged, with its cache, or 0 if that is not known."""
+        return self._cgroup.peak_bytes() if self._cgroup else 0
+
     def _read_cgroup_peak(self, counters: CgroupCounters) -> None:
         """Find how much the processes had together, if that can be more than is known."""
         peak_bytes, before_bytes = counters.peak_bytes(), counters.peak_before_bytes

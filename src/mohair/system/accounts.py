@@ -48,14 +48,14 @@ def chown_to(path: Path, account: Account | None) -> None:
         os.chown(path, account.uid, account.gid, follow_symlinks=False)
 
 
-def make_traversable(path: Path, shared: bool) -> None:
+def make_traversable(path: Path | str, shared: bool) -> None:
     """Make a directory of ours, with its parents. If it is `shared`, users can pass through it and cannot list it."""
-    if not path.is_dir():
-        make_traversable(path.parent, shared)
+    if not os.path.isdir(path):
+        make_traversable(os.path.dirname(path) or ".", shared)
         with suppress(FileExistsError):
-            path.mkdir(0o700)
+            os.mkdir(path, 0o700)
             if shared:
-                path.chmod(0o711)
+                os.chmod(path, 0o711)
 
 
 def can_act_as_others() -> bool:

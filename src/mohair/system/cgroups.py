@@ -27,6 +27,12 @@ class Cgroup(Struct, frozen=True):
     def child(self, name: str) -> Self:
         return replace(self, memory=f"{self.memory}/{name}", cpu=self.cpu and f"{self.cpu}/{name}")
 
+    def with_suffix(self, suffix: str) -> Self:
+        return replace(self, memory=self.memory + suffix, cpu=self.cpu and self.cpu + suffix)
+
+    def has_children(self) -> bool:
+        return any(map(_has_children, self.directories))
+
     def children(self, prefix: str) -> set[str]:
         return {name for directory in self.directories for name in os.listdir(directory) if name.startswith(prefix)}
 
@@ -195,11 +201,14 @@ def members(directory: str) -> set[int]:
     """Return the pids in a group and in all beneath it."""
     found: set[int] = set()
     with suppress(OSError):
-        # A directory has two links, and one more for each child.
-        for each in [directory] if os.stat(directory).st_nlink == 2 else [inner for inner, _, _ in os.walk(directory)]:
+        for each in [inner for inner, _, _ in os.walk(directory)] if _has_children(directory) else [directory]:
             with suppress(OSError):
                 found.update(map(int, read(f"{each}/cgroup.procs").split()))
     return found - {0}  # That stands for a process in another namespace.
+
+
+def _has_children(directory: str) -> bool:
+    return os.stat(directory).st_nlink != 2  # It has two links, and one more for each child.
 
 
 def read_counters(path: str) -> dict[str, int]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def write_private(path: Path | bytes, data: bytes) -> None:
+def write_private(path: Path | str | bytes, data: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
         while data:
@@ -42,7 +42,7 @@ def close_descriptors_but(*kept: int) -> None:
                 os.close(descriptor)
 
 
-def remove_tree(path: Path) -> None:
+def remove_tree(path: Path | str) -> None:
     """Remove a directory with all that is in it, as far as that can be done. It may be missing."""
     import shutil  # Every command loads this module, and few remove a tree.
     import subprocess
@@ -54,7 +54,7 @@ def remove_tree(path: Path) -> None:
         if os.path.lexists(path):
             # Root needs no chmod, which a link that is put in place at the right moment would lead astray.
             script = 'test -L "$0" || chmod -R u+rwx "$0"; rm -rf "$0"' if os.geteuid() else 'rm -rf "$0"'
-            subprocess.run(["/bin/sh", "-c", script, path.absolute()], stderr=subprocess.DEVNULL, check=False)
+            subprocess.run(["/bin/sh", "-c", script, Path(path).absolute()], stderr=subprocess.DEVNULL, check=False)
 
 
 def sync_file_system(path: Path | str) -> None:

@@ -30,6 +30,7 @@ T = TypeVar("T")
 _AT_ONCE = 2
 _RETRY_S = 2.0, 3600.0
 _LAST_TRY_S = 20.0
+_GATHER_S = 0.1  # For the facts of a local cluster's copies, whose originals stay if a crash loses one.
 _MAX_COPY_BYTES = 256 * MIB
 _LEFT_FREE_BYTES = 1024 * MIB
 
@@ -61,6 +62,7 @@ class LogAggregator:
         self._tokens: dict[ApplicationId, bytes] = {}
         self._reports: dict[ApplicationId, pb.LogAggregationReportProto] = {}
         self._thread = ThreadPoolExecutor(1, "log-aggregation")  # So the files are read and written in order.
+        self._unwritten: dict[Pending, list[Fact]] = {}
         self._uploads = Background()
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._closing = asyncio.Event()
@@ -129,6 +131,7 @@ class LogAggregator:
 
     async def close(self) -> None:
         await self._uploads.cancel()
+        self._write_facts()
         await asyncio.to_thread(self._thread.shutdown)
 
     def prune_copies(self) -> None:
@@ -142,15 +145,25 @@ class LogAggregator:
         return Pending(record.id.application, record.user, self._node, self._index)
 
     def _append(self, each: Pending, fact: Fact) -> None:
-        def write() -> None:
+        is_first = not self._unwritten
+        self._unwritten.setdefault(each, []).append(fact)
+        if not (self.target and self.target.is_copy):
+            self._write_facts()
+        elif is_first:
+            asyncio.get_running_loop().call_later(_GATHER_S, self._write_facts)
+
+    def _write_facts(self) -> None:
+        def write(each: Pending, facts: list[Fact]) -> None:
             try:
-                pending.append(self._directory, each, fact)
+                pending.append(self._directory, each, *facts)
             except OSError as error:
                 log.error("some logs of %s may not be aggregated: %s", each.application, error)
 
-        self._thread.submit(write)
+        while self._unwritten:
+            self._thread.submit(write, *self._unwritten.popitem())
 
     async def _in_order(self, work: Callable[[], T]) -> T:
+        self._write_facts()
         return await asyncio.wrap_future(self._thread.submit(work))
 
     def _start(self, each: Pending, has_ended: bool) -> None:

@@ -42,11 +42,11 @@ class Facts(Struct):
     ended: bool = False
 
 
-def append(directory: Path, pending: Pending, fact: Fact) -> None:
+def append(directory: Path, pending: Pending, *facts: Fact) -> None:
     directory.mkdir(0o700, exist_ok=True)
     with open(directory / pending.name, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         # The line end comes first, so that a write which was cut short spoils only its own line.
-        file.write((b"" if file.tell() else json.encode(pending)) + b"\n" + json.encode(fact))
+        file.write(b"\n".join([b"" if file.tell() else json.encode(pending), *map(json.encode, facts)]))
 
 
 def read(path: Path) -> Facts | None:

@@ -76,8 +76,8 @@ class Start(_Message, frozen=True, kw_only=True):
     """Start a container, unless it is known already.
 
     `record` is the agent's own, and is given back to the next agent. It is written to disk, and the `work` never is.
-    `grace_s` is the time from SIGTERM to SIGKILL. A job's container with no limit on memory may be given the cgroup of
-    an earlier one instead of its own. Its lease goes by `expiry_s`, or without that by the node's.
+    `grace_s` is the time from SIGTERM to SIGKILL. A container may be given the cgroup of an earlier one with the same
+    limits instead of its own. Its lease goes by `expiry_s`, or without that by the node's.
     """
 
     container: ContainerId

@@ -51,6 +51,7 @@ class Pool:
     def __init__(self, closed: Callable[[PooledRunner], None]) -> None:
         self._closed = closed
         self._idle: dict[PooledRunner, float] = {}  # With when each is let go, the earliest first.
+        self._cgroups: set[Cgroup] = set()
 
     def take(self, start: Start) -> PooledRunner:
         kind = _kind_of(start)
@@ -59,7 +60,12 @@ class Pool:
                 del self._idle[runner]
                 return runner
         runner = self._fork(sandbox.fork if start.is_sandboxed else os.fork)
-        runner.kind, runner.cgroup = kind, start.cgroup
+        runner.kind = kind
+        if cgroup := start.cgroup:
+            while cgroup in self._cgroups:  # The container is run again, and its first runner has gone on to another.
+                cgroup = cgroup.with_suffix("-again")
+            self._cgroups.add(cgroup)
+            runner.cgroup = cgroup
         if start.is_sandboxed and start.cgroup:
             with suppress(OSError):  # Only until the runner has its container can this be opened.
                 runner.mounts = os.open(f"/proc/{runner.pid}/ns/mnt", os.O_RDONLY)
@@ -87,6 +93,7 @@ class Pool:
         code = os.waitstatus_to_exitcode(os.waitpid(runner.pid, 0)[1])
         if runner.cgroup:
             runner.cgroup.remove()
+            self._cgroups.remove(runner.cgroup)
         return code
 
     def expire(self, now_s: float) -> float | None:
@@ -131,12 +138,10 @@ class Pool:
 def _kind_of(start: Start) -> Hashable:
     """Return what is equal for containers that can follow one another in a runner, or None if this one needs its own.
 
-    Sharing a runner means sharing its cgroup, where files that one left in memory would count against the next.
-    A sandbox is one container's.
+    Sharing a runner means sharing its cgroup, with the limits that it has. A sandbox is one container's.
     """
-    is_job = isinstance(start.work, Instances)
-    if start.is_sandboxed or (start.cgroup and (start.limits.memory_mib or not is_job)):
+    if start.is_sandboxed:
         return None
-    caller = start.work.setup.caller if isinstance(start.work, Instances) else None
-    shares = start.cgroup and (start.limits.vcores, start.limits.max_cores), start.limits.may_use_idle
+    caller, limits = start.work.setup.caller if isinstance(start.work, Instances) else None, start.limits
+    shares = start.cgroup and (limits.vcores, limits.max_cores, limits.memory_mib), limits.may_use_idle
     return start.account, start.view, shares, caller and (tuple(caller.limits.items()), caller.niceness, caller.cpus)

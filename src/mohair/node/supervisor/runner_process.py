@@ -50,6 +50,7 @@ from mohair.system import host, limits, sandbox, tmpfs
 from mohair.system.cgroups import Cgroup
 
 _MAX_LEFT_FRACTION = 0.02  # Of a limit on memory, that earlier instances may take from a later one.
+_BARELY_USED_BYTES = 16 * MIB  # Half of the least limit.
 
 _decoder: "msgpack.Decoder[ToRunner]" = msgpack.Decoder(ToRunner)
 
@@ -150,7 +151,16 @@ class RunnerProcess:
             ending = self._run_command(start.work, marking)
         host.set_mark(0)
         rusage = report.rusage if report else children.rusage.read()
-        return Done(Ended(start.container, ending.status, ending.why, report, rusage), True)
+        return Done(Ended(start.container, ending.status, ending.why, report, rusage), self._is_as_new())
+
+    def _is_as_new(self) -> bool:
+        """Say whether a next container would find the limited cgroup as good as new."""
+        if not self._cgroup or not self._limits.memory_mib:
+            return True
+        with suppress(OSError):
+            is_barely_used = 0 < self._children.rusage.cgroup_peak_bytes() <= _BARELY_USED_BYTES
+            return is_barely_used and not self._cgroup.shared_bytes() and not self._cgroup.has_children()
+        return False
 
     def _run_batches(self, work: Instances, marking: dict[bytes, bytes]) -> tuple[Exit, BatchReport]:
         setup, batch = work.setup, work.batch

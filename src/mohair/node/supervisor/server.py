@@ -219,7 +219,7 @@ class Server:
         runner.container = container
         self._running[container] = _Running(runner, start.limits, start.grace_s, start.expiry_s)
         self._watch(runner.channel.socket, lambda: self._hear_runner(runner))
-        self._send(runner, Assign(start, mark))
+        self._send(runner, Assign(replace(start, cgroup=cgroup), mark))
         self._tell(Started(container, known.tree), uptime_s() + _QUICK_S if known.batch else 0)
 
     def _next_batch(self, batch: Batch) -> None:
