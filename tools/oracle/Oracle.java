@@ -104,7 +104,6 @@ public class Oracle {
     // Hadoop parses its default files again for each new Configuration, which would be most of the time taken.
     new YarnConfiguration().forEach(entry -> DEFAULTS.put(entry.getKey(), entry.getValue()));
     DEFAULTS.keySet().removeIf(key -> key.matches("(fs|ftp|ha|io|yarn.(nodemanager|federation|router|sharedcache))[.].*"));
-    ((List<?>) FieldUtils.readStaticField(Configuration.class, "defaultResources", true)).clear();
   }
 
   static ObjectNode error(Throwable failure) {
@@ -255,6 +254,8 @@ public class Oracle {
     void boot(String kind, byte[] schedulerFile, Map<String, String> settings) throws Exception {
       Path dir = Files.createTempDirectory(scratch, "conf");
       Path file = Files.write(dir.resolve(kind + "-scheduler.xml"), schedulerFile);
+      // Classes add default files as they are loaded.
+      ((List<?>) FieldUtils.readStaticField(Configuration.class, "defaultResources", true)).clear();
       Configuration conf = new YarnConfiguration();
       DEFAULTS.forEach(conf::set);
       conf.setClassLoader(new URLClassLoader(new java.net.URL[] {dir.toUri().toURL()}, Oracle.class.getClassLoader()));
