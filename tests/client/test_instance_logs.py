@@ -1,10 +1,12 @@
 import asyncio
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mohair.logs.files import LogFiles
-from mohair.logs.index import HEADING
-from mohair.logs.instances import Headings, Selection, as_they_come, in_rank_order
+from mohair.logs.index import HEADING, Piece
+from mohair.logs.instances import Headings, Selection, as_they_come, in_rank_order, last_lines
 from mohair.model.errors import LogsMissingError
 from mohair.model.ids import ContainerId
 from mohair.model.records import LogChunk
@@ -77,6 +79,22 @@ def test_what_could_be_read_comes_before_the_error_about_the_rest():
     with pytest.raises(LogsMissingError):
         printed(in_rank_order(chunks_of(FILES, error=LogsMissingError("down")), Selection()), shown)
     assert len(shown) == 5
+
+
+@settings(max_examples=60)
+@given(st.lists(st.text("a\n", min_size=1, max_size=4), max_size=5), st.integers(0, 4))
+def test_the_last_lines_are_those_of_tail_however_they_are_cut(parts, count):
+    async def batches():
+        for file in ("stdout", "stderr"):
+            for number, part in enumerate(parts):
+                yield [Piece(FIRST, file, len("".join(parts[:number])), part.encode())]
+
+    async def read():
+        return [piece async for pieces in last_lines(batches(), count) for piece in pieces]
+
+    whole, pieces = "".join(parts).encode(), asyncio.run(read())
+    assert b"".join(each.data for each in pieces) == 2 * b"".join(whole.splitlines(True)[::-1][:count][::-1])
+    assert all(whole[each.offset :].startswith(each.data) for each in pieces)
 
 
 def test_a_node_gives_no_output_before_the_part_of_the_index_that_describes_it(tmp_path):

@@ -30,6 +30,7 @@ _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 @click.option("--only", metavar="FILE", help="Print only this file, such as stdout, with no headings.")
 @click.option("--rank", type=options.between(0, 1 << 31), help="Print only the output of a job's instance.")
 @click.option("--role", metavar="ROLE", help="Print only the output of a job's role.")
+@click.option("--tail", type=options.between(0, 1 << 31), help="Print only the last N lines so far, of each file.")
 @options.conf
 @options.as_json
 @pass_client
@@ -40,6 +41,7 @@ async def logs(
     only: str | None,
     rank: int | None,
     role: str | None,
+    tail: int | None,
     as_json: bool,
 ) -> None:
     """Print the output of a job's instances, or of an application's containers.
@@ -49,8 +51,11 @@ async def logs(
     \b
     Examples:  mohair logs -f "$(mohair run --detach -- ./train.sh)"
                mohair logs --rank 3 --only stderr 2
+               mohair logs -f --tail 20 2
     """
-    from mohair.logs.instances import Selection, as_they_come, in_rank_order
+    from mohair.client.cluster import session_of
+    from mohair.logs.instances import Selection
+    from mohair.logs.selected import selected_output
 
     app_id = await full_id(cluster, application)
     if rank is not None or role is not None:
@@ -58,10 +63,8 @@ async def logs(
 
         with closing(job_client(cluster, app_id)) as job:
             await require_instance(job, role, rank)
-    pieces = (as_they_come if follow else in_rank_order)(
-        cluster.logs(app_id, follow=follow), Selection(only, role, rank)
-    )
-    if not await (_print_json(pieces) if as_json else _print_text(pieces, with_headings=not only)):
+    pieces = selected_output(cluster, session_of(cluster), app_id, Selection(only, role, rank), tail, follow)
+    if not await (_print_json(pieces) if as_json else _print_text(pieces, with_headings=not only)) and tail != 0:
         whose = ("" if rank is None else f" of rank {rank}") + ("" if role is None else f" of the role {role}")
         note(f"{app_id} has no {only or 'output'}{whose}: it has not written any yet, or its logs are no longer kept")
 
@@ -72,12 +75,12 @@ async def _print_text(batches: AsyncIterator[list[Piece]], with_headings: bool) 
 
     headings, any_output = Headings(), False
     async for pieces in batches:
-        text = bytearray()
+        parts = []
         for piece in pieces:
             if with_headings:
-                text += escaped(headings.before(piece)).encode(errors="backslashreplace")
-            text += piece.data
-        click.echo(text, nl=False)
+                parts.append(escaped(headings.before(piece)).encode(errors="backslashreplace"))
+            parts.append(piece.data)
+        await _write(b"".join(parts))
         any_output = True
     return any_output
 
@@ -91,13 +94,21 @@ async def _print_json(batches: AsyncIterator[list[Piece]]) -> bool:
         fields = {"container": str(piece.container), "file": piece.file, "offset": piece.offset, "text": text}
         if writer := piece.writer:
             fields |= {"role": writer.role, "rank": writer.rank, "try": writer.tries + 1}
-        return opening + json.dumps(fields)
+        return f"{opening}{json.dumps(fields)}\n"
 
     try:
         async for pieces in batches:
-            click.echo("\n".join(map(element, pieces)))
+            await _write("".join(map(element, pieces)).encode())
     except LogsMissingError:
         click.echo("]" if decoders else "[]")
         raise
     click.echo("]" if decoders else "[]")
     return bool(decoders)
+
+
+async def _write(data: bytes) -> None:
+    """Write on another thread, so that reading goes on, and so that nodes have their replies read during a pager."""
+    from mohair.net.threads import in_thread
+    from mohair.system.common import write_all
+
+    await in_thread(write_all, 1, data)

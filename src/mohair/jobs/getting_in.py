@@ -15,11 +15,14 @@ from mohair.jobs.terminal import note
 from mohair.jobs.tunnels import Output, Tunnel, open_tunnel
 from mohair.model.errors import InputError, MohairError
 from mohair.model.tunnels import WINDOW_BYTES, Control, Open, Purpose, Terminal, TunnelReply
+from mohair.net.tasks import abandon
 from mohair.net.threads import in_thread
 from mohair.system.common import write_all
 
 _LOOK_S = 0.1  # How often a terminal's size is looked at. A signal would reach only the main thread.
 _SILENT_S = 5.0
+_REFILL_S = 0.001
+_FLOOD_BYTES = 4096
 _COMMAND_LIMIT_BYTES = 1 << 20
 _END_OF_FILE = b"\x04"
 
@@ -74,9 +77,16 @@ async def _give_bytes(tunnel: Tunnel, data: bytes) -> None:
 
 
 async def _give_own_input(tunnel: Tunnel) -> None:
-    while (data := await _own_input()) != b"":
-        if data and not await tunnel.write(data):
-            return
+    """Pass on our input, reading each piece while the one before is on its way."""
+    data = await _own_input()
+    while data != b"":
+        reading = asyncio.create_task(_own_input())
+        try:
+            if data and not await tunnel.write(data):
+                return
+            data = await reading
+        finally:
+            abandon(reading)
     await _end_input(tunnel)
 
 
@@ -120,16 +130,25 @@ async def _own_input() -> bytes | None:
 
 
 def _read_soon() -> bytes | None:
-    if not select.select([0], [], [], _LOOK_S)[0]:
+    if not _has_input(_LOOK_S):
         return None
     with suppress(OSError):
         if os.tcgetpgrp(0) != os.getpgrp():  # In the background, the keys are another's and a read would suspend us.
             time.sleep(_LOOK_S)
             return None
-    try:
-        return os.read(0, WINDOW_BYTES)
-    except BlockingIOError:
-        return None
+    data = bytearray()
+    with suppress(BlockingIOError):
+        while piece := os.read(0, WINDOW_BYTES - len(data)):
+            data += piece
+            # A pipe gives 64 KiB at most, and its writer needs a moment to fill it again. Keys are sent at once.
+            if len(piece) < _FLOOD_BYTES or len(data) == WINDOW_BYTES or not _has_input(_REFILL_S):
+                break
+        return bytes(data)
+    return bytes(data) or None
+
+
+def _has_input(wait_s: float) -> bool:
+    return bool(select.select([0], [], [], wait_s)[0])
 
 
 async def _write_own(stream: int, data: bytes) -> None:

@@ -11,6 +11,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from mohair.client.cluster import session_of
 from mohair.config import fields
 from mohair.jobs import forwarding, getting_in, results
 from mohair.jobs.client import PATIENCE_S, JobClient, JobState, own_job, seconds
@@ -82,24 +83,29 @@ class AsyncApplication:
             raise InputError("a job cannot rerun itself; take its handle from a connection")
         return await self._rerun(self._job, fields.flag(failed, "failed"), after, fields.flag(attached, "attached"))
 
-    async def logs(self, only: str | None = None, *, role: str | None = None, rank: int | None = None) -> str:
+    async def logs(
+        self, only: str | None = None, *, role: str | None = None, rank: int | None = None, tail: int | None = None
+    ) -> str:
         """Return what the job's instances have written so far, in order of role and rank, under headings.
 
         With `only`, return just that file of each, with no headings. `role` and `rank` choose among the instances.
+        With `tail`, return only so many lines from the end of each one's part of each file.
         """
-        from mohair.logs.instances import Headings, Selection, in_rank_order
+        from mohair.logs.instances import Headings, Selection
+        from mohair.logs.selected import selected_output
 
         wanted = Selection(
             None if only is None else fields.text(only, "only"),
             None if role is None else fields.text(role, "role"),
             None if rank is None else fields.whole(0)(rank, "rank"),
         )
+        lines = None if tail is None else fields.whole(0)(tail, "tail")
         if role is not None or rank is not None:
             from mohair.jobs.instances import require_instance
 
             await require_instance(self._job, wanted.role, wanted.rank)
-        text, headings = bytearray(), Headings()
-        async for pieces in in_rank_order(self._job.cluster.logs(self.id), wanted):
+        text, headings, cluster = bytearray(), Headings(), self._job.cluster
+        async for pieces in selected_output(cluster, session_of(cluster), self._job.application, wanted, lines):
             for piece in pieces:
                 text += piece.data if only else headings.before(piece).encode() + piece.data
         return text.decode(errors="replace")

@@ -11,7 +11,7 @@ from mohair.jobs.spec import ONLY_ROLE
 from mohair.model.errors import MohairError, NotRunningError
 from mohair.model.job_reports import Instance
 from mohair.model.tunnels import Control, Open, Purpose, Read, TunnelCall, TunnelReply, Write
-from mohair.net.tasks import first_of
+from mohair.net.tasks import abandon, first_of
 
 _PATIENCE_S = 10.0  # For an instance that has no container, since it may only just have been submitted.
 _WAIT_MS = 20_000
@@ -44,17 +44,21 @@ class Tunnel:
 
     async def copy_output(self, output: Output) -> TunnelReply:
         """Pass on all of the output, and return the last reply, which has the exit code."""
-        offsets = 0, 0
-        while True:
-            reply = await self._call(Read(offsets))
-            if reply.failure:
-                raise NotRunningError(f"lost {describe(self._job, self.instance)}: {reply.failure}")
-            for stream, data in enumerate(reply.output):
-                if data:
-                    await output(stream, data)
-            if reply.exit_code is not None:
-                return reply
+        offsets, reply = (0, 0), await self._call(Read((0, 0)))
+        while not reply.failure:
             offsets = offsets[0] + len(reply.output[0]), offsets[1] + len(reply.output[1])
+            reading = asyncio.create_task(self._call(Read(offsets))) if reply.exit_code is None else None
+            try:
+                for stream, data in enumerate(reply.output):
+                    if data:
+                        await output(stream, data)
+                if not reading:
+                    return reply
+                reply = await reading
+            finally:
+                if reading:
+                    abandon(reading)
+        raise NotRunningError(f"lost {describe(self._job, self.instance)}: {reply.failure}")
 
     async def converse(self, giving_input: Awaitable[object], output: Output) -> TunnelReply:
         """Like `copy_output`, while the input is given. That is abandoned if the output ends first."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 
 from mohair.config.storage import LOG_AGGREGATION
 from mohair.logs.files import node_with_logs
@@ -14,6 +14,7 @@ from mohair.logs.follower import (
     LogReader,
     Read,
     RpcLogReader,
+    unread,
 )
 from mohair.model.errors import (
     ApplicationNotFoundError,
@@ -24,20 +25,25 @@ from mohair.model.errors import (
     YarnError,
 )
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
-from mohair.model.records import ContainerReport, ContainerState, LogChunk
+from mohair.model.records import AttemptReport, ContainerReport, ContainerState, LogChunk
 from mohair.model.units import count_of
 from mohair.net.session import Session
+from mohair.wire.calls import Call, Request, Response
 
 _POLL_S = 0.1
 
 
 async def application_logs(
-    cluster: ClusterReports, session: Session, application: ApplicationId, follow: bool
+    cluster: ClusterReports,
+    session: Session,
+    application: ApplicationId,
+    follow: bool,
+    starts: Mapping[ContainerId, Mapping[str, int]] = {},
 ) -> AsyncIterator[LogChunk]:
     """Yield each container's output in turn, and with `follow`, go round again until the application has ended.
 
     Where logs are aggregated, those files make up for a node that has gone or has removed its own, and for a manager
-    that has forgotten the application.
+    that has forgotten the application. A node is asked only for what lies past the offsets in `starts`.
     """
     if aggregates := session.properties.get(LOG_AGGREGATION):
         try:
@@ -54,11 +60,12 @@ async def application_logs(
     heard: set[NodeId] = set()
     finished: set[ContainerId] = set()
     missing: dict[ContainerId, str] = {}  # A node that is down may be back before the end.
-    with closing(LogFollower(cluster, _LiveNodeReader(cluster, session), SHORT_PATIENCE_S)) as follower:
+    with closing(LogFollower(cluster, LiveNodeReader(cluster, session), SHORT_PATIENCE_S)) as follower:
+        follower.offsets.update({container: dict(offsets) for container, offsets in starts.items()})
         while True:
             # Asked first: if all had ended by then, what is read afterwards is whole.
             report, attempts = await cluster.application(application), await cluster.attempts(application)
-            containers = [each for attempt in attempts for each in await cluster.containers(attempt.id)]
+            containers = await all_containers(cluster, attempts)
             failures: dict[NodeId, str] = {}  # A node that fails is not tried again in this round.
             for container in (each for each in containers if each.id not in finished):
                 if container.node in failures:
@@ -87,6 +94,15 @@ async def application_logs(
         if aggregates and wanted:
             async for chunk in _from_aggregated(session, report.user, wanted, follower.offsets, missing):
                 yield chunk
+    require_all(missing)
+
+
+async def all_containers(cluster: ClusterReports, attempts: Iterable[AttemptReport]) -> list[ContainerReport]:
+    return [each for attempt in attempts for each in await cluster.containers(attempt.id)]
+
+
+def require_all(missing: Mapping[ContainerId, str]) -> None:
+    """Raise if any containers' logs are `missing`, for the reasons given."""
     if missing:
         first = next(iter(missing.values()))
         raise LogsMissingError(f"the logs of {count_of(len(missing), 'container')} are unavailable: {first}")
@@ -100,7 +116,7 @@ async def _from_aggregated(
     missing: dict[ContainerId, str],
 ) -> AsyncIterator[LogChunk]:
     """Yield what is unread of these containers. Those that their nodes have aggregated are no longer `missing`."""
-    from mohair.logs.hadoop.aggregated import AggregatedLogs, unread
+    from mohair.logs.hadoop.aggregated import AggregatedLogs
 
     aggregated, by_node = AggregatedLogs(session), dict[tuple[ApplicationId, NodeId], set[ContainerId]]()
     for container in wanted:
@@ -144,21 +160,33 @@ class AnyNodeReader(RpcLogReader):
             reader.close()
 
 
-class _LiveNodeReader(AnyNodeReader):
+class LiveNodeReader(AnyNodeReader):
     """Calls only nodes that the manager lists, since an old container's node may have gone, or changed its port."""
 
     def __init__(self, cluster: ClusterReports, session: Session) -> None:
         super().__init__(cluster, session)
         self._holders: dict[NodeId, NodeId] = {}
+        self._listing = asyncio.Lock()
 
     async def read(self, container: ContainerId, node: NodeId, offsets: Mapping[str, int], wait_s: float) -> Read:
-        if node not in self._holders:
-            live = [each.id for each in await self._cluster.nodes(LIVE_NODE_STATES)]
-            if not (holder := node_with_logs(node, live)):
-                raise UnreachableError(f"those of {container} are on {node.host}, where no node is running")
-            self._holders |= {each: each for each in live} | {node: holder}
+        async with self._holder(node, f"those of {container}") as holder:
+            return await super().read(container, holder, offsets, wait_s)
+
+    async def call(self, node: NodeId, call: Call[Request, Response], request: Request, /) -> Response:
+        async with self._holder(node, "they") as holder:
+            return await super().call(holder, call, request)
+
+    @asynccontextmanager
+    async def _holder(self, node: NodeId, which: str) -> AsyncIterator[NodeId]:
+        """Give the live node that has the logs of `node`, and forget that if it cannot be reached."""
+        async with self._listing:
+            if not (holder := self._holders.get(node)):
+                live = [each.id for each in await self._cluster.nodes(LIVE_NODE_STATES)]
+                if not (holder := node_with_logs(node, live)):
+                    raise UnreachableError(f"{which} are on {node.host}, where no node is running")
+                self._holders |= {each: each for each in live} | {node: holder}
         try:
-            return await super().read(container, self._holders[node], offsets, wait_s)
+            yield holder
         except UnreachableError:
-            del self._holders[node]
+            self._holders.pop(node, None)
             raise

@@ -20,7 +20,9 @@ from mohair.model.records import ContainerState, LogChunk, NodeState
 from mohair.net.backoff import backoff
 from mohair.net.pool import ChannelPool
 from mohair.net.session import Session
+from mohair.net.tasks import abandon
 from mohair.wire import calls, pb
+from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics
 
 LIVE_NODE_STATES = (NodeState.RUNNING, NodeState.UNHEALTHY, NodeState.DECOMMISSIONING)
@@ -87,16 +89,22 @@ class LogFollower:
         With `to_the_end` it goes on until the node has seen the last of the container's processes, and yields an
         empty read for each quiet second. Without, it stops once it has caught up, so a busy writer cannot hold it.
         """
-        offsets = self.offsets[container]
-        while True:
-            chunks, complete = await self._read(container, node, _WAIT_S if to_the_end else 0)
-            self._silent_since.pop(node, None)
-            is_behind = sum(len(chunk.data) for chunk in chunks) >= self._reader.read_bytes
-            chunks = _index_first(chunks, self._reader.read_bytes)
-            offsets.update((chunk.file, chunk.offset + len(chunk.data)) for chunk in chunks)
-            yield chunks, complete
-            if complete or not (to_the_end or is_behind):
-                break
+        offsets, wait_s = self.offsets[container], _WAIT_S if to_the_end else 0
+        ahead: asyncio.Task[Read] | None = None
+        try:
+            while True:
+                chunks, complete = await (ahead or self._read(container, node, wait_s))
+                self._silent_since.pop(node, None)
+                is_behind = sum(len(chunk.data) for chunk in chunks) >= self._reader.read_bytes
+                chunks = _index_first(chunks, self._reader.read_bytes)
+                offsets.update((chunk.file, chunk.offset + len(chunk.data)) for chunk in chunks)
+                ahead = asyncio.create_task(self._read(container, node, wait_s)) if is_behind and not complete else None
+                yield chunks, complete
+                if complete or not (to_the_end or is_behind):
+                    break
+        finally:
+            if ahead:
+                abandon(ahead)
         if to_the_end:
             del self.offsets[container]
 
@@ -140,6 +148,13 @@ class LogFollower:
         return False
 
 
+def unread(chunk: LogChunk, offsets: Mapping[str, int]) -> LogChunk | None:
+    """The part of a chunk that lies past its file's offset, if any does."""
+    skip = max(offsets.get(chunk.file, 0) - chunk.offset, 0)
+    data = chunk.data[skip:]
+    return LogChunk(chunk.container, chunk.file, chunk.offset + skip, data) if data else None
+
+
 def _index_first(chunks: list[LogChunk], read_bytes: int) -> list[LogChunk]:
     """Put a job's index before the output that it describes. If it fills a read, that output waits for the rest."""
     index = [chunk for chunk in chunks if chunk.file == INDEX]
@@ -164,15 +179,17 @@ class RpcLogReader:
             cursors=[pb.LogPiece(file=os.fsencode(file), offset=offset) for file, offset in offsets.items()],
             wait_ms=round(wait_s * 1000),
         )
-        if self._session.identity.proof:  # Only the manager knows whose token is whose.
-            try:
-                response = await self._session.manager.call(calls.READ_LOGS, request)
-            except YarnError as error:  # Its failure to reach the node has no class of its own on the wire.
-                raise UnreachableError(str(error)) if type(error) is YarnError else error from None
-        else:
-            async with self._pool.channel(node, self._session.identity.user) as channel:
-                response = await channel.call(calls.READ_LOGS, request)
+        response = await self.call(node, calls.READ_LOGS, request)
         return [LogChunk(container, os.fsdecode(p.file), p.offset, p.data) for p in response.pieces], response.complete
+
+    async def call(self, node: NodeId, call: Call[Request, Response], request: Request, /) -> Response:
+        if not self._session.identity.proof:
+            async with self._pool.channel(node, self._session.identity.user) as channel:
+                return await channel.call(call, request)
+        try:
+            return await self._session.manager.call(call, request)  # Only the manager knows whose token is whose.
+        except YarnError as error:  # Its failure to reach the node has no class of its own on the wire.
+            raise UnreachableError(str(error)) if type(error) is YarnError else error from None
 
     def close(self) -> None:
         self._pool.close()

@@ -5,8 +5,7 @@ anything. A line is written before the output that it describes, so a reader mus
 """
 
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -37,59 +36,61 @@ class Piece(Struct, frozen=True, gc=False):
     writer: Writer | None = None
 
 
+Span = tuple[int, int, Writer | None]  # Where one writer's part of a file begins and ends.
+
+
+def spans_of(index: Iterable[bytes], stream: str, size_bytes: int) -> Iterator[Span]:
+    """Cut a whole file by its container's index, which may be in any pieces, or empty."""
+    cursor = _Cursor(stream)
+    for piece in index:
+        cursor.add(piece)
+    yield from cursor.spans(0, size_bytes)
+
+
 class Splitter:
     """Cuts an application's chunks where one instance's output ends and the next begins. It swallows the indexes."""
 
     def __init__(self) -> None:
-        self._indexes: dict[ContainerId, _Index] = {}
+        self._cursors: dict[ContainerId, dict[str, _Cursor]] = {}
 
     def pieces(self, chunk: LogChunk) -> list[Piece]:
-        if chunk.file == INDEX and chunk.offset == 0 and chunk.data.startswith(HEADING):
-            self._indexes[chunk.container] = _Index()
-        index = self._indexes.get(chunk.container)
-        if index and chunk.file == INDEX:
-            index.add(chunk.data)
+        container, file, offset, data = chunk.container, chunk.file, chunk.offset, chunk.data
+        if file == INDEX and offset == 0 and data.startswith(HEADING):
+            self._cursors[container] = {name: _Cursor(name) for name in STREAMS}
+        cursors = self._cursors.get(container, {})
+        if cursors and file == INDEX:
+            for cursor in cursors.values():
+                cursor.add(data)
             return []
-        if index and chunk.file in STREAMS:
-            return list(index.cursors[chunk.file].split(chunk))
-        return [Piece(chunk.container, chunk.file, chunk.offset, chunk.data)]
-
-
-class _Index:
-    """One container's index, as far as it has been read."""
-
-    def __init__(self) -> None:
-        self.cursors = {name: _Cursor(column) for column, name in enumerate(STREAMS, 3)}
-        self._partial = b""
-
-    def add(self, data: bytes) -> None:
-        lines, _, partial = (self._partial + data).rpartition(b"\n")
-        self._partial = partial[:_MAX_LINE_BYTES]
-        for cursor in self.cursors.values():
-            cursor.add(lines)
+        if file in cursors:
+            spans = cursors[file].spans(offset, offset + len(data))
+            return [Piece(container, file, at, data[at - offset : end - offset], writer) for at, end, writer in spans]
+        return [Piece(container, file, offset, data)]
 
 
 class _Cursor:
     """One stream's place in an index. The lines ahead are kept as text, which takes a tenth of the memory."""
 
-    def __init__(self, column: int) -> None:
-        self._column = column
+    def __init__(self, stream: str) -> None:
+        self._column = 3 + (stream != STREAMS[0])
+        self._partial = b""
         self._unparsed: deque[bytes] = deque()
         self._ahead: deque[tuple[int, Writer]] = deque()
         self._writer: Writer | None = None
         self._offset = 0
 
-    def add(self, lines: bytes) -> None:
+    def add(self, data: bytes) -> None:
+        lines, _, partial = (self._partial + data).rpartition(b"\n")
+        self._partial = partial[:_MAX_LINE_BYTES]
         self._unparsed.append(lines)
         self._advance()
 
-    def split(self, chunk: LogChunk) -> Iterator[Piece]:
-        self._offset, end = chunk.offset, chunk.offset + len(chunk.data)
+    def spans(self, start: int, end: int) -> Iterator[Span]:
+        self._offset = start
         self._advance()
         while (start := self._offset) < end:
             self._offset = min(self._ahead[0][0], end) if self._ahead else end
-            data = chunk.data[start - chunk.offset : self._offset - chunk.offset]
-            yield Piece(chunk.container, chunk.file, start, data, self._writer)
+            yield start, self._offset, self._writer
             self._advance()
 
     def _advance(self) -> None:
@@ -104,8 +105,10 @@ class _Cursor:
 
     def _parse(self, lines: bytes) -> None:
         for line in lines.decode(errors="replace").split("\n"):
-            with suppress(ValueError, IndexError):  # The heading, or something that the job has written there.
-                fields = line.rsplit(" ", 4)
-                offset, writer = int(fields[self._column]), Writer(fields[0], int(fields[1]), int(fields[2]))
-                if 0 <= writer.rank < 1 << 62 and 0 <= writer.tries < 1 << 62:
-                    self._ahead.append((offset, writer))
+            fields = line.rsplit(" ", 4)
+            try:
+                offset, rank, tries = int(fields[self._column]), int(fields[1]), int(fields[2])
+            except (ValueError, IndexError):  # The heading, or something that the job has written there.
+                continue
+            if 0 <= rank < 1 << 62 and 0 <= tries < 1 << 62:
+                self._ahead.append((offset, Writer(fields[0], rank, tries)))

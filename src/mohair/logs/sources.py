@@ -4,21 +4,24 @@ import asyncio
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Protocol
 
 from mohair.logs.files import LogFile, LogFiles
 from mohair.model.ids import ContainerId, NodeId
 from mohair.model.text import visible
+from mohair.net.tasks import read_ahead
 from mohair.wire import calls, pb
 from mohair.wire.calls import Call, Request, Response
 from mohair.wire.convert import basics
 
-_PIECE_BYTES = 256 << 10
+_PIECE_BYTES = calls.LOG_READ_BYTES
+_PIECES_AHEAD = 3
 
 
 class NodeCaller(Protocol):
-    """The manager's means to call the node that has some logs."""
+    """A means to call the node that has some logs."""
 
     async def call(self, node: NodeId, call: Call[Request, Response], request: Request, /) -> Response: ...
 
@@ -37,18 +40,21 @@ class ContainerLogs(ABC):
         return {" ".join(visible(file.name).splitlines()): file for file in found}
 
     async def pieces(self, file: LogFile, start: int, end: int) -> AsyncIterator[bytes]:
-        """Read a range of a file, a piece at a time."""
-        while start < end:
-            if not (data := await self._read(file.name, start, min(end - start, _PIECE_BYTES))):
-                return  # It has been truncated or removed meanwhile.
-            yield data
-            start += len(data)
+        """Read a range of a file, a piece at a time. The next few are on their way meanwhile."""
+        reads = (self.read(file.name, at, min(end - at, _PIECE_BYTES)) for at in range(start, end, _PIECE_BYTES))
+        async with aclosing(read_ahead(reads, _PIECES_AHEAD)) as pieces:
+            async for data in pieces:
+                if data:
+                    yield data
+                if len(data) < _PIECE_BYTES:  # It may have been truncated or removed meanwhile.
+                    return
 
     @abstractmethod
     async def _list(self) -> list[LogFile]: ...
 
     @abstractmethod
-    async def _read(self, name: str, offset: int, length: int) -> bytes: ...
+    async def read(self, name: str, offset: int, length: int) -> bytes:
+        """Read up to `LOG_READ_BYTES` of a file, by its own name. There are fewer at its end, or if it has gone."""
 
 
 @dataclass
@@ -60,7 +66,7 @@ class LocalLogs(ContainerLogs):
     async def _list(self) -> list[LogFile]:
         return list((await asyncio.to_thread(self.disk.files, self.container)).values())
 
-    async def _read(self, name: str, offset: int, length: int) -> bytes:
+    async def read(self, name: str, offset: int, length: int) -> bytes:
         return await asyncio.to_thread(self.disk.read_file, self.container, name, offset, length)
 
 
@@ -74,7 +80,7 @@ class RemoteLogs(ContainerLogs):
         files = (await self._ask(pb.LogFilesRequest())).files
         return [LogFile(os.fsdecode(file.name), file.size_bytes, file.modified_ms) for file in files]
 
-    async def _read(self, name: str, offset: int, length: int) -> bytes:
+    async def read(self, name: str, offset: int, length: int) -> bytes:
         return (await self._ask(pb.LogFilesRequest(file=os.fsencode(name), offset=offset, length=length))).data
 
     async def _ask(self, request: pb.LogFilesRequest) -> pb.LogFilesResponse:

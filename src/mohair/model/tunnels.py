@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from mohair.model.job_reports import Instance
 
-WINDOW_BYTES = 256 << 10  # What a runner holds of one tunnel in each direction, before the writer has to wait.
+WINDOW_BYTES = 1 << 20  # What a runner holds of one tunnel in each direction, before the writer has to wait.
 IDLE_S = 300.0  # A runner closes a tunnel that has had no call for so long.
 INSTANCE_ENDED = "the instance has ended"
 JOB_ENDED = "the job has ended"

@@ -9,6 +9,7 @@ from typing import cast
 from mohair.model.errors import AuthenticationError, MohairError, ProtocolError, UnreachableError, UnsupportedCallError
 from mohair.model.ids import Address
 from mohair.net.threads import in_thread
+from mohair.system.common import reuse_large_blocks
 from mohair.wire import errors, frames, pb
 from mohair.wire.calls import MAX_WAIT_S, Call, Request, Response
 from mohair.wire.handshake import AnyLogin, ClientHandshake, wrapped
@@ -102,6 +103,7 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         _connections.add(self)
+        reuse_large_blocks()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.fail(UnreachableError(f"{self._address} hung up"))

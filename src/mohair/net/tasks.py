@@ -1,10 +1,14 @@
-"""Helpers for asyncio: background tasks, notifications and races."""
+"""Helpers for asyncio: background tasks, notifications, races and reading ahead."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -85,3 +89,23 @@ async def first_of(*awaitables: Awaitable[object]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
+
+
+async def read_ahead(calls: Iterable[Awaitable[T]], depth: int) -> AsyncGenerator[T, None]:
+    """Yield the result of each call in turn, while up to `depth` of the next are under way."""
+    unbegun = map(asyncio.ensure_future, calls)
+    begun = deque(islice(unbegun, depth))
+    try:
+        while begun:
+            result = await begun.popleft()
+            begun.extend(islice(unbegun, 1))
+            yield result
+    finally:
+        for task in begun:
+            abandon(task)
+
+
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Cancel a task whose result is no longer wanted. If it has failed already, that is not logged."""
+    if not task.cancel() and not task.cancelled():
+        task.exception()

@@ -9,11 +9,12 @@ from functools import partial
 
 from mohair.model.tunnels import WINDOW_BYTES, Read, TunnelReply, Write
 from mohair.runner.children import Children
+from mohair.system.common import reuse_large_blocks
 
 Answer = Callable[[TunnelReply], object]
 
 _READ_BYTES = 1 << 16
-_LAST_BYTES = 2 << 20  # More than a window and a pipe hold.
+_LAST_BYTES = 3 << 20  # More than a window and a pipe hold.
 
 
 class Tunnel:
@@ -31,6 +32,7 @@ class Tunnel:
         end_input: Callable[[int], object] | None = None,
         copy: Callable[[bytes], object] | None = None,
     ) -> None:
+        reuse_large_blocks()
         self.called_s = time.monotonic()
         self.exit_code: int | None = None
         self.why = ""

@@ -1,5 +1,6 @@
 """Clocks, users and process records that are the same on every POSIX system."""
 
+import functools
 import getpass
 import grp
 import os
@@ -92,6 +93,15 @@ def write_all(descriptor: int, data: bytes) -> None:
             import select
 
             select.select([], [descriptor], [])
+
+
+@functools.cache
+def reuse_large_blocks() -> None:
+    """Have glibc keep freed blocks of a few megabytes, as it does once the process has freed a larger one.
+
+    Logs and files move a megabyte at a time, and new pages for each copy cost ten times the copy.
+    """
+    bytes(8 << 20)
 
 
 def user_name() -> str:

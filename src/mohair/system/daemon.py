@@ -16,8 +16,8 @@ SERVER_OPEN_FILES = 65_536
 
 # The store's thread needs the GIL only to begin and end a transaction. By default a busy loop keeps it for 5 ms.
 _SWITCH_S = 0.0001
-_M_MMAP_THRESHOLD = -3
-_LARGE_BLOCK_BYTES = 768 << 10
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MALLOC_OPTIONS = {_M_TRIM_THRESHOLD: 16 << 20, _M_MMAP_THRESHOLD: 1536 << 10, _M_ARENA_MAX: 1}
 # What a logging call may pass in `extra`, to be a field of its own.
 _LOG_FIELDS = ("application", "state", "queue", "user")
 
@@ -30,7 +30,7 @@ def set_up_process(logs_as_json: bool, open_files: int) -> None:
     # No line shows these, and finding them takes half of its time. The logging manual gives this way to skip them.
     logging._srcfile, logging.logThreads, logging.logProcesses, logging.logMultiprocessing = None, False, False, False
     allow_open_files(open_files)
-    _return_large_blocks()
+    _tune_malloc()
     # By default the collector takes 15% of a busy manager of 5,000 nodes, in pauses of 100 ms.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -45,16 +45,17 @@ def allow_open_files(count: int) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
 
 
-def _return_large_blocks() -> None:
-    """Have glibc give large blocks back to the system as soon as they are freed.
+def _tune_malloc() -> None:
+    """Have glibc reuse freed blocks of a megabyte, in one heap for all threads, and give larger ones back at once.
 
-    Python 3.11 interns each part of a path, and so keeps rebuilding a table of 2 MB. Left to itself, glibc would come
-    to keep a spare block of that size for every thread.
+    Logs and files move a megabyte at a time, and new pages for each copy cost ten times the copy. Python 3.11 interns
+    each part of a path, and so keeps rebuilding a table of 2 MB, of which each thread's heap would keep a spare.
     """
     with suppress(ImportError, OSError, AttributeError):
         import ctypes
 
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        for option, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def stop_signal() -> asyncio.Event:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from mohair.model.errors import AuthenticationError, InvalidTokenError
 from mohair.model.protection import Protection
 from mohair.model.records import Token
-from mohair.wire.protection import DigestLayer, Layer, choose
+from mohair.wire.protection import AES_GCM, AesLayer, DigestLayer, Layer, choose, ciphers
 
 REALM = "default"
 
@@ -23,7 +23,7 @@ _QOPS = {Protection.AUTHENTICATION: "auth", Protection.INTEGRITY: "auth-int", Pr
 def challenge(nonce: str, offered: Sequence[Protection] = tuple(Protection)) -> bytes:
     """The server's opening message."""
     qops = ",".join(_QOPS[level] for level in offered)
-    cipher = 'cipher="rc4",' if Protection.PRIVACY in offered else ""
+    cipher = f'cipher="{",".join(ciphers())}",' if Protection.PRIVACY in offered else ""
     return f'realm="{REALM}",nonce="{nonce}",qop="{qops}",charset=utf-8,{cipher}algorithm=md5-sess'.encode()
 
 
@@ -34,20 +34,24 @@ class Answer(Struct, frozen=True):
     proof: bytes
     protection: Protection
     session: bytes
+    cipher: str = ""
 
     def layer(self, as_client: bool) -> Layer | None:
         if self.protection is Protection.AUTHENTICATION:
             return None
+        if self.cipher == AES_GCM:
+            return AesLayer(self.session, as_client)
         return DigestLayer(self.session, self.protection is Protection.PRIVACY, as_client)
 
 
 def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequence[Protection]) -> Answer:
     """The client's answer to a challenge."""
     offer = _fields(challenged)
-    qops, ciphers = (re.split(r"\s*,\s*", offer.get(name, "auth")) for name in ("qop", "cipher"))
+    qops, theirs = (re.split(r"\s*,\s*", offer.get(name, "auth")) for name in ("qop", "cipher"))
     level = choose(wanted, [level for level, qop in _QOPS.items() if qop in qops])
-    if level is Protection.PRIVACY and "rc4" not in ciphers:
-        raise AuthenticationError(f"the server's ciphers for tokens are {','.join(ciphers)}, and Mohair has only rc4")
+    cipher = next((each for each in ciphers() if each in theirs), "") if level is Protection.PRIVACY else ""
+    if level is Protection.PRIVACY and not cipher:
+        raise AuthenticationError(f"the server's ciphers for tokens are {','.join(theirs)}, and Mohair has only rc4")
     fields = {
         "username": b64encode(token.identifier).decode(),
         "realm": offer.get("realm", ""),
@@ -57,9 +61,9 @@ def respond(challenged: bytes, token: Token, uri: str, cnonce: str, wanted: Sequ
     }
     response, proof, session = _digests(fields, b64encode(token.password), _QOPS[level])
     quoted = ",".join(f'{name}="{value}"' for name, value in fields.items())
-    cipher = ',cipher="rc4"' if level is Protection.PRIVACY else ""
-    text = f"charset=utf-8,{quoted},nc=00000001,response={response},qop={_QOPS[level]}{cipher}"
-    return Answer(text.encode(), proof, level, session)
+    chosen = f',cipher="{cipher}"' if cipher else ""
+    text = f"charset=utf-8,{quoted},nc=00000001,response={response},qop={_QOPS[level]}{chosen}"
+    return Answer(text.encode(), proof, level, session, cipher)
 
 
 def verify(
@@ -72,13 +76,14 @@ def verify(
     except (KeyError, ValueError):
         raise InvalidTokenError("DIGEST-MD5: the response names no token") from None
     level = next((level for level, qop in _QOPS.items() if qop == fields.get("qop", "auth")), None)
-    if not level or (level is Protection.PRIVACY and fields.get("cipher") != "rc4"):
+    cipher = fields.get("cipher", "") if level is Protection.PRIVACY else ""
+    if not level or (level is Protection.PRIVACY and cipher not in ciphers()):
         raise InvalidTokenError("DIGEST-MD5: the response names a protection or a cipher that was not offered")
     ours = fields | {"nonce": nonce, "realm": REALM}
     expected, proof, session = _digests(ours, as_text(password_for(identifier)), _QOPS[level])
     if not hmac.compare_digest(expected.encode(), fields.get("response", "").encode()):
         raise InvalidTokenError("DIGEST-MD5: digest response format violation. Mismatched response.")
-    return identifier, Answer(response, proof, level, session)
+    return identifier, Answer(response, proof, level, session, cipher)
 
 
 def _fields(text: bytes) -> dict[str, str]:

@@ -11,6 +11,7 @@ from itertools import islice
 
 from mohair.config import storage
 from mohair.config.properties import Properties
+from mohair.logs.follower import unread
 from mohair.logs.hadoop import formats
 from mohair.model.errors import FileSystemError, LogsMissingError, ProtocolError
 from mohair.model.ids import ApplicationId, ContainerId, NodeId
@@ -102,13 +103,6 @@ def require_within_reach(properties: Properties, application: object) -> None:
                 f"`yarn logs -applicationId {application}`. Or mount or copy that directory here, and in a copy of "
                 f"the client files set {storage.log_root_key(properties, form)} to its file:// URL"
             )
-
-
-def unread(chunk: LogChunk, offsets: Mapping[str, int]) -> LogChunk | None:
-    """The part of a chunk that lies past its file's offset, if any does."""
-    skip = max(offsets.get(chunk.file, 0) - chunk.offset, 0)
-    data = chunk.data[skip:]
-    return LogChunk(chunk.container, chunk.file, chunk.offset + skip, data) if data else None
 
 
 class Spool:

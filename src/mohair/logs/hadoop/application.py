@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import suppress
 from itertools import count, islice
 
-from mohair.logs.follower import LIVE_NODE_STATES, SHORT_PATIENCE_S, ClusterReports, LogFollower
+from mohair.logs.follower import LIVE_NODE_STATES, SHORT_PATIENCE_S, ClusterReports, LogFollower, unread
 from mohair.logs.hadoop import aggregated
 from mohair.logs.hadoop.reader import PollSchedule, WebLogReader
 from mohair.model.errors import ApplicationNotFoundError, LogsMissingError, MohairError
@@ -96,7 +96,7 @@ class HadoopLogs:
                     self._known.add(whole.container)
                     self._unread.pop(whole.container, None)
                     offsets = self._follower.offsets[whole.container]
-                    if chunk := aggregated.unread(whole, offsets):
+                    if chunk := unread(whole, offsets):
                         offsets[chunk.file] = chunk.offset + len(chunk.data)
                         yield chunk
             except MohairError as error:

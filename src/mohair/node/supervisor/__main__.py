@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mohair.node.supervisor.journal import LOG_FILE, Journal, locked
 from mohair.node.supervisor.server import Server
+from mohair.system.common import reuse_large_blocks
 
 
 def main(directory: Path) -> None:
@@ -18,6 +19,7 @@ def main(directory: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # Stopping the containers is the agent's to decide.
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    reuse_large_blocks()
     with locked(directory, wait=True):
         with suppress(OSError), open(directory / LOG_FILE, "ab") as log:
             os.dup2(log.fileno(), 2)
