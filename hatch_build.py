@@ -17,7 +17,7 @@ COMPILED = [
     *("accounting", "admission", "engine", "schedulable", "sizing", "state", "tree"),
     *("allocator/app_search", "allocator/backfill", "allocator/locality", "allocator/placer", "allocator/search"),
     *("allocator/demands", "allocator/exemptions", "allocator/gang_order", "allocator/prefilter", "indexes/summary"),
-    *("indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
+    *("allocator/streaks", "indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
     *("policy", "policies/default", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 

@@ -80,8 +80,9 @@ POLICIES = {
 class History:
     """Random events on one scheduler. Two with one seed see the same events for as long as they decide alike."""
 
-    def __init__(self, policy, seed, place):
+    def __init__(self, policy, seed, place, is_busy=False):
         self.rng, self.place, self.numbers = random.Random(seed), place, count(1)
+        self.is_busy = is_busy  # Its asks are larger, and its workers end together.
         self.queues, self.settings = POLICIES[policy]
         self.scheduler = Scheduler(self.rng.choice(self.settings))
         self.labels = ["", "", "red"] if policy.endswith("labels") else [""]
@@ -104,6 +105,7 @@ class History:
         weights |= dict.fromkeys([self.blacklist, self.resize, self.move, self.reprioritize, self.cordon], 0.5)
         weights |= dict.fromkeys([self.add_node, self.remove_node, self.drain, self.relabel, self.reconfigure], 0.2)
         weights |= {self.reprioritize: 4} if self.has_priorities else {}
+        weights |= {self.release_many: 6} if self.is_busy else {}
         events = self.rng.choices([*weights], [*weights.values()], k=self.rng.choice([1, 1, 2]))
         for event in events:
             with contextlib.suppress(YarnError):
@@ -155,6 +157,7 @@ class History:
         if app.master_size and not app.master:
             return
         key, size, wanted = AskKey(rng.choice([0, 0, 0, 1])), self.size(), rng.choice([0, 1, 1, 1, 2, 5])
+        wanted *= 4 if self.is_busy else 1
         if app.daemons is not None:
             key = AskKey(allocation_id=key.priority)
         if self.uses("gang", 0.3):
@@ -180,6 +183,15 @@ class History:
         masters_too = self.rng.random() < 0.3
         if running := [each for each in self.running if masters_too or not each.for_master]:
             self.end([self.rng.choice(running)])
+
+    def release_many(self):
+        """Workers end together, which the naive one takes one by one."""
+        workers = [each for each in self.running if not each.for_master and self.rng.random() < 0.6]
+        if self.place is naive.place:
+            self.end(workers)
+        else:
+            self.running = [each for each in self.running if each not in workers]
+            self.scheduler.release_workers(workers)
 
     def end(self, assignments):
         """A master that ends is asked for again, as for a new attempt."""
@@ -258,9 +270,9 @@ def described(assignment):
     return assignment.app.id.number, assignment.node.id.host, assignment.size, assignment.key.priority
 
 
-def compare(policy, seeds, steps=150):
+def compare(policy, seeds, steps=150, is_busy=False):
     for seed in seeds:
-        real, oracle = History(policy, seed, Scheduler.place), History(policy, seed, naive.place)
+        real, oracle = (History(policy, seed, place, is_busy) for place in (Scheduler.place, naive.place))
         for step in range(steps):
             assert real.step() == oracle.step(), f"they differ at step {step} of seed {seed}"
         validate(real.scheduler)
@@ -272,11 +284,17 @@ def _shortcuts_for_few_applications(monkeypatch):
     monkeypatch.setattr(ranking, "_MAX_BRANCHES", 2)
     monkeypatch.setattr(search, "_LONG_BACKLOG", 1)
     monkeypatch.setattr(search_cache, "_FEW_APPS", 1)
+    monkeypatch.setattr(search, "_WALKS_BEFORE_STREAKS", 0)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_search_decides_as_a_naive_one_does(policy):
     compare(policy, range(3))
+
+
+@pytest.mark.parametrize("policy", ["capacity", "dominant", "fifo", "fair"])
+def test_it_does_so_where_many_containers_end_and_are_granted_at_once(policy):
+    compare(policy, range(3), steps=60, is_busy=True)
 
 
 @pytest.mark.parametrize(("policy", "seed"), [("capacity", 10), ("labels", 42)])
@@ -297,6 +315,13 @@ def test_it_does_so_once_it_is_too_late_to_backfill_for_one_that_held_up_its_que
 @pytest.mark.parametrize("policy", POLICIES)
 def test_it_does_so_on_many_longer_histories(policy):
     compare(policy, range(4, 50 if policy.startswith("default") else 100), steps=200)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("policy", POLICIES)
+def test_it_does_so_on_many_busy_histories(policy):
+    compare(policy, range(4, 50), steps=100, is_busy=True)
 
 
 @pytest.mark.skipif(not search.__file__.endswith(".py"), reason="compiled classes cannot be patched")

@@ -195,3 +195,10 @@ def test_the_state_stays_valid_and_random_jobs_all_finish(files, monkeypatch, li
     }
     results = files.play(*jobs, nodes=5, conf=conf, queues=queues[policy], like=like, seed=seed, lose_nodes=[(2, 70)])
     assert {each.reason for each in results.values()} == {""}
+
+
+def test_a_queues_limit_on_lifetime_is_noted_and_kills_nothing(files):
+    trace, queues = files.trace(job("long", task(100))), files.capacity(root__a__maximum_application_lifetime=20)
+    simulation = simulate(trace, nodes=1, queues=queues)
+    assert simulation.runs[0].jobs[0].end_s == 100
+    assert "Queues' limits on a job's lifetime are not simulated." in simulation.notes

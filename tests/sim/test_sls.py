@@ -170,3 +170,17 @@ def test_anything_gives_a_trace_or_our_own_error(files, content):
         assert files.read(content).jobs
     except InputError as error:
         assert str(files.directory) in str(error)  # noqa: PT017
+
+
+@pytest.mark.parametrize(
+    ("odd", "expected"),
+    [
+        ({"container.type": "map", "container.duration.ms": 3}, [[1, 3], [2]]),
+        ({"container.type": "map", "container.duration.ms": "3"}, [[1, 3], [2]]),
+        ({"container.priority": 1, "container.duration.ms": 3}, [[1], [2], [3]]),
+        ({"container.type": "map", "container.duration.ms": 3, "count": 2}, [[1, 3, 3], [2]]),
+    ],
+)
+def test_a_task_that_is_written_unlike_the_first_is_read_as_it_is(files, odd, expected):
+    tasks = [{"container.type": kind, "container.duration.ms": ms} for kind, ms in (("map", 1), ("reduce", 2))]
+    assert durations(files.read({"job.tasks": [*tasks, odd]}).jobs[0]) == expected

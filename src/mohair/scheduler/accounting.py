@@ -2,16 +2,26 @@
 
 import itertools
 from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from operator import attrgetter
 
 from mohair.model.requests import ANYWHERE, Ask, AskKey
 from mohair.model.resources import NOTHING, Resource
+from mohair.scheduler.indexes.ranking import Ranking
 from mohair.scheduler.indexes.user_ranking import UserRanking, UsersMembers
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.schedulable import Schedulable, Usage
-from mohair.scheduler.state import AppPartition, Assignment, Gang, Members, PendingAsk, SchedulerApp, SchedulerNode
+from mohair.scheduler.state import (
+    AppPartition,
+    Assignment,
+    Gang,
+    Members,
+    PendingAsk,
+    QueuePartition,
+    SchedulerApp,
+    SchedulerNode,
+)
 from mohair.scheduler.tree import Tree
 
 TAGGED_GANG = "mohair.gang"
@@ -126,13 +136,14 @@ class Accounting:
         assignment = self.charge_node(ask, node, app_part, gang)
         if ask.preferred:
             ask.note_grant_on(node)
-        self.charge_queues(ask, app_part, 1)
+        self.charge_queues(app_part.leaf, ask.size.memory_mib, ask.size.vcores)
+        self.charge_ask(ask, app_part, 1)
         return assignment
 
     def charge_node(
         self, ask: PendingAsk, node: SchedulerNode, app_part: AppPartition, gang: dict[Assignment, None] | None
     ) -> Assignment:
-        """The first half of a grant, which takes the room on the node."""
+        """The first part of a grant, which takes the room on the node."""
         assignment = Assignment(app_part, node, ask, next(self._serials), gang)
         node.assignments[assignment] = None
         if gang is not None:
@@ -143,10 +154,29 @@ class Accounting:
         self._add_to_node(assignment, 1)
         return assignment
 
-    def charge_queues(self, ask: PendingAsk, app_part: AppPartition, count: int) -> None:
-        """The second half of a grant, which charges the queues, and so is best done for many containers at once."""
+    def charge_queues(self, leaf: QueuePartition, mib: int, vcores: int) -> None:
+        """The second part of a grant, which has the queues whose order goes by use ranked again when that is wanted."""
+        for queue in leaf.ancestry:
+            queue.mib += mib
+            queue.vcores += vcores
+            if queue.rank is not None and queue.parent and queue.parent.ranks_by_use:
+                queue.parent.waiting.put(queue)
+
+    def charge_first_queues(self, leaf: QueuePartition, size: Resource) -> None:
+        """As `charge_queues`, where each is the first of its siblings and their order will be wanted at once."""
+        for queue in leaf.ancestry:
+            queue.mib += size.memory_mib
+            queue.vcores += size.vcores
+            if queue.parent:
+                siblings = queue.parent.waiting
+                assert isinstance(siblings, Ranking)
+                siblings.move_first(self.policy.rank_queue(queue))
+
+    def charge_ask(self, ask: PendingAsk, app_part: AppPartition, count: int) -> None:
+        """The last part of a grant. Like the second, it may be done for many containers at once."""
         app, asking = app_part.app, ask.app_partition
         self._add_to_app(app_part, ask.size, count)
+        self.cache.invalidate_app(app_part)
         self._add_pending(asking, -ask.size.memory_mib * count)
         if asking is not app_part:
             self.cache.invalidate_app(asking)
@@ -178,20 +208,37 @@ class Accounting:
         self.charge(assignment, 1)
         self.cache.invalidate()
 
-    def charge_app(self, assignment: Assignment) -> None:
-        """The second half of a charge that meets no ask."""
-        self._add_to_app(assignment.app_partition, assignment.size, 1)
+    def charge_app(self, assignment: Assignment, sign: int = 1) -> None:
+        """The rest of a charge that meets no ask, after that to its node."""
+        app_part, size = assignment.app_partition, assignment.size
+        self._add_to_app(app_part, size, sign)
+        self.charge_queues(app_part.leaf, sign * size.memory_mib, sign * size.vcores)
+        self.cache.invalidate_app(app_part)
 
     def release(self, assignment: Assignment) -> None:
-        node = assignment.node
-        del node.assignments[assignment]
-        if assignment.gang is not None:
-            del assignment.gang[assignment]
-        self._add_to_node(assignment, -1)
-        self._add_to_app(assignment.app_partition, assignment.size, -1)
-        if node.reservation:
-            self.freed[node] = None
+        self._leave_node(assignment)
+        self.charge_app(assignment, -1)
         self.cache.note_release(assignment)
+
+    def release_workers(self, assignments: Sequence[Assignment]) -> None:
+        """Release many containers that are not masters, going up the queues only once from each leaf."""
+        by_leaf: defaultdict[QueuePartition, list[Assignment]] = defaultdict(list)
+        for assignment in assignments:
+            self._leave_node(assignment)
+            by_leaf[assignment.app_partition.leaf].append(assignment)
+        for leaf, ended in by_leaf.items():
+            mib = vcores = 0
+            for assignment in ended:
+                app_part, size = assignment.app_partition, assignment.size
+                self._add_to_app(app_part, size, -1)
+                # Nothing is remembered of one that does not wait, but for its queues.
+                if app_part.pending_mib or self.cache.changed_apps is not None:
+                    self.cache.invalidate_app(app_part)
+                mib += size.memory_mib
+                vcores += size.vcores
+            self.charge_queues(leaf, -mib, -vcores)
+            self.cache.invalidate_app(app_part)
+            self.cache.note_release(assignment)
 
     def resize(self, assignment: Assignment, size: Resource) -> None:
         self.charge(assignment, -1)
@@ -226,7 +273,7 @@ class Accounting:
     def charge(self, assignment: Assignment, sign: int) -> None:
         """Add an assignment to the totals of its node, application, user and queues; with a `sign` of -1, subtract."""
         self._add_to_node(assignment, sign)
-        self._add_to_app(assignment.app_partition, assignment.size, sign)
+        self.charge_app(assignment, sign)
 
     def _amend_pending(self, app_part: AppPartition, before_mib: dict[PendingAsk, int]) -> None:
         """Do as `rebuild_pending` would where there are no gangs, going through only the asks that have changed.
@@ -242,6 +289,15 @@ class Accounting:
                 app_part.asks.remove(ask)
         self._add_pending(app_part, more_mib)
         self.cache.invalidate_app(app_part)
+
+    def _leave_node(self, assignment: Assignment) -> None:
+        node = assignment.node
+        del node.assignments[assignment]
+        if assignment.gang is not None:
+            del assignment.gang[assignment]
+        self._add_to_node(assignment, -1)
+        if node.reservation:
+            self.freed[node] = None
 
     def _add_to_node(self, assignment: Assignment, sign: int) -> None:
         node, size, ask = assignment.node, assignment.size, assignment.ask
@@ -264,7 +320,7 @@ class Accounting:
         mib, vcores = times * size.memory_mib, times * size.vcores
         app_part.mib += mib
         app_part.vcores += vcores
-        self._add_to_queues(app_part, mib, vcores)
+        self._add_to_user(app_part, mib, vcores)
         if size.named:
             _add_named([app_part, app_part.user, *app_part.leaf.ancestry], size * times)
 
@@ -274,35 +330,31 @@ class Accounting:
         app_part.reservation_count += sign
         app_part.user.reservation_count += sign
         app_part.reserved += size
-        self._add_to_queues(app_part, charged.memory_mib, charged.vcores)
+        self._add_to_user(app_part, charged.memory_mib, charged.vcores)
+        self.charge_queues(app_part.leaf, charged.memory_mib, charged.vcores)
+        self.cache.invalidate_app(app_part)
         if charged.named:
             _add_named([app_part.user, *app_part.leaf.ancestry], charged)
         reservation.node.is_reserved = sign > 0
         app_part.partition.nodes.reindex(reservation.node)
 
-    def _add_to_queues(self, app_part: AppPartition, mib: int, vcores: int) -> None:
-        """Charge an application's user and queues, and have those whose order goes by use ranked again."""
+    def _add_to_user(self, app_part: AppPartition, mib: int, vcores: int) -> None:
+        """Charge an application's user, and have both ranked again if their order goes by use."""
         user, leaf = app_part.user, app_part.leaf
         user.mib += mib
         user.vcores += vcores
-        if app_part.mib or app_part.reservation_count:
-            leaf.holders[app_part] = None
-        else:
+        if not (app_part.mib or app_part.reservation_count):
             del leaf.holders[app_part]
+        elif mib >= 0:
+            leaf.holders[app_part] = None
         if not user.mib:
             leaf.charged_users.pop(user, None)
         elif user.mib == mib:
             leaf.charged_users[user] = None
         if leaf.by_user:
             leaf.note_change(user)
-        member: Schedulable = app_part
-        for queue in leaf.ancestry:
-            queue.mib += mib
-            queue.vcores += vcores
-            if member.rank is not None and queue.ranks_by_use:
-                queue.waiting.put(member)
-            member = queue
-        self.cache.invalidate_app(app_part)
+        if leaf.ranks_by_use and app_part.rank is not None:
+            leaf.waiting.put(app_part)
 
     def _add_master(self, assignment: Assignment, sign: int) -> None:
         app, size = assignment.app, assignment.size * sign

@@ -127,7 +127,8 @@ class Configurer(Struct, frozen=True):
             else:
                 properties.assume({_PREEMPTS: "true"}, _ASSUMED)
                 self.notes.add(f"{_PREEMPTS} is taken to be true where a queue file sets a timeout for it.")
-        if any(key.endswith("-application-lifetime") for key in properties):
+        if lifetimes := [key for key in properties if key.endswith("-application-lifetime")]:
+            properties.update(dict.fromkeys(lifetimes, "-1"), _ASSUMED)
             self.notes.add("Queues' limits on a job's lifetime are not simulated.")
         priorities = {job.priority or 0 for job in self.jobs}
         if len(priorities) > 1 and not self.is_real and _MAX_PRIORITY not in properties:

@@ -6,6 +6,7 @@ from mohair.manager.core.state import Application
 from mohair.model.ids import AttemptId, ContainerId
 from mohair.model.records import Container
 from mohair.model.resources import GPU, Resource
+from mohair.scheduler.state import Assignment
 from mohair.sim.masters import TaskGroup, master_of
 from mohair.sim.meter import Gauge
 from mohair.sim.results import JobResult, JobState
@@ -22,6 +23,7 @@ class LiveJob:
 
     `attempt` is None while it has no registered master. `running` has the task that each container runs, and
     `queued` those of them that wait on their nodes, with when each got there.
+    `BareDriver` has its workers in `unfetched` and `bare` instead.
     """
 
     def __init__(self, number: int, job: TraceJob, app: Application, gauge: Gauge) -> None:
@@ -33,12 +35,14 @@ class LiveJob:
         self.response_id = 0
         self.running: dict[ContainerId, tuple[TaskGroup, int]] = {}
         self.queued: dict[ContainerId, tuple[Container, int]] = {}
+        self.unfetched: list[Assignment] = []
+        self.bare: dict[Assignment, None] = {}
         self.start_ms: int | None = None
         self.over = False
         self.restarts = 0
         # When a call, an action and a sample of why it waits are already planned.
         self.calls_ms = self.acts_ms = self.timer_ms = self.sample_ms = -1
-        self._gauge = gauge
+        self.gauge = gauge
         self._held = (0, 0, 0, 0)
         self._waited_ms: dict[str, int] = {}
         self._reason = ""
@@ -54,18 +58,29 @@ class LiveJob:
             vcores += partition.vcores
             if partition.named.named:
                 gpus += partition.named.get(GPU)
+        self._hold(mib, vcores, gpus, now_ms)
+
+    def note_recorded_holdings(self, now_ms: int) -> None:
+        """As `note_holdings`, but leaving out its bare workers."""
+        mib = vcores = gpus = 0
+        for container in self.app.containers.values():
+            size = container.assignment.size
+            mib, vcores, gpus = mib + size.memory_mib, vcores + size.vcores, gpus + size.get(GPU)
+        self._hold(mib, vcores, gpus, now_ms)
+
+    def _hold(self, mib: int, vcores: int, gpus: int, now_ms: int) -> None:
         count, (old_mib, old_vcores, old_gpus, old_count) = len(self.app.containers), self._held
         if count != old_count or mib != old_mib or vcores != old_vcores or gpus != old_gpus:
             self._held = mib, vcores, gpus, count
-            self._gauge.hold(mib - old_mib, vcores - old_vcores, gpus - old_gpus, count - old_count, now_ms)
+            self.gauge.hold(mib - old_mib, vcores - old_vcores, gpus - old_gpus, count - old_count, now_ms)
 
     def hold_uncharged(self, size: Resource, now_ms: int) -> None:
         """Add to what it holds an opportunistic container that has started, or take one away that has ended."""
-        self._gauge.hold(size.memory_mib, size.vcores, size.get(GPU), 0, now_ms)
+        self.gauge.hold(size.memory_mib, size.vcores, size.get(GPU), 0, now_ms)
 
     def note_start(self, at_ms: int, now_ms: int) -> None:
         self.start_ms = at_ms
-        self._gauge.count_jobs(1, -1, now_ms)
+        self.gauge.count_jobs(1, -1, now_ms)
 
     def begin_waiting(self, now_ms: int) -> None:
         if not self._waiting:
@@ -87,7 +102,7 @@ class LiveJob:
         self.over = True
         self.note_reason(None, now_ms)
         running, waiting = (0, -1) if self.start_ms is None else (-1, 0)
-        self._gauge.count_jobs(running, waiting, now_ms)
+        self.gauge.count_jobs(running, waiting, now_ms)
         return replace(
             unstarted_result(self.job, queue, state, reason),
             start_s=None if self.start_ms is None else min(self.start_ms, now_ms) / 1000,

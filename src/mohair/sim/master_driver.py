@@ -58,13 +58,16 @@ class MasterDriver:
             if type(effect) is Notify:
                 if (live := self._by_subject.get(effect.subject)) and live is not last:
                     last = live
-                    live.note_holdings(now_ms)
+                    self._note_holdings(live)
                     if live.attempt and (revokes or live.app.newly_allocated):
                         self._plan_call(live)
             elif type(effect) is LaunchMaster:
                 live = self._by_subject[effect.container.id.application]
-                live.note_holdings(now_ms)
+                self._note_holdings(live)
                 self._later(self._timing.node_reports(effect.container.node.port, now_ms), self._launch, live)
+
+    def _note_holdings(self, live: LiveJob) -> None:
+        live.note_holdings(self._clock.now_ms)
 
     def _later(self, at_ms: int, action: Callable[[LiveJob], None], live: LiveJob) -> None:
         self.busy += 1
@@ -118,9 +121,7 @@ class MasterDriver:
             self._ask(live)
 
     def _ask(self, live: LiveJob) -> None:
-        app, plan = live.app, live.plan
-        coming = Counter(container.assignment.key.allocation_id for container in app.newly_allocated.values())
-        racks = self.shell.racks
+        plan, coming, racks = live.plan, self._coming(live), self.shell.racks
         asks = [ask for group in plan.due for ask in group.asks(group.waiting - coming[group.key.allocation_id], racks)]
         plan.due, self.progress_ms = {}, self._clock.now_ms
         self.shell.scheduler.paused = not self._timing.grants_at_once
@@ -132,6 +133,10 @@ class MasterDriver:
             self.shell.place()
         if plan.unstarted:
             self.table.plan_sample(live)
+
+    def _coming(self, live: LiveJob) -> Counter[int]:
+        """How many grants of each group the master has yet to fetch."""
+        return Counter([each.assignment.key.allocation_id for each in live.app.newly_allocated.values()])
 
     def _plan_call(self, live: LiveJob) -> None:
         if live.calls_ms != (at_ms := self._timing.master_calls(live.job.submit_ms, self._clock.now_ms)):
@@ -156,22 +161,27 @@ class MasterDriver:
             self._handle_losses(live, answer.allocation)
 
     def _start_tasks(self, live: LiveJob, granted: Sequence[Container]) -> None:
-        now_ms, plan, exits, reports_at = self._clock.now_ms, live.plan, self._exits, self._timing.task_reported
-        start_ms = now_ms + self._timing.master_lag_ms
-        if live.start_ms is None:
-            live.note_start(start_ms, now_ms)
+        plan, exits, reports_at = live.plan, self._exits, self._timing.task_reported
+        start_ms = self._note_starts(live, len(granted))
         for container in granted:
             group = plan.groups[container.key.allocation_id]
             task = group.take()
             live.running[container.id] = group, task
             end_ms = reports_at(container.node.port, start_ms, group.tasks.durations_ms[task])
             (exits.get(end_ms) or self._plan_exits(end_ms)).append((live, container.id))
-        self.busy += len(granted)
-        self.containers += len(granted)
-        self.progress_ms = now_ms
-        plan.unstarted -= len(granted)
-        if not plan.unstarted:
+
+    def _note_starts(self, live: LiveJob, count: int) -> int:
+        """Count tasks whose containers the master has just fetched, and return when they start."""
+        self.progress_ms = now_ms = self._clock.now_ms
+        start_ms = now_ms + self._timing.master_lag_ms
+        if live.start_ms is None:
+            live.note_start(start_ms, now_ms)
+        self.busy += count
+        self.containers += count
+        live.plan.unstarted -= count
+        if not live.plan.unstarted:
             live.note_reason(None, now_ms)
+        return start_ms
 
     def _plan_exits(self, at_ms: int) -> list[tuple[LiveJob, ContainerId]]:
         exits = self._exits[at_ms] = []
@@ -185,13 +195,17 @@ class MasterDriver:
             if container in live.app.containers and not live.over:  # Unless it was taken away, or its job has ended.
                 ended.append(container)
                 affected[live] = live.plan.finish(*live.running.pop(container))
-        if not ended:
-            return
-        self.progress_ms = now_ms
-        self.busy -= len(ended)
-        self.shell.end_workers(ended)
+        if ended:
+            self.shell.end_workers(ended)
+            for live in affected:
+                live.note_holdings(now_ms)
+            self._note_ends(len(ended), affected)
+
+    def _note_ends(self, count: int, affected: dict[LiveJob, bool]) -> None:
+        """Count tasks that have finished. `affected` has their jobs, with whether each one's master is to act."""
+        self.progress_ms = now_ms = self._clock.now_ms
+        self.busy -= count
         for live, must_act in affected.items():
-            live.note_holdings(now_ms)
             if must_act:
                 informed_ms = self._timing.master_calls(live.job.submit_ms, now_ms)
                 self._plan_action(live, informed_ms + self._timing.master_lag_ms)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from mohair.model.resources import GPU, Resource
+
 _FIRST_STEP_MS = 1000
 _MAX_STEPS = 1024
 
@@ -44,6 +46,16 @@ class Gauge:
             offsets[2] += gpus * now_ms
         levels[3] += containers
         offsets[3] += containers * now_ms
+
+    def hold_all(self, sizes: Sequence[Resource], sign: int, now_ms: int) -> None:
+        """Add containers to what the queue holds; with a `sign` of -1, take them away."""
+        mib = vcores = gpus = 0
+        for size in sizes:
+            mib += size.memory_mib
+            vcores += size.vcores
+            if size.named:
+                gpus += size.get(GPU)
+        self.hold(sign * mib, sign * vcores, sign * gpus, sign * len(sizes), now_ms)
 
     def count_jobs(self, running: int, waiting: int, now_ms: int) -> None:
         for which, change in (4, running), (5, waiting):

@@ -8,6 +8,7 @@ from mohair.manager.core import events, reports
 from mohair.model.errors import YarnError
 from mohair.model.requests import ExecutionType, Launch, Submission
 from mohair.model.resources import NOTHING
+from mohair.sim.bare_driver import BareDriver
 from mohair.sim.event_queue import EventQueue
 from mohair.sim.live_job import LiveJob
 from mohair.sim.master_driver import MasterDriver
@@ -23,6 +24,15 @@ _LAUNCH = Launch("")
 _STALL_TIMEOUT_MS = 3_600_000
 
 
+def _driver_for(jobs: Sequence[TraceJob], scenario: Scenario) -> type[MasterDriver]:
+    if scenario.settings.grants_opportunistic:
+        return QueueingDriver
+    if any(tasks.shape.reuse_ms for job in jobs for tasks in job.tasks):
+        return ReusingDriver
+    queues = scenario.settings.scheduler.queues
+    return MasterDriver if scenario.losses or (queues and queues.preemption) else BareDriver
+
+
 class Replay:
     """One trace under one scenario. `on_progress` is told how many jobs have ended."""
 
@@ -31,9 +41,7 @@ class Replay:
         self._scenario = scenario
         self._clock = EventQueue(jobs[0].submit_ms)
         self._meter = Meter(jobs[0].submit_ms)
-        reuses = any(tasks.shape.reuse_ms for job in jobs for tasks in job.tasks)
-        driver = QueueingDriver if scenario.settings.grants_opportunistic else ReusingDriver if reuses else MasterDriver
-        self._driver = driver(jobs, scenario, self._clock, on_progress)
+        self._driver = _driver_for(jobs, scenario)(jobs, scenario, self._clock, on_progress)
         self.shell, self._table = self._driver.shell, self._driver.table
         self._obstacles: dict[object, str | None] = {}
         self._intervals: list[CapacityInterval] = []

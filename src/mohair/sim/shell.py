@@ -88,6 +88,20 @@ class Shell:
             for node in list(self.scheduler.tree.nodes):
                 self.heartbeat(node)
 
+    def end_bare_workers(self, workers: list[Assignment]) -> None:
+        self.step(events.BareWorkersDone(workers))
+
+    def record_bare_workers(self, workers: list[Assignment]) -> None:
+        """Give the manager workers whose job is about to end. Meanwhile it may not grant that job any more."""
+        was_paused, self.scheduler.paused = self.scheduler.paused, True
+        self.step(events.RecordBareWorkers(workers))
+        self.scheduler.paused = was_paused
+
+    def catch_up(self) -> None:
+        """Let the manager see the time and finish placing, as it would at any call."""
+        if self.state.now_ms != self._clock.now_ms or not self.scheduler.tree.cache.search_done:
+            self.end_bare_workers([])
+
     def heartbeat(self, node: NodeId, *exited: ContainerId) -> None:
         statuses = tuple(ContainerStatus(container, ContainerState.COMPLETE, 0) for container in exited)
         self._report(node, statuses)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from mohair.controller.engine import JobController
 from mohair.manager.core import (
+    bare_workers,
     containers,
     failed_starts,
     job_asks,
@@ -86,7 +87,7 @@ def submit(state: State, event: Submit) -> None:
     state.scheduler.tree.cache.note_change(app.id)
     if refusal:
         _abort(state, app, Trigger.FAILED, refusal)
-    else:
+    elif state.durable:
         report = reports.application(app, state.now_ms)
         job_data = {}
         if job and job.controller:
@@ -204,6 +205,8 @@ def place(state: State) -> None:
             state.is_placing = True
             state.set_timer(Deadline.PLACING, None, 1)
         state.preemption_settled = False
+        if state.has_bare_workers:
+            granted = bare_workers.pass_on(state, granted)
         for ask, assignments in groupby(granted, _ASK):
             app = state.applications[ask.app_partition.app.id]
             if app.job:
@@ -410,6 +413,8 @@ def lifetime_expired(state: State, app_id: ApplicationId) -> None:
 
 def _record(state: State, app: Application) -> None:
     state.scheduler.tree.cache.note_change(app.id)
+    if not state.durable:
+        return
     scheduling = None if app.retired else reports.scheduling_state(app)
     state.effects.append(RecordApplication(reports.application(app, state.now_ms), reports.attempts(app), scheduling))
 

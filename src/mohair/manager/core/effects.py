@@ -10,6 +10,7 @@ from mohair.model.requests import Launch, Submission
 from mohair.model.saved import SavedSchedulingState
 from mohair.model.tracking import NodeRegistration
 from mohair.model.utilization import Measured
+from mohair.scheduler.state import Assignment
 
 
 class Effect(Struct, frozen=True):
@@ -123,6 +124,13 @@ class Notify(Effect, frozen=True, gc=False):
     """Wake those who wait: an application changed state, an attempt has updates, or a node has commands."""
 
     subject: ApplicationId | AttemptId | NodeId
+
+
+class BareWorkersGranted(Effect, frozen=True):
+    """Hold these workers, of which the core keeps no record, until `BareWorkersDone` or `RecordBareWorkers`."""
+
+    application: ApplicationId
+    assignments: list[Assignment]
 
 
 class WakeAt(Effect, frozen=True):

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from mohair.manager.core import (
     applications,
+    bare_workers,
     changes,
     containers,
     events,
@@ -98,6 +99,8 @@ _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.NodeChecked: reachability.checked,
     events.NodeHeartbeat: nodes.heartbeat,
     events.WorkersDone: containers.done,
+    events.BareWorkersDone: bare_workers.done,
+    events.RecordBareWorkers: bare_workers.record,
     events.NodeLeft: nodes.leave,
     events.RestoreNodeOverrides: node_admin.restore,
     events.AddLabels: node_admin.add_labels,

@@ -17,6 +17,7 @@ from mohair.model.resources import Resource
 from mohair.model.saved import SavedApplication
 from mohair.model.settings import SchedulerSettings
 from mohair.model.tracking import Heartbeat, HeartbeatResponse, NodeRegistration
+from mohair.scheduler.state import Assignment
 
 Answer = TypeVar("Answer")
 
@@ -236,6 +237,18 @@ class WorkersDone(Event[None], frozen=True):
     """Containers have exited, and their nodes and masters know. A shell that plays both is spared their calls."""
 
     containers: Sequence[ContainerId]
+
+
+class BareWorkersDone(Event[None], frozen=True):
+    """Workers that the shell holds have finished."""
+
+    assignments: Sequence[Assignment]
+
+
+class RecordBareWorkers(Event[None], frozen=True):
+    """Make ordinary containers of workers that the shell holds, so that they can end with their application."""
+
+    assignments: Sequence[Assignment]
 
 
 class NodeLeft(Event[None], frozen=True):

@@ -372,6 +372,7 @@ class State:
         self.max_grants = max_grants
         self.is_placing = False  # A pass of the scheduler has stopped at `max_grants`, and a timer will go on with it.
         self.durable = durable
+        self.has_bare_workers = False  # The simulator may set it, before the first submission.
         self.started_ms = started_ms
         self.scheduler = Scheduler(settings.scheduler)
         self.timers: Timers[tuple[Deadline, Subject]] = Timers()

@@ -54,14 +54,21 @@ class Placer:
 
     def grant_many(self, ask: PendingAsk, max_count: int) -> bool:
         """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
-        count, max_count = 0, min(max_count, self._limit - len(self._granted))
-        while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
-            self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
-            self._cursor = node.slot + self._policy.spreads
+        count, max_count, app_part = 0, min(max_count, self._limit - len(self._granted)), ask.app_partition
+        while count < max_count and self.charge_next_node(ask):
             count += 1
         if count:
-            self._accounting.charge_queues(ask, ask.app_partition, count)
+            self._accounting.charge_queues(app_part.leaf, ask.size.memory_mib * count, ask.size.vcores * count)
+            self._accounting.charge_ask(ask, app_part, count)
         return count > 0
+
+    def charge_next_node(self, ask: PendingAsk) -> bool:
+        """Begin a grant to a plain ask. The caller is to charge the queues and the ask."""
+        if (node := self._nodes.find(ask.size, self._cursor, None)) is None:
+            return False
+        self._granted.append(self._accounting.charge_node(ask, node, ask.app_partition, None))
+        self._cursor = node.slot + self._policy.spreads
+        return True
 
     def grant_gang(self, gang: Gang) -> bool:
         """Grant all of a gang, if its limits and the room that is kept for other gangs allow."""

@@ -12,6 +12,7 @@ from mohair.scheduler.allocator.app_search import NO_NODE, QUEUE_FULL, SERVED, U
 from mohair.scheduler.allocator.backfill import Backfill
 from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.allocator.prefilter import Prefilter
+from mohair.scheduler.allocator.streaks import Streaks
 from mohair.scheduler.indexes.ranking import Filter
 from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
@@ -28,6 +29,8 @@ from mohair.scheduler.state import (
 
 # After so many tries in vain, it is cheaper to go by summaries.
 _LONG_BACKLOG = 4
+# After so many walks in one run, more are likely enough that streaks are worth beginning.
+_WALKS_BEFORE_STREAKS = 3
 
 
 class Search:
@@ -43,6 +46,7 @@ class Search:
         self._partition = partition
         self._placer = Placer(accounting, backfill, partition)
         self._app_search = AppSearch(accounting, backfill, self._placer)
+        self._streaks = Streaks(accounting, self._placer, self._search_first_leaf)
         self._withheld_mib = self._withheld_vcores = 0  # Room that full queues keep from later ones, in this walk.
         self._at_limit: set[User] = set()  # In this leaf.
         self._prefilter = Prefilter(accounting, backfill, self._placer, self._app_search)
@@ -65,11 +69,15 @@ class Search:
             if node.reservation and node.label == partition.label:
                 placer.serve_reservation(node.reservation)
         gave_way: set[Gang] = set()
+        walks_left = _WALKS_BEFORE_STREAKS
         while True:
             if partition.gangs or partition.gang_reservation or partition.queue_gang_reservations:
                 self._backfill.update(partition, gave_way)
                 if (due := self._backfill.due_gang(partition)) and placer.grant_gang(due):
                     continue
+            elif not walks_left and self._streaks.run(limit - len(granted)):
+                walks_left = 1  # Otherwise it falls below zero, and they are not tried again.
+            walks_left -= 1
             if not root.pending_mib:
                 break
             if len(granted) >= limit:
@@ -77,10 +85,6 @@ class Search:
                 return False
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
                 break
-            placer.ceiling_mib = nodes.ceiling_mib()
-            if self._withheld_mib or self._withheld_vcores:
-                self._withheld_mib = self._withheld_vcores = 0
-                self._app_search.withheld_named.clear()
             if not (self._walk() or placer.trade_reservation()):
                 break
         if self._backfill.filling:
@@ -110,18 +114,30 @@ class Search:
         After a long walk in vain, as many as it took steps first ask whether the nodes have anything for anyone.
         """
         prefilter = self._prefilter
-        prefilter.begin_walk()
+        self._begin_walk()
         if self._glances:
             self._glances -= 1
             if not prefilter.admits(prefilter.summarize(self._root)):
                 return False
-        self._steps = 0
         if self._search_queue(self._root, AMPLE, AMPLE):
             return True
         if self._steps > _LONG_BACKLOG and self._policy.settings.queues:
             self._cache.remember_summaries()
             self._glances = self._steps
         return False
+
+    def _begin_walk(self) -> None:
+        self._placer.ceiling_mib = self._partition.nodes.ceiling_mib()
+        if self._withheld_mib or self._withheld_vcores:
+            self._withheld_mib = self._withheld_vcores = 0
+            self._app_search.withheld_named.clear()
+        self._prefilter.begin_walk()
+        self._steps = 0
+
+    def _search_first_leaf(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> bool:
+        """Begin a walk at the leaf that it would come to first, and go no further."""
+        self._begin_walk()
+        return self._partition.nodes.any_open() and self._search_leaf(leaf, room_mib, room_vcores)
 
     def _search_queue(self, queue: QueuePartition, room_mib: int, room_vcores: int) -> bool:
         """Make one grant or reservation beneath a queue, within the room that its ancestors leave, if one can be."""

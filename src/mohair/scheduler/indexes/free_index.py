@@ -46,6 +46,7 @@ class _Thresholds:
     def __init__(self) -> None:
         self.amounts: list[int] = []
         self.marks: list[bytearray] = []
+        self.marks_by_amount: dict[int, bytearray] = {}
         self.levels: list[int] = []  # For each slot, how much is free,
         self._heights: list[int] = []  # and how many thresholds that reaches.
         self._counts = [0]  # Of the slots at each height.
@@ -59,17 +60,17 @@ class _Thresholds:
 
     def set(self, slot: int, level: int) -> None:
         self.levels[slot] = level
-        if not self.amounts:
-            return
-        before = self._heights[slot]
-        after = len(self.amounts) if level >= self.amounts[-1] else bisect_right(self.amounts, level)
+        before, after = self._heights[slot], bisect_right(self.amounts, level)
         if before != after:
             self._heights[slot] = after
             self._counts[before] -= 1
             self._counts[after] += 1
-            rises = after > before
-            for at in range(before if rises else after, after if rises else before):
-                self.marks[at][slot] = rises
+            while before < after:
+                self.marks[before][slot] = 1
+                before += 1
+            while after < before:
+                self.marks[after][slot] = 0
+                after += 1
 
     def at_least(self, amount: int) -> bytearray:
         """Marks every node that has the amount, and once there are very many thresholds, some with a little less."""
@@ -78,6 +79,7 @@ class _Thresholds:
             return self.marks[at - 1]
         self.amounts.insert(at, amount)
         self.marks.insert(at, bytearray([level >= amount for level in self.levels]))
+        self.marks_by_amount[amount] = self.marks[at]
         self._heights = [bisect_right(self.amounts, level) for level in self.levels]
         self._counts = [self._heights.count(height) for height in range(len(self.amounts) + 1)]
         return self.marks[at]
@@ -217,7 +219,7 @@ class FreeIndex(Generic[N]):
         """The first open node with room, going round from slot `start`. For named resources, the tightest fit."""
         if size.named:
             return self._tightest(size, accept)
-        marks = self._memory.at_least(size.memory_mib)
+        marks = self._memory.marks_by_amount.get(size.memory_mib) or self._memory.at_least(size.memory_mib)
         with_vcores = self._vcores.at_least(size.vcores) if size.vcores > 1 and self.sizing.counts_vcores else None
         begin, end = start, len(marks)
         while True:

@@ -121,6 +121,18 @@ class Ranking:
             self._rank_all(rank)
         return self._blocks[0].members[0]
 
+    def move_first(self, key: Any) -> None:
+        """Give a new key to the member that `first` has just returned."""
+        block = self._blocks[0]
+        if self._cuts:
+            self.put(block.members[0])
+            return
+        member = block.members.pop(0)
+        del block.ranks[0]
+        member.rank, at = key, bisect_left(block.ranks, key)
+        block.ranks.insert(at, key)
+        block.members.insert(at, member)
+
     def ordered(self, rank: Rank) -> Iterator[Any]:
         """Every member, in order. The iterator is good until the next change."""
         self._rank_all(rank)

@@ -1,7 +1,8 @@
 """The JSON of Hadoop's Scheduler Load Simulator."""
 
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import cycle, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from mohair.config.queues.values import INT_MAX
 from mohair.model.errors import InputError
 from mohair.model.requests import ExecutionType
 from mohair.sim.traces import fields
-from mohair.sim.traces.builder import JOB_LIMIT, NODE_LIMIT, TraceBuilder, check_tasks, task_count
+from mohair.sim.traces.builder import JOB_LIMIT, JOB_TASK_LIMIT, NODE_LIMIT, TraceBuilder, check_tasks, task_count
 from mohair.sim.traces.fields import Record
 from mohair.sim.traces.source import TextSource
 from mohair.sim.workload import MAP_PRIORITY, REDUCE_PRIORITY, JobKind, Shape, Tasks, TraceJob
@@ -105,6 +106,9 @@ class _Reader:
 
     def _tasks(self, listed: list[Any]) -> list[Tasks]:
         by_shape: dict[Shape, Tasks] = {}
+        if self._add_alike(listed, by_shape):
+            return list(by_shape.values())
+        by_shape.clear()
         total = 0
         for index, task in enumerate(listed, 1):
             try:
@@ -121,6 +125,25 @@ class _Reader:
                 raise type(error)(f"task {index}: {error}") from None
         check_tasks(total)
         return list(by_shape.values())
+
+    def _add_alike(self, listed: list[Any], by_shape: dict[Shape, Tasks]) -> bool:
+        """Add tasks in bulk, if all have the same keys and are plain and right. Otherwise each needs looking at."""
+        if not 0 < len(listed) <= JOB_TASK_LIMIT or {*map(type, listed)} != {dict} or len({*map(len, listed)}) > 1:
+            return False
+        layout = self._layouts.get(tuple(listed[0])) or self._lay_out(listed[0])
+        if layout.copies or layout.host or len(layout.durations) != 1 or len(layout.shaping) != len(listed[0]) - 1:
+            return False
+        try:
+            durations_ms, at = list(map(itemgetter(*layout.durations), listed)), 0
+            if {*map(type, durations_ms)} != {int} or min(durations_ms) <= 0 or max(durations_ms) > fields.LARGEST:
+                return False
+            for _, alike in groupby(listed, itemgetter(*layout.shaping) if layout.shaping else len):
+                shape, count = self._shape(listed[at], layout), len(list(alike))
+                by_shape.setdefault(shape, Tasks(shape)).durations_ms.fromlist(durations_ms[at : at + count])
+                at += count
+        except (KeyError, InputError):
+            return False
+        return True
 
     def _lay_out(self, task: dict[str, Any]) -> _Layout:
         spelt = {key.strip().lower(): key for key in task}
