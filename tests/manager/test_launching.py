@@ -28,8 +28,9 @@ def test_a_silent_node_is_tried_only_while_the_launch_is_wanted(monkeypatch):
     assert list(answers) == []
 
 
-def test_a_cluster_starts_without_the_client_package():
+def test_a_cluster_starts_without_what_it_may_never_use():
     program = "import sys, mohair.local.daemon, mohair.manager.daemon; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "mohair.manager.shell" in loaded
-    assert "mohair.client" not in loaded
+    unused = {"mohair.client", "mohair.node.image_store", "mohair.wire.spark", "pynvml", "xml.etree"}
+    assert not unused.intersection(loaded)

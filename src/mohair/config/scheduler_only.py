@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from xml.etree import ElementTree
 
 from mohair.config.queue_files import QueueFile
 
@@ -26,6 +25,8 @@ def scheduler_only(settings: Mapping[str, str], allocations: str | None) -> Queu
     kept = {key: settings[key] for key in sorted(settings) if _WANTED.match(key) and not _UNWANTED.search(key)}
     if allocations is None:
         return QueueFile(settings=kept)
+    from xml.etree import ElementTree  # Every manager loads this module, and few have an allocation file.
+
     root = ElementTree.fromstring(allocations.lstrip("\ufeff"))
     for parent in list(root.iter()):
         parent[:] = [child for child in parent if not child.tag.startswith(("acl", "queuePlacementPolicy"))]

@@ -83,6 +83,11 @@ class Agent:
         return self._jobs.users | {app_id: app.user for app_id, app in self.yarn.apps.items()}
 
     @property
+    def is_busy(self) -> bool:
+        """Whether it runs several containers, or one of several unfinished jobs. More updates are then likely soon."""
+        return len(self.running) > 1 or bool(self.running and len(self._jobs.users) > 1)
+
+    @property
     def incarnation(self) -> str:
         return self._runs.supervisor.incarnation
 

@@ -4,7 +4,9 @@ A container is told its GPUs by number where CUDA is sure to number them as NVML
 nothing else. Anywhere else it is told their UUIDs.
 """
 
+import ctypes
 import os
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +17,7 @@ from msgspec.structs import replace
 
 from mohair.net.tasks import Notifier
 
+_NVML = "libnvidia-ml.so.1"
 _NO_DEVICES = ("", "-1", "NoDevFiles")  # The usual ways to hide them all. The last is Slurm's.
 
 
@@ -105,7 +108,12 @@ class GpuPool:
 
 
 def _read_cards(warnings: list[str]) -> list[_Card]:
-    import pynvml  # Here, so that loading it overlaps the rest of start-up.
+    if "pynvml" not in sys.modules:  # It takes 2 MiB, and a machine with no driver has no use for it.
+        try:
+            ctypes.CDLL(_NVML)
+        except OSError:
+            return []
+    import pynvml
 
     cards = []
     try:

@@ -181,7 +181,7 @@ class HeartbeatLoop:
             if agent.keys:
                 await agent.update_keys(tracking.read_rolled_keys(reply, agent.keys))
             await self._renew_lease(sent_s)
-            if len(agent.running) > 1:
+            if agent.is_busy:
                 await asyncio.sleep(_GATHER_S)
             if not self._long_poll and not agent.updates.is_set():
                 self._long_poll.start(self._wait_for_commands(self._channels[0]))

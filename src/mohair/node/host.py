@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -44,8 +44,6 @@ from mohair.node.results_service import ResultsService
 from mohair.node.runs import Runs
 from mohair.node.sampler import Sampler
 from mohair.node.service import NodeService
-from mohair.node.spark.server import SparkServer
-from mohair.node.spark.service import SparkService
 from mohair.node.state_store import LocalizationState
 from mohair.node.tunnel_service import TunnelService
 from mohair.node.watching import Watchlist
@@ -209,9 +207,7 @@ async def start_nodes(
     await machine.state_store.drop_nodes_from(len(nodes))
     applications = {application for agent in running.agents for application in agent.yarn.apps}
     if listener := listeners.get(ports.SPARK_PORT):
-        spark = SparkServer(SparkService(running.agents, machine.state_store), policy)
-        spark.start(listener)
-        stack.push_async_callback(spark.close)
+        _serve_spark(listener, running.agents, machine, policy, await stack.enter_async_context(AsyncExitStack()))
     for node in nodes:
         await node.heartbeats.enforce_lease()
         await node.agent.aggregator.recover(len(nodes))
@@ -313,6 +309,27 @@ async def _serve(
         server = HttpServer(lambda: shuffle, HttpRules(anyone=policy.is_shared))  # Each request is signed.
         stack.push_async_callback(server.close)
         await server.start(listeners[ports.shuffle_port(index)])
+
+
+def _serve_spark(
+    listener: socket.socket, agents: list[Agent], machine: Machine, policy: ListenerPolicy, stack: AsyncExitStack
+) -> None:
+    """Serve the port of Spark's shuffle service, which is loaded when its first connection comes."""
+    loop = asyncio.get_running_loop()
+
+    def start() -> None:
+        from mohair.node.spark.server import SparkServer
+        from mohair.node.spark.service import SparkService
+
+        watching.close()
+        server = SparkServer(SparkService(agents, machine.state_store), policy)
+        server.start(listener)
+        stack.push_async_callback(server.close)
+
+    policy.require_rule_for(listener.getsockname()[0])
+    loop.add_reader(listener.fileno(), start)
+    watching = stack.enter_context(ExitStack())
+    watching.callback(loop.remove_reader, listener.fileno())
 
 
 async def _remove_nodes_from(first: int, machine: Machine, cgroup: Cgroup | None) -> None:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,9 +20,6 @@ from mohair.model import images
 from mohair.model.errors import InputError
 from mohair.model.images import ImageRequest, MountRequest
 from mohair.model.settings import ALLOWED_RUNTIMES, DOCKER, IMAGE_ENGINE, READ_ONLY_DIRS, SHARED_DIRS, NodeSettings
-from mohair.node import gpu_driver
-from mohair.node.image_engine import Engine, ImageConfig
-from mohair.node.image_store import ImageStore
 from mohair.node.separation import Separation, remedy_for, sandbox_mounts
 from mohair.node.state_store import ContainerImage, ContainerRecord
 from mohair.runner.runtime import DEFAULT_PATH
@@ -30,6 +28,9 @@ from mohair.system.accounts import Account, acting_as, make_directory, make_trav
 from mohair.system.files import remove_tree
 from mohair.system.image_root import Bind, Image
 from mohair.system.sandbox import Kind, Mount, View
+
+if TYPE_CHECKING:  # What deals with the engine is loaded only on a node that runs images.
+    from mohair.node.image_store import ImageStore
 
 _ENGINES = ("podman", "docker")
 # Hadoop's users mount these so that their uid has a name, which it has here without them.
@@ -75,6 +76,9 @@ class Images:
 
         The `directory` in which the container is to run is mounted too, unless it is within another mount.
         """
+        from mohair.node import gpu_driver
+        from mohair.node.image_engine import ImageConfig
+
         store = self._require_store()
         binds = await asyncio.to_thread(self._prepare, request, record, directory)
         found = await store.find(request.name)
@@ -98,13 +102,17 @@ class Images:
         paths = tuple(each.path for each in view.mounts[len(self._sandbox) :] if not each.source)
         return replace(view, image=Image(bytes(self._require_store().directory(image.digest)), paths, image.binds))
 
-    def _require_store(self) -> ImageStore:
+    def _require_store(self) -> "ImageStore":
         if not self.store:
             raise InputError(f"The container asks for an image, and this node runs none: {self.why_not}")
         return self.store
 
     def _enable(self, settings: ClusterSettings, variables: Mapping[str, str]) -> str:
         """Find the engine and try an image with no files. Returns what keeps the machine from running images."""
+        from mohair.node import gpu_driver
+        from mohair.node.image_engine import Engine
+        from mohair.node.image_store import ImageStore
+
         own, separation = self._settings.images, self._separation
         if sys.platform != "linux":
             return "run its agent on Linux"

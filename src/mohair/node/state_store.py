@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import Struct, json
 
@@ -23,7 +23,9 @@ from mohair.system.accounts import Account
 from mohair.system.cgroups import Cgroup
 from mohair.system.common import now_ms
 from mohair.system.image_root import Bind
-from mohair.wire.spark.blocks import Executor
+
+if TYPE_CHECKING:
+    from mohair.wire.spark.blocks import Executor
 
 T = TypeVar("T")
 
@@ -266,7 +268,7 @@ class StateStore:
 
         return self._run(write, may_wait=True)
 
-    def put_executor(self, node: int, app: ApplicationId, name: str, layout: Executor) -> asyncio.Future[None]:
+    def put_executor(self, node: int, app: ApplicationId, name: str, layout: "Executor") -> asyncio.Future[None]:
         """Durably save where a Spark executor keeps its blocks, unless its application has ended meanwhile."""
         put = "REPLACE INTO executors SELECT id, ?, node, ? FROM tenants WHERE node = ? AND id = ?"
         size = "SELECT total(length(CAST(id AS BLOB)) + length(layout)) FROM executors WHERE app = ?"
@@ -278,8 +280,9 @@ class StateStore:
 
         return self._run(write, durable=True)
 
-    def find_executor(self, app: ApplicationId, name: str) -> asyncio.Future[tuple[int, Executor] | None]:
+    def find_executor(self, app: ApplicationId, name: str) -> "asyncio.Future[tuple[int, Executor] | None]":
         """Return the index of a Spark executor's node, and where it keeps its blocks."""
+        from mohair.wire.spark.blocks import Executor
 
         def read() -> tuple[int, Executor] | None:
             query = "SELECT node, layout FROM executors WHERE app = ? AND id = ?"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -24,8 +25,10 @@ from mohair.system.common import now_ms
 from mohair.system.files import remove_tree
 from mohair.wire import credentials
 from mohair.wire.shuffle import SERVICE
-from mohair.wire.spark.login import ServiceData, read_service_data
 from mohair.wire.tokens import TokenClaims
+
+if TYPE_CHECKING:
+    from mohair.wire.spark.login import ServiceData
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +140,9 @@ class YarnAdmission:
                 self.shuffle.remove_application(application)
             self._tasks.start(asyncio.to_thread(self._workspace.remove_application, app.id, app.user))
 
-    def _spark_data(self, launch: Launch) -> ServiceData:
+    def _spark_data(self, launch: Launch) -> "ServiceData":
+        from mohair.wire.spark.login import read_service_data
+
         data = read_service_data(launch.service_data[SPARK_SHUFFLE])
         if self._context.settings.demands_spark_login and not data.secret:
             raise SparkLoginMissingError(
