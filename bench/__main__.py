@@ -34,6 +34,7 @@ PARTS = MAIN_PARTS | {
     "wordcount": "A word count",
     "minicluster": "Hadoop's own tests",
     "broker": "The broker",
+    "privacy": "RPC with privacy",
     "isolation": "A sandbox",
     "images": "A container image",
     "sampling": "Sampling containers",
@@ -53,6 +54,7 @@ WITHOUT_JAVA = (
     "tune",
     "functions",
     "job_scale",
+    "privacy",
     "isolation",
     "images",
     "sampling",
@@ -77,8 +79,9 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> N
     """Measure Mohair beside Hadoop, and print the table and its method. Use an idle machine.
 
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
-    root), functions, job_scale, minicluster, broker, isolation, images, sampling, spark_shuffle, history, scale, usage
-    and endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and GNU time.
+    root), functions, job_scale, minicluster, broker, privacy, isolation, images, sampling, spark_shuffle, history,
+    scale, usage and endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and
+    GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

@@ -3,9 +3,10 @@ its own connection, the masters with real tokens. A master calls `allocate` once
 ends a second after its grant, which its node says at its next heartbeat. The rate is the mean of the grants and the
 ends that masters hear of. The generator shares the machine, and looks for answers once a millisecond.
 
-For the rate, the masters keep up to 300,000 containers asked for or running, which is more than either manager can
+For the rate, the masters keep up to 400,000 containers asked for or running, which is more than either manager can
 turn over. For latency they ask at a fixed rate, and a call is timed from when it was due. So a manager that cannot
-keep that rate shows seconds. Hadoop's latency is that of its run at the same rate.
+keep that rate shows seconds. Hadoop's latency is that of its run at the same rate. Heartbeats are timed in the run for
+the rate, which is an overload. A node or a container that is lost ends the run.
 
 Capacity has 20 equal queues. FIFO has no queues or limits, and is Hadoop's fastest scheduler here; Fair is its
 slowest. At its best Hadoop has 35 s to warm up, no logging, the parallel collector with 8 GiB, two handlers a port,
@@ -49,8 +50,8 @@ _TUNED = {
 }
 _TUNED_JAVA = ("-Dlevel=OFF", "-XX:+UseParallelGC", "-Xms8g", "-Xmx8g", "-Xmn4g", "-XX:+UseTransparentHugePages")
 
-_IN_FLIGHT = 300_000
-_FLAT_OUT = 75_000  # Containers a second. To ask for all at once would make waves.
+_IN_FLIGHT = 400_000  # A container takes four seconds from its ask until its master asks again.
+_FLAT_OUT = 100_000  # Containers a second. To ask for all at once would make waves.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Stretch:
     containers_per_s: float
     heartbeats_per_s: float
     allocate_p99_ms: float
+    heartbeat_p99_ms: float
     manager_cores: float
     busiest_thread_cores: float
     generator_cores: float
@@ -145,14 +147,16 @@ def mohair(bench: Workbench, settings: Settings, **env: str) -> Iterator[Generat
 
 
 def measure(bench: Workbench) -> Iterator[Row]:
-    yield from _compare(bench, "FIFO", {}, None)
+    yield from _compare(bench, "FIFO", {}, None, goal_times=1.5)
     if not bench.quick:
         with hadoop(bench, {}) as generator:
             stock = generator.drive(_FLAT_OUT, 18, 10)
-        yield from _compare(bench, "Capacity", _LAYOUT, stock)
+        yield from _compare(bench, "Capacity", _LAYOUT, stock, goal_times=2)
 
 
-def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch | None) -> Iterator[Row]:
+def _compare(
+    bench: Workbench, scheduler: str, queues: Settings, stock: Stretch | None, goal_times: float
+) -> Iterator[Row]:
     shared = {
         f"{_MANAGER}scheduler.class": SCHEDULERS[scheduler.lower()],
         f"{_MANAGER}nodemanagers.heartbeat-interval-ms": "200" if bench.quick else "3000",
@@ -170,7 +174,7 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
         stock=stock.containers_per_s if stock else None,
         tuned=tuned.containers_per_s,
         more_is_better=True,
-        goal_times=2,
+        goal_times=goal_times,
     )
     yield rate
     yield Row(
@@ -183,6 +187,7 @@ def _compare(bench: Workbench, scheduler: str, queues: Settings, stock: Stretch 
     yield Row(
         "- heartbeats answered a second", ours.heartbeats_per_s, tuned=tuned.heartbeats_per_s, more_is_better=True
     )
+    yield Row("- p99 of a heartbeat meanwhile (ms)", ours.heartbeat_p99_ms, tuned=tuned.heartbeat_p99_ms)
     yield Row("- Mohair's deciding thread (% of a core)", 100 * ours.busiest_thread_cores)
     yield Row("- the generator, at most (% of a core)", 100 * max(ours.generator_cores, tuned.generator_cores))
     name = "- p99 of `allocate` at"

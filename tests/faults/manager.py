@@ -153,8 +153,9 @@ class Server:
                 self._save(effect)
                 if not registration:
                     self._run.checker.node_given_up(self.state.nodes[node])
-            case effects.RecordContainer(report):
-                self._run.checker.recorded(report, self.state.nodes[report.node])
+            case effects.RecordContainers(reports):
+                for report in reports:
+                    self._run.checker.recorded(report, self.state.nodes[report.node])
             case effects.LaunchMaster(container):
                 self._run.checker.granted([container])
                 self._once_saved(lambda: self._launches.append(Process(self._run.clock, self._launch(effect))))

@@ -63,8 +63,8 @@ class MeasuredWorld(JobWorld):
                     database.put_application(stored, attempts, scheduling)
                 case effects.SaveJob(app_id, _, parts):
                     database.put_job_data(app_id, parts)
-                case effects.RecordContainer(stored) if with_containers:
-                    database.put_containers([stored])
+                case effects.RecordContainers(stored) if with_containers:
+                    database.put_containers(stored)
                 case effects.RecordMeasurements(app_id, parts):
                     kept = effect if with_containers else effects.RecordMeasurements(app_id, parts, ())
                     record_measurements(database, kept)

@@ -98,8 +98,8 @@ class Fuzzer:
                     self.nodes.pop(node, None)
                 case effects.RecordNode(node, registration):
                     self.nodes[node] = registration
-                case effects.RecordContainer(report):
-                    self.containers = [*self.containers[-12:], report.id]
+                case effects.RecordContainers(reports):
+                    self.containers = [*self.containers, *(each.id for each in reports)][-13:]
                 case effects.LaunchMaster(container):
                     follow_ups.append(events.MasterLaunched(container.id.attempt))
         for event in follow_ups:

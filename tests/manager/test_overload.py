@@ -1,9 +1,12 @@
 """A large ask is granted and handed over in parts, between which heartbeats and timers are served."""
 
-from mohair.model.records import NodeState
+import pytest
+
+from mohair.model.records import ContainerState, ContainerStatus, NodeState
 from mohair.model.resources import Resource
 from mohair.model.settings import PLACEMENT_PROCESSOR
-from tests.manager.world import World, ask, tagged
+from tests.manager.world import NODE, World, ask, tagged
+from tests.scheduler.policies import EVERY
 
 
 def places(world, app):
@@ -60,3 +63,24 @@ def test_a_scheduling_request_is_not_rejected_for_coming_during_a_long_pass():
         assert not world.answer(app, *([] if world.attempt(app).unplaced else [tagged(1, "web")])).rejected
     world.pass_ms(50)
     assert len(world.allocate(app).granted) == 1
+
+
+@pytest.mark.parametrize("scheduler", EVERY)
+def test_exits_that_come_together_free_what_they_would_one_by_one(scheduler):
+    found = []
+    for at_once in (1, 100):
+        settings, *queues = EVERY[scheduler]
+        world = World(nodes=2, scheduler=settings)
+        apps = [world.running(queue=queues[0]), world.running(queue=queues[1], user="bob")]
+        for app in apps:
+            world.allocate(app, ask(5), ask(6, 2048, priority=1))
+        ended = [each for app in apps for each in world.held(app) if world.node_of(each) == world.nodes[0]]
+        statuses = [ContainerStatus(each, ContainerState.COMPLETE, int(at == 2)) for at, each in enumerate(ended)]
+        world.state.scheduler.paused = True
+        for at in range(0, len(statuses), at_once):
+            world.heartbeat(world.nodes[0], *statuses[at : at + at_once])
+        assert world.state.scheduler.tree.nodes[world.nodes[0]].free == NODE
+        world.state.scheduler.paused = False
+        world.heartbeat(world.nodes[0])
+        found.append([places(world, app) for app in apps])
+    assert found[0] == found[1]

@@ -36,8 +36,8 @@ def restarted(old, path, after_ms):
                     database.put_submission(report, submission, scheduling)
                 case effects.RecordApplication(report, attempts, scheduling):
                     database.put_application(report, attempts, scheduling)
-                case effects.RecordContainer(report):
-                    database.put_containers([report])
+                case effects.RecordContainers(reports):
+                    database.put_containers(reports)
         new = World(nodes=0)
         new.now_ms = old.now_ms + after_ms
         new.step(load_state(database, new.now_ms).first_event)

@@ -191,7 +191,7 @@ class History:
             self.end(workers)
         else:
             self.running = [each for each in self.running if each not in workers]
-            self.scheduler.release_workers(workers)
+            self.scheduler.release_finished(workers)
 
     def end(self, assignments):
         """A master that ends is asked for again, as for a new attempt."""

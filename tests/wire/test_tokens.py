@@ -85,7 +85,7 @@ def test_tokens_are_what_the_libraries_would_make(secret, number, user, tags):
     for kind, token in made.items():
         assert kind.FromString(token.identifier).SerializeToString() == token.identifier
         assert token.password == hmac.digest(secret, token.identifier, "sha1")
-    encoded = containers.encode_container(container, token)
+    (encoded,) = containers.encode_containers([container], [token])
     assert pb.ContainerProto.FromString(encoded).SerializeToString() == encoded
     assert containers.decode_container(encoded) == replace(container, token=token)
 

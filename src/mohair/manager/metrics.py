@@ -1,12 +1,11 @@
 """Counts what has happened since the manager started, from the effects that pass through its shell."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
 from itertools import accumulate
 
 from msgspec import Struct
 
-from mohair.manager.core.effects import RecordContainer
+from mohair.manager.core.effects import RecordContainers
 from mohair.model.ids import ApplicationId
 from mohair.model.records import ApplicationReport, ApplicationState, ContainerState, ExitStatus
 from mohair.model.resources import NOTHING, Resource
@@ -29,7 +28,6 @@ _CAUSES = {
 }
 _FAILED = "failed"
 CAUSES = (*dict.fromkeys(_CAUSES.values()), _FAILED)
-_COMPLETE = ContainerState.COMPLETE
 
 
 def cause_of_end(exit_status: int) -> str:
@@ -94,16 +92,15 @@ class Metrics:
         self.ended[report.state] += 1
         return True
 
-    def note_containers(self, records: Iterable[RecordContainer]) -> None:
-        """Count the containers that one step handed over or ended."""
-        for record in records:
-            report = record.report
-            if report.state is _COMPLETE:
-                self.container_ends[_CAUSES.get(report.exit_status, _FAILED)] += 1
-            elif not record.resized:
-                self.granted += 1
-                if self.unstarted and not record.for_master and (since := self.unstarted.pop(report.id.application, 0)):
-                    self.waits.add(max(report.created_ms - since, 0) / 1000)
+    def note_containers(self, record: RecordContainers) -> None:
+        """Count containers that have been handed over, or have ended."""
+        first = record.reports[0]
+        if first.state is ContainerState.COMPLETE:
+            self.container_ends.update([_CAUSES.get(each.exit_status, _FAILED) for each in record.reports])
+        elif not record.resized:
+            self.granted += len(record.reports)
+            if not record.for_master and (since := self.unstarted.pop(first.id.application, 0)):
+                self.waits.add(max(first.created_ms - since, 0) / 1000)
 
     def note_use(self, used: Resource, now_ms: int) -> None:
         """Note the scheduler's own total after a step. A sum of grants and ends would drift from it."""

@@ -22,7 +22,7 @@ from mohair.manager.measurement_history import record_measurements
 from mohair.manager.metrics import Metrics
 from mohair.model.errors import MohairError, StandbyError, StartInDoubtError, StoreError
 from mohair.model.ids import ApplicationId
-from mohair.model.records import ApplicationState, Container
+from mohair.model.records import ApplicationState, Container, ContainerReport
 from mohair.model.saved import JobData
 from mohair.model.units import count_of
 from mohair.net.backoff import backoff
@@ -181,21 +181,22 @@ class Shell:
 
     def _perform_all(self, step_effects: list[effects.Effect]) -> None:
         """Perform a step's effects. Nothing reaches the disk until all else has succeeded."""
-        records, submissions = [], []
-        for effect in step_effects:  # One step may have thousands of the first two.
-            if type(effect) is effects.Notify:
+        records: list[ContainerReport] = []
+        submissions = []
+        for effect in step_effects:
+            if type(effect) is effects.Notify:  # One step may have thousands.
                 self.notifier.notify(effect.subject)
-            elif type(effect) is effects.RecordContainer:
-                records.append(effect)
-                if effect.resized:
-                    self.store.write_soon(partial(Database.count_resize, report=effect.report, at_ms=self.state.now_ms))
+            elif type(effect) is effects.RecordContainers:
+                records += effect.reports
+                self.metrics.note_containers(effect)
+                for report in effect.reports if effect.resized else ():
+                    self.store.write_soon(partial(Database.count_resize, report=report, at_ms=self.state.now_ms))
             elif type(effect) is effects.SaveSubmission:
                 submissions.append(effect)
             else:
                 self._perform(effect)
         if records:
-            self.metrics.note_containers(records)
-            self.store.add_containers([record.report for record in records])
+            self.store.add_containers(records)
         self.metrics.note_use(views.used(self.state.scheduler), self.state.now_ms)
         for submission in submissions:
             self._save_submission(submission)

@@ -331,8 +331,7 @@ class _Connection(asyncio.Protocol):
         self._caller = caller
 
     def _call(self, call_id: int, frame: frames.Frame, caller: Caller) -> None:
-        header, server = frame.read(pb.RequestHeaderProto), self._server
-        protocol, method = header.declaringClassProtocolName, header.methodName
+        (protocol, method), server = frames.METHODS[frame.take()], self._server
         if server.owner_of and caller.token_identifier is not None:
             caller.user = server.owner_of(caller.token_identifier)
         if not (route := server.routes.get((protocol, method))):

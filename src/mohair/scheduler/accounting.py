@@ -154,6 +154,13 @@ class Accounting:
         self._add_to_node(assignment, 1)
         return assignment
 
+    def fill_node(self, ask: PendingAsk, node: SchedulerNode, count: int) -> list[Assignment]:
+        """Do as `charge_node` does, for so many containers of a plain ask."""
+        assignments = [Assignment(ask.app_partition, node, ask, next(self._serials), None) for _ in range(count)]
+        node.assignments.update(dict.fromkeys(assignments))
+        self._add_to_node(assignments[0], count)
+        return assignments
+
     def charge_queues(self, leaf: QueuePartition, mib: int, vcores: int) -> None:
         """The second part of a grant, which has the queues whose order goes by use ranked again when that is wanted."""
         for queue in leaf.ancestry:
@@ -221,21 +228,30 @@ class Accounting:
         self.cache.note_release(assignment)
 
     def release_workers(self, assignments: Sequence[Assignment]) -> None:
-        """Release many containers that are not masters, going up the queues only once from each leaf."""
-        by_leaf: defaultdict[QueuePartition, list[Assignment]] = defaultdict(list)
-        for assignment in assignments:
-            self._leave_node(assignment)
-            by_leaf[assignment.app_partition.leaf].append(assignment)
+        """Release many containers that are not masters, going up the queues only once from each leaf.
+
+        A run of them that are alike is subtracted from its node and its application at once.
+        """
+        by_leaf: defaultdict[QueuePartition, list[tuple[Assignment, int]]] = defaultdict(list)
+        count = 1
+        for assignment, following in itertools.zip_longest(assignments, assignments[1:]):
+            if following and following.node is assignment.node and following.is_like(assignment):
+                del assignment.node.assignments[assignment]
+                count += 1
+            else:
+                self._leave_node(assignment, count)
+                by_leaf[assignment.app_partition.leaf].append((assignment, count))
+                count = 1
         for leaf, ended in by_leaf.items():
             mib = vcores = 0
-            for assignment in ended:
+            for assignment, count in ended:
                 app_part, size = assignment.app_partition, assignment.size
-                self._add_to_app(app_part, size, -1)
+                self._add_to_app(app_part, size, -count)
                 # Nothing is remembered of one that does not wait, but for its queues.
                 if app_part.pending_mib or self.cache.changed_apps is not None:
                     self.cache.invalidate_app(app_part)
-                mib += size.memory_mib
-                vcores += size.vcores
+                mib += size.memory_mib * count
+                vcores += size.vcores * count
             self.charge_queues(leaf, -mib, -vcores)
             self.cache.invalidate_app(app_part)
             self.cache.note_release(assignment)
@@ -290,12 +306,12 @@ class Accounting:
         self._add_pending(app_part, more_mib)
         self.cache.invalidate_app(app_part)
 
-    def _leave_node(self, assignment: Assignment) -> None:
+    def _leave_node(self, assignment: Assignment, count: int = 1) -> None:
         node = assignment.node
         del node.assignments[assignment]
         if assignment.gang is not None:
             del assignment.gang[assignment]
-        self._add_to_node(assignment, -1)
+        self._add_to_node(assignment, -count)
         if node.reservation:
             self.freed[node] = None
 

@@ -350,10 +350,12 @@ class Scheduler:
         if assignment.node.full_capacity:
             self.drain_node(assignment.node.id)
 
-    def release_workers(self, assignments: Sequence[Assignment]) -> None:
-        """Release many workers that have finished. Where nothing depends on each one's end, they go together."""
+    def release_finished(self, assignments: Sequence[Assignment]) -> None:
+        """Release containers whose work is done. Where nothing depends on each one's end, they go together."""
         is_plain = len(assignments) > 1 and not (self._increases.wanted or self.policy.reserves_for_starving)
-        if is_plain and not [each for each in assignments if each.node.opportunistic or each.node.full_capacity]:
+        if is_plain and not [
+            each for each in assignments if each.ask.for_master or each.node.opportunistic or each.node.full_capacity
+        ]:
             self._accounting.release_workers(assignments)
         else:
             for assignment in assignments:

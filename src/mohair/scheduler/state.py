@@ -452,6 +452,11 @@ class Assignment:
     def is_opportunistic(self) -> bool:
         return self in self.node.opportunistic
 
+    def is_like(self, other: Assignment) -> bool:
+        """Whether the two are charged in just the same way, and to no gang or tags."""
+        is_same = self.ask is other.ask and self.node is other.node and self.app_partition is other.app_partition
+        return is_same and self.size is other.size and self.gang is None and other.gang is None and not self.ask.rule
+
 
 def total_size(assignments: Iterable[Assignment]) -> Resource:
     return sum([each.size for each in assignments], NOTHING)

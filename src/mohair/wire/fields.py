@@ -4,15 +4,30 @@ Such messages are nearly all alike. So the library encodes what they share once,
 Fields must be joined in the order of their numbers: Hadoop encodes a token's identifier again before it checks it.
 """
 
-import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 from google.protobuf.message import Message
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 _VARINT, _DELIMITED = 0, 2
 
 
-@functools.lru_cache(16_384)
+class Cache(dict[Key, Value]):
+    """Makes a value when it is first looked up, and starts again when full. A hit costs a third of `lru_cache`'s."""
+
+    def __init__(self, make: Callable[[Key], Value], size: int) -> None:
+        self._make, self._size = make, size
+
+    def __missing__(self, key: Key) -> Value:
+        if len(self) >= self._size:
+            self.clear()
+        value = self[key] = self._make(key)
+        return value
+
+
 def varint(number: int) -> bytes:
     """Encode a length, or an integer of up to 64 bits."""
     number &= 0xFFFF_FFFF_FFFF_FFFF
@@ -24,15 +39,18 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+VARINTS = Cache(varint, 16_384)
+
+
 def integer_tag(kind: type[Message], name: str) -> bytes:
     """What comes before the `varint` of an integer field."""
     return _tag(kind, name, _VARINT)
 
 
-def header_for(kind: type[Message], name: str) -> Callable[[int], bytes]:
-    """A function that gives what comes before a field of bytes or a nested message, given the length of that."""
+def headers(kind: type[Message], name: str) -> Cache[int, bytes]:
+    """What comes before a field of bytes or a nested message, by the length of that."""
     tag = _tag(kind, name, _DELIMITED)
-    return functools.lru_cache(1024)(lambda length: tag + varint(length))
+    return Cache(lambda length: tag + varint(length), 1024)
 
 
 def _tag(kind: type[Message], name: str, wire_type: int) -> bytes:

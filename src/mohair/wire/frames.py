@@ -23,7 +23,8 @@ SASL = -33
 
 _LENGTH = struct.Struct(">I")
 _Reply = pb.RpcResponseHeaderProto
-_SUCCESS = _Reply.SUCCESS
+_CALL_ID = fields.integer_tag(_Reply, "callId")
+_SUCCESS = _Reply(status=_Reply.SUCCESS).SerializeToString()
 
 
 class FrameReader:
@@ -84,26 +85,51 @@ def parse(kind: type[M], data: bytes) -> M:
         raise ProtocolError(f"not a valid {kind.__name__}") from error
 
 
+def parse_short(kind: type[M], data: bytes, limit: int) -> M:
+    """Parse a peer's message that will be kept as the key of a cache."""
+    if len(data) > limit:
+        raise ProtocolError(f"a {kind.__name__} of {len(data)} bytes is over the limit of {limit}")
+    return parse(kind, data)
+
+
 def pack(*messages: Message) -> bytes:
-    parts = []
-    for message in messages:
-        data = message.SerializeToString()
-        parts += fields.varint(len(data)), data
-    body = b"".join(parts)
-    return len(body).to_bytes(4) + body
+    return join([message.SerializeToString() for message in messages])
+
+
+def join(messages: list[bytes]) -> bytes:
+    """Make a frame of encoded messages."""
+    parts, length = [b""], 0
+    for data in messages:
+        parts += (prefix := fields.VARINTS[len(data)]), data
+        length += len(prefix) + len(data)
+    parts[0] = length.to_bytes(4)
+    return b"".join(parts)
+
+
+def _read_method(header: bytes) -> tuple[str, str]:
+    message = parse_short(pb.RequestHeaderProto, header, 4096)
+    return message.declaringClassProtocolName, message.methodName
+
+
+METHODS = fields.Cache(_read_method, 256)  # A call's protocol and method, by the header that names them.
 
 
 def request(call_id: int, client_id: bytes, *messages: Message) -> bytes:
-    header = pb.RpcRequestHeaderProto(
+    return join([request_header(call_id, client_id), *(message.SerializeToString() for message in messages)])
+
+
+def request_header(call_id: int, client_id: bytes) -> bytes:
+    return pb.RpcRequestHeaderProto(
         rpcKind="RPC_PROTOCOL_BUFFER", rpcOp="RPC_FINAL_PACKET", callId=call_id, clientId=client_id
-    )
-    return pack(header, *messages)
+    ).SerializeToString()
 
 
 def reply(call_id: int, response: Message) -> bytes:
-    header = _Reply()
-    header.callId, header.status = call_id & 0xFFFFFFFF, _SUCCESS
-    return pack(header, response)
+    return join([reply_header(call_id), response.SerializeToString()])
+
+
+def reply_header(call_id: int) -> bytes:
+    return _CALL_ID + fields.varint(call_id & 0xFFFFFFFF) + _SUCCESS
 
 
 def refusal(call_id: int, error: YarnError | ProtocolError, fatal: bool = False) -> bytes:

@@ -8,7 +8,7 @@ from mohair.model.errors import AccessDeniedError, AuthenticationError, InvalidT
 from mohair.model.ids import Address
 from mohair.model.protection import Protection
 from mohair.model.records import Token
-from mohair.wire import digest, frames, pb, secret, tokens
+from mohair.wire import digest, fields, frames, pb, secret, tokens
 from mohair.wire.frames import Frame
 from mohair.wire.login import KerberosMechanism, Login, TokenMechanism
 from mohair.wire.protection import Layer
@@ -21,6 +21,10 @@ _Sasl = pb.RpcSaslProto
 _MAGIC = b"hrpc\x09"
 _SIMPLE, _WITH_SASL = 0x00, 0xDF
 PREAMBLE_LENGTH = 7
+
+# The parts of a protected message that never change.
+_WRAPPED_REQUEST, _WRAPPED_REPLY = frames.request_header(frames.SASL, b""), frames.reply_header(frames.SASL)
+_WRAP, _TOKEN = _Sasl(state=_Sasl.WRAP).SerializeToString(), fields.headers(_Sasl, "token")
 
 
 class Access(Struct, frozen=True):
@@ -75,7 +79,7 @@ class ServerHandshake:
         raise ProtocolError(f"call {call_id} came before the handshake was over")
 
     def wrapped(self, frame: bytes) -> bytes:
-        return frames.reply(frames.SASL, _Sasl(state=_Sasl.WRAP, token=self.layer.wrap(frame))) if self.layer else frame
+        return _wrap(_WRAPPED_REPLY, self.layer.wrap(frame)) if self.layer else frame
 
     def unwrapped(self, outer: Frame) -> bytes:
         assert self.layer
@@ -230,7 +234,11 @@ def _as_login(caller: AnyLogin) -> Login:
 
 def wrapped(layer: Layer | None, frame: bytes) -> bytes:
     """Protect a client's frame, if there is a layer. It travels whole, its length included, inside a SASL message."""
-    return _sasl(_Sasl(state=_Sasl.WRAP, token=layer.wrap(frame))) if layer else frame
+    return _wrap(_WRAPPED_REQUEST, layer.wrap(frame)) if layer else frame
+
+
+def _wrap(header: bytes, token: bytes) -> bytes:
+    return frames.join([header, _WRAP + _TOKEN[len(token)] + token])
 
 
 def _sasl(message: pb.RpcSaslProto) -> bytes:

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from mohair.model.errors import AuthenticationError, ProtocolError
 from mohair.model.protection import Protection
+from mohair.wire.keyed_hash import prepared_hmac
 
 RC4, AES_GCM = "rc4", "mohair-aes-gcm"
 
@@ -78,22 +79,24 @@ class DigestLayer:
 
     def unwrap(self, data: bytes) -> bytes:
         clear = self._in.crypt(data[:-6])
-        if not hmac.compare_digest(clear[-10:] + data[-6:], b"".join(self._in.sign(clear[:-10]))):
+        mac, trailer = self._in.sign(message := clear[:-10])
+        if not hmac.compare_digest(clear[-10:] + data[-6:], mac + trailer):
             raise ProtocolError("a message was changed on its way")
-        return clear[:-10]
+        return message
 
 
 class _Direction:
     def __init__(self, session: bytes, way: str, private: bool) -> None:
-        self._key = hashlib.md5(session + f"Digest session key to {way} signing key magic constant".encode()).digest()
+        signing = hashlib.md5(session + f"Digest session key to {way} signing key magic constant".encode()).digest()
         sealing = hashlib.md5(session + f"Digest H(A1) to {way} sealing key magic constant".encode()).digest()
         self.crypt = _rc4(sealing) if private else lambda data: data
+        self._mac = prepared_hmac(signing, "md5")
         self._sequence = 0
 
     def sign(self, data: bytes) -> tuple[bytes, bytes]:
         sequence = (self._sequence & 0xFFFFFFFF).to_bytes(4)
         self._sequence += 1
-        return hmac.digest(self._key, sequence + data, "md5")[:10], b"\0\1" + sequence
+        return self._mac(sequence + data)[:10], b"\0\1" + sequence
 
 
 def _rc4(key: bytes) -> Callable[[bytes], bytes]:

@@ -1,9 +1,8 @@
 """The three kinds of token. A password is the HMAC-SHA1 of the identifier, so it is checked offline."""
 
 import functools
-import hashlib
 import hmac
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -14,6 +13,7 @@ from mohair.model.resources import Resource
 from mohair.model.tracking import NodeKeys
 from mohair.wire import fields, frames, pb
 from mohair.wire.convert import basics
+from mohair.wire.keyed_hash import prepared_hmac
 
 MASTER_TOKEN = "YARN_AM_RM_TOKEN"
 NODE_TOKEN = "NMToken"
@@ -22,8 +22,7 @@ CONTAINER_TOKEN = "ContainerToken"
 MANAGER_DELEGATION = "RM_DELEGATION_TOKEN"
 HDFS_DELEGATION = "HDFS_DELEGATION_TOKEN"
 
-_CONTAINER_ID = fields.header_for(pb.ContainerTokenIdentifierProto, "containerId")
-_SHA1_BLOCK_BYTES = 64
+_CONTAINER_ID = fields.headers(pb.ContainerTokenIdentifierProto, "containerId")
 
 _KeyInUse = Callable[[AttemptId], MasterKey | None]
 
@@ -79,7 +78,7 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
         before = pb.NMTokenIdentifierProto(appAttemptId=basics.attempt_id(attempt)).SerializeToString()
         after, sign = pb.NMTokenIdentifierProto(appSubmitter=user, keyId=key.id).SerializeToString(), _hmac(key.secret)
         for node in nodes:
-            address, claim, _ = _node_claims(node)
+            address, claim, _ = _NODE_CLAIMS[node]
             identifier = before + claim + after
             yield Token(identifier, sign(identifier), NODE_TOKEN, address)
 
@@ -89,12 +88,12 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
         return next(self.container_tokens([container], user, issued_ms, valid_ms, for_master))
 
     def container_tokens(
-        self, containers: Iterable[Container], user: str, issued_ms: int, valid_ms: int, for_master: bool = False
+        self, containers: Sequence[Container], user: str, issued_ms: int, valid_ms: int, for_master: bool = False
     ) -> Iterator[Token]:
         """Yield a token for each container. Those of one ask differ only in number and node, and share the rest."""
         key, alike, shared = self.node_keys.container_key, None, b""
-        sign = _hmac(key.secret)
-        for container in containers:
+        sign, ids = _hmac(key.secret), basics.encode_container_ids([each.id for each in containers])
+        for container, named in zip(containers, ids, strict=True):
             if (kind := (container.size, container.key, container.version, container.tags)) != alike:
                 alike = size, ask, version, tags = kind
                 claims = pb.ContainerTokenIdentifierProto(
@@ -112,8 +111,8 @@ class Signer(Struct, frozen=True, rename={"previous_master_key": "former_master_
                 claims.priority.priority = ask.priority
                 basics.put_resource(claims.resource, size)
                 shared = claims.SerializeToString()
-            named, (address, _, claim) = basics.encode_container_id(container.id), _node_claims(container.node)
-            identifier = b"".join((_CONTAINER_ID(len(named)), named, claim, shared))
+            address, _, claim = _NODE_CLAIMS[container.node]
+            identifier = b"".join((_CONTAINER_ID[len(named)], named, claim, shared))
             yield Token(identifier, sign(identifier), CONTAINER_TOKEN, address)
 
     def master_password(self, identifier: bytes) -> bytes:
@@ -158,11 +157,13 @@ def attempt_of(identifier: bytes) -> AttemptId:
     return basics.read_attempt_id(pb.NMTokenIdentifierProto.FromString(identifier).appAttemptId)
 
 
-@functools.lru_cache(basics.CACHED_NODES)
 def _node_claims(node: NodeId) -> tuple[str, bytes, bytes]:
     """A node's address, and the field that names it in a node token and in a container token."""
     for_node = pb.NMTokenIdentifierProto(nodeId=basics.node_id(node)).SerializeToString()
     return str(node), for_node, pb.ContainerTokenIdentifierProto(nmHostAddr=str(node)).SerializeToString()
+
+
+_NODE_CLAIMS = fields.Cache(_node_claims, basics.CACHED_NODES)
 
 
 def _claims(kind: type[frames.M], identifier: bytes) -> frames.M:
@@ -184,15 +185,4 @@ def _password(identifier: bytes, key: MasterKey) -> bytes:
 
 @functools.lru_cache(16)
 def _hmac(secret: bytes) -> Callable[[bytes], bytes]:
-    """HMAC-SHA1 under one key, which is hashed only once (RFC 2104, section 4). `hmac` takes twice as long."""
-    short = hashlib.sha1(secret).digest() if len(secret) > _SHA1_BLOCK_BYTES else secret
-    block = short.ljust(_SHA1_BLOCK_BYTES, b"\0")
-    new_inner, new_outer = (hashlib.sha1(bytes(byte ^ pad for byte in block)).copy for pad in (0x36, 0x5C))
-
-    def sign(data: bytes) -> bytes:
-        inner, outer = new_inner(), new_outer()
-        inner.update(data)
-        outer.update(inner.digest())
-        return outer.digest()
-
-    return sign
+    return prepared_hmac(secret, "sha1")

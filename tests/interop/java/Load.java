@@ -99,10 +99,10 @@ public class Load {
 
   static class Counts {
     final long began = System.nanoTime();
-    final List<Long> latencies = new ArrayList<>();
-    long grants, ends, heartbeats;
+    final List<Long> latencies = new ArrayList<>(), heartbeatLatencies = new ArrayList<>();
+    long grants, ends;
 
-    double p99Ms() {
+    static double p99Ms(List<Long> latencies) {
       Collections.sort(latencies);
       return latencies.isEmpty() ? Double.NaN : latencies.get(latencies.size() * 99 / 100) / 1e6;
     }
@@ -110,8 +110,10 @@ public class Load {
     @Override
     public String toString() {
       double seconds = (System.nanoTime() - began) / 1e9;
-      return String.format(Locale.ROOT, "containers_per_s=%.1f heartbeats_per_s=%.1f allocate_p99_ms=%.2f",
-          (grants + ends) / 2.0 / seconds, heartbeats / seconds, p99Ms());
+      return String.format(Locale.ROOT,
+          "containers_per_s=%.1f heartbeats_per_s=%.1f allocate_p99_ms=%.2f heartbeat_p99_ms=%.2f",
+          (grants + ends) / 2.0 / seconds, heartbeatLatencies.size() / seconds,
+          p99Ms(latencies), p99Ms(heartbeatLatencies));
     }
   }
 
@@ -251,12 +253,12 @@ public class Load {
       NodeHeartbeatResponseProto orders = NodeHeartbeatResponseProto.parseDelimitedFrom(answer);
       if (orders.getNodeAction() != NodeActionProto.NORMAL) throw new IOException(orders.getDiagnosticsMessage());
       responseId = orders.getResponseId();
+      counts.heartbeatLatencies.add(System.nanoTime() - due);
       long told = orders.getNextHeartBeatInterval() * SECOND / 1000;
       if (told > 0 && told != interval) {
         interval = told;
         due += (long) (random.nextDouble() * interval); // Or the heartbeats would keep to a part of the new interval.
       }
-      counts.heartbeats++;
     }
   }
 

@@ -27,7 +27,7 @@ def pass_on(state: State, granted: list[Assignment]) -> list[Assignment]:
 
 
 def done(state: State, event: BareWorkersDone) -> None:
-    state.scheduler.release_workers(event.assignments)
+    state.scheduler.release_finished(event.assignments)
 
 
 def record(state: State, event: RecordBareWorkers) -> None:

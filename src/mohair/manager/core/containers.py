@@ -1,9 +1,9 @@
 """The bookkeeping of one container, from its assignment to its end."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from mohair.manager.core import measurements, reports
-from mohair.manager.core.effects import Notify, RecordContainer, RecordNode
+from mohair.manager.core.effects import Notify, RecordContainers, RecordNode
 from mohair.manager.core.events import WorkersDone
 from mohair.manager.core.lifecycles import CONTAINER, ManagedContainerState, Trigger
 from mohair.manager.core.state import (
@@ -34,9 +34,9 @@ def create(state: State, app: Application, assignment: Assignment) -> ManagedCon
     return container
 
 
-def hand_over(state: State, app: Application, granted: Iterable[ManagedContainer]) -> tuple[Container, ...]:
+def hand_over(state: State, app: Application, granted: Sequence[ManagedContainer]) -> tuple[Container, ...]:
     """Give containers to their master or their launcher. From here on each has a token, and must be started in time."""
-    expiry_ms, handed = state.settings.grant_expiry_ms, []
+    expiry_ms = state.settings.grant_expiry_ms
     if (Deadline.CONTAINER_EXPIRY, app.id) not in state.timers:
         state.set_timer(Deadline.CONTAINER_EXPIRY, app.id, expiry_ms)
     start_by_ms = state.now_ms + expiry_ms
@@ -44,9 +44,8 @@ def hand_over(state: State, app: Application, granted: Iterable[ManagedContainer
         CONTAINER.advance(container, _FETCHED)
         container.start_by_ms = start_by_ms
         app.nodes_used[container.assignment.node.id] = None
-        record(state, container)
-        handed.append(reports.container(state, container))
-    return tuple(handed)
+    record_starts(state, granted)
+    return tuple([reports.container(state, container) for container in granted])
 
 
 def aborted(container: ManagedContainer, reason: str, exit_status: int = ExitStatus.ABORTED) -> ContainerStatus:
@@ -69,7 +68,12 @@ def end(state: State, app: Application, container: ManagedContainer, status: Con
     """End a container and tell its master. `trigger` says whether it exited, or was revoked and is to be killed."""
     node = state.nodes[container.assignment.node.id]
     handed_over = container.state is not _ALLOCATED
-    _free(state, app, node, container, trigger, trigger is _EXITED and not status.exit_status)
+    _forget(state, app, node, container, trigger)
+    assignment, has_finished = container.assignment, trigger is _EXITED and not status.exit_status
+    if has_finished and not app.job and not assignment.ask.for_master:
+        state.finished.append(assignment)
+    else:
+        _release(state, app, assignment, has_finished)
     if status.exit_status == _PREEMPTED:
         app.preempted = _with_victim(app.preempted, container, state.now_ms)
     if not handed_over:
@@ -84,13 +88,14 @@ def end(state: State, app: Application, container: ManagedContainer, status: Con
             state.tell_job(app, status)
         if trigger is _EXITED:
             state.tell_job(app, Acknowledge(container.id, node.id))
-    elif not container.assignment.ask.for_master:
+    elif not assignment.ask.for_master:
         if trigger is _REVOKED or not app.completed_unsent:  # Or its master has been woken for an earlier exit.
             state.effects.append(Notify(app.attempts[-1].id))
         # Even of one that it never fetched: its ask was used up, and it may want to ask again.
         app.completed_unsent.append((node.id, status))
     if handed_over:
-        record(state, container, status)
+        if state.durable:
+            state.ended_containers.append(reports.container_report(state, container, status))
         if trigger is _REVOKED:
             if status.exit_status and node.incarnation and state.durable:  # One that was given back was idle.
                 measurements.await_last(app, reports.container_report(state, container, status))
@@ -125,27 +130,35 @@ def done(state: State, event: WorkersDone) -> None:
     for container_id in event.containers:
         app = state.applications[container_id.attempt.application]
         container = app.containers[container_id]
-        _free(state, app, state.nodes[container.assignment.node.id], container, _EXITED, True)
+        _forget(state, app, state.nodes[container.assignment.node.id], container, _EXITED)
+        _release(state, app, container.assignment, True)
 
 
-def _free(
-    state: State, app: Application, node: Node, container: ManagedContainer, trigger: Trigger, has_finished: bool
-) -> None:
-    assignment = container.assignment
+def release_finished(state: State) -> None:
+    """Free the room of the workers that `end` has seen succeed. Call it after any run of exits."""
+    if state.finished:
+        state.scheduler.release_finished(state.finished)
+        state.finished.clear()
+
+
+def _release(state: State, app: Application, assignment: Assignment, has_finished: bool) -> None:
+    if not app.job or assignment in assignment.node.assignments:  # An idle one has been released already.
+        state.scheduler.release(assignment, has_finished)
+
+
+def _forget(state: State, app: Application, node: Node, container: ManagedContainer, trigger: Trigger) -> None:
     if container.confirmed:
         state.cancel_timer(Deadline.INCREASE_EXPIRY, container.id)
     CONTAINER.advance(container, trigger)
     del app.containers[container.id], node.containers[container.id]
-    if not app.job or assignment in assignment.node.assignments:  # An idle one has been released already.
-        state.scheduler.release(assignment, has_finished)
-    app.spent_ms = add_multiple(app.spent_ms, assignment.size, state.now_ms - container.created_ms)
+    app.spent_ms = add_multiple(app.spent_ms, container.assignment.size, state.now_ms - container.created_ms)
 
 
-def record(state: State, container: ManagedContainer, status: ContainerStatus | None = None) -> None:
-    """Have the container written to the history."""
+def record_starts(state: State, started: Sequence[ManagedContainer]) -> None:
+    """Have an application's master, or some of its workers, written to the history."""
     if state.durable:
-        report = reports.container_report(state, container, status)
-        state.effects.append(RecordContainer(report, container.assignment.ask.for_master))
+        records = [reports.container_report(state, container) for container in started]
+        state.effects.append(RecordContainers(records, started[0].assignment.for_master))
 
 
 def _with_victim(before: Preempted, container: ManagedContainer, now_ms: int) -> Preempted:

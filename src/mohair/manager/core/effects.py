@@ -44,11 +44,14 @@ class RecordNode(Effect, frozen=True):
     registration: NodeRegistration | None
 
 
-class RecordContainer(Effect, frozen=True, gc=False):
-    """Write to the history that a container has been handed over, has been `resized`, or has ended."""
+class RecordContainers(Effect, frozen=True):
+    """Write to the history some containers, which have all been handed over, all been `resized`, or all ended.
 
-    report: ContainerReport
-    for_master: bool
+    Those that are handed over are of one application, and may be `for_master`.
+    """
+
+    reports: list[ContainerReport]
+    for_master: bool = False
     resized: bool = False
 
 

@@ -19,7 +19,7 @@ from mohair.manager.core import (
     recovery,
     resizing,
 )
-from mohair.manager.core.effects import Effect, WakeAt
+from mohair.manager.core.effects import Effect, RecordContainers, WakeAt
 from mohair.manager.core.state import Deadline, State
 from mohair.model.errors import MohairError
 from mohair.model.filters import FOREVER_MS
@@ -165,9 +165,12 @@ class Manager:
             if (state.scheduler.policy.preemption_interval_ms or state.warned_applications) and not state.recovering:
                 preemption.plan_round(state)
         except MohairError as error:
-            if accepted or state.effects or not isinstance(event, _REFUSABLE):
+            if accepted or state.effects or state.ended_containers or not isinstance(event, _REFUSABLE):
                 raise InvariantError(f"{type(event).__name__} was refused when it could no longer be") from error
             raise
+        if state.ended_containers:
+            state.effects.append(RecordContainers(state.ended_containers))
+            state.ended_containers = []
         if type(event) in _RESET_THE_WAKE:
             self._wake_ms = None
         due_ms = state.timers.next_ms()

@@ -265,6 +265,7 @@ def _take_statuses(state: State, node: Node, statuses: Iterable[ContainerStatus]
             ended_masters.append((app, container, status))
         else:
             applications.exited(state, app, container, status)
+    containers.release_finished(state)
     for app, container, status in ended_masters:  # Last, since a master's end takes its workers along.
         if container.id in node.containers:
             applications.exited(state, app, container, status)

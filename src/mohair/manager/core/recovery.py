@@ -265,7 +265,7 @@ def _adopt(state: State, app: Application, node: Node, running: RunningContainer
     app.nodes_used[node.id] = None
     app.unadopted_ms.pop(container.id, None)
     container.measured = measurements.settle(app, container.id)
-    containers.record(state, container)
+    containers.record_starts(state, [container])
     if not for_master:
         applications.note_work(state, app)
     elif app.attempts[-1].state is AttemptState.ALLOCATED:

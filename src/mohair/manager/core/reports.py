@@ -276,6 +276,9 @@ def _attempt(attempt: Attempt) -> AttemptReport:
     )
 
 
+_RUNNING, _COMPLETE = ContainerState.RUNNING, ContainerState.COMPLETE  # Looking a member up on its class is slow.
+
+
 def container(state: State, managed: ManagedContainer) -> Container:
     """A container as its master is given it, but with no token."""
     assignment = managed.assignment
@@ -291,22 +294,22 @@ def container(state: State, managed: ManagedContainer) -> Container:
 def container_report(state: State, managed: ManagedContainer, end: ContainerStatus | None = None) -> ContainerReport:
     """A container's report, with no link to its logs, since that depends on where they are when it is read."""
     assignment = managed.assignment
-    node = state.nodes[assignment.node.id]
+    node, key = state.nodes[assignment.node.id], assignment.ask.key
     return ContainerReport(
         id=managed.id,
         node=node.id,
         size=assignment.size,
-        priority=assignment.ask.key.priority,
-        execution_type=assignment.ask.key.execution_type,
-        state=ContainerState.COMPLETE if end else ContainerState.RUNNING,
+        priority=key.priority,
+        state=_COMPLETE if end else _RUNNING,
         created_ms=managed.created_ms,
         finished_ms=state.now_ms if end else 0,
         exit_status=end.exit_status if end else 0,
         diagnostics=end.diagnostics if end else "",
         http_address=f"http://{node.http_address}",
+        execution_type=key.execution_type,
         utilization=None if end else managed.utilization,
         measured=managed.measured,
-        allocation_id=assignment.ask.key.allocation_id,
+        allocation_id=key.allocation_id,
     )
 
 

@@ -9,7 +9,7 @@ A demotion is like a decrease, and a promotion like an increase that is never ta
 from collections.abc import Sequence
 
 from mohair.manager.core import reports
-from mohair.manager.core.effects import Notify, RecordApplication, RecordContainer
+from mohair.manager.core.effects import Notify, RecordApplication, RecordContainers
 from mohair.manager.core.lifecycles import ManagedContainerState
 from mohair.manager.core.state import Application, Deadline, ManagedContainer, Node, State
 from mohair.model.errors import InvalidResourceRequestError
@@ -73,7 +73,7 @@ def hand_over(state: State, app: Application) -> tuple[tuple[ResizeKind, Contain
             state.set_timer(Deadline.INCREASE_EXPIRY, container.id, state.settings.grant_expiry_ms)
         updates.append((kind, reports.container(state, container)))
         report = reports.container_report(state, container)
-        state.effects.append(RecordContainer(report, container.assignment.for_master, resized=True))
+        state.effects.append(RecordContainers([report], resized=True))
     if updates:  # To save `resize_ms`.
         saved = reports.application(app, state.now_ms), reports.attempts(app), reports.scheduling_state(app)
         state.effects.append(RecordApplication(*saved))

@@ -400,6 +400,8 @@ class State:
         self.preemption_settled = False
         self.now_ms = started_ms
         self.effects: list[Effect] = []
+        self.ended_containers: list[ContainerReport] = []  # For the history, which gets them as the last effect.
+        self.finished: list[Assignment] = []  # Of workers that have succeeded, to be released together.
         self.woken_jobs: dict[Application, None] = {}
         # Jobs' idle containers, whose room has been released: by job, ask and size.
         self.offered: dict[tuple[ApplicationId, AskKey, Resource], list[ManagedContainer]] = {}

@@ -70,9 +70,9 @@ class MasterService(Struct, frozen=True):
         user, response.application_priority.priority = queries.user_and_priority(attempt)
         if granted := updates.granted:
             signed = shell.signer.container_tokens(granted, user, answer.issued_ms, queries.settings.grant_expiry_ms)
-            response.allocated_containers.extend(list(map(containers.encode_container, granted, signed)))
+            response.allocated_containers.extend(containers.encode_containers(granted, signed))
         if updates.completed:
-            response.completed_container_statuses.extend([containers.encode_status(each) for each in updates.completed])
+            response.completed_container_statuses.extend(containers.encode_statuses(updates.completed))
         for kind, container in answer.resized:
             resized = containers.container(shell.signed(container, answer.issued_ms))
             response.updated_containers.add(update_type=kind, container=resized)
@@ -141,7 +141,7 @@ class MasterService(Struct, frozen=True):
             raise InvalidMasterRequestError(f"{errors.ATTEMPT_OVER}: {error}") from None
 
     def _node_tokens(self, attempt: AttemptId, user: str, nodes: Collection[NodeId]) -> list[bytes]:
-        return list(map(containers.encode_node_token, nodes, self.shell.signer.node_tokens(attempt, nodes, user)))
+        return containers.encode_node_tokens(nodes, self.shell.signer.node_tokens(attempt, nodes, user))
 
 
 def _read_allocate(request: pb.AllocateRequestProto, attempt: AttemptId, units: Mapping[str, str]) -> events.Allocate:

@@ -55,8 +55,14 @@ class Placer:
     def grant_many(self, ask: PendingAsk, max_count: int) -> bool:
         """Grant up to so many containers of a plain ask, and charge the queues once for them all."""
         count, max_count, app_part = 0, min(max_count, self._limit - len(self._granted)), ask.app_partition
-        while count < max_count and self.charge_next_node(ask):
-            count += 1
+        if self._policy.spreads or self._accounting.assignment_limit:
+            while count < max_count and self.charge_next_node(ask):
+                count += 1
+        else:  # Each search would find the same node again, until it was full.
+            while count < max_count and (node := self._nodes.find(ask.size, self._cursor, None)):
+                fitting = min(max_count - count, self._nodes.count_fitting(node, ask.size))
+                self._granted += self._accounting.fill_node(ask, node, fitting)
+                count, self._cursor = count + fitting, node.slot
         if count:
             self._accounting.charge_queues(app_part.leaf, ask.size.memory_mib * count, ask.size.vcores * count)
             self._accounting.charge_ask(ask, app_part, count)

@@ -215,6 +215,14 @@ class FreeIndex(Generic[N]):
             return False
         return not size.named or Resource(named=size.named).fits_in(node.named)
 
+    def count_fitting(self, node: N, size: Resource) -> int:
+        """How many containers with no named resources an open node with room would take, one after another."""
+        sizing = self.sizing
+        count = (node.mib - max(size.memory_mib, sizing.min_mib)) // size.memory_mib
+        if sizing.counts_vcores and size.vcores:
+            count = min(count, (node.vcores - max(size.vcores, sizing.min_vcores)) // size.vcores)
+        return count + 1
+
     def find(self, size: Resource, start: int, accept: Callable[[N], bool] | None) -> N | None:
         """The first open node with room, going round from slot `start`. For named resources, the tightest fit."""
         if size.named:

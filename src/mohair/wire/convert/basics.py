@@ -1,13 +1,12 @@
 """Conversions of ids, enums, resources and tokens."""
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-from mohair.model.errors import InvalidResourceRequestError, ProtocolError
+from mohair.model.errors import InvalidResourceRequestError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.records import ApplicationState, AttemptState, ContainerState, FinalStatus, NodeState, Token
 from mohair.model.requests import ExecutionType, FileKind, Visibility
@@ -15,6 +14,7 @@ from mohair.model.resources import Resource
 from mohair.model.tracking import NodeAction
 from mohair.model.units import RESOURCE_UNITS
 from mohair.wire import fields, frames, pb
+from mohair.wire.fields import VARINTS
 
 E = TypeVar("E", bound=StrEnum)
 
@@ -22,10 +22,10 @@ _STANDARD_UNITS = {"memory-mb": "Mi", "vcores": ""}
 # How many attempts and nodes may be in use at once before their encodings are made again.
 CACHED_ATTEMPTS, CACHED_NODES = 8192, 32_768
 
-_ATTEMPT = fields.header_for(pb.ContainerIdProto, "app_attempt_id")
+_ATTEMPT = fields.headers(pb.ContainerIdProto, "app_attempt_id")
 _NUMBER = fields.integer_tag(pb.ContainerIdProto, "id")
-_IDENTIFIER = fields.header_for(pb.TokenProto, "identifier")
-_PASSWORD = fields.header_for(pb.TokenProto, "password")
+_IDENTIFIER = fields.headers(pb.TokenProto, "identifier")
+_PASSWORD = fields.headers(pb.TokenProto, "password")
 
 
 class Names(Generic[E]):
@@ -77,31 +77,33 @@ def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
     return AttemptId(read_application_id(message.application_id), message.attemptId)
 
 
-@functools.lru_cache(CACHED_ATTEMPTS)
-def decode_attempt_id(data: bytes) -> AttemptId:
-    return read_attempt_id(_parse_short(pb.ApplicationAttemptIdProto, data, 256))
+def _before_number(attempt: AttemptId) -> bytes:
+    encoded = attempt_id(attempt).SerializeToString()
+    return _ATTEMPT[len(encoded)] + encoded + _NUMBER
+
+
+def _decode_attempt_id(data: bytes) -> AttemptId:
+    return read_attempt_id(frames.parse_short(pb.ApplicationAttemptIdProto, data, 256))
+
+
+_BEFORE_NUMBER = fields.Cache(_before_number, CACHED_ATTEMPTS)
+_ATTEMPTS = fields.Cache(_decode_attempt_id, CACHED_ATTEMPTS)
 
 
 def container_id(value: ContainerId) -> pb.ContainerIdProto:
-    return pb.ContainerIdProto.FromString(encode_container_id(value))
+    return pb.ContainerIdProto.FromString(*encode_container_ids([value]))
 
 
 def put_container_id(message: pb.ContainerIdProto, value: ContainerId) -> None:
-    message.MergeFromString(encode_container_id(value))
+    message.MergeFromString(*encode_container_ids([value]))
 
 
-def encode_container_id(value: ContainerId) -> bytes:
-    return _before_number(value.attempt) + fields.varint(value.number)
-
-
-@functools.lru_cache(CACHED_ATTEMPTS)
-def _before_number(attempt: AttemptId) -> bytes:
-    encoded = attempt_id(attempt).SerializeToString()
-    return _ATTEMPT(len(encoded)) + encoded + _NUMBER
+def encode_container_ids(values: Iterable[ContainerId]) -> list[bytes]:
+    return [_BEFORE_NUMBER[each.attempt] + VARINTS[each.number] for each in values]
 
 
 def read_container_id(message: pb.ContainerIdProto) -> ContainerId:
-    return ContainerId(decode_attempt_id(message.app_attempt_id), message.id)
+    return ContainerId(_ATTEMPTS[message.app_attempt_id], message.id)
 
 
 def decode_container_id(data: bytes) -> ContainerId:
@@ -141,16 +143,9 @@ def read_resource(message: pb.ResourceProto, units: Mapping[str, str] | None = N
     return Resource(message.memory, message.virtual_cores, tuple(sorted(pair for pair in named.items() if pair[1])))
 
 
-@functools.lru_cache(1024)
-def decode_resource(data: bytes) -> Resource:
-    return read_resource(_parse_short(pb.ResourceProto, data, 16 << 10))
-
-
-def _parse_short(kind: type[frames.M], data: bytes, limit: int) -> frames.M:
-    """Parse a peer's message that will be kept as the key of a cache."""
-    if len(data) > limit:
-        raise ProtocolError(f"a {kind.__name__} of {len(data)} bytes is over the limit of {limit}")
-    return frames.parse(kind, data)
+DECODED_RESOURCES = fields.Cache[bytes, Resource](
+    lambda data: read_resource(frames.parse_short(pb.ResourceProto, data, 16 << 10)), 1024
+)
 
 
 def _amount(entry: pb.ResourceInformationProto, unit: str | None) -> int:
@@ -168,21 +163,31 @@ def resource_types(named: dict[str, str]) -> list[pb.ResourceTypeInfoProto]:
 
 
 def token(value: Token) -> pb.TokenProto:
-    return pb.TokenProto.FromString(encode_token(value))
+    return pb.TokenProto.FromString(*encode_tokens([value]))
 
 
 def put_token(message: pb.TokenProto, value: Token) -> None:
-    message.MergeFromString(encode_token(value))
+    message.MergeFromString(*encode_tokens([value]))
 
 
-def encode_token(value: Token) -> bytes:
-    identifier, password, rest = value.identifier, value.password, _kind_and_service(value.kind, value.service)
-    return b"".join((_IDENTIFIER(len(identifier)), identifier, _PASSWORD(len(password)), password, rest))
+def encode_tokens(values: Iterable[Token]) -> list[bytes]:
+    return [
+        b"".join(
+            (
+                _IDENTIFIER[len(each.identifier)],
+                each.identifier,
+                _PASSWORD[len(each.password)],
+                each.password,
+                _KIND_AND_SERVICE[each.kind, each.service],
+            )
+        )
+        for each in values
+    ]
 
 
-@functools.lru_cache(2 * CACHED_NODES)
-def _kind_and_service(kind: str, service: str) -> bytes:
-    return pb.TokenProto(kind=kind, service=service).SerializeToString()
+_KIND_AND_SERVICE = fields.Cache[tuple[str, str], bytes](
+    lambda key: pb.TokenProto(kind=key[0], service=key[1]).SerializeToString(), 2 * CACHED_NODES
+)
 
 
 def read_token(message: pb.TokenProto) -> Token:

@@ -1,7 +1,8 @@
 """Conversions of containers, their statuses, and the failure of one container in a call about many."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, repeat
 
 from mohair.model.errors import AccessDeniedError, ContainerNotFoundError, InvalidTokenError, YarnError
 from mohair.model.ids import ContainerId, NodeId
@@ -14,30 +15,37 @@ from mohair.wire.convert import basics
 
 SIGNAL = basics.Names(Signal, pb.SignalContainerCommandProto)
 
-_ID = fields.header_for(pb.ContainerProto, "id")
-_TOKEN = fields.header_for(pb.ContainerProto, "container_token")
-_STATUS_ID = fields.header_for(pb.ContainerStatusProto, "container_id")
-_NODE_TOKEN = fields.header_for(pb.NMTokenProto, "token")
+_ID = fields.headers(pb.ContainerProto, "id")
+_TOKEN = fields.headers(pb.ContainerProto, "container_token")
+_STATUS_ID = fields.headers(pb.ContainerStatusProto, "container_id")
+_NODE_TOKEN = fields.headers(pb.NMTokenProto, "token")
 _STATES, _EXECUTION_TYPES = basics.CONTAINER_STATE.read, basics.EXECUTION_TYPE.read
 
 
+_PLACES = fields.Cache[tuple[NodeId, str], bytes](
+    lambda key: pb.ContainerProto(nodeId=basics.node_id(key[0]), node_http_address=key[1]).SerializeToString(),
+    basics.CACHED_NODES,
+)
+_TOKEN_NODES = fields.Cache[NodeId, bytes](
+    lambda node: pb.NMTokenProto(nodeId=basics.node_id(node)).SerializeToString(), basics.CACHED_NODES
+)
+
+
 def container(value: Container) -> pb.ContainerProto:
-    return pb.ContainerProto.FromString(encode_container(value, value.token))
+    return pb.ContainerProto.FromString(*encode_containers([value], [value.token] if value.token else []))
 
 
-def encode_container(value: Container, token: Token | None) -> bytes:
-    named, signed = basics.encode_container_id(value.id), basics.encode_token(token) if token else b""
-    place = _place(value.node, value.http_address)
-    before, after = _around_token(value.size, value.key, value.version, value.tags)
-    return b"".join((_ID(len(named)), named, place, before, signed and _TOKEN(len(signed)), signed, after))
+def encode_containers(values: Sequence[Container], tokens: Iterable[Token]) -> list[bytes]:
+    """Encode containers, each with the token at its position if there is one."""
+    ids, encoded, alike = basics.encode_container_ids([each.id for each in values]), [], None
+    for value, named, signed in zip(values, ids, chain(basics.encode_tokens(tokens), repeat(b"")), strict=False):
+        if (shared := (value.size, value.key, value.version, value.tags)) != alike:
+            alike, (before, after) = shared, _around_token(*shared)
+        place = _PLACES[value.node, value.http_address]
+        encoded.append(b"".join((_ID[len(named)], named, place, before, signed and _TOKEN[len(signed)], signed, after)))
+    return encoded
 
 
-@functools.lru_cache(basics.CACHED_NODES)
-def _place(node: NodeId, http_address: str) -> bytes:
-    return pb.ContainerProto(nodeId=basics.node_id(node), node_http_address=http_address).SerializeToString()
-
-
-@functools.lru_cache(64)
 def _around_token(size: Resource, key: AskKey, version: int, tags: tuple[str, ...]) -> tuple[bytes, bytes]:
     """The fields that the containers of one ask share: those that come before the token, and those after."""
     before, after = pb.ContainerProto(), pb.ContainerProto(version=version, allocation_tags=tags, gang=key.gang or None)
@@ -65,14 +73,9 @@ def read_container(message: pb.ContainerProto) -> Container:
     )
 
 
-def encode_node_token(node: NodeId, token: Token) -> bytes:
-    signed = basics.encode_token(token)
-    return _token_node(node) + _NODE_TOKEN(len(signed)) + signed
-
-
-@functools.lru_cache(basics.CACHED_NODES)
-def _token_node(node: NodeId) -> bytes:
-    return pb.NMTokenProto(nodeId=basics.node_id(node)).SerializeToString()
+def encode_node_tokens(nodes: Iterable[NodeId], tokens: Iterable[Token]) -> list[bytes]:
+    pairs = zip(nodes, basics.encode_tokens(tokens), strict=True)
+    return [_TOKEN_NODES[node] + _NODE_TOKEN[len(signed)] + signed for node, signed in pairs]
 
 
 def decode_node_token(data: bytes) -> tuple[NodeId, Token]:
@@ -126,13 +129,16 @@ def read_listed_running(messages: Iterable[pb.NMContainerStatusProto]) -> tuple[
 
 
 def status(value: ContainerStatus) -> pb.ContainerStatusProto:
-    return pb.ContainerStatusProto.FromString(encode_status(value))
+    return pb.ContainerStatusProto.FromString(*encode_statuses([value]))
 
 
-def encode_status(value: ContainerStatus) -> bytes:
-    named = basics.encode_container_id(value.id)
-    rest = _after_id(value.state, value.exit_status, value.diagnostics, value.size, value.execution_type)
-    return _STATUS_ID(len(named)) + named + rest
+def encode_statuses(values: Sequence[ContainerStatus]) -> list[bytes]:
+    encoded, alike = [], None
+    for value, named in zip(values, basics.encode_container_ids([each.id for each in values]), strict=True):
+        if (shared := (value.state, value.exit_status, value.diagnostics, value.size, value.execution_type)) != alike:
+            alike, rest = shared, _after_id(*shared)
+        encoded.append(_STATUS_ID[len(named)] + named + rest)
+    return encoded
 
 
 @functools.lru_cache(64)
@@ -157,7 +163,7 @@ def read_status(message: pb.ContainerStatusProto) -> ContainerStatus:
         _STATES[message.state],
         message.exit_status,
         said if said != "N/A" or message.HasField("diagnostics") else "",
-        basics.decode_resource(message.capability),
+        basics.DECODED_RESOURCES[message.capability],
         _EXECUTION_TYPES[message.executionType],
     )
 

@@ -110,8 +110,8 @@ def heartbeat(value: Heartbeat, keys: NodeKeys | None = None) -> pb.NodeHeartbea
     health.last_health_report_time = value.health_checked_ms
     if value.full:
         health.is_full = True
-    for each in value.statuses:
-        status.containersStatuses.add().MergeFromString(containers.encode_status(each))
+    for encoded in containers.encode_statuses(value.statuses):
+        status.containersStatuses.add().MergeFromString(encoded)
     for grown in value.increased:
         status.increased_containers.append(containers.container(grown))
     if value.reports:
@@ -173,7 +173,7 @@ def heartbeat_response(value: HeartbeatResponse) -> pb.NodeHeartbeatResponseProt
     for container in value.kill:
         basics.put_container_id(message.containers_to_cleanup.add(), container)
     if value.acknowledged:
-        message.containers_to_be_removed_from_nm.extend([basics.encode_container_id(c) for c in value.acknowledged])
+        message.containers_to_be_removed_from_nm.extend(basics.encode_container_ids(value.acknowledged))
     for application in value.ended_applications:
         message.applications_to_cleanup.append(basics.application_id(application))
     for container, how in value.signals:
