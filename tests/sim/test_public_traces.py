@@ -47,8 +47,10 @@ def test_swim_may_have_paths_and_loses_no_first_row(files):
         "100,200,1,7,500,Terminated,200,0.02\n-5,0,2,8,1,Waiting,,\n203,210,1,9,2,Terminated,50,0.005\n",
         "a1,ps,500.0,Terminated,100.0,200.0,200.0,2.0,,\nb2,worker,1.0,Running,90.0,,600.0,2.0,50.0,V100\n"
         "a1,evaluator,2.0,Failed,203.0,210.0,50.0,0.5,,\n",
+        "start_time,end_time,job_id,task_id,instance_num,status,plan_cpu,plan_mem\n"
+        "100,200,1,7,500,Terminated,200,0.02\n-5,0,2,8,1,Waiting,,\n203,210,1,9,2,Terminated,50,0.005\n",
     ],
-    ids=["2018", "2017", "2020"],
+    ids=["2018", "2017", "2020", "2017 with headings"],
 )
 def test_alibabas_tasks_are_gathered_into_jobs(files, text):
     (job,) = files.read(text).jobs

@@ -26,7 +26,7 @@ TASK_TABLES = {
     "job_name,task_name,inst_num,status,start_time,end_time,plan_cpu,plan_mem,plan_gpu,gpu_type": (
         rf"\w+,[A-Za-z][^,]*,{_NUMBER},{_STATUS}(?:,{_NUMBER}){{1,5}}(?:,\w+)?"
     ),
-    "start_time,end_time,job_id,task_id,instance_num,status,plan_cpu,plan_mem_fraction": (
+    "start_time,end_time,job_id,task_id,instance_num,status,plan_cpu,plan_mem": (
         rf"(?:-?\d+,){{5}}{_STATUS}(?:,{_NUMBER}){{0,2}}"
     ),
 }
@@ -66,7 +66,7 @@ def holds_tasks(rows: Rows) -> bool:
 def has_scaled_memory(rows: Rows) -> bool:
     """Whether a table of tasks gives memory as a part of a machine's. Only that of 2020, which has GPUs, gives GB."""
     names = set(map(plain_name, rows.headings))
-    return bool(names & {"planmem", "planmemfraction"}) and not names & {"plangpu", "gputype"}
+    return "planmem" in names and not names & {"plangpu", "gputype"}
 
 
 def holds_services(rows: Rows) -> bool:
@@ -76,7 +76,9 @@ def holds_services(rows: Rows) -> bool:
 def read_tasks(rows: Rows, builder: TraceBuilder) -> None:
     """Read `batch_task` of 2017 and 2018, or `pai_task_table` of 2020, in which a job has a row for each task."""
     table = Table(rows, rows.read(builder.notes), builder, Notation(rows.delimiter))
-    table.choose_columns(ROLES | {"memory": f"planmemfraction:100gib {ROLES['memory']}"})
+    # The table of 2017, whose tasks have ids and no names, gives a fraction where that of 2018 gives a percentage.
+    is_fraction = has_scaled_memory(rows) and "taskname" not in map(plain_name, rows.headings)
+    table.choose_columns(ROLES | ({"memory": "planmem:100gib"} if is_fraction else {}))
     maker, jobs = maker_for(table), dict[str, list[TraceJob]]()
     task_count = 0
     builder.notes.add(_TASKS)
