@@ -173,3 +173,15 @@ def test_a_container_that_nodes_list_twice_is_adopted_once():
     for node in old.nodes:
         new.join(node.host, running=(master, *[RunningContainer(worker.id, worker.size)] * 2))
     assert (new.held(app), new.report(app).used) == ([worker.id], worker.size * 2)
+
+
+def test_nodes_have_their_whole_time_to_come_back_however_long_the_loading_took():
+    old = World(late_after_ms=4000)
+    old.submit()
+    new = successor(old, late_after_ms=4000)
+    new.now_ms += 60_000
+    new.step(events.Loaded())
+    new.pass_ms(3000)
+    assert (new.state.recovering, new.state.quiet_nodes) == (True, {})
+    new.pass_ms(7000)
+    assert not new.state.recovering

@@ -21,7 +21,7 @@ from mohair.manager.shell import Shell
 from mohair.manager.turns import Turns
 from mohair.manager.usage import UsageAccounts
 from mohair.model.errors import ApplicationNotFoundError, ContainerNotFoundError
-from mohair.model.filters import FOREVER_MS, ApplicationFilter, Explanation
+from mohair.model.filters import FOREVER_MS, ApplicationFilter, Explanation, searched_lines
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId, NodeId
 from mohair.model.job_reports import Ends, JobEvents, JobSummary
 from mohair.model.records import (
@@ -62,6 +62,17 @@ async def in_batches(items: list[T]) -> AsyncIterator[list[T]]:
         await asyncio.sleep(0)
 
 
+def _may_match(app: Application, wanted: ApplicationFilter) -> bool:
+    """Whether an application passes those parts of a filter that the index lacks, and that need no report."""
+    if app.submitted_ms < wanted.submitted_ms[0] or not wanted.admits_name((submission := app.submission).name):
+        return False
+    if not wanted.words:
+        return True
+    queue = app.scheduler_app.queue_name if app.scheduler_app else submission.queue
+    text = searched_lines(app.id, submission.name, app.user, queue, submission.type, *submission.tags)
+    return all(word.casefold() in text for word in wanted.words)
+
+
 class Queries(Views):
     """Adds the history, the clock and links to the core's views.
 
@@ -77,7 +88,7 @@ class Queries(Views):
         self._unsaved_outcomes = shell.unsaved_outcomes
         self.unused_ids = shell.unused_ids
         self._require_active = shell.require_active
-        self._accounts = UsageAccounts(shell.state, shell.store)
+        self._accounts = UsageAccounts(shell.state, self.index, shell.store)
         self._nodes_by_host: dict[str, list[NodeId]] = {}
         self._nodes_indexed = 0
 
@@ -190,6 +201,7 @@ class Queries(Views):
     async def usage(self, wanted: UsageQuery, viewer: Viewer) -> Usage:
         """Sum a period's usage. Names and measurements are only of the jobs that the viewer owns or administers."""
         self._require_active()
+        await self.catch_up()
         return await self._accounts.usage(wanted, viewer)
 
     async def live_containers(
@@ -286,12 +298,10 @@ class Queries(Views):
         self, app: Application, wanted: ApplicationFilter, explanation: Explanation
     ) -> ApplicationDetail | None:
         """Return an application if it matches. Only then is its wait explained, which costs far more."""
-        if app.submitted_ms < wanted.submitted_ms[0]:
+        if not _may_match(app, wanted) or not wanted.matches(report := self._report(app, Explanation.PHASE)):
             return None
-        if not wanted.matches(report := self._report(app, Explanation.PHASE)):
-            return None
-        if explanation is not Explanation.PHASE:
-            report = self._report(app, explanation)
+        if explanation is not Explanation.PHASE and not app.state.ended:
+            report = reports.explained_in_list(self._state, app, report, now_ms(), explanation)
         return ApplicationDetail(report, reports.attempts(app))
 
     def _with_use(self, stored: ContainerReport) -> ContainerReport:

@@ -96,6 +96,7 @@ class Shell:
             self._recovered.add(saved.report.id)
             self._validate_at_s = 0
         self.step(event)
+        self.step(events.Loaded())
         if count := len(event.applications):
             log.info("recovering %s", count_of(count, "unfinished application"))
 

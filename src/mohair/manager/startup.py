@@ -1,6 +1,9 @@
 """Loads what the last manager left in the store, and decides what of it to recover."""
 
+import gc
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +16,7 @@ from mohair.manager.crashes import Leadership, barred_applications
 from mohair.manager.history_repair import fail_unfinished, usage_from_history
 from mohair.manager.security.delegation import Delegation, load_tokens, new_key
 from mohair.manager.security.keys import SIGNER_KEY
-from mohair.manager.shell import LAST_NUMBER_KEY, MAX_GRANTS, NODE_KEY, Shell
+from mohair.manager.shell import LAST_NUMBER_KEY, NODE_KEY, Shell
 from mohair.model.filters import ApplicationFilter
 from mohair.model.settings import ManagerSettings
 from mohair.model.tracking import NodeKeys, NodeRegistration
@@ -46,14 +49,25 @@ async def start_shell(
     leadership: Leadership | None = None,
 ) -> tuple[Shell, Delegation]:
     """Make a core, its shell and its delegation tokens from what is in the store. `service` is as for `Delegation`."""
-    recovered = await store.run(lambda database: load_state(database, now_ms(), settings.recovers))
-    core = Manager(
-        settings, recovered.signer.node_keys.manager_id, last_number=recovered.last_number, max_grants=MAX_GRANTS
-    )
-    tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
-    shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
-    shell.recover(recovered.first_event)
+    with _without_collection():
+        recovered = await store.run(lambda database: load_state(database, now_ms(), settings.recovers))
+        core = Manager(settings, recovered.signer.node_keys.manager_id, last_number=recovered.last_number)
+        tokens = Delegation(store, core.state.applications, access, service, await store.run(load_tokens))
+        shell = Shell(core, store, recovered.signer, tokens.add_tokens if demands_tokens else None, leadership)
+        shell.recover(recovered.first_event)
     return shell, tokens
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Loading makes millions of objects and no garbage, and the collector would walk them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def load_state(database: Database, now_ms: int, recovers: bool = True) -> RecoveredState:
@@ -66,6 +80,8 @@ def load_state(database: Database, now_ms: int, recovers: bool = True) -> Recove
         if saved.report.id in barred:
             log.error("failing %s, since the manager kept crashing with it", saved.report.id)
             fail_unfinished(database, saved, now_ms, _BARRED)
+        elif recovers and saved.job and not saved.job.record:  # It has had no container.
+            kept.append(saved)
         elif recovers:
             updated, own_running_ms = usage_from_history(database, saved, now_ms)
             kept.append(updated)

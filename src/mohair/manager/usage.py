@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from mohair.manager.core import reports
+from mohair.manager.core.index import ApplicationIndex
 from mohair.manager.core.lifecycles import ManagedContainerState
 from mohair.manager.core.state import Application, ManagedContainer, State
 from mohair.model.ids import ContainerId
@@ -31,7 +33,8 @@ class _Unfinished(NamedTuple):
 class UsageAccounts:
     """Answers one question at a time. The store and the core are read as of one moment, so nothing counts twice."""
 
-    def __init__(self, state: State, store: Store) -> None:
+    def __init__(self, state: State, index: ApplicationIndex, store: Store) -> None:
+        self._index = index
         self._state = state
         self._store = store
         self._lock = asyncio.Lock()
@@ -40,13 +43,14 @@ class UsageAccounts:
         async with self._lock:
             await self._store.catch_up()
             at_ms = now_ms()
+            apps, queued = self._state.applications.copy(), self._index.listed("is_queued", True).copy()
             unfinished = [
                 _Unfinished(app, bool(app.finished_ms), tuple(app.containers.values()), tuple(app.unadopted_ms))
-                for app in self._state.applications.values()
-                if not app.retired
+                for app in map(apps.__getitem__, self._index.listed("is_queued", False))
             ]
             async with self._store.reading_usage() as read:
-                so_far = await self._so_far(wanted, unfinished, at_ms)
+                rest = (_Unfinished(apps[each], False, (), ()) for each in queued)
+                so_far = await self._so_far(wanted, chain(unfinished, rest), at_ms)
                 unadopted = {container: each.app for each in unfinished for container in each.unadopted}
                 for report in await read(partial(UsageReader.running, containers=list(unadopted))):
                     totals = so_far[_owner(unadopted[report.id], wanted.by)]
@@ -63,7 +67,7 @@ class UsageAccounts:
                 await asyncio.sleep(0)
         return wanted.answer(rows, at_ms, complete_ms if complete_ms > wanted.since_ms else None)
 
-    async def _so_far(self, wanted: UsageQuery, unfinished: list[_Unfinished], at_ms: int) -> dict[Owner, Totals]:
+    async def _so_far(self, wanted: UsageQuery, unfinished: Iterable[_Unfinished], at_ms: int) -> dict[Owner, Totals]:
         """Sum the jobs and the containers that had not ended."""
         so_far: dict[Owner, Totals] = defaultdict(Totals)
         count = 0

@@ -23,7 +23,11 @@ _STATES_IN = {
 
 def searched_text(report: ApplicationReport) -> str:
     """The text in which a listing's search words are looked for, case-folded. Its first line is the id."""
-    return "\n".join((str(report.id), report.name, report.user, report.queue, report.type, *report.tags)).casefold()
+    return searched_lines(report.id, report.name, report.user, report.queue, report.type, *report.tags)
+
+
+def searched_lines(app_id: ApplicationId, *texts: str) -> str:
+    return "\n".join((str(app_id), *texts)).casefold()
 
 
 def _has_words(report: ApplicationReport, words: tuple[str, ...]) -> bool:
@@ -101,6 +105,9 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether an application that has not ended could match."""
         return not self.finished_ms[0] and not self.possible_states <= ENDED_STATES
 
+    def admits_name(self, name: str) -> bool:
+        return self.name in (None, name) and (self.name_pattern is None or _fits_pattern(self.name_pattern, name))
+
     def matches(self, report: ApplicationReport) -> bool:
         return (
             (not self.states or report.state in self.states)
@@ -110,8 +117,7 @@ class ApplicationFilter(Struct, frozen=True, kw_only=True, omit_defaults=True):
             and (not self.users or report.user in self.users)
             and (not self.queues or not self.queues.isdisjoint(names_of_queue(report.queue, report.state.ended)))
             and (not self.tags or not self.tags.isdisjoint(map(str.lower, report.tags)))
-            and self.name in (None, report.name)
-            and (self.name_pattern is None or _fits_pattern(self.name_pattern, report.name))
+            and self.admits_name(report.name)
             and self.number in (None, report.id.number)
             and self.submitted_ms[0] <= report.submitted_ms <= self.submitted_ms[1]
             and self.finished_ms[0] <= report.finished_ms <= self.finished_ms[1]

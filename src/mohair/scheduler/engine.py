@@ -24,6 +24,7 @@ from mohair.scheduler.explain import pending_reason
 from mohair.scheduler.explain.obstacles import Obstacle, unusable
 from mohair.scheduler.explain.recent import Recent
 from mohair.scheduler.explain.why import Explainer
+from mohair.scheduler.limit_pacing import LimitPacing
 from mohair.scheduler.opportunistic import Opportunistic
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.preemption import Preemption
@@ -50,6 +51,7 @@ class Scheduler:
         self._cache = self.tree.cache
         self._accounting = Accounting(self.tree, configuring.make_policy(settings, self.tree))
         self.tree.set_queues(self.policy.root)
+        self._pacing = LimitPacing(self.tree)
         self._admission = Admission(self._accounting)
         self._backfill = Backfill(self._accounting)
         self.recent = Recent(self._accounting)
@@ -74,6 +76,8 @@ class Scheduler:
     @property
     def wake_ms(self) -> int | None:
         wake_ms, due_ms = self._accounting.wake_ms, self.avoidance.due_ms
+        if self._cache.limits_lag:
+            wake_ms = min(wake_ms or self._pacing.until_ms, self._pacing.until_ms)
         return wake_ms if due_ms is None else min(wake_ms or due_ms, due_ms)
 
     def set_time(self, now_ms: int) -> None:
@@ -83,6 +87,8 @@ class Scheduler:
             self._cache.invalidate()
         if (due_ms := self.avoidance.due_ms) is not None and now_ms >= due_ms:
             self.avoidance.lapse()
+        if self._cache.limits_lag and now_ms >= self._pacing.until_ms:
+            self._cache.invalidate_limits()
 
     def shift_time(self, by_ms: int) -> None:
         """Move every time that the scheduler keeps, after a jump of the clock that is not to count as waiting."""
@@ -90,6 +96,7 @@ class Scheduler:
         self.preemption.shift_time(by_ms)
         self.policy.shift_time(by_ms)
         self.avoidance.shift_time(by_ms)
+        self._pacing.until_ms += by_ms
 
     def check_settings(self, settings: SchedulerSettings) -> Policy:
         """Make the policy for a new queue file, changing nothing. Raises `InputError` if it cannot be taken now."""
@@ -500,7 +507,12 @@ class Scheduler:
 
     def refresh_limits(self) -> None:
         """Bring the queues' limits up to date. That waits until they are needed, so many nodes can join cheaply."""
-        if not self._cache.limits_valid:
+        if self._cache.limits_valid:
+            return
+        if self._pacing.may_wait(self.policy, self._accounting.now_ms):
+            self._cache.remember_limits(lag=True)
+            self._plan_afresh()
+        else:
             self._recompute_limits()
             self._apply_limits()
 
@@ -523,6 +535,7 @@ class Scheduler:
     def _recompute_limits(self) -> None:
         """Work out the figures that follow from the queues and the nodes. It decides nothing, so can be undone."""
         self._cache.remember_limits()
+        self._pacing.note_recomputed(self.policy, self._accounting.now_ms)
         for label, partition in self.tree.partitions.items():
             self._searches[label] = Search(self._accounting, self._backfill, partition)
             self.policy.recompute_limits(partition)
@@ -535,8 +548,12 @@ class Scheduler:
 
     def _apply_limits(self) -> None:
         """Act on new limits: gangs plan afresh, and applications that were kept back may start."""
-        self._backfill.end_all()
         self._admission.reconsider()
+        self._plan_afresh()
+
+    def _plan_afresh(self) -> None:
+        """Forget what was planned on the former nodes."""
+        self._backfill.end_all()
         self.avoidance.apply_to_all()
         self._cache.invalidate()
 

@@ -40,6 +40,7 @@ T = TypeVar("T")
 class SearchCache:
     def __init__(self) -> None:
         self.limits_valid = False
+        self.limits_lag = False  # They count as valid, though `limit_pacing` has put off a change to them.
         self.search_done = False
         self.keeps_summaries = False  # Until one may have been made, none need be forgotten.
         self.remembered: dict[Schedulable, None] = {}  # All whose `needs_mib` may be above zero.
@@ -49,8 +50,8 @@ class SearchCache:
         self._derived: dict[object, Any] = {}
         self._invalidates_on_release = False
 
-    def remember_limits(self) -> None:
-        self.limits_valid = True
+    def remember_limits(self, lag: bool = False) -> None:
+        self.limits_valid, self.limits_lag = True, lag
 
     def remember_search(self) -> None:
         self.search_done = True
@@ -123,7 +124,7 @@ class SearchCache:
 
     def invalidate_limits(self) -> None:
         """Note that the nodes or the queues have changed. The rest is forgotten when the limits are recomputed."""
-        self.limits_valid = False
+        self.limits_valid = self.limits_lag = False
         self.crowded.clear()
 
     def invalidate_nodes(self) -> None:

@@ -134,7 +134,7 @@ class _Recount:
         expect(name, "masters", queue.masters, sum(masters, NOTHING))
         expect(name, "pending MiB", queue.pending_mib, sum(each.pending_mib for each in members))
         _expect_members(name, "waiting", queue.waiting.members(), [each for each in members if each.pending_mib])
-        if self._cache.limits_valid:  # Ranks follow from the limits.
+        if self._cache.limits_valid and not self._cache.limits_lag:  # Ranks follow from the limits.
             rank = self._policy.rank_app if queue.spec.leaf else self._policy.rank_queue
             for ranking in filter(None, (queue.waiting, queue.gangs)):
                 for what, filed, actual in ranking.entries(rank):
@@ -158,7 +158,7 @@ class _Recount:
         for gang in app_part.gangs.values():
             expect(name, f"listing of the gang {gang.name!r}", gang in partition.gangs, True)
         for member in (app_part, *app_part.gangs.values()):
-            if member.summary and self._cache.limits_valid:
+            if member.summary and self._cache.limits_valid and not self._cache.limits_lag:
                 expect(name, "demands", member.summary.demands.keys(), summarize(self._policy, member).demands.keys())
 
     def _charged(self, app_part: AppPartition) -> Resource:

@@ -76,6 +76,7 @@ def _clock_jumped(state: State, event: events.ClockJumped) -> None:
 
 _ON_EVENT: dict[type, Callable[[State, Any], Any]] = {
     events.Recover: recovery.recover,
+    events.Loaded: recovery.start_waiting,
     events.NewApplication: applications.issue_id,
     events.Submit: applications.submit,
     events.SubmissionSaved: applications.accept,

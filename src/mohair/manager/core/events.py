@@ -44,6 +44,10 @@ class Recover(Event[None], frozen=True):
     running_ms: dict[ContainerId, Resource] = {}
 
 
+class Loaded(Event[None], frozen=True):
+    """`Recover` is over. It can take longer than nodes are given to come back, so their time counts from now."""
+
+
 class NewApplication(Event[ApplicationId], frozen=True):
     """Issue an application id."""
 

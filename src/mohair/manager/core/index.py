@@ -152,7 +152,7 @@ def _entry(state: State, app: Application | None) -> _Entry | None:
     if not app or not (scheduled := app.scheduler_app) or app.retired:
         return None
     # It waits for its first container, and will until it changes. Whether any other waits takes a closer look.
-    is_queued = not (app.containers or app.state is ApplicationState.RUNNING or app.state.ended)
+    is_queued = not (app.containers or app.unadopted_ms or app.state is ApplicationState.RUNNING or app.state.ended)
     is_queued &= bool(app.job or scheduled.asks or not scheduled.admitted)
     kind = app.submission.type.lower()
     keys = _keys(app.user, scheduled.queue_name, app.state, kind, app.submission.tags, is_queued)

@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 
 from mohair.manager.core import applications, containers, job_nodes, jobs, measurements, reachability
 from mohair.manager.core.effects import Notify, RecordPreviousEpochEnd
-from mohair.manager.core.events import Recover
+from mohair.manager.core.events import Loaded, Recover
 from mohair.manager.core.lifecycles import ManagedContainerState
 from mohair.manager.core.state import Application, Attempt, Deadline, ManagedContainer, Node, State
 from mohair.model.errors import StandbyError
@@ -39,8 +39,6 @@ def recover(state: State, event: Recover) -> None:
         node.responses = event.epoch % 2048 << 20  # So that a heartbeat for an earlier manager passes for none of ours.
         state.scheduler.add_node(node.id, node.rack, node.capacity, node.label, node.traits)
         state.scheduler.cordon(registration.node)
-        settings = state.settings
-        state.set_timer(Deadline.NODE_EXPIRY, node.id, settings.late_after_ms or settings.node_expiry_ms)
         state.awaited_nodes.append(registration.node)
     in_order = sorted(event.applications, key=lambda saved: (saved.report.submitted_ms, saved.report.id))
     for saved, scheduler_app in zip(in_order, state.scheduler.readmit(in_order), strict=True):
@@ -52,8 +50,17 @@ def recover(state: State, event: Recover) -> None:
     for container_id, spent_ms in event.running_ms.items():
         if owner := state.applications.get(container_id.application):
             owner.unadopted_ms[container_id] = spent_ms
-    if in_order:
-        state.recovering = state.scheduler.paused = True
+    state.recovering = state.scheduler.paused = bool(in_order)
+    start_waiting(state, Loaded())
+
+
+def start_waiting(state: State, event: Loaded) -> None:
+    """Give the awaited nodes and masters their time to come back, from now."""
+    settings = state.settings
+    for node in filter(_is_awaited, map(state.nodes.__getitem__, state.awaited_nodes)):
+        node.heard_ms = state.now_ms
+        state.set_timer(Deadline.NODE_EXPIRY, node.id, settings.late_after_ms or settings.node_expiry_ms)
+    if state.recovering:
         state.set_timer(Deadline.RECOVERY, None, state.settings.recovery_wait_ms)
 
 

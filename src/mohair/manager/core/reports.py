@@ -39,7 +39,7 @@ _MAX_NODES_NAMED = 3
 def application(app: Application, now_ms: int) -> ApplicationReport:
     attempt = app.attempts[-1] if app.attempts else None
     scheduled, spent = app.scheduler_app, _spent_ms(app, now_ms)
-    spent = spent if spent is NOTHING else in_seconds(spent)
+    spent = spent if spent == NOTHING else in_seconds(spent)
     return ApplicationReport(
         id=app.id,
         name=app.submission.name,
@@ -62,7 +62,7 @@ def application(app: Application, now_ms: int) -> ApplicationReport:
         unmanaged=app.unmanaged,
         priority=scheduled.priority if scheduled else 0,
         container_count=len(app.containers),
-        used=scheduled.used if scheduled else NOTHING,
+        used=scheduled.used if scheduled and app.containers else NOTHING,
         memory_mib_seconds=spent.memory_mib,
         vcore_seconds=spent.vcores,
         named_seconds=spent.named,
@@ -108,6 +108,36 @@ def explained(
     if app.refusals and not app.state.ended and (refused := refusals.explain(app, now_ms)):
         return replace(report, cause=PendingReason.REFUSED, diagnostics=f"{refused} {report.diagnostics}".strip())
     return report
+
+
+def explained_in_list(
+    state: State, app: Application, report: ApplicationReport, now_ms: int, explanation: Explanation
+) -> ApplicationReport:
+    """Add to a report why it waits. On a large cluster, applications that are alike share one explanation."""
+
+    def explain() -> ApplicationReport:
+        return explained(state, app, now_ms, explanation)
+
+    if not (kind := _kind_of_wait(state, app)):
+        return explain()
+    other = state.scheduler.recent.get((explanation, kind), explain)
+    if other.diagnostics and str(app.id) in other.diagnostics:  # It is the one that the others wait for.
+        return explain()
+    return replace(report, cause=other.cause, diagnostics=other.diagnostics)
+
+
+def _kind_of_wait(state: State, app: Application) -> tuple[object, ...]:
+    """All that explains the wait of an application that holds nothing and has one ask. It is empty for any other."""
+    scheduled = app.scheduler_app
+    if not scheduled or app.containers or app.refusals or app.diagnostics or (app.job and app.job.refusal):
+        return ()
+    if len(scheduled.asks) != 1 or scheduled.opportunistic_asks or scheduled.first_gang:
+        return ()
+    (ask,) = scheduled.asks.values()
+    if ask.reservations or ask.key.gang or ask.preferred:
+        return ()
+    gates = scheduled.running, scheduled.admitted, state.recovering
+    return ask.app_partition.user, state.scheduler.recent.kind_of(ask), ask.count, scheduled.timeout_ms, gates
 
 
 def _with_wait(state: State, app: Application, now_ms: int, explanation: Explanation) -> ApplicationReport:

@@ -149,7 +149,7 @@ class Explainer:
         if limit := self._accounting.policy.limit_on(gang):
             never = feasibility.obstacle(self._accounting.policy, app_part, gang.members)
             return Reason(never, _NEVER) if never else self._limit(app_part, gang.total, limit)
-        kind = (partition, gang.shape() or gang, gang.app.user if partition.only_users else "")
+        kind = gang if app_part.mib else tuple((self._recent.kind_of(ask), n, ask.spread) for ask, n in gang.members)
         is_next = reservation and reservation.gang is gang
         if not is_next and not self._recent.get(("could reserve", kind), lambda: backfill.could_reserve(gang)):
             return self._unplanned(gang)
