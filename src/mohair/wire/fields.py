@@ -22,10 +22,13 @@ class Cache(dict[Key, Value]):
         self._make, self._size = make, size
 
     def __missing__(self, key: Key) -> Value:
+        self.put(key, value := self._make(key))
+        return value
+
+    def put(self, key: Key, value: Value) -> None:
         if len(self) >= self._size:
             self.clear()
-        value = self[key] = self._make(key)
-        return value
+        self[key] = value
 
 
 def varint(number: int) -> bytes:

@@ -79,6 +79,7 @@ def read_attempt_id(message: pb.ApplicationAttemptIdProto) -> AttemptId:
 
 def _before_number(attempt: AttemptId) -> bytes:
     encoded = attempt_id(attempt).SerializeToString()
+    _ATTEMPTS.put(encoded, attempt)  # Ids that come back then share this object, and compare equal at once.
     return _ATTEMPT[len(encoded)] + encoded + _NUMBER
 
 
