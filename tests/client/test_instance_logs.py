@@ -99,7 +99,7 @@ def test_the_last_lines_are_those_of_tail_however_they_are_cut(parts, count):
 
 def test_a_node_gives_no_output_before_the_part_of_the_index_that_describes_it(tmp_path):
     logs = LogFiles(tmp_path)
-    logs.make_directory(FIRST)
+    logs.directory(FIRST).mkdir(parents=True, exist_ok=True)
     for name, data in FILES[FIRST].items():
         (logs.directory(FIRST) / name).write_bytes(data)
     assert [chunk.file for chunk in logs.read(FIRST, {}, 30)] == ["instances"]

@@ -7,6 +7,7 @@ from mohair.client import AsyncClusterClient, ContainerId, Launch, NodeState
 from mohair.logs.files import LogFiles
 from mohair.model.settings import RetentionSettings
 from tests.client.aids import TO_THE_LOG, output
+from tests.log_files import make_log_directory
 from tests.support import until
 
 
@@ -35,7 +36,7 @@ def test_logs_come_from_a_node_that_is_rejoining_or_draining(master, monkeypatch
 
 def test_a_log_directory_deeper_than_pythons_stack_is_measured_and_pruned(tmp_path):
     logs, container = LogFiles(tmp_path), ContainerId.parse("container_1_0001_01_000001")
-    logs.make_directory(container)
+    make_log_directory(logs, container)
     deepest = logs.directory(container)
     for _ in range(min(sys.getrecursionlimit() + 100, 1500)):
         deepest /= "a"

@@ -12,7 +12,7 @@ from mohair.client import ApplicationId, AsyncClusterClient, InputError
 from mohair.config.discovery import LOCAL_MARK, RUNNING_FILE
 from mohair.jobs import env_archive, keys
 from mohair.jobs.checkpoint import SavedJob
-from mohair.jobs.v1_books import convert_books
+from mohair.jobs.v1_checkpoint import convert_saved_state
 from mohair.staging.store import Folder, StagingStore, user_key
 from tests.client.aids import conf_with
 
@@ -43,9 +43,9 @@ def test_the_key_to_jobs(home):
         keys.job_key(home, APP)
 
 
-def test_a_masters_books_become_a_checkpoint_once(home, cluster):
+def test_a_masters_saved_state_becomes_a_checkpoint_once(home, cluster):
     async def load():
-        await convert_books(cluster, APP)
+        await convert_saved_state(cluster, APP)
         return await SavedJob(cluster, APP).load()
 
     record, store = asyncio.run(load())

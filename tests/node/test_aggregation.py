@@ -19,6 +19,7 @@ from mohair.model.settings import RetentionSettings
 from mohair.node.aggregation import pending, upload
 from mohair.node.aggregation.aggregator import LogAggregator
 from mohair.system.accounts import account_of
+from tests.log_files import make_log_directory
 from tests.support import until
 
 CONTAINER = ContainerId.parse("container_1_0001_01_000001")
@@ -32,7 +33,7 @@ def decoded(data, application=APPLICATION):
 
 
 def upload_to(root, logs):
-    (files := LogFiles(logs)).make_directory(CONTAINER)
+    make_log_directory(files := LogFiles(logs), CONTAINER)
     (files.directory(CONTAINER) / "stdout").write_text("said")
     (files.directory(CONTAINER) / "link").symlink_to("/etc/passwd")
     target = storage.LogTarget(storage.Location("file", "", str(root)), "logs-tfile")

@@ -76,7 +76,7 @@ def test_containers_use_every_good_disk_and_get_the_operators_variables(own_node
 
 def test_logs_are_found_after_the_list_of_directories_has_changed(tmp_path):
     container = ContainerId.parse("container_1_0001_01_000001")
-    (before := LogFiles(tmp_path / "x")).make_directory(container)
+    (before := LogFiles(tmp_path / "x")).directory(container).mkdir(parents=True)
     (before.directory(container) / "stdout").write_text("kept")
     assert LogFiles(tmp_path / "x", tmp_path / "y").read_file(container, "stdout", 0, 9) == b"kept"
 

@@ -8,12 +8,13 @@ from mohair.model.errors import LogsMissingError
 from mohair.model.ids import ApplicationId, AttemptId, ContainerId
 from mohair.model.settings import RetentionSettings
 from mohair.system.files import remove_tree
+from tests.log_files import make_log_directory
 
 
 def write(logs, number, **files):
     container = ContainerId(AttemptId(ApplicationId(1, number), 1), 1)
     directory = logs.directory(container)
-    logs.make_directory(container)
+    make_log_directory(logs, container)
     for name, data in files.items():
         (directory / name).write_bytes(data)
     for path in (*directory.iterdir(), *directory.parent.iterdir(), directory.parent):

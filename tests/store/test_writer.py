@@ -53,12 +53,27 @@ def test_in_a_run_of_saves_other_writes_share_the_next(tmp_path, monkeypatch):
     async def play(store, mirror):
         mirror.open.set()
         for number in 1, 2:
-            await store.save(lambda database, number=number: submit_job(database, number))
+            await store.save(lambda database, number=number: submit_job(database, number), overlaps=True)
         store.persist("a", lambda database: database.put_value("a", 1))
         store.when_saved((saved := asyncio.Event()).set)
         await asyncio.sleep(0)
         await store.save(lambda database: submit_job(database, 3))
         await saved.wait()
+        assert mirror.commits == 3
+
+    with_store(tmp_path, play)
+
+
+def test_a_save_that_follows_finished_work_holds_no_write_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_RUN_S", 1000)
+    monkeypatch.setattr(writer, "_BATCH_S", 1000)
+
+    async def play(store, mirror):
+        mirror.open.set()
+        for number in 1, 2:
+            await store.save(lambda database, number=number: submit_job(database, number))
+        store.persist("a", lambda database: database.put_value("a", 1))
+        await store.until_saved()
         assert mirror.commits == 3
 
     with_store(tmp_path, play)

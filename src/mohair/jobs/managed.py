@@ -46,12 +46,12 @@ async def _run_managed() -> None:
 
 async def _job_of_first_release(cluster: AsyncClusterClient, application: ApplicationId) -> MasterJob:
     """Take up a job that Mohair 0.1 submitted to the local cluster before it was upgraded."""
-    from mohair.jobs.v1_books import convert_books
+    from mohair.jobs.v1_checkpoint import convert_saved_state
     from mohair.jobs.v1_plan import converted
 
     if not (job := converted(os.environ)):
         raise InputError("it is attached to a program that runs an earlier Mohair; submit it again")
-    await convert_books(cluster, application)
+    await convert_saved_state(cluster, application)
     staging = await staging_of(cluster).master_environment(application)
     return MasterJob(spec=job[0], launch=job[1], runner=bundle.own_runner(), bundle=None, staging=staging)
 

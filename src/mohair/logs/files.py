@@ -16,7 +16,6 @@ from mohair.model.ids import ContainerId, NodeId
 from mohair.model.records import LogChunk
 from mohair.model.settings import RetentionSettings
 from mohair.model.units import MIB
-from mohair.system.accounts import Account, make_directory, make_traversable
 from mohair.system.files import remove_tree
 
 _TAIL_BYTES = 4096
@@ -36,20 +35,12 @@ class LogFiles:
     Applications take the roots in turn. Readers look in all, since the list may have been another.
     """
 
-    def __init__(self, *roots: Path, are_pruned: bool = True) -> None:
+    def __init__(self, *roots: Path) -> None:
         self.roots = roots
-        self._are_pruned = are_pruned
         self._being_read: set[str] = set()  # The applications whose readers were behind since the last pruning.
 
     def directory(self, container: ContainerId) -> Path:
         return container_directory(self.roots[container.application.number % len(self.roots)], container)
-
-    def make_directory(self, container: ContainerId, account: Account | None = None) -> None:
-        directory = self.directory(container)
-        make_traversable(directory.parent, shared=bool(account))
-        if self._are_pruned:
-            (directory.parent / MARKER).touch(0o600)
-        make_directory(directory, account)
 
     def size_bytes(self, container: ContainerId) -> int:
         return _usage(self._found(container))[1]

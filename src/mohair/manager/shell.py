@@ -81,6 +81,7 @@ class Shell:
         self._add_tokens = add_tokens
         self._leadership = leadership
         self._closed = False
+        self._last_submitted: ApplicationId | None = None
         self._recovered: set[ApplicationId] = set()
         self._tasks = Background()
         self._timer: asyncio.TimerHandle | None = None
@@ -260,7 +261,9 @@ class Shell:
             if effect.job_data:
                 database.put_job_data(report.id, effect.job_data)
 
-        saved = self.store.save(write)  # Handed to the store now, so that no later record can be overtaken by it.
+        # Handed to the store now, so that no later record can be overtaken by it.
+        saved = self.store.save(write, overlaps=self._last_submitted in self.metrics.unfinished)
+        self._last_submitted = report.id
         if effect.job_data:
             self.jobs.keep_launch(report.id, effect.job_data[JobData.LAUNCH])
         saved.add_done_callback(partial(self._on_submission_saved, report.id))

@@ -24,7 +24,7 @@ _BATCH_S = 0.1
 _MAX_BATCH = 10_000
 _RETRY_S = 1.0
 _SCRUB_EVERY_S = 0.5
-_RUN_S = 0.005  # Saves this close together are a run, and another is expected.
+_RUN_S = 0.02  # Saves that overlap and are this close together are a run, and another is expected.
 
 log = logging.getLogger(__name__)
 
@@ -100,15 +100,17 @@ class Store:
         self._next.required[subject] = write
         self._send_in(_BATCH_S)
 
-    def save(self, write: Write) -> asyncio.Future[None]:
+    def save(self, write: Write, overlaps: bool = False) -> asyncio.Future[None]:
         """Make a write that may be refused. The future has its error, or is done when it is durable.
 
         It shares a transaction, and is made again by itself if that fails, so it must do nothing but write.
+        It `overlaps` if the work that the last one began is unfinished.
         """
         saved = asyncio.get_running_loop().create_future()
         self._next.saves.append((write, saved))
         now_s = time.monotonic()
-        self._saved_s, self._run_until_s = now_s, now_s + _RUN_S if now_s < self._saved_s + _RUN_S else 0
+        gap_s, self._saved_s = now_s - self._saved_s, now_s
+        self._run_until_s = now_s + max(1.5 * gap_s, _RUN_S / 4) if overlaps and gap_s < _RUN_S else 0
         self._hurry()
         return saved
 
