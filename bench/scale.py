@@ -1,13 +1,16 @@
-"""A manager under Capacity has 5,000 nodes that each run a job, 100,000 waiting jobs, a million in its history, and
-2,000 queues with three users each. The small cluster has a hundredth of each. The store is written directly, the
-manager recovers from it, and the nodes are played in the manager's process.
+"""With `--size 1`, a manager under Capacity has 5,000 nodes that each run a job, 100,000 waiting jobs, a million in its
+history, and 2,000 queues with three users each. The default is a tenth of each, and the small cluster has a hundredth.
+The store is written directly, the manager recovers from it, and the nodes are played in the manager's process.
 
-Each command is a fresh process. A time is the best of three, or of fewer if they take over a second together.
+Each command is a fresh process. A time is the best of three, or of fewer if they take over a second together. The two
+rows on the restart are the manager's processor time.
 
-The floor of a feature whose answer does not grow is its time on the small cluster. One that lists a hundred times as
-much has more: the time that Python's `json` takes to write and read the same records. The goal is three times the
-floor. *Held* is the most processor time that the manager spent between two turns of its event loop, and so the
-longest that a heartbeat could wait. Its goal is 100 ms.
+The floor of a feature whose answer does not grow is its time on the small cluster. For one that must read or list more
+on a larger cluster, the bare work is added: Python's `json` writing and reading the same records, or SQLite and `json`
+reading the same rows. That is measured on the small cluster, and multiplied. The goal is three times the floor.
+
+*Held* is the most processor time that the manager spent between two turns of its event loop, and so about the longest
+that a heartbeat could wait. Its goal is 100 ms.
 """
 
 import asyncio
@@ -15,6 +18,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import sqlite3
 import subprocess
 import sys
 import time
@@ -30,10 +34,12 @@ from bench.large_cluster import STARTED_MS, Reading, Size, fill, queue_file, que
 from bench.table import rounded
 from bench.workbench import Workbench
 from mohair import Job, connect
+from mohair.broker import Broker
 from mohair.client import ClusterClient
 from mohair.config.discovery import read_endpoints
 from mohair.model.ids import ApplicationId
 from mohair.net.session import Session
+from mohair.store.state_dir import StateDir
 from mohair.wire import calls
 from tests.support import Mohair
 from tests.web.support import Web
@@ -47,18 +53,24 @@ REST = "/ws/v1/cluster"
 KILLED = 100
 
 
+SEARCH = "SELECT count(*) FROM applications NOT INDEXED WHERE instr(searched, x'00')"
+SAVED = """
+    SELECT report, attempts, submission, standing, value FROM submissions JOIN applications USING (cluster, number)
+    JOIN standings USING (cluster, number) JOIN job_data USING (cluster, number) WHERE name = CAST('spec' AS BLOB)"""
+
+
 class Feature(NamedTuple):
-    """Something that a user does. If its answer grows with the cluster, `records` gives that as plain values."""
+    """Something that a user does. If its work grows with the cluster, `bare_ms` times the least that it must do."""
 
     title: str
     run: Callable[[], object]
-    records: Callable[[], object] | None = None
+    bare_ms: Callable[[], float] | None = None
 
 
 class Timing(NamedTuple):
     ms: float
     held_ms: float
-    json_ms: float = 0
+    bare_ms: float = 0
 
 
 class ScaleRow(NamedTuple):
@@ -68,11 +80,37 @@ class ScaleRow(NamedTuple):
     growth: float
 
     def __str__(self) -> str:
-        floor_ms = self.small.ms + self.small.json_ms * self.growth
+        floor_ms = self.small.ms + self.small.bare_ms * self.growth
         times = self.large.ms / floor_ms
         figures = " | ".join(map(rounded, (self.small.ms, floor_ms, self.large.ms, times, self.large.held_ms)))
         is_met = times <= MOST_TIMES and self.large.held_ms <= MOST_HELD_MS
         return f"| {self.title} | {figures} | {'yes' if is_met else '**no**'} |"
+
+
+def elapsed_ms(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return 1000 * (time.perf_counter() - began)
+
+
+def as_json(records: Callable[[], object]) -> Callable[[], float]:
+    """The bare work of an answer, which `records` gives as plain values."""
+
+    def bare_ms() -> float:
+        answer = records()
+        return min(elapsed_ms(lambda: json.loads(json.dumps(answer))) for _ in range(3))
+
+    return bare_ms
+
+
+def query_ms(directory: Path, query: str) -> float:
+    """The time to run a query on a manager's store, and to decode the JSON that it gives."""
+    with contextlib.closing(sqlite3.connect(StateDir(directory / "manager").database)) as db:
+
+        def read() -> object:
+            return [json.loads(cell) for row in db.execute(query) for cell in row if isinstance(cell, bytes)]
+
+        return min(elapsed_ms(read) for _ in range(3))
 
 
 class Cluster:
@@ -88,14 +126,17 @@ class Cluster:
 
     def command(self, line: str, grows: bool = False) -> Feature:
         words = self._filled(line).split()
-        records = partial(self.mohair.json, *(word for word in words if word != "--json"))
         run = partial(self.mohair, *words, stdout=subprocess.DEVNULL)
-        return Feature(f"`mohair {line}`", run, records if grows else None)
+        return Feature(f"`mohair {line}`", run, self.listed(*words) if grows else None)
 
-    def yarn(self, line: str, records: Callable[[], object] | None = None) -> Feature:
+    def listed(self, *words: str) -> Callable[[], float]:
+        """The bare work of what a command lists."""
+        return as_json(partial(self.mohair.json, *words))
+
+    def yarn(self, line: str, bare_ms: Callable[[], float] | None = None) -> Feature:
         words = [sys.executable, "-m", "mohair.yarn_cli", *self._filled(line).split()]
         options = {"env": self.mohair.env, "stdout": subprocess.DEVNULL, "check": True}
-        return Feature(f"`yarn {line}`", partial(subprocess.run, words, **options), records)
+        return Feature(f"`yarn {line}`", partial(subprocess.run, words, **options), bare_ms)
 
     def completion(self, line: str) -> Feature:
         words = {"_MOHAIR_COMPLETE": "bash_complete", "COMP_WORDS": f"mohair {line} "}
@@ -116,7 +157,7 @@ class Cluster:
                     pass
                 return reply.read()
 
-        return Feature(f"`GET {path}`", get, (lambda: json.loads(get(True))) if grows else None)
+        return Feature(f"`GET {path}`", get, as_json(lambda: json.loads(get(True))) if grows else None)
 
     def _filled(self, text: str) -> str:
         """Put this cluster's own ids in place of the words that stand for them."""
@@ -133,17 +174,18 @@ def commands(cluster: Cluster) -> Iterator[Feature]:
         yield cluster.command(line)
     for line in (
         *("apps --state running", "apps --state waiting", "apps --state waiting --json", "apps", "why", "top --once"),
-        *("nodes", "queues", "usage"),
+        *("nodes", "queues"),
     ):
         yield cluster.command(line, grows=True)
-    listed = {name: partial(cluster.mohair.json, name) for name in ("nodes", "queues")}
+    yield cluster.command("usage", grows=True)
+    listed = {name: cluster.listed(name) for name in ("nodes", "queues")}
     for line in ("why", "kill"):
         yield cluster.completion(line)
-    yield cluster.completion("drain")._replace(records=listed["nodes"])
-    yield cluster.completion("apps --queue")._replace(records=listed["queues"])
+    yield cluster.completion("drain")._replace(bare_ms=listed["nodes"])
+    yield cluster.completion("apps --queue")._replace(bare_ms=listed["queues"])
     yield cluster.yarn("application -status WAITING_ID")
     yield cluster.yarn("queue -status QUEUE")
-    yield cluster.yarn("application -list", partial(cluster.mohair.json, "apps", "--state=waiting"))
+    yield cluster.yarn("application -list", cluster.listed("apps", "--state=waiting"))
     yield cluster.yarn("node -list", listed["nodes"])
     yield cluster.yarn("queue -list all", listed["queues"])
 
@@ -155,7 +197,8 @@ def python(cluster: Cluster, stack: contextlib.ExitStack) -> Iterator[Feature]:
     yield Feature("`ClusterClient.applications(limit=100)`", partial(client.applications, limit=100))
     yield Feature("`ClusterClient.queue(QUEUE)`", partial(client.queue, queue_path(0)))
     for method in client.waiting, client.nodes, client.queue:
-        yield Feature(f"`ClusterClient.{method.__name__}()`", method, lambda m=method: msgspec.to_builtins(m()))
+        bare_ms = as_json(lambda method=method: msgspec.to_builtins(method()))
+        yield Feature(f"`ClusterClient.{method.__name__}()`", method, bare_ms)
     job = Job(["true"], queue=queue_path(0), memory="8 GiB")
     yield Feature("`submit` and `kill`", lambda: connection.submit(job).kill())
 
@@ -169,7 +212,7 @@ def rpc(cluster: Cluster) -> Iterator[Feature]:
         def records() -> object:
             return MessageToDict(asyncio.run(once()))
 
-        return Feature(f"`{method.name}`{title}", lambda: asyncio.run(once()), records if grows else None)
+        return Feature(f"`{method.name}`{title}", lambda: asyncio.run(once()), as_json(records) if grows else None)
 
     yield call("", calls.METRICS)
     yield call(", 100", calls.APPLICATIONS, limit=100)
@@ -188,38 +231,42 @@ def web(cluster: Cluster) -> Iterator[Feature]:
     for path in ("apps?states=ACCEPTED,RUNNING", "nodes", "scheduler"):
         yield cluster.http(f"{REST}/{path}", grows=True)
     yield from map(cluster.http, ("/health", "/metrics", "/cluster", "/cluster/apps", "/cluster/apps?show=unfinished"))
-    yield from map(cluster.http, ("/cluster/apps?queue=QUEUE", "/cluster/apps?q=ENDED_ID", "/cluster/app/WAITING_ID"))
-    yield from map(cluster.http, ("/cluster/nodes", "/cluster/nodes/NODE", "/cluster/scheduler", "/cluster/usage"))
+    yield from map(cluster.http, ("/cluster/apps?queue=QUEUE", "/cluster/app/WAITING_ID"))
+    yield from map(cluster.http, ("/cluster/nodes", "/cluster/nodes/NODE", "/cluster/scheduler"))
+    yield cluster.http("/cluster/usage")._replace(bare_ms=cluster.http(f"{REST}/usage", grows=True).bare_ms)
+    yield cluster.http("/cluster/apps?q=ENDED_ID")._replace(bare_ms=partial(query_ms, cluster.directory, SEARCH))
+
+
+def services(cluster: Cluster) -> Iterator[Feature]:
+    yield Feature("A broker's start", lambda: Broker(cluster.conf).close(), cluster.listed("nodes"))
+    unfinished_ms, numbers = cluster.http(f"{REST}/apps?states=ACCEPTED,RUNNING", grows=True).bare_ms, itertools.count()
+
+    def record() -> None:
+        cluster.mohair("record", f"recording{next(numbers)}", "--for=1ms", "--every=100ms", "--rate=100")
+
+    yield Feature("`mohair record`, three listings", record, lambda: 3 * unfinished_ms())
 
 
 def changes(cluster: Cluster) -> Iterator[Feature]:
     (cluster.directory / "proposed.xml").write_text(queue_file(cluster.size, weight=2))
+    tree_ms = cluster.http(f"{REST}/scheduler", grows=True).bare_ms
     for action in "check", "diff", "apply":
-        yield cluster.command(f"queues {action} proposed.xml")._replace(records=partial(cluster.mohair.json, "queues"))
+        yield cluster.command(f"queues {action} proposed.xml")._replace(bare_ms=tree_ms)
     numbers = map(str, itertools.count(cluster.waiting.number - 1, -1))
     yield Feature(f"`mohair kill` of {KILLED}", lambda: cluster.mohair("kill", *itertools.islice(numbers, KILLED)))
 
 
 def features(cluster: Cluster, stack: contextlib.ExitStack) -> list[Feature]:
-    return [*commands(cluster), *python(cluster, stack), *rpc(cluster), *web(cluster), *changes(cluster)]
+    readers = [*commands(cluster), *python(cluster, stack), *rpc(cluster), *web(cluster), *services(cluster)]
+    return [*readers, *changes(cluster)]
 
 
-def elapsed_ms(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - began)
-
-
-def timed(cluster: Cluster, feature: Feature, with_floor: bool) -> Timing:
+def timed(cluster: Cluster, feature: Feature, runs: int, with_floor: bool) -> Timing:
     times: list[float] = []
     cluster.read()
-    while len(times) < 3 and sum(times) < 1000:
+    while len(times) < runs and sum(times) < 1000:
         times.append(elapsed_ms(feature.run))
-    timing = Timing(min(times), cluster.read().held_ms)
-    if with_floor and feature.records:
-        records = feature.records()
-        return timing._replace(json_ms=min(elapsed_ms(lambda: json.loads(json.dumps(records))) for _ in range(3)))
-    return timing
+    return Timing(min(times), cluster.read().held_ms, feature.bare_ms() if with_floor and feature.bare_ms else 0)
 
 
 @contextlib.contextmanager
@@ -240,19 +287,21 @@ def running(directory: Path, scale: float, module: str = "bench.large_cluster") 
             process.kill()
 
 
-def timings(directory: Path, scale: float, with_floors: bool) -> Iterator[tuple[str, Timing]]:
-    fill(directory, size := Size.of(scale))
+def timings(directory: Path, scale: float, runs: int, with_floors: bool) -> Iterator[tuple[str, Timing]]:
+    saved_ms = query_ms(directory, SAVED) if with_floors else 0
     with running(directory, scale) as read, contextlib.ExitStack() as stack:
-        yield "A manager's restart, until it answers", Timing(read().busy_ms, 0)
-        yield "Its nodes join, and are given jobs", Timing(*read())
-        cluster = Cluster(directory, size, read)
+        yield "A manager's restart, until it answers", Timing(read().busy_ms, 0, saved_ms)
+        yield "Its nodes join, and are given jobs", Timing(*(joined := read()), joined.busy_ms)
+        cluster = Cluster(directory, Size.of(scale), read)
         cluster.http("/health").run()  # The first request loads the web stack.
         for feature in features(cluster, stack):
-            yield feature.title, timed(cluster, feature, with_floors)
+            yield feature.title, timed(cluster, feature, runs, with_floors)
 
 
 def measure(bench: Workbench) -> Iterator[ScaleRow]:
-    small_scale, scale = (0.005, 0.01) if bench.quick else (0.01, 1)
-    small = dict(timings(bench.directory("scale"), small_scale, with_floors=True))
-    for title, large in timings(bench.directory("scale"), scale, with_floors=False):
+    small_scale, scale, runs = (0.002, 0.004, 1) if bench.quick else (0.01, bench.size, 3)
+    fill(directory := bench.directory("scale"), Size.of(small_scale))
+    small = dict(timings(directory, small_scale, runs, with_floors=True))
+    fill(directory := bench.directory("scale"), Size.of(scale))
+    for title, large in timings(directory, scale, runs, with_floors=False):
         yield ScaleRow(title, small[title], large, scale / small_scale)

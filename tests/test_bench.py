@@ -31,7 +31,7 @@ def test_a_row_is_judged_against_hadoops_better_figure(row, cells):
             pytest.param(part, marks=pytest.mark.long)
             for part in ("cluster", "command", "load", "churn", "broker", "jobs", "functions", "usage", "images")
         ),
-        *(pytest.param(part, marks=pytest.mark.long) for part in ("logs", "shipping", "results", "streams")),
+        *(pytest.param(part, marks=pytest.mark.long) for part in ("logs", "shipping", "results", "streams", "scale")),
     ],
 )
 def test_a_part_prints_its_rows_and_its_method(part):

@@ -96,6 +96,17 @@ def test_a_migrated_store_is_laid_out_as_a_new_one_and_says_so_at_once(tmp_path)
         assert layout(tmp_path / "old.db")[0] == schema.FORMAT_VERSION
 
 
+@pytest.mark.parametrize(("sample", "count"), [("format_1.sql", 1), ("format_4.sql", 3)])
+def test_a_stored_history_is_counted_and_found_by_its_indexes(tmp_path, sample, count):
+    lay_out(sample, tmp_path / "state.db")
+    with contextlib.closing(Database(tmp_path / "state.db")) as database:
+        ended = database.ended_applications(ApplicationFilter())
+        assert database.history.counts().total() == len(ended) == count
+        assert set(database.history.queues()) == {each.queue for each in ended}
+        found = database.ended_applications(ApplicationFilter(users=frozenset([ended[0].user])))
+        assert found == [each for each in ended if each.user == ended[0].user]
+
+
 def test_a_migration_that_fails_changes_nothing(tmp_path, monkeypatch):
     lay_out("format_1.sql", tmp_path / "state.db")
     before = layout(tmp_path / "state.db")

@@ -62,7 +62,9 @@ class YarnConnector:
         if not self._is_mohair:
             self._table.patience_s = self._site.get(_NODE_EXPIRY_MS) / 1000
         self._table.by_port |= await session_of(self._cluster).can(Capability.NODE_PORTS)
-        for report in await self._cluster.applications([state for state in ApplicationState if not state.ended]):
+        unfinished = [state for state in ApplicationState if not state.ended]
+        user = await asyncio.to_thread(lambda: self._cluster.user)
+        for report in await self._cluster.applications(unfinished, user=user, explain=False):
             if report.type == APPLICATION_TYPE and await asyncio.to_thread(self._is_left_over, report):
                 await self._cluster.kill(report.id, "left by a broker that has gone")
 
@@ -106,12 +108,12 @@ class YarnConnector:
         await self._cluster.close()
 
     def _is_left_over(self, report: ApplicationReport) -> bool:
-        """Whether an application belongs to an earlier broker of this deployment.
+        """Whether an application of this user's belongs to an earlier broker of this deployment.
 
         A named deployment has one broker. Without a name, several may share a machine, so those still running are
         spared.
         """
-        if self._tag not in report.tags or report.user != self._cluster.user:
+        if self._tag not in report.tags:
             return False
         process = next((tag for tag in report.tags if tag.startswith(_PROCESS_TAG)), "")
         pid = process.removeprefix(_PROCESS_TAG).partition("-")[0]

@@ -30,6 +30,7 @@ from mohair.scheduler.policies.fair.shares import bounds
 NONE = "none"
 
 _NO_LIMIT = "no limit"
+_ORDER = {aspect: at for at, aspect in enumerate(Aspect)}
 _FEATURES = {"sizes rounded up to": Aspect.ROUNDING, "node labels": Aspect.LABELS}
 _OF_NEW_QUEUE = (Aspect.KIND, Aspect.GUARANTEE, Aspect.MAXIMUM, Aspect.STEADY_SHARE)
 # A template may take these from settings that a reply does not show.
@@ -98,7 +99,7 @@ class _Description:
                 self._add_templates(queue, queue.path)
 
     def _add(self, queue: str, *groups: Iterable[_Fact]) -> None:
-        facts = sorted((fact for group in groups for fact in group), key=lambda fact: list(Aspect).index(fact[0]))
+        facts = sorted((fact for group in groups for fact in group), key=lambda fact: _ORDER[fact[0]])
         self.by_queue[queue] = {(aspect, which): text for aspect, which, text in facts if aspect not in self._unknown}
 
     def _add_templates(self, parent: CapacityQueue, path: str) -> None:
