@@ -16,8 +16,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = [
     *("accounting", "admission", "engine", "schedulable", "sizing", "state", "tree"),
     *("allocator/app_search", "allocator/backfill", "allocator/locality", "allocator/placer", "allocator/search"),
-    *("allocator/demands", "allocator/exemptions", "allocator/gang_order", "allocator/prefilter", "indexes/summary"),
+    *("allocator/demands", "allocator/exemptions", "allocator/gang_order", "allocator/planning", "allocator/prefilter"),
     *("allocator/streaks", "indexes/free_index", "indexes/ranking", "indexes/user_ranking", "search_cache"),
+    *("interface/applications", "interface/base", "interface/containers", "interface/nodes", "interface/questions"),
     *("policy", "policies/default", "policies/fifo", "policies/capacity/policy", "policies/fair/policy"),
 ]
 

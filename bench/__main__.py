@@ -28,6 +28,7 @@ MAIN_PARTS = {
     "tune": "Tuning",
 }
 PARTS = MAIN_PARTS | {
+    "backlog": "A deep backlog",
     "jobs": "Jobs beside other tools",
     "functions": "Functions beside other tools",
     "job_scale": "Very large jobs",
@@ -49,6 +50,7 @@ PARTS = MAIN_PARTS | {
     "streams": "Input, exec and checkpoints",
 }
 WITHOUT_JAVA = (
+    "backlog",
     "growth",
     "sim",
     "tune",
@@ -80,8 +82,8 @@ def main(names: tuple[str, ...], quick: bool, all_cases: bool, size: float) -> N
 
     The default parts are cluster, command, load, churn, growth, sim and tune. The others are jobs and wordcount (as
     root), functions, job_scale, minicluster, broker, privacy, isolation, images, sampling, spark_shuffle, history,
-    scale, usage and endurance; and logs, shipping, results and streams, which take a `--size` and need curl, rsync and
-    GNU time.
+    backlog, scale, usage and endurance; and logs, shipping, results and streams, which take a `--size` and need curl,
+    rsync and GNU time.
     """
     names = names or tuple(MAIN_PARTS)
     if set(names) - set(WITHOUT_JAVA) and not (shutil.which("javac") and shutil.which("mvn")):

@@ -44,7 +44,7 @@ def forget(scheduler):
     """Rebuild or drop whatever the shared code would otherwise remember."""
     scheduler._recompute_limits()
     scheduler.tree.cache.invalidate()
-    scheduler.tree.cache.crowded.clear()
+    scheduler.tree.cache.roomy.clear()
     for partition in scheduler.tree.partitions.values():
         partition.nodes._by_load = None
     for queue in scheduler.tree.queues.values():

@@ -15,7 +15,7 @@ from mohair.model.requests import ANYWHERE, Ask, AskKey, Launch, Submission
 from mohair.model.resources import GPU, Resource
 from mohair.model.settings import SchedulerSettings
 from mohair.scheduler import search_cache
-from mohair.scheduler.allocator import search
+from mohair.scheduler.allocator import planning, search
 from mohair.scheduler.engine import Scheduler
 from mohair.scheduler.indexes import ranking
 from mohair.scheduler.search_cache import SearchCache
@@ -283,6 +283,7 @@ def _shortcuts_for_few_applications(monkeypatch):
     monkeypatch.setattr(ranking, "_MAX_BLOCK", 2)
     monkeypatch.setattr(ranking, "_MAX_BRANCHES", 2)
     monkeypatch.setattr(search, "_LONG_BACKLOG", 1)
+    monkeypatch.setattr(planning, "_MANY_NODES", 1)
     monkeypatch.setattr(search_cache, "_FEW_APPS", 1)
     monkeypatch.setattr(search, "_WALKS_BEFORE_STREAKS", 0)
 

@@ -31,7 +31,7 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
         return Resource(self.memory_mib - other.memory_mib, self.vcores - other.vcores, named)
 
     def __mul__(self, times: int) -> "Resource":
-        named = tuple((name, amount * times) for name, amount in self.named if times) if self.named else ()
+        named = tuple([(name, amount * times) for name, amount in self.named]) if self.named and times else ()
         return Resource(self.memory_mib * times, self.vcores * times, named)
 
     def __str__(self) -> str:
@@ -47,13 +47,17 @@ class Resource(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def scaled(self, factor: float, whole: Callable[[float], int] = int) -> "Resource":
         """Multiply each amount by `factor`. `whole` rounds each product, by default down."""
-        return self.combine(NOTHING, lambda amount, _: whole(round(amount * factor, 9)))
+        named = [(name, part) for name, amount in self.named if (part := whole(round(amount * factor, 9)))]
+        return Resource(whole(round(self.memory_mib * factor, 9)), whole(round(self.vcores * factor, 9)), tuple(named))
 
     def fits_in(self, room: "Resource") -> bool:
         """Whether it has no more of any type than `room`."""
         if self.memory_mib > room.memory_mib or self.vcores > room.vcores:
             return False
-        return not self.named or all(amount <= room.get(name) for name, amount in self.named)
+        for name, amount in self.named:  # noqa: SIM110  # `all` takes three times as long.
+            if amount > room.get(name):
+                return False
+        return True
 
     def combine(self, other: "Resource", pick: Callable[[int, int], int]) -> "Resource":
         """Apply `pick`, such as `min` or `max`, to each type of resource."""
@@ -95,8 +99,8 @@ def _merge(left: Named, right: Named, pick: Callable[[int, int], int]) -> Named:
     if len(right) == 1 and (not left or (len(left) == 1 and left[0][0] == right[0][0])):  # Mostly, GPUs alone.
         amount = pick(left[0][1] if left else 0, right[0][1])
         return ((right[0][0], amount),) if amount else ()
-    if not left and not right:
-        return ()
+    if not right:
+        return tuple([(name, picked) for name, amount in left if (picked := pick(amount, 0))]) if left else ()
     ours, theirs = dict(left), dict(right)
     merged = ((name, pick(ours.get(name, 0), theirs.get(name, 0))) for name in sorted(ours | theirs))
     return tuple(pair for pair in merged if pair[1])

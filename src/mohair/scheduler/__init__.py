@@ -84,6 +84,7 @@ A, since no open node has 4 GiB. At 7 B's container on n0 ends, and at 8 `place`
 
 The modules
 -----------
+    engine, interface/  The calls that other packages make.
     state, schedulable  The records.
     tree, accounting    The changes to them: to queues and nodes, and to asks and assignments.
     admission           Which applications and asks are taken, with `sizing` and `feasibility`.

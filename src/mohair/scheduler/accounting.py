@@ -21,6 +21,7 @@ from mohair.scheduler.state import (
     QueuePartition,
     SchedulerApp,
     SchedulerNode,
+    User,
 )
 from mohair.scheduler.tree import Tree
 
@@ -322,7 +323,7 @@ class Accounting:
         if size.named:
             node.named -= Resource(named=size.named) * sign
         assignment.app_partition.partition.nodes.reindex(node)
-        if sign < 0 and self.cache.crowded:
+        if sign < 0 and self.cache.roomy:
             self.cache.note_less_on_node(assignment.app_partition, node)
         if ask.stays:
             if ask.for_master:
@@ -384,10 +385,11 @@ class Accounting:
 
     def _add_pending(self, app_part: AppPartition, mib: int) -> None:
         user = app_part.user
-        if app_part.leaf.by_user and mib and not user.pending_mib:
-            app_part.leaf.note_change(user)
-            user.waiting_since = user.changed_at
         user.pending_mib += mib
+        if mib and user.pending_mib == mib:
+            _begin_waiting(user, app_part.leaf)
+        elif mib and not user.pending_mib:
+            _end_waiting(user, app_part.leaf)
         member: Schedulable = app_part
         reorders = self.policy.ranks_by_pending
         for queue in app_part.leaf.ancestry:
@@ -433,6 +435,20 @@ class Accounting:
     def _rank_gangs_user(self, theirs: UsersMembers) -> tuple[int, int]:
         first: Gang = theirs.first()
         return (0, first.serial) if first.app_partition.leaf.by_user else first.rank
+
+
+def _begin_waiting(user: User, leaf: QueuePartition) -> None:
+    waiting = leaf.queue.waiting_users
+    waiting[user.name] = waiting.get(user.name, 0) + 1
+    if leaf.by_user:
+        leaf.note_change(user)
+        user.waiting_since = user.changed_at
+
+
+def _end_waiting(user: User, leaf: QueuePartition) -> None:
+    waiting = leaf.queue.waiting_users
+    if labels := waiting.pop(user.name) - 1:
+        waiting[user.name] = labels
 
 
 def _unfile(gang: Gang) -> None:

@@ -1,8 +1,7 @@
 """Decides which applications and asks are taken, and when an application may begin to ask."""
 
 import re
-from bisect import insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count
 
@@ -18,10 +17,14 @@ from mohair.model.errors import (
 from mohair.model.ids import ApplicationId
 from mohair.model.queues import PlacementRequest, QueueSpec
 from mohair.model.requests import ANYWHERE, Ask, Submission
-from mohair.model.resources import Resource
+from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler import feasibility
 from mohair.scheduler.accounting import TAGGED_GANG, Accounting
+from mohair.scheduler.indexes.gate import Gate
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import PendingAsk, Queue, SchedulerApp, precedence
+
+_BEFORE_ALL = -AMPLE, 0  # As a key at a gate.
 
 
 class Admission:
@@ -35,8 +38,8 @@ class Admission:
         self._tree = accounting.tree
         self._serials = count()
         self.running_by_user: Counter[str] = Counter()
-        # Those kept back by a limit on running applications. One leaf's and user's all wait for the same.
-        self._held_back: defaultdict[tuple[Queue, str], dict[SchedulerApp, None]] = defaultdict(dict)
+        self._line_ups = count()
+        self._holding_back: dict[Queue, None] = {}  # The leaves that have any `held_back`.
 
     def arrival(self, app_id: ApplicationId, user: str, queue: Queue, submission: Submission) -> SchedulerApp:
         """Make the record of an application that comes after all those so far."""
@@ -98,7 +101,7 @@ class Admission:
         app.dormant = dormant
         if dormant:
             self._give_up_place(app)
-            self.refill(app.queue)
+            self.refill(app.queue, app.user)
         else:
             self._line_up(app)
 
@@ -114,21 +117,24 @@ class Admission:
         self._give_up_place(app)
         self._accounting.remove_app(app)
 
-    def refill(self, queue: Queue) -> None:
-        """Let others take the place of an application that has left this queue."""
-        self._start_running(list(self._held_back))
+    def refill(self, queue: Queue, user: str) -> None:
+        """Let others take the place of a user's application that has left this queue."""
+        limited = [each for each in queue.ancestry if each.running + 1 >= (each.spec.max_running_apps or AMPLE)]
+        self._start_running(limited[-1] if limited else None, user)
         self.admit_masters(queue)
 
     def reconsider(self) -> None:
         """Let in whoever new limits have room for."""
-        self._start_running(list(self._held_back))
+        self._start_running(self._tree.root, "")
         for queue in self._tree.queues.values():
             self.admit_masters(queue)
 
-    def reorder(self, queue: Queue) -> None:
-        """Sort a queue's unadmitted applications again, after the priority of one has changed."""
-        queue.unadmitted.sort(key=precedence)
-        self.admit_masters(queue)
+    def reorder(self, app: SchedulerApp) -> None:
+        """Put an application that is not yet admitted in its new place, after its priority has changed."""
+        if app.running and not app.admitted:
+            self._set_unadmitted(app, False)
+            self._set_unadmitted(app, True)
+        self.admit_masters(app.queue)
 
     def check_asks(self, app: SchedulerApp, asks: Sequence[Ask]) -> list[Ask]:
         """The asks with their sizes rounded and their labels filled in. One invalid ask refuses them all."""
@@ -159,9 +165,8 @@ class Admission:
 
     def running_limit(self, queue: Queue, user: str) -> tuple[Queue | None, int] | None:
         """The queue, or None for the user, whose limit on running applications is reached, and that limit."""
-        for each in queue.ancestry:
-            if each.spec.max_running_apps is not None and each.running >= each.spec.max_running_apps:
-                return each, each.spec.max_running_apps
+        if full := _at_running_limit(queue):
+            return full, full.spec.max_running_apps or 0
         limits = self._accounting.policy.user_max_running
         limit = limits.get(user, limits.get(None))
         return (None, limit) if limit is not None and self.running_by_user[user] >= limit else None
@@ -169,16 +174,23 @@ class Admission:
     def admit_masters(self, queue: Queue) -> None:
         """Admit the queue's applications that its limits on masters allow. A small master passes a large one."""
         minimum, fits, policy = self._tree.sizing.minimum, self._tree.sizing.fits, self._accounting.policy
-        refused: set[object] = set()
-        for app in list(queue.unadmitted):
-            if (kind := (app.user, app.master_size, app.master_label)) in refused:
-                continue
+        passed: dict[Gate, set[str]] = {}  # The users whose masters of each kind have been refused.
+        closed: set[Gate] = set()  # The kinds that are refused to all.
+        after = _BEFORE_ALL
+        while queue.unadmitted:
+            gates = [gate for gate in queue.unadmitted.values() if gate not in closed]
+            if not (nexts := [app for gate in gates if (app := gate.first_after(after, passed.get(gate, ())))]):
+                return
+            app = min(nexts, key=precedence)
+            gate, after = queue.unadmitted[app.master_size, app.master_label], precedence(app)
             if not (limit := policy.admission_limit(app)):
                 self._set_unadmitted(app, False)
                 self._count_admitted(app, 1)
-                refused.clear()
-            elif limit.per_user or policy.settings.labels_enabled or fits(limit.used + minimum, limit.limit):
-                refused.add(kind)
+                passed.clear()
+            elif limit.per_user:
+                passed.setdefault(gate, set()).add(app.user)
+            elif policy.settings.labels_enabled or fits(limit.used + minimum, limit.limit):
+                closed.add(gate)
             else:
                 return  # Not even the smallest would fit.
 
@@ -194,11 +206,22 @@ class Admission:
         return allowed
 
     def _line_up(self, app: SchedulerApp) -> None:
-        self._held_back[app.queue, app.user][app] = None
-        self._start_running([(app.queue, app.user)])
+        if app.queue.held_back.first_of(app.user) or self.running_limit(app.queue, app.user):
+            app.gate_key = 0, next(self._line_ups)
+            app.queue.held_back.add(app.gate_key, app.user, app)
+            self._holding_back[app.queue] = None
+        else:
+            self._start(app)
+
+    def _step_out(self, app: SchedulerApp) -> None:
+        app.queue.held_back.remove(app.gate_key, app.user)
+        app.gate_key = None
+        if not app.queue.held_back:
+            del self._holding_back[app.queue]
 
     def _give_up_place(self, app: SchedulerApp) -> None:
-        self._held_back[app.queue, app.user].pop(app, None)
+        if app.gate_key and not app.running:
+            self._step_out(app)
         if app.running and not app.admitted:
             self._set_unadmitted(app, False)
         if app.admitted:
@@ -206,23 +229,37 @@ class Admission:
         if app.running:
             self._count_running(app, -1)
 
-    def _start_running(self, keys: list[tuple[Queue, str]]) -> None:
-        """Start held-back applications of these leaves and users, longest waiting first, while the limits allow."""
-        while keys := [key for key in keys if self._any_held_back(key) and not self.running_limit(*key)]:
-            app = min((next(iter(self._held_back[key])) for key in keys), key=lambda each: each.serial)
-            del self._held_back[app.queue, app.user][app]
-            self._count_running(app, 1)
-            if app.master_size:
-                self._set_unadmitted(app, True)
-                self.admit_masters(app.queue)
-            else:  # An unmanaged master takes no room, so no limit on masters applies.
-                self._count_admitted(app, 1)
+    def _start_running(self, freed: Queue | None, user: str) -> None:
+        """Start held-back applications while the limits allow, longest waiting first.
 
-    def _any_held_back(self, key: tuple[Queue, str]) -> bool:
-        """Whether any are held back under the key, which is dropped if not."""
-        if not self._held_back.get(key):
-            self._held_back.pop(key, None)
-        return key in self._held_back
+        Only those beneath the `freed` queue, and the user's, can have been let in.
+        """
+        while nexts := [app for leaf in self._holding_back if (app := self._next_to_run(leaf, freed, user))]:
+            self._step_out(app := min(nexts, key=lambda each: each.serial))
+            self._start(app)
+
+    def _next_to_run(self, leaf: Queue, freed: Queue | None, user: str) -> SchedulerApp | None:
+        if _at_running_limit(leaf):
+            return None
+        app: SchedulerApp | None
+        if freed not in leaf.ancestry:
+            app = leaf.held_back.first_of(user)
+            return None if not app or self.running_limit(leaf, user) else app
+        after, passed = _BEFORE_ALL, set[str]()
+        while (
+            (app := leaf.held_back.first_after(after, passed)) and app.gate_key and self.running_limit(leaf, app.user)
+        ):
+            after = app.gate_key
+            passed.add(app.user)
+        return app
+
+    def _start(self, app: SchedulerApp) -> None:
+        self._count_running(app, 1)
+        if app.master_size:
+            self._set_unadmitted(app, True)
+            self.admit_masters(app.queue)
+        else:  # An unmanaged master takes no room, so no limit on masters applies.
+            self._count_admitted(app, 1)
 
     def _count_running(self, app: SchedulerApp, step: int) -> None:
         app.running = step > 0
@@ -238,10 +275,15 @@ class Admission:
         app_part = self._accounting.app_partition(app, app.master_label)
         app_part.user.unadmitted += 1 if unadmitted else -1
         self._accounting.cache.invalidate_app(app_part)  # Its user may have become active, or ceased to be.
+        kind, gates = (app.master_size, app.master_label), app.queue.unadmitted
         if unadmitted:
-            insort(app.queue.unadmitted, app, key=precedence)
+            app.gate_key = precedence(app)
+            gates.setdefault(kind, Gate()).add(app.gate_key, app.user, app)
         else:
-            app.queue.unadmitted.remove(app)
+            gates[kind].remove(app.gate_key, app.user)
+            app.gate_key = None
+            if not gates[kind]:
+                del gates[kind]
 
     def _count_admitted(self, app: SchedulerApp, step: int) -> None:
         app.admitted = step > 0
@@ -250,6 +292,9 @@ class Admission:
         if app.master_size:
             app_part.leaf.admitted_masters += app.master_size * step
             app_part.user.admitted_masters += app.master_size * step
+            app_part.leaf.users_with_masters[app_part.user] = None
+            if app_part.user.admitted_masters == NOTHING:
+                del app_part.leaf.users_with_masters[app_part.user]
         if app.admitted and app.asks:
             self._accounting.rebuild_pending(app)
 
@@ -280,6 +325,14 @@ class Admission:
                 "`mohair nodes` shows each node's"
             )
         return label
+
+
+def _at_running_limit(leaf: Queue) -> Queue | None:
+    """The nearest queue, from a leaf up, that may run no more applications."""
+    for each in leaf.ancestry:
+        if each.spec.max_running_apps is not None and each.running >= each.spec.max_running_apps:
+            return each
+    return None
 
 
 def check_volume(app: SchedulerApp, asks: Sequence[Ask], blacklisted: Sequence[str], max_rows: int) -> None:

@@ -62,5 +62,5 @@ def move(
     for assignment in charged:
         accounting.charge(assignment, 1)
     admission.enter(app, begun=bool(charged))
-    admission.refill(source)
+    admission.refill(source, app.user)
     accounting.cache.invalidate()

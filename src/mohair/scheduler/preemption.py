@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.binpack import pack, room_taken
-from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, total_asked, total_size
+from mohair.scheduler.state import AppPartition, Assignment, Gang, Partition, QueuePartition, total_asked, total_size
 
 
 class Preemption:
@@ -82,8 +82,12 @@ def pending(app_part: AppPartition, allowance: Resource) -> Resource:
 
 def is_behind_gang(app_part: AppPartition) -> bool:
     """Whether room is reserved for another's gang in its queue, which would get any that was taken back."""
-    reservation = app_part.partition.gang_reservation
+    return reserving_in(app_part.leaf) not in (None, app_part)
+
+
+def reserving_in(leaf: QueuePartition) -> AppPartition | None:
+    """The application for whose gang nodes are reserved, if it is in this leaf."""
+    reservation = leaf.partition.gang_reservation
     if not reservation or reservation.gang.is_single:
-        return False
-    theirs = reservation.gang.app_partition
-    return theirs is not app_part and theirs.leaf is app_part.leaf
+        return None
+    return reservation.gang.app_partition if reservation.gang.app_partition.leaf is leaf else None

@@ -7,10 +7,12 @@
     needs_mib       Nothing in this `Schedulable` can be served until invalidate, and invalidate_app for the
                     one node has so much memory free.                 application and the queues above it
     `derived`       Figures and texts that follow from the state.     invalidate, invalidate_app
-    `crowded`       An application's own containers leave no node     invalidate_limits, invalidate_nodes,
-                    room for another of some size, unless on a node   and for one node note_less_on_node
-                    where it has since given some up.
+    `roomy`         The only nodes that may have room for a size      invalidate_limits; note_less_on_node adds
+                    beside an application's own containers.           a node
     summary         The easiest demands in a `Schedulable`.           invalidate_app, forget_summaries
+    `newcomers`     Nothing has changed since the last search, but    All that reset `search_done`
+                    that these have begun to ask.
+    `tracker`       What preemption keeps of each that waits.         invalidate_app
     `settled`       No gang in this leaf may reserve under a limit.   invalidate, invalidate_app
 
 Other modules read these, and change them only through the methods here. The rule for callers: a change to what one
@@ -18,7 +20,7 @@ application uses, reserves or asks for is `invalidate_app`. One that can lift a 
 `invalidate`. More free room needs neither, since `needs_mib` is compared with the free room at each search.
 
 Benchmarks that need them: `search_done`, churn at load 0.9; `needs_mib`, Fair's churn at load 1.2, which would cost
-three times as much; `crowded`, an array that runs on each of 1,000 nodes and wants more.
+three times as much; `roomy`, an array that runs on each of 1,000 nodes and wants more.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -26,9 +28,10 @@ from typing import Any, Final, TypeVar
 
 from mohair.model.ids import ApplicationId
 from mohair.model.resources import Resource
+from mohair.scheduler.indexes.tracker import Tracker
 from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Assignment, QueuePartition, SchedulerApp, SchedulerNode, User
+from mohair.scheduler.state import AppPartition, Assignment, Queue, QueuePartition, SchedulerApp, SchedulerNode, User
 
 MORE_THAN_ANY_NODE: Final = AMPLE  # As a need: free room alone will not help.
 
@@ -44,9 +47,11 @@ class SearchCache:
         self.search_done = False
         self.keeps_summaries = False  # Until one may have been made, none need be forgotten.
         self.remembered: dict[Schedulable, None] = {}  # All whose `needs_mib` may be above zero.
-        self.crowded: dict[AppPartition, dict[Resource, dict[SchedulerNode, None]]] = {}
+        self.roomy: dict[AppPartition, dict[Resource, dict[SchedulerNode, None]]] = {}
         self.settled: set[QueuePartition] = set()
         self.changed_apps: dict[ApplicationId, None] | None = None  # For the manager's index, if it has one.
+        self.newcomers: list[AppPartition] | None = None
+        self.tracker: Tracker | None = None
         self._derived: dict[object, Any] = {}
         self._invalidates_on_release = False
 
@@ -55,6 +60,11 @@ class SearchCache:
 
     def remember_search(self) -> None:
         self.search_done = True
+        self.newcomers = []
+
+    def remember_newcomers(self, earlier: list[AppPartition] | None, app: SchedulerApp) -> None:
+        """Note that an application has begun to ask, and that nothing else has changed since `newcomers` was read."""
+        self.newcomers = None if earlier is None or len(earlier) > _FEW_APPS else [*earlier, *app.partitions.values()]
 
     def remember_summaries(self) -> None:
         self.keeps_summaries = True
@@ -65,26 +75,29 @@ class SearchCache:
         if needs_mib:
             self.remembered[member] = None
 
-    def remember_crowded(self, app_part: AppPartition, size: Resource) -> None:
-        self.crowded.setdefault(app_part, {})[size] = {}
+    def remember_roomy(self, app_part: AppPartition, size: Resource, nodes: Iterable[SchedulerNode]) -> None:
+        self.roomy.setdefault(app_part, {})[size] = dict.fromkeys(nodes)
 
-    def is_crowded(self, app_part: AppPartition, size: Resource, has_room: Callable[[SchedulerNode], bool]) -> bool:
-        """Whether what `remember_crowded` was told still holds. Only the nodes that may have changed are tested."""
-        by_size = self.crowded.get(app_part)
-        if not by_size or size not in by_size:
-            return False
-        if any(map(has_room, by_size.pop(size))):
-            return False
-        by_size[size] = {}
-        return True
+    def forget_roomy(self, app_part: AppPartition, size: Resource, nodes: Iterable[SchedulerNode]) -> None:
+        """Note that an application's own containers leave these nodes no room for a size."""
+        for node in nodes:
+            del self.roomy[app_part][size][node]
 
     def note_less_on_node(self, app_part: AppPartition, node: SchedulerNode) -> None:
         """Note that an application holds less on a node."""
-        for nodes in self.crowded.get(app_part, {}).values():
+        for nodes in self.roomy.get(app_part, {}).values():
             nodes[node] = None
 
     def forget_app(self, app_part: AppPartition) -> None:
-        self.crowded.pop(app_part, None)
+        self.roomy.pop(app_part, None)
+
+    def track(self, tracker: Tracker, root: Queue) -> None:
+        """Tell a tracker of every change from now on, in place of any other. At first all that wait have changed."""
+        if tracker is not self.tracker:
+            self.tracker = tracker
+            for queue in root.partitions.values():
+                for app_part in queue.all_apps():
+                    tracker.note_change(app_part)
 
     def set_apart(self, user: User) -> None:
         """Have summaries tell a user's demands from the rest, since a limit has stopped them that does not stop all."""
@@ -120,17 +133,12 @@ class SearchCache:
 
     def request_search(self) -> None:
         """Note that a search may now find something, although every need still holds."""
-        self.search_done = False
+        self.search_done, self.newcomers = False, None
 
     def invalidate_limits(self) -> None:
         """Note that the nodes or the queues have changed. The rest is forgotten when the limits are recomputed."""
         self.limits_valid = self.limits_lag = False
-        self.crowded.clear()
-
-    def invalidate_nodes(self) -> None:
-        """Note that a node which could not be planned with now can."""
-        self.crowded.clear()
-        self.invalidate()
+        self.roomy.clear()
 
     def invalidate(self) -> None:
         """Forget all that searches have learnt, after a change that may help anyone."""
@@ -138,12 +146,14 @@ class SearchCache:
             member.needs_mib = 0
         self.remembered.clear()
         self.settled.clear()
+        self.newcomers = None
         self._derived.clear()
         self.search_done = self._invalidates_on_release = False
 
     def invalidate_app(self, app_part: AppPartition) -> None:
         """Forget what searches have learnt of one application, and of the queues above it."""
         self.search_done = False
+        self.newcomers = None
         if self.changed_apps is not None:
             self.changed_apps[app_part.app.id] = None
         if self._derived:
@@ -151,6 +161,8 @@ class SearchCache:
         leaf = app_part.leaf
         if self.keeps_summaries:
             _forget_summaries(app_part)
+        if self.tracker is not None:
+            self.tracker.note_change(app_part)
         if self.settled:
             self.settled.difference_update(leaf.queue.partitions.values())
             for queue in leaf.ancestry[1:]:

@@ -40,6 +40,7 @@ class Sizing:
         self.largest_node: Resource | None = None
         self._settings = settings
         self._step = settings.increment or settings.minimum
+        self.smallest_mib = round_up(self.min_mib, self._step.memory_mib or 1)  # That an ask is rounded to.
         self._normalized: dict[object, Resource] = {}
 
     def maximum(self, queue: QueueSpec | None = None) -> Resource:
@@ -54,10 +55,12 @@ class Sizing:
         return size.fits_in(room if self.counts_vcores else Resource(room.memory_mib, UNLIMITED, room.named))
 
     def how_many(self, size: Resource, room: Resource) -> int:
-        counts = [room.memory_mib // size.memory_mib, *(room.get(name) // each for name, each in size.named)]
+        count = room.memory_mib // size.memory_mib
+        for name, each in size.named:
+            count = min(count, room.get(name) // each)
         if self.counts_vcores and size.vcores:
-            counts.append(room.vcores // size.vcores)
-        return max(min(counts), 0)
+            count = min(count, room.vcores // size.vcores)
+        return max(count, 0)
 
     def shares(self, amount: Resource, total: Resource) -> list[float]:
         """An amount's fraction of each resource that counts, largest first."""

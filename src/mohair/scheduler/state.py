@@ -23,6 +23,7 @@ from mohair.model.requests import ANYWHERE, Ask, AskKey, Submission
 from mohair.model.resources import NOTHING, Resource
 from mohair.scheduler.indexes.allocation_tags import AllocationTags
 from mohair.scheduler.indexes.free_index import FreeIndex, IndexedNode
+from mohair.scheduler.indexes.gate import Gate
 from mohair.scheduler.indexes.ranking import Ranking
 from mohair.scheduler.indexes.user_ranking import UserRanking
 from mohair.scheduler.schedulable import Schedulable, Usage
@@ -75,6 +76,7 @@ class QueuePartition(Schedulable):
         self.arrivals = 0  # Counts the applications that have come.
         # These are as many as the cluster has room for, however many wait.
         self.charged_users: dict[User, None] = {}
+        self.users_with_masters: dict[User, None] = {}  # Admitted ones.
         self.holders: dict[AppPartition, None] = {}  # Those that have a container or a node reservation.
         self.gang_reservation: GangReservation | None = None
         self.masters = NOTHING
@@ -101,7 +103,7 @@ class QueuePartition(Schedulable):
         self.is_capped = is_capped or bool(self.parent and self.parent.is_capped)
 
     def order_by(self, by_user: UserRanking | None) -> None:
-        """Have those that wait ranked afresh, by user or else one by one."""
+        """Have those that wait ranked and summarized afresh, by user or else one by one."""
         members = self.waiting.members()
         for member in members:
             self.waiting.discard(member)
@@ -109,6 +111,10 @@ class QueuePartition(Schedulable):
         self.waiting, self.by_user = by_user or Ranking(), by_user
         for member in members:
             self.waiting.put(member)
+        if self.gangs:
+            for gang in self.gangs.members():
+                gang.summary = None
+                self.gangs.put(gang)
 
     def note_change(self, user: User) -> None:
         """Put a user behind the others who have the same share."""
@@ -150,7 +156,10 @@ class Queue:
         # Only a leaf has these.
         self.apps: dict[SchedulerApp, None] = {}
         self.by_user: Counter[str] = Counter()
-        self.unadmitted: list[SchedulerApp] = []  # Running, but kept back by a limit on masters. The next is first.
+        self.waiting_users: dict[str, int] = {}  # With the number of labels under which each has anything pending.
+        self.held_back = Gate()  # By a limit on running applications.
+        # Running, but kept back by a limit on masters: by their masters' size and label.
+        self.unadmitted: dict[tuple[Resource | None, str], Gate] = {}
 
 
 class Partition:
@@ -163,6 +172,7 @@ class Partition:
         self.only_users: Counter[str] = Counter()  # How many of its nodes take each user's containers and no others.
         self.closed: dict[SchedulerNode, None] = {}  # Those of its nodes that are `is_closed`.
         self.gangs: dict[Gang, None] = {}  # Longest waiting first.
+        self.has_limits = False  # Whether any queue or user may have less than all of it.
         self.gang_leaves: dict[QueuePartition, None] = {}  # Those in which they wait.
         self.gang_reservation: GangReservation | None = None
         self.queue_gang_reservations: list[GangReservation] = []
@@ -357,7 +367,6 @@ class AppPartition(Schedulable):
         self.leaf = leaf
         self.partition = leaf.partition
         self.user = user
-        self.serial = leaf.arrivals  # Applications are in this order in their leaf.
         self.asks: list[PendingAsk] = []  # Those that want containers one by one, in the order of their keys.
         self.gangs: dict[str, Gang] = {}
         self.reservation_count = 0
@@ -391,6 +400,7 @@ class SchedulerApp:
         self.ends_ms: int | None = None  # Known once a timed one has started.
         self.was_exempt = False  # Whether a gang reservation ever named it. Only `SearchCache` writes it.
         self.dormant = False  # It holds nothing and will ask for nothing, so it needs no place among the running.
+        self.gate_key: tuple[int, int] | None = None  # Its place at the gate where it waits, if it does.
         self.running = False  # Past the limits on running applications.
         self.admitted = False  # Past that on masters too.
         self.partitions: dict[str, AppPartition] = {}

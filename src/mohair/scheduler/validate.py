@@ -56,8 +56,8 @@ def _validate_partition(partition: Partition, nodes: list[SchedulerNode]) -> Non
     expect(name, "nodes for one user", partition.only_users, only_users)
     listed = [each for sized in partition.reservations.values() for each in sized]
     _expect_members(name, "node reservations", listed, [node.reservation for node in nodes if node.reservation])
-    filed = [gang for leaf in partition.gang_leaves if leaf.gangs for gang in leaf.gangs.members()]
-    _expect_members(name, "gangs by leaf", filed, partition.gangs)
+    gangs = [gang for leaf in partition.gang_leaves if leaf.gangs for gang in leaf.gangs.members()]
+    _expect_members(name, "gangs by leaf", gangs, partition.gangs)
     for node in nodes:
         name = f"the node {node.id}"
         expect(name, "free room", node.free, node.capacity - total_size(node.assignments))
@@ -94,7 +94,12 @@ def _validate_counts(queue: Queue) -> None:
     running = sum(app.running for app in apps) + sum(child.running for child in children)
     expect(name, "running applications", queue.running, running)
     expect(name, "applications by user", queue.by_user, Counter(app.user for app in apps))
-    _expect_members(name, "unadmitted", queue.unadmitted, [app for app in apps if app.running and not app.admitted])
+    held_back = [app for app in apps if not (app.running or app.dormant)]
+    _expect_members(name, "held back", queue.held_back.members(), held_back)
+    askers = {(app.user, label) for app in apps for label, each in app.partitions.items() if each.all_asks()}
+    expect(name, "waiting users", queue.waiting_users, dict(Counter(user for user, _ in askers)))
+    unadmitted = [app for gate in queue.unadmitted.values() for app in gate.members()]
+    _expect_members(name, "unadmitted", unadmitted, [app for app in apps if app.running and not app.admitted])
 
 
 class _Recount:

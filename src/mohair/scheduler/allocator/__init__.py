@@ -6,6 +6,7 @@ placer             Where: finds nodes for a container or a gang, and grants or r
 streaks            A shortcut past the walk, while each leaf keeps serving one ask.
 prefilter          Which applications a walk may skip, by the summaries of their `demands`.
 backfill           Room that is reserved for gangs. `gang_order` says for which, and `exemptions` who may use it.
+planning           On which nodes such room is reserved.
 starvation         Whom the room that is reserved for one container keeps out.
 locality           How long an ask waits for the nodes that it prefers.
 worker_headroom    Keeps masters from taking the room that their workers need.

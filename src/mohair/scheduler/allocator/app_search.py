@@ -100,9 +100,10 @@ class AppSearch:
 
     def exceeds_named(self, leaf: QueuePartition, size: Resource, is_charged: bool = False) -> bool:
         """Whether a container needs more of a named resource than its queues have left."""
-        return leaf.is_capped and any(
-            (0 if is_charged else amount) > self._named_room(leaf, name) for name, amount in size.named
-        )
+        for name, amount in size.named if leaf.is_capped else ():
+            if (0 if is_charged else amount) > self._named_room(leaf, name):
+                return True
+        return False
 
     def withhold_named(self, leaf: QueuePartition) -> None:
         """Keep what a leaf has left of each named resource from the later queues of this walk."""
@@ -113,9 +114,11 @@ class AppSearch:
 
     def _named_room(self, leaf: QueuePartition, name: str) -> int:
         """The root's room is a limit only where later applications wait. Otherwise it is for the nodes to refuse."""
-        queues, withheld = leaf.ancestry if self._policy.blocks_in_order else leaf.ancestry[:-1], self.withheld_named
-        rooms = [each.maximum.get(name) - each.named.get(name) - withheld.get((each, name), 0) for each in queues]
-        return min(rooms, default=AMPLE)
+        room, withheld = AMPLE, self.withheld_named
+        for queue in leaf.ancestry if self._policy.blocks_in_order else leaf.ancestry[:-1]:
+            left = queue.maximum.get(name) - queue.named.get(name) - (withheld.get((queue, name), 0) if withheld else 0)
+            room = left if left < room else room
+        return room
 
     def _grant_many(self, ask: PendingAsk, room_mib: int, room_vcores: int) -> bool:
         """Grant at once all that no limit can stop. With nobody else waiting, each walk would lead here again.

@@ -9,14 +9,14 @@ Where users share a leaf, gangs that reserved one after another would keep every
 has started while another user waited, the next reserves only when the search reaches it in its user's turn.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mohair.model.resources import NOTHING, Resource, excess
 from mohair.scheduler.accounting import Accounting
-from mohair.scheduler.allocator import starvation
+from mohair.scheduler.allocator import planning, starvation
 from mohair.scheduler.allocator.exemptions import Exemptions
 from mohair.scheduler.allocator.gang_order import GangOrder, waits_for_turn
-from mohair.scheduler.binpack import Room, pack, room_taken
+from mohair.scheduler.binpack import Room, room_taken
 from mohair.scheduler.policy import Limit
 from mohair.scheduler.state import (
     AppPartition,
@@ -88,17 +88,8 @@ class Backfill:
 
     def reserve_for_starving(self, ask: PendingAsk) -> None:
         """Reserve room for one container that has found none, unless room is reserved already."""
-        app_part, partition, cache = ask.app_partition, ask.app_partition.partition, self._accounting.cache
-        if partition.gang_reservation:
-            return
-
-        def has_room(node: SchedulerNode) -> bool:
-            return self._tree.sizing.fits(ask.size, _beside_own(app_part, node))
-
-        if not cache.is_crowded(app_part, ask.size, has_room):
-            self._reserve_on_nodes(Gang("", app_part, -1, [(ask, 1)], is_single=True))
-            if not partition.gang_reservation and ask.is_plain:
-                cache.remember_crowded(app_part, ask.size)
+        if not ask.app_partition.partition.gang_reservation:
+            self._reserve_on_nodes(Gang("", ask.app_partition, -1, [(ask, 1)], is_single=True))
 
     def reserve_in_turn(self, app_part: AppPartition) -> bool:
         """Reserve room for a gang that was to wait for its user's turn, now that a walk has reached it."""
@@ -179,8 +170,7 @@ class Backfill:
 
     def could_reserve(self, gang: Gang) -> bool:
         """Whether the gang would fit on the nodes that take work, once all other applications had gone."""
-        rooms = _rooms_to_come(gang.app_partition, only_workers_go=False)
-        return bool(pack(gang.members, rooms, self._tree.sizing))
+        return bool(planning.plan(self._tree, gang, only_workers_go=False))
 
     def _is_wanted(self, reservation: GangReservation) -> bool:
         gang = reservation.gang
@@ -212,10 +202,10 @@ class Backfill:
         """The first gang that is to reserve room, or to give up its nodes at a limit."""
         policy, held = self._accounting.policy, partition.gang_reservation
         self._accounting.cache.remember_summaries()
-        found = [self._order.first_at_limit(partition, self.may_reserve_under_limit)] if policy.settings.queues else []
+        found = [self._order.first_at_limit(partition, self.may_reserve_under_limit)] if partition.has_limits else []
         if not held or held.gang.is_single:
             found.append(self._order.first_within_limits(partition, may_have_nodes))
-        elif policy.limit_on(held.gang):
+        elif partition.has_limits and policy.limit_on(held.gang):
             found.append(held.gang)
         return min([gang for gang in found if gang], key=self._order.place, default=None)
 
@@ -247,11 +237,11 @@ class Backfill:
 
     def _reserve_on_nodes(self, gang: Gang) -> bool:
         """Reserve room for a gang, in place of any for a starving ask. False if no wait would make it fit."""
-        app_part, sizing, reservation = gang.app_partition, self._tree.sizing, GangReservation(gang)
+        app_part, reservation = gang.app_partition, GangReservation(gang)
         partition = app_part.partition
         # Others' workers end by themselves. Masters and daemons end only if workers are let in, so they come last.
-        if not (packing := pack(gang.members, _rooms_to_come(app_part, only_workers_go=True), sizing)):
-            if not (packing := pack(gang.members, _rooms_to_come(app_part, only_workers_go=False), sizing)):
+        if not (packing := planning.plan(self._tree, gang, only_workers_go=True)):
+            if not (packing := planning.plan(self._tree, gang, only_workers_go=False)):
                 return False
             if not gang.is_single:  # Those workers may in turn need the room of any job's daemons.
                 in_the_way = [each for _, node in packing for each in node.assignments if each.ask.stays]
@@ -275,25 +265,6 @@ class Backfill:
 def _daemons(partition: Partition) -> list[Assignment]:
     nodes = [node for node in partition.nodes.by_id.values() if node.daemons.memory_mib]
     return [each for node in nodes for each in node.assignments if each.ask.stays and not each.for_master]
-
-
-def _rooms_to_come(app_part: AppPartition, only_workers_go: bool) -> Iterator[tuple[SchedulerNode, Resource]]:
-    """What each node will have for the application once others have gone. The least used, ready soonest, are first."""
-    for node in app_part.partition.nodes.least_used_first():
-        if node.is_closed:
-            continue
-        if not only_workers_go:
-            yield node, _beside_own(app_part, node) if app_part.mib else node.capacity
-        elif app_part.mib or node.daemons.memory_mib:
-            staying = (each for each in node.assignments if each.ask.stays or each.app_partition is app_part)
-            yield node, node.capacity - total_size(staying)
-        else:
-            yield node, node.capacity - node.masters
-
-
-def _beside_own(app_part: AppPartition, node: SchedulerNode) -> Resource:
-    """A node's room beside an application's own containers. They may be waiting for it, so it cannot wait for them."""
-    return node.capacity - total_size(each for each in node.assignments if each.app_partition is app_part)
 
 
 def left_beside(kept: Resource | None, free: Resource) -> Resource:

@@ -4,6 +4,7 @@ A demand's kind has all that bears on its fate, but for amounts of which more is
 speak for all of its kind that want no less. Nothing here may depend on what `SearchCache` would not see change.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mohair.model.resources import Resource
@@ -11,13 +12,13 @@ from mohair.scheduler.indexes.summary import Demand, Summary
 from mohair.scheduler.indexes.user_ranking import UsersMembers
 from mohair.scheduler.policy import Policy
 from mohair.scheduler.sizing import AMPLE
-from mohair.scheduler.state import AppPartition, Gang, PendingAsk, QueuePartition, User
+from mohair.scheduler.state import AppPartition, Gang, PendingAsk, QueuePartition
 
 
 class Kind(NamedTuple):
     is_gang: bool
     is_excess: bool  # It stands for exceeding a limit, which larger ones do first. So its sizes are negated.
-    user: User | None  # Only one who is set apart.
+    user: str  # Empty unless they are set apart.
     may_be_exempt: bool  # From being kept out of reserved room.
     holds: bool
     may_trade: bool  # A node reservation for a grant, and so go past its limits.
@@ -63,12 +64,12 @@ def _of_ask(policy: Policy, ask: PendingAsk, is_excess: bool) -> Demand:
     may_trade = policy.charges_reservations and app_part.reservation_count > 0
     may_reserve = not is_excess and len(ask.reservations) < ask.count and policy.could_reserve(ask)
     as_master = ask.for_master and (size, app.worker_headroom, app.label == app.master_label)
-    rest = _names(size), None if is_excess else (_places(ask), as_master)
+    rest = _names(size), None if is_excess else (places_of(ask), as_master)
     return _demand(app_part, False, is_excess, may_trade, may_reserve, rest, _amounts(size))
 
 
 def _of_gang(gang: Gang, is_excess: bool) -> Demand:
-    rest = tuple([(_names(ask.size), ask.spread, _places(ask)) for ask, _ in gang.members])
+    rest = tuple([(_names(ask.size), ask.spread, places_of(ask)) for ask, _ in gang.members])
     amounts = [amount for ask, count in gang.members for amount in (count, *_amounts(ask.size))]
     return _demand(gang.app_partition, True, is_excess, False, False, rest, amounts)
 
@@ -83,11 +84,17 @@ def _demand(
     amounts: list[int],
 ) -> Demand:
     app, holds = app_part.app, app_part.mib > 0
-    user = app_part.user if app_part.user.is_set_apart else None
+    user = app.user if app_part.user.is_set_apart else ""
     may_be_exempt = app.was_exempt or (holds and bool(app.daemons))
-    kind = Kind(is_gang, is_excess, user, may_be_exempt, holds, may_trade, may_reserve, (rest, not app.ends_ms))
+    kind = is_gang, is_excess, user, may_be_exempt, holds, may_trade, may_reserve, (rest, not app.ends_ms)
     length_ms = (app.ends_ms or app.timeout_ms) if app.timeout_ms else AMPLE
-    return kind, (*([-amount for amount in amounts] if is_excess else amounts), length_ms)
+    return _shared(kind, (*([-amount for amount in amounts] if is_excess else amounts), length_ms))
+
+
+@lru_cache(1024)
+def _shared(kind: tuple[Any, ...], amounts: tuple[int, ...]) -> Demand:
+    """Equal demands are mostly one object, which saves memory and is quick to compare."""
+    return Demand(Kind(*kind), amounts)
 
 
 def _amounts(size: Resource) -> list[int]:
@@ -98,11 +105,11 @@ def _names(size: Resource) -> tuple[str, ...]:
     return tuple([name for name, _ in size.named])
 
 
-def _places(ask: PendingAsk) -> object:
+def places_of(ask: PendingAsk) -> object:
     """What decides which nodes an ask permits."""
     app = ask.app_partition.app
     if ask.rule:
-        return ask
+        return app.id, ask.key
     own_nodes = app.user if app.user in ask.app_partition.partition.only_users else ""
     if not (ask.closed or app.blacklist or ask.avoided):
         return ask.gpu_model, ask.has_image, own_nodes

@@ -93,8 +93,8 @@ class _AtLimit(Filter):
         self._policy = policy
 
     def admits(self, summary: Summary) -> bool:
-        largest = [gang for (kind, _), gang in summary.demands.items() if kind.is_excess]
-        least = [gang for (kind, _), gang in summary.demands.items() if not kind.is_excess]
+        largest = [gang for demand, gang in summary.demands.items() if demand.kind.is_excess]
+        least = [gang for demand, gang in summary.demands.items() if not demand.kind.is_excess]
         leaf: QueuePartition = summary.first.app_partition.leaf
         fits = self._policy.tree.sizing.fits
         for queue in leaf.ancestry:
@@ -124,8 +124,8 @@ class _WithinLimits(Filter):
         if user and waits_for_turn(first.app_partition):
             return False
         of_apps = Summary(summary.demands, first.app_partition, summary.last.app_partition, summary.oldest_gang)
-        for (kind, _), gang in summary.demands.items():
-            if kind.is_excess or self._exemptions.are_kept_out(gang.app_partition, kind, user, of_apps):
+        for demand, gang in summary.demands.items():
+            if demand.kind.is_excess or self._exemptions.are_kept_out(gang.app_partition, demand.kind, user, of_apps):
                 continue
             if not (
                 self._policy.limit_on(gang) if user else self._policy.maximum_against(gang.app_partition, gang.total)

@@ -79,7 +79,7 @@ class Placer:
     def grant_gang(self, gang: Gang) -> bool:
         """Grant all of a gang, if its limits and the room that is kept for other gangs allow."""
         app_part, nodes, backfill = gang.app_partition, self._nodes, self._backfill
-        if not nodes.any_open() or backfill.queue_reservation_against(app_part, gang):
+        if not (nodes.has_named(gang.total) and nodes.any_open()) or backfill.queue_reservation_against(app_part, gang):
             return False
         if limit := self._policy.limit_on(gang):
             if limit.per_user:
@@ -88,7 +88,8 @@ class Placer:
         kept = backfill.room_against(app_part, gang)
         if not self.has_room_for_each_role(gang, kept):
             return False
-        rooms = ((node, left_beside(kept.get(node), node.free)) for node in nodes.available(0, only_open=True))
+        offered = nodes.with_room(gang.sizes[0]) if len(gang.sizes) == 1 else nodes.available(0, only_open=True)
+        rooms = ((node, left_beside(kept.get(node), node.free)) for node in offered)
         if not (packing := pack(gang.members, rooms, self._sizing)):
             return False
         members: dict[Assignment, None] = {}
@@ -179,10 +180,14 @@ class Placer:
         size = ask.size
         if ask.preferred and not self._sizing.fits(self._sizing.minimum, size):
             return True  # A node that it names need not be open.
-        return size.memory_mib < self.ceiling_mib and self._nodes.find(size, 0, self._acceptor(ask, kept)) is not None
+        if size.memory_mib >= self.ceiling_mib or not self._nodes.has_named(size):
+            return False
+        return self._nodes.find(size, 0, self._acceptor(ask, kept)) is not None
 
     def has_room_for_each_role(self, gang: Gang, kept: Room) -> bool:
         """Whether each of a gang's roles would fit if it were the only one. It looks only at nodes that could help."""
+        if not self._nodes.has_named(gang.total):
+            return False
         return all(self._has_room_for_role(ask, count, kept) for ask, count in gang.members)
 
     def has_node_to_reserve(self, ask: PendingAsk) -> bool:
@@ -216,13 +221,9 @@ class Placer:
         sizing = self._sizing
 
         def accept(node: SchedulerNode) -> bool:
-            if node in kept and ask.size.memory_mib > max(node.mib - kept[node].memory_mib, 0):
-                return False  # The usual answer in the default policy's churn, found with no new `Resource`.
-            return (
-                ask.permits(node)
-                and (node not in kept or sizing.fits(ask.size, left_beside(kept[node], node.free)))
-                and (not ask.for_master or worker_headroom.kept_on_nodes(ask, node, sizing))
-            )
+            if node in kept and not self._nodes.has_room_beside(node, ask.size, kept[node]):
+                return False
+            return ask.permits(node) and (not ask.for_master or worker_headroom.kept_on_nodes(ask, node, sizing))
 
         return accept
 

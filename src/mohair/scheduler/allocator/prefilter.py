@@ -34,7 +34,7 @@ _ENOUGH: Final = _Nodes.ENOUGH
 
 
 class Prefilter(Filter):
-    """Filters the applications of the leaf that a walk has entered. Before any, it goes by the nodes alone."""
+    """Filters the applications of the leaf that a walk has entered."""
 
     def __init__(self, accounting: Accounting, backfill: Backfill, placer: Placer, app_search: AppSearch) -> None:
         super().__init__(partial(demands.summarize, accounting.policy))
@@ -49,9 +49,19 @@ class Prefilter(Filter):
         self._at_limit: dict[User, bool] = {}
 
     def begin_walk(self) -> None:
-        self._leaf = None
         self._nodes_have.clear()
         self._at_limit.clear()
+
+    def admits_any(self, root: QueuePartition, summary: Summary) -> bool:
+        """Whether the cluster may have anything for any in a summary, going by no limit but its own size."""
+        self._leaf, self._room_mib, self._room_vcores = None, root.max_mib - root.mib, root.max_vcores - root.vcores
+        for demand, example in summary.demands.items():
+            kind: Kind = demand.kind
+            if kind.is_excess or not self._may_have_nodes(demand, example, summary):
+                continue
+            if kind.is_gang or kind.may_trade or not self._exceeds_room(root, example):
+                return True
+        return False
 
     def enter(self, leaf: QueuePartition, room_mib: int, room_vcores: int) -> None:
         self._leaf, self._room_mib, self._room_vcores = leaf, room_mib, room_vcores
@@ -59,20 +69,21 @@ class Prefilter(Filter):
 
     def admits(self, summary: Summary) -> bool:
         leaf = self._leaf
+        assert leaf
         for demand, example in summary.demands.items():
-            kind: Kind = demand[0]
+            kind: Kind = demand.kind
             if kind.is_excess:
-                if leaf is None or not self._exceeds_room(leaf, example):
+                if not self._exceeds_room(leaf, example):
                     continue
             elif not self._may_have_nodes(demand, example, summary):
                 continue
-            if leaf is None or self._may_be_within_limits(leaf, kind, example, summary):
+            if self._may_be_within_limits(leaf, kind, example, summary):
                 return True
         return False
 
     def _may_have_nodes(self, demand: Demand, example: PendingAsk | Gang, summary: Summary) -> bool:
         """Whether it may be granted room on the nodes, or reserve some."""
-        kind: Kind = demand[0]
+        kind: Kind = demand.kind
         reservation = self._partition.gang_reservation
         if self._policy.reserves_for_starving:
             if reservation is None:
@@ -101,12 +112,11 @@ class Prefilter(Filter):
         self, leaf: QueuePartition, kind: Kind, example: PendingAsk | Gang, summary: Summary
     ) -> bool:
         app_part = example.app_partition
-        if self._partition.queue_gang_reservations and self._exemptions.are_kept_out(
-            app_part, kind, kind.user, summary
-        ):
+        user = app_part.user if kind.user else None
+        if self._partition.queue_gang_reservations and self._exemptions.are_kept_out(app_part, kind, user, summary):
             return False
         if isinstance(example, Gang):
-            if kind.user:
+            if user:
                 return not self._policy.limit_on(example)
             return not self._policy.maximum_against(app_part, example.total)
         if kind.may_trade:
@@ -116,9 +126,9 @@ class Prefilter(Filter):
                 return False
             if example.for_master and not worker_headroom.master_may_start(self._policy, example):
                 return False
-        if kind.user and kind.user not in self._at_limit:
-            self._at_limit[kind.user] = self._policy.user_limit(app_part) is not None
-        return not (kind.user and self._at_limit[kind.user])
+        if user and user not in self._at_limit:
+            self._at_limit[user] = self._policy.user_limit(app_part) is not None
+        return not (user and self._at_limit[user])
 
     def _exceeds_room(self, leaf: QueuePartition, ask: PendingAsk) -> bool:
         size = ask.size

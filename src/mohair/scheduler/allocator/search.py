@@ -14,6 +14,7 @@ from mohair.scheduler.allocator.placer import Placer
 from mohair.scheduler.allocator.prefilter import Prefilter
 from mohair.scheduler.allocator.streaks import Streaks
 from mohair.scheduler.indexes.ranking import Filter
+from mohair.scheduler.schedulable import Schedulable
 from mohair.scheduler.search_cache import MORE_THAN_ANY_NODE
 from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import (
@@ -53,6 +54,7 @@ class Search:
         self._no_filter = Filter(self._prefilter.summarize)
         self._steps = 0  # The leaves and applications that this walk has gone through.
         self._glances = 0  # How many walks are yet to be preceded by a look at the root's summary.
+        self._had_nothing = False  # Whether the last search ended with such a look.
 
     def run(self, freed: dict[SchedulerNode, None], granted: list[Assignment], limit: int) -> bool:
         """Add to `granted` all that can be granted now, up to `limit`, first to the reservations on the `freed` nodes.
@@ -60,6 +62,7 @@ class Search:
         Returns whether that is final, so that another run would change nothing.
         """
         partition, nodes, placer, root = self._partition, self._partition.nodes, self._placer, self._root
+        had_nothing, self._had_nothing = self._had_nothing, False
         if not (root.pending_mib or partition.gang_reservation or partition.queue_gang_reservations):
             return True
         placer.begin(granted, limit)
@@ -85,8 +88,9 @@ class Search:
                 return False
             if not (nodes.any_open() or (self._policy.reserves_full_nodes and nodes.any_available())):
                 break
-            if not (self._walk() or placer.trade_reservation()):
+            if not (self._walk(had_nothing) or placer.trade_reservation()):
                 break
+            self._had_nothing = False
         if self._backfill.filling:
             self._backfill.end_pass(partition)
         return not gave_way
@@ -108,23 +112,32 @@ class Search:
             for app_part in sorted(leaf.waiting.members(), key=lambda each: policy.rank_borrower(each, label)):
                 yield from [ask for ask in app_part.asks if not ask.for_master]
 
-    def _walk(self) -> bool:
+    def _walk(self, had_nothing: bool) -> bool:
         """Make one grant or reservation, if one can be.
 
         After a long walk in vain, as many as it took steps first ask whether the nodes have anything for anyone.
         """
-        prefilter = self._prefilter
         self._begin_walk()
-        if self._glances:
-            self._glances -= 1
-            if not prefilter.admits(prefilter.summarize(self._root)):
-                return False
+        self._had_nothing = self._glances > 0 and self._has_nothing_for_anyone(had_nothing)
+        if self._had_nothing:
+            return False
         if self._search_queue(self._root, AMPLE, AMPLE):
             return True
         if self._steps > _LONG_BACKLOG and self._policy.settings.queues:
             self._cache.remember_summaries()
             self._glances = self._steps
         return False
+
+    def _has_nothing_for_anyone(self, had_nothing: bool) -> bool:
+        """Look at the root's summary. If the nodes had nothing at the last look, only newcomers' need be looked at."""
+        prefilter, newcomers = self._prefilter, self._cache.newcomers
+        members: list[Schedulable] = [self._root]
+        if had_nothing and newcomers is not None:
+            members = [each for each in newcomers if each.partition is self._partition and each.pending_mib]
+            self._glances += 1
+        else:
+            self._glances -= 1
+        return not any(prefilter.admits_any(self._root, prefilter.summarize(each)) for each in members)
 
     def _begin_walk(self) -> None:
         self._placer.ceiling_mib = self._partition.nodes.ceiling_mib()

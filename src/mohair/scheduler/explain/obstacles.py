@@ -1,15 +1,21 @@
 """What keeps an ask from each node, and whom it may not pass. An explanation states only what is found here."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from enum import Enum, auto
+from functools import partial
+from itertools import pairwise, takewhile
+from operator import is_not
 
 from mohair.model.resources import Resource
 from mohair.scheduler.accounting import Accounting
 from mohair.scheduler.allocator import worker_headroom
 from mohair.scheduler.allocator.backfill import Backfill, left_beside
+from mohair.scheduler.allocator.demands import summarize
 from mohair.scheduler.allocator.locality import may_go_anywhere, nearby
+from mohair.scheduler.indexes.ranking import Filter
+from mohair.scheduler.indexes.summary import Summary
 from mohair.scheduler.policy import Policy
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, PendingAsk, QueuePartition, SchedulerNode
 
 
@@ -85,14 +91,16 @@ def blocker(policy: Policy, app_part: AppPartition) -> AppPartition | None:
     """An application that is served earlier, and keeps the room that its queues have left until its ask fits that."""
     if not policy.blocks_in_order:
         return None
-    member: AppPartition | QueuePartition = app_part
-    for queue in app_part.leaf.ancestry:
-        for earlier in queue.waiting.ordered(policy.rank_app if queue.spec.leaf else policy.rank_queue):
-            if earlier is member:
-                break
-            if found := _over_room(policy, [earlier] if queue.spec.leaf else _unless_at_maximum(policy, earlier)):
-                return found
-        member = queue
+    by, leaf = _OverRoom(policy), app_part.leaf
+    policy.tree.cache.remember_summaries()
+    if (first := by.first_in(leaf)) and policy.rank_app(first) < policy.rank_app(app_part):
+        return first
+    for member, queue in pairwise(leaf.ancestry):
+        for earlier in takewhile(partial(is_not, member), queue.waiting.ordered(policy.rank_queue)):
+            # A leaf that is full keeps nothing.
+            for other in filter(policy.withholds_room, earlier.leaves()):
+                if found := by.first_in(other):
+                    return found
     return None
 
 
@@ -102,13 +110,25 @@ def exceeds_room(app_part: AppPartition, size: Resource) -> bool:
     return any(not fits(size, queue.maximum - queue.used) for queue in app_part.leaf.ancestry)
 
 
-def _unless_at_maximum(policy: Policy, queue: QueuePartition) -> list[AppPartition]:
-    """The waiting applications beneath a queue, but for those of leaves that are full and so keep nothing."""
-    return [each for leaf in filter(policy.withholds_room, queue.leaves()) for each in leaf.waiting.members()]
+class _OverRoom(Filter):
+    """Admits applications of which one may be within its user's limit, and want more than its queues have left."""
 
+    def __init__(self, policy: Policy) -> None:
+        super().__init__(partial(summarize, policy))
+        self.is_on = True
+        self._policy = policy
 
-def _over_room(policy: Policy, app_parts: Iterable[AppPartition]) -> AppPartition | None:
-    for each in app_parts:
-        if any(exceeds_room(each, ask.size) for ask in each.asks) and not policy.user_limit(each, each.reserved * -1):
-            return each
-    return None
+    def first_in(self, leaf: QueuePartition) -> AppPartition | None:
+        waiting = leaf.waiting.candidates(self._policy.rank_app, AMPLE + 1, self) if leaf.pending_mib else ()
+        return next((each for each in waiting if not self.skips_member(each) and self._is_within_limit(each)), None)
+
+    def admits(self, summary: Summary) -> bool:
+        return any(
+            exceeds_room(ask.app_partition, ask.size)
+            and (demand.kind.may_trade or not demand.kind.user or self._is_within_limit(ask.app_partition))
+            for demand, ask in summary.demands.items()
+            if demand.kind.is_excess
+        )
+
+    def _is_within_limit(self, app_part: AppPartition) -> bool:
+        return not self._policy.user_limit(app_part, app_part.reserved * -1)

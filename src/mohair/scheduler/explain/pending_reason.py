@@ -32,10 +32,10 @@ def cause(accounting: Accounting, backfill: Backfill, app: SchedulerApp) -> Pend
 def limit_against(policy: Policy, ask: PendingAsk) -> Limit | None:
     """The limit of a queue or of the user that keeps one more container out. One as large as the cluster is none."""
     app_part, nodes = ask.app_partition, ask.app_partition.partition.nodes
-    less_reserved = app_part.reserved * -1 if policy.charges_reservations else NOTHING
+    less_reserved = app_part.reserved * -1 if app_part.reservation_count and policy.charges_reservations else NOTHING
     if maximum := policy.maximum_against(app_part, ask.size + less_reserved):
         return maximum
-    limit = policy.user_limit(app_part, less_reserved)
+    limit = policy.user_limit(app_part, less_reserved) if policy.limits_users(app_part.leaf) else None
     return limit if limit and not nodes.sizing.fits(nodes.capacity, limit.limit) else None
 
 
@@ -57,14 +57,8 @@ def _of_ask(accounting: Accounting, backfill: Backfill, ask: PendingAsk) -> Pend
     app_part, policy = ask.app_partition, accounting.policy
     if ask.for_master and policy.master_limit(app_part, ask.size):
         return PendingReason.CLUSTER_FULL if _is_full(app_part, ask.size) else PendingReason.MASTER_LIMIT
-    if limit := limit_against(policy, ask):
-        return _of_limit(limit)
-    if backfill.queue_reservation_against(app_part):
-        return PendingReason.ROOM_KEPT
-    if policy.blocks_in_order:
-        first: AppPartition = app_part.leaf.waiting.first(policy.rank_app)
-        if first.asks and limit_against(policy, first.asks[0]) and policy.maximum_against(first, first.asks[0].size):
-            return PendingReason.QUEUE_MAXIMUM  # There may be room for this one, but it may not pass the first.
+    if app_part.partition.has_limits and (limited := _of_limits(policy, backfill, ask)):
+        return limited
     if _is_full(app_part, ask.size):
         return PendingReason.CLUSTER_FULL
     partition = app_part.partition
@@ -74,6 +68,19 @@ def _of_ask(accounting: Accounting, backfill: Backfill, ask: PendingAsk) -> Pend
         return PendingReason.LOCALITY
     is_kept = partition.gang_reservation or partition.reservations or ask.for_master or blocker(policy, app_part)
     return PendingReason.ROOM_KEPT if is_kept else PendingReason.UNKNOWN
+
+
+def _of_limits(policy: Policy, backfill: Backfill, ask: PendingAsk) -> PendingReason | None:
+    app_part = ask.app_partition
+    if limit := limit_against(policy, ask):
+        return _of_limit(limit)
+    if backfill.queue_reservation_against(app_part):
+        return PendingReason.ROOM_KEPT
+    if policy.blocks_in_order:
+        first: AppPartition = app_part.leaf.waiting.first(policy.rank_app)
+        if first.asks and policy.maximum_against(first, first.asks[0].size) and limit_against(policy, first.asks[0]):
+            return PendingReason.QUEUE_MAXIMUM  # There may be room for this one, but it may not pass the first.
+    return None
 
 
 def _of_nodes(accounting: Accounting, ask: PendingAsk) -> PendingReason:
@@ -98,8 +105,10 @@ def _of_nodes(accounting: Accounting, ask: PendingAsk) -> PendingReason:
 
 def _takes_work(app_part: AppPartition) -> bool:
     """Whether any node of the partition is neither closed nor draining. One that drains always looks full."""
-    nodes = app_part.partition.nodes.by_id.values()
-    return any(node.capacity.memory_mib and not node.is_closed and not node.full_capacity for node in nodes)
+    for node in app_part.partition.nodes.by_id.values():
+        if node.capacity.memory_mib and not node.is_closed and not node.full_capacity:
+            return True
+    return False
 
 
 def _suits_every_node(ask: PendingAsk) -> bool:
@@ -112,7 +121,16 @@ def _of_limit(limit: Limit) -> PendingReason:
 
 
 def _is_full(app_part: AppPartition, size: Resource) -> bool:
-    nodes, used = app_part.partition.nodes, app_part.leaf.ancestry[-1].used
-    wanted = used.combine(size, lambda amount, needed: amount if needed else 0)
-    is_nearly_full = nodes.sizing.shares(wanted, nodes.capacity)[0] >= _AS_GOOD_AS_FULL
-    return is_nearly_full or not nodes.sizing.fits(size, nodes.capacity - used)
+    """Whether the cluster has less free than the size, or nearly all in use, of some resource that the size has."""
+    nodes, root = app_part.partition.nodes, app_part.leaf.ancestry[-1]
+    for name, amount in size.named:
+        if _is_used_up(amount, root.named.get(name), nodes.capacity.get(name), counts=nodes.sizing.counts_vcores):
+            return True
+    if nodes.sizing.counts_vcores and _is_used_up(size.vcores, root.vcores, nodes.capacity.vcores):
+        return True
+    return _is_used_up(size.memory_mib, root.mib, nodes.capacity.memory_mib)
+
+
+def _is_used_up(needed: int, used: int, total: int, counts: bool = True) -> bool:
+    """One that does not count towards shares is never nearly used up."""
+    return needed > total - used or (counts and needed > 0 and used / total >= _AS_GOOD_AS_FULL)

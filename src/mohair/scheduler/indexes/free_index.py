@@ -4,14 +4,15 @@ The growth benchmark's rows for ten times the nodes need it.
 """
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from mohair.model.ids import NodeId
-from mohair.model.resources import NOTHING, Resource
+from mohair.model.resources import NOTHING, Named, Resource
 from mohair.scheduler.sizing import AMPLE, Sizing
 
 _MAX_THRESHOLDS = 64
+_SORTING_COST = 16  # Of one node, over that of passing it by.
 
 
 class IndexedNode:
@@ -106,14 +107,16 @@ class _ByLoad(Generic[N]):
         self.changed = dict.fromkeys(self.entries)
         self._order = list(self.entries.values())
 
-    def ordered(self, sizing: Sizing, total: Resource) -> Iterator[N]:
+    def ordered(self, sizing: Sizing, total: Resource, among: Collection[N] | None) -> Iterator[N]:
         for node in self.changed:
             before = self.entries[node]
             del self._order[bisect_left(self._order, before)]
             self.entries[node] = sizing.shares(node.capacity - node.free, total), before[1], node
             insort(self._order, self.entries[node])
         self.changed.clear()
-        return (node for _, _, node in self._order)
+        if among is not None and len(among) * _SORTING_COST < len(self._order):
+            return iter(sorted(among, key=self.entries.__getitem__))
+        return (node for _, _, node in self._order if among is None or node in among)
 
 
 class FreeIndex(Generic[N]):
@@ -135,6 +138,9 @@ class FreeIndex(Generic[N]):
         self._available = bytearray()
         # For each amount of named resources that some nodes have free, a bit for each of their slots.
         self._by_named: dict[Resource, int] = {}
+        # What `_slots_with` and `has_named` have found since those last changed.
+        self._fitting: dict[Named, list[int]] = {}
+        self._free_named: dict[str, int] = {}
         self._named_of: dict[N, Resource] = {}
         self._by_load: _ByLoad[N] | None = None  # Made when it is first wanted, and again after the nodes change.
 
@@ -195,10 +201,10 @@ class FreeIndex(Generic[N]):
         if self._by_load is not None and node not in self._by_load.changed:
             yield "load", self._by_load.entries[node][0], self.sizing.shares(node.capacity - node.free, self.capacity)
 
-    def least_used_first(self) -> Iterator[N]:
+    def least_used_first(self, among: Collection[N] | None = None) -> Iterator[N]:
         if self._by_load is None:
             self._by_load = _ByLoad(self.by_id.values())
-        return self._by_load.ordered(self.sizing, self.capacity)
+        return self._by_load.ordered(self.sizing, self.capacity, among)
 
     def any_open(self) -> bool:
         return self._memory.any_marked()
@@ -213,7 +219,16 @@ class FreeIndex(Generic[N]):
     def has_room(self, node: N, size: Resource) -> bool:
         if node.mib < size.memory_mib or (node.vcores < size.vcores and self.sizing.counts_vcores):
             return False
-        return not size.named or Resource(named=size.named).fits_in(node.named)
+        return not size.named or Resource(0, 0, size.named).fits_in(node.named)
+
+    def has_room_beside(self, node: N, size: Resource, kept: Resource) -> bool:
+        """Whether a node has room beside what is kept on it."""
+        if node.mib - kept.memory_mib < size.memory_mib:
+            return False
+        for name, amount in size.named:
+            if node.named.get(name) - kept.get(name) < amount:
+                return False
+        return not (self.sizing.counts_vcores and size.vcores) or node.vcores - kept.vcores >= size.vcores
 
     def count_fitting(self, node: N, size: Resource) -> int:
         """How many containers with no named resources an open node with room would take, one after another."""
@@ -244,6 +259,23 @@ class FreeIndex(Generic[N]):
             else:
                 begin = slot + 1
 
+    def has_named(self, amounts: Resource) -> bool:
+        """Whether the nodes have so much free of each named resource, all together."""
+        for name, amount in amounts.named:
+            if name not in self._free_named:
+                self._free_named[name] = sum([free.get(name) * at.bit_count() for free, at in self._by_named.items()])
+            if self._free_named[name] < amount:
+                return False
+        return True
+
+    def with_room(self, size: Resource) -> Iterator[N]:
+        """The open nodes with room, by slot."""
+        if size.named:
+            nodes = (self._slots[slot] for slot in _bits(sum(self._slots_with(size.named))) if self._open[slot])
+        else:
+            nodes = (self._slots[slot] for slot in _marked(self._memory.at_least(size.memory_mib)))
+        return (node for node in nodes if node and self.has_room(node, size))
+
     def available(self, start: int, only_open: bool) -> Iterator[N]:
         """The available nodes, going round from slot `start`."""
         marks = self._open if only_open else self._available
@@ -254,9 +286,7 @@ class FreeIndex(Generic[N]):
 
     def _tightest(self, size: Resource, accept: Callable[[N], bool] | None) -> N | None:
         """The node with the least free of the first named resource, so that a job that needs a whole node finds one."""
-        name, wanted = size.named[0][0], Resource(named=size.named)
-        fitting = [(free.get(name), slots) for free, slots in self._by_named.items() if wanted.fits_in(free)]
-        for _, slots in sorted(fitting):
+        for slots in self._slots_with(size.named):
             while slots:
                 slot = (slots & -slots).bit_length() - 1
                 slots &= slots - 1
@@ -265,8 +295,20 @@ class FreeIndex(Generic[N]):
                     return node
         return None
 
+    def _slots_with(self, named: Named) -> list[int]:
+        """The slots whose nodes have these amounts free, as bits. Those with the least of the first come first."""
+        if (groups := self._fitting.get(named)) is None:
+            name, wanted = named[0][0], Resource(named=named)
+            fitting = [(free.get(name), slots) for free, slots in self._by_named.items() if wanted.fits_in(free)]
+            groups = self._fitting[named] = [slots for _, slots in sorted(fitting)]
+        return groups
+
     def _file_named(self, node: N, free: Resource) -> None:
+        if free == self._named_of.get(node, NOTHING):
+            return
         bit = 1 << node.slot
+        self._fitting.clear()
+        self._free_named.clear()
         if before := self._named_of.pop(node, None):
             self._by_named[before] ^= bit
             if not self._by_named[before]:
@@ -274,3 +316,15 @@ class FreeIndex(Generic[N]):
         if free.named:
             self._named_of[node] = free
             self._by_named[free] = self._by_named.get(free, 0) | bit
+
+
+def _bits(slots: int) -> Iterator[int]:
+    while slots:
+        yield (slots & -slots).bit_length() - 1
+        slots &= slots - 1
+
+
+def _marked(marks: bytearray) -> Iterator[int]:
+    slot = -1
+    while (slot := marks.find(1, slot + 1)) >= 0:
+        yield slot

@@ -5,12 +5,16 @@ So only the Pareto front of each kind is kept, which is a few demands however ma
 """
 
 from collections.abc import Sequence
-from operator import itemgetter, le
+from functools import lru_cache
+from operator import attrgetter, le
 from typing import Any
 
-Demand = tuple[Any, tuple[int, ...]]
+from msgspec import Struct
 
-_AMOUNTS = itemgetter(1)
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    kind: Any
+    amounts: tuple[int, ...]
 
 
 class Summary:
@@ -35,14 +39,22 @@ def merged(parts: Sequence[Summary]) -> Summary:
     demands: dict[Demand, Any] = {}
     for part in parts:
         demands.update(part.demands)
+    for demand in _dominated(frozenset(demands)):
+        del demands[demand]
+    return Summary(demands, parts[0].first, parts[-1].last, min([part.oldest_gang for part in parts]))
+
+
+@lru_cache(256)
+def _dominated(demands: frozenset[Demand]) -> list[Demand]:
+    """The demands that are off the Pareto front of their kind."""
     fronts: dict[object, list[tuple[int, ...]]] = {}
-    for demand in sorted(demands, key=_AMOUNTS):  # Any that is easier comes earlier.
-        kind, amounts = demand
-        front = fronts.setdefault(kind, [])
+    dominated = []
+    for demand in sorted(demands, key=attrgetter("amounts")):  # Any that is easier comes earlier.
+        front = fronts.setdefault(demand.kind, [])
         for easier in reversed(front):
-            if all(map(le, easier, amounts)):
-                del demands[demand]
+            if all(map(le, easier, demand.amounts)):
+                dominated.append(demand)
                 break
         else:
-            front.append(amounts)
-    return Summary(demands, parts[0].first, parts[-1].last, min([part.oldest_gang for part in parts]))
+            front.append(demand.amounts)
+    return dominated

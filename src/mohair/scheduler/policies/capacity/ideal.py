@@ -4,18 +4,19 @@ The arithmetic is that of Hadoop 3.5.0's PreemptableResourceCalculator. Its roun
 """
 
 import heapq
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import cast
 
 from mohair.model.queues import CapacityPreemption, CapacityQueue, as_amounts, as_resource
 from mohair.model.resources import NOTHING, Resource, component_min, excess
 from mohair.scheduler.floats import f32
+from mohair.scheduler.policies.capacity.asked import Asked
 from mohair.scheduler.policies.capacity.calculator import Calculator
-from mohair.scheduler.preemption import pending
-from mohair.scheduler.state import AppPartition, QueuePartition, User
+from mohair.scheduler.state import AppPartition, QueuePartition
 
 UserLimit = Callable[[AppPartition], Resource]
+
+_MANY_USERS = 16
 
 
 def is_preemptable(queue: QueuePartition) -> bool:
@@ -25,13 +26,13 @@ def is_preemptable(queue: QueuePartition) -> bool:
 class Demand:
     """What one queue has and wants at the start of a round, and what `divide` has last decided for it."""
 
-    def __init__(self, queue: QueuePartition, calculator: Calculator, user_limit: UserLimit) -> None:
+    def __init__(self, queue: QueuePartition, calculator: Calculator, user_limit: UserLimit, asked: Asked) -> None:
         self.queue = queue
-        self.children = [Demand(child, calculator, user_limit) for child in queue.children]
+        self.children = [Demand(child, calculator, user_limit, asked) for child in queue.children]
         self.used, self.guarantee, self.maximum = map(calculator.counted, (queue.used, queue.guarantee, queue.maximum))
         extra = calculator.greater(self.used - self.guarantee, NOTHING)
         if queue.spec.leaf:
-            self.pending, self.unreserved = map(calculator.counted, _pending(queue, user_limit))
+            self.pending, self.unreserved = map(calculator.counted, _pending(queue, user_limit, asked))
             takeable = extra if is_preemptable(queue) else NOTHING
         else:
             self.pending = sum((child.pending for child in self.children), NOTHING)
@@ -64,24 +65,19 @@ class Demand:
         return taken
 
 
-def _pending(leaf: QueuePartition, user_limit: UserLimit) -> tuple[Resource, Resource]:
-    """What a leaf's users wait for, as far as their limits would let them have it; and that less the reservations."""
-    asked: defaultdict[User, Resource] = defaultdict(Resource)
-    unreserved: defaultdict[User, Resource] = defaultdict(Resource)
-    rooms: dict[User, Resource] = {}
-    for app_part in leaf.waiting.members():
-        user = app_part.user
-        if user not in rooms:
-            rooms[user] = excess(user_limit(app_part), user.used)
-        if not rooms[user].fits_in(unreserved[user]):
-            amount = pending(app_part, NOTHING)
-            asked[user] += amount
-            unreserved[user] += excess(amount, app_part.reserved)
+def _pending(leaf: QueuePartition, user_limit: UserLimit, asked: Asked) -> tuple[Resource, Resource]:
+    """What a leaf's users wait for, as far as their limits would let them have it; and that less the reservations.
 
-    def within_limits(by_user: dict[User, Resource]) -> Resource:
-        return sum((component_min(rooms[user], amount) for user, amount in by_user.items()), NOTHING)
-
-    return within_limits(asked), within_limits(unreserved)
+    Among many users it stops at twice the cluster, beyond which more makes no difference.
+    """
+    nodes, pending, unreserved = leaf.partition.nodes, NOTHING, NOTHING
+    for count, theirs in enumerate(asked.in_leaf(leaf)):
+        if count >= _MANY_USERS and nodes.sizing.shares(unreserved, nodes.capacity)[0] > 2:
+            break
+        room = excess(user_limit(theirs.apps[0][1]), theirs.user.used)
+        pending += component_min(room, theirs.asked)
+        unreserved += component_min(room, theirs.unreserved)
+    return pending, unreserved
 
 
 def is_past_dead_zone(leaf: QueuePartition, settings: CapacityPreemption, calculator: Calculator) -> bool:

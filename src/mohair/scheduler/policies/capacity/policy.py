@@ -1,7 +1,7 @@
 """Hadoop's Capacity scheduler: its order, and its limits on applications, masters and users."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from mohair.model.errors import QueueRefusedError
@@ -13,6 +13,7 @@ from mohair.model.settings import SchedulerSettings
 from mohair.scheduler.floats import f32
 from mohair.scheduler.policies.capacity import amounts, mappings, preemption
 from mohair.scheduler.policies.capacity.amounts import Amounts
+from mohair.scheduler.policies.capacity.asked import Asked
 from mohair.scheduler.policy import HEARTBEAT_MS, Limit, Policy
 from mohair.scheduler.sizing import round_up
 from mohair.scheduler.state import AppPartition, Assignment, Partition, PendingAsk, Queue, QueuePartition, SchedulerApp
@@ -33,6 +34,7 @@ class Figures:
         self.assured = NOTHING  # What any one user may have, however many others there are.
         self.ceiling = NOTHING  # The cap, rounded up.
         self.limits_users = False
+        self.user_ceilings: dict[float, Limit] = {}  # By weight.
 
 
 def spec_of(queue: Queue | QueuePartition) -> CapacityQueue:
@@ -41,6 +43,12 @@ def spec_of(queue: Queue | QueuePartition) -> CapacityQueue:
 
 def _limit(queue: QueuePartition, key: str, value: float, limit: Resource, used: Resource, per_user: bool) -> Limit:
     return Limit(queue, f"{PREFIX}{queue.spec.path}.{key}", f"{value:g}", limit, used, per_user)
+
+
+def _weight(names: Collection[str], weights: Mapping[str, float]) -> float:
+    """The sum of some users' weights, of which few are not 1."""
+    own = [weight for name, weight in weights.items() if name in names]
+    return sum(own) + (len(names) - len(own))
 
 
 class Capacity(Policy):
@@ -59,6 +67,7 @@ class Capacity(Policy):
         self._own = own
         self._amounts: dict[str, dict[str, Amounts]] = {}  # By label, then by path.
         self._for_balance: set[Assignment] = set()  # Of the last round's victims.
+        self._asked = Asked()
         self.user_max_running = own.user_max_running_apps
         if own.preemption:
             self.preemption_interval_ms = own.preemption.interval_ms
@@ -171,7 +180,7 @@ class Capacity(Policy):
             return _limit(queue, key, own.master_share, limit, queue.admitted_masters, per_user=False)
         fraction = own.master_share
         if spec.user_limit_factor != -1:
-            active = sum(bool(user.pending_mib or user.admitted_masters == NOTHING) for user in queue.users.values())
+            active = len(queue.users) - sum(not user.pending_mib for user in queue.users_with_masters)
             part = max(spec.user_limit_percent / 100, 1 / max(active, 1)) * spec.user_weights.get(app.user, 1)
             fraction = f32(f32(fraction * min(part, 1)) * spec.user_limit_factor)
         limit = self._lesser(queue, self._rounded_up(queue.guarantee.scaled(fraction, math.ceil)), limit)
@@ -205,29 +214,22 @@ class Capacity(Policy):
         return min(count, (assured.vcores - user.vcores) // (size.vcores or 1))
 
     def user_ceiling(self, app_part: AppPartition) -> Limit:
-        queue, total = app_part.leaf, app_part.partition.nodes.capacity
-        ceiling = self._weighted(app_part, queue.figures.ceiling)
-        if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
-            ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
-        else:
-            ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
-        return _limit(queue, "user-limit-factor", spec_of(queue).user_limit_factor, ceiling, NOTHING, per_user=True)
+        figures: Figures = app_part.leaf.figures
+        weight = spec_of(app_part.leaf).user_weights.get(app_part.user.name, 1)
+        if weight not in figures.user_ceilings:
+            figures.user_ceilings[weight] = self._user_ceiling(app_part)
+        return figures.user_ceilings[weight]
 
     def limit_for_user(self, app_part: AppPartition, extra: Resource = NOTHING) -> Resource:
         """What the application's user may have in its leaf, given who else is active there and `extra` more use."""
         queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
         # An unmet ask under any label makes a user active. So does a master that is kept back, beside one that runs.
-        active = {
-            user.name: None
-            for each in queue.queue.partitions.values()
-            for user in each.users.values()
-            if user.pending_mib or (user.unadmitted and user.mib)
-        }
-        in_use, weight = extra, 0.0
-        for name in active or [app_part.user.name]:
-            if user := queue.users.get(name):
-                in_use += user.used
-            weight += weights.get(name, 1.0)
+        waiting, there = queue.queue.waiting_users, queue.queue.partitions.values()
+        others = {user.name for each in there for user in each.charged_users if user.unadmitted}
+        others = {name for name in others if name not in waiting} if waiting else others or {app_part.user.name}
+        active = (user for user in queue.charged_users if user.name in waiting or user.name in others)
+        in_use = sum([user.used for user in active], extra)
+        weight = _weight(waiting, weights) + _weight(others, weights)
         is_divided = spec_of(queue).user_limit_percent < 100
         queue_use = self._consumed(app_part, extra) if is_divided else queue.used + extra
         return self._weighted(app_part, self._user_share(queue, queue_use, in_use, weight or 1))
@@ -237,13 +239,14 @@ class Capacity(Policy):
         queue, total = app_part.leaf, app_part.partition.nodes.capacity
         if not self.settings.counts_vcores:
             return queue.used + extra
-        uses = [user.used + extra if user is app_part.user else user.used for user in queue.users.values()]
+        users = sorted({*queue.charged_users, app_part.user}, key=lambda user: user.serial)
+        uses = [user.used + extra if user is app_part.user else user.used for user in users]
         return self._rounded_up(total.scaled(sum([self.tree.sizing.shares(use, total)[0] for use in uses]), math.ceil))
 
     def _limit_among_all_users(self, app_part: AppPartition) -> Resource:
         """What the application's user would have if the leaf were shared among all who have an application there."""
         queue, weights = app_part.leaf, spec_of(app_part.leaf).user_weights
-        weight = sum(weights.get(user, 1.0) for user, count in queue.queue.by_user.items() if count)
+        weight = _weight(queue.queue.by_user, weights)
         return self._weighted(app_part, self._user_share(queue, self._consumed(app_part), None, weight or 1))
 
     def current_limit(self, queue: QueuePartition) -> Resource:
@@ -275,7 +278,9 @@ class Capacity(Policy):
     def victims(self, now_ms: int) -> Iterable[Assignment]:
         if not self._own.preemption:
             return ()
-        chosen = preemption.Round(self._own.preemption, self)
+        self.tree.cache.track(self._asked, self.tree.root)
+        self.tree.cache.remember_summaries()
+        chosen = preemption.Round(self._own.preemption, self, self._asked)
         chosen.choose(self.limit_for_user, self._limit_among_all_users)
         self._for_balance = chosen.for_balance
         return chosen.victims
@@ -300,6 +305,15 @@ class Capacity(Policy):
 
     def running_setting(self, queue: Queue | None, user: str) -> str:
         return f"{PREFIX}{queue.spec.path if queue else f'user.{user}'}.max-parallel-apps"
+
+    def _user_ceiling(self, app_part: AppPartition) -> Limit:
+        queue, total = app_part.leaf, app_part.partition.nodes.capacity
+        ceiling = self._weighted(app_part, queue.figures.ceiling)
+        if self.settings.counts_vcores:  # A user is measured by their largest share, whichever that is.
+            ceiling = total.scaled(self.tree.sizing.shares(ceiling, total)[0] + 1e-9)
+        else:
+            ceiling = Resource(ceiling.memory_mib, total.vcores, total.named)
+        return _limit(queue, "user-limit-factor", spec_of(queue).user_limit_factor, ceiling, NOTHING, per_user=True)
 
     def _plainly_within(self, app_part: AppPartition, extra: Resource) -> bool:
         """Whether a user is clearly within their limit, without working it out. For churn.

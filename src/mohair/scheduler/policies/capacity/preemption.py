@@ -5,28 +5,32 @@ that have theirs, and inside each queue. `ideal` and `intra_queue` work out the 
 """
 
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
 from mohair.model.queues import NO_LABEL, CapacityPreemption, CapacityQueue
 from mohair.model.resources import NOTHING, Resource, excess
+from mohair.scheduler.allocator.demands import summarize
 from mohair.scheduler.floats import f32
+from mohair.scheduler.policies.capacity.asked import Asked
 from mohair.scheduler.policies.capacity.calculator import Calculator
 from mohair.scheduler.policies.capacity.ideal import Demand, UserLimit, divide, is_past_dead_zone, is_preemptable
 from mohair.scheduler.policies.capacity.intra_queue import IntraQueue
+from mohair.scheduler.policies.capacity.owed_gangs import first_owed
 from mohair.scheduler.policy import Policy
-from mohair.scheduler.preemption import assignments_by_app, for_gang, is_behind_gang, together
-from mohair.scheduler.state import AppPartition, Assignment, PendingAsk, QueuePartition, total_size
+from mohair.scheduler.preemption import assignments_by_app, for_gang, together
+from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, QueuePartition, total_size
 
 
 class Round:
     """Chooses one round's `victims`. Those also in `for_balance` go only to balance queues."""
 
-    def __init__(self, settings: CapacityPreemption, policy: Policy) -> None:
+    def __init__(self, settings: CapacityPreemption, policy: Policy, asked: Asked) -> None:
         self.victims: dict[Assignment, None] = {}
         self.for_balance: set[Assignment] = set()
         self._settings = settings
         self._policy = policy
+        self._asked = asked
         self._roots = policy.tree.root.partitions.values()
         total = sum((root.partition.nodes.capacity for root in self._roots), NOTHING)
         self._calculator = Calculator(total, policy.tree.sizing.counts_vcores)
@@ -35,7 +39,7 @@ class Round:
         self._chosen = defaultdict(lambda: defaultdict(list))
         self._owed: dict[QueuePartition, Resource] = {}  # What each leaf is to lose to other queues.
         self._by_app = cache(assignments_by_app)
-        self._asks = cache(_one_of_each_kind)
+        self._asks = cache(partial(_one_of_each_kind, policy))
 
     def choose(self, active_user_limit: UserLimit, any_user_limit: UserLimit) -> None:
         """The limits are a user's among those who wait in the leaf, and among all who have an application there."""
@@ -44,7 +48,7 @@ class Round:
             if for_a_gang := _for_a_gang(root, self._policy):
                 self.victims |= dict.fromkeys(for_a_gang)
             elif settings.intra_queue or any(is_past_dead_zone(leaf, settings, calculator) for leaf in root.leaves()):
-                demands.append(Demand(root, calculator, active_user_limit))
+                demands.append(Demand(root, calculator, active_user_limit, self._asked))
         self._between_queues(demands, balancing=False)
         if settings.balances:
             before = set(self.victims)
@@ -79,7 +83,7 @@ class Round:
         safe_masters = unlabelled.guarantee.scaled(unlabelled.figures.amounts.master_share)
         asks = self._asks(leaf.ancestry[-1])
         has_rivals = any(ask.app_partition.leaf is not leaf for ask in asks)
-        last_first = sorted(leaf.apps, key=self._policy.rank_app, reverse=True)
+        last_first = sorted(leaf.holders, key=self._policy.rank_app, reverse=True)
         for victim in _in_order(last_first, self._by_app(leaf.partition)):
             if not calculator.is_positive(owed):
                 break
@@ -102,10 +106,10 @@ class Round:
             return
         if calculator.ratio(leaf.used, leaf.guarantee) < settings.intra_queue_threshold:
             return
-        account = IntraQueue(leaf, settings, calculator, user_limit, self._chosen[leaf])
+        account = IntraQueue(leaf, settings, calculator, user_limit, self._chosen[leaf], self._asked.in_leaf(leaf))
         losses = account.losses(self._owed.get(leaf, NOTHING), self._budget)
         owed = calculator.counted(sum((self._less_chosen(leaf, loss) for loss in losses.values()), NOTHING))
-        used = {user: user.used for user in account.limits}
+        used = {app_part.user: app_part.user.used for app_part in losses}
         for app_part in losses:
             for victim in _in_order([app_part], self._by_app(leaf.partition)):
                 if not calculator.is_positive(owed):
@@ -113,7 +117,7 @@ class Round:
                 if victim in self.victims or victim.for_master or victim.node.reservation is victim:
                     continue
                 left = used[app_part.user] - total_size(together(victim))
-                if account.limits_first and not calculator.is_less(account.limits[app_part.user], left):
+                if account.limits_first and not calculator.is_less(account.limit(app_part.user), left):
                     break
                 if any(ask.suits(victim.node) for ask in self._asks(leaf)):
                     size = self._take(victim, owed, settings.intra_queue_conservative)
@@ -147,18 +151,15 @@ def _for_a_gang(root: QueuePartition, policy: Policy) -> list[Assignment]:
         left = leaf.used - total_size(victim for victim in victims if victim.app_partition.leaf is leaf)
         return is_preemptable(leaf) and sizing.shares(left, total) > sizing.shares(leaf.guarantee, total)
 
-    for gang in filter(lambda gang: not is_behind_gang(gang.app_partition), root.partition.gangs):
-        ceiling, wanted = policy.user_ceiling(gang.app_partition), gang.app_partition.user.used + gang.all_but_last
-        if policy.is_owed(gang.app_partition.leaf, gang.total) and ceiling and sizing.fits(wanted, ceiling.limit):
-            return for_gang(gang, may_take)
-    return []
+    gang = first_owed(policy, root.partition)
+    return for_gang(gang, may_take) if gang else []
 
 
-def _one_of_each_kind(queue: QueuePartition) -> list[PendingAsk]:
-    """One ask under a queue for each leaf, user, GPU model and need of images, which decide where room would help."""
-    waiting = [each for leaf in queue.leaves() for each in leaf.waiting.members()]
-    kinds = {(each.user, ask.gpu_model, ask.has_image): ask for each in waiting for ask in each.all_asks()}
-    return list(kinds.values())
+def _one_of_each_kind(policy: Policy, queue: QueuePartition) -> list[PendingAsk]:
+    """Asks under a queue that stand for all in each leaf, as to the nodes on which room would help."""
+    summaries = [summarize(policy, leaf) for leaf in queue.leaves() if leaf.pending_mib]
+    examples = [each for summary in summaries for each in summary.demands.values()]
+    return [ask for each in examples for ask, _ in (each.members if isinstance(each, Gang) else [(each, 1)])]
 
 
 def _in_order(app_parts: list[AppPartition], by_app: dict[AppPartition, list[Assignment]]) -> list[Assignment]:

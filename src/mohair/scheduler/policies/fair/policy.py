@@ -122,18 +122,22 @@ class Fair(Policy):
             self._divide(queue.ancestry[1])
         return self._fair_shares[queue]
 
-    def app_fair_share(self, app_part: AppPartition) -> Resource:
-        """An application's part of its leaf's fair share."""
-        queue = app_part.leaf.queue
+    def app_fair_share(self, leaf: QueuePartition, app_part: AppPartition | None) -> Resource:
+        """An application's part of its leaf's fair share. With None, that of any that is not `favoured`."""
+        queue = leaf.queue
         whole, policy = self.fair_share(queue), spec_of(queue).policy
         if policy == "fifo":
-            return whole if app_part is next(_running(app_part.leaf), None) else NOTHING
+            return whole if app_part and app_part is self.favoured(leaf) else NOTHING
         parts = queue.running or 1
         if policy == "fair":
             return Resource(-(-whole.memory_mib // parts))
         if whole.named:
             return whole.scaled(1 / parts, math.ceil)
         return Resource(-(-whole.memory_mib // parts), -(-whole.vcores // parts))
+
+    def favoured(self, leaf: QueuePartition) -> AppPartition | None:
+        """The application that has all of a leaf's share, if that is first in, first out."""
+        return next(_running(leaf), None) if spec_of(leaf).policy == "fifo" else None
 
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool:
         """Whether one amount is less than another, as the leaf's policy compares them."""
@@ -142,7 +146,7 @@ class Fair(Policy):
     def is_below_share(self, app_part: AppPartition, used: Resource) -> bool:
         queue = app_part.leaf.queue
         if (due := self._app_measures.get(queue)) is None:
-            due = self._measure(queue, self.app_fair_share(app_part))
+            due = self._measure(queue, self.app_fair_share(app_part.leaf, app_part))
             if spec_of(queue).policy != "fifo":
                 self._app_measures[queue] = due
         return self._measure(queue, used) < due
@@ -183,7 +187,7 @@ class Fair(Policy):
 
     def could_reserve(self, ask: PendingAsk) -> bool:
         app_part = ask.app_partition
-        if spec_of(app_part.leaf).policy == "fifo" and app_part is not next(_running(app_part.leaf), None):
+        if spec_of(app_part.leaf).policy == "fifo" and app_part is not self.favoured(app_part.leaf):
             return False
         return self._is_within_reservable(ask)
 

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Protocol, cast
 
 from mohair.model.queues import NO_LABEL, FairPreemption, FairQueue
 from mohair.model.resources import NOTHING, Resource, component_min, excess
-from mohair.scheduler.preemption import for_gang, pending, together
+from mohair.scheduler.policies.fair.alike import Alike, Since
+from mohair.scheduler.preemption import for_gang, pending, reserving_in, together
+from mohair.scheduler.sizing import AMPLE
 from mohair.scheduler.state import AppPartition, Assignment, Gang, PendingAsk, Queue, QueuePartition, SchedulerNode
 from mohair.scheduler.tree import Tree
 
@@ -20,7 +23,8 @@ class FairPolicy(Protocol):
 
     def rank_app(self, app_part: AppPartition) -> Any: ...
     def fair_share(self, queue: Queue) -> Resource: ...
-    def app_fair_share(self, app_part: AppPartition) -> Resource: ...
+    def app_fair_share(self, leaf: QueuePartition, app_part: AppPartition | None) -> Resource: ...
+    def favoured(self, leaf: QueuePartition) -> AppPartition | None: ...
     def is_below(self, queue: Queue, used: Resource, share: Resource) -> bool: ...
     def is_below_share(self, app_part: AppPartition, used: Resource) -> bool: ...
     def is_owed(self, queue: QueuePartition, extra: Resource) -> bool: ...
@@ -31,47 +35,104 @@ def _spec(queue: QueuePartition) -> FairQueue:
 
 
 class Starvation:
-    """Times starvation. `since_ms` has the leaves under their minimum and the applications under their fair share."""
+    """Times starvation. `since_ms` has the leaves under their minimum, and those under their fair share.
+
+    The latter are applications, or groups of those that are `alike`.
+    """
 
     def __init__(self, policy: FairPolicy, settings: FairPreemption) -> None:
-        self.since_ms: dict[QueuePartition | AppPartition, int] = {}
+        self.since_ms: Since = {}
         self.timing = False
         self._policy = policy
         self._settings = settings
+        self._alike = Alike()
+        self._earlier: Since = {}
+        self._now_ms = 0
 
     def victims(self, now_ms: int) -> Victims:
-        root = self._policy.tree.root.partitions[NO_LABEL]
-        earlier, self.since_ms, self.timing = self.since_ms, {}, False
+        tree, alike = self._policy.tree, self._alike
+        root = tree.root.partitions[NO_LABEL]
+        leaves = [leaf for leaf in root.leaves() if leaf.pending_mib]
+        self._earlier, self.since_ms, self.timing, self._now_ms = self.since_ms, {}, False, now_ms
+        unlike = [each for leaf in leaves for each in (reserving_in(leaf), self._policy.favoured(leaf)) if each]
+        tree.cache.track(alike, tree.root)
+        alike.single_out([*alike.take_changed(), *unlike], self._earlier)
+        may_preempt = (
+            tree.sizing.shares(root.used, root.partition.nodes.capacity)[0] > self._settings.utilization_threshold
+        )
+        depth = 1
+        while True:  # If the last that was taken from a group has had victims, so may the next.
+            lacking: dict[AppPartition, Resource] = {}
+            lasts = [last for leaf in leaves for last in self._add_lacking(leaf, depth, lacking)]
+            choice = self._choose(root, lacking if may_preempt else {})
+            if choice.gangs_served.isdisjoint(lasts):
+                break
+            depth *= 2
+        for leaf in leaves:
+            is_settled = partial(self._is_settled, _spec(leaf).fair_share_timeout_ms)
+            for app_part in [each for each in alike.alone[leaf] if each not in leaf.holders and each not in unlike]:
+                alike.gather(app_part, self.since_ms, is_settled)
+        return choice.victims
 
-        def overdue(who: QueuePartition | AppPartition, timeout_ms: int | None) -> bool:
-            self.since_ms[who] = earlier.get(who, now_ms)
-            is_due = timeout_ms is not None and now_ms - self.since_ms[who] >= timeout_ms
-            self.timing |= timeout_ms is not None and not is_due
-            return is_due
+    def _add_lacking(
+        self, leaf: QueuePartition, depth: int, lacking: dict[AppPartition, Resource]
+    ) -> list[AppPartition]:
+        """Add what a leaf's applications are overdue, taking at least `depth` from each group.
 
-        lacking: dict[AppPartition, Resource] = {}
-        for leaf in (leaf for leaf in root.leaves() if leaf.pending_mib):
-            spec, allowance = _spec(leaf), self._policy.fair_share(leaf.queue) - leaf.used
-            # A share of zero vcores means that they are not shared out, not that none may be had.
-            if spec.policy != "drf":
-                allowance = Resource(allowance.memory_mib, leaf.max_vcores, leaf.maximum.named)
-            wanted = {each: pending(each, allowance) for each in leaf.waiting.ordered(self._policy.rank_app)}
+        Returns the last that was taken from each group that has more.
+        """
+        spec, allowance = _spec(leaf), self._policy.fair_share(leaf.queue) - leaf.used
+        # A share of zero vcores means that they are not shared out, not that none may be had.
+        if spec.policy != "drf":
+            allowance = Resource(allowance.memory_mib, leaf.max_vcores, leaf.maximum.named)
+        taken, left_out = list(self._alike.alone[leaf]), {}
+        groups = [group for group in self._alike.groups[leaf].values() if group.least_mib <= allowance.memory_mib]
+        favoured, threshold = self._policy.favoured(leaf), self._threshold(leaf, None)
+        count = max(depth, self._most_that_gain(leaf, threshold)) if groups else 0
+        for group in groups:
+            taken += group.members[:count]
+            if len(group.members) > count:
+                left_out[taken[-1]] = len(group.members) - count
+        wanted = {each: pending(each, allowance) for each in sorted(taken, key=self._policy.rank_app)}
+        for app_part, asked in wanted.items():
+            used = app_part.used
+            due = component_min(self._threshold(leaf, favoured) if app_part is favoured else threshold, used + asked)
+            is_starved = self._policy.is_below(leaf.queue, used, due)
+            if is_starved and self._is_overdue(self._alike.filed[app_part] or app_part, spec.fair_share_timeout_ms):
+                lacking[app_part] = excess(due, used)
+        if leaf.guarantee == NOTHING:
+            return list(left_out)
+        short = excess(component_min(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
+        if short != NOTHING and self._is_overdue(leaf, spec.min_share_timeout_ms):
+            overdue = (lacking.get(each, NOTHING) * (1 + left_out.get(each, 0)) for each in wanted)
+            short = excess(short, sum(overdue, NOTHING))
             for app_part, asked in wanted.items():
-                threshold = self._policy.app_fair_share(app_part).scaled(spec.fair_share_threshold)
-                due = component_min(threshold, app_part.used + asked)
-                is_starved = self._policy.is_below(leaf.queue, app_part.used, due)
-                if is_starved and overdue(app_part, spec.fair_share_timeout_ms):
-                    lacking[app_part] = excess(due, app_part.used)
-            short = excess(component_min(leaf.guarantee, sum(wanted.values(), leaf.used)), leaf.used)
-            if short != NOTHING and overdue(leaf, spec.min_share_timeout_ms):
-                short = excess(short, sum((lacking.get(app_part, NOTHING) for app_part in wanted), NOTHING))
-                for app_part, asked in wanted.items():
-                    part = component_min(excess(asked, lacking.get(app_part, NOTHING)), short)
-                    lacking[app_part], short = lacking.get(app_part, NOTHING) + part, short - part
-        in_use = self._policy.tree.sizing.shares(root.used, root.partition.nodes.capacity)[0]
-        return self._choose(root, lacking) if lacking and in_use > self._settings.utilization_threshold else {}
+                part = component_min(excess(asked, lacking.get(app_part, NOTHING)), short)
+                lacking[app_part], short = lacking.get(app_part, NOTHING) + part, short - part
+        return list(left_out)
 
-    def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> Victims:
+    def _most_that_gain(self, leaf: QueuePartition, threshold: Resource) -> int:
+        """How many of a group's first members may be owed a single container. In a long backlog no share has one."""
+        smallest_mib = self._policy.tree.sizing.smallest_mib
+        if threshold.memory_mib >= smallest_mib:
+            return AMPLE
+        short = excess(leaf.guarantee, leaf.used)
+        return max(-(-short.memory_mib // smallest_mib), short.vcores, *[amount for _, amount in short.named])
+
+    def _threshold(self, leaf: QueuePartition, app_part: AppPartition | None) -> Resource:
+        return self._policy.app_fair_share(leaf, app_part).scaled(_spec(leaf).fair_share_threshold)
+
+    def _is_overdue(self, who: object, timeout_ms: int | None) -> bool:
+        """Note that someone starves, and say whether they have for so long."""
+        since_ms = self.since_ms[who] = self._earlier.get(who, self._now_ms)
+        self.timing |= not self._is_settled(timeout_ms, since_ms)
+        return timeout_ms is not None and self._is_settled(timeout_ms, since_ms)
+
+    def _is_settled(self, timeout_ms: int | None, since_ms: int) -> bool:
+        """Whether more time would change nothing for one who has starved since then."""
+        return timeout_ms is None or self._now_ms - since_ms >= timeout_ms
+
+    def _choose(self, root: QueuePartition, lacking: dict[AppPartition, Resource]) -> "_Choice":
         choice = _Choice(self._policy, root)
         for app_part, amount in lacking.items():
             owed = (gang for gang in app_part.gangs.values() if self._policy.is_owed(app_part.leaf, gang.total))
@@ -80,7 +141,7 @@ class Starvation:
             for ask in _to_cover(app_part, amount):
                 if not choice.make_room(ask):
                     break
-        return choice.victims
+        return choice
 
 
 def _to_cover(app_part: AppPartition, amount: Resource) -> Iterator[PendingAsk]:
@@ -96,6 +157,7 @@ class _Choice:
 
     def __init__(self, policy: FairPolicy, root: QueuePartition) -> None:
         self.victims: Victims = {}
+        self.gangs_served: set[AppPartition] = set()
         self._policy = policy
         self._nodes = list(root.partition.nodes.by_id.values())
         self._gained: defaultdict[SchedulerNode, Resource] = defaultdict(Resource)
@@ -125,6 +187,8 @@ class _Choice:
             return self._may_take(candidate, sum(lost, NOTHING))
 
         for victim in for_gang(gang, may_take):
+            if victim not in self.victims:
+                self.gangs_served.add(gang.app_partition)
             self._lose(victim, None)
 
     def _take(self, found: list[Assignment], node: SchedulerNode, ask: PendingAsk) -> None:
