@@ -28,6 +28,16 @@ SERVICES = {
     "ContainerManagementProtocolService": "Container",
 }
 RENAMED = {"NORMAL_DECOMMISSION": "NORMAL"}
+# Our fields that keep a message as bytes, which on the wire is the same.
+ENCODED = {
+    "ContainerIdProto.app_attempt_id": "ApplicationAttemptIdProto",
+    "ContainerStatusProto.capability": "ResourceProto",
+    "AllocateResponseProto.allocated_containers": "ContainerProto",
+    "AllocateResponseProto.completed_container_statuses": "ContainerStatusProto",
+    "AllocateResponseProto.nm_tokens": "NMTokenProto",
+    "RegisterApplicationMasterResponseProto.nm_tokens_from_previous_attempts": "NMTokenProto",
+    "NodeHeartbeatResponseProto.containers_to_be_removed_from_nm": "ContainerIdProto",
+}
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +56,8 @@ def hadoop_files(tmp_path_factory, probes):
 
 
 def shape(field):
+    if field.type == field.TYPE_BYTES and (held := ENCODED.get(f"{field.containing_type.name}.{field.name}")):
+        return field.number, field.TYPE_MESSAGE, field.is_repeated, held, None
     of = field.message_type or field.enum_type
     default = None if field.message_type else field.default_value
     return field.number, field.type, field.is_repeated, of and of.name, default
